@@ -1,0 +1,1 @@
+//! A safe API for Intel GPUs, over Level Zero.

@@ -1,0 +1,1 @@
+//! Reads the kernels, parameters and requirements of a SPIR-V module.

@@ -1,0 +1,1 @@
+//! Raw bindings to Level Zero, Intel's low-level GPU API, loaded at run time.
