@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::APIS;
 use super::declarations::{Declarations, Enum, Record, Shape, source};
 use super::structure_types::StructureTypes;
 
 pub fn files(all: &Declarations, types: &StructureTypes) -> Result<BTreeMap<PathBuf, String>> {
     let mut modules = BTreeMap::<String, String>::new();
     let mut add = |name: &str, kind: &str, text: String| {
-        let api = name.split('_').find(|word| !word.is_empty());
-        let module = format!("{}_{kind}", api.unwrap_or(name).to_lowercase());
+        let name = name.trim_start_matches('_').to_lowercase();
+        let api = APIS.into_iter().rfind(|api| name.starts_with(api));
+        let module = format!("{}_{kind}", api.unwrap_or("ze"));
         *modules.entry(module).or_default() += &text;
     };
     for item in &all.constants {

@@ -1,0 +1,34 @@
+//! Calls cargo on the workspace.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::process::Run;
+use crate::workspace_root;
+
+/// The cargo that started this task, with the given arguments, in the workspace's top folder.
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(arguments).current_dir(workspace_root());
+    command
+}
+
+/// Runs a cargo command that builds, and returns the programs of one kind (`test`, `bench`,
+/// `example` or `bin`) by name. They can then be run on many drivers with no further build.
+pub fn build(arguments: &[&str], kind: &str) -> Result<HashMap<String, PathBuf>> {
+    let messages = command(arguments)
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    let programs = messages.lines().filter_map(|line| {
+        let message: Value = serde_json::from_str(line).ok()?;
+        let name = message["target"]["name"].as_str()?;
+        let path = message["executable"].as_str()?;
+        (message["target"]["kind"][0] == kind).then(|| (name.into(), path.into()))
+    });
+    Ok(programs.collect())
+}

@@ -1,0 +1,35 @@
+//! The subcommands, one a file.
+
+mod bindings;
+mod kernels;
+mod setup;
+mod test;
+mod with_driver;
+
+/// Development tasks of the workspace.
+#[derive(clap::Parser)]
+#[command(bin_name = "cargo xtask")]
+pub enum Task {
+    /// Regenerate ze-sys from the current Level Zero headers
+    Bindings(bindings::Args),
+    /// Rebuild the SPIR-V of every kernel under kernels/
+    Kernels(kernels::Args),
+    /// Install the tools and unpack the drivers that the tests need
+    Setup(setup::Args),
+    /// Set up, then run every test, on the CPU device and on Intel's drivers
+    Test(test::Args),
+    /// Run a command on one of Intel's drivers, with no GPU
+    WithDriver(with_driver::Args),
+}
+
+impl Task {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Bindings(args) => args.run(),
+            Self::Kernels(args) => args.run(),
+            Self::Setup(args) => args.run(),
+            Self::Test(args) => args.run(),
+            Self::WithDriver(args) => args.run(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! `cargo xtask setup`: gets what the tests need.
+
+use anyhow::Result;
+
+use crate::report::Report;
+use crate::{drivers, tools};
+
+#[derive(clap::Args)]
+pub struct Args;
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut report = Report::new();
+        steps(&mut report);
+        report.finish()
+    }
+}
+
+pub fn steps(report: &mut Report) {
+    report.step("install tools", || tools::install(tools::FOR_TESTS));
+    report.step("unpack the old driver", || drivers::OLD.root());
+    report.step("unpack the current driver", || drivers::CURRENT.root());
+}

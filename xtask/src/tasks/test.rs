@@ -1,0 +1,120 @@
+//! `cargo xtask test`: every test, on every driver that this machine can have.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{bindings, kernels, setup};
+use crate::drivers::{Setup, TEST_DRIVER};
+use crate::process::Run;
+use crate::report::Report;
+use crate::{cargo, workspace_root};
+
+/// A test binary that runs again on Intel's drivers, and reads `ZE_TEST_DRIVER` to learn which.
+struct Suite {
+    binary: &'static str,
+    arguments: &'static [&'static str],
+    setups: &'static [Setup],
+}
+
+const SUITES: &[Suite] = &[
+    Suite {
+        binary: "sys",
+        arguments: &["--ignored"],
+        setups: Setup::ALL,
+    },
+    Suite {
+        binary: "api",
+        arguments: &[],
+        setups: Setup::WORKING,
+    },
+    Suite {
+        binary: "intel",
+        arguments: &[],
+        setups: Setup::WORKING,
+    },
+];
+
+const VALIDATION: [(&str, &str); 2] = [
+    ("ZE_ENABLE_VALIDATION_LAYER", "1"),
+    ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
+];
+
+type Binaries = HashMap<String, PathBuf>;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the API's tests, on this machine's own driver and GPU
+    #[arg(long)]
+    gpu: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut report = Report::new();
+        if self.gpu {
+            on_the_gpu(&mut report);
+        } else {
+            without_a_gpu(&mut report);
+        }
+        report.finish()
+    }
+}
+
+fn on_the_gpu(report: &mut Report) {
+    if let Some(binaries) = build(report) {
+        report.step("api on the GPU", || {
+            Command::new(path_of("api", &binaries)?)
+                .env(TEST_DRIVER, "gpu")
+                .current_dir(workspace_root())
+                .run()
+        });
+    }
+}
+
+fn without_a_gpu(report: &mut Report) {
+    setup::steps(report);
+    if let Some(binaries) = build(report) {
+        report.step("workspace tests", || {
+            cargo::command(&["test", "--workspace", "--no-fail-fast"])
+                .env_remove(TEST_DRIVER)
+                .run()
+        });
+        for suite in SUITES {
+            for setup in suite.setups {
+                report.step(&format!("{} on {setup}", suite.binary), || {
+                    setup
+                        .command(path_of(suite.binary, &binaries)?)?
+                        .args(suite.arguments)
+                        .envs(VALIDATION)
+                        .current_dir(workspace_root())
+                        .run()
+                });
+            }
+        }
+    }
+    report.step("generator tests", || {
+        cargo::command(&[
+            "test",
+            "--package=xtask",
+            "--features=generator",
+            "generator",
+        ])
+        .run()
+    });
+    report.step("bindings --check", || bindings::Args { check: true }.run());
+    report.step("kernels --check", || kernels::Args { check: true }.run());
+}
+
+fn build(report: &mut Report) -> Option<Binaries> {
+    report.step("build the tests", || {
+        cargo::build(&["test", "--workspace", "--no-run"], "test")
+    })
+}
+
+fn path_of<'a>(name: &str, binaries: &'a Binaries) -> Result<&'a PathBuf> {
+    let path = binaries.get(name);
+    path.with_context(|| format!("the workspace has no test binary named `{name}`"))
+}
