@@ -51,11 +51,16 @@ impl Api {
     /// exports must have the signature in the headers.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         let path = path.as_ref();
-        // SAFETY: the caller vouches for the initialisers.
-        let library = unsafe { Library::new(path) }.map_err(|error| LoadError {
+        let failure = |reason| LoadError {
             path: path.to_owned(),
-            reason: error.to_string(),
-        })?;
+            reason,
+        };
+        // The dynamic linker would take an empty name to mean this program.
+        if path.as_os_str().is_empty() {
+            return Err(failure("the path is empty".into()));
+        }
+        // SAFETY: the caller vouches for the initialisers.
+        let library = unsafe { Library::new(path) }.map_err(|error| failure(error.to_string()))?;
         let library = ManuallyDrop::new(library);
         let lookup = |name: &CStr| {
             // SAFETY: any symbol's address is a valid raw pointer.

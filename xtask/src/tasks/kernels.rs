@@ -65,7 +65,12 @@ fn build(source: &Path) -> Result<Vec<u8>> {
         ["ocloc", flags @ ..] => job.compile_with_ocloc(flags)?,
         flags => job.compile_with_clang(flags)?,
     }
-    Ok(fs::read(job.output)?)
+    let module = fs::read(job.output)?;
+    ensure!(
+        !String::from_utf8_lossy(&module).contains(&*job.folder.to_string_lossy()),
+        "the module holds this checkout's path\n  help: build debug information with clang, not ocloc"
+    );
+    Ok(module)
 }
 
 fn build_flags(source: &str) -> Vec<&str> {

@@ -1,0 +1,6 @@
+//! Tests of the raw bindings.
+#![allow(unsafe_code)]
+
+mod api;
+mod loader;
+mod types;
