@@ -1,1 +1,13 @@
 //! A safe API for Intel GPUs, over Level Zero.
+
+#![allow(dead_code)]
+
+mod choice;
+mod error;
+pub mod info;
+pub mod raw;
+#[doc(hidden)]
+pub mod seam;
+
+pub use choice::DriverChoice;
+pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};

@@ -1,0 +1,220 @@
+//! All that is known about a crash, a hang or a lost device.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Diagnoses, Diagnosis, Indented};
+
+/// All that is known about a crash, a hang or a lost device.
+///
+/// `Display` gives a short account. Serialise it for a bug report, which needs all of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CrashReport {
+    /// How it ended.
+    pub cause: Cause,
+    /// The driver call that was running, such as `zeCommandListAppendMemoryCopy`.
+    pub call: Option<String>,
+    /// The operation behind that call, such as "upload of 8 bytes".
+    pub during: Option<String>,
+    /// The streams and queues with work that was not known to have finished.
+    pub in_flight: Vec<StreamActivity>,
+    /// The stack of the thread that died or was stuck, innermost first.
+    pub backtrace: Vec<Frame>,
+    /// The last operations that the application asked for, oldest first.
+    pub last_commands: Vec<String>,
+    /// The end of the worker's standard output.
+    pub stdout: String,
+    /// The end of the worker's standard error.
+    pub stderr: String,
+    /// Lines of the kernel's log about the GPU, where that is readable.
+    pub kernel_log: Vec<String>,
+    /// The driver's release.
+    pub driver: Option<String>,
+    /// The device's name.
+    pub device: Option<String>,
+    /// The causes that fit the evidence.
+    pub diagnoses: Vec<Diagnosis>,
+}
+
+/// How a worker or a device came to its end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// A signal killed the worker.
+    #[non_exhaustive]
+    Signal {
+        /// The signal's number.
+        number: i32,
+        /// Its name, such as `SIGBUS`.
+        name: String,
+        /// Its `si_code`, if the worker could catch it.
+        code: Option<i32>,
+        /// The address that faulted.
+        address: Option<u64>,
+    },
+    /// A thread of the worker ran out of stack.
+    StackOverflow,
+    /// The system killed the worker for lack of memory.
+    OutOfMemory,
+    /// Something in the worker called `exit`.
+    #[non_exhaustive]
+    Exit {
+        /// The exit status.
+        status: i32,
+    },
+    /// Rust code in the worker panicked.
+    #[non_exhaustive]
+    Panic {
+        /// The panic's message and place.
+        message: String,
+    },
+    /// The worker sent something that makes no sense, so its memory is corrupt. It was killed.
+    #[non_exhaustive]
+    Corrupt {
+        /// What it sent.
+        detail: String,
+    },
+    /// The worker made no progress, and was killed.
+    #[non_exhaustive]
+    Hang {
+        /// How long it was given.
+        limit: Duration,
+    },
+    /// The driver reported the device lost.
+    #[non_exhaustive]
+    DeviceLost {
+        /// What the driver says about it. The CPU device names the kernel and the bad access.
+        detail: String,
+    },
+    /// The worker is gone, and the system no longer knows why.
+    Unknown,
+}
+
+/// One frame of a backtrace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The file name of the library or executable.
+    pub library: String,
+    /// The address within it, as `addr2line` takes it.
+    pub offset: u64,
+    /// The function, if the file names it.
+    pub symbol: Option<String>,
+}
+
+/// A stream or queue that had work in flight.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StreamActivity {
+    /// Its label.
+    pub label: Option<String>,
+    /// The kernels among that work.
+    pub kernels: Vec<String>,
+}
+
+impl From<Cause> for CrashReport {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause,
+            call: None,
+            during: None,
+            in_flight: Vec::new(),
+            backtrace: Vec::new(),
+            last_commands: Vec::new(),
+            stdout: String::new(),
+            stderr: String::new(),
+            kernel_log: Vec::new(),
+            driver: None,
+            device: None,
+            diagnoses: Vec::new(),
+        }
+    }
+}
+
+impl Display for CrashReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
+        if let Some(call) = &self.call {
+            write!(f, " in {call}")?;
+        }
+        let driver = self
+            .driver
+            .iter()
+            .map(|release| format!("driver {release}"));
+        let setting = driver
+            .chain(self.device.clone())
+            .collect::<Vec<_>>()
+            .join(", ");
+        match self.backtrace.first() {
+            Some(frame) if setting.is_empty() => write!(f, "\n  at:     {frame}")?,
+            Some(frame) => write!(f, "\n  at:     {frame} ({setting})")?,
+            None => Indented("on:", &setting).fmt(f)?,
+        }
+        if let Cause::Panic { message: text }
+        | Cause::Corrupt { detail: text }
+        | Cause::DeviceLost { detail: text } = &self.cause
+        {
+            Indented("detail:", text).fmt(f)?;
+        }
+        Indented("during:", self.during.as_deref().unwrap_or_default()).fmt(f)?;
+        let named = self
+            .in_flight
+            .iter()
+            .filter(|it| it.label.is_some() || !it.kernels.is_empty());
+        Indented(
+            "busy:",
+            &named
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+        .fmt(f)?;
+        Indented("dmesg:", &self.kernel_log.join("\n")).fmt(f)?;
+        Diagnoses(&self.diagnoses).fmt(f)
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal {
+                name, code: None, ..
+            } => write!(f, "the GPU worker was killed by {name}"),
+            Self::Signal { name, .. } => write!(f, "the GPU driver crashed with {name}"),
+            Self::StackOverflow => f.write_str("the GPU driver overflowed its stack"),
+            Self::OutOfMemory => f.write_str("the GPU worker was killed for lack of memory"),
+            Self::Exit { status } => write!(f, "the GPU driver exited with status {status}"),
+            Self::Panic { .. } => f.write_str("the GPU worker panicked"),
+            Self::Corrupt { .. } => f.write_str("the GPU worker corrupted its own memory"),
+            Self::Hang { limit } => write!(f, "the GPU driver hung for {limit:?}"),
+            Self::DeviceLost { .. } => f.write_str("the device was lost"),
+            Self::Unknown => f.write_str("the GPU worker died"),
+        }
+    }
+}
+
+impl Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}+{:#x}", self.library, self.offset)?;
+        self.symbol
+            .iter()
+            .try_for_each(|symbol| write!(f, " in {symbol}"))
+    }
+}
+
+impl Display for StreamActivity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.label {
+            Some(label) => write!(f, "stream {label:?}")?,
+            None => f.write_str("a stream")?,
+        }
+        if !self.kernels.is_empty() {
+            write!(f, " with `{}`", self.kernels.join("`, `"))?;
+        }
+        Ok(())
+    }
+}

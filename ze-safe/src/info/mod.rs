@@ -1,0 +1,79 @@
+//! Plain descriptions of drivers, devices and kernels.
+
+mod device;
+mod driver;
+mod telemetry;
+
+pub use device::{
+    CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
+    ModuleProperties, PciProperties, QueueGroup, Uuid,
+};
+pub use driver::{DriverProperties, Extension, Version};
+use serde::{Deserialize, Serialize};
+pub use telemetry::{Bar, MemoryState, Reading, Telemetry};
+
+/// The part of a device that a stream, queue or list runs on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Engine {
+    /// Runs kernels, and copies too.
+    #[default]
+    Compute,
+    /// Only copies and fills, beside the compute engine's work. A device with no such engine uses
+    /// its compute engine.
+    Copy,
+}
+
+/// How a device is going to use shared memory. Advice never changes a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[doc(alias = "ze_memory_advice_t")]
+#[non_exhaustive]
+pub enum Advice {
+    /// It is read often and written seldom, or no longer so.
+    ReadMostly(bool),
+    /// It should stay on this device, or no longer so.
+    PreferDevice(bool),
+    /// It should be cached, or bypass the cache.
+    Cached(bool),
+}
+
+/// What a built kernel needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(alias = "ze_kernel_properties_t")]
+#[non_exhaustive]
+pub struct KernelProperties {
+    /// The group size that its source demands.
+    pub required_group_size: Option<[u32; 3]>,
+    /// The most work items in one of its groups.
+    pub max_group_size: u32,
+    /// The most work items in one of its sub-groups.
+    pub max_sub_group_size: u32,
+    /// Bytes of local memory that it declares, besides that of its arguments.
+    pub local_memory: u32,
+    /// Bytes of private memory for each hardware thread.
+    pub private_memory: u32,
+    /// Bytes of registers that the compiler spilled.
+    pub spill_memory: u32,
+}
+
+/// All the drivers and devices of a backend. There is at least one device.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct Inventory {
+    pub drivers: Vec<DriverProperties>,
+    /// Root devices and sub-devices, each after its parent.
+    pub devices: Vec<DeviceEntry>,
+}
+
+/// A device and its relatives, by their places in the [`Inventory`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct DeviceEntry {
+    pub driver: u32,
+    pub parent: Option<u32>,
+    /// The other devices whose memory it can reach.
+    pub peers: Vec<u32>,
+    pub properties: DeviceProperties,
+}

@@ -1,0 +1,33 @@
+//! A way out to oneDNN, oneMKL and the rest of the C API. See `Stream::run_raw`.
+
+#![allow(unsafe_code, reason = "a raw function is unsafe to call")]
+
+use std::ffi::c_void;
+
+use ze_sys::{
+    Api, ze_command_list_handle_t, ze_context_handle_t, ze_device_handle_t, ze_driver_handle_t,
+};
+
+/// A function to run in the driver's process, in stream order. An error fails the stream.
+pub type RawFn = unsafe fn(&RawCall<'_>) -> Result<(), String>;
+
+/// The driver's own objects behind a stream. They are valid until the function returns, and the
+/// buffers until the work that it appended has run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RawCall<'a> {
+    /// The driver's functions.
+    pub api: &'a Api,
+    /// The driver.
+    pub driver: ze_driver_handle_t,
+    /// The stream's device.
+    pub device: ze_device_handle_t,
+    /// The stream's context.
+    pub context: ze_context_handle_t,
+    /// The stream's immediate command list.
+    pub list: ze_command_list_handle_t,
+    /// The address of each buffer that was given. That of an empty one is null.
+    pub buffers: &'a [*mut c_void],
+    /// A copy of the bytes that were given.
+    pub data: &'a [u8],
+}

@@ -1,0 +1,179 @@
+//! A command or request, boiled down to what a report says about it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Id, Op, Request, Step};
+
+macro_rules! verbs {
+    ($($verb:ident $text:literal,)*) => {
+        /// The kind of an [`Activity`].
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Verb {
+            /// Nothing of ours.
+            #[default]
+            Idle,
+            $(#[doc = $text] $verb,)*
+        }
+
+        impl Verb {
+            const ALL: &[Self] = &[Self::Idle, $(Self::$verb),*];
+
+            fn text(self) -> &'static str {
+                match self {
+                    Self::Idle => "no operation",
+                    $(Self::$verb => $text,)*
+                }
+            }
+        }
+    };
+}
+
+verbs! {
+    Start "start-up",
+    Stop "shutdown",
+    Query "query",
+    CreateContext "creation of a context",
+    CreateTimeline "creation of a stream or queue",
+    CreateKernel "creation of a kernel",
+    CreateEvent "creation of an event",
+    Record "recording of a command list",
+    Allocate "allocation",
+    Destroy "destruction of an object",
+    Build "build",
+    Load "loading of a module",
+    Launch "launch",
+    Copy "copy",
+    Fill "fill",
+    Upload "upload",
+    Download "download",
+    Hint "memory hint",
+    Order "barrier or event",
+    Replay "replay of a command list",
+    Raw "raw call",
+    Wait "wait",
+}
+
+/// What the driver was asked to do. It fits in three words, so a worker can publish it before each
+/// command at no cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    /// The kind of operation.
+    pub verb: Verb,
+    /// The stream or queue.
+    pub timeline: Option<Id>,
+    /// The kernel, or the list of a replay.
+    pub subject: Option<Id>,
+    /// The bytes involved, or zero.
+    pub bytes: u64,
+}
+
+impl Activity {
+    /// An activity of which only the kind is known.
+    pub fn of(verb: Verb) -> Self {
+        Self {
+            verb,
+            ..Self::default()
+        }
+    }
+
+    /// The activity as words for shared memory.
+    #[inline]
+    pub fn to_words(self) -> [u64; 3] {
+        let pack = |id: Option<Id>| u64::from(id.map_or(0, |id| id.0.wrapping_add(1)));
+        [
+            self.verb as u64,
+            pack(self.timeline) << 32 | pack(self.subject),
+            self.bytes,
+        ]
+    }
+
+    /// The reverse of [`to_words`](Self::to_words), for any words at all.
+    pub fn from_words([verb, ids, bytes]: [u64; 3]) -> Self {
+        let unpack = |word: u64| (word as u32).checked_sub(1).map(Id);
+        Self {
+            verb: Verb::ALL.get(verb as usize).copied().unwrap_or_default(),
+            timeline: unpack(ids >> 32),
+            subject: unpack(ids),
+            bytes,
+        }
+    }
+
+    /// Such as "upload of 8 bytes", or "launch of `saxpy`" if `kernel` is given.
+    pub fn describe(&self, kernel: Option<&str>) -> String {
+        match (self.verb.text(), kernel, self.bytes) {
+            (verb, Some(kernel), _) => format!("{verb} of `{kernel}`"),
+            (verb, None, 0) => verb.to_owned(),
+            (verb, None, 1) => format!("{verb} of 1 byte"),
+            (verb, None, bytes) => format!("{verb} of {bytes} bytes"),
+        }
+    }
+}
+
+impl Command<'_> {
+    /// What a report says about this command.
+    #[inline]
+    pub fn activity(&self) -> Activity {
+        let work = match self {
+            Self::Work(work) => work,
+            Self::Destroy(_) => return Activity::of(Verb::Destroy),
+            Self::Renew(_) => return Activity::of(Verb::Allocate),
+            Self::OpenGate(_) => return Activity::of(Verb::Order),
+        };
+        let (verb, subject, bytes) = match &work.op {
+            Op::Step(Step::Launch(launch)) | Op::Timed { launch, .. } => {
+                (Verb::Launch, Some(launch.kernel), 0)
+            }
+            Op::Step(Step::Copy { to, .. } | Step::CopyRegion { to, .. }) => {
+                (Verb::Copy, None, to.len)
+            }
+            Op::Step(Step::Fill { to, .. }) => (Verb::Fill, None, to.len),
+            Op::Upload { to, .. } | Op::UploadFile { to, .. } | Op::StorePointers { to, .. } => {
+                (Verb::Upload, None, to.len)
+            }
+            Op::Prefetch(span) | Op::Advise(span, _) => (Verb::Hint, None, span.len),
+            Op::Step(Step::Barrier)
+            | Op::Mark
+            | Op::Await { .. }
+            | Op::AwaitGate(_)
+            | Op::ClearError => (Verb::Order, None, 0),
+            Op::Replay(list) => (Verb::Replay, Some(*list), 0),
+            Op::Raw { .. } => (Verb::Raw, None, 0),
+        };
+        Activity {
+            verb,
+            timeline: Some(work.at.timeline),
+            subject,
+            bytes,
+        }
+    }
+}
+
+impl Request<'_> {
+    /// What a report says about this request.
+    #[inline]
+    pub fn activity(&self) -> Activity {
+        let (verb, timeline, bytes) = match self {
+            Self::Inventory
+            | Self::Telemetry(_)
+            | Self::SuggestGroupSize { .. }
+            | Self::Elapsed(_) => (Verb::Query, None, 0),
+            Self::CreateContext { .. } => (Verb::CreateContext, None, 0),
+            Self::CreateTimeline { .. } => (Verb::CreateTimeline, None, 0),
+            Self::Allocate { len, .. } => (Verb::Allocate, None, *len),
+            Self::Residency { span, .. } => (Verb::Hint, None, span.len),
+            Self::Compile(_) => (Verb::Build, None, 0),
+            Self::LoadModule { .. } => (Verb::Load, None, 0),
+            Self::CreateKernel { .. } => (Verb::CreateKernel, None, 0),
+            Self::CreateList { .. } => (Verb::Record, None, 0),
+            Self::CreateGate { .. } | Self::ReserveEvents { .. } => (Verb::CreateEvent, None, 0),
+            Self::Wait { point, .. } | Self::Poll(point) => (Verb::Wait, Some(point.timeline), 0),
+            Self::Download { at, from, .. } => (Verb::Download, Some(at.timeline), from.len),
+        };
+        Activity {
+            verb,
+            timeline,
+            subject: None,
+            bytes,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The first cause wins.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::Activity;
+use super::journal::Journal;
+use crate::info::{DeviceProperties, DriverProperties};
+use crate::{CrashReport, Error, Result};
+
+/// Whether a backend still works, and if not, the first error that said so.
+///
+/// Later errors only hide the cause: after a GPU hang, a driver answers "out of resources" and then
+/// "device not found".
+#[derive(Debug, Default)]
+pub struct Health {
+    first: OnceLock<Error>,
+    pub(crate) journal: Mutex<Journal>,
+    /// The device that reports name: that of the newest context.
+    pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+}
+
+impl Health {
+    /// The first error, if there has been one.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.first.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+
+    /// Ends the backend with `error`, which struck during `activity`, unless it has ended already.
+    /// Returns the first error, with its report completed.
+    pub fn fail(&self, error: Error, activity: Activity) -> Error {
+        let complete = || {
+            self.explain(error, |report| {
+                self.journal.lock().complete(report, activity)
+            })
+        };
+        self.first.get_or_init(complete).clone()
+    }
+
+    /// Completes an error's report, if it has one, without ending the backend.
+    pub(crate) fn explain(&self, mut error: Error, amend: impl FnOnce(&mut CrashReport)) -> Error {
+        if let Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) = &mut error
+        {
+            let report = Arc::make_mut(report);
+            amend(report);
+            if let Some((driver, device)) = &*self.subject.lock() {
+                report.driver = Some(driver.release());
+                report.device = Some(device.name.clone());
+            }
+        }
+        error
+    }
+}
