@@ -5,6 +5,7 @@
 mod choice;
 mod error;
 pub mod info;
+mod ranges;
 pub mod raw;
 #[doc(hidden)]
 pub mod seam;
