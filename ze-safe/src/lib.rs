@@ -5,6 +5,7 @@
 mod choice;
 mod error;
 pub mod info;
+mod native;
 mod ranges;
 pub mod raw;
 #[doc(hidden)]

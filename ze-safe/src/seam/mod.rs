@@ -39,6 +39,7 @@ pub use health::Health;
 pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
+pub use crate::native::{Native, NativeOptions, Observer};
 use crate::{Error, Result};
 
 /// The most bytes that one [`Op::Upload`], [`Op::UploadFile`] or [`Request::Download`] moves.

@@ -1,0 +1,61 @@
+//! How a native backend is set up, and who watches it.
+
+use std::fmt;
+use std::time::Duration;
+
+use ze_sys::Function;
+
+use crate::DriverChoice;
+use crate::seam::Activity;
+
+/// How to open a [`Native`](super::Native) backend.
+#[derive(Clone)]
+pub struct NativeOptions {
+    /// The driver to load.
+    pub driver: DriverChoice,
+    /// How long a closed gate may hold up a wait on the host.
+    pub gate_limit: Duration,
+    /// Who is told what the backend's threads do.
+    pub observer: Option<&'static dyn Observer>,
+}
+
+impl NativeOptions {
+    /// A gate limit of 30 seconds, and no observer.
+    pub fn new(driver: DriverChoice) -> Self {
+        Self {
+            driver,
+            gate_limit: Duration::from_secs(30),
+            observer: None,
+        }
+    }
+}
+
+impl fmt::Debug for NativeOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NativeOptions")
+            .field("driver", &self.driver)
+            .field("gate_limit", &self.gate_limit)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Hears what each thread of the backend is doing, so that a crash or hang can be put down to it.
+/// Every method is called on the thread concerned, and must be quick.
+pub trait Observer: Sync {
+    /// A driver call begins. Calls don't nest.
+    fn enter(&self, function: Function);
+
+    /// That call has returned.
+    fn leave(&self);
+
+    /// The backend has started this thread, which has done nothing yet.
+    fn thread_started(&self);
+
+    /// What this thread of the backend's works on now, or [`Verb::Idle`](crate::seam::Verb::Idle).
+    ///
+    /// A wait is made of many short driver calls, so it is the activity that lasts, not the call.
+    fn activity(&self, activity: Activity);
+
+    /// The wait on this thread saw a timeline advance, or is excused because a closed gate holds it.
+    fn progress(&self);
+}
