@@ -42,3 +42,9 @@ pub use error::{Error, ErrorKind};
 pub use kernel::{Kernel, Param, ParamKind};
 pub use module::{Constant, Module, Requirements};
 pub use types::Type;
+
+const _: () = {
+    const fn shareable<T: Clone + Send + Sync>() {}
+    shareable::<Module>();
+    shareable::<Error>();
+};

@@ -91,6 +91,7 @@ impl Declarations {
             }
             Op::Name => self.annotations.read_name(instruction)?,
             Op::Decorate => self.annotations.read_decoration(instruction)?,
+            Op::DecorationGroup => self.define(instruction, instruction.first::<1>()?[0])?,
             Op::GroupDecorate => self.annotations.read_group(instruction)?,
             Op::Variable | Op::UntypedVariableKHR => self.variable(instruction)?,
             Op::TypeStructContinuedINTEL => {

@@ -174,7 +174,8 @@ impl Types {
         let element = Box::new(self.data(element));
         match *element {
             _ if count == 0 => Err(instruction.error("has no elements")),
-            Type::Vector { .. } | Type::Aggregate { .. } | Type::Unknown => {
+            Type::Unknown => Ok(Type::Unknown),
+            Type::Vector { .. } | Type::Aggregate { .. } => {
                 Err(instruction.error("has elements that are not scalars"))
             }
             _ => Ok(Type::Vector { element, count }),

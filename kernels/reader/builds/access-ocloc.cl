@@ -1,0 +1,2 @@
+// build: ocloc -I .
+#include "../access.cl"
