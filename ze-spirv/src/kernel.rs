@@ -50,6 +50,9 @@ pub enum ParamKind {
         pointee: Type,
     },
     /// A scalar, a vector or a struct, passed by value.
+    ///
+    /// A module with untyped pointers doesn't record a struct's type, which is then
+    /// [`Type::Unknown`].
     Value(Type),
     /// Anything else, with a word for it: `image`, `sampler`, `pipe` and so on.
     Opaque(String),
