@@ -1,1 +1,52 @@
 //! A Level Zero driver that runs SPIR-V on the CPU, checks every access and injects faults.
+//!
+//! It sits behind the real C ABI, so the code that drives it is the code that drives a GPU. Rust
+//! programs link it and call [`api`]. Others name `libze_cpu.so` in `ZE_ENABLE_ALT_DRIVERS`, and
+//! Intel's loader loads it.
+//!
+//! ```
+//! use ze_sys::*;
+//!
+//! let api = ze_cpu::api();
+//! ze_cpu::set_faults("zeInit#2=out_of_host_memory".parse()?);
+//! // SAFETY: neither call takes a pointer that isn't null.
+//! unsafe {
+//!     assert_eq!(api.zeInit(0), ZE_RESULT_SUCCESS);
+//!     assert_eq!(api.zeInit(0), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+//!     assert_eq!(api.zeContextDestroy(std::ptr::null_mut()), ZE_RESULT_ERROR_INVALID_NULL_HANDLE);
+//! }
+//! assert_eq!(ze_cpu::misuses()[0].to_string(), "zeContextDestroy: the context handle is null");
+//! # Ok::<(), ze_cpu::ParseFaultsError>(())
+//! ```
+//!
+//! | to | use | or set |
+//! |---|---|---|
+//! | make the driver crash, hang or fail | [`set_faults`] | `ZE_CPU_FAULTS` |
+//! | find misuse of the C API | [`misuses`] | `ZE_CPU_STRICT=1` |
+//! | find leaks | [`live_objects`] | `ZE_CPU_STRICT=1` |
+//! | find a missing wait | | `ZE_CPU_SEED` |
+//!
+//! `docs/cpu-device.md` in the repository lists every setting and check.
+
+// A call enters through `abi`, which turns pointers and handles into `objects` and `memory`.
+// Appends become `work`, whose threads hand kernels to the `engine`.
+#[allow(unsafe_code)]
+mod abi;
+mod clock;
+mod device;
+mod engine;
+mod error;
+mod faults;
+mod leaks;
+mod memory;
+mod misuse;
+mod objects;
+#[allow(unsafe_code)]
+mod os;
+mod settings;
+mod work;
+
+pub use abi::{api, lookup};
+pub use faults::{Faults, ParseFaultsError, clear_faults, set_faults};
+pub use leaks::{LiveObjects, live_objects};
+pub use misuse::{Misuse, misuses};

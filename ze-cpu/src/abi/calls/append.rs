@@ -1,0 +1,163 @@
+//! Appending launches, and commands that order others.
+
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use super::objects;
+use crate::abi::pointer::{Const, Mut};
+use crate::device::QueueGroup;
+use crate::error::{Result, require};
+use crate::memory::Span;
+use crate::objects::{Event, Handled, Kernel, List};
+use crate::work::{Command, Job, Operation, Signal};
+
+type Handle = ze_command_list_handle_t;
+
+/// The list and the events of an append.
+pub(super) struct Append {
+    pub list: Arc<List>,
+    waits: Vec<Arc<Signal>>,
+    signal: Option<Arc<Signal>>,
+}
+
+impl Append {
+    pub fn to(list: Handle) -> Result<Self> {
+        Ok(Self {
+            list: List::get(list)?,
+            waits: Vec::new(),
+            signal: None,
+        })
+    }
+
+    /// Takes the arguments that most appends end with.
+    ///
+    /// # Safety
+    ///
+    /// `count` must be the argument that gives the length of `waits`.
+    pub unsafe fn new(
+        list: Handle,
+        signal: ze_event_handle_t,
+        count: u32,
+        waits: Mut<ze_event_handle_t>,
+    ) -> Result<Self> {
+        let mut append = Self::to(list)?;
+        // SAFETY: the caller's promise is the same.
+        for &wait in unsafe { waits.as_const().slice(count as usize) }? {
+            append.waits.push(append.event(wait)?);
+        }
+        if !signal.is_null() {
+            append.signal = Some(append.event(signal)?);
+        }
+        Ok(append)
+    }
+
+    fn event(&self, handle: ze_event_handle_t) -> Result<Arc<Signal>> {
+        let event = Event::get(handle)?;
+        (self.list.context).check_owns(&event.life, &event.pool.context)?;
+        Ok(event.signal.clone())
+    }
+
+    pub fn finish(self, operation: Operation) -> Result {
+        self.list.append(Command {
+            operation,
+            waits: self.waits,
+            signal: self.signal,
+        })
+    }
+}
+
+pub(in crate::abi) fn launch(
+    list: Handle,
+    kernel: ze_kernel_handle_t,
+    groups: Const<ze_group_count_t>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let (list, kernel) = (&append.list, Kernel::get(kernel)?);
+    (list.context).check_owns(&kernel.life, &kernel.module.context)?;
+    require!(
+        list.group == QueueGroup::Compute,
+        ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
+        "{} is for a queue group that only copies",
+        list.life
+    );
+    let groups = groups.read()?;
+    let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
+    append.finish(Operation::Launch(launch))
+}
+
+pub(in crate::abi) fn barrier(
+    list: Handle,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    unsafe { Append::new(list, signal, count, waits) }?.finish(Operation::Barrier)
+}
+
+pub(in crate::abi) fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
+    require!(
+        count > 0,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "there are no events to wait for"
+    );
+    barrier(list, std::ptr::null_mut(), count, waits)
+}
+
+pub(in crate::abi) fn signal(list: Handle, event: ze_event_handle_t) -> Result {
+    let mut append = Append::to(list)?;
+    append.signal = Some(append.event(event)?);
+    append.finish(Operation::Nothing)
+}
+
+pub(in crate::abi) fn reset(list: Handle, event: ze_event_handle_t) -> Result {
+    let append = Append::to(list)?;
+    let event = append.event(event)?;
+    append.finish(Operation::Reset(event))
+}
+
+pub(in crate::abi) fn write_timestamp(
+    list: Handle,
+    to: Mut<u64>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let address = to.as_const().checked()?.expose_provenance();
+    // SAFETY: the application keeps the memory valid until the command has run.
+    let to = unsafe { Span::new(&append.list.context, address, size_of::<u64>()) }?;
+    append.finish(Operation::WriteTimestamp(to))
+}
+
+pub(in crate::abi) fn lists(
+    list: Handle,
+    list_count: u32,
+    lists: Mut<Handle>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    // SAFETY: `list_count` is the length of `lists`.
+    let lists = unsafe { objects(list_count, lists) }?;
+    let jobs = List::replay(&lists, &append.list.context, append.list.group)?;
+    let barrier = |waits, signal| {
+        Job::after_all(Command {
+            operation: Operation::Barrier,
+            waits,
+            signal,
+        })
+    };
+    let before = barrier(append.waits, None);
+    let after = barrier(Vec::new(), append.signal);
+    let lane = append.list.lane()?;
+    lane.submit([before].into_iter().chain(jobs).chain([after]))
+}

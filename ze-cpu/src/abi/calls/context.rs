@@ -1,0 +1,53 @@
+//! `zeContext*`.
+
+use ze_sys::*;
+
+use super::driver;
+use crate::abi::pointer::{Const, Mut};
+use crate::device::Device;
+use crate::error::Result;
+use crate::objects::{Context, Handled};
+
+pub(in crate::abi) fn create(
+    driver: ze_driver_handle_t,
+    desc: Const<ze_context_desc_t>,
+    out: Mut<ze_context_handle_t>,
+) -> Result {
+    driver::check(driver)?;
+    desc.descriptor()?;
+    out.write_with(|| Ok(Context::new(Device::ROOTS.into()).register()))
+}
+
+pub(in crate::abi) fn create_for_devices(
+    driver: ze_driver_handle_t,
+    desc: Const<ze_context_desc_t>,
+    count: u32,
+    devices: Mut<ze_device_handle_t>,
+    out: Mut<ze_context_handle_t>,
+) -> Result {
+    if count == 0 {
+        return create(driver, desc, out);
+    }
+    driver::check(driver)?;
+    desc.descriptor()?;
+    // SAFETY: `count` is the length of `devices`.
+    let devices = unsafe { devices.as_const().slice(count as usize) }?;
+    let devices = devices.iter().map(|&handle| Device::get(handle));
+    out.write_with(|| Ok(Context::new(devices.collect::<Result<_>>()?).register()))
+}
+
+pub(in crate::abi) fn destroy(context: ze_context_handle_t) -> Result {
+    Context::get(context)?.close()
+}
+
+pub(in crate::abi) fn status(context: ze_context_handle_t) -> Result {
+    Context::get(context)?.scheduler.status()
+}
+
+/// The CPU's caches are coherent, so there is nothing to flush.
+pub(in crate::abi) fn system_barrier(
+    context: ze_context_handle_t,
+    device: ze_device_handle_t,
+) -> Result {
+    Context::get(context)?.device(device).map(drop)
+}

@@ -1,0 +1,227 @@
+//! `zeDevice*`.
+
+use std::ptr;
+
+use ze_sys::*;
+
+use super::driver;
+use crate::abi::pointer::{Mut, c_array};
+use crate::abi::structure::Structure;
+use crate::device::{Device, QueueGroup, max_allocation};
+use crate::error::Result;
+use crate::settings::settings;
+use crate::{clock, engine, os};
+
+type Handle = ze_device_handle_t;
+
+pub(in crate::abi) fn get(driver: ze_driver_handle_t, count: Mut<u32>, out: Mut<Handle>) -> Result {
+    driver::check(driver)?;
+    // SAFETY: `count` is the length of `out`.
+    unsafe { out.enumerate(count, Device::ROOTS.map(Device::handle)) }
+}
+
+pub(in crate::abi) fn sub_devices(device: Handle, count: Mut<u32>, out: Mut<Handle>) -> Result {
+    let sub_devices = Device::get(device)?.sub_devices();
+    // SAFETY: `count` is the length of `out`.
+    unsafe { out.enumerate(count, sub_devices.map(Device::handle)) }
+}
+
+pub(in crate::abi) fn root(device: Handle, out: Mut<Handle>) -> Result {
+    let device = Device::get(device)?;
+    let root = device.sub.map(|_| device.root_device().handle());
+    out.write(root.unwrap_or(ptr::null_mut()))
+}
+
+pub(in crate::abi) fn status(device: Handle) -> Result {
+    Device::get(device).map(drop)
+}
+
+pub(super) fn core_properties(device: Device) -> ze_device_properties_t {
+    ze_device_properties_t {
+        type_: ZE_DEVICE_TYPE_CPU,
+        flags: device.sub.map_or(0, |_| ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE),
+        subdeviceId: device.sub.unwrap_or(0).into(),
+        maxMemAllocSize: max_allocation(),
+        maxHardwareContexts: u16::MAX.into(),
+        numThreadsPerEU: 1,
+        physicalEUSimdWidth: engine::SUB_GROUP_SIZES[0],
+        numEUsPerSubslice: engine::thread_count() as u32,
+        numSubslicesPerSlice: 1,
+        numSlices: 1,
+        timerResolution: clock::NANOSECONDS_PER_TICK,
+        timestampValidBits: u64::BITS,
+        kernelTimestampValidBits: u32::BITS,
+        uuid: ze_device_uuid_t { id: device.uuid() },
+        name: c_array(device.name()),
+        ..Default::default()
+    }
+}
+
+pub(in crate::abi) fn properties(device: Handle, out: Mut<ze_device_properties_t>) -> Result {
+    let mut properties = core_properties(Device::get(device)?);
+    if out.as_const().stype()? == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0 {
+        properties.timerResolution = clock::TICKS_PER_SECOND;
+        return out.describe_as(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0, properties);
+    }
+    out.describe(properties)
+}
+
+pub(in crate::abi) fn compute(device: Handle, out: Mut<ze_device_compute_properties_t>) -> Result {
+    Device::get(device)?;
+    let sizes = engine::SUB_GROUP_SIZES;
+    out.describe(ze_device_compute_properties_t {
+        maxTotalGroupSize: engine::MAX_GROUP_SIZE,
+        maxGroupSizeX: engine::MAX_GROUP_SIZE,
+        maxGroupSizeY: engine::MAX_GROUP_SIZE,
+        maxGroupSizeZ: engine::MAX_GROUP_SIZE,
+        maxGroupCountX: u32::MAX,
+        maxGroupCountY: u32::MAX,
+        maxGroupCountZ: u32::MAX,
+        maxSharedLocalMemory: engine::MAX_LOCAL_MEMORY,
+        numSubGroupSizes: sizes.len() as u32,
+        subGroupSizes: std::array::from_fn(|index| sizes.get(index).copied().unwrap_or(0)),
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properties_t>) -> Result {
+    Device::get(device)?;
+    let floats = ZE_DEVICE_FP_FLAG_DENORM
+        | ZE_DEVICE_FP_FLAG_INF_NAN
+        | ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST
+        | ZE_DEVICE_FP_FLAG_FMA
+        | ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT;
+    out.describe(ze_device_module_properties_t {
+        spirvVersionSupported: ZE_MAKE_VERSION(1, 4),
+        flags: ZE_DEVICE_MODULE_FLAG_FP16
+            | ZE_DEVICE_MODULE_FLAG_FP64
+            | ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS,
+        fp16flags: floats,
+        fp32flags: floats,
+        fp64flags: floats,
+        maxArgumentsSize: engine::MAX_ARGUMENTS_SIZE,
+        // Output goes straight to stdout, so no buffer can fill up.
+        printfBufferSize: u32::MAX,
+        nativeKernelSupported: ze_native_kernel_uuid_t {
+            id: *b"ze-cpu binary\0\0\0",
+        },
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn queue_groups(
+    device: Handle,
+    count: Mut<u32>,
+    out: Mut<ze_command_queue_group_properties_t>,
+) -> Result {
+    Device::get(device)?;
+    let groups = QueueGroup::ALL.map(|group| ze_command_queue_group_properties_t {
+        flags: ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY
+            | match group {
+                QueueGroup::Compute => ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE,
+                QueueGroup::Copy => 0,
+            },
+        maxMemoryFillPatternSize: group.max_fill_pattern(),
+        numQueues: QueueGroup::QUEUES,
+        ..Default::default()
+    });
+    // SAFETY: `count` is the length of `out`.
+    unsafe { out.enumerate_with(count, groups, Mut::describe) }
+}
+
+pub(in crate::abi) fn memory(
+    device: Handle,
+    count: Mut<u32>,
+    out: Mut<ze_device_memory_properties_t>,
+) -> Result {
+    Device::get(device)?;
+    let memory = ze_device_memory_properties_t {
+        totalSize: settings().memory,
+        name: c_array("system memory"),
+        ..Default::default()
+    };
+    // SAFETY: `count` is the length of `out`.
+    unsafe { out.enumerate_with(count, [memory], Mut::describe) }
+}
+
+pub(in crate::abi) fn memory_access(
+    device: Handle,
+    out: Mut<ze_device_memory_access_properties_t>,
+) -> Result {
+    Device::get(device)?;
+    let access = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
+    out.describe(ze_device_memory_access_properties_t {
+        hostAllocCapabilities: access,
+        deviceAllocCapabilities: access,
+        sharedSingleDeviceAllocCapabilities: access,
+        sharedCrossDeviceAllocCapabilities: access,
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn caches(
+    device: Handle,
+    count: Mut<u32>,
+    out: Mut<ze_device_cache_properties_t>,
+) -> Result {
+    Device::get(device)?;
+    let cache = |size| ze_device_cache_properties_t {
+        cacheSize: size,
+        ..Default::default()
+    };
+    // SAFETY: `count` is the length of `out`.
+    unsafe {
+        out.enumerate_with(
+            count,
+            os::cache_sizes().into_iter().map(cache),
+            Mut::describe,
+        )
+    }
+}
+
+/// The properties of a feature that the device lacks, which are all zero.
+pub(in crate::abi) fn lacks<T: Structure>(device: Handle, out: Mut<T>) -> Result {
+    Device::get(device)?;
+    out.describe(T::default())
+}
+
+pub(in crate::abi) fn peer(
+    device: Handle,
+    peer: Handle,
+    out: Mut<ze_device_p2p_properties_t>,
+) -> Result {
+    Device::get(device).and(Device::get(peer))?;
+    out.describe(ze_device_p2p_properties_t {
+        flags: ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS | ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS,
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn can_access_peer(device: Handle, peer: Handle, out: Mut<ze_bool_t>) -> Result {
+    Device::get(device).and(Device::get(peer))?;
+    out.write(true.into())
+}
+
+pub(in crate::abi) fn timestamps(
+    device: Handle,
+    host_time: Mut<u64>,
+    device_time: Mut<u64>,
+) -> Result {
+    Device::get(device)?;
+    let now = os::host_nanoseconds();
+    host_time.write(now)?;
+    device_time.write(now / clock::NANOSECONDS_PER_TICK)
+}
+
+pub(in crate::abi) fn pci(device: Handle, out: Mut<ze_pci_ext_properties_t>) -> Result {
+    out.describe(ze_pci_ext_properties_t {
+        address: Device::get(device)?.pci_address(),
+        // The spec's value for "unknown".
+        maxSpeed: ze_pci_speed_ext_t {
+            genVersion: -1,
+            width: -1,
+            maxBandwidth: -1,
+        },
+        ..Default::default()
+    })
+}

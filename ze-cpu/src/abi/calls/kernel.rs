@@ -1,0 +1,111 @@
+//! `zeKernel*`.
+
+use std::ffi::{c_char, c_void};
+
+use ze_sys::*;
+
+use crate::abi::pointer::{Const, Mut, Parameter};
+use crate::abi::structure::check_range;
+use crate::engine::{self, Argument, ParameterKind};
+use crate::error::Result;
+use crate::objects::{Handled, Kernel, Module};
+
+type Handle = ze_kernel_handle_t;
+
+pub(in crate::abi) fn create(
+    module: ze_module_handle_t,
+    desc: Const<ze_kernel_desc_t>,
+    out: Mut<Handle>,
+) -> Result {
+    let module = Module::get(module)?;
+    let desc = desc.descriptor()?;
+    check_range("the flags", desc.flags, 0x3)?;
+    // SAFETY: the name is a C string.
+    let name = unsafe { Const::from_raw(desc.pKernelName).string() }?;
+    out.write_with(|| Ok(Kernel::new(module, name)?.register()))
+}
+
+pub(in crate::abi) fn set_argument(
+    kernel: Handle,
+    index: u32,
+    size: usize,
+    value: *const c_void,
+) -> Result {
+    let kernel = Kernel::get(kernel)?;
+    let kind = kernel.parameter(index, size, !value.is_null())?;
+    // SAFETY: `size` is the length of `value`.
+    let bytes = unsafe {
+        let value = Const::<u8>::from_raw(value.cast()).optional();
+        value.map(|value| value.slice(size)).transpose()?
+    };
+    let argument = match kind {
+        ParameterKind::Local => Argument::Local(size),
+        ParameterKind::Pointer => {
+            let address = bytes.and_then(<[u8]>::first_chunk).copied();
+            Argument::Pointer(address.map_or(0, u64::from_ne_bytes))
+        }
+        ParameterKind::Value { size } => {
+            Argument::Value(bytes.map_or_else(|| vec![0; size].into(), Into::into))
+        }
+    };
+    kernel.set_argument(index, argument)
+}
+
+pub(in crate::abi) fn set_group_size(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
+    Kernel::get(kernel)?.set_group_size([x, y, z])
+}
+
+pub(in crate::abi) fn suggest_group_size(
+    kernel: Handle,
+    x: u32,
+    y: u32,
+    z: u32,
+    out_x: Mut<u32>,
+    out_y: Mut<u32>,
+    out_z: Mut<u32>,
+) -> Result {
+    let [x, y, z] = Kernel::get(kernel)?.suggest_group_size([x, y, z])?;
+    out_x.write(x).and(out_y.write(y)).and(out_z.write(z))
+}
+
+pub(in crate::abi) fn set_global_offset(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
+    Kernel::get(kernel)?.set_global_offset([x, y, z])
+}
+
+pub(in crate::abi) fn set_indirect_access(
+    kernel: Handle,
+    flags: ze_kernel_indirect_access_flags_t,
+) -> Result {
+    check_range("the flags", flags, 0x7)?;
+    Kernel::get(kernel)?.set_indirect_access(flags)
+}
+
+pub(in crate::abi) fn indirect_access(
+    kernel: Handle,
+    out: Mut<ze_kernel_indirect_access_flags_t>,
+) -> Result {
+    out.write(Kernel::get(kernel)?.indirect_access()?)
+}
+
+pub(in crate::abi) fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t>) -> Result {
+    let code = &Kernel::get(kernel)?.code;
+    let [x, y, z] = code.required_group_size().unwrap_or_default();
+    out.describe(ze_kernel_properties_t {
+        numKernelArgs: code.parameters().len() as u32,
+        requiredGroupSizeX: x,
+        requiredGroupSizeY: y,
+        requiredGroupSizeZ: z,
+        requiredSubgroupSize: code.required_sub_group_size().unwrap_or(0),
+        maxSubgroupSize: code.sub_group_size(),
+        maxNumSubgroups: engine::MAX_GROUP_SIZE / code.sub_group_size(),
+        localMemSize: code.local_memory_size(),
+        privateMemSize: code.private_memory_size(),
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn name(kernel: Handle, size: Mut<usize>, out: Mut<c_char>) -> Result {
+    let kernel = Kernel::get(kernel)?;
+    // SAFETY: `size` is the length of `out`.
+    unsafe { out.copy_string_out(size, kernel.code.name()) }
+}

@@ -1,0 +1,160 @@
+//! `zeMem*`, and residency.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use crate::abi::pointer::{Const, Mut};
+use crate::abi::structure::Structure;
+use crate::device::Device;
+use crate::engine::MemoryKind;
+use crate::error::{Error, Result, require};
+use crate::memory::{self, Allocation, Request};
+use crate::objects::{Context, Handled};
+use crate::os;
+
+/// Checks a descriptor, and tells whether it lifts the limit on size.
+fn is_relaxed<T: Structure>(desc: Const<T>) -> Result<bool> {
+    desc.descriptor()?;
+    let Some(limits) = desc.extension::<ze_relaxed_allocation_limits_exp_desc_t>()? else {
+        return Ok(false);
+    };
+    Ok(limits.read()?.flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE != 0)
+}
+
+fn allocate(context: &Arc<Context>, request: Request, out: Mut<*mut c_void>) -> Result {
+    out.write_with(|| memory::allocate(context, request).map(ptr::with_exposed_provenance_mut))
+}
+
+pub(in crate::abi) fn allocate_device(
+    context: ze_context_handle_t,
+    desc: Const<ze_device_mem_alloc_desc_t>,
+    size: usize,
+    alignment: usize,
+    device: ze_device_handle_t,
+    out: Mut<*mut c_void>,
+) -> Result {
+    let context = Context::get(context)?;
+    let request = Request {
+        kind: MemoryKind::Device,
+        device: Some(context.device(device)?),
+        size,
+        alignment,
+        relaxed: is_relaxed(desc)?,
+    };
+    allocate(&context, request, out)
+}
+
+pub(in crate::abi) fn allocate_host(
+    context: ze_context_handle_t,
+    desc: Const<ze_host_mem_alloc_desc_t>,
+    size: usize,
+    alignment: usize,
+    out: Mut<*mut c_void>,
+) -> Result {
+    let request = Request {
+        kind: MemoryKind::Host,
+        device: None,
+        size,
+        alignment,
+        relaxed: is_relaxed(desc)?,
+    };
+    allocate(&Context::get(context)?, request, out)
+}
+
+pub(in crate::abi) fn allocate_shared(
+    context: ze_context_handle_t,
+    device_desc: Const<ze_device_mem_alloc_desc_t>,
+    host_desc: Const<ze_host_mem_alloc_desc_t>,
+    size: usize,
+    alignment: usize,
+    device: ze_device_handle_t,
+    out: Mut<*mut c_void>,
+) -> Result {
+    let context = Context::get(context)?;
+    let device = (!device.is_null()).then(|| context.device(device));
+    let request = Request {
+        kind: MemoryKind::Shared,
+        device: device.transpose()?,
+        size,
+        alignment,
+        relaxed: is_relaxed(device_desc)? | is_relaxed(host_desc)?,
+    };
+    allocate(&context, request, out)
+}
+
+/// The allocation that holds a range, where ordinary host memory will not do.
+pub(super) fn allocation(
+    context: &Context,
+    address: usize,
+    size: usize,
+) -> Result<Arc<Allocation>> {
+    memory::resolve(context, address, size)?.ok_or_else(|| {
+        let message = format!("{address:#x} is in no allocation");
+        Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
+    })
+}
+
+pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
+    let allocation = allocation(&*Context::get(context)?, pointer.addr(), 0)?;
+    require!(
+        pointer.addr() == allocation.address(),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "{pointer:p} is not the start of {}",
+        allocation.life
+    );
+    memory::free(&allocation)
+}
+
+pub(in crate::abi) fn properties(
+    context: ze_context_handle_t,
+    pointer: *const c_void,
+    out: Mut<ze_memory_allocation_properties_t>,
+    device_out: Mut<ze_device_handle_t>,
+) -> Result {
+    let allocation = memory::find(&*Context::get(context)?, pointer.addr());
+    let mut properties = ze_memory_allocation_properties_t::default();
+    if let Some(allocation) = &allocation {
+        properties.type_ = match allocation.region.kind() {
+            MemoryKind::Host => ZE_MEMORY_TYPE_HOST,
+            MemoryKind::Device => ZE_MEMORY_TYPE_DEVICE,
+            MemoryKind::Shared => ZE_MEMORY_TYPE_SHARED,
+        };
+        properties.id = allocation.id;
+        properties.pageSize = os::page_size() as u64;
+    }
+    out.describe(properties)?;
+    let device = allocation.and_then(|it| it.device);
+    let handle = device.map_or(ptr::null_mut(), Device::handle);
+    device_out.optional().map_or(Ok(()), |it| it.write(handle))
+}
+
+pub(in crate::abi) fn address_range(
+    context: ze_context_handle_t,
+    pointer: *const c_void,
+    base: Mut<*mut c_void>,
+    size: Mut<usize>,
+) -> Result {
+    let Some(allocation) = memory::find(&*Context::get(context)?, pointer.addr()) else {
+        let message = format!("{pointer:p} is in no allocation");
+        return Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+    };
+    if let Some(base) = base.optional() {
+        base.write(ptr::with_exposed_provenance_mut(allocation.address()))?;
+    }
+    (size.optional()).map_or(Ok(()), |size| size.write(allocation.size()))
+}
+
+/// All memory is always resident, so making it so and evicting it only check their arguments.
+pub(in crate::abi) fn set_residency(
+    context: ze_context_handle_t,
+    device: ze_device_handle_t,
+    pointer: *mut c_void,
+    size: usize,
+) -> Result {
+    let context = Context::get(context)?;
+    context.device(device)?;
+    allocation(&context, pointer.addr(), size).map(drop)
+}

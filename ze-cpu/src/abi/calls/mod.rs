@@ -1,0 +1,42 @@
+//! The body of each C function. The parameters are those of the headers, in the same order.
+
+#![allow(clippy::too_many_arguments)]
+
+pub(super) mod append;
+pub(super) mod context;
+pub(super) mod device;
+pub(super) mod driver;
+pub(super) mod event;
+pub(super) mod kernel;
+pub(super) mod list;
+pub(super) mod memory;
+pub(super) mod module;
+pub(super) mod queue;
+pub(super) mod sysman;
+pub(super) mod transfer;
+
+use std::sync::Arc;
+
+use super::pointer::Mut;
+use crate::error::Result;
+use crate::objects::Handled;
+
+pub(super) fn destroy<T: Handled>(handle: *mut T::Target) -> Result {
+    T::destroy(handle).map(drop)
+}
+
+/// Looks up an array of handles.
+///
+/// # Safety
+///
+/// `count` must be the argument that gives the array's length.
+unsafe fn objects<T: Handled>(count: u32, handles: Mut<*mut T::Target>) -> Result<Vec<Arc<T>>> {
+    // SAFETY: the caller's promise is the same.
+    let handles = unsafe { handles.as_const().slice(count as usize) }?;
+    handles.iter().map(|&handle| T::get(handle)).collect()
+}
+
+/// Looks up a handle that may be null.
+fn optional<T: Handled>(handle: *mut T::Target) -> Result<Option<Arc<T>>> {
+    (!handle.is_null()).then(|| T::get(handle)).transpose()
+}

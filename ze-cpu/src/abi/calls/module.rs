@@ -1,0 +1,186 @@
+//! `zeModule*`.
+
+use std::ffi::c_char;
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use super::objects;
+use crate::abi::pointer::{Const, Mut, Parameter};
+use crate::abi::structure::check_range;
+use crate::engine;
+use crate::error::{Error, Result, require};
+use crate::objects::{BuildLog, Context, Handled, Input, Module, Recipe};
+
+const LARGE_BUFFER_OPTIONS: [&[u8]; 2] = [
+    b"-ze-opt-greater-than-4GB-buffer-required",
+    b"-cl-intel-greater-than-4GB-buffer-required",
+];
+
+type Handle = ze_module_handle_t;
+type LogHandle = ze_module_build_log_handle_t;
+
+pub(in crate::abi) fn create(
+    context: ze_context_handle_t,
+    device: ze_device_handle_t,
+    desc: Const<ze_module_desc_t>,
+    out: Mut<Handle>,
+    log: Mut<LogHandle>,
+) -> Result {
+    let context = Context::get(context)?;
+    context.device(device)?;
+    with_log(log, || {
+        out.write_with(|| Ok(build(context, desc)?.register()))
+    })
+}
+
+/// Gives the application a log of `work` if it asks for one, whether or not that succeeds.
+fn with_log(log: Mut<LogHandle>, work: impl FnOnce() -> Result) -> Result {
+    let Some(log) = log.optional() else {
+        return work();
+    };
+    log.write(std::ptr::null_mut())?;
+    let outcome = work();
+    if !outcome.as_ref().is_err_and(|error| error.is_misuse) {
+        log.write(BuildLog::of(&outcome).register())?;
+    }
+    outcome
+}
+
+fn build(context: Arc<Context>, desc: Const<ze_module_desc_t>) -> Result<Module> {
+    let single = desc.descriptor()?;
+    check_range("the format", single.format.0, ZE_MODULE_FORMAT_NATIVE.0)?;
+    let Some(program) = desc.extension::<ze_module_program_exp_desc_t>()? else {
+        // SAFETY: the application vouches for its descriptor.
+        return Module::build(context, unsafe { read_input(&single) }?, false);
+    };
+    let program = program.read()?;
+    require!(
+        program.count > 0,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "the program has no input modules"
+    );
+    let mut recipe = Recipe::default();
+    for index in 0..program.count as usize {
+        // SAFETY: each array has `count` items, which mean what the fields of a descriptor do.
+        recipe.extend(unsafe {
+            let flags = item(program.pBuildFlags, index).transpose()?;
+            let constants = item(program.pConstants, index).transpose()?;
+            read_input(&ze_module_desc_t {
+                inputSize: Const::from_raw(program.inputSizes).slice(index + 1)?[index],
+                pInputModule: Const::from_raw(program.pInputModules).slice(index + 1)?[index],
+                pBuildFlags: flags.unwrap_or(single.pBuildFlags),
+                pConstants: constants.unwrap_or(std::ptr::null()),
+                ..single
+            })?
+        });
+    }
+    Module::build(context, recipe, true)
+}
+
+/// # Safety
+///
+/// The array must be null, or have an item at `index`.
+unsafe fn item<T: Copy>(array: *const T, index: usize) -> Option<Result<T>> {
+    // SAFETY: the array is long enough.
+    let items = unsafe { Const::from_raw(array).optional()?.slice(index + 1) };
+    Some(items.map(|items| items[index]))
+}
+
+/// # Safety
+///
+/// The descriptor's pointers must be as the headers describe them.
+unsafe fn read_input(desc: &ze_module_desc_t) -> Result<Recipe> {
+    require!(
+        desc.inputSize > 0,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "the input module is empty"
+    );
+    // SAFETY: `inputSize` is the length of `pInputModule`.
+    let bytes = unsafe { Const::from_raw(desc.pInputModule).slice(desc.inputSize) }?;
+    if desc.format == ZE_MODULE_FORMAT_NATIVE {
+        return Recipe::from_binary(bytes);
+    }
+    // SAFETY: the options are null or a C string, and the constants null or valid.
+    let (options, constants) = unsafe {
+        let options = Const::from_raw(desc.pBuildFlags).optional();
+        let constants = Const::from_raw(desc.pConstants).optional();
+        (
+            options.map_or(Ok(&[][..]), |it| it.string())?,
+            constants.map_or(Ok(Vec::new()), |it| read_constants(bytes, it.read()?))?,
+        )
+    };
+    let mut options = options.split(u8::is_ascii_whitespace);
+    Ok(Recipe {
+        large_buffers: options.any(|option| LARGE_BUFFER_OPTIONS.contains(&option)),
+        inputs: vec![Input {
+            spirv: bytes.to_vec(),
+            constants,
+        }],
+    })
+}
+
+/// # Safety
+///
+/// The arrays must have `numConstants` items, and each value the size of its constant.
+unsafe fn read_constants(spirv: &[u8], given: ze_module_constants_t) -> Result<Vec<(u32, u64)>> {
+    let count = given.numConstants as usize;
+    // SAFETY: both arrays have that length.
+    let (ids, values) = unsafe {
+        let ids = Const::from_raw(given.pConstantIds).slice(count)?;
+        (ids, Const::from_raw(given.pConstantValues).slice(count)?)
+    };
+    let read = |(&id, &value): (&u32, &*const std::ffi::c_void)| {
+        let size = engine::constant_size(spirv, id).ok_or_else(|| {
+            let message = format!("the module has no specialisation constant with id {id}");
+            Error::new(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, message)
+        })?;
+        // SAFETY: the value has the size of its constant.
+        let bytes = unsafe { Const::<u8>::from_raw(value.cast()).slice(size) }?;
+        let little_endian = |number, &byte| number << 8 | u64::from(byte);
+        Ok((id, bytes.iter().rev().fold(0, little_endian)))
+    };
+    ids.iter().zip(values).map(read).collect()
+}
+
+pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>) -> Result {
+    require!(
+        count > 0,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "there are no modules to link"
+    );
+    // SAFETY: `count` is the length of `modules`.
+    let modules = unsafe { objects(count, modules) }?;
+    with_log(log, || Module::link(&modules))
+}
+
+pub(in crate::abi) fn native_binary(module: Handle, size: Mut<usize>, out: Mut<u8>) -> Result {
+    let binary = Module::get(module)?.recipe.to_binary();
+    // SAFETY: `size` is the length of `out`.
+    unsafe { out.copy_out(size, &binary) }
+}
+
+pub(in crate::abi) fn kernel_names(
+    module: Handle,
+    count: Mut<u32>,
+    out: Mut<*const c_char>,
+) -> Result {
+    let module = Module::get(module)?;
+    let names = module.kernel_names()?.iter().map(|name| name.as_ptr());
+    // SAFETY: `count` is the length of `out`.
+    unsafe { out.enumerate(count, names) }
+}
+
+pub(in crate::abi) fn properties(module: Handle, out: Mut<ze_module_properties_t>) -> Result {
+    let has_imports = Module::get(module)?.has_imports;
+    out.describe(ze_module_properties_t {
+        flags: ZE_MODULE_PROPERTY_FLAG_IMPORTS * u32::from(has_imports),
+        ..Default::default()
+    })
+}
+
+pub(in crate::abi) fn log_text(log: LogHandle, size: Mut<usize>, out: Mut<c_char>) -> Result {
+    let log = BuildLog::get(log)?;
+    // SAFETY: `size` is the length of `out`.
+    unsafe { out.copy_string_out(size, &log.text) }
+}

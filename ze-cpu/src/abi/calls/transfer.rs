@@ -1,0 +1,155 @@
+//! Appending copies, fills and hints about memory.
+
+use std::ffi::c_void;
+
+use ze_sys::*;
+
+use super::append::Append;
+use super::memory::allocation;
+use crate::abi::pointer::{Const, Mut, Parameter};
+use crate::abi::structure::check_range;
+use crate::error::{Result, require};
+use crate::faults;
+use crate::memory::{Pitched, Span};
+use crate::objects::{Context, Handled, List};
+use crate::work::Operation;
+
+type Handle = ze_command_list_handle_t;
+
+pub(in crate::abi) fn copy(
+    list: Handle,
+    to: *mut c_void,
+    from: *const c_void,
+    size: usize,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    let context = List::get(list)?.context.handle();
+    copy_from_context(list, to, context, from, size, signal, count, waits)
+}
+
+pub(in crate::abi) fn copy_from_context(
+    list: Handle,
+    to: *mut c_void,
+    source_context: ze_context_handle_t,
+    from: *const c_void,
+    size: usize,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let source_context = Context::get(source_context)?;
+    // SAFETY: the application keeps both ranges valid until the command has run.
+    let (to, from) = unsafe {
+        let to = Span::new(&append.list.context, to.expose_provenance(), size)?;
+        let from = Span::new(&source_context, from.expose_provenance(), size)?;
+        (to, from)
+    };
+    require!(
+        !to.overlaps(&from),
+        ZE_RESULT_ERROR_OVERLAPPING_REGIONS,
+        "the source and the destination overlap"
+    );
+    if append.list.is_immediate() && to.is_device_memory() != from.is_device_memory() {
+        faults::at_immediate_copy_between_host_and_device();
+    }
+    append.finish(Operation::Copy { to, from })
+}
+
+pub(in crate::abi) fn copy_region(
+    list: Handle,
+    to: *mut c_void,
+    to_region: Const<ze_copy_region_t>,
+    to_pitch: u32,
+    to_slice_pitch: u32,
+    from: *const c_void,
+    from_region: Const<ze_copy_region_t>,
+    from_pitch: u32,
+    from_slice_pitch: u32,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let context = &append.list.context;
+    let side = |base: *const c_void, region: Const<_>, pitch, slice_pitch| {
+        let base = base.expose_provenance();
+        let layout = Pitched::new(base, region.read()?, pitch, slice_pitch)?;
+        // From the base too, so that an origin beyond an allocation is not taken for host memory.
+        // SAFETY: only the region is accessed, which the application keeps valid until then.
+        unsafe {
+            Span::new(context, base, layout.address - base + layout.extent)?;
+            Result::Ok((Span::new(context, layout.address, layout.extent)?, layout))
+        }
+    };
+    let to = side(to, to_region, to_pitch, to_slice_pitch)?;
+    let from = side(from, from_region, from_pitch, from_slice_pitch)?;
+    require!(
+        to.1.shape == from.1.shape,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "the source region is {:?}, but the destination region is {:?}",
+        from.1.shape,
+        to.1.shape
+    );
+    require!(
+        !(to.0.overlaps(&from.0) && to.1.overlaps(&from.1)),
+        ZE_RESULT_ERROR_OVERLAPPING_REGIONS,
+        "the source and the destination regions overlap"
+    );
+    append.finish(Operation::CopyRegion { to, from })
+}
+
+pub(in crate::abi) fn fill(
+    list: Handle,
+    to: *mut c_void,
+    pattern: *const c_void,
+    pattern_size: usize,
+    size: usize,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let limit = append.list.group.max_fill_pattern();
+    require!(
+        pattern_size.is_power_of_two() && pattern_size <= limit,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "a pattern of {pattern_size} bytes is not a power of two up to {limit}, the queue group's limit"
+    );
+    require!(
+        to.addr().is_multiple_of(pattern_size) && size.is_multiple_of(pattern_size),
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "the address {to:p} and the size {size} must be multiples of the pattern's {pattern_size} bytes"
+    );
+    allocation(&append.list.context, to.addr(), size)?;
+    // SAFETY: `pattern_size` is the length of `pattern`.
+    let pattern = unsafe { Const::<u8>::from_raw(pattern.cast()).slice(pattern_size) }?.into();
+    // SAFETY: the range is in an allocation.
+    let to = unsafe { Span::new(&append.list.context, to.addr(), size) }?;
+    append.finish(Operation::Fill { to, pattern })
+}
+
+/// Memory never moves, so a hint is only checked.
+pub(in crate::abi) fn prefetch(list: Handle, pointer: *const c_void, size: usize) -> Result {
+    let append = Append::to(list)?;
+    allocation(&append.list.context, pointer.addr(), size)?;
+    append.finish(Operation::Nothing)
+}
+
+pub(in crate::abi) fn advise(
+    list: Handle,
+    device: ze_device_handle_t,
+    pointer: *const c_void,
+    size: usize,
+    advice: ze_memory_advice_t,
+) -> Result {
+    List::get(list)?.context.device(device)?;
+    let last = ZE_MEMORY_ADVICE_CLEAR_SYSTEM_MEMORY_PREFERRED_LOCATION;
+    check_range("the advice", advice.0, last.0)?;
+    prefetch(list, pointer, size)
+}

@@ -1,0 +1,123 @@
+//! What happens around every call: tracing, injected faults, and reporting an error.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::io::Write;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+
+use ze_sys::*;
+
+use super::pointer::Parameter;
+use crate::error::{Error, Result};
+use crate::objects::registry;
+use crate::settings::settings;
+use crate::{faults, misuse};
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+/// This thread's last error, which stays valid until its next one.
+pub(super) fn last_error() -> *const c_char {
+    let text = LAST_ERROR.try_with(|text| text.borrow().as_ptr());
+    text.unwrap_or(c"".as_ptr())
+}
+
+/// Runs one call. `subject` is its first argument, if that is a handle.
+fn enter(function: Function, subject: usize, body: impl FnOnce() -> Result) -> ze_result_t {
+    let call = AssertUnwindSafe(|| admit(function, subject).and_then(|()| body()));
+    match panic::catch_unwind(call) {
+        Ok(Ok(())) => ZE_RESULT_SUCCESS,
+        Ok(Err(error)) => report(function, error),
+        Err(_) => {
+            let message = format!("ze-cpu panicked in {function}, which is a bug in ze-cpu");
+            report(function, Error::new(ZE_RESULT_ERROR_UNKNOWN, message))
+        }
+    }
+}
+
+fn admit(function: Function, subject: usize) -> Result {
+    let settings = settings();
+    if let Some(error) = &settings.error
+        && function != Function::zeDriverGetLastErrorDescription
+    {
+        return Err(error.clone());
+    }
+    if let Some(mut trace) = settings.trace.as_ref() {
+        let _ = trace.write_all(format!("{function}\n").as_bytes());
+    }
+    faults::at_call(function).inspect_err(|error| {
+        if error.code == ZE_RESULT_ERROR_DEVICE_LOST
+            && let Some(object) = registry::find(subject)
+            && let Some(context) = object.context()
+        {
+            context.scheduler.lose(error.clone());
+        }
+    })
+}
+
+fn report(function: Function, error: Error) -> ze_result_t {
+    if error.is_misuse {
+        misuse::record(function, &error.message);
+    }
+    if error.code != ZE_RESULT_NOT_READY {
+        let text = CString::new(error.message.replace('\0', "\\0")).unwrap_or_default();
+        let _ = LAST_ERROR.try_with(|last| last.replace(text));
+    }
+    error.code
+}
+
+/// A Rust function that can stand behind a C function. `Signature` only tells the arities apart.
+pub(super) trait Export<Signature>: Copy {
+    /// The type of the C function.
+    type Extern;
+
+    /// Wraps this function. Neither it nor `name` may capture anything.
+    fn export<Name: Fn() -> Function + Copy>(self, name: Name) -> Self::Extern;
+}
+
+/// # Safety
+///
+/// A value of `T` must have existed, so that this is a copy of it.
+unsafe fn conjure<T: Copy>() -> T {
+    const { assert!(size_of::<T>() == 0) };
+    // SAFETY: a type of no size that has a value has only that one.
+    unsafe { mem::zeroed() }
+}
+
+/// Implements [`Export`] for these parameters, and for each shorter list.
+macro_rules! export {
+    () => {};
+    ($first:ident: $First:ident $(, $rest:ident: $Rest:ident)*) => {
+        impl<Body, $First: Parameter, $($Rest: Parameter),*> Export<($First, $($Rest),*)> for Body
+        where
+            Body: Fn($First, $($Rest),*) -> Result + Copy,
+        {
+            type Extern = unsafe extern "C" fn($First::Raw, $($Rest::Raw),*) -> ze_result_t;
+
+            fn export<Name: Fn() -> Function + Copy>(self, _: Name) -> Self::Extern {
+                unsafe extern "C" fn call<Body, Name, $First: Parameter, $($Rest: Parameter),*>(
+                    $first: $First::Raw,
+                    $($rest: $Rest::Raw),*
+                ) -> ze_result_t
+                where
+                    Body: Fn($First, $($Rest),*) -> Result + Copy,
+                    Name: Fn() -> Function + Copy,
+                {
+                    // SAFETY: `export` was given a value of each type.
+                    let (body, name) = unsafe { (conjure::<Body>(), conjure::<Name>()) };
+                    enter(name(), $First::handle(&$first), || {
+                        // SAFETY: the application passes what the headers ask for.
+                        unsafe { body($First::from_raw($first), $($Rest::from_raw($rest)),*) }
+                    })
+                }
+                call::<Body, Name, $First, $($Rest),*>
+            }
+        }
+
+        export!($($rest: $Rest),*);
+    };
+}
+
+export!(a: A, b: B, c: C, d: D, e: E, f: F, g: G, h: H, i: I, j: J, k: K, l: L);

@@ -1,0 +1,32 @@
+//! The C ABI.
+//!
+//! Each function in `calls` is plain Rust that returns a `Result`. `entry` wraps it in an
+//! `extern "C"` function, and `table` lists those under their C names, for [`lookup`] and for the
+//! loader.
+
+mod calls;
+mod entry;
+mod pointer;
+mod structure;
+mod table;
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+
+use ze_sys::{Api, Function};
+
+/// The address of the `ze` or `zes` function with this C name, or null if the driver lacks it.
+pub fn lookup(name: &CStr) -> *const c_void {
+    let function = name.to_str().ok().and_then(Function::from_name);
+    function.map_or(ptr::null(), table::address_of)
+}
+
+/// The driver's functions, to call with no loader in between.
+pub fn api() -> Api {
+    // SAFETY: `table` checks each function's type against its slot in the DDI tables.
+    unsafe { Api::from_lookup(lookup) }
+}
+
+pub(crate) fn implements(function: Function) -> bool {
+    !table::address_of(function).is_null()
+}

@@ -1,0 +1,56 @@
+//! Why a call did not succeed.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use ze_sys::{ZE_RESULT_NOT_READY, ze_result_t};
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
+
+/// A result code, and the text for `zeDriverGetLastErrorDescription`.
+#[derive(Clone, Debug)]
+pub(crate) struct Error {
+    pub code: ze_result_t,
+    pub message: String,
+    /// Whether the caller broke a rule. A correct program can get the other errors.
+    pub is_misuse: bool,
+}
+
+impl Error {
+    pub const NOT_READY: Self = Self {
+        code: ZE_RESULT_NOT_READY,
+        message: String::new(),
+        is_misuse: false,
+    };
+
+    pub fn new(code: ze_result_t, message: impl fmt::Display) -> Self {
+        Self {
+            code,
+            message: message.to_string(),
+            is_misuse: false,
+        }
+    }
+
+    pub fn misuse(code: ze_result_t, message: impl fmt::Display) -> Self {
+        Self {
+            is_misuse: true,
+            ..Self::new(code, message)
+        }
+    }
+}
+
+/// Reports a misuse unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $code:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error::Error::misuse($code, format_args!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Writes a line to stderr in one piece. Unlike `eprintln!`, it can't panic, and a test harness
+/// can't capture it and then lose it in a crash.
+pub(crate) fn print_line(line: impl fmt::Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}

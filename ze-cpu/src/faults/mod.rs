@@ -1,0 +1,163 @@
+//! Failure on demand.
+
+mod effect;
+mod parse;
+
+use std::env;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+use ze_sys::Function;
+
+use self::effect::Effect;
+pub use self::parse::ParseFaultsError;
+use crate::error::{Result, print_line};
+use crate::os::crash;
+use crate::settings::settings;
+
+/// A set of faults to inject, parsed from the syntax of `ZE_CPU_FAULTS`.
+///
+/// ```
+/// let faults = "zeEventPoolCreate=segv,kernel:saxpy#3=device_lost".parse::<ze_cpu::Faults>();
+/// assert!(faults.is_ok());
+///
+/// let error = "zeInit=crash".parse::<ze_cpu::Faults>().unwrap_err();
+/// assert!(error.to_string().starts_with("`crash` is not a kind of fault"));
+/// ```
+///
+/// ```text
+#[doc = include_str!("syntax.txt")]
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Faults {
+    rules: Vec<Rule>,
+    dropped_kernels: Vec<String>,
+    small_bar: bool,
+    seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Rule {
+    /// As the user wrote it.
+    text: String,
+    target: Target,
+    when: When,
+    effect: Effect,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Target {
+    Call(Function),
+    AnyCall,
+    Kernel(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum When {
+    Always,
+    Nth(u64),
+    Probability(f64),
+}
+
+/// The faults in force, and how often each rule's target has been used.
+struct Plan {
+    faults: Faults,
+    uses: Vec<AtomicU64>,
+}
+
+static PLAN: RwLock<Option<Plan>> = RwLock::new(None);
+
+/// Whether there is a plan: all that a call pays for when there is none.
+static ARMED: AtomicBool = AtomicBool::new(false);
+
+/// Replaces the faults of this whole process, those from `ZE_CPU_FAULTS` included. `#N` counts from
+/// here.
+pub fn set_faults(faults: Faults) {
+    // Read the variable now, or the first call would put its faults in place of these.
+    settings();
+    install(faults);
+}
+
+/// Stops injecting faults in this process.
+pub fn clear_faults() {
+    set_faults(Faults::default());
+}
+
+pub(crate) fn install(faults: Faults) {
+    let mut plan = PLAN.write();
+    *plan = (faults != Faults::default()).then(|| Plan {
+        uses: faults.rules.iter().map(|_| AtomicU64::new(0)).collect(),
+        faults,
+    });
+    ARMED.store(plan.is_some(), Relaxed);
+}
+
+fn ask<T: Default>(question: impl FnOnce(&Plan) -> T) -> T {
+    if !ARMED.load(Relaxed) {
+        return T::default();
+    }
+    PLAN.read().as_ref().map(question).unwrap_or_default()
+}
+
+pub(crate) fn at_call(call: Function) -> Result {
+    fire(|target| *target == Target::Call(call) || *target == Target::AnyCall)
+}
+
+pub(crate) fn in_kernel(name: &str) -> Result {
+    fire(|target| matches!(target, Target::Kernel(kernel) if kernel == name))
+}
+
+fn fire(is_used: impl Fn(&Target) -> bool) -> Result {
+    // An effect may never return, so it runs after the plan is unlocked.
+    let due: Vec<Rule> = ask(|Plan { faults, uses }| {
+        let mut due = Vec::new();
+        for (index, rule) in faults.rules.iter().enumerate() {
+            if is_used(&rule.target) {
+                let nth = uses[index].fetch_add(1, Relaxed) + 1;
+                if rule.when.includes(nth, [faults.seed, index as u64]) {
+                    due.push(rule.clone());
+                }
+            }
+        }
+        due
+    });
+    due.iter().try_for_each(|rule| rule.effect.run(&rule.text))
+}
+
+impl When {
+    /// A draw depends on its inputs alone, and not on what other threads or rules drew before.
+    fn includes(self, nth: u64, seeds: [u64; 2]) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Nth(wanted) => nth == wanted,
+            Self::Probability(probability) => {
+                let mix = |state, seed| fastrand::Rng::with_seed(state ^ seed).u64(..);
+                let state = seeds.into_iter().chain([nth]).fold(0, mix);
+                fastrand::Rng::with_seed(state).f64() < probability
+            }
+        }
+    }
+}
+
+pub(crate) fn drops_kernel(name: &str) -> bool {
+    ask(|plan| plan.faults.dropped_kernels.iter().any(|it| it == name))
+}
+
+pub(crate) fn has_small_bar() -> bool {
+    ask(|plan| plan.faults.small_bar)
+}
+
+pub(crate) fn at_init() {
+    if has_small_bar() {
+        print_line("WARNING: Small BAR detected for device ffff:00:00.0");
+    }
+}
+
+/// Intel's driver makes such a copy by CPU, through a mapping of VRAM that a small BAR can't back.
+pub(crate) fn at_immediate_copy_between_host_and_device() {
+    let is = |name, value| env::var_os(name).is_some_and(|it| it == value);
+    let avoided = || is("NEOReadDebugKeys", "1") && is("ExperimentalCopyThroughLock", "0");
+    if has_small_bar() && !avoided() {
+        crash::bus();
+    }
+}

@@ -1,0 +1,100 @@
+//! One allocation: an address range, and the bytes behind it.
+//!
+//! For host and shared memory the two are the same. A device allocation's address range stays
+//! inaccessible and its bytes live elsewhere, so that the host faults on it as it would with a GPU.
+
+use std::any::Any;
+use std::io;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::device::Device;
+use crate::engine::{MemoryKind, Region};
+use crate::objects::{Context, Kind, Life};
+use crate::os::{Mapping, page_size};
+
+/// What fresh memory holds, so that reading it before writing it shows.
+const POISON: u8 = 0xA5;
+
+/// Device memory up to this size comes from the heap, as a process may have only so many mappings.
+const HEAP_UP_TO: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub kind: MemoryKind,
+    pub device: Option<Device>,
+    pub size: usize,
+    pub alignment: usize,
+    /// Whether the relaxed-limits descriptor lifted the limit on size.
+    pub relaxed: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub life: Arc<Life>,
+    pub context: Arc<Context>,
+    pub device: Option<Device>,
+    pub region: Arc<Region>,
+    /// Never used again, unlike the address.
+    pub id: u64,
+    pub(super) addresses: Arc<Mapping>,
+}
+
+impl Allocation {
+    pub(super) fn new(context: Arc<Context>, request: Request) -> io::Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+        let Request { kind, size, .. } = request;
+        let alignment = request.alignment.max(page_size());
+        // The spare byte keeps a pointer just past the end from being the next allocation's start.
+        let mut addresses = Mapping::reserve(size + 1 + (alignment - page_size()))?;
+        let address = addresses.address().next_multiple_of(alignment);
+        if kind != MemoryKind::Device {
+            addresses.commit(POISON)?;
+        }
+        let addresses = Arc::new(addresses);
+
+        let (bytes, owner): (usize, Arc<dyn Any + Send + Sync>) = if kind != MemoryKind::Device {
+            (address, Arc::new(Pages(addresses.clone())))
+        } else if size <= HEAP_UP_TO {
+            let word = MaybeUninit::new(u64::from_ne_bytes([POISON; 8]));
+            let mut words = vec![word; size.div_ceil(8)];
+            (words.as_mut_ptr().expose_provenance(), Arc::new(words))
+        } else {
+            let mut pages = Mapping::reserve(size)?;
+            pages.commit(POISON)?;
+            (pages.address(), Arc::new(pages))
+        };
+        let bytes = NonNull::new(ptr::with_exposed_provenance_mut(bytes));
+        let bytes = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self {
+            life: Life::with_id(Kind::Allocation, address, None),
+            context,
+            device: request.device,
+            // SAFETY: `owner` keeps at least `size` writable bytes at `bytes`, and is used for
+            // nothing but to be dropped. Both addresses are multiples of 8.
+            region: unsafe { Region::new(address as u64, size, kind, bytes, owner) },
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            addresses,
+        })
+    }
+
+    pub fn address(&self) -> usize {
+        self.life.id
+    }
+
+    pub fn size(&self) -> usize {
+        self.region.size()
+    }
+}
+
+/// The pages of a mapping whose addresses stay reserved for a while after they are freed.
+struct Pages(Arc<Mapping>);
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.0.decommit();
+    }
+}

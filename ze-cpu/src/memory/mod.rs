@@ -1,0 +1,15 @@
+//! Unified shared memory.
+
+#[allow(unsafe_code)]
+mod allocation;
+mod budget;
+mod pitched;
+#[allow(unsafe_code)]
+mod span;
+mod table;
+
+pub(crate) use allocation::{Allocation, Request};
+pub(crate) use budget::bytes_in_use;
+pub(crate) use pitched::Pitched;
+pub(crate) use span::Span;
+pub(crate) use table::{all, allocate, find, free, resolve};

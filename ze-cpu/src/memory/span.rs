@@ -1,0 +1,108 @@
+//! A checked range of memory that a command reads or writes.
+
+use std::ptr;
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use super::{Allocation, Pitched, resolve};
+use crate::engine::MemoryKind;
+use crate::error::{Result, require};
+use crate::objects::Context;
+use crate::os;
+
+/// Bytes of an allocation, which it keeps alive, or of the application's ordinary memory.
+#[derive(Debug)]
+pub(crate) struct Span {
+    allocation: Option<Arc<Allocation>>,
+    /// Where the bytes really are, which for device memory is not their address.
+    bytes: usize,
+    size: usize,
+}
+
+impl Span {
+    /// # Safety
+    ///
+    /// If the range is ordinary host memory, it must be valid whenever this span is read or written.
+    pub unsafe fn new(context: &Context, address: usize, size: usize) -> Result<Self> {
+        require!(
+            address != 0,
+            ZE_RESULT_ERROR_INVALID_NULL_POINTER,
+            "the memory's address is null"
+        );
+        require!(
+            size > 0,
+            ZE_RESULT_ERROR_INVALID_SIZE,
+            "the range at {address:#x} is empty"
+        );
+        let allocation = resolve(context, address, size)?;
+        require!(
+            isize::try_from(size).is_ok() && address.checked_add(size).is_some(),
+            ZE_RESULT_ERROR_INVALID_SIZE,
+            "{size} bytes at {address:#x} do not fit in the address space"
+        );
+        let bytes = allocation.as_ref().map_or(address, |it| {
+            it.region.backing().as_ptr().expose_provenance() + (address - it.address())
+        });
+        Ok(Self {
+            allocation,
+            bytes,
+            size,
+        })
+    }
+
+    pub fn allocation(&self) -> Option<&Allocation> {
+        self.allocation.as_deref()
+    }
+
+    pub fn is_device_memory(&self) -> bool {
+        (self.allocation()).is_some_and(|it| it.region.kind() == MemoryKind::Device)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.bytes < other.bytes + other.size && other.bytes < self.bytes + self.size
+    }
+
+    /// A pointer that is valid for `size` bytes.
+    fn at(&self, offset: usize, size: usize) -> *mut u8 {
+        assert!(offset <= self.size && size <= self.size - offset);
+        ptr::with_exposed_provenance_mut(self.bytes + offset)
+    }
+
+    pub fn copy_from(&self, source: &Self) {
+        // SAFETY: `at` checks both ranges.
+        unsafe { ptr::copy(source.at(0, self.size), self.at(0, self.size), self.size) };
+    }
+
+    pub fn copy_rows_from(&self, layout: &Pitched, source: &Self, source_layout: &Pitched) {
+        let width = layout.width();
+        for (to, from) in layout.rows().zip(source_layout.rows()) {
+            // SAFETY: `at` checks both ranges.
+            unsafe { ptr::copy(source.at(from, width), self.at(to, width), width) };
+        }
+    }
+
+    /// Repeats `pattern`, whose length divides this span's.
+    pub fn fill(&self, pattern: &[u8]) {
+        /// A block of this size stays in the first-level cache while it is copied.
+        const BLOCK: usize = 8 << 10;
+
+        let start = self.at(0, self.size);
+        if pattern.iter().all(|&byte| byte == pattern[0]) {
+            // SAFETY: `at` checked the range, and an allocation's bytes are the driver's own.
+            unsafe {
+                let ours = self.allocation.is_some();
+                if !(pattern[0] == 0 && ours && os::zero_lazily(start, self.size)) {
+                    start.write_bytes(pattern[0], self.size);
+                }
+            }
+            return;
+        }
+        let block = pattern.repeat(self.size.min(BLOCK).div_ceil(pattern.len()));
+        for offset in (0..self.size).step_by(block.len()) {
+            let size = block.len().min(self.size - offset);
+            // SAFETY: `at` checks the range, and the block is a separate, long enough allocation.
+            unsafe { ptr::copy_nonoverlapping(block.as_ptr(), self.at(offset, size), size) };
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Every allocation of the process, by address.
+//!
+//! A copy accepts ordinary host memory, so an address that is not in here is taken for that. To tell
+//! a use after free from it, recently freed ranges stay in the table, and stay reserved so that the
+//! operating system can't give them to anyone else.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use ze_sys::*;
+
+use super::{Allocation, Request, budget};
+use crate::device::max_allocation;
+use crate::error::{Error, Result, require};
+use crate::objects::Context;
+use crate::os::Mapping;
+
+const MAX_ALIGNMENT: usize = 16 << 20;
+const MAX_FREED_RANGES: usize = 4096;
+const MAX_FREED_BYTES: usize = 8 << 30;
+
+static TABLE: RwLock<Table> = RwLock::new(Table {
+    entries: BTreeMap::new(),
+    freed: VecDeque::new(),
+    freed_bytes: 0,
+});
+
+struct Table {
+    entries: BTreeMap<usize, Entry>,
+    /// The keys and reservations of the freed entries, oldest first.
+    freed: VecDeque<(usize, Arc<Mapping>)>,
+    freed_bytes: usize,
+}
+
+struct Entry {
+    size: usize,
+    live: Option<Arc<Allocation>>,
+}
+
+impl Table {
+    /// The entry that `address` points into, or just past.
+    fn entry(&self, address: usize) -> Option<(usize, &Entry)> {
+        let (&start, entry) = self.entries.range(..=address).next_back()?;
+        (address - start <= entry.size).then_some((start, entry))
+    }
+
+    fn mark_freed(&mut self, allocation: &Allocation) {
+        let (address, addresses) = (allocation.address(), allocation.addresses.clone());
+        self.entries.entry(address).and_modify(|it| it.live = None);
+        self.freed_bytes += addresses.size();
+        self.freed.push_back((address, addresses));
+        while (self.freed.len() > MAX_FREED_RANGES || self.freed_bytes > MAX_FREED_BYTES)
+            && let Some((address, addresses)) = self.freed.pop_front()
+        {
+            self.entries.remove(&address);
+            self.freed_bytes -= addresses.size();
+        }
+    }
+}
+
+/// Returns the new allocation's address.
+pub(crate) fn allocate(context: &Arc<Context>, request: Request) -> Result<usize> {
+    let Request { device, size, .. } = request;
+    check_alignment(request.alignment)?;
+    budget::charge(device, size)?;
+    let allocation = check_size(request)
+        .and_then(|()| {
+            Allocation::new(context.clone(), request).map_err(|error| {
+                let message = format!("can't map {size} bytes: {error}");
+                Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
+            })
+        })
+        .inspect_err(|_| budget::refund(device, size))?;
+    let address = allocation.address();
+    context.memory.insert(allocation.region.clone());
+    let live = Some(Arc::new(allocation));
+    TABLE.write().entries.insert(address, Entry { size, live });
+    Ok(address)
+}
+
+fn check_alignment(alignment: usize) -> Result {
+    if alignment == 0 || (alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT) {
+        return Ok(());
+    }
+    let message = format!("an alignment of {alignment} is not a power of two up to 16 MiB");
+    Err(Error::new(ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT, message))
+}
+
+fn check_size(Request { size, relaxed, .. }: Request) -> Result {
+    let limit = max_allocation();
+    if size > 0 && (relaxed || size as u64 <= limit) {
+        return Ok(());
+    }
+    let message = format!(
+        "can't allocate {size} bytes: a size is from 1 to {limit}, \
+         or more with ze_relaxed_allocation_limits_exp_desc_t"
+    );
+    Err(Error::new(ZE_RESULT_ERROR_UNSUPPORTED_SIZE, message))
+}
+
+pub(crate) fn free(allocation: &Allocation) -> Result {
+    allocation.life.end(Some(&allocation.context))?;
+    allocation.context.memory.free(allocation.address() as u64);
+    budget::refund(allocation.device, allocation.size());
+    TABLE.write().mark_freed(allocation);
+    Ok(())
+}
+
+/// The live allocation that holds the byte at `address`.
+pub(crate) fn find(context: &Context, address: usize) -> Option<Arc<Allocation>> {
+    resolve(context, address, 1).ok().flatten()
+}
+
+/// The allocation that holds a range, or `None` if the range starts in ordinary host memory.
+pub(crate) fn resolve(
+    context: &Context,
+    address: usize,
+    size: usize,
+) -> Result<Option<Arc<Allocation>>> {
+    let table = TABLE.read();
+    let Some((start, entry)) = table.entry(address) else {
+        return Ok(None);
+    };
+    let Some(allocation) = &entry.live else {
+        let message = format!("{address:#x} is in allocation {start:#x}, which was freed");
+        return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+    };
+    context.check_owns(&allocation.life, &allocation.context)?;
+    let offset = address - start;
+    require!(
+        size <= entry.size - offset,
+        ZE_RESULT_ERROR_INVALID_SIZE,
+        "{size} bytes at offset {offset} are out of the bounds of {}, which has {} bytes",
+        allocation.life,
+        entry.size
+    );
+    Ok(Some(allocation.clone()))
+}
+
+pub(crate) fn all() -> Vec<Arc<Allocation>> {
+    let table = TABLE.read();
+    let entries = table.entries.values();
+    entries.filter_map(|entry| entry.live.clone()).collect()
+}

@@ -1,0 +1,227 @@
+//! A kernel, and the arguments and group size that its next launch will take.
+
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use super::exclusive::Exclusive;
+use super::{Kind, Life, Module};
+use crate::engine::{self, Argument, IndirectAccess, MAX_GROUP_SIZE, ParameterKind};
+use crate::error::{Error, Result, require};
+use crate::memory;
+use crate::work::Launch;
+
+/// Larger groups gain nothing, and leave fewer to share among the cores.
+const MAX_SUGGESTED_GROUP_SIZE: u32 = 256;
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub life: Arc<Life>,
+    pub module: Arc<Module>,
+    pub code: Arc<engine::Kernel>,
+    state: Exclusive<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    arguments: Vec<Option<Binding>>,
+    group_size: [u32; 3],
+    global_offset: [u32; 3],
+    indirect_access: ze_kernel_indirect_access_flags_t,
+}
+
+#[derive(Clone, Debug)]
+struct Binding {
+    argument: Argument,
+    /// What a pointer points into. It may be freed while the argument stays set.
+    allocation: Option<Arc<Life>>,
+}
+
+impl Kernel {
+    pub fn new(module: Arc<Module>, name: &[u8]) -> Result<Self> {
+        let code = module.kernel(name)?;
+        Ok(Self {
+            life: Life::new(Kind::Kernel, Some(&module.life)),
+            state: Exclusive::new(State {
+                arguments: vec![None; code.parameters().len()],
+                group_size: code.required_group_size().unwrap_or([1; 3]),
+                global_offset: [0; 3],
+                indirect_access: 0,
+            }),
+            module,
+            code,
+        })
+    }
+
+    /// Checks an argument's index and size, so that the caller knows that its value can be read.
+    pub fn parameter(&self, index: u32, size: usize, has_value: bool) -> Result<ParameterKind> {
+        let (name, parameters) = (self.code.name(), self.code.parameters());
+        require!(
+            (index as usize) < parameters.len(),
+            ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
+            "`{name}` has {} parameters, and so no argument {index}",
+            parameters.len()
+        );
+        let kind = parameters[index as usize].kind;
+        let expected = match kind {
+            ParameterKind::Local => {
+                require!(
+                    !has_value && size > 0,
+                    ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
+                    "argument {index} of `{name}` is local memory, which takes a size and no value"
+                );
+                size
+            }
+            ParameterKind::Pointer if !has_value => size,
+            ParameterKind::Pointer => size_of::<u64>(),
+            ParameterKind::Value { size } => size,
+        };
+        require!(
+            size == expected,
+            ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
+            "argument {index} of `{name}` has {expected} bytes, not {size}"
+        );
+        Ok(kind)
+    }
+
+    /// Sets an argument that [`Self::parameter`] has checked.
+    pub fn set_argument(&self, index: u32, argument: Argument) -> Result {
+        let allocation = match argument {
+            Argument::Pointer(address @ 1..) => Some(self.pointee(index, address as usize)?),
+            _ => None,
+        };
+        self.state.write(&self.life)?.arguments[index as usize] = Some(Binding {
+            argument,
+            allocation,
+        });
+        Ok(())
+    }
+
+    fn pointee(&self, index: u32, address: usize) -> Result<Arc<Life>> {
+        let name = self.code.name();
+        let Some(allocation) = memory::resolve(&self.module.context, address, 0)? else {
+            let message =
+                format!("argument {index} of `{name}`, {address:#x}, is in no allocation");
+            return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+        };
+        require!(
+            allocation.size() as u64 <= 1 << 32 || self.module.recipe.large_buffers,
+            ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            "argument {index} of `{name}` is in an allocation above 4 GiB, \
+             but the module was built without -ze-opt-greater-than-4GB-buffer-required"
+        );
+        Ok(allocation.life.clone())
+    }
+
+    pub fn set_group_size(&self, size: [u32; 3]) -> Result {
+        let items = size.into_iter().fold(1, u32::saturating_mul);
+        let problem = match self.code.required_group_size() {
+            Some(required) if size != required => format!("it requires {required:?}"),
+            _ if !(1..=MAX_GROUP_SIZE).contains(&items) => {
+                format!("a group has from 1 to {MAX_GROUP_SIZE} work items")
+            }
+            _ => {
+                self.state.write(&self.life)?.group_size = size;
+                return Ok(());
+            }
+        };
+        let name = self.code.name();
+        let message = format!("`{name}` can't run in groups of {size:?}: {problem}");
+        let code = ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION;
+        Err(Error::new(code, message))
+    }
+
+    /// The required size, or else one that divides the grid, and is as wide as can be.
+    pub fn suggest_group_size(&self, grid: [u32; 3]) -> Result<[u32; 3]> {
+        require!(
+            !grid.contains(&0),
+            ZE_RESULT_ERROR_INVALID_GLOBAL_WIDTH_DIMENSION,
+            "a grid of {grid:?} is empty"
+        );
+        let mut room = MAX_SUGGESTED_GROUP_SIZE;
+        let largest_divisor = |length: u32| {
+            let mut sizes = (1..=room.min(length)).rev();
+            let size = sizes.find(|&it| length.is_multiple_of(it)).unwrap_or(1);
+            room /= size;
+            size
+        };
+        let required = self.code.required_group_size();
+        Ok(required.unwrap_or_else(|| grid.map(largest_divisor)))
+    }
+
+    pub fn set_global_offset(&self, offset: [u32; 3]) -> Result {
+        self.state.write(&self.life)?.global_offset = offset;
+        Ok(())
+    }
+
+    pub fn indirect_access(&self) -> Result<ze_kernel_indirect_access_flags_t> {
+        Ok(self.state.read(&self.life)?.indirect_access)
+    }
+
+    pub fn set_indirect_access(&self, flags: ze_kernel_indirect_access_flags_t) -> Result {
+        self.state.write(&self.life)?.indirect_access = flags;
+        Ok(())
+    }
+
+    /// Takes the kernel's present state for a launch.
+    pub fn launch(&self, group_count: [u32; 3]) -> Result<Launch> {
+        let name = self.code.name();
+        let state = self.state.read(&self.life)?;
+        let group_size = state.group_size;
+        require!(
+            (0..3).all(|axis| group_size[axis].checked_mul(group_count[axis]).is_some()),
+            ZE_RESULT_ERROR_INVALID_GLOBAL_WIDTH_DIMENSION,
+            "{group_count:?} groups of {group_size:?} overflow the 32-bit global size of `{name}`"
+        );
+
+        let mut arguments = Vec::with_capacity(state.arguments.len());
+        let mut uses = Vec::with_capacity(state.arguments.len() + 1);
+        uses.push(self.life.clone());
+        for (index, binding) in state.arguments.iter().enumerate() {
+            let Some(binding) = binding else {
+                let message = format!("argument {index} of `{name}` was never set");
+                return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+            };
+            if let Some(allocation) = &binding.allocation {
+                require!(
+                    !allocation.has_ended(),
+                    ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                    "argument {index} of `{name}` is in {allocation}, which was freed"
+                );
+                uses.push(allocation.clone());
+            }
+            arguments.push(binding.argument.clone());
+        }
+        self.check_local_memory(&arguments)?;
+
+        let has = |flag| state.indirect_access & flag != 0;
+        Ok(Launch {
+            code: self.code.clone(),
+            arguments,
+            group_size,
+            group_count,
+            global_offset: state.global_offset,
+            indirect_access: IndirectAccess {
+                host: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST),
+                device: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE),
+                shared: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED),
+            },
+            uses,
+        })
+    }
+
+    fn check_local_memory(&self, arguments: &[Argument]) -> Result {
+        let add = |total: usize, argument: &Argument| match argument {
+            Argument::Local(size) => total.saturating_add(*size),
+            _ => total,
+        };
+        let total = (arguments.iter()).fold(self.code.local_memory_size() as usize, add);
+        let limit = engine::MAX_LOCAL_MEMORY as usize;
+        if total <= limit {
+            return Ok(());
+        }
+        let name = self.code.name();
+        let message = format!("`{name}` needs {total} bytes of local memory, of {limit}");
+        Err(Error::new(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, message))
+    }
+}

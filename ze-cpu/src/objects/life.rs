@@ -1,0 +1,143 @@
+//! What decides whether an object may be destroyed.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use ze_sys::*;
+
+use super::Context;
+use crate::error::{Result, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Context,
+    Allocation,
+    Queue,
+    List,
+    Fence,
+    EventPool,
+    Event,
+    Module,
+    BuildLog,
+    Kernel,
+}
+
+impl Kind {
+    pub const ALL: [Self; 10] = [
+        Self::Context,
+        Self::Allocation,
+        Self::Queue,
+        Self::List,
+        Self::Fence,
+        Self::EventPool,
+        Self::Event,
+        Self::Module,
+        Self::BuildLog,
+        Self::Kernel,
+    ];
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Context => "context",
+            Self::Allocation => "allocation",
+            Self::Queue => "command queue",
+            Self::List => "command list",
+            Self::Fence => "fence",
+            Self::EventPool => "event pool",
+            Self::Event => "event",
+            Self::Module => "module",
+            Self::BuildLog => "build log",
+            Self::Kernel => "kernel",
+        })
+    }
+}
+
+/// An object's life as the application sees it.
+///
+/// The object itself is reference-counted and outlives every use, so a broken rule is only ever
+/// reported, and harms nothing.
+#[derive(Debug)]
+pub(crate) struct Life {
+    pub kind: Kind,
+    /// The handle, or an allocation's address.
+    pub id: usize,
+    parent: Option<Arc<Life>>,
+    children: AtomicUsize,
+    /// How often unfinished work names the object. It changes under the scheduler's lock.
+    uses: AtomicUsize,
+    has_ended: AtomicBool,
+}
+
+impl Life {
+    /// Handles are numbers that are never used again, so a stale one can't name a newer object.
+    /// They start above those of the driver and its devices.
+    pub fn new(kind: Kind, parent: Option<&Arc<Self>>) -> Arc<Self> {
+        static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(0x1_0000);
+        Self::with_id(kind, NEXT_HANDLE.fetch_add(0x10, Relaxed), parent)
+    }
+
+    pub fn with_id(kind: Kind, id: usize, parent: Option<&Arc<Self>>) -> Arc<Self> {
+        if let Some(parent) = parent {
+            parent.children.fetch_add(1, Relaxed);
+        }
+        Arc::new(Self {
+            kind,
+            id,
+            parent: parent.cloned(),
+            children: AtomicUsize::new(0),
+            uses: AtomicUsize::new(0),
+            has_ended: AtomicBool::new(false),
+        })
+    }
+
+    pub fn is_child_of(&self, parent: &Self) -> bool {
+        self.parent.as_ref().is_some_and(|it| it.id == parent.id)
+    }
+
+    pub fn acquire(&self) {
+        self.uses.fetch_add(1, Relaxed);
+    }
+
+    pub fn release(&self) {
+        self.uses.fetch_sub(1, Relaxed);
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.uses.load(Relaxed) > 0
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
+    }
+
+    /// Marks the object as destroyed, if the rules allow that now.
+    pub fn end(&self, context: Option<&Context>) -> Result {
+        let children = self.children.load(Relaxed);
+        require!(
+            children == 0,
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+            "{self} is destroyed before {children} of the objects created from it"
+        );
+        if let Some(context) = context {
+            context.scheduler.check_unused(self)?;
+        }
+        require!(
+            !self.has_ended.swap(true, Relaxed),
+            ZE_RESULT_ERROR_INVALID_NULL_HANDLE,
+            "{self} is destroyed by two threads at once"
+        );
+        if let Some(parent) = &self.parent {
+            parent.children.fetch_sub(1, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Life {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:#x}", self.kind, self.id)
+    }
+}

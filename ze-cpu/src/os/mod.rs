@@ -1,0 +1,59 @@
+//! Everything that needs the operating system directly.
+
+pub(crate) mod crash;
+mod mapping;
+
+use std::mem;
+
+pub(crate) use mapping::{Mapping, page_size, zero_lazily};
+
+/// The clock that Intel's driver gives as the host timestamp.
+pub(crate) fn host_nanoseconds() -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for writes.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The sizes of the CPU's data caches, as far as the C library knows them, from the first level on.
+pub(crate) fn cache_sizes() -> Vec<usize> {
+    #[cfg(target_env = "gnu")]
+    let levels = [
+        libc::_SC_LEVEL1_DCACHE_SIZE,
+        libc::_SC_LEVEL2_CACHE_SIZE,
+        libc::_SC_LEVEL3_CACHE_SIZE,
+    ];
+    #[cfg(not(target_env = "gnu"))]
+    let levels = [];
+    // SAFETY: `sysconf` has no preconditions.
+    let sizes = levels.map(|level| unsafe { libc::sysconf(level) });
+    let known = sizes.into_iter().filter(|&size| size > 0);
+    known.map(|size| size as usize).collect()
+}
+
+/// Makes `dlclose` leave this library mapped. Loaders close their drivers, and ours has threads.
+pub(crate) fn keep_library_loaded() {
+    // SAFETY: zeros are a valid `Dl_info`, and `dladdr` gives a name that is a C string. With
+    // `RTLD_NOLOAD`, `dlopen` runs no code.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        if libc::dladdr(keep_library_loaded as *const _, &mut info) != 0 {
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            libc::dlopen(info.dli_fname, flags);
+        }
+    }
+}
+
+/// Runs after `atexit` handlers and C++ destructors, which may still be destroying objects.
+#[used]
+// SAFETY: the section holds pointers to functions of this type.
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        crate::leaks::at_exit();
+    }
+    at_exit
+};

@@ -1,0 +1,92 @@
+//! The `ZE_CPU_*` environment variables, read once.
+
+use std::env;
+use std::fs::File;
+use std::sync::LazyLock;
+
+use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
+
+use crate::error::{Error, Result, print_line};
+use crate::{faults, leaks};
+
+const DEFAULT_MEMORY: u64 = 16 << 30;
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    /// What is wrong with the variables. Every call fails with it.
+    pub error: Option<Error>,
+    pub seed: Option<u64>,
+    pub strict: bool,
+    /// The bytes of memory of each root device.
+    pub memory: u64,
+    pub trace: Option<File>,
+}
+
+pub(crate) fn settings() -> &'static Settings {
+    static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+        load().unwrap_or_else(|error| {
+            print_line(format_args!("ze-cpu: {}", error.message));
+            Settings {
+                error: Some(error),
+                ..Settings::default()
+            }
+        })
+    });
+    &SETTINGS
+}
+
+fn load() -> Result<Settings> {
+    let rules = read("ZE_CPU_FAULTS", |text| {
+        text.parse().map_err(|error| format!("{error}"))
+    })?;
+    faults::install(rules.unwrap_or_default());
+    leaks::set_check_at_exit(read("ZE_CPU_EXIT_LEAKS", switch)?.unwrap_or(true));
+    Ok(Settings {
+        error: None,
+        seed: read("ZE_CPU_SEED", number)?,
+        strict: read("ZE_CPU_STRICT", switch)?.unwrap_or(false),
+        memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
+        trace: read("ZE_CPU_TRACE", file)?,
+    })
+}
+
+type Parsed<T> = std::result::Result<T, String>;
+
+fn read<T>(name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
+    let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let text = value.to_str().ok_or_else(|| "it is not UTF-8".to_owned());
+    text.and_then(parse).map(Some).map_err(|problem| {
+        let message = format!("{name} is not valid: {problem}");
+        Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
+    })
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    match text {
+        "0" => Ok(false),
+        "1" => Ok(true),
+        _ => Err(format!("expected 0 or 1, found `{text}`")),
+    }
+}
+
+fn number(text: &str) -> Parsed<u64> {
+    let problem = |_| format!("expected a whole number, found `{text}`");
+    text.parse().map_err(problem)
+}
+
+fn bytes(text: &str) -> Parsed<u64> {
+    let (digits, unit) = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)]
+        .into_iter()
+        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
+        .unwrap_or((text, 1));
+    let size = digits.parse().ok().and_then(|n: u64| n.checked_mul(unit));
+    size.filter(|size| (1..=1 << 40).contains(size))
+        .ok_or_else(|| format!("expected a size such as 512M, up to 1024G, found `{text}`"))
+}
+
+fn file(path: &str) -> Parsed<File> {
+    let file = File::options().create(true).append(true).open(path);
+    file.map_err(|error| format!("can't open `{path}`: {error}"))
+}

@@ -1,0 +1,122 @@
+//! One appended command, checked and ready to run any number of times.
+
+use std::sync::Arc;
+
+use ze_sys::ZE_RESULT_ERROR_DEVICE_LOST;
+
+use super::Signal;
+use crate::engine::{self, Argument, IndirectAccess};
+use crate::error::{Error, Result};
+use crate::memory::{Pitched, Span};
+use crate::objects::{Context, Life};
+use crate::{clock, faults};
+
+#[derive(Debug)]
+pub(crate) struct Command {
+    pub operation: Operation,
+    pub waits: Vec<Arc<Signal>>,
+    pub signal: Option<Arc<Signal>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Operation {
+    /// Only waits and signals.
+    Nothing,
+    /// Holds back later commands. With no events to wait for, it waits for all earlier commands.
+    Barrier,
+    Reset(Arc<Signal>),
+    Copy {
+        to: Span,
+        from: Span,
+    },
+    CopyRegion {
+        to: (Span, Pitched),
+        from: (Span, Pitched),
+    },
+    Fill {
+        to: Span,
+        pattern: Box<[u8]>,
+    },
+    WriteTimestamp(Span),
+    Launch(Launch),
+}
+
+/// A kernel, with the state that it had when it was appended.
+#[derive(Debug)]
+pub(crate) struct Launch {
+    pub code: Arc<engine::Kernel>,
+    pub arguments: Vec<Argument>,
+    pub group_size: [u32; 3],
+    pub group_count: [u32; 3],
+    pub global_offset: [u32; 3],
+    pub indirect_access: IndirectAccess,
+    /// The kernel, and the allocations that its arguments point into.
+    pub uses: Vec<Arc<Life>>,
+}
+
+impl Command {
+    pub(super) fn signals(&self) -> impl Iterator<Item = &Arc<Signal>> {
+        self.waits.iter().chain(&self.signal).chain(self.resets())
+    }
+
+    pub(super) fn resets(&self) -> Option<&Arc<Signal>> {
+        match &self.operation {
+            Operation::Reset(signal) => Some(signal),
+            _ => None,
+        }
+    }
+
+    pub(super) fn spans(&self) -> impl Iterator<Item = &Span> {
+        let spans = match &self.operation {
+            Operation::Copy { to, from } => [Some(to), Some(from)],
+            Operation::CopyRegion { to, from } => [Some(&to.0), Some(&from.0)],
+            Operation::Fill { to, .. } | Operation::WriteTimestamp(to) => [Some(to), None],
+            _ => [None, None],
+        };
+        spans.into_iter().flatten()
+    }
+
+    /// Everything that must stay alive until the command has run.
+    pub fn uses(&self) -> impl Iterator<Item = &Arc<Life>> {
+        let launch: &[_] = match &self.operation {
+            Operation::Launch(launch) => &launch.uses,
+            _ => &[],
+        };
+        let memory = self.spans().filter_map(Span::allocation).map(|it| &it.life);
+        let signals = self.signals().map(|signal| &signal.life);
+        launch.iter().chain(memory).chain(signals)
+    }
+
+    /// Does the work, and returns when it started and ended if its event keeps that.
+    pub(super) fn run(&self, context: &Context, seed: Option<u64>) -> Result<[u32; 2]> {
+        let is_timed = self.signal.as_ref().is_some_and(|signal| signal.is_timed);
+        let now = || if is_timed { clock::kernel_ticks() } else { 0 };
+        let start = now();
+        match &self.operation {
+            Operation::Nothing | Operation::Barrier | Operation::Reset(_) => {}
+            Operation::Copy { to, from } => to.copy_from(from),
+            Operation::CopyRegion { to, from } => to.0.copy_rows_from(&to.1, &from.0, &from.1),
+            Operation::Fill { to, pattern } => to.fill(pattern),
+            Operation::WriteTimestamp(to) => to.fill(&clock::ticks().to_ne_bytes()),
+            Operation::Launch(launch) => launch.run(context, seed)?,
+        }
+        Ok([start, now()])
+    }
+}
+
+impl Launch {
+    fn run(&self, context: &Context, seed: Option<u64>) -> Result {
+        faults::in_kernel(self.code.name())?;
+        let outcome = self.code.run(&engine::Launch {
+            arguments: &self.arguments,
+            group_size: self.group_size,
+            group_count: self.group_count,
+            global_offset: self.global_offset,
+            memory: &context.memory,
+            indirect_access: self.indirect_access,
+            cancel: context.scheduler.cancel_flag(),
+            seed,
+        });
+        outcome.map_err(|fault| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, fault))
+    }
+}

@@ -1,0 +1,72 @@
+//! Which submitted command may run next.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{Command, Operation};
+use crate::objects::Life;
+
+/// How far ahead the seeded mode looks for a command to run early.
+const WINDOW: usize = 16;
+
+/// One submission of a command.
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub command: Arc<Command>,
+    /// The regular list that recorded it.
+    pub list: Option<Arc<Life>>,
+    /// Whether this job and those after it wait for all earlier jobs.
+    pub in_order: bool,
+}
+
+impl Job {
+    /// A command that no list recorded, to run after all that was submitted before it.
+    pub fn after_all(command: Command) -> Self {
+        Self {
+            command: Arc::new(command),
+            list: None,
+            in_order: true,
+        }
+    }
+
+    pub(super) fn uses(&self) -> impl Iterator<Item = &Arc<Life>> {
+        self.command.uses().chain(&self.list)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.command.waits.iter().all(|signal| signal.is_set())
+    }
+
+    fn is_barrier(&self) -> bool {
+        matches!(self.command.operation, Operation::Barrier)
+    }
+
+    fn waits_for_earlier_jobs(&self) -> bool {
+        self.in_order || (self.is_barrier() && self.command.waits.is_empty())
+    }
+
+    fn shares_an_event_with(&self, other: &Self) -> bool {
+        (self.command.signals()).any(|a| other.command.signals().any(|b| Arc::ptr_eq(a, b)))
+    }
+}
+
+/// The position of a job that can run now: the oldest, or with `rng` any that the spec allows.
+pub(super) fn pick(jobs: &VecDeque<(u64, Job)>, rng: Option<&mut fastrand::Rng>) -> Option<usize> {
+    let Some(rng) = rng else {
+        return jobs.front()?.1.is_ready().then_some(0);
+    };
+    let jobs = || jobs.iter().map(|(_, job)| job);
+    let mut ready = Vec::new();
+    for (position, job) in jobs().take(WINDOW).enumerate() {
+        if position > 0 && job.waits_for_earlier_jobs() {
+            break;
+        }
+        if job.is_ready() && !jobs().take(position).any(|it| it.shares_an_event_with(job)) {
+            ready.push(position);
+        }
+        if job.is_barrier() {
+            break;
+        }
+    }
+    rng.choice(ready)
+}

@@ -1,0 +1,204 @@
+//! The state of all the work in one context, under one lock.
+//!
+//! One lock makes finishing a command a single step. Whoever sees its event signalled also sees that
+//! it no longer uses its memory, its list or that event, so freeing them is never a false misuse.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hint;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use ze_sys::ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE;
+
+use super::{Job, Signal};
+use crate::clock;
+use crate::error::{Error, Result, require};
+use crate::objects::Life;
+
+/// How long a thread spins before it sleeps: about what it costs to be woken.
+const SPIN: Duration = Duration::from_micros(20);
+
+#[derive(Debug, Default)]
+pub(crate) struct Scheduler {
+    state: Mutex<State>,
+    /// Wakes those who wait for a signal, or for a lane to get somewhere.
+    pub(super) progress: Condvar,
+    /// Changes with the state, so that a spinning thread need not take the lock.
+    version: AtomicU64,
+    /// Set with `State::lost`, for running kernels to poll.
+    cancel: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub lanes: BTreeMap<u64, Backlog>,
+    pub lanes_created: u64,
+    /// The first cause of the context's loss.
+    pub lost: Option<Error>,
+    /// How many copies and fills are running.
+    pub transfers: usize,
+}
+
+/// The unfinished work of one lane.
+#[derive(Debug)]
+pub(super) struct Backlog {
+    /// The jobs that have not started, each with its number in order of submission.
+    pub jobs: VecDeque<(u64, Job)>,
+    pub running: Option<u64>,
+    pub submitted: u64,
+    /// The least `finished()` that a sleeping host thread waits for.
+    pub awaited: u64,
+    /// Wakes the lane's thread when it has no jobs.
+    pub wake: Arc<Condvar>,
+}
+
+impl Backlog {
+    /// Every job with a lower number than this has finished.
+    pub fn finished(&self) -> u64 {
+        let next = self.jobs.front().map_or(self.submitted, |job| job.0);
+        next.min(self.running.unwrap_or(u64::MAX))
+    }
+}
+
+pub(super) type Guard<'a> = MutexGuard<'a, State>;
+
+impl Scheduler {
+    pub(super) fn lock(&self) -> Guard<'_> {
+        self.state.lock()
+    }
+
+    /// Takes the lock, or fails if the context is lost.
+    pub(super) fn lock_healthy(&self) -> Result<Guard<'_>> {
+        let mut state = self.lock();
+        self.check_healthy(&mut state)?;
+        Ok(state)
+    }
+
+    fn check_healthy(&self, state: &mut Guard<'_>) -> Result {
+        let Some(error) = state.lost.clone() else {
+            return Ok(());
+        };
+        // The caller may free its own memory on seeing the error, so no copy may be left using it.
+        self.progress.wait_while(state, |state| state.transfers > 0);
+        Err(error)
+    }
+
+    pub fn status(&self) -> Result {
+        if self.is_lost() {
+            self.check_healthy(&mut self.lock())?;
+        }
+        Ok(())
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.cancel.load(Relaxed)
+    }
+
+    pub(super) fn cancel_flag(&self) -> &AtomicBool {
+        &self.cancel
+    }
+
+    /// Drops all pending work, stops running kernels, and fails every wait from now on.
+    pub fn lose(&self, cause: Error) {
+        self.lose_locked(&mut self.lock(), cause);
+    }
+
+    pub(super) fn lose_locked(&self, state: &mut State, cause: Error) {
+        state.lost.get_or_insert(cause);
+        self.cancel.store(true, Relaxed);
+        for backlog in state.lanes.values_mut() {
+            for (_, job) in backlog.jobs.drain(..) {
+                job.uses().for_each(|life| life.release());
+            }
+            backlog.wake.notify_one();
+        }
+        self.announce_progress();
+    }
+
+    /// Fails if submitted work still touches the object. A lost context has no work.
+    pub fn check_unused(&self, life: &Life) -> Result {
+        self.lock().check_unused(life)
+    }
+
+    pub fn signal(&self, signal: &Signal) {
+        let _state = self.lock();
+        signal.set([clock::kernel_ticks(); 2]);
+        self.announce_progress();
+    }
+
+    pub fn reset(&self, signal: &Signal) -> Result {
+        let state = self.lock();
+        state.check_unused(&signal.life)?;
+        signal.reset();
+        Ok(())
+    }
+
+    /// Waits for a signal, and returns the times of the command that set it.
+    pub fn wait_for(&self, signal: &Signal, timeout: u64) -> Result<[u32; 2]> {
+        self.wait(timeout, |_| signal.is_set().then(|| signal.times()))
+    }
+
+    /// Waits until `poll` has an answer, for `timeout` nanoseconds: `u64::MAX` is for ever.
+    pub(super) fn wait<T>(
+        &self,
+        timeout: u64,
+        mut poll: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        let mut state = self.lock();
+        let mut started = None;
+        loop {
+            self.check_healthy(&mut state)?;
+            if let Some(answer) = poll(&mut state) {
+                return Ok(answer);
+            }
+            if timeout == 0 {
+                return Err(Error::NOT_READY);
+            }
+            let waited = started.get_or_insert_with(Instant::now).elapsed();
+            let left = Duration::from_nanos(timeout).saturating_sub(waited);
+            if left.is_zero() {
+                return Err(Error::NOT_READY);
+            } else if waited < SPIN {
+                self.spin(&mut state, left.min(SPIN - waited));
+            } else if timeout == u64::MAX {
+                self.progress.wait(&mut state);
+            } else {
+                self.progress.wait_for(&mut state, left);
+            }
+        }
+    }
+
+    /// Spins without the lock until the state changes, for at most `limit`.
+    pub(super) fn spin(&self, state: &mut Guard<'_>, limit: Duration) {
+        let version = self.version.load(Relaxed);
+        MutexGuard::unlocked(state, || {
+            let start = Instant::now();
+            while self.version.load(Relaxed) == version && start.elapsed() < limit.min(SPIN) {
+                hint::spin_loop();
+            }
+        });
+    }
+
+    /// Tells spinning threads that the state has changed.
+    pub(super) fn touch(&self) {
+        self.version.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn announce_progress(&self) {
+        self.touch();
+        self.progress.notify_all();
+    }
+}
+
+impl State {
+    fn check_unused(&self, life: &Life) -> Result {
+        require!(
+            self.lost.is_some() || !life.is_in_use(),
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+            "{life} is in use by work that has not finished"
+        );
+        Ok(())
+    }
+}
