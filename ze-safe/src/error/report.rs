@@ -149,7 +149,10 @@ impl Display for CrashReport {
             .chain(self.device.clone())
             .collect::<Vec<_>>()
             .join(", ");
-        match self.backtrace.first() {
+        // A frame in `abort` or `memcpy` says less than that of its caller.
+        let mut frames = self.backtrace.iter();
+        let caller = frames.find(|frame| !frame.library.starts_with("libc.so"));
+        match caller.or(self.backtrace.first()) {
             Some(frame) if setting.is_empty() => write!(f, "\n  at:     {frame}")?,
             Some(frame) => write!(f, "\n  at:     {frame} ({setting})")?,
             None => Indented("on:", &setting).fmt(f)?,

@@ -24,6 +24,7 @@ mod arguments;
 mod command;
 mod health;
 mod journal;
+pub mod make;
 mod request;
 
 use std::fmt::Debug;
