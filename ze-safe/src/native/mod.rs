@@ -1,50 +1,164 @@
-//! The native backend: the only code that calls a driver.
+//! The native backend: the only code that calls a driver. It is the same for Intel's and for the CPU
+//! device, in the application and in a worker.
+//!
+//! | module | job |
+//! |---|---|
+//! | `requests` | sends a request to its context, or to a thread |
+//! | `context` | one lock over a context's objects: work, waits and deferred destruction |
+//! | `timeline` | how far a stream or queue has come, and what holds it back |
+//! | `commands` | launches, copies and fills, as commands of a list |
+//! | `supplies`, `failures` | recycled events and staging; where errors stick |
+//! | `driver` | thin wrappers over the C API, and the `unsafe` code |
 
-#![allow(unsafe_code, reason = "the seam is unsafe to implement")]
-
+mod clock;
+mod commands;
+mod context;
+mod driver;
+mod failures;
+mod gate;
 mod options;
+mod requests;
+mod supplies;
+mod table;
+mod threads;
+mod timeline;
 
+use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use context::Context;
+use driver::Device;
 pub use options::{NativeOptions, Observer};
+use parking_lot::RwLock;
+use table::{Table, unknown};
+use ze_sys::Api;
 
-use crate::seam::{Backend, Command, Health, Pace, Request, Responder, Span};
-use crate::{Error, Result};
+use crate::Result;
+use crate::info::Inventory;
+use crate::seam::{Backend, Command, DeviceId, Health, Id, Op, Pace, Request, Responder, Span};
 
-/// A driver in this process.
-#[derive(Debug)]
-pub struct Native(std::convert::Infallible);
+/// A driver in this process. There may be several at once.
+pub struct Native {
+    /// The context of each object, and of each context itself.
+    owners: RwLock<Table<Id, Arc<Context>>>,
+    devices: Vec<Arc<Device>>,
+    inventory: Inventory,
+    options: NativeOptions,
+    health: Arc<Health>,
+}
 
 impl Native {
     /// Loads the driver and lists its devices.
     ///
     /// # Errors
-    /// [`Error::NoDevice`] if there is none.
-    pub fn open(_: NativeOptions, _: Arc<Health>) -> Result<Self> {
-        Err(Error::unsupported("the native backend", "a later build"))
+    /// [`Error::NoDevice`](crate::Error::NoDevice) if there is no loader, driver or device, and
+    /// [`Error::Invalid`](crate::Error::Invalid) for a mistyped setting of the CPU device.
+    pub fn open(options: NativeOptions, health: Arc<Health>) -> Result<Self> {
+        Self::start(driver::open(options.driver)?, options, health)
+    }
+
+    fn start(api: &'static Api, options: NativeOptions, health: Arc<Health>) -> Result<Self> {
+        let (devices, inventory) = driver::load(api, &options, &health)?;
+        Ok(Self {
+            owners: RwLock::default(),
+            devices,
+            inventory,
+            options,
+            health,
+        })
+    }
+
+    /// The context that has an object, unless the backend has failed.
+    #[inline]
+    fn owner(&self, id: Id) -> Result<Arc<Context>> {
+        self.health.check()?;
+        let owner = self.owners.read().get(&id).cloned();
+        owner.ok_or_else(|| unknown("object", id))
+    }
+
+    fn register(&self, id: Id, owner: Arc<Context>) {
+        self.owners.write().insert(id, owner);
+    }
+
+    fn device(&self, DeviceId(index): DeviceId) -> Result<&Arc<Device>> {
+        self.health.check()?;
+        let device = self.devices.get(index as usize);
+        device.ok_or_else(|| unknown("device", Id(index)))
+    }
+
+    fn destroy(&self, id: Id) -> Result<()> {
+        self.health.check()?;
+        // An object whose creation failed has nothing to destroy.
+        let Some(owner) = self.owners.write().remove(&id) else {
+            return Ok(());
+        };
+        if owner.id != id {
+            return owner.destroy(id);
+        }
+        self.owners.write().retain(|_, it| !Arc::ptr_eq(it, &owner));
+        owner.close()
     }
 }
 
-// SAFETY: no value of this type exists.
+#[allow(unsafe_code, reason = "the seam is unsafe to implement")]
+// SAFETY: a wait is answered `Done` only once the driver has reported that point of its timeline
+// passed, and a failed backend frees nothing.
 unsafe impl Backend for Native {
-    unsafe fn post(&self, _: &Command<'_>) -> Result<()> {
-        match self.0 {}
+    #[inline]
+    unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
+        match *command {
+            Command::Work(ref work) => {
+                let context = self.owner(work.at.timeline)?;
+                if let Op::Timed { timer, .. } = work.op {
+                    self.register(timer, Arc::clone(&context));
+                }
+                context.work(work, command)
+            }
+            Command::Destroy(id) => self.destroy(id),
+            Command::Renew(id) => self.owner(id)?.renew(id),
+            Command::OpenGate(id) => self.owner(id)?.open_gate(id),
+        }
     }
-    unsafe fn request(&self, _: &Request<'_>, _: Pace, _: Responder) {
-        match self.0 {}
+
+    #[inline]
+    unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
+        self.route(request, pace, responder);
     }
+
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {
-        match self.0 {}
+        Poll::Ready(())
     }
+
     fn is_in_process(&self) -> bool {
-        match self.0 {}
+        true
     }
-    unsafe fn map(&self, _: Span) -> Result<Option<NonNull<u8>>> {
-        match self.0 {}
+
+    unsafe fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
+        self.owner(span.memory)?.map(span)
     }
+
     fn process_id(&self) -> Option<u32> {
-        match self.0 {}
+        None
+    }
+}
+
+impl Drop for Native {
+    fn drop(&mut self) {
+        for (id, owner) in self.owners.get_mut().drain() {
+            if owner.id == id && self.health.check().is_ok() {
+                // What can't be destroyed is leaked, and nobody is left to tell.
+                let _ = owner.close();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Native {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Native")
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }

@@ -1,0 +1,210 @@
+//! Launches a kernel, and tells the driver only what has changed since the last launch.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
+
+use super::Memories;
+use super::groups::{self, GroupCache, Groups};
+use crate::info::KernelProperties;
+use crate::native::driver::{self, CommandList, Event, Module};
+use crate::seam::{Access, Argument, Launch, Shape};
+use crate::{Error, Result};
+
+/// A kernel, with a mirror of the state that the driver keeps for it.
+pub(in crate::native) struct Kernel {
+    raw: driver::Kernel,
+    pub(in crate::native) name: String,
+    pub(in crate::native) properties: KernelProperties,
+    arguments: Vec<Bound>,
+    group_size: Option<[u32; 3]>,
+    /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
+    refused: Vec<([u32; 3], Error)>,
+    /// Once on it stays on, since a driver may read the flags when a recorded list runs.
+    indirect: bool,
+    suggestions: Box<GroupCache>,
+}
+
+/// What a parameter is set to.
+#[derive(PartialEq)]
+enum Bound {
+    Unknown,
+    /// A null pointer or local memory, of this size.
+    Nothing(usize),
+    Buffer {
+        serial: u64,
+        offset: u64,
+        len: u64,
+    },
+    Value(SmallVec<[u8; 16]>),
+}
+
+impl Kernel {
+    pub(in crate::native) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
+        let c_name = CString::new(name).map_err(|_| {
+            Error::invalid(format!("{name:?} can't name a kernel"), "remove the NUL")
+        })?;
+        let raw = driver::Kernel::new(module, &c_name)?;
+        Ok(Self {
+            properties: raw.properties()?,
+            raw,
+            name: name.to_owned(),
+            arguments: Vec::new(),
+            group_size: None,
+            refused: Vec::new(),
+            indirect: false,
+            suggestions: Box::default(),
+        })
+    }
+
+    pub(in crate::native) fn belongs_to(&self, module: &Arc<Module>) -> bool {
+        Arc::ptr_eq(&self.raw.module, module)
+    }
+
+    /// A group size that divides `global` and that the kernel can run with.
+    pub(in crate::native) fn suggest_group_size(&mut self, global: [u32; 3]) -> Result<[u32; 3]> {
+        self.groups(Shape::Global(global)).map(|groups| groups.size)
+    }
+
+    /// Sets the kernel's state and appends it, which `&mut self` makes one step.
+    #[inline]
+    pub(super) fn launch(
+        &mut self,
+        list: &mut CommandList,
+        launch: &Launch<'_>,
+        memories: &Memories,
+        timer: Option<&Event>,
+    ) -> Result<()> {
+        let groups = self.groups(launch.shape)?;
+        if self.group_size != Some(groups.size) {
+            self.set_group_size(groups.size)?;
+        }
+        let mut index = 0;
+        for argument in launch.arguments.iter() {
+            let set = match argument {
+                Argument::Buffer(access) => self.set_buffer(index, access, memories),
+                Argument::Null => self.set_none(index, size_of::<usize>()),
+                Argument::Local(bytes) => self.set_none(index, bytes as usize),
+                Argument::Value(bytes) => self.set_value(index, bytes),
+                Argument::Indirect(_) => {
+                    self.allow_indirect_access()?;
+                    continue;
+                }
+            };
+            set.inspect_err(|_| self.arguments.clear())?;
+            index += 1;
+        }
+        list.launch(&mut self.raw, groups.count, timer)
+    }
+
+    #[inline]
+    fn groups(&mut self, shape: Shape) -> Result<Groups> {
+        match shape {
+            Shape::Groups { count, size } => self.checked(Groups { count, size }),
+            Shape::Global(global) => match self.suggestions.get(global) {
+                Some(groups) => Ok(groups),
+                None => self.divide(global),
+            },
+        }
+    }
+
+    fn divide(&mut self, global: [u32; 3]) -> Result<Groups> {
+        let size = match self.properties.required_group_size {
+            Some(required) => required,
+            None => groups::fit(self.raw.suggest_group_size(global)?, global),
+        };
+        let groups = Groups::dividing(global, size).ok_or_else(|| {
+            Error::invalid(
+                format!(
+                    "kernel `{}` demands groups of {size:?}, which don't divide the grid {global:?}",
+                    self.name
+                ),
+                "round the grid up to a multiple of that, and check bounds in the kernel",
+            )
+        })?;
+        self.suggestions.insert(global, self.checked(groups)?);
+        Ok(groups)
+    }
+
+    #[inline]
+    fn checked(&self, groups: Groups) -> Result<Groups> {
+        let device = &self.raw.module.device.properties.compute;
+        groups.check(&self.name, &self.properties, device)?;
+        Ok(groups)
+    }
+
+    fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
+        if let Some((_, error)) = self.refused.iter().find(|(it, _)| *it == size) {
+            return Err(error.clone());
+        }
+        let outcome = self.raw.set_group_size(size);
+        self.group_size = outcome.is_ok().then_some(size);
+        if let Err(error @ Error::Driver { code, .. }) = &outcome
+            && *code == INVALID_GROUP_SIZE.0
+        {
+            self.refused.push((size, error.clone()));
+        }
+        outcome
+    }
+
+    fn allow_indirect_access(&mut self) -> Result<()> {
+        if !self.indirect {
+            self.raw.allow_indirect_access()?;
+            self.indirect = true;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn set_buffer(&mut self, index: u32, access: Access, memories: &Memories) -> Result<()> {
+        let memory = memories.get(access.span.memory)?;
+        let (offset, len) = (access.span.offset, access.span.len);
+        let bound = Bound::Buffer {
+            serial: memory.serial,
+            offset,
+            len,
+        };
+        if self.rebind(index, bound) {
+            self.raw.set_buffer(index, memory.region(offset, len))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
+        if self.rebind(index, Bound::Nothing(size)) {
+            self.raw.set_none(index, size)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+        match self.bound(index) {
+            Bound::Value(known) if known.as_slice() == bytes => return Ok(()),
+            Bound::Value(known) if known.len() == bytes.len() => known.copy_from_slice(bytes),
+            other => *other = Bound::Value(SmallVec::from_slice(bytes)),
+        }
+        self.raw.set_value(index, bytes)
+    }
+
+    /// Notes what a parameter is about to be set to, and tells whether that is a change.
+    #[inline]
+    fn rebind(&mut self, index: u32, bound: Bound) -> bool {
+        let known = self.bound(index);
+        let changed = *known != bound;
+        *known = bound;
+        changed
+    }
+
+    #[inline]
+    fn bound(&mut self, index: u32) -> &mut Bound {
+        let index = index as usize;
+        if self.arguments.len() <= index {
+            self.arguments.resize_with(index + 1, || Bound::Unknown);
+        }
+        &mut self.arguments[index]
+    }
+}

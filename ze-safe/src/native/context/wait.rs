@@ -1,0 +1,190 @@
+//! Answers waits and downloads on the caller's thread, if that is quick.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::MappedMutexGuard;
+
+use super::{Context, State};
+use crate::Result;
+use crate::native::timeline::{Payload, Wait};
+use crate::seam::{Activity, Pace, Point, Responder, Span};
+
+/// How long a caller that would sleep anyway polls. Waking two threads takes about as long.
+const SPIN: Duration = Duration::from_micros(50);
+
+/// A longer download is one chunk of many, and its caller should go on to start the next.
+const SMALL_DOWNLOAD: u64 = 64 << 10;
+
+/// How hard a caller tries before it leaves a wait to the waiter.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    None,
+    Poll,
+    Spin,
+}
+
+impl From<Pace> for Effort {
+    fn from(pace: Pace) -> Self {
+        match pace {
+            Pace::Blocking(_) => Self::Spin,
+            Pace::Async => Self::Poll,
+        }
+    }
+}
+
+/// A wait that the caller's thread still has.
+struct Attempt {
+    point: Point,
+    effort: Effort,
+    activity: Activity,
+}
+
+impl Context {
+    #[inline]
+    pub(in crate::native) fn wait(
+        self: &Arc<Self>,
+        point: Point,
+        inherit: bool,
+        (pace, activity): (Pace, Activity),
+        responder: Responder,
+    ) {
+        self.answer(responder, |state| {
+            let (_, timeline) = state.timelines.find(point.timeline)?;
+            let status = match inherit {
+                true => timeline.failures.check_at(point.seq),
+                false => Ok(()),
+            };
+            let attempt = Attempt {
+                point,
+                effort: pace.into(),
+                activity,
+            };
+            Ok((attempt, Payload::Status(status)))
+        });
+    }
+
+    pub(in crate::native) fn download(
+        self: &Arc<Self>,
+        (at, housekeeping): (Point, bool),
+        from: Span,
+        (pace, activity): (Pace, Activity),
+        responder: Responder,
+    ) {
+        self.answer(responder, |state| {
+            let piece = state.copy_out(at, housekeeping, from, activity)?;
+            let (_, timeline) = state.timelines.find(at.timeline)?;
+            let effort = match from.len {
+                // Its reply must not overtake those that the waiter has.
+                _ if !timeline.waits.is_over() => Effort::None,
+                0..=SMALL_DOWNLOAD => pace.into(),
+                _ => Effort::Poll,
+            };
+            let attempt = Attempt {
+                point: at,
+                effort,
+                activity,
+            };
+            Ok((attempt, Payload::Bytes(piece)))
+        });
+    }
+
+    /// Whether a point is reached, or the timeline's failure there.
+    pub(in crate::native) fn poll(&self, point: Point, activity: Activity) -> Result<bool> {
+        let mut state = self.lock()?;
+        let reached = state.has_reached(point).and_then(|reached| {
+            // Without a marker, later work could keep the answer at "no" for a long time.
+            if !reached {
+                let state = &mut *state;
+                let (_, timeline) = state.timelines.find(point.timeline)?;
+                timeline.cover(point.seq, &mut state.supplies)?;
+            }
+            Ok(reached)
+        });
+        let reached = reached.map_err(|error| state.explain(error, activity))?;
+        let (_, timeline) = state.timelines.find(point.timeline)?;
+        timeline.failures.check_at(point.seq).map(|()| reached)
+    }
+
+    /// Replies when the point that `start` gives is reached: from here, or through the waiter.
+    #[inline]
+    fn answer(
+        self: &Arc<Self>,
+        responder: Responder,
+        start: impl FnOnce(&mut State) -> Result<(Attempt, Payload)>,
+    ) {
+        let started = self.lock().and_then(|mut state| {
+            let (attempt, payload) = start(&mut state)?;
+            let (state, reached) = self.attempt(state, &attempt)?;
+            Ok((state, attempt, payload, reached))
+        });
+        let (mut state, attempt, payload, reached) = match started {
+            Ok(started) => started,
+            Err(error) => return responder(Err(error)),
+        };
+        let waited = if reached {
+            self.health.check()
+        } else {
+            match self.prepare_waiter(&mut state, attempt.point) {
+                Ok((waits, seq)) => {
+                    return waits.insert(Wait {
+                        seq,
+                        asked: Instant::now(),
+                        payload,
+                        responder,
+                    });
+                }
+                Err(error) => Err(state.explain(error, attempt.activity)),
+            }
+        };
+        drop(state);
+        if let Some(block) = payload.deliver(waited, responder)
+            && let Ok(mut state) = self.lock()
+        {
+            state.supplies.staging.give_back(block);
+        }
+    }
+
+    /// Polls as often as the attempt allows, and lets others have the lock in between.
+    #[inline]
+    fn attempt<'a>(
+        &'a self,
+        mut state: MappedMutexGuard<'a, State>,
+        attempt: &Attempt,
+    ) -> Result<(MappedMutexGuard<'a, State>, bool)> {
+        if attempt.effort == Effort::None {
+            return Ok((state, false));
+        }
+        let mut first_miss = None;
+        loop {
+            let reached = state.has_reached(attempt.point);
+            if reached.map_err(|error| state.explain(error, attempt.activity))? {
+                return Ok((state, true));
+            }
+            if attempt.effort == Effort::Poll
+                || first_miss.get_or_insert_with(Instant::now).elapsed() > SPIN
+            {
+                return Ok((state, false));
+            }
+            drop(state);
+            // The device may be a thread that needs this core.
+            thread::yield_now();
+            state = self.lock()?;
+        }
+    }
+}
+
+impl State {
+    /// Whether a point is reached. If so, what only it kept alive has been destroyed.
+    #[inline]
+    fn has_reached(&mut self, point: Point) -> Result<bool> {
+        self.timelines.settle(point.timeline, &mut self.supplies)?;
+        let (_, timeline) = self.timelines.find(point.timeline)?;
+        let reached = timeline.has_reached(point.seq, &mut self.supplies)?;
+        if reached {
+            self.reap();
+        }
+        Ok(reached)
+    }
+}

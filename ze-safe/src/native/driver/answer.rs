@@ -1,0 +1,138 @@
+//! Turns a call's result code into an error.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ze_sys::*;
+
+use super::Driver;
+use crate::seam::{Activity, Verb};
+use crate::{Cause, CrashReport, Error, Result};
+
+/// What a call returned. Look at it before the thread's next call, which would replace the driver's
+/// description of the error.
+#[must_use]
+pub(super) struct Answer<'a> {
+    pub(super) driver: &'a Driver,
+    pub(super) function: Function,
+    pub(super) code: ze_result_t,
+}
+
+impl Answer<'_> {
+    #[inline]
+    pub(super) fn ok(self) -> Result<()> {
+        match self.code {
+            ZE_RESULT_SUCCESS => Ok(()),
+            _ => Err(self.error()),
+        }
+    }
+
+    /// The outcome of a call that may answer "not yet".
+    #[inline]
+    pub(super) fn ready(self) -> Result<bool> {
+        match self.code {
+            ZE_RESULT_NOT_READY => Ok(false),
+            _ => self.ok().map(|()| true),
+        }
+    }
+
+    /// For a call whose failure nobody could act on, unless it is the end of the device.
+    pub(super) fn report_loss(self) {
+        if self.is_loss() {
+            let health = &self.driver.health;
+            health.fail(self.error(), Activity::of(Verb::Destroy));
+        }
+    }
+
+    pub(super) fn is_loss(&self) -> bool {
+        matches!(
+            self.code,
+            ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET
+        )
+    }
+
+    /// The error for this answer. [`Context::explain`](super::Context::explain) completes it.
+    #[cold]
+    pub(super) fn error(self) -> Error {
+        let Self {
+            driver,
+            function,
+            code,
+        } = self;
+        let description = driver.last_error();
+        if self.is_loss() {
+            return driver.loss(Some(function.name().to_owned()), description);
+        }
+        match code {
+            ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
+            | ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+            | ZE_RESULT_ERROR_UNSUPPORTED_SIZE => Error::OutOfMemory {
+                detail: join(&format!("{function} failed with {code:?}"), &description),
+            },
+            ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_UNSUPPORTED_VERSION => {
+                let needs = format!(
+                    "a loader and a driver that implement it, of Level Zero {} or later",
+                    first_version_with(function)
+                );
+                Error::unsupported(format!("this use of {function}"), needs)
+            }
+            _ => Error::Driver {
+                call: function.name().to_owned(),
+                code: code.0,
+                detail: description,
+            },
+        }
+    }
+}
+
+impl Driver {
+    /// Notes that the device is lost, and makes the error that says so.
+    pub(super) fn loss(&self, call: Option<String>, detail: String) -> Error {
+        self.lost.store(true, Ordering::Release);
+        let mut report = CrashReport::from(Cause::DeviceLost { detail });
+        report.call = call;
+        Error::DeviceLost(Arc::new(report))
+    }
+
+    /// What the driver says about this thread's last error, if anything.
+    fn last_error(&self) -> String {
+        if !self.describes_errors {
+            return String::new();
+        }
+        let mut text = ptr::null();
+        // SAFETY: `describes_errors` is set only if the driver takes this handle.
+        let answer = unsafe {
+            call!(
+                self,
+                zeDriverGetLastErrorDescription(self.handle.0, &mut text)
+            )
+        };
+        if answer.code != ZE_RESULT_SUCCESS || text.is_null() {
+            return String::new();
+        }
+        // SAFETY: the driver gave a C string, which lasts until this thread's next call.
+        let text = unsafe { CStr::from_ptr(text) };
+        text.to_string_lossy().trim().to_owned()
+    }
+}
+
+/// `first: second`, or `first` alone if that is all.
+pub(super) fn join(first: &str, second: &str) -> String {
+    match second {
+        "" => first.to_owned(),
+        _ => format!("{first}: {second}"),
+    }
+}
+
+/// Covers the functions that this backend calls.
+fn first_version_with(function: Function) -> &'static str {
+    match function {
+        Function::zeInitDrivers => "1.10",
+        Function::zeCommandListHostSynchronize => "1.6",
+        Function::zesInit | Function::zesDriverGet | Function::zesDeviceGet => "1.5",
+        Function::zeDevicePciGetPropertiesExt => "1.3",
+        _ => "1.0",
+    }
+}

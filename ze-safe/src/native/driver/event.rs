@@ -1,0 +1,139 @@
+//! Events and their pools.
+
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ze_sys::*;
+
+use super::{Context, Driver, Handle};
+use crate::Result;
+
+/// What the events of a pool can do.
+#[derive(Clone, Copy)]
+pub(in crate::native) enum EventKind {
+    /// Be signalled and waited for, by the host and by every device.
+    Plain,
+    /// Hold a kernel's timestamps too.
+    Timestamp,
+}
+
+/// The right to create the events of one pool.
+pub(in crate::native) struct EventPool {
+    shared: Arc<Pool>,
+    /// No index is used twice, since the driver wouldn't notice.
+    next_index: u32,
+}
+
+struct Pool {
+    context: Arc<Context>,
+    handle: Handle<_ze_event_pool_handle_t>,
+}
+
+impl EventPool {
+    const SIZE: u32 = 128;
+
+    pub(in crate::native) fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
+        let timestamps = match kind {
+            EventKind::Plain => 0,
+            EventKind::Timestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
+        };
+        let desc = ze_event_pool_desc_t {
+            flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE | timestamps,
+            count: Self::SIZE,
+            ..Default::default()
+        };
+        // SAFETY: the count isn't zero, and no list of devices means all of them.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                context.driver,
+                zeEventPoolCreate(context.handle.0, &desc, 0, ptr::null_mut(), out)
+            )
+        })?;
+        let context = Arc::clone(context);
+        Ok(Self {
+            shared: Arc::new(Pool { context, handle }),
+            next_index: 0,
+        })
+    }
+
+    /// A new event that isn't signalled, unless the pool is used up.
+    pub(in crate::native) fn create(&mut self) -> Result<Option<Event>> {
+        if self.next_index == Self::SIZE {
+            return Ok(None);
+        }
+        let desc = ze_event_desc_t {
+            index: self.next_index,
+            signal: ZE_EVENT_SCOPE_FLAG_HOST,
+            wait: ZE_EVENT_SCOPE_FLAG_HOST,
+            ..Default::default()
+        };
+        let pool = Arc::clone(&self.shared);
+        // SAFETY: the index is in range and unused.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                pool.context.driver,
+                zeEventCreate(pool.handle.0, &desc, out)
+            )
+        })?;
+        self.next_index += 1;
+        Ok(Some(Event { pool, handle }))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: each event holds its pool, so none is left.
+        unsafe { release!(self.context.driver, zeEventPoolDestroy(self.handle.0)) };
+    }
+}
+
+/// One event.
+pub(in crate::native) struct Event {
+    pool: Arc<Pool>,
+    pub(super) handle: Handle<_ze_event_handle_t>,
+}
+
+impl Event {
+    pub(in crate::native) fn signal(&self) -> Result<()> {
+        // SAFETY: the call takes only a handle.
+        unsafe { call!(self.driver(), zeEventHostSignal(self.handle.0)) }.ok()
+    }
+
+    pub(in crate::native) fn reset(&mut self) -> Result<()> {
+        // SAFETY: whoever still needed the signal would hold the event, and so rule out `&mut`.
+        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()
+    }
+
+    /// Whether the event is signalled within `timeout`.
+    pub(in crate::native) fn wait(&self, timeout: Duration) -> Result<bool> {
+        let nanos = timeout.as_nanos() as u64;
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver(), zeEventHostSynchronize(self.handle.0, nanos)) }.ready()
+    }
+
+    /// The ticks at which a kernel started and ended, if the device has written them.
+    pub(in crate::native) fn timestamps(&self) -> Result<Option<(u64, u64)>> {
+        let (driver, mut ticks) = (self.driver(), ze_kernel_timestamp_result_t::default());
+        // SAFETY: the call writes `ticks`.
+        let answer = unsafe {
+            call!(
+                driver,
+                zeEventQueryKernelTimestamp(self.handle.0, &mut ticks)
+            )
+        };
+        let ticks = (ticks.global.kernelStart, ticks.global.kernelEnd);
+        Ok(answer.ready()?.then_some(ticks))
+    }
+
+    fn driver(&self) -> &Driver {
+        &self.pool.context.driver
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: a timeline holds each event that its unfinished work names.
+        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0)) };
+    }
+}

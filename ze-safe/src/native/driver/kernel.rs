@@ -1,0 +1,168 @@
+//! A kernel, and the state that a launch reads from it.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use ze_sys::*;
+
+use super::{Driver, Handle, Module, Region, query};
+use crate::Result;
+use crate::info::KernelProperties;
+
+/// The CPU device's way to confine a pointer argument to part of its allocation.
+pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
+
+pub(super) fn find_set_bounds(driver: &Driver) -> Option<SetBounds> {
+    let (name, mut address) = (c"zexCpuKernelSetArgumentBounds", ptr::null_mut());
+    // SAFETY: the name is a C string, and the call writes one pointer.
+    let answer = unsafe {
+        call!(
+            driver,
+            zeDriverGetExtensionFunctionAddress(driver.handle.0, name.as_ptr(), &mut address)
+        )
+    };
+    if answer.code != ZE_RESULT_SUCCESS {
+        return None;
+    }
+    // SAFETY: the function of that name has this signature, and null is `None`.
+    unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) }
+}
+
+/// One kernel of a module.
+pub(in crate::native) struct Kernel {
+    /// The module's, one step nearer for each call of a launch.
+    driver: Arc<Driver>,
+    pub(super) handle: Handle<_ze_kernel_handle_t>,
+    pub(in crate::native) module: Arc<Module>,
+}
+
+impl Kernel {
+    pub(in crate::native) fn new(module: &Arc<Module>, name: &CStr) -> Result<Self> {
+        let driver = Arc::clone(&module.context.driver);
+        let desc = ze_kernel_desc_t {
+            pKernelName: name.as_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: the name outlives the call.
+        let handle = Handle::create(|out| unsafe {
+            call!(driver, zeKernelCreate(module.handle.0, &desc, out))
+        })?;
+        Ok(Self {
+            driver,
+            handle,
+            module: Arc::clone(module),
+        })
+    }
+
+    pub(in crate::native) fn properties(&self) -> Result<KernelProperties> {
+        // SAFETY: `query` gives room for the answer.
+        let it: ze_kernel_properties_t =
+            query(|out| unsafe { call!(self.driver, zeKernelGetProperties(self.handle.0, out)) })?;
+        let required = [
+            it.requiredGroupSizeX,
+            it.requiredGroupSizeY,
+            it.requiredGroupSizeZ,
+        ];
+        let device_limit = self.module.device.properties.compute.max_total_group_size;
+        Ok(KernelProperties {
+            required_group_size: (required != [0; 3]).then(|| required.map(|n| n.max(1))),
+            max_group_size: match it.maxSubgroupSize.saturating_mul(it.maxNumSubgroups) {
+                0 => device_limit,
+                own_limit => own_limit.min(device_limit),
+            },
+            max_sub_group_size: it.maxSubgroupSize,
+            local_memory: it.localMemSize,
+            private_memory: it.privateMemSize,
+            spill_memory: it.spillMemSize,
+        })
+    }
+
+    pub(in crate::native) fn suggest_group_size(
+        &mut self,
+        [x, y, z]: [u32; 3],
+    ) -> Result<[u32; 3]> {
+        let (kernel, mut size) = (self.handle.0, [0; 3]);
+        let [a, b, c] = &mut size;
+        // SAFETY: the call writes three numbers.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSuggestGroupSize(kernel, x, y, z, a, b, c)
+            )
+        }
+        .ok()?;
+        Ok(size)
+    }
+
+    pub(in crate::native) fn set_group_size(&mut self, [x, y, z]: [u32; 3]) -> Result<()> {
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
+    }
+
+    /// Lets the kernel reach memory of every kind through stored pointers.
+    pub(in crate::native) fn allow_indirect_access(&mut self) -> Result<()> {
+        let flags = ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST
+            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
+            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }.ok()
+    }
+
+    #[inline]
+    pub(in crate::native) fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+        let (kernel, size, value) = (self.handle.0, bytes.len(), bytes.as_ptr().cast());
+        // SAFETY: the value has `size` bytes, which the seam's caller has matched to the parameter.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, value)
+            )
+        }
+        .ok()
+    }
+
+    /// Gives a parameter no value: that is a null pointer, or `size` bytes of local memory.
+    #[inline]
+    pub(in crate::native) fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
+        let (kernel, none) = (self.handle.0, ptr::null());
+        // SAFETY: the call reads nothing.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, none)
+            )
+        }
+        .ok()
+    }
+
+    #[inline]
+    pub(in crate::native) fn set_buffer(&mut self, index: u32, region: Region) -> Result<()> {
+        let (kernel, pointer) = (self.handle.0, region.pointer());
+        let (size, value) = (size_of_val(&pointer), ptr::from_ref(&pointer).cast());
+        // SAFETY: the value is one pointer, which is null or points into an allocation.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, value)
+            )
+        }
+        .ok()?;
+        match self.driver.set_bounds {
+            Some(set_bounds) if !pointer.is_null() => {
+                // SAFETY: the argument has just been set, to a pointer with that many bytes.
+                let call = |_: &Api| unsafe { set_bounds(kernel, index, region.len as usize) };
+                let function = Function::zeKernelSetArgumentValue;
+                self.driver.observe(function, call).ok()
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: a kernel is kept until its launches have finished.
+        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0)) };
+    }
+}

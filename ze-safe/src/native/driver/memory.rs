@@ -1,0 +1,243 @@
+//! Unified shared memory, and the staging that the host fills and reads.
+
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use ze_sys::*;
+
+use super::{Context, Device, Handle};
+use crate::seam::Memory;
+use crate::{Error, Result};
+
+const ALIGNMENT: usize = 4096;
+
+/// One allocation.
+pub(in crate::native) struct Allocation {
+    context: Arc<Context>,
+    base: Handle<c_void>,
+    len: u64,
+    /// Tells this allocation from an earlier one at the same address.
+    pub(in crate::native) serial: u64,
+}
+
+impl Allocation {
+    pub(in crate::native) fn new(
+        context: &Arc<Context>,
+        device: &Device,
+        memory: Memory,
+        len: u64,
+    ) -> Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let driver = &context.driver;
+        // Drivers round a size up, and don't check for overflow.
+        let size = isize::try_from(len.max(1)).map_err(|_| Error::OutOfMemory {
+            detail: "no address space is that large".to_owned(),
+        })? as usize;
+
+        let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
+            flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
+            ..Default::default()
+        };
+        let limit = device.properties.max_allocation;
+        let chain = if len <= limit {
+            ptr::null()
+        } else if driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME)
+            || driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME)
+        {
+            ptr::from_ref(&relaxed).cast()
+        } else {
+            return Err(Error::unsupported(
+                format!("an allocation of more than {limit} bytes"),
+                "a driver with relaxed allocation limits, of Level Zero 1.1 or later",
+            ));
+        };
+        let on_device = ze_device_mem_alloc_desc_t {
+            pNext: chain,
+            ..Default::default()
+        };
+        let mut on_host = ze_host_mem_alloc_desc_t::default();
+        if memory == Memory::Host {
+            on_host.pNext = chain;
+        }
+
+        let (owner, device) = (context.handle.0, device.handle.0);
+        // SAFETY: the size isn't zero, and `relaxed` outlives the call.
+        let base = Handle::create(|out| unsafe {
+            match memory {
+                Memory::Device => call!(
+                    driver,
+                    zeMemAllocDevice(owner, &on_device, size, ALIGNMENT, device, out)
+                ),
+                Memory::Host => call!(
+                    driver,
+                    zeMemAllocHost(owner, &on_host, size, ALIGNMENT, out)
+                ),
+                Memory::Shared => call!(
+                    driver,
+                    zeMemAllocShared(owner, &on_device, &on_host, size, ALIGNMENT, device, out)
+                ),
+            }
+        })?;
+        Ok(Self {
+            context: Arc::clone(context),
+            base,
+            len,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+        })
+    }
+
+    /// Some of its bytes.
+    #[inline]
+    pub(in crate::native) fn region(&self, offset: u64, len: u64) -> Region {
+        let whole = Region {
+            start: self.base.0,
+            len: self.len,
+        };
+        whole.part(offset, len)
+    }
+
+    /// Makes some of its bytes resident on a device, or evicts them.
+    pub(in crate::native) fn set_resident(
+        &self,
+        Region { start, len }: Region,
+        device: &Device,
+        resident: bool,
+    ) -> Result<()> {
+        let (driver, owner) = (&self.context.driver, self.context.handle.0);
+        let (device, len) = (device.handle.0, len as usize);
+        // SAFETY: a region lies in an allocation.
+        unsafe {
+            if resident {
+                call!(
+                    driver,
+                    zeContextMakeMemoryResident(owner, device, start, len)
+                )
+                .ok()
+            } else {
+                call!(driver, zeContextEvictMemory(owner, device, start, len)).ok()
+            }
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let context = &self.context;
+        // SAFETY: an allocation is kept until the work that was given it has finished.
+        unsafe { release!(context.driver, zeMemFree(context.handle.0, self.base.0)) };
+    }
+}
+
+/// Bytes inside an allocation.
+#[derive(Clone, Copy)]
+pub(in crate::native) struct Region {
+    pub(super) start: *mut c_void,
+    pub(super) len: u64,
+}
+
+impl Region {
+    /// `len` bytes from `offset` on, cut short at the region's end.
+    #[inline]
+    pub(in crate::native) fn part(self, offset: u64, len: u64) -> Self {
+        let offset = offset.min(self.len);
+        Self {
+            start: self.start.wrapping_byte_add(offset as usize),
+            len: len.min(self.len - offset),
+        }
+    }
+
+    #[inline]
+    pub(in crate::native) fn len(self) -> u64 {
+        self.len
+    }
+
+    pub(in crate::native) fn start(self) -> Option<NonNull<u8>> {
+        NonNull::new(self.start.cast())
+    }
+
+    pub(in crate::native) fn address(self) -> u64 {
+        self.start.expose_provenance() as u64
+    }
+
+    /// What a kernel or a raw function gets. An empty region may start past its allocation's end.
+    #[inline]
+    pub(super) fn pointer(self) -> *mut c_void {
+        match self.len {
+            0 => ptr::null_mut(),
+            _ => self.start,
+        }
+    }
+}
+
+/// Host memory that is handed out in disjoint pieces.
+pub(in crate::native) struct Block {
+    memory: Allocation,
+    used: AtomicUsize,
+}
+
+impl Block {
+    /// Keeps two pieces out of one cache line, and suits every copy engine.
+    const STEP: usize = 64;
+
+    pub(in crate::native) fn new(context: &Arc<Context>, len: usize) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            memory: Allocation::new(context, &context.device, Memory::Host, len as u64)?,
+            used: AtomicUsize::new(0),
+        }))
+    }
+
+    pub(in crate::native) fn len(&self) -> usize {
+        self.memory.len as usize
+    }
+
+    /// The next `len` bytes, if there are that many.
+    pub(in crate::native) fn carve(self: &Arc<Self>, len: usize) -> Option<Piece> {
+        let claim = |used: usize| {
+            let end = used.checked_add(len).filter(|&end| end <= self.len())?;
+            Some(end.next_multiple_of(Self::STEP))
+        };
+        let order = Ordering::Relaxed;
+        Some(Piece {
+            offset: self.used.fetch_update(order, order, claim).ok()?,
+            block: Arc::clone(self),
+            len,
+        })
+    }
+
+    /// Makes all of it available again. Each piece holds its block, so none is left.
+    pub(in crate::native) fn reset(&mut self) {
+        *self.used.get_mut() = 0;
+    }
+}
+
+/// Bytes of a [`Block`] that no other piece has. The host writes them before it gives their region
+/// to a list, or reads them after that list's work has finished.
+pub(in crate::native) struct Piece {
+    block: Arc<Block>,
+    offset: usize,
+    len: usize,
+}
+
+impl Piece {
+    pub(in crate::native) fn region(&self) -> Region {
+        let memory = &self.block.memory;
+        memory.region(self.offset as u64, self.len as u64)
+    }
+
+    pub(in crate::native) fn bytes(&self) -> &[u8] {
+        // SAFETY: the bytes are live host memory, this piece's alone, and not in the device's use.
+        unsafe { slice::from_raw_parts(self.region().start.cast(), self.len) }
+    }
+
+    pub(in crate::native) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and a piece can't be cloned.
+        unsafe { slice::from_raw_parts_mut(self.region().start.cast(), self.len) }
+    }
+
+    pub(in crate::native) fn into_block(self) -> Arc<Block> {
+        self.block
+    }
+}

@@ -1,0 +1,111 @@
+//! Command queues and their fences.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ze_sys::*;
+
+use super::{CommandList, Context, Device, Driver, EngineGroup, Handle};
+use crate::Result;
+
+/// A command queue.
+pub(in crate::native) struct Queue {
+    context: Arc<Context>,
+    handle: Handle<_ze_command_queue_handle_t>,
+}
+
+impl Queue {
+    pub(in crate::native) fn new(
+        context: &Arc<Context>,
+        device: &Device,
+        group: EngineGroup,
+    ) -> Result<Arc<Self>> {
+        let desc = describe(group, 0);
+        // SAFETY: the device has that group.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                context.driver,
+                zeCommandQueueCreate(context.handle.0, device.handle.0, &desc, out)
+            )
+        })?;
+        let context = Arc::clone(context);
+        Ok(Arc::new(Self { context, handle }))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: each fence holds its queue, and each submission has a fence.
+        unsafe { release!(self.context.driver, zeCommandQueueDestroy(self.handle.0)) };
+    }
+}
+
+/// Describes an asynchronous queue, or an immediate list.
+pub(super) fn describe(
+    group: EngineGroup,
+    flags: ze_command_queue_flags_t,
+) -> ze_command_queue_desc_t {
+    ze_command_queue_desc_t {
+        ordinal: group.ordinal,
+        flags,
+        mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
+        ..Default::default()
+    }
+}
+
+/// Tells when one submission to a queue has finished.
+pub(in crate::native) struct Fence {
+    queue: Arc<Queue>,
+    handle: Handle<_ze_fence_handle_t>,
+}
+
+impl Fence {
+    pub(in crate::native) fn new(queue: &Arc<Queue>) -> Result<Self> {
+        let desc = ze_fence_desc_t::default();
+        // SAFETY: the call reads `desc` and writes a handle.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                queue.context.driver,
+                zeFenceCreate(queue.handle.0, &desc, out)
+            )
+        })?;
+        let queue = Arc::clone(queue);
+        Ok(Self { queue, handle })
+    }
+
+    /// Runs a list on the fence's queue. The list is closed, of the queue's group and not running.
+    pub(in crate::native) fn submit(&self, list: &CommandList) -> Result<()> {
+        let (queue, mut list) = (self.queue.handle.0, list.handle.0);
+        // SAFETY: the array holds one list, and the fence is the queue's own.
+        unsafe {
+            call!(
+                self.driver(),
+                zeCommandQueueExecuteCommandLists(queue, 1, &mut list, self.handle.0)
+            )
+        }
+        .ok()
+    }
+
+    /// Whether the submission finishes within `timeout`.
+    pub(in crate::native) fn wait(&self, timeout: Duration) -> Result<bool> {
+        let nanos = timeout.as_nanos() as u64;
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver(), zeFenceHostSynchronize(self.handle.0, nanos)) }.ready()
+    }
+
+    pub(in crate::native) fn reset(&mut self) -> Result<()> {
+        // SAFETY: an unfinished submission's marker would hold the fence, and so rule out `&mut`.
+        unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()
+    }
+
+    fn driver(&self) -> &Driver {
+        &self.queue.context.driver
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        // SAFETY: a timeline holds each fence until its submission has finished.
+        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0)) };
+    }
+}

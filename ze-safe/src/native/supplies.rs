@@ -1,0 +1,133 @@
+//! The events and staging that a context's timelines borrow and give back.
+//!
+//! Each is shared through an `Arc` by all that still need it. Only the last to give it back makes it
+//! available again, so an event is never reset while a wait names it.
+
+use std::sync::Arc;
+
+use super::driver::{Block, Context, Event, EventKind, EventPool};
+use crate::Result;
+
+/// What a context keeps for its timelines. It starts with nothing.
+pub(super) struct Supplies {
+    pub(super) events: Events,
+    pub(super) timers: Events,
+    pub(super) staging: Staging,
+}
+
+impl Supplies {
+    pub(super) fn new(context: &Arc<Context>) -> Self {
+        Self {
+            events: Events::new(context, EventKind::Plain),
+            timers: Events::new(context, EventKind::Timestamp),
+            staging: Staging {
+                idle: Vec::new(),
+                context: Arc::clone(context),
+            },
+        }
+    }
+}
+
+/// Events of one kind.
+pub(super) struct Events {
+    /// Never signalled.
+    fresh: Vec<Arc<Event>>,
+    /// To be reset when they are next taken.
+    spent: Vec<Arc<Event>>,
+    pool: Option<EventPool>,
+    kind: EventKind,
+    context: Arc<Context>,
+}
+
+impl Events {
+    fn new(context: &Arc<Context>, kind: EventKind) -> Self {
+        Self {
+            fresh: Vec::new(),
+            spent: Vec::new(),
+            pool: None,
+            kind,
+            context: Arc::clone(context),
+        }
+    }
+
+    /// Whether [`take`](Self::take) would have to create an event.
+    pub(super) fn is_short(&self) -> bool {
+        self.fresh.is_empty() && self.spent.is_empty()
+    }
+
+    /// An event that isn't signalled.
+    pub(super) fn take(&mut self) -> Result<Arc<Event>> {
+        if let Some(mut event) = self.spent.pop()
+            && let Some(unshared) = Arc::get_mut(&mut event)
+        {
+            unshared.reset()?;
+            return Ok(event);
+        }
+        self.fresh.pop().map_or_else(|| self.create(), Ok)
+    }
+
+    pub(super) fn give_back(&mut self, mut event: Arc<Event>) {
+        if Arc::get_mut(&mut event).is_some() {
+            self.spent.push(event);
+        }
+    }
+
+    /// Has `count` events ready.
+    pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
+        while self.fresh.len() + self.spent.len() < count {
+            let event = self.create()?;
+            self.fresh.push(event);
+        }
+        Ok(())
+    }
+
+    fn create(&mut self) -> Result<Arc<Event>> {
+        loop {
+            if let Some(pool) = &mut self.pool
+                && let Some(event) = pool.create()?
+            {
+                return Ok(Arc::new(event));
+            }
+            self.pool = Some(EventPool::new(&self.context, self.kind)?);
+        }
+    }
+}
+
+/// Blocks of host memory, through which all bytes pass between the application and the driver.
+pub(super) struct Staging {
+    idle: Vec<Arc<Block>>,
+    context: Arc<Context>,
+}
+
+impl Staging {
+    const BLOCK: usize = 1 << 20;
+    const MAX_IDLE: usize = 24;
+
+    /// Whether [`take`](Self::take) would have to allocate.
+    pub(super) fn is_short(&self) -> bool {
+        self.idle.is_empty()
+    }
+
+    /// An unused block of at least `len` bytes.
+    pub(super) fn take(&mut self, len: usize) -> Result<Arc<Block>> {
+        match self.idle.pop_if(|block| len <= block.len()) {
+            Some(block) => Ok(block),
+            None => Block::new(&self.context, len.max(Self::BLOCK)),
+        }
+    }
+
+    pub(super) fn give_back(&mut self, mut block: Arc<Block>) {
+        if let Some(unshared) = Arc::get_mut(&mut block)
+            && unshared.len() == Self::BLOCK
+            && self.idle.len() < Self::MAX_IDLE
+        {
+            unshared.reset();
+            self.idle.push(block);
+        }
+    }
+
+    /// Frees the blocks that nobody uses.
+    pub(super) fn trim(&mut self) {
+        self.idle.clear();
+    }
+}

@@ -1,0 +1,197 @@
+//! What differs between a stream and a queue.
+//!
+//! A stream appends signals and waits to its immediate list. A queue runs only closed lists, so it
+//! records a short one for each. Every submission to a queue has a fence, and so is a marker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::native::driver::{CommandList, Context, Device, EngineGroup, Event, Fence, Queue};
+use crate::native::supplies::Supplies;
+use crate::native::table::bug;
+use crate::seam::TimelineKind;
+use crate::{Error, Result};
+
+/// A place on a timeline whose passing can be seen.
+pub(in crate::native) struct Marker {
+    /// The last work before it.
+    pub(super) seq: u64,
+    /// On a queue, the short list that was run for it.
+    interlude: Option<CommandList>,
+    /// What other timelines can wait for.
+    pub(super) event: Option<Arc<Event>>,
+    fence: Option<Arc<Fence>>,
+}
+
+impl Marker {
+    pub(super) fn is_passed(&self) -> Result<bool> {
+        match (&self.fence, &self.event) {
+            (Some(fence), _) => fence.wait(Duration::ZERO),
+            (None, Some(event)) => event.wait(Duration::ZERO),
+            (None, None) => Ok(true),
+        }
+    }
+
+    pub(super) fn signal(&self) -> Option<Signal> {
+        let fence = self.fence.clone().map(Signal::Fence);
+        fence.or_else(|| self.event.clone().map(Signal::Event))
+    }
+}
+
+/// A marker's event or fence, which a thread can block on while it holds no lock.
+pub(in crate::native) enum Signal {
+    Event(Arc<Event>),
+    Fence(Arc<Fence>),
+}
+
+impl Signal {
+    pub(in crate::native) fn wait(&self, timeout: Duration) -> Result<bool> {
+        match self {
+            Self::Event(event) => event.wait(timeout),
+            Self::Fence(fence) => fence.wait(timeout),
+        }
+    }
+
+    pub(in crate::native) fn give_back(self, supplies: &mut Supplies) {
+        if let Self::Event(event) = self {
+            supplies.events.give_back(event);
+        }
+    }
+}
+
+pub(super) enum Lane {
+    Stream(CommandList),
+    Queue(QueueLane),
+}
+
+impl Lane {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        device: &Arc<Device>,
+        group: EngineGroup,
+        kind: TimelineKind,
+    ) -> Result<Self> {
+        Ok(match kind {
+            TimelineKind::Stream => Self::Stream(CommandList::immediate(context, device, group)?),
+            TimelineKind::Queue => Self::Queue(QueueLane {
+                spare_lists: Vec::new(),
+                spare_fences: Vec::new(),
+                queue: Queue::new(context, device, group)?,
+                context: Arc::clone(context),
+                device: Arc::clone(device),
+                group,
+            }),
+        })
+    }
+
+    /// A stream's list.
+    #[inline]
+    pub(super) fn list(&mut self) -> Option<&mut CommandList> {
+        match self {
+            Self::Stream(list) => Some(list),
+            Self::Queue(_) => None,
+        }
+    }
+
+    /// Whether the next submission would have to create a fence.
+    pub(super) fn is_short(&self) -> bool {
+        matches!(self, Self::Queue(queue) if queue.spare_fences.is_empty())
+    }
+
+    /// Signals an event after all the work so far.
+    pub(super) fn signal(&mut self, seq: u64, supplies: &mut Supplies) -> Result<Marker> {
+        let event = supplies.events.take()?;
+        let mut marker = match self {
+            Self::Stream(list) => list.barrier(Some(&event)).map(|()| Marker {
+                seq,
+                interlude: None,
+                event: None,
+                fence: None,
+            })?,
+            Self::Queue(queue) => queue.interlude(seq, |list| list.barrier(Some(&event)))?,
+        };
+        marker.event = Some(event);
+        Ok(marker)
+    }
+
+    /// Holds later work until `event` is signalled. On a queue that makes a marker.
+    pub(super) fn wait_for(&mut self, seq: u64, event: &Event) -> Result<Option<Marker>> {
+        match self {
+            Self::Stream(list) => list.wait_for(event).map(|()| None),
+            Self::Queue(queue) => queue.interlude(seq, |list| list.wait_for(event)).map(Some),
+        }
+    }
+
+    pub(super) fn replay(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
+        match self {
+            Self::Stream(_) => Err(wrong_kind()),
+            Self::Queue(queue) => queue.submit(seq, list),
+        }
+    }
+
+    /// Takes back the parts of a marker that has been passed.
+    pub(super) fn recycle(&mut self, marker: Marker, supplies: &mut Supplies) {
+        if let Self::Queue(queue) = self {
+            queue.spare_lists.extend(marker.interlude);
+            queue.spare_fences.extend(marker.fence);
+        }
+        if let Some(event) = marker.event {
+            supplies.events.give_back(event);
+        }
+    }
+}
+
+pub(super) struct QueueLane {
+    spare_lists: Vec<CommandList>,
+    spare_fences: Vec<Arc<Fence>>,
+    queue: Arc<Queue>,
+    context: Arc<Context>,
+    device: Arc<Device>,
+    group: EngineGroup,
+}
+
+impl QueueLane {
+    fn submit(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
+        let fence = self.fence()?;
+        fence.submit(list)?;
+        Ok(Marker {
+            seq,
+            interlude: None,
+            event: None,
+            fence: Some(fence),
+        })
+    }
+
+    /// Records a short list, and runs it.
+    fn interlude(
+        &mut self,
+        seq: u64,
+        record: impl FnOnce(&mut CommandList) -> Result<()>,
+    ) -> Result<Marker> {
+        let mut list = match self.spare_lists.pop() {
+            Some(mut list) => list.reset().map(|()| list)?,
+            None => CommandList::recorded(&self.context, &self.device, self.group)?,
+        };
+        record(&mut list)?;
+        list.close()?;
+        let mut marker = self.submit(seq, &list)?;
+        marker.interlude = Some(list);
+        Ok(marker)
+    }
+
+    fn fence(&mut self) -> Result<Arc<Fence>> {
+        // The waiter may not have woken from its wait for a spare fence yet.
+        if let Some(mut fence) = self.spare_fences.pop()
+            && let Some(unshared) = Arc::get_mut(&mut fence)
+        {
+            unshared.reset()?;
+            return Ok(fence);
+        }
+        Fence::new(&self.queue).map(Arc::new)
+    }
+}
+
+#[cold]
+pub(super) fn wrong_kind() -> Error {
+    bug("a stream was given a queue's work, or a queue a stream's")
+}

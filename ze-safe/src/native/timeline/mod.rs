@@ -1,0 +1,239 @@
+//! A stream or queue, and how far it has come.
+//!
+//! Work signals nothing by itself. The host learns of progress by asking whether a whole stream has
+//! finished, or from a [`Marker`], which is placed only where somebody may need one.
+//!
+//! Only work that reaches the driver moves `submitted`. Numbers that were skipped, or that failed
+//! work had, count as reached together with the work before them.
+
+mod lane;
+mod order;
+mod set;
+mod slot;
+mod waits;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lane::Lane;
+pub(super) use lane::{Marker, Signal};
+use order::Holds;
+pub(super) use set::{Dependency, Key, Place, Timelines};
+pub(super) use slot::Slot;
+pub(super) use waits::{Payload, Wait, Waits};
+
+use super::driver::{Block, CommandList, Context, Device};
+use super::failures::History;
+use super::supplies::Supplies;
+use crate::Result;
+use crate::info::Engine;
+use crate::seam::{Id, TimelineKind};
+
+/// A marker follows this much work, so that a long backlog shows progress.
+const MARK_EVERY: u32 = 256;
+
+/// How long a list may lag behind its last marker.
+const LAG: Duration = Duration::from_millis(10);
+
+/// A stream or queue.
+pub(super) struct Timeline {
+    /// The markers that are not known to have been passed, in order.
+    markers: VecDeque<Marker>,
+    lane: Lane,
+    /// Blocks of staging, each with the last work that uses it. The last may have room.
+    staged: VecDeque<(u64, Arc<Block>)>,
+    holds: Holds,
+    /// The last work that reached the driver.
+    submitted: u64,
+    /// All work up to here is known to have finished.
+    reached: u64,
+    /// Pieces of work since the last marker, or since all was known to have finished.
+    unmarked: u32,
+    /// Set once it is destroyed. It then lasts until its work and its waits are over.
+    pub(super) closed: bool,
+    pub(super) id: Id,
+    pub(super) device: Arc<Device>,
+    pub(super) failures: History,
+    pub(super) waits: Waits,
+}
+
+impl Timeline {
+    pub(super) fn new(
+        id: Id,
+        context: &Arc<Context>,
+        device: &Arc<Device>,
+        engine: Engine,
+        kind: TimelineKind,
+    ) -> Result<Self> {
+        Ok(Self {
+            markers: VecDeque::new(),
+            lane: Lane::new(context, device, device.group(engine)?, kind)?,
+            staged: VecDeque::new(),
+            holds: Holds::default(),
+            submitted: 0,
+            reached: 0,
+            unmarked: 0,
+            closed: false,
+            id,
+            device: Arc::clone(device),
+            failures: History::default(),
+            waits: Waits::default(),
+        })
+    }
+
+    pub(super) fn reached(&self) -> u64 {
+        self.reached
+    }
+
+    /// The last work that a wait for `seq` has to see finish.
+    #[inline]
+    pub(super) fn clamp(&self, seq: u64) -> u64 {
+        seq.min(self.submitted)
+    }
+
+    /// Whether the device is known to have finished with the timeline.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.unmarked == 0 && self.markers.is_empty()
+    }
+
+    /// Whether `seq` is reached. This asks the driver if need be, but never waits.
+    #[inline]
+    pub(super) fn has_reached(&mut self, seq: u64, supplies: &mut Supplies) -> Result<bool> {
+        let seq = self.clamp(seq);
+        if self.reached < seq {
+            if self.waitable_list().is_none() {
+                self.cover(seq, supplies)?;
+            }
+            self.poll(supplies)?;
+        }
+        Ok(self.reached >= seq)
+    }
+
+    /// Finds out how far the device has come.
+    #[inline]
+    pub(super) fn poll(&mut self, supplies: &mut Supplies) -> Result<()> {
+        if self.is_idle() {
+            return Ok(());
+        }
+        if let Some(list) = self.waitable_list()
+            && list.wait(Duration::ZERO)?
+        {
+            while let Some(marker) = self.markers.pop_front() {
+                self.lane.recycle(marker, supplies);
+            }
+            self.unmarked = 0;
+            self.advance(self.submitted, supplies);
+            return Ok(());
+        }
+        self.poll_markers(supplies)?;
+        // Intel's driver prints a kernel's output only when it sees the list itself finish.
+        if self.is_idle()
+            && let Some(list) = self.waitable_list()
+        {
+            list.wait(LAG)?;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a marker lies at or after `seq`.
+    pub(super) fn cover(&mut self, seq: u64, supplies: &mut Supplies) -> Result<()> {
+        if self.markers.back().map_or(self.reached, |it| it.seq) < self.clamp(seq) {
+            self.mark(supplies)?;
+        }
+        Ok(())
+    }
+
+    /// Has an event signalled at the timeline's present end, unless one is, or all has finished.
+    pub(super) fn mark(&mut self, supplies: &mut Supplies) -> Result<()> {
+        if supplies.events.is_short() {
+            self.poll_markers(supplies)?;
+        }
+        if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
+            let marker = self.lane.signal(self.submitted, supplies)?;
+            self.push(marker);
+        }
+        Ok(())
+    }
+
+    /// Whether so much work has gone unmarked that it is time for a marker.
+    #[inline]
+    pub(super) fn wants_marker(&self) -> bool {
+        self.unmarked >= MARK_EVERY
+    }
+
+    /// What the host can block on to see the next bit of progress, unless a gate holds it up.
+    pub(super) fn next_signal(&self) -> Option<Signal> {
+        self.next_marker().and_then(Marker::signal)
+    }
+
+    /// Runs a recorded list on a queue.
+    pub(super) fn replay(
+        &mut self,
+        seq: u64,
+        list: &CommandList,
+        supplies: &mut Supplies,
+    ) -> Result<()> {
+        if self.lane.is_short() {
+            self.poll_markers(supplies)?;
+        }
+        let marker = self.lane.replay(seq, list)?;
+        self.begin(seq);
+        self.push(marker);
+        Ok(())
+    }
+
+    /// Notes that work numbered `seq` goes to the driver.
+    #[inline]
+    fn begin(&mut self, seq: u64) {
+        if self.unmarked == 0 {
+            let before = seq.saturating_sub(1);
+            match self.markers.back_mut() {
+                Some(marker) => marker.seq = before,
+                None => self.reached = before,
+            }
+        }
+        self.unmarked = self.unmarked.saturating_add(1);
+        self.submitted = seq;
+    }
+
+    fn push(&mut self, marker: Marker) {
+        self.markers.push_back(marker);
+        self.unmarked = 0;
+    }
+
+    /// The list, if asking it about all its work is possible and worth while.
+    #[inline]
+    fn waitable_list(&mut self) -> Option<&mut CommandList> {
+        let list = self.lane.list().filter(|list| list.can_wait());
+        list.filter(|_| self.holds.first_closed_gate().is_none())
+    }
+
+    fn next_marker(&self) -> Option<&Marker> {
+        let gate = self.holds.first_closed_gate();
+        let marker = self.markers.front();
+        marker.filter(|marker| gate.is_none_or(|gate| marker.seq < gate))
+    }
+
+    fn poll_markers(&mut self, supplies: &mut Supplies) -> Result<()> {
+        while let Some(marker) = self.next_marker()
+            && marker.is_passed()?
+            && let Some(marker) = self.markers.pop_front()
+        {
+            self.advance(marker.seq, supplies);
+            self.lane.recycle(marker, supplies);
+        }
+        Ok(())
+    }
+
+    /// Gives back what only the work up to `seq` needed.
+    #[inline]
+    fn advance(&mut self, seq: u64, supplies: &mut Supplies) {
+        self.reached = seq;
+        while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {
+            supplies.staging.give_back(block);
+        }
+        self.holds.release(seq, supplies);
+    }
+}

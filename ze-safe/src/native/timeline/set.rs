@@ -1,0 +1,197 @@
+//! The timelines of a context, and the order between them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Timeline;
+use crate::Result;
+use crate::native::gate::Gate;
+use crate::native::supplies::Supplies;
+use crate::native::table::{Table, unknown};
+use crate::seam::Id;
+
+/// Names a timeline for good. Its [`Id`] may pass to another while its work still runs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::native) struct Key(u64);
+
+/// A point that stays valid when its timeline's id passes on.
+pub(in crate::native) type Place = (Key, u64);
+
+/// What a timeline can be told to wait for.
+#[derive(Clone)]
+pub(in crate::native) enum Dependency {
+    Point(Key, u64),
+    Gate(Arc<Gate>),
+}
+
+#[derive(Default)]
+pub(in crate::native) struct Timelines {
+    keys: Table<Id, Key>,
+    all: Table<Key, Timeline>,
+    created: u64,
+    /// Waits that the driver has yet to accept, oldest first. The seam's caller counts on each to
+    /// keep two uses of memory apart, so a refused one is never dropped: it is tried again, and its
+    /// timeline does nothing else until then.
+    owed: VecDeque<(Key, u64, Dependency)>,
+}
+
+impl Timelines {
+    pub(in crate::native) fn insert(&mut self, timeline: Timeline) {
+        self.created += 1;
+        self.keys.insert(timeline.id, Key(self.created));
+        self.all.insert(Key(self.created), timeline);
+    }
+
+    #[inline]
+    pub(in crate::native) fn find(&mut self, id: Id) -> Result<(Key, &mut Timeline)> {
+        let key = self.keys.get(&id);
+        key.and_then(|key| Some((*key, self.all.get_mut(key)?)))
+            .ok_or_else(|| unknown("stream or queue", id))
+    }
+
+    /// A timeline, unless it has been destroyed and has finished.
+    #[inline]
+    pub(in crate::native) fn get(&mut self, key: Key) -> Option<&mut Timeline> {
+        self.all.get_mut(&key)
+    }
+
+    pub(in crate::native) fn ids(&self) -> Vec<Id> {
+        self.keys.keys().copied().collect()
+    }
+
+    pub(in crate::native) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Frees a timeline's id. It lasts until [`remove_if_over`](Self::remove_if_over).
+    pub(in crate::native) fn close(&mut self, id: Id) -> Option<Key> {
+        let key = self.keys.remove(&id)?;
+        self.get(key)?.closed = true;
+        Some(key)
+    }
+
+    /// Destroys a closed timeline if its work and waits are over, and tells whether it is gone.
+    pub(in crate::native) fn remove_if_over(&mut self, key: Key) -> bool {
+        let is_over = |it: &Timeline| it.closed && it.is_idle() && it.waits.is_over();
+        let gone = self.all.get(&key).is_none_or(is_over);
+        if gone {
+            self.all.remove(&key);
+        }
+        gone
+    }
+
+    /// The ends of the timelines that are not known to have finished.
+    pub(in crate::native) fn unfinished(&self) -> SmallVec<[Place; 2]> {
+        let busy = self.all.iter().filter(|(_, it)| it.reached < it.submitted);
+        busy.map(|(key, it)| (*key, it.submitted)).collect()
+    }
+
+    /// As [`Timeline::has_reached`].
+    pub(in crate::native) fn has_reached(
+        &mut self,
+        (key, seq): Place,
+        supplies: &mut Supplies,
+    ) -> Result<bool> {
+        let timeline = self.get(key);
+        timeline.map_or(Ok(true), |it| it.has_reached(seq, supplies))
+    }
+
+    /// Makes the work from `seq` on wait, once [`settle`](Self::settle) has succeeded.
+    pub(in crate::native) fn owe(&mut self, key: Key, seq: u64, dependency: Dependency) {
+        self.owed.push_back((key, seq, dependency));
+    }
+
+    /// Gives the driver the waits that it is owed. This fails if any of timeline `id`'s are left.
+    #[inline]
+    pub(in crate::native) fn settle(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
+        while let Some((key, seq, dependency)) = self.owed.front().cloned() {
+            if let Err(error) = self.hold(key, seq, &dependency, supplies)
+                && !self.is_met(&dependency, supplies)?
+            {
+                let own = self.keys.get(&id);
+                let concerned = self.owed.iter().any(|(key, ..)| Some(key) == own);
+                let is_loss = error.report().is_some();
+                return if concerned || is_loss {
+                    Err(error)
+                } else {
+                    Ok(())
+                };
+            }
+            self.owed.pop_front();
+        }
+        Ok(())
+    }
+
+    fn is_met(&mut self, dependency: &Dependency, supplies: &mut Supplies) -> Result<bool> {
+        match dependency {
+            Dependency::Point(key, seq) => self.has_reached((*key, *seq), supplies),
+            Dependency::Gate(gate) => Ok(!gate.is_closed()),
+        }
+    }
+
+    fn hold(
+        &mut self,
+        key: Key,
+        seq: u64,
+        dependency: &Dependency,
+        supplies: &mut Supplies,
+    ) -> Result<()> {
+        match *dependency {
+            Dependency::Point(source, until) if source != key => {
+                if let [Some(own), Some(other)] = self.all.get_disjoint_mut([&key, &source])
+                    && !own.follows(source, other.clamp(until))
+                    && let Some(cue) = other.cue(source, until, supplies)?
+                {
+                    own.await_cue(seq, cue, supplies)?;
+                }
+                Ok(())
+            }
+            Dependency::Gate(ref gate) if gate.is_closed() => match self.get(key) {
+                Some(own) => own.await_gate(key, seq, gate, supplies),
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a timeline has done all that it can until a gate opens.
+    pub(in crate::native) fn is_at_a_gate(
+        &mut self,
+        key: Key,
+        supplies: &mut Supplies,
+    ) -> Result<bool> {
+        let Some(timeline) = self.all.get(&key) else {
+            return Ok(false);
+        };
+        let gates = timeline.holds.closed_gates();
+        let next = gates.take_while(|barrier| barrier.seq <= timeline.reached + 1);
+        let approaches: SmallVec<[_; 2]> = next.map(|barrier| barrier.approach).collect();
+        for approach in approaches {
+            if self.has_reached(approach, supplies)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A number that changes when work finishes that a timeline waits for, however indirectly.
+    pub(in crate::native) fn upstream_progress(
+        &mut self,
+        key: Key,
+        supplies: &mut Supplies,
+    ) -> Result<u64> {
+        let (mut chain, mut next, mut sum) = (vec![key], 0, 0u64);
+        while let Some(timeline) = chain.get(next).and_then(|key| self.all.get(key)) {
+            for (source, until) in timeline.holds.upstream.clone() {
+                if !chain.contains(&source) && !self.has_reached((source, until), supplies)? {
+                    chain.push(source);
+                    sum = sum.wrapping_add(self.all[&source].reached);
+                }
+            }
+            next += 1;
+        }
+        Ok(sum)
+    }
+}

@@ -1,0 +1,62 @@
+//! One piece of work's place on a stream.
+
+use super::Timeline;
+use super::lane::{Lane, wrong_kind};
+use crate::Result;
+use crate::native::commands::Target;
+use crate::native::driver::{CommandList, Piece};
+use crate::native::supplies::Supplies;
+
+/// Takes the commands of the work numbered `seq`.
+pub(in crate::native) struct Slot<'a> {
+    pub(in crate::native) timeline: &'a mut Timeline,
+    pub(in crate::native) supplies: &'a mut Supplies,
+    pub(in crate::native) seq: u64,
+}
+
+impl Slot<'_> {
+    /// Counts the work as submitted. That comes before any append, since work that is refused
+    /// half-way has still reached the driver.
+    #[inline]
+    fn begin(&mut self) {
+        if self.timeline.unmarked == 0 || self.timeline.submitted != self.seq {
+            self.timeline.begin(self.seq);
+        }
+    }
+}
+
+impl Target for Slot<'_> {
+    #[inline]
+    fn list(&mut self) -> Result<&mut CommandList> {
+        self.begin();
+        self.timeline.lane.list().ok_or_else(wrong_kind)
+    }
+
+    fn stage(&mut self, len: usize) -> Result<Piece> {
+        loop {
+            if let Some((last_use, block)) = self.timeline.staged.back_mut()
+                && let Some(piece) = block.carve(len)
+            {
+                *last_use = self.seq;
+                self.begin();
+                return Ok(piece);
+            }
+            // A marker behind each full block brings it back even if the stream never drains.
+            if !self.timeline.staged.is_empty() {
+                self.timeline.mark(self.supplies)?;
+                if self.supplies.staging.is_short() {
+                    self.timeline.poll(self.supplies)?;
+                }
+            }
+            let block = self.supplies.staging.take(len)?;
+            self.timeline.staged.push_back((self.seq, block));
+        }
+    }
+
+    fn max_fill_pattern(&self) -> u64 {
+        match &self.timeline.lane {
+            Lane::Stream(list) => list.max_fill_pattern(),
+            Lane::Queue(_) => 0,
+        }
+    }
+}
