@@ -87,7 +87,10 @@ impl Kernel {
     /// Sets an argument that [`Self::parameter`] has checked.
     pub fn set_argument(&self, index: u32, argument: Argument) -> Result {
         let allocation = match argument {
-            Argument::Pointer(address @ 1..) => Some(self.pointee(index, address as usize)?),
+            Argument::Pointer {
+                address: address @ 1..,
+                ..
+            } => Some(self.pointee(index, address as usize)?),
             _ => None,
         };
         self.state.write(&self.life)?.arguments[index as usize] = Some(Binding {

@@ -42,7 +42,10 @@ pub(in crate::abi) fn set_argument(
         ParameterKind::Local => Argument::Local(size),
         ParameterKind::Pointer => {
             let address = bytes.and_then(<[u8]>::first_chunk).copied();
-            Argument::Pointer(address.map_or(0, u64::from_ne_bytes))
+            Argument::Pointer {
+                address: address.map_or(0, u64::from_ne_bytes),
+                length: None,
+            }
         }
         ParameterKind::Value { size } => {
             Argument::Value(bytes.map_or_else(|| vec![0; size].into(), Into::into))

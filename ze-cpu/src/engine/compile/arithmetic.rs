@@ -1,0 +1,72 @@
+//! The core instructions on numbers.
+
+use spirv::Op;
+
+use super::{Compiler, Expression};
+use crate::engine::code::Register;
+use crate::engine::error::Result;
+use crate::engine::scalar::{Operation, Scalar, float, integer};
+
+impl<'a> Compiler<'a> {
+    pub(super) fn arithmetic(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
+        let first = self.operand(e.operands, 0);
+        // Only an instruction that is supported is known to have a number as its first operand.
+        let scalar = match first.and_then(|first| first.ty.scalar()) {
+            Ok(scalar) => scalar,
+            Err(error) if takes_numbers(e.op) => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        let operation = match scalar {
+            Scalar::Int(int) => integer::core(e.op, int),
+            Scalar::Float(float) => float::core(e.op, float),
+        };
+        if let Some((operation, arity)) = operation {
+            let operands = self.operands(e.operands, arity)?;
+            return self.out.map(&operation, &operands).map(Some);
+        }
+        Ok(Some(match (e.op, scalar) {
+            (Op::Any | Op::All, _) => {
+                let combine = if e.op == Op::Any {
+                    integer::or()
+                } else {
+                    integer::and()
+                };
+                let vector = self.operand(e.operands, 0)?;
+                vec![self.out.reduce(&combine, &vector.registers)?]
+            }
+            (Op::Dot, Scalar::Float(float)) => {
+                let operands = self.operands(e.operands, 2)?;
+                let products = self.out.map(&float.multiply(), &operands)?;
+                vec![self.out.reduce(&float.add(), &products)?]
+            }
+            (Op::IAddCarry, Scalar::Int(int)) => {
+                let carry = move |a: u64, b, _| u64::from(int.wrap(a.wrapping_add(b)) < a);
+                self.pair(e, [integer::add(int), Operation::rare(carry)])?
+            }
+            (Op::ISubBorrow, Scalar::Int(int)) => {
+                let borrow = Operation::rare(|a, b, _| u64::from(a < b));
+                self.pair(e, [integer::subtract(int), borrow])?
+            }
+            (Op::UMulExtended | Op::SMulExtended, Scalar::Int(int)) => {
+                let high = integer::multiply_high(int, e.op == Op::SMulExtended);
+                self.pair(e, [integer::multiply(int), high])?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// A struct of two results of the same two operands.
+    fn pair(&mut self, e: &Expression<'a>, [low, high]: [Operation; 2]) -> Result<Vec<Register>> {
+        let operands = self.operands(e.operands, 2)?;
+        Ok([
+            self.out.map(&low, &operands)?,
+            self.out.map(&high, &operands)?,
+        ]
+        .concat())
+    }
+}
+
+fn takes_numbers(op: Op) -> bool {
+    integer::core(op, integer::Int::I32).is_some()
+        || float::core(op, float::Float::Single).is_some()
+}

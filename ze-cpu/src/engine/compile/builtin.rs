@@ -1,0 +1,112 @@
+//! Built-in variables: where a work item is in the launch.
+
+use spirv::{BuiltIn, Decoration};
+
+use super::{Compiler, Value};
+use crate::engine::code::{Input, Register};
+use crate::engine::error::{Result, refuse};
+use crate::engine::parse::{Id, Type};
+use crate::engine::scalar::{Int, Operation, integer};
+
+impl Compiler<'_> {
+    pub(super) fn built_in_variable(&self, id: Id) -> Result<Option<BuiltIn>> {
+        let decoration = self.module().decoration(id, Decoration::BuiltIn);
+        let built_in = decoration.map(|operands| operands.choice(0, BuiltIn::from_u32));
+        built_in.transpose()
+    }
+
+    /// A pointer to a copy of a built-in, for the uses that are not simply a load of it.
+    pub(super) fn spill_built_in(&mut self, id: Id, built_in: BuiltIn) -> Result<Value> {
+        let Some(variable) = self.module().globals.get(&id) else {
+            refuse!("built-in %{id} is not a variable");
+        };
+        let ty = self.module().ty(variable.operands.word(0)?)?;
+        let pointee = self.module().pointee(&ty)?;
+        let registers = self.built_in(built_in, &pointee)?;
+        let pointer = self.private_object(id, pointee.size)?;
+        self.store(pointer, &Value::new(pointee, registers)?, 1)?;
+        Value::new(ty, pointer.registers())
+    }
+
+    pub(super) fn built_in(&mut self, built_in: BuiltIn, ty: &Type) -> Result<Vec<Register>> {
+        ty.int()?;
+        let size = u64::from(self.sub_group_size);
+        let scalar = match built_in {
+            BuiltIn::GlobalInvocationId => return Ok(self.triple(Input::GlobalId).into()),
+            BuiltIn::LocalInvocationId => return Ok(self.triple(Input::LocalId).into()),
+            BuiltIn::WorkgroupId => return Ok(self.triple(Input::GroupId).into()),
+            BuiltIn::NumWorkgroups => return Ok(self.triple(Input::GroupCount).into()),
+            BuiltIn::GlobalOffset => return Ok(self.triple(Input::GlobalOffset).into()),
+            BuiltIn::GlobalSize => return self.global_size(),
+            BuiltIn::WorkgroupSize | BuiltIn::EnqueuedWorkgroupSize => {
+                return Ok(self.triple(Input::GroupSize).into());
+            }
+            BuiltIn::LocalInvocationIndex => self.out.input(Input::LocalIndex),
+            BuiltIn::GlobalLinearId => {
+                let operands =
+                    [Input::GlobalId, Input::GlobalOffset].map(|input| self.triple(input));
+                let position = self.out.map(&integer::subtract(Int::I64), &operands)?;
+                let size = self.global_size()?;
+                self.linear_index(&position, &size)
+            }
+            BuiltIn::WorkDim => {
+                let size = self.global_size()?;
+                let count = |_, y, z| if z > 1 { 3 } else { 1 + u64::from(y > 1) };
+                self.out.compute(&Operation::rare(count), &size)
+            }
+            BuiltIn::SubgroupMaxSize => self.out.constant(size),
+            BuiltIn::SubgroupLocalInvocationId => self.lane(),
+            BuiltIn::SubgroupId => {
+                let index = self.out.input(Input::LocalIndex);
+                let divide = Operation::rare(move |index, _, _| index / size);
+                self.out.compute(&divide, &[index])
+            }
+            BuiltIn::NumSubgroups | BuiltIn::NumEnqueuedSubgroups => {
+                let items = self.group_items()?;
+                let count = Operation::rare(move |items, _, _| items.div_ceil(size));
+                self.out.compute(&count, &[items])
+            }
+            BuiltIn::SubgroupSize => {
+                let operands = [self.group_items()?, self.out.input(Input::LocalIndex)];
+                let left =
+                    move |items: u64, index, _| items.wrapping_sub(index / size * size).min(size);
+                self.out.compute(&Operation::rare(left), &operands)
+            }
+            _ => refuse!("the built-in {built_in:?} is not supported"),
+        };
+        Ok(vec![scalar])
+    }
+
+    pub(super) fn triple(&mut self, input: fn(usize) -> Input) -> [Register; 3] {
+        [0, 1, 2].map(|dimension| self.out.input(input(dimension)))
+    }
+
+    /// A work item's index in its sub-group.
+    pub(super) fn lane(&mut self) -> Register {
+        let index = self.out.input(Input::LocalIndex);
+        let mask = self.out.constant(u64::from(self.sub_group_size) - 1);
+        self.out.compute(&integer::and(), &[index, mask])
+    }
+
+    /// The index of a position in a box, with the first dimension varying fastest.
+    pub(super) fn linear_index(&mut self, position: &[Register], size: &[Register]) -> Register {
+        let mut index = self.out.constant(0);
+        for (&coordinate, &extent) in position.iter().zip(size).rev() {
+            let operands = [index, extent, coordinate];
+            index = self
+                .out
+                .compute(&integer::multiply_add(Int::I64), &operands);
+        }
+        index
+    }
+
+    fn global_size(&mut self) -> Result<Vec<Register>> {
+        let operands = [Input::GroupSize, Input::GroupCount].map(|input| self.triple(input));
+        self.out.map(&integer::multiply(Int::I64), &operands)
+    }
+
+    fn group_items(&mut self) -> Result<Register> {
+        let size = self.triple(Input::GroupSize);
+        self.out.reduce(&integer::multiply(Int::I64), &size)
+    }
+}

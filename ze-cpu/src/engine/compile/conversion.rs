@@ -1,0 +1,114 @@
+//! Conversions and bit casts.
+
+use spirv::{Decoration, FPRoundingMode, Op};
+
+use super::{Compiler, Expression};
+use crate::engine::code::Register;
+use crate::engine::error::{Result, refuse};
+use crate::engine::parse::Type;
+use crate::engine::scalar::{Int, Operation, convert};
+
+impl<'a> Compiler<'a> {
+    pub(super) fn conversion(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
+        match e.op {
+            Op::Bitcast => self.bit_cast(e).map(Some),
+            Op::ConvertPtrToU => {
+                let address = self.operand(e.operands, 0)?.pointer()?.address;
+                let truncate = convert::truncate(e.ty.int()?);
+                Ok(Some(vec![self.out.compute(&truncate, &[address])]))
+            }
+            Op::ConvertUToPtr => {
+                let address = self.operand(e.operands, 0)?.single()?;
+                Ok(Some(self.trace(address).registers()))
+            }
+            Op::UConvert
+            | Op::SConvert
+            | Op::SatConvertSToU
+            | Op::SatConvertUToS
+            | Op::ConvertFToU
+            | Op::ConvertFToS
+            | Op::ConvertUToF
+            | Op::ConvertSToF
+            | Op::FConvert => {
+                let operand = self.operand(e.operands, 0)?;
+                let operation = self.numeric_conversion(e, &operand.ty)?;
+                self.out.map(&operation, &[operand]).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn numeric_conversion(&self, e: &Expression<'a>, from: &Type) -> Result<Operation> {
+        let decoration = |decoration| self.module().decoration(e.id, decoration);
+        let mode = decoration(Decoration::FPRoundingMode)
+            .map(|operands| operands.choice(0, FPRoundingMode::from_u32))
+            .transpose()?;
+        let to_float = mode.unwrap_or(FPRoundingMode::RTE);
+        let from_signed = matches!(e.op, Op::SConvert | Op::SatConvertSToU | Op::ConvertSToF);
+        let to_signed = matches!(e.op, Op::SConvert | Op::SatConvertUToS | Op::ConvertFToS);
+        Ok(match e.op {
+            Op::FConvert => convert::float_to_float(from.float()?, e.ty.float()?, to_float),
+            Op::ConvertUToF | Op::ConvertSToF => {
+                convert::int_to_float((from.int()?, from_signed), e.ty.float()?, to_float)
+            }
+            Op::ConvertFToU | Op::ConvertFToS => {
+                let mode = mode.unwrap_or(FPRoundingMode::RTZ);
+                convert::float_to_int(from.float()?, (e.ty.int()?, to_signed), mode)
+            }
+            _ => {
+                let saturate = from_signed != to_signed
+                    || decoration(Decoration::SaturatedConversion).is_some();
+                convert::int_to_int(
+                    (from.int()?, from_signed),
+                    (e.ty.int()?, to_signed),
+                    saturate,
+                )
+            }
+        })
+    }
+
+    fn bit_cast(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        let operand = self.operand(e.operands, 0)?;
+        if operand.ty.is_pointer() && e.ty.is_pointer() {
+            return Ok(operand.registers.to_vec());
+        }
+        let ((from, from_count), (to, to_count)) = (components(&operand.ty)?, components(&e.ty)?);
+        if from.bits() * from_count != to.bits() * to_count {
+            refuse!("the types have different numbers of bits");
+        }
+        let parts = &operand.registers[..from_count as usize];
+        let bits = if from == to {
+            parts.to_vec()
+        } else {
+            let repack = |index| self.bit_field(parts, from, index * to.bits(), to);
+            (0..to_count).map(repack).collect()
+        };
+        if e.ty.is_pointer() {
+            return Ok(self.trace(bits[0]).registers());
+        }
+        Ok(bits)
+    }
+
+    /// The `field` that starts at bit `start` of `parts`, which are of type `part`, laid end to end.
+    fn bit_field(&mut self, parts: &[Register], part: Int, start: u32, field: Int) -> Register {
+        let mut result = self.out.constant(0);
+        for index in start / part.bits()..(start + field.bits()).div_ceil(part.bits()) {
+            let position = index * part.bits();
+            let (down, up) = (
+                start.saturating_sub(position),
+                position.saturating_sub(start),
+            );
+            let merge = Operation::binary(move |sum, bits| sum | field.wrap(bits >> down << up));
+            result = self.out.compute(&merge, &[result, parts[index as usize]]);
+        }
+        result
+    }
+}
+
+/// The width and number of the components that a bit cast sees.
+fn components(ty: &Type) -> Result<(Int, u32)> {
+    if ty.is_pointer() {
+        return Ok((Int::I64, 1));
+    }
+    Ok((ty.scalar()?.storage(), ty.registers as u32))
+}

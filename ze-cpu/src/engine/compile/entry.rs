@@ -1,0 +1,159 @@
+//! A kernel's entry: its parameters and execution modes.
+
+use spirv::{ExecutionMode, StorageClass};
+
+use super::link::Symbol;
+use super::value::Pointer;
+use super::{Compiler, Linked, Value, registers};
+use crate::engine::code::{Code, Exit, Field, Home, Input, Register};
+use crate::engine::error::{Result, refuse};
+use crate::engine::limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, SUB_GROUP_SIZES};
+use crate::engine::memory::Space;
+use crate::engine::parse::{Id, Kind, Module, Type};
+use crate::engine::{Kernel, Parameter, ParameterKind};
+
+/// Compiles the entry point whose function is `id` in module `source`.
+pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<Kernel> {
+    let module = &linked.modules[source];
+    let symbol = Symbol { source, id };
+    let required_group_size = required_group_size(module, id)?;
+    let required_sub_group_size = required_sub_group_size(module, id)?;
+
+    let mut compiler = Compiler::new(linked, source);
+    if let Some(size) = required_sub_group_size {
+        compiler.sub_group_size = size;
+    }
+    let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
+    for (index, &(ty, id)) in linked.function(symbol)?.parameters.iter().enumerate() {
+        let ty = module.ty(ty)?;
+        let (kind, registers) = compiler.parameter(index, id, &ty)?;
+        compiler.charge(ty.parts)?;
+        parameters.push(Parameter { kind });
+        arguments.push(Value::new(ty, registers)?);
+    }
+    compiler.inline(symbol, &arguments, &[])?;
+    Ok(Kernel {
+        name: name.to_owned(),
+        source,
+        parameters,
+        required_group_size,
+        required_sub_group_size,
+        code: compiler.finish()?,
+        variables: linked.variables.clone(),
+    })
+}
+
+fn required_group_size(module: &Module<'_>, id: Id) -> Result<Option<[u32; 3]>> {
+    let mode = |mode: ExecutionMode| module.modes.get(&(id, mode as u32));
+    let mut size = [0; 3];
+    for (dimension, extent) in size.iter_mut().enumerate() {
+        *extent = match (
+            mode(ExecutionMode::LocalSize),
+            mode(ExecutionMode::LocalSizeId),
+        ) {
+            (Some(literals), _) => literals.word(dimension)?,
+            (_, Some(ids)) => module.number(ids.word(dimension)?)? as u32,
+            (None, None) => return Ok(None),
+        };
+    }
+    let items = size.into_iter().fold(1, u32::saturating_mul);
+    if !(1..=MAX_GROUP_SIZE).contains(&items) {
+        refuse!("the group size {size:?} is not within 1 to {MAX_GROUP_SIZE} work items");
+    }
+    Ok(Some(size))
+}
+
+fn required_sub_group_size(module: &Module<'_>, id: Id) -> Result<Option<u32>> {
+    let mode = module.modes.get(&(id, ExecutionMode::SubgroupSize as u32));
+    match mode.map(|operands| operands.word(0)).transpose()? {
+        Some(size) if !SUB_GROUP_SIZES.contains(&size) => {
+            refuse!("the sub-group size {size} is not one of {SUB_GROUP_SIZES:?}")
+        }
+        size => Ok(size),
+    }
+}
+
+impl Compiler<'_> {
+    fn parameter(
+        &mut self,
+        index: usize,
+        id: Id,
+        ty: &Type,
+    ) -> Result<(ParameterKind, Vec<Register>)> {
+        let Kind::Pointer(class) = ty.kind else {
+            let kind = value_kind(index, ty)?;
+            let leaves = ty.leaves()?;
+            let fields = leaves.iter().map(|&(field, _)| field);
+            let bits = fields.map(|field| self.out.input(Input::Argument { index, field }));
+            let bits: Vec<_> = bits.collect();
+            return Ok((kind, self.gather(ty, &bits)?));
+        };
+        let label = match self.module().names.get(&id) {
+            Some(name) => format!("argument {index} (`{name}`)"),
+            None => format!("argument {index}"),
+        };
+        let (kind, pointer) = match class {
+            _ if self.module().is_by_value(id) => {
+                let pointee = self.module().pointee(ty)?;
+                let kind = value_kind(index, &pointee)?;
+                (kind, self.argument_in_memory(index, id, pointee.size)?)
+            }
+            StorageClass::Workgroup => {
+                let tag = self.object(label, Home::Argument(index), false);
+                let pointer = self.constant_pointer(Space::Local.address(tag), tag);
+                (ParameterKind::Local, pointer)
+            }
+            StorageClass::CrossWorkgroup
+            | StorageClass::UniformConstant
+            | StorageClass::Generic => {
+                let constant = class == StorageClass::UniformConstant;
+                let tag = self.object(label, Home::Argument(index), constant);
+                let field = Field { offset: 0, size: 8 };
+                let address = self.out.input(Input::Argument { index, field });
+                let tag = self.out.constant(tag);
+                (ParameterKind::Pointer, Pointer { address, tag })
+            }
+            _ => refuse!("parameter {index} of a kernel can't point into {class:?} storage"),
+        };
+        Ok((kind, pointer.registers()))
+    }
+
+    /// Puts the bytes of a by-value argument into private memory.
+    fn argument_in_memory(&mut self, index: usize, id: Id, size: u64) -> Result<Pointer> {
+        let pointer = self.private_object(id, size)?;
+        let size = size as usize;
+        let fields = (0..size).step_by(8).map(|offset| Field {
+            offset,
+            size: (size - offset).min(8),
+        });
+        let parts = fields.map(|field| (field, self.out.input(Input::Argument { index, field })));
+        let parts: Vec<_> = parts.collect();
+        self.store_fields(pointer, &parts, 1);
+        Ok(pointer)
+    }
+
+    fn finish(mut self) -> Result<Code> {
+        self.out.end(Exit::Return);
+        let (mut blocks, sources) = self.out.finish();
+        let allocation = registers::allocate(&mut blocks, &sources)?;
+        let instructions = blocks.iter().map(|block| block.instructions.len() as u64);
+        Ok(Code {
+            registers: allocation.count,
+            inputs: allocation.inputs,
+            objects: self.objects,
+            private_size: self.private_size as usize,
+            local_size: self.local_size as usize,
+            has_barriers: (blocks.iter()).any(|block| matches!(block.exit, Exit::Barrier(_))),
+            cost: (!allocation.has_loops).then(|| instructions.sum()),
+            blocks,
+        })
+    }
+}
+
+fn value_kind(index: usize, ty: &Type) -> Result<ParameterKind> {
+    if ty.size > MAX_ARGUMENTS_SIZE.into() {
+        refuse!("parameter {index} is larger than the limit of {MAX_ARGUMENTS_SIZE} bytes");
+    }
+    let size = ty.size as usize;
+    Ok(ParameterKind::Value { size })
+}

@@ -1,0 +1,262 @@
+//! Calls, which are inlined, and branches.
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+
+use spirv::Op;
+
+use super::builder::Label;
+use super::link::Symbol;
+use super::order::{Step, order};
+use super::{Compiler, Expression, Frame, Value};
+use crate::engine::code::{Exit, Register};
+use crate::engine::error::{Result, refuse};
+use crate::engine::limits::MAX_NESTING;
+use crate::engine::parse::{Block, Function, Id, Kind, Operands};
+use crate::engine::scalar::Scalar;
+
+/// The blocks of one inlined call.
+struct Body<'a> {
+    blocks: &'a [Block<'a>],
+    /// Where a jump to each block goes: its start until that is emitted, and then its latch.
+    labels: Vec<Label>,
+    result: &'a [Register],
+    after: Label,
+}
+
+/// Where a block can go next: to the first case that its selector equals, or else to the last target.
+#[derive(Default)]
+struct Targets {
+    cases: Vec<u64>,
+    blocks: Vec<usize>,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn call(&mut self, e: &Expression<'a>) -> Result<Value> {
+        let callee = self
+            .linked
+            .resolve(self.frame.source, e.operands.word(0)?)?;
+        let arguments = self.operands(e.operands.skip(1), e.operands.0.len() - 1)?;
+        let result = self.out.registers(e.ty.registers);
+        self.inline(callee, &arguments, &result)?;
+        Value::new(e.ty.clone(), result)
+    }
+
+    pub(super) fn inline(
+        &mut self,
+        callee: Symbol,
+        arguments: &[Value],
+        result: &[Register],
+    ) -> Result<()> {
+        let function = self.linked.function(callee)?;
+        let name = self.linked.name(callee);
+        if self.calls.contains(&callee) {
+            refuse!("{name} is recursive, which OpenCL forbids");
+        }
+        if self.calls.len() == MAX_NESTING {
+            refuse!("calls nest deeper than the limit of {MAX_NESTING}");
+        }
+        if arguments.len() != function.parameters.len() {
+            refuse!("{name} is called with the wrong number of arguments");
+        }
+        self.charge(function.size)?;
+
+        let caller = mem::replace(&mut self.frame, Frame::new(callee.source));
+        let (line, private_top) = (self.out.line.clone(), self.private_top);
+        self.calls.push(callee);
+        self.find_escapes(function);
+        (self.bind(function, arguments))
+            .and_then(|()| self.body(function, result))
+            .map_err(|error| error.note("function", &name))?;
+        self.calls.pop();
+        (self.frame, self.out.line, self.private_top) = (caller, line, private_top);
+        Ok(())
+    }
+
+    fn bind(&mut self, function: &Function<'a>, arguments: &[Value]) -> Result<()> {
+        for (&(ty, id), argument) in function.parameters.iter().zip(arguments) {
+            let ty = self.module().ty(ty)?;
+            let registers = if self.module().is_by_value(id) {
+                let pointee = self.module().pointee(&ty)?;
+                let copy = self.private_object(id, pointee.size)?;
+                let size = self.out.constant(pointee.size);
+                self.copy(copy, argument.pointer()?, size);
+                copy.registers()
+            } else {
+                argument.registers.to_vec()
+            };
+            self.define(id, Value::new(ty, registers)?)?;
+        }
+        Ok(())
+    }
+
+    fn body(&mut self, function: &Function<'a>, result: &[Register]) -> Result<()> {
+        let blocks = &function.blocks[..];
+        let targets = self.targets(function)?;
+        let successors: Vec<_> = targets.iter().map(|all| all.blocks.clone()).collect();
+        for phi in blocks.iter().flat_map(|block| &block.phis) {
+            let ty = self.module().ty(phi.operands.word(0)?)?;
+            ty.check_value()?;
+            self.charge(ty.parts)?;
+            let registers = self.out.registers(ty.registers);
+            self.define(phi.operands.word(1)?, Value::new(ty, registers)?)?;
+        }
+
+        let starts: Vec<_> = blocks.iter().map(|_| self.out.label()).collect();
+        let mut body = Body {
+            blocks,
+            labels: starts.clone(),
+            result,
+            after: self.out.label(),
+        };
+        self.out.end(Exit::Jump(starts[0]));
+        for step in order(&successors)? {
+            match step {
+                Step::Block(index) => {
+                    self.out.begin(starts[index]);
+                    body.labels[index] = self.out.label();
+                    self.block(&body, &blocks[index], &targets[index])?;
+                }
+                Step::Latch(head) => {
+                    self.out.begin(body.labels[head]);
+                    self.out.end(Exit::Jump(starts[head]));
+                }
+            }
+        }
+        self.out.begin(body.after);
+        Ok(())
+    }
+
+    fn targets(&self, function: &Function<'a>) -> Result<Vec<Targets>> {
+        let blocks = &function.blocks;
+        let mut wide = HashSet::new();
+        if blocks.iter().any(|block| block.exit.op == Op::Switch) {
+            wide = self.wide_values(function);
+        }
+        let indices: HashMap<Id, usize> = blocks.iter().map(|block| block.label).zip(0..).collect();
+        let targets = |block: &Block<'a>| {
+            let operands = block.exit.operands;
+            let (cases, labels) = match block.exit.op {
+                Op::Branch => (vec![], vec![operands.word(0)?]),
+                Op::BranchConditional => (vec![1], vec![operands.word(1)?, operands.word(2)?]),
+                Op::Switch => {
+                    let selector = operands.word(0)?;
+                    let global = self.module().globals.get(&selector);
+                    let is_wide_global =
+                        global.is_some_and(|global| self.is_wide(global.operands.0[0]));
+                    switch_targets(operands, is_wide_global || wide.contains(&selector))?
+                }
+                _ => return Ok(Targets::default()),
+            };
+            let index = |label| match indices.get(label) {
+                Some(&index) => Ok(index),
+                None => refuse!("%{label} is not a block of this function"),
+            };
+            let blocks = labels.iter().map(index).collect::<Result<_>>()?;
+            Ok(Targets { cases, blocks })
+        };
+        let blamed = |block: &Block<'a>| targets(block).map_err(|error| block.exit.blame(error));
+        blocks.iter().map(blamed).collect()
+    }
+
+    /// The ids of a function's integers that take two words, as the cases of a switch on them do.
+    fn wide_values(&self, function: &Function<'a>) -> HashSet<Id> {
+        let blocks = function.blocks.iter();
+        let results = (blocks.flat_map(|block| block.phis.iter().chain(&block.body)))
+            .filter_map(|instruction| instruction.operands.0.first_chunk())
+            .map(|&[ty, id]| (ty, id));
+        let all = results.chain(function.parameters.iter().copied());
+        all.filter_map(|(ty, id)| self.is_wide(ty).then_some(id))
+            .collect()
+    }
+
+    fn is_wide(&self, ty: Id) -> bool {
+        let int = self.module().find_type(ty).map(|ty| &ty.kind);
+        matches!(int, Some(Kind::Scalar(Scalar::Int(int))) if int.bits() > 32)
+    }
+
+    fn block(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
+        self.out.line = None;
+        for &instruction in &block.body {
+            self.instruction(instruction).map_err(|error| {
+                let error = instruction.blame(error);
+                match &self.out.line {
+                    Some(line) => error.note("at", line),
+                    None => error,
+                }
+            })?;
+        }
+        (self.exit(body, block, targets)).map_err(|error| block.exit.blame(error))
+    }
+
+    fn exit(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
+        match block.exit.op {
+            Op::Unreachable => self.out.end(Exit::Unreachable),
+            Op::Return => self.out.end(Exit::Jump(body.after)),
+            Op::ReturnValue => {
+                let value = self.operand(block.exit.operands, 0)?;
+                self.out.assign(body.result, &value.registers)?;
+                self.out.end(Exit::Jump(body.after));
+            }
+            Op::Branch => self.jump(body, block.label, targets.blocks[0])?,
+            _ => self.branch(body, block, targets)?,
+        }
+        Ok(())
+    }
+
+    /// Ends a block that has several successors. An edge that sets phis gets a block of its own.
+    fn branch(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
+        let selector = self.operand(block.exit.operands, 0)?;
+        let int = selector.ty.int()?;
+        let mut edges = Vec::new();
+        let mut label = |&target: &usize| {
+            if body.blocks[target].phis.is_empty() {
+                return body.labels[target];
+            }
+            let edge = self.out.label();
+            edges.push((edge, target));
+            edge
+        };
+        let labels: Vec<_> = targets.blocks.iter().map(&mut label).collect();
+        let cases = targets.cases.iter().map(|&case| int.wrap(case));
+        self.out.end(Exit::Switch {
+            selector: selector.single()?,
+            cases: cases.zip(labels.iter().copied()).collect(),
+            default: labels[targets.cases.len()],
+        });
+        for (edge, target) in edges {
+            self.out.begin(edge);
+            self.jump(body, block.label, target)?;
+        }
+        Ok(())
+    }
+
+    /// Sets the phis of block `to` for an arrival from `from`, and goes there.
+    fn jump(&mut self, body: &Body<'_>, from: Id, to: usize) -> Result<()> {
+        let (mut targets, mut sources) = (Vec::new(), Vec::new());
+        for phi in &body.blocks[to].phis {
+            self.charge(phi.operands.0.len() as u64 / 8)?;
+            let (pairs, _) = phi.operands.skip(2).0.as_chunks();
+            let Some(&[value, _]) = pairs.iter().find(|[_, parent]| *parent == from) else {
+                refuse!("{phi}, has no value for block %{from}");
+            };
+            targets.extend(self.operand(phi.operands, 1)?.registers.iter());
+            sources.extend(self.value(value)?.registers.iter());
+        }
+        self.out.assign(&targets, &sources)?;
+        self.out.end(Exit::Jump(body.labels[to]));
+        self.charge(0)
+    }
+}
+
+/// The cases of an `OpSwitch`, and their labels followed by the default's.
+fn switch_targets(operands: Operands<'_>, wide: bool) -> Result<(Vec<u64>, Vec<Id>)> {
+    let width = if wide { 2 } else { 1 };
+    let (mut cases, mut labels) = (Vec::new(), Vec::new());
+    for case in operands.skip(2).0.chunks(width + 1) {
+        labels.push(Operands(case).word(width)?);
+        cases.push(Operands(&case[..width]).number()?);
+    }
+    labels.push(operands.word(1)?);
+    Ok((cases, labels))
+}

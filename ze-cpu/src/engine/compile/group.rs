@@ -1,0 +1,273 @@
+//! Barriers, and the operations that a work-group or sub-group does together.
+
+use spirv::{GroupOperation, Op, Scope, StorageClass};
+
+use super::value::Pointer;
+use super::{Compiler, Expression};
+use crate::engine::code::{Action, Collective, Field, Input, Register, Span};
+use crate::engine::error::{Result, refuse};
+use crate::engine::parse::{Kind, Operands, Type};
+use crate::engine::scalar::{Int, Operation, integer};
+
+/// Who takes part in an operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Team {
+    Group,
+    SubGroup,
+    /// Those work items of a sub-group that happen to reach it together.
+    Active,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn barrier(&mut self, operands: Operands<'a>) -> Result<()> {
+        let team = self.team(operands)?;
+        self.meet(team);
+        Ok(())
+    }
+
+    pub(super) fn group(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
+        Ok(Some(match e.op {
+            Op::GroupAsyncCopy => self.async_copy(e)?,
+            Op::GroupBroadcast => {
+                let team = self.team(e.operands)?;
+                let (value, position) =
+                    (self.operand(e.operands, 1)?, self.operand(e.operands, 2)?);
+                let size = self.triple(Input::GroupSize);
+                let index = self.linear_index(&position.registers, &size);
+                self.collective(team, &Collective::Shuffle, &value.registers, index)
+            }
+            Op::GroupAll | Op::GroupAny => {
+                let (team, predicate) = (self.team(e.operands)?, self.operand(e.operands, 1)?);
+                let fold = match e.op {
+                    Op::GroupAll => fold(integer::and(), 1, Span::All),
+                    _ => fold(integer::or(), 0, Span::All),
+                };
+                let unused = self.out.constant(0);
+                self.collective(team, &fold, &predicate.registers, unused)
+            }
+            Op::GroupNonUniformBroadcast
+            | Op::GroupNonUniformShuffle
+            | Op::GroupNonUniformShuffleXor
+            | Op::GroupNonUniformShuffleUp
+            | Op::GroupNonUniformShuffleDown => self.shuffle(e.op, e.operands.skip(1))?,
+            Op::SubgroupShuffleINTEL | Op::SubgroupShuffleXorINTEL => {
+                self.shuffle(e.op, e.operands)?
+            }
+            Op::SubgroupShuffleDownINTEL | Op::SubgroupShuffleUpINTEL => self.shuffle_pair(e)?,
+            Op::SubgroupBlockReadINTEL => {
+                let (pointer, fields, align) = self.block_layout(e.operands, &e.ty)?;
+                self.load_fields(pointer, fields, align)
+            }
+            _ => {
+                let Some((combine, identity)) = combiner(e.op, &e.ty)? else {
+                    return Ok(None);
+                };
+                let span = match e.operands.choice(1, GroupOperation::from_u32)? {
+                    GroupOperation::Reduce => Span::All,
+                    GroupOperation::InclusiveScan => Span::Inclusive,
+                    GroupOperation::ExclusiveScan => Span::Exclusive,
+                    other => refuse!("the group operation {other:?} is not supported"),
+                };
+                let non_uniform = Op::GroupNonUniformIAdd..=Op::GroupNonUniformLogicalXor;
+                let team = match self.team(e.operands)? {
+                    Team::SubGroup if non_uniform.contains(&e.op) => Team::Active,
+                    team => team,
+                };
+                let (value, unused) = (self.operand(e.operands, 2)?, self.out.constant(0));
+                self.collective(
+                    team,
+                    &fold(combine, identity, span),
+                    &value.registers,
+                    unused,
+                )
+            }
+        }))
+    }
+
+    /// The execution scope that is an instruction's first operand.
+    fn team(&mut self, operands: Operands<'a>) -> Result<Team> {
+        match Scope::from_u32(self.known(operands, 0)? as u32) {
+            Some(Scope::Workgroup) => Ok(Team::Group),
+            Some(Scope::Subgroup) => Ok(Team::SubGroup),
+            _ => refuse!("the execution scope must be Workgroup or Subgroup"),
+        }
+    }
+
+    fn meet(&mut self, team: Team) {
+        match team {
+            Team::Group => self.out.barrier(),
+            Team::SubGroup => drop(self.out.emit(Action::Converge, &[], 0)),
+            Team::Active => {}
+        }
+    }
+
+    fn collective(
+        &mut self,
+        team: Team,
+        collective: &Collective,
+        values: &[Register],
+        index: Register,
+    ) -> Vec<Register> {
+        let action = match team {
+            Team::Group => Action::Group,
+            Team::SubGroup | Team::Active => Action::SubGroup,
+        };
+        let each = |&value| {
+            self.out
+                .emit(action(collective.clone()), &[value, index], 1)[0]
+        };
+        let results = values.iter().map(each).collect();
+        self.meet(team);
+        results
+    }
+
+    fn shuffle(&mut self, op: Op, operands: Operands<'a>) -> Result<Vec<Register>> {
+        let (value, mut index) = (
+            self.operand(operands, 0)?,
+            self.operand(operands, 1)?.single()?,
+        );
+        let relative = match op {
+            Op::GroupNonUniformShuffleXor | Op::SubgroupShuffleXorINTEL => Some(integer::xor()),
+            Op::GroupNonUniformShuffleUp => Some(integer::subtract(Int::I32)),
+            Op::GroupNonUniformShuffleDown => Some(integer::add(Int::I32)),
+            _ => None,
+        };
+        if let Some(relative) = relative {
+            let lane = self.lane();
+            index = self.out.compute(&relative, &[lane, index]);
+        }
+        Ok(self.collective(Team::Active, &Collective::Shuffle, &value.registers, index))
+    }
+
+    /// Intel's shuffles up and down, which index two sub-groups' worth of values laid end to end.
+    fn shuffle_pair(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        let size = u64::from(self.sub_group_size);
+        let up = e.op == Op::SubgroupShuffleUpINTEL;
+        let position = Operation::rare(move |lane, delta, _| match up {
+            true => lane.wrapping_add(size).wrapping_sub(delta),
+            false => lane.wrapping_add(delta),
+        });
+        let operands = [self.lane(), self.operand(e.operands, 2)?.single()?];
+        let position = self.out.compute(&position, &operands);
+        let (mask, half) = (self.out.constant(size - 1), self.out.constant(size));
+        let index = self.out.compute(&integer::and(), &[position, mask]);
+        let mut choices = vec![vec![self.out.compute(&integer::and(), &[position, half])]];
+        for value in self.operands(e.operands, 2)?.iter().rev() {
+            choices.push(self.collective(
+                Team::Active,
+                &Collective::Shuffle,
+                &value.registers,
+                index,
+            ));
+        }
+        self.out.map(&Operation::select(), &choices)
+    }
+
+    pub(super) fn block_write(&mut self, operands: Operands<'a>) -> Result<()> {
+        let value = self.operand(operands, 1)?;
+        let (pointer, fields, align) = self.block_layout(operands, &value.ty)?;
+        let parts: Vec<_> = fields
+            .into_iter()
+            .zip(value.registers.iter().copied())
+            .collect();
+        self.store_fields(pointer, &parts, align);
+        Ok(())
+    }
+
+    /// A work item's part of a block: component `i` is element `lane + i × sub-group size`.
+    fn block_layout(
+        &mut self,
+        operands: Operands<'a>,
+        ty: &Type,
+    ) -> Result<(Pointer, Vec<Field>, u64)> {
+        let size = ty.scalar()?.size();
+        let (block, lane) = (self.operand(operands, 0)?.pointer()?, self.lane());
+        let step = size * self.sub_group_size as usize;
+        let fields = (0..ty.registers).map(|index| Field {
+            offset: index * step,
+            size,
+        });
+        self.meet(Team::SubGroup);
+        let pointer = self.offset(block, lane, Int::I64, size as u64);
+        Ok((pointer, fields.collect(), size as u64))
+    }
+
+    /// The group's first work item makes the whole copy, and the wait for it is a barrier.
+    fn async_copy(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        if self.team(e.operands)? != Team::Group {
+            refuse!("only a work-group can copy asynchronously");
+        }
+        let (target, source) = (self.operand(e.operands, 1)?, self.operand(e.operands, 2)?);
+        let size = self.out.constant(self.module().pointee(&target.ty)?.size);
+        let operands = [
+            self.out.input(Input::LocalIndex),
+            self.out.constant(0),
+            self.operand(e.operands, 3)?.single()?,
+        ];
+        let count = self.out.compute(&Operation::select(), &operands);
+        let stride = self.operand(e.operands, 4)?.single()?;
+        let stride = self
+            .out
+            .compute(&integer::multiply(Int::I64), &[stride, size]);
+        // The stride is on the global side.
+        let layout = match target.ty.kind {
+            Kind::Pointer(StorageClass::Workgroup) => [size, count, size, stride],
+            _ => [size, count, stride, size],
+        };
+        self.copy_elements(target.pointer()?, source.pointer()?, layout);
+        Ok(vec![self.operand(e.operands, 5)?.single()?])
+    }
+}
+
+fn fold(combine: Operation, identity: u64, span: Span) -> Collective {
+    Collective::Fold {
+        combine,
+        identity,
+        span,
+    }
+}
+
+/// How the reduction or scan `op` combines values, and its identity.
+fn combiner(op: Op, ty: &Type) -> Result<Option<(Operation, u64)>> {
+    let int_extreme = |signed, larger| {
+        let int = ty.int()?;
+        let identity = int.saturate(if larger { i128::MIN } else { i128::MAX }, signed);
+        Ok((integer::extreme(int, signed, larger), identity))
+    };
+    let float_extreme = |larger| {
+        let float = ty.float()?;
+        let identity = float.nearest(if larger {
+            f64::NEG_INFINITY
+        } else {
+            f64::INFINITY
+        });
+        Ok((float.extreme(larger), identity))
+    };
+    Ok(Some(match op {
+        Op::GroupIAdd | Op::GroupNonUniformIAdd => (integer::add(ty.int()?), 0),
+        Op::GroupIMulKHR | Op::GroupNonUniformIMul => (integer::multiply(ty.int()?), 1),
+        Op::GroupFAdd | Op::GroupNonUniformFAdd => (ty.float()?.add(), 0),
+        Op::GroupFMulKHR | Op::GroupNonUniformFMul => {
+            (ty.float()?.multiply(), ty.float()?.nearest(1.0))
+        }
+        Op::GroupSMin | Op::GroupNonUniformSMin => int_extreme(true, false)?,
+        Op::GroupSMax | Op::GroupNonUniformSMax => int_extreme(true, true)?,
+        Op::GroupUMin | Op::GroupNonUniformUMin => int_extreme(false, false)?,
+        Op::GroupUMax | Op::GroupNonUniformUMax => int_extreme(false, true)?,
+        Op::GroupFMin | Op::GroupNonUniformFMin => float_extreme(false)?,
+        Op::GroupFMax | Op::GroupNonUniformFMax => float_extreme(true)?,
+        Op::GroupBitwiseAndKHR
+        | Op::GroupLogicalAndKHR
+        | Op::GroupNonUniformBitwiseAnd
+        | Op::GroupNonUniformLogicalAnd => (integer::and(), ty.int()?.mask()),
+        Op::GroupBitwiseOrKHR
+        | Op::GroupLogicalOrKHR
+        | Op::GroupNonUniformBitwiseOr
+        | Op::GroupNonUniformLogicalOr => (integer::or(), 0),
+        Op::GroupBitwiseXorKHR
+        | Op::GroupLogicalXorKHR
+        | Op::GroupNonUniformBitwiseXor
+        | Op::GroupNonUniformLogicalXor => (integer::xor(), 0),
+        _ => return Ok(None),
+    }))
+}

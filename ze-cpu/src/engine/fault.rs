@@ -1,0 +1,118 @@
+//! Why a kernel was stopped.
+
+use std::fmt;
+
+use super::error::write_notes;
+
+/// A launch that did not finish. It displays as a report of what, where, and what to try.
+#[derive(Debug)]
+pub struct Fault(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kernel: String,
+    cause: Cause,
+    notes: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    OutOfBounds,
+    Misaligned,
+    Freed,
+    Null,
+    Unallocated,
+    Indirect,
+    ConstantWrite,
+    DivergentBarrier,
+    DivergentSubGroup,
+    Unreachable,
+    InvalidLaunch,
+    Cancelled,
+}
+
+impl Cause {
+    /// What the kernel did, and what to try.
+    fn wording(self) -> (&'static str, &'static str) {
+        match self {
+            Self::OutOfBounds => (
+                "accessed memory out of bounds",
+                "check the index against the buffer's length, and the grid's size",
+            ),
+            Self::Misaligned => (
+                "made a misaligned access",
+                "align the pointer to its type, or use vloadn and vstoren",
+            ),
+            Self::Freed => (
+                "accessed freed memory",
+                "wait for the kernel before freeing what it uses",
+            ),
+            Self::Null => (
+                "accessed memory through a null pointer",
+                "pass a buffer, or test the pointer in the kernel",
+            ),
+            Self::Unallocated => (
+                "accessed an address outside every allocation",
+                "a kernel can only use memory that was allocated in its context",
+            ),
+            Self::Indirect => (
+                "followed a stored pointer without indirect access",
+                "call zeKernelSetIndirectAccess with the flag for this kind of memory",
+            ),
+            Self::ConstantWrite => (
+                "wrote to constant memory",
+                "declare the memory `global` if the kernel must change it",
+            ),
+            Self::DivergentBarrier => (
+                "reached a divergent barrier",
+                "every work item of a group must reach the same barriers and group operations",
+            ),
+            Self::DivergentSubGroup => (
+                "reached a divergent sub-group barrier or operation",
+                "every work item of a sub-group must reach it together",
+            ),
+            Self::Unreachable => (
+                "executed OpUnreachable",
+                "look for undefined behaviour that the compiler assumed would never happen",
+            ),
+            Self::InvalidLaunch => (
+                "can't be launched like this",
+                "match the kernel's signature and the device's limits",
+            ),
+            Self::Cancelled => ("was cancelled", "its results are incomplete"),
+        }
+    }
+}
+
+impl Fault {
+    #[cold]
+    pub(super) fn new(cause: Cause) -> Self {
+        Self(Box::new(Details {
+            kernel: String::new(),
+            cause,
+            notes: Vec::new(),
+        }))
+    }
+
+    #[cold]
+    pub(super) fn note(mut self, label: &'static str, text: &dyn fmt::Display) -> Self {
+        self.0.notes.push((label, text.to_string()));
+        self
+    }
+
+    /// Completes the report.
+    pub(super) fn in_kernel(mut self, name: &str) -> Self {
+        name.clone_into(&mut self.0.kernel);
+        let (_, help) = self.0.cause.wording();
+        self.note("help", &help)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel `{}` {}", self.0.kernel, self.0.cause.wording().0)?;
+        write_notes(f, &self.0.notes)
+    }
+}
+
+impl std::error::Error for Fault {}

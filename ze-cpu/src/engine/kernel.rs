@@ -1,0 +1,133 @@
+//! A kernel that is ready to run, and what a launch gives it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::code::Code;
+use super::limits::DEFAULT_SUB_GROUP_SIZE;
+use super::program::Variable;
+use super::{Fault, MemoryKind, MemoryMap, run};
+
+/// A compiled entry point. It owns all that it needs, so it may outlive its program.
+#[derive(Debug)]
+pub struct Kernel {
+    pub(super) name: String,
+    pub(super) source: usize,
+    pub(super) parameters: Vec<Parameter>,
+    pub(super) required_group_size: Option<[u32; 3]>,
+    pub(super) required_sub_group_size: Option<u32>,
+    pub(super) code: Code,
+    /// The program-scope variables, which stored pointers can lead to.
+    pub(super) variables: Arc<[Variable]>,
+}
+
+/// One parameter of a kernel.
+#[derive(Debug)]
+pub struct Parameter {
+    /// The argument that it takes.
+    pub kind: ParameterKind,
+}
+
+/// The kind of [`Argument`] that a parameter takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParameterKind {
+    /// A pointer to global or constant memory.
+    Pointer,
+    /// A pointer to local memory, which the launch allocates.
+    Local,
+    /// A scalar, vector or struct of `size` bytes.
+    Value { size: usize },
+}
+
+/// What a launch passes for a parameter.
+#[derive(Clone, Debug)]
+pub enum Argument {
+    /// An address, or zero for null. With a `length`, the kernel may touch only that many bytes from
+    /// the address on; without, the whole allocation.
+    Pointer { address: u64, length: Option<usize> },
+    /// A number of bytes of local memory.
+    Local(usize),
+    /// The bytes of a value.
+    Value(Box<[u8]>),
+}
+
+/// The kinds of allocation that a kernel may reach without being given them as arguments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IndirectAccess {
+    pub host: bool,
+    pub device: bool,
+    pub shared: bool,
+}
+
+impl IndirectAccess {
+    pub(super) fn allows(self, kind: MemoryKind) -> bool {
+        match kind {
+            MemoryKind::Host => self.host,
+            MemoryKind::Device => self.device,
+            MemoryKind::Shared => self.shared,
+        }
+    }
+}
+
+/// One execution of a kernel.
+#[derive(Debug)]
+pub struct Launch<'a> {
+    pub arguments: &'a [Argument],
+    pub group_size: [u32; 3],
+    pub group_count: [u32; 3],
+    pub global_offset: [u32; 3],
+    pub memory: &'a MemoryMap,
+    pub indirect_access: IndirectAccess,
+    /// Stops the kernel at its next loop iteration or group.
+    pub cancel: &'a AtomicBool,
+    /// Shuffles the order of the groups, and of the batches within each.
+    pub seed: Option<u64>,
+}
+
+impl Kernel {
+    /// The entry point's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Which of the program's sources defines it.
+    pub fn source(&self) -> usize {
+        self.source
+    }
+
+    /// Its parameters, in order.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// The group size that it was declared with.
+    pub fn required_group_size(&self) -> Option<[u32; 3]> {
+        self.required_group_size
+    }
+
+    /// The sub-group size that it was declared with.
+    pub fn required_sub_group_size(&self) -> Option<u32> {
+        self.required_sub_group_size
+    }
+
+    /// The sub-group size that it runs with.
+    pub fn sub_group_size(&self) -> u32 {
+        self.required_sub_group_size
+            .unwrap_or(DEFAULT_SUB_GROUP_SIZE)
+    }
+
+    /// Bytes of local memory that its variables take.
+    pub fn local_memory_size(&self) -> u32 {
+        self.code.local_size as u32
+    }
+
+    /// Bytes of private memory that each work item takes.
+    pub fn private_memory_size(&self) -> u32 {
+        self.code.private_size as u32
+    }
+
+    /// Runs it to its end or its first fault, on this thread and, if worthwhile, on the pool's.
+    pub fn run(&self, launch: &Launch<'_>) -> Result<(), Fault> {
+        run::dispatch(self, launch).map_err(|fault| fault.in_kernel(&self.name))
+    }
+}

@@ -1,0 +1,130 @@
+//! The memory that kernels see.
+//!
+//! An address's top byte gives its space. Allocations have zero there. Private, local and
+//! program-scope memory have addresses that no host pointer can have, so generic pointers need no
+//! further mark, and the host can't read through one by mistake.
+
+mod map;
+mod raw;
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+pub use map::{Lookup, MemoryMap};
+pub use raw::Bytes;
+
+/// What uninitialised private and local memory and undefined values hold: a NaN in every float type,
+/// and a conspicuous integer.
+pub const POISON: u64 = 0xFFFA_FFFA_FFFA_FFFA;
+
+/// An address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global = 0,
+    Private = 1,
+    Local = 2,
+}
+
+impl Space {
+    const SHIFT: u32 = 56;
+
+    pub fn of(address: u64) -> Self {
+        match address >> Self::SHIFT {
+            1 => Self::Private,
+            2 => Self::Local,
+            _ => Self::Global,
+        }
+    }
+
+    /// The address of a private or local object. They are 4 GiB apart.
+    pub fn address(self, tag: u64) -> u64 {
+        (self as u64) << Self::SHIFT | tag << 32
+    }
+
+    /// The tag of the private or local object that is nearest to an address.
+    pub fn nearest_tag(address: u64) -> u64 {
+        (address.wrapping_add(1 << 31) >> 32) & 0xFF_FFFF
+    }
+}
+
+/// How an allocation was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    Host,
+    Device,
+    Shared,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Host => "host",
+            Self::Device => "device",
+            Self::Shared => "shared",
+        })
+    }
+}
+
+/// An allocation: a range of addresses, and the host memory behind it.
+#[derive(Debug)]
+pub struct Region {
+    address: u64,
+    kind: MemoryKind,
+    bytes: Bytes,
+    freed: AtomicBool,
+}
+
+impl Region {
+    fn over(address: u64, kind: MemoryKind, bytes: Bytes) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            kind,
+            bytes,
+            freed: AtomicBool::new(false),
+        })
+    }
+
+    /// Zeroed memory for a program-scope variable, at an address that is never used again.
+    pub(super) fn for_variable(size: usize) -> Arc<Self> {
+        const GAP: u64 = 4096;
+        static NEXT: AtomicU64 = AtomicU64::new((3 << Space::SHIFT) + GAP);
+        let extent = (size as u64).next_multiple_of(GAP) + GAP;
+        let address = NEXT.fetch_add(extent, Ordering::Relaxed);
+        Self::over(address, MemoryKind::Device, Bytes::filled(size, 0))
+    }
+
+    /// Its first address, as kernels see it.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// How it was allocated.
+    pub fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+
+    /// Where its bytes really are.
+    pub fn backing(&self) -> NonNull<u8> {
+        self.bytes.start()
+    }
+
+    pub(super) fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub(super) fn is_freed(&self) -> bool {
+        self.freed.load(Ordering::Relaxed)
+    }
+
+    /// Whether the address is inside it, or just past its end.
+    pub(super) fn reaches(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) <= self.size() as u64
+    }
+}

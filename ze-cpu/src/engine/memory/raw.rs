@@ -1,0 +1,158 @@
+//! The only code that touches the bytes of a kernel's memory.
+//!
+//! Work items on several threads share these bytes, and a faulty kernel can race on them. So there is
+//! never a plain reference to them: every access is atomic, and checked against the length here,
+//! whatever the caller has checked.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use super::{MemoryKind, Region};
+
+/// Host memory that any thread may read and write.
+#[derive(Debug)]
+pub struct Bytes {
+    start: NonNull<u8>,
+    len: usize,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+// SAFETY: `_owner`, which is `Send`, keeps the memory valid wherever it goes.
+unsafe impl Send for Bytes {}
+// SAFETY: every access through `&Bytes` is atomic.
+unsafe impl Sync for Bytes {}
+
+impl Region {
+    /// An allocation that kernels see at `address`, which is below 2⁴⁸ and equal to `backing`
+    /// modulo 8.
+    ///
+    /// # Safety
+    ///
+    /// While `owner` lives, `backing` must be valid for reads and writes of `size` initialised bytes,
+    /// and there must be no reference to them.
+    pub unsafe fn new(
+        address: u64,
+        size: usize,
+        kind: MemoryKind,
+        backing: NonNull<u8>,
+        owner: Arc<dyn Any + Send + Sync>,
+    ) -> Arc<Self> {
+        debug_assert_eq!(address % 8, backing.addr().get() as u64 % 8);
+        let bytes = Bytes {
+            start: backing,
+            len: size,
+            _owner: owner,
+        };
+        Self::over(address, kind, bytes)
+    }
+}
+
+/// Binds `$cell` to the atomic of `$size` bytes at `$offset`, or gives `$otherwise` if misaligned.
+macro_rules! with_cell {
+    ($bytes:expr, $offset:expr, $size:expr, |$cell:ident| $body:expr, $otherwise:expr) => {
+        with_cell!(@ $bytes, $offset, $size, $cell, $body, $otherwise,
+            4 => AtomicU32, 8 => AtomicU64, 1 => AtomicU8, 2 => AtomicU16)
+    };
+    (@ $bytes:expr, $offset:expr, $size:expr, $cell:ident, $body:expr, $otherwise:expr,
+        $($width:literal => $atomic:ty),*) => {{
+        let place = $bytes.place($offset, $size);
+        match $size {
+            $($width if place.addr().is_multiple_of($width) => {
+                // SAFETY: `place` checked that these bytes are inside the memory, which lives as long
+                // as `self`. The guard checked the alignment. No plain reference to them exists.
+                let $cell = unsafe { <$atomic>::from_ptr(place.cast()) };
+                $body
+            })*
+            _ => $otherwise,
+        }
+    }};
+}
+
+// The macro's arms convert from and to each width, of which one is already `u64`.
+#[allow(clippy::useless_conversion)]
+impl Bytes {
+    /// New memory, aligned to 8 bytes, that repeats a pattern.
+    pub fn filled(len: usize, pattern: u64) -> Self {
+        let words = (0..len.div_ceil(8)).map(|_| AtomicU64::new(pattern));
+        let words = Arc::new(words.collect::<Vec<_>>());
+        Self {
+            start: NonNull::from(words.as_slice()).cast(),
+            len,
+            _owner: words,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[inline(always)]
+    fn place(&self, offset: usize, size: usize) -> *mut u8 {
+        assert!(size <= self.len && offset <= self.len - size);
+        self.start.as_ptr().wrapping_add(offset)
+    }
+
+    /// Reads a little-endian number of up to 8 bytes.
+    #[inline(always)]
+    pub fn load(&self, offset: usize, size: usize) -> u64 {
+        with_cell!(
+            self,
+            offset,
+            size,
+            |cell| cell.load(Relaxed).into(),
+            self.load_bytewise(offset, size)
+        )
+    }
+
+    /// Writes a little-endian number of up to 8 bytes.
+    #[inline(always)]
+    pub fn store(&self, offset: usize, size: usize, value: u64) {
+        with_cell!(
+            self,
+            offset,
+            size,
+            |cell| cell.store(value as _, Relaxed),
+            self.store_bytewise(offset, size, value)
+        );
+    }
+
+    #[cold]
+    fn load_bytewise(&self, offset: usize, size: usize) -> u64 {
+        (0..size).fold(0, |value, i| value | self.load(offset + i, 1) << (8 * i))
+    }
+
+    #[cold]
+    fn store_bytewise(&self, offset: usize, size: usize, value: u64) {
+        (0..size).for_each(|i| self.store(offset + i, 1, value >> (8 * i)));
+    }
+
+    /// Replaces an aligned number atomically, and returns the old one.
+    pub fn update(&self, offset: usize, size: usize, change: impl Fn(u64) -> u64) -> u64 {
+        with_cell!(
+            self,
+            offset,
+            size,
+            |cell| {
+                let update = cell.fetch_update(SeqCst, SeqCst, |old| Some(change(old.into()) as _));
+                update.unwrap_or_else(|old| old).into()
+            },
+            unreachable!("atomics are checked for alignment")
+        )
+    }
+
+    /// Copies `size` bytes from `source`, in ascending order.
+    pub fn copy_from(&self, offset: usize, source: &Self, source_offset: usize, size: usize) {
+        let step = 1 << (offset | source_offset | size | 8).trailing_zeros();
+        for done in (0..size).step_by(step) {
+            self.store(offset + done, step, source.load(source_offset + done, step));
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Runs SPIR-V kernels on the CPU, and checks what they do.
+//!
+//! A module goes through three stages:
+//!
+//! 1. [`parse`] indexes its words: types, constants, functions and blocks.
+//! 2. [`compile`] turns each kernel into flat [`code`]. Calls are inlined, and composites are taken
+//!    apart, so that every instruction works on scalars in numbered registers.
+//! 3. [`run`] executes one instruction for a batch of 64 work items at a time, as a GPU does. That
+//!    spreads the cost of interpreting over the batch, and makes sub-group operations plain loops.
+//!
+//! Nothing in a module is trusted. The arithmetic in [`scalar`] is defined for every bit pattern, so
+//! an ill-typed module can at worst compute nonsense, and [`memory`] is only reached through checks.
+
+mod code;
+mod compile;
+mod error;
+mod fault;
+mod kernel;
+mod limits;
+mod memory;
+mod parse;
+mod program;
+mod run;
+mod scalar;
+
+pub use error::BuildError;
+pub use fault::Fault;
+pub use kernel::{Argument, IndirectAccess, Kernel, Launch, Parameter, ParameterKind};
+pub use limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, SUB_GROUP_SIZES};
+use memory::Lookup;
+pub use memory::{MemoryKind, MemoryMap, Region};
+pub use program::{Program, Source, constant_size};
+pub use run::thread_count;

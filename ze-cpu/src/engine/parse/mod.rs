@@ -1,0 +1,14 @@
+//! Reads a module's structure. Instructions inside functions stay as words until they are compiled.
+
+mod binary;
+mod function;
+mod module;
+mod types;
+
+pub use binary::{Instruction, Operands, words};
+pub use function::{Block, Function};
+pub use module::{InstructionSet, Module};
+pub use types::{Kind, Type};
+
+/// The id of a type, value, function or block.
+pub type Id = u32;

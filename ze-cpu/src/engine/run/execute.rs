@@ -1,0 +1,247 @@
+//! What each instruction does to a batch.
+
+use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
+
+use super::LANES;
+use super::access::Memory;
+use super::batch::{Batch, Trap};
+use super::lanes::Mask;
+use super::view::{Access, Verb};
+use crate::engine::Fault;
+use crate::engine::code::{Action, Collective, Instruction, Register, Shape};
+use crate::engine::fault::Cause;
+use crate::engine::scalar::Operation;
+
+/// Repeats a loop for the commonest sizes, so that each copy is compiled for its own.
+macro_rules! with_constant_size {
+    ($value:expr, |$size:ident| $body:expr) => {
+        match $value {
+            $size @ 4 => $body,
+            $size @ 8 => $body,
+            $size => $body,
+        }
+    };
+}
+
+impl Batch {
+    /// Runs an instruction for the `active` lanes, and leaves the others' registers as they are.
+    #[inline]
+    pub(super) fn execute(
+        &mut self,
+        instruction: &Instruction,
+        active: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
+        let Instruction {
+            inputs, outputs, ..
+        } = instruction;
+        match &instruction.action {
+            Action::Compute(operation) => self.compute(operation, inputs, outputs[0], active),
+            Action::Load(shape) => return self.load(shape, inputs, outputs, active, memory),
+            Action::Store(shape) => return self.store(shape, inputs, active, memory),
+            Action::Atomic { size, update } => {
+                return self.atomic(*size, update, instruction, active, memory);
+            }
+            Action::Copy => {
+                return self.each(active, |batch, lane| batch.copy(inputs, lane, memory));
+            }
+            Action::Printf(arguments) => {
+                return self.each(active, |batch, lane| {
+                    batch.printf(arguments, instruction, lane, memory)
+                });
+            }
+            Action::Trace => {
+                for lane in active {
+                    self.registers[outputs[0]][lane] =
+                        memory.trace(self.registers[inputs[0]][lane]);
+                }
+            }
+            Action::Fence => fence(Ordering::SeqCst),
+            Action::Converge => return self.check_converged(active, memory),
+            Action::SubGroup(collective) => self.sub_group(collective, instruction, active, memory),
+            // The group runs these, once all its batches are at the barrier.
+            Action::Group(_) => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn compute(
+        &mut self,
+        operation: &Operation,
+        inputs: &[Register],
+        output: Register,
+        active: Mask,
+    ) {
+        let span = active.span();
+        let (before, rest) = self.registers.0.split_at_mut(output as usize);
+        let (results, after) = rest.split_at_mut(1);
+        let operand = |index: usize| match inputs[index].checked_sub(output + 1) {
+            Some(later) => &after[later as usize][span.start..],
+            None => &before[inputs[index] as usize][span.start..],
+        };
+        let operands = [operand(0), operand(1), operand(2)];
+        if active.is_contiguous() {
+            return operation.apply(&mut results[0][span], operands);
+        }
+        // Computing the idle lanes too and putting their values back is faster than skipping them.
+        let kept = results[0];
+        operation.apply(&mut results[0][span.clone()], operands);
+        for lane in Mask::range(span).without(active) {
+            results[0][lane] = kept[lane];
+        }
+    }
+
+    fn load(
+        &mut self,
+        shape: &Shape,
+        pointer: &[Register],
+        outputs: &[Register],
+        mut lanes: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
+        let access = Access::new(Verb::Read, shape.size, shape.align);
+        let mut offsets = [0; LANES];
+        while !lanes.is_empty() {
+            let pointers = self.registers.pointers(pointer);
+            let (bytes, done) =
+                memory.locate(&self.private, pointers, lanes, access, &mut offsets)?;
+            for (field, &output) in shape.fields.iter().zip(outputs) {
+                let values = &mut self.registers[output];
+                with_constant_size!(field.size, |size| for lane in done {
+                    values[lane] = bytes.load(offsets[lane].wrapping_add(field.offset), size);
+                });
+            }
+            lanes = lanes.without(done);
+        }
+        Ok(())
+    }
+
+    fn store(
+        &self,
+        shape: &Shape,
+        inputs: &[Register],
+        mut lanes: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
+        let access = Access::new(Verb::Write, shape.size, shape.align);
+        let mut offsets = [0; LANES];
+        while !lanes.is_empty() {
+            let pointers = self.registers.pointers(inputs);
+            let (bytes, done) =
+                memory.locate(&self.private, pointers, lanes, access, &mut offsets)?;
+            for (field, &input) in shape.fields.iter().zip(&inputs[2..]) {
+                let values = &self.registers[input];
+                with_constant_size!(field.size, |size| for lane in done {
+                    bytes.store(offsets[lane].wrapping_add(field.offset), size, values[lane]);
+                });
+            }
+            lanes = lanes.without(done);
+        }
+        Ok(())
+    }
+
+    fn atomic(
+        &mut self,
+        size: usize,
+        update: &Operation,
+        Instruction {
+            inputs, outputs, ..
+        }: &Instruction,
+        mut lanes: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
+        let access = Access::new(Verb::Update, size as u64, size as u64);
+        let mut offsets = [0; LANES];
+        while !lanes.is_empty() {
+            let pointers = self.registers.pointers(inputs);
+            let (bytes, done) =
+                memory.locate(&self.private, pointers, lanes, access, &mut offsets)?;
+            for lane in done {
+                let [a, b] = [2, 3].map(|index| self.registers[inputs[index]][lane]);
+                let old = bytes.update(offsets[lane], size, |old| update.evaluate(old, a, b));
+                self.registers[outputs[0]][lane] = old;
+            }
+            lanes = lanes.without(done);
+        }
+        Ok(())
+    }
+
+    /// Runs something that has no batched form, one lane after another.
+    fn each(
+        &mut self,
+        active: Mask,
+        mut run: impl FnMut(&mut Self, usize) -> Result<(), Fault>,
+    ) -> Result<(), Trap> {
+        let run = |lane| run(self, lane).map_err(|fault| Trap { lane, fault });
+        active.into_iter().try_for_each(run)
+    }
+
+    fn copy(&self, inputs: &[Register], lane: usize, memory: &mut Memory<'_>) -> Result<(), Fault> {
+        let input = |index: usize| self.registers[inputs[index]][lane];
+        let (target_tag, source_tag) = (
+            memory.tag(input(0), input(1)),
+            memory.tag(input(2), input(3)),
+        );
+        let [mut target, mut source, size, count] = [0, 2, 4, 5].map(input);
+        if size == 0 {
+            return Ok(());
+        }
+        let (write, read) = (
+            Access::new(Verb::Write, size, 1),
+            Access::new(Verb::Read, size, 1),
+        );
+        for _ in 0..count {
+            memory.plan.check_running()?;
+            let (from, from_offset) =
+                memory.locate_one(&self.private, source, source_tag, lane, read)?;
+            let (to, to_offset) =
+                memory.locate_one(&self.private, target, target_tag, lane, write)?;
+            to.copy_from(to_offset, from, from_offset, size as usize);
+            (target, source) = (target.wrapping_add(input(6)), source.wrapping_add(input(7)));
+        }
+        Ok(())
+    }
+
+    fn check_converged(&self, active: Mask, memory: &Memory<'_>) -> Result<(), Trap> {
+        for sub_group in sub_groups(active, memory) {
+            let missing = Mask::range(sub_group).and(self.present).without(active);
+            if !missing.is_empty() {
+                return Err(Trap::new(missing.first(), Cause::DivergentSubGroup));
+            }
+        }
+        Ok(())
+    }
+
+    fn sub_group(
+        &mut self,
+        collective: &Collective,
+        Instruction {
+            inputs, outputs, ..
+        }: &Instruction,
+        active: Mask,
+        memory: &Memory<'_>,
+    ) {
+        let (values, indices) = (self.registers[inputs[0]], self.registers[inputs[1]]);
+        for lanes in sub_groups(active, memory) {
+            let results = &mut self.registers[outputs[0]][lanes.clone()];
+            let is_active = |index| active.contains(lanes.start + index);
+            collective.apply(
+                results,
+                &values[lanes.clone()],
+                &indices[lanes.clone()],
+                &is_active,
+            );
+        }
+    }
+}
+
+/// The lanes of each sub-group that has an active one.
+fn sub_groups(active: Mask, memory: &Memory<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let size = memory.plan.kernel.sub_group_size() as usize;
+    let all = (0..LANES)
+        .step_by(size)
+        .map(move |start| start..start + size);
+    all.filter(move |lanes| !Mask::range(lanes.clone()).and(active).is_empty())
+}

@@ -1,0 +1,154 @@
+//! Runs whole work-groups on one thread.
+
+use super::LANES;
+use super::access::Memory;
+use super::batch::{Batch, Trap};
+use super::lanes::{Lanes, Mask};
+use super::plan::Plan;
+use crate::engine::Fault;
+use crate::engine::code::{Action, Block, BlockId, Exit};
+use crate::engine::fault::Cause;
+use crate::engine::memory::POISON;
+
+/// One thread's part in a launch. All its memory is allocated here, once.
+pub struct Worker<'a> {
+    plan: &'a Plan<'a>,
+    memory: Memory<'a>,
+    /// One for each batch of a group; or, if the kernel has no barriers, one for all in turn.
+    batches: Vec<Batch>,
+    /// The order in which a group's batches run.
+    order: Vec<usize>,
+    local_ids: Vec<[Lanes; 3]>,
+    /// The values, indices and results of a work-group operation.
+    exchange: [Vec<u64>; 3],
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(plan: &'a Plan<'a>) -> Self {
+        let count = plan.items.div_ceil(LANES);
+        let mut local_ids = vec![[[0; LANES]; 3]; count];
+        for item in 0..plan.items {
+            for (dimension, id) in plan.local_id(item).into_iter().enumerate() {
+                local_ids[item / LANES][dimension][item % LANES] = id;
+            }
+        }
+        let resident = if plan.kernel.code.has_barriers {
+            count
+        } else {
+            1
+        };
+        Self {
+            plan,
+            memory: Memory::new(plan),
+            batches: (0..resident).map(|_| Batch::new(plan)).collect(),
+            order: (0..count).collect(),
+            local_ids,
+            exchange: Default::default(),
+        }
+    }
+
+    pub fn run(&mut self, group: [u64; 3]) -> Result<(), Fault> {
+        self.plan.check_running()?;
+        // No group may see what an earlier one left.
+        for offset in (0..self.memory.local.len()).step_by(8) {
+            self.memory.local.store(offset, 8, POISON);
+        }
+        if let Some(seed) = self.plan.launch.seed {
+            self.order.sort_unstable();
+            let seed = group
+                .into_iter()
+                .fold(seed, |seed, id| seed.rotate_left(21) ^ id);
+            fastrand::Rng::with_seed(seed).shuffle(&mut self.order);
+        }
+
+        let resident = self.batches.len();
+        for &index in &self.order {
+            let batch = &mut self.batches[index % resident];
+            batch.start(self.plan, group, index, &self.local_ids[index]);
+            batch
+                .run(&mut self.memory)
+                .map_err(|trap| blame(self.plan, group, batch, trap))?;
+        }
+        while let Some(barrier) = self.common_barrier(group)? {
+            let block = &self.plan.kernel.code.blocks[barrier as usize];
+            let Exit::Barrier(next) = block.exit else {
+                unreachable!("batches only park at barriers");
+            };
+            self.exchange(block);
+            for &index in &self.order {
+                let batch = &mut self.batches[index];
+                batch.resume(next);
+                batch
+                    .run(&mut self.memory)
+                    .map_err(|trap| blame(self.plan, group, batch, trap))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The barrier that every work item waits at, or `None` if all have returned.
+    fn common_barrier(&self, group: [u64; 3]) -> Result<Option<BlockId>, Fault> {
+        let Some((barrier, _)) = self.batches.iter().find_map(|batch| batch.parked) else {
+            return Ok(None);
+        };
+        let line = |block: BlockId| self.plan.kernel.code.blocks[block as usize].line.as_ref();
+        for batch in &self.batches {
+            let trap = match batch.parked.unwrap_or((barrier, Mask::EMPTY)) {
+                (other, lanes) if other != barrier => {
+                    Trap::new(lanes.first(), Cause::DivergentBarrier).at("at", line(other))
+                }
+                (_, lanes) if lanes != batch.present => Trap {
+                    lane: batch.present.without(lanes).first(),
+                    fault: Fault::new(Cause::DivergentBarrier)
+                        .note("problem", &"a work item returned while others wait"),
+                },
+                _ => continue,
+            };
+            return Err(blame(
+                self.plan,
+                group,
+                batch,
+                trap.at("others wait at", line(barrier)),
+            ));
+        }
+        Ok(Some(barrier))
+    }
+
+    /// Runs the work-group operations that come just before a barrier.
+    fn exchange(&mut self, block: &Block) {
+        for instruction in &block.instructions {
+            let Action::Group(collective) = &instruction.action else {
+                continue;
+            };
+            let [values, indices, results] = &mut self.exchange;
+            for (all, &register) in [&mut *values, &mut *indices]
+                .into_iter()
+                .zip(&instruction.inputs)
+            {
+                all.clear();
+                all.extend(
+                    self.batches
+                        .iter()
+                        .flat_map(|batch| &batch.registers[register]),
+                );
+                all.truncate(self.plan.items);
+            }
+            results.resize(self.plan.items, 0);
+            collective.apply(results, values, indices, &|_| true);
+            for (batch, results) in self.batches.iter_mut().zip(results.chunks(LANES)) {
+                batch.registers[instruction.outputs[0]][..results.len()].copy_from_slice(results);
+            }
+        }
+    }
+}
+
+/// Names the work item in a report.
+#[cold]
+fn blame(plan: &Plan<'_>, group: [u64; 3], batch: &Batch, trap: Trap) -> Fault {
+    let local = plan.local_id(batch.first_item + trap.lane);
+    let global = [0, 1, 2].map(|dimension| plan.origin(group, dimension) + local[dimension]);
+    trap.fault.note(
+        "work item",
+        &format_args!("{global:?}, which is {local:?} in group {group:?}"),
+    )
+}

@@ -1,0 +1,201 @@
+//! A launch, checked and resolved: what all of its threads share.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::view::Window;
+use crate::engine::code::Field;
+use crate::engine::fault::Cause;
+use crate::engine::limits::{MAX_GROUP_SIZE, MAX_LOCAL_MEMORY};
+use crate::engine::{Argument, Fault, Kernel, Launch, ParameterKind};
+
+/// So that counting the groups can't overflow.
+const MAX_GROUPS: u64 = 1 << 62;
+
+pub struct Plan<'a> {
+    pub kernel: &'a Kernel,
+    pub launch: &'a Launch<'a>,
+    /// One for each argument.
+    pub bindings: Vec<Binding>,
+    /// Bytes of local memory, arguments included.
+    pub local_size: usize,
+    /// Work items in a group.
+    pub items: usize,
+    pub groups: u64,
+    /// The group of turn `t` is `(t × stride + start) mod groups`.
+    shuffle: Option<(u64, u64)>,
+    abandoned: AtomicBool,
+}
+
+/// The memory that an argument stands for.
+pub enum Binding {
+    Value,
+    Local { offset: usize, size: usize },
+    Global(Window),
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(kernel: &'a Kernel, launch: &'a Launch<'a>) -> Result<Self, Fault> {
+        let size = launch.group_size;
+        let items = size.into_iter().fold(1, u32::saturating_mul);
+        if !(1..=MAX_GROUP_SIZE).contains(&items) {
+            return Err(invalid(format_args!(
+                "a group of {size:?} is not within 1 to {MAX_GROUP_SIZE} work items"
+            )));
+        }
+        if let Some(required) = kernel
+            .required_group_size
+            .filter(|&required| required != size)
+        {
+            return Err(invalid(format_args!(
+                "it requires groups of {required:?}, not {size:?}"
+            )));
+        }
+        let groups = launch
+            .group_count
+            .map(u64::from)
+            .into_iter()
+            .fold(1, u64::saturating_mul);
+        if groups > MAX_GROUPS {
+            return Err(invalid(format_args!(
+                "it has more than {MAX_GROUPS} groups"
+            )));
+        }
+        let (bindings, local_size) = bind(kernel, launch)?;
+        Ok(Self {
+            kernel,
+            launch,
+            bindings,
+            local_size,
+            items: items as usize,
+            groups,
+            shuffle: launch
+                .seed
+                .filter(|_| groups > 1)
+                .map(|seed| shuffle(seed, groups)),
+            abandoned: AtomicBool::new(false),
+        })
+    }
+
+    /// The id of the group that runs at this turn.
+    pub fn group(&self, turn: u64) -> [u64; 3] {
+        let index = self.shuffle.map_or(turn, |(stride, start)| {
+            let index = u128::from(turn) * u128::from(stride) + u128::from(start);
+            (index % u128::from(self.groups)) as u64
+        });
+        position(index, self.launch.group_count)
+    }
+
+    /// The local id of the work item that has this index in its group.
+    pub fn local_id(&self, item: usize) -> [u64; 3] {
+        position(item as u64, self.launch.group_size)
+    }
+
+    /// The global id of a group's first work item, in one dimension.
+    pub fn origin(&self, group: [u64; 3], dimension: usize) -> u64 {
+        let size = u64::from(self.launch.group_size[dimension]);
+        group[dimension] * size + u64::from(self.launch.global_offset[dimension])
+    }
+
+    /// The bits of part of an argument.
+    pub fn argument(&self, index: usize, field: Field) -> u64 {
+        match &self.launch.arguments[index] {
+            Argument::Pointer { address, .. } => *address,
+            Argument::Local(size) => *size as u64,
+            Argument::Value(bytes) => {
+                let bytes = bytes[field.offset..][..field.size].iter();
+                bytes.rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+            }
+        }
+    }
+
+    /// Tells the other threads to stop.
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Release);
+    }
+
+    pub fn check_running(&self) -> Result<(), Fault> {
+        if self.abandoned.load(Ordering::Acquire) || self.launch.cancel.load(Ordering::Relaxed) {
+            return Err(Fault::new(Cause::Cancelled));
+        }
+        Ok(())
+    }
+}
+
+fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), Fault> {
+    let (given, wanted) = (launch.arguments.len(), kernel.parameters.len());
+    if given != wanted {
+        return Err(invalid(format_args!(
+            "it takes {wanted} arguments, not {given}"
+        )));
+    }
+    let mut bindings = Vec::with_capacity(given);
+    let mut local_size = kernel.code.local_size;
+    for (index, (parameter, argument)) in kernel.parameters.iter().zip(launch.arguments).enumerate()
+    {
+        bindings.push(match (parameter.kind, argument) {
+            (ParameterKind::Value { size }, Argument::Value(bytes)) if bytes.len() == size => {
+                Binding::Value
+            }
+            (ParameterKind::Pointer, &Argument::Pointer { address, length }) => {
+                let window = Window::new(launch.memory.find_pointee(address), address);
+                match length.map_or(Some(window.clone()), |length| window.narrow(address, length)) {
+                    Some(window) => Binding::Global(window),
+                    None => {
+                        return Err(invalid(format_args!("argument {index} is longer than its allocation")));
+                    }
+                }
+            }
+            (ParameterKind::Local, &Argument::Local(size)) => {
+                let offset = local_size.next_multiple_of(8);
+                local_size = offset.saturating_add(size);
+                if local_size > MAX_LOCAL_MEMORY as usize {
+                    return Err(invalid(format_args!(
+                        "it needs more than the {MAX_LOCAL_MEMORY} bytes of local memory that a group has"
+                    )));
+                }
+                Binding::Local { offset, size }
+            }
+            (kind, _) => {
+                let wanted = match kind {
+                    ParameterKind::Pointer => "a pointer".to_owned(),
+                    ParameterKind::Local => "local memory".to_owned(),
+                    ParameterKind::Value { size } => format!("a value of {size} bytes"),
+                };
+                return Err(invalid(format_args!("argument {index} must be {wanted}")));
+            }
+        });
+    }
+    Ok((bindings, local_size))
+}
+
+fn invalid(problem: fmt::Arguments<'_>) -> Fault {
+    Fault::new(Cause::InvalidLaunch).note("problem", &problem)
+}
+
+fn position(index: u64, size: [u32; 3]) -> [u64; 3] {
+    let [width, height, _] = size.map(u64::from);
+    if index < width {
+        return [index, 0, 0];
+    }
+    [
+        index % width,
+        index / width % height,
+        index / width / height,
+    ]
+}
+
+/// A stride and a start that visit each of `count` groups once.
+fn shuffle(seed: u64, count: u64) -> (u64, u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    loop {
+        let stride = random.u64(1..count);
+        let (mut a, mut b) = (count, stride);
+        while b != 0 {
+            (a, b) = (b, a % b);
+        }
+        if a == 1 {
+            return (stride, random.u64(..count));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! `printf` in a kernel: fetches its strings and arguments, and writes to standard output.
+
+use std::io::{self, Write};
+
+use super::access::Memory;
+use super::batch::Batch;
+use super::format::{self, Piece};
+use super::view::{Access, Verb};
+use crate::engine::Fault;
+use crate::engine::code::{Instruction, Printed, Register};
+use crate::engine::scalar::{Int, Scalar};
+
+impl Batch {
+    /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments.
+    pub(super) fn printf(
+        &mut self,
+        arguments: &[Printed],
+        Instruction {
+            inputs, outputs, ..
+        }: &Instruction,
+        lane: usize,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Fault> {
+        let text = self.render(arguments, inputs, lane, memory)?;
+        let printed = text.is_some_and(|text| {
+            let mut stdout = io::stdout().lock();
+            stdout
+                .write_all(&text)
+                .and_then(|()| stdout.flush())
+                .is_ok()
+        });
+        self.registers[outputs[0]][lane] = if printed { 0 } else { Int::I32.mask() };
+        Ok(())
+    }
+
+    fn render(
+        &self,
+        arguments: &[Printed],
+        inputs: &[Register],
+        lane: usize,
+        memory: &mut Memory<'_>,
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        let values: Vec<u64> = inputs
+            .iter()
+            .map(|&input| self.registers[input][lane])
+            .collect();
+        let format = self.string(values[0], values[1], lane, memory)?;
+        let Some(pieces) = format::parse(&format) else {
+            return Ok(None);
+        };
+        let (mut arguments, mut values) = (arguments.iter(), &values[2..]);
+        let mut text = Vec::new();
+        for piece in pieces {
+            let conversion = match piece {
+                Piece::Text(literal) => {
+                    text.extend(literal);
+                    continue;
+                }
+                Piece::Conversion(conversion) => conversion,
+            };
+            let (rendered, used) = match arguments.next() {
+                Some(Printed::Pointer) if conversion.is_string() => {
+                    let string = self.string(values[0], values[1], lane, memory)?;
+                    (Some(conversion.string(&string)), 2)
+                }
+                Some(Printed::Pointer) => {
+                    (conversion.numbers(Scalar::Int(Int::I64), &values[..1]), 2)
+                }
+                Some(&Printed::Numbers { scalar, count }) => {
+                    (conversion.numbers(scalar, &values[..count]), count)
+                }
+                None => (None, 0),
+            };
+            let Some(rendered) = rendered else {
+                return Ok(None);
+            };
+            text.extend(rendered);
+            values = &values[used..];
+        }
+        Ok(Some(text))
+    }
+
+    fn string(
+        &self,
+        start: u64,
+        tag: u64,
+        lane: usize,
+        memory: &mut Memory<'_>,
+    ) -> Result<Vec<u8>, Fault> {
+        let (tag, access) = (memory.tag(start, tag), Access::new(Verb::Read, 1, 1));
+        let mut string = Vec::new();
+        loop {
+            let address = start.wrapping_add(string.len() as u64);
+            let (bytes, offset) = memory.locate_one(&self.private, address, tag, lane, access)?;
+            match bytes.load(offset, 1) as u8 {
+                0 => return Ok(string),
+                byte => string.push(byte),
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Conversions between number types.
+
+use spirv::FPRoundingMode as Mode;
+
+use super::{Float, Int, Operation};
+
+/// An integer type, and whether a conversion takes it as signed.
+pub type Signed = (Int, bool);
+
+pub fn int_to_int(
+    (from, from_signed): Signed,
+    (to, to_signed): Signed,
+    saturate: bool,
+) -> Operation {
+    if saturate {
+        Operation::rare(move |a, _, _| to.saturate(from.value(a, from_signed), to_signed))
+    } else if from_signed {
+        Operation::unary(move |a| to.wrap(from.signed(a) as u64))
+    } else {
+        truncate(to)
+    }
+}
+
+pub fn truncate(to: Int) -> Operation {
+    Operation::unary(move |a| to.wrap(a))
+}
+
+/// Always saturates, and takes NaN to zero: without saturation those results are undefined.
+pub fn float_to_int(from: Float, (to, signed): Signed, mode: Mode) -> Operation {
+    let round: fn(f64) -> f64 = match mode {
+        Mode::RTE => f64::round_ties_even,
+        Mode::RTZ => |value| value,
+        Mode::RTP => f64::ceil,
+        Mode::RTN => f64::floor,
+    };
+    Operation::unary(move |a| {
+        let value = round(from.value(a));
+        let whole = if signed {
+            i128::from(value as i64)
+        } else {
+            i128::from(value as u64)
+        };
+        to.saturate(whole, signed)
+    })
+}
+
+pub fn int_to_float((from, signed): Signed, to: Float, mode: Mode) -> Operation {
+    if mode == Mode::RTE && from.bits() <= 32 {
+        // The integer is exact as a double, so there is only one rounding.
+        return Operation::unary(move |a| to.nearest(from.value(a, signed) as i64 as f64));
+    }
+    Operation::rare(move |a, _, _| {
+        let value = from.value(a, signed);
+        to.round_exact(value < 0, value.unsigned_abs() as u64, 0, mode)
+    })
+}
+
+pub fn float_to_float(from: Float, to: Float, mode: Mode) -> Operation {
+    match mode {
+        Mode::RTE => Operation::unary(move |a| to.nearest(from.value(a))),
+        _ => Operation::rare(move |a, _, _| to.round(from.value(a), mode)),
+    }
+}

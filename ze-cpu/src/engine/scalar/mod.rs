@@ -1,0 +1,36 @@
+//! Arithmetic on the bits of scalars.
+//!
+//! Every operation is defined for every input. Where SPIR-V leaves a result undefined, as for division
+//! by zero, it is some value rather than a trap, as on a GPU.
+
+pub mod convert;
+pub mod float;
+pub mod integer;
+pub mod math;
+mod operation;
+mod rounding;
+
+pub use float::Float;
+pub use integer::Int;
+pub use operation::Operation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    Int(Int),
+    Float(Float),
+}
+
+impl Scalar {
+    /// The integer type with the same number of bits.
+    pub fn storage(self) -> Int {
+        match self {
+            Self::Int(int) => int,
+            Self::Float(float) => Int::new(float.bits()),
+        }
+    }
+
+    /// Bytes in memory.
+    pub fn size(self) -> usize {
+        self.storage().bits().div_ceil(8).next_power_of_two() as usize
+    }
+}

@@ -1,0 +1,71 @@
+//! A scalar function, applied to many work items in one call.
+
+use std::fmt;
+use std::sync::Arc;
+
+type Loop = dyn Fn(&mut [u64], [&[u64]; 3]) + Send + Sync;
+
+/// A pure function of up to three scalars.
+#[derive(Clone)]
+pub struct Operation(Arc<Loop>);
+
+impl Operation {
+    /// Compiles a loop for this function alone, which the optimiser can vectorise.
+    pub fn ternary(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
+        Self(Arc::new(move |results, [a, b, c]| {
+            let count = results.len();
+            let (a, b, c) = (&a[..count], &b[..count], &c[..count]);
+            let mut lane = 0;
+            // Not an iterator: this must be quick in builds with little optimisation too.
+            while lane < count {
+                results[lane] = f(a[lane], b[lane], c[lane]);
+                lane += 1;
+            }
+        }))
+    }
+
+    pub fn binary(f: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Self {
+        Self::ternary(move |a, b, _| f(a, b))
+    }
+
+    pub fn unary(f: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Self {
+        Self::ternary(move |a, _, _| f(a))
+    }
+
+    /// Shares one loop among all the functions that are seldom used or slow anyway, which keeps this
+    /// crate quick to compile.
+    pub fn rare(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
+        Self::boxed(Box::new(f))
+    }
+
+    fn boxed(f: Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>) -> Self {
+        Self::ternary(f)
+    }
+
+    pub fn identity() -> Self {
+        Self::unary(|a| a)
+    }
+
+    /// `if a { b } else { c }`
+    pub fn select() -> Self {
+        Self::ternary(|a, b, c| if a != 0 { b } else { c })
+    }
+
+    /// Applies it to slices that are at least as long as `results`.
+    #[inline]
+    pub fn apply(&self, results: &mut [u64], operands: [&[u64]; 3]) {
+        self.0(results, operands);
+    }
+
+    pub fn evaluate(&self, a: u64, b: u64, c: u64) -> u64 {
+        let mut result = [0];
+        self.apply(&mut result, [&[a], &[b], &[c]]);
+        result[0]
+    }
+}
+
+impl fmt::Debug for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Operation")
+    }
+}
