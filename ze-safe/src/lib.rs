@@ -2,7 +2,10 @@
 
 #![allow(dead_code)]
 
+mod cache;
 mod choice;
+mod compile;
+mod diagnosis;
 mod error;
 pub mod info;
 mod native;
@@ -12,4 +15,5 @@ pub mod raw;
 pub mod seam;
 
 pub use choice::DriverChoice;
+pub use compile::CompileOptions;
 pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};

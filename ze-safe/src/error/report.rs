@@ -15,6 +15,8 @@ use super::{Diagnoses, Diagnosis, Indented};
 pub struct CrashReport {
     /// How it ended.
     pub cause: Cause,
+    /// The program that failed, if it was the compiler of `Spirv::compile` and not the driver.
+    pub compiler: Option<String>,
     /// The driver call that was running, such as `zeCommandListAppendMemoryCopy`.
     pub call: Option<String>,
     /// The operation behind that call, such as "upload of 8 bytes".
@@ -120,6 +122,7 @@ impl From<Cause> for CrashReport {
     fn from(cause: Cause) -> Self {
         Self {
             cause,
+            compiler: None,
             call: None,
             during: None,
             in_flight: Vec::new(),
@@ -137,7 +140,15 @@ impl From<Cause> for CrashReport {
 
 impl Display for CrashReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.cause)?;
+        match (&self.compiler, &self.cause) {
+            (Some(program), Cause::Signal { name, .. }) => {
+                write!(f, "the compiler `{program}` crashed with {name}")?;
+            }
+            (Some(program), Cause::Hang { limit }) => {
+                write!(f, "the compiler `{program}` hung for {limit:?}")?;
+            }
+            (_, cause) => write!(f, "{cause}")?,
+        }
         if let Some(call) = &self.call {
             write!(f, " in {call}")?;
         }

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::Activity;
 use super::journal::Journal;
+use crate::diagnosis::Evidence;
 use crate::info::{DeviceProperties, DriverProperties};
 use crate::{CrashReport, Error, Result};
 
@@ -53,6 +54,8 @@ impl Health {
                 report.device = Some(device.name.clone());
             }
         }
+        let subject = self.subject.lock().clone();
+        Evidence::explain(&mut error, subject.as_ref().map(|it| (&it.0, &it.1)), &[]);
         error
     }
 }

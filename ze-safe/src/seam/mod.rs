@@ -40,8 +40,15 @@ pub use health::Health;
 pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
+pub use crate::cache::CacheSettings;
+pub use crate::compile::text;
 pub use crate::native::{Native, NativeOptions, Observer};
 use crate::{Error, Result};
+
+/// What the supervisor and the `ze` command need of the diagnosis.
+pub mod diagnosis {
+    pub use crate::diagnosis::*;
+}
 
 /// The most bytes that one [`Op::Upload`], [`Op::UploadFile`] or [`Request::Download`] moves.
 pub const CHUNK: usize = 256 << 10;

@@ -1,0 +1,211 @@
+use std::collections::HashSet;
+use std::path::Path;
+use std::thread;
+
+use super::*;
+use crate::DriverChoice;
+use crate::diagnosis::Machine;
+use crate::info::{DeviceProperties, DriverProperties, Uuid};
+use crate::seam::{Compile, DeviceId, Source};
+
+fn cache(folder: &Path, limit: u64) -> Cache {
+    Cache {
+        folder: folder.join("caché ze"),
+        limit,
+        toolchain: Key([0; 32]),
+    }
+}
+
+fn entry(size: usize) -> Entry {
+    Entry {
+        binary: (0..size).map(|it| it as u8).collect(),
+        log: "warning: spilled".into(),
+    }
+}
+
+#[test]
+fn an_entry_with_any_byte_changed_or_cut_off_is_a_miss() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cache, key) = (cache(folder.path(), 1 << 20), &Key([1; 32]));
+    assert_eq!(cache.get(key), None);
+    cache.put(key, &entry(40));
+    assert_eq!(cache.get(key), Some(entry(40)));
+
+    let sound = fs::read(cache.path(key)).unwrap();
+    for position in 0..sound.len() {
+        let mut damaged = sound.clone();
+        damaged[position] ^= 0x10;
+        for bytes in [&damaged, &sound[..position]] {
+            fs::write(cache.path(key), bytes).unwrap();
+            assert_eq!(cache.get(key), None, "at {position}");
+        }
+    }
+    cache.put(key, &entry(40));
+    assert_eq!(cache.get(key), Some(entry(40)));
+}
+
+#[test]
+fn an_entry_of_another_key_or_version_is_a_miss() {
+    let key = &Key([1; 32]);
+    let mut bytes = entry(8).encode(key);
+    assert_eq!(Entry::decode(&Key([2; 32]), &bytes), None);
+    bytes[7] += 1;
+    let (body, checksum) = bytes.split_last_chunk_mut().unwrap();
+    *checksum = crc32fast::hash(body).to_le_bytes();
+    assert_eq!(Entry::decode(key, &bytes), None);
+}
+
+#[test]
+fn the_least_recently_used_entries_make_room_and_other_files_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = cache(folder.path(), 3500);
+    let keys = [0, 1, 2, 3, 4].map(|it| Key([it; 32]));
+    let backdate = |path: &Path, hours: u64| {
+        let time = SystemTime::now() - ABANDONED * hours as u32;
+        File::open(path).unwrap().set_modified(time).unwrap();
+    };
+    for (key, hours) in keys.iter().zip([5, 4, 3]) {
+        cache.put(key, &entry(1000));
+        backdate(&cache.path(key), hours);
+    }
+    let others = ["notes.txt", &format!("{PARTIAL_PREFIX}x")].map(|it| cache.folder.join(it));
+    for path in &others {
+        fs::write(path, [0; 9000]).unwrap();
+        backdate(path, 9);
+    }
+    cache.get(&keys[0]).unwrap();
+    cache.put(&keys[3], &entry(1000));
+    cache.put(&keys[4], &entry(4000));
+    assert_eq!(
+        keys.map(|key| cache.get(&key).is_some()),
+        [true, false, true, true, false]
+    );
+    assert_eq!(others.map(|path| path.exists()), [true, false]);
+}
+
+#[test]
+fn a_reader_never_sees_half_an_entry() {
+    let folder = tempfile::tempdir().unwrap();
+    let (cache, key, entry) = (cache(folder.path(), 1 << 30), &Key([1; 32]), entry(50_000));
+    cache.put(key, &entry);
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                for _ in 0..30 {
+                    cache.put(key, &entry);
+                    assert!(cache.get(key).is_some());
+                }
+            });
+        }
+    });
+    assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_is_only_a_miss() {
+    let cache = cache(Path::new("/dev/null"), 1 << 20);
+    cache.put(&Key([1; 32]), &entry(8));
+    assert_eq!(cache.get(&Key([1; 32])), None);
+}
+
+#[test]
+fn whatever_changes_the_binary_changes_the_key() {
+    type Change = fn(&mut Cache, &mut Compile<'_>, &mut DriverProperties, &mut DeviceProperties);
+    let key = |change: Change| {
+        let source = Source {
+            spirv: b"abcd",
+            constants: vec![(1, 2)],
+        };
+        let mut build = Compile {
+            device: DeviceId(0),
+            sources: vec![source],
+            flags: "",
+        };
+        let (mut cache, mut driver, mut device) = (
+            cache(Path::new("/"), 0),
+            Default::default(),
+            Default::default(),
+        );
+        change(&mut cache, &mut build, &mut driver, &mut device);
+        cache.key(&build, &driver, &device).to_string()
+    };
+    let changes: [Change; _] = [
+        |_, _, _, _| {},
+        |cache, _, _, _| cache.toolchain = Key([1; 32]),
+        |_, build, _, _| build.flags = "-g",
+        |_, build, _, _| build.sources[0].spirv = b"abce",
+        |_, build, _, _| build.sources[0].constants = vec![(2, 2)],
+        |_, build, _, _| build.sources[0].constants = vec![(1, 3)],
+        |_, build, _, _| build.sources.push(build.sources[0].clone()),
+        |_, _, driver, _| driver.version = 1,
+        |_, _, _, device| device.device_id = 1,
+        |_, _, _, device| device.uuid = Uuid::from_bytes([1; 16]),
+    ];
+    assert_eq!(HashSet::from(changes.map(key)).len(), changes.len());
+    assert_eq!(
+        key(|_, _, driver, _| driver.uuid = Uuid::from_bytes([1; 16])),
+        key(changes[0])
+    );
+}
+
+#[test]
+fn a_new_compiler_or_one_of_its_variables_changes_the_key() {
+    let root = tempfile::tempdir().unwrap();
+    let with = |variables: &[(&str, &str)]| {
+        key::toolchain(&Machine::at(root.path().into()).with_variables(variables.iter().copied()))
+    };
+    let (debug, inject) = (("NEOReadDebugKeys", "1"), ("InjectApiBuildOptions", "-g"));
+    assert_eq!(with(&[]), with(&[("PWD", "/"), inject]));
+    assert_ne!(with(&[]), with(&[("IGC_ForceOCLSIMDWidth", "16")]));
+    assert_ne!(with(&[debug]), with(&[debug, inject]));
+
+    fs::create_dir_all(root.path().join("usr/lib")).unwrap();
+    let install = |text| fs::write(root.path().join("usr/lib/libigc.so.2"), text).unwrap();
+    install("old");
+    let before = with(&[]);
+    install("newer");
+    assert_ne!(with(&[]), before);
+}
+
+#[test]
+fn the_builder_wins_over_the_variable_which_wins_over_the_default() {
+    let folder = |told: Option<Option<&str>>, driver, variables: &[(&str, &str)]| {
+        let settings = CacheSettings {
+            folder: told.map(|it| it.map(PathBuf::from)),
+            variables: Vec::new(),
+        };
+        let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.into());
+        settings
+            .choose_folder(driver, variable)
+            .map(|it| it.display().to_string())
+    };
+    let (system, cpu) = (DriverChoice::System, DriverChoice::Cpu);
+    let (home, asked) = (("HOME", "/h"), ("ZE_SAFE_CACHE", "/v"));
+    assert_eq!(folder(None, system, &[home]).unwrap(), "/h/.cache/ze-safe");
+    assert_eq!(
+        folder(None, system, &[home, ("XDG_CACHE_HOME", "/x")]).unwrap(),
+        "/x/ze-safe"
+    );
+    assert_eq!(folder(None, cpu, &[home, asked]).unwrap(), "/v");
+    assert_eq!(folder(Some(Some("/b")), system, &[asked]).unwrap(), "/b");
+    assert_eq!(folder(Some(None), system, &[asked]), None);
+    assert_eq!(
+        folder(None, system, &[home, ("ZE_SAFE_CACHE", "OFF")]),
+        None
+    );
+    assert_eq!(folder(None, cpu, &[home]), None);
+    assert_eq!(folder(None, system, &[]), None);
+}
+
+#[test]
+fn a_limit_is_a_number_with_a_unit() {
+    let parse = |text: &str| settings::parse_limit(text.into()).ok();
+    assert_eq!(
+        ["77", "4k", "512 MiB", "2GB"].map(parse),
+        [77, 4096, 512 << 20, 2 << 30].map(Some)
+    );
+    assert_eq!(
+        ["big", "-1", "1.5G", "99999999999999G"].map(parse),
+        [None; 4]
+    );
+}

@@ -1,0 +1,106 @@
+//! OpenCL C to SPIR-V, through whichever compiler is installed.
+//!
+//! The compiler is a child process, so its crash or hang is an error here. It gets a clean UTF-8
+//! copy of the source, and runs in the source's folder, where it then finds `#include "…"`.
+
+mod child;
+mod flags;
+mod options;
+#[cfg(test)]
+mod tests;
+pub mod text;
+mod toolchain;
+
+use std::path::Path;
+use std::{env, fs};
+
+pub use options::CompileOptions;
+
+use self::child::{Job, Refusal};
+use self::toolchain::Toolchain;
+use crate::{Error, Result};
+
+/// The largest source, in bytes.
+const LARGEST_SOURCE: u64 = 256 << 20;
+
+/// Compiles the file at `path`.
+pub(crate) fn file(path: &Path, options: &CompileOptions) -> Result<Vec<u8>> {
+    let source = text::read(path, LARGEST_SOURCE).map_err(|error| Error::file(path, error))?;
+    compile(&source, Some(path), options, &Toolchain::installed()?)
+}
+
+/// Compiles a source that has no file.
+pub(crate) fn source(source: &[u8], options: &CompileOptions) -> Result<Vec<u8>> {
+    compile(source, None, options, &Toolchain::installed()?)
+}
+
+fn compile(
+    source: &[u8],
+    path: Option<&Path>,
+    options: &CompileOptions,
+    toolchains: &[Toolchain],
+) -> Result<Vec<u8>> {
+    let name = path.map_or("<source>".into(), Path::to_string_lossy);
+    let text = text::decode(source).ok_or_else(|| {
+        Error::invalid(
+            format!("{name} is not text, so it is not OpenCL C"),
+            "if it is SPIR-V already, load it with `Spirv::parse`",
+        )
+    })?;
+    let flags = flags::parse(&options.flags)?;
+    let in_scratch = |error| Error::file(&env::temp_dir(), error);
+    let scratch = tempfile::Builder::new()
+        .prefix("ze-compile-")
+        .tempdir()
+        .map_err(in_scratch)?;
+    let folder = path
+        .and_then(Path::parent)
+        .filter(|it| *it != Path::new(""));
+    let job = Job {
+        name: &name,
+        folder: folder.unwrap_or(Path::new(".")),
+        scratch: &std::path::absolute(scratch.path()).map_err(in_scratch)?,
+        timeout: options.timeout,
+    };
+    fs::write(
+        job.source(),
+        format!("#line 1 \"{}\"\n{text}\n", escape(&name)),
+    )
+    .map_err(in_scratch)?;
+
+    let mut outcome = Err(toolchain::none_installed());
+    for toolchain in toolchains {
+        outcome = match toolchain.compile(&job, &flags)? {
+            Ok(spirv) => return Ok(spirv),
+            Err(refusal) if refusal.is_about_the_source() => {
+                return Err(refusal.into_error(&name, options));
+            }
+            Err(refusal) => Err(refusal.into_error(&name, options)),
+        };
+    }
+    outcome
+}
+
+impl Refusal {
+    fn into_error(self, name: &str, options: &CompileOptions) -> Error {
+        let flags = match options.flags.trim() {
+            "" => String::new(),
+            flags => format!(" and the flags `{flags}`"),
+        };
+        Error::Build {
+            what: format!("{name} with {}{flags}", self.program),
+            log: self.log,
+            diagnoses: Vec::new(),
+        }
+    }
+}
+
+/// The inside of a C string literal that holds `text`.
+fn escape(text: &str) -> String {
+    let escape = |character| match character {
+        '"' | '\\' | '?' => format!("\\{character}"),
+        _ if character.is_ascii_control() => format!("\\{:03o}", character as u8),
+        _ => character.to_string(),
+    };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,55 @@
+//! Finds shared libraries where the dynamic linker would, without loading them.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, iter};
+
+use super::Machine;
+
+/// A shared library's file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library {
+    /// Its path with links followed, which ends in its full version.
+    pub path: PathBuf,
+}
+
+impl Library {
+    /// A lower build number is a packager's placeholder.
+    pub(crate) const FIRST_BUILD: u32 = 10_000;
+
+    /// The build number in the name of Intel's driver, as in `libze_intel_gpu.so.1.3.24595`.
+    pub fn build(&self) -> Option<u32> {
+        let version = self.path.file_name()?.to_str()?.split_once(".so.")?.1;
+        let build = version.split('.').nth(2)?.parse().ok()?;
+        (build >= Self::FIRST_BUILD).then_some(build)
+    }
+}
+
+impl Machine {
+    /// Every library of this name, in about the dynamic linker's order, and some more than once.
+    pub(crate) fn libraries(&self, name: &'static str) -> impl Iterator<Item = Library> {
+        let asked = self.variable("LD_LIBRARY_PATH").into_iter();
+        let asked = asked.flat_map(env::split_paths);
+        let usual = [
+            format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into(),
+            "/usr/lib64".into(),
+            "/usr/lib".into(),
+            PathBuf::from("/run/opengl-driver/lib"),
+        ];
+        asked
+            .map(move |folder| folder.join(name))
+            .chain(iter::once_with(move || self.cached_paths(name)).flatten())
+            .chain(usual.map(|folder| folder.join(name)))
+            .filter_map(|path| fs::canonicalize(self.path(path)).ok())
+            .map(|path| Library { path })
+    }
+
+    /// The linker's cache ends in a table of NUL-terminated strings, among them the paths.
+    fn cached_paths(&self, name: &str) -> Vec<PathBuf> {
+        let cache = fs::read(self.path("/etc/ld.so.cache")).unwrap_or_default();
+        cache
+            .split(|&byte| byte == 0)
+            .filter(|text| text.starts_with(b"/") && text.ends_with(name.as_bytes()))
+            .filter_map(|text| Some(Path::new(str::from_utf8(text).ok()?).to_owned()))
+            .collect()
+    }
+}

@@ -1,0 +1,194 @@
+//! What the operating system shows of its GPUs and their software.
+//!
+//! Each part is read when a rule first asks for it. What can't be read is simply absent.
+
+mod kernel_log;
+mod library;
+mod node;
+mod pci;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+pub use kernel_log::LogLine;
+pub use library::Library;
+pub use node::RenderNode;
+pub use pci::Gpu;
+
+/// Names a folder that stands for `/`, so that a made-up machine can be diagnosed.
+const ROOT_VARIABLE: &str = "ZE_SAFE_SYSROOT";
+
+/// A view of a machine.
+#[derive(Debug)]
+pub struct Machine {
+    root: PathBuf,
+    variables: BTreeMap<String, String>,
+    /// The kernel log's clock, if it isn't to be read.
+    pub(super) uptime: Option<Duration>,
+    pub(super) render_nodes: OnceCell<Vec<RenderNode>>,
+    gpus: OnceCell<Option<Vec<Gpu>>>,
+    kernel_log: OnceCell<Option<Vec<LogLine>>>,
+}
+
+impl Machine {
+    /// The machine that this process runs on, with this process's environment.
+    pub fn this() -> Self {
+        let root = env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty());
+        Self::at(root.unwrap_or_else(|| "/".into()).into()).with_variables(env::vars_os())
+    }
+
+    pub(crate) fn at(root: PathBuf) -> Self {
+        Self {
+            root,
+            variables: BTreeMap::new(),
+            uptime: None,
+            render_nodes: OnceCell::new(),
+            gpus: OnceCell::new(),
+            kernel_log: OnceCell::new(),
+        }
+    }
+
+    /// The same machine as a process sees it that has these variables too.
+    #[must_use]
+    pub fn with_variables<S: AsRef<std::ffi::OsStr>>(
+        mut self,
+        variables: impl IntoIterator<Item = (S, S)>,
+    ) -> Self {
+        let text = |it: S| it.as_ref().to_string_lossy().into_owned();
+        let variables = variables.into_iter();
+        self.variables
+            .extend(variables.map(|(name, value)| (text(name), text(value))));
+        self
+    }
+
+    /// The variables that can steer the loader, Intel's driver or its compiler, sorted by name.
+    pub fn driver_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        const PREFIXES: [&str; 6] = [
+            "IGC_",
+            "NEO",
+            "ZET_",
+            "ZE_AFFINITY",
+            "ZE_ENABLE_",
+            "ZE_FLAT_",
+        ];
+        // There are a thousand debug keys, with nothing in common but their camel case.
+        let debug_keys = self.variable("NEOReadDebugKeys").is_some();
+        let is_camel_case =
+            |name: &str| name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        let variables = self.variables.iter();
+        variables
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .filter(move |(name, _)| {
+                PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                    || debug_keys && is_camel_case(name)
+            })
+    }
+
+    /// A variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let value = self.variables.get(name)?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    /// The kernel's release, such as `6.8.0-31-generic`.
+    pub fn kernel_release(&self) -> Option<String> {
+        read_line(&self.path("/proc/sys/kernel/osrelease"))
+    }
+
+    /// The distribution's name and version.
+    pub fn distribution(&self) -> Option<String> {
+        let text = fs::read_to_string(self.path("/etc/os-release")).ok()?;
+        let mut lines = text.lines();
+        let name = lines.find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+        Some(name.trim_matches('"').to_owned())
+    }
+
+    /// Whether this is the Windows Subsystem for Linux, which reaches a GPU through Windows.
+    pub fn is_wsl(&self) -> bool {
+        self.kernel_release()
+            .is_some_and(|release| release.to_lowercase().contains("microsoft"))
+    }
+
+    /// Whether this is a container, which sees the host's sysfs but only the devices it is given.
+    pub fn is_container(&self) -> bool {
+        let files = [
+            "/.dockerenv",
+            "/run/.containerenv",
+            "/run/systemd/container",
+        ];
+        let variables = ["container", "KUBERNETES_SERVICE_HOST"];
+        files.iter().any(|file| self.has(file))
+            || variables.iter().any(|name| self.variable(name).is_some())
+    }
+
+    /// Intel's GPUs on the PCI bus.
+    pub fn gpus(&self) -> &[Gpu] {
+        self.pci_bus().unwrap_or_default()
+    }
+
+    /// The same, or `None` if the bus can't be seen.
+    pub(super) fn pci_bus(&self) -> Option<&[Gpu]> {
+        self.gpus.get_or_init(|| pci::gpus(self)).as_deref()
+    }
+
+    /// The render nodes in `/dev/dri`, except those known to belong to another vendor's GPU.
+    pub fn render_nodes(&self) -> &[RenderNode] {
+        self.render_nodes.get_or_init(|| node::render_nodes(self))
+    }
+
+    /// What `i915` and `xe` have logged, or `None` if this user may not read it.
+    pub fn kernel_log(&self) -> Option<&[LogLine]> {
+        let log = self.kernel_log.get_or_init(|| kernel_log::read(self));
+        log.as_deref()
+    }
+
+    /// The Level Zero loader.
+    pub fn loader(&self) -> Option<Library> {
+        self.libraries("libze_loader.so.1").next()
+    }
+
+    /// Intel's GPU driver.
+    pub fn driver(&self) -> Option<Library> {
+        self.libraries("libze_intel_gpu.so.1").next()
+    }
+
+    /// Intel's graphics compiler, which the driver loads for a build.
+    pub fn compiler(&self) -> Option<Library> {
+        self.compilers().next()
+    }
+
+    pub(crate) fn compilers(&self) -> impl Iterator<Item = Library> {
+        let names = ["libigc.so.2", "libigc.so.1"];
+        names.into_iter().flat_map(|name| self.libraries(name))
+    }
+
+    /// Whether there is a file at this absolute path.
+    pub fn has(&self, path: &str) -> bool {
+        self.path(path).exists()
+    }
+
+    fn path(&self, absolute: impl AsRef<Path>) -> PathBuf {
+        let absolute = absolute.as_ref();
+        match absolute.strip_prefix("/") {
+            Ok(relative) => self.root.join(relative),
+            Err(_) => absolute.to_owned(),
+        }
+    }
+}
+
+fn read_line(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// The names in a folder, sorted.
+fn list(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,106 @@
+//! Intel's GPUs, as sysfs shows them.
+
+use std::fs;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use super::{Machine, list, read_line};
+
+pub(super) const INTEL: u64 = 0x8086;
+const DISPLAY_CLASS: u64 = 0x03;
+/// The BAR that maps a card's memory: `GEN12_LMEM_BAR` in `i915`, and `LMEM_BAR` in `xe`.
+const MEMORY_BAR: usize = 2;
+/// No card has less memory than this.
+const LEAST_MEMORY: u64 = 4 << 30;
+
+/// Device ids, after `shared/source/dll/devices/devices_base.inl` of `intel/compute-runtime`.
+const BATTLEMAGE: RangeInclusive<u16> = 0xe200..=0xe2ff;
+const DISCRETE: [RangeInclusive<u16>; 7] = [
+    0x4905..=0x4909, // DG1
+    0x4f80..=0x4f88, // Alchemist
+    0x5690..=0x56cf,
+    0x0b69..=0x0b6e, // Ponte Vecchio
+    0x0bd0..=0x0bdb,
+    BATTLEMAGE,
+    0x674c..=0x6750, // Crescent Island
+];
+/// The high bytes of the ids of Gen8 to Gen11, from Broadwell to Jasper Lake.
+const LEGACY: [u16; 10] = [0x16, 0x19, 0x31, 0x3e, 0x45, 0x4e, 0x59, 0x5a, 0x8a, 0x9b];
+
+/// An Intel GPU on the PCI bus.
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    /// Such as `0000:03:00.0`.
+    pub address: String,
+    /// Its PCI device id.
+    pub device_id: u16,
+    /// The kernel module that drives it.
+    pub module: Option<String>,
+    /// The size of the window on its memory. An integrated GPU has no memory, and a virtual
+    /// function only a share, so they have none that counts.
+    pub bar: Option<u64>,
+    /// Whether it has memory of its own.
+    pub discrete: bool,
+}
+
+impl Gpu {
+    /// Whether the host can see only part of its memory.
+    pub fn has_small_bar(&self) -> bool {
+        self.bar.is_some_and(|size| size < LEAST_MEMORY)
+    }
+
+    /// Whether its kernel module is one that Intel's driver works with.
+    pub fn is_driven(&self) -> bool {
+        matches!(self.module.as_deref(), Some("i915" | "xe"))
+    }
+
+    pub(crate) fn is_battlemage(&self) -> bool {
+        BATTLEMAGE.contains(&self.device_id)
+    }
+
+    pub(crate) fn is_legacy(&self) -> bool {
+        LEGACY.contains(&(self.device_id >> 8))
+    }
+}
+
+pub(super) fn gpus(machine: &Machine) -> Option<Vec<Gpu>> {
+    let bus = machine.path("/sys/bus/pci/devices");
+    let addresses = list(&bus);
+    let gpu = |address: String| read(&bus.join(&address), address);
+    (!addresses.is_empty()).then(|| addresses.into_iter().filter_map(gpu).collect())
+}
+
+fn read(folder: &Path, address: String) -> Option<Gpu> {
+    if number(&folder.join("class"))? >> 16 != DISPLAY_CLASS
+        || number(&folder.join("vendor"))? != INTEL
+    {
+        return None;
+    }
+    let device_id = number(&folder.join("device"))?.try_into().ok()?;
+    let discrete = DISCRETE.iter().any(|ids| ids.contains(&device_id));
+    let whole_card = discrete && !folder.join("physfn").exists();
+    let module = fs::read_link(folder.join("driver")).ok();
+    Some(Gpu {
+        address,
+        device_id,
+        module: module.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
+        bar: whole_card.then(|| memory_bar(folder)).flatten(),
+        discrete,
+    })
+}
+
+/// `resource` has a line for each BAR: its first address, its last address and its flags.
+fn memory_bar(folder: &Path) -> Option<u64> {
+    let table = fs::read_to_string(folder.join("resource")).ok()?;
+    let mut fields = table.lines().nth(MEMORY_BAR)?.split_whitespace().map(hex);
+    let (first, last) = (fields.next()??, fields.next()??);
+    (last > first).then(|| (last - first).saturating_add(1))
+}
+
+pub(super) fn number(file: &Path) -> Option<u64> {
+    hex(&read_line(file)?)
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+}
