@@ -46,7 +46,7 @@ impl LiveObjects {
         for object in registry::all() {
             *live.count_of(object.life().kind) += usize::from(filter(object.context()));
         }
-        for allocation in memory::all() {
+        for allocation in memory::all().iter().filter(|it| !it.is_variable()) {
             live.allocations += usize::from(filter(Some(&allocation.context)));
         }
         live

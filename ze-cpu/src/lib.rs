@@ -9,7 +9,7 @@
 //!
 //! let api = ze_cpu::api();
 //! ze_cpu::set_faults("zeInit#2=out_of_host_memory".parse()?);
-//! // SAFETY: neither call takes a pointer that isn't null.
+//! // SAFETY: the only pointer is a null handle, which the driver checks.
 //! unsafe {
 //!     assert_eq!(api.zeInit(0), ZE_RESULT_SUCCESS);
 //!     assert_eq!(api.zeInit(0), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);

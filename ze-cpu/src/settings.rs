@@ -19,6 +19,7 @@ pub(crate) struct Settings {
     pub strict: bool,
     /// The bytes of memory of each root device.
     pub memory: u64,
+    pub threads: Option<usize>,
     pub trace: Option<File>,
 }
 
@@ -46,6 +47,7 @@ fn load() -> Result<Settings> {
         seed: read("ZE_CPU_SEED", number)?,
         strict: read("ZE_CPU_STRICT", switch)?.unwrap_or(false),
         memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
+        threads: read("ZE_CPU_THREADS", threads)?,
         trace: read("ZE_CPU_TRACE", file)?,
     })
 }
@@ -74,6 +76,11 @@ fn switch(text: &str) -> Parsed<bool> {
 fn number(text: &str) -> Parsed<u64> {
     let problem = |_| format!("expected a whole number, found `{text}`");
     text.parse().map_err(problem)
+}
+
+fn threads(text: &str) -> Parsed<usize> {
+    let count = text.parse().ok().filter(|count| (1..=1024).contains(count));
+    count.ok_or_else(|| format!("expected a number from 1 to 1024, found `{text}`"))
 }
 
 fn bytes(text: &str) -> Parsed<u64> {

@@ -3,6 +3,7 @@
 //! Debug variables make a driver simulate a card. It then enumerates, compiles, allocates and
 //! encodes commands for real, but executes nothing: copies move no bytes and every wait succeeds.
 
+pub mod cpu;
 mod overlay;
 mod packages;
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{bindings, kernels, setup};
-use crate::drivers::{Setup, TEST_DRIVER};
+use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::process::Run;
 use crate::report::Report;
 use crate::{cargo, workspace_root};
@@ -81,6 +81,11 @@ fn without_a_gpu(report: &mut Report) {
             cargo::command(&["test", "--workspace", "--no-fail-fast"])
                 .env_remove(TEST_DRIVER)
                 .run()
+        });
+        report.step("a C program on ze-cpu, through Intel's loaders", || {
+            // Cargo leaves the library beside the tests that depend on it.
+            let library = path_of("cpu", &binaries)?.with_file_name("libze_cpu.so");
+            cpu::run_c_program(&library, &VALIDATION)
         });
         for suite in SUITES {
             for setup in suite.setups {

@@ -26,8 +26,12 @@ pub(super) fn last_error() -> *const c_char {
 
 /// Runs one call. `subject` is its first argument, if that is a handle.
 fn enter(function: Function, subject: usize, body: impl FnOnce() -> Result) -> ze_result_t {
-    let call = AssertUnwindSafe(|| admit(function, subject).and_then(|()| body()));
-    match panic::catch_unwind(call) {
+    conclude(function, || admit(function, subject).and_then(|()| body()))
+}
+
+/// Turns the outcome of `body` into a result code.
+pub(super) fn conclude(function: Function, body: impl FnOnce() -> Result) -> ze_result_t {
+    match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => ZE_RESULT_SUCCESS,
         Ok(Err(error)) => report(function, error),
         Err(_) => {

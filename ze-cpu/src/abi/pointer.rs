@@ -152,6 +152,11 @@ impl<T: Copy> Mut<T> {
         self.write_with(|| Ok(value))
     }
 
+    /// Writes an output that the headers call optional.
+    pub fn write_if_wanted(self, value: T) -> Result {
+        self.optional().map_or(Ok(()), |it| it.write(value))
+    }
+
     /// Checks the pointer first, so that no object is created only to be lost.
     pub fn write_with(self, create: impl FnOnce() -> Result<T>) -> Result {
         check(self.0)?;

@@ -7,7 +7,7 @@ use ze_sys::*;
 
 use super::calls::*;
 use super::entry::Export;
-use crate::objects::{BuildLog, EventPool, Fence, Kernel, List, Module, Queue};
+use crate::objects::{BuildLog, EventPool, Fence, Kernel, List, Queue};
 use crate::os;
 
 /// Checks the arguments of a table's getter.
@@ -167,9 +167,10 @@ tables! {
     }
     zeGetModuleProcAddrTable: ze_module_dditable_t {
         [0] pfnCreate: zeModuleCreate => module::create,
-        [0] pfnDestroy: zeModuleDestroy => destroy::<Module>,
+        [0] pfnDestroy: zeModuleDestroy => module::destroy,
         [0] pfnDynamicLink: zeModuleDynamicLink => module::link,
         [0] pfnGetNativeBinary: zeModuleGetNativeBinary => module::native_binary,
+        [0] pfnGetGlobalPointer: zeModuleGetGlobalPointer => module::variable,
         [0] pfnGetKernelNames: zeModuleGetKernelNames => module::kernel_names,
         [0] pfnGetProperties: zeModuleGetProperties => module::properties,
     }

@@ -65,7 +65,6 @@ impl Program {
     }
 
     /// The memory of the program-scope variable of this name.
-    #[expect(dead_code, reason = "zeModuleGetGlobalPointer is not there yet")]
     pub fn global(&self, name: &str) -> Option<Arc<Region>> {
         let mut variables = self.variables.iter();
         let variable = variables.find(|variable| variable.name.as_deref() == Some(name))?;

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::device::Device;
 use crate::engine::{MemoryKind, Region};
-use crate::objects::{Context, Kind, Life};
+use crate::objects::{Context, Kind, Life, Module};
 use crate::os::{Mapping, page_size};
 
 /// What fresh memory holds, so that reading it before writing it shows.
@@ -20,6 +20,8 @@ const POISON: u8 = 0xA5;
 
 /// Device memory up to this size comes from the heap, as a process may have only so many mappings.
 const HEAP_UP_TO: usize = 64 << 10;
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
@@ -33,19 +35,19 @@ pub(crate) struct Request {
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
+    /// For a program-scope variable, that of its module.
     pub life: Arc<Life>,
     pub context: Arc<Context>,
     pub device: Option<Device>,
     pub region: Arc<Region>,
     /// Never used again, unlike the address.
     pub id: u64,
-    pub(super) addresses: Arc<Mapping>,
+    /// A variable has none: the engine gives it an address that no host memory can have.
+    pub(super) addresses: Option<Arc<Mapping>>,
 }
 
 impl Allocation {
     pub(super) fn new(context: Arc<Context>, request: Request) -> io::Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-
         let Request { kind, size, .. } = request;
         let alignment = request.alignment.max(page_size());
         // The spare byte keeps a pointer just past the end from being the next allocation's start.
@@ -77,12 +79,27 @@ impl Allocation {
             // nothing but to be dropped. Both addresses are multiples of 8.
             region: unsafe { Region::new(address as u64, size, kind, bytes, owner) },
             id: NEXT_ID.fetch_add(1, Relaxed),
-            addresses,
+            addresses: Some(addresses),
         })
     }
 
+    pub(super) fn for_variable(module: &Module, region: Arc<Region>) -> Self {
+        Self {
+            life: module.life.clone(),
+            context: module.context.clone(),
+            device: Some(module.device),
+            region,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            addresses: None,
+        }
+    }
+
+    pub fn is_variable(&self) -> bool {
+        self.addresses.is_none()
+    }
+
     pub fn address(&self) -> usize {
-        self.life.id
+        self.region.address() as usize
     }
 
     pub fn size(&self) -> usize {

@@ -12,4 +12,4 @@ pub(crate) use allocation::{Allocation, Request};
 pub(crate) use budget::bytes_in_use;
 pub(crate) use pitched::Pitched;
 pub(crate) use span::Span;
-pub(crate) use table::{all, allocate, find, free, resolve};
+pub(crate) use table::{all, allocate, expose_variable, find, free, resolve};

@@ -12,8 +12,9 @@ use ze_sys::*;
 
 use super::{Allocation, Request, budget};
 use crate::device::max_allocation;
+use crate::engine::Region;
 use crate::error::{Error, Result, require};
-use crate::objects::Context;
+use crate::objects::{Context, Module};
 use crate::os::Mapping;
 
 const MAX_ALIGNMENT: usize = 16 << 20;
@@ -46,8 +47,11 @@ impl Table {
     }
 
     fn mark_freed(&mut self, allocation: &Allocation) {
-        let (address, addresses) = (allocation.address(), allocation.addresses.clone());
+        let address = allocation.address();
         self.entries.entry(address).and_modify(|it| it.live = None);
+        let Some(addresses) = allocation.addresses.clone() else {
+            return;
+        };
         self.freed_bytes += addresses.size();
         self.freed.push_back((address, addresses));
         while (self.freed.len() > MAX_FREED_RANGES || self.freed_bytes > MAX_FREED_BYTES)
@@ -72,11 +76,24 @@ pub(crate) fn allocate(context: &Arc<Context>, request: Request) -> Result<usize
             })
         })
         .inspect_err(|_| budget::refund(device, size))?;
-    let address = allocation.address();
-    context.memory.insert(allocation.region.clone());
+    Ok(insert(allocation))
+}
+
+/// Lets copies and kernel arguments reach a program-scope variable, and returns its address.
+pub(crate) fn expose_variable(module: &Module, region: Arc<Region>) -> usize {
+    let known = find(&module.context, region.address() as usize);
+    known.map_or_else(
+        || insert(Allocation::for_variable(module, region)),
+        |it| it.address(),
+    )
+}
+
+fn insert(allocation: Allocation) -> usize {
+    let (address, size) = (allocation.address(), allocation.size());
+    allocation.context.memory.insert(allocation.region.clone());
     let live = Some(Arc::new(allocation));
     TABLE.write().entries.insert(address, Entry { size, live });
-    Ok(address)
+    address
 }
 
 fn check_alignment(alignment: usize) -> Result {
@@ -100,9 +117,11 @@ fn check_size(Request { size, relaxed, .. }: Request) -> Result {
 }
 
 pub(crate) fn free(allocation: &Allocation) -> Result {
-    allocation.life.end(Some(&allocation.context))?;
+    if !allocation.is_variable() {
+        allocation.life.end(Some(&allocation.context))?;
+        budget::refund(allocation.device, allocation.size());
+    }
     allocation.context.memory.free(allocation.address() as u64);
-    budget::refund(allocation.device, allocation.size());
     TABLE.write().mark_freed(allocation);
     Ok(())
 }

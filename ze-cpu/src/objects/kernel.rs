@@ -100,6 +100,21 @@ impl Kernel {
         Ok(())
     }
 
+    /// Lets a pointer argument reach only `size` bytes from where it points, until it is set again.
+    pub fn set_bounds(&self, index: u32, size: usize) -> Result {
+        let mut state = self.state.write(&self.life)?;
+        let binding = state.arguments.get_mut(index as usize);
+        let argument = binding.and_then(Option::as_mut).map(|it| &mut it.argument);
+        let Some(Argument::Pointer { address, length }) = argument else {
+            let name = self.code.name();
+            let message = format!("argument {index} of `{name}` is not set to a pointer");
+            return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+        };
+        memory::resolve(&self.module.context, *address as usize, size)?;
+        *length = Some(size);
+        Ok(())
+    }
+
     fn pointee(&self, index: u32, address: usize) -> Result<Arc<Life>> {
         let name = self.code.name();
         let Some(allocation) = memory::resolve(&self.module.context, address, 0)? else {

@@ -1,5 +1,6 @@
 //! Modules and their build logs.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -8,27 +9,53 @@ use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::{Context, Kind, Life, Recipe};
+use crate::device::Device;
 use crate::engine::{self, BuildError, Program, Source};
 use crate::error::{Error, Result};
-use crate::faults;
+use crate::{faults, memory};
 
 #[derive(Debug)]
 pub(crate) struct Module {
     pub life: Arc<Life>,
     pub context: Arc<Context>,
+    pub device: Device,
     pub has_imports: bool,
     pub recipe: Recipe,
-    /// The kernels, or while imports are unresolved the build log that names them.
-    kernels: Mutex<Result<Vec<Arc<engine::Kernel>>>>,
+    /// While imports are unresolved, the error has the build log that names them.
+    built: Mutex<Result<Arc<Built>>>,
     /// The application keeps pointers to these.
     names: OnceLock<Vec<CString>>,
+    /// The addresses of the variables that the application has asked for.
+    variables: Mutex<BTreeSet<usize>>,
+}
+
+/// A program, and those of its kernels that belong to one module.
+#[derive(Debug)]
+struct Built {
+    program: Arc<Program>,
+    kernels: Vec<Arc<engine::Kernel>>,
+}
+
+impl Built {
+    fn new(program: Arc<Program>, inputs: Range<usize>) -> Arc<Self> {
+        let kernels = (program.kernels().iter())
+            .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
+            .cloned()
+            .collect();
+        Arc::new(Self { program, kernels })
+    }
 }
 
 impl Module {
-    /// With `must_link`, an unresolved import fails the build instead of waiting for [`Self::link`].
-    pub fn build(context: Arc<Context>, recipe: Recipe, must_link: bool) -> Result<Self> {
-        let kernels = match compile(&recipe) {
-            Ok(program) => Ok(kernels_of(&program, 0..recipe.inputs.len())),
+    /// With `must_link`, an unresolved import fails the build, rather than wait for [`Self::link`].
+    pub fn build(
+        context: Arc<Context>,
+        device: Device,
+        recipe: Recipe,
+        must_link: bool,
+    ) -> Result<Self> {
+        let built = match compile(&recipe) {
+            Ok(program) => Ok(Built::new(program, 0..recipe.inputs.len())),
             Err(log) if log.is_unresolved_import() && !must_link => {
                 Err(Error::new(ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED, log))
             }
@@ -40,10 +67,25 @@ impl Module {
         Ok(Self {
             life: Life::new(Kind::Module, None),
             context,
-            has_imports: kernels.is_err(),
+            device,
+            has_imports: built.is_err(),
             recipe,
-            kernels: Mutex::new(kernels),
+            built: Mutex::new(built),
             names: OnceLock::new(),
+            variables: Mutex::default(),
+        })
+    }
+
+    /// The size in bytes of a specialisation constant of a module that is about to be built.
+    pub fn constant_size(spirv: &[u8], id: u32) -> Result<usize> {
+        engine::constant_size(spirv, id).ok_or_else(|| {
+            // A module that can't be read has no constants, but that is not what is wrong with it.
+            let constants = &[];
+            let log = match Program::build(&[Source { spirv, constants }]) {
+                Err(log) if !log.is_unresolved_import() => log.to_string(),
+                _ => format!("the module has no specialisation constant with id {id}"),
+            };
+            Error::new(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, log)
         })
     }
 
@@ -54,21 +96,23 @@ impl Module {
             (modules[0].context).check_owns(&module.life, &module.context)?;
             whole.extend(module.recipe.clone());
         }
-        let program = compile(&whole);
-        let program =
-            program.map_err(|log| Error::new(ZE_RESULT_ERROR_MODULE_LINK_FAILURE, log))?;
+        let failure = |log| Error::new(ZE_RESULT_ERROR_MODULE_LINK_FAILURE, log);
+        let program = compile(&whole).map_err(failure)?;
         let mut inputs = 0..0;
         for module in modules {
             inputs = inputs.end..inputs.end + module.recipe.inputs.len();
-            *module.kernels.lock() = Ok(kernels_of(&program, inputs.clone()));
+            *module.built.lock() = Ok(Built::new(program.clone(), inputs.clone()));
         }
         Ok(())
     }
 
+    fn built(&self) -> Result<Arc<Built>> {
+        self.built.lock().clone()
+    }
+
     pub fn kernel(&self, name: &[u8]) -> Result<Arc<engine::Kernel>> {
-        let kernels = self.kernels.lock();
-        let mut kernels = kernels.as_ref().map_err(Error::clone)?.iter();
-        let kernel = kernels.find(|it| it.name().as_bytes() == name);
+        let built = self.built()?;
+        let kernel = built.kernels.iter().find(|it| it.name().as_bytes() == name);
         kernel.cloned().ok_or_else(|| {
             let message = format!("{} has no kernel `{}`", self.life, name.escape_ascii());
             Error::new(ZE_RESULT_ERROR_INVALID_KERNEL_NAME, message)
@@ -76,25 +120,38 @@ impl Module {
     }
 
     pub fn kernel_names(&self) -> Result<&[CString]> {
-        let kernels = self.kernels.lock().clone()?;
-        let names = kernels.iter().filter_map(|it| CString::new(it.name()).ok());
-        Ok(self.names.get_or_init(|| names.collect()))
+        let built = self.built()?;
+        let names = built.kernels.iter().map(|it| CString::new(it.name()));
+        Ok(self.names.get_or_init(|| names.flatten().collect()))
+    }
+
+    /// The address and size of a program-scope variable.
+    pub fn variable(&self, name: &str) -> Result<(usize, usize)> {
+        let region = self.built()?.program.global(name).ok_or_else(|| {
+            let message = format!("{} has no variable `{name}`", self.life);
+            Error::new(ZE_RESULT_ERROR_INVALID_GLOBAL_NAME, message)
+        })?;
+        let size = region.size();
+        let address = memory::expose_variable(self, region);
+        self.variables.lock().insert(address);
+        Ok((address, size))
+    }
+
+    pub fn free_variables(&self) -> Result {
+        let addresses = self.variables.lock();
+        let mut variables = addresses
+            .iter()
+            .filter_map(|&it| memory::find(&self.context, it));
+        variables.try_for_each(|variable| memory::free(&variable))
     }
 }
 
-fn compile(recipe: &Recipe) -> std::result::Result<Program, BuildError> {
+fn compile(recipe: &Recipe) -> std::result::Result<Arc<Program>, BuildError> {
     let sources = recipe.inputs.iter().map(|input| Source {
         spirv: &input.spirv,
         constants: &input.constants,
     });
-    Program::build(&sources.collect::<Vec<_>>())
-}
-
-fn kernels_of(program: &Program, inputs: Range<usize>) -> Vec<Arc<engine::Kernel>> {
-    let kernels = program.kernels().iter().cloned();
-    kernels
-        .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
-        .collect()
+    Program::build(&sources.collect::<Vec<_>>()).map(Arc::new)
 }
 
 #[derive(Debug)]

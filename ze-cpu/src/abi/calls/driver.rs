@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ze_sys::*;
 
+use super::kernel;
 use crate::abi::entry;
 use crate::abi::pointer::{Const, Mut, c_array};
 use crate::error::{Error, Result, require};
@@ -112,16 +113,19 @@ pub(in crate::abi) fn extensions(
     unsafe { out.enumerate(count, extensions) }
 }
 
-/// The driver has no functions beyond those in the loader's tables.
 pub(in crate::abi) fn extension_function(
     driver: ze_driver_handle_t,
     name: Const<c_char>,
     address: Mut<*mut c_void>,
 ) -> Result {
     check(driver)?;
-    address.write(ptr::null_mut())?;
     // SAFETY: the name is a C string.
-    let name = unsafe { name.string() }?.escape_ascii();
+    let name = unsafe { name.string() }?;
+    if name == b"zexCpuKernelSetArgumentBounds" {
+        return address.write(kernel::set_argument_bounds as *mut c_void);
+    }
+    address.write(ptr::null_mut())?;
+    let name = name.escape_ascii();
     let message = format!("ze-cpu has no extension function `{name}`");
     Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message))
 }

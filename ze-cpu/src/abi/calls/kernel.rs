@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use ze_sys::*;
 
+use crate::abi::entry;
 use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
 use crate::engine::{self, Argument, ParameterKind};
@@ -52,6 +53,20 @@ pub(in crate::abi) fn set_argument(
         }
     };
     kernel.set_argument(index, argument)
+}
+
+/// `zexCpuKernelSetArgumentBounds`, for a pointer into an allocation that holds several buffers.
+///
+/// It completes `zeKernelSetArgumentValue`, and reports under that name. Neither faults nor the trace
+/// count it as a call, as an application makes it on no other driver.
+pub(super) extern "C" fn set_argument_bounds(
+    kernel: Handle,
+    index: u32,
+    size: usize,
+) -> ze_result_t {
+    entry::conclude(Function::zeKernelSetArgumentValue, || {
+        Kernel::get(kernel)?.set_bounds(index, size)
+    })
 }
 
 pub(in crate::abi) fn set_group_size(kernel: Handle, x: u32, y: u32, z: u32) -> Result {

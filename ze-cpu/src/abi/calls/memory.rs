@@ -100,6 +100,12 @@ pub(super) fn allocation(
 pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
     let allocation = allocation(&*Context::get(context)?, pointer.addr(), 0)?;
     require!(
+        !allocation.is_variable(),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "{pointer:p} is a variable of {}",
+        allocation.life
+    );
+    require!(
         pointer.addr() == allocation.address(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
         "{pointer:p} is not the start of {}",
@@ -128,7 +134,7 @@ pub(in crate::abi) fn properties(
     out.describe(properties)?;
     let device = allocation.and_then(|it| it.device);
     let handle = device.map_or(ptr::null_mut(), Device::handle);
-    device_out.optional().map_or(Ok(()), |it| it.write(handle))
+    device_out.write_if_wanted(handle)
 }
 
 pub(in crate::abi) fn address_range(
@@ -141,10 +147,8 @@ pub(in crate::abi) fn address_range(
         let message = format!("{pointer:p} is in no allocation");
         return Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
     };
-    if let Some(base) = base.optional() {
-        base.write(ptr::with_exposed_provenance_mut(allocation.address()))?;
-    }
-    (size.optional()).map_or(Ok(()), |size| size.write(allocation.size()))
+    base.write_if_wanted(ptr::with_exposed_provenance_mut(allocation.address()))?;
+    size.write_if_wanted(allocation.size())
 }
 
 /// All memory is always resident, so making it so and evicting it only check their arguments.

@@ -1,6 +1,7 @@
 //! `zeModule*`.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
+use std::ptr;
 use std::sync::Arc;
 
 use ze_sys::*;
@@ -8,8 +9,8 @@ use ze_sys::*;
 use super::objects;
 use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
-use crate::engine;
-use crate::error::{Error, Result, require};
+use crate::device::Device;
+use crate::error::{Result, require};
 use crate::objects::{BuildLog, Context, Handled, Input, Module, Recipe};
 
 const LARGE_BUFFER_OPTIONS: [&[u8]; 2] = [
@@ -28,9 +29,9 @@ pub(in crate::abi) fn create(
     log: Mut<LogHandle>,
 ) -> Result {
     let context = Context::get(context)?;
-    context.device(device)?;
+    let device = context.device(device)?;
     with_log(log, || {
-        out.write_with(|| Ok(build(context, desc)?.register()))
+        out.write_with(|| Ok(build(context, device, desc)?.register()))
     })
 }
 
@@ -39,7 +40,7 @@ fn with_log(log: Mut<LogHandle>, work: impl FnOnce() -> Result) -> Result {
     let Some(log) = log.optional() else {
         return work();
     };
-    log.write(std::ptr::null_mut())?;
+    log.write(ptr::null_mut())?;
     let outcome = work();
     if !outcome.as_ref().is_err_and(|error| error.is_misuse) {
         log.write(BuildLog::of(&outcome).register())?;
@@ -47,12 +48,12 @@ fn with_log(log: Mut<LogHandle>, work: impl FnOnce() -> Result) -> Result {
     outcome
 }
 
-fn build(context: Arc<Context>, desc: Const<ze_module_desc_t>) -> Result<Module> {
+fn build(context: Arc<Context>, device: Device, desc: Const<ze_module_desc_t>) -> Result<Module> {
     let single = desc.descriptor()?;
     check_range("the format", single.format.0, ZE_MODULE_FORMAT_NATIVE.0)?;
     let Some(program) = desc.extension::<ze_module_program_exp_desc_t>()? else {
         // SAFETY: the application vouches for its descriptor.
-        return Module::build(context, unsafe { read_input(&single) }?, false);
+        return Module::build(context, device, unsafe { read_input(&single) }?, false);
     };
     let program = program.read()?;
     require!(
@@ -70,12 +71,12 @@ fn build(context: Arc<Context>, desc: Const<ze_module_desc_t>) -> Result<Module>
                 inputSize: Const::from_raw(program.inputSizes).slice(index + 1)?[index],
                 pInputModule: Const::from_raw(program.pInputModules).slice(index + 1)?[index],
                 pBuildFlags: flags.unwrap_or(single.pBuildFlags),
-                pConstants: constants.unwrap_or(std::ptr::null()),
+                pConstants: constants.unwrap_or(ptr::null()),
                 ..single
             })?
         });
     }
-    Module::build(context, recipe, true)
+    Module::build(context, device, recipe, true)
 }
 
 /// # Safety
@@ -130,17 +131,31 @@ unsafe fn read_constants(spirv: &[u8], given: ze_module_constants_t) -> Result<V
         let ids = Const::from_raw(given.pConstantIds).slice(count)?;
         (ids, Const::from_raw(given.pConstantValues).slice(count)?)
     };
-    let read = |(&id, &value): (&u32, &*const std::ffi::c_void)| {
-        let size = engine::constant_size(spirv, id).ok_or_else(|| {
-            let message = format!("the module has no specialisation constant with id {id}");
-            Error::new(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, message)
-        })?;
+    let read = |(&id, &value): (&u32, &*const c_void)| {
+        let size = Module::constant_size(spirv, id)?;
         // SAFETY: the value has the size of its constant.
         let bytes = unsafe { Const::<u8>::from_raw(value.cast()).slice(size) }?;
         let little_endian = |number, &byte| number << 8 | u64::from(byte);
         Ok((id, bytes.iter().rev().fold(0, little_endian)))
     };
     ids.iter().zip(values).map(read).collect()
+}
+
+pub(in crate::abi) fn destroy(module: Handle) -> Result {
+    Module::destroy(module)?.free_variables()
+}
+
+pub(in crate::abi) fn variable(
+    module: Handle,
+    name: Const<c_char>,
+    size_out: Mut<usize>,
+    address_out: Mut<*mut c_void>,
+) -> Result {
+    // SAFETY: the name is a C string.
+    let name = String::from_utf8_lossy(unsafe { name.string() }?);
+    let (address, size) = Module::get(module)?.variable(&name)?;
+    size_out.write_if_wanted(size)?;
+    address_out.write_if_wanted(ptr::without_provenance_mut(address))
 }
 
 pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>) -> Result {

@@ -1,0 +1,41 @@
+//! The CPU device as a driver under Intel's loaders, used by a C program.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{CURRENT, LIBRARIES, OLD, Setup};
+use crate::process::Run;
+use crate::tools::CLANG;
+use crate::workspace_root;
+
+/// Runs `ze-cpu/tests/saxpy.c` on `library`, under both loaders, with and without interception.
+pub fn run_c_program(library: &Path, variables: &[(&str, &str)]) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let program = folder.path().join("saxpy");
+    // Linked against the old loader, it runs on both.
+    CLANG
+        .command()?
+        .args(["-Wall", "-Werror", "ze-cpu/tests/saxpy.c", "-isystem"])
+        .arg(CURRENT.root()?.join("usr/include"))
+        .arg(OLD.root()?.join(LIBRARIES).join("libze_loader.so.1"))
+        .arg("-o")
+        .arg(&program)
+        .current_dir(workspace_root())
+        .run()?;
+
+    for (loader, setup) in [("old", Setup::Old), ("current", Setup::NoDriver)] {
+        for intercept in ["0", "1"] {
+            eprintln!("{loader} loader, ZE_ENABLE_LOADER_INTERCEPT={intercept}");
+            setup
+                .command(&program)?
+                .arg(workspace_root().join("kernels/saxpy.spv"))
+                .envs(variables.iter().copied())
+                .env("ZE_ENABLE_ALT_DRIVERS", library)
+                .env("ZE_ENABLE_LOADER_INTERCEPT", intercept)
+                .env("ZE_CPU_STRICT", "1")
+                .run()?;
+        }
+    }
+    Ok(())
+}
