@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -100,6 +101,13 @@ impl Allocation {
 
     pub fn address(&self) -> usize {
         self.region.address() as usize
+    }
+
+    pub(super) fn reserved(&self) -> Range<usize> {
+        match &self.addresses {
+            Some(mapping) => mapping.address()..mapping.address() + mapping.size(),
+            None => self.address()..self.address() + self.size() + 1,
+        }
     }
 
     pub fn size(&self) -> usize {

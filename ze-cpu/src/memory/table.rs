@@ -5,6 +5,7 @@
 //! operating system can't give them to anyone else.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -35,15 +36,22 @@ struct Table {
 }
 
 struct Entry {
-    size: usize,
+    /// The addresses that are reserved for the allocation, which go beyond its end.
+    reserved: Range<usize>,
     live: Option<Arc<Allocation>>,
 }
 
 impl Table {
-    /// The entry that `address` points into, or just past.
-    fn entry(&self, address: usize) -> Option<(usize, &Entry)> {
-        let (&start, entry) = self.entries.range(..=address).next_back()?;
-        (address - start <= entry.size).then_some((start, entry))
+    /// The start and entry of the allocation whose reservation holds `address`, or else of the
+    /// first that a range of `size` bytes from there runs into.
+    fn entry(&self, address: usize, size: usize) -> Option<(&usize, &Entry)> {
+        let below = self.entries.range(..=address).next_back();
+        below
+            .filter(|(_, it)| address < it.reserved.end)
+            .or_else(|| {
+                let above = self.entries.range(address..).next();
+                above.filter(|(_, it)| it.reserved.start < address.saturating_add(size))
+            })
     }
 
     fn mark_freed(&mut self, allocation: &Allocation) {
@@ -89,10 +97,13 @@ pub(crate) fn expose_variable(module: &Module, region: Arc<Region>) -> usize {
 }
 
 fn insert(allocation: Allocation) -> usize {
-    let (address, size) = (allocation.address(), allocation.size());
+    let (address, reserved) = (allocation.address(), allocation.reserved());
     allocation.context.memory.insert(allocation.region.clone());
     let live = Some(Arc::new(allocation));
-    TABLE.write().entries.insert(address, Entry { size, live });
+    TABLE
+        .write()
+        .entries
+        .insert(address, Entry { reserved, live });
     address
 }
 
@@ -131,14 +142,14 @@ pub(crate) fn find(context: &Context, address: usize) -> Option<Arc<Allocation>>
     resolve(context, address, 1).ok().flatten()
 }
 
-/// The allocation that holds a range, or `None` if the range starts in ordinary host memory.
+/// The allocation that holds a range, or `None` if the range is ordinary host memory.
 pub(crate) fn resolve(
     context: &Context,
     address: usize,
     size: usize,
 ) -> Result<Option<Arc<Allocation>>> {
     let table = TABLE.read();
-    let Some((start, entry)) = table.entry(address) else {
+    let Some((&start, entry)) = table.entry(address, size) else {
         return Ok(None);
     };
     let Some(allocation) = &entry.live else {
@@ -146,13 +157,13 @@ pub(crate) fn resolve(
         return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
     };
     context.check_owns(&allocation.life, &allocation.context)?;
-    let offset = address - start;
+    let offset = address as i128 - start as i128;
     require!(
-        size <= entry.size - offset,
+        offset >= 0 && offset + size as i128 <= allocation.size() as i128,
         ZE_RESULT_ERROR_INVALID_SIZE,
         "{size} bytes at offset {offset} are out of the bounds of {}, which has {} bytes",
         allocation.life,
-        entry.size
+        allocation.size()
     );
     Ok(Some(allocation.clone()))
 }

@@ -20,7 +20,7 @@ pub(crate) struct Module {
     pub context: Arc<Context>,
     pub device: Device,
     pub has_imports: bool,
-    pub recipe: Recipe,
+    pub recipe: Arc<Recipe>,
     /// While imports are unresolved, the error has the build log that names them.
     built: Mutex<Result<Arc<Built>>>,
     /// The application keeps pointers to these.
@@ -33,16 +33,22 @@ pub(crate) struct Module {
 #[derive(Debug)]
 struct Built {
     program: Arc<Program>,
+    /// That of the whole program.
+    recipe: Arc<Recipe>,
     kernels: Vec<Arc<engine::Kernel>>,
 }
 
 impl Built {
-    fn new(program: Arc<Program>, inputs: Range<usize>) -> Arc<Self> {
+    fn new(program: Arc<Program>, recipe: Arc<Recipe>, inputs: Range<usize>) -> Arc<Self> {
         let kernels = (program.kernels().iter())
             .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
             .cloned()
             .collect();
-        Arc::new(Self { program, kernels })
+        Arc::new(Self {
+            program,
+            recipe,
+            kernels,
+        })
     }
 }
 
@@ -54,8 +60,9 @@ impl Module {
         recipe: Recipe,
         must_link: bool,
     ) -> Result<Self> {
+        let recipe = Arc::new(recipe);
         let built = match compile(&recipe) {
-            Ok(program) => Ok(Built::new(program, 0..recipe.inputs.len())),
+            Ok(program) => Ok(Built::new(program, recipe.clone(), 0..recipe.inputs.len())),
             Err(log) if log.is_unresolved_import() && !must_link => {
                 Err(Error::new(ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED, log))
             }
@@ -94,20 +101,29 @@ impl Module {
         let mut whole = Recipe::default();
         for module in modules {
             (modules[0].context).check_owns(&module.life, &module.context)?;
-            whole.extend(module.recipe.clone());
+            whole.extend(Recipe::clone(&module.recipe));
         }
+        let whole = Arc::new(whole);
         let failure = |log| Error::new(ZE_RESULT_ERROR_MODULE_LINK_FAILURE, log);
         let program = compile(&whole).map_err(failure)?;
         let mut inputs = 0..0;
         for module in modules {
             inputs = inputs.end..inputs.end + module.recipe.inputs.len();
-            *module.built.lock() = Ok(Built::new(program.clone(), inputs.clone()));
+            *module.built.lock() = Ok(Built::new(program.clone(), whole.clone(), inputs.clone()));
         }
         Ok(())
     }
 
     fn built(&self) -> Result<Arc<Built>> {
         self.built.lock().clone()
+    }
+
+    /// Once the module is linked, its binary holds all that it was linked with.
+    pub fn native_binary(&self) -> Vec<u8> {
+        match self.built() {
+            Ok(built) => built.recipe.to_binary(),
+            Err(_) => self.recipe.to_binary(),
+        }
     }
 
     pub fn kernel(&self, name: &[u8]) -> Result<Arc<engine::Kernel>> {

@@ -1,7 +1,9 @@
 //! Each rule of the C API that the driver checks.
 
 use std::ptr::{self, null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use ze_sys::*;
 
@@ -204,14 +206,53 @@ fn two_calls_at_once_on_a_list_are_reported() {
 }
 
 #[test]
+fn two_calls_at_once_on_a_kernel_or_a_pool_are_reported() {
+    /// Has two threads repeat a call until they collide.
+    fn race(call: impl Fn(u32) -> ze_result_t + Sync) {
+        let collided = AtomicBool::new(false);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let repeat = |side| {
+            while !collided.load(Relaxed) && Instant::now() < deadline {
+                if call(side) != ZE_RESULT_SUCCESS {
+                    assert!(last_error().contains("another thread"));
+                    collided.store(true, Relaxed);
+                }
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| repeat(0));
+            repeat(1);
+        });
+        assert!(collided.into_inner());
+    }
+
+    let rig = Rig::new();
+    let (kernel, pool) = (rig.kernel(c"store").addr(), rig.pool(0).addr());
+    race(|_| ze!(zeKernelSetGroupSize(kernel as _, 1, 1, 1)));
+    race(|index| {
+        let (mut event, desc) = (
+            null_mut(),
+            ze_event_desc_t {
+                index,
+                ..Default::default()
+            },
+        );
+        match ze!(zeEventCreate(pool as _, &desc, &mut event)) {
+            ZE_RESULT_SUCCESS => ze!(zeEventDestroy(event)),
+            error => error,
+        }
+    });
+}
+
+#[test]
 fn bad_events_are_reported() {
     let rig = Rig::new();
     let (pool, out) = (rig.pool(0), &mut null_mut());
     let event = rig.event_in(pool);
     let mut desc = ze_event_desc_t::default();
     misuse!(zeEventCreate(pool, &desc, out), "already has an event");
-    desc.index = 1;
-    misuse!(zeEventCreate(pool, &desc, out), "index 1 is beyond");
+    desc.index = 2;
+    misuse!(zeEventCreate(pool, &desc, out), "index 2 is beyond");
     misuse!(
         zeEventQueryKernelTimestamp(event, &mut Default::default()),
         "without"
@@ -245,6 +286,7 @@ fn bad_copies_and_frees_are_reported() {
             9,
             "9 bytes at offset 8 are out of the bounds",
         ),
+        (memory, memory.wrapping_add(100), 1, "at offset 100 are out"),
         (memory, freed, 1, "was freed"),
         (null_mut(), memory, 1, "null"),
     ] {

@@ -149,6 +149,8 @@ fn module_with_imports_has_kernels_once_it_is_linked() {
 
     ok!(zeModuleDynamicLink(2, modules.as_mut_ptr(), null_mut()));
     assert_eq!(scaled(&rig, modules[0], 21), 42);
+    let binary: Vec<u8> = all!(zeModuleGetNativeBinary(modules[0]));
+    assert_eq!(scaled(&rig, rig.module(&native(&binary)), 4), 8);
     assert_eq!(modules.map(kernel_names), [vec!["scaled"], vec![]]);
 }
 

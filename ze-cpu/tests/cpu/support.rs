@@ -176,7 +176,7 @@ impl Rig {
     pub fn pool(&self, flags: u32) -> ze_event_pool_handle_t {
         let desc = ze_event_pool_desc_t {
             flags: flags | ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
-            count: 1,
+            count: 2,
             ..Default::default()
         };
         let pool = get!(zeEventPoolCreate(self.context, &desc, 0, null_mut()));

@@ -170,7 +170,7 @@ pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>
 }
 
 pub(in crate::abi) fn native_binary(module: Handle, size: Mut<usize>, out: Mut<u8>) -> Result {
-    let binary = Module::get(module)?.recipe.to_binary();
+    let binary = Module::get(module)?.native_binary();
     // SAFETY: `size` is the length of `out`.
     unsafe { out.copy_out(size, &binary) }
 }
