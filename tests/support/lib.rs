@@ -1,1 +1,56 @@
-//! What the tests share.
+//! What the tests share: a runtime in either mode, on the driver that `ZE_TEST_DRIVER` names.
+//!
+//! Unset, that is the CPU device. `old`, `a770` and `b580` are Intel's drivers with no GPU, which
+//! execute nothing, and `gpu` is a real card.
+
+mod gpu;
+mod kernels;
+
+pub use gpu::{Gpu, Mode, driver, executes, test_driver};
+pub use kernels::kernel_file;
+
+/// Turns each function of a [`Gpu`] into a module with two tests, `in_process` and `isolated`.
+#[macro_export]
+macro_rules! in_both_modes {
+    ($(fn $name:ident($gpu:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn run($gpu: &$crate::Gpu) -> ze_safe::Result<()> {
+                $body
+                Ok(())
+            }
+
+            #[test]
+            fn in_process() {
+                $crate::Gpu::test($crate::Mode::InProcess, run);
+            }
+
+            #[test]
+            fn isolated() {
+                $crate::Gpu::test($crate::Mode::Isolated, run);
+            }
+        }
+    )*};
+}
+
+/// Asserts that a result is an error of this pattern, whose message holds each of the texts.
+#[macro_export]
+macro_rules! assert_error {
+    ($result:expr, $pattern:pat $(, $text:expr)* $(,)?) => {
+        match $result {
+            Ok(_) => panic!("`{}` succeeded", stringify!($result)),
+            Err(error) => {
+                assert!(matches!(error, $pattern), "not {}: {error}", stringify!($pattern));
+                $(assert!(error.to_string().contains($text), "no {:?} in: {error}", $text);)*
+            }
+        }
+    };
+}
+
+/// Says that a test is skipped and why, where the test harness doesn't hide it.
+pub fn skip(why: &str) {
+    use std::io::Write;
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "skipped {}: {why}", thread.name().unwrap_or("a test"));
+}

@@ -1,19 +1,91 @@
 //! A safe API for Intel GPUs, over Level Zero.
+//!
+//! ```
+//! use ze_safe::{DriverChoice, Runtime, Spirv};
+//!
+//! # #[cfg(feature = "cpu")] {
+//! # let bytes = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv")).unwrap();
+//! let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?; // on a GPU: Runtime::load()?
+//! let context = runtime.default_device()?.context()?;
+//! let stream = context.stream()?;
+//!
+//! // SAFETY: `saxpy` touches only the first `n` elements, and we pass the buffers' length.
+//! let spirv = unsafe { Spirv::parse(&bytes)?.trusted() };
+//! let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+//!
+//! let x = stream.upload(&[1.0f32; 1024])?;
+//! let y = stream.upload(&[2.0f32; 1024])?;
+//! stream.launch(&saxpy, 1024, (3.0f32, &x, &y, 1024u32))?;
+//! assert_eq!(stream.download(&y)?[0], 5.0);
+//! # }
+//! # Ok::<(), ze_safe::Error>(())
+//! ```
+//!
+//! With `ze_isolate::spawn()` in place of [`Runtime::load`], the driver runs in a worker process.
+//! The program then needs no `unsafe`, and outlives the driver's crashes.
+//!
+//! | on the CPU | here |
+//! |---|---|
+//! | the heap | a [`Context`] |
+//! | `Vec<T>`, `&v[a..b]` | [`Buffer<T>`], [`Buffer::slice`] |
+//! | `RwLock<[T]>` | [`HostBuffer`] or [`SharedBuffer`], with [`read`](Buffer::read) and [`write`](Buffer::write) |
+//! | a thread | a [`Stream`] |
+//! | a shared library, a function | a [`Module`], a [`Kernel`] |
+//! | a parallel `for` loop | [`Stream::launch`] over a [`Grid`] |
+//! | `join` | [`Stream::synchronize`], or an [`Event`] |
+//! | a closure | a [`CommandList`], replayed on a [`Queue`] |
+//!
+//! # What holds everywhere
+//! - Handles are cheap to clone, `Send` and `Sync`, and have no lifetimes. Each keeps alive what it
+//!   was made from, so any drop order is right. `drop` never waits, and `mem::forget` only leaks.
+//! - Work that shares a buffer is ordered for you, across streams and against the host.
+//! - A call that waits for the device has three forms: `wait`, `wait_timeout` and `wait_async`.
+//!   The futures are `Send`, work on any executor, and can be dropped at any time.
+//! - Nobody reads stale data with `Ok`: a failure sticks to all that the failed work should have
+//!   written.
+//!
+//! # Features
+//! - `cpu` (default): the built-in device, which runs kernels with no GPU and checks every access.
 
-#![allow(dead_code)]
-
+mod buffer;
 mod cache;
 mod choice;
 mod compile;
+mod context;
+mod device;
 mod diagnosis;
+mod driver;
 mod error;
+mod event;
 pub mod info;
+mod launch;
+mod list;
+mod module;
 mod native;
 mod ranges;
 pub mod raw;
+mod runtime;
 #[doc(hidden)]
 pub mod seam;
+mod session;
+mod steps;
+mod stream;
+mod track;
 
+pub use buffer::{
+    AnyBuffer, Buffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer, WriteGuard,
+    memory,
+};
 pub use choice::DriverChoice;
 pub use compile::CompileOptions;
+pub use context::Context;
+pub use device::Device;
+pub use driver::Driver;
 pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
+pub use event::{Event, EventPool, Promise};
+pub use launch::{Arg, Arguments, Grid};
+pub use list::{CommandList, Fence, Queue, Recorder};
+pub use module::{Kernel, Module, ModuleBuilder, NativeBinary, Spirv};
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use stream::Stream;
+pub use track::MemoryUsage;

@@ -24,10 +24,6 @@ impl<V: Clone> RangeMap<V> {
         self.ranges.is_empty()
     }
 
-    pub(crate) fn clear(&mut self) {
-        self.ranges.clear();
-    }
-
     /// Gives all of `range` this value, whatever it had.
     pub(crate) fn insert(&mut self, range: Range<u64>, value: V) {
         if !range.is_empty() {
@@ -64,6 +60,18 @@ impl<V: Clone> RangeMap<V> {
             range.start = part.end;
             Some((part, value))
         })
+    }
+
+    /// Every part of `range` that has no value, in order.
+    pub(crate) fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let (mut start, end) = (range.start, range.end);
+        let parts = self
+            .parts(range)
+            .map(|(part, _)| part)
+            .chain(std::iter::once(end..end));
+        parts
+            .map(move |part| std::mem::replace(&mut start, part.end)..part.start)
+            .filter(|gap| !gap.is_empty())
     }
 
     fn first_start(&self, range: &Range<u64>) -> Option<u64> {
@@ -124,6 +132,11 @@ mod tests {
             let found = map
                 .parts(window.clone())
                 .flat_map(|(part, &value)| part.map(move |at| (at, value)));
+            assert!(
+                map.gaps(window.clone())
+                    .flatten()
+                    .eq(window.clone().filter(|&at| model[at as usize].is_none()))
+            );
             let expected = window.filter_map(|at| Some((at, model[at as usize]?)));
             assert!(found.eq(expected), "step {step}");
         }

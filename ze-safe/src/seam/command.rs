@@ -14,6 +14,7 @@ pub enum Command<'a> {
     Work(#[serde(borrow)] Work<'a>),
     /// Destroys an object once all the work posted to its context so far has finished. The id is
     /// free at once. A module takes its kernels along, and a context all that it still has.
+    /// An id that a failure kept from being created is ignored.
     Destroy(Id),
     /// Forgets the failures that stick to an allocation, which has a new owner.
     Renew(Id),

@@ -1,6 +1,6 @@
 //! The first cause wins.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -8,6 +8,7 @@ use super::Activity;
 use super::journal::Journal;
 use crate::diagnosis::Evidence;
 use crate::info::{DeviceProperties, DriverProperties};
+use crate::session::Latch;
 use crate::{CrashReport, Error, Result};
 
 /// Whether a backend still works, and if not, the first error that said so.
@@ -17,6 +18,8 @@ use crate::{CrashReport, Error, Result};
 #[derive(Debug, Default)]
 pub struct Health {
     first: OnceLock<Error>,
+    /// What waits in the application rather than in the backend.
+    latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Mutex<Journal>,
     /// The device that reports name: that of the newest context.
     pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
@@ -40,7 +43,22 @@ impl Health {
                 self.journal.lock().complete(report, activity)
             })
         };
-        self.first.get_or_init(complete).clone()
+        let first = self.first.get_or_init(complete).clone();
+        let latches = std::mem::take(&mut *self.latches.lock());
+        latches
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|latch| latch.open());
+        first
+    }
+
+    /// A closed latch, which also opens when the backend ends.
+    pub(crate) fn latch(&self) -> Result<Arc<Latch>> {
+        let latch = Arc::new(Latch::closed());
+        let mut latches = self.latches.lock();
+        latches.retain(|latch| latch.strong_count() > 0);
+        latches.push(Arc::downgrade(&latch));
+        self.check().map(|()| latch)
     }
 
     /// Completes an error's report, if it has one, without ending the backend.

@@ -56,6 +56,16 @@ impl Journal {
         *self.entry(id) = Entry::Timeline(Box::new(timeline));
     }
 
+    pub(crate) fn set_label(&mut self, id: Id, label: String) {
+        if let Entry::Timeline(timeline) = self.entry(id) {
+            timeline.label = Some(label);
+        }
+    }
+
+    pub(crate) fn forget(&mut self, id: Id) {
+        *self.entry(id) = Entry::Unknown;
+    }
+
     /// Notes an operation. `seq` is its number if it is work.
     #[inline]
     pub(crate) fn note(&mut self, activity: Activity, seq: Option<u64>) {

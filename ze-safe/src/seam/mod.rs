@@ -175,3 +175,8 @@ pub fn anchor() -> usize {
     static ANCHOR: u8 = 0;
     std::ptr::from_ref(&ANCHOR).addr()
 }
+
+/// Makes a runtime whose backends come from `connector`.
+pub fn runtime(connector: Box<dyn Connector>) -> Result<crate::Runtime> {
+    crate::Runtime::connect(connector)
+}

@@ -1,0 +1,60 @@
+//! Tables of pointers to buffers.
+
+use std::sync::Arc;
+
+use super::{AnyBuffer, Buffer, View};
+use crate::seam::Span;
+use crate::session::block_on;
+use crate::track::Saved;
+use crate::{Result, Stream};
+
+/// An array of pointers on the device, for a kernel that takes a list of buffers. Pass `&table` as
+/// an argument.
+///
+/// The table keeps its buffers alive. A launch with it counts as writing them all, and gets the
+/// driver's indirect-access flags. A recovery gives it the new addresses.
+#[derive(Clone, Debug)]
+#[doc(alias = "zeKernelSetIndirectAccess")]
+pub struct PointerTable {
+    pub(crate) pointers: Buffer<u64>,
+    pub(crate) targets: Arc<[View]>,
+}
+
+impl PointerTable {
+    /// The number of pointers.
+    pub fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+    }
+}
+
+impl Stream {
+    /// Makes a table of pointers to the first element of each buffer.
+    pub fn pointer_table(&self, buffers: &[&dyn AnyBuffer]) -> Result<PointerTable> {
+        let pointers = self.context().device_buffer::<u64>(buffers.len())?;
+        if let Some(to) = pointers.view.span() {
+            // An empty buffer has no address, so it gets one that leads to nothing of its own.
+            let address = |buffer: &&dyn AnyBuffer| {
+                Ok(buffer
+                    .view()
+                    .span_in(self.context())?
+                    .unwrap_or(Span { len: 0, ..to }))
+            };
+            let saved = Saved::Pointers(buffers.iter().map(address).collect::<Result<_>>()?);
+            block_on(|pace| async move {
+                self.timeline
+                    .call(pace)?
+                    .load(self.timeline.id, to, saved)
+                    .await
+            })?;
+        }
+        Ok(PointerTable {
+            pointers,
+            targets: buffers.iter().map(|buffer| buffer.view().clone()).collect(),
+        })
+    }
+}

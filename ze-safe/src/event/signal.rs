@@ -1,0 +1,68 @@
+//! A point on a timeline that can be waited for: what is behind an event or a fence.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::Result;
+use crate::seam::{Health, Pace, Point, Reply, Request};
+use crate::session::block_on;
+use crate::track::{Call, Timeline};
+
+#[derive(Debug)]
+pub(crate) struct Signal {
+    timeline: Arc<Timeline>,
+    point: Point,
+    /// That of the session in which the point lies.
+    health: Arc<Health>,
+    /// Once a wait has seen the work succeed, a later crash doesn't undo that.
+    succeeded: AtomicBool,
+}
+
+impl Signal {
+    pub(crate) fn new(timeline: &Arc<Timeline>, call: &Call<'_>, point: Point) -> Self {
+        let health = Arc::clone(&call.session.health);
+        Self {
+            timeline: Arc::clone(timeline),
+            point,
+            health,
+            succeeded: AtomicBool::new(false),
+        }
+    }
+
+    /// The point, in the session of `call`, unless it is known to have been reached.
+    pub(crate) fn pending(&self, call: &Call<'_>) -> Result<Option<Point>> {
+        call.check()?;
+        if self.succeeded.load(Ordering::Acquire) {
+            return Ok(None);
+        }
+        // If `call` has another session, this one has failed.
+        self.health.check().map(|()| Some(self.point))
+    }
+
+    pub(crate) async fn wait(&self, pace: Pace) -> Result<()> {
+        let call = self.timeline.context.scope.call(pace);
+        if let Some(point) = self.pending(&call)? {
+            self.timeline.wait(&call, point).await?;
+            self.succeeded.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        block_on(|pace| async move {
+            let call = self.timeline.context.scope.call(pace);
+            let Some(point) = self.pending(&call)? else {
+                return Ok(true);
+            };
+            let reached = call
+                .session
+                .request(&Request::Poll(point), pace, |reply| match reply {
+                    Reply::Reached(reached) => Some(reached),
+                    _ => None,
+                });
+            let reached = reached.await?;
+            self.succeeded.fetch_or(reached, Ordering::AcqRel);
+            Ok(reached)
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Checks a launch against its kernel's signature and its device, since Intel's driver doesn't.
+
+use ze_spirv::{ParamKind, Type};
+
+use super::arg::Value;
+use super::{Arg, Arguments, Grid};
+use crate::buffer::{View, Viewed};
+use crate::info::Engine;
+use crate::seam::{Access, Argument, ArgumentWriter, Launch, Mode};
+use crate::{Context, Error, Kernel, Result};
+
+/// A launch whose arguments are being checked and packed.
+pub(crate) struct Checked<'a> {
+    context: &'a Context,
+    kernel: &'a Kernel,
+    writer: ArgumentWriter,
+    position: usize,
+    local_memory: usize,
+    /// Whether any buffer needs 64-bit addressing.
+    large: bool,
+    /// For a recorded list, the buffers so far.
+    pub(crate) kept: Option<Vec<View>>,
+}
+
+impl<'a> Checked<'a> {
+    #[inline]
+    pub(crate) fn new(context: &'a Context, engine: Engine, kernel: &'a Kernel) -> Result<Self> {
+        kernel.check_runs_on(context, engine)?;
+        let local_memory = kernel.properties().local_memory as usize;
+        Ok(Self {
+            context,
+            kernel,
+            writer: ArgumentWriter::default(),
+            position: 0,
+            local_memory,
+            large: false,
+            kept: None,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
+        arguments.visit(|argument| self.add_one(argument))
+    }
+
+    /// The launch, unless its grid is empty.
+    #[inline]
+    pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
+        if self.position < self.kernel.signature().params.len() {
+            return Err(self.mismatch(format!(
+                "nothing: the launch has only {}",
+                count(self.position)
+            )));
+        }
+        let compute = &self.context.device.properties().compute;
+        let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
+            return Ok(None);
+        };
+        Ok(Some(Launch {
+            kernel: self.kernel.id(self.large)?,
+            shape,
+            arguments: self.writer.finish(),
+        }))
+    }
+
+    fn add_one(&mut self, argument: &Arg<'_>) -> Result<()> {
+        let Some(param) = self.kernel.signature().params.get(self.position) else {
+            return Err(self.mismatch(argument.to_string()));
+        };
+        match (&param.kind, &argument.0) {
+            (&ParamKind::Buffer { written, .. }, Value::Buffer(view)) => {
+                self.add_buffer(view, written)?
+            }
+            (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
+                self.add_buffer(table.pointers.view(), written)?;
+                for target in &*table.targets {
+                    if let Some(access) = self.access(target, Mode::Update)? {
+                        self.writer.push(Argument::Indirect(access));
+                    }
+                }
+            }
+            (ParamKind::Buffer { .. }, Value::Null) => self.writer.push(Argument::Null),
+            (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
+            (ParamKind::Value(ty), Value::Scalar(number, bytes)) if number.fits(ty) => {
+                self.writer
+                    .push(Argument::Value(&bytes[..number.size.into()]));
+            }
+            (
+                ParamKind::Value(Type::Vector { element, count }),
+                Value::Vector(number, given, bytes),
+            ) if count == given && number.fits(element) => {
+                self.writer.push(Argument::Value(bytes));
+            }
+            (&ParamKind::Value(Type::Aggregate { size, .. }), Value::Struct(bytes))
+                if size == bytes.len() as u64 =>
+            {
+                self.writer.push(Argument::Value(bytes));
+            }
+            _ => return Err(self.mismatch(argument.to_string())),
+        }
+        self.position += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
+        let access = self.access(view, if written { Mode::Update } else { Mode::Read })?;
+        self.writer
+            .push(access.map_or(Argument::Null, Argument::Buffer));
+        Ok(())
+    }
+
+    #[inline]
+    fn access(&mut self, view: &View, mode: Mode) -> Result<Option<Access>> {
+        let span = view.span_in(self.context).map_err(|error| match error {
+            Error::Invalid { .. } => self.mismatch("a buffer of another context".into()),
+            other => other,
+        })?;
+        self.large |= view.allocation.large;
+        if let Some(kept) = &mut self.kept {
+            kept.push(view.clone());
+        }
+        Ok(span.map(|span| Access { span, mode }))
+    }
+
+    fn add_local(&mut self, bytes: usize) -> Result<()> {
+        let left = (self.context.device.properties().compute.max_local_memory as usize)
+            .saturating_sub(self.local_memory);
+        if !(1..=left).contains(&bytes) {
+            return Err(self.mismatch(format!(
+                "{bytes} bytes of local memory, where the device has room for 1 to {left}"
+            )));
+        }
+        self.local_memory += bytes;
+        self.writer.push(Argument::Local(bytes as u32));
+        Ok(())
+    }
+
+    #[cold]
+    fn mismatch(&self, given: String) -> Error {
+        let params = &self.kernel.signature().params;
+        let expected = match params.get(self.position) {
+            Some(param) => param.to_string(),
+            None => format!("nothing: the kernel takes only {}", count(params.len())),
+        };
+        Error::Argument {
+            kernel: self.kernel.name().into(),
+            position: self.position,
+            expected,
+            given,
+        }
+    }
+}
+
+fn count(arguments: usize) -> String {
+    format!(
+        "{arguments} argument{}",
+        if arguments == 1 { "" } else { "s" }
+    )
+}

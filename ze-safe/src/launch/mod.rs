@@ -1,0 +1,11 @@
+//! What a launch is made of, and its checks.
+
+mod arg;
+mod arguments;
+mod check;
+mod grid;
+
+pub use arg::Arg;
+pub use arguments::Arguments;
+pub(crate) use check::Checked;
+pub use grid::Grid;

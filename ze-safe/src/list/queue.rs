@@ -1,0 +1,126 @@
+//! Replaying recorded lists.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{CommandList, Fence};
+use crate::event::Signal;
+use crate::info::Engine;
+use crate::seam::{Op, Pace, TimelineKind};
+use crate::session::{block_on, block_on_with};
+use crate::track::{Kind, Timeline, post};
+use crate::{Context, Error, Event, Module, Result};
+
+/// Replays [`CommandList`]s in the order in which they are given. Failures stick to it as they do
+/// to a [`Stream`](crate::Stream).
+#[derive(Clone)]
+#[doc(alias = "ze_command_queue_handle_t")]
+pub struct Queue {
+    timeline: Arc<Timeline>,
+}
+
+impl Queue {
+    pub(crate) fn new(context: &Context, engine: Engine) -> Result<Self> {
+        let timeline = block_on(|pace| Timeline::new(context, engine, TimelineKind::Queue, pace))?;
+        Ok(Self {
+            timeline: Arc::new(timeline),
+        })
+    }
+
+    /// Its context, on its device.
+    pub fn context(&self) -> &Context {
+        &self.timeline.context
+    }
+
+    /// Names the queue in crash reports.
+    pub fn set_label(&self, label: impl Into<String>) {
+        self.timeline.set_label(label.into());
+    }
+
+    /// Replays a list that was recorded for this device and engine.
+    ///
+    /// A driver can't run one list twice at once, so this first waits for the list's last replay.
+    /// Two lists in turn keep a queue busy.
+    #[doc(alias = "zeCommandQueueExecuteCommandLists")]
+    pub fn submit(&self, list: &CommandList) -> Result<Fence> {
+        block_on(|pace| self.submit_at(list, pace))
+    }
+
+    /// [`submit`](Self::submit) as a future.
+    pub async fn submit_async(&self, list: &CommandList) -> Result<Fence> {
+        self.submit_at(list, Pace::Async).await
+    }
+
+    /// Has `event` signalled after the replays so far, as [`Stream::signal`](crate::Stream::signal) does.
+    pub fn signal(&self, event: &Event) -> Result<()> {
+        event.signal_from(&self.timeline)
+    }
+
+    /// Holds later replays until `event` is signalled, as [`Stream::wait`](crate::Stream::wait) does.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        event.hold(&self.timeline)
+    }
+
+    /// Waits for all the replays so far.
+    #[doc(alias = "zeCommandQueueSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        block_on(|pace| self.timeline.synchronize(pace))
+    }
+
+    /// [`synchronize`](Self::synchronize), with [`Error::Timeout`] after `timeout`.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
+        block_on_with(timeout, |pace| self.timeline.synchronize(pace))
+    }
+
+    /// [`synchronize`](Self::synchronize) as a future.
+    pub async fn synchronize_async(&self) -> Result<()> {
+        self.timeline.synchronize(Pace::Async).await
+    }
+
+    /// Lets the queue run work again after a failure.
+    pub fn clear_error(&self) -> Result<()> {
+        self.timeline.submit(Op::ClearError)
+    }
+
+    async fn submit_at(&self, CommandList(list): &CommandList, pace: Pace) -> Result<Fence> {
+        let timeline = &self.timeline;
+        timeline.context.check_owns(&list.context, "command list")?;
+        if (list.recorded.device, list.recorded.engine)
+            != (timeline.context.device.id, timeline.engine)
+        {
+            let problem = format!(
+                "a list for the {:?} engine of {} can't run on the {:?} engine of {}",
+                list.recorded.engine,
+                list.context.device.name(),
+                timeline.engine,
+                timeline.context.device.name()
+            );
+            return Err(Error::invalid(
+                problem,
+                "make the recorder and the queue for the same device and engine",
+            ));
+        }
+        let call = timeline.call(pace)?;
+        list.modules.iter().try_for_each(Module::check_state)?;
+        let replay = |session: &_, at| post(session, at, false, Op::Replay(list.id));
+        let point = call
+            .submit_with(
+                timeline.id,
+                Kind::Replay(list.id),
+                &list.recorded.accesses,
+                replay,
+            )
+            .await?;
+        Ok(Fence(Signal::new(timeline, &call, point)))
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("context", self.context())
+            .field("engine", &self.timeline.engine)
+            .finish_non_exhaustive()
+    }
+}

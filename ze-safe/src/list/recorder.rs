@@ -1,0 +1,204 @@
+//! Recording a list.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{CommandList, Inner};
+use crate::buffer::{View, Viewed};
+use crate::info::Engine;
+use crate::launch::Checked;
+use crate::memory::Memory;
+use crate::ranges::RangeMap;
+use crate::seam::{Access, Id, Mode, Span, Step};
+use crate::session::{block_on, done};
+use crate::track::{Object, RecordedList};
+use crate::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, Result, steps};
+
+/// Records work for a [`CommandList`]. Its methods are those of [`Stream`](crate::Stream), with the
+/// same checks, and the steps run in order.
+#[derive(Debug)]
+#[must_use]
+pub struct Recorder {
+    context: Context,
+    engine: Engine,
+    steps: Vec<Step<'static>>,
+    kernel_names: BTreeSet<String>,
+    modules: Vec<Module>,
+    buffers: Vec<View>,
+}
+
+impl Recorder {
+    pub(crate) fn new(context: &Context, engine: Engine) -> Self {
+        let context = context.clone();
+        Self {
+            context,
+            engine,
+            steps: Vec::new(),
+            kernel_names: BTreeSet::new(),
+            modules: Vec::new(),
+            buffers: Vec::new(),
+        }
+    }
+
+    /// Records a [launch](crate::Stream::launch), with the values that its arguments have now.
+    pub fn launch<'a>(
+        &mut self,
+        kernel: &Kernel,
+        grid: impl Into<Grid>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<()> {
+        let mut checked = Checked::new(&self.context, self.engine, kernel)?;
+        checked.kept = Some(Vec::new());
+        checked.add(arguments)?;
+        if let Some(launch) = checked.launch(grid.into())? {
+            self.steps.push(Step::Launch(launch).into_owned());
+            self.buffers.extend(checked.kept.into_iter().flatten());
+            self.kernel_names.insert(kernel.name().into());
+            if !self.modules.iter().any(|module| module.is(kernel.module())) {
+                self.modules.push(kernel.module().clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Records a [copy](crate::Stream::copy).
+    pub fn copy<T: Pod>(
+        &mut self,
+        from: &Buffer<T, impl Memory>,
+        to: &Buffer<T, impl Memory>,
+    ) -> Result<()> {
+        self.push(
+            steps::copy(&self.context, from, to)?,
+            &[from.view(), to.view()],
+        )
+    }
+
+    /// Records a [copy of a region](crate::Stream::copy_region).
+    pub fn copy_region<T: Pod, const N: usize>(
+        &mut self,
+        from: Region<'_, T, N>,
+        to: Region<'_, T, N>,
+        extent: [usize; N],
+    ) -> Result<()> {
+        self.push(
+            steps::copy_region(&self.context, &from, &to, extent)?,
+            &[from.view(), to.view()],
+        )
+    }
+
+    /// Records a [fill](crate::Stream::fill).
+    pub fn fill<T: Pod>(&mut self, buffer: &Buffer<T, impl Memory>, value: T) -> Result<()> {
+        self.push(
+            steps::fill(&self.context, buffer, &value)?,
+            &[buffer.view()],
+        )
+    }
+
+    /// Records a [barrier](crate::Stream::barrier).
+    pub fn barrier(&mut self) -> Result<()> {
+        self.push(Some(Step::Barrier), &[])
+    }
+
+    /// Hands the steps to the driver.
+    #[doc(alias = "zeCommandListClose")]
+    pub fn finish(self) -> Result<CommandList> {
+        let Self {
+            context,
+            engine,
+            steps,
+            kernel_names,
+            modules,
+            buffers,
+        } = self;
+        let (accesses, kernel_names) = (summarise(&steps), kernel_names.into_iter().collect());
+        let recorded = Arc::new(RecordedList {
+            device: context.device.id,
+            engine,
+            steps,
+            accesses,
+            kernel_names,
+        });
+        let (scope, list) = (&context.scope, &recorded);
+        let id = block_on(|pace| async move {
+            let call = scope.call(pace);
+            let (owned, ()) = call.create(|id| list.request(id, scope.id), done).await?;
+            call.session
+                .health
+                .journal
+                .lock()
+                .name_kernels(owned.id(), list.kernel_names.clone());
+            Ok(call.lock()?.adopt(
+                owned,
+                Object::List {
+                    list: Arc::clone(list),
+                    last_replay: None,
+                },
+            ))
+        })?;
+        Ok(CommandList(Arc::new(Inner {
+            context,
+            id,
+            recorded,
+            modules,
+            _buffers: buffers,
+        })))
+    }
+
+    fn push(&mut self, step: Option<Step<'_>>, buffers: &[&View]) -> Result<()> {
+        if let Some(step) = step {
+            self.steps.push(step.into_owned());
+            self.buffers.extend(buffers.iter().copied().cloned());
+        }
+        Ok(())
+    }
+}
+
+/// What the steps do to memory, taken as one piece of work: each byte appears once, with the mode
+/// that its uses add up to. A replay's cost then depends on its buffers, not on its length.
+fn summarise(steps: &[Step<'_>]) -> Vec<Access> {
+    /// Bytes whose old contents are read, and bytes that are written.
+    #[derive(Default)]
+    struct Use {
+        read: RangeMap<()>,
+        written: RangeMap<()>,
+    }
+    let mut uses = HashMap::<Id, Use>::new();
+    for step in steps {
+        step.for_each_access(|Access { span, mode }| {
+            let Use { read, written } = uses.entry(span.memory).or_default();
+            if mode != Mode::Overwrite {
+                // An update that came before is among `read` already.
+                written.gaps(span.range()).for_each(|range| read.add(range));
+            }
+            if mode != Mode::Read {
+                written.add(span.range());
+            }
+        });
+    }
+    let mut accesses = Vec::new();
+    for (memory, Use { read, written }) in uses {
+        let mut push = |range: std::ops::Range<u64>, mode| {
+            accesses.push(Access {
+                span: Span {
+                    memory,
+                    offset: range.start,
+                    len: range.end - range.start,
+                },
+                mode,
+            });
+        };
+        for (range, ()) in read.parts(0..u64::MAX) {
+            written
+                .parts(range.clone())
+                .for_each(|(part, ())| push(part, Mode::Update));
+            written.gaps(range).for_each(|part| push(part, Mode::Read));
+        }
+        for (range, ()) in written.parts(0..u64::MAX) {
+            read.gaps(range)
+                .for_each(|part| push(part, Mode::Overwrite));
+        }
+    }
+    accesses
+}

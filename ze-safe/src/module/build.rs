@@ -1,0 +1,109 @@
+//! From SPIR-V to a native binary, and from there to a loaded module.
+//!
+//! The two steps are separate in every mode. With a worker, that lets another process take the
+//! compiler's crashes, and lets a recovery skip the compiler.
+
+use std::sync::Arc;
+
+use super::{Inner, Module, Recipe};
+use crate::seam::{Pace, Reply, Request};
+use crate::track::{Call, LoadedModule, Object};
+use crate::{Context, Error, NativeBinary, Result};
+
+impl Module {
+    pub(super) async fn build(context: &Context, recipe: Recipe, pace: Pace) -> Result<Self> {
+        let call = context.scope.call(pace);
+        recipe.check(call.session.is_in_process())?;
+        let (binary, log) = compile(&call, context, &recipe).await?;
+        Self::load(&call, context, NativeBinary { recipe, binary }, log).await
+    }
+
+    pub(crate) async fn from_binary(
+        context: &Context,
+        binary: &NativeBinary,
+        pace: Pace,
+    ) -> Result<Self> {
+        let call = context.scope.call(pace);
+        binary.recipe.check(call.session.is_in_process())?;
+        Self::load(&call, context, binary.clone(), String::new()).await
+    }
+
+    async fn load(
+        call: &Call<'_>,
+        context: &Context,
+        built: NativeBinary,
+        log: String,
+    ) -> Result<Self> {
+        let (device, binary) = (context.device.id, &*built.binary);
+        let request = |id| Request::LoadModule {
+            id,
+            context: context.scope.id,
+            device,
+            binary,
+        };
+        let names = |reply: Reply<'_>| match reply {
+            Reply::KernelNames(names) => Some(names),
+            _ => None,
+        };
+        let (owned, mut names) = call
+            .create(request, names)
+            .await
+            .map_err(|it| name_module(it, context, &built.recipe))?;
+        // Only a kernel with a signature can be launched. Intel's compiler adds some of its own.
+        let signed: std::collections::HashSet<_> =
+            built.recipe.kernels().map(|kernel| &kernel.name).collect();
+        names.retain(|name| signed.contains(name));
+        let loaded = LoadedModule {
+            device,
+            binary: Arc::clone(&built.binary),
+            kernels: Vec::new(),
+        };
+        let id = call.lock()?.adopt(owned, Object::Module(Box::new(loaded)));
+        Ok(Self(Arc::new(Inner {
+            context: context.clone(),
+            id,
+            state_of: built.recipe.has_state().then_some(call.session.generation),
+            built,
+            log,
+            names,
+            kernels: Default::default(),
+            wide: Default::default(),
+        })))
+    }
+}
+
+/// Returns the native binary and the build log.
+async fn compile(
+    call: &Call<'_>,
+    context: &Context,
+    recipe: &Recipe,
+) -> Result<(Arc<[u8]>, String)> {
+    call.check()?;
+    let request = Request::Compile(recipe.request(context.device.id));
+    let built = call
+        .session
+        .request(&request, call.pace, |reply| match reply {
+            Reply::Binary { binary, log } => Some((binary.into(), log.to_owned())),
+            _ => None,
+        });
+    built.await.map_err(|error| match call.check() {
+        Err(first) => first,
+        Ok(()) => {
+            let what = format!("build of {}", recipe.describe(context.device.name()));
+            name_module(
+                call.session
+                    .health
+                    .explain(error, |report| report.during = Some(what)),
+                context,
+                recipe,
+            )
+        }
+    })
+}
+
+fn name_module(mut error: Error, context: &Context, recipe: &Recipe) -> Error {
+    if let Error::Build { what, .. } = &mut error {
+        *what = recipe.describe(context.device.name());
+    }
+    error
+}

@@ -1,0 +1,64 @@
+//! A result that another thread delivers once.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::Result;
+
+#[derive(Debug)]
+struct Slot<T> {
+    result: Option<Result<T>>,
+    waker: Option<Waker>,
+}
+
+/// The future of a result. Dropping it drops the result when that comes.
+#[derive(Debug)]
+pub(crate) struct Answer<T>(Arc<Mutex<Slot<T>>>);
+
+#[derive(Debug)]
+pub(crate) struct Sender<T>(Arc<Mutex<Slot<T>>>);
+
+pub(crate) fn oneshot<T>() -> (Sender<T>, Answer<T>) {
+    let slot = Arc::new(Mutex::new(Slot {
+        result: None,
+        waker: None,
+    }));
+    (Sender(Arc::clone(&slot)), Answer(slot))
+}
+
+impl<T> Sender<T> {
+    pub(crate) fn send(self, result: Result<T>) {
+        let mut slot = self.0.lock();
+        slot.result = Some(result);
+        let waker = slot.waker.take();
+        drop(slot);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+impl<T> Answer<T> {
+    /// Whether the result is still to come.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.0.lock().result.is_none()
+    }
+}
+
+impl<T> Future for Answer<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<T>> {
+        let mut slot = self.0.lock();
+        match slot.result.take() {
+            Some(result) => Poll::Ready(result),
+            None => {
+                slot.waker = Some(task.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One allocation of the driver, and all that is known about its contents.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::host::HostState;
+use super::pool::Class;
+use super::saved::Saves;
+use crate::ranges::RangeMap;
+use crate::seam::{Access, Mode, Point};
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    pub(super) class: Class,
+    pub(super) uses: Uses,
+    /// What belongs to the buffer that has the block. In the pool, it is the default.
+    pub(super) contents: Contents,
+}
+
+/// The last work on a block. Hazards are per block and not per range: ordering too much is
+/// harmless, and keeps a submission's cost constant.
+#[derive(Debug, Default)]
+pub(super) struct Uses {
+    writer: Option<Point>,
+    /// The last reader on each timeline since the writer.
+    readers: SmallVec<[Point; 2]>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    /// The buffer's bytes, which are at most the block's. Zero in the pool.
+    pub(super) len: u64,
+    /// Zeroing waits for the first use, which knows a stream and may make it needless.
+    pub(super) needs_zeroing: bool,
+    pub(super) lost: RangeMap<Loss>,
+    pub(super) saves: Saves,
+    /// Present once there has been a guard.
+    pub(super) host: Option<Box<HostState>>,
+}
+
+/// Why bytes can't be read.
+#[derive(Clone, Debug)]
+pub(crate) enum Loss {
+    Restart,
+    Interrupted,
+    Reload(String),
+}
+
+impl Uses {
+    /// The points that a use in `mode` has to come after.
+    #[inline]
+    pub(super) fn hazards(&self, mode: Mode) -> impl Iterator<Item = Point> {
+        let readers = if mode == Mode::Read {
+            &[]
+        } else {
+            self.readers.as_slice()
+        };
+        self.writer.iter().chain(readers).copied()
+    }
+
+    /// Notes work that has been ordered after its hazards.
+    #[inline]
+    pub(super) fn note(&mut self, mode: Mode, at: Point) {
+        if mode != Mode::Read {
+            self.writer = Some(at);
+            self.readers.clear();
+        } else if let Some(reader) = self
+            .readers
+            .iter_mut()
+            .find(|it| it.timeline == at.timeline)
+        {
+            *reader = at;
+        } else {
+            self.readers.push(at);
+        }
+    }
+}
+
+impl Contents {
+    /// Refuses an access that would race with a guard or read what is lost.
+    #[inline]
+    pub(super) fn check(&self, Access { span, mode }: Access, who: &str) -> Result<()> {
+        if let Some(host) = &self.host {
+            host.check(span.range(), mode, who)?;
+        }
+        if mode != Mode::Overwrite
+            && !self.lost.is_empty()
+            && let Some((range, loss)) = self.lost.first_in(span.range())
+        {
+            return Err(loss.error(&range, self.len));
+        }
+        Ok(())
+    }
+
+    /// Notes that the device is going to write.
+    #[inline]
+    pub(super) fn note_write(&mut self, Access { span, mode }: Access) {
+        if mode == Mode::Overwrite && !self.lost.is_empty() {
+            self.lost.remove(span.range());
+        }
+        if let Some(host) = &mut self.host {
+            host.note_device_write(span.range());
+        }
+    }
+}
+
+impl Loss {
+    #[cold]
+    fn error(&self, range: &Range<u64>, len: u64) -> Error {
+        let what = format!("bytes {range:?} of a buffer of {len} bytes");
+        let (reason, help) = match self {
+            Self::Restart => (
+                format!("{what} were in the driver when it was restarted"),
+                "overwrite them with `write`, `fill` or `copy`; to get contents back after a \
+                 restart, use `checkpoint`, `write_file` or `write_with`",
+            ),
+            Self::Interrupted => (
+                format!("a write to {what} has not been finished"),
+                "write them again",
+            ),
+            Self::Reload(why) => (
+                format!("{what} could not be reloaded after a restart: {why}"),
+                "write them again",
+            ),
+        };
+        Error::ContentsLost {
+            reason,
+            help: help.into(),
+        }
+    }
+}

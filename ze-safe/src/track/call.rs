@@ -1,0 +1,129 @@
+//! One operation on a context, within one session.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::timeline::Progress;
+use super::{Object, Owned, Scope, Tracker};
+use crate::Result;
+use crate::seam::{Id, Pace, Reply, Request};
+use crate::session::{Answer, Session, unexpected_reply};
+
+/// An operation in progress. If the runtime recovers meanwhile, its session has failed, and so its
+/// next step fails.
+#[derive(Debug)]
+pub(crate) struct Call<'a> {
+    pub(super) scope: &'a Scope,
+    pub(crate) session: Arc<Session>,
+    pub(crate) pace: Pace,
+    /// The stream or queue whose user gets this operation's result.
+    pub(super) audience: Option<&'a Progress>,
+    /// Whether taking the lock deals with garbage.
+    pub(super) collects: bool,
+}
+
+/// A context's tracker, with the session that its objects exist in.
+#[derive(Debug)]
+pub(crate) struct Locked<'a> {
+    pub(super) scope: &'a Scope,
+    pub(crate) session: &'a Session,
+    pub(super) tracker: MutexGuard<'a, Tracker>,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(crate) fn new(scope: &'a Scope, session: Arc<Session>, pace: Pace) -> Self {
+        Self {
+            scope,
+            session,
+            pace,
+            audience: None,
+            collects: true,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.tell(self.session.check())
+    }
+
+    /// Takes the context's lock, and deals with what has been dropped since it was last taken.
+    #[inline]
+    pub(crate) fn lock(&self) -> Result<Locked<'_>> {
+        // Before, so as not to queue behind a recovery; after, in case there was one.
+        self.check()?;
+        let tracker = self.scope.tracker.lock();
+        self.tell(self.session.health.check())?;
+        let mut locked = Locked {
+            scope: self.scope,
+            session: &self.session,
+            tracker,
+        };
+        if self.collects {
+            locked.collect();
+        }
+        Ok(locked)
+    }
+
+    /// Passes a result on, and notes whether it gives the news of the session's end.
+    #[inline]
+    pub(crate) fn tell<T>(&self, result: Result<T>) -> Result<T> {
+        if let (Err(error), Some(audience)) = (&result, self.audience)
+            && error.report().is_some()
+        {
+            audience.told(self.session.generation);
+        }
+        result
+    }
+
+    /// Creates an object. If this future or its result is dropped, the object is destroyed.
+    pub(crate) async fn create<'r, T: Send + 'static>(
+        &self,
+        request: impl FnOnce(Id) -> Request<'r>,
+        take: impl FnOnce(Reply<'_>) -> Option<T> + Send + 'static,
+    ) -> Result<(Owned, T)> {
+        self.session.room().await;
+        self.check()?;
+        let mut owned = self.reserve_id();
+        let answer: Answer<_> =
+            self.session
+                .request_with(&request(owned.id()), self.pace, move |reply| {
+                    let reply = reply?;
+                    owned.created();
+                    Ok((owned, take(reply).ok_or_else(unexpected_reply)?))
+                });
+        self.tell(answer.await)
+    }
+
+    /// An id for an object of this session.
+    pub(crate) fn reserve_id(&self) -> Owned {
+        Owned::new(self.scope, self.session.generation)
+    }
+}
+
+impl Locked<'_> {
+    /// Makes an object part of the context, so that a recovery rebuilds it.
+    pub(crate) fn adopt(&mut self, owned: Owned, object: Object) -> Id {
+        let id = owned.into_id();
+        self.insert(id, object);
+        id
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Tracker;
+
+    #[inline]
+    fn deref(&self) -> &Tracker {
+        &self.tracker
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
+}

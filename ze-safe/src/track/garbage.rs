@@ -1,0 +1,159 @@
+//! What `drop` leaves for the next holder of the context's lock, so that it never blocks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Locked, Scope};
+use crate::seam::{Command, Id};
+use crate::session::Ids;
+
+#[derive(Debug)]
+pub(crate) enum Garbage {
+    /// A buffer's block, for the pool.
+    Block(Id),
+    /// A guard's claim on a block.
+    Guard { block: Id, token: u64 },
+    /// A stream or queue, to destroy once it is idle.
+    Timeline(Id),
+    /// A module or list.
+    Object(Id),
+    /// An id that the tracker doesn't know, and the session that it exists in, if any.
+    Loose { id: Id, generation: Option<u64> },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Bin {
+    /// Whether `items` has any, so that a launch need not lock it.
+    filled: AtomicBool,
+    items: Mutex<VecDeque<Garbage>>,
+}
+
+impl Bin {
+    pub(super) fn push(&self, garbage: Garbage) {
+        let mut items = self.items.lock();
+        items.push_back(garbage);
+        self.filled.store(true, Ordering::Release);
+    }
+
+    fn pop(&self) -> Option<Garbage> {
+        let mut items = self.items.lock();
+        self.filled.store(items.len() > 1, Ordering::Release);
+        items.pop_front()
+    }
+
+    /// Empties the bin of a context that has taken its objects along.
+    pub(super) fn release_ids(&self, ids: &Ids) {
+        while let Some(garbage) = self.pop() {
+            if let Garbage::Loose { id, .. } = garbage {
+                ids.release(id);
+            }
+        }
+    }
+}
+
+impl Scope {
+    /// Gives something up: at once if the lock is free, and else when it is next taken.
+    pub(crate) fn discard(&self, garbage: Garbage) {
+        self.bin.push(garbage);
+        let session = self.runtime.session();
+        if let Some(tracker) = self.tracker.try_lock()
+            && session.check().is_ok()
+        {
+            Locked {
+                scope: self,
+                session: &session,
+                tracker,
+            }
+            .collect();
+        }
+    }
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub(super) fn collect(&mut self) {
+        while self.scope.bin.filled.load(Ordering::Acquire)
+            && let Some(garbage) = self.scope.bin.pop()
+        {
+            self.dispose(garbage);
+        }
+    }
+
+    fn dispose(&mut self, garbage: Garbage) {
+        match garbage {
+            Garbage::Block(id) => self.recycle(id),
+            Garbage::Guard { block, token } => self.end_borrow(block, token),
+            Garbage::Timeline(id) => self.retire(id),
+            Garbage::Object(id) => self.destroy(id),
+            Garbage::Loose { id, generation } => {
+                if generation == Some(self.session.generation) {
+                    self.post_destroy(id);
+                }
+                self.scope.runtime.ids().release(id);
+            }
+        }
+    }
+
+    /// Forgets an object. The backend destroys it after the work that has been posted.
+    pub(super) fn destroy(&mut self, id: Id) {
+        if let Some(object) = self.objects[id.0 as usize].take() {
+            self.post_destroy(id);
+            object.release(id, self.scope.runtime.ids());
+        }
+    }
+
+    fn post_destroy(&self, id: Id) {
+        // An error from `drop` must not come out of an unrelated call, and a fatal one is in the
+        // session's health already. At worst the object leaks.
+        let _ = self.session.post(&Command::Destroy(id));
+    }
+}
+
+/// An id, and the backend's object if it has been created. Neither outlives this, unless the
+/// tracker adopts them.
+#[derive(Debug)]
+pub(crate) struct Owned {
+    bin: Option<Arc<Bin>>,
+    id: Id,
+    generation: u64,
+    exists: bool,
+}
+
+impl Owned {
+    pub(super) fn new(scope: &Scope, generation: u64) -> Self {
+        Self {
+            bin: Some(Arc::clone(&scope.bin)),
+            id: scope.runtime.ids().take(),
+            generation,
+            exists: false,
+        }
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.id
+    }
+
+    pub(crate) fn created(&mut self) {
+        self.exists = true;
+    }
+
+    pub(crate) fn into_id(mut self) -> Id {
+        self.bin = None;
+        self.id
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // This can run inside the backend, so it leaves even the attempt to collect to others.
+        if let Some(bin) = &self.bin {
+            bin.push(Garbage::Loose {
+                id: self.id,
+                generation: self.exists.then_some(self.generation),
+            });
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Rebuilding a context in a new session, under the same ids.
+
+use std::sync::Arc;
+
+use super::block::{Block, Uses};
+use super::{Call, Locked, Loss, Object, Saved, Scope};
+use crate::seam::{DeviceId, Id, Op, Pace, Reply, Request, Span};
+use crate::session::{Answer, Session, block_on, done};
+use crate::{Error, Result};
+
+/// A span that has a source to be restored from.
+struct Restoration {
+    device: DeviceId,
+    to: Span,
+    skip: usize,
+    saved: Saved,
+}
+
+impl Scope {
+    /// Moves the context from `old`, which `error` ended, to `new`, which nobody else can see yet.
+    /// If this fails, it can be tried again with another session.
+    pub(crate) fn rebuild(&self, old: &Session, error: &Error, new: &Arc<Session>) -> Result<()> {
+        let restorations = {
+            let mut locked = Locked {
+                scope: self,
+                session: old,
+                tracker: self.tracker.lock(),
+            };
+            locked.collect();
+            locked.evict_down_to(0);
+            let restorations = locked.write_off(error);
+            (locked.session, locked.generation) = (new, new.generation);
+            locked.recreate()?;
+            restorations
+        };
+        let mut call = Call::new(self, Arc::clone(new), Pace::Blocking(None));
+        // What is dropped meanwhile must stay as it is until its restoration is over.
+        call.collects = false;
+        restorations
+            .iter()
+            .try_for_each(|it| block_on(|_| call.restore_one(it)))
+    }
+}
+
+impl Call<'_> {
+    async fn restore_one(
+        &self,
+        Restoration {
+            device,
+            to,
+            skip,
+            saved,
+        }: &Restoration,
+    ) -> Result<()> {
+        let stream = self.service(*device).await?;
+        let mut result = self.restore(stream, *to, *skip, saved).await;
+        if result.is_ok() {
+            let last = self.lock()?.timeline(stream).progress.last(stream);
+            if let Some(point) = last {
+                result = self
+                    .session
+                    .request(
+                        &Request::Wait {
+                            point,
+                            inherit: true,
+                        },
+                        self.pace,
+                        done,
+                    )
+                    .await;
+            }
+        }
+        match result {
+            // The source is at fault, so another attempt at recovery would do no better.
+            Err(error @ (Error::File { .. } | Error::ContentsLost { .. })) => {
+                let why = match error {
+                    Error::ContentsLost { reason, .. } => reason,
+                    other => other.to_string(),
+                };
+                let mut locked = self.lock()?;
+                locked
+                    .block(to.memory)
+                    .contents
+                    .lost
+                    .insert(to.range(), Loss::Reload(why));
+                locked.housekeep(stream, Op::ClearError);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Forgets all work and contents, and lists what can be brought back.
+    fn write_off(&mut self, error: &Error) -> Vec<Restoration> {
+        let (generation, mut restorations) = (self.session.generation, Vec::new());
+        for (index, object) in self.objects.iter_mut().enumerate() {
+            match object {
+                Some(Object::Block(block)) => block.write_off(Id(index as u32), &mut restorations),
+                Some(Object::Timeline(timeline)) => timeline.progress.interrupt(generation, error),
+                _ => {}
+            }
+        }
+        restorations
+    }
+
+    /// Creates every object. The requests of each stage are all sent before the first is waited for.
+    fn recreate(&mut self) -> Result<()> {
+        let (session, context, seq) = (self.session, self.scope.id, self.seq);
+        let send =
+            |request: Request<'_>| session.request(&request, Pace::Async, |_: Reply<'_>| Some(()));
+        let finish =
+            |answers: Vec<Answer<()>>| answers.into_iter().try_for_each(|it| block_on(|_| it));
+        finish(vec![send(Request::CreateContext {
+            id: context,
+            device: self.scope.device,
+        })])?;
+
+        let (mut objects, mut kernels, mut lists) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, object) in self.objects.iter_mut().enumerate() {
+            let id = Id(index as u32);
+            match object {
+                None => {}
+                Some(Object::Block(block)) => objects.push(send(block.class.request(id, context))),
+                Some(Object::Timeline(timeline)) => {
+                    timeline.start(session, id, seq);
+                    objects.push(send(timeline.request(id, context)));
+                }
+                Some(Object::Module(module)) => {
+                    let (device, binary) = (module.device, &*module.binary);
+                    objects.push(send(Request::LoadModule {
+                        id,
+                        context,
+                        device,
+                        binary,
+                    }));
+                    kernels.extend(
+                        module
+                            .kernels
+                            .iter()
+                            .map(|(kernel, name)| (*kernel, id, name)),
+                    );
+                }
+                Some(Object::List { list, .. }) => lists.push((id, &**list)),
+            }
+        }
+        finish(objects)?;
+
+        let name = |id, names| session.health.journal.lock().name_kernels(id, names);
+        let kernels = kernels.into_iter().map(|(id, module, kernel)| {
+            name(id, vec![kernel.clone()]);
+            send(Request::CreateKernel {
+                id,
+                module,
+                name: kernel,
+            })
+        });
+        finish(kernels.collect())?;
+        let lists = lists.into_iter().map(|(id, list)| {
+            name(id, list.kernel_names.clone());
+            send(list.request(id, context))
+        });
+        finish(lists.collect())
+    }
+}
+
+impl Block {
+    fn write_off(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
+        let contents = &mut self.contents;
+        // A guard that is still alive writes to memory that the new session doesn't have.
+        for range in contents.host.take().iter().flat_map(|host| host.writable()) {
+            contents.saves.remove(range);
+        }
+        self.uses = Uses::default();
+        contents.needs_zeroing = false;
+        contents.lost.insert(0..contents.len, Loss::Restart);
+        restorations.extend(
+            contents
+                .saves
+                .parts()
+                .map(|(range, (base, saved))| Restoration {
+                    device: self.class.device,
+                    to: Span {
+                        memory,
+                        offset: range.start,
+                        len: range.end - range.start,
+                    },
+                    skip: (range.start - base) as usize,
+                    saved: saved.clone(),
+                }),
+        );
+    }
+}

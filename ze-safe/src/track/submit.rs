@@ -1,0 +1,234 @@
+//! Putting work on a timeline: check its memory, order it, number it, post it.
+
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+
+use super::{Call, Locked, Object};
+use crate::Result;
+use crate::seam::{Access, Command, Id, Mode, Op, Point, Span, Step, Work};
+use crate::session::{Answer, Session};
+
+/// The memory that one piece of work uses.
+pub(crate) type Accesses = SmallVec<[Access; 16]>;
+
+/// What sets a piece of work apart for the tracker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    /// Moves this many bytes through the backend's staging.
+    Staged(u64),
+    /// As `Staged`, and writes just what the span's registered reload gives.
+    Reload(u64),
+    /// Reads for a guard, within that guard's claim.
+    Fetch,
+    /// Replays this list, which has to be idle first.
+    Replay(Id),
+}
+
+/// How far a submission got under the lock.
+enum Attempt<T> {
+    Posted(Result<T>),
+    /// Something else was posted first, or has to be waited for.
+    Retry(Option<Answer<()>>),
+}
+
+impl Call<'_> {
+    /// Submits an operation that names its own memory.
+    #[inline]
+    pub(crate) async fn submit(&self, timeline: Id, kind: Kind, op: Op<'_>) -> Result<Point> {
+        let mut accesses = Accesses::new();
+        op.for_each_access(|access| accesses.push(access));
+        self.submit_with(timeline, kind, &accesses, |session, at| {
+            post(session, at, false, op)
+        })
+        .await
+    }
+
+    /// Submits work that makes `accesses`. `emit` hands it to the backend, under the lock.
+    #[inline]
+    pub(crate) async fn submit_with<T>(
+        &self,
+        timeline: Id,
+        kind: Kind,
+        accesses: &[Access],
+        emit: impl FnOnce(&Session, Point) -> Result<T>,
+    ) -> Result<T> {
+        let mut emit = Some(emit);
+        loop {
+            self.session.room().await;
+            let attempt = self.lock()?.attempt(timeline, kind, accesses, &mut emit);
+            match attempt {
+                Attempt::Posted(result) => return self.tell(result),
+                Attempt::Retry(Some(answer)) => self.tell(answer.await)?,
+                Attempt::Retry(None) => {}
+            }
+        }
+    }
+}
+
+impl Locked<'_> {
+    #[inline]
+    fn attempt<T>(
+        &mut self,
+        timeline: Id,
+        kind: Kind,
+        accesses: &[Access],
+        emit: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
+    ) -> Attempt<T> {
+        let (mut dirty, mut needs_zeroing) = (None, false);
+        for &access in accesses.iter().filter(|_| kind != Kind::Fetch) {
+            let contents = &self.block(access.span.memory).contents;
+            if let Err(error) = contents.check(access, "work") {
+                return Attempt::Posted(Err(error));
+            }
+            needs_zeroing |= contents.needs_zeroing;
+            dirty = dirty.or_else(|| contents.host.as_ref()?.first_dirty(access.span));
+        }
+        if let Some(span) = dirty {
+            return Attempt::Retry(self.flush(timeline, span));
+        }
+        if let Some(answer) = self.hold_back(timeline, kind) {
+            return Attempt::Retry(Some(answer));
+        }
+        if needs_zeroing {
+            self.zero_unless_overwritten(timeline, accesses);
+        }
+
+        let at = self.place(timeline, accesses);
+        for &access in accesses.iter().filter(|access| access.mode != Mode::Read) {
+            let contents = &mut self.block(access.span.memory).contents;
+            contents.note_write(access);
+            if !matches!(kind, Kind::Reload(_)) {
+                contents.saves.note_change(access.span.range());
+            }
+        }
+        if let Kind::Replay(list) = kind
+            && let Some(Object::List { last_replay, .. }) = self.get_mut(list)
+        {
+            *last_replay = Some(at);
+        }
+        let emit = emit.take().expect("work is posted once");
+        let result = emit(self.session, at);
+        self.timeline(timeline).progress.submit(at.seq);
+        Attempt::Posted(result)
+    }
+
+    /// What has to finish before work of this kind can be posted.
+    #[inline]
+    fn hold_back(&mut self, timeline: Id, kind: Kind) -> Option<Answer<()>> {
+        match kind {
+            Kind::Plain | Kind::Fetch => None,
+            Kind::Staged(bytes) | Kind::Reload(bytes) => self.reserve_staging(timeline, bytes),
+            Kind::Replay(list) => match self.get(list) {
+                Some(&Object::List {
+                    last_replay: Some(point),
+                    ..
+                }) => self.watch(point),
+                _ => None,
+            },
+        }
+    }
+
+    /// Orders new work after the other timelines' uses of its memory, and gives it its point.
+    #[inline]
+    pub(super) fn place(&mut self, timeline: Id, accesses: &[Access]) -> Point {
+        for access in accesses {
+            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
+            let foreign: SmallVec<[Point; 4]> =
+                hazards.filter(|it| it.timeline != timeline).collect();
+            for point in foreign {
+                self.order_after(timeline, point);
+            }
+        }
+        self.seq += 1;
+        let at = Point {
+            timeline,
+            seq: self.seq,
+        };
+        for access in accesses {
+            self.block(access.span.memory).uses.note(access.mode, at);
+        }
+        at
+    }
+
+    fn order_after(&mut self, timeline: Id, point: Point) {
+        if !self.is_reached(point) && self.timeline(timeline).learn(point) {
+            self.mark_if_gated(timeline);
+            self.housekeep(
+                timeline,
+                Op::Await {
+                    point,
+                    inherit: false,
+                },
+            );
+        }
+    }
+
+    /// Comes before a wait that a promise may hold up. Whoever needs the timeline's earlier work
+    /// then isn't held up with it.
+    pub(crate) fn mark_if_gated(&mut self, timeline: Id) {
+        if self.scope.closed_gates.load(Ordering::Acquire) > 0 {
+            self.housekeep(timeline, Op::Mark);
+        }
+    }
+
+    /// Posts work of our own, which changes nothing that the user can see.
+    pub(super) fn housekeep(&mut self, timeline: Id, op: Op<'_>) -> Point {
+        let mut accesses = Accesses::new();
+        op.for_each_access(|access| accesses.push(access));
+        let at = self.place(timeline, &accesses);
+        // A failure sticks to the memory, and comes out of the work that uses it.
+        let _ = post(self.session, at, true, op);
+        self.timeline(timeline).progress.submit(at.seq);
+        at
+    }
+
+    #[cold]
+    fn zero_unless_overwritten(&mut self, timeline: Id, accesses: &[Access]) {
+        for access in accesses
+            .iter()
+            .filter(|access| access.mode != Mode::Overwrite)
+        {
+            self.zero(timeline, access.span.memory);
+        }
+        for access in accesses {
+            let contents = &mut self.block(access.span.memory).contents;
+            contents.needs_zeroing &= access.span.len < contents.len;
+        }
+        for access in accesses {
+            self.zero(timeline, access.span.memory);
+        }
+    }
+
+    /// Zeroes a block for work on `timeline`, unless that has been done.
+    pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
+        let contents = &mut self.block(memory).contents;
+        if std::mem::take(&mut contents.needs_zeroing) {
+            let to = Span {
+                memory,
+                offset: 0,
+                len: contents.len,
+            };
+            let stream = self.stream_for(timeline);
+            self.housekeep(
+                stream,
+                Op::Step(Step::Fill {
+                    to,
+                    pattern: [0].as_slice().into(),
+                }),
+            );
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn post(session: &Session, at: Point, housekeeping: bool, op: Op<'_>) -> Result<Point> {
+    session
+        .post(&Command::Work(Work {
+            at,
+            housekeeping,
+            op,
+        }))
+        .map(|()| at)
+}
