@@ -185,6 +185,6 @@ pub struct Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.number)
+        write!(f, "{}:{}", self.file.trim_start_matches("./"), self.number)
     }
 }

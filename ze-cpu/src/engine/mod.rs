@@ -22,6 +22,8 @@ mod parse;
 mod program;
 mod run;
 mod scalar;
+#[cfg(test)]
+mod tests;
 
 pub use error::BuildError;
 pub use fault::Fault;

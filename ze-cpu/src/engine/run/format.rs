@@ -229,3 +229,57 @@ fn hexadecimal(magnitude: f64, precision: Option<usize>) -> (String, String) {
         format!("p{exponent:+}"),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn print(format: &str, scalar: Scalar, values: &[u64]) -> Option<String> {
+        let [_, Piece::Conversion(conversion), _] = &parse(format.as_bytes())?[..] else {
+            panic!("{format} should be one conversion");
+        };
+        String::from_utf8(conversion.numbers(scalar, values)?).ok()
+    }
+
+    #[test]
+    fn numbers_print_as_in_c() {
+        for (format, value, expected) in [
+            ("%+05d", 42, "+0042"),
+            ("%-6.3i", -7, "-007  "),
+            ("%hhu", -1, "255"),
+            ("%#o", 8, "010"),
+            ("%#8X", 255, "    0XFF"),
+            ("%.0d", 0, ""),
+            ("%3c", 65, "  A"),
+        ] {
+            let printed = print(
+                format,
+                Scalar::Int(Int::I32),
+                &[Int::I32.wrap(value as u64)],
+            );
+            assert_eq!(printed.unwrap(), expected);
+        }
+        for (format, value, expected) in [
+            ("%f", -1.5, "-1.500000"),
+            ("%#.0f", 2.5, "2."),
+            ("%012.2E", 12345.678, "00001.23E+04"),
+            ("%g", 0.0001, "0.0001"),
+            ("%g", 999_999.5, "1e+06"),
+            ("%g", 100.0, "100"),
+            ("%a", 10.0, "0x1.4p+3"),
+            ("%.1A", 1.99, "0X2.0P+0"),
+            ("%a", 0.0, "0x0p+0"),
+            ("% 06F", f64::INFINITY, "   INF"),
+        ] {
+            let printed = print(format, Scalar::Float(Float::Double), &[value.to_bits()]);
+            assert_eq!(printed.unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_conversion_that_does_not_fit_prints_nothing() {
+        for format in ["%f", "%v2d", "%n", "%", "%99999999999999999999d", "%hhhd"] {
+            assert_eq!(print(format, Scalar::Int(Int::I32), &[1]), None, "{format}");
+        }
+    }
+}

@@ -1,0 +1,2 @@
+// build: ocloc -I .
+#include "../groups.cl"

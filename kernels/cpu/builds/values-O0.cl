@@ -1,0 +1,2 @@
+// build: -O0
+#include "../values.cl"

@@ -1,0 +1,2 @@
+// build: ocloc -I .
+#include "../values.cl"
