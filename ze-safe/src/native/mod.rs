@@ -20,6 +20,8 @@ mod options;
 mod requests;
 mod supplies;
 mod table;
+#[cfg(all(test, feature = "cpu"))]
+mod tests;
 mod threads;
 mod timeline;
 

@@ -62,6 +62,7 @@ struct State {
     closed: bool,
 }
 
+#[derive(Clone)]
 struct Timer {
     event: Arc<Event>,
     clock: Clock,

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Context, State};
+use super::{Context, State, Timer};
 use crate::info::{Engine, KernelProperties};
 use crate::native::commands::{Kernel, Recording};
 use crate::native::driver::{Allocation, Device, Module};
@@ -192,11 +192,12 @@ impl Context {
     pub(in crate::native) fn elapsed(&self, id: Id) -> Result<Duration> {
         let state = self.lock()?;
         let timer = state.timers.get(&id).ok_or_else(|| unknown("timer", id))?;
-        let timer = timer.as_ref().map_err(Error::clone)?;
-        let ticks = timer.event.timestamps();
-        let ticks = ticks.map_err(|error| state.explain(error, Activity::of(Verb::Query)))?;
-        Ok(ticks.map_or(Duration::ZERO, |(start, end)| {
-            timer.clock.between(start, end)
-        }))
+        let Timer { event, clock } = timer.clone()?;
+        let raw = Arc::clone(&state.raw);
+        // Intel's driver waits some seconds for timestamps that don't come.
+        drop(state);
+        let ticks = event.timestamps();
+        let ticks = ticks.map_err(|error| raw.explain(error, Activity::of(Verb::Query), None))?;
+        Ok(ticks.map_or(Duration::ZERO, |(start, end)| clock.between(start, end)))
     }
 }

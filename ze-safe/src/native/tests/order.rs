@@ -1,0 +1,114 @@
+//! Markers, gates and waits between timelines.
+
+use ze_sys::Function::*;
+
+use super::rig::{Rig, after, fill, on_new_and_old};
+use crate::Error;
+use crate::info::Engine;
+use crate::seam::*;
+
+#[test]
+fn work_passes_from_a_stream_through_a_queue_and_back() {
+    on_new_and_old(|rig| {
+        let (stream, queue) = (rig.stream(), rig.queue());
+        let [from, to, seeded] = [(); 3].map(|()| rig.buffer(6));
+        let list = rig.list(&[Step::Copy { from, to }, fill(seeded, b"abc")]);
+        for round in 0..50 {
+            let filled = rig.run(stream, Op::Step(fill(from, &[round])));
+            rig.run(queue, after(filled));
+            let replayed = rig.run(queue, Op::Replay(list));
+            rig.run(stream, after(replayed));
+            rig.expect(rig.download(stream, to), &[round; 6]);
+            rig.wait(replayed).get().unwrap();
+        }
+        rig.expect(rig.download(stream, seeded), b"abcabc");
+        assert!(rig.calls(zeFenceCreate) < 25 && rig.calls(zeEventCreate) < 25);
+    });
+}
+
+#[test]
+fn work_before_a_gate_can_be_waited_for_after_work_behind_it() {
+    on_new_and_old(|rig| {
+        let (stream, gate, buffer) = (rig.stream(), rig.gate(), rig.buffer(8));
+        let before = rig.run(stream, Op::Step(fill(buffer, &[1])));
+        let behind = rig.run(stream, Op::AwaitGate(gate));
+        let late = rig.wait(behind);
+        rig.wait(before).get().unwrap();
+        assert!(late.is_pending());
+        rig.destroy(gate);
+        late.get().unwrap();
+    });
+}
+
+#[test]
+fn a_wait_that_a_gate_holds_through_other_timelines_gives_up_and_harms_nothing() {
+    on_new_and_old(|rig| {
+        let (first, second, third) = (rig.stream(), rig.queue(), rig.stream());
+        let (gate, buffer) = (rig.gate(), rig.buffer(8));
+        rig.run(first, Op::AwaitGate(gate));
+        let filled = rig.run(first, Op::Step(fill(buffer, &[3])));
+        let passed_on = rig.run(second, after(filled));
+        let held = rig.run(third, after(passed_on));
+        assert!(matches!(rig.wait(held).get(), Err(Error::Unsignalled)));
+        rig.post(Command::OpenGate(gate)).unwrap();
+        rig.expect(rig.download(third, buffer), &[3; 8]);
+    });
+}
+
+#[test]
+fn a_wait_that_is_implied_costs_no_call() {
+    on_new_and_old(|rig| {
+        let (source, target, gate) = (rig.stream(), rig.stream(), rig.gate());
+        let early = rig.run(source, Op::AwaitGate(gate));
+        let late = rig.run(source, Op::Step(Step::Barrier));
+        for point in [late, early, late] {
+            rig.run(target, after(point));
+        }
+        assert_eq!(rig.calls(zeCommandListAppendWaitOnEvents), 2);
+        rig.destroy(gate);
+    });
+}
+
+#[test]
+fn nothing_overtakes_a_wait_that_the_driver_refused() {
+    let rig = Rig::without(Some(zeCommandListAppendWaitOnEvents));
+    let (stream, gate, buffer) = (rig.stream(), rig.gate(), rig.buffer(8));
+    if rig.try_run(stream, Op::AwaitGate(gate)).1.is_ok() {
+        eprintln!("skipped: only the CPU device can be made to refuse a wait");
+        return;
+    }
+    rig.run(stream, Op::ClearError);
+    assert!(rig.try_run(stream, Op::Step(fill(buffer, &[1]))).1.is_err());
+    assert_eq!(rig.calls(zeCommandListAppendMemoryFill), 0);
+    rig.post(Command::OpenGate(gate)).unwrap();
+    rig.run(stream, Op::ClearError);
+    rig.run(stream, Op::Step(fill(buffer, &[1])));
+    rig.expect(rig.download(stream, buffer), &[1; 8]);
+    rig.finish();
+}
+
+#[test]
+fn the_id_of_a_busy_stream_can_be_used_again_at_once() {
+    on_new_and_old(|rig| {
+        let (stream, gate, buffer) = (rig.stream(), rig.gate(), rig.buffer(8));
+        rig.run(stream, Op::AwaitGate(gate));
+        rig.run(stream, Op::Step(fill(buffer, &[5])));
+        let download = rig.download(stream, buffer);
+        rig.destroy(stream);
+        rig.timeline(stream, Engine::Compute, TimelineKind::Stream);
+        rig.wait(rig.run(stream, Op::Mark)).get().unwrap();
+        rig.post(Command::OpenGate(gate)).unwrap();
+        rig.expect(download, &[5; 8]);
+    });
+}
+
+#[test]
+fn a_busy_context_is_destroyed_when_its_work_has_finished() {
+    on_new_and_old(|rig| {
+        let (stream, gate, buffer) = (rig.stream(), rig.gate(), rig.buffer(8 << 20));
+        rig.run(stream, Op::AwaitGate(gate));
+        rig.run(stream, Op::Step(fill(buffer, b"xyz")));
+        rig.destroy(stream);
+        assert_eq!(rig.calls(zeCommandListDestroy), 0);
+    });
+}
