@@ -101,6 +101,9 @@ impl Activity {
     /// Such as "upload of 8 bytes", or "launch of `saxpy`" if `kernel` is given.
     pub fn describe(&self, kernel: Option<&str>) -> String {
         match (self.verb.text(), kernel, self.bytes) {
+            (_, Some(kernel), _) if self.verb == Verb::CreateKernel => {
+                format!("creation of kernel `{kernel}`")
+            }
             (verb, Some(kernel), _) => format!("{verb} of `{kernel}`"),
             (verb, None, 0) => verb.to_owned(),
             (verb, None, 1) => format!("{verb} of 1 byte"),

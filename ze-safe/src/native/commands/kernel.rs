@@ -1,10 +1,11 @@
 //! Launches a kernel, and tells the driver only what has changed since the last launch.
 
 use std::ffi::CString;
+use std::mem;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
+use ze_sys::ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED as UNLINKED;
 
 use super::Memories;
 use super::groups::{self, GroupCache, Groups};
@@ -28,8 +29,9 @@ pub(in crate::native) struct Kernel {
 }
 
 /// What a parameter is set to.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Bound {
+    /// Nothing yet, or a value too long to be worth comparing.
     Unknown,
     /// A null pointer or local memory, of this size.
     Nothing(usize),
@@ -38,7 +40,8 @@ enum Bound {
         offset: u64,
         len: u64,
     },
-    Value(SmallVec<[u8; 16]>),
+    /// The bits of a scalar. A parameter's size never changes.
+    Scalar(u64),
 }
 
 impl Kernel {
@@ -46,7 +49,13 @@ impl Kernel {
         let c_name = CString::new(name).map_err(|_| {
             Error::invalid(format!("{name:?} can't name a kernel"), "remove the NUL")
         })?;
-        let raw = driver::Kernel::new(module, &c_name)?;
+        let raw = driver::Kernel::new(module, &c_name).map_err(|error| match error {
+            Error::Driver { code, .. } if code == UNLINKED.0 => Error::invalid(
+                format!("the module of kernel `{name}` uses a function or variable that it doesn't define"),
+                "link it with the module that defines them",
+            ),
+            error => error,
+        })?;
         Ok(Self {
             properties: raw.properties()?,
             raw,
@@ -182,29 +191,26 @@ impl Kernel {
 
     #[inline]
     fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
-        match self.bound(index) {
-            Bound::Value(known) if known.as_slice() == bytes => return Ok(()),
-            Bound::Value(known) if known.len() == bytes.len() => known.copy_from_slice(bytes),
-            other => *other = Bound::Value(SmallVec::from_slice(bytes)),
+        let bound = match *bytes {
+            [a] => Bound::Scalar(a.into()),
+            [a, b] => Bound::Scalar(u16::from_ne_bytes([a, b]).into()),
+            [a, b, c, d] => Bound::Scalar(u32::from_ne_bytes([a, b, c, d]).into()),
+            _ if let Ok(word) = bytes.try_into() => Bound::Scalar(u64::from_ne_bytes(word)),
+            _ => Bound::Unknown,
+        };
+        if self.rebind(index, bound) {
+            self.raw.set_value(index, bytes)?;
         }
-        self.raw.set_value(index, bytes)
+        Ok(())
     }
 
     /// Notes what a parameter is about to be set to, and tells whether that is a change.
     #[inline]
     fn rebind(&mut self, index: u32, bound: Bound) -> bool {
-        let known = self.bound(index);
-        let changed = *known != bound;
-        *known = bound;
-        changed
-    }
-
-    #[inline]
-    fn bound(&mut self, index: u32) -> &mut Bound {
         let index = index as usize;
         if self.arguments.len() <= index {
-            self.arguments.resize_with(index + 1, || Bound::Unknown);
+            self.arguments.resize(index + 1, Bound::Unknown);
         }
-        &mut self.arguments[index]
+        mem::replace(&mut self.arguments[index], bound) != bound || bound == Bound::Unknown
     }
 }

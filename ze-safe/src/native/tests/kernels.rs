@@ -95,7 +95,9 @@ fn timers_are_used_again() {
             let launched = scale(rig, stream, kernel, 0.0, y, Some(timer));
             rig.wait(launched).get().unwrap();
             // Intel's driver takes seconds to give up on timestamps that never come.
-            if rig.executes { rig.ask(Request::Elapsed(timer)).unwrap(); }
+            if rig.executes {
+                rig.ask(Request::Elapsed(timer)).unwrap();
+            }
             rig.destroy(timer);
         }
         assert!(rig.calls(zeEventCreate) <= 4);

@@ -9,6 +9,7 @@
 mod lane;
 mod order;
 mod set;
+mod slab;
 mod slot;
 mod waits;
 
@@ -19,7 +20,8 @@ use std::time::Duration;
 use lane::Lane;
 pub(super) use lane::{Marker, Signal};
 use order::Holds;
-pub(super) use set::{Dependency, Key, Place, Timelines};
+pub(super) use set::{Dependency, Place, Timelines};
+pub(super) use slab::Key;
 pub(super) use slot::Slot;
 pub(super) use waits::{Payload, Wait, Waits};
 

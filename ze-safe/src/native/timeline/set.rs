@@ -5,16 +5,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Timeline;
+use super::slab::Slab;
+use super::{Key, Timeline};
 use crate::Result;
 use crate::native::gate::Gate;
 use crate::native::supplies::Supplies;
 use crate::native::table::{Table, unknown};
 use crate::seam::Id;
-
-/// Names a timeline for good. Its [`Id`] may pass to another while its work still runs.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(in crate::native) struct Key(u64);
 
 /// A point that stays valid when its timeline's id passes on.
 pub(in crate::native) type Place = (Key, u64);
@@ -29,8 +26,9 @@ pub(in crate::native) enum Dependency {
 #[derive(Default)]
 pub(in crate::native) struct Timelines {
     keys: Table<Id, Key>,
-    all: Table<Key, Timeline>,
-    created: u64,
+    /// The last entry of `keys` that was looked up.
+    recent: Option<(Id, Key)>,
+    all: Slab,
     /// Waits that the driver has yet to accept, oldest first. The seam's caller counts on each to
     /// keep two uses of memory apart, so a refused one is never dropped: it is tried again, and its
     /// timeline does nothing else until then.
@@ -39,22 +37,27 @@ pub(in crate::native) struct Timelines {
 
 impl Timelines {
     pub(in crate::native) fn insert(&mut self, timeline: Timeline) {
-        self.created += 1;
-        self.keys.insert(timeline.id, Key(self.created));
-        self.all.insert(Key(self.created), timeline);
+        self.keys.insert(timeline.id, self.all.insert(timeline));
     }
 
     #[inline]
     pub(in crate::native) fn find(&mut self, id: Id) -> Result<(Key, &mut Timeline)> {
-        let key = self.keys.get(&id);
-        key.and_then(|key| Some((*key, self.all.get_mut(key)?)))
-            .ok_or_else(|| unknown("stream or queue", id))
+        let missing = || unknown("stream or queue", id);
+        let key = match self.recent {
+            Some((recent, key)) if recent == id => key,
+            _ => {
+                let key = *self.keys.get(&id).ok_or_else(missing)?;
+                self.recent = Some((id, key));
+                key
+            }
+        };
+        Ok((key, self.all.get(key).ok_or_else(missing)?))
     }
 
     /// A timeline, unless it has been destroyed and has finished.
     #[inline]
     pub(in crate::native) fn get(&mut self, key: Key) -> Option<&mut Timeline> {
-        self.all.get_mut(&key)
+        self.all.get(key)
     }
 
     pub(in crate::native) fn ids(&self) -> Vec<Id> {
@@ -68,16 +71,17 @@ impl Timelines {
     /// Frees a timeline's id. It lasts until [`remove_if_over`](Self::remove_if_over).
     pub(in crate::native) fn close(&mut self, id: Id) -> Option<Key> {
         let key = self.keys.remove(&id)?;
+        self.recent = None;
         self.get(key)?.closed = true;
         Some(key)
     }
 
     /// Destroys a closed timeline if its work and waits are over, and tells whether it is gone.
     pub(in crate::native) fn remove_if_over(&mut self, key: Key) -> bool {
-        let is_over = |it: &Timeline| it.closed && it.is_idle() && it.waits.is_over();
-        let gone = self.all.get(&key).is_none_or(is_over);
+        let is_over = |it: &mut Timeline| it.closed && it.is_idle() && it.waits.is_over();
+        let gone = self.all.get(key).is_none_or(is_over);
         if gone {
-            self.all.remove(&key);
+            self.all.remove(key);
         }
         gone
     }
@@ -85,7 +89,7 @@ impl Timelines {
     /// The ends of the timelines that are not known to have finished.
     pub(in crate::native) fn unfinished(&self) -> SmallVec<[Place; 2]> {
         let busy = self.all.iter().filter(|(_, it)| it.reached < it.submitted);
-        busy.map(|(key, it)| (*key, it.submitted)).collect()
+        busy.map(|(key, it)| (key, it.submitted)).collect()
     }
 
     /// As [`Timeline::has_reached`].
@@ -106,6 +110,13 @@ impl Timelines {
     /// Gives the driver the waits that it is owed. This fails if any of timeline `id`'s are left.
     #[inline]
     pub(in crate::native) fn settle(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
+        if self.owed.is_empty() {
+            return Ok(());
+        }
+        self.repay(id, supplies)
+    }
+
+    fn repay(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
         while let Some((key, seq, dependency)) = self.owed.front().cloned() {
             if let Err(error) = self.hold(key, seq, &dependency, supplies)
                 && !self.is_met(&dependency, supplies)?
@@ -139,8 +150,8 @@ impl Timelines {
         supplies: &mut Supplies,
     ) -> Result<()> {
         match *dependency {
-            Dependency::Point(source, until) if source != key => {
-                if let [Some(own), Some(other)] = self.all.get_disjoint_mut([&key, &source])
+            Dependency::Point(source, until) => {
+                if let Some((own, other)) = self.all.pair(key, source)
                     && !own.follows(source, other.clamp(until))
                     && let Some(cue) = other.cue(source, until, supplies)?
                 {
@@ -152,7 +163,7 @@ impl Timelines {
                 Some(own) => own.await_gate(key, seq, gate, supplies),
                 None => Ok(()),
             },
-            _ => Ok(()),
+            Dependency::Gate(_) => Ok(()),
         }
     }
 
@@ -162,7 +173,7 @@ impl Timelines {
         key: Key,
         supplies: &mut Supplies,
     ) -> Result<bool> {
-        let Some(timeline) = self.all.get(&key) else {
+        let Some(timeline) = self.all.get(key) else {
             return Ok(false);
         };
         let gates = timeline.holds.closed_gates();
@@ -183,11 +194,11 @@ impl Timelines {
         supplies: &mut Supplies,
     ) -> Result<u64> {
         let (mut chain, mut next, mut sum) = (vec![key], 0, 0u64);
-        while let Some(timeline) = chain.get(next).and_then(|key| self.all.get(key)) {
+        while let Some(timeline) = chain.get(next).and_then(|key| self.all.get(*key)) {
             for (source, until) in timeline.holds.upstream.clone() {
                 if !chain.contains(&source) && !self.has_reached((source, until), supplies)? {
                     chain.push(source);
-                    sum = sum.wrapping_add(self.all[&source].reached);
+                    sum = sum.wrapping_add(self.get(source).map_or(0, |it| it.reached));
                 }
             }
             next += 1;
