@@ -10,6 +10,7 @@ mod faults;
 mod kernels;
 mod memory;
 mod misuse;
+mod misuse_of_commands;
 mod modules;
 mod ordering;
 mod settings;

@@ -9,6 +9,7 @@ use ze_sys::*;
 
 pub static API: LazyLock<Api> = LazyLock::new(ze_cpu::api);
 
+pub const NO_EVENT: ze_event_handle_t = null_mut();
 pub const FOREVER: u64 = u64::MAX;
 pub const BASIC: &[u8] = include_bytes!("../../../kernels/driver/basic.spv");
 
