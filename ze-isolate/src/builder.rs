@@ -1,0 +1,206 @@
+//! How workers are started and watched.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ze_safe::{DriverChoice, Result, Runtime, seam};
+
+use crate::Worker;
+use crate::remote::RemoteConnector;
+use crate::supervisor::{Budget, Launcher, Limits};
+
+type Hook = dyn Fn(&mut Start) + Send + Sync;
+
+/// Sets how workers are started and watched.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// let runtime = ze_isolate::Builder::new()
+///     .env("ZE_AFFINITY_MASK", "1")
+///     .wait_timeout(Some(Duration::from_secs(10)))
+///     .spawn()?;
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `spawn` or `start`"]
+pub struct Builder {
+    driver: Option<DriverChoice>,
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    pub(crate) on_start: Option<Arc<Hook>>,
+    pub(crate) limits: Limits,
+    pub(crate) budget: Budget,
+    pub(crate) core_dumps: bool,
+    pub(crate) program: Option<PathBuf>,
+}
+
+impl Builder {
+    /// The defaults, which each method names.
+    pub fn new() -> Self {
+        Self {
+            driver: None,
+            environment: Vec::new(),
+            on_start: None,
+            limits: Limits {
+                call: Some(Duration::from_secs(30)),
+                build: Some(Duration::from_mins(5)),
+                wait: Some(Duration::from_mins(5)),
+            },
+            budget: Budget {
+                count: 20,
+                window: Duration::from_mins(1),
+            },
+            core_dumps: false,
+            program: None,
+        }
+    }
+
+    /// The driver to load. By default, [`DriverChoice::from_env`] decides.
+    pub fn driver(mut self, driver: DriverChoice) -> Self {
+        self.driver = Some(driver);
+        self
+    }
+
+    /// Sets a variable in every worker, which inherits the others from this process.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        let variable = (name.as_ref().into(), value.as_ref().into());
+        self.environment.push(variable);
+        self
+    }
+
+    /// Calls `hook` before each worker starts, in place of any earlier hook.
+    ///
+    /// This rehearses a failure, after which the next worker is healthy:
+    ///
+    /// ```
+    /// let builder = ze_isolate::Builder::new().on_start(|start| {
+    ///     if start.failures() == 0 {
+    ///         start.env("ZE_CPU_FAULTS", "zeCommandListAppendMemoryCopy#3=bus");
+    ///     }
+    /// });
+    /// ```
+    pub fn on_start(mut self, hook: impl Fn(&mut Start) + Send + Sync + 'static) -> Self {
+        self.on_start = Some(Arc::new(hook));
+        self
+    }
+
+    /// How long one call into the driver, or one function given to a [`Worker`], may take. The
+    /// default is 30 seconds, and `None` is no limit.
+    ///
+    /// Past this or another time-out, the worker is killed and the error is
+    /// [`Hung`](ze_safe::Error::Hung).
+    pub fn call_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.limits.call = timeout;
+        self
+    }
+
+    /// How long building or loading one module may take. The default is 5 minutes.
+    pub fn build_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.limits.build = timeout;
+        self
+    }
+
+    /// How long a wait for the device may make no progress. The default is 5 minutes.
+    pub fn wait_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.limits.wait = timeout;
+        self
+    }
+
+    /// Allows `count` restarts within any `window`; one more gives
+    /// [`RestartLimit`](ze_safe::Error::RestartLimit). The default is 20 in a minute.
+    ///
+    /// The first restart is immediate. Later ones wait longer as the budget runs out, but never for
+    /// more than a second.
+    pub fn restart_limit(mut self, count: u32, window: Duration) -> Self {
+        self.budget = Budget { count, window };
+        self
+    }
+
+    /// Whether a worker that crashes or hangs dumps core, as far as the system's hard limit allows.
+    /// By default it doesn't.
+    pub fn core_dumps(mut self, enabled: bool) -> Self {
+        self.core_dumps = enabled;
+        self
+    }
+
+    /// Starts workers as `program worker`, where `program` is the `ze` command of exactly this
+    /// version, or another that calls [`serve`](crate::serve).
+    ///
+    /// By default the worker is this executable. Where it can't be, as in a shared library, it is the
+    /// `ze` on the `PATH`. Another program can't run this one's functions, so it serves neither
+    /// [`start`](Self::start) nor `Stream::run_raw`.
+    pub fn worker_program(mut self, program: impl Into<PathBuf>) -> Self {
+        self.program = Some(program.into());
+        self
+    }
+
+    /// Starts a worker with the driver in it.
+    ///
+    /// # Errors
+    /// [`NoDevice`](ze_safe::Error::NoDevice) if the driver has none,
+    /// [`Crashed`](ze_safe::Error::Crashed) or [`Hung`](ze_safe::Error::Hung) if it fails as it
+    /// starts, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
+    pub fn spawn(&self) -> Result<Runtime> {
+        let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
+        let launcher = Launcher::new(self.clone(), Some(driver))?;
+        seam::runtime(Box::new(RemoteConnector::new(launcher)))
+    }
+
+    /// Starts a worker for functions of your own. It loads no driver.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
+    /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
+    pub fn start(&self) -> Result<Worker> {
+        Worker::start(Launcher::new(self.clone(), None)?)
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("driver", &self.driver)
+            .field("limits", &self.limits)
+            .field("budget", &self.budget)
+            .field("core_dumps", &self.core_dumps)
+            .field("program", &self.program)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A worker that is about to start. See [`Builder::on_start`].
+#[derive(Debug)]
+pub struct Start {
+    pub(crate) failures: u32,
+    pub(crate) builds: bool,
+    pub(crate) environment: Vec<(OsString, OsString)>,
+}
+
+impl Start {
+    /// How many workers of this runtime or [`Worker`] have crashed, hung or lost their device so far,
+    /// those that build modules included.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// Whether this is the second worker of a runtime, which only builds modules.
+    pub fn is_for_builds(&self) -> bool {
+        self.builds
+    }
+
+    /// Sets a variable in this worker alone. It wins over [`Builder::env`].
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        let variable = (name.as_ref().into(), value.as_ref().into());
+        self.environment.push(variable);
+        self
+    }
+}

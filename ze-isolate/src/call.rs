@@ -1,0 +1,130 @@
+//! Any native code, under supervision.
+
+use std::any::type_name;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ze_safe::seam::{Reply, make};
+use ze_safe::{Error, Result};
+
+use crate::Builder;
+use crate::channel::{Invocation, Order};
+use crate::supervisor::{Expected, Launcher, Restarts, Role, Supervised};
+use crate::worker::functions::{self, Trampoline};
+
+/// Runs `function(argument)` in a new worker, and returns its value.
+///
+/// Statics start afresh there, and `main` has not run. Values cross in a compact format that doesn't
+/// describe itself, so serde's `untagged`, `flatten` and `skip_serializing_if` don't work. For many
+/// calls or other time-outs, see [`Builder::start`].
+///
+/// ```
+/// let length = ze_isolate::call(|text: String| text.len(), "four".to_owned())?;
+/// assert_eq!(length, 4);
+///
+/// let error = ze_isolate::call::<_, ()>(|()| std::process::abort(), ()).unwrap_err();
+/// assert!(error.to_string().contains("SIGABRT"));
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::Crashed`] if the function dies, panics or exits, and [`Error::Hung`] if it takes over 30
+/// seconds. [`Error::Unsupported`] if it doesn't lie in this executable, and [`Error::Invalid`] if a
+/// value can't cross.
+pub fn call<A, R>(function: fn(A) -> R, argument: A) -> Result<R>
+where
+    A: Serialize + DeserializeOwned,
+    R: Serialize + DeserializeOwned,
+{
+    Builder::new().start()?.call(function, argument)
+}
+
+/// A worker that runs functions of your own, and keeps its statics and libraries between them.
+///
+/// ```
+/// use std::sync::atomic::{AtomicU32, Ordering};
+///
+/// static TOTAL: AtomicU32 = AtomicU32::new(0);
+/// let add = |n| TOTAL.fetch_add(n, Ordering::Relaxed) + n;
+///
+/// let mut worker = ze_isolate::Builder::new().start()?;
+/// assert_eq!(worker.call(add, 2)?, 2);
+/// assert_eq!(worker.call(add, 3)?, 5);
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Worker {
+    launcher: Arc<Launcher>,
+    restarts: Restarts,
+    process: Supervised,
+    /// Whether the caller has been told that `process` has failed.
+    reported: bool,
+}
+
+impl Worker {
+    pub(crate) fn start(launcher: Arc<Launcher>) -> Result<Self> {
+        launcher.locate(Self::start as *const () as usize)?;
+        Ok(Self {
+            process: launcher.start(Role::Main, Arc::default())?,
+            restarts: launcher.restarts(),
+            reported: false,
+            launcher,
+        })
+    }
+
+    /// Runs `function(argument)` as [`call`] does, but in this worker.
+    ///
+    /// Each death of the process is the error of one call. The call after that gets a new process,
+    /// whose statics start afresh.
+    ///
+    /// # Errors
+    /// As for [`call`], and [`Error::RestartLimit`].
+    pub fn call<A, R>(&mut self, function: fn(A) -> R, argument: A) -> Result<R>
+    where
+        A: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+    {
+        let trampoline: Trampoline = functions::trampoline::<A, R>;
+        let argument = postcard::to_stdvec(&argument).map_err(cannot_cross::<A>)?;
+        let result = self.invoke(Invocation {
+            trampoline: self.launcher.locate(trampoline as usize)?,
+            function: self.launcher.locate(function as usize)?,
+            argument: &argument,
+        })?;
+        postcard::from_bytes(&result).map_err(cannot_cross::<R>)
+    }
+
+    /// The id of the worker's current process.
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    fn invoke(&mut self, invocation: Invocation<'_>) -> Result<Vec<u8>> {
+        if let (true, Err(last)) = (self.reported, self.process.check()) {
+            self.restarts.admit(&last)?;
+            self.process = self.launcher.start(Role::Main, Arc::default())?;
+        }
+        self.process.expect_output();
+        let order = |tag| Order::Call { tag, invocation };
+        let result = self
+            .process
+            .ask_and_wait(order, Expected::Bytes(None), |reply| match reply {
+                Reply::Bytes(bytes) => bytes.to_vec(),
+                _ => unreachable!("the link checks the kind of each reply"),
+            });
+        self.reported = result.is_err() && self.process.check().is_err();
+        result
+    }
+}
+
+pub(crate) fn cannot_cross<T>(error: postcard::Error) -> Error {
+    make::invalid(
+        format!(
+            "a `{}` can't go to or from a worker: {error}",
+            type_name::<T>()
+        ),
+        "values cross in a format that doesn't describe itself, so avoid serde's `untagged`, \
+         `flatten` and `skip_serializing_if`, and types such as `serde_json::Value`",
+    )
+}

@@ -1,0 +1,90 @@
+//! What a worker writes down as it dies.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use serde::{Deserialize, Serialize};
+
+/// Why a worker ended, in its own words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// It was told to.
+    Stopped,
+    Signal {
+        number: i32,
+        code: i32,
+        address: Option<u64>,
+    },
+    StackOverflow,
+    Exit(i32),
+    Panic,
+    /// The application asked for the backtrace of a thread that was stuck.
+    Probed,
+}
+
+/// Written by one thread, perhaps in a signal handler. Every part can be read at any stage.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Epitaph {
+    /// An encoded [`Ending`] and thread id.
+    ending: Bytes<64>,
+    depth: AtomicU32,
+    frames: [AtomicU64; 64],
+    /// A panic's message.
+    pub message: Bytes<4096>,
+    /// The lines of `/proc/self/maps` that hold the frames.
+    pub maps: Bytes<16384>,
+}
+
+impl Epitaph {
+    pub fn set_ending(&self, ending: Ending, thread: u32) {
+        if let Ok(bytes) = postcard::to_slice(&(ending, thread), &mut [0; 64]) {
+            self.ending.push(bytes);
+        }
+    }
+
+    /// Why the worker ended, and on which thread.
+    pub fn ending(&self) -> Option<(Ending, u32)> {
+        postcard::from_bytes(&self.ending.to_vec()).ok()
+    }
+
+    /// Adds the next outer frame. Returns whether there was room.
+    pub fn push_frame(&self, address: u64) -> bool {
+        let depth = self.depth.load(Relaxed);
+        let Some(frame) = self.frames.get(depth as usize) else {
+            return false;
+        };
+        frame.store(address, Relaxed);
+        self.depth.store(depth + 1, Release);
+        true
+    }
+
+    pub fn frames(&self) -> impl Iterator<Item = u64> {
+        let frames = self.frames.iter().take(self.depth.load(Acquire) as usize);
+        frames.map(|frame| frame.load(Relaxed))
+    }
+}
+
+/// Up to `N` bytes.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Bytes<const N: usize> {
+    len: AtomicU32,
+    bytes: [AtomicU8; N],
+}
+
+impl<const N: usize> Bytes<N> {
+    /// Appends as much as fits.
+    pub fn push(&self, more: &[u8]) {
+        let len = (self.len.load(Relaxed) as usize).min(N);
+        for (byte, &value) in self.bytes[len..].iter().zip(more) {
+            byte.store(value, Relaxed);
+        }
+        self.len.store((len + more.len()).min(N) as u32, Release);
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let bytes = self.bytes.iter().take(self.len.load(Acquire) as usize);
+        bytes.map(|byte| byte.load(Relaxed)).collect()
+    }
+}

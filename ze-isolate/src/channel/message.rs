@@ -1,0 +1,116 @@
+//! What goes through the rings. The encoding is derived.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use ze_safe::seam::{Activity, Command, Pace, Reply, Request, make};
+use ze_safe::{DriverChoice, Error};
+
+use super::Corrupt;
+
+/// Stands in an `Op::Raw` for a function that the worker doesn't have, so that the work fails in
+/// stream order. No function lies at distance 0 from the anchor, which is data.
+pub const REFUSED_FUNCTION: i64 = 0;
+
+/// From the application. Each `tag` comes back in a [`Notice::Answer`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order<'r, 'a> {
+    Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
+    Request {
+        tag: u64,
+        /// Whether a thread waits for the answer, as with [`Pace::Blocking`].
+        urgent: bool,
+        #[serde(borrow = "'a")]
+        request: Cow<'r, Request<'a>>,
+    },
+    /// The first order, with the driver to load if there is one.
+    Start {
+        tag: u64,
+        driver: Option<DriverChoice>,
+    },
+    /// Runs a function of the user's. The answer is its encoded result.
+    Call {
+        tag: u64,
+        #[serde(borrow)]
+        invocation: Invocation<'a>,
+    },
+    Stop,
+}
+
+impl<'r, 'a> Order<'r, 'a> {
+    #[inline]
+    pub fn request(tag: u64, request: &'r Request<'a>, pace: Pace) -> Self {
+        Self::Request {
+            tag,
+            urgent: pace != Pace::Async,
+            request: Cow::Borrowed(request),
+        }
+    }
+}
+
+/// A function and its encoded argument. Functions are offsets into the executable.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Invocation<'a> {
+    pub trampoline: usize,
+    pub function: usize,
+    #[serde(with = "serde_bytes")]
+    pub argument: &'a [u8],
+}
+
+/// From the worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice<'a> {
+    Answer {
+        tag: u64,
+        #[serde(borrow)]
+        result: Result<Reply<'a>, Failure>,
+    },
+    /// The worker's backend has failed for good.
+    Failed { error: Failure, during: Activity },
+}
+
+/// An encoded [`Error`].
+///
+/// An error can hold another, so garbage could nest deeply enough to overflow the stack of the
+/// thread that decodes it. A worker has no reason to send that variant, and it is refused unread.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl Failure {
+    pub fn new(error: &Error) -> Self {
+        Self(encode(error))
+    }
+
+    pub fn open(&self) -> Result<Error, Corrupt> {
+        let variant = |bytes| postcard::from_bytes::<u32>(bytes);
+        let nesting = encode(&make::restart_limit(0, make::worker("", "")));
+        if variant(&self.0) == variant(&nesting) {
+            return Err(Corrupt("it sent an error that no worker has"));
+        }
+        decode(&self.0)
+    }
+}
+
+/// Encodes one of the types here, or a part of one.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("messages hold nothing that postcard refuses")
+}
+
+#[inline]
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Corrupt> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((message, [])) => Ok(message),
+        _ => Err(Corrupt("it sent a message that can't be decoded")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endlessly_nested_error_is_refused_unread() {
+        let variant = encode(&make::restart_limit(0, make::worker("", "")))[0];
+        assert!(Failure(vec![variant; 1 << 20]).open().is_err());
+    }
+}

@@ -1,0 +1,23 @@
+//! What the application and a worker share: two rings of messages, and a page of state that still
+//! tells what the worker was doing once it is dead.
+//!
+//! The worker trusts the application. The application trusts nothing here: it holds references only
+//! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
+
+mod epitaph;
+mod message;
+mod ring;
+mod shared;
+mod slot;
+mod spin;
+
+pub use epitaph::{Ending, Epitaph};
+pub use message::{Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
+pub use ring::{Reader, Writer};
+pub use shared::{Direction, GREETING, Header, Shared};
+pub use slot::{Slot, Snapshot};
+pub use spin::Spinner;
+
+/// What the worker has written makes no sense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt(pub &'static str);

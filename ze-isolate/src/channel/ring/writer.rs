@@ -1,0 +1,162 @@
+//! The end that sends.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+
+use postcard::ser_flavors::Flavor;
+use serde::Serialize;
+
+use super::{CAPACITY, Cursor, RECORD, Record, WORD};
+use crate::channel::{Corrupt, Direction, Shared};
+
+#[derive(Debug)]
+pub struct Writer {
+    cursor: Cursor,
+    /// The reader's position when last seen. It is read again only when room runs out.
+    consumed: u64,
+}
+
+impl Writer {
+    pub fn new(shared: Arc<Shared>, direction: Direction) -> Self {
+        Self {
+            cursor: Cursor::new(shared, direction),
+            consumed: 0,
+        }
+    }
+
+    /// Encodes a message straight into the ring, if it is one record and there is room.
+    #[inline]
+    pub fn try_send(&mut self, message: &impl Serialize) -> Result<bool, Corrupt> {
+        loop {
+            if let Ok(len) = postcard::serialize_with_flavor(message, self.space()) {
+                self.publish(Record { len, last: true });
+                return Ok(true);
+            }
+            if self.room() == RECORD || !self.refresh()? {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Sends as much of an encoded message as fits, and returns how much that was.
+    ///
+    /// If that isn't all, [`asleep`](Self::asleep) is raised until half of the ring is free, so that
+    /// the two ends don't take turns record by record.
+    pub fn send_some(&mut self, message: &[u8]) -> Result<usize, Corrupt> {
+        let mut sent = 0;
+        while sent < message.len() {
+            let len = RECORD.min(message.len() - sent);
+            if self.space().try_extend(&message[sent..][..len]).is_ok() {
+                sent += len;
+                let last = sent == message.len();
+                self.publish(Record { len, last });
+            } else if !self.refresh()? && self.doze()? {
+                break;
+            }
+        }
+        Ok(sent)
+    }
+
+    /// If the reader has to be woken for what was sent, lowers its flag and returns it.
+    #[inline]
+    pub fn rouse_reader(&self) -> Option<&AtomicU32> {
+        fence(SeqCst);
+        let asleep = &self.cursor.control().reader_asleep.0;
+        (asleep.load(Relaxed) != 0 && asleep.swap(0, Release) != 0).then_some(asleep)
+    }
+
+    pub fn asleep(&self) -> &AtomicU32 {
+        &self.cursor.control().writer_asleep.0
+    }
+
+    /// The reader's position, if it has something left to read.
+    pub fn unread_from(&mut self) -> Result<Option<u64>, Corrupt> {
+        self.refresh()?;
+        Ok((self.consumed < self.cursor.position).then_some(self.consumed))
+    }
+
+    /// The most bytes that the next record can have, leaving room for its header and the next.
+    #[inline]
+    fn room(&self) -> usize {
+        let used = (self.cursor.position - self.consumed) as usize;
+        CAPACITY.saturating_sub(used + 2 * WORD).min(RECORD)
+    }
+
+    #[inline]
+    fn space(&mut self) -> Space<'_> {
+        Space {
+            start: self.cursor.bytes(),
+            len: 0,
+            room: self.room(),
+            _writer: self,
+        }
+    }
+
+    #[inline]
+    fn publish(&mut self, record: Record) {
+        let (here, next) = (self.cursor.position, self.cursor.after(record.len));
+        self.cursor.header(next).store(0, Relaxed);
+        let word = record.to_word(here);
+        self.cursor.header(here).store(word, Release);
+        self.cursor.position = next;
+    }
+
+    /// Returns whether the reader has moved.
+    #[cold]
+    fn refresh(&mut self) -> Result<bool, Corrupt> {
+        let consumed = self.cursor.control().consumed.0.load(Acquire);
+        let possible = self.consumed..=self.cursor.position;
+        if !possible.contains(&consumed) || !consumed.is_multiple_of(WORD as u64) {
+            return Err(Corrupt("its place in the ring of commands is impossible"));
+        }
+        Ok(std::mem::replace(&mut self.consumed, consumed) != consumed)
+    }
+
+    /// Asks to be woken when half of this full ring is free. Returns `false` if it is already.
+    fn doze(&mut self) -> Result<bool, Corrupt> {
+        let awaited = self.cursor.position - CAPACITY as u64 / 2;
+        self.cursor.control().awaited.store(awaited, Relaxed);
+        self.asleep().store(1, Release);
+        fence(SeqCst);
+        self.refresh()?;
+        Ok(self.consumed < awaited)
+    }
+}
+
+/// The free bytes after the next header. Unlike a slice, it makes no reference to them.
+struct Space<'a> {
+    start: *mut u8,
+    len: usize,
+    room: usize,
+    _writer: &'a mut Writer,
+}
+
+impl Flavor for Space<'_> {
+    type Output = usize;
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        if bytes.len() > self.room - self.len {
+            return Err(postcard::Error::SerializeBufferFull);
+        }
+        // SAFETY: `room` is at most `RECORD`, so the target is mapped while the writer is borrowed.
+        // No reference in this process points into a ring that it writes.
+        unsafe {
+            let target = self.start.add(self.len);
+            target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
+        self.len += bytes.len();
+        Ok(())
+    }
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    #[inline]
+    fn finalize(self) -> postcard::Result<usize> {
+        Ok(self.len)
+    }
+}

@@ -1,0 +1,94 @@
+//! The layout of the shared memory.
+
+#![allow(unsafe_code, reason = "views the mapping's first pages as atomics")]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::ring::{CAPACITY, Control};
+use super::{Corrupt, Epitaph, Slot};
+use crate::os::memory::{self, Mapping};
+
+/// Both sides must say the same, since nothing else here has a stable format.
+pub const GREETING: &str = concat!("ze-isolate ", env!("CARGO_PKG_VERSION"));
+
+/// A multiple of every page size.
+const HEADER: usize = 64 << 10;
+const CANARY: u64 = u64::from_le_bytes(*b"ze-ring!");
+
+/// All that is not a message. It holds only atomic integers, so any bytes are valid.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Header {
+    canary: AtomicU64,
+    /// Whether the application wants a core dump of a crash.
+    pub core_dumps: AtomicU32,
+    /// Set once the worker has accepted the greeting.
+    pub entered: AtomicU32,
+    /// The thread whose backtrace the application wants, when it rings.
+    pub stuck_thread: AtomicU32,
+    rings: [Control; 2],
+    /// The first belongs to the thread that reads the orders.
+    pub slots: [Slot; 512],
+    pub epitaph: Epitaph,
+}
+
+const _: () = assert!(size_of::<Header>() <= HEADER);
+
+impl Header {
+    pub fn check(&self) -> Result<(), Corrupt> {
+        let intact = self.canary.load(Relaxed) == CANARY;
+        let overwritten = Corrupt("it overwrote the memory that it shares with the application");
+        intact.then_some(()).ok_or(overwritten)
+    }
+}
+
+/// Names one of the two rings.
+#[derive(Clone, Copy, Debug)]
+pub enum Direction {
+    ToWorker,
+    ToApplication,
+}
+
+/// One process's view of the shared memory.
+#[derive(Debug)]
+pub struct Shared(Mapping);
+
+impl Shared {
+    /// New memory, and the file through which a worker maps it.
+    pub fn create() -> io::Result<(Arc<Self>, OwnedFd)> {
+        let file = memory::sealed_file(HEADER + 2 * CAPACITY)?;
+        let shared = Self::map(file.as_fd())?;
+        shared.header().canary.store(CANARY, Relaxed);
+        Ok((shared, file))
+    }
+
+    /// Each ring is mapped twice in a row, so that a message is contiguous even where it wraps.
+    pub fn map(file: BorrowedFd<'_>) -> io::Result<Arc<Self>> {
+        let [first, second] = [0, 1].map(|index| (HEADER + index * CAPACITY, CAPACITY));
+        let mapping = Mapping::shared(file, &[(0, HEADER), first, first, second, second])?;
+        Ok(Arc::new(Self(mapping)))
+    }
+
+    #[inline]
+    pub fn header(&self) -> &Header {
+        // SAFETY: the mapping starts with `HEADER` page-aligned bytes and lives as long as `self`.
+        // A `Header` is all atomics, so the other process may write any of it at any time.
+        unsafe { &*self.0.start().cast() }
+    }
+
+    #[inline]
+    pub(super) fn control(&self, direction: Direction) -> &Control {
+        &self.header().rings[direction as usize]
+    }
+
+    /// The address of a position in a ring. The `CAPACITY` bytes from there on are mapped.
+    #[inline]
+    pub(super) fn at(&self, direction: Direction, position: u64) -> *mut u8 {
+        let ring = HEADER + direction as usize * 2 * CAPACITY;
+        let offset = position as usize % CAPACITY;
+        self.0.start().wrapping_add(ring + offset)
+    }
+}

@@ -1,0 +1,69 @@
+//! This process's executable, as it lies in memory.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+/// The executable that is running, even if its file has been replaced or deleted.
+pub const PATH: &str = "/proc/self/exe";
+
+#[derive(Default)]
+struct Image {
+    bias: usize,
+    code: Vec<Range<usize>>,
+}
+
+static IMAGE: LazyLock<Image> = LazyLock::new(|| {
+    let mut image = Image::default();
+    // SAFETY: the callback takes its last argument for an `Image`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read_first_object), (&raw mut image).cast()) };
+    image
+});
+
+unsafe extern "C" fn read_first_object(
+    object: *mut libc::dl_phdr_info,
+    _size: usize,
+    image: *mut c_void,
+) -> c_int {
+    // SAFETY: glibc describes a loaded object, with that many headers, and passes `image` through.
+    let (object, headers, image) = unsafe {
+        let headers = std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+        (&*object, headers, &mut *image.cast::<Image>())
+    };
+    image.bias = object.dlpi_addr as usize;
+    for header in headers {
+        if header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0 {
+            let start = image.bias + header.p_vaddr as usize;
+            image.code.push(start..start + header.p_memsz as usize);
+        }
+    }
+    1
+}
+
+/// A name for a function that holds in every process of this executable, or `None` if the function
+/// lies in a shared library.
+pub fn offset_of(function: usize) -> Option<usize> {
+    let inside = IMAGE.code.iter().any(|code| code.contains(&function));
+    inside.then(|| function - IMAGE.bias)
+}
+
+/// The reverse of [`offset_of`].
+pub fn function_at(offset: usize) -> *const () {
+    std::ptr::with_exposed_provenance(IMAGE.bias + offset)
+}
+
+/// Whether the program is setuid, setgid or has file capabilities.
+pub fn is_privileged() -> bool {
+    auxiliary(libc::AT_SECURE) != 0
+}
+
+/// Whether the kernel started the program through a dynamic linker. It didn't if the program is
+/// static, or was run as `ld.so ./program`.
+pub fn has_interpreter() -> bool {
+    auxiliary(libc::AT_BASE) != 0
+}
+
+fn auxiliary(key: libc::c_ulong) -> libc::c_ulong {
+    // SAFETY: any key may be asked for.
+    unsafe { libc::getauxval(key) }
+}

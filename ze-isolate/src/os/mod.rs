@@ -1,0 +1,17 @@
+//! All that talks to Linux and glibc.
+
+#![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
+
+pub mod child;
+pub mod crash;
+pub mod fork;
+pub mod futex;
+pub mod image;
+pub mod maps;
+pub mod memory;
+pub mod oom;
+pub mod output;
+pub mod signals;
+pub mod socket;
+pub mod this;
+pub mod unwind;

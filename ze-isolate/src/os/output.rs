@@ -1,0 +1,113 @@
+//! Passes a worker's output on to the application's, and keeps the end of it for a report.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use parking_lot::Mutex;
+use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+/// The bytes of each stream that a report holds.
+const TAIL: usize = 8 << 10;
+/// What a pipe holds, so that one read takes all that has been written.
+const PIPE: usize = 64 << 10;
+/// While more than this waits to be passed on, the worker's writes are left to block.
+const BACKLOG: usize = 1 << 20;
+
+/// Carries one stream. It writes to the descriptor, since the application may hold `std`'s lock
+/// while it waits for the worker, and only what fits at once, so that it never blocks.
+#[derive(Debug)]
+pub struct Relay {
+    from: OwnedFd,
+    to: BorrowedFd<'static>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    chunk: Vec<u8>,
+    unsent: VecDeque<u8>,
+    tail: Vec<u8>,
+    closed: bool,
+}
+
+impl Relay {
+    /// Relays for the pipes from a worker's standard output and error.
+    pub fn pair([stdout, stderr]: [OwnedFd; 2]) -> io::Result<[Self; 2]> {
+        let relay = |from, to| {
+            rustix::io::ioctl_fionbio(&from, true)?;
+            let state = Mutex::default();
+            io::Result::Ok(Self { from, to, state })
+        };
+        Ok([
+            relay(stdout, rustix::stdio::stdout())?,
+            relay(stderr, rustix::stdio::stderr())?,
+        ])
+    }
+
+    /// What to sleep on until [`pump`](Self::pump) has something to do.
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let state = self.state.lock();
+        let reading = !state.closed && state.unsent.len() < BACKLOG;
+        let from = reading.then(|| PollFd::new(&self.from, PollFlags::IN));
+        let to = (!state.unsent.is_empty()).then(|| PollFd::new(&self.to, PollFlags::OUT));
+        from.into_iter().chain(to)
+    }
+
+    /// Whether the application's own stream is so far behind that it holds the worker up.
+    pub fn is_blocked(&self) -> bool {
+        self.state.lock().unsent.len() >= BACKLOG
+    }
+
+    /// Moves what can be moved now. Returns whether the worker had written anything.
+    pub fn pump(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let received = state.unsent.len() < BACKLOG && self.receive(state);
+        self.send(state);
+        received
+    }
+
+    /// The end of all that the worker has written.
+    pub fn tail(&self) -> String {
+        let state = &mut *self.state.lock();
+        self.receive(state);
+        self.send(state);
+        String::from_utf8_lossy(&state.tail).into_owned()
+    }
+
+    /// Passes on the last words of a worker that has ended, however long that takes.
+    pub fn finish(&self) {
+        self.pump();
+        while !self.state.lock().unsent.is_empty() {
+            let _ = poll(&mut [PollFd::new(&self.to, PollFlags::OUT)], None);
+            self.send(&mut self.state.lock());
+        }
+    }
+
+    fn receive(&self, state: &mut State) -> bool {
+        state.chunk.clear();
+        state.chunk.reserve(PIPE);
+        let count = rustix::io::read(&self.from, spare_capacity(&mut state.chunk));
+        state.closed |= count == Ok(0);
+        state.unsent.extend(&state.chunk);
+        state.tail.extend(&state.chunk);
+        state.tail.drain(..state.tail.len().saturating_sub(TAIL));
+        !state.chunk.is_empty()
+    }
+
+    fn send(&self, state: &mut State) {
+        let now = Some(&Timespec::default());
+        while !state.unsent.is_empty()
+            && poll(&mut [PollFd::new(&self.to, PollFlags::OUT)], now) == Ok(1)
+        {
+            let (next, _) = state.unsent.as_slices();
+            match rustix::io::write(self.to, &next[..next.len().min(libc::PIPE_BUF)]) {
+                Ok(count @ 1..) => drop(state.unsent.drain(..count)),
+                Err(Errno::AGAIN | Errno::INTR) => break,
+                _ => state.unsent.clear(),
+            }
+        }
+    }
+}

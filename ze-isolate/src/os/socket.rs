@@ -1,0 +1,68 @@
+//! The socket between the application and a worker, which is the worker's standard input.
+//!
+//! It first carries a greeting and the shared memory's file. After that, each packet only says
+//! "look at the shared memory", and the socket's end says that the other side is gone.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+
+const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1));
+
+#[derive(Debug)]
+pub struct Socket(pub OwnedFd);
+
+impl Socket {
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let (one, other) = net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        Ok((Self(one), Self(other)))
+    }
+
+    pub fn send_greeting(&self, text: &str, file: BorrowedFd<'_>) -> io::Result<()> {
+        let (mut space, files) = ([MaybeUninit::uninit(); ONE_FILE], [file]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let text = [IoSlice::new(text.as_bytes())];
+        net::sendmsg(&self.0, &text, &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// The greeting, which is sent before the worker starts.
+    pub fn receive_greeting(&self) -> Option<(String, OwnedFd)> {
+        let (mut space, mut text) = ([MaybeUninit::uninit(); ONE_FILE], [0; 128]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+        let buffers = &mut [IoSliceMut::new(&mut text)];
+        let received = net::recvmsg(&self.0, buffers, &mut control, flags).ok()?;
+        let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else {
+            return None;
+        };
+        let text = String::from_utf8_lossy(&text[..received.bytes]);
+        Some((text.into_owned(), files.next()?))
+    }
+
+    /// Wakes the other side. If the socket is full, it has reason enough to wake.
+    #[cold]
+    pub fn ring(&self) {
+        let _ = net::send(&self.0, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    /// Sleeps until the other side rings. Returns `false` if it is gone.
+    pub fn wait(&self) -> bool {
+        let received = retry_on_intr(|| net::recv(&self.0, &mut [0], RecvFlags::empty()));
+        matches!(received, Ok((1, _)))
+    }
+
+    /// Takes a ring, if there is one. Returns `false` if the other side is gone.
+    pub fn acknowledge(&self) -> bool {
+        let received = net::recv(&self.0, &mut [0], RecvFlags::DONTWAIT);
+        matches!(received, Ok((1, _)) | Err(Errno::AGAIN | Errno::INTR))
+    }
+}

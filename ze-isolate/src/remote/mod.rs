@@ -1,0 +1,88 @@
+//! The backend whose driver is in a worker.
+
+#![allow(unsafe_code, reason = "the seam is unsafe to implement")]
+
+mod builds;
+mod connector;
+
+use std::borrow::Cow;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use builds::Builds;
+pub use connector::RemoteConnector;
+use ze_safe::Result;
+use ze_safe::seam::{self, Backend, Command, Op, Pace, Request, Responder, Span, Work};
+
+use crate::channel::{Order, REFUSED_FUNCTION};
+use crate::supervisor::{Expected, Launcher, Supervised};
+
+#[derive(Debug)]
+struct Remote {
+    worker: Supervised,
+    builds: Builds,
+    launcher: Arc<Launcher>,
+}
+
+impl Remote {
+    /// Checks that the worker has the function of an `Op::Raw`. If not, the work goes there all the
+    /// same, to fail and to leave that failure where it should have written.
+    #[cold]
+    fn check_raw(&self, work: &Work<'_>, function: i64) -> Result<()> {
+        let address = seam::anchor().wrapping_add_signed(function as isize);
+        if let Err(error) = self.launcher.locate(address) {
+            let mut work = work.clone();
+            if let Op::Raw { function, .. } = &mut work.op {
+                *function = REFUSED_FUNCTION;
+            }
+            let command = Cow::Owned(Command::Work(work));
+            self.worker.post(&Order::Command(command))?;
+            return Err(error);
+        }
+        self.worker.expect_output();
+        Ok(())
+    }
+}
+
+// SAFETY: each command and request reaches a native backend, in order. Nothing is mapped into this
+// process, so nothing that the worker does or claims can touch its memory.
+unsafe impl Backend for Remote {
+    #[inline]
+    unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
+        if let Command::Work(work) = command
+            && let Op::Raw { function, .. } = work.op
+        {
+            self.check_raw(work, function)?;
+        }
+        self.worker.post(&Order::Command(Cow::Borrowed(command)))
+    }
+
+    unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
+        match request {
+            Request::Compile(_) => return self.builds.submit(request, responder),
+            Request::CreateKernel { .. } => self.worker.expect_output(),
+            _ => {}
+        }
+        let order = |tag| Order::request(tag, request, pace);
+        let expected = Expected::of(request);
+        self.worker.ask(order, expected, pace, responder);
+    }
+
+    #[inline]
+    fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
+        self.worker.poll_room(waker)
+    }
+
+    fn is_in_process(&self) -> bool {
+        false
+    }
+
+    unsafe fn map(&self, _: Span) -> Result<Option<NonNull<u8>>> {
+        Ok(None)
+    }
+
+    fn process_id(&self) -> Option<u32> {
+        Some(self.worker.id())
+    }
+}

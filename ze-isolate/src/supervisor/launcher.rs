@@ -1,0 +1,148 @@
+//! Starts the workers of one runtime, or of one reusable caller.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use ze_safe::seam::{self, Health, make};
+use ze_safe::{DriverChoice, Error, Result};
+
+use super::{Expected, Restarts, Supervised, watch};
+use crate::channel::Order;
+use crate::os::image;
+use crate::worker::entry;
+use crate::{Builder, Start};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Main,
+    Builds,
+}
+
+#[derive(Debug)]
+enum Program {
+    /// This executable, with the `argv[0]` that makes it a worker.
+    This {
+        marker: String,
+    },
+    Other(PathBuf),
+}
+
+#[derive(Debug)]
+pub struct Launcher {
+    pub(super) settings: Builder,
+    driver: Option<DriverChoice>,
+    program: Program,
+    failures: AtomicU32,
+}
+
+impl Launcher {
+    pub fn new(settings: Builder, driver: Option<DriverChoice>) -> Result<Arc<Self>> {
+        let program = match (&settings.program, entry::marker()) {
+            (Some(path), _) => Program::Other(path.clone()),
+            (None, _) if image::is_privileged() => {
+                return Err(make::worker(
+                    "a setuid or otherwise privileged program can't be its own worker",
+                    "give `Builder::worker_program` the full path of the `ze` command",
+                ));
+            }
+            (None, Some(marker)) => Program::This { marker },
+            (None, None) => Program::Other("ze".into()),
+        };
+        Ok(Arc::new(Self {
+            settings,
+            driver,
+            program,
+            failures: AtomicU32::new(0),
+        }))
+    }
+
+    /// Starts a worker, and waits until its driver is ready.
+    pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
+        let worker = watch::start(self.clone(), self.command(role), health)?;
+        let driver = self.driver;
+        worker.expect_output();
+        worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
+        tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
+        Ok(worker)
+    }
+
+    pub fn restarts(&self) -> Restarts {
+        Restarts::new(self.settings.budget)
+    }
+
+    /// The offset by which a worker finds the function at this address.
+    pub fn locate(&self, function: usize) -> Result<usize> {
+        let offset = match self.program {
+            // An `Op::Raw` counts from the anchor, so `ze-safe` must be in the executable too.
+            Program::This { .. } => image::offset_of(seam::anchor as *const () as usize)
+                .and(image::offset_of(function))
+                .ok_or("a function that is linked into the executable, not into a shared library"),
+            Program::Other(_) => Err(
+                "this executable as the worker: not `Builder::worker_program`, nor a shared \
+                 library, a static executable or one that is run through `ld.so`",
+            ),
+        };
+        offset.map_err(|needs| make::unsupported("running this function in a worker", needs))
+    }
+
+    pub(super) fn count_failure(&self) {
+        self.failures.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn program(&self) -> &Path {
+        match &self.program {
+            Program::This { .. } => Path::new(image::PATH),
+            Program::Other(path) => path,
+        }
+    }
+
+    /// Explains why the program did not become a worker.
+    pub(super) fn bad_program(&self, problem: impl std::fmt::Display) -> Error {
+        let version = env!("CARGO_PKG_VERSION");
+        let help = match self.program {
+            Program::This { .. } => "check that /proc is mounted, and that the program can start \
+                                     with the worker's environment"
+                .to_owned(),
+            Program::Other(_) => format!(
+                "run `cargo install ze-cli --version {version}`, and put `ze` on the PATH or give \
+                 its path to `Builder::worker_program`"
+            ),
+        };
+        let program = self.program().display();
+        make::worker(
+            format!("could not start `{program}` as a worker: {problem}"),
+            help,
+        )
+    }
+
+    fn command(&self, role: Role) -> Command {
+        let mut start = Start {
+            failures: self.failures.load(Relaxed),
+            builds: role == Role::Builds,
+            environment: self.settings.environment.clone(),
+        };
+        if let Some(hook) = &self.settings.on_start {
+            hook(&mut start);
+        }
+        let mut command = Command::new(self.program());
+        match &self.program {
+            Program::This { marker } => command.arg0(marker),
+            Program::Other(_) => command.arg("worker"),
+        };
+        command.envs(start.environment);
+        command
+    }
+}
+
+/// Explains why the system refused something that a worker needs.
+pub fn cannot_start(error: &io::Error) -> Error {
+    let help = match error.kind() {
+        io::ErrorKind::InvalidInput => "remove any NUL from the worker's program and environment",
+        _ => "check the limits on processes, open files and memory (`ulimit -a`)",
+    };
+    make::worker(format!("could not start a worker: {error}"), help)
+}

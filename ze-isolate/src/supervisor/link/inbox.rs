@@ -1,0 +1,148 @@
+//! Takes the worker's notices.
+//!
+//! A thread that waits for an answer reads the ring itself for a moment, which saves two wake-ups.
+//! At all other times the worker rings for the supervisor's thread.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ze_safe::seam::Reply;
+
+use super::{Expected, Link, Verdict};
+use crate::channel::{Corrupt, Direction, Failure, Notice, Order, Reader, Shared, Spinner, decode};
+use crate::os::futex;
+
+/// The most bytes in a message, such as a native binary or the result of a function.
+const LONGEST_MESSAGE: usize = u32::MAX as usize;
+/// The most bytes that are kept for the next message.
+const SPARE: usize = 1 << 20;
+/// How many replies look for output after a sign that there may be some.
+const OUTPUT_WATCH: u32 = 64;
+
+pub struct Inbox {
+    reader: Reader,
+    /// A private copy of the message that is arriving.
+    message: Vec<u8>,
+    spinner: Spinner,
+}
+
+impl Inbox {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let reader = Reader::new(shared, Direction::ToApplication);
+        reader.doze();
+        Self {
+            reader,
+            message: Vec::new(),
+            spinner: Spinner::default(),
+        }
+    }
+}
+
+impl Link {
+    /// Delivers all that has arrived.
+    pub(in crate::supervisor) fn receive(&self) {
+        self.receive_and_doze(&mut self.inbox.lock());
+    }
+
+    /// Says that the worker may print soon.
+    ///
+    /// What a kernel printed should come out before the wait for it returns. Looking at the pipes
+    /// costs system calls, so only the next few replies do, and those after any output.
+    pub fn expect_output(&self) {
+        self.output_watch.store(OUTPUT_WATCH, Relaxed);
+    }
+
+    pub(in crate::supervisor) fn relay_output(&self) {
+        let [stdout, stderr] = &self.output;
+        if stdout.pump() | stderr.pump() {
+            self.expect_output();
+        }
+    }
+
+    /// Sends an order, and spins for its answer unless another thread is reading the ring.
+    pub(super) fn send_and_listen(&self, order: &Order<'_, '_>, tag: u64) {
+        let Some(mut guard) = self.inbox.try_lock() else {
+            return self.send(order);
+        };
+        let Inbox {
+            reader,
+            message,
+            spinner,
+        } = &mut *guard;
+        reader.attend();
+        self.send(order);
+        spinner.until(|| reader.is_ready() && self.receive_record(reader, message) == Some(tag));
+        self.receive_and_doze(&mut guard);
+    }
+
+    fn receive_and_doze(&self, inbox: &mut Inbox) {
+        let (reader, message) = (&mut inbox.reader, &mut inbox.message);
+        while self.verdict.get().is_none() && (reader.is_ready() || !reader.doze()) {
+            self.receive_record(reader, message);
+        }
+        reader.rouse_writer().map(futex::wake);
+    }
+
+    /// Takes one record. Returns the tag that it answered, if any.
+    #[inline]
+    fn receive_record(&self, reader: &mut Reader, message: &mut Vec<u8>) -> Option<u64> {
+        let received = reader.peek().and_then(|record| {
+            let Some(record) = record.filter(|_| self.verdict.get().is_none()) else {
+                return Ok(None);
+            };
+            reader.copy(record, message);
+            reader.advance(record);
+            reader.rouse_writer().map(futex::wake);
+            if message.len() > LONGEST_MESSAGE {
+                return Err(Corrupt("it sent a message of more than 4 GiB"));
+            }
+            if !record.last {
+                return Ok(None);
+            }
+            let answered = self.deliver(decode(message)?);
+            message.clear();
+            message.shrink_to(SPARE);
+            answered
+        });
+        received.unwrap_or_else(|corrupt| {
+            self.condemn(Verdict::Corrupt(corrupt));
+            None
+        })
+    }
+
+    #[inline]
+    fn deliver(&self, notice: Notice<'_>) -> Result<Option<u64>, Corrupt> {
+        match notice {
+            Notice::Answer { tag, result } => self.answer(tag, result).map(|()| Some(tag)),
+            Notice::Failed { error, during } => {
+                self.condemn(Verdict::Failed(error.open()?, during));
+                Ok(None)
+            }
+        }
+    }
+
+    #[inline]
+    fn answer(&self, tag: u64, result: Result<Reply<'_>, Failure>) -> Result<(), Corrupt> {
+        let result = match result {
+            Ok(reply) => Ok(reply),
+            Err(failure) => Err(failure.open()?),
+        };
+        // A request stays pending until its answer has passed, or it would never get one.
+        let mut pending = self.pending.lock();
+        let expected = pending.get(&tag).map(|it| it.expected);
+        let expected = expected.filter(|&it| it != Expected::Elsewhere);
+        let expected = expected.ok_or(Corrupt("it answered a request that was never made"))?;
+        result.iter().try_for_each(|reply| expected.check(reply))?;
+        let entry = pending.remove(&tag);
+        drop(pending);
+
+        if let Some(left) = self.output_watch.load(Relaxed).checked_sub(1) {
+            self.output_watch.store(left, Relaxed);
+            self.relay_output();
+        }
+        if let Some(entry) = entry {
+            (entry.responder)(result);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! How the application's threads talk to a worker.
+//!
+//! The inbox's lock comes first, and responders run under it. Every other lock is a leaf.
+
+mod inbox;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::{Poll, Waker};
+use std::{fmt, io};
+
+use inbox::Inbox;
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, eventfd};
+use ze_safe::seam::{Activity, Health, Pace, Reply, Responder, make};
+use ze_safe::{Error, Result};
+
+use super::Expected;
+use super::outbox::Outbox;
+use crate::channel::{Corrupt, Direction, Order, Shared, Writer};
+use crate::os::fork::ForkDetector;
+use crate::os::output::Relay;
+
+/// Why a worker that still lives has to go.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Corrupt(Corrupt),
+    /// Its backend has failed, during this activity.
+    Failed(Error, Activity),
+    /// Nobody needs it any more.
+    Dismissed,
+}
+
+struct Pending {
+    expected: Expected,
+    responder: Responder,
+}
+
+pub struct Link {
+    id: u32,
+    health: Arc<Health>,
+    fork: ForkDetector,
+    pub(super) outbox: Outbox,
+    inbox: Mutex<Inbox>,
+    next_tag: AtomicU64,
+    pending: Mutex<BTreeMap<u64, Pending>>,
+    pub(super) output: [Relay; 2],
+    /// How many more replies have to wait for the output that came before them.
+    output_watch: AtomicU32,
+    pub(super) verdict: OnceLock<Verdict>,
+    /// Wakes the supervisor's thread when there is a verdict.
+    pub(super) alarm: OwnedFd,
+}
+
+impl Link {
+    pub(super) fn new(
+        id: u32,
+        shared: &Arc<Shared>,
+        pipes: [OwnedFd; 2],
+        health: Arc<Health>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            id,
+            health,
+            fork: ForkDetector::new()?,
+            outbox: Outbox::new(Writer::new(shared.clone(), Direction::ToWorker)),
+            inbox: Mutex::new(Inbox::new(shared.clone())),
+            next_tag: AtomicU64::new(0),
+            pending: Mutex::default(),
+            output: Relay::pair(pipes)?,
+            output_watch: AtomicU32::new(0),
+            verdict: OnceLock::new(),
+            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
+    }
+
+    /// The worker's process id.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    pub fn has_forked(&self) -> bool {
+        self.fork.has_forked()
+    }
+
+    /// The first error, if there has been one. This comes before any lock, since in a forked child
+    /// a lock may belong to a thread that no longer exists.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.fork.has_forked() {
+            self.disown();
+        }
+        self.health.check()
+    }
+
+    #[cold]
+    fn disown(&self) {
+        let error = make::worker(
+            "the worker belongs to the process that this one was forked from",
+            "start a new one after the fork",
+        );
+        self.health.fail(error, Activity::default());
+    }
+
+    #[inline]
+    pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
+        if self.fork.has_forked() {
+            self.disown();
+            return Poll::Ready(());
+        }
+        self.outbox.poll_room(waker)
+    }
+
+    /// Sends an order that has no answer.
+    #[inline]
+    pub fn post(&self, order: &Order<'_, '_>) -> Result<()> {
+        self.check()?;
+        self.send(order);
+        Ok(())
+    }
+
+    /// Sends the order that `order` makes of a tag, whose answer goes to `responder`.
+    #[inline]
+    pub fn ask<'r, 'a: 'r>(
+        &self,
+        order: impl FnOnce(u64) -> Order<'r, 'a>,
+        expected: Expected,
+        pace: Pace,
+        responder: Responder,
+    ) {
+        if let Some(tag) = self.register(expected, responder) {
+            match pace {
+                Pace::Blocking(_) => self.send_and_listen(&order(tag), tag),
+                Pace::Async => self.send(&order(tag)),
+            }
+        }
+    }
+
+    /// Asks, sleeps until the answer comes, and returns what `keep` makes of it.
+    pub fn ask_and_wait<'r, 'a: 'r, T: Send + 'static>(
+        &self,
+        order: impl FnOnce(u64) -> Order<'r, 'a>,
+        expected: Expected,
+        keep: fn(Reply<'_>) -> T,
+    ) -> Result<T> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let responder: Responder = Box::new(move |result| drop(sender.send(result.map(keep))));
+        self.ask(order, expected, Pace::Blocking(None), responder);
+        receiver.recv().expect("every responder is answered")
+    }
+
+    /// Keeps a responder until its answer comes or the worker fails, and returns its tag. If the
+    /// worker has failed already, the responder is told now.
+    pub fn register(&self, expected: Expected, responder: Responder) -> Option<u64> {
+        // The second check, under the lock, comes either before `fail` takes all that is pending, or
+        // after it has told the health.
+        let checked = self.check().map(|()| self.pending.lock());
+        match checked.and_then(|pending| self.health.check().map(|()| pending)) {
+            Ok(mut pending) => {
+                let tag = self.next_tag.fetch_add(1, Relaxed);
+                let entry = Pending {
+                    expected,
+                    responder,
+                };
+                pending.insert(tag, entry);
+                Some(tag)
+            }
+            Err(error) => {
+                responder(Err(error));
+                None
+            }
+        }
+    }
+
+    /// Answers a request that another worker has served.
+    pub fn settle(&self, tag: u64, result: Result<Reply<'_>>) {
+        let pending = self.pending.lock().remove(&tag);
+        if let Some(pending) = pending {
+            (pending.responder)(result);
+        }
+    }
+
+    /// Kills the worker, and counts that as no failure.
+    pub fn dismiss(&self) {
+        self.condemn(Verdict::Dismissed);
+    }
+
+    /// The oldest request that the worker has still to answer.
+    pub(super) fn oldest_unanswered(&self) -> Option<u64> {
+        let pending = self.pending.lock();
+        let mut owed = pending
+            .iter()
+            .filter(|(_, it)| it.expected != Expected::Elsewhere);
+        owed.next().map(|(&tag, _)| tag)
+    }
+
+    /// Tells the health, and then everyone who waits.
+    pub(super) fn fail(&self, error: Error, during: Activity) {
+        let first = self.health.fail(error, during);
+        let pending = std::mem::take(&mut *self.pending.lock());
+        for pending in pending.into_values() {
+            (pending.responder)(Err(first.clone()));
+        }
+        self.outbox.close();
+    }
+
+    /// Has the supervisor's thread end the worker. The first verdict stands.
+    #[cold]
+    pub(super) fn condemn(&self, verdict: Verdict) {
+        self.verdict.get_or_init(|| verdict);
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+
+    #[inline]
+    fn send(&self, order: &Order<'_, '_>) {
+        if let Err(corrupt) = self.outbox.send(order) {
+            self.condemn(Verdict::Corrupt(corrupt));
+        }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut link = f.debug_struct("Link");
+        link.field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// Owns a worker. Dropping it tells the worker to finish its orders and end, and doesn't wait.
+#[derive(Debug)]
+pub struct Supervised(pub(super) Arc<Link>);
+
+impl Supervised {
+    pub fn link(&self) -> Arc<Link> {
+        self.0.clone()
+    }
+}
+
+impl Deref for Supervised {
+    type Target = Link;
+
+    #[inline]
+    fn deref(&self) -> &Link {
+        &self.0
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        if self.post(&Order::Stop).is_ok() {
+            // The application may be about to exit, and the supervisor's thread with it.
+            self.relay_output();
+        }
+    }
+}

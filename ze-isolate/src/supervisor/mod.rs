@@ -1,0 +1,21 @@
+//! The application's side of a worker.
+//!
+//! Each worker has a [`Link`], through which any thread talks to it, and one thread, which starts
+//! it, watches it, explains its end and reaps it. Only that thread ever waits for the process, so a
+//! worker that can't be killed holds up nobody else.
+
+mod backtrace;
+mod expected;
+mod launcher;
+mod link;
+mod outbox;
+mod postmortem;
+mod restarts;
+mod watch;
+mod watchdog;
+
+pub use expected::Expected;
+pub use launcher::{Launcher, Role, cannot_start};
+pub use link::{Link, Supervised};
+pub use restarts::{Budget, Restarts};
+pub use watchdog::Limits;

@@ -1,0 +1,133 @@
+//! Sends orders without ever blocking.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::channel::{Corrupt, Order, Writer, encode};
+use crate::os::futex;
+
+/// The ring to the worker, and a backlog of what doesn't fit in it. Callers wait for room before
+/// each operation, which bounds the backlog. The supervisor's thread moves it on when the worker
+/// rings to say that half of the ring is free.
+#[derive(Debug)]
+pub struct Outbox {
+    /// Whether there is a backlog. It changes only under the lock.
+    congested: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    writer: Writer,
+    backlog: VecDeque<Vec<u8>>,
+    /// How much of the backlog's first message is in the ring.
+    sent: usize,
+    waiting: Vec<Waker>,
+    closed: bool,
+}
+
+impl Outbox {
+    pub fn new(writer: Writer) -> Self {
+        Self {
+            congested: AtomicBool::new(false),
+            state: Mutex::new(State {
+                writer,
+                backlog: VecDeque::new(),
+                sent: 0,
+                waiting: Vec::new(),
+                closed: false,
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn send(&self, order: &Order<'_, '_>) -> Result<(), Corrupt> {
+        let state = &mut *self.state.lock();
+        if state.backlog.is_empty() && state.writer.try_send(order)? {
+            state.writer.rouse_reader().map(futex::wake);
+            return Ok(());
+        }
+        self.defer(state, order)
+    }
+
+    #[cold]
+    fn defer(&self, state: &mut State, order: &Order<'_, '_>) -> Result<(), Corrupt> {
+        if !state.closed {
+            state.backlog.push_back(encode(order));
+            if !self.congested.load(Relaxed) {
+                state.drain()?;
+                self.congested.store(!state.backlog.is_empty(), Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
+        if self.congested.load(Relaxed) {
+            return self.wait_for_room(waker);
+        }
+        Poll::Ready(())
+    }
+
+    #[cold]
+    fn wait_for_room(&self, waker: Option<&Waker>) -> Poll<()> {
+        let mut state = self.state.lock();
+        if state.backlog.is_empty() {
+            return Poll::Ready(());
+        }
+        let new = waker.filter(|new| !state.waiting.iter().any(|old| old.will_wake(new)));
+        state.waiting.extend(new.cloned());
+        Poll::Pending
+    }
+
+    /// Moves as much of the backlog into the ring as fits.
+    pub fn flush(&self) -> Result<(), Corrupt> {
+        self.relieve(State::drain)
+    }
+
+    /// Drops the backlog, now and in future.
+    pub fn close(&self) {
+        self.relieve(|state| {
+            state.closed = true;
+            state.backlog = VecDeque::new();
+        });
+    }
+
+    /// The worker's position in the ring, if it has orders left to read.
+    pub fn unread_from(&self) -> Result<Option<u64>, Corrupt> {
+        self.state.lock().writer.unread_from()
+    }
+
+    /// Shortens the backlog, and wakes those who wait if it is gone.
+    fn relieve<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let outcome = shorten(&mut state);
+        if state.backlog.is_empty() {
+            self.congested.store(false, Relaxed);
+            let waiting = mem::take(&mut state.waiting);
+            drop(state);
+            waiting.into_iter().for_each(Waker::wake);
+        }
+        outcome
+    }
+}
+
+impl State {
+    fn drain(&mut self) -> Result<(), Corrupt> {
+        while let Some(message) = self.backlog.front() {
+            self.sent += self.writer.send_some(&message[self.sent..])?;
+            self.writer.rouse_reader().map(futex::wake);
+            if self.sent < message.len() {
+                break;
+            }
+            self.backlog.pop_front();
+            self.sent = 0;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Ends a crash loop.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use ze_safe::seam::make;
+use ze_safe::{Error, Result};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// At most `count` restarts within any `window`.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub count: u32,
+    pub window: Duration,
+}
+
+impl Budget {
+    /// Grows with the square of the share that is used. All the pauses together take at most a third
+    /// of the window, so that a loop does run into the limit.
+    fn pause(self, used: u32) -> Duration {
+        let share = f64::from(used) / f64::from(self.count);
+        let longest = LONGEST_PAUSE.min(self.window / self.count);
+        longest.mul_f64(share * share)
+    }
+}
+
+#[derive(Debug)]
+pub struct Restarts {
+    budget: Budget,
+    recent: VecDeque<Instant>,
+}
+
+impl Restarts {
+    pub fn new(budget: Budget) -> Self {
+        let recent = VecDeque::new();
+        Self { budget, recent }
+    }
+
+    /// Sleeps until the worker that `last` ended may be started again.
+    pub fn admit(&mut self, last: &Error) -> Result<()> {
+        let expired = |at: &mut Instant| at.elapsed() >= self.budget.window;
+        while self.recent.pop_front_if(expired).is_some() {}
+        let restarts = self.recent.len() as u32;
+        if restarts >= self.budget.count {
+            tracing::error!(target: "ze_isolate", restarts, "giving up on the worker");
+            return Err(make::restart_limit(restarts, last.clone()));
+        }
+        let pause = self.budget.pause(restarts);
+        tracing::info!(target: "ze_isolate", restarts, ?pause, "restarting the worker");
+        std::thread::sleep(pause);
+        self.recent.push_back(Instant::now());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_start_at_nothing_grow_and_fit_in_the_window() {
+        for (count, seconds) in [(1, 1), (20, 60), (1000, 1), (3, u64::MAX)] {
+            let window = Duration::from_secs(seconds);
+            let pauses = (0..count).map(|used| Budget { count, window }.pause(used));
+            let pauses: Vec<_> = pauses.collect();
+            assert_eq!(pauses[0], Duration::ZERO);
+            assert!(pauses.is_sorted() && pauses.iter().all(|&it| it < LONGEST_PAUSE));
+            assert!(pauses.iter().sum::<Duration>() <= window / 3);
+        }
+    }
+}

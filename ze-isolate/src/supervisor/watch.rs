@@ -1,0 +1,205 @@
+//! The thread that watches over one worker, from its start to its reaping.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::Command;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use ze_safe::Result;
+use ze_safe::seam::{Health, make};
+
+use super::link::Verdict;
+use super::postmortem::{End, Postmortem};
+use super::watchdog::{Hang, Sample, Watchdog};
+use super::{Launcher, Link, Supervised, cannot_start};
+use crate::channel::{Corrupt, GREETING, Shared};
+use crate::os::child::Child;
+use crate::os::oom::OomCounter;
+use crate::os::output::Relay;
+use crate::os::signals;
+use crate::os::socket::Socket;
+
+/// How long a stuck thread has to write down where it is.
+const PROBE: Duration = Duration::from_millis(500);
+/// How often to look for a process's end where the system doesn't announce it.
+const END_POLL: Duration = Duration::from_millis(2);
+
+/// Starts a thread, which starts the worker: the worker is killed when its parent thread ends, and
+/// the caller's might end at any time.
+pub fn start(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Supervised> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let supervise = move || {
+        signals::block_all_but_faults();
+        match Watch::new(launcher, command, health) {
+            Ok(watch) => {
+                let _ = sender.send(Ok(Supervised(watch.link.clone())));
+                watch.run();
+            }
+            Err(error) => drop(sender.send(Err(error))),
+        }
+    };
+    let thread = thread::Builder::new().name("ze-supervisor".into());
+    thread.spawn(supervise).map_err(|it| cannot_start(&it))?;
+    receiver.recv().expect("the thread reports how it fared")
+}
+
+struct Watch {
+    launcher: Arc<Launcher>,
+    link: Arc<Link>,
+    shared: Arc<Shared>,
+    /// `None` once the worker's end is closed.
+    socket: Option<Socket>,
+    oom: OomCounter,
+    child: Child,
+}
+
+impl Watch {
+    fn new(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Self> {
+        let refused = |error: io::Error| cannot_start(&error);
+        let (shared, file) = Shared::create().map_err(refused)?;
+        let core_dumps = launcher.settings.core_dumps.into();
+        shared.header().core_dumps.store(core_dumps, Relaxed);
+        let (socket, its_socket) = Socket::pair().map_err(refused)?;
+        let greeted = socket.send_greeting(GREETING, file.as_fd());
+        greeted.map_err(refused)?;
+
+        let spawned = Child::spawn(command, its_socket.0);
+        let (child, pipes) = spawned.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => launcher.bad_program(error),
+            _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.bad_program(error),
+            _ => refused(error),
+        })?;
+        let link = Link::new(child.id(), &shared, pipes, health).map_err(refused)?;
+        Ok(Self {
+            launcher,
+            link: Arc::new(link),
+            shared,
+            socket: Some(socket),
+            oom: OomCounter::new(),
+            child,
+        })
+    }
+
+    fn run(mut self) {
+        // Wakers and subscribers are the application's code, and a panic in one must strand nobody.
+        let watched = panic::catch_unwind(AssertUnwindSafe(|| {
+            let end = self.watch();
+            self.conclude(end);
+        }));
+        if watched.is_err() {
+            let problem = "the thread that watches the worker panicked";
+            let error = make::worker(problem, "see its message on standard error");
+            self.link.fail(error, Default::default());
+        }
+        let Self { child, link, .. } = self;
+        drop(child);
+        link.output.iter().for_each(Relay::finish);
+    }
+
+    fn watch(&mut self) -> End {
+        let mut watchdog = Watchdog::new(self.launcher.settings.limits);
+        let mut ticked = Instant::now();
+        loop {
+            self.sleep(watchdog.period().saturating_sub(ticked.elapsed()));
+            // What the worker said before it died still counts, so this comes first.
+            let status = self.child.status();
+            self.link.relay_output();
+            self.link.receive();
+            let mut outcome = self.link.outbox.flush().map(|()| None);
+            if outcome.is_ok() && ticked.elapsed() >= watchdog.period() {
+                outcome = self.tick(&mut watchdog, ticked.elapsed());
+                ticked = Instant::now();
+            }
+            if let Err(corrupt) = outcome {
+                self.link.condemn(Verdict::Corrupt(corrupt));
+            }
+            match (self.link.verdict.get(), status, outcome) {
+                (Some(verdict), ..) => return End::Condemned(verdict.clone()),
+                (_, Some(status), _) => return End::Died(status),
+                (.., Ok(Some(hang))) => return self.probe(hang),
+                _ => {}
+            }
+        }
+    }
+
+    fn sleep(&mut self, mut timeout: Duration) {
+        if self.socket.is_none() && self.child.end().is_none() {
+            timeout = timeout.min(END_POLL);
+        }
+        let socket = self.socket.as_ref().map(|socket| socket.0.as_fd());
+        let signs = [socket, self.child.end(), Some(self.link.alarm.as_fd())];
+        let signs = signs.into_iter().flatten();
+        let mut interests: Vec<_> = signs
+            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
+            .chain(self.link.output.iter().flat_map(Relay::interests))
+            .collect();
+        let _ = poll(&mut interests, Timespec::try_from(timeout).ok().as_ref());
+        self.socket.take_if(|socket| !socket.acknowledge());
+    }
+
+    fn tick(
+        &mut self,
+        watchdog: &mut Watchdog,
+        elapsed: Duration,
+    ) -> Result<Option<Hang>, Corrupt> {
+        let header = self.shared.header();
+        header.check()?;
+        self.oom.tick();
+        let sample = Sample {
+            threads: header.slots.iter().map(|slot| slot.snapshot()).collect(),
+            unread_from: self.link.outbox.unread_from()?,
+            oldest_unanswered: self.link.oldest_unanswered(),
+        };
+        let excused =
+            || self.link.output.iter().any(Relay::is_blocked) || self.child.is_held_by_debugger();
+        Ok(watchdog.tick(&sample, elapsed, excused))
+    }
+
+    /// Asks a stuck thread where it is. A worker that is stopped, or in the kernel, doesn't say.
+    fn probe(&mut self, hang: Hang) -> End {
+        let stuck_thread = &self.shared.header().stuck_thread;
+        stuck_thread.store(hang.thread.thread, Relaxed);
+        self.socket.iter().for_each(Socket::ring);
+        let asked = Instant::now();
+        while self.child.status().is_none() && asked.elapsed() < PROBE {
+            self.sleep(END_POLL);
+            self.link.relay_output();
+        }
+        End::Hung(hang)
+    }
+
+    fn conclude(&self, end: End) {
+        let postmortem = Postmortem {
+            launcher: &self.launcher,
+            link: &self.link,
+            header: self.shared.header(),
+            oom: &self.oom,
+        };
+        // A core dump takes its time, and a kill would cut it short.
+        let dumping = self.launcher.settings.core_dumps && postmortem.is_dying();
+        if !dumping {
+            self.child.kill();
+        }
+        let pid = self.link.id();
+        match postmortem.explain(end) {
+            Some((error, during)) => {
+                tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
+                self.launcher.count_failure();
+                self.link.fail(error, during);
+            }
+            None => {
+                tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
+                let error = make::worker("the worker has been shut down", "start a new one");
+                self.link.fail(error, Default::default());
+            }
+        }
+        while dumping && self.child.status().is_none() {
+            thread::sleep(END_POLL);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Runs the user's functions.
+
+#![allow(unsafe_code, reason = "turns offsets back into functions")]
+
+use std::io::Write;
+use std::mem::transmute;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ze_safe::Result;
+use ze_safe::seam::{Activity, Reply, Verb};
+
+use super::{notices, panics, threads};
+use crate::call::cannot_cross;
+use crate::channel::Invocation;
+use crate::os::image;
+
+/// Takes a function and its encoded argument, and returns its encoded result.
+pub type Trampoline = unsafe fn(*const (), &[u8]) -> Result<Vec<u8>>;
+
+/// # Safety
+/// `function` is a `fn(A) -> R`.
+pub unsafe fn trampoline<A, R>(function: *const (), argument: &[u8]) -> Result<Vec<u8>>
+where
+    A: DeserializeOwned,
+    R: Serialize,
+{
+    // SAFETY: the caller's promise.
+    let function = unsafe { transmute::<*const (), fn(A) -> R>(function) };
+    let argument = postcard::from_bytes(argument).map_err(cannot_cross::<A>)?;
+    postcard::to_stdvec(&function(argument)).map_err(cannot_cross::<R>)
+}
+
+pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
+    threads::begin(Activity::of(Verb::Raw));
+    let trampoline = image::function_at(invocation.trampoline);
+    let function = image::function_at(invocation.function);
+    // SAFETY: the application runs this same file, in which it took the offsets of a function and of
+    // the trampoline for that function's type.
+    let result = panics::lenient(|| unsafe {
+        transmute::<*const (), Trampoline>(trampoline)(function, invocation.argument)
+    });
+    let _ = std::io::stdout().flush();
+    let result = result.as_deref().map(Reply::Bytes);
+    notices::answer(tag, result.map_err(Clone::clone));
+}

@@ -1,0 +1,72 @@
+//! A worker that keeps to the ring's protocol, and sends nonsense through it.
+
+use serde::Serialize;
+use ze_safe::seam::{Reply, make};
+use ze_safe::{Cause, Error, Result};
+
+use super::notices;
+use crate::call;
+
+/// The tag of the first request after the start.
+const TAG: u64 = 1;
+
+/// Bytes that are sent as they are.
+struct Verbatim(Vec<u8>);
+
+impl Serialize for Verbatim {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeTuple;
+        let mut tuple = serializer.serialize_tuple(self.0.len())?;
+        self.0
+            .iter()
+            .try_for_each(|it| tuple.serialize_element(it))?;
+        tuple.end()
+    }
+}
+
+fn corruption(result: Result<()>) -> String {
+    match result
+        .as_ref()
+        .err()
+        .and_then(Error::report)
+        .map(|it| &it.cause)
+    {
+        Some(Cause::Corrupt { detail, .. }) => detail.clone(),
+        _ => panic!("{result:?}"),
+    }
+}
+
+#[test]
+fn answer_to_no_request_is_corruption() {
+    let result = call(|()| notices::answer(77, Ok(Reply::Done)), ());
+    assert!(corruption(result).contains("never made"));
+}
+
+#[test]
+fn answer_of_the_wrong_kind_is_corruption() {
+    let result = call(|()| notices::answer(TAG, Ok(Reply::Reached(true))), ());
+    assert!(corruption(result).contains("doesn't fit"));
+}
+
+#[test]
+fn nested_error_is_corruption() {
+    let nest = |()| notices::answer(TAG, Err(make::restart_limit(1, make::worker("", ""))));
+    assert!(corruption(call(nest, ())).contains("no worker has"));
+}
+
+#[test]
+fn random_messages_give_typed_errors() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..100 {
+        // The start is that of a real answer, so that the decoder gets far into the rest.
+        let mut bytes = vec![0, TAG as u8, random.u8(..2), random.u8(..8)];
+        bytes.truncate(random.usize(..=4));
+        let most = [1, 3, 255][random.usize(..3)];
+        bytes.extend((0..random.usize(..200)).map(|_| random.u8(..=most)));
+        let send = |bytes| {
+            notices::send(&Verbatim(bytes));
+            7u32
+        };
+        assert!(call(send, bytes.clone()).is_err(), "{bytes:?}");
+    }
+}

@@ -1,0 +1,111 @@
+//! The worker's side.
+//!
+//! The main thread reads the orders, and hands them to `ze-safe`'s native backend, whose own threads
+//! take the waits and builds. One more thread watches the socket.
+
+mod driver;
+pub mod entry;
+pub mod functions;
+#[cfg(test)]
+mod hostile;
+mod notices;
+mod orders;
+mod panics;
+mod threads;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use driver::Driver;
+use ze_safe::seam::{Activity, Reply, Verb};
+
+use crate::channel::{Ending, GREETING, Header, Order, Shared};
+use crate::os::socket::Socket;
+use crate::os::{crash, signals, this};
+
+/// Serves the application that started this process as a worker, and ends the process with it.
+///
+/// This is all of `ze worker`. Call it first thing in the `main` of a program that is given to
+/// [`Builder::worker_program`](crate::Builder::worker_program). In a process that was started in any
+/// other way, or by another version of this crate, it says so and exits with status 2.
+pub fn serve() -> ! {
+    this::close_inherited_descriptors();
+    let (shared, socket) = accept().unwrap_or_else(|problem| {
+        eprintln!("{problem}");
+        this::leave(2)
+    });
+    let header = Box::leak(Box::new(shared.clone())).header();
+    let socket = &*Box::leak(Box::new(socket));
+    let core_dumps = header.core_dumps.load(Relaxed) != 0;
+    this::settle_in(core_dumps);
+    threads::install(header);
+    crash::install(&header.epitaph, core_dumps);
+    panics::install();
+    signals::reset();
+    notices::install(shared.clone(), socket);
+    header.entered.store(1, Relaxed);
+
+    let watcher = thread::Builder::new().name("ze-watcher".into());
+    let watcher = watcher.spawn(move || watch(socket, header));
+    watcher.expect("the system refuses the worker a thread");
+
+    let mut driver: Option<Driver> = None;
+    orders::for_each(shared, socket, |order| match (order, &driver) {
+        (Order::Command(command), Some(driver)) => driver.post(command.into_owned()),
+        (
+            Order::Request {
+                tag,
+                urgent,
+                request,
+            },
+            Some(driver),
+        ) => {
+            driver.request(tag, &request, urgent);
+        }
+        (
+            Order::Start {
+                tag,
+                driver: choice,
+            },
+            None,
+        ) => {
+            threads::begin(Activity::of(Verb::Start));
+            let opened = choice.map(Driver::open).transpose();
+            notices::answer(tag, opened.map(|it| driver = it).map(|()| Reply::Done));
+        }
+        (Order::Call { tag, invocation }, _) => functions::run(tag, &invocation),
+        (Order::Stop, _) => {
+            threads::begin(Activity::of(Verb::Stop));
+            drop(driver.take());
+            header.epitaph.set_ending(Ending::Stopped, 0);
+            this::leave(0)
+        }
+        (order, _) => panic!("the worker was not ready for {order:?}"),
+    })
+}
+
+fn accept() -> Result<(Arc<Shared>, Socket), String> {
+    let greeted = this::take_socket()
+        .ok()
+        .and_then(|it| Some((it.receive_greeting()?, it)));
+    let ((greeting, file), socket) =
+        greeted.ok_or("a worker is started by the ze-isolate library, not by hand")?;
+    if greeting != GREETING {
+        return Err(format!(
+            "it has {GREETING}, and the application has {greeting}"
+        ));
+    }
+    let shared = Shared::map(file.as_fd());
+    let shared = shared.map_err(|error| format!("it could not map the shared memory: {error}"))?;
+    Ok((shared, socket))
+}
+
+/// The application rings to ask where a stuck thread is, and hangs up when it ends.
+fn watch(socket: &Socket, header: &Header) {
+    while socket.wait() {
+        crash::probe(header.stuck_thread.load(Relaxed));
+    }
+    this::leave(0)
+}

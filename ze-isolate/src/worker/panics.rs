@@ -1,0 +1,59 @@
+//! Reports a panic as the worker's end.
+
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::channel::Ending;
+use crate::os::{crash, unwind};
+
+/// Whether a function of the user's is running, which may catch its panics and those of its threads.
+static LENIENT: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static LAST: RefCell<Panic> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Panic {
+    message: String,
+    frames: Vec<u64>,
+}
+
+impl Panic {
+    fn die(&self) -> ! {
+        crash::die(Ending::Panic, |epitaph| {
+            epitaph.message.push(self.message.as_bytes());
+            self.frames.iter().all(|&frame| epitaph.push_frame(frame));
+        })
+    }
+}
+
+pub fn install() {
+    panic::set_hook(Box::new(|info| {
+        let text = info.payload_as_str().unwrap_or("a value that is no text");
+        let mut panic = Panic {
+            message: match info.location() {
+                Some(place) => format!("{text}\nat {place}"),
+                None => text.to_owned(),
+            },
+            frames: Vec::new(),
+        };
+        unwind::walk(&mut |address| {
+            panic.frames.push(address);
+            panic.frames.len() < 256
+        });
+        if cfg!(panic = "abort") || !LENIENT.load(Relaxed) {
+            panic.die();
+        }
+        LAST.set(panic);
+    }));
+}
+
+/// Runs the user's code, in which only a panic that comes all the way out ends the worker.
+pub fn lenient<T>(function: impl FnOnce() -> T) -> T {
+    LENIENT.store(true, Relaxed);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(function));
+    LENIENT.store(false, Relaxed);
+    outcome.unwrap_or_else(|_| LAST.take().die())
+}
