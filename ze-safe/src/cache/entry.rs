@@ -10,6 +10,8 @@
 //!
 //! Numbers are little-endian.
 
+use std::sync::Arc;
+
 use super::Key;
 
 const MAGIC: &[u8; 8] = b"ZECACHE\x01";
@@ -17,7 +19,7 @@ const MAGIC: &[u8; 8] = b"ZECACHE\x01";
 /// What a build gave.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
-    pub binary: Vec<u8>,
+    pub binary: Arc<[u8]>,
     pub log: String,
 }
 
@@ -46,7 +48,7 @@ impl Entry {
         let log_length = u64::from_le_bytes(*log_length).try_into().ok()?;
         let (log, binary) = rest.split_at_checked(log_length)?;
         Some(Self {
-            binary: binary.to_vec(),
+            binary: binary.into(),
             log: str::from_utf8(log).ok()?.to_owned(),
         })
     }

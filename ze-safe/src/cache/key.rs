@@ -21,7 +21,7 @@ impl fmt::Display for Key {
 }
 
 impl Cache {
-    pub fn key(
+    pub(crate) fn key(
         &self,
         build: &Compile<'_>,
         driver: &DriverProperties,

@@ -29,7 +29,7 @@ const ABANDONED: Duration = Duration::from_secs(60 * 60);
 
 /// A folder of entries.
 #[derive(Debug)]
-pub(crate) struct Cache {
+pub struct Cache {
     folder: PathBuf,
     /// The most bytes that the entries may take together.
     limit: u64,
@@ -39,7 +39,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     /// The entry for a key, if there is a sound one.
-    pub fn get(&self, key: &Key) -> Option<Entry> {
+    pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
         let path = self.path(key);
         let file = File::open(&path).ok()?;
         let mut bytes = Vec::with_capacity(file.metadata().ok()?.len().min(self.limit) as usize);
@@ -54,14 +54,14 @@ impl Cache {
     }
 
     /// Stores an entry, and drops the least recently used ones that no longer fit.
-    pub fn put(&self, key: &Key, entry: &Entry) {
+    pub(crate) fn put(&self, key: &Key, entry: &Entry) {
         if let Err(error) = self.write(key, entry) {
             tracing::debug!("could not cache in {}: {error}", self.folder.display());
         }
     }
 
     /// Drops an entry that the driver wouldn't load.
-    pub fn remove(&self, key: &Key) {
+    pub(crate) fn remove(&self, key: &Key) {
         let _ = fs::remove_file(self.path(key));
     }
 

@@ -17,22 +17,20 @@ const DEFAULT_LIMIT: u64 = 1 << 30;
 pub struct CacheSettings {
     /// The folder, where `Some(None)` turns the cache off.
     pub folder: Option<Option<PathBuf>>,
-    /// The variables that the driver's process has besides ours.
-    pub variables: Vec<(OsString, OsString)>,
 }
 
 impl CacheSettings {
-    /// The cache of a runtime, unless it is off. This touches no entry, and creates nothing.
-    pub(crate) fn open(&self, driver: DriverChoice) -> Result<Option<Cache>> {
+    /// The cache of a runtime, unless it is off. `machine` is as the driver's process sees it.
+    /// This touches no entry, and creates nothing.
+    pub fn open(&self, driver: DriverChoice, machine: &Machine) -> Result<Option<Cache>> {
         let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
         let Some(folder) = self.choose_folder(driver, variable) else {
             return Ok(None);
         };
-        let machine = Machine::this().with_variables(self.variables.iter().cloned());
         Ok(Some(Cache {
             folder: path::absolute(&folder).map_err(|error| Error::file(&folder, error))?,
             limit: variable(LIMIT_VARIABLE).map_or(Ok(DEFAULT_LIMIT), parse_limit)?,
-            toolchain: key::toolchain(&machine),
+            toolchain: key::toolchain(machine),
         }))
     }
 

@@ -172,7 +172,6 @@ fn the_builder_wins_over_the_variable_which_wins_over_the_default() {
     let folder = |told: Option<Option<&str>>, driver, variables: &[(&str, &str)]| {
         let settings = CacheSettings {
             folder: told.map(|it| it.map(PathBuf::from)),
-            variables: Vec::new(),
         };
         let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.into());
         settings

@@ -78,7 +78,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Asks what is behind a crash, a hang or a lost device.
-    pub fn failure(machine: &'a Machine, report: &'a CrashReport) -> Self {
+    pub(super) fn failure(machine: &'a Machine, report: &'a CrashReport) -> Self {
         Self::new(machine, Occasion::Failure(report))
     }
 
@@ -93,12 +93,12 @@ impl<'a> Evidence<'a> {
 
     /// Gives an error its diagnoses, and its report the lines of the kernel's log that bear on it.
     /// `modules` are those that were being built, if any.
-    pub fn explain(
+    pub(crate) fn explain(
         error: &mut Error,
+        machine: &Machine,
         subject: Option<(&DriverProperties, &DeviceProperties)>,
         modules: &[&Module],
     ) {
-        let machine = &Machine::this();
         let examine = |evidence: Evidence<'_>| {
             let evidence = Evidence {
                 modules,

@@ -22,12 +22,6 @@ impl Workaround {
         })
     }
 
-    /// Whether a driver that starts in this environment has it already.
-    pub fn is_in_effect(&self, machine: &Machine) -> bool {
-        let mut variables = self.variables.iter();
-        variables.all(|&(name, value)| machine.variable(name) == Some(value))
-    }
-
     /// Whether the user has set one of its variables to something else, which then stands.
     pub fn is_overruled(&self, machine: &Machine) -> bool {
         let mut variables = self.variables.iter();
@@ -52,8 +46,6 @@ impl Workaround {
 impl Evidence<'_> {
     /// The workarounds that the evidence calls for, and that aren't in effect.
     pub fn workarounds(&self) -> Vec<Workaround> {
-        let diagnoses = self.diagnose();
-        let known = diagnoses.iter().filter_map(Workaround::of);
-        known.filter(|it| !it.is_in_effect(self.machine)).collect()
+        self.diagnose().iter().filter_map(Workaround::of).collect()
     }
 }

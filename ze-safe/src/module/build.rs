@@ -5,17 +5,35 @@
 
 use std::sync::Arc;
 
+use super::cached::Slot;
 use super::{Inner, Module, Recipe};
+use crate::cache::Entry;
 use crate::seam::{Pace, Reply, Request};
 use crate::track::{Call, LoadedModule, Object};
-use crate::{Context, Error, NativeBinary, Result};
+use crate::{Context, CrashReport, Error, NativeBinary, Result};
 
 impl Module {
     pub(super) async fn build(context: &Context, recipe: Recipe, pace: Pace) -> Result<Self> {
         let call = context.scope.call(pace);
         recipe.check(call.session.is_in_process())?;
-        let (binary, log) = compile(&call, context, &recipe).await?;
-        Self::load(&call, context, NativeBinary { recipe, binary }, log).await
+        let load = |Entry { binary, log }| {
+            let recipe = recipe.clone();
+            Self::load(&call, context, NativeBinary { recipe, binary }, log)
+        };
+        let (slot, cached) = Slot::find(&context.device, &recipe, pace).await.unzip();
+        if let (Some(slot), Some(entry)) = (&slot, cached.flatten()) {
+            match load(entry).await {
+                Ok(module) => return Ok(module),
+                Err(_) => slot.clone().clear().await,
+            }
+        }
+        let entry = compile(&call, context, &recipe).await?;
+        let module = load(entry.clone()).await?;
+        // Only now, so that a binary which crashes the driver is never kept.
+        if let Some(slot) = slot {
+            slot.fill(entry).await;
+        }
+        Ok(module)
     }
 
     pub(crate) async fn from_binary(
@@ -72,31 +90,31 @@ impl Module {
     }
 }
 
-/// Returns the native binary and the build log.
-async fn compile(
-    call: &Call<'_>,
-    context: &Context,
-    recipe: &Recipe,
-) -> Result<(Arc<[u8]>, String)> {
+async fn compile(call: &Call<'_>, context: &Context, recipe: &Recipe) -> Result<Entry> {
     call.check()?;
     let request = Request::Compile(recipe.request(context.device.id));
     let built = call
         .session
         .request(&request, call.pace, |reply| match reply {
-            Reply::Binary { binary, log } => Some((binary.into(), log.to_owned())),
+            Reply::Binary { binary, log } => Some(Entry {
+                binary: binary.into(),
+                log: log.to_owned(),
+            }),
             _ => None,
         });
     built.await.map_err(|error| match call.check() {
         Err(first) => first,
         Ok(()) => {
-            let what = format!("build of {}", recipe.describe(context.device.name()));
-            name_module(
-                call.session
-                    .health
-                    .explain(error, |report| report.during = Some(what)),
-                context,
-                recipe,
-            )
+            let (device, modules) = (&context.device, recipe.modules().collect::<Vec<_>>());
+            let what = format!("build of {}", recipe.describe(device.name()));
+            let driver = device.driver();
+            let subject = Some((driver.properties(), device.properties()));
+            let during = |report: &mut CrashReport| report.during = Some(what);
+            let error = call
+                .session
+                .health
+                .explain(error, subject, &modules, during);
+            name_module(error, context, recipe)
         }
     })
 }

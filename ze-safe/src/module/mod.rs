@@ -3,6 +3,7 @@
 mod binary;
 mod build;
 mod builder;
+mod cached;
 mod kernel;
 mod recipe;
 mod spirv;

@@ -37,9 +37,10 @@ use parking_lot::RwLock;
 use table::{Table, unknown};
 use ze_sys::Api;
 
-use crate::Result;
+use crate::diagnosis::{Evidence, Machine};
 use crate::info::Inventory;
 use crate::seam::{Backend, Command, DeviceId, Health, Id, Op, Pace, Request, Responder, Span};
+use crate::{DriverChoice, Error, Result};
 
 /// A driver in this process. There may be several at once.
 pub struct Native {
@@ -58,7 +59,14 @@ impl Native {
     /// [`Error::NoDevice`](crate::Error::NoDevice) if there is no loader, driver or device, and
     /// [`Error::Invalid`](crate::Error::Invalid) for a mistyped setting of the CPU device.
     pub fn open(options: NativeOptions, health: Arc<Health>) -> Result<Self> {
-        Self::start(driver::open(options.driver)?, options, health)
+        let choice = options.driver;
+        let mut opened = driver::open(choice).and_then(|api| Self::start(api, options, health));
+        if let (DriverChoice::System, Err(Error::NoDevice { detail, diagnoses })) =
+            (choice, &mut opened)
+        {
+            *diagnoses = Evidence::no_device(&Machine::this(), detail).diagnose();
+        }
+        opened
     }
 
     fn start(api: &'static Api, options: NativeOptions, health: Arc<Health>) -> Result<Self> {

@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code, reason = "a connector is unsafe to implement")]
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::seam::{Backend, Connector, Health, Native, NativeOptions};
+use crate::diagnosis::{Evidence, Machine};
+use crate::seam::{Backend, Cache, CacheSettings, Connector, Health, Native, NativeOptions};
 use crate::{DriverChoice, Error, Result, Runtime};
 
 /// Settings for a runtime in this process. `ze_isolate::Builder` has those for a worker.
@@ -12,6 +14,7 @@ use crate::{DriverChoice, Error, Result, Runtime};
 #[must_use]
 pub struct RuntimeBuilder {
     driver: Option<DriverChoice>,
+    cache: CacheSettings,
 }
 
 impl RuntimeBuilder {
@@ -21,19 +24,36 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Keeps native binaries in this folder between runs, or with `None` nowhere, whatever
+    /// `ZE_SAFE_CACHE` says. The default is `~/.cache/ze-safe`, and none for the CPU device.
+    ///
+    /// A cached binary is trusted as its SPIR-V is, so nobody else may write to the folder.
+    pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.cache.folder = Some(folder);
+        self
+    }
+
     /// Loads the driver, as [`Runtime::load`] does.
     pub fn load(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
-        Runtime::connect(Box::new(InProcess(driver)))
+        // Only a worker's environment is ours to change, so here a known failure is just foretold.
+        for workaround in Evidence::start(&Machine::this(), driver).workarounds() {
+            workaround.warn();
+        }
+        Runtime::connect(Box::new(InProcess(driver, self.cache.clone())))
     }
 }
 
 #[derive(Debug)]
-struct InProcess(DriverChoice);
+struct InProcess(DriverChoice, CacheSettings);
 
 // SAFETY: each call opens a new backend with the given health.
 unsafe impl Connector for InProcess {
     fn connect(&self, health: Arc<Health>, _: Option<&Error>) -> Result<Box<dyn Backend>> {
         Ok(Box::new(Native::open(NativeOptions::new(self.0), health)?))
+    }
+
+    fn cache(&self) -> Result<Option<Cache>> {
+        self.1.open(self.0, &Machine::this())
     }
 }

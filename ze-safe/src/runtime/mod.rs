@@ -11,7 +11,7 @@ pub use builder::RuntimeBuilder;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use crate::info::{DeviceKind, Inventory, Uuid};
-use crate::seam::{Connector, DeviceId, Reply, Request};
+use crate::seam::{Cache, Connector, DeviceId, Reply, Request};
 use crate::session::{Ids, Session, unexpected_reply};
 use crate::track::Scope;
 use crate::{Device, Driver, Error, Result};
@@ -26,6 +26,7 @@ pub struct Runtime(Arc<Inner>);
 
 struct Inner {
     connector: Box<dyn Connector>,
+    cache: Option<Arc<Cache>>,
     session: RwLock<Arc<Session>>,
     inventory: Inventory,
     ids: Ids,
@@ -56,10 +57,12 @@ impl Runtime {
     }
 
     pub(crate) fn connect(connector: Box<dyn Connector>) -> Result<Self> {
+        let cache = connector.cache()?.map(Arc::new);
         let session = Session::start(&*connector, 1, None)?;
         let inventory = take_inventory(&session)?;
         Ok(Self(Arc::new(Inner {
             connector,
+            cache,
             session: RwLock::new(Arc::new(session)),
             inventory,
             ids: Ids::default(),
@@ -165,6 +168,10 @@ impl Runtime {
     #[inline]
     pub(crate) fn inventory(&self) -> &Inventory {
         &self.0.inventory
+    }
+
+    pub(crate) fn cache(&self) -> Option<&Arc<Cache>> {
+        self.0.cache.as_ref()
     }
 
     pub(crate) fn ids(&self) -> &Ids {

@@ -1,12 +1,13 @@
 //! The first cause wins.
 
+use std::ffi::OsString;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::Activity;
 use super::journal::Journal;
-use crate::diagnosis::Evidence;
+use crate::diagnosis::{Evidence, Machine};
 use crate::info::{DeviceProperties, DriverProperties};
 use crate::session::Latch;
 use crate::{CrashReport, Error, Result};
@@ -23,6 +24,7 @@ pub struct Health {
     pub(crate) journal: Mutex<Journal>,
     /// The device that reports name: that of the newest context.
     pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+    variables: Mutex<Vec<(OsString, OsString)>>,
 }
 
 impl Health {
@@ -39,7 +41,9 @@ impl Health {
     /// Returns the first error, with its report completed.
     pub fn fail(&self, error: Error, activity: Activity) -> Error {
         let complete = || {
-            self.explain(error, |report| {
+            let subject = self.subject.lock().clone();
+            let subject = subject.as_ref().map(|(driver, device)| (driver, device));
+            self.explain(error, subject, &[], |report| {
                 self.journal.lock().complete(report, activity)
             })
         };
@@ -61,19 +65,31 @@ impl Health {
         self.check().map(|()| latch)
     }
 
-    /// Completes an error's report, if it has one, without ending the backend.
-    pub(crate) fn explain(&self, mut error: Error, amend: impl FnOnce(&mut CrashReport)) -> Error {
+    /// Says which variables the driver's process has besides ours, since they bear on a diagnosis.
+    pub fn set_variables(&self, variables: Vec<(OsString, OsString)>) {
+        *self.variables.lock() = variables;
+    }
+
+    /// Completes an error's report, if it has one, and diagnoses it, without ending the backend.
+    /// `modules` are those that were being built.
+    pub(crate) fn explain(
+        &self,
+        mut error: Error,
+        subject: Option<(&DriverProperties, &DeviceProperties)>,
+        modules: &[&ze_spirv::Module],
+        amend: impl FnOnce(&mut CrashReport),
+    ) -> Error {
         if let Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) = &mut error
         {
             let report = Arc::make_mut(report);
             amend(report);
-            if let Some((driver, device)) = &*self.subject.lock() {
+            if let Some((driver, device)) = subject {
                 report.driver = Some(driver.release());
                 report.device = Some(device.name.clone());
             }
         }
-        let subject = self.subject.lock().clone();
-        Evidence::explain(&mut error, subject.as_ref().map(|it| (&it.0, &it.1)), &[]);
+        let machine = Machine::this().with_variables(self.variables.lock().clone());
+        Evidence::explain(&mut error, &machine, subject, modules);
         error
     }
 }

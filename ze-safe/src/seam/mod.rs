@@ -40,7 +40,7 @@ pub use health::Health;
 pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
-pub use crate::cache::CacheSettings;
+pub use crate::cache::{Cache, CacheSettings};
 pub use crate::compile::text;
 pub use crate::native::{Native, NativeOptions, Observer};
 use crate::{Error, Result};
@@ -166,6 +166,14 @@ pub unsafe trait Connector: Debug + Send + Sync {
     /// # Errors
     /// Whatever keeps the driver from starting, or [`Error::RestartLimit`].
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>>;
+
+    /// Where the runtime keeps native binaries, if anywhere.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a mistyped setting.
+    fn cache(&self) -> Result<Option<Cache>> {
+        Ok(None)
+    }
 }
 
 /// An address in this crate's code. A function's distance from it is the same in every process
@@ -179,4 +187,9 @@ pub fn anchor() -> usize {
 /// Makes a runtime whose backends come from `connector`.
 pub fn runtime(connector: Box<dyn Connector>) -> Result<crate::Runtime> {
     crate::Runtime::connect(connector)
+}
+
+/// What a module declares.
+pub fn declarations(spirv: &crate::Spirv) -> &ze_spirv::Module {
+    &spirv.module
 }

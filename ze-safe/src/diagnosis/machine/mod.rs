@@ -68,7 +68,7 @@ impl Machine {
     pub fn driver_variables(&self) -> impl Iterator<Item = (&str, &str)> {
         const PREFIXES: [&str; 6] = [
             "IGC_",
-            "NEO",
+            "NEO_",
             "ZET_",
             "ZE_AFFINITY",
             "ZE_ENABLE_",
@@ -76,8 +76,11 @@ impl Machine {
         ];
         // There are a thousand debug keys, with nothing in common but their camel case.
         let debug_keys = self.variable("NEOReadDebugKeys").is_some();
-        let is_camel_case =
-            |name: &str| name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        let is_camel_case = |name: &str| {
+            name.starts_with(char::is_uppercase)
+                && name.contains(char::is_lowercase)
+                && !name.contains('_')
+        };
         let variables = self.variables.iter();
         variables
             .map(|(name, value)| (name.as_str(), value.as_str()))
@@ -91,6 +94,13 @@ impl Machine {
     pub fn variable(&self, name: &str) -> Option<&str> {
         let value = self.variables.get(name)?;
         (!value.is_empty()).then_some(value)
+    }
+
+    /// Whether each of these variables has this value.
+    pub fn has_all(&self, variables: &[(&str, &str)]) -> bool {
+        variables
+            .iter()
+            .all(|&(name, value)| self.variable(name) == Some(value))
     }
 
     /// The kernel's release, such as `6.8.0-31-generic`.

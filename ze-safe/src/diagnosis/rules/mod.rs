@@ -51,6 +51,7 @@ impl Rule {
     }
 
     pub fn apply(&self, evidence: &Evidence<'_>) -> Option<Diagnosis> {
+        require(self.workaround.is_empty() || !evidence.machine.has_all(self.workaround))?;
         let finding = (self.check)(evidence)?;
         Some(Diagnosis {
             rule: self.name.to_owned(),
