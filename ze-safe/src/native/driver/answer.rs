@@ -38,12 +38,14 @@ impl Answer<'_> {
         }
     }
 
-    /// For a call whose failure nobody could act on, unless it is the end of the device.
-    pub(super) fn report_loss(self) {
+    /// Whether a call destroyed its object. A destructor has nobody to tell but the backend's health.
+    pub(super) fn released(self) -> bool {
+        let released = self.code == ZE_RESULT_SUCCESS;
         if self.is_loss() {
             let health = &self.driver.health;
             health.fail(self.error(), Activity::of(Verb::Destroy));
         }
+        released
     }
 
     pub(super) fn is_loss(&self) -> bool {

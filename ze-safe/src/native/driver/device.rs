@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Driver, Handle, enumerate, query, text, version};
+use super::{Driver, Handle, enumerate, if_any, query, text, version};
 use crate::info::{
     CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, Engine, MemoryProperties,
     ModuleProperties, PciProperties, QueueGroup, Uuid, Version,
@@ -125,7 +125,7 @@ impl Device {
             caches: optional(self.caches())?,
             module: optional(self.module())?,
             queue_groups: self.queue_groups()?,
-            pci: self.pci(),
+            pci: if_any(self.pci())?.flatten(),
         })
     }
 
@@ -213,10 +213,10 @@ impl Device {
     }
 
     /// Drivers refuse this in several ways for a device that isn't on the bus.
-    fn pci(&self) -> Option<PciProperties> {
+    fn pci(&self) -> Result<Option<PciProperties>> {
         let (driver, handle) = (&self.driver, self.handle.0);
         if !driver.has_extension(ZE_PCI_PROPERTIES_EXT_NAME) {
-            return None;
+            return Ok(None);
         }
         // SAFETY: `query` gives room for the answer.
         let answer =
@@ -225,16 +225,16 @@ impl Device {
             address: at,
             maxSpeed: speed,
             ..
-        } = answer.ok()?;
+        } = answer?;
         let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
-        Some(PciProperties {
+        Ok(Some(PciProperties {
             address: format!(
                 "{:04x}:{:02x}:{:02x}.{:x}",
                 at.domain, at.bus, at.device, at.function
             ),
             generation: known(speed.genVersion),
             lanes: known(speed.width),
-        })
+        }))
     }
 }
 

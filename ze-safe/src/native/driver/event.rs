@@ -84,7 +84,9 @@ impl EventPool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // SAFETY: each event holds its pool, so none is left.
-        unsafe { release!(self.context.driver, zeEventPoolDestroy(self.handle.0)) };
+        unsafe {
+            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), in self.context)
+        };
     }
 }
 
@@ -134,6 +136,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: a timeline holds each event that its unfinished work names.
-        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0)) };
+        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), in self.pool) };
     }
 }

@@ -163,6 +163,6 @@ impl Kernel {
 impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: a kernel is kept until its launches have finished.
-        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0)) };
+        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
     }
 }

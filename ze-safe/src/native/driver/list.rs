@@ -314,6 +314,8 @@ impl CommandList {
 impl Drop for CommandList {
     fn drop(&mut self) {
         // SAFETY: a list is kept until its work has finished.
-        unsafe { release!(self.context.driver, zeCommandListDestroy(self.handle.0)) };
+        unsafe {
+            release!(self.context.driver, zeCommandListDestroy(self.handle.0), in self.context)
+        };
     }
 }

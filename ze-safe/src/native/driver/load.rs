@@ -38,22 +38,30 @@ pub(in crate::native) fn load(
     let handles = blank(ptr::null_mut()).start(choice)?;
 
     let (mut devices, mut inventory) = (Vec::new(), Inventory::default());
-    let mut findings = vec![format!("the loader found {} driver(s)", handles.len())];
+    let mut findings = Vec::new();
     for handle in handles {
         // One broken driver, such as an NPU's, must not hide the devices of another.
         match survey(blank(handle), &inventory) {
             Ok((properties, found)) => {
+                if found.is_empty() {
+                    findings.push(format!("driver {} lists none", properties.release()));
+                }
                 inventory.drivers.push(properties);
                 for (device, entry) in found {
                     devices.push(Arc::new(device));
                     inventory.devices.push(entry);
                 }
             }
-            Err(error) => findings.push(format!("one of them answered: {error}")),
+            Err(error) => findings.push(format!(
+                "a driver could not list its devices, as {}",
+                headline(&error)
+            )),
         }
     }
     if devices.is_empty() {
-        findings[0].push_str(", and no device");
+        if findings.is_empty() {
+            findings.push("the loader found no driver".to_owned());
+        }
         return Err(no_device(findings.join("; ")));
     }
     Ok((devices, inventory))

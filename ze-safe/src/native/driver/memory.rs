@@ -127,7 +127,9 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let context = &self.context;
         // SAFETY: an allocation is kept until the work that was given it has finished.
-        unsafe { release!(context.driver, zeMemFree(context.handle.0, self.base.0)) };
+        unsafe {
+            release!(context.driver, zeMemFree(context.handle.0, self.base.0), in self.context)
+        };
     }
 }
 

@@ -18,11 +18,12 @@ macro_rules! call {
     };
 }
 
-/// Makes a call that destroys an object, unless the backend has failed.
+/// Makes a call that destroys an object, unless the backend has failed. If the driver refuses, the
+/// object lives on, and so its parent must too.
 macro_rules! release {
-    ($driver:expr, $($call:tt)*) => {
-        if !$driver.has_failed() {
-            call!($driver, $($call)*).report_loss();
+    ($driver:expr, $function:ident $arguments:tt $(, in $parent:expr)?) => {
+        if !$driver.has_failed() && !call!($driver, $function $arguments).released() {
+            $(std::mem::forget(Arc::clone(&$parent));)?
         }
     };
 }
@@ -57,9 +58,9 @@ pub(super) use queue::{Fence, Queue};
 use ze_sys::{_ze_driver_handle_t, Api, Function, ze_result_t};
 
 use super::Observer;
-use crate::Result;
 use crate::info::{DriverProperties, Version};
 use crate::seam::Health;
+use crate::{Error, Result};
 
 /// One driver, as one backend sees it.
 pub(super) struct Driver {
@@ -143,6 +144,14 @@ fn query<'a, T: Default>(call: impl FnOnce(&mut T) -> Answer<'a>) -> Result<T> {
     let mut value = T::default();
     call(&mut value).ok()?;
     Ok(value)
+}
+
+/// Takes a refusal as "there is none", unless it is the end of the device.
+fn if_any<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error @ Error::DeviceLost(_)) => Err(error),
+        answer => Ok(answer.ok()),
+    }
 }
 
 /// The text in a C array, which may lack its NUL.

@@ -161,7 +161,7 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: each kernel holds its module, so none is left.
-        unsafe { release!(self.context.driver, zeModuleDestroy(self.handle.0)) };
+        unsafe { release!(self.context.driver, zeModuleDestroy(self.handle.0), in self.context) };
     }
 }
 

@@ -36,7 +36,9 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: each fence holds its queue, and each submission has a fence.
-        unsafe { release!(self.context.driver, zeCommandQueueDestroy(self.handle.0)) };
+        unsafe {
+            release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), in self.context)
+        };
     }
 }
 
@@ -106,6 +108,6 @@ impl Fence {
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: a timeline holds each fence until its submission has finished.
-        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0)) };
+        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0), in self.queue) };
     }
 }

@@ -1,12 +1,13 @@
 //! A device's sensors. Sysman starts on first use, since starting it has crashed on some systems.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 use std::{env, thread};
 
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::{Device, Driver, enumerate, query};
+use super::{Device, Driver, enumerate, if_any, query};
 use crate::info::{Bar, MemoryState, Reading, Telemetry};
 use crate::{Error, Result};
 
@@ -20,14 +21,16 @@ impl Device {
             driver: &self.driver,
             device: self.find_in_sysman()?,
             part: self.part_of.map(|(_, number)| number),
+            loss: OnceCell::new(),
         };
-        Ok(Telemetry {
+        let telemetry = Telemetry {
             memory: sensors.memory().unwrap_or_default(),
             temperatures: sensors.temperatures().unwrap_or_default(),
             power: sensors.power().unwrap_or_default(),
             frequencies: sensors.frequencies().unwrap_or_default(),
             bars: sensors.bars().unwrap_or_default(),
-        })
+        };
+        sensors.loss.into_inner().map_or(Ok(telemetry), Err)
     }
 
     /// Sysman's own handle for this device, or for its root.
@@ -76,6 +79,7 @@ struct Sensors<'a> {
     device: zes_device_handle_t,
     /// The sub-device whose sensors are wanted.
     part: Option<u32>,
+    loss: OnceCell<Error>,
 }
 
 /// Lists the sensors of one kind that concern the device, as pairs of handle and properties.
@@ -83,11 +87,13 @@ macro_rules! sensors {
     ($self:ident, $list:ident, $describe:ident, $properties:ty) => {{
         let (driver, device) = ($self.driver, $self.device);
         // SAFETY: `enumerate` gives room for the count.
-        let all = enumerate(|n, out| unsafe { call!(driver, $list(device, n, out)) })?;
+        let all = $self.take(enumerate(|n, out| unsafe {
+            call!(driver, $list(device, n, out))
+        }))?;
         all.into_iter().filter_map(move |sensor| {
             // SAFETY: the driver gave the handle, and `query` gives room for the answer.
             let it = query::<$properties>(|out| unsafe { call!(driver, $describe(sensor, out)) });
-            let it = it.ok()?;
+            let it = $self.take(it)?;
             let is_own = |part| it.onSubdevice != 0 && it.subdeviceId == part;
             $self.part.is_none_or(is_own).then_some((sensor, it))
         })
@@ -95,11 +101,16 @@ macro_rules! sensors {
 }
 
 impl Sensors<'_> {
-    fn memory(&self) -> Result<Vec<MemoryState>> {
+    /// An answer, if the driver gave one. The first news of a lost device is kept.
+    fn take<T>(&self, answer: Result<T>) -> Option<T> {
+        if_any(answer).map_err(|loss| self.loss.set(loss)).ok()?
+    }
+
+    fn memory(&self) -> Option<Vec<MemoryState>> {
         let read = |(module, _)| {
             // SAFETY: the driver gave the handle, and `query` gives room for the answer.
             let state = query(|out| unsafe { call!(self.driver, zesMemoryGetState(module, out)) });
-            let zes_mem_state_t { size, free, .. } = state.ok()?;
+            let zes_mem_state_t { size, free, .. } = self.take(state)?;
             let used = size.saturating_sub(free);
             Some(MemoryState { size, used })
         };
@@ -109,15 +120,19 @@ impl Sensors<'_> {
             zesMemoryGetProperties,
             zes_mem_properties_t
         );
-        Ok(modules.filter_map(read).collect())
+        Some(modules.filter_map(read).collect())
     }
 
-    fn temperatures(&self) -> Result<Vec<Reading>> {
+    fn temperatures(&self) -> Option<Vec<Reading>> {
         let read = |(sensor, it): (_, zes_temp_properties_t)| {
             // SAFETY: the driver gave the handle, and `query` gives room for the answer.
             let value =
                 query(|out| unsafe { call!(self.driver, zesTemperatureGetState(sensor, out)) });
-            Some(reading(it.type_.name(), "ZES_TEMP_SENSORS_", value.ok()?))
+            Some(reading(
+                it.type_.name(),
+                "ZES_TEMP_SENSORS_",
+                self.take(value)?,
+            ))
         };
         let all = sensors!(
             self,
@@ -125,15 +140,15 @@ impl Sensors<'_> {
             zesTemperatureGetProperties,
             zes_temp_properties_t
         );
-        Ok(all.filter_map(read).collect())
+        Some(all.filter_map(read).collect())
     }
 
-    fn frequencies(&self) -> Result<Vec<Reading>> {
+    fn frequencies(&self) -> Option<Vec<Reading>> {
         let read = |(domain, it): (_, zes_freq_properties_t)| {
             // SAFETY: the driver gave the handle, and `query` gives room for the answer.
             let state =
                 query(|out| unsafe { call!(self.driver, zesFrequencyGetState(domain, out)) });
-            let zes_freq_state_t { actual, .. } = state.ok()?;
+            let zes_freq_state_t { actual, .. } = self.take(state)?;
             // A negative frequency is unknown.
             (actual >= 0.0).then(|| reading(it.type_.name(), "ZES_FREQ_DOMAIN_", actual))
         };
@@ -143,13 +158,15 @@ impl Sensors<'_> {
             zesFrequencyGetProperties,
             zes_freq_properties_t
         );
-        Ok(all.filter_map(read).collect())
+        Some(all.filter_map(read).collect())
     }
 
-    fn power(&self) -> Result<Vec<Reading>> {
+    fn power(&self) -> Option<Vec<Reading>> {
         let sample = |domain| -> Option<zes_power_energy_counter_t> {
             // SAFETY: the driver gave the handle, and `query` gives room for the answer.
-            query(|out| unsafe { call!(self.driver, zesPowerGetEnergyCounter(domain, out)) }).ok()
+            self.take(query(|out| unsafe {
+                call!(self.driver, zesPowerGetEnergyCounter(domain, out))
+            }))
         };
         let all = sensors!(
             self,
@@ -176,16 +193,16 @@ impl Sensors<'_> {
                     value: microjoules as f64 / microseconds as f64,
                 })
             };
-        Ok(before.into_iter().filter_map(read).collect())
+        Some(before.into_iter().filter_map(read).collect())
     }
 
-    fn bars(&self) -> Result<Vec<Bar>> {
+    fn bars(&self) -> Option<Vec<Bar>> {
         // SAFETY: `enumerate` gives room for the count.
-        let all = enumerate(|n, out| unsafe {
+        let all = self.take(enumerate(|n, out| unsafe {
             call!(self.driver, zesDevicePciGetBars(self.device, n, out))
-        })?;
+        }))?;
         let describe = |&zes_pci_bar_properties_t { index, size, .. }| Bar { index, size };
-        Ok(all.iter().map(describe).collect())
+        Some(all.iter().map(describe).collect())
     }
 }
 

@@ -119,6 +119,7 @@ impl Timeline {
         if self.is_idle() {
             return Ok(());
         }
+        self.holds.retry_gates()?;
         if let Some(list) = self.waitable_list()
             && list.wait(Duration::ZERO)?
         {

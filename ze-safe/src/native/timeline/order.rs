@@ -46,6 +46,12 @@ impl Holds {
         self.gates.iter().filter(|it| it.gate.is_closed())
     }
 
+    /// See [`Gate::retry`].
+    #[inline]
+    pub(super) fn retry_gates(&self) -> Result<()> {
+        self.closed_gates().try_for_each(|it| it.gate.retry())
+    }
+
     /// Forgets the waits up to `seq`, which are over.
     #[inline]
     pub(super) fn release(&mut self, seq: u64, supplies: &mut Supplies) {

@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 
 use super::slab::Slab;
 use super::{Key, Timeline};
-use crate::Result;
 use crate::native::gate::Gate;
 use crate::native::supplies::Supplies;
 use crate::native::table::{Table, unknown};
 use crate::seam::Id;
+use crate::{Error, Result};
 
 /// A point that stays valid when its timeline's id passes on.
 pub(in crate::native) type Place = (Key, u64);
@@ -118,17 +118,15 @@ impl Timelines {
 
     fn repay(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
         while let Some((key, seq, dependency)) = self.owed.front().cloned() {
-            if let Err(error) = self.hold(key, seq, &dependency, supplies)
-                && !self.is_met(&dependency, supplies)?
-            {
-                let own = self.keys.get(&id);
-                let concerned = self.owed.iter().any(|(key, ..)| Some(key) == own);
-                let is_loss = error.report().is_some();
-                return if concerned || is_loss {
-                    Err(error)
-                } else {
-                    Ok(())
-                };
+            if let Err(error) = self.hold(key, seq, &dependency, supplies) {
+                if matches!(error, Error::DeviceLost(_)) {
+                    return Err(error);
+                }
+                if !self.is_met(&dependency, supplies)? {
+                    let own = self.keys.get(&id);
+                    let concerned = self.owed.iter().any(|(key, ..)| Some(key) == own);
+                    return if concerned { Err(error) } else { Ok(()) };
+                }
             }
             self.owed.pop_front();
         }
