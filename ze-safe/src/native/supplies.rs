@@ -3,6 +3,7 @@
 //! Each is shared through an `Arc` by all that still need it. Only the last to give it back makes it
 //! available again, so an event is never reset while a wait names it.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::driver::{Block, Context, Event, EventKind, EventPool};
@@ -21,7 +22,7 @@ impl Supplies {
             events: Events::new(context, EventKind::Plain),
             timers: Events::new(context, EventKind::Timestamp),
             staging: Staging {
-                idle: Vec::new(),
+                idle: Default::default(),
                 context: Arc::clone(context),
             },
         }
@@ -48,11 +49,6 @@ impl Events {
             kind,
             context: Arc::clone(context),
         }
-    }
-
-    /// Whether [`take`](Self::take) would have to create an event.
-    pub(super) fn is_short(&self) -> bool {
-        self.fresh.is_empty() && self.spent.is_empty()
     }
 
     /// An event that isn't signalled.
@@ -95,39 +91,47 @@ impl Events {
 
 /// Blocks of host memory, through which all bytes pass between the application and the driver.
 pub(super) struct Staging {
-    idle: Vec<Arc<Block>>,
+    idle: [Vec<Arc<Block>>; 2],
     context: Arc<Context>,
 }
 
 impl Staging {
-    const BLOCK: usize = 1 << 20;
+    /// A stream holds a block until it is seen to be done with it, so small transfers get small ones.
+    const SIZES: [usize; 2] = [128 << 10, 1 << 20];
+    /// Of each size.
     const MAX_IDLE: usize = 24;
 
     /// Whether [`take`](Self::take) would have to allocate.
-    pub(super) fn is_short(&self) -> bool {
-        self.idle.is_empty()
+    pub(super) fn is_short(&self, len: usize) -> bool {
+        self.idle[Self::class(len)].is_empty()
     }
 
     /// An unused block of at least `len` bytes.
     pub(super) fn take(&mut self, len: usize) -> Result<Arc<Block>> {
-        match self.idle.pop_if(|block| len <= block.len()) {
+        let class = Self::class(len);
+        match self.idle[class].pop_if(|block| len <= block.len()) {
             Some(block) => Ok(block),
-            None => Block::new(&self.context, len.max(Self::BLOCK)),
+            None => Block::new(&self.context, len.max(Self::SIZES[class])),
         }
     }
 
     pub(super) fn give_back(&mut self, mut block: Arc<Block>) {
         if let Some(unshared) = Arc::get_mut(&mut block)
-            && unshared.len() == Self::BLOCK
-            && self.idle.len() < Self::MAX_IDLE
+            && let Some(class) = Self::SIZES.iter().position(|&it| it == unshared.len())
+            && self.idle[class].len() < Self::MAX_IDLE
         {
             unshared.reset();
-            self.idle.push(block);
+            self.idle[class].push(block);
         }
     }
 
-    /// Frees the blocks that nobody uses.
-    pub(super) fn trim(&mut self) {
-        self.idle.clear();
+    /// Frees the blocks that nobody uses, and tells whether there were any.
+    pub(super) fn trim(&mut self) -> bool {
+        mem::take(&mut self.idle).iter().any(|it| !it.is_empty())
+    }
+
+    /// Each block has room for at least four transfers like the one that it is taken for.
+    fn class(len: usize) -> usize {
+        usize::from(len > Self::SIZES[0] / 4)
     }
 }

@@ -149,11 +149,7 @@ impl State {
 
     /// Frees what it can after an allocation has failed, and tells whether that may help.
     pub(super) fn make_room(&mut self, memory: Memory) -> bool {
-        let staging = &mut self.supplies.staging;
-        let trimmed = memory != Memory::Device && !staging.is_short();
-        if trimmed {
-            staging.trim();
-        }
+        let trimmed = memory != Memory::Device && self.supplies.staging.trim();
         self.reap() || trimmed
     }
 }

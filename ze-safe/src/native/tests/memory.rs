@@ -61,7 +61,7 @@ fn downloads_behind_a_gate_share_staging_and_get_their_own_bytes() {
             rig.run(stream, Op::Upload { to, bytes: &[byte] });
             (byte, rig.download(stream, to))
         };
-        let downloads: Vec<_> = (0..20).map(round_trip).collect();
+        let downloads: Vec<_> = (0..64).map(round_trip).collect();
         rig.post(Command::OpenGate(gate)).unwrap();
         for (byte, download) in downloads {
             rig.expect(download, &[byte]);

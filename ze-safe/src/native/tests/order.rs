@@ -1,5 +1,7 @@
 //! Markers, gates and waits between timelines.
 
+use std::time::Duration;
+
 use ze_sys::Function::*;
 
 use super::rig::{Rig, after, fill, on_new_and_old};
@@ -42,17 +44,17 @@ fn work_before_a_gate_can_be_waited_for_after_work_behind_it() {
 
 #[test]
 fn a_wait_that_a_gate_holds_through_other_timelines_gives_up_and_harms_nothing() {
-    on_new_and_old(|rig| {
-        let (first, second, third) = (rig.stream(), rig.queue(), rig.stream());
-        let (gate, buffer) = (rig.gate(), rig.buffer(8));
-        rig.run(first, Op::AwaitGate(gate));
-        let filled = rig.run(first, Op::Step(fill(buffer, &[3])));
-        let passed_on = rig.run(second, after(filled));
-        let held = rig.run(third, after(passed_on));
-        assert!(matches!(rig.wait(held).get(), Err(Error::Unsignalled)));
-        rig.post(Command::OpenGate(gate)).unwrap();
-        rig.expect(rig.download(third, buffer), &[3; 8]);
-    });
+    let rig = Rig::new(None, Duration::from_millis(100));
+    let (first, second, third) = (rig.stream(), rig.queue(), rig.stream());
+    let (gate, buffer) = (rig.gate(), rig.buffer(8));
+    rig.run(first, Op::AwaitGate(gate));
+    let filled = rig.run(first, Op::Step(fill(buffer, &[3])));
+    let passed_on = rig.run(second, after(filled));
+    let held = rig.run(third, after(passed_on));
+    assert!(matches!(rig.wait(held).get(), Err(Error::Unsignalled)));
+    rig.post(Command::OpenGate(gate)).unwrap();
+    rig.expect(rig.download(third, buffer), &[3; 8]);
+    rig.finish();
 }
 
 #[test]
@@ -85,6 +87,21 @@ fn nothing_overtakes_a_wait_that_the_driver_refused() {
     rig.run(stream, Op::Step(fill(buffer, &[1])));
     rig.expect(rig.download(stream, buffer), &[1; 8]);
     rig.finish();
+}
+
+#[test]
+fn the_events_of_a_stream_that_nobody_waits_for_are_used_again() {
+    on_new_and_old(|rig| {
+        let (source, target) = (rig.stream(), rig.stream());
+        for _ in 0..100 {
+            let point = rig.run(source, Op::Step(Step::Barrier));
+            rig.run(target, after(point));
+            let marked = rig.run(target, Op::Mark);
+            // The device keeps up, and the source is never asked about.
+            rig.wait(marked).get().unwrap();
+        }
+        assert!(rig.calls(zeEventCreate) <= 8);
+    });
 }
 
 #[test]

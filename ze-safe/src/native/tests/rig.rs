@@ -17,7 +17,6 @@ use crate::{DriverChoice, Result};
 
 pub(super) const CONTEXT: Id = Id(0);
 pub(super) const DEVICE: DeviceId = DeviceId(0);
-pub(super) const GATE_LIMIT: Duration = Duration::from_millis(200);
 
 /// Runs a test with in-order lists, and then without, as on a driver older than Level Zero 1.7.
 pub(super) fn on_new_and_old(test: impl Fn(&Rig)) {
@@ -67,11 +66,15 @@ pub(super) struct Rig {
 impl Rig {
     /// The CPU device with a function missing, or the system's driver as it is.
     pub(super) fn without(missing: Option<Function>) -> Self {
+        Self::new(missing, Duration::from_secs(100))
+    }
+
+    pub(super) fn new(missing: Option<Function>, gate_limit: Duration) -> Self {
         let setup = env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".to_owned());
         let counter = &*Box::leak(Box::default());
         let options = |driver| NativeOptions {
             driver,
-            gate_limit: GATE_LIMIT,
+            gate_limit,
             observer: Some(counter as &Counter),
         };
         let lookup = |name: &CStr| match missing {

@@ -150,9 +150,8 @@ impl Timeline {
 
     /// Has an event signalled at the timeline's present end, unless one is, or all has finished.
     pub(super) fn mark(&mut self, supplies: &mut Supplies) -> Result<()> {
-        if supplies.events.is_short() {
-            self.poll_markers(supplies)?;
-        }
+        // Always, or a timeline that nobody waits for would gather the events that others free.
+        self.poll_markers(supplies)?;
         if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
             let marker = self.lane.signal(self.submitted, supplies)?;
             self.push(marker);

@@ -44,7 +44,7 @@ impl Target for Slot<'_> {
             // A marker behind each full block brings it back even if the stream never drains.
             if !self.timeline.staged.is_empty() {
                 self.timeline.mark(self.supplies)?;
-                if self.supplies.staging.is_short() {
+                if self.supplies.staging.is_short(len) {
                     self.timeline.poll(self.supplies)?;
                 }
             }
