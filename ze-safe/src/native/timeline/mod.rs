@@ -35,9 +35,6 @@ use crate::seam::{Id, TimelineKind};
 /// A marker follows this much work, so that a long backlog shows progress.
 const MARK_EVERY: u32 = 256;
 
-/// How long a list may lag behind its last marker.
-const LAG: Duration = Duration::from_millis(10);
-
 /// A stream or queue.
 pub(super) struct Timeline {
     /// The markers that are not known to have been passed, in order.
@@ -109,6 +106,8 @@ impl Timeline {
                 self.cover(seq, supplies)?;
             }
             self.poll(supplies)?;
+        } else {
+            self.acknowledge_if_idle()?;
         }
         Ok(self.reached >= seq)
     }
@@ -117,7 +116,7 @@ impl Timeline {
     #[inline]
     pub(super) fn poll(&mut self, supplies: &mut Supplies) -> Result<()> {
         if self.is_idle() {
-            return Ok(());
+            return self.acknowledge_if_idle();
         }
         self.holds.retry_gates()?;
         if let Some(list) = self.waitable_list()
@@ -131,13 +130,14 @@ impl Timeline {
             return Ok(());
         }
         self.poll_markers(supplies)?;
-        // Intel's driver prints a kernel's output only when it sees the list itself finish.
-        if self.is_idle()
-            && let Some(list) = self.waitable_list()
-        {
-            list.wait(LAG)?;
-        }
-        Ok(())
+        self.acknowledge_if_idle()
+    }
+
+    #[inline]
+    fn acknowledge_if_idle(&mut self) -> Result<()> {
+        let idle = self.is_idle();
+        let list = self.lane.list().filter(|_| idle);
+        list.map_or(Ok(()), CommandList::acknowledge)
     }
 
     /// Makes sure that a marker lies at or after `seq`.

@@ -1,139 +1,19 @@
-//! Command lists, immediate and recorded, whose commands run in order on every driver.
+//! The commands that a list takes.
 
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
-use std::time::Duration;
 use std::{mem, ptr};
 
 use ze_sys::*;
 
-use super::{Context, Device, EngineGroup, Event, Handle, Kernel, Region, queue};
+use super::{CommandList, NO_EVENT, NO_EVENTS};
 use crate::info::Advice;
+use crate::native::driver::{Event, Kernel, Region};
 use crate::raw::{RawCall, RawFn};
 use crate::seam::{self, Pitch};
 use crate::{Error, Result};
 
-const NO_EVENT: ze_event_handle_t = ptr::null_mut();
-const NO_EVENTS: *mut ze_event_handle_t = ptr::null_mut();
-
-/// A command list. Where the driver has no in-order lists, a barrier goes between any two commands.
-pub(in crate::native) struct CommandList {
-    context: Arc<Context>,
-    device: Arc<Device>,
-    pub(super) handle: Handle<_ze_command_list_handle_t>,
-    group: EngineGroup,
-    in_order: bool,
-    /// Whether the next command could overtake the last. The barrier goes in before that command,
-    /// not after this one, so that a refused barrier leaves nothing unordered.
-    needs_barrier: bool,
-}
-
 impl CommandList {
-    /// A list that runs each command as it is appended.
-    pub(in crate::native) fn immediate(
-        context: &Arc<Context>,
-        device: &Arc<Device>,
-        group: EngineGroup,
-    ) -> Result<Self> {
-        let in_order = context.driver.has_in_order_lists();
-        let desc = queue::describe(group, u32::from(in_order) * ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
-        // SAFETY: the device has that group.
-        let handle = Handle::create(|out| unsafe {
-            call!(
-                context.driver,
-                zeCommandListCreateImmediate(context.handle.0, device.handle.0, &desc, out)
-            )
-        })?;
-        Ok(Self::new(context, device, group, handle))
-    }
-
-    /// A list for a queue to run.
-    pub(in crate::native) fn recorded(
-        context: &Arc<Context>,
-        device: &Arc<Device>,
-        group: EngineGroup,
-    ) -> Result<Self> {
-        let in_order = context.driver.has_in_order_lists();
-        let desc = ze_command_list_desc_t {
-            commandQueueGroupOrdinal: group.ordinal,
-            flags: u32::from(in_order) * ZE_COMMAND_LIST_FLAG_IN_ORDER,
-            ..Default::default()
-        };
-        // SAFETY: the device has that group.
-        let handle = Handle::create(|out| unsafe {
-            call!(
-                context.driver,
-                zeCommandListCreate(context.handle.0, device.handle.0, &desc, out)
-            )
-        })?;
-        Ok(Self::new(context, device, group, handle))
-    }
-
-    fn new(
-        context: &Arc<Context>,
-        device: &Arc<Device>,
-        group: EngineGroup,
-        handle: Handle<_ze_command_list_handle_t>,
-    ) -> Self {
-        Self {
-            context: Arc::clone(context),
-            device: Arc::clone(device),
-            handle,
-            group,
-            in_order: context.driver.has_in_order_lists(),
-            needs_barrier: false,
-        }
-    }
-
-    /// The longest pattern that [`fill`](Self::fill) takes.
-    pub(in crate::native) fn max_fill_pattern(&self) -> u64 {
-        self.group.max_fill_pattern
-    }
-
-    /// Whether the driver has [`wait`](Self::wait).
-    #[inline]
-    pub(in crate::native) fn can_wait(&self) -> bool {
-        self.in_order
-    }
-
-    /// Whether an immediate list finishes all its commands within `timeout`.
-    #[inline]
-    pub(in crate::native) fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let (driver, nanos) = (&self.context.driver, timeout.as_nanos() as u64);
-        // SAFETY: the call takes no pointer.
-        unsafe { call!(driver, zeCommandListHostSynchronize(self.handle.0, nanos)) }.ready()
-    }
-
-    /// Ends a recording, after a barrier that holds back whatever its queue runs next.
-    pub(in crate::native) fn close(&mut self) -> Result<()> {
-        self.barrier(None)?;
-        // SAFETY: the call takes only a handle.
-        unsafe { call!(self.context.driver, zeCommandListClose(self.handle.0)) }.ok()
-    }
-
-    /// Empties a recorded list that isn't running.
-    pub(in crate::native) fn reset(&mut self) -> Result<()> {
-        // SAFETY: the call takes only a handle.
-        unsafe { call!(self.context.driver, zeCommandListReset(self.handle.0)) }.ok()
-    }
-
-    /// Appends a barrier, which signals `event` once all before it is done and visible to the host.
-    pub(in crate::native) fn barrier(&mut self, event: Option<&Event>) -> Result<()> {
-        let (driver, list) = (&self.context.driver, self.handle.0);
-        let event = event.map_or(NO_EVENT, |event| event.handle.0);
-        // SAFETY: the array of events is empty.
-        unsafe {
-            call!(
-                driver,
-                zeCommandListAppendBarrier(list, event, 0, NO_EVENTS)
-            )
-        }
-        .ok()?;
-        self.needs_barrier = false;
-        Ok(())
-    }
-
     /// Holds later commands until `event` is signalled.
     pub(in crate::native) fn wait_for(&mut self, event: &Event) -> Result<()> {
         let (list, mut event) = (self.next()?, event.handle.0);
@@ -298,24 +178,5 @@ impl CommandList {
             code: ZE_RESULT_ERROR_UNKNOWN.0,
             detail,
         })
-    }
-
-    /// The handle, ready for a command that must follow all earlier ones.
-    #[inline]
-    fn next(&mut self) -> Result<ze_command_list_handle_t> {
-        if self.needs_barrier {
-            self.barrier(None)?;
-        }
-        self.needs_barrier = !self.in_order;
-        Ok(self.handle.0)
-    }
-}
-
-impl Drop for CommandList {
-    fn drop(&mut self) {
-        // SAFETY: a list is kept until its work has finished.
-        unsafe {
-            release!(self.context.driver, zeCommandListDestroy(self.handle.0), in self.context)
-        };
     }
 }
