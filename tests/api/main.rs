@@ -1,3 +1,22 @@
 //! The safe API, in both modes, on the driver that `ZE_TEST_DRIVER` names.
 
+mod buffers;
+mod copies;
 mod devices;
+mod events;
+mod failures;
+mod futures;
+mod guards;
+mod launches;
+mod lists;
+mod modules;
+mod pool;
+mod recovery;
+mod traits;
+
+/// The module with a kernel for each kind of argument.
+const KERNELS: &str = "api/launch";
+
+fn count_up(len: usize) -> Vec<u32> {
+    (0..len as u32).collect()
+}

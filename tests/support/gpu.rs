@@ -1,6 +1,9 @@
 //! A runtime to test on.
 
-#![allow(unsafe_code, reason = "in this process, our own kernels have to be trusted")]
+#![allow(
+    unsafe_code,
+    reason = "in this process, our own kernels have to be trusted"
+)]
 
 use std::fmt::Debug;
 
@@ -24,7 +27,11 @@ pub fn test_driver() -> String {
 
 /// The driver under test.
 pub fn driver() -> DriverChoice {
-    if test_driver() == "cpu" { DriverChoice::Cpu } else { DriverChoice::System }
+    if test_driver() == "cpu" {
+        DriverChoice::Cpu
+    } else {
+        DriverChoice::System
+    }
 }
 
 /// Whether the driver under test runs what it is given.
@@ -50,15 +57,27 @@ impl Gpu {
     pub fn new(mode: Mode) -> Result<Self> {
         Self::of(match mode {
             Mode::InProcess => Runtime::builder().driver(driver()).load()?,
-            Mode::Isolated => ze_isolate::Builder::new().driver(driver()).env("ZE_CPU_STRICT", "1").spawn()?,
+            Mode::Isolated => ze_isolate::Builder::new()
+                .driver(driver())
+                .env("ZE_CPU_STRICT", "1")
+                .spawn()?,
         })
     }
 
     /// Uses a runtime that has been started.
     pub fn of(runtime: Runtime) -> Result<Self> {
-        let mode = if runtime.worker_id().is_some() { Mode::Isolated } else { Mode::InProcess };
+        let mode = if runtime.worker_id().is_some() {
+            Mode::Isolated
+        } else {
+            Mode::InProcess
+        };
         let context = runtime.default_device()?.context()?;
-        Ok(Self { mode, stream: context.stream()?, context, runtime })
+        Ok(Self {
+            mode,
+            stream: context.stream()?,
+            context,
+            runtime,
+        })
     }
 
     /// Runs a test, which must leave the runtime healthy and the C API unabused.
@@ -95,7 +114,11 @@ impl Gpu {
             && let Some(at) = computed.iter().zip(expected).position(|(a, b)| a != b)
         {
             let window = at..computed.len().min(at + 8);
-            panic!("from element {at}: computed {:?}, expected {:?}", &computed[window.clone()], &expected[window]);
+            panic!(
+                "from element {at}: computed {:?}, expected {:?}",
+                &computed[window.clone()],
+                &expected[window]
+            );
         }
     }
 }

@@ -52,5 +52,9 @@ macro_rules! assert_error {
 pub fn skip(why: &str) {
     use std::io::Write;
     let thread = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "skipped {}: {why}", thread.name().unwrap_or("a test"));
+    let _ = writeln!(
+        std::io::stderr(),
+        "skipped {}: {why}",
+        thread.name().unwrap_or("a test")
+    );
 }

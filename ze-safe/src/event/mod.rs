@@ -20,7 +20,7 @@ pub(crate) use signal::Signal;
 
 use crate::seam::{Health, Launch, Op, Pace, Reply, Request};
 use crate::session::{block_on, block_on_with};
-use crate::track::{Kind, Owned, Timeline};
+use crate::track::{Kind, Owned, Timeline, post};
 use crate::{Context, Error, Result};
 
 /// How long a thread blocks for a promise before that counts as broken.
@@ -196,12 +196,16 @@ impl Event {
         timeline.context.check_owns(&self.0.context, "event")?;
         block_on(|pace| async move {
             let call = timeline.call(pace)?;
-            let point = call.submit(timeline.id, Kind::Plain, Op::Mark).await?;
+            // A mark that fails is still a point, and the event has to carry that failure.
+            let mark = |session: &_, at| Ok((at, post(session, at, false, Op::Mark)));
+            let (point, posted) = call
+                .submit_with(timeline.id, Kind::Plain, &[], mark)
+                .await?;
             self.set(State::Submitted(
                 Arc::new(Signal::new(timeline, &call, point)),
                 Timing::Untimed,
             ));
-            Ok(())
+            call.tell(posted.map(drop))
         })
     }
 

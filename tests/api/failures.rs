@@ -1,0 +1,112 @@
+//! Work that fails, and the way out to the C API that makes it fail here.
+
+#![allow(unsafe_code, reason = "`run_raw` is unsafe")]
+
+use std::ptr;
+
+use ze_safe::raw::RawCall;
+use ze_safe::{AnyBuffer, Error, Stream};
+use ze_workspace::{assert_error, in_both_modes};
+
+use crate::KERNELS;
+
+/// Submits work that should write `buffer`, and fails. A worker reports that only at the next wait.
+fn fail(stream: &Stream, buffer: &dyn AnyBuffer) {
+    // SAFETY: the function touches nothing.
+    let submitted = unsafe { stream.run_raw(|_| Err("no luck".into()), &[buffer], &[]) };
+    assert!(
+        submitted
+            .err()
+            .is_none_or(|error| error.to_string().contains("no luck"))
+    );
+}
+
+unsafe fn fill_with_first_byte(call: &RawCall<'_>) -> Result<(), String> {
+    let (to, pattern, none) = (call.buffers[0], call.data.as_ptr().cast(), ptr::null_mut());
+    // SAFETY: the list is live, the caller's buffer has 8 bytes, and `data` has one.
+    let code = unsafe {
+        call.api.zeCommandListAppendMemoryFill(
+            call.list,
+            to,
+            pattern,
+            1,
+            8,
+            none,
+            0,
+            ptr::null_mut(),
+        )
+    };
+    if code == ze_sys::ZE_RESULT_SUCCESS {
+        Ok(())
+    } else {
+        Err(format!("{code:?}"))
+    }
+}
+
+in_both_modes! {
+    fn raw_function_runs_in_stream_order(gpu) {
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[9u32; 4])?);
+        // SAFETY: the function fills the 8 bytes of this slice, on the list that it is given.
+        unsafe { gpu.stream.run_raw(fill_with_first_byte, &[&data.slice(1..3)?], &[1]) }?;
+        gpu.context.stream()?.launch(&add, 4, (&data, 1u32))?;
+        gpu.assert_values(&gpu.stream.download(&data)?, &[10, 0x0101_0102, 0x0101_0102, 10]);
+    }
+
+    fn failure_sticks_to_its_stream_and_events_until_cleared(gpu) {
+        let (data, before) = (gpu.context.device_buffer::<u32>(4)?, gpu.stream.record()?);
+        let (after, gate) = (gpu.context.event(), gpu.context.event());
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        fail(&gpu.stream, &data);
+        let _ = gpu.stream.signal(&after);
+        promise.signal();
+        for _ in 0..2 {
+            assert_error!(gpu.stream.synchronize(), _, "no luck");
+        }
+        before.wait()?;
+        gpu.stream.clear_error()?;
+        gpu.stream.synchronize()?;
+        assert_error!(after.wait(), _, "no luck");
+        assert_error!(after.is_done(), _, "no luck");
+        let other = gpu.context.stream()?;
+        assert_error!(other.wait(&after).and_then(|()| other.synchronize()), _, "no luck");
+    }
+
+    fn failure_sticks_to_what_should_have_been_written_until_that_is_overwritten(gpu) {
+        let host = gpu.context.host_buffer::<u32>(8)?;
+        let (tail, copy) = (host.slice(4..)?, gpu.stream.upload(&[1u32; 4])?);
+        fail(&gpu.context.stream()?, &tail);
+        assert_error!(gpu.stream.download(&host), _, "no luck");
+        assert_error!(tail.read(), _, "no luck");
+        gpu.assert_values(&host.slice(..4)?.read()?, &[0; 4]);
+
+        let _ = gpu.context.stream()?.copy(&tail, &copy);
+        assert_error!(gpu.stream.download(&copy), _, "no luck");
+
+        gpu.stream.fill(&tail.slice(..3)?, 5)?;
+        assert_error!(tail.read(), _, "no luck");
+        gpu.stream.write(&tail.slice(3..)?, &[6])?;
+        gpu.assert_values(&tail.read()?, &[5, 5, 5, 6]);
+    }
+
+    fn work_behind_a_failure_never_passes_for_done(gpu) {
+        let (first, second) = (gpu.context.device_buffer::<u32>(4)?, gpu.stream.upload(&[1u32; 4])?);
+        fail(&gpu.stream, &first);
+        let _ = gpu.stream.fill(&second, 2);
+        assert_error!(gpu.context.stream()?.download(&second), _, "no luck");
+    }
+
+    fn next_owner_of_the_memory_inherits_no_failure(gpu) {
+        fail(&gpu.context.stream()?, &gpu.context.device_buffer::<u32>(4)?);
+        gpu.assert_values(&gpu.stream.download(&gpu.context.device_buffer::<u32>(4)?)?, &[0; 4]);
+        fail(&gpu.context.stream()?, &gpu.context.device_buffer::<u32>(4)?);
+        assert_eq!(gpu.stream.download(&gpu.context.unzeroed_device_buffer::<u32>(4)?)?.len(), 4);
+    }
+
+    fn function_that_fails_halfway_leaves_no_mix_to_read(gpu) {
+        let data = gpu.context.device_buffer::<u8>(1 << 20)?;
+        let fill = |first: usize, _: &mut [u8]| if first == 0 { Ok(()) } else { Err(std::io::Error::other("disk on fire")) };
+        assert_error!(gpu.stream.write_with(&data, fill), Error::ContentsLost { .. }, "disk on fire");
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
+    }
+}

@@ -1,0 +1,102 @@
+//! The async forms.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use ze_safe::Error;
+use ze_workspace::{assert_error, in_both_modes};
+
+use crate::{KERNELS, count_up};
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+fn is_pending(future: impl Future) -> bool {
+    pin!(future)
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_pending()
+}
+
+fn send<F: Future + Send>(future: F) -> F {
+    future
+}
+
+in_both_modes! {
+    fn whole_job_runs_as_one_send_future(gpu) {
+        pollster::block_on(send(async {
+            let add = gpu.context.module_async(&gpu.spirv(KERNELS)).await?.kernel("add")?;
+            let (stream, host) = (&gpu.stream, gpu.context.host_buffer::<u32>(4)?);
+            let data = stream.upload_async(&count_up(4)).await?;
+            stream.ready().await?;
+            stream.launch(&add, 4, (&data, 1u32))?;
+            stream.record()?.wait_async().await?;
+            stream.checkpoint_async(&[&data]).await?;
+            gpu.assert_values(&stream.download_async(&data).await?, &[1, 2, 3, 4]);
+
+            let spare = gpu.context.device_buffer_async::<u32>(4).await?;
+            stream.write_async(&spare, &[5; 4]).await?;
+            let mut recorder = gpu.context.recorder();
+            recorder.copy(&spare, &host)?;
+            let queue = gpu.context.queue()?;
+            queue.submit_async(&recorder.finish()?).await?.wait_async().await?;
+            queue.synchronize_async().await?;
+            let mut guard = host.write_async().await?;
+            stream.read_async(&data.slice(..2)?, &mut guard[..2]).await?;
+            drop(guard);
+            gpu.assert_values(&host.read_async().await?, &[1, 2, 5, 5]);
+            gpu.runtime.recover_async().await?;
+            stream.synchronize_async().await
+        }))?;
+    }
+
+    fn pending_future_is_woken_once_and_only_when_done(gpu) {
+        let gate = gpu.context.event();
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        let wakes = Arc::new(Wakes::default());
+        let waker = Waker::from(Arc::clone(&wakes));
+        let mut future = pin!(gpu.stream.synchronize_async());
+        assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        std::thread::sleep(Duration::from_millis(30));
+        assert_eq!(wakes.0.load(Ordering::SeqCst), 0);
+        promise.signal();
+        while wakes.0.load(Ordering::SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        assert!(future.poll(&mut Context::from_waker(&waker)).is_ready());
+        assert_eq!(wakes.0.load(Ordering::SeqCst), 1);
+    }
+
+    fn dropped_futures_and_time_outs_harm_nothing(gpu) {
+        let (data, gate) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.event());
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        let mut into = vec![7; data.len()];
+        assert!(is_pending(gpu.stream.read_async(&data, &mut into)));
+        assert!(is_pending(gpu.stream.synchronize_async()));
+        assert!(is_pending(gpu.stream.download_async(&gpu.context.device_buffer::<u8>(9)?)));
+        assert_error!(gpu.stream.download_timeout(&data, Duration::ZERO), Error::Timeout { .. });
+        assert_error!(gpu.stream.read_timeout(&data, &mut into, Duration::ZERO), Error::Timeout { .. });
+        promise.signal();
+        gpu.assert_values(&gpu.stream.download_timeout(&data, Duration::MAX)?, &count_up(100_000));
+        assert!(into.iter().all(|&it| it == 7));
+    }
+
+    fn write_that_is_dropped_halfway_leaves_no_mix_to_read(gpu) {
+        let (data, gate) = (gpu.context.device_buffer::<u8>(20 << 20)?, gpu.context.event());
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        assert!(is_pending(gpu.stream.write_async(&data, &vec![1; data.len()])));
+        promise.signal();
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
+    }
+}

@@ -1,0 +1,81 @@
+//! Recorded lists, queues and fences.
+
+use std::time::Duration;
+
+use ze_safe::Error;
+use ze_safe::info::Engine;
+use ze_workspace::{assert_error, in_both_modes};
+
+use crate::{KERNELS, count_up};
+
+in_both_modes! {
+    fn replays_run_their_steps_in_order_on_current_contents(gpu) {
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(4)?);
+        let out = gpu.context.host_buffer::<u32>(6)?;
+        let mut recorder = gpu.context.recorder();
+        recorder.launch(&add, 4, (&data, 1u32))?;
+        recorder.barrier()?;
+        recorder.launch(&add, 2, (&data, 10u32))?;
+        recorder.fill(&out, 7)?;
+        recorder.copy_region(data.region([2, 2]), out.region([3, 2]), [2, 2])?;
+        let (list, queue) = (recorder.finish()?, gpu.context.queue()?);
+
+        queue.submit(&list)?;
+        queue.submit(&list)?;
+        gpu.assert_values(&out.read()?, &[22, 22, 7, 2, 2, 7]);
+        gpu.stream.write(&data, &count_up(4))?;
+        let fence = gpu.context.queue()?.submit(&list)?;
+        fence.wait()?;
+        assert!(fence.is_done()?);
+        gpu.assert_values(&gpu.stream.download(&out)?, &[11, 12, 7, 3, 4, 7]);
+    }
+
+    fn list_keeps_its_buffers_and_kernels_and_can_be_dropped_in_flight(gpu) {
+        let (out, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
+        let mut recorder = gpu.context.recorder();
+        let input = gpu.stream.upload(&count_up(4))?;
+        recorder.launch(&gpu.kernel(KERNELS, "sum")?, 4, (&input, &input, &out))?;
+        drop(input);
+        gpu.stream.fill(&gpu.context.device_buffer::<u32>(4)?, 99)?;
+
+        let promise = gate.promise()?;
+        queue.wait(&gate)?;
+        let fence = queue.submit(&recorder.finish()?)?;
+        assert!(!fence.is_done()?);
+        assert_error!(fence.wait_timeout(Duration::from_millis(5)), Error::Timeout { .. });
+        drop((fence, queue, promise));
+        gpu.assert_values(&gpu.stream.download(&out)?, &[0, 2, 4, 6]);
+    }
+
+    fn replay_repeats_the_checks_on_guards_and_flushes_them(gpu) {
+        let (host, device) = (gpu.context.host_buffer::<u32>(2)?, gpu.context.device_buffer::<u32>(2)?);
+        let mut recorder = gpu.context.recorder_on(Engine::Copy);
+        recorder.copy(&host, &device)?;
+        let (list, queue) = (recorder.finish()?, gpu.context.queue_on(Engine::Copy)?);
+        let mut guard = host.write()?;
+        guard.fill(5);
+        assert_error!(queue.submit(&list), Error::Borrowed { .. });
+        drop(guard);
+        queue.submit(&list)?;
+        let done = gpu.context.event();
+        queue.signal(&done)?;
+        done.wait()?;
+        queue.synchronize()?;
+        gpu.assert_values(&gpu.stream.download(&device)?, &[5, 5]);
+    }
+
+    fn list_runs_only_on_its_own_engine(gpu) {
+        let list = gpu.context.recorder().finish()?;
+        assert_error!(gpu.context.queue_on(Engine::Copy)?.submit(&list), Error::Invalid { .. }, "Compute engine", "Copy engine");
+        gpu.context.queue()?.submit(&list)?.wait()?;
+    }
+
+    fn recording_checks_arguments_and_a_refused_step_is_left_out(gpu) {
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1)?);
+        let mut recorder = gpu.context.recorder();
+        assert_error!(recorder.launch(&add, 1, (&data, 1.0f32)), Error::Argument { position: 1, .. });
+        recorder.launch(&add, 1, (&data, 3u32))?;
+        gpu.context.queue()?.submit(&recorder.finish()?)?;
+        gpu.assert_values(&gpu.stream.download(&data)?, &[3]);
+    }
+}

@@ -1,0 +1,223 @@
+//! What comes back after the driver has died, and what doesn't.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process};
+use ze_safe::{Error, Result};
+use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
+
+use crate::{KERNELS, count_up};
+
+/// Kills the worker, or in this process has a kernel fault, and waits until that is noticed.
+/// Returns `None` where neither can be done.
+fn break_driver(gpu: &Gpu) -> Result<Option<Error>> {
+    let stream = gpu.context.stream()?;
+    match gpu.runtime.worker_id() {
+        Some(id) => kill_process(Pid::from_raw(id as i32).unwrap(), Signal::KILL).unwrap(),
+        None if test_driver() == "cpu" => {
+            let short = gpu.context.device_buffer::<u8>(10)?;
+            stream.launch(&gpu.kernel(KERNELS, "poke")?, 1, (&short, 10u64, 1u8))?;
+        }
+        None => {
+            skip("nothing can make this driver fail in this process");
+            return Ok(None);
+        }
+    }
+    loop {
+        if let Err(error) = stream.synchronize() {
+            return Ok(Some(error));
+        }
+        std::thread::yield_now();
+    }
+}
+
+/// Breaks the driver, or else ends the test.
+macro_rules! crash {
+    ($gpu:ident) => {
+        match break_driver($gpu)? {
+            Some(error) => error,
+            None => return Ok(()),
+        }
+    };
+}
+
+in_both_modes! {
+    fn first_cause_is_every_calls_error_until_recovery(gpu) {
+        let data = gpu.context.device_buffer::<u32>(4)?;
+        let first = crash!(gpu);
+        assert!(first.report().is_some_and(|report| report.device.as_deref() == Some(gpu.context.device().name())));
+        let later = [
+            gpu.runtime.health(),
+            gpu.stream.fill(&data, 1),
+            gpu.stream.synchronize(),
+            gpu.context.stream().map(drop),
+            gpu.context.device_buffer::<u8>(0).map(drop),
+            gpu.context.module(&gpu.spirv("saxpy")).map(drop),
+            gpu.context.device().context().map(drop),
+        ];
+        later.into_iter().for_each(|result| assert_eq!(result.unwrap_err().to_string(), first.to_string()));
+        for _ in 0..2 {
+            gpu.runtime.recover()?;
+            assert_eq!(gpu.runtime.restarts(), 1);
+        }
+    }
+
+    fn every_handle_outlives_the_driver(gpu) {
+        let (add, through_table) = (gpu.kernel(KERNELS, "add")?, gpu.kernel(KERNELS, "add_through_table")?);
+        let (data, host) = (gpu.stream.upload(&[1u32; 4])?, gpu.context.host_buffer::<u32>(4)?);
+        let (table, queue, event) = (gpu.stream.pointer_table(&[&data])?, gpu.context.queue()?, gpu.context.event());
+        let mut recorder = gpu.context.recorder();
+        recorder.fill(&data, 1)?;
+        recorder.launch(&add, 4, (&data, 1u32))?;
+        let list = recorder.finish()?;
+        for _ in 0..2 {
+            crash!(gpu);
+            gpu.runtime.recover()?;
+            queue.submit(&list)?;
+            gpu.stream.launch(&through_table, 1, (&table, 10u32))?;
+            gpu.stream.copy(&data, &host)?;
+            gpu.stream.signal(&event)?;
+            event.wait()?;
+            gpu.assert_values(&host.read()?, &[12, 2, 2, 2]);
+        }
+    }
+
+    fn lost_contents_are_an_error_until_overwritten(gpu) {
+        let (add, data, host) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32; 4])?, gpu.context.host_buffer::<u32>(4)?);
+        host.write()?.fill(1);
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 0..16", "checkpoint");
+        assert_error!(gpu.stream.launch(&add, 4, (&data, 1u32)), Error::ContentsLost { .. });
+        assert_error!(gpu.stream.copy(&host, &data), Error::ContentsLost { .. });
+        assert_error!(host.read(), Error::ContentsLost { .. });
+        gpu.stream.write(&data.slice(..3)?, &[5; 3])?;
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 12..16");
+        gpu.assert_values(&gpu.stream.download(&data.slice(..3)?)?, &[5; 3]);
+    }
+
+    fn checkpoint_comes_back_whatever_was_written_since(gpu) {
+        let (a, b, c) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.shared_buffer::<u8>(4)?, gpu.stream.upload(&[1u8])?);
+        b.write()?.fill(3);
+        gpu.stream.checkpoint(&[&a, &b, &c])?;
+        gpu.stream.fill(&a, 0)?;
+        gpu.stream.checkpoint(&[&a.slice(1..3)?])?;
+        c.discard_saved()?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(&gpu.stream.download(&a)?, &[&[0, 0, 0], &count_up(100_000)[3..]].concat());
+        gpu.assert_values(&b.read()?, &[3; 4]);
+        assert_error!(gpu.stream.download(&c), Error::ContentsLost { .. });
+    }
+
+    fn reload_comes_back_only_where_nothing_was_written_since(gpu) {
+        let data = gpu.context.device_buffer::<[u32; 3]>(50_000)?;
+        gpu.stream.write_with(&data, |first, piece| {
+            piece.iter_mut().zip(first as u32..).for_each(|(element, index)| *element = [index; 3]);
+            Ok(())
+        })?;
+        let words = data.cast::<u32>()?;
+        gpu.stream.fill(&words.slice(3..5)?, 0)?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 12..20");
+        gpu.assert_values(&gpu.stream.download(&words.slice(5..)?)?, &(5..150_000).map(|i| i / 3).collect::<Vec<_>>());
+    }
+
+    fn file_is_read_again_unless_it_has_changed(gpu) {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(&[1, 2, 3, 4]).unwrap();
+        let data = gpu.context.device_buffer::<u8>(3)?;
+        gpu.stream.write_file(&data, file.path(), 1)?;
+        gpu.stream.synchronize()?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(&gpu.stream.download(&data)?, &[2, 3, 4]);
+        file.write_all(&[5]).unwrap();
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has changed");
+    }
+
+    fn reload_that_fails_or_recovers_loses_only_its_own_buffer(gpu) {
+        let (data, kept) = (gpu.context.device_buffer::<u8>(4)?, gpu.stream.upload(&[1u8])?);
+        gpu.stream.checkpoint(&[&kept])?;
+        let (runtime, armed) = (gpu.runtime.clone(), Arc::new(AtomicBool::new(false)));
+        let is_armed = Arc::clone(&armed);
+        gpu.stream.write_with(&data, move |_, _| match is_armed.load(Ordering::SeqCst) {
+            true => runtime.recover().map_err(std::io::Error::other),
+            false => Ok(()),
+        })?;
+        armed.store(true, Ordering::SeqCst);
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "could not be reloaded", "`recover` was called");
+        gpu.assert_values(&gpu.stream.download(&kept)?, &[1]);
+    }
+
+    fn work_in_flight_fails_and_another_thread_hears_of_it_once(gpu) {
+        let (other, gate) = (gpu.context.stream()?, gpu.context.event());
+        other.set_label("request 7");
+        let (add, data, promise) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1)?, gate.promise()?);
+        let barrier = std::sync::Barrier::new(2);
+        std::thread::scope(|scope| {
+            let submitter = scope.spawn(|| {
+                other.wait(&gate)?;
+                other.launch(&add, 1, (&data, 1u32))?;
+                let event = other.record()?;
+                barrier.wait();
+                barrier.wait();
+                Ok::<_, Error>([event.wait(), gate.wait_timeout(std::time::Duration::ZERO), other.barrier(), other.barrier()])
+            });
+            barrier.wait();
+            let first = break_driver(gpu);
+            let recovered = gpu.runtime.recover();
+            drop(promise);
+            barrier.wait();
+            let results = submitter.join().unwrap()?;
+            let Some(first) = first? else { return Ok(()) };
+            assert!(first.to_string().contains("stream \"request 7\" with `add`"), "{first}");
+            let heard = results.map(|result| result.is_err_and(|error| error.to_string() == first.to_string()));
+            assert_eq!(heard, [true, true, true, false]);
+            recovered
+        })?;
+    }
+
+    fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_not_taken_for_saved(gpu) {
+        let host = gpu.context.host_buffer::<u32>(4)?;
+        gpu.stream.checkpoint(&[&host])?;
+        let head = host.slice(..2)?;
+        let mut guard = head.write()?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        guard.fill(9);
+        assert_eq!(*guard, [9, 9]);
+        drop(guard);
+        assert_error!(head.read(), Error::ContentsLost { .. });
+        gpu.assert_values(&host.slice(2..)?.read()?, &[0, 0]);
+    }
+
+    fn modules_variables_are_never_reset_silently(gpu) {
+        let count = gpu.kernel("api/counter", "count")?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let out = gpu.context.device_buffer::<u32>(1)?;
+        assert_error!(gpu.stream.launch(&count, 1, (&out,)), Error::ContentsLost { .. }, "program-scope variables");
+        let fresh = gpu.context.native_module(&count.module().native_binary())?.kernel("count")?;
+        gpu.stream.launch(&fresh, 1, (&out,))?;
+        gpu.assert_values(&gpu.stream.download(&out)?, &[1]);
+    }
+
+    fn kernel_that_overruns_a_view_is_named_by_the_cpu_device(gpu) {
+        if test_driver() != "cpu" {
+            skip("only the CPU device checks a kernel's accesses");
+            return Ok(());
+        }
+        let data = gpu.context.device_buffer::<u32>(100)?;
+        gpu.stream.launch(&gpu.kernel(KERNELS, "add")?, 11, (&data.slice(..10)?, 1u32))?;
+        assert_error!(gpu.stream.synchronize(), Error::DeviceLost(_), "`add`", "40");
+        gpu.runtime.recover()?;
+    }
+}
