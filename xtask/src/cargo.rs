@@ -5,7 +5,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::process::Run;
@@ -31,4 +31,26 @@ pub fn build(arguments: &[&str], kind: &str) -> Result<HashMap<String, PathBuf>>
         (message["target"]["kind"][0] == kind).then(|| (name.into(), path.into()))
     });
     Ok(programs.collect())
+}
+
+/// Starts a task again in a build of xtask that has the generators.
+#[cfg(not(feature = "generator"))]
+pub fn run_with_generator(task: &str, check: bool) -> Result<()> {
+    command(&[
+        "run",
+        "--quiet",
+        "--package=xtask",
+        "--features=generator",
+        task,
+    ])
+    .args(check.then_some("--check"))
+    .run()
+}
+
+/// Where cargo puts what it builds.
+pub fn target_folder() -> Result<PathBuf> {
+    let metadata = command(&["metadata", "--no-deps", "--format-version=1"]).read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let folder = metadata["target_directory"].as_str();
+    Ok(folder.context("cargo names no target folder")?.into())
 }

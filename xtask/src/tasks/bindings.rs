@@ -19,15 +19,9 @@ impl Args {
         self.generate(&drivers::CURRENT.root()?.join("usr/include/level_zero"))
     }
 
-    /// Starts this task again in a build that has the generator.
     #[cfg(not(feature = "generator"))]
     fn generate(self, _headers: &Path) -> Result<()> {
-        use crate::process::Run;
-
-        crate::cargo::command(&["run", "--quiet", "--package=xtask", "--features=generator"])
-            .arg("bindings")
-            .args(self.check.then_some("--check"))
-            .run()
+        crate::cargo::run_with_generator("bindings", self.check)
     }
 
     #[cfg(feature = "generator")]

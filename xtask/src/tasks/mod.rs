@@ -1,6 +1,8 @@
 //! The subcommands, one a file.
 
+mod api;
 mod bindings;
+mod dist_test;
 mod kernels;
 mod setup;
 mod test;
@@ -10,8 +12,12 @@ mod with_driver;
 #[derive(clap::Parser)]
 #[command(bin_name = "cargo xtask")]
 pub enum Task {
+    /// List the public API of each library in api/
+    Api(api::Args),
     /// Regenerate ze-sys from the current Level Zero headers
     Bindings(bindings::Args),
+    /// Build and run programs outside the checkout, from the packages and from git
+    DistTest(dist_test::Args),
     /// Rebuild the SPIR-V of every kernel under kernels/
     Kernels(kernels::Args),
     /// Install the tools and unpack the drivers that the tests need
@@ -25,7 +31,9 @@ pub enum Task {
 impl Task {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Api(args) => args.run(),
             Self::Bindings(args) => args.run(),
+            Self::DistTest(args) => args.run(),
             Self::Kernels(args) => args.run(),
             Self::Setup(args) => args.run(),
             Self::Test(args) => args.run(),
