@@ -18,11 +18,15 @@ const DEADLINE: u32 = 3;
 /// A fault this close to the stack pointer is in the stack's guard.
 const GUARD_DISTANCE: u64 = 4096;
 
-static EPITAPH: OnceLock<(&'static Epitaph, CoreDumps)> = OnceLock::new();
+static SETTING: OnceLock<Setting> = OnceLock::new();
 /// The first thread to die, or 0.
 static DYING: AtomicU32 = AtomicU32::new(0);
 
-type CoreDumps = bool;
+struct Setting {
+    epitaph: &'static Epitaph,
+    core_dumps: bool,
+    process: u32,
+}
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -30,8 +34,12 @@ unsafe extern "C" {
 
 /// Installs the handlers. It comes before the driver is loaded: Intel's has a SIGSEGV handler of
 /// its own for shared memory, and passes other faults on to the one that it found.
-pub fn install(epitaph: &'static Epitaph, core_dumps: CoreDumps) {
-    EPITAPH.get_or_init(|| (epitaph, core_dumps));
+pub fn install(epitaph: &'static Epitaph, core_dumps: bool) {
+    SETTING.get_or_init(|| Setting {
+        epitaph,
+        core_dumps,
+        process: std::process::id(),
+    });
     // The unwinder sets itself up on first use, which is not safe in a handler.
     unwind::walk(&mut |_| false);
     for signal in signals::FAULTS.into_iter().chain([probe_signal()]) {
@@ -104,10 +112,15 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut
 
 /// Ends the process for this reason, unless another came first. `describe` adds the backtrace.
 pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
-    let Some(&(epitaph, core_dumps)) = EPITAPH.get() else {
-        this::leave(1)
+    // A fork of the worker shares its epitaph, but ends as any other process does.
+    let Some(setting) = SETTING.get().filter(|it| it.process == std::process::id()) else {
+        match ending {
+            Ending::Exit(status) => this::leave(status),
+            Ending::Signal { number, .. } => die_of(number),
+            _ => die_of(libc::SIGABRT),
+        }
     };
-    let thread = this::thread_id();
+    let (epitaph, thread) = (setting.epitaph, this::thread_id());
     match DYING.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
             epitaph.set_ending(ending, thread);
@@ -128,17 +141,21 @@ pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
             epitaph.maps.push(line);
         }
     });
-    if core_dumps {
-        let signal = match ending {
+    if setting.core_dumps {
+        die_of(match ending {
             Ending::Signal { number, .. } => number,
             _ => libc::SIGABRT,
-        };
-        // SAFETY: these install no handler.
-        unsafe {
-            libc::alarm(0);
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
-        }
+        });
+    }
+    this::leave(1)
+}
+
+fn die_of(signal: c_int) -> ! {
+    // SAFETY: these install no handler.
+    unsafe {
+        libc::alarm(0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
     }
     this::leave(1)
 }

@@ -16,6 +16,12 @@ const PIPE: usize = 64 << 10;
 /// While more than this waits to be passed on, the worker's writes are left to block.
 const BACKLOG: usize = 1 << 20;
 
+/// Has `handler` run when this process exits, or when this library is unloaded.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function, and glibc forgets it when it unloads its code.
+    unsafe { libc::atexit(handler) };
+}
+
 /// Carries one stream. It writes to the descriptor, since the application may hold `std`'s lock
 /// while it waits for the worker, and only what fits at once, so that it never blocks.
 #[derive(Debug)]
@@ -77,12 +83,13 @@ impl Relay {
         String::from_utf8_lossy(&state.tail).into_owned()
     }
 
-    /// Passes on the last words of a worker that has ended, however long that takes.
+    /// Passes on all that the worker has written so far, however long that takes.
     pub fn finish(&self) {
-        self.pump();
-        while !self.state.lock().unsent.is_empty() {
+        let state = &mut *self.state.lock();
+        self.receive(state);
+        while !state.unsent.is_empty() {
             let _ = poll(&mut [PollFd::new(&self.to, PollFlags::OUT)], None);
-            self.send(&mut self.state.lock());
+            self.send(state);
         }
     }
 

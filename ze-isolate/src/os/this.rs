@@ -20,7 +20,7 @@ pub fn close_inherited_descriptors() {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
     let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     for descriptor in numbers.filter(|&it| it > 2).collect::<Vec<c_int>>() {
-        // SAFETY: any number may be asked about, and an inherited descriptor has no owner here.
+        // SAFETY: any number may be asked about, and no Rust value owns one that lacks the flag.
         unsafe {
             if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
                 libc::close(descriptor);

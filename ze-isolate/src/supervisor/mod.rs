@@ -5,6 +5,7 @@
 //! worker that can't be killed holds up nobody else.
 
 mod backtrace;
+mod exit;
 mod expected;
 mod launcher;
 mod link;

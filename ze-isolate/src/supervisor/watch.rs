@@ -16,7 +16,7 @@ use ze_safe::seam::{Health, make};
 use super::link::Verdict;
 use super::postmortem::{End, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Launcher, Link, Supervised, cannot_start};
+use super::{Launcher, Link, Supervised, cannot_start, exit};
 use crate::channel::{Corrupt, GREETING, Shared};
 use crate::os::child::Child;
 use crate::os::oom::OomCounter;
@@ -74,10 +74,11 @@ impl Watch {
             _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.bad_program(error),
             _ => refused(error),
         })?;
-        let link = Link::new(child.id(), &shared, pipes, health).map_err(refused)?;
+        let link = Arc::new(Link::new(child.id(), &shared, pipes, health).map_err(refused)?);
+        exit::remember(&link);
         Ok(Self {
             launcher,
-            link: Arc::new(link),
+            link,
             shared,
             socket: Some(socket),
             oom: OomCounter::new(),
@@ -185,17 +186,18 @@ impl Watch {
         if !dumping {
             self.child.kill();
         }
+        // Events come last, since a subscriber may need a lock that a waiting thread holds.
         let pid = self.link.id();
         match postmortem.explain(end) {
             Some((error, during)) => {
-                tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
                 self.launcher.count_failure();
-                self.link.fail(error, during);
+                let error = self.link.fail(error, during);
+                tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }
             None => {
-                tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
                 let error = make::worker("the worker has been shut down", "start a new one");
                 self.link.fail(error, Default::default());
+                tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
             }
         }
         while dumping && self.child.status().is_none() {

@@ -197,14 +197,15 @@ impl Link {
         owed.next().map(|(&tag, _)| tag)
     }
 
-    /// Tells the health, and then everyone who waits.
-    pub(super) fn fail(&self, error: Error, during: Activity) {
+    /// Tells the health, and then everyone who waits. Returns the first error.
+    pub(super) fn fail(&self, error: Error, during: Activity) -> Error {
         let first = self.health.fail(error, during);
         let pending = std::mem::take(&mut *self.pending.lock());
         for pending in pending.into_values() {
             (pending.responder)(Err(first.clone()));
         }
         self.outbox.close();
+        first
     }
 
     /// Has the supervisor's thread end the worker. The first verdict stands.
@@ -250,9 +251,6 @@ impl Deref for Supervised {
 
 impl Drop for Supervised {
     fn drop(&mut self) {
-        if self.post(&Order::Stop).is_ok() {
-            // The application may be about to exit, and the supervisor's thread with it.
-            self.relay_output();
-        }
+        let _ = self.post(&Order::Stop);
     }
 }

@@ -1,0 +1,218 @@
+//! Every way to die is typed.
+
+use std::process::Command;
+use std::sync::Mutex;
+
+use tracing::span;
+use ze_safe::{Cause, CrashReport, Error};
+
+use crate::support::*;
+
+fn crash_in(call: &str, kind: &str) -> CrashReport {
+    let rig = Rig::new(faulty(&format!("{call}={kind}")));
+    let report = crashed(rig.work());
+    rig.runtime.recover().unwrap();
+    rig.work().unwrap();
+    report
+}
+
+#[test]
+fn each_fault_in_a_call_names_its_signal_its_call_and_its_place() {
+    let faults = [
+        ("segv", "SIGSEGV"),
+        ("bus", "SIGBUS"),
+        ("ill", "SIGILL"),
+        ("fpe", "SIGFPE"),
+    ];
+    for (kind, signal) in faults {
+        let report = crash_in(COPY, kind);
+        assert_eq!(signal_of(&report), signal);
+        assert!(matches!(report.cause, Cause::Signal { code: Some(_), .. }));
+        assert_eq!(report.call.as_deref(), Some(COPY));
+        assert_eq!(report.during.as_deref(), Some("upload of 8 bytes"));
+        assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+        assert!(passes_through(&report, "ze_isolate::worker"));
+    }
+}
+
+#[test]
+fn abort_is_reported_at_its_caller() {
+    let report = crash_in(LAUNCH, "abort");
+    assert_eq!(signal_of(&report), "SIGABRT");
+    assert!(report.backtrace[0].library.starts_with("libc.so"));
+    assert!(!report.to_string().contains("libc.so"), "{report}");
+}
+
+#[test]
+fn stack_overflow_is_told_from_other_faults() {
+    let report = crash_in(LAUNCH, "overflow");
+    assert_eq!(report.cause, Cause::StackOverflow);
+    assert_eq!(report.call.as_deref(), Some(LAUNCH));
+}
+
+#[test]
+fn exit_in_the_driver_gives_its_status_even_if_that_is_success() {
+    for expected in [0, 10] {
+        let report = crash_in(LAUNCH, &format!("exit:{expected}"));
+        assert!(matches!(report.cause, Cause::Exit { status, .. } if status == expected));
+        assert_eq!(report.call.as_deref(), Some(LAUNCH));
+        assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+    }
+}
+
+#[test]
+fn fault_on_the_drivers_own_thread_names_the_kernel_in_flight() {
+    let report = crash_in("kernel:saxpy", "segv");
+    assert_eq!(signal_of(&report), "SIGSEGV");
+    assert_eq!(report.call, None);
+    assert_eq!(report.in_flight[0].kernels, ["saxpy"]);
+    assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+}
+
+#[test]
+fn overflow_on_a_thread_with_no_signal_stack_is_a_likely_cause() {
+    let report = crash_in("kernel:saxpy", "overflow");
+    assert_eq!(signal_of(&report), "SIGSEGV");
+    assert!(report.to_string().contains("ran out of stack"), "{report}");
+}
+
+#[test]
+fn kill_from_outside_is_noticed_with_no_call_waiting() {
+    for (signal, name) in [(libc::SIGKILL, "SIGKILL"), (libc::SIGTERM, "SIGTERM")] {
+        let rig = Rig::new(cpu());
+        rig.worker().signal(signal);
+        eventually(|| rig.runtime.health().is_err());
+        let text = crashed(rig.work()).to_string();
+        assert!(
+            text.starts_with(&format!("the GPU worker was killed by {name}")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn crash_during_start_up_is_the_error_of_spawn() {
+    let report = crashed(faulty("*=segv").spawn());
+    assert!(report.call.is_some_and(|call| call.starts_with("zeInit")));
+    assert_eq!(report.during.as_deref(), Some("start-up"));
+}
+
+#[test]
+fn crash_during_shutdown_goes_to_tracing() {
+    application(|| {
+        tracing::subscriber::set_global_default(Recorder).unwrap();
+        drop(Rig::new(cpu().on_start(|start| {
+            if !start.is_for_builds() {
+                start.env("ZE_CPU_FAULTS", "zeContextDestroy=bus");
+            }
+        })));
+        let crash = "crashed with SIGBUS in zeContextDestroy";
+        eventually(|| EVENTS.lock().unwrap().contains(crash));
+        assert!(EVENTS.lock().unwrap().contains("the worker is ready"));
+    })
+    .succeeds();
+}
+
+#[test]
+fn report_reads_like_a_compilers_error_and_survives_json() {
+    let rig = Rig::new(faulty(&format!("{LAUNCH}=bus")));
+    rig.stream.set_label("decoder");
+    let error = rig.work().unwrap_err();
+    let text = error.to_string();
+    let lines: Vec<_> = text.lines().collect();
+    assert_eq!(
+        lines[0],
+        format!("the GPU driver crashed with SIGBUS in {LAUNCH}")
+    );
+    assert!(
+        lines[1].starts_with("  at:     supervision-") && lines[1].ends_with("ze-cpu 0)"),
+        "{text}"
+    );
+    assert_eq!(lines[2], "  during: launch of `saxpy` on \"decoder\"");
+
+    let report = error.report().unwrap();
+    assert!(
+        report
+            .last_commands
+            .iter()
+            .any(|it| it.starts_with("upload of 8 bytes"))
+    );
+    let copy: Error = serde_json::from_str(&serde_json::to_string(&error).unwrap()).unwrap();
+    assert_eq!(copy.to_string(), text);
+    assert_eq!(copy.report().unwrap().backtrace, report.backtrace);
+}
+
+#[inline(never)]
+fn write_to(address: usize) {
+    // SAFETY: none. This runs in a worker, to crash it.
+    unsafe { libc::time(std::ptr::without_provenance_mut(address)) };
+}
+
+#[test]
+fn offsets_are_those_that_addr2line_takes() {
+    let report = crashed(ze_isolate::call(write_to, 24));
+    assert!(matches!(
+        report.cause,
+        Cause::Signal {
+            address: Some(24),
+            code: Some(1),
+            ..
+        }
+    ));
+    let ours = |frame: &&ze_safe::Frame| frame.library.starts_with("supervision-");
+    let frame = report.backtrace.iter().find(ours).unwrap();
+    assert_eq!(
+        frame.symbol.as_deref(),
+        Some("supervision::deaths::write_to")
+    );
+    if has_tool("addr2line") {
+        let mut command = Command::new("addr2line");
+        command.arg("-fe").arg(std::env::current_exe().unwrap());
+        let output = command
+            .arg(format!("{:#x}", frame.offset))
+            .output()
+            .unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("write_to"));
+    }
+}
+
+#[test]
+fn jump_to_nowhere_is_reported_though_the_stack_cannot_be_walked() {
+    let jump = |address: usize| {
+        // SAFETY: none. This runs in a worker, to crash it.
+        unsafe { std::mem::transmute::<usize, fn()>(address)() }
+    };
+    let report = crashed(ze_isolate::call(jump, 16));
+    assert!(matches!(
+        report.cause,
+        Cause::Signal {
+            address: Some(16),
+            ..
+        }
+    ));
+    assert_eq!(report.backtrace[0].to_string(), "?+0x10");
+}
+
+static EVENTS: Mutex<String> = Mutex::new(String::new());
+
+struct Recorder;
+
+impl tracing::Subscriber for Recorder {
+    fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
+        metadata.target() == "ze_isolate"
+    }
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(
+            &mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+                EVENTS.lock().unwrap().push_str(&format!("{value:?}\n"));
+            },
+        );
+    }
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}

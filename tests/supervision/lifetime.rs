@@ -1,0 +1,101 @@
+//! The worker lives exactly as long as its application needs it.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
+use ze_safe::{Cause, Error};
+
+use crate::support::*;
+
+/// Runs `child` in a fork of this process, and returns that.
+fn fork(child: impl FnOnce() -> bool) -> Process {
+    // SAFETY: the child leaves by `_exit`, and glibc keeps `malloc` usable in it.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit((!child()).into()),
+            pid => Process(pid.try_into().unwrap()),
+        }
+    }
+}
+
+#[test]
+fn worker_outlives_its_spawning_thread_and_ctrl_c_but_not_the_application() {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn note(_: i32) {
+        INTERRUPTED.store(true, SeqCst);
+    }
+    let mut application = application(|| {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(libc::SIGINT, note as *const () as usize) };
+        let rig = thread::spawn(|| Rig::new(cpu())).join().unwrap();
+        say("worker", rig.worker().0);
+        eventually(|| INTERRUPTED.load(SeqCst));
+        rig.work().unwrap();
+        say("survived", "");
+        hear();
+    });
+    let worker = application.expect_process("worker");
+    application.process().signal_group(libc::SIGINT);
+    application.expect("survived");
+    application.process().signal(libc::SIGKILL);
+    eventually(|| worker.is_dead());
+}
+
+#[test]
+fn stopped_worker_dies_with_an_application_whose_fork_lives_on() {
+    let mut application = application(|| {
+        let rig = Rig::new(cpu());
+        fork(|| {
+            hear();
+            true
+        });
+        rig.worker().signal(libc::SIGSTOP);
+        say("worker", rig.worker().0);
+        hear();
+    });
+    let worker = application.expect_process("worker");
+    application.process().signal(libc::SIGKILL);
+    eventually(|| worker.is_dead());
+}
+
+#[test]
+fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
+    application(|| {
+        let mut held = Some((Rig::new(cpu()), cpu().start().unwrap()));
+        let child = fork(|| {
+            let (rig, mut worker) = held.take().unwrap();
+            let results = [
+                rig.work(),
+                rig.stream.synchronize(),
+                worker.call(|()| (), ()),
+            ];
+            results
+                .iter()
+                .all(|it| matches!(it, Err(Error::Worker { .. })))
+        });
+        let mut status = -1;
+        // SAFETY: `status` is valid for the write.
+        unsafe { libc::waitpid(child.0.cast_signed(), &mut status, 0) };
+        assert_eq!(status, 0);
+        let (rig, mut worker) = held.unwrap();
+        rig.work().unwrap();
+        assert_eq!(worker.call(|n: u8| n + 1, 1).unwrap(), 2);
+    })
+    .succeeds();
+}
+
+#[test]
+fn deaths_are_typed_in_an_application_that_ignores_sigchld() {
+    application(|| {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+        let die = |kind| crashed(Rig::new(faulty(&format!("{LAUNCH}={kind}"))).work());
+        assert_eq!(signal_of(&die("bus")), "SIGBUS");
+        assert!(matches!(die("exit:7").cause, Cause::Exit { status: 7, .. }));
+
+        let rig = Rig::new(cpu());
+        rig.worker().signal(libc::SIGKILL);
+        assert_eq!(crashed(rig.work()).cause, Cause::Unknown);
+    })
+    .succeeds();
+}

@@ -1,0 +1,60 @@
+//! What a worker prints reaches the application's own streams, and its reports.
+
+use ze_safe::Spirv;
+
+use crate::support::*;
+
+#[test]
+fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
+    let output = application(|| {
+        let rig = Rig::new(cpu());
+        let spirv = Spirv::parse(&ze_workspace::kernel_file("greet")).unwrap();
+        let greet = rig.context.module(&spirv).unwrap().kernel("greet").unwrap();
+        let _held = std::io::stdout().lock();
+        for n in 0..200u32 {
+            rig.stream.launch(&greet, 1, (n,)).unwrap();
+            rig.stream.synchronize().unwrap();
+            println!("after {n}");
+        }
+        std::process::exit(0);
+    })
+    .succeeds();
+    let lines = (0..200).map(|n| format!("hello {n} from a kernel\nafter {n}\n"));
+    assert!(output.ends_with(&lines.collect::<String>()), "{output}");
+}
+
+#[test]
+fn last_words_that_c_would_buffer_are_in_the_report() {
+    let output = application(|| {
+        let explain_and_abort = |()| -> () {
+            // SAFETY: the format is a C string with no conversions.
+            unsafe { libc::printf(c"Abort was called at 7 line".as_ptr()) };
+            eprint!(" ");
+            std::process::abort()
+        };
+        let report = crashed(ze_isolate::call(explain_and_abort, ()));
+        assert_eq!(
+            (&*report.stdout, &*report.stderr),
+            ("Abort was called at 7 line", " ")
+        );
+    })
+    .succeeds();
+    assert!(output.contains("Abort was called at 7 line"));
+}
+
+#[test]
+fn slow_reader_of_the_output_loses_nothing_and_causes_no_hang() {
+    const BYTES: usize = 3 << 20;
+    let mut application = application(|| {
+        let mut worker = cpu().call_timeout(Some(LIMIT)).start().unwrap();
+        say("printing", "");
+        worker
+            .call(|()| print!("{}", "~".repeat(BYTES)), ())
+            .unwrap();
+        hear();
+    });
+    application.expect("printing");
+    std::thread::sleep(LIMIT + LIMIT / 2);
+    application.proceed();
+    assert_eq!(application.succeeds().matches('~').count(), BYTES);
+}

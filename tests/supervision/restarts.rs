@@ -1,0 +1,87 @@
+//! A crash loop ends, and leaks nothing.
+
+use std::io::Write;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use ze_safe::Error;
+
+use crate::support::*;
+
+#[test]
+fn crash_loop_ends_at_the_limit_until_the_window_has_passed() {
+    let builder = cpu().restart_limit(2, LIMIT * 2);
+    let mut worker = builder.start().unwrap();
+    let mut exit = || worker.call(|status| -> () { std::process::exit(status) }, 3);
+    for _ in 0..3 {
+        crashed(exit());
+    }
+    let Err(Error::RestartLimit { restarts, last, .. }) = exit() else {
+        panic!("the worker was started again");
+    };
+    assert!(restarts == 2 && matches!(*last, Error::Crashed(_)));
+    eventually(|| matches!(exit(), Err(Error::Crashed(_))));
+}
+
+#[test]
+fn runtime_with_no_budget_does_not_recover() {
+    let rig = Rig::new(faulty(&format!("{LAUNCH}=segv")).restart_limit(0, Duration::MAX));
+    crashed(rig.work());
+    assert!(matches!(
+        rig.runtime.recover(),
+        Err(Error::RestartLimit { .. })
+    ));
+}
+
+/// `ZE_TEST_CRASHES=500` makes a full run.
+#[test]
+fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_flood_of_output() {
+    let body = || {
+        let path = env::current_exe().unwrap();
+        let rig = Rig::new(cpu().restart_limit(u32::MAX, LIMIT));
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, "#!/bin/sh\nexit 1\n").unwrap();
+
+        let flood_and_abort = |_: &ze_safe::raw::RawCall<'_>| {
+            let flood = || std::io::stdout().write_all(&[b'\n'; 100_000]).unwrap();
+            thread::spawn(move || {
+                loop {
+                    flood()
+                }
+            });
+            flood();
+            std::process::abort()
+        };
+        let this = Process::this();
+        let usage = || {
+            (
+                this.descriptors().len(),
+                this.threads().len(),
+                this.children().len(),
+            )
+        };
+        let before = usage();
+        for _ in 0..env::var("ZE_TEST_CRASHES").map_or(20, |it| it.parse().unwrap()) {
+            // SAFETY: the function uses nothing that it is given.
+            let raw = unsafe { rig.stream.run_raw(flood_and_abort, &[], &[]) };
+            let report = crashed(raw.and_then(|()| rig.stream.synchronize()));
+            assert!(passes_through(&report, "restarts::original_executable"));
+            assert!(report.stdout.len() == 8192);
+            rig.runtime.recover().unwrap();
+            rig.work().unwrap();
+        }
+        let flat = |now: (_, _, _)| now.0 <= before.0 && now.1 <= before.1 && now.2 == 1;
+        eventually(|| flat(usage()));
+        say("flat", "");
+    };
+    let mut folder = None;
+    let mut application = Application::start(body, || {
+        let made = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let path = folder.insert(made).path().join("application");
+        // A link is never open for writing, as a copy would be in another thread's fork.
+        fs::hard_link(env::current_exe().unwrap(), &path).unwrap();
+        path
+    });
+    application.expect("flat");
+    application.succeeds();
+}

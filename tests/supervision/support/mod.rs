@@ -1,0 +1,128 @@
+//! What the tests of supervision share.
+
+mod application;
+mod process;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use application::{Application, application, hear, say};
+pub use process::{Process, pin_to_one_core};
+use ze_isolate::Builder;
+use ze_safe::{
+    Cause, Context, CrashReport, DriverChoice, Error, Kernel, Result, Runtime, Spirv, Stream,
+};
+pub use ze_workspace::skip;
+
+/// A time-out that a test waits for. It is long enough for a healthy call on a busy machine.
+pub const LIMIT: Duration = Duration::from_millis(1500);
+
+pub const LAUNCH: &str = "zeCommandListAppendLaunchKernel";
+pub const COPY: &str = "zeCommandListAppendMemoryCopy";
+
+pub fn cpu() -> Builder {
+    Builder::new().driver(DriverChoice::Cpu)
+}
+
+/// Workers have these faults until one has failed.
+pub fn faulty(faults: &str) -> Builder {
+    let faults = faults.to_owned();
+    cpu().on_start(move |start| {
+        if start.failures() == 0 {
+            start.env("ZE_CPU_FAULTS", &faults);
+        }
+    })
+}
+
+pub fn saxpy() -> Spirv {
+    Spirv::parse(&ze_workspace::kernel_file("saxpy")).unwrap()
+}
+
+/// A runtime with a stream and a kernel.
+pub struct Rig {
+    pub runtime: Runtime,
+    pub context: Context,
+    pub stream: Stream,
+    pub saxpy: Kernel,
+}
+
+impl Rig {
+    pub fn new(builder: Builder) -> Self {
+        let runtime = builder.spawn().unwrap();
+        let context = runtime.default_device().unwrap().context().unwrap();
+        Self {
+            stream: context.stream().unwrap(),
+            saxpy: context.module(&saxpy()).unwrap().kernel("saxpy").unwrap(),
+            context,
+            runtime,
+        }
+    }
+
+    /// Uploads, launches and downloads, and checks the result if there is one.
+    pub fn work(&self) -> Result<()> {
+        let (x, y) = (
+            self.stream.upload(&[1f32; 2])?,
+            self.stream.upload(&[2f32; 2])?,
+        );
+        self.stream.launch(&self.saxpy, 2, (3f32, &x, &y, 2u32))?;
+        assert_eq!(self.stream.download(&y)?, [5.0; 2]);
+        Ok(())
+    }
+
+    pub fn worker(&self) -> Process {
+        Process(self.runtime.worker_id().unwrap())
+    }
+}
+
+#[track_caller]
+pub fn crashed<T: Debug>(result: Result<T>) -> CrashReport {
+    match result {
+        Err(Error::Crashed(report)) => (*report).clone(),
+        other => panic!("expected a crash, not {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn hung<T: Debug>(result: Result<T>) -> CrashReport {
+    match result {
+        Err(Error::Hung(report)) => (*report).clone(),
+        other => panic!("expected a hang, not {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn signal_of(report: &CrashReport) -> &str {
+    match &report.cause {
+        Cause::Signal { name, .. } => name,
+        _ => panic!("expected a signal, not {report}"),
+    }
+}
+
+/// Whether the name of a function in the backtrace contains `part`.
+pub fn passes_through(report: &CrashReport, part: &str) -> bool {
+    let mut symbols = report.backtrace.iter().flat_map(|frame| &frame.symbol);
+    symbols.any(|symbol| symbol.contains(part))
+}
+
+/// Waits until something is so. The deadline only catches a hang.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_mins(1);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Whether a program is installed. If not, the test is skipped, but never in CI.
+pub fn has_tool(program: &str) -> bool {
+    let found = std::process::Command::new(program)
+        .arg("--version")
+        .output()
+        .is_ok();
+    if !found {
+        assert!(std::env::var_os("CI").is_none(), "CI needs {program}");
+        skip(&format!("{program} is not installed"));
+    }
+    found
+}

@@ -1,0 +1,85 @@
+//! Looks at processes that a test has started.
+
+use std::fs;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn this() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn signal(self, signal: i32) {
+        // SAFETY: `kill` has no preconditions.
+        assert_eq!(unsafe { libc::kill(self.0.cast_signed(), signal) }, 0);
+    }
+
+    /// Signals the group that this process leads.
+    pub fn signal_group(self, signal: i32) {
+        // SAFETY: `killpg` has no preconditions.
+        assert_eq!(unsafe { libc::killpg(self.0.cast_signed(), signal) }, 0);
+    }
+
+    pub fn path(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// A file of its folder in `/proc`, which is empty if the process is gone.
+    pub fn read(self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// A line of its `status`, or of that of one of its threads.
+    pub fn status(self, key: &str) -> Option<String> {
+        let status = self.read("status");
+        let mut lines = status.lines().filter_map(|line| line.split_once(':'));
+        Some(lines.find(|line| line.0 == key)?.1.trim().to_owned())
+    }
+
+    /// Whether it has been reaped.
+    pub fn is_gone(self) -> bool {
+        self.status("State").is_none()
+    }
+
+    /// Whether it has ended. An orphan stays a zombie under an `init` that reaps nothing.
+    pub fn is_dead(self) -> bool {
+        self.status("State")
+            .is_none_or(|state| state.starts_with('Z'))
+    }
+
+    pub fn threads(self) -> Vec<Self> {
+        numbered(self.path("task"))
+    }
+
+    /// Zombies included.
+    pub fn children(self) -> Vec<Self> {
+        let mut all = numbered("/proc".into());
+        all.retain(|it| it.status("PPid") == Some(self.0.to_string()));
+        all
+    }
+
+    /// What each descriptor leads to.
+    pub fn descriptors(self) -> Vec<String> {
+        let entries = fs::read_dir(self.path("fd")).unwrap().flatten();
+        let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+        targets.map(|it| it.display().to_string()).collect()
+    }
+}
+
+fn numbered(folder: PathBuf) -> Vec<Process> {
+    let entries = fs::read_dir(folder).unwrap().flatten();
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    numbers.map(Process).collect()
+}
+
+/// Confines this thread, and the threads and workers that it starts, to the core that it is on.
+pub fn pin_to_one_core() {
+    // SAFETY: all zeros is an empty set, and the size is that of the set.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cores);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0);
+    }
+}
