@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use ze_safe::{DriverChoice, Error};
+use ze_workspace::skip;
 
 const HOST: &str = env!("CARGO_BIN_EXE_host");
 const CALL_WORKS: &str = "call: Ok(42)\n";
@@ -49,7 +50,7 @@ fn shared_library_in_python_uses_ze_worker() {
     let script = ["-c", "import sys; print(sys.executable, end='')"];
     let Ok(python) = Command::new("python3").args(script).output() else {
         assert!(env::var_os("CI").is_none(), "CI needs python3");
-        return eprintln!("skipped: python3 is not installed");
+        return skip("python3 is not installed");
     };
     let library = env::current_exe().unwrap().with_file_name("libze_hosts.so");
     let script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ze_hosts_report()";
@@ -83,7 +84,7 @@ fn worker_that_is_run_by_hand_says_so() {
 #[test]
 fn entry_survives_fat_lto_stripping_and_aborting_panics() {
     if env::var_os("CI").or(env::var_os("ZE_TEST_LTO")).is_none() {
-        return eprintln!("skipped: this builds for a minute, so it needs CI or ZE_TEST_LTO set");
+        return skip("this builds for a minute, so it needs CI or ZE_TEST_LTO set");
     }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lto");
     let mut cargo = Command::new(env!("CARGO"));
