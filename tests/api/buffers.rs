@@ -97,8 +97,12 @@ in_both_modes! {
         }
         gpu.stream.prefetch(&shared)?;
         let device = gpu.stream.upload(&count_up(64))?;
-        device.make_resident()?;
-        device.evict()?;
+        match device.make_resident().and_then(|()| device.evict()) {
+            Err(Error::Unsupported { .. }) if !ze_workspace::executes() => {
+                ze_workspace::skip("a simulated device has no residency");
+            }
+            outcome => outcome?,
+        }
         gpu.assert_values(&gpu.stream.download(&shared)?, &count_up(64));
         gpu.assert_values(&gpu.stream.download(&device)?, &count_up(64));
     }

@@ -5,7 +5,6 @@ use std::mem;
 use std::sync::Arc;
 
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
-use ze_sys::ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED as UNLINKED;
 
 use super::Memories;
 use super::groups::{self, GroupCache, Groups};
@@ -49,13 +48,7 @@ impl Kernel {
         let c_name = CString::new(name).map_err(|_| {
             Error::invalid(format!("{name:?} can't name a kernel"), "remove the NUL")
         })?;
-        let raw = driver::Kernel::new(module, &c_name).map_err(|error| match error {
-            Error::Driver { code, .. } if code == UNLINKED.0 => Error::invalid(
-                format!("the module of kernel `{name}` uses a function or variable that it doesn't define"),
-                "link it with the module that defines them",
-            ),
-            error => error,
-        })?;
+        let raw = driver::Kernel::new(module, &c_name)?;
         Ok(Self {
             properties: raw.properties()?,
             raw,

@@ -109,16 +109,23 @@ impl Allocation {
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
         let (device, len) = (device.handle.0, len as usize);
         // SAFETY: a region lies in an allocation.
-        unsafe {
+        let answer = unsafe {
             if resident {
                 call!(
                     driver,
                     zeContextMakeMemoryResident(owner, device, start, len)
                 )
-                .ok()
             } else {
-                call!(driver, zeContextEvictMemory(owner, device, start, len)).ok()
+                call!(driver, zeContextEvictMemory(owner, device, start, len))
             }
+        };
+        match answer.code {
+            // Intel's driver has no residency manager for a device that it only simulates.
+            ZE_RESULT_ERROR_UNINITIALIZED => Err(Error::unsupported(
+                "control of residency",
+                "a driver with a real device",
+            )),
+            _ => answer.ok(),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Context, Device, Driver, Handle, enumerate, text};
+use super::{Context, Device, Driver, Handle, enumerate, query, text};
 use crate::{Error, Result};
 
 /// One SPIR-V module of a build, with its specialisation constants.
@@ -135,7 +135,25 @@ impl Module {
             context: Arc::clone(context),
             device: Arc::clone(device),
         };
-        Ok((module, log?))
+        let log = log?;
+        module.check_imports()?;
+        Ok((module, log))
+    }
+
+    /// Drivers build a module with unresolved imports, and only refuse to use it. Linking it with
+    /// itself makes them say now what is missing.
+    fn check_imports(&self) -> Result<()> {
+        let (driver, mut module, mut log) = (&self.context.driver, self.handle.0, ptr::null_mut());
+        // SAFETY: `query` gives room for the answer.
+        let properties: ze_module_properties_t =
+            query(|out| unsafe { call!(driver, zeModuleGetProperties(module, out)) })?;
+        if properties.flags & ZE_MODULE_PROPERTY_FLAG_IMPORTS == 0 {
+            return Ok(());
+        }
+        // SAFETY: the array holds one module, and the call writes a handle.
+        let linked = unsafe { call!(driver, zeModuleDynamicLink(1, &mut module, &mut log)) }.ok();
+        let log = BuildLog(driver, log).read()?;
+        linked.map_err(|error| build_error(error, &log))
     }
 
     pub(in crate::native) fn binary(&self) -> Result<Vec<u8>> {
@@ -207,7 +225,7 @@ fn read_sized<T: Clone + Default>(
 
 /// Tells the compiler's refusal of a module from other failures of the call.
 fn build_error(error: Error, log: &str) -> Error {
-    let Error::Driver { code, detail, .. } = &error else {
+    let Error::Driver { call, code, detail } = &error else {
         return error;
     };
     let code = ze_result_t(*code);
@@ -218,7 +236,7 @@ fn build_error(error: Error, log: &str) -> Error {
             | ZE_RESULT_ERROR_INVALID_NATIVE_BINARY
     );
     let log = match log {
-        "" if about_the_module => format!("zeModuleCreate failed with {code:?}\n{detail}"),
+        "" if about_the_module => format!("{call} failed with {code:?}\n{detail}"),
         "" => return error,
         log => log.to_owned(),
     };

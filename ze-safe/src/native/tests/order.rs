@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ze_sys::Function::*;
 
-use super::rig::{Rig, after, fill, on_new_and_old};
+use super::rig::{Rig, after, fill, on_new_and_old, part};
 use crate::Error;
 use crate::info::Engine;
 use crate::seam::*;
@@ -13,8 +13,13 @@ use crate::seam::*;
 fn work_passes_from_a_stream_through_a_queue_and_back() {
     on_new_and_old(|rig| {
         let (stream, queue) = (rig.stream(), rig.queue());
-        let [from, to, seeded] = [(); 3].map(|()| rig.buffer(6));
-        let list = rig.list(&[Step::Copy { from, to }, fill(seeded, b"abc")]);
+        let [from, to, seeded] = [6, 6, 48].map(|len| rig.buffer(len));
+        let long = b"twenty-four bytes long..";
+        let list = rig.list(&[
+            Step::Copy { from, to },
+            fill(seeded, long),
+            fill(part(seeded, 0, 6), b"abc"),
+        ]);
         for round in 0..50 {
             let filled = rig.run(stream, Op::Step(fill(from, &[round])));
             rig.run(queue, after(filled));
@@ -23,7 +28,10 @@ fn work_passes_from_a_stream_through_a_queue_and_back() {
             rig.expect(rig.download(stream, to), &[round; 6]);
             rig.wait(replayed).get().unwrap();
         }
-        rig.expect(rig.download(stream, seeded), b"abcabc");
+        rig.expect(
+            rig.download(stream, seeded),
+            &[b"abcabc", &long[6..], long].concat(),
+        );
         assert!(rig.calls(zeFenceCreate) < 25 && rig.calls(zeEventCreate) < 25);
     });
 }
