@@ -35,6 +35,8 @@ pub struct Builder {
     pub(crate) budget: Budget,
     pub(crate) core_dumps: bool,
     pub(crate) program: Option<PathBuf>,
+    pub(crate) cache: seam::CacheSettings,
+    pub(crate) workarounds: Option<bool>,
 }
 
 impl Builder {
@@ -55,6 +57,8 @@ impl Builder {
             },
             core_dumps: false,
             program: None,
+            cache: seam::CacheSettings::default(),
+            workarounds: None,
         }
     }
 
@@ -126,6 +130,24 @@ impl Builder {
         self
     }
 
+    /// Whether a runtime's worker gets the driver settings that avoid a known crash, such as that of
+    /// a card without Resizable BAR. By default it does, unless `ZE_SAFE_WORKAROUNDS=off`.
+    ///
+    /// They apply from the start if the machine shows the cause, and otherwise from the recovery
+    /// after the crash. Either way a warning says so: through `tracing`, or with no subscriber on
+    /// standard error. A variable that you have set yourself is never overridden.
+    pub fn workarounds(mut self, enabled: bool) -> Self {
+        self.workarounds = Some(enabled);
+        self
+    }
+
+    /// Keeps native binaries in this folder between runs, or with `None` nowhere, whatever
+    /// `ZE_SAFE_CACHE` says. The default is `~/.cache/ze-safe`, and none for the CPU device.
+    pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.cache.folder = Some(folder);
+        self
+    }
+
     /// Starts workers as `program worker`, where `program` is the `ze` command of exactly this
     /// version, or another that calls [`serve`](crate::serve).
     ///
@@ -173,6 +195,8 @@ impl fmt::Debug for Builder {
             .field("budget", &self.budget)
             .field("core_dumps", &self.core_dumps)
             .field("program", &self.program)
+            .field("cache", &self.cache.folder)
+            .field("workarounds", &self.workarounds)
             .finish_non_exhaustive()
     }
 }

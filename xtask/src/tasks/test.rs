@@ -31,6 +31,16 @@ const SUITES: &[Suite] = &[
         setups: Setup::WORKING,
     },
     Suite {
+        binary: "failures",
+        arguments: &[],
+        setups: Setup::WORKING,
+    },
+    Suite {
+        binary: "cli",
+        arguments: &["--ignored"],
+        setups: Setup::ALL,
+    },
+    Suite {
         binary: "intel",
         arguments: &[],
         setups: Setup::WORKING,

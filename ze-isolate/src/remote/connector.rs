@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ze_safe::seam::{Backend, Connector, Health};
+use ze_safe::seam::{Backend, Cache, Connector, Health};
 use ze_safe::{Error, Result};
 
 use super::{Builds, Remote};
@@ -27,6 +27,7 @@ unsafe impl Connector for RemoteConnector {
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
         if let Some(last) = after {
             self.restarts.lock().admit(last)?;
+            self.launcher.learn(last);
         }
         let worker = self.launcher.start(Role::Main, health)?;
         Ok(Box::new(Remote {
@@ -34,5 +35,9 @@ unsafe impl Connector for RemoteConnector {
             launcher: self.launcher.clone(),
             worker,
         }))
+    }
+
+    fn cache(&self) -> Result<Option<Cache>> {
+        self.launcher.cache()
     }
 }

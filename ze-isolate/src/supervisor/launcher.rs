@@ -7,9 +7,11 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use ze_safe::seam::{self, Health, make};
+use ze_safe::seam::diagnosis::Machine;
+use ze_safe::seam::{self, Cache, Health, make};
 use ze_safe::{DriverChoice, Error, Result};
 
+use super::workarounds::Workarounds;
 use super::{Expected, Restarts, Supervised, watch};
 use crate::channel::Order;
 use crate::os::image;
@@ -37,6 +39,7 @@ pub struct Launcher {
     driver: Option<DriverChoice>,
     program: Program,
     failures: AtomicU32,
+    workarounds: Workarounds,
 }
 
 impl Launcher {
@@ -53,6 +56,7 @@ impl Launcher {
             (None, None) => Program::Other("ze".into()),
         };
         Ok(Arc::new(Self {
+            workarounds: Workarounds::new(settings.workarounds)?,
             settings,
             driver,
             program,
@@ -62,12 +66,24 @@ impl Launcher {
 
     /// Starts a worker, and waits until its driver is ready.
     pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
-        let worker = watch::start(self.clone(), self.command(role), health)?;
+        let worker = watch::start(self.clone(), self.command(role, &health), health)?;
         let driver = self.driver;
         worker.expect_output();
         worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
         tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
         Ok(worker)
+    }
+
+    /// Has later workers avoid the failure that ended this one, where a setting does that.
+    pub fn learn(&self, error: &Error) {
+        self.workarounds.learn(error);
+    }
+
+    pub fn cache(&self) -> Result<Option<Cache>> {
+        let machine = Machine::this().with_variables(self.settings.environment.iter().cloned());
+        self.driver.map_or(Ok(None), |driver| {
+            self.settings.cache.open(driver, &machine)
+        })
     }
 
     pub fn restarts(&self) -> Restarts {
@@ -119,7 +135,7 @@ impl Launcher {
         )
     }
 
-    fn command(&self, role: Role) -> Command {
+    fn command(&self, role: Role, health: &Health) -> Command {
         let mut start = Start {
             failures: self.failures.load(Relaxed),
             builds: role == Role::Builds,
@@ -128,6 +144,10 @@ impl Launcher {
         if let Some(hook) = &self.settings.on_start {
             hook(&mut start);
         }
+        if let (Some(driver), Role::Main) = (self.driver, role) {
+            self.workarounds.apply(driver, &mut start.environment);
+        }
+        health.set_variables(start.environment.clone());
         let mut command = Command::new(self.program());
         match &self.program {
             Program::This { marker } => command.arg0(marker),

@@ -14,6 +14,7 @@ mod postmortem;
 mod restarts;
 mod watch;
 mod watchdog;
+mod workarounds;
 
 pub use expected::Expected;
 pub use launcher::{Launcher, Role, cannot_start};

@@ -120,8 +120,12 @@ async fn compile(call: &Call<'_>, context: &Context, recipe: &Recipe) -> Result<
 }
 
 fn name_module(mut error: Error, context: &Context, recipe: &Recipe) -> Error {
-    if let Error::Build { what, .. } = &mut error {
+    if let Error::Build { what, log, .. } = &mut error {
         *what = recipe.describe(context.device.name());
+        // Intel's compiler repeats its message for each instruction at fault.
+        let mut messages: Vec<_> = log.split("\n\n").map(|it| it.trim_matches('\n')).collect();
+        messages.dedup();
+        *log = messages.join("\n\n");
     }
     error
 }

@@ -36,8 +36,7 @@ pub struct Machine {
 impl Machine {
     /// The machine that this process runs on, with this process's environment.
     pub fn this() -> Self {
-        let root = env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty());
-        Self::at(root.unwrap_or_else(|| "/".into()).into()).with_variables(env::vars_os())
+        Self::at("/".into()).with_variables(env::vars_os())
     }
 
     pub(crate) fn at(root: PathBuf) -> Self {
@@ -61,6 +60,9 @@ impl Machine {
         let variables = variables.into_iter();
         self.variables
             .extend(variables.map(|(name, value)| (text(name), text(value))));
+        if let Some(root) = self.variable(ROOT_VARIABLE) {
+            self.root = root.into();
+        }
         self
     }
 

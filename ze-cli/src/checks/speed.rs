@@ -1,0 +1,96 @@
+//! How quick a device is, through a worker. Each figure is a median.
+
+use std::fmt::{self, Display};
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::values::{Bench, expect, pattern};
+use crate::failure::Failure;
+use crate::output::row;
+
+const LAUNCHES: usize = 200;
+const ROUNDS: usize = 5;
+const TRANSFER_BYTES: usize = 32 << 20;
+
+#[derive(Serialize)]
+pub struct Speed {
+    /// What one launch among many costs the caller.
+    launch_us: f64,
+    /// From a launch until the caller knows that it has finished.
+    launch_and_wait_us: f64,
+    upload_gb_per_s: f64,
+    download_gb_per_s: f64,
+    device_copy_gb_per_s: f64,
+}
+
+pub fn measure(bench: &Bench) -> Result<Speed, Failure> {
+    let stream = bench.context.stream()?;
+    let (count, counter) = (bench.module()?.kernel("count")?, stream.upload(&[0u32])?);
+    let launch = || stream.launch(&count, 1, (&counter,));
+    let round_trip = median(LAUNCHES, || launch().and_then(|()| stream.synchronize()))?;
+    let submission = median(LAUNCHES, launch)?;
+    expect(&stream.download(&counter)?, &[2 * LAUNCHES as u32])?;
+
+    let values = pattern(TRANSFER_BYTES / size_of::<u32>());
+    let mut back = vec![0; values.len()];
+    let (first, second) = (stream.upload(&back)?, stream.upload(&back)?);
+    let upload = median(ROUNDS, || {
+        stream
+            .write(&first, &values)
+            .and_then(|()| stream.synchronize())
+    })?;
+    let copy = median(ROUNDS, || {
+        stream
+            .copy(&first, &second)
+            .and_then(|()| stream.synchronize())
+    })?;
+    let download = median(ROUNDS, || stream.read(&second, &mut back))?;
+    expect(&back, &values)?;
+
+    let rate = |seconds: f64| TRANSFER_BYTES as f64 / seconds / 1e9;
+    Ok(Speed {
+        launch_us: submission * 1e6,
+        launch_and_wait_us: round_trip * 1e6,
+        upload_gb_per_s: rate(upload),
+        download_gb_per_s: rate(download),
+        device_copy_gb_per_s: rate(copy),
+    })
+}
+
+/// The seconds that `work` usually takes.
+fn median(times: usize, mut work: impl FnMut() -> ze_safe::Result<()>) -> ze_safe::Result<f64> {
+    let time = |_| {
+        let start = Instant::now();
+        work().map(|()| start.elapsed())
+    };
+    let mut durations = (0..times).map(time).collect::<Result<Vec<_>, _>>()?;
+    durations.sort();
+    Ok(durations[times / 2].as_secs_f64())
+}
+
+impl Display for Speed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        row(f, "launch", format_args!("{:.2} µs", self.launch_us))?;
+        row(
+            f,
+            "launch + wait",
+            format_args!("{:.1} µs", self.launch_and_wait_us),
+        )?;
+        row(
+            f,
+            "upload",
+            format_args!("{:.1} GB/s", self.upload_gb_per_s),
+        )?;
+        row(
+            f,
+            "download",
+            format_args!("{:.1} GB/s", self.download_gb_per_s),
+        )?;
+        row(
+            f,
+            "device copy",
+            format_args!("{:.1} GB/s", self.device_copy_gb_per_s),
+        )
+    }
+}

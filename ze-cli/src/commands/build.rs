@@ -1,0 +1,98 @@
+//! `ze build`.
+
+use std::fmt::{self, Display};
+use std::fs;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use ze_safe::seam::diagnosis::Bytes;
+
+use crate::device::Target;
+use crate::failure::{Failure, Mistake};
+use crate::module::{BuildFlags, ModuleFile};
+use crate::output::{GOOD, Output, list, row, warn};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    module: ModuleFile,
+    /// Save the native binary, as `NativeBinary::parse` reads it; or, if OUT ends in `.spv`, the
+    /// SPIR-V
+    #[arg(short, long = "output", value_name = "OUT")]
+    out: Option<PathBuf>,
+    /// Save only the driver's own binary, for other programs
+    #[arg(long, requires = "out")]
+    raw: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    flags: BuildFlags,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    device: &'a str,
+    kernels: Vec<&'a str>,
+    /// The size of the driver's binary.
+    bytes: u64,
+    log: &'a str,
+    output: Option<String>,
+}
+
+impl Args {
+    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
+        let spirv = self.module.load()?;
+        let real = |path| fs::canonicalize(path).ok();
+        if self
+            .out
+            .as_ref()
+            .is_some_and(|out| real(out) == real(&self.module.file))
+        {
+            return Err(Mistake::new("OUT is the input file", "give `-o` another path").into());
+        }
+        let device = self.target.pick(&self.target.builder()?.spawn()?)?;
+        let module = self.flags.build(&device.context()?, &spirv)?;
+        for name in spirv.kernel_names() {
+            if !module.kernel_names().any(|built| built == name) {
+                warn(format_args!(
+                    "the SPIR-V has the kernel `{name}`, but the driver's build dropped it"
+                ));
+            }
+        }
+        let binary = module.native_binary();
+        if let Some(out) = &self.out {
+            let written = match out.extension() {
+                _ if self.raw => fs::write(out, binary.driver_binary()),
+                Some(extension) if extension == "spv" => fs::write(out, spirv.as_bytes()),
+                _ => fs::write(out, binary.to_bytes()),
+            };
+            written.map_err(|error| {
+                Mistake::new(
+                    format!("could not write {}: {error}", out.display()),
+                    "give `-o` another path",
+                )
+            })?;
+        }
+        output.report(&Report {
+            device: device.name(),
+            kernels: module.kernel_names().collect(),
+            bytes: binary.driver_binary().len() as u64,
+            log: module.build_log().trim(),
+            output: self.out.as_ref().map(|out| out.display().to_string()),
+        })
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{GOOD}built{GOOD:#} {} for {}",
+            Bytes(self.bytes),
+            self.device
+        )?;
+        row(f, "kernels", list(&self.kernels))?;
+        self.log.lines().try_for_each(|line| row(f, "log", line))?;
+        row(f, "saved as", list(&self.output))
+    }
+}

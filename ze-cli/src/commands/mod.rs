@@ -1,0 +1,8 @@
+//! One file a subcommand: its options, its work and its report.
+
+pub mod build;
+pub mod doctor;
+pub mod info;
+pub mod inspect;
+pub mod run;
+pub mod selftest;

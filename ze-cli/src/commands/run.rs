@@ -1,0 +1,219 @@
+//! `ze run`.
+
+use std::fmt::{self, Display};
+
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use ze_safe::{Arg, Buffer, Grid, Runtime, Spirv, Stream};
+use ze_spirv::{Param, ParamKind, Type};
+
+use crate::argument::{self, Argument};
+use crate::data::Array;
+use crate::device::Target;
+use crate::failure::{Failure, Mistake};
+use crate::module::{BuildFlags, ModuleFile};
+use crate::output::{Output, warn};
+
+#[derive(clap::Args)]
+#[command(after_help = argument::SYNTAX)]
+pub struct Args {
+    #[command(flatten)]
+    module: ModuleFile,
+    /// The kernel's name
+    kernel: String,
+    /// The work items in each dimension
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
+    global: [usize; 3],
+    /// The work items in each group [default: the driver's choice]
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
+    local: Option<[usize; 3]>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    flags: BuildFlags,
+    /// Load the driver into this process, which its crash or a stray write then takes down
+    #[arg(long)]
+    in_process: bool,
+    /// The kernel's arguments
+    #[arg(value_name = "ARG")]
+    arguments: Vec<String>,
+}
+
+fn sizes(text: &str) -> Result<[usize; 3], &'static str> {
+    let given: Result<Vec<usize>, _> = text.split(',').map(|size| size.trim().parse()).collect();
+    match given.as_deref() {
+        Ok(&[x]) => Ok([x, 1, 1]),
+        Ok(&[x, y]) => Ok([x, y, 1]),
+        Ok(&[x, y, z]) => Ok([x, y, z]),
+        _ => Err("give one to three whole numbers, such as `1024` or `64,64`"),
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    kernel: &'a str,
+    device: &'a str,
+    /// What the text calls each output.
+    names: Vec<String>,
+    outputs: Vec<Numbers>,
+}
+
+impl Args {
+    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
+        let parse = |(position, text): (usize, &String)| {
+            Argument::parse(text).map_err(|it| it.within(format!("argument {position}")))
+        };
+        let arguments: Vec<_> = self
+            .arguments
+            .iter()
+            .enumerate()
+            .map(parse)
+            .collect::<Result<_, _>>()?;
+        let (runtime, spirv) = self.start(self.module.load()?)?;
+        let device = self.target.pick(&runtime)?;
+        let context = device.context()?;
+        let kernel = self.flags.build(&context, &spirv)?.kernel(&self.kernel)?;
+        let signature = ze_safe::seam::declarations(&spirv).kernel(&self.kernel);
+        let parameter = |position: usize| signature.and_then(|it| it.params.get(position));
+
+        let stream = context.stream()?;
+        let buffers: Vec<_> = arguments
+            .iter()
+            .map(|it| allocate(&stream, it))
+            .collect::<Result<_, _>>()?;
+        let mut list = Vec::new();
+        for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
+            parameter(position).inspect(|it| warn_of_another_type(position, it, argument));
+            list.push(
+                pass(argument, buffer.as_ref(), parameter(position))
+                    .map_err(|it| it.within(format!("argument {position}")))?,
+            );
+        }
+        let grid = Grid::from(self.global);
+        stream.launch(
+            &kernel,
+            self.local.map_or(grid, |size| grid.with_group_size(size)),
+            list,
+        )?;
+        stream.synchronize()?;
+
+        let mut report = Report {
+            kernel: &self.kernel,
+            device: device.name(),
+            names: Vec::new(),
+            outputs: Vec::new(),
+        };
+        for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
+            let printed = argument
+                .pointee()
+                .filter(|_| !matches!(argument, Argument::In(_)));
+            if let Some((element, buffer)) = printed.zip(buffer.as_ref()) {
+                let name = parameter(position).and_then(|it| it.name.clone());
+                report
+                    .names
+                    .push(name.unwrap_or_else(|| format!("argument {position}")));
+                let bytes = stream.download(buffer)?;
+                report.outputs.push(Numbers(Array { element, bytes }));
+            }
+        }
+        output.report(&report)
+    }
+
+    #[allow(unsafe_code, reason = "`--in-process` is the promise of trust")]
+    fn start(&self, spirv: Spirv) -> ze_safe::Result<(Runtime, Spirv)> {
+        if !self.in_process {
+            return Ok((self.target.builder()?.spawn()?, spirv));
+        }
+        let runtime = Runtime::builder().driver(self.target.driver()?).load()?;
+        // SAFETY: the user wrote the kernel and its arguments, and vouches for them with this flag,
+        // whose help says so. The process holds nothing but this one launch.
+        Ok((runtime, unsafe { spirv.trusted() }))
+    }
+}
+
+fn allocate(stream: &Stream, argument: &Argument) -> ze_safe::Result<Option<Buffer<u8>>> {
+    Ok(Some(match argument {
+        Argument::In(array) | Argument::InOut(array) => stream.upload(&array.bytes)?,
+        Argument::Out { element, count } => {
+            stream.context().device_buffer(count * element.size())?
+        }
+        Argument::Value(_) | Argument::Local { .. } | Argument::Null => return Ok(None),
+    }))
+}
+
+fn pass<'a>(
+    argument: &'a Argument,
+    buffer: Option<&'a Buffer<u8>>,
+    parameter: Option<&Param>,
+) -> Result<Arg<'a>, Mistake> {
+    let takes_a_struct =
+        parameter.is_some_and(|it| matches!(it.kind, ParamKind::Value(Type::Aggregate { .. })));
+    match argument {
+        Argument::Value(array) if takes_a_struct => Ok(Arg::bytes(&array.bytes)),
+        Argument::Value(array) => array.to_value().ok_or_else(|| {
+            Mistake::new(
+                format!("{} numbers are neither a scalar nor a vector", array.len()),
+                format!("for a buffer, write `in:{}:…`", array.element),
+            )
+        }),
+        Argument::Local { bytes } => Ok(Arg::local::<u8>(*bytes)),
+        _ => Ok(buffer.into()),
+    }
+}
+
+/// No error, since an optimiser may change what a pointer points to, and bytes may hold anything.
+fn warn_of_another_type(position: usize, parameter: &Param, argument: &Argument) {
+    let (ParamKind::Buffer { pointee, .. }, Some(given)) = (&parameter.kind, argument.pointee())
+    else {
+        return;
+    };
+    let declared = match pointee {
+        Type::Vector { element, .. } => element,
+        other => other,
+    };
+    let differs = match *declared {
+        Type::Int { bits } => bits != 8 && (given.is_float() || bits != given.bits),
+        Type::Float { bits } => !given.is_float() || bits != given.bits,
+        _ => false,
+    };
+    if differs {
+        warn(format_args!(
+            "argument {position} holds `{given}` values, and the kernel takes `{parameter}`"
+        ));
+    }
+}
+
+/// An output, on one line in both forms.
+struct Numbers(Array);
+
+impl Numbers {
+    /// JSON has no numbers for NaN and infinity, so `quote` makes strings of them.
+    fn list(&self, quote: &str) -> String {
+        let mut text = String::from("[");
+        for (position, number) in self.0.numbers().enumerate() {
+            let quote = if number.ends_with(char::is_alphabetic) {
+                quote
+            } else {
+                ""
+            };
+            text.extend([if position == 0 { "" } else { ", " }, quote, &number, quote]);
+        }
+        text + "]"
+    }
+}
+
+impl Serialize for Numbers {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        RawValue::from_string(self.list("\""))
+            .map_err(S::Error::custom)?
+            .serialize(serializer)
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut outputs = self.names.iter().zip(&self.outputs);
+        outputs.try_for_each(|(name, numbers)| writeln!(f, "{name} = {}", numbers.list("")))
+    }
+}

@@ -1,0 +1,201 @@
+//! The types of number that an argument can have.
+
+use std::fmt;
+
+use half::f16;
+
+/// A type of number, such as `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Element {
+    pub class: Class,
+    pub bits: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Signed,
+    Unsigned,
+    Float,
+}
+
+/// Why a word is not a value of a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    NotANumber,
+    NotWhole,
+    OutOfRange,
+}
+
+impl Element {
+    pub const NAMES: &str = "i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 and f64";
+
+    pub fn named(name: &str) -> Option<Self> {
+        let (class, bits) = match name.split_at_checked(1)? {
+            ("i", bits @ ("8" | "16" | "32" | "64")) => (Class::Signed, bits),
+            ("u", bits @ ("8" | "16" | "32" | "64")) => (Class::Unsigned, bits),
+            ("f", bits @ ("16" | "32" | "64")) => (Class::Float, bits),
+            _ => return None,
+        };
+        let bits = bits.parse().ok()?;
+        Some(Self { class, bits })
+    }
+
+    pub fn size(self) -> usize {
+        self.bits as usize / 8
+    }
+
+    pub fn is_float(self) -> bool {
+        self.class == Class::Float
+    }
+
+    /// Appends the bytes of the number that `word` spells.
+    pub fn parse(self, word: &str, bytes: &mut Vec<u8>) -> Result<(), Misfit> {
+        let bits = match word.contains('−') {
+            true => self.bits_of(&word.replace('−', "-")),
+            false => self.bits_of(word),
+        }?;
+        bytes.extend(&bits.to_le_bytes()[..self.size()]);
+        Ok(())
+    }
+
+    fn bits_of(self, word: &str) -> Result<u64, Misfit> {
+        if !self.is_float() {
+            let half_range = 1i128 << (self.bits - 1);
+            let least = if self.class == Class::Signed {
+                -half_range
+            } else {
+                0
+            };
+            let value =
+                Some(integer(word)?).filter(|it| (least..least + 2 * half_range).contains(it));
+            return value.map(|it| it as u64).ok_or(Misfit::OutOfRange);
+        }
+        let wide: f64 = word.parse().map_err(|_| Misfit::NotANumber)?;
+        let (bits, infinite) = match self.bits {
+            16 => (
+                f16::from_f64(wide).to_bits().into(),
+                f16::from_f64(wide).is_infinite(),
+            ),
+            // Rounding twice could miss the nearest value.
+            32 => {
+                let value: f32 = word.parse().map_err(|_| Misfit::NotANumber)?;
+                (value.to_bits().into(), value.is_infinite())
+            }
+            _ => (wide.to_bits(), wide.is_infinite()),
+        };
+        let overflowed = infinite && word.contains(|it: char| it.is_ascii_digit());
+        if overflowed {
+            Err(Misfit::OutOfRange)
+        } else {
+            Ok(bits)
+        }
+    }
+
+    /// Writes the number in `bytes`, so that [`parse`](Self::parse) gives them back.
+    pub fn show(self, bytes: &[u8]) -> String {
+        let mut wide = [0; 8];
+        wide[..bytes.len()].copy_from_slice(bytes);
+        let (bits, spare) = (u64::from_le_bytes(wide), 64 - self.bits);
+        match (self.class, self.bits) {
+            (Class::Unsigned, _) => bits.to_string(),
+            (Class::Signed, _) => ((bits << spare).cast_signed() >> spare).to_string(),
+            (Class::Float, 16) => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
+            (Class::Float, 32) => format!("{:?}", f32::from_bits(bits as u32)),
+            (Class::Float, _) => format!("{:?}", f64::from_bits(bits)),
+        }
+    }
+}
+
+/// Reads `-12` and `0xff`, and also `3.0` and `1.2e+01`, as NumPy writes whole numbers. It is exact.
+fn integer(word: &str) -> Result<i128, Misfit> {
+    let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
+    let sign = if word.starts_with('-') { -1 } else { 1 };
+    if let Some(digits) = unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")) {
+        if digits.is_empty() || !digits.bytes().all(|it| it.is_ascii_hexdigit()) {
+            return Err(Misfit::NotANumber);
+        }
+        return Ok(sign * i128::from_str_radix(digits, 16).map_err(|_| Misfit::OutOfRange)?);
+    }
+    word.parse::<f64>().map_err(|_| Misfit::NotANumber)?;
+    if unsigned.starts_with(char::is_alphabetic) {
+        return Err(Misfit::NotWhole);
+    }
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    // Where a dot groups thousands, this is a thousand times as much.
+    if fraction == "000" && mantissa == unsigned {
+        return Err(Misfit::NotWhole);
+    }
+    let digits = format!("{whole}{fraction}");
+    let significant = digits.trim_end_matches('0');
+    if significant.is_empty() {
+        return Ok(0);
+    }
+    let exponent: i32 = exponent.parse().map_err(|_| Misfit::OutOfRange)?;
+    let zeros = i64::from(exponent) + whole.len() as i64 - significant.len() as i64;
+    let scale = 10i128.checked_pow(zeros.min(99).try_into().map_err(|_| Misfit::NotWhole)?);
+    let value = significant
+        .parse::<i128>()
+        .ok()
+        .and_then(|it| it.checked_mul(scale?));
+    Ok(sign * value.ok_or(Misfit::OutOfRange)?)
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let letter = match self.class {
+            Class::Signed => 'i',
+            Class::Unsigned => 'u',
+            Class::Float => 'f',
+        };
+        write!(f, "{letter}{}", self.bits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reread(name: &str, word: &str) -> Result<String, Misfit> {
+        let (element, mut bytes) = (Element::named(name).unwrap(), Vec::new());
+        element.parse(word, &mut bytes)?;
+        Ok(element.show(&bytes))
+    }
+
+    #[test]
+    fn numbers_are_read_exactly() {
+        for (name, word, shown) in [
+            ("i8", "-128", "-128"),
+            ("u8", "0xFF", "255"),
+            ("i32", "−7", "-7"),
+            ("i32", "+007", "7"),
+            ("i32", "1.200000000000000000e+01", "12"),
+            ("u32", "0.0", "0"),
+            ("u64", "18446744073709551615.0", "18446744073709551615"),
+            ("f16", "0.5", "0.5"),
+            ("f32", "1E-1", "0.1"),
+            ("f32", "-Infinity", "-inf"),
+            ("f64", "1e300", "1e300"),
+        ] {
+            assert_eq!(reread(name, word).as_deref(), Ok(shown), "{name}:{word}");
+        }
+    }
+
+    #[test]
+    fn a_number_that_does_not_fit_is_never_rounded_or_wrapped() {
+        for (name, word, misfit) in [
+            ("i8", "128", Misfit::OutOfRange),
+            ("u32", "-1", Misfit::OutOfRange),
+            ("i64", "1e999999", Misfit::OutOfRange),
+            ("f16", "70000", Misfit::OutOfRange),
+            ("f32", "1e39", Misfit::OutOfRange),
+            ("i32", "2.5", Misfit::NotWhole),
+            ("i32", "1.000", Misfit::NotWhole),
+            ("i32", "nan", Misfit::NotWhole),
+            ("i32", "0x-1", Misfit::NotANumber),
+            ("f32", "5%", Misfit::NotANumber),
+        ] {
+            assert_eq!(reread(name, word), Err(misfit), "{name}:{word}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Numbers from the command line and from files.
+
+mod element;
+mod npy;
+mod text;
+
+use std::path::Path;
+
+pub use element::Element;
+use ze_safe::Arg;
+use ze_safe::seam::text as encoding;
+
+use crate::failure::Mistake;
+
+/// The largest file of data, in bytes.
+const LARGEST_FILE: u64 = 16 << 30;
+/// The largest file that is read as text.
+const LARGEST_TEXT: u64 = 1 << 30;
+
+/// Numbers of one type, as a device stores them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    pub element: Element,
+    pub bytes: Vec<u8>,
+}
+
+impl Array {
+    /// Reads `1,2,3`, or `@FILE`.
+    pub fn parse(element: Element, source: &str) -> Result<Self, Mistake> {
+        let bytes = match source.strip_prefix('@') {
+            Some(path) => read(element, path.as_ref()).map_err(|it| it.within(path))?,
+            None => text::list(element, source)?,
+        };
+        Ok(Self { element, bytes })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.element.size()
+    }
+
+    /// The scalar or vector that these numbers make, if they make one.
+    pub fn to_value(&self) -> Option<Arg<'static>> {
+        macro_rules! value {
+            ($($name:literal => $ty:ty),*) => {
+                match self.element.to_string().as_str() {
+                    $($name => {
+                        let numbers = self.bytes.as_chunks().0.iter().copied();
+                        let numbers: Vec<_> = numbers.map(<$ty>::from_le_bytes).collect();
+                        match *numbers {
+                            [scalar] => Some(scalar.into()),
+                            _ => vector::<_, 2>(&numbers)
+                                .or(vector::<_, 3>(&numbers))
+                                .or(vector::<_, 4>(&numbers))
+                                .or(vector::<_, 8>(&numbers))
+                                .or(vector::<_, 16>(&numbers)),
+                        }
+                    })*
+                    _ => None,
+                }
+            };
+        }
+        value!(
+            "i8" => i8, "u8" => u8, "i16" => i16, "u16" => u16, "i32" => i32, "u32" => u32,
+            "i64" => i64, "u64" => u64, "f16" => half::f16, "f32" => f32, "f64" => f64
+        )
+    }
+
+    /// Each number, with just the digits that tell it from its neighbours.
+    pub fn numbers(&self) -> impl Iterator<Item = String> {
+        let numbers = self.bytes.chunks_exact(self.element.size());
+        numbers.map(|bytes| self.element.show(bytes))
+    }
+}
+
+fn vector<T: Copy, const N: usize>(numbers: &[T]) -> Option<Arg<'static>>
+where
+    [T; N]: Into<Arg<'static>>,
+{
+    <[T; N]>::try_from(numbers).ok().map(Into::into)
+}
+
+fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
+    let is = |it: &str| {
+        path.extension()
+            .is_some_and(|found| found.eq_ignore_ascii_case(it))
+    };
+    let limit = if is("bin") || is("npy") {
+        LARGEST_FILE
+    } else {
+        LARGEST_TEXT
+    };
+    let bytes = encoding::read(path, limit).map_err(|error| {
+        Mistake::new(
+            format!("could not read it: {error}"),
+            "`@` takes the path of a file",
+        )
+    })?;
+    let values = if is("npy") || bytes.starts_with(npy::MAGIC) {
+        npy::parse(element, &bytes)?
+    } else if is("bin") {
+        raw(element, bytes)?
+    } else {
+        let text = encoding::decode(&bytes).ok_or_else(|| {
+            Mistake::new(
+                "it is neither text nor a NumPy array",
+                "name a file of raw bytes `.bin`; save a workbook as CSV, and an `.npz` as `.npy`",
+            )
+        })?;
+        text::table(element, &text)?
+    };
+    if values.is_empty() {
+        return Err(Mistake::new(
+            "it holds no numbers",
+            "check that the step which wrote it finished",
+        ));
+    }
+    Ok(values)
+}
+
+fn raw(element: Element, bytes: Vec<u8>) -> Result<Vec<u8>, Mistake> {
+    if bytes.len().is_multiple_of(element.size()) {
+        return Ok(bytes);
+    }
+    Err(Mistake::new(
+        format!(
+            "its {} bytes are no whole number of `{element}` values",
+            bytes.len()
+        ),
+        "check the type; a `.bin` file is raw little-endian values, with no header",
+    ))
+}

@@ -1,0 +1,82 @@
+//! The `--device` option.
+
+use std::str::FromStr;
+
+use ze_isolate::Builder;
+use ze_safe::info::DeviceKind;
+use ze_safe::{Device, DriverChoice, Runtime};
+
+use crate::failure::{Failure, Mistake};
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The built-in CPU device, the best GPU, or a number from `ze info` [default: the best GPU,
+    /// unless ZE_SAFE_DRIVER=cpu]
+    #[arg(long, value_name = "cpu|gpu|N")]
+    device: Option<Choice>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Cpu,
+    Gpu,
+    Number(usize),
+}
+
+impl FromStr for Choice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            number => number
+                .parse()
+                .map(Self::Number)
+                .map_err(|_| "give `cpu`, `gpu` or a number from `ze info`"),
+        }
+    }
+}
+
+impl Target {
+    pub fn driver(&self) -> ze_safe::Result<DriverChoice> {
+        match self.device {
+            Some(Choice::Cpu) => Ok(DriverChoice::Cpu),
+            Some(Choice::Gpu) => Ok(DriverChoice::System),
+            Some(Choice::Number(_)) | None => DriverChoice::from_env(),
+        }
+    }
+
+    /// A builder for a worker with the chosen driver.
+    pub fn builder(&self) -> ze_safe::Result<Builder> {
+        Ok(Builder::new().driver(self.driver()?))
+    }
+
+    /// The one device to work on.
+    pub fn pick(&self, runtime: &Runtime) -> Result<Device, Failure> {
+        let device = match self.device {
+            Some(Choice::Number(number)) => runtime.device(number)?,
+            _ => runtime.default_device()?,
+        };
+        if self.device == Some(Choice::Gpu) && !is_gpu(&device) {
+            let problem = format!("the loader has no GPU, only {}", device.name());
+            return Err(Mistake::new(problem, "run `ze doctor`, or choose `--device 0`").into());
+        }
+        Ok(device)
+    }
+
+    /// The devices to report on, with their numbers: all of them, unless a number was given.
+    pub fn all(&self, runtime: &Runtime) -> ze_safe::Result<Vec<(usize, Device)>> {
+        match self.device {
+            Some(Choice::Number(number)) => Ok(vec![(number, runtime.device(number)?)]),
+            _ => Ok(runtime.devices().into_iter().enumerate().collect()),
+        }
+    }
+}
+
+pub fn is_gpu(device: &Device) -> bool {
+    matches!(
+        device.properties().kind,
+        DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu
+    )
+}

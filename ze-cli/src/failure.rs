@@ -1,0 +1,99 @@
+//! Why a command ends badly, and with which status.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+use ze_safe::Error;
+
+use crate::output::{BAD, Output};
+
+/// Something wrong with the command line, or with a file that it names.
+#[derive(Debug)]
+pub struct Mistake {
+    pub problem: String,
+    pub help: String,
+}
+
+impl Mistake {
+    pub fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            problem: problem.into(),
+            help: help.into(),
+        }
+    }
+
+    /// Says where it is.
+    pub fn within(self, place: impl Display) -> Self {
+        Self::new(format!("{place}: {}", self.problem), self.help)
+    }
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    Mistake(Mistake),
+    Library(Error),
+    /// The device did not do what it should have.
+    Wrong(String),
+    /// The report could not be written.
+    Output(io::Error),
+    /// The report has said what failed.
+    Reported,
+}
+
+impl Failure {
+    /// Prints the failure, and gives the exit status.
+    pub fn show(self, output: &mut Output) -> ExitCode {
+        let detail = match &self {
+            Self::Reported => return ExitCode::FAILURE,
+            // As when `head` has seen enough.
+            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return ExitCode::FAILURE;
+            }
+            Self::Library(error) => Some(error),
+            Self::Mistake(_) | Self::Wrong(_) | Self::Output(_) => None,
+        };
+        let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {self}");
+        let _ = output.json(&json!({ "error": self.to_string(), "detail": detail }));
+        ExitCode::from(if self.is_a_wrong_call() { 2 } else { 1 })
+    }
+
+    fn is_a_wrong_call(&self) -> bool {
+        matches!(
+            self,
+            Self::Mistake(_)
+                | Self::Library(
+                    Error::Argument { .. }
+                        | Error::KernelNotFound { dropped: false, .. }
+                        | Error::Invalid { .. }
+                        | Error::InvalidModule { .. }
+                        | Error::File { .. }
+                )
+        )
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mistake(Mistake { problem, help }) => write!(f, "{problem}\n  help:   {help}"),
+            Self::Library(error) => error.fmt(f),
+            Self::Wrong(what) => f.write_str(what),
+            Self::Output(error) => write!(f, "could not write the output: {error}"),
+            Self::Reported => f.write_str("a check failed"),
+        }
+    }
+}
+
+impl From<Mistake> for Failure {
+    fn from(mistake: Mistake) -> Self {
+        Self::Mistake(mistake)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Library(error)
+    }
+}

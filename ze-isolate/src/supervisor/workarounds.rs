@@ -1,0 +1,78 @@
+//! Gives a worker the driver settings that avoid a failure which is foreseen, or has just happened.
+
+use std::env;
+use std::ffi::OsString;
+
+use parking_lot::Mutex;
+use ze_safe::seam::diagnosis::{Evidence, Machine, Workaround, notify};
+use ze_safe::seam::make;
+use ze_safe::{DriverChoice, Error, Result};
+
+const VARIABLE: &str = "ZE_SAFE_WORKAROUNDS";
+
+#[derive(Debug)]
+pub struct Workarounds {
+    enabled: bool,
+    /// Those that the runtime's evidence has called for so far.
+    known: Mutex<Vec<Workaround>>,
+}
+
+impl Workarounds {
+    /// `enabled` is what the builder was told.
+    pub fn new(enabled: Option<bool>) -> Result<Self> {
+        Ok(Self {
+            enabled: enabled.map_or_else(enabled_by_variable, Ok)?,
+            known: Mutex::default(),
+        })
+    }
+
+    /// Takes note of what ended a worker.
+    pub fn learn(&self, error: &Error) {
+        let diagnoses = error.report().into_iter().flat_map(|it| &it.diagnoses);
+        self.add(diagnoses.filter_map(Workaround::of));
+    }
+
+    /// Adds to the environment of a worker that is about to start, and says so.
+    pub fn apply(&self, driver: DriverChoice, environment: &mut Vec<(OsString, OsString)>) {
+        let machine = Machine::this().with_variables(environment.iter().cloned());
+        self.add(Evidence::start(&machine, driver).workarounds());
+        for workaround in self.known.lock().iter() {
+            if machine.has_all(workaround.variables) {
+                continue;
+            }
+            if !self.enabled || workaround.is_overruled(&machine) {
+                workaround.warn();
+                continue;
+            }
+            let variables = workaround.variables.iter();
+            environment.extend(variables.map(|&(name, value)| (name.into(), value.into())));
+            notify(&format!(
+                "the GPU worker runs with {}, to avoid a crash\n  cause:  {}\n  help:   \
+                 `ze doctor` gives a lasting fix; {VARIABLE}=off leaves the driver's settings alone",
+                workaround.assignments(),
+                workaround.diagnosis.cause,
+            ));
+        }
+    }
+
+    fn add(&self, workarounds: impl IntoIterator<Item = Workaround>) {
+        let mut known = self.known.lock();
+        for new in workarounds {
+            if known.iter().all(|it| it.variables != new.variables) {
+                known.push(new);
+            }
+        }
+    }
+}
+
+fn enabled_by_variable() -> Result<bool> {
+    let value = env::var_os(VARIABLE).unwrap_or_default();
+    match value.to_string_lossy().trim().to_lowercase().as_str() {
+        "" | "on" | "1" | "yes" | "true" => Ok(true),
+        "off" | "0" | "no" | "false" => Ok(false),
+        _ => Err(make::invalid(
+            format!("{VARIABLE} is {value:?}"),
+            "set it to `on` or `off`, or unset it",
+        )),
+    }
+}
