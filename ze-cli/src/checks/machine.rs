@@ -116,9 +116,11 @@ fn library(library: Option<Library>) -> Sight {
 }
 
 fn variables(machine: &Machine) -> Sight {
-    let set = machine
-        .driver_variables()
-        .map(|(name, value)| format!("{name}={value}"));
+    // Reports get pasted in public, and what only looks like a debug key may hold a secret.
+    let set = machine.driver_variables().map(|(name, value)| {
+        let harmless = !name.contains(char::is_lowercase) || value.len() <= 6;
+        format!("{name}={}", if harmless { value } else { "…" })
+    });
     let set = set.collect::<Vec<_>>().join(" ");
     Ok(if set.is_empty() {
         "none of the driver's is set".to_owned()

@@ -83,7 +83,7 @@ fn describe(runtime: &Runtime, number: usize, device: &Device) -> DeviceReport {
     }
 }
 
-/// Distributions' drivers often name a card only by its id.
+/// A driver that simulates a card names it only by its id.
 fn model(device: &DeviceProperties) -> Option<&'static str> {
     Some(match (device.vendor_id, device.device_id) {
         (0x8086, 0x56a0) => "Arc A770",

@@ -1,0 +1,52 @@
+//! Messages, compared with the files under `snapshots`. `ZE_UPDATE_SNAPSHOTS=1` rewrites those.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use ze_safe::Error;
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/failures/snapshots")
+}
+
+/// Checks an error's message, less what changes with each build of a driver or of this test.
+#[track_caller]
+pub fn assert_message(name: &str, error: &Error) {
+    let mut message = format!("{error}\n");
+    if let Some(report) = error.report() {
+        if let Some(frame) = report.backtrace.first() {
+            let library = frame
+                .library
+                .split_once(".so")
+                .map_or("…".into(), |it| format!("{}.so…", it.0));
+            message = message.replace(&frame.to_string(), &format!("{library}+0x…"));
+        }
+        if let Some(driver) = &report.driver {
+            message = message.replace(&format!("driver {driver}"), "driver …");
+        }
+        if let Some(device) = report.device.as_ref().filter(|it| it.starts_with("Intel")) {
+            message = message.replace(device, "Intel(R) …");
+        }
+    }
+    let path = folder().join(format!("{name}.txt"));
+    if env::var_os("ZE_UPDATE_SNAPSHOTS").is_some() {
+        fs::write(&path, &message).unwrap();
+    }
+    let expected = fs::read_to_string(&path).unwrap();
+    assert!(
+        message == expected,
+        "the message is\n{message}\nand {name}.txt has\n{expected}"
+    );
+}
+
+#[test]
+fn the_manual_shows_every_snapshot() {
+    for file in fs::read_dir(folder()).unwrap() {
+        let message = fs::read_to_string(file.unwrap().path()).unwrap();
+        let manual = include_str!("../../docs/failures.md");
+        assert!(
+            manual.contains(&message),
+            "docs/failures.md lacks\n{message}"
+        );
+    }
+}

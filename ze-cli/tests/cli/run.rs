@@ -1,0 +1,164 @@
+//! `ze run`, on the CPU device.
+
+use serde_json::json;
+
+use crate::{Shell, has_a_compiler};
+
+const SAXPY: &str = "run saxpy.spv saxpy --device cpu --global 3";
+const ARGUMENTS: &str = "f32:2 in:f32:1,2,3 inout:f32:0.5,0,-inf u32:3";
+
+#[test]
+fn outputs_are_printed_as_text_or_json_in_either_mode() {
+    for mode in ["", "--in-process"] {
+        let line = format!("{SAXPY} {mode} {ARGUMENTS}");
+        assert_eq!(
+            Shell::new().ze(&line).expect(0, &[]).stdout,
+            "argument 2 = [2.5, 4.0, -inf]\n"
+        );
+        let report = Shell::new()
+            .ze(&format!("{line} --json"))
+            .expect(0, &[])
+            .json();
+        assert_eq!(report["outputs"], json!([[2.5, 4.0, "-inf"]]));
+    }
+}
+
+#[test]
+fn local_memory_and_group_sizes_reach_the_kernel() {
+    let line = "run selftest.spv group_sums --device cpu --global 4 --local 2 in:u32:1,2,3,4 out:u32:2 local:8";
+    Shell::new().ze(line).expect(0, &["[3, 7]"]);
+}
+
+#[test]
+fn each_kind_of_file_gives_the_same_result() {
+    let raw = [1.0f32, 2.0, 3.0].map(f32::to_le_bytes).concat();
+    let header =
+        b"\x93NUMPY\x01\x00\x3a\x00{'descr': '<f4', 'fortran_order': False, 'shape': (3,), }\n";
+    let utf16: Vec<u8> = "\u{feff}1\r\n2\r\n3\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let shell = Shell::new()
+        .with_file("x.npy", [&header[..], &raw].concat())
+        .with_file("x.bin", &raw)
+        .with_file("x:é.csv", "1;2;3")
+        .with_file("x.txt", utf16);
+    for file in ["x.npy", "x.bin", "x:é.csv", "x.txt"] {
+        shell
+            .ze(&format!("{SAXPY} f32:2 in:f32:@{file} out:f32:3 u32:3"))
+            .expect(0, &["[2.0, 4.0, 6.0]"]);
+    }
+}
+
+#[test]
+fn a_source_runs_with_vectors_structs_and_printf() {
+    if !has_a_compiler() {
+        return;
+    }
+    let source = "\u{feff}typedef struct { int a, b; } pair;\r
+        kernel void k(float3 v, pair p, global long *sum, global int *none, global float *z) {\r
+            printf(\"hello\\n\"); *sum = p.a + p.b + N + !none; *z = v.z; }\r\n";
+    let shell = Shell::new().with_file("mes noyaux/é.cl", source);
+    let rest = "k --device cpu --global 1 --options -DN=100 --json f32:1,2,3 i32:4,5 out:i64:1 null out:f32:1";
+    let outcome = shell
+        .ze_with(
+            ["run", "mes noyaux/é.cl"]
+                .into_iter()
+                .chain(rest.split(' ')),
+        )
+        .expect(0, &["hello"]);
+    assert_eq!(outcome.json()["outputs"], json!([[110], [3.0]]));
+    assert_eq!(outcome.json()["names"], json!(["sum", "z"]));
+}
+
+#[test]
+fn a_wrong_call_exits_with_2_and_names_the_mistake() {
+    let shell = Shell::new()
+        .with_file("odd.bin", [0; 5])
+        .with_file("x.txt", "1\n2,5\n3");
+    for (line, text) in [
+        (format!("run saxpy.spv saxpy {ARGUMENTS}"), "--global"),
+        (format!("{SAXPY},1,1,1 {ARGUMENTS}"), "one to three"),
+        (format!("{SAXPY} --local 2 {ARGUMENTS}"), "don't divide"),
+        (format!("{SAXPY} f32:2"), "wrong argument 1"),
+        (
+            format!("{SAXPY} i32:2 in:f32:1 out:f32:1 u32:1"),
+            "wrong argument 0",
+        ),
+        (format!("{SAXPY} f32:2 f32:1,2,3,4,5"), "write `in:f32:"),
+        (
+            format!("{SAXPY} f32:2 in:f32:@absent"),
+            "argument 1: absent: could not read it",
+        ),
+        (format!("{SAXPY} f32:2 in:f32:@odd.bin"), "5 bytes"),
+        (
+            format!("{SAXPY} f32:2 in:f32:@x.txt"),
+            "x.txt: line 2: `2,5`",
+        ),
+        (
+            "run saxpy.spv saxpi --device cpu --global 1".into(),
+            "`saxpy`",
+        ),
+        (
+            "run x.txt k --device cpu --global 1".into(),
+            "expected a SPIR-V module",
+        ),
+        (
+            "run absent.cl k --device cpu --global 1".into(),
+            "absent.cl",
+        ),
+        (
+            "run saxpy.spv saxpy --device tpu --global 1".into(),
+            "`cpu`, `gpu` or a number",
+        ),
+    ] {
+        assert_eq!(shell.ze(&line).expect(2, &[text]).stdout, "");
+    }
+}
+
+#[test]
+fn a_buffer_of_another_type_gets_a_warning() {
+    let line = format!("{SAXPY} f32:2 in:i32:1,2,3 out:f32:3 u32:3");
+    Shell::new()
+        .ze(&line)
+        .expect(0, &["warning: argument 1 holds `i32` values"]);
+}
+
+#[test]
+fn a_failure_exits_with_1_and_its_report() {
+    Shell::new()
+        .ze(&format!("{SAXPY} f32:2 in:f32:1 out:f32:3 u32:3"))
+        .expect(1, &["out of bounds"]);
+    let shell = Shell::new().with_variable("ZE_CPU_FAULTS", "zeCommandListAppendLaunchKernel=segv");
+    let report = shell
+        .ze(&format!("{SAXPY} --json {ARGUMENTS}"))
+        .expect(1, &["error: "])
+        .json();
+    assert_eq!(
+        report["detail"]["crashed"]["call"],
+        "zeCommandListAppendLaunchKernel"
+    );
+}
+
+#[test]
+fn a_small_bar_is_worked_around_aloud_or_else_foretold() {
+    let shell = Shell::new()
+        .with_small_bar("ffff:00:00.0")
+        .with_variable("ZE_CPU_FAULTS", "small_bar");
+    let line = format!("{SAXPY} {ARGUMENTS}");
+    shell.ze(&line).expect(
+        0,
+        &[
+            "warning: the GPU worker runs with NEOReadDebugKeys=1",
+            "[2.5, ",
+        ],
+    );
+    let foretold = "warning: the GPU driver is likely to crash\n  cause:  the PCI BAR";
+    shell
+        .ze(&format!("{line} --in-process"))
+        .expect(-1, &[foretold]);
+    shell
+        .with_variable("ZE_SAFE_WORKAROUNDS", "off")
+        .ze(&line)
+        .expect(1, &[foretold, "SIGBUS"]);
+}
