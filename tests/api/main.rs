@@ -20,3 +20,4 @@ const KERNELS: &str = "api/launch";
 fn count_up(len: usize) -> Vec<u32> {
     (0..len as u32).collect()
 }
+mod typed;

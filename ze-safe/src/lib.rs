@@ -83,7 +83,7 @@ pub use device::Device;
 pub use driver::Driver;
 pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
 pub use event::{Event, EventPool, Promise};
-pub use launch::{Arg, Arguments, Grid};
+pub use launch::{Arg, Arguments, Grid, typed};
 pub use list::{CommandList, Fence, Queue, Recorder};
 pub use module::{Kernel, Module, ModuleBuilder, NativeBinary, Spirv};
 pub use runtime::{Runtime, RuntimeBuilder};

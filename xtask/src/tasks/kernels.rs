@@ -4,7 +4,7 @@
 //!
 //! | first line | effect |
 //! |---|---|
-//! | `// build: -O0 -g` | flags for clang in place of `-O2`; those like `--spirv-*` go to llvm-spirv |
+//! | `// build: -O0 -g` | flags for clang in place of `-O2`; those that start with `--` go to llvm-spirv |
 //! | `// build: ocloc [flags]` | Intel's own front end, from the old driver, whose version is fixed |
 //! | `; build: --target-env spv1.4` | flags for spirv-as |
 //!
@@ -99,7 +99,7 @@ impl Job<'_> {
 
     fn compile_with_clang(&self, flags: &[&str]) -> Result<()> {
         let (mut translator_flags, mut clang_flags): (Vec<&str>, Vec<&str>) =
-            flags.iter().partition(|flag| flag.starts_with("--spirv-"));
+            flags.iter().partition(|flag| flag.starts_with("--"));
         if clang_flags.is_empty() {
             clang_flags.push("-O2");
         }

@@ -1,10 +1,10 @@
 //! `cargo xtask test`: every test, on every driver that this machine can have.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{bindings, kernels, setup};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
@@ -52,11 +52,14 @@ const VALIDATION: [(&str, &str); 2] = [
     ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
 ];
 
+/// Builds the tests, and the examples with them.
+const BUILD: &[&str] = &["test", "--workspace", "--no-run"];
+
 type Binaries = HashMap<String, PathBuf>;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the API's tests, on this machine's own driver and GPU
+    /// Run only the API's tests and the examples, on this machine's own driver and GPU
     #[arg(long)]
     gpu: bool,
 }
@@ -81,6 +84,7 @@ fn on_the_gpu(report: &mut Report) {
                 .current_dir(workspace_root())
                 .run()
         });
+        examples(report);
     }
 }
 
@@ -92,6 +96,7 @@ fn without_a_gpu(report: &mut Report) {
                 .env_remove(TEST_DRIVER)
                 .run()
         });
+        examples(report);
         report.step("a C program on ze-cpu, through Intel's loaders", || {
             // Cargo leaves the library beside the tests that depend on it.
             let library = path_of("cpu", &binaries)?.with_file_name("libze_cpu.so");
@@ -123,10 +128,21 @@ fn without_a_gpu(report: &mut Report) {
     report.step("kernels --check", || kernels::Args { check: true }.run());
 }
 
+/// Runs each example as a user would: on a GPU if there is one, and otherwise on the CPU device.
+fn examples(report: &mut Report) {
+    report.step("examples", || {
+        let examples = cargo::build(BUILD, "example")?;
+        ensure!(!examples.is_empty(), "cargo built no example");
+        for (name, path) in BTreeMap::from_iter(examples) {
+            println!("\n--- {name}");
+            Command::new(path).run()?;
+        }
+        Ok(())
+    });
+}
+
 fn build(report: &mut Report) -> Option<Binaries> {
-    report.step("build the tests", || {
-        cargo::build(&["test", "--workspace", "--no-run"], "test")
-    })
+    report.step("build the tests", || cargo::build(BUILD, "test"))
 }
 
 fn path_of<'a>(name: &str, binaries: &'a Binaries) -> Result<&'a PathBuf> {

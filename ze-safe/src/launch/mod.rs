@@ -4,6 +4,7 @@ mod arg;
 mod arguments;
 mod check;
 mod grid;
+pub mod typed;
 
 pub use arg::Arg;
 pub use arguments::Arguments;

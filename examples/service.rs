@@ -1,0 +1,119 @@
+//! A tokio service that keeps answering while its worker is killed.
+//!
+//! It finds the stored vector nearest to each query. One thread runs all the clients, since every
+//! wait is a future, the recovery included.
+
+#![forbid(unsafe_code)]
+
+mod common;
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use ze_safe::{Buffer, Error, Result, Runtime, Stream};
+
+ze_macros::include_kernels!("../kernels/examples/search.spv");
+
+const ROWS: usize = 256;
+const WIDTH: usize = 32;
+const CLIENTS: usize = 4;
+const REQUESTS: usize = 50;
+
+#[derive(Clone)]
+struct Service {
+    runtime: Runtime,
+    kernels: SearchKernels,
+    rows: Buffer<f32>,
+}
+
+impl Service {
+    /// Answers a query, whatever happens to the worker. A query that kills every worker ends in
+    /// `Error::RestartLimit`.
+    async fn nearest(&self, stream: &Stream, query: &[f32]) -> Result<usize> {
+        loop {
+            match self.try_nearest(stream, query).await {
+                // Lost contents mean that another task has recovered in the middle of this request.
+                Err(
+                    Error::Crashed(_)
+                    | Error::Hung(_)
+                    | Error::DeviceLost(_)
+                    | Error::ContentsLost { .. },
+                ) => {
+                    self.runtime.recover_async().await?; // many callers cause one restart
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn try_nearest(&self, stream: &Stream, query: &[f32]) -> Result<usize> {
+        let query = stream.upload_async(query).await?;
+        let distances = stream.context().device_buffer_async(ROWS).await?;
+        stream.ready().await?;
+        self.kernels
+            .distances(stream, ROWS, &self.rows, &query, WIDTH as u32, &distances)?;
+        let distances: Vec<f32> = stream.download_async(&distances).await?;
+        Ok((0..ROWS)
+            .min_by(|&a, &b| distances[a].total_cmp(&distances[b]))
+            .unwrap_or_default())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let runtime = common::spawn()?;
+    let context = runtime.default_device()?.context()?;
+    let stream = context.stream()?;
+    let service = Service {
+        runtime,
+        kernels: SearchKernels::load(&context)?,
+        rows: stream.upload(&Vec::from_iter((0..ROWS).flat_map(row)))?,
+    };
+    stream.checkpoint(&[&service.rows])?; // so that each new worker has them
+
+    let mut clients = JoinSet::new();
+    for number in 0..CLIENTS {
+        let stream = context.stream()?;
+        stream.set_label(format!("client {number}")); // for crash reports
+        clients.spawn(client(service.clone(), stream, number));
+    }
+    let slowest = clients
+        .join_all()
+        .await
+        .into_iter()
+        .try_fold(Duration::ZERO, |a, b| b.map(|b| a.max(b)))?;
+    println!(
+        "All {} answers were right, and the slowest took {slowest:.1?}.",
+        CLIENTS * REQUESTS
+    );
+    Ok(())
+}
+
+/// Asks about noisy copies of the rows, and returns its longest wait. Client 0 also kills the worker.
+async fn client(service: Service, stream: Stream, number: usize) -> Result<Duration> {
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    let mut slowest = Duration::ZERO;
+    for request in 1..=REQUESTS {
+        let wanted = random.usize(..ROWS);
+        let query = row(wanted).map(|it| it + 0.1 * random.f32());
+        let start = Instant::now();
+        assert_eq!(service.nearest(&stream, &query).await?, wanted);
+        slowest = slowest.max(start.elapsed());
+
+        if number == 0 && request % 15 == 0 {
+            println!(
+                "request {request}: killing worker {}",
+                service.runtime.worker_id().unwrap_or_default()
+            );
+            common::kill_worker(&service.runtime);
+        }
+        sleep(Duration::from_millis(random.u64(..3))).await;
+    }
+    Ok(slowest)
+}
+
+fn row(index: usize) -> [f32; WIDTH] {
+    let mut random = fastrand::Rng::with_seed(index as u64);
+    [(); WIDTH].map(|()| random.f32())
+}

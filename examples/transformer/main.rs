@@ -1,0 +1,93 @@
+//! Greedy decoding with a small transformer, which gives the same tokens when its worker is killed
+//! midway.
+//!
+//! The weights are seeded random numbers in half precision, so the tokens mean nothing. The work has
+//! a real model's shape: 275 launches and 147 allocations a token, and views into a key-value cache.
+
+#![forbid(unsafe_code)]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod device;
+mod model;
+mod reference;
+
+use std::iter::zip;
+use std::time::Instant;
+
+use ze_safe::{Error, Result};
+
+use crate::model::CONTEXT;
+
+const PROMPT: &[u8] = b"Arc";
+
+fn main() -> Result<()> {
+    let runtime = common::spawn()?;
+    let decoder = device::Decoder::load(&runtime.default_device()?.context()?)?;
+
+    let mut plain = reference::Decoder::load()?;
+    let expected = decode(|sequence| Ok(plain.step(sequence[sequence.len() - 1])))?;
+    println!("plain Rust:     {:?}", expected.tokens);
+
+    let mut cache = decoder.cache()?;
+    let start = Instant::now();
+    let undisturbed = decode(|sequence| decoder.step(&mut cache, sequence[sequence.len() - 1]))?;
+    println!("on the device:  {:?}", undisturbed.tokens);
+    let pace = start.elapsed() / undisturbed.logits.len() as u32;
+
+    let (mut cache, mut crashes) = (decoder.cache()?, 0);
+    let disturbed = decode(|sequence| {
+        if sequence.len() == CONTEXT / 2 {
+            common::kill_worker(&runtime);
+        }
+        loop {
+            let token = sequence[cache.len];
+            match decoder.step(&mut cache, token) {
+                Ok(logits) if cache.len == sequence.len() => return Ok(logits),
+                Ok(_) => {}
+                // The recovery reloads the weights. The cache is gone, so feed the sequence again.
+                Err(Error::Crashed(_)) => {
+                    crashes += 1;
+                    runtime.recover()?;
+                    cache = decoder.cache()?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    })?;
+    println!("killed midway:  {:?}", disturbed.tokens);
+
+    assert_eq!(crashes, 1);
+    for run in [undisturbed, disturbed] {
+        assert_eq!(run.tokens, expected.tokens);
+        assert!(
+            zip(run.logits.concat(), expected.logits.concat()).all(|(a, b)| (a - b).abs() < 0.01)
+        );
+    }
+    println!("\nAll three agree. The device took {pace:.1?} a token.");
+    Ok(())
+}
+
+/// The new tokens, and the logits after each step.
+struct Decoded {
+    tokens: Vec<u8>,
+    logits: Vec<Vec<f32>>,
+}
+
+/// Extends the prompt with the likeliest token until the context is full. `step` gets a sequence
+/// that is one token longer each time, and returns the logits of the next.
+fn decode(mut step: impl FnMut(&[u8]) -> Result<Vec<f32>>) -> Result<Decoded> {
+    let (mut sequence, mut logits) = (PROMPT.to_vec(), Vec::new());
+    for len in 1..CONTEXT {
+        let next = step(&sequence[..len])?;
+        if len == sequence.len() {
+            let likeliest = zip(0..=u8::MAX, &next).max_by(|(_, a), (_, b)| a.total_cmp(b));
+            sequence.extend(likeliest.map(|(token, _)| token));
+        }
+        logits.push(next);
+    }
+    Ok(Decoded {
+        tokens: sequence.split_off(PROMPT.len()),
+        logits,
+    })
+}
