@@ -6,14 +6,14 @@ use std::{mem, ptr};
 
 use ze_sys::*;
 
-use super::{Driver, Handle, Module, Region, query};
+use super::{Driver, Handle, Module, Region, if_any, query};
 use crate::Result;
 use crate::info::KernelProperties;
 
 /// The CPU device's way to confine a pointer argument to part of its allocation.
 pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
 
-pub(super) fn find_set_bounds(driver: &Driver) -> Option<SetBounds> {
+pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
     let (name, mut address) = (c"zexCpuKernelSetArgumentBounds", ptr::null_mut());
     // SAFETY: the name is a C string, and the call writes one pointer.
     let answer = unsafe {
@@ -22,11 +22,11 @@ pub(super) fn find_set_bounds(driver: &Driver) -> Option<SetBounds> {
             zeDriverGetExtensionFunctionAddress(driver.handle.0, name.as_ptr(), &mut address)
         )
     };
-    if answer.code != ZE_RESULT_SUCCESS {
-        return None;
+    if if_any(answer.ok())?.is_none() {
+        return Ok(None);
     }
     // SAFETY: the function of that name has this signature, and null is `None`.
-    unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) }
+    Ok(unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) })
 }
 
 /// One kernel of a module.

@@ -38,7 +38,7 @@ pub(in crate::native) fn load(
     let handles = blank(ptr::null_mut()).start(choice)?;
 
     let (mut devices, mut inventory) = (Vec::new(), Inventory::default());
-    let mut findings = Vec::new();
+    let (mut findings, mut loss) = (Vec::new(), None);
     for handle in handles {
         // One broken driver, such as an NPU's, must not hide the devices of another.
         match survey(blank(handle), &inventory) {
@@ -52,6 +52,7 @@ pub(in crate::native) fn load(
                     inventory.devices.push(entry);
                 }
             }
+            Err(error @ Error::DeviceLost(_)) => loss = Some(error),
             Err(error) => findings.push(format!(
                 "a driver could not list its devices, as {}",
                 headline(&error)
@@ -62,7 +63,8 @@ pub(in crate::native) fn load(
         if findings.is_empty() {
             findings.push("the loader found no driver".to_owned());
         }
-        return Err(no_device(findings.join("; ")));
+        // A device that is being reset may come back, so a recovery has to try again.
+        return Err(loss.unwrap_or_else(|| no_device(findings.join("; "))));
     }
     Ok((devices, inventory))
 }
@@ -97,7 +99,7 @@ fn survey(
 ) -> Result<(DriverProperties, Vec<(Device, DeviceEntry)>)> {
     driver.properties = driver.describe()?;
     driver.describes_errors = driver.properties.api_version >= Version::new(1, 6);
-    driver.set_bounds = kernel::find_set_bounds(&driver);
+    driver.set_bounds = kernel::find_set_bounds(&driver)?;
     let driver = Arc::new(driver);
 
     let first = inventory.devices.len();
@@ -136,6 +138,7 @@ impl Driver {
                     let help = "correct that setting of the CPU device, or unset it";
                     return Err(Error::invalid(detail, help));
                 }
+                Err(error @ Error::DeviceLost(_)) => return Err(error),
                 Err(error) => answers.push(headline(&error)),
             }
         }
@@ -143,7 +146,7 @@ impl Driver {
         // since the first gave no handle.
         if choice == DriverChoice::System {
             match self.init() {
-                Ok(handles) => return Ok(handles),
+                result @ (Ok(_) | Err(Error::DeviceLost(_))) => return result,
                 Err(error) => answers.push(headline(&error)),
             }
         }
