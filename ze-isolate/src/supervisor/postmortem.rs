@@ -55,7 +55,11 @@ impl Postmortem<'_> {
             }
             (End::Died(status), _, None) => {
                 let cause = silent_cause(status, || self.oom.has_just_risen());
-                self.failure(Error::Crashed, cause, self.busiest())
+                let thread = match uncaught_fault(&cause) {
+                    Some(_) => self.stranger(),
+                    None => self.busiest(),
+                };
+                self.failure(Error::Crashed, cause, thread)
             }
             (_, _, Some((ending, thread))) => self.failure(
                 Error::Crashed,
@@ -110,13 +114,18 @@ impl Postmortem<'_> {
         self.header.slots.iter().filter_map(|slot| slot.snapshot())
     }
 
-    /// What the thread that died was doing. One of the driver's own was in no call of ours.
+    /// What the thread that died was doing.
     fn culprit(&self, thread: u32) -> Snapshot {
         let ours = self.threads().find(|it| it.thread == thread);
-        ours.unwrap_or_else(|| Snapshot {
+        ours.unwrap_or_else(|| self.stranger())
+    }
+
+    /// Stands for a thread of the driver's own, which was in no call of ours.
+    fn stranger(&self) -> Snapshot {
+        Snapshot {
             function: None,
             ..self.busiest()
-        })
+        }
     }
 
     /// The best guess when no thread owns up: one in a driver call, or else with any activity.
