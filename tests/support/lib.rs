@@ -3,11 +3,19 @@
 //! Unset, that is the CPU device. `old`, `a770` and `b580` are Intel's drivers with no GPU, which
 //! execute nothing, and `gpu` is a real card.
 
+mod alone;
 mod gpu;
 mod kernels;
+mod leaks;
+mod scale;
+mod words;
 
+pub use alone::{alone, eventually};
 pub use gpu::{Gpu, Mode, driver, executes, test_driver};
 pub use kernels::kernel_file;
+pub use leaks::{assert_live_objects, live_objects};
+pub use scale::{scaled, seed, setting};
+pub use words::{Words, mix_in, stir};
 
 /// Turns each function of a [`Gpu`] into a module with two tests, `in_process` and `isolated`.
 #[macro_export]

@@ -18,9 +18,10 @@ pub struct Tool {
 pub const CLANG: Tool = Tool::new("clang-15", "clang-15");
 pub const LLVM_SPIRV: Tool = Tool::new("llvm-spirv-15", "llvm-spirv-15");
 pub const SPIRV_AS: Tool = Tool::new("spirv-as", "spirv-tools");
+pub const VALGRIND: Tool = Tool::new("valgrind", "valgrind");
 
 /// What `cargo xtask setup` installs.
-pub const FOR_TESTS: &[Tool] = &[CLANG, LLVM_SPIRV, SPIRV_AS];
+pub const FOR_TESTS: &[Tool] = &[CLANG, LLVM_SPIRV, SPIRV_AS, VALGRIND];
 
 impl Tool {
     pub const fn new(program: &'static str, package: &'static str) -> Self {

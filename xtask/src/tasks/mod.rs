@@ -2,6 +2,7 @@
 
 mod api;
 mod bindings;
+mod chaos;
 mod dist_test;
 mod kernels;
 mod setup;
@@ -16,6 +17,8 @@ pub enum Task {
     Api(api::Args),
     /// Regenerate ze-sys from the current Level Zero headers
     Bindings(bindings::Args),
+    /// Run a threaded workload under injected faults, kills and stops
+    Chaos(chaos::Args),
     /// Build and run programs outside the checkout, from the packages and from git
     DistTest(dist_test::Args),
     /// Rebuild the SPIR-V of every kernel under kernels/
@@ -33,6 +36,7 @@ impl Task {
         match self {
             Self::Api(args) => args.run(),
             Self::Bindings(args) => args.run(),
+            Self::Chaos(args) => args.run(),
             Self::DistTest(args) => args.run(),
             Self::Kernels(args) => args.run(),
             Self::Setup(args) => args.run(),

@@ -10,6 +10,7 @@ use super::{bindings, kernels, setup};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::process::Run;
 use crate::report::Report;
+use crate::tools::VALGRIND;
 use crate::{cargo, workspace_root};
 
 /// A test binary that runs again on Intel's drivers, and reads `ZE_TEST_DRIVER` to learn which.
@@ -27,6 +28,11 @@ const SUITES: &[Suite] = &[
     },
     Suite {
         binary: "api",
+        arguments: &[],
+        setups: Setup::WORKING,
+    },
+    Suite {
+        binary: "model",
         arguments: &[],
         setups: Setup::WORKING,
     },
@@ -101,6 +107,19 @@ fn without_a_gpu(report: &mut Report) {
             // Cargo leaves the library beside the tests that depend on it.
             let library = path_of("cpu", &binaries)?.with_file_name("libze_cpu.so");
             cpu::run_c_program(&library, &VALIDATION)
+        });
+        report.step("model under valgrind", || {
+            // The test starts itself again, with the CPU device's settings.
+            VALGRIND
+                .command()?
+                .args(["--quiet", "--trace-children=yes", "--error-exitcode=1"])
+                .args(["--leak-check=full", "--errors-for-leak-kinds=definite"])
+                .arg("--show-leak-kinds=definite")
+                .arg(path_of("model", &binaries)?)
+                .arg("leak_nothing_in_process")
+                .env("ZE_MODEL_CASES", "2")
+                .env_remove(TEST_DRIVER)
+                .run()
         });
         for suite in SUITES {
             for setup in suite.setups {

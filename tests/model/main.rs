@@ -1,0 +1,80 @@
+//! Random safe programs, whose results and errors must be those of a plain Rust model.
+//!
+//! Each case has a few threads, which share a context, its streams, queues and kernels, and one
+//! buffer of counters. All else is a thread's own, so its model needs no knowledge of the others.
+//!
+//! `ZE_TEST_SEED` picks the first case, `ZE_MODEL_CASES` their number, and `ZE_STRESS=full` many.
+
+mod case;
+mod memory;
+mod program;
+mod work;
+
+use ze_safe::Runtime;
+use ze_workspace::{
+    Gpu, Mode, alone, assert_live_objects, live_objects, scaled, seed, setting, test_driver,
+};
+
+use crate::case::Forgetting;
+
+/// Has the driver, or the validation layer in front of it, look out for misuse and leaks.
+fn checks(seed: &str, forgetting: Forgetting) -> Vec<(&'static str, &str)> {
+    let finds_leaks = match forgetting {
+        Forgetting::Never => "1",
+        Forgetting::Sometimes => "0",
+    };
+    vec![
+        ("ZE_CPU_SEED", seed),
+        ("ZE_CPU_STRICT", "1"),
+        ("ZE_CPU_EXIT_LEAKS", finds_leaks),
+        ("ZE_ENABLE_VALIDATION_LAYER", "1"),
+        ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
+        ("ZE_ENABLE_HANDLE_LIFETIME", "1"),
+        ("ZEL_ENABLE_BASIC_LEAK_CHECKER", finds_leaks),
+    ]
+}
+
+fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
+    let counts_objects = test_driver() == "cpu" && forgetting == Forgetting::Never;
+    let count = || live_objects(runtime).unwrap();
+    let baseline = counts_objects.then(count);
+    let cases = setting("ZE_MODEL_CASES").unwrap_or(scaled(12, 500) as u64);
+    for seed in (seed()..).take(cases as usize) {
+        println!("case {seed}");
+        case::run(Gpu::of(runtime.clone()).unwrap(), seed, forgetting).unwrap();
+        if let Some(baseline) = &baseline {
+            assert_live_objects(baseline, count);
+        }
+    }
+    runtime.health().unwrap();
+    assert!(ze_cpu::misuses().is_empty());
+}
+
+fn check(mode: Mode, forgetting: Forgetting) {
+    let output = alone(&checks(&seed().to_string(), forgetting), || {
+        let runtime = Gpu::new(mode).unwrap().runtime;
+        run_cases(&runtime, forgetting);
+    });
+    // The loader's leak checker only prints.
+    assert!(!output.unwrap_or_default().contains("LEAK ="));
+}
+
+#[test]
+fn programs_match_the_model_and_leak_nothing_in_process() {
+    check(Mode::InProcess, Forgetting::Never);
+}
+
+#[test]
+fn programs_match_the_model_and_leak_nothing_isolated() {
+    check(Mode::Isolated, Forgetting::Never);
+}
+
+#[test]
+fn programs_that_forget_match_the_model_in_process() {
+    check(Mode::InProcess, Forgetting::Sometimes);
+}
+
+#[test]
+fn programs_that_forget_match_the_model_isolated() {
+    check(Mode::Isolated, Forgetting::Sometimes);
+}

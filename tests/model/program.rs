@@ -1,0 +1,321 @@
+//! One thread's random steps.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ze_safe::info::Engine;
+use ze_safe::memory::HostVisible;
+use ze_safe::{Buffer, CommandList, Error, Event, Result, Stream};
+use ze_workspace::assert_error;
+
+use crate::case::{COUNTERS, Common, boxed};
+use crate::memory::{Handle, Place, Use, View, with_buffer};
+use crate::work::{Effect, Table, Target, WORDS, Work, settle};
+
+const STEPS: usize = 300;
+/// The most objects of one kind. With few, work often meets on the same memory.
+const KEPT: usize = 10;
+/// The streams that the threads share, which are kept to the end.
+const FIXED_STREAMS: usize = 3;
+
+struct List {
+    engine: Engine,
+    list: CommandList,
+    effects: Vec<Effect>,
+}
+
+pub struct Program {
+    common: Common,
+    rng: Rng,
+    views: Vec<View>,
+    tables: Vec<Table>,
+    lists: Vec<List>,
+    /// Each with whether it has a signal.
+    events: Vec<(Event, bool)>,
+    counted: u32,
+}
+
+impl Program {
+    pub fn new(common: Common, rng: Rng) -> Self {
+        Self {
+            common,
+            rng,
+            views: Vec::new(),
+            tables: Vec::new(),
+            lists: Vec::new(),
+            events: Vec::new(),
+            counted: 0,
+        }
+    }
+
+    /// Returns how much it has added to the common counters.
+    pub fn run(mut self) -> Result<u32> {
+        self.steps(STEPS)?;
+        for view in self.views.clone() {
+            self.download(&view)?;
+        }
+        // Handles go with work in flight.
+        (0..8).try_for_each(|_| self.work())?;
+        let forgetting = self.common.forgetting;
+        let mut handles = self.common.into_handles();
+        handles.extend(boxed(self.views));
+        handles.extend(boxed(self.tables));
+        handles.extend(boxed(self.lists));
+        handles.extend(boxed(self.events));
+        forgetting.give_up_in_any_order(handles, &mut self.rng);
+        Ok(self.counted)
+    }
+
+    fn steps(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            self.step()?;
+            let (forgetting, rng) = (self.common.forgetting, &mut self.rng);
+            let mut surplus = boxed(shed(&mut self.views, 0, rng));
+            surplus.extend(boxed(shed(&mut self.tables, 0, rng)));
+            surplus.extend(boxed(shed(&mut self.lists, 0, rng)));
+            surplus.extend(boxed(shed(&mut self.events, 0, rng)));
+            surplus.extend(boxed(shed(&mut self.common.streams, FIXED_STREAMS, rng)));
+            forgetting.give_up_in_any_order(surplus, rng);
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let Some(view) = self.rng.choice(&self.views).cloned() else {
+            return self.allocate();
+        };
+        let len = self.rng.usize(..=view.len());
+        let part = view.part(len, &mut self.rng);
+        let either = if self.rng.bool() { &view } else { &part };
+        match self.rng.u8(..100) {
+            0..9 => self.allocate()?,
+            9..13 => self.views.push(part),
+            13..21 => self.write(either)?,
+            21..31 => self.download(either)?,
+            31..39 => match &either.handle {
+                Handle::Device(_) => {}
+                Handle::Host(buffer) => self.guard(buffer, &either.place)?,
+                Handle::Shared(buffer) => self.guard(buffer, &either.place)?,
+            },
+            39..41 => self.make_table()?,
+            41..44 => self.record()?,
+            44..51 => self.replay()?,
+            51..58 => self.use_an_event()?,
+            58 => self.work_behind_a_promise()?,
+            59 => self.common.context.trim()?,
+            60 => self.stream().1.synchronize()?,
+            61 => self.make_stream()?,
+            62..65 => self.count()?,
+            _ => self.work()?,
+        }
+        Ok(())
+    }
+
+    fn stream(&mut self) -> (Engine, Stream) {
+        self.rng.choice(&self.common.streams).unwrap().clone()
+    }
+
+    fn engine(&mut self) -> Engine {
+        [Engine::Compute, Engine::Compute, Engine::Copy][self.rng.usize(..3)]
+    }
+
+    fn random_bytes(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.rng.fill(&mut bytes);
+        bytes
+    }
+
+    fn allocate(&mut self) -> Result<()> {
+        let view = View::allocate(&self.common.context, &mut self.rng)?;
+        self.views.push(view);
+        Ok(())
+    }
+
+    fn make_stream(&mut self) -> Result<()> {
+        let engine = self.engine();
+        let stream = self.common.context.stream_on(engine)?;
+        self.common.streams.push((engine, stream));
+        Ok(())
+    }
+
+    fn make_table(&mut self) -> Result<()> {
+        let targets: Vec<_> = (0..self.rng.usize(1..4))
+            .filter_map(|_| self.rng.choice(&self.views)?.cast::<u32>(WORDS))
+            .filter(|view| view.place.len() > 0)
+            .collect();
+        let buffers: Vec<_> = targets.iter().map(|view| view.handle.any()).collect();
+        let pointers = self.stream().1.pointer_table(&buffers)?;
+        let targets = targets.into_iter().map(|view| view.place).collect();
+        self.tables.push(Table { pointers, targets });
+        Ok(())
+    }
+
+    fn write(&mut self, View { handle, place }: &View) -> Result<()> {
+        let (bytes, stream, to) = (
+            self.random_bytes(place.len()),
+            self.stream().1,
+            place.clone(),
+        );
+        let result = with_buffer!(handle, buffer => stream.write(buffer, &bytes));
+        let effect = Effect::new(&[(place, Use::Write)], move || to.set(&bytes));
+        settle(result, &[effect]).map(drop)
+    }
+
+    fn download(&mut self, View { handle, place }: &View) -> Result<()> {
+        let stream = self.stream().1;
+        let result = with_buffer!(handle, buffer => match self.rng.u8(..3) {
+            0 => stream.download(buffer),
+            1 => stream.download_timeout(buffer, Duration::from_mins(2)),
+            _ => pollster::block_on(stream.download_async(buffer)),
+        });
+        if let Some(bytes) = settle(result, &[Effect::new(&[(place, Use::Read)], || ())])? {
+            place.assert_holds(&bytes);
+        }
+        Ok(())
+    }
+
+    /// Takes a guard, and holds it through a few more steps.
+    fn guard(&mut self, buffer: &Buffer<u8, impl HostVisible>, place: &Place) -> Result<()> {
+        let usage = [Use::Read, Use::Write][self.rng.usize(..2)];
+        if place.refuses_guard(usage) {
+            match usage {
+                Use::Read => assert_error!(buffer.read(), Error::Borrowed { .. }),
+                Use::Write => assert_error!(buffer.write(), Error::Borrowed { .. }),
+            }
+            return Ok(());
+        }
+        place.add_guard(usage);
+        let (steps, forgetting) = (self.rng.usize(..6), self.common.forgetting);
+        let forgotten = if usage == Use::Read {
+            let guard = buffer.read()?;
+            self.steps(steps)?;
+            place.assert_holds(&guard);
+            forgetting.give_up(guard, &mut self.rng)
+        } else {
+            let mut guard = buffer.write()?;
+            self.steps(steps)?;
+            place.assert_holds(&guard);
+            // The rest has to stay as it is.
+            let changed = self.rng.usize(..=guard.len());
+            self.rng.fill(&mut guard[..changed]);
+            place.set(&guard);
+            forgetting.give_up(guard, &mut self.rng)
+        };
+        if !forgotten {
+            place.remove_guard(usage);
+        }
+        Ok(())
+    }
+
+    fn work_for<'a>(&'a mut self, target: Target<'a>) -> Work<'a> {
+        Work {
+            target,
+            words: &self.common.words,
+            views: &self.views,
+            tables: &self.tables,
+            rng: &mut self.rng,
+        }
+    }
+
+    fn work(&mut self) -> Result<()> {
+        let (engine, stream) = self.stream();
+        if let Some((result, effect)) = self.work_for(Target::Stream(&stream)).submit(engine) {
+            settle(result, &[effect])?;
+        }
+        Ok(())
+    }
+
+    fn count(&mut self) -> Result<()> {
+        let ((engine, stream), amount) = (self.stream(), self.rng.u32(..1000));
+        if engine == Engine::Compute {
+            let arguments = (&self.common.counters, amount);
+            stream.launch(&self.common.words.count, COUNTERS, arguments)?;
+            self.counted += amount;
+        }
+        Ok(())
+    }
+
+    fn record(&mut self) -> Result<()> {
+        let engine = self.engine();
+        let (mut recorder, mut effects) = (self.common.context.recorder_on(engine), Vec::new());
+        for _ in 0..self.rng.usize(..8) {
+            let work = self.work_for(Target::Recorder(&mut recorder));
+            if let Some((result, effect)) = work.submit(engine) {
+                result?;
+                effects.push(effect);
+            }
+        }
+        self.lists.push(List {
+            engine,
+            list: recorder.finish()?,
+            effects,
+        });
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<()> {
+        let Some(list) = self.rng.choice(&self.lists) else {
+            return Ok(());
+        };
+        let mut queues = self.common.queues.iter();
+        let (_, queue) = queues.find(|it| it.0 == list.engine).unwrap();
+        let Some(fence) = settle(queue.submit(&list.list), &list.effects)? else {
+            return Ok(());
+        };
+        if self.rng.u8(..4) == 0 {
+            fence.wait()?;
+            assert!(fence.is_done()?);
+        }
+        self.common.forgetting.give_up(fence, &mut self.rng);
+        Ok(())
+    }
+
+    fn use_an_event(&mut self) -> Result<()> {
+        let stream = self.stream().1;
+        let (_, queue) = self.rng.choice(&self.common.queues).unwrap();
+        let index = self.rng.usize(..=self.events.len());
+        let Some((event, has_signal)) = self.events.get_mut(index) else {
+            self.events.push((stream.record()?, true));
+            return Ok(());
+        };
+        let choice = self.rng.u8(..8);
+        let result = match choice {
+            0 => {
+                event.reset();
+                Ok(())
+            }
+            1 => stream.signal(event),
+            2 => queue.signal(event),
+            3 | 4 => stream.wait(event),
+            5 => queue.wait(event),
+            _ => event.wait(),
+        };
+        if choice < 3 {
+            *has_signal = choice > 0;
+        } else if !*has_signal {
+            assert_error!(result, Error::Unsignalled { .. });
+            return Ok(());
+        }
+        result?;
+        assert!(choice < 6 || event.is_done()?);
+        Ok(())
+    }
+
+    fn work_behind_a_promise(&mut self) -> Result<()> {
+        let (event, stream) = (self.common.context.event(), self.stream().1);
+        let promise = event.promise()?;
+        stream.wait(&event)?;
+        let behind = stream.record()?;
+        (0..4).try_for_each(|_| self.work())?;
+        assert!(!behind.is_done()?);
+        promise.signal();
+        self.events.extend([(event, true), (behind, true)]);
+        Ok(())
+    }
+}
+
+/// Takes out any object but the first `fixed`: now and then, and when there are too many.
+fn shed<T>(objects: &mut Vec<T>, fixed: usize, rng: &mut Rng) -> Vec<T> {
+    let is_due = objects.len() > KEPT || (objects.len() > fixed && rng.u8(..50) == 0);
+    Vec::from_iter(is_due.then(|| objects.swap_remove(rng.usize(fixed..objects.len()))))
+}

@@ -1,0 +1,218 @@
+//! A threaded workload under every fault at once. `cargo xtask chaos` runs this for longer.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use rustix::process::Signal;
+use ze_isolate::Start;
+use ze_safe::{Cause, Error};
+use ze_workspace::{Mode, alone, eventually, scaled, seed, setting};
+
+use crate::support::process::{Change, Child, Footprint, children};
+use crate::support::{Retry, builder, start, with_crew, with_timeouts};
+
+const THREADS: usize = 4;
+/// Short, since each hang lasts this long. A starved worker that is taken for hung is one more fault.
+const TIMEOUT: Duration = Duration::from_millis(500);
+/// What the allocator may keep.
+const MEMORY_SLACK_KIB: usize = 8 << 10;
+
+const QUICK_DEATHS: [&str; 8] = [
+    "segv",
+    "bus",
+    "ill",
+    "fpe",
+    "overflow",
+    "abort",
+    "exit",
+    "device_lost",
+];
+const REFUSALS: [&str; 6] = [
+    "zeMemAllocDevice@0.1=out_of_device_memory",
+    "zeMemAllocHost@0.1=out_of_host_memory",
+    "zeCommandListAppendLaunchKernel@0.03=unknown",
+    "zeCommandListAppendMemoryCopy@0.03=unknown",
+    "zeCommandListAppendWaitOnEvents@0.03=unknown",
+    "*@0.01=delay:1",
+];
+
+/// Chooses each worker's faults.
+struct Plan {
+    rng: Mutex<Rng>,
+    is_on: AtomicBool,
+    /// The workers that have crashed, hung or lost their device.
+    faults: AtomicU32,
+}
+
+impl Plan {
+    fn arm(&self, start: &mut Start) {
+        self.faults.fetch_max(start.failures(), Relaxed);
+        let mut rng = self.rng.lock().unwrap();
+        if !self.is_on.load(Relaxed) || (start.is_for_builds() && rng.bool()) {
+            return;
+        }
+        let kind = match rng.u8(..200) {
+            0 => "hang",
+            _ => rng.choice(QUICK_DEATHS).unwrap(),
+        };
+        // Many die as they start or recover, and a few live for many rounds.
+        let calls = match start.is_for_builds() {
+            true => 60,
+            false => 250 << rng.u8(..5),
+        };
+        let mut rules = match rng.u8(..8) {
+            0 if !start.is_for_builds() => format!("kernel:mix_in#{}={kind}", rng.u32(1..20)),
+            _ => format!("*#{}={kind}", rng.u32(1..calls)),
+        };
+        if rng.u8(..4) == 0 {
+            let refusal = rng.choice(REFUSALS).unwrap();
+            rules += &format!(",{refusal},seed={}", rng.u32(..));
+        }
+        start.env("ZE_CPU_FAULTS", rules);
+    }
+}
+
+/// Kills a worker, pauses it, or stops it for good.
+fn sabotage(rng: &mut Rng) {
+    let Some(worker) = rng.choice(children()).and_then(Child::open) else {
+        return;
+    };
+    match rng.u8(..100) {
+        0 => worker.signal(Signal::STOP),
+        1..40 => {
+            worker.signal(Signal::STOP);
+            sleep(Duration::from_micros(rng.u64(..5000)));
+            worker.signal(Signal::CONT)
+        }
+        _ => worker.signal(Signal::KILL),
+    };
+}
+
+/// Refuses an error that no fault of ours explains.
+fn judge(error: &Error) {
+    let explained = match error {
+        Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) => {
+            let is_injected = match &report.cause {
+                Cause::DeviceLost { detail, .. } => {
+                    !detail.contains("kernel") || detail.contains("injected")
+                }
+                Cause::Panic { .. } | Cause::Corrupt { .. } | Cause::Unknown => false,
+                _ => true,
+            };
+            is_injected && !report.stderr.contains("misuse")
+        }
+        Error::OutOfMemory { .. } | Error::Driver { .. } => error.to_string().contains("injected"),
+        _ => false,
+    };
+    assert!(explained, "{error}\n{:#?}", error.report());
+}
+
+/// The footprint with one fresh worker and nothing else.
+fn at_rest(retry: Retry<'_>) -> Footprint {
+    if let Some(worker) = Child::open(retry.runtime.worker_id().unwrap()) {
+        worker.signal(Signal::KILL);
+    }
+    assert!(eventually(|| retry.runtime.health().is_err()));
+    retry.recover();
+    let is_steady = || {
+        let before = Footprint::now();
+        sleep(Duration::from_millis(200));
+        before.children == 1 && before.counts() == Footprint::now().counts()
+    };
+    assert!(eventually(is_steady), "{:?}", Footprint::now());
+    Footprint::now()
+}
+
+fn run() {
+    let (wanted, mut rng) = (
+        setting("ZE_CHAOS_FAULTS").unwrap_or(100) as u32,
+        Rng::with_seed(seed()),
+    );
+    let plan = Arc::new(Plan {
+        rng: rng.fork().into(),
+        is_on: false.into(),
+        faults: 0.into(),
+    });
+    let hook = Arc::clone(&plan);
+    let builder = with_timeouts(builder(), TIMEOUT).on_start(move |start| hook.arm(start));
+    let runtime = &builder.spawn().unwrap();
+    let retry = Retry {
+        runtime,
+        judge: &judge,
+    };
+
+    let faults = || plan.faults.load(Relaxed);
+    let mut rage_until = |count: u32| {
+        let rounds = with_crew(retry, THREADS, &mut rng.fork(), |has_failed| {
+            plan.is_on.store(true, Relaxed);
+            let mut last = (faults(), Instant::now());
+            while faults() < count && !has_failed() {
+                if faults() > last.0 {
+                    last = (faults(), Instant::now());
+                }
+                assert!(
+                    last.1.elapsed() < Duration::from_mins(1),
+                    "nothing recovers"
+                );
+                sleep(Duration::from_millis(rng.u64(..100)));
+                sabotage(&mut rng);
+            }
+            plan.is_on.store(false, Relaxed);
+        });
+        eprintln!("{} faults so far", faults());
+        (rounds, at_rest(retry))
+    };
+    // The first stretch warms the allocator up.
+    let stretches = (wanted / 1000).max(2);
+    let (mut rounds, before) = rage_until(wanted / stretches);
+    let mut after = before;
+    for stretch in 2..=stretches {
+        let count = u64::from(wanted) * u64::from(stretch) / u64::from(stretches);
+        let (more, footprint) = rage_until(count as u32);
+        (rounds, after) = (rounds + more, footprint);
+        let is_flat = after.counts() == before.counts()
+            && after.resident_kib <= before.resident_kib + MEMORY_SLACK_KIB;
+        assert!(is_flat, "{}", Change(before, after));
+    }
+    // Any death, hang or wrong result has ended the run before this.
+    println!(
+        "\nchaos: {} faults, {rounds} rounds checked, 0 deaths, 0 hangs, 0 wrong results; {}",
+        faults(),
+        Change(before, after)
+    );
+}
+
+#[test]
+fn faults_kills_and_stops_change_no_result_and_leak_nothing() {
+    alone(&[], run);
+}
+
+#[test]
+fn lost_devices_and_refusals_change_no_result_in_process() {
+    // What a lost session had is leaked on purpose.
+    alone(
+        &[("ZE_CPU_STRICT", "1"), ("ZE_CPU_EXIT_LEAKS", "0")],
+        || {
+            let (runtime, mut rng) = (&start(Mode::InProcess).runtime, Rng::with_seed(seed()));
+            let (judge, wanted) = (&judge, scaled(20, 300) as u64);
+            let rounds = with_crew(
+                Retry { runtime, judge },
+                THREADS,
+                &mut rng.fork(),
+                |has_failed| {
+                    while runtime.restarts() < wanted && !has_failed() {
+                        let (nth, refusal) = (rng.u32(1..2000), rng.choice(REFUSALS).unwrap());
+                        let rules = format!("*#{nth}=device_lost,{refusal},seed={}", rng.u32(..));
+                        ze_cpu::set_faults(rules.parse().unwrap());
+                        sleep(Duration::from_millis(rng.u64(..50)));
+                    }
+                    ze_cpu::clear_faults();
+                },
+            );
+            println!("{} restarts, {rounds} rounds checked", runtime.restarts());
+        },
+    );
+}

@@ -1,0 +1,54 @@
+//! Threads that each run the workload, while another makes trouble.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{panic, process, thread};
+
+use fastrand::Rng;
+use ze_workspace::eventually;
+
+use super::{Retry, Workload};
+
+/// Runs `trouble` beside `threads` workloads, two to a context, and returns how many rounds they have
+/// checked. Each checks one more after the trouble. Trouble should end early if its argument says so.
+pub fn with_crew(
+    retry: Retry<'_>,
+    threads: usize,
+    rng: &mut Rng,
+    trouble: impl FnOnce(&dyn Fn() -> bool),
+) -> usize {
+    let contexts: Vec<_> = (0..threads.div_ceil(2)).map(|_| retry.context()).collect();
+    let over = AtomicBool::new(false);
+    let work = |index: usize, mut rng: Rng| {
+        let context = &contexts[index / 2];
+        let (mut workload, mut rounds) = (Workload::new(retry, context, rng.fork()), 1);
+        while !over.load(Relaxed) {
+            workload.round();
+            rounds += 1;
+            match rng.u8(..100) {
+                0 => workload = Workload::new(retry, context, rng.fork()),
+                1..4 => retry.until_ok(|| context.trim()),
+                _ => {}
+            }
+        }
+        workload.round();
+        rounds
+    };
+    thread::scope(|scope| {
+        let spawn = |index| {
+            let rng = rng.fork();
+            scope.spawn(move || work(index, rng))
+        };
+        let crew: Vec<_> = (0..threads).map(spawn).collect();
+        let has_failed = || crew.iter().any(|thread| thread.is_finished());
+        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| trouble(&has_failed)));
+        over.store(true, Relaxed);
+        let have_ended = || crew.iter().all(|thread| thread.is_finished());
+        if !eventually(have_ended) {
+            // A panic would wait for the threads.
+            eprintln!("a thread of the application hangs");
+            process::exit(1);
+        }
+        outcome.unwrap();
+        crew.into_iter().map(|thread| thread.join().unwrap()).sum()
+    })
+}

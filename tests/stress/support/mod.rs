@@ -1,0 +1,54 @@
+//! What the stress tests share.
+
+mod crew;
+pub mod process;
+mod retry;
+mod workload;
+
+use std::time::Duration;
+
+pub use crew::with_crew;
+pub use retry::Retry;
+pub use workload::Workload;
+use ze_isolate::Builder;
+use ze_safe::{Cause, DriverChoice, Error, Runtime};
+use ze_workspace::{Gpu, Mode};
+
+/// Workers that abort at any misuse of the C API, and restart at once and without limit.
+pub fn builder() -> Builder {
+    Builder::new()
+        .driver(DriverChoice::Cpu)
+        .env("ZE_CPU_STRICT", "1")
+        .restart_limit(u32::MAX, Duration::from_millis(1))
+}
+
+pub fn with_timeouts(builder: Builder, limit: Duration) -> Builder {
+    let limit = Some(limit);
+    let builder = builder.call_timeout(limit).wait_timeout(limit);
+    builder.build_timeout(limit)
+}
+
+/// A runtime on the CPU device, whatever driver the other suites are testing.
+pub fn start(mode: Mode) -> Gpu {
+    let runtime = match mode {
+        Mode::InProcess => Runtime::builder().driver(DriverChoice::Cpu).load(),
+        Mode::Isolated => builder().spawn(),
+    };
+    Gpu::of(runtime.unwrap()).unwrap()
+}
+
+/// The name of the signal that ended a worker.
+pub fn signal_of(error: &Error) -> Option<&str> {
+    match error {
+        Error::Crashed(report) => match &report.cause {
+            Cause::Signal { name, .. } => Some(name),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+#[track_caller]
+pub fn assert_killed(error: &Error) {
+    assert_eq!(signal_of(error), Some("SIGKILL"), "{error}");
+}

@@ -1,0 +1,37 @@
+//! What a service does about an error: recover, and try again.
+
+use ze_safe::{Context, Error, Result, Runtime};
+
+#[derive(Clone, Copy)]
+pub struct Retry<'a> {
+    pub runtime: &'a Runtime,
+    /// Sees each error, and panics at one that should not be.
+    pub judge: &'a (dyn Fn(&Error) + Sync),
+}
+
+impl Retry<'_> {
+    pub fn until_ok<T>(self, mut step: impl FnMut() -> Result<T>) -> T {
+        loop {
+            let restarts = self.runtime.restarts();
+            match step() {
+                Ok(value) => return value,
+                // Another thread has recovered in the middle of the step.
+                Err(Error::ContentsLost { .. }) if self.runtime.restarts() != restarts => {}
+                Err(error) => {
+                    (self.judge)(&error);
+                    self.recover();
+                }
+            }
+        }
+    }
+
+    pub fn recover(self) {
+        while let Err(error) = self.runtime.recover() {
+            (self.judge)(&error);
+        }
+    }
+
+    pub fn context(self) -> Context {
+        self.until_ok(|| self.runtime.default_device()?.context())
+    }
+}

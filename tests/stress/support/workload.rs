@@ -1,0 +1,192 @@
+//! A workload that uses every kind of object, checks its own results, and outlives any fault.
+//!
+//! Its handles are made once and have to survive each recovery, as do the contents of the three
+//! buffers that can come back: from a function, a file and a checkpoint.
+
+use std::io::Write;
+
+use fastrand::Rng;
+use tempfile::NamedTempFile;
+use ze_safe::info::{Advice, Engine};
+use ze_safe::{Buffer, CommandList, Context, Queue, Result, Stream};
+use ze_workspace::{Gpu, Mode, Words, mix_in, stir};
+
+use super::Retry;
+
+const SHAPE: [usize; 2] = [8, 4];
+const LEN: usize = SHAPE[0] * SHAPE[1];
+const SALT: u32 = 7;
+
+type Values = [u32; LEN];
+
+/// A buffer, and what it must hold after any recovery.
+struct Kept {
+    buffer: Buffer<u32>,
+    values: Values,
+}
+
+struct Timelines {
+    compute: Stream,
+    copier: Stream,
+    queue: Queue,
+}
+
+pub struct Workload<'a> {
+    retry: Retry<'a>,
+    rng: Rng,
+    timelines: Timelines,
+    words: Words,
+    weights: Kept,
+    biases: Kept,
+    state: Kept,
+    /// The list stirs this, and then adds two.
+    stage: Buffer<u32>,
+    list: CommandList,
+    _file: NamedTempFile,
+}
+
+impl Timelines {
+    /// Runs a step until it succeeds, each time with no failure left from the last.
+    fn until_ok<T>(&self, retry: Retry<'_>, mut step: impl FnMut() -> Result<T>) -> T {
+        retry.until_ok(|| {
+            self.compute.clear_error()?;
+            self.copier.clear_error()?;
+            self.queue.clear_error()?;
+            let value = step()?;
+            self.compute.synchronize().map(|()| value)
+        })
+    }
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(retry: Retry<'a>, context: &Context, mut rng: Rng) -> Self {
+        let timelines = Timelines {
+            compute: retry.until_ok(|| context.stream()),
+            copier: retry.until_ok(|| context.stream_on(Engine::Copy)),
+            queue: retry.until_ok(|| context.queue()),
+        };
+        let stream = &timelines.compute;
+        let gpu = Gpu {
+            mode: match retry.runtime.worker_id() {
+                Some(_) => Mode::Isolated,
+                None => Mode::InProcess,
+            },
+            runtime: retry.runtime.clone(),
+            context: context.clone(),
+            stream: stream.clone(),
+        };
+        let words = retry.until_ok(|| Words::new(&gpu));
+        retry.until_ok(|| context.device().telemetry());
+
+        let buffer = || retry.until_ok(|| context.device_buffer(LEN));
+        let [weights, biases, state] = [(); 3].map(|()| Kept {
+            buffer: buffer(),
+            values: random(&mut rng),
+        });
+        let values = weights.values;
+        let fill = move |first: usize, piece: &mut [u32]| {
+            piece.copy_from_slice(&values[first..][..piece.len()]);
+            Ok(())
+        };
+        timelines.until_ok(retry, || stream.write_with(&weights.buffer, fill));
+        let mut file = NamedTempFile::new().unwrap();
+        let bytes = bytemuck::bytes_of(&biases.values);
+        file.write_all(bytes).unwrap();
+        timelines.until_ok(retry, || stream.write_file(&biases.buffer, file.path(), 0));
+
+        let stage = buffer();
+        let table = timelines.until_ok(retry, || stream.pointer_table(&[&stage, &stage]));
+        let list = retry.until_ok(|| {
+            let mut recorder = context.recorder();
+            recorder.launch(&words.stir, LEN, (&stage, SALT))?;
+            recorder.launch(&words.count_each, [LEN, 2], (&table, 1u32))?;
+            recorder.finish()
+        });
+        let workload = Self {
+            retry,
+            rng,
+            timelines,
+            words,
+            weights,
+            biases,
+            state,
+            stage,
+            list,
+            _file: file,
+        };
+        workload.save_state();
+        workload
+    }
+
+    /// Computes the next state, checks it, and saves it.
+    pub fn round(&mut self) {
+        let input = random(&mut self.rng);
+        let output = self.timelines.until_ok(self.retry, || self.compute(&input));
+        let expected: Values = std::array::from_fn(|at| {
+            let others = [&self.weights, &self.biases, &self.state].map(|it| it.values[at]);
+            stir(others.into_iter().fold(input[at], mix_in), SALT).wrapping_add(2)
+        });
+        assert_eq!(output, expected, "wrong result");
+        self.state.values = expected;
+        self.save_state();
+    }
+
+    fn compute(&self, input: &Values) -> Result<Vec<u32>> {
+        let Timelines {
+            compute,
+            copier,
+            queue,
+        } = &self.timelines;
+        let context = compute.context();
+        let (host, shared) = (context.host_buffer(LEN)?, context.shared_buffer(LEN)?);
+        let sum = context.device_buffer::<u32>(LEN)?;
+        let mut guard = host.write()?;
+        assert_eq!(*guard, [0; LEN], "a new host buffer is not zeroed");
+        assert_eq!(
+            copier.download(&sum)?,
+            [0; LEN],
+            "a new buffer is not zeroed"
+        );
+        guard.copy_from_slice(input);
+        drop(guard);
+
+        let gate = context.event();
+        let promise = gate.promise()?;
+        copier.wait(&gate)?;
+        copier.copy(&host, &sum)?;
+        promise.signal();
+        compute.wait(&copier.record()?)?;
+        let mix_in = &self.words.mix_in;
+        compute.launch(mix_in, LEN, (&sum, &self.weights.buffer))?;
+        compute.launch(mix_in, LEN, (&sum, &self.biases.buffer))?;
+        let timed = compute.launch_timed(mix_in, LEN, (&sum, &self.state.buffer))?;
+        compute.copy(&sum, &self.stage)?;
+        compute.barrier()?;
+        let fence = queue.submit(&self.list)?;
+        compute.advise(&shared, Advice::ReadMostly(true))?;
+        compute.prefetch(&shared)?;
+        copier.copy_region(self.stage.region(SHAPE), shared.region(SHAPE), SHAPE)?;
+        compute.fill(&sum, u32::MAX)?;
+        sum.make_resident()?;
+        fence.wait()?;
+        timed.elapsed()?;
+        Ok(shared.read()?.to_vec())
+    }
+
+    fn save_state(&self) {
+        let (stream, Kept { buffer, values }) = (&self.timelines.compute, &self.state);
+        let runtime = self.retry.runtime;
+        // A restart between the two calls may bring back the last checkpoint, and have that saved.
+        let save = || {
+            let restarts = runtime.restarts();
+            stream.write(buffer, values)?;
+            stream.checkpoint(&[buffer])?;
+            Ok(runtime.restarts() == restarts)
+        };
+        while !self.timelines.until_ok(self.retry, save) {}
+    }
+}
+
+fn random(rng: &mut Rng) -> Values {
+    std::array::from_fn(|_| rng.u32(..))
+}

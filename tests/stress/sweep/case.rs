@@ -1,0 +1,222 @@
+//! One run of the workload, with one fault.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use fastrand::Rng;
+use rustix::process::Signal;
+use tempfile::NamedTempFile;
+use ze_isolate::Builder;
+use ze_safe::Error;
+use ze_workspace::{assert_live_objects, eventually, live_objects};
+
+use super::kind::Kind;
+use crate::support::process::Child;
+use crate::support::{Retry, Workload, builder, signal_of, with_timeouts};
+
+const HANG_TIMEOUT: Duration = Duration::from_secs(2);
+/// One fault can't explain more.
+const MOST_ERRORS: usize = 20;
+
+static BASELINE: LazyLock<String> =
+    LazyLock::new(|| live_objects(&builder().spawn().unwrap()).unwrap());
+
+/// Which worker has the fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    First,
+    Builds,
+    /// The one that takes over when the first is killed.
+    Recovery,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::First, Self::Builds, Self::Recovery];
+}
+
+/// The `nth` use of a driver call or a kernel.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub role: Role,
+    pub name: String,
+    pub nth: usize,
+}
+
+/// The worker of one role, and its successors.
+struct Subject {
+    role: Role,
+    trace: NamedTempFile,
+    /// How many have been started: of the build workers, or of the others.
+    starts: AtomicUsize,
+}
+
+impl Subject {
+    fn new(role: Role, builder: Builder, faults: String) -> (Arc<Self>, Builder) {
+        let subject = Arc::new(Self {
+            role,
+            trace: NamedTempFile::new().unwrap(),
+            starts: 0.into(),
+        });
+        let this = Arc::clone(&subject);
+        let builder = builder.on_start(move |start| {
+            if start.is_for_builds() == (role == Role::Builds)
+                && this.starts.fetch_add(1, Relaxed) == this.position()
+            {
+                start.env("ZE_CPU_TRACE", this.trace.path());
+                start.env("ZE_CPU_FAULTS", &faults);
+            }
+        });
+        (subject, builder)
+    }
+
+    fn position(&self) -> usize {
+        usize::from(self.role == Role::Recovery)
+    }
+
+    fn was_replaced(&self) -> bool {
+        self.starts.load(Relaxed) > self.position() + 1
+    }
+
+    fn calls(&self) -> Vec<String> {
+        let text = fs::read_to_string(self.trace.path()).unwrap();
+        text.lines().map(String::from).collect()
+    }
+
+    /// Runs the workload, and returns the calls that belong to the role.
+    fn work(&self, retry: Retry<'_>) -> Vec<String> {
+        let context = retry.context();
+        let mut workload = Workload::new(retry, &context, Rng::with_seed(1));
+        workload.round();
+        if self.role == Role::Recovery {
+            Child::worker(retry.runtime).signal(Signal::KILL);
+            assert!(eventually(|| retry.runtime.health().is_err()));
+            retry.recover();
+            let calls = self.calls();
+            workload.round();
+            return calls;
+        }
+        retry.until_ok(|| context.trim());
+        drop((workload, context));
+        // Destruction is one-way, so this waits for it.
+        retry.context();
+        self.calls()
+    }
+}
+
+/// The calls that a worker makes when nothing fails.
+pub fn trace(role: Role) -> Vec<String> {
+    let (subject, builder) = Subject::new(role, builder(), String::new());
+    subject.work(Retry {
+        runtime: &builder.spawn().unwrap(),
+        judge: &|error| panic!("{error}"),
+    })
+}
+
+pub struct Case {
+    target: Target,
+    kind: Kind,
+    /// How many calls in a row have the fault.
+    pub burst: usize,
+}
+
+impl Case {
+    pub fn new(target: &Target, kind: Kind, burst: usize) -> Self {
+        let target = target.clone();
+        Self {
+            target,
+            kind,
+            burst,
+        }
+    }
+
+    fn rules(&self) -> String {
+        let (Target { name, nth, .. }, kind) = (&self.target, self.kind.name());
+        let rules = (*nth..nth + self.burst).map(|nth| format!("{name}#{nth}={kind}"));
+        rules.collect::<Vec<_>>().join(",")
+    }
+
+    fn call(&self) -> Option<&str> {
+        Some(&*self.target.name).filter(|name| !name.starts_with("kernel:"))
+    }
+
+    /// A driver that refuses to destroy an object keeps it.
+    fn leaks(&self) -> bool {
+        let name = &self.target.name;
+        self.kind.is_refusal() && (name.ends_with("Destroy") || name == "zeMemFree")
+    }
+
+    /// Whether the application saw an error, or `None` if the worker never came to the fault.
+    pub fn run(&self) -> Option<bool> {
+        let mut builder = builder();
+        if self.kind == Kind::Hang {
+            builder = with_timeouts(builder, HANG_TIMEOUT);
+        }
+        let role = self.target.role;
+        let (subject, builder) = Subject::new(role, builder, self.rules());
+        let errors = AtomicUsize::new(0);
+        let judge = &|error: &Error| {
+            assert!(
+                self.kind.explains(error, self.call()),
+                "{error}\n{:#?}",
+                error.report()
+            );
+            assert!(
+                errors.fetch_add(1, Relaxed) < MOST_ERRORS,
+                "stuck on: {error}"
+            );
+        };
+        let judge = &|error: &Error| {
+            if role != Role::Recovery || signal_of(error) != Some("SIGKILL") {
+                judge(error);
+            }
+        };
+        let runtime = &loop {
+            match builder.spawn() {
+                Ok(runtime) => break runtime,
+                Err(error) => judge(&error),
+            }
+        };
+        let retry = Retry { runtime, judge };
+        subject.work(retry);
+
+        let is_reached = || {
+            let uses = subject
+                .calls()
+                .into_iter()
+                .filter(|it| *it == self.target.name);
+            self.call().is_none() || uses.count() >= self.target.nth
+        };
+        let was_reached = is_reached();
+        if was_reached && self.kind.is_fatal() {
+            self.assert_noticed(&subject, retry, &errors);
+        }
+        if !self.leaks() {
+            assert_live_objects(&BASELINE, || retry.until_ok(|| live_objects(runtime)));
+        }
+        let has_shown = errors.load(Relaxed) > 0;
+        assert!(!has_shown || is_reached(), "an error came before the fault");
+        was_reached.then_some(has_shown)
+    }
+
+    fn assert_noticed(&self, subject: &Subject, retry: Retry<'_>, errors: &AtomicUsize) {
+        if subject.role == Role::Builds {
+            assert_eq!(retry.runtime.restarts(), 0, "a build took the runtime down");
+            return;
+        }
+        let is_replaced = || {
+            retry.until_ok(|| retry.runtime.health());
+            subject.was_replaced()
+        };
+        assert!(eventually(is_replaced), "the fault went unnoticed");
+        // A recovery starts one worker after another by itself.
+        assert!(subject.role == Role::Recovery || errors.load(Relaxed) > 0);
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {:?}", self.rules(), self.target.role)
+    }
+}

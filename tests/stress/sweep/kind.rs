@@ -1,0 +1,93 @@
+//! The kinds of fault, and the error that each must become.
+
+use ze_safe::{Cause, Error};
+
+use crate::support::signal_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// With its name as a fault, and that of its signal.
+    Signal(&'static str, &'static str),
+    Overflow,
+    Exit,
+    Hang,
+    DeviceLost,
+    OutOfMemory,
+    Unknown,
+    Delay,
+}
+
+impl Kind {
+    pub const ALL: [Self; 12] = [
+        Self::Signal("segv", "SIGSEGV"),
+        Self::Signal("bus", "SIGBUS"),
+        Self::Signal("ill", "SIGILL"),
+        Self::Signal("fpe", "SIGFPE"),
+        Self::Signal("abort", "SIGABRT"),
+        Self::Overflow,
+        Self::Exit,
+        Self::Hang,
+        Self::DeviceLost,
+        Self::OutOfMemory,
+        Self::Unknown,
+        Self::Delay,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Signal(name, _) => name,
+            Self::Overflow => "overflow",
+            Self::Exit => "exit",
+            Self::Hang => "hang",
+            Self::DeviceLost => "device_lost",
+            Self::OutOfMemory => "out_of_device_memory",
+            Self::Unknown => "unknown",
+            Self::Delay => "delay:20",
+        }
+    }
+
+    /// Whether the call returns an error code, and the driver goes on.
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::Unknown)
+    }
+
+    pub fn is_fatal(self) -> bool {
+        !self.is_refusal() && self != Self::Delay
+    }
+
+    /// Whether `error` is right for this fault in `call`, or in a kernel if there is no call.
+    pub fn explains(self, error: &Error, call: Option<&str>) -> bool {
+        let report = error.report();
+        let cause = report.map(|report| &report.cause);
+        let names_call = report.and_then(|it| it.call.as_deref()) == call;
+        let mentions_call = call.is_none_or(|call| error.to_string().contains(call));
+        match (self, error) {
+            (Self::Signal(_, name), _) => signal_of(error) == Some(name) && names_call,
+            // A thread of the driver's own has no second stack for a handler to run on.
+            (Self::Overflow, Error::Crashed(report)) if call.is_none() => {
+                names_call
+                    && report
+                        .diagnoses
+                        .iter()
+                        .any(|it| it.rule == "uncaught-fault")
+            }
+            (Self::Overflow, Error::Crashed(_)) => {
+                cause == Some(&Cause::StackOverflow) && names_call
+            }
+            (Self::Exit, Error::Crashed(_)) => {
+                matches!(cause, Some(Cause::Exit { status: 10, .. })) && names_call
+            }
+            // It is a wait that a stuck kernel holds up.
+            (Self::Hang, Error::Hung(_)) => names_call || call.is_none(),
+            // Another thread's call may hear of it first.
+            (Self::DeviceLost, Error::DeviceLost(_)) => true,
+            // Any failure of running work loses its context.
+            (Self::OutOfMemory | Self::Unknown, Error::DeviceLost(_)) => call.is_none(),
+            (Self::OutOfMemory, Error::OutOfMemory { .. }) => mentions_call,
+            (Self::Unknown, Error::Driver { .. }) => mentions_call,
+            // The driver could not be started.
+            (Self::OutOfMemory | Self::Unknown, Error::NoDevice { .. }) => mentions_call,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! `cargo xtask chaos`: the stress suite's chaos test, for as many faults as are asked for.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::Run;
+use crate::{cargo, workspace_root};
+
+const TEST: &str = "chaos::faults_kills_and_stops_change_no_result_and_leak_nothing";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many workers have to crash, hang, be killed or lose their device
+    #[arg(long)]
+    faults: u32,
+    /// Fixes the random choices, though not the timing
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let arguments = [
+            "test",
+            "--package=ze-workspace",
+            "--test=stress",
+            "--no-run",
+        ];
+        let binaries = cargo::build(&arguments, "test")?;
+        let output = Command::new(binaries.get("stress").context("no stress tests")?)
+            .args([TEST, "--exact", "--nocapture"])
+            .env("ZE_CHAOS_FAULTS", self.faults.to_string())
+            .env("ZE_TEST_SEED", self.seed.to_string())
+            .current_dir(workspace_root())
+            .read()?;
+        let counts = output.lines().find(|line| line.starts_with("chaos: "));
+        println!("{}", counts.context("the test gave no counts")?);
+        Ok(())
+    }
+}
