@@ -16,6 +16,9 @@ In place of numbers, @FILE reads a .npy file, a raw .bin file, or numbers as tex
 const FORMS: &str =
     "write `f32:2.5`, `in:f32:1,2,3`, `out:f32:1024`, `inout:f32:@FILE`, `local:256` or `null`";
 
+/// The most bytes that a count may ask for.
+const LARGEST: usize = 1 << 30;
+
 #[derive(Debug, PartialEq)]
 pub enum Argument {
     Value(Array),
@@ -67,15 +70,17 @@ fn typed(text: &str) -> Result<(Element, &str), Mistake> {
 }
 
 fn count(text: &str, what: &str, size: usize) -> Result<usize, Mistake> {
-    let count = text.trim().parse::<usize>().ok();
-    count
-        .filter(|count| count.checked_mul(size).is_some())
-        .ok_or_else(|| {
-            Mistake::new(
-                format!("`{text}` is not a number of {what}"),
-                "give a whole number; a buffer that starts with values is `inout:`",
-            )
-        })
+    match text.trim().parse() {
+        Ok(count) if count <= LARGEST / size => Ok(count),
+        Ok(count) => Err(Mistake::new(
+            format!("{count} {what} take more than 1 GiB"),
+            "use the library for work of that size",
+        )),
+        Err(_) => Err(Mistake::new(
+            format!("`{text}` is not a number of {what}"),
+            "give a whole number; a buffer that starts with values is `inout:`",
+        )),
+    }
 }
 
 #[cfg(test)]
@@ -111,7 +116,7 @@ mod tests {
             ("out:f32:1,2", "`1,2` is not a number of elements"),
             (
                 "out:f32:9223372036854775807",
-                "`9223372036854775807` is not a number of elements",
+                "9223372036854775807 elements take more than 1 GiB",
             ),
             ("local:-1", "`-1` is not a number of bytes"),
         ] {

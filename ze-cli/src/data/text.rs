@@ -22,9 +22,7 @@ pub fn list(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
 /// Reads a file: a list, a column, a table, or an array as JSON and Python write it.
 pub fn table(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
     let lines = (1..).zip(text.lines().map(without_comment));
-    let rows: Vec<_> = lines
-        .filter(|(_, line)| !line.trim_matches(is_filler).is_empty())
-        .collect();
+    let rows: Vec<_> = lines.filter(|(_, line)| !is_blank(line)).collect();
     let bracketed = rows
         .first()
         .is_some_and(|row| row.1.trim_start().starts_with(['[', '{']));
@@ -33,11 +31,19 @@ pub fn table(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
     let mut bytes = Vec::new();
     let mut widths = Vec::new();
     for &(line, row) in &rows {
-        widths.push(read_row(element, row, &mut bytes).map_err(at(line))?);
+        widths.push(
+            read_row(
+                element,
+                if bracketed { row.trim_start() } else { row },
+                &mut bytes,
+            )
+            .map_err(at(line))?,
+        );
     }
-    if !bracketed {
-        refuse_other_conventions(element, &rows)?;
+    if bracketed {
+        return Ok(bytes);
     }
+    refuse_other_conventions(element, &rows)?;
     // Spreadsheets pad short rows, and only the last may be short.
     let widest = widths.iter().copied().max().unwrap_or_default();
     let mut inner = rows.iter().zip(widths).take(rows.len().saturating_sub(1));
@@ -55,6 +61,11 @@ fn without_comment(line: &str) -> &str {
         Some((at, _)) if !line[..at].ends_with('#') => &line[..at],
         _ => line,
     }
+}
+
+/// `""` alone is how a table of one column spells an empty cell.
+fn is_blank(line: &str) -> bool {
+    line.trim() != "\"\"" && line.trim_matches(is_filler).is_empty()
 }
 
 fn is_filler(character: char) -> bool {
@@ -78,6 +89,9 @@ fn read_row(element: Element, row: &str, bytes: &mut Vec<u8>) -> Result<usize, M
             SPREADSHEET,
         ));
     }
+    if row.trim_matches(is_padding).trim_matches(',').is_empty() {
+        return Ok(0);
+    }
     let start = bytes.len();
     // Tabs beside other delimiters only align.
     let delimiters = if row.contains([',', ';']) {
@@ -85,18 +99,10 @@ fn read_row(element: Element, row: &str, bytes: &mut Vec<u8>) -> Result<usize, M
     } else {
         &DELIMITERS[2..]
     };
-    let cells = row
-        .trim_start()
-        .trim_end_matches(is_filler)
-        .split(delimiters);
-    for cell in cells.map(|cell| cell.trim_matches(|it| is_padding(it) || it == '"')) {
-        // A row of brackets alone has no cells.
-        if cell.is_empty()
-            && !row
-                .trim_end_matches(is_filler)
-                .trim_matches(is_padding)
-                .is_empty()
-        {
+    let cells = row.trim_end_matches(|it| is_filler(it) || is_padding(it));
+    for cell in cells.split(delimiters) {
+        let cell = cell.trim_matches(|it| is_padding(it) || it == '"');
+        if cell.is_empty() {
             return Err(missing());
         }
         let words = cell
@@ -162,7 +168,7 @@ fn number(element: Element, word: &str, bytes: &mut Vec<u8>) -> Result<(), Mista
             _ if word.is_empty() => return missing(),
             Misfit::NotANumber if word.starts_with(char::is_alphabetic) => (
                 "is not a number".to_owned(),
-                "give numbers only; put `# ` before a title or a row of column names",
+                "give a number in every place, and put `# ` before a title or a row of column names",
             ),
             Misfit::NotANumber => (
                 "is not a number".to_owned(),
@@ -228,6 +234,8 @@ mod tests {
             "\"1\",\"2.5\"\n\"\u{a0}−3\",\"400\"",
             "# weights\n1 2.5 # first\n#\n-3 400",
             "[\n [1,2.5],\n [-3,400]\n]",
+            "[\n\t1,\n\t2.5,\n\t-3,\n\t400\n]",
+            "{1, 2.5, -3, 400,}",
             "[[ 1.   2.5]\n [-3.  400. ]]",
         ] {
             assert_eq!(read(text), Ok(vec![1.0, 2.5, -3.0, 400.0]), "{text:?}");
@@ -265,6 +273,8 @@ mod tests {
             ),
             ("\"1,5\",\"2,5\"", "line 1: `1,5` is not a number"),
             ("1\u{202f}234", "line 1: `1\\u{202f}234` is not a number"),
+            ("1\n\"\"\n3", "line 2: a number is missing"),
+            ("1\t2\n\t4", "line 2: a number is missing"),
             ("1,,3", "line 1: a number is missing"),
             ("1.5,2,\n4,5,6", "line 1: a number is missing"),
             ("1\n#N/A\n3", "line 2: `#N/A` is not a number"),

@@ -43,8 +43,8 @@ fn compile(
     let name = path.map_or("<source>".into(), Path::to_string_lossy);
     let text = text::decode(source).ok_or_else(|| {
         Error::invalid(
-            format!("{name} is not text, so it is not OpenCL C"),
-            "if it is SPIR-V already, load it with `Spirv::parse`",
+            format!("{name} is not text: it holds a NUL or another control character"),
+            "remove that from the source; SPIR-V needs no compiling, and goes to `Spirv::parse`",
         )
     })?;
     let flags = flags::parse(&options.flags)?;

@@ -46,6 +46,11 @@ fn plain_linux<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
     deviceless(evidence).filter(|machine| !machine.is_wsl())
 }
 
+/// Whether some other GPU works. What keeps this one from working is then still worth a warning.
+fn is_survey(evidence: &Evidence<'_>) -> bool {
+    matches!(evidence.occasion, Occasion::Survey)
+}
+
 /// The GPUs, if the driver could reach them and still took none.
 fn reachable<'a>(evidence: &Evidence<'a>) -> Option<impl Iterator<Item = &'a Gpu> + use<'a>> {
     let machine = plain_linux(evidence)?;
@@ -119,14 +124,20 @@ fn no_gpu(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_kernel_module(evidence: &Evidence<'_>) -> Option<Finding> {
-    let gpus = plain_linux(evidence)?.gpus();
-    require(!gpus.iter().any(Gpu::is_driven))?;
+    let gpus = evidence.machine.gpus();
+    let gpu = if is_survey(evidence) {
+        gpus.iter()
+            .find(|gpu| gpu.module.is_none() && gpu.bar.is_some())
+    } else {
+        plain_linux(evidence)?;
+        gpus.first().filter(|_| !gpus.iter().any(Gpu::is_driven))
+    };
     let Gpu {
         address,
         device_id,
         module,
         ..
-    } = gpus.first()?;
+    } = gpu?;
     match module {
         Some(module) => certain(
             format!("the GPU at {address} is bound to `{module}`, not to `i915` or `xe`"),
@@ -166,9 +177,12 @@ fn no_render_node(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_permission(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = plain_linux(evidence)?;
-    require(!machine.render_nodes().iter().any(|node| node.accessible))?;
-    let node = machine.render_nodes().first()?;
+    require(is_survey(evidence) || plain_linux(evidence).is_some())?;
+    let machine = evidence.machine;
+    let node = machine
+        .render_nodes()
+        .iter()
+        .find(|node| !node.accessible)?;
     let help = match &node.group {
         _ if machine.is_container() => {
             format!("{PASS_TO_CONTAINER} and `--group-add {}`", node.gid)
@@ -204,7 +218,8 @@ fn linux_6_8(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn driver_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
-    let gpu = reachable(evidence)?.find(|gpu| gpu.is_battlemage())?;
+    require(is_survey(evidence) || reachable(evidence).is_some())?;
+    let gpu = evidence.gpus().find(|gpu| gpu.is_battlemage())?;
     require(evidence.driver_build()? < R24_31)?;
     certain(
         format!(

@@ -148,3 +148,14 @@ fn a_driver_can_be_too_old_or_too_new_for_its_gpu() {
     let coffee_lake = Tree::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
     assert_only(coffee_lake.no_device(), "driver-too-new", "legacy1");
 }
+
+#[test]
+fn a_survey_warns_of_a_card_that_is_idle_beside_a_working_gpu() {
+    let beside = |build, module| {
+        let tree = Tree::with_driver(build).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
+        tree.gpu(CARD, B580, module, LARGE).survey()
+    };
+    assert_only(beside(39122, ""), "no-kernel-module", CARD);
+    assert_only(beside(24595, "xe"), "driver-too-old", CARD);
+    assert_eq!(beside(39122, "vfio-pci"), []);
+}
