@@ -18,6 +18,9 @@ use ze_workspace::{
 use crate::case::Forgetting;
 
 /// Has the driver, or the validation layer in front of it, look out for misuse and leaks.
+///
+/// The layer's `ZE_ENABLE_HANDLE_LIFETIME` is left off. It takes each immediate list for closed, and
+/// refuses every append. The CPU device checks the same handles.
 fn checks(seed: &str, forgetting: Forgetting) -> Vec<(&'static str, &str)> {
     let finds_leaks = match forgetting {
         Forgetting::Never => "1",
@@ -29,7 +32,6 @@ fn checks(seed: &str, forgetting: Forgetting) -> Vec<(&'static str, &str)> {
         ("ZE_CPU_EXIT_LEAKS", finds_leaks),
         ("ZE_ENABLE_VALIDATION_LAYER", "1"),
         ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
-        ("ZE_ENABLE_HANDLE_LIFETIME", "1"),
         ("ZEL_ENABLE_BASIC_LEAK_CHECKER", finds_leaks),
     ]
 }
