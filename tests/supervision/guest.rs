@@ -13,14 +13,13 @@ use crate::support::*;
 fn handlers_environment_and_other_children_are_untouched() {
     application(|| {
         let mut other = Command::new("sh").args(["-c", "exit 7"]).spawn().unwrap();
+        // SAFETY: `gettid` has no preconditions.
+        let thread = Process(unsafe { libc::gettid() }.cast_unsigned());
         let state = || {
-            let signals = ["SigCgt", "SigIgn", "SigBlk"].map(|it| Process::this().status(it));
-            (
-                signals,
-                env::vars_os().collect::<Vec<_>>(),
-                Process::this().read("limits"),
-            )
+            let signals = ["SigCgt", "SigIgn", "SigBlk"].map(|it| thread.status(it));
+            (signals, thread.read("limits"))
         };
+        let variables: Vec<_> = env::vars_os().collect();
         let before = state();
         let rig = Rig::new(faulty(&format!("{LAUNCH}=segv")).env("ONLY_THERE", "1"));
         crashed(rig.work());
@@ -29,6 +28,7 @@ fn handlers_environment_and_other_children_are_untouched() {
         drop(rig);
         eventually(|| Process::this().children() == [Process(other.id())]);
         assert_eq!(state(), before);
+        assert!(env::vars_os().eq(variables));
         assert_eq!(other.wait().unwrap().code(), Some(7));
     })
     .succeeds();
