@@ -20,4 +20,5 @@ const KERNELS: &str = "api/launch";
 fn count_up(len: usize) -> Vec<u32> {
     (0..len as u32).collect()
 }
+mod examples;
 mod typed;

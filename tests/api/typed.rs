@@ -1,7 +1,6 @@
 //! Typed launchers. What they refuse is in `tests/compile_fail`.
 
 #![forbid(unsafe_code)]
-#![deny(missing_docs)]
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};

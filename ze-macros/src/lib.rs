@@ -35,11 +35,15 @@ use proc_macro::TokenStream;
 /// launchers, which helps with mangled names.
 ///
 /// ```
+/// # #![doc = "The expansion passes the strictest lints."]
+/// # #![forbid(unsafe_code, missing_docs, missing_debug_implementations)]
+/// # ze_macros::include_kernels!(pub "../../kernels/typed/params.spv");
 /// ze_macros::include_kernels! {
 ///     /// Vector arithmetic.
 ///     pub struct Blas = "../../kernels/saxpy.spv",
 ///     scale_and_add = "saxpy",
 /// }
+/// # fn main() {}
 /// ```
 ///
 /// | function | does |
@@ -83,6 +87,18 @@ use proc_macro::TokenStream;
 /// `llvm-spirv --preserve-ocl-kernel-arg-type-metadata-through-string`. Without that record, an
 /// optimiser may have changed what a pointer points at; pass `&buffer.cast()?` there. Parameters
 /// have their names if clang was given `-cl-kernel-arg-info`.
+///
+/// A struct's size is checked by `cargo build`, and not by `cargo check`:
+///
+/// ```compile_fail,E0080
+/// // kernel void structs(Affine by, global Affine* items), where `Affine` has 8 bytes
+/// ze_macros::include_kernels!("../../kernels/typed/params.spv");
+///
+/// fn run(kernels: &ParamsKernels, stream: &ze_safe::Stream) -> ze_safe::Result<()> {
+///     kernels.structs(stream, 1, [0u8; 12], ze_safe::typed::Null)
+/// }
+/// # std::hint::black_box(run as fn(_, _) -> _);
+/// ```
 ///
 /// A kernel that takes an image, a sampler or a pipe has no launcher, as the struct's docs say.
 ///

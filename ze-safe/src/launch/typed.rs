@@ -96,7 +96,7 @@ pub enum Void {}
 /// | [`Void`] | any `Pod` |
 #[diagnostic::on_unimplemented(
     message = "the kernel declares `{Declared}` here, and `{Self}` doesn't fit that",
-    note = "`Buffer::cast` gives a buffer another element type"
+    note = "convert a number, or give a buffer another element type with `Buffer::cast`"
 )]
 pub trait Fits<Declared>: Pod + Sealed<Declared> {
     /// Fails to evaluate if the size is wrong, which no bound can say.

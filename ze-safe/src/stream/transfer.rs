@@ -14,7 +14,7 @@ use crate::{Buffer, Error, Result};
 
 impl Stream {
     /// Copies `data` into a new device buffer.
-    #[doc(alias = "memcpy_stod", alias = "htod")]
+    #[doc(alias = "clone_htod", alias = "htod")]
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         block_on(|pace| self.upload_at(data, pace))
     }
@@ -43,7 +43,7 @@ impl Stream {
     }
 
     /// Waits for the stream and for whatever writes the buffer, and returns its elements.
-    #[doc(alias = "memcpy_dtov", alias = "dtoh")]
+    #[doc(alias = "clone_dtoh", alias = "dtoh")]
     pub fn download<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
         block_on(|pace| self.download_at(buffer.view(), buffer.len(), pace))
     }
