@@ -17,8 +17,10 @@ use crate::support::{Retry, builder, start, with_crew, with_timeouts};
 const THREADS: usize = 4;
 /// Short, since each hang lasts this long. A starved worker that is taken for hung is one more fault.
 const TIMEOUT: Duration = Duration::from_millis(500);
-/// What the allocator may keep.
-const MEMORY_SLACK_KIB: usize = 8 << 10;
+/// A leak of 30 bytes a fault passes this in 10,000 faults.
+const HEAP_SLACK_KIB: usize = 256;
+/// What the allocator may keep, in an arena for each of many threads.
+const RESIDENT_SLACK_KIB: usize = 16 << 10;
 
 const QUICK_DEATHS: [&str; 8] = [
     "segv",
@@ -162,8 +164,9 @@ fn run() {
             }
             plan.is_on.store(false, Relaxed);
         });
-        eprintln!("{} faults so far", faults());
-        (rounds, at_rest(retry))
+        let footprint = at_rest(retry);
+        eprintln!("after {} faults: {footprint:?}", faults());
+        (rounds, footprint)
     };
     // The first stretch warms the allocator up.
     let stretches = (wanted / 1000).max(2);
@@ -174,7 +177,8 @@ fn run() {
         let (more, footprint) = rage_until(count as u32);
         (rounds, after) = (rounds + more, footprint);
         let is_flat = after.counts() == before.counts()
-            && after.resident_kib <= before.resident_kib + MEMORY_SLACK_KIB;
+            && after.heap_kib <= before.heap_kib + HEAP_SLACK_KIB
+            && after.resident_kib <= before.resident_kib + RESIDENT_SLACK_KIB;
         assert!(is_flat, "{}", Change(before, after));
     }
     // Any death, hang or wrong result has ended the run before this.

@@ -44,12 +44,21 @@ fn status(process: &str, field: &str) -> Option<usize> {
     line.split_whitespace().nth(1)?.parse().ok()
 }
 
+#[allow(unsafe_code, reason = "only the C library knows")]
+fn heap_bytes() -> usize {
+    // SAFETY: the call has no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
+    heap.uordblks + heap.hblkhd
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Footprint {
     pub descriptors: usize,
     pub threads: usize,
     pub children: usize,
     pub resident_kib: usize,
+    /// What is allocated. Unlike resident memory, this leaves out what the allocator keeps.
+    pub heap_kib: usize,
 }
 
 impl Footprint {
@@ -59,6 +68,7 @@ impl Footprint {
             threads: status("self", "Threads").unwrap(),
             children: children().len(),
             resident_kib: status("self", "VmRSS").unwrap(),
+            heap_kib: heap_bytes() >> 10,
         }
     }
 
@@ -80,6 +90,11 @@ impl fmt::Display for Change {
         )?;
         write!(f, "threads {} -> {}, ", from.threads, to.threads)?;
         write!(f, "children {} -> {}, ", from.children, to.children)?;
-        write!(f, "memory {} -> {} KiB", from.resident_kib, to.resident_kib)
+        write!(f, "heap {} -> {} KiB, ", from.heap_kib, to.heap_kib)?;
+        write!(
+            f,
+            "resident {} -> {} KiB",
+            from.resident_kib, to.resident_kib
+        )
     }
 }
