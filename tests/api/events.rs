@@ -89,6 +89,20 @@ in_both_modes! {
         assert_error!(gpu.context.event_pool(usize::MAX), Error::Invalid { .. }, "too large");
     }
 
+    fn promise_can_be_waited_for_after_streams_have_signalled_events(gpu) {
+        let data = gpu.context.device_buffer::<u32>(16)?;
+        for value in 0..8 {
+            gpu.stream.fill(&data, value)?;
+            gpu.stream.record()?.wait()?;
+            gpu.stream.synchronize()?;
+            let event = gpu.context.event();
+            let promise = event.promise()?;
+            gpu.stream.wait(&event)?;
+            promise.signal();
+            gpu.stream.synchronize()?;
+        }
+    }
+
     fn thousands_of_events_need_no_pool_of_the_users(gpu) {
         let events: Vec<_> = (0..2000).map(|_| gpu.stream.record()).collect::<Result<_, _>>()?;
         events[1999].wait()?;

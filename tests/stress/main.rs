@@ -7,6 +7,7 @@ mod chaos;
 mod failures;
 mod futures;
 mod kills;
+mod lifetimes;
 mod pool;
 mod support;
 mod sweep;

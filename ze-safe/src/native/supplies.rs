@@ -12,6 +12,9 @@ use crate::Result;
 /// What a context keeps for its timelines. It starts with nothing.
 pub(super) struct Supplies {
     pub(super) events: Events,
+    /// Only the host signals these. On an Arc B580, an event that an in-order immediate list has
+    /// signalled becomes counter-based, and a wait that comes before its next signal is refused.
+    pub(super) gates: Events,
     pub(super) timers: Events,
     pub(super) staging: Staging,
 }
@@ -20,6 +23,7 @@ impl Supplies {
     pub(super) fn new(context: &Arc<Context>) -> Self {
         Self {
             events: Events::new(context, EventKind::Plain),
+            gates: Events::new(context, EventKind::Plain),
             timers: Events::new(context, EventKind::Timestamp),
             staging: Staging {
                 idle: Default::default(),
@@ -31,7 +35,7 @@ impl Supplies {
 
 /// Events of one kind.
 pub(super) struct Events {
-    /// Never signalled.
+    /// Not signalled.
     fresh: Vec<Arc<Event>>,
     /// To be reset when they are next taken.
     spent: Vec<Arc<Event>>,
@@ -66,6 +70,15 @@ impl Events {
         if Arc::get_mut(&mut event).is_some() {
             self.spent.push(event);
         }
+    }
+
+    /// Resets the spent events now, so that they keep no list alive.
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        for _ in 0..self.spent.len() {
+            let event = self.take()?;
+            self.fresh.push(event);
+        }
+        Ok(())
     }
 
     /// Has `count` events ready.

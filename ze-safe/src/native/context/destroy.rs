@@ -13,6 +13,7 @@ use super::{Context, State};
 use crate::Result;
 use crate::native::driver::Event;
 use crate::native::gate::Gate;
+use crate::native::supplies::Supplies;
 use crate::native::timeline::{Key, Place};
 use crate::seam::{Activity, Id, Memory, Verb};
 
@@ -77,7 +78,7 @@ impl Context {
             .has_reached((key, u64::MAX), &mut state.supplies);
         state.tolerate(finished.map(drop), Activity::of(Verb::Destroy));
         self.health.check()?;
-        if !state.timelines.remove_if_over(key)
+        if !state.remove_if_over(key)
             && let Some(timeline) = state.timelines.get(key)
         {
             self.wake_waiter(key, timeline)?;
@@ -90,6 +91,17 @@ impl State {
     /// Destroys a closed context if its last timeline is gone.
     pub(super) fn drop_if_over(place: &mut Option<Self>) {
         place.take_if(|state| state.closed && state.timelines.is_empty());
+    }
+
+    /// Destroys a closed timeline if it has finished, and tells whether it is gone.
+    pub(super) fn remove_if_over(&mut self, key: Key) -> bool {
+        let gone = self.timelines.remove_if_over(key);
+        if gone && !self.closed {
+            let Supplies { events, timers, .. } = &mut self.supplies;
+            let refreshed = events.refresh().and_then(|()| timers.refresh());
+            self.tolerate(refreshed, Activity::of(Verb::Destroy));
+        }
+        gone
     }
 
     /// Frees an id, and returns what the device may still be using.
@@ -139,7 +151,7 @@ impl State {
                 Some(Remains::Gate(gate)) => {
                     let event = Arc::clone(&gate.event);
                     drop(gate);
-                    self.supplies.events.give_back(event);
+                    self.supplies.gates.give_back(event);
                 }
                 _ => {}
             }

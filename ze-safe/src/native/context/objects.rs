@@ -166,7 +166,7 @@ impl Context {
 
     pub(in crate::native) fn create_gate(&self, id: Id) -> Result<()> {
         self.with(Activity::of(Verb::CreateEvent), |state| {
-            let gate = Gate::new(state.supplies.events.take()?);
+            let gate = Gate::new(state.supplies.gates.take()?);
             self.gates.lock().insert(id, Arc::new(gate));
             Ok(())
         })

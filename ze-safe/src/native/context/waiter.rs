@@ -177,7 +177,7 @@ impl Waiter {
             self.context.threads.progress();
             return Ok(Next::Deliver(due, self.context.health.check()));
         }
-        if state.timelines.remove_if_over(self.key) {
+        if state.remove_if_over(self.key) {
             state.reap();
             return Ok(Next::End);
         }

@@ -4,8 +4,10 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ze_sys::*;
 
+use super::list::ListOwner;
 use super::{Context, Driver, Handle};
 use crate::Result;
 
@@ -77,7 +79,11 @@ impl EventPool {
             )
         })?;
         self.next_index += 1;
-        Ok(Some(Event { pool, handle }))
+        Ok(Some(Event {
+            pool,
+            handle,
+            signaller: Mutex::default(),
+        }))
     }
 }
 
@@ -94,9 +100,18 @@ impl Drop for Pool {
 pub(in crate::native) struct Event {
     pool: Arc<Pool>,
     pub(super) handle: Handle<_ze_event_handle_t>,
+    /// The list that signals it. Intel's event keeps a pointer into that list, and writes through it
+    /// when it is next waited for or reset, whether or not the list has been destroyed.
+    signaller: Mutex<Option<Arc<ListOwner>>>,
 }
 
 impl Event {
+    /// The handle, for a command of `list` to signal.
+    pub(super) fn signalled_by(&self, list: &Arc<ListOwner>) -> ze_event_handle_t {
+        *self.signaller.lock() = Some(Arc::clone(list));
+        self.handle.0
+    }
+
     pub(in crate::native) fn signal(&self) -> Result<()> {
         // SAFETY: the call takes only a handle.
         unsafe { call!(self.driver(), zeEventHostSignal(self.handle.0)) }.ok()
@@ -104,7 +119,9 @@ impl Event {
 
     pub(in crate::native) fn reset(&mut self) -> Result<()> {
         // SAFETY: whoever still needed the signal would hold the event, and so rule out `&mut`.
-        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()
+        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()?;
+        *self.signaller.get_mut() = None;
+        Ok(())
     }
 
     /// Whether the event is signalled within `timeout`.

@@ -35,7 +35,8 @@ impl CommandList {
             groupCountY: y,
             groupCountZ: z,
         };
-        let (list, timer) = (self.next()?, timer.map_or(NO_EVENT, |it| it.handle.0));
+        let list = self.next()?;
+        let timer = timer.map_or(NO_EVENT, |it| it.signalled_by(&self.owner));
         // SAFETY: the seam's caller vouches for what the kernel does with its arguments.
         unsafe {
             call!(

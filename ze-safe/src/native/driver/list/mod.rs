@@ -26,6 +26,13 @@ pub(in crate::native) struct CommandList {
     needs_barrier: bool,
     /// Whether it has had a command since [`wait`](Self::wait) last saw it finish.
     unseen: bool,
+    owner: Arc<ListOwner>,
+}
+
+/// Destroys a list, once the events that it has signalled have let go of it too.
+pub(super) struct ListOwner {
+    context: Arc<Context>,
+    handle: Handle<_ze_command_list_handle_t>,
 }
 
 impl CommandList {
@@ -78,6 +85,10 @@ impl CommandList {
         Self {
             context: Arc::clone(context),
             device: Arc::clone(device),
+            owner: Arc::new(ListOwner {
+                context: Arc::clone(context),
+                handle: Handle(handle.0),
+            }),
             handle,
             group,
             in_order: context.driver.has_in_order_lists(),
@@ -135,7 +146,7 @@ impl CommandList {
     /// Appends a barrier, which signals `event` once all before it is done and visible to the host.
     pub(in crate::native) fn barrier(&mut self, event: Option<&Event>) -> Result<()> {
         let (driver, list) = (&self.context.driver, self.handle.0);
-        let event = event.map_or(NO_EVENT, |event| event.handle.0);
+        let event = event.map_or(NO_EVENT, |it| it.signalled_by(&self.owner));
         // SAFETY: the array of events is empty.
         unsafe {
             call!(
@@ -160,7 +171,7 @@ impl CommandList {
     }
 }
 
-impl Drop for CommandList {
+impl Drop for ListOwner {
     fn drop(&mut self) {
         // SAFETY: a list is kept until its work has finished.
         unsafe {
