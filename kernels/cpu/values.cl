@@ -174,7 +174,7 @@ kernel void uninitialised(global uint* out, int index) {
     own[index] = shared[index] = 1;
     out[2 * get_group_id(0)] = own[index + 1];
     out[2 * get_group_id(0) + 1] = shared[index + 1];
-    shared[index + 1] = 2;
+    own[index + 1] = shared[index + 1] = 2;
 }
 
 kernel void greet(global int* out, float4 v) {

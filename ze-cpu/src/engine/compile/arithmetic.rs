@@ -1,14 +1,20 @@
 //! The core instructions on numbers.
 
-use spirv::Op;
+use spirv::{FPRoundingMode, Op};
 
 use super::{Compiler, Expression};
 use crate::engine::code::Register;
-use crate::engine::error::Result;
+use crate::engine::error::{Result, refuse};
 use crate::engine::scalar::{Operation, Scalar, float, integer};
 
 impl<'a> Compiler<'a> {
     pub(super) fn arithmetic(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
+        if let Some(mode) = self
+            .rounding_mode(e)?
+            .filter(|&mode| mode != FPRoundingMode::RTE)
+        {
+            refuse!("only a conversion can have the rounding mode {mode:?}");
+        }
         let first = self.operand(e.operands, 0);
         // Only an instruction that is supported is known to have a number as its first operand.
         let scalar = match first.and_then(|first| first.ty.scalar()) {

@@ -38,11 +38,14 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    pub(super) fn rounding_mode(&self, e: &Expression<'a>) -> Result<Option<FPRoundingMode>> {
+        let decoration = self.module().decoration(e.id, Decoration::FPRoundingMode);
+        let mode = decoration.map(|operands| operands.choice(0, FPRoundingMode::from_u32));
+        mode.transpose()
+    }
+
     fn numeric_conversion(&self, e: &Expression<'a>, from: &Type) -> Result<Operation> {
-        let decoration = |decoration| self.module().decoration(e.id, decoration);
-        let mode = decoration(Decoration::FPRoundingMode)
-            .map(|operands| operands.choice(0, FPRoundingMode::from_u32))
-            .transpose()?;
+        let mode = self.rounding_mode(e)?;
         let to_float = mode.unwrap_or(FPRoundingMode::RTE);
         let from_signed = matches!(e.op, Op::SConvert | Op::SatConvertSToU | Op::ConvertSToF);
         let to_signed = matches!(e.op, Op::SConvert | Op::SatConvertUToS | Op::ConvertFToS);
@@ -57,7 +60,10 @@ impl<'a> Compiler<'a> {
             }
             _ => {
                 let saturate = from_signed != to_signed
-                    || decoration(Decoration::SaturatedConversion).is_some();
+                    || self
+                        .module()
+                        .decoration(e.id, Decoration::SaturatedConversion)
+                        .is_some();
                 convert::int_to_int(
                     (from.int()?, from_signed),
                     (e.ty.int()?, to_signed),

@@ -16,6 +16,7 @@ use crate::engine::{Kernel, Parameter, ParameterKind};
 pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<Kernel> {
     let module = &linked.modules[source];
     let symbol = Symbol { source, id };
+    check_float_modes(module, id)?;
     let required_group_size = required_group_size(module, id)?;
     let required_sub_group_size = required_sub_group_size(module, id)?;
 
@@ -41,6 +42,21 @@ pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<
         code: compiler.finish()?,
         variables: linked.variables.clone(),
     })
+}
+
+/// Arithmetic always rounds to nearest and keeps subnormals.
+fn check_float_modes(module: &Module<'_>, id: Id) -> Result<()> {
+    for mode in [
+        ExecutionMode::DenormFlushToZero,
+        ExecutionMode::RoundingModeRTZ,
+        ExecutionMode::RoundingModeRTPINTEL,
+        ExecutionMode::RoundingModeRTNINTEL,
+    ] {
+        if module.modes.contains_key(&(id, mode as u32)) {
+            refuse!("OpExecutionMode {mode:?} is not supported");
+        }
+    }
+    Ok(())
 }
 
 fn required_group_size(module: &Module<'_>, id: Id) -> Result<Option<[u32; 3]>> {

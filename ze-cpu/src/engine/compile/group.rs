@@ -2,16 +2,15 @@
 
 use spirv::{GroupOperation, Op, Scope, StorageClass};
 
-use super::value::Pointer;
 use super::{Compiler, Expression};
-use crate::engine::code::{Action, Collective, Field, Input, Register, Span};
+use crate::engine::code::{Action, Collective, Input, Register, Span};
 use crate::engine::error::{Result, refuse};
 use crate::engine::parse::{Kind, Operands, Type};
 use crate::engine::scalar::{Int, Operation, integer};
 
 /// Who takes part in an operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Team {
+pub enum Team {
     Group,
     SubGroup,
     /// Those work items of a sub-group that happen to reach it together.
@@ -44,19 +43,6 @@ impl<'a> Compiler<'a> {
                 };
                 let unused = self.out.constant(0);
                 self.collective(team, &fold, &predicate.registers, unused)
-            }
-            Op::GroupNonUniformBroadcast
-            | Op::GroupNonUniformShuffle
-            | Op::GroupNonUniformShuffleXor
-            | Op::GroupNonUniformShuffleUp
-            | Op::GroupNonUniformShuffleDown => self.shuffle(e.op, e.operands.skip(1))?,
-            Op::SubgroupShuffleINTEL | Op::SubgroupShuffleXorINTEL => {
-                self.shuffle(e.op, e.operands)?
-            }
-            Op::SubgroupShuffleDownINTEL | Op::SubgroupShuffleUpINTEL => self.shuffle_pair(e)?,
-            Op::SubgroupBlockReadINTEL => {
-                let (pointer, fields, align) = self.block_layout(e.operands, &e.ty)?;
-                self.load_fields(pointer, fields, align)
             }
             _ => {
                 let Some((combine, identity)) = combiner(e.op, &e.ty)? else {
@@ -93,7 +79,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn meet(&mut self, team: Team) {
+    pub(super) fn meet(&mut self, team: Team) {
         match team {
             Team::Group => self.out.barrier(),
             Team::SubGroup => drop(self.out.emit(Action::Converge, &[], 0)),
@@ -101,7 +87,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn collective(
+    pub(super) fn collective(
         &mut self,
         team: Team,
         collective: &Collective,
@@ -119,77 +105,6 @@ impl<'a> Compiler<'a> {
         let results = values.iter().map(each).collect();
         self.meet(team);
         results
-    }
-
-    fn shuffle(&mut self, op: Op, operands: Operands<'a>) -> Result<Vec<Register>> {
-        let (value, mut index) = (
-            self.operand(operands, 0)?,
-            self.operand(operands, 1)?.single()?,
-        );
-        let relative = match op {
-            Op::GroupNonUniformShuffleXor | Op::SubgroupShuffleXorINTEL => Some(integer::xor()),
-            Op::GroupNonUniformShuffleUp => Some(integer::subtract(Int::I32)),
-            Op::GroupNonUniformShuffleDown => Some(integer::add(Int::I32)),
-            _ => None,
-        };
-        if let Some(relative) = relative {
-            let lane = self.lane();
-            index = self.out.compute(&relative, &[lane, index]);
-        }
-        Ok(self.collective(Team::Active, &Collective::Shuffle, &value.registers, index))
-    }
-
-    /// Intel's shuffles up and down, which index two sub-groups' worth of values laid end to end.
-    fn shuffle_pair(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
-        let size = u64::from(self.sub_group_size);
-        let up = e.op == Op::SubgroupShuffleUpINTEL;
-        let position = Operation::rare(move |lane, delta, _| match up {
-            true => lane.wrapping_add(size).wrapping_sub(delta),
-            false => lane.wrapping_add(delta),
-        });
-        let operands = [self.lane(), self.operand(e.operands, 2)?.single()?];
-        let position = self.out.compute(&position, &operands);
-        let (mask, half) = (self.out.constant(size - 1), self.out.constant(size));
-        let index = self.out.compute(&integer::and(), &[position, mask]);
-        let mut choices = vec![vec![self.out.compute(&integer::and(), &[position, half])]];
-        for value in self.operands(e.operands, 2)?.iter().rev() {
-            choices.push(self.collective(
-                Team::Active,
-                &Collective::Shuffle,
-                &value.registers,
-                index,
-            ));
-        }
-        self.out.map(&Operation::select(), &choices)
-    }
-
-    pub(super) fn block_write(&mut self, operands: Operands<'a>) -> Result<()> {
-        let value = self.operand(operands, 1)?;
-        let (pointer, fields, align) = self.block_layout(operands, &value.ty)?;
-        let parts: Vec<_> = fields
-            .into_iter()
-            .zip(value.registers.iter().copied())
-            .collect();
-        self.store_fields(pointer, &parts, align);
-        Ok(())
-    }
-
-    /// A work item's part of a block: component `i` is element `lane + i × sub-group size`.
-    fn block_layout(
-        &mut self,
-        operands: Operands<'a>,
-        ty: &Type,
-    ) -> Result<(Pointer, Vec<Field>, u64)> {
-        let size = ty.scalar()?.size();
-        let (block, lane) = (self.operand(operands, 0)?.pointer()?, self.lane());
-        let step = size * self.sub_group_size as usize;
-        let fields = (0..ty.registers).map(|index| Field {
-            offset: index * step,
-            size,
-        });
-        self.meet(Team::SubGroup);
-        let pointer = self.offset(block, lane, Int::I64, size as u64);
-        Ok((pointer, fields.collect(), size as u64))
     }
 
     /// The group's first work item makes the whole copy, and the wait for it is a barrier.
@@ -219,7 +134,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn fold(combine: Operation, identity: u64, span: Span) -> Collective {
+pub fn fold(combine: Operation, identity: u64, span: Span) -> Collective {
     Collective::Fold {
         combine,
         identity,

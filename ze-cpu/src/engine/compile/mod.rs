@@ -18,6 +18,7 @@ mod memory;
 mod opencl;
 mod order;
 mod registers;
+mod subgroup;
 mod sync;
 mod transfer;
 mod value;
@@ -161,12 +162,13 @@ impl<'a> Compiler<'a> {
     /// Compiles an instruction that has a result.
     fn evaluate(&mut self, e: &Expression<'a>) -> Result<Value> {
         type Family<'a> = fn(&mut Compiler<'a>, &Expression<'a>) -> Result<Option<Vec<Register>>>;
-        let families: [Family<'a>; 6] = [
+        let families: [Family<'a>; 7] = [
             Self::memory,
             Self::composite,
             Self::conversion,
             Self::atomic,
             Self::group,
+            Self::sub_group,
             Self::arithmetic,
         ];
         e.ty.check_value()?;

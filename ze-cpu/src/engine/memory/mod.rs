@@ -92,7 +92,7 @@ impl Region {
         static NEXT: AtomicU64 = AtomicU64::new((3 << Space::SHIFT) + GAP);
         let extent = (size as u64).next_multiple_of(GAP) + GAP;
         let address = NEXT.fetch_add(extent, Ordering::Relaxed);
-        Self::over(address, MemoryKind::Device, Bytes::filled(size, 0))
+        Self::over(address, MemoryKind::Device, Bytes::zeroed(size))
     }
 
     /// Its first address, as kernels see it.

@@ -75,9 +75,9 @@ macro_rules! with_cell {
 // The macro's arms convert from and to each width, of which one is already `u64`.
 #[allow(clippy::useless_conversion)]
 impl Bytes {
-    /// New memory, aligned to 8 bytes, that repeats a pattern.
-    pub fn filled(len: usize, pattern: u64) -> Self {
-        let words = (0..len.div_ceil(8)).map(|_| AtomicU64::new(pattern));
+    /// New memory, aligned to 8 bytes, that holds zeros.
+    pub fn zeroed(len: usize) -> Self {
+        let words = (0..len.div_ceil(8)).map(|_| AtomicU64::new(0));
         let words = Arc::new(words.collect::<Vec<_>>());
         Self {
             start: NonNull::from(words.as_slice()).cast(),
@@ -146,6 +146,13 @@ impl Bytes {
             },
             unreachable!("atomics are checked for alignment")
         )
+    }
+
+    /// Repeats a pattern over memory whose length is a multiple of 8.
+    pub fn fill(&self, pattern: u64) {
+        (0..self.len)
+            .step_by(8)
+            .for_each(|offset| self.store(offset, 8, pattern));
     }
 
     /// Copies `size` bytes from `source`, in ascending order.

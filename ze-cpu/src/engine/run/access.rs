@@ -9,7 +9,7 @@ use super::plan::{Binding, Plan};
 use super::view::{Access, NULL_PAGES, Place, Verb, View, Window};
 use crate::engine::code::{Home, UNTAGGED};
 use crate::engine::fault::Cause;
-use crate::engine::memory::{Bytes, POISON, Space};
+use crate::engine::memory::{Bytes, Space};
 use crate::engine::{Fault, Lookup};
 
 /// The memory that one thread's groups can reach.
@@ -34,7 +34,7 @@ impl<'a> Memory<'a> {
     pub fn new(plan: &'a Plan<'a>) -> Self {
         Self {
             plan,
-            local: Bytes::filled(plan.local_size.next_multiple_of(8), POISON),
+            local: Bytes::zeroed(plan.local_size.next_multiple_of(8)),
             found: Vec::new(),
             found_at: BTreeMap::new(),
         }

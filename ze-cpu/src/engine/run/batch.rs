@@ -89,7 +89,7 @@ impl Batch {
         }
         Self {
             registers,
-            private: Bytes::filled(code.private_size * plan.items.min(LANES), POISON),
+            private: Bytes::zeroed(code.private_size * plan.items.min(LANES)),
             first_item: 0,
             present: Mask::EMPTY,
             parked: None,
@@ -124,6 +124,7 @@ impl Batch {
                 _ => {}
             }
         }
+        self.private.fill(POISON);
         self.resume(0);
     }
 

@@ -32,27 +32,36 @@ impl<'a> Worker<'a> {
                 local_ids[item / LANES][dimension][item % LANES] = id;
             }
         }
-        let resident = if plan.kernel.code.has_barriers {
-            count
-        } else {
-            1
-        };
         Self {
             plan,
             memory: Memory::new(plan),
-            batches: (0..resident).map(|_| Batch::new(plan)).collect(),
+            batches: (0..Self::resident(plan))
+                .map(|_| Batch::new(plan))
+                .collect(),
             order: (0..count).collect(),
             local_ids,
             exchange: Default::default(),
         }
     }
 
+    /// How many batches exist at once.
+    fn resident(plan: &Plan<'_>) -> usize {
+        if plan.kernel.code.has_barriers {
+            plan.items.div_ceil(LANES)
+        } else {
+            1
+        }
+    }
+
+    /// The most bytes that a worker's batches take.
+    pub fn footprint(plan: &Plan<'_>) -> usize {
+        let code = &plan.kernel.code;
+        Self::resident(plan) * (code.registers * size_of::<Lanes>() + code.private_size * LANES)
+    }
+
     pub fn run(&mut self, group: [u64; 3]) -> Result<(), Fault> {
         self.plan.check_running()?;
-        // No group may see what an earlier one left.
-        for offset in (0..self.memory.local.len()).step_by(8) {
-            self.memory.local.store(offset, 8, POISON);
-        }
+        self.memory.local.fill(POISON);
         if let Some(seed) = self.plan.launch.seed {
             self.order.sort_unstable();
             let seed = group

@@ -29,6 +29,8 @@ pub use pool::thread_count;
 const LANES: usize = 64;
 /// A launch of fewer instructions, over all its work items, ends before another thread could wake.
 const WORTH_SHARING: u64 = 100_000;
+/// A launch uses fewer threads rather than more bytes than this for registers and private memory.
+const SCRATCH_BUDGET: usize = 2 << 30;
 /// About how many times each thread goes back for more groups.
 const CLAIMS_PER_THREAD: u64 = 64;
 
@@ -37,7 +39,12 @@ pub(super) fn dispatch(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), Fault
     let items = plan.groups.saturating_mul(plan.items.max(LANES) as u64);
     let cost = kernel.code.cost.map(|each| each.saturating_mul(items));
     let shared = plan.groups > 1 && cost.is_none_or(|cost| cost >= WORTH_SHARING);
-    let threads = if shared { thread_count() as u64 } else { 1 };
+    let affordable = (SCRATCH_BUDGET / Worker::footprint(&plan).max(1)).max(1);
+    let threads = if shared {
+        thread_count().min(affordable) as u64
+    } else {
+        1
+    };
     let claim = (plan.groups / (threads * CLAIMS_PER_THREAD)).max(1);
 
     let next = AtomicU64::new(0);

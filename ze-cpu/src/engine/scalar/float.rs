@@ -74,6 +74,10 @@ impl Float {
         native!(self, |a, b, _| a * b)
     }
 
+    pub fn equal(self) -> Operation {
+        Operation::rare(move |a, b, _| u64::from(self.value(a) == self.value(b)))
+    }
+
     /// The smaller operand, or the larger. A NaN loses to any number.
     pub fn extreme(self, larger: bool) -> Operation {
         if larger {

@@ -115,7 +115,7 @@ fn binary(op: Op, int: Int) -> Option<Operation> {
         Op::BitwiseAnd | Op::LogicalAnd => and(),
         Op::BitwiseOr | Op::LogicalOr => or(),
         Op::BitwiseXor | Op::LogicalNotEqual => xor(),
-        Op::IEqual | Op::LogicalEqual => Operation::binary(|a, b| u64::from(a == b)),
+        Op::IEqual | Op::LogicalEqual => equal(),
         Op::INotEqual => Operation::binary(|a, b| u64::from(a != b)),
         Op::ULessThan => less(0, false),
         Op::UGreaterThanEqual => less(0, true),
@@ -144,6 +144,10 @@ pub fn multiply(int: Int) -> Operation {
 /// `a * b + c`
 pub fn multiply_add(int: Int) -> Operation {
     Operation::ternary(move |a, b, c| int.wrap(a.wrapping_mul(b).wrapping_add(c)))
+}
+
+pub fn equal() -> Operation {
+    Operation::binary(|a, b| u64::from(a == b))
 }
 
 pub fn and() -> Operation {

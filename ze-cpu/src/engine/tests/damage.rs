@@ -10,14 +10,15 @@ use fastrand::Rng;
 use super::harness::{Rig, build, spirv};
 use crate::engine::{Argument, ParameterKind};
 
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 8] = [
     "values",
     "builds/values-O0",
     "groups",
     "builds/groups-ocloc",
     "mistakes",
+    "votes",
     "handwritten",
-    "handwritten",
+    "extensions",
 ];
 
 /// `ZE_CPU_TEST_ROUNDS` asks for a longer run.
@@ -45,7 +46,8 @@ fn damage(module: &mut [u8], random: &mut Rng) {
 fn run_every_kernel(rig: &Rig, random: &mut Rng) {
     let bystander = rig.upload(&[7u64; 8]);
     for kernel in rig.program.kernels() {
-        if kernel.name().starts_with("greet") || kernel.name().starts_with("spin") {
+        // These two would only fill the log, and wait to be cancelled.
+        if ["greet", "spin"].contains(&kernel.name()) {
             continue;
         }
         let argument = |kind| match kind {

@@ -94,3 +94,17 @@ fn asynchronous_copies_are_complete_after_the_wait() {
         );
     });
 }
+
+#[test]
+fn non_uniform_operations_count_only_the_active_work_items() {
+    let found = Rig::load("cpu/votes").results::<u32>("odd_ones", [1, 32], 8 * 16, &[]);
+    for (id, found) in (1..).step_by(2).zip(found.chunks(8)) {
+        let (first, low) = (id / 16 * 16 + 1, u32::from(id < 16));
+        let product = (first..=id).step_by(2).map(|id| id % 4).product();
+        let elected = u32::from(id == first);
+        assert_eq!(
+            found,
+            [elected, first, 0x2222, 1 + low, low, product, first, id ^ 2]
+        );
+    }
+}

@@ -81,6 +81,11 @@ fn what_is_not_supported_is_named() {
     wide.add(Op::TypeInt, &[FREE, 128, 0]);
     wide.assert_refused(&["128 bits", "OpTypeInt"]);
 
+    let mut rounding = Module::new();
+    let toward_zero = spirv::ExecutionMode::RoundingModeRTZ as u32;
+    rounding.add(Op::ExecutionMode, &[KERNEL, toward_zero, 32]);
+    rounding.assert_refused(&["RoundingModeRTZ is not supported"]);
+
     let mut newer = Module::new();
     newer.0[1] = 0x0001_0600;
     newer.assert_refused(&["SPIR-V 1.6"]);

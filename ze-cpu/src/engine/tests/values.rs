@@ -187,6 +187,22 @@ fn atomics_lose_no_update_across_threads() {
 }
 
 #[test]
+fn float_atomics_lose_no_update() {
+    let rig = Rig::load("cpu/extensions");
+    assert_eq!(
+        rig.results::<f32>("accumulate", [2000, 100], 1, &[]),
+        [50_000.0]
+    );
+}
+
+#[test]
+fn carries_wide_products_and_pointer_differences_are_exact() {
+    let rig = Rig::load("cpu/extensions");
+    let found = rig.results::<i32>("rarities", [1, 1], 8, &[value(-3), value(5)]);
+    assert_eq!(found, [2, 1, 8, 1, -15, -1, 2, 5]);
+}
+
+#[test]
 fn a_seed_reorders_groups_and_batches_and_drops_none() {
     let mut rig = Rig::load("cpu/values");
     for grid in [[12, 64], [1, 768]] {

@@ -1,0 +1,152 @@
+//! The operations that only sub-groups have: shuffles, votes, and block reads and writes.
+
+use spirv::Op;
+
+use super::group::{Team, fold};
+use super::value::Pointer;
+use super::{Compiler, Expression};
+use crate::engine::code::{Collective, Field, Register, Span};
+use crate::engine::error::Result;
+use crate::engine::parse::{Operands, Type};
+use crate::engine::scalar::{Int, Operation, Scalar, integer};
+
+impl<'a> Compiler<'a> {
+    pub(super) fn sub_group(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
+        Ok(Some(match e.op {
+            Op::GroupNonUniformBroadcast
+            | Op::GroupNonUniformShuffle
+            | Op::GroupNonUniformShuffleXor
+            | Op::GroupNonUniformShuffleUp
+            | Op::GroupNonUniformShuffleDown => self.shuffle(e.op, e.operands.skip(1))?,
+            Op::SubgroupShuffleINTEL | Op::SubgroupShuffleXorINTEL => {
+                self.shuffle(e.op, e.operands)?
+            }
+            Op::SubgroupShuffleDownINTEL | Op::SubgroupShuffleUpINTEL => self.shuffle_pair(e)?,
+            Op::SubgroupBlockReadINTEL => {
+                let (pointer, fields, align) = self.block_layout(e.operands, &e.ty)?;
+                self.load_fields(pointer, fields, align)
+            }
+            Op::GroupNonUniformElect => {
+                let lane = self.lane();
+                let first = self.of_first(&[lane])[0];
+                vec![self.out.compute(&integer::equal(), &[lane, first])]
+            }
+            Op::GroupNonUniformBroadcastFirst => {
+                let value = self.operand(e.operands, 1)?;
+                self.of_first(&value.registers)
+            }
+            Op::GroupNonUniformAll | Op::GroupNonUniformAny => {
+                let combine = if e.op == Op::GroupNonUniformAll {
+                    integer::and()
+                } else {
+                    integer::or()
+                };
+                let predicate = self.operand(e.operands, 1)?;
+                self.of_active(combine, &predicate.registers)
+            }
+            Op::GroupNonUniformAllEqual => self.all_equal(e)?,
+            Op::GroupNonUniformBallot => {
+                let operands = [self.operand(e.operands, 1)?.single()?, self.lane()];
+                let bit = Operation::rare(|vote, lane, _| vote << (lane % 32));
+                let bit = self.out.compute(&bit, &operands);
+                let zero = self.out.constant(0);
+                vec![self.of_active(integer::or(), &[bit])[0], zero, zero, zero]
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Combines the values of the active work items.
+    fn of_active(&mut self, combine: Operation, values: &[Register]) -> Vec<Register> {
+        let unused = self.out.constant(0);
+        self.collective(Team::Active, &fold(combine, 0, Span::All), values, unused)
+    }
+
+    /// The values of the first active work item.
+    fn of_first(&mut self, values: &[Register]) -> Vec<Register> {
+        self.of_active(Operation::identity(), values)
+    }
+
+    fn all_equal(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        let value = self.operand(e.operands, 1)?;
+        let equal = match value.ty.scalar()? {
+            Scalar::Int(_) => integer::equal(),
+            Scalar::Float(float) => float.equal(),
+        };
+        let first = self.of_first(&value.registers);
+        let same = self.out.map(&equal, &[&first[..], &value.registers])?;
+        let same = self.out.reduce(&integer::and(), &same)?;
+        Ok(self.of_active(integer::and(), &[same]))
+    }
+
+    fn shuffle(&mut self, op: Op, operands: Operands<'a>) -> Result<Vec<Register>> {
+        let (value, mut index) = (
+            self.operand(operands, 0)?,
+            self.operand(operands, 1)?.single()?,
+        );
+        let relative = match op {
+            Op::GroupNonUniformShuffleXor | Op::SubgroupShuffleXorINTEL => Some(integer::xor()),
+            Op::GroupNonUniformShuffleUp => Some(integer::subtract(Int::I32)),
+            Op::GroupNonUniformShuffleDown => Some(integer::add(Int::I32)),
+            _ => None,
+        };
+        if let Some(relative) = relative {
+            let lane = self.lane();
+            index = self.out.compute(&relative, &[lane, index]);
+        }
+        Ok(self.collective(Team::Active, &Collective::Shuffle, &value.registers, index))
+    }
+
+    /// Intel's shuffles up and down, which index two sub-groups' worth of values laid end to end.
+    fn shuffle_pair(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        let size = u64::from(self.sub_group_size);
+        let up = e.op == Op::SubgroupShuffleUpINTEL;
+        let position = Operation::rare(move |lane, delta, _| match up {
+            true => lane.wrapping_add(size).wrapping_sub(delta),
+            false => lane.wrapping_add(delta),
+        });
+        let operands = [self.lane(), self.operand(e.operands, 2)?.single()?];
+        let position = self.out.compute(&position, &operands);
+        let (mask, half) = (self.out.constant(size - 1), self.out.constant(size));
+        let index = self.out.compute(&integer::and(), &[position, mask]);
+        let mut choices = vec![vec![self.out.compute(&integer::and(), &[position, half])]];
+        for value in self.operands(e.operands, 2)?.iter().rev() {
+            choices.push(self.collective(
+                Team::Active,
+                &Collective::Shuffle,
+                &value.registers,
+                index,
+            ));
+        }
+        self.out.map(&Operation::select(), &choices)
+    }
+
+    pub(super) fn block_write(&mut self, operands: Operands<'a>) -> Result<()> {
+        let value = self.operand(operands, 1)?;
+        let (pointer, fields, align) = self.block_layout(operands, &value.ty)?;
+        let parts: Vec<_> = fields
+            .into_iter()
+            .zip(value.registers.iter().copied())
+            .collect();
+        self.store_fields(pointer, &parts, align);
+        Ok(())
+    }
+
+    /// A work item's part of a block: component `i` is element `lane + i × sub-group size`.
+    fn block_layout(
+        &mut self,
+        operands: Operands<'a>,
+        ty: &Type,
+    ) -> Result<(Pointer, Vec<Field>, u64)> {
+        let size = ty.scalar()?.size();
+        let (block, lane) = (self.operand(operands, 0)?.pointer()?, self.lane());
+        let step = size * self.sub_group_size as usize;
+        let fields = (0..ty.registers).map(|index| Field {
+            offset: index * step,
+            size,
+        });
+        self.meet(Team::SubGroup);
+        let pointer = self.offset(block, lane, Int::I64, size as u64);
+        Ok((pointer, fields.collect(), size as u64))
+    }
+}
