@@ -15,7 +15,7 @@ use std::{env, fmt, iter};
 use anyhow::Result;
 use clap::ValueEnum;
 
-pub use self::packages::{CURRENT, OLD};
+pub use self::packages::{CURRENT, OLD, cache};
 
 /// Tells a test which set-up it runs on.
 pub const TEST_DRIVER: &str = "ZE_TEST_DRIVER";

@@ -148,7 +148,7 @@ impl Release {
 }
 
 /// `ZE_DRIVER_CACHE`, or else a folder in the user's cache.
-fn cache() -> Result<PathBuf> {
+pub fn cache() -> Result<PathBuf> {
     let variable = |name| {
         env::var_os(name)
             .filter(|it| !it.is_empty())

@@ -1,8 +1,10 @@
 //! The subcommands, one a file.
 
 mod api;
+mod bench;
 mod bindings;
 mod chaos;
+mod conformance;
 mod dist_test;
 mod kernels;
 mod setup;
@@ -15,10 +17,14 @@ mod with_driver;
 pub enum Task {
     /// List the public API of each library in api/
     Api(api::Args),
+    /// Measure speed
+    Bench(bench::Args),
     /// Regenerate ze-sys from the current Level Zero headers
     Bindings(bindings::Args),
     /// Run a threaded workload under injected faults, kills and stops
     Chaos(chaos::Args),
+    /// Run piglit's OpenCL program tests on the CPU device
+    Conformance(conformance::Args),
     /// Build and run programs outside the checkout, from the packages and from git
     DistTest(dist_test::Args),
     /// Rebuild the SPIR-V of every kernel under kernels/
@@ -35,8 +41,10 @@ impl Task {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Api(args) => args.run(),
+            Self::Bench(args) => args.run(),
             Self::Bindings(args) => args.run(),
             Self::Chaos(args) => args.run(),
+            Self::Conformance(args) => args.run(),
             Self::DistTest(args) => args.run(),
             Self::Kernels(args) => args.run(),
             Self::Setup(args) => args.run(),

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{bindings, kernels, setup};
+use super::{bindings, conformance, kernels, setup};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::process::Run;
 use crate::report::Report;
@@ -142,6 +142,10 @@ fn without_a_gpu(report: &mut Report) {
             "generator",
         ])
         .run()
+    });
+    report.step("conformance --sample", || {
+        let (sample, filter) = (true, None);
+        conformance::Args { sample, filter }.run()
     });
     report.step("bindings --check", || bindings::Args { check: true }.run());
     report.step("kernels --check", || kernels::Args { check: true }.run());

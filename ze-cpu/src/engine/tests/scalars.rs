@@ -121,3 +121,47 @@ fn functions_have_the_special_values_that_opencl_prescribes() {
         assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{op:?}({x})");
     }
 }
+
+/// Rust's own functions call the system's C library, which shares no code with ours.
+#[test]
+fn double_functions_are_within_the_bounds_of_opencl() {
+    type Reference = fn(f64, f64) -> f64;
+    let cases: [(Cl, Reference, u64); 20] = [
+        (Cl::acos, |x, _| x.acos(), 4),
+        (Cl::asin, |x, _| x.asin(), 4),
+        (Cl::atan, |x, _| x.atan(), 5),
+        (Cl::atan2, f64::atan2, 6),
+        (Cl::cos, |x, _| x.cos(), 4),
+        (Cl::cosh, |x, _| x.cosh(), 4),
+        (Cl::exp, |x, _| x.exp(), 3),
+        (Cl::exp2, |x, _| x.exp2(), 3),
+        (Cl::exp10, |x, _| 10f64.powf(x), 3),
+        (Cl::expm1, |x, _| x.exp_m1(), 3),
+        (Cl::hypot, f64::hypot, 4),
+        (Cl::log, |x, _| x.ln(), 3),
+        (Cl::log2, |x, _| x.log2(), 3),
+        (Cl::log10, |x, _| x.log10(), 3),
+        (Cl::log1p, |x, _| x.ln_1p(), 2),
+        (Cl::pow, f64::powf, 16),
+        (Cl::sin, |x, _| x.sin(), 4),
+        (Cl::sinh, |x, _| x.sinh(), 4),
+        (Cl::tan, |x, _| x.tan(), 5),
+        (Cl::tanh, |x, _| x.tanh(), 5),
+    ];
+    let random = &mut Rng::with_seed(4);
+    for (op, reference, ulps) in cases {
+        let (function, _) = math::extended(op, Float::Double).unwrap();
+        for _ in 0..5000 {
+            let [x, y] = [0; 2].map(|_| libm::scalbn(random.f64() - 0.5, random.i32(-30..30)));
+            let (found, expected) = (
+                function.evaluate(x.to_bits(), y.to_bits(), 0),
+                reference(x, y),
+            );
+            let both_nan = expected.is_nan() && f64::from_bits(found).is_nan();
+            assert!(
+                both_nan || found.abs_diff(expected.to_bits()) <= ulps,
+                "{op:?}({x}, {y})"
+            );
+        }
+    }
+}
