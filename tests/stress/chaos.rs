@@ -106,7 +106,13 @@ fn judge(error: &Error) {
             };
             is_injected && !report.stderr.contains("misuse")
         }
-        Error::OutOfMemory { .. } | Error::Driver { .. } => error.to_string().contains("injected"),
+        // The driver's description can't tell, since a fault may strike the call that asks for it.
+        Error::OutOfMemory { .. } | Error::Driver { .. } => REFUSALS.iter().any(|rule| {
+            let (call, _) = rule.split_once('@').unwrap();
+            let (_, code) = rule.split_once('=').unwrap();
+            let refusal = format!("{call} failed with ZE_RESULT_ERROR_{}", code.to_uppercase());
+            error.to_string().contains(&refusal)
+        }),
         _ => false,
     };
     assert!(explained, "{error}\n{:#?}", error.report());
