@@ -99,4 +99,25 @@ in_both_modes! {
         promise.signal();
         assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
     }
+
+    fn waker_that_panics_holds_up_no_other_wait(gpu) {
+        struct Panicking;
+
+        impl Wake for Panicking {
+            fn wake(self: Arc<Self>) {
+                std::panic::resume_unwind(Box::new(()));
+            }
+        }
+
+        let (gate, waker) = (gpu.context.event(), Waker::from(Arc::new(Panicking)));
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        let (mut done, mut opened) = (pin!(gpu.stream.synchronize_async()), pin!(gate.wait_async()));
+        assert!(done.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        assert!(opened.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        promise.signal();
+        let data = gpu.stream.upload(&count_up(1 << 18))?;
+        gpu.assert_values(&gpu.stream.download_timeout(&data, Duration::from_secs(60))?, &count_up(1 << 18));
+        gpu.runtime.health()?;
+    }
 }

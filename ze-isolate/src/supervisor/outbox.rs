@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use ze_safe::seam::wake;
 
 use crate::channel::{Corrupt, Order, Writer, encode};
 use crate::os::futex;
@@ -111,7 +112,7 @@ impl Outbox {
             self.congested.store(false, Relaxed);
             let waiting = mem::take(&mut state.waiting);
             drop(state);
-            waiting.into_iter().for_each(Waker::wake);
+            waiting.into_iter().for_each(wake);
         }
         outcome
     }

@@ -28,6 +28,7 @@ pub mod make;
 mod request;
 
 use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -182,6 +183,12 @@ pub unsafe trait Connector: Debug + Send + Sync {
 pub fn anchor() -> usize {
     static ANCHOR: u8 = 0;
     std::ptr::from_ref(&ANCHOR).addr()
+}
+
+/// Wakes a task. A waker is the user's code, and its panic must not end a thread that other waits
+/// depend on. The panic hook has reported it.
+pub fn wake(waker: Waker) {
+    let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
 }
 
 /// Makes a runtime whose backends come from `connector`.

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::seam::wake;
 
 #[derive(Debug)]
 struct Slot<T> {
@@ -36,7 +37,7 @@ impl<T> Sender<T> {
         let waker = slot.waker.take();
         drop(slot);
         if let Some(waker) = waker {
-            waker.wake();
+            wake(waker);
         }
     }
 }

@@ -5,6 +5,8 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
+use crate::seam::wake;
+
 /// Holds the wakers while it is closed, and `None` once it is open.
 #[derive(Debug)]
 pub(crate) struct Latch(Mutex<Option<Vec<Waker>>>);
@@ -16,7 +18,7 @@ impl Latch {
 
     pub(crate) fn open(&self) {
         let wakers = self.0.lock().take();
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        wakers.into_iter().flatten().for_each(wake);
     }
 
     pub(crate) fn is_open(&self) -> bool {
