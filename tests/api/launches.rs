@@ -155,4 +155,23 @@ in_both_modes! {
         });
         gpu.assert_values(&gpu.stream.download(&data)?, &[111_100; 16]);
     }
+
+    fn slice_that_is_misaligned_for_its_parameter_is_refused(gpu) {
+        let module = gpu.context.module(&gpu.spirv(KERNELS))?;
+        let (add, bytes) = (module.kernel("add")?, gpu.context.device_buffer::<u8>(8)?);
+        let misaligned = gpu.stream.launch(&add, 1, (&bytes.slice(2..)?, 1u32));
+        assert_error!(misaligned, Error::Argument { position: 0, .. }, "byte 2", "multiple of 4");
+        gpu.stream.launch(&add, 1, (&bytes.slice(4..)?, 1u32))?;
+        gpu.stream.launch(&module.kernel("poke")?, 1, (&bytes.slice(1..)?, 0u64, 7u8))?;
+        gpu.assert_values(&gpu.stream.download(&bytes)?, &[0, 7, 0, 0, 1, 0, 0, 0]);
+    }
+
+    fn table_reaches_a_kind_of_memory_that_its_kernel_has_not_met(gpu) {
+        let add = gpu.kernel(KERNELS, "add_through_table")?;
+        let (device, shared) = (gpu.stream.upload(&[1u32])?, gpu.context.shared_buffer::<u32>(1)?);
+        gpu.stream.launch(&add, 1, (&gpu.stream.pointer_table(&[&device])?, 10u32))?;
+        gpu.stream.launch(&add, 2, (&gpu.stream.pointer_table(&[&shared, &device])?, 100u32))?;
+        gpu.assert_values(&gpu.stream.download(&device)?, &[111]);
+        gpu.assert_values(&shared.read()?, &[100]);
+    }
 }

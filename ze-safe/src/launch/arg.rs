@@ -21,7 +21,8 @@ use crate::{Buffer, PointerTable};
 /// | `local T*` | [`Arg::local`] |
 /// | a struct | [`Arg::structure`], [`Arg::bytes`] |
 ///
-/// SPIR-V has no signedness, and what a pointer points to is not checked.
+/// SPIR-V has no signedness. What a pointer points to is not checked, but a slice has to be aligned
+/// for its scalars.
 #[derive(Clone, Debug)]
 pub struct Arg<'a>(pub(super) Value<'a>);
 

@@ -9,6 +9,9 @@ use crate::info::Engine;
 use crate::seam::{Access, Argument, ArgumentWriter, Launch, Mode};
 use crate::{Context, Error, Kernel, Result};
 
+/// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
+const WIDEST_SCALAR: u64 = 8;
+
 /// A launch whose arguments are being checked and packed.
 pub(crate) struct Checked<'a> {
     context: &'a Context,
@@ -68,8 +71,11 @@ impl<'a> Checked<'a> {
             return Err(self.mismatch(argument.to_string()));
         };
         match (&param.kind, &argument.0) {
-            (&ParamKind::Buffer { written, .. }, Value::Buffer(view)) => {
-                self.add_buffer(view, written)?
+            (ParamKind::Buffer { pointee, written }, Value::Buffer(view)) => {
+                if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    self.check_alignment(view, pointee)?;
+                }
+                self.add_buffer(view, *written)?
             }
             (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
                 self.add_buffer(table.pointers.view(), written)?;
@@ -121,6 +127,24 @@ impl<'a> Checked<'a> {
             kept.push(view.clone());
         }
         Ok(span.map(|span| Access { span, mode }))
+    }
+
+    /// A GPU need not fault at a misaligned scalar, and may read or write its neighbours instead.
+    /// Whole vectors go unchecked, since a compiler can make one out of scalars that lie anywhere.
+    fn check_alignment(&self, view: &View, pointee: &Type) -> Result<()> {
+        let align = match pointee {
+            Type::Vector { element, .. } => element.size(),
+            Type::Aggregate { align, .. } => Some(*align),
+            scalar => scalar.size(),
+        };
+        let align = align.unwrap_or(1).clamp(1, WIDEST_SCALAR);
+        if view.bytes == 0 || view.offset.is_multiple_of(align) {
+            return Ok(());
+        }
+        Err(self.mismatch(format!(
+            "a slice that starts at byte {}, which is not a multiple of {align}",
+            view.offset
+        )))
     }
 
     fn add_local(&mut self, bytes: usize) -> Result<()> {
