@@ -178,6 +178,9 @@ impl<T, M> Buffer<T, M> {
     }
 
     /// Asks the driver to bring the memory to its device now, rather than when work needs it.
+    ///
+    /// Shared memory moves by [`prefetch`](crate::Stream::prefetch) instead: this and
+    /// [`evict`](Self::evict) leave it where it is.
     #[doc(alias = "zeContextMakeMemoryResident")]
     pub fn make_resident(&self) -> Result<()> {
         self.set_residency(true)

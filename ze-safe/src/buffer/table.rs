@@ -13,6 +13,10 @@ use crate::{Result, Stream};
 ///
 /// The table keeps its buffers alive. A launch with it counts as writing them all, and gets the
 /// driver's indirect-access flags. A recovery gives it the new addresses.
+///
+/// Keep shared buffers out of it if the driver is in this process. Once a kernel has reached one
+/// through a table, Intel's driver migrates *all* shared buffers at each of its launches, and can
+/// lose what another thread writes to one meanwhile.
 #[derive(Clone, Debug)]
 #[doc(alias = "zeKernelSetIndirectAccess")]
 pub struct PointerTable {

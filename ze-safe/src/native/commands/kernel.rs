@@ -22,8 +22,6 @@ pub(in crate::native) struct Kernel {
     group_size: Option<[u32; 3]>,
     /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
     refused: Vec<([u32; 3], Error)>,
-    /// Once on it stays on, since a driver may read the flags when a recorded list runs.
-    indirect: bool,
     suggestions: Box<GroupCache>,
 }
 
@@ -56,7 +54,6 @@ impl Kernel {
             arguments: Vec::new(),
             group_size: None,
             refused: Vec::new(),
-            indirect: false,
             suggestions: Box::default(),
         })
     }
@@ -90,8 +87,9 @@ impl Kernel {
                 Argument::Null => self.set_none(index, size_of::<usize>()),
                 Argument::Local(bytes) => self.set_none(index, bytes as usize),
                 Argument::Value(bytes) => self.set_value(index, bytes),
-                Argument::Indirect(_) => {
-                    self.allow_indirect_access()?;
+                Argument::Indirect(access) => {
+                    let kind = memories.get(access.span.memory)?.kind;
+                    self.raw.allow_indirect_access(kind)?;
                     continue;
                 }
             };
@@ -149,14 +147,6 @@ impl Kernel {
             self.refused.push((size, error.clone()));
         }
         outcome
-    }
-
-    fn allow_indirect_access(&mut self) -> Result<()> {
-        if !self.indirect {
-            self.raw.allow_indirect_access()?;
-            self.indirect = true;
-        }
-        Ok(())
     }
 
     #[inline]

@@ -19,6 +19,11 @@ pub(super) trait Target {
     /// The list, for a command that is about to be appended.
     fn list(&mut self) -> Result<&mut CommandList>;
 
+    /// The list, for a copy that may have host memory on one side.
+    fn list_for_copy(&mut self) -> Result<&mut CommandList> {
+        self.list()
+    }
+
     /// Host memory that lasts until the step has run. A step asks at most once, before it appends.
     fn stage(&mut self, len: usize) -> Result<Piece>;
 
@@ -29,7 +34,7 @@ pub(super) trait Target {
     fn upload(&mut self, to: Region, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         let mut piece = self.stage(to.len() as usize)?;
         write(piece.bytes_mut())?;
-        copy::copy(self.list()?, piece.region(), to)
+        copy::copy(self.list_for_copy()?, piece.region(), to)
     }
 }
 
@@ -61,7 +66,9 @@ impl Operands {
         let region = |span: &Span| self.memories.region(*span);
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, None),
-            Step::Copy { from, to } => copy::copy(target.list()?, region(from)?, region(to)?),
+            Step::Copy { from, to } => {
+                copy::copy(target.list_for_copy()?, region(from)?, region(to)?)
+            }
             Step::CopyRegion {
                 from,
                 from_pitch,
@@ -70,7 +77,7 @@ impl Operands {
                 extent,
             } => {
                 let (from, to) = ((region(from)?, *from_pitch), (region(to)?, *to_pitch));
-                copy::copy_box(target.list()?, from, to, *extent)
+                copy::copy_box(target.list_for_copy()?, from, to, *extent)
             }
             Step::Fill { to, pattern } => fill::fill(target, region(to)?, pattern),
             Step::Barrier => target.list()?.barrier(None),

@@ -211,7 +211,7 @@ impl Waiter {
             }
             (stall.checked, stall.upstream) = (now, upstream);
         }
-        let at_a_gate = timelines.is_at_a_gate(self.key, supplies)?;
+        let at_a_gate = timelines.is_held_up((self.key, position.1.unwrap_or(0)), supplies)?;
         stall.at_a_gate_since = at_a_gate.then(|| stall.at_a_gate_since.unwrap_or(now));
 
         let Some(timeline) = timelines.get(self.key) else {

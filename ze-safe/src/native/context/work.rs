@@ -186,7 +186,7 @@ impl State {
                 seq: at.seq,
             };
             let piece = slot.stage(from.len() as usize)?;
-            slot.list()?.copy(from, piece.region())?;
+            slot.list_for_copy()?.copy(from, piece.region())?;
             Ok(piece)
         };
         start().map_err(|error| self.explain(error, activity))

@@ -9,6 +9,7 @@ use ze_sys::*;
 use super::{Driver, Handle, Module, Region, if_any, query};
 use crate::Result;
 use crate::info::KernelProperties;
+use crate::seam::Memory;
 
 /// The CPU device's way to confine a pointer argument to part of its allocation.
 pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
@@ -35,6 +36,8 @@ pub(in crate::native) struct Kernel {
     driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_kernel_handle_t>,
     pub(in crate::native) module: Arc<Module>,
+    /// A flag stays on, since a driver may read them when a recorded list runs.
+    indirect: ze_kernel_indirect_access_flags_t,
 }
 
 impl Kernel {
@@ -52,6 +55,7 @@ impl Kernel {
             driver,
             handle,
             module: Arc::clone(module),
+            indirect: 0,
         })
     }
 
@@ -100,13 +104,23 @@ impl Kernel {
         unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
     }
 
-    /// Lets the kernel reach memory of every kind through stored pointers.
-    pub(in crate::native) fn allow_indirect_access(&mut self) -> Result<()> {
-        let flags = ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST
-            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
-            | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
-        // SAFETY: the call takes no pointer.
-        unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }.ok()
+    /// Lets the kernel reach one more kind of memory through stored pointers.
+    ///
+    /// It gets no kind unasked: with the flag for shared memory, Intel's driver migrates every shared
+    /// allocation of the process at each launch.
+    pub(in crate::native) fn allow_indirect_access(&mut self, kind: Memory) -> Result<()> {
+        let flags = self.indirect
+            | match kind {
+                Memory::Device => ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE,
+                Memory::Host => ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST,
+                Memory::Shared => ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED,
+            };
+        if flags != self.indirect {
+            // SAFETY: the call takes no pointer.
+            unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }.ok()?;
+            self.indirect = flags;
+        }
+        Ok(())
     }
 
     #[inline]

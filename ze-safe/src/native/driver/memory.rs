@@ -19,6 +19,7 @@ pub(in crate::native) struct Allocation {
     context: Arc<Context>,
     base: Handle<c_void>,
     len: u64,
+    pub(in crate::native) kind: Memory,
     /// Tells this allocation from an earlier one at the same address.
     pub(in crate::native) serial: u64,
 }
@@ -85,6 +86,7 @@ impl Allocation {
             context: Arc::clone(context),
             base,
             len,
+            kind: memory,
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         })
     }
@@ -106,6 +108,10 @@ impl Allocation {
         device: &Device,
         resident: bool,
     ) -> Result<()> {
+        // Intel's driver would then migrate it at every submission, even from under a guard.
+        if self.kind == Memory::Shared {
+            return Ok(());
+        }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
         let (device, len) = (device.handle.0, len as usize);
         // SAFETY: a region lies in an allocation.

@@ -2,8 +2,8 @@
 
 use ze_sys::Function::*;
 
-use super::rig::{CONTEXT, Rig, fill, on_new_and_old, part};
-use crate::info::Engine;
+use super::rig::{CONTEXT, DEVICE, Rig, fill, on_new_and_old, part};
+use crate::info::{Advice, Engine};
 use crate::seam::*;
 
 #[test]
@@ -135,4 +135,23 @@ fn a_failure_sticks_to_the_stream_and_to_the_bytes_that_it_left_unwritten() {
         rig.run(stream, Op::Step(fill(target, &[2])));
         rig.expect(rig.download(stream, target), &[2; 8]);
     });
+}
+
+#[test]
+fn no_hint_takes_shared_memory_out_of_step_with_the_host() {
+    let rig = Rig::without(None);
+    let (stream, span) = (rig.stream(), rig.buffer_in(Memory::Shared, 8));
+    // Each of the two clears the other first.
+    rig.run(stream, Op::Advise(span, Advice::ReadMostly(true)));
+    rig.run(stream, Op::Advise(span, Advice::PreferDevice(true)));
+    assert_eq!(rig.calls(zeCommandListAppendMemAdvise), 4);
+    let (device, resident) = (DEVICE, true);
+    rig.ask(Request::Residency {
+        span,
+        device,
+        resident,
+    })
+    .unwrap();
+    assert_eq!(rig.calls(zeContextMakeMemoryResident), 0);
+    rig.finish();
 }

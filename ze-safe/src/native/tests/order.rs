@@ -1,12 +1,16 @@
 //! Markers, gates and waits between timelines.
 
+use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use ze_sys::Function::*;
+use ze_sys::{ZE_EVENT_POOL_FLAG_HOST_VISIBLE, ZE_RESULT_SUCCESS, ze_event_pool_desc_t};
 
 use super::rig::{Rig, after, fill, on_new_and_old, part};
 use crate::Error;
 use crate::info::Engine;
+use crate::raw::{RawCall, RawFn};
 use crate::seam::*;
 
 #[test]
@@ -136,4 +140,75 @@ fn a_busy_context_is_destroyed_when_its_work_has_finished() {
         rig.destroy(stream);
         assert_eq!(rig.calls(zeCommandListDestroy), 0);
     });
+}
+
+#[test]
+fn a_stream_signals_an_event_before_its_first_copy_and_no_other() {
+    let rig = Rig::without(None);
+    let (stream, from, to) = (rig.stream(), rig.buffer(8), rig.buffer(8));
+    rig.run(stream, Op::Step(Step::Copy { from, to }));
+    assert_eq!(rig.calls(zeEventCreate), 1);
+    rig.run(stream, Op::Upload { to, bytes: &[4; 8] });
+    assert_eq!(rig.calls(zeEventCreate) + rig.calls(zeEventHostReset), 1);
+    rig.expect(rig.download(stream, to), &[4; 8]);
+    rig.finish();
+}
+
+#[test]
+fn a_wait_that_the_gate_of_another_stream_may_hold_gives_up_too() {
+    /// The event at which a stream stops, as if it shared an engine, and that event's pool.
+    static STOP: OnceLock<(usize, usize)> = OnceLock::new();
+
+    unsafe fn stop(call: &RawCall<'_>) -> Result<(), String> {
+        let (api, mut pool, mut event) = (ze_cpu::api(), null_mut(), null_mut());
+        let desc = ze_event_pool_desc_t {
+            flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+            count: 1,
+            ..Default::default()
+        };
+        // SAFETY: each call gets live handles, and room for the one that it writes.
+        let codes = unsafe {
+            [
+                api.zeEventPoolCreate(call.context, &desc, 0, null_mut(), &mut pool),
+                api.zeEventCreate(pool, &Default::default(), &mut event),
+                api.zeCommandListAppendWaitOnEvents(call.list, 1, &mut event),
+            ]
+        };
+        assert_eq!(codes, [ZE_RESULT_SUCCESS; 3]);
+        STOP.get_or_init(|| (event as usize, pool as usize));
+        Ok(())
+    }
+
+    if std::env::var("ZE_TEST_DRIVER").is_ok_and(|it| it != "cpu") {
+        return eprintln!("skipped: this stops a stream of the CPU device");
+    }
+    let rig = Rig::new(None, Duration::from_millis(50));
+    let (gated, other, gate) = (rig.stream(), rig.stream(), rig.gate());
+    rig.run(gated, Op::AwaitGate(gate));
+    let no_buffers = ArgumentWriter::default();
+    let stopped = Op::Raw {
+        function: (stop as RawFn as usize).wrapping_sub(anchor()) as i64,
+        buffers: no_buffers.finish(),
+        data: &[],
+    };
+    let stopped = rig.run(other, stopped);
+    assert!(matches!(rig.wait(stopped).get(), Err(Error::Unsignalled)));
+
+    let (api, &(event, pool)) = (ze_cpu::api(), STOP.get().unwrap());
+    // SAFETY: the event is live.
+    assert_eq!(
+        unsafe { api.zeEventHostSignal(event as _) },
+        ZE_RESULT_SUCCESS
+    );
+    rig.destroy(gate);
+    rig.wait(stopped).get().unwrap();
+    // SAFETY: the one wait for the event is over.
+    let codes = unsafe {
+        [
+            api.zeEventDestroy(event as _),
+            api.zeEventPoolDestroy(pool as _),
+        ]
+    };
+    assert_eq!(codes, [ZE_RESULT_SUCCESS; 2]);
+    rig.finish();
 }

@@ -214,12 +214,16 @@ impl Rig {
     }
 
     pub(super) fn buffer(&self, len: u64) -> Span {
+        self.buffer_in(Memory::Device, len)
+    }
+
+    pub(super) fn buffer_in(&self, kind: Memory, len: u64) -> Span {
         let memory = self.id();
         let allocate = Request::Allocate {
             id: memory,
             context: CONTEXT,
             device: DEVICE,
-            memory: Memory::Device,
+            memory: kind,
             len,
         };
         self.ask(allocate).unwrap();

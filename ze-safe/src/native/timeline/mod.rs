@@ -49,6 +49,8 @@ pub(super) struct Timeline {
     reached: u64,
     /// Pieces of work since the last marker, or since all was known to have finished.
     unmarked: u32,
+    /// Whether it has ever been told to signal an event.
+    has_signalled: bool,
     /// Set once it is destroyed. It then lasts until its work and its waits are over.
     pub(super) closed: bool,
     pub(super) id: Id,
@@ -73,6 +75,7 @@ impl Timeline {
             submitted: 0,
             reached: 0,
             unmarked: 0,
+            has_signalled: false,
             closed: false,
             id,
             device: Arc::clone(device),
@@ -155,6 +158,7 @@ impl Timeline {
         if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
             let marker = self.lane.signal(self.submitted, supplies)?;
             self.push(marker);
+            self.has_signalled = true;
         }
         Ok(())
     }

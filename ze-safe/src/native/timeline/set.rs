@@ -165,12 +165,29 @@ impl Timelines {
         }
     }
 
-    /// Whether a timeline has done all that it can until a gate opens.
-    pub(in crate::native) fn is_at_a_gate(
+    /// Whether a gate may be all that keeps a timeline from `seq`. That need not be one of its own:
+    /// on Intel's driver timelines share an engine, which stops at the gate of any of them.
+    pub(in crate::native) fn is_held_up(
         &mut self,
-        key: Key,
+        (key, seq): Place,
         supplies: &mut Supplies,
     ) -> Result<bool> {
+        let is_ahead = |it: &Timeline| it.holds.first_closed_gate().is_some_and(|gate| gate < seq);
+        let suspects = self
+            .all
+            .iter()
+            .filter(|&(other, it)| other == key || is_ahead(it));
+        let suspects: SmallVec<[Key; 2]> = suspects.map(|(other, _)| other).collect();
+        for suspect in suspects {
+            if self.is_at_a_gate(suspect, supplies)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a timeline has done all that it can until a gate opens.
+    fn is_at_a_gate(&mut self, key: Key, supplies: &mut Supplies) -> Result<bool> {
         let Some(timeline) = self.all.get(key) else {
             return Ok(false);
         };

@@ -32,6 +32,16 @@ impl Target for Slot<'_> {
         self.timeline.lane.list().ok_or_else(wrong_kind)
     }
 
+    /// Until an immediate list has had a barrier with an event, Intel's driver does a small copy to
+    /// or from the device with the CPU, and first waits for the list with no time-out.
+    fn list_for_copy(&mut self) -> Result<&mut CommandList> {
+        if !self.timeline.has_signalled {
+            self.begin();
+            self.timeline.mark(self.supplies)?;
+        }
+        self.list()
+    }
+
     fn stage(&mut self, len: usize) -> Result<Piece> {
         loop {
             if let Some((last_use, block)) = self.timeline.staged.back_mut()

@@ -130,6 +130,12 @@ impl CommandList {
     }
 
     pub(in crate::native) fn advise(&mut self, region: Region, advice: Advice) -> Result<()> {
+        // With both set, Intel's driver stops migrating, and the host and the device each see a copy.
+        match advice {
+            Advice::ReadMostly(true) => self.advise(region, Advice::PreferDevice(false))?,
+            Advice::PreferDevice(true) => self.advise(region, Advice::ReadMostly(false))?,
+            _ => {}
+        }
         let advice = match advice {
             Advice::ReadMostly(true) => ZE_MEMORY_ADVICE_SET_READ_MOSTLY,
             Advice::ReadMostly(false) => ZE_MEMORY_ADVICE_CLEAR_READ_MOSTLY,
