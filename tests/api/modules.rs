@@ -72,6 +72,15 @@ in_both_modes! {
         assert!(!module.build_log().contains("error"), "{}", module.build_log());
     }
 
+    fn binary_from_a_worker_is_not_trusted_as_its_spirv_was(gpu) {
+        let here = Gpu::new(Mode::InProcess)?;
+        let built = gpu.context.module(&here.spirv("saxpy"))?.native_binary();
+        match gpu.mode {
+            Mode::InProcess => assert_eq!(here.context.native_module(&built)?.kernel("saxpy")?.name(), "saxpy"),
+            Mode::Isolated => assert_error!(here.context.native_module(&built), Error::Untrusted { .. }),
+        }
+    }
+
     fn stored_binary_runs_with_its_constants_and_its_checks(gpu) {
         let stored = scale_by_linked_constant(gpu, 5)?.native_binary().to_bytes();
         let scaled = gpu.context.native_module(&trust(NativeBinary::parse(&stored)?))?.kernel("scaled")?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
-use ze_safe::{Error, Result};
+use ze_safe::{Error, Grid, Result};
 use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
 
 use crate::{KERNELS, count_up};
@@ -219,5 +219,39 @@ in_both_modes! {
         gpu.stream.launch(&gpu.kernel(KERNELS, "add")?, 11, (&data.slice(..10)?, 1u32))?;
         assert_error!(gpu.stream.synchronize(), Error::DeviceLost(_), "`add`", "40");
         gpu.runtime.recover()?;
+    }
+
+    fn work_of_a_thread_that_has_ended_is_not_dropped_silently(gpu) {
+        let data = gpu.stream.upload(&[1u32])?;
+        gpu.stream.checkpoint(&[&data])?;
+        // The second thread is likely to get the first one's stack.
+        let (stream, runtime) = (gpu.stream.clone(), gpu.runtime.clone());
+        std::thread::spawn(move || stream.fill(&data, 2)).join().unwrap()?;
+        let first = crash!(gpu);
+        std::thread::spawn(move || runtime.recover()).join().unwrap()?;
+        assert_eq!(gpu.stream.synchronize().map_err(|it| it.to_string()), Err(first.to_string()));
+    }
+
+    fn recovery_in_the_middle_of_a_launch_resets_no_variable_silently(gpu) {
+        /// Stands for another thread, whose recovery comes between a launch's checks and its submission.
+        struct Recovering<'a>(&'a Gpu);
+
+        impl From<Recovering<'_>> for Grid {
+            fn from(Recovering(gpu): Recovering<'_>) -> Self {
+                gpu.runtime.recover().unwrap();
+                Self::from(1)
+            }
+        }
+
+        for timed in [false, true] {
+            let (count, out) = (gpu.kernel("api/counter", "count")?, gpu.context.device_buffer::<u32>(1)?);
+            gpu.stream.checkpoint(&[&out])?;
+            crash!(gpu);
+            let launched = match timed {
+                false => gpu.stream.launch(&count, Recovering(gpu), (&out,)),
+                true => gpu.stream.launch_timed(&count, Recovering(gpu), (&out,)).map(drop),
+            };
+            assert_error!(launched, Error::ContentsLost { .. }, "program-scope variables");
+        }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) use signal::Signal;
 use crate::seam::{Health, Launch, Op, Pace, Reply, Request};
 use crate::session::{block_on, block_on_with};
 use crate::track::{Kind, Owned, Timeline, post};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Module, Result};
 
 /// How long a thread blocks for a promise before that counts as broken.
 const PROMISE_LIMIT: Duration = Duration::from_secs(30);
@@ -80,6 +80,8 @@ impl Event {
     /// waiting for it now.
     ///
     /// A wait that a promise holds up for 30 seconds gives [`Error::Unsignalled`], and harms nothing.
+    /// On Intel's driver streams share an engine, so once one waits for the promise, work that is
+    /// given to *any* stream afterwards may be held up with it.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
         self.set(State::Promised(Arc::clone(&promise.0)));
@@ -163,13 +165,18 @@ impl Event {
     }
 
     /// Submits a launch, if there is one, and returns its event.
-    pub(crate) fn timed(timeline: &Arc<Timeline>, launch: Option<Launch<'_>>) -> Result<Self> {
+    pub(crate) fn timed(
+        timeline: &Arc<Timeline>,
+        module: &Module,
+        launch: Option<Launch<'_>>,
+    ) -> Result<Self> {
         let event = timeline.context.event();
         block_on(|pace| async move {
             let call = timeline.call(pace)?;
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some(launch) => {
+                    module.check_state(&call)?;
                     let mut timer = call.reserve_id();
                     // A backend takes no offence at destroying a timer that a failure kept it from making.
                     timer.created();

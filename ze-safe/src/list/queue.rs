@@ -10,7 +10,7 @@ use crate::info::Engine;
 use crate::seam::{Op, Pace, TimelineKind};
 use crate::session::{block_on, block_on_with};
 use crate::track::{Kind, Timeline, post};
-use crate::{Context, Error, Event, Module, Result};
+use crate::{Context, Error, Event, Result};
 
 /// Replays [`CommandList`]s in the order in which they are given. Failures stick to it as they do
 /// to a [`Stream`](crate::Stream).
@@ -102,7 +102,9 @@ impl Queue {
             ));
         }
         let call = timeline.call(pace)?;
-        list.modules.iter().try_for_each(Module::check_state)?;
+        list.modules
+            .iter()
+            .try_for_each(|it| it.check_state(&call))?;
         let replay = |session: &_, at| post(session, at, false, Op::Replay(list.id));
         let point = call
             .submit_with(

@@ -98,7 +98,7 @@ impl Kernel {
             );
             return Err(Error::invalid(problem, "build the module for each device"));
         }
-        self.module.check_state()
+        Ok(())
     }
 }
 

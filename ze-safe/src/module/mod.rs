@@ -22,7 +22,7 @@ pub use spirv::Spirv;
 
 use crate::seam::{Id, Reply, Request};
 use crate::session::block_on;
-use crate::track::{Garbage, Object};
+use crate::track::{Call, Garbage, Object};
 use crate::{Context, Error, Result};
 
 /// How many names [`Error::KernelNotFound`] suggests.
@@ -76,9 +76,16 @@ impl Module {
     }
 
     /// The module as it was built, to store and to [load](Context::native_module) without a build.
+    ///
+    /// A worker's is not [trusted](NativeBinary::trusted), whatever its SPIR-V was.
     #[doc(alias = "zeModuleGetNativeBinary")]
     pub fn native_binary(&self) -> NativeBinary {
-        self.0.built.clone()
+        let mut binary = self.0.built.clone();
+        let in_process = self.0.context.scope.runtime.session().is_in_process();
+        for source in &mut binary.recipe.sources {
+            source.trusted &= in_process;
+        }
+        binary
     }
 
     /// Its context, on the device that it was built for.
@@ -180,13 +187,17 @@ impl Module {
         Ok(self.0.wide.get_or_init(|| wide))
     }
 
-    /// Refuses a module whose variables a recovery has reset.
+    /// Refuses a module whose variables are not those of the session that `call` submits to.
     #[inline]
-    pub(crate) fn check_state(&self) -> Result<()> {
+    pub(crate) fn check_state(&self, call: &Call<'_>) -> Result<()> {
         match self.0.state_of {
-            Some(generation) if generation != self.0.context.scope.runtime.session().generation => Err(Error::ContentsLost {
-                reason: "the module's program-scope variables were in the driver when it was restarted".into(),
-                help: "load the module again, with `context.native_module(&module.native_binary())`".into(),
+            Some(generation) if generation != call.session.generation => Err(Error::ContentsLost {
+                reason:
+                    "the module's program-scope variables were in the driver when it was restarted"
+                        .into(),
+                help:
+                    "load the module again, with `context.native_module(&module.native_binary())`"
+                        .into(),
             }),
             _ => Ok(()),
         }

@@ -70,7 +70,8 @@ impl Spirv {
     /// A kernel can write anywhere in the driver's process, and so can a compiler that is fed a
     /// malformed module. The module is valid, and in *every launch* each of its kernels stays within
     /// the buffers that it is given, each reached through its own argument or a
-    /// [table](crate::PointerTable).
+    /// [table](crate::PointerTable). That holds for all the flags and constants that it is built
+    /// with, and for the binary that the [cache](crate::RuntimeBuilder::cache) has for it.
     #[must_use]
     pub unsafe fn trusted(self) -> Self {
         Self {

@@ -16,7 +16,7 @@ use crate::launch::Checked;
 use crate::memory::Memory;
 use crate::seam::{Op, Pace, Span, Step, TimelineKind};
 use crate::session::{block_on, block_on_with};
-use crate::track::Timeline;
+use crate::track::{Kind, Timeline};
 use crate::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, Result, SharedBuffer, steps};
 
 /// Runs work in the order in which it is given, without making the host wait.
@@ -74,7 +74,17 @@ impl Stream {
     ) -> Result<()> {
         let mut checked = Checked::new(self.context(), self.timeline.engine, kernel)?;
         checked.add(arguments)?;
-        self.submit(checked.launch(grid.into())?.map(Step::Launch))
+        let Some(launch) = checked.launch(grid.into())? else {
+            return self.submit(None);
+        };
+        block_on(|pace| async move {
+            let call = self.timeline.call(pace)?;
+            kernel.module().check_state(&call)?;
+            let op = Op::Step(Step::Launch(launch));
+            call.submit(self.timeline.id, Kind::Plain, op)
+                .await
+                .map(drop)
+        })
     }
 
     /// As [`launch`](Self::launch), and returns an event whose [`elapsed`](Event::elapsed) is the
@@ -87,7 +97,11 @@ impl Stream {
     ) -> Result<Event> {
         let mut checked = Checked::new(self.context(), self.timeline.engine, kernel)?;
         checked.add(arguments)?;
-        Event::timed(&self.timeline, checked.launch(grid.into())?)
+        Event::timed(
+            &self.timeline,
+            kernel.module(),
+            checked.launch(grid.into())?,
+        )
     }
 
     /// Copies one buffer to another of the same length, which it must not overlap.
@@ -132,6 +146,9 @@ impl Stream {
     }
 
     /// Tells the driver how this stream's device uses shared memory.
+    ///
+    /// Setting [`Advice::ReadMostly`] clears [`Advice::PreferDevice`], and the other way round. With
+    /// both, Intel's driver would show the host stale data.
     #[doc(alias = "zeCommandListAppendMemAdvise")]
     pub fn advise<T>(&self, buffer: &SharedBuffer<T>, advice: Advice) -> Result<()> {
         self.hint(buffer, |span| Op::Advise(span, advice))

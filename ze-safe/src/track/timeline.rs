@@ -247,11 +247,12 @@ impl Progress {
     }
 }
 
-/// A number that no other running thread has.
+/// A number that no other thread has, or has had. An address would pass to a later thread.
 #[inline]
 fn this_thread() -> usize {
-    thread_local!(static ANCHOR: u8 = const { 0 });
-    ANCHOR.with(|anchor| std::ptr::from_ref(anchor).addr())
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|&number| number)
 }
 
 impl TimelineState {
