@@ -196,10 +196,8 @@ fn a_wait_that_the_gate_of_another_stream_may_hold_gives_up_too() {
 
     let (api, &(event, pool)) = (ze_cpu::api(), STOP.get().unwrap());
     // SAFETY: the event is live.
-    assert_eq!(
-        unsafe { api.zeEventHostSignal(event as _) },
-        ZE_RESULT_SUCCESS
-    );
+    let signalled = unsafe { api.zeEventHostSignal(event as _) };
+    assert_eq!(signalled, ZE_RESULT_SUCCESS);
     rig.destroy(gate);
     rig.wait(stopped).get().unwrap();
     // SAFETY: the one wait for the event is over.
