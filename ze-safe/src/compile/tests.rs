@@ -123,6 +123,15 @@ fn a_switch_that_the_optimiser_narrows_still_compiles() {
 }
 
 #[test]
+fn intels_sub_group_functions_compile() {
+    let source = "kernel void k(global int *x) { *x = intel_sub_group_shuffle(*x, 1u); }";
+    for toolchain in &toolchains() {
+        let module = with(toolchain, source, None, "").unwrap();
+        assert_eq!(module.extensions(), ["SPV_INTEL_subgroups"]);
+    }
+}
+
+#[test]
 fn a_compilers_crash_is_typed() {
     for toolchain in &toolchains() {
         let error = with(toolchain, "#pragma clang __debug crash\n", None, "").unwrap_err();

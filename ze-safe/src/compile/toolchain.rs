@@ -12,6 +12,11 @@ const VARIABLE: &str = "ZE_SAFE_COMPILER";
 /// The versions that distributions put in the names of LLVM's programs.
 const LLVM_VERSIONS: std::ops::RangeInclusive<u32> = 14..=30;
 
+/// What the translator may use where a source needs it. Left to itself, it would also use
+/// extensions that crash drivers, such as integers of any width.
+const EXTENSIONS: &str = "--spirv-ext=-all,+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add,\
+                          +SPV_EXT_shader_atomic_float_min_max";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Toolchain {
     /// Intel's offline compiler.
@@ -111,6 +116,8 @@ fn llvm(clang: &Path, translator: &Path, job: &Job<'_>, flags: &[String]) -> Res
         command
             .args(["-x", "cl", "-target", "spir64", "-emit-llvm", "-c"])
             .args(["-fno-crash-diagnostics", "-fno-color-diagnostics"])
+            // The declarations that clang has built in lack Intel's functions. Its header has them.
+            .args(["-cl-no-stdinc", "-Xclang", "-finclude-default-header"])
             .args(typed_pointers)
             .args(level)
             .args(flags)
@@ -121,7 +128,7 @@ fn llvm(clang: &Path, translator: &Path, job: &Job<'_>, flags: &[String]) -> Res
     let translate = || {
         let mut command = Command::new(translator);
         command
-            .arg("--spirv-max-version=1.2")
+            .args(["--spirv-max-version=1.2", EXTENSIONS])
             .arg(&bitcode)
             .arg("-o")
             .arg(&module);

@@ -45,8 +45,9 @@ impl Machine {
 
     /// The linker's cache ends in a table of NUL-terminated strings, among them the paths.
     fn cached_paths(&self, name: &str) -> Vec<PathBuf> {
-        let cache = fs::read(self.path("/etc/ld.so.cache")).unwrap_or_default();
-        cache
+        let read = || fs::read(self.path("/etc/ld.so.cache")).unwrap_or_default();
+        self.linker_cache
+            .get_or_init(read)
             .split(|&byte| byte == 0)
             .filter(|text| text.starts_with(b"/") && text.ends_with(name.as_bytes()))
             .filter_map(|text| Some(Path::new(str::from_utf8(text).ok()?).to_owned()))

@@ -31,6 +31,7 @@ pub struct Machine {
     pub(super) render_nodes: OnceCell<Vec<RenderNode>>,
     gpus: OnceCell<Option<Vec<Gpu>>>,
     kernel_log: OnceCell<Option<Vec<LogLine>>>,
+    linker_cache: OnceCell<Vec<u8>>,
 }
 
 impl Machine {
@@ -47,6 +48,7 @@ impl Machine {
             render_nodes: OnceCell::new(),
             gpus: OnceCell::new(),
             kernel_log: OnceCell::new(),
+            linker_cache: OnceCell::new(),
         }
     }
 
