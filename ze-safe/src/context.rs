@@ -172,6 +172,12 @@ impl Context {
         block_on(|pace| async move { self.scope.call(pace).trim().await })
     }
 
+    /// Whether `other` is this context, on this device.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.scope, &other.scope) && self.device.id == other.device.id
+    }
+
     /// Refuses an object of another context.
     #[inline]
     pub(crate) fn check_owns(&self, other: &Self, what: &str) -> Result<()> {

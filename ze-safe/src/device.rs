@@ -102,6 +102,7 @@ impl Device {
     }
 
     /// Whether kernels need 64-bit addressing for an allocation of this size.
+    #[inline]
     pub(crate) fn is_large(&self, bytes: u64) -> bool {
         bytes > self.properties().max_allocation.min(u32::MAX.into())
     }

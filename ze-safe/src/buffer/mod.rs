@@ -62,11 +62,14 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             );
             return Err(Error::OutOfMemory { detail });
         };
-        let call = context.scope.call(pace);
+        let (scope, device) = (&context.scope, &context.device);
         let block = match bytes {
-            0 => call.check().map(|()| None)?,
+            0 => scope.call(pace).check().map(|()| None)?,
+            _ if let Some(block) = scope.reuse(device, M::KIND, bytes, zeroed) => Some(block),
             _ => Some(
-                call.allocate(&context.device, M::KIND, bytes, zeroed)
+                scope
+                    .call(pace)
+                    .allocate(device, M::KIND, bytes, zeroed)
                     .await?,
             ),
         };

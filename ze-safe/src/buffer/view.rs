@@ -57,6 +57,12 @@ impl View {
         })
     }
 
+    /// Whether it belongs to `context` and its device, so that [`span_in`](Self::span_in) succeeds.
+    #[inline]
+    pub(crate) fn is_at_home_in(&self, context: &Context) -> bool {
+        self.allocation.context.is(context)
+    }
+
     /// Its span, checked for work in `context` on that context's device.
     #[inline]
     pub(crate) fn span_in(&self, context: &Context) -> Result<Option<Span>> {

@@ -176,7 +176,7 @@ impl Event {
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some(launch) => {
-                    module.check_state(&call)?;
+                    module.check_state(&call.session)?;
                     let mut timer = call.reserve_id();
                     // A backend takes no offence at destroying a timer that a failure kept it from making.
                     timer.created();

@@ -32,7 +32,8 @@ pub(super) enum Value<'a> {
     Table(&'a PointerTable),
     Null,
     Local(usize),
-    Scalar(Number, [u8; 8]),
+    /// Its bytes, at the start of a word.
+    Scalar(Number, u64),
     /// A vector of three is padded to four.
     Vector(Number, u32, SmallVec<[u8; 128]>),
     Struct(&'a [u8]),
@@ -83,7 +84,7 @@ impl<'a> Arg<'a> {
     /// The value of a scalar that fits `ty`, zero-extended.
     pub(crate) fn scalar_bits(&self, ty: &Type) -> Option<u64> {
         match self.0 {
-            Value::Scalar(number, bytes) if number.fits(ty) => Some(u64::from_le_bytes(bytes)),
+            Value::Scalar(number, word) if number.fits(ty) => Some(u64::from_le(word)),
             _ => None,
         }
     }
@@ -126,7 +127,7 @@ macro_rules! numbers {
                 fn from(value: $ty) -> Self {
                     let mut bytes = [0; 8];
                     bytes[..size_of::<$ty>()].copy_from_slice(&value.to_le_bytes());
-                    Self(Value::Scalar(NUMBER, bytes))
+                    Self(Value::Scalar(NUMBER, u64::from_ne_bytes(bytes)))
                 }
             }
 

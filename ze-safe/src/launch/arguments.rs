@@ -52,7 +52,7 @@ macro_rules! tuples {
         impl<'a, $($name: Into<Arg<'a>>),*> Arguments<'a> for ($($name,)*) {}
 
         impl<'a, $($name: Into<Arg<'a>>),*> sealed::Visit<'a> for ($($name,)*) {
-            #[inline]
+            #[inline(always)]
             #[allow(non_snake_case, unused_mut, unused_variables, reason = "names come from types, and `()` has none")]
             fn visit(self, mut visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()> {
                 let ($($name,)*) = self;

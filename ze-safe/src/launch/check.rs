@@ -15,7 +15,8 @@ const WIDEST_SCALAR: u64 = 8;
 /// A launch whose arguments are being checked and packed.
 pub(crate) struct Checked<'a> {
     context: &'a Context,
-    kernel: &'a Kernel,
+    engine: Engine,
+    pub(crate) kernel: &'a Kernel,
     writer: ArgumentWriter,
     position: usize,
     local_memory: usize,
@@ -26,28 +27,32 @@ pub(crate) struct Checked<'a> {
 }
 
 impl<'a> Checked<'a> {
-    #[inline]
-    pub(crate) fn new(context: &'a Context, engine: Engine, kernel: &'a Kernel) -> Result<Self> {
-        kernel.check_runs_on(context, engine)?;
+    #[inline(always)]
+    pub(crate) fn new(context: &'a Context, engine: Engine, kernel: &'a Kernel) -> Self {
         let local_memory = kernel.properties().local_memory as usize;
-        Ok(Self {
+        Self {
             context,
+            engine,
             kernel,
             writer: ArgumentWriter::default(),
             position: 0,
             local_memory,
             large: false,
             kept: None,
-        })
+        }
     }
 
     #[inline]
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
-        arguments.visit(|argument| self.add_one(argument))
+        self.kernel.check_runs_on(self.context, self.engine)?;
+        arguments.visit(
+            #[inline(always)]
+            |argument| self.add_one(argument),
+        )
     }
 
     /// The launch, unless its grid is empty.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
         if self.position < self.kernel.signature().params.len() {
             return Err(self.mismatch(format!(
@@ -66,31 +71,46 @@ impl<'a> Checked<'a> {
         }))
     }
 
+    /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.
+    #[inline(always)]
     fn add_one(&mut self, argument: &Arg<'_>) -> Result<()> {
+        let param = self.kernel.signature().params.get(self.position);
+        match (&argument.0, param.map(|param| &param.kind)) {
+            (&Value::Scalar(number, word), Some(ParamKind::Value(ty))) if number.fits(ty) => {
+                self.writer.push_scalar(word, number.size);
+            }
+            (Value::Buffer(view), Some(ParamKind::Buffer { pointee, written })) => {
+                if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    self.check_alignment(view, pointee)?;
+                }
+                self.add_buffer(view, *written)?;
+            }
+            _ => self.add_other(argument)?,
+        }
+        self.position += 1;
+        Ok(())
+    }
+
+    fn add_other(&mut self, argument: &Arg<'_>) -> Result<()> {
         let Some(param) = self.kernel.signature().params.get(self.position) else {
             return Err(self.mismatch(argument.to_string()));
         };
         match (&param.kind, &argument.0) {
-            (ParamKind::Buffer { pointee, written }, Value::Buffer(view)) => {
-                if !view.offset.is_multiple_of(WIDEST_SCALAR) {
-                    self.check_alignment(view, pointee)?;
-                }
-                self.add_buffer(view, *written)?
-            }
             (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
                 self.add_buffer(table.pointers.view(), written)?;
                 for target in &*table.targets {
-                    if let Some(access) = self.access(target, Mode::Update)? {
+                    self.admit(target)?;
+                    if let Some(span) = target.span() {
+                        let access = Access {
+                            span,
+                            mode: Mode::Update,
+                        };
                         self.writer.push(Argument::Indirect(access));
                     }
                 }
             }
             (ParamKind::Buffer { .. }, Value::Null) => self.writer.push(Argument::Null),
             (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
-            (ParamKind::Value(ty), Value::Scalar(number, bytes)) if number.fits(ty) => {
-                self.writer
-                    .push(Argument::Value(&bytes[..number.size.into()]));
-            }
             (
                 ParamKind::Value(Type::Vector { element, count }),
                 Value::Vector(number, given, bytes),
@@ -104,29 +124,37 @@ impl<'a> Checked<'a> {
             }
             _ => return Err(self.mismatch(argument.to_string())),
         }
-        self.position += 1;
         Ok(())
     }
 
     #[inline]
     fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
-        let access = self.access(view, if written { Mode::Update } else { Mode::Read })?;
-        self.writer
-            .push(access.map_or(Argument::Null, Argument::Buffer));
+        self.admit(view)?;
+        let mode = if written { Mode::Update } else { Mode::Read };
+        match view.span() {
+            Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
+            None => self.writer.push(Argument::Null),
+        }
         Ok(())
     }
 
-    #[inline]
-    fn access(&mut self, view: &View, mode: Mode) -> Result<Option<Access>> {
-        let span = view.span_in(self.context).map_err(|error| match error {
-            Error::Invalid { .. } => self.mismatch("a buffer of another context".into()),
-            other => other,
-        })?;
+    #[inline(always)]
+    fn admit(&mut self, view: &View) -> Result<()> {
+        if !view.is_at_home_in(self.context) {
+            self.check_reach(view)?;
+        }
         self.large |= view.allocation.large;
         if let Some(kept) = &mut self.kept {
             kept.push(view.clone());
         }
-        Ok(span.map(|span| Access { span, mode }))
+        Ok(())
+    }
+
+    fn check_reach(&self, view: &View) -> Result<()> {
+        match view.span_in(self.context) {
+            Err(Error::Invalid { .. }) => Err(self.mismatch("a buffer of another context".into())),
+            other => other.map(drop),
+        }
     }
 
     /// A GPU need not fault at a misaligned scalar, and may read or write its neighbours instead.

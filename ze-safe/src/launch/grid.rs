@@ -45,10 +45,11 @@ impl Grid {
     }
 
     /// The work items in each dimension, as the driver counts them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn global(self, kernel: &str) -> Result<[u32; 3]> {
-        match self.global.map(u32::try_from) {
-            [Ok(x), Ok(y), Ok(z)] => Ok([x, y, z]),
+        let [x, y, z] = self.global;
+        match (x.try_into(), y.try_into(), z.try_into()) {
+            (Ok(x), Ok(y), Ok(z)) => Ok([x, y, z]),
             _ => Err(self.refuse(
                 kernel,
                 "the driver counts each dimension in 32 bits".into(),
@@ -58,7 +59,7 @@ impl Grid {
     }
 
     /// Checks the grid against a kernel and its device. An empty grid has no shape.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shape(
         self,
         name: &str,
@@ -66,11 +67,12 @@ impl Grid {
         device: &ComputeProperties,
     ) -> Result<Option<Shape>> {
         let global = self.global(name)?;
+        let is_empty = matches!(global, [0, ..] | [_, 0, _] | [.., 0]);
         let required = kernel
             .required_group_size
             .map(|size| size.map(|n| n as usize));
         let Some(size) = self.group.or(required) else {
-            return Ok((!global.contains(&0)).then_some(Shape::Global(global)));
+            return Ok((!is_empty).then_some(Shape::Global(global)));
         };
         let refuse = |problem, help| Err(self.refuse(name, problem, help));
         if let Some(required) = required.filter(|&required| required != size) {
@@ -96,7 +98,7 @@ impl Grid {
                 "use `Kernel::suggest_group_size`, or leave the group size out",
             );
         }
-        if global.contains(&0) {
+        if is_empty {
             return Ok(None);
         }
         let size = size.map(|n| n as u32);

@@ -104,7 +104,7 @@ impl Queue {
         let call = timeline.call(pace)?;
         list.modules
             .iter()
-            .try_for_each(|it| it.check_state(&call))?;
+            .try_for_each(|it| it.check_state(&call.session))?;
         let replay = |session: &_, at| post(session, at, false, Op::Replay(list.id));
         let point = call
             .submit_with(

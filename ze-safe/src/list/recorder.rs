@@ -49,7 +49,7 @@ impl Recorder {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
-        let mut checked = Checked::new(&self.context, self.engine, kernel)?;
+        let mut checked = Checked::new(&self.context, self.engine, kernel);
         checked.kept = Some(Vec::new());
         checked.add(arguments)?;
         if let Some(launch) = checked.launch(grid.into())? {

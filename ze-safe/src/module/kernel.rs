@@ -37,6 +37,7 @@ impl Kernel {
     }
 
     /// Its module.
+    #[inline]
     pub fn module(&self) -> &Module {
         &self.module
     }
@@ -70,17 +71,28 @@ impl Kernel {
     }
 
     /// The driver's kernel for a launch, which may have a buffer above 4 GiB.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&self, large: bool) -> Result<Id> {
         if large {
-            Ok(self.module.wide()?.kernel(self.name())?.info.id)
-        } else {
-            Ok(self.info.id)
+            return self.wide_id();
         }
+        Ok(self.info.id)
     }
 
-    #[inline]
+    #[cold]
+    fn wide_id(&self) -> Result<Id> {
+        Ok(self.module.wide()?.kernel(self.name())?.info.id)
+    }
+
+    #[inline(always)]
     pub(crate) fn check_runs_on(&self, context: &Context, engine: Engine) -> Result<()> {
+        if engine == Engine::Compute && self.module.context().is(context) {
+            return Ok(());
+        }
+        self.check_runs_elsewhere(context, engine)
+    }
+
+    fn check_runs_elsewhere(&self, context: &Context, engine: Engine) -> Result<()> {
         let home = self.module.context();
         context.check_owns(home, "kernel")?;
         if engine != Engine::Compute {

@@ -21,8 +21,8 @@ use recipe::Recipe;
 pub use spirv::Spirv;
 
 use crate::seam::{Id, Reply, Request};
-use crate::session::block_on;
-use crate::track::{Call, Garbage, Object};
+use crate::session::{Session, block_on};
+use crate::track::{Garbage, Object};
 use crate::{Context, Error, Result};
 
 /// How many names [`Error::KernelNotFound`] suggests.
@@ -89,6 +89,7 @@ impl Module {
     }
 
     /// Its context, on the device that it was built for.
+    #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
     }
@@ -187,11 +188,11 @@ impl Module {
         Ok(self.0.wide.get_or_init(|| wide))
     }
 
-    /// Refuses a module whose variables are not those of the session that `call` submits to.
+    /// Refuses a module whose variables are not those of `session`.
     #[inline]
-    pub(crate) fn check_state(&self, call: &Call<'_>) -> Result<()> {
+    pub(crate) fn check_state(&self, session: &Session) -> Result<()> {
         match self.0.state_of {
-            Some(generation) if generation != call.session.generation => Err(Error::ContentsLost {
+            Some(generation) if generation != session.generation => Err(Error::ContentsLost {
                 reason:
                     "the module's program-scope variables were in the driver when it was restarted"
                         .into(),

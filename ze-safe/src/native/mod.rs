@@ -81,7 +81,7 @@ impl Native {
     }
 
     /// The context that has an object, unless the backend has failed.
-    #[inline]
+    #[inline(always)]
     fn owner(&self, id: Id) -> Result<Arc<Context>> {
         self.health.check()?;
         let owner = self.owners.read().get(&id).cloned();

@@ -114,7 +114,7 @@ impl Activity {
 
 impl Command<'_> {
     /// What a report says about this command.
-    #[inline]
+    #[inline(always)]
     pub fn activity(&self) -> Activity {
         let work = match self {
             Self::Work(work) => work,

@@ -37,6 +37,12 @@ impl Health {
         }
     }
 
+    /// Whether there has been an error.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.first.get().is_some()
+    }
+
     /// Ends the backend with `error`, which struck during `activity`, unless it has ended already.
     /// Returns the first error, with its report completed.
     pub fn fail(&self, error: Error, activity: Activity) -> Error {

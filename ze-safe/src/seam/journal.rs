@@ -1,6 +1,5 @@
 //! The recent past of a backend, kept in the application so that it outlives a crash.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,7 +11,9 @@ const RECENT: usize = 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
-    recent: VecDeque<Activity>,
+    /// A ring, in which operation number `n` lies at `n % RECENT`.
+    recent: [Activity; RECENT],
+    noted: usize,
     /// Indexed by id.
     objects: Vec<Entry>,
 }
@@ -67,12 +68,10 @@ impl Journal {
     }
 
     /// Notes an operation. `seq` is its number if it is work.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note(&mut self, activity: Activity, seq: Option<u64>) {
-        if self.recent.len() == RECENT {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(activity);
+        self.recent[self.noted % RECENT] = activity;
+        self.noted += 1;
         if let (Some(id), Some(seq)) = (activity.timeline, seq)
             && let Some(Entry::Timeline(timeline)) = self.objects.get_mut(id.0 as usize)
         {
@@ -85,7 +84,10 @@ impl Journal {
         if activity.verb != Verb::Idle {
             report.during = Some(self.describe(activity));
         }
-        report.last_commands = self.recent.iter().map(|&it| self.describe(it)).collect();
+        let recent = self.noted.saturating_sub(RECENT)..self.noted;
+        report.last_commands = recent
+            .map(|n| self.describe(self.recent[n % RECENT]))
+            .collect();
         let busy = self.objects.iter().filter_map(|entry| match entry {
             Entry::Timeline(timeline) => self.in_flight(timeline),
             _ => None,

@@ -60,7 +60,9 @@ pub const CHUNK: usize = 256 << 10;
 pub struct Id(pub u32);
 
 /// A device's place in [`Inventory::devices`](crate::info::Inventory).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct DeviceId(pub u32);
 
 /// The moment when a timeline has finished all its work numbered `seq` or lower.

@@ -132,7 +132,7 @@ pub struct Source<'a> {
 }
 
 /// The three kinds of unified shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Memory {
     /// On the device.
     Device,

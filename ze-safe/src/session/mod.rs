@@ -63,13 +63,19 @@ impl Session {
         self.health.check()
     }
 
+    /// Whether work can be posted at once.
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.backend.poll_room(None).is_ready() && !self.health.has_failed()
+    }
+
     /// Waits until the backend has caught up, or has failed.
     #[inline]
     pub(crate) async fn room(&self) {
         poll_fn(|task| self.backend.poll_room(Some(task.waker()))).await;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&self, command: &Command<'_>) -> Result<()> {
         if let Command::Work(work) = command {
             self.health

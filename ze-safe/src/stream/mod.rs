@@ -16,7 +16,7 @@ use crate::launch::Checked;
 use crate::memory::Memory;
 use crate::seam::{Op, Pace, Span, Step, TimelineKind};
 use crate::session::{block_on, block_on_with};
-use crate::track::{Kind, Timeline};
+use crate::track::{Accesses, Kind, Timeline, post};
 use crate::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, Result, SharedBuffer, steps};
 
 /// Runs work in the order in which it is given, without making the host wait.
@@ -72,19 +72,9 @@ impl Stream {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
-        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel)?;
+        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel);
         checked.add(arguments)?;
-        let Some(launch) = checked.launch(grid.into())? else {
-            return self.submit(None);
-        };
-        block_on(|pace| async move {
-            let call = self.timeline.call(pace)?;
-            kernel.module().check_state(&call)?;
-            let op = Op::Step(Step::Launch(launch));
-            call.submit(self.timeline.id, Kind::Plain, op)
-                .await
-                .map(drop)
-        })
+        self.submit_launch(&checked, grid.into())
     }
 
     /// As [`launch`](Self::launch), and returns an event whose [`elapsed`](Event::elapsed) is the
@@ -95,7 +85,7 @@ impl Stream {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<Event> {
-        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel)?;
+        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel);
         checked.add(arguments)?;
         Event::timed(
             &self.timeline,
@@ -219,6 +209,23 @@ impl Stream {
             Some(span) => self.timeline.submit(op(span)),
             None => self.submit(None),
         }
+    }
+
+    /// The part of a launch that doesn't depend on the types of its arguments.
+    fn submit_launch(&self, checked: &Checked<'_>, grid: Grid) -> Result<()> {
+        let Some(launch) = checked.launch(grid)? else {
+            return self.submit(None);
+        };
+        let mut accesses = Accesses::new();
+        for access in launch.arguments.accesses() {
+            accesses.push(access);
+        }
+        self.timeline.submit_with(
+            Kind::Plain,
+            &accesses,
+            |session| checked.kernel.module().check_state(session),
+            |session, at| post(session, at, false, Op::Step(Step::Launch(launch))).map(drop),
+        )
     }
 
     /// Submits a step. Empty work has none, but still reports a dead runtime.

@@ -70,10 +70,8 @@ impl<'a> Call<'a> {
     /// Passes a result on, and notes whether it gives the news of the session's end.
     #[inline]
     pub(crate) fn tell<T>(&self, result: Result<T>) -> Result<T> {
-        if let (Err(error), Some(audience)) = (&result, self.audience)
-            && error.report().is_some()
-        {
-            audience.told(self.session.generation);
+        if let (Err(error), Some(audience)) = (&result, self.audience) {
+            audience.note_told(error, self.session.generation);
         }
         result
     }
@@ -100,6 +98,29 @@ impl<'a> Call<'a> {
     /// An id for an object of this session.
     pub(crate) fn reserve_id(&self) -> Owned {
         Owned::new(self.scope, self.session.generation)
+    }
+}
+
+impl Scope {
+    /// Runs `work` under the lock, with no [`Call`] and no future, if the lock is free and the backend
+    /// is healthy and has room. Launches, allocations and drops nearly always find that so.
+    ///
+    /// The locks are merely tried, since their holder may be a recovery, or a thread that a fork has
+    /// left behind. A recovery needs this lock before it replaces the session, so `work` never keeps
+    /// it waiting for that.
+    #[inline(always)]
+    pub(crate) fn at_once<T>(&self, work: impl FnOnce(&mut Locked<'_>) -> T) -> Option<T> {
+        let session = self.runtime.try_session()?;
+        let mut locked = Locked {
+            scope: self,
+            session: &session,
+            tracker: self.tracker.try_lock()?,
+        };
+        if !session.is_ready() {
+            return None;
+        }
+        locked.collect();
+        Some(work(&mut locked))
     }
 }
 

@@ -57,17 +57,10 @@ impl Bin {
 impl Scope {
     /// Gives something up: at once if the lock is free, and else when it is next taken.
     pub(crate) fn discard(&self, garbage: Garbage) {
-        self.bin.push(garbage);
-        let session = self.runtime.session();
-        if let Some(tracker) = self.tracker.try_lock()
-            && session.check().is_ok()
-        {
-            Locked {
-                scope: self,
-                session: &session,
-                tracker,
-            }
-            .collect();
+        let mut garbage = Some(garbage);
+        self.at_once(|locked| garbage.take().map(|it| locked.dispose(it)));
+        if let Some(garbage) = garbage {
+            self.bin.push(garbage);
         }
     }
 }

@@ -39,7 +39,7 @@ use parking_lot::Mutex;
 pub use pool::MemoryUsage;
 use pool::Pool;
 pub(crate) use saved::{Fill, Saved};
-pub(crate) use submit::{Kind, post};
+pub(crate) use submit::{Accesses, Kind, post};
 pub(crate) use timeline::Timeline;
 use timeline::TimelineState;
 

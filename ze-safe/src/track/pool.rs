@@ -5,13 +5,13 @@
 //! nor reusing waits. Each block is an allocation of its own, which keeps the driver's residency
 //! and migration per buffer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
 
 use serde::Serialize;
 
 use super::block::{Block, Contents, Uses};
-use super::{Call, Locked, Object};
+use super::{Call, Locked, Object, Scope};
 use crate::seam::{Command, DeviceId, Id, Memory, Mode, Request};
 use crate::session::done;
 use crate::{Device, Error, Result};
@@ -36,16 +36,16 @@ pub struct MemoryUsage {
 }
 
 /// Blocks of one class can stand in for each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Class {
+    pub(super) capacity: u64,
     pub(super) memory: Memory,
     pub(super) device: DeviceId,
-    pub(super) capacity: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Pool {
-    bins: HashMap<Class, Bin>,
+    bins: BTreeMap<Class, Bin>,
     usage: MemoryUsage,
     /// The highest `in_use` since the last trim.
     peak: u64,
@@ -68,6 +68,18 @@ fn round_up(len: u64) -> u64 {
 }
 
 impl Class {
+    #[inline]
+    fn of(device: &Device, memory: Memory, len: u64) -> Self {
+        // Rounding must not make a block large that its buffer isn't.
+        let capacity =
+            Some(round_up(len)).filter(|&it| device.is_large(it) == device.is_large(len));
+        Self {
+            capacity: capacity.unwrap_or(len),
+            memory,
+            device: device.id,
+        }
+    }
+
     pub(super) fn request(self, id: Id, context: Id) -> Request<'static> {
         Request::Allocate {
             id,
@@ -125,6 +137,23 @@ impl Pool {
     }
 }
 
+impl Scope {
+    /// [`Call::allocate`], if the pool has a block and nothing is in the way.
+    pub(crate) fn reuse(
+        &self,
+        device: &Device,
+        memory: Memory,
+        len: u64,
+        zeroed: bool,
+    ) -> Option<Id> {
+        self.at_once(|locked| {
+            locked.pool.check_limit(len).ok()?;
+            let id = locked.take_cached(Class::of(device, memory, len))?;
+            Some(locked.hand_out(id, len, zeroed))
+        })?
+    }
+}
+
 impl Call<'_> {
     /// A block for `len` bytes, which is more than zero.
     pub(crate) async fn allocate(
@@ -134,14 +163,7 @@ impl Call<'_> {
         len: u64,
         zeroed: bool,
     ) -> Result<Id> {
-        // Rounding must not make a block large that its buffer isn't.
-        let capacity =
-            Some(round_up(len)).filter(|&it| device.is_large(it) == device.is_large(len));
-        let class = Class {
-            memory,
-            device: device.id,
-            capacity: capacity.unwrap_or(len),
-        };
+        let class = Class::of(device, memory, len);
         let must_drain = {
             let mut locked = self.lock()?;
             locked.pool.check_limit(len)?;

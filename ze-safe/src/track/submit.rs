@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::{Call, Locked, Object};
+use super::{Call, Locked, Object, Timeline};
 use crate::Result;
 use crate::seam::{Access, Command, Id, Mode, Op, Point, Span, Step, Work};
-use crate::session::{Answer, Session};
+use crate::session::{Answer, Session, block_on};
 
 /// The memory that one piece of work uses.
 pub(crate) type Accesses = SmallVec<[Access; 16]>;
@@ -31,6 +31,55 @@ enum Attempt<T> {
     Posted(Result<T>),
     /// Something else was posted first, or has to be waited for.
     Retry(Option<Answer<()>>),
+}
+
+impl Timeline {
+    /// Blocks for [`Call::submit_with`], if `admit` accepts the session.
+    #[inline(always)]
+    pub(crate) fn submit_with<T>(
+        &self,
+        kind: Kind,
+        accesses: &[Access],
+        admit: impl Fn(&Session) -> Result<()>,
+        emit: impl FnOnce(&Session, Point) -> Result<T>,
+    ) -> Result<T> {
+        let mut emit = Some(emit);
+        let attempt = self.context.scope.at_once(
+            #[inline(always)]
+            |locked| {
+                if self.progress.has_news() || admit(locked.session).is_err() {
+                    return Attempt::Retry(None);
+                }
+                let attempt = locked.attempt(self.id, kind, accesses, &mut emit);
+                if let Attempt::Posted(Err(error)) = &attempt {
+                    self.progress.note_told(error, locked.session.generation);
+                }
+                attempt
+            },
+        );
+        if let Some(Attempt::Posted(result)) = attempt {
+            // Unpacked, so that a success doesn't copy all the bytes of an error.
+            let posted = result?;
+            return Ok(posted);
+        }
+        let emit = emit.expect("work that isn't posted keeps its `emit`");
+        self.wait_and_submit(kind, accesses, admit, emit)
+    }
+
+    #[inline(never)]
+    fn wait_and_submit<T>(
+        &self,
+        kind: Kind,
+        accesses: &[Access],
+        admit: impl Fn(&Session) -> Result<()>,
+        emit: impl FnOnce(&Session, Point) -> Result<T>,
+    ) -> Result<T> {
+        block_on(|pace| async move {
+            let call = self.call(pace)?;
+            admit(&call.session)?;
+            call.submit_with(self.id, kind, accesses, emit).await
+        })
+    }
 }
 
 impl Call<'_> {
@@ -68,7 +117,7 @@ impl Call<'_> {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn attempt<T>(
         &mut self,
         timeline: Id,
@@ -134,11 +183,9 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn place(&mut self, timeline: Id, accesses: &[Access]) -> Point {
         for access in accesses {
-            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
-            let foreign: SmallVec<[Point; 4]> =
-                hazards.filter(|it| it.timeline != timeline).collect();
-            for point in foreign {
-                self.order_after(timeline, point);
+            let uses = &self.block(access.span.memory).uses;
+            if uses.hazards(access.mode).any(|it| it.timeline != timeline) {
+                self.order_after_others(timeline, access);
             }
         }
         self.seq += 1;
@@ -150,6 +197,14 @@ impl Locked<'_> {
             self.block(access.span.memory).uses.note(access.mode, at);
         }
         at
+    }
+
+    fn order_after_others(&mut self, timeline: Id, access: &Access) {
+        let hazards = self.block(access.span.memory).uses.hazards(access.mode);
+        let foreign: SmallVec<[Point; 4]> = hazards.filter(|it| it.timeline != timeline).collect();
+        for point in foreign {
+            self.order_after(timeline, point);
+        }
     }
 
     fn order_after(&mut self, timeline: Id, point: Point) {
@@ -222,13 +277,12 @@ impl Locked<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn post(session: &Session, at: Point, housekeeping: bool, op: Op<'_>) -> Result<Point> {
-    session
-        .post(&Command::Work(Work {
-            at,
-            housekeeping,
-            op,
-        }))
-        .map(|()| at)
+    session.post(&Command::Work(Work {
+        at,
+        housekeeping,
+        op,
+    }))?;
+    Ok(at)
 }

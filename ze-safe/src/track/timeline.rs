@@ -25,7 +25,7 @@ pub(crate) struct Timeline {
     pub(crate) context: Context,
     pub(crate) id: Id,
     pub(crate) engine: Engine,
-    progress: Arc<Progress>,
+    pub(super) progress: Arc<Progress>,
     /// A wait that was given up. Polling with a time-out takes it up again, so that requests don't
     /// pile up behind a long kernel.
     abandoned: Mutex<Option<(Point, Answer<()>)>>,
@@ -222,17 +222,30 @@ impl Progress {
         })
     }
 
-    pub(super) fn told(&self, generation: u64) {
+    /// Notes whether an error that goes to the user gives the news of a session's end.
+    #[cold]
+    pub(super) fn note_told(&self, error: &Error, generation: u64) {
+        if error.report().is_some() {
+            self.told(generation);
+        }
+    }
+
+    fn told(&self, generation: u64) {
         self.told.fetch_max(generation, Ordering::AcqRel);
+    }
+
+    /// Whether the user has yet to hear that a recovery dropped work here.
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        self.interrupted.load(Ordering::Acquire) > self.told.load(Ordering::Acquire)
     }
 
     #[inline]
     fn report_interruption(&self) -> Result<()> {
-        let interrupted = self.interrupted.load(Ordering::Acquire);
-        if interrupted <= self.told.load(Ordering::Acquire) {
+        if !self.has_news() {
             return Ok(());
         }
-        self.told(interrupted);
+        self.told(self.interrupted.load(Ordering::Acquire));
         self.interruption.lock().clone().map_or(Ok(()), Err)
     }
 

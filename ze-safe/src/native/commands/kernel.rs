@@ -25,20 +25,19 @@ pub(in crate::native) struct Kernel {
     suggestions: Box<GroupCache>,
 }
 
-/// What a parameter is set to.
+/// What a parameter is set to, as words that are quick to compare. Its kind and size never change.
 #[derive(Clone, Copy, PartialEq)]
-enum Bound {
+struct Bound(u64, u64, u64);
+
+impl Bound {
     /// Nothing yet, or a value too long to be worth comparing.
-    Unknown,
-    /// A null pointer or local memory, of this size.
-    Nothing(usize),
-    Buffer {
-        serial: u64,
-        offset: u64,
-        len: u64,
-    },
-    /// The bits of a scalar. A parameter's size never changes.
-    Scalar(u64),
+    const UNKNOWN: Self = Self(u64::MAX, 0, 0);
+
+    /// A null pointer or local memory of this size, or a scalar with these bits.
+    #[inline]
+    fn word(word: u64) -> Self {
+        Self(u64::MAX - 1, word, 0)
+    }
 }
 
 impl Kernel {
@@ -99,17 +98,18 @@ impl Kernel {
         list.launch(&mut self.raw, groups.count, timer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn groups(&mut self, shape: Shape) -> Result<Groups> {
         match shape {
             Shape::Groups { count, size } => self.checked(Groups { count, size }),
             Shape::Global(global) => match self.suggestions.get(global) {
                 Some(groups) => Ok(groups),
-                None => self.divide(global),
+                None => Ok(self.divide(global)?),
             },
         }
     }
 
+    #[cold]
     fn divide(&mut self, global: [u32; 3]) -> Result<Groups> {
         let size = match self.properties.required_group_size {
             Some(required) => required,
@@ -135,6 +135,7 @@ impl Kernel {
         Ok(groups)
     }
 
+    #[inline(never)]
     fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
         if let Some((_, error)) = self.refused.iter().find(|(it, _)| *it == size) {
             return Err(error.clone());
@@ -153,12 +154,7 @@ impl Kernel {
     fn set_buffer(&mut self, index: u32, access: Access, memories: &Memories) -> Result<()> {
         let memory = memories.get(access.span.memory)?;
         let (offset, len) = (access.span.offset, access.span.len);
-        let bound = Bound::Buffer {
-            serial: memory.serial,
-            offset,
-            len,
-        };
-        if self.rebind(index, bound) {
+        if self.rebind(index, Bound(memory.serial, offset, len)) {
             self.raw.set_buffer(index, memory.region(offset, len))?;
         }
         Ok(())
@@ -166,7 +162,7 @@ impl Kernel {
 
     #[inline]
     fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
-        if self.rebind(index, Bound::Nothing(size)) {
+        if self.rebind(index, Bound::word(size as u64)) {
             self.raw.set_none(index, size)?;
         }
         Ok(())
@@ -175,11 +171,11 @@ impl Kernel {
     #[inline]
     fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
         let bound = match *bytes {
-            [a] => Bound::Scalar(a.into()),
-            [a, b] => Bound::Scalar(u16::from_ne_bytes([a, b]).into()),
-            [a, b, c, d] => Bound::Scalar(u32::from_ne_bytes([a, b, c, d]).into()),
-            _ if let Ok(word) = bytes.try_into() => Bound::Scalar(u64::from_ne_bytes(word)),
-            _ => Bound::Unknown,
+            [a] => Bound::word(a.into()),
+            [a, b] => Bound::word(u16::from_ne_bytes([a, b]).into()),
+            [a, b, c, d] => Bound::word(u32::from_ne_bytes([a, b, c, d]).into()),
+            _ if let Ok(word) = bytes.try_into() => Bound::word(u64::from_ne_bytes(word)),
+            _ => Bound::UNKNOWN,
         };
         if self.rebind(index, bound) {
             self.raw.set_value(index, bytes)?;
@@ -188,12 +184,12 @@ impl Kernel {
     }
 
     /// Notes what a parameter is about to be set to, and tells whether that is a change.
-    #[inline]
+    #[inline(always)]
     fn rebind(&mut self, index: u32, bound: Bound) -> bool {
         let index = index as usize;
         if self.arguments.len() <= index {
-            self.arguments.resize(index + 1, Bound::Unknown);
+            self.arguments.resize(index + 1, Bound::UNKNOWN);
         }
-        mem::replace(&mut self.arguments[index], bound) != bound || bound == Bound::Unknown
+        mem::replace(&mut self.arguments[index], bound) != bound || bound == Bound::UNKNOWN
     }
 }

@@ -20,13 +20,7 @@ impl Context {
     pub(in crate::native) fn work(&self, work: &Work<'_>, command: &Command<'_>) -> Result<()> {
         let mut state = self.lock()?;
         let state = &mut *state;
-        // Work that only orders does so even if it fails, since later work counts on the order.
-        let ordered = self.order(state, work);
-        let ordered = ordered.map_err(|error| state.explain(error, command.activity()));
-        let outcome = state.admit(work).and(ordered).and_then(|()| {
-            let performed = state.perform(work);
-            performed.map_err(|error| state.explain(error, command.activity()))
-        });
+        let outcome = self.carry_out(state, work, command);
         if outcome.is_err() || !state.spoiled.is_empty() {
             state.record(work, &outcome);
         }
@@ -34,7 +28,19 @@ impl Context {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
+    fn carry_out(&self, state: &mut State, work: &Work<'_>, command: &Command<'_>) -> Result<()> {
+        // Work that only orders does so even if it fails, since later work counts on the order.
+        if let Err(error) = self.order(state, work) {
+            let error = state.explain(error, command.activity());
+            return state.admit(work).and(Err(error));
+        }
+        state.admit(work)?;
+        let performed = state.perform(work);
+        performed.map_err(|error| state.explain(error, command.activity()))
+    }
+
+    #[inline(always)]
     fn order(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
         let (timelines, Point { timeline: id, seq }) = (&mut state.timelines, work.at);
         let dependency = match work.op {
@@ -60,7 +66,7 @@ impl Context {
 
 impl State {
     /// The earlier failure, if any, that keeps work from running.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, work: &Work<'_>) -> Result<()> {
         if !work.housekeeping {
             self.timelines.find(work.at.timeline)?.1.failures.check()?;

@@ -40,18 +40,21 @@ impl Timelines {
         self.keys.insert(timeline.id, self.all.insert(timeline));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::native) fn find(&mut self, id: Id) -> Result<(Key, &mut Timeline)> {
         let missing = || unknown("stream or queue", id);
         let key = match self.recent {
             Some((recent, key)) if recent == id => key,
-            _ => {
-                let key = *self.keys.get(&id).ok_or_else(missing)?;
-                self.recent = Some((id, key));
-                key
-            }
+            _ => self.look_up(id).ok_or_else(missing)?,
         };
         Ok((key, self.all.get(key).ok_or_else(missing)?))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, id: Id) -> Option<Key> {
+        let key = *self.keys.get(&id)?;
+        self.recent = Some((id, key));
+        Some(key)
     }
 
     /// A timeline, unless it has been destroyed and has finished.
