@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use ze_safe::seam::{Activity, Command, Pace, Reply, Request, make};
 use ze_safe::{DriverChoice, Error};
 
-use super::Corrupt;
+use super::{Corrupt, FlatLaunch};
 
 /// Stands in an `Op::Raw` for a function that the worker doesn't have, so that the work fails in
 /// stream order. No function lies at distance 0 from the anchor, which is data.
@@ -15,6 +15,7 @@ pub const REFUSED_FUNCTION: i64 = 0;
 /// From the application. Each `tag` comes back in a [`Notice::Answer`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order<'r, 'a> {
+    Launch(#[serde(borrow)] FlatLaunch<'a>),
     Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
     Request {
         tag: u64,

@@ -5,6 +5,7 @@
 //! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
 
 mod epitaph;
+mod launch;
 mod message;
 mod ring;
 mod shared;
@@ -12,6 +13,7 @@ mod slot;
 mod spin;
 
 pub use epitaph::{Ending, Epitaph};
+pub use launch::FlatLaunch;
 pub use message::{Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
 pub use ring::{Reader, Writer};
 pub use shared::{Direction, GREETING, Header, Shared};

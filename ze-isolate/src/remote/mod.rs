@@ -15,7 +15,7 @@ pub use connector::RemoteConnector;
 use ze_safe::Result;
 use ze_safe::seam::{self, Backend, Command, Op, Pace, Request, Responder, Span, Work};
 
-use crate::channel::{Order, REFUSED_FUNCTION};
+use crate::channel::{FlatLaunch, Order, REFUSED_FUNCTION};
 use crate::supervisor::{Expected, Launcher, Supervised};
 
 #[derive(Debug)]
@@ -50,6 +50,10 @@ impl Remote {
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
+        let post_launch = |launch: FlatLaunch<'_>| self.worker.post(&Order::Launch(launch));
+        if let Some(posted) = FlatLaunch::with(command, post_launch) {
+            return posted;
+        }
         if let Command::Work(work) = command
             && let Op::Raw { function, .. } = work.op
         {

@@ -30,9 +30,9 @@ impl Driver {
         Ok(Self(native))
     }
 
-    #[inline]
-    pub fn post(&self, mut command: Command<'_>) {
-        if let Command::Work(Work { op, .. }) = &mut command
+    #[inline(always)]
+    pub fn post(&self, command: &mut Command<'_>) {
+        if let Command::Work(Work { op, .. }) = command
             && let Op::Raw { function, .. } = op
             && *function == REFUSED_FUNCTION
         {
@@ -42,7 +42,7 @@ impl Driver {
         // An error sticks to the work's timeline, where a wait finds it.
         // SAFETY: the application's `post` took the same promises from its caller, and this thread
         // passes on its commands one at a time. A kernel needs no trust in a worker.
-        let _ = unsafe { self.0.post(&command) };
+        let _ = unsafe { self.0.post(command) };
         report_failure();
     }
 
@@ -69,8 +69,15 @@ fn refuse(_: &RawCall<'_>) -> Result<(), String> {
 }
 
 /// Tells the application if the backend has failed, which it hears before any answer that says so.
-#[inline]
+#[inline(always)]
 pub fn report_failure() {
+    if HEALTH.has_failed() {
+        report_once();
+    }
+}
+
+#[cold]
+fn report_once() {
     static REPORTED: Once = Once::new();
     if let Err(error) = HEALTH.check() {
         REPORTED.call_once(|| notices::send(&failed(&error)));

@@ -53,7 +53,8 @@ pub fn serve() -> ! {
 
     let mut driver: Option<Driver> = None;
     orders::for_each(shared, socket, |order| match (order, &driver) {
-        (Order::Command(command), Some(driver)) => driver.post(command.into_owned()),
+        (Order::Launch(launch), Some(driver)) => driver.post(&mut launch.into_command()),
+        (Order::Command(mut command), Some(driver)) => driver.post(command.to_mut()),
         (
             Order::Request {
                 tag,
