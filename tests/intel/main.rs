@@ -1,6 +1,7 @@
 //! What only Intel's real drivers can show. `cargo xtask test` runs this on each of them.
 
 mod builds;
+mod heap;
 mod raw_call;
 
 use ze_workspace::{skip, test_driver};

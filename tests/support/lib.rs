@@ -5,6 +5,7 @@
 
 mod alone;
 mod gpu;
+mod heap;
 mod kernels;
 mod leaks;
 mod scale;
@@ -12,6 +13,7 @@ mod words;
 
 pub use alone::{alone, eventually};
 pub use gpu::{Gpu, Mode, driver, executes, test_driver};
+pub use heap::{CountingAllocator, heap_allocations};
 pub use kernels::kernel_file;
 pub use leaks::{assert_live_objects, live_objects};
 pub use scale::{scaled, seed, setting};
