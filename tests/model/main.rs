@@ -10,9 +10,12 @@ mod memory;
 mod program;
 mod work;
 
+use std::fs;
+
 use ze_safe::Runtime;
 use ze_workspace::{
-    Gpu, Mode, alone, assert_live_objects, live_objects, scaled, seed, setting, test_driver,
+    Gpu, Mode, alone, assert_live_objects, eventually, live_objects, scaled, seed, setting,
+    test_driver,
 };
 
 use crate::case::Forgetting;
@@ -50,6 +53,15 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
     }
     runtime.health().unwrap();
     assert!(ze_cpu::misuses().is_empty());
+    // Or the loader would count what is about to be destroyed.
+    assert!(eventually(|| !has_waiter()));
+}
+
+/// Whether a thread is still seeing a stream's work out.
+fn has_waiter() -> bool {
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
+    names.any(|name| name.trim() == "ze-wait")
 }
 
 fn check(mode: Mode, forgetting: Forgetting) {

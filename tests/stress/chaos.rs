@@ -154,10 +154,10 @@ fn run() {
 
     let faults = || plan.faults.load(Relaxed);
     let mut rage_until = |count: u32| {
-        let rounds = with_crew(retry, THREADS, &mut rng.fork(), |has_failed| {
+        let rounds = with_crew(retry, THREADS, &mut rng.fork(), |rounds| {
             plan.is_on.store(true, Relaxed);
             let mut last = (faults(), Instant::now());
-            while faults() < count && !has_failed() {
+            while faults() < count && rounds().is_some() {
                 if faults() > last.0 {
                     last = (faults(), Instant::now());
                 }
@@ -212,8 +212,8 @@ fn lost_devices_and_refusals_change_no_result_in_process() {
                 Retry { runtime, judge },
                 THREADS,
                 &mut rng.fork(),
-                |has_failed| {
-                    while runtime.restarts() < wanted && !has_failed() {
+                |rounds| {
+                    while runtime.restarts() < wanted && rounds().is_some() {
                         let (nth, refusal) = (rng.u32(1..2000), rng.choice(REFUSALS).unwrap());
                         let rules = format!("*#{nth}=device_lost,{refusal},seed={}", rng.u32(..));
                         ze_cpu::set_faults(rules.parse().unwrap());

@@ -32,10 +32,15 @@ fn kills_at_random_moments_give_right_data_or_crashed() {
         let (runtime, mut rng) = (&builder().spawn().unwrap(), Rng::with_seed(seed()));
         let judge = &assert_killed;
         let wanted = scaled(30, 1000);
-        let rounds = with_crew(Retry { runtime, judge }, 8, &mut rng.fork(), |has_failed| {
+        let rounds = with_crew(Retry { runtime, judge }, 8, &mut rng.fork(), |rounds| {
             // Any child will do, so builds and recoveries are hit too. Only deaths of the main
             // worker count.
-            while runtime.restarts() < wanted as u64 && !has_failed() {
+            while runtime.restarts() < wanted as u64 && rounds().is_some() {
+                // On a busy machine, kills alone would leave no time to get any data.
+                if rng.bool() {
+                    let before = rounds();
+                    assert!(eventually(|| rounds() != before || before.is_none()));
+                }
                 let longest = 10_000 << rng.u8(..5);
                 sleep(Duration::from_micros(rng.u64(..longest)));
                 let victim = rng.choice(children()).and_then(Child::open);

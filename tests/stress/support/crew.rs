@@ -1,6 +1,6 @@
 //! Threads that each run the workload, while another makes trouble.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{panic, process, thread};
 
 use fastrand::Rng;
@@ -9,21 +9,22 @@ use ze_workspace::eventually;
 use super::{Retry, Workload};
 
 /// Runs `trouble` beside `threads` workloads, two to a context, and returns how many rounds they have
-/// checked. Each checks one more after the trouble. Trouble should end early if its argument says so.
+/// checked. Each checks one more after the trouble. Trouble is given that count so far, or `None` once
+/// a thread has failed.
 pub fn with_crew(
     retry: Retry<'_>,
     threads: usize,
     rng: &mut Rng,
-    trouble: impl FnOnce(&dyn Fn() -> bool),
+    trouble: impl FnOnce(&dyn Fn() -> Option<usize>),
 ) -> usize {
     let contexts: Vec<_> = (0..threads.div_ceil(2)).map(|_| retry.context()).collect();
-    let over = AtomicBool::new(false);
+    let (over, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
     let work = |index: usize, mut rng: Rng| {
         let context = &contexts[index / 2];
-        let (mut workload, mut rounds) = (Workload::new(retry, context, rng.fork()), 1);
+        let mut workload = Workload::new(retry, context, rng.fork());
         while !over.load(Relaxed) {
             workload.round();
-            rounds += 1;
+            rounds.fetch_add(1, Relaxed);
             match rng.u8(..100) {
                 0 => workload = Workload::new(retry, context, rng.fork()),
                 1..4 => retry.until_ok(|| context.trim()),
@@ -31,7 +32,6 @@ pub fn with_crew(
             }
         }
         workload.round();
-        rounds
     };
     thread::scope(|scope| {
         let spawn = |index| {
@@ -40,7 +40,8 @@ pub fn with_crew(
         };
         let crew: Vec<_> = (0..threads).map(spawn).collect();
         let has_failed = || crew.iter().any(|thread| thread.is_finished());
-        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| trouble(&has_failed)));
+        let progress = || (!has_failed()).then(|| rounds.load(Relaxed));
+        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| trouble(&progress)));
         over.store(true, Relaxed);
         let have_ended = || crew.iter().all(|thread| thread.is_finished());
         if !eventually(have_ended) {
@@ -49,6 +50,7 @@ pub fn with_crew(
             process::exit(1);
         }
         outcome.unwrap();
-        crew.into_iter().map(|thread| thread.join().unwrap()).sum()
+        crew.into_iter().for_each(|thread| thread.join().unwrap());
+        rounds.load(Relaxed) + threads
     })
 }

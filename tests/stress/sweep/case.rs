@@ -203,6 +203,7 @@ impl Case {
     fn assert_noticed(&self, subject: &Subject, retry: Retry<'_>, errors: &AtomicUsize) {
         if subject.role == Role::Builds {
             assert_eq!(retry.runtime.restarts(), 0, "a build took the runtime down");
+            assert!(errors.load(Relaxed) > 0, "the build gave no error");
             return;
         }
         let is_replaced = || {
