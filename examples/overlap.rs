@@ -5,8 +5,7 @@
 
 mod common;
 
-use ze_safe::Result;
-use ze_safe::info::Engine;
+use ze_safe::{Engine, Result};
 
 ze_macros::include_kernels!("../kernels/examples/collatz.spv");
 

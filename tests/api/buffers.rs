@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::ops::Bound;
 
-use ze_safe::Error;
-use ze_safe::info::Advice;
+use ze_safe::{Advice, Error};
 use ze_workspace::{assert_error, in_both_modes};
 
 use crate::{KERNELS, count_up};

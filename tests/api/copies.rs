@@ -1,7 +1,6 @@
 //! Copies and fills, on both engines.
 
-use ze_safe::Error;
-use ze_safe::info::Engine;
+use ze_safe::{Engine, Error};
 use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::count_up;

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use ze_safe::Error;
-use ze_safe::info::Engine;
+use ze_safe::{Engine, Error};
 use ze_workspace::{assert_error, executes, in_both_modes, skip};
 
 use crate::KERNELS;

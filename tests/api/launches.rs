@@ -1,7 +1,7 @@
 //! Arguments and grids.
 
 use half::f16;
-use ze_safe::info::Engine;
+use ze_safe::Engine;
 use ze_safe::{Arg, Error, Grid};
 use ze_workspace::{assert_error, in_both_modes};
 
@@ -123,7 +123,7 @@ in_both_modes! {
     fn suggested_group_size_divides_the_grid(gpu) {
         let add = gpu.kernel(KERNELS, "add")?;
         let [x, y, z] = add.suggest_group_size([96, 10])?;
-        assert!(96 % x == 0 && 10 % y == 0 && z == 1 && x * y <= add.properties().max_group_size as usize);
+        assert!(96 % x == 0 && 10 % y == 0 && z == 1 && x * y <= add.properties().max_total_group_size as usize);
     }
 
     fn copy_engine_refuses_launches(gpu) {

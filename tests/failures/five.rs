@@ -63,7 +63,7 @@ fn a_bad_pnext_in_a_raw_call_names_the_library_and_the_mistake() -> Result<()> {
     let builder = ze_isolate::Builder::new().env("ZE_ENABLE_VALIDATION_LAYER", "0");
     let call = || {
         builder
-            .start()?
+            .spawn_worker()?
             .call(create_an_event_pool_with_a_bad_chain, ())
     };
     match test_driver().as_str() {

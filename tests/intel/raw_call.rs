@@ -32,7 +32,7 @@ fn create_event_pool(next: usize) -> u32 {
 /// The validation layer would follow the pointer first.
 fn worker() -> ze_isolate::Worker {
     let builder = ze_isolate::Builder::new().env("ZE_ENABLE_VALIDATION_LAYER", "0");
-    builder.start().unwrap()
+    builder.spawn_worker().unwrap()
 }
 
 #[test]

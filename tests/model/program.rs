@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ze_safe::info::Engine;
 use ze_safe::memory::HostVisible;
-use ze_safe::{Buffer, CommandList, Error, Event, Result, Stream};
+use ze_safe::{Buffer, CommandList, Engine, Error, Event, Result, Stream};
 use ze_workspace::assert_error;
 
 use crate::case::{COUNTERS, Common, boxed};

@@ -32,7 +32,7 @@ fn function_runs_in_another_process_on_serde_values() {
 
 #[test]
 fn reusable_worker_keeps_its_statics_until_it_dies() {
-    let mut worker = Builder::new().start().unwrap();
+    let mut worker = Builder::new().spawn_worker().unwrap();
     let first = Process(worker.id());
     assert_eq!([(); 2].map(|()| worker.call(count, ()).unwrap()), [1, 2]);
     assert_eq!(signal_of(&crashed(worker.call(abort, ()))), "SIGABRT");
@@ -45,7 +45,7 @@ fn reusable_worker_keeps_its_statics_until_it_dies() {
 
 #[test]
 fn death_between_calls_is_reported_rather_than_silently_losing_the_statics() {
-    let mut worker = Builder::new().start().unwrap();
+    let mut worker = Builder::new().spawn_worker().unwrap();
     let process = Process(worker.id());
     process.signal(libc::SIGKILL);
     eventually(|| process.is_gone());
@@ -90,7 +90,7 @@ fn end_of_a_workers_fork_is_not_taken_for_its_own() {
         };
         libc::WEXITSTATUS(status)
     };
-    let mut worker = Builder::new().start().unwrap();
+    let mut worker = Builder::new().spawn_worker().unwrap();
     assert_eq!(worker.call(fork_and_exit, ()).unwrap(), 5);
     assert_eq!(signal_of(&crashed(worker.call(abort, ()))), "SIGABRT");
 }
@@ -106,7 +106,10 @@ fn panic_in_a_raw_function_on_a_stream_is_a_crash() {
 
 #[test]
 fn function_that_never_returns_is_hung() {
-    let mut worker = Builder::new().call_timeout(Some(LIMIT)).start().unwrap();
+    let mut worker = Builder::new()
+        .call_timeout(Some(LIMIT))
+        .spawn_worker()
+        .unwrap();
     let report = hung(worker.call(std::thread::sleep, Duration::MAX));
     assert!(passes_through(&report, "sleep"), "{:?}", report.backtrace);
 }
@@ -133,7 +136,7 @@ fn function_in_a_shared_library_is_refused_and_its_work_fails() {
 
 #[test]
 fn value_that_cannot_cross_is_an_error_and_no_crash() {
-    let mut worker = Builder::new().start().unwrap();
+    let mut worker = Builder::new().spawn_worker().unwrap();
     let there = worker.call(|_: serde_json::Value| (), true.into());
     let back = worker.call(|()| serde_json::Value::Null, ()).map(drop);
     for result in [there, back] {

@@ -48,7 +48,11 @@ fn time_out_can_be_turned_off() {
         .build_timeout(short)
         .wait_timeout(None);
     let nap = Duration::from_millis(200);
-    builder.start().unwrap().call(thread::sleep, nap).unwrap();
+    builder
+        .spawn_worker()
+        .unwrap()
+        .call(thread::sleep, nap)
+        .unwrap();
 }
 
 #[test]

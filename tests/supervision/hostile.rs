@@ -50,7 +50,7 @@ fn worker_that_overwrites_everything_is_corrupt() {
         }
     };
     for byte in [0, 1, 0xa5, 0xff] {
-        let mut worker = cpu().call_timeout(Some(LIMIT)).start().unwrap();
+        let mut worker = cpu().call_timeout(Some(LIMIT)).spawn_worker().unwrap();
         let result = worker.call(overwrite, byte);
         let report = crashed(result.and_then(|()| worker.call(std::thread::sleep, Duration::MAX)));
         assert!(matches!(report.cause, Cause::Corrupt { .. }), "{report}");

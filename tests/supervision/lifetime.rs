@@ -61,7 +61,7 @@ fn stopped_worker_dies_with_an_application_whose_fork_lives_on() {
 #[test]
 fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
     application(|| {
-        let mut held = Some((Rig::new(cpu()), cpu().start().unwrap()));
+        let mut held = Some((Rig::new(cpu()), cpu().spawn_worker().unwrap()));
         let child = fork(|| {
             let (rig, mut worker) = held.take().unwrap();
             let results = [

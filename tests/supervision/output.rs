@@ -46,7 +46,7 @@ fn last_words_that_c_would_buffer_are_in_the_report() {
 fn slow_reader_of_the_output_loses_nothing_and_causes_no_hang() {
     const BYTES: usize = 3 << 20;
     let mut application = application(|| {
-        let mut worker = cpu().call_timeout(Some(LIMIT)).start().unwrap();
+        let mut worker = cpu().call_timeout(Some(LIMIT)).spawn_worker().unwrap();
         say("printing", "");
         worker
             .call(|()| print!("{}", "~".repeat(BYTES)), ())

@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn crash_loop_ends_at_the_limit_until_the_window_has_passed() {
     let builder = cpu().restart_limit(2, LIMIT * 2);
-    let mut worker = builder.start().unwrap();
+    let mut worker = builder.spawn_worker().unwrap();
     let mut exit = || worker.call(|status| -> () { std::process::exit(status) }, 3);
     for _ in 0..3 {
         crashed(exit());

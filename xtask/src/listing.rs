@@ -1,6 +1,6 @@
 //! Lists a library's public API, from rustdoc's JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -33,13 +33,13 @@ pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         let json = target.join(format!("doc/{}.json", name.replace('-', "_")));
         Ok((
             folder.join(format!("{name}.txt")),
-            list(&json)?.into_bytes(),
+            list(name, &json)?.into_bytes(),
         ))
     };
     LIBRARIES.into_iter().map(listing).collect()
 }
 
-fn list(json: &Path) -> Result<String> {
+fn list(library: &str, json: &Path) -> Result<String> {
     let api = public_api::Builder::from_rustdoc_json(json)
         .omit_blanket_impls(true)
         .build()
@@ -49,19 +49,37 @@ fn list(json: &Path) -> Result<String> {
                 help: "use the workspace's `rust-version`, or update `public-api` in xtask".into(),
             })
         })?;
-    let lines = api.items().map(|item| format!("{item}\n"));
-    Ok(lines.filter(|line| is_listed(line)).collect())
+    // A trait's `impl` line says all that its methods would.
+    let trait_impls: HashSet<_> = api
+        .items()
+        .filter(|item| is_trait_impl(&item.to_string()))
+        .map(|item| item.id())
+        .collect();
+    let lines = api.items().filter_map(|item| {
+        let line = format!("{item}\n");
+        let in_trait_impl = item.parent_id().is_some_and(|it| trait_impls.contains(&it));
+        let is_implied = in_trait_impl && line.starts_with("pub fn");
+        (!is_implied && is_promise(&line) && !is_binding(library, &line)).then_some(line)
+    });
+    Ok(lines.collect())
 }
 
-/// Leaves out the C names of `ze-sys`, which `cargo xtask bindings --check` guards, and the auto
-/// traits that no program can name or needs.
-fn is_listed(line: &str) -> bool {
-    let left_out = [
-        "::ze",
-        "::ZE",
-        "::_ze",
+fn is_trait_impl(line: &str) -> bool {
+    line.starts_with("impl") && line.contains(" for ")
+}
+
+/// No program can rely on the lack of a trait, or name an unstable one.
+fn is_promise(line: &str) -> bool {
+    let others = [
+        " !core::",
         "::marker::Freeze",
+        "::marker::StructuralPartialEq",
         "::marker::UnsafeUnpin",
     ];
-    !left_out.iter().any(|part| line.contains(part))
+    !others.iter().any(|part| line.contains(part))
+}
+
+/// Whether this is one of the C names of `ze-sys`, which `cargo xtask bindings --check` guards.
+fn is_binding(library: &str, line: &str) -> bool {
+    library == "ze-sys" && ["::ze", "::ZE", "::_ze"].iter().any(|it| line.contains(it))
 }

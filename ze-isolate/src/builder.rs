@@ -21,12 +21,12 @@ type Hook = dyn Fn(&mut Start) + Send + Sync;
 ///
 /// let runtime = ze_isolate::Builder::new()
 ///     .env("ZE_AFFINITY_MASK", "1")
-///     .wait_timeout(Some(Duration::from_secs(10)))
+///     .wait_timeout(Duration::from_secs(10))
 ///     .spawn()?;
 /// # Ok::<(), ze_safe::Error>(())
 /// ```
 #[derive(Clone)]
-#[must_use = "a builder does nothing until `spawn` or `start`"]
+#[must_use = "a builder does nothing until `spawn` or `spawn_worker`"]
 pub struct Builder {
     driver: Option<DriverChoice>,
     pub(crate) environment: Vec<(OsString, OsString)>,
@@ -96,20 +96,20 @@ impl Builder {
     ///
     /// Past this or another time-out, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
-    pub fn call_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.limits.call = timeout;
+    pub fn call_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.limits.call = timeout.into();
         self
     }
 
     /// How long building or loading one module may take. The default is 5 minutes.
-    pub fn build_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.limits.build = timeout;
+    pub fn build_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.limits.build = timeout.into();
         self
     }
 
     /// How long a wait for the device may make no progress. The default is 5 minutes.
-    pub fn wait_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.limits.wait = timeout;
+    pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.limits.wait = timeout.into();
         self
     }
 
@@ -153,7 +153,7 @@ impl Builder {
     ///
     /// By default the worker is this executable. Where it can't be, as in a shared library, it is the
     /// `ze` on the `PATH`. Another program can't run this one's functions, so it serves neither
-    /// [`start`](Self::start) nor `Stream::run_raw`.
+    /// [`spawn_worker`](Self::spawn_worker) nor `Stream::run_raw`.
     pub fn worker_program(mut self, program: impl Into<PathBuf>) -> Self {
         self.program = Some(program.into());
         self
@@ -176,7 +176,7 @@ impl Builder {
     /// # Errors
     /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
     /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
-    pub fn start(&self) -> Result<Worker> {
+    pub fn spawn_worker(&self) -> Result<Worker> {
         Worker::start(Launcher::new(self.clone(), None)?)
     }
 }

@@ -17,7 +17,7 @@ use crate::worker::functions::{self, Trampoline};
 ///
 /// Statics start afresh there, and `main` has not run. Values cross in a compact format that doesn't
 /// describe itself, so serde's `untagged`, `flatten` and `skip_serializing_if` don't work. For many
-/// calls or other time-outs, see [`Builder::start`].
+/// calls or other time-outs, see [`Builder::spawn_worker`].
 ///
 /// ```
 /// let length = ze_isolate::call(|text: String| text.len(), "four".to_owned())?;
@@ -37,7 +37,7 @@ where
     A: Serialize + DeserializeOwned,
     R: Serialize + DeserializeOwned,
 {
-    Builder::new().start()?.call(function, argument)
+    Builder::new().spawn_worker()?.call(function, argument)
 }
 
 /// A worker that runs functions of your own, and keeps its statics and libraries between them.
@@ -48,7 +48,7 @@ where
 /// static TOTAL: AtomicU32 = AtomicU32::new(0);
 /// let add = |n| TOTAL.fetch_add(n, Ordering::Relaxed) + n;
 ///
-/// let mut worker = ze_isolate::Builder::new().start()?;
+/// let mut worker = ze_isolate::Builder::new().spawn_worker()?;
 /// assert_eq!(worker.call(add, 2)?, 2);
 /// assert_eq!(worker.call(add, 3)?, 5);
 /// # Ok::<(), ze_safe::Error>(())

@@ -23,7 +23,7 @@ pub fn bind(param: &Param, name: &Ident) -> Option<Binding> {
                 quote!(#typed::Pointer::<#element>::to_arg(&#name)),
             )
         }
-        ParamKind::Local { pointee } => {
+        ParamKind::Local { pointee, .. } => {
             let element = Declared::pointee(pointee, source);
             (
                 quote!(#typed::Local<impl #typed::Fits<#element>>),

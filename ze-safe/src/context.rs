@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::info::Engine;
+use crate::info::{Engine, MemoryUsage};
 use crate::seam::Pace;
 use crate::session::block_on;
 use crate::track::Scope;
 use crate::{
-    Buffer, Device, Error, Event, EventPool, HostBuffer, MemoryUsage, Module, ModuleBuilder,
-    NativeBinary, Queue, Recorder, Result, SharedBuffer, Spirv, Stream,
+    Buffer, Device, Error, Event, EventPool, HostBuffer, Module, ModuleBuilder, NativeBinary,
+    Queue, Recorder, Result, SharedBuffer, Spirv, Stream,
 };
 
 /// The home of buffers, streams, modules and events, on one device. Objects work together only if
@@ -86,6 +86,7 @@ impl Context {
 
     /// Makes an event that is not signalled. [`Stream::record`] is the short way to get one that is.
     #[doc(alias = "zeEventCreate")]
+    #[must_use]
     pub fn event(&self) -> Event {
         Event::new(self, None)
     }

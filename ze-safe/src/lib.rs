@@ -55,6 +55,7 @@ mod context;
 mod device;
 mod diagnosis;
 mod driver;
+mod engine;
 mod error;
 mod event;
 pub mod info;
@@ -73,14 +74,15 @@ mod stream;
 mod track;
 
 pub use buffer::{
-    AnyBuffer, Buffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer, WriteGuard,
-    memory,
+    Advice, AnyBuffer, Buffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer,
+    WriteGuard, memory,
 };
 pub use choice::DriverChoice;
 pub use compile::CompileOptions;
 pub use context::Context;
 pub use device::Device;
 pub use driver::Driver;
+pub use engine::Engine;
 pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
 pub use event::{Event, EventPool, Promise};
 pub use launch::{Arg, Arguments, Grid, typed};
@@ -88,4 +90,3 @@ pub use list::{CommandList, Fence, Queue, Recorder};
 pub use module::{Kernel, Module, ModuleBuilder, NativeBinary, Spirv};
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use stream::Stream;
-pub use track::MemoryUsage;

@@ -35,6 +35,7 @@ pub struct Param {
 #[non_exhaustive]
 pub enum ParamKind {
     /// A pointer to global, constant or generic memory.
+    #[non_exhaustive]
     Buffer {
         /// What it points at. Optimisers change this freely, so it is only a hint.
         pointee: Type,
@@ -45,6 +46,7 @@ pub enum ParamKind {
         written: bool,
     },
     /// A pointer to work-group memory, whose size the launch gives.
+    #[non_exhaustive]
     Local {
         /// What it points at. Optimisers change this freely, so it is only a hint.
         pointee: Type,

@@ -28,6 +28,7 @@ pub enum Type {
     /// A pointer.
     Pointer,
     /// A struct, a union or an array.
+    #[non_exhaustive]
     Aggregate {
         /// Its size in bytes, with padding.
         size: u64,

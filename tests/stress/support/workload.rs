@@ -7,7 +7,7 @@ use std::io::Write;
 
 use fastrand::Rng;
 use tempfile::NamedTempFile;
-use ze_safe::info::{Advice, Engine};
+use ze_safe::{Advice, Engine};
 use ze_safe::{Buffer, CommandList, Context, Queue, Result, Stream};
 use ze_workspace::{Gpu, Mode, Words, mix_in, stir};
 

@@ -85,7 +85,7 @@ impl Postmortem<'_> {
         cause: Cause,
         thread: Snapshot,
     ) -> (Error, Activity) {
-        let mut report = CrashReport::from(cause);
+        let mut report = make::report(cause);
         report.call = thread.function.map(|function| function.name().into());
         report.backtrace = backtrace::resolve(&self.header.epitaph);
         report.diagnoses.extend(uncaught_fault(&report.cause));
@@ -138,7 +138,7 @@ impl Postmortem<'_> {
 
 /// Nothing else in the shared memory can be believed, so the report has no call and no backtrace.
 fn corruption(Corrupt(detail): Corrupt) -> (Error, Activity) {
-    let report = CrashReport::from(make::corrupt(detail.into()));
+    let report = make::report(make::corrupt(detail.into()));
     (Error::Crashed(report.into()), Activity::default())
 }
 

@@ -3,7 +3,8 @@
 use crate::seam;
 
 /// A kind of unified shared memory.
-pub trait Memory: sealed::Kind + Send + Sync + 'static {}
+#[expect(private_bounds, reason = "seals the trait, and hides its methods")]
+pub trait Memory: Kind + Send + Sync + 'static {}
 
 /// Memory that the host can reach through a guard.
 pub trait HostVisible: Memory {}
@@ -23,15 +24,13 @@ pub enum Host {}
 #[non_exhaustive]
 pub enum Shared {}
 
-pub(crate) mod sealed {
-    pub trait Kind {
-        const KIND: crate::seam::Memory;
-    }
+pub(crate) trait Kind {
+    const KIND: seam::Memory;
 }
 
 macro_rules! kinds {
     ($($kind:ident),*) => {$(
-        impl sealed::Kind for $kind {
+        impl Kind for $kind {
             const KIND: seam::Memory = seam::Memory::$kind;
         }
 

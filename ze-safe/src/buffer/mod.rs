@@ -1,5 +1,6 @@
 //! Typed handles to memory.
 
+mod advice;
 mod guard;
 pub mod memory;
 mod region;
@@ -12,6 +13,7 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+pub use advice::Advice;
 use bytemuck::Pod;
 pub use guard::{ReadGuard, WriteGuard};
 use memory::Memory;
@@ -19,8 +21,7 @@ pub use region::Region;
 pub use table::PointerTable;
 use view::Allocation;
 pub use view::AnyBuffer;
-pub(crate) use view::View;
-pub(crate) use view::sealed::Viewed;
+pub(crate) use view::{View, Viewed};
 
 use crate::seam::{Pace, Request};
 use crate::session::{block_on, done};

@@ -9,12 +9,11 @@ use crate::track::{Fill, Garbage};
 use crate::{Context, Error, Result};
 
 /// A [`Buffer`](crate::Buffer) of any element type and kind of memory, for lists of them.
-pub trait AnyBuffer: sealed::Viewed + Send + Sync {}
+#[expect(private_bounds, reason = "seals the trait, and hides its methods")]
+pub trait AnyBuffer: Viewed + Send + Sync {}
 
-pub(crate) mod sealed {
-    pub trait Viewed {
-        fn view(&self) -> &super::View;
-    }
+pub(crate) trait Viewed {
+    fn view(&self) -> &View;
 }
 
 /// The owner of a block from the pool.
@@ -39,7 +38,7 @@ impl Drop for Allocation {
 
 /// Bytes of an allocation.
 #[derive(Clone)]
-pub struct View {
+pub(crate) struct View {
     pub(crate) allocation: Arc<Allocation>,
     pub(crate) offset: u64,
     pub(crate) bytes: u64,

@@ -78,12 +78,12 @@ impl Job<'_> {
         };
         let ending = self.wait(child);
         let log = self.read_log();
-        let report = |cause: Cause| {
+        let report = |cause| {
             Arc::new(CrashReport {
                 compiler: Some(program.clone()),
                 during: Some(format!("compilation of {}", self.name)),
                 stderr: log.clone(),
-                ..cause.into()
+                ..CrashReport::new(cause)
             })
         };
         let status = ending.map_err(|limit| Error::Hung(report(Cause::Hang { limit })))?;

@@ -97,7 +97,7 @@ pub enum Cause {
 }
 
 /// One frame of a backtrace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Frame {
     /// The file name of the library or executable.
@@ -118,8 +118,9 @@ pub struct StreamActivity {
     pub kernels: Vec<String>,
 }
 
-impl From<Cause> for CrashReport {
-    fn from(cause: Cause) -> Self {
+impl CrashReport {
+    /// A report that knows only the cause so far.
+    pub(crate) fn new(cause: Cause) -> Self {
         Self {
             cause,
             compiler: None,

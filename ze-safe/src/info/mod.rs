@@ -1,4 +1,4 @@
-//! Plain descriptions of drivers, devices and kernels.
+//! Plain descriptions of drivers, devices, kernels and memory.
 
 mod device;
 mod driver;
@@ -12,32 +12,7 @@ pub use driver::{DriverProperties, Extension, Version};
 use serde::{Deserialize, Serialize};
 pub use telemetry::{Bar, MemoryState, Reading, Telemetry};
 
-/// The part of a device that a stream, queue or list runs on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Engine {
-    /// Runs kernels, and copies too.
-    #[default]
-    Compute,
-    /// Only copies and fills, beside the compute engine's work. A device with no such engine uses
-    /// its compute engine.
-    Copy,
-}
-
-/// How a device is going to use shared memory. Advice never changes a result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[doc(alias = "ze_memory_advice_t")]
-#[non_exhaustive]
-pub enum Advice {
-    /// It is read often and written seldom, or no longer so.
-    ReadMostly(bool),
-    /// It should stay on this device, or no longer so.
-    PreferDevice(bool),
-    /// It should be cached, or bypass the cache.
-    Cached(bool),
-}
+pub(crate) use crate::{Advice, Engine};
 
 /// What a built kernel needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +22,7 @@ pub struct KernelProperties {
     /// The group size that its source demands.
     pub required_group_size: Option<[u32; 3]>,
     /// The most work items in one of its groups.
-    pub max_group_size: u32,
+    pub max_total_group_size: u32,
     /// The most work items in one of its sub-groups.
     pub max_sub_group_size: u32,
     /// Bytes of local memory that it declares, besides that of its arguments.
@@ -56,6 +31,18 @@ pub struct KernelProperties {
     pub private_memory: u32,
     /// Bytes of registers that the compiler spilled.
     pub spill_memory: u32,
+}
+
+/// How much memory a context has, in bytes, of all three kinds together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// What its live buffers hold.
+    pub in_use: u64,
+    /// What it has from the driver for them and for its pool.
+    pub reserved: u64,
+    /// The cap on `in_use`.
+    pub limit: Option<u64>,
 }
 
 /// All the drivers and devices of a backend. There is at least one device.

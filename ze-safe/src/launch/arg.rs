@@ -24,6 +24,8 @@ use crate::{Buffer, PointerTable};
 /// SPIR-V has no signedness. What a pointer points to is not checked, but a slice has to be aligned
 /// for its scalars.
 #[derive(Clone, Debug)]
+#[doc(alias = "zeKernelSetArgumentValue")]
+#[must_use]
 pub struct Arg<'a>(pub(super) Value<'a>);
 
 #[derive(Clone, Debug)]

@@ -9,21 +9,18 @@ use crate::Result;
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple such as `(2.0f32, &buffer)`, or `(&buffer,)` for one argument; buffers go by reference"
 )]
-pub trait Arguments<'a>: sealed::Visit<'a> {}
+#[expect(private_bounds, reason = "seals the trait, and hides its methods")]
+pub trait Arguments<'a>: Visit<'a> {}
 
-pub(crate) mod sealed {
-    use super::{Arg, Result};
-
-    pub trait Visit<'a> {
-        fn visit(self, visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()>;
-    }
+pub(crate) trait Visit<'a> {
+    fn visit(self, visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()>;
 }
 
 macro_rules! lists {
     ($([$($generics:tt)*] $list:ty,)*) => {$(
         impl<'a, $($generics)*> Arguments<'a> for $list {}
 
-        impl<'a, $($generics)*> sealed::Visit<'a> for $list {
+        impl<'a, $($generics)*> Visit<'a> for $list {
             #[inline]
             fn visit(self, visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()> {
                 self.iter().try_for_each(visitor)
@@ -51,7 +48,7 @@ macro_rules! tuples {
     (@one $($name:ident)*) => {
         impl<'a, $($name: Into<Arg<'a>>),*> Arguments<'a> for ($($name,)*) {}
 
-        impl<'a, $($name: Into<Arg<'a>>),*> sealed::Visit<'a> for ($($name,)*) {
+        impl<'a, $($name: Into<Arg<'a>>),*> Visit<'a> for ($($name,)*) {
             #[inline(always)]
             #[allow(non_snake_case, unused_mut, unused_variables, reason = "names come from types, and `()` has none")]
             fn visit(self, mut visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()> {

@@ -79,7 +79,12 @@ impl<'a> Checked<'a> {
             (&Value::Scalar(number, word), Some(ParamKind::Value(ty))) if number.fits(ty) => {
                 self.writer.push_scalar(word, number.size);
             }
-            (Value::Buffer(view), Some(ParamKind::Buffer { pointee, written })) => {
+            (
+                Value::Buffer(view),
+                Some(ParamKind::Buffer {
+                    pointee, written, ..
+                }),
+            ) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
                     self.check_alignment(view, pointee)?;
                 }

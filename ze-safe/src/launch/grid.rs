@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// let n: usize = 1000;
 /// assert_eq!(Grid::groups([n.div_ceil(64)], [64]), Grid::from(1024).with_group_size([64]));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ze_group_count_t", alias = "LaunchConfig")]
 #[must_use]
 pub struct Grid {
@@ -84,7 +84,7 @@ impl Grid {
         let total = size
             .iter()
             .fold(1, |total: usize, &n| total.saturating_mul(n));
-        let most = kernel.max_group_size.min(device.max_total_group_size) as usize;
+        let most = kernel.max_total_group_size.min(device.max_total_group_size) as usize;
         if total == 0
             || total > most
             || (0..3).any(|axis| size[axis] > device.max_group_size[axis] as usize)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Cause, Diagnosis, Error, Frame};
+use crate::{Cause, CrashReport, Diagnosis, Error, Frame};
 
 /// An [`Error::Worker`].
 pub fn worker(problem: impl Into<String>, help: impl Into<String>) -> Error {
@@ -27,6 +27,11 @@ pub fn unsupported(feature: impl Into<String>, needs: impl Into<String>) -> Erro
 pub fn restart_limit(restarts: u32, last: Error) -> Error {
     let last = Arc::new(last);
     Error::RestartLimit { restarts, last }
+}
+
+/// A [`CrashReport`] that knows only the cause so far.
+pub fn report(cause: Cause) -> CrashReport {
+    CrashReport::new(cause)
 }
 
 /// A [`Cause::Signal`].

@@ -36,7 +36,6 @@ pub(crate) use garbage::{Garbage, Owned};
 pub(crate) use host::HostView;
 pub(crate) use mirror::MAX_ALIGN;
 use parking_lot::Mutex;
-pub use pool::MemoryUsage;
 use pool::Pool;
 pub(crate) use saved::{Fill, Saved};
 pub(crate) use submit::{Accesses, Kind, post};

@@ -8,10 +8,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
 
-use serde::Serialize;
-
 use super::block::{Block, Contents, Uses};
 use super::{Call, Locked, Object, Scope};
+use crate::info::MemoryUsage;
 use crate::seam::{Command, DeviceId, Id, Memory, Mode, Request};
 use crate::session::done;
 use crate::{Device, Error, Result};
@@ -22,18 +21,6 @@ const GRAIN: u64 = 256;
 const WIDEST_STEP: u64 = 32 << 20;
 /// How many of a bin's blocks are looked at for one that is idle.
 const SEARCH: usize = 8;
-
-/// How much memory a context has, in bytes, of all three kinds together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct MemoryUsage {
-    /// What its live buffers hold.
-    pub in_use: u64,
-    /// What it has from the driver for them and for its pool.
-    pub reserved: u64,
-    /// The cap on `in_use`.
-    pub limit: Option<u64>,
-}
 
 /// Blocks of one class can stand in for each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use ze_spirv::{ErrorKind, ParamKind, Type};
 
 use crate::assert_refused;
 use crate::builder::{BOUND, Builder, string};
-use crate::signatures::aggregate;
+use crate::signatures::layout;
 
 fn link(b: &mut Builder, id: u32, name: &str, linkage: LinkageType) {
     let start = [id, Decoration::LinkageAttributes as u32];
@@ -49,9 +49,7 @@ fn sizes_given_by_id_are_known_unless_they_can_be_specialised() {
         b.op(Op::ExecutionModeId, &[kernel, mode, four, four, four]);
 
         assert_eq!(b.parse().kernels()[0].group_size, known.then_some([4; 3]));
-        let ty = known.then_some(aggregate(16, 4, false));
-        let expected = ParamKind::Value(ty.unwrap_or(Type::Unknown));
-        assert_eq!(b.first_param(), expected);
+        assert_eq!(layout(&b.first_param()), known.then_some((16, 4, false)));
     }
 }
 
@@ -75,8 +73,7 @@ fn a_struct_may_point_to_itself() {
         let next = b.declare(Op::TypeForwardPointer, &[storage]);
         let node = b.declare(Op::TypeStruct, &[b.int, next]);
         b.op(Op::TypePointer, &[next, storage, node]);
-        let expected = ParamKind::Value(aggregate(2 * bytes, bytes, true));
-        assert_eq!(b.as_param(node), expected);
+        assert_eq!(layout(&b.as_param(node)), Some((2 * bytes, bytes, true)));
         assert_eq!(u64::from(b.parse().requirements().address_bits), 8 * bytes);
     }
 }
@@ -87,7 +84,7 @@ fn a_struct_is_continued_without_padding_between_its_parts() {
     let byte = b.declare(Op::TypeInt, &[8, 0]);
     let long = b.declare(Op::TypeStruct, &[b.int, byte]);
     b.op(Op::TypeStructContinuedINTEL, &[byte, b.pointer]);
-    assert_eq!(b.as_param(long), ParamKind::Value(aggregate(16, 8, true)));
+    assert_eq!(layout(&b.as_param(long)), Some((16, 8, true)));
 }
 
 #[test]
@@ -101,8 +98,7 @@ fn decorations_apply_directly_and_through_groups() {
         let group = b.declare(Op::DecorationGroup, &[]);
         b.op(Op::GroupDecorate, &[group, b.next_id()]);
         let ty = b.declare(Op::TypeStruct, &[b.int, b.pointer]);
-        let expected = ParamKind::Value(aggregate(size, align, true));
-        assert_eq!(b.as_param(ty), expected);
+        assert_eq!(layout(&b.as_param(ty)), Some((size, align, true)));
     }
 }
 

@@ -1,20 +1,20 @@
 //! Modules shaped to make a careless reader overflow its stack or run for hours.
 
 use spirv::Op;
-use ze_spirv::{ErrorKind, ParamKind, Type};
+use ze_spirv::ErrorKind;
 
 use crate::assert_refused;
 use crate::builder::{BOUND, Builder};
-use crate::signatures::aggregate;
+use crate::signatures::layout;
 use crate::writes::is_written;
 
 #[test]
 fn types_that_double_at_each_level_are_laid_out_once() {
-    let huge = aggregate(4 << 60, 4, false);
-    for (levels, expected) in [(60, huge), (1000, Type::Unknown)] {
+    let huge = Some((4 << 60, 4, false));
+    for (levels, expected) in [(60, huge), (1000, None)] {
         let mut b = Builder::new();
         let ty = (0..levels).fold(b.int, |ty, _| b.declare(Op::TypeStruct, &[ty, ty]));
-        assert_eq!(b.as_param(ty), ParamKind::Value(expected));
+        assert_eq!(layout(&b.as_param(ty)), expected);
     }
 }
 
@@ -22,7 +22,7 @@ fn types_that_double_at_each_level_are_laid_out_once() {
 fn types_nest_to_any_depth() {
     let mut b = Builder::new();
     let ty = (0..100_000).fold(b.pointer, |ty, _| b.declare(Op::TypeStruct, &[ty]));
-    assert_eq!(b.as_param(ty), ParamKind::Value(aggregate(8, 8, true)));
+    assert_eq!(layout(&b.as_param(ty)), Some((8, 8, true)));
 }
 
 #[test]

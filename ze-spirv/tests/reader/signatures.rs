@@ -18,12 +18,24 @@ fn values(kernel: Option<&Kernel>) -> Vec<Type> {
     params.map(|param| value(&param.kind)).collect()
 }
 
-pub fn aggregate(size: u64, align: u64, has_pointers: bool) -> Type {
-    Type::Aggregate {
-        size,
-        align,
-        has_pointers,
+/// The size and alignment of a struct that is passed by value, and whether it holds pointers.
+/// `None` if its type is unknown.
+pub fn layout(kind: &ParamKind) -> Option<(u64, u64, bool)> {
+    match *kind {
+        ParamKind::Value(Type::Aggregate {
+            size,
+            align,
+            has_pointers,
+            ..
+        }) => Some((size, align, has_pointers)),
+        ParamKind::Value(Type::Unknown) => None,
+        ref other => panic!("{other} is not a struct"),
     }
+}
+
+fn layouts(kernel: Option<&Kernel>) -> Vec<Option<(u64, u64, bool)>> {
+    let params = kernel.unwrap().params.iter();
+    params.map(|param| layout(&param.kind)).collect()
 }
 
 #[test]
@@ -48,9 +60,9 @@ fn sizes_and_alignments_are_those_of_opencl_c() {
         let sizes: Vec<_> = scalars.iter().map(|ty| ty.size().unwrap()).collect();
         assert_eq!(sizes, [1, 2, 4, 8, 2, 16, 16]);
 
-        let layouts = [(48, 16), (5, 1), (32, 32), (24, 8), (12, 4)];
-        let expected = layouts.map(|(size, align)| aggregate(size, align, false));
-        assert_eq!(values(module.kernel("structs")), expected);
+        let structs = [(48, 16), (5, 1), (32, 32), (24, 8), (12, 4)];
+        let expected = structs.map(|(size, align)| Some((size, align, false)));
+        assert_eq!(layouts(module.kernel("structs")), expected);
     }
 }
 
@@ -120,8 +132,8 @@ fn sycl_captures_and_accessors_are_read() {
     let usm = module.kernel("_ZTS3Usm");
     assert_eq!(kinds(usm), ["global const f32*", "global f32*"]);
     assert_eq!(usm.unwrap().sub_group_size, Some(16));
-    let captured = values(module.kernel("_ZTS8Captured"));
-    assert_eq!(captured, [aggregate(24, 8, true)]);
+    let captured = layouts(module.kernel("_ZTS8Captured"));
+    assert_eq!(captured, [Some((24, 8, true))]);
     assert_eq!(
         kinds(module.kernel("_ZTS9AccessorsIfiE")).join(", "),
         "local f32*, global const f32*, struct of 8 bytes, global f32*, struct of 8 bytes"

@@ -68,7 +68,10 @@ fn program_run_through_the_dynamic_linker_uses_ze_worker() {
 #[test]
 fn other_program_serves_a_runtime_but_none_of_this_ones_functions() {
     let builder = ze_isolate::Builder::new().worker_program(HOST);
-    assert!(matches!(builder.start(), Err(Error::Unsupported { .. })));
+    assert!(matches!(
+        builder.spawn_worker(),
+        Err(Error::Unsupported { .. })
+    ));
     let runtime = builder.driver(DriverChoice::Cpu).spawn().unwrap();
     let worker = fs::read_link(format!("/proc/{}/exe", runtime.worker_id().unwrap()));
     assert_eq!(worker.unwrap(), fs::canonicalize(HOST).unwrap());

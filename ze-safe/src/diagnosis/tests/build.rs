@@ -96,14 +96,15 @@ fn a_compiler_crash_is_known_by_its_log_or_its_frames() {
     let mut report = signal("SIGSEGV");
     report.backtrace.push(Frame {
         library: "libigc.so.2".into(),
-        ..Default::default()
+        offset: 0,
+        symbol: None,
     });
     assert_only(crashed(plain, &report), "compiler-crash", "-ze-opt-disable");
 }
 
 #[test]
 fn an_exit_during_a_build_is_the_translators() {
-    let report = Cause::Exit { status: 10 }.into();
+    let report = CrashReport::new(Cause::Exit { status: 10 });
     assert_only(
         crashed(&integer(11, 32), &report),
         "translator-exit",

@@ -4,7 +4,7 @@ use crate::{Frame, StreamActivity};
 #[test]
 fn a_pointer_of_minus_one_in_the_driver_is_a_bad_chain() {
     let at = |library: &str, address| {
-        let mut report = CrashReport::from(Cause::Signal {
+        let mut report = CrashReport::new(Cause::Signal {
             number: 11,
             name: "SIGSEGV".into(),
             code: Some(1),
@@ -12,7 +12,8 @@ fn a_pointer_of_minus_one_in_the_driver_is_a_bad_chain() {
         });
         report.backtrace.push(Frame {
             library: library.into(),
-            ..Default::default()
+            offset: 0,
+            symbol: None,
         });
         Tree::healthy().failure(&report)
     };
@@ -35,7 +36,7 @@ fn an_abort_names_its_place_in_the_driver() {
 #[test]
 fn a_wait_that_never_ends_is_put_down_to_a_kernel_in_flight() {
     let limit = Duration::from_secs(300);
-    let mut report = CrashReport::from(Cause::Hang { limit });
+    let mut report = CrashReport::new(Cause::Hang { limit });
     assert_eq!(Tree::healthy().failure(&report), []);
     report.in_flight.push(StreamActivity {
         label: None,
@@ -53,7 +54,7 @@ fn a_wait_that_never_ends_is_put_down_to_a_kernel_in_flight() {
 #[test]
 fn a_kill_for_lack_of_memory_suggests_a_cap() {
     assert_only(
-        Tree::healthy().failure(&Cause::OutOfMemory.into()),
+        Tree::healthy().failure(&CrashReport::new(Cause::OutOfMemory)),
         "host-memory",
         "cap",
     );

@@ -165,7 +165,7 @@ fn device(address: &str) -> DeviceProperties {
 }
 
 fn signal(name: &str) -> CrashReport {
-    CrashReport::from(Cause::Signal {
+    CrashReport::new(Cause::Signal {
         number: 0,
         name: name.to_owned(),
         code: Some(1),
@@ -174,7 +174,7 @@ fn signal(name: &str) -> CrashReport {
 }
 
 fn device_lost() -> CrashReport {
-    CrashReport::from(Cause::DeviceLost {
+    CrashReport::new(Cause::DeviceLost {
         detail: String::new(),
     })
 }

@@ -31,10 +31,12 @@ impl Groups {
         let items = size.into_iter().fold(1, u32::saturating_mul);
         let help = match kernel.required_group_size {
             Some(required) if required != size => format!("it demands groups of {required:?}"),
-            _ if items > kernel.max_group_size || !within(size, device.max_group_size) => format!(
-                "use groups of at most {} work items, and at most {:?}",
-                kernel.max_group_size, device.max_group_size
-            ),
+            _ if items > kernel.max_total_group_size || !within(size, device.max_group_size) => {
+                format!(
+                    "use groups of at most {} work items, and at most {:?}",
+                    kernel.max_total_group_size, device.max_group_size
+                )
+            }
             _ if !within(count, device.max_group_count) => format!(
                 "use at most {:?} groups, by a grid that larger groups divide",
                 device.max_group_count
@@ -96,7 +98,7 @@ mod tests {
     #[test]
     fn groups_beyond_a_limit_are_refused() {
         let kernel = KernelProperties {
-            max_group_size: 256,
+            max_total_group_size: 256,
             ..Default::default()
         };
         let device = ComputeProperties {

@@ -93,7 +93,7 @@ impl Driver {
     /// Notes that the device is lost, and makes the error that says so.
     pub(super) fn loss(&self, call: Option<String>, detail: String) -> Error {
         self.lost.store(true, Ordering::Release);
-        let mut report = CrashReport::from(Cause::DeviceLost { detail });
+        let mut report = CrashReport::new(Cause::DeviceLost { detail });
         report.call = call;
         Error::DeviceLost(Arc::new(report))
     }

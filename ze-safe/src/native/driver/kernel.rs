@@ -71,7 +71,7 @@ impl Kernel {
         let device_limit = self.module.device.properties.compute.max_total_group_size;
         Ok(KernelProperties {
             required_group_size: (required != [0; 3]).then(|| required.map(|n| n.max(1))),
-            max_group_size: match it.maxSubgroupSize.saturating_mul(it.maxNumSubgroups) {
+            max_total_group_size: match it.maxSubgroupSize.saturating_mul(it.maxNumSubgroups) {
                 0 => device_limit,
                 own_limit => own_limit.min(device_limit),
             },
