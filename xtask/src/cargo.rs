@@ -47,10 +47,15 @@ pub fn run_with_generator(task: &str, check: bool) -> Result<()> {
     .run()
 }
 
+/// What cargo knows of the workspace and its own packages.
+pub fn metadata() -> Result<Value> {
+    let metadata = command(&["metadata", "--no-deps", "--format-version=1"]).read()?;
+    Ok(serde_json::from_str(&metadata)?)
+}
+
 /// Where cargo puts what it builds.
 pub fn target_folder() -> Result<PathBuf> {
-    let metadata = command(&["metadata", "--no-deps", "--format-version=1"]).read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
+    let metadata = metadata()?;
     let folder = metadata["target_directory"].as_str();
     Ok(folder.context("cargo names no target folder")?.into())
 }

@@ -30,6 +30,8 @@
 //! security sandbox, and it can't survive a fault in the operating system's own GPU driver.
 //!
 //! Events go to [`tracing`](https://docs.rs/tracing), under the target `ze_isolate`.
+//!
+//! The default features turn on those of `ze-safe`, and `cpu` alone turns on its built-in device.
 
 // application's threads → remote → supervisor::Link → channel ═► worker → ze-safe's native backend
 //                                  supervisor's thread: starts, watches, reports, reaps

@@ -28,7 +28,7 @@ use proc_macro::TokenStream;
 ///
 /// The path is relative to the file that it is written in, as for `include_bytes!`, and may be made
 /// with `concat!` and `env!`. The crate is rebuilt when the file changes. It has to depend on
-/// `ze-safe` under that name.
+/// `ze-safe` under that name, with its default feature `half` if a kernel takes a `half`.
 ///
 /// # The struct
 /// It is private and named after the file, unless you declare it. A declaration can also name

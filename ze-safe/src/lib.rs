@@ -45,11 +45,15 @@
 //!   written.
 //!
 //! # Features
-//! - `cpu` (default): the built-in device, which runs kernels with no GPU and checks every access.
+//! All are on by default.
+//! - `compile`: `Spirv::compile`, which runs an installed OpenCL C compiler.
+//! - `cpu`: the built-in device, which runs kernels with no GPU and checks every access.
+//! - `half`: `half::f16` and `bf16`, as arguments and as elements.
 
 mod buffer;
 mod cache;
 mod choice;
+#[cfg(feature = "compile")]
 mod compile;
 mod context;
 mod device;
@@ -78,6 +82,7 @@ pub use buffer::{
     WriteGuard, memory,
 };
 pub use choice::DriverChoice;
+#[cfg(feature = "compile")]
 pub use compile::CompileOptions;
 pub use context::Context;
 pub use device::Device;

@@ -6,12 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{bindings, conformance, kernels, setup};
+use super::{api, bindings, conformance, kernels, setup};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::process::Run;
 use crate::report::Report;
 use crate::tools::VALGRIND;
-use crate::{cargo, workspace_root};
+use crate::{cargo, features, workspace_root};
 
 /// A test binary that runs again on Intel's drivers, and reads `ZE_TEST_DRIVER` to learn which.
 struct Suite {
@@ -147,6 +147,8 @@ fn without_a_gpu(report: &mut Report) {
         let (sample, filter) = (true, None);
         conformance::Args { sample, filter }.run()
     });
+    report.step("each feature alone", features::check_each_alone);
+    report.step("api --check", || api::Args { check: true }.run());
     report.step("bindings --check", || bindings::Args { check: true }.run());
     report.step("kernels --check", || kernels::Args { check: true }.run());
 }

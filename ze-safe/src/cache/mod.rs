@@ -13,9 +13,11 @@ mod settings;
 mod tests;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::process;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use entry::Entry;
@@ -78,13 +80,17 @@ impl Cache {
             .mode(0o700)
             .create(&self.folder)?;
         self.shrink_to(room)?;
-        let mut partial = tempfile::Builder::new()
-            .prefix(PARTIAL_PREFIX)
-            .tempfile_in(&self.folder)?;
-        io::Write::write_all(&mut partial, &bytes)?;
+        let random = RandomState::new().hash_one(process::id());
+        let partial = self.folder.join(format!("{PARTIAL_PREFIX}{random:x}"));
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&partial)?;
         // No `fsync`: the checksum catches an entry that a power cut has left short.
-        partial.persist(self.path(key))?;
-        Ok(())
+        file.write_all(&bytes)
+            .and_then(|()| fs::rename(&partial, self.path(key)))
+            .inspect_err(|_| _ = fs::remove_file(&partial))
     }
 
     /// Touches only files with our own names, since the folder may hold a user's too.

@@ -18,20 +18,54 @@ pub use options::CompileOptions;
 
 use self::child::{Job, Refusal};
 use self::toolchain::Toolchain;
-use crate::{Error, Result};
+use crate::{Error, Result, Spirv};
 
 /// The largest source, in bytes.
 const LARGEST_SOURCE: u64 = 256 << 20;
 
-/// Compiles the file at `path`.
-pub(crate) fn file(path: &Path, options: &CompileOptions) -> Result<Vec<u8>> {
-    let source = text::read(path, LARGEST_SOURCE).map_err(|error| Error::file(path, error))?;
-    compile(&source, Some(path), options, &Toolchain::installed()?)
+impl Spirv {
+    /// Compiles OpenCL C, with Intel's `ocloc` or else with clang and `llvm-spirv`, whichever is on
+    /// the `PATH`. `ZE_SAFE_COMPILER=ocloc` or `clang` insists on one. It needs no GPU.
+    ///
+    /// The source may be UTF-8, UTF-16 or Latin-1, with any line ends. The language is OpenCL C 2.0
+    /// unless a flag says otherwise. This blocks while the compiler runs, in a child process.
+    ///
+    /// ```no_run
+    /// let source = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }";
+    /// let spirv = ze_safe::Spirv::compile(source, "-DFACTOR=2.0f")?;
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Build`] with the compiler's diagnostics, [`Error::Crashed`] or [`Error::Hung`] if
+    /// the compiler itself fails, and [`Error::Unsupported`], which says what to install.
+    pub fn compile(source: impl AsRef<[u8]>, options: impl Into<CompileOptions>) -> Result<Self> {
+        let toolchains = Toolchain::installed()?;
+        Self::parse(&compile(
+            source.as_ref(),
+            None,
+            &options.into(),
+            &toolchains,
+        )?)
+    }
+
+    /// [Compiles](Self::compile) a file of up to 256 MiB. Its `#include "…"` looks in the file's
+    /// folder first.
+    ///
+    /// # Errors
+    /// [`Error::File`] if it can't be read, and otherwise as for [`compile`](Self::compile).
+    pub fn compile_file(
+        path: impl AsRef<Path>,
+        options: impl Into<CompileOptions>,
+    ) -> Result<Self> {
+        Self::parse(&file(path.as_ref(), &options.into())?)
+    }
 }
 
-/// Compiles a source that has no file.
-pub(crate) fn source(source: &[u8], options: &CompileOptions) -> Result<Vec<u8>> {
-    compile(source, None, options, &Toolchain::installed()?)
+/// Compiles the file at `path`.
+fn file(path: &Path, options: &CompileOptions) -> Result<Vec<u8>> {
+    let source = text::read(path, LARGEST_SOURCE).map_err(|error| Error::file(path, error))?;
+    compile(&source, Some(path), options, &Toolchain::installed()?)
 }
 
 fn compile(

@@ -145,8 +145,12 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(float: false, i8, u8, i16, u16, i32, u32, i64, u64, isize, usize, half::bf16);
-numbers!(float: true, half::f16, f32, f64);
+numbers!(float: false, i8, u8, i16, u16, i32, u32, i64, u64, isize, usize);
+numbers!(float: true, f32, f64);
+#[cfg(feature = "half")]
+numbers!(float: false, half::bf16);
+#[cfg(feature = "half")]
+numbers!(float: true, half::f16);
 
 /// Says what the argument is, as an error does.
 impl fmt::Display for Arg<'_> {

@@ -4,11 +4,13 @@
 //! `impl Fits<Int<32>>`, and the traits here say which Rust types will do. They only move errors to
 //! compile time: a typed launch is checked and tracked like any other.
 
+// Launchers from any release of `ze-macros` call the hidden items here, so those have to stay too.
+
 use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use half::bf16;
+#[cfg(feature = "half")]
 #[doc(hidden)]
 pub use half::f16;
 
@@ -129,16 +131,20 @@ numbers! {
     u8: u8, Int<8>;
     i16: i16, Int<16>;
     u16: u16, Int<16>;
-    bf16: u16, Int<16>;
     i32: i32, Int<32>;
     u32: u32, Int<32>;
     i64: i64, Int<64>;
     u64: u64, Int<64>;
     isize: Int<{ isize::BITS }>;
     usize: Int<{ usize::BITS }>;
-    f16: f16;
     f32: f32;
     f64: f64;
+}
+
+#[cfg(feature = "half")]
+numbers! {
+    half::bf16: u16, Int<16>;
+    f16: f16;
 }
 
 impl<T: Fits<Declared>, Declared, const N: usize> Sealed<[Declared; N]> for [T; N] {}

@@ -3,10 +3,9 @@
 #![allow(unsafe_code, reason = "trust is an `unsafe` promise")]
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
-use crate::{CompileOptions, Error, Result, compile};
+use crate::{Error, Result};
 
 /// A SPIR-V module whose kernels' signatures have been read. It is cheap to clone, and belongs to
 /// no runtime.
@@ -31,37 +30,6 @@ impl Spirv {
                 problem: error.to_string(),
             }),
         }
-    }
-
-    /// Compiles OpenCL C, with Intel's `ocloc` or else with clang and `llvm-spirv`, whichever is on
-    /// the `PATH`. `ZE_SAFE_COMPILER=ocloc` or `clang` insists on one. It needs no GPU.
-    ///
-    /// The source may be UTF-8, UTF-16 or Latin-1, with any line ends. The language is OpenCL C 2.0
-    /// unless a flag says otherwise. This blocks while the compiler runs, in a child process.
-    ///
-    /// ```no_run
-    /// let source = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }";
-    /// let spirv = ze_safe::Spirv::compile(source, "-DFACTOR=2.0f")?;
-    /// # Ok::<(), ze_safe::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// [`Error::Build`] with the compiler's diagnostics, [`Error::Crashed`] or [`Error::Hung`] if
-    /// the compiler itself fails, and [`Error::Unsupported`], which says what to install.
-    pub fn compile(source: impl AsRef<[u8]>, options: impl Into<CompileOptions>) -> Result<Self> {
-        Self::parse(&compile::source(source.as_ref(), &options.into())?)
-    }
-
-    /// [Compiles](Self::compile) a file of up to 256 MiB. Its `#include "…"` looks in the file's
-    /// folder first.
-    ///
-    /// # Errors
-    /// [`Error::File`] if it can't be read, and otherwise as for [`compile`](Self::compile).
-    pub fn compile_file(
-        path: impl AsRef<Path>,
-        options: impl Into<CompileOptions>,
-    ) -> Result<Self> {
-        Self::parse(&compile::file(path.as_ref(), &options.into())?)
     }
 
     /// Lets the module load into this process. A worker needs no such promise.

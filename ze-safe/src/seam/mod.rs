@@ -42,6 +42,7 @@ pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
 pub use crate::cache::{Cache, CacheSettings};
+#[cfg(feature = "compile")]
 pub use crate::compile::text;
 pub use crate::native::{Native, NativeOptions, Observer};
 use crate::{Error, Result};
