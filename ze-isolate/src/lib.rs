@@ -36,9 +36,6 @@
 // application's threads → remote → supervisor::Link → channel ═► worker → ze-safe's native backend
 //                                  supervisor's thread: starts, watches, reports, reaps
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-compile_error!("ze-isolate needs Linux and glibc, as Intel's driver does");
-
 mod builder;
 mod call;
 mod channel;

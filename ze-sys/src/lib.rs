@@ -31,8 +31,9 @@
 //!
 //! [Level Zero]: https://oneapi-src.github.io/level-zero-spec/
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("ze-sys supports only Linux");
+// Every crate that reaches a driver depends on this one, so a build for another system ends here.
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
+compile_error!("the Level Zero crates support only 64-bit Linux with glibc");
 
 #[macro_use]
 mod macros;

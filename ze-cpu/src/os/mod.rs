@@ -20,14 +20,11 @@ pub(crate) fn host_nanoseconds() -> u64 {
 
 /// The sizes of the CPU's data caches, as far as the C library knows them, from the first level on.
 pub(crate) fn cache_sizes() -> Vec<usize> {
-    #[cfg(target_env = "gnu")]
     let levels = [
         libc::_SC_LEVEL1_DCACHE_SIZE,
         libc::_SC_LEVEL2_CACHE_SIZE,
         libc::_SC_LEVEL3_CACHE_SIZE,
     ];
-    #[cfg(not(target_env = "gnu"))]
-    let levels = [];
     // SAFETY: `sysconf` has no preconditions.
     let sizes = levels.map(|level| unsafe { libc::sysconf(level) });
     let known = sizes.into_iter().filter(|&size| size > 0);
