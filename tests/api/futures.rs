@@ -58,6 +58,45 @@ in_both_modes! {
         }))?;
     }
 
+    fn allocating_loading_and_trimming_run_as_one_send_future(gpu) {
+        let binary = gpu.context.module(&gpu.spirv(KERNELS))?.native_binary();
+        pollster::block_on(send(async {
+            let add = gpu.context.native_module_async(&binary).await?.kernel("add")?;
+            let host = gpu.context.host_buffer_async::<u32>(4).await?;
+            let shared = gpu.context.shared_buffer_async::<u32>(4).await?;
+            let device = gpu.context.unzeroed_device_buffer_async::<u32>(4).await?;
+            gpu.stream.write_with_async(&host, |_, piece| {
+                piece.fill(2);
+                Ok(())
+            }).await?;
+            gpu.stream.copy(&host, &device)?;
+            gpu.stream.launch(&add, 4, (&device, 1u32))?;
+            gpu.stream.copy(&device, &shared)?;
+            gpu.assert_values(&shared.read_async().await?, &[3; 4]);
+            drop((host, shared, device));
+            gpu.context.trim_async().await
+        }))?;
+        assert_eq!(gpu.context.memory_usage()?.reserved, 0);
+        drop(gpu.context.device_buffer::<u32>(4)?);
+        gpu.context.trim_timeout(Duration::MAX)?;
+        assert_eq!(gpu.context.memory_usage()?.reserved, 0);
+    }
+
+    fn replay_and_checkpoint_that_time_out_do_nothing(gpu) {
+        let (data, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
+        let mut recorder = gpu.context.recorder();
+        recorder.launch(&gpu.kernel(KERNELS, "add")?, 4, (&data, 1u32))?;
+        let list = recorder.finish()?;
+        let promise = gate.promise()?;
+        queue.wait(&gate)?;
+        queue.submit_timeout(&list, Duration::MAX)?;
+        assert_error!(queue.submit_timeout(&list, Duration::ZERO), Error::Timeout { .. });
+        assert_error!(gpu.stream.checkpoint_timeout(&[&data], Duration::ZERO), Error::Timeout { .. });
+        promise.signal();
+        gpu.stream.checkpoint_timeout(&[&data], Duration::MAX)?;
+        gpu.assert_values(&gpu.stream.download(&data)?, &[1; 4]);
+    }
+
     fn pending_future_is_woken_once_and_only_when_done(gpu) {
         let gate = gpu.context.event();
         let promise = gate.promise()?;

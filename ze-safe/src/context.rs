@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
 use crate::info::{Engine, MemoryUsage};
 use crate::seam::Pace;
-use crate::session::block_on;
+use crate::session::{block_on, block_on_with};
 use crate::track::Scope;
 use crate::{
     Buffer, Device, Error, Event, EventPool, HostBuffer, Module, ModuleBuilder, NativeBinary,
@@ -34,6 +35,9 @@ impl Context {
     /// The same context, with its new objects on another device of the same driver. Streams can
     /// then copy between devices that [reach](Device::can_access) each other, and host buffers
     /// carry data between any two.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the device has another driver.
     pub fn on(&self, device: &Device) -> Result<Self> {
         if device.driver() != self.device.driver() {
             let problem = format!(
@@ -118,14 +122,25 @@ impl Context {
     }
 
     /// Loads a module that has been built for this kind of device and this driver.
+    ///
+    /// # Errors
+    /// As for [`module`](Self::module).
     pub fn native_module(&self, binary: &NativeBinary) -> Result<Module> {
         block_on(|pace| Module::from_binary(self, binary, pace))
+    }
+
+    /// [`native_module`](Self::native_module) as a future.
+    pub async fn native_module_async(&self, binary: &NativeBinary) -> Result<Module> {
+        Module::from_binary(self, binary, Pace::Async).await
     }
 
     /// Allocates `len` zeroed elements on the device.
     ///
     /// Memory comes from a pool, so once a size has been seen, neither this nor dropping the buffer
     /// waits or calls the driver.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], which harms nothing.
     #[doc(alias = "zeMemAllocDevice")]
     pub fn device_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         block_on(|pace| Buffer::allocate(self, len, true, pace))
@@ -142,16 +157,31 @@ impl Context {
         block_on(|pace| Buffer::allocate(self, len, false, pace))
     }
 
+    /// [`unzeroed_device_buffer`](Self::unzeroed_device_buffer) as a future.
+    pub async fn unzeroed_device_buffer_async<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::allocate(self, len, false, Pace::Async).await
+    }
+
     /// Allocates `len` zeroed elements of host memory, which devices reach over the bus.
     #[doc(alias = "zeMemAllocHost")]
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         block_on(|pace| Buffer::allocate(self, len, true, pace))
     }
 
+    /// [`host_buffer`](Self::host_buffer) as a future.
+    pub async fn host_buffer_async<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        Buffer::allocate(self, len, true, Pace::Async).await
+    }
+
     /// Allocates `len` zeroed elements that the driver moves between the host and the device.
     #[doc(alias = "zeMemAllocShared")]
     pub fn shared_buffer<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
         block_on(|pace| Buffer::allocate(self, len, true, pace))
+    }
+
+    /// [`shared_buffer`](Self::shared_buffer) as a future.
+    pub async fn shared_buffer_async<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
+        Buffer::allocate(self, len, true, Pace::Async).await
     }
 
     /// How much memory the context's buffers and pool hold.
@@ -171,6 +201,19 @@ impl Context {
     /// Gives the pool's memory back to the driver, after waiting for the work that still uses it.
     pub fn trim(&self) -> Result<()> {
         block_on(|pace| async move { self.scope.call(pace).trim().await })
+    }
+
+    /// [`trim`](Self::trim), with [`Error::Timeout`] after `timeout`.
+    pub fn trim_timeout(&self, timeout: Duration) -> Result<()> {
+        block_on_with(
+            timeout,
+            |pace| async move { self.scope.call(pace).trim().await },
+        )
+    }
+
+    /// [`trim`](Self::trim) as a future.
+    pub async fn trim_async(&self) -> Result<()> {
+        self.scope.call(Pace::Async).trim().await
     }
 
     /// Whether `other` is this context, on this device.

@@ -39,8 +39,9 @@
 //! - Handles are cheap to clone, `Send` and `Sync`, and have no lifetimes. Each keeps alive what it
 //!   was made from, so any drop order is right. `drop` never waits, and `mem::forget` only leaks.
 //! - Work that shares a buffer is ordered for you, across streams and against the host.
-//! - A call that waits for the device has three forms: `wait`, `wait_timeout` and `wait_async`.
-//!   The futures are `Send`, work on any executor, and can be dropped at any time.
+//! - A wait for the device's results has three forms, such as `wait`, `wait_timeout` and
+//!   `wait_async`. Builds, allocation, uploads and recovery have an `_async` form too. The futures
+//!   are `Send`, work on any executor, and can be dropped at any time.
 //! - Nobody reads stale data with `Ok`: a failure sticks to all that the failed work should have
 //!   written.
 //!

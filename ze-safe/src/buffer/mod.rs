@@ -33,7 +33,7 @@ use crate::{Context, Error, Result};
 /// Clones, [slices](Self::slice) and [casts](Self::cast) are handles to the same memory, which
 /// lives until they are all dropped and the work that uses it has finished. Each buffer remembers
 /// that work, so other streams and the host wait for it without being told to.
-#[doc(alias = "USM", alias = "CudaSlice")]
+#[doc(alias = "USM", alias = "zeMemFree", alias = "CudaSlice")]
 pub struct Buffer<T, M = memory::Device> {
     view: View,
     len: usize,

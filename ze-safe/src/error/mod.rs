@@ -15,6 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed. The message says what was being done, what happened and what to try.
 ///
 /// `Debug` shows the same message, so returning an error from `main` prints something readable.
+///
+/// Variants may gain fields, so match even one that has none with `..`, as in `Error::Timeout { .. }`.
 #[derive(Clone, thiserror::Error, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

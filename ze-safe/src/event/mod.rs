@@ -142,7 +142,7 @@ impl Event {
     /// Waits for a [timed launch](crate::Stream::launch_timed), and returns how long its kernel ran.
     ///
     /// The device's counter may wrap once meanwhile. On an Arc A770 it has 32 bits, so a kernel of
-    /// more than a few minutes can't be timed.
+    /// more than a few minutes can't be timed. To bound or await the wait, wait for the event first.
     #[doc(alias = "zeEventQueryKernelTimestamp")]
     pub fn elapsed(&self) -> Result<Duration> {
         let (signal, timer, health) = match self.state() {

@@ -9,7 +9,7 @@ use crate::seam::Pace;
 use crate::session::{block_on, block_on_with};
 
 /// Tells the host when one replay has finished. Dropping it neither waits nor cancels.
-#[doc(alias = "ze_fence_handle_t")]
+#[doc(alias = "ze_fence_handle_t", alias = "zeFenceCreate")]
 pub struct Fence(pub(super) Signal);
 
 impl Fence {

@@ -42,9 +42,18 @@ impl Queue {
     ///
     /// A driver can't run one list twice at once, so this first waits for the list's last replay.
     /// Two lists in turn keep a queue busy.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a list of another context, device or engine, and [`Error::Borrowed`] if
+    /// it conflicts with a live guard.
     #[doc(alias = "zeCommandQueueExecuteCommandLists")]
     pub fn submit(&self, list: &CommandList) -> Result<Fence> {
         block_on(|pace| self.submit_at(list, pace))
+    }
+
+    /// [`submit`](Self::submit), with [`Error::Timeout`] and no new replay after `timeout`.
+    pub fn submit_timeout(&self, list: &CommandList, timeout: Duration) -> Result<Fence> {
+        block_on_with(timeout, |pace| self.submit_at(list, pace))
     }
 
     /// [`submit`](Self::submit) as a future.

@@ -95,6 +95,9 @@ impl Stream {
     }
 
     /// Copies one buffer to another of the same length, which it must not overlap.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`](crate::Error::Invalid) if the lengths differ or the two overlap.
     #[doc(alias = "zeCommandListAppendMemoryCopy")]
     pub fn copy<T: Pod>(
         &self,
@@ -169,6 +172,9 @@ impl Stream {
     }
 
     /// Waits for all the work so far.
+    ///
+    /// # Errors
+    /// The [failure](Self#failures) of any of it.
     #[doc(alias = "zeCommandListHostSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         block_on(|pace| self.timeline.synchronize(pace))

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use bytemuck::Pod;
@@ -11,7 +12,7 @@ use super::Stream;
 use crate::buffer::{View, Viewed};
 use crate::memory::Memory;
 use crate::seam::Pace;
-use crate::session::block_on;
+use crate::session::{block_on, block_on_with};
 use crate::track::{Fill, Saved};
 use crate::{AnyBuffer, Buffer, Error, Result};
 
@@ -21,6 +22,11 @@ impl Stream {
     /// since, until the next checkpoint or [`Buffer::discard_saved`].
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
         block_on(|pace| self.checkpoint_at(buffers, pace))
+    }
+
+    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] and nothing saved after `timeout`.
+    pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
+        block_on_with(timeout, |pace| self.checkpoint_at(buffers, pace))
     }
 
     /// [`checkpoint`](Self::checkpoint) as a future.
@@ -68,6 +74,24 @@ impl Stream {
         buffer: &Buffer<T, impl Memory>,
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
+        block_on(|pace| self.write_with_at(buffer, fill, pace))
+    }
+
+    /// [`write_with`](Self::write_with) as a future. `fill` runs on the thread that polls it.
+    pub async fn write_with_async<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.write_with_at(buffer, fill, Pace::Async).await
+    }
+
+    async fn write_with_at<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+        pace: Pace,
+    ) -> Result<()> {
         let fill: Arc<Fill> = Arc::new(move |bytes: Range<usize>| {
             let size = size_of::<T>();
             let first = bytes.start / size;
@@ -75,11 +99,11 @@ impl Stream {
             fill(first, &mut piece)?;
             Ok(bytemuck::cast_slice(&piece)[bytes.start - first * size..][..bytes.len()].to_vec())
         });
-        let result =
-            block_on(|pace| self.load(buffer.view(), Saved::Function(Arc::downgrade(&fill)), pace));
-        // Keep it even after a crash: the recovery finishes the write.
+        let saved = Saved::Function(Arc::downgrade(&fill));
+        // Keep it even if a crash or a drop cuts the write short: a recovery finishes that.
+        buffer.view().allocation.fills.lock().push(fill);
+        let result = self.load(buffer.view(), saved, pace).await;
         let mut fills = buffer.view().allocation.fills.lock();
-        fills.push(fill);
         let replaced: Vec<_> = fills
             .extract_if(.., |fill| Arc::weak_count(fill) == 0)
             .collect();

@@ -43,6 +43,10 @@ impl Stream {
     }
 
     /// Waits for the stream and for whatever writes the buffer, and returns its elements.
+    ///
+    /// # Errors
+    /// The failure of the stream or of work that should have written the buffer, or
+    /// [`Error::ContentsLost`] after a recovery.
     #[doc(alias = "clone_dtoh", alias = "dtoh")]
     pub fn download<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
         block_on(|pace| self.download_at(buffer.view(), buffer.len(), pace))
