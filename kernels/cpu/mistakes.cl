@@ -70,3 +70,7 @@ kernel void assume_zero(int value) {
 kernel void spin(volatile global int* flags) {
     for (;;) flags[0] = 1;
 }
+
+kernel void print_text(global int* status, constant char* text) {
+    status[0] = printf("%s", text);
+}

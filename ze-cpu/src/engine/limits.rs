@@ -10,6 +10,8 @@ pub const MAX_ARGUMENTS_SIZE: u32 = 4096;
 pub const SUB_GROUP_SIZES: [u32; 3] = [8, 16, 32];
 /// The sub-group size of a kernel that asks for none.
 pub const DEFAULT_SUB_GROUP_SIZE: u32 = 16;
+/// Bytes that one call of `printf` can write.
+pub const MAX_PRINTF_SIZE: usize = 4 << 20;
 
 /// Bytes of private memory in a work item.
 pub const MAX_PRIVATE_MEMORY: u64 = 256 << 10;

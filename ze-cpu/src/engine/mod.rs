@@ -28,7 +28,9 @@ mod tests;
 pub use error::BuildError;
 pub use fault::Fault;
 pub use kernel::{Argument, IndirectAccess, Kernel, Launch, Parameter, ParameterKind};
-pub use limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, SUB_GROUP_SIZES};
+pub use limits::{
+    MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, MAX_PRINTF_SIZE, SUB_GROUP_SIZES,
+};
 use memory::Lookup;
 pub use memory::{MemoryKind, MemoryMap, Region};
 pub use program::{Program, Source, constant_size};

@@ -100,8 +100,8 @@ pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properti
         fp32flags: floats,
         fp64flags: floats,
         maxArgumentsSize: engine::MAX_ARGUMENTS_SIZE,
-        // Output goes straight to stdout, so no buffer can fill up.
-        printfBufferSize: u32::MAX,
+        // For each call: output goes straight to stdout, so calls share no buffer.
+        printfBufferSize: engine::MAX_PRINTF_SIZE as u32,
         nativeKernelSupported: ze_native_kernel_uuid_t {
             id: *b"ze-cpu binary\0\0\0",
         },

@@ -115,7 +115,7 @@ impl Compiler<'_> {
                 (kind, self.argument_in_memory(index, id, pointee.size)?)
             }
             StorageClass::Workgroup => {
-                let tag = self.object(label, Home::Argument(index), false);
+                let tag = self.object(label, Home::Argument(index), false)?;
                 let pointer = self.constant_pointer(Space::Local.address(tag), tag);
                 (ParameterKind::Local, pointer)
             }
@@ -123,7 +123,7 @@ impl Compiler<'_> {
             | StorageClass::UniformConstant
             | StorageClass::Generic => {
                 let constant = class == StorageClass::UniformConstant;
-                let tag = self.object(label, Home::Argument(index), constant);
+                let tag = self.object(label, Home::Argument(index), constant)?;
                 let field = Field { offset: 0, size: 8 };
                 let address = self.out.input(Input::Argument { index, field });
                 let tag = self.out.constant(tag);

@@ -130,7 +130,7 @@ impl<'a> Compiler<'a> {
         if let Some(&slot) = self.linked.slots.get(&symbol) {
             let variable = &self.linked.variables[slot];
             let home = Home::Program(variable.region.clone());
-            let tag = self.object(format!("variable {name}"), home, variable.constant);
+            let tag = self.object(format!("variable {name}"), home, variable.constant)?;
             return Ok(self.constant_pointer(variable.region.address(), tag));
         }
 
@@ -151,7 +151,7 @@ impl<'a> Compiler<'a> {
         if self.local_size > MAX_LOCAL_MEMORY.into() {
             refuse!("local variables take more than the limit of {MAX_LOCAL_MEMORY} bytes");
         }
-        let tag = self.object(format!("variable {name}"), home, false);
+        let tag = self.object(format!("variable {name}"), home, false)?;
         Ok(self.constant_pointer(Space::Local.address(tag), tag))
     }
 

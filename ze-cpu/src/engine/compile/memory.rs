@@ -72,13 +72,14 @@ impl<'a> Compiler<'a> {
     }
 
     /// Adds an object, and gives its tag.
-    pub(super) fn object(&mut self, label: String, home: Home, constant: bool) -> u64 {
+    pub(super) fn object(&mut self, label: String, home: Home, constant: bool) -> Result<u64> {
+        self.charge(label.len() as u64 / 8)?;
         self.objects.push(Object {
             label,
             home,
             constant,
         });
-        self.objects.len() as u64
+        Ok(self.objects.len() as u64)
     }
 
     pub(super) fn constant_pointer(&mut self, address: u64, tag: u64) -> Pointer {
@@ -101,7 +102,7 @@ impl<'a> Compiler<'a> {
         }
         let source = self.frame.source;
         let name = self.linked.name(Symbol { source, id });
-        let tag = self.object(format!("variable {name}"), home, false);
+        let tag = self.object(format!("variable {name}"), home, false)?;
         Ok(self.constant_pointer(Space::Private.address(tag), tag))
     }
 

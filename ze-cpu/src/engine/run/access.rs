@@ -51,7 +51,15 @@ impl<'a> Memory<'a> {
             .arguments_at(address)
             .max_by_key(|(_, view)| (room(view) > 0, !view.constant, room(view)));
         best.map(|(tag, _)| tag)
-            .unwrap_or_else(|| self.trace(address))
+            .unwrap_or_else(|| self.identify(address, true))
+    }
+
+    /// The tag of a pointer that was loaded, or made from an integer.
+    ///
+    /// Memory that the kernel can't use gives none: the pointer may have strayed there from a buffer
+    /// that its next offset leads back to.
+    pub fn trace(&mut self, address: u64) -> u64 {
+        self.identify(address, false)
     }
 
     /// The pointer arguments that an address is in, or just past. They are the first objects.
@@ -65,7 +73,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The tag of the object that an address is in, or just past, if there is just one.
-    pub fn trace(&mut self, address: u64) -> u64 {
+    fn identify(&mut self, address: u64, is_used: bool) -> u64 {
         if Space::of(address) != Space::Global {
             let tag = Space::nearest_tag(address);
             let objects = self.plan.kernel.code.objects.len() as u64;
@@ -83,11 +91,11 @@ impl<'a> Memory<'a> {
         }
         match self.found_at.range(..=address).next_back() {
             Some((start, &(size, tag))) if address - start <= size => tag,
-            _ => self.discover(address),
+            _ => self.discover(address, is_used),
         }
     }
 
-    fn discover(&mut self, address: u64) -> u64 {
+    fn discover(&mut self, address: u64, is_used: bool) -> u64 {
         let Plan { kernel, launch, .. } = self.plan;
         let mut variables = kernel.variables.iter();
         let found = match variables.find(|variable| variable.region.reaches(address)) {
@@ -104,9 +112,12 @@ impl<'a> Memory<'a> {
                 let memory = launch.memory.find_pointee(address);
                 let allowed = match &memory {
                     Lookup::Live(region) => launch.indirect_access.allows(region.kind()),
-                    Lookup::Freed { .. } => true,
+                    Lookup::Freed { .. } => false,
                     Lookup::Unknown => return UNTAGGED,
                 };
+                if !allowed && !is_used {
+                    return UNTAGGED;
+                }
                 let window = Window::new(memory, address);
                 Found {
                     label: format!("the allocation at {:#x}", window.address),

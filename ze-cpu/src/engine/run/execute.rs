@@ -180,14 +180,11 @@ impl Batch {
 
     fn copy(&self, inputs: &[Register], lane: usize, memory: &mut Memory<'_>) -> Result<(), Fault> {
         let input = |index: usize| self.registers[inputs[index]][lane];
-        let (target_tag, source_tag) = (
-            memory.tag(input(0), input(1)),
-            memory.tag(input(2), input(3)),
-        );
         let [mut target, mut source, size, count] = [0, 2, 4, 5].map(input);
         if size == 0 {
             return Ok(());
         }
+        let (target_tag, source_tag) = (memory.tag(target, input(1)), memory.tag(source, input(3)));
         let (write, read) = (
             Access::new(Verb::Write, size, 1),
             Access::new(Verb::Read, size, 1),

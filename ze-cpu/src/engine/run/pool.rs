@@ -4,10 +4,11 @@
 //! launch finishes even while every helper is held by another kernel that never does.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, LazyLock, Once};
-use std::{mem, process, thread};
+use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -18,6 +19,8 @@ struct Job {
     /// How many helpers are inside `work`.
     helpers: Mutex<usize>,
     left: Condvar,
+    /// A helper's panic, which the launching thread resumes.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// One entry for each helper that a job would still welcome.
@@ -47,17 +50,23 @@ pub fn share(work: Work<'_>, helpers: usize) {
                 .spawn(help);
         }
     });
-    let offer = Offer(Arc::new(Job {
+    let job = Arc::new(Job {
         // SAFETY: only the lifetime changes. A helper uses `work` only while it is counted in
         // `helpers`, and it is counted before it lets go of `OFFERS`. `offer` is dropped before this
         // function returns or unwinds, which withdraws the job and waits for that count to be zero.
         work: unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) },
         helpers: Mutex::new(0),
         left: Condvar::new(),
-    }));
-    OFFERS.lock().extend((0..helpers).map(|_| offer.0.clone()));
+        panic: Mutex::new(None),
+    });
+    let offer = Offer(job.clone());
+    OFFERS.lock().extend((0..helpers).map(|_| job.clone()));
     OFFERED.notify_all();
     work();
+    drop(offer);
+    if let Some(payload) = job.panic.lock().take() {
+        panic::resume_unwind(payload);
+    }
 }
 
 fn help() {
@@ -71,9 +80,8 @@ fn help() {
         };
         *job.helpers.lock() += 1;
         drop(offers);
-        // Nobody could be told of a panic here, and the groups that it dropped would go unnoticed.
-        if panic::catch_unwind(AssertUnwindSafe(job.work)).is_err() {
-            process::abort();
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(job.work)) {
+            *job.panic.lock() = Some(payload);
         }
         *job.helpers.lock() -= 1;
         job.left.notify_one();
@@ -87,5 +95,25 @@ impl Drop for Offer {
         OFFERS.lock().retain(|job| !Arc::ptr_eq(job, &self.0));
         let mut helpers = self.0.helpers.lock();
         self.0.left.wait_while(&mut helpers, |helpers| *helpers > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn a_helpers_panic_reaches_the_launching_thread() {
+        if thread_count() == 1 {
+            return println!("skipped: with one thread there are no helpers");
+        }
+        let (launcher, both) = (thread::current().id(), Barrier::new(2));
+        let work = || {
+            both.wait();
+            assert_eq!(thread::current().id(), launcher);
+        };
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| share(&work, 1))).is_err());
     }
 }

@@ -8,10 +8,12 @@ use super::format::{self, Piece};
 use super::view::{Access, Verb};
 use crate::engine::Fault;
 use crate::engine::code::{Instruction, Printed, Register};
+use crate::engine::limits::MAX_PRINTF_SIZE;
 use crate::engine::scalar::{Int, Scalar};
 
 impl Batch {
-    /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments.
+    /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments, or the
+    /// text is too long.
     pub(super) fn printf(
         &mut self,
         arguments: &[Printed],
@@ -45,7 +47,7 @@ impl Batch {
             .map(|&input| self.registers[input][lane])
             .collect();
         let format = self.string(values[0], values[1], lane, memory)?;
-        let Some(pieces) = format::parse(&format) else {
+        let Some(pieces) = format.as_deref().and_then(format::parse) else {
             return Ok(None);
         };
         let (mut arguments, mut values) = (arguments.iter(), &values[2..]);
@@ -61,7 +63,7 @@ impl Batch {
             let (rendered, used) = match arguments.next() {
                 Some(Printed::Pointer) if conversion.is_string() => {
                     let string = self.string(values[0], values[1], lane, memory)?;
-                    (Some(conversion.string(&string)), 2)
+                    (string.map(|string| conversion.string(&string)), 2)
                 }
                 Some(Printed::Pointer) => {
                     (conversion.numbers(Scalar::Int(Int::I64), &values[..1]), 2)
@@ -71,31 +73,34 @@ impl Batch {
                 }
                 None => (None, 0),
             };
-            let Some(rendered) = rendered else {
+            let fits = |rendered: &Vec<u8>| text.len() + rendered.len() <= MAX_PRINTF_SIZE;
+            let Some(rendered) = rendered.filter(fits) else {
                 return Ok(None);
             };
             text.extend(rendered);
             values = &values[used..];
         }
-        Ok(Some(text))
+        Ok((text.len() <= MAX_PRINTF_SIZE).then_some(text))
     }
 
+    /// Reads a string, unless it is too long to print.
     fn string(
         &self,
         start: u64,
         tag: u64,
         lane: usize,
         memory: &mut Memory<'_>,
-    ) -> Result<Vec<u8>, Fault> {
+    ) -> Result<Option<Vec<u8>>, Fault> {
         let (tag, access) = (memory.tag(start, tag), Access::new(Verb::Read, 1, 1));
         let mut string = Vec::new();
-        loop {
+        while string.len() <= MAX_PRINTF_SIZE {
             let address = start.wrapping_add(string.len() as u64);
             let (bytes, offset) = memory.locate_one(&self.private, address, tag, lane, access)?;
             match bytes.load(offset, 1) as u8 {
-                0 => return Ok(string),
+                0 => return Ok(Some(string)),
                 byte => string.push(byte),
             }
         }
+        Ok(None)
     }
 }

@@ -5,6 +5,7 @@ use std::thread;
 
 use super::harness::{Rig, assert_mentions, pointer, value};
 use crate::engine::Argument;
+use crate::engine::limits::MAX_PRINTF_SIZE;
 
 const ONE: [u32; 2] = [1, 1];
 
@@ -241,6 +242,28 @@ fn a_stored_pointer_needs_indirect_access_and_stays_bounded() {
     );
     rig.memory.free(data.address());
     assert_stops(&rig, "follow", ONE, &at(1), &["freed"]);
+}
+
+#[test]
+fn a_stored_pointer_may_stray_into_memory_that_it_never_uses() {
+    let rig = rig();
+    let neighbour = rig.zeros::<i32>(2);
+    let table = rig.upload(&[neighbour.address(), 0]);
+    let back = i32::try_from((table.address() + 8 - neighbour.address()) / 4).unwrap();
+    rig.run("follow", ONE, &[table.argument(), value(back)]);
+    assert_eq!(table.read::<u64>()[1], 1);
+    rig.memory.free(neighbour.address());
+    rig.run("follow", ONE, &[table.argument(), value(back + 1)]);
+    assert_eq!(table.read::<u64>()[1], 1 << 32 | 1);
+}
+
+#[test]
+fn printf_gives_up_on_a_string_that_is_too_long() {
+    let rig = rig();
+    let letters = u64::from_le_bytes([b'a'; 8]);
+    let text = rig.upload(&vec![letters; MAX_PRINTF_SIZE / 8 + 1]);
+    let status = rig.results::<i32>("print_text", ONE, 1, &[text.argument()]);
+    assert_eq!(status, [-1]);
 }
 
 #[test]

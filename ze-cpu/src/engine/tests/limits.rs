@@ -112,6 +112,26 @@ fn calls_that_multiply_when_inlined_are_refused() {
 }
 
 #[test]
+fn names_that_multiply_when_inlined_are_refused() {
+    let class = spirv::StorageClass::Function;
+    let (callee, variables) = (FREE + 2, 100..356);
+    let mut module = Module::array(64, class);
+    module.function(callee, |body| {
+        for id in variables.clone() {
+            body.add(Op::Variable, &[FREE + 1, id, class as u32]);
+        }
+    });
+    module.function(KERNEL, |body| {
+        (1000..1300).for_each(|id| body.add(Op::FunctionCall, &[VOID, id, callee]));
+    });
+    build(&module.bytes()).unwrap();
+
+    let name = [u32::from_le_bytes(*"🦀".as_bytes().first_chunk().unwrap()); 256];
+    variables.for_each(|id| module.add(Op::Name, &[&[id], &name[..], &[0]].concat()));
+    module.assert_refused(&["steps to compile"]);
+}
+
+#[test]
 fn deep_types_are_refused() {
     let mut module = Module::new();
     module.add(Op::TypeStruct, &[FREE, INT]);
