@@ -52,6 +52,9 @@ impl Module {
         built: NativeBinary,
         log: String,
     ) -> Result<Self> {
+        if built.recipe.modules().any(|it| it.requirements().printf) {
+            context.scope.runtime.expect_output();
+        }
         let (device, binary) = (context.device.id, &*built.binary);
         let request = |id| Request::LoadModule {
             id,

@@ -27,13 +27,13 @@ mod timeline;
 
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use context::Context;
 use driver::Device;
 pub use options::{NativeOptions, Observer};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use table::{Table, unknown};
 use ze_sys::Api;
 
@@ -46,6 +46,8 @@ use crate::{DriverChoice, Error, Result};
 pub struct Native {
     /// The context of each object, and of each context itself.
     owners: RwLock<Table<Id, Arc<Context>>>,
+    /// Contexts that were destroyed, and may still be finishing their work.
+    closing: Mutex<Vec<Weak<Context>>>,
     devices: Vec<Arc<Device>>,
     inventory: Inventory,
     options: NativeOptions,
@@ -73,6 +75,7 @@ impl Native {
         let (devices, inventory) = driver::load(api, &options, &health)?;
         Ok(Self {
             owners: RwLock::default(),
+            closing: Mutex::default(),
             devices,
             inventory,
             options,
@@ -108,6 +111,10 @@ impl Native {
             return owner.destroy(id);
         }
         self.owners.write().retain(|_, it| !Arc::ptr_eq(it, &owner));
+        let mut closing = self.closing.lock();
+        closing.retain(|it| it.strong_count() > 0);
+        closing.push(Arc::downgrade(&owner));
+        drop(closing);
         owner.close()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::CString;
 use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use super::Native;
 use super::context::Context;
@@ -59,6 +61,17 @@ impl Native {
                 self.in_background(activity, responder, job, |telemetry| {
                     Reply::Telemetry(Box::new(telemetry.clone()))
                 });
+            }
+            Request::Finish => {
+                let (closing, health) = (self.closing.lock().clone(), Arc::clone(&self.health));
+                let job = move || {
+                    while closing.iter().any(Context::lingers) && health.check().is_ok() {
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                    Ok(())
+                };
+                // The contexts' own threads show the progress, so this one has nothing to report.
+                self.in_background(Activity::default(), responder, Ok(job), |()| Reply::Done);
             }
             _ => responder(
                 self.health
@@ -143,6 +156,7 @@ impl Native {
             | Request::Download { .. }
             | Request::Compile(_)
             | Request::LoadModule { .. }
+            | Request::Finish
             | Request::Telemetry(_) => Err(super::table::bug("a slow request was taken for quick")),
         }
     }

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock, RwLockReadGuard};
 
 use crate::info::{DeviceKind, Inventory, Uuid};
 use crate::seam::{Cache, Connector, DeviceId, Reply, Request};
-use crate::session::{Ids, Session, unexpected_reply};
+use crate::session::{Ids, Session, done, unexpected_reply};
 use crate::track::Scope;
 use crate::{Device, Driver, Error, Result};
 
@@ -139,6 +139,23 @@ impl Runtime {
         self.session().process_id()
     }
 
+    /// Ends the runtime, and waits until its work has finished and the driver has destroyed all that
+    /// it had. Dropping the last handle ends it too, but without waiting, so nobody gets the error.
+    ///
+    /// # Errors
+    /// A crash, hang or loss of a device, now or since the last [recovery](Self::recover).
+    /// [`Error::Invalid`] if another handle is left, through which the runtime then lives on.
+    pub fn shutdown(self) -> Result<()> {
+        let Some(runtime) = Arc::into_inner(self.0) else {
+            return Err(Error::invalid(
+                "can't shut down a runtime that is still in use",
+                "first drop its clones, and every device, context, stream, buffer, module, kernel \
+                 and event that was made from it",
+            ));
+        };
+        runtime.session.into_inner().ask(&Request::Finish, done)
+    }
+
     fn all_devices(&self) -> impl Iterator<Item = Device> {
         (0..self.0.inventory.devices.len()).map(|index| Device::new(self, DeviceId(index as u32)))
     }
@@ -178,6 +195,10 @@ impl Runtime {
 
     pub(crate) fn cache(&self) -> Option<&Arc<Cache>> {
         self.0.cache.as_ref()
+    }
+
+    pub(crate) fn expect_output(&self) {
+        self.0.connector.expect_output();
     }
 
     pub(crate) fn ids(&self) -> &Ids {

@@ -58,7 +58,11 @@ impl Runtime {
         }
         let (runtime, (sender, answer)) = (self.clone(), oneshot());
         // A panic in a user's reload belongs to the task that asked.
-        let recover = move || sender.send(Ok(catch_unwind(AssertUnwindSafe(|| runtime.recover()))));
+        let recover = move || {
+            sender.send(Ok(catch_unwind(AssertUnwindSafe(move || {
+                runtime.recover()
+            }))))
+        };
         thread::Builder::new()
             .name("ze-recover".into())
             .spawn(recover)

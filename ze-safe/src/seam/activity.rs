@@ -160,6 +160,7 @@ impl Request<'_> {
             | Self::Telemetry(_)
             | Self::SuggestGroupSize { .. }
             | Self::Elapsed(_) => (Verb::Query, None, 0),
+            Self::Finish => (Verb::Stop, None, 0),
             Self::CreateContext { .. } => (Verb::CreateContext, None, 0),
             Self::CreateTimeline { .. } => (Verb::CreateTimeline, None, 0),
             Self::Allocate { len, .. } => (Verb::Allocate, None, *len),

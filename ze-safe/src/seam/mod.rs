@@ -171,6 +171,10 @@ pub unsafe trait Connector: Debug + Send + Sync {
     /// Whatever keeps the driver from starting, or [`Error::RestartLimit`].
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>>;
 
+    /// Says that a kernel may print from now on. What it prints has to come out before a wait for it
+    /// is answered, in this backend and in later ones.
+    fn expect_output(&self) {}
+
     /// Where the runtime keeps native binaries, if anywhere.
     ///
     /// # Errors

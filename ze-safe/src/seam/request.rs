@@ -87,6 +87,8 @@ pub enum Request<'a> {
     },
     /// Reads the timer of a launch that has finished: [`Reply::Elapsed`].
     Elapsed(Id),
+    /// Replies once every context that was told to go is gone, with its work finished.
+    Finish,
 }
 
 /// The answer to a [`Request`].
