@@ -1,5 +1,7 @@
 //! Uses `ze-isolate` as a Python extension would.
 
+use ze_isolate::Builder;
+pub use ze_isolate::serve;
 use ze_safe::{DriverChoice, Result};
 
 /// Prints what comes of a `call`, and of a round trip through a runtime.
@@ -7,13 +9,17 @@ use ze_safe::{DriverChoice, Result};
 #[unsafe(no_mangle)]
 pub extern "C" fn ze_hosts_report() {
     println!("call: {:?}", ze_isolate::call(|n: u32| n * 2, 21));
-    println!("runtime: {:?}", round_trip());
+    println!("runtime: {:?}", round_trip(Builder::new()));
 }
 
-fn round_trip() -> Result<Vec<u8>> {
-    let runtime = ze_isolate::Builder::new()
-        .driver(DriverChoice::Cpu)
-        .spawn()?;
+/// Prints what comes of a round trip through a runtime whose worker is `program`.
+pub fn report_with_worker(program: &str) {
+    let builder = Builder::new().worker_program(program);
+    println!("runtime: {:?}", round_trip(builder));
+}
+
+fn round_trip(builder: Builder) -> Result<Vec<u8>> {
+    let runtime = builder.driver(DriverChoice::Cpu).spawn()?;
     let stream = runtime.default_device()?.context()?.stream()?;
     stream.download(&stream.upload(&[1, 2, 3])?)
 }

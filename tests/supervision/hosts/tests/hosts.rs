@@ -1,6 +1,7 @@
 //! A worker starts from every kind of program, or the error says what to do.
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -35,6 +36,19 @@ fn works_only_with_ze_on_the_path(command: &mut Command) {
         with.starts_with(CALL_IS_REFUSED) && with.ends_with(RUNTIME_WORKS),
         "{with}"
     );
+}
+
+/// Installs a program in `folder`. Another process writes it, or a child of another test could have
+/// it open for writing just as it is to run.
+fn install(program: &Path, folder: &Path, options: &[&str]) -> PathBuf {
+    let copy = folder.join("copy");
+    output_of(
+        Command::new("install")
+            .args(options)
+            .arg(program)
+            .arg(&copy),
+    );
+    copy
 }
 
 #[test]
@@ -85,9 +99,71 @@ fn worker_that_is_run_by_hand_says_so() {
 }
 
 #[test]
+fn static_program_uses_ze_worker() {
+    let (folder, test) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
+    let program = folder.path().join("static");
+    let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
+    rustc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/src/main.rs"));
+    rustc.args([
+        "--edition=2024",
+        "-Ctarget-feature=+crt-static",
+        "-Cstrip=symbols",
+    ]);
+    let library = test.with_file_name("libze_hosts.rlib");
+    rustc.arg(format!("--extern=ze_hosts={}", library.display()));
+    rustc.arg("-L").arg(test.parent().unwrap());
+    let built = rustc.arg("-o").arg(&program).output();
+    if !built.as_ref().is_ok_and(|it| it.status.success()) {
+        assert!(env::var_os("CI").is_none(), "{built:?}");
+        return skip("this system can't link a static program");
+    }
+    works_only_with_ze_on_the_path(&mut Command::new(program));
+}
+
+#[test]
+fn privileged_program_is_no_worker_but_can_name_one() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    if folder.path().metadata().unwrap().uid() != 0 {
+        return skip("only root can give a program to another group");
+    }
+    let options = ["--group=65534", "--mode=2710"];
+    let id = install("/usr/bin/id".as_ref(), folder.path(), &options);
+    if output_of(Command::new(id).arg("-g")) != "65534\n" {
+        return skip("this system ignores the setgid bit here");
+    }
+    let program = install(HOST.as_ref(), folder.path(), &options);
+    let alone = output_of(&mut Command::new(&program));
+    assert_eq!(
+        alone.matches("can't be its own worker").count(),
+        2,
+        "{alone}"
+    );
+    assert_eq!(output_of(Command::new(&program).arg(HOST)), RUNTIME_WORKS);
+    let as_worker = output_of(Command::new(HOST).arg(&program));
+    assert!(as_worker.contains("refuses to be a worker"), "{as_worker}");
+}
+
+#[test]
+fn worker_of_another_version_is_refused_with_both_versions() {
+    let ours = concat!("ze-isolate ", env!("CARGO_PKG_VERSION"));
+    let theirs = ours.replace(char::is_numeric, "9");
+    let folder = tempfile::tempdir().unwrap();
+    let program = install(HOST.as_ref(), folder.path(), &[]);
+    let mut sed = Command::new("sed");
+    sed.env("LC_ALL", "C").arg("--in-place");
+    output_of(sed.arg(format!("s/{ours}/{theirs}/g")).arg(&program));
+    let output = output_of(Command::new(HOST).arg(program));
+    let problem = format!("it has {theirs}, and the application has {ours}");
+    assert!(
+        output.contains(&problem) && output.contains("cargo install ze-cli"),
+        "{output}"
+    );
+}
+
+#[test]
 fn entry_survives_fat_lto_stripping_and_aborting_panics() {
     if env::var_os("CI").or(env::var_os("ZE_TEST_LTO")).is_none() {
-        return skip("this builds for a minute, so it needs CI or ZE_TEST_LTO set");
+        return skip("this builds every crate again, so it needs CI or ZE_TEST_LTO set");
     }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lto");
     let mut cargo = Command::new(env!("CARGO"));
@@ -101,7 +177,12 @@ fn entry_survives_fat_lto_stripping_and_aborting_panics() {
     cargo
         .args(["--no-default-features", "--target-dir"])
         .arg(&target);
-    for setting in ["lto='fat'", "opt-level=1", "strip=true", "panic='abort'"] {
+    // Only the link is optimised, since that is where the constructor could be lost.
+    let levels = ["opt-level=0", "package.ze-hosts.opt-level=1"];
+    for setting in ["lto='fat'", "strip=true", "panic='abort'"]
+        .into_iter()
+        .chain(levels)
+    {
         cargo.arg(format!("--config=profile.release.{setting}"));
     }
     output_of(&mut cargo);
