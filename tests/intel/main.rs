@@ -2,6 +2,7 @@
 
 mod builds;
 mod heap;
+mod overflow;
 mod raw_call;
 
 use ze_workspace::{skip, test_driver};

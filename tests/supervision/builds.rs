@@ -1,5 +1,6 @@
 //! Builds can't take running work down.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use ze_isolate::Builder;
@@ -69,4 +70,17 @@ fn worker_for_builds_starts_on_demand_and_ends_when_idle() {
         eventually(|| workers() == 0);
     })
     .succeeds();
+}
+
+#[test]
+fn panic_in_the_hook_is_the_error_of_one_build() {
+    let first = AtomicBool::new(true);
+    let builder = cpu().on_start(move |start| {
+        assert!(!(start.is_for_builds() && first.swap(false, Relaxed)));
+    });
+    let device = builder.spawn().unwrap().default_device().unwrap();
+    let context = device.context().unwrap();
+    let failed = context.module(&saxpy());
+    assert!(matches!(failed, Err(Error::Worker { .. })), "{failed:?}");
+    context.module(&saxpy()).unwrap();
 }

@@ -78,6 +78,15 @@ fn panic_that_the_function_catches_is_no_crash() {
 }
 
 #[test]
+fn panic_that_ends_in_an_abort_leaves_its_message() {
+    extern "C" fn callback() {
+        panic!("in a callback");
+    }
+    let report = crashed(call(|()| callback(), ()));
+    assert!(report.stderr.contains("in a callback"), "{}", report.stderr);
+}
+
+#[test]
 fn end_of_a_workers_fork_is_not_taken_for_its_own() {
     let fork_and_exit = |()| {
         let mut status = 0;

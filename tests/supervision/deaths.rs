@@ -70,10 +70,28 @@ fn fault_on_the_drivers_own_thread_names_the_kernel_in_flight() {
 }
 
 #[test]
-fn overflow_on_a_thread_with_no_signal_stack_is_a_likely_cause() {
+fn overflow_on_the_drivers_own_thread_is_one_with_a_backtrace() {
     let report = crash_in("kernel:saxpy", "overflow");
+    assert_eq!(report.cause, Cause::StackOverflow);
+    assert_eq!(report.call, None);
+    assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+}
+
+#[test]
+fn overflow_on_a_thread_with_no_signal_stack_is_a_likely_cause() {
+    let on_new_thread = |()| std::thread::spawn(overflow_stack).join().is_ok();
+    let report = crashed(ze_isolate::call(on_new_thread, ()));
     assert_eq!(signal_of(&report), "SIGSEGV");
     assert!(report.to_string().contains("ran out of stack"), "{report}");
+}
+
+#[test]
+fn signal_stacks_go_with_the_drivers_threads() {
+    let rig = Rig::new(cpu());
+    let mappings = || rig.worker().read("maps").lines().count();
+    let before = mappings();
+    (0..200).for_each(|_| rig.context.stream().unwrap().synchronize().unwrap());
+    assert!(mappings() < before + 100);
 }
 
 #[test]

@@ -61,6 +61,18 @@ fn children_of_a_worker_are_not_workers() {
     assert!(listed.contains("children_of_a_worker_are_not_workers"));
 }
 
+/// Intel's handler calls the one that it found, while the signal is blocked.
+fn fault_under_a_drivers_handler((): ()) {
+    // SAFETY: none. This runs in a worker, to crash it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGSEGV, std::ptr::null(), &mut action);
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
+        libc::time(std::ptr::without_provenance_mut(8));
+    }
+}
+
 #[test]
 fn core_is_dumped_only_when_asked_for() {
     application(|| {
@@ -88,6 +100,13 @@ fn core_is_dumped_only_when_asked_for() {
         assert_eq!(files_after("kernel:saxpy=segv", false), 0);
         assert_eq!(files_after("kernel:saxpy=overflow", false), 0);
         assert_eq!(files_after("kernel:saxpy=segv", true), 1);
+
+        let folder = tempfile::tempdir().unwrap();
+        env::set_current_dir(&folder).unwrap();
+        let mut worker = cpu().core_dumps(true).start().unwrap();
+        crashed(worker.call(fault_under_a_drivers_handler, ()));
+        eventually(|| Process(worker.id()).is_gone());
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     })
     .succeeds();
 }

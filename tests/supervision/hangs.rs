@@ -87,6 +87,19 @@ fn worker_that_alone_is_stopped_has_hung() {
 }
 
 #[test]
+fn worker_goes_on_after_a_ctrl_z_that_the_application_handles() {
+    extern "C" fn carry_on(_: i32) {}
+    application(|| {
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGTSTP, carry_on as *const () as usize) };
+        let rig = Rig::new(cpu().call_timeout(Some(LIMIT)));
+        Process::this().signal_group(libc::SIGTSTP);
+        rig.work().unwrap();
+    })
+    .succeeds();
+}
+
+#[test]
 fn time_under_a_debugger_does_not_count() {
     let rig = Rig::new(cpu().call_timeout(Some(LIMIT)));
     let worker = rig.worker().0.cast_signed();

@@ -18,6 +18,13 @@ fn fork(child: impl FnOnce() -> bool) -> Process {
     }
 }
 
+fn succeeds(child: Process) -> bool {
+    let mut status = -1;
+    // SAFETY: `status` is valid for the write.
+    unsafe { libc::waitpid(child.0.cast_signed(), &mut status, 0) };
+    status == 0
+}
+
 #[test]
 fn worker_outlives_its_spawning_thread_and_ctrl_c_but_not_the_application() {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -73,13 +80,45 @@ fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
                 .iter()
                 .all(|it| matches!(it, Err(Error::Worker { .. })))
         });
-        let mut status = -1;
-        // SAFETY: `status` is valid for the write.
-        unsafe { libc::waitpid(child.0.cast_signed(), &mut status, 0) };
-        assert_eq!(status, 0);
+        assert!(succeeds(child));
         let (rig, mut worker) = held.unwrap();
         rig.work().unwrap();
         assert_eq!(worker.call(|n: u8| n + 1, 1).unwrap(), 2);
+    })
+    .succeeds();
+}
+
+#[test]
+fn fork_among_busy_threads_gets_errors_and_never_their_locks() {
+    application(|| {
+        let (rig, done) = (Rig::new(cpu()), AtomicBool::new(false));
+        let x = rig.stream.upload(&[0f32]).unwrap();
+        let launch = || rig.stream.launch(&rig.saxpy, 1, (1f32, &x, &x, 1u32));
+        let child = || {
+            // SAFETY: `alarm` has no preconditions.
+            unsafe { libc::alarm(30) };
+            let results = [
+                launch(),
+                rig.work(),
+                rig.stream.synchronize(),
+                rig.runtime.recover(),
+            ];
+            results
+                .iter()
+                .all(|it| matches!(it, Err(Error::Worker { .. })))
+        };
+        let all_succeed = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(SeqCst) {
+                    (0..20).for_each(|_| launch().unwrap());
+                    rig.work().unwrap();
+                }
+            });
+            let all_succeed = (0..100).all(|_| succeeds(fork(child)));
+            done.store(true, SeqCst);
+            all_succeed
+        });
+        assert!(all_succeed);
     })
     .succeeds();
 }

@@ -10,6 +10,11 @@ fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
         let rig = Rig::new(cpu());
         let spirv = Spirv::parse(&ze_workspace::kernel_file("greet")).unwrap();
         let greet = rig.context.module(&spirv).unwrap().kernel("greet").unwrap();
+        // Neither a recovery nor a long silence may lose the order.
+        rig.worker().signal(libc::SIGKILL);
+        eventually(|| rig.runtime.health().is_err());
+        rig.runtime.recover().unwrap();
+        (0..100).for_each(|_| rig.work().unwrap());
         let _held = std::io::stdout().lock();
         for n in 0..200u32 {
             rig.stream.launch(&greet, 1, (n,)).unwrap();

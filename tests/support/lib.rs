@@ -68,3 +68,12 @@ pub fn skip(why: &str) {
         thread.name().unwrap_or("a test")
     );
 }
+
+/// Recurses until the thread runs out of stack.
+pub fn overflow_stack() {
+    let frame = std::hint::black_box([true; 256]);
+    if frame[0] {
+        overflow_stack();
+    }
+    std::hint::black_box(&frame);
+}

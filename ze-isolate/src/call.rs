@@ -105,7 +105,6 @@ impl Worker {
             self.restarts.admit(&last)?;
             self.process = self.launcher.start(Role::Main, Arc::default())?;
         }
-        self.process.expect_output();
         let order = |tag| Order::Call { tag, invocation };
         let result = self
             .process

@@ -63,14 +63,6 @@ impl Kind {
         let mentions_call = call.is_none_or(|call| error.to_string().contains(call));
         match (self, error) {
             (Self::Signal(_, name), _) => signal_of(error) == Some(name) && names_call,
-            // A thread of the driver's own has no second stack for a handler to run on.
-            (Self::Overflow, Error::Crashed(report)) if call.is_none() => {
-                names_call
-                    && report
-                        .diagnoses
-                        .iter()
-                        .any(|it| it.rule == "uncaught-fault")
-            }
             (Self::Overflow, Error::Crashed(_)) => {
                 cause == Some(&Cause::StackOverflow) && names_call
             }

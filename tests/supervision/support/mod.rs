@@ -12,7 +12,7 @@ use ze_isolate::Builder;
 use ze_safe::{
     Cause, Context, CrashReport, DriverChoice, Error, Kernel, Result, Runtime, Spirv, Stream,
 };
-pub use ze_workspace::skip;
+pub use ze_workspace::{overflow_stack, skip};
 
 /// A time-out that a test waits for. It is long enough for a healthy call on a busy machine.
 pub const LIMIT: Duration = Duration::from_millis(1500);

@@ -28,6 +28,7 @@ pub enum Ending {
 pub struct Epitaph {
     /// An encoded [`Ending`] and thread id.
     ending: Bytes<64>,
+    sealed: AtomicU32,
     depth: AtomicU32,
     frames: [AtomicU64; 64],
     /// A panic's message.
@@ -46,6 +47,17 @@ impl Epitaph {
     /// Why the worker ended, and on which thread.
     pub fn ending(&self) -> Option<(Ending, u32)> {
         postcard::from_bytes(&self.ending.to_vec()).ok()
+    }
+
+    /// Says that nothing more will be added.
+    pub fn seal(&self) {
+        self.sealed.store(1, Release);
+    }
+
+    /// Whether the worker is as good as dead. The process itself may take long to go, or never: it
+    /// may be dumping core, or have a thread that is stuck in the kernel.
+    pub fn is_sealed(&self) -> bool {
+        self.sealed.load(Acquire) == 1 && self.ending().is_some()
     }
 
     /// Adds the next outer frame. Returns whether there was room.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use ze_safe::seam::{Activity, Command, Pace, Reply, Request, make};
+use ze_safe::seam::{Activity, Command, Id, Pace, Reply, Request, make};
 use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
@@ -47,6 +47,15 @@ impl<'r, 'a> Order<'r, 'a> {
             request: Cow::Borrowed(request),
         }
     }
+}
+
+/// From the application, through the socket, since the reader of the ring may be stuck.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Aside {
+    /// Has a thread write down where it is, and end the worker.
+    Probe { thread: u32 },
+    /// Repeats a `Command::OpenGate` that is in the ring, behind `number` others.
+    OpenGate { number: u64, gate: Id },
 }
 
 /// A function and its encoded argument. Functions are offsets into the executable.

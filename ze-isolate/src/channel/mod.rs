@@ -14,7 +14,7 @@ mod spin;
 
 pub use epitaph::{Ending, Epitaph};
 pub use launch::FlatLaunch;
-pub use message::{Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
+pub use message::{Aside, Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
 pub use ring::{Reader, Writer};
 pub use shared::{Direction, GREETING, Header, Shared};
 pub use slot::{Slot, Snapshot};

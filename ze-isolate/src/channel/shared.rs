@@ -27,8 +27,6 @@ pub struct Header {
     pub core_dumps: AtomicU32,
     /// Set once the worker has accepted the greeting.
     pub entered: AtomicU32,
-    /// The thread whose backtrace the application wants, when it rings.
-    pub stuck_thread: AtomicU32,
     rings: [Control; 2],
     /// The first belongs to the thread that reads the orders.
     pub slots: [Slot; 512],

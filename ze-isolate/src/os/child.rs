@@ -7,6 +7,9 @@ use std::process::{Command, Stdio};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
+const PEEK: WaitIdOptions = WaitIdOptions::NOHANG.union(WaitIdOptions::NOWAIT);
+const PEEK_END: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -31,6 +34,8 @@ impl Child {
         command.stdin(Stdio::from(stdin));
         let pid = Pid::from_child(&command.stdout(its_stdout).stderr(its_stderr).spawn()?);
         let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok();
+        // Linux 5.3 makes one, but can't wait for it. Nor can anyone if the id is a stranger's by now.
+        let pidfd = pidfd.filter(|it| process::waitid(WaitId::PidFd(it.as_fd()), PEEK_END).is_ok());
         Ok((Self { pid, pidfd }, [stdout.into(), stderr.into()]))
     }
 
@@ -45,8 +50,7 @@ impl Child {
 
     /// How the process ended, or `None` while it lives. This doesn't reap it.
     pub fn status(&self) -> Option<Status> {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let Ok(status) = process::waitid(self.target(), options) else {
+        let Ok(status) = process::waitid(self.target(), PEEK_END) else {
             return Some(Status::Unknown);
         };
         let status = status?;
@@ -61,11 +65,27 @@ impl Child {
         after_name.is_some_and(|rest| rest.starts_with(b" t"))
     }
 
+    /// Lets the process go on if a terminal has stopped it.
+    ///
+    /// Ctrl-Z reaches the whole group. An application that handles it, or that a debugger resumes,
+    /// would otherwise run on without its worker.
+    pub fn undo_terminal_stop(&self) {
+        let stopped = process::waitid(self.target(), PEEK | WaitIdOptions::STOPPED);
+        let signal = stopped.ok().flatten().and_then(|it| it.stopping_signal());
+        if signal.is_some_and(|signal| signal != libc::SIGSTOP) {
+            self.send(Signal::CONT);
+        }
+    }
+
     pub fn kill(&self) {
+        self.send(Signal::KILL);
+    }
+
+    fn send(&self, signal: Signal) {
         let _ = match &self.pidfd {
-            Some(pidfd) => process::pidfd_send_signal(pidfd, Signal::KILL),
+            Some(pidfd) => process::pidfd_send_signal(pidfd, signal),
             // An id that still names a living child has not been reused.
-            None if self.status().is_none() => process::kill_process(self.pid, Signal::KILL),
+            None if self.status().is_none() => process::kill_process(self.pid, signal),
             None => Ok(()),
         };
     }

@@ -5,9 +5,9 @@
 //! hangs.
 
 use std::ffi::{c_int, c_void};
+use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::{mem, ptr};
 
 use super::maps::{self, Region};
 use super::{signals, this, unwind};
@@ -42,17 +42,15 @@ pub fn install(epitaph: &'static Epitaph, core_dumps: bool) {
     });
     // The unwinder sets itself up on first use, which is not safe in a handler.
     unwind::walk(&mut |_| false);
-    for signal in signals::FAULTS.into_iter().chain([probe_signal()]) {
-        // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that SA_SIGINFO
-        // calls for.
-        unsafe {
-            let mut action: libc::sigaction = mem::zeroed();
-            action.sa_sigaction = on_signal as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER;
-            libc::sigaction(signal, &action, ptr::null_mut());
-        }
-    }
+    take_signals();
     intercept_exit();
+}
+
+fn take_signals() {
+    for signal in signals::FAULTS.into_iter().chain([probe_signal()]) {
+        // SAFETY: see the top of this module.
+        unsafe { signals::handle(signal, libc::SA_ONSTACK | libc::SA_NODEFER, on_signal) };
+    }
 }
 
 /// Has `exit` end the process before it runs any of the handlers that were registered so far.
@@ -124,6 +122,9 @@ pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
     match DYING.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
             epitaph.set_ending(ending, thread);
+            // A driver's handler that led here has blocked its signal, and can't be entered twice.
+            take_signals();
+            signals::unblock_all();
             // SAFETY: `alarm` has no preconditions.
             unsafe { libc::alarm(DEADLINE) };
             describe(epitaph);
@@ -141,6 +142,7 @@ pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
             epitaph.maps.push(line);
         }
     });
+    epitaph.seal();
     if setting.core_dumps {
         die_of(match ending {
             Ending::Signal { number, .. } => number,
@@ -151,6 +153,7 @@ pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
 }
 
 fn die_of(signal: c_int) -> ! {
+    signals::unblock_all();
     // SAFETY: these install no handler.
     unsafe {
         libc::alarm(0);

@@ -52,9 +52,17 @@ pub fn function_at(offset: usize) -> *const () {
     std::ptr::with_exposed_provenance(IMAGE.bias + offset)
 }
 
-/// Whether the program is setuid, setgid or has file capabilities.
+/// Whether the program is setuid, setgid or has file capabilities, or is the child of such a one.
 pub fn is_privileged() -> bool {
     auxiliary(libc::AT_SECURE) != 0
+}
+
+/// Whether the program has rights that it owes to its own file, rather than to its parent.
+pub fn grants_privileges() -> bool {
+    let sets_id = |mode| mode & (libc::S_ISUID | libc::S_ISGID) != 0;
+    is_privileged()
+        && (rustix::fs::stat(PATH).map_or(true, |it| sets_id(it.st_mode))
+            || rustix::fs::getxattr(PATH, "security.capability", &mut [0u8; 64]).is_ok())
 }
 
 /// Whether the kernel started the program through a dynamic linker. It didn't if the program is

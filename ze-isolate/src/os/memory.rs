@@ -41,6 +41,14 @@ impl Mapping {
         Ok(Self { start, len })
     }
 
+    /// Zeroed pages, of which the first `guard` bytes fault.
+    pub fn guarded(guard: usize, len: usize) -> io::Result<Self> {
+        let mapping = Self::private(guard + len)?;
+        // SAFETY: the pages lie in `mapping`, which nothing uses yet.
+        unsafe { mm::mprotect(mapping.start.cast(), guard, mm::MprotectFlags::empty())? };
+        Ok(mapping)
+    }
+
     /// The `(offset, length)` parts of a file, one after the other. A part may come twice.
     pub fn shared(file: BorrowedFd<'_>, parts: &[(usize, usize)]) -> io::Result<Self> {
         let mapping = Self::private(parts.iter().map(|(_, len)| len).sum())?;

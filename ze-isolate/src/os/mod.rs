@@ -13,5 +13,6 @@ pub mod oom;
 pub mod output;
 pub mod signals;
 pub mod socket;
+pub mod stacks;
 pub mod this;
 pub mod unwind;

@@ -67,12 +67,13 @@ impl Relay {
         self.state.lock().unsent.len() >= BACKLOG
     }
 
-    /// Moves what can be moved now. Returns whether the worker had written anything.
-    pub fn pump(&self) -> bool {
+    /// Moves what can be moved now.
+    pub fn pump(&self) {
         let state = &mut *self.state.lock();
-        let received = state.unsent.len() < BACKLOG && self.receive(state);
+        if state.unsent.len() < BACKLOG {
+            self.receive(state);
+        }
         self.send(state);
-        received
     }
 
     /// The end of all that the worker has written.
@@ -93,7 +94,7 @@ impl Relay {
         }
     }
 
-    fn receive(&self, state: &mut State) -> bool {
+    fn receive(&self, state: &mut State) {
         state.chunk.clear();
         state.chunk.reserve(PIPE);
         let count = rustix::io::read(&self.from, spare_capacity(&mut state.chunk));
@@ -101,7 +102,6 @@ impl Relay {
         state.unsent.extend(&state.chunk);
         state.tail.extend(&state.chunk);
         state.tail.drain(..state.tail.len().saturating_sub(TAIL));
-        !state.chunk.is_empty()
     }
 
     fn send(&self, state: &mut State) {

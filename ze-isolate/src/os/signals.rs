@@ -1,12 +1,10 @@
-//! Signal masks, names and stacks.
+//! Signal masks, handlers and names.
 
-use std::ffi::c_int;
-use std::mem::MaybeUninit;
+use std::ffi::{c_int, c_void};
+use std::mem::{self, MaybeUninit};
 use std::ptr;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-
-use super::memory::Mapping;
 
 /// The signals that a thread brings on itself.
 pub const FAULTS: [c_int; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
@@ -25,12 +23,38 @@ pub fn block_all_but_faults() {
     }
 }
 
+/// Lets this thread take any signal, even the one that it is handling.
+pub fn unblock_all() {
+    let mut none = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set before its use.
+    unsafe {
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// # Safety
+/// `handler` is async-signal-safe.
+pub unsafe fn handle(
+    signal: c_int,
+    flags: c_int,
+    handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void),
+) {
+    // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that SA_SIGINFO calls
+    // for.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = libc::SA_SIGINFO | flags;
+        libc::sigaction(signal, &action, ptr::null_mut());
+    }
+}
+
 /// Sheds the mask and the dispositions that a worker inherits, and ignores what a terminal sends
 /// to end a job: whether the job ends is up to the application.
 pub fn reset() {
     let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGPIPE];
-    let mut none = MaybeUninit::uninit();
-    // SAFETY: no handler is installed, and `sigemptyset` initialises the set before its use.
+    // SAFETY: no handler is installed.
     unsafe {
         for signal in [libc::SIGCHLD, libc::SIGALRM, libc::SIGTERM] {
             libc::signal(signal, libc::SIG_DFL);
@@ -38,9 +62,8 @@ pub fn reset() {
         for signal in ignored {
             libc::signal(signal, libc::SIG_IGN);
         }
-        libc::sigemptyset(none.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
     }
+    unblock_all();
 }
 
 /// Such as `SIGBUS`.
@@ -57,43 +80,4 @@ pub fn name(signal: c_int) -> String {
         SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR
         SIGQUIT SIGSEGV SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
     )
-}
-
-/// A stack on which this thread's handlers can run when its own has overflowed.
-#[derive(Debug)]
-pub struct SignalStack {
-    _pages: Mapping,
-    /// It must be dropped on its own thread.
-    _not_send: std::marker::PhantomData<*const ()>,
-}
-
-impl SignalStack {
-    const SIZE: usize = 128 << 10;
-
-    pub fn install() -> Option<Self> {
-        let pages = Mapping::private(Self::SIZE).ok()?;
-        let stack = libc::stack_t {
-            ss_sp: pages.start().cast(),
-            ss_flags: 0,
-            ss_size: Self::SIZE,
-        };
-        // SAFETY: the pages stay mapped until `drop` has withdrawn them.
-        unsafe { libc::sigaltstack(&stack, ptr::null_mut()) };
-        Some(Self {
-            _pages: pages,
-            _not_send: std::marker::PhantomData,
-        })
-    }
-}
-
-impl Drop for SignalStack {
-    fn drop(&mut self) {
-        let none = libc::stack_t {
-            ss_sp: ptr::null_mut(),
-            ss_flags: libc::SS_DISABLE,
-            ss_size: Self::SIZE,
-        };
-        // SAFETY: this only turns the alternate stack off.
-        unsafe { libc::sigaltstack(&none, ptr::null_mut()) };
-    }
 }

@@ -1,7 +1,8 @@
 //! The socket between the application and a worker, which is the worker's standard input.
 //!
-//! It first carries a greeting and the shared memory's file. After that, each packet only says
-//! "look at the shared memory", and the socket's end says that the other side is gone.
+//! It first carries a greeting and the shared memory's file. After that, the application sends
+//! asides, and the worker's packets only say "look at the shared memory". The socket's end says
+//! that the other side is gone.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -51,13 +52,19 @@ impl Socket {
     /// Wakes the other side. If the socket is full, it has reason enough to wake.
     #[cold]
     pub fn ring(&self) {
-        let _ = net::send(&self.0, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.send(&[0]);
     }
 
-    /// Sleeps until the other side rings. Returns `false` if it is gone.
-    pub fn wait(&self) -> bool {
-        let received = retry_on_intr(|| net::recv(&self.0, &mut [0], RecvFlags::empty()));
-        matches!(received, Ok((1, _)))
+    /// Sends a packet, unless the socket is full.
+    pub fn send(&self, packet: &[u8]) {
+        let _ = net::send(&self.0, packet, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    /// Sleeps until a packet comes. Returns `None` if the other side is gone.
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let received = retry_on_intr(|| net::recv(&self.0, &mut *buffer, RecvFlags::empty()));
+        let (len, _) = received.ok()?;
+        (len > 0).then(|| &buffer[..len])
     }
 
     /// Takes a ring, if there is one. Returns `false` if the other side is gone.

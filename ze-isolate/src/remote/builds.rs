@@ -4,6 +4,7 @@
 //! worker, and the thread here that feeds it, start on demand and end when idle.
 
 use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use ze_safe::Result;
 use ze_safe::seam::{Pace, Reply, Request, Responder};
 
 use crate::channel::{Order, decode, encode};
-use crate::supervisor::{Expected, Launcher, Link, Role, Supervised, cannot_start};
+use crate::supervisor::{Expected, Launcher, Link, Role, Supervised, cannot_start, panicked};
 
 /// How long the worker outlives its last build. Starting one costs a driver's start-up.
 const IDLE: Duration = Duration::from_secs(3);
@@ -94,7 +95,9 @@ impl Queue {
         crate::os::signals::block_all_but_faults();
         let mut worker = None;
         while let Some(job) = self.next(self.state.lock()) {
-            match self.build(&mut worker, &job) {
+            // The hook and subscribers are the application's code, and nothing watches this thread.
+            let built = panic::catch_unwind(AssertUnwindSafe(|| self.build(&mut worker, &job)));
+            match built.unwrap_or_else(|_| Err(panicked("starts a worker for builds"))) {
                 Ok((ref binary, ref log)) => {
                     self.main.settle(job.tag, Ok(Reply::Binary { binary, log }));
                 }

@@ -7,24 +7,32 @@ use ze_safe::seam::{Backend, Cache, Connector, Health};
 use ze_safe::{Error, Result};
 
 use super::{Builds, Remote};
-use crate::supervisor::{Launcher, Restarts, Role};
+use crate::supervisor::{Launcher, Restarts, Role, forked};
 
 #[derive(Debug)]
 pub struct RemoteConnector {
     launcher: Arc<Launcher>,
     restarts: Mutex<Restarts>,
+    process: u32,
 }
 
 impl RemoteConnector {
     pub fn new(launcher: Arc<Launcher>) -> Self {
-        let restarts = Mutex::new(launcher.restarts());
-        Self { launcher, restarts }
+        Self {
+            restarts: Mutex::new(launcher.restarts()),
+            launcher,
+            process: std::process::id(),
+        }
     }
 }
 
 // SAFETY: each backend is a new process, whose supervisor reports to `health`.
 unsafe impl Connector for RemoteConnector {
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
+        // A recovery would wait for ever for a lock that another thread held at the fork.
+        if self.process != std::process::id() {
+            return Err(forked());
+        }
         if let Some(last) = after {
             self.restarts.lock().admit(last)?;
             self.launcher.learn(last);
@@ -35,6 +43,10 @@ unsafe impl Connector for RemoteConnector {
             launcher: self.launcher.clone(),
             worker,
         }))
+    }
+
+    fn expect_output(&self) {
+        self.launcher.expect_output();
     }
 
     fn cache(&self) -> Result<Option<Cache>> {

@@ -40,7 +40,7 @@ impl Remote {
             self.worker.post(&Order::Command(command))?;
             return Err(error);
         }
-        self.worker.expect_output();
+        self.launcher.expect_output();
         Ok(())
     }
 }
@@ -59,14 +59,15 @@ unsafe impl Backend for Remote {
         {
             self.check_raw(work, function)?;
         }
+        if let Command::OpenGate(gate) = *command {
+            return self.worker.open_gate(gate);
+        }
         self.worker.post(&Order::Command(Cow::Borrowed(command)))
     }
 
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
-        match request {
-            Request::Compile(_) => return self.builds.submit(request, responder),
-            Request::CreateKernel { .. } => self.worker.expect_output(),
-            _ => {}
+        if let Request::Compile(_) = request {
+            return self.builds.submit(request, responder);
         }
         let order = |tag| Order::request(tag, request, pace);
         let expected = Expected::of(request);

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use ze_safe::seam::diagnosis::Machine;
 use ze_safe::seam::{self, Cache, Health, make};
@@ -39,6 +39,8 @@ pub struct Launcher {
     driver: Option<DriverChoice>,
     program: Program,
     failures: AtomicU32,
+    /// Whether the workers run code of the user's that may print.
+    pub(super) prints: Arc<AtomicBool>,
     workarounds: Workarounds,
 }
 
@@ -61,6 +63,7 @@ impl Launcher {
             driver,
             program,
             failures: AtomicU32::new(0),
+            prints: Arc::new(driver.is_none().into()),
         }))
     }
 
@@ -68,10 +71,16 @@ impl Launcher {
     pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
         let worker = watch::start(self.clone(), self.command(role, &health), health)?;
         let driver = self.driver;
-        worker.expect_output();
         worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
+        worker.relay_output();
         tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
         Ok(worker)
+    }
+
+    /// Has what the workers print come out before any later answer does. That costs two system
+    /// calls for each answer, so it isn't the default.
+    pub fn expect_output(&self) {
+        self.prints.store(true, Relaxed);
     }
 
     /// Has later workers avoid the failure that ended this one, where a setting does that.
@@ -165,4 +174,10 @@ pub fn cannot_start(error: &io::Error) -> Error {
         _ => "check the limits on processes, open files and memory (`ulimit -a`)",
     };
     make::worker(format!("could not start a worker: {error}"), help)
+}
+
+/// Explains that a thread of ours, which does `job`, has panicked.
+pub fn panicked(job: &str) -> Error {
+    let problem = format!("the thread that {job} panicked");
+    make::worker(problem, "see its message on standard error")
 }

@@ -17,7 +17,7 @@ mod watchdog;
 mod workarounds;
 
 pub use expected::Expected;
-pub use launcher::{Launcher, Role, cannot_start};
-pub use link::{Link, Supervised};
+pub use launcher::{Launcher, Role, cannot_start, panicked};
+pub use link::{Link, Supervised, forked};
 pub use restarts::{Budget, Restarts};
 pub use watchdog::Limits;

@@ -31,11 +31,6 @@ pub struct Postmortem<'a> {
 }
 
 impl Postmortem<'_> {
-    /// Whether the worker has begun to end itself.
-    pub fn is_dying(&self) -> bool {
-        self.header.epitaph.ending().is_some()
-    }
-
     /// The error, and the activity that it struck. `None` if the worker ended as it was told to.
     pub fn explain(&self, end: End) -> Option<(Error, Activity)> {
         let (mut error, during) = match (end, self.header.check(), self.header.epitaph.ending()) {
@@ -157,7 +152,7 @@ fn uncaught_fault(cause: &Cause) -> Option<Diagnosis> {
     (*cause == uncaught).then(|| {
         make::likely(
             "uncaught-fault",
-            "a thread of the driver's ran out of stack, which left no room to report it",
+            "a thread ran out of stack, and had no second one on which to report it",
             "use `Builder::core_dumps` to see where",
             "https://man7.org/linux/man-pages/man2/sigaltstack.2.html",
         )

@@ -16,9 +16,9 @@ use ze_safe::seam::{Health, make};
 use super::link::Verdict;
 use super::postmortem::{End, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Launcher, Link, Supervised, cannot_start, exit};
-use crate::channel::{Corrupt, GREETING, Shared};
-use crate::os::child::Child;
+use super::{Launcher, Link, Supervised, cannot_start, exit, panicked};
+use crate::channel::{Aside, Corrupt, GREETING, Shared, encode};
+use crate::os::child::{Child, Status};
 use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
 use crate::os::signals;
@@ -52,8 +52,8 @@ struct Watch {
     launcher: Arc<Launcher>,
     link: Arc<Link>,
     shared: Arc<Shared>,
-    /// `None` once the worker's end is closed.
-    socket: Option<Socket>,
+    /// Whether the worker's end of the socket is still open.
+    connected: bool,
     oom: OomCounter,
     child: Child,
 }
@@ -74,13 +74,15 @@ impl Watch {
             _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.bad_program(error),
             _ => refused(error),
         })?;
-        let link = Arc::new(Link::new(child.id(), &shared, pipes, health).map_err(refused)?);
+        let prints = launcher.prints.clone();
+        let link = Link::new(child.id(), &shared, socket, pipes, prints, health);
+        let link = Arc::new(link.map_err(refused)?);
         exit::remember(&link);
         Ok(Self {
             launcher,
             link,
             shared,
-            socket: Some(socket),
+            connected: true,
             oom: OomCounter::new(),
             child,
         })
@@ -93,8 +95,7 @@ impl Watch {
             self.conclude(end);
         }));
         if watched.is_err() {
-            let problem = "the thread that watches the worker panicked";
-            let error = make::worker(problem, "see its message on standard error");
+            let error = panicked("watches the worker");
             self.link.fail(error, Default::default());
         }
         let Self { child, link, .. } = self;
@@ -108,7 +109,7 @@ impl Watch {
         loop {
             self.sleep(watchdog.period().saturating_sub(ticked.elapsed()));
             // What the worker said before it died still counts, so this comes first.
-            let status = self.child.status();
+            let status = self.status();
             self.link.relay_output();
             self.link.receive();
             let mut outcome = self.link.outbox.flush().map(|()| None);
@@ -128,11 +129,17 @@ impl Watch {
         }
     }
 
+    /// How the worker ended. Once it has sealed its epitaph, that tells more than a status would.
+    fn status(&self) -> Option<Status> {
+        let sealed = self.shared.header().epitaph.is_sealed();
+        self.child.status().or(sealed.then_some(Status::Unknown))
+    }
+
     fn sleep(&mut self, mut timeout: Duration) {
-        if self.socket.is_none() && self.child.end().is_none() {
+        if !self.connected && self.child.end().is_none() {
             timeout = timeout.min(END_POLL);
         }
-        let socket = self.socket.as_ref().map(|socket| socket.0.as_fd());
+        let socket = self.connected.then(|| self.link.socket.0.as_fd());
         let signs = [socket, self.child.end(), Some(self.link.alarm.as_fd())];
         let signs = signs.into_iter().flatten();
         let mut interests: Vec<_> = signs
@@ -140,7 +147,7 @@ impl Watch {
             .chain(self.link.output.iter().flat_map(Relay::interests))
             .collect();
         let _ = poll(&mut interests, Timespec::try_from(timeout).ok().as_ref());
-        self.socket.take_if(|socket| !socket.acknowledge());
+        self.connected = self.connected && self.link.socket.acknowledge();
     }
 
     fn tick(
@@ -151,6 +158,7 @@ impl Watch {
         let header = self.shared.header();
         header.check()?;
         self.oom.tick();
+        self.child.undo_terminal_stop();
         let sample = Sample {
             threads: header.slots.iter().map(|slot| slot.snapshot()).collect(),
             unread_from: self.link.outbox.unread_from()?,
@@ -163,11 +171,10 @@ impl Watch {
 
     /// Asks a stuck thread where it is. A worker that is stopped, or in the kernel, doesn't say.
     fn probe(&mut self, hang: Hang) -> End {
-        let stuck_thread = &self.shared.header().stuck_thread;
-        stuck_thread.store(hang.thread.thread, Relaxed);
-        self.socket.iter().for_each(Socket::ring);
+        let thread = hang.thread.thread;
+        self.link.socket.send(&encode(&Aside::Probe { thread }));
         let asked = Instant::now();
-        while self.child.status().is_none() && asked.elapsed() < PROBE {
+        while self.status().is_none() && asked.elapsed() < PROBE {
             self.sleep(END_POLL);
             self.link.relay_output();
         }
@@ -182,7 +189,9 @@ impl Watch {
             oom: &self.oom,
         };
         // A core dump takes its time, and a kill would cut it short.
-        let dumping = self.launcher.settings.core_dumps && postmortem.is_dying();
+        let dumping = self.launcher.settings.core_dumps
+            && postmortem.header.epitaph.is_sealed()
+            && !matches!(end, End::Condemned(_));
         if !dumping {
             self.child.kill();
         }

@@ -2,32 +2,40 @@
 
 #![allow(unsafe_code, reason = "the seam is unsafe to call")]
 
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Request, Responder, Work,
+    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Request, Responder, Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
-use super::notices;
 use super::threads::{self, Publisher};
+use super::{gates, notices};
 use crate::channel::{Failure, Notice, REFUSED_FUNCTION};
-use crate::os::crash;
+use crate::os::{crash, stacks};
 
 static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
 #[derive(Debug)]
-pub struct Driver(Native);
+pub struct Driver {
+    native: Arc<Native>,
+    /// The requests since the last that created something.
+    requests: Cell<u64>,
+}
 
 impl Driver {
     pub fn open(driver: DriverChoice) -> Result<Self> {
         let mut options = NativeOptions::new(driver);
         options.observer = Some(&Publisher);
-        let native = Native::open(options, HEALTH.clone())?;
+        let native = Arc::new(Native::open(options, HEALTH.clone())?);
         // Again, to come before the exit handlers that the driver has just registered.
         crash::intercept_exit();
-        Ok(Self(native))
+        stacks::adopt_driver();
+        gates::install(&native);
+        let requests = Cell::new(0);
+        Ok(Self { native, requests })
     }
 
     #[inline(always)]
@@ -39,28 +47,47 @@ impl Driver {
             *function = (refuse as RawFn as usize).wrapping_sub(seam::anchor()) as i64;
         }
         threads::begin(command.activity());
+        if let Command::OpenGate(_) = command {
+            gates::reach();
+        }
         // An error sticks to the work's timeline, where a wait finds it.
         // SAFETY: the application's `post` took the same promises from its caller, and this thread
         // passes on its commands one at a time. A kernel needs no trust in a worker.
-        let _ = unsafe { self.0.post(command) };
+        let _ = unsafe { self.native.post(command) };
         report_failure();
     }
 
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, urgent: bool) {
-        threads::begin(request.activity());
+        let activity = request.activity();
+        threads::begin(activity);
+        let looks_for_threads = self.may_start_threads(activity.verb);
         let pace = if urgent {
             Pace::Blocking(None)
         } else {
             Pace::Async
         };
         let responder: Responder = Box::new(move |result| {
+            if looks_for_threads {
+                stacks::offer_to_new_threads();
+            }
             report_failure();
             notices::answer(tag, result);
         });
         // SAFETY: as in `post`.
-        unsafe { self.0.request(request, pace, responder) };
+        unsafe { self.native.request(request, pace, responder) };
         report_failure();
+    }
+
+    /// A driver starts its threads as objects are created, or first used. So this counts a request,
+    /// and says yes to a creation and ever more seldom after it.
+    #[inline]
+    fn may_start_threads(&self, verb: Verb) -> bool {
+        self.requests.update(|count| match verb {
+            Verb::CreateContext | Verb::CreateTimeline | Verb::Load => 1,
+            _ => count + 1,
+        });
+        self.requests.get().is_power_of_two()
     }
 }
 

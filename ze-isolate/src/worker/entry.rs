@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::os::{image, this};
+use crate::os::image;
 
 type Constructor = unsafe extern "C" fn(c_int, *const *const c_char);
 
@@ -38,10 +38,6 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char) {
     let name = unsafe { CStr::from_ptr(*arguments) }.to_bytes();
     if !name.starts_with(PREFIX.as_bytes()) || marker().is_none_or(|it| it.as_bytes() != name) {
         return;
-    }
-    // A worker runs any function that it is told to, so it must have no more rights than its parent.
-    if image::is_privileged() {
-        this::leave(2);
     }
     super::serve()
 }

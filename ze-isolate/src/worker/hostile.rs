@@ -70,3 +70,19 @@ fn random_messages_give_typed_errors() {
         assert!(call(send, bytes.clone()).is_err(), "{bytes:?}");
     }
 }
+
+#[test]
+#[cfg(feature = "cpu")]
+#[allow(unsafe_code, reason = "a raw function runs in the driver's worker")]
+fn endless_message_is_cut_off_where_no_long_one_is_due() {
+    let builder = crate::Builder::new().driver(ze_safe::DriverChoice::Cpu);
+    let device = builder.spawn().unwrap().default_device().unwrap();
+    let stream = device.context().unwrap().stream().unwrap();
+    let flood = |_: &ze_safe::raw::RawCall<'_>| {
+        notices::answer(77, Ok(Reply::Bytes(&vec![0; 80 << 20])));
+        Ok(())
+    };
+    // SAFETY: the function uses nothing that it is given.
+    unsafe { stream.run_raw(flood, &[], &[]) }.unwrap();
+    assert!(corruption(stream.synchronize()).contains("longer than any answer"));
+}

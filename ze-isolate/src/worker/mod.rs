@@ -6,6 +6,7 @@
 mod driver;
 pub mod entry;
 pub mod functions;
+mod gates;
 #[cfg(test)]
 mod hostile;
 mod notices;
@@ -21,9 +22,9 @@ use std::thread;
 use driver::Driver;
 use ze_safe::seam::{Activity, Reply, Verb};
 
-use crate::channel::{Ending, GREETING, Header, Order, Shared};
+use crate::channel::{Aside, Ending, GREETING, Order, Shared, decode};
 use crate::os::socket::Socket;
-use crate::os::{crash, signals, this};
+use crate::os::{crash, image, signals, this};
 
 /// Serves the application that started this process as a worker, and ends the process with it.
 ///
@@ -48,7 +49,7 @@ pub fn serve() -> ! {
     header.entered.store(1, Relaxed);
 
     let watcher = thread::Builder::new().name("ze-watcher".into());
-    let watcher = watcher.spawn(move || watch(socket, header));
+    let watcher = watcher.spawn(move || watch(socket));
     watcher.expect("the system refuses the worker a thread");
 
     let mut driver: Option<Driver> = None;
@@ -81,6 +82,7 @@ pub fn serve() -> ! {
             threads::begin(Activity::of(Verb::Stop));
             drop(driver.take());
             header.epitaph.set_ending(Ending::Stopped, 0);
+            header.epitaph.seal();
             this::leave(0)
         }
         (order, _) => panic!("the worker was not ready for {order:?}"),
@@ -88,6 +90,10 @@ pub fn serve() -> ! {
 }
 
 fn accept() -> Result<(Arc<Shared>, Socket), String> {
+    // A worker runs any function that it is told to, so it must have no more rights than its parent.
+    if image::grants_privileges() {
+        return Err("a setuid or otherwise privileged program refuses to be a worker".into());
+    }
     let greeted = this::take_socket()
         .ok()
         .and_then(|it| Some((it.receive_greeting()?, it)));
@@ -103,10 +109,14 @@ fn accept() -> Result<(Arc<Shared>, Socket), String> {
     Ok((shared, socket))
 }
 
-/// The application rings to ask where a stuck thread is, and hangs up when it ends.
-fn watch(socket: &Socket, header: &Header) {
-    while socket.wait() {
-        crash::probe(header.stuck_thread.load(Relaxed));
+/// Takes what can't wait for its turn in the ring, until the application hangs up.
+fn watch(socket: &Socket) {
+    let mut buffer = [0; 32];
+    while let Some(packet) = socket.receive(&mut buffer) {
+        match decode(packet).expect("the application sends only asides") {
+            Aside::Probe { thread } => crash::probe(thread),
+            Aside::OpenGate { number, gate } => gates::open_if_held_up(number, gate),
+        }
     }
     this::leave(0)
 }

@@ -1,6 +1,7 @@
 //! Reports a panic as the worker's end.
 
 use std::cell::RefCell;
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -46,6 +47,8 @@ pub fn install() {
         if cfg!(panic = "abort") || !LENIENT.load(Relaxed) {
             panic.die();
         }
+        // If it ends in an abort, or on another thread, this is all that tells why.
+        let _ = writeln!(io::stderr(), "panic in a worker: {}", panic.message);
         LAST.set(panic);
     }));
 }

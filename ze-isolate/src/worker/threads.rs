@@ -8,7 +8,7 @@ use ze_sys::Function;
 
 use super::driver;
 use crate::channel::{Header, Slot};
-use crate::os::signals::SignalStack;
+use crate::os::stacks::SignalStack;
 use crate::os::this;
 
 static HEADER: OnceLock<&'static Header> = OnceLock::new();

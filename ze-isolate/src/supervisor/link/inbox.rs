@@ -11,13 +11,14 @@ use ze_safe::seam::Reply;
 use super::{Expected, Link, Verdict};
 use crate::channel::{Corrupt, Direction, Failure, Notice, Order, Reader, Shared, Spinner, decode};
 use crate::os::futex;
+use crate::os::output::Relay;
 
-/// The most bytes in a message, such as a native binary or the result of a function.
+/// The most bytes in a message with a native binary or the result of a function.
 const LONGEST_MESSAGE: usize = u32::MAX as usize;
+/// The most bytes in any other message. A corrupt worker can't have more than this kept for it.
+const LONGEST_REPLY: usize = 64 << 20;
 /// The most bytes that are kept for the next message.
 const SPARE: usize = 1 << 20;
-/// How many replies look for output after a sign that there may be some.
-const OUTPUT_WATCH: u32 = 64;
 
 pub struct Inbox {
     reader: Reader,
@@ -44,19 +45,8 @@ impl Link {
         self.receive_and_doze(&mut self.inbox.lock());
     }
 
-    /// Says that the worker may print soon.
-    ///
-    /// What a kernel printed should come out before the wait for it returns. Looking at the pipes
-    /// costs system calls, so only the next few replies do, and those after any output.
-    pub fn expect_output(&self) {
-        self.output_watch.store(OUTPUT_WATCH, Relaxed);
-    }
-
     pub(in crate::supervisor) fn relay_output(&self) {
-        let [stdout, stderr] = &self.output;
-        if stdout.pump() | stderr.pump() {
-            self.expect_output();
-        }
+        self.output.iter().for_each(Relay::pump);
     }
 
     /// Sends an order, and spins for its answer unless another thread is reading the ring.
@@ -93,8 +83,8 @@ impl Link {
             reader.copy(record, message);
             reader.advance(record);
             reader.rouse_writer().map(futex::wake);
-            if message.len() > LONGEST_MESSAGE {
-                return Err(Corrupt("it sent a message of more than 4 GiB"));
+            if message.len() > LONGEST_REPLY {
+                self.check_length(message)?;
             }
             if !record.last {
                 return Ok(None);
@@ -108,6 +98,17 @@ impl Link {
             self.condemn(Verdict::Corrupt(corrupt));
             None
         })
+    }
+
+    #[cold]
+    fn check_length(&self, message: &mut Vec<u8>) -> Result<(), Corrupt> {
+        let is_long = |it| matches!(it, Expected::Binary | Expected::Bytes(None));
+        let expected = self.pending.lock().values().any(|it| is_long(it.expected));
+        if expected && message.len() <= LONGEST_MESSAGE {
+            return Ok(());
+        }
+        *message = Vec::new();
+        Err(Corrupt("it sent a message longer than any answer can be"))
     }
 
     #[inline]
@@ -136,8 +137,7 @@ impl Link {
         let entry = pending.remove(&tag);
         drop(pending);
 
-        if let Some(left) = self.output_watch.load(Relaxed).checked_sub(1) {
-            self.output_watch.store(left, Relaxed);
+        if self.prints.load(Relaxed) {
             self.relay_output();
         }
         if let Some(entry) = entry {

@@ -1,13 +1,15 @@
 //! How the application's threads talk to a worker.
 //!
-//! The inbox's lock comes first, and responders run under it. Every other lock is a leaf.
+//! The inbox's lock comes first, and responders run under it. The count of gates comes before the
+//! outbox. Every other lock is a leaf.
 
 mod inbox;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Poll, Waker};
 use std::{fmt, io};
@@ -15,14 +17,15 @@ use std::{fmt, io};
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::seam::{Activity, Health, Pace, Reply, Responder, make};
+use ze_safe::seam::{Activity, Command, Health, Id, Pace, Reply, Responder, make};
 use ze_safe::{Error, Result};
 
 use super::Expected;
 use super::outbox::Outbox;
-use crate::channel::{Corrupt, Direction, Order, Shared, Writer};
+use crate::channel::{Aside, Corrupt, Direction, Order, Shared, Writer, encode};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
+use crate::os::socket::Socket;
 
 /// Why a worker that still lives has to go.
 #[derive(Clone, Debug)]
@@ -48,8 +51,10 @@ pub struct Link {
     next_tag: AtomicU64,
     pending: Mutex<BTreeMap<u64, Pending>>,
     pub(super) output: [Relay; 2],
-    /// How many more replies have to wait for the output that came before them.
-    output_watch: AtomicU32,
+    /// Whether a reply has to wait for the output that came before it.
+    prints: Arc<AtomicBool>,
+    pub(super) socket: Socket,
+    gates_opened: Mutex<u64>,
     pub(super) verdict: OnceLock<Verdict>,
     /// Wakes the supervisor's thread when there is a verdict.
     pub(super) alarm: OwnedFd,
@@ -59,7 +64,9 @@ impl Link {
     pub(super) fn new(
         id: u32,
         shared: &Arc<Shared>,
+        socket: Socket,
         pipes: [OwnedFd; 2],
+        prints: Arc<AtomicBool>,
         health: Arc<Health>,
     ) -> io::Result<Self> {
         Ok(Self {
@@ -71,7 +78,9 @@ impl Link {
             next_tag: AtomicU64::new(0),
             pending: Mutex::default(),
             output: Relay::pair(pipes)?,
-            output_watch: AtomicU32::new(0),
+            prints,
+            socket,
+            gates_opened: Mutex::new(0),
             verdict: OnceLock::new(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
@@ -98,11 +107,7 @@ impl Link {
 
     #[cold]
     fn disown(&self) {
-        let error = make::worker(
-            "the worker belongs to the process that this one was forked from",
-            "start a new one after the fork",
-        );
-        self.health.fail(error, Activity::default());
+        self.health.fail(forked(), Activity::default());
     }
 
     #[inline]
@@ -119,6 +124,18 @@ impl Link {
     pub fn post(&self, order: &Order<'_, '_>) -> Result<()> {
         self.check()?;
         self.send(order);
+        Ok(())
+    }
+
+    /// Opens a gate, even if the worker is inside an earlier order that waits for it.
+    #[cold]
+    pub fn open_gate(&self, gate: Id) -> Result<()> {
+        self.check()?;
+        let mut opened = self.gates_opened.lock();
+        let number = *opened;
+        *opened += 1;
+        self.send(&Order::Command(Cow::Owned(Command::OpenGate(gate))));
+        self.socket.send(&encode(&Aside::OpenGate { number, gate }));
         Ok(())
     }
 
@@ -221,6 +238,14 @@ impl Link {
             self.condemn(Verdict::Corrupt(corrupt));
         }
     }
+}
+
+/// What a forked child gets from its parent's worker.
+pub fn forked() -> Error {
+    make::worker(
+        "the worker belongs to the process that this one was forked from",
+        "start a new one after the fork",
+    )
 }
 
 impl fmt::Debug for Link {
