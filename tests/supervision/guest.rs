@@ -103,7 +103,7 @@ fn core_is_dumped_only_when_asked_for() {
 
         let folder = tempfile::tempdir().unwrap();
         env::set_current_dir(&folder).unwrap();
-        let mut worker = cpu().core_dumps(true).start().unwrap();
+        let mut worker = cpu().core_dumps(true).spawn_worker().unwrap();
         crashed(worker.call(fault_under_a_drivers_handler, ()));
         eventually(|| Process(worker.id()).is_gone());
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
