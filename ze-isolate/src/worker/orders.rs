@@ -35,6 +35,7 @@ pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order
             }
             continue;
         };
+        reader.prefetch();
         if record.last && long_message.is_empty() {
             // SAFETY: the application writes this ring.
             obey(decode(unsafe { reader.view(record) }).expect(OVERWRITTEN));

@@ -191,7 +191,7 @@ impl Event {
             };
             let point = call.submit(timeline.id, Kind::Plain, op).await?;
             event.set(State::Submitted(
-                Arc::new(Signal::new(timeline, &call, point)),
+                Arc::new(Signal::new(timeline, &call.session, point)),
                 timing,
             ));
             Ok(event)
@@ -209,7 +209,7 @@ impl Event {
                 .submit_with(timeline.id, Kind::Plain, &[], mark)
                 .await?;
             self.set(State::Submitted(
-                Arc::new(Signal::new(timeline, &call, point)),
+                Arc::new(Signal::new(timeline, &call.session, point)),
                 Timing::Untimed,
             ));
             call.tell(posted.map(drop))

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Result;
 use crate::seam::{Health, Pace, Point, Reply, Request};
-use crate::session::block_on;
+use crate::session::{Session, block_on};
 use crate::track::{Call, Timeline};
 
 #[derive(Debug)]
@@ -19,8 +19,8 @@ pub(crate) struct Signal {
 }
 
 impl Signal {
-    pub(crate) fn new(timeline: &Arc<Timeline>, call: &Call<'_>, point: Point) -> Self {
-        let health = Arc::clone(&call.session.health);
+    pub(crate) fn new(timeline: &Arc<Timeline>, session: &Session, point: Point) -> Self {
+        let health = Arc::clone(&session.health);
         Self {
             timeline: Arc::clone(timeline),
             point,

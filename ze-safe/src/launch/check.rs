@@ -132,7 +132,7 @@ impl<'a> Checked<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
         self.admit(view)?;
         let mode = if written { Mode::Update } else { Mode::Read };

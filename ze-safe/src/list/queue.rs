@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{CommandList, Fence};
 use crate::event::Signal;
 use crate::info::Engine;
-use crate::seam::{Op, Pace, TimelineKind};
-use crate::session::{block_on, block_on_with};
+use crate::seam::{Op, Pace, Point, TimelineKind};
+use crate::session::{Session, block_on, block_on_with};
 use crate::track::{Kind, Timeline, post};
 use crate::{Context, Error, Event, Result};
 
@@ -48,7 +48,11 @@ impl Queue {
     /// it conflicts with a live guard.
     #[doc(alias = "zeCommandQueueExecuteCommandLists")]
     pub fn submit(&self, list: &CommandList) -> Result<Fence> {
-        block_on(|pace| self.submit_at(list, pace))
+        self.check_fits(list)?;
+        let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
+        let admit = |session: &_| list.check_state(session);
+        self.timeline
+            .submit_with(kind, accesses, admit, self.replay(list))
     }
 
     /// [`submit`](Self::submit), with [`Error::Timeout`] and no new replay after `timeout`.
@@ -58,7 +62,12 @@ impl Queue {
 
     /// [`submit`](Self::submit) as a future.
     pub async fn submit_async(&self, list: &CommandList) -> Result<Fence> {
-        self.submit_at(list, Pace::Async).await
+        self.check_fits(list)?;
+        let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
+        let call = self.timeline.call(Pace::Async)?;
+        list.check_state(&call.session)?;
+        call.submit_with(self.timeline.id, kind, accesses, self.replay(list))
+            .await
     }
 
     /// Has `event` signalled after the replays so far, as [`Stream::signal`](crate::Stream::signal) does.
@@ -92,7 +101,14 @@ impl Queue {
         self.timeline.submit(Op::ClearError)
     }
 
-    async fn submit_at(&self, CommandList(list): &CommandList, pace: Pace) -> Result<Fence> {
+    fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
+        move |session, at| {
+            post(session, at, false, Op::Replay(list.0.id))?;
+            Ok(Fence(Signal::new(&self.timeline, session, at)))
+        }
+    }
+
+    fn check_fits(&self, CommandList(list): &CommandList) -> Result<()> {
         let timeline = &self.timeline;
         timeline.context.check_owns(&list.context, "command list")?;
         if (list.recorded.device, list.recorded.engine)
@@ -110,20 +126,16 @@ impl Queue {
                 "make the recorder and the queue for the same device and engine",
             ));
         }
-        let call = timeline.call(pace)?;
-        list.modules
+        Ok(())
+    }
+}
+
+impl CommandList {
+    fn check_state(&self, session: &Session) -> Result<()> {
+        self.0
+            .modules
             .iter()
-            .try_for_each(|it| it.check_state(&call.session))?;
-        let replay = |session: &_, at| post(session, at, false, Op::Replay(list.id));
-        let point = call
-            .submit_with(
-                timeline.id,
-                Kind::Replay(list.id),
-                &list.recorded.accesses,
-                replay,
-            )
-            .await?;
-        Ok(Fence(Signal::new(timeline, &call, point)))
+            .try_for_each(|it| it.check_state(session))
     }
 }
 

@@ -39,7 +39,9 @@ use ze_sys::Api;
 
 use crate::diagnosis::{Evidence, Machine};
 use crate::info::Inventory;
-use crate::seam::{Backend, Command, DeviceId, Health, Id, Op, Pace, Request, Responder, Span};
+use crate::seam::{
+    Backend, Command, DeviceId, Health, Id, Op, Pace, Point, Request, Responder, Span,
+};
 use crate::{DriverChoice, Error, Result};
 
 /// A driver in this process. There may be several at once.
@@ -142,6 +144,10 @@ unsafe impl Backend for Native {
     #[inline]
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
         self.route(request, pace, responder);
+    }
+
+    unsafe fn try_wait(&self, point: Point) -> Option<Result<()>> {
+        self.owner(point.timeline).ok()?.try_wait(point)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {

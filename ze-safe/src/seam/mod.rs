@@ -139,6 +139,15 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// As for [`post`](Self::post), but a wait or poll may come from any thread at any time.
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder);
 
+    /// The outcome of a [`Request::Wait`] that inherits failures, if that is at hand with no waiting.
+    /// It spares a wait that is over already the making of a responder.
+    ///
+    /// # Safety
+    /// As for that request.
+    unsafe fn try_wait(&self, _point: Point) -> Option<Result<()>> {
+        None
+    }
+
     /// Whether the backend has caught up with its commands, or has failed. If not, it wakes
     /// `waker` once that is so. Callers ask before each operation, which bounds the backlog, so
     /// the usual answer must cost next to nothing.

@@ -19,7 +19,7 @@ pub(crate) use block::{block_on, block_on_with};
 pub(crate) use ids::Ids;
 pub(crate) use latch::Latch;
 
-use crate::seam::{Backend, Command, Connector, Health, Pace, Reply, Request, Span};
+use crate::seam::{Backend, Command, Connector, Health, Pace, Point, Reply, Request, Span};
 use crate::{Error, Result};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that holds on
@@ -121,6 +121,19 @@ impl Session {
         self.request_with(request, pace, |reply| {
             take(reply?).ok_or_else(unexpected_reply)
         })
+    }
+
+    /// The outcome of a wait that inherits failures, if it takes no waiting.
+    #[inline]
+    pub(crate) fn try_wait(&self, point: Point) -> Option<Result<()>> {
+        // SAFETY: as in `request_with`.
+        let outcome = unsafe { self.backend.try_wait(point) }?;
+        let wait = Request::Wait {
+            point,
+            inherit: true,
+        };
+        self.health.journal.lock().note(wait.activity(), None);
+        Some(outcome)
     }
 
     /// Makes a request, and blocks for its reply.

@@ -230,6 +230,7 @@ impl Stream {
             Kind::Plain,
             &accesses,
             |session| checked.kernel.module().check_state(session),
+            #[inline(always)]
             |session, at| post(session, at, false, Op::Step(Step::Launch(launch))).map(drop),
         )
     }

@@ -164,7 +164,7 @@ impl Locked<'_> {
     }
 
     /// What has to finish before work of this kind can be posted.
-    #[inline]
+    #[inline(always)]
     fn hold_back(&mut self, timeline: Id, kind: Kind) -> Option<Answer<()>> {
         match kind {
             Kind::Plain | Kind::Fetch => None,
@@ -180,7 +180,7 @@ impl Locked<'_> {
     }
 
     /// Orders new work after the other timelines' uses of its memory, and gives it its point.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&mut self, timeline: Id, accesses: &[Access]) -> Point {
         for access in accesses {
             let uses = &self.block(access.span.memory).uses;
@@ -199,6 +199,7 @@ impl Locked<'_> {
         at
     }
 
+    #[inline(never)]
     fn order_after_others(&mut self, timeline: Id, access: &Access) {
         let hazards = self.block(access.span.memory).uses.hazards(access.mode);
         let foreign: SmallVec<[Point; 4]> = hazards.filter(|it| it.timeline != timeline).collect();

@@ -122,6 +122,13 @@ impl Timeline {
     pub(crate) async fn wait(&self, call: &Call<'_>, point: Point) -> Result<()> {
         call.session.room().await;
         call.check()?;
+        if let Some(outcome) = call.session.try_wait(point) {
+            call.tell(outcome)?;
+            self.progress
+                .completed
+                .fetch_max(point.seq, Ordering::AcqRel);
+            return Ok(());
+        }
         let earlier = self
             .abandoned
             .lock()

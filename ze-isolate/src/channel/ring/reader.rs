@@ -32,6 +32,19 @@ impl Reader {
         }
     }
 
+    /// Starts to fetch the lines after the next header: a launch, and the one after it. They are in
+    /// the writer's cache, and would otherwise come over one at a time, as each is needed.
+    #[inline]
+    pub fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 1..=5 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let address = self.0.bytes().wrapping_add(line * 64);
+            // SAFETY: every x86-64 processor has this instruction, which reads nothing.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+        }
+    }
+
     /// Appends the bytes of the record that was peeked to `message`.
     #[inline]
     pub fn copy(&self, record: Record, message: &mut Vec<u8>) {

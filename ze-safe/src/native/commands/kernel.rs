@@ -20,6 +20,8 @@ pub(in crate::native) struct Kernel {
     pub(in crate::native) properties: KernelProperties,
     arguments: Vec<Bound>,
     group_size: Option<[u32; 3]>,
+    /// The last shape that `group_size` was set for, and its count of groups.
+    shape: Option<(Shape, [u32; 3])>,
     /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
     refused: Vec<([u32; 3], Error)>,
     suggestions: Box<GroupCache>,
@@ -52,6 +54,7 @@ impl Kernel {
             name: name.to_owned(),
             arguments: Vec::new(),
             group_size: None,
+            shape: None,
             refused: Vec::new(),
             suggestions: Box::default(),
         })
@@ -75,10 +78,10 @@ impl Kernel {
         memories: &Memories,
         timer: Option<&Event>,
     ) -> Result<()> {
-        let groups = self.groups(launch.shape)?;
-        if self.group_size != Some(groups.size) {
-            self.set_group_size(groups.size)?;
-        }
+        let count = match self.shape {
+            Some((shape, count)) if shape == launch.shape => count,
+            _ => self.set_shape(launch.shape)?,
+        };
         let mut index = 0;
         for argument in launch.arguments.iter() {
             let set = match argument {
@@ -95,21 +98,32 @@ impl Kernel {
             set.inspect_err(|_| self.arguments.clear())?;
             index += 1;
         }
-        list.launch(&mut self.raw, groups.count, timer)
+        list.launch(&mut self.raw, count, timer)
     }
 
-    #[inline(always)]
+    /// Returns the count of groups.
+    #[inline(never)]
+    fn set_shape(&mut self, shape: Shape) -> Result<[u32; 3]> {
+        self.shape = None;
+        let Groups { count, size } = self.groups(shape)?;
+        if self.group_size != Some(size) {
+            self.set_group_size(size)?;
+        }
+        self.shape = Some((shape, count));
+        Ok(count)
+    }
+
+    #[inline]
     fn groups(&mut self, shape: Shape) -> Result<Groups> {
         match shape {
             Shape::Groups { count, size } => self.checked(Groups { count, size }),
             Shape::Global(global) => match self.suggestions.get(global) {
                 Some(groups) => Ok(groups),
-                None => Ok(self.divide(global)?),
+                None => self.divide(global),
             },
         }
     }
 
-    #[cold]
     fn divide(&mut self, global: [u32; 3]) -> Result<Groups> {
         let size = match self.properties.required_group_size {
             Some(required) => required,
@@ -135,7 +149,6 @@ impl Kernel {
         Ok(groups)
     }
 
-    #[inline(never)]
     fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
         if let Some((_, error)) = self.refused.iter().find(|(it, _)| *it == size) {
             return Err(error.clone());

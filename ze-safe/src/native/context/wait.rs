@@ -9,7 +9,7 @@ use parking_lot::MappedMutexGuard;
 use super::{Context, State};
 use crate::Result;
 use crate::native::timeline::{Payload, Wait};
-use crate::seam::{Activity, Pace, Point, Responder, Span};
+use crate::seam::{Activity, Pace, Point, Request, Responder, Span};
 
 /// How long a caller that would sleep anyway polls. Waking two threads takes about as long.
 const SPIN: Duration = Duration::from_micros(50);
@@ -63,6 +63,31 @@ impl Context {
             };
             Ok((attempt, Payload::Status(status)))
         });
+    }
+
+    /// The outcome of a wait, unless its point is still ahead.
+    #[inline]
+    pub(in crate::native) fn try_wait(&self, point: Point) -> Option<Result<()>> {
+        let mut state = self.lock().ok()?;
+        match state.has_reached(point) {
+            Ok(false) => None,
+            Ok(true) => {
+                let (_, timeline) = state.timelines.find(point.timeline).ok()?;
+                Some(
+                    self.health
+                        .check()
+                        .and_then(|()| timeline.failures.check_at(point.seq)),
+                )
+            }
+            Err(error) => {
+                let activity = Request::Wait {
+                    point,
+                    inherit: true,
+                }
+                .activity();
+                Some(Err(state.explain(error, activity)))
+            }
+        }
     }
 
     pub(in crate::native) fn download(
