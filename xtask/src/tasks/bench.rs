@@ -1,20 +1,36 @@
 //! `cargo xtask bench`: the project's measurements.
 
 use std::num::NonZero;
-use std::thread;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use crate::cargo;
+use crate::drivers::Setup;
 use crate::process::Run;
 use crate::tools::{self, Tool};
+use crate::{cargo, figures};
 
 const OCLGRIND: Tool = Tool::new("oclgrind", "oclgrind");
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     #[command(subcommand)]
-    subject: Subject,
+    subject: Option<Subject>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Measure only the workloads whose names contain this; may be given again
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+    /// Measure in this many processes, and report the median
+    #[arg(long, default_value = "1")]
+    runs: NonZero<usize>,
+    /// Also draw the ratios to raw calls, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -30,9 +46,55 @@ enum Subject {
 impl Args {
     pub fn run(self) -> Result<()> {
         match self.subject {
-            Subject::Cpu { threads } => cpu(threads),
+            Some(Subject::Cpu { threads }) => cpu(threads),
+            None => self.against_raw_calls(),
         }
     }
+
+    fn against_raw_calls(&self) -> Result<()> {
+        let programs = cargo::build(&["build", "--release", "--package=ze-benches"], "bin")?;
+        let runner = programs
+            .get("interleaved")
+            .context("cargo built no runner")?;
+        let mut command = if has_intel_gpu() || env::var_os("ZE_SAFE_DRIVER").is_some() {
+            Command::new(runner)
+        } else {
+            eprintln!(
+                "with no Intel GPU here, Intel's driver simulates an Arc A770 and executes nothing"
+            );
+            Setup::A770.command(runner)?
+        };
+        command.args(&self.only);
+        let runs = (0..self.runs.get()).map(|_| command.read());
+        let summaries = figures::summarise(&runs.collect::<Result<String>>()?)?;
+        ensure!(
+            !summaries.is_empty(),
+            "no workload's name contains any of {:?}",
+            self.only
+        );
+
+        if self.json {
+            let report = serde_json::json!({ "version": 1, "figures": summaries });
+            println!("{report:#}");
+        } else {
+            print!("{}", figures::table(&summaries));
+        }
+        if let Some(path) = &self.plot {
+            let written = fs::write(path, figures::plot::draw(&summaries)?);
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn has_intel_gpu() -> bool {
+    let nodes = fs::read_dir("/sys/class/drm")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut vendors =
+        nodes.filter_map(|it| fs::read_to_string(it.path().join("device/vendor")).ok());
+    vendors.any(|vendor| vendor.trim() == "0x8086")
 }
 
 fn cpu(threads: Option<NonZero<usize>>) -> Result<()> {

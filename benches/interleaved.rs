@@ -1,0 +1,105 @@
+//! The runner behind `cargo xtask bench`: prints a line of JSON for each figure whose workload's
+//! name contains one of the arguments, or for all.
+//!
+//! The sides of a workload take turns, so that whatever else the machine does hits all alike. A
+//! ratio is the median of the rounds' ratios.
+
+use std::env;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ze_benches::{COUNTS, Figure, LAUNCH, RUNTIME, Sampler, Workload};
+use ze_safe::DriverChoice;
+use ze_workspace::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+/// A side's turn lasts at least this long, so that a short sample is taken in the steady state.
+const TURN: Duration = Duration::from_millis(3);
+
+fn main() -> Result<()> {
+    let filters: Vec<_> = env::args().skip(1).collect();
+    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(it));
+    let driver = ze_benches::driver()?;
+    let print = |name, figures: Result<Vec<Figure>>| {
+        for figure in figures.with_context(|| format!("while measuring `{name}`"))? {
+            println!("{}", serde_json::to_string(&figure)?);
+        }
+        anyhow::Ok(())
+    };
+    for workload in LAUNCH.iter().chain(RUNTIME).filter(|it| wanted(it.name)) {
+        print(workload.name, compare(workload, driver))?;
+    }
+    for (name, count) in COUNTS.iter().filter(|(name, _)| wanted(name)) {
+        print(name, count(driver))?;
+    }
+    Ok(())
+}
+
+/// Each side against the first.
+fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
+    let samplers = workload.sides.iter().map(|side| (side.prepare)(driver));
+    let mut samplers = samplers.collect::<Result<Vec<_>>>()?;
+    // The microseconds of each sample, by side and round.
+    let mut times = vec![Vec::new(); samplers.len()];
+    for round in 0..=workload.rounds {
+        for (sampler, times) in samplers.iter_mut().zip(&mut times) {
+            let turn = take_turn(sampler)?;
+            // The first round warms up.
+            times.extend((round > 0).then_some(turn));
+        }
+    }
+
+    let overall = |side: usize, share| quantile(times[side].concat(), share);
+    let mut figures = Vec::new();
+    for (index, side) in workload.sides.iter().enumerate().skip(1) {
+        let figure = |name, share, ratio, target| Figure {
+            name,
+            baseline: Some(overall(0, share) / f64::from(workload.operations)),
+            ratio: Some(ratio),
+            target,
+            ..Figure::new(
+                "",
+                overall(index, share) / f64::from(workload.operations),
+                "µs",
+            )
+        };
+        let name = format!("{}, {}", workload.name, side.name);
+        let ratios = times[index].iter().zip(&times[0]);
+        let ratios = ratios.map(|(own, base)| median(own.clone()) / median(base.clone()));
+        figures.push(figure(
+            name.clone(),
+            0.5,
+            median(ratios.collect()),
+            side.target,
+        ));
+        if workload.tail {
+            let ratio = overall(index, 0.99) / overall(0, 0.99);
+            figures.push(figure(
+                format!("{name}, 99th percentile"),
+                0.99,
+                ratio,
+                None,
+            ));
+        }
+    }
+    Ok(figures)
+}
+
+fn take_turn(sample: &mut Sampler) -> Result<Vec<f64>> {
+    let (start, mut times) = (Instant::now(), Vec::with_capacity(1 << 12));
+    while times.is_empty() || start.elapsed() < TURN {
+        times.push(sample()?.as_secs_f64() * 1e6);
+    }
+    Ok(times)
+}
+
+fn median(values: Vec<f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * share) as usize]
+}

@@ -1,0 +1,106 @@
+//! The workloads that criterion and `cargo xtask bench` share. `docs/performance.md` has the method
+//! and the figures.
+//!
+//! | module | job |
+//! |---|---|
+//! | `raw`, `safe` | the same job through raw calls and through the safe API |
+//! | `timed` | what is timed beside a baseline, with each target |
+//! | `counted` | what is counted: allocations, system calls, wake-ups and memory |
+//! | `os` | cores, and what `/proc` knows |
+
+mod counted;
+mod os;
+mod raw;
+mod safe;
+mod timed;
+
+use anyhow::Result;
+pub use counted::COUNTS;
+use serde::Serialize;
+pub use timed::{LAUNCH, RUNTIME, Sampler, Side, Workload};
+use ze_safe::{DriverChoice, Error, Runtime};
+
+const SAXPY: &[u8] = include_bytes!("../../kernels/saxpy.spv");
+
+/// The work items of a launch, and the elements of its buffers: too few for the device to matter.
+const ITEMS: usize = 64;
+
+/// The job that is measured, however it reaches the driver.
+trait Job: 'static {
+    /// Launches `saxpy`, with all four arguments different from last time.
+    fn launch(&mut self) -> Result<()>;
+
+    /// Waits for the launches so far.
+    fn wait(&mut self) -> Result<()>;
+
+    /// Records launches, and returns what replays them and waits for the end.
+    fn record(self, launches: u32) -> Result<impl FnMut() -> Result<()>>;
+
+    /// Allocates device memory, and gives it up.
+    fn allocate(&mut self, bytes: usize) -> Result<()>;
+
+    /// Launches many times, with no wait.
+    fn burst(&mut self, launches: u32) -> Result<()> {
+        (0..launches).try_for_each(|_| self.launch())
+    }
+}
+
+/// Gives the arguments of one launch after another.
+#[derive(Default)]
+struct Turns(u32);
+
+impl Turns {
+    #[inline]
+    fn next<'a, B>(&mut self, [first, second]: &'a [B; 2]) -> (f32, &'a B, &'a B, u32) {
+        self.0 ^= 1;
+        match self.0 {
+            0 => (0.5, first, second, ITEMS as u32),
+            _ => (-0.5, second, first, ITEMS as u32 - 1),
+        }
+    }
+}
+
+/// One row of the results.
+#[derive(Debug, Serialize)]
+pub struct Figure {
+    /// What was measured.
+    pub name: String,
+    /// The result, in `unit`.
+    pub value: f64,
+    /// The unit of `value` and `baseline`.
+    pub unit: &'static str,
+    /// What it is compared with.
+    pub baseline: Option<f64>,
+    /// How it compares.
+    pub ratio: Option<f64>,
+    /// The most that the ratio may be, or the value if there is no ratio.
+    pub target: Option<f64>,
+}
+
+impl Figure {
+    /// A figure with no baseline and no target.
+    pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
+        Self {
+            name: name.into(),
+            value,
+            unit,
+            baseline: None,
+            ratio: None,
+            target: None,
+        }
+    }
+}
+
+/// The driver that `ZE_SAFE_DRIVER` names, or the CPU device if that has no device.
+pub fn driver() -> Result<DriverChoice> {
+    let (driver, runtime) = match Runtime::load() {
+        Err(error @ Error::NoDevice { .. }) => {
+            eprintln!("using the CPU device, because there is {error}");
+            let builder = Runtime::builder().driver(DriverChoice::Cpu);
+            (DriverChoice::Cpu, builder.load()?)
+        }
+        runtime => (DriverChoice::from_env()?, runtime?),
+    };
+    eprintln!("device: {}", runtime.device(0)?.name());
+    Ok(driver)
+}

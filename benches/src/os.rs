@@ -1,0 +1,55 @@
+//! Cores, and what `/proc` knows about a process.
+
+use std::collections::HashMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// Confines this thread to a number of cores during `work`, and for good what it starts meanwhile.
+pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (allowed, mut few) = (sched_getaffinity(None)?, CpuSet::new());
+    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    cores.take(count).for_each(|core| few.set(core));
+    sched_setaffinity(None, &few)?;
+    let outcome = work();
+    sched_setaffinity(None, &allowed)?;
+    outcome
+}
+
+/// A process's resident memory, in MiB.
+pub fn resident(process: u32) -> Result<f64> {
+    Ok(status(&process.to_string(), "VmRSS")? as f64 / 1024.0)
+}
+
+/// The most that [`resident`] has been since [`reset_peak`].
+pub fn peak(process: u32) -> Result<f64> {
+    Ok(status(&process.to_string(), "VmHWM")? as f64 / 1024.0)
+}
+
+pub fn reset_peak(process: u32) -> Result<()> {
+    Ok(fs::write(format!("/proc/{process}/clear_refs"), "5")?)
+}
+
+/// How often each thread of a process has gone to sleep, and so has been woken.
+pub fn sleeps(process: u32) -> Result<HashMap<u32, u64>> {
+    let threads = fs::read_dir(format!("/proc/{process}/task"))?;
+    let count = |thread: u32| {
+        let sleeps = status(
+            &format!("{process}/task/{thread}"),
+            "voluntary_ctxt_switches",
+        );
+        // The thread may have ended meanwhile.
+        Some((thread, sleeps.ok()?))
+    };
+    let ids = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(ids.filter_map(count).collect())
+}
+
+fn status(of: &str, field: &str) -> Result<u64> {
+    let path = format!("/proc/{of}/status");
+    let status = fs::read_to_string(&path)?;
+    let mut values = status.lines().filter_map(|line| line.strip_prefix(field));
+    let number = values.find_map(|rest| rest.split_whitespace().nth(1)?.parse().ok());
+    number.with_context(|| format!("{path} has no {field}"))
+}

@@ -1,0 +1,212 @@
+//! The baseline: the fewest calls that do the job, as a careful C programmer makes them.
+
+#![allow(unsafe_code, reason = "the baseline calls the C API")]
+
+use std::ffi::c_void;
+use std::ptr::{self, null_mut};
+
+use anyhow::{Result, ensure};
+use ze_safe::DriverChoice;
+use ze_sys::*;
+
+use crate::{ITEMS, Job, SAXPY, Turns};
+
+/// Makes a call, and returns from the function if it fails.
+macro_rules! call {
+    ($api:expr, $function:ident $arguments:tt) => {{
+        let code = $api.$function $arguments;
+        ensure!(code == ZE_RESULT_SUCCESS, "{} failed with {code:?}", stringify!($function));
+    }};
+}
+
+/// Makes a call whose last argument takes a new handle, and gives that.
+macro_rules! create {
+    ($api:expr, $function:ident($($argument:expr),*)) => {{
+        let mut handle = null_mut();
+        call!($api, $function($($argument,)* &mut handle));
+        handle
+    }};
+}
+
+/// An in-order immediate list on the first device, and a kernel whose group size is set once. The
+/// handles are never destroyed, so all are live at every call.
+pub struct Raw {
+    api: Box<Api>,
+    device: ze_device_handle_t,
+    context: ze_context_handle_t,
+    list: ze_command_list_handle_t,
+    kernel: ze_kernel_handle_t,
+    groups: ze_group_count_t,
+    buffers: [*mut c_void; 2],
+    turns: Turns,
+}
+
+impl Raw {
+    pub fn new(driver: DriverChoice) -> Result<Self> {
+        // SAFETY: the system's loader is trusted. Each descriptor outlives its call, each output has
+        // the room that its count says, and the fills stay within their buffers.
+        unsafe {
+            let api = Box::new(match driver {
+                DriverChoice::Cpu => ze_cpu::api().clone(),
+                _ => Api::load()?,
+            });
+            let mut kinds = ze_init_driver_type_desc_t {
+                flags: u32::MAX,
+                ..Default::default()
+            };
+            let mut driver = null_mut();
+            call!(api, zeInitDrivers(&mut 1, &mut driver, &mut kinds));
+            let device = create!(api, zeDeviceGet(driver, &mut 1));
+            let context = create!(api, zeContextCreate(driver, &Default::default()));
+            let desc = queue(ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
+            let list = create!(api, zeCommandListCreateImmediate(context, device, &desc));
+
+            let desc = ze_module_desc_t {
+                format: ZE_MODULE_FORMAT_IL_SPIRV,
+                inputSize: SAXPY.len(),
+                pInputModule: SAXPY.as_ptr(),
+                ..Default::default()
+            };
+            let mut module = null_mut();
+            call!(
+                api,
+                zeModuleCreate(context, device, &desc, &mut module, null_mut())
+            );
+            let desc = ze_kernel_desc_t {
+                pKernelName: c"saxpy".as_ptr(),
+                ..Default::default()
+            };
+            let kernel = create!(api, zeKernelCreate(module, &desc));
+            let [mut x, mut y, mut z] = [0; 3];
+            call!(
+                api,
+                zeKernelSuggestGroupSize(kernel, ITEMS as u32, 1, 1, &mut x, &mut y, &mut z)
+            );
+            call!(api, zeKernelSetGroupSize(kernel, x, y, z));
+
+            let (desc, bytes) = (Default::default(), size_of::<[f32; ITEMS]>());
+            let (mut buffers, zero) = ([null_mut(); 2], [0u8].as_ptr().cast());
+            for buffer in &mut buffers {
+                *buffer = create!(api, zeMemAllocDevice(context, &desc, bytes, 0, device));
+                call!(
+                    api,
+                    zeCommandListAppendMemoryFill(
+                        list,
+                        *buffer,
+                        zero,
+                        1,
+                        bytes,
+                        null_mut(),
+                        0,
+                        null_mut()
+                    )
+                );
+            }
+            call!(api, zeCommandListHostSynchronize(list, u64::MAX));
+            Ok(Self {
+                api,
+                device,
+                context,
+                list,
+                kernel,
+                groups: ze_group_count_t {
+                    groupCountX: ITEMS as u32 / x,
+                    groupCountY: 1,
+                    groupCountZ: 1,
+                },
+                buffers,
+                turns: Turns::default(),
+            })
+        }
+    }
+
+    #[inline]
+    fn append(&mut self, list: ze_command_list_handle_t) -> Result<()> {
+        let (a, x, y, n) = self.turns.next(&self.buffers);
+        self.set(0, &a)?;
+        self.set(1, x)?;
+        self.set(2, y)?;
+        self.set(3, &n)?;
+        let (kernel, groups) = (self.kernel, &self.groups);
+        // SAFETY: the arguments fit `saxpy`, which stays within the first `n` elements.
+        unsafe {
+            call!(
+                self.api,
+                zeCommandListAppendLaunchKernel(list, kernel, groups, null_mut(), 0, null_mut())
+            )
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn set<T>(&self, index: u32, value: &T) -> Result<()> {
+        let (size, value) = (size_of::<T>(), ptr::from_ref(value).cast());
+        // SAFETY: the value has that size.
+        unsafe {
+            call!(
+                self.api,
+                zeKernelSetArgumentValue(self.kernel, index, size, value)
+            )
+        };
+        Ok(())
+    }
+}
+
+impl Job for Raw {
+    #[inline]
+    fn launch(&mut self) -> Result<()> {
+        self.append(self.list)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        // SAFETY: the list is immediate.
+        unsafe { call!(self.api, zeCommandListHostSynchronize(self.list, u64::MAX)) };
+        Ok(())
+    }
+
+    fn record(mut self, launches: u32) -> Result<impl FnMut() -> Result<()>> {
+        let (context, device) = (self.context, self.device);
+        let desc = ze_command_list_desc_t {
+            flags: ZE_COMMAND_LIST_FLAG_IN_ORDER,
+            ..Default::default()
+        };
+        // SAFETY: the descriptors outlive their calls. The list is closed before it runs, on a queue
+        // of its group, and each run is over before the next begins.
+        unsafe {
+            let mut list = create!(self.api, zeCommandListCreate(context, device, &desc));
+            (0..launches).try_for_each(|_| self.append(list))?;
+            call!(self.api, zeCommandListClose(list));
+            let queue = create!(self.api, zeCommandQueueCreate(context, device, &queue(0)));
+            Ok(move || {
+                call!(
+                    self.api,
+                    zeCommandQueueExecuteCommandLists(queue, 1, &mut list, null_mut())
+                );
+                call!(self.api, zeCommandQueueSynchronize(queue, u64::MAX));
+                Ok(())
+            })
+        }
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<()> {
+        let (context, desc) = (self.context, Default::default());
+        // SAFETY: no work uses the memory that is freed.
+        unsafe {
+            let memory = create!(
+                self.api,
+                zeMemAllocDevice(context, &desc, bytes, 0, self.device)
+            );
+            call!(self.api, zeMemFree(context, memory));
+        }
+        Ok(())
+    }
+}
+
+/// Describes a queue of the first group, which computes.
+fn queue(flags: ze_command_queue_flags_t) -> ze_command_queue_desc_t {
+    ze_command_queue_desc_t {
+        flags,
+        mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,96 @@
+//! Launches, waits, replays and allocations.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{BATCH, BURST, RECORDED, Sampler, time};
+use crate::Job;
+use crate::os::on_cores;
+use crate::safe::Safe;
+
+/// The calling thread's time for a burst of launches. The wait for them is off the clock.
+pub fn burst(mut job: impl Job) -> Result<Sampler> {
+    Ok(Box::new(move || {
+        let taken = time(|| job.burst(BURST))?;
+        job.wait().map(|()| taken)
+    }))
+}
+
+/// Launches, and the wait for them.
+pub fn batch(mut job: impl Job, launches: u32) -> Result<Sampler> {
+    Ok(Box::new(move || {
+        time(|| job.burst(launches).and_then(|()| job.wait()))
+    }))
+}
+
+/// A launch and its wait, once a worker has gone to sleep and the caches have cooled.
+pub fn after_idle(job: impl Job) -> Result<Sampler> {
+    let mut sample = batch(job, 1)?;
+    Ok(Box::new(move || {
+        thread::sleep(Duration::from_millis(10));
+        sample()
+    }))
+}
+
+pub fn replay(job: impl Job) -> Result<Sampler> {
+    let mut replay = job.record(RECORDED)?;
+    Ok(Box::new(move || time(&mut replay)))
+}
+
+pub fn allocate(mut job: impl Job) -> Result<Sampler> {
+    Ok(Box::new(move || {
+        time(|| (0..BURST).try_for_each(|_| job.allocate(1 << 20)))
+    }))
+}
+
+/// A batch that is shared out among threads, each with a stream, on a number of cores.
+pub fn crowded(job: Safe, threads: u32, cores: usize) -> Result<Sampler> {
+    let mut jobs = (0..threads)
+        .map(|_| job.sibling())
+        .collect::<Result<Vec<_>>>()?;
+    let share = move |job: &mut Safe| job.burst(BATCH / threads).and_then(|()| job.wait());
+    let mut run = move || {
+        thread::scope(|scope| {
+            let started = jobs.iter_mut().map(|job| scope.spawn(move || share(job)));
+            let mut started = started.collect::<Vec<_>>().into_iter();
+            started.try_for_each(|thread| thread.join().expect("a launch doesn't panic"))
+        })
+    };
+    Ok(Box::new(move || on_cores(cores, || time(&mut run))))
+}
+
+pub fn with_buffers(job: Safe, count: u32) -> Result<Sampler> {
+    among(job, count, |job| {
+        Ok(job.context().device_buffer::<u8>(256)?)
+    })
+}
+
+pub fn with_events(job: Safe, count: u32) -> Result<Sampler> {
+    among(job, count, |job| {
+        job.launch()?;
+        Ok(job.stream.record()?)
+    })
+}
+
+pub fn with_history(job: Safe, count: u32) -> Result<Sampler> {
+    among(job, count, Safe::launch)
+}
+
+/// A burst and its wait, while things that `make` has made are alive.
+fn among<T: 'static>(
+    mut job: Safe,
+    count: u32,
+    make: fn(&mut Safe) -> Result<T>,
+) -> Result<Sampler> {
+    let things = (0..count)
+        .map(|_| make(&mut job))
+        .collect::<Result<Vec<_>>>()?;
+    job.wait()?;
+    let mut sample = batch(job, BURST)?;
+    Ok(Box::new(move || {
+        let _alive = &things;
+        sample()
+    }))
+}

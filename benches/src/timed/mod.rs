@@ -1,0 +1,241 @@
+//! What is timed, with each target.
+
+mod floor;
+mod launch;
+mod start;
+pub(crate) mod transfer;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use launch::{after_idle, allocate, batch, burst, crowded, replay};
+use launch::{with_buffers, with_events, with_history};
+use ze_safe::DriverChoice;
+
+use crate::Job;
+use crate::os::on_cores;
+use crate::raw::Raw;
+use crate::safe::Safe;
+
+/// Does a workload once, and returns the time of the part that counts.
+pub type Sampler = Box<dyn FnMut() -> Result<Duration>>;
+
+/// One job, done in several ways.
+#[derive(Debug)]
+pub struct Workload {
+    /// What the job is.
+    pub name: &'static str,
+    /// The baseline, and then what is compared with it.
+    pub sides: &'static [Side],
+    /// How many operations a sample holds. A figure is for one of them.
+    pub operations: u32,
+    /// How many turns each side takes in an interleaved run.
+    pub rounds: u32,
+    /// Whether the 99th percentile is reported too.
+    pub tail: bool,
+}
+
+/// One way to do a workload.
+#[derive(Debug)]
+pub struct Side {
+    /// What sets it apart.
+    pub name: &'static str,
+    /// The most time that it may take, as a multiple of the baseline's.
+    pub target: Option<f64>,
+    /// Sets it up.
+    pub prepare: fn(DriverChoice) -> Result<Sampler>,
+}
+
+const BURST: u32 = 256;
+const BATCH: u32 = 10_000;
+const RECORDED: u32 = 100;
+const FEW: u32 = 10;
+const MANY: u32 = 100_000;
+
+/// Compares raw calls with both modes, on a function of a [`Job`].
+macro_rules! against_raw {
+    ($sampler:expr, $in_process:expr, $isolated:expr $(, floor: $floor:expr)?) => {
+        &[
+            side("raw", None, |it| $sampler(Raw::new(it)?)),
+            side("in process", $in_process, |it| {
+                $sampler(Safe::in_process(it)?)
+            }),
+            side("isolated", $isolated, |it| $sampler(Safe::isolated(it)?)),
+            $(side("floor", None, |it| floor::on_another_thread(it, $floor)),)?
+        ]
+    };
+}
+
+/// Compares a launch among many things with one among few. "No growth" allows for some noise.
+macro_rules! growth {
+    ($name:literal, $mode:ident, $sampler:ident) => {
+        Workload {
+            operations: BURST,
+            rounds: 15,
+            ..workload(
+                $name,
+                &[
+                    side("10", None, |it| $sampler(Safe::$mode(it)?, FEW)),
+                    side("100,000", Some(1.1), |it| $sampler(Safe::$mode(it)?, MANY)),
+                ],
+            )
+        }
+    };
+}
+
+/// The workloads of `cargo bench --bench launch`.
+pub const LAUNCH: &[Workload] = &[
+    Workload {
+        operations: BURST,
+        ..workload(
+            "launch in a burst of 256",
+            against_raw!(burst, Some(1.1), Some(0.25)),
+        )
+    },
+    Workload {
+        rounds: 21,
+        ..workload(
+            "10,000 launches and a wait",
+            against_raw!(|it| batch(it, BATCH), None, Some(1.15)),
+        )
+    },
+    Workload {
+        tail: true,
+        ..workload(
+            "launch and wait",
+            against_raw!(|it| batch(it, 1), None, Some(1.5), floor: |mut job| {
+                Ok(move || job.launch().and_then(|()| job.wait()))
+            }),
+        )
+    },
+    Workload {
+        rounds: 41,
+        ..workload(
+            "launch and wait after 10 ms idle",
+            against_raw!(after_idle, None, None),
+        )
+    },
+    workload(
+        "replay of 100 launches and a wait",
+        against_raw!(replay, Some(1.2), Some(1.2), floor: |job| job.record(RECORDED)),
+    ),
+    Workload {
+        rounds: 15,
+        ..workload(
+            "10,000 isolated launches",
+            &[
+                side("unpinned", None, |it| batch(Safe::isolated(it)?, BATCH)),
+                side("on one core", Some(3.0), |it| {
+                    crowded(on_cores(1, || Safe::isolated(it))?, 1, 1)
+                }),
+                side("from four threads on two cores", Some(3.0), |it| {
+                    crowded(on_cores(2, || Safe::isolated(it))?, 4, 2)
+                }),
+            ],
+        )
+    },
+    growth!(
+        "launch in process, by live buffers",
+        in_process,
+        with_buffers
+    ),
+    growth!("launch in process, by live events", in_process, with_events),
+    growth!(
+        "launch in process, by finished launches",
+        in_process,
+        with_history
+    ),
+    growth!("isolated launch, by live buffers", isolated, with_buffers),
+    growth!("isolated launch, by live events", isolated, with_events),
+    growth!(
+        "isolated launch, by finished launches",
+        isolated,
+        with_history
+    ),
+];
+
+/// The workloads of `cargo bench --bench runtime`.
+pub const RUNTIME: &[Workload] = &[
+    Workload {
+        operations: BURST,
+        ..workload(
+            "allocate and drop 1 MiB",
+            against_raw!(allocate, Some(0.25), Some(0.25)),
+        )
+    },
+    slow(
+        "upload of 256 MiB",
+        &[
+            side("in process", None, |it| {
+                transfer::upload(Safe::in_process, it)
+            }),
+            side("isolated", Some(2.0), |it| {
+                transfer::upload(Safe::isolated, it)
+            }),
+        ],
+    ),
+    slow(
+        "download of 256 MiB",
+        &[
+            side("in process", None, |it| {
+                transfer::download(Safe::in_process, it)
+            }),
+            side("isolated", Some(2.0), |it| {
+                transfer::download(Safe::isolated, it)
+            }),
+        ],
+    ),
+    slow(
+        "first result",
+        &[
+            side("cold start in process", None, |it| start::cold(it, 1)),
+            side("spawn with the module cached", Some(1.0), start::cached),
+        ],
+    ),
+    Workload {
+        rounds: 3,
+        ..workload(
+            "next result with 20 modules",
+            &[
+                side("cold start in process", None, |it| start::cold(it, 20)),
+                side("after a crash", Some(0.25), |it| start::recovery(it, 20)),
+            ],
+        )
+    },
+];
+
+const fn workload(name: &'static str, sides: &'static [Side]) -> Workload {
+    Workload {
+        name,
+        sides,
+        operations: 1,
+        rounds: 101,
+        tail: false,
+    }
+}
+
+const fn slow(name: &'static str, sides: &'static [Side]) -> Workload {
+    Workload {
+        rounds: 7,
+        ..workload(name, sides)
+    }
+}
+
+const fn side(
+    name: &'static str,
+    target: Option<f64>,
+    prepare: fn(DriverChoice) -> Result<Sampler>,
+) -> Side {
+    Side {
+        name,
+        target,
+        prepare,
+    }
+}
+
+#[inline]
+fn time<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
+    let start = Instant::now();
+    // What the work made is dropped off the clock.
+    work().map(|_made| start.elapsed())
+}

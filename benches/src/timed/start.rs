@@ -1,0 +1,69 @@
+//! The time to a first result: from nothing, from the cache, and from a crash.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use ze_isolate::Builder;
+use ze_safe::{DriverChoice, Kernel};
+
+use super::{Sampler, time};
+use crate::safe::{Safe, build};
+
+/// In a new process, from before the driver is loaded. The process's own start is off the clock.
+pub fn cold(driver: DriverChoice, modules: u32) -> Result<Sampler> {
+    fn start((driver, modules): (DriverChoice, u32)) -> Result<Duration, String> {
+        let taken = time(|| load(Safe::in_process(driver)?, modules));
+        taken.map_err(|error| error.to_string())
+    }
+    Ok(Box::new(move || {
+        let taken = uncached(driver).start()?.call(start, (driver, modules))?;
+        taken.map_err(|error| anyhow!(error))
+    }))
+}
+
+/// From before `spawn`, with the module in the library's cache.
+pub fn cached(driver: DriverChoice) -> Result<Sampler> {
+    let folder = tempfile::tempdir()?;
+    let sample = move || {
+        let builder = uncached(driver).cache(Some(folder.path().into()));
+        time(|| load(Safe::on(builder.spawn()?)?, 1))
+    };
+    sample()?;
+    Ok(Box::new(sample))
+}
+
+/// From the moment at which the worker is killed.
+pub fn recovery(driver: DriverChoice, modules: u32) -> Result<Sampler> {
+    // With no window, every restart is like the first, which doesn't back off.
+    let builder = uncached(driver).restart_limit(1, Duration::ZERO);
+    let mut loaded = load(Safe::on(builder.spawn()?)?, modules)?;
+    Ok(Box::new(move || {
+        let (job, _kernels) = &mut loaded;
+        let worker = job
+            .runtime
+            .worker_id()
+            .and_then(|id| Pid::from_raw(id as i32));
+        let worker = worker.context("the runtime has no worker")?;
+        time(|| {
+            kill_process(worker, Signal::KILL)?;
+            ensure!(job.compute().is_err(), "the worker outlived SIGKILL");
+            job.runtime.recover()?;
+            job.compute()
+        })
+    }))
+}
+
+/// Builds modules until there are so many, and computes a result.
+fn load(mut job: Safe, modules: u32) -> Result<(Safe, Vec<Kernel>)> {
+    let others = (1..modules).map(|_| build(job.context()));
+    let others = others.collect::<Result<_>>()?;
+    job.compute()?;
+    Ok((job, others))
+}
+
+/// With neither our cache nor that of Intel's driver, so that each build compiles.
+fn uncached(driver: DriverChoice) -> Builder {
+    let builder = Builder::new().driver(driver).cache(None);
+    builder.env("NEO_CACHE_PERSISTENT", "0")
+}
