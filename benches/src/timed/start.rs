@@ -17,7 +17,9 @@ pub fn cold(driver: DriverChoice, modules: u32) -> Result<Sampler> {
         taken.map_err(|error| error.to_string())
     }
     Ok(Box::new(move || {
-        let taken = uncached(driver).start()?.call(start, (driver, modules))?;
+        let taken = uncached(driver)
+            .spawn_worker()?
+            .call(start, (driver, modules))?;
         taken.map_err(|error| anyhow!(error))
     }))
 }
