@@ -24,7 +24,13 @@ const TOPICS: &[Topic] = &[
     },
     Topic {
         name: "driver",
-        rules: &["no-driver", "driver-too-old", "driver-too-new", "linux-6.8"],
+        rules: &[
+            "no-driver",
+            "driver-too-old",
+            "driver-too-new",
+            "gpu-too-old",
+            "linux-6.8",
+        ],
         look: |it| library(it.driver()),
     },
     Topic {

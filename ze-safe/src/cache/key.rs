@@ -49,11 +49,14 @@ impl Cache {
 }
 
 /// Hashes what the driver's version number leaves out: its hotfix, the compiler, which is a package
-/// of its own, and the variables that steer the two.
+/// of its own, and the settings that steer the two.
 pub(super) fn toolchain(machine: &Machine) -> Key {
     let mut hasher = Hasher::new();
     hasher.bytes(env!("CARGO_PKG_VERSION").as_bytes());
-    for library in machine.driver().into_iter().chain(machine.compilers()) {
+    hasher.bytes(&machine.driver_settings().unwrap_or_default());
+    let drivers = machine.driver().into_iter().chain(machine.legacy_driver());
+    let drivers = drivers.chain(machine.other_drivers());
+    for library in drivers.chain(machine.compilers()) {
         hasher.bytes(library.path.as_os_str().as_encoded_bytes());
         if let Ok(file) = fs::metadata(&library.path) {
             hasher.number(file.len());

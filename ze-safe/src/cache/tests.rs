@@ -149,7 +149,7 @@ fn whatever_changes_the_binary_changes_the_key() {
 }
 
 #[test]
-fn a_new_compiler_or_one_of_its_variables_changes_the_key() {
+fn a_new_driver_compiler_or_setting_changes_the_key() {
     let root = tempfile::tempdir().unwrap();
     let with = |variables: &[(&str, &str)]| {
         key::toolchain(&Machine::at(root.path().into()).with_variables(variables.iter().copied()))
@@ -158,13 +158,24 @@ fn a_new_compiler_or_one_of_its_variables_changes_the_key() {
     assert_eq!(with(&[]), with(&[("PWD", "/"), inject]));
     assert_ne!(with(&[]), with(&[("IGC_ForceOCLSIMDWidth", "16")]));
     assert_ne!(with(&[debug]), with(&[debug, inject]));
+    // The driver reads this one even without `NEOReadDebugKeys`.
+    assert_ne!(with(&[]), with(&[("OverrideDefaultFP64Settings", "1")]));
 
-    fs::create_dir_all(root.path().join("usr/lib")).unwrap();
-    let install = |text| fs::write(root.path().join("usr/lib/libigc.so.2"), text).unwrap();
-    install("old");
-    let before = with(&[]);
-    install("newer");
-    assert_ne!(with(&[]), before);
+    let other = [("ZE_ENABLE_ALT_DRIVERS", "/missing.so,/opt/mine.so")];
+    for file in [
+        "usr/lib/libigc.so.2",
+        "usr/lib/libze_intel_gpu.so.1",
+        "usr/lib/libze_intel_gpu_legacy1.so.1",
+        "opt/mine.so",
+        "proc/self/cwd/neo.config",
+    ] {
+        let path = root.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "old").unwrap();
+        let before = with(&other);
+        fs::write(&path, "newer").unwrap();
+        assert_ne!(with(&other), before, "{file}");
+    }
 }
 
 #[test]

@@ -70,10 +70,12 @@ impl Machine {
 
     /// The variables that can steer the loader, Intel's driver or its compiler, sorted by name.
     pub fn driver_variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        const PREFIXES: [&str; 6] = [
+        const PREFIXES: [&str; 8] = [
             "IGC_",
             "NEO_",
+            "OverrideDefaultFP64Settings",
             "ZET_",
+            "ZEX_",
             "ZE_AFFINITY",
             "ZE_ENABLE_",
             "ZE_FLAT_",
@@ -166,7 +168,28 @@ impl Machine {
 
     /// Intel's GPU driver.
     pub fn driver(&self) -> Option<Library> {
-        self.libraries("libze_intel_gpu.so.1").next()
+        let current = self.libraries("libze_intel_gpu.so.1").next();
+        current.or_else(|| self.legacy_driver())
+    }
+
+    /// Its branch for GPUs up to Gen11, which the loader tries as well.
+    pub(crate) fn legacy_driver(&self) -> Option<Library> {
+        self.libraries("libze_intel_gpu_legacy1.so.1").next()
+    }
+
+    /// The file of settings that Intel's driver would read from the working folder.
+    pub(crate) fn driver_settings(&self) -> Option<Vec<u8>> {
+        let folder = self.path("/proc/self/cwd");
+        let mut names = ["igdrcl.config", "neo.config"].into_iter();
+        names.find_map(|name| fs::read(folder.join(name)).ok())
+    }
+
+    /// The drivers that `ZE_ENABLE_ALT_DRIVERS` names by their paths.
+    pub(crate) fn other_drivers(&self) -> impl Iterator<Item = Library> {
+        let list = self.variable("ZE_ENABLE_ALT_DRIVERS").unwrap_or_default();
+        list.split_terminator(',')
+            .filter_map(|path| fs::canonicalize(self.path(path)).ok())
+            .map(|path| Library { path })
     }
 
     /// Intel's graphics compiler, which the driver loads for a build.

@@ -24,8 +24,11 @@ const DISCRETE: [RangeInclusive<u16>; 7] = [
     BATTLEMAGE,
     0x674c..=0x6750, // Crescent Island
 ];
-/// The high bytes of the ids of Gen8 to Gen11, from Broadwell to Jasper Lake.
-const LEGACY: [u16; 10] = [0x16, 0x19, 0x31, 0x3e, 0x45, 0x4e, 0x59, 0x5a, 0x8a, 0x9b];
+/// The high bytes of the ids of Skylake, Kaby Lake, Coffee Lake (two) and Ice Lake, after that file
+/// in release 24.31. They have Level Zero only in the legacy packages.
+const LEGACY: [u16; 5] = [0x19, 0x59, 0x3e, 0x9b, 0x8a];
+/// The same for Broadwell, Apollo Lake, Gemini Lake and Elkhart Lake (two), which have none there.
+const ONLY_OPENCL: [u16; 5] = [0x16, 0x5a, 0x31, 0x45, 0x4e];
 
 /// An Intel GPU on the PCI bus.
 #[derive(Clone, Debug)]
@@ -60,6 +63,10 @@ impl Gpu {
 
     pub(crate) fn is_legacy(&self) -> bool {
         LEGACY.contains(&(self.device_id >> 8))
+    }
+
+    pub(crate) fn has_only_opencl(&self) -> bool {
+        ONLY_OPENCL.contains(&(self.device_id >> 8))
     }
 }
 

@@ -12,7 +12,7 @@ const COMPILER: &str = "https://github.com/intel/intel-graphics-compiler/issues"
 const ENVIRONMENT: &str =
     "https://github.com/oneapi-src/level-zero-spec/blob/master/scripts/core/SPIRV.rst";
 const ODD_WIDTH: &str = "https://github.com/intel/llvm/issues/15082";
-const TRANSLATOR: &str = "https://github.com/KhronosGroup/SPIRV-LLVM-Translator";
+const TRANSLATOR: &str = "https://github.com/KhronosGroup/SPIRV-LLVM-Translator/blob/main/lib/SPIRV/libSPIRV/SPIRVError.h";
 const MISMATCH: &str = "https://github.com/CHIP-SPV/chipStar/issues/1506";
 
 pub(super) const RULES: &[Rule] = &[

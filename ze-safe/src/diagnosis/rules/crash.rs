@@ -7,7 +7,7 @@ use crate::diagnosis::Evidence;
 const BAD_CHAIN: &str = "https://github.com/beehive-lab/TornadoVM/issues/383";
 const ABORT: &str =
     "https://github.com/intel/compute-runtime/blob/master/shared/source/helpers/debug_helpers.cpp";
-const ENDLESS_WAIT: &str = "https://github.com/intel/compute-runtime/issues/726";
+const ENDLESS_WAIT: &str = "https://github.com/intel/compute-runtime/issues/904";
 const OVERCOMMIT: &str = "https://github.com/oneapi-src/level-zero/issues/89";
 
 pub(super) const RULES: &[Rule] = &[
@@ -66,7 +66,7 @@ fn endless_kernel(evidence: &Evidence<'_>) -> Option<Finding> {
 fn host_memory(evidence: &Evidence<'_>) -> Option<Finding> {
     require(evidence.report()?.cause == Cause::OutOfMemory && evidence.modules.is_empty())?;
     likely(
-        "buffers filled the host's memory, since the driver grants more than the device has",
+        "buffers filled the host's memory, since a driver may grant more than the device has",
         "cap the context's memory, so that an allocation fails instead, or give the job more",
     )
 }

@@ -7,11 +7,13 @@ use crate::diagnosis::evidence::Occasion;
 use crate::diagnosis::{Evidence, Gpu, Machine};
 
 const LOADER: &str = "https://github.com/oneapi-src/level-zero";
-const FAQ: &str = "https://github.com/intel/compute-runtime/blob/master/documentation/FAQ.md";
+const ALT_DRIVERS: &str = "https://github.com/oneapi-src/level-zero/blob/master/source/loader/linux/driver_discovery_lin.cpp";
+const RENDER_GROUP: &str = "https://github.com/intel/compute-runtime/issues/701";
 const WSL: &str = "https://github.com/intel/compute-runtime/blob/master/documentation/WSL.md";
 const DISCOVERY: &str = "https://github.com/intel/compute-runtime/blob/master/shared/source/os_interface/linux/drm_neo.cpp";
 const NO_DRIVER: &str = "https://github.com/intel/compute-runtime/issues/832";
-const FORCE_PROBE: &str = "https://github.com/intel/compute-runtime/issues/702";
+const FORCE_PROBE: &str =
+    "https://github.com/torvalds/linux/blob/master/drivers/gpu/drm/i915/i915_pci.c";
 const LINUX_6_8: &str = "https://github.com/intel/compute-runtime/issues/710";
 const RELEASES: &str = "https://github.com/intel/compute-runtime/releases";
 const LEGACY: &str =
@@ -21,17 +23,18 @@ const AFFINITY: &str =
 
 pub(super) const RULES: &[Rule] = &[
     Rule::new("no-loader", LOADER, no_loader),
-    Rule::new("other-drivers", LOADER, other_drivers),
+    Rule::new("other-drivers", ALT_DRIVERS, other_drivers),
     Rule::new("no-driver", NO_DRIVER, no_driver),
     Rule::new("wsl", WSL, wsl),
     Rule::new("no-gpu", DISCOVERY, no_gpu),
     Rule::new("no-kernel-module", FORCE_PROBE, no_kernel_module),
     Rule::new("no-render-node", DISCOVERY, no_render_node),
-    Rule::new("no-permission", FAQ, no_permission),
+    Rule::new("no-permission", RENDER_GROUP, no_permission),
     Rule::new("affinity-mask", AFFINITY, affinity_mask),
     Rule::new("linux-6.8", LINUX_6_8, linux_6_8),
     Rule::new("driver-too-old", RELEASES, driver_too_old),
     Rule::new("driver-too-new", LEGACY, driver_too_new),
+    Rule::new("gpu-too-old", LEGACY, gpu_too_old),
 ];
 
 const PASS_TO_CONTAINER: &str = "start the container with `--device /dev/dri`";
@@ -96,7 +99,10 @@ fn wsl(evidence: &Evidence<'_>) -> Option<Finding> {
         require(machine.loader().is_some() && machine.driver().is_some())?;
         return likely(
             "under WSL the GPU belongs to Windows, whose Intel driver is missing or too old",
-            "install Intel's current graphics driver in Windows, then run `wsl --shutdown`",
+            format!(
+                "install Intel's current graphics driver in Windows, and the latest of {RELEASES} \
+                 here, then run `wsl --shutdown`"
+            ),
         );
     };
     certain(
@@ -232,12 +238,26 @@ fn driver_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn driver_too_new(evidence: &Evidence<'_>) -> Option<Finding> {
     let gpu = reachable(evidence)?.find(|gpu| gpu.is_legacy())?;
-    require(evidence.driver_build()? >= R24_35)?;
+    require(evidence.driver_build()? >= R24_35 && evidence.machine.legacy_driver().is_none())?;
     likely(
         format!(
             "the GPU at {} is Gen11 or older, which drivers left out from 24.35 on",
             gpu.address
         ),
         "install Intel's `intel-level-zero-gpu-legacy1` package",
+    )
+}
+
+fn gpu_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
+    let gpus = plain_linux(evidence)?.gpus();
+    let gpu = gpus
+        .first()
+        .filter(|_| gpus.iter().all(Gpu::has_only_opencl))?;
+    likely(
+        format!(
+            "Intel's driver offers only OpenCL for the GPU at {}",
+            gpu.address
+        ),
+        "use another GPU, or set ZE_SAFE_DRIVER=cpu",
     )
 }

@@ -16,7 +16,6 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("unexplained-reset", HIDDEN_HANG, unexplained),
 ];
 
-const WEDGED: &str = "wedged";
 const BAD_ACCESS: &str = "Engine memory CAT error";
 const HANGS: [&str; 5] = [
     "GPU HANG: ecode",
@@ -35,9 +34,14 @@ fn tells_of_a_hang(line: &str) -> bool {
         || engine_reset.is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some("for"))
 }
 
+fn tells_of_giving_up(line: &str) -> bool {
+    // The kernel also logs "device wedged, but recovered through reset".
+    line.contains("wedged") && !line.contains("wedged, but")
+}
+
 /// Whether a line of the kernel's log belongs in a report.
 pub(in crate::diagnosis) fn is_trouble(line: &str) -> bool {
-    tells_of_a_hang(line) || line.contains(BAD_ACCESS) || line.contains(WEDGED)
+    tells_of_a_hang(line) || line.contains(BAD_ACCESS) || tells_of_giving_up(line)
 }
 
 fn wedged(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -46,7 +50,7 @@ fn wedged(evidence: &Evidence<'_>) -> Option<Finding> {
         Occasion::NoDevice(_) => evidence.logged().collect(),
         _ => evidence.recently_logged(),
     };
-    let line = lines.iter().rfind(|line| line.text.contains(WEDGED))?;
+    let line = lines.iter().rfind(|line| tells_of_giving_up(&line.text))?;
     likely(
         format!(
             "the kernel gave up on the GPU at {}, after a reset failed",

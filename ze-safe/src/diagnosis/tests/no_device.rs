@@ -150,6 +150,23 @@ fn a_driver_can_be_too_old_or_too_new_for_its_gpu() {
 }
 
 #[test]
+fn the_legacy_driver_counts_as_a_driver() {
+    const LEGACY: &str = "usr/lib/libze_intel_gpu_legacy1.so.1";
+    let tree = || Tree::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
+    assert_eq!(tree().file(LEGACY, "").no_device(), []);
+    let alone = tree()
+        .without("usr/lib/libze_intel_gpu.so.1")
+        .file(LEGACY, "");
+    assert_eq!(alone.no_device(), []);
+}
+
+#[test]
+fn a_gpu_with_only_opencl_is_not_sent_to_the_legacy_driver() {
+    let gemini_lake = Tree::with_driver(39122).gpu(INTEGRATED, 0x3185, "i915", SMALL);
+    assert_only(gemini_lake.no_device(), "gpu-too-old", "only OpenCL");
+}
+
+#[test]
 fn a_survey_warns_of_a_card_that_is_idle_beside_a_working_gpu() {
     let beside = |build, module| {
         let tree = Tree::with_driver(build).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);

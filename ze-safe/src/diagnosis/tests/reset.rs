@@ -104,3 +104,9 @@ fn with_no_log_a_lost_device_is_only_likely_a_hang() {
     let found = Tree::healthy().without("dev/kmsg").failure(&device_lost());
     assert!(!assert_only(found, "unexplained-reset", "sudo dmesg").certain);
 }
+
+#[test]
+fn a_gpu_that_recovered_is_not_called_wedged() {
+    let line = "xe 0000:03:00.0: [drm] device wedged, but recovered through reset";
+    assert_eq!(Tree::healthy().logged(1, line).survey(), []);
+}
