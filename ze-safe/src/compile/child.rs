@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use super::tether::end_with_this_thread;
 use crate::{Cause, CrashReport, Error, Result};
 
 /// The most of a compiler's output that is kept.
@@ -98,7 +99,7 @@ impl Job<'_> {
 
     fn start(&self, command: &mut Command) -> io::Result<Child> {
         let log = File::create(self.log())?;
-        command
+        end_with_this_thread(command)
             .current_dir(self.folder)
             .stdin(File::open(self.source())?)
             .stdout(log.try_clone()?)

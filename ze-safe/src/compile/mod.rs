@@ -8,6 +8,7 @@ mod flags;
 mod options;
 #[cfg(test)]
 mod tests;
+mod tether;
 pub mod text;
 mod toolchain;
 
@@ -18,6 +19,7 @@ pub use options::CompileOptions;
 
 use self::child::{Job, Refusal};
 use self::toolchain::Toolchain;
+use crate::session::on_thread;
 use crate::{Error, Result, Spirv};
 
 /// The largest source, in bytes.
@@ -59,6 +61,42 @@ impl Spirv {
         options: impl Into<CompileOptions>,
     ) -> Result<Self> {
         Self::parse(&file(path.as_ref(), &options.into())?)
+    }
+
+    /// [`compile`](Self::compile), without blocking the executor. Dropping the future leaves the
+    /// compiler to finish, within its time limit.
+    ///
+    /// # Errors
+    /// As for [`compile`](Self::compile), and [`Error::Worker`] if no thread can be started.
+    pub async fn compile_async(
+        source: impl AsRef<[u8]>,
+        options: impl Into<CompileOptions>,
+    ) -> Result<Self> {
+        let (source, options) = (source.as_ref().to_owned(), options.into());
+        Self::compile_on_thread(move || Self::compile(source, options)).await
+    }
+
+    /// [`compile_file`](Self::compile_file), without blocking the executor.
+    ///
+    /// # Errors
+    /// [`Error::File`] if it can't be read, and otherwise as for
+    /// [`compile_async`](Self::compile_async).
+    pub async fn compile_file_async(
+        path: impl AsRef<Path>,
+        options: impl Into<CompileOptions>,
+    ) -> Result<Self> {
+        let (path, options) = (path.as_ref().to_owned(), options.into());
+        Self::compile_on_thread(move || Self::compile_file(path, options)).await
+    }
+
+    async fn compile_on_thread(
+        compile: impl FnOnce() -> Result<Self> + Send + 'static,
+    ) -> Result<Self> {
+        let answer = on_thread("ze-compile", compile).map_err(|error| Error::Worker {
+            problem: format!("could not start a thread for the compilation: {error}"),
+            help: "raise the limit on threads, or use the blocking form".into(),
+        })?;
+        answer.await
     }
 }
 

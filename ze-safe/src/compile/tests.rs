@@ -1,4 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use ze_spirv::Module;
@@ -199,4 +201,28 @@ fn bad_input_is_refused_before_any_compiler_starts() {
     assert!(refusal(b"\x03\x02\x23\x07", "").contains("is not text"));
     assert!(Toolchain::find("".as_ref(), "gcc").is_err());
     assert!(text::read("/dev/zero".as_ref(), 1 << 10).is_err());
+}
+
+#[test]
+fn the_async_forms_give_what_the_blocking_ones_do() {
+    let missing = finish(Spirv::compile_file_async("/nowhere.cl", ""));
+    assert!(matches!(missing, Err(Error::File { .. })));
+    if !toolchains().is_empty() {
+        let spirv = finish(Spirv::compile_async(FILL, "-Dfill=named")).unwrap();
+        assert!(spirv.kernel_names().eq(["named"]));
+    }
+}
+
+/// Polls a future that any executor could take, until it is ready.
+fn finish<T>(future: impl Future<Output = T> + Send) -> T {
+    let mut future = pin!(future);
+    loop {
+        match future
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(output) => return output,
+            Poll::Pending => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
 }

@@ -8,7 +8,10 @@ use crate::diagnosis::Bytes;
 
 /// Reads a file of at most `limit` bytes. A pipe or a device that never ends is too large too.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let too_large = || io::Error::other(format!("it is larger than {}", Bytes(limit)));
+    let too_large = || {
+        let problem = format!("it is larger than {}", Bytes(limit));
+        io::Error::new(io::ErrorKind::FileTooLarge, problem)
+    };
     let file = File::open(path)?;
     if file.metadata()?.len() > limit {
         return Err(too_large());

@@ -1,13 +1,12 @@
 //! One build's place in the disk cache.
 
 use std::sync::Arc;
-use std::thread;
 
 use super::Recipe;
 use crate::Device;
 use crate::cache::{Cache, Entry, Key};
 use crate::seam::Pace;
-use crate::session::oneshot;
+use crate::session::on_thread;
 
 #[derive(Clone)]
 pub(super) struct Slot {
@@ -54,8 +53,5 @@ async fn on_disk<T: Send + 'static>(
     if pace != Pace::Async {
         return Some(work());
     }
-    let (sender, answer) = oneshot();
-    let thread = thread::Builder::new().name("ze-cache".into());
-    thread.spawn(move || sender.send(Ok(work()))).ok()?;
-    answer.await.ok()
+    on_thread("ze-cache", || Ok(work())).ok()?.await.ok()
 }

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::thread;
 
 use super::{Runtime, take_inventory};
 use crate::info::Inventory;
-use crate::session::{Session, oneshot};
+use crate::session::{Session, on_thread};
 use crate::{Error, Result};
 
 impl Runtime {
@@ -56,20 +55,13 @@ impl Runtime {
         if self.health().is_ok() {
             return Ok(());
         }
-        let (runtime, (sender, answer)) = (self.clone(), oneshot());
+        let runtime = self.clone();
         // A panic in a user's reload belongs to the task that asked.
-        let recover = move || {
-            sender.send(Ok(catch_unwind(AssertUnwindSafe(move || {
-                runtime.recover()
-            }))))
-        };
-        thread::Builder::new()
-            .name("ze-recover".into())
-            .spawn(recover)
-            .map_err(|error| Error::Worker {
-                problem: format!("could not start a thread for the recovery: {error}"),
-                help: "raise the limit on threads, or call `recover`".into(),
-            })?;
+        let recover = move || Ok(catch_unwind(AssertUnwindSafe(move || runtime.recover())));
+        let answer = on_thread("ze-recover", recover).map_err(|error| Error::Worker {
+            problem: format!("could not start a thread for the recovery: {error}"),
+            help: "raise the limit on threads, or call `recover`".into(),
+        })?;
         answer
             .await?
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::{io, thread};
 
 use parking_lot::Mutex;
 
@@ -28,6 +29,17 @@ pub(crate) fn oneshot<T>() -> (Sender<T>, Answer<T>) {
         waker: None,
     }));
     (Sender(Arc::clone(&slot)), Answer(slot))
+}
+
+/// Does blocking work on a thread of its own, where it holds up no executor.
+pub(crate) fn on_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> io::Result<Answer<T>> {
+    let (sender, answer) = oneshot();
+    let thread = thread::Builder::new().name(name.into());
+    thread.spawn(move || sender.send(work()))?;
+    Ok(answer)
 }
 
 impl<T> Sender<T> {

@@ -14,7 +14,7 @@ use std::future::poll_fn;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-pub(crate) use answer::{Answer, oneshot};
+pub(crate) use answer::{Answer, on_thread, oneshot};
 pub(crate) use block::{block_on, block_on_with};
 pub(crate) use ids::Ids;
 pub(crate) use latch::Latch;
