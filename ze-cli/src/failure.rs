@@ -32,6 +32,8 @@ impl Mistake {
 
 #[derive(Debug)]
 pub enum Failure {
+    /// The command line could not be parsed.
+    Usage(clap::Error),
     Mistake(Mistake),
     Library(Error),
     /// The device did not do what it should have.
@@ -52,9 +54,12 @@ impl Failure {
                 return ExitCode::FAILURE;
             }
             Self::Library(error) => Some(error),
-            Self::Mistake(_) | Self::Wrong(_) | Self::Output(_) => None,
+            Self::Usage(_) | Self::Mistake(_) | Self::Wrong(_) | Self::Output(_) => None,
         };
-        let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {self}");
+        let _ = match &self {
+            Self::Usage(error) => error.print(),
+            _ => writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {self}"),
+        };
         let _ = output.json(&json!({ "error": self.to_string(), "detail": detail }));
         ExitCode::from(if self.is_a_wrong_call() { 2 } else { 1 })
     }
@@ -62,7 +67,8 @@ impl Failure {
     fn is_a_wrong_call(&self) -> bool {
         matches!(
             self,
-            Self::Mistake(_)
+            Self::Usage(_)
+                | Self::Mistake(_)
                 | Self::Library(
                     Error::Argument { .. }
                         | Error::KernelNotFound { dropped: false, .. }
@@ -78,6 +84,9 @@ impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Mistake(Mistake { problem, help }) => write!(f, "{problem}\n  help:   {help}"),
+            Self::Usage(error) => {
+                f.write_str(error.to_string().trim_start_matches("error: ").trim_end())
+            }
             Self::Library(error) => error.fmt(f),
             Self::Wrong(what) => f.write_str(what),
             Self::Output(error) => write!(f, "could not write the output: {error}"),

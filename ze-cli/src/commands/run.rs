@@ -61,6 +61,7 @@ struct Report<'a> {
 
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
+        let grid = self.grid()?;
         let parse = |(position, text): (usize, &String)| {
             Argument::parse(text).map_err(|it| it.within(format!("argument {position}")))
         };
@@ -90,12 +91,7 @@ impl Args {
                     .map_err(|it| it.within(format!("argument {position}")))?,
             );
         }
-        let grid = Grid::from(self.global);
-        stream.launch(
-            &kernel,
-            self.local.map_or(grid, |size| grid.with_group_size(size)),
-            list,
-        )?;
+        stream.launch(&kernel, grid, list)?;
         stream.synchronize()?;
 
         let mut report = Report {
@@ -118,6 +114,21 @@ impl Args {
             }
         }
         output.report(&report)
+    }
+
+    fn grid(&self) -> Result<Grid, Mistake> {
+        let grid = Grid::from(self.global);
+        let Some(local) = self.local else {
+            return Ok(grid);
+        };
+        let mut sizes = self.global.into_iter().zip(local);
+        match sizes.find(|&(all, group)| all.checked_rem(group) != Some(0)) {
+            Some((all, group)) => Err(Mistake::new(
+                format!("groups of {group} don't divide {all} work items"),
+                "make `--global` a multiple of `--local`, or leave `--local` out",
+            )),
+            None => Ok(grid.with_group_size(local)),
+        }
     }
 
     #[allow(unsafe_code, reason = "`--in-process` is the promise of trust")]

@@ -4,6 +4,7 @@ mod element;
 mod npy;
 mod text;
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 pub use element::Element;
@@ -28,6 +29,7 @@ impl Array {
     /// Reads `1,2,3`, or `@FILE`.
     pub fn parse(element: Element, source: &str) -> Result<Self, Mistake> {
         let bytes = match source.strip_prefix('@') {
+            Some("") => return Err(Mistake::new("no file follows the `@`", "write `@FILE`")),
             Some(path) => read(element, path.as_ref()).map_err(|it| it.within(path))?,
             None => text::list(element, source)?,
         };
@@ -92,7 +94,12 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
     let bytes = encoding::read(path, limit).map_err(|error| {
         Mistake::new(
             format!("could not read it: {error}"),
-            "`@` takes the path of a file",
+            match error.kind() {
+                ErrorKind::FileTooLarge | ErrorKind::OutOfMemory => {
+                    "use the library for work of that size"
+                }
+                _ => "`@` takes the path of a file",
+            },
         )
     })?;
     let values = if is("npy") || bytes.starts_with(npy::MAGIC) {

@@ -1,6 +1,12 @@
 //! `ze inspect` and `ze build`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use ze_safe::{NativeBinary, Spirv};
 
@@ -68,4 +74,37 @@ fn a_source_gets_the_compilers_diagnostics_or_what_to_install() {
         .with_variable("PATH", "")
         .ze("build bad.cl --device cpu")
         .expect(1, &["intel-ocloc"]);
+}
+
+#[test]
+fn a_hung_compiler_ends_when_the_application_is_killed() {
+    // With `sh` for `ocloc`, its first argument, `compile`, is a script. That holds a pipe open.
+    let script = "exec >alive; echo started; exec /bin/sleep 600";
+    let shell = Shell::new()
+        .with_file("compile", script)
+        .with_file("k.cl", "");
+    let folder = shell.folder.path();
+    symlink("/bin/sh", folder.join("ocloc")).unwrap();
+    let made = Command::new("mkfifo").arg(folder.join("alive")).status();
+    assert!(made.unwrap().success());
+    let mut ze = Command::new(env!("CARGO_BIN_EXE_ze"))
+        .args(["inspect", "k.cl"])
+        .current_dir(folder)
+        .envs([("PATH", folder), ("TMPDIR", folder)])
+        .env_remove("ZE_SAFE_COMPILER")
+        .spawn()
+        .unwrap();
+
+    let (sender, lines) = mpsc::channel();
+    let pipe = folder.join("alive");
+    thread::spawn(move || {
+        let mut lines = BufReader::new(File::open(pipe).unwrap()).lines();
+        lines.try_for_each(|line| sender.send(line.unwrap()))
+    });
+    let next = || lines.recv_timeout(Duration::from_secs(60));
+    let first = next();
+    ze.kill().unwrap();
+    ze.wait().unwrap();
+    assert_eq!(first.as_deref(), Ok("started"));
+    assert_eq!(next(), Err(RecvTimeoutError::Disconnected));
 }

@@ -162,3 +162,46 @@ fn a_small_bar_is_worked_around_aloud_or_else_foretold() {
         .ze(&line)
         .expect(1, &[foretold, "SIGBUS"]);
 }
+
+#[test]
+fn json_stays_json_when_the_command_line_is_wrong() {
+    for (line, problem) in [
+        ("run --json".to_owned(), "the following required arguments"),
+        (format!("{SAXPY} --json --local x"), "invalid value 'x'"),
+        (
+            format!("{SAXPY} --json --local 2"),
+            "groups of 2 don't divide 3",
+        ),
+        (
+            format!("{SAXPY} --json --local 0"),
+            "groups of 0 don't divide 3",
+        ),
+        (
+            format!("{SAXPY} --json in:f32:@"),
+            "argument 0: no file follows",
+        ),
+    ] {
+        let report = Shell::new().ze(&line).expect(2, &[problem]).json();
+        assert!(
+            report["error"].as_str().unwrap().starts_with(problem),
+            "{report}"
+        );
+    }
+    let script = Shell::new()
+        .ze("completions bash --json")
+        .expect(0, &[])
+        .json();
+    assert!(script.as_str().unwrap().contains("selftest"));
+    Shell::new().ze("run --json --help").expect(0, &["Usage"]);
+}
+
+#[test]
+fn a_huge_file_is_refused_unread() {
+    let shell = Shell::new();
+    let file = std::fs::File::create(shell.folder.path().join("huge.npy")).unwrap();
+    file.set_len(17 << 30).unwrap();
+    let texts = ["larger than 16 GiB", "use the library"];
+    shell
+        .ze(&format!("{SAXPY} in:f32:@huge.npy"))
+        .expect(2, &texts);
+}
