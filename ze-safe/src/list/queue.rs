@@ -62,12 +62,7 @@ impl Queue {
 
     /// [`submit`](Self::submit) as a future.
     pub async fn submit_async(&self, list: &CommandList) -> Result<Fence> {
-        self.check_fits(list)?;
-        let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
-        let call = self.timeline.call(Pace::Async)?;
-        list.check_state(&call.session)?;
-        call.submit_with(self.timeline.id, kind, accesses, self.replay(list))
-            .await
+        self.submit_at(list, Pace::Async).await
     }
 
     /// Has `event` signalled after the replays so far, as [`Stream::signal`](crate::Stream::signal) does.
@@ -99,6 +94,15 @@ impl Queue {
     /// Lets the queue run work again after a failure.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
+    }
+
+    async fn submit_at(&self, list: &CommandList, pace: Pace) -> Result<Fence> {
+        self.check_fits(list)?;
+        let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
+        let call = self.timeline.call(pace)?;
+        list.check_state(&call.session)?;
+        call.submit_with(self.timeline.id, kind, accesses, self.replay(list))
+            .await
     }
 
     fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
