@@ -170,7 +170,12 @@ in_both_modes! {
         let add = gpu.kernel(KERNELS, "add_through_table")?;
         let (device, shared) = (gpu.stream.upload(&[1u32])?, gpu.context.shared_buffer::<u32>(1)?);
         gpu.stream.launch(&add, 1, (&gpu.stream.pointer_table(&[&device])?, 10u32))?;
-        gpu.stream.launch(&add, 2, (&gpu.stream.pointer_table(&[&shared, &device])?, 100u32))?;
+        let table = gpu.stream.pointer_table(&[&shared, &device]);
+        if !gpu.context.device().properties().concurrent_shared_access {
+            assert_error!(table, Error::Unsupported { .. }, "shared buffer");
+            return Ok(());
+        }
+        gpu.stream.launch(&add, 2, (&table?, 100u32))?;
         gpu.assert_values(&gpu.stream.download(&device)?, &[111]);
         gpu.assert_values(&shared.read()?, &[100]);
     }

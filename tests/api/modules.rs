@@ -90,6 +90,18 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&data)?, &[30]);
     }
 
+    fn streams_take_turns_on_a_modules_variables(gpu) {
+        let (count, other, gate) = (gpu.kernel("api/counter", "count")?, gpu.context.stream()?, gpu.context.event());
+        let (first, second) = (gpu.context.device_buffer::<u32>(1)?, gpu.context.device_buffer::<u32>(1)?);
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        gpu.stream.launch(&count, 1, (&first,))?;
+        other.launch(&count, 1, (&second,))?;
+        assert_error!(other.synchronize_timeout(std::time::Duration::from_millis(5)), Error::Timeout { .. });
+        promise.signal();
+        gpu.assert_values(&other.download(&second)?, &[2]);
+    }
+
     fn module_keeps_its_variables_between_launches(gpu) {
         let (count, out) = (gpu.kernel("api/counter", "count")?, gpu.context.device_buffer::<u32>(1)?);
         (0..3).try_for_each(|_| gpu.stream.launch(&count, 1, (&out,)))?;

@@ -185,6 +185,14 @@ in_both_modes! {
         })?;
     }
 
+    fn task_hears_of_its_dropped_work_even_if_its_own_thread_recovers(gpu) {
+        let data = pollster::block_on(gpu.stream.upload_async(&[1u32]))?;
+        let first = crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_eq!(gpu.stream.fill(&data, 2).unwrap_err().to_string(), first.to_string());
+        gpu.stream.fill(&data, 2)?;
+    }
+
     fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_not_taken_for_saved(gpu) {
         let host = gpu.context.host_buffer::<u32>(4)?;
         gpu.stream.checkpoint(&[&host])?;

@@ -140,7 +140,7 @@ impl Program {
     fn make_table(&mut self) -> Result<()> {
         let targets: Vec<_> = (0..self.rng.usize(1..4))
             .filter_map(|_| self.rng.choice(&self.views)?.cast::<u32>(WORDS))
-            .filter(|view| view.place.len() > 0)
+            .filter(|view| view.place.len() > 0 && !matches!(view.handle, Handle::Shared(_)))
             .collect();
         let buffers: Vec<_> = targets.iter().map(|view| view.handle.any()).collect();
         let pointers = self.stream().1.pointer_table(&buffers)?;

@@ -3,20 +3,16 @@
 use std::sync::Arc;
 
 use super::{AnyBuffer, Buffer, View};
-use crate::seam::Span;
+use crate::seam::{Memory, Span};
 use crate::session::block_on;
 use crate::track::Saved;
-use crate::{Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// An array of pointers on the device, for a kernel that takes a list of buffers. Pass `&table` as
 /// an argument.
 ///
 /// The table keeps its buffers alive. A launch with it counts as writing them all, and gets the
 /// driver's indirect-access flags. A recovery gives it the new addresses.
-///
-/// Keep shared buffers out of it if the driver is in this process. Once a kernel has reached one
-/// through a table, Intel's driver migrates *all* shared buffers at each of its launches, and can
-/// lose what another thread writes to one meanwhile.
 #[derive(Clone, Debug)]
 #[doc(alias = "zeKernelSetIndirectAccess")]
 pub struct PointerTable {
@@ -38,7 +34,24 @@ impl PointerTable {
 
 impl Stream {
     /// Makes a table of pointers to the first element of each buffer.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] for a shared buffer, unless the device has
+    /// [concurrent access](crate::info::DeviceProperties::concurrent_shared_access). Once a kernel
+    /// reaches one through a table, Intel's driver migrates *all* shared buffers at each of its
+    /// launches, and can lose what a guard writes to another meanwhile.
     pub fn pointer_table(&self, buffers: &[&dyn AnyBuffer]) -> Result<PointerTable> {
+        let is_shared = |buffer: &&dyn AnyBuffer| buffer.view().allocation.memory == Memory::Shared;
+        if buffers.iter().any(is_shared)
+            && !self.context().device.properties().concurrent_shared_access
+        {
+            let needs =
+                "a device with concurrent shared access: use device or host buffers instead";
+            return Err(Error::unsupported(
+                "a pointer table with a shared buffer",
+                needs,
+            ));
+        }
         let pointers = self.context().device_buffer::<u64>(buffers.len())?;
         if let Some(to) = pointers.view.span() {
             // An empty buffer has no address, so it gets one that leads to nothing of its own.

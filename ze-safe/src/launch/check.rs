@@ -45,6 +45,11 @@ impl<'a> Checked<'a> {
     #[inline]
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
         self.kernel.check_runs_on(self.context, self.engine)?;
+        if let Some(variables) = self.kernel.module().variables()
+            && let Some(access) = self.access(variables.view(), Mode::Update)?
+        {
+            self.writer.push(Argument::Indirect(access));
+        }
         arguments.visit(
             #[inline(always)]
             |argument| self.add_one(argument),

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use super::cached::Slot;
-use super::{Inner, Module, Recipe};
+use super::{Inner, Module, Recipe, Variables};
 use crate::cache::Entry;
 use crate::seam::{Pace, Reply, Request};
 use crate::track::{Call, LoadedModule, Object};
-use crate::{Context, CrashReport, Error, NativeBinary, Result};
+use crate::{Buffer, Context, CrashReport, Error, NativeBinary, Result};
 
 impl Module {
     pub(super) async fn build(context: &Context, recipe: Recipe, pace: Pace) -> Result<Self> {
@@ -79,11 +79,18 @@ impl Module {
             binary: Arc::clone(&built.binary),
             kernels: Vec::new(),
         };
+        let variables = match built.recipe.has_state() {
+            true => Some(Variables {
+                generation: call.session.generation,
+                proxy: Buffer::allocate(context, 1, true, call.pace).await?,
+            }),
+            false => None,
+        };
         let id = call.lock()?.adopt(owned, Object::Module(Box::new(loaded)));
         Ok(Self(Arc::new(Inner {
             context: context.clone(),
             id,
-            state_of: built.recipe.has_state().then_some(call.session.generation),
+            variables,
             built,
             log,
             names,

@@ -23,7 +23,7 @@ pub use spirv::Spirv;
 use crate::seam::{Id, Reply, Request};
 use crate::session::{Session, block_on};
 use crate::track::{Garbage, Object};
-use crate::{Context, Error, Result};
+use crate::{Buffer, Context, Error, Result};
 
 /// How many names [`Error::KernelNotFound`] suggests.
 const SUGGESTIONS: usize = 3;
@@ -45,8 +45,16 @@ struct Inner {
     kernels: RwLock<HashMap<String, Arc<KernelInfo>>>,
     /// The same module, built for buffers above 4 GiB, which makes kernels slower.
     wide: OnceLock<Module>,
-    /// If it has variables, the session whose end loses them.
-    state_of: Option<u64>,
+    variables: Option<Variables>,
+}
+
+/// What lasts in a module from one launch to the next.
+struct Variables {
+    /// The session whose end loses them.
+    generation: u64,
+    /// Stands for them in tracking. Each launch counts as writing it, so streams take turns, and a
+    /// failed launch sticks.
+    proxy: Buffer<u8>,
 }
 
 impl Module {
@@ -188,11 +196,17 @@ impl Module {
         Ok(self.0.wide.get_or_init(|| wide))
     }
 
+    /// The buffer that stands for its variables, if it has any.
+    #[inline]
+    pub(crate) fn variables(&self) -> Option<&Buffer<u8>> {
+        self.0.variables.as_ref().map(|variables| &variables.proxy)
+    }
+
     /// Refuses a module whose variables are not those of `session`.
     #[inline]
     pub(crate) fn check_state(&self, session: &Session) -> Result<()> {
-        match self.0.state_of {
-            Some(generation) if generation != session.generation => Err(Error::ContentsLost {
+        match &self.0.variables {
+            Some(variables) if variables.generation != session.generation => Err(Error::ContentsLost {
                 reason:
                     "the module's program-scope variables were in the driver when it was restarted"
                         .into(),

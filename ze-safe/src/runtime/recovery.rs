@@ -20,8 +20,8 @@ impl Runtime {
     ///   [file](crate::Stream::write_file) or a [function](crate::Stream::write_with). All others
     ///   give [`Error::ContentsLost`] until they are overwritten.
     /// - Work in flight is not run again. Its events give the old error. So does the next call on
-    ///   its stream, once, unless that stream has returned it already or was last used by the
-    ///   thread that recovers.
+    ///   its stream, once, unless that stream has returned it already, or was last used by the
+    ///   thread that recovers and never by a future.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] ends a crash loop. After any error the runtime is as it was, and this

@@ -196,7 +196,7 @@ impl Stream {
     /// A launch, copy or fill blocks only while the worker is far behind. A task that awaits this
     /// before each one never blocks its executor.
     pub async fn ready(&self) -> Result<()> {
-        let call = self.context().scope.call(Pace::Async);
+        let call = self.timeline.call(Pace::Async)?;
         call.session.room().await;
         call.check()
     }
@@ -240,7 +240,7 @@ impl Stream {
     fn submit(&self, step: Option<Step<'_>>) -> Result<()> {
         match step {
             Some(step) => self.timeline.submit(Op::Step(step)),
-            None => self.timeline.call(Pace::Async)?.check(),
+            None => self.timeline.call(Pace::Blocking(None))?.check(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::task::{self, Poll, ready};
 
 use parking_lot::Mutex;
@@ -40,6 +40,9 @@ pub(crate) struct Progress {
     pub(super) completed: Arc<AtomicU64>,
     /// The thread that submitted last.
     submitter: AtomicUsize,
+    /// Whether a future has used the timeline. Tasks share threads, so the thread then says nothing
+    /// about who knows of a recovery.
+    used_by_tasks: AtomicBool,
     /// The last session that ended with work in flight here, and the last whose end the user has
     /// heard of.
     interrupted: AtomicU64,
@@ -90,6 +93,9 @@ impl Timeline {
     pub(crate) fn call(&self, pace: Pace) -> Result<Call<'_>> {
         let mut call = self.context.scope.call(pace);
         call.audience = Some(&self.progress);
+        if pace == Pace::Async {
+            self.progress.used_by_tasks.store(true, Ordering::Relaxed);
+        }
         self.progress.report_interruption()?;
         Ok(call)
     }
@@ -260,7 +266,9 @@ impl Progress {
     /// recovery knows of that; any other has to hear that its work was dropped.
     pub(super) fn interrupt(&self, generation: u64, error: &Error) {
         let submitted = self.submitted.swap(0, Ordering::AcqRel);
-        if submitted > self.completed() && self.submitter.load(Ordering::Relaxed) != this_thread() {
+        let knows = self.submitter.load(Ordering::Relaxed) == this_thread()
+            && !self.used_by_tasks.load(Ordering::Relaxed);
+        if submitted > self.completed() && !knows {
             *self.interruption.lock() = Some(error.clone());
             self.interrupted.store(generation, Ordering::Release);
         }
