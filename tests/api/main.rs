@@ -9,6 +9,7 @@ mod futures;
 mod guards;
 mod launches;
 mod lists;
+mod manual;
 mod modules;
 mod pool;
 mod recovery;

@@ -8,6 +8,8 @@ mod gpu;
 mod heap;
 mod kernels;
 mod leaks;
+#[cfg(doctest)]
+mod manual;
 mod scale;
 mod words;
 
