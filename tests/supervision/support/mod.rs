@@ -4,7 +4,7 @@ mod application;
 mod process;
 
 use std::fmt::Debug;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use application::{Application, application, hear, say};
 pub use process::{Process, pin_to_one_core};
@@ -106,12 +106,8 @@ pub fn passes_through(report: &CrashReport, part: &str) -> bool {
 
 /// Waits until something is so. The deadline only catches a hang.
 #[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_mins(1);
-    while !condition() {
-        assert!(Instant::now() < deadline, "it never happened");
-        std::thread::sleep(Duration::from_millis(2));
-    }
+pub fn eventually(condition: impl FnMut() -> bool) {
+    assert!(ze_workspace::eventually(condition), "it never happened");
 }
 
 /// Whether a program is installed. If not, the test is skipped, but never in CI.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::timeline::Progress;
+use super::progress::Progress;
 use super::{Object, Owned, Scope, Tracker};
 use crate::Result;
 use crate::seam::{Id, Pace, Reply, Request};

@@ -1,0 +1,222 @@
+//! The tracker's side of timelines: making them, waiting for any of them, and retiring them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::progress::Progress;
+use super::{Call, Garbage, Locked, Object};
+use crate::info::Engine;
+use crate::seam::{DeviceId, Id, Op, Pace, Point, Request, TimelineKind};
+use crate::session::{Answer, Session, done};
+use crate::{Error, Result};
+
+/// Uploads are marked at this interval, and wait once `STAGING_MARKS` marks are pending. That
+/// bounds a stream's staging to 16 MiB.
+const STAGING_INTERVAL: u64 = 4 << 20;
+const STAGING_MARKS: usize = 3;
+
+/// What the tracker knows about a timeline.
+#[derive(Debug)]
+pub(crate) struct TimelineState {
+    pub(super) device: DeviceId,
+    pub(super) engine: Engine,
+    pub(super) kind: TimelineKind,
+    pub(super) label: Option<String>,
+    pub(super) progress: Arc<Progress>,
+    /// The last point of each other timeline that it has been told to wait for.
+    awaited: Vec<Point>,
+    /// Bytes uploaded since the last of `staging_marks`.
+    staged: u64,
+    staging_marks: VecDeque<Point>,
+}
+
+impl TimelineState {
+    pub(super) fn request(&self, id: Id, context: Id) -> Request<'static> {
+        Request::CreateTimeline {
+            id,
+            context,
+            device: self.device,
+            engine: self.engine,
+            kind: self.kind,
+        }
+    }
+
+    /// Starts the timeline in a session, as having reached every point up to `seq`.
+    pub(super) fn start(&mut self, session: &Session, id: Id, seq: u64) {
+        self.progress.completed.fetch_max(seq, Ordering::AcqRel);
+        let completed = Arc::clone(&self.progress.completed);
+        session
+            .health
+            .journal
+            .lock()
+            .add_timeline(id, self.label.clone(), completed);
+    }
+
+    /// Notes a wait for `point`, and tells whether it is news.
+    pub(super) fn learn(&mut self, point: Point) -> bool {
+        match self
+            .awaited
+            .iter_mut()
+            .find(|it| it.timeline == point.timeline)
+        {
+            Some(known) if known.seq >= point.seq => return false,
+            Some(known) => *known = point,
+            None => self.awaited.push(point),
+        }
+        true
+    }
+}
+
+impl Call<'_> {
+    pub(super) async fn create_timeline(
+        &self,
+        device: DeviceId,
+        engine: Engine,
+        kind: TimelineKind,
+        then: impl FnOnce(&mut Locked<'_>, Id),
+    ) -> Result<(Id, Arc<Progress>)> {
+        let progress = Arc::<Progress>::default();
+        let mut state = Box::new(TimelineState {
+            device,
+            engine,
+            kind,
+            label: None,
+            progress: Arc::clone(&progress),
+            awaited: Vec::new(),
+            staged: 0,
+            staging_marks: VecDeque::new(),
+        });
+        let (owned, ()) = self
+            .create(|id| state.request(id, self.scope.id), done)
+            .await?;
+        let mut locked = self.lock()?;
+        state.start(&self.session, owned.id(), locked.seq);
+        let id = locked.adopt(owned, Object::Timeline(state));
+        locked.timelines.push(id);
+        then(&mut locked, id);
+        Ok((id, progress))
+    }
+
+    /// The stream for a device's work that belongs to none of the user's streams.
+    pub(crate) async fn service(&self, device: DeviceId) -> Result<Id> {
+        loop {
+            let found = self.lock()?.service(device);
+            if let Some(id) = found {
+                return Ok(id);
+            }
+            let enrol = |locked: &mut Locked<'_>, id| match locked.service(device) {
+                Some(_) => locked.retire(id),
+                None => locked.services.push((device, id)),
+            };
+            self.create_timeline(device, Engine::Compute, TimelineKind::Stream, enrol)
+                .await?;
+        }
+    }
+
+    /// Waits for all the context's work so far, whether or not it fails.
+    pub(crate) async fn drain(&self) -> Result<()> {
+        self.session.room().await;
+        let answers: Vec<_> = {
+            let mut locked = self.lock()?;
+            let ids = locked.timelines.clone();
+            let wait = |id| {
+                let progress = &locked.timeline(id).progress;
+                Some(progress.request_wait(&self.session, progress.last(id)?, false, Pace::Async))
+            };
+            ids.into_iter().filter_map(wait).collect()
+        };
+        for answer in answers {
+            answer.await?;
+        }
+        self.lock().map(drop)
+    }
+}
+
+impl Locked<'_> {
+    fn service(&self, device: DeviceId) -> Option<Id> {
+        self.services
+            .iter()
+            .find(|it| it.0 == device)
+            .map(|it| it.1)
+    }
+
+    /// The stream that does the housekeeping for work on `timeline`.
+    pub(super) fn stream_for(&mut self, timeline: Id) -> Id {
+        let &mut TimelineState { kind, device, .. } = self.timeline(timeline);
+        match kind {
+            TimelineKind::Stream => timeline,
+            TimelineKind::Queue => self
+                .service(device)
+                .expect("a queue is made after its service stream"),
+        }
+    }
+
+    /// Starts a wait for any timeline's point, unless it is known to be reached.
+    pub(super) fn watch(&mut self, point: Point) -> Option<Answer<()>> {
+        let session = self.session;
+        let pending = !self.is_reached(point);
+        pending.then(|| {
+            self.timeline(point.timeline)
+                .progress
+                .request_wait(session, point, false, Pace::Async)
+        })
+    }
+
+    /// Counts an upload against a stream's staging, or gives what to wait for first.
+    pub(super) fn reserve_staging(&mut self, stream: Id, bytes: u64) -> Option<Answer<()>> {
+        if self.timeline(stream).staged >= STAGING_INTERVAL {
+            let marks = &self.timeline(stream).staging_marks;
+            if marks.len() >= STAGING_MARKS {
+                let oldest = marks[0];
+                if let Some(answer) = self.watch(oldest) {
+                    return Some(answer);
+                }
+                self.timeline(stream).staging_marks.pop_front();
+            }
+            let mark = self.housekeep(stream, Op::Mark);
+            let state = self.timeline(stream);
+            state.staging_marks.push_back(mark);
+            state.staged = 0;
+        }
+        self.timeline(stream).staged += bytes;
+        None
+    }
+
+    /// Destroys a timeline that has no owner, once nothing can need to wait for it.
+    pub(super) fn retire(&mut self, id: Id) {
+        let progress = Arc::clone(&self.timeline(id).progress);
+        match progress.last(id) {
+            Some(point) if !self.is_reached(point) && self.session.health.check().is_ok() => {
+                let bin = Arc::clone(&self.scope.bin);
+                self.session.request_with(
+                    &Request::Wait {
+                        point,
+                        inherit: false,
+                    },
+                    Pace::Async,
+                    move |reply| {
+                        let idle = reply.is_ok();
+                        if idle {
+                            progress.completed.fetch_max(point.seq, Ordering::AcqRel);
+                        }
+                        // Any other error would only repeat. The context takes the timeline along.
+                        if idle
+                            || reply.is_err_and(|it| {
+                                it.report().is_some() || matches!(it, Error::Unsignalled)
+                            })
+                        {
+                            bin.push(Garbage::Timeline(id));
+                        }
+                        Ok(())
+                    },
+                );
+            }
+            _ => {
+                self.timelines.retain(|&it| it != id);
+                self.session.health.journal.lock().forget(id);
+                self.destroy(id);
+            }
+        }
+    }
+}
