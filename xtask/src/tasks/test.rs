@@ -32,6 +32,11 @@ const SUITES: &[Suite] = &[
         setups: Setup::WORKING,
     },
     Suite {
+        binary: "ze_safe",
+        arguments: &["native::tests"],
+        setups: Setup::WORKING,
+    },
+    Suite {
         binary: "model",
         arguments: &[],
         setups: Setup::WORKING,
@@ -167,7 +172,13 @@ fn examples(report: &mut Report) {
 }
 
 fn build(report: &mut Report) -> Option<Binaries> {
-    report.step("build the tests", || cargo::build(BUILD, "test"))
+    report.step("build the tests", || {
+        // A library's own tests are of the kind `lib`.
+        Ok(cargo::build(BUILD, "test")?
+            .into_iter()
+            .chain(cargo::build(BUILD, "lib")?)
+            .collect())
+    })
 }
 
 fn path_of<'a>(name: &str, binaries: &'a Binaries) -> Result<&'a PathBuf> {

@@ -45,10 +45,8 @@ impl<'a> Checked<'a> {
     #[inline]
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
         self.kernel.check_runs_on(self.context, self.engine)?;
-        if let Some(variables) = self.kernel.module().variables()
-            && let Some(access) = self.access(variables.view(), Mode::Update)?
-        {
-            self.writer.push(Argument::Indirect(access));
+        if let Some(variables) = self.kernel.module().variables() {
+            self.add_indirect(variables.view())?;
         }
         arguments.visit(
             #[inline(always)]
@@ -108,16 +106,10 @@ impl<'a> Checked<'a> {
         match (&param.kind, &argument.0) {
             (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
                 self.add_buffer(table.pointers.view(), written)?;
-                for target in &*table.targets {
-                    self.admit(target)?;
-                    if let Some(span) = target.span() {
-                        let access = Access {
-                            span,
-                            mode: Mode::Update,
-                        };
-                        self.writer.push(Argument::Indirect(access));
-                    }
-                }
+                table
+                    .targets
+                    .iter()
+                    .try_for_each(|target| self.add_indirect(target))?;
             }
             (ParamKind::Buffer { .. }, Value::Null) => self.writer.push(Argument::Null),
             (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
@@ -195,6 +187,18 @@ impl<'a> Checked<'a> {
         }
         self.local_memory += bytes;
         self.writer.push(Argument::Local(bytes as u32));
+        Ok(())
+    }
+
+    /// Adds memory that the kernel reaches through no argument of its own.
+    fn add_indirect(&mut self, view: &View) -> Result<()> {
+        self.admit(view)?;
+        if let Some(span) = view.span() {
+            self.writer.push(Argument::Indirect(Access {
+                span,
+                mode: Mode::Update,
+            }));
+        }
         Ok(())
     }
 
