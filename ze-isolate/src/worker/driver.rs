@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Request, Responder, Verb, Work,
+    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Reply, Request, Responder,
+    Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
@@ -62,6 +63,13 @@ impl Driver {
         let activity = request.activity();
         threads::begin(activity);
         let looks_for_threads = self.may_start_threads(activity.verb);
+        if !looks_for_threads && let Request::Wait { point, inherit: true } = *request
+            // SAFETY: as in `post`.
+            && let Some(outcome) = unsafe { self.native.try_wait(point) }
+        {
+            report_failure();
+            return notices::answer(tag, outcome.map(|()| Reply::Done));
+        }
         let pace = if urgent {
             Pace::Blocking(None)
         } else {

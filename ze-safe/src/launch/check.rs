@@ -6,7 +6,7 @@ use super::arg::Value;
 use super::{Arg, Arguments, Grid};
 use crate::buffer::{View, Viewed};
 use crate::info::Engine;
-use crate::seam::{Access, Argument, ArgumentWriter, Launch, Mode};
+use crate::seam::{self, Access, Argument, ArgumentWriter, Launch, Mode};
 use crate::{Context, Error, Kernel, Result};
 
 /// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
@@ -70,8 +70,13 @@ impl<'a> Checked<'a> {
         Ok(Some(Launch {
             kernel: self.kernel.id(self.large)?,
             shape,
-            arguments: self.writer.finish(),
+            arguments: self.arguments(),
         }))
+    }
+
+    #[inline]
+    pub(crate) fn arguments(&self) -> seam::Arguments<'_> {
+        self.writer.finish()
     }
 
     /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.

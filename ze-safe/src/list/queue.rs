@@ -52,7 +52,7 @@ impl Queue {
         let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
         let admit = |session: &_| list.check_state(session);
         self.timeline
-            .submit_with(kind, accesses, admit, self.replay(list))
+            .submit_with(kind, accesses.iter().copied(), admit, self.replay(list))
     }
 
     /// [`submit`](Self::submit), with [`Error::Timeout`] and no new replay after `timeout`.

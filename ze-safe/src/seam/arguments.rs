@@ -97,7 +97,7 @@ pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 impl Arguments<'_> {
     /// The arguments, in order.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Argument<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = Argument<'_>> + Clone {
         let mut rest = &*self.0;
         std::iter::from_fn(
             #[inline(always)]
@@ -107,7 +107,7 @@ impl Arguments<'_> {
 
     /// The memory that the arguments reach.
     #[inline]
-    pub fn accesses(&self) -> impl Iterator<Item = Access> {
+    pub fn accesses(&self) -> impl Iterator<Item = Access> + Clone {
         self.iter().filter_map(|argument| match argument {
             Argument::Buffer(access) | Argument::Indirect(access) => Some(access),
             _ => None,

@@ -145,7 +145,7 @@ impl Journal {
 }
 
 impl Timeline {
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, subject: Option<Id>, seq: u64) {
         self.submitted = seq;
         let Some(subject) = subject else { return };

@@ -78,10 +78,8 @@ impl Session {
     #[inline(always)]
     pub(crate) fn post(&self, command: &Command<'_>) -> Result<()> {
         if let Command::Work(work) = command {
-            self.health
-                .journal
-                .lock()
-                .note(command.activity(), Some(work.at.seq));
+            let (activity, seq) = (command.activity(), work.at.seq);
+            self.health.journal.lock().note(activity, Some(seq));
         }
         // SAFETY: ids come from handles, which keep their objects alive and are refused by other
         // contexts; spans come from `Buffer::slice`; launches from `launch::Checked`; modules from

@@ -16,7 +16,7 @@ use crate::launch::Checked;
 use crate::memory::Memory;
 use crate::seam::{Op, Pace, Span, Step, TimelineKind};
 use crate::session::{block_on, block_on_with};
-use crate::track::{Accesses, Kind, Timeline, post};
+use crate::track::{Kind, Timeline, post};
 use crate::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, Result, SharedBuffer, steps};
 
 /// Runs work in the order in which it is given, without making the host wait.
@@ -222,13 +222,10 @@ impl Stream {
         let Some(launch) = checked.launch(grid)? else {
             return self.submit(None);
         };
-        let mut accesses = Accesses::new();
-        for access in launch.arguments.accesses() {
-            accesses.push(access);
-        }
+        let arguments = checked.arguments();
         self.timeline.submit_with(
             Kind::Plain,
-            &accesses,
+            arguments.accesses(),
             |session| checked.kernel.module().check_state(session),
             #[inline(always)]
             |session, at| post(session, at, false, Op::Step(Step::Launch(launch))).map(drop),

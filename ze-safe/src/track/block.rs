@@ -8,7 +8,7 @@ use super::host::HostState;
 use super::pool::Class;
 use super::saved::Saves;
 use crate::ranges::RangeMap;
-use crate::seam::{Access, Mode, Point};
+use crate::seam::{Access, Id, Mode, Point};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -58,6 +58,14 @@ impl Uses {
             self.readers.as_slice()
         };
         self.writer.iter().chain(readers).copied()
+    }
+
+    /// Whether any of those points lies on another timeline than this.
+    #[inline]
+    pub(super) fn involve_another(&self, timeline: Id, mode: Mode) -> bool {
+        let is_foreign = |point: &Point| point.timeline != timeline;
+        self.writer.as_ref().is_some_and(is_foreign)
+            || mode != Mode::Read && self.readers.iter().any(is_foreign)
     }
 
     /// Notes work that has been ordered after its hazards.

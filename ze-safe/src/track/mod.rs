@@ -41,7 +41,7 @@ use parking_lot::Mutex;
 use pool::Pool;
 pub(crate) use saved::{Fill, Saved};
 use schedule::TimelineState;
-pub(crate) use submit::{Accesses, Kind, post};
+pub(crate) use submit::{Kind, post};
 pub(crate) use timeline::Timeline;
 
 use crate::info::Engine;

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::{Call, Locked, Object, Timeline};
+use super::{Block, Call, Locked, Object, Timeline};
 use crate::Result;
 use crate::seam::{Access, Command, Id, Mode, Op, Point, Span, Step, Work};
 use crate::session::{Answer, Session, block_on};
 
 /// The memory that one piece of work uses.
-pub(crate) type Accesses = SmallVec<[Access; 16]>;
+type Accesses = SmallVec<[Access; 16]>;
 
 /// What sets a piece of work apart for the tracker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Timeline {
     pub(crate) fn submit_with<T>(
         &self,
         kind: Kind,
-        accesses: &[Access],
+        accesses: impl Iterator<Item = Access> + Clone,
         admit: impl Fn(&Session) -> Result<()>,
         emit: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
@@ -50,7 +50,7 @@ impl Timeline {
                 if self.progress.has_news() || admit(locked.session).is_err() {
                     return Attempt::Retry(None);
                 }
-                let attempt = locked.attempt(self.id, kind, accesses, &mut emit);
+                let attempt = locked.attempt(self.id, kind, accesses.clone(), &mut emit);
                 if let Attempt::Posted(Err(error)) = &attempt {
                     self.progress.note_told(error, locked.session.generation);
                 }
@@ -70,14 +70,15 @@ impl Timeline {
     fn wait_and_submit<T>(
         &self,
         kind: Kind,
-        accesses: &[Access],
+        accesses: impl Iterator<Item = Access> + Clone,
         admit: impl Fn(&Session) -> Result<()>,
         emit: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
         block_on(|pace| async move {
             let call = self.call(pace)?;
             admit(&call.session)?;
-            call.submit_with(self.id, kind, accesses, emit).await
+            let accesses: Accesses = accesses.collect();
+            call.submit_with(self.id, kind, &accesses, emit).await
         })
     }
 }
@@ -106,7 +107,9 @@ impl Call<'_> {
         let mut emit = Some(emit);
         loop {
             self.session.room().await;
-            let attempt = self.lock()?.attempt(timeline, kind, accesses, &mut emit);
+            let attempt = self
+                .lock()?
+                .attempt(timeline, kind, accesses.iter().copied(), &mut emit);
             match attempt {
                 Attempt::Posted(result) => return self.tell(result),
                 Attempt::Retry(Some(answer)) => self.tell(answer.await)?,
@@ -122,12 +125,16 @@ impl Locked<'_> {
         &mut self,
         timeline: Id,
         kind: Kind,
-        accesses: &[Access],
+        accesses: impl Iterator<Item = Access> + Clone,
         emit: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
     ) -> Attempt<T> {
-        let (mut dirty, mut needs_zeroing) = (None, false);
-        for &access in accesses.iter().filter(|_| kind != Kind::Fetch) {
-            let contents = &self.block(access.span.memory).contents;
+        let (mut dirty, mut needs_zeroing, mut is_shared) = (None, false, false);
+        for access in accesses.clone() {
+            let Block { uses, contents, .. } = self.block(access.span.memory);
+            is_shared |= uses.involve_another(timeline, access.mode);
+            if kind == Kind::Fetch {
+                continue;
+            }
             if let Err(error) = contents.check(access, "work") {
                 return Attempt::Posted(Err(error));
             }
@@ -140,13 +147,21 @@ impl Locked<'_> {
         if let Some(answer) = self.hold_back(timeline, kind) {
             return Attempt::Retry(Some(answer));
         }
-        if needs_zeroing {
-            self.zero_unless_overwritten(timeline, accesses);
+        if needs_zeroing || is_shared {
+            let accesses: Accesses = accesses.clone().collect();
+            if needs_zeroing {
+                self.zero_unless_overwritten(timeline, &accesses);
+            }
+            self.order_after_others(timeline, &accesses);
         }
 
-        let at = self.place(timeline, accesses);
-        for &access in accesses.iter().filter(|access| access.mode != Mode::Read) {
-            let contents = &mut self.block(access.span.memory).contents;
+        let at = self.next_point(timeline);
+        for access in accesses {
+            let Block { uses, contents, .. } = self.block(access.span.memory);
+            uses.note(access.mode, at);
+            if access.mode == Mode::Read {
+                continue;
+            }
             contents.note_write(access);
             if !matches!(kind, Kind::Reload(_)) {
                 contents.saves.note_change(access.span.range());
@@ -179,32 +194,24 @@ impl Locked<'_> {
         }
     }
 
-    /// Orders new work after the other timelines' uses of its memory, and gives it its point.
-    #[inline(always)]
-    pub(super) fn place(&mut self, timeline: Id, accesses: &[Access]) -> Point {
-        for access in accesses {
-            let uses = &self.block(access.span.memory).uses;
-            if uses.hazards(access.mode).any(|it| it.timeline != timeline) {
-                self.order_after_others(timeline, access);
-            }
-        }
+    #[inline]
+    fn next_point(&mut self, timeline: Id) -> Point {
         self.seq += 1;
-        let at = Point {
+        Point {
             timeline,
             seq: self.seq,
-        };
-        for access in accesses {
-            self.block(access.span.memory).uses.note(access.mode, at);
         }
-        at
     }
 
-    #[inline(never)]
-    fn order_after_others(&mut self, timeline: Id, access: &Access) {
-        let hazards = self.block(access.span.memory).uses.hazards(access.mode);
-        let foreign: SmallVec<[Point; 4]> = hazards.filter(|it| it.timeline != timeline).collect();
-        for point in foreign {
-            self.order_after(timeline, point);
+    /// Orders new work after the other timelines' uses of its memory.
+    fn order_after_others(&mut self, timeline: Id, accesses: &[Access]) {
+        for access in accesses {
+            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
+            let foreign: SmallVec<[Point; 4]> =
+                hazards.filter(|it| it.timeline != timeline).collect();
+            for point in foreign {
+                self.order_after(timeline, point);
+            }
         }
     }
 
@@ -233,7 +240,11 @@ impl Locked<'_> {
     pub(super) fn housekeep(&mut self, timeline: Id, op: Op<'_>) -> Point {
         let mut accesses = Accesses::new();
         op.for_each_access(|access| accesses.push(access));
-        let at = self.place(timeline, &accesses);
+        self.order_after_others(timeline, &accesses);
+        let at = self.next_point(timeline);
+        for access in &accesses {
+            self.block(access.span.memory).uses.note(access.mode, at);
+        }
         // A failure sticks to the memory, and comes out of the work that uses it.
         let _ = post(self.session, at, true, op);
         self.timeline(timeline).progress.submit(at.seq);
