@@ -29,13 +29,16 @@ macro_rules! create {
 }
 
 /// An in-order immediate list on the first device, and a kernel whose group size is set once. The
-/// handles are never destroyed, so all are live at every call.
+/// handles are live until it is dropped.
 pub struct Raw {
     api: Box<Api>,
     device: ze_device_handle_t,
     context: ze_context_handle_t,
     list: ze_command_list_handle_t,
+    module: ze_module_handle_t,
     kernel: ze_kernel_handle_t,
+    /// A recorded list, and its queue.
+    replay: Option<(ze_command_list_handle_t, ze_command_queue_handle_t)>,
     groups: ze_group_count_t,
     buffers: [*mut c_void; 2],
     turns: Turns,
@@ -108,7 +111,9 @@ impl Raw {
                 device,
                 context,
                 list,
+                module,
                 kernel,
+                replay: None,
                 groups: ze_group_count_t {
                     groupCountX: ITEMS as u32 / x,
                     groupCountY: 1,
@@ -118,6 +123,25 @@ impl Raw {
                 turns: Turns::default(),
             })
         }
+    }
+
+    fn destroy(&mut self) -> Result<()> {
+        self.wait()?;
+        // SAFETY: all work has finished, children go first, and only `drop` calls this.
+        unsafe {
+            if let Some((list, queue)) = self.replay {
+                call!(self.api, zeCommandListDestroy(list));
+                call!(self.api, zeCommandQueueDestroy(queue));
+            }
+            call!(self.api, zeCommandListDestroy(self.list));
+            call!(self.api, zeKernelDestroy(self.kernel));
+            call!(self.api, zeModuleDestroy(self.module));
+            for buffer in self.buffers {
+                call!(self.api, zeMemFree(self.context, buffer));
+            }
+            call!(self.api, zeContextDestroy(self.context));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -177,12 +201,14 @@ impl Job for Raw {
             (0..launches).try_for_each(|_| self.append(list))?;
             call!(self.api, zeCommandListClose(list));
             let queue = create!(self.api, zeCommandQueueCreate(context, device, &queue(0)));
+            self.replay = Some((list, queue));
             Ok(move || {
+                let api = &self.api;
                 call!(
-                    self.api,
+                    api,
                     zeCommandQueueExecuteCommandLists(queue, 1, &mut list, null_mut())
                 );
-                call!(self.api, zeCommandQueueSynchronize(queue, u64::MAX));
+                call!(api, zeCommandQueueSynchronize(queue, u64::MAX));
                 Ok(())
             })
         }
@@ -199,6 +225,12 @@ impl Job for Raw {
             call!(self.api, zeMemFree(context, memory));
         }
         Ok(())
+    }
+}
+
+impl Drop for Raw {
+    fn drop(&mut self) {
+        let _ = self.destroy();
     }
 }
 

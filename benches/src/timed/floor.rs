@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use ze_safe::DriverChoice;
 
 use super::{Sampler, time};
@@ -14,6 +14,7 @@ use crate::raw::Raw;
 
 /// Some tens of microseconds, after which a thread lets others have its core.
 const SPINS: u32 = 2_000;
+const STOP: u64 = u64::MAX;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -32,38 +33,66 @@ impl Counter {
     }
 }
 
-/// Times what `prepare` makes of a raw job, on a thread that sleeps for good once it isn't asked.
+/// The other thread, which sleeps while it isn't asked.
+struct Server {
+    /// How often it has been asked, and how often it is done.
+    counters: Arc<[Counter; 2]>,
+    count: u64,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Server {
+    fn ask(&mut self) -> Result<()> {
+        let [asked, done] = &*self.counters;
+        self.count += 1;
+        asked.0.store(self.count, Release);
+        while !done.reaches(self.count) {
+            let running = self.thread.as_ref().filter(|it| !it.is_finished());
+            running
+                .context("a raw call failed on the other thread")?
+                .thread()
+                .unpark();
+            thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.counters[0].0.store(STOP, Release);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Times what `prepare` makes of a raw job.
 pub fn on_another_thread<F: FnMut() -> Result<()> + 'static>(
     driver: DriverChoice,
     prepare: fn(Raw) -> Result<F>,
 ) -> Result<Sampler> {
     let counters = Arc::<[Counter; 2]>::default();
     let shared = Arc::clone(&counters);
-    let server: JoinHandle<Result<()>> = thread::spawn(move || {
+    let serve = move || {
         let ([asked, done], mut work) = (&*shared, prepare(Raw::new(driver)?)?);
         for count in 1.. {
             while !asked.reaches(count) {
                 thread::park();
             }
+            if asked.0.load(Acquire) == STOP {
+                break;
+            }
             work()?;
             done.0.store(count, Release);
         }
         Ok(())
-    });
-    let mut count = 0;
-    Ok(Box::new(move || {
-        let [asked, done] = &*counters;
-        count += 1;
-        time(|| {
-            asked.0.store(count, Release);
-            while !done.reaches(count) {
-                if server.is_finished() {
-                    bail!("a raw call failed on the other thread");
-                }
-                server.thread().unpark();
-                thread::yield_now();
-            }
-            Ok(())
-        })
-    }))
+    };
+    let mut server = Server {
+        counters,
+        count: 0,
+        thread: Some(thread::spawn(serve)),
+    };
+    Ok(Box::new(move || time(|| server.ask())))
 }
