@@ -114,6 +114,7 @@ name = "survive"
 path = "examples/survive.rs"
 
 [dependencies]
+rustix = {{ version = "1", features = ["process"] }}
 ze-isolate = {{ {source} }}
 ze-macros = {{ {source} }}
 ze-safe = {{ {source} }}
