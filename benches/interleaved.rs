@@ -8,9 +8,8 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ze_benches::{COUNTS, Figure, LAUNCH, RUNTIME, Sampler, Workload};
+use ze_benches::{COUNTS, CountingAllocator, Figure, LAUNCH, RUNTIME, Sampler, Workload};
 use ze_safe::DriverChoice;
-use ze_workspace::CountingAllocator;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;

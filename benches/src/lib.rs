@@ -15,12 +15,12 @@ mod safe;
 mod timed;
 
 use anyhow::Result;
-pub use counted::COUNTS;
+pub use counted::{COUNTS, CountingAllocator};
 use serde::Serialize;
 pub use timed::{LAUNCH, RUNTIME, Sampler, Side, Workload};
 use ze_safe::{DriverChoice, Error, Runtime};
 
-const SAXPY: &[u8] = include_bytes!("../../kernels/saxpy.spv");
+const SAXPY: &[u8] = include_bytes!("saxpy.spv");
 
 /// The work items of a launch, and the elements of its buffers: too few for the device to matter.
 const ITEMS: usize = 64;

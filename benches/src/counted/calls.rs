@@ -5,7 +5,8 @@ use std::process::{self, Command, Stdio};
 
 use anyhow::{Context, Result};
 use ze_safe::DriverChoice;
-use ze_workspace::heap_allocations;
+
+use super::heap::heap_allocations;
 
 use super::at_most;
 use crate::raw::Raw;

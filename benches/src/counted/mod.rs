@@ -2,8 +2,11 @@
 
 mod calls;
 mod footprint;
+// A link to the tests' file, since a package can't depend on one that is never published.
+mod heap;
 
 use anyhow::Result;
+pub use heap::CountingAllocator;
 use ze_safe::DriverChoice;
 
 use crate::Figure;
@@ -11,7 +14,7 @@ use crate::Figure;
 type Count = fn(DriverChoice) -> Result<Vec<Figure>>;
 
 /// Each count, with a name to choose it by. Heap allocations need
-/// [`CountingAllocator`](ze_workspace::CountingAllocator).
+/// [`CountingAllocator`].
 pub const COUNTS: &[(&str, Count)] = &[
     ("heap allocations", calls::allocations),
     ("system calls", calls::system_calls),

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use ze_safe::{Buffer, DriverChoice};
-use ze_workspace::executes;
 
 use super::{Sampler, time};
 use crate::safe::Safe;
@@ -19,11 +18,10 @@ pub struct Transfer {
 impl Transfer {
     pub fn new(start: fn(DriverChoice) -> Result<Safe>, driver: DriverChoice) -> Result<Self> {
         // Intel's driver moves no bytes when it only simulates a card.
-        let job = start(if executes() {
-            driver
-        } else {
-            DriverChoice::Cpu
-        })?;
+        let executes = std::env::var("ZE_TEST_DRIVER")
+            .ok()
+            .is_none_or(|it| it == "gpu");
+        let job = start(if executes { driver } else { DriverChoice::Cpu })?;
         let buffer = job.context().device_buffer(BYTES)?;
         job.stream.fill(&buffer, 1)?;
         job.stream.synchronize()?;
