@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::info::{Engine, MemoryUsage};
+use crate::Engine;
+use crate::info::MemoryUsage;
 use crate::seam::Pace;
 use crate::session::{block_on, block_on_with};
 use crate::track::Scope;

@@ -12,8 +12,6 @@ pub use driver::{DriverProperties, Extension, Version};
 use serde::{Deserialize, Serialize};
 pub use telemetry::{Bar, MemoryState, Reading, Telemetry};
 
-pub(crate) use crate::{Advice, Engine};
-
 /// What a built kernel needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_kernel_properties_t")]

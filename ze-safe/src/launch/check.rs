@@ -5,9 +5,8 @@ use ze_spirv::{ParamKind, Type};
 use super::arg::Value;
 use super::{Arg, Arguments, Grid};
 use crate::buffer::{View, Viewed};
-use crate::info::Engine;
 use crate::seam::{self, Access, Argument, ArgumentWriter, Launch, Mode};
-use crate::{Context, Error, Kernel, Result};
+use crate::{Context, Engine, Error, Kernel, Result};
 
 /// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
 const WIDEST_SCALAR: u64 = 8;

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use super::{CommandList, Fence};
 use crate::event::Signal;
-use crate::info::Engine;
 use crate::seam::{Op, Pace, Point, TimelineKind};
 use crate::session::{Session, block_on, block_on_with};
 use crate::track::{Kind, Timeline, post};
-use crate::{Context, Error, Event, Result};
+use crate::{Context, Engine, Error, Event, Result};
 
 /// Replays [`CommandList`]s in the order in which they are given. Failures stick to it as they do
 /// to a [`Stream`](crate::Stream).

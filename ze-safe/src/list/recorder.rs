@@ -7,14 +7,13 @@ use bytemuck::Pod;
 
 use super::{CommandList, Inner};
 use crate::buffer::{View, Viewed};
-use crate::info::Engine;
 use crate::launch::Checked;
 use crate::memory::Memory;
 use crate::ranges::RangeMap;
 use crate::seam::{Access, Id, Mode, Span, Step};
 use crate::session::{block_on, done};
 use crate::track::{Object, RecordedList};
-use crate::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, Result, steps};
+use crate::{Arguments, Buffer, Context, Engine, Grid, Kernel, Module, Region, Result, steps};
 
 /// Records work for a [`CommandList`]. Its methods are those of [`Stream`](crate::Stream), with the
 /// same checks, and the steps run in order.

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::info::{Engine, KernelProperties};
+use crate::info::KernelProperties;
 use crate::seam::{Id, Reply, Request};
-use crate::{Context, Error, Grid, Module, Result};
+use crate::{Context, Engine, Error, Grid, Module, Result};
 
 /// A function that can be [launched](crate::Stream::launch). It holds no arguments, so any number
 /// of threads and streams can share it.

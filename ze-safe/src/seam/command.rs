@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::{Arguments, Id, Point, Span};
-use crate::info::Advice;
+use crate::Advice;
 
 /// An order that gets no reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,13 +11,15 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use crate::buffer::Viewed;
-use crate::info::{Advice, Engine};
 use crate::launch::Checked;
 use crate::memory::Memory;
 use crate::seam::{Op, Pace, Span, Step, TimelineKind};
 use crate::session::{block_on, block_on_with};
 use crate::track::{Kind, Timeline, post};
-use crate::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, Result, SharedBuffer, steps};
+use crate::{
+    Advice, Arguments, Buffer, Context, Engine, Event, Grid, Kernel, Region, Result, SharedBuffer,
+    steps,
+};
 
 /// Runs work in the order in which it is given, without making the host wait.
 ///

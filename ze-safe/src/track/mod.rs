@@ -44,10 +44,9 @@ use schedule::TimelineState;
 pub(crate) use submit::{Kind, post};
 pub(crate) use timeline::Timeline;
 
-use crate::info::Engine;
 use crate::seam::{Access, Command, DeviceId, Id, Pace, Point, Request, Step};
 use crate::session::done;
-use crate::{Result, Runtime};
+use crate::{Engine, Result, Runtime};
 
 /// What all the handles of one context share.
 #[derive(Debug)]

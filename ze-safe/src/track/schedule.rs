@@ -6,10 +6,9 @@ use std::sync::atomic::Ordering;
 
 use super::progress::Progress;
 use super::{Call, Garbage, Locked, Object};
-use crate::info::Engine;
 use crate::seam::{DeviceId, Id, Op, Pace, Point, Request, TimelineKind};
 use crate::session::{Answer, Session, done};
-use crate::{Error, Result};
+use crate::{Engine, Error, Result};
 
 /// Uploads are marked at this interval, and wait once `STAGING_MARKS` marks are pending. That
 /// bounds a stream's staging to 16 MiB.

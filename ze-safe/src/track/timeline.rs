@@ -9,10 +9,9 @@ use parking_lot::Mutex;
 
 use super::progress::Progress;
 use super::{Call, Garbage, Kind};
-use crate::info::Engine;
 use crate::seam::{Id, Op, Pace, Point, TimelineKind};
 use crate::session::{Answer, block_on};
-use crate::{Context, Result};
+use crate::{Context, Engine, Result};
 
 /// The owner of a timeline, shared by a stream or queue and its events.
 #[derive(Debug)]

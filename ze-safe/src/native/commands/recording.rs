@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::{Operands, Target};
-use crate::Result;
-use crate::info::Engine;
 use crate::native::driver::{Block, CommandList, Context, Device, Piece};
 use crate::seam::{Access, Step};
+use crate::{Engine, Result};
 
 /// A closed list, and the staging that each of its replays reads.
 pub(in crate::native) struct Recording {

@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::{Context, State, Timer};
-use crate::info::{Engine, KernelProperties};
+use crate::info::KernelProperties;
 use crate::native::commands::{Kernel, Recording};
 use crate::native::driver::{Allocation, Device, Module};
 use crate::native::gate::Gate;
 use crate::native::table::unknown;
 use crate::native::timeline::Timeline;
 use crate::seam::{Access, Activity, Id, Memory, Span, Step, TimelineKind, Verb};
-use crate::{Error, Result};
+use crate::{Engine, Error, Result};
 
 impl Context {
     /// Runs `task` under the lock, and completes its error.

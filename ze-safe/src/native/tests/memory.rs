@@ -3,8 +3,8 @@
 use ze_sys::Function::*;
 
 use super::rig::{CONTEXT, DEVICE, Rig, fill, on_new_and_old, part};
-use crate::info::{Advice, Engine};
 use crate::seam::*;
+use crate::{Advice, Engine};
 
 #[test]
 fn any_pattern_fills_any_range_on_any_engine() {

@@ -8,10 +8,9 @@ use ze_sys::Function::*;
 use ze_sys::{ZE_EVENT_POOL_FLAG_HOST_VISIBLE, ZE_RESULT_SUCCESS, ze_event_pool_desc_t};
 
 use super::rig::{Rig, after, fill, on_new_and_old, part};
-use crate::Error;
-use crate::info::Engine;
 use crate::raw::{RawCall, RawFn};
 use crate::seam::*;
+use crate::{Engine, Error};
 
 #[test]
 fn work_passes_from_a_stream_through_a_queue_and_back() {

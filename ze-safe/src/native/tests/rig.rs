@@ -10,10 +10,9 @@ use std::{env, ptr, thread};
 use parking_lot::Mutex;
 use ze_sys::{Api, Function};
 
-use crate::info::Engine;
 use crate::native::{Native, NativeOptions, Observer};
 use crate::seam::*;
-use crate::{DriverChoice, Result};
+use crate::{DriverChoice, Engine, Result};
 
 pub(super) const CONTEXT: Id = Id(0);
 pub(super) const DEVICE: DeviceId = DeviceId(0);

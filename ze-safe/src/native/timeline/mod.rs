@@ -28,9 +28,8 @@ pub(super) use waits::{Payload, Wait, Waits};
 use super::driver::{Block, CommandList, Context, Device};
 use super::failures::History;
 use super::supplies::Supplies;
-use crate::Result;
-use crate::info::Engine;
 use crate::seam::{Id, TimelineKind};
+use crate::{Engine, Result};
 
 /// A marker follows this much work, so that a long backlog shows progress.
 const MARK_EVERY: u32 = 256;

@@ -7,11 +7,10 @@ use std::{mem, ptr};
 use ze_sys::*;
 
 use super::{CommandList, NO_EVENT, NO_EVENTS};
-use crate::info::Advice;
 use crate::native::driver::{Event, Kernel, Region};
 use crate::raw::{RawCall, RawFn};
 use crate::seam::{self, Pitch};
-use crate::{Error, Result};
+use crate::{Advice, Error, Result};
 
 impl CommandList {
     /// Holds later commands until `event` is signalled.
