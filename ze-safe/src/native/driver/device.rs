@@ -6,11 +6,11 @@ use ze_sys::*;
 
 use super::{Driver, Handle, enumerate, if_any, query, text, version};
 use crate::info::{
-    CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, Engine, MemoryProperties,
+    CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
     ModuleProperties, PciProperties, QueueGroup, Uuid, Version,
 };
 use crate::native::clock::Clock;
-use crate::{Error, Result};
+use crate::{Engine, Error, Result};
 
 /// A root device or a sub-device.
 pub(in crate::native) struct Device {
