@@ -16,6 +16,7 @@ pages! {
     failures "docs/failures.md",
     isolation "docs/isolation.md",
     migrating "docs/migrating.md",
+    performance "docs/performance.md",
     safety "docs/safety.md",
     stress "docs/stress.md",
 }
