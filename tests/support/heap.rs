@@ -10,7 +10,7 @@ use ze_safe::{Error, Result, Stream};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
-/// The `#[global_allocator]` that [`heap_allocations`] needs. A worker has it too, being the same
+/// The `#[global_allocator]` that `heap_allocations` needs. A worker has it too, being the same
 /// executable.
 #[derive(Debug)]
 pub struct CountingAllocator;
