@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use ze_safe::seam::{Activity, Command, Id, Pace, Reply, Request, make};
+use ze_safe::seam::{Activity, Command, Id, Pace, Point, Reply, Request, make};
 use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
@@ -12,7 +12,7 @@ use super::{Corrupt, FlatLaunch};
 /// stream order. No function lies at distance 0 from the anchor, which is data.
 pub const REFUSED_FUNCTION: i64 = 0;
 
-/// From the application. Each `tag` comes back in a [`Notice::Answer`].
+/// From the application. Each `tag` comes back with the answer.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order<'r, 'a> {
     Launch(#[serde(borrow)] FlatLaunch<'a>),
@@ -24,6 +24,9 @@ pub enum Order<'r, 'a> {
         #[serde(borrow = "'a")]
         request: Cow<'r, Request<'a>>,
     },
+    /// Polls a point briefly, and says in [`Glances`](super::Glances) whether its work has succeeded.
+    /// For anything else, a failure included, the application asks again with a request.
+    Glance { tag: u64, point: Point },
     /// The first order, with the driver to load if there is one.
     Start {
         tag: u64,

@@ -5,6 +5,7 @@
 //! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
 
 mod epitaph;
+mod glance;
 mod launch;
 mod message;
 mod ring;
@@ -13,6 +14,7 @@ mod slot;
 mod spin;
 
 pub use epitaph::{Ending, Epitaph};
+pub use glance::Glances;
 pub use launch::FlatLaunch;
 pub use message::{Aside, Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
 pub use ring::{Reader, Writer};

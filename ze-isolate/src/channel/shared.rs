@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::ring::{CAPACITY, Control};
-use super::{Corrupt, Epitaph, Slot};
+use super::{Corrupt, Epitaph, Glances, Slot};
 use crate::os::memory::{self, Mapping};
 
 /// Both sides must say the same, since nothing else here has a stable format.
@@ -28,6 +28,7 @@ pub struct Header {
     /// Set once the worker has accepted the greeting.
     pub entered: AtomicU32,
     rings: [Control; 2],
+    pub glances: Glances,
     /// The first belongs to the thread that reads the orders.
     pub slots: [Slot; 512],
     pub epitaph: Epitaph,

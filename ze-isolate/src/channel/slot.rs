@@ -57,9 +57,7 @@ impl Slot {
     #[inline]
     pub fn begin(&self, activity: Activity) {
         self.advance();
-        for (word, value) in self.activity.iter().zip(activity.to_words()) {
-            word.store(value, Relaxed);
-        }
+        activity.store(&self.activity);
     }
 
     #[inline]
@@ -76,7 +74,7 @@ impl Slot {
             function: index.try_into().ok().and_then(Function::from_index),
             calls: self.calls.load(Relaxed),
             steps: self.steps.load(Relaxed),
-            activity: Activity::from_words(self.activity.each_ref().map(|it| it.load(Relaxed))),
+            activity: Activity::load(&self.activity),
         })
     }
 }

@@ -17,16 +17,23 @@ const RESTS: u32 = 64;
 
 /// Learns from its own yields whether the core is wanted. That covers one core, a crowded machine,
 /// and a scheduler that has put both processes side by side.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Spinner {
     crowded: bool,
     rests: u32,
 }
 
 impl Spinner {
-    /// Returns whether `ready` came true. If not, it is time to sleep.
+    pub const fn new() -> Self {
+        Self {
+            crowded: false,
+            rests: 0,
+        }
+    }
+
+    /// What `ready` gives, if it does so soon. If not, it is time to sleep.
     #[inline]
-    pub fn until(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+    pub fn until<T>(&mut self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
         if self.rests > 0 {
             self.rests -= 1;
             return ready();
@@ -34,15 +41,15 @@ impl Spinner {
         let mut start = None;
         loop {
             for _ in 0..if self.crowded { 1 } else { 64 } {
-                if ready() {
-                    return true;
+                if let Some(outcome) = ready() {
+                    return Some(outcome);
                 }
                 spin_loop();
             }
             let now = Instant::now();
             let waited = now - *start.get_or_insert(now);
             if waited >= PATIENCE {
-                return false;
+                return None;
             }
             if self.crowded || waited >= SPIN {
                 yield_now();

@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 use builds::Builds;
 pub use connector::RemoteConnector;
 use ze_safe::Result;
-use ze_safe::seam::{self, Backend, Command, Op, Pace, Request, Responder, Span, Work};
+use ze_safe::seam::{self, Backend, Command, Op, Pace, Point, Request, Responder, Span, Work};
 
 use crate::channel::{FlatLaunch, Order, REFUSED_FUNCTION};
 use crate::supervisor::{Expected, Launcher, Supervised};
@@ -72,6 +72,11 @@ unsafe impl Backend for Remote {
         let order = |tag| Order::request(tag, request, pace);
         let expected = Expected::of(request);
         self.worker.ask(order, expected, pace, responder);
+    }
+
+    #[inline]
+    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
+        (pace != Pace::Async && self.worker.glance(point)).then_some(Ok(()))
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Reply, Request, Responder,
+    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Point, Request, Responder,
     Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
@@ -58,18 +58,25 @@ impl Driver {
         report_failure();
     }
 
+    /// Whether the work up to a point succeeds while this thread can afford to poll.
+    #[inline]
+    pub fn has_succeeded(&self, point: Point) -> bool {
+        let inherit = true;
+        threads::begin(Request::Wait { point, inherit }.activity());
+        // SAFETY: as in `post`.
+        let outcome = unsafe { self.native.try_wait(point, Pace::Blocking(None)) };
+        if self.may_start_threads(Verb::Wait) {
+            stacks::offer_to_new_threads();
+        }
+        report_failure();
+        matches!(outcome, Some(Ok(())))
+    }
+
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, urgent: bool) {
         let activity = request.activity();
         threads::begin(activity);
         let looks_for_threads = self.may_start_threads(activity.verb);
-        if !looks_for_threads && let Request::Wait { point, inherit: true } = *request
-            // SAFETY: as in `post`.
-            && let Some(outcome) = unsafe { self.native.try_wait(point) }
-        {
-            report_failure();
-            return notices::answer(tag, outcome.map(|()| Reply::Done));
-        }
         let pace = if urgent {
             Pace::Blocking(None)
         } else {

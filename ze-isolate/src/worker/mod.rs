@@ -56,6 +56,9 @@ pub fn serve() -> ! {
     orders::for_each(shared, socket, |order| match (order, &driver) {
         (Order::Launch(launch), Some(driver)) => driver.post(&mut launch.into_command()),
         (Order::Command(mut command), Some(driver)) => driver.post(command.to_mut()),
+        (Order::Glance { tag, point }, Some(driver)) => {
+            header.glances.answer(tag, driver.has_succeeded(point));
+        }
         (
             Order::Request {
                 tag,

@@ -16,7 +16,7 @@ const OVERWRITTEN: &str = "something in the worker has overwritten the ring of c
 /// Calls `obey` with each order as it comes.
 pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order<'_, '_>)) -> ! {
     let mut reader = Reader::new(shared, Direction::ToWorker);
-    let mut spinner = Spinner::default();
+    let mut spinner = Spinner::new();
     let mut long_message = Vec::new();
     let offer_room = |reader: &Reader| {
         if reader.rouse_writer().is_some() {
@@ -26,7 +26,7 @@ pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
-            if !spinner.until(|| reader.is_ready()) {
+            if spinner.until(|| reader.is_ready().then_some(())).is_none() {
                 if reader.doze() {
                     offer_room(&reader);
                     futex::sleep_while_set(reader.asleep());

@@ -173,6 +173,7 @@ impl Event {
         let event = timeline.context.event();
         block_on(|pace| async move {
             let call = timeline.call(pace)?;
+            let kind = launch.as_ref().map_or(Kind::Plain, |it| Kind::Launch(it.kernel));
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some(launch) => {
@@ -189,7 +190,7 @@ impl Event {
                     )
                 }
             };
-            let point = call.submit(timeline.id, Kind::Plain, op).await?;
+            let point = call.submit(timeline.id, kind, op).await?;
             event.set(State::Submitted(
                 Arc::new(Signal::new(timeline, &call.session, point)),
                 timing,

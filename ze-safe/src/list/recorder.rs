@@ -126,7 +126,6 @@ impl Recorder {
             call.session
                 .health
                 .journal
-                .lock()
                 .name_kernels(owned.id(), list.kernel_names.clone());
             Ok(call.lock()?.adopt(
                 owned,

@@ -142,7 +142,6 @@ impl Module {
             call.session
                 .health
                 .journal
-                .lock()
                 .name_kernels(id, vec![name.into()]);
             Ok((id, properties))
         })?;

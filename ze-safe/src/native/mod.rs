@@ -4,6 +4,7 @@
 //! | module | job |
 //! |---|---|
 //! | `requests` | sends a request to its context, or to a thread |
+//! | `owners` | which context has an object |
 //! | `context` | one lock over a context's objects: work, waits and deferred destruction |
 //! | `timeline` | how far a stream or queue has come, and what holds it back |
 //! | `commands` | launches, copies and fills, as commands of a list |
@@ -17,6 +18,7 @@ mod driver;
 mod failures;
 mod gate;
 mod options;
+mod owners;
 mod requests;
 mod supplies;
 mod table;
@@ -27,14 +29,14 @@ mod timeline;
 
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use context::Context;
 use driver::Device;
 pub use options::{NativeOptions, Observer};
-use parking_lot::{Mutex, RwLock};
-use table::{Table, unknown};
+use owners::Owners;
+use table::unknown;
 use ze_sys::Api;
 
 use crate::diagnosis::{Evidence, Machine};
@@ -46,10 +48,7 @@ use crate::{DriverChoice, Error, Result};
 
 /// A driver in this process. There may be several at once.
 pub struct Native {
-    /// The context of each object, and of each context itself.
-    owners: RwLock<Table<Id, Arc<Context>>>,
-    /// Contexts that were destroyed, and may still be finishing their work.
-    closing: Mutex<Vec<Weak<Context>>>,
+    owners: Owners,
     devices: Vec<Arc<Device>>,
     inventory: Inventory,
     options: NativeOptions,
@@ -76,8 +75,7 @@ impl Native {
     fn start(api: &'static Api, options: NativeOptions, health: Arc<Health>) -> Result<Self> {
         let (devices, inventory) = driver::load(api, &options, &health)?;
         Ok(Self {
-            owners: RwLock::default(),
-            closing: Mutex::default(),
+            owners: Owners::default(),
             devices,
             inventory,
             options,
@@ -87,14 +85,9 @@ impl Native {
 
     /// The context that has an object, unless the backend has failed.
     #[inline(always)]
-    fn owner(&self, id: Id) -> Result<Arc<Context>> {
+    fn owner(&self, id: Id) -> Result<&Arc<Context>> {
         self.health.check()?;
-        let owner = self.owners.read().get(&id).cloned();
-        owner.ok_or_else(|| unknown("object", id))
-    }
-
-    fn register(&self, id: Id, owner: Arc<Context>) {
-        self.owners.write().insert(id, owner);
+        self.owners.get(id).ok_or_else(|| unknown("object", id))
     }
 
     fn device(&self, DeviceId(index): DeviceId) -> Result<&Arc<Device>> {
@@ -105,19 +98,12 @@ impl Native {
 
     fn destroy(&self, id: Id) -> Result<()> {
         self.health.check()?;
-        // An object whose creation failed has nothing to destroy.
-        let Some(owner) = self.owners.write().remove(&id) else {
-            return Ok(());
-        };
-        if owner.id != id {
-            return owner.destroy(id);
+        match self.owners.remove(id) {
+            // An object whose creation failed has nothing to destroy.
+            None => Ok(()),
+            Some(context) if context.id() == id => context.close(),
+            Some(owner) => owner.destroy(id),
         }
-        self.owners.write().retain(|_, it| !Arc::ptr_eq(it, &owner));
-        let mut closing = self.closing.lock();
-        closing.retain(|it| it.strong_count() > 0);
-        closing.push(Arc::downgrade(&owner));
-        drop(closing);
-        owner.close()
     }
 }
 
@@ -131,7 +117,7 @@ unsafe impl Backend for Native {
             Command::Work(ref work) => {
                 let context = self.owner(work.at.timeline)?;
                 if let Op::Timed { timer, .. } = work.op {
-                    self.register(timer, Arc::clone(&context));
+                    self.owners.add(timer, work.at.timeline);
                 }
                 context.work(work, command)
             }
@@ -146,8 +132,9 @@ unsafe impl Backend for Native {
         self.route(request, pace, responder);
     }
 
-    unsafe fn try_wait(&self, point: Point) -> Option<Result<()>> {
-        self.owner(point.timeline).ok()?.try_wait(point)
+    #[inline]
+    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
+        self.owner(point.timeline).ok()?.try_wait(point, pace)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {
@@ -169,10 +156,10 @@ unsafe impl Backend for Native {
 
 impl Drop for Native {
     fn drop(&mut self) {
-        for (id, owner) in self.owners.get_mut().drain() {
-            if owner.id == id && self.health.check().is_ok() {
+        for context in self.owners.contexts() {
+            if self.health.check().is_ok() && context.is_open() {
                 // What can't be destroyed is leaked, and nobody is left to tell.
-                let _ = owner.close();
+                let _ = context.close();
             }
         }
     }

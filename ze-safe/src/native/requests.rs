@@ -63,9 +63,11 @@ impl Native {
                 });
             }
             Request::Finish => {
-                let (closing, health) = (self.closing.lock().clone(), Arc::clone(&self.health));
+                let closing = self.owners.contexts().filter(|it| !it.is_open());
+                let closing: Vec<_> = closing.cloned().collect();
+                let health = Arc::clone(&self.health);
                 let job = move || {
-                    while closing.iter().any(Context::lingers) && health.check().is_ok() {
+                    while closing.iter().any(|it| !it.is_over()) && health.check().is_ok() {
                         thread::sleep(Duration::from_millis(1));
                     }
                     Ok(())
@@ -90,8 +92,8 @@ impl Native {
                 let device = self.device(device)?;
                 let raw = driver::Context::new(device);
                 let raw = raw.map_err(|error| device.explain(error, activity, None))?;
-                let context = Context::new(id, raw, &self.options, &self.health);
-                self.register(id, Arc::new(context));
+                let shell = || Context::shell(&self.options, &self.health);
+                self.owners.add_context(id, shell, |it| it.open(id, raw));
                 Ok(Reply::Done)
             }
             Request::CreateTimeline {
@@ -168,9 +170,8 @@ impl Native {
         relative: Id,
         create: impl FnOnce(&Arc<Context>) -> Result<T>,
     ) -> Result<T> {
-        let context = self.owner(relative)?;
-        let created = create(&context)?;
-        self.register(id, context);
+        let created = create(self.owner(relative)?)?;
+        self.owners.add(id, relative);
         Ok(created)
     }
 

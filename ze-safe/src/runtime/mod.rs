@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 pub use builder::RuntimeBuilder;
-use parking_lot::{Mutex, ReentrantMutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use crate::info::{DeviceKind, Inventory, Uuid};
 use crate::seam::{Cache, Connector, DeviceId, Reply, Request};
@@ -180,12 +180,6 @@ impl Runtime {
     #[inline]
     pub(crate) fn session(&self) -> Arc<Session> {
         Arc::clone(&self.0.session.read())
-    }
-
-    /// The session, unless it is being replaced. Holding it holds up the end of a recovery.
-    #[inline(always)]
-    pub(crate) fn try_session(&self) -> Option<RwLockReadGuard<'_, Arc<Session>>> {
-        self.0.session.try_read()
     }
 
     #[inline]

@@ -96,6 +96,7 @@ impl Runtime {
             scope.rebuild(old, first, &new)?;
         }
         *self.0.session.write() = new;
+        contexts.iter().for_each(|scope| scope.resume());
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! A command or request, boiled down to what a report says about it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Id, Op, Request, Step};
@@ -76,19 +78,18 @@ impl Activity {
         }
     }
 
-    /// The activity as words for shared memory.
+    /// Writes the activity where another thread or process can see it.
     #[inline]
-    pub fn to_words(self) -> [u64; 3] {
+    pub fn store(self, [verb, ids, bytes]: &[AtomicU64; 3]) {
         let pack = |id: Option<Id>| u64::from(id.map_or(0, |id| id.0.wrapping_add(1)));
-        [
-            self.verb as u64,
-            pack(self.timeline) << 32 | pack(self.subject),
-            self.bytes,
-        ]
+        verb.store(self.verb as u64, Relaxed);
+        ids.store(pack(self.timeline) << 32 | pack(self.subject), Relaxed);
+        bytes.store(self.bytes, Relaxed);
     }
 
-    /// The reverse of [`to_words`](Self::to_words), for any words at all.
-    pub fn from_words([verb, ids, bytes]: [u64; 3]) -> Self {
+    /// The reverse of [`store`](Self::store), for any words at all.
+    pub fn load(words: &[AtomicU64; 3]) -> Self {
+        let [verb, ids, bytes] = words.each_ref().map(|it| it.load(Relaxed));
         let unpack = |word: u64| (word as u32).checked_sub(1).map(Id);
         Self {
             verb: Verb::ALL.get(verb as usize).copied().unwrap_or_default(),

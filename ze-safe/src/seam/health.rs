@@ -21,7 +21,7 @@ pub struct Health {
     first: OnceLock<Error>,
     /// What waits in the application rather than in the backend.
     latches: Mutex<Vec<Weak<Latch>>>,
-    pub(crate) journal: Mutex<Journal>,
+    pub(crate) journal: Journal,
     /// The device that reports name: that of the newest context.
     pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
     variables: Mutex<Vec<(OsString, OsString)>>,
@@ -50,7 +50,7 @@ impl Health {
             let subject = self.subject.lock().clone();
             let subject = subject.as_ref().map(|(driver, device)| (driver, device));
             self.explain(error, subject, &[], |report| {
-                self.journal.lock().complete(report, activity)
+                self.journal.complete(report, activity)
             })
         };
         let first = self.first.get_or_init(complete).clone();

@@ -1,7 +1,12 @@
 //! The recent past of a backend, kept in the application so that it outlives a crash.
+//!
+//! Every operation writes here and only a failure reads, so writing takes no lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::{Activity, Id, Verb};
 use crate::{CrashReport, StreamActivity};
@@ -12,99 +17,129 @@ const RECENT: usize = 16;
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
     /// A ring, in which operation number `n` lies at `n % RECENT`.
-    recent: [Activity; RECENT],
-    noted: usize,
-    /// Indexed by id.
-    objects: Vec<Entry>,
+    recent: [[AtomicU64; 3]; RECENT],
+    noted: AtomicUsize,
+    objects: Mutex<Objects>,
 }
 
 #[derive(Debug, Default)]
-enum Entry {
-    #[default]
-    Unknown,
+struct Objects {
     /// A kernel's name, or those of a list's kernels.
-    Kernels(Vec<String>),
-    Timeline(Box<Timeline>),
+    kernels: FxHashMap<Id, Vec<String>>,
+    timelines: FxHashMap<Id, Timeline>,
 }
 
 #[derive(Debug)]
 struct Timeline {
     label: Option<String>,
     completed: Arc<AtomicU64>,
-    /// The number of its last work.
-    submitted: u64,
-    /// Kernels and lists with their last numbers. A subject that ran twice may be here twice.
-    subjects: Vec<(Id, u64)>,
+    tracks: Arc<Tracks>,
+}
+
+/// The number of a timeline's last work, and of its last run of each kernel and list.
+#[derive(Debug, Default)]
+struct Tracks {
+    last: AtomicU64,
+    subjects: boxcar::Vec<(Id, AtomicU64)>,
+}
+
+/// Where the holder of a context's lock notes a timeline's work, before it is posted.
+#[derive(Debug, Default)]
+pub(crate) struct Trail {
+    tracks: Arc<Tracks>,
+    /// Each subject's place in the tracks.
+    places: FxHashMap<Id, usize>,
+}
+
+impl Trail {
+    /// Notes work, and the kernel or list that it runs.
+    #[inline(always)]
+    pub(crate) fn note(&mut self, seq: u64, subject: Option<Id>) {
+        self.tracks.last.store(seq, Relaxed);
+        let Some(subject) = subject else { return };
+        match self.places.get(&subject) {
+            Some(&place) => self.tracks.subjects[place].1.store(seq, Relaxed),
+            None => self.add(seq, subject),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, seq: u64, subject: Id) {
+        let place = self.tracks.subjects.push((subject, seq.into()));
+        self.places.insert(subject, place);
+    }
 }
 
 impl Journal {
-    pub(crate) fn name_kernels(&mut self, id: Id, names: Vec<String>) {
-        *self.entry(id) = Entry::Kernels(names);
+    pub(crate) fn name_kernels(&self, id: Id, names: Vec<String>) {
+        self.objects.lock().kernels.insert(id, names);
     }
 
     pub(crate) fn add_timeline(
-        &mut self,
+        &self,
         id: Id,
         label: Option<String>,
         completed: Arc<AtomicU64>,
-    ) {
+    ) -> Trail {
+        let trail = Trail::default();
         let timeline = Timeline {
             label,
             completed,
-            submitted: 0,
-            subjects: Vec::new(),
+            tracks: Arc::clone(&trail.tracks),
         };
-        *self.entry(id) = Entry::Timeline(Box::new(timeline));
+        self.objects.lock().timelines.insert(id, timeline);
+        trail
     }
 
-    pub(crate) fn set_label(&mut self, id: Id, label: String) {
-        if let Entry::Timeline(timeline) = self.entry(id) {
+    pub(crate) fn set_label(&self, id: Id, label: String) {
+        if let Some(timeline) = self.objects.lock().timelines.get_mut(&id) {
             timeline.label = Some(label);
         }
     }
 
-    pub(crate) fn forget(&mut self, id: Id) {
-        *self.entry(id) = Entry::Unknown;
+    pub(crate) fn forget_timeline(&self, id: Id) {
+        self.objects.lock().timelines.remove(&id);
     }
 
-    /// Notes an operation. `seq` is its number if it is work.
+    /// Notes an operation.
     #[inline(always)]
-    pub(crate) fn note(&mut self, activity: Activity, seq: Option<u64>) {
-        self.recent[self.noted % RECENT] = activity;
-        self.noted += 1;
-        if let (Some(id), Some(seq)) = (activity.timeline, seq)
-            && let Some(Entry::Timeline(timeline)) = self.objects.get_mut(id.0 as usize)
-        {
-            timeline.note(activity.subject, seq);
-        }
+    pub(crate) fn note(&self, activity: Activity) {
+        let entry = &self.recent[self.noted.fetch_add(1, Relaxed) % RECENT];
+        activity.store(entry);
     }
 
     /// Adds what the application knows to a report of a failure during `activity`.
     pub(crate) fn complete(&self, report: &mut CrashReport, activity: Activity) {
-        if activity.verb != Verb::Idle {
-            report.during = Some(self.describe(activity));
-        }
-        let recent = self.noted.saturating_sub(RECENT)..self.noted;
-        report.last_commands = recent
-            .map(|n| self.describe(self.recent[n % RECENT]))
+        let noted = self.noted.load(Relaxed);
+        let recent = noted.saturating_sub(RECENT)..noted;
+        let recent: Vec<_> = recent
+            .map(|n| Activity::load(&self.recent[n % RECENT]))
             .collect();
-        let busy = self.objects.iter().filter_map(|entry| match entry {
-            Entry::Timeline(timeline) => self.in_flight(timeline),
-            _ => None,
-        });
+        let objects = self.objects.lock();
+        if activity.verb != Verb::Idle {
+            report.during = Some(objects.describe(activity));
+        }
+        report.last_commands = recent.into_iter().map(|it| objects.describe(it)).collect();
+        let mut timelines: Vec<_> = objects.timelines.iter().collect();
+        timelines.sort_by_key(|(id, _)| id.0);
+        let busy = timelines.iter().filter_map(|(_, it)| objects.in_flight(it));
         report.in_flight = busy.collect();
     }
+}
 
+impl Objects {
     fn in_flight(&self, timeline: &Timeline) -> Option<StreamActivity> {
-        let completed = timeline.completed.load(Ordering::Acquire);
-        let pending = timeline.subjects.iter().filter(|(_, seq)| *seq > completed);
+        let completed = timeline.completed.load(Relaxed);
+        let is_pending = |seq: &AtomicU64| seq.load(Relaxed) > completed;
+        let subjects = timeline.tracks.subjects.iter().map(|(_, it)| it);
+        let pending = subjects.filter(|(_, seq)| is_pending(seq));
         let mut kernels: Vec<_> = pending
             .flat_map(|&(id, _)| self.kernels(id))
             .cloned()
             .collect();
         kernels.sort();
         kernels.dedup();
-        (timeline.submitted > completed).then(|| StreamActivity {
+        is_pending(&timeline.tracks.last).then(|| StreamActivity {
             label: timeline.label.clone(),
             kernels,
         })
@@ -112,62 +147,16 @@ impl Journal {
 
     fn describe(&self, activity: Activity) -> String {
         let kernel = activity.subject.filter(|_| activity.verb == Verb::Launch);
-        let text = activity.describe(
-            kernel
-                .and_then(|id| self.kernels(id).first())
-                .map(String::as_str),
-        );
-        match activity
-            .timeline
-            .and_then(|id| self.objects.get(id.0 as usize))
-        {
-            Some(Entry::Timeline(timeline)) if let Some(label) = &timeline.label => {
-                format!("{text} on {label:?}")
-            }
-            _ => text,
+        let name = kernel.and_then(|id| self.kernels(id).first());
+        let text = activity.describe(name.map(String::as_str));
+        let timeline = activity.timeline.and_then(|id| self.timelines.get(&id));
+        match timeline.and_then(|it| it.label.as_ref()) {
+            Some(label) => format!("{text} on {label:?}"),
+            None => text,
         }
     }
 
     fn kernels(&self, id: Id) -> &[String] {
-        match self.objects.get(id.0 as usize) {
-            Some(Entry::Kernels(names)) => names,
-            _ => &[],
-        }
-    }
-
-    fn entry(&mut self, id: Id) -> &mut Entry {
-        let index = id.0 as usize;
-        if self.objects.len() <= index {
-            self.objects.resize_with(index + 1, Entry::default);
-        }
-        &mut self.objects[index]
-    }
-}
-
-impl Timeline {
-    #[inline(always)]
-    fn note(&mut self, subject: Option<Id>, seq: u64) {
-        self.submitted = seq;
-        let Some(subject) = subject else { return };
-        match self.subjects.last_mut() {
-            Some(last) if last.0 == subject => last.1 = seq,
-            _ => {
-                if self.subjects.len() == self.subjects.capacity() {
-                    self.compact();
-                }
-                self.subjects.push((subject, seq));
-            }
-        }
-    }
-
-    /// Keeps the last use of each unfinished subject, and leaves as much room again.
-    #[cold]
-    fn compact(&mut self) {
-        let completed = self.completed.load(Ordering::Acquire);
-        self.subjects.retain(|&(_, seq)| seq > completed);
-        self.subjects
-            .sort_unstable_by_key(|&(id, seq)| (id.0, std::cmp::Reverse(seq)));
-        self.subjects.dedup_by_key(|&mut (id, _)| id);
-        self.subjects.reserve(self.subjects.len().max(32));
+        self.kernels.get(&id).map_or(&[], Vec::as_slice)
     }
 }

@@ -38,6 +38,7 @@ pub use activity::{Activity, Verb};
 pub use arguments::{Argument, ArgumentWriter, Arguments};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use health::Health;
+pub(crate) use journal::Trail;
 pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
@@ -139,14 +140,13 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// As for [`post`](Self::post), but a wait or poll may come from any thread at any time.
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder);
 
-    /// The outcome of a [`Request::Wait`] that inherits failures, if that is at hand with no waiting.
-    /// It spares a wait that is over already the making of a responder.
+    /// The outcome of a [`Request::Wait`] that inherits failures, if that comes while the caller can
+    /// still spin. A short wait so needs no responder, no allocation and no other thread. After
+    /// `None`, the request should be made at [`Pace::Async`], since the spinning has been done.
     ///
     /// # Safety
     /// As for that request.
-    unsafe fn try_wait(&self, _point: Point) -> Option<Result<()>> {
-        None
-    }
+    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>>;
 
     /// Whether the backend has caught up with its commands, or has failed. If not, it wakes
     /// `waker` once that is so. Callers ask before each operation, which bounds the backlog, so

@@ -77,9 +77,8 @@ impl Session {
 
     #[inline(always)]
     pub(crate) fn post(&self, command: &Command<'_>) -> Result<()> {
-        if let Command::Work(work) = command {
-            let (activity, seq) = (command.activity(), work.at.seq);
-            self.health.journal.lock().note(activity, Some(seq));
+        if let Command::Work(_) = command {
+            self.health.journal.note(command.activity());
         }
         // SAFETY: ids come from handles, which keep their objects alive and are refused by other
         // contexts; spans come from `Buffer::slice`; launches from `launch::Checked`; modules from
@@ -96,11 +95,7 @@ impl Session {
         pace: Pace,
         settle: impl FnOnce(Result<Reply<'_>>) -> Result<T> + Send + 'static,
     ) -> Answer<T> {
-        let seq = match request {
-            Request::Download { at, .. } => Some(at.seq),
-            _ => None,
-        };
-        self.health.journal.lock().note(request.activity(), seq);
+        self.health.journal.note(request.activity());
         let (sender, answer) = oneshot();
         let responder = Box::new(move |reply: Result<Reply<'_>>| sender.send(settle(reply)));
         // SAFETY: as in `post`. A wait names a timeline that its handle or the context's lock keeps
@@ -121,16 +116,14 @@ impl Session {
         })
     }
 
-    /// The outcome of a wait that inherits failures, if it takes no waiting.
+    /// The outcome of a wait that inherits failures, if it comes while the caller can still spin.
     #[inline]
-    pub(crate) fn try_wait(&self, point: Point) -> Option<Result<()>> {
+    pub(crate) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
         // SAFETY: as in `request_with`.
-        let outcome = unsafe { self.backend.try_wait(point) }?;
-        let wait = Request::Wait {
-            point,
-            inherit: true,
-        };
-        self.health.journal.lock().note(wait.activity(), None);
+        let outcome = unsafe { self.backend.try_wait(point, pace) }?;
+        let inherit = true;
+        let wait = Request::Wait { point, inherit };
+        self.health.journal.note(wait.activity());
         Some(outcome)
     }
 

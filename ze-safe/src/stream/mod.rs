@@ -226,7 +226,7 @@ impl Stream {
         };
         let arguments = checked.arguments();
         self.timeline.submit_with(
-            Kind::Plain,
+            Kind::Launch(launch.kernel),
             arguments.accesses(),
             |session| checked.kernel.module().check_state(session),
             #[inline(always)]

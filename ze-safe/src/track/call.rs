@@ -20,8 +20,8 @@ pub(crate) struct Call<'a> {
     pub(crate) pace: Pace,
     /// The stream or queue whose user gets this operation's result.
     pub(super) audience: Option<&'a Progress>,
-    /// Whether taking the lock deals with garbage.
-    pub(super) collects: bool,
+    /// Whether it is part of a recovery, whose session no other operation may see yet.
+    pub(super) recovering: bool,
 }
 
 /// A context's tracker, with the session that its objects exist in.
@@ -29,7 +29,14 @@ pub(crate) struct Call<'a> {
 pub(crate) struct Locked<'a> {
     pub(super) scope: &'a Scope,
     pub(crate) session: &'a Session,
-    pub(super) tracker: MutexGuard<'a, Tracker>,
+    pub(super) tracker: Hold<'a>,
+}
+
+/// The lock itself, or a loan from its holder.
+#[derive(Debug)]
+pub(super) enum Hold<'a> {
+    Guard(MutexGuard<'a, Tracker>),
+    Lent(&'a mut Tracker),
 }
 
 impl<'a> Call<'a> {
@@ -40,7 +47,7 @@ impl<'a> Call<'a> {
             session,
             pace,
             audience: None,
-            collects: true,
+            recovering: false,
         }
     }
 
@@ -54,14 +61,16 @@ impl<'a> Call<'a> {
     pub(crate) fn lock(&self) -> Result<Locked<'_>> {
         // Before, so as not to queue behind a recovery; after, in case there was one.
         self.check()?;
-        let tracker = self.scope.tracker.lock();
+        let tracker = Hold::Guard(self.scope.tracker.lock());
         self.tell(self.session.health.check())?;
         let mut locked = Locked {
             scope: self.scope,
             session: &self.session,
             tracker,
         };
-        if self.collects {
+        // What is dropped during a recovery must stay as it is until its restoration is over.
+        if !self.recovering {
+            locked.current.get_or_insert_with(|| Arc::clone(&self.session));
             locked.collect();
         }
         Ok(locked)
@@ -105,22 +114,24 @@ impl Scope {
     /// Runs `work` under the lock, with no [`Call`] and no future, if the lock is free and the backend
     /// is healthy and has room. Launches, allocations and drops nearly always find that so.
     ///
-    /// The locks are merely tried, since their holder may be a recovery, or a thread that a fork has
-    /// left behind. A recovery needs this lock before it replaces the session, so `work` never keeps
-    /// it waiting for that.
+    /// The lock is merely tried, since its holder may be a recovery, or a thread that a fork has left
+    /// behind.
     #[inline(always)]
     pub(crate) fn at_once<T>(&self, work: impl FnOnce(&mut Locked<'_>) -> T) -> Option<T> {
-        let session = self.runtime.try_session()?;
-        let mut locked = Locked {
-            scope: self,
-            session: &session,
-            tracker: self.tracker.try_lock()?,
+        let mut tracker = self.tracker.try_lock()?;
+        // Moved out and back, which unlike a clone takes no atomic operation.
+        let session = tracker.current.take_if(|session| session.is_ready())?;
+        let outcome = {
+            let mut locked = Locked {
+                scope: self,
+                session: &session,
+                tracker: Hold::Lent(&mut tracker),
+            };
+            locked.collect();
+            work(&mut locked)
         };
-        if !session.is_ready() {
-            return None;
-        }
-        locked.collect();
-        Some(work(&mut locked))
+        tracker.current = Some(session);
+        Some(outcome)
     }
 }
 
@@ -138,13 +149,19 @@ impl Deref for Locked<'_> {
 
     #[inline]
     fn deref(&self) -> &Tracker {
-        &self.tracker
+        match &self.tracker {
+            Hold::Guard(tracker) => tracker,
+            Hold::Lent(tracker) => tracker,
+        }
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Tracker {
-        &mut self.tracker
+        match &mut self.tracker {
+            Hold::Guard(tracker) => tracker,
+            Hold::Lent(tracker) => tracker,
+        }
     }
 }

@@ -10,7 +10,7 @@
 //!
 //! # Lock order
 //! The runtime's recovery lock, its list of contexts, a module's kernels or an event's state, a
-//! tracker, and last the leaves: garbage, ids, the journal and answers. `drop` takes only leaves,
+//! tracker, and last the leaves: garbage, ids, the journal's names and answers. `drop` takes only leaves,
 //! and merely tries the tracker.
 
 mod block;
@@ -45,7 +45,7 @@ pub(crate) use submit::{Kind, post};
 pub(crate) use timeline::Timeline;
 
 use crate::seam::{Access, Command, DeviceId, Id, Pace, Point, Request, Step};
-use crate::session::done;
+use crate::session::{Session, done};
 use crate::{Engine, Result, Runtime};
 
 /// What all the handles of one context share.
@@ -74,6 +74,9 @@ pub(crate) struct Tracker {
     seq: u64,
     /// The session that the objects exist in.
     generation: u64,
+    /// That session, once an operation has found it to be the runtime's. It spares later ones the
+    /// runtime's lock.
+    current: Option<Arc<Session>>,
     pool: Pool,
 }
 

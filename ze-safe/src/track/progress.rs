@@ -50,10 +50,9 @@ impl Progress {
         session: &Session,
         point: Point,
         inherit: bool,
-        pace: Pace,
     ) -> Answer<()> {
         let completed = Arc::clone(&self.completed);
-        session.request(&Request::Wait { point, inherit }, pace, move |reply| {
+        session.request(&Request::Wait { point, inherit }, Pace::Async, move |reply| {
             done(reply)?;
             completed.fetch_max(point.seq, Ordering::AcqRel);
             Some(())

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::block::{Block, Uses};
+use super::call::Hold;
 use super::{Call, Locked, Loss, Object, Saved, Scope};
 use crate::seam::{DeviceId, Id, Op, Pace, Reply, Request, Span};
 use crate::session::{Answer, Session, block_on, done};
@@ -24,8 +25,9 @@ impl Scope {
             let mut locked = Locked {
                 scope: self,
                 session: old,
-                tracker: self.tracker.lock(),
+                tracker: Hold::Guard(self.tracker.lock()),
             };
+            locked.current = None;
             locked.collect();
             locked.evict_down_to(0);
             let restorations = locked.write_off(error);
@@ -34,11 +36,16 @@ impl Scope {
             restorations
         };
         let mut call = Call::new(self, Arc::clone(new), Pace::Blocking(None));
-        // What is dropped meanwhile must stay as it is until its restoration is over.
-        call.collects = false;
+        call.recovering = true;
         restorations
             .iter()
             .try_for_each(|it| block_on(|_| call.restore_one(it)))
+    }
+
+    /// Takes up the session that is now the runtime's, and deals with what was dropped meanwhile.
+    pub(crate) fn resume(&self) {
+        // If it has failed already, the next operation says so.
+        let _ = self.call(Pace::Blocking(None)).lock();
     }
 }
 
@@ -147,7 +154,7 @@ impl Locked<'_> {
         }
         finish(objects)?;
 
-        let name = |id, names| session.health.journal.lock().name_kernels(id, names);
+        let name = |id, names| session.health.journal.name_kernels(id, names);
         let kernels = kernels.into_iter().map(|(id, module, kernel)| {
             name(id, vec![kernel.clone()]);
             send(Request::CreateKernel {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::progress::Progress;
 use super::{Call, Garbage, Locked, Object};
-use crate::seam::{DeviceId, Id, Op, Pace, Point, Request, TimelineKind};
+use crate::seam::{DeviceId, Id, Op, Pace, Point, Request, TimelineKind, Trail};
 use crate::session::{Answer, Session, done};
 use crate::{Engine, Error, Result};
 
@@ -23,6 +23,7 @@ pub(crate) struct TimelineState {
     pub(super) kind: TimelineKind,
     pub(super) label: Option<String>,
     pub(super) progress: Arc<Progress>,
+    pub(super) trail: Trail,
     /// The last point of each other timeline that it has been told to wait for.
     awaited: Vec<Point>,
     /// Bytes uploaded since the last of `staging_marks`.
@@ -45,11 +46,8 @@ impl TimelineState {
     pub(super) fn start(&mut self, session: &Session, id: Id, seq: u64) {
         self.progress.completed.fetch_max(seq, Ordering::AcqRel);
         let completed = Arc::clone(&self.progress.completed);
-        session
-            .health
-            .journal
-            .lock()
-            .add_timeline(id, self.label.clone(), completed);
+        let journal = &session.health.journal;
+        self.trail = journal.add_timeline(id, self.label.clone(), completed);
     }
 
     /// Notes a wait for `point`, and tells whether it is news.
@@ -82,6 +80,7 @@ impl Call<'_> {
             kind,
             label: None,
             progress: Arc::clone(&progress),
+            trail: Trail::default(),
             awaited: Vec::new(),
             staged: 0,
             staging_marks: VecDeque::new(),
@@ -121,7 +120,7 @@ impl Call<'_> {
             let ids = locked.timelines.clone();
             let wait = |id| {
                 let progress = &locked.timeline(id).progress;
-                Some(progress.request_wait(&self.session, progress.last(id)?, false, Pace::Async))
+                Some(progress.request_wait(&self.session, progress.last(id)?, false))
             };
             ids.into_iter().filter_map(wait).collect()
         };
@@ -158,7 +157,7 @@ impl Locked<'_> {
         pending.then(|| {
             self.timeline(point.timeline)
                 .progress
-                .request_wait(session, point, false, Pace::Async)
+                .request_wait(session, point, false)
         })
     }
 
@@ -213,7 +212,7 @@ impl Locked<'_> {
             }
             _ => {
                 self.timelines.retain(|&it| it != id);
-                self.session.health.journal.lock().forget(id);
+                self.session.health.journal.forget_timeline(id);
                 self.destroy(id);
             }
         }

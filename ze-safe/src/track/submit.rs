@@ -16,6 +16,8 @@ type Accesses = SmallVec<[Access; 16]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Plain,
+    /// Runs this kernel.
+    Launch(Id),
     /// Moves this many bytes through the backend's staging.
     Staged(u64),
     /// As `Staged`, and writes just what the span's registered reload gives.
@@ -173,16 +175,35 @@ impl Locked<'_> {
             *last_replay = Some(at);
         }
         let emit = emit.take().expect("work is posted once");
-        let result = emit(self.session, at);
-        self.timeline(timeline).progress.submit(at.seq);
-        Attempt::Posted(result)
+        let subject = match kind {
+            Kind::Launch(id) | Kind::Replay(id) => Some(id),
+            _ => None,
+        };
+        Attempt::Posted(self.hand_over(at, subject, emit))
+    }
+
+    /// Has `emit` post the work at a point. A report must know of the work before the backend does,
+    /// and a wait only after.
+    #[inline(always)]
+    fn hand_over<T>(
+        &mut self,
+        at: Point,
+        subject: Option<Id>,
+        emit: impl FnOnce(&Session, Point) -> T,
+    ) -> T {
+        let session = self.session;
+        let timeline = self.timeline(at.timeline);
+        timeline.trail.note(at.seq, subject);
+        let posted = emit(session, at);
+        timeline.progress.submit(at.seq);
+        posted
     }
 
     /// What has to finish before work of this kind can be posted.
     #[inline(always)]
     fn hold_back(&mut self, timeline: Id, kind: Kind) -> Option<Answer<()>> {
         match kind {
-            Kind::Plain | Kind::Fetch => None,
+            Kind::Plain | Kind::Launch(_) | Kind::Fetch => None,
             Kind::Staged(bytes) | Kind::Reload(bytes) => self.reserve_staging(timeline, bytes),
             Kind::Replay(list) => match self.get(list) {
                 Some(&Object::List {
@@ -246,8 +267,7 @@ impl Locked<'_> {
             self.block(access.span.memory).uses.note(access.mode, at);
         }
         // A failure sticks to the memory, and comes out of the work that uses it.
-        let _ = post(self.session, at, true, op);
-        self.timeline(timeline).progress.submit(at.seq);
+        let _ = self.hand_over(at, None, |session, at| post(session, at, true, op));
         at
     }
 

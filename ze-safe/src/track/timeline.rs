@@ -88,24 +88,18 @@ impl Timeline {
     pub(crate) async fn wait(&self, call: &Call<'_>, point: Point) -> Result<()> {
         call.session.room().await;
         call.check()?;
-        if let Some(outcome) = call.session.try_wait(point) {
-            call.tell(outcome)?;
-            self.progress
-                .completed
-                .fetch_max(point.seq, Ordering::AcqRel);
-            return Ok(());
-        }
-        let earlier = self
-            .abandoned
-            .lock()
-            .take_if(|(at, answer)| *at == point && answer.is_pending());
-        let answer = earlier.map_or_else(
-            || {
-                self.progress
-                    .request_wait(&call.session, point, true, call.pace)
-            },
-            |(_, answer)| answer,
-        );
+        let answer = match self.resume(point, call.pace) {
+            Some(answer) => answer,
+            None => {
+                if let Some(outcome) = call.session.try_wait(point, call.pace) {
+                    call.tell(outcome)?;
+                    let completed = &self.progress.completed;
+                    completed.fetch_max(point.seq, Ordering::AcqRel);
+                    return Ok(());
+                }
+                self.progress.request_wait(&call.session, point, true)
+            }
+        };
         call.tell(
             Wait {
                 timeline: self,
@@ -114,6 +108,16 @@ impl Timeline {
             }
             .await,
         )
+    }
+
+    /// Takes up an abandoned wait for `point`, if this wait is of a kind that may be given up too.
+    #[inline]
+    fn resume(&self, point: Point, pace: Pace) -> Option<Answer<()>> {
+        if pace == Pace::Blocking(None) {
+            return None;
+        }
+        let fits = |(at, answer): &mut (Point, Answer<()>)| *at == point && answer.is_pending();
+        Some(self.abandoned.lock().take_if(fits)?.1)
     }
 
     pub(crate) fn set_label(&self, label: String) {
@@ -125,7 +129,6 @@ impl Timeline {
             .session()
             .health
             .journal
-            .lock()
             .set_label(self.id, label);
     }
 }

@@ -34,7 +34,7 @@ impl Inbox {
         Self {
             reader,
             message: Vec::new(),
-            spinner: Spinner::default(),
+            spinner: Spinner::new(),
         }
     }
 }
@@ -61,7 +61,7 @@ impl Link {
         } = &mut *guard;
         reader.attend();
         self.send(order);
-        spinner.until(|| reader.is_ready() && self.receive_record(reader, message) == Some(tag));
+        spinner.until(|| self.receive_record(reader, message).filter(|&it| it == tag));
         self.receive_and_doze(&mut guard);
     }
 

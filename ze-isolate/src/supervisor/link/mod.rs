@@ -6,6 +6,7 @@
 mod inbox;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
@@ -17,12 +18,12 @@ use std::{fmt, io};
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::seam::{Activity, Command, Health, Id, Pace, Reply, Responder, make};
+use ze_safe::seam::{Activity, Command, Health, Id, Pace, Point, Reply, Responder, make};
 use ze_safe::{Error, Result};
 
 use super::Expected;
 use super::outbox::Outbox;
-use crate::channel::{Aside, Corrupt, Direction, Order, Shared, Writer, encode};
+use crate::channel::{Aside, Corrupt, Direction, Order, Shared, Spinner, Writer, encode};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
@@ -45,6 +46,7 @@ struct Pending {
 pub struct Link {
     id: u32,
     health: Arc<Health>,
+    shared: Arc<Shared>,
     fork: ForkDetector,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
@@ -72,6 +74,7 @@ impl Link {
         Ok(Self {
             id,
             health,
+            shared: shared.clone(),
             fork: ForkDetector::new()?,
             outbox: Outbox::new(Writer::new(shared.clone(), Direction::ToWorker)),
             inbox: Mutex::new(Inbox::new(shared.clone())),
@@ -154,6 +157,23 @@ impl Link {
                 Pace::Async => self.send(&order(tag)),
             }
         }
+    }
+
+    /// Whether the work up to a point is seen to succeed while this thread can afford to spin.
+    #[inline]
+    pub fn glance(&self, point: Point) -> bool {
+        thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
+        let tag = self.next_tag.fetch_add(1, Relaxed);
+        if self.post(&Order::Glance { tag, point }).is_err() {
+            return false;
+        }
+        let (glances, mut spinner) = (&self.shared.header().glances, SPINNER.get());
+        let succeeded = spinner.until(|| glances.get(tag)) == Some(true);
+        SPINNER.set(spinner);
+        if succeeded && self.prints.load(Relaxed) {
+            self.relay_output();
+        }
+        succeeded
     }
 
     /// Asks, sleeps until the answer comes, and returns what `keep` makes of it.

@@ -4,7 +4,7 @@
 //! allocated, and before a wait is answered. Only a busy timeline, and so a busy context, is seen
 //! out by its waiter.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -69,11 +69,6 @@ impl Context {
         }
         State::drop_if_over(&mut place);
         outcome
-    }
-
-    /// Whether the driver still has a context that was closed.
-    pub(in crate::native) fn lingers(context: &Weak<Self>) -> bool {
-        context.upgrade().is_some_and(|it| it.lock().is_ok())
     }
 
     /// Destroys a closed timeline, or has its waiter do so when it has finished.

@@ -14,6 +14,7 @@ mod work;
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ use crate::seam::{Activity, Health, Id};
 use crate::{Error, Result};
 
 pub(super) struct Context {
-    pub(super) id: Id,
+    id: AtomicU32,
     /// Empty once the context is destroyed, which must not wait for the last thread to let go of it.
     state: Mutex<Option<State>>,
     gates: Mutex<Table<Id, Arc<Gate>>>,
@@ -69,13 +70,22 @@ struct Timer {
 }
 
 impl Context {
-    pub(super) fn new(
-        id: Id,
-        raw: Arc<driver::Context>,
-        options: &NativeOptions,
-        health: &Arc<Health>,
-    ) -> Self {
-        let state = State {
+    /// One that is over, until it is [opened](Self::open).
+    pub(super) fn shell(options: &NativeOptions, health: &Arc<Health>) -> Self {
+        Self {
+            id: AtomicU32::default(),
+            state: Mutex::default(),
+            gates: Mutex::default(),
+            delivery: RwLock::default(),
+            health: Arc::clone(health),
+            threads: Threads(options.observer),
+            gate_limit: options.gate_limit,
+        }
+    }
+
+    pub(super) fn open(&self, id: Id, raw: Arc<driver::Context>) {
+        self.id.store(id.0, Ordering::Relaxed);
+        *self.state.lock() = Some(State {
             timelines: Timelines::default(),
             condemned: VecDeque::new(),
             lists: Table::default(),
@@ -86,22 +96,31 @@ impl Context {
             supplies: Supplies::new(&raw),
             raw,
             closed: false,
-        };
-        Self {
-            id,
-            state: Mutex::new(Some(state)),
-            gates: Mutex::default(),
-            delivery: RwLock::default(),
-            health: Arc::clone(health),
-            threads: Threads(options.observer),
-            gate_limit: options.gate_limit,
-        }
+        });
+    }
+
+    pub(super) fn id(&self) -> Id {
+        Id(self.id.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.lock().is_ok_and(|state| !state.closed)
+    }
+
+    /// Whether the driver no longer has it.
+    pub(super) fn is_over(&self) -> bool {
+        self.state.lock().is_none()
+    }
+
+    /// Whether it is over, and no thread of its last life is left. This never waits for a busy one.
+    pub(super) fn is_spare(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1 && self.state.try_lock().is_some_and(|it| it.is_none())
     }
 
     #[inline]
     fn lock(&self) -> Result<MappedMutexGuard<'_, State>> {
         MutexGuard::try_map(self.state.lock(), Option::as_mut)
-            .map_err(|_| unknown("context", self.id))
+            .map_err(|_| unknown("context", self.id()))
     }
 }
 

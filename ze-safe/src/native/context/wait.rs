@@ -65,28 +65,23 @@ impl Context {
         });
     }
 
-    /// The outcome of a wait, unless its point is still ahead.
+    /// The outcome of a wait, unless its point is still ahead when the caller has tried enough.
     #[inline]
-    pub(in crate::native) fn try_wait(&self, point: Point) -> Option<Result<()>> {
-        let mut state = self.lock().ok()?;
-        match state.has_reached(point) {
-            Ok(false) => None,
-            Ok(true) => {
+    pub(in crate::native) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
+        let inherit = true;
+        let attempt = Attempt {
+            point,
+            effort: pace.into(),
+            activity: Request::Wait { point, inherit }.activity(),
+        };
+        match self.attempt(self.lock().ok()?, &attempt) {
+            Ok((_, false)) => None,
+            Ok((mut state, true)) => {
                 let (_, timeline) = state.timelines.find(point.timeline).ok()?;
-                Some(
-                    self.health
-                        .check()
-                        .and_then(|()| timeline.failures.check_at(point.seq)),
-                )
+                let status = self.health.check();
+                Some(status.and_then(|()| timeline.failures.check_at(point.seq)))
             }
-            Err(error) => {
-                let activity = Request::Wait {
-                    point,
-                    inherit: true,
-                }
-                .activity();
-                Some(Err(state.explain(error, activity)))
-            }
+            Err(error) => Some(Err(error)),
         }
     }
 
