@@ -64,6 +64,7 @@ mod engine;
 mod error;
 mod event;
 pub mod info;
+mod id_map;
 mod launch;
 mod list;
 mod module;

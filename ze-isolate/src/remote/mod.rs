@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 use builds::Builds;
 pub use connector::RemoteConnector;
 use ze_safe::Result;
-use ze_safe::seam::{self, Backend, Command, Op, Pace, Point, Request, Responder, Span, Work};
+use ze_safe::seam::{self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work};
 
 use crate::channel::{FlatLaunch, Order, REFUSED_FUNCTION};
 use crate::supervisor::{Expected, Launcher, Supervised};
@@ -50,10 +50,6 @@ impl Remote {
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
-        let post_launch = |launch: FlatLaunch<'_>| self.worker.post(&Order::Launch(launch));
-        if let Some(posted) = FlatLaunch::with(command, post_launch) {
-            return posted;
-        }
         if let Command::Work(work) = command
             && let Op::Raw { function, .. } = work.op
         {
@@ -63,6 +59,10 @@ unsafe impl Backend for Remote {
             return self.worker.open_gate(gate);
         }
         self.worker.post(&Order::Command(Cow::Borrowed(command)))
+    }
+
+    unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+        self.worker.post(&Order::Launch(FlatLaunch::new(at, launch)))
     }
 
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Backend, Command, Health, Native, NativeOptions, Op, Pace, Point, Request, Responder,
+    self, Activity, Backend, Command, Health, Launch, Native, NativeOptions, Op, Pace, Point, Request, Responder,
     Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
@@ -55,6 +55,14 @@ impl Driver {
         // SAFETY: the application's `post` took the same promises from its caller, and this thread
         // passes on its commands one at a time. A kernel needs no trust in a worker.
         let _ = unsafe { self.native.post(command) };
+        report_failure();
+    }
+
+    #[inline(always)]
+    pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
+        threads::begin(Activity::launch(at, &launch));
+        // SAFETY: as in `post`.
+        let _ = unsafe { self.native.launch(at, &launch) };
         report_failure();
     }
 

@@ -54,7 +54,7 @@ pub fn serve() -> ! {
 
     let mut driver: Option<Driver> = None;
     orders::for_each(shared, socket, |order| match (order, &driver) {
-        (Order::Launch(launch), Some(driver)) => driver.post(&mut launch.into_command()),
+        (Order::Launch(launch), Some(driver)) => driver.launch(launch.unfold()),
         (Order::Command(mut command), Some(driver)) => driver.post(command.to_mut()),
         (Order::Glance { tag, point }, Some(driver)) => {
             header.glances.answer(tag, driver.has_succeeded(point));

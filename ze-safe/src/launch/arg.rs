@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 use ze_spirv::Type;
 
+use super::Expects;
 use crate::buffer::{View, Viewed};
 use crate::{Buffer, PointerTable};
 
@@ -50,14 +51,13 @@ pub(super) struct Number {
 }
 
 impl Number {
-    #[inline]
     pub(super) fn fits(self, ty: &Type) -> bool {
-        match *ty {
-            Type::Int { bits } => !self.float && bits == u32::from(self.size) * 8,
-            Type::Float { bits } => self.float && bits == u32::from(self.size) * 8,
-            Type::Bool => !self.float && self.size == 1,
-            _ => false,
-        }
+        Expects::value(ty) == self.expected()
+    }
+
+    #[inline(always)]
+    pub(super) fn expected(self) -> Expects {
+        Expects::scalar(self.float, self.size)
     }
 }
 

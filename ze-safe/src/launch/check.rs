@@ -3,9 +3,9 @@
 use ze_spirv::{ParamKind, Type};
 
 use super::arg::Value;
-use super::{Arg, Arguments, Grid};
+use super::{Arg, Arguments, Expects, Grid};
 use crate::buffer::{View, Viewed};
-use crate::seam::{self, Access, Argument, ArgumentWriter, Launch, Mode};
+use crate::seam::{Access, Argument, ArgumentWriter, Launch, Mode};
 use crate::{Context, Engine, Error, Kernel, Result};
 
 /// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
@@ -15,7 +15,7 @@ const WIDEST_SCALAR: u64 = 8;
 pub(crate) struct Checked<'a> {
     context: &'a Context,
     engine: Engine,
-    pub(crate) kernel: &'a Kernel,
+    kernel: &'a Kernel,
     writer: ArgumentWriter,
     position: usize,
     local_memory: usize,
@@ -56,11 +56,8 @@ impl<'a> Checked<'a> {
     /// The launch, unless its grid is empty.
     #[inline(always)]
     pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
-        if self.position < self.kernel.signature().params.len() {
-            return Err(self.mismatch(format!(
-                "nothing: the launch has only {}",
-                count(self.position)
-            )));
+        if self.position < self.kernel.parameters().len() {
+            return Err(self.too_few());
         }
         let compute = &self.context.device.properties().compute;
         let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
@@ -69,33 +66,22 @@ impl<'a> Checked<'a> {
         Ok(Some(Launch {
             kernel: self.kernel.id(self.large)?,
             shape,
-            arguments: self.arguments(),
+            arguments: self.writer.finish(),
         }))
-    }
-
-    #[inline]
-    pub(crate) fn arguments(&self) -> seam::Arguments<'_> {
-        self.writer.finish()
     }
 
     /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.
     #[inline(always)]
     fn add_one(&mut self, argument: &Arg<'_>) -> Result<()> {
-        let param = self.kernel.signature().params.get(self.position);
-        match (&argument.0, param.map(|param| &param.kind)) {
-            (&Value::Scalar(number, word), Some(ParamKind::Value(ty))) if number.fits(ty) => {
+        match (&argument.0, self.kernel.parameters().get(self.position)) {
+            (&Value::Scalar(number, word), Some(&expects)) if expects == number.expected() => {
                 self.writer.push_scalar(word, number.size);
             }
-            (
-                Value::Buffer(view),
-                Some(ParamKind::Buffer {
-                    pointee, written, ..
-                }),
-            ) => {
+            (Value::Buffer(view), Some(&Expects::Buffer { written })) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
-                    self.check_alignment(view, pointee)?;
+                    self.check_alignment(view)?;
                 }
-                self.add_buffer(view, *written)?;
+                self.add_buffer(view, written)?;
             }
             _ => self.add_other(argument)?,
         }
@@ -165,7 +151,11 @@ impl<'a> Checked<'a> {
 
     /// A GPU need not fault at a misaligned scalar, and may read or write its neighbours instead.
     /// Whole vectors go unchecked, since a compiler can make one out of scalars that lie anywhere.
-    fn check_alignment(&self, view: &View, pointee: &Type) -> Result<()> {
+    fn check_alignment(&self, view: &View) -> Result<()> {
+        let param = &self.kernel.signature().params[self.position];
+        let ParamKind::Buffer { pointee, .. } = &param.kind else {
+            return Ok(());
+        };
         let align = match pointee {
             Type::Vector { element, .. } => element.size(),
             Type::Aggregate { align, .. } => Some(*align),
@@ -204,6 +194,12 @@ impl<'a> Checked<'a> {
             }));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn too_few(&self) -> Error {
+        let given = count(self.position);
+        self.mismatch(format!("nothing: the launch has only {given}"))
     }
 
     #[cold]

@@ -67,13 +67,24 @@ impl Grid {
         device: &ComputeProperties,
     ) -> Result<Option<Shape>> {
         let global = self.global(name)?;
-        let is_empty = matches!(global, [0, ..] | [_, 0, _] | [.., 0]);
+        let required = kernel.required_group_size;
+        match self.group.or(required.map(|size| size.map(|n| n as usize))) {
+            None => Ok((!matches!(global, [0, ..] | [_, 0, _] | [.., 0])).then_some(Shape::Global(global))),
+            Some(size) => self.in_groups(name, global, size, kernel, device),
+        }
+    }
+
+    fn in_groups(
+        self,
+        name: &str,
+        global: [u32; 3],
+        size: [usize; 3],
+        kernel: &KernelProperties,
+        device: &ComputeProperties,
+    ) -> Result<Option<Shape>> {
         let required = kernel
             .required_group_size
             .map(|size| size.map(|n| n as usize));
-        let Some(size) = self.group.or(required) else {
-            return Ok((!is_empty).then_some(Shape::Global(global)));
-        };
         let refuse = |problem, help| Err(self.refuse(name, problem, help));
         if let Some(required) = required.filter(|&required| required != size) {
             return refuse(
@@ -98,7 +109,7 @@ impl Grid {
                 "use `Kernel::suggest_group_size`, or leave the group size out",
             );
         }
-        if is_empty {
+        if global.contains(&0) {
             return Ok(None);
         }
         let size = size.map(|n| n as u32);

@@ -3,10 +3,12 @@
 mod arg;
 mod arguments;
 mod check;
+mod expects;
 mod grid;
 pub mod typed;
 
 pub use arg::Arg;
 pub use arguments::Arguments;
 pub(crate) use check::Checked;
+pub(crate) use expects::Expects;
 pub use grid::Grid;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::info::KernelProperties;
+use crate::launch::Expects;
 use crate::seam::{Id, Reply, Request};
 use crate::{Context, Engine, Error, Grid, Module, Result};
 
@@ -19,6 +20,7 @@ pub struct Kernel {
 pub(super) struct KernelInfo {
     pub(super) id: Id,
     pub(super) signature: ze_spirv::Kernel,
+    pub(super) parameters: Box<[Expects]>,
     pub(super) properties: KernelProperties,
 }
 
@@ -68,6 +70,11 @@ impl Kernel {
     #[inline]
     pub(crate) fn signature(&self) -> &ze_spirv::Kernel {
         &self.info.signature
+    }
+
+    #[inline]
+    pub(crate) fn parameters(&self) -> &[Expects] {
+        &self.info.parameters
     }
 
     /// The driver's kernel for a launch, which may have a buffer above 4 GiB.

@@ -20,6 +20,7 @@ use parking_lot::RwLock;
 use recipe::Recipe;
 pub use spirv::Spirv;
 
+use crate::launch::Expects;
 use crate::seam::{Id, Reply, Request};
 use crate::session::{Session, block_on};
 use crate::track::{Garbage, Object};
@@ -149,6 +150,7 @@ impl Module {
         let info = Arc::new(KernelInfo {
             id,
             signature: signature.clone(),
+            parameters: signature.params.iter().map(|it| Expects::of(&it.kind)).collect(),
             properties,
         });
         kernels.insert(name.into(), Arc::clone(&info));

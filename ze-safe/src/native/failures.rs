@@ -15,6 +15,11 @@ pub(super) struct History {
 }
 
 impl History {
+    #[inline]
+    pub(super) fn stands(&self) -> bool {
+        self.current.is_some()
+    }
+
     /// The failure that new work meets.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {

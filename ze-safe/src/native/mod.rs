@@ -42,7 +42,7 @@ use ze_sys::Api;
 use crate::diagnosis::{Evidence, Machine};
 use crate::info::Inventory;
 use crate::seam::{
-    Backend, Command, DeviceId, Health, Id, Op, Pace, Point, Request, Responder, Span,
+    Backend, Command, DeviceId, Health, Id, Launch, Op, Pace, Point, Request, Responder, Span,
 };
 use crate::{DriverChoice, Error, Result};
 
@@ -119,12 +119,17 @@ unsafe impl Backend for Native {
                 if let Op::Timed { timer, .. } = work.op {
                     self.owners.add(timer, work.at.timeline);
                 }
-                context.work(work, command)
+                context.work(work)
             }
             Command::Destroy(id) => self.destroy(id),
             Command::Renew(id) => self.owner(id)?.renew(id),
             Command::OpenGate(id) => self.owner(id)?.open_gate(id),
         }
+    }
+
+    #[inline]
+    unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+        self.owner(at.timeline)?.launch(at, launch)
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Id, Op, Request, Step};
+use super::{Command, Id, Launch, Op, Point, Request, Step, Work};
 
 macro_rules! verbs {
     ($($verb:ident $text:literal,)*) => {
@@ -78,6 +78,17 @@ impl Activity {
         }
     }
 
+    /// That of a launch.
+    #[inline(always)]
+    pub fn launch(at: Point, launch: &Launch<'_>) -> Self {
+        Self {
+            verb: Verb::Launch,
+            timeline: Some(at.timeline),
+            subject: Some(launch.kernel),
+            bytes: 0,
+        }
+    }
+
     /// Writes the activity where another thread or process can see it.
     #[inline]
     pub fn store(self, [verb, ids, bytes]: &[AtomicU64; 3]) {
@@ -117,15 +128,22 @@ impl Command<'_> {
     /// What a report says about this command.
     #[inline(always)]
     pub fn activity(&self) -> Activity {
-        let work = match self {
-            Self::Work(work) => work,
-            Self::Destroy(_) => return Activity::of(Verb::Destroy),
-            Self::Renew(_) => return Activity::of(Verb::Allocate),
-            Self::OpenGate(_) => return Activity::of(Verb::Order),
-        };
-        let (verb, subject, bytes) = match &work.op {
+        match self {
+            Self::Work(work) => work.activity(),
+            Self::Destroy(_) => Activity::of(Verb::Destroy),
+            Self::Renew(_) => Activity::of(Verb::Allocate),
+            Self::OpenGate(_) => Activity::of(Verb::Order),
+        }
+    }
+}
+
+impl Work<'_> {
+    /// What a report says about this work.
+    #[inline(always)]
+    pub(crate) fn activity(&self) -> Activity {
+        let (verb, subject, bytes) = match &self.op {
             Op::Step(Step::Launch(launch)) | Op::Timed { launch, .. } => {
-                (Verb::Launch, Some(launch.kernel), 0)
+                return Activity::launch(self.at, launch);
             }
             Op::Step(Step::Copy { to, .. } | Step::CopyRegion { to, .. }) => {
                 (Verb::Copy, None, to.len)
@@ -145,7 +163,7 @@ impl Command<'_> {
         };
         Activity {
             verb,
-            timeline: Some(work.at.timeline),
+            timeline: Some(self.at.timeline),
             subject,
             bytes,
         }

@@ -37,6 +37,8 @@ const INDIRECT: u8 = 1;
 const NULL: u8 = 2;
 const LOCAL: u8 = 3;
 const VALUE: u8 = 4;
+/// A value that takes more than one cell.
+const LONG_VALUE: u8 = 5;
 /// Beside the tag of an access that isn't only a read.
 const UPDATES: u64 = 1 << 8;
 
@@ -71,9 +73,10 @@ impl ArgumentWriter {
 
     fn push_value(&mut self, bytes: &[u8]) {
         let first = self.0.len();
-        let cells = (WORD + bytes.len()).div_ceil(CELL);
+        let cells = cells_for(bytes.len());
+        let tag = if cells == 1 { VALUE } else { LONG_VALUE };
         self.0.resize(first + cells, [0; 3]);
-        self.0[first][0] = head(VALUE, bytes.len() as u32);
+        self.0[first][0] = head(tag, bytes.len() as u32);
         cast_slice_mut(&mut self.0[first..])[WORD..][..bytes.len()].copy_from_slice(bytes);
     }
 
@@ -90,28 +93,42 @@ fn head(tag: u8, number: u32) -> u64 {
     u64::from(number) << 32 | u64::from(tag)
 }
 
+#[inline(always)]
+fn number(head: u64) -> u32 {
+    (head >> 32) as u32
+}
+
+#[inline(always)]
+fn cells_for(value_len: usize) -> usize {
+    (WORD + value_len).div_ceil(CELL)
+}
+
 /// Packed arguments.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 
 impl Arguments<'_> {
     /// The arguments, in order.
-    #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Argument<'_>> + Clone {
-        let mut rest = &*self.0;
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = Packed<'_>> + Clone {
+        let (mut rest, _) = self.0.as_chunks::<CELL>();
         std::iter::from_fn(
             #[inline(always)]
-            move || take(&mut rest),
+            move || {
+                let head = word(rest.first()?, 0);
+                let cells = match head as u8 {
+                    LONG_VALUE => cells_for(number(head) as usize),
+                    _ => 1,
+                };
+                rest.split_off(..cells).map(Packed)
+            },
         )
     }
 
     /// The memory that the arguments reach.
-    #[inline]
+    #[inline(always)]
     pub fn accesses(&self) -> impl Iterator<Item = Access> + Clone {
-        self.iter().filter_map(|argument| match argument {
-            Argument::Buffer(access) | Argument::Indirect(access) => Some(access),
-            _ => None,
-        })
+        self.iter().filter_map(Packed::access)
     }
 
     /// The same arguments, with no copy.
@@ -125,35 +142,66 @@ impl Arguments<'_> {
     }
 }
 
-#[inline(always)]
-fn take<'a>(rest: &mut &'a [u8]) -> Option<Argument<'a>> {
-    let from_here = *rest;
-    let [head, offset, len]: Cell = pod_read_unaligned(rest.split_off(..CELL)?);
-    let number = (head >> 32) as u32;
-    let access = Access {
-        span: Span {
-            memory: Id(number),
-            offset,
-            len,
-        },
-        mode: match head & UPDATES {
-            0 => Mode::Read,
-            _ => Mode::Update,
-        },
-    };
-    Some(match head as u8 {
-        BUFFER => Argument::Buffer(access),
-        INDIRECT => Argument::Indirect(access),
-        NULL => Argument::Null,
-        LOCAL => Argument::Local(number),
-        _ => {
-            let end = WORD + number as usize;
-            if end > CELL {
-                *rest = from_here.get(end.next_multiple_of(CELL)..)?;
-            }
-            Argument::Value(from_here.get(WORD..end)?)
+/// The cells of one argument, of which there is at least one.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed<'a>(&'a [[u8; CELL]]);
+
+impl<'a> Packed<'a> {
+    /// The argument.
+    #[inline(always)]
+    pub fn unpack(self) -> Argument<'a> {
+        let head = word(&self.0[0], 0);
+        match head as u8 {
+            BUFFER => Argument::Buffer(self.as_access()),
+            INDIRECT => Argument::Indirect(self.as_access()),
+            NULL => Argument::Null,
+            LOCAL => Argument::Local(number(head)),
+            _ => Argument::Value(&self.0.as_flattened()[WORD..][..number(head) as usize]),
         }
-    })
+    }
+
+    /// Its first cell, which is all of it unless it [is long](Self::is_long).
+    #[inline(always)]
+    pub(crate) fn start(self) -> Cell {
+        [word(&self.0[0], 0), word(&self.0[0], 1), word(&self.0[0], 2)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_long(self) -> bool {
+        self.0.len() > 1
+    }
+
+    /// The memory, if this is an [`Argument::Indirect`].
+    #[inline(always)]
+    pub(crate) fn indirect(self) -> Option<Access> {
+        (word(&self.0[0], 0) as u8 == INDIRECT).then(|| self.as_access())
+    }
+
+    #[inline(always)]
+    fn access(self) -> Option<Access> {
+        matches!(word(&self.0[0], 0) as u8, BUFFER | INDIRECT).then(|| self.as_access())
+    }
+
+    #[inline(always)]
+    fn as_access(self) -> Access {
+        let [head, offset, len] = self.start();
+        Access {
+            span: Span {
+                memory: Id(number(head)),
+                offset,
+                len,
+            },
+            mode: match head & UPDATES {
+                0 => Mode::Read,
+                _ => Mode::Update,
+            },
+        }
+    }
+}
+
+#[inline(always)]
+fn word(cell: &[u8; CELL], index: usize) -> u64 {
+    pod_read_unaligned(&cell[index * WORD..][..WORD])
 }
 
 #[cfg(test)]
@@ -179,7 +227,7 @@ mod tests {
             ];
             let mut writer = ArgumentWriter::default();
             given.into_iter().for_each(|it| writer.push(it));
-            assert!(writer.finish().iter().eq(given), "{len}");
+            assert!(writer.finish().iter().map(Packed::unpack).eq(given), "{len}");
         }
     }
 }

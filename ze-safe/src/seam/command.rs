@@ -134,6 +134,21 @@ pub struct Launch<'a> {
     pub arguments: Arguments<'a>,
 }
 
+impl Launch<'_> {
+    /// The user's work that makes this launch at a point.
+    pub(crate) fn to_work(&self, at: Point) -> Work<'_> {
+        let launch = Launch {
+            arguments: self.arguments.borrowed(),
+            ..*self
+        };
+        Work {
+            at,
+            housekeeping: false,
+            op: Op::Step(Step::Launch(launch)),
+        }
+    }
+}
+
 /// The work items of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {

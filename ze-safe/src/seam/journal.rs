@@ -1,6 +1,6 @@
 //! The recent past of a backend, kept in the application so that it outlives a crash.
 //!
-//! Every operation writes here and only a failure reads, so writing takes no lock.
+//! Every operation writes here and only a failure reads, so routine writing takes no lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -40,15 +40,15 @@ struct Timeline {
 #[derive(Debug, Default)]
 struct Tracks {
     last: AtomicU64,
-    subjects: boxcar::Vec<(Id, AtomicU64)>,
+    subjects: Mutex<Vec<(Id, Arc<AtomicU64>)>>,
 }
 
 /// Where the holder of a context's lock notes a timeline's work, before it is posted.
 #[derive(Debug, Default)]
 pub(crate) struct Trail {
     tracks: Arc<Tracks>,
-    /// Each subject's place in the tracks.
-    places: FxHashMap<Id, usize>,
+    /// The same numbers as the tracks have, with no lock in the way.
+    subjects: FxHashMap<Id, Arc<AtomicU64>>,
 }
 
 impl Trail {
@@ -57,16 +57,17 @@ impl Trail {
     pub(crate) fn note(&mut self, seq: u64, subject: Option<Id>) {
         self.tracks.last.store(seq, Relaxed);
         let Some(subject) = subject else { return };
-        match self.places.get(&subject) {
-            Some(&place) => self.tracks.subjects[place].1.store(seq, Relaxed),
+        match self.subjects.get(&subject) {
+            Some(last) => last.store(seq, Relaxed),
             None => self.add(seq, subject),
         }
     }
 
     #[cold]
     fn add(&mut self, seq: u64, subject: Id) {
-        let place = self.tracks.subjects.push((subject, seq.into()));
-        self.places.insert(subject, place);
+        let last = Arc::new(AtomicU64::new(seq));
+        self.subjects.insert(subject, Arc::clone(&last));
+        self.tracks.subjects.lock().push((subject, last));
     }
 }
 
@@ -131,8 +132,8 @@ impl Objects {
     fn in_flight(&self, timeline: &Timeline) -> Option<StreamActivity> {
         let completed = timeline.completed.load(Relaxed);
         let is_pending = |seq: &AtomicU64| seq.load(Relaxed) > completed;
-        let subjects = timeline.tracks.subjects.iter().map(|(_, it)| it);
-        let pending = subjects.filter(|(_, seq)| is_pending(seq));
+        let subjects = timeline.tracks.subjects.lock();
+        let pending = subjects.iter().filter(|(_, seq)| is_pending(seq));
         let mut kernels: Vec<_> = pending
             .flat_map(|&(id, _)| self.kernels(id))
             .cloned()

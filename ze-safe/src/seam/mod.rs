@@ -35,7 +35,7 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 pub use activity::{Activity, Verb};
-pub use arguments::{Argument, ArgumentWriter, Arguments};
+pub use arguments::{Argument, ArgumentWriter, Arguments, Packed};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use health::Health;
 pub(crate) use journal::Trail;
@@ -133,6 +133,16 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// launch fits its kernel's signature. Calls that concern one context's timelines come one at a
     /// time. In this process, the kernel must also be trusted.
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;
+
+    /// Posts the user's launch on a stream, as a [`Step::Launch`] would. This is the one command
+    /// whose every instruction shows, so it has a short way.
+    ///
+    /// # Errors
+    /// As for [`post`](Self::post).
+    ///
+    /// # Safety
+    /// As for `post`.
+    unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()>;
 
     /// Starts a request, and returns without waiting for the device, a build or room.
     ///

@@ -19,7 +19,7 @@ pub(crate) use block::{block_on, block_on_with};
 pub(crate) use ids::Ids;
 pub(crate) use latch::Latch;
 
-use crate::seam::{Backend, Command, Connector, Health, Pace, Point, Reply, Request, Span};
+use crate::seam::{Activity, Backend, Command, Connector, Health, Launch, Pace, Point, Reply, Request, Span};
 use crate::{Error, Result};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that holds on
@@ -85,6 +85,13 @@ impl Session {
         // `module::build`, which demands trust in this process. Work is posted only by
         // `track::Locked`, under the context's lock.
         unsafe { self.backend.post(command) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+        self.health.journal.note(Activity::launch(at, launch));
+        // SAFETY: as in `post`.
+        unsafe { self.backend.launch(at, launch) }
     }
 
     /// Starts a request. `settle` sees the outcome on whichever thread has it, even if nobody is

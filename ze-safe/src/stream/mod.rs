@@ -13,9 +13,9 @@ use bytemuck::Pod;
 use crate::buffer::Viewed;
 use crate::launch::Checked;
 use crate::memory::Memory;
-use crate::seam::{Op, Pace, Span, Step, TimelineKind};
+use crate::seam::{Launch, Op, Pace, Span, Step, TimelineKind};
 use crate::session::{block_on, block_on_with};
-use crate::track::{Kind, Timeline, post};
+use crate::track::{Kind, Timeline};
 use crate::{
     Advice, Arguments, Buffer, Context, Engine, Event, Grid, Kernel, Region, Result, SharedBuffer,
     steps,
@@ -76,7 +76,10 @@ impl Stream {
     ) -> Result<()> {
         let mut checked = Checked::new(self.context(), self.timeline.engine, kernel);
         checked.add(arguments)?;
-        self.submit_launch(&checked, grid.into())
+        match checked.launch(grid.into())? {
+            Some(launch) => self.submit_launch(kernel, &launch),
+            None => self.submit(None),
+        }
     }
 
     /// As [`launch`](Self::launch), and returns an event whose [`elapsed`](Event::elapsed) is the
@@ -220,17 +223,13 @@ impl Stream {
     }
 
     /// The part of a launch that doesn't depend on the types of its arguments.
-    fn submit_launch(&self, checked: &Checked<'_>, grid: Grid) -> Result<()> {
-        let Some(launch) = checked.launch(grid)? else {
-            return self.submit(None);
-        };
-        let arguments = checked.arguments();
+    fn submit_launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
         self.timeline.submit_with(
             Kind::Launch(launch.kernel),
-            arguments.accesses(),
-            |session| checked.kernel.module().check_state(session),
+            launch.arguments.accesses(),
+            |session| kernel.module().check_state(session),
             #[inline(always)]
-            |session, at| post(session, at, false, Op::Step(Step::Launch(launch))).map(drop),
+            |session, at| session.launch(at, launch),
         )
     }
 

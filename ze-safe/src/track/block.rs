@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::host::HostState;
 use super::pool::Class;
 use super::saved::Saves;
@@ -25,7 +23,7 @@ pub(crate) struct Block {
 pub(super) struct Uses {
     writer: Option<Point>,
     /// The last reader on each timeline since the writer.
-    readers: SmallVec<[Point; 2]>,
+    readers: Vec<Point>,
 }
 
 #[derive(Debug, Default)]
@@ -48,6 +46,20 @@ pub(crate) enum Loss {
     Reload(String),
 }
 
+impl Block {
+    /// Whether work on `timeline` can use the block with no check, no wait and no preparation, and
+    /// changes nothing but its [`Uses`].
+    #[inline(always)]
+    pub(super) fn is_routine(&self, timeline: Id, mode: Mode) -> bool {
+        let contents = &self.contents;
+        contents.host.is_none()
+            && contents.lost.is_empty()
+            && !contents.needs_zeroing
+            && (mode == Mode::Read || !contents.saves.any_current())
+            && !self.uses.involve_another(timeline, mode)
+    }
+}
+
 impl Uses {
     /// The points that a use in `mode` has to come after.
     #[inline]
@@ -62,7 +74,7 @@ impl Uses {
 
     /// Whether any of those points lies on another timeline than this.
     #[inline]
-    pub(super) fn involve_another(&self, timeline: Id, mode: Mode) -> bool {
+    fn involve_another(&self, timeline: Id, mode: Mode) -> bool {
         let is_foreign = |point: &Point| point.timeline != timeline;
         self.writer.as_ref().is_some_and(is_foreign)
             || mode != Mode::Read && self.readers.iter().any(is_foreign)

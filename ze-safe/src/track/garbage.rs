@@ -92,7 +92,7 @@ impl Locked<'_> {
 
     /// Forgets an object. The backend destroys it after the work that has been posted.
     pub(super) fn destroy(&mut self, id: Id) {
-        if let Some(object) = self.objects[id.0 as usize].take() {
+        if let Some(object) = self.objects.remove(id) {
             self.post_destroy(id);
             object.release(id, self.scope.runtime.ids());
         }

@@ -44,6 +44,7 @@ use schedule::TimelineState;
 pub(crate) use submit::{Kind, post};
 pub(crate) use timeline::Timeline;
 
+use crate::id_map::IdMap;
 use crate::seam::{Access, Command, DeviceId, Id, Pace, Point, Request, Step};
 use crate::session::{Session, done};
 use crate::{Engine, Result, Runtime};
@@ -63,8 +64,7 @@ pub(crate) struct Scope {
 /// The objects of a context that a submission or a recovery has to know about.
 #[derive(Debug, Default)]
 pub(crate) struct Tracker {
-    /// Indexed by id.
-    objects: Vec<Option<Object>>,
+    objects: IdMap<Object>,
     /// The ids of the timelines among them.
     timelines: Vec<Id>,
     /// For each device that has one, the stream for work that belongs to none of the user's.
@@ -167,10 +167,8 @@ impl Drop for Scope {
             let _ = session.post(&Command::Destroy(self.id));
         }
         let ids = self.runtime.ids();
-        for (index, object) in tracker.objects.iter().enumerate() {
-            if let Some(object) = object {
-                object.release(Id(index as u32), ids);
-            }
+        for (id, object) in tracker.objects.iter() {
+            object.release(id, ids);
         }
         self.bin.release_ids(ids);
         ids.release(self.id);
@@ -191,21 +189,17 @@ impl Object {
 
 impl Tracker {
     fn insert(&mut self, id: Id, object: Object) {
-        let index = id.0 as usize;
-        if self.objects.len() <= index {
-            self.objects.resize_with(index + 1, || None);
-        }
-        self.objects[index] = Some(object);
+        self.objects.insert(id, object);
     }
 
     #[inline]
     fn get(&self, id: Id) -> Option<&Object> {
-        self.objects.get(id.0 as usize)?.as_ref()
+        self.objects.get(id)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut Object> {
-        self.objects.get_mut(id.0 as usize)?.as_mut()
+        self.objects.get_mut(id)
     }
 
     #[inline]

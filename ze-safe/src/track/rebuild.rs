@@ -102,10 +102,10 @@ impl Locked<'_> {
     /// Forgets all work and contents, and lists what can be brought back.
     fn write_off(&mut self, error: &Error) -> Vec<Restoration> {
         let (generation, mut restorations) = (self.session.generation, Vec::new());
-        for (index, object) in self.objects.iter_mut().enumerate() {
+        for (id, object) in self.objects.iter_mut() {
             match object {
-                Some(Object::Block(block)) => block.write_off(Id(index as u32), &mut restorations),
-                Some(Object::Timeline(timeline)) => timeline.progress.interrupt(generation, error),
+                Object::Block(block) => block.write_off(id, &mut restorations),
+                Object::Timeline(timeline) => timeline.progress.interrupt(generation, error),
                 _ => {}
             }
         }
@@ -125,16 +125,14 @@ impl Locked<'_> {
         })])?;
 
         let (mut objects, mut kernels, mut lists) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, object) in self.objects.iter_mut().enumerate() {
-            let id = Id(index as u32);
+        for (id, object) in self.objects.iter_mut() {
             match object {
-                None => {}
-                Some(Object::Block(block)) => objects.push(send(block.class.request(id, context))),
-                Some(Object::Timeline(timeline)) => {
+                Object::Block(block) => objects.push(send(block.class.request(id, context))),
+                Object::Timeline(timeline) => {
                     timeline.start(session, id, seq);
                     objects.push(send(timeline.request(id, context)));
                 }
-                Some(Object::Module(module)) => {
+                Object::Module(module) => {
                     let (device, binary) = (module.device, &*module.binary);
                     objects.push(send(Request::LoadModule {
                         id,
@@ -149,7 +147,7 @@ impl Locked<'_> {
                             .map(|(kernel, name)| (*kernel, id, name)),
                     );
                 }
-                Some(Object::List { list, .. }) => lists.push((id, &**list)),
+                Object::List { list, .. } => lists.push((id, &**list)),
             }
         }
         finish(objects)?;

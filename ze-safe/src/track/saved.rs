@@ -42,10 +42,12 @@ pub(super) struct Saves {
 
 impl Saves {
     #[inline]
+    pub(super) fn any_current(&self) -> bool {
+        !self.current.is_empty()
+    }
+
     pub(super) fn note_change(&mut self, range: Range<u64>) {
-        if !self.current.is_empty() {
-            self.current.remove(range);
-        }
+        self.current.remove(range);
     }
 
     pub(super) fn remove(&mut self, range: Range<u64>) {

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::{Block, Call, Locked, Object, Timeline};
-use crate::Result;
+use super::{Call, Locked, Object, Timeline};
 use crate::seam::{Access, Command, Id, Mode, Op, Point, Span, Step, Work};
 use crate::session::{Answer, Session, block_on};
+use crate::{Error, Result};
 
 /// The memory that one piece of work uses.
 type Accesses = SmallVec<[Access; 16]>;
@@ -28,11 +28,19 @@ pub(crate) enum Kind {
     Replay(Id),
 }
 
-/// How far a submission got under the lock.
-enum Attempt<T> {
-    Posted(Result<T>),
+/// Why an attempt under the lock came to nothing.
+enum Setback {
+    /// Boxed, so that a success doesn't move all the bytes of an error.
+    Failed(Box<Error>),
     /// Something else was posted first, or has to be waited for.
     Retry(Option<Answer<()>>),
+}
+
+impl From<Error> for Setback {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 impl Timeline {
@@ -50,22 +58,23 @@ impl Timeline {
             #[inline(always)]
             |locked| {
                 if self.progress.has_news() || admit(locked.session).is_err() {
-                    return Attempt::Retry(None);
+                    return Err(Setback::Retry(None));
                 }
                 let attempt = locked.attempt(self.id, kind, accesses.clone(), &mut emit);
-                if let Attempt::Posted(Err(error)) = &attempt {
+                if let Err(Setback::Failed(error)) = &attempt {
                     self.progress.note_told(error, locked.session.generation);
                 }
                 attempt
             },
         );
-        if let Some(Attempt::Posted(result)) = attempt {
-            // Unpacked, so that a success doesn't copy all the bytes of an error.
-            let posted = result?;
-            return Ok(posted);
+        match attempt {
+            Some(Ok(posted)) => Ok(posted),
+            Some(Err(Setback::Failed(error))) => Err(*error),
+            Some(Err(Setback::Retry(_))) | None => {
+                let emit = emit.expect("work that isn't posted keeps its `emit`");
+                self.wait_and_submit(kind, accesses, admit, emit)
+            }
         }
-        let emit = emit.expect("work that isn't posted keeps its `emit`");
-        self.wait_and_submit(kind, accesses, admit, emit)
     }
 
     #[inline(never)]
@@ -113,9 +122,10 @@ impl Call<'_> {
                 .lock()?
                 .attempt(timeline, kind, accesses.iter().copied(), &mut emit);
             match attempt {
-                Attempt::Posted(result) => return self.tell(result),
-                Attempt::Retry(Some(answer)) => self.tell(answer.await)?,
-                Attempt::Retry(None) => {}
+                Ok(posted) => return Ok(posted),
+                Err(Setback::Failed(error)) => return self.tell(Err(*error)),
+                Err(Setback::Retry(Some(answer))) => self.tell(answer.await)?,
+                Err(Setback::Retry(None)) => {}
             }
         }
     }
@@ -129,45 +139,21 @@ impl Locked<'_> {
         kind: Kind,
         accesses: impl Iterator<Item = Access> + Clone,
         emit: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
-    ) -> Attempt<T> {
-        let (mut dirty, mut needs_zeroing, mut is_shared) = (None, false, false);
-        for access in accesses.clone() {
-            let Block { uses, contents, .. } = self.block(access.span.memory);
-            is_shared |= uses.involve_another(timeline, access.mode);
-            if kind == Kind::Fetch {
-                continue;
-            }
-            if let Err(error) = contents.check(access, "work") {
-                return Attempt::Posted(Err(error));
-            }
-            needs_zeroing |= contents.needs_zeroing;
-            dirty = dirty.or_else(|| contents.host.as_ref()?.first_dirty(access.span));
-        }
-        if let Some(span) = dirty {
-            return Attempt::Retry(self.flush(timeline, span));
-        }
-        if let Some(answer) = self.hold_back(timeline, kind) {
-            return Attempt::Retry(Some(answer));
-        }
-        if needs_zeroing || is_shared {
-            let accesses: Accesses = accesses.clone().collect();
-            if needs_zeroing {
-                self.zero_unless_overwritten(timeline, &accesses);
-            }
-            self.order_after_others(timeline, &accesses);
+    ) -> Result<T, Setback> {
+        let tracker = &mut **self;
+        let is_routine = accesses.clone().all(
+            #[inline(always)]
+            |it| tracker.block(it.span.memory).is_routine(timeline, it.mode),
+        );
+        match is_routine {
+            true => self.hold_back(timeline, kind)?,
+            false => self.prepare(timeline, kind, accesses.clone())?,
         }
 
         let at = self.next_point(timeline);
+        let tracker = &mut **self;
         for access in accesses {
-            let Block { uses, contents, .. } = self.block(access.span.memory);
-            uses.note(access.mode, at);
-            if access.mode == Mode::Read {
-                continue;
-            }
-            contents.note_write(access);
-            if !matches!(kind, Kind::Reload(_)) {
-                contents.saves.note_change(access.span.range());
-            }
+            tracker.block(access.span.memory).uses.note(access.mode, at);
         }
         if let Kind::Replay(list) = kind
             && let Some(Object::List { last_replay, .. }) = self.get_mut(list)
@@ -179,7 +165,12 @@ impl Locked<'_> {
             Kind::Launch(id) | Kind::Replay(id) => Some(id),
             _ => None,
         };
-        Attempt::Posted(self.hand_over(at, subject, emit))
+        self.hand_over(
+            at,
+            subject,
+            #[inline(always)]
+            |session, at| Ok(emit(session, at)?),
+        )
     }
 
     /// Has `emit` post the work at a point. A report must know of the work before the backend does,
@@ -199,10 +190,44 @@ impl Locked<'_> {
         posted
     }
 
-    /// What has to finish before work of this kind can be posted.
+    /// Checks work whose memory is not routine, posts what has to come first, and notes its writes.
+    #[inline(never)]
+    fn prepare(
+        &mut self,
+        timeline: Id,
+        kind: Kind,
+        accesses: impl Iterator<Item = Access>,
+    ) -> Result<(), Setback> {
+        let accesses: Accesses = accesses.collect();
+        let (mut dirty, mut needs_zeroing) = (None, false);
+        for &access in accesses.iter().filter(|_| kind != Kind::Fetch) {
+            let contents = &self.block(access.span.memory).contents;
+            contents.check(access, "work")?;
+            needs_zeroing |= contents.needs_zeroing;
+            dirty = dirty.or_else(|| contents.host.as_ref()?.first_dirty(access.span));
+        }
+        if let Some(span) = dirty {
+            return Err(Setback::Retry(self.flush(timeline, span)));
+        }
+        self.hold_back(timeline, kind)?;
+        if needs_zeroing {
+            self.zero_unless_overwritten(timeline, &accesses);
+        }
+        self.order_after_others(timeline, &accesses);
+        for &access in accesses.iter().filter(|it| it.mode != Mode::Read) {
+            let contents = &mut self.block(access.span.memory).contents;
+            contents.note_write(access);
+            if !matches!(kind, Kind::Reload(_)) {
+                contents.saves.note_change(access.span.range());
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets work of this kind back if something has to finish before it can be posted.
     #[inline(always)]
-    fn hold_back(&mut self, timeline: Id, kind: Kind) -> Option<Answer<()>> {
-        match kind {
+    fn hold_back(&mut self, timeline: Id, kind: Kind) -> Result<(), Setback> {
+        let awaited = match kind {
             Kind::Plain | Kind::Launch(_) | Kind::Fetch => None,
             Kind::Staged(bytes) | Kind::Reload(bytes) => self.reserve_staging(timeline, bytes),
             Kind::Replay(list) => match self.get(list) {
@@ -212,7 +237,8 @@ impl Locked<'_> {
                 }) => self.watch(point),
                 _ => None,
             },
-        }
+        };
+        awaited.map_or(Ok(()), |answer| Err(Setback::Retry(Some(answer))))
     }
 
     #[inline]

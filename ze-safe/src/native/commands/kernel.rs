@@ -10,7 +10,7 @@ use super::Memories;
 use super::groups::{self, GroupCache, Groups};
 use crate::info::KernelProperties;
 use crate::native::driver::{self, CommandList, Event, Module};
-use crate::seam::{Access, Argument, Launch, Shape};
+use crate::seam::{Access, Argument, Arguments, Launch, Packed, Shape};
 use crate::{Error, Result};
 
 /// A kernel, with a mirror of the state that the driver keeps for it.
@@ -18,28 +18,16 @@ pub(in crate::native) struct Kernel {
     raw: driver::Kernel,
     pub(in crate::native) name: String,
     pub(in crate::native) properties: KernelProperties,
-    arguments: Vec<Bound>,
+    /// How each argument starts that is known to be set.
+    arguments: Vec<[u64; 3]>,
+    /// The context's count of frees when they were. After a free, an id may mean other memory.
+    frees: u64,
     group_size: Option<[u32; 3]>,
     /// The last shape that `group_size` was set for, and its count of groups.
     shape: Option<(Shape, [u32; 3])>,
     /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
     refused: Vec<([u32; 3], Error)>,
     suggestions: Box<GroupCache>,
-}
-
-/// What a parameter is set to, as words that are quick to compare. Its kind and size never change.
-#[derive(Clone, Copy, PartialEq)]
-struct Bound(u64, u64, u64);
-
-impl Bound {
-    /// Nothing yet, or a value too long to be worth comparing.
-    const UNKNOWN: Self = Self(u64::MAX, 0, 0);
-
-    /// A null pointer or local memory of this size, or a scalar with these bits.
-    #[inline]
-    fn word(word: u64) -> Self {
-        Self(u64::MAX - 1, word, 0)
-    }
 }
 
 impl Kernel {
@@ -53,6 +41,7 @@ impl Kernel {
             raw,
             name: name.to_owned(),
             arguments: Vec::new(),
+            frees: 0,
             group_size: None,
             shape: None,
             refused: Vec::new(),
@@ -82,23 +71,38 @@ impl Kernel {
             Some((shape, count)) if shape == launch.shape => count,
             _ => self.set_shape(launch.shape)?,
         };
-        let mut index = 0;
-        for argument in launch.arguments.iter() {
-            let set = match argument {
-                Argument::Buffer(access) => self.set_buffer(index, access, memories),
-                Argument::Null => self.set_none(index, size_of::<usize>()),
-                Argument::Local(bytes) => self.set_none(index, bytes as usize),
-                Argument::Value(bytes) => self.set_value(index, bytes),
-                Argument::Indirect(access) => {
-                    let kind = memories.get(access.span.memory)?.kind;
-                    self.raw.allow_indirect_access(kind)?;
-                    continue;
-                }
-            };
-            set.inspect_err(|_| self.arguments.clear())?;
-            index += 1;
+        if let Err(error) = self.set_arguments(&launch.arguments, memories) {
+            // There is no telling what the driver has kept.
+            self.arguments.clear();
+            return Err(error);
         }
         list.launch(&mut self.raw, count, timer)
+    }
+
+    #[inline(always)]
+    fn set_arguments(&mut self, arguments: &Arguments<'_>, memories: &Memories) -> Result<()> {
+        if mem::replace(&mut self.frees, memories.frees()) != memories.frees() {
+            self.arguments.clear();
+        }
+        let mut index = 0;
+        for argument in arguments.iter() {
+            if let Some(Access { span, .. }) = argument.indirect() {
+                let kind = memories.get(span.memory)?.kind;
+                self.raw.allow_indirect_access(kind)?;
+                continue;
+            }
+            if self.rebind(index, argument) {
+                let raw = &mut self.raw;
+                match argument.unpack() {
+                    Argument::Buffer(it) => raw.set_buffer(index, memories.region(it.span)?)?,
+                    Argument::Value(bytes) => raw.set_value(index, bytes)?,
+                    Argument::Local(bytes) => raw.set_none(index, bytes as usize)?,
+                    _ => raw.set_none(index, size_of::<usize>())?,
+                }
+            }
+            index += 1;
+        }
+        Ok(())
     }
 
     /// Returns the count of groups.
@@ -163,46 +167,13 @@ impl Kernel {
         outcome
     }
 
-    #[inline]
-    fn set_buffer(&mut self, index: u32, access: Access, memories: &Memories) -> Result<()> {
-        let memory = memories.get(access.span.memory)?;
-        let (offset, len) = (access.span.offset, access.span.len);
-        if self.rebind(index, Bound(memory.serial, offset, len)) {
-            self.raw.set_buffer(index, memory.region(offset, len))?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
-        if self.rebind(index, Bound::word(size as u64)) {
-            self.raw.set_none(index, size)?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
-        let bound = match *bytes {
-            [a] => Bound::word(a.into()),
-            [a, b] => Bound::word(u16::from_ne_bytes([a, b]).into()),
-            [a, b, c, d] => Bound::word(u32::from_ne_bytes([a, b, c, d]).into()),
-            _ if let Ok(word) = bytes.try_into() => Bound::word(u64::from_ne_bytes(word)),
-            _ => Bound::UNKNOWN,
-        };
-        if self.rebind(index, bound) {
-            self.raw.set_value(index, bytes)?;
-        }
-        Ok(())
-    }
-
-    /// Notes what a parameter is about to be set to, and tells whether that is a change.
+    /// Notes what a parameter is about to be set to, and tells whether that may be a change.
     #[inline(always)]
-    fn rebind(&mut self, index: u32, bound: Bound) -> bool {
-        let index = index as usize;
-        if self.arguments.len() <= index {
-            self.arguments.resize(index + 1, Bound::UNKNOWN);
-        }
-        mem::replace(&mut self.arguments[index], bound) != bound || bound == Bound::UNKNOWN
+    fn rebind(&mut self, index: u32, argument: Packed<'_>) -> bool {
+        let Some(bound) = self.arguments.get_mut(index as usize) else {
+            self.arguments.push(argument.start());
+            return true;
+        };
+        mem::replace(bound, argument.start()) != argument.start() || argument.is_long()
     }
 }

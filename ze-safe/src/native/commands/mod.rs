@@ -10,8 +10,9 @@ pub(super) use kernel::Kernel;
 pub(super) use recording::Recording;
 
 use super::driver::{Allocation, CommandList, Event, Piece, Region};
-use super::table::{Table, unknown};
+use super::table::unknown;
 use crate::Result;
+use crate::id_map::IdMap;
 use crate::seam::{Id, Launch, Span, Step};
 
 /// Where the commands of one step go.
@@ -40,14 +41,32 @@ pub(super) trait Target {
 
 /// The allocations of a context.
 #[derive(Default)]
-pub(super) struct Memories(pub(super) Table<Id, Allocation>);
+pub(super) struct Memories {
+    table: IdMap<Box<Allocation>>,
+    frees: u64,
+}
 
 impl Memories {
-    #[inline]
-    pub(super) fn get(&self, id: Id) -> Result<&Allocation> {
-        self.0.get(&id).ok_or_else(|| unknown("allocation", id))
+    pub(super) fn insert(&mut self, id: Id, allocation: Allocation) {
+        self.table.insert(id, allocation.into());
     }
 
+    pub(super) fn remove(&mut self, id: Id) -> Option<Box<Allocation>> {
+        self.table.remove(id).inspect(|_| self.frees += 1)
+    }
+
+    /// How many have been removed.
+    #[inline]
+    fn frees(&self) -> u64 {
+        self.frees
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, id: Id) -> Result<&Allocation> {
+        Ok(self.table.get(id).ok_or_else(|| unknown("allocation", id))?)
+    }
+
+    #[inline(always)]
     pub(super) fn region(&self, span: Span) -> Result<Region> {
         Ok(self.get(span.memory)?.region(span.offset, span.len))
     }
@@ -56,7 +75,7 @@ impl Memories {
 /// All that a step can name.
 #[derive(Default)]
 pub(super) struct Operands {
-    pub(super) kernels: Table<Id, Kernel>,
+    pub(super) kernels: IdMap<Box<Kernel>>,
     pub(super) memories: Memories,
 }
 
@@ -91,7 +110,7 @@ impl Operands {
         launch: &Launch<'_>,
         timer: Option<&Event>,
     ) -> Result<()> {
-        match self.kernels.get_mut(&launch.kernel) {
+        match self.kernels.get_mut(launch.kernel) {
             Some(kernel) => kernel.launch(list, launch, &self.memories, timer),
             None => Err(unknown("kernel", launch.kernel)),
         }

@@ -107,18 +107,17 @@ impl State {
     /// Frees an id, and returns what the device may still be using.
     fn take(&mut self, id: Id) -> Option<Remains> {
         let operands = &mut self.operands;
-        let object: Box<dyn Send> = if let Some(memory) = operands.memories.0.remove(&id) {
+        let object: Box<dyn Send> = if let Some(memory) = operands.memories.remove(id) {
             self.spoiled.forget(id);
-            Box::new(memory)
+            memory
         } else if let Some(list) = self.lists.remove(&id) {
             Box::new(list)
-        } else if let Some(kernel) = operands.kernels.remove(&id) {
-            Box::new(kernel)
+        } else if let Some(kernel) = operands.kernels.remove(id) {
+            kernel
         } else if let Some(place) = self.modules.remove(&id) {
             // Each kernel holds its module. With none, nothing of it can be running.
             let module = place.get()?;
-            let kernels = operands.kernels.extract_if(|_, it| it.belongs_to(module));
-            Box::new(kernels.collect::<Vec<_>>())
+            Box::new(operands.kernels.extract(|it| it.belongs_to(module)))
         } else {
             let timer = self.timers.remove(&id)?.ok()?;
             return Some(Remains::Timer(timer.event));

@@ -139,7 +139,7 @@ impl State {
     fn explain(&self, error: Error, activity: Activity) -> Error {
         let kernel = activity
             .subject
-            .and_then(|id| self.operands.kernels.get(&id));
+            .and_then(|id| self.operands.kernels.get(id));
         let name = kernel.map(|kernel| kernel.name.as_str());
         self.raw.explain(error, activity, name)
     }

@@ -57,7 +57,7 @@ impl Context {
             allocation = Allocation::new(&raw, device, memory, len);
         }
         let allocation = allocation.map_err(|error| raw.explain(error, activity, None))?;
-        self.lock()?.operands.memories.0.insert(id, allocation);
+        self.lock()?.operands.memories.insert(id, allocation);
         Ok(())
     }
 
@@ -127,7 +127,7 @@ impl Context {
         let kernel = Kernel::new(module, name);
         let kernel = kernel.map_err(|error| state.raw.explain(error, activity, Some(name)))?;
         let properties = kernel.properties.clone();
-        state.operands.kernels.insert(id, kernel);
+        state.operands.kernels.insert(id, kernel.into());
         Ok(properties)
     }
 
@@ -141,7 +141,7 @@ impl Context {
             ..Activity::of(Verb::Query)
         };
         self.with(activity, |state| {
-            match state.operands.kernels.get_mut(&id) {
+            match state.operands.kernels.get_mut(id) {
                 Some(kernel) => kernel.suggest_group_size(global),
                 None => Err(unknown("kernel", id)),
             }

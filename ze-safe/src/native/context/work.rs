@@ -11,33 +11,55 @@ use crate::native::commands::{Recording, Target};
 use crate::native::driver::Piece;
 use crate::native::table::{Table, bug, unknown};
 use crate::native::timeline::{Dependency, Slot};
-use crate::seam::{Access, Activity, Argument, Command, FileStamp, Id, Op, Point, Span, Work};
+use crate::seam::{Access, Activity, Argument, FileStamp, Id, Launch, Op, Point, Span, Work};
 use crate::{Error, Result};
 
 impl Context {
-    /// Carries out `work`, which is all of `command`.
-    #[inline]
-    pub(in crate::native) fn work(&self, work: &Work<'_>, command: &Command<'_>) -> Result<()> {
-        let mut state = self.lock()?;
-        let state = &mut *state;
-        let outcome = self.carry_out(state, work, command);
-        if outcome.is_err() || !state.spoiled.is_empty() {
-            state.record(work, &outcome);
+    pub(in crate::native) fn work(&self, work: &Work<'_>) -> Result<()> {
+        self.work_on(&mut *self.lock()?, work)
+    }
+
+    /// As [`work`](Self::work), less the steps that only an earlier failure calls for.
+    #[inline(always)]
+    pub(in crate::native) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+        let state = &mut *self.lock()?;
+        let is_clear = state.timelines.owes_nothing() && state.spoiled.is_empty();
+        let (_, timeline) = state.timelines.find(at.timeline)?;
+        if !is_clear || timeline.failures.stands() {
+            return self.work_on(state, &launch.to_work(at));
         }
-        state.mark_if_due(work.at.timeline, || command.activity());
-        outcome
+        let (supplies, seq) = (&mut state.supplies, at.seq);
+        let mut slot = Slot {
+            timeline,
+            supplies,
+            seq,
+        };
+        if let Err(error) = state.operands.launch(slot.list()?, launch, None) {
+            let error = state.explain(error, Activity::launch(at, launch));
+            return state.conclude(&launch.to_work(at), Err(error));
+        }
+        if slot.timeline.wants_marker() {
+            return state.conclude(&launch.to_work(at), Ok(()));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn work_on(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
+        let outcome = self.carry_out(state, work);
+        state.conclude(work, outcome)
     }
 
     #[inline(always)]
-    fn carry_out(&self, state: &mut State, work: &Work<'_>, command: &Command<'_>) -> Result<()> {
+    fn carry_out(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
         // Work that only orders does so even if it fails, since later work counts on the order.
         if let Err(error) = self.order(state, work) {
-            let error = state.explain(error, command.activity());
+            let error = state.explain(error, work.activity());
             return state.admit(work).and(Err(error));
         }
         state.admit(work)?;
         let performed = state.perform(work);
-        performed.map_err(|error| state.explain(error, command.activity()))
+        performed.map_err(|error| state.explain(error, work.activity()))
     }
 
     #[inline(always)]
@@ -135,7 +157,7 @@ impl State {
                 buffers,
                 data,
             } => {
-                let buffers = buffers.iter().map(|argument| match argument {
+                let buffers = buffers.iter().map(|argument| match argument.unpack() {
                     Argument::Buffer(access) => region(&access.span).map(Some),
                     _ => Ok(None),
                 });
@@ -161,14 +183,19 @@ impl State {
         }
     }
 
+    /// Does what follows any work, and passes its outcome on.
     #[inline]
-    fn mark_if_due(&mut self, id: Id, activity: impl FnOnce() -> Activity) {
-        if let Ok((_, timeline)) = self.timelines.find(id)
+    fn conclude(&mut self, work: &Work<'_>, outcome: Result<()>) -> Result<()> {
+        if outcome.is_err() || !self.spoiled.is_empty() {
+            self.record(work, &outcome);
+        }
+        if let Ok((_, timeline)) = self.timelines.find(work.at.timeline)
             && timeline.wants_marker()
         {
             let marked = timeline.mark(&mut self.supplies);
-            self.tolerate(marked, activity());
+            self.tolerate(marked, work.activity());
         }
+        outcome
     }
 
     /// Starts a download, and returns the staging that will hold its bytes.

@@ -49,22 +49,21 @@ impl Answer<'_> {
     }
 
     pub(super) fn is_loss(&self) -> bool {
-        matches!(
-            self.code,
-            ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET
-        )
+        is_loss(self.code)
     }
 
     /// The error for this answer. [`Context::explain`](super::Context::explain) completes it.
-    #[cold]
+    #[inline(always)]
     pub(super) fn error(self) -> Error {
-        let Self {
-            driver,
-            function,
-            code,
-        } = self;
+        // Taken apart, so that an answer stays in registers.
+        Self::describe(self.driver, self.function, self.code)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn describe(driver: &Driver, function: Function, code: ze_result_t) -> Error {
         let description = driver.last_error();
-        if self.is_loss() {
+        if is_loss(code) {
             return driver.loss(Some(function.name().to_owned()), description);
         }
         match code {
@@ -118,6 +117,13 @@ impl Driver {
         let text = unsafe { CStr::from_ptr(text) };
         text.to_string_lossy().trim().to_owned()
     }
+}
+
+fn is_loss(code: ze_result_t) -> bool {
+    matches!(
+        code,
+        ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET
+    )
 }
 
 /// `first: second`, or `first` alone if that is all.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ze_sys::*;
 
@@ -20,8 +20,6 @@ pub(in crate::native) struct Allocation {
     base: Handle<c_void>,
     len: u64,
     pub(in crate::native) kind: Memory,
-    /// Tells this allocation from an earlier one at the same address.
-    pub(in crate::native) serial: u64,
 }
 
 impl Allocation {
@@ -31,7 +29,6 @@ impl Allocation {
         memory: Memory,
         len: u64,
     ) -> Result<Self> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         let driver = &context.driver;
         // Drivers round a size up, and don't check for overflow.
         let size = isize::try_from(len.max(1)).map_err(|_| Error::OutOfMemory {
@@ -87,7 +84,6 @@ impl Allocation {
             base,
             len,
             kind: memory,
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         })
     }
 

@@ -79,13 +79,15 @@ pub(super) struct Driver {
 impl Driver {
     #[inline]
     fn observe(&self, function: Function, call: impl FnOnce(&Api) -> ze_result_t) -> Answer<'_> {
-        if let Some(observer) = self.observer {
-            observer.enter(function);
-        }
-        let code = call(self.api);
-        if let Some(observer) = self.observer {
-            observer.leave();
-        }
+        let code = match self.observer {
+            None => call(self.api),
+            Some(observer) => {
+                observer.enter(function);
+                let code = call(self.api);
+                observer.leave();
+                code
+            }
+        };
         Answer {
             driver: self,
             function,

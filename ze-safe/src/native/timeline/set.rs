@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::slab::Slab;
 use super::{Key, Timeline};
+use crate::id_map::IdMap;
 use crate::native::gate::Gate;
 use crate::native::supplies::Supplies;
-use crate::native::table::{Table, unknown};
+use crate::native::table::unknown;
 use crate::seam::Id;
 use crate::{Error, Result};
 
@@ -25,9 +26,7 @@ pub(in crate::native) enum Dependency {
 
 #[derive(Default)]
 pub(in crate::native) struct Timelines {
-    keys: Table<Id, Key>,
-    /// The last entry of `keys` that was looked up.
-    recent: Option<(Id, Key)>,
+    keys: IdMap<Key>,
     all: Slab,
     /// Waits that the driver has yet to accept, oldest first. The seam's caller counts on each to
     /// keep two uses of memory apart, so a refused one is never dropped: it is tried again, and its
@@ -43,18 +42,8 @@ impl Timelines {
     #[inline(always)]
     pub(in crate::native) fn find(&mut self, id: Id) -> Result<(Key, &mut Timeline)> {
         let missing = || unknown("stream or queue", id);
-        let key = match self.recent {
-            Some((recent, key)) if recent == id => key,
-            _ => self.look_up(id).ok_or_else(missing)?,
-        };
+        let key = *self.keys.get(id).ok_or_else(missing)?;
         Ok((key, self.all.get(key).ok_or_else(missing)?))
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, id: Id) -> Option<Key> {
-        let key = *self.keys.get(&id)?;
-        self.recent = Some((id, key));
-        Some(key)
     }
 
     /// A timeline, unless it has been destroyed and has finished.
@@ -64,7 +53,7 @@ impl Timelines {
     }
 
     pub(in crate::native) fn ids(&self) -> Vec<Id> {
-        self.keys.keys().copied().collect()
+        self.keys.iter().map(|(id, _)| id).collect()
     }
 
     pub(in crate::native) fn is_empty(&self) -> bool {
@@ -73,8 +62,7 @@ impl Timelines {
 
     /// Frees a timeline's id. It lasts until [`remove_if_over`](Self::remove_if_over).
     pub(in crate::native) fn close(&mut self, id: Id) -> Option<Key> {
-        let key = self.keys.remove(&id)?;
-        self.recent = None;
+        let key = self.keys.remove(id)?;
         self.get(key)?.closed = true;
         Some(key)
     }
@@ -110,10 +98,15 @@ impl Timelines {
         self.owed.push_back((key, seq, dependency));
     }
 
+    #[inline]
+    pub(in crate::native) fn owes_nothing(&self) -> bool {
+        self.owed.is_empty()
+    }
+
     /// Gives the driver the waits that it is owed. This fails if any of timeline `id`'s are left.
     #[inline]
     pub(in crate::native) fn settle(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
-        if self.owed.is_empty() {
+        if self.owes_nothing() {
             return Ok(());
         }
         self.repay(id, supplies)
@@ -126,7 +119,7 @@ impl Timelines {
                     return Err(error);
                 }
                 if !self.is_met(&dependency, supplies)? {
-                    let own = self.keys.get(&id);
+                    let own = self.keys.get(id);
                     let concerned = self.owed.iter().any(|(key, ..)| Some(key) == own);
                     return if concerned { Err(error) } else { Ok(()) };
                 }
