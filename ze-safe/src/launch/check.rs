@@ -47,18 +47,27 @@ impl<'a> Checked<'a> {
         if let Some(variables) = self.kernel.module().variables() {
             self.add_indirect(variables.view())?;
         }
+        // Locals, which stay in registers. For a tuple, each position is then a constant.
+        let (parameters, mut position) = (self.kernel.parameters(), 0);
         arguments.visit(
             #[inline(always)]
-            |argument| self.add_one(argument),
-        )
+            |argument| {
+                self.position = position;
+                let expects = parameters.get(position);
+                position += 1;
+                self.add_one(argument, expects)
+            },
+        )?;
+        self.position = position;
+        if position < parameters.len() {
+            return Err(self.too_few());
+        }
+        Ok(())
     }
 
     /// The launch, unless its grid is empty.
     #[inline(always)]
     pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
-        if self.position < self.kernel.parameters().len() {
-            return Err(self.too_few());
-        }
         let compute = &self.context.device.properties().compute;
         let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
             return Ok(None);
@@ -72,8 +81,8 @@ impl<'a> Checked<'a> {
 
     /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.
     #[inline(always)]
-    fn add_one(&mut self, argument: &Arg<'_>) -> Result<()> {
-        match (&argument.0, self.kernel.parameters().get(self.position)) {
+    fn add_one(&mut self, argument: &Arg<'_>, expects: Option<&Expects>) -> Result<()> {
+        match (&argument.0, expects) {
             (&Value::Scalar(number, word), Some(&expects)) if expects == number.expected() => {
                 self.writer.push_scalar(word, number.size);
             }
@@ -83,9 +92,9 @@ impl<'a> Checked<'a> {
                 }
                 self.add_buffer(view, written)?;
             }
-            _ => self.add_other(argument)?,
+            // A copy, so that the argument need not be in memory for the other arms.
+            _ => self.add_other(&argument.clone())?,
         }
-        self.position += 1;
         Ok(())
     }
 
@@ -121,9 +130,10 @@ impl<'a> Checked<'a> {
 
     #[inline(always)]
     fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
+        let span = view.span();
         self.admit(view)?;
         let mode = if written { Mode::Update } else { Mode::Read };
-        match view.span() {
+        match span {
             Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
             None => self.writer.push(Argument::Null),
         }

@@ -50,12 +50,17 @@ impl Grid {
         let [x, y, z] = self.global;
         match (x.try_into(), y.try_into(), z.try_into()) {
             (Ok(x), Ok(y), Ok(z)) => Ok([x, y, z]),
-            _ => Err(self.refuse(
-                kernel,
-                "the driver counts each dimension in 32 bits".into(),
-                "use more dimensions, or several launches",
-            )),
+            _ => Err(Self::too_large([x, y, z], kernel)),
         }
+    }
+
+    #[cold]
+    fn too_large(global: [usize; 3], kernel: &str) -> Error {
+        Self::from(global).refuse(
+            kernel,
+            "the driver counts each dimension in 32 bits".into(),
+            "use more dimensions, or several launches",
+        )
     }
 
     /// Checks the grid against a kernel and its device. An empty grid has no shape.
@@ -67,25 +72,31 @@ impl Grid {
         device: &ComputeProperties,
     ) -> Result<Option<Shape>> {
         let global = self.global(name)?;
-        let required = kernel.required_group_size;
-        match self.group.or(required.map(|size| size.map(|n| n as usize))) {
-            None => Ok((!matches!(global, [0, ..] | [_, 0, _] | [.., 0])).then_some(Shape::Global(global))),
-            Some(size) => self.in_groups(name, global, size, kernel, device),
+        if self.group.is_none() && kernel.required_group_size.is_none() {
+            let is_empty = matches!(global, [0, ..] | [_, 0, _] | [.., 0]);
+            return Ok((!is_empty).then_some(Shape::Global(global)));
         }
+        let [x, y, z] = global;
+        Self::in_groups([x, y, z], self.group, name, kernel, device)
     }
 
+    /// The rest of [`shape`](Self::shape), if the grid or the kernel has a group size.
     fn in_groups(
-        self,
-        name: &str,
         global: [u32; 3],
-        size: [usize; 3],
+        group: Option<[usize; 3]>,
+        name: &str,
         kernel: &KernelProperties,
         device: &ComputeProperties,
     ) -> Result<Option<Shape>> {
+        let grid = Self {
+            global: global.map(|n| n as usize),
+            group,
+        };
         let required = kernel
             .required_group_size
             .map(|size| size.map(|n| n as usize));
-        let refuse = |problem, help| Err(self.refuse(name, problem, help));
+        let size = group.or(required).unwrap_or([1; 3]);
+        let refuse = |problem, help| Err(grid.refuse(name, problem, help));
         if let Some(required) = required.filter(|&required| required != size) {
             return refuse(
                 format!("its source demands groups of {required:?}"),

@@ -125,6 +125,12 @@ impl Arguments<'_> {
         )
     }
 
+    /// There are no more arguments than this.
+    #[inline(always)]
+    pub(crate) fn len_at_most(&self) -> usize {
+        self.0.len() / CELL
+    }
+
     /// The memory that the arguments reach.
     #[inline(always)]
     pub fn accesses(&self) -> impl Iterator<Item = Access> + Clone {
@@ -160,15 +166,22 @@ impl<'a> Packed<'a> {
         }
     }
 
-    /// Its first cell, which is all of it unless it [is long](Self::is_long).
+    /// Notes that a parameter is set to this argument, and tells whether that may be a change.
     #[inline(always)]
-    pub(crate) fn start(self) -> Cell {
-        [word(&self.0[0], 0), word(&self.0[0], 1), word(&self.0[0], 2)]
+    pub(crate) fn replaces(self, Bound(bound): &mut Bound) -> bool {
+        let cell @ [head, first, second] = self.start();
+        if bound[1] == first && bound[0] == head && bound[2] == second {
+            // A long value is not worth comparing to its end.
+            return head as u8 == LONG_VALUE;
+        }
+        *bound = cell;
+        true
     }
 
     #[inline(always)]
-    pub(crate) fn is_long(self) -> bool {
-        self.0.len() > 1
+    fn start(self) -> Cell {
+        let cell = &self.0[0];
+        [word(cell, 0), word(cell, 1), word(cell, 2)]
     }
 
     /// The memory, if this is an [`Argument::Indirect`].
@@ -197,6 +210,15 @@ impl<'a> Packed<'a> {
             },
         }
     }
+}
+
+/// What a parameter was last set to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bound(Cell);
+
+impl Bound {
+    /// Differs from every argument.
+    pub(crate) const UNKNOWN: Self = Self([u64::MAX; 3]);
 }
 
 #[inline(always)]

@@ -35,6 +35,7 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 pub use activity::{Activity, Verb};
+pub(crate) use arguments::Bound;
 pub use arguments::{Argument, ArgumentWriter, Arguments, Packed};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use health::Health;

@@ -10,7 +10,7 @@ use super::Memories;
 use super::groups::{self, GroupCache, Groups};
 use crate::info::KernelProperties;
 use crate::native::driver::{self, CommandList, Event, Module};
-use crate::seam::{Access, Argument, Arguments, Launch, Packed, Shape};
+use crate::seam::{Access, Argument, Arguments, Bound, Launch, Shape};
 use crate::{Error, Result};
 
 /// A kernel, with a mirror of the state that the driver keeps for it.
@@ -18,9 +18,8 @@ pub(in crate::native) struct Kernel {
     raw: driver::Kernel,
     pub(in crate::native) name: String,
     pub(in crate::native) properties: KernelProperties,
-    /// How each argument starts that is known to be set.
-    arguments: Vec<[u64; 3]>,
-    /// The context's count of frees when they were. After a free, an id may mean other memory.
+    arguments: Vec<Bound>,
+    /// The context's count of frees when they were set. After a free, an id may mean other memory.
     frees: u64,
     group_size: Option<[u32; 3]>,
     /// The last shape that `group_size` was set for, and its count of groups.
@@ -84,15 +83,17 @@ impl Kernel {
         if mem::replace(&mut self.frees, memories.frees()) != memories.frees() {
             self.arguments.clear();
         }
-        let mut index = 0;
+        let count = arguments.len_at_most();
+        if self.arguments.len() < count {
+            self.arguments.resize(count, Bound::UNKNOWN);
+        }
+        let (raw, mut parameters) = (&mut self.raw, self.arguments.iter_mut().zip(0..));
         for argument in arguments.iter() {
             if let Some(Access { span, .. }) = argument.indirect() {
-                let kind = memories.get(span.memory)?.kind;
-                self.raw.allow_indirect_access(kind)?;
-                continue;
-            }
-            if self.rebind(index, argument) {
-                let raw = &mut self.raw;
+                raw.allow_indirect_access(memories.get(span.memory)?.kind)?;
+            } else if let Some((bound, index)) = parameters.next()
+                && argument.replaces(bound)
+            {
                 match argument.unpack() {
                     Argument::Buffer(it) => raw.set_buffer(index, memories.region(it.span)?)?,
                     Argument::Value(bytes) => raw.set_value(index, bytes)?,
@@ -100,7 +101,6 @@ impl Kernel {
                     _ => raw.set_none(index, size_of::<usize>())?,
                 }
             }
-            index += 1;
         }
         Ok(())
     }
@@ -165,15 +165,5 @@ impl Kernel {
             self.refused.push((size, error.clone()));
         }
         outcome
-    }
-
-    /// Notes what a parameter is about to be set to, and tells whether that may be a change.
-    #[inline(always)]
-    fn rebind(&mut self, index: u32, argument: Packed<'_>) -> bool {
-        let Some(bound) = self.arguments.get_mut(index as usize) else {
-            self.arguments.push(argument.start());
-            return true;
-        };
-        mem::replace(bound, argument.start()) != argument.start() || argument.is_long()
     }
 }

@@ -103,7 +103,7 @@ impl Operands {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn launch(
         &mut self,
         list: &mut CommandList,
