@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "the seam is unsafe to call")]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
@@ -24,6 +24,9 @@ pub struct Driver {
     native: Arc<Native>,
     /// The requests since the last that created something.
     requests: Cell<u64>,
+    /// What a glance had no room to say. The request that follows it gets that, since the driver
+    /// may not refuse a second time.
+    unsaid: RefCell<Vec<(Point, Error)>>,
 }
 
 impl Driver {
@@ -35,8 +38,11 @@ impl Driver {
         crash::intercept_exit();
         stacks::adopt_driver();
         gates::install(&native);
-        let requests = Cell::new(0);
-        Ok(Self { native, requests })
+        Ok(Self {
+            native,
+            requests: Cell::default(),
+            unsaid: RefCell::default(),
+        })
     }
 
     #[inline(always)]
@@ -69,15 +75,15 @@ impl Driver {
     /// Whether the work up to a point succeeds while this thread can afford to poll.
     #[inline]
     pub fn has_succeeded(&self, point: Point) -> bool {
-        let inherit = true;
-        threads::begin(Request::Wait { point, inherit }.activity());
+        threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe { self.native.try_wait(point, Pace::Blocking(None)) };
         if self.may_start_threads(Verb::Wait) {
             stacks::offer_to_new_threads();
         }
         report_failure();
-        matches!(outcome, Some(Ok(())))
+        let note = |error| self.unsaid.borrow_mut().push((point, error));
+        outcome.is_some_and(|it| it.map_err(note).is_ok())
     }
 
     #[inline]
@@ -85,6 +91,9 @@ impl Driver {
         let activity = request.activity();
         threads::begin(activity);
         let looks_for_threads = self.may_start_threads(activity.verb);
+        if let Some(error) = self.take_unsaid(request) {
+            return notices::answer(tag, Err(error));
+        }
         let pace = if urgent {
             Pace::Blocking(None)
         } else {
@@ -100,6 +109,16 @@ impl Driver {
         // SAFETY: as in `post`.
         unsafe { self.native.request(request, pace, responder) };
         report_failure();
+    }
+
+    #[inline]
+    fn take_unsaid(&self, request: &Request<'_>) -> Option<Error> {
+        let &Request::Wait { point, inherit: true } = request else {
+            return None;
+        };
+        let mut unsaid = self.unsaid.borrow_mut();
+        let place = unsaid.iter().position(|(at, _)| *at == point)?;
+        Some(unsaid.swap_remove(place).1)
     }
 
     /// A driver starts its threads as objects are created, or first used. So this counts a request,

@@ -155,7 +155,7 @@ impl Event {
                 ));
             }
         };
-        block_on(|pace| signal.wait(pace))?;
+        signal.block()?;
         let session = self.0.context.scope.runtime.session();
         health.check()?;
         session.ask(&Request::Elapsed(timer.id()), |reply| match reply {

@@ -19,6 +19,7 @@ pub(crate) struct Signal {
 }
 
 impl Signal {
+    #[inline]
     pub(crate) fn new(timeline: &Arc<Timeline>, session: &Session, point: Point) -> Self {
         let health = Arc::clone(&session.health);
         Self {
@@ -37,6 +38,18 @@ impl Signal {
         }
         // If `call` has another session, this one has failed.
         self.health.check().map(|()| Some(self.point))
+    }
+
+    /// Blocks for [`wait`](Self::wait).
+    #[inline]
+    pub(crate) fn block(&self) -> Result<()> {
+        let point = |session: &Session| Arc::ptr_eq(&session.health, &self.health).then_some(self.point);
+        if !self.succeeded.load(Ordering::Acquire) && let Some(outcome) = self.timeline.glance(point) {
+            outcome?;
+            self.succeeded.store(true, Ordering::Release);
+            return Ok(());
+        }
+        block_on(|pace| self.wait(pace))
     }
 
     pub(crate) async fn wait(&self, pace: Pace) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Result;
 use crate::event::Signal;
 use crate::seam::Pace;
-use crate::session::{block_on, block_on_with};
+use crate::session::block_on_with;
 
 /// Tells the host when one replay has finished. Dropping it neither waits nor cancels.
 #[doc(alias = "ze_fence_handle_t", alias = "zeFenceCreate")]
@@ -25,7 +25,7 @@ impl Fence {
     /// Waits for the replay.
     #[doc(alias = "zeFenceHostSynchronize")]
     pub fn wait(&self) -> Result<()> {
-        block_on(|pace| self.0.wait(pace))
+        self.0.block()
     }
 
     /// [`wait`](Self::wait), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`.

@@ -77,7 +77,7 @@ impl Queue {
     /// Waits for all the replays so far.
     #[doc(alias = "zeCommandQueueSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        block_on(|pace| self.timeline.synchronize(pace))
+        self.timeline.block()
     }
 
     /// [`synchronize`](Self::synchronize), with [`Error::Timeout`] after `timeout`.
@@ -105,12 +105,14 @@ impl Queue {
     }
 
     fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
+        #[inline(always)]
         move |session, at| {
             post(session, at, false, Op::Replay(list.0.id))?;
             Ok(Fence(Signal::new(&self.timeline, session, at)))
         }
     }
 
+    #[inline]
     fn check_fits(&self, CommandList(list): &CommandList) -> Result<()> {
         let timeline = &self.timeline;
         timeline.context.check_owns(&list.context, "command list")?;
@@ -134,6 +136,7 @@ impl Queue {
 }
 
 impl CommandList {
+    #[inline]
     fn check_state(&self, session: &Session) -> Result<()> {
         self.0
             .modules

@@ -71,6 +71,7 @@ pub struct Activity {
 
 impl Activity {
     /// An activity of which only the kind is known.
+    #[inline]
     pub fn of(verb: Verb) -> Self {
         Self {
             verb,
@@ -86,6 +87,15 @@ impl Activity {
             timeline: Some(at.timeline),
             subject: Some(launch.kernel),
             bytes: 0,
+        }
+    }
+
+    /// That of a wait.
+    #[inline(always)]
+    pub fn wait(point: Point) -> Self {
+        Self {
+            timeline: Some(point.timeline),
+            ..Self::of(Verb::Wait)
         }
     }
 
@@ -189,7 +199,7 @@ impl Request<'_> {
             Self::CreateKernel { .. } => (Verb::CreateKernel, None, 0),
             Self::CreateList { .. } => (Verb::Record, None, 0),
             Self::CreateGate { .. } | Self::ReserveEvents { .. } => (Verb::CreateEvent, None, 0),
-            Self::Wait { point, .. } | Self::Poll(point) => (Verb::Wait, Some(point.timeline), 0),
+            Self::Wait { point, .. } | Self::Poll(point) => return Activity::wait(*point),
             Self::Download { at, from, .. } => (Verb::Download, Some(at.timeline), from.len),
         };
         Activity {

@@ -3,7 +3,7 @@
 //! Every operation writes here and only a failure reads, so routine writing takes no lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -13,6 +13,9 @@ use crate::{CrashReport, StreamActivity};
 
 /// How many operations a report lists.
 const RECENT: usize = 16;
+
+/// How many kernels and lists a timeline can run in turn with no lock, if their ids are close.
+const PLACES: usize = 128;
 
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
@@ -33,41 +36,57 @@ struct Objects {
 struct Timeline {
     label: Option<String>,
     completed: Arc<AtomicU64>,
-    tracks: Arc<Tracks>,
+    trail: Arc<Trail>,
 }
 
-/// The number of a timeline's last work, and of its last run of each kernel and list.
-#[derive(Debug, Default)]
-struct Tracks {
-    last: AtomicU64,
-    subjects: Mutex<Vec<(Id, Arc<AtomicU64>)>>,
-}
-
-/// Where the holder of a context's lock notes a timeline's work, before it is posted.
-#[derive(Debug, Default)]
+/// The number of a timeline's last work, and of its last run of each kernel and list. It is written
+/// under the context's lock, before the work is posted.
+#[derive(Debug)]
 pub(crate) struct Trail {
-    tracks: Arc<Tracks>,
-    /// The same numbers as the tracks have, with no lock in the way.
-    subjects: FxHashMap<Id, Arc<AtomicU64>>,
+    last: AtomicU64,
+    /// A subject and its number, at the place that its id picks.
+    subjects: [(AtomicU32, AtomicU64); PLACES],
+    /// Those that have lost their place. A place changes hands only under this lock.
+    displaced: Mutex<FxHashMap<Id, u64>>,
+}
+
+impl Default for Trail {
+    fn default() -> Self {
+        Self {
+            last: AtomicU64::default(),
+            subjects: std::array::from_fn(|place| (AtomicU32::new(place as u32), 0.into())),
+            displaced: Mutex::default(),
+        }
+    }
 }
 
 impl Trail {
     /// Notes work, and the kernel or list that it runs.
     #[inline(always)]
-    pub(crate) fn note(&mut self, seq: u64, subject: Option<Id>) {
-        self.tracks.last.store(seq, Relaxed);
-        let Some(subject) = subject else { return };
-        match self.subjects.get(&subject) {
-            Some(last) => last.store(seq, Relaxed),
-            None => self.add(seq, subject),
+    pub(crate) fn note(&self, seq: u64, subject: Option<Id>) {
+        self.last.store(seq, Relaxed);
+        let Some(Id(id)) = subject else { return };
+        let place @ (holder, last) = &self.subjects[id as usize % PLACES];
+        if holder.load(Relaxed) != id {
+            self.displace(place, id);
         }
+        last.store(seq, Relaxed);
     }
 
     #[cold]
-    fn add(&mut self, seq: u64, subject: Id) {
-        let last = Arc::new(AtomicU64::new(seq));
-        self.subjects.insert(subject, Arc::clone(&last));
-        self.tracks.subjects.lock().push((subject, last));
+    fn displace(&self, (holder, last): &(AtomicU32, AtomicU64), id: u32) {
+        let mut displaced = self.displaced.lock();
+        displaced.insert(Id(holder.swap(id, Relaxed)), last.swap(0, Relaxed));
+    }
+
+    /// The subjects of the work after `seq`, some perhaps twice.
+    fn subjects_after(&self, seq: u64) -> Vec<Id> {
+        let displaced = self.displaced.lock();
+        let placed = self.subjects.iter();
+        let placed = placed.map(|(id, last)| (Id(id.load(Relaxed)), last.load(Relaxed)));
+        let all = placed.chain(displaced.iter().map(|(&id, &last)| (id, last)));
+        all.filter_map(|(id, last)| (last > seq).then_some(id))
+            .collect()
     }
 }
 
@@ -81,12 +100,12 @@ impl Journal {
         id: Id,
         label: Option<String>,
         completed: Arc<AtomicU64>,
-    ) -> Trail {
-        let trail = Trail::default();
+    ) -> Arc<Trail> {
+        let trail = Arc::default();
         let timeline = Timeline {
             label,
             completed,
-            tracks: Arc::clone(&trail.tracks),
+            trail: Arc::clone(&trail),
         };
         self.objects.lock().timelines.insert(id, timeline);
         trail
@@ -131,16 +150,11 @@ impl Journal {
 impl Objects {
     fn in_flight(&self, timeline: &Timeline) -> Option<StreamActivity> {
         let completed = timeline.completed.load(Relaxed);
-        let is_pending = |seq: &AtomicU64| seq.load(Relaxed) > completed;
-        let subjects = timeline.tracks.subjects.lock();
-        let pending = subjects.iter().filter(|(_, seq)| is_pending(seq));
-        let mut kernels: Vec<_> = pending
-            .flat_map(|&(id, _)| self.kernels(id))
-            .cloned()
-            .collect();
+        let pending = timeline.trail.subjects_after(completed).into_iter();
+        let mut kernels: Vec<_> = pending.flat_map(|id| self.kernels(id)).cloned().collect();
         kernels.sort();
         kernels.dedup();
-        is_pending(&timeline.tracks.last).then(|| StreamActivity {
+        (timeline.trail.last.load(Relaxed) > completed).then(|| StreamActivity {
             label: timeline.label.clone(),
             kernels,
         })
@@ -159,5 +173,25 @@ impl Objects {
 
     fn kernels(&self, id: Id) -> &[String] {
         self.kernels.get(&id).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_that_share_a_place_are_all_remembered() {
+        let trail = Trail::default();
+        let ids = [3, 3 + PLACES as u32, 3, 3 + 2 * PLACES as u32, 4].map(Id);
+        for (id, seq) in ids.into_iter().zip(1..) {
+            trail.note(seq, Some(id));
+        }
+        for finished in 0..=ids.len() {
+            let pending = trail.subjects_after(finished as u64);
+            let expected = &ids[finished..];
+            assert!(expected.iter().all(|id| pending.contains(id)));
+            assert!(pending.iter().all(|id| expected.contains(id)));
+        }
     }
 }

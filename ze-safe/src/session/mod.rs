@@ -124,13 +124,11 @@ impl Session {
     }
 
     /// The outcome of a wait that inherits failures, if it comes while the caller can still spin.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
         // SAFETY: as in `request_with`.
         let outcome = unsafe { self.backend.try_wait(point, pace) }?;
-        let inherit = true;
-        let wait = Request::Wait { point, inherit };
-        self.health.journal.note(wait.activity());
+        self.health.journal.note(Activity::wait(point));
         Some(outcome)
     }
 

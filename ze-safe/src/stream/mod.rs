@@ -182,7 +182,7 @@ impl Stream {
     /// The [failure](Self#failures) of any of it.
     #[doc(alias = "zeCommandListHostSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        block_on(|pace| self.timeline.synchronize(pace))
+        self.timeline.block()
     }
 
     /// [`synchronize`](Self::synchronize), with [`Error::Timeout`](crate::Error::Timeout) after

@@ -40,6 +40,13 @@ impl Progress {
         self.submitter.store(this_thread(), Ordering::Relaxed);
     }
 
+    /// Notes that a point has been reached.
+    #[inline]
+    pub(super) fn reach(&self, point: Point) {
+        self.completed.fetch_max(point.seq, Ordering::AcqRel);
+    }
+
+    #[inline]
     pub(super) fn last(&self, timeline: Id) -> Option<Point> {
         let seq = self.submitted.load(Ordering::Acquire);
         (seq > 0).then_some(Point { timeline, seq })

@@ -23,7 +23,7 @@ pub(crate) struct TimelineState {
     pub(super) kind: TimelineKind,
     pub(super) label: Option<String>,
     pub(super) progress: Arc<Progress>,
-    pub(super) trail: Trail,
+    pub(super) trail: Arc<Trail>,
     /// The last point of each other timeline that it has been told to wait for.
     awaited: Vec<Point>,
     /// Bytes uploaded since the last of `staging_marks`.
@@ -80,7 +80,7 @@ impl Call<'_> {
             kind,
             label: None,
             progress: Arc::clone(&progress),
-            trail: Trail::default(),
+            trail: Arc::default(),
             awaited: Vec::new(),
             staged: 0,
             staging_marks: VecDeque::new(),
@@ -196,7 +196,7 @@ impl Locked<'_> {
                     move |reply| {
                         let idle = reply.is_ok();
                         if idle {
-                            progress.completed.fetch_max(point.seq, Ordering::AcqRel);
+                            progress.reach(point);
                         }
                         // Any other error would only repeat. The context takes the timeline along.
                         if idle

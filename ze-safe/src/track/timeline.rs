@@ -8,9 +8,9 @@ use std::task::{self, Poll, ready};
 use parking_lot::Mutex;
 
 use super::progress::Progress;
-use super::{Call, Garbage, Kind};
+use super::{Call, Garbage, Kind, Locked};
 use crate::seam::{Id, Op, Pace, Point, TimelineKind};
-use crate::session::{Answer, block_on};
+use crate::session::{Answer, Session, block_on};
 use crate::{Context, Engine, Result};
 
 /// The owner of a timeline, shared by a stream or queue and its events.
@@ -70,6 +70,35 @@ impl Timeline {
         })
     }
 
+    /// Blocks for all the work so far, and fails if that did.
+    #[inline]
+    pub(crate) fn block(&self) -> Result<()> {
+        let last = |_: &Session| self.last().filter(|_| !self.progress.has_news());
+        self.glance(last)
+            .unwrap_or_else(|| block_on(|pace| self.synchronize(pace)))
+    }
+
+    /// The outcome of a [`wait`](Self::wait), if one look with no [`Call`] and no future shows it, and
+    /// it is not the session's end.
+    #[inline(always)]
+    pub(crate) fn glance(&self, point: impl FnOnce(&Session) -> Option<Point>) -> Option<Result<()>> {
+        let glance = |Locked { session, .. }: &mut Locked<'_>| {
+            let point = point(session)?;
+            match session.try_wait(point, Pace::Async)? {
+                Ok(()) => Some(Ok(point)),
+                Err(_) if session.health.has_failed() => None,
+                Err(error) => Some(Err(Box::new(error))),
+            }
+        };
+        Some(match self.context.scope.at_once(glance)?? {
+            Ok(point) => {
+                self.progress.reach(point);
+                Ok(())
+            }
+            Err(error) => Err(*error),
+        })
+    }
+
     /// Waits for all the work so far, and fails if that did.
     pub(crate) async fn synchronize(&self, pace: Pace) -> Result<()> {
         let call = self.call(pace)?;
@@ -93,8 +122,7 @@ impl Timeline {
             None => {
                 if let Some(outcome) = call.session.try_wait(point, call.pace) {
                     call.tell(outcome)?;
-                    let completed = &self.progress.completed;
-                    completed.fetch_max(point.seq, Ordering::AcqRel);
+                    self.progress.reach(point);
                     return Ok(());
                 }
                 self.progress.request_wait(&call.session, point, true)

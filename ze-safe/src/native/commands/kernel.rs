@@ -78,7 +78,7 @@ impl Kernel {
         list.launch(&mut self.raw, count, timer)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn set_arguments(&mut self, arguments: &Arguments<'_>, memories: &Memories) -> Result<()> {
         if mem::replace(&mut self.frees, memories.frees()) != memories.frees() {
             self.arguments.clear();

@@ -9,7 +9,7 @@ use parking_lot::MappedMutexGuard;
 use super::{Context, State};
 use crate::Result;
 use crate::native::timeline::{Payload, Wait};
-use crate::seam::{Activity, Pace, Point, Request, Responder, Span};
+use crate::seam::{Activity, Pace, Point, Responder, Span};
 
 /// How long a caller that would sleep anyway polls. Waking two threads takes about as long.
 const SPIN: Duration = Duration::from_micros(50);
@@ -68,11 +68,10 @@ impl Context {
     /// The outcome of a wait, unless its point is still ahead when the caller has tried enough.
     #[inline]
     pub(in crate::native) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
-        let inherit = true;
         let attempt = Attempt {
             point,
             effort: pace.into(),
-            activity: Request::Wait { point, inherit }.activity(),
+            activity: Activity::wait(point),
         };
         match self.attempt(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
@@ -167,7 +166,7 @@ impl Context {
     }
 
     /// Polls as often as the attempt allows, and lets others have the lock in between.
-    #[inline]
+    #[inline(always)]
     fn attempt<'a>(
         &'a self,
         mut state: MappedMutexGuard<'a, State>,
@@ -197,7 +196,7 @@ impl Context {
 
 impl State {
     /// Whether a point is reached. If so, what only it kept alive has been destroyed.
-    #[inline]
+    #[inline(always)]
     fn has_reached(&mut self, point: Point) -> Result<bool> {
         self.timelines.settle(point.timeline, &mut self.supplies)?;
         let (_, timeline) = self.timelines.find(point.timeline)?;

@@ -1,6 +1,7 @@
 //! Command queues and their fences.
 
 use std::sync::Arc;
+use std::sync::atomic::{self, Ordering};
 use std::time::Duration;
 
 use ze_sys::*;
@@ -76,6 +77,7 @@ impl Fence {
     }
 
     /// Runs a list on the fence's queue. The list is closed, of the queue's group and not running.
+    #[inline]
     pub(in crate::native) fn submit(&self, list: &CommandList) -> Result<()> {
         let (queue, mut list) = (self.queue.handle.0, list.handle.0);
         // SAFETY: the array holds one list, and the fence is the queue's own.
@@ -89,15 +91,24 @@ impl Fence {
     }
 
     /// Whether the submission finishes within `timeout`.
+    #[inline]
     pub(in crate::native) fn wait(&self, timeout: Duration) -> Result<bool> {
         let nanos = timeout.as_nanos() as u64;
         // SAFETY: the call takes no pointer.
         unsafe { call!(self.driver(), zeFenceHostSynchronize(self.handle.0, nanos)) }.ready()
     }
 
-    pub(in crate::native) fn reset(&mut self) -> Result<()> {
-        // SAFETY: an unfinished submission's marker would hold the fence, and so rule out `&mut`.
-        unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()
+    /// Resets the fence unless somebody else has it, and tells whether it did.
+    #[inline]
+    pub(in crate::native) fn reset_if_unshared(self: &mut Arc<Self>) -> Result<bool> {
+        // As `Arc::get_mut`, less the atomic operation that guards against weak references.
+        if Arc::strong_count(self) > 1 {
+            return Ok(false);
+        }
+        atomic::fence(Ordering::Acquire);
+        // SAFETY: a fence has no weak references, so neither a marker nor a waiter has this one.
+        unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()?;
+        Ok(true)
     }
 
     fn driver(&self) -> &Driver {

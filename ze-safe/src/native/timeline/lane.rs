@@ -17,13 +17,14 @@ pub(in crate::native) struct Marker {
     /// The last work before it.
     pub(super) seq: u64,
     /// On a queue, the short list that was run for it.
-    interlude: Option<CommandList>,
+    interlude: Option<Box<CommandList>>,
     /// What other timelines can wait for.
     pub(super) event: Option<Arc<Event>>,
     fence: Option<Arc<Fence>>,
 }
 
 impl Marker {
+    #[inline]
     pub(super) fn is_passed(&self) -> Result<bool> {
         match (&self.fence, &self.event) {
             (Some(fence), _) => fence.wait(Duration::ZERO),
@@ -94,6 +95,7 @@ impl Lane {
     }
 
     /// Whether the next submission would have to create a fence.
+    #[inline]
     pub(super) fn is_short(&self) -> bool {
         matches!(self, Self::Queue(queue) if queue.spare_fences.is_empty())
     }
@@ -122,6 +124,7 @@ impl Lane {
         }
     }
 
+    #[inline]
     pub(super) fn replay(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         match self {
             Self::Stream(_) => Err(wrong_kind()),
@@ -130,10 +133,15 @@ impl Lane {
     }
 
     /// Takes back the parts of a marker that has been passed.
+    #[inline]
     pub(super) fn recycle(&mut self, marker: Marker, supplies: &mut Supplies) {
         if let Self::Queue(queue) = self {
-            queue.spare_lists.extend(marker.interlude);
-            queue.spare_fences.extend(marker.fence);
+            if let Some(list) = marker.interlude {
+                queue.spare_lists.push(list);
+            }
+            if let Some(fence) = marker.fence {
+                queue.spare_fences.push(fence);
+            }
         }
         if let Some(event) = marker.event {
             supplies.events.give_back(event);
@@ -142,7 +150,8 @@ impl Lane {
 }
 
 pub(super) struct QueueLane {
-    spare_lists: Vec<CommandList>,
+    #[expect(clippy::vec_box, reason = "they go back into markers, which should be small")]
+    spare_lists: Vec<Box<CommandList>>,
     spare_fences: Vec<Arc<Fence>>,
     queue: Arc<Queue>,
     context: Arc<Context>,
@@ -151,6 +160,7 @@ pub(super) struct QueueLane {
 }
 
 impl QueueLane {
+    #[inline]
     fn submit(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         let fence = self.fence()?;
         fence.submit(list)?;
@@ -170,7 +180,7 @@ impl QueueLane {
     ) -> Result<Marker> {
         let mut list = match self.spare_lists.pop() {
             Some(mut list) => list.reset().map(|()| list)?,
-            None => CommandList::recorded(&self.context, &self.device, self.group)?,
+            None => CommandList::recorded(&self.context, &self.device, self.group)?.into(),
         };
         record(&mut list)?;
         list.close()?;
@@ -179,12 +189,12 @@ impl QueueLane {
         Ok(marker)
     }
 
+    #[inline]
     fn fence(&mut self) -> Result<Arc<Fence>> {
         // The waiter may not have woken from its wait for a spare fence yet.
         if let Some(mut fence) = self.spare_fences.pop()
-            && let Some(unshared) = Arc::get_mut(&mut fence)
+            && fence.reset_if_unshared()?
         {
-            unshared.reset()?;
             return Ok(fence);
         }
         Fence::new(&self.queue).map(Arc::new)

@@ -38,6 +38,9 @@ impl Holds {
     /// The first work that a closed gate holds up.
     #[inline]
     pub(super) fn first_closed_gate(&self) -> Option<u64> {
+        if self.gates.is_empty() {
+            return None;
+        }
         self.closed_gates().next().map(|barrier| barrier.seq)
     }
 
@@ -49,6 +52,9 @@ impl Holds {
     /// See [`Gate::retry`].
     #[inline]
     pub(super) fn retry_gates(&self) -> Result<()> {
+        if self.gates.is_empty() {
+            return Ok(());
+        }
         self.closed_gates().try_for_each(|it| it.gate.retry())
     }
 
