@@ -2,7 +2,7 @@
 //! name contains one of the arguments, or for all.
 //!
 //! The sides of a workload take turns, so that whatever else the machine does hits all alike. A
-//! ratio is the median of the rounds' ratios.
+//! figure is from the round whose ratio is the median.
 
 use std::env;
 use std::time::{Duration, Instant};
@@ -50,37 +50,29 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
         }
     }
 
-    let overall = |side: usize, share| quantile(times[side].concat(), share);
     let mut figures = Vec::new();
-    for (index, side) in workload.sides.iter().enumerate().skip(1) {
-        let figure = |name, share, ratio, target| Figure {
-            name,
-            baseline: Some(overall(0, share) / f64::from(workload.operations)),
-            ratio: Some(ratio),
-            target,
-            ..Figure::new(
-                "",
-                overall(index, share) / f64::from(workload.operations),
-                "µs",
-            )
+    for (own, side) in times.iter().zip(workload.sides).skip(1) {
+        let figure = |name, (value, baseline): (f64, f64), target| {
+            let operations = f64::from(workload.operations);
+            Figure {
+                baseline: Some(baseline / operations),
+                ratio: Some(value / baseline),
+                target,
+                ..Figure::new(name, value / operations, "µs")
+            }
         };
         let name = format!("{}, {}", workload.name, side.name);
-        let ratios = times[index].iter().zip(&times[0]);
-        let ratios = ratios.map(|(own, base)| median(own.clone()) / median(base.clone()));
-        figures.push(figure(
-            name.clone(),
-            0.5,
-            median(ratios.collect()),
-            side.target,
-        ));
-        if workload.tail {
-            let ratio = overall(index, 0.99) / overall(0, 0.99);
-            figures.push(figure(
-                format!("{name}, 99th percentile"),
-                0.99,
-                ratio,
-                None,
-            ));
+        let rounds = own.iter().zip(&times[0]);
+        let mut rounds: Vec<_> = rounds
+            .map(|(own, base)| (quantile(own.clone(), 0.5), quantile(base.clone(), 0.5)))
+            .collect();
+        rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+        figures.push(figure(name.clone(), rounds[rounds.len() / 2], side.target));
+        // A floor is there for its best, not for its worst.
+        if workload.tail && !side.name.starts_with("floor") {
+            let tail = |rounds: &[Vec<f64>]| quantile(rounds.concat(), 0.99);
+            let name = format!("{name}, 99th percentile");
+            figures.push(figure(name, (tail(own), tail(&times[0])), None));
         }
     }
     Ok(figures)
@@ -92,10 +84,6 @@ fn take_turn(sample: &mut Sampler) -> Result<Vec<f64>> {
         times.push(sample()?.as_secs_f64() * 1e6);
     }
     Ok(times)
-}
-
-fn median(values: Vec<f64>) -> f64 {
-    quantile(values, 0.5)
 }
 
 fn quantile(mut values: Vec<f64>, share: f64) -> f64 {

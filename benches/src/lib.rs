@@ -33,8 +33,8 @@ trait Job: 'static {
     /// Waits for the launches so far.
     fn wait(&mut self) -> Result<()>;
 
-    /// Records launches, and returns what replays them and waits for the end.
-    fn record(self, launches: u32) -> Result<impl FnMut() -> Result<()>>;
+    /// Records launches, and returns what replays them a number of times and waits for the end.
+    fn record(self, launches: u32) -> Result<impl FnMut(u32) -> Result<()>>;
 
     /// Allocates device memory, and gives it up.
     fn allocate(&mut self, bytes: usize) -> Result<()>;

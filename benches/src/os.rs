@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// Confines this thread to a number of cores during `work`, and for good what it starts meanwhile.
 pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -15,6 +15,30 @@ pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> 
     let outcome = work();
     sched_setaffinity(None, &allowed)?;
     outcome
+}
+
+/// The cores that a thread may use.
+pub struct Cores(CpuSet);
+
+impl Cores {
+    pub fn allowed() -> Result<Self> {
+        Ok(Self(sched_getaffinity(None)?))
+    }
+
+    /// The one that this thread is on.
+    pub fn this() -> usize {
+        sched_getcpu()
+    }
+
+    /// Confines this thread to all but one, unless that is the only one.
+    pub fn keep_off(&self, core: usize) -> Result<()> {
+        let mut others = self.0;
+        others.unset(core);
+        if others.count() > 0 {
+            sched_setaffinity(None, &others)?;
+        }
+        Ok(())
+    }
 }
 
 /// A process's resident memory, in MiB.

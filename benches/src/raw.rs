@@ -188,7 +188,7 @@ impl Job for Raw {
         Ok(())
     }
 
-    fn record(mut self, launches: u32) -> Result<impl FnMut() -> Result<()>> {
+    fn record(mut self, launches: u32) -> Result<impl FnMut(u32) -> Result<()>> {
         let (context, device) = (self.context, self.device);
         let desc = ze_command_list_desc_t {
             flags: ZE_COMMAND_LIST_FLAG_IN_ORDER,
@@ -202,13 +202,15 @@ impl Job for Raw {
             call!(self.api, zeCommandListClose(list));
             let queue = create!(self.api, zeCommandQueueCreate(context, device, &queue(0)));
             self.replay = Some((list, queue));
-            Ok(move || {
+            Ok(move |times| {
                 let api = &self.api;
-                call!(
-                    api,
-                    zeCommandQueueExecuteCommandLists(queue, 1, &mut list, null_mut())
-                );
-                call!(api, zeCommandQueueSynchronize(queue, u64::MAX));
+                for _ in 0..times {
+                    call!(
+                        api,
+                        zeCommandQueueExecuteCommandLists(queue, 1, &mut list, null_mut())
+                    );
+                    call!(api, zeCommandQueueSynchronize(queue, u64::MAX));
+                }
                 Ok(())
             })
         }

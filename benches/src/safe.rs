@@ -83,13 +83,16 @@ impl Job for Safe {
         Ok(self.stream.synchronize()?)
     }
 
-    fn record(mut self, launches: u32) -> Result<impl FnMut() -> Result<()>> {
+    fn record(mut self, launches: u32) -> Result<impl FnMut(u32) -> Result<()>> {
         let mut recorder = self.context().recorder();
         for _ in 0..launches {
             recorder.launch(&self.kernel, ITEMS, self.turns.next(&self.buffers))?;
         }
         let (list, queue) = (recorder.finish()?, self.context().queue()?);
-        Ok(move || Ok(queue.submit(&list)?.wait()?))
+        Ok(move |times| {
+            (1..times).try_for_each(|_| queue.submit(&list).map(drop))?;
+            Ok(queue.submit(&list)?.wait()?)
+        })
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<()> {

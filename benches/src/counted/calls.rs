@@ -1,14 +1,15 @@
 //! What launches ask of the allocator and of the operating system, in the steady state.
 
-use std::io::{Read, Write};
-use std::process::{self, Command, Stdio};
+#![allow(unsafe_code, reason = "runs a function in the worker")]
 
-use anyhow::{Context, Result};
-use ze_safe::DriverChoice;
+use std::process;
+
+use anyhow::Result;
+use ze_safe::raw::RawCall;
+use ze_safe::{DriverChoice, Stream};
 
 use super::heap::heap_allocations;
-
-use super::at_most;
+use super::{at_most, syscalls};
 use crate::raw::Raw;
 use crate::safe::Safe;
 use crate::{Figure, Job};
@@ -41,8 +42,7 @@ pub fn allocations(driver: DriverChoice) -> Result<Vec<Figure>> {
     ])
 }
 
-/// Beyond those of raw calls. Waking the worker for the burst, and its going to sleep afterwards,
-/// take a few, which the target of one in a hundred launches allows for.
+/// Beyond those of raw calls, on this thread and on a worker's thread that calls the driver.
 pub fn system_calls(driver: DriverChoice) -> Result<Vec<Figure>> {
     let raw = match trace(warm(Raw::new(driver)?)?, None) {
         Ok(count) => count,
@@ -52,10 +52,10 @@ pub fn system_calls(driver: DriverChoice) -> Result<Vec<Figure>> {
         }
     };
     let figure = |mode, job: Safe| {
-        let worker = job.runtime.worker_id();
+        let worker = job.runtime.worker_id().map(|id| (id, job.stream.clone()));
         let name = format!("system calls of ours in 10,000 launches, {mode}");
         let ours = trace(warm(job)?, worker)?.saturating_sub(raw);
-        Ok(at_most(100.0, Figure::new(name, ours as f64, "")))
+        Ok(at_most(0.0, Figure::new(name, ours as f64, "")))
     };
     let (in_process, isolated) = (Safe::in_process(driver)?, Safe::isolated(driver)?);
     [
@@ -71,31 +71,27 @@ fn warm<J: Job>(mut job: J) -> Result<J> {
     job.wait().map(|()| job)
 }
 
-/// Counts the system calls of a burst and its wait, by the main threads of this process and of a
-/// worker. `perf` counts for as long as its `cat` runs, and an echo shows that it has begun.
-fn trace(mut job: impl Job, worker: Option<u32>) -> Result<u64> {
-    let threads = [Some(process::id()), worker].into_iter().flatten();
-    let threads: Vec<_> = threads.map(|id| id.to_string()).collect();
-    let mut perf = Command::new("perf")
-        .args(["stat", "-x,", "-e", "raw_syscalls:sys_enter", "-t"])
-        .args([&threads.join(","), "--", "cat"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
-    let pipes = perf.stdin.as_mut().zip(perf.stdout.as_mut());
-    let (input, output) = pipes.context("`perf` has no pipes")?;
-    if input
-        .write_all(b"\n")
-        .and_then(|()| output.read_exact(&mut [0]))
-        .is_ok()
-    {
+/// Counts the system calls during a burst. Earlier launches have woken the worker, if there is one.
+fn trace(mut job: impl Job, worker: Option<(u32, Stream)>) -> Result<usize> {
+    let threads = [Some(process::id()), worker.as_ref().map(|it| it.0)];
+    let threads: Vec<_> = threads.into_iter().flatten().collect();
+    let mark_worker = || {
+        // SAFETY: the function touches nothing of the driver's.
+        let mark = |(_, stream): &(_, Stream)| unsafe { stream.run_raw(mark_there, &[], &[]) };
+        worker.iter().try_for_each(mark)
+    };
+    syscalls::between_marks(&threads, || {
+        job.burst(LAUNCHES / 10)?;
+        mark_worker()?;
+        syscalls::mark();
         job.burst(LAUNCHES)?;
-        job.wait()?;
-    }
-    let report = String::from_utf8(perf.wait_with_output()?.stderr)?;
-    let count = report
-        .lines()
-        .find_map(|line| line.split(',').next()?.parse().ok());
-    count.context(report)
+        syscalls::mark();
+        mark_worker()?;
+        job.wait()
+    })
+}
+
+fn mark_there(_: &RawCall<'_>) -> Result<(), String> {
+    syscalls::mark();
+    Ok(())
 }

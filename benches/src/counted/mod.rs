@@ -4,6 +4,7 @@ mod calls;
 mod footprint;
 // A link to the tests' file, since a package can't depend on one that is never published.
 mod heap;
+mod syscalls;
 
 use anyhow::Result;
 pub use heap::CountingAllocator;

@@ -1,4 +1,4 @@
-//! The least that any design with a worker could cost: raw calls on another thread, asked for and
+//! The least that any design with a worker could cost: the job on another thread, asked for and
 //! acknowledged through one word each, with both sides spinning.
 
 use std::hint::spin_loop;
@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
-use ze_safe::DriverChoice;
 
 use super::{Sampler, time};
-use crate::raw::Raw;
+use crate::os::Cores;
 
 /// Some tens of microseconds, after which a thread lets others have its core.
 const SPINS: u32 = 2_000;
@@ -35,23 +34,22 @@ impl Counter {
 
 /// The other thread, which sleeps while it isn't asked.
 struct Server {
-    /// How often it has been asked, and how often it is done.
-    counters: Arc<[Counter; 2]>,
+    /// How often it has been asked, how often it is done, and the core that it should keep off.
+    counters: Arc<[Counter; 3]>,
     count: u64,
     thread: Option<JoinHandle<Result<()>>>,
 }
 
 impl Server {
     fn ask(&mut self) -> Result<()> {
-        let [asked, done] = &*self.counters;
+        let [asked, done, _] = &*self.counters;
         self.count += 1;
         asked.0.store(self.count, Release);
         while !done.reaches(self.count) {
             let running = self.thread.as_ref().filter(|it| !it.is_finished());
-            running
-                .context("a raw call failed on the other thread")?
-                .thread()
-                .unpark();
+            let running = running.context("the job failed on the other thread")?;
+            self.counters[2].0.store(Cores::this() as u64, Release);
+            running.thread().unpark();
             thread::yield_now();
         }
         Ok(())
@@ -68,18 +66,18 @@ impl Drop for Server {
     }
 }
 
-/// Times what `prepare` makes of a raw job.
+/// Times the work that `prepare` gives.
 pub fn on_another_thread<F: FnMut() -> Result<()> + 'static>(
-    driver: DriverChoice,
-    prepare: fn(Raw) -> Result<F>,
+    prepare: impl FnOnce() -> Result<F> + Send + 'static,
 ) -> Result<Sampler> {
-    let counters = Arc::<[Counter; 2]>::default();
+    let counters = Arc::<[Counter; 3]>::default();
     let shared = Arc::clone(&counters);
     let serve = move || {
-        let ([asked, done], mut work) = (&*shared, prepare(Raw::new(driver)?)?);
+        let ([asked, done, taken], mut work, cores) = (&*shared, prepare()?, Cores::allowed()?);
         for count in 1.. {
             while !asked.reaches(count) {
                 thread::park();
+                cores.keep_off(taken.0.load(Acquire) as usize)?;
             }
             if asked.0.load(Acquire) == STOP {
                 break;

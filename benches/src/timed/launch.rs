@@ -34,9 +34,24 @@ pub fn after_idle(job: impl Job) -> Result<Sampler> {
     }))
 }
 
-pub fn replay(job: impl Job) -> Result<Sampler> {
+pub fn round_trip(mut job: impl Job) -> Result<impl FnMut() -> Result<()>> {
+    Ok(move || job.launch().and_then(|()| job.wait()))
+}
+
+pub fn replay_and_wait(job: impl Job) -> Result<impl FnMut() -> Result<()>> {
     let mut replay = job.record(RECORDED)?;
+    Ok(move || replay(1))
+}
+
+pub fn replay(job: impl Job) -> Result<Sampler> {
+    let mut replay = replay_and_wait(job)?;
     Ok(Box::new(move || time(&mut replay)))
+}
+
+/// One replay after another, and the wait for the last.
+pub fn replays(job: impl Job) -> Result<Sampler> {
+    let mut replay = job.record(RECORDED)?;
+    Ok(Box::new(move || time(|| replay(BURST))))
 }
 
 pub fn allocate(mut job: impl Job) -> Result<Sampler> {

@@ -8,11 +8,12 @@ pub(crate) mod transfer;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use launch::{after_idle, allocate, batch, burst, crowded, replay};
+use launch::{
+    after_idle, allocate, batch, burst, crowded, replay, replay_and_wait, replays, round_trip,
+};
 use launch::{with_buffers, with_events, with_history};
 use ze_safe::DriverChoice;
 
-use crate::Job;
 use crate::os::on_cores;
 use crate::raw::Raw;
 use crate::safe::Safe;
@@ -52,7 +53,7 @@ const RECORDED: u32 = 100;
 const FEW: u32 = 10;
 const MANY: u32 = 100_000;
 
-/// Compares raw calls with both modes, on a function of a [`Job`].
+/// Compares raw calls with both modes, on a function of a [`Job`](crate::Job).
 macro_rules! against_raw {
     ($sampler:expr, $in_process:expr, $isolated:expr $(, floor: $floor:expr)?) => {
         &[
@@ -61,7 +62,14 @@ macro_rules! against_raw {
                 $sampler(Safe::in_process(it)?)
             }),
             side("isolated", $isolated, |it| $sampler(Safe::isolated(it)?)),
-            $(side("floor", None, |it| floor::on_another_thread(it, $floor)),)?
+            $(
+                side("floor", None, |it| {
+                    floor::on_another_thread(move || $floor(Raw::new(it)?))
+                }),
+                side("floor with our checks", None, |it| {
+                    floor::on_another_thread(move || $floor(Safe::in_process(it)?))
+                }),
+            )?
         ]
     };
 }
@@ -103,9 +111,7 @@ pub const LAUNCH: &[Workload] = &[
         tail: true,
         ..workload(
             "launch and wait",
-            against_raw!(|it| batch(it, 1), None, Some(1.5), floor: |mut job| {
-                Ok(move || job.launch().and_then(|()| job.wait()))
-            }),
+            against_raw!(|it| batch(it, 1), None, Some(1.5), floor: round_trip),
         )
     },
     Workload {
@@ -117,8 +123,15 @@ pub const LAUNCH: &[Workload] = &[
     },
     workload(
         "replay of 100 launches and a wait",
-        against_raw!(replay, Some(1.2), Some(1.2), floor: |job| job.record(RECORDED)),
+        against_raw!(replay, Some(1.2), Some(1.2), floor: replay_and_wait),
     ),
+    Workload {
+        operations: BURST,
+        ..workload(
+            "replay of 100 launches in a burst of 256",
+            against_raw!(replays, None, None),
+        )
+    },
     Workload {
         rounds: 15,
         ..workload(

@@ -26,7 +26,10 @@ pub enum Order<'r, 'a> {
     },
     /// Polls a point briefly, and says in [`Glances`](super::Glances) whether its work has succeeded.
     /// For anything else, a failure included, the application asks again with a request.
-    Glance { tag: u64, point: Point },
+    Glance {
+        tag: u64,
+        point: Point,
+    },
     /// The first order, with the driver to load if there is one.
     Start {
         tag: u64,

@@ -9,7 +9,7 @@ const SPIN: Duration = Duration::from_micros(20);
 /// How long to wait in all. A sleep and a wake-up take about half of this.
 const PATIENCE: Duration = Duration::from_micros(100);
 /// A yield that takes this long has let another thread run.
-const SWITCH: Duration = Duration::from_micros(3);
+const SWITCH: Duration = Duration::from_nanos(1500);
 /// One that takes this long has given a whole time slice away.
 const SLICE: Duration = Duration::from_micros(500);
 /// The waits that go straight to sleep after that, since the scheduler favours a sleeper.
@@ -29,6 +29,12 @@ impl Spinner {
             crowded: false,
             rests: 0,
         }
+    }
+
+    /// Whether the last yield let another thread run.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
     }
 
     /// What `ready` gives, if it does so soon. If not, it is time to sleep.

@@ -13,7 +13,9 @@ use std::task::{Poll, Waker};
 use builds::Builds;
 pub use connector::RemoteConnector;
 use ze_safe::Result;
-use ze_safe::seam::{self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work};
+use ze_safe::seam::{
+    self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work,
+};
 
 use crate::channel::{FlatLaunch, Order, REFUSED_FUNCTION};
 use crate::supervisor::{Expected, Launcher, Supervised};
@@ -62,7 +64,8 @@ unsafe impl Backend for Remote {
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
-        self.worker.post(&Order::Launch(FlatLaunch::new(at, launch)))
+        self.worker
+            .post(&Order::Launch(FlatLaunch::new(at, launch)))
     }
 
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {

@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Activity, Backend, Command, Health, Launch, Native, NativeOptions, Op, Pace, Point, Request, Responder,
-    Verb, Work,
+    self, Activity, Backend, Command, Health, Launch, Native, NativeOptions, Op, Pace, Point,
+    Request, Responder, Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
@@ -113,12 +113,12 @@ impl Driver {
 
     #[inline]
     fn take_unsaid(&self, request: &Request<'_>) -> Option<Error> {
-        let &Request::Wait { point, inherit: true } = request else {
+        let &Request::Wait { point, inherit } = request else {
             return None;
         };
         let mut unsaid = self.unsaid.borrow_mut();
         let place = unsaid.iter().position(|(at, _)| *at == point)?;
-        Some(unsaid.swap_remove(place).1)
+        Some(unsaid.swap_remove(place).1).filter(|_| inherit)
     }
 
     /// A driver starts its threads as objects are created, or first used. So this counts a request,

@@ -4,6 +4,7 @@
 //! take the waits and builds. One more thread watches the socket.
 
 mod driver;
+mod elbow;
 pub mod entry;
 pub mod functions;
 mod gates;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ze_safe::seam::Activity;
 
+use super::elbow::Elbow;
 use super::threads;
 use crate::channel::{Direction, Order, Reader, Shared, Spinner, decode};
 use crate::os::futex;
@@ -17,6 +18,7 @@ const OVERWRITTEN: &str = "something in the worker has overwritten the ring of c
 pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order<'_, '_>)) -> ! {
     let mut reader = Reader::new(shared, Direction::ToWorker);
     let mut spinner = Spinner::new();
+    let mut elbow = Elbow::default();
     let mut long_message = Vec::new();
     let offer_room = |reader: &Reader| {
         if reader.rouse_writer().is_some() {
@@ -26,7 +28,9 @@ pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
-            if spinner.until(|| reader.is_ready().then_some(())).is_none() {
+            if spinner.until(|| reader.is_ready().then_some(())).is_some() {
+                elbow.note(spinner.is_crowded());
+            } else {
                 if reader.doze() {
                     offer_room(&reader);
                     futex::sleep_while_set(reader.asleep());

@@ -173,7 +173,9 @@ impl Event {
         let event = timeline.context.event();
         block_on(|pace| async move {
             let call = timeline.call(pace)?;
-            let kind = launch.as_ref().map_or(Kind::Plain, |it| Kind::Launch(it.kernel));
+            let kind = launch
+                .as_ref()
+                .map_or(Kind::Plain, |it| Kind::Launch(it.kernel));
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some(launch) => {

@@ -43,8 +43,11 @@ impl Signal {
     /// Blocks for [`wait`](Self::wait).
     #[inline]
     pub(crate) fn block(&self) -> Result<()> {
-        let point = |session: &Session| Arc::ptr_eq(&session.health, &self.health).then_some(self.point);
-        if !self.succeeded.load(Ordering::Acquire) && let Some(outcome) = self.timeline.glance(point) {
+        let point =
+            |session: &Session| Arc::ptr_eq(&session.health, &self.health).then_some(self.point);
+        if !self.succeeded.load(Ordering::Acquire)
+            && let Some(outcome) = self.timeline.glance(point)
+        {
             outcome?;
             self.succeeded.store(true, Ordering::Release);
             return Ok(());

@@ -22,8 +22,12 @@ impl Expects {
 
     pub(super) fn value(ty: &Type) -> Self {
         match *ty {
-            Type::Int { bits: bits @ (8 | 16 | 32 | 64) } => Self::Integer(bits as u8 / 8),
-            Type::Float { bits: bits @ (16 | 32 | 64) } => Self::Float(bits as u8 / 8),
+            Type::Int {
+                bits: bits @ (8 | 16 | 32 | 64),
+            } => Self::Integer(bits as u8 / 8),
+            Type::Float {
+                bits: bits @ (16 | 32 | 64),
+            } => Self::Float(bits as u8 / 8),
             Type::Bool => Self::Integer(1),
             _ => Self::Other,
         }

@@ -150,7 +150,11 @@ impl Module {
         let info = Arc::new(KernelInfo {
             id,
             signature: signature.clone(),
-            parameters: signature.params.iter().map(|it| Expects::of(&it.kind)).collect(),
+            parameters: signature
+                .params
+                .iter()
+                .map(|it| Expects::of(&it.kind))
+                .collect(),
             properties,
         });
         kernels.insert(name.into(), Arc::clone(&info));

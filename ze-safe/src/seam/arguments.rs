@@ -249,7 +249,10 @@ mod tests {
             ];
             let mut writer = ArgumentWriter::default();
             given.into_iter().for_each(|it| writer.push(it));
-            assert!(writer.finish().iter().map(Packed::unpack).eq(given), "{len}");
+            assert!(
+                writer.finish().iter().map(Packed::unpack).eq(given),
+                "{len}"
+            );
         }
     }
 }

@@ -19,7 +19,9 @@ pub(crate) use block::{block_on, block_on_with};
 pub(crate) use ids::Ids;
 pub(crate) use latch::Latch;
 
-use crate::seam::{Activity, Backend, Command, Connector, Health, Launch, Pace, Point, Reply, Request, Span};
+use crate::seam::{
+    Activity, Backend, Command, Connector, Health, Launch, Pace, Point, Reply, Request, Span,
+};
 use crate::{Error, Result};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that holds on

@@ -70,7 +70,9 @@ impl<'a> Call<'a> {
         };
         // What is dropped during a recovery must stay as it is until its restoration is over.
         if !self.recovering {
-            locked.current.get_or_insert_with(|| Arc::clone(&self.session));
+            locked
+                .current
+                .get_or_insert_with(|| Arc::clone(&self.session));
             locked.collect();
         }
         Ok(locked)

@@ -59,11 +59,15 @@ impl Progress {
         inherit: bool,
     ) -> Answer<()> {
         let completed = Arc::clone(&self.completed);
-        session.request(&Request::Wait { point, inherit }, Pace::Async, move |reply| {
-            done(reply)?;
-            completed.fetch_max(point.seq, Ordering::AcqRel);
-            Some(())
-        })
+        session.request(
+            &Request::Wait { point, inherit },
+            Pace::Async,
+            move |reply| {
+                done(reply)?;
+                completed.fetch_max(point.seq, Ordering::AcqRel);
+                Some(())
+            },
+        )
     }
 
     /// Notes whether an error that goes to the user gives the news of a session's end.

@@ -112,6 +112,20 @@ impl Call<'_> {
         }
     }
 
+    /// Waits for a point of the timeline that this operation is on, whether or not its work fails.
+    pub(super) async fn outwait(&self, point: Point) -> Result<()> {
+        if let Some(progress) = self.audience
+            && let Some(Ok(())) = self.session.try_wait(point, self.pace)
+        {
+            progress.reach(point);
+            return Ok(());
+        }
+        let Some(answer) = self.lock()?.watch(point) else {
+            return Ok(());
+        };
+        self.tell(answer.await)
+    }
+
     /// Waits for all the context's work so far, whether or not it fails.
     pub(crate) async fn drain(&self) -> Result<()> {
         self.session.room().await;

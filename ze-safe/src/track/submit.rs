@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::{Call, Locked, Object, Timeline};
-use crate::seam::{Access, Command, Id, Mode, Op, Point, Span, Step, Work};
+use crate::seam::{Access, Command, Id, Mode, Op, Pace, Point, Span, Step, Work};
 use crate::session::{Answer, Session, block_on};
 use crate::{Error, Result};
 
@@ -34,6 +34,8 @@ enum Setback {
     Failed(Box<Error>),
     /// Something else was posted first, or has to be waited for.
     Retry(Option<Answer<()>>),
+    /// The list's last replay, on the same queue, is not known to have finished.
+    Running(Point),
 }
 
 impl From<Error> for Setback {
@@ -70,7 +72,7 @@ impl Timeline {
         match attempt {
             Some(Ok(posted)) => Ok(posted),
             Some(Err(Setback::Failed(error))) => Err(*error),
-            Some(Err(Setback::Retry(_))) | None => {
+            Some(Err(_)) | None => {
                 let emit = emit.expect("work that isn't posted keeps its `emit`");
                 self.wait_and_submit(kind, accesses, admit, emit)
             }
@@ -126,6 +128,7 @@ impl Call<'_> {
                 Err(Setback::Failed(error)) => return self.tell(Err(*error)),
                 Err(Setback::Retry(Some(answer))) => self.tell(answer.await)?,
                 Err(Setback::Retry(None)) => {}
+                Err(Setback::Running(point)) => self.outwait(point).await?,
             }
         }
     }
@@ -227,18 +230,35 @@ impl Locked<'_> {
     /// Sets work of this kind back if something has to finish before it can be posted.
     #[inline(always)]
     fn hold_back(&mut self, timeline: Id, kind: Kind) -> Result<(), Setback> {
-        let awaited = match kind {
-            Kind::Plain | Kind::Launch(_) | Kind::Fetch => None,
-            Kind::Staged(bytes) | Kind::Reload(bytes) => self.reserve_staging(timeline, bytes),
+        match kind {
+            Kind::Plain | Kind::Launch(_) | Kind::Fetch => Ok(()),
+            Kind::Staged(bytes) | Kind::Reload(bytes) => {
+                match self.reserve_staging(timeline, bytes) {
+                    None => Ok(()),
+                    answer => Err(Setback::Retry(answer)),
+                }
+            }
             Kind::Replay(list) => match self.get(list) {
                 Some(&Object::List {
                     last_replay: Some(point),
                     ..
-                }) => self.watch(point),
-                _ => None,
+                }) if !self.is_reached(point) => self.await_replay(timeline, point),
+                _ => Ok(()),
             },
-        };
-        awaited.map_or(Ok(()), |answer| Err(Setback::Retry(Some(answer))))
+        }
+    }
+
+    /// Sets a replay back unless the last one, at `point`, proves to have finished.
+    fn await_replay(&mut self, queue: Id, point: Point) -> Result<(), Setback> {
+        if let Some(Ok(())) = self.session.try_wait(point, Pace::Async) {
+            self.timeline(point.timeline).progress.reach(point);
+            return Ok(());
+        }
+        // Outside the lock, only the caller's own queue is sure to last.
+        Err(match point.timeline == queue {
+            true => Setback::Running(point),
+            false => Setback::Retry(self.watch(point)),
+        })
     }
 
     #[inline]

@@ -81,7 +81,10 @@ impl Timeline {
     /// The outcome of a [`wait`](Self::wait), if one look with no [`Call`] and no future shows it, and
     /// it is not the session's end.
     #[inline(always)]
-    pub(crate) fn glance(&self, point: impl FnOnce(&Session) -> Option<Point>) -> Option<Result<()>> {
+    pub(crate) fn glance(
+        &self,
+        point: impl FnOnce(&Session) -> Option<Point>,
+    ) -> Option<Result<()>> {
         let glance = |Locked { session, .. }: &mut Locked<'_>| {
             let point = point(session)?;
             match session.try_wait(point, Pace::Async)? {

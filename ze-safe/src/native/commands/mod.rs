@@ -63,7 +63,10 @@ impl Memories {
 
     #[inline(always)]
     pub(super) fn get(&self, id: Id) -> Result<&Allocation> {
-        Ok(self.table.get(id).ok_or_else(|| unknown("allocation", id))?)
+        Ok(self
+            .table
+            .get(id)
+            .ok_or_else(|| unknown("allocation", id))?)
     }
 
     #[inline(always)]

@@ -140,11 +140,9 @@ impl Context {
             subject: Some(id),
             ..Activity::of(Verb::Query)
         };
-        self.with(activity, |state| {
-            match state.operands.kernels.get_mut(id) {
-                Some(kernel) => kernel.suggest_group_size(global),
-                None => Err(unknown("kernel", id)),
-            }
+        self.with(activity, |state| match state.operands.kernels.get_mut(id) {
+            Some(kernel) => kernel.suggest_group_size(global),
+            None => Err(unknown("kernel", id)),
         })
     }
 

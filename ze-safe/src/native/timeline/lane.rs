@@ -150,7 +150,10 @@ impl Lane {
 }
 
 pub(super) struct QueueLane {
-    #[expect(clippy::vec_box, reason = "they go back into markers, which should be small")]
+    #[expect(
+        clippy::vec_box,
+        reason = "they go back into markers, which should be small"
+    )]
     spare_lists: Vec<Box<CommandList>>,
     spare_fences: Vec<Arc<Fence>>,
     queue: Arc<Queue>,
