@@ -4,7 +4,6 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 use ze_isolate::Builder;
-use ze_safe::info::DeviceKind;
 use ze_safe::{DriverChoice, Error, Result, Runtime};
 
 /// `ze_isolate::spawn()`, except that it falls back to the CPU device.
@@ -34,12 +33,8 @@ pub fn spawn_with(builder: Builder) -> Result<Runtime> {
 
 /// Whether the runtime's default device is a real GPU.
 pub fn has_gpu(runtime: &Runtime) -> bool {
-    runtime.default_device().is_ok_and(|device| {
-        matches!(
-            device.properties().kind,
-            DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu
-        )
-    })
+    let device = runtime.default_device();
+    device.is_ok_and(|it| it.properties().kind.is_gpu())
 }
 
 /// Kills the runtime's worker, which is all that a driver's crash does to it.

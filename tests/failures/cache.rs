@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tempfile::TempDir;
-use ze_safe::{Result, Runtime};
+use ze_safe::{Error, Result, Runtime};
 use ze_workspace::{Gpu, driver};
 
 use crate::{faulty, job};
@@ -96,5 +96,25 @@ fn a_binary_that_crashes_the_driver_is_dropped_from_the_cache() -> Result<()> {
         );
         assert!(entries(&folder).is_empty());
     }
+    Ok(())
+}
+
+#[test]
+fn an_error_that_is_not_the_binarys_fault_leaves_it_in_the_cache() -> Result<()> {
+    let folder = TempDir::new().unwrap();
+    let start = |faults| Gpu::of(faulty(faults).cache(Some(folder.path().into())).spawn()?);
+    job(&start("")?)?;
+
+    let short_of_memory = start("zeModuleCreate=out_of_host_memory")?;
+    assert!(matches!(
+        job(&short_of_memory),
+        Err(Error::OutOfMemory { .. })
+    ));
+    assert_eq!(entries(&folder).len(), 1);
+
+    let crashed = start("zeMemAllocDevice=segv")?;
+    assert!(crashed.context.device_buffer::<u8>(1).is_err());
+    assert!(matches!(job(&crashed), Err(Error::Crashed(_))));
+    assert_eq!(entries(&folder).len(), 1);
     Ok(())
 }

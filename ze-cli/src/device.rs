@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use ze_isolate::Builder;
-use ze_safe::info::DeviceKind;
 use ze_safe::{Device, DriverChoice, Runtime};
 
 use crate::failure::{Failure, Mistake};
@@ -58,7 +57,7 @@ impl Target {
             Some(Choice::Number(number)) => runtime.device(number)?,
             _ => runtime.default_device()?,
         };
-        if self.device == Some(Choice::Gpu) && !is_gpu(&device) {
+        if self.device == Some(Choice::Gpu) && !device.properties().kind.is_gpu() {
             let problem = format!("the loader has no GPU, only {}", device.name());
             return Err(Mistake::new(problem, "run `ze doctor`, or choose `--device 0`").into());
         }
@@ -72,11 +71,4 @@ impl Target {
             _ => Ok(runtime.devices().into_iter().enumerate().collect()),
         }
     }
-}
-
-pub fn is_gpu(device: &Device) -> bool {
-    matches!(
-        device.properties().kind,
-        DeviceKind::DiscreteGpu | DeviceKind::IntegratedGpu
-    )
 }

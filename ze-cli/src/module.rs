@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ze_safe::seam::text;
+use ze_safe::tools::read_file;
 use ze_safe::{Context, Module, Spirv};
 
 use crate::failure::{Failure, Mistake};
@@ -38,7 +38,7 @@ impl ModuleFile {
             let problem = format!("`--options` is for OpenCL C, and {name} doesn't end in `.cl`");
             return Err(Mistake::new(problem, "give the driver's flags with `--flags`").into());
         }
-        let bytes = text::read(&self.file, LARGEST_MODULE).map_err(|error| {
+        let bytes = read_file(&self.file, LARGEST_MODULE).map_err(|error| {
             Mistake::new(
                 format!("could not read {name}: {error}"),
                 "give a `.spv` or `.cl` file",

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::info::{DeviceEntry, DeviceProperties, Telemetry};
-use crate::seam::{DeviceId, Reply, Request};
+use crate::info::{DeviceProperties, Telemetry};
+use crate::seam::{DeviceEntry, DeviceId, Reply, Request};
 use crate::track::Scope;
 use crate::{Context, Driver, Result, Runtime};
 

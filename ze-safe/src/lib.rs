@@ -36,14 +36,17 @@
 //! | a closure | a [`CommandList`], replayed on a [`Queue`] |
 //!
 //! # What holds everywhere
-//! - Handles are cheap to clone, `Send` and `Sync`, and have no lifetimes. Each keeps alive what it
-//!   was made from, so any drop order is right. `drop` never waits, and `mem::forget` only leaks.
+//! - Handles are `Send` and `Sync` and have no lifetimes, and a clone is cheap. Each keeps alive what
+//!   it was made from, so any drop order is right. `drop` never waits, and `mem::forget` only leaks.
 //! - Work that shares a buffer is ordered for you, across streams and against the host.
 //! - A wait for the device's results has three forms, such as `wait`, `wait_timeout` and
 //!   `wait_async`. Builds, allocation, uploads and recovery have an `_async` form too. The futures
 //!   are `Send`, work on any executor, and can be dropped at any time.
 //! - Nobody reads stale data with `Ok`: a failure sticks to all that the failed work should have
 //!   written.
+//!
+//! The only types of other crates in this API are those of `bytemuck` 1, `serde` 1, `half` 2 and, in
+//! [`raw`], `ze-sys`.
 //!
 //! # Features
 //! All are on by default.
@@ -52,6 +55,7 @@
 //! - `half`: `half::f16` and `bf16`, as arguments and as elements.
 
 mod buffer;
+mod bytes;
 mod cache;
 mod choice;
 #[cfg(feature = "compile")]
@@ -77,6 +81,9 @@ pub mod seam;
 mod session;
 mod steps;
 mod stream;
+mod text;
+#[doc(hidden)]
+pub mod tools;
 mod track;
 
 pub use buffer::{

@@ -1,7 +1,7 @@
 //! The checks that need no driver: what is installed, and what the kernel makes of the GPU.
 
 use ze_safe::Diagnosis;
-use ze_safe::seam::diagnosis::{Bytes, Evidence, Library, Machine};
+use ze_safe::tools::{Bytes, Evidence, Library, Machine};
 
 use super::{Check, Status};
 use crate::output::list;

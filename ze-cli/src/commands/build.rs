@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde::Serialize;
-use ze_safe::seam::diagnosis::Bytes;
+use ze_safe::tools::Bytes;
 
 use crate::device::Target;
 use crate::failure::{Failure, Mistake};

@@ -1,12 +1,12 @@
 //! `ze doctor`.
 
 use serde::Serialize;
-use ze_safe::seam::diagnosis::Machine;
+use ze_safe::tools::Machine;
 use ze_safe::{Device, DriverChoice, Error, Runtime};
 
 use crate::checks::values::{self, Bench};
 use crate::checks::{Check, Checklist, Status, impatient, machine};
-use crate::device::{Target, is_gpu};
+use crate::device::Target;
 use crate::failure::Failure;
 use crate::output::{BAD, GOOD, HEADING, Output};
 
@@ -101,7 +101,7 @@ fn exercise(
         "{number}: {} (driver {release}, Level Zero {api})",
         device.name()
     );
-    if !built_in && !is_gpu(device) {
+    if !built_in && !device.properties().kind.is_gpu() {
         list.add(Check::new(
             "device",
             Status::Skipped,

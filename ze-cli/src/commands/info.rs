@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 use ze_safe::info::{DeviceKind, DeviceProperties, DriverProperties, Reading, Telemetry};
-use ze_safe::seam::diagnosis::Bytes;
+use ze_safe::tools::Bytes;
 use ze_safe::{Device, Runtime};
 
 use crate::device::Target;

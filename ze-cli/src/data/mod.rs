@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use element::Element;
 use ze_safe::Arg;
-use ze_safe::seam::text as encoding;
+use ze_safe::tools::{decode_text, read_file};
 
 use crate::failure::Mistake;
 
@@ -91,7 +91,7 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
     } else {
         LARGEST_TEXT
     };
-    let bytes = encoding::read(path, limit).map_err(|error| {
+    let bytes = read_file(path, limit).map_err(|error| {
         Mistake::new(
             format!("could not read it: {error}"),
             match error.kind() {
@@ -107,7 +107,7 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
     } else if is("bin") {
         raw(element, bytes)?
     } else {
-        let text = encoding::decode(&bytes).ok_or_else(|| {
+        let text = decode_text(&bytes).ok_or_else(|| {
             Mistake::new(
                 "it is neither text nor a NumPy array",
                 "name a file of raw bytes `.bin`; save a workbook as CSV, and an `.npz` as `.npy`",

@@ -65,19 +65,3 @@ pub fn reset() {
     }
     unblock_all();
 }
-
-/// Such as `SIGBUS`.
-pub fn name(signal: c_int) -> String {
-    macro_rules! names {
-        ($($name:ident)*) => {
-            match signal {
-                $(libc::$name => stringify!($name).to_owned(),)*
-                _ => format!("signal {signal}"),
-            }
-        };
-    }
-    names!(
-        SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR
-        SIGQUIT SIGSEGV SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
-    )
-}

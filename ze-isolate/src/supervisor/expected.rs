@@ -1,6 +1,5 @@
 //! Checks a reply against its request, so that nothing above the seam meets an absurd one.
 
-use ze_safe::info::Inventory;
 use ze_safe::seam::{Reply, Request};
 
 use crate::channel::Corrupt;
@@ -43,7 +42,7 @@ impl Expected {
     #[inline]
     pub fn check(self, reply: &Reply<'_>) -> Result<(), Corrupt> {
         let sensible = match (self, reply) {
-            (Self::Inventory, Reply::Inventory(inventory)) => is_consistent(inventory),
+            (Self::Inventory, Reply::Inventory(inventory)) => inventory.is_consistent(),
             (Self::GroupSize, Reply::GroupSize(size)) => !size.contains(&0),
             (Self::Bytes(len), Reply::Bytes(bytes)) => {
                 len.is_none_or(|len| len == bytes.len() as u64)
@@ -62,19 +61,9 @@ impl Expected {
     }
 }
 
-fn is_consistent(Inventory { drivers, devices }: &Inventory) -> bool {
-    let below = |index: u32, limit: usize| (index as usize) < limit;
-    !devices.is_empty()
-        && devices.iter().enumerate().all(|(index, device)| {
-            below(device.driver, drivers.len())
-                && device.parent.is_none_or(|parent| below(parent, index))
-                && device.peers.iter().all(|&peer| below(peer, devices.len()))
-        })
-}
-
 #[cfg(test)]
 mod tests {
-    use ze_safe::info::DeviceEntry;
+    use ze_safe::seam::{DeviceEntry, Inventory};
 
     use super::*;
 

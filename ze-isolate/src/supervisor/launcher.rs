@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use ze_safe::seam::diagnosis::Machine;
 use ze_safe::seam::{self, Cache, Health, make};
+use ze_safe::tools::Machine;
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::workarounds::Workarounds;

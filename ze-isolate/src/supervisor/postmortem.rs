@@ -12,7 +12,6 @@ use super::{Launcher, Link, backtrace};
 use crate::channel::{Corrupt, Ending, Header, Snapshot};
 use crate::os::child::Status;
 use crate::os::oom::OomCounter;
-use crate::os::signals;
 
 /// What the supervisor saw.
 #[derive(Debug)]
@@ -94,7 +93,7 @@ impl Postmortem<'_> {
                 number,
                 code,
                 address,
-            } => make::signal(number, signals::name(number), Some(code), address),
+            } => make::signal(number, Some(code), address),
             Ending::StackOverflow => Cause::StackOverflow,
             Ending::Exit(status) => make::exit(status),
             Ending::Panic => {
@@ -141,14 +140,14 @@ fn corruption(Corrupt(detail): Corrupt) -> (Error, Activity) {
 fn silent_cause(status: Status, out_of_memory: impl Fn() -> bool) -> Cause {
     match status {
         Status::Killed(libc::SIGKILL) | Status::Unknown if out_of_memory() => Cause::OutOfMemory,
-        Status::Killed(number) => make::signal(number, signals::name(number), None, None),
+        Status::Killed(number) => make::signal(number, None, None),
         Status::Exited(status) => make::exit(status),
         Status::Unknown => Cause::Unknown,
     }
 }
 
 fn uncaught_fault(cause: &Cause) -> Option<Diagnosis> {
-    let uncaught = make::signal(libc::SIGSEGV, signals::name(libc::SIGSEGV), None, None);
+    let uncaught = make::signal(libc::SIGSEGV, None, None);
     (*cause == uncaught).then(|| {
         make::likely(
             "uncaught-fault",

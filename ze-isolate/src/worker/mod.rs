@@ -8,11 +8,11 @@ mod elbow;
 pub mod entry;
 pub mod functions;
 mod gates;
-#[cfg(test)]
-mod hostile;
 mod notices;
 mod orders;
 mod panics;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::os::fd::AsFd;

@@ -89,7 +89,7 @@ impl Job<'_> {
         };
         let status = ending.map_err(|limit| Error::Hung(report(Cause::Hang { limit })))?;
         if let Some(number) = status.and_then(|status| fatal_signal(status, &log)) {
-            return Err(Error::Crashed(report(signal(number))));
+            return Err(Error::Crashed(report(Cause::signal(number, None, None))));
         }
         let product = fs::read(product)
             .ok()
@@ -146,23 +146,4 @@ fn fatal_signal(status: ExitStatus, log: &str) -> Option<i32> {
     status
         .signal()
         .or(caught.filter(|&code| code > 128).map(|code| code - 128))
-}
-
-fn signal(number: i32) -> Cause {
-    let name = match number {
-        4 => "SIGILL".to_owned(),
-        5 => "SIGTRAP".to_owned(),
-        6 => "SIGABRT".to_owned(),
-        7 => "SIGBUS".to_owned(),
-        8 => "SIGFPE".to_owned(),
-        9 => "SIGKILL".to_owned(),
-        11 => "SIGSEGV".to_owned(),
-        _ => format!("signal {number}"),
-    };
-    Cause::Signal {
-        number,
-        name,
-        code: None,
-        address: None,
-    }
 }

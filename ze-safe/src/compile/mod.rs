@@ -9,7 +9,6 @@ mod options;
 #[cfg(test)]
 mod tests;
 mod tether;
-pub mod text;
 mod toolchain;
 
 use std::path::Path;
@@ -20,7 +19,7 @@ pub use options::CompileOptions;
 use self::child::{Job, Refusal};
 use self::toolchain::Toolchain;
 use crate::session::on_thread;
-use crate::{Error, Result, Spirv};
+use crate::{Error, Result, Spirv, text};
 
 /// The largest source, in bytes.
 const LARGEST_SOURCE: u64 = 256 << 20;
@@ -67,13 +66,13 @@ impl Spirv {
     /// compiler to finish, within its time limit.
     ///
     /// # Errors
-    /// As for [`compile`](Self::compile), and [`Error::Worker`] if no thread can be started.
+    /// As for [`compile`](Self::compile), and [`Error::OutOfMemory`] if no thread can be started.
     pub async fn compile_async(
         source: impl AsRef<[u8]>,
         options: impl Into<CompileOptions>,
     ) -> Result<Self> {
         let (source, options) = (source.as_ref().to_owned(), options.into());
-        Self::compile_on_thread(move || Self::compile(source, options)).await
+        on_thread("ze-compile", move || Self::compile(source, options)).await
     }
 
     /// [`compile_file`](Self::compile_file), without blocking the executor.
@@ -86,17 +85,7 @@ impl Spirv {
         options: impl Into<CompileOptions>,
     ) -> Result<Self> {
         let (path, options) = (path.as_ref().to_owned(), options.into());
-        Self::compile_on_thread(move || Self::compile_file(path, options)).await
-    }
-
-    async fn compile_on_thread(
-        compile: impl FnOnce() -> Result<Self> + Send + 'static,
-    ) -> Result<Self> {
-        let answer = on_thread("ze-compile", compile).map_err(|error| Error::Worker {
-            problem: format!("could not start a thread for the compilation: {error}"),
-            help: "raise the limit on threads, or use the blocking form".into(),
-        })?;
-        answer.await
+        on_thread("ze-compile", move || Self::compile_file(path, options)).await
     }
 }
 

@@ -178,6 +178,16 @@ fn half_an_ocloc_gives_way_to_the_next_compiler() {
 }
 
 #[test]
+fn a_file_that_cannot_be_run_hides_no_compiler() {
+    let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    fs::write(first.path().join("ocloc"), "").unwrap();
+    script(second.path(), "");
+    let path = std::env::join_paths([first.path(), second.path()]).unwrap();
+    let found = Toolchain::find(&path, "ocloc").unwrap();
+    assert!(matches!(&found[..], [Toolchain::Ocloc(file)] if file.starts_with(second.path())));
+}
+
+#[test]
 fn with_no_compiler_the_error_says_what_to_install() {
     let none = Toolchain::find("/nowhere".as_ref(), "").unwrap();
     let error = compile(FILL.as_bytes(), None, &"".into(), &none).unwrap_err();

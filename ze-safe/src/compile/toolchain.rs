@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{Access, access};
+
 use super::child::{Job, Outcome};
 use crate::{Error, Result};
 
@@ -43,7 +45,8 @@ impl Toolchain {
     pub fn find(path: &OsStr, choice: &str) -> Result<Vec<Self>> {
         let find = |name: &str| {
             let mut files = env::split_paths(path).map(|folder| folder.join(name));
-            path::absolute(files.find(|file| file.is_file())?).ok()
+            let can_run = |file: &PathBuf| file.is_file() && access(file, Access::EXEC_OK).is_ok();
+            path::absolute(files.find(can_run)?).ok()
         };
         let ocloc = find("ocloc").map(Self::Ocloc);
         let suffixes = LLVM_VERSIONS.rev().map(|version| format!("-{version}"));

@@ -68,7 +68,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Asks why the system's loader has no device. `detail` is what it answered.
-    pub fn no_device(machine: &'a Machine, detail: &'a str) -> Self {
+    pub(crate) fn no_device(machine: &'a Machine, detail: &'a str) -> Self {
         Self::new(machine, Occasion::NoDevice(detail))
     }
 

@@ -236,6 +236,13 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn no_thread(refusal: std::io::Error) -> Self {
+        Self::OutOfMemory {
+            detail: format!("could not start a thread: {refusal}"),
+        }
+    }
+
+    #[cold]
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
         // Lossy, because serde refuses a path that isn't UTF-8.
         let path = path.to_string_lossy().into_owned().into();

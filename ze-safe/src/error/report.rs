@@ -96,6 +96,29 @@ pub enum Cause {
     Unknown,
 }
 
+impl Cause {
+    pub(crate) fn signal(number: i32, code: Option<i32>, address: Option<u64>) -> Self {
+        macro_rules! names {
+            ($($name:ident)*) => {
+                match number {
+                    $(libc::$name => stringify!($name).to_owned(),)*
+                    _ => format!("signal {number}"),
+                }
+            };
+        }
+        let name = names!(
+            SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR
+            SIGQUIT SIGSEGV SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
+        );
+        Self::Signal {
+            number,
+            name,
+            code,
+            address,
+        }
+    }
+}
+
 /// One frame of a backtrace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

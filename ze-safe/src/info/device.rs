@@ -62,6 +62,13 @@ pub enum DeviceKind {
     Other,
 }
 
+impl DeviceKind {
+    /// Whether it is a GPU of any kind.
+    pub fn is_gpu(self) -> bool {
+        matches!(self, Self::DiscreteGpu | Self::IntegratedGpu)
+    }
+}
+
 /// A device's limits on launches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_device_compute_properties_t")]

@@ -11,7 +11,7 @@ use super::Uuid;
 #[doc(alias = "ze_driver_properties_t")]
 #[non_exhaustive]
 pub struct DriverProperties {
-    /// Its identity.
+    /// Its identity within one process. Intel's changes at each start, so don't store it.
     pub uuid: Uuid,
     /// Its own version number. Intel's is `0x0103_0000` plus the build.
     pub version: u32,

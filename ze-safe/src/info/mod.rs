@@ -42,23 +42,3 @@ pub struct MemoryUsage {
     /// The cap on `in_use`.
     pub limit: Option<u64>,
 }
-
-/// All the drivers and devices of a backend. There is at least one device.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[doc(hidden)]
-pub struct Inventory {
-    pub drivers: Vec<DriverProperties>,
-    /// Root devices and sub-devices, each after its parent.
-    pub devices: Vec<DeviceEntry>,
-}
-
-/// A device and its relatives, by their places in the [`Inventory`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[doc(hidden)]
-pub struct DeviceEntry {
-    pub driver: u32,
-    pub parent: Option<u32>,
-    /// The other devices whose memory it can reach.
-    pub peers: Vec<u32>,
-    pub properties: DeviceProperties,
-}

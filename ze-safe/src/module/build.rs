@@ -20,10 +20,15 @@ impl Module {
             let recipe = recipe.clone();
             Self::load(&call, context, NativeBinary { recipe, binary }, log)
         };
+        call.check()?;
         let (slot, cached) = Slot::find(&context.device, &recipe, pace).await.unzip();
         if let (Some(slot), Some(entry)) = (&slot, cached.flatten()) {
             match load(entry).await {
                 Ok(module) => return Ok(module),
+                // These say nothing against the binary.
+                Err(error @ (Error::OutOfMemory { .. } | Error::Worker { .. })) => {
+                    return Err(error);
+                }
                 Err(_) => slot.clone().clear().await,
             }
         }

@@ -53,5 +53,5 @@ async fn on_disk<T: Send + 'static>(
     if pace != Pace::Async {
         return Some(work());
     }
-    on_thread("ze-cache", || Ok(work())).ok()?.await.ok()
+    on_thread("ze-cache", || Ok(work())).await.ok()
 }

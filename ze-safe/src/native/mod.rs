@@ -40,9 +40,9 @@ use table::unknown;
 use ze_sys::Api;
 
 use crate::diagnosis::{Evidence, Machine};
-use crate::info::Inventory;
 use crate::seam::{
-    Backend, Command, DeviceId, Health, Id, Launch, Op, Pace, Point, Request, Responder, Span,
+    Backend, Command, DeviceId, Health, Id, Inventory, Launch, Op, Pace, Point, Request, Responder,
+    Span,
 };
 use crate::{DriverChoice, Error, Result};
 

@@ -24,12 +24,7 @@ impl Threads {
             run();
             self.activity(Activity::default());
         });
-        match started {
-            Ok(handle) => Ok(handle.thread().clone()),
-            Err(error) => Err(Error::OutOfMemory {
-                detail: format!("could not start a thread: {error}"),
-            }),
-        }
+        Ok(started.map_err(Error::no_thread)?.thread().clone())
     }
 
     pub(super) fn activity(self, activity: Activity) {

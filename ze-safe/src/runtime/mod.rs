@@ -10,9 +10,9 @@ use std::sync::{Arc, Weak};
 pub use builder::RuntimeBuilder;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
-use crate::info::{DeviceKind, Inventory, Uuid};
-use crate::seam::{Cache, Connector, DeviceId, Reply, Request};
-use crate::session::{Ids, Session, done, unexpected_reply};
+use crate::info::{DeviceKind, Uuid};
+use crate::seam::{Cache, Connector, DeviceId, Inventory, Reply, Request};
+use crate::session::{Ids, Session, done};
 use crate::track::Scope;
 use crate::{Device, Driver, Error, Result};
 
@@ -224,21 +224,11 @@ impl Runtime {
     }
 }
 
-/// Asks for the drivers and devices, and checks every index among them.
 fn take_inventory(session: &Session) -> Result<Inventory> {
-    let inventory = session.ask(&Request::Inventory, |reply| match reply {
+    session.ask(&Request::Inventory, |reply| match reply {
         Reply::Inventory(inventory) => Some(*inventory),
         _ => None,
-    })?;
-    let sound = inventory.devices.iter().enumerate().all(|(index, device)| {
-        (device.driver as usize) < inventory.drivers.len()
-            && device.parent.is_none_or(|parent| (parent as usize) < index)
-    });
-    if sound {
-        Ok(inventory)
-    } else {
-        Err(unexpected_reply())
-    }
+    })
 }
 
 impl fmt::Debug for Runtime {

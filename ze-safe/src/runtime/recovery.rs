@@ -1,12 +1,11 @@
 //! Starting again after a crash, a hang or the loss of a device.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use super::{Runtime, take_inventory};
-use crate::info::Inventory;
+use crate::seam::Inventory;
 use crate::session::{Session, on_thread};
 use crate::{Error, Result};
 
@@ -56,15 +55,7 @@ impl Runtime {
             return Ok(());
         }
         let runtime = self.clone();
-        // A panic in a user's reload belongs to the task that asked.
-        let recover = move || Ok(catch_unwind(AssertUnwindSafe(move || runtime.recover())));
-        let answer = on_thread("ze-recover", recover).map_err(|error| Error::Worker {
-            problem: format!("could not start a thread for the recovery: {error}"),
-            help: "raise the limit on threads, or call `recover`".into(),
-        })?;
-        answer
-            .await?
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        on_thread("ze-recover", move || runtime.recover()).await
     }
 
     /// How often the driver has been started again. Contents may have gone back to a checkpoint

@@ -35,13 +35,8 @@ pub fn report(cause: Cause) -> CrashReport {
 }
 
 /// A [`Cause::Signal`].
-pub fn signal(number: i32, name: String, code: Option<i32>, address: Option<u64>) -> Cause {
-    Cause::Signal {
-        number,
-        name,
-        code,
-        address,
-    }
+pub fn signal(number: i32, code: Option<i32>, address: Option<u64>) -> Cause {
+    Cause::signal(number, code, address)
 }
 
 /// A [`Cause::Exit`].

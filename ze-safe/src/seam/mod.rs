@@ -23,6 +23,7 @@ mod activity;
 mod arguments;
 mod command;
 mod health;
+mod inventory;
 mod journal;
 pub mod make;
 mod request;
@@ -39,20 +40,14 @@ pub(crate) use arguments::Bound;
 pub use arguments::{Argument, ArgumentWriter, Arguments, Packed};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use health::Health;
+pub use inventory::{DeviceEntry, Inventory};
 pub(crate) use journal::Trail;
 pub use request::{Compile, Memory, Reply, Request, Source, TimelineKind};
 use serde::{Deserialize, Serialize};
 
 pub use crate::cache::{Cache, CacheSettings};
-#[cfg(feature = "compile")]
-pub use crate::compile::text;
 pub use crate::native::{Native, NativeOptions, Observer};
 use crate::{Error, Result};
-
-/// What the supervisor and the `ze` command need of the diagnosis.
-pub mod diagnosis {
-    pub use crate::diagnosis::*;
-}
 
 /// The most bytes that one [`Op::Upload`], [`Op::UploadFile`] or [`Request::Download`] moves.
 pub const CHUNK: usize = 256 << 10;
@@ -62,7 +57,7 @@ pub const CHUNK: usize = 256 << 10;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id(pub u32);
 
-/// A device's place in [`Inventory::devices`](crate::info::Inventory).
+/// A device's place in [`Inventory::devices`].
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -199,9 +194,7 @@ pub unsafe trait Connector: Debug + Send + Sync {
     ///
     /// # Errors
     /// [`Error::Invalid`] for a mistyped setting.
-    fn cache(&self) -> Result<Option<Cache>> {
-        Ok(None)
-    }
+    fn cache(&self) -> Result<Option<Cache>>;
 }
 
 /// An address in this crate's code. A function's distance from it is the same in every process
@@ -221,9 +214,4 @@ pub fn wake(waker: Waker) {
 /// Makes a runtime whose backends come from `connector`.
 pub fn runtime(connector: Box<dyn Connector>) -> Result<crate::Runtime> {
     crate::Runtime::connect(connector)
-}
-
-/// What a module declares.
-pub fn declarations(spirv: &crate::Spirv) -> &ze_spirv::Module {
-    &spirv.module
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, DeviceId, Id, Point, Span, Step};
+use super::{Access, DeviceId, Id, Inventory, Point, Span, Step};
 use crate::Engine;
-use crate::info::{Inventory, KernelProperties, Telemetry};
+use crate::info::{KernelProperties, Telemetry};
 
 /// A question, or an order whose outcome the caller needs. The reply is [`Reply::Done`] unless the
 /// variant says otherwise. A request that fails to create an object leaves its id free.

@@ -1,14 +1,15 @@
 //! A result that another thread delivers once.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::{io, thread};
+use std::thread;
 
 use parking_lot::Mutex;
 
-use crate::Result;
 use crate::seam::wake;
+use crate::{Error, Result};
 
 #[derive(Debug)]
 struct Slot<T> {
@@ -31,15 +32,17 @@ pub(crate) fn oneshot<T>() -> (Sender<T>, Answer<T>) {
     (Sender(Arc::clone(&slot)), Answer(slot))
 }
 
-/// Does blocking work on a thread of its own, where it holds up no executor.
-pub(crate) fn on_thread<T: Send + 'static>(
+/// Does blocking work on a thread of its own, where it holds up no executor. That goes on if the
+/// future is dropped. A panic, which may be in the user's code, belongs to the task that asked.
+pub(crate) async fn on_thread<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> io::Result<Answer<T>> {
+) -> Result<T> {
     let (sender, answer) = oneshot();
-    let thread = thread::Builder::new().name(name.into());
-    thread.spawn(move || sender.send(work()))?;
-    Ok(answer)
+    let run = move || sender.send(Ok(catch_unwind(AssertUnwindSafe(work))));
+    let started = thread::Builder::new().name(name.into()).spawn(run);
+    started.map_err(Error::no_thread)?;
+    answer.await?.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 impl<T> Sender<T> {
@@ -73,5 +76,18 @@ impl<T> Future for Answer<T> {
                 Poll::Pending
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::session::block_on;
+
+    #[test]
+    fn panic_on_the_thread_reaches_the_task() {
+        let work = || -> Result<()> { resume_unwind(Box::new(7)) };
+        let panic = catch_unwind(|| block_on(|_| on_thread("panics", work)));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&7));
     }
 }

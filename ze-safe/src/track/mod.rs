@@ -24,6 +24,7 @@ mod rebuild;
 mod saved;
 mod schedule;
 mod submit;
+mod summary;
 mod timeline;
 mod transfer;
 
@@ -42,6 +43,7 @@ use pool::Pool;
 pub(crate) use saved::{Fill, Saved};
 use schedule::TimelineState;
 pub(crate) use submit::{Kind, post};
+pub(crate) use summary::summarise;
 pub(crate) use timeline::Timeline;
 
 use crate::id_map::IdMap;

@@ -53,7 +53,7 @@ impl Gpu {
     }
 
     /// Whether its kernel module is one that Intel's driver works with.
-    pub fn is_driven(&self) -> bool {
+    pub(crate) fn is_driven(&self) -> bool {
         matches!(self.module.as_deref(), Some("i915" | "xe"))
     }
 

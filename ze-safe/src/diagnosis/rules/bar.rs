@@ -2,8 +2,9 @@
 
 use super::release::{R25_18, R25_27, R25_44};
 use super::{Finding, Rule, certain, finding, likely, require};
+use crate::bytes::Bytes;
+use crate::diagnosis::Evidence;
 use crate::diagnosis::evidence::Occasion;
-use crate::diagnosis::{Bytes, Evidence};
 
 pub(super) const RULES: &[Rule] = &[
     Rule::new(

@@ -13,7 +13,8 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Bytes, Evidence, Machine, rules};
+use super::{Evidence, Machine, rules};
+use crate::bytes::Bytes;
 use crate::info::{
     DeviceKind, DeviceProperties, DriverProperties, MemoryProperties, PciProperties,
 };

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::{Device, Driver, Handle, enumerate, kernel, query, text, version};
-use crate::info::{DeviceEntry, DriverProperties, Extension, Inventory, Uuid, Version};
+use crate::info::{DriverProperties, Extension, Uuid, Version};
 use crate::native::NativeOptions;
-use crate::seam::Health;
+use crate::seam::{DeviceEntry, Health, Inventory};
 use crate::{DriverChoice, Error, Result};
 
 /// The devices of the chosen library, in the order of their [`Inventory`].

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::diagnosis::Bytes;
+use crate::bytes::Bytes;
 
 /// Reads a file of at most `limit` bytes. A pipe or a device that never ends is too large too.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
