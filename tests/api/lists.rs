@@ -29,6 +29,19 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&out)?, &[11, 12, 7, 3, 4, 7]);
     }
 
+    fn replays_back_to_back_on_one_queue_or_two_all_count(gpu) {
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1 << 12)?);
+        let mut recorder = gpu.context.recorder();
+        recorder.launch(&add, data.len(), (&data, 1u32))?;
+        let (list, queues) = (recorder.finish()?, [gpu.context.queue()?, gpu.context.queue()?]);
+        for count in [1, 2] {
+            for turn in 0..100 {
+                queues[turn % count].submit(&list)?;
+            }
+            gpu.assert_values(&gpu.stream.download(&data)?, &[100 * count as u32; 1 << 12]);
+        }
+    }
+
     fn list_keeps_its_buffers_and_kernels_and_can_be_dropped_in_flight(gpu) {
         let (out, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
         let mut recorder = gpu.context.recorder();

@@ -1,6 +1,6 @@
 //! The CPU device's own allocations would hide ours, so these are counted on Intel's driver.
 
-use ze_workspace::{CountingAllocator, heap_allocations, in_both_modes};
+use ze_workspace::{CountingAllocator, eventually, heap_allocations, in_both_modes};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -24,5 +24,16 @@ in_both_modes! {
         assert_eq!(heap_allocations(&gpu.stream, burst)?, [0, 0]);
         let [buffer, _] = heap_allocations(&gpu.stream, || gpu.stream.upload(&[0u8]).map(drop))?;
         assert!(buffer > 0, "the allocator counts nothing");
+    }
+
+    fn a_short_wait_allocates_nothing(gpu) {
+        if !crate::on(&["old", "a770", "b580", "gpu"]) {
+            return Ok(());
+        }
+        gpu.stream.fill(&gpu.context.device_buffer(1)?, 1u32)?;
+        gpu.stream.synchronize()?;
+        // A wait is short only if the worker has a core meanwhile.
+        let count = || heap_allocations(&gpu.stream, || gpu.stream.synchronize()).unwrap();
+        assert!(eventually(|| count() == [0, 0]), "{:?}", count());
     }
 }

@@ -255,4 +255,21 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_change_in_any_byte_of_a_value_is_a_change() {
+        let replaces = |value: &[u8], bound: &mut Bound| {
+            let mut writer = ArgumentWriter::default();
+            writer.push(Argument::Value(value));
+            writer.finish().iter().all(|it| it.replaces(bound))
+        };
+        for len in 1..=3 * CELL {
+            let (mut value, mut bound) = (vec![0; len], Bound::UNKNOWN);
+            assert!(replaces(&value, &mut bound));
+            for index in 0..len {
+                value[index] = 1;
+                assert!(replaces(&value, &mut bound), "byte {index} of {len}");
+            }
+        }
+    }
 }

@@ -103,3 +103,19 @@ fn timers_are_used_again() {
         assert!(rig.calls(zeEventCreate) <= 4);
     });
 }
+
+#[test]
+fn a_buffer_that_takes_a_freed_buffers_id_is_bound_again() {
+    on_new_and_old(|rig| {
+        let (stream, kernel, id) = (rig.stream(), saxpy(rig), rig.id());
+        for _ in 0..2 {
+            let y = rig.allocate(id, Memory::Device, 4);
+            rig.run(stream, Op::Step(fill(y, bytes_of(&1.0f32))));
+            let before = rig.calls(zeKernelSetArgumentValue);
+            scale(rig, stream, kernel, 2.0, y, None);
+            assert!(rig.calls(zeKernelSetArgumentValue) >= before + 2);
+            rig.expect(rig.download(stream, y), bytes_of(&3.0f32));
+            rig.destroy(id);
+        }
+    });
+}

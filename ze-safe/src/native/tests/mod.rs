@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code, reason = "the seam is unsafe to call")]
 
+mod contexts;
 mod kernels;
 mod memory;
 mod order;

@@ -53,7 +53,7 @@ impl Pending {
 }
 
 pub(super) struct Rig {
-    native: Native,
+    pub(super) native: Native,
     counter: &'static Counter,
     /// Whether the driver computes anything. Intel's doesn't, with no GPU.
     pub(super) executes: bool,
@@ -217,7 +217,10 @@ impl Rig {
     }
 
     pub(super) fn buffer_in(&self, kind: Memory, len: u64) -> Span {
-        let memory = self.id();
+        self.allocate(self.id(), kind, len)
+    }
+
+    pub(super) fn allocate(&self, memory: Id, kind: Memory, len: u64) -> Span {
         let allocate = Request::Allocate {
             id: memory,
             context: CONTEXT,
