@@ -3,10 +3,11 @@
 #![allow(unsafe_code, reason = "`run_raw` is unsafe")]
 
 use std::ptr;
+use std::time::Duration;
 
 use ze_safe::raw::RawCall;
-use ze_safe::{AnyBuffer, Error, Stream};
-use ze_workspace::{assert_error, in_both_modes};
+use ze_safe::{AnyBuffer, Error, Result, Stream};
+use ze_workspace::{Gpu, alone, assert_error, eventually, in_both_modes, skip, test_driver};
 
 use crate::KERNELS;
 
@@ -19,6 +20,33 @@ fn fail(stream: &Stream, buffer: &dyn AnyBuffer) {
             .err()
             .is_none_or(|error| error.to_string().contains("no luck"))
     );
+}
+
+/// Runs a test in a process of its own, behind work that has the driver refuse its next `call`.
+fn with_one_refusal(gpu: &Gpu, call: &str, test: impl FnOnce() -> Result<()>) {
+    fn set_faults(call: &RawCall<'_>) -> Result<(), String> {
+        ze_cpu::set_faults(str::from_utf8(call.data).unwrap().parse().unwrap());
+        Ok(())
+    }
+    if test_driver() != "cpu" {
+        return skip("only the CPU device injects faults");
+    }
+    alone(&[], || {
+        let rule = format!("{call}#1=unknown");
+        // SAFETY: the function uses none of the driver's handles.
+        unsafe { gpu.stream.run_raw(set_faults, &[], rule.as_bytes()) }.unwrap();
+        test().unwrap();
+    });
+}
+
+/// Waits with no patience, again and again, until the outcome is not a time-out.
+fn poll(stream: &Stream) -> Result<()> {
+    let mut outcome = Ok(());
+    assert!(eventually(|| {
+        outcome = stream.synchronize_timeout(Duration::ZERO);
+        !matches!(outcome, Err(Error::Timeout { .. }))
+    }));
+    outcome
 }
 
 unsafe fn fill_with_first_byte(call: &RawCall<'_>) -> Result<(), String> {
@@ -108,5 +136,52 @@ in_both_modes! {
         let fill = |first: usize, _: &mut [u8]| if first == 0 { Ok(()) } else { Err(std::io::Error::other("disk on fire")) };
         assert_error!(gpu.stream.write_with(&data, fill), Error::ContentsLost { .. }, "disk on fire");
         assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
+    }
+
+    fn refused_poll_is_the_error_of_one_wait(gpu) {
+        with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
+            assert_error!(gpu.stream.synchronize(), Error::Driver { .. }, "zeCommandListHostSynchronize");
+            gpu.stream.synchronize()
+        });
+    }
+
+    fn refused_poll_outlasts_the_time_out_of_its_wait(gpu) {
+        with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
+            assert_error!(poll(&gpu.stream), Error::Driver { .. }, "zeCommandListHostSynchronize");
+            poll(&gpu.stream)
+        });
+    }
+
+    fn refused_poll_of_the_last_replay_is_the_error_of_one_submission(gpu) {
+        with_one_refusal(gpu, "zeFenceHostSynchronize", || {
+            let (list, queue) = (gpu.context.recorder().finish()?, gpu.context.queue()?);
+            let fence = queue.submit(&list)?;
+            assert_error!(queue.submit(&list), Error::Driver { .. }, "zeFenceHostSynchronize");
+            fence.wait()?;
+            queue.submit(&list)?.wait()
+        });
+    }
+
+    fn refused_poll_of_a_replay_on_another_queue_is_the_error_of_one_submission(gpu) {
+        with_one_refusal(gpu, "zeFenceHostSynchronize", || {
+            let (list, first, second) = (gpu.context.recorder().finish()?, gpu.context.queue()?, gpu.context.queue()?);
+            first.submit(&list)?;
+            assert_error!(second.submit(&list), Error::Driver { .. }, "zeFenceHostSynchronize");
+            second.submit(&list)?.wait()
+        });
+    }
+
+    fn replay_inherits_no_failure_from_the_last(gpu) {
+        let (list, queue, failed) = (gpu.context.recorder().finish()?, gpu.context.queue()?, gpu.context.event());
+        let (gate, data) = (gpu.context.event(), gpu.context.device_buffer::<u32>(1)?);
+        let promise = gate.promise()?;
+        gpu.stream.wait(&gate)?;
+        fail(&gpu.stream, &data);
+        let _ = gpu.stream.signal(&failed);
+        promise.signal();
+        let _ = queue.wait(&failed);
+        assert_error!(queue.submit(&list).and_then(|it| it.wait()), _, "no luck");
+        queue.clear_error()?;
+        queue.submit(&list)?.wait()?;
     }
 }

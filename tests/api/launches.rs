@@ -34,6 +34,17 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&out)?, &[8638.5, 265.0, 0.0]);
     }
 
+    fn vectors_and_structs_that_differ_only_at_their_ends_are_set_again(gpu) {
+        let (vectors, affine) = (gpu.kernel(KERNELS, "vectors")?, gpu.kernel(KERNELS, "affine")?);
+        let out = gpu.context.device_buffer::<f32>(2)?;
+        for (last, count, expected) in [(1.0f32, 1, [12.0, 0.0]), (2.0, 2, [14.0, 10.0])] {
+            gpu.stream.launch(&vectors, 1, ([0.0, 0.0, 0.0, last], [0, 0, count], [0u8; 2], &out))?;
+            let map = Affine { scale: 1.0, shift: 10, count: count as u64 };
+            gpu.stream.launch(&affine, 2, (Arg::structure(&map), &out))?;
+            gpu.assert_values(&gpu.stream.download(&out)?, &expected);
+        }
+    }
+
     fn list_built_at_run_time_takes_null_and_local_memory(gpu) {
         let module = gpu.context.module(&gpu.spirv(KERNELS))?;
         let (data, out) = (gpu.stream.upload(&count_up(8))?, gpu.context.device_buffer::<u32>(1)?);
@@ -104,7 +115,7 @@ in_both_modes! {
             assert_error!(launch(Grid::groups([1], [1 << 20])), Error::Invalid { .. }, "a group has from 1 to");
             assert_error!(launch(Grid::groups([1], [0])), Error::Invalid { .. }, "a group has from 1 to");
             assert_error!(launch((1 << 32).into()), Error::Invalid { .. }, "32 bits");
-            assert_error!(launch(Grid::groups([1 << 26], [64])), Error::Invalid { .. }, "32 bits");
+            assert_error!(launch(Grid::groups([1 << 26], [64])), Error::Invalid { .. }, "in groups of [64, 1, 1]", "32 bits");
             assert_error!(launch(Grid::groups([usize::MAX], [2])), Error::Invalid { .. }, "32 bits");
         }
         gpu.assert_values(&gpu.stream.download(&data)?, &[0; 100]);

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-/// So many threads can wait at once. Beyond that, an answer may be overwritten, and counts as none.
+/// An answer is overwritten by one whose tag is a multiple of this later, and then counts as none.
 const PLACES: u64 = 16;
 
 /// The answers to [`Order::Glance`](super::Order::Glance), by tag.
@@ -22,7 +22,7 @@ impl Glances {
         self.place(tag).store(word, Release);
     }
 
-    /// Whether the work has succeeded, once the worker has said.
+    /// Whether the wait has succeeded, once the worker has said.
     #[inline]
     pub fn get(&self, tag: u64) -> Option<bool> {
         let word = self.place(tag).load(Acquire);

@@ -24,11 +24,12 @@ pub enum Order<'r, 'a> {
         #[serde(borrow = "'a")]
         request: Cow<'r, Request<'a>>,
     },
-    /// Polls a point briefly, and says in [`Glances`](super::Glances) whether its work has succeeded.
-    /// For anything else, a failure included, the application asks again with a request.
+    /// Polls a point briefly, and says in [`Glances`](super::Glances) whether a wait for it has
+    /// succeeded. For anything else, a failure included, the application asks again with a request.
     Glance {
         tag: u64,
         point: Point,
+        inherit: bool,
     },
     /// The first order, with the driver to load if there is one.
     Start {

@@ -78,8 +78,8 @@ unsafe impl Backend for Remote {
     }
 
     #[inline]
-    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
-        (pace != Pace::Async && self.worker.glance(point)).then_some(Ok(()))
+    unsafe fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
+        (pace != Pace::Async && self.worker.glance(point, inherit)).then_some(Ok(()))
     }
 
     #[inline]

@@ -24,9 +24,9 @@ pub struct Driver {
     native: Arc<Native>,
     /// The requests since the last that created something.
     requests: Cell<u64>,
-    /// What a glance had no room to say. The request that follows it gets that, since the driver
-    /// may not refuse a second time.
-    unsaid: RefCell<Vec<(Point, Error)>>,
+    /// The errors that glances had no room to say, by point and `inherit`. The request that follows
+    /// a glance gets its error, since the driver may not refuse a second time.
+    unsaid: RefCell<Vec<((Point, bool), Error)>>,
 }
 
 impl Driver {
@@ -72,17 +72,17 @@ impl Driver {
         report_failure();
     }
 
-    /// Whether the work up to a point succeeds while this thread can afford to poll.
+    /// Whether a wait succeeds while this thread can afford to poll.
     #[inline]
-    pub fn has_succeeded(&self, point: Point) -> bool {
+    pub fn has_succeeded(&self, point: Point, inherit: bool) -> bool {
         threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
-        let outcome = unsafe { self.native.try_wait(point, Pace::Blocking(None)) };
+        let outcome = unsafe { self.native.try_wait(point, inherit, Pace::Blocking(None)) };
         if self.may_start_threads(Verb::Wait) {
             stacks::offer_to_new_threads();
         }
         report_failure();
-        let note = |error| self.unsaid.borrow_mut().push((point, error));
+        let note = |error| self.unsaid.borrow_mut().push(((point, inherit), error));
         outcome.is_some_and(|it| it.map_err(note).is_ok())
     }
 
@@ -117,8 +117,10 @@ impl Driver {
             return None;
         };
         let mut unsaid = self.unsaid.borrow_mut();
-        let place = unsaid.iter().position(|(at, _)| *at == point)?;
-        Some(unsaid.swap_remove(place).1).filter(|_| inherit)
+        let place = unsaid
+            .iter()
+            .position(|(wait, _)| *wait == (point, inherit))?;
+        Some(unsaid.swap_remove(place).1)
     }
 
     /// A driver starts its threads as objects are created, or first used. So this counts a request,

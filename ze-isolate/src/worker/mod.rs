@@ -57,8 +57,17 @@ pub fn serve() -> ! {
     orders::for_each(shared, socket, |order| match (order, &driver) {
         (Order::Launch(launch), Some(driver)) => driver.launch(launch.unfold()),
         (Order::Command(mut command), Some(driver)) => driver.post(command.to_mut()),
-        (Order::Glance { tag, point }, Some(driver)) => {
-            header.glances.answer(tag, driver.has_succeeded(point));
+        (
+            Order::Glance {
+                tag,
+                point,
+                inherit,
+            },
+            Some(driver),
+        ) => {
+            header
+                .glances
+                .answer(tag, driver.has_succeeded(point, inherit));
         }
         (
             Order::Request {

@@ -50,13 +50,14 @@ impl Grid {
         let [x, y, z] = self.global;
         match (x.try_into(), y.try_into(), z.try_into()) {
             (Ok(x), Ok(y), Ok(z)) => Ok([x, y, z]),
-            _ => Err(Self::too_large([x, y, z], kernel)),
+            _ => Err(Self::too_large([x, y, z], self.group, kernel)),
         }
     }
 
+    /// Takes the grid apart, so that it need not be in memory for a launch that fits.
     #[cold]
-    fn too_large(global: [usize; 3], kernel: &str) -> Error {
-        Self::from(global).refuse(
+    fn too_large(global: [usize; 3], group: Option<[usize; 3]>, kernel: &str) -> Error {
+        Self { global, group }.refuse(
             kernel,
             "the driver counts each dimension in 32 bits".into(),
             "use more dimensions, or several launches",

@@ -138,8 +138,10 @@ unsafe impl Backend for Native {
     }
 
     #[inline]
-    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
-        self.owner(point.timeline).ok()?.try_wait(point, pace)
+    unsafe fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
+        self.owner(point.timeline)
+            .ok()?
+            .try_wait(point, inherit, pace)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {

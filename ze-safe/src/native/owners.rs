@@ -57,7 +57,8 @@ impl Owners {
         self.entry(id).store(place, Ordering::Release);
     }
 
-    /// Frees an id, and if it is a context's, those of all its objects. Returns that context.
+    /// Frees an id, and returns the context that had it. A context's own id takes along those of
+    /// all its objects.
     pub(super) fn remove(&self, id: Id) -> Option<&Arc<Context>> {
         let place = self.entry(id).swap(NOWHERE, Ordering::AcqRel);
         let context = self.contexts.get(place)?;

@@ -146,13 +146,16 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// As for [`post`](Self::post), but a wait or poll may come from any thread at any time.
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder);
 
-    /// The outcome of a [`Request::Wait`] that inherits failures, if that comes while the caller can
-    /// still spin. A short wait so needs no responder, no allocation and no other thread. After
-    /// `None`, the request should be made at [`Pace::Async`], since the spinning has been done.
+    /// The outcome of a [`Request::Wait`], if that comes while the caller can still spin, which at
+    /// [`Pace::Async`] is one look at most. A short wait so needs no responder, no allocation and no
+    /// other thread.
+    ///
+    /// After `None` at a blocking pace, the request has to follow, since the backend may be keeping an
+    /// error for it. It should be made at `Pace::Async`, since the spinning has been done.
     ///
     /// # Safety
     /// As for that request.
-    unsafe fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>>;
+    unsafe fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>>;
 
     /// Whether the backend has caught up with its commands, or has failed. If not, it wakes
     /// `waker` once that is so. Callers ask before each operation, which bounds the backlog, so

@@ -58,9 +58,9 @@ impl<T> Sender<T> {
 }
 
 impl<T> Answer<T> {
-    /// Whether the result is still to come.
-    pub(crate) fn is_pending(&self) -> bool {
-        self.0.lock().result.is_none()
+    /// Whether the result has come, and is an error that `test` picks.
+    pub(crate) fn is_err_and(&self, test: impl Fn(&Error) -> bool) -> bool {
+        matches!(&self.0.lock().result, Some(Err(error)) if test(error))
     }
 }
 

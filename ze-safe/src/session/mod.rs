@@ -125,11 +125,11 @@ impl Session {
         })
     }
 
-    /// The outcome of a wait that inherits failures, if it comes while the caller can still spin.
+    /// The outcome of a wait, if it comes while the caller can still spin. See [`Backend::try_wait`].
     #[inline(always)]
-    pub(crate) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
+    pub(crate) fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
         // SAFETY: as in `request_with`.
-        let outcome = unsafe { self.backend.try_wait(point, pace) }?;
+        let outcome = unsafe { self.backend.try_wait(point, inherit, pace) }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
     }

@@ -2,7 +2,7 @@
 //!
 //! Each context has one [`Tracker`] behind one lock. A submission takes that lock once, checks its
 //! memory, orders itself after other timelines and posts, so no check can be outdated by the time
-//! that the work runs. Nothing waits for the device under the lock.
+//! that the work runs. Under the lock the device may be polled once, but is never waited for.
 //!
 //! Work doesn't hold references. A block of memory remembers the [`Point`](crate::seam::Point)s
 //! that last used it, and keeps them in the pool, where its next owner inherits them. So a launch
@@ -10,8 +10,8 @@
 //!
 //! # Lock order
 //! The runtime's recovery lock, its list of contexts, a module's kernels or an event's state, a
-//! tracker, and last the leaves: garbage, ids, the journal's names and answers. `drop` takes only leaves,
-//! and merely tries the tracker.
+//! tracker, and last the leaves: garbage, ids, the journal's names, and answers. `drop` takes only
+//! leaves, and merely tries the tracker.
 
 mod block;
 mod call;

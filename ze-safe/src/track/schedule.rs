@@ -112,18 +112,20 @@ impl Call<'_> {
         }
     }
 
-    /// Waits for a point of the timeline that this operation is on, whether or not its work fails.
-    pub(super) async fn outwait(&self, point: Point) -> Result<()> {
-        if let Some(progress) = self.audience
-            && let Some(Ok(())) = self.session.try_wait(point, self.pace)
-        {
-            progress.reach(point);
-            return Ok(());
-        }
-        let Some(answer) = self.lock()?.watch(point) else {
-            return Ok(());
+    /// Waits for any timeline's point, whether or not its work fails. This operation is on `own`.
+    pub(super) async fn outwait(&self, own: Id, point: Point) -> Result<()> {
+        // Spinning is done outside the lock, where no other timeline is sure to last.
+        let answer = match self.audience.filter(|_| point.timeline == own) {
+            Some(progress) => match self.session.try_wait(point, false, self.pace) {
+                Some(outcome) => return self.tell(outcome).map(|()| progress.reach(point)),
+                None => Some(progress.request_wait(&self.session, point, false)),
+            },
+            None => self.lock()?.watch(point),
         };
-        self.tell(answer.await)
+        match answer {
+            Some(answer) => self.tell(answer.await),
+            None => Ok(()),
+        }
     }
 
     /// Waits for all the context's work so far, whether or not it fails.

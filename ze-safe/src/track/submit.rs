@@ -34,7 +34,7 @@ enum Setback {
     Failed(Box<Error>),
     /// Something else was posted first, or has to be waited for.
     Retry(Option<Answer<()>>),
-    /// The list's last replay, on the same queue, is not known to have finished.
+    /// The list's last replay is not known to have finished.
     Running(Point),
 }
 
@@ -128,7 +128,7 @@ impl Call<'_> {
                 Err(Setback::Failed(error)) => return self.tell(Err(*error)),
                 Err(Setback::Retry(Some(answer))) => self.tell(answer.await)?,
                 Err(Setback::Retry(None)) => {}
-                Err(Setback::Running(point)) => self.outwait(point).await?,
+                Err(Setback::Running(point)) => self.outwait(timeline, point).await?,
             }
         }
     }
@@ -242,23 +242,18 @@ impl Locked<'_> {
                 Some(&Object::List {
                     last_replay: Some(point),
                     ..
-                }) if !self.is_reached(point) => self.await_replay(timeline, point),
+                }) if !self.is_reached(point) => self.await_replay(point),
                 _ => Ok(()),
             },
         }
     }
 
     /// Sets a replay back unless the last one, at `point`, proves to have finished.
-    fn await_replay(&mut self, queue: Id, point: Point) -> Result<(), Setback> {
-        if let Some(Ok(())) = self.session.try_wait(point, Pace::Async) {
-            self.timeline(point.timeline).progress.reach(point);
-            return Ok(());
-        }
-        // Outside the lock, only the caller's own queue is sure to last.
-        Err(match point.timeline == queue {
-            true => Setback::Running(point),
-            false => Setback::Retry(self.watch(point)),
-        })
+    fn await_replay(&mut self, point: Point) -> Result<(), Setback> {
+        let outcome = self.session.try_wait(point, false, Pace::Async);
+        outcome.ok_or(Setback::Running(point))??;
+        self.timeline(point.timeline).progress.reach(point);
+        Ok(())
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::{Call, Garbage, Kind, Locked};
 use crate::seam::{Id, Op, Pace, Point, TimelineKind};
 use crate::session::{Answer, Session, block_on};
-use crate::{Context, Engine, Result};
+use crate::{Context, Engine, Error, Result};
 
 /// The owner of a timeline, shared by a stream or queue and its events.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) struct Timeline {
     pub(crate) engine: Engine,
     pub(super) progress: Arc<Progress>,
     /// A wait that was given up. Polling with a time-out takes it up again, so that requests don't
-    /// pile up behind a long kernel.
+    /// pile up behind a long kernel, and an answer that comes between two polls is not lost.
     abandoned: Mutex<Option<(Point, Answer<()>)>>,
 }
 
@@ -87,7 +87,7 @@ impl Timeline {
     ) -> Option<Result<()>> {
         let glance = |Locked { session, .. }: &mut Locked<'_>| {
             let point = point(session)?;
-            match session.try_wait(point, Pace::Async)? {
+            match session.try_wait(point, true, Pace::Async)? {
                 Ok(()) => Some(Ok(point)),
                 Err(_) if session.health.has_failed() => None,
                 Err(error) => Some(Err(Box::new(error))),
@@ -123,7 +123,7 @@ impl Timeline {
         let answer = match self.resume(point, call.pace) {
             Some(answer) => answer,
             None => {
-                if let Some(outcome) = call.session.try_wait(point, call.pace) {
+                if let Some(outcome) = call.session.try_wait(point, true, call.pace) {
                     call.tell(outcome)?;
                     self.progress.reach(point);
                     return Ok(());
@@ -147,7 +147,10 @@ impl Timeline {
         if pace == Pace::Blocking(None) {
             return None;
         }
-        let fits = |(at, answer): &mut (Point, Answer<()>)| *at == point && answer.is_pending();
+        // The promise that an earlier wait gave up on may have been kept since.
+        let is_stale = |error: &Error| matches!(error, Error::Unsignalled);
+        let fits =
+            |(at, answer): &mut (Point, Answer<()>)| *at == point && !answer.is_err_and(is_stale);
         Some(self.abandoned.lock().take_if(fits)?.1)
     }
 

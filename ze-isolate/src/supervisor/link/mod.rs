@@ -159,12 +159,17 @@ impl Link {
         }
     }
 
-    /// Whether the work up to a point is seen to succeed while this thread can afford to spin.
+    /// Whether a wait is seen to succeed while this thread can afford to spin.
     #[inline]
-    pub fn glance(&self, point: Point) -> bool {
+    pub fn glance(&self, point: Point, inherit: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
-        if self.post(&Order::Glance { tag, point }).is_err() {
+        let order = Order::Glance {
+            tag,
+            point,
+            inherit,
+        };
+        if self.post(&order).is_err() {
             return false;
         }
         let (glances, mut spinner) = (&self.shared.header().glances, SPINNER.get());

@@ -67,7 +67,12 @@ impl Context {
 
     /// The outcome of a wait, unless its point is still ahead when the caller has tried enough.
     #[inline]
-    pub(in crate::native) fn try_wait(&self, point: Point, pace: Pace) -> Option<Result<()>> {
+    pub(in crate::native) fn try_wait(
+        &self,
+        point: Point,
+        inherit: bool,
+        pace: Pace,
+    ) -> Option<Result<()>> {
         let attempt = Attempt {
             point,
             effort: pace.into(),
@@ -75,6 +80,7 @@ impl Context {
         };
         match self.attempt(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
+            Ok((_, true)) if !inherit => Some(self.health.check()),
             Ok((mut state, true)) => {
                 let (_, timeline) = state.timelines.find(point.timeline).ok()?;
                 let status = self.health.check();

@@ -106,7 +106,8 @@ impl Fence {
             return Ok(false);
         }
         atomic::fence(Ordering::Acquire);
-        // SAFETY: a fence has no weak references, so neither a marker nor a waiter has this one.
+        // SAFETY: the count is 1 and a fence has no weak references, so no waiter has this one, nor
+        // the marker that an unfinished submission would have.
         unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()?;
         Ok(true)
     }
