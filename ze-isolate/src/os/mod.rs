@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
 
 pub mod child;
+pub mod cores;
 pub mod crash;
 pub mod fork;
 pub mod futex;

@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::{io, ptr};
 
 use rustix::process::{self, Resource, Rlimit, Signal};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::socket::Socket;
 
@@ -58,22 +57,6 @@ pub fn settle_in(core_dumps: bool) {
     // The driver explains an abort on C's standard output, whose buffer would die with it.
     // SAFETY: glibc's `stdout` is always a valid stream, and no buffer is given.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IONBF, 0) };
-}
-
-/// Moves this thread to another of the cores that it may use, if any, and leaves it free to use all.
-#[cold]
-pub fn change_cores() {
-    let Ok(allowed) = sched_getaffinity(None) else {
-        return;
-    };
-    let mut others = allowed;
-    let here = sched_getcpu();
-    if here < CpuSet::MAX_CPU {
-        others.unset(here);
-    }
-    if others.count() > 0 && sched_setaffinity(None, &others).is_ok() {
-        let _ = sched_setaffinity(None, &allowed);
-    }
 }
 
 pub fn thread_id() -> u32 {

@@ -3,7 +3,7 @@
 //! A scheduler likes to wake a thread on its waker's core, and to leave two threads there while they
 //! take turns, however idle the other cores are. Each round trip then costs two switches.
 
-use crate::os::this;
+use crate::os::cores;
 
 /// How many orders in a row have to come in by a switch before the first move, and at most.
 const LEAST: u32 = 8;
@@ -30,7 +30,7 @@ impl Elbow {
     #[inline]
     pub fn note(&mut self, switched: bool) {
         if self.is_due(switched) {
-            this::change_cores();
+            cores::change();
         }
     }
 

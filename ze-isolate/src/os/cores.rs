@@ -1,0 +1,76 @@
+//! Where a thread runs.
+
+use rustix::thread::{
+    CpuSet, SecureComputingMode, sched_getaffinity, sched_getcpu, sched_setaffinity,
+    secure_computing_mode,
+};
+
+/// Moves this thread to another of the cores that it may use, if any, and leaves it free to use all.
+///
+/// Under a seccomp filter it stays. That may kill for the attempt, as systemd's `~@resources` does,
+/// and there is no asking.
+#[cold]
+pub fn change() {
+    if secure_computing_mode() != Ok(SecureComputingMode::Disabled) {
+        return;
+    }
+    let Ok(allowed) = sched_getaffinity(None) else {
+        return;
+    };
+    let (mut others, here) = (allowed, sched_getcpu());
+    if here < CpuSet::MAX_CPU {
+        others.unset(here);
+    }
+    if others.count() > 0 && sched_setaffinity(None, &others).is_ok() {
+        let _ = sched_setaffinity(None, &allowed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
+
+    use super::*;
+
+    fn keeps_its_cores() -> bool {
+        let before = sched_getaffinity(None).unwrap();
+        change();
+        sched_getaffinity(None).unwrap() == before
+    }
+
+    #[test]
+    fn thread_may_still_use_all_its_cores() {
+        assert!(keeps_its_cores());
+    }
+
+    #[test]
+    fn filter_that_kills_for_a_move_is_never_provoked() {
+        let filtered = thread::spawn(|| {
+            let step = |code: u32, k, jf| sock_filter {
+                code: code as u16,
+                jt: 0,
+                jf,
+                k,
+            };
+            let mut steps = [
+                step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+                step(BPF_JMP | BPF_JEQ, libc::SYS_sched_setaffinity as u32, 1),
+                step(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0),
+                step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+            ];
+            let program = sock_fprog {
+                len: steps.len() as u16,
+                filter: steps.as_mut_ptr(),
+            };
+            rustix::thread::set_no_new_privs(true).unwrap();
+            // SAFETY: the program outlives the call, and binds only this thread.
+            let set =
+                unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+            assert_eq!(set, 0);
+            keeps_its_cores()
+        });
+        assert!(filtered.join().unwrap());
+    }
+}
