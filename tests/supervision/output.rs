@@ -1,8 +1,28 @@
-//! What a worker prints reaches the application's own streams, and its reports.
+//! What a driver prints reaches the application's own streams, and a worker's reports.
 
-use ze_safe::Spirv;
+use std::time::Duration;
+
+use ze_safe::{DriverChoice, Kernel, Runtime, Spirv, Stream};
+use ze_workspace::Gpu;
 
 use crate::support::*;
+
+/// In the application: takes turns with a kernel to print, while it holds standard output.
+fn print_in_turns(stream: &Stream, greet: &Kernel) -> ! {
+    let _held = std::io::stdout().lock();
+    for n in 0..200u32 {
+        stream.launch(greet, 1, (n,)).unwrap();
+        stream.synchronize_timeout(Duration::from_secs(30)).unwrap();
+        println!("after {n}");
+    }
+    std::process::exit(0)
+}
+
+#[track_caller]
+fn assert_printed_in_turns(output: &str) {
+    let lines = (0..200).map(|n| format!("hello {n} from a kernel\nafter {n}\n"));
+    assert!(output.ends_with(&lines.collect::<String>()), "{output}");
+}
 
 #[test]
 fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
@@ -15,17 +35,21 @@ fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
         eventually(|| rig.runtime.health().is_err());
         rig.runtime.recover().unwrap();
         (0..100).for_each(|_| rig.work().unwrap());
-        let _held = std::io::stdout().lock();
-        for n in 0..200u32 {
-            rig.stream.launch(&greet, 1, (n,)).unwrap();
-            rig.stream.synchronize().unwrap();
-            println!("after {n}");
-        }
-        std::process::exit(0);
+        print_in_turns(&rig.stream, &greet)
     })
     .succeeds();
-    let lines = (0..200).map(|n| format!("hello {n} from a kernel\nafter {n}\n"));
-    assert!(output.ends_with(&lines.collect::<String>()), "{output}");
+    assert_printed_in_turns(&output);
+}
+
+#[test]
+fn kernels_printf_in_process_does_not_wait_for_the_lock_on_stdout() {
+    let output = application(|| {
+        let runtime = Runtime::builder().driver(DriverChoice::Cpu).load();
+        let gpu = Gpu::of(runtime.unwrap()).unwrap();
+        print_in_turns(&gpu.stream, &gpu.kernel("greet", "greet").unwrap())
+    })
+    .succeeds();
+    assert_printed_in_turns(&output);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Why a call did not succeed.
 
 use std::fmt;
-use std::io::{self, Write};
 
 use ze_sys::{ZE_RESULT_NOT_READY, ze_result_t};
 
@@ -52,5 +51,5 @@ pub(crate) use require;
 /// Writes a line to stderr in one piece. Unlike `eprintln!`, it can't panic, and a test harness
 /// can't capture it and then lose it in a crash.
 pub(crate) fn print_line(line: impl fmt::Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = crate::os::write_stderr(format!("{line}\n").as_bytes());
 }

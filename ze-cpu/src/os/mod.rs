@@ -2,10 +2,12 @@
 
 pub(crate) mod crash;
 mod mapping;
+mod output;
 
 use std::mem;
 
 pub(crate) use mapping::{Mapping, page_size, zero_lazily};
+pub(crate) use output::{write_stderr, write_stdout};
 
 /// The clock that Intel's driver gives as the host timestamp.
 pub(crate) fn host_nanoseconds() -> u64 {

@@ -217,3 +217,18 @@ fn mistyped_rule_is_named_and_the_syntax_shown() {
         assert!(error.to_string().starts_with(&start), "{error}");
     }
 }
+
+#[test]
+fn driver_prints_while_another_thread_holds_stderr() {
+    let outcome = child::run(&[("ZE_CPU_SEED", "one")], || {
+        let (sender, results) = std::sync::mpsc::channel();
+        let _held = std::io::stderr().lock();
+        std::thread::spawn(move || sender.send(ze!(zeInit(0))));
+        let result = results.recv_timeout(std::time::Duration::from_secs(30));
+        assert_eq!(result, Ok(ZE_RESULT_ERROR_INVALID_ARGUMENT));
+    });
+    if let Some(outcome) = outcome {
+        outcome.assert_passed();
+        outcome.assert_printed("ZE_CPU_SEED is not valid");
+    }
+}

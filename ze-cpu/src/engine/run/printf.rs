@@ -1,7 +1,5 @@
 //! `printf` in a kernel: fetches its strings and arguments, and writes to standard output.
 
-use std::io::{self, Write};
-
 use super::access::Memory;
 use super::batch::Batch;
 use super::format::{self, Piece};
@@ -10,6 +8,7 @@ use crate::engine::Fault;
 use crate::engine::code::{Instruction, Printed, Register};
 use crate::engine::limits::MAX_PRINTF_SIZE;
 use crate::engine::scalar::{Int, Scalar};
+use crate::os;
 
 impl Batch {
     /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments, or the
@@ -24,13 +23,7 @@ impl Batch {
         memory: &mut Memory<'_>,
     ) -> Result<(), Fault> {
         let text = self.render(arguments, inputs, lane, memory)?;
-        let printed = text.is_some_and(|text| {
-            let mut stdout = io::stdout().lock();
-            stdout
-                .write_all(&text)
-                .and_then(|()| stdout.flush())
-                .is_ok()
-        });
+        let printed = text.is_some_and(|text| os::write_stdout(&text).is_ok());
         self.registers[outputs[0]][lane] = if printed { 0 } else { Int::I32.mask() };
         Ok(())
     }
