@@ -83,12 +83,19 @@ fn threads(text: &str) -> Parsed<usize> {
     count.ok_or_else(|| format!("expected a number from 1 to 1024, found `{text}`"))
 }
 
+/// Takes what `ZE_SAFE_CACHE_SIZE` does, such as `512M`, `512m` and `1 GiB`.
 fn bytes(text: &str) -> Parsed<u64> {
+    let upper = text.to_uppercase();
+    let scaled = upper.trim().trim_end_matches('B').trim_end_matches('I');
     let (digits, unit) = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)]
         .into_iter()
-        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
-        .unwrap_or((text, 1));
-    let size = digits.parse().ok().and_then(|n: u64| n.checked_mul(unit));
+        .find_map(|(suffix, unit)| Some((scaled.strip_suffix(suffix)?, unit)))
+        .unwrap_or((scaled, 1));
+    let size = digits
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|n: u64| n.checked_mul(unit));
     size.filter(|size| (1..=1 << 40).contains(size))
         .ok_or_else(|| format!("expected a size such as 512M, up to 1024G, found `{text}`"))
 }

@@ -45,3 +45,19 @@ fn trace_lists_each_call_up_to_a_fatal_one() {
         assert_eq!(outcome.stderr, "zeInit\nzeDriverGet\nzeDriverGet\n");
     }
 }
+
+#[test]
+fn size_may_have_any_case_spaces_and_a_unit_of_bytes() {
+    for size in ["2097152", "2M", "2m", "2MB", "2MiB", " 2048 kib "] {
+        let outcome = child::run(&[("ZE_CPU_MEMORY", size)], || {
+            let (mut device, mut memory) = (null_mut(), ze_device_memory_properties_t::default());
+            assert_eq!(
+                ze!(zeDeviceGet(driver(), &mut 1, &mut device)),
+                ZE_RESULT_SUCCESS
+            );
+            let result = ze!(zeDeviceGetMemoryProperties(device, &mut 1, &mut memory));
+            assert_eq!((result, memory.totalSize), (ZE_RESULT_SUCCESS, 2 << 20));
+        });
+        outcome.inspect(child::Outcome::assert_passed);
+    }
+}
