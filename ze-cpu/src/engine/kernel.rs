@@ -13,19 +13,12 @@ use super::{Fault, MemoryKind, MemoryMap, run};
 pub struct Kernel {
     pub(super) name: String,
     pub(super) source: usize,
-    pub(super) parameters: Vec<Parameter>,
+    pub(super) parameters: Vec<ParameterKind>,
     pub(super) required_group_size: Option<[u32; 3]>,
     pub(super) required_sub_group_size: Option<u32>,
     pub(super) code: Code,
     /// The program-scope variables, which stored pointers can lead to.
     pub(super) variables: Arc<[Variable]>,
-}
-
-/// One parameter of a kernel.
-#[derive(Debug)]
-pub struct Parameter {
-    /// The argument that it takes.
-    pub kind: ParameterKind,
 }
 
 /// The kind of [`Argument`] that a parameter takes.
@@ -96,7 +89,7 @@ impl Kernel {
     }
 
     /// Its parameters, in order.
-    pub fn parameters(&self) -> &[Parameter] {
+    pub fn parameters(&self) -> &[ParameterKind] {
         &self.parameters
     }
 

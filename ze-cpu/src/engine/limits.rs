@@ -29,3 +29,9 @@ pub const MAX_NESTING: usize = 64;
 pub const MAX_KERNEL_STEPS: u64 = 1 << 23;
 /// Steps to compile all the kernels and initialisers of a program.
 pub const MAX_PROGRAM_STEPS: u64 = 1 << 26;
+
+/// The work items in a group of this size, if the device can run one.
+pub fn group_items(size: [u32; 3]) -> Option<u32> {
+    let items = size.into_iter().fold(1, u32::saturating_mul);
+    (1..=MAX_GROUP_SIZE).contains(&items).then_some(items)
+}

@@ -27,9 +27,10 @@ mod tests;
 
 pub use error::BuildError;
 pub use fault::Fault;
-pub use kernel::{Argument, IndirectAccess, Kernel, Launch, Parameter, ParameterKind};
+pub use kernel::{Argument, IndirectAccess, Kernel, Launch, ParameterKind};
 pub use limits::{
     MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, MAX_PRINTF_SIZE, SUB_GROUP_SIZES,
+    group_items,
 };
 use memory::Lookup;
 pub use memory::{MemoryKind, MemoryMap, Region};

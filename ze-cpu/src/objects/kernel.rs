@@ -62,7 +62,7 @@ impl Kernel {
             "`{name}` has {} parameters, and so no argument {index}",
             parameters.len()
         );
-        let kind = parameters[index as usize].kind;
+        let kind = parameters[index as usize];
         let expected = match kind {
             ParameterKind::Local => {
                 require!(
@@ -132,10 +132,9 @@ impl Kernel {
     }
 
     pub fn set_group_size(&self, size: [u32; 3]) -> Result {
-        let items = size.into_iter().fold(1, u32::saturating_mul);
         let problem = match self.code.required_group_size() {
             Some(required) if size != required => format!("it requires {required:?}"),
-            _ if !(1..=MAX_GROUP_SIZE).contains(&items) => {
+            _ if engine::group_items(size).is_none() => {
                 format!("a group has from 1 to {MAX_GROUP_SIZE} work items")
             }
             _ => {

@@ -7,10 +7,10 @@ use super::value::Pointer;
 use super::{Compiler, Linked, Value, registers};
 use crate::engine::code::{Code, Exit, Field, Home, Input, Register};
 use crate::engine::error::{Result, refuse};
-use crate::engine::limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, SUB_GROUP_SIZES};
+use crate::engine::limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, SUB_GROUP_SIZES, group_items};
 use crate::engine::memory::Space;
 use crate::engine::parse::{Id, Kind, Module, Type};
-use crate::engine::{Kernel, Parameter, ParameterKind};
+use crate::engine::{Kernel, ParameterKind};
 
 /// Compiles the entry point whose function is `id` in module `source`.
 pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<Kernel> {
@@ -29,7 +29,7 @@ pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<
         let ty = module.ty(ty)?;
         let (kind, registers) = compiler.parameter(index, id, &ty)?;
         compiler.charge(ty.parts)?;
-        parameters.push(Parameter { kind });
+        parameters.push(kind);
         arguments.push(Value::new(ty, registers)?);
     }
     compiler.inline(symbol, &arguments, &[])?;
@@ -72,8 +72,7 @@ fn required_group_size(module: &Module<'_>, id: Id) -> Result<Option<[u32; 3]>> 
             (None, None) => return Ok(None),
         };
     }
-    let items = size.into_iter().fold(1, u32::saturating_mul);
-    if !(1..=MAX_GROUP_SIZE).contains(&items) {
+    if group_items(size).is_none() {
         refuse!("the group size {size:?} is not within 1 to {MAX_GROUP_SIZE} work items");
     }
     Ok(Some(size))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::view::Window;
 use crate::engine::code::Field;
 use crate::engine::fault::Cause;
-use crate::engine::limits::{MAX_GROUP_SIZE, MAX_LOCAL_MEMORY};
+use crate::engine::limits::{MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, group_items};
 use crate::engine::{Argument, Fault, Kernel, Launch, ParameterKind};
 
 /// So that counting the groups can't overflow.
@@ -37,12 +37,11 @@ pub enum Binding {
 impl<'a> Plan<'a> {
     pub fn new(kernel: &'a Kernel, launch: &'a Launch<'a>) -> Result<Self, Fault> {
         let size = launch.group_size;
-        let items = size.into_iter().fold(1, u32::saturating_mul);
-        if !(1..=MAX_GROUP_SIZE).contains(&items) {
+        let Some(items) = group_items(size) else {
             return Err(invalid(format_args!(
                 "a group of {size:?} is not within 1 to {MAX_GROUP_SIZE} work items"
             )));
-        }
+        };
         if let Some(required) = kernel
             .required_group_size
             .filter(|&required| required != size)
@@ -133,7 +132,7 @@ fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), F
     let mut local_size = kernel.code.local_size;
     for (index, (parameter, argument)) in kernel.parameters.iter().zip(launch.arguments).enumerate()
     {
-        bindings.push(match (parameter.kind, argument) {
+        bindings.push(match (*parameter, argument) {
             (ParameterKind::Value { size }, Argument::Value(bytes)) if bytes.len() == size => {
                 Binding::Value
             }

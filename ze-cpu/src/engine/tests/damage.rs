@@ -57,7 +57,7 @@ fn run_every_kernel(rig: &Rig, random: &mut Rng) {
                 Argument::Value((0..size).map(|_| random.u8(..) & random.u8(..2)).collect())
             }
         };
-        let kinds = kernel.parameters().iter().map(|parameter| parameter.kind);
+        let kinds = kernel.parameters().iter().copied();
         let arguments: Vec<_> = kinds.map(argument).collect();
         let size = kernel.required_group_size().unwrap_or([70, 1, 1]);
         // Finishing and faulting are both fine.
