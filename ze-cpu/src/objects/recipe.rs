@@ -100,9 +100,6 @@ impl Reader<'_> {
     }
 }
 
-/// FNV-1a.
 fn checksum(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    crc32fast::hash(bytes).into()
 }
