@@ -2,7 +2,8 @@
 //!
 //! It sits behind the real C ABI, so the code that drives it is the code that drives a GPU. Rust
 //! programs link it and call [`api`]. Others name `libze_cpu.so` in `ZE_ENABLE_ALT_DRIVERS`, and
-//! Intel's loader loads it.
+//! Intel's loader loads it. That needs the default feature `loadable`, which exports C names that
+//! the loader has too. Turn it off if you only link this crate.
 //!
 //! ```
 //! use ze_sys::*;

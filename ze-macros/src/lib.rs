@@ -59,13 +59,13 @@ use proc_macro::TokenStream;
 ///
 /// ```
 /// # ze_macros::include_kernels!("../../kernels/saxpy.spv");
-/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
-/// # let context = runtime.default_device()?.context()?;
+/// # fn load(context: &ze_safe::Context) -> ze_safe::Result<SaxpyKernels> {
 /// // SAFETY: `saxpy` touches only the first `n` elements, and we always pass the buffers' length.
 /// let spirv = unsafe { SaxpyKernels::spirv()?.trusted() };
 /// let module = context.module_builder(&spirv).flags("-ze-opt-disable").build()?;
 /// let kernels = SaxpyKernels::from_module(module)?;
-/// # Ok::<(), ze_safe::Error>(())
+/// # Ok(kernels)
+/// # }
 /// ```
 ///
 /// # Parameters

@@ -1,4 +1,7 @@
 //! Every function of the driver: its slot in the loader's tables, its C name and its body.
+//!
+//! The tables' getters are exported only with the feature `loadable`. They are compiled without it
+//! too, since they check each function's type.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -38,7 +41,8 @@ macro_rules! tables {
 
         $(
             // SAFETY: the name is the one that the headers give a driver's getter.
-            #[unsafe(no_mangle)]
+            #[cfg_attr(feature = "loadable", unsafe(no_mangle))]
+            #[cfg_attr(not(feature = "loadable"), allow(dead_code, non_snake_case))]
             unsafe extern "C" fn $getter(version: ze_api_version_t, table: *mut $table) -> ze_result_t {
                 let result = check_getter(version, table.cast());
                 $(if result == ZE_RESULT_SUCCESS && version.0 >= ZE_MAKE_VERSION(1, $minor) {
@@ -55,7 +59,8 @@ macro_rules! tables {
 macro_rules! empty_tables {
     ($($getter:ident)*) => {$(
         // SAFETY: the name is the one that the headers give a driver's getter.
-        #[unsafe(no_mangle)]
+        #[cfg_attr(feature = "loadable", unsafe(no_mangle))]
+        #[cfg_attr(not(feature = "loadable"), allow(dead_code, non_snake_case))]
         extern "C" fn $getter(version: ze_api_version_t, table: *mut c_void) -> ze_result_t {
             check_getter(version, table)
         }

@@ -160,10 +160,36 @@ fn worker_of_another_version_is_refused_with_both_versions() {
     );
 }
 
+/// Whether to run a test that builds every crate again. If not, it says that it is skipped.
+fn may_rebuild() -> bool {
+    let wanted = env::var_os("CI").or(env::var_os("ZE_TEST_LTO")).is_some();
+    if !wanted {
+        skip("this builds every crate again, so it needs CI or ZE_TEST_LTO set");
+    }
+    wanted
+}
+
+#[test]
+fn shared_library_exports_none_of_the_loaders_names() {
+    if !may_rebuild() {
+        return;
+    }
+    // On its own, since a build of the whole workspace turns on the defaults of `ze-cpu`.
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("exports");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--offline", "--package=ze-hosts", "--lib"]);
+    output_of(cargo.arg("--target-dir").arg(&target));
+    let mut nm = Command::new("nm");
+    nm.args(["--dynamic", "--defined-only"]);
+    let exports = output_of(nm.arg(target.join("debug/libze_hosts.so")));
+    assert!(exports.contains("ze_hosts_report"), "{exports}");
+    assert!(!exports.contains("ProcAddrTable"), "{exports}");
+}
+
 #[test]
 fn entry_survives_fat_lto_stripping_and_aborting_panics() {
-    if env::var_os("CI").or(env::var_os("ZE_TEST_LTO")).is_none() {
-        return skip("this builds every crate again, so it needs CI or ZE_TEST_LTO set");
+    if !may_rebuild() {
+        return;
     }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lto");
     let mut cargo = Command::new(env!("CARGO"));
