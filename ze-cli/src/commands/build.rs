@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display};
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use ze_safe::tools::Bytes;
@@ -42,12 +43,8 @@ struct Report<'a> {
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
         let spirv = self.module.load()?;
-        let real = |path| fs::canonicalize(path).ok();
-        if self
-            .out
-            .as_ref()
-            .is_some_and(|out| real(out) == real(&self.module.file))
-        {
+        let is_input = |out: &Path| is_same_file(out, &self.module.file);
+        if self.out.as_deref().is_some_and(is_input) {
             return Err(Mistake::new("OUT is the input file", "give `-o` another path").into());
         }
         let device = self.target.pick(&self.target.builder()?.spawn()?)?;
@@ -63,7 +60,7 @@ impl Args {
         if let Some(out) = &self.out {
             let written = match out.extension() {
                 _ if self.raw => fs::write(out, binary.driver_binary()),
-                Some(extension) if extension == "spv" => fs::write(out, spirv.as_bytes()),
+                Some(it) if it.eq_ignore_ascii_case("spv") => fs::write(out, spirv.as_bytes()),
                 _ => fs::write(out, binary.to_bytes()),
             };
             written.map_err(|error| {
@@ -81,6 +78,11 @@ impl Args {
             output: self.out.as_ref().map(|out| out.display().to_string()),
         })
     }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    identity(first).is_some_and(|it| Some(it) == identity(second))
 }
 
 impl Display for Report<'_> {

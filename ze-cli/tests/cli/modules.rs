@@ -47,8 +47,36 @@ fn build_saves_what_the_library_reads() {
         read("saxpy.spv")
     );
     shell
-        .ze("build saxpy.spv --device cpu -o ./saxpy.spv")
-        .expect(2, &["is the input"]);
+        .ze("build saxpy.spv --device cpu -o K.SPV")
+        .expect(0, &[]);
+    assert!(read("K.SPV") == read("saxpy.spv"));
+}
+
+#[test]
+fn build_overwrites_its_input_under_no_name() {
+    let shell = Shell::new();
+    let path = |name| shell.folder.path().join(name);
+    symlink(path("saxpy.spv"), path("soft.bin")).unwrap();
+    fs::hard_link(path("saxpy.spv"), path("hard.bin")).unwrap();
+    for out in ["./saxpy.spv", "soft.bin", "hard.bin"] {
+        shell
+            .ze(&format!("build saxpy.spv --device cpu -o {out}"))
+            .expect(2, &["is the input"]);
+    }
+}
+
+#[test]
+fn build_saves_a_module_that_comes_through_a_pipe() {
+    let shell = Shell::new();
+    let line = r#"cat saxpy.spv | "$0" build /dev/stdin --device cpu -o new.bin"#;
+    let output = Command::new("sh")
+        .args(["-c", line, env!("CARGO_BIN_EXE_ze")])
+        .current_dir(shell.folder.path())
+        .envs(shell.variables.iter().cloned())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    NativeBinary::parse(&fs::read(shell.folder.path().join("new.bin")).unwrap()).unwrap();
 }
 
 #[test]
