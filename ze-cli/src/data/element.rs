@@ -1,6 +1,8 @@
 //! The types of number that an argument can have.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::num::ParseFloatError;
 
 use half::f16;
 
@@ -70,19 +72,15 @@ impl Element {
                 Some(integer(word)?).filter(|it| (least..least + 2 * half_range).contains(it));
             return value.map(|it| it as u64).ok_or(Misfit::OutOfRange);
         }
-        let wide: f64 = word.parse().map_err(|_| Misfit::NotANumber)?;
-        let (bits, infinite) = match self.bits {
-            16 => (
-                f16::from_f64(wide).to_bits().into(),
-                f16::from_f64(wide).is_infinite(),
-            ),
-            // Rounding twice could miss the nearest value.
-            32 => {
-                let value: f32 = word.parse().map_err(|_| Misfit::NotANumber)?;
-                (value.to_bits().into(), value.is_infinite())
-            }
-            _ => (wide.to_bits(), wide.is_infinite()),
+        // Rounding twice could miss the nearest value.
+        let parsed = match self.bits {
+            16 => nearest_half(word).map(|it| (it.to_bits().into(), it.is_infinite())),
+            32 => word
+                .parse()
+                .map(|it: f32| (it.to_bits().into(), it.is_infinite())),
+            _ => word.parse().map(|it: f64| (it.to_bits(), it.is_infinite())),
         };
+        let (bits, infinite) = parsed.map_err(|_| Misfit::NotANumber)?;
         let overflowed = infinite && word.contains(|it: char| it.is_ascii_digit());
         if overflowed {
             Err(Misfit::OutOfRange)
@@ -104,6 +102,32 @@ impl Element {
             (Class::Float, _) => format!("{:?}", f64::from_bits(bits)),
         }
     }
+}
+
+/// The way through `f32` goes wrong only if it lands just halfway between two `f16`s. There the
+/// digits decide.
+fn nearest_half(word: &str) -> Result<f16, ParseFloatError> {
+    let single: f32 = word.parse()?;
+    let neighbours = [single.abs().next_down(), single.abs().next_up()];
+    let [smaller, larger] = neighbours.map(|it| f16::from_f32(it.copysign(single)));
+    // The two `f32`s beside a tie have neighbours that differ too, but they are odd.
+    let is_tie = smaller.to_bits() != larger.to_bits() && single.to_bits().is_multiple_of(2);
+    // No tie has 30 digits, or is near enough to a power of ten for the exponents to differ.
+    let side = is_tie
+        .then(|| significant_digits(word).cmp(&significant_digits(&format!("{single:.30e}"))));
+    Ok(match side {
+        Some(Ordering::Less) => smaller,
+        Some(Ordering::Greater) => larger,
+        Some(Ordering::Equal) | None => f16::from_f32(single),
+    })
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split_once(['e', 'E']).map_or(number, |it| it.0);
+    mantissa
+        .replace(['+', '-', '.'], "")
+        .trim_matches('0')
+        .to_owned()
 }
 
 /// Reads `-12` and `0xff`, and also `3.0` and `1.2e+01`, as NumPy writes whole numbers. It is exact.
@@ -178,6 +202,39 @@ mod tests {
             ("f64", "1e300", "1e300"),
         ] {
             assert_eq!(reread(name, word).as_deref(), Ok(shown), "{name}:{word}");
+        }
+    }
+
+    #[test]
+    fn a_half_is_the_nearest_even_beside_a_tie() {
+        for (word, shown) in [
+            ("1.0004883", "1.0009766"),
+            ("1.0004882", "1.0"),
+            ("1.00048828125", "1.0"),
+            ("-0.0100048828125000000000000001e2", "-1.0009766"),
+            ("1.00146484375", "1.0019531"),
+            ("1.00146484374999999999999999", "1.0009766"),
+            ("65519.999", "65504.0"),
+            ("2.98023224e-8", "5.9604645e-8"),
+            ("-0", "-0.0"),
+            ("-inf", "-inf"),
+            ("nan", "NaN"),
+        ] {
+            assert_eq!(reread("f16", word).as_deref(), Ok(shown), "{word}");
+        }
+    }
+
+    #[test]
+    fn every_tie_between_halves_goes_by_its_last_digit() {
+        for bits in 0..f16::MAX.to_bits() {
+            let [below, above] = [bits, bits + 1].map(f16::from_bits);
+            let tie = below.to_f64().midpoint(above.to_f64());
+            let read = |value: f64| nearest_half(&format!("{value:.40}")).unwrap();
+            let even = if bits % 2 == 0 { below } else { above };
+            assert_eq!(
+                [tie.next_down(), tie, tie.next_up()].map(read),
+                [below, even, above]
+            );
         }
     }
 
