@@ -6,6 +6,7 @@ use ze_isolate::Builder;
 use ze_safe::{Device, DriverChoice, Runtime};
 
 use crate::failure::{Failure, Mistake};
+use crate::output::list;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -54,7 +55,7 @@ impl Target {
     /// The one device to work on.
     pub fn pick(&self, runtime: &Runtime) -> Result<Device, Failure> {
         let device = match self.device {
-            Some(Choice::Number(number)) => runtime.device(number)?,
+            Some(Choice::Number(number)) => numbered(runtime, number)?,
             _ => runtime.default_device()?,
         };
         if self.device == Some(Choice::Gpu) && !device.properties().kind.is_gpu() {
@@ -65,10 +66,24 @@ impl Target {
     }
 
     /// The devices to report on, with their numbers: all of them, unless a number was given.
-    pub fn all(&self, runtime: &Runtime) -> ze_safe::Result<Vec<(usize, Device)>> {
+    pub fn all(&self, runtime: &Runtime) -> Result<Vec<(usize, Device)>, Mistake> {
         match self.device {
-            Some(Choice::Number(number)) => Ok(vec![(number, runtime.device(number)?)]),
+            Some(Choice::Number(number)) => Ok(vec![(number, numbered(runtime, number)?)]),
             _ => Ok(runtime.devices().into_iter().enumerate().collect()),
         }
     }
+}
+
+fn numbered(runtime: &Runtime, number: usize) -> Result<Device, Mistake> {
+    let devices = runtime.devices();
+    devices.get(number).cloned().ok_or_else(|| {
+        let named = devices
+            .iter()
+            .enumerate()
+            .map(|(number, it)| format!("{number}: {}", it.name()));
+        Mistake::new(
+            format!("there is no device {number}"),
+            format!("the devices are {}", list(named)),
+        )
+    })
 }

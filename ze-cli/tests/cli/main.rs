@@ -138,6 +138,17 @@ fn completions_name_the_subcommands() {
 }
 
 #[test]
+fn a_number_that_no_device_has_is_a_wrong_call() {
+    let shell = Shell::new().with_variable("ZE_SAFE_DRIVER", "cpu");
+    let run = "run saxpy.spv saxpy --global 1 f32:1 in:f32:1 inout:f32:1 i32:1";
+    for command in ["info", "doctor", "selftest", "build saxpy.spv", run] {
+        shell
+            .ze(&format!("{command} --device 99"))
+            .expect(2, &["error: there is no device 99", "1: ze-cpu 1"]);
+    }
+}
+
+#[test]
 fn ze_serves_as_another_programs_worker() -> ze_safe::Result<()> {
     let builder = ze_isolate::Builder::new().driver(ze_safe::DriverChoice::Cpu);
     let runtime = builder.worker_program(env!("CARGO_BIN_EXE_ze")).spawn()?;
