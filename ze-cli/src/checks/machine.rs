@@ -68,7 +68,14 @@ const TOPICS: &[Topic] = &[
 /// Checks the machine. `fatal` holds the reasons why it has no device, and is left with those that
 /// belong to no check here.
 pub fn all(machine: &Machine, fatal: &mut Vec<Diagnosis>) -> Vec<Check> {
-    let mut warnings = Evidence::survey(machine).diagnose();
+    by_topic(machine, fatal, Evidence::survey(machine).diagnose())
+}
+
+fn by_topic(
+    machine: &Machine,
+    fatal: &mut Vec<Diagnosis>,
+    mut warnings: Vec<Diagnosis>,
+) -> Vec<Check> {
     warnings.retain(|warning| fatal.iter().all(|it| it.rule != warning.rule));
     let check = |topic: &Topic| {
         let belongs = |it: &mut Diagnosis| topic.rules.contains(&it.rule.as_str());
@@ -87,7 +94,14 @@ pub fn all(machine: &Machine, fatal: &mut Vec<Diagnosis>) -> Vec<Check> {
             ..Check::new(topic.name, status, sight.unwrap_or_else(str::to_owned))
         }
     };
-    TOPICS.iter().map(check).collect()
+    let mut checks: Vec<_> = TOPICS.iter().map(check).collect();
+    if !warnings.is_empty() {
+        checks.push(Check {
+            diagnoses: warnings,
+            ..Check::new("other", Status::Warning, "found on this machine")
+        });
+    }
+    checks
 }
 
 /// The system, in one line.
@@ -183,4 +197,18 @@ fn hangs(machine: &Machine) -> Sight {
     } else {
         lines
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use ze_safe::seam::make;
+
+    use super::*;
+
+    #[test]
+    fn a_warning_whose_rule_has_no_topic_is_still_shown() {
+        let warning = make::likely("new-rule", "a cause", "some help", "a source");
+        let checks = by_topic(&Machine::this(), &mut Vec::new(), vec![warning]);
+        assert!(checks.iter().any(|it| it.to_string().contains("a cause")));
+    }
 }
