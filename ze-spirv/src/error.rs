@@ -80,7 +80,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n  help: {}", self.what, self.help)
+        write!(f, "{}\n  help:   {}", self.what, self.help)
     }
 }
 

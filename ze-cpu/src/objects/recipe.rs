@@ -58,7 +58,7 @@ impl Recipe {
 
     pub fn from_binary(binary: &[u8]) -> Result<Self> {
         let refuse = |problem: &str| {
-            let message = format!("the native binary {problem}\n  help: build from SPIR-V again");
+            let message = format!("the native binary {problem}\n  help:   build from SPIR-V again");
             Error::new(ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, message)
         };
         let fields = binary.strip_prefix(MAGIC);

@@ -74,6 +74,6 @@ fn an_error_says_what_it_found_and_then_what_to_do() {
     assert_eq!(
         Module::parse(b"BC\xc0\xde").unwrap_err().to_string(),
         "expected a SPIR-V module, but this is LLVM bitcode\n  \
-         help: translate it: `llvm-spirv kernel.bc -o kernel.spv`"
+         help:   translate it: `llvm-spirv kernel.bc -o kernel.spv`"
     );
 }

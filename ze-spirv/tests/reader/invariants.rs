@@ -9,7 +9,7 @@ pub fn check(bytes: &[u8]) -> bool {
         Err(error) => {
             let message = error.to_string();
             assert_eq!(message.lines().count(), 2, "{message}");
-            assert!(message.contains("\n  help: "), "{message}");
+            assert!(message.contains("\n  help:   "), "{message}");
             return false;
         }
     };
