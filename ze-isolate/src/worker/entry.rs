@@ -12,6 +12,8 @@ const PREFIX: &str = "ze-worker@";
 
 /// The number puts this before other crates' constructors, and after the one of `std`.
 #[used]
+// SAFETY: glibc calls each pointer in this section with the arguments of `main`, and a
+// `Constructor` takes the first two of those.
 #[unsafe(link_section = ".init_array.00101")]
 static CONSTRUCTOR: Constructor = enter;
 

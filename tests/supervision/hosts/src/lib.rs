@@ -6,6 +6,7 @@ use ze_safe::{DriverChoice, Result};
 
 /// Prints what comes of a `call`, and of a round trip through a runtime.
 #[allow(unsafe_code, reason = "exported under its own name")]
+// SAFETY: the name has this crate's prefix, so no other symbol has it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ze_hosts_report() {
     println!("call: {:?}", ze_isolate::call(|n: u32| n * 2, 21));
