@@ -1,8 +1,7 @@
 //! Arguments and grids.
 
 use half::f16;
-use ze_safe::Engine;
-use ze_safe::{Arg, Error, Grid};
+use ze_safe::{Arg, Engine, Error, Grid};
 use ze_workspace::{assert_error, in_both_modes};
 
 use crate::{KERNELS, count_up};

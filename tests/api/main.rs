@@ -4,6 +4,7 @@ mod buffers;
 mod copies;
 mod devices;
 mod events;
+mod examples;
 mod failures;
 mod futures;
 mod guards;
@@ -14,6 +15,7 @@ mod modules;
 mod pool;
 mod recovery;
 mod traits;
+mod typed;
 
 /// The module with a kernel for each kind of argument.
 const KERNELS: &str = "api/launch";
@@ -21,5 +23,3 @@ const KERNELS: &str = "api/launch";
 fn count_up(len: usize) -> Vec<u32> {
     (0..len as u32).collect()
 }
-mod examples;
-mod typed;

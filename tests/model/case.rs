@@ -4,8 +4,7 @@ use std::any::Any;
 use std::{mem, thread};
 
 use fastrand::Rng;
-use ze_safe::Engine;
-use ze_safe::{Buffer, Context, Queue, Result, Stream};
+use ze_safe::{Buffer, Context, Engine, Queue, Result, Stream};
 use ze_workspace::{Gpu, Words};
 
 use crate::program::Program;

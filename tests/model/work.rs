@@ -4,8 +4,7 @@ use std::array;
 
 use bytemuck::Pod;
 use fastrand::Rng;
-use ze_safe::Engine;
-use ze_safe::{Error, PointerTable, Recorder, Result, Stream};
+use ze_safe::{Engine, Error, PointerTable, Recorder, Result, Stream};
 use ze_workspace::{Words, assert_error, mix_in, stir};
 
 use crate::memory::{Place, Use, View, with_buffer};

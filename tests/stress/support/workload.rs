@@ -7,8 +7,7 @@ use std::io::Write;
 
 use fastrand::Rng;
 use tempfile::NamedTempFile;
-use ze_safe::{Advice, Engine};
-use ze_safe::{Buffer, CommandList, Context, Queue, Result, Stream};
+use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Queue, Result, Stream};
 use ze_workspace::{Gpu, Mode, Words, mix_in, stir};
 
 use super::Retry;

@@ -5,8 +5,7 @@ use std::fmt::Debug;
 use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
-use ze_safe::Engine;
-use ze_safe::{Arg, Context, Device, Error, Grid, Module, Runtime, Spirv, Stream};
+use ze_safe::{Arg, Context, Device, Engine, Error, Grid, Module, Runtime, Spirv, Stream};
 
 use super::Check;
 use crate::failure::Failure;
