@@ -82,6 +82,15 @@ in_both_modes! {
         assert_eq!(gpu.context.memory_usage()?.reserved, 0);
     }
 
+    fn file_is_written_to_a_buffer_by_a_send_future(gpu) {
+        let (file, data) = (tempfile::NamedTempFile::new().unwrap(), gpu.context.device_buffer::<u8>(3)?);
+        std::fs::write(&file, [1, 2, 3, 4, 5]).unwrap();
+        let write_from = |offset| pollster::block_on(send(gpu.stream.write_file_async(&data, file.path(), offset)));
+        write_from(1)?;
+        assert_error!(write_from(3), Error::File { .. }, "too few");
+        gpu.assert_values(&gpu.stream.download(&data)?, &[2, 3, 4]);
+    }
+
     fn replay_and_checkpoint_that_time_out_do_nothing(gpu) {
         let (data, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
         let mut recorder = gpu.context.recorder();

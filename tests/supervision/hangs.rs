@@ -44,9 +44,10 @@ fn long_kernel_and_idle_worker_are_not_held_to_the_limit_for_calls() {
 fn time_out_can_be_turned_off() {
     let short = Some(Duration::from_millis(20));
     let builder = cpu()
-        .call_timeout(None)
+        .call_timeout(short)
         .build_timeout(short)
-        .wait_timeout(None);
+        .wait_timeout(short);
+    let builder = builder.call_timeout(None).wait_timeout(None);
     let nap = Duration::from_millis(200);
     builder
         .spawn_worker()
