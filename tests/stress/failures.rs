@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use ze_safe::{Buffer, Error, Result, Stream};
-use ze_workspace::{Gpu, Mode, Words, alone, assert_error, mix_in, scaled, seed, stir};
+use ze_workspace::{Gpu, Mode, Words, alone, assert_error, mix_in, scaled, seed, signal_of, stir};
 
-use crate::support::{builder, signal_of, start};
+use crate::support::{builder, start};
 
 #[test]
 fn reports_name_the_stream_that_crashes_and_the_others_finish_without_it() -> Result<()> {
@@ -42,7 +42,11 @@ fn reports_name_the_stream_that_crashes_and_the_others_finish_without_it() -> Re
     for _ in 0..scaled(5, 200) {
         rng.shuffle(&mut requests);
         let error = serve(&requests).unwrap_err();
-        assert_eq!(signal_of(&error), Some("SIGSEGV"), "{error}");
+        assert_eq!(
+            error.report().and_then(signal_of),
+            Some("SIGSEGV"),
+            "{error}"
+        );
         let busy = error.report().unwrap().in_flight.iter();
         let guilty = busy.filter(|it| it.kernels.iter().any(|kernel| kernel == "count"));
         let labels: Vec<_> = guilty.map(|it| it.label.clone()).collect();

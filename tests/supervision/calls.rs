@@ -35,7 +35,7 @@ fn reusable_worker_keeps_its_statics_until_it_dies() {
     let mut worker = Builder::new().spawn_worker().unwrap();
     let first = Process(worker.id());
     assert_eq!([(); 2].map(|()| worker.call(count, ()).unwrap()), [1, 2]);
-    assert_eq!(signal_of(&crashed(worker.call(abort, ()))), "SIGABRT");
+    assert_eq!(signal_of(&crashed(worker.call(abort, ()))), Some("SIGABRT"));
     assert_eq!(worker.call(count, ()).unwrap(), 1);
 
     let second = Process(worker.id());
@@ -49,7 +49,7 @@ fn death_between_calls_is_reported_rather_than_silently_losing_the_statics() {
     let process = Process(worker.id());
     process.signal(libc::SIGKILL);
     eventually(|| process.is_gone());
-    assert_eq!(signal_of(&crashed(worker.call(count, ()))), "SIGKILL");
+    assert_eq!(signal_of(&crashed(worker.call(count, ()))), Some("SIGKILL"));
     assert_eq!(worker.call(count, ()).unwrap(), 1);
 }
 
@@ -101,7 +101,7 @@ fn end_of_a_workers_fork_is_not_taken_for_its_own() {
     };
     let mut worker = Builder::new().spawn_worker().unwrap();
     assert_eq!(worker.call(fork_and_exit, ()).unwrap(), 5);
-    assert_eq!(signal_of(&crashed(worker.call(abort, ()))), "SIGABRT");
+    assert_eq!(signal_of(&crashed(worker.call(abort, ()))), Some("SIGABRT"));
 }
 
 #[test]

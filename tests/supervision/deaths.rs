@@ -26,7 +26,7 @@ fn each_fault_in_a_call_names_its_signal_its_call_and_its_place() {
     ];
     for (kind, signal) in faults {
         let report = crash_in(COPY, kind);
-        assert_eq!(signal_of(&report), signal);
+        assert_eq!(signal_of(&report), Some(signal));
         assert!(matches!(report.cause, Cause::Signal { code: Some(_), .. }));
         assert_eq!(report.call.as_deref(), Some(COPY));
         assert_eq!(report.during.as_deref(), Some("upload of 8 bytes"));
@@ -38,7 +38,7 @@ fn each_fault_in_a_call_names_its_signal_its_call_and_its_place() {
 #[test]
 fn abort_is_reported_at_its_caller() {
     let report = crash_in(LAUNCH, "abort");
-    assert_eq!(signal_of(&report), "SIGABRT");
+    assert_eq!(signal_of(&report), Some("SIGABRT"));
     assert!(report.backtrace[0].library.starts_with("libc.so"));
     assert!(!report.to_string().contains("libc.so"), "{report}");
 }
@@ -63,7 +63,7 @@ fn exit_in_the_driver_gives_its_status_even_if_that_is_success() {
 #[test]
 fn fault_on_the_drivers_own_thread_names_the_kernel_in_flight() {
     let report = crash_in("kernel:saxpy", "segv");
-    assert_eq!(signal_of(&report), "SIGSEGV");
+    assert_eq!(signal_of(&report), Some("SIGSEGV"));
     assert_eq!(report.call, None);
     assert_eq!(report.in_flight[0].kernels, ["saxpy"]);
     assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
@@ -81,7 +81,7 @@ fn overflow_on_the_drivers_own_thread_is_one_with_a_backtrace() {
 fn overflow_on_a_thread_with_no_signal_stack_is_a_likely_cause() {
     let on_new_thread = |()| std::thread::spawn(overflow_stack).join().is_ok();
     let report = crashed(ze_isolate::call(on_new_thread, ()));
-    assert_eq!(signal_of(&report), "SIGSEGV");
+    assert_eq!(signal_of(&report), Some("SIGSEGV"));
     assert!(report.to_string().contains("ran out of stack"), "{report}");
 }
 

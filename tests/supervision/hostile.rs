@@ -97,7 +97,7 @@ fn random_scribbles_give_the_right_result_or_a_typed_error_and_recovery_works() 
         }
         outcome.is_err()
     };
-    let seeds = std::env::var("ZE_TEST_SCRIBBLES").map_or(32, |it| it.parse().unwrap());
+    let seeds = ze_workspace::setting("ZE_TEST_SCRIBBLES").unwrap_or(32);
     // Some end in a time-out, so they run side by side.
     let caught: usize = std::thread::scope(|scope| {
         let lanes = [0, 1, 2, 3].map(|lane| {

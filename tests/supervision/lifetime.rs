@@ -129,7 +129,7 @@ fn deaths_are_typed_in_an_application_that_ignores_sigchld() {
         // SAFETY: no handler is installed.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
         let die = |kind| crashed(Rig::new(faulty(&format!("{LAUNCH}={kind}"))).work());
-        assert_eq!(signal_of(&die("bus")), "SIGBUS");
+        assert_eq!(signal_of(&die("bus")), Some("SIGBUS"));
         assert!(matches!(die("exit:7").cause, Cause::Exit { status: 7, .. }));
 
         let rig = Rig::new(cpu());

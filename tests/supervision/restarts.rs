@@ -61,7 +61,7 @@ fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_f
             )
         };
         let before = usage();
-        for _ in 0..env::var("ZE_TEST_CRASHES").map_or(20, |it| it.parse().unwrap()) {
+        for _ in 0..ze_workspace::setting("ZE_TEST_CRASHES").unwrap_or(20) {
             // SAFETY: the function uses nothing that it is given.
             let raw = unsafe { rig.stream.run_raw(flood_and_abort, &[], &[]) };
             let report = crashed(raw.and_then(|()| rig.stream.synchronize()));

@@ -24,7 +24,7 @@ fn crash_in_the_last_call_is_returned_though_work_was_still_running() {
     let report = crashed(shut_down_with(
         "kernel:saxpy=delay:100,zeContextDestroy=bus",
     ));
-    assert_eq!(signal_of(&report), "SIGBUS");
+    assert_eq!(signal_of(&report), Some("SIGBUS"));
     assert_eq!(report.call.as_deref(), Some("zeContextDestroy"));
 }
 

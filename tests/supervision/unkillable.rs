@@ -39,6 +39,6 @@ fn hang_is_reported_and_the_reaping_comes_later() {
 fn crash_is_reported_with_no_time_out_to_notice_it() {
     let builder = faulty(&format!("{LAUNCH}=bus"));
     while_unkillable(builder.call_timeout(None).wait_timeout(None), |rig| {
-        assert_eq!(signal_of(&crashed(rig.work())), "SIGBUS");
+        assert_eq!(signal_of(&crashed(rig.work())), Some("SIGBUS"));
     });
 }

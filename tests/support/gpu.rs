@@ -20,6 +20,16 @@ pub enum Mode {
     Isolated,
 }
 
+impl Mode {
+    /// Where this runtime's driver runs.
+    pub fn of(runtime: &Runtime) -> Self {
+        match runtime.worker_id() {
+            Some(_) => Self::Isolated,
+            None => Self::InProcess,
+        }
+    }
+}
+
 /// The value of `ZE_TEST_DRIVER`, or `cpu`.
 pub fn test_driver() -> String {
     std::env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".into())
@@ -66,14 +76,9 @@ impl Gpu {
 
     /// Uses a runtime that has been started.
     pub fn of(runtime: Runtime) -> Result<Self> {
-        let mode = if runtime.worker_id().is_some() {
-            Mode::Isolated
-        } else {
-            Mode::InProcess
-        };
         let context = runtime.default_device()?.context()?;
         Ok(Self {
-            mode,
+            mode: Mode::of(&runtime),
             stream: context.stream()?,
             context,
             runtime,

@@ -10,6 +10,7 @@ mod kernels;
 mod leaks;
 #[cfg(doctest)]
 mod manual;
+mod process;
 mod scale;
 mod words;
 
@@ -18,6 +19,7 @@ pub use gpu::{Gpu, Mode, driver, executes, test_driver};
 pub use heap::{CountingAllocator, heap_allocations};
 pub use kernels::kernel_file;
 pub use leaks::{assert_live_objects, live_objects};
+pub use process::{Process, signal_of};
 pub use scale::{scaled, seed, setting};
 pub use words::{Words, mix_in, stir};
 

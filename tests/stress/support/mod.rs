@@ -11,8 +11,8 @@ pub use crew::with_crew;
 pub use retry::Retry;
 pub use workload::Workload;
 use ze_isolate::Builder;
-use ze_safe::{Cause, DriverChoice, Error, Runtime};
-use ze_workspace::{Gpu, Mode};
+use ze_safe::{DriverChoice, Error, Runtime};
+use ze_workspace::{Gpu, Mode, signal_of};
 
 /// Workers that abort at any misuse of the C API, and restart at once and without limit.
 pub fn builder() -> Builder {
@@ -37,18 +37,11 @@ pub fn start(mode: Mode) -> Gpu {
     Gpu::of(runtime.unwrap()).unwrap()
 }
 
-/// The name of the signal that ended a worker.
-pub fn signal_of(error: &Error) -> Option<&str> {
-    match error {
-        Error::Crashed(report) => match &report.cause {
-            Cause::Signal { name, .. } => Some(name),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
 #[track_caller]
 pub fn assert_killed(error: &Error) {
-    assert_eq!(signal_of(error), Some("SIGKILL"), "{error}");
+    assert_eq!(
+        error.report().and_then(signal_of),
+        Some("SIGKILL"),
+        "{error}"
+    );
 }

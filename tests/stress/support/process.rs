@@ -1,10 +1,11 @@
 //! This process's children, and what it holds.
 
+use std::fmt;
 use std::os::fd::OwnedFd;
-use std::{fmt, fs};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use ze_safe::Runtime;
+use ze_workspace::Process;
 
 /// A child of this process. A signal can't reach another process that has taken over its id.
 pub struct Child(OwnedFd);
@@ -13,8 +14,9 @@ impl Child {
     /// `None` if it is gone.
     pub fn open(id: u32) -> Option<Self> {
         let child = pidfd_open(Pid::from_raw(id as i32)?, PidfdFlags::empty()).ok()?;
-        let parent = status(&id.to_string(), "PPid")?;
-        (parent == std::process::id() as usize).then_some(Self(child))
+        Process(id)
+            .is_child_of(Process::this())
+            .then_some(Self(child))
     }
 
     pub fn worker(runtime: &Runtime) -> Self {
@@ -29,19 +31,7 @@ impl Child {
 
 /// The ids of all children, zombies included.
 pub fn children() -> Vec<u32> {
-    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
-    let lists: String = lists.collect();
-    lists
-        .split_whitespace()
-        .map(|id| id.parse().unwrap())
-        .collect()
-}
-
-fn status(process: &str, field: &str) -> Option<usize> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status.lines().find(|line| line.starts_with(field))?;
-    line.split_whitespace().nth(1)?.parse().ok()
+    Process::this().children().iter().map(|it| it.0).collect()
 }
 
 #[allow(unsafe_code, reason = "only the C library knows")]
@@ -63,11 +53,13 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn now() -> Self {
+        let this = Process::this();
+        let number = |key| this.status(key)?.trim_end_matches(" kB").parse().ok();
         Self {
-            descriptors: fs::read_dir("/proc/self/fd").unwrap().count(),
-            threads: status("self", "Threads").unwrap(),
-            children: children().len(),
-            resident_kib: status("self", "VmRSS").unwrap(),
+            descriptors: this.descriptors().len(),
+            threads: number("Threads").unwrap(),
+            children: this.children().len(),
+            resident_kib: number("VmRSS").unwrap(),
             heap_kib: heap_bytes() >> 10,
         }
     }

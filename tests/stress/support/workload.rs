@@ -66,10 +66,7 @@ impl<'a> Workload<'a> {
         };
         let stream = &timelines.compute;
         let gpu = Gpu {
-            mode: match retry.runtime.worker_id() {
-                Some(_) => Mode::Isolated,
-                None => Mode::InProcess,
-            },
+            mode: Mode::of(retry.runtime),
             runtime: retry.runtime.clone(),
             context: context.clone(),
             stream: stream.clone(),

@@ -10,11 +10,11 @@ use rustix::process::Signal;
 use tempfile::NamedTempFile;
 use ze_isolate::Builder;
 use ze_safe::Error;
-use ze_workspace::{assert_live_objects, eventually, live_objects};
+use ze_workspace::{assert_live_objects, eventually, live_objects, signal_of};
 
 use super::kind::Kind;
 use crate::support::process::Child;
-use crate::support::{Retry, Workload, builder, signal_of, with_timeouts};
+use crate::support::{Retry, Workload, builder, with_timeouts};
 
 const HANG_TIMEOUT: Duration = Duration::from_secs(2);
 /// One fault can't explain more.
@@ -168,7 +168,7 @@ impl Case {
             );
         };
         let judge = &|error: &Error| {
-            if role != Role::Recovery || signal_of(error) != Some("SIGKILL") {
+            if role != Role::Recovery || error.report().and_then(signal_of) != Some("SIGKILL") {
                 judge(error);
             }
         };

@@ -1,8 +1,7 @@
 //! The kinds of fault, and the error that each must become.
 
 use ze_safe::{Cause, Error};
-
-use crate::support::signal_of;
+use ze_workspace::signal_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -62,7 +61,9 @@ impl Kind {
         let names_call = report.and_then(|it| it.call.as_deref()) == call;
         let mentions_call = call.is_none_or(|call| error.to_string().contains(call));
         match (self, error) {
-            (Self::Signal(_, name), _) => signal_of(error) == Some(name) && names_call,
+            (Self::Signal(_, name), _) => {
+                error.report().and_then(signal_of) == Some(name) && names_call
+            }
             (Self::Overflow, Error::Crashed(_)) => {
                 cause == Some(&Cause::StackOverflow) && names_call
             }

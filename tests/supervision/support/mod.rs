@@ -1,18 +1,14 @@
 //! What the tests of supervision share.
 
 mod application;
-mod process;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
 pub use application::{Application, application, hear, say};
-pub use process::{Process, pin_to_one_core};
 use ze_isolate::Builder;
-use ze_safe::{
-    Cause, Context, CrashReport, DriverChoice, Error, Kernel, Result, Runtime, Spirv, Stream,
-};
-pub use ze_workspace::{overflow_stack, skip};
+use ze_safe::{Context, CrashReport, DriverChoice, Error, Kernel, Result, Runtime, Spirv, Stream};
+pub use ze_workspace::{Process, overflow_stack, signal_of, skip};
 
 /// A time-out that a test waits for. It is long enough for a healthy call on a busy machine.
 pub const LIMIT: Duration = Duration::from_millis(1500);
@@ -90,14 +86,6 @@ pub fn hung<T: Debug>(result: Result<T>) -> CrashReport {
     }
 }
 
-#[track_caller]
-pub fn signal_of(report: &CrashReport) -> &str {
-    match &report.cause {
-        Cause::Signal { name, .. } => name,
-        _ => panic!("expected a signal, not {report}"),
-    }
-}
-
 /// Whether the name of a function in the backtrace contains `part`.
 pub fn passes_through(report: &CrashReport, part: &str) -> bool {
     let mut symbols = report.backtrace.iter().flat_map(|frame| &frame.symbol);
@@ -121,4 +109,14 @@ pub fn has_tool(program: &str) -> bool {
         skip(&format!("{program} is not installed"));
     }
     found
+}
+
+/// Confines this thread, and the threads and workers that it starts, to the core that it is on.
+pub fn pin_to_one_core() {
+    // SAFETY: all zeros is an empty set, and the size is that of the set.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cores);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0);
+    }
 }

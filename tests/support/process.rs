@@ -1,16 +1,23 @@
 //! Looks at processes that a test has started.
 
+#![allow(unsafe_code, reason = "the tests send signals")]
+
 use std::fs;
 use std::path::PathBuf;
 
+use ze_safe::{Cause, CrashReport};
+
+/// A process or a thread, by its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process(pub u32);
 
 impl Process {
+    /// The calling process.
     pub fn this() -> Self {
         Self(std::process::id())
     }
 
+    /// Sends it a signal.
     pub fn signal(self, signal: i32) {
         // SAFETY: `kill` has no preconditions.
         assert_eq!(unsafe { libc::kill(self.0.cast_signed(), signal) }, 0);
@@ -22,6 +29,7 @@ impl Process {
         assert_eq!(unsafe { libc::killpg(self.0.cast_signed(), signal) }, 0);
     }
 
+    /// The path of an entry of its folder in `/proc`.
     pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
@@ -49,15 +57,21 @@ impl Process {
             .is_none_or(|state| state.starts_with('Z'))
     }
 
+    /// Its threads.
     pub fn threads(self) -> Vec<Self> {
         numbered(self.path("task"))
     }
 
-    /// Zombies included.
+    /// Its children, zombies included.
     pub fn children(self) -> Vec<Self> {
         let mut all = numbered("/proc".into());
-        all.retain(|it| it.status("PPid") == Some(self.0.to_string()));
+        all.retain(|it| it.is_child_of(self));
         all
+    }
+
+    /// Whether it exists, and has this parent.
+    pub fn is_child_of(self, parent: Self) -> bool {
+        self.status("PPid") == Some(parent.0.to_string())
     }
 
     /// What each descriptor leads to.
@@ -74,12 +88,10 @@ fn numbered(folder: PathBuf) -> Vec<Process> {
     numbers.map(Process).collect()
 }
 
-/// Confines this thread, and the threads and workers that it starts, to the core that it is on.
-pub fn pin_to_one_core() {
-    // SAFETY: all zeros is an empty set, and the size is that of the set.
-    unsafe {
-        let mut cores: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cores);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0);
+/// The name of the signal that ended a worker, if one did.
+pub fn signal_of(report: &CrashReport) -> Option<&str> {
+    match &report.cause {
+        Cause::Signal { name, .. } => Some(name),
+        _ => None,
     }
 }
