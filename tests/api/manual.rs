@@ -3,24 +3,18 @@
 use std::fs;
 use std::path::Path;
 
-fn append_sources(folder: &Path, sources: &mut String) {
-    for path in fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
-        if path.is_dir() {
-            append_sources(&path, sources);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            sources.push_str(&fs::read_to_string(path).unwrap());
-        }
-    }
-}
+use walkdir::WalkDir;
 
 #[test]
 fn every_test_that_the_safety_page_names_exists() {
     let (root, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")), String::new());
     for folder in ["tests", "ze-safe/src", "ze-spirv/tests", "ze-sys/tests"] {
-        append_sources(&root.join(folder), &mut sources);
+        for entry in WalkDir::new(root.join(folder)) {
+            let path = entry.unwrap().into_path();
+            if path.extension().is_some_and(|extension| extension == "rs") {
+                sources.push_str(&fs::read_to_string(path).unwrap());
+            }
+        }
     }
     let rules = include_str!("../../docs/safety.md")
         .lines()

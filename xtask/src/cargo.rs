@@ -5,8 +5,8 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
+use cargo_metadata::{Message, Metadata};
 
 use crate::process::Run;
 use crate::workspace_root;
@@ -24,11 +24,15 @@ pub fn build(arguments: &[&str], kind: &str) -> Result<HashMap<String, PathBuf>>
     let messages = command(arguments)
         .arg("--message-format=json-render-diagnostics")
         .read()?;
-    let programs = messages.lines().filter_map(|line| {
-        let message: Value = serde_json::from_str(line).ok()?;
-        let name = message["target"]["name"].as_str()?;
-        let path = message["executable"].as_str()?;
-        (message["target"]["kind"][0] == kind).then(|| (name.into(), path.into()))
+    let programs = Message::parse_stream(messages.as_bytes()).filter_map(|message| {
+        let Ok(Message::CompilerArtifact(built)) = message else {
+            return None;
+        };
+        let path = built.executable?.into();
+        built
+            .target
+            .is_kind(kind.into())
+            .then_some((built.target.name, path))
     });
     Ok(programs.collect())
 }
@@ -48,14 +52,12 @@ pub fn run_with_generator(task: &str, check: bool) -> Result<()> {
 }
 
 /// What cargo knows of the workspace and its own packages.
-pub fn metadata() -> Result<Value> {
+pub fn metadata() -> Result<Metadata> {
     let metadata = command(&["metadata", "--no-deps", "--format-version=1"]).read()?;
     Ok(serde_json::from_str(&metadata)?)
 }
 
 /// Where cargo puts what it builds.
 pub fn target_folder() -> Result<PathBuf> {
-    let metadata = metadata()?;
-    let folder = metadata["target_directory"].as_str();
-    Ok(folder.context("cargo names no target folder")?.into())
+    Ok(metadata()?.target_directory.into())
 }

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::files::find;
+
 /// All the files with one extension under one folder, as one task makes them.
 pub struct Generated<'a> {
     pub task: &'a str,
@@ -46,26 +48,6 @@ impl Generated<'_> {
         }
         Ok(())
     }
-}
-
-/// The files at any depth under `folder` that have one of the extensions, sorted.
-pub fn find(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    let entries = fs::read_dir(folder);
-    for entry in entries.with_context(|| format!("cannot list {}", folder.display()))? {
-        let entry = entry?;
-        let path = entry.path();
-        if entry.file_type()?.is_dir() {
-            found.extend(find(&path, extensions)?);
-        } else if extensions
-            .iter()
-            .any(|it| path.extension() == Some(it.as_ref()))
-        {
-            found.push(path);
-        }
-    }
-    found.sort();
-    Ok(found)
 }
 
 #[cfg(test)]

@@ -82,6 +82,5 @@ pub fn is_debian() -> bool {
 }
 
 pub fn is_root() -> bool {
-    let user = Command::new("id").arg("-u").read();
-    user.is_ok_and(|id| id.trim() == "0")
+    rustix::process::geteuid().is_root()
 }

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::generated::find;
+use crate::files::find;
 use crate::process::Run;
 use crate::report::Unavailable;
 use crate::tools;

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::generated::find;
+use crate::files::find;
 use crate::process::Run;
 use crate::report::Unavailable;
 use crate::tools::{self, CLANG, LLVM_SPIRV};

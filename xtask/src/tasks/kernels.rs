@@ -17,7 +17,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::drivers::Setup;
-use crate::generated::{Generated, find};
+use crate::files::find;
+use crate::generated::Generated;
 use crate::process::Run;
 use crate::tools::{CLANG, LLVM_SPIRV, SPIRV_AS};
 use crate::workspace_root;
