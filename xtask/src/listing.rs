@@ -29,17 +29,21 @@ pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json")
         .run()?;
-    let listing = |name: &str| {
-        let json = target.join(format!("doc/{}.json", name.replace('-', "_")));
-        Ok((
-            folder.join(format!("{name}.txt")),
-            list(name, &json)?.into_bytes(),
-        ))
+    let mut files = BTreeMap::new();
+    let mut add = |name: &str, text: String| {
+        files.insert(folder.join(format!("{name}.txt")), text.into_bytes())
     };
-    LIBRARIES.into_iter().map(listing).collect()
+    for name in LIBRARIES {
+        let mut lines = list(&target.join(format!("doc/{}.json", name.replace('-', "_"))))?;
+        if name == "ze-sys" {
+            add("ze-sys-generated", take_bindings(&mut lines));
+        }
+        add(name, lines.concat());
+    }
+    Ok(files)
 }
 
-fn list(library: &str, json: &Path) -> Result<String> {
+fn list(json: &Path) -> Result<Vec<String>> {
     let api = public_api::Builder::from_rustdoc_json(json)
         .omit_blanket_impls(true)
         .build()
@@ -59,7 +63,7 @@ fn list(library: &str, json: &Path) -> Result<String> {
         let line = format!("{item}\n");
         let in_trait_impl = item.parent_id().is_some_and(|it| trait_impls.contains(&it));
         let is_implied = in_trait_impl && line.starts_with("pub fn");
-        (!is_implied && is_promise(&line) && !is_binding(library, &line)).then_some(line)
+        (!is_implied && is_promise(&line)).then_some(line)
     });
     Ok(lines.collect())
 }
@@ -79,7 +83,65 @@ fn is_promise(line: &str) -> bool {
     !others.iter().any(|part| line.contains(part))
 }
 
-/// Whether this is one of the C names of `ze-sys`, which `cargo xtask bindings --check` guards.
-fn is_binding(library: &str, line: &str) -> bool {
-    library == "ze-sys" && ["::ze", "::ZE", "::_ze"].iter().any(|it| line.contains(it))
+/// Takes out the lines of the generated items, which come to megabytes. Returns one line for each C
+/// name instead, with a checksum of its fields, signatures and traits.
+fn take_bindings(lines: &mut Vec<String>) -> String {
+    let mut sums = BTreeMap::<String, crc32fast::Hasher>::new();
+    lines.retain(|line| {
+        let name = generated_name(line);
+        name.inspect(|&name| sums.entry(name.into()).or_default().update(line.as_bytes()))
+            .is_none()
+    });
+    let line =
+        |(name, sum): (String, crc32fast::Hasher)| format!("{name} {:08x}\n", sum.finalize());
+    sums.into_iter().map(line).collect()
+}
+
+/// The C name that a line of `ze-sys` belongs to, unless the line is to be listed in full.
+fn generated_name(line: &str) -> Option<&str> {
+    let (_, path) = line.split_once("ze_sys::")?;
+    let mut owners = ["Api::", "Function::"].into_iter();
+    let item = owners.find_map(|it| path.strip_prefix(it)).unwrap_or(path);
+    let name = item
+        .split(|it: char| !it.is_alphanumeric() && it != '_')
+        .next()?;
+    let is_c_name = ["ze", "ZE", "_ze"].iter().any(|it| name.starts_with(it));
+    // The generator writes no `const fn`. One enum shows what `c_enum!` gives them all.
+    let is_written_by_hand = line.starts_with("pub const fn") || name == "ze_result_t";
+    (is_c_name && !is_written_by_hand).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn generator_output_is_summed_by_name_and_the_rest_is_kept() {
+        let kept = [
+            "pub const fn ze_sys::ZE_MAJOR_VERSION(u32) -> u32",
+            "pub fn ze_sys::ze_result_t::name(self) -> Option<&str>",
+            "pub fn ze_sys::Api::has(&self, ze_sys::Function) -> bool",
+        ];
+        let sums = |field| {
+            let generated = [
+                "pub struct ze_sys::ze_uuid_t",
+                field,
+                "pub ze_sys::Function::zeInit",
+                "pub unsafe fn ze_sys::Api::zeInit(&self, u32) -> ze_sys::ze_result_t",
+            ];
+            let mut lines = generated
+                .into_iter()
+                .chain(kept)
+                .map(String::from)
+                .collect();
+            let sums = take_bindings(&mut lines);
+            assert_eq!(lines, kept);
+            sums.lines().map(String::from).collect::<Vec<_>>()
+        };
+        let before = sums("pub ze_sys::ze_uuid_t::id: [u8; 16]");
+        let after = sums("pub ze_sys::ze_uuid_t::id: [i8; 16]");
+        assert_eq!(before.len(), 2);
+        assert!(before[0].starts_with("zeInit ") && before[0] == after[0]);
+        assert!(before[1].starts_with("ze_uuid_t ") && before[1] != after[1]);
+    }
 }

@@ -1,7 +1,8 @@
 //! `cargo xtask api`: lists the public API of each library in `api/`.
 //!
 //! Every line of a release's listing has to hold in all later ones, so a change that removes a line
-//! breaks somebody's program. The check makes that show in review.
+//! breaks somebody's program. The check makes that show in review. The generated items of `ze-sys`
+//! have a file of their own, with one line and a checksum for each C name.
 
 use anyhow::Result;
 
