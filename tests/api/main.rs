@@ -5,6 +5,7 @@ mod copies;
 mod devices;
 mod events;
 mod examples;
+mod expansion;
 mod failures;
 mod futures;
 mod guards;
