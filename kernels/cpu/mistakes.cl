@@ -74,3 +74,8 @@ kernel void spin(volatile global int* flags) {
 kernel void print_text(global int* status, constant char* text) {
     status[0] = printf("%s", text);
 }
+
+kernel void write_two_locals(local char* first, local char* second, int index) {
+    first[0] = 1;
+    second[index] = 1;
+}

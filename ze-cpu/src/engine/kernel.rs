@@ -114,6 +114,16 @@ impl Kernel {
         self.code.local_size as u32
     }
 
+    /// Bytes of local memory that count towards the limit in a launch with these arguments. The
+    /// padding between them doesn't, since a caller can't know of it.
+    pub fn local_memory_with(&self, arguments: &[Argument]) -> usize {
+        let add = |total: usize, argument: &Argument| match argument {
+            Argument::Local(size) => total.saturating_add(*size),
+            _ => total,
+        };
+        arguments.iter().fold(self.code.local_size, add)
+    }
+
     /// Bytes of private memory that each work item takes.
     pub fn private_memory_size(&self) -> u32 {
         self.code.private_size as u32

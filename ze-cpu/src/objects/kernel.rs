@@ -228,11 +228,7 @@ impl Kernel {
     }
 
     fn check_local_memory(&self, arguments: &[Argument]) -> Result {
-        let add = |total: usize, argument: &Argument| match argument {
-            Argument::Local(size) => total.saturating_add(*size),
-            _ => total,
-        };
-        let total = (arguments.iter()).fold(self.code.local_memory_size() as usize, add);
+        let total = self.code.local_memory_with(arguments);
         let limit = engine::MAX_LOCAL_MEMORY as usize;
         if total <= limit {
             return Ok(());

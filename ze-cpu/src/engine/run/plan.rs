@@ -128,6 +128,11 @@ fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), F
             "it takes {wanted} arguments, not {given}"
         )));
     }
+    if kernel.local_memory_with(launch.arguments) > MAX_LOCAL_MEMORY as usize {
+        return Err(invalid(format_args!(
+            "it needs more than the {MAX_LOCAL_MEMORY} bytes of local memory that a group has"
+        )));
+    }
     let mut bindings = Vec::with_capacity(given);
     let mut local_size = kernel.code.local_size;
     for (index, (parameter, argument)) in kernel.parameters.iter().zip(launch.arguments).enumerate()
@@ -138,21 +143,20 @@ fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), F
             }
             (ParameterKind::Pointer, &Argument::Pointer { address, length }) => {
                 let window = Window::new(launch.memory.find_pointee(address), address);
-                match length.map_or(Some(window.clone()), |length| window.narrow(address, length)) {
+                match length.map_or(Some(window.clone()), |length| {
+                    window.narrow(address, length)
+                }) {
                     Some(window) => Binding::Global(window),
                     None => {
-                        return Err(invalid(format_args!("argument {index} is longer than its allocation")));
+                        return Err(invalid(format_args!(
+                            "argument {index} is longer than its allocation"
+                        )));
                     }
                 }
             }
             (ParameterKind::Local, &Argument::Local(size)) => {
                 let offset = local_size.next_multiple_of(8);
-                local_size = offset.saturating_add(size);
-                if local_size > MAX_LOCAL_MEMORY as usize {
-                    return Err(invalid(format_args!(
-                        "it needs more than the {MAX_LOCAL_MEMORY} bytes of local memory that a group has"
-                    )));
-                }
+                local_size = offset + size;
                 Binding::Local { offset, size }
             }
             (kind, _) => {

@@ -103,6 +103,21 @@ fn a_private_array_is_bounded_apart_from_its_neighbours() {
 }
 
 #[test]
+fn padding_between_local_arguments_does_not_count_towards_the_limit() {
+    let (rig, rest) = (rig(), crate::engine::MAX_LOCAL_MEMORY as usize - 1);
+    let arguments = |size| {
+        [
+            Argument::Local(1),
+            Argument::Local(size),
+            value(size as i32 - 1),
+        ]
+    };
+    rig.run("write_two_locals", ONE, &arguments(rest));
+    let parts = ["bytes of local memory"];
+    assert_stops(&rig, "write_two_locals", ONE, &arguments(rest + 1), &parts);
+}
+
+#[test]
 fn local_arguments_and_variables_are_bounded() {
     let rig = rig();
     let arguments = |given: i32, own: i32| [Argument::Local(12), value(given), value(own)];
