@@ -126,6 +126,16 @@ fn without_a_gpu(report: &mut Report) {
                 .env_remove(TEST_DRIVER)
                 .run()
         });
+        report.step("a worker and a diagnosis under valgrind", || {
+            VALGRIND
+                .command()?
+                .args(["--quiet", "--error-exitcode=1"])
+                .arg(path_of("failures", &binaries)?)
+                .arg("a_gpu_hang")
+                .env_remove(TEST_DRIVER)
+                .current_dir(workspace_root())
+                .run()
+        });
         for suite in SUITES {
             for setup in suite.setups {
                 report.step(&format!("{} on {setup}", suite.binary), || {

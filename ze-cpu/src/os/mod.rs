@@ -6,18 +6,14 @@ mod output;
 
 use std::mem;
 
+use rustix::time::{ClockId, clock_gettime};
+
 pub(crate) use mapping::{Mapping, page_size, zero_lazily};
 pub(crate) use output::{write_stderr, write_stdout};
 
 /// The clock that Intel's driver gives as the host timestamp.
 pub(crate) fn host_nanoseconds() -> u64 {
-    // Not through rustix, whose search for the vDSO crashes under valgrind.
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is valid for writes.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time) };
+    let time = clock_gettime(ClockId::MonotonicRaw);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

@@ -1,11 +1,28 @@
 //! This process's executable, as it lies in memory.
 
 use std::ffi::{c_int, c_void};
+use std::fs::{self, File, Metadata};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 /// The executable that is running, even if its file has been replaced or deleted.
 pub const PATH: &str = "/proc/self/exe";
+
+/// What to start for another process of this executable.
+///
+/// Under valgrind, [`PATH`] is valgrind to all calls but `open` and `readlink`.
+pub fn program() -> PathBuf {
+    let identity = |found: io::Result<Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+    let ours = identity(File::open(PATH).and_then(|it| it.metadata()));
+    let is_ours = |path: &Path| ours.is_some() && identity(path.metadata()) == ours;
+    match fs::read_link(PATH) {
+        Ok(named) if !is_ours(PATH.as_ref()) && is_ours(&named) => named,
+        _ => PATH.into(),
+    }
+}
 
 #[derive(Default)]
 struct Image {

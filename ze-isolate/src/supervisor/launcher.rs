@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -118,10 +118,10 @@ impl Launcher {
         self.failures.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn program(&self) -> &Path {
+    pub(super) fn program(&self) -> PathBuf {
         match &self.program {
-            Program::This { .. } => Path::new(image::PATH),
-            Program::Other(path) => path,
+            Program::This { .. } => image::program(),
+            Program::Other(path) => path.clone(),
         }
     }
 
@@ -137,7 +137,7 @@ impl Launcher {
                  its path to `Builder::worker_program`"
             ),
         };
-        let program = self.program().display();
+        let program = self.program().display().to_string();
         make::worker(
             format!("could not start `{program}` as a worker: {problem}"),
             help,

@@ -1,6 +1,6 @@
 //! Tells the user what can't wait for an error.
 
-use std::io::{self, Write};
+use std::io;
 
 use parking_lot::Mutex;
 use tracing::Level;
@@ -15,7 +15,8 @@ pub fn notify(message: &str) {
     let mut printed = PRINTED.lock();
     if !printed.iter().any(|earlier| earlier == message) {
         printed.push(message.to_owned());
-        // A closed standard error is no reason to panic, as `eprintln!` would.
-        let _ = writeln!(io::stderr(), "warning: {message}");
+        // Past Rust's lock, whose holder may be waiting for this thread. A closed standard error is
+        // no reason to panic, as `eprintln!` would.
+        let _ = rustix::io::write(io::stderr(), format!("warning: {message}\n").as_bytes());
     }
 }
