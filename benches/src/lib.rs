@@ -93,6 +93,9 @@ impl Figure {
 
 /// The driver that `ZE_SAFE_DRIVER` names, or the CPU device if that has no device.
 pub fn driver() -> Result<DriverChoice> {
+    // glibc's locks are cheaper until a process has had a second thread, which would favour
+    // whichever side runs first.
+    std::thread::scope(|scope| drop(scope.spawn(|| ())));
     let (driver, runtime) = match Runtime::load() {
         Err(error @ Error::NoDevice { .. }) => {
             eprintln!("using the CPU device, because there is {error}");

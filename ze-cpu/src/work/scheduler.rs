@@ -4,9 +4,9 @@
 //! it no longer uses its memory, its list or that event, so freeing them is never a false misuse.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::hint;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -176,7 +176,8 @@ impl Scheduler {
         MutexGuard::unlocked(state, || {
             let start = Instant::now();
             while self.version.load(Relaxed) == version && start.elapsed() < limit.min(SPIN) {
-                hint::spin_loop();
+                // The thread that would change it may need this core.
+                thread::yield_now();
             }
         });
     }

@@ -1,9 +1,10 @@
 //! A result that another thread delivers once.
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::thread;
 
 use parking_lot::Mutex;
@@ -58,6 +59,11 @@ impl<T> Sender<T> {
 }
 
 impl<T> Answer<T> {
+    /// Waits for the result, and leaves it there.
+    pub(crate) async fn arrival(&self) {
+        poll_fn(|task| self.0.lock().poll_arrival(task)).await;
+    }
+
     /// Whether the result has come, and is an error that `test` picks.
     pub(crate) fn is_err_and(&self, test: impl Fn(&Error) -> bool) -> bool {
         matches!(&self.0.lock().result, Some(Err(error)) if test(error))
@@ -69,13 +75,18 @@ impl<T> Future for Answer<T> {
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<T>> {
         let mut slot = self.0.lock();
-        match slot.result.take() {
-            Some(result) => Poll::Ready(result),
-            None => {
-                slot.waker = Some(task.waker().clone());
-                Poll::Pending
-            }
+        ready!(slot.poll_arrival(task));
+        slot.result.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T> Slot<T> {
+    fn poll_arrival(&mut self, task: &Context<'_>) -> Poll<()> {
+        if self.result.is_some() {
+            return Poll::Ready(());
         }
+        self.waker = Some(task.waker().clone());
+        Poll::Pending
     }
 }
 

@@ -13,7 +13,10 @@ use crate::seam::{Access, CHUNK, Id, Mode, Op, Pace, Point, Reply, Request, Span
 use crate::session::Session;
 
 /// The chunks of one download that are under way at once.
-const WINDOW: usize = 8;
+const WINDOW: usize = 16;
+/// They are asked for and waited for this many at a time, since waking a thread costs as much as
+/// copying a chunk.
+const BATCH: usize = WINDOW / 2;
 
 /// The parts of a span that move one at a time, each with its distance from the span's start.
 pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)> {
@@ -79,16 +82,20 @@ impl Call<'_> {
         };
         let completed = Arc::clone(&self.lock()?.timeline(stream).progress.completed);
         let (mut chunks, mut pending) = (chunks(from), VecDeque::new());
+        // Used again, or the allocator would fault their pages in afresh for each chunk.
+        let mut spares: Vec<Vec<u8>> = Vec::new();
         loop {
             while pending.len() < WINDOW
                 && let Some((distance, from)) = chunks.next()
             {
                 let completed = Arc::clone(&completed);
+                let mut copy = spares.pop().unwrap_or_default();
                 let request = move |session: &Session, at: Point| {
                     let take = move |reply: Reply<'_>| match reply {
                         Reply::Bytes(bytes) if bytes.len() as u64 == from.len => {
                             completed.fetch_max(at.seq, Ordering::AcqRel);
-                            Some(bytes.to_vec())
+                            bytes.clone_into(&mut copy);
+                            Some(copy)
                         }
                         _ => None,
                     };
@@ -112,10 +119,15 @@ impl Call<'_> {
                     self.submit_with(stream, kind, &accesses, request).await?,
                 ));
             }
-            let Some((distance, answer)) = pending.pop_front() else {
+            let Some((_, last)) = pending.iter().take(BATCH).next_back() else {
                 return Ok(());
             };
-            store(distance, &self.tell(answer.await)?)?;
+            last.arrival().await;
+            for (distance, answer) in pending.drain(..BATCH.min(pending.len())) {
+                let bytes = self.tell(answer.await)?;
+                store(distance, &bytes)?;
+                spares.push(bytes);
+            }
         }
     }
 }
