@@ -99,6 +99,8 @@ fn among<T: 'static>(
     count: u32,
     make: fn(&mut Safe) -> Result<T>,
 ) -> Result<Sampler> {
+    // Or only the side with many things would have touched every page of the ring.
+    batch(job.sibling()?, 3 * BATCH)?()?;
     let things = (0..count)
         .map(|_| make(&mut job))
         .collect::<Result<Vec<_>>>()?;
