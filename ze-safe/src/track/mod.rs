@@ -17,6 +17,7 @@ mod block;
 mod call;
 mod garbage;
 mod host;
+mod housekeeping;
 mod mirror;
 mod pool;
 mod progress;

@@ -1,16 +1,14 @@
 //! Putting work on a timeline: check its memory, order it, number it, post it.
 
-use std::sync::atomic::Ordering;
-
 use smallvec::SmallVec;
 
 use super::{Call, Locked, Object, Timeline};
-use crate::seam::{Access, Command, Id, Mode, Op, Pace, Point, Span, Step, Work};
+use crate::seam::{Access, Command, Id, Mode, Op, Pace, Point, Work};
 use crate::session::{Answer, Session, block_on};
 use crate::{Error, Result};
 
 /// The memory that one piece of work uses.
-type Accesses = SmallVec<[Access; 16]>;
+pub(super) type Accesses = SmallVec<[Access; 16]>;
 
 /// What sets a piece of work apart for the tracker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +177,7 @@ impl Locked<'_> {
     /// Has `emit` post the work at a point. A report must know of the work before the backend does,
     /// and a wait only after.
     #[inline(always)]
-    fn hand_over<T>(
+    pub(super) fn hand_over<T>(
         &mut self,
         at: Point,
         subject: Option<Id>,
@@ -257,95 +255,11 @@ impl Locked<'_> {
     }
 
     #[inline]
-    fn next_point(&mut self, timeline: Id) -> Point {
+    pub(super) fn next_point(&mut self, timeline: Id) -> Point {
         self.seq += 1;
         Point {
             timeline,
             seq: self.seq,
-        }
-    }
-
-    /// Orders new work after the other timelines' uses of its memory.
-    fn order_after_others(&mut self, timeline: Id, accesses: &[Access]) {
-        for access in accesses {
-            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
-            let foreign: SmallVec<[Point; 4]> =
-                hazards.filter(|it| it.timeline != timeline).collect();
-            for point in foreign {
-                self.order_after(timeline, point);
-            }
-        }
-    }
-
-    fn order_after(&mut self, timeline: Id, point: Point) {
-        if !self.is_reached(point) && self.timeline(timeline).learn(point) {
-            self.mark_if_gated(timeline);
-            self.housekeep(
-                timeline,
-                Op::Await {
-                    point,
-                    inherit: false,
-                },
-            );
-        }
-    }
-
-    /// Comes before a wait that a promise may hold up. Whoever needs the timeline's earlier work
-    /// then isn't held up with it.
-    pub(crate) fn mark_if_gated(&mut self, timeline: Id) {
-        if self.scope.closed_gates.load(Ordering::Acquire) > 0 {
-            self.housekeep(timeline, Op::Mark);
-        }
-    }
-
-    /// Posts work of our own, which changes nothing that the user can see.
-    pub(super) fn housekeep(&mut self, timeline: Id, op: Op<'_>) -> Point {
-        let mut accesses = Accesses::new();
-        op.for_each_access(|access| accesses.push(access));
-        self.order_after_others(timeline, &accesses);
-        let at = self.next_point(timeline);
-        for access in &accesses {
-            self.block(access.span.memory).uses.note(access.mode, at);
-        }
-        // A failure sticks to the memory, and comes out of the work that uses it.
-        let _ = self.hand_over(at, None, |session, at| post(session, at, true, op));
-        at
-    }
-
-    #[cold]
-    fn zero_unless_overwritten(&mut self, timeline: Id, accesses: &[Access]) {
-        for access in accesses
-            .iter()
-            .filter(|access| access.mode != Mode::Overwrite)
-        {
-            self.zero(timeline, access.span.memory);
-        }
-        for access in accesses {
-            let contents = &mut self.block(access.span.memory).contents;
-            contents.needs_zeroing &= access.span.len < contents.len;
-        }
-        for access in accesses {
-            self.zero(timeline, access.span.memory);
-        }
-    }
-
-    /// Zeroes a block for work on `timeline`, unless that has been done.
-    pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
-        let contents = &mut self.block(memory).contents;
-        if std::mem::take(&mut contents.needs_zeroing) {
-            let to = Span {
-                memory,
-                offset: 0,
-                len: contents.len,
-            };
-            let stream = self.stream_for(timeline);
-            self.housekeep(
-                stream,
-                Op::Step(Step::Fill {
-                    to,
-                    pattern: [0].as_slice().into(),
-                }),
-            );
         }
     }
 }

@@ -1,0 +1,95 @@
+//! Work of our own that goes before the user's: waits for other timelines, marks and zeroing.
+
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+
+use super::submit::Accesses;
+use super::{Locked, post};
+use crate::seam::{Access, Id, Mode, Op, Point, Span, Step};
+
+impl Locked<'_> {
+    /// Orders new work after the other timelines' uses of its memory.
+    pub(super) fn order_after_others(&mut self, timeline: Id, accesses: &[Access]) {
+        for access in accesses {
+            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
+            let foreign: SmallVec<[Point; 4]> =
+                hazards.filter(|it| it.timeline != timeline).collect();
+            for point in foreign {
+                self.order_after(timeline, point);
+            }
+        }
+    }
+
+    fn order_after(&mut self, timeline: Id, point: Point) {
+        if !self.is_reached(point) && self.timeline(timeline).learn(point) {
+            self.mark_if_gated(timeline);
+            self.housekeep(
+                timeline,
+                Op::Await {
+                    point,
+                    inherit: false,
+                },
+            );
+        }
+    }
+
+    /// Comes before a wait that a promise may hold up. Whoever needs the timeline's earlier work
+    /// then isn't held up with it.
+    pub(crate) fn mark_if_gated(&mut self, timeline: Id) {
+        if self.scope.closed_gates.load(Ordering::Acquire) > 0 {
+            self.housekeep(timeline, Op::Mark);
+        }
+    }
+
+    /// Posts work of our own, which changes nothing that the user can see.
+    pub(super) fn housekeep(&mut self, timeline: Id, op: Op<'_>) -> Point {
+        let mut accesses = Accesses::new();
+        op.for_each_access(|access| accesses.push(access));
+        self.order_after_others(timeline, &accesses);
+        let at = self.next_point(timeline);
+        for access in &accesses {
+            self.block(access.span.memory).uses.note(access.mode, at);
+        }
+        // A failure sticks to the memory, and comes out of the work that uses it.
+        let _ = self.hand_over(at, None, |session, at| post(session, at, true, op));
+        at
+    }
+
+    #[cold]
+    pub(super) fn zero_unless_overwritten(&mut self, timeline: Id, accesses: &[Access]) {
+        for access in accesses
+            .iter()
+            .filter(|access| access.mode != Mode::Overwrite)
+        {
+            self.zero(timeline, access.span.memory);
+        }
+        for access in accesses {
+            let contents = &mut self.block(access.span.memory).contents;
+            contents.needs_zeroing &= access.span.len < contents.len;
+        }
+        for access in accesses {
+            self.zero(timeline, access.span.memory);
+        }
+    }
+
+    /// Zeroes a block for work on `timeline`, unless that has been done.
+    pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
+        let contents = &mut self.block(memory).contents;
+        if std::mem::take(&mut contents.needs_zeroing) {
+            let to = Span {
+                memory,
+                offset: 0,
+                len: contents.len,
+            };
+            let stream = self.stream_for(timeline);
+            self.housekeep(
+                stream,
+                Op::Step(Step::Fill {
+                    to,
+                    pattern: [0].as_slice().into(),
+                }),
+            );
+        }
+    }
+}
