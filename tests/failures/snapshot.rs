@@ -21,6 +21,11 @@ pub fn assert_message(name: &str, error: &Error) {
                 .map_or("…".into(), |it| format!("{}.so…", it.0));
             message = message.replace(&frame.to_string(), &format!("{library}+0x…"));
         }
+        // A wait makes several calls, and which of them meets a loss depends on timing.
+        if let (Error::DeviceLost(_), Some(call)) = (error, &report.call) {
+            assert!(call.starts_with("ze"), "{error}");
+            message = message.replace(call, "zeCommandListHostSynchronize");
+        }
         if let Some(driver) = &report.driver {
             message = message.replace(&format!("driver {driver}"), "driver …");
         }
