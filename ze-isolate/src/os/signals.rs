@@ -1,4 +1,4 @@
-//! Signal masks, handlers and names.
+//! Signal masks and handlers.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};

@@ -57,7 +57,10 @@ impl Number {
 
     #[inline(always)]
     pub(super) fn expected(self) -> Expects {
-        Expects::scalar(self.float, self.size)
+        match self.float {
+            true => Expects::Float(self.size),
+            false => Expects::Integer(self.size),
+        }
     }
 }
 

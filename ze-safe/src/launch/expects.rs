@@ -32,14 +32,4 @@ impl Expects {
             _ => Self::Other,
         }
     }
-
-    /// A number of `size` bytes.
-    #[inline(always)]
-    pub(super) fn scalar(float: bool, size: u8) -> Self {
-        if float {
-            Self::Float(size)
-        } else {
-            Self::Integer(size)
-        }
-    }
 }

@@ -98,9 +98,9 @@ impl Queue {
     async fn submit_at(&self, list: &CommandList, pace: Pace) -> Result<Fence> {
         self.check_fits(list)?;
         let (kind, accesses) = (Kind::Replay(list.0.id), &list.0.recorded.accesses);
-        let call = self.timeline.call(pace)?;
-        list.check_state(&call.session)?;
-        call.submit_with(self.timeline.id, kind, accesses, self.replay(list))
+        let admit = |session: &_| list.check_state(session);
+        self.timeline
+            .submit_at(pace, kind, accesses, admit, self.replay(list))
             .await
     }
 

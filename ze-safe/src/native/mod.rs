@@ -164,7 +164,7 @@ unsafe impl Backend for Native {
 impl Drop for Native {
     fn drop(&mut self) {
         for context in self.owners.contexts() {
-            if self.health.check().is_ok() && context.is_open() {
+            if !self.health.has_failed() && context.is_open() {
                 // What can't be destroyed is leaked, and nobody is left to tell.
                 let _ = context.close();
             }

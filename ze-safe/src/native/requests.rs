@@ -67,7 +67,7 @@ impl Native {
                 let closing: Vec<_> = closing.cloned().collect();
                 let health = Arc::clone(&self.health);
                 let job = move || {
-                    while closing.iter().any(|it| !it.is_over()) && health.check().is_ok() {
+                    while closing.iter().any(|it| !it.is_over()) && !health.has_failed() {
                         thread::sleep(Duration::from_millis(1));
                     }
                     Ok(())

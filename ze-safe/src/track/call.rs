@@ -141,7 +141,7 @@ impl Locked<'_> {
     /// Makes an object part of the context, so that a recovery rebuilds it.
     pub(crate) fn adopt(&mut self, owned: Owned, object: Object) -> Id {
         let id = owned.into_id();
-        self.insert(id, object);
+        self.objects.insert(id, object);
         id
     }
 }

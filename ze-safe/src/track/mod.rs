@@ -191,10 +191,6 @@ impl Object {
 }
 
 impl Tracker {
-    fn insert(&mut self, id: Id, object: Object) {
-        self.objects.insert(id, object);
-    }
-
     #[inline]
     fn get(&self, id: Id) -> Option<&Object> {
         self.objects.get(id)

@@ -201,7 +201,7 @@ impl Locked<'_> {
     pub(super) fn retire(&mut self, id: Id) {
         let progress = Arc::clone(&self.timeline(id).progress);
         match progress.last(id) {
-            Some(point) if !self.is_reached(point) && self.session.health.check().is_ok() => {
+            Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
                 let bin = Arc::clone(&self.scope.bin);
                 self.session.request_with(
                     &Request::Wait {

@@ -44,7 +44,7 @@ impl From<Error> for Setback {
 }
 
 impl Timeline {
-    /// Blocks for [`Call::submit_with`], if `admit` accepts the session.
+    /// Blocks for [`submit_at`](Self::submit_at), and takes no future if nothing is in the way.
     #[inline(always)]
     pub(crate) fn submit_with<T>(
         &self,
@@ -85,12 +85,22 @@ impl Timeline {
         admit: impl Fn(&Session) -> Result<()>,
         emit: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
-        block_on(|pace| async move {
-            let call = self.call(pace)?;
-            admit(&call.session)?;
-            let accesses: Accesses = accesses.collect();
-            call.submit_with(self.id, kind, &accesses, emit).await
-        })
+        let accesses: Accesses = accesses.collect();
+        block_on(|pace| self.submit_at(pace, kind, &accesses, admit, emit))
+    }
+
+    /// [`Call::submit_with`] on this timeline, if `admit` accepts the session.
+    pub(crate) async fn submit_at<T>(
+        &self,
+        pace: Pace,
+        kind: Kind,
+        accesses: &[Access],
+        admit: impl Fn(&Session) -> Result<()>,
+        emit: impl FnOnce(&Session, Point) -> Result<T>,
+    ) -> Result<T> {
+        let call = self.call(pace)?;
+        admit(&call.session)?;
+        call.submit_with(self.id, kind, accesses, emit).await
     }
 }
 

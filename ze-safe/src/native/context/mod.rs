@@ -127,7 +127,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // Whatever is left was never seen to finish. After a failure the wrappers leak by themselves.
-        if self.health.check().is_ok() {
+        if !self.health.has_failed() {
             mem::forget(self.state.get_mut().take());
         }
     }

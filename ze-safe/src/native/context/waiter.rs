@@ -142,7 +142,7 @@ impl Waiter {
                 Next::Deliver(waits.open.drain(..).collect(), Err(error))
             }
             // A closed timeline has nobody to tell, and the driver may do better later.
-            Err(_) if self.context.health.check().is_ok() => Next::Sleep(LINGER),
+            Err(_) if !self.context.health.has_failed() => Next::Sleep(LINGER),
             Err(_) => Next::End,
         };
         match next {

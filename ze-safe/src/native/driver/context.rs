@@ -63,7 +63,7 @@ impl Context {
         kernel: Option<&str>,
     ) -> Error {
         if matches!(error, Error::Driver { .. } | Error::OutOfMemory { .. })
-            && self.driver.health.check().is_ok()
+            && !self.driver.health.has_failed()
             && self.check_status(&self.device).is_err()
         {
             let call = match &error {

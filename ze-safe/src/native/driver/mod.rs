@@ -96,7 +96,7 @@ impl Driver {
     }
 
     fn has_failed(&self) -> bool {
-        self.lost.load(Ordering::Acquire) || self.health.check().is_err()
+        self.lost.load(Ordering::Acquire) || self.health.has_failed()
     }
 
     fn has_extension(&self, name: &CStr) -> bool {
