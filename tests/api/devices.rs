@@ -2,10 +2,10 @@
 
 use ze_safe::Error;
 use ze_safe::info::{DeviceKind, Uuid, Version};
-use ze_workspace::{assert_error, in_both_modes, skip, test_driver};
+use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
 
-in_both_modes! {
-    fn device_describes_itself(gpu) {
+in_both_modes!(
+    fn device_describes_itself(gpu: &Gpu) {
         let device = gpu.context.device();
         let properties = device.properties();
         let (kind, name, fp64) = match test_driver().as_str() {
@@ -16,35 +16,82 @@ in_both_modes! {
         };
         assert_eq!((properties.kind, properties.module.fp64), (kind, fp64));
         assert!(device.name().contains(name), "{device:?}");
-        assert!(properties.compute.max_total_group_size >= 256 && properties.compute.max_local_memory >= 32 << 10);
+        assert!(
+            properties.compute.max_total_group_size >= 256
+                && properties.compute.max_local_memory >= 32 << 10
+        );
         assert!(properties.compute.sub_group_sizes.contains(&16));
-        assert!(properties.memory[0].size >= properties.max_allocation && properties.max_allocation > 0);
+        assert!(
+            properties.memory[0].size >= properties.max_allocation && properties.max_allocation > 0
+        );
         assert!(!properties.caches.is_empty());
-        assert!(properties.queue_groups.iter().any(|group| group.compute && group.engines > 0));
+        assert!(
+            properties
+                .queue_groups
+                .iter()
+                .any(|group| group.compute && group.engines > 0)
+        );
         assert!(properties.module.spirv_version >= Version::new(1, 2));
-        assert!(properties.pci.as_ref().is_none_or(|pci| pci.address.contains(':')));
+        assert!(
+            properties
+                .pci
+                .as_ref()
+                .is_none_or(|pci| pci.address.contains(':'))
+        );
     }
 
-    fn driver_describes_itself(gpu) {
+    fn driver_describes_itself(gpu: &Gpu) {
         let driver = gpu.context.device().driver();
         assert!(gpu.runtime.drivers().contains(&driver));
         assert!(driver.devices().contains(gpu.context.device()));
-        assert!(driver.properties().has_extension("ZE_experimental_module_program"));
-        assert_eq!(driver.properties().api_version == Version::new(1, 3), test_driver() == "old");
+        assert!(
+            driver
+                .properties()
+                .has_extension("ZE_experimental_module_program")
+        );
+        assert_eq!(
+            driver.properties().api_version == Version::new(1, 3),
+            test_driver() == "old"
+        );
     }
 
-    fn device_is_selected_by_index_name_or_uuid(gpu) {
+    fn device_is_selected_by_index_name_or_uuid(gpu: &Gpu) {
         let first = gpu.runtime.device(0)?;
-        assert_eq!(gpu.runtime.device_by_name(&first.name().to_uppercase())?, first);
-        assert_eq!(gpu.runtime.device_by_uuid(first.properties().uuid.to_string().parse()?)?, first);
-        assert_error!(gpu.runtime.device(99), Error::NoDevice { .. }, "number 99", first.name());
-        assert_error!(gpu.runtime.device_by_name("GeForce"), Error::NoDevice { .. }, "\"GeForce\"");
-        assert_error!(gpu.runtime.device_by_uuid(Uuid::from_bytes([7; 16])), Error::NoDevice { .. }, "07070707-");
+        assert_eq!(
+            gpu.runtime.device_by_name(&first.name().to_uppercase())?,
+            first
+        );
+        assert_eq!(
+            gpu.runtime
+                .device_by_uuid(first.properties().uuid.to_string().parse()?)?,
+            first
+        );
+        assert_error!(
+            gpu.runtime.device(99),
+            Error::NoDevice { .. },
+            "number 99",
+            first.name()
+        );
+        assert_error!(
+            gpu.runtime.device_by_name("GeForce"),
+            Error::NoDevice { .. },
+            "\"GeForce\""
+        );
+        assert_error!(
+            gpu.runtime.device_by_uuid(Uuid::from_bytes([7; 16])),
+            Error::NoDevice { .. },
+            "07070707-"
+        );
         assert_error!("1234".parse::<Uuid>(), Error::Invalid { .. }, "not a UUID");
     }
 
-    fn sub_device_runs_its_parents_kernels(gpu) {
-        let Some(part) = gpu.runtime.devices().iter().find_map(|device| device.sub_devices().pop()) else {
+    fn sub_device_runs_its_parents_kernels(gpu: &Gpu) {
+        let Some(part) = gpu
+            .runtime
+            .devices()
+            .iter()
+            .find_map(|device| device.sub_devices().pop())
+        else {
             skip("no device here has sub-devices");
             return Ok(());
         };
@@ -54,32 +101,48 @@ in_both_modes! {
         let x = stream.upload(&[1.0f32; 8])?;
         stream.launch(&saxpy, 8, (2.0f32, &x, &x, 8u32))?;
         gpu.assert_values(&stream.download(&x)?, &[3.0; 8]);
-        assert_error!(gpu.stream.launch(&saxpy, 8, (2.0f32, &x, &x, 8u32)), Error::Invalid { .. }, "was built for");
+        assert_error!(
+            gpu.stream.launch(&saxpy, 8, (2.0f32, &x, &x, 8u32)),
+            Error::Invalid { .. },
+            "was built for"
+        );
     }
 
-    fn buffers_are_copied_between_devices(gpu) {
+    fn buffers_are_copied_between_devices(gpu: &Gpu) {
         let Ok(other) = gpu.runtime.device(1) else {
             skip("there is only one device");
             return Ok(());
         };
-        let (near, far) = (gpu.stream.upload(&[1u32, 2, 3])?, gpu.context.on(&other)?.device_buffer(3)?);
+        let (near, far) = (
+            gpu.stream.upload(&[1u32, 2, 3])?,
+            gpu.context.on(&other)?.device_buffer(3)?,
+        );
         if gpu.context.device().can_access(&other) {
             gpu.stream.copy(&near, &far)?;
             gpu.assert_values(&far.context().stream()?.download(&far)?, &[1, 2, 3]);
         } else {
-            assert_error!(gpu.stream.copy(&near, &far), Error::Unsupported { .. }, "host buffer");
+            assert_error!(
+                gpu.stream.copy(&near, &far),
+                Error::Unsupported { .. },
+                "host buffer"
+            );
         }
     }
 
-    fn telemetry_is_read_or_unsupported(gpu) {
+    fn telemetry_is_read_or_unsupported(gpu: &Gpu) {
         let _buffer = gpu.context.device_buffer::<u8>(1 << 20)?;
         match gpu.context.device().telemetry() {
             Ok(telemetry) if test_driver() == "cpu" => assert!(telemetry.memory[0].used >= 1 << 20),
-            Ok(telemetry) => assert!(telemetry.memory.iter().all(|memory| memory.used <= memory.size)),
+            Ok(telemetry) => assert!(
+                telemetry
+                    .memory
+                    .iter()
+                    .all(|memory| memory.used <= memory.size)
+            ),
             result => {
                 assert_ne!(test_driver(), "cpu");
                 assert_error!(result, Error::Unsupported { .. }, "needs");
             }
         }
     }
-}
+);

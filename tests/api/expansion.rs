@@ -7,7 +7,7 @@
 use half::f16;
 use ze_safe::Grid;
 use ze_safe::typed::{Local, Null, Timed};
-use ze_workspace::in_both_modes;
+use ze_workspace::{Gpu, in_both_modes};
 
 #[derive(::core::clone::Clone, ::core::fmt::Debug)]
 #[allow(dead_code)]
@@ -187,20 +187,30 @@ impl ParamsKernels {
     }
 }
 
-in_both_modes! {
-    fn launchers_of_the_first_release_still_work(gpu) {
+in_both_modes!(
+    fn launchers_of_the_first_release_still_work(gpu: &Gpu) {
         let kernels = ParamsKernels::from_module(gpu.context.module(&gpu.spirv("typed/params"))?)?;
         let (stream, out) = (&gpu.stream, gpu.context.device_buffer::<i64>(6)?);
         kernels.scalars(stream, 1, -1i8, 2u16, 3, -4i64, f16::ONE, 6.0, &out)?;
         gpu.assert_values(&stream.download(&out)?, &[-1, 2, 3, -4, 1, 6]);
 
         let (x, mut recorder) = (stream.upload(&[1, 2, 3])?, gpu.context.recorder());
-        kernels.reverse(&mut recorder, Grid::groups([1], [3]), Local::<i32>::new(3), &x)?;
+        kernels.reverse(
+            &mut recorder,
+            Grid::groups([1], [3]),
+            Local::<i32>::new(3),
+            &x,
+        )?;
         gpu.context.queue()?.submit(&recorder.finish()?)?.wait()?;
         gpu.assert_values(&stream.download(&x)?, &[3, 2, 1]);
 
-        let (halves, wide) = (stream.upload(&[f16::ONE])?, gpu.context.device_buffer::<f32>(1)?);
-        kernels.widen(Timed(stream), 1, &halves, Null, &wide)?.wait()?;
+        let (halves, wide) = (
+            stream.upload(&[f16::ONE])?,
+            gpu.context.device_buffer::<f32>(1)?,
+        );
+        kernels
+            .widen(Timed(stream), 1, &halves, Null, &wide)?
+            .wait()?;
         gpu.assert_values(&stream.download(&wide)?, &[1.0]);
     }
-}
+);

@@ -71,16 +71,22 @@ unsafe fn fill_with_first_byte(call: &RawCall<'_>) -> Result<(), String> {
     }
 }
 
-in_both_modes! {
-    fn raw_function_runs_in_stream_order(gpu) {
+in_both_modes!(
+    fn raw_function_runs_in_stream_order(gpu: &Gpu) {
         let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[9u32; 4])?);
         // SAFETY: the function fills the 8 bytes of this slice, on the list that it is given.
-        unsafe { gpu.stream.run_raw(fill_with_first_byte, &[&data.slice(1..3)?], &[1]) }?;
+        unsafe {
+            gpu.stream
+                .run_raw(fill_with_first_byte, &[&data.slice(1..3)?], &[1])
+        }?;
         gpu.context.stream()?.launch(&add, 4, (&data, 1u32))?;
-        gpu.assert_values(&gpu.stream.download(&data)?, &[10, 0x0101_0102, 0x0101_0102, 10]);
+        gpu.assert_values(
+            &gpu.stream.download(&data)?,
+            &[10, 0x0101_0102, 0x0101_0102, 10],
+        );
     }
 
-    fn failure_sticks_to_its_stream_and_events_until_cleared(gpu) {
+    fn failure_sticks_to_its_stream_and_events_until_cleared(gpu: &Gpu) {
         let (data, before) = (gpu.context.device_buffer::<u32>(4)?, gpu.stream.record()?);
         let (after, gate) = (gpu.context.event(), gpu.context.event());
         let promise = gate.promise()?;
@@ -97,10 +103,14 @@ in_both_modes! {
         assert_error!(after.wait(), _, "no luck");
         assert_error!(after.is_done(), _, "no luck");
         let other = gpu.context.stream()?;
-        assert_error!(other.wait(&after).and_then(|()| other.synchronize()), _, "no luck");
+        assert_error!(
+            other.wait(&after).and_then(|()| other.synchronize()),
+            _,
+            "no luck"
+        );
     }
 
-    fn failure_sticks_to_what_should_have_been_written_until_that_is_overwritten(gpu) {
+    fn failure_sticks_to_what_should_have_been_written_until_that_is_overwritten(gpu: &Gpu) {
         let host = gpu.context.host_buffer::<u32>(8)?;
         let (tail, copy) = (host.slice(4..)?, gpu.stream.upload(&[1u32; 4])?);
         fail(&gpu.context.stream()?, &tail);
@@ -117,62 +127,117 @@ in_both_modes! {
         gpu.assert_values(&tail.read()?, &[5, 5, 5, 6]);
     }
 
-    fn work_behind_a_failure_never_passes_for_done(gpu) {
-        let (first, second) = (gpu.context.device_buffer::<u32>(4)?, gpu.stream.upload(&[1u32; 4])?);
+    fn work_behind_a_failure_never_passes_for_done(gpu: &Gpu) {
+        let (first, second) = (
+            gpu.context.device_buffer::<u32>(4)?,
+            gpu.stream.upload(&[1u32; 4])?,
+        );
         fail(&gpu.stream, &first);
         let _ = gpu.stream.fill(&second, 2);
         assert_error!(gpu.context.stream()?.download(&second), _, "no luck");
     }
 
-    fn next_owner_of_the_memory_inherits_no_failure(gpu) {
-        fail(&gpu.context.stream()?, &gpu.context.device_buffer::<u32>(4)?);
-        gpu.assert_values(&gpu.stream.download(&gpu.context.device_buffer::<u32>(4)?)?, &[0; 4]);
-        fail(&gpu.context.stream()?, &gpu.context.device_buffer::<u32>(4)?);
-        assert_eq!(gpu.stream.download(&gpu.context.unzeroed_device_buffer::<u32>(4)?)?.len(), 4);
+    fn next_owner_of_the_memory_inherits_no_failure(gpu: &Gpu) {
+        fail(
+            &gpu.context.stream()?,
+            &gpu.context.device_buffer::<u32>(4)?,
+        );
+        gpu.assert_values(
+            &gpu.stream.download(&gpu.context.device_buffer::<u32>(4)?)?,
+            &[0; 4],
+        );
+        fail(
+            &gpu.context.stream()?,
+            &gpu.context.device_buffer::<u32>(4)?,
+        );
+        assert_eq!(
+            gpu.stream
+                .download(&gpu.context.unzeroed_device_buffer::<u32>(4)?)?
+                .len(),
+            4
+        );
     }
 
-    fn function_that_fails_halfway_leaves_no_mix_to_read(gpu) {
+    fn function_that_fails_halfway_leaves_no_mix_to_read(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<u8>(1 << 20)?;
-        let fill = |first: usize, _: &mut [u8]| if first == 0 { Ok(()) } else { Err(std::io::Error::other("disk on fire")) };
-        assert_error!(gpu.stream.write_with(&data, fill), Error::ContentsLost { .. }, "disk on fire");
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
+        let fill = |first: usize, _: &mut [u8]| {
+            if first == 0 {
+                Ok(())
+            } else {
+                Err(std::io::Error::other("disk on fire"))
+            }
+        };
+        assert_error!(
+            gpu.stream.write_with(&data, fill),
+            Error::ContentsLost { .. },
+            "disk on fire"
+        );
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "has not been finished"
+        );
     }
 
-    fn refused_poll_is_the_error_of_one_wait(gpu) {
+    fn refused_poll_is_the_error_of_one_wait(gpu: &Gpu) {
         with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
-            assert_error!(gpu.stream.synchronize(), Error::Driver { .. }, "zeCommandListHostSynchronize");
+            assert_error!(
+                gpu.stream.synchronize(),
+                Error::Driver { .. },
+                "zeCommandListHostSynchronize"
+            );
             gpu.stream.synchronize()
         });
     }
 
-    fn refused_poll_outlasts_the_time_out_of_its_wait(gpu) {
+    fn refused_poll_outlasts_the_time_out_of_its_wait(gpu: &Gpu) {
         with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
-            assert_error!(poll(&gpu.stream), Error::Driver { .. }, "zeCommandListHostSynchronize");
+            assert_error!(
+                poll(&gpu.stream),
+                Error::Driver { .. },
+                "zeCommandListHostSynchronize"
+            );
             poll(&gpu.stream)
         });
     }
 
-    fn refused_poll_of_the_last_replay_is_the_error_of_one_submission(gpu) {
+    fn refused_poll_of_the_last_replay_is_the_error_of_one_submission(gpu: &Gpu) {
         with_one_refusal(gpu, "zeFenceHostSynchronize", || {
             let (list, queue) = (gpu.context.recorder().finish()?, gpu.context.queue()?);
             let fence = queue.submit(&list)?;
-            assert_error!(queue.submit(&list), Error::Driver { .. }, "zeFenceHostSynchronize");
+            assert_error!(
+                queue.submit(&list),
+                Error::Driver { .. },
+                "zeFenceHostSynchronize"
+            );
             fence.wait()?;
             queue.submit(&list)?.wait()
         });
     }
 
-    fn refused_poll_of_a_replay_on_another_queue_is_the_error_of_one_submission(gpu) {
+    fn refused_poll_of_a_replay_on_another_queue_is_the_error_of_one_submission(gpu: &Gpu) {
         with_one_refusal(gpu, "zeFenceHostSynchronize", || {
-            let (list, first, second) = (gpu.context.recorder().finish()?, gpu.context.queue()?, gpu.context.queue()?);
+            let (list, first, second) = (
+                gpu.context.recorder().finish()?,
+                gpu.context.queue()?,
+                gpu.context.queue()?,
+            );
             first.submit(&list)?;
-            assert_error!(second.submit(&list), Error::Driver { .. }, "zeFenceHostSynchronize");
+            assert_error!(
+                second.submit(&list),
+                Error::Driver { .. },
+                "zeFenceHostSynchronize"
+            );
             second.submit(&list)?.wait()
         });
     }
 
-    fn replay_inherits_no_failure_from_the_last(gpu) {
-        let (list, queue, failed) = (gpu.context.recorder().finish()?, gpu.context.queue()?, gpu.context.event());
+    fn replay_inherits_no_failure_from_the_last(gpu: &Gpu) {
+        let (list, queue, failed) = (
+            gpu.context.recorder().finish()?,
+            gpu.context.queue()?,
+            gpu.context.event(),
+        );
         let (gate, data) = (gpu.context.event(), gpu.context.device_buffer::<u32>(1)?);
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
@@ -184,4 +249,4 @@ in_both_modes! {
         queue.clear_error()?;
         queue.submit(&list)?.wait()?;
     }
-}
+);

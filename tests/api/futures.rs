@@ -7,7 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use ze_safe::Error;
-use ze_workspace::{assert_error, in_both_modes};
+use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::{KERNELS, count_up};
 
@@ -30,10 +30,14 @@ fn send<F: Future + Send>(future: F) -> F {
     future
 }
 
-in_both_modes! {
-    fn whole_job_runs_as_one_send_future(gpu) {
+in_both_modes!(
+    fn whole_job_runs_as_one_send_future(gpu: &Gpu) {
         pollster::block_on(send(async {
-            let add = gpu.context.module_async(&gpu.spirv(KERNELS)).await?.kernel("add")?;
+            let add = gpu
+                .context
+                .module_async(&gpu.spirv(KERNELS))
+                .await?
+                .kernel("add")?;
             let (stream, host) = (&gpu.stream, gpu.context.host_buffer::<u32>(4)?);
             let data = stream.upload_async(&count_up(4)).await?;
             stream.ready().await?;
@@ -47,10 +51,16 @@ in_both_modes! {
             let mut recorder = gpu.context.recorder();
             recorder.copy(&spare, &host)?;
             let queue = gpu.context.queue()?;
-            queue.submit_async(&recorder.finish()?).await?.wait_async().await?;
+            queue
+                .submit_async(&recorder.finish()?)
+                .await?
+                .wait_async()
+                .await?;
             queue.synchronize_async().await?;
             let mut guard = host.write_async().await?;
-            stream.read_async(&data.slice(..2)?, &mut guard[..2]).await?;
+            stream
+                .read_async(&data.slice(..2)?, &mut guard[..2])
+                .await?;
             drop(guard);
             gpu.assert_values(&host.read_async().await?, &[1, 2, 5, 5]);
             gpu.runtime.recover_async().await?;
@@ -58,17 +68,23 @@ in_both_modes! {
         }))?;
     }
 
-    fn allocating_loading_and_trimming_run_as_one_send_future(gpu) {
+    fn allocating_loading_and_trimming_run_as_one_send_future(gpu: &Gpu) {
         let binary = gpu.context.module(&gpu.spirv(KERNELS))?.native_binary();
         pollster::block_on(send(async {
-            let add = gpu.context.native_module_async(&binary).await?.kernel("add")?;
+            let add = gpu
+                .context
+                .native_module_async(&binary)
+                .await?
+                .kernel("add")?;
             let host = gpu.context.host_buffer_async::<u32>(4).await?;
             let shared = gpu.context.shared_buffer_async::<u32>(4).await?;
             let device = gpu.context.unzeroed_device_buffer_async::<u32>(4).await?;
-            gpu.stream.write_with_async(&host, |_, piece| {
-                piece.fill(2);
-                Ok(())
-            }).await?;
+            gpu.stream
+                .write_with_async(&host, |_, piece| {
+                    piece.fill(2);
+                    Ok(())
+                })
+                .await?;
             gpu.stream.copy(&host, &device)?;
             gpu.stream.launch(&add, 4, (&device, 1u32))?;
             gpu.stream.copy(&device, &shared)?;
@@ -82,38 +98,62 @@ in_both_modes! {
         assert_eq!(gpu.context.memory_usage()?.reserved, 0);
     }
 
-    fn file_is_written_to_a_buffer_by_a_send_future(gpu) {
-        let (file, data) = (tempfile::NamedTempFile::new().unwrap(), gpu.context.device_buffer::<u8>(3)?);
+    fn file_is_written_to_a_buffer_by_a_send_future(gpu: &Gpu) {
+        let (file, data) = (
+            tempfile::NamedTempFile::new().unwrap(),
+            gpu.context.device_buffer::<u8>(3)?,
+        );
         std::fs::write(&file, [1, 2, 3, 4, 5]).unwrap();
-        let write_from = |offset| pollster::block_on(send(gpu.stream.write_file_async(&data, file.path(), offset)));
+        let write_from = |offset| {
+            pollster::block_on(send(gpu.stream.write_file_async(
+                &data,
+                file.path(),
+                offset,
+            )))
+        };
         write_from(1)?;
         assert_error!(write_from(3), Error::File { .. }, "too few");
         gpu.assert_values(&gpu.stream.download(&data)?, &[2, 3, 4]);
     }
 
-    fn replay_and_checkpoint_that_time_out_do_nothing(gpu) {
-        let (data, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
+    fn replay_and_checkpoint_that_time_out_do_nothing(gpu: &Gpu) {
+        let (data, gate, queue) = (
+            gpu.context.device_buffer::<u32>(4)?,
+            gpu.context.event(),
+            gpu.context.queue()?,
+        );
         let mut recorder = gpu.context.recorder();
         recorder.launch(&gpu.kernel(KERNELS, "add")?, 4, (&data, 1u32))?;
         let list = recorder.finish()?;
         let promise = gate.promise()?;
         queue.wait(&gate)?;
         queue.submit_timeout(&list, Duration::MAX)?;
-        assert_error!(queue.submit_timeout(&list, Duration::ZERO), Error::Timeout { .. });
-        assert_error!(gpu.stream.checkpoint_timeout(&[&data], Duration::ZERO), Error::Timeout { .. });
+        assert_error!(
+            queue.submit_timeout(&list, Duration::ZERO),
+            Error::Timeout { .. }
+        );
+        assert_error!(
+            gpu.stream.checkpoint_timeout(&[&data], Duration::ZERO),
+            Error::Timeout { .. }
+        );
         promise.signal();
         gpu.stream.checkpoint_timeout(&[&data], Duration::MAX)?;
         gpu.assert_values(&gpu.stream.download(&data)?, &[1; 4]);
     }
 
-    fn pending_future_is_woken_once_and_only_when_done(gpu) {
+    fn pending_future_is_woken_once_and_only_when_done(gpu: &Gpu) {
         let gate = gpu.context.event();
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
         let wakes = Arc::new(Wakes::default());
         let waker = Waker::from(Arc::clone(&wakes));
         let mut future = pin!(gpu.stream.synchronize_async());
-        assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        assert!(
+            future
+                .as_mut()
+                .poll(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
         std::thread::sleep(Duration::from_millis(30));
         assert_eq!(wakes.0.load(Ordering::SeqCst), 0);
         promise.signal();
@@ -124,31 +164,52 @@ in_both_modes! {
         assert_eq!(wakes.0.load(Ordering::SeqCst), 1);
     }
 
-    fn dropped_futures_and_time_outs_harm_nothing(gpu) {
+    fn dropped_futures_and_time_outs_harm_nothing(gpu: &Gpu) {
         let (data, gate) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.event());
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
         let mut into = vec![7; data.len()];
         assert!(is_pending(gpu.stream.read_async(&data, &mut into)));
         assert!(is_pending(gpu.stream.synchronize_async()));
-        assert!(is_pending(gpu.stream.download_async(&gpu.context.device_buffer::<u8>(9)?)));
-        assert_error!(gpu.stream.download_timeout(&data, Duration::ZERO), Error::Timeout { .. });
-        assert_error!(gpu.stream.read_timeout(&data, &mut into, Duration::ZERO), Error::Timeout { .. });
+        assert!(is_pending(
+            gpu.stream
+                .download_async(&gpu.context.device_buffer::<u8>(9)?)
+        ));
+        assert_error!(
+            gpu.stream.download_timeout(&data, Duration::ZERO),
+            Error::Timeout { .. }
+        );
+        assert_error!(
+            gpu.stream.read_timeout(&data, &mut into, Duration::ZERO),
+            Error::Timeout { .. }
+        );
         promise.signal();
-        gpu.assert_values(&gpu.stream.download_timeout(&data, Duration::MAX)?, &count_up(100_000));
+        gpu.assert_values(
+            &gpu.stream.download_timeout(&data, Duration::MAX)?,
+            &count_up(100_000),
+        );
         assert!(into.iter().all(|&it| it == 7));
     }
 
-    fn write_that_is_dropped_halfway_leaves_no_mix_to_read(gpu) {
-        let (data, gate) = (gpu.context.device_buffer::<u8>(20 << 20)?, gpu.context.event());
+    fn write_that_is_dropped_halfway_leaves_no_mix_to_read(gpu: &Gpu) {
+        let (data, gate) = (
+            gpu.context.device_buffer::<u8>(20 << 20)?,
+            gpu.context.event(),
+        );
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
-        assert!(is_pending(gpu.stream.write_async(&data, &vec![1; data.len()])));
+        assert!(is_pending(
+            gpu.stream.write_async(&data, &vec![1; data.len()])
+        ));
         promise.signal();
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has not been finished");
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "has not been finished"
+        );
     }
 
-    fn waker_that_panics_holds_up_no_other_wait(gpu) {
+    fn waker_that_panics_holds_up_no_other_wait(gpu: &Gpu) {
         struct Panicking;
 
         impl Wake for Panicking {
@@ -160,12 +221,28 @@ in_both_modes! {
         let (gate, waker) = (gpu.context.event(), Waker::from(Arc::new(Panicking)));
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
-        let (mut done, mut opened) = (pin!(gpu.stream.synchronize_async()), pin!(gate.wait_async()));
-        assert!(done.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
-        assert!(opened.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        let (mut done, mut opened) = (
+            pin!(gpu.stream.synchronize_async()),
+            pin!(gate.wait_async()),
+        );
+        assert!(
+            done.as_mut()
+                .poll(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
+        assert!(
+            opened
+                .as_mut()
+                .poll(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
         promise.signal();
         let data = gpu.stream.upload(&count_up(1 << 18))?;
-        gpu.assert_values(&gpu.stream.download_timeout(&data, Duration::from_secs(60))?, &count_up(1 << 18));
+        gpu.assert_values(
+            &gpu.stream
+                .download_timeout(&data, Duration::from_secs(60))?,
+            &count_up(1 << 18),
+        );
         gpu.runtime.health()?;
     }
-}
+);

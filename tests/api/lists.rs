@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use ze_safe::{Engine, Error};
-use ze_workspace::{assert_error, in_both_modes};
+use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::{KERNELS, count_up};
 
-in_both_modes! {
-    fn replays_run_their_steps_in_order_on_current_contents(gpu) {
-        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(4)?);
+in_both_modes!(
+    fn replays_run_their_steps_in_order_on_current_contents(gpu: &Gpu) {
+        let (add, data) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device_buffer::<u32>(4)?,
+        );
         let out = gpu.context.host_buffer::<u32>(6)?;
         let mut recorder = gpu.context.recorder();
         recorder.launch(&add, 4, (&data, 1u32))?;
@@ -29,11 +32,17 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&out)?, &[11, 12, 7, 3, 4, 7]);
     }
 
-    fn replays_back_to_back_on_one_queue_or_two_all_count(gpu) {
-        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1 << 12)?);
+    fn replays_back_to_back_on_one_queue_or_two_all_count(gpu: &Gpu) {
+        let (add, data) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device_buffer::<u32>(1 << 12)?,
+        );
         let mut recorder = gpu.context.recorder();
         recorder.launch(&add, data.len(), (&data, 1u32))?;
-        let (list, queues) = (recorder.finish()?, [gpu.context.queue()?, gpu.context.queue()?]);
+        let (list, queues) = (
+            recorder.finish()?,
+            [gpu.context.queue()?, gpu.context.queue()?],
+        );
         for count in [1, 2] {
             for turn in 0..100 {
                 queues[turn % count].submit(&list)?;
@@ -42,8 +51,12 @@ in_both_modes! {
         }
     }
 
-    fn list_keeps_its_buffers_and_kernels_and_can_be_dropped_in_flight(gpu) {
-        let (out, gate, queue) = (gpu.context.device_buffer::<u32>(4)?, gpu.context.event(), gpu.context.queue()?);
+    fn list_keeps_its_buffers_and_kernels_and_can_be_dropped_in_flight(gpu: &Gpu) {
+        let (out, gate, queue) = (
+            gpu.context.device_buffer::<u32>(4)?,
+            gpu.context.event(),
+            gpu.context.queue()?,
+        );
         let mut recorder = gpu.context.recorder();
         let input = gpu.stream.upload(&count_up(4))?;
         recorder.launch(&gpu.kernel(KERNELS, "sum")?, 4, (&input, &input, &out))?;
@@ -54,13 +67,19 @@ in_both_modes! {
         queue.wait(&gate)?;
         let fence = queue.submit(&recorder.finish()?)?;
         assert!(!fence.is_done()?);
-        assert_error!(fence.wait_timeout(Duration::from_millis(5)), Error::Timeout { .. });
+        assert_error!(
+            fence.wait_timeout(Duration::from_millis(5)),
+            Error::Timeout { .. }
+        );
         drop((fence, queue, promise));
         gpu.assert_values(&gpu.stream.download(&out)?, &[0, 2, 4, 6]);
     }
 
-    fn replay_repeats_the_checks_on_guards_and_flushes_them(gpu) {
-        let (host, device) = (gpu.context.host_buffer::<u32>(2)?, gpu.context.device_buffer::<u32>(2)?);
+    fn replay_repeats_the_checks_on_guards_and_flushes_them(gpu: &Gpu) {
+        let (host, device) = (
+            gpu.context.host_buffer::<u32>(2)?,
+            gpu.context.device_buffer::<u32>(2)?,
+        );
         let mut recorder = gpu.context.recorder_on(Engine::Copy);
         recorder.copy(&host, &device)?;
         let (list, queue) = (recorder.finish()?, gpu.context.queue_on(Engine::Copy)?);
@@ -76,18 +95,29 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&device)?, &[5, 5]);
     }
 
-    fn list_runs_only_on_its_own_engine(gpu) {
+    fn list_runs_only_on_its_own_engine(gpu: &Gpu) {
         let list = gpu.context.recorder().finish()?;
-        assert_error!(gpu.context.queue_on(Engine::Copy)?.submit(&list), Error::Invalid { .. }, "Compute engine", "Copy engine");
+        assert_error!(
+            gpu.context.queue_on(Engine::Copy)?.submit(&list),
+            Error::Invalid { .. },
+            "Compute engine",
+            "Copy engine"
+        );
         gpu.context.queue()?.submit(&list)?.wait()?;
     }
 
-    fn recording_checks_arguments_and_a_refused_step_is_left_out(gpu) {
-        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1)?);
+    fn recording_checks_arguments_and_a_refused_step_is_left_out(gpu: &Gpu) {
+        let (add, data) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device_buffer::<u32>(1)?,
+        );
         let mut recorder = gpu.context.recorder();
-        assert_error!(recorder.launch(&add, 1, (&data, 1.0f32)), Error::Argument { position: 1, .. });
+        assert_error!(
+            recorder.launch(&add, 1, (&data, 1.0f32)),
+            Error::Argument { position: 1, .. }
+        );
         recorder.launch(&add, 1, (&data, 3u32))?;
         gpu.context.queue()?.submit(&recorder.finish()?)?;
         gpu.assert_values(&gpu.stream.download(&data)?, &[3]);
     }
-}
+);

@@ -1,14 +1,14 @@
 //! The pool behind allocation.
 
 use ze_safe::Error;
-use ze_workspace::{assert_error, in_both_modes};
+use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::KERNELS;
 
 const MIB: usize = 1 << 20;
 
-in_both_modes! {
-    fn memory_from_the_pool_is_zeroed_again(gpu) {
+in_both_modes!(
+    fn memory_from_the_pool_is_zeroed_again(gpu: &Gpu) {
         drop(gpu.stream.upload(&[7u8; 1000])?);
         let reserved = gpu.context.memory_usage()?.reserved;
         let again = gpu.context.device_buffer::<u8>(1010)?;
@@ -16,9 +16,12 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&again)?, &[0; 1010]);
     }
 
-    fn buffer_dropped_in_flight_is_freed_after_the_kernel(gpu) {
+    fn buffer_dropped_in_flight_is_freed_after_the_kernel(gpu: &Gpu) {
         let (sum, gate) = (gpu.kernel(KERNELS, "sum")?, gpu.context.event());
-        let (input, out) = (gpu.stream.upload(&[21u32; 64])?, gpu.context.device_buffer::<u32>(64)?);
+        let (input, out) = (
+            gpu.stream.upload(&[21u32; 64])?,
+            gpu.context.device_buffer::<u32>(64)?,
+        );
         let promise = gate.promise()?;
         gpu.stream.wait(&gate)?;
         gpu.stream.launch(&sum, 64, (&input, &input, &out))?;
@@ -31,7 +34,7 @@ in_both_modes! {
         gpu.assert_values(&gpu.stream.download(&out)?, &[42; 64]);
     }
 
-    fn usage_follows_the_buffers_and_trim_empties_the_pool(gpu) {
+    fn usage_follows_the_buffers_and_trim_empties_the_pool(gpu: &Gpu) {
         let buffer = gpu.context.device_buffer::<u8>(MIB)?;
         let view = buffer.slice(..1)?;
         drop(buffer);
@@ -43,28 +46,50 @@ in_both_modes! {
         assert_eq!(gpu.context.memory_usage()?.reserved, 0);
     }
 
-    fn limit_is_enforced_and_the_pool_gives_way(gpu) {
+    fn limit_is_enforced_and_the_pool_gives_way(gpu: &Gpu) {
         gpu.context.set_memory_limit(Some(4 * MIB as u64))?;
         let first = gpu.context.device_buffer::<u8>(3 * MIB)?;
         gpu.stream.fill(&first, 1)?;
-        assert_error!(gpu.context.host_buffer::<u8>(2 * MIB), Error::OutOfMemory { .. }, "limit of 4194304");
+        assert_error!(
+            gpu.context.host_buffer::<u8>(2 * MIB),
+            Error::OutOfMemory { .. },
+            "limit of 4194304"
+        );
         drop(first);
         let _second = gpu.context.host_buffer::<u8>(2 * MIB)?;
         assert_eq!(gpu.context.memory_usage()?.reserved, 2 * MIB as u64);
     }
 
-    fn more_than_the_device_has_is_refused(gpu) {
-        let size: u64 = gpu.context.device().properties().memory.iter().map(|memory| memory.size).sum();
-        assert_error!(gpu.context.device_buffer::<u8>(size as usize + 1), Error::OutOfMemory { .. }, gpu.context.device().name());
-        assert_error!(gpu.context.device_buffer::<u64>(usize::MAX), Error::OutOfMemory { .. }, "address space");
-        assert_error!(gpu.context.host_buffer::<u8>(1 << 60), Error::OutOfMemory { .. });
+    fn more_than_the_device_has_is_refused(gpu: &Gpu) {
+        let size: u64 = gpu
+            .context
+            .device()
+            .properties()
+            .memory
+            .iter()
+            .map(|memory| memory.size)
+            .sum();
+        assert_error!(
+            gpu.context.device_buffer::<u8>(size as usize + 1),
+            Error::OutOfMemory { .. },
+            gpu.context.device().name()
+        );
+        assert_error!(
+            gpu.context.device_buffer::<u64>(usize::MAX),
+            Error::OutOfMemory { .. },
+            "address space"
+        );
+        assert_error!(
+            gpu.context.host_buffer::<u8>(1 << 60),
+            Error::OutOfMemory { .. }
+        );
         gpu.context.device_buffer::<u8>(MIB)?;
     }
 
-    fn growing_sizes_keep_the_pool_under_twice_the_peak(gpu) {
+    fn growing_sizes_keep_the_pool_under_twice_the_peak(gpu: &Gpu) {
         for len in (1..200).map(|step| step * 10_000) {
             let _buffer = gpu.context.device_buffer::<u8>(len)?;
             assert!(gpu.context.memory_usage()?.reserved < 2 * len as u64);
         }
     }
-}
+);

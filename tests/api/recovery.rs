@@ -43,8 +43,8 @@ macro_rules! crash {
     };
 }
 
-in_both_modes! {
-    fn first_cause_is_every_calls_error_until_recovery(gpu) {
+in_both_modes!(
+    fn first_cause_is_every_calls_error_until_recovery(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<u32>(4)?;
         let first = crash!(gpu);
         assert!(first.report().is_some_and(|report| report.device.as_deref() == Some(gpu.context.device().name())));
@@ -57,17 +57,29 @@ in_both_modes! {
             gpu.context.module(&gpu.spirv("saxpy")).map(drop),
             gpu.context.device().context().map(drop),
         ];
-        later.into_iter().for_each(|result| assert_eq!(result.unwrap_err().to_string(), first.to_string()));
+        later
+            .into_iter()
+            .for_each(|result| assert_eq!(result.unwrap_err().to_string(), first.to_string()));
         for _ in 0..2 {
             gpu.runtime.recover()?;
             assert_eq!(gpu.runtime.restarts(), 1);
         }
     }
 
-    fn every_handle_outlives_the_driver(gpu) {
-        let (add, through_table) = (gpu.kernel(KERNELS, "add")?, gpu.kernel(KERNELS, "add_through_table")?);
-        let (data, host) = (gpu.stream.upload(&[1u32; 4])?, gpu.context.host_buffer::<u32>(4)?);
-        let (table, queue, event) = (gpu.stream.pointer_table(&[&data])?, gpu.context.queue()?, gpu.context.event());
+    fn every_handle_outlives_the_driver(gpu: &Gpu) {
+        let (add, through_table) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.kernel(KERNELS, "add_through_table")?,
+        );
+        let (data, host) = (
+            gpu.stream.upload(&[1u32; 4])?,
+            gpu.context.host_buffer::<u32>(4)?,
+        );
+        let (table, queue, event) = (
+            gpu.stream.pointer_table(&[&data])?,
+            gpu.context.queue()?,
+            gpu.context.event(),
+        );
         let mut recorder = gpu.context.recorder();
         recorder.fill(&data, 1)?;
         recorder.launch(&add, 4, (&data, 1u32))?;
@@ -84,22 +96,42 @@ in_both_modes! {
         }
     }
 
-    fn lost_contents_are_an_error_until_overwritten(gpu) {
-        let (add, data, host) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32; 4])?, gpu.context.host_buffer::<u32>(4)?);
+    fn lost_contents_are_an_error_until_overwritten(gpu: &Gpu) {
+        let (add, data, host) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.stream.upload(&[1u32; 4])?,
+            gpu.context.host_buffer::<u32>(4)?,
+        );
         host.write()?.fill(1);
         crash!(gpu);
         gpu.runtime.recover()?;
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 0..16", "checkpoint");
-        assert_error!(gpu.stream.launch(&add, 4, (&data, 1u32)), Error::ContentsLost { .. });
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "bytes 0..16",
+            "checkpoint"
+        );
+        assert_error!(
+            gpu.stream.launch(&add, 4, (&data, 1u32)),
+            Error::ContentsLost { .. }
+        );
         assert_error!(gpu.stream.copy(&host, &data), Error::ContentsLost { .. });
         assert_error!(host.read(), Error::ContentsLost { .. });
         gpu.stream.write(&data.slice(..3)?, &[5; 3])?;
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 12..16");
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "bytes 12..16"
+        );
         gpu.assert_values(&gpu.stream.download(&data.slice(..3)?)?, &[5; 3]);
     }
 
-    fn checkpoint_comes_back_whatever_was_written_since(gpu) {
-        let (a, b, c) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.shared_buffer::<u8>(4)?, gpu.stream.upload(&[1u8])?);
+    fn checkpoint_comes_back_whatever_was_written_since(gpu: &Gpu) {
+        let (a, b, c) = (
+            gpu.stream.upload(&count_up(100_000))?,
+            gpu.context.shared_buffer::<u8>(4)?,
+            gpu.stream.upload(&[1u8])?,
+        );
         b.write()?.fill(3);
         gpu.stream.checkpoint(&[&a, &b, &c])?;
         gpu.stream.fill(&a, 0)?;
@@ -107,26 +139,39 @@ in_both_modes! {
         c.discard_saved()?;
         crash!(gpu);
         gpu.runtime.recover()?;
-        gpu.assert_values(&gpu.stream.download(&a)?, &[&[0, 0, 0], &count_up(100_000)[3..]].concat());
+        gpu.assert_values(
+            &gpu.stream.download(&a)?,
+            &[&[0, 0, 0], &count_up(100_000)[3..]].concat(),
+        );
         gpu.assert_values(&b.read()?, &[3; 4]);
         assert_error!(gpu.stream.download(&c), Error::ContentsLost { .. });
     }
 
-    fn reload_comes_back_only_where_nothing_was_written_since(gpu) {
+    fn reload_comes_back_only_where_nothing_was_written_since(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<[u32; 3]>(50_000)?;
         gpu.stream.write_with(&data, |first, piece| {
-            piece.iter_mut().zip(first as u32..).for_each(|(element, index)| *element = [index; 3]);
+            piece
+                .iter_mut()
+                .zip(first as u32..)
+                .for_each(|(element, index)| *element = [index; 3]);
             Ok(())
         })?;
         let words = data.cast::<u32>()?;
         gpu.stream.fill(&words.slice(3..5)?, 0)?;
         crash!(gpu);
         gpu.runtime.recover()?;
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "bytes 12..20");
-        gpu.assert_values(&gpu.stream.download(&words.slice(5..)?)?, &(5..150_000).map(|i| i / 3).collect::<Vec<_>>());
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "bytes 12..20"
+        );
+        gpu.assert_values(
+            &gpu.stream.download(&words.slice(5..)?)?,
+            &(5..150_000).map(|i| i / 3).collect::<Vec<_>>(),
+        );
     }
 
-    fn file_is_read_again_unless_it_has_changed(gpu) {
+    fn file_is_read_again_unless_it_has_changed(gpu: &Gpu) {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(&[1, 2, 3, 4]).unwrap();
         let data = gpu.context.device_buffer::<u8>(3)?;
@@ -138,29 +183,46 @@ in_both_modes! {
         file.write_all(&[5]).unwrap();
         crash!(gpu);
         gpu.runtime.recover()?;
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "has changed");
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "has changed"
+        );
     }
 
-    fn reload_that_fails_or_recovers_loses_only_its_own_buffer(gpu) {
-        let (data, kept) = (gpu.context.device_buffer::<u8>(4)?, gpu.stream.upload(&[1u8])?);
+    fn reload_that_fails_or_recovers_loses_only_its_own_buffer(gpu: &Gpu) {
+        let (data, kept) = (
+            gpu.context.device_buffer::<u8>(4)?,
+            gpu.stream.upload(&[1u8])?,
+        );
         gpu.stream.checkpoint(&[&kept])?;
         let (runtime, armed) = (gpu.runtime.clone(), Arc::new(AtomicBool::new(false)));
         let is_armed = Arc::clone(&armed);
-        gpu.stream.write_with(&data, move |_, _| match is_armed.load(Ordering::SeqCst) {
-            true => runtime.recover().map_err(std::io::Error::other),
-            false => Ok(()),
-        })?;
+        gpu.stream
+            .write_with(&data, move |_, _| match is_armed.load(Ordering::SeqCst) {
+                true => runtime.recover().map_err(std::io::Error::other),
+                false => Ok(()),
+            })?;
         armed.store(true, Ordering::SeqCst);
         crash!(gpu);
         gpu.runtime.recover()?;
-        assert_error!(gpu.stream.download(&data), Error::ContentsLost { .. }, "could not be reloaded", "`recover` was called");
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "could not be reloaded",
+            "`recover` was called"
+        );
         gpu.assert_values(&gpu.stream.download(&kept)?, &[1]);
     }
 
-    fn work_in_flight_fails_and_another_thread_hears_of_it_once(gpu) {
+    fn work_in_flight_fails_and_another_thread_hears_of_it_once(gpu: &Gpu) {
         let (other, gate) = (gpu.context.stream()?, gpu.context.event());
         other.set_label("request 7");
-        let (add, data, promise) = (gpu.kernel(KERNELS, "add")?, gpu.context.device_buffer::<u32>(1)?, gate.promise()?);
+        let (add, data, promise) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device_buffer::<u32>(1)?,
+            gate.promise()?,
+        );
         let barrier = std::sync::Barrier::new(2);
         std::thread::scope(|scope| {
             let submitter = scope.spawn(|| {
@@ -169,7 +231,12 @@ in_both_modes! {
                 let event = other.record()?;
                 barrier.wait();
                 barrier.wait();
-                Ok::<_, Error>([event.wait(), gate.wait_timeout(std::time::Duration::ZERO), other.barrier(), other.barrier()])
+                Ok::<_, Error>([
+                    event.wait(),
+                    gate.wait_timeout(std::time::Duration::ZERO),
+                    other.barrier(),
+                    other.barrier(),
+                ])
             });
             barrier.wait();
             let first = break_driver(gpu);
@@ -178,22 +245,33 @@ in_both_modes! {
             barrier.wait();
             let results = submitter.join().unwrap()?;
             let Some(first) = first? else { return Ok(()) };
-            assert!(first.to_string().contains("stream \"request 7\" with `add`"), "{first}");
-            let heard = results.map(|result| result.is_err_and(|error| error.to_string() == first.to_string()));
+            assert!(
+                first
+                    .to_string()
+                    .contains("stream \"request 7\" with `add`"),
+                "{first}"
+            );
+            let heard = results
+                .map(|result| result.is_err_and(|error| error.to_string() == first.to_string()));
             assert_eq!(heard, [true, true, true, false]);
             recovered
         })?;
     }
 
-    fn task_hears_of_its_dropped_work_even_if_its_own_thread_recovers(gpu) {
+    fn task_hears_of_its_dropped_work_even_if_its_own_thread_recovers(gpu: &Gpu) {
         let data = pollster::block_on(gpu.stream.upload_async(&[1u32]))?;
         let first = crash!(gpu);
         gpu.runtime.recover()?;
-        assert_eq!(gpu.stream.fill(&data, 2).unwrap_err().to_string(), first.to_string());
+        assert_eq!(
+            gpu.stream.fill(&data, 2).unwrap_err().to_string(),
+            first.to_string()
+        );
         gpu.stream.fill(&data, 2)?;
     }
 
-    fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_not_taken_for_saved(gpu) {
+    fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_not_taken_for_saved(
+        gpu: &Gpu,
+    ) {
         let host = gpu.context.host_buffer::<u32>(4)?;
         gpu.stream.checkpoint(&[&host])?;
         let head = host.slice(..2)?;
@@ -207,40 +285,60 @@ in_both_modes! {
         gpu.assert_values(&host.slice(2..)?.read()?, &[0, 0]);
     }
 
-    fn modules_variables_are_never_reset_silently(gpu) {
+    fn modules_variables_are_never_reset_silently(gpu: &Gpu) {
         let count = gpu.kernel("api/counter", "count")?;
         crash!(gpu);
         gpu.runtime.recover()?;
         let out = gpu.context.device_buffer::<u32>(1)?;
-        assert_error!(gpu.stream.launch(&count, 1, (&out,)), Error::ContentsLost { .. }, "program-scope variables");
-        let fresh = gpu.context.native_module(&count.module().native_binary())?.kernel("count")?;
+        assert_error!(
+            gpu.stream.launch(&count, 1, (&out,)),
+            Error::ContentsLost { .. },
+            "program-scope variables"
+        );
+        let fresh = gpu
+            .context
+            .native_module(&count.module().native_binary())?
+            .kernel("count")?;
         gpu.stream.launch(&fresh, 1, (&out,))?;
         gpu.assert_values(&gpu.stream.download(&out)?, &[1]);
     }
 
-    fn kernel_that_overruns_a_view_is_named_by_the_cpu_device(gpu) {
+    fn kernel_that_overruns_a_view_is_named_by_the_cpu_device(gpu: &Gpu) {
         if test_driver() != "cpu" {
             skip("only the CPU device checks a kernel's accesses");
             return Ok(());
         }
         let data = gpu.context.device_buffer::<u32>(100)?;
-        gpu.stream.launch(&gpu.kernel(KERNELS, "add")?, 11, (&data.slice(..10)?, 1u32))?;
-        assert_error!(gpu.stream.synchronize(), Error::DeviceLost(_), "`add`", "40");
+        gpu.stream
+            .launch(&gpu.kernel(KERNELS, "add")?, 11, (&data.slice(..10)?, 1u32))?;
+        assert_error!(
+            gpu.stream.synchronize(),
+            Error::DeviceLost(_),
+            "`add`",
+            "40"
+        );
         gpu.runtime.recover()?;
     }
 
-    fn work_of_a_thread_that_has_ended_is_not_dropped_silently(gpu) {
+    fn work_of_a_thread_that_has_ended_is_not_dropped_silently(gpu: &Gpu) {
         let data = gpu.stream.upload(&[1u32])?;
         gpu.stream.checkpoint(&[&data])?;
         // The second thread is likely to get the first one's stack.
         let (stream, runtime) = (gpu.stream.clone(), gpu.runtime.clone());
-        std::thread::spawn(move || stream.fill(&data, 2)).join().unwrap()?;
+        std::thread::spawn(move || stream.fill(&data, 2))
+            .join()
+            .unwrap()?;
         let first = crash!(gpu);
-        std::thread::spawn(move || runtime.recover()).join().unwrap()?;
-        assert_eq!(gpu.stream.synchronize().map_err(|it| it.to_string()), Err(first.to_string()));
+        std::thread::spawn(move || runtime.recover())
+            .join()
+            .unwrap()?;
+        assert_eq!(
+            gpu.stream.synchronize().map_err(|it| it.to_string()),
+            Err(first.to_string())
+        );
     }
 
-    fn recovery_in_the_middle_of_a_launch_resets_no_variable_silently(gpu) {
+    fn recovery_in_the_middle_of_a_launch_resets_no_variable_silently(gpu: &Gpu) {
         /// Stands for another thread, whose recovery comes between a launch's checks and its submission.
         struct Recovering<'a>(&'a Gpu);
 
@@ -252,14 +350,24 @@ in_both_modes! {
         }
 
         for timed in [false, true] {
-            let (count, out) = (gpu.kernel("api/counter", "count")?, gpu.context.device_buffer::<u32>(1)?);
+            let (count, out) = (
+                gpu.kernel("api/counter", "count")?,
+                gpu.context.device_buffer::<u32>(1)?,
+            );
             gpu.stream.checkpoint(&[&out])?;
             crash!(gpu);
             let launched = match timed {
                 false => gpu.stream.launch(&count, Recovering(gpu), (&out,)),
-                true => gpu.stream.launch_timed(&count, Recovering(gpu), (&out,)).map(drop),
+                true => gpu
+                    .stream
+                    .launch_timed(&count, Recovering(gpu), (&out,))
+                    .map(drop),
             };
-            assert_error!(launched, Error::ContentsLost { .. }, "program-scope variables");
+            assert_error!(
+                launched,
+                Error::ContentsLost { .. },
+                "program-scope variables"
+            );
         }
     }
-}
+);

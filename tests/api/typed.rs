@@ -61,16 +61,27 @@ fn a_kernel_with_no_launcher_stays_in_the_module() -> Result<()> {
     Ok(())
 }
 
-in_both_modes! {
-    fn the_macro_never_trusts_a_module(gpu) {
+in_both_modes!(
+    fn the_macro_never_trusts_a_module(gpu: &Gpu) {
         match gpu.mode {
-            Mode::InProcess => assert_error!(SaxpyKernels::load(&gpu.context), Error::Untrusted { .. }),
-            Mode::Isolated => assert!(SaxpyKernels::load(&gpu.context)?.module().kernel_names().eq(["saxpy"])),
+            Mode::InProcess => {
+                assert_error!(SaxpyKernels::load(&gpu.context), Error::Untrusted { .. })
+            }
+            Mode::Isolated => assert!(
+                SaxpyKernels::load(&gpu.context)?
+                    .module()
+                    .kernel_names()
+                    .eq(["saxpy"])
+            ),
         }
     }
 
-    fn a_launch_goes_to_a_stream_a_timer_or_a_recorder(gpu) {
-        let built = gpu.context.module_builder(&gpu.spirv("saxpy")).flags("-ze-opt-disable").build()?;
+    fn a_launch_goes_to_a_stream_a_timer_or_a_recorder(gpu: &Gpu) {
+        let built = gpu
+            .context
+            .module_builder(&gpu.spirv("saxpy"))
+            .flags("-ze-opt-disable")
+            .build()?;
         let kernels = SaxpyKernels::from_module(built)?;
         let (x, y) = (gpu.stream.upload(&[1.0; 8])?, gpu.stream.upload(&[2.0; 8])?);
         kernels.saxpy(&gpu.stream, 8, 1.0, &x, &y, 8)?;
@@ -85,47 +96,88 @@ in_both_modes! {
         check(gpu, &y, &[113.0; 8])?;
     }
 
-    fn another_module_is_refused_at_run_time(gpu) {
-        assert_error!(ParamsKernels::from_module(module(gpu, "saxpy")?), Error::KernelNotFound { .. });
+    fn another_module_is_refused_at_run_time(gpu: &Gpu) {
+        assert_error!(
+            ParamsKernels::from_module(module(gpu, "saxpy")?),
+            Error::KernelNotFound { .. }
+        );
     }
 
-    fn integers_take_either_sign_where_the_module_records_none(gpu) {
+    fn integers_take_either_sign_where_the_module_records_none(gpu: &Gpu) {
         let (kernels, half) = (params(gpu)?, f16::from_f32(5.0));
         let out = gpu.context.device_buffer::<i64>(6)?;
         kernels.scalars(&gpu.stream, 1, -1i8, 2u16, 3, -4i64, half, 6.0, &out)?;
         check(gpu, &out, &[-1, 2, 3, -4, 5, 6])?;
-        kernels.scalars(&gpu.stream, 1, 254u8, bf16::ONE, -1, 4usize, half, 6.0, &out.cast::<u64>()?)?;
+        kernels.scalars(
+            &gpu.stream,
+            1,
+            254u8,
+            bf16::ONE,
+            -1,
+            4usize,
+            half,
+            6.0,
+            &out.cast::<u64>()?,
+        )?;
         check(gpu, &out, &[-2, 0x3f80, 0xffff_ffff, 4, 5, 6])?;
     }
 
-    fn recorded_source_types_give_literals_their_types(gpu) {
+    fn recorded_source_types_give_literals_their_types(gpu: &Gpu) {
         let kernels = Named::from_module(module(gpu, "typed/builds/params-named")?)?;
         let out = gpu.context.device_buffer(6)?;
         kernels.scalars(&gpu.stream, 1, -1, 65535, 3, -1 << 40, f16::ONE, 6.0, &out)?;
         check(gpu, &out, &[-1, 65535, 3, -1 << 40, 1, 6])?;
     }
 
-    fn a_vector_of_three_is_an_array_of_four_in_memory(gpu) {
+    fn a_vector_of_three_is_an_array_of_four_in_memory(gpu: &Gpu) {
         let out = gpu.context.device_buffer::<[f32; 4]>(2)?;
         params(gpu)?.vectors(&gpu.stream, 2, [1.0, 2.0, 3.0], [4u32, 6], &out)?;
         check(gpu, &out.cast::<f32>()?.slice(4..7)?, &[10.0, 20.0, 30.0])?;
     }
 
-    fn structs_go_by_value_and_in_buffers(gpu) {
-        let items = gpu.stream.upload(&[Affine { offset: 1, scale: 2.0 }; 3])?;
-        params(gpu)?.structs(&gpu.stream, 3, Affine { offset: 10, scale: 0.25 }, &items)?;
-        check(gpu, &items, &[Affine { offset: 11, scale: 0.5 }; 3])?;
+    fn structs_go_by_value_and_in_buffers(gpu: &Gpu) {
+        let items = gpu.stream.upload(
+            &[Affine {
+                offset: 1,
+                scale: 2.0,
+            }; 3],
+        )?;
+        params(gpu)?.structs(
+            &gpu.stream,
+            3,
+            Affine {
+                offset: 10,
+                scale: 0.25,
+            },
+            &items,
+        )?;
+        check(
+            gpu,
+            &items,
+            &[Affine {
+                offset: 11,
+                scale: 0.5,
+            }; 3],
+        )?;
     }
 
-    fn local_memory_is_counted_in_elements(gpu) {
+    fn local_memory_is_counted_in_elements(gpu: &Gpu) {
         let x = gpu.stream.upload(&Vec::from_iter(0..N))?;
-        params(gpu)?.reverse(&gpu.stream, Grid::groups([1], [x.len()]), Local::<i32>::new(x.len()), &x)?;
+        params(gpu)?.reverse(
+            &gpu.stream,
+            Grid::groups([1], [x.len()]),
+            Local::<i32>::new(x.len()),
+            &x,
+        )?;
         check(gpu, &x, &Vec::from_iter((0..N).rev()))?;
     }
 
-    fn a_pointer_takes_any_memory_an_option_or_null(gpu) {
+    fn a_pointer_takes_any_memory_an_option_or_null(gpu: &Gpu) {
         let (kernels, stream) = (params(gpu)?, &gpu.stream);
-        let (x, out) = (stream.upload(&[f16::ONE; 2])?, gpu.context.device_buffer(2)?);
+        let (x, out) = (
+            stream.upload(&[f16::ONE; 2])?,
+            gpu.context.device_buffer(2)?,
+        );
         let bias = gpu.context.host_buffer::<f32>(2)?;
         bias.write()?.fill(0.5);
         kernels.widen(stream, 2, &x, Null, &out)?;
@@ -136,32 +188,64 @@ in_both_modes! {
         }
     }
 
-    fn a_pointer_to_pointers_takes_a_table(gpu) {
+    fn a_pointer_to_pointers_takes_a_table(gpu: &Gpu) {
         let (a, b) = (gpu.stream.upload(&[1.0f32])?, gpu.stream.upload(&[2.0f32])?);
         let out = gpu.context.device_buffer(2)?;
         params(gpu)?.firsts(&gpu.stream, 2, &gpu.stream.pointer_table(&[&b, &a])?, &out)?;
         check(gpu, &out, &[2.0, 1.0])?;
     }
 
-    fn a_pointer_to_void_takes_any_element(gpu) {
-        let (from, to) = (gpu.stream.upload(&[1.5f32])?, gpu.context.device_buffer::<u8>(4)?);
+    fn a_pointer_to_void_takes_any_element(gpu: &Gpu) {
+        let (from, to) = (
+            gpu.stream.upload(&[1.5f32])?,
+            gpu.context.device_buffer::<u8>(4)?,
+        );
         params(gpu)?.copy_bytes(&gpu.stream, 4, &from, &to)?;
         check(gpu, &to, &1.5f32.to_le_bytes())?;
     }
 
-    fn a_kernel_may_have_no_parameters_or_more_than_a_tuple_holds(gpu) {
+    fn a_kernel_may_have_no_parameters_or_more_than_a_tuple_holds(gpu: &Gpu) {
         let (kernels, out) = (params(gpu)?, gpu.context.device_buffer::<i32>(1)?);
         kernels.nothing(&gpu.stream, 1)?;
         kernels.many(
-            &gpu.stream, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20,
-            21, 22, 23, 24, 25, &out,
+            &gpu.stream,
+            1,
+            1,
+            2,
+            3,
+            4,
+            5,
+            6,
+            7,
+            8,
+            9,
+            10,
+            11,
+            12,
+            13,
+            14,
+            15,
+            16,
+            17,
+            18,
+            19,
+            20,
+            21,
+            22,
+            23,
+            24,
+            25,
+            &out,
         )?;
         check(gpu, &out, &[1 + 13 + 25])?;
     }
 
-    fn each_awkward_name_launches_its_own_kernel(gpu) {
+    fn each_awkward_name_launches_its_own_kernel(gpu: &Gpu) {
         let (module, stream) = (module(gpu, "typed/names")?, &gpu.stream);
-        let (kernels, renamed) = (NamesKernels::from_module(module.clone())?, Renamed::from_module(module)?);
+        let (kernels, renamed) = (
+            NamesKernels::from_module(module.clone())?,
+            Renamed::from_module(module)?,
+        );
         let out = gpu.context.device_buffer::<i32>(12)?;
         kernels.r#match(stream, 1, &out)?;
         kernels.self_2(stream, 1, &out.slice(1..)?)?;
@@ -177,4 +261,4 @@ in_both_modes! {
         renamed.a_b_2(stream, 1, &out.slice(11..)?)?;
         check(gpu, &out, &[1, 2, 3, 4, 5, 6, 7, 8, 63, 7, 5, 6])?;
     }
-}
+);

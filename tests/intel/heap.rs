@@ -1,20 +1,24 @@
 //! The CPU device's own allocations would hide ours, so these are counted on Intel's driver.
 
-use ze_workspace::{CountingAllocator, eventually, heap_allocations, in_both_modes};
+use ze_workspace::{CountingAllocator, Gpu, eventually, heap_allocations, in_both_modes};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-in_both_modes! {
-    fn a_launch_allocates_nothing(gpu) {
+in_both_modes!(
+    fn a_launch_allocates_nothing(gpu: &Gpu) {
         if !crate::on(&["old", "a770", "b580", "gpu"]) {
             return Ok(());
         }
         let saxpy = gpu.kernel("saxpy", "saxpy")?;
-        let buffers = [gpu.stream.upload(&[0.0f32; 64])?, gpu.stream.upload(&[0.0f32; 64])?];
+        let buffers = [
+            gpu.stream.upload(&[0.0f32; 64])?,
+            gpu.stream.upload(&[0.0f32; 64])?,
+        ];
         let launch = |turn: usize| {
             let (x, y) = (&buffers[turn % 2], &buffers[1 - turn % 2]);
-            gpu.stream.launch(&saxpy, 64, (turn as f32, x, y, turn as u32 % 64))
+            gpu.stream
+                .launch(&saxpy, 64, (turn as f32, x, y, turn as u32 % 64))
         };
         // Enough to pass several of the markers that a stream places by itself.
         let burst = || (0..1_000).try_for_each(launch);
@@ -26,7 +30,7 @@ in_both_modes! {
         assert!(buffer > 0, "the allocator counts nothing");
     }
 
-    fn a_short_wait_allocates_nothing(gpu) {
+    fn a_short_wait_allocates_nothing(gpu: &Gpu) {
         if !crate::on(&["old", "a770", "b580", "gpu"]) {
             return Ok(());
         }
@@ -36,4 +40,4 @@ in_both_modes! {
         let count = || heap_allocations(&gpu.stream, || gpu.stream.synchronize()).unwrap();
         assert!(eventually(|| count() == [0, 0]), "{:?}", count());
     }
-}
+);

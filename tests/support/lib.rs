@@ -24,13 +24,15 @@ pub use scale::{scaled, seed, setting};
 pub use words::{Words, mix_in, stir};
 
 /// Turns each function of a [`Gpu`] into a module with two tests, `in_process` and `isolated`.
+///
+/// Call it with parentheses, because rustfmt leaves a macro call with braces unformatted.
 #[macro_export]
 macro_rules! in_both_modes {
-    ($(fn $name:ident($gpu:ident) $body:block)*) => {$(
+    ($(fn $name:ident($gpu:ident: $type:ty $(,)?) $body:block)*) => {$(
         mod $name {
             use super::*;
 
-            fn run($gpu: &$crate::Gpu) -> ze_safe::Result<()> {
+            fn run($gpu: $type) -> ze_safe::Result<()> {
                 $body
                 Ok(())
             }
