@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ze_safe::Cause;
+use ze_isolate::Builder;
+use ze_safe::{Cause, Result};
 
 use crate::support::*;
 
@@ -41,19 +42,32 @@ fn long_kernel_and_idle_worker_are_not_held_to_the_limit_for_calls() {
 }
 
 #[test]
-fn time_out_can_be_turned_off() {
-    let short = Some(Duration::from_millis(20));
-    let builder = cpu()
-        .call_timeout(short)
-        .build_timeout(short)
-        .wait_timeout(short);
-    let builder = builder.call_timeout(None).wait_timeout(None);
-    let nap = Duration::from_millis(200);
-    builder
-        .spawn_worker()
-        .unwrap()
-        .call(thread::sleep, nap)
-        .unwrap();
+fn each_time_out_can_be_turned_off() {
+    type Setter = fn(Builder, Option<Duration>) -> Builder;
+    let cases: [(Setter, &str); 3] = [
+        (Builder::call_timeout, LAUNCH),
+        (Builder::build_timeout, "zeModuleCreate#1"),
+        (Builder::wait_timeout, "kernel:saxpy"),
+    ];
+    let run = |builder: Builder| -> Result<()> {
+        let context = builder.spawn()?.default_device()?.context()?;
+        let (stream, saxpy) = (
+            context.stream()?,
+            context.module(&saxpy())?.kernel("saxpy")?,
+        );
+        let x = stream.upload(&[1f32])?;
+        stream.launch(&saxpy, 1, (3f32, &x, &x, 1u32))?;
+        stream.synchronize()
+    };
+    thread::scope(|scope| {
+        for (set, slow_step) in cases {
+            let fault = format!("{slow_step}=delay:{}", (LIMIT * 2).as_millis());
+            let limited = set(faulty(&fault), Some(LIMIT));
+            let unlimited = set(limited.clone(), None);
+            scope.spawn(move || hung(run(limited)));
+            scope.spawn(move || run(unlimited).unwrap());
+        }
+    });
 }
 
 #[test]

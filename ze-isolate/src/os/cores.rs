@@ -28,6 +28,7 @@ pub fn change() {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{self, Write};
     use std::thread;
 
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
@@ -41,8 +42,20 @@ mod tests {
     }
 
     #[test]
-    fn thread_may_still_use_all_its_cores() {
+    fn thread_moves_and_may_still_use_all_its_cores() {
         assert!(keeps_its_cores());
+        let is_filtered = secure_computing_mode() != Ok(SecureComputingMode::Disabled);
+        if is_filtered || sched_getaffinity(None).unwrap().count() < 2 {
+            let why = "skipped the move to another core: it needs two cores and no seccomp filter";
+            return writeln!(io::stderr(), "{why}").unwrap();
+        }
+        // The scheduler may move the thread too, but only now and then.
+        let moves = (0..40).filter(|_| {
+            let before = sched_getcpu();
+            change();
+            sched_getcpu() != before
+        });
+        assert!(moves.count() > 20);
     }
 
     #[test]
