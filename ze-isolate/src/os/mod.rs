@@ -8,6 +8,7 @@ pub mod crash;
 pub mod fork;
 pub mod futex;
 pub mod image;
+pub mod inherited;
 pub mod maps;
 pub mod memory;
 pub mod oom;

@@ -1,6 +1,7 @@
 //! The socket between the application and a worker, which is the worker's standard input.
 //!
-//! It first carries a greeting and the shared memory's file. After that, the application sends
+//! It first carries a greeting with two files: the shared memory, and the list of descriptors that
+//! the worker inherits. After that, the application sends
 //! asides, and the worker's packets only say "look at the shared memory". The socket's end says
 //! that the other side is gone.
 
@@ -14,7 +15,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
-const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1));
+const TWO_FILES: usize = rustix::cmsg_space!(ScmRights(2));
 
 #[derive(Debug)]
 pub struct Socket(pub OwnedFd);
@@ -26,8 +27,8 @@ impl Socket {
         Ok((Self(one), Self(other)))
     }
 
-    pub fn send_greeting(&self, text: &str, file: BorrowedFd<'_>) -> io::Result<()> {
-        let (mut space, files) = ([MaybeUninit::uninit(); ONE_FILE], [file]);
+    pub fn send_greeting(&self, text: &str, files: [BorrowedFd<'_>; 2]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); TWO_FILES];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
         let text = [IoSlice::new(text.as_bytes())];
@@ -35,18 +36,18 @@ impl Socket {
         Ok(())
     }
 
-    /// The greeting, which is sent before the worker starts.
-    pub fn receive_greeting(&self) -> Option<(String, OwnedFd)> {
-        let (mut space, mut text) = ([MaybeUninit::uninit(); ONE_FILE], [0; 128]);
+    /// Reads the greeting from standard input. It is sent before the worker starts.
+    pub fn receive_greeting() -> Option<(String, Vec<OwnedFd>)> {
+        let (mut space, mut text) = ([MaybeUninit::uninit(); TWO_FILES], [0; 128]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
         let buffers = &mut [IoSliceMut::new(&mut text)];
-        let received = net::recvmsg(&self.0, buffers, &mut control, flags).ok()?;
-        let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else {
+        let received = net::recvmsg(rustix::stdio::stdin(), buffers, &mut control, flags).ok()?;
+        let RecvAncillaryMessage::ScmRights(files) = control.drain().next()? else {
             return None;
         };
         let text = String::from_utf8_lossy(&text[..received.bytes]);
-        Some((text.into_owned(), files.next()?))
+        Some((text.into_owned(), files.collect()))
     }
 
     /// Wakes the other side. If the socket is full, it has reason enough to wake.

@@ -12,23 +12,6 @@ unsafe extern "C" {
     static stdout: *mut libc::FILE;
 }
 
-/// Closes what the application left open by mistake, such as a pipe that somebody waits to see end.
-///
-/// That is each descriptor beyond the standard three that lacks `FD_CLOEXEC`. Whatever Rust code has
-/// opened in this process has the flag, and nothing that came through `exec` does.
-pub fn close_inherited_descriptors() {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
-    let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for descriptor in numbers.filter(|&it| it > 2).collect::<Vec<c_int>>() {
-        // SAFETY: any number may be asked about, and no Rust value owns one that lacks the flag.
-        unsafe {
-            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
-                libc::close(descriptor);
-            }
-        }
-    }
-}
-
 /// Takes the socket off standard input, where the driver and its children would find it.
 pub fn take_socket() -> io::Result<Socket> {
     let socket = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?;

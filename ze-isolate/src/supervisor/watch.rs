@@ -19,6 +19,7 @@ use super::watchdog::{Hang, Sample, Watchdog};
 use super::{Launcher, Link, Supervised, cannot_start, exit, panicked};
 use crate::channel::{Aside, Corrupt, GREETING, Shared, encode};
 use crate::os::child::{Child, Status};
+use crate::os::inherited;
 use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
 use crate::os::signals;
@@ -65,7 +66,8 @@ impl Watch {
         let core_dumps = launcher.settings.core_dumps.into();
         shared.header().core_dumps.store(core_dumps, Relaxed);
         let (socket, its_socket) = Socket::pair().map_err(refused)?;
-        let greeted = socket.send_greeting(GREETING, file.as_fd());
+        let inherited = inherited::list().map_err(refused)?;
+        let greeted = socket.send_greeting(GREETING, [file.as_fd(), inherited.as_fd()]);
         greeted.map_err(refused)?;
 
         let spawned = Child::spawn(command, its_socket.0);

@@ -25,15 +25,15 @@ use ze_safe::seam::{Activity, Reply, Verb};
 
 use crate::channel::{Aside, Ending, GREETING, Order, Shared, decode};
 use crate::os::socket::Socket;
-use crate::os::{crash, image, signals, this};
+use crate::os::{crash, image, inherited, signals, this};
 
 /// Serves the application that started this process as a worker, and ends the process with it.
 ///
 /// This is all of `ze worker`. Call it first thing in the `main` of a program that is given to
 /// [`Builder::worker_program`](crate::Builder::worker_program). In a process that was started in any
-/// other way, or by another version of this crate, it says so and exits with status 2.
+/// other way, or by another version of this crate, it says so and exits with status 2, having closed
+/// nothing. Otherwise it closes the descriptors that this process inherited from the application.
 pub fn serve() -> ! {
-    this::close_inherited_descriptors();
     let (shared, socket) = accept().unwrap_or_else(|problem| {
         eprintln!("{problem}");
         this::leave(2)
@@ -107,16 +107,17 @@ fn accept() -> Result<(Arc<Shared>, Socket), String> {
     if image::grants_privileges() {
         return Err("a setuid or otherwise privileged program refuses to be a worker".into());
     }
-    let greeted = this::take_socket()
-        .ok()
-        .and_then(|it| Some((it.receive_greeting()?, it)));
-    let ((greeting, file), socket) =
-        greeted.ok_or("a worker is started by the ze-isolate library, not by hand")?;
+    let (greeting, files) = Socket::receive_greeting()
+        .ok_or("a worker is started by the ze-isolate library, not by hand")?;
     if greeting != GREETING {
         return Err(format!(
             "it has {GREETING}, and the application has {greeting}"
         ));
     }
+    let [file, inherited] = <[_; 2]>::try_from(files)
+        .map_err(|_| "it did not receive the application's files: it may be of another build")?;
+    let socket = inherited::close(inherited).and_then(|()| this::take_socket());
+    let socket = socket.map_err(|error| format!("it could not set up its descriptors: {error}"))?;
     let shared = Shared::map(file.as_fd());
     let shared = shared.map_err(|error| format!("it could not map the shared memory: {error}"))?;
     Ok((shared, socket))

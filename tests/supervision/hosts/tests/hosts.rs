@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use ze_safe::{DriverChoice, Error};
-use ze_workspace::skip;
+use ze_workspace::{Process, skip};
 
 const HOST: &str = env!("CARGO_BIN_EXE_host");
 const CALL_WORKS: &str = "call: Ok(42)\n";
@@ -96,6 +96,37 @@ fn worker_that_is_run_by_hand_says_so() {
     let output = Command::new(HOST).arg("worker").output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("not by hand"));
+}
+
+/// Builds `logger.c` in `folder`, and returns the variables that load it and name its log.
+fn logger(folder: &Path) -> [(&'static str, PathBuf); 2] {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/logger.c");
+    let library = folder.join("logger.so");
+    let mut cc = Command::new("cc");
+    output_of(cc.args(["-shared", "-fPIC", source, "-o"]).arg(&library));
+    [("LD_PRELOAD", library), ("LOG", folder.join("log"))]
+}
+
+#[test]
+fn file_that_a_shared_library_opens_while_loading_stays_open_in_a_worker() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut builder = ze_isolate::Builder::new();
+    for (name, value) in logger(folder.path()) {
+        builder = builder.env(name, value);
+    }
+    let log = folder.path().join("log");
+    let worker = builder.spawn_worker().unwrap();
+    let descriptors = Process(worker.id()).descriptors();
+    assert!(descriptors.iter().any(|it| log == *it), "{descriptors:?}");
+}
+
+#[test]
+fn serve_closes_nothing_in_a_process_that_is_no_worker() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut host = Command::new(HOST);
+    let output = host.arg("worker").envs(logger(folder.path())).output();
+    assert_eq!(output.unwrap().status.code(), Some(2));
+    assert_eq!(fs::read(folder.path().join("log")).unwrap(), b"logged");
 }
 
 #[test]
