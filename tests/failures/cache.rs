@@ -52,12 +52,16 @@ fn a_module_is_compiled_once_for_each_set_of_flags() -> Result<()> {
 }
 
 #[test]
-fn both_modes_share_a_cache() -> Result<()> {
+fn a_binary_from_a_worker_is_never_loaded_in_process() -> Result<()> {
     let folder = TempDir::new().unwrap();
+    assert!(compiles(Some(folder.path()), right_job)?);
     let builder = Runtime::builder()
         .driver(driver())
         .cache(Some(folder.path().into()));
-    right_job(&Gpu::of(builder.load()?)?)?;
+    for _ in ["newly built", "from the cache"] {
+        right_job(&Gpu::of(builder.load()?)?)?;
+        assert_eq!(entries(&folder).len(), 2);
+    }
     assert!(!compiles(Some(folder.path()), right_job)?);
     Ok(())
 }

@@ -21,13 +21,19 @@ impl fmt::Display for Key {
 }
 
 impl Cache {
+    /// The key of a build that is made in this process or, if not `in_process`, in a worker.
+    ///
+    /// The two never share an entry. A worker runs untrusted kernels and may have had its memory
+    /// corrupted, so the application's own process must not run a binary that a worker returned.
     pub(crate) fn key(
         &self,
+        in_process: bool,
         build: &Compile<'_>,
         driver: &DriverProperties,
         device: &DeviceProperties,
     ) -> Key {
         let mut hasher = Hasher::new();
+        hasher.number(in_process.into());
         hasher.bytes(&self.toolchain.0);
         // Not the driver's UUID, in which Intel's driver puts the time of its start.
         hasher.number(driver.version.into());

@@ -127,7 +127,7 @@ fn whatever_changes_the_binary_changes_the_key() {
             Default::default(),
         );
         change(&mut cache, &mut build, &mut driver, &mut device);
-        cache.key(&build, &driver, &device).to_string()
+        cache.key(true, &build, &driver, &device).to_string()
     };
     let changes: [Change; _] = [
         |_, _, _, _| {},
@@ -145,6 +145,27 @@ fn whatever_changes_the_binary_changes_the_key() {
     assert_eq!(
         key(|_, _, driver, _| driver.uuid = Uuid::from_bytes([1; 16])),
         key(changes[0])
+    );
+}
+
+#[test]
+fn neither_mode_finds_the_others_entry_or_one_of_unknown_origin() {
+    let build = Compile {
+        device: DeviceId(0),
+        sources: Vec::new(),
+        flags: "",
+    };
+    let (cache, driver, device) = (
+        cache(Path::new("/"), 0),
+        Default::default(),
+        Default::default(),
+    );
+    let key = |in_process| cache.key(in_process, &build, &driver, &device).to_string();
+    // Version 0.1.0 gave this build the same key in both modes.
+    let released = "4ae47d228390739d2e7b22e4db0476e3f8fecd523ae0caf1c9af8cc4d99a6368";
+    assert_eq!(
+        HashSet::from([key(true), key(false), released.into()]).len(),
+        3
     );
 }
 

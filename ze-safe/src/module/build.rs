@@ -15,13 +15,16 @@ use crate::{Buffer, Context, CrashReport, Error, NativeBinary, Result};
 impl Module {
     pub(super) async fn build(context: &Context, recipe: Recipe, pace: Pace) -> Result<Self> {
         let call = context.scope.call(pace);
-        recipe.check(call.session.is_in_process())?;
+        let in_process = call.session.is_in_process();
+        recipe.check(in_process)?;
         let load = |Entry { binary, log }| {
             let recipe = recipe.clone();
             Self::load(&call, context, NativeBinary { recipe, binary }, log)
         };
         call.check()?;
-        let (slot, cached) = Slot::find(&context.device, &recipe, pace).await.unzip();
+        let (slot, cached) = Slot::find(&context.device, &recipe, in_process, pace)
+            .await
+            .unzip();
         if let (Some(slot), Some(entry)) = (&slot, cached.flatten()) {
             match load(entry).await {
                 Ok(module) => return Ok(module),

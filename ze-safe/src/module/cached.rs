@@ -20,12 +20,14 @@ impl Slot {
     pub(super) async fn find(
         device: &Device,
         recipe: &Recipe,
+        in_process: bool,
         pace: Pace,
     ) -> Option<(Self, Option<Entry>)> {
         let cache = Arc::clone(device.runtime().cache()?);
         let (device, recipe) = (device.clone(), recipe.clone());
         let look_up = move || {
             let key = cache.key(
+                in_process,
                 &recipe.request(device.id),
                 device.driver().properties(),
                 device.properties(),
