@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use crate::cargo;
 use crate::process::Run;
 use crate::report::Unavailable;
+use crate::{cargo, released};
 
 const LIBRARIES: [&str; 6] = [
     "ze-cpu",
@@ -19,7 +19,7 @@ const LIBRARIES: [&str; 6] = [
 ];
 
 /// The listing of each library, by its file in `folder`.
-pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, String>> {
     // rustdoc's JSON is not stable yet. The flag that unlocks it on a stable toolchain would have
     // cargo rebuild everything in the usual folder.
     let target = cargo::target_folder()?.join("api");
@@ -29,17 +29,17 @@ pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json")
         .run()?;
+    let file = |name: &str| folder.join(format!("{name}.txt"));
     let mut files = BTreeMap::new();
-    let mut add = |name: &str, text: String| {
-        files.insert(folder.join(format!("{name}.txt")), text.into_bytes())
-    };
     for name in LIBRARIES {
-        let mut lines = list(&target.join(format!("doc/{}.json", name.replace('-', "_"))))?;
-        if name == "ze-sys" {
-            add("ze-sys-generated", take_bindings(&mut lines));
-        }
-        add(name, lines.concat());
+        let lines = list(&target.join(format!("doc/{}.json", name.replace('-', "_"))))?;
+        files.insert(file(name), lines.concat());
     }
+    released::use_public_paths(files.values_mut());
+    let lines = files[&file("ze-sys")].split_inclusive('\n');
+    let mut lines = lines.map(String::from).collect();
+    files.insert(file("ze-sys-generated"), take_bindings(&mut lines));
+    files.insert(file("ze-sys"), lines.concat());
     Ok(files)
 }
 

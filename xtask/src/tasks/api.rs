@@ -1,8 +1,8 @@
 //! `cargo xtask api`: lists the public API of each library in `api/`.
 //!
-//! Every line of a release's listing has to hold in all later ones, so a change that removes a line
-//! breaks somebody's program. The check makes that show in review. The generated items of `ze-sys`
-//! have a file of their own, with one line and a checksum for each C name.
+//! It fails if a line of `api/released.list` is missing from the listings, because removing or
+//! changing an item breaks somebody's program. At a release, `cat api/*.txt > api/released.list`.
+//! The generated items of `ze-sys` have a file of their own, with a checksum for each C name.
 
 use anyhow::Result;
 
@@ -22,11 +22,17 @@ impl Args {
     #[cfg(feature = "generator")]
     pub fn run(self) -> Result<()> {
         let folder = &crate::workspace_root().join("api");
+        let files = crate::listing::generate(folder)?;
+        let released = std::fs::read_to_string(folder.join("released.list"))?;
+        crate::released::check(&released, &String::from_iter(files.values().cloned()))?;
         let generated = crate::generated::Generated {
             task: "api",
             folder,
             extension: "txt",
-            files: crate::listing::generate(folder)?,
+            files: files
+                .into_iter()
+                .map(|(path, text)| (path, text.into()))
+                .collect(),
         };
         generated.update(self.check)
     }

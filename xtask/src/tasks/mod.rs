@@ -7,6 +7,7 @@ mod chaos;
 mod conformance;
 mod dist_test;
 mod kernels;
+mod layers;
 mod setup;
 mod test;
 mod with_driver;
@@ -29,6 +30,8 @@ pub enum Task {
     DistTest(dist_test::Args),
     /// Rebuild the SPIR-V of every kernel under kernels/
     Kernels(kernels::Args),
+    /// Check that no import points to a higher layer or forms a cycle
+    Layers(layers::Args),
     /// Install the tools and unpack the drivers that the tests need
     Setup(setup::Args),
     /// Set up, then run every test, on the CPU device and on Intel's drivers
@@ -47,6 +50,7 @@ impl Task {
             Self::Conformance(args) => args.run(),
             Self::DistTest(args) => args.run(),
             Self::Kernels(args) => args.run(),
+            Self::Layers(args) => args.run(),
             Self::Setup(args) => args.run(),
             Self::Test(args) => args.run(),
             Self::WithDriver(args) => args.run(),
