@@ -1,6 +1,7 @@
 //! The devices, which are the same on every machine so that tests repeat.
 
 use std::ptr;
+use std::sync::OnceLock;
 
 use ze_sys::*;
 
@@ -9,6 +10,9 @@ use crate::settings::settings;
 
 /// The largest allocation without the relaxed-limits descriptor: that of an Arc A770.
 const MAX_ALLOCATION: u64 = (4 << 30) - (8 << 10);
+
+/// For each root device, why it was lost for good. Only the quirk `device_stays_lost` sets these.
+static PERMANENT_LOSSES: [OnceLock<Error>; Device::ROOTS.len()] = [const { OnceLock::new() }; _];
 
 /// A root device or a sub-device. A sub-device shares its root's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +51,14 @@ impl Device {
 
     pub fn sub_devices(self) -> impl Iterator<Item = Self> + Clone {
         (Self::SUBS.into_iter()).filter(move |sub| sub.root_device() == self)
+    }
+
+    pub fn permanent_loss(self) -> Option<&'static Error> {
+        PERMANENT_LOSSES[usize::from(self.root)].get()
+    }
+
+    pub fn lose_permanently(self, cause: &Error) {
+        PERMANENT_LOSSES[usize::from(self.root)].get_or_init(|| cause.clone());
     }
 
     pub fn name(self) -> String {

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 
 use crate::error::{Error, Result, print_line};
+use crate::quirks::Quirks;
 use crate::{faults, leaks};
 
 const DEFAULT_MEMORY: u64 = 16 << 30;
@@ -17,6 +18,7 @@ pub(crate) struct Settings {
     pub error: Option<Error>,
     pub seed: Option<u64>,
     pub strict: bool,
+    pub quirks: Quirks,
     /// The bytes of memory of each root device.
     pub memory: u64,
     pub threads: Option<usize>,
@@ -46,6 +48,7 @@ fn load() -> Result<Settings> {
         error: None,
         seed: read("ZE_CPU_SEED", number)?,
         strict: read("ZE_CPU_STRICT", switch)?.unwrap_or(false),
+        quirks: read("ZE_CPU_QUIRKS", str::parse)?.unwrap_or_default(),
         memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
         threads: read("ZE_CPU_THREADS", threads)?,
         trace: read("ZE_CPU_TRACE", file)?,

@@ -56,7 +56,7 @@ fn admit(function: Function, subject: usize) -> Result {
             && let Some(object) = registry::find(subject)
             && let Some(context) = object.context()
         {
-            context.scheduler.lose(error.clone());
+            context.lose(error.clone());
         }
     })
 }

@@ -10,7 +10,7 @@ use ze_sys::*;
 
 use super::calls::*;
 use super::entry::Export;
-use crate::objects::{BuildLog, EventPool, Fence, Kernel, List, Queue};
+use crate::objects::{BuildLog, EventPool, Fence, Kernel, Queue};
 use crate::os;
 
 /// Checks the arguments of a table's getter.
@@ -133,7 +133,7 @@ tables! {
     zeGetCommandListProcAddrTable: ze_command_list_dditable_t {
         [0] pfnCreate: zeCommandListCreate => list::create,
         [0] pfnCreateImmediate: zeCommandListCreateImmediate => list::create_immediate,
-        [0] pfnDestroy: zeCommandListDestroy => destroy::<List>,
+        [0] pfnDestroy: zeCommandListDestroy => list::destroy,
         [0] pfnClose: zeCommandListClose => list::close,
         [0] pfnReset: zeCommandListReset => list::reset,
         [0] pfnAppendWriteGlobalTimestamp: zeCommandListAppendWriteGlobalTimestamp => append::write_timestamp,

@@ -8,9 +8,10 @@ use ze_sys::*;
 use super::{Handled, Kind, Life, registry};
 use crate::device::Device;
 use crate::engine::MemoryMap;
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::leaks::LiveObjects;
 use crate::memory;
+use crate::settings::settings;
 use crate::work::Scheduler;
 
 #[derive(Debug)]
@@ -43,6 +44,19 @@ impl Context {
             device.name()
         );
         Ok(device)
+    }
+
+    /// Whether the context has this device, or another one with the same root.
+    pub fn uses_root_of(&self, device: Device) -> bool {
+        self.devices.iter().any(|it| it.root == device.root)
+    }
+
+    /// Loses the context, as a GPU reset would.
+    pub fn lose(&self, cause: Error) {
+        if settings().quirks.device_stays_lost {
+            (self.devices.iter()).for_each(|device| device.lose_permanently(&cause));
+        }
+        self.scheduler.lose(cause);
     }
 
     pub fn check_owns(&self, object: &Life, owner: &Self) -> Result {

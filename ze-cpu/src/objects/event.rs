@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::exclusive::Exclusive;
-use super::{Context, Kind, Life};
-use crate::error::{Result, require};
+use super::{Context, Kind, Life, List};
+use crate::error::{Error, Result, require};
+use crate::settings::settings;
 use crate::work::{Scheduler, Signal};
 
 #[derive(Debug)]
@@ -43,8 +44,34 @@ impl EventPool {
 pub(crate) struct Event {
     pub life: Arc<Life>,
     pub pool: Arc<EventPool>,
-    pub signal: Arc<Signal>,
+    state: Mutex<State>,
     index: u32,
+}
+
+#[derive(Debug)]
+struct State {
+    signal: Arc<Signal>,
+    mode: Mode,
+}
+
+/// How Intel's driver would implement the event. Without the quirk `counter_based_events`, every
+/// event is `Regular`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// No list has signalled it yet.
+    Undecided,
+    /// It stands for a point in the in-order immediate list that signalled it last.
+    CounterBased,
+    /// It is counter-based, but the host has reset it, so it stands for no point.
+    CounterBasedAndReset,
+    /// It is a flag in memory, and stays one.
+    Regular,
+}
+
+impl Mode {
+    fn is_counter_based(self) -> bool {
+        matches!(self, Self::CounterBased | Self::CounterBasedAndReset)
+    }
 }
 
 impl Event {
@@ -64,8 +91,16 @@ impl Event {
             pool.life
         );
         let life = Life::new(Kind::Event, Some(&pool.life));
+        let can_convert = settings().quirks.counter_based_events && !pool.has_timestamps;
         Ok(Self {
-            signal: Signal::new(life.clone(), pool.has_timestamps, false),
+            state: Mutex::new(State {
+                signal: Signal::new(life.clone(), pool.has_timestamps, false),
+                mode: if can_convert {
+                    Mode::Undecided
+                } else {
+                    Mode::Regular
+                },
+            }),
             life,
             pool: pool.clone(),
             index,
@@ -74,6 +109,75 @@ impl Event {
 
     pub fn scheduler(&self) -> &Scheduler {
         &self.pool.context.scheduler
+    }
+
+    pub fn signal(&self) -> Arc<Signal> {
+        self.state.lock().signal.clone()
+    }
+
+    pub fn is_counter_based(&self) -> bool {
+        self.state.lock().mode.is_counter_based()
+    }
+
+    /// What a command on `list` has to set in order to signal this event.
+    pub fn signal_from(&self, list: &List) -> Arc<Signal> {
+        let mut state = self.state.lock();
+        if state.mode != Mode::Regular && list.is_in_order_immediate() {
+            // Waits that were appended earlier keep the point that the event stood for then.
+            if state.mode.is_counter_based() {
+                state.signal = Signal::new(self.life.clone(), false, false);
+            }
+            state.mode = Mode::CounterBased;
+        } else {
+            // If the event was counter-based, no reset has cleared its flag, which is still set.
+            state.mode = Mode::Regular;
+        }
+        state.signal.clone()
+    }
+
+    /// What a command on `list` has to wait for in order to wait for this event.
+    pub fn wait_from(&self, list: &List) -> Result<Arc<Signal>> {
+        let mut state = self.state.lock();
+        match state.mode {
+            Mode::CounterBasedAndReset => {
+                let problem = "no list can wait for it between a reset and its next signal";
+                return Err(self.counter_based_error(ZE_RESULT_ERROR_INVALID_ARGUMENT, problem));
+            }
+            Mode::Undecided if !list.is_immediate() => state.mode = Mode::Regular,
+            _ => {}
+        }
+        Ok(state.signal.clone())
+    }
+
+    /// What a command has to clear in order to reset this event.
+    pub fn reset_from_list(&self) -> Arc<Signal> {
+        let mut state = self.state.lock();
+        state.mode = Mode::Regular;
+        state.signal.clone()
+    }
+
+    pub fn signal_from_host(&self) -> Result {
+        if self.is_counter_based() {
+            let problem = "the host can't signal it";
+            return Err(self.counter_based_error(ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, problem));
+        }
+        self.scheduler().signal(&self.signal());
+        Ok(())
+    }
+
+    pub fn reset_from_host(&self) -> Result {
+        let mut state = self.state.lock();
+        if !state.mode.is_counter_based() {
+            return self.scheduler().reset(&state.signal);
+        }
+        self.scheduler().check_unused(&self.life)?;
+        state.mode = Mode::CounterBasedAndReset;
+        Ok(())
+    }
+
+    fn counter_based_error(&self, code: ze_result_t, problem: &str) -> Error {
+        let cause = "became counter-based when an in-order immediate list signalled it";
+        Error::new(code, format!("{} {cause}, so {problem}", self.life))
     }
 
     pub fn release_index(&self) {

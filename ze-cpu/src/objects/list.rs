@@ -1,6 +1,7 @@
 //! Command lists: a regular one records its commands, and an immediate one submits them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ze_sys::*;
 
@@ -19,6 +20,8 @@ pub(crate) struct List {
     in_order: bool,
     /// Only an immediate list has one.
     lane: Option<Lane>,
+    /// Whether a barrier or a wait has been appended, for the quirk `small_copies_block`.
+    pub has_barrier: AtomicBool,
     recording: Exclusive<Recording>,
 }
 
@@ -37,17 +40,28 @@ impl List {
             group,
             in_order,
             lane: None,
+            has_barrier: AtomicBool::new(false),
             recording: Exclusive::default(),
         }
     }
 
     pub fn into_immediate(self, is_synchronous: bool) -> Result<Self> {
-        let lane = Some(Lane::new(&self.context, &self.life, is_synchronous)?);
+        let lane = Some(Lane::new(
+            &self.context,
+            &self.life,
+            self.device,
+            self.group,
+            is_synchronous,
+        )?);
         Ok(Self { lane, ..self })
     }
 
     pub fn is_immediate(&self) -> bool {
         self.lane.is_some()
+    }
+
+    pub fn is_in_order_immediate(&self) -> bool {
+        self.in_order && self.is_immediate()
     }
 
     pub fn lane(&self) -> Result<&Lane> {
@@ -61,11 +75,7 @@ impl List {
         let mut recording = self.recording.write(&self.life)?;
         let command = Arc::new(command);
         if let Some(lane) = &self.lane {
-            return lane.submit([Job {
-                command,
-                list: None,
-                in_order: self.in_order,
-            }]);
+            return lane.submit([Job::new(command, None, self.in_order)]);
         }
         self.context.scheduler.status()?;
         require!(
@@ -135,11 +145,8 @@ impl List {
                     "command {index} of {life} uses {used}, which no longer exists"
                 );
             }
-            jobs.push(Job {
-                command: command.clone(),
-                list: Some(life.clone()),
-                in_order: self.in_order || index == 0,
-            });
+            let in_order = self.in_order || index == 0;
+            jobs.push(Job::new(command.clone(), Some(life.clone()), in_order));
         }
         Ok(())
     }

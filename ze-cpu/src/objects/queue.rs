@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ze_sys::*;
 
 use super::{Context, Kind, Life, List};
-use crate::device::QueueGroup;
+use crate::device::{Device, QueueGroup};
 use crate::error::{Result, require};
 use crate::work::{Command, Job, Lane, Operation, Signal};
 
@@ -18,10 +18,15 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: Arc<Context>, group: QueueGroup, is_synchronous: bool) -> Result<Self> {
+    pub fn new(
+        context: Arc<Context>,
+        device: Device,
+        group: QueueGroup,
+        is_synchronous: bool,
+    ) -> Result<Self> {
         let life = Life::new(Kind::Queue, None);
         Ok(Self {
-            lane: Lane::new(&context, &life, is_synchronous)?,
+            lane: Lane::new(&context, &life, device, group, is_synchronous)?,
             life,
             context,
             group,

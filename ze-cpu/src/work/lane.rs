@@ -12,8 +12,10 @@ use fastrand::Rng;
 use parking_lot::{Condvar, MutexGuard};
 use ze_sys::*;
 
+use super::hardware_queue::HardwareQueue;
 use super::scheduler::{Backlog, Guard};
 use super::{Job, order};
+use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result};
 use crate::objects::{Context, Life};
 use crate::settings::settings;
@@ -24,12 +26,21 @@ pub(crate) struct Lane {
     /// That of the queue or list, which is in use while the lane has work.
     owner: Arc<Life>,
     id: u64,
+    device: Device,
+    hardware_queue: &'static HardwareQueue,
     is_synchronous: bool,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Lane {
-    pub fn new(context: &Arc<Context>, owner: &Arc<Life>, is_synchronous: bool) -> Result<Self> {
+    pub fn new(
+        context: &Arc<Context>,
+        owner: &Arc<Life>,
+        device: Device,
+        group: QueueGroup,
+        is_synchronous: bool,
+    ) -> Result<Self> {
+        let hardware_queue = HardwareQueue::of(device, group);
         let wake = Arc::new(Condvar::new());
         let mut state = context.scheduler.lock();
         let id = state.lanes_created;
@@ -37,6 +48,7 @@ impl Lane {
             context: context.clone(),
             owner: owner.clone(),
             id,
+            hardware_queue,
             wake: wake.clone(),
             rng: (settings().seed).map(|seed| Rng::with_seed(Rng::with_seed(seed).u64(..) ^ id)),
         };
@@ -49,6 +61,7 @@ impl Lane {
             jobs: VecDeque::new(),
             running: None,
             submitted: 0,
+            first_discarded: u64::MAX,
             awaited: u64::MAX,
             wake,
         };
@@ -58,6 +71,8 @@ impl Lane {
             context: context.clone(),
             owner: owner.clone(),
             id,
+            device,
+            hardware_queue,
             is_synchronous,
             thread: Some(thread),
         })
@@ -65,8 +80,16 @@ impl Lane {
 
     pub fn submit(&self, jobs: impl IntoIterator<Item = Job>) -> Result {
         let scheduler = &self.context.scheduler;
-        if let Some(backlog) = scheduler.lock_healthy()?.lanes.get_mut(&self.id) {
-            for job in jobs {
+        let quirks = settings().quirks;
+        if let Some(cause) = self.device.permanent_loss() {
+            scheduler.lose(cause.clone());
+        }
+        if let Some(backlog) = scheduler.lock_to_submit()?.lanes.get_mut(&self.id) {
+            for mut job in jobs {
+                if quirks.shared_queue || quirks.destroy_waits_for_engine {
+                    job.ticket = Some(self.hardware_queue.take_ticket());
+                }
+                job.in_order |= quirks.shared_queue;
                 job.uses().for_each(|life| life.acquire());
                 self.owner.acquire();
                 backlog.jobs.push_back((backlog.submitted, job));
@@ -94,6 +117,12 @@ impl Lane {
             None
         })
     }
+
+    /// Waits for what any list or queue has submitted to the same engine so far.
+    pub fn wait_for_engine(&self) {
+        let ticket = self.hardware_queue.take_ticket();
+        self.hardware_queue.wait_for_turn(ticket.number);
+    }
 }
 
 impl Drop for Lane {
@@ -116,6 +145,7 @@ struct Runner {
     context: Arc<Context>,
     owner: Arc<Life>,
     id: u64,
+    hardware_queue: &'static HardwareQueue,
     wake: Arc<Condvar>,
     /// Present in the seeded mode.
     rng: Option<Rng>,
@@ -131,10 +161,11 @@ impl Runner {
             let seed = self.rng.as_mut().map(|rng| rng.u64(..));
             let outcome = MutexGuard::unlocked(&mut state, || {
                 let run = AssertUnwindSafe(|| job.command.run(&context, seed));
-                panic::catch_unwind(run).unwrap_or_else(|_| {
+                let outcome = panic::catch_unwind(run).unwrap_or_else(|_| {
                     let message = "ze-cpu panicked in a command, which is a bug in ze-cpu";
                     Err(Error::new(ZE_RESULT_ERROR_DEVICE_LOST, message))
-                })
+                });
+                outcome.map_err(|cause| context.lose(cause)).ok()
             });
             state.transfers -= usize::from(is_transfer);
             self.finish(&mut state, job, outcome);
@@ -147,6 +178,17 @@ impl Runner {
         let mut has_spun = false;
         while state.lost.is_none() {
             let backlog = state.lanes.get_mut(&self.id)?;
+            if settings().quirks.shared_queue
+                && let Some(ticket) = backlog
+                    .jobs
+                    .front()
+                    .and_then(|(_, job)| job.ticket.as_ref())
+                && !ticket.is_first()
+            {
+                let number = ticket.number;
+                MutexGuard::unlocked(state, || self.hardware_queue.wait_for_turn(number));
+                continue;
+            }
             if let Some(position) = order::pick(&backlog.jobs, self.rng.as_mut()) {
                 let (number, job) = backlog.jobs.remove(position)?;
                 backlog.running = Some(number);
@@ -175,8 +217,8 @@ impl Runner {
         }
     }
 
-    fn finish(&self, state: &mut Guard<'_>, job: Job, outcome: Result<[u32; 2]>) {
-        let scheduler = &self.context.scheduler;
+    /// `times` is `None` if the command failed.
+    fn finish(&self, state: &mut Guard<'_>, job: Job, times: Option<[u32; 2]>) {
         job.uses().for_each(|life| life.release());
         self.owner.release();
         let mut is_awaited = state.lost.is_some();
@@ -187,19 +229,15 @@ impl Runner {
                 is_awaited = true;
             }
         }
-        let times = match outcome {
-            Ok(times) => times,
-            Err(cause) => return scheduler.lose_locked(state, cause),
-        };
         if let Some(signal) = job.command.resets() {
             signal.reset();
         }
-        if let Some(signal) = &job.command.signal {
+        if let Some((signal, times)) = job.command.signal.as_ref().zip(times) {
             signal.set(times);
             is_awaited = true;
         }
         if is_awaited {
-            scheduler.announce_progress();
+            self.context.scheduler.announce_progress();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Asynchronous work: commands, and the threads that run them.
 
 mod command;
+mod hardware_queue;
 mod lane;
 mod order;
 mod scheduler;

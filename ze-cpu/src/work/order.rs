@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::hardware_queue::Ticket;
 use super::{Command, Operation};
 use crate::objects::Life;
 
@@ -17,16 +18,23 @@ pub(crate) struct Job {
     pub list: Option<Arc<Life>>,
     /// Whether this job and those after it wait for all earlier jobs.
     pub in_order: bool,
+    /// Its place in its engine's queue, if a quirk needs that.
+    pub(super) ticket: Option<Ticket>,
 }
 
 impl Job {
+    pub fn new(command: Arc<Command>, list: Option<Arc<Life>>, in_order: bool) -> Self {
+        Self {
+            command,
+            list,
+            in_order,
+            ticket: None,
+        }
+    }
+
     /// A command that no list recorded, to run after all that was submitted before it.
     pub fn after_all(command: Command) -> Self {
-        Self {
-            command: Arc::new(command),
-            list: None,
-            in_order: true,
-        }
+        Self::new(Arc::new(command), None, true)
     }
 
     pub(super) fn uses(&self) -> impl Iterator<Item = &Arc<Life>> {

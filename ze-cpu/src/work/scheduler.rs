@@ -10,15 +10,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use ze_sys::ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE;
+use ze_sys::*;
 
 use super::{Job, Signal};
 use crate::clock;
 use crate::error::{Error, Result, require};
 use crate::objects::Life;
+use crate::settings::settings;
 
 /// How long a thread spins before it sleeps: about what it costs to be woken.
 const SPIN: Duration = Duration::from_micros(20);
+
+/// How long a wait has to last before Intel's driver checks whether the GPU has hung.
+const HANG_CHECK_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
@@ -48,6 +52,8 @@ pub(super) struct Backlog {
     pub jobs: VecDeque<(u64, Job)>,
     pub running: Option<u64>,
     pub submitted: u64,
+    /// The first job that was unfinished when the context was lost, or `u64::MAX`.
+    pub first_discarded: u64,
     /// The least `finished()` that a sleeping host thread waits for.
     pub awaited: u64,
     /// Wakes the lane's thread when it has no jobs.
@@ -59,6 +65,7 @@ impl Backlog {
     pub fn finished(&self) -> u64 {
         let next = self.jobs.front().map_or(self.submitted, |job| job.0);
         next.min(self.running.unwrap_or(u64::MAX))
+            .min(self.first_discarded)
     }
 }
 
@@ -70,9 +77,15 @@ impl Scheduler {
     }
 
     /// Takes the lock, or fails if the context is lost.
-    pub(super) fn lock_healthy(&self) -> Result<Guard<'_>> {
+    pub(super) fn lock_to_submit(&self) -> Result<Guard<'_>> {
         let mut state = self.lock();
-        self.check_healthy(&mut state)?;
+        self.check_healthy(&mut state).map_err(|mut error| {
+            if settings().quirks.silent_hang {
+                // This is what Intel's driver answers when Linux refuses a submission after a reset.
+                error.code = ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+            }
+            error
+        })?;
         Ok(state)
     }
 
@@ -85,7 +98,15 @@ impl Scheduler {
         Err(error)
     }
 
+    /// Fails if the context is lost, unless the quirk `silent_hang` hides that.
     pub fn status(&self) -> Result {
+        if settings().quirks.silent_hang {
+            return Ok(());
+        }
+        self.check_not_lost()
+    }
+
+    pub fn check_not_lost(&self) -> Result {
         if self.is_lost() {
             self.check_healthy(&mut self.lock())?;
         }
@@ -102,13 +123,11 @@ impl Scheduler {
 
     /// Drops all pending work, stops running kernels, and fails every wait from now on.
     pub fn lose(&self, cause: Error) {
-        self.lose_locked(&mut self.lock(), cause);
-    }
-
-    pub(super) fn lose_locked(&self, state: &mut State, cause: Error) {
+        let mut state = self.lock();
         state.lost.get_or_insert(cause);
         self.cancel.store(true, Relaxed);
         for backlog in state.lanes.values_mut() {
+            backlog.first_discarded = backlog.finished();
             for (_, job) in backlog.jobs.drain(..) {
                 job.uses().for_each(|life| life.release());
             }
@@ -148,8 +167,11 @@ impl Scheduler {
     ) -> Result<T> {
         let mut state = self.lock();
         let mut started = None;
+        let mut reports_loss = !settings().quirks.silent_hang;
         loop {
-            self.check_healthy(&mut state)?;
+            if reports_loss {
+                self.check_healthy(&mut state)?;
+            }
             if let Some(answer) = poll(&mut state) {
                 return Ok(answer);
             }
@@ -158,10 +180,14 @@ impl Scheduler {
             }
             let waited = started.get_or_insert_with(Instant::now).elapsed();
             let left = Duration::from_nanos(timeout).saturating_sub(waited);
-            if left.is_zero() {
+            if !reports_loss && waited >= HANG_CHECK_DELAY {
+                reports_loss = true;
+            } else if left.is_zero() {
                 return Err(Error::NOT_READY);
             } else if waited < SPIN {
                 self.spin(&mut state, left.min(SPIN - waited));
+            } else if !reports_loss {
+                (self.progress).wait_for(&mut state, left.min(HANG_CHECK_DELAY - waited));
             } else if timeout == u64::MAX {
                 self.progress.wait(&mut state);
             } else {

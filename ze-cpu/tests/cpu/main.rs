@@ -13,4 +13,5 @@ mod misuse;
 mod misuse_of_commands;
 mod modules;
 mod ordering;
+mod quirks;
 mod settings;

@@ -19,6 +19,11 @@ fn mistyped_setting_fails_initialisation_and_says_what_was_expected() {
             "expected a size such as 512M",
         ),
         ("ZE_CPU_THREADS", "0", "from 1 to 1024"),
+        (
+            "ZE_CPU_QUIRKS",
+            "all,-fifo",
+            "`fifo` is not a quirk\n  help: expected `all` or any of shared_queue, ",
+        ),
         ("ZE_CPU_TRACE", "/", "can't open `/`"),
     ] {
         let outcome = child::run(&[(name, value)], || {

@@ -1,6 +1,7 @@
 //! Appending launches, and commands that order others.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ze_sys::*;
 
@@ -17,8 +18,8 @@ type Handle = ze_command_list_handle_t;
 /// The list and the events of an append.
 pub(super) struct Append {
     pub list: Arc<List>,
-    waits: Vec<Arc<Signal>>,
-    signal: Option<Arc<Signal>>,
+    pub waits: Vec<Arc<Signal>>,
+    signal: Option<Arc<Event>>,
 }
 
 impl Append {
@@ -44,7 +45,9 @@ impl Append {
         let mut append = Self::to(list)?;
         // SAFETY: the caller's promise is the same.
         for &wait in unsafe { waits.as_const().slice(count as usize) }? {
-            append.waits.push(append.event(wait)?);
+            append
+                .waits
+                .push(append.event(wait)?.wait_from(&append.list)?);
         }
         if !signal.is_null() {
             append.signal = Some(append.event(signal)?);
@@ -52,17 +55,17 @@ impl Append {
         Ok(append)
     }
 
-    fn event(&self, handle: ze_event_handle_t) -> Result<Arc<Signal>> {
+    fn event(&self, handle: ze_event_handle_t) -> Result<Arc<Event>> {
         let event = Event::get(handle)?;
         (self.list.context).check_owns(&event.life, &event.pool.context)?;
-        Ok(event.signal.clone())
+        Ok(event)
     }
 
     pub fn finish(self, operation: Operation) -> Result {
         self.list.append(Command {
             operation,
             waits: self.waits,
-            signal: self.signal,
+            signal: self.signal.map(|event| event.signal_from(&self.list)),
         })
     }
 }
@@ -97,7 +100,12 @@ pub(in crate::abi) fn barrier(
     waits: Mut<ze_event_handle_t>,
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
-    unsafe { Append::new(list, signal, count, waits) }?.finish(Operation::Barrier)
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    // Intel's driver skips a barrier on an in-order list if the list's counter already says as much.
+    if count > 0 || (append.signal.as_ref()).is_some_and(|event| !event.is_counter_based()) {
+        append.list.has_barrier.store(true, Relaxed);
+    }
+    append.finish(Operation::Barrier)
 }
 
 pub(in crate::abi) fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
@@ -118,7 +126,7 @@ pub(in crate::abi) fn signal(list: Handle, event: ze_event_handle_t) -> Result {
 pub(in crate::abi) fn reset(list: Handle, event: ze_event_handle_t) -> Result {
     let append = Append::to(list)?;
     let event = append.event(event)?;
-    append.finish(Operation::Reset(event))
+    append.finish(Operation::Reset(event.reset_from_list()))
 }
 
 pub(in crate::abi) fn write_timestamp(
@@ -157,7 +165,8 @@ pub(in crate::abi) fn lists(
         })
     };
     let before = barrier(append.waits, None);
-    let after = barrier(Vec::new(), append.signal);
     let lane = append.list.lane()?;
+    let signal = append.signal.map(|event| event.signal_from(&append.list));
+    let after = barrier(Vec::new(), signal);
     lane.submit([before].into_iter().chain(jobs).chain([after]))
 }

@@ -8,7 +8,8 @@ use super::driver;
 use crate::abi::pointer::{Mut, c_array};
 use crate::abi::structure::Structure;
 use crate::device::{Device, QueueGroup, max_allocation};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::objects::registry;
 use crate::settings::settings;
 use crate::{clock, engine, os};
 
@@ -32,8 +33,18 @@ pub(in crate::abi) fn root(device: Handle, out: Mut<Handle>) -> Result {
     out.write(root.unwrap_or(ptr::null_mut()))
 }
 
+/// Without quirks a failure loses only its context, and the device stays healthy.
 pub(in crate::abi) fn status(device: Handle) -> Result {
-    Device::get(device).map(drop)
+    let device = Device::get(device)?;
+    let lost = |cause: &Error| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, &cause.message);
+    if settings().quirks.silent_hang {
+        let objects = registry::all();
+        let contexts = objects.iter().filter_map(|object| object.context());
+        for context in contexts.filter(|context| context.uses_root_of(device)) {
+            (context.scheduler.check_not_lost()).map_err(|cause| lost(&cause))?;
+        }
+    }
+    (device.permanent_loss()).map_or(Ok(()), |cause| Err(lost(cause)))
 }
 
 pub(super) fn core_properties(device: Device) -> ze_device_properties_t {

@@ -46,14 +46,15 @@ pub(in crate::abi) fn destroy(event: ze_event_handle_t) -> Result {
 }
 
 pub(in crate::abi) fn signal(event: ze_event_handle_t) -> Result {
-    let event = Event::get(event)?;
-    event.scheduler().signal(&event.signal);
-    Ok(())
+    Event::get(event)?.signal_from_host()
 }
 
 pub(in crate::abi) fn wait(event: ze_event_handle_t, timeout: u64) -> Result {
     let event = Event::get(event)?;
-    event.scheduler().wait_for(&event.signal, timeout).map(drop)
+    event
+        .scheduler()
+        .wait_for(&event.signal(), timeout)
+        .map(drop)
 }
 
 pub(in crate::abi) fn query(event: ze_event_handle_t) -> Result {
@@ -61,8 +62,7 @@ pub(in crate::abi) fn query(event: ze_event_handle_t) -> Result {
 }
 
 pub(in crate::abi) fn reset(event: ze_event_handle_t) -> Result {
-    let event = Event::get(event)?;
-    event.scheduler().reset(&event.signal)
+    Event::get(event)?.reset_from_host()
 }
 
 pub(in crate::abi) fn timestamp(
@@ -71,12 +71,12 @@ pub(in crate::abi) fn timestamp(
 ) -> Result {
     let event = Event::get(event)?;
     require!(
-        event.signal.is_timed,
+        event.signal().is_timed,
         ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
         "{} is from a pool without ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP",
         event.life
     );
-    let [start, end] = event.scheduler().wait_for(&event.signal, 0)?;
+    let [start, end] = event.scheduler().wait_for(&event.signal(), 0)?;
     let times = ze_kernel_timestamp_data_t {
         kernelStart: start.into(),
         kernelEnd: end.into(),

@@ -8,6 +8,7 @@ use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
 use crate::error::Result;
 use crate::objects::{Context, Handled, List};
+use crate::settings::settings;
 
 type Handle = ze_command_list_handle_t;
 
@@ -37,6 +38,14 @@ pub(in crate::abi) fn create_immediate(
     let options = Options::read(desc)?;
     let list = List::new(context, device, options.group, options.in_order);
     out.write_with(|| Ok(list.into_immediate(options.is_synchronous)?.register()))
+}
+
+pub(in crate::abi) fn destroy(list: Handle) -> Result {
+    let list = List::destroy(list)?;
+    if settings().quirks.destroy_waits_for_engine && list.is_immediate() {
+        list.lane()?.wait_for_engine();
+    }
+    Ok(())
 }
 
 pub(in crate::abi) fn close(list: Handle) -> Result {

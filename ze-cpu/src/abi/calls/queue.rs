@@ -43,9 +43,11 @@ pub(in crate::abi) fn create(
     out: Mut<ze_command_queue_handle_t>,
 ) -> Result {
     let context = Context::get(context)?;
-    context.device(device)?;
+    let device = context.device(device)?;
     let options = Options::read(desc)?;
-    out.write_with(|| Ok(Queue::new(context, options.group, options.is_synchronous)?.register()))
+    out.write_with(|| {
+        Ok(Queue::new(context, device, options.group, options.is_synchronous)?.register())
+    })
 }
 
 pub(in crate::abi) fn execute(

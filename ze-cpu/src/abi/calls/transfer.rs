@@ -1,6 +1,7 @@
 //! Appending copies, fills and hints about memory.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ze_sys::*;
 
@@ -8,10 +9,13 @@ use super::append::Append;
 use super::memory::allocation;
 use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
+use crate::device::QueueGroup;
+use crate::engine::MemoryKind;
 use crate::error::{Result, require};
 use crate::faults;
-use crate::memory::{Pitched, Span};
+use crate::memory::{self, Pitched, Span};
 use crate::objects::{Context, Handled, List};
+use crate::settings::settings;
 use crate::work::Operation;
 
 type Handle = ze_command_list_handle_t;
@@ -56,7 +60,27 @@ pub(in crate::abi) fn copy_from_context(
     if append.list.is_immediate() && to.is_device_memory() != from.is_device_memory() {
         faults::at_immediate_copy_between_host_and_device();
     }
+    if settings().quirks.small_copies_block && is_copied_by_cpu(&append, &to, &from, size) {
+        append.list.has_barrier.store(false, Relaxed);
+        append.list.lane()?.synchronize(u64::MAX)?;
+    }
     append.finish(Operation::Copy { to, from })
+}
+
+/// Whether Intel's driver would wait for the list, and then make this copy with the CPU.
+fn is_copied_by_cpu(append: &Append, to: &Span, from: &Span, size: usize) -> bool {
+    use MemoryKind::{Device, Host};
+
+    let kind = |span: &Span| span.allocation().map(|it| it.region.kind());
+    let has_barrier = append.list.has_barrier.load(Relaxed);
+    let largest = match (kind(from), kind(to)) {
+        (None, Some(Device)) => 4 << 20,
+        (Some(Device), None) => 1 << 10,
+        (Some(Host), Some(Device)) if !has_barrier => 50 << 10,
+        (Some(Device), Some(Host)) if !has_barrier => 128,
+        _ => 0,
+    };
+    append.list.is_in_order_immediate() && append.waits.is_empty() && size <= largest
 }
 
 pub(in crate::abi) fn copy_region(
@@ -86,8 +110,12 @@ pub(in crate::abi) fn copy_region(
             Result::Ok((Span::new(context, layout.address, layout.extent)?, layout))
         }
     };
-    let to = side(to, to_region, to_pitch, to_slice_pitch)?;
-    let from = side(from, from_region, from_pitch, from_slice_pitch)?;
+    let sides = |to, from| {
+        let to = side(to, to_region, to_pitch, to_slice_pitch)?;
+        Result::Ok((to, side(from, from_region, from_pitch, from_slice_pitch)?))
+    };
+    let bases = [to.cast_const(), from];
+    let (mut to, mut from) = sides(bases[0], bases[1])?;
     require!(
         to.1.shape == from.1.shape,
         ZE_RESULT_ERROR_INVALID_SIZE,
@@ -100,6 +128,12 @@ pub(in crate::abi) fn copy_region(
         ZE_RESULT_ERROR_OVERLAPPING_REGIONS,
         "the source and the destination regions overlap"
     );
+    if settings().quirks.region_copy_drops_offset && append.list.group == QueueGroup::Copy {
+        let start_of_allocation = |base: *const c_void| {
+            memory::find(context, base.addr()).map_or(base, |it| base.with_addr(it.address()))
+        };
+        (to, from) = sides(start_of_allocation(bases[0]), start_of_allocation(bases[1]))?;
+    }
     append.finish(Operation::CopyRegion { to, from })
 }
 
