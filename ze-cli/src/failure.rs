@@ -1,13 +1,9 @@
 //! Why a command ends badly, and with which status.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
-use std::process::ExitCode;
+use std::io;
 
-use serde_json::json;
 use ze_safe::Error;
-
-use crate::output::{BAD, Output};
 
 /// Something wrong with the command line, or with a file that it names.
 #[derive(Debug)]
@@ -45,26 +41,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Prints the failure, and gives the exit status.
-    pub fn show(self, output: &mut Output) -> ExitCode {
-        let detail = match &self {
-            Self::Reported => return ExitCode::FAILURE,
-            // As when `head` has seen enough.
-            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return ExitCode::FAILURE;
-            }
-            Self::Library(error) => Some(error),
-            Self::Usage(_) | Self::Mistake(_) | Self::Wrong(_) | Self::Output(_) => None,
-        };
-        let _ = match &self {
-            Self::Usage(error) => error.print(),
-            _ => writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {self}"),
-        };
-        let _ = output.json(&json!({ "error": self.to_string(), "detail": detail }));
-        ExitCode::from(if self.is_a_wrong_call() { 2 } else { 1 })
-    }
-
-    fn is_a_wrong_call(&self) -> bool {
+    /// Whether the user has to change the command line, or a file that it names.
+    pub fn is_usage_error(&self) -> bool {
         matches!(
             self,
             Self::Usage(_)

@@ -1,104 +1,65 @@
 //! A map from disjoint ranges of bytes to values.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Disjoint ranges, each with a value. An empty map allocates nothing.
 #[derive(Clone, Debug)]
-pub(crate) struct RangeMap<V> {
-    /// From each start to its end and value.
-    ranges: BTreeMap<u64, (u64, V)>,
+pub(crate) struct RangeMap<V>(rangemap::RangeMap<u64, Unmerged<V>>);
+
+/// `rangemap` merges neighbouring ranges whose values are equal, but our values, such as errors, can't
+/// be compared. Only values with no contents count as equal, so the ranges of a set do merge.
+#[derive(Clone, Debug)]
+struct Unmerged<V>(V);
+
+impl<V> PartialEq for Unmerged<V> {
+    fn eq(&self, _: &Self) -> bool {
+        size_of::<V>() == 0
+    }
 }
 
 impl<V> Default for RangeMap<V> {
     fn default() -> Self {
-        Self {
-            ranges: BTreeMap::new(),
-        }
+        Self(rangemap::RangeMap::new())
     }
 }
 
 impl<V: Clone> RangeMap<V> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.ranges.is_empty()
+        self.0.is_empty()
     }
 
     /// Gives all of `range` this value, whatever it had.
     pub(crate) fn insert(&mut self, range: Range<u64>, value: V) {
-        if !range.is_empty() {
-            self.remove(range.clone());
-            self.ranges.insert(range.start, (range.end, value));
-        }
+        self.0.insert(range, Unmerged(value));
     }
 
     /// Takes `range` out, and keeps what lies on either side of it.
     pub(crate) fn remove(&mut self, range: Range<u64>) {
-        while let Some(start) = self.first_start(&range)
-            && let Some((end, value)) = self.ranges.remove(&start)
-        {
-            if start < range.start {
-                self.ranges.insert(start, (range.start, value.clone()));
-            }
-            if range.end < end {
-                self.ranges.insert(range.end, (end, value));
-            }
-        }
+        self.0.remove(range);
     }
 
     /// The first part of `range` that has a value.
     pub(crate) fn first_in(&self, range: Range<u64>) -> Option<(Range<u64>, &V)> {
-        let start = self.first_start(&range)?;
-        let (end, value) = &self.ranges[&start];
-        Some((start.max(range.start)..range.end.min(*end), value))
+        self.parts(range).next()
     }
 
     /// Every part of `range` that has a value, in order.
-    pub(crate) fn parts(&self, mut range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &V)> {
-        std::iter::from_fn(move || {
-            let (part, value) = self.first_in(range.clone())?;
-            range.start = part.end;
-            Some((part, value))
-        })
+    pub(crate) fn parts(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &V)> {
+        let parts = self.0.overlapping(range.clone());
+        parts.map(move |(it, value)| (it.start.max(range.start)..it.end.min(range.end), &value.0))
     }
 
     /// Every part of `range` that has no value, in order.
     pub(crate) fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let (mut start, end) = (range.start, range.end);
-        let parts = self
-            .parts(range)
-            .map(|(part, _)| part)
-            .chain(std::iter::once(end..end));
-        parts
-            .map(move |part| std::mem::replace(&mut start, part.end)..part.start)
-            .filter(|gap| !gap.is_empty())
-    }
-
-    fn first_start(&self, range: &Range<u64>) -> Option<u64> {
-        if range.is_empty() {
-            return None;
-        }
-        let before = self.ranges.range(..range.start).next_back();
-        let reaching = before.filter(|(_, (end, _))| *end > range.start);
-        reaching
-            .or_else(|| self.ranges.range(range.clone()).next())
-            .map(|(&start, _)| start)
+        Vec::from_iter(self.0.gaps(&range)).into_iter()
     }
 }
 
 impl RangeMap<()> {
     /// Adds `range` to the set, joined with its neighbours.
-    pub(crate) fn add(&mut self, mut range: Range<u64>) {
-        if range.is_empty() {
-            return;
-        }
-        let reach = range.start.saturating_sub(1)..range.end.saturating_add(1);
-        while let Some(start) = self.first_start(&reach)
-            && let Some((end, ())) = self.ranges.remove(&start)
-        {
-            range = range.start.min(start)..range.end.max(end);
-        }
-        self.ranges.insert(range.start, (range.end, ()));
+    pub(crate) fn add(&mut self, range: Range<u64>) {
+        self.insert(range, ());
     }
 }
 

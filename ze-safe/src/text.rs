@@ -1,8 +1,10 @@
-//! Text files, however an editor has saved them.
+//! Reads files, and turns their bytes into text.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8, mem::decode_latin1};
 
 use crate::bytes::Bytes;
 
@@ -25,55 +27,38 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-/// The text in `bytes`, with no byte-order mark, and `\n` for each line's end. They may be UTF-8,
-/// UTF-16, UTF-32 or an 8-bit encoding, which is read as Latin-1. `None` if they aren't text.
+/// Decodes UTF-16 or UTF-32 that starts with a byte-order mark, UTF-8, or else Latin-1. Every line of
+/// the result ends in `\n`. Returns `None` if the bytes aren't text.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] => utf32(bytes, u32::from_le_bytes)?,
-        [0, 0, 0xfe, 0xff, ..] => utf32(bytes, u32::from_be_bytes)?,
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => {
-                let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-                unmarked.iter().copied().map(char::from).collect()
-            }
-        },
+        // `encoding_rs` has no UTF-32.
+        [0xff, 0xfe, 0, 0, rest @ ..] => utf32(rest, u32::from_le_bytes)?.into(),
+        [0, 0, 0xfe, 0xff, rest @ ..] => utf32(rest, u32::from_be_bytes)?.into(),
+        _ => {
+            let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+            text.or_else(|| (encoding == UTF_8).then(|| decode_latin1(&bytes[mark..])))?
+        }
     };
-    // A C string keeps its terminator, and DOS ended a file with Ctrl-Z.
+    // A C string ends in NUL, and a DOS file in Ctrl-Z.
     let text = text
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\0', '\x1a']);
     let is_binary = |it: char| it.is_ascii_control() && !it.is_whitespace() && it != '\x1b';
-    if text.contains(is_binary) {
-        return None;
-    }
-    // A mark in the middle comes from joining files.
-    let text = text
-        .replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
-    Some(text.replace("\n\u{feff}", "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(units.iter().copied().map(unit))
-        .map(Result::ok)
-        .collect()
+    // A line can also start with a byte-order mark, where two files were joined.
+    let replacements = [
+        ("\r\r\n", "\n"),
+        ("\r\n", "\n"),
+        ("\r", "\n"),
+        ("\n\u{feff}", "\n"),
+    ];
+    let replace = |text: String, (from, to)| text.replace(from, to);
+    (!text.contains(is_binary)).then(|| replacements.into_iter().fold(text.into(), replace))
 }
 
 fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<String> {
     let (units, []) = bytes.as_chunks() else {
         return None;
     };
-    units
-        .iter()
-        .copied()
-        .map(unit)
-        .map(char::from_u32)
-        .collect()
+    units.iter().map(|&it| char::from_u32(unit(it))).collect()
 }

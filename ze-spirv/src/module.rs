@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::{Error, Kernel, Type, read};
+use crate::{Kernel, Type};
 
 /// A SPIR-V module, and what it declares.
 #[derive(Clone)]
@@ -53,16 +53,6 @@ pub struct Constant {
 }
 
 impl Module {
-    /// Reads a module from bytes of any alignment, in either byte order.
-    ///
-    /// # Errors
-    ///
-    /// If the bytes are not a whole SPIR-V module for compute kernels. The error says what they
-    /// are instead.
-    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        read::module(bytes)
-    }
-
     /// The whole module, in this machine's byte order.
     pub fn words(&self) -> &[u32] {
         &self.words

@@ -110,7 +110,8 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
         let text = decode_text(&bytes).ok_or_else(|| {
             Mistake::new(
                 "it is neither text nor a NumPy array",
-                "name a file of raw bytes `.bin`; save a workbook as CSV, and an `.npz` as `.npy`",
+                "save text as UTF-8, a workbook as CSV and an `.npz` as `.npy`; give a file of raw \
+                 values the extension `.bin`",
             )
         })?;
         text::table(element, &text)?

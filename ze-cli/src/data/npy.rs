@@ -1,16 +1,12 @@
-//! NumPy's `.npy` format, versions 1 to 3: a header that is a Python `dict`, then the values.
+//! NumPy's `.npy` files.
+
+use ndarray::{ArrayView, Axis};
+use ndarray_npy::npy::header::Header;
 
 use super::element::Element;
 use crate::failure::Mistake;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
-
-struct Header<'a> {
-    /// Such as `<f4`.
-    descr: &'a str,
-    fortran_order: bool,
-    shape: Vec<usize>,
-}
 
 /// The array's values, little-endian, in row-major order.
 pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, Mistake> {
@@ -20,97 +16,88 @@ pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, Mistake> {
             "write it with `numpy.save`",
         )
     })?;
-    let (order, code) = header.descr.split_at_checked(1).unwrap_or_default();
-    let stored = element_of(code);
+    let descr = header.type_descriptor.as_string().map_or("", |it| it);
+    let stored = element_of(descr);
     if stored != Some(element) {
-        let found = stored.map_or(header.descr.escape_debug().to_string(), |it| it.to_string());
-        let letter = &element.to_string()[..1];
-        let other = if stored.is_some() {
-            "name the file's type, or "
-        } else {
-            ""
-        };
+        let found = stored.map_or(descr.escape_debug().to_string(), |it| it.to_string());
+        let dtype = format!("{}{}", &element.to_string()[..1], element.size());
+        let other = stored.map_or("", |_| "name the file's type, or ");
         return Err(Mistake::new(
             format!("it holds `{found}` values, not `{element}`"),
-            format!("{other}save `array.astype('{letter}{}')`", element.size()),
+            format!("{other}save `array.astype('{dtype}')`"),
         ));
     }
-    let size = header
-        .shape
-        .iter()
-        .try_fold(element.size(), |size, &it| size.checked_mul(it));
-    if size != Some(data.len()) {
-        return Err(Mistake::new(
-            format!(
-                "its {} bytes of data don't match its shape {:?}",
-                data.len(),
-                header.shape
-            ),
+    // The bytes of each value are one more axis, which changes fastest in the file.
+    let is_fortran = header.layout.is_fortran();
+    let mut shape = header.shape.clone();
+    if is_fortran {
+        shape.reverse();
+    }
+    let bytes_axis = shape.len();
+    shape.push(element.size());
+    let array = ArrayView::from_shape(shape, data).ok();
+    let mut array = array.filter(|it| it.len() == data.len()).ok_or_else(|| {
+        let (length, shape) = (data.len(), &header.shape);
+        Mistake::new(
+            format!("its {length} bytes of data don't match its shape {shape:?}"),
             "save it again, with one array in the file",
-        ));
+        )
+    })?;
+    if is_fortran {
+        array = array.permuted_axes(Vec::from_iter((0..bytes_axis).rev().chain([bytes_axis])));
     }
-    let mut bytes = match header.fortran_order {
-        true => to_row_major(data, &header.shape, element.size()),
-        false => data.to_vec(),
-    };
-    if order == ">" {
-        bytes
-            .chunks_exact_mut(element.size())
-            .for_each(<[u8]>::reverse);
+    if descr.starts_with('>') {
+        array.invert_axis(Axis(bytes_axis));
     }
-    Ok(bytes)
+    Ok(array
+        .to_slice()
+        .map_or_else(|| array.iter().copied().collect(), Vec::from))
 }
 
-fn split(file: &[u8]) -> Option<(Header<'_>, &[u8])> {
+/// Returns the header and the data.
+///
+/// `ndarray_npy` gets a tidied copy of the header, because it refuses two things that NumPy reads:
+/// Python 2's `3L`, and a missing newline.
+fn split(file: &[u8]) -> Option<(Header, &[u8])> {
     let (length, rest) = match *file.strip_prefix(MAGIC)? {
         [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
         [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
         _ => return None,
     };
     let (dict, data) = rest.split_at_checked(length as usize)?;
-    let dict = str::from_utf8(dict).ok()?;
-    let value = |key: &str| Some(dict.split_once(key)?.1.split_once(':')?.1.trim_start());
-    let sizes = value("shape")?
-        .strip_prefix('(')?
-        .split_once(')')?
-        .0
-        .split(',');
-    // Python 2 wrote `3L`.
-    let sizes = sizes
-        .map(|it| it.trim().trim_end_matches('L'))
-        .filter(|it| !it.is_empty());
-    let header = Header {
-        descr: value("descr")?
-            .strip_prefix(['\'', '"'])?
-            .split(['\'', '"'])
-            .next()?,
-        fortran_order: value("fortran_order")?.starts_with("True"),
-        shape: sizes.map(|it| it.parse().ok()).collect::<Option<_>>()?,
-    };
-    // NumPy's own limit.
-    (header.shape.len() <= 64).then_some((header, data))
+    let (dict, _padding) = str::from_utf8(dict).ok()?.trim_start().rsplit_once('}')?;
+    let dict = dict
+        .replace("L,", ",")
+        .replace("L)", ")")
+        .replace(['\r', '\n'], " ")
+        + "}\n";
+    // The parser takes exponential time on nested brackets, and plain numbers need only two pairs.
+    if dict.len() > 10_000 || dict.matches(['{', '[', '(']).count() > 2 {
+        return None;
+    }
+    let length = (dict.len() as u32).to_le_bytes();
+    let tidy = [MAGIC, &[3, 0], &length, dict.as_bytes()].concat();
+    Some((Header::from_reader(&mut &tidy[..]).ok()?, data))
 }
 
-fn element_of(code: &str) -> Option<Element> {
-    let (letter, size) = code.split_at_checked(1)?;
-    let letter = if code == "b1" { "u" } else { letter };
-    Element::named(&format!(
-        "{letter}{}",
-        u32::from(size.parse::<u8>().ok()?) * 8
-    ))
-}
-
-fn to_row_major(data: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
-    let value = |mut position: usize| {
-        // The last index changes fastest in `position`, and slowest in the file.
-        let stored = shape.iter().rev().fold(0, |stored, &length| {
-            let index = position % length;
-            position /= length;
-            stored * length + index
-        });
-        &data[stored * size..][..size]
-    };
-    (0..data.len() / size).flat_map(value).copied().collect()
+/// The type that a NumPy `dtype` string names, such as `<f4`, `f` or `float32`.
+fn element_of(descr: &str) -> Option<Element> {
+    Element::named(
+        match descr.strip_prefix(['<', '>', '=', '|']).unwrap_or(descr) {
+            "i1" | "b" | "int8" | "byte" => "i8",
+            "u1" | "B" | "uint8" | "ubyte" | "b1" | "?" | "bool" => "u8",
+            "i2" | "h" | "int16" | "short" => "i16",
+            "u2" | "H" | "uint16" | "ushort" => "u16",
+            "i4" | "i" | "int32" | "intc" => "i32",
+            "u4" | "I" | "uint32" | "uintc" => "u32",
+            "i8" | "l" | "q" | "int64" | "int" | "long" | "longlong" => "i64",
+            "u8" | "L" | "Q" | "uint64" | "uint" | "ulong" | "ulonglong" => "u64",
+            "f2" | "e" | "float16" | "half" => "f16",
+            "f4" | "f" | "float32" | "single" => "f32",
+            "f8" | "d" | "float64" | "float" | "double" => "f64",
+            _ => return None,
+        },
+    )
 }
 
 #[cfg(test)]
@@ -140,6 +127,29 @@ mod tests {
         );
         assert_eq!(read("i16", &turned), expected);
         assert_eq!(read("u8", &file("'|b1'", "False", "()", &[1])), Ok(vec![1]));
+    }
+
+    #[test]
+    fn every_spelling_of_a_type_that_numpy_reads_is_accepted() {
+        for descr in ["'f4'", "'<f'", "'float32'", "'=f4'", "\"<f4\""] {
+            let file = file(descr, "False", "(1,)", &[1, 2, 3, 4]);
+            assert_eq!(read("f32", &file), Ok(vec![1, 2, 3, 4]), "{descr}");
+        }
+    }
+
+    #[test]
+    fn a_header_from_python_2_or_with_no_newline_is_accepted() {
+        let mut file = file("'|u1'", "False", "(1L, 2L)", &[7, 8]);
+        assert_eq!(read("u8", &file), Ok(vec![7, 8]));
+        let newline = file.len() - 3;
+        file[newline] = b' ';
+        assert_eq!(read("u8", &file), Ok(vec![7, 8]));
+    }
+
+    #[test]
+    fn deeply_nested_brackets_are_refused() {
+        let shape = "(".repeat(80) + &")".repeat(80);
+        assert!(read("u8", &file("'|u1'", "False", &shape, &[])).is_err());
     }
 
     #[test]

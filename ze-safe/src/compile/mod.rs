@@ -28,8 +28,9 @@ impl Spirv {
     /// Compiles OpenCL C, with Intel's `ocloc` or else with clang and `llvm-spirv`, whichever is on
     /// the `PATH`. `ZE_SAFE_COMPILER=ocloc` or `clang` insists on one. It needs no GPU.
     ///
-    /// The source may be UTF-8, UTF-16 or Latin-1, with any line ends. The language is OpenCL C 2.0
-    /// unless a flag says otherwise. This blocks while the compiler runs, in a child process.
+    /// The source may be UTF-8, Latin-1, or UTF-16 or UTF-32 with a byte-order mark, and may have any
+    /// line ends. The language is OpenCL C 2.0 unless a flag says otherwise. This blocks while the
+    /// compiler runs, in a child process.
     ///
     /// ```no_run
     /// let source = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }";
@@ -105,7 +106,8 @@ fn compile(
     let text = text::decode(source).ok_or_else(|| {
         Error::invalid(
             format!("{name} is not text: it holds a NUL or another control character"),
-            "remove that from the source; SPIR-V needs no compiling, and goes to `Spirv::parse`",
+            "save the source as UTF-8, with no control characters; if it is already SPIR-V, give it \
+             to `Spirv::parse`",
         )
     })?;
     let flags = flags::parse(&options.flags)?;

@@ -60,7 +60,6 @@ fn every_way_to_save_a_text_gives_the_same_text() {
         FILL.chars().map(|it| it as u8).collect(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(FILL, u16::to_le_bytes),
         marked
             .chars()
             .flat_map(|it| u32::from(it).to_le_bytes())
@@ -69,6 +68,8 @@ fn every_way_to_save_a_text_gives_the_same_text() {
     for bytes in variants {
         assert_eq!(text::decode(&bytes).as_deref(), Some(FILL), "{bytes:?}");
     }
+    // Without a byte-order mark, UTF-16 is refused and not guessed at.
+    assert_eq!(text::decode(&utf16(FILL, u16::to_le_bytes)), None);
     assert_eq!(text::decode(b"\x03\x02\x23\x07\0\x02\x01\0"), None);
 }
 

@@ -135,7 +135,12 @@ impl<'a> Code<'a> {
                 return Err(Error::truncated(how));
             };
             call_graph.connect(call.caller, callee.id);
-            self.writes.call(callee, call.arguments, call.result);
+            if callee.has_body && callee.params.len() == call.arguments.len() {
+                self.writes
+                    .call(callee.id, &callee.params, call.arguments, call.result);
+            } else {
+                self.writes.escape(call.arguments);
+            }
         }
         Ok(Analysis {
             functions: self.functions,

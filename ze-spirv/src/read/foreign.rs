@@ -9,7 +9,7 @@ const SAMPLE_BYTES: usize = 1 << 16;
 pub(super) fn identify(bytes: &[u8]) -> Error {
     let sample = &bytes[..bytes.len().min(SAMPLE_BYTES)];
     let (kind, found, help) = by_magic(sample)
-        .or_else(|| Some(by_text(&decode(sample)?)))
+        .or_else(|| Some(by_text(&ascii_part(sample)?)))
         .unwrap_or((ErrorKind::NotSpirv, "data of another kind", CHECK_PATH));
     let what = format!("expected a SPIR-V module, but this is {found}");
     Error::new(kind, what, help)
@@ -41,21 +41,13 @@ fn by_magic(bytes: &[u8]) -> Option<Verdict> {
     })
 }
 
-/// The text in `bytes`, if they are UTF-8, UTF-16 or an 8-bit encoding.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // A C string keeps its terminator.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
-    let binary = |c: char| c.is_ascii_control() && !c.is_whitespace();
-    (!text.is_empty() && !text.contains(binary)).then(|| text.to_owned())
+/// The ASCII characters of a text, or `None` for binary data. Every keyword that is looked for is
+/// ASCII, so dropping the zero and high bytes finds it in UTF-8, UTF-16 and UTF-32 alike.
+fn ascii_part(bytes: &[u8]) -> Option<String> {
+    let ascii = bytes.iter().filter(|it| matches!(it, 1..=0x7f));
+    let text: String = ascii.copied().map(char::from).collect();
+    let is_binary = |it: char| it.is_control() && !it.is_whitespace();
+    (!text.is_empty() && !text.contains(is_binary)).then_some(text)
 }
 
 fn by_text(text: &str) -> Verdict {

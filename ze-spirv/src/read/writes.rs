@@ -17,7 +17,6 @@ use std::collections::HashSet;
 use spirv::{Op, OpenclStd100Op};
 
 use super::Id;
-use super::code::Function;
 use super::graph::Graph;
 use super::layout::Types;
 use crate::Type;
@@ -115,14 +114,12 @@ impl Writes {
         }
     }
 
-    pub fn call(&mut self, callee: &Function, arguments: &[Id], result: Id) {
-        if !callee.has_body || callee.params.len() != arguments.len() {
-            return self.escape(arguments);
-        }
-        for (&argument, &param) in arguments.iter().zip(&callee.params) {
+    /// Notes a call to a function of this module, which has one parameter for each argument.
+    pub fn call(&mut self, callee: Id, params: &[Id], arguments: &[Id], result: Id) {
+        for (&argument, &param) in arguments.iter().zip(params) {
             self.flow(argument, param);
         }
-        self.flow(callee.id, result);
+        self.flow(callee, result);
     }
 
     pub fn escape(&mut self, ids: &[Id]) {
