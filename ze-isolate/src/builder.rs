@@ -6,11 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ze_safe::{DriverChoice, Result, Runtime, seam};
-
-use crate::Worker;
-use crate::remote::RemoteConnector;
-use crate::supervisor::{Budget, Launcher, Limits};
+use ze_safe::{DriverChoice, seam};
 
 type Hook = dyn Fn(&mut Start) + Send + Sync;
 
@@ -28,7 +24,7 @@ type Hook = dyn Fn(&mut Start) + Send + Sync;
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `spawn` or `spawn_worker`"]
 pub struct Builder {
-    driver: Option<DriverChoice>,
+    pub(crate) driver: Option<DriverChoice>,
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) on_start: Option<Arc<Hook>>,
     pub(crate) limits: Limits,
@@ -91,7 +87,7 @@ impl Builder {
         self
     }
 
-    /// How long one call into the driver, or one function given to a [`Worker`], may take. The
+    /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may take. The
     /// default is 30 seconds, and `None` is no limit.
     ///
     /// Past this or another time-out, the worker is killed and the error is
@@ -158,27 +154,6 @@ impl Builder {
         self.program = Some(program.into());
         self
     }
-
-    /// Starts a worker with the driver in it.
-    ///
-    /// # Errors
-    /// [`NoDevice`](ze_safe::Error::NoDevice) if the driver has none,
-    /// [`Crashed`](ze_safe::Error::Crashed) or [`Hung`](ze_safe::Error::Hung) if it fails as it
-    /// starts, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
-    pub fn spawn(&self) -> Result<Runtime> {
-        let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
-        let launcher = Launcher::new(self.clone(), Some(driver))?;
-        seam::runtime(Box::new(RemoteConnector::new(launcher)))
-    }
-
-    /// Starts a worker for functions of your own. It loads no driver.
-    ///
-    /// # Errors
-    /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
-    /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
-    pub fn spawn_worker(&self) -> Result<Worker> {
-        Worker::start(Launcher::new(self.clone(), None)?)
-    }
 }
 
 impl Default for Builder {
@@ -201,6 +176,21 @@ impl fmt::Debug for Builder {
     }
 }
 
+/// The time-outs. `None` is no limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub call: Option<Duration>,
+    pub build: Option<Duration>,
+    pub wait: Option<Duration>,
+}
+
+/// At most `count` restarts within any `window`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub count: u32,
+    pub window: Duration,
+}
+
 /// A worker that is about to start. See [`Builder::on_start`].
 #[derive(Debug)]
 pub struct Start {
@@ -210,7 +200,7 @@ pub struct Start {
 }
 
 impl Start {
-    /// How many workers of this runtime or [`Worker`] have crashed, hung or lost their device so far,
+    /// How many workers of this runtime or [`Worker`](crate::Worker) have crashed, hung or lost their device so far,
     /// those that build modules included.
     pub fn failures(&self) -> u32 {
         self.failures

@@ -1,17 +1,16 @@
 //! Any native code, under supervision.
 
-use std::any::type_name;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ze_safe::seam::{Reply, make};
-use ze_safe::{Error, Result};
+use ze_safe::Result;
+use ze_safe::seam::Reply;
 
 use crate::Builder;
 use crate::channel::{Invocation, Order};
 use crate::supervisor::{Expected, Launcher, Restarts, Role, Supervised};
-use crate::worker::functions::{self, Trampoline};
+use crate::worker::functions::{self, Trampoline, cannot_cross};
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///
@@ -29,8 +28,8 @@ use crate::worker::functions::{self, Trampoline};
 /// ```
 ///
 /// # Errors
-/// [`Error::Crashed`] if the function dies, panics or exits, and [`Error::Hung`] if it takes over 30
-/// seconds. [`Error::Unsupported`] if it doesn't lie in this executable, and [`Error::Invalid`] if a
+/// [`Error::Crashed`](ze_safe::Error::Crashed) if the function dies, panics or exits, and [`Error::Hung`](ze_safe::Error::Hung) if it takes over 30
+/// seconds. [`Error::Unsupported`](ze_safe::Error::Unsupported) if it doesn't lie in this executable, and [`Error::Invalid`](ze_safe::Error::Invalid) if a
 /// value can't cross.
 pub fn call<A, R>(function: fn(A) -> R, argument: A) -> Result<R>
 where
@@ -62,8 +61,19 @@ pub struct Worker {
     reported: bool,
 }
 
+impl Builder {
+    /// Starts a worker for functions of your own. It loads no driver.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
+    /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
+    pub fn spawn_worker(&self) -> Result<Worker> {
+        Worker::start(Launcher::new(self.clone(), None)?)
+    }
+}
+
 impl Worker {
-    pub(crate) fn start(launcher: Arc<Launcher>) -> Result<Self> {
+    fn start(launcher: Arc<Launcher>) -> Result<Self> {
         launcher.locate(Self::start as *const () as usize)?;
         Ok(Self {
             process: launcher.start(Role::Main, Arc::default())?,
@@ -79,7 +89,7 @@ impl Worker {
     /// whose statics start afresh.
     ///
     /// # Errors
-    /// As for [`call`], and [`Error::RestartLimit`].
+    /// As for [`call`], and [`Error::RestartLimit`](ze_safe::Error::RestartLimit).
     pub fn call<A, R>(&mut self, function: fn(A) -> R, argument: A) -> Result<R>
     where
         A: Serialize + DeserializeOwned,
@@ -115,15 +125,4 @@ impl Worker {
         self.reported = result.is_err() && self.process.check().is_err();
         result
     }
-}
-
-pub(crate) fn cannot_cross<T>(error: postcard::Error) -> Error {
-    make::invalid(
-        format!(
-            "a `{}` can't go to or from a worker: {error}",
-            type_name::<T>()
-        ),
-        "values cross in a format that doesn't describe itself, so avoid serde's `untagged`, \
-         `flatten` and `skip_serializing_if`, and types such as `serde_json::Value`",
-    )
 }

@@ -4,7 +4,6 @@
 //! The worker trusts the application. The application trusts nothing here: it holds references only
 //! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
 
-mod epitaph;
 mod glance;
 mod launch;
 mod message;
@@ -13,7 +12,6 @@ mod shared;
 mod slot;
 mod spin;
 
-pub use epitaph::{Ending, Epitaph};
 pub use glance::Glances;
 pub use launch::FlatLaunch;
 pub use message::{Aside, Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
@@ -21,6 +19,8 @@ pub use ring::{Reader, Writer};
 pub use shared::{Direction, GREETING, Header, Shared};
 pub use slot::{Slot, Snapshot};
 pub use spin::Spinner;
+
+pub use crate::os::epitaph::{Ending, Epitaph};
 
 /// What the worker has written makes no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,13 +7,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::ring::{CAPACITY, Control};
 use super::{Corrupt, Epitaph, Glances, Slot};
 use crate::os::memory::{self, Mapping};
 
 /// Both sides must say the same, since nothing else here has a stable format.
 pub const GREETING: &str = concat!("ze-isolate ", env!("CARGO_PKG_VERSION"));
 
+/// The bytes in a ring.
+pub const CAPACITY: usize = 2 << 20;
 /// A multiple of every page size.
 const HEADER: usize = 64 << 10;
 const CANARY: u64 = u64::from_le_bytes(*b"ze-ring!");
@@ -43,6 +44,24 @@ impl Header {
         intact.then_some(()).ok_or(overwritten)
     }
 }
+
+/// What the two ends of a ring tell each other. Each part has its cache lines to itself.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Control {
+    /// The position up to which the reader is done.
+    pub(super) consumed: Line<AtomicU64>,
+    /// 1 while the reader has to be woken.
+    pub(super) reader_asleep: Line<AtomicU32>,
+    /// 1 while the writer has to be woken, once `consumed` reaches `awaited`.
+    pub(super) writer_asleep: Line<AtomicU32>,
+    pub(super) awaited: AtomicU64,
+}
+
+/// Aligned to two cache lines, because processors fetch them in pairs.
+#[derive(Debug)]
+#[repr(C, align(128))]
+pub struct Line<T>(pub T);
 
 /// Names one of the two rings.
 #[derive(Clone, Copy, Debug)]

@@ -9,9 +9,9 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
+use super::epitaph::{Ending, Epitaph};
 use super::maps::{self, Region};
 use super::{signals, this, unwind};
-use crate::channel::{Ending, Epitaph};
 
 /// The seconds that writing an epitaph may take.
 const DEADLINE: u32 = 3;

@@ -5,6 +5,7 @@
 pub mod child;
 pub mod cores;
 pub mod crash;
+pub mod epitaph;
 pub mod fork;
 pub mod futex;
 pub mod image;

@@ -3,21 +3,36 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ze_safe::seam::{Backend, Cache, Connector, Health};
-use ze_safe::{Error, Result};
+use ze_safe::seam::{self, Backend, Cache, Connector, Health};
+use ze_safe::{DriverChoice, Error, Result, Runtime};
 
 use super::{Builds, Remote};
+use crate::Builder;
 use crate::supervisor::{Launcher, Restarts, Role, forked};
 
+impl Builder {
+    /// Starts a worker with the driver in it.
+    ///
+    /// # Errors
+    /// [`NoDevice`](ze_safe::Error::NoDevice) if the driver has none,
+    /// [`Crashed`](ze_safe::Error::Crashed) or [`Hung`](ze_safe::Error::Hung) if it fails as it
+    /// starts, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
+    pub fn spawn(&self) -> Result<Runtime> {
+        let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
+        let launcher = Launcher::new(self.clone(), Some(driver))?;
+        seam::runtime(Box::new(RemoteConnector::new(launcher)))
+    }
+}
+
 #[derive(Debug)]
-pub struct RemoteConnector {
+struct RemoteConnector {
     launcher: Arc<Launcher>,
     restarts: Mutex<Restarts>,
     process: u32,
 }
 
 impl RemoteConnector {
-    pub fn new(launcher: Arc<Launcher>) -> Self {
+    fn new(launcher: Arc<Launcher>) -> Self {
         Self {
             restarts: Mutex::new(launcher.restarts()),
             launcher,

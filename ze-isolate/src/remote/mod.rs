@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use builds::Builds;
-pub use connector::RemoteConnector;
 use ze_safe::Result;
 use ze_safe::seam::{
     self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work,

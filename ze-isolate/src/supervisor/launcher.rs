@@ -11,9 +11,8 @@ use ze_safe::seam::{self, Cache, Health, make};
 use ze_safe::tools::Machine;
 use ze_safe::{DriverChoice, Error, Result};
 
+use super::Restarts;
 use super::workarounds::Workarounds;
-use super::{Expected, Restarts, Supervised, watch};
-use crate::channel::Order;
 use crate::os::image;
 use crate::worker::entry;
 use crate::{Builder, Start};
@@ -36,7 +35,7 @@ enum Program {
 #[derive(Debug)]
 pub struct Launcher {
     pub(super) settings: Builder,
-    driver: Option<DriverChoice>,
+    pub(super) driver: Option<DriverChoice>,
     program: Program,
     failures: AtomicU32,
     /// Whether the workers run code of the user's that may print.
@@ -65,16 +64,6 @@ impl Launcher {
             failures: AtomicU32::new(0),
             prints: Arc::new(driver.is_none().into()),
         }))
-    }
-
-    /// Starts a worker, and waits until its driver is ready.
-    pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
-        let worker = watch::start(self.clone(), self.command(role, &health), health)?;
-        let driver = self.driver;
-        worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
-        worker.relay_output();
-        tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
-        Ok(worker)
     }
 
     /// Has what the workers print come out before any later answer does. That costs two system
@@ -144,7 +133,7 @@ impl Launcher {
         )
     }
 
-    fn command(&self, role: Role, health: &Health) -> Command {
+    pub(super) fn command(&self, role: Role, health: &Health) -> Command {
         let mut start = Start {
             failures: self.failures.load(Relaxed),
             builds: role == Role::Builds,

@@ -19,5 +19,4 @@ mod workarounds;
 pub use expected::Expected;
 pub use launcher::{Launcher, Role, cannot_start, panicked};
 pub use link::{Link, Supervised, forked};
-pub use restarts::{Budget, Restarts};
-pub use watchdog::Limits;
+pub use restarts::Restarts;

@@ -6,14 +6,9 @@ use std::time::{Duration, Instant};
 use ze_safe::seam::make;
 use ze_safe::{Error, Result};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::builder::Budget;
 
-/// At most `count` restarts within any `window`.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    pub count: u32,
-    pub window: Duration,
-}
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Budget {
     /// Grows with the square of the share that is used. All the pauses together take at most a third

@@ -16,8 +16,8 @@ use ze_safe::seam::{Health, make};
 use super::link::Verdict;
 use super::postmortem::{End, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Launcher, Link, Supervised, cannot_start, exit, panicked};
-use crate::channel::{Aside, Corrupt, GREETING, Shared, encode};
+use super::{Expected, Launcher, Link, Role, Supervised, cannot_start, exit, panicked};
+use crate::channel::{Aside, Corrupt, GREETING, Order, Shared, encode};
 use crate::os::child::{Child, Status};
 use crate::os::inherited;
 use crate::os::oom::OomCounter;
@@ -30,9 +30,25 @@ const PROBE: Duration = Duration::from_millis(500);
 /// How often to look for a process's end where the system doesn't announce it.
 const END_POLL: Duration = Duration::from_millis(2);
 
+impl Launcher {
+    /// Starts a worker, and waits until its driver is ready.
+    pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
+        let worker = start_thread(self.clone(), self.command(role, &health), health)?;
+        let driver = self.driver;
+        worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
+        worker.relay_output();
+        tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
+        Ok(worker)
+    }
+}
+
 /// Starts a thread, which starts the worker: the worker is killed when its parent thread ends, and
 /// the caller's might end at any time.
-pub fn start(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Supervised> {
+fn start_thread(
+    launcher: Arc<Launcher>,
+    command: Command,
+    health: Arc<Health>,
+) -> Result<Supervised> {
     let (sender, receiver) = mpsc::sync_channel(1);
     let supervise = move || {
         signals::block_all_but_faults();

@@ -8,15 +8,8 @@ use std::time::Duration;
 
 use ze_safe::seam::Verb;
 
+use crate::builder::Limits;
 use crate::channel::Snapshot;
-
-/// The time-outs. `None` is no limit.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub call: Option<Duration>,
-    pub build: Option<Duration>,
-    pub wait: Option<Duration>,
-}
 
 /// What can be seen of a worker at one moment.
 #[derive(Debug, Default)]

@@ -3,21 +3,19 @@
 #![allow(unsafe_code, reason = "the seam is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::Arc;
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
-    self, Activity, Backend, Command, Health, Launch, Native, NativeOptions, Op, Pace, Point,
-    Request, Responder, Verb, Work,
+    self, Activity, Backend, Command, Launch, Native, NativeOptions, Op, Pace, Point, Request,
+    Responder, Verb, Work,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
-use super::threads::{self, Publisher};
-use super::{gates, notices};
-use crate::channel::{Failure, Notice, REFUSED_FUNCTION};
+use super::publisher::{HEALTH, Publisher, report_failure};
+use super::{gates, notices, threads};
+use crate::channel::REFUSED_FUNCTION;
 use crate::os::{crash, stacks};
-
-static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
 #[derive(Debug)]
 pub struct Driver {
@@ -137,32 +135,4 @@ impl Driver {
 
 fn refuse(_: &RawCall<'_>) -> Result<(), String> {
     Err("the worker doesn't have this function".into())
-}
-
-/// Tells the application if the backend has failed, which it hears before any answer that says so.
-#[inline(always)]
-pub fn report_failure() {
-    if HEALTH.has_failed() {
-        report_once();
-    }
-}
-
-#[cold]
-fn report_once() {
-    static REPORTED: Once = Once::new();
-    if let Err(error) = HEALTH.check() {
-        REPORTED.call_once(|| notices::send(&failed(&error)));
-    }
-}
-
-/// The application can describe an activity better, with its kernel and stream. But this thread's
-/// is the right one only if it is the one that the report names.
-#[cold]
-fn failed(error: &Error) -> Notice<'static> {
-    let named = error.report().and_then(|report| report.during.clone());
-    let during = Some(threads::activity()).filter(|it| Some(it.describe(None)) == named);
-    Notice::Failed {
-        error: Failure::new(error),
-        during: during.unwrap_or_default(),
-    }
 }

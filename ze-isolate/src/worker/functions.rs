@@ -2,16 +2,16 @@
 
 #![allow(unsafe_code, reason = "turns offsets back into functions")]
 
+use std::any::type_name;
 use std::io::Write;
 use std::mem::transmute;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ze_safe::Result;
-use ze_safe::seam::{Activity, Reply, Verb};
+use ze_safe::seam::{Activity, Reply, Verb, make};
+use ze_safe::{Error, Result};
 
 use super::{notices, panics, threads};
-use crate::call::cannot_cross;
 use crate::channel::Invocation;
 use crate::os::image;
 
@@ -43,4 +43,15 @@ pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
     let _ = std::io::stdout().flush();
     let result = result.as_deref().map(Reply::Bytes);
     notices::answer(tag, result.map_err(Clone::clone));
+}
+
+pub fn cannot_cross<T>(error: postcard::Error) -> Error {
+    make::invalid(
+        format!(
+            "a `{}` can't go to or from a worker: {error}",
+            type_name::<T>()
+        ),
+        "values cross in a format that doesn't describe itself, so avoid serde's `untagged`, \
+         `flatten` and `skip_serializing_if`, and types such as `serde_json::Value`",
+    )
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use ze_safe::seam::{Backend, Command, Id, Native, Observer};
 
-use super::driver;
-use super::threads::{self, Publisher};
+use super::publisher::{Publisher, report_failure};
+use super::threads;
 
 /// How long the reader of the ring has to get there by itself.
 const GRACE: Duration = Duration::from_millis(5);
@@ -57,6 +57,6 @@ fn open(number: u64, gate: Id) {
         // SAFETY: this command may come from any thread. The gate was created before it was sent,
         // and is destroyed only after the reader has come to it, which the lock holds off.
         let _ = unsafe { backend.post(&command) };
-        driver::report_failure();
+        report_failure();
     }
 }

@@ -11,6 +11,7 @@ mod gates;
 mod notices;
 mod orders;
 mod panics;
+mod publisher;
 #[cfg(test)]
 mod tests;
 mod threads;

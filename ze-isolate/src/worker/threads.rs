@@ -3,10 +3,8 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::OnceLock;
 
-use ze_safe::seam::{Activity, Observer};
-use ze_sys::Function;
+use ze_safe::seam::Activity;
 
-use super::driver;
 use crate::channel::{Header, Slot};
 use crate::os::stacks::SignalStack;
 use crate::os::this;
@@ -61,37 +59,15 @@ fn claim() -> Option<&'static Slot> {
 }
 
 #[inline]
-fn with_slot(update: impl FnOnce(&Slot)) {
+pub fn with_slot(update: impl FnOnce(&Slot)) {
     SLOT.get().map(update);
 }
 
-/// Hears from the native backend.
-#[derive(Debug)]
-pub struct Publisher;
-
-impl Observer for Publisher {
-    fn enter(&self, function: Function) {
-        with_slot(|slot| slot.enter(function));
-    }
-
-    fn leave(&self) {
-        with_slot(Slot::leave);
-    }
-
-    fn thread_started(&self) {
-        if let Some(slot) = claim() {
-            SLOT.set(Some(slot));
-            let _stack = SignalStack::install();
-            TENANCY.with(|tenancy| drop(tenancy.set(Tenancy { slot, _stack })));
-        }
-    }
-
-    fn activity(&self, activity: Activity) {
-        driver::report_failure();
-        begin(activity);
-    }
-
-    fn progress(&self) {
-        with_slot(Slot::advance);
+/// Gives this thread a slot and a signal stack, until it ends.
+pub fn register() {
+    if let Some(slot) = claim() {
+        SLOT.set(Some(slot));
+        let _stack = SignalStack::install();
+        TENANCY.with(|tenancy| drop(tenancy.set(Tenancy { slot, _stack })));
     }
 }

@@ -15,37 +15,17 @@ mod tests;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU64;
 
 pub use reader::Reader;
 pub use writer::Writer;
 use ze_safe::seam::CHUNK;
 
-use super::{Direction, Shared};
+use super::shared::{CAPACITY, Control, Direction, Shared};
 
-/// The bytes in a ring.
-pub const CAPACITY: usize = 2 << 20;
 /// The most bytes in a record: a chunk of a transfer, and what describes it.
 const RECORD: usize = CHUNK + 4096;
 const WORD: usize = size_of::<u64>();
-
-/// What the two ends tell each other. Each part has its cache lines to itself.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Control {
-    /// The position up to which the reader is done.
-    consumed: Line<AtomicU64>,
-    /// 1 while the reader has to be woken.
-    reader_asleep: Line<AtomicU32>,
-    /// 1 while the writer has to be woken, once `consumed` reaches `awaited`.
-    writer_asleep: Line<AtomicU32>,
-    awaited: AtomicU64,
-}
-
-/// Two lines, since processors fetch them in pairs.
-#[derive(Debug)]
-#[repr(C, align(128))]
-struct Line<T>(T);
 
 /// One end's private position in a ring. It only grows, by whole words.
 #[derive(Debug)]
