@@ -1,4 +1,5 @@
-//! What is counted rather than timed: allocations, system calls, wake-ups and memory.
+//! Prints the figures that are counted rather than timed: allocations, system calls, wake-ups and
+//! memory.
 
 use ze_benches::{COUNTS, CountingAllocator};
 

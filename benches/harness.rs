@@ -10,11 +10,11 @@ pub fn run(workloads: &[Workload]) -> Result<()> {
     for workload in workloads {
         let mut group = criterion.benchmark_group(workload.name);
         group.sampling_mode(SamplingMode::Flat);
-        for side in workload.sides {
+        for variant in workload.variants {
             // Set up only if criterion's filter lets it run.
             let mut sampler = None;
-            group.bench_function(side.name, |bencher| {
-                let sample = sampler.get_or_insert_with(|| (side.prepare)(driver).unwrap());
+            group.bench_function(variant.name, |bencher| {
+                let sample = sampler.get_or_insert_with(|| (variant.prepare)(driver).unwrap());
                 bencher.iter_custom(|count| (0..count).map(|_| sample().unwrap()).sum());
             });
         }

@@ -1,8 +1,8 @@
 //! The runner behind `cargo xtask bench`: prints a line of JSON for each figure whose workload's
 //! name contains one of the arguments, or for all.
 //!
-//! The sides of a workload take turns, so that whatever else the machine does hits all alike. A
-//! figure is from the round whose ratio is the median.
+//! The variants of a workload take turns, so that other load on the machine affects them all
+//! equally. Each figure comes from the round whose ratio is the median.
 
 use std::env;
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use ze_safe::DriverChoice;
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-/// A side's turn lasts at least this long, so that a short sample is taken in the steady state.
+/// A variant's turn lasts at least this long, so that a short sample is taken in the steady state.
 const TURN: Duration = Duration::from_millis(3);
 
 fn main() -> Result<()> {
@@ -36,11 +36,14 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Each side against the first.
+/// Compares each variant with the first, which is the baseline.
 fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
-    let samplers = workload.sides.iter().map(|side| (side.prepare)(driver));
+    let samplers = workload
+        .variants
+        .iter()
+        .map(|variant| (variant.prepare)(driver));
     let mut samplers = samplers.collect::<Result<Vec<_>>>()?;
-    // The microseconds of each sample, by side and round.
+    // The microseconds of each sample, by variant and round.
     let mut times = vec![Vec::new(); samplers.len()];
     for round in 0..=workload.rounds {
         for (sampler, times) in samplers.iter_mut().zip(&mut times) {
@@ -51,7 +54,7 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
     }
 
     let mut figures = Vec::new();
-    for (own, side) in times.iter().zip(workload.sides).skip(1) {
+    for (own, variant) in times.iter().zip(workload.variants).skip(1) {
         let figure = |name, (value, baseline): (f64, f64), target| {
             let operations = f64::from(workload.operations);
             Figure {
@@ -61,15 +64,19 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
                 ..Figure::new(name, value / operations, "µs")
             }
         };
-        let name = format!("{}, {}", workload.name, side.name);
+        let name = format!("{}, {}", workload.name, variant.name);
         let rounds = own.iter().zip(&times[0]);
         let mut rounds: Vec<_> = rounds
             .map(|(own, base)| (quantile(own.clone(), 0.5), quantile(base.clone(), 0.5)))
             .collect();
         rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-        figures.push(figure(name.clone(), rounds[rounds.len() / 2], side.target));
-        // A floor is there for its best, not for its worst.
-        if workload.tail && !side.name.starts_with("floor") {
+        figures.push(figure(
+            name.clone(),
+            rounds[rounds.len() / 2],
+            variant.target,
+        ));
+        // A floor is a lower bound, so its 99th percentile is of no interest.
+        if workload.tail && !variant.name.starts_with("floor") {
             let tail = |rounds: &[Vec<f64>]| quantile(rounds.concat(), 0.99);
             let name = format!("{name}, 99th percentile");
             figures.push(figure(name, (tail(own), tail(&times[0])), None));

@@ -4,9 +4,9 @@
 //! | module | job |
 //! |---|---|
 //! | `raw`, `safe` | the same job through raw calls and through the safe API |
-//! | `timed` | what is timed beside a baseline, with each target |
+//! | `timed` | the workloads that are timed against a baseline, and their targets |
 //! | `counted` | what is counted: allocations, system calls, wake-ups and memory |
-//! | `os` | cores, and what `/proc` knows |
+//! | `os` | CPU affinity, and statistics from `/proc` |
 
 mod counted;
 mod os;
@@ -17,7 +17,7 @@ mod timed;
 use anyhow::Result;
 pub use counted::{COUNTS, CountingAllocator};
 use serde::Serialize;
-pub use timed::{LAUNCH, RUNTIME, Sampler, Side, Workload};
+pub use timed::{LAUNCH, RUNTIME, Sampler, Variant, Workload};
 use ze_safe::{DriverChoice, Error, Runtime};
 
 const SAXPY: &[u8] = include_bytes!("saxpy.spv");
@@ -25,7 +25,8 @@ const SAXPY: &[u8] = include_bytes!("saxpy.spv");
 /// The work items of a launch, and the elements of its buffers: too few for the device to matter.
 const ITEMS: usize = 64;
 
-/// The job that is measured, however it reaches the driver.
+/// The operations that are measured. They are implemented once with raw calls and once with the
+/// safe API.
 trait Job: 'static {
     /// Launches `saxpy`, with all four arguments different from last time.
     fn launch(&mut self) -> Result<()>;
@@ -33,10 +34,11 @@ trait Job: 'static {
     /// Waits for the launches so far.
     fn wait(&mut self) -> Result<()>;
 
-    /// Records launches, and returns what replays them a number of times and waits for the end.
+    /// Records launches, and returns a function that replays them a given number of times and then
+    /// waits.
     fn record(self, launches: u32) -> Result<impl FnMut(u32) -> Result<()>>;
 
-    /// Allocates device memory, and gives it up.
+    /// Allocates device memory, and frees it.
     fn allocate(&mut self, bytes: usize) -> Result<()>;
 
     /// Launches many times, with no wait.
@@ -45,11 +47,11 @@ trait Job: 'static {
     }
 }
 
-/// Gives the arguments of one launch after another.
+/// Alternates between two sets of arguments, so that every launch has to set all of them.
 #[derive(Default)]
-struct Turns(u32);
+struct AlternatingArguments(u32);
 
-impl Turns {
+impl AlternatingArguments {
     #[inline]
     fn next<'a, B>(&mut self, [first, second]: &'a [B; 2]) -> (f32, &'a B, &'a B, u32) {
         self.0 ^= 1;
@@ -71,9 +73,9 @@ pub struct Figure {
     pub unit: &'static str,
     /// What it is compared with.
     pub baseline: Option<f64>,
-    /// How it compares.
+    /// The value divided by the baseline.
     pub ratio: Option<f64>,
-    /// The most that the ratio may be, or the value if there is no ratio.
+    /// The upper limit on the ratio, or on the value if there is no ratio.
     pub target: Option<f64>,
 }
 
@@ -94,7 +96,7 @@ impl Figure {
 /// The driver that `ZE_SAFE_DRIVER` names, or the CPU device if that has no device.
 pub fn driver() -> Result<DriverChoice> {
     // glibc's locks are cheaper until a process has had a second thread, which would favour
-    // whichever side runs first.
+    // whichever variant runs first.
     std::thread::scope(|scope| drop(scope.spawn(|| ())));
     let (driver, runtime) = match Runtime::load() {
         Err(error @ Error::NoDevice { .. }) => {

@@ -1,4 +1,4 @@
-//! Cores, and what `/proc` knows about a process.
+//! Sets CPU affinity, and reads a process's statistics from `/proc`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,7 +6,8 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// Confines this thread to a number of cores during `work`, and for good what it starts meanwhile.
+/// Confines this thread to a number of cores during `work`. Threads and processes that `work`
+/// starts stay confined afterwards.
 pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let (allowed, mut few) = (sched_getaffinity(None)?, CpuSet::new());
     let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
@@ -25,12 +26,12 @@ impl Cores {
         Ok(Self(sched_getaffinity(None)?))
     }
 
-    /// The one that this thread is on.
+    /// The core that this thread is running on.
     pub fn this() -> usize {
         sched_getcpu()
     }
 
-    /// Confines this thread to all but one, unless that is the only one.
+    /// Confines this thread to the allowed cores other than `core`, if there are any.
     pub fn keep_off(&self, core: usize) -> Result<()> {
         let mut others = self.0;
         others.unset(core);
@@ -46,7 +47,7 @@ pub fn resident(process: u32) -> Result<f64> {
     Ok(status(&process.to_string(), "VmRSS")? as f64 / 1024.0)
 }
 
-/// The most that [`resident`] has been since [`reset_peak`].
+/// The highest value of [`resident`] since [`reset_peak`].
 pub fn peak(process: u32) -> Result<f64> {
     Ok(status(&process.to_string(), "VmHWM")? as f64 / 1024.0)
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use ze_safe::DriverChoice;
 use ze_sys::*;
 
-use crate::{ITEMS, Job, SAXPY, Turns};
+use crate::{AlternatingArguments, ITEMS, Job, SAXPY};
 
 /// Makes a call, and returns from the function if it fails.
 macro_rules! call {
@@ -19,7 +19,7 @@ macro_rules! call {
     }};
 }
 
-/// Makes a call whose last argument takes a new handle, and gives that.
+/// Makes a call whose last argument receives a new handle, and returns that handle.
 macro_rules! create {
     ($api:expr, $function:ident($($argument:expr),*)) => {{
         let mut handle = null_mut();
@@ -41,7 +41,7 @@ pub struct Raw {
     replay: Option<(ze_command_list_handle_t, ze_command_queue_handle_t)>,
     groups: ze_group_count_t,
     buffers: [*mut c_void; 2],
-    turns: Turns,
+    arguments: AlternatingArguments,
 }
 
 impl Raw {
@@ -120,7 +120,7 @@ impl Raw {
                     groupCountZ: 1,
                 },
                 buffers,
-                turns: Turns::default(),
+                arguments: AlternatingArguments::default(),
             })
         }
     }
@@ -146,7 +146,7 @@ impl Raw {
 
     #[inline]
     fn append(&mut self, list: ze_command_list_handle_t) -> Result<()> {
-        let (a, x, y, n) = self.turns.next(&self.buffers);
+        let (a, x, y, n) = self.arguments.next(&self.buffers);
         self.set(0, &a)?;
         self.set(1, x)?;
         self.set(2, y)?;
@@ -236,7 +236,7 @@ impl Drop for Raw {
     }
 }
 
-/// Describes a queue of the first group, which computes.
+/// Describes a queue of the first queue group, which is the compute group.
 fn queue(flags: ze_command_queue_flags_t) -> ze_command_queue_desc_t {
     ze_command_queue_desc_t {
         flags,

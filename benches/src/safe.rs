@@ -1,11 +1,11 @@
-//! The job through the safe API, as a user writes it.
+//! The benchmark's operations through the safe API, as a user would write them.
 
 #![allow(unsafe_code, reason = "in this process, a kernel has to be trusted")]
 
 use anyhow::Result;
 use ze_safe::{Buffer, Context, DriverChoice, Kernel, Runtime, Spirv, Stream};
 
-use crate::{ITEMS, Job, SAXPY, Turns};
+use crate::{AlternatingArguments, ITEMS, Job, SAXPY};
 
 /// A stream on the first device, with a kernel and its buffers.
 pub struct Safe {
@@ -13,7 +13,7 @@ pub struct Safe {
     pub stream: Stream,
     kernel: Kernel,
     buffers: [Buffer<f32>; 2],
-    turns: Turns,
+    arguments: AlternatingArguments,
 }
 
 impl Safe {
@@ -36,7 +36,7 @@ impl Safe {
     }
 
     /// Another stream with buffers of its own, in the same context.
-    pub fn sibling(&self) -> Result<Self> {
+    pub fn with_new_stream(&self) -> Result<Self> {
         Self::with(self.runtime.clone(), self.kernel.clone())
     }
 
@@ -58,7 +58,7 @@ impl Safe {
         Ok(Self {
             stream: context.stream()?,
             buffers: [context.device_buffer(ITEMS)?, context.device_buffer(ITEMS)?],
-            turns: Turns::default(),
+            arguments: AlternatingArguments::default(),
             runtime,
             kernel,
         })
@@ -75,7 +75,7 @@ pub fn build(context: &Context) -> Result<Kernel> {
 impl Job for Safe {
     #[inline]
     fn launch(&mut self) -> Result<()> {
-        let arguments = self.turns.next(&self.buffers);
+        let arguments = self.arguments.next(&self.buffers);
         Ok(self.stream.launch(&self.kernel, ITEMS, arguments)?)
     }
 
@@ -86,7 +86,7 @@ impl Job for Safe {
     fn record(mut self, launches: u32) -> Result<impl FnMut(u32) -> Result<()>> {
         let mut recorder = self.context().recorder();
         for _ in 0..launches {
-            recorder.launch(&self.kernel, ITEMS, self.turns.next(&self.buffers))?;
+            recorder.launch(&self.kernel, ITEMS, self.arguments.next(&self.buffers))?;
         }
         let (list, queue) = (recorder.finish()?, self.context().queue()?);
         Ok(move |times| {

@@ -11,7 +11,8 @@ use cargo_metadata::{Message, Metadata};
 use crate::process::Run;
 use crate::workspace_root;
 
-/// The cargo that started this task, with the given arguments, in the workspace's top folder.
+/// A command for the cargo that started this task, with the given arguments, in the workspace's top
+/// folder.
 pub fn command(arguments: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.args(arguments).current_dir(workspace_root());

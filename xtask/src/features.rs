@@ -1,4 +1,5 @@
-//! Checks that no feature leans on another, which a build of the whole workspace would hide.
+//! Checks that no feature needs another one in order to compile, which a build of the whole
+//! workspace would hide.
 
 use std::iter;
 

@@ -63,7 +63,7 @@ fn list(json: &Path) -> Result<Vec<String>> {
         let line = format!("{item}\n");
         let in_trait_impl = item.parent_id().is_some_and(|it| trait_impls.contains(&it));
         let is_implied = in_trait_impl && line.starts_with("pub fn");
-        (!is_implied && is_promise(&line)).then_some(line)
+        (!is_implied && is_guarantee(&line)).then_some(line)
     });
     Ok(lines.collect())
 }
@@ -72,8 +72,9 @@ fn is_trait_impl(line: &str) -> bool {
     line.starts_with("impl") && line.contains(" for ")
 }
 
-/// No program can rely on the lack of a trait, or name an unstable one.
-fn is_promise(line: &str) -> bool {
+/// Whether programs can depend on what the line says. None can rely on the lack of a trait, or name
+/// an unstable one.
+fn is_guarantee(line: &str) -> bool {
     let others = [
         " !core::",
         "::marker::Freeze",
@@ -83,8 +84,8 @@ fn is_promise(line: &str) -> bool {
     !others.iter().any(|part| line.contains(part))
 }
 
-/// Takes out the lines of the generated items, which come to megabytes. Returns one line for each C
-/// name instead, with a checksum of its fields, signatures and traits.
+/// Takes out the lines of the generated items, which would fill megabytes. Returns one line for
+/// each C name instead, with a checksum of its fields, signatures and traits.
 fn take_bindings(lines: &mut Vec<String>) -> String {
     let mut sums = BTreeMap::<String, crc32fast::Hasher>::new();
     lines.retain(|line| {

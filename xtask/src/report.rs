@@ -5,7 +5,8 @@ use std::{env, fmt};
 
 use anyhow::{Result, ensure};
 
-/// The error of a step that this machine can't run. It is a skip, unless `CI` is set.
+/// The error of a step that this machine can't run. The step is skipped, unless `CI` is set, in
+/// which case it fails.
 #[derive(Debug)]
 pub struct Unavailable {
     pub what: String,

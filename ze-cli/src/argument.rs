@@ -1,7 +1,7 @@
-//! An ARG of `ze run`.
+//! Parses the kernel arguments of `ze run`.
 
 use crate::data::{Array, Element};
-use crate::failure::Mistake;
+use crate::failure::InputError;
 
 pub const SYNTAX: &str = "\
 An ARG is one of these, where the type is i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 or f64:
@@ -16,7 +16,7 @@ In place of numbers, @FILE reads a .npy file, a raw .bin file, or numbers as tex
 const FORMS: &str =
     "write `f32:2.5`, `in:f32:1,2,3`, `out:f32:1024`, `inout:f32:@FILE`, `local:256` or `null`";
 
-/// The most bytes that a count may ask for.
+/// The largest size of an `out:` buffer or of `local:` memory, in bytes.
 const LARGEST: usize = 1 << 30;
 
 #[derive(Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub enum Argument {
 }
 
 impl Argument {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str) -> Result<Self, InputError> {
         let array = |rest| typed(rest).and_then(|(element, source)| Array::parse(element, source));
         match text.split_once(':') {
             None if text == "null" => Ok(Self::Null),
@@ -56,29 +56,29 @@ impl Argument {
     }
 }
 
-fn typed(text: &str) -> Result<(Element, &str), Mistake> {
+fn typed(text: &str) -> Result<(Element, &str), InputError> {
     let (name, rest) = text
         .split_once(':')
-        .ok_or_else(|| Mistake::new("it lacks a type or a value", FORMS))?;
+        .ok_or_else(|| InputError::new("it lacks a type or a value", FORMS))?;
     let element = Element::named(name).ok_or_else(|| {
-        Mistake::new(
-            format!("`{name}` is no type"),
+        InputError::new(
+            format!("`{name}` is not a type"),
             format!("the types are {}; {FORMS}", Element::NAMES),
         )
     })?;
     Ok((element, rest))
 }
 
-fn count(text: &str, what: &str, size: usize) -> Result<usize, Mistake> {
+fn count(text: &str, what: &str, size: usize) -> Result<usize, InputError> {
     match text.trim().parse() {
         Ok(count) if count <= LARGEST / size => Ok(count),
-        Ok(count) => Err(Mistake::new(
+        Ok(count) => Err(InputError::new(
             format!("{count} {what} take more than 1 GiB"),
-            "use the library for work of that size",
+            "use the `ze-safe` library for data of that size",
         )),
-        Err(_) => Err(Mistake::new(
+        Err(_) => Err(InputError::new(
             format!("`{text}` is not a number of {what}"),
-            "give a whole number; a buffer that starts with values is `inout:`",
+            "give a whole number; for an output buffer with initial values, use `inout:`",
         )),
     }
 }
@@ -111,7 +111,7 @@ mod tests {
         for (text, problem) in [
             ("2.5", "it lacks a type or a value"),
             ("in:1,2", "it lacks a type or a value"),
-            ("float:1", "`float` is no type"),
+            ("float:1", "`float` is not a type"),
             ("f32:", "a number is missing"),
             ("out:f32:1,2", "`1,2` is not a number of elements"),
             (

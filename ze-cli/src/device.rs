@@ -5,11 +5,11 @@ use std::str::FromStr;
 use ze_isolate::Builder;
 use ze_safe::{Device, DriverChoice, Runtime};
 
-use crate::failure::{Failure, Mistake};
+use crate::failure::{Failure, InputError};
 use crate::output::list;
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct DeviceOption {
     /// The built-in CPU device, the best GPU, or a number from `ze info` [default: the best GPU,
     /// unless ZE_SAFE_DRIVER=cpu]
     #[arg(long, value_name = "cpu|gpu|N")]
@@ -38,7 +38,7 @@ impl FromStr for Choice {
     }
 }
 
-impl Target {
+impl DeviceOption {
     pub fn driver(&self) -> ze_safe::Result<DriverChoice> {
         match self.device {
             Some(Choice::Cpu) => Ok(DriverChoice::Cpu),
@@ -52,21 +52,21 @@ impl Target {
         Ok(Builder::new().driver(self.driver()?))
     }
 
-    /// The one device to work on.
+    /// Returns the chosen device, for a command that uses only one.
     pub fn pick(&self, runtime: &Runtime) -> Result<Device, Failure> {
         let device = match self.device {
             Some(Choice::Number(number)) => numbered(runtime, number)?,
             _ => runtime.default_device()?,
         };
         if self.device == Some(Choice::Gpu) && !device.properties().kind.is_gpu() {
-            let problem = format!("the loader has no GPU, only {}", device.name());
-            return Err(Mistake::new(problem, "run `ze doctor`, or choose `--device 0`").into());
+            let problem = format!("the loader found no GPU, only {}", device.name());
+            return Err(InputError::new(problem, "run `ze doctor`, or choose `--device 0`").into());
         }
         Ok(device)
     }
 
     /// The devices to report on, with their numbers: all of them, unless a number was given.
-    pub fn all(&self, runtime: &Runtime) -> Result<Vec<(usize, Device)>, Mistake> {
+    pub fn all(&self, runtime: &Runtime) -> Result<Vec<(usize, Device)>, InputError> {
         match self.device {
             Some(Choice::Number(number)) => Ok(vec![(number, numbered(runtime, number)?)]),
             _ => Ok(runtime.devices().into_iter().enumerate().collect()),
@@ -74,14 +74,14 @@ impl Target {
     }
 }
 
-fn numbered(runtime: &Runtime, number: usize) -> Result<Device, Mistake> {
+fn numbered(runtime: &Runtime, number: usize) -> Result<Device, InputError> {
     let devices = runtime.devices();
     devices.get(number).cloned().ok_or_else(|| {
         let named = devices
             .iter()
             .enumerate()
             .map(|(number, it)| format!("{number}: {}", it.name()));
-        Mistake::new(
+        InputError::new(
             format!("there is no device {number}"),
             format!("the devices are {}", list(named)),
         )

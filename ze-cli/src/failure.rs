@@ -1,4 +1,4 @@
-//! Why a command ends badly, and with which status.
+//! The ways in which a command can fail.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -7,12 +7,12 @@ use ze_safe::Error;
 
 /// Something wrong with the command line, or with a file that it names.
 #[derive(Debug)]
-pub struct Mistake {
+pub struct InputError {
     pub problem: String,
     pub help: String,
 }
 
-impl Mistake {
+impl InputError {
     pub fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
         Self {
             problem: problem.into(),
@@ -20,7 +20,7 @@ impl Mistake {
         }
     }
 
-    /// Says where it is.
+    /// Puts the location, such as a file or a line, in front of the problem.
     pub fn within(self, place: impl Display) -> Self {
         Self::new(format!("{place}: {}", self.problem), self.help)
     }
@@ -30,13 +30,13 @@ impl Mistake {
 pub enum Failure {
     /// The command line could not be parsed.
     Usage(clap::Error),
-    Mistake(Mistake),
+    InputError(InputError),
     Library(Error),
-    /// The device did not do what it should have.
+    /// The device computed a wrong value, or behaved wrongly in a check.
     Wrong(String),
     /// The report could not be written.
     Output(io::Error),
-    /// The report has said what failed.
+    /// The command's report already shows the failure, so nothing more is printed.
     Reported,
 }
 
@@ -46,7 +46,7 @@ impl Failure {
         matches!(
             self,
             Self::Usage(_)
-                | Self::Mistake(_)
+                | Self::InputError(_)
                 | Self::Library(
                     Error::Argument { .. }
                         | Error::KernelNotFound { dropped: false, .. }
@@ -61,7 +61,9 @@ impl Failure {
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mistake(Mistake { problem, help }) => write!(f, "{problem}\n  help:   {help}"),
+            Self::InputError(InputError { problem, help }) => {
+                write!(f, "{problem}\n  help:   {help}")
+            }
             Self::Usage(error) => {
                 f.write_str(error.to_string().trim_start_matches("error: ").trim_end())
             }
@@ -73,9 +75,9 @@ impl Display for Failure {
     }
 }
 
-impl From<Mistake> for Failure {
-    fn from(mistake: Mistake) -> Self {
-        Self::Mistake(mistake)
+impl From<InputError> for Failure {
+    fn from(error: InputError) -> Self {
+        Self::InputError(error)
     }
 }
 

@@ -1,18 +1,18 @@
-//! The FILE of `inspect`, `build` and `run`.
+//! The FILE argument of `inspect`, `build` and `run`, and the flags for building it.
 
 use std::path::PathBuf;
 
 use ze_safe::tools::read_file;
 use ze_safe::{Context, Module, Spirv};
 
-use crate::failure::{Failure, Mistake};
+use crate::failure::{Failure, InputError};
 
-/// As in `ze-spirv`.
+/// The largest module that `ze-spirv` accepts, in bytes.
 const LARGEST_MODULE: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct ModuleFile {
-    /// OpenCL C if its name ends in `.cl`, and otherwise SPIR-V
+    /// The module: OpenCL C if its name ends in `.cl`, and otherwise SPIR-V
     #[arg(value_hint = clap::ValueHint::FilePath)]
     pub file: PathBuf,
     /// Flags for the OpenCL C compiler, such as "-DN=4 -I include"
@@ -36,10 +36,10 @@ impl ModuleFile {
         }
         if self.options.is_some() {
             let problem = format!("`--options` is for OpenCL C, and {name} doesn't end in `.cl`");
-            return Err(Mistake::new(problem, "give the driver's flags with `--flags`").into());
+            return Err(InputError::new(problem, "give the driver's flags with `--flags`").into());
         }
         let bytes = read_file(&self.file, LARGEST_MODULE).map_err(|error| {
-            Mistake::new(
+            InputError::new(
                 format!("could not read {name}: {error}"),
                 "give a `.spv` or `.cl` file",
             )

@@ -1,4 +1,4 @@
-//! Where reports go: as text, in colour on a terminal, or as one JSON value.
+//! Prints reports, either as text (in colour on a terminal) or as one JSON value.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use crate::failure::Failure;
 
-pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
-pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const SUCCESS: Style = AnsiColor::Green.on_default().bold();
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub const ERROR: Style = AnsiColor::Red.on_default().bold();
 pub const HEADING: Style = Style::new().bold();
 
 pub enum Output {
@@ -25,7 +25,8 @@ impl Output {
         if !json {
             return Self::Text;
         }
-        // What a kernel or a driver prints goes to standard error, or it would spoil the JSON.
+        // Redirect what a kernel or a driver prints to standard error, so that standard output
+        // holds only the JSON.
         match io::stdout().as_fd().try_clone_to_owned() {
             Ok(report) if rustix::stdio::dup2_stdout(io::stderr()).is_ok() => {
                 Self::Json(Box::new(File::from(report)))
@@ -63,13 +64,10 @@ impl Output {
 }
 
 pub fn warn(message: impl Display) {
-    let _ = writeln!(
-        anstream::stderr(),
-        "{DOUBTFUL}warning:{DOUBTFUL:#} {message}"
-    );
+    let _ = writeln!(anstream::stderr(), "{WARNING}warning:{WARNING:#} {message}");
 }
 
-/// The items with commas between them.
+/// Joins the items with commas.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(", ")

@@ -11,7 +11,8 @@ use ze_spirv::{Kernel, Module};
 use crate::input::Input;
 use crate::{file, names, params};
 
-/// The struct's own functions, and methods of the prelude that would hide a launcher or be hidden.
+/// Names that no launcher may have: the struct's own functions, and methods of the prelude's
+/// traits, which would shadow a launcher or be shadowed by it.
 const TAKEN: [&str; 7] = [
     "load",
     "spirv",
@@ -135,13 +136,14 @@ fn methods(input: &Input, module: &Module) -> Result<Vec<Ident>> {
     Ok(kernels().filter_map(method).collect())
 }
 
-/// A kernel's launcher, or a sentence on why it has none.
+/// Returns a kernel's launcher, or a sentence for the docs that explains why it has none.
 fn launcher(
     kernel: &Kernel,
     method: &Ident,
     index: usize,
 ) -> std::result::Result<TokenStream, String> {
-    // In lower case, since a parameter `N` would be a pattern wherever a constant `N` is in scope.
+    // Names are lower-cased, because Rust would read a parameter `N` as a pattern wherever a
+    // constant `N` is in scope.
     let wanted = (0..)
         .zip(&kernel.params)
         .map(|(position, param)| match &param.name {
@@ -179,7 +181,8 @@ fn launcher(
     })
 }
 
-/// Text from the module as a code span, which it can't break out of to become a doc test.
+/// Formats text from the module as a Markdown code span. It is escaped, so that it can't end the
+/// span and inject a doc test.
 fn code(text: &str) -> String {
     format!("`{}`", text.escape_default().to_string().replace('`', "'"))
 }

@@ -31,12 +31,12 @@ pub fn read(given: &Text) -> Result<(String, Module)> {
 
 fn resolve(given: &Text) -> PathBuf {
     let span = given.span.unwrap();
-    // A doc test has no file of its own, but is named after the one that it is written in.
+    // A doc test has no file of its own, so use the name of the file that contains it.
     let source = span.local_file().unwrap_or_else(|| span.file().into());
     source.parent().unwrap_or(Path::new("")).join(&given.value)
 }
 
-/// A pipe or a device could be read for ever.
+/// Refuses a pipe or a device, because reading one might never end.
 fn read_regular_file(path: &Path) -> io::Result<(String, Vec<u8>)> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));

@@ -1,4 +1,4 @@
-//! What the macro is given.
+//! Parses the macro's input.
 
 use std::env;
 
@@ -42,12 +42,13 @@ impl Parse for Input {
     }
 }
 
-/// A string literal, or `concat!` or `env!` of such. A procedural macro gets those unexpanded, and
-/// a build script's output can't be named without them.
+/// A string literal, or a `concat!` or `env!` of string literals. The compiler doesn't expand those
+/// for a procedural macro, so they are expanded here. Users need them to name a build script's
+/// output.
 pub struct Text {
     pub value: String,
     pub span: Span,
-    /// The variables that were read.
+    /// The environment variables that were read.
     pub variables: Vec<String>,
 }
 

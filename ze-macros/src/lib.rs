@@ -54,8 +54,8 @@ use proc_macro::TokenStream;
 /// | `module(&self)` | returns the `Module`, for its build log or its kernels' properties |
 /// | `KERNEL(&self, on, grid, arguments…)` | launches on `&stream` or `Timed(&stream)`, or records into `&mut recorder` |
 ///
-/// `from_module` is the way to build settings, to a build as a future, and to a runtime in this
-/// process. That needs a promise which only you can give:
+/// Use `from_module` to set build options, to build asynchronously, or to run the driver in this
+/// process. The last of these needs you to mark the module as trusted:
 ///
 /// ```
 /// # ze_macros::include_kernels!("../../kernels/saxpy.spv");
@@ -82,10 +82,11 @@ use proc_macro::TokenStream;
 /// | `global T* global*` | `&PointerTable` |
 /// | `local T*` | `Local::<T>::new(len)` |
 ///
-/// SPIR-V itself has no signs, and can't tell `char*` from `void*`, so either will do. A module may
-/// also record the source's types, which are then demanded exactly: `ocloc` does, and so does
-/// `llvm-spirv --preserve-ocl-kernel-arg-type-metadata-through-string`. Without that record, an
-/// optimiser may have changed what a pointer points at; pass `&buffer.cast()?` there. Parameters
+/// SPIR-V doesn't record whether an integer is signed, and can't tell `char*` from `void*`, so
+/// either is accepted. If a module also records the source's types, the arguments must match those
+/// exactly. `ocloc` records them, and so does `llvm-spirv
+/// --preserve-ocl-kernel-arg-type-metadata-through-string`. Without that record, an optimiser may
+/// have changed what a pointer points at; pass `&buffer.cast()?` for such a parameter. Parameters
 /// have their names if clang was given `-cl-kernel-arg-info`.
 ///
 /// A struct's size is checked by `cargo build`, and not by `cargo check`:
@@ -104,7 +105,8 @@ use proc_macro::TokenStream;
 ///
 /// # Names
 /// A kernel named like a keyword is `r#match`. Any character but an ASCII letter or digit becomes
-/// `_`. A name that is still not free, such as `self` or `load`, gets `_2`, or the next free number.
+/// `_`. A name that is reserved or already used, such as `self` or `load`, gets `_2`, or the next
+/// free number.
 #[proc_macro]
 pub fn include_kernels(input: TokenStream) -> TokenStream {
     syn::parse(input)

@@ -1,28 +1,28 @@
-//! Rust identifiers for names that can be any text.
+//! Makes Rust identifiers from the names in a module, which can be any text.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use proc_macro2::{Ident, Span};
 
-/// What even `r#` doesn't make an identifier.
+/// The words that can't be identifiers, even with `r#`.
 const UNUSABLE: [&str; 5] = ["_", "crate", "self", "Self", "super"];
 
-/// A distinct identifier for each name, and none of `taken`.
+/// Returns a distinct identifier for each name, avoiding those in `taken`.
 ///
-/// A name that can be used as it is always is, wherever it stands in the list, so that adding
+/// A name that is already a valid identifier is kept, wherever it is in the list, so that adding
 /// `a$b` to a module never changes what `a_b` launches.
 pub fn distinct(names: &[impl AsRef<str>], taken: &[impl AsRef<str>]) -> Vec<String> {
     let taken = taken.iter().map(AsRef::as_ref).chain(UNUSABLE);
     let mut taken: HashSet<String> = taken.map(str::to_owned).collect();
     let names = || names.iter().map(AsRef::as_ref);
     let kept: Vec<bool> = names()
-        .map(|name| name == spell(name) && taken.insert(name.into()))
+        .map(|name| name == sanitize(name) && taken.insert(name.into()))
         .collect();
 
     let mut last_numbers = HashMap::new();
     let choose = |(name, kept): (&str, bool)| {
-        let stem = spell(name);
+        let stem = sanitize(name);
         let number = last_numbers.entry(stem.clone()).or_insert(1);
         let mut choice = stem.clone();
         while !kept && !taken.insert(choice.clone()) {
@@ -39,7 +39,7 @@ pub fn identifier(name: &str) -> Ident {
     Ident::new_raw(name, Span::call_site())
 }
 
-/// `FastMathKernels` for `shaders/fast-math.spv`.
+/// The default name of the struct, such as `FastMathKernels` for `shaders/fast-math.spv`.
 pub fn of_file(path: &str) -> String {
     let stem = Path::new(path)
         .file_stem()
@@ -51,10 +51,10 @@ pub fn of_file(path: &str) -> String {
     let name: String = words
         .map(|word| word[..1].to_uppercase() + &word[1..])
         .collect();
-    spell(&format!("{}Kernels", name.trim_end_matches("Kernels")))
+    sanitize(&format!("{}Kernels", name.trim_end_matches("Kernels")))
 }
 
-fn spell(name: &str) -> String {
+fn sanitize(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     match name.bytes().next() {
         None | Some(b'0'..=b'9') => format!("_{name}"),

@@ -11,7 +11,7 @@ pub struct Binding {
     pub arg: TokenStream,
 }
 
-/// The binding of a parameter to `name`, unless `ze-safe` can't pass such a thing.
+/// Binds a parameter to `name`. Returns `None` if `ze-safe` can't pass that kind of argument.
 pub fn bind(param: &Param, name: &Ident) -> Option<Binding> {
     let typed = quote!(::ze_safe::typed);
     let source = param.type_name.as_deref();
@@ -64,7 +64,8 @@ enum Kind {
 }
 
 impl Declared {
-    /// The driver goes by the SPIR-V's type, so the source's can only add the sign.
+    /// The type of a parameter that is passed by value. The driver uses the SPIR-V type, so the
+    /// source's type only adds whether it is signed.
     fn value(ty: &Type, source: Option<&str>) -> Option<Self> {
         let declared = Self::of_spirv(ty)?;
         let signed = source
@@ -73,13 +74,14 @@ impl Declared {
         Some(signed.unwrap_or(declared))
     }
 
-    /// The source's type comes first, since a compiler with opaque pointers only guesses the
-    /// SPIR-V's from its uses. With nothing to go by it says `char`, as it does for `void`.
+    /// The type that a pointer parameter points at. The source's type is preferred, because a
+    /// compiler with opaque pointers infers the SPIR-V type from how the pointer is used. If it
+    /// can't, it writes `char`, as it does for `void`.
     fn pointee(ty: &Type, source: Option<&str>) -> Self {
         let source = source.and_then(|name| name.strip_suffix('*'));
         let declared = source.and_then(Self::of_source).or_else(|| match ty {
             Type::Pointer => Some(Self::Number(Kind::EitherSign, 64)),
-            // A struct of pointers may be filled by a table.
+            // A struct of pointers accepts any buffer, so that a `PointerTable` can be passed.
             Type::Int { bits: 8 }
             | Type::Aggregate {
                 has_pointers: true, ..
@@ -100,13 +102,13 @@ impl Declared {
             Type::Float {
                 bits: bits @ (16 | 32 | 64),
             } => Some(Self::Number(Kind::Float, bits)),
-            Type::Vector { ref element, count } => Self::of_spirv(element)?.times(count),
+            Type::Vector { ref element, count } => Self::of_spirv(element)?.vector_of(count),
             Type::Aggregate { size, .. } => Some(Self::Struct(size)),
             _ => None,
         }
     }
 
-    /// A built-in type of OpenCL C, such as `uint4`. A typedef's name says nothing.
+    /// Parses a built-in type of OpenCL C, such as `uint4`. Returns `None` for a typedef.
     fn of_source(name: &str) -> Option<Self> {
         let (scalar, count) =
             name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
@@ -127,11 +129,11 @@ impl Declared {
         };
         match count {
             "" => Some(number),
-            count => number.times(count.parse().ok()?),
+            count => number.vector_of(count.parse().ok()?),
         }
     }
 
-    fn times(self, count: u32) -> Option<Self> {
+    fn vector_of(self, count: u32) -> Option<Self> {
         match (self, count) {
             (Self::Number(kind, bits), 2 | 3 | 4 | 8 | 16) => Some(Self::Vector(kind, bits, count)),
             _ => None,
@@ -147,7 +149,7 @@ impl Declared {
         self
     }
 
-    /// Whether it is one Rust type, which the launcher can then name.
+    /// Whether exactly one Rust type matches it, which the launcher can then name.
     fn is_exact(&self) -> bool {
         matches!(self, Self::Number(kind, _) | Self::Vector(kind, ..) if *kind != Kind::EitherSign)
     }

@@ -8,7 +8,7 @@ use encoding_rs::{Encoding, UTF_8, mem::decode_latin1};
 
 use crate::bytes::Bytes;
 
-/// Reads a file of at most `limit` bytes. A pipe or a device that never ends is too large too.
+/// Reads a file of at most `limit` bytes. The limit also applies to a pipe or a device.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let too_large = || {
         let problem = format!("it is larger than {}", Bytes(limit));

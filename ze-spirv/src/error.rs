@@ -18,7 +18,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// No bytes at all.
     Empty,
-    /// The start of a module, without its end.
+    /// A module that was cut off before its end.
     Truncated,
     /// Source code, such as OpenCL C.
     Source,

@@ -24,7 +24,7 @@ pub struct Kernel {
 pub struct Param {
     /// Its name, where the module records it.
     pub name: Option<String>,
-    /// What it takes.
+    /// The kind of argument that it takes.
     pub kind: ParamKind,
     /// Its type as the source spells it, such as `uint*`, where the module records that.
     pub type_name: Option<String>,
@@ -41,8 +41,8 @@ pub enum ParamKind {
         pointee: Type,
         /// False only if the code shows that the kernel never writes through this pointer.
         ///
-        /// A pointer that can't be followed counts as written, and `const` counts for nothing.
-        /// This says nothing of memory reached through pointers that the buffer holds.
+        /// A pointer that can't be followed counts as written, and `const` is ignored. This says
+        /// nothing of memory reached through pointers that the buffer holds.
         written: bool,
     },
     /// A pointer to work-group memory, whose size the launch gives.
@@ -56,7 +56,7 @@ pub enum ParamKind {
     /// A module with untyped pointers doesn't record a struct's type, which is then
     /// [`Type::Unknown`].
     Value(Type),
-    /// Anything else, with a word for it: `image`, `sampler`, `pipe` and so on.
+    /// Anything else, with its name: `image`, `sampler`, `pipe` and so on.
     Opaque(String),
 }
 

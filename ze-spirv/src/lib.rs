@@ -1,8 +1,9 @@
 //! Reads the kernels, parameters and requirements of a SPIR-V module.
 //!
-//! A Level Zero driver takes any bytes for a kernel's argument, and answers the wrong kind of file
-//! with a bare error code or a crash. This crate supplies what a caller needs to check both first.
-//! It reads the OpenCL flavour of SPIR-V 1.0 to 1.6, as clang, `ocloc` and SYCL compilers write it.
+//! A Level Zero driver takes any bytes for a kernel's argument, and responds to the wrong kind of
+//! file with a bare error code or a crash. This crate supplies what a caller needs to check both
+//! first. It reads the OpenCL flavour of SPIR-V 1.0 to 1.6, as clang, `ocloc` and SYCL compilers
+//! write it.
 //!
 //! ```
 //! use ze_spirv::{ErrorKind, Module};
@@ -18,13 +19,13 @@
 //! assert_eq!(error.kind(), ErrorKind::Source);
 //! ```
 //!
-//! It is not a validator. It passes over instructions that it doesn't know, and accepts blocks in
-//! any order, because compilers emit both and drivers build them.
+//! It is not a validator. It skips instructions that it doesn't know, and accepts blocks in any
+//! order, because compilers emit both and drivers build them.
 //!
 //! # Limits
 //!
-//! Time and memory are linear in the input, and nothing recurses, so types and calls may nest to
-//! any depth. Two limits give [`ErrorKind::TooLarge`]:
+//! Time and memory are linear in the input, and the parser uses no recursion, so types and calls
+//! may nest to any depth. Two limits give [`ErrorKind::TooLarge`]:
 //!
 //! - A module is at most 1 GiB.
 //! - The kernels' signatures take at most 1 MiB plus 32 times the module's size. Only a module in

@@ -44,7 +44,7 @@ pub struct Requirements {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Constant {
-    /// The number that it is set by.
+    /// The id by which a build sets it.
     pub id: u32,
     /// Its name, where the module records it.
     pub name: Option<String>,
@@ -90,7 +90,8 @@ impl Module {
         &self.exports
     }
 
-    /// The declared capabilities, such as `Int64`. One too new to have a name is its number.
+    /// The declared capabilities, such as `Int64`. One that this crate doesn't know is listed by
+    /// its number.
     pub fn capabilities(&self) -> &[String] {
         &self.capabilities
     }

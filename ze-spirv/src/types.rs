@@ -45,7 +45,7 @@ pub enum Type {
 impl Type {
     /// The size in bytes, as OpenCL C's `sizeof` gives it on a 64-bit device.
     ///
-    /// A vector of three takes the room of four, and a `Bool` takes one byte.
+    /// A vector of three has the size of a vector of four, and a `Bool` takes one byte.
     pub fn size(&self) -> Option<u64> {
         match self {
             Self::Bool => Some(1),

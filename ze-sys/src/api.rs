@@ -16,7 +16,8 @@ pub(crate) type Entry = unsafe extern "C" fn();
 /// The functions of a Level Zero library, with a method for each under its C name.
 ///
 /// A function that the library lacks returns [`ZE_RESULT_ERROR_UNSUPPORTED_FEATURE`], or null if it
-/// returns a handle. [`has`](Self::has) tells that apart from the driver's own refusal.
+/// returns a handle. [`has`](Self::has) tells a missing function from one that returns that error
+/// itself.
 #[derive(Clone)]
 pub struct Api {
     entries: [Option<Entry>; Function::ALL.len()],

@@ -31,7 +31,8 @@
 //!
 //! [Level Zero]: https://oneapi-src.github.io/level-zero-spec/
 
-// Every crate that reaches a driver depends on this one, so a build for another system ends here.
+// Every crate that reaches a driver depends on this one, so this one check rejects every
+// unsupported system.
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
 compile_error!("the Level Zero crates support only 64-bit Linux with glibc");
 

@@ -1,4 +1,4 @@
-//! The forms in which the generated code declares enums, defaults and functions.
+//! The macros with which the generated code declares enums, defaults and functions.
 
 /// Declares a C enum as an integer newtype, with its enumerators beside it.
 macro_rules! c_enum {
@@ -12,7 +12,8 @@ macro_rules! c_enum {
         impl $name {
             const NAMES: &[(u32, &str)] = &[$(($value, stringify!($constant))),*];
 
-            /// The C name of this value, if the headers have one. Of several, the first.
+            /// The C name of this value, if the headers have one. If it has several, this is the
+            /// first.
             pub fn name(self) -> Option<&'static str> {
                 crate::macros::name_of(Self::NAMES, self.0)
             }
@@ -53,7 +54,7 @@ macro_rules! opaque {
     };
 }
 
-/// Implements `Default` as all zeros, but for the given fields.
+/// Implements `Default` as all zeros, except for the given fields.
 macro_rules! zeroed_default {
     ($name:ident $(, $field:ident = $value:expr)* $(,)?) => {
         impl Default for $name {
@@ -115,7 +116,7 @@ macro_rules! functions {
                 type Signature = unsafe extern "C" fn($($type),*) -> $output;
                 match self.entry(Function::$name) {
                     // SAFETY: whoever built the table promised that this entry has the signature
-                    // in the headers, and the caller answers for the arguments.
+                    // in the headers, and the caller is responsible for the arguments.
                     Some(entry) => unsafe {
                         core::mem::transmute::<crate::api::Entry, Signature>(entry)($($argument),*)
                     },

@@ -1,4 +1,4 @@
-//! What launches ask of the allocator and of the operating system, in the steady state.
+//! Counts the heap allocations and system calls of launches, in the steady state.
 
 #![allow(unsafe_code, reason = "runs a function in the worker")]
 
@@ -42,7 +42,8 @@ pub fn allocations(driver: DriverChoice) -> Result<Vec<Figure>> {
     ])
 }
 
-/// Beyond those of raw calls, on this thread and on a worker's thread that calls the driver.
+/// Counts the system calls that we add to those of raw calls, on this thread and on the worker's
+/// thread that calls the driver.
 pub fn system_calls(driver: DriverChoice) -> Result<Vec<Figure>> {
     let raw = match trace(warm(Raw::new(driver)?)?, None) {
         Ok(count) => count,
@@ -77,7 +78,7 @@ fn trace(mut job: impl Job, worker: Option<(u32, Stream)>) -> Result<usize> {
     let threads: Vec<_> = threads.into_iter().flatten().collect();
     let mark_worker = || {
         // SAFETY: the function touches nothing of the driver's.
-        let mark = |(_, stream): &(_, Stream)| unsafe { stream.run_raw(mark_there, &[], &[]) };
+        let mark = |(_, stream): &(_, Stream)| unsafe { stream.run_raw(mark_in_worker, &[], &[]) };
         worker.iter().try_for_each(mark)
     };
     syscalls::between_marks(&threads, || {
@@ -91,7 +92,7 @@ fn trace(mut job: impl Job, worker: Option<(u32, Stream)>) -> Result<usize> {
     })
 }
 
-fn mark_there(_: &RawCall<'_>) -> Result<(), String> {
+fn mark_in_worker(_: &RawCall<'_>) -> Result<(), String> {
     syscalls::mark();
     Ok(())
 }

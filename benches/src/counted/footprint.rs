@@ -1,4 +1,4 @@
-//! What a worker costs by being there.
+//! Measures the wake-ups and the memory that a worker adds.
 
 use std::time::Duration;
 use std::{process, thread};
@@ -12,10 +12,10 @@ use crate::safe::Safe;
 use crate::timed::transfer::Transfer;
 use crate::{Figure, Job, os};
 
-/// Those of the worker's threads, and of the threads that the runtime has added to this process.
-/// The watchdog wakes once a second.
+/// Counts the idle wake-ups of the worker's threads, and of the threads that the runtime has added
+/// to this process. The watchdog wakes once a second.
 pub fn wake_ups(driver: DriverChoice) -> Result<Vec<Figure>> {
-    /// The worker that has built the module stays for three seconds.
+    /// The worker that built the module exits after three seconds, so wait for that.
     const SETTLE: Duration = Duration::from_millis(3500);
     const IDLE: Duration = Duration::from_secs(2);
 
@@ -41,7 +41,8 @@ pub fn wake_ups(driver: DriverChoice) -> Result<Vec<Figure>> {
     ])
 }
 
-/// All of a worker, less what the same job through raw calls adds to a new process.
+/// Measures a worker's resident memory, minus what the same job through raw calls adds to a new
+/// process.
 pub fn worker_memory(driver: DriverChoice) -> Result<Vec<Figure>> {
     /// Enough to go round the ring, and so to touch all its pages.
     const LAUNCHES: u32 = 100_000;
@@ -65,7 +66,7 @@ pub fn worker_memory(driver: DriverChoice) -> Result<Vec<Figure>> {
     Ok(vec![at_most(10.0, Figure::new(name, extra, "MiB"))])
 }
 
-/// How far the peaks of both processes rise during a transfer each way.
+/// Measures how much the peak memory of both processes rises during an upload and a download.
 pub fn staging(driver: DriverChoice) -> Result<Vec<Figure>> {
     let mut transfer = Transfer::new(Safe::isolated, driver)?;
     let processes = [process::id(), worker_of(&transfer.job)?];

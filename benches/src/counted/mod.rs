@@ -2,7 +2,8 @@
 
 mod calls;
 mod footprint;
-// A link to the tests' file, since a package can't depend on one that is never published.
+// This is a symbolic link to the tests' file, because a package can't depend on one that is never
+// published.
 mod heap;
 mod syscalls;
 

@@ -1,11 +1,11 @@
-//! Counts system calls with `perf`, which slows no thread down.
+//! Counts system calls with `perf`, which doesn't slow the traced threads down.
 
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-/// Makes a system call that nothing else here makes.
+/// Marks the start or the end of a count, with a system call that nothing else here makes.
 pub fn mark() {
     let _ = rustix::process::getppid();
 }
@@ -17,7 +17,8 @@ pub fn between_marks(threads: &[u32], work: impl FnOnce() -> Result<()>) -> Resu
         folder.path().join("data"),
         threads.iter().map(u32::to_string),
     );
-    // `perf` records for as long as its `cat` runs, and an echo shows that it has begun.
+    // `perf` records for as long as its `cat` runs, and a line that `cat` echoes shows that
+    // recording has begun.
     let mut perf = Command::new("perf")
         .args(["record", "--no-buildid", "--event=raw_syscalls:sys_enter"])
         .arg(format!("--tid={}", ids.collect::<Vec<_>>().join(",")))

@@ -1,5 +1,5 @@
-//! The least that any design with a worker could cost: the job on another thread, asked for and
-//! acknowledged through one word each, with both sides spinning.
+//! Measures the floor, which is the least that any design with a worker could cost. Another thread
+//! runs the job. The request and the reply are one word of memory each, and both threads spin.
 
 use std::hint::spin_loop;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::{Sampler, time};
 use crate::os::Cores;
 
-/// Some tens of microseconds, after which a thread lets others have its core.
+/// How often a thread spins before it yields its core. This takes some tens of microseconds.
 const SPINS: u32 = 2_000;
 const STOP: u64 = u64::MAX;
 
@@ -32,9 +32,10 @@ impl Counter {
     }
 }
 
-/// The other thread, which sleeps while it isn't asked.
+/// The thread that runs the job. It sleeps when no request comes for a while.
 struct Server {
-    /// How often it has been asked, how often it is done, and the core that it should keep off.
+    /// The number of requests, the number of replies, and the caller's core, which the thread
+    /// avoids.
     counters: Arc<[Counter; 3]>,
     count: u64,
     thread: Option<JoinHandle<Result<()>>>,
@@ -66,7 +67,7 @@ impl Drop for Server {
     }
 }
 
-/// Times the work that `prepare` gives.
+/// Times the function that `prepare` returns, as it runs on another thread.
 pub fn on_another_thread<F: FnMut() -> Result<()> + 'static>(
     prepare: impl FnOnce() -> Result<F> + Send + 'static,
 ) -> Result<Sampler> {

@@ -10,7 +10,7 @@ use crate::Job;
 use crate::os::on_cores;
 use crate::safe::Safe;
 
-/// The calling thread's time for a burst of launches. The wait for them is off the clock.
+/// The calling thread's time for a burst of launches. The wait for them is not timed.
 pub fn burst(mut job: impl Job) -> Result<Sampler> {
     Ok(Box::new(move || {
         let taken = time(|| job.burst(BURST))?;
@@ -60,10 +60,10 @@ pub fn allocate(mut job: impl Job) -> Result<Sampler> {
     }))
 }
 
-/// A batch that is shared out among threads, each with a stream, on a number of cores.
-pub fn crowded(job: Safe, threads: u32, cores: usize) -> Result<Sampler> {
+/// A batch that is divided among threads, each with a stream, on a number of cores.
+pub fn multithreaded(job: Safe, threads: u32, cores: usize) -> Result<Sampler> {
     let mut jobs = (0..threads)
-        .map(|_| job.sibling())
+        .map(|_| job.with_new_stream())
         .collect::<Result<Vec<_>>>()?;
     let share = move |job: &mut Safe| job.burst(BATCH / threads).and_then(|()| job.wait());
     let mut run = move || {
@@ -77,37 +77,37 @@ pub fn crowded(job: Safe, threads: u32, cores: usize) -> Result<Sampler> {
 }
 
 pub fn with_buffers(job: Safe, count: u32) -> Result<Sampler> {
-    among(job, count, |job| {
+    with_live_objects(job, count, |job| {
         Ok(job.context().device_buffer::<u8>(256)?)
     })
 }
 
 pub fn with_events(job: Safe, count: u32) -> Result<Sampler> {
-    among(job, count, |job| {
+    with_live_objects(job, count, |job| {
         job.launch()?;
         Ok(job.stream.record()?)
     })
 }
 
 pub fn with_history(job: Safe, count: u32) -> Result<Sampler> {
-    among(job, count, Safe::launch)
+    with_live_objects(job, count, Safe::launch)
 }
 
-/// A burst and its wait, while things that `make` has made are alive.
-fn among<T: 'static>(
+/// A burst and its wait, while `count` objects from `make` are alive.
+fn with_live_objects<T: 'static>(
     mut job: Safe,
     count: u32,
     make: fn(&mut Safe) -> Result<T>,
 ) -> Result<Sampler> {
-    // Or only the side with many things would have touched every page of the ring.
-    batch(job.sibling()?, 3 * BATCH)?()?;
-    let things = (0..count)
+    // Touch every page of the ring first. Otherwise only the variant with many objects would have.
+    batch(job.with_new_stream()?, 3 * BATCH)?()?;
+    let objects = (0..count)
         .map(|_| make(&mut job))
         .collect::<Result<Vec<_>>>()?;
     job.wait()?;
     let mut sample = batch(job, BURST)?;
     Ok(Box::new(move || {
-        let _alive = &things;
+        let _alive = &objects;
         sample()
     }))
 }

@@ -1,4 +1,4 @@
-//! What is timed, with each target.
+//! The timed workloads, and their targets.
 
 mod floor;
 mod launch;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use launch::{
-    after_idle, allocate, batch, burst, crowded, replay, replay_and_wait, replays, round_trip,
+    after_idle, allocate, batch, burst, multithreaded, replay, replay_and_wait, replays, round_trip,
 };
 use launch::{with_buffers, with_events, with_history};
 use ze_safe::DriverChoice;
@@ -27,10 +27,10 @@ pub struct Workload {
     /// What the job is.
     pub name: &'static str,
     /// The baseline, and then what is compared with it.
-    pub sides: &'static [Side],
+    pub variants: &'static [Variant],
     /// How many operations a sample holds. A figure is for one of them.
     pub operations: u32,
-    /// How many turns each side takes in an interleaved run.
+    /// How many turns each variant takes in an interleaved run.
     pub rounds: u32,
     /// Whether the 99th percentile is reported too.
     pub tail: bool,
@@ -38,8 +38,8 @@ pub struct Workload {
 
 /// One way to do a workload.
 #[derive(Debug)]
-pub struct Side {
-    /// What sets it apart.
+pub struct Variant {
+    /// How it differs from the other variants.
     pub name: &'static str,
     /// The most time that it may take, as a multiple of the baseline's.
     pub target: Option<f64>,
@@ -57,16 +57,16 @@ const MANY: u32 = 100_000;
 macro_rules! against_raw {
     ($sampler:expr, $in_process:expr, $isolated:expr $(, floor: $floor:expr)?) => {
         &[
-            side("raw", None, |it| $sampler(Raw::new(it)?)),
-            side("in process", $in_process, |it| {
+            variant("raw", None, |it| $sampler(Raw::new(it)?)),
+            variant("in process", $in_process, |it| {
                 $sampler(Safe::in_process(it)?)
             }),
-            side("isolated", $isolated, |it| $sampler(Safe::isolated(it)?)),
+            variant("isolated", $isolated, |it| $sampler(Safe::isolated(it)?)),
             $(
-                side("floor", None, |it| {
+                variant("floor", None, |it| {
                     floor::on_another_thread(move || $floor(Raw::new(it)?))
                 }),
-                side("floor with our checks", None, |it| {
+                variant("floor with our checks", None, |it| {
                     floor::on_another_thread(move || $floor(Safe::in_process(it)?))
                 }),
             )?
@@ -74,7 +74,8 @@ macro_rules! against_raw {
     };
 }
 
-/// Compares a launch among many things with one among few. "No growth" allows for some noise.
+/// Compares a launch while many objects are alive with one while few are. The cost should not grow,
+/// and the target allows 10% for noise.
 macro_rules! growth {
     ($name:literal, $mode:ident, $sampler:ident) => {
         Workload {
@@ -83,8 +84,8 @@ macro_rules! growth {
             ..workload(
                 $name,
                 &[
-                    side("10", None, |it| $sampler(Safe::$mode(it)?, FEW)),
-                    side("100,000", Some(1.1), |it| $sampler(Safe::$mode(it)?, MANY)),
+                    variant("10", None, |it| $sampler(Safe::$mode(it)?, FEW)),
+                    variant("100,000", Some(1.1), |it| $sampler(Safe::$mode(it)?, MANY)),
                 ],
             )
         }
@@ -137,12 +138,12 @@ pub const LAUNCH: &[Workload] = &[
         ..workload(
             "10,000 isolated launches",
             &[
-                side("unpinned", None, |it| batch(Safe::isolated(it)?, BATCH)),
-                side("on one core", Some(3.0), |it| {
-                    crowded(on_cores(1, || Safe::isolated(it))?, 1, 1)
+                variant("unpinned", None, |it| batch(Safe::isolated(it)?, BATCH)),
+                variant("on one core", Some(3.0), |it| {
+                    multithreaded(on_cores(1, || Safe::isolated(it))?, 1, 1)
                 }),
-                side("from four threads on two cores", Some(3.0), |it| {
-                    crowded(on_cores(2, || Safe::isolated(it))?, 4, 2)
+                variant("from four threads on two cores", Some(3.0), |it| {
+                    multithreaded(on_cores(2, || Safe::isolated(it))?, 4, 2)
                 }),
             ],
         )
@@ -179,10 +180,10 @@ pub const RUNTIME: &[Workload] = &[
     slow(
         "upload of 256 MiB",
         &[
-            side("in process", None, |it| {
+            variant("in process", None, |it| {
                 transfer::upload(Safe::in_process, it)
             }),
-            side("isolated", Some(2.0), |it| {
+            variant("isolated", Some(2.0), |it| {
                 transfer::upload(Safe::isolated, it)
             }),
         ],
@@ -190,10 +191,10 @@ pub const RUNTIME: &[Workload] = &[
     slow(
         "download of 256 MiB",
         &[
-            side("in process", None, |it| {
+            variant("in process", None, |it| {
                 transfer::download(Safe::in_process, it)
             }),
-            side("isolated", Some(2.0), |it| {
+            variant("isolated", Some(2.0), |it| {
                 transfer::download(Safe::isolated, it)
             }),
         ],
@@ -201,8 +202,8 @@ pub const RUNTIME: &[Workload] = &[
     slow(
         "first result",
         &[
-            side("cold start in process", None, |it| start::cold(it, 1)),
-            side("spawn with the module cached", Some(1.0), start::cached),
+            variant("cold start in process", None, |it| start::cold(it, 1)),
+            variant("spawn with the module cached", Some(1.0), start::cached),
         ],
     ),
     Workload {
@@ -210,36 +211,36 @@ pub const RUNTIME: &[Workload] = &[
         ..workload(
             "next result with 20 modules",
             &[
-                side("cold start in process", None, |it| start::cold(it, 20)),
-                side("after a crash", Some(0.25), |it| start::recovery(it, 20)),
+                variant("cold start in process", None, |it| start::cold(it, 20)),
+                variant("after a crash", Some(0.25), |it| start::recovery(it, 20)),
             ],
         )
     },
 ];
 
-const fn workload(name: &'static str, sides: &'static [Side]) -> Workload {
+const fn workload(name: &'static str, variants: &'static [Variant]) -> Workload {
     Workload {
         name,
-        sides,
+        variants,
         operations: 1,
         rounds: 101,
         tail: false,
     }
 }
 
-const fn slow(name: &'static str, sides: &'static [Side]) -> Workload {
+const fn slow(name: &'static str, variants: &'static [Variant]) -> Workload {
     Workload {
         rounds: 7,
-        ..workload(name, sides)
+        ..workload(name, variants)
     }
 }
 
-const fn side(
+const fn variant(
     name: &'static str,
     target: Option<f64>,
     prepare: fn(DriverChoice) -> Result<Sampler>,
-) -> Side {
-    Side {
+) -> Variant {
+    Variant {
         name,
         target,
         prepare,
@@ -249,6 +250,6 @@ const fn side(
 #[inline]
 fn time<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
     let start = Instant::now();
-    // What the work made is dropped off the clock.
+    // The work's result is dropped after the time is taken.
     work().map(|_made| start.elapsed())
 }

@@ -1,4 +1,5 @@
-//! The time to a first result: from nothing, from the cache, and from a crash.
+//! Measures the time to a first result: after a cold start, with a cached module, and after a
+//! crash.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use ze_safe::{DriverChoice, Kernel};
 use super::{Sampler, time};
 use crate::safe::{Safe, build};
 
-/// In a new process, from before the driver is loaded. The process's own start is off the clock.
+/// Times a new process, from just before it loads the driver. Starting the process is not timed.
 pub fn cold(driver: DriverChoice, modules: u32) -> Result<Sampler> {
     fn start((driver, modules): (DriverChoice, u32)) -> Result<Duration, String> {
         let taken = time(|| load(Safe::in_process(driver)?, modules));
@@ -24,7 +25,7 @@ pub fn cold(driver: DriverChoice, modules: u32) -> Result<Sampler> {
     }))
 }
 
-/// From before `spawn`, with the module in the library's cache.
+/// Times from just before `spawn`, with the module in the library's cache.
 pub fn cached(driver: DriverChoice) -> Result<Sampler> {
     let folder = tempfile::tempdir()?;
     let sample = move || {
@@ -35,7 +36,7 @@ pub fn cached(driver: DriverChoice) -> Result<Sampler> {
     Ok(Box::new(sample))
 }
 
-/// From the moment at which the worker is killed.
+/// Times from the moment at which the worker is killed.
 pub fn recovery(driver: DriverChoice, modules: u32) -> Result<Sampler> {
     // With no window, every restart is like the first, which doesn't back off.
     let builder = uncached(driver).restart_limit(1, Duration::ZERO);
@@ -56,7 +57,7 @@ pub fn recovery(driver: DriverChoice, modules: u32) -> Result<Sampler> {
     }))
 }
 
-/// Builds modules until there are so many, and computes a result.
+/// Builds more modules, up to a total of `modules`, and computes a result.
 fn load(mut job: Safe, modules: u32) -> Result<(Safe, Vec<Kernel>)> {
     let others = (1..modules).map(|_| build(job.context()));
     let others = others.collect::<Result<_>>()?;
@@ -64,7 +65,8 @@ fn load(mut job: Safe, modules: u32) -> Result<(Safe, Vec<Kernel>)> {
     Ok((job, others))
 }
 
-/// With neither our cache nor that of Intel's driver, so that each build compiles.
+/// Returns a builder with both our cache and that of Intel's driver turned off, so that each build
+/// compiles.
 fn uncached(driver: DriverChoice) -> Builder {
     let builder = Builder::new().driver(driver).cache(None);
     builder.env("NEO_CACHE_PERSISTENT", "0")

@@ -1,4 +1,5 @@
-//! OpenCL C to SPIR-V, with the results kept, since compiling takes far longer than running.
+//! Compiles OpenCL C to SPIR-V. The results are cached, because compiling takes far longer than
+//! running.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,19 +19,19 @@ impl Compiler {
         Ok(Self { cache })
     }
 
-    /// The module, or else what clang or llvm-spirv said when it gave up.
+    /// Returns the module, or the error message of clang or llvm-spirv.
     pub fn compile(&self, source: &Path, flags: &[&str]) -> Result<Result<Vec<u8>, String>> {
         let mut hasher = DefaultHasher::new();
         (fs::read(source)?, flags).hash(&mut hasher);
-        let kept = |extension| {
+        let cached = |extension| {
             self.cache
                 .join(format!("{:016x}.{extension}", hasher.finish()))
         };
-        if let Ok(module) = fs::read(kept("spv")) {
+        if let Ok(module) = fs::read(cached("spv")) {
             return Ok(Ok(module));
         }
-        if let Ok(complaint) = fs::read_to_string(kept("log")) {
-            return Ok(Err(complaint));
+        if let Ok(diagnostic) = fs::read_to_string(cached("log")) {
+            return Ok(Err(diagnostic));
         }
 
         let scratch = tempfile::tempdir_in(&self.cache)?;
@@ -46,19 +47,19 @@ impl Compiler {
         translator.arg(&bitcode).arg("-o").arg(&output);
 
         for mut command in [clang, translator] {
-            if let Some(complaint) = complaint(&mut command)? {
-                fs::write(&output, &complaint)?;
-                fs::rename(output, kept("log"))?;
-                return Ok(Err(complaint));
+            if let Some(diagnostic) = diagnostic(&mut command)? {
+                fs::write(&output, &diagnostic)?;
+                fs::rename(output, cached("log"))?;
+                return Ok(Err(diagnostic));
             }
         }
-        fs::rename(output, kept("spv"))?;
-        Ok(Ok(fs::read(kept("spv"))?))
+        fs::rename(output, cached("spv"))?;
+        Ok(Ok(fs::read(cached("spv"))?))
     }
 }
 
 /// Runs a compiler, and gives its first error if it fails.
-fn complaint(command: &mut Command) -> Result<Option<String>> {
+fn diagnostic(command: &mut Command) -> Result<Option<String>> {
     let program = command.get_program().display().to_string();
     let output = command
         .output()
@@ -66,7 +67,7 @@ fn complaint(command: &mut Command) -> Result<Option<String>> {
     if output.status.success() {
         return Ok(None);
     }
-    // One that was killed has said nothing, and that is no verdict on the source.
+    // A compiler that was killed prints nothing. That must not be cached as an error in the source.
     let log = String::from_utf8_lossy(&output.stderr);
     ensure!(!log.is_empty(), "`{program}` ended with {}", output.status);
     let error = log

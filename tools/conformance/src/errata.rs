@@ -1,7 +1,7 @@
-//! Mistakes in piglit's own tests, and how they are made good.
+//! Mistakes in piglit's own tests, and how the runner corrects them.
 //!
 //! GPUs pass these tests because they check no bounds, and because piglit's runner accepts any number
-//! where it expects a NaN or an infinity. Ours compares those too.
+//! where it expects a NaN or an infinity. Our runner compares those values too.
 
 use std::path::Path;
 
@@ -22,7 +22,7 @@ const fn value(wrong: &'static str, right: &'static str) -> Erratum {
     Erratum::Value { wrong, right }
 }
 
-/// Each is for the files whose names start and end so.
+/// Each entry has a prefix, a suffix, and the correction for the files whose names have both.
 const ERRATA: &[(&str, &str, Erratum)] = &[
     // The kernels for vectors of three copy eight elements from a buffer of seven.
     ("vload-", "-local.cl", Erratum::Overrun),
@@ -52,7 +52,7 @@ const ERRATA: &[(&str, &str, Erratum)] = &[
     ("builtin-float-pow-", "", value("inf", "0")),
     // Division by zero.
     ("fdiv-modifiers-", "", value("nan", "inf")),
-    // -cl-denorms-are-zero allows a device to flush this sum, but does not make it.
+    // -cl-denorms-are-zero allows a device to flush this sum, but does not require that.
     ("amdgcn-f32-inline-", "", value("0", "0x1p-143")),
 ];
 

@@ -109,7 +109,7 @@ impl Scalar {
     }
 }
 
-/// C's notation, after its `0x`.
+/// Parses a hexadecimal float in C's notation, without its `0x`.
 fn hexadecimal_float(text: &str) -> Option<f64> {
     let (digits, exponent) = text.split_once('p').unwrap_or((text, "0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));

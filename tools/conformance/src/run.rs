@@ -18,8 +18,9 @@ const UNWRITTEN: u8 = 0xA5;
 /// The room after each buffer of a test that is known to overrun.
 const SPARE_BYTES: usize = 256;
 
-/// The files that can't pass on a correct Level Zero device that checks its kernels, and why.
-const EXCUSED: &[(&str, &str)] = &[
+/// The files that are skipped because no correct Level Zero device can pass them, each with the
+/// reason.
+const SKIPPED: &[(&str, &str)] = &[
     (
         "get-work-dim.cl",
         "a Level Zero launch has no number of dimensions",
@@ -45,7 +46,7 @@ pub fn file(path: &Path, compiler: &Compiler) -> Result<Outcome> {
         _ => "-cl-std=CL1.2",
     };
     let options = script.config.get("build_options").unwrap_or_default();
-    let (mut modules, mut complaint) = (Vec::new(), String::new());
+    let (mut modules, mut diagnostic) = (Vec::new(), String::new());
     for level in LEVELS {
         let flags: Vec<_> = [level, standard]
             .into_iter()
@@ -53,11 +54,11 @@ pub fn file(path: &Path, compiler: &Compiler) -> Result<Outcome> {
             .collect();
         match compiler.compile(&script.source, &flags)? {
             Ok(module) => modules.push((level, module)),
-            Err(log) => complaint = log,
+            Err(log) => diagnostic = log,
         }
     }
     if modules.is_empty() {
-        return Ok(Outcome::NotCompiled(complaint));
+        return Ok(Outcome::NotCompiled(diagnostic));
     }
     if let Some(reason) = reason_to_skip(path, &script)? {
         return Ok(Outcome::Skipped(reason.to_owned()));
@@ -99,8 +100,8 @@ fn reason_to_skip(path: &Path, script: &Script) -> Result<Option<&'static str>> 
             return Ok(Some("the safe API has no global offset"));
         }
     }
-    let excuse = EXCUSED.iter().find(|(name, _)| path.ends_with(name));
-    Ok(excuse.map(|&(_, reason)| reason))
+    let entry = SKIPPED.iter().find(|(name, _)| path.ends_with(name));
+    Ok(entry.map(|&(_, reason)| reason))
 }
 
 fn launch(stream: &Stream, module: &Module, test: &Section, errata: &[Erratum]) -> Result<()> {

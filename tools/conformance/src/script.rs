@@ -1,6 +1,7 @@
 //! Piglit's test descriptions: a `[config]` section, then `[test]` sections of `key: value` lines.
 //!
-//! One is a whole `.program_test` file, or sits between `/*!` and `!*/` in the OpenCL C itself.
+//! A description is a whole `.program_test` file, or sits between `/*!` and `!*/` in the OpenCL C
+//! itself.
 
 use std::collections::HashMap;
 use std::fs;
@@ -148,7 +149,7 @@ impl Argument {
         })
     }
 
-    /// Its bytes in memory, where a vector of three is padded to four.
+    /// Its size in bytes, where a vector of three is padded to four.
     pub fn size(&self) -> usize {
         self.length.unwrap_or(1) * self.components.next_power_of_two() * self.scalar.size()
     }

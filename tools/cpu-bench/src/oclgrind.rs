@@ -18,7 +18,7 @@ const DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
 const MEM_COPY_HOST_PTR: u64 = 1 << 5;
 
 type Handle = *mut c_void;
-/// A pointer that may be left out.
+/// A pointer argument that OpenCL allows to be null.
 type Optional = *const c_void;
 const NONE: Optional = null();
 
@@ -29,7 +29,7 @@ pub struct Oclgrind {
     program: Handle,
 }
 
-/// Calls a function that has these argument types, and fails if its result says that it did.
+/// Calls a function that has these argument types, and returns an error if the call fails.
 macro_rules! call {
     ($library:expr, $name:ident($($argument:expr => $type:ty),*) -> $result:ty) => {{
         let name = stringify!($name);

@@ -1,4 +1,4 @@
-//! The results of the interleaved benchmarks: one figure out of several runs, and the table.
+//! Summarises several runs of the interleaved benchmarks, and prints them as a table.
 
 pub mod plot;
 
@@ -107,7 +107,7 @@ impl Summary {
     }
 }
 
-/// Three digits, unless the value is whole.
+/// Formats a value with its unit, to three significant digits unless it is a whole number.
 fn amount(value: f64, unit: &str) -> String {
     let (value, unit) = match unit {
         "µs" if value >= 1e3 => (value / 1e3, "ms"),

@@ -1,4 +1,4 @@
-//! A bar for each figure that is compared with raw calls and has a target.
+//! Draws a bar chart, with a bar for each figure that is compared with raw calls and has a target.
 
 use std::fmt::Write;
 

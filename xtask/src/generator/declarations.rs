@@ -98,7 +98,7 @@ impl Declarations {
         self.records.iter().find(|record| record.name == name)
     }
 
-    /// The integer type whose bits `item` names, if it is an enum of flags.
+    /// If `item` is an enum of flags, returns the integer type that holds those flags.
     pub fn flags_type(&self, item: &Enum) -> Option<String> {
         let plural = item.name.replace("_flag_", "_flags_");
         let declared = self.aliases.iter().any(|alias| alias.ident == plural);

@@ -22,7 +22,7 @@ pub struct Args {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
-    /// Measure only the workloads whose names contain this; may be given again
+    /// Measure only the workloads whose names contain this; may be repeated
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
     /// Measure in this many processes, and report the median
@@ -37,7 +37,7 @@ pub struct Args {
 enum Subject {
     /// Compare the CPU device's speed with Oclgrind's
     Cpu {
-        /// Threads for each of the two [default: one a core]
+        /// Threads for each of the two [default: one for each core]
         #[arg(long)]
         threads: Option<NonZero<usize>>,
     },

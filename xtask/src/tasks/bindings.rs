@@ -28,7 +28,8 @@ impl Args {
     fn generate(self, headers: &Path) -> Result<()> {
         let folder = &crate::workspace_root().join("ze-sys/src/generated");
         let headers = crate::generator::Headers::read(headers)?;
-        // Debian unstable moves on by itself, and that is no fault of the commit being checked.
+        // Debian unstable updates its headers at any time, which should not fail an unrelated
+        // commit.
         if self.check && headers.are_another_version_than(folder)? {
             eprintln!(
                 "warning: the bindings were not compared, as they are from another version of the \

@@ -1,4 +1,4 @@
-//! `cargo xtask chaos`: the stress suite's chaos test, for as many faults as are asked for.
+//! `cargo xtask chaos`: the stress suite's chaos test, with a chosen number of faults.
 
 use std::process::Command;
 

@@ -12,7 +12,7 @@ use crate::report::Unavailable;
 use crate::tools::{self, CLANG, LLVM_SPIRV};
 use crate::{cargo, drivers};
 
-/// All that is unpacked of a package that takes 2 GB in full.
+/// The only folders that are unpacked, because the whole package takes 2 GB.
 const FOLDERS: [&str; 2] = ["*/tests/cl/program/execute", "*/generated_tests/cl"];
 
 #[derive(clap::Args)]

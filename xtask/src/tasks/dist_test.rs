@@ -1,4 +1,4 @@
-//! `cargo xtask dist-test`: uses the crates as a stranger would.
+//! `cargo xtask dist-test`: uses the crates as a user outside this repository would.
 //!
 //! It builds the README's first program and the `survive` example in a crate outside the checkout,
 //! once from the packages and once from a git URL, and installs `ze` from its package.
@@ -54,7 +54,7 @@ impl Args {
     }
 }
 
-/// A folder outside the checkout, and one for the builds, which is kept for the next run.
+/// A temporary folder outside the checkout, and a target folder that is kept between runs.
 struct Outside<'a> {
     folder: &'a Path,
     target: PathBuf,

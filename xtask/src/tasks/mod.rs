@@ -1,4 +1,4 @@
-//! The subcommands, one a file.
+//! The subcommands, each in its own file.
 
 mod api;
 mod bench;

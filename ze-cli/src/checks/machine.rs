@@ -1,4 +1,4 @@
-//! The checks that need no driver: what is installed, and what the kernel makes of the GPU.
+//! The checks that need no driver: what is installed, and how Linux sees the GPU.
 
 use ze_safe::Diagnosis;
 use ze_safe::tools::{Bytes, Evidence, Library, Machine};
@@ -6,21 +6,21 @@ use ze_safe::tools::{Bytes, Evidence, Library, Machine};
 use super::{Check, Status};
 use crate::output::list;
 
-/// What a check saw, or why there was nothing to see.
-type Sight = Result<String, &'static str>;
+/// What a check found, or the reason why it found nothing.
+type Finding = Result<String, &'static str>;
 
 struct Topic {
     name: &'static str,
     /// The rules whose diagnoses belong on its line.
     rules: &'static [&'static str],
-    look: fn(&Machine) -> Sight,
+    inspect: fn(&Machine) -> Finding,
 }
 
 const TOPICS: &[Topic] = &[
     Topic {
         name: "loader",
         rules: &["no-loader"],
-        look: |it| library(it.loader()),
+        inspect: |it| library(it.loader()),
     },
     Topic {
         name: "driver",
@@ -31,42 +31,42 @@ const TOPICS: &[Topic] = &[
             "gpu-too-old",
             "linux-6.8",
         ],
-        look: |it| library(it.driver()),
+        inspect: |it| library(it.driver()),
     },
     Topic {
         name: "compiler",
         rules: &[],
-        look: |it| library(it.compiler()),
+        inspect: |it| library(it.compiler()),
     },
     Topic {
         name: "variables",
         rules: &["other-drivers", "affinity-mask"],
-        look: variables,
+        inspect: variables,
     },
     Topic {
         name: "kernel module",
         rules: &["wsl", "no-gpu", "no-kernel-module"],
-        look: kernel_modules,
+        inspect: kernel_modules,
     },
     Topic {
         name: "permissions",
         rules: &["no-render-node", "no-permission"],
-        look: permissions,
+        inspect: permissions,
     },
     Topic {
         name: "BAR",
         rules: &["small-bar", "small-bar-refused"],
-        look: bars,
+        inspect: bars,
     },
     Topic {
         name: "recent hangs",
         rules: &["gpu-hang", "gpu-page-fault", "gpu-wedged"],
-        look: hangs,
+        inspect: hangs,
     },
 ];
 
-/// Checks the machine. `fatal` holds the reasons why it has no device, and is left with those that
-/// belong to no check here.
+/// Checks the machine. `fatal` holds the diagnoses of why no device was found. Each one that
+/// belongs to a check is moved there, and the others are left in `fatal`.
 pub fn all(machine: &Machine, fatal: &mut Vec<Diagnosis>) -> Vec<Check> {
     by_topic(machine, fatal, Evidence::survey(machine).diagnose())
 }
@@ -82,8 +82,8 @@ fn by_topic(
         let mut diagnoses: Vec<_> = fatal.extract_if(.., belongs).collect();
         let failed = !diagnoses.is_empty();
         diagnoses.extend(warnings.extract_if(.., belongs));
-        let sight = (topic.look)(machine);
-        let status = match sight {
+        let finding = (topic.inspect)(machine);
+        let status = match finding {
             _ if failed => Status::Failed,
             _ if !diagnoses.is_empty() => Status::Warning,
             Ok(_) => Status::Ok,
@@ -91,7 +91,7 @@ fn by_topic(
         };
         Check {
             diagnoses,
-            ..Check::new(topic.name, status, sight.unwrap_or_else(str::to_owned))
+            ..Check::new(topic.name, status, finding.unwrap_or_else(str::to_owned))
         }
     };
     let mut checks: Vec<_> = TOPICS.iter().map(check).collect();
@@ -104,7 +104,7 @@ fn by_topic(
     checks
 }
 
-/// The system, in one line.
+/// Describes the operating system in one line.
 pub fn describe(machine: &Machine) -> String {
     list(
         [
@@ -121,7 +121,7 @@ pub fn describe(machine: &Machine) -> String {
     )
 }
 
-fn or(found: String, otherwise: &'static str) -> Sight {
+fn non_empty(found: String, otherwise: &'static str) -> Finding {
     if found.is_empty() {
         Err(otherwise)
     } else {
@@ -129,27 +129,28 @@ fn or(found: String, otherwise: &'static str) -> Sight {
     }
 }
 
-fn library(library: Option<Library>) -> Sight {
+fn library(library: Option<Library>) -> Finding {
     library
         .map(|it| it.path.display().to_string())
         .ok_or("not found")
 }
 
-fn variables(machine: &Machine) -> Sight {
-    // Reports get pasted in public, and what only looks like a debug key may hold a secret.
+fn variables(machine: &Machine) -> Finding {
+    // Users paste reports in public. A mixed-case variable may only look like one of the driver's
+    // debug keys and hold a secret, so its value is hidden unless it is short.
     let set = machine.driver_variables().map(|(name, value)| {
         let harmless = !name.contains(char::is_lowercase) || value.len() <= 6;
         format!("{name}={}", if harmless { value } else { "…" })
     });
     let set = set.collect::<Vec<_>>().join(" ");
     Ok(if set.is_empty() {
-        "none of the driver's is set".to_owned()
+        "no driver variable is set".to_owned()
     } else {
         set
     })
 }
 
-fn kernel_modules(machine: &Machine) -> Sight {
+fn kernel_modules(machine: &Machine) -> Finding {
     if machine.is_wsl() {
         return machine
             .has("/dev/dxg")
@@ -160,10 +161,10 @@ fn kernel_modules(machine: &Machine) -> Sight {
         let module = gpu.module.as_deref().unwrap_or("none");
         format!("{module} for 8086:{:04x} at {}", gpu.device_id, gpu.address)
     });
-    or(list(gpus), "no Intel GPU in sysfs")
+    non_empty(list(gpus), "no Intel GPU in sysfs")
 }
 
-fn permissions(machine: &Machine) -> Sight {
+fn permissions(machine: &Machine) -> Finding {
     let nodes = machine.render_nodes().iter();
     let nodes = nodes.map(|it| {
         format!(
@@ -172,10 +173,10 @@ fn permissions(machine: &Machine) -> Sight {
             if it.accessible { "can" } else { "can't" }
         )
     });
-    or(list(nodes), "no render node in /dev/dri")
+    non_empty(list(nodes), "no render node in /dev/dri")
 }
 
-fn bars(machine: &Machine) -> Sight {
+fn bars(machine: &Machine) -> Finding {
     let cards = machine.gpus().iter().filter_map(|gpu| {
         let remark = if gpu.has_small_bar() {
             " (Resizable BAR is off)"
@@ -184,13 +185,13 @@ fn bars(machine: &Machine) -> Sight {
         };
         Some(format!("{} at {}{remark}", Bytes(gpu.bar?), gpu.address))
     });
-    or(list(cards), "no discrete GPU in sysfs")
+    non_empty(list(cards), "no discrete GPU in sysfs")
 }
 
-fn hangs(machine: &Machine) -> Sight {
+fn hangs(machine: &Machine) -> Finding {
     machine
         .kernel_log()
-        .ok_or("the kernel's log can't be read; `sudo ze doctor` can")?;
+        .ok_or("the kernel's log can't be read; try `sudo ze doctor`")?;
     let lines = Evidence::survey(machine).lines_to_report().join("\n");
     Ok(if lines.is_empty() {
         "none in the last 24 hours".to_owned()

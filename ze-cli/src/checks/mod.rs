@@ -1,4 +1,4 @@
-//! What `doctor` and `selftest` try, and the line that each try prints.
+//! The checks of `ze doctor` and `ze selftest`, and how their results are printed.
 
 pub mod machine;
 pub mod speed;
@@ -13,13 +13,14 @@ use ze_isolate::Builder;
 use ze_safe::Diagnosis;
 
 use crate::failure::Failure;
-use crate::output::{BAD, DOUBTFUL, GOOD, Output};
+use crate::output::{ERROR, Output, SUCCESS, WARNING};
 
 /// The column in which a check's detail starts.
 const INDENT: usize = 21;
 
-/// Settings for checks: every build really happens, and a hang shows while somebody still watches.
-pub fn impatient(builder: Builder) -> Builder {
+/// Turns the cache off, so that every build runs the compiler, and shortens the time-outs, so that
+/// a hang is reported while the user is still waiting.
+pub fn with_check_settings(builder: Builder) -> Builder {
     let limit = Some(Duration::from_secs(30));
     builder.cache(None).wait_timeout(limit).build_timeout(limit)
 }
@@ -39,7 +40,7 @@ pub struct Check {
     pub status: Status,
     pub detail: String,
     pub diagnoses: Vec<Diagnosis>,
-    /// All that is known of the error behind a failure.
+    /// The library's error, if one made the check fail.
     pub error: Option<ze_safe::Error>,
 }
 
@@ -54,7 +55,7 @@ impl Check {
         }
     }
 
-    /// The check that ended so. Success gives its detail.
+    /// Makes a check from its outcome. The text in `Ok` becomes the detail.
     pub fn of(name: &'static str, outcome: Result<String, Failure>) -> Self {
         match outcome {
             Ok(detail) => Self::new(name, Status::Ok, detail),
@@ -72,9 +73,9 @@ impl Check {
 impl Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (style, word) = match self.status {
-            Status::Ok => (GOOD, "ok"),
-            Status::Warning => (DOUBTFUL, "warn"),
-            Status::Failed => (BAD, "FAIL"),
+            Status::Ok => (SUCCESS, "ok"),
+            Status::Warning => (WARNING, "warn"),
+            Status::Failed => (ERROR, "FAIL"),
             Status::Skipped => (Style::new(), "skip"),
         };
         let advice = self.diagnoses.iter().flat_map(|it| {
@@ -114,7 +115,7 @@ impl<'a> Checklist<'a> {
         Self { output, checks }
     }
 
-    /// Returns whether the check passed.
+    /// Prints and records a check, and returns whether it passed.
     pub fn add(&mut self, check: Check) -> Result<bool, Failure> {
         self.output.text(&check)?;
         let passed = check.status != Status::Failed;

@@ -1,11 +1,11 @@
-//! How quick a device is, through a worker. Each figure is a median.
+//! Measures a device's latency and bandwidth, through a worker. Each figure is a median.
 
 use std::fmt::{self, Display};
 use std::time::Instant;
 
 use serde::Serialize;
 
-use super::values::{Bench, expect, pattern};
+use super::values::{TestDevice, expect, pattern};
 use crate::failure::Failure;
 use crate::output::row;
 
@@ -15,18 +15,18 @@ const TRANSFER_BYTES: usize = 32 << 20;
 
 #[derive(Serialize)]
 pub struct Speed {
-    /// What one launch among many costs the caller.
+    /// The time that the caller spends in one launch of a long series.
     launch_us: f64,
-    /// From a launch until the caller knows that it has finished.
+    /// The time from a launch until the caller knows that it has finished.
     launch_and_wait_us: f64,
     upload_gb_per_s: f64,
     download_gb_per_s: f64,
     device_copy_gb_per_s: f64,
 }
 
-pub fn measure(bench: &Bench) -> Result<Speed, Failure> {
-    let stream = bench.context.stream()?;
-    let (count, counter) = (bench.module()?.kernel("count")?, stream.upload(&[0u32])?);
+pub fn measure(tested: &TestDevice) -> Result<Speed, Failure> {
+    let stream = tested.context.stream()?;
+    let (count, counter) = (tested.module()?.kernel("count")?, stream.upload(&[0u32])?);
     let launch = || stream.launch(&count, 1, (&counter,));
     let round_trip = median(LAUNCHES, || launch().and_then(|()| stream.synchronize()))?;
     let submission = median(LAUNCHES, launch)?;
@@ -58,7 +58,7 @@ pub fn measure(bench: &Bench) -> Result<Speed, Failure> {
     })
 }
 
-/// The seconds that `work` usually takes.
+/// Runs `work` repeatedly, and returns its median time in seconds.
 fn median(times: usize, mut work: impl FnMut() -> ze_safe::Result<()>) -> ze_safe::Result<f64> {
     let time = |_| {
         let start = Instant::now();

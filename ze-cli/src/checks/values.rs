@@ -1,5 +1,5 @@
-//! Work whose results are known. Each test compares every value, so a driver that only pretends to
-//! work fails them.
+//! Tests whose results are known. Each compares every value, so they fail on a driver that accepts
+//! work without executing it.
 
 use std::fmt::Debug;
 use std::time::Instant;
@@ -15,10 +15,10 @@ const KERNELS: &[u8] = include_bytes!("selftest.spv");
 const LENGTH: usize = 1 << 16;
 const GROUP: usize = 64;
 
-/// Gives a few words on what it did.
-pub type Test = fn(&Bench) -> Result<String, Failure>;
+/// A test. On success, it returns a short description of what it did.
+pub type Test = fn(&TestDevice) -> Result<String, Failure>;
 
-/// The least that a usable device does.
+/// The tests that any usable device must pass.
 pub const BASIC: &[(&str, Test)] = &[("copy", copy), ("build", build), ("launch", launch)];
 
 pub const THOROUGH: &[(&str, Test)] = &[
@@ -30,13 +30,13 @@ pub const THOROUGH: &[(&str, Test)] = &[
 ];
 
 /// A device to test.
-pub struct Bench {
+pub struct TestDevice {
     runtime: Runtime,
     pub context: Context,
     module: std::cell::OnceCell<Module>,
 }
 
-impl Bench {
+impl TestDevice {
     pub fn new(runtime: &Runtime, device: &Device) -> ze_safe::Result<Self> {
         Ok(Self {
             runtime: runtime.clone(),
@@ -45,7 +45,7 @@ impl Bench {
         })
     }
 
-    /// Runs a test, in a new worker if the last test ended the old one.
+    /// Runs a test, in a new worker if the previous test crashed the old one.
     pub fn check(&self, name: &'static str, test: Test) -> Check {
         let recovered = self.runtime.recover().map_err(Failure::from);
         Check::of(name, recovered.and_then(|()| test(self)))
@@ -78,28 +78,28 @@ pub fn expect<T: PartialEq + Debug>(found: &[T], expected: &[T]) -> Result<(), F
     Err(Failure::Wrong(text))
 }
 
-/// Numbers that no stale or zeroed memory holds.
+/// Returns distinct, non-zero numbers, so that memory which was never written can't pass a test.
 pub fn pattern(length: usize) -> Vec<u32> {
     (1..=length as u32)
         .map(|it| it.wrapping_mul(0x9e37_79b9))
         .collect()
 }
 
-fn copy(bench: &Bench) -> Result<String, Failure> {
-    let stream = bench.context.stream()?;
+fn copy(tested: &TestDevice) -> Result<String, Failure> {
+    let stream = tested.context.stream()?;
     // A driver makes small and large copies in different ways.
     for length in [2, 32 * LENGTH] {
         let values = pattern(length);
-        let duplicate = bench.context.device_buffer(length)?;
+        let duplicate = tested.context.device_buffer(length)?;
         stream.copy(&stream.upload(&values)?, &duplicate)?;
         expect(&stream.download(&duplicate)?, &values)?;
     }
     Ok("8 bytes and 8 MiB, to the device, within it and back".into())
 }
 
-fn build(bench: &Bench) -> Result<String, Failure> {
+fn build(tested: &TestDevice) -> Result<String, Failure> {
     let start = Instant::now();
-    let kernels = bench.module()?.kernel_names().len();
+    let kernels = tested.module()?.kernel_names().len();
     Ok(format!(
         "{kernels} kernels in {} ms",
         start.elapsed().as_millis()
@@ -108,29 +108,29 @@ fn build(bench: &Bench) -> Result<String, Failure> {
 
 /// Computes `2x + y` in place, and checks it.
 fn scale_add(
-    bench: &Bench,
+    tested: &TestDevice,
     stream: &Stream,
     interrupt: impl FnOnce(&[&dyn ze_safe::AnyBuffer]) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let ramp = |slope: f32| (1..=LENGTH).map(|it| slope * it as f32).collect::<Vec<_>>();
-    let kernel = bench.module()?.kernel("scale_add")?;
+    let kernel = tested.module()?.kernel("scale_add")?;
     let (x, y) = (stream.upload(&ramp(1.0))?, stream.upload(&ramp(3.0))?);
     interrupt(&[&x, &y])?;
     stream.launch(&kernel, LENGTH, (2.0f32, &x, &y))?;
     expect(&stream.download(&y)?, &ramp(5.0))
 }
 
-fn launch(bench: &Bench) -> Result<String, Failure> {
-    scale_add(bench, &bench.context.stream()?, |_| Ok(()))?;
+fn launch(tested: &TestDevice) -> Result<String, Failure> {
+    scale_add(tested, &tested.context.stream()?, |_| Ok(()))?;
     Ok(format!("{LENGTH} results are right"))
 }
 
-fn fill(bench: &Bench) -> Result<String, Failure> {
+fn fill(tested: &TestDevice) -> Result<String, Failure> {
     for engine in [Engine::Compute, Engine::Copy] {
-        let stream = bench.context.stream_on(engine)?;
-        let buffer = bench.context.device_buffer::<u16>(LENGTH)?;
+        let stream = tested.context.stream_on(engine)?;
+        let buffer = tested.context.device_buffer::<u16>(LENGTH)?;
         let mut expected = vec![0; LENGTH];
-        // Two-byte fills have been wrong at some offsets.
+        // Some drivers have filled two-byte patterns wrongly at certain offsets.
         stream.fill(&buffer.slice(3..LENGTH - 5)?, 0xbeef)?;
         expected[3..LENGTH - 5].fill(0xbeef);
         expect(&stream.download(&buffer)?, &expected)?;
@@ -138,8 +138,8 @@ fn fill(bench: &Bench) -> Result<String, Failure> {
     Ok("part of a zeroed buffer, on the compute and copy engines".into())
 }
 
-fn host_memory(bench: &Bench) -> Result<String, Failure> {
-    let (context, values) = (&bench.context, pattern(LENGTH));
+fn host_memory(tested: &TestDevice) -> Result<String, Failure> {
+    let (context, values) = (&tested.context, pattern(LENGTH));
     let (host, shared) = (context.host_buffer(LENGTH)?, context.shared_buffer(LENGTH)?);
     host.write()?.copy_from_slice(&values);
     context.stream()?.copy(&host, &shared)?;
@@ -147,12 +147,12 @@ fn host_memory(bench: &Bench) -> Result<String, Failure> {
     Ok("from a host buffer to a shared one".into())
 }
 
-fn local_memory(bench: &Bench) -> Result<String, Failure> {
-    let (stream, values) = (bench.context.stream()?, pattern(LENGTH));
-    let sums = bench.context.device_buffer::<u32>(LENGTH / GROUP)?;
+fn local_memory(tested: &TestDevice) -> Result<String, Failure> {
+    let (stream, values) = (tested.context.stream()?, pattern(LENGTH));
+    let sums = tested.context.device_buffer::<u32>(LENGTH / GROUP)?;
     let arguments = (&stream.upload(&values)?, &sums, Arg::local::<u32>(GROUP));
     let grid = Grid::groups([sums.len()], [GROUP]);
-    stream.launch(&bench.module()?.kernel("group_sums")?, grid, arguments)?;
+    stream.launch(&tested.module()?.kernel("group_sums")?, grid, arguments)?;
     let sum = |group: &[u32]| group.iter().fold(0, |sum: u32, &it| sum.wrapping_add(it));
     expect(
         &stream.download(&sums)?,
@@ -161,13 +161,13 @@ fn local_memory(bench: &Bench) -> Result<String, Failure> {
     Ok(format!("{} sums across barriers", sums.len()))
 }
 
-fn events(bench: &Bench) -> Result<String, Failure> {
-    let (first, second) = (bench.context.stream()?, bench.context.stream()?);
-    let count = bench.module()?.kernel("count")?;
-    let (counter, gate) = (first.upload(&[40u32])?, bench.context.event());
+fn events(tested: &TestDevice) -> Result<String, Failure> {
+    let (first, second) = (tested.context.stream()?, tested.context.stream()?);
+    let count = tested.module()?.kernel("count")?;
+    let (counter, host_event) = (first.upload(&[40u32])?, tested.context.event());
     first.synchronize()?;
-    let promise = gate.promise()?;
-    first.wait(&gate)?;
+    let promise = host_event.promise()?;
+    first.wait(&host_event)?;
     first.launch(&count, 1, (&counter,))?;
     second.wait(&first.record()?)?;
     let last = second.launch_timed(&count, 1, (&counter,))?;
@@ -185,20 +185,20 @@ fn events(bench: &Bench) -> Result<String, Failure> {
     ))
 }
 
-fn recovery(bench: &Bench) -> Result<String, Failure> {
-    let stream = bench.context.stream()?;
-    scale_add(bench, &stream, |buffers| {
+fn recovery(tested: &TestDevice) -> Result<String, Failure> {
+    let stream = tested.context.stream()?;
+    scale_add(tested, &stream, |buffers| {
         stream.checkpoint(buffers)?;
-        let worker = bench
+        let worker = tested
             .runtime
             .worker_id()
             .and_then(|id| Pid::from_raw(id.cast_signed()));
         worker
             .and_then(|worker| kill_process(worker, Signal::KILL).ok())
             .ok_or_else(|| Failure::Wrong("the worker could not be killed".into()))?;
-        // A new context needs an answer, which a dead worker can't give.
-        match bench.context.device().context() {
-            Err(Error::Crashed(_)) => Ok(bench.runtime.recover()?),
+        // Creating a context waits for the worker's reply, so it must report the crash.
+        match tested.context.device().context() {
+            Err(Error::Crashed(_)) => Ok(tested.runtime.recover()?),
             other => Err(Failure::Wrong(format!("a dead worker gave {other:?}"))),
         }
     })?;

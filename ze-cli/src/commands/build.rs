@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use ze_safe::tools::Bytes;
 
-use crate::device::Target;
-use crate::failure::{Failure, Mistake};
+use crate::device::DeviceOption;
+use crate::failure::{Failure, InputError};
 use crate::module::{BuildFlags, ModuleFile};
-use crate::output::{GOOD, Output, list, row, warn};
+use crate::output::{Output, SUCCESS, list, row, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, requires = "out")]
     raw: bool,
     #[command(flatten)]
-    target: Target,
+    target: DeviceOption,
     #[command(flatten)]
     flags: BuildFlags,
 }
@@ -45,7 +45,7 @@ impl Args {
         let spirv = self.module.load()?;
         let is_input = |out: &Path| is_same_file(out, &self.module.file);
         if self.out.as_deref().is_some_and(is_input) {
-            return Err(Mistake::new("OUT is the input file", "give `-o` another path").into());
+            return Err(InputError::new("OUT is the input file", "give `-o` another path").into());
         }
         let device = self.target.pick(&self.target.builder()?.spawn()?)?;
         let module = self.flags.build(&device.context()?, &spirv)?;
@@ -64,7 +64,7 @@ impl Args {
                 _ => fs::write(out, binary.to_bytes()),
             };
             written.map_err(|error| {
-                Mistake::new(
+                InputError::new(
                     format!("could not write {}: {error}", out.display()),
                     "give `-o` another path",
                 )
@@ -89,7 +89,7 @@ impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "{GOOD}built{GOOD:#} {} for {}",
+            "{SUCCESS}built{SUCCESS:#} {} for {}",
             Bytes(self.bytes),
             self.device
         )?;

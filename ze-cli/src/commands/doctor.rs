@@ -4,18 +4,18 @@ use serde::Serialize;
 use ze_safe::tools::Machine;
 use ze_safe::{Device, DriverChoice, Error, Runtime};
 
-use crate::checks::values::{self, Bench};
-use crate::checks::{Check, Checklist, Status, impatient, machine};
-use crate::device::Target;
+use crate::checks::values::{self, TestDevice};
+use crate::checks::{Check, Checklist, Status, machine, with_check_settings};
+use crate::device::DeviceOption;
 use crate::failure::Failure;
-use crate::output::{BAD, GOOD, HEADING, Output};
+use crate::output::{ERROR, HEADING, Output, SUCCESS};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: DeviceOption,
 }
 
 #[derive(Serialize)]
@@ -35,7 +35,7 @@ impl Args {
             "{HEADING}ze {VERSION}{HEADING:#} on {system}\n"
         ))?;
 
-        let runtime = impatient(self.target.builder()?).spawn();
+        let runtime = with_check_settings(self.target.builder()?).spawn();
         let mut causes = match &runtime {
             Err(Error::NoDevice { diagnoses, .. }) => diagnoses.clone(),
             _ => Vec::new(),
@@ -50,7 +50,7 @@ impl Args {
         match runtime {
             Ok(runtime) => {
                 for (number, device) in self.target.all(&runtime)? {
-                    usable |= exercise(&runtime, number, &device, built_in, &mut list)?;
+                    usable |= check_device(&runtime, number, &device, built_in, &mut list)?;
                 }
             }
             Err(Error::NoDevice { detail, .. }) => {
@@ -66,12 +66,12 @@ impl Args {
 
         let checks = list.checks;
         let (style, verdict) = match (usable, built_in) {
-            (true, false) => (GOOD, "a GPU is usable"),
+            (true, false) => (SUCCESS, "a GPU is usable"),
             (true, true) => (
-                GOOD,
+                SUCCESS,
                 "the CPU device is usable; `--device gpu` checks the GPU",
             ),
-            (false, _) => (BAD, "no GPU is usable"),
+            (false, _) => (ERROR, "no GPU is usable"),
         };
         output.text(format_args!("{style}{verdict}{style:#}\n"))?;
         output.json(&Report {
@@ -85,7 +85,7 @@ impl Args {
 }
 
 /// Copies, builds and launches on a device. Returns whether all of that works.
-fn exercise(
+fn check_device(
     runtime: &Runtime,
     number: usize,
     device: &Device,
@@ -109,15 +109,17 @@ fn exercise(
         ))?;
         return Ok(false);
     }
-    let bench = runtime.recover().and_then(|()| Bench::new(runtime, device));
-    let bench = match bench {
-        Ok(bench) => bench,
+    let tested = runtime
+        .recover()
+        .and_then(|()| TestDevice::new(runtime, device));
+    let tested = match tested {
+        Ok(tested) => tested,
         Err(error) => return list.add(Check::of("device", Err(error.into()))),
     };
     list.add(Check::new("device", Status::Ok, name))?;
     let mut works = true;
     for (name, test) in values::BASIC {
-        works &= list.add(bench.check(name, *test))?;
+        works &= list.add(tested.check(name, *test))?;
     }
     Ok(works)
 }

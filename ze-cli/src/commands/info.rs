@@ -7,14 +7,14 @@ use ze_safe::info::{DeviceKind, DeviceProperties, DriverProperties, Reading, Tel
 use ze_safe::tools::Bytes;
 use ze_safe::{Device, Runtime};
 
-use crate::device::Target;
+use crate::device::DeviceOption;
 use crate::failure::Failure;
 use crate::output::{HEADING, Output, list, row, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: DeviceOption,
 }
 
 #[derive(Serialize)]
@@ -63,7 +63,7 @@ impl Args {
 }
 
 fn describe(runtime: &Runtime, number: usize, device: &Device) -> DeviceReport {
-    // Sensors have crashed drivers, and the rest is worth showing without them.
+    // Reading sensors crashes some drivers. The other properties are still shown then.
     let telemetry = runtime.recover().and_then(|()| device.telemetry());
     if let Some(report) = telemetry.as_ref().err().and_then(ze_safe::Error::report) {
         warn(format_args!(
@@ -83,7 +83,7 @@ fn describe(runtime: &Runtime, number: usize, device: &Device) -> DeviceReport {
     }
 }
 
-/// A driver that simulates a card names it only by its id.
+/// Returns the card's product name. A driver that simulates a card reports only its PCI id.
 fn model(device: &DeviceProperties) -> Option<&'static str> {
     Some(match (device.vendor_id, device.device_id) {
         (0x8086, 0x56a0) => "Arc A770",

@@ -7,7 +7,7 @@ use ze_spirv::{Kernel, Module, ParamKind};
 
 use crate::failure::Failure;
 use crate::module::ModuleFile;
-use crate::output::{DOUBTFUL, HEADING, Output, list, row};
+use crate::output::{HEADING, Output, WARNING, list, row};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -125,7 +125,7 @@ fn warnings(module: &Module) -> Vec<String> {
         ),
         (
             needs.fp64,
-            "`double` fails the whole module's build on a device without it, such as an Arc A770"
+            "it uses `double`, so it can't be built for a device without that, such as an Arc A770"
                 .into(),
         ),
         (
@@ -168,6 +168,6 @@ impl Display for Report<'_> {
             row(f, "needs", list(kernel.uses_fp64.then_some("fp64")))?;
         }
         let mut warnings = self.warnings.iter();
-        warnings.try_for_each(|warning| writeln!(f, "{DOUBTFUL}warning:{DOUBTFUL:#} {warning}"))
+        warnings.try_for_each(|warning| writeln!(f, "{WARNING}warning:{WARNING:#} {warning}"))
     }
 }

@@ -10,8 +10,8 @@ use ze_spirv::{Param, ParamKind, Type};
 
 use crate::argument::{self, Argument};
 use crate::data::Array;
-use crate::device::Target;
-use crate::failure::{Failure, Mistake};
+use crate::device::DeviceOption;
+use crate::failure::{Failure, InputError};
 use crate::module::{BuildFlags, ModuleFile};
 use crate::output::{Output, warn};
 
@@ -29,10 +29,11 @@ pub struct Args {
     #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
     local: Option<[usize; 3]>,
     #[command(flatten)]
-    target: Target,
+    target: DeviceOption,
     #[command(flatten)]
     flags: BuildFlags,
-    /// Load the driver into this process, which its crash or a stray write then takes down
+    /// Load the driver into this process. A driver crash or an out-of-bounds write then crashes
+    /// `ze` itself
     #[arg(long)]
     in_process: bool,
     /// The kernel's arguments
@@ -54,7 +55,7 @@ fn sizes(text: &str) -> Result<[usize; 3], &'static str> {
 struct Report<'a> {
     kernel: &'a str,
     device: &'a str,
-    /// What the text calls each output.
+    /// The name of each output: its parameter's name, or else its position.
     names: Vec<String>,
     outputs: Vec<Numbers>,
 }
@@ -85,9 +86,9 @@ impl Args {
             .collect::<Result<_, _>>()?;
         let mut list = Vec::new();
         for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
-            parameter(position).inspect(|it| warn_of_another_type(position, it, argument));
+            parameter(position).inspect(|it| warn_of_type_mismatch(position, it, argument));
             list.push(
-                pass(argument, buffer.as_ref(), parameter(position))
+                to_arg(argument, buffer.as_ref(), parameter(position))
                     .map_err(|it| it.within(format!("argument {position}")))?,
             );
         }
@@ -116,14 +117,14 @@ impl Args {
         output.report(&report)
     }
 
-    fn grid(&self) -> Result<Grid, Mistake> {
+    fn grid(&self) -> Result<Grid, InputError> {
         let grid = Grid::from(self.global);
         let Some(local) = self.local else {
             return Ok(grid);
         };
         let mut sizes = self.global.into_iter().zip(local);
         match sizes.find(|&(all, group)| all.checked_rem(group) != Some(0)) {
-            Some((all, group)) => Err(Mistake::new(
+            Some((all, group)) => Err(InputError::new(
                 format!("groups of {group} don't divide {all} work items"),
                 "make `--global` a multiple of `--local`, or leave `--local` out",
             )),
@@ -131,7 +132,10 @@ impl Args {
         }
     }
 
-    #[allow(unsafe_code, reason = "`--in-process` is the promise of trust")]
+    #[allow(
+        unsafe_code,
+        reason = "with `--in-process`, the user vouches for the kernel"
+    )]
     fn start(&self, spirv: Spirv) -> ze_safe::Result<(Runtime, Spirv)> {
         if !self.in_process {
             return Ok((self.target.builder()?.spawn()?, spirv));
@@ -153,17 +157,17 @@ fn allocate(stream: &Stream, argument: &Argument) -> ze_safe::Result<Option<Buff
     }))
 }
 
-fn pass<'a>(
+fn to_arg<'a>(
     argument: &'a Argument,
     buffer: Option<&'a Buffer<u8>>,
     parameter: Option<&Param>,
-) -> Result<Arg<'a>, Mistake> {
+) -> Result<Arg<'a>, InputError> {
     let takes_a_struct =
         parameter.is_some_and(|it| matches!(it.kind, ParamKind::Value(Type::Aggregate { .. })));
     match argument {
         Argument::Value(array) if takes_a_struct => Ok(Arg::bytes(&array.bytes)),
         Argument::Value(array) => array.to_value().ok_or_else(|| {
-            Mistake::new(
+            InputError::new(
                 format!("{} numbers are neither a scalar nor a vector", array.len()),
                 format!("for a buffer, write `in:{}:…`", array.element),
             )
@@ -173,8 +177,9 @@ fn pass<'a>(
     }
 }
 
-/// No error, since an optimiser may change what a pointer points to, and bytes may hold anything.
-fn warn_of_another_type(position: usize, parameter: &Param, argument: &Argument) {
+/// Warns if a buffer's type differs from the parameter's. It is not an error, because an optimiser
+/// may change a pointer's type, and a pointer to bytes may point at anything.
+fn warn_of_type_mismatch(position: usize, parameter: &Param, argument: &Argument) {
     let (ParamKind::Buffer { pointee, .. }, Some(given)) = (&parameter.kind, argument.pointee())
     else {
         return;
@@ -195,7 +200,7 @@ fn warn_of_another_type(position: usize, parameter: &Param, argument: &Argument)
     }
 }
 
-/// An output, on one line in both forms.
+/// An output buffer. It is printed on one line, both as text and as JSON.
 struct Numbers(Array);
 
 impl Numbers {

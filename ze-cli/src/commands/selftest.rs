@@ -3,16 +3,16 @@
 use serde::Serialize;
 
 use crate::checks::speed::{self, Speed};
-use crate::checks::values::{self, Bench};
-use crate::checks::{Check, Checklist, impatient};
-use crate::device::Target;
+use crate::checks::values::{self, TestDevice};
+use crate::checks::{Check, Checklist, with_check_settings};
+use crate::device::DeviceOption;
 use crate::failure::Failure;
-use crate::output::{BAD, GOOD, HEADING, Output};
+use crate::output::{ERROR, HEADING, Output, SUCCESS};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: DeviceOption,
 }
 
 #[derive(Serialize)]
@@ -27,7 +27,7 @@ struct Report<'a> {
 
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let runtime = impatient(self.target.builder()?).spawn()?;
+        let runtime = with_check_settings(self.target.builder()?).spawn()?;
         let device = self.target.pick(&runtime)?;
         let driver = device.driver().properties().release();
         output.text(format_args!(
@@ -35,18 +35,20 @@ impl Args {
             device.name()
         ))?;
 
-        let bench = Bench::new(&runtime, &device)?;
+        let tested = TestDevice::new(&runtime, &device)?;
         let mut list = Checklist::new(output);
         let mut passed = true;
         for &(name, test) in values::BASIC.iter().chain(values::THOROUGH) {
-            passed &= list.add(bench.check(name, test))?;
+            passed &= list.add(tested.check(name, test))?;
         }
         let checks = list.checks;
-        let speed = passed.then(|| speed::measure(&bench)).transpose()?;
+        let speed = passed.then(|| speed::measure(&tested)).transpose()?;
         match &speed {
-            Some(speed) => output.text(format_args!("{speed}{GOOD}all checks passed{GOOD:#}\n"))?,
+            Some(speed) => output.text(format_args!(
+                "{speed}{SUCCESS}all checks passed{SUCCESS:#}\n"
+            ))?,
             None => output.text(format_args!(
-                "{BAD}some checks failed{BAD:#}; `ze doctor` may say why\n"
+                "{ERROR}some checks failed{ERROR:#}; `ze doctor` may say why\n"
             ))?,
         }
         output.json(&Report {

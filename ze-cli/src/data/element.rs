@@ -20,9 +20,9 @@ pub enum Class {
     Float,
 }
 
-/// Why a word is not a value of a type.
+/// Why a piece of text can't be read as a number of some type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum NumberError {
     NotANumber,
     NotWhole,
     OutOfRange,
@@ -51,7 +51,7 @@ impl Element {
     }
 
     /// Appends the bytes of the number that `word` spells.
-    pub fn parse(self, word: &str, bytes: &mut Vec<u8>) -> Result<(), Misfit> {
+    pub fn parse(self, word: &str, bytes: &mut Vec<u8>) -> Result<(), NumberError> {
         let bits = match word.contains('−') {
             true => self.bits_of(&word.replace('−', "-")),
             false => self.bits_of(word),
@@ -60,7 +60,7 @@ impl Element {
         Ok(())
     }
 
-    fn bits_of(self, word: &str) -> Result<u64, Misfit> {
+    fn bits_of(self, word: &str) -> Result<u64, NumberError> {
         if !self.is_float() {
             let half_range = 1i128 << (self.bits - 1);
             let least = if self.class == Class::Signed {
@@ -70,9 +70,10 @@ impl Element {
             };
             let value =
                 Some(integer(word)?).filter(|it| (least..least + 2 * half_range).contains(it));
-            return value.map(|it| it as u64).ok_or(Misfit::OutOfRange);
+            return value.map(|it| it as u64).ok_or(NumberError::OutOfRange);
         }
-        // Rounding twice could miss the nearest value.
+        // Parse straight to the target width, because rounding through `f64` could miss the nearest
+        // value.
         let parsed = match self.bits {
             16 => nearest_half(word).map(|it| (it.to_bits().into(), it.is_infinite())),
             32 => word
@@ -80,23 +81,23 @@ impl Element {
                 .map(|it: f32| (it.to_bits().into(), it.is_infinite())),
             _ => word.parse().map(|it: f64| (it.to_bits(), it.is_infinite())),
         };
-        let (bits, infinite) = parsed.map_err(|_| Misfit::NotANumber)?;
+        let (bits, infinite) = parsed.map_err(|_| NumberError::NotANumber)?;
         let overflowed = infinite && word.contains(|it: char| it.is_ascii_digit());
         if overflowed {
-            Err(Misfit::OutOfRange)
+            Err(NumberError::OutOfRange)
         } else {
             Ok(bits)
         }
     }
 
-    /// Writes the number in `bytes`, so that [`parse`](Self::parse) gives them back.
+    /// Formats the number in `bytes`, so that [`parse`](Self::parse) returns the same bytes.
     pub fn show(self, bytes: &[u8]) -> String {
         let mut wide = [0; 8];
         wide[..bytes.len()].copy_from_slice(bytes);
-        let (bits, spare) = (u64::from_le_bytes(wide), 64 - self.bits);
+        let (bits, unused_bits) = (u64::from_le_bytes(wide), 64 - self.bits);
         match (self.class, self.bits) {
             (Class::Unsigned, _) => bits.to_string(),
-            (Class::Signed, _) => ((bits << spare).cast_signed() >> spare).to_string(),
+            (Class::Signed, _) => ((bits << unused_bits).cast_signed() >> unused_bits).to_string(),
             (Class::Float, 16) => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
             (Class::Float, 32) => format!("{:?}", f32::from_bits(bits as u32)),
             (Class::Float, _) => format!("{:?}", f64::from_bits(bits)),
@@ -104,15 +105,16 @@ impl Element {
     }
 }
 
-/// The way through `f32` goes wrong only if it lands just halfway between two `f16`s. There the
-/// digits decide.
+/// Parses the nearest `f16`. Rounding through `f32` is wrong only when the `f32` lies exactly
+/// halfway between two `f16`s. In that case, the decimal digits decide which way to round.
 fn nearest_half(word: &str) -> Result<f16, ParseFloatError> {
     let single: f32 = word.parse()?;
     let neighbours = [single.abs().next_down(), single.abs().next_up()];
     let [smaller, larger] = neighbours.map(|it| f16::from_f32(it.copysign(single)));
-    // The two `f32`s beside a tie have neighbours that differ too, but they are odd.
+    // The two `f32`s next to a tie also pass the first test, but their lowest bit is set.
     let is_tie = smaller.to_bits() != larger.to_bits() && single.to_bits().is_multiple_of(2);
-    // No tie has 30 digits, or is near enough to a power of ten for the exponents to differ.
+    // Comparing the digits is enough: a tie has fewer than 30 of them, and is never so close to a
+    // power of ten that the exponents could differ.
     let side = is_tie
         .then(|| significant_digits(word).cmp(&significant_digits(&format!("{single:.30e}"))));
     Ok(match side {
@@ -130,39 +132,45 @@ fn significant_digits(number: &str) -> String {
         .to_owned()
 }
 
-/// Reads `-12` and `0xff`, and also `3.0` and `1.2e+01`, as NumPy writes whole numbers. It is exact.
-fn integer(word: &str) -> Result<i128, Misfit> {
+/// Reads `-12` and `0xff`, and also `3.0` and `1.2e+01`, as NumPy writes whole numbers. It never
+/// rounds.
+fn integer(word: &str) -> Result<i128, NumberError> {
     let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
     let sign = if word.starts_with('-') { -1 } else { 1 };
     if let Some(digits) = unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")) {
         if digits.is_empty() || !digits.bytes().all(|it| it.is_ascii_hexdigit()) {
-            return Err(Misfit::NotANumber);
+            return Err(NumberError::NotANumber);
         }
-        return Ok(sign * i128::from_str_radix(digits, 16).map_err(|_| Misfit::OutOfRange)?);
+        return Ok(sign * i128::from_str_radix(digits, 16).map_err(|_| NumberError::OutOfRange)?);
     }
-    word.parse::<f64>().map_err(|_| Misfit::NotANumber)?;
+    word.parse::<f64>().map_err(|_| NumberError::NotANumber)?;
     if unsigned.starts_with(char::is_alphabetic) {
-        return Err(Misfit::NotWhole);
+        return Err(NumberError::NotWhole);
     }
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    // Where a dot groups thousands, this is a thousand times as much.
+    // `1.000` is ambiguous: in a locale that groups digits with dots, it means a thousand.
     if fraction == "000" && mantissa == unsigned {
-        return Err(Misfit::NotWhole);
+        return Err(NumberError::NotWhole);
     }
     let digits = format!("{whole}{fraction}");
     let significant = digits.trim_end_matches('0');
     if significant.is_empty() {
         return Ok(0);
     }
-    let exponent: i32 = exponent.parse().map_err(|_| Misfit::OutOfRange)?;
+    let exponent: i32 = exponent.parse().map_err(|_| NumberError::OutOfRange)?;
     let zeros = i64::from(exponent) + whole.len() as i64 - significant.len() as i64;
-    let scale = 10i128.checked_pow(zeros.min(99).try_into().map_err(|_| Misfit::NotWhole)?);
+    let scale = 10i128.checked_pow(
+        zeros
+            .min(99)
+            .try_into()
+            .map_err(|_| NumberError::NotWhole)?,
+    );
     let value = significant
         .parse::<i128>()
         .ok()
         .and_then(|it| it.checked_mul(scale?));
-    Ok(sign * value.ok_or(Misfit::OutOfRange)?)
+    Ok(sign * value.ok_or(NumberError::OutOfRange)?)
 }
 
 impl fmt::Display for Element {
@@ -180,7 +188,7 @@ impl fmt::Display for Element {
 mod tests {
     use super::*;
 
-    fn reread(name: &str, word: &str) -> Result<String, Misfit> {
+    fn reread(name: &str, word: &str) -> Result<String, NumberError> {
         let (element, mut bytes) = (Element::named(name).unwrap(), Vec::new());
         element.parse(word, &mut bytes)?;
         Ok(element.show(&bytes))
@@ -240,19 +248,19 @@ mod tests {
 
     #[test]
     fn a_number_that_does_not_fit_is_never_rounded_or_wrapped() {
-        for (name, word, misfit) in [
-            ("i8", "128", Misfit::OutOfRange),
-            ("u32", "-1", Misfit::OutOfRange),
-            ("i64", "1e999999", Misfit::OutOfRange),
-            ("f16", "70000", Misfit::OutOfRange),
-            ("f32", "1e39", Misfit::OutOfRange),
-            ("i32", "2.5", Misfit::NotWhole),
-            ("i32", "1.000", Misfit::NotWhole),
-            ("i32", "nan", Misfit::NotWhole),
-            ("i32", "0x-1", Misfit::NotANumber),
-            ("f32", "5%", Misfit::NotANumber),
+        for (name, word, reason) in [
+            ("i8", "128", NumberError::OutOfRange),
+            ("u32", "-1", NumberError::OutOfRange),
+            ("i64", "1e999999", NumberError::OutOfRange),
+            ("f16", "70000", NumberError::OutOfRange),
+            ("f32", "1e39", NumberError::OutOfRange),
+            ("i32", "2.5", NumberError::NotWhole),
+            ("i32", "1.000", NumberError::NotWhole),
+            ("i32", "nan", NumberError::NotWhole),
+            ("i32", "0x-1", NumberError::NotANumber),
+            ("f32", "5%", NumberError::NotANumber),
         ] {
-            assert_eq!(reread(name, word), Err(misfit), "{name}:{word}");
+            assert_eq!(reread(name, word), Err(reason), "{name}:{word}");
         }
     }
 }

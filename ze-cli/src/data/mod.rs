@@ -1,4 +1,4 @@
-//! Numbers from the command line and from files.
+//! Reads numbers from the command line and from files.
 
 mod element;
 mod npy;
@@ -11,7 +11,7 @@ pub use element::Element;
 use ze_safe::Arg;
 use ze_safe::tools::{decode_text, read_file};
 
-use crate::failure::Mistake;
+use crate::failure::InputError;
 
 /// The largest file of data, in bytes.
 const LARGEST_FILE: u64 = 16 << 30;
@@ -27,9 +27,9 @@ pub struct Array {
 
 impl Array {
     /// Reads `1,2,3`, or `@FILE`.
-    pub fn parse(element: Element, source: &str) -> Result<Self, Mistake> {
+    pub fn parse(element: Element, source: &str) -> Result<Self, InputError> {
         let bytes = match source.strip_prefix('@') {
-            Some("") => return Err(Mistake::new("no file follows the `@`", "write `@FILE`")),
+            Some("") => return Err(InputError::new("no file follows the `@`", "write `@FILE`")),
             Some(path) => read(element, path.as_ref()).map_err(|it| it.within(path))?,
             None => text::list(element, source)?,
         };
@@ -40,7 +40,8 @@ impl Array {
         self.bytes.len() / self.element.size()
     }
 
-    /// The scalar or vector that these numbers make, if they make one.
+    /// Returns these numbers as a scalar or vector argument, or `None` if no vector has that
+    /// length.
     pub fn to_value(&self) -> Option<Arg<'static>> {
         macro_rules! value {
             ($($name:literal => $ty:ty),*) => {
@@ -67,7 +68,7 @@ impl Array {
         )
     }
 
-    /// Each number, with just the digits that tell it from its neighbours.
+    /// Formats each number, with enough digits to read back as the same value.
     pub fn numbers(&self) -> impl Iterator<Item = String> {
         let numbers = self.bytes.chunks_exact(self.element.size());
         numbers.map(|bytes| self.element.show(bytes))
@@ -81,7 +82,7 @@ where
     <[T; N]>::try_from(numbers).ok().map(Into::into)
 }
 
-fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
+fn read(element: Element, path: &Path) -> Result<Vec<u8>, InputError> {
     let is = |it: &str| {
         path.extension()
             .is_some_and(|found| found.eq_ignore_ascii_case(it))
@@ -92,11 +93,11 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
         LARGEST_TEXT
     };
     let bytes = read_file(path, limit).map_err(|error| {
-        Mistake::new(
+        InputError::new(
             format!("could not read it: {error}"),
             match error.kind() {
                 ErrorKind::FileTooLarge | ErrorKind::OutOfMemory => {
-                    "use the library for work of that size"
+                    "use the `ze-safe` library for data of that size"
                 }
                 _ => "`@` takes the path of a file",
             },
@@ -108,7 +109,7 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
         raw(element, bytes)?
     } else {
         let text = decode_text(&bytes).ok_or_else(|| {
-            Mistake::new(
+            InputError::new(
                 "it is neither text nor a NumPy array",
                 "save text as UTF-8, a workbook as CSV and an `.npz` as `.npy`; give a file of raw \
                  values the extension `.bin`",
@@ -117,7 +118,7 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
         text::table(element, &text)?
     };
     if values.is_empty() {
-        return Err(Mistake::new(
+        return Err(InputError::new(
             "it holds no numbers",
             "check that the step which wrote it finished",
         ));
@@ -125,13 +126,13 @@ fn read(element: Element, path: &Path) -> Result<Vec<u8>, Mistake> {
     Ok(values)
 }
 
-fn raw(element: Element, bytes: Vec<u8>) -> Result<Vec<u8>, Mistake> {
+fn raw(element: Element, bytes: Vec<u8>) -> Result<Vec<u8>, InputError> {
     if bytes.len().is_multiple_of(element.size()) {
         return Ok(bytes);
     }
-    Err(Mistake::new(
+    Err(InputError::new(
         format!(
-            "its {} bytes are no whole number of `{element}` values",
+            "its {} bytes are not a whole number of `{element}` values",
             bytes.len()
         ),
         "check the type; a `.bin` file is raw little-endian values, with no header",

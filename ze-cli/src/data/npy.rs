@@ -4,14 +4,14 @@ use ndarray::{ArrayView, Axis};
 use ndarray_npy::npy::header::Header;
 
 use super::element::Element;
-use crate::failure::Mistake;
+use crate::failure::InputError;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// The array's values, little-endian, in row-major order.
-pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, Mistake> {
+pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, InputError> {
     let (header, data) = split(file).ok_or_else(|| {
-        Mistake::new(
+        InputError::new(
             "it is not a NumPy array of plain numbers, or its header is damaged",
             "write it with `numpy.save`",
         )
@@ -22,7 +22,7 @@ pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, Mistake> {
         let found = stored.map_or(descr.escape_debug().to_string(), |it| it.to_string());
         let dtype = format!("{}{}", &element.to_string()[..1], element.size());
         let other = stored.map_or("", |_| "name the file's type, or ");
-        return Err(Mistake::new(
+        return Err(InputError::new(
             format!("it holds `{found}` values, not `{element}`"),
             format!("{other}save `array.astype('{dtype}')`"),
         ));
@@ -38,7 +38,7 @@ pub fn parse(element: Element, file: &[u8]) -> Result<Vec<u8>, Mistake> {
     let array = ArrayView::from_shape(shape, data).ok();
     let mut array = array.filter(|it| it.len() == data.len()).ok_or_else(|| {
         let (length, shape) = (data.len(), &header.shape);
-        Mistake::new(
+        InputError::new(
             format!("its {length} bytes of data don't match its shape {shape:?}"),
             "save it again, with one array in the file",
         )

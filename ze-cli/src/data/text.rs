@@ -1,17 +1,17 @@
-//! Numbers as text, in reading order.
+//! Parses numbers from text, row by row.
 //!
-//! The decimal mark is a dot, and digits aren't grouped. A file that reads as well under another
-//! convention, such as `1,5` on each line, is refused, since a guess would give wrong numbers in
-//! silence.
+//! The decimal mark is a dot, and digits aren't grouped. A file that is also valid under another
+//! convention, such as `1,5` on each line, is refused, because a wrong guess would silently give
+//! wrong numbers.
 
-use super::element::{Element, Misfit};
-use crate::failure::Mistake;
+use super::element::{Element, NumberError};
+use crate::failure::InputError;
 
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
-const SPREADSHEET: &str = "write a dot for the decimal mark, and don't group digits";
+const NUMBER_FORMAT_HELP: &str = "write a dot for the decimal mark, and don't group digits";
 
 /// Reads `1,2,3`, from the command line.
-pub fn list(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
+pub fn list(element: Element, text: &str) -> Result<Vec<u8>, InputError> {
     let mut bytes = Vec::new();
     for word in text.strip_suffix(',').unwrap_or(text).split(',') {
         number(element, word.trim(), &mut bytes)?;
@@ -20,13 +20,13 @@ pub fn list(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
 }
 
 /// Reads a file: a list, a column, a table, or an array as JSON and Python write it.
-pub fn table(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
+pub fn table(element: Element, text: &str) -> Result<Vec<u8>, InputError> {
     let lines = (1..).zip(text.lines().map(without_comment));
     let rows: Vec<_> = lines.filter(|(_, line)| !is_blank(line)).collect();
     let bracketed = rows
         .first()
         .is_some_and(|row| row.1.trim_start().starts_with(['[', '{']));
-    let at = |line: usize| move |mistake: Mistake| mistake.within(format!("line {line}"));
+    let at = |line: usize| move |error: InputError| error.within(format!("line {line}"));
 
     let mut bytes = Vec::new();
     let mut widths = Vec::new();
@@ -44,7 +44,8 @@ pub fn table(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
         return Ok(bytes);
     }
     refuse_other_conventions(element, &rows)?;
-    // Spreadsheets pad short rows, and only the last may be short.
+    // A spreadsheet pads a short row with empty cells. Except in the last row, those are missing
+    // values.
     let widest = widths.iter().copied().max().unwrap_or_default();
     let mut inner = rows.iter().zip(widths).take(rows.len().saturating_sub(1));
     match inner.find(|((_, row), width)| *width < widest && is_padded_to(row, widest)) {
@@ -53,7 +54,7 @@ pub fn table(element: Element, text: &str) -> Result<Vec<u8>, Mistake> {
     }
 }
 
-/// A comment starts with `# `. `#N/A` is a spreadsheet's missing value, and no comment.
+/// A comment starts with `# `. `#N/A` is a spreadsheet's missing value, not a comment.
 fn without_comment(line: &str) -> &str {
     let starts =
         |&(at, _): &(usize, &str)| line[at + 1..].chars().next().is_none_or(|it| it == ' ');
@@ -65,10 +66,10 @@ fn without_comment(line: &str) -> &str {
 
 /// `""` alone is how a table of one column spells an empty cell.
 fn is_blank(line: &str) -> bool {
-    line.trim() != "\"\"" && line.trim_matches(is_filler).is_empty()
+    line.trim() != "\"\"" && line.trim_matches(is_separator).is_empty()
 }
 
-fn is_filler(character: char) -> bool {
+fn is_separator(character: char) -> bool {
     character.is_whitespace() || DELIMITERS.contains(&character) || character == '"'
 }
 
@@ -81,25 +82,25 @@ fn is_padded_to(row: &str, width: usize) -> bool {
 }
 
 /// Returns how many numbers the row has.
-fn read_row(element: Element, row: &str, bytes: &mut Vec<u8>) -> Result<usize, Mistake> {
+fn read_row(element: Element, row: &str, bytes: &mut Vec<u8>) -> Result<usize, InputError> {
     let mut quoted = row.split('"').skip(1).step_by(2);
-    if let Some(cell) = quoted.find(|cell| cell.trim().contains(is_filler)) {
-        return Err(Mistake::new(
+    if let Some(cell) = quoted.find(|cell| cell.trim().contains(is_separator)) {
+        return Err(InputError::new(
             format!("{} is not a number", excerpt(cell)),
-            SPREADSHEET,
+            NUMBER_FORMAT_HELP,
         ));
     }
     if row.trim_matches(is_padding).trim_matches(',').is_empty() {
         return Ok(0);
     }
     let start = bytes.len();
-    // Tabs beside other delimiters only align.
+    // In a row that has commas or semicolons, tabs are only for alignment.
     let delimiters = if row.contains([',', ';']) {
         &DELIMITERS[..2]
     } else {
         &DELIMITERS[2..]
     };
-    let cells = row.trim_end_matches(|it| is_filler(it) || is_padding(it));
+    let cells = row.trim_end_matches(|it| is_separator(it) || is_padding(it));
     for cell in cells.split(delimiters) {
         let cell = cell.trim_matches(|it| is_padding(it) || it == '"');
         if cell.is_empty() {
@@ -115,30 +116,33 @@ fn read_row(element: Element, row: &str, bytes: &mut Vec<u8>) -> Result<usize, M
     Ok((bytes.len() - start) / element.size())
 }
 
-/// Looks for commas or spaces that could, every one of them, be inside a number.
-fn refuse_other_conventions(element: Element, rows: &[(usize, &str)]) -> Result<(), Mistake> {
+/// Refuses a file in which every comma, or every space, could be a decimal mark or a thousands
+/// separator.
+fn refuse_other_conventions(element: Element, rows: &[(usize, &str)]) -> Result<(), InputError> {
     for (mark, separators) in [(',', [' ', ';', '\t']), (' ', DELIMITERS)] {
         let pieces = || {
             let split = rows
                 .iter()
                 .flat_map(|&(line, row)| row.split(separators).map(move |it| (line, it)));
             split
-                .map(|(line, it)| (line, it.trim_matches(is_filler)))
+                .map(|(line, it)| (line, it.trim_matches(is_separator)))
                 .filter(|it| !it.1.is_empty())
         };
         let marked = || pieces().filter(|it| it.1.contains(mark));
         let Some((line, piece)) = marked().next() else {
             continue;
         };
-        // `100 200` on every line is a table, but not beside a line with `5`, nor is `1 000`.
+        // `100 200` on every line is a table. It is ambiguous if another line holds a single
+        // number, or if a group starts with zero, as in `1 000`.
         let suspect = match mark {
             ',' => pieces().nth(1).is_some(),
             _ => pieces().any(|it| !it.1.contains(' ') || it.1.contains(" 0")),
         };
         if suspect && marked().all(|it| could_be_one_number(element, it.1, mark)) {
-            let help = format!("if it is one, {SPREADSHEET}; if not, separate numbers with `, `");
+            let help =
+                format!("if it is one, {NUMBER_FORMAT_HELP}; if not, separate numbers with `, `");
             let problem = format!("{} could be one number or several", excerpt(piece));
-            return Err(Mistake::new(problem, help).within(format!("line {line}")));
+            return Err(InputError::new(problem, help).within(format!("line {line}")));
         }
     }
     Ok(())
@@ -155,42 +159,42 @@ fn could_be_one_number(element: Element, piece: &str, mark: char) -> bool {
     with_decimal_comma || ungrouped(whole, mark).is_some_and(|it| fits(&format!("{it}.{fraction}")))
 }
 
-/// `1234` for `1,234`, if any marks are where thousands would put them.
+/// Turns `1,234` into `1234`. Returns `None` if a mark is not where a thousands separator goes.
 fn ungrouped(whole: &str, mark: char) -> Option<String> {
     let mut groups = whole.trim_start_matches(['-', '+', '−']).split(mark);
     let first_fits = (1..=3).contains(&groups.next()?.len()) || !whole.contains(mark);
     (first_fits && groups.all(|group| group.len() == 3)).then(|| whole.replace(mark, ""))
 }
 
-fn number(element: Element, word: &str, bytes: &mut Vec<u8>) -> Result<(), Mistake> {
-    element.parse(word, bytes).map_err(|misfit| {
-        let (problem, help) = match misfit {
+fn number(element: Element, word: &str, bytes: &mut Vec<u8>) -> Result<(), InputError> {
+    element.parse(word, bytes).map_err(|reason| {
+        let (problem, help) = match reason {
             _ if word.is_empty() => return missing(),
-            Misfit::NotANumber if word.starts_with(char::is_alphabetic) => (
+            NumberError::NotANumber if word.starts_with(char::is_alphabetic) => (
                 "is not a number".to_owned(),
                 "give a number in every place, and put `# ` before a title or a row of column names",
             ),
-            Misfit::NotANumber => (
+            NumberError::NotANumber => (
                 "is not a number".to_owned(),
                 "write it as in `-1234.5` or `1e-3`, with no unit and no grouping of digits",
             ),
-            Misfit::NotWhole => (
+            NumberError::NotWhole => (
                 format!("is not a whole number, as `{element}` needs"),
                 "write it with no dot, or use a type such as `f32`",
             ),
-            Misfit::OutOfRange => (
+            NumberError::OutOfRange => (
                 format!("is beyond the range of `{element}`"),
                 "use a type that holds it",
             ),
         };
-        Mistake::new(format!("{} {problem}", excerpt(word)), help)
+        InputError::new(format!("{} {problem}", excerpt(word)), help)
     })
 }
 
-fn missing() -> Mistake {
-    Mistake::new(
+fn missing() -> InputError {
+    InputError::new(
         "a number is missing",
-        "fill the empty place, since the numbers after it would move up",
+        "fill the empty cell; skipping it would shift all the numbers after it",
     )
 }
 

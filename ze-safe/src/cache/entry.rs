@@ -3,7 +3,7 @@
 //! | bytes | field |
 //! |---|---|
 //! | 8 | `ZECACHE`, and the format's version as a byte |
-//! | 32 | the key, so that a renamed file is no hit |
+//! | 32 | the key, so that a renamed file is not mistaken for another build's |
 //! | 8 | the length of the log |
 //! | | the build log, then the binary |
 //! | 4 | the CRC-32 of all that comes before |
@@ -16,7 +16,7 @@ use super::Key;
 
 const MAGIC: &[u8; 8] = b"ZECACHE\x01";
 
-/// What a build gave.
+/// The result of a build.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub binary: Arc<[u8]>,

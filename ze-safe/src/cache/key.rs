@@ -1,4 +1,4 @@
-//! Names a build by all that can change its output.
+//! Computes a build's key, which is a hash of everything that can change its output.
 
 use std::os::unix::fs::MetadataExt;
 use std::{fmt, fs};
@@ -35,7 +35,7 @@ impl Cache {
         let mut hasher = Hasher::new();
         hasher.number(in_process.into());
         hasher.bytes(&self.toolchain.0);
-        // Not the driver's UUID, in which Intel's driver puts the time of its start.
+        // The driver's UUID is left out, because Intel's driver puts its start time in it.
         hasher.number(driver.version.into());
         hasher.bytes(device.name.as_bytes());
         hasher.bytes(&device.uuid.to_bytes());
@@ -54,8 +54,8 @@ impl Cache {
     }
 }
 
-/// Hashes what the driver's version number leaves out: its hotfix, the compiler, which is a package
-/// of its own, and the settings that steer the two.
+/// Hashes what the driver's version number leaves out: the driver's own files, which a hotfix
+/// changes; the compiler, which is a separate package; and the settings of both.
 pub(super) fn toolchain(machine: &Machine) -> Key {
     let mut hasher = Hasher::new();
     hasher.bytes(env!("CARGO_PKG_VERSION").as_bytes());

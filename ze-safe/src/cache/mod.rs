@@ -1,10 +1,10 @@
-//! Native binaries, kept on disk between runs.
+//! Keeps native binaries on disk between runs.
 //!
-//! An entry is a file named after its [`Key`]. It appears whole or not at all, by a rename, so any
-//! number of processes share a folder with no lock. A damaged binary aborts Intel's driver, so an
-//! entry is used only if its checksum holds.
+//! An entry is a file named after its [`Key`]. It is written under a temporary name and then
+//! renamed, so any number of processes can share a folder without a lock. A damaged binary makes
+//! Intel's driver abort, so an entry is used only if its checksum matches.
 //!
-//! The cache is only ever a saving: whatever goes wrong with it, the build goes ahead.
+//! The cache only saves time. If anything goes wrong with it, the module is built as usual.
 
 mod entry;
 mod key;
@@ -26,7 +26,7 @@ pub use settings::CacheSettings;
 
 const ENTRY_SUFFIX: &str = ".zecache";
 const PARTIAL_PREFIX: &str = ".zecache-partial-";
-/// A partial file of this age was left by a process that died.
+/// A partly written file of this age was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(60 * 60);
 
 /// A folder of entries.
@@ -40,7 +40,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The entry for a key, if there is a sound one.
+    /// Returns the entry for a key, unless it is missing or damaged.
     pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
         let path = self.path(key);
         let file = File::open(&path).ok()?;
@@ -50,7 +50,7 @@ impl Cache {
             tracing::warn!("{} is damaged, and will be built again", path.display());
             return None;
         };
-        // Eviction goes by this time. A read-only cache works without it.
+        // Mark the entry as recently used. This fails in a read-only cache, which is harmless.
         let _ = file.set_modified(SystemTime::now());
         Some(entry)
     }
@@ -93,7 +93,8 @@ impl Cache {
             .inspect_err(|_| _ = fs::remove_file(&partial))
     }
 
-    /// Touches only files with our own names, since the folder may hold a user's too.
+    /// Evicts the least recently used entries until the rest fit in `room` bytes. It removes only
+    /// files that the cache named, because the folder may also hold the user's files.
     fn shrink_to(&self, mut room: u64) -> io::Result<()> {
         let mut entries = Vec::new();
         for file in fs::read_dir(&self.folder)?.flatten() {

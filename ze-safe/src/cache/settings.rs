@@ -12,7 +12,7 @@ const FOLDER_VARIABLE: &str = "ZE_SAFE_CACHE";
 const LIMIT_VARIABLE: &str = "ZE_SAFE_CACHE_SIZE";
 const DEFAULT_LIMIT: u64 = 1 << 30;
 
-/// What a builder was told about the cache. What it wasn't told comes from the environment.
+/// The cache settings of a builder. Whatever is not set here comes from the environment.
 #[derive(Clone, Debug, Default)]
 pub struct CacheSettings {
     /// The folder, where `Some(None)` turns the cache off.
@@ -20,8 +20,8 @@ pub struct CacheSettings {
 }
 
 impl CacheSettings {
-    /// The cache of a runtime, unless it is off. `machine` is as the driver's process sees it.
-    /// This touches no entry, and creates nothing.
+    /// Returns the cache of a runtime, unless it is off. `machine` must have the environment of the
+    /// process that runs the driver. This reads no entry, and creates no file.
     pub fn open(&self, driver: DriverChoice, machine: &Machine) -> Result<Option<Cache>> {
         let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
         let Some(folder) = self.choose_folder(driver, variable) else {
@@ -55,7 +55,8 @@ impl CacheSettings {
         match variable(FOLDER_VARIABLE) {
             Some(value) if is_off(&value) => None,
             Some(folder) => Some(folder.into()),
-            // Its builds take no longer than a look-up, and a rehearsed fault needs them to happen.
+            // The CPU device builds as fast as the cache reads, and a fault that is injected into a
+            // build needs the build to run.
             None if driver == DriverChoice::Cpu => None,
             None => absolute("XDG_CACHE_HOME")
                 .or_else(|| Some(absolute("HOME")?.join(".cache")))
@@ -79,8 +80,8 @@ pub(super) fn parse_limit(value: OsString) -> Result<u64> {
         .and_then(|it| it.checked_mul(unit));
     limit.ok_or_else(|| {
         Error::invalid(
-            format!("{LIMIT_VARIABLE} is {value:?}, which is no size"),
-            "give a whole number of bytes, with `K`, `M` or `G` if you like, as in `512M`",
+            format!("{LIMIT_VARIABLE} is {value:?}, which is not a size"),
+            "give a whole number of bytes, optionally followed by `K`, `M` or `G`, as in `512M`",
         )
     })
 }

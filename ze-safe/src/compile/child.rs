@@ -9,54 +9,56 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::tether::end_with_this_thread;
+use super::parent_death::end_with_this_thread;
 use crate::{Cause, CrashReport, Error, Result};
 
-/// The most of a compiler's output that is kept.
+/// How many bytes of a compiler's output are kept.
 const LONGEST_LOG: u64 = 256 << 10;
-const TICK: Duration = Duration::from_millis(2);
-/// A tick that took longer was spent stopped, and the compiler with us.
-const LONGEST_TICK: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// The most that one poll counts towards the time limit. A longer one means that this process was
+/// suspended, and the compiler with it.
+const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-/// One source on its way through a compiler.
+/// The compilation of one source.
 pub(super) struct Job<'a> {
-    /// What messages call the source.
+    /// The source's name in messages.
     pub name: &'a str,
-    /// Where the programs run.
+    /// The working directory of the compiler's programs.
     pub folder: &'a Path,
-    /// An absolute folder for their files.
+    /// The absolute path of a temporary folder for their files.
     pub scratch: &'a Path,
     pub timeout: Option<Duration>,
 }
 
-/// A program ended by itself, and made nothing.
-pub(super) struct Refusal {
+/// A program failed to start, or exited without writing its output.
+pub(super) struct CompilerFailure {
     pub program: String,
     pub log: String,
 }
 
-impl Refusal {
-    /// If not, the compiler is installed only in part, and another may do.
+impl CompilerFailure {
+    /// Whether the source caused the failure. Otherwise the compiler's installation is incomplete,
+    /// and another compiler is worth trying.
     pub fn is_about_the_source(&self) -> bool {
-        let excuses = [
+        let installation_errors = [
             "Loading of",
             "error while loading shared",
             "Cannot get HW Info",
             "could not start",
         ];
-        !excuses.iter().any(|excuse| self.log.contains(excuse))
+        !installation_errors.iter().any(|it| self.log.contains(it))
     }
 }
 
-/// What a program made, or why it wouldn't.
-pub(super) type Outcome = Result<Vec<u8>, Refusal>;
+/// A program's output file, or the reason why it wrote none.
+pub(super) type Outcome = Result<Vec<u8>, CompilerFailure>;
 
 impl Job<'_> {
     pub fn source(&self) -> PathBuf {
         self.scratch.join("source.cl")
     }
 
-    /// Where the programs' output goes. A file never fills up, as a pipe does.
+    /// The file that takes the programs' messages. A pipe could fill up and block them.
     pub fn log(&self) -> PathBuf {
         self.scratch.join("log")
     }
@@ -65,7 +67,7 @@ impl Job<'_> {
     ///
     /// # Errors
     /// [`Error::Crashed`] or [`Error::Hung`].
-    pub fn run(&self, command: &mut Command, product: &Path) -> Result<Outcome> {
+    pub fn run(&self, command: &mut Command, output: &Path) -> Result<Outcome> {
         let program = Path::new(command.get_program())
             .file_name()
             .unwrap_or_default();
@@ -74,7 +76,7 @@ impl Job<'_> {
             Ok(child) => child,
             Err(error) => {
                 let log = format!("could not start it: {error}");
-                return Ok(Err(Refusal { program, log }));
+                return Ok(Err(CompilerFailure { program, log }));
             }
         };
         let ending = self.wait(child);
@@ -91,10 +93,10 @@ impl Job<'_> {
         if let Some(number) = status.and_then(|status| fatal_signal(status, &log)) {
             return Err(Error::Crashed(report(Cause::signal(number, None, None))));
         }
-        let product = fs::read(product)
+        let output = fs::read(output)
             .ok()
             .filter(|_| status.is_none_or(|it| it.success()));
-        Ok(product.ok_or(Refusal { program, log }))
+        Ok(output.ok_or(CompilerFailure { program, log }))
     }
 
     fn start(&self, command: &mut Command) -> io::Result<Child> {
@@ -107,17 +109,17 @@ impl Job<'_> {
             .spawn()
     }
 
-    /// The child's status, which is lost if the application reaps children itself; or else the
-    /// limit at which it was killed.
+    /// Waits for the child, and returns its status, or `None` if the application has reaped it. If
+    /// the child exceeds the time limit, it is killed, and the error is that limit.
     fn wait(&self, mut child: Child) -> Result<Option<ExitStatus>, Duration> {
         let mut spent = Duration::ZERO;
         loop {
             let start = Instant::now();
             match child.try_wait() {
-                Ok(None) => thread::sleep(TICK.max(spent / 50).min(LONGEST_TICK / 5)),
+                Ok(None) => thread::sleep(POLL_INTERVAL.max(spent / 50).min(LONGEST_POLL / 5)),
                 ended => return Ok(ended.ok().flatten()),
             }
-            spent += start.elapsed().min(LONGEST_TICK);
+            spent += start.elapsed().min(LONGEST_POLL);
             if let Some(limit) = self.timeout.filter(|&limit| spent > limit) {
                 // A process that can't be killed must not hold up the caller.
                 let _ = child.kill();
@@ -130,16 +132,17 @@ impl Job<'_> {
     fn read_log(&self) -> String {
         let mut bytes = Vec::new();
         let _ = File::open(self.log()).and_then(|it| it.take(LONGEST_LOG).read_to_end(&mut bytes));
-        let chatter = ["Command was: ", "Build failed with error code"];
+        let noise = ["Command was: ", "Build failed with error code"];
         let log = String::from_utf8_lossy(&bytes);
         let lines = log.split_inclusive('\n');
         lines
-            .filter(|line| !chatter.iter().any(|it| line.starts_with(it)))
+            .filter(|line| !noise.iter().any(|it| line.starts_with(it)))
             .collect()
     }
 }
 
-/// Clang catches the signal, and exits as a shell would.
+/// Returns the signal that ended a program. Clang catches the signal, and logs 128 plus its number
+/// as an exit code.
 fn fatal_signal(status: ExitStatus, log: &str) -> Option<i32> {
     let caught = log.split_once("frontend command failed with exit code ");
     let caught = caught.and_then(|(_, rest)| rest.split(' ').next()?.parse::<i32>().ok());

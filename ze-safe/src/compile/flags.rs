@@ -1,10 +1,10 @@
-//! The user's flags, as the compilers need them.
+//! Turns the user's flags into arguments for the compiler.
 
 use std::path;
 
 use crate::{Error, Result};
 
-/// Splits flags into words, and adds ours. No shell ever sees them.
+/// Splits flags into words, and adds our default flags. No shell ever sees them.
 pub(super) fn parse(text: &str) -> Result<Vec<String>> {
     let words = shlex::split(text)
         .filter(|_| !text.contains('\0'))
@@ -14,7 +14,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<String>> {
                 "quote them as in a shell",
             )
         })?;
-    // Parameters then have names in error messages.
+    // `-cl-kernel-arg-info` records the parameters' names, which error messages use.
     let mut flags = vec!["-cl-kernel-arg-info".to_owned(), "-I.".to_owned()];
     if !words.iter().any(|word| word.starts_with("-cl-std=")) {
         flags.push("-cl-std=CL2.0".to_owned());
@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<String>> {
         })?;
         flags.push(flag.to_owned());
         flags.push(match flag {
-            // The compiler runs in another folder.
+            // The path must be absolute, because the compiler runs in another folder.
             "-I" => {
                 let folder =
                     path::absolute(&value).map_err(|it| Error::file(value.as_ref(), it))?;

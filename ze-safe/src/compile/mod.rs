@@ -1,14 +1,14 @@
-//! OpenCL C to SPIR-V, through whichever compiler is installed.
+//! Compiles OpenCL C to SPIR-V, with whichever compiler is installed.
 //!
-//! The compiler is a child process, so its crash or hang is an error here. It gets a clean UTF-8
-//! copy of the source, and runs in the source's folder, where it then finds `#include "…"`.
+//! The compiler is a child process, so its crash or hang comes back as an error. It gets a clean
+//! UTF-8 copy of the source, and runs in the source's folder, where it then finds `#include "…"`.
 
 mod child;
 mod flags;
 mod options;
+mod parent_death;
 #[cfg(test)]
 mod tests;
-mod tether;
 mod toolchain;
 
 use std::path::Path;
@@ -16,7 +16,7 @@ use std::{env, fs};
 
 pub use options::CompileOptions;
 
-use self::child::{Job, Refusal};
+use self::child::{CompilerFailure, Job};
 use self::toolchain::Toolchain;
 use crate::session::on_thread;
 use crate::{Error, Result, Spirv, text};
@@ -26,7 +26,7 @@ const LARGEST_SOURCE: u64 = 256 << 20;
 
 impl Spirv {
     /// Compiles OpenCL C, with Intel's `ocloc` or else with clang and `llvm-spirv`, whichever is on
-    /// the `PATH`. `ZE_SAFE_COMPILER=ocloc` or `clang` insists on one. It needs no GPU.
+    /// the `PATH`. `ZE_SAFE_COMPILER=ocloc` or `clang` selects one of them. It needs no GPU.
     ///
     /// The source may be UTF-8, Latin-1, or UTF-16 or UTF-32 with a byte-order mark, and may have any
     /// line ends. The language is OpenCL C 2.0 unless a flag says otherwise. This blocks while the
@@ -135,16 +135,16 @@ fn compile(
     for toolchain in toolchains {
         outcome = match toolchain.compile(&job, &flags)? {
             Ok(spirv) => return Ok(spirv),
-            Err(refusal) if refusal.is_about_the_source() => {
-                return Err(refusal.into_error(&name, options));
+            Err(failure) if failure.is_about_the_source() => {
+                return Err(failure.into_error(&name, options));
             }
-            Err(refusal) => Err(refusal.into_error(&name, options)),
+            Err(failure) => Err(failure.into_error(&name, options)),
         };
     }
     outcome
 }
 
-impl Refusal {
+impl CompilerFailure {
     fn into_error(self, name: &str, options: &CompileOptions) -> Error {
         let flags = match options.flags.trim() {
             "" => String::new(),
@@ -158,7 +158,7 @@ impl Refusal {
     }
 }
 
-/// The inside of a C string literal that holds `text`.
+/// Escapes `text` for use inside a C string literal.
 fn escape(text: &str) -> String {
     let escape = |character| match character {
         '"' | '\\' | '?' => format!("\\{character}"),

@@ -68,7 +68,7 @@ fn every_way_to_save_a_text_gives_the_same_text() {
     for bytes in variants {
         assert_eq!(text::decode(&bytes).as_deref(), Some(FILL), "{bytes:?}");
     }
-    // Without a byte-order mark, UTF-16 is refused and not guessed at.
+    // Without a byte-order mark, UTF-16 is refused.
     assert_eq!(text::decode(&utf16(FILL, u16::to_le_bytes)), None);
     assert_eq!(text::decode(b"\x03\x02\x23\x07\0\x02\x01\0"), None);
 }
@@ -202,14 +202,14 @@ fn with_no_compiler_the_error_says_what_to_install() {
 
 #[test]
 fn bad_input_is_refused_before_any_compiler_starts() {
-    let refusal = |source: &[u8], flags: &str| {
+    let failure = |source: &[u8], flags: &str| {
         compile(source, None, &flags.into(), &[])
             .unwrap_err()
             .to_string()
     };
-    assert!(refusal(b"", "-D'x").contains("unclosed quote"));
-    assert!(refusal(b"", "-w -I").contains("`-I` has no value"));
-    assert!(refusal(b"\x03\x02\x23\x07", "").contains("is not text"));
+    assert!(failure(b"", "-D'x").contains("unclosed quote"));
+    assert!(failure(b"", "-w -I").contains("`-I` has no value"));
+    assert!(failure(b"\x03\x02\x23\x07", "").contains("is not text"));
     assert!(Toolchain::find("".as_ref(), "gcc").is_err());
     assert!(text::read("/dev/zero".as_ref(), 1 << 10).is_err());
 }

@@ -14,8 +14,8 @@ const VARIABLE: &str = "ZE_SAFE_COMPILER";
 /// The versions that distributions put in the names of LLVM's programs.
 const LLVM_VERSIONS: std::ops::RangeInclusive<u32> = 14..=30;
 
-/// What the translator may use where a source needs it. Left to itself, it would also use
-/// extensions that crash drivers, such as integers of any width.
+/// The SPIR-V extensions that the translator may use. By default, it would also use extensions that
+/// crash drivers, such as integers of any width.
 const EXTENSIONS: &str = "--spirv-ext=-all,+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add,\
                           +SPV_EXT_shader_atomic_float_min_max";
 
@@ -36,7 +36,7 @@ pub(super) fn none_installed() -> Error {
 }
 
 impl Toolchain {
-    /// The toolchains on this process's `PATH`, the better first.
+    /// The toolchains on this process's `PATH`, in order of preference.
     pub fn installed() -> Result<Vec<Self>> {
         let variable = |name| env::var_os(name).unwrap_or_default();
         Self::find(&variable("PATH"), &variable(VARIABLE).to_string_lossy())
@@ -76,7 +76,7 @@ impl Toolchain {
 }
 
 fn ocloc(program: &Path, job: &Job<'_>, flags: &[String]) -> Result<Outcome> {
-    // It takes the flags as one string, in which quotes group and nothing escapes.
+    // `ocloc` takes the flags as one string. Double quotes group words, and can't be escaped.
     if let Some(flag) = flags.iter().find(|flag| flag.contains('"')) {
         return Err(Error::invalid(
             format!("ocloc can't take the flag `{flag}`, which holds a double quote"),
@@ -89,7 +89,8 @@ fn ocloc(program: &Path, job: &Job<'_>, flags: &[String]) -> Result<Outcome> {
     };
     let flags: Vec<_> = flags.iter().map(quote).collect();
     let mut command = Command::new(program);
-    // The target only decides what the language has. This one has all of it, `double` included.
+    // The device only decides which language features exist. `pvc` has them all, including
+    // `double`.
     command
         .args(["compile", "-spv_only", "-device", "pvc"])
         .args(["-options", &flags.join(" ")])
@@ -103,7 +104,7 @@ fn ocloc(program: &Path, job: &Job<'_>, flags: &[String]) -> Result<Outcome> {
 fn llvm(clang: &Path, translator: &Path, job: &Job<'_>, flags: &[String]) -> Result<Outcome> {
     let version = match job.run(Command::new(clang).arg("-dumpversion"), &job.log())? {
         Ok(version) => version,
-        Err(refusal) => return Ok(Err(refusal)),
+        Err(failure) => return Ok(Err(failure)),
     };
     // These two versions default to opaque pointers, before their translators were ready for them.
     let typed_pointers: &[&str] = match version.get(..3) {
@@ -119,7 +120,8 @@ fn llvm(clang: &Path, translator: &Path, job: &Job<'_>, flags: &[String]) -> Res
         command
             .args(["-x", "cl", "-target", "spir64", "-emit-llvm", "-c"])
             .args(["-fno-crash-diagnostics", "-fno-color-diagnostics"])
-            // The declarations that clang has built in lack Intel's functions. Its header has them.
+            // Clang's built-in declarations lack Intel's functions, so use its header, which has
+            // them.
             .args(["-cl-no-stdinc", "-Xclang", "-finclude-default-header"])
             .args(typed_pointers)
             .args(level)
@@ -138,16 +140,16 @@ fn llvm(clang: &Path, translator: &Path, job: &Job<'_>, flags: &[String]) -> Res
         job.run(&mut command, &module)
     };
 
-    if let Err(refusal) = front_end(&["-O2"])? {
-        return Ok(Err(refusal));
+    if let Err(failure) = front_end(&["-O2"])? {
+        return Ok(Err(failure));
     }
     match translate() {
-        // The optimiser makes things that SPIR-V lacks, such as 2-bit integers for a `switch`. The
-        // driver optimises anyway.
+        // The optimiser can emit what SPIR-V lacks, such as 2-bit integers for a `switch`. Try
+        // again without it, since the driver optimises the code anyway.
         Ok(Err(_)) | Err(Error::Crashed(_)) => {
             match front_end(&["-O0", "-Xclang", "-disable-O0-optnone", "-fgnu89-inline"])? {
                 Ok(_) => translate(),
-                refused => Ok(refused),
+                failed => Ok(failed),
             }
         }
         done => done,

@@ -8,7 +8,8 @@ use super::Id;
 use super::binary::Instruction;
 use crate::error::Result;
 
-/// The decorations that matter here. Of fixed size, so that a group applies in constant time.
+/// The decorations that this crate uses. The struct has a fixed size, so applying a decoration
+/// group takes constant time.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Decorations {
     pub alignment: Option<u32>,

@@ -45,7 +45,7 @@ pub(super) fn words(bytes: &[u8]) -> Result<Vec<u32>> {
 
 pub(super) struct Header {
     pub version: (u8, u8),
-    /// Every id is below this. Nothing is sized by it, since a tiny file can claim any bound.
+    /// Every id is below this. No allocation is sized by it, since a tiny file can claim any bound.
     pub bound: Id,
 }
 

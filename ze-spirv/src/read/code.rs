@@ -39,7 +39,7 @@ pub(super) struct Code<'a> {
     writes: Writes,
 }
 
-/// What the code as a whole shows.
+/// The results of analysing all the functions.
 pub(super) struct Analysis {
     pub functions: HashMap<Id, Function>,
     /// The functions that handle a `double`, themselves or through calls.
@@ -106,7 +106,7 @@ impl<'a> Code<'a> {
             Some(Op::ExtInst | Op::ExtInstWithForwardRefsKHR) => {
                 let ([_, _, set, number], arguments) = instruction.split()?;
                 match module.instruction_sets.get(&set) {
-                    Some(InstructionSet::Inert) => {}
+                    Some(InstructionSet::NonSemantic) => {}
                     Some(InstructionSet::OpenCl) => {
                         let op = OpenclStd100Op::from_u32(number);
                         module.requirements.printf |= op == Some(OpenclStd100Op::printf);
@@ -152,8 +152,9 @@ impl<'a> Code<'a> {
 
 /// The operands up to the first literal, after which only literals, labels and scopes follow.
 ///
-/// A literal left in can be mistaken for the id of the same number. That errs on the safe side, as
-/// a use that isn't there, so this lists only the instructions whose literals can be large.
+/// A literal that is left in can be mistaken for the id with the same number. That is safe, because
+/// it only adds a use that doesn't exist. So this lists only the instructions whose literals can be
+/// large.
 fn without_literals<'a>(instruction: &Instruction<'a>) -> &'a [Id] {
     let count = match instruction.op {
         Some(Op::Line | Op::LoopMerge | Op::SelectionMerge | Op::LoopControlINTEL) => 0,

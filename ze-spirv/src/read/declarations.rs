@@ -1,4 +1,4 @@
-//! Everything outside the functions.
+//! Reads the instructions that are outside any function.
 
 use std::collections::{HashMap, HashSet};
 
@@ -29,7 +29,7 @@ pub(super) struct Modes {
 pub(super) enum InstructionSet {
     OpenCl,
     /// Debug information and the like, which can't affect what a kernel does.
-    Inert,
+    NonSemantic,
 }
 
 #[derive(Default)]
@@ -62,7 +62,8 @@ impl Declarations {
         }
     }
 
-    /// Claims an id. A second definition is refused, since the driver might believe the other one.
+    /// Records the definition of an id. A second definition is refused, because the driver might
+    /// use a different one of the two than this crate does.
     pub fn define(&mut self, instruction: &Instruction, id: Id) -> Result<()> {
         if id == 0 || id >= self.bound {
             Err(instruction.error(format!("defines %{id}, outside the header's bound")))
@@ -114,15 +115,16 @@ impl Declarations {
         Ok(())
     }
 
-    /// Catches a file that was cut between two instructions, by what it promised and lacks.
+    /// Detects a file that was cut off between two instructions. Such a file lacks its memory
+    /// model, or refers to a kernel or a symbol that it never defines.
     pub fn check_complete(&self) -> Result<()> {
         if self.requirements.address_bits == 0 {
             return Err(Error::truncated("it has no memory model"));
         }
         let kernels = self.entry_points.iter().map(|e| (e.function, &e.name));
         let symbols = self.annotations.symbols.iter().map(|s| (s.id, &s.name));
-        let mut promised = kernels.chain(symbols);
-        match promised.find(|(id, _)| !self.defined.contains(id)) {
+        let mut referenced = kernels.chain(symbols);
+        match referenced.find(|(id, _)| !self.defined.contains(id)) {
             Some((_, name)) => Err(Error::truncated(format!("{name:?} is never defined"))),
             None => Ok(()),
         }
@@ -148,8 +150,8 @@ impl Declarations {
         self.define(instruction, id)?;
         let set = match instruction.text(1)?.as_str() {
             "OpenCL.std" => InstructionSet::OpenCl,
-            "DebugInfo" | "OpenCL.DebugInfo.100" | "SPIRV.debug" => InstructionSet::Inert,
-            name if name.starts_with("NonSemantic.") => InstructionSet::Inert,
+            "DebugInfo" | "OpenCL.DebugInfo.100" | "SPIRV.debug" => InstructionSet::NonSemantic,
+            name if name.starts_with("NonSemantic.") => InstructionSet::NonSemantic,
             _ => return Ok(()),
         };
         self.instruction_sets.insert(id, set);

@@ -1,4 +1,4 @@
-//! Names the files that get mistaken for SPIR-V.
+//! Identifies the kinds of file that are often passed in place of SPIR-V.
 
 use crate::error::{Error, ErrorKind};
 
@@ -16,14 +16,14 @@ pub(super) fn identify(bytes: &[u8]) -> Error {
 }
 
 /// The kind of error, what was found, and what to do.
-type Verdict = (ErrorKind, &'static str, &'static str);
+type Identification = (ErrorKind, &'static str, &'static str);
 
 const CHECK_PATH: &str = "check that this is the compiler's `.spv` output, which starts with the \
                           bytes 03 02 23 07";
 const LOAD_NATIVE: &str = "if it was compiled for a GPU, load it as a native binary; `ocloc` \
                            writes the SPIR-V beside it, as a `.spv` file";
 
-fn by_magic(bytes: &[u8]) -> Option<Verdict> {
+fn by_magic(bytes: &[u8]) -> Option<Identification> {
     let starts_with = |magics: &[&[u8]]| magics.iter().any(|magic| bytes.starts_with(magic));
     Some(if starts_with(&[b"BC\xc0\xde", b"\xde\xc0\x17\x0b"]) {
         let help = "translate it: `llvm-spirv kernel.bc -o kernel.spv`";
@@ -50,7 +50,7 @@ fn ascii_part(bytes: &[u8]) -> Option<String> {
     (!text.is_empty() && !text.contains(is_binary)).then_some(text)
 }
 
-fn by_text(text: &str) -> Verdict {
+fn by_text(text: &str) -> Identification {
     let has_line = |starts: &[&str]| {
         let mut lines = text.lines().map(str::trim_start);
         lines.any(|line| starts.iter().any(|start| line.starts_with(start)))

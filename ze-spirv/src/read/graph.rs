@@ -2,7 +2,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::Id;
 
-/// A directed graph, kept backwards so that one search answers for every node.
+/// A directed graph. Its edges are stored reversed, so that one search finds all the nodes that can
+/// reach a target.
 #[derive(Default)]
 pub(super) struct Graph {
     sources: HashMap<Id, Vec<Id>>,

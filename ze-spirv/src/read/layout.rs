@@ -1,5 +1,5 @@
-//! The table of types. Each is laid out when it is declared, from the entries of its parts, so a
-//! type that is used many times is never walked again.
+//! The table of types. The layout of each is computed when it is declared, from the layouts of its
+//! members, so a type that is used many times is never walked again.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -59,7 +59,7 @@ struct OpenStruct {
 #[derive(Default)]
 pub(super) struct Types {
     shapes: HashMap<Id, Shape>,
-    /// The integer constants whose values are final, for array lengths and group sizes.
+    /// The integer constants that can't be specialised, for array lengths and group sizes.
     integers: HashMap<Id, u64>,
     odd_int_widths: BTreeSet<u32>,
     open_struct: Option<OpenStruct>,
@@ -100,11 +100,11 @@ impl Types {
         Ok(())
     }
 
-    pub fn read_type(&mut self, instruction: &Instruction, marks: Decorations) -> Result<()> {
+    pub fn read_type(&mut self, instruction: &Instruction, decorations: Decorations) -> Result<()> {
         let ([id], operands) = instruction.split()?;
         let empty = Layout {
             size: 0,
-            align: marks.alignment.map_or(1, u64::from).max(1),
+            align: decorations.alignment.map_or(1, u64::from).max(1),
             has_pointers: false,
         };
         let shape = match instruction.op {
@@ -118,7 +118,7 @@ impl Types {
                 aggregate(layout.and_then(|layout| empty.followed_by(layout, false)))
             }
             Some(Op::TypeStruct) => {
-                let (packed, layout) = (marks.packed, Some(empty));
+                let (packed, layout) = (decorations.packed, Some(empty));
                 self.open_struct = Some(OpenStruct { id, packed, layout });
                 return self.read_members(instruction, operands);
             }

@@ -1,7 +1,7 @@
-//! From bytes to a [`Module`], in one pass over the instructions.
+//! Parses bytes into a [`Module`], in one pass over the instructions.
 //!
-//! Declarations are gathered as they come. Code may refer forwards, so it only adds edges to
-//! graphs, and each graph is searched once at the end, for all kernels together.
+//! Declarations are collected in order. Code may refer to ids that are defined later, so reading it
+//! only adds edges to graphs. Each graph is searched once at the end, for all kernels together.
 
 mod annotations;
 mod binary;

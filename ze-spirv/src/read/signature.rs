@@ -42,7 +42,7 @@ impl<'a> Signatures<'a> {
         let Some(function) = functions.get(function).filter(|found| found.has_body) else {
             return Err(Error::malformed(format!("kernel {name:?} has no code")));
         };
-        // Translators wrap each kernel, and some leave the annotations on the inner function alone.
+        // Translators wrap each kernel, and some annotate only the inner function.
         let inner = (function.wraps)
             .filter(|&inner| annotations.name(inner) == Some(name))
             .and_then(|inner| functions.get(&inner))

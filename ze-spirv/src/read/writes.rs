@@ -1,12 +1,13 @@
 //! Finds the pointers that may be written through.
 //!
-//! Callers let two launches share a buffer that both only read, so a wrong "only read" is a data
-//! race, while a wrong "written" costs a wait. Hence the default: every operand of every
-//! instruction *escapes*, and counts as written, unless it is listed here as only read or as
-//! *flowing* into another value. A pointer is written if it flows to something that escapes.
+//! Callers let two launches run at once on a buffer that both only read. Wrongly reporting "only
+//! read" would cause a data race, while wrongly reporting "written" only costs a wait. So by
+//! default, every operand of every instruction *escapes*, and counts as written, unless it is
+//! listed here as only read or as *flowing* into another value. A pointer is written if it flows to
+//! something that escapes.
 //!
-//! The order of instructions plays no part, so blocks may come in any order. Nor do `NoWrite` and
-//! `const`, which a cast can defeat.
+//! The order of instructions doesn't matter, so blocks may come in any order. `NoWrite` and `const`
+//! are ignored, because a cast can remove them.
 //!
 //! Unoptimised code keeps each parameter in a variable. A variable that is only ever loaded and
 //! stored directly is a *slot*: what is stored flows into it, and it flows into what is loaded.
@@ -26,7 +27,7 @@ pub(super) struct Writes {
     flows: Graph,
     escaped: HashSet<Id>,
     variables: HashSet<Id>,
-    /// Values with a use that a slot can't have.
+    /// Values that are used other than as the pointer of a load or a store, and so can't be slots.
     exposed: HashSet<Id>,
     /// Each load's pointer and result.
     loads: Vec<(Id, Id)>,

@@ -8,12 +8,12 @@ use std::process::Command;
 use rustix::io::Errno;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
-/// Has the system kill the child when the thread that starts it ends. That thread waits for the
+/// Asks Linux to kill the child when the thread that starts it ends. That thread waits for the
 /// child, so it ends first only if its whole process does.
 pub(super) fn end_with_this_thread(command: &mut Command) -> &mut Command {
     let parent = getpid();
-    let tether = move || {
-        // A sandbox may refuse this, which is no reason not to compile.
+    let set_signal = move || {
+        // A sandbox may refuse this call. The compiler runs anyway.
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
         match getppid() {
             // The application died before the signal was set.
@@ -22,5 +22,5 @@ pub(super) fn end_with_this_thread(command: &mut Command) -> &mut Command {
         }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(tether) }
+    unsafe { command.pre_exec(set_signal) }
 }
