@@ -200,7 +200,7 @@ fn a_huge_file_is_refused_unread() {
     let shell = Shell::new();
     let file = std::fs::File::create(shell.folder.path().join("huge.npy")).unwrap();
     file.set_len(17 << 30).unwrap();
-    let texts = ["larger than 16 GiB", "use the library"];
+    let texts = ["larger than 16 GiB", "use the `ze-safe` library"];
     shell
         .ze(&format!("{SAXPY} in:f32:@huge.npy"))
         .expect(2, &texts);
