@@ -1,12 +1,12 @@
 //! Counts what the application has created and not yet destroyed.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::objects::{Context, Kind, registry};
-use crate::{memory, misuse};
-
-static CHECK_AT_EXIT: AtomicBool = AtomicBool::new(false);
+use crate::life::Kind;
+use crate::objects::registry;
+use crate::settings::settings_if_loaded;
+use crate::work::Context;
+use crate::{faults, misuse};
 
 /// How many objects of each type are alive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,10 +44,14 @@ impl LiveObjects {
     pub(crate) fn matching(filter: impl Fn(Option<&Context>) -> bool) -> Self {
         let mut live = Self::default();
         for object in registry::all() {
-            *live.count_of(object.life().kind) += usize::from(filter(object.context()));
-        }
-        for allocation in memory::all().iter().filter(|it| !it.is_variable()) {
-            live.allocations += usize::from(filter(Some(&allocation.context)));
+            if !filter(object.context()) {
+                continue;
+            }
+            *live.count_of(object.life().kind) += 1;
+            if let (Kind::Context, Some(context)) = (object.life().kind, object.context()) {
+                let allocations = context.memory.allocations();
+                live.allocations += allocations.iter().filter(|it| !it.is_variable()).count();
+            }
         }
         live
     }
@@ -93,15 +97,20 @@ pub fn live_objects() -> LiveObjects {
     LiveObjects::matching(|_| true)
 }
 
-pub(crate) fn set_check_at_exit(check: bool) {
-    CHECK_AT_EXIT.store(check, Relaxed);
-}
+/// Reports leaks. It runs after `atexit` handlers and C++ destructors, since those may still be
+/// destroying objects.
+#[used]
+#[allow(unsafe_code)]
+// SAFETY: the section holds pointers to functions of this type.
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = check_at_exit;
 
-pub(crate) fn at_exit() {
-    if !CHECK_AT_EXIT.load(Relaxed) {
+extern "C" fn check_at_exit() {
+    // An injected exit gives the application no chance to clean up.
+    if faults::is_exiting() || !settings_if_loaded().is_some_and(|it| it.checks_leaks_at_exit) {
         return;
     }
-    // After a failed wait, leaking is the careful thing to do.
+    // An application can't know whether a lost context still uses its objects, so it may leak them.
     let leaked = LiveObjects::matching(|context| context.is_none_or(|it| !it.scheduler.is_lost()));
     if leaked.total() > 0 {
         misuse::announce(format_args!("leaked at exit: {leaked}"));

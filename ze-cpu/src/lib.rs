@@ -30,8 +30,9 @@
 //!
 //! `docs/cpu-device.md` in the repository lists every setting and check.
 
-// A call enters through `abi`, which turns pointers and handles into `objects` and `memory`.
-// Appends become `work`, whose threads hand kernels to the `engine`.
+// A call enters through `abi`, which turns handles into `objects`. An append becomes a command in
+// `work`, whose threads copy `memory` and run kernels on the `engine`. Each of these modules uses
+// only those named after it. `leaks` counts objects, and the other modules are helpers for all.
 #[allow(unsafe_code)]
 mod abi;
 mod clock;
@@ -40,6 +41,7 @@ mod engine;
 mod error;
 mod faults;
 mod leaks;
+mod life;
 mod memory;
 mod misuse;
 mod objects;

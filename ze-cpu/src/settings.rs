@@ -8,7 +8,6 @@ use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 
 use crate::error::{Error, Result, print_line};
 use crate::quirks::Quirks;
-use crate::{faults, leaks};
 
 const DEFAULT_MEMORY: u64 = 16 << 30;
 
@@ -18,6 +17,7 @@ pub(crate) struct Settings {
     pub error: Option<Error>,
     pub seed: Option<u64>,
     pub strict: bool,
+    pub checks_leaks_at_exit: bool,
     pub quirks: Quirks,
     /// The bytes of memory of each root device.
     pub memory: u64,
@@ -25,29 +25,28 @@ pub(crate) struct Settings {
     pub trace: Option<File>,
 }
 
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    load().unwrap_or_else(|error| Settings {
+        error: Some(error),
+        ..Settings::default()
+    })
+});
+
 pub(crate) fn settings() -> &'static Settings {
-    static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
-        load().unwrap_or_else(|error| {
-            print_line(format_args!("ze-cpu: {}", error.message));
-            Settings {
-                error: Some(error),
-                ..Settings::default()
-            }
-        })
-    });
     &SETTINGS
 }
 
+/// Returns `None` in a process that has never called the driver.
+pub(crate) fn settings_if_loaded() -> Option<&'static Settings> {
+    LazyLock::get(&SETTINGS)
+}
+
 fn load() -> Result<Settings> {
-    let rules = read("ZE_CPU_FAULTS", |text| {
-        text.parse().map_err(|error| format!("{error}"))
-    })?;
-    faults::install(rules.unwrap_or_default());
-    leaks::set_check_at_exit(read("ZE_CPU_EXIT_LEAKS", switch)?.unwrap_or(true));
     Ok(Settings {
         error: None,
         seed: read("ZE_CPU_SEED", number)?,
         strict: read("ZE_CPU_STRICT", switch)?.unwrap_or(false),
+        checks_leaks_at_exit: read("ZE_CPU_EXIT_LEAKS", switch)?.unwrap_or(true),
         quirks: read("ZE_CPU_QUIRKS", str::parse)?.unwrap_or_default(),
         memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
         threads: read("ZE_CPU_THREADS", threads)?,
@@ -57,13 +56,15 @@ fn load() -> Result<Settings> {
 
 type Parsed<T> = std::result::Result<T, String>;
 
-fn read<T>(name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
+/// Parses a variable, which counts as unset if it is empty. An error is also printed.
+pub(crate) fn read<T>(name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
     let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else {
         return Ok(None);
     };
     let text = value.to_str().ok_or_else(|| "it is not UTF-8".to_owned());
     text.and_then(parse).map(Some).map_err(|problem| {
         let message = format!("{name} is not valid: {problem}");
+        print_line(format_args!("ze-cpu: {message}"));
         Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
     })
 }

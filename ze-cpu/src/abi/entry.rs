@@ -5,13 +5,14 @@ use std::ffi::{CString, c_char};
 use std::io::Write;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::LazyLock;
 
 use ze_sys::*;
 
 use super::pointer::Parameter;
 use crate::error::{Error, Result};
 use crate::objects::registry;
-use crate::settings::settings;
+use crate::settings::{self, settings};
 use crate::{faults, misuse};
 
 thread_local! {
@@ -41,14 +42,20 @@ pub(super) fn conclude(function: Function, body: impl FnOnce() -> Result) -> ze_
     }
 }
 
+/// Reads the environment variables at the first call, and keeps the error if one is not valid.
+static CONFIGURATION: LazyLock<Result> = LazyLock::new(|| {
+    let parse = |text: &str| text.parse().map_err(|error| format!("{error}"));
+    faults::set_initial_faults(settings::read("ZE_CPU_FAULTS", parse)?.unwrap_or_default());
+    settings().error.clone().map_or(Ok(()), Err)
+});
+
 fn admit(function: Function, subject: usize) -> Result {
-    let settings = settings();
-    if let Some(error) = &settings.error
+    if let Err(error) = &*CONFIGURATION
         && function != Function::zeDriverGetLastErrorDescription
     {
         return Err(error.clone());
     }
-    if let Some(mut trace) = settings.trace.as_ref() {
+    if let Some(mut trace) = settings().trace.as_ref() {
         let _ = trace.write_all(format!("{function}\n").as_bytes());
     }
     faults::at_call(function).inspect_err(|error| {

@@ -12,8 +12,11 @@ mod table;
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
+use std::str::FromStr;
 
 use ze_sys::{Api, Function};
+
+use crate::faults::{Faults, ParseFaultsError};
 
 /// The address of the `ze` or `zes` function with this C name, or null if the driver lacks it.
 pub fn lookup(name: &CStr) -> *const c_void {
@@ -27,6 +30,11 @@ pub fn api() -> Api {
     unsafe { Api::from_lookup(lookup) }
 }
 
-pub(crate) fn implements(function: Function) -> bool {
-    !table::address_of(function).is_null()
+// This is here because only `table` knows which functions a rule may name.
+impl FromStr for Faults {
+    type Err = ParseFaultsError;
+
+    fn from_str(text: &str) -> Result<Self, ParseFaultsError> {
+        Self::parse(text, |function| !table::address_of(function).is_null())
+    }
 }

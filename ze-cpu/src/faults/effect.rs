@@ -1,13 +1,20 @@
 //! What a fault does.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{process, thread};
 
 use ze_sys::ze_result_t;
 
 use crate::error::{Error, Result};
-use crate::leaks;
 use crate::os::crash;
+
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Whether an injected fault has called `exit`.
+pub(crate) fn is_exiting() -> bool {
+    IS_EXITING.load(Relaxed)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Effect {
@@ -33,8 +40,7 @@ impl Effect {
             Self::Overflow => crash::overflow_stack(),
             Self::Abort => process::abort(),
             Self::Exit(status) => {
-                // The application had no chance to clean up.
-                leaks::set_check_at_exit(false);
+                IS_EXITING.store(true, Relaxed);
                 process::exit(status.into())
             }
             Self::Hang => loop {

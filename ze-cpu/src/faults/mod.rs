@@ -10,10 +10,10 @@ use parking_lot::RwLock;
 use ze_sys::Function;
 
 use self::effect::Effect;
+pub(crate) use self::effect::is_exiting;
 pub use self::parse::ParseFaultsError;
 use crate::error::{Result, print_line};
 use crate::os::crash;
-use crate::settings::settings;
 
 /// A set of faults to inject, parsed from the syntax of `ZE_CPU_FAULTS`.
 ///
@@ -73,9 +73,7 @@ static ARMED: AtomicBool = AtomicBool::new(false);
 /// Replaces the faults of this whole process, those from `ZE_CPU_FAULTS` included. `#N` counts from
 /// here.
 pub fn set_faults(faults: Faults) {
-    // Read the variable now, or the first call would put its faults in place of these.
-    settings();
-    install(faults);
+    install(&mut PLAN.write(), faults);
 }
 
 /// Stops injecting faults in this process.
@@ -83,13 +81,20 @@ pub fn clear_faults() {
     set_faults(Faults::default());
 }
 
-pub(crate) fn install(faults: Faults) {
+/// Installs the faults from `ZE_CPU_FAULTS`, unless [`set_faults`] was called first.
+pub(crate) fn set_initial_faults(faults: Faults) {
     let mut plan = PLAN.write();
-    *plan = (faults != Faults::default()).then(|| Plan {
+    if plan.is_none() {
+        install(&mut plan, faults);
+    }
+}
+
+fn install(plan: &mut Option<Plan>, faults: Faults) {
+    ARMED.store(faults != Faults::default(), Relaxed);
+    *plan = Some(Plan {
         uses: faults.rules.iter().map(|_| AtomicU64::new(0)).collect(),
         faults,
     });
-    ARMED.store(plan.is_some(), Relaxed);
 }
 
 fn ask<T: Default>(question: impl FnOnce(&Plan) -> T) -> T {

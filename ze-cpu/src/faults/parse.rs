@@ -7,7 +7,6 @@ use std::time::Duration;
 use ze_sys::{Function, ZE_RESULT_SUCCESS, ze_result_t};
 
 use super::{Effect, Faults, Rule, Target, When};
-use crate::abi;
 
 /// The status with which Intel's SPIR-V translator exits.
 const DEFAULT_EXIT_STATUS: u8 = 10;
@@ -32,23 +31,27 @@ impl fmt::Display for ParseFaultsError {
 
 impl std::error::Error for ParseFaultsError {}
 
-impl FromStr for Faults {
-    type Err = ParseFaultsError;
+/// Tells whether the driver implements a function, so that a rule can't name one that it lacks.
+type IsImplemented = fn(Function) -> bool;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+impl Faults {
+    pub(crate) fn parse(
+        text: &str,
+        is_implemented: IsImplemented,
+    ) -> Result<Self, ParseFaultsError> {
         let mut faults = Self::default();
         for rule in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
-            faults.add(rule).map_err(|problem| ParseFaultsError {
-                rule: rule.to_owned(),
-                problem,
-            })?;
+            faults
+                .add(rule, is_implemented)
+                .map_err(|problem| ParseFaultsError {
+                    rule: rule.to_owned(),
+                    problem,
+                })?;
         }
         Ok(faults)
     }
-}
 
-impl Faults {
-    fn add(&mut self, rule: &str) -> Result<(), String> {
+    fn add(&mut self, rule: &str, is_implemented: IsImplemented) -> Result<(), String> {
         if rule == "small_bar" {
             self.small_bar = true;
             return Ok(());
@@ -61,6 +64,9 @@ impl Faults {
         }
         match (trigger(left)?, right) {
             ((Target::Kernel(name), When::Always), "drop") => self.dropped_kernels.push(name),
+            ((Target::Call(call), _), _) if !is_implemented(call) => {
+                return Err(format!("ze-cpu does not implement `{call}`"));
+            }
             (_, "drop") => return Err("`drop` takes a kernel, with no `#N` or `@P`".into()),
             ((target, when), _) => self.rules.push(Rule {
                 text: rule.to_owned(),
@@ -91,8 +97,7 @@ fn target(name: &str) -> Result<Target, String> {
         _ if name == "*" => Ok(Target::AnyCall),
         (Some(""), _) => Err("`kernel:` needs a name".into()),
         (Some(kernel), _) => Ok(Target::Kernel(kernel.to_owned())),
-        (_, Some(call)) if abi::implements(call) => Ok(Target::Call(call)),
-        (_, Some(call)) => Err(format!("ze-cpu does not implement `{call}`")),
+        (_, Some(call)) => Ok(Target::Call(call)),
         (_, None) => Err(format!("`{name}` is not a Level Zero function")),
     }
 }

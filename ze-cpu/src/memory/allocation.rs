@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::device::Device;
-use crate::engine::{MemoryKind, Region};
-use crate::objects::{Context, Kind, Life, Module};
+use crate::engine::{MemoryKind, MemoryMap, Region};
+use crate::life::{Kind, Life};
 use crate::os::{Mapping, page_size};
 
 /// What fresh memory holds, so that reading it before writing it shows.
@@ -23,6 +23,14 @@ const POISON: u8 = 0xA5;
 const HEAP_UP_TO: usize = 64 << 10;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+/// The memory of one context. Its methods are in `table`.
+#[derive(Debug)]
+pub(crate) struct ContextMemory {
+    pub context: Arc<Life>,
+    /// The allocations that the context's kernels can reach.
+    pub map: MemoryMap,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
@@ -38,7 +46,7 @@ pub(crate) struct Request {
 pub(crate) struct Allocation {
     /// For a program-scope variable, that of its module.
     pub life: Arc<Life>,
-    pub context: Arc<Context>,
+    pub(super) context: Arc<Life>,
     pub device: Option<Device>,
     pub region: Arc<Region>,
     /// Never used again, unlike the address.
@@ -48,7 +56,7 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    pub(super) fn new(context: Arc<Context>, request: Request) -> io::Result<Self> {
+    pub(super) fn new(context: Arc<Life>, request: Request) -> io::Result<Self> {
         let Request { kind, size, .. } = request;
         let alignment = request.alignment.max(page_size());
         // The spare byte keeps a pointer just past the end from being the next allocation's start.
@@ -84,11 +92,16 @@ impl Allocation {
         })
     }
 
-    pub(super) fn for_variable(module: &Module, region: Arc<Region>) -> Self {
+    pub(super) fn for_variable(
+        context: Arc<Life>,
+        module: Arc<Life>,
+        device: Device,
+        region: Arc<Region>,
+    ) -> Self {
         Self {
-            life: module.life.clone(),
-            context: module.context.clone(),
-            device: Some(module.device),
+            life: module,
+            context,
+            device: Some(device),
             region,
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,

@@ -8,8 +8,7 @@ mod pitched;
 mod span;
 mod table;
 
-pub(crate) use allocation::{Allocation, Request};
+pub(crate) use allocation::{Allocation, ContextMemory, Request};
 pub(crate) use budget::bytes_in_use;
 pub(crate) use pitched::Pitched;
 pub(crate) use span::Span;
-pub(crate) use table::{all, allocate, expose_variable, find, free, resolve};

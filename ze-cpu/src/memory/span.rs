@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Allocation, Pitched, resolve};
+use super::{Allocation, ContextMemory, Pitched};
 use crate::engine::MemoryKind;
 use crate::error::{Result, require};
-use crate::objects::Context;
 use crate::os;
 
 /// Bytes of an allocation, which it keeps alive, or of the application's ordinary memory.
@@ -24,7 +23,7 @@ impl Span {
     /// # Safety
     ///
     /// If the range is ordinary host memory, it must be valid whenever this span is read or written.
-    pub unsafe fn new(context: &Context, address: usize, size: usize) -> Result<Self> {
+    pub unsafe fn new(memory: &ContextMemory, address: usize, size: usize) -> Result<Self> {
         require!(
             address != 0,
             ZE_RESULT_ERROR_INVALID_NULL_POINTER,
@@ -35,7 +34,7 @@ impl Span {
             ZE_RESULT_ERROR_INVALID_SIZE,
             "the range at {address:#x} is empty"
         );
-        let allocation = resolve(context, address, size)?;
+        let allocation = memory.resolve(address, size)?;
         require!(
             isize::try_from(size).is_ok() && address.checked_add(size).is_some(),
             ZE_RESULT_ERROR_INVALID_SIZE,

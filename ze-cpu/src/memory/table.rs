@@ -11,11 +11,11 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use ze_sys::*;
 
-use super::{Allocation, Request, budget};
-use crate::device::max_allocation;
+use super::{Allocation, ContextMemory, Request, budget};
+use crate::device::{Device, max_allocation};
 use crate::engine::Region;
 use crate::error::{Error, Result, require};
-use crate::objects::{Context, Module};
+use crate::life::Life;
 use crate::os::Mapping;
 
 const MAX_ALIGNMENT: usize = 16 << 20;
@@ -71,40 +71,98 @@ impl Table {
     }
 }
 
-/// Returns the new allocation's address.
-pub(crate) fn allocate(context: &Arc<Context>, request: Request) -> Result<usize> {
-    let Request { device, size, .. } = request;
-    check_alignment(request.alignment)?;
-    budget::charge(device, size)?;
-    let allocation = check_size(request)
-        .and_then(|()| {
-            Allocation::new(context.clone(), request).map_err(|error| {
-                let message = format!("can't map {size} bytes: {error}");
-                Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
+impl ContextMemory {
+    /// Returns the new allocation's address.
+    pub fn allocate(&self, request: Request) -> Result<usize> {
+        let Request { device, size, .. } = request;
+        check_alignment(request.alignment)?;
+        budget::charge(device, size)?;
+        let allocation = check_size(request)
+            .and_then(|()| {
+                Allocation::new(self.context.clone(), request).map_err(|error| {
+                    let message = format!("can't map {size} bytes: {error}");
+                    Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
+                })
             })
-        })
-        .inspect_err(|_| budget::refund(device, size))?;
-    Ok(insert(allocation))
-}
+            .inspect_err(|_| budget::refund(device, size))?;
+        Ok(self.insert(allocation))
+    }
 
-/// Lets copies and kernel arguments reach a program-scope variable, and returns its address.
-pub(crate) fn expose_variable(module: &Module, region: Arc<Region>) -> usize {
-    let known = find(&module.context, region.address() as usize);
-    known.map_or_else(
-        || insert(Allocation::for_variable(module, region)),
-        |it| it.address(),
-    )
-}
+    /// Lets copies and kernel arguments reach a program-scope variable, and returns its address.
+    pub fn expose_variable(
+        &self,
+        module: &Arc<Life>,
+        device: Device,
+        region: Arc<Region>,
+    ) -> usize {
+        let address = region.address() as usize;
+        if self.find(address).is_none() {
+            let context = self.context.clone();
+            self.insert(Allocation::for_variable(
+                context,
+                module.clone(),
+                device,
+                region,
+            ));
+        }
+        address
+    }
 
-fn insert(allocation: Allocation) -> usize {
-    let (address, reserved) = (allocation.address(), allocation.reserved());
-    allocation.context.memory.insert(allocation.region.clone());
-    let live = Some(Arc::new(allocation));
-    TABLE
-        .write()
-        .entries
-        .insert(address, Entry { reserved, live });
-    address
+    fn insert(&self, allocation: Allocation) -> usize {
+        let (address, reserved) = (allocation.address(), allocation.reserved());
+        self.map.insert(allocation.region.clone());
+        let live = Some(Arc::new(allocation));
+        let entry = Entry { reserved, live };
+        TABLE.write().entries.insert(address, entry);
+        address
+    }
+
+    /// Frees an allocation. The caller has checked that no unfinished work uses it.
+    pub fn free(&self, allocation: &Allocation) -> Result {
+        if !allocation.is_variable() {
+            allocation.life.end()?;
+            budget::refund(allocation.device, allocation.size());
+        }
+        self.map.free(allocation.address() as u64);
+        TABLE.write().mark_freed(allocation);
+        Ok(())
+    }
+
+    /// The live allocation that holds the byte at `address`.
+    pub fn find(&self, address: usize) -> Option<Arc<Allocation>> {
+        self.resolve(address, 1).ok().flatten()
+    }
+
+    /// The allocation that holds a range, or `None` if the range is ordinary host memory.
+    pub fn resolve(&self, address: usize, size: usize) -> Result<Option<Arc<Allocation>>> {
+        let table = TABLE.read();
+        let Some((&start, entry)) = table.entry(address, size) else {
+            return Ok(None);
+        };
+        let Some(allocation) = &entry.live else {
+            let message = format!("{address:#x} is in allocation {start:#x}, which was freed");
+            return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
+        };
+        self.context
+            .check_owns(&allocation.life, &allocation.context)?;
+        let offset = address as i128 - start as i128;
+        require!(
+            offset >= 0 && offset + size as i128 <= allocation.size() as i128,
+            ZE_RESULT_ERROR_INVALID_SIZE,
+            "{size} bytes at offset {offset} are out of the bounds of {}, which has {} bytes",
+            allocation.life,
+            allocation.size()
+        );
+        Ok(Some(allocation.clone()))
+    }
+
+    /// The context's live allocations, including the variables that have been exposed.
+    pub fn allocations(&self) -> Vec<Arc<Allocation>> {
+        let table = TABLE.read();
+        let live = table.entries.values().filter_map(|it| it.live.as_ref());
+        let ours = live.filter(|it| it.context.id == self.context.id);
+        ours.cloned().collect()
+    }
 }
 
 fn check_alignment(alignment: usize) -> Result {
@@ -125,51 +183,4 @@ fn check_size(Request { size, relaxed, .. }: Request) -> Result {
          or more with ze_relaxed_allocation_limits_exp_desc_t"
     );
     Err(Error::new(ZE_RESULT_ERROR_UNSUPPORTED_SIZE, message))
-}
-
-pub(crate) fn free(allocation: &Allocation) -> Result {
-    if !allocation.is_variable() {
-        allocation.life.end(Some(&allocation.context))?;
-        budget::refund(allocation.device, allocation.size());
-    }
-    allocation.context.memory.free(allocation.address() as u64);
-    TABLE.write().mark_freed(allocation);
-    Ok(())
-}
-
-/// The live allocation that holds the byte at `address`.
-pub(crate) fn find(context: &Context, address: usize) -> Option<Arc<Allocation>> {
-    resolve(context, address, 1).ok().flatten()
-}
-
-/// The allocation that holds a range, or `None` if the range is ordinary host memory.
-pub(crate) fn resolve(
-    context: &Context,
-    address: usize,
-    size: usize,
-) -> Result<Option<Arc<Allocation>>> {
-    let table = TABLE.read();
-    let Some((&start, entry)) = table.entry(address, size) else {
-        return Ok(None);
-    };
-    let Some(allocation) = &entry.live else {
-        let message = format!("{address:#x} is in allocation {start:#x}, which was freed");
-        return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
-    };
-    context.check_owns(&allocation.life, &allocation.context)?;
-    let offset = address as i128 - start as i128;
-    require!(
-        offset >= 0 && offset + size as i128 <= allocation.size() as i128,
-        ZE_RESULT_ERROR_INVALID_SIZE,
-        "{size} bytes at offset {offset} are out of the bounds of {}, which has {} bytes",
-        allocation.life,
-        allocation.size()
-    );
-    Ok(Some(allocation.clone()))
-}
-
-pub(crate) fn all() -> Vec<Arc<Allocation>> {
-    let table = TABLE.read();
-    let entries = table.entries.values();
-    entries.filter_map(|entry| entry.live.clone()).collect()
 }

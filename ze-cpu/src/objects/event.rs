@@ -6,11 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ze_sys::*;
 
+use super::List;
 use super::exclusive::Exclusive;
-use super::{Context, Kind, Life, List};
 use crate::error::{Error, Result, require};
+use crate::life::{Kind, Life};
 use crate::settings::settings;
-use crate::work::{Scheduler, Signal};
+use crate::work::{Context, Scheduler, Signal};
 
 #[derive(Debug)]
 pub(crate) struct EventPool {

@@ -3,8 +3,8 @@
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use ze_sys::ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE;
 
-use super::Life;
 use crate::error::{Error, Result};
+use crate::life::Life;
 
 /// A lock that reports contention, as waiting would hide a race that a real driver loses.
 #[derive(Debug, Default)]

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
+use super::Module;
 use super::exclusive::Exclusive;
-use super::{Kind, Life, Module};
 use crate::engine::{self, Argument, IndirectAccess, MAX_GROUP_SIZE, ParameterKind};
 use crate::error::{Error, Result, require};
-use crate::memory;
+use crate::life::{Kind, Life};
 use crate::work::Launch;
 
 /// Larger groups gain nothing, and leave fewer to share among the cores.
@@ -110,14 +110,17 @@ impl Kernel {
             let message = format!("argument {index} of `{name}` is not set to a pointer");
             return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
         };
-        memory::resolve(&self.module.context, *address as usize, size)?;
+        self.module
+            .context
+            .memory
+            .resolve(*address as usize, size)?;
         *length = Some(size);
         Ok(())
     }
 
     fn pointee(&self, index: u32, address: usize) -> Result<Arc<Life>> {
         let name = self.code.name();
-        let Some(allocation) = memory::resolve(&self.module.context, address, 0)? else {
+        let Some(allocation) = self.module.context.memory.resolve(address, 0)? else {
             let message =
                 format!("argument {index} of `{name}`, {address:#x}, is in no allocation");
             return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));

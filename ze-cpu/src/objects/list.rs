@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 use ze_sys::*;
 
 use super::exclusive::Exclusive;
-use super::{Context, Kind, Life};
 use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result, require};
-use crate::work::{Command, Job, Lane};
+use crate::life::{Kind, Life};
+use crate::work::{Command, Context, Job, Lane};
 
 #[derive(Debug)]
 pub(crate) struct List {

@@ -8,11 +8,13 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::{Context, Kind, Life, Recipe};
+use super::Recipe;
 use crate::device::Device;
 use crate::engine::{self, BuildError, Program, Source};
 use crate::error::{Error, Result};
-use crate::{faults, memory};
+use crate::faults;
+use crate::life::{Kind, Life};
+use crate::work::Context;
 
 #[derive(Debug)]
 pub(crate) struct Module {
@@ -148,17 +150,15 @@ impl Module {
             Error::new(ZE_RESULT_ERROR_INVALID_GLOBAL_NAME, message)
         })?;
         let size = region.size();
-        let address = memory::expose_variable(self, region);
+        let address = (self.context.memory).expose_variable(&self.life, self.device, region);
         self.variables.lock().insert(address);
         Ok((address, size))
     }
 
     pub fn free_variables(&self) -> Result {
-        let addresses = self.variables.lock();
-        let mut variables = addresses
-            .iter()
-            .filter_map(|&it| memory::find(&self.context, it));
-        variables.try_for_each(|variable| memory::free(&variable))
+        let (memory, addresses) = (&self.context.memory, self.variables.lock());
+        let mut variables = addresses.iter().filter_map(|&it| memory.find(it));
+        variables.try_for_each(|variable| memory.free(&variable))
     }
 }
 

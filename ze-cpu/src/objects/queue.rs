@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Context, Kind, Life, List};
+use super::List;
 use crate::device::{Device, QueueGroup};
 use crate::error::{Result, require};
-use crate::work::{Command, Job, Lane, Operation, Signal};
+use crate::life::{Kind, Life};
+use crate::work::{Command, Context, Job, Lane, Operation, Signal};
 
 #[derive(Debug)]
 pub(crate) struct Queue {

@@ -8,8 +8,10 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use ze_sys::*;
 
-use super::{BuildLog, Context, Event, EventPool, Fence, Kernel, Kind, Life, List, Module, Queue};
+use super::{BuildLog, Event, EventPool, Fence, Kernel, List, Module, Queue};
 use crate::error::{Error, Result};
+use crate::life::{Kind, Life};
+use crate::work::Context;
 
 static OBJECTS: RwLock<BTreeMap<usize, Arc<dyn Object>>> = RwLock::new(BTreeMap::new());
 
@@ -41,7 +43,10 @@ pub(crate) trait Handled: Object + Sized {
 
     fn destroy(handle: *mut Self::Target) -> Result<Arc<Self>> {
         let object = Self::get(handle)?;
-        object.life().end(object.context())?;
+        if let Some(context) = object.context() {
+            context.scheduler.check_unused(object.life())?;
+        }
+        object.life().end()?;
         remove(&*object);
         Ok(object)
     }
@@ -56,7 +61,7 @@ pub(crate) fn all() -> Vec<Arc<dyn Object>> {
 }
 
 /// The caller's reference outlives the registry's, so the object is not dropped under the lock.
-pub(super) fn remove(object: &dyn Object) {
+pub(crate) fn remove(object: &dyn Object) {
     OBJECTS.write().remove(&object.life().id);
 }
 

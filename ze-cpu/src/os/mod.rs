@@ -42,14 +42,3 @@ pub(crate) fn keep_library_loaded() {
         }
     }
 }
-
-/// Runs after `atexit` handlers and C++ destructors, which may still be destroying objects.
-#[used]
-// SAFETY: the section holds pointers to functions of this type.
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = {
-    extern "C" fn at_exit() {
-        crate::leaks::at_exit();
-    }
-    at_exit
-};

@@ -1,14 +1,15 @@
 //! One appended command, checked and ready to run any number of times.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ze_sys::ZE_RESULT_ERROR_DEVICE_LOST;
 
 use super::Signal;
-use crate::engine::{self, Argument, IndirectAccess};
+use crate::engine::{self, Argument, IndirectAccess, MemoryMap};
 use crate::error::{Error, Result};
+use crate::life::Life;
 use crate::memory::{Pitched, Span};
-use crate::objects::{Context, Life};
 use crate::{clock, faults};
 
 #[derive(Debug)]
@@ -88,7 +89,12 @@ impl Command {
     }
 
     /// Does the work, and returns when it started and ended if its event keeps that.
-    pub(super) fn run(&self, context: &Context, seed: Option<u64>) -> Result<[u32; 2]> {
+    pub(super) fn run(
+        &self,
+        memory: &MemoryMap,
+        cancel: &AtomicBool,
+        seed: Option<u64>,
+    ) -> Result<[u32; 2]> {
         let is_timed = self.signal.as_ref().is_some_and(|signal| signal.is_timed);
         let now = || if is_timed { clock::kernel_ticks() } else { 0 };
         let start = now();
@@ -98,23 +104,23 @@ impl Command {
             Operation::CopyRegion { to, from } => to.0.copy_rows_from(&to.1, &from.0, &from.1),
             Operation::Fill { to, pattern } => to.fill(pattern),
             Operation::WriteTimestamp(to) => to.fill(&clock::ticks().to_ne_bytes()),
-            Operation::Launch(launch) => launch.run(context, seed)?,
+            Operation::Launch(launch) => launch.run(memory, cancel, seed)?,
         }
         Ok([start, now()])
     }
 }
 
 impl Launch {
-    fn run(&self, context: &Context, seed: Option<u64>) -> Result {
+    fn run(&self, memory: &MemoryMap, cancel: &AtomicBool, seed: Option<u64>) -> Result {
         faults::in_kernel(self.code.name())?;
         let outcome = self.code.run(&engine::Launch {
             arguments: &self.arguments,
             group_size: self.group_size,
             group_count: self.group_count,
             global_offset: self.global_offset,
-            memory: &context.memory,
+            memory,
             indirect_access: self.indirect_access,
-            cancel: context.scheduler.cancel_flag(),
+            cancel,
             seed,
         });
         outcome.map_err(|fault| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, fault))

@@ -14,10 +14,10 @@ use ze_sys::*;
 
 use super::hardware_queue::HardwareQueue;
 use super::scheduler::{Backlog, Guard};
-use super::{Job, order};
+use super::{Context, Job, order};
 use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result};
-use crate::objects::{Context, Life};
+use crate::life::Life;
 use crate::settings::settings;
 
 #[derive(Debug)]
@@ -160,7 +160,8 @@ impl Runner {
             state.transfers += usize::from(is_transfer);
             let seed = self.rng.as_mut().map(|rng| rng.u64(..));
             let outcome = MutexGuard::unlocked(&mut state, || {
-                let run = AssertUnwindSafe(|| job.command.run(&context, seed));
+                let (memory, cancel) = (&context.memory.map, context.scheduler.cancel_flag());
+                let run = AssertUnwindSafe(|| job.command.run(memory, cancel, seed));
                 let outcome = panic::catch_unwind(run).unwrap_or_else(|_| {
                     let message = "ze-cpu panicked in a command, which is a bug in ze-cpu";
                     Err(Error::new(ZE_RESULT_ERROR_DEVICE_LOST, message))

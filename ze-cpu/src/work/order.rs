@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::hardware_queue::Ticket;
 use super::{Command, Operation};
-use crate::objects::Life;
+use crate::life::Life;
 
 /// How far ahead the seeded mode looks for a command to run early.
 const WINDOW: usize = 16;

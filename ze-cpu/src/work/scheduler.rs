@@ -15,7 +15,7 @@ use ze_sys::*;
 use super::{Job, Signal};
 use crate::clock;
 use crate::error::{Error, Result, require};
-use crate::objects::Life;
+use crate::life::Life;
 use crate::settings::settings;
 
 /// How long a thread spins before it sleeps: about what it costs to be woken.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use crate::objects::Life;
+use crate::life::Life;
 
 /// A flag that stays set until it is reset. The scheduler's lock orders every access to it.
 #[derive(Debug)]

@@ -140,7 +140,7 @@ pub(in crate::abi) fn write_timestamp(
     let append = unsafe { Append::new(list, signal, count, waits) }?;
     let address = to.as_const().checked()?.expose_provenance();
     // SAFETY: the application keeps the memory valid until the command has run.
-    let to = unsafe { Span::new(&append.list.context, address, size_of::<u64>()) }?;
+    let to = unsafe { Span::new(&append.list.context.memory, address, size_of::<u64>()) }?;
     append.finish(Operation::WriteTimestamp(to))
 }
 

@@ -5,8 +5,10 @@ use ze_sys::*;
 use super::driver;
 use crate::abi::pointer::{Const, Mut};
 use crate::device::Device;
-use crate::error::Result;
-use crate::objects::{Context, Handled};
+use crate::error::{Result, require};
+use crate::leaks::LiveObjects;
+use crate::objects::{Handled, registry};
+use crate::work::Context;
 
 pub(in crate::abi) fn create(
     driver: ze_driver_handle_t,
@@ -36,8 +38,26 @@ pub(in crate::abi) fn create_for_devices(
     out.write_with(|| Ok(Context::new(devices.collect::<Result<_>>()?).register()))
 }
 
-pub(in crate::abi) fn destroy(context: ze_context_handle_t) -> Result {
-    Context::get(context)?.close()
+/// A context has to be empty, unless it is lost. In that case its objects are destroyed with it.
+pub(in crate::abi) fn destroy(handle: ze_context_handle_t) -> Result {
+    let context = Context::get(handle)?;
+    let is_ours = |owner: Option<&Context>| owner.is_some_and(|it| it.handle() == handle);
+    let mut left = LiveObjects::matching(is_ours);
+    left.contexts = 0;
+    require!(
+        left.total() == 0 || context.scheduler.is_lost(),
+        ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+        "{} is destroyed before its objects, which leak: {left}",
+        context.life
+    );
+    Context::destroy(handle)?;
+    for object in registry::all() {
+        if is_ours(object.context()) {
+            registry::remove(&*object);
+        }
+    }
+    let memory = &context.memory;
+    (memory.allocations().iter()).try_for_each(|allocation| memory.free(allocation))
 }
 
 pub(in crate::abi) fn status(context: ze_context_handle_t) -> Result {

@@ -5,7 +5,8 @@ use ze_sys::*;
 use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::error::{Error, Result, require};
-use crate::objects::{Context, Event, EventPool, Handled};
+use crate::objects::{Event, EventPool, Handled};
+use crate::work::Context;
 
 pub(in crate::abi) fn create_pool(
     context: ze_context_handle_t,

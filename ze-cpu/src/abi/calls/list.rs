@@ -7,8 +7,9 @@ use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
 use crate::error::Result;
-use crate::objects::{Context, Handled, List};
+use crate::objects::{Handled, List};
 use crate::settings::settings;
+use crate::work::Context;
 
 type Handle = ze_command_list_handle_t;
 

@@ -11,9 +11,10 @@ use crate::abi::structure::Structure;
 use crate::device::Device;
 use crate::engine::MemoryKind;
 use crate::error::{Error, Result, require};
-use crate::memory::{self, Allocation, Request};
-use crate::objects::{Context, Handled};
+use crate::memory::{Allocation, Request};
+use crate::objects::Handled;
 use crate::os;
+use crate::work::Context;
 
 /// Checks a descriptor, and tells whether it lifts the limit on size.
 fn is_relaxed<T: Structure>(desc: Const<T>) -> Result<bool> {
@@ -24,8 +25,13 @@ fn is_relaxed<T: Structure>(desc: Const<T>) -> Result<bool> {
     Ok(limits.read()?.flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE != 0)
 }
 
-fn allocate(context: &Arc<Context>, request: Request, out: Mut<*mut c_void>) -> Result {
-    out.write_with(|| memory::allocate(context, request).map(ptr::with_exposed_provenance_mut))
+fn allocate(context: &Context, request: Request, out: Mut<*mut c_void>) -> Result {
+    out.write_with(|| {
+        context
+            .memory
+            .allocate(request)
+            .map(ptr::with_exposed_provenance_mut)
+    })
 }
 
 pub(in crate::abi) fn allocate_device(
@@ -61,7 +67,7 @@ pub(in crate::abi) fn allocate_host(
         alignment,
         relaxed: is_relaxed(desc)?,
     };
-    allocate(&Context::get(context)?, request, out)
+    allocate(&*Context::get(context)?, request, out)
 }
 
 pub(in crate::abi) fn allocate_shared(
@@ -91,14 +97,15 @@ pub(super) fn allocation(
     address: usize,
     size: usize,
 ) -> Result<Arc<Allocation>> {
-    memory::resolve(context, address, size)?.ok_or_else(|| {
+    context.memory.resolve(address, size)?.ok_or_else(|| {
         let message = format!("{address:#x} is in no allocation");
         Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
     })
 }
 
 pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
-    let allocation = allocation(&*Context::get(context)?, pointer.addr(), 0)?;
+    let context = Context::get(context)?;
+    let allocation = allocation(&context, pointer.addr(), 0)?;
     require!(
         !allocation.is_variable(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
@@ -111,7 +118,8 @@ pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -
         "{pointer:p} is not the start of {}",
         allocation.life
     );
-    memory::free(&allocation)
+    context.scheduler.check_unused(&allocation.life)?;
+    context.memory.free(&allocation)
 }
 
 pub(in crate::abi) fn properties(
@@ -120,7 +128,7 @@ pub(in crate::abi) fn properties(
     out: Mut<ze_memory_allocation_properties_t>,
     device_out: Mut<ze_device_handle_t>,
 ) -> Result {
-    let allocation = memory::find(&*Context::get(context)?, pointer.addr());
+    let allocation = Context::get(context)?.memory.find(pointer.addr());
     let mut properties = ze_memory_allocation_properties_t::default();
     if let Some(allocation) = &allocation {
         properties.type_ = match allocation.region.kind() {
@@ -143,7 +151,7 @@ pub(in crate::abi) fn address_range(
     base: Mut<*mut c_void>,
     size: Mut<usize>,
 ) -> Result {
-    let Some(allocation) = memory::find(&*Context::get(context)?, pointer.addr()) else {
+    let Some(allocation) = Context::get(context)?.memory.find(pointer.addr()) else {
         let message = format!("{pointer:p} is in no allocation");
         return Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
     };

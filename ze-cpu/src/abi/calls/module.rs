@@ -11,7 +11,8 @@ use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
 use crate::device::Device;
 use crate::error::{Result, require};
-use crate::objects::{BuildLog, Context, Handled, Input, Module, Recipe};
+use crate::objects::{BuildLog, Handled, Input, Module, Recipe};
+use crate::work::Context;
 
 const LARGE_BUFFER_OPTIONS: [&[u8]; 2] = [
     b"-ze-opt-greater-than-4GB-buffer-required",

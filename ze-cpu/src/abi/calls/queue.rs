@@ -7,7 +7,8 @@ use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
 use crate::error::{Result, require};
-use crate::objects::{Context, Fence, Handled, Queue};
+use crate::objects::{Fence, Handled, Queue};
+use crate::work::Context;
 
 /// What a queue and an immediate list take from their descriptor.
 pub(super) struct Options {

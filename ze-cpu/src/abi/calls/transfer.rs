@@ -13,10 +13,10 @@ use crate::device::QueueGroup;
 use crate::engine::MemoryKind;
 use crate::error::{Result, require};
 use crate::faults;
-use crate::memory::{self, Pitched, Span};
-use crate::objects::{Context, Handled, List};
+use crate::memory::{Pitched, Span};
+use crate::objects::{Handled, List};
 use crate::settings::settings;
-use crate::work::Operation;
+use crate::work::{Context, Operation};
 
 type Handle = ze_command_list_handle_t;
 
@@ -48,8 +48,8 @@ pub(in crate::abi) fn copy_from_context(
     let source_context = Context::get(source_context)?;
     // SAFETY: the application keeps both ranges valid until the command has run.
     let (to, from) = unsafe {
-        let to = Span::new(&append.list.context, to.expose_provenance(), size)?;
-        let from = Span::new(&source_context, from.expose_provenance(), size)?;
+        let to = Span::new(&append.list.context.memory, to.expose_provenance(), size)?;
+        let from = Span::new(&source_context.memory, from.expose_provenance(), size)?;
         (to, from)
     };
     require!(
@@ -99,15 +99,15 @@ pub(in crate::abi) fn copy_region(
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
-    let context = &append.list.context;
+    let memory = &append.list.context.memory;
     let side = |base: *const c_void, region: Const<_>, pitch, slice_pitch| {
         let base = base.expose_provenance();
         let layout = Pitched::new(base, region.read()?, pitch, slice_pitch)?;
         // From the base too, so that an origin beyond an allocation is not taken for host memory.
         // SAFETY: only the region is accessed, which the application keeps valid until then.
         unsafe {
-            Span::new(context, base, layout.address - base + layout.extent)?;
-            Result::Ok((Span::new(context, layout.address, layout.extent)?, layout))
+            Span::new(memory, base, layout.address - base + layout.extent)?;
+            Result::Ok((Span::new(memory, layout.address, layout.extent)?, layout))
         }
     };
     let sides = |to, from| {
@@ -130,7 +130,9 @@ pub(in crate::abi) fn copy_region(
     );
     if settings().quirks.region_copy_drops_offset && append.list.group == QueueGroup::Copy {
         let start_of_allocation = |base: *const c_void| {
-            memory::find(context, base.addr()).map_or(base, |it| base.with_addr(it.address()))
+            memory
+                .find(base.addr())
+                .map_or(base, |it| base.with_addr(it.address()))
         };
         (to, from) = sides(start_of_allocation(bases[0]), start_of_allocation(bases[1]))?;
     }
@@ -164,7 +166,7 @@ pub(in crate::abi) fn fill(
     // SAFETY: `pattern_size` is the length of `pattern`.
     let pattern = unsafe { Const::<u8>::from_raw(pattern.cast()).slice(pattern_size) }?.into();
     // SAFETY: the range is in an allocation.
-    let to = unsafe { Span::new(&append.list.context, to.addr(), size) }?;
+    let to = unsafe { Span::new(&append.list.context.memory, to.addr(), size) }?;
     append.finish(Operation::Fill { to, pattern })
 }
 

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use ze_sys::*;
 
-use super::Context;
 use crate::error::{Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +96,16 @@ impl Life {
         self.parent.as_ref().is_some_and(|it| it.id == parent.id)
     }
 
+    /// Checks that `object`, whose context is `owner`, belongs to this context.
+    pub fn check_owns(&self, object: &Self, owner: &Self) -> Result {
+        require!(
+            self.id == owner.id,
+            ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            "{object} belongs to {owner}, not to {self}"
+        );
+        Ok(())
+    }
+
     pub fn acquire(&self) {
         self.uses.fetch_add(1, Relaxed);
     }
@@ -113,17 +122,15 @@ impl Life {
         self.has_ended.load(Relaxed)
     }
 
-    /// Marks the object as destroyed, if the rules allow that now.
-    pub fn end(&self, context: Option<&Context>) -> Result {
+    /// Marks the object as destroyed, unless it still has children. The caller has checked that no
+    /// unfinished work uses it.
+    pub fn end(&self) -> Result {
         let children = self.children.load(Relaxed);
         require!(
             children == 0,
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
             "{self} is destroyed before {children} of the objects created from it"
         );
-        if let Some(context) = context {
-            context.scheduler.check_unused(self)?;
-        }
         require!(
             !self.has_ended.swap(true, Relaxed),
             ZE_RESULT_ERROR_INVALID_NULL_HANDLE,

@@ -1,33 +1,34 @@
 //! A context: the unit of ownership, and of failure.
 
-use std::ptr;
 use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Handled, Kind, Life, registry};
+use super::Scheduler;
 use crate::device::Device;
 use crate::engine::MemoryMap;
 use crate::error::{Error, Result, require};
-use crate::leaks::LiveObjects;
-use crate::memory;
+use crate::life::{Kind, Life};
+use crate::memory::ContextMemory;
 use crate::settings::settings;
-use crate::work::Scheduler;
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub life: Arc<Life>,
-    /// What its kernels can reach.
-    pub memory: MemoryMap,
+    pub memory: ContextMemory,
     pub scheduler: Scheduler,
     devices: Vec<Device>,
 }
 
 impl Context {
     pub fn new(devices: Vec<Device>) -> Self {
+        let life = Life::new(Kind::Context, None);
         Self {
-            life: Life::new(Kind::Context, None),
-            memory: MemoryMap::default(),
+            memory: ContextMemory {
+                context: life.clone(),
+                map: MemoryMap::default(),
+            },
+            life,
             scheduler: Scheduler::default(),
             devices,
         }
@@ -60,35 +61,6 @@ impl Context {
     }
 
     pub fn check_owns(&self, object: &Life, owner: &Self) -> Result {
-        require!(
-            ptr::eq(self, owner),
-            ZE_RESULT_ERROR_INVALID_ARGUMENT,
-            "{object} belongs to {}, not to {}",
-            owner.life,
-            self.life
-        );
-        Ok(())
-    }
-
-    /// Destroys the context, which must be empty unless it is lost.
-    pub fn close(&self) -> Result {
-        let is_ours = |context: Option<&Self>| context.is_some_and(|it| ptr::eq(it, self));
-        let mut left = LiveObjects::matching(is_ours);
-        left.contexts = 0;
-        require!(
-            left.total() == 0 || self.scheduler.is_lost(),
-            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
-            "{} is destroyed before its objects, which leak: {left}",
-            self.life
-        );
-        Self::destroy(self.handle())?;
-        for object in registry::all() {
-            if is_ours(object.context()) {
-                registry::remove(&*object);
-            }
-        }
-        let allocations = memory::all();
-        let mut ours = allocations.iter().filter(|it| is_ours(Some(&it.context)));
-        ours.try_for_each(|allocation| memory::free(allocation))
+        self.life.check_owns(object, &owner.life)
     }
 }
