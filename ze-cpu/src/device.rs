@@ -1,4 +1,5 @@
-//! The devices, which are the same on every machine so that tests repeat.
+//! The devices that the driver reports. They are the same on every machine, so that tests are
+//! reproducible.
 
 use std::ptr;
 use std::sync::OnceLock;
@@ -8,7 +9,7 @@ use ze_sys::*;
 use crate::error::{Error, Result, require};
 use crate::settings::settings;
 
-/// The largest allocation without the relaxed-limits descriptor: that of an Arc A770.
+/// The largest allocation that needs no relaxed-limits descriptor. An Arc A770 has the same limit.
 const MAX_ALLOCATION: u64 = (4 << 30) - (8 << 10);
 
 /// For each root device, why it was lost for good. Only the quirk `device_stays_lost` sets these.
@@ -74,7 +75,8 @@ impl Device {
         uuid
     }
 
-    /// Its domain is one that no real device has, so nothing in sysfs is taken to describe this one.
+    /// No real device is in this PCI domain, so a program won't mistake a device in sysfs for this
+    /// one.
     pub fn pci_address(self) -> ze_pci_address_ext_t {
         ze_pci_address_ext_t {
             domain: 0xffff,
@@ -89,7 +91,7 @@ pub(crate) fn max_allocation() -> u64 {
     MAX_ALLOCATION.min(settings().memory)
 }
 
-/// A command queue group. Its value is its ordinal.
+/// A command queue group. Casting it to an integer gives its ordinal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum QueueGroup {
     Compute,

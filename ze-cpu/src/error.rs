@@ -1,4 +1,4 @@
-//! Why a call did not succeed.
+//! The error type of every call.
 
 use std::fmt;
 
@@ -11,7 +11,8 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
 pub(crate) struct Error {
     pub code: ze_result_t,
     pub message: String,
-    /// Whether the caller broke a rule. A correct program can get the other errors.
+    /// Whether the caller broke a rule of the C API. Other errors, such as running out of memory,
+    /// can also happen to a correct program.
     pub is_misuse: bool,
 }
 
@@ -38,7 +39,7 @@ impl Error {
     }
 }
 
-/// Reports a misuse unless the condition holds.
+/// Returns a misuse error from the enclosing function unless the condition holds.
 macro_rules! require {
     ($condition:expr, $code:expr, $($message:tt)+) => {
         if !$condition {
@@ -48,8 +49,8 @@ macro_rules! require {
 }
 pub(crate) use require;
 
-/// Writes a line to stderr in one piece. Unlike `eprintln!`, it can't panic, and a test harness
-/// can't capture it and then lose it in a crash.
+/// Writes a line to stderr with a single write. Unlike `eprintln!`, it never panics. It also
+/// bypasses the output capture of Rust's test harness, which would lose the line in a crash.
 pub(crate) fn print_line(line: impl fmt::Display) {
     let _ = crate::os::write_stderr(format!("{line}\n").as_bytes());
 }

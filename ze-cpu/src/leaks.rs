@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::life::Kind;
+use crate::lifetime::Kind;
 use crate::objects::registry;
 use crate::settings::settings_if_loaded;
 use crate::work::Context;
@@ -40,15 +40,16 @@ impl LiveObjects {
         self.counts().map(|(_, count)| count).sum()
     }
 
-    /// Counts the objects whose context passes `filter`. A build log has none.
+    /// Counts the objects whose context passes `filter`. For a build log, which belongs to no
+    /// context, the filter is given `None`.
     pub(crate) fn matching(filter: impl Fn(Option<&Context>) -> bool) -> Self {
         let mut live = Self::default();
         for object in registry::all() {
             if !filter(object.context()) {
                 continue;
             }
-            *live.count_of(object.life().kind) += 1;
-            if let (Kind::Context, Some(context)) = (object.life().kind, object.context()) {
+            *live.count_of(object.lifetime().kind) += 1;
+            if let (Kind::Context, Some(context)) = (object.lifetime().kind, object.context()) {
                 let allocations = context.memory.allocations();
                 live.allocations += allocations.iter().filter(|it| !it.is_variable()).count();
             }
@@ -77,7 +78,7 @@ impl LiveObjects {
     }
 }
 
-/// Reads like `1 context, 2 allocations`.
+/// Prints the counts in the form `1 context, 2 allocations`.
 impl fmt::Display for LiveObjects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.total() == 0 {
@@ -113,6 +114,6 @@ extern "C" fn check_at_exit() {
     // An application can't know whether a lost context still uses its objects, so it may leak them.
     let leaked = LiveObjects::matching(|context| context.is_none_or(|it| !it.scheduler.is_lost()));
     if leaked.total() > 0 {
-        misuse::announce(format_args!("leaked at exit: {leaked}"));
+        misuse::report(format_args!("leaked at exit: {leaked}"));
     }
 }

@@ -1,9 +1,10 @@
 //! A Level Zero driver that runs SPIR-V on the CPU, checks every access and injects faults.
 //!
-//! It sits behind the real C ABI, so the code that drives it is the code that drives a GPU. Rust
-//! programs link it and call [`api`]. Others name `libze_cpu.so` in `ZE_ENABLE_ALT_DRIVERS`, and
-//! Intel's loader loads it. That needs the default feature `loadable`, which exports C names that
-//! the loader has too. Turn it off if you only link this crate.
+//! It implements the real C API, so the same code runs on it and on a GPU. A Rust program links
+//! this crate and calls [`api`]. Any other program sets `ZE_ENABLE_ALT_DRIVERS` to the path of
+//! `libze_cpu.so`, which Intel's loader then loads. That needs the default feature `loadable`,
+//! which exports C functions under the same names as the loader's own. Turn the feature off if you
+//! only link this crate.
 //!
 //! ```
 //! use ze_sys::*;
@@ -41,7 +42,7 @@ mod engine;
 mod error;
 mod faults;
 mod leaks;
-mod life;
+mod lifetime;
 mod memory;
 mod misuse;
 mod objects;

@@ -38,15 +38,15 @@ pub(crate) fn record(call: Function, message: &str) {
         call,
         message: message.to_owned(),
     };
-    announce(&misuse);
+    report(&misuse);
     let mut record = RECORD.lock();
     if record.len() < MAX_RECORDED {
         record.push(misuse);
     }
 }
 
-/// Prints a misuse, and ends the process in strict mode.
-pub(crate) fn announce(misuse: impl fmt::Display) {
+/// Prints a misuse, and aborts the process if `ZE_CPU_STRICT` is set.
+pub(crate) fn report(misuse: impl fmt::Display) {
     print_line(format_args!("ze-cpu: misuse: {misuse}"));
     if settings().strict {
         process::abort();

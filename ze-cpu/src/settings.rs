@@ -13,13 +13,13 @@ const DEFAULT_MEMORY: u64 = 16 << 30;
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
-    /// What is wrong with the variables. Every call fails with it.
+    /// Set if a variable is not valid. Every call then fails with this error.
     pub error: Option<Error>,
     pub seed: Option<u64>,
     pub strict: bool,
     pub checks_leaks_at_exit: bool,
     pub quirks: Quirks,
-    /// The bytes of memory of each root device.
+    /// The size of each root device's memory, in bytes.
     pub memory: u64,
     pub threads: Option<usize>,
     pub trace: Option<File>,
@@ -87,7 +87,7 @@ fn threads(text: &str) -> Parsed<usize> {
     count.ok_or_else(|| format!("expected a number from 1 to 1024, found `{text}`"))
 }
 
-/// Takes what `ZE_SAFE_CACHE_SIZE` does, such as `512M`, `512m` and `1 GiB`.
+/// Parses a size in the syntax of `ZE_SAFE_CACHE_SIZE`, such as `512M`, `512m` or `1 GiB`.
 fn bytes(text: &str) -> Parsed<u64> {
     let upper = text.to_uppercase();
     let scaled = upper.trim().trim_end_matches('B').trim_end_matches('I');

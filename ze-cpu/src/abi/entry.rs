@@ -19,19 +19,21 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// This thread's last error, which stays valid until its next one.
+/// The message of this thread's last error. The pointer is valid until the thread's next error.
 pub(super) fn last_error() -> *const c_char {
     let text = LAST_ERROR.try_with(|text| text.borrow().as_ptr());
     text.unwrap_or(c"".as_ptr())
 }
 
-/// Runs one call. `subject` is its first argument, if that is a handle.
-fn enter(function: Function, subject: usize, body: impl FnOnce() -> Result) -> ze_result_t {
-    conclude(function, || admit(function, subject).and_then(|()| body()))
+/// Runs one call. `first_handle` is its first argument if that is a handle, and otherwise 0.
+fn enter(function: Function, first_handle: usize, body: impl FnOnce() -> Result) -> ze_result_t {
+    to_result_code(function, || {
+        before_call(function, first_handle).and_then(|()| body())
+    })
 }
 
-/// Turns the outcome of `body` into a result code.
-pub(super) fn conclude(function: Function, body: impl FnOnce() -> Result) -> ze_result_t {
+/// Runs `body`, and turns its error or its panic into a result code.
+pub(super) fn to_result_code(function: Function, body: impl FnOnce() -> Result) -> ze_result_t {
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => ZE_RESULT_SUCCESS,
         Ok(Err(error)) => report(function, error),
@@ -49,7 +51,7 @@ static CONFIGURATION: LazyLock<Result> = LazyLock::new(|| {
     settings().error.clone().map_or(Ok(()), Err)
 });
 
-fn admit(function: Function, subject: usize) -> Result {
+fn before_call(function: Function, first_handle: usize) -> Result {
     if let Err(error) = &*CONFIGURATION
         && function != Function::zeDriverGetLastErrorDescription
     {
@@ -60,7 +62,7 @@ fn admit(function: Function, subject: usize) -> Result {
     }
     faults::at_call(function).inspect_err(|error| {
         if error.code == ZE_RESULT_ERROR_DEVICE_LOST
-            && let Some(object) = registry::find(subject)
+            && let Some(object) = registry::find(first_handle)
             && let Some(context) = object.context()
         {
             context.lose(error.clone());
@@ -79,25 +81,27 @@ fn report(function: Function, error: Error) -> ze_result_t {
     error.code
 }
 
-/// A Rust function that can stand behind a C function. `Signature` only tells the arities apart.
+/// A Rust function that can be wrapped in a C function. `Signature` is the tuple of its parameter
+/// types. It is only there so that each number of parameters can have its own `impl`.
 pub(super) trait Export<Signature>: Copy {
     /// The type of the C function.
     type Extern;
 
-    /// Wraps this function. Neither it nor `name` may capture anything.
+    /// Returns the C function that wraps this one. Neither `self` nor `name` may capture anything,
+    /// since a C function pointer has no room for data.
     fn export<Name: Fn() -> Function + Copy>(self, name: Name) -> Self::Extern;
 }
 
 /// # Safety
 ///
-/// A value of `T` must have existed, so that this is a copy of it.
-unsafe fn conjure<T: Copy>() -> T {
+/// A value of the zero-sized type `T` must have existed. The result is a copy of that value.
+unsafe fn zero_sized_value<T: Copy>() -> T {
     const { assert!(size_of::<T>() == 0) };
-    // SAFETY: a type of no size that has a value has only that one.
+    // SAFETY: a zero-sized type has at most one value, and the caller guarantees that it has one.
     unsafe { mem::zeroed() }
 }
 
-/// Implements [`Export`] for these parameters, and for each shorter list.
+/// Implements [`Export`] for functions with this many parameters, and for those with fewer.
 macro_rules! export {
     () => {};
     ($first:ident: $First:ident $(, $rest:ident: $Rest:ident)*) => {
@@ -117,9 +121,10 @@ macro_rules! export {
                     Name: Fn() -> Function + Copy,
                 {
                     // SAFETY: `export` was given a value of each type.
-                    let (body, name) = unsafe { (conjure::<Body>(), conjure::<Name>()) };
+                    let (body, name) = unsafe { (zero_sized_value::<Body>(), zero_sized_value::<Name>()) };
                     enter(name(), $First::handle(&$first), || {
-                        // SAFETY: the application passes what the headers ask for.
+                        // SAFETY: the application must pass arguments that are valid by the C
+                        // headers.
                         unsafe { body($First::from_raw($first), $($Rest::from_raw($rest)),*) }
                     })
                 }

@@ -1,8 +1,8 @@
 //! The C ABI.
 //!
-//! Each function in `calls` is plain Rust that returns a `Result`. `entry` wraps it in an
-//! `extern "C"` function, and `table` lists those under their C names, for [`lookup`] and for the
-//! loader.
+//! Each function in `calls` is plain Rust and returns a `Result`. `entry` wraps it in an `extern
+//! "C"` function. `table` lists the wrapped functions under their C names, for [`lookup`] and for
+//! the loader.
 
 mod calls;
 mod entry;
@@ -24,9 +24,9 @@ pub fn lookup(name: &CStr) -> *const c_void {
     function.map_or(ptr::null(), table::address_of)
 }
 
-/// The driver's functions, to call with no loader in between.
+/// Returns a table of the driver's functions, which calls them directly and needs no loader.
 pub fn api() -> Api {
-    // SAFETY: `table` checks each function's type against its slot in the DDI tables.
+    // SAFETY: `table` checks each function's type against its field in the DDI tables.
     unsafe { Api::from_lookup(lookup) }
 }
 

@@ -1,8 +1,9 @@
-//! The application's pointers.
+//! Wrappers for the pointers that the application passes.
 //!
-//! Only a C call can make a [`Const`] or a [`Mut`], and its caller promises that each is null or
-//! points at what the headers say. So reading or writing one value is safe. How long an array is
-//! depends on another argument, so that takes `unsafe`.
+//! A [`Const`] or a [`Mut`] always comes from an argument of a C call. The application guarantees
+//! that such a pointer is null or points to what the headers describe, so reading or writing one
+//! value through it is safe. The length of an array is in another argument, so the methods for
+//! arrays are `unsafe`.
 
 use std::any::type_name;
 use std::ffi::{CStr, c_char};
@@ -12,9 +13,9 @@ use ze_sys::*;
 
 use crate::error::{Result, require};
 
-/// The type in which a function of `calls` takes an argument.
+/// A type that a function in `calls` can have as a parameter.
 pub(super) trait Parameter {
-    /// The type in the headers.
+    /// The parameter's type in the C headers.
     type Raw;
 
     /// # Safety
@@ -22,7 +23,7 @@ pub(super) trait Parameter {
     /// A pointer must be null, misaligned, or valid for its use until the call returns.
     unsafe fn from_raw(raw: Self::Raw) -> Self;
 
-    /// The argument as a handle, or 0.
+    /// Returns the argument's value if it can be a handle, and otherwise 0.
     fn handle(_: &Self::Raw) -> usize {
         0
     }
@@ -42,7 +43,7 @@ macro_rules! plain_parameters {
 
 plain_parameters!(u32, u64, usize, ze_memory_advice_t, *const std::ffi::c_void);
 
-/// A handle, or an address that the call itself does not follow.
+/// A handle, or an address that the call does not dereference.
 impl<T> Parameter for *mut T {
     type Raw = Self;
 
@@ -101,7 +102,7 @@ impl<T: Copy> Const<T> {
         (!self.0.is_null()).then_some(self)
     }
 
-    /// The address, once it is known to be neither null nor misaligned.
+    /// Returns the raw pointer, after checking that it is neither null nor misaligned.
     pub fn checked(self) -> Result<*const T> {
         check(self.0).map(|()| self.0)
     }
@@ -132,7 +133,8 @@ impl<T: Copy> Const<T> {
 impl Const<c_char> {
     /// # Safety
     ///
-    /// The headers must call this a null-terminated string, and it must not outlive the call.
+    /// The headers must describe this argument as a null-terminated string, and the slice must not
+    /// outlive the call.
     pub unsafe fn string<'a>(self) -> Result<&'a [u8]> {
         // SAFETY: it is a C string.
         Ok(unsafe { CStr::from_ptr(self.checked()?) }.to_bytes())
@@ -152,12 +154,13 @@ impl<T: Copy> Mut<T> {
         self.write_with(|| Ok(value))
     }
 
-    /// Writes an output that the headers call optional.
-    pub fn write_if_wanted(self, value: T) -> Result {
+    /// Writes an optional output, unless the pointer is null.
+    pub fn write_optional(self, value: T) -> Result {
         self.optional().map_or(Ok(()), |it| it.write(value))
     }
 
-    /// Checks the pointer first, so that no object is created only to be lost.
+    /// Writes the value that `create` returns. The pointer is checked first, so that a bad pointer
+    /// doesn't leak a newly created object.
     pub fn write_with(self, create: impl FnOnce() -> Result<T>) -> Result {
         check(self.0)?;
         let value = create()?;
@@ -166,7 +169,8 @@ impl<T: Copy> Mut<T> {
         Ok(())
     }
 
-    /// Answers a count-then-fill call, with `put` for each item that the application has room for.
+    /// Implements a call that the application makes twice: first with a count of 0 to get the
+    /// number of items, then with an array. `put` writes each item that fits in the array.
     ///
     /// # Safety
     ///
@@ -177,44 +181,45 @@ impl<T: Copy> Mut<T> {
         items: impl IntoIterator<Item = Item>,
         put: impl Fn(Self, Item) -> Result,
     ) -> Result {
-        let room = count.as_const().read()? as usize;
-        if room == 0 || self.0.is_null() {
+        let capacity = count.as_const().read()? as usize;
+        if capacity == 0 || self.0.is_null() {
             return count.write(items.into_iter().count() as u32);
         }
         let mut written = 0;
-        for item in items.into_iter().take(room) {
+        for item in items.into_iter().take(capacity) {
             put(Self(self.0.wrapping_add(written)), item)?;
             written += 1;
         }
         count.write(written as u32)
     }
 
-    /// [`Self::enumerate_with`], for items that are written as they are.
+    /// Like [`Self::enumerate_with`], but writes each item unchanged.
     ///
     /// # Safety
     ///
     /// `count` must be the argument that gives this array's length.
     pub unsafe fn enumerate(self, count: Mut<u32>, items: impl IntoIterator<Item = T>) -> Result {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees what this call requires.
         unsafe { self.enumerate_with(count, items, Self::write) }
     }
 
-    /// Answers a size-then-fill call.
+    /// Implements a call that the application makes twice: first with no buffer to get the size,
+    /// then with a buffer to get the contents.
     ///
     /// # Safety
     ///
     /// `size` must be the argument that gives this array's length.
     pub unsafe fn copy_out(self, size: Mut<usize>, items: &[T]) -> Result {
-        let room = if self.0.is_null() {
+        let capacity = if self.0.is_null() {
             0
         } else {
             size.as_const().read()?
         };
-        if room > 0 {
+        if capacity > 0 {
             require!(
-                room >= items.len(),
+                capacity >= items.len(),
                 ZE_RESULT_ERROR_INVALID_SIZE,
-                "the answer has {} bytes, and the buffer only {room}",
+                "the result needs {} bytes, but the buffer has only {capacity}",
                 items.len()
             );
             check(self.0)?;
@@ -226,26 +231,29 @@ impl<T: Copy> Mut<T> {
 }
 
 impl Mut<c_char> {
-    /// Answers a size-then-fill call with a null-terminated string, cut short if it must be.
+    /// Like [`Self::copy_out`], for a null-terminated string. The string is truncated if the buffer
+    /// is too small.
     ///
     /// # Safety
     ///
     /// `size` must be the argument that gives this array's length.
     pub unsafe fn copy_string_out(self, size: Mut<usize>, text: &str) -> Result {
-        let room = self.optional().map(|_| size.as_const().read());
-        let length = room.transpose()?.and_then(|room| room.checked_sub(1));
+        let capacity = self.optional().map(|_| size.as_const().read());
+        let length = capacity
+            .transpose()?
+            .and_then(|capacity| capacity.checked_sub(1));
         let bytes = text.bytes().take(length.unwrap_or(usize::MAX)).chain([0]);
         let string: Vec<_> = bytes.map(|byte| byte as c_char).collect();
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees what this call requires.
         unsafe { self.copy_out(size, &string) }
     }
 }
 
-/// A string for a `char[N]` field.
+/// Converts a string for a `char[N]` field, and truncates it if it is too long.
 pub(super) fn c_array<const N: usize>(text: impl AsRef<[u8]>) -> [c_char; N] {
     let mut array = [0; N];
-    for (slot, &byte) in array[..N - 1].iter_mut().zip(text.as_ref()) {
-        *slot = byte as c_char;
+    for (element, &byte) in array[..N - 1].iter_mut().zip(text.as_ref()) {
+        *element = byte as c_char;
     }
     array
 }

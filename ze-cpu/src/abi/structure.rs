@@ -8,7 +8,7 @@ use ze_sys::*;
 use super::pointer::{Const, Mut, Parameter};
 use crate::error::{Error, Result, require};
 
-/// A longer `pNext` chain is taken for a loop.
+/// A `pNext` chain of this length is assumed to be a loop.
 const MAX_CHAIN: usize = 64;
 
 type Header = ze_base_desc_t;
@@ -93,10 +93,11 @@ impl<T: Structure> Const<T> {
         self.read()
     }
 
-    /// The structure of type `Extension` in the chain. Those of unknown types are passed over.
+    /// Finds the structure of type `Extension` in the `pNext` chain. Structures of other types are
+    /// skipped.
     pub fn extension<Extension: Structure>(self) -> Result<Option<Const<Extension>>> {
         let found = self.find(Some(Extension::stype()))?;
-        // SAFETY: the application vouches for its chain, and the `stype` names the type.
+        // SAFETY: the application must pass a valid chain, and `stype` identifies the type.
         Ok(found.map(|it| unsafe { Const::from_raw(it.cast()) }))
     }
 
@@ -113,7 +114,8 @@ impl<T: Structure> Const<T> {
                 ZE_RESULT_ERROR_INVALID_ARGUMENT,
                 "pNext is {link:p}, which is neither null nor a structure's address"
             );
-            // SAFETY: the application vouches for its chain.
+            // SAFETY: the application must pass a valid chain, and `link` is neither null nor
+            // misaligned.
             if Some(unsafe { (*link).stype.0 }) == stype {
                 return Ok(Some(link));
             }
@@ -124,12 +126,12 @@ impl<T: Structure> Const<T> {
 }
 
 impl<T: Structure> Mut<T> {
-    /// Fills in properties. The application's `stype` and `pNext` stay.
-    pub fn describe(self, properties: T) -> Result {
-        self.describe_as(T::stype(), properties)
+    /// Fills in an output structure, and keeps the `stype` and `pNext` that the application set.
+    pub fn write_properties(self, properties: T) -> Result {
+        self.write_properties_as(T::stype(), properties)
     }
 
-    pub fn describe_as(self, stype: u32, mut properties: T) -> Result {
+    pub fn write_properties_as(self, stype: u32, mut properties: T) -> Result {
         self.as_const().check_stype(stype)?;
         let theirs = self.as_const().checked()?.cast::<Header>();
         // SAFETY: both structures start with a header.
@@ -138,16 +140,17 @@ impl<T: Structure> Mut<T> {
     }
 
     /// Fills in the structure of type `Extension`, if the chain has one.
-    pub fn describe_extension<Extension: Structure>(self, properties: Extension) -> Result {
+    pub fn write_extension<Extension: Structure>(self, properties: Extension) -> Result {
         let Some(extension) = self.as_const().extension::<Extension>()? else {
             return Ok(());
         };
         // SAFETY: the chain of an output is writable.
-        unsafe { Mut::from_raw(extension.checked()?.cast_mut()) }.describe(properties)
+        unsafe { Mut::from_raw(extension.checked()?.cast_mut()) }.write_properties(properties)
     }
 }
 
-/// Checks that `value` is no greater than the last of its enumeration, or than all its flags.
+/// Checks the value of an enumeration or a set of flags. `greatest` is the last enumerator, or all
+/// the flags together.
 pub(super) fn check_range(what: &str, value: u32, greatest: u32) -> Result {
     require!(
         value <= greatest,

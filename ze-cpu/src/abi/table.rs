@@ -1,7 +1,9 @@
-//! Every function of the driver: its slot in the loader's tables, its C name and its body.
+//! Lists every function of the driver with its field in the loader's dispatch (DDI) tables, its C
+//! name and its Rust implementation.
 //!
-//! The tables' getters are exported only with the feature `loadable`. They are compiled without it
-//! too, since they check each function's type.
+//! The loader fills each table by calling a getter, such as `zeGetGlobalProcAddrTable`. The getters
+//! are exported only with the feature `loadable`. They are always compiled, because they make the
+//! compiler check each function's type.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -26,11 +28,11 @@ fn check_getter(version: ze_api_version_t, table: *mut c_void) -> ze_result_t {
     }
 }
 
-/// Exports a getter for each table. `[n]` is the API version, 1.n, that added a slot: an older
-/// loader's table ends before it.
+/// Defines a getter for each table. `[n]` means that API version 1.n added the field. An older
+/// loader passes a shorter table, so the getter must not write that field.
 macro_rules! tables {
     ($($getter:ident: $table:ty {
-        $([$minor:literal] $slot:ident: $name:ident => $body:path,)*
+        $([$minor:literal] $field:ident: $name:ident => $body:path,)*
     })*) => {
         pub(super) fn address_of(function: Function) -> *const c_void {
             match function {
@@ -46,8 +48,8 @@ macro_rules! tables {
             unsafe extern "C" fn $getter(version: ze_api_version_t, table: *mut $table) -> ze_result_t {
                 let result = check_getter(version, table.cast());
                 $(if result == ZE_RESULT_SUCCESS && version.0 >= ZE_MAKE_VERSION(1, $minor) {
-                    // SAFETY: a loader of this version passes a table that has this slot.
-                    unsafe { (*table).$slot = Some($body.export(|| Function::$name)) };
+                    // SAFETY: a loader of this version passes a table that has this field.
+                    unsafe { (*table).$field = Some($body.export(|| Function::$name)) };
                 })*
                 result
             }
@@ -91,8 +93,8 @@ tables! {
         [0] pfnGetMemoryProperties: zeDeviceGetMemoryProperties => device::memory,
         [0] pfnGetMemoryAccessProperties: zeDeviceGetMemoryAccessProperties => device::memory_access,
         [0] pfnGetCacheProperties: zeDeviceGetCacheProperties => device::caches,
-        [0] pfnGetImageProperties: zeDeviceGetImageProperties => device::lacks::<ze_device_image_properties_t>,
-        [0] pfnGetExternalMemoryProperties: zeDeviceGetExternalMemoryProperties => device::lacks::<ze_device_external_memory_properties_t>,
+        [0] pfnGetImageProperties: zeDeviceGetImageProperties => device::unsupported::<ze_device_image_properties_t>,
+        [0] pfnGetExternalMemoryProperties: zeDeviceGetExternalMemoryProperties => device::unsupported::<ze_device_external_memory_properties_t>,
         [0] pfnGetP2PProperties: zeDeviceGetP2PProperties => device::peer,
         [0] pfnCanAccessPeer: zeDeviceCanAccessPeer => device::can_access_peer,
         [0] pfnGetStatus: zeDeviceGetStatus => device::status,

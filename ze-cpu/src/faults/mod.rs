@@ -1,4 +1,4 @@
-//! Failure on demand.
+//! Fault injection: makes chosen calls and kernels crash, hang or fail.
 
 mod effect;
 mod parse;
@@ -38,7 +38,7 @@ pub struct Faults {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Rule {
-    /// As the user wrote it.
+    /// The rule as the user wrote it, for error messages.
     text: String,
     target: Target,
     when: When,
@@ -59,21 +59,21 @@ enum When {
     Probability(f64),
 }
 
-/// The faults in force, and how often each rule's target has been used.
-struct Plan {
+/// The faults that are being injected, and how often each rule's target has been used.
+struct ActiveFaults {
     faults: Faults,
     uses: Vec<AtomicU64>,
 }
 
-static PLAN: RwLock<Option<Plan>> = RwLock::new(None);
+static ACTIVE: RwLock<Option<ActiveFaults>> = RwLock::new(None);
 
-/// Whether there is a plan: all that a call pays for when there is none.
-static ARMED: AtomicBool = AtomicBool::new(false);
+/// Whether any fault is set. When none is, a call only reads this flag, and takes no lock.
+static HAS_FAULTS: AtomicBool = AtomicBool::new(false);
 
-/// Replaces the faults of this whole process, those from `ZE_CPU_FAULTS` included. `#N` counts from
-/// here.
+/// Replaces the faults of the whole process, including those from `ZE_CPU_FAULTS`. The counts for
+/// `#N` start again from 1.
 pub fn set_faults(faults: Faults) {
-    install(&mut PLAN.write(), faults);
+    install(&mut ACTIVE.write(), faults);
 }
 
 /// Stops injecting faults in this process.
@@ -83,38 +83,38 @@ pub fn clear_faults() {
 
 /// Installs the faults from `ZE_CPU_FAULTS`, unless [`set_faults`] was called first.
 pub(crate) fn set_initial_faults(faults: Faults) {
-    let mut plan = PLAN.write();
-    if plan.is_none() {
-        install(&mut plan, faults);
+    let mut active = ACTIVE.write();
+    if active.is_none() {
+        install(&mut active, faults);
     }
 }
 
-fn install(plan: &mut Option<Plan>, faults: Faults) {
-    ARMED.store(faults != Faults::default(), Relaxed);
-    *plan = Some(Plan {
+fn install(active: &mut Option<ActiveFaults>, faults: Faults) {
+    HAS_FAULTS.store(faults != Faults::default(), Relaxed);
+    *active = Some(ActiveFaults {
         uses: faults.rules.iter().map(|_| AtomicU64::new(0)).collect(),
         faults,
     });
 }
 
-fn ask<T: Default>(question: impl FnOnce(&Plan) -> T) -> T {
-    if !ARMED.load(Relaxed) {
+fn with_active<T: Default>(read: impl FnOnce(&ActiveFaults) -> T) -> T {
+    if !HAS_FAULTS.load(Relaxed) {
         return T::default();
     }
-    PLAN.read().as_ref().map(question).unwrap_or_default()
+    ACTIVE.read().as_ref().map(read).unwrap_or_default()
 }
 
 pub(crate) fn at_call(call: Function) -> Result {
-    fire(|target| *target == Target::Call(call) || *target == Target::AnyCall)
+    inject(|target| *target == Target::Call(call) || *target == Target::AnyCall)
 }
 
 pub(crate) fn in_kernel(name: &str) -> Result {
-    fire(|target| matches!(target, Target::Kernel(kernel) if kernel == name))
+    inject(|target| matches!(target, Target::Kernel(kernel) if kernel == name))
 }
 
-fn fire(is_used: impl Fn(&Target) -> bool) -> Result {
-    // An effect may never return, so it runs after the plan is unlocked.
-    let due: Vec<Rule> = ask(|Plan { faults, uses }| {
+fn inject(is_used: impl Fn(&Target) -> bool) -> Result {
+    // An effect may never return, so the effects run after the lock has been released.
+    let due: Vec<Rule> = with_active(|ActiveFaults { faults, uses }| {
         let mut due = Vec::new();
         for (index, rule) in faults.rules.iter().enumerate() {
             if is_used(&rule.target) {
@@ -130,7 +130,8 @@ fn fire(is_used: impl Fn(&Target) -> bool) -> Result {
 }
 
 impl When {
-    /// A draw depends on its inputs alone, and not on what other threads or rules drew before.
+    /// Whether the rule fires at the `nth` use of its target. The random choice depends only on the
+    /// arguments, and not on other threads or rules, so a seed reproduces it.
     fn includes(self, nth: u64, seeds: [u64; 2]) -> bool {
         match self {
             Self::Always => true,
@@ -145,11 +146,11 @@ impl When {
 }
 
 pub(crate) fn drops_kernel(name: &str) -> bool {
-    ask(|plan| plan.faults.dropped_kernels.iter().any(|it| it == name))
+    with_active(|active| active.faults.dropped_kernels.iter().any(|it| it == name))
 }
 
 pub(crate) fn has_small_bar() -> bool {
-    ask(|plan| plan.faults.small_bar)
+    with_active(|active| active.faults.small_bar)
 }
 
 pub(crate) fn at_init() {
@@ -158,7 +159,8 @@ pub(crate) fn at_init() {
     }
 }
 
-/// Intel's driver makes such a copy by CPU, through a mapping of VRAM that a small BAR can't back.
+/// Intel's driver makes such a copy with the CPU, through a mapping of device memory. With a small
+/// BAR, touching that mapping raises SIGBUS.
 pub(crate) fn at_immediate_copy_between_host_and_device() {
     let is = |name, value| env::var_os(name).is_some_and(|it| it == value);
     let avoided = || is("NEOReadDebugKeys", "1") && is("ExperimentalCopyThroughLock", "0");

@@ -11,7 +11,7 @@ use super::{Effect, Faults, Rule, Target, When};
 /// The status with which Intel's SPIR-V translator exits.
 const DEFAULT_EXIT_STATUS: u8 = 10;
 
-/// A rule that can't be read. Its text names the rule and shows the syntax.
+/// A fault rule that can't be parsed. Its message quotes the rule and shows the correct syntax.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseFaultsError {
     rule: String,

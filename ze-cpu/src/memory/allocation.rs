@@ -13,13 +13,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::device::Device;
 use crate::engine::{MemoryKind, MemoryMap, Region};
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::os::{Mapping, page_size};
 
-/// What fresh memory holds, so that reading it before writing it shows.
+/// The byte that fills fresh memory, so that a read of uninitialised memory is noticed.
 const POISON: u8 = 0xA5;
 
-/// Device memory up to this size comes from the heap, as a process may have only so many mappings.
+/// Device memory up to this size comes from the heap, because Linux limits the number of mappings
+/// in a process.
 const HEAP_UP_TO: usize = 64 << 10;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -27,7 +28,7 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 /// The memory of one context. Its methods are in `table`.
 #[derive(Debug)]
 pub(crate) struct ContextMemory {
-    pub context: Arc<Life>,
+    pub context: Arc<Lifetime>,
     /// The allocations that the context's kernels can reach.
     pub map: MemoryMap,
 }
@@ -44,22 +45,24 @@ pub(crate) struct Request {
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
-    /// For a program-scope variable, that of its module.
-    pub life: Arc<Life>,
-    pub(super) context: Arc<Life>,
+    /// A program-scope variable shares the lifetime of its module.
+    pub lifetime: Arc<Lifetime>,
+    pub(super) context: Arc<Lifetime>,
     pub device: Option<Device>,
     pub region: Arc<Region>,
-    /// Never used again, unlike the address.
+    /// Identifies the allocation. Unlike an address, an id is never reused.
     pub id: u64,
-    /// A variable has none: the engine gives it an address that no host memory can have.
+    /// The reserved address range. A program-scope variable needs none, because the engine gives it
+    /// an address that no host memory can have.
     pub(super) addresses: Option<Arc<Mapping>>,
 }
 
 impl Allocation {
-    pub(super) fn new(context: Arc<Life>, request: Request) -> io::Result<Self> {
+    pub(super) fn new(context: Arc<Lifetime>, request: Request) -> io::Result<Self> {
         let Request { kind, size, .. } = request;
         let alignment = request.alignment.max(page_size());
-        // The spare byte keeps a pointer just past the end from being the next allocation's start.
+        // One extra byte is reserved, so that a pointer just past the end is never the start of the
+        // next allocation.
         let mut addresses = Mapping::reserve(size + 1 + (alignment - page_size()))?;
         let address = addresses.address().next_multiple_of(alignment);
         if kind != MemoryKind::Device {
@@ -81,7 +84,7 @@ impl Allocation {
         let bytes = NonNull::new(ptr::with_exposed_provenance_mut(bytes));
         let bytes = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self {
-            life: Life::with_id(Kind::Allocation, address, None),
+            lifetime: Lifetime::with_id(Kind::Allocation, address, None),
             context,
             device: request.device,
             // SAFETY: `owner` keeps at least `size` writable bytes at `bytes`, and is used for
@@ -93,13 +96,13 @@ impl Allocation {
     }
 
     pub(super) fn for_variable(
-        context: Arc<Life>,
-        module: Arc<Life>,
+        context: Arc<Lifetime>,
+        module: Arc<Lifetime>,
         device: Device,
         region: Arc<Region>,
     ) -> Self {
         Self {
-            life: module,
+            lifetime: module,
             context,
             device: Some(device),
             region,
@@ -128,7 +131,8 @@ impl Allocation {
     }
 }
 
-/// The pages of a mapping whose addresses stay reserved for a while after they are freed.
+/// Frees a mapping's pages when it is dropped. The addresses stay reserved for longer, so that a
+/// use after free can be recognised.
 struct Pages(Arc<Mapping>);
 
 impl Drop for Pages {

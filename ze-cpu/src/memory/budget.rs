@@ -21,19 +21,19 @@ pub(crate) fn bytes_in_use(device: Device) -> u64 {
 }
 
 /// Takes `size` bytes from a device's memory, or from the host's.
-pub(super) fn charge(device: Option<Device>, size: usize) -> Result {
+pub(super) fn reserve(device: Option<Device>, size: usize) -> Result {
     let (total, code) = match device {
         Some(_) => (settings().memory, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
         None => (HOST_MEMORY, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
     };
     let add = |used: u64| used.checked_add(size as u64).filter(|&sum| sum <= total);
-    let charged = counter(device).try_update(Relaxed, Relaxed, add);
-    charged.map(drop).map_err(|used| {
+    let reserved = counter(device).try_update(Relaxed, Relaxed, add);
+    reserved.map(drop).map_err(|used| {
         let message = format!("can't allocate {size} bytes: {used} of {total} are in use");
         Error::new(code, message)
     })
 }
 
-pub(super) fn refund(device: Option<Device>, size: usize) {
+pub(super) fn release(device: Option<Device>, size: usize) {
     counter(device).fetch_sub(size as u64, Relaxed);
 }

@@ -10,5 +10,5 @@ mod table;
 
 pub(crate) use allocation::{Allocation, ContextMemory, Request};
 pub(crate) use budget::bytes_in_use;
-pub(crate) use pitched::Pitched;
+pub(crate) use pitched::PitchedLayout;
 pub(crate) use span::Span;

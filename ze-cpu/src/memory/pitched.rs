@@ -1,23 +1,23 @@
-//! The layout of one side of a region copy.
+//! The layout of the source or the destination of a region copy.
 
 use ze_sys::{ZE_RESULT_ERROR_INVALID_SIZE, ze_copy_region_t};
 
 use crate::error::{Result, require};
 
-/// Rows of bytes at rising offsets, none of which overlap.
+/// Rows of bytes at increasing addresses. The rows don't overlap each other.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pitched {
+pub(crate) struct PitchedLayout {
     /// Where the first row starts. The offsets of rows count from there.
     pub address: usize,
     /// The bytes from the start of the first row to the end of the last.
     pub extent: usize,
-    /// Bytes a row, rows a slice, and slices.
+    /// The width in bytes, the height in rows and the depth in slices.
     pub shape: [usize; 3],
     pitch: usize,
     slice_pitch: usize,
 }
 
-impl Pitched {
+impl PitchedLayout {
     pub fn new(
         base: usize,
         region: ze_copy_region_t,
@@ -75,7 +75,8 @@ impl Pitched {
             .flat_map(move |z| (0..height).map(move |y| z * self.slice_pitch + y * self.pitch))
     }
 
-    /// Whether any byte is in both. Two regions can interleave and still share none.
+    /// Whether the two regions have a byte in common. Their rows can interleave without
+    /// overlapping.
     pub fn overlaps(&self, other: &Self) -> bool {
         let mut theirs = other.rows().map(|row| other.address + row).peekable();
         self.rows().map(|row| self.address + row).any(|ours| {

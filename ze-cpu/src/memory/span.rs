@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::{Allocation, ContextMemory, Pitched};
+use super::{Allocation, ContextMemory, PitchedLayout};
 use crate::engine::MemoryKind;
 use crate::error::{Result, require};
 use crate::os;
 
-/// Bytes of an allocation, which it keeps alive, or of the application's ordinary memory.
+/// A range in an allocation, which the span keeps alive, or in the application's ordinary host
+/// memory.
 #[derive(Debug)]
 pub(crate) struct Span {
     allocation: Option<Arc<Allocation>>,
-    /// Where the bytes really are, which for device memory is not their address.
+    /// The host address of the bytes. For device memory it differs from the address that the
+    /// application sees.
     bytes: usize,
     size: usize,
 }
@@ -73,7 +75,12 @@ impl Span {
         unsafe { ptr::copy(source.at(0, self.size), self.at(0, self.size), self.size) };
     }
 
-    pub fn copy_rows_from(&self, layout: &Pitched, source: &Self, source_layout: &Pitched) {
+    pub fn copy_rows_from(
+        &self,
+        layout: &PitchedLayout,
+        source: &Self,
+        source_layout: &PitchedLayout,
+    ) {
         let width = layout.width();
         for (to, from) in layout.rows().zip(source_layout.rows()) {
             // SAFETY: `at` checks both ranges.

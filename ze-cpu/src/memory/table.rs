@@ -1,8 +1,8 @@
 //! Every allocation of the process, by address.
 //!
-//! A copy accepts ordinary host memory, so an address that is not in here is taken for that. To tell
-//! a use after free from it, recently freed ranges stay in the table, and stay reserved so that the
-//! operating system can't give them to anyone else.
+//! A copy accepts ordinary host memory, so any address that is not in this table counts as such. To
+//! recognise a use after free, recently freed ranges stay in the table. Their addresses also stay
+//! reserved, so that the operating system can't reuse them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use super::{Allocation, ContextMemory, Request, budget};
 use crate::device::{Device, max_allocation};
 use crate::engine::Region;
 use crate::error::{Error, Result, require};
-use crate::life::Life;
+use crate::lifetime::Lifetime;
 use crate::os::Mapping;
 
 const MAX_ALIGNMENT: usize = 16 << 20;
@@ -42,8 +42,9 @@ struct Entry {
 }
 
 impl Table {
-    /// The start and entry of the allocation whose reservation holds `address`, or else of the
-    /// first that a range of `size` bytes from there runs into.
+    /// Finds the allocation whose reserved range contains `address`. If there is none, finds the
+    /// first allocation that the `size` bytes from `address` run into. Returns its start and its
+    /// entry.
     fn entry(&self, address: usize, size: usize) -> Option<(&usize, &Entry)> {
         let below = self.entries.range(..=address).next_back();
         below
@@ -76,7 +77,7 @@ impl ContextMemory {
     pub fn allocate(&self, request: Request) -> Result<usize> {
         let Request { device, size, .. } = request;
         check_alignment(request.alignment)?;
-        budget::charge(device, size)?;
+        budget::reserve(device, size)?;
         let allocation = check_size(request)
             .and_then(|()| {
                 Allocation::new(self.context.clone(), request).map_err(|error| {
@@ -84,14 +85,14 @@ impl ContextMemory {
                     Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
                 })
             })
-            .inspect_err(|_| budget::refund(device, size))?;
+            .inspect_err(|_| budget::release(device, size))?;
         Ok(self.insert(allocation))
     }
 
     /// Lets copies and kernel arguments reach a program-scope variable, and returns its address.
     pub fn expose_variable(
         &self,
-        module: &Arc<Life>,
+        module: &Arc<Lifetime>,
         device: Device,
         region: Arc<Region>,
     ) -> usize {
@@ -120,8 +121,8 @@ impl ContextMemory {
     /// Frees an allocation. The caller has checked that no unfinished work uses it.
     pub fn free(&self, allocation: &Allocation) -> Result {
         if !allocation.is_variable() {
-            allocation.life.end()?;
-            budget::refund(allocation.device, allocation.size());
+            allocation.lifetime.mark_destroyed()?;
+            budget::release(allocation.device, allocation.size());
         }
         self.map.free(allocation.address() as u64);
         TABLE.write().mark_freed(allocation);
@@ -144,13 +145,13 @@ impl ContextMemory {
             return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
         };
         self.context
-            .check_owns(&allocation.life, &allocation.context)?;
+            .check_owns(&allocation.lifetime, &allocation.context)?;
         let offset = address as i128 - start as i128;
         require!(
             offset >= 0 && offset + size as i128 <= allocation.size() as i128,
             ZE_RESULT_ERROR_INVALID_SIZE,
             "{size} bytes at offset {offset} are out of the bounds of {}, which has {} bytes",
-            allocation.life,
+            allocation.lifetime,
             allocation.size()
         );
         Ok(Some(allocation.clone()))
@@ -179,7 +180,7 @@ fn check_size(Request { size, relaxed, .. }: Request) -> Result {
         return Ok(());
     }
     let message = format!(
-        "can't allocate {size} bytes: a size is from 1 to {limit}, \
+        "can't allocate {size} bytes: the size must be from 1 to {limit}, \
          or more with ze_relaxed_allocation_limits_exp_desc_t"
     );
     Err(Error::new(ZE_RESULT_ERROR_UNSUPPORTED_SIZE, message))

@@ -9,13 +9,13 @@ use ze_sys::*;
 use super::List;
 use super::exclusive::Exclusive;
 use crate::error::{Error, Result, require};
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::settings::settings;
 use crate::work::{Context, Scheduler, Signal};
 
 #[derive(Debug)]
 pub(crate) struct EventPool {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub context: Arc<Context>,
     size: u32,
     has_timestamps: bool,
@@ -31,7 +31,7 @@ impl EventPool {
             "the event pool is empty"
         );
         Ok(Self {
-            life: Life::new(Kind::EventPool, None),
+            lifetime: Lifetime::new(Kind::EventPool, None),
             context,
             size,
             has_timestamps,
@@ -43,7 +43,7 @@ impl EventPool {
 
 #[derive(Debug)]
 pub(crate) struct Event {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub pool: Arc<EventPool>,
     state: Mutex<State>,
     index: u32,
@@ -77,32 +77,32 @@ impl Mode {
 
 impl Event {
     pub fn new(pool: &Arc<EventPool>, index: u32) -> Result<Self> {
-        let _creating = pool.creating.write(&pool.life)?;
+        let _creating = pool.creating.write(&pool.lifetime)?;
         require!(
             index < pool.size,
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
-            "index {index} is beyond {}, which has {} events",
-            pool.life,
+            "index {index} is out of range for {}, which has {} events",
+            pool.lifetime,
             pool.size
         );
         require!(
             pool.taken.lock().insert(index),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "index {index} of {} already has an event",
-            pool.life
+            pool.lifetime
         );
-        let life = Life::new(Kind::Event, Some(&pool.life));
+        let lifetime = Lifetime::new(Kind::Event, Some(&pool.lifetime));
         let can_convert = settings().quirks.counter_based_events && !pool.has_timestamps;
         Ok(Self {
             state: Mutex::new(State {
-                signal: Signal::new(life.clone(), pool.has_timestamps, false),
+                signal: Signal::new(lifetime.clone(), pool.has_timestamps, false),
                 mode: if can_convert {
                     Mode::Undecided
                 } else {
                     Mode::Regular
                 },
             }),
-            life,
+            lifetime,
             pool: pool.clone(),
             index,
         })
@@ -126,7 +126,7 @@ impl Event {
         if state.mode != Mode::Regular && list.is_in_order_immediate() {
             // Waits that were appended earlier keep the point that the event stood for then.
             if state.mode.is_counter_based() {
-                state.signal = Signal::new(self.life.clone(), false, false);
+                state.signal = Signal::new(self.lifetime.clone(), false, false);
             }
             state.mode = Mode::CounterBased;
         } else {
@@ -171,14 +171,14 @@ impl Event {
         if !state.mode.is_counter_based() {
             return self.scheduler().reset(&state.signal);
         }
-        self.scheduler().check_unused(&self.life)?;
+        self.scheduler().check_unused(&self.lifetime)?;
         state.mode = Mode::CounterBasedAndReset;
         Ok(())
     }
 
     fn counter_based_error(&self, code: ze_result_t, problem: &str) -> Error {
         let cause = "became counter-based when an in-order immediate list signalled it";
-        Error::new(code, format!("{} {cause}, so {problem}", self.life))
+        Error::new(code, format!("{} {cause}, so {problem}", self.lifetime))
     }
 
     pub fn release_index(&self) {

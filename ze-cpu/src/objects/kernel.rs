@@ -8,15 +8,15 @@ use super::Module;
 use super::exclusive::Exclusive;
 use crate::engine::{self, Argument, IndirectAccess, MAX_GROUP_SIZE, ParameterKind};
 use crate::error::{Error, Result, require};
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::work::Launch;
 
-/// Larger groups gain nothing, and leave fewer to share among the cores.
+/// Larger groups run no faster, and leave fewer groups to spread over the cores.
 const MAX_SUGGESTED_GROUP_SIZE: u32 = 256;
 
 #[derive(Debug)]
 pub(crate) struct Kernel {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub module: Arc<Module>,
     pub code: Arc<engine::Kernel>,
     state: Exclusive<State>,
@@ -33,15 +33,16 @@ struct State {
 #[derive(Clone, Debug)]
 struct Binding {
     argument: Argument,
-    /// What a pointer points into. It may be freed while the argument stays set.
-    allocation: Option<Arc<Life>>,
+    /// The allocation that a pointer argument points into. The application may free it while the
+    /// argument is still set.
+    allocation: Option<Arc<Lifetime>>,
 }
 
 impl Kernel {
     pub fn new(module: Arc<Module>, name: &[u8]) -> Result<Self> {
         let code = module.kernel(name)?;
         Ok(Self {
-            life: Life::new(Kind::Kernel, Some(&module.life)),
+            lifetime: Lifetime::new(Kind::Kernel, Some(&module.lifetime)),
             state: Exclusive::new(State {
                 arguments: vec![None; code.parameters().len()],
                 group_size: code.required_group_size().unwrap_or([1; 3]),
@@ -53,13 +54,14 @@ impl Kernel {
         })
     }
 
-    /// Checks an argument's index and size, so that the caller knows that its value can be read.
+    /// Checks an argument's index and size, and returns the kind of its parameter. The caller may
+    /// then read `size` bytes of the value.
     pub fn parameter(&self, index: u32, size: usize, has_value: bool) -> Result<ParameterKind> {
         let (name, parameters) = (self.code.name(), self.code.parameters());
         require!(
             (index as usize) < parameters.len(),
             ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
-            "`{name}` has {} parameters, and so no argument {index}",
+            "`{name}` has {} parameters, so there is no argument {index}",
             parameters.len()
         );
         let kind = parameters[index as usize];
@@ -79,7 +81,7 @@ impl Kernel {
         require!(
             size == expected,
             ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
-            "argument {index} of `{name}` has {expected} bytes, not {size}"
+            "argument {index} of `{name}` takes {expected} bytes, not {size}"
         );
         Ok(kind)
     }
@@ -93,7 +95,7 @@ impl Kernel {
             } => Some(self.pointee(index, address as usize)?),
             _ => None,
         };
-        self.state.write(&self.life)?.arguments[index as usize] = Some(Binding {
+        self.state.write(&self.lifetime)?.arguments[index as usize] = Some(Binding {
             argument,
             allocation,
         });
@@ -102,7 +104,7 @@ impl Kernel {
 
     /// Lets a pointer argument reach only `size` bytes from where it points, until it is set again.
     pub fn set_bounds(&self, index: u32, size: usize) -> Result {
-        let mut state = self.state.write(&self.life)?;
+        let mut state = self.state.write(&self.lifetime)?;
         let binding = state.arguments.get_mut(index as usize);
         let argument = binding.and_then(Option::as_mut).map(|it| &mut it.argument);
         let Some(Argument::Pointer { address, length }) = argument else {
@@ -118,7 +120,7 @@ impl Kernel {
         Ok(())
     }
 
-    fn pointee(&self, index: u32, address: usize) -> Result<Arc<Life>> {
+    fn pointee(&self, index: u32, address: usize) -> Result<Arc<Lifetime>> {
         let name = self.code.name();
         let Some(allocation) = self.module.context.memory.resolve(address, 0)? else {
             let message =
@@ -126,22 +128,22 @@ impl Kernel {
             return Err(Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
         };
         require!(
-            allocation.size() as u64 <= 1 << 32 || self.module.recipe.large_buffers,
+            allocation.size() as u64 <= 1 << 32 || self.module.source.large_buffers,
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "argument {index} of `{name}` is in an allocation above 4 GiB, \
              but the module was built without -ze-opt-greater-than-4GB-buffer-required"
         );
-        Ok(allocation.life.clone())
+        Ok(allocation.lifetime.clone())
     }
 
     pub fn set_group_size(&self, size: [u32; 3]) -> Result {
         let problem = match self.code.required_group_size() {
             Some(required) if size != required => format!("it requires {required:?}"),
             _ if engine::group_items(size).is_none() => {
-                format!("a group has from 1 to {MAX_GROUP_SIZE} work items")
+                format!("a group must have from 1 to {MAX_GROUP_SIZE} work items")
             }
             _ => {
-                self.state.write(&self.life)?.group_size = size;
+                self.state.write(&self.lifetime)?.group_size = size;
                 return Ok(());
             }
         };
@@ -151,18 +153,19 @@ impl Kernel {
         Err(Error::new(code, message))
     }
 
-    /// The required size, or else one that divides the grid, and is as wide as can be.
+    /// Returns the size that the kernel requires, if it has one. Otherwise picks a size that
+    /// divides the grid, as large as possible in x, then y, then z.
     pub fn suggest_group_size(&self, grid: [u32; 3]) -> Result<[u32; 3]> {
         require!(
             !grid.contains(&0),
             ZE_RESULT_ERROR_INVALID_GLOBAL_WIDTH_DIMENSION,
             "a grid of {grid:?} is empty"
         );
-        let mut room = MAX_SUGGESTED_GROUP_SIZE;
+        let mut capacity = MAX_SUGGESTED_GROUP_SIZE;
         let largest_divisor = |length: u32| {
-            let mut sizes = (1..=room.min(length)).rev();
+            let mut sizes = (1..=capacity.min(length)).rev();
             let size = sizes.find(|&it| length.is_multiple_of(it)).unwrap_or(1);
-            room /= size;
+            capacity /= size;
             size
         };
         let required = self.code.required_group_size();
@@ -170,23 +173,23 @@ impl Kernel {
     }
 
     pub fn set_global_offset(&self, offset: [u32; 3]) -> Result {
-        self.state.write(&self.life)?.global_offset = offset;
+        self.state.write(&self.lifetime)?.global_offset = offset;
         Ok(())
     }
 
     pub fn indirect_access(&self) -> Result<ze_kernel_indirect_access_flags_t> {
-        Ok(self.state.read(&self.life)?.indirect_access)
+        Ok(self.state.read(&self.lifetime)?.indirect_access)
     }
 
     pub fn set_indirect_access(&self, flags: ze_kernel_indirect_access_flags_t) -> Result {
-        self.state.write(&self.life)?.indirect_access = flags;
+        self.state.write(&self.lifetime)?.indirect_access = flags;
         Ok(())
     }
 
-    /// Takes the kernel's present state for a launch.
+    /// Checks the kernel's current arguments and group size, and copies them into a launch.
     pub fn launch(&self, group_count: [u32; 3]) -> Result<Launch> {
         let name = self.code.name();
-        let state = self.state.read(&self.life)?;
+        let state = self.state.read(&self.lifetime)?;
         let group_size = state.group_size;
         require!(
             (0..3).all(|axis| group_size[axis].checked_mul(group_count[axis]).is_some()),
@@ -196,7 +199,7 @@ impl Kernel {
 
         let mut arguments = Vec::with_capacity(state.arguments.len());
         let mut uses = Vec::with_capacity(state.arguments.len() + 1);
-        uses.push(self.life.clone());
+        uses.push(self.lifetime.clone());
         for (index, binding) in state.arguments.iter().enumerate() {
             let Some(binding) = binding else {
                 let message = format!("argument {index} of `{name}` was never set");
@@ -204,7 +207,7 @@ impl Kernel {
             };
             if let Some(allocation) = &binding.allocation {
                 require!(
-                    !allocation.has_ended(),
+                    !allocation.is_destroyed(),
                     ZE_RESULT_ERROR_INVALID_ARGUMENT,
                     "argument {index} of `{name}` is in {allocation}, which was freed"
                 );
@@ -237,7 +240,8 @@ impl Kernel {
             return Ok(());
         }
         let name = self.code.name();
-        let message = format!("`{name}` needs {total} bytes of local memory, of {limit}");
+        let message =
+            format!("`{name}` needs {total} bytes of local memory, but the limit is {limit}");
         Err(Error::new(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, message))
     }
 }

@@ -1,18 +1,18 @@
-//! What the application's handles stand for, and the rules for using each.
+//! The objects behind the application's handles, and the rules for using each of them.
 
 mod event;
 mod exclusive;
 mod kernel;
 mod list;
 mod module;
+mod module_source;
 mod queue;
-mod recipe;
 pub(crate) mod registry;
 
 pub(crate) use event::{Event, EventPool};
 pub(crate) use kernel::Kernel;
 pub(crate) use list::List;
 pub(crate) use module::{BuildLog, Module};
+pub(crate) use module_source::{ModuleSource, SpirvInput};
 pub(crate) use queue::{Fence, Queue};
-pub(crate) use recipe::{Input, Recipe};
-pub(crate) use registry::Handled;
+pub(crate) use registry::HasHandle;

@@ -8,24 +8,25 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::Recipe;
+use super::ModuleSource;
 use crate::device::Device;
 use crate::engine::{self, BuildError, Program, Source};
 use crate::error::{Error, Result};
 use crate::faults;
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::work::Context;
 
 #[derive(Debug)]
 pub(crate) struct Module {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub context: Arc<Context>,
     pub device: Device,
     pub has_imports: bool,
-    pub recipe: Arc<Recipe>,
-    /// While imports are unresolved, the error has the build log that names them.
-    built: Mutex<Result<Arc<Built>>>,
-    /// The application keeps pointers to these.
+    pub source: Arc<ModuleSource>,
+    /// The compiled code. While imports are unresolved, this is an error whose message names them.
+    built: Mutex<Result<Arc<Compiled>>>,
+    /// The kernels' names. `zeModuleGetKernelNames` returns pointers into them, so they never
+    /// change.
     names: OnceLock<Vec<CString>>,
     /// The addresses of the variables that the application has asked for.
     variables: Mutex<BTreeSet<usize>>,
@@ -33,38 +34,43 @@ pub(crate) struct Module {
 
 /// A program, and those of its kernels that belong to one module.
 #[derive(Debug)]
-struct Built {
+struct Compiled {
     program: Arc<Program>,
-    /// That of the whole program.
-    recipe: Arc<Recipe>,
+    /// The inputs of the whole program, including the other modules that were linked into it.
+    source: Arc<ModuleSource>,
     kernels: Vec<Arc<engine::Kernel>>,
 }
 
-impl Built {
-    fn new(program: Arc<Program>, recipe: Arc<Recipe>, inputs: Range<usize>) -> Arc<Self> {
+impl Compiled {
+    fn new(program: Arc<Program>, source: Arc<ModuleSource>, inputs: Range<usize>) -> Arc<Self> {
         let kernels = (program.kernels().iter())
             .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
             .cloned()
             .collect();
         Arc::new(Self {
             program,
-            recipe,
+            source,
             kernels,
         })
     }
 }
 
 impl Module {
-    /// With `must_link`, an unresolved import fails the build, rather than wait for [`Self::link`].
+    /// Builds a module. If `must_link` is set, an unresolved import fails the build. Otherwise the
+    /// module is unusable until [`Self::link`] resolves the import.
     pub fn build(
         context: Arc<Context>,
         device: Device,
-        recipe: Recipe,
+        source: ModuleSource,
         must_link: bool,
     ) -> Result<Self> {
-        let recipe = Arc::new(recipe);
-        let built = match compile(&recipe) {
-            Ok(program) => Ok(Built::new(program, recipe.clone(), 0..recipe.inputs.len())),
+        let source = Arc::new(source);
+        let built = match compile(&source) {
+            Ok(program) => Ok(Compiled::new(
+                program,
+                source.clone(),
+                0..source.inputs.len(),
+            )),
             Err(log) if log.is_unresolved_import() && !must_link => {
                 Err(Error::new(ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED, log))
             }
@@ -74,11 +80,11 @@ impl Module {
             Err(log) => return Err(Error::new(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, log)),
         };
         Ok(Self {
-            life: Life::new(Kind::Module, None),
+            lifetime: Lifetime::new(Kind::Module, None),
             context,
             device,
             has_imports: built.is_err(),
-            recipe,
+            source,
             built: Mutex::new(built),
             names: OnceLock::new(),
             variables: Mutex::default(),
@@ -88,7 +94,8 @@ impl Module {
     /// The size in bytes of a specialisation constant of a module that is about to be built.
     pub fn constant_size(spirv: &[u8], id: u32) -> Result<usize> {
         engine::constant_size(spirv, id).ok_or_else(|| {
-            // A module that can't be read has no constants, but that is not what is wrong with it.
+            // The lookup also fails if the SPIR-V is invalid. In that case the build log is the
+            // more useful error.
             let constants = &[];
             let log = match Program::build(&[Source { spirv, constants }]) {
                 Err(log) if !log.is_unresolved_import() => log.to_string(),
@@ -98,33 +105,38 @@ impl Module {
         })
     }
 
-    /// Builds the modules again as one program, and gives each its own kernels from that.
+    /// Builds the modules again as one program, and gives each module its own kernels from that
+    /// program.
     pub fn link(modules: &[Arc<Self>]) -> Result {
-        let mut whole = Recipe::default();
+        let mut whole = ModuleSource::default();
         for module in modules {
-            (modules[0].context).check_owns(&module.life, &module.context)?;
-            whole.extend(Recipe::clone(&module.recipe));
+            (modules[0].context).check_owns(&module.lifetime, &module.context)?;
+            whole.extend(ModuleSource::clone(&module.source));
         }
         let whole = Arc::new(whole);
         let failure = |log| Error::new(ZE_RESULT_ERROR_MODULE_LINK_FAILURE, log);
         let program = compile(&whole).map_err(failure)?;
         let mut inputs = 0..0;
         for module in modules {
-            inputs = inputs.end..inputs.end + module.recipe.inputs.len();
-            *module.built.lock() = Ok(Built::new(program.clone(), whole.clone(), inputs.clone()));
+            inputs = inputs.end..inputs.end + module.source.inputs.len();
+            *module.built.lock() = Ok(Compiled::new(
+                program.clone(),
+                whole.clone(),
+                inputs.clone(),
+            ));
         }
         Ok(())
     }
 
-    fn built(&self) -> Result<Arc<Built>> {
+    fn built(&self) -> Result<Arc<Compiled>> {
         self.built.lock().clone()
     }
 
-    /// Once the module is linked, its binary holds all that it was linked with.
+    /// After linking, the binary also contains every module that this one was linked with.
     pub fn native_binary(&self) -> Vec<u8> {
         match self.built() {
-            Ok(built) => built.recipe.to_binary(),
-            Err(_) => self.recipe.to_binary(),
+            Ok(built) => built.source.to_binary(),
+            Err(_) => self.source.to_binary(),
         }
     }
 
@@ -132,7 +144,7 @@ impl Module {
         let built = self.built()?;
         let kernel = built.kernels.iter().find(|it| it.name().as_bytes() == name);
         kernel.cloned().ok_or_else(|| {
-            let message = format!("{} has no kernel `{}`", self.life, name.escape_ascii());
+            let message = format!("{} has no kernel `{}`", self.lifetime, name.escape_ascii());
             Error::new(ZE_RESULT_ERROR_INVALID_KERNEL_NAME, message)
         })
     }
@@ -146,11 +158,11 @@ impl Module {
     /// The address and size of a program-scope variable.
     pub fn variable(&self, name: &str) -> Result<(usize, usize)> {
         let region = self.built()?.program.global(name).ok_or_else(|| {
-            let message = format!("{} has no variable `{name}`", self.life);
+            let message = format!("{} has no variable `{name}`", self.lifetime);
             Error::new(ZE_RESULT_ERROR_INVALID_GLOBAL_NAME, message)
         })?;
         let size = region.size();
-        let address = (self.context.memory).expose_variable(&self.life, self.device, region);
+        let address = (self.context.memory).expose_variable(&self.lifetime, self.device, region);
         self.variables.lock().insert(address);
         Ok((address, size))
     }
@@ -162,8 +174,8 @@ impl Module {
     }
 }
 
-fn compile(recipe: &Recipe) -> std::result::Result<Arc<Program>, BuildError> {
-    let sources = recipe.inputs.iter().map(|input| Source {
+fn compile(source: &ModuleSource) -> std::result::Result<Arc<Program>, BuildError> {
+    let sources = source.inputs.iter().map(|input| Source {
         spirv: &input.spirv,
         constants: &input.constants,
     });
@@ -172,16 +184,16 @@ fn compile(recipe: &Recipe) -> std::result::Result<Arc<Program>, BuildError> {
 
 #[derive(Debug)]
 pub(crate) struct BuildLog {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub text: String,
 }
 
 impl BuildLog {
-    /// The log of a build or link: what went wrong, or nothing.
+    /// Makes the log of a build or a link. It holds the error message, and is empty on success.
     pub fn of<T>(outcome: &Result<T>) -> Self {
         let error = outcome.as_ref().err();
         Self {
-            life: Life::new(Kind::BuildLog, None),
+            lifetime: Lifetime::new(Kind::BuildLog, None),
             text: error.map(|it| it.message.clone()).unwrap_or_default(),
         }
     }

@@ -7,14 +7,14 @@ use ze_sys::*;
 use super::List;
 use crate::device::{Device, QueueGroup};
 use crate::error::{Result, require};
-use crate::life::{Kind, Life};
-use crate::work::{Command, Context, Job, Lane, Operation, Signal};
+use crate::lifetime::{Kind, Lifetime};
+use crate::work::{Command, Context, Executor, Job, Operation, Signal};
 
 #[derive(Debug)]
 pub(crate) struct Queue {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub context: Arc<Context>,
-    pub lane: Lane,
+    pub executor: Executor,
     group: QueueGroup,
 }
 
@@ -25,49 +25,49 @@ impl Queue {
         group: QueueGroup,
         is_synchronous: bool,
     ) -> Result<Self> {
-        let life = Life::new(Kind::Queue, None);
+        let lifetime = Lifetime::new(Kind::Queue, None);
         Ok(Self {
-            lane: Lane::new(&context, &life, device, group, is_synchronous)?,
-            life,
+            executor: Executor::new(&context, &lifetime, device, group, is_synchronous)?,
+            lifetime,
             context,
             group,
         })
     }
 
     pub fn execute(&self, lists: &[Arc<List>], fence: Option<&Fence>) -> Result {
-        let mut jobs = List::replay(lists, &self.context, self.group)?;
+        let mut jobs = List::jobs_for(lists, &self.context, self.group)?;
         if let Some(fence) = fence {
             require!(
-                fence.life.is_child_of(&self.life),
+                fence.lifetime.is_child_of(&self.lifetime),
                 ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
-                "{} belongs to another queue than {}",
-                fence.life,
-                self.life
+                "{} belongs to another queue, not to {}",
+                fence.lifetime,
+                self.lifetime
             );
-            self.context.scheduler.check_unused(&fence.life)?;
+            self.context.scheduler.check_unused(&fence.lifetime)?;
             jobs.push(Job::after_all(Command {
                 operation: Operation::Nothing,
                 waits: Vec::new(),
                 signal: Some(fence.signal.clone()),
             }));
         }
-        self.lane.submit(jobs)
+        self.executor.submit(jobs)
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Fence {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub context: Arc<Context>,
     pub signal: Arc<Signal>,
 }
 
 impl Fence {
     pub fn new(queue: &Queue, is_signalled: bool) -> Self {
-        let life = Life::new(Kind::Fence, Some(&queue.life));
+        let lifetime = Lifetime::new(Kind::Fence, Some(&queue.lifetime));
         Self {
-            signal: Signal::new(life.clone(), false, is_signalled),
-            life,
+            signal: Signal::new(lifetime.clone(), false, is_signalled),
+            lifetime,
             context: queue.context.clone(),
         }
     }

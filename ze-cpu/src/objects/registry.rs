@@ -1,4 +1,5 @@
-//! Turns handles into objects. A handle is only ever looked up, never followed.
+//! Maps handles to objects. A handle is only a key in a map and is never dereferenced, so an
+//! invalid one can't crash the driver.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -10,23 +11,23 @@ use ze_sys::*;
 
 use super::{BuildLog, Event, EventPool, Fence, Kernel, List, Module, Queue};
 use crate::error::{Error, Result};
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::work::Context;
 
 static OBJECTS: RwLock<BTreeMap<usize, Arc<dyn Object>>> = RwLock::new(BTreeMap::new());
 
 pub(crate) trait Object: Any + Send + Sync {
-    fn life(&self) -> &Life;
+    fn lifetime(&self) -> &Lifetime;
     fn context(&self) -> Option<&Context>;
 }
 
 /// An object whose handle is a `*mut Self::Target`.
-pub(crate) trait Handled: Object + Sized {
+pub(crate) trait HasHandle: Object + Sized {
     const KIND: Kind;
     type Target;
 
     fn handle(&self) -> *mut Self::Target {
-        ptr::without_provenance_mut(self.life().id)
+        ptr::without_provenance_mut(self.lifetime().id)
     }
 
     fn register(self) -> *mut Self::Target {
@@ -44,9 +45,9 @@ pub(crate) trait Handled: Object + Sized {
     fn destroy(handle: *mut Self::Target) -> Result<Arc<Self>> {
         let object = Self::get(handle)?;
         if let Some(context) = object.context() {
-            context.scheduler.check_unused(object.life())?;
+            context.scheduler.check_unused(object.lifetime())?;
         }
-        object.life().end()?;
+        object.lifetime().mark_destroyed()?;
         remove(&*object);
         Ok(object)
     }
@@ -60,16 +61,17 @@ pub(crate) fn all() -> Vec<Arc<dyn Object>> {
     OBJECTS.read().values().cloned().collect()
 }
 
-/// The caller's reference outlives the registry's, so the object is not dropped under the lock.
+/// Removes the object's handle. The caller still holds a reference, so the object's destructor does
+/// not run while the registry is locked.
 pub(crate) fn remove(object: &dyn Object) {
-    OBJECTS.write().remove(&object.life().id);
+    OBJECTS.write().remove(&object.lifetime().id);
 }
 
 #[cold]
 fn bad_handle(kind: Kind, handle: usize) -> Error {
     let message = match find(handle) {
         _ if handle == 0 => format!("the {kind} handle is null"),
-        Some(other) => format!("the {kind} handle is that of {}", other.life()),
+        Some(other) => format!("the {kind} handle refers to {}", other.lifetime()),
         None => format!("the {kind} handle {handle:#x} was destroyed, or never existed"),
     };
     Error::misuse(ZE_RESULT_ERROR_INVALID_NULL_HANDLE, message)
@@ -78,8 +80,8 @@ fn bad_handle(kind: Kind, handle: usize) -> Error {
 macro_rules! objects {
     ($($type:ident: $target:ty, |$this:ident| $context:expr;)*) => {$(
         impl Object for $type {
-            fn life(&self) -> &Life {
-                &self.life
+            fn lifetime(&self) -> &Lifetime {
+                &self.lifetime
             }
 
             fn context(&self) -> Option<&Context> {
@@ -88,7 +90,7 @@ macro_rules! objects {
             }
         }
 
-        impl Handled for $type {
+        impl HasHandle for $type {
             const KIND: Kind = Kind::$type;
             type Target = $target;
         }

@@ -1,5 +1,6 @@
-//! Real crashes. A raised signal has no fault address and comes from the C library, so it would not
-//! test a crash handler as the driver's own bad access does.
+//! Crashes the process with real hardware faults. A signal from `raise` has no fault address and
+//! comes from the C library, so it would not test a crash handler the way that a driver's bad
+//! access does.
 
 use std::ffi::c_int;
 use std::hint::black_box;
@@ -63,7 +64,7 @@ fn touch(page: &Mapping) {
     unsafe { ptr::with_exposed_provenance_mut::<u8>(page.address()).write_volatile(0) };
 }
 
-/// The last resort, where the real fault can't be set up.
+/// The fallback for when the real fault can't be set up.
 fn raise(signal: c_int) -> ! {
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(signal) };

@@ -1,4 +1,4 @@
-//! Address space, and pages in it.
+//! Reserves address space, and maps pages into it.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -10,15 +10,15 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
-/// Up to this size, writing a pattern is quicker than the page faults of a lazy mapping.
+/// Up to this size, filling memory at once is quicker than the page faults of mapping it lazily.
 const LAZY_ABOVE: usize = 32 << 20;
 
-/// How much of a lazy mapping each view of the pattern file covers.
-const TILE: usize = 8 << 20;
+/// The size of the file that a lazy mapping repeats.
+const PATTERN_FILE_SIZE: usize = 8 << 20;
 
 /// A range of address space, which is inaccessible until it is committed.
 ///
-/// It gives out only its address, and never a reference to its bytes.
+/// It exposes only its address, and never a Rust reference to its bytes.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     address: usize,
@@ -41,7 +41,7 @@ impl Mapping {
         self.size
     }
 
-    /// Makes the range readable and writable, with `byte` all through it.
+    /// Makes the range readable and writable, and fills it with `byte`.
     ///
     /// A large range becomes many copy-on-write views of one small file, and so takes memory only
     /// where it is written.
@@ -54,12 +54,12 @@ impl Mapping {
             }
             return Ok(());
         }
-        let mut tile = memory_file()?;
-        tile.write_all(&vec![byte; TILE])?;
-        for offset in (0..self.size).step_by(TILE) {
-            let size = TILE.min(self.size - offset);
+        let mut file = memory_file()?;
+        file.write_all(&vec![byte; PATTERN_FILE_SIZE])?;
+        for offset in (0..self.size).step_by(PATTERN_FILE_SIZE) {
+            let size = PATTERN_FILE_SIZE.min(self.size - offset);
             // SAFETY: the range lies within this mapping.
-            unsafe { map(Some(self.address + offset), size, READ_WRITE, Some(&tile)) }?;
+            unsafe { map(Some(self.address + offset), size, READ_WRITE, Some(&file)) }?;
         }
         Ok(())
     }
@@ -71,7 +71,7 @@ impl Mapping {
         unsafe { map(Some(self.address), self.size, READ_WRITE, Some(&file)) }.map(drop)
     }
 
-    /// Gives the pages back and keeps the addresses, so that an access faults.
+    /// Frees the pages but keeps the addresses reserved, so that an access faults.
     pub fn decommit(&self) {
         // SAFETY: the range is this mapping's own. On failure the pages stay until it is dropped.
         let _ = unsafe { map(Some(self.address), self.size, libc::PROT_NONE, None) };
@@ -128,7 +128,7 @@ unsafe fn map(
     let (source, fd) = file.map_or((libc::MAP_ANONYMOUS, -1), |file| (0, file.as_raw_fd()));
     let flags = libc::MAP_PRIVATE | libc::MAP_NORESERVE | fixed | source;
     let address = ptr::with_exposed_provenance_mut(address.unwrap_or(0));
-    // SAFETY: the caller answers for what is replaced.
+    // SAFETY: the caller guarantees that it owns whatever is replaced.
     match unsafe { libc::mmap(address, size, protection, flags, fd, 0) } {
         libc::MAP_FAILED => Err(io::Error::last_os_error()),
         mapped => Ok(mapped.expose_provenance()),

@@ -30,7 +30,8 @@ pub(crate) fn cache_sizes() -> Vec<usize> {
     known.map(|size| size as usize).collect()
 }
 
-/// Makes `dlclose` leave this library mapped. Loaders close their drivers, and ours has threads.
+/// Makes `dlclose` leave this library mapped. Loaders unload their drivers, but this driver's
+/// threads may still be running its code.
 pub(crate) fn keep_library_loaded() {
     // SAFETY: zeros are a valid `Dl_info`, and `dladdr` gives a name that is a C string. With
     // `RTLD_NOLOAD`, `dlopen` runs no code.

@@ -1,5 +1,5 @@
-//! The standard streams, by descriptor. The application may hold `std`'s lock on one while it waits
-//! for the thread that prints.
+//! Writes to stdout and stderr through their file descriptors. `std`'s own handles could deadlock,
+//! because the application may hold their lock while it waits for a kernel that prints.
 
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -7,9 +7,10 @@ use std::os::fd::BorrowedFd;
 use parking_lot::Mutex;
 
 pub(crate) fn write_stdout(bytes: &[u8]) -> io::Result<()> {
-    // A kernel's text can take several writes, which another's must not come between.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
+    // One text can take several writes. The lock keeps another kernel's text from coming between
+    // them.
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _lock = LOCK.lock();
     Stream(rustix::stdio::stdout()).write_all(bytes)
 }
 

@@ -8,8 +8,8 @@ use ze_sys::ZE_RESULT_ERROR_DEVICE_LOST;
 use super::Signal;
 use crate::engine::{self, Argument, IndirectAccess, MemoryMap};
 use crate::error::{Error, Result};
-use crate::life::Life;
-use crate::memory::{Pitched, Span};
+use crate::lifetime::Lifetime;
+use crate::memory::{PitchedLayout, Span};
 use crate::{clock, faults};
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) struct Command {
 
 #[derive(Debug)]
 pub(crate) enum Operation {
-    /// Only waits and signals.
+    /// Does no work. The command only waits for its events and signals its own.
     Nothing,
     /// Holds back later commands. With no events to wait for, it waits for all earlier commands.
     Barrier,
@@ -31,8 +31,8 @@ pub(crate) enum Operation {
         from: Span,
     },
     CopyRegion {
-        to: (Span, Pitched),
-        from: (Span, Pitched),
+        to: (Span, PitchedLayout),
+        from: (Span, PitchedLayout),
     },
     Fill {
         to: Span,
@@ -52,7 +52,7 @@ pub(crate) struct Launch {
     pub global_offset: [u32; 3],
     pub indirect_access: IndirectAccess,
     /// The kernel, and the allocations that its arguments point into.
-    pub uses: Vec<Arc<Life>>,
+    pub uses: Vec<Arc<Lifetime>>,
 }
 
 impl Command {
@@ -78,17 +78,21 @@ impl Command {
     }
 
     /// Everything that must stay alive until the command has run.
-    pub fn uses(&self) -> impl Iterator<Item = &Arc<Life>> {
+    pub fn uses(&self) -> impl Iterator<Item = &Arc<Lifetime>> {
         let launch: &[_] = match &self.operation {
             Operation::Launch(launch) => &launch.uses,
             _ => &[],
         };
-        let memory = self.spans().filter_map(Span::allocation).map(|it| &it.life);
-        let signals = self.signals().map(|signal| &signal.life);
+        let memory = self
+            .spans()
+            .filter_map(Span::allocation)
+            .map(|it| &it.lifetime);
+        let signals = self.signals().map(|signal| &signal.lifetime);
         launch.iter().chain(memory).chain(signals)
     }
 
-    /// Does the work, and returns when it started and ended if its event keeps that.
+    /// Runs the command. Returns its start and end times if its event records timestamps, and zeros
+    /// otherwise.
     pub(super) fn run(
         &self,
         memory: &MemoryMap,

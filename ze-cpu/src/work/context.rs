@@ -1,4 +1,4 @@
-//! A context: the unit of ownership, and of failure.
+//! A context owns objects and memory. When a kernel fails, its whole context is lost.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use super::Scheduler;
 use crate::device::Device;
 use crate::engine::MemoryMap;
 use crate::error::{Error, Result, require};
-use crate::life::{Kind, Life};
+use crate::lifetime::{Kind, Lifetime};
 use crate::memory::ContextMemory;
 use crate::settings::settings;
 
 #[derive(Debug)]
 pub(crate) struct Context {
-    pub life: Arc<Life>,
+    pub lifetime: Arc<Lifetime>,
     pub memory: ContextMemory,
     pub scheduler: Scheduler,
     devices: Vec<Device>,
@@ -22,26 +22,26 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(devices: Vec<Device>) -> Self {
-        let life = Life::new(Kind::Context, None);
+        let lifetime = Lifetime::new(Kind::Context, None);
         Self {
             memory: ContextMemory {
-                context: life.clone(),
+                context: lifetime.clone(),
                 map: MemoryMap::default(),
             },
-            life,
+            lifetime,
             scheduler: Scheduler::default(),
             devices,
         }
     }
 
-    /// A device of this context, or a sub-device of one.
+    /// Looks up a device handle, which has to be a device of this context or a sub-device of one.
     pub fn device(&self, handle: ze_device_handle_t) -> Result<Device> {
         let device = Device::get(handle)?;
         require!(
             self.devices.contains(&device) || self.devices.contains(&device.root_device()),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "{} was created without the device `{}`",
-            self.life,
+            self.lifetime,
             device.name()
         );
         Ok(device)
@@ -60,7 +60,7 @@ impl Context {
         self.scheduler.lose(cause);
     }
 
-    pub fn check_owns(&self, object: &Life, owner: &Self) -> Result {
-        self.life.check_owns(object, &owner.life)
+    pub fn check_owns(&self, object: &Lifetime, owner: &Self) -> Result {
+        self.lifetime.check_owns(object, &owner.lifetime)
     }
 }

@@ -1,16 +1,16 @@
-//! Asynchronous work: commands, and the threads that run them.
+//! Contexts, the commands that are submitted in them, and the threads that run those commands.
 
 mod command;
 mod context;
+mod executor;
 mod hardware_queue;
-mod lane;
 mod order;
 mod scheduler;
 mod signal;
 
 pub(crate) use command::{Command, Launch, Operation};
 pub(crate) use context::Context;
-pub(crate) use lane::Lane;
+pub(crate) use executor::Executor;
 pub(crate) use order::Job;
 pub(crate) use scheduler::Scheduler;
 pub(crate) use signal::Signal;

@@ -1,21 +1,21 @@
-//! Which submitted command may run next.
+//! Decides which submitted command may run next.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::hardware_queue::Ticket;
 use super::{Command, Operation};
-use crate::life::Life;
+use crate::lifetime::Lifetime;
 
-/// How far ahead the seeded mode looks for a command to run early.
+/// With `ZE_CPU_SEED`, any of this many oldest jobs may be chosen to run first.
 const WINDOW: usize = 16;
 
 /// One submission of a command.
 #[derive(Debug)]
 pub(crate) struct Job {
     pub command: Arc<Command>,
-    /// The regular list that recorded it.
-    pub list: Option<Arc<Life>>,
+    /// The regular list that recorded the command. The list is in use until the job has finished.
+    pub list: Option<Arc<Lifetime>>,
     /// Whether this job and those after it wait for all earlier jobs.
     pub in_order: bool,
     /// Its place in its engine's queue, if a quirk needs that.
@@ -23,7 +23,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(command: Arc<Command>, list: Option<Arc<Life>>, in_order: bool) -> Self {
+    pub fn new(command: Arc<Command>, list: Option<Arc<Lifetime>>, in_order: bool) -> Self {
         Self {
             command,
             list,
@@ -32,12 +32,13 @@ impl Job {
         }
     }
 
-    /// A command that no list recorded, to run after all that was submitted before it.
+    /// Makes a job for a command that no list recorded. It runs after everything submitted before
+    /// it.
     pub fn after_all(command: Command) -> Self {
         Self::new(Arc::new(command), None, true)
     }
 
-    pub(super) fn uses(&self) -> impl Iterator<Item = &Arc<Life>> {
+    pub(super) fn uses(&self) -> impl Iterator<Item = &Arc<Lifetime>> {
         self.command.uses().chain(&self.list)
     }
 
@@ -58,7 +59,8 @@ impl Job {
     }
 }
 
-/// The position of a job that can run now: the oldest, or with `rng` any that the spec allows.
+/// Returns the position of a job that can run now. Without `rng` only the oldest job is considered.
+/// With it, the job is a random one among those that the specification allows to run next.
 pub(super) fn pick(jobs: &VecDeque<(u64, Job)>, rng: Option<&mut fastrand::Rng>) -> Option<usize> {
     let Some(rng) = rng else {
         return jobs.front()?.1.is_ready().then_some(0);

@@ -1,7 +1,8 @@
 //! The state of all the work in one context, under one lock.
 //!
-//! One lock makes finishing a command a single step. Whoever sees its event signalled also sees that
-//! it no longer uses its memory, its list or that event, so freeing them is never a false misuse.
+//! With a single lock, finishing a command is atomic. A thread that sees the command's event
+//! signalled also sees that the command no longer uses its memory, its list or that event. Freeing
+//! them at that moment is therefore never reported as a misuse.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,10 +16,10 @@ use ze_sys::*;
 use super::{Job, Signal};
 use crate::clock;
 use crate::error::{Error, Result, require};
-use crate::life::Life;
+use crate::lifetime::Lifetime;
 use crate::settings::settings;
 
-/// How long a thread spins before it sleeps: about what it costs to be woken.
+/// How long a thread spins before it sleeps. Waking a sleeping thread takes about as long.
 const SPIN: Duration = Duration::from_micros(20);
 
 /// How long a wait has to last before Intel's driver checks whether the GPU has hung.
@@ -27,25 +28,25 @@ const HANG_CHECK_DELAY: Duration = Duration::from_millis(500);
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
     state: Mutex<State>,
-    /// Wakes those who wait for a signal, or for a lane to get somewhere.
+    /// Wakes the threads that wait for an event or a fence, or for a queue to finish its jobs.
     pub(super) progress: Condvar,
-    /// Changes with the state, so that a spinning thread need not take the lock.
+    /// Incremented when the state changes, so that a spinning thread can watch it without the lock.
     version: AtomicU64,
-    /// Set with `State::lost`, for running kernels to poll.
+    /// Set together with `State::lost`. Running kernels poll it, and stop.
     cancel: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct State {
-    pub lanes: BTreeMap<u64, Backlog>,
-    pub lanes_created: u64,
+    pub backlogs: BTreeMap<u64, Backlog>,
+    pub executors_created: u64,
     /// The first cause of the context's loss.
     pub lost: Option<Error>,
     /// How many copies and fills are running.
     pub transfers: usize,
 }
 
-/// The unfinished work of one lane.
+/// The unfinished work of one queue or immediate list.
 #[derive(Debug)]
 pub(super) struct Backlog {
     /// The jobs that have not started, each with its number in order of submission.
@@ -54,9 +55,9 @@ pub(super) struct Backlog {
     pub submitted: u64,
     /// The first job that was unfinished when the context was lost, or `u64::MAX`.
     pub first_discarded: u64,
-    /// The least `finished()` that a sleeping host thread waits for.
+    /// The lowest value of `finished()` that a sleeping host thread is waiting for, or `u64::MAX`.
     pub awaited: u64,
-    /// Wakes the lane's thread when it has no jobs.
+    /// Wakes the executor's thread, which sleeps on this while it has no jobs.
     pub wake: Arc<Condvar>,
 }
 
@@ -93,7 +94,8 @@ impl Scheduler {
         let Some(error) = state.lost.clone() else {
             return Ok(());
         };
-        // The caller may free its own memory on seeing the error, so no copy may be left using it.
+        // The application may free its host memory once it sees the error, so wait for the copies
+        // that are still running.
         self.progress.wait_while(state, |state| state.transfers > 0);
         Err(error)
     }
@@ -126,30 +128,31 @@ impl Scheduler {
         let mut state = self.lock();
         state.lost.get_or_insert(cause);
         self.cancel.store(true, Relaxed);
-        for backlog in state.lanes.values_mut() {
+        for backlog in state.backlogs.values_mut() {
             backlog.first_discarded = backlog.finished();
             for (_, job) in backlog.jobs.drain(..) {
-                job.uses().for_each(|life| life.release());
+                job.uses().for_each(|lifetime| lifetime.remove_use());
             }
             backlog.wake.notify_one();
         }
-        self.announce_progress();
+        self.notify_progress();
     }
 
-    /// Fails if submitted work still touches the object. A lost context has no work.
-    pub fn check_unused(&self, life: &Life) -> Result {
-        self.lock().check_unused(life)
+    /// Fails if unfinished work still uses the object. In a lost context it always succeeds, since
+    /// all work has been discarded.
+    pub fn check_unused(&self, lifetime: &Lifetime) -> Result {
+        self.lock().check_unused(lifetime)
     }
 
     pub fn signal(&self, signal: &Signal) {
         let _state = self.lock();
         signal.set([clock::kernel_ticks(); 2]);
-        self.announce_progress();
+        self.notify_progress();
     }
 
     pub fn reset(&self, signal: &Signal) -> Result {
         let state = self.lock();
-        state.check_unused(&signal.life)?;
+        state.check_unused(&signal.lifetime)?;
         signal.reset();
         Ok(())
     }
@@ -159,7 +162,8 @@ impl Scheduler {
         self.wait(timeout, |_| signal.is_set().then(|| signal.times()))
     }
 
-    /// Waits until `poll` has an answer, for `timeout` nanoseconds: `u64::MAX` is for ever.
+    /// Waits until `poll` returns a value, for at most `timeout` nanoseconds. `u64::MAX` means no
+    /// time-out.
     pub(super) fn wait<T>(
         &self,
         timeout: u64,
@@ -202,29 +206,29 @@ impl Scheduler {
         MutexGuard::unlocked(state, || {
             let start = Instant::now();
             while self.version.load(Relaxed) == version && start.elapsed() < limit.min(SPIN) {
-                // The thread that would change it may need this core.
+                // The thread that will change the state may be waiting for this core.
                 thread::yield_now();
             }
         });
     }
 
     /// Tells spinning threads that the state has changed.
-    pub(super) fn touch(&self) {
+    pub(super) fn notify_spinners(&self) {
         self.version.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn announce_progress(&self) {
-        self.touch();
+    pub(super) fn notify_progress(&self) {
+        self.notify_spinners();
         self.progress.notify_all();
     }
 }
 
 impl State {
-    fn check_unused(&self, life: &Life) -> Result {
+    fn check_unused(&self, lifetime: &Lifetime) -> Result {
         require!(
-            self.lost.is_some() || !life.is_in_use(),
+            self.lost.is_some() || !lifetime.is_in_use(),
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
-            "{life} is in use by work that has not finished"
+            "{lifetime} is in use by work that has not finished"
         );
         Ok(())
     }

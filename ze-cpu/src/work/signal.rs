@@ -3,22 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use crate::life::Life;
+use crate::lifetime::Lifetime;
 
-/// A flag that stays set until it is reset. The scheduler's lock orders every access to it.
+/// A flag that stays set until it is reset. It is only accessed under the scheduler's lock, so
+/// relaxed atomics are enough.
 #[derive(Debug)]
 pub(crate) struct Signal {
-    pub life: Arc<Life>,
-    /// Whether the command that sets it is timed.
+    pub lifetime: Arc<Lifetime>,
+    /// Whether it records the start and end times of the command that sets it.
     pub is_timed: bool,
     is_set: AtomicBool,
     times: [AtomicU32; 2],
 }
 
 impl Signal {
-    pub fn new(life: Arc<Life>, is_timed: bool, is_set: bool) -> Arc<Self> {
+    pub fn new(lifetime: Arc<Lifetime>, is_timed: bool, is_set: bool) -> Arc<Self> {
         Arc::new(Self {
-            life,
+            lifetime,
             is_timed,
             is_set: is_set.into(),
             times: Default::default(),

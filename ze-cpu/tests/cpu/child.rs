@@ -1,4 +1,4 @@
-//! Runs a test's body in a process of its own, for what is process-wide or fatal.
+//! Runs a test's body in a child process, for tests that change process-wide state or crash.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -30,8 +30,8 @@ impl Outcome {
 
 /// Starts the current test again with these variables, and has it run `body`.
 ///
-/// The child runs the test from its start. It skips the calls that have other variables, for which
-/// this returns `None`, and exits after its own.
+/// The child runs the whole test from its start. In the child, a call with other variables returns
+/// `None` at once, and the call with the matching variables runs `body` and exits.
 pub fn run(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<Outcome> {
     let case = format!("{variables:?}");
     if let Ok(wanted) = env::var(CASE) {

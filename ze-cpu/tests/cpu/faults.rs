@@ -1,4 +1,4 @@
-//! Each kind of fault, and each way to aim one.
+//! Each kind of fault, and each way to choose when it fires.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;

@@ -13,12 +13,12 @@ fn launch_takes_its_arguments_when_it_is_appended() {
     let rig = Rig::new();
     let memory = rig.upload(&[0u32; 3]);
     let kernel = rig.store(memory, 0, 5);
-    let gate = rig.gate(rig.list);
+    let host_event = rig.block_on_host_event(rig.list);
     launch(rig.list, kernel);
     set_argument(kernel, 1, 2u64);
     launch(rig.list, kernel);
     set_argument(kernel, 2, 99u32);
-    ok!(zeEventHostSignal(gate));
+    ok!(zeEventHostSignal(host_event));
     assert_eq!(rig.download::<u32>(memory, 3), [5, 0, 5]);
 }
 
@@ -162,20 +162,20 @@ fn faulting_kernel_loses_its_context_and_no_other() {
         set_argument(spin, 0, rig.upload(&[0]));
         launch(rig.immediate(0, 0), spin);
 
-        let gate = rig.gate(rig.list);
+        let host_event = rig.block_on_host_event(rig.list);
         launch(rig.list, rig.store(memory, 1, 0));
         fill(rig.list, memory, &[0], 4);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
 
         let (result, message) = waiter.join().unwrap();
         assert_eq!(result, ZE_RESULT_ERROR_DEVICE_LOST);
         assert!(message.contains("`store`"), "{message}");
         for result in [
             ze!(zeContextGetStatus(rig.context)),
-            ze!(zeEventQueryStatus(gate)),
+            ze!(zeEventQueryStatus(host_event)),
             ze!(zeCommandListHostSynchronize(rig.list, 0)),
-            ze!(zeCommandListAppendSignalEvent(rig.list, gate)),
-            ze!(zeCommandListAppendSignalEvent(rig.regular(0), gate)),
+            ze!(zeCommandListAppendSignalEvent(rig.list, host_event)),
+            ze!(zeCommandListAppendSignalEvent(rig.regular(0), host_event)),
         ] {
             assert_eq!(
                 (result, last_error()),

@@ -52,7 +52,7 @@ fn bad_handles_are_reported() {
     let rig = Rig::new();
     let event = rig.event();
     misuse!(zeEventHostSignal(null_mut()), "handle is null");
-    misuse!(zeEventHostSignal(rig.list.cast()), "that of command list");
+    misuse!(zeEventHostSignal(rig.list.cast()), "refers to command list");
     misuse!(zeDeviceGetStatus(event.cast()), "not a device handle");
     ok!(zeEventDestroy(event));
     rig.event();
@@ -110,18 +110,20 @@ fn touching_what_is_in_use_is_reported() {
     let ((queue, fence), mut list) = (rig.queue(), rig.regular(0));
     let memory = rig.device_memory(4);
     let kernel = rig.store(memory, 0, 1);
-    let gate = rig.gate(list);
+    let host_event = rig.block_on_host_event(list);
     launch(list, kernel);
     ok!(zeCommandListClose(list));
     ok!(zeCommandQueueExecuteCommandLists(
         queue, 1, &mut list, fence
     ));
-    ok!(zeCommandListAppendWaitOnEvents(rig.list, 1, &mut { gate }));
+    ok!(zeCommandListAppendWaitOnEvents(rig.list, 1, &mut {
+        host_event
+    }));
 
     misuse!(zeMemFree(rig.context, memory), "in use");
     misuse!(zeKernelDestroy(kernel), "in use");
-    misuse!(zeEventDestroy(gate), "in use");
-    misuse!(zeEventHostReset(gate), "in use");
+    misuse!(zeEventDestroy(host_event), "in use");
+    misuse!(zeEventHostReset(host_event), "in use");
     misuse!(zeFenceReset(fence), "in use");
     misuse!(zeFenceDestroy(fence), "in use");
     misuse!(zeCommandListReset(list), "in use");
@@ -132,7 +134,7 @@ fn touching_what_is_in_use_is_reported() {
         "in use"
     );
 
-    ok!(zeEventHostSignal(gate));
+    ok!(zeEventHostSignal(host_event));
     ok!(zeFenceHostSynchronize(fence, FOREVER));
     assert_eq!(rig.download::<u32>(memory, 1), [1]);
     ok!(zeMemFree(rig.context, memory));
@@ -183,8 +185,8 @@ fn two_calls_at_once_on_a_list_are_reported() {
         mode: ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
         ..Default::default()
     });
-    let gate = rig.event();
-    let handles = (list.addr(), gate.addr());
+    let host_event = rig.event();
+    let handles = (list.addr(), host_event.addr());
     let blocked = thread::spawn(move || {
         ok!(zeCommandListAppendWaitOnEvents(
             handles.0 as _,
@@ -199,7 +201,7 @@ fn two_calls_at_once_on_a_list_are_reported() {
         zeCommandListAppendBarrier(list, NO_EVENT, 0, null_mut()),
         "another thread"
     );
-    ok!(zeEventHostSignal(gate));
+    ok!(zeEventHostSignal(host_event));
     blocked.join().unwrap();
 }
 
@@ -250,7 +252,7 @@ fn bad_events_are_reported() {
     let mut desc = ze_event_desc_t::default();
     misuse!(zeEventCreate(pool, &desc, out), "already has an event");
     desc.index = 2;
-    misuse!(zeEventCreate(pool, &desc, out), "index 2 is beyond");
+    misuse!(zeEventCreate(pool, &desc, out), "index 2 is out of range");
     misuse!(
         zeEventQueryKernelTimestamp(event, &mut Default::default()),
         "without"

@@ -125,11 +125,11 @@ fn bad_arguments_are_reported() {
     );
     misuse!(
         zeKernelSetArgumentValue(kernel, 2, 8, value),
-        "has 4 bytes, not 8"
+        "takes 4 bytes, not 8"
     );
     misuse!(
         zeKernelSetArgumentValue(kernel, 0, 4, value),
-        "has 8 bytes, not 4"
+        "takes 8 bytes, not 4"
     );
     misuse!(
         zeKernelSetArgumentValue(kernel, 0, 8, value),
@@ -157,7 +157,7 @@ fn bad_launches_are_reported() {
         ),
         (rig.list, stale, 1, "was freed"),
         (rig.list, wide, 1 << 31, "overflow the 32-bit global size"),
-        (rig.immediate(0, 1), wide, 1, "only copies"),
+        (rig.immediate(0, 1), wide, 1, "copy-only"),
     ] {
         misuse!(
             zeCommandListAppendLaunchKernel(list, kernel, &groups(count), NO_EVENT, 0, null_mut()),

@@ -51,7 +51,8 @@ fn scaled(rig: &Rig, module: ze_module_handle_t, value: u32) -> u32 {
     rig.download(memory, 1)[0]
 }
 
-/// Calls `build` with the descriptor of a program of `inputs`, whose last gets a constant of 1000.
+/// Calls `build` with the descriptor of a program of `inputs`. The last input's specialisation
+/// constant is set to 1000.
 fn program<T>(inputs: &[&[u8]], id: u32, build: impl FnOnce(&ze_module_desc_t) -> T) -> T {
     let constant = ze_module_constants_t {
         numConstants: 1,
@@ -125,7 +126,7 @@ fn native_binary_with_any_byte_changed_or_missing_is_refused() {
             let (result, log) = refusal(&rig, &native(damaged));
             assert_eq!(result, ZE_RESULT_ERROR_INVALID_NATIVE_BINARY);
             assert_eq!(
-                log.contains("has format 3, not 1"),
+                log.contains("has format version 3, not 1"),
                 at == 8 && damaged.len() > at
             );
         }

@@ -14,7 +14,7 @@ use crate::support::*;
 fn waits_time_out_while_work_is_held_back() {
     let rig = Rig::new();
     let (memory, done) = (rig.host_memory(1), rig.event());
-    let gate = rig.gate(rig.list);
+    let host_event = rig.block_on_host_event(rig.list);
     fill(rig.list, memory, &[7], 1);
     ok!(zeCommandListAppendSignalEvent(rig.list, done));
 
@@ -31,7 +31,7 @@ fn waits_time_out_while_work_is_held_back() {
     assert!(start.elapsed() >= Duration::from_millis(5));
     assert_eq!(peek(memory), 0xA5);
 
-    ok!(zeEventHostSignal(gate));
+    ok!(zeEventHostSignal(host_event));
     ok!(zeEventHostSynchronize(done, FOREVER - 1));
     assert_eq!(peek(memory), 7);
     ok!(zeCommandListAppendEventReset(rig.list, done));
@@ -43,10 +43,15 @@ fn waits_time_out_while_work_is_held_back() {
 fn one_list_waits_for_a_signal_that_another_submits_later() {
     let rig = Rig::new();
     let (memory, copier) = (rig.device_memory(2), rig.immediate(0, 1));
-    let gate = rig.gate(rig.list);
+    let host_event = rig.block_on_host_event(rig.list);
     fill(rig.list, memory, &[1], 1);
     fill(copier, memory, &[2], 2);
-    ok!(zeCommandListAppendBarrier(copier, gate, 0, null_mut()));
+    ok!(zeCommandListAppendBarrier(
+        copier,
+        host_event,
+        0,
+        null_mut()
+    ));
     assert_eq!(rig.download::<u8>(memory, 2), [1, 2]);
 }
 
@@ -166,16 +171,16 @@ fn timestamps_lie_between_two_readings_of_the_clock() {
     assert!(ticks.is_sorted() && ticks[0] < ticks[1], "{ticks:?}");
 }
 
-/// What a byte ends as, over many runs of a list that writes 1 to it and then 2.
+/// The final values of a byte, over many runs of a list that writes 1 to it and then 2.
 fn outcomes(flags: u32, between: impl Fn(&Rig, ze_command_list_handle_t)) -> Vec<u8> {
     let rig = Rig::new();
     let (list, memory) = (rig.immediate(flags, 0), rig.host_memory(1));
     let run = |_| {
-        let gate = rig.gate(list);
+        let host_event = rig.block_on_host_event(list);
         fill(list, memory, &[1], 1);
         between(&rig, list);
         fill(list, memory, &[2], 1);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
         ok!(zeCommandListHostSynchronize(list, FOREVER));
         peek(memory)
     };
@@ -190,7 +195,8 @@ fn seeded_mode_reorders_only_what_the_spec_leaves_unordered() {
         let barrier =
             |_: &Rig, list| ok!(zeCommandListAppendBarrier(list, null_mut(), 0, null_mut()));
         assert_eq!(outcomes(0, barrier), [2]);
-        let wait_for_another = |rig: &Rig, list| ok!(zeEventHostSignal(rig.gate(list)));
+        let wait_for_another =
+            |rig: &Rig, list| ok!(zeEventHostSignal(rig.block_on_host_event(list)));
         assert_eq!(outcomes(0, wait_for_another), [1, 2]);
     });
     child::passes(&[], || assert_eq!(outcomes(0, |_, _| ()), [2]));
@@ -218,7 +224,7 @@ fn idle_and_blocked_threads_never_wake() {
         let rig = Rig::new();
         rig.upload(&[0]);
         let list = rig.immediate(0, 0);
-        let gate = rig.gate(list);
+        let host_event = rig.block_on_host_event(list);
         let activity = || {
             thread::sleep(Duration::from_millis(100));
             let threads = fs::read_dir("/proc/self/task").unwrap();
@@ -234,7 +240,7 @@ fn idle_and_blocked_threads_never_wake() {
         let asleep = (0..100).map(|_| activity()).find(is_asleep).unwrap();
         assert_eq!(asleep.len(), 2);
         assert_eq!(activity(), asleep);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
         ok!(zeCommandListHostSynchronize(list, FOREVER));
     });
 }

@@ -24,11 +24,11 @@ fn with_and_without(quirk: &str, test: impl Fn(bool)) {
     });
 }
 
-/// Tells whether `call` waits for `gate`, which another thread signals if the call takes long.
-fn waits_for(gate: ze_event_handle_t, is_expected: bool, call: impl FnOnce()) -> bool {
+/// Tells whether `call` waits for `host_event`, which another thread signals if the call takes long.
+fn waits_for(host_event: ze_event_handle_t, is_expected: bool, call: impl FnOnce()) -> bool {
     let patience = Duration::from_millis(if is_expected { 50 } else { 30_000 });
     let (returned, has_returned) = std::sync::mpsc::channel::<()>();
-    let address = gate.expose_provenance();
+    let address = host_event.expose_provenance();
     let signaller = thread::spawn(move || {
         let _ = has_returned.recv_timeout(patience);
         ok!(zeEventHostSignal(std::ptr::with_exposed_provenance_mut(
@@ -36,7 +36,7 @@ fn waits_for(gate: ze_event_handle_t, is_expected: bool, call: impl FnOnce()) ->
         )));
     });
     call();
-    let has_waited = ze!(zeEventQueryStatus(gate)) == ZE_RESULT_SUCCESS;
+    let has_waited = ze!(zeEventQueryStatus(host_event)) == ZE_RESULT_SUCCESS;
     drop(returned);
     signaller.join().unwrap();
     has_waited
@@ -78,18 +78,18 @@ fn blocked_list_holds_back_later_work_of_its_engine_in_every_context() {
     with_and_without("shared_queue", |is_on| {
         let (rig, other) = (Rig::new(), Rig::new());
         let (memory, copier) = (other.host_memory(2), other.immediate(0, COPY_GROUP));
-        let gate = rig.gate(rig.list);
+        let host_event = rig.block_on_host_event(rig.list);
         fill(other.list, memory, &[1], 1);
         fill(copier, memory.wrapping_byte_add(1), &[2], 1);
         ok!(zeCommandListHostSynchronize(copier, FOREVER));
         if is_on {
             let result = ze!(zeCommandListHostSynchronize(other.list, BRIEFLY));
             assert_eq!((result, peek(memory)), (ZE_RESULT_NOT_READY, 0xA5));
-            ok!(zeEventHostSignal(gate));
+            ok!(zeEventHostSignal(host_event));
         }
         other.synchronize();
         assert_eq!(peek(memory), 1);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
         rig.synchronize();
     });
 }
@@ -117,10 +117,10 @@ fn shared_queue_runs_work_in_the_order_of_submission_even_with_a_seed() {
 fn work_of_a_lost_context_leaves_the_shared_queue() {
     child::passes(&[("ZE_CPU_QUIRKS", "shared_queue")], || {
         let (rig, other) = (Rig::new(), Rig::new());
-        let (memory, gate) = (rig.host_memory(1), rig.gate(rig.list));
+        let (memory, host_event) = (rig.host_memory(1), rig.block_on_host_event(rig.list));
         launch_failing_kernel(&rig);
         fill(rig.list, memory, &[1], 1);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
         assert_eq!(other.download::<u8>(other.upload(&[7u8]), 1), [7]);
         assert_eq!(peek(memory), 0xA5);
     });
@@ -131,9 +131,9 @@ fn destroying_an_idle_immediate_list_waits_for_its_engine() {
     with_and_without("destroy_waits_for_engine", |is_on| {
         let rig = Rig::new();
         for (group, is_expected) in [(0, is_on), (COPY_GROUP, false)] {
-            let (idle, gate) = (rig.immediate(0, group), rig.gate(rig.list));
+            let (idle, host_event) = (rig.immediate(0, group), rig.block_on_host_event(rig.list));
             let destroy = || ok!(zeCommandListDestroy(idle));
-            assert_eq!(waits_for(gate, is_expected, destroy), is_expected);
+            assert_eq!(waits_for(host_event, is_expected, destroy), is_expected);
             rig.synchronize();
         }
     });
@@ -183,10 +183,10 @@ fn counter_based_event_works_only_for_the_next_signal_of_an_in_order_list() {
         assert_eq!(wait, ZE_RESULT_ERROR_INVALID_ARGUMENT);
         assert!(last_error().contains("became counter-based"));
 
-        let gate = rig.gate(rig.list);
+        let host_event = rig.block_on_host_event(rig.list);
         ok!(zeCommandListAppendSignalEvent(rig.list, event));
         assert_eq!(ze!(zeEventQueryStatus(event)), ZE_RESULT_NOT_READY);
-        ok!(zeEventHostSignal(gate));
+        ok!(zeEventHostSignal(host_event));
         ok!(zeEventHostSynchronize(event, FOREVER));
     });
 }
@@ -197,9 +197,9 @@ fn small_copy_with_ordinary_memory_blocks_until_the_list_is_idle() {
         let rig = Rig::new();
         let (device, mut host) = (rig.device_memory(1025), [0u8; 1025]);
         for (size, is_expected) in [(1024, is_on), (1025, false)] {
-            let (gate, host) = (rig.gate(rig.list), host.as_mut_ptr().cast());
+            let (host_event, host) = (rig.block_on_host_event(rig.list), host.as_mut_ptr().cast());
             let copy = || assert_eq!(append_copy(rig.list, host, device, size), ZE_RESULT_SUCCESS);
-            assert_eq!(waits_for(gate, is_expected, copy), is_expected);
+            assert_eq!(waits_for(host_event, is_expected, copy), is_expected);
             rig.synchronize();
         }
         assert_eq!(host, [0xA5; 1025]);
@@ -214,12 +214,12 @@ fn barrier_keeps_a_small_copy_from_blocking_unless_its_event_is_counter_based() 
         let (fresh, recycled) = (rig.event(), rig.event());
         use_and_reset(rig.list, recycled);
         for (event, is_expected) in [(fresh, false), (recycled, true)] {
-            // The gate is on another list, since a wait on this one would count as a barrier.
+            // Another list is blocked, since a wait on this one would count as a barrier.
             let list = rig.immediate(ZE_COMMAND_QUEUE_FLAG_IN_ORDER, 0);
-            let gate = rig.gate(rig.list);
+            let host_event = rig.block_on_host_event(rig.list);
             ok!(zeCommandListAppendBarrier(list, event, 0, null_mut()));
             let copy = || assert_eq!(append_copy(list, device, host, 4), ZE_RESULT_SUCCESS);
-            assert_eq!(waits_for(gate, is_expected, copy), is_expected);
+            assert_eq!(waits_for(host_event, is_expected, copy), is_expected);
             ok!(zeCommandListHostSynchronize(list, FOREVER));
         }
     });

@@ -1,4 +1,4 @@
-//! Short ways to make the calls that a test needs but is not about.
+//! Helpers for the calls that set a test up.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_void};
@@ -37,7 +37,7 @@ macro_rules! get {
     }};
 }
 
-/// Makes a count-then-fill call.
+/// Makes a call twice, to get the number of items and then the items.
 macro_rules! all {
     ($name:ident($($argument:expr),*)) => {{
         let mut count = 0;
@@ -112,7 +112,8 @@ pub struct Rig {
     cleanup: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
 
-/// Has the rig destroy an object. If the test has done so already, the driver just refuses.
+/// Makes the rig destroy an object when it is dropped. If the test has already destroyed the
+/// object, the driver only returns an error.
 macro_rules! owned {
     ($rig:expr, $handle:expr, $destroy:ident($($before:expr),*)) => {{
         let handle = $handle;
@@ -194,10 +195,10 @@ impl Rig {
     }
 
     /// Holds back what is appended to `list` next, until the event that it returns is signalled.
-    pub fn gate(&self, list: ze_command_list_handle_t) -> ze_event_handle_t {
-        let mut gate = self.event();
-        ok!(zeCommandListAppendWaitOnEvents(list, 1, &mut gate));
-        gate
+    pub fn block_on_host_event(&self, list: ze_command_list_handle_t) -> ze_event_handle_t {
+        let mut host_event = self.event();
+        ok!(zeCommandListAppendWaitOnEvents(list, 1, &mut host_event));
+        host_event
     }
 
     pub fn device_memory(&self, size: usize) -> *mut c_void {

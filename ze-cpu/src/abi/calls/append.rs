@@ -1,4 +1,4 @@
-//! Appending launches, and commands that order others.
+//! Appends launches, barriers, and the commands that signal, reset and wait for events.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,12 +10,12 @@ use crate::abi::pointer::{Const, Mut};
 use crate::device::QueueGroup;
 use crate::error::{Result, require};
 use crate::memory::Span;
-use crate::objects::{Event, Handled, Kernel, List};
+use crate::objects::{Event, HasHandle, Kernel, List};
 use crate::work::{Command, Job, Operation, Signal};
 
 type Handle = ze_command_list_handle_t;
 
-/// The list and the events of an append.
+/// The list that a command is appended to, with the events that the command waits for and signals.
 pub(super) struct Append {
     pub list: Arc<List>,
     pub waits: Vec<Arc<Signal>>,
@@ -31,7 +31,7 @@ impl Append {
         })
     }
 
-    /// Takes the arguments that most appends end with.
+    /// Looks up the list, and the signal event and wait events that most append calls take last.
     ///
     /// # Safety
     ///
@@ -43,7 +43,7 @@ impl Append {
         waits: Mut<ze_event_handle_t>,
     ) -> Result<Self> {
         let mut append = Self::to(list)?;
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller guarantees what this call requires.
         for &wait in unsafe { waits.as_const().slice(count as usize) }? {
             append
                 .waits
@@ -57,7 +57,7 @@ impl Append {
 
     fn event(&self, handle: ze_event_handle_t) -> Result<Arc<Event>> {
         let event = Event::get(handle)?;
-        (self.list.context).check_owns(&event.life, &event.pool.context)?;
+        (self.list.context).check_owns(&event.lifetime, &event.pool.context)?;
         Ok(event)
     }
 
@@ -81,12 +81,12 @@ pub(in crate::abi) fn launch(
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
     let (list, kernel) = (&append.list, Kernel::get(kernel)?);
-    (list.context).check_owns(&kernel.life, &kernel.module.context)?;
+    (list.context).check_owns(&kernel.lifetime, &kernel.module.context)?;
     require!(
         list.group == QueueGroup::Compute,
         ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
-        "{} is for a queue group that only copies",
-        list.life
+        "{} is for a copy-only queue group, which can't run kernels",
+        list.lifetime
     );
     let groups = groups.read()?;
     let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
@@ -101,7 +101,8 @@ pub(in crate::abi) fn barrier(
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
-    // Intel's driver skips a barrier on an in-order list if the list's counter already says as much.
+    // Intel's driver skips a barrier on an in-order list unless it waits for events or signals one
+    // that is not counter-based.
     if count > 0 || (append.signal.as_ref()).is_some_and(|event| !event.is_counter_based()) {
         append.list.has_barrier.store(true, Relaxed);
     }
@@ -156,7 +157,7 @@ pub(in crate::abi) fn lists(
     let append = unsafe { Append::new(list, signal, count, waits) }?;
     // SAFETY: `list_count` is the length of `lists`.
     let lists = unsafe { objects(list_count, lists) }?;
-    let jobs = List::replay(&lists, &append.list.context, append.list.group)?;
+    let jobs = List::jobs_for(&lists, &append.list.context, append.list.group)?;
     let barrier = |waits, signal| {
         Job::after_all(Command {
             operation: Operation::Barrier,
@@ -165,8 +166,8 @@ pub(in crate::abi) fn lists(
         })
     };
     let before = barrier(append.waits, None);
-    let lane = append.list.lane()?;
+    let executor = append.list.executor()?;
     let signal = append.signal.map(|event| event.signal_from(&append.list));
     let after = barrier(Vec::new(), signal);
-    lane.submit([before].into_iter().chain(jobs).chain([after]))
+    executor.submit([before].into_iter().chain(jobs).chain([after]))
 }

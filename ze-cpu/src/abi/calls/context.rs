@@ -7,7 +7,7 @@ use crate::abi::pointer::{Const, Mut};
 use crate::device::Device;
 use crate::error::{Result, require};
 use crate::leaks::LiveObjects;
-use crate::objects::{Handled, registry};
+use crate::objects::{HasHandle, registry};
 use crate::work::Context;
 
 pub(in crate::abi) fn create(
@@ -47,8 +47,8 @@ pub(in crate::abi) fn destroy(handle: ze_context_handle_t) -> Result {
     require!(
         left.total() == 0 || context.scheduler.is_lost(),
         ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
-        "{} is destroyed before its objects, which leak: {left}",
-        context.life
+        "{} is destroyed before its objects, which would leak: {left}",
+        context.lifetime
     );
     Context::destroy(handle)?;
     for object in registry::all() {

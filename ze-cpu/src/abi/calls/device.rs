@@ -72,15 +72,15 @@ pub(in crate::abi) fn properties(device: Handle, out: Mut<ze_device_properties_t
     let mut properties = core_properties(Device::get(device)?);
     if out.as_const().stype()? == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0 {
         properties.timerResolution = clock::TICKS_PER_SECOND;
-        return out.describe_as(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0, properties);
+        return out.write_properties_as(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0, properties);
     }
-    out.describe(properties)
+    out.write_properties(properties)
 }
 
 pub(in crate::abi) fn compute(device: Handle, out: Mut<ze_device_compute_properties_t>) -> Result {
     Device::get(device)?;
     let sizes = engine::SUB_GROUP_SIZES;
-    out.describe(ze_device_compute_properties_t {
+    out.write_properties(ze_device_compute_properties_t {
         maxTotalGroupSize: engine::MAX_GROUP_SIZE,
         maxGroupSizeX: engine::MAX_GROUP_SIZE,
         maxGroupSizeY: engine::MAX_GROUP_SIZE,
@@ -102,7 +102,7 @@ pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properti
         | ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST
         | ZE_DEVICE_FP_FLAG_FMA
         | ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT;
-    out.describe(ze_device_module_properties_t {
+    out.write_properties(ze_device_module_properties_t {
         spirvVersionSupported: ZE_MAKE_VERSION(1, 4),
         flags: ZE_DEVICE_MODULE_FLAG_FP16
             | ZE_DEVICE_MODULE_FLAG_FP64
@@ -111,7 +111,7 @@ pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properti
         fp32flags: floats,
         fp64flags: floats,
         maxArgumentsSize: engine::MAX_ARGUMENTS_SIZE,
-        // For each call: output goes straight to stdout, so calls share no buffer.
+        // This is the limit for one call of `printf`. The calls of a kernel have no shared limit.
         printfBufferSize: engine::MAX_PRINTF_SIZE as u32,
         nativeKernelSupported: ze_native_kernel_uuid_t {
             id: *b"ze-cpu binary\0\0\0",
@@ -137,7 +137,7 @@ pub(in crate::abi) fn queue_groups(
         ..Default::default()
     });
     // SAFETY: `count` is the length of `out`.
-    unsafe { out.enumerate_with(count, groups, Mut::describe) }
+    unsafe { out.enumerate_with(count, groups, Mut::write_properties) }
 }
 
 pub(in crate::abi) fn memory(
@@ -152,7 +152,7 @@ pub(in crate::abi) fn memory(
         ..Default::default()
     };
     // SAFETY: `count` is the length of `out`.
-    unsafe { out.enumerate_with(count, [memory], Mut::describe) }
+    unsafe { out.enumerate_with(count, [memory], Mut::write_properties) }
 }
 
 pub(in crate::abi) fn memory_access(
@@ -161,7 +161,7 @@ pub(in crate::abi) fn memory_access(
 ) -> Result {
     Device::get(device)?;
     let access = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
-    out.describe(ze_device_memory_access_properties_t {
+    out.write_properties(ze_device_memory_access_properties_t {
         hostAllocCapabilities: access,
         deviceAllocCapabilities: access,
         sharedSingleDeviceAllocCapabilities: access,
@@ -185,15 +185,15 @@ pub(in crate::abi) fn caches(
         out.enumerate_with(
             count,
             os::cache_sizes().into_iter().map(cache),
-            Mut::describe,
+            Mut::write_properties,
         )
     }
 }
 
-/// The properties of a feature that the device lacks, which are all zero.
-pub(in crate::abi) fn lacks<T: Structure>(device: Handle, out: Mut<T>) -> Result {
+/// Reports the properties of a feature that the device doesn't support. They are all zero.
+pub(in crate::abi) fn unsupported<T: Structure>(device: Handle, out: Mut<T>) -> Result {
     Device::get(device)?;
-    out.describe(T::default())
+    out.write_properties(T::default())
 }
 
 pub(in crate::abi) fn peer(
@@ -202,7 +202,7 @@ pub(in crate::abi) fn peer(
     out: Mut<ze_device_p2p_properties_t>,
 ) -> Result {
     Device::get(device).and(Device::get(peer))?;
-    out.describe(ze_device_p2p_properties_t {
+    out.write_properties(ze_device_p2p_properties_t {
         flags: ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS | ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS,
         ..Default::default()
     })
@@ -225,7 +225,7 @@ pub(in crate::abi) fn timestamps(
 }
 
 pub(in crate::abi) fn pci(device: Handle, out: Mut<ze_pci_ext_properties_t>) -> Result {
-    out.describe(ze_pci_ext_properties_t {
+    out.write_properties(ze_pci_ext_properties_t {
         address: Device::get(device)?.pci_address(),
         // The spec's value for "unknown".
         maxSpeed: ze_pci_speed_ext_t {

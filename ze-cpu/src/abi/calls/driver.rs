@@ -14,7 +14,7 @@ use crate::faults;
 
 const HANDLE: ze_driver_handle_t = ptr::without_provenance_mut(0x1000);
 
-/// Each is at version 1.0.
+/// The driver reports version 1.0 for each of these extensions.
 const EXTENSIONS: [&CStr; 5] = [
     ZE_GLOBAL_OFFSET_EXP_NAME,
     ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
@@ -43,7 +43,8 @@ pub(super) fn check_initialised() -> Result {
     Ok(())
 }
 
-/// The driver stands in for a GPU, so it answers whatever type of driver is asked for.
+/// The flags are ignored. The driver is a substitute for a GPU, so it also has to appear when the
+/// application asks only for GPU drivers.
 pub(in crate::abi) fn init(_flags: u32) -> Result {
     if !INITIALISED.swap(true, Relaxed) {
         faults::at_init();
@@ -80,7 +81,7 @@ pub(in crate::abi) fn properties(
 ) -> Result {
     check(driver)?;
     let part = |text: &str| text.parse::<u32>().unwrap_or(0);
-    out.describe(ze_driver_properties_t {
+    out.write_properties(ze_driver_properties_t {
         uuid: ze_driver_uuid_t {
             id: *b"ze-cpu driver\0\0\0",
         },
@@ -96,7 +97,7 @@ pub(in crate::abi) fn ipc_properties(
     out: Mut<ze_driver_ipc_properties_t>,
 ) -> Result {
     check(driver)?;
-    out.describe(Default::default())
+    out.write_properties(Default::default())
 }
 
 pub(in crate::abi) fn extensions(
@@ -130,7 +131,7 @@ pub(in crate::abi) fn extension_function(
     Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message))
 }
 
-/// Takes any handle, as the application has none after a failed initialisation.
+/// Accepts any driver handle, because the application has none after a failed initialisation.
 pub(in crate::abi) fn last_error(_: ze_driver_handle_t, text: Mut<*const c_char>) -> Result {
     text.write(entry::last_error())
 }

@@ -5,7 +5,7 @@ use ze_sys::*;
 use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::error::{Error, Result, require};
-use crate::objects::{Event, EventPool, Handled};
+use crate::objects::{Event, EventPool, HasHandle};
 use crate::work::Context;
 
 pub(in crate::abi) fn create_pool(
@@ -75,7 +75,7 @@ pub(in crate::abi) fn timestamp(
         event.signal().is_timed,
         ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
         "{} is from a pool without ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP",
-        event.life
+        event.lifetime
     );
     let [start, end] = event.scheduler().wait_for(&event.signal(), 0)?;
     let times = ze_kernel_timestamp_data_t {

@@ -9,7 +9,7 @@ use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
 use crate::engine::{self, Argument, ParameterKind};
 use crate::error::Result;
-use crate::objects::{Handled, Kernel, Module};
+use crate::objects::{HasHandle, Kernel, Module};
 
 type Handle = ze_kernel_handle_t;
 
@@ -57,14 +57,14 @@ pub(in crate::abi) fn set_argument(
 
 /// `zexCpuKernelSetArgumentBounds`, for a pointer into an allocation that holds several buffers.
 ///
-/// It completes `zeKernelSetArgumentValue`, and reports under that name. Neither faults nor the trace
-/// count it as a call, as an application makes it on no other driver.
+/// It is a follow-up to `zeKernelSetArgumentValue`, and its errors are reported under that name.
+/// Fault injection and the trace ignore it, so that they see the same calls as on any other driver.
 pub(super) extern "C" fn set_argument_bounds(
     kernel: Handle,
     index: u32,
     size: usize,
 ) -> ze_result_t {
-    entry::conclude(Function::zeKernelSetArgumentValue, || {
+    entry::to_result_code(Function::zeKernelSetArgumentValue, || {
         Kernel::get(kernel)?.set_bounds(index, size)
     })
 }
@@ -108,7 +108,7 @@ pub(in crate::abi) fn indirect_access(
 pub(in crate::abi) fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t>) -> Result {
     let code = &Kernel::get(kernel)?.code;
     let [x, y, z] = code.required_group_size().unwrap_or_default();
-    out.describe(ze_kernel_properties_t {
+    out.write_properties(ze_kernel_properties_t {
         numKernelArgs: code.parameters().len() as u32,
         requiredGroupSizeX: x,
         requiredGroupSizeY: y,

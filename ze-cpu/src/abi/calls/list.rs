@@ -1,4 +1,4 @@
-//! `zeCommandList*`, but for the appends.
+//! `zeCommandList*`, except for the calls that append commands.
 
 use ze_sys::*;
 
@@ -7,7 +7,7 @@ use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
 use crate::error::Result;
-use crate::objects::{Handled, List};
+use crate::objects::{HasHandle, List};
 use crate::settings::settings;
 use crate::work::Context;
 
@@ -44,7 +44,7 @@ pub(in crate::abi) fn create_immediate(
 pub(in crate::abi) fn destroy(list: Handle) -> Result {
     let list = List::destroy(list)?;
     if settings().quirks.destroy_waits_for_engine && list.is_immediate() {
-        list.lane()?.wait_for_engine();
+        list.executor()?.wait_for_engine();
     }
     Ok(())
 }
@@ -58,7 +58,7 @@ pub(in crate::abi) fn reset(list: Handle) -> Result {
 }
 
 pub(in crate::abi) fn synchronize(list: Handle, timeout: u64) -> Result {
-    List::get(list)?.lane()?.synchronize(timeout)
+    List::get(list)?.executor()?.synchronize(timeout)
 }
 
 pub(in crate::abi) fn device(list: Handle, out: Mut<ze_device_handle_t>) -> Result {

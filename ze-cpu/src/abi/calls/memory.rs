@@ -12,11 +12,12 @@ use crate::device::Device;
 use crate::engine::MemoryKind;
 use crate::error::{Error, Result, require};
 use crate::memory::{Allocation, Request};
-use crate::objects::Handled;
+use crate::objects::HasHandle;
 use crate::os;
 use crate::work::Context;
 
-/// Checks a descriptor, and tells whether it lifts the limit on size.
+/// Checks a descriptor, and returns whether its chain allows an allocation above the usual size
+/// limit.
 fn is_relaxed<T: Structure>(desc: Const<T>) -> Result<bool> {
     desc.descriptor()?;
     let Some(limits) = desc.extension::<ze_relaxed_allocation_limits_exp_desc_t>()? else {
@@ -91,7 +92,7 @@ pub(in crate::abi) fn allocate_shared(
     allocate(&context, request, out)
 }
 
-/// The allocation that holds a range, where ordinary host memory will not do.
+/// Returns the allocation that contains a range. Ordinary host memory is an error here.
 pub(super) fn allocation(
     context: &Context,
     address: usize,
@@ -110,15 +111,15 @@ pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -
         !allocation.is_variable(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
         "{pointer:p} is a variable of {}",
-        allocation.life
+        allocation.lifetime
     );
     require!(
         pointer.addr() == allocation.address(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
         "{pointer:p} is not the start of {}",
-        allocation.life
+        allocation.lifetime
     );
-    context.scheduler.check_unused(&allocation.life)?;
+    context.scheduler.check_unused(&allocation.lifetime)?;
     context.memory.free(&allocation)
 }
 
@@ -139,10 +140,10 @@ pub(in crate::abi) fn properties(
         properties.id = allocation.id;
         properties.pageSize = os::page_size() as u64;
     }
-    out.describe(properties)?;
+    out.write_properties(properties)?;
     let device = allocation.and_then(|it| it.device);
     let handle = device.map_or(ptr::null_mut(), Device::handle);
-    device_out.write_if_wanted(handle)
+    device_out.write_optional(handle)
 }
 
 pub(in crate::abi) fn address_range(
@@ -155,11 +156,12 @@ pub(in crate::abi) fn address_range(
         let message = format!("{pointer:p} is in no allocation");
         return Err(Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message));
     };
-    base.write_if_wanted(ptr::with_exposed_provenance_mut(allocation.address()))?;
-    size.write_if_wanted(allocation.size())
+    base.write_optional(ptr::with_exposed_provenance_mut(allocation.address()))?;
+    size.write_optional(allocation.size())
 }
 
-/// All memory is always resident, so making it so and evicting it only check their arguments.
+/// All memory is always resident, so `zeContextMakeMemoryResident` and `zeContextEvictMemory` only
+/// check their arguments.
 pub(in crate::abi) fn set_residency(
     context: ze_context_handle_t,
     device: ze_device_handle_t,

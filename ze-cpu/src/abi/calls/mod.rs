@@ -19,9 +19,9 @@ use std::sync::Arc;
 
 use super::pointer::Mut;
 use crate::error::Result;
-use crate::objects::Handled;
+use crate::objects::HasHandle;
 
-pub(super) fn destroy<T: Handled>(handle: *mut T::Target) -> Result {
+pub(super) fn destroy<T: HasHandle>(handle: *mut T::Target) -> Result {
     T::destroy(handle).map(drop)
 }
 
@@ -30,13 +30,13 @@ pub(super) fn destroy<T: Handled>(handle: *mut T::Target) -> Result {
 /// # Safety
 ///
 /// `count` must be the argument that gives the array's length.
-unsafe fn objects<T: Handled>(count: u32, handles: Mut<*mut T::Target>) -> Result<Vec<Arc<T>>> {
-    // SAFETY: the caller's promise is the same.
+unsafe fn objects<T: HasHandle>(count: u32, handles: Mut<*mut T::Target>) -> Result<Vec<Arc<T>>> {
+    // SAFETY: the caller guarantees what this call requires.
     let handles = unsafe { handles.as_const().slice(count as usize) }?;
     handles.iter().map(|&handle| T::get(handle)).collect()
 }
 
 /// Looks up a handle that may be null.
-fn optional<T: Handled>(handle: *mut T::Target) -> Result<Option<Arc<T>>> {
+fn optional<T: HasHandle>(handle: *mut T::Target) -> Result<Option<Arc<T>>> {
     (!handle.is_null()).then(|| T::get(handle)).transpose()
 }

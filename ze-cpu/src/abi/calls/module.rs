@@ -11,7 +11,7 @@ use crate::abi::pointer::{Const, Mut, Parameter};
 use crate::abi::structure::check_range;
 use crate::device::Device;
 use crate::error::{Result, require};
-use crate::objects::{BuildLog, Handled, Input, Module, Recipe};
+use crate::objects::{BuildLog, HasHandle, Module, ModuleSource, SpirvInput};
 use crate::work::Context;
 
 const LARGE_BUFFER_OPTIONS: [&[u8]; 2] = [
@@ -36,7 +36,8 @@ pub(in crate::abi) fn create(
     })
 }
 
-/// Gives the application a log of `work` if it asks for one, whether or not that succeeds.
+/// Runs `work`, and creates a build log for it if the application asked for one. The log is created
+/// on failure too, except after a misuse.
 fn with_log(log: Mut<LogHandle>, work: impl FnOnce() -> Result) -> Result {
     let Some(log) = log.optional() else {
         return work();
@@ -53,7 +54,7 @@ fn build(context: Arc<Context>, device: Device, desc: Const<ze_module_desc_t>) -
     let single = desc.descriptor()?;
     check_range("the format", single.format.0, ZE_MODULE_FORMAT_NATIVE.0)?;
     let Some(program) = desc.extension::<ze_module_program_exp_desc_t>()? else {
-        // SAFETY: the application vouches for its descriptor.
+        // SAFETY: the application must pass a descriptor whose pointers are valid.
         return Module::build(context, device, unsafe { read_input(&single) }?, false);
     };
     let program = program.read()?;
@@ -62,10 +63,11 @@ fn build(context: Arc<Context>, device: Device, desc: Const<ze_module_desc_t>) -
         ZE_RESULT_ERROR_INVALID_SIZE,
         "the program has no input modules"
     );
-    let mut recipe = Recipe::default();
+    let mut source = ModuleSource::default();
     for index in 0..program.count as usize {
-        // SAFETY: each array has `count` items, which mean what the fields of a descriptor do.
-        recipe.extend(unsafe {
+        // SAFETY: each array has `count` items, and each item is valid as the matching field of a
+        // module descriptor.
+        source.extend(unsafe {
             let flags = item(program.pBuildFlags, index).transpose()?;
             let constants = item(program.pConstants, index).transpose()?;
             read_input(&ze_module_desc_t {
@@ -77,14 +79,14 @@ fn build(context: Arc<Context>, device: Device, desc: Const<ze_module_desc_t>) -
             })?
         });
     }
-    Module::build(context, device, recipe, true)
+    Module::build(context, device, source, true)
 }
 
 /// # Safety
 ///
 /// The array must be null, or have an item at `index`.
 unsafe fn item<T: Copy>(array: *const T, index: usize) -> Option<Result<T>> {
-    // SAFETY: the array is long enough.
+    // SAFETY: the caller guarantees that the array is long enough.
     let items = unsafe { Const::from_raw(array).optional()?.slice(index + 1) };
     Some(items.map(|items| items[index]))
 }
@@ -92,7 +94,7 @@ unsafe fn item<T: Copy>(array: *const T, index: usize) -> Option<Result<T>> {
 /// # Safety
 ///
 /// The descriptor's pointers must be as the headers describe them.
-unsafe fn read_input(desc: &ze_module_desc_t) -> Result<Recipe> {
+unsafe fn read_input(desc: &ze_module_desc_t) -> Result<ModuleSource> {
     require!(
         desc.inputSize > 0,
         ZE_RESULT_ERROR_INVALID_SIZE,
@@ -101,7 +103,7 @@ unsafe fn read_input(desc: &ze_module_desc_t) -> Result<Recipe> {
     // SAFETY: `inputSize` is the length of `pInputModule`.
     let bytes = unsafe { Const::from_raw(desc.pInputModule).slice(desc.inputSize) }?;
     if desc.format == ZE_MODULE_FORMAT_NATIVE {
-        return Recipe::from_binary(bytes);
+        return ModuleSource::from_binary(bytes);
     }
     // SAFETY: the options are null or a C string, and the constants null or valid.
     let (options, constants) = unsafe {
@@ -113,9 +115,9 @@ unsafe fn read_input(desc: &ze_module_desc_t) -> Result<Recipe> {
         )
     };
     let mut options = options.split(u8::is_ascii_whitespace);
-    Ok(Recipe {
+    Ok(ModuleSource {
         large_buffers: options.any(|option| LARGE_BUFFER_OPTIONS.contains(&option)),
-        inputs: vec![Input {
+        inputs: vec![SpirvInput {
             spirv: bytes.to_vec(),
             constants,
         }],
@@ -155,8 +157,8 @@ pub(in crate::abi) fn variable(
     // SAFETY: the name is a C string.
     let name = String::from_utf8_lossy(unsafe { name.string() }?);
     let (address, size) = Module::get(module)?.variable(&name)?;
-    size_out.write_if_wanted(size)?;
-    address_out.write_if_wanted(ptr::without_provenance_mut(address))
+    size_out.write_optional(size)?;
+    address_out.write_optional(ptr::without_provenance_mut(address))
 }
 
 pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>) -> Result {
@@ -189,7 +191,7 @@ pub(in crate::abi) fn kernel_names(
 
 pub(in crate::abi) fn properties(module: Handle, out: Mut<ze_module_properties_t>) -> Result {
     let has_imports = Module::get(module)?.has_imports;
-    out.describe(ze_module_properties_t {
+    out.write_properties(ze_module_properties_t {
         flags: ZE_MODULE_PROPERTY_FLAG_IMPORTS * u32::from(has_imports),
         ..Default::default()
     })

@@ -7,7 +7,7 @@ use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
 use crate::error::{Result, require};
-use crate::objects::{Fence, Handled, Queue};
+use crate::objects::{Fence, HasHandle, Queue};
 use crate::work::Context;
 
 /// What a queue and an immediate list take from their descriptor.
@@ -64,7 +64,7 @@ pub(in crate::abi) fn execute(
 }
 
 pub(in crate::abi) fn synchronize(queue: ze_command_queue_handle_t, timeout: u64) -> Result {
-    Queue::get(queue)?.lane.synchronize(timeout)
+    Queue::get(queue)?.executor.synchronize(timeout)
 }
 
 pub(in crate::abi) fn create_fence(

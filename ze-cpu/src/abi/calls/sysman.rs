@@ -1,6 +1,7 @@
 //! `zes*`: system management.
 //!
-//! Its handles differ from the core's, as Intel's do, so that devices must be matched by UUID.
+//! As in Intel's driver, sysman's device handles differ from those of the core API, so an
+//! application has to match devices by UUID.
 
 use std::ptr;
 
@@ -15,7 +16,7 @@ use crate::{faults, memory};
 
 const DRIVER: zes_driver_handle_t = ptr::without_provenance_mut(0x3000);
 
-/// A type of handle of which each root device has one.
+/// The fixed handles of one type of sysman object. Each root device has one such object.
 struct Handles {
     first: usize,
     name: &'static str,
@@ -70,7 +71,7 @@ pub(in crate::abi) fn properties(
     out: Mut<zes_device_properties_t>,
 ) -> Result {
     let device = DEVICES.get(device)?;
-    out.describe(zes_device_properties_t {
+    out.write_properties(zes_device_properties_t {
         core: device::core_properties(device),
         numSubdevices: device.sub_devices().count() as u32,
         serialNumber: c_array("unknown"),
@@ -81,14 +82,14 @@ pub(in crate::abi) fn properties(
         driverVersion: c_array(env!("CARGO_PKG_VERSION")),
         ..Default::default()
     })?;
-    out.describe_extension(zes_device_ext_properties_t {
+    out.write_extension(zes_device_ext_properties_t {
         uuid: zes_uuid_t { id: device.uuid() },
         type_: ZES_DEVICE_TYPE_CPU,
         ..Default::default()
     })
 }
 
-/// There is a BAR only while the `small_bar` fault pretends so.
+/// The device reports a BAR only while the fault `small_bar` is set.
 pub(in crate::abi) fn bars(
     device: zes_device_handle_t,
     count: Mut<u32>,
@@ -102,7 +103,7 @@ pub(in crate::abi) fn bars(
         ..Default::default()
     });
     // SAFETY: `count` is the length of `out`.
-    unsafe { out.enumerate_with(count, bar, Mut::describe) }
+    unsafe { out.enumerate_with(count, bar, Mut::write_properties) }
 }
 
 /// Enumerates a kind of component that the device does not have.
@@ -130,7 +131,7 @@ pub(in crate::abi) fn memory_properties(
     out: Mut<zes_mem_properties_t>,
 ) -> Result {
     MEMORY_MODULES.get(module)?;
-    out.describe(zes_mem_properties_t {
+    out.write_properties(zes_mem_properties_t {
         type_: ZES_MEM_TYPE_DDR,
         location: ZES_MEM_LOC_SYSTEM,
         physicalSize: settings().memory,
@@ -143,7 +144,7 @@ pub(in crate::abi) fn memory_properties(
 
 pub(in crate::abi) fn memory_state(module: zes_mem_handle_t, out: Mut<zes_mem_state_t>) -> Result {
     let in_use = memory::bytes_in_use(MEMORY_MODULES.get(module)?);
-    out.describe(zes_mem_state_t {
+    out.write_properties(zes_mem_state_t {
         health: ZES_MEM_HEALTH_UNKNOWN,
         free: settings().memory - in_use,
         size: settings().memory,

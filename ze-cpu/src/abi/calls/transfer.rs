@@ -13,8 +13,8 @@ use crate::device::QueueGroup;
 use crate::engine::MemoryKind;
 use crate::error::{Result, require};
 use crate::faults;
-use crate::memory::{Pitched, Span};
-use crate::objects::{Handled, List};
+use crate::memory::{PitchedLayout, Span};
+use crate::objects::{HasHandle, List};
 use crate::settings::settings;
 use crate::work::{Context, Operation};
 
@@ -62,7 +62,7 @@ pub(in crate::abi) fn copy_from_context(
     }
     if settings().quirks.small_copies_block && is_copied_by_cpu(&append, &to, &from, size) {
         append.list.has_barrier.store(false, Relaxed);
-        append.list.lane()?.synchronize(u64::MAX)?;
+        append.list.executor()?.synchronize(u64::MAX)?;
     }
     append.finish(Operation::Copy { to, from })
 }
@@ -102,9 +102,11 @@ pub(in crate::abi) fn copy_region(
     let memory = &append.list.context.memory;
     let side = |base: *const c_void, region: Const<_>, pitch, slice_pitch| {
         let base = base.expose_provenance();
-        let layout = Pitched::new(base, region.read()?, pitch, slice_pitch)?;
-        // From the base too, so that an origin beyond an allocation is not taken for host memory.
-        // SAFETY: only the region is accessed, which the application keeps valid until then.
+        let layout = PitchedLayout::new(base, region.read()?, pitch, slice_pitch)?;
+        // The range from the base pointer is checked too. Otherwise an origin beyond the end of an
+        // allocation would be mistaken for ordinary host memory.
+        // SAFETY: only the region is accessed, and the application keeps it valid until the command
+        // has run.
         unsafe {
             Span::new(memory, base, layout.address - base + layout.extent)?;
             Result::Ok((Span::new(memory, layout.address, layout.extent)?, layout))
@@ -170,7 +172,7 @@ pub(in crate::abi) fn fill(
     append.finish(Operation::Fill { to, pattern })
 }
 
-/// Memory never moves, so a hint is only checked.
+/// Memory never migrates on this device, so a hint only has its arguments checked.
 pub(in crate::abi) fn prefetch(list: Handle, pointer: *const c_void, size: usize) -> Result {
     let append = Append::to(list)?;
     allocation(&append.list.context, pointer.addr(), size)?;

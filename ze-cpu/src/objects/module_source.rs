@@ -1,7 +1,8 @@
-//! What a module is built from, which is also its native binary.
+//! The inputs that a module is built from. Serialised, they are also the module's native binary.
 //!
-//! The binary holds no machine code: decoding SPIR-V again is quick, and a damaged binary can then
-//! do no more harm than damaged SPIR-V. After the magic come little-endian 64-bit fields:
+//! The binary holds no machine code, because compiling the SPIR-V again is quick, and a damaged
+//! binary can then do no more harm than damaged SPIR-V. It starts with `MAGIC`, followed by these
+//! little-endian 64-bit fields:
 //!
 //! ```text
 //! version, checksum of the rest, large buffers (0 or 1), inputs
@@ -16,20 +17,20 @@ const MAGIC: &[u8; 8] = b"ZECPUBIN";
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Recipe {
-    pub inputs: Vec<Input>,
+pub(crate) struct ModuleSource {
+    pub inputs: Vec<SpirvInput>,
     /// Whether the build options allow buffers above 4 GiB.
     pub large_buffers: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Input {
+pub(crate) struct SpirvInput {
     pub spirv: Vec<u8>,
     /// The ids and values of specialisation constants.
     pub constants: Vec<(u32, u64)>,
 }
 
-impl Recipe {
+impl ModuleSource {
     pub fn extend(&mut self, other: Self) {
         self.inputs.extend(other.inputs);
         self.large_buffers |= other.large_buffers;
@@ -62,12 +63,14 @@ impl Recipe {
             Error::new(ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, message)
         };
         let fields = binary.strip_prefix(MAGIC);
-        let mut reader = Reader(fields.ok_or_else(|| refuse("is not one of ze-cpu's"))?);
+        let mut reader = Reader(fields.ok_or_else(|| refuse("was not built by ze-cpu"))?);
         if let Some(version) = reader.field().filter(|&version| version != VERSION) {
-            return Err(refuse(&format!("has format {version}, not {VERSION}")));
+            return Err(refuse(&format!(
+                "has format version {version}, not {VERSION}"
+            )));
         }
-        let recipe = reader.recipe();
-        recipe.ok_or_else(|| refuse("is damaged or cut off"))
+        let source = reader.source();
+        source.ok_or_else(|| refuse("is damaged or cut off"))
     }
 }
 
@@ -79,24 +82,25 @@ impl Reader<'_> {
         bytes.try_into().ok().map(u64::from_le_bytes)
     }
 
-    /// Every item takes bytes, so a false count runs out of input before it runs out of memory.
+    /// Reads a count, then that many items. Every item consumes input, so a corrupt count ends in
+    /// `None` before it can exhaust memory.
     fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.field()?).map(|_| item(self)).collect()
     }
 
-    fn recipe(&mut self) -> Option<Recipe> {
+    fn source(&mut self) -> Option<ModuleSource> {
         self.field().filter(|&sum| sum == checksum(self.0))?;
-        Some(Recipe {
+        Some(ModuleSource {
             large_buffers: self.field()? != 0,
             inputs: self.list(Self::input)?,
         })
     }
 
-    fn input(&mut self) -> Option<Input> {
+    fn input(&mut self) -> Option<SpirvInput> {
         let constants = self.list(|it| Some((it.field()?.try_into().ok()?, it.field()?)))?;
         let size: usize = self.field()?.try_into().ok()?;
         let spirv = self.0.split_off(..size)?.to_vec();
-        Some(Input { spirv, constants })
+        Some(SpirvInput { spirv, constants })
     }
 }
 

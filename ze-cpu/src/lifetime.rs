@@ -1,4 +1,4 @@
-//! What decides whether an object may be destroyed.
+//! Tracks what depends on each object, so that destroying it too early can be reported.
 
 use std::fmt;
 use std::sync::Arc;
@@ -54,25 +54,27 @@ impl fmt::Display for Kind {
     }
 }
 
-/// An object's life as the application sees it.
+/// An object's identity, and its lifetime as the application sees it: from the call that creates it
+/// to the call that destroys it.
 ///
-/// The object itself is reference-counted and outlives every use, so a broken rule is only ever
-/// reported, and harms nothing.
+/// The Rust value behind a handle is reference-counted, and lives for as long as anything uses it.
+/// An application that breaks a lifetime rule therefore gets an error, but corrupts nothing.
 #[derive(Debug)]
-pub(crate) struct Life {
+pub(crate) struct Lifetime {
     pub kind: Kind,
     /// The handle, or an allocation's address.
     pub id: usize,
-    parent: Option<Arc<Life>>,
+    parent: Option<Arc<Lifetime>>,
     children: AtomicUsize,
-    /// How often unfinished work names the object. It changes under the scheduler's lock.
+    /// How many times unfinished commands refer to the object. It only changes while the
+    /// scheduler's lock is held.
     uses: AtomicUsize,
-    has_ended: AtomicBool,
+    is_destroyed: AtomicBool,
 }
 
-impl Life {
-    /// Handles are numbers that are never used again, so a stale one can't name a newer object.
-    /// They start above those of the driver and its devices.
+impl Lifetime {
+    /// Gives the object a new handle. Handles are never reused, so a stale handle can't refer to a
+    /// newer object. They start above the fixed handles of the driver and its devices.
     pub fn new(kind: Kind, parent: Option<&Arc<Self>>) -> Arc<Self> {
         static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(0x1_0000);
         Self::with_id(kind, NEXT_HANDLE.fetch_add(0x10, Relaxed), parent)
@@ -88,7 +90,7 @@ impl Life {
             parent: parent.cloned(),
             children: AtomicUsize::new(0),
             uses: AtomicUsize::new(0),
-            has_ended: AtomicBool::new(false),
+            is_destroyed: AtomicBool::new(false),
         })
     }
 
@@ -106,11 +108,11 @@ impl Life {
         Ok(())
     }
 
-    pub fn acquire(&self) {
+    pub fn add_use(&self) {
         self.uses.fetch_add(1, Relaxed);
     }
 
-    pub fn release(&self) {
+    pub fn remove_use(&self) {
         self.uses.fetch_sub(1, Relaxed);
     }
 
@@ -118,21 +120,21 @@ impl Life {
         self.uses.load(Relaxed) > 0
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.has_ended.load(Relaxed)
+    pub fn is_destroyed(&self) -> bool {
+        self.is_destroyed.load(Relaxed)
     }
 
     /// Marks the object as destroyed, unless it still has children. The caller has checked that no
     /// unfinished work uses it.
-    pub fn end(&self) -> Result {
+    pub fn mark_destroyed(&self) -> Result {
         let children = self.children.load(Relaxed);
         require!(
             children == 0,
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
-            "{self} is destroyed before {children} of the objects created from it"
+            "{self} is destroyed before {children} of the objects created from it; destroy those first"
         );
         require!(
-            !self.has_ended.swap(true, Relaxed),
+            !self.is_destroyed.swap(true, Relaxed),
             ZE_RESULT_ERROR_INVALID_NULL_HANDLE,
             "{self} is destroyed by two threads at once"
         );
@@ -143,7 +145,7 @@ impl Life {
     }
 }
 
-impl fmt::Display for Life {
+impl fmt::Display for Lifetime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:#x}", self.kind, self.id)
     }

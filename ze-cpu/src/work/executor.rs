@@ -1,6 +1,7 @@
-//! The thread behind a command queue or an immediate list.
+//! The thread that runs the commands of one command queue or immediate list.
 //!
-//! Each has its own, because the spec lets one queue wait for an event that another will signal.
+//! Every queue and immediate list needs a thread of its own, because the specification lets one
+//! queue wait for an event that another queue signals later.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
@@ -17,14 +18,14 @@ use super::scheduler::{Backlog, Guard};
 use super::{Context, Job, order};
 use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result};
-use crate::life::Life;
+use crate::lifetime::Lifetime;
 use crate::settings::settings;
 
 #[derive(Debug)]
-pub(crate) struct Lane {
+pub(crate) struct Executor {
     context: Arc<Context>,
-    /// That of the queue or list, which is in use while the lane has work.
-    owner: Arc<Life>,
+    /// The queue or list that owns this executor. It counts as in use while it has unfinished work.
+    owner: Arc<Lifetime>,
     id: u64,
     device: Device,
     hardware_queue: &'static HardwareQueue,
@@ -32,10 +33,10 @@ pub(crate) struct Lane {
     thread: Option<JoinHandle<()>>,
 }
 
-impl Lane {
+impl Executor {
     pub fn new(
         context: &Arc<Context>,
-        owner: &Arc<Life>,
+        owner: &Arc<Lifetime>,
         device: Device,
         group: QueueGroup,
         is_synchronous: bool,
@@ -43,8 +44,8 @@ impl Lane {
         let hardware_queue = HardwareQueue::of(device, group);
         let wake = Arc::new(Condvar::new());
         let mut state = context.scheduler.lock();
-        let id = state.lanes_created;
-        let runner = Runner {
+        let id = state.executors_created;
+        let body = ExecutorThread {
             context: context.clone(),
             owner: owner.clone(),
             id,
@@ -53,7 +54,7 @@ impl Lane {
             rng: (settings().seed).map(|seed| Rng::with_seed(Rng::with_seed(seed).u64(..) ^ id)),
         };
         let builder = thread::Builder::new().name("ze-cpu queue".into());
-        let thread = builder.spawn(|| runner.run()).map_err(|error| {
+        let thread = builder.spawn(|| body.run()).map_err(|error| {
             let message = format!("can't start a thread: {error}");
             Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
         })?;
@@ -65,8 +66,8 @@ impl Lane {
             awaited: u64::MAX,
             wake,
         };
-        state.lanes.insert(id, backlog);
-        state.lanes_created += 1;
+        state.backlogs.insert(id, backlog);
+        state.executors_created += 1;
         Ok(Self {
             context: context.clone(),
             owner: owner.clone(),
@@ -84,18 +85,18 @@ impl Lane {
         if let Some(cause) = self.device.permanent_loss() {
             scheduler.lose(cause.clone());
         }
-        if let Some(backlog) = scheduler.lock_to_submit()?.lanes.get_mut(&self.id) {
+        if let Some(backlog) = scheduler.lock_to_submit()?.backlogs.get_mut(&self.id) {
             for mut job in jobs {
                 if quirks.shared_queue || quirks.destroy_waits_for_engine {
                     job.ticket = Some(self.hardware_queue.take_ticket());
                 }
                 job.in_order |= quirks.shared_queue;
-                job.uses().for_each(|life| life.acquire());
-                self.owner.acquire();
+                job.uses().for_each(|lifetime| lifetime.add_use());
+                self.owner.add_use();
                 backlog.jobs.push_back((backlog.submitted, job));
                 backlog.submitted += 1;
             }
-            scheduler.touch();
+            scheduler.notify_spinners();
             backlog.wake.notify_one();
         }
         if self.is_synchronous {
@@ -108,7 +109,7 @@ impl Lane {
     pub fn synchronize(&self, timeout: u64) -> Result {
         let mut target = None;
         self.context.scheduler.wait(timeout, |state| {
-            let backlog = state.lanes.get_mut(&self.id)?;
+            let backlog = state.backlogs.get_mut(&self.id)?;
             let target = *target.get_or_insert(backlog.submitted);
             if backlog.finished() >= target {
                 return Some(());
@@ -125,14 +126,15 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for Executor {
     fn drop(&mut self) {
         let scheduler = &self.context.scheduler;
-        let Some(backlog) = scheduler.lock().lanes.remove(&self.id) else {
+        let Some(backlog) = scheduler.lock().backlogs.remove(&self.id) else {
             return;
         };
         backlog.wake.notify_one();
-        // In a lost context, the thread may be in a kernel that hangs.
+        // Work is left unfinished only in a lost context. The thread may then be stuck in a kernel,
+        // so it is not joined.
         if let Some(thread) = self.thread.take()
             && backlog.finished() == backlog.submitted
         {
@@ -141,17 +143,17 @@ impl Drop for Lane {
     }
 }
 
-struct Runner {
+struct ExecutorThread {
     context: Arc<Context>,
-    owner: Arc<Life>,
+    owner: Arc<Lifetime>,
     id: u64,
     hardware_queue: &'static HardwareQueue,
     wake: Arc<Condvar>,
-    /// Present in the seeded mode.
+    /// The source of random pauses and reordering, if `ZE_CPU_SEED` is set.
     rng: Option<Rng>,
 }
 
-impl Runner {
+impl ExecutorThread {
     fn run(mut self) {
         let context = self.context.clone();
         let mut state = context.scheduler.lock();
@@ -173,12 +175,13 @@ impl Runner {
         }
     }
 
-    /// Waits for a job that can run. There is none once the lane is gone or the context lost.
+    /// Waits for a job that can run. Returns `None` once the executor is dropped or the context is
+    /// lost.
     fn next_job(&mut self, state: &mut Guard<'_>) -> Option<Job> {
         self.pause(state, 1.0 / 16.0);
         let mut has_spun = false;
         while state.lost.is_none() {
-            let backlog = state.lanes.get_mut(&self.id)?;
+            let backlog = state.backlogs.get_mut(&self.id)?;
             if settings().quirks.shared_queue
                 && let Some(ticket) = backlog
                     .jobs
@@ -208,7 +211,8 @@ impl Runner {
         None
     }
 
-    /// In the seeded mode, may let the host and other lanes get ahead, and this lane's jobs pile up.
+    /// If `ZE_CPU_SEED` is set, sleeps briefly with the given probability. The host and the other
+    /// queues then get ahead, and more jobs arrive that can be reordered.
     fn pause(&mut self, state: &mut Guard<'_>, probability: f64) {
         if let Some(rng) = &mut self.rng
             && rng.f64() < probability
@@ -220,10 +224,10 @@ impl Runner {
 
     /// `times` is `None` if the command failed.
     fn finish(&self, state: &mut Guard<'_>, job: Job, times: Option<[u32; 2]>) {
-        job.uses().for_each(|life| life.release());
-        self.owner.release();
+        job.uses().for_each(|lifetime| lifetime.remove_use());
+        self.owner.remove_use();
         let mut is_awaited = state.lost.is_some();
-        if let Some(backlog) = state.lanes.get_mut(&self.id) {
+        if let Some(backlog) = state.backlogs.get_mut(&self.id) {
             backlog.running = None;
             if backlog.finished() >= backlog.awaited {
                 backlog.awaited = u64::MAX;
@@ -238,7 +242,7 @@ impl Runner {
             is_awaited = true;
         }
         if is_awaited {
-            self.context.scheduler.announce_progress();
+            self.context.scheduler.notify_progress();
         }
     }
 }
