@@ -43,37 +43,39 @@ impl LiveObjects {
     /// Counts the objects whose context passes `filter`. For a build log, which belongs to no
     /// context, the filter is given `None`.
     pub(crate) fn matching(filter: impl Fn(Option<&Context>) -> bool) -> Self {
-        let mut live = Self::default();
-        for object in registry::all() {
-            if !filter(object.context()) {
-                continue;
-            }
-            *live.count_of(object.lifetime().kind) += 1;
-            if let (Kind::Context, Some(context)) = (object.lifetime().kind, object.context()) {
-                let allocations = context.memory.allocations();
-                live.allocations += allocations.iter().filter(|it| !it.is_variable()).count();
-            }
-        }
-        live
-    }
-
-    fn count_of(&mut self, kind: Kind) -> &mut usize {
-        match kind {
-            Kind::Context => &mut self.contexts,
-            Kind::Allocation => &mut self.allocations,
-            Kind::Queue => &mut self.queues,
-            Kind::List => &mut self.lists,
-            Kind::Fence => &mut self.fences,
-            Kind::EventPool => &mut self.event_pools,
-            Kind::Event => &mut self.events,
-            Kind::Module => &mut self.modules,
-            Kind::BuildLog => &mut self.build_logs,
-            Kind::Kernel => &mut self.kernels,
+        let mut objects = registry::all();
+        objects.retain(|object| filter(object.context()));
+        let of_kind = |kind| objects.iter().filter(move |it| it.lifetime().kind == kind);
+        let contexts = of_kind(Kind::Context).filter_map(|it| it.context());
+        let allocations = contexts.flat_map(|it| it.memory.allocations());
+        Self {
+            contexts: of_kind(Kind::Context).count(),
+            allocations: allocations.filter(|it| !it.is_variable()).count(),
+            queues: of_kind(Kind::Queue).count(),
+            lists: of_kind(Kind::List).count(),
+            fences: of_kind(Kind::Fence).count(),
+            event_pools: of_kind(Kind::EventPool).count(),
+            events: of_kind(Kind::Event).count(),
+            modules: of_kind(Kind::Module).count(),
+            build_logs: of_kind(Kind::BuildLog).count(),
+            kernels: of_kind(Kind::Kernel).count(),
         }
     }
 
-    fn counts(mut self) -> impl Iterator<Item = (Kind, usize)> {
-        let counts = Kind::ALL.map(|kind| (kind, *self.count_of(kind)));
+    /// The counts that are not zero.
+    fn counts(&self) -> impl Iterator<Item = (Kind, usize)> {
+        let counts = [
+            (Kind::Context, self.contexts),
+            (Kind::Allocation, self.allocations),
+            (Kind::Queue, self.queues),
+            (Kind::List, self.lists),
+            (Kind::Fence, self.fences),
+            (Kind::EventPool, self.event_pools),
+            (Kind::Event, self.events),
+            (Kind::Module, self.modules),
+            (Kind::BuildLog, self.build_logs),
+            (Kind::Kernel, self.kernels),
+        ];
         counts.into_iter().filter(|&(_, count)| count > 0)
     }
 }

@@ -22,21 +22,6 @@ pub(crate) enum Kind {
     Kernel,
 }
 
-impl Kind {
-    pub const ALL: [Self; 10] = [
-        Self::Context,
-        Self::Allocation,
-        Self::Queue,
-        Self::List,
-        Self::Fence,
-        Self::EventPool,
-        Self::Event,
-        Self::Module,
-        Self::BuildLog,
-        Self::Kernel,
-    ];
-}
-
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

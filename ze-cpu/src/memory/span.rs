@@ -56,8 +56,9 @@ impl Span {
         self.allocation.as_deref()
     }
 
-    pub fn is_device_memory(&self) -> bool {
-        (self.allocation()).is_some_and(|it| it.region.kind() == MemoryKind::Device)
+    /// Returns `None` for ordinary host memory.
+    pub fn kind(&self) -> Option<MemoryKind> {
+        self.allocation().map(|it| it.region.kind())
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

@@ -70,7 +70,7 @@ impl Append {
     }
 }
 
-pub(in crate::abi) fn launch(
+pub fn launch(
     list: Handle,
     kernel: ze_kernel_handle_t,
     groups: Const<ze_group_count_t>,
@@ -93,7 +93,7 @@ pub(in crate::abi) fn launch(
     append.finish(Operation::Launch(launch))
 }
 
-pub(in crate::abi) fn barrier(
+pub fn barrier(
     list: Handle,
     signal: ze_event_handle_t,
     count: u32,
@@ -109,7 +109,7 @@ pub(in crate::abi) fn barrier(
     append.finish(Operation::Barrier)
 }
 
-pub(in crate::abi) fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
+pub fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
     require!(
         count > 0,
         ZE_RESULT_ERROR_INVALID_SIZE,
@@ -118,19 +118,19 @@ pub(in crate::abi) fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_
     barrier(list, std::ptr::null_mut(), count, waits)
 }
 
-pub(in crate::abi) fn signal(list: Handle, event: ze_event_handle_t) -> Result {
+pub fn signal(list: Handle, event: ze_event_handle_t) -> Result {
     let mut append = Append::to(list)?;
     append.signal = Some(append.event(event)?);
     append.finish(Operation::Nothing)
 }
 
-pub(in crate::abi) fn reset(list: Handle, event: ze_event_handle_t) -> Result {
+pub fn reset(list: Handle, event: ze_event_handle_t) -> Result {
     let append = Append::to(list)?;
     let event = append.event(event)?;
     append.finish(Operation::Reset(event.reset_from_list()))
 }
 
-pub(in crate::abi) fn write_timestamp(
+pub fn write_timestamp(
     list: Handle,
     to: Mut<u64>,
     signal: ze_event_handle_t,
@@ -145,7 +145,7 @@ pub(in crate::abi) fn write_timestamp(
     append.finish(Operation::WriteTimestamp(to))
 }
 
-pub(in crate::abi) fn lists(
+pub fn lists(
     list: Handle,
     list_count: u32,
     lists: Mut<Handle>,

@@ -10,7 +10,7 @@ use crate::leaks::LiveObjects;
 use crate::objects::{HasHandle, registry};
 use crate::work::Context;
 
-pub(in crate::abi) fn create(
+pub fn create(
     driver: ze_driver_handle_t,
     desc: Const<ze_context_desc_t>,
     out: Mut<ze_context_handle_t>,
@@ -20,7 +20,7 @@ pub(in crate::abi) fn create(
     out.write_with(|| Ok(Context::new(Device::ROOTS.into()).register()))
 }
 
-pub(in crate::abi) fn create_for_devices(
+pub fn create_for_devices(
     driver: ze_driver_handle_t,
     desc: Const<ze_context_desc_t>,
     count: u32,
@@ -39,7 +39,7 @@ pub(in crate::abi) fn create_for_devices(
 }
 
 /// A context has to be empty, unless it is lost. In that case its objects are destroyed with it.
-pub(in crate::abi) fn destroy(handle: ze_context_handle_t) -> Result {
+pub fn destroy(handle: ze_context_handle_t) -> Result {
     let context = Context::get(handle)?;
     let is_ours = |owner: Option<&Context>| owner.is_some_and(|it| it.handle() == handle);
     let mut left = LiveObjects::matching(is_ours);
@@ -60,14 +60,11 @@ pub(in crate::abi) fn destroy(handle: ze_context_handle_t) -> Result {
     (memory.allocations().iter()).try_for_each(|allocation| memory.free(allocation))
 }
 
-pub(in crate::abi) fn status(context: ze_context_handle_t) -> Result {
+pub fn status(context: ze_context_handle_t) -> Result {
     Context::get(context)?.scheduler.status()
 }
 
 /// The CPU's caches are coherent, so there is nothing to flush.
-pub(in crate::abi) fn system_barrier(
-    context: ze_context_handle_t,
-    device: ze_device_handle_t,
-) -> Result {
+pub fn system_barrier(context: ze_context_handle_t, device: ze_device_handle_t) -> Result {
     Context::get(context)?.device(device).map(drop)
 }

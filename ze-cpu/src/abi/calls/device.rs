@@ -15,26 +15,26 @@ use crate::{clock, engine, os};
 
 type Handle = ze_device_handle_t;
 
-pub(in crate::abi) fn get(driver: ze_driver_handle_t, count: Mut<u32>, out: Mut<Handle>) -> Result {
+pub fn get(driver: ze_driver_handle_t, count: Mut<u32>, out: Mut<Handle>) -> Result {
     driver::check(driver)?;
     // SAFETY: `count` is the length of `out`.
     unsafe { out.enumerate(count, Device::ROOTS.map(Device::handle)) }
 }
 
-pub(in crate::abi) fn sub_devices(device: Handle, count: Mut<u32>, out: Mut<Handle>) -> Result {
+pub fn sub_devices(device: Handle, count: Mut<u32>, out: Mut<Handle>) -> Result {
     let sub_devices = Device::get(device)?.sub_devices();
     // SAFETY: `count` is the length of `out`.
     unsafe { out.enumerate(count, sub_devices.map(Device::handle)) }
 }
 
-pub(in crate::abi) fn root(device: Handle, out: Mut<Handle>) -> Result {
+pub fn root(device: Handle, out: Mut<Handle>) -> Result {
     let device = Device::get(device)?;
     let root = device.sub.map(|_| device.root_device().handle());
     out.write(root.unwrap_or(ptr::null_mut()))
 }
 
 /// Without quirks a failure loses only its context, and the device stays healthy.
-pub(in crate::abi) fn status(device: Handle) -> Result {
+pub fn status(device: Handle) -> Result {
     let device = Device::get(device)?;
     let lost = |cause: &Error| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, &cause.message);
     if settings().quirks.silent_hang {
@@ -68,7 +68,7 @@ pub(super) fn core_properties(device: Device) -> ze_device_properties_t {
     }
 }
 
-pub(in crate::abi) fn properties(device: Handle, out: Mut<ze_device_properties_t>) -> Result {
+pub fn properties(device: Handle, out: Mut<ze_device_properties_t>) -> Result {
     let mut properties = core_properties(Device::get(device)?);
     if out.as_const().stype()? == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0 {
         properties.timerResolution = clock::TICKS_PER_SECOND;
@@ -77,7 +77,7 @@ pub(in crate::abi) fn properties(device: Handle, out: Mut<ze_device_properties_t
     out.write_properties(properties)
 }
 
-pub(in crate::abi) fn compute(device: Handle, out: Mut<ze_device_compute_properties_t>) -> Result {
+pub fn compute(device: Handle, out: Mut<ze_device_compute_properties_t>) -> Result {
     Device::get(device)?;
     let sizes = engine::SUB_GROUP_SIZES;
     out.write_properties(ze_device_compute_properties_t {
@@ -95,7 +95,7 @@ pub(in crate::abi) fn compute(device: Handle, out: Mut<ze_device_compute_propert
     })
 }
 
-pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properties_t>) -> Result {
+pub fn modules(device: Handle, out: Mut<ze_device_module_properties_t>) -> Result {
     Device::get(device)?;
     let floats = ZE_DEVICE_FP_FLAG_DENORM
         | ZE_DEVICE_FP_FLAG_INF_NAN
@@ -120,7 +120,7 @@ pub(in crate::abi) fn modules(device: Handle, out: Mut<ze_device_module_properti
     })
 }
 
-pub(in crate::abi) fn queue_groups(
+pub fn queue_groups(
     device: Handle,
     count: Mut<u32>,
     out: Mut<ze_command_queue_group_properties_t>,
@@ -140,11 +140,7 @@ pub(in crate::abi) fn queue_groups(
     unsafe { out.enumerate_with(count, groups, Mut::write_properties) }
 }
 
-pub(in crate::abi) fn memory(
-    device: Handle,
-    count: Mut<u32>,
-    out: Mut<ze_device_memory_properties_t>,
-) -> Result {
+pub fn memory(device: Handle, count: Mut<u32>, out: Mut<ze_device_memory_properties_t>) -> Result {
     Device::get(device)?;
     let memory = ze_device_memory_properties_t {
         totalSize: settings().memory,
@@ -155,10 +151,7 @@ pub(in crate::abi) fn memory(
     unsafe { out.enumerate_with(count, [memory], Mut::write_properties) }
 }
 
-pub(in crate::abi) fn memory_access(
-    device: Handle,
-    out: Mut<ze_device_memory_access_properties_t>,
-) -> Result {
+pub fn memory_access(device: Handle, out: Mut<ze_device_memory_access_properties_t>) -> Result {
     Device::get(device)?;
     let access = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
     out.write_properties(ze_device_memory_access_properties_t {
@@ -170,11 +163,7 @@ pub(in crate::abi) fn memory_access(
     })
 }
 
-pub(in crate::abi) fn caches(
-    device: Handle,
-    count: Mut<u32>,
-    out: Mut<ze_device_cache_properties_t>,
-) -> Result {
+pub fn caches(device: Handle, count: Mut<u32>, out: Mut<ze_device_cache_properties_t>) -> Result {
     Device::get(device)?;
     let cache = |size| ze_device_cache_properties_t {
         cacheSize: size,
@@ -191,16 +180,12 @@ pub(in crate::abi) fn caches(
 }
 
 /// Reports the properties of a feature that the device doesn't support. They are all zero.
-pub(in crate::abi) fn unsupported<T: Structure>(device: Handle, out: Mut<T>) -> Result {
+pub fn unsupported<T: Structure>(device: Handle, out: Mut<T>) -> Result {
     Device::get(device)?;
     out.write_properties(T::default())
 }
 
-pub(in crate::abi) fn peer(
-    device: Handle,
-    peer: Handle,
-    out: Mut<ze_device_p2p_properties_t>,
-) -> Result {
+pub fn peer(device: Handle, peer: Handle, out: Mut<ze_device_p2p_properties_t>) -> Result {
     Device::get(device).and(Device::get(peer))?;
     out.write_properties(ze_device_p2p_properties_t {
         flags: ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS | ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS,
@@ -208,23 +193,19 @@ pub(in crate::abi) fn peer(
     })
 }
 
-pub(in crate::abi) fn can_access_peer(device: Handle, peer: Handle, out: Mut<ze_bool_t>) -> Result {
+pub fn can_access_peer(device: Handle, peer: Handle, out: Mut<ze_bool_t>) -> Result {
     Device::get(device).and(Device::get(peer))?;
     out.write(true.into())
 }
 
-pub(in crate::abi) fn timestamps(
-    device: Handle,
-    host_time: Mut<u64>,
-    device_time: Mut<u64>,
-) -> Result {
+pub fn timestamps(device: Handle, host_time: Mut<u64>, device_time: Mut<u64>) -> Result {
     Device::get(device)?;
     let now = os::host_nanoseconds();
     host_time.write(now)?;
     device_time.write(now / clock::NANOSECONDS_PER_TICK)
 }
 
-pub(in crate::abi) fn pci(device: Handle, out: Mut<ze_pci_ext_properties_t>) -> Result {
+pub fn pci(device: Handle, out: Mut<ze_pci_ext_properties_t>) -> Result {
     out.write_properties(ze_pci_ext_properties_t {
         address: Device::get(device)?.pci_address(),
         // The spec's value for "unknown".

@@ -45,14 +45,14 @@ pub(super) fn check_initialised() -> Result {
 
 /// The flags are ignored. The driver is a substitute for a GPU, so it also has to appear when the
 /// application asks only for GPU drivers.
-pub(in crate::abi) fn init(_flags: u32) -> Result {
+pub fn init(_flags: u32) -> Result {
     if !INITIALISED.swap(true, Relaxed) {
         faults::at_init();
     }
     Ok(())
 }
 
-pub(in crate::abi) fn init_drivers(
+pub fn init_drivers(
     count: Mut<u32>,
     drivers: Mut<ze_driver_handle_t>,
     desc: Mut<ze_init_driver_type_desc_t>,
@@ -61,24 +61,18 @@ pub(in crate::abi) fn init_drivers(
     get(count, drivers)
 }
 
-pub(in crate::abi) fn get(count: Mut<u32>, drivers: Mut<ze_driver_handle_t>) -> Result {
+pub fn get(count: Mut<u32>, drivers: Mut<ze_driver_handle_t>) -> Result {
     check_initialised()?;
     // SAFETY: `count` is the length of `drivers`.
     unsafe { drivers.enumerate(count, [HANDLE]) }
 }
 
-pub(in crate::abi) fn api_version(
-    driver: ze_driver_handle_t,
-    version: Mut<ze_api_version_t>,
-) -> Result {
+pub fn api_version(driver: ze_driver_handle_t, version: Mut<ze_api_version_t>) -> Result {
     check(driver)?;
     version.write(ZE_API_VERSION_1_10)
 }
 
-pub(in crate::abi) fn properties(
-    driver: ze_driver_handle_t,
-    out: Mut<ze_driver_properties_t>,
-) -> Result {
+pub fn properties(driver: ze_driver_handle_t, out: Mut<ze_driver_properties_t>) -> Result {
     check(driver)?;
     let part = |text: &str| text.parse::<u32>().unwrap_or(0);
     out.write_properties(ze_driver_properties_t {
@@ -92,15 +86,12 @@ pub(in crate::abi) fn properties(
     })
 }
 
-pub(in crate::abi) fn ipc_properties(
-    driver: ze_driver_handle_t,
-    out: Mut<ze_driver_ipc_properties_t>,
-) -> Result {
+pub fn ipc_properties(driver: ze_driver_handle_t, out: Mut<ze_driver_ipc_properties_t>) -> Result {
     check(driver)?;
     out.write_properties(Default::default())
 }
 
-pub(in crate::abi) fn extensions(
+pub fn extensions(
     driver: ze_driver_handle_t,
     count: Mut<u32>,
     out: Mut<ze_driver_extension_properties_t>,
@@ -114,7 +105,7 @@ pub(in crate::abi) fn extensions(
     unsafe { out.enumerate(count, extensions) }
 }
 
-pub(in crate::abi) fn extension_function(
+pub fn extension_function(
     driver: ze_driver_handle_t,
     name: Const<c_char>,
     address: Mut<*mut c_void>,
@@ -132,6 +123,6 @@ pub(in crate::abi) fn extension_function(
 }
 
 /// Accepts any driver handle, because the application has none after a failed initialisation.
-pub(in crate::abi) fn last_error(_: ze_driver_handle_t, text: Mut<*const c_char>) -> Result {
+pub fn last_error(_: ze_driver_handle_t, text: Mut<*const c_char>) -> Result {
     text.write(entry::last_error())
 }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result, require};
 use crate::objects::{Event, EventPool, HasHandle};
 use crate::work::Context;
 
-pub(in crate::abi) fn create_pool(
+pub fn create_pool(
     context: ze_context_handle_t,
     desc: Const<ze_event_pool_desc_t>,
     count: u32,
@@ -30,7 +30,7 @@ pub(in crate::abi) fn create_pool(
     out.write_with(|| Ok(EventPool::new(context, desc.count, desc.flags & timed != 0)?.register()))
 }
 
-pub(in crate::abi) fn create(
+pub fn create(
     pool: ze_event_pool_handle_t,
     desc: Const<ze_event_desc_t>,
     out: Mut<ze_event_handle_t>,
@@ -41,16 +41,16 @@ pub(in crate::abi) fn create(
     out.write_with(|| Ok(Event::new(&pool, desc.index)?.register()))
 }
 
-pub(in crate::abi) fn destroy(event: ze_event_handle_t) -> Result {
+pub fn destroy(event: ze_event_handle_t) -> Result {
     Event::destroy(event)?.release_index();
     Ok(())
 }
 
-pub(in crate::abi) fn signal(event: ze_event_handle_t) -> Result {
+pub fn signal(event: ze_event_handle_t) -> Result {
     Event::get(event)?.signal_from_host()
 }
 
-pub(in crate::abi) fn wait(event: ze_event_handle_t, timeout: u64) -> Result {
+pub fn wait(event: ze_event_handle_t, timeout: u64) -> Result {
     let event = Event::get(event)?;
     event
         .scheduler()
@@ -58,18 +58,15 @@ pub(in crate::abi) fn wait(event: ze_event_handle_t, timeout: u64) -> Result {
         .map(drop)
 }
 
-pub(in crate::abi) fn query(event: ze_event_handle_t) -> Result {
+pub fn query(event: ze_event_handle_t) -> Result {
     wait(event, 0)
 }
 
-pub(in crate::abi) fn reset(event: ze_event_handle_t) -> Result {
+pub fn reset(event: ze_event_handle_t) -> Result {
     Event::get(event)?.reset_from_host()
 }
 
-pub(in crate::abi) fn timestamp(
-    event: ze_event_handle_t,
-    out: Mut<ze_kernel_timestamp_result_t>,
-) -> Result {
+pub fn timestamp(event: ze_event_handle_t, out: Mut<ze_kernel_timestamp_result_t>) -> Result {
     let event = Event::get(event)?;
     require!(
         event.signal().is_timed,

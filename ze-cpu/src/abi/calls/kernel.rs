@@ -13,7 +13,7 @@ use crate::objects::{HasHandle, Kernel, Module};
 
 type Handle = ze_kernel_handle_t;
 
-pub(in crate::abi) fn create(
+pub fn create(
     module: ze_module_handle_t,
     desc: Const<ze_kernel_desc_t>,
     out: Mut<Handle>,
@@ -26,12 +26,7 @@ pub(in crate::abi) fn create(
     out.write_with(|| Ok(Kernel::new(module, name)?.register()))
 }
 
-pub(in crate::abi) fn set_argument(
-    kernel: Handle,
-    index: u32,
-    size: usize,
-    value: *const c_void,
-) -> Result {
+pub fn set_argument(kernel: Handle, index: u32, size: usize, value: *const c_void) -> Result {
     let kernel = Kernel::get(kernel)?;
     let kind = kernel.parameter(index, size, !value.is_null())?;
     // SAFETY: `size` is the length of `value`.
@@ -69,11 +64,11 @@ pub(super) extern "C" fn set_argument_bounds(
     })
 }
 
-pub(in crate::abi) fn set_group_size(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
+pub fn set_group_size(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
     Kernel::get(kernel)?.set_group_size([x, y, z])
 }
 
-pub(in crate::abi) fn suggest_group_size(
+pub fn suggest_group_size(
     kernel: Handle,
     x: u32,
     y: u32,
@@ -86,26 +81,20 @@ pub(in crate::abi) fn suggest_group_size(
     out_x.write(x).and(out_y.write(y)).and(out_z.write(z))
 }
 
-pub(in crate::abi) fn set_global_offset(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
+pub fn set_global_offset(kernel: Handle, x: u32, y: u32, z: u32) -> Result {
     Kernel::get(kernel)?.set_global_offset([x, y, z])
 }
 
-pub(in crate::abi) fn set_indirect_access(
-    kernel: Handle,
-    flags: ze_kernel_indirect_access_flags_t,
-) -> Result {
+pub fn set_indirect_access(kernel: Handle, flags: ze_kernel_indirect_access_flags_t) -> Result {
     check_range("the flags", flags, 0x7)?;
     Kernel::get(kernel)?.set_indirect_access(flags)
 }
 
-pub(in crate::abi) fn indirect_access(
-    kernel: Handle,
-    out: Mut<ze_kernel_indirect_access_flags_t>,
-) -> Result {
+pub fn indirect_access(kernel: Handle, out: Mut<ze_kernel_indirect_access_flags_t>) -> Result {
     out.write(Kernel::get(kernel)?.indirect_access()?)
 }
 
-pub(in crate::abi) fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t>) -> Result {
+pub fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t>) -> Result {
     let code = &Kernel::get(kernel)?.code;
     let [x, y, z] = code.required_group_size().unwrap_or_default();
     out.write_properties(ze_kernel_properties_t {
@@ -122,7 +111,7 @@ pub(in crate::abi) fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t
     })
 }
 
-pub(in crate::abi) fn name(kernel: Handle, size: Mut<usize>, out: Mut<c_char>) -> Result {
+pub fn name(kernel: Handle, size: Mut<usize>, out: Mut<c_char>) -> Result {
     let kernel = Kernel::get(kernel)?;
     // SAFETY: `size` is the length of `out`.
     unsafe { out.copy_string_out(size, kernel.code.name()) }

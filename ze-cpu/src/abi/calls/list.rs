@@ -13,7 +13,7 @@ use crate::work::Context;
 
 type Handle = ze_command_list_handle_t;
 
-pub(in crate::abi) fn create(
+pub fn create(
     context: ze_context_handle_t,
     device: ze_device_handle_t,
     desc: Const<ze_command_list_desc_t>,
@@ -28,7 +28,7 @@ pub(in crate::abi) fn create(
     out.write_with(|| Ok(List::new(context, device, group, in_order).register()))
 }
 
-pub(in crate::abi) fn create_immediate(
+pub fn create_immediate(
     context: ze_context_handle_t,
     device: ze_device_handle_t,
     desc: Const<ze_command_queue_desc_t>,
@@ -41,7 +41,7 @@ pub(in crate::abi) fn create_immediate(
     out.write_with(|| Ok(list.into_immediate(options.is_synchronous)?.register()))
 }
 
-pub(in crate::abi) fn destroy(list: Handle) -> Result {
+pub fn destroy(list: Handle) -> Result {
     let list = List::destroy(list)?;
     if settings().quirks.destroy_waits_for_engine && list.is_immediate() {
         list.executor()?.wait_for_engine();
@@ -49,30 +49,30 @@ pub(in crate::abi) fn destroy(list: Handle) -> Result {
     Ok(())
 }
 
-pub(in crate::abi) fn close(list: Handle) -> Result {
+pub fn close(list: Handle) -> Result {
     List::get(list)?.close()
 }
 
-pub(in crate::abi) fn reset(list: Handle) -> Result {
+pub fn reset(list: Handle) -> Result {
     List::get(list)?.reset()
 }
 
-pub(in crate::abi) fn synchronize(list: Handle, timeout: u64) -> Result {
+pub fn synchronize(list: Handle, timeout: u64) -> Result {
     List::get(list)?.executor()?.synchronize(timeout)
 }
 
-pub(in crate::abi) fn device(list: Handle, out: Mut<ze_device_handle_t>) -> Result {
+pub fn device(list: Handle, out: Mut<ze_device_handle_t>) -> Result {
     out.write(List::get(list)?.device.handle())
 }
 
-pub(in crate::abi) fn context(list: Handle, out: Mut<ze_context_handle_t>) -> Result {
+pub fn context(list: Handle, out: Mut<ze_context_handle_t>) -> Result {
     out.write(List::get(list)?.context.handle())
 }
 
-pub(in crate::abi) fn ordinal(list: Handle, out: Mut<u32>) -> Result {
+pub fn ordinal(list: Handle, out: Mut<u32>) -> Result {
     out.write(List::get(list)?.group as u32)
 }
 
-pub(in crate::abi) fn is_immediate(list: Handle, out: Mut<ze_bool_t>) -> Result {
+pub fn is_immediate(list: Handle, out: Mut<ze_bool_t>) -> Result {
     out.write(List::get(list)?.is_immediate().into())
 }

@@ -35,7 +35,7 @@ fn allocate(context: &Context, request: Request, out: Mut<*mut c_void>) -> Resul
     })
 }
 
-pub(in crate::abi) fn allocate_device(
+pub fn allocate_device(
     context: ze_context_handle_t,
     desc: Const<ze_device_mem_alloc_desc_t>,
     size: usize,
@@ -54,7 +54,7 @@ pub(in crate::abi) fn allocate_device(
     allocate(&context, request, out)
 }
 
-pub(in crate::abi) fn allocate_host(
+pub fn allocate_host(
     context: ze_context_handle_t,
     desc: Const<ze_host_mem_alloc_desc_t>,
     size: usize,
@@ -71,7 +71,7 @@ pub(in crate::abi) fn allocate_host(
     allocate(&*Context::get(context)?, request, out)
 }
 
-pub(in crate::abi) fn allocate_shared(
+pub fn allocate_shared(
     context: ze_context_handle_t,
     device_desc: Const<ze_device_mem_alloc_desc_t>,
     host_desc: Const<ze_host_mem_alloc_desc_t>,
@@ -104,7 +104,7 @@ pub(super) fn allocation(
     })
 }
 
-pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
+pub fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
     let context = Context::get(context)?;
     let allocation = allocation(&context, pointer.addr(), 0)?;
     require!(
@@ -123,7 +123,7 @@ pub(in crate::abi) fn free(context: ze_context_handle_t, pointer: *mut c_void) -
     context.memory.free(&allocation)
 }
 
-pub(in crate::abi) fn properties(
+pub fn properties(
     context: ze_context_handle_t,
     pointer: *const c_void,
     out: Mut<ze_memory_allocation_properties_t>,
@@ -146,7 +146,7 @@ pub(in crate::abi) fn properties(
     device_out.write_optional(handle)
 }
 
-pub(in crate::abi) fn address_range(
+pub fn address_range(
     context: ze_context_handle_t,
     pointer: *const c_void,
     base: Mut<*mut c_void>,
@@ -162,7 +162,7 @@ pub(in crate::abi) fn address_range(
 
 /// All memory is always resident, so `zeContextMakeMemoryResident` and `zeContextEvictMemory` only
 /// check their arguments.
-pub(in crate::abi) fn set_residency(
+pub fn set_residency(
     context: ze_context_handle_t,
     device: ze_device_handle_t,
     pointer: *mut c_void,

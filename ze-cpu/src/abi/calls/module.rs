@@ -22,7 +22,7 @@ const LARGE_BUFFER_OPTIONS: [&[u8]; 2] = [
 type Handle = ze_module_handle_t;
 type LogHandle = ze_module_build_log_handle_t;
 
-pub(in crate::abi) fn create(
+pub fn create(
     context: ze_context_handle_t,
     device: ze_device_handle_t,
     desc: Const<ze_module_desc_t>,
@@ -144,11 +144,11 @@ unsafe fn read_constants(spirv: &[u8], given: ze_module_constants_t) -> Result<V
     ids.iter().zip(values).map(read).collect()
 }
 
-pub(in crate::abi) fn destroy(module: Handle) -> Result {
+pub fn destroy(module: Handle) -> Result {
     Module::destroy(module)?.free_variables()
 }
 
-pub(in crate::abi) fn variable(
+pub fn variable(
     module: Handle,
     name: Const<c_char>,
     size_out: Mut<usize>,
@@ -161,7 +161,7 @@ pub(in crate::abi) fn variable(
     address_out.write_optional(ptr::without_provenance_mut(address))
 }
 
-pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>) -> Result {
+pub fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>) -> Result {
     require!(
         count > 0,
         ZE_RESULT_ERROR_INVALID_SIZE,
@@ -172,24 +172,20 @@ pub(in crate::abi) fn link(count: u32, modules: Mut<Handle>, log: Mut<LogHandle>
     with_log(log, || Module::link(&modules))
 }
 
-pub(in crate::abi) fn native_binary(module: Handle, size: Mut<usize>, out: Mut<u8>) -> Result {
+pub fn native_binary(module: Handle, size: Mut<usize>, out: Mut<u8>) -> Result {
     let binary = Module::get(module)?.native_binary();
     // SAFETY: `size` is the length of `out`.
     unsafe { out.copy_out(size, &binary) }
 }
 
-pub(in crate::abi) fn kernel_names(
-    module: Handle,
-    count: Mut<u32>,
-    out: Mut<*const c_char>,
-) -> Result {
+pub fn kernel_names(module: Handle, count: Mut<u32>, out: Mut<*const c_char>) -> Result {
     let module = Module::get(module)?;
     let names = module.kernel_names()?.iter().map(|name| name.as_ptr());
     // SAFETY: `count` is the length of `out`.
     unsafe { out.enumerate(count, names) }
 }
 
-pub(in crate::abi) fn properties(module: Handle, out: Mut<ze_module_properties_t>) -> Result {
+pub fn properties(module: Handle, out: Mut<ze_module_properties_t>) -> Result {
     let has_imports = Module::get(module)?.has_imports;
     out.write_properties(ze_module_properties_t {
         flags: ZE_MODULE_PROPERTY_FLAG_IMPORTS * u32::from(has_imports),
@@ -197,7 +193,7 @@ pub(in crate::abi) fn properties(module: Handle, out: Mut<ze_module_properties_t
     })
 }
 
-pub(in crate::abi) fn log_text(log: LogHandle, size: Mut<usize>, out: Mut<c_char>) -> Result {
+pub fn log_text(log: LogHandle, size: Mut<usize>, out: Mut<c_char>) -> Result {
     let log = BuildLog::get(log)?;
     // SAFETY: `size` is the length of `out`.
     unsafe { out.copy_string_out(size, &log.text) }

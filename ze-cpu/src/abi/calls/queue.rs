@@ -37,7 +37,7 @@ impl Options {
     }
 }
 
-pub(in crate::abi) fn create(
+pub fn create(
     context: ze_context_handle_t,
     device: ze_device_handle_t,
     desc: Const<ze_command_queue_desc_t>,
@@ -51,7 +51,7 @@ pub(in crate::abi) fn create(
     })
 }
 
-pub(in crate::abi) fn execute(
+pub fn execute(
     queue: ze_command_queue_handle_t,
     count: u32,
     lists: Mut<ze_command_list_handle_t>,
@@ -63,11 +63,11 @@ pub(in crate::abi) fn execute(
     queue.execute(&lists, optional::<Fence>(fence)?.as_deref())
 }
 
-pub(in crate::abi) fn synchronize(queue: ze_command_queue_handle_t, timeout: u64) -> Result {
+pub fn synchronize(queue: ze_command_queue_handle_t, timeout: u64) -> Result {
     Queue::get(queue)?.executor.synchronize(timeout)
 }
 
-pub(in crate::abi) fn create_fence(
+pub fn create_fence(
     queue: ze_command_queue_handle_t,
     desc: Const<ze_fence_desc_t>,
     out: Mut<ze_fence_handle_t>,
@@ -78,17 +78,17 @@ pub(in crate::abi) fn create_fence(
     out.write_with(|| Ok(Fence::new(&queue, flags == ZE_FENCE_FLAG_SIGNALED).register()))
 }
 
-pub(in crate::abi) fn wait_for_fence(fence: ze_fence_handle_t, timeout: u64) -> Result {
+pub fn wait_for_fence(fence: ze_fence_handle_t, timeout: u64) -> Result {
     let fence = Fence::get(fence)?;
     let scheduler = &fence.context.scheduler;
     scheduler.wait_for(&fence.signal, timeout).map(drop)
 }
 
-pub(in crate::abi) fn query_fence(fence: ze_fence_handle_t) -> Result {
+pub fn query_fence(fence: ze_fence_handle_t) -> Result {
     wait_for_fence(fence, 0)
 }
 
-pub(in crate::abi) fn reset_fence(fence: ze_fence_handle_t) -> Result {
+pub fn reset_fence(fence: ze_fence_handle_t) -> Result {
     let fence = Fence::get(fence)?;
     fence.context.scheduler.reset(&fence.signal)
 }

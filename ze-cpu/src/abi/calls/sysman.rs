@@ -46,13 +46,13 @@ impl Handles {
     }
 }
 
-pub(in crate::abi) fn drivers(count: Mut<u32>, out: Mut<zes_driver_handle_t>) -> Result {
+pub fn drivers(count: Mut<u32>, out: Mut<zes_driver_handle_t>) -> Result {
     driver::check_initialised()?;
     // SAFETY: `count` is the length of `out`.
     unsafe { out.enumerate(count, [DRIVER]) }
 }
 
-pub(in crate::abi) fn devices(
+pub fn devices(
     driver: zes_driver_handle_t,
     count: Mut<u32>,
     out: Mut<zes_device_handle_t>,
@@ -66,10 +66,7 @@ pub(in crate::abi) fn devices(
     unsafe { out.enumerate(count, Device::ROOTS.map(|it| DEVICES.of(it))) }
 }
 
-pub(in crate::abi) fn properties(
-    device: zes_device_handle_t,
-    out: Mut<zes_device_properties_t>,
-) -> Result {
+pub fn properties(device: zes_device_handle_t, out: Mut<zes_device_properties_t>) -> Result {
     let device = DEVICES.get(device)?;
     out.write_properties(zes_device_properties_t {
         core: device::core_properties(device),
@@ -90,7 +87,7 @@ pub(in crate::abi) fn properties(
 }
 
 /// The device reports a BAR only while the fault `small_bar` is set.
-pub(in crate::abi) fn bars(
+pub fn bars(
     device: zes_device_handle_t,
     count: Mut<u32>,
     out: Mut<zes_pci_bar_properties_t>,
@@ -107,16 +104,12 @@ pub(in crate::abi) fn bars(
 }
 
 /// Enumerates a kind of component that the device does not have.
-pub(in crate::abi) fn none<Handle>(
-    device: zes_device_handle_t,
-    count: Mut<u32>,
-    _: Mut<Handle>,
-) -> Result {
+pub fn none<Handle>(device: zes_device_handle_t, count: Mut<u32>, _: Mut<Handle>) -> Result {
     DEVICES.get(device)?;
     count.write(0)
 }
 
-pub(in crate::abi) fn memory_modules(
+pub fn memory_modules(
     device: zes_device_handle_t,
     count: Mut<u32>,
     out: Mut<zes_mem_handle_t>,
@@ -126,10 +119,7 @@ pub(in crate::abi) fn memory_modules(
     unsafe { out.enumerate(count, [module]) }
 }
 
-pub(in crate::abi) fn memory_properties(
-    module: zes_mem_handle_t,
-    out: Mut<zes_mem_properties_t>,
-) -> Result {
+pub fn memory_properties(module: zes_mem_handle_t, out: Mut<zes_mem_properties_t>) -> Result {
     MEMORY_MODULES.get(module)?;
     out.write_properties(zes_mem_properties_t {
         type_: ZES_MEM_TYPE_DDR,
@@ -142,7 +132,7 @@ pub(in crate::abi) fn memory_properties(
     })
 }
 
-pub(in crate::abi) fn memory_state(module: zes_mem_handle_t, out: Mut<zes_mem_state_t>) -> Result {
+pub fn memory_state(module: zes_mem_handle_t, out: Mut<zes_mem_state_t>) -> Result {
     let in_use = memory::bytes_in_use(MEMORY_MODULES.get(module)?);
     out.write_properties(zes_mem_state_t {
         health: ZES_MEM_HEALTH_UNKNOWN,

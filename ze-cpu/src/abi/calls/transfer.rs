@@ -20,7 +20,7 @@ use crate::work::{Context, Operation};
 
 type Handle = ze_command_list_handle_t;
 
-pub(in crate::abi) fn copy(
+pub fn copy(
     list: Handle,
     to: *mut c_void,
     from: *const c_void,
@@ -33,7 +33,7 @@ pub(in crate::abi) fn copy(
     copy_from_context(list, to, context, from, size, signal, count, waits)
 }
 
-pub(in crate::abi) fn copy_from_context(
+pub fn copy_from_context(
     list: Handle,
     to: *mut c_void,
     source_context: ze_context_handle_t,
@@ -57,7 +57,8 @@ pub(in crate::abi) fn copy_from_context(
         ZE_RESULT_ERROR_OVERLAPPING_REGIONS,
         "the source and the destination overlap"
     );
-    if append.list.is_immediate() && to.is_device_memory() != from.is_device_memory() {
+    let is_on_device = |span: &Span| span.kind() == Some(MemoryKind::Device);
+    if append.list.is_immediate() && is_on_device(&to) != is_on_device(&from) {
         faults::at_immediate_copy_between_host_and_device();
     }
     if settings().quirks.small_copies_block && is_copied_by_cpu(&append, &to, &from, size) {
@@ -71,9 +72,8 @@ pub(in crate::abi) fn copy_from_context(
 fn is_copied_by_cpu(append: &Append, to: &Span, from: &Span, size: usize) -> bool {
     use MemoryKind::{Device, Host};
 
-    let kind = |span: &Span| span.allocation().map(|it| it.region.kind());
     let has_barrier = append.list.has_barrier.load(Relaxed);
-    let largest = match (kind(from), kind(to)) {
+    let largest = match (from.kind(), to.kind()) {
         (None, Some(Device)) => 4 << 20,
         (Some(Device), None) => 1 << 10,
         (Some(Host), Some(Device)) if !has_barrier => 50 << 10,
@@ -83,7 +83,7 @@ fn is_copied_by_cpu(append: &Append, to: &Span, from: &Span, size: usize) -> boo
     append.list.is_in_order_immediate() && append.waits.is_empty() && size <= largest
 }
 
-pub(in crate::abi) fn copy_region(
+pub fn copy_region(
     list: Handle,
     to: *mut c_void,
     to_region: Const<ze_copy_region_t>,
@@ -141,7 +141,7 @@ pub(in crate::abi) fn copy_region(
     append.finish(Operation::CopyRegion { to, from })
 }
 
-pub(in crate::abi) fn fill(
+pub fn fill(
     list: Handle,
     to: *mut c_void,
     pattern: *const c_void,
@@ -173,13 +173,13 @@ pub(in crate::abi) fn fill(
 }
 
 /// Memory never migrates on this device, so a hint only has its arguments checked.
-pub(in crate::abi) fn prefetch(list: Handle, pointer: *const c_void, size: usize) -> Result {
+pub fn prefetch(list: Handle, pointer: *const c_void, size: usize) -> Result {
     let append = Append::to(list)?;
     allocation(&append.list.context, pointer.addr(), size)?;
     append.finish(Operation::Nothing)
 }
 
-pub(in crate::abi) fn advise(
+pub fn advise(
     list: Handle,
     device: ze_device_handle_t,
     pointer: *const c_void,
