@@ -35,6 +35,12 @@ pub fn test_driver() -> String {
     std::env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".into())
 }
 
+/// Whether the test runs on the virtual card. [`test_driver`] then names the card, except under
+/// `cargo xtask test --gpu`.
+pub fn on_card() -> bool {
+    std::env::var_os("ZE_CARD").is_some()
+}
+
 /// The driver under test.
 pub fn driver() -> DriverChoice {
     if test_driver() == "cpu" {
@@ -46,7 +52,7 @@ pub fn driver() -> DriverChoice {
 
 /// Whether the driver under test runs what it is given.
 pub fn executes() -> bool {
-    matches!(test_driver().as_str(), "cpu" | "gpu")
+    on_card() || matches!(test_driver().as_str(), "cpu" | "gpu")
 }
 
 /// A runtime, with a context and a stream on its default device.

@@ -1,7 +1,7 @@
 //! What the tests share: a runtime in either mode, on the driver that `ZE_TEST_DRIVER` names.
 //!
 //! Unset, that is the CPU device. `old`, `a770` and `b580` are Intel's drivers with no GPU, which
-//! execute nothing, and `gpu` is a real card.
+//! execute only on the virtual card, and `gpu` is a real card.
 
 mod alone;
 mod gpu;
@@ -15,7 +15,7 @@ mod scale;
 mod words;
 
 pub use alone::{alone, eventually};
-pub use gpu::{Gpu, Mode, driver, executes, test_driver};
+pub use gpu::{Gpu, Mode, driver, executes, on_card, test_driver};
 pub use heap::{CountingAllocator, heap_allocations};
 pub use kernels::kernel_file;
 pub use leaks::{assert_live_objects, live_objects};

@@ -39,6 +39,7 @@ mod abi;
 mod clock;
 mod device;
 mod engine;
+mod engine_config;
 mod error;
 mod faults;
 mod leaks;

@@ -2,7 +2,9 @@
 //!
 //! Debug variables make a driver simulate a card. It then enumerates, compiles, allocates and
 //! encodes commands for real, but executes nothing: copies move no bytes and every wait succeeds.
+//! That suits benchmarks of the host's costs. For work that really runs, there is the [`card`].
 
+pub mod card;
 pub mod cpu;
 mod overlay;
 mod packages;
@@ -82,6 +84,13 @@ impl Setup {
 
     /// A command that runs `program` on this set-up, with the matching `ocloc` on its path.
     pub fn command(self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = self.without_simulation(program)?;
+        command.envs(self.variables()).env_remove(card::CARD);
+        Ok(command)
+    }
+
+    /// The same, but the driver gets no debug variables, and so looks for a real card.
+    fn without_simulation(self, program: impl AsRef<OsStr>) -> Result<Command> {
         let release = if self == Self::Old { OLD } else { CURRENT };
         let root = release.root()?;
         let mut command = if self == Self::Old {
@@ -95,7 +104,6 @@ impl Setup {
         for (name, _) in [ARC_A770, OLD_SIMULATION, CURRENT_SIMULATION].concat() {
             command.env_remove(name);
         }
-        command.envs(self.variables());
         command.env("PATH", prepend("PATH", root.join("usr/bin"))?);
         command.env(TEST_DRIVER, self.to_string());
         Ok(command)

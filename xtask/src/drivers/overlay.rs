@@ -29,10 +29,7 @@ exec "$@"
 
 /// A command for `program` that sees the libraries under `root` over the system's, less `hidden`.
 pub fn command(root: &Path, hidden: Option<&str>, program: &OsStr) -> Result<Command> {
-    let mut unshare = vec!["--mount"];
-    if !tools::is_root() {
-        unshare.push("--map-root-user");
-    }
+    let unshare = namespace_flags()?;
     let wrap = |program: &OsStr| {
         let mut command = Command::new("unshare");
         command
@@ -45,9 +42,24 @@ pub fn command(root: &Path, hidden: Option<&str>, program: &OsStr) -> Result<Com
         command
     };
     // A trial tells a machine that forbids this from a program that fails.
-    wrap("true".as_ref()).run().map_err(|_| Unavailable {
-        what: "cannot mount the current driver in a private namespace".into(),
-        help: "run as root or allow user namespaces; a container needs CAP_SYS_ADMIN".into(),
-    })?;
+    wrap("true".as_ref()).run().map_err(|_| forbidden())?;
     Ok(wrap(program))
+}
+
+/// The flags with which `unshare` gives this user a private mount namespace.
+pub fn namespace_flags() -> Result<Vec<&'static str>> {
+    let mut flags = vec!["--mount"];
+    if !tools::is_root() {
+        flags.push("--map-root-user");
+    }
+    let trial = Command::new("unshare").args(&flags).arg("true").run();
+    trial.map_err(|_| forbidden())?;
+    Ok(flags)
+}
+
+fn forbidden() -> Unavailable {
+    Unavailable {
+        what: "cannot mount file systems in a private namespace".into(),
+        help: "run as root or allow user namespaces; a container needs CAP_SYS_ADMIN".into(),
+    }
 }

@@ -10,6 +10,7 @@ mod kernels;
 mod layers;
 mod setup;
 mod test;
+mod with_card;
 mod with_driver;
 
 /// Development tasks of the workspace.
@@ -36,7 +37,9 @@ pub enum Task {
     Setup(setup::Args),
     /// Set up, then run every test, on the CPU device and on Intel's drivers
     Test(test::Args),
-    /// Run a command on one of Intel's drivers, with no GPU
+    /// Run a command on a virtual Arc card, where Intel's driver executes with no GPU
+    WithCard(with_card::Args),
+    /// Run a command on one of Intel's drivers, with nothing executing
     WithDriver(with_driver::Args),
 }
 
@@ -53,6 +56,7 @@ impl Task {
             Self::Layers(args) => args.run(),
             Self::Setup(args) => args.run(),
             Self::Test(args) => args.run(),
+            Self::WithCard(args) => args.run(),
             Self::WithDriver(args) => args.run(),
         }
     }

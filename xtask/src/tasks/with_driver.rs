@@ -1,7 +1,7 @@
 //! `cargo xtask with-driver`: becomes a command, on one of the driver set-ups.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -20,21 +20,29 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (program, arguments) = self.command.split_first().context("no command")?;
-        let mut command = if program == "cargo" {
-            cargo_with_runner(self.setup)?
-        } else {
-            self.setup.command(program)?
-        };
-        let error = command.args(arguments).exec();
-        Err(error).context(cannot_start(&command))
+        let task = ["with-driver", &self.setup.to_string()];
+        become_command(task, &self.command, |program| self.setup.command(program))
     }
 }
 
-/// cargo itself must stay outside, or it would link against the driver's newer C library.
-fn cargo_with_runner(setup: Setup) -> Result<Command> {
-    let runner = serde_json::to_string(&(env::current_exe()?, "with-driver", setup.to_string()))?;
-    let mut cargo = Command::new("cargo");
-    cargo.arg(format!("--config=target.'cfg(unix)'.runner={runner}"));
-    Ok(cargo)
+/// Replaces this process with a command line, whose program goes through `wrap`.
+///
+/// cargo itself must stay outside, or it would link against the driver's newer C library. It is told
+/// to run its programs through `task` instead.
+pub fn become_command(
+    task: [&str; 2],
+    line: &[OsString],
+    wrap: impl FnOnce(&OsStr) -> Result<Command>,
+) -> Result<()> {
+    let (program, arguments) = line.split_first().context("no command")?;
+    let mut command = if program == "cargo" {
+        let runner = serde_json::to_string(&(env::current_exe()?, task[0], task[1]))?;
+        let mut cargo = Command::new("cargo");
+        cargo.arg(format!("--config=target.'cfg(unix)'.runner={runner}"));
+        cargo
+    } else {
+        wrap(program)?
+    };
+    let error = command.args(arguments).exec();
+    Err(error).context(cannot_start(&command))
 }

@@ -1,5 +1,6 @@
 //! A kernel that is ready to run, and what a launch gives it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -62,6 +63,12 @@ impl IndirectAccess {
     }
 }
 
+/// Where a kernel's `printf` writes.
+pub trait Printer: fmt::Debug + Sync {
+    /// Writes the text of one call, and returns whether that succeeded.
+    fn print(&self, text: &[u8]) -> bool;
+}
+
 /// One execution of a kernel.
 #[derive(Debug)]
 pub struct Launch<'a> {
@@ -75,6 +82,7 @@ pub struct Launch<'a> {
     pub cancel: &'a AtomicBool,
     /// Shuffles the order of the groups, and of the batches within each.
     pub seed: Option<u64>,
+    pub printer: &'a dyn Printer,
 }
 
 impl Kernel {

@@ -10,6 +10,9 @@
 //!
 //! Nothing in a module is trusted. The arithmetic in [`scalar`] is defined for every bit pattern, so
 //! an ill-typed module can at worst compute nonsense, and [`memory`] is only reached through checks.
+//!
+//! The virtual card in `tools/card` compiles this folder too. So the engine uses nothing of its
+//! crate except `engine_config`, which each of the two crates defines.
 
 mod code;
 mod compile;
@@ -27,7 +30,7 @@ mod tests;
 
 pub use error::BuildError;
 pub use fault::Fault;
-pub use kernel::{Argument, IndirectAccess, Kernel, Launch, ParameterKind};
+pub use kernel::{Argument, IndirectAccess, Kernel, Launch, ParameterKind, Printer};
 pub use limits::{
     MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, MAX_PRINTF_SIZE, SUB_GROUP_SIZES,
     group_items,

@@ -126,6 +126,7 @@ impl Launch {
             indirect_access: self.indirect_access,
             cancel,
             seed,
+            printer: &crate::engine_config::StandardOutput,
         });
         outcome.map_err(|fault| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, fault))
     }

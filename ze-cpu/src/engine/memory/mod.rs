@@ -19,6 +19,13 @@ pub use raw::Bytes;
 /// and a conspicuous integer.
 pub const POISON: u64 = 0xFFFA_FFFA_FFFA_FFFA;
 
+/// Whether a pointer belongs to the `size` bytes at `start`. One that is just past their end does,
+/// unless another allocation could begin there.
+pub fn reaches(start: u64, size: u64, address: u64) -> bool {
+    let offset = address.wrapping_sub(start);
+    offset < size || (offset == size && !crate::engine_config::ALLOCATIONS_TOUCH)
+}
+
 /// An address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {

@@ -9,7 +9,7 @@ use super::plan::{Binding, Plan};
 use super::view::{Access, NULL_PAGES, Place, Verb, View, Window};
 use crate::engine::code::{Home, UNTAGGED};
 use crate::engine::fault::Cause;
-use crate::engine::memory::{Bytes, Space};
+use crate::engine::memory::{Bytes, Space, reaches};
 use crate::engine::{Fault, Lookup};
 
 /// The memory that one thread's groups can reach.
@@ -90,7 +90,7 @@ impl<'a> Memory<'a> {
             return tag;
         }
         match self.found_at.range(..=address).next_back() {
-            Some((start, &(size, tag))) if address - start <= size => tag,
+            Some((start, &(size, tag))) if reaches(*start, size, address) => tag,
             _ => self.discover(address, is_used),
         }
     }

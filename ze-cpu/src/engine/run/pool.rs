@@ -31,7 +31,7 @@ static OFFERED: Condvar = Condvar::new();
 pub fn thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let cores = || thread::available_parallelism().map_or(1, NonZero::get);
-        crate::settings::settings().threads.unwrap_or_else(cores)
+        crate::engine_config::threads().unwrap_or_else(cores)
     });
     *COUNT
 }

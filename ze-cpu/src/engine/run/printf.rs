@@ -1,4 +1,4 @@
-//! `printf` in a kernel: fetches its strings and arguments, and writes to standard output.
+//! `printf` in a kernel: fetches its strings and arguments, and hands the text to the launch's printer.
 
 use super::access::Memory;
 use super::batch::Batch;
@@ -8,7 +8,6 @@ use crate::engine::Fault;
 use crate::engine::code::{Instruction, Printed, Register};
 use crate::engine::limits::MAX_PRINTF_SIZE;
 use crate::engine::scalar::{Int, Scalar};
-use crate::os;
 
 impl Batch {
     /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments, or the
@@ -23,7 +22,7 @@ impl Batch {
         memory: &mut Memory<'_>,
     ) -> Result<(), Fault> {
         let text = self.render(arguments, inputs, lane, memory)?;
-        let printed = text.is_some_and(|text| os::write_stdout(&text).is_ok());
+        let printed = text.is_some_and(|text| memory.plan.launch.printer.print(&text));
         self.registers[outputs[0]][lane] = if printed { 0 } else { Int::I32.mask() };
         Ok(())
     }

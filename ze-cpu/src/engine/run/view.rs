@@ -3,7 +3,9 @@
 use std::fmt;
 
 use crate::engine::fault::Cause;
+use crate::engine::memory::reaches;
 use crate::engine::{Fault, Lookup, Region};
+use crate::engine_config::MAX_CHECKED_ALIGNMENT;
 
 /// An address below this is taken for a null pointer with an offset.
 pub const NULL_PAGES: u64 = 1 << 16;
@@ -25,6 +27,11 @@ pub struct Access {
 impl Access {
     #[inline(always)]
     pub fn new(verb: Verb, size: u64, align: u64) -> Self {
+        // An atomic operation is carried out by the host's own, which needs its full alignment.
+        let align = match verb {
+            Verb::Read | Verb::Write => align.min(MAX_CHECKED_ALIGNMENT),
+            Verb::Update => align,
+        };
         Self { verb, size, align }
     }
 }
@@ -125,7 +132,7 @@ impl<'a> View<'a> {
     }
 
     pub fn reaches(&self, address: u64) -> bool {
-        address.wrapping_sub(self.address) <= self.size
+        reaches(self.address, self.size, address)
     }
 
     #[inline(always)]

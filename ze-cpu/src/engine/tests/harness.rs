@@ -137,6 +137,7 @@ impl Rig {
             indirect_access: self.indirect_access,
             cancel: &self.cancel,
             seed: self.seed,
+            printer: &crate::engine_config::StandardOutput,
         };
         kernel.run(&launch).map_err(|fault| fault.to_string())
     }

@@ -1,0 +1,147 @@
+//! `open`, `fstat` and `ioctl`, which lead the driver to the card.
+//!
+//! `open` and `ioctl` are variadic in C. On x86-64 an optional integer travels in the same register
+//! as a declared one, so they are declared here with all their arguments.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
+use std::fs::File;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
+
+use crate::drm::{self, UserPointer};
+use crate::memory::backing;
+use crate::model::PCI_ADDRESS;
+use crate::settings::settings;
+use crate::{kernel_log, report};
+
+/// The major and minor number of the first render node.
+const RENDER_NODE: (c_uint, c_uint) = (226, 128);
+
+/// Exists only in the mount namespace of `cargo xtask with-card`.
+const NAMESPACE_MARK: &str = "/dev/ze-card";
+
+/// Opens a file as usual. If it is one of the card's, the caller gets a stand-in for it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the kernel checks the arguments.
+    let opened = unsafe { libc::openat(libc::AT_FDCWD, path, flags, mode) };
+    if opened < 0 {
+        return opened;
+    }
+    // SAFETY: the kernel has just read a whole string there.
+    let path = unsafe { CStr::from_ptr(path) };
+    let Some(stand_in) = path.to_str().ok().and_then(|path| stand_in(path, flags)) else {
+        return opened;
+    };
+    // SAFETY: the descriptor was opened above, and nobody else has seen it.
+    drop(unsafe { OwnedFd::from_raw_fd(opened) });
+    stand_in.into_raw_fd()
+}
+
+/// What Rust programs call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the two functions have the same contract.
+    unsafe { open(path, flags, mode) }
+}
+
+/// What a program calls if it was built with `_FORTIFY_SOURCE`, as driver 22.43 was.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __open_2(path: *const c_char, flags: c_int) -> c_int {
+    // SAFETY: the two functions have the same contract.
+    unsafe { open(path, flags, 0) }
+}
+
+/// Supplies the render node, and the files whose contents depend on this process's settings.
+fn stand_in(path: &str, flags: c_int) -> Option<OwnedFd> {
+    if !(path.starts_with("/dev/") || path.starts_with("/sys/"))
+        || !Path::new(NAMESPACE_MARK).exists()
+    {
+        return None;
+    }
+    let file = if path.starts_with("/dev/dri/") && path.contains("render") {
+        report::stop_on_panic();
+        backing().open()
+    } else if path == kernel_log::SHARED_LOG && settings().log.is_some() {
+        let path = CString::new(kernel_log::path()).ok()?;
+        let flags = rustix::fs::OFlags::from_bits_retain((flags | libc::O_CREAT).cast_unsigned());
+        rustix::fs::open(path, flags, rustix::fs::Mode::RWXU).map_err(Into::into)
+    } else if path == "/sys/module/i915/parameters/request_timeout_ms" {
+        file_with(&format!("{}\n", settings().request_timeout.as_millis()))
+    } else if path.strip_suffix("/resource")?.ends_with(PCI_ADDRESS) {
+        file_with(&pci_resources())
+    } else {
+        return None;
+    };
+    Some(file.unwrap_or_else(|error| stop!("cannot open {path}: {error}")))
+}
+
+/// The first address, last address and flags of each BAR. The third maps device memory.
+fn pci_resources() -> String {
+    const REGISTERS: [u64; 3] = [0xa100_0000, 0xa1ff_ffff, 0x14_0204];
+    const MEMORY_START: u64 = 0x40_0000_0000;
+    const PREFETCHABLE_64_BIT: u64 = 0x14_220c;
+    let last = MEMORY_START + settings().bar - 1;
+    let bars = [REGISTERS, [0; 3], [MEMORY_START, last, PREFETCHABLE_64_BIT]];
+    let line =
+        |[first, last, flags]: [u64; 3]| format!("{first:#018x} {last:#018x} {flags:#018x}\n");
+    bars.map(line).concat()
+}
+
+fn file_with(text: &str) -> std::io::Result<OwnedFd> {
+    let file = File::from(memfd_create("ze-card-sysfs", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(text.as_bytes(), 0)?;
+    Ok(file.into())
+}
+
+/// Makes the card's descriptors look like a character device.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fstat(fd: c_int, status: *mut libc::stat) -> c_int {
+    // SAFETY: the caller gives room for a `stat`, which on x86-64 has the kernel's layout.
+    let result = unsafe { libc::syscall(libc::SYS_fstat, fd, status) } as c_int;
+    if result == 0 {
+        // SAFETY: the kernel has just filled it.
+        let status = unsafe { &mut *status };
+        if crate::memory::is_backing(status.st_dev, status.st_ino) {
+            status.st_mode = libc::S_IFCHR | 0o666;
+            status.st_rdev = libc::makedev(RENDER_NODE.0, RENDER_NODE.1);
+            status.st_size = 0;
+        }
+    }
+    result
+}
+
+/// Answers every request on a descriptor of the card, and passes the others to the kernel.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    if !is_card(fd) {
+        // SAFETY: the caller's arguments go to the kernel unchanged.
+        return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) } as c_int;
+    }
+    // SAFETY: the caller of a DRM ioctl lends its argument, and all that this points to.
+    let argument = unsafe { UserPointer::new(argument) };
+    // Linux reads only the lower half, and callers differ in how they extend it.
+    match drm::ioctl(request as u32, argument) {
+        Ok(()) => 0,
+        Err(error) => fail(error),
+    }
+}
+
+fn is_card(fd: c_int) -> bool {
+    // SAFETY: zeros are a valid `stat`, and the kernel writes no more than one.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        libc::syscall(libc::SYS_fstat, fd, &raw mut status) == 0
+            && crate::memory::is_backing(status.st_dev, status.st_ino)
+    }
+}
+
+fn fail(error: Errno) -> c_int {
+    // SAFETY: the C library gives each thread a valid `errno`.
+    unsafe { *libc::__errno_location() = error.raw_os_error() };
+    -1
+}

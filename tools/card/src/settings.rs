@@ -1,0 +1,100 @@
+//! The card's variables. Each process reads its own, so a test can stage a fault for one worker.
+
+use std::env;
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::model::{A770, B580, Model};
+
+const MIB: u64 = 1 << 20;
+
+/// Linux's default for `CONFIG_DRM_I915_REQUEST_TIMEOUT`.
+const REQUEST_TIMEOUT_MS: u64 = 20_000;
+
+/// Linux takes seconds to notice a hang, which tests need not wait for.
+const RESET_MS: u64 = 100;
+
+#[derive(Debug)]
+pub struct Settings {
+    pub model: &'static Model,
+    /// Bytes of device memory.
+    pub memory: u64,
+    /// Bytes of the PCI window on device memory.
+    pub bar: u64,
+    /// Whether the kernel is new enough to tell the driver the size of that window.
+    pub reports_bar: bool,
+    /// The longest random pause before a kernel or blit.
+    pub delay: Duration,
+    pub seed: u64,
+    /// Kernels that take a given time, by name.
+    pub slow: Vec<(String, Duration)>,
+    /// The kernel that hangs, and at which of its launches, counted from 1.
+    pub hang: Option<(String, u64)>,
+    /// The time from a hang to the reset.
+    pub reset_time: Duration,
+    /// When i915 cancels a request. Zero means never.
+    pub request_timeout: Duration,
+    /// The name of a kernel log to use in place of the shared one.
+    pub log: Option<String>,
+    pub trace: bool,
+}
+
+pub fn settings() -> &'static Settings {
+    static SETTINGS: LazyLock<Settings> = LazyLock::new(read);
+    &SETTINGS
+}
+
+fn read() -> Settings {
+    let model = match text("ZE_CARD").as_deref() {
+        Some("b580") => &B580,
+        Some("a770" | "old") => &A770,
+        other => stop!("ZE_CARD is {other:?}, and has to be b580, a770 or old"),
+    };
+    let mebibytes = |name| number::<u32>(name).map(|it| u64::from(it) * MIB);
+    let milliseconds = |name, default| Duration::from_millis(number(name).unwrap_or(default));
+    let memory = mebibytes("ZE_CARD_MEMORY_MIB").unwrap_or(model.memory);
+    Settings {
+        model,
+        memory,
+        bar: mebibytes("ZE_CARD_BAR_MIB").unwrap_or(model.memory.next_power_of_two()),
+        reports_bar: number("ZE_CARD_REPORT_BAR") != Some(0),
+        delay: Duration::from_micros(number("ZE_CARD_DELAY_US").unwrap_or(0)),
+        seed: number("ZE_CARD_SEED").unwrap_or(1),
+        slow: slow_kernels("ZE_CARD_SLOW"),
+        hang: hanging_kernel("ZE_CARD_HANG"),
+        reset_time: milliseconds("ZE_CARD_RESET_MS", RESET_MS),
+        request_timeout: milliseconds("ZE_CARD_REQUEST_TIMEOUT_MS", REQUEST_TIMEOUT_MS),
+        log: text("ZE_CARD_LOG"),
+        trace: number::<u8>("ZE_CARD_TRACE").is_some_and(|it| it != 0),
+    }
+}
+
+/// Reads `KERNEL=MILLISECONDS,…`.
+fn slow_kernels(variable: &str) -> Vec<(String, Duration)> {
+    let entry = |entry: &str| match entry.split_once('=') {
+        Some((name, time)) => (name.into(), Duration::from_millis(parse(variable, time))),
+        None => stop!("{variable} has {entry:?}, which is not KERNEL=MILLISECONDS"),
+    };
+    text(variable).map_or_else(Vec::new, |list| list.split(',').map(entry).collect())
+}
+
+/// Reads `KERNEL` or `KERNEL#LAUNCH`.
+fn hanging_kernel(variable: &str) -> Option<(String, u64)> {
+    let text = text(variable)?;
+    let (name, launch) = text.split_once('#').unwrap_or((&text, "1"));
+    Some((name.into(), parse(variable, launch)))
+}
+
+fn text(variable: &str) -> Option<String> {
+    env::var(variable).ok().filter(|it| !it.is_empty())
+}
+
+fn number<T: FromStr>(variable: &str) -> Option<T> {
+    Some(parse(variable, &text(variable)?))
+}
+
+fn parse<T: FromStr>(variable: &str, text: &str) -> T {
+    text.parse()
+        .unwrap_or_else(|_| stop!("{variable} has {text:?}, where a whole number belongs"))
+}
