@@ -14,6 +14,7 @@ mod lists;
 mod manual;
 mod modules;
 mod pool;
+mod promises;
 mod recovery;
 mod traits;
 mod typed;

@@ -6,7 +6,6 @@ mod builds;
 mod calls;
 mod deaths;
 mod first_cause;
-mod gates;
 mod guest;
 mod hangs;
 mod hostile;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use ze_safe::seam::{Activity, Command, Id, Pace, Point, Reply, Request, make};
+use ze_safe::seam::{Activity, Command, Pace, Point, Reply, Request, make};
 use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
@@ -61,8 +61,6 @@ impl<'r, 'a> Order<'r, 'a> {
 pub enum Aside {
     /// Has a thread write down where it is, and end the worker.
     Probe { thread: u32 },
-    /// Repeats a `Command::OpenGate` that is in the ring, behind `number` others.
-    OpenGate { number: u64, gate: Id },
 }
 
 /// A function and its encoded argument. Functions are offsets into the executable.

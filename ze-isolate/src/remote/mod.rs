@@ -56,9 +56,6 @@ unsafe impl Backend for Remote {
         {
             self.check_raw(work, function)?;
         }
-        if let Command::OpenGate(gate) = *command {
-            return self.worker.open_gate(gate);
-        }
         self.worker.post(&Order::Command(Cow::Borrowed(command)))
     }
 

@@ -75,6 +75,7 @@ mod tests {
                 parent: None,
                 peers: Vec::new(),
                 properties: Default::default(),
+                request_timeout: None,
             }],
         };
         change(&mut inventory.devices);

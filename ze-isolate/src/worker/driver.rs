@@ -3,7 +3,6 @@
 #![allow(unsafe_code, reason = "the seam is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 
 use ze_safe::raw::{RawCall, RawFn};
 use ze_safe::seam::{
@@ -13,13 +12,13 @@ use ze_safe::seam::{
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::publisher::{HEALTH, Publisher, report_failure};
-use super::{gates, notices, threads};
+use super::{notices, threads};
 use crate::channel::REFUSED_FUNCTION;
 use crate::os::{crash, stacks};
 
 #[derive(Debug)]
 pub struct Driver {
-    native: Arc<Native>,
+    native: Native,
     /// The requests since the last that created something.
     requests: Cell<u64>,
     /// The errors that glances had no room to say, by point and `inherit`. The request that follows
@@ -31,11 +30,10 @@ impl Driver {
     pub fn open(driver: DriverChoice) -> Result<Self> {
         let mut options = NativeOptions::new(driver);
         options.observer = Some(&Publisher);
-        let native = Arc::new(Native::open(options, HEALTH.clone())?);
+        let native = Native::open(options, HEALTH.clone())?;
         // Again, to come before the exit handlers that the driver has just registered.
         crash::intercept_exit();
         stacks::adopt_driver();
-        gates::install(&native);
         Ok(Self {
             native,
             requests: Cell::default(),
@@ -52,9 +50,6 @@ impl Driver {
             *function = (refuse as RawFn as usize).wrapping_sub(seam::anchor()) as i64;
         }
         threads::begin(command.activity());
-        if let Command::OpenGate(_) = command {
-            gates::reach();
-        }
         // An error sticks to the work's timeline, where a wait finds it.
         // SAFETY: the application's `post` took the same promises from its caller, and this thread
         // passes on its commands one at a time. A kernel needs no trust in a worker.

@@ -7,7 +7,6 @@ mod driver;
 mod elbow;
 pub mod entry;
 pub mod functions;
-mod gates;
 mod notices;
 mod orders;
 mod panics;
@@ -128,10 +127,8 @@ fn accept() -> Result<(Arc<Shared>, Socket), String> {
 fn watch(socket: &Socket) {
     let mut buffer = [0; 32];
     while let Some(packet) = socket.receive(&mut buffer) {
-        match decode(packet).expect("the application sends only asides") {
-            Aside::Probe { thread } => crash::probe(thread),
-            Aside::OpenGate { number, gate } => gates::open_if_held_up(number, gate),
-        }
+        let Aside::Probe { thread } = decode(packet).expect("the application sends only asides");
+        crash::probe(thread);
     }
     this::leave(0)
 }

@@ -192,6 +192,9 @@ impl<T, M> Buffer<T, M> {
 
     /// Lets the driver move the memory off its device. The contents are kept, and work that needs
     /// them brings them back. This first waits for the context's work.
+    ///
+    /// Under the `xe` kernel driver it does nothing more, since eviction there would make kernels fault.
+    /// That driver moves memory off the device by itself when it needs the room.
     #[doc(alias = "zeContextEvictMemory")]
     pub fn evict(&self) -> Result<()> {
         let scope = &self.context().scope;

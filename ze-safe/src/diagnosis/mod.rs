@@ -18,6 +18,7 @@ mod workaround;
 pub use evidence::Evidence;
 pub use machine::{Gpu, Library, LogLine, Machine, RenderNode};
 pub use notice::notify;
+pub(crate) use rules::{MAYBE_CANCELLED, release};
 pub use workaround::Workaround;
 
 use crate::Diagnosis;

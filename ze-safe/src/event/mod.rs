@@ -14,17 +14,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 pub use pool::EventPool;
-use promise::Gate;
+use promise::HostSignal;
 pub use promise::Promise;
 pub(crate) use signal::Signal;
 
 use crate::seam::{Health, Launch, Op, Pace, Reply, Request};
-use crate::session::{block_on, block_on_with};
+use crate::session::{PROMISE_LIMIT, Session, block_on, block_on_with};
 use crate::track::{Kind, Owned, Timeline, post};
 use crate::{Context, Error, Module, Result};
-
-/// How long a thread blocks for a promise before that counts as broken.
-const PROMISE_LIMIT: Duration = Duration::from_secs(30);
 
 /// Something that a stream or the host signals, and that streams and the host wait for.
 ///
@@ -48,7 +45,7 @@ struct Inner {
 enum State {
     Unsignalled,
     Signalled,
-    Promised(Arc<Gate>),
+    Promised(HostSignal),
     Submitted(Arc<Signal>, Timing),
 }
 
@@ -79,12 +76,14 @@ impl Event {
     /// Promises to signal the event from the host, so that streams and other threads can start
     /// waiting for it now.
     ///
+    /// Work behind the promise stays on the host until the promise is kept, so other streams run on.
+    /// Launches, copies and fills behind it never block. A stream holds up to 16 MiB of uploads, and
+    /// further ones wait.
+    ///
     /// A wait that a promise holds up for 30 seconds gives [`Error::Unsignalled`], and harms nothing.
-    /// On Intel's driver streams share an engine, so once one waits for the promise, work that is
-    /// given to *any* stream afterwards may be held up with it.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
-        self.set(State::Promised(Arc::clone(&promise.0)));
+        self.set(State::Promised(promise.signal.clone()));
         Ok(promise)
     }
 
@@ -104,7 +103,7 @@ impl Event {
         match self.state() {
             State::Unsignalled => Ok(false),
             State::Signalled => Ok(true),
-            State::Promised(gate) => gate.is_open(),
+            State::Promised(signal) => signal.is_done(),
             State::Submitted(signal, _) => signal.is_done(),
         }
     }
@@ -193,6 +192,10 @@ impl Event {
                 }
             };
             let point = call.submit(timeline.id, kind, op).await?;
+            if let Timing::Timer(timer, _) = &timing {
+                let timer = Arc::clone(timer);
+                call.session.after_release([point], || drop(timer));
+            }
             event.set(State::Submitted(
                 Arc::new(Signal::new(timeline, &call.session, point)),
                 timing,
@@ -222,22 +225,23 @@ impl Event {
     /// Holds a timeline's later work until the event is signalled.
     pub(crate) fn hold(&self, timeline: &Timeline) -> Result<()> {
         timeline.context.check_owns(&self.0.context, "event")?;
-        // This keeps the other timeline, or the gate, until the wait has been posted.
+        // This keeps the other timeline until the wait has been submitted.
         let state = &self.state();
         block_on(|pace| async move {
             let call = timeline.call(pace)?;
-            let op = match state {
-                State::Unsignalled => return Err(Error::Unsignalled),
-                State::Signalled => None,
-                State::Promised(gate) => gate.pending(&call)?.map(Op::AwaitGate),
-                State::Submitted(signal, _) => signal.pending(&call)?.map(|point| Op::Await {
-                    point,
-                    inherit: true,
-                }),
-            };
-            let Some(op) = op else { return call.check() };
-            call.lock()?.mark_if_gated(timeline.id);
-            call.submit(timeline.id, Kind::Plain, op).await.map(drop)
+            match state {
+                State::Unsignalled => Err(Error::Unsignalled),
+                State::Promised(signal) if !call.check().and_then(|()| signal.is_done())? => {
+                    let hold = |session: &Session, at| session.await_promise(at, &signal.state);
+                    call.submit_with(timeline.id, Kind::Plain, &[], hold).await
+                }
+                State::Submitted(signal, _) if let Some(point) = signal.pending(&call)? => {
+                    let inherit = true;
+                    let op = Op::Await { point, inherit };
+                    call.submit(timeline.id, Kind::Plain, op).await.map(drop)
+                }
+                _ => call.check(),
+            }
         })
     }
 
@@ -246,7 +250,7 @@ impl Event {
         match state {
             State::Unsignalled => Err(Error::Unsignalled),
             State::Signalled => Ok(()),
-            State::Promised(gate) => gate.opened().await,
+            State::Promised(signal) => signal.wait().await,
             State::Submitted(signal, _) => signal.wait(pace).await,
         }
     }

@@ -4,46 +4,32 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::seam::{Command, Id, Request};
-use crate::session::{Latch, Session, block_on, done};
-use crate::track::{Call, Owned};
+use crate::session::{PromiseState, Session};
 use crate::{Context, Result};
 
 /// The host's promise to signal an event, from [`Event::promise`](crate::Event::promise). Dropping
 /// it keeps the promise, so an early return can't leave a stream waiting for ever.
 #[must_use = "dropping a promise signals its event"]
-pub struct Promise(pub(super) Arc<Gate>);
-
-/// A driver event that only the host signals.
-#[derive(Debug)]
-pub(super) struct Gate {
-    owned: Owned,
+pub struct Promise {
     context: Context,
+    pub(super) signal: HostSignal,
+}
+
+/// A promised signal, and the session in which it was promised.
+#[derive(Clone, Debug)]
+pub(super) struct HostSignal {
+    pub(super) state: Arc<PromiseState>,
     session: Arc<Session>,
-    latch: Arc<Latch>,
 }
 
 impl Promise {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        block_on(|pace| async move {
-            let call = context.scope.call(pace);
-            let (owned, ()) = call
-                .create(
-                    |id| Request::CreateGate {
-                        id,
-                        context: context.scope.id,
-                    },
-                    done,
-                )
-                .await?;
-            let latch = call.session.health.latch()?;
-            context.scope.closed_gates.fetch_add(1, Ordering::AcqRel);
-            Ok(Self(Arc::new(Gate {
-                owned,
-                context: context.clone(),
-                session: call.session,
-                latch,
-            })))
+        let session = context.scope.runtime.session();
+        let state = session.promise()?;
+        context.scope.open_promises.fetch_add(1, Ordering::AcqRel);
+        Ok(Self {
+            context: context.clone(),
+            signal: HostSignal { state, session },
         })
     }
 
@@ -54,14 +40,9 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let gate = &self.0;
-        // If this fails, so do the waits for the work behind the gate.
-        let _ = gate.session.post(&Command::OpenGate(gate.owned.id()));
-        gate.context
-            .scope
-            .closed_gates
-            .fetch_sub(1, Ordering::AcqRel);
-        gate.latch.open();
+        self.signal.session.keep_promise(&self.signal.state);
+        let scope = &self.context.scope;
+        scope.open_promises.fetch_sub(1, Ordering::AcqRel);
     }
 }
 
@@ -71,21 +52,18 @@ impl fmt::Debug for Promise {
     }
 }
 
-impl Gate {
-    /// The gate, in the session of `call`, unless it is open.
-    pub(super) fn pending(&self, call: &Call<'_>) -> Result<Option<Id>> {
-        call.check()?;
-        Ok((!self.is_open()?).then(|| self.owned.id()))
+impl HostSignal {
+    /// Whether the promise has been kept. It fails if its session ended first.
+    pub(super) fn is_done(&self) -> Result<bool> {
+        let health = self.session.check();
+        match self.state.is_kept() {
+            true => Ok(true),
+            false => health.map(|()| false),
+        }
     }
 
-    pub(super) fn is_open(&self) -> Result<bool> {
-        // The latch opens at a failure too.
-        let open = self.latch.is_open();
-        self.session.check().map(|()| open)
-    }
-
-    pub(super) async fn opened(&self) -> Result<()> {
-        self.latch.opened().await;
-        self.session.check()
+    pub(super) async fn wait(&self) -> Result<()> {
+        self.state.settled.opened().await;
+        self.is_done().map(drop)
     }
 }

@@ -16,7 +16,6 @@ mod commands;
 mod context;
 mod driver;
 mod failures;
-mod gate;
 mod options;
 mod owners;
 mod requests;
@@ -83,6 +82,16 @@ impl Native {
         })
     }
 
+    /// Whether the devices run work. After a GPU reset, Intel's driver still starts but can't.
+    pub(crate) fn devices_run_work(&self) -> Result<bool> {
+        for device in &self.devices {
+            if !device.runs_work()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The context that has an object, unless the backend has failed.
     #[inline(always)]
     fn owner(&self, id: Id) -> Result<&Arc<Context>> {
@@ -123,7 +132,6 @@ unsafe impl Backend for Native {
             }
             Command::Destroy(id) => self.destroy(id),
             Command::Renew(id) => self.owner(id)?.renew(id),
-            Command::OpenGate(id) => self.owner(id)?.open_gate(id),
         }
     }
 

@@ -1,7 +1,6 @@
 //! How a native backend is set up, and who watches it.
 
 use std::fmt;
-use std::time::Duration;
 
 use ze_sys::Function;
 
@@ -13,18 +12,15 @@ use crate::seam::Activity;
 pub struct NativeOptions {
     /// The driver to load.
     pub driver: DriverChoice,
-    /// How long a closed gate may hold up a wait on the host.
-    pub gate_limit: Duration,
     /// Who is told what the backend's threads do.
     pub observer: Option<&'static dyn Observer>,
 }
 
 impl NativeOptions {
-    /// A gate limit of 30 seconds, and no observer.
+    /// The options for a driver, with no observer.
     pub fn new(driver: DriverChoice) -> Self {
         Self {
             driver,
-            gate_limit: Duration::from_secs(30),
             observer: None,
         }
     }
@@ -34,7 +30,6 @@ impl fmt::Debug for NativeOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NativeOptions")
             .field("driver", &self.driver)
-            .field("gate_limit", &self.gate_limit)
             .finish_non_exhaustive()
     }
 }
@@ -56,6 +51,6 @@ pub trait Observer: Sync {
     /// A wait is made of many short driver calls, so it is the activity that lasts, not the call.
     fn activity(&self, activity: Activity);
 
-    /// The wait on this thread saw a timeline advance, or is excused because a closed gate holds it.
+    /// The wait on this thread saw a timeline advance.
     fn progress(&self);
 }

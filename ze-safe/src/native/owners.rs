@@ -40,12 +40,12 @@ impl Owners {
     pub(super) fn add_context(
         &self,
         id: Id,
-        new: impl FnOnce() -> Context,
+        new: impl FnOnce() -> Arc<Context>,
         open: impl FnOnce(&Context),
     ) {
         let growing = self.growing.lock();
         let spare = self.contexts.iter().find(|(_, it)| Context::is_spare(it));
-        let place = spare.map_or_else(|| self.contexts.push(Arc::new(new())), |(place, _)| place);
+        let place = spare.map_or_else(|| self.contexts.push(new()), |(place, _)| place);
         open(&self.contexts[place]);
         drop(growing);
         self.entry(id).store(place, Ordering::Release);

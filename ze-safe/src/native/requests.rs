@@ -66,8 +66,13 @@ impl Native {
                 let closing = self.owners.contexts().filter(|it| !it.is_open());
                 let closing: Vec<_> = closing.cloned().collect();
                 let health = Arc::clone(&self.health);
+                let devices = self.devices.clone();
                 let job = move || {
-                    while closing.iter().any(|it| !it.is_over()) && !health.has_failed() {
+                    let is_busy = || {
+                        closing.iter().any(|it| !it.is_over())
+                            || devices.iter().any(|it| it.driver.is_destroying())
+                    };
+                    while is_busy() && !health.has_failed() {
                         thread::sleep(Duration::from_millis(1));
                     }
                     Ok(())
@@ -143,9 +148,6 @@ impl Native {
                 let created = context.create_list(id, device, engine, steps, accesses);
                 created.map(done)
             }),
-            Request::CreateGate { id, context } => {
-                self.create(id, context, |context| context.create_gate(id).map(done))
-            }
             Request::ReserveEvents { context, count } => {
                 self.owner(context)?.reserve_events(count).map(done)
             }

@@ -11,10 +11,10 @@ use crate::Result;
 
 /// What a context keeps for its timelines. It starts with nothing.
 pub(super) struct Supplies {
-    pub(super) events: Events,
-    /// Only the host signals these. On an Arc B580, an event that an in-order immediate list has
-    /// signalled becomes counter-based, and a wait that comes before its next signal is refused.
-    pub(super) gates: Events,
+    /// Streams and queues never signal the same events. On an Arc B580, one that a stream has
+    /// signalled reads as done at once if a queue is told to signal it later.
+    pub(super) stream_events: Events,
+    pub(super) queue_events: Events,
     pub(super) timers: Events,
     pub(super) staging: Staging,
 }
@@ -22,14 +22,33 @@ pub(super) struct Supplies {
 impl Supplies {
     pub(super) fn new(context: &Arc<Context>) -> Self {
         Self {
-            events: Events::new(context, EventKind::Plain),
-            gates: Events::new(context, EventKind::Plain),
+            stream_events: Events::new(context, EventKind::Stream),
+            queue_events: Events::new(context, EventKind::Queue),
             timers: Events::new(context, EventKind::Timestamp),
             staging: Staging {
                 idle: Default::default(),
                 context: Arc::clone(context),
             },
         }
+    }
+
+    /// Takes back an event of any kind.
+    pub(super) fn give_back(&mut self, mut event: Arc<Event>) {
+        let events = match event.kind() {
+            EventKind::Stream => &mut self.stream_events,
+            EventKind::Queue => &mut self.queue_events,
+            EventKind::Timestamp => &mut self.timers,
+        };
+        if Arc::get_mut(&mut event).is_some() {
+            events.spent.push(event);
+        }
+    }
+
+    /// Resets the spent events now, so that they keep no list alive.
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        self.stream_events.refresh()?;
+        self.queue_events.refresh()?;
+        self.timers.refresh()
     }
 }
 
@@ -66,14 +85,7 @@ impl Events {
         self.fresh.pop().map_or_else(|| self.create(), Ok)
     }
 
-    pub(super) fn give_back(&mut self, mut event: Arc<Event>) {
-        if Arc::get_mut(&mut event).is_some() {
-            self.spent.push(event);
-        }
-    }
-
-    /// Resets the spent events now, so that they keep no list alive.
-    pub(super) fn refresh(&mut self) -> Result<()> {
+    fn refresh(&mut self) -> Result<()> {
         for _ in 0..self.spent.len() {
             let event = self.take()?;
             self.fresh.push(event);

@@ -49,8 +49,19 @@ struct InProcess(DriverChoice, CacheSettings);
 
 // SAFETY: each call opens a new backend with the given health.
 unsafe impl Connector for InProcess {
-    fn connect(&self, health: Arc<Health>, _: Option<&Error>) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Native::open(NativeOptions::new(self.0), health)?))
+    fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
+        // A loss that comes again on a second try is no new failure, but a device that stays lost.
+        for _ in 0..2 {
+            let native = Native::open(NativeOptions::new(self.0), Arc::clone(&health))?;
+            if after.is_none() || native.devices_run_work()? {
+                return Ok(Box::new(native));
+            }
+        }
+        Err(Error::unsupported(
+            "recovering from a GPU reset with the driver in this process",
+            "a worker, from `ze_isolate::spawn()`: the driver never replaces a hardware queue that \
+             the kernel has banned, so only a new process can use the device again",
+        ))
     }
 
     fn cache(&self) -> Result<Option<Cache>> {

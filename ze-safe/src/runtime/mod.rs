@@ -12,7 +12,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use crate::info::{DeviceKind, Uuid};
 use crate::seam::{Cache, Connector, DeviceId, Inventory, Reply, Request};
-use crate::session::{Ids, Session, done};
+use crate::session::{Ids, Session, block_on, done, oneshot};
 use crate::track::Scope;
 use crate::{Device, Driver, Error, Result};
 
@@ -29,7 +29,7 @@ struct Inner {
     cache: Option<Arc<Cache>>,
     session: RwLock<Arc<Session>>,
     inventory: Inventory,
-    ids: Ids,
+    ids: Arc<Ids>,
     contexts: Mutex<Vec<Weak<Scope>>>,
     /// Held through a recovery, and true meanwhile.
     recovering: ReentrantMutex<Cell<bool>>,
@@ -63,9 +63,9 @@ impl Runtime {
         Ok(Self(Arc::new(Inner {
             connector,
             cache,
-            session: RwLock::new(Arc::new(session)),
+            session: RwLock::new(session),
             inventory,
-            ids: Ids::default(),
+            ids: Arc::default(),
             contexts: Mutex::default(),
             recovering: ReentrantMutex::default(),
             sessions: 1.into(),
@@ -153,7 +153,11 @@ impl Runtime {
                  and event that was made from it",
             ));
         };
-        runtime.session.into_inner().ask(&Request::Finish, done)
+        let session = runtime.session.into_inner();
+        let (sender, released) = oneshot();
+        session.after_release(session.held_ends(), || sender.send(Ok(())));
+        block_on(|_| released)?;
+        session.ask(&Request::Finish, done)
     }
 
     fn all_devices(&self) -> impl Iterator<Item = Device> {
@@ -195,7 +199,7 @@ impl Runtime {
         self.0.connector.expect_output();
     }
 
-    pub(crate) fn ids(&self) -> &Ids {
+    pub(crate) fn ids(&self) -> &Arc<Ids> {
         &self.0.ids
     }
 
@@ -225,10 +229,12 @@ impl Runtime {
 }
 
 fn take_inventory(session: &Session) -> Result<Inventory> {
-    session.ask(&Request::Inventory, |reply| match reply {
+    let inventory = session.ask(&Request::Inventory, |reply| match reply {
         Reply::Inventory(inventory) => Some(*inventory),
         _ => None,
-    })
+    })?;
+    session.pace_devices(&inventory);
+    Ok(inventory)
 }
 
 impl fmt::Debug for Runtime {

@@ -1,8 +1,8 @@
 //! Starting again after a crash, a hang or the loss of a device.
 
 use std::cell::Cell;
+use std::sync::Weak;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 
 use super::{Runtime, take_inventory};
 use crate::seam::Inventory;
@@ -11,7 +11,8 @@ use crate::{Error, Result};
 
 impl Runtime {
     /// Starts a new worker, and rebuilds the objects behind every handle of this runtime. In this
-    /// process, it makes new contexts in place of a lost one, and leaks the old.
+    /// process, it makes new contexts in place of a lost one, and leaks the old. That works only if
+    /// the driver can still use the device, which Intel's can't after a GPU reset.
     ///
     /// On a healthy runtime it does nothing, and many callers at once cause one restart.
     ///
@@ -23,7 +24,8 @@ impl Runtime {
     ///   thread that recovers and never by a future.
     ///
     /// # Errors
-    /// [`Error::RestartLimit`] ends a crash loop. After any error the runtime is as it was, and this
+    /// [`Error::RestartLimit`] ends a crash loop. [`Error::Unsupported`] says that the device stays
+    /// lost for this process, so that only a worker could recover. After any error the runtime is as it was, and this
     /// can be called again.
     pub fn recover(&self) -> Result<()> {
         let recovering = self.0.recovering.lock();
@@ -66,7 +68,7 @@ impl Runtime {
 
     fn restart(&self, old: &Session, first: &Error, last: &Error) -> Result<()> {
         let generation = self.0.sessions.fetch_add(1, Ordering::Relaxed) + 1;
-        let new = Arc::new(Session::start(&*self.0.connector, generation, Some(last))?);
+        let new = Session::start(&*self.0.connector, generation, Some(last))?;
         if identities(&take_inventory(&new)?).ne(identities(self.inventory())) {
             return Err(Error::NoDevice {
                 detail:

@@ -9,7 +9,7 @@ use super::{Command, Id, Launch, Op, Point, Request, Step, Work};
 macro_rules! verbs {
     ($($verb:ident $text:literal,)*) => {
         /// The kind of an [`Activity`].
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Verb {
             /// Nothing of ours.
             #[default]
@@ -142,7 +142,6 @@ impl Command<'_> {
             Self::Work(work) => work.activity(),
             Self::Destroy(_) => Activity::of(Verb::Destroy),
             Self::Renew(_) => Activity::of(Verb::Allocate),
-            Self::OpenGate(_) => Activity::of(Verb::Order),
         }
     }
 }
@@ -163,11 +162,9 @@ impl Work<'_> {
                 (Verb::Upload, None, to.len)
             }
             Op::Prefetch(span) | Op::Advise(span, _) => (Verb::Hint, None, span.len),
-            Op::Step(Step::Barrier)
-            | Op::Mark
-            | Op::Await { .. }
-            | Op::AwaitGate(_)
-            | Op::ClearError => (Verb::Order, None, 0),
+            Op::Step(Step::Barrier) | Op::Mark | Op::Await { .. } | Op::ClearError => {
+                (Verb::Order, None, 0)
+            }
             Op::Replay(list) => (Verb::Replay, Some(*list), 0),
             Op::Raw { .. } => (Verb::Raw, None, 0),
         };
@@ -198,7 +195,7 @@ impl Request<'_> {
             Self::LoadModule { .. } => (Verb::Load, None, 0),
             Self::CreateKernel { .. } => (Verb::CreateKernel, None, 0),
             Self::CreateList { .. } => (Verb::Record, None, 0),
-            Self::CreateGate { .. } | Self::ReserveEvents { .. } => (Verb::CreateEvent, None, 0),
+            Self::ReserveEvents { .. } => (Verb::CreateEvent, None, 0),
             Self::Wait { point, .. } | Self::Poll(point) => return Activity::wait(*point),
             Self::Download { at, from, .. } => (Verb::Download, Some(at.timeline), from.len),
         };

@@ -18,8 +18,6 @@ pub enum Command<'a> {
     Destroy(Id),
     /// Forgets the failures that stick to an allocation, which has a new owner.
     Renew(Id),
-    /// Opens a gate. This may come from any thread, while another is inside `post`.
-    OpenGate(Id),
 }
 
 /// One step along a timeline. Steps run in order, and each sees all that the earlier ones wrote.
@@ -40,7 +38,7 @@ pub struct Work<'a> {
     pub op: Op<'a>,
 }
 
-/// What a timeline can do. A queue takes only `Replay`, `Mark`, `Await`, `AwaitGate` and
+/// What a timeline can do. A queue takes only `Replay`, `Mark`, `Await` and
 /// `ClearError`; a stream takes all but `Replay`. Nothing that moves bytes is empty.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
@@ -78,8 +76,6 @@ pub enum Op<'a> {
     /// Holds later work until another timeline reaches `point`. With `inherit`, this fails if that
     /// timeline had failed there.
     Await { point: Point, inherit: bool },
-    /// Holds later work until a gate opens.
-    AwaitGate(Id),
     /// Ends the timeline's failure. Earlier points keep theirs.
     ClearError,
     /// Runs a recorded list, which is not running.
@@ -297,11 +293,7 @@ impl Op<'_> {
                 span: *span,
                 mode: Mode::Read,
             }),
-            Self::Mark
-            | Self::Await { .. }
-            | Self::AwaitGate(_)
-            | Self::ClearError
-            | Self::Replay(_) => {}
+            Self::Mark | Self::Await { .. } | Self::ClearError | Self::Replay(_) => {}
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a backend has.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::info::{DeviceProperties, DriverProperties};
@@ -24,6 +26,8 @@ pub struct DeviceEntry {
     pub peers: Vec<u32>,
     /// What it says about itself.
     pub properties: DeviceProperties,
+    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    pub request_timeout: Option<Duration>,
 }
 
 impl Inventory {

@@ -126,7 +126,7 @@ pub unsafe trait Backend: Debug + Send + Sync {
     ///
     /// # Safety
     /// The ids name live objects of the right kind and of one context, spans are in bounds, and a
-    /// launch fits its kernel's signature. Calls that concern one context's timelines come one at a
+    /// launch fits its kernel's signature. Calls that concern one timeline come one at a
     /// time. In this process, the kernel must also be trusted.
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;
 

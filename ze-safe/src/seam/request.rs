@@ -68,13 +68,10 @@ pub enum Request<'a> {
         steps: Cow<'a, [Step<'a>]>,
         accesses: Cow<'a, [Access]>,
     },
-    /// Creates a closed gate: an event that the host signals.
-    CreateGate { id: Id, context: Id },
     /// Has `count` driver events ready in a context, so that marks need not create any.
     ReserveEvents { context: Id, count: u32 },
     /// Replies once the point is reached, and what only that work kept alive has been destroyed.
-    /// With `inherit`, the reply is the timeline's failure at that point, if it has one. A wait that
-    /// a closed gate holds up for too long gets `Error::Unsignalled`.
+    /// With `inherit`, the reply is the timeline's failure at that point, if it has one.
     Wait { point: Point, inherit: bool },
     /// Tells, without waiting, whether a point is reached: [`Reply::Reached`], or the timeline's
     /// failure there.

@@ -47,7 +47,7 @@ fn park<T>(
     deadline: Option<Instant>,
     mut future: Pin<&mut dyn Future<Output = Result<T>>>,
 ) -> Result<T> {
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = thread_waker();
     loop {
         if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return result;
@@ -58,6 +58,11 @@ fn park<T>(
             Some(left) => thread::park_timeout(left),
         }
     }
+}
+
+/// A waker that unparks the calling thread.
+pub(super) fn thread_waker() -> Waker {
+    Waker::from(Arc::new(Unpark(thread::current())))
 }
 
 struct Unpark(Thread);

@@ -21,20 +21,18 @@ impl Latch {
         wakers.into_iter().flatten().for_each(wake);
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.0.lock().is_none()
+    /// Whether it is open. If not, `waker` is woken when it opens.
+    pub(crate) fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        let Some(wakers) = &mut *self.0.lock() else {
+            return Poll::Ready(());
+        };
+        if !wakers.iter().any(|it| it.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        Poll::Pending
     }
 
     pub(crate) async fn opened(&self) {
-        poll_fn(|task| match &mut *self.0.lock() {
-            None => Poll::Ready(()),
-            Some(wakers) => {
-                if !wakers.iter().any(|waker| waker.will_wake(task.waker())) {
-                    wakers.push(task.waker().clone());
-                }
-                Poll::Pending
-            }
-        })
-        .await;
+        poll_fn(|task| self.poll_open(task.waker())).await;
     }
 }

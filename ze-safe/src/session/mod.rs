@@ -7,28 +7,35 @@
 
 mod answer;
 mod block;
+mod hold;
 mod ids;
 mod latch;
 
+use std::fmt;
 use std::future::poll_fn;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::ready;
 
 pub(crate) use answer::{Answer, on_thread, oneshot};
 pub(crate) use block::{block_on, block_on_with};
+use hold::Hold;
+pub(crate) use hold::{PROMISE_LIMIT, PromiseState};
 pub(crate) use ids::Ids;
 pub(crate) use latch::Latch;
 
 use crate::seam::{
-    Activity, Backend, Command, Connector, Health, Launch, Pace, Point, Reply, Request, Span,
+    Activity, Backend, Command, Connector, Health, Launch, Pace, Point, Reply, Request, Responder,
+    Span,
 };
 use crate::{Error, Result};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that holds on
 /// to one never mixes the objects of two backends.
-#[derive(Debug)]
 pub(crate) struct Session {
     backend: Box<dyn Backend>,
+    hold: Hold,
+    this: Weak<Self>,
     pub(crate) health: Arc<Health>,
     /// Counts a runtime's sessions, from 1.
     pub(crate) generation: u64,
@@ -39,14 +46,16 @@ impl Session {
         connector: &dyn Connector,
         generation: u64,
         after: Option<&Error>,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let health = Arc::<Health>::default();
         let backend = connector.connect(Arc::clone(&health), after)?;
-        Ok(Self {
+        Ok(Arc::new_cyclic(|this| Self {
             backend,
+            hold: Hold::default(),
+            this: Weak::clone(this),
             health,
             generation,
-        })
+        }))
     }
 
     pub(crate) fn is_in_process(&self) -> bool {
@@ -68,13 +77,22 @@ impl Session {
     /// Whether work can be posted at once.
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        self.backend.poll_room(None).is_ready() && !self.health.has_failed()
+        self.backend.poll_room(None).is_ready()
+            && self.hold.poll_room(None).is_ready()
+            && !self.health.has_failed()
     }
 
     /// Waits until the backend has caught up, or has failed.
     #[inline]
     pub(crate) async fn room(&self) {
-        poll_fn(|task| self.backend.poll_room(Some(task.waker()))).await;
+        poll_fn(|task| {
+            ready!(self.backend.poll_room(Some(task.waker())));
+            match self.health.has_failed() {
+                true => std::task::Poll::Ready(()),
+                false => self.hold.poll_room(Some(task.waker())),
+            }
+        })
+        .await;
     }
 
     #[inline(always)]
@@ -82,17 +100,29 @@ impl Session {
         if let Command::Work(_) = command {
             self.health.journal.note(command.activity());
         }
+        match self.hold.is_active() {
+            false => self.post_now(command),
+            true => self.post_or_hold(command),
+        }
+    }
+
+    #[inline(always)]
+    fn post_now(&self, command: &Command<'_>) -> Result<()> {
         // SAFETY: ids come from handles, which keep their objects alive and are refused by other
         // contexts; spans come from `Buffer::slice`; launches from `launch::Checked`; modules from
-        // `module::build`, which demands trust in this process. Work is posted only by
-        // `track::Locked`, under the context's lock.
+        // `module::build`, which demands trust in this process. A timeline's work is posted by
+        // `track::Locked` under the context's lock, or while it has held work, by the one thread that
+        // releases that. Objects that held work names are destroyed only after its release.
         unsafe { self.backend.post(command) }
     }
 
     #[inline(always)]
     pub(crate) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         self.health.journal.note(Activity::launch(at, launch));
-        // SAFETY: as in `post`.
+        if self.hold.is_active() {
+            return self.post_or_hold(&Command::Work(launch.to_work(at)));
+        }
+        // SAFETY: as in `post_now`.
         unsafe { self.backend.launch(at, launch) }
     }
 
@@ -107,10 +137,17 @@ impl Session {
         self.health.journal.note(request.activity());
         let (sender, answer) = oneshot();
         let responder = Box::new(move |reply: Result<Reply<'_>>| sender.send(settle(reply)));
-        // SAFETY: as in `post`. A wait names a timeline that its handle or the context's lock keeps
-        // alive.
-        unsafe { self.backend.request(request, pace, responder) };
+        match self.hold.is_active() && self.check().is_ok() {
+            false => self.request_now(request, pace, responder),
+            true => self.request_or_hold(request, pace, responder),
+        }
         answer
+    }
+
+    fn request_now(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
+        // SAFETY: as in `post_now`. A wait names a timeline that is kept alive by its handle, by the
+        // context's lock or by the lock of the held work.
+        unsafe { self.backend.request(request, pace, responder) };
     }
 
     /// Starts a request, of whose reply `take` picks the expected kind.
@@ -128,7 +165,10 @@ impl Session {
     /// The outcome of a wait, if it comes while the caller can still spin. See [`Backend::try_wait`].
     #[inline(always)]
     pub(crate) fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
-        // SAFETY: as in `request_with`.
+        if self.is_held(point) {
+            return None;
+        }
+        // SAFETY: as in `request_now`.
         let outcome = unsafe { self.backend.try_wait(point, inherit, pace) }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
@@ -148,6 +188,15 @@ impl Session {
     pub(crate) fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
         // SAFETY: only a guard maps, and it borrows a host or shared buffer that the span lies in.
         unsafe { self.backend.map(span) }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("backend", &self.backend)
+            .field("generation", &self.generation)
+            .finish_non_exhaustive()
     }
 }
 

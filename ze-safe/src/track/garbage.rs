@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Locked, Scope};
-use crate::seam::{Command, Id};
+use super::{Locked, Object, Scope};
+use crate::seam::{Command, Id, Mode, Point};
 use crate::session::Ids;
 
 #[derive(Debug)]
@@ -20,6 +20,8 @@ pub(crate) enum Garbage {
     Timeline(Id),
     /// A module or list.
     Object(Id),
+    /// An object whose destruction had to wait until held work went to the backend.
+    Released(Id),
     /// An id that the tracker doesn't know, and the session that it exists in, if any.
     Loose { id: Id, generation: Option<u64> },
 }
@@ -81,6 +83,7 @@ impl Locked<'_> {
             Garbage::Guard { block, token } => self.end_borrow(block, token),
             Garbage::Timeline(id) => self.retire(id),
             Garbage::Object(id) => self.destroy(id),
+            Garbage::Released(id) => self.destroy_now(id),
             Garbage::Loose { id, generation } => {
                 if generation == Some(self.session.generation) {
                     self.post_destroy(id);
@@ -90,8 +93,32 @@ impl Locked<'_> {
         }
     }
 
-    /// Forgets an object. The backend destroys it after the work that has been posted.
+    /// Destroys an object, once no work that is held on the host can name it.
     pub(super) fn destroy(&mut self, id: Id) {
+        let mut users = match self.get(id) {
+            _ if !self.session.may_hold_work() => Vec::new(),
+            Some(Object::Block(block)) => {
+                let uses = block.uses.hazards(Mode::Overwrite);
+                uses.chain(self.pointer_stores.iter().copied()).collect()
+            }
+            _ => self.last_points(),
+        };
+        users.retain(|&point| self.session.is_held(point));
+        match users.is_empty() {
+            true => self.destroy_now(id),
+            false => self.discard_after(users, Garbage::Released(id)),
+        }
+    }
+
+    /// Gives something up once the work at these points has gone to the backend.
+    pub(super) fn discard_after(&self, points: Vec<Point>, garbage: Garbage) {
+        let bin = Arc::clone(&self.scope.bin);
+        self.session
+            .after_release(points, move || bin.push(garbage));
+    }
+
+    /// Forgets an object. The backend destroys it after the work that has been posted.
+    fn destroy_now(&mut self, id: Id) {
         if let Some(object) = self.objects.remove(id) {
             self.post_destroy(id);
             object.release(id, self.scope.runtime.ids());

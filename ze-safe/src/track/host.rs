@@ -136,7 +136,7 @@ impl<'a> Call<'a> {
         let Access { span, mode } = access;
         let service = self.service(device.id).await?;
         self.session.room().await;
-        let (token, mirror, earlier) = self.lock()?.claim(device, service, access)?;
+        let (token, mut mirror, earlier) = self.lock()?.claim(device, service, access)?;
         let ticket = Ticket {
             scope: self.scope,
             block: span.memory,
@@ -149,7 +149,8 @@ impl<'a> Call<'a> {
             self.fetch(service, span).await?;
         }
         let mut locked = self.lock()?;
-        let bytes = match (&mirror, self.session.map(span)?) {
+        let is_migrated = locked.host(span.memory).indivisible;
+        let mut bytes = match (&mirror, self.session.map(span)?) {
             (Some(mirror), _) => mirror.pointer(&span.range()),
             (None, Some(start)) => NonNull::slice_from_raw_parts(start, span.len as usize),
             (None, None) => return Err(crate::session::unexpected_reply()),
@@ -160,6 +161,15 @@ impl<'a> Call<'a> {
             if let Some(host) = contents.host.as_mut().filter(|_| mirror.is_some()) {
                 host.dirty.add(span.range());
             }
+        }
+        drop(locked);
+        if is_migrated && mirror.is_none() {
+            // SAFETY: the span is not empty, the device has finished with it, and the claim keeps
+            // writers away.
+            mirror = unsafe { bring_to_host(bytes, mode) }?;
+            bytes = mirror
+                .as_ref()
+                .map_or(bytes, |it| it.pointer(&(0..span.len)));
         }
         let owner = (Arc::clone(&self.session), mirror);
         Ok(HostView {
@@ -195,6 +205,28 @@ impl<'a> Call<'a> {
         }
         Ok(())
     }
+}
+
+/// Makes shared memory that the driver migrates fit for any use of a slice, system calls included.
+/// Returns a copy to show in its place, if one is needed.
+///
+/// While such memory is on the device, the host's pages are protected. Only a fault in user code brings
+/// them back, whereas a system call fails with `EFAULT`. One touch is enough for a write guard. Work
+/// may read beside a read guard, and would take the pages away again, so that guard gets a copy.
+///
+/// # Safety
+/// `bytes` is live, not empty, and not being written.
+unsafe fn bring_to_host(bytes: NonNull<[u8]>, mode: Mode) -> Result<Option<Arc<Mirror>>> {
+    if mode != Mode::Read {
+        // SAFETY: the first byte can be read, by the caller's promise.
+        unsafe { bytes.cast::<u8>().read_volatile() };
+        return Ok(None);
+    }
+    let copy = Mirror::new(bytes.len())?;
+    let mut to = copy.pointer(&(0..bytes.len() as u64));
+    // SAFETY: nobody else has the new mirror, and `bytes` can be read by the caller's promise.
+    unsafe { to.as_mut().copy_from_slice(bytes.as_ref()) };
+    Ok(Some(Arc::new(copy)))
 }
 
 impl HostState {
@@ -287,7 +319,11 @@ impl Locked<'_> {
     /// gives what to wait for first.
     pub(super) fn flush(&mut self, timeline: Id, to: Span) -> Option<Answer<()>> {
         let stream = self.stream_for(timeline);
-        if let Some(answer) = self.reserve_staging(stream, to.len) {
+        // A launch behind a promise must not block. The buffer's size bounds what is held for it.
+        if !self.is_behind_promise(timeline)
+            && !self.is_behind_promise(stream)
+            && let Some(answer) = self.reserve_staging(stream, to.len)
+        {
             return Some(answer);
         }
         self.zero(stream, to.memory);

@@ -1,6 +1,4 @@
-//! Work of our own that goes before the user's: waits for other timelines, marks and zeroing.
-
-use std::sync::atomic::Ordering;
+//! Work of our own that goes before the user's: waits for other timelines, and zeroing.
 
 use smallvec::SmallVec;
 
@@ -23,7 +21,6 @@ impl Locked<'_> {
 
     fn order_after(&mut self, timeline: Id, point: Point) {
         if !self.is_reached(point) && self.timeline(timeline).learn(point) {
-            self.mark_if_gated(timeline);
             self.housekeep(
                 timeline,
                 Op::Await {
@@ -31,14 +28,6 @@ impl Locked<'_> {
                     inherit: false,
                 },
             );
-        }
-    }
-
-    /// Comes before a wait that a promise may hold up. Whoever needs the timeline's earlier work
-    /// then isn't held up with it.
-    pub(crate) fn mark_if_gated(&mut self, timeline: Id) {
-        if self.scope.closed_gates.load(Ordering::Acquire) > 0 {
-            self.housekeep(timeline, Op::Mark);
         }
     }
 

@@ -61,7 +61,7 @@ pub(crate) struct Scope {
     tracker: Mutex<Tracker>,
     bin: Arc<Bin>,
     /// Promises that have not been kept yet. Work behind one can't be counted on to finish.
-    pub(crate) closed_gates: AtomicUsize,
+    pub(crate) open_promises: AtomicUsize,
 }
 
 /// The objects of a context that a submission or a recovery has to know about.
@@ -70,7 +70,8 @@ pub(crate) struct Tracker {
     objects: IdMap<Object>,
     /// The ids of the timelines among them.
     timelines: Vec<Id>,
-    /// For each device that has one, the stream for work that belongs to none of the user's.
+    /// The streams for work that belongs to none of the user's, with their devices. A device gets
+    /// another while a promise holds up those that it has.
     services: Vec<(DeviceId, Id)>,
     /// The last number given to work, on any timeline. Since it only rises, an old point never
     /// looks pending on a new timeline with the same id.
@@ -81,6 +82,8 @@ pub(crate) struct Tracker {
     /// runtime's lock.
     current: Option<Arc<Session>>,
     pool: Pool,
+    /// Writes of pointer tables that may still be held. They name blocks without using them.
+    pointer_stores: Vec<Point>,
 }
 
 #[derive(Debug)]
@@ -144,7 +147,7 @@ impl Scope {
                 ..Tracker::default()
             }),
             bin: Arc::default(),
-            closed_gates: AtomicUsize::new(0),
+            open_promises: AtomicUsize::new(0),
         });
         runtime.register(&scope, &session)?;
         Ok(scope)
@@ -163,18 +166,20 @@ impl Scope {
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        let session = self.runtime.session();
-        let tracker = self.tracker.get_mut();
-        if tracker.generation == session.generation {
-            // A failed session has nothing left to destroy.
-            let _ = session.post(&Command::Destroy(self.id));
-        }
-        let ids = self.runtime.ids();
-        for (id, object) in tracker.objects.iter() {
-            object.release(id, ids);
-        }
-        self.bin.release_ids(ids);
-        ids.release(self.id);
+        let (session, ids) = (self.runtime.session(), Arc::clone(self.runtime.ids()));
+        let mut tracker = std::mem::take(self.tracker.get_mut());
+        let (id, bin, last_points) = (self.id, Arc::clone(&self.bin), tracker.last_points());
+        Arc::clone(&session).after_release(last_points, move || {
+            if tracker.generation == session.generation {
+                // A failed session has nothing left to destroy.
+                let _ = session.post(&Command::Destroy(id));
+            }
+            for (id, object) in tracker.objects.iter() {
+                object.release(id, &ids);
+            }
+            bin.release_ids(&ids);
+            ids.release(id);
+        });
     }
 }
 
@@ -215,6 +220,14 @@ impl Tracker {
             Some(Object::Timeline(timeline)) => timeline,
             _ => unreachable!("a stream or queue keeps its timeline"),
         }
+    }
+
+    /// The last point of each timeline that has had work.
+    fn last_points(&mut self) -> Vec<Point> {
+        let timelines = self.timelines.clone().into_iter();
+        timelines
+            .filter_map(|id| self.timeline(id).progress.last(id))
+            .collect()
     }
 
     /// Whether `point` is known to be reached. A timeline is destroyed only once it is idle.

@@ -6,12 +6,11 @@
 //! and migration per buffer.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::Ordering;
 
 use super::block::{Block, Contents, Uses};
 use super::{Call, Locked, Object, Scope};
 use crate::info::MemoryUsage;
-use crate::seam::{Command, DeviceId, Id, Memory, Mode, Request};
+use crate::seam::{Command, DeviceId, Id, Memory, Mode, Point, Request};
 use crate::session::done;
 use crate::{Device, Error, Result};
 
@@ -160,12 +159,12 @@ impl Call<'_> {
             locked.make_room(class, len)
         };
         if must_drain {
-            self.drain_unless_gated().await?;
+            self.drain().await?;
         }
         match self.allocate_block(device, class, len, zeroed).await {
             Err(Error::OutOfMemory { .. }) => {
                 self.lock()?.evict_down_to(0);
-                self.drain_unless_gated().await?;
+                self.drain().await?;
                 self.allocate_block(
                     device,
                     Class {
@@ -213,14 +212,7 @@ impl Call<'_> {
             locked.evict_down_to(0);
             locked.pool.peak = locked.pool.usage.in_use;
         }
-        self.drain_unless_gated().await
-    }
-
-    async fn drain_unless_gated(&self) -> Result<()> {
-        match self.scope.closed_gates.load(Ordering::Acquire) {
-            0 => self.drain().await,
-            _ => Ok(()),
-        }
+        self.drain().await
     }
 }
 
@@ -238,18 +230,16 @@ impl Locked<'_> {
     /// a promise, such a tie could be a deadlock.
     fn take_cached(&mut self, class: Class) -> Option<Id> {
         let blocks = &self.pool.bins.get(&class)?.blocks;
-        let is_idle = |&index: &usize| match self.get(blocks[index]) {
-            Some(Object::Block(block)) => block
-                .uses
-                .hazards(Mode::Overwrite)
-                .all(|it| self.is_reached(it)),
+        let all_uses = |index: usize, test: &dyn Fn(Point) -> bool| match self.get(blocks[index]) {
+            Some(Object::Block(block)) => block.uses.hazards(Mode::Overwrite).all(test),
             _ => false,
         };
         let mut newest = (0..blocks.len()).rev().take(SEARCH);
-        let fallback = newest
+        let idle = newest
             .clone()
-            .find(|_| self.scope.closed_gates.load(Ordering::Acquire) == 0);
-        let index = newest.find(is_idle).or(fallback)?;
+            .find(|&it| all_uses(it, &|it| self.is_reached(it)));
+        let index =
+            idle.or_else(|| newest.find(|&it| all_uses(it, &|it| !self.may_wait_for_promise(it))))?;
         Some(self.pool.bins.get_mut(&class)?.blocks.remove(index))
     }
 
@@ -257,7 +247,10 @@ impl Locked<'_> {
         let pool = &mut self.pool;
         pool.usage.in_use += len;
         pool.peak = pool.peak.max(pool.usage.in_use);
-        let contents = &mut self.block(id).contents;
+        let session = self.session;
+        let Block { uses, contents, .. } = self.block(id);
+        // Held work can still fail. Only zeroing is ordered after it, and so clears that failure.
+        let zeroed = zeroed || uses.hazards(Mode::Overwrite).any(|it| session.is_held(it));
         (contents.len, contents.needs_zeroing) = (len, zeroed);
         if !zeroed {
             // Zeroing would have cleared the last owner's failures. A fatal error shows later.

@@ -141,7 +141,12 @@ impl Call<'_> {
                     Op::Upload { to, bytes: &filled }
                 }
             };
-            self.submit(stream, Kind::Reload(to.len), op).await?;
+            let point = self.submit(stream, Kind::Reload(to.len), op).await?;
+            if matches!(saved, Saved::Pointers(_)) && self.session.is_held(point) {
+                let stores = &mut self.lock()?.pointer_stores;
+                stores.retain(|&it| it.timeline != stream && self.session.is_held(it));
+                stores.push(point);
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::progress::Progress;
 use super::{Call, Garbage, Locked, Object};
 use crate::seam::{DeviceId, Id, Op, Pace, Point, Request, TimelineKind, Trail};
 use crate::session::{Answer, Session, done};
-use crate::{Engine, Error, Result};
+use crate::{Engine, Result};
 
 /// Uploads are marked at this interval, and wait once `STAGING_MARKS` marks are pending. That
 /// bounds a stream's staging to 16 MiB.
@@ -128,17 +128,21 @@ impl Call<'_> {
         }
     }
 
-    /// Waits for all the context's work so far, whether or not it fails.
+    /// Waits for the context's work so far, whether or not it fails. Work that a promise may hold
+    /// up is left out.
     pub(crate) async fn drain(&self) -> Result<()> {
         self.session.room().await;
         let answers: Vec<_> = {
             let mut locked = self.lock()?;
-            let ids = locked.timelines.clone();
-            let wait = |id| {
-                let progress = &locked.timeline(id).progress;
-                Some(progress.request_wait(&self.session, progress.last(id)?, false))
+            let points = locked.last_points();
+            let wait = |mut point: Point| {
+                if locked.may_wait_for_promise(point) {
+                    point = self.session.last_released(point);
+                }
+                let progress = &locked.timeline(point.timeline).progress;
+                progress.request_wait(&self.session, point, false)
             };
-            ids.into_iter().filter_map(wait).collect()
+            points.into_iter().map(wait).collect()
         };
         for answer in answers {
             answer.await?;
@@ -148,11 +152,26 @@ impl Call<'_> {
 }
 
 impl Locked<'_> {
+    /// Whether the work at a point may be held up by a promise that is not kept yet.
+    pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
+        self.scope.open_promises.load(Ordering::Acquire) > 0 && self.session.is_held(point)
+    }
+
+    /// Whether new work on a timeline may be held up by a promise that is not kept yet.
+    pub(super) fn is_behind_promise(&self, timeline: Id) -> bool {
+        let seq = u64::MAX;
+        self.may_wait_for_promise(Point { timeline, seq })
+    }
+
+    /// A service stream of the device that no promise holds up.
     fn service(&self, device: DeviceId) -> Option<Id> {
-        self.services
-            .iter()
-            .find(|it| it.0 == device)
-            .map(|it| it.1)
+        self.services_of(device)
+            .find(|&it| !self.is_behind_promise(it))
+    }
+
+    fn services_of(&self, device: DeviceId) -> impl Iterator<Item = Id> {
+        let services = self.services.iter();
+        services.filter(move |it| it.0 == device).map(|it| it.1)
     }
 
     /// The stream that does the housekeeping for work on `timeline`.
@@ -162,6 +181,7 @@ impl Locked<'_> {
             TimelineKind::Stream => timeline,
             TimelineKind::Queue => self
                 .service(device)
+                .or_else(|| self.services_of(device).next())
                 .expect("a queue is made after its service stream"),
         }
     }
@@ -201,6 +221,9 @@ impl Locked<'_> {
     pub(super) fn retire(&mut self, id: Id) {
         let progress = Arc::clone(&self.timeline(id).progress);
         match progress.last(id) {
+            Some(point) if !self.session.health.has_failed() && self.session.is_held(point) => {
+                self.discard_after(vec![point], Garbage::Timeline(id));
+            }
             Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
                 let bin = Arc::clone(&self.scope.bin);
                 self.session.request_with(
@@ -215,11 +238,7 @@ impl Locked<'_> {
                             progress.reach(point);
                         }
                         // Any other error would only repeat. The context takes the timeline along.
-                        if idle
-                            || reply.is_err_and(|it| {
-                                it.report().is_some() || matches!(it, Error::Unsignalled)
-                            })
-                        {
+                        if idle || reply.is_err_and(|it| it.report().is_some()) {
                             bin.push(Garbage::Timeline(id));
                         }
                         Ok(())

@@ -1,11 +1,9 @@
 //! How the application's threads talk to a worker.
 //!
-//! The inbox's lock comes first, and responders run under it. The count of gates comes before the
-//! outbox. Every other lock is a leaf.
+//! The inbox's lock comes first, and responders run under it. Every other lock is a leaf.
 
 mod inbox;
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -18,12 +16,12 @@ use std::{fmt, io};
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::seam::{Activity, Command, Health, Id, Pace, Point, Reply, Responder, make};
+use ze_safe::seam::{Activity, Health, Pace, Point, Reply, Responder, make};
 use ze_safe::{Error, Result};
 
 use super::Expected;
 use super::outbox::Outbox;
-use crate::channel::{Aside, Corrupt, Direction, Order, Shared, Spinner, Writer, encode};
+use crate::channel::{Corrupt, Direction, Order, Shared, Spinner, Writer};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
@@ -56,7 +54,6 @@ pub struct Link {
     /// Whether a reply has to wait for the output that came before it.
     prints: Arc<AtomicBool>,
     pub(super) socket: Socket,
-    gates_opened: Mutex<u64>,
     pub(super) verdict: OnceLock<Verdict>,
     /// Wakes the supervisor's thread when there is a verdict.
     pub(super) alarm: OwnedFd,
@@ -83,7 +80,6 @@ impl Link {
             output: Relay::pair(pipes)?,
             prints,
             socket,
-            gates_opened: Mutex::new(0),
             verdict: OnceLock::new(),
             alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
@@ -127,18 +123,6 @@ impl Link {
     pub fn post(&self, order: &Order<'_, '_>) -> Result<()> {
         self.check()?;
         self.send(order);
-        Ok(())
-    }
-
-    /// Opens a gate, even if the worker is inside an earlier order that waits for it.
-    #[cold]
-    pub fn open_gate(&self, gate: Id) -> Result<()> {
-        self.check()?;
-        let mut opened = self.gates_opened.lock();
-        let number = *opened;
-        *opened += 1;
-        self.send(&Order::Command(Cow::Owned(Command::OpenGate(gate))));
-        self.socket.send(&encode(&Aside::OpenGate { number, gate }));
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 
 mod kernel_log;
 mod library;
+mod module;
 mod node;
 mod pci;
 

@@ -1,6 +1,6 @@
 //! A card without Resizable BAR shows the host only 256 MiB of its memory.
 
-use super::release::{R25_18, R25_27, R25_44};
+use super::release::{R23_05, R25_18, R25_27, R25_44};
 use super::{Finding, Rule, certain, finding, likely, require};
 use crate::bytes::Bytes;
 use crate::diagnosis::Evidence;
@@ -36,7 +36,7 @@ fn crashes_copies(evidence: &Evidence<'_>) -> Option<Finding> {
     require(foreseen || evidence.died_of("SIGBUS") && evidence.modules.is_empty())?;
     let card = small_bar(evidence)?;
     let build = evidence.driver_build();
-    require(build.is_none_or(|build| build < R25_44))?;
+    require(build.is_none_or(|build| (R23_05..R25_44).contains(&build)))?;
     require(!foreseen || !card.is_refused_by(build))?;
     finding(
         foreseen,

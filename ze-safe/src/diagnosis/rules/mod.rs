@@ -7,6 +7,7 @@ mod crash;
 mod no_device;
 mod reset;
 
+pub(crate) use reset::MAYBE_CANCELLED;
 pub(super) use reset::is_trouble;
 
 use super::Evidence;
@@ -91,13 +92,24 @@ fn require(condition: bool) -> Option<()> {
 }
 
 /// Build numbers of Intel's driver, by release.
-mod release {
+pub(crate) mod release {
+    /// The first that makes small copies with the CPU on an Arc card.
+    pub const R23_05: u32 = 25593;
+    /// The first whose `zeDeviceGetStatus` reports a GPU reset.
+    pub const R23_26: u32 = 26690;
+    /// The first that has `zeCommandListHostSynchronize`.
+    pub const R23_30: u32 = 26918;
     /// The first whose every hotfix copes with Linux 6.8.
     pub const R24_13: u32 = 29138;
     /// The first that knows Battlemage.
     pub const R24_31: u32 = 30508;
     /// The last that has Gen8 to Gen11, in packages of their own.
     pub const R24_35: u32 = 30872;
+    /// The build, shortly before release 24.52, from which Intel's own SYCL runtime uses in-order
+    /// lists.
+    pub const R24_52_IN_ORDER: u32 = 32149;
+    /// The first that destroys an immediate list without waiting for its whole engine.
+    pub const R25_13: u32 = 33276;
     /// The first that detects a small BAR, and refuses such a card.
     pub const R25_18: u32 = 33578;
     /// The first that takes such a card again, under `i915`.

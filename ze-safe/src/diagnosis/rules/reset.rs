@@ -6,21 +6,25 @@ use crate::diagnosis::Evidence;
 use crate::diagnosis::evidence::Occasion;
 
 const HIDDEN_HANG: &str = "https://github.com/intel/intel-extension-for-pytorch/issues/359";
+const TIME_LIMIT: &str = "https://github.com/intel/compute-runtime/issues/904";
 const XE: &str = "https://github.com/torvalds/linux/tree/master/drivers/gpu/drm/xe";
 const FAULT: &str = "https://github.com/intel/compute-runtime/blob/master/shared/source/os_interface/linux/drm_neo.cpp";
 
 pub(super) const RULES: &[Rule] = &[
     Rule::new("gpu-wedged", XE, wedged),
     Rule::new("gpu-page-fault", FAULT, page_fault),
+    Rule::new("i915-time-limit", TIME_LIMIT, cancelled),
     Rule::new("gpu-hang", HIDDEN_HANG, hang),
     Rule::new("unexplained-reset", HIDDEN_HANG, unexplained),
 ];
 
 const BAD_ACCESS: &str = "Engine memory CAT error";
-const HANGS: [&str; 5] = [
+const CANCELLATION: &str = "Fence expiration time out";
+/// Starts the detail of a lost device, if the backend has given it up because of i915's time limit.
+pub(crate) const MAYBE_CANCELLED: &str = "work was not seen to finish";
+const HANGS: [&str; 4] = [
     "GPU HANG: ecode",
     "context reset due to GPU hang",
-    "Fence expiration time out",
     "Engine reset: engine_class=",
     "Timedout job:",
 ];
@@ -41,7 +45,10 @@ fn tells_of_giving_up(line: &str) -> bool {
 
 /// Whether a line of the kernel's log belongs in a report.
 pub(in crate::diagnosis) fn is_trouble(line: &str) -> bool {
-    tells_of_a_hang(line) || line.contains(BAD_ACCESS) || tells_of_giving_up(line)
+    tells_of_a_hang(line)
+        || line.contains(BAD_ACCESS)
+        || line.contains(CANCELLATION)
+        || tells_of_giving_up(line)
 }
 
 fn wedged(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -77,6 +84,26 @@ fn page_fault(evidence: &Evidence<'_>) -> Option<Finding> {
     finding(evidence.report().is_none(), cause, HELP)
 }
 
+/// Whether the backend has given the device up because of i915's time limit.
+fn is_overdue(evidence: &Evidence<'_>) -> bool {
+    let cause = evidence.report().map(|report| &report.cause);
+    matches!(cause, Some(Cause::DeviceLost { detail }) if detail.starts_with(MAYBE_CANCELLED))
+}
+
+fn cancelled(evidence: &Evidence<'_>) -> Option<Finding> {
+    let lines = evidence.recently_logged();
+    let logged = lines.iter().any(|line| line.text.contains(CANCELLATION));
+    require(logged || is_overdue(evidence))?;
+    // The log can't show that the cancelled work was ours, and the time alone can't show a cancellation.
+    finding(
+        logged && (is_overdue(evidence) || evidence.report().is_none()),
+        "i915 cancelled work that was still unfinished at its time limit, which is 20 seconds from \
+         submission by default",
+        "split launches and recorded lists that take that long, or add `i915.request_timeout_ms=0` \
+         to the kernel's command line",
+    )
+}
+
 fn hang(evidence: &Evidence<'_>) -> Option<Finding> {
     // A bad access ends in a reset too.
     require(evidence.report().is_none() || page_fault(evidence).is_none())?;
@@ -96,7 +123,7 @@ fn hang(evidence: &Evidence<'_>) -> Option<Finding> {
 fn unexplained(evidence: &Evidence<'_>) -> Option<Finding> {
     require(matches!(evidence.report()?.cause, Cause::DeviceLost { .. }))?;
     require(!evidence.built_in && evidence.machine.kernel_log().is_none())?;
-    require(page_fault(evidence).is_none())?;
+    require(page_fault(evidence).is_none() && !is_overdue(evidence))?;
     likely(
         "the GPU hung, and the kernel reset it; `sudo dmesg` would show that",
         SHORTER_KERNELS,

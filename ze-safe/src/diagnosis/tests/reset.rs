@@ -8,7 +8,6 @@ fn each_of_the_kernels_words_for_a_hang_explains_a_lost_device() {
         HANG,
         "i915 0000:03:00.0: [drm] app[4242] context reset due to GPU hang",
         "i915 0000:03:00.0: [drm] Resetting ccs0 for preemption time out",
-        "Fence expiration time out i915-0000:03:00.0:app[4242]:2!",
         "xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs, logical_mask: 0x1, guc_id=3",
         "xe 0000:03:00.0: [drm] GT0: Timedout job: seqno=7, lrc_seqno=7, guc_id=3, flags=0x0",
     ] {
@@ -21,6 +20,22 @@ fn each_of_the_kernels_words_for_a_hang_explains_a_lost_device() {
         assert_only(tree.failure(&device_lost()), "gpu-hang", CARD);
         let lines = Evidence::failure(&tree.machine(), &device_lost()).lines_to_report();
         assert_eq!(lines, [line]);
+    }
+}
+
+#[test]
+fn cancellation_by_i915_is_certain_only_with_both_the_time_and_the_log() {
+    let line = "Fence expiration time out i915-0000:03:00.0:app[4242]:2!";
+    let detail = format!("{} within 20s", crate::diagnosis::MAYBE_CANCELLED);
+    let overdue = CrashReport::new(Cause::DeviceLost { detail });
+    for (tree, report, certain) in [
+        (Tree::healthy().logged(1, line), &overdue, true),
+        (Tree::healthy().logged(1, line), &device_lost(), false),
+        (Tree::healthy(), &overdue, false),
+    ] {
+        let diagnoses = tree.failure(report);
+        assert_eq!(diagnoses[0].certain, certain);
+        assert_only(diagnoses, "i915-time-limit", "20 seconds");
     }
 }
 

@@ -25,7 +25,11 @@ pub(super) fn copy_box(
     let Some(axis) = [2, 1].into_iter().find(|&axis| extent[axis] > 1) else {
         return copy(list, from.0, to.0.part(0, extent[0].into()));
     };
-    if reach(extent, from.1).max(reach(extent, to.1)) <= MAX_COMMAND {
+    // A copy engine takes a box's place in its allocation as 32 bits. Beyond that, rows go one by one.
+    let is_addressable = |region: Region| region.offset() + MAX_COMMAND <= u32::MAX.into();
+    if reach(extent, from.1).max(reach(extent, to.1)) <= MAX_COMMAND
+        && (!list.copies_only() || is_addressable(from.0) && is_addressable(to.0))
+    {
         return list.copy_box(from, to, extent);
     }
     let (mut near, mut far) = (extent, extent);

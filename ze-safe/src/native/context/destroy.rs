@@ -12,8 +12,6 @@ use smallvec::SmallVec;
 use super::{Context, State};
 use crate::Result;
 use crate::native::driver::Event;
-use crate::native::gate::Gate;
-use crate::native::supplies::Supplies;
 use crate::native::timeline::{Key, Place};
 use crate::seam::{Activity, Id, Memory, Verb};
 
@@ -28,7 +26,6 @@ pub(super) struct Condemned {
 
 enum Remains {
     Timer(Arc<Event>),
-    Gate(Arc<Gate>),
     /// Something that only has to be dropped.
     Other(#[expect(dead_code, reason = "it is held for its destructor")] Box<dyn Send>),
 }
@@ -36,28 +33,22 @@ enum Remains {
 impl Context {
     /// Destroys one of the context's objects.
     pub(in crate::native) fn destroy(self: &Arc<Self>, id: Id) -> Result<()> {
-        let opened = self.open_gate(id);
         let mut state = self.lock()?;
-        let gate = self.gates.lock().remove(&id);
         if let Some(key) = state.timelines.close(id) {
             self.see_out(&mut state, key)?;
-        } else if let Some(remains) = gate.map(Remains::Gate).or_else(|| state.take(id)) {
+        } else if let Some(remains) = state.take(id) {
             let until = state.timelines.unfinished();
             state.condemned.push_back(Condemned { until, remains });
         }
         state.reap();
-        opened
+        Ok(())
     }
 
     /// Destroys the context and all that it has: at once if its work has finished.
     pub(in crate::native) fn close(self: &Arc<Self>) -> Result<()> {
         // The reply that let the application come here may not have returned yet.
         drop(self.delivery.try_write_for(REPLY_GRACE));
-        let gates: Vec<_> = self.gates.lock().keys().copied().collect();
         let mut outcome = Ok(());
-        for gate in gates {
-            outcome = outcome.and(self.destroy(gate));
-        }
         let mut place = self.state.lock();
         if let Some(state) = &mut *place {
             state.closed = true;
@@ -97,8 +88,7 @@ impl State {
     pub(super) fn remove_if_over(&mut self, key: Key) -> bool {
         let gone = self.timelines.remove_if_over(key);
         if gone && !self.closed {
-            let Supplies { events, timers, .. } = &mut self.supplies;
-            let refreshed = events.refresh().and_then(|()| timers.refresh());
+            let refreshed = self.supplies.refresh();
             self.tolerate(refreshed, Activity::of(Verb::Destroy));
         }
         gone
@@ -145,14 +135,8 @@ impl State {
                 }
                 first.until.pop();
             }
-            match self.condemned.pop_front().map(|it| it.remains) {
-                Some(Remains::Timer(event)) => self.supplies.timers.give_back(event),
-                Some(Remains::Gate(gate)) => {
-                    let event = Arc::clone(&gate.event);
-                    drop(gate);
-                    self.supplies.gates.give_back(event);
-                }
-                _ => {}
+            if let Some(Remains::Timer(event)) = self.condemned.pop_front().map(|it| it.remains) {
+                self.supplies.give_back(event);
             }
         }
         Ok(())

@@ -3,10 +3,10 @@
 //! The seam gives a context its work one piece at a time, so a finer lock would only cost more.
 //! Nobody waits for the device while holding it, and nobody replies.
 //!
-//! Lock order: `delivery`, then `state`, then `gates`. Opening a gate needs only the last, so it
-//! works even if the driver makes an append wait for that gate.
+//! Lock order: `delivery`, then `state`.
 
 mod destroy;
+mod monitor;
 mod objects;
 mod wait;
 mod waiter;
@@ -16,17 +16,17 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::Instant;
 
 use destroy::Condemned;
+use monitor::Monitoring;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 
 use super::NativeOptions;
 use super::clock::Clock;
 use super::commands::{Operands, Recording};
-use super::driver::{self, Event, Module};
+use super::driver::{self, Event, Module, exit};
 use super::failures::Spoiled;
-use super::gate::Gate;
 use super::supplies::Supplies;
 use super::table::{Table, unknown};
 use super::threads::Threads;
@@ -38,12 +38,10 @@ pub(super) struct Context {
     id: AtomicU32,
     /// Empty once the context is destroyed, which must not wait for the last thread to let go of it.
     state: Mutex<Option<State>>,
-    gates: Mutex<Table<Id, Arc<Gate>>>,
     /// Shared by the waiters while they reply, and may still hold staging.
     delivery: RwLock<()>,
     health: Arc<Health>,
     threads: Threads,
-    gate_limit: Duration,
 }
 
 /// The fields are in an order in which the driver can destroy them.
@@ -61,6 +59,9 @@ struct State {
     raw: Arc<driver::Context>,
     /// Set once the context is destroyed. It then lasts until its timelines have finished.
     closed: bool,
+    monitoring: Monitoring,
+    /// When a poll last asked the driver whether the device is lost.
+    status_checked: Instant,
 }
 
 #[derive(Clone)]
@@ -71,16 +72,16 @@ struct Timer {
 
 impl Context {
     /// One that is over, until it is [opened](Self::open).
-    pub(super) fn shell(options: &NativeOptions, health: &Arc<Health>) -> Self {
-        Self {
+    pub(super) fn shell(options: &NativeOptions, health: &Arc<Health>) -> Arc<Self> {
+        let context = Arc::new(Self {
             id: AtomicU32::default(),
             state: Mutex::default(),
-            gates: Mutex::default(),
             delivery: RwLock::default(),
             health: Arc::clone(health),
             threads: Threads(options.observer),
-            gate_limit: options.gate_limit,
-        }
+        });
+        exit::watch_lock(&context);
+        context
     }
 
     pub(super) fn open(&self, id: Id, raw: Arc<driver::Context>) {
@@ -96,6 +97,8 @@ impl Context {
             supplies: Supplies::new(&raw),
             raw,
             closed: false,
+            monitoring: Monitoring::Needless,
+            status_checked: Instant::now(),
         });
     }
 
@@ -124,6 +127,12 @@ impl Context {
     }
 }
 
+impl exit::CallLock for Context {
+    fn wait_until_free(&self, deadline: Instant) {
+        drop(self.state.try_lock_until(deadline));
+    }
+}
+
 impl Drop for Context {
     fn drop(&mut self) {
         // Whatever is left was never seen to finish. After a failure the wrappers leak by themselves.
@@ -142,6 +151,17 @@ impl State {
             .and_then(|id| self.operands.kernels.get(id));
         let name = kernel.map(|kernel| kernel.name.as_str());
         self.raw.explain(error, activity, name)
+    }
+
+    /// Fails if the kernel may have cancelled any of the context's work. Work that has finished may
+    /// have read what that should have written.
+    #[inline]
+    fn check_not_cancelled(&self) -> Result<()> {
+        if self.monitoring == Monitoring::Needless {
+            return Ok(());
+        }
+        let mut timelines = self.timelines.iter();
+        timelines.try_for_each(|(_, it)| it.check_not_cancelled())
     }
 
     /// Takes the outcome of a chore that can wait until next time. Only a lost device matters.

@@ -4,11 +4,10 @@ use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Context, State, Timer};
+use super::{Context, Monitoring, State, Timer};
 use crate::info::KernelProperties;
 use crate::native::commands::{Kernel, Recording};
 use crate::native::driver::{Allocation, Device, Module};
-use crate::native::gate::Gate;
 use crate::native::table::unknown;
 use crate::native::timeline::Timeline;
 use crate::seam::{Access, Activity, Id, Memory, Span, Step, TimelineKind, Verb};
@@ -31,6 +30,9 @@ impl Context {
         self.with(Activity::of(Verb::CreateTimeline), |state| {
             let timeline = Timeline::new(id, &state.raw, device, engine, kind)?;
             state.timelines.insert(timeline);
+            if device.needs_monitor() && state.monitoring == Monitoring::Needless {
+                state.monitoring = Monitoring::Stopped;
+            }
             Ok(())
         })
     }
@@ -162,26 +164,9 @@ impl Context {
         })
     }
 
-    pub(in crate::native) fn create_gate(&self, id: Id) -> Result<()> {
-        self.with(Activity::of(Verb::CreateEvent), |state| {
-            let gate = Gate::new(state.supplies.gates.take()?);
-            self.gates.lock().insert(id, Arc::new(gate));
-            Ok(())
-        })
-    }
-
-    /// Opens the gate of this id, if there is one.
-    pub(in crate::native) fn open_gate(&self, id: Id) -> Result<()> {
-        let opened = self.gates.lock().get(&id).map_or(Ok(()), |it| it.open());
-        opened.map_err(|error| match self.lock() {
-            Ok(state) => state.explain(error, Activity::of(Verb::Order)),
-            Err(_) => error,
-        })
-    }
-
     pub(in crate::native) fn reserve_events(&self, count: u32) -> Result<()> {
         self.with(Activity::of(Verb::CreateEvent), |state| {
-            state.supplies.events.reserve(count as usize)
+            state.supplies.stream_events.reserve(count as usize)
         })
     }
 

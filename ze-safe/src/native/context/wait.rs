@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MappedMutexGuard;
 
+use super::waiter::CHECK_EVERY;
 use super::{Context, State};
 use crate::Result;
 use crate::native::timeline::{Payload, Wait};
@@ -98,6 +99,7 @@ impl Context {
         responder: Responder,
     ) {
         self.answer(responder, |state| {
+            self.start_monitor(state)?;
             let piece = state.copy_out(at, housekeeping, from, activity)?;
             let (_, timeline) = state.timelines.find(at.timeline)?;
             let effort = match from.len {
@@ -124,6 +126,11 @@ impl Context {
                 let state = &mut *state;
                 let (_, timeline) = state.timelines.find(point.timeline)?;
                 timeline.cover(point.seq, &mut state.supplies)?;
+                // The driver looks for a GPU reset only in a long wait, or when it is asked.
+                if state.status_checked.elapsed() >= CHECK_EVERY {
+                    state.status_checked = Instant::now();
+                    state.raw.check_status(&timeline.device)?;
+                }
             }
             Ok(reached)
         });
@@ -155,7 +162,6 @@ impl Context {
                 Ok((waits, seq)) => {
                     return waits.insert(Wait {
                         seq,
-                        asked: Instant::now(),
                         payload,
                         responder,
                     });
@@ -208,6 +214,7 @@ impl State {
         let (_, timeline) = self.timelines.find(point.timeline)?;
         let reached = timeline.has_reached(point.seq, &mut self.supplies)?;
         if reached {
+            self.check_not_cancelled()?;
             self.reap();
         }
         Ok(reached)

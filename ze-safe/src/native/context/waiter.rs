@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::{Context, State};
+use crate::Result;
 use crate::native::timeline::{Key, Payload, Signal, Timeline, Wait, Waits};
 use crate::seam::{Activity, Point, Verb};
-use crate::{Error, Result};
 
 /// For how long after progress the waiter blocks in the driver, and for how long in one call.
 const EAGER: Duration = Duration::from_millis(2);
@@ -23,7 +23,7 @@ const MIN_SLEEP: Duration = Duration::from_micros(50);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
 /// How often a stalled wait looks at the device, and at the timelines that it waits for.
-const CHECK_EVERY: Duration = Duration::from_millis(100);
+pub(super) const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// How long a waiter with nothing to wait for stays.
 const LINGER: Duration = Duration::from_secs(1);
@@ -76,7 +76,6 @@ struct Stall {
     since: Instant,
     checked: Instant,
     upstream: u64,
-    at_a_gate_since: Option<Instant>,
 }
 
 /// What the waiter does next, without the lock.
@@ -170,6 +169,10 @@ impl Waiter {
         let reached = timeline.reached();
         let first = timeline.waits.open.front().map(|wait| wait.seq);
         if first.is_some_and(|seq| seq <= reached) {
+            state.check_not_cancelled()?;
+            let Some(timeline) = state.timelines.get(self.key) else {
+                return Ok(Next::End);
+            };
             let open = &mut timeline.waits.open;
             let due = open.partition_point(|wait| wait.seq <= reached);
             let due = open.drain(..due).collect();
@@ -211,26 +214,12 @@ impl Waiter {
             }
             (stall.checked, stall.upstream) = (now, upstream);
         }
-        let at_a_gate = timelines.is_held_up((self.key, position.1.unwrap_or(0)), supplies)?;
-        stall.at_a_gate_since = at_a_gate.then(|| stall.at_a_gate_since.unwrap_or(now));
 
         let Some(timeline) = timelines.get(self.key) else {
             return Ok(Next::End);
         };
         if check {
             state.raw.check_status(&timeline.device)?;
-        }
-        if let Some(since) = stall.at_a_gate_since {
-            threads.progress();
-            let limit = self.context.gate_limit;
-            if now - since >= limit {
-                let open = mem::take(&mut timeline.waits.open).into_iter();
-                let (expired, rest): (Vec<_>, _) = open.partition(|it| now - it.asked >= limit);
-                timeline.waits.open = rest.into();
-                if !expired.is_empty() {
-                    return Ok(Next::Deliver(expired, Err(Error::Unsignalled)));
-                }
-            }
         }
         let waited = now - stall.since;
         let signal = (waited < EAGER).then(|| timeline.next_signal()).flatten();
@@ -253,7 +242,6 @@ impl Stall {
             since: now,
             checked: now,
             upstream: 0,
-            at_a_gate_since: None,
         }
     }
 }

@@ -5,25 +5,32 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::{Context, State, Timer};
+use super::{Context, Monitoring, State, Timer};
 use crate::native::commands::{Recording, Target};
 use crate::native::driver::Piece;
 use crate::native::table::{Table, bug, unknown};
-use crate::native::timeline::{Dependency, Slot};
+use crate::native::timeline::Slot;
 use crate::seam::{Access, Activity, Argument, FileStamp, Id, Launch, Op, Point, Span, Work};
 use crate::{Error, Result};
 
 impl Context {
-    pub(in crate::native) fn work(&self, work: &Work<'_>) -> Result<()> {
+    pub(in crate::native) fn work(self: &Arc<Self>, work: &Work<'_>) -> Result<()> {
         self.work_on(&mut *self.lock()?, work)
     }
 
     /// As [`work`](Self::work), less the steps that only an earlier failure calls for.
     #[inline(always)]
-    pub(in crate::native) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+    pub(in crate::native) fn launch(
+        self: &Arc<Self>,
+        at: Point,
+        launch: &Launch<'_>,
+    ) -> Result<()> {
         let state = &mut *self.lock()?;
-        let is_clear = state.timelines.owes_nothing() && state.spoiled.is_empty();
+        let is_clear = state.timelines.owes_nothing()
+            && state.spoiled.is_empty()
+            && state.monitoring != Monitoring::Stopped;
         let (_, timeline) = state.timelines.find(at.timeline)?;
         if !is_clear || timeline.failures.stands() {
             return self.work_on(state, &launch.to_work(at));
@@ -45,19 +52,20 @@ impl Context {
     }
 
     #[inline(never)]
-    fn work_on(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
+    fn work_on(self: &Arc<Self>, state: &mut State, work: &Work<'_>) -> Result<()> {
         let outcome = self.carry_out(state, work);
         state.conclude(work, outcome)
     }
 
     #[inline(always)]
-    fn carry_out(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
+    fn carry_out(self: &Arc<Self>, state: &mut State, work: &Work<'_>) -> Result<()> {
         // Work that only orders does so even if it fails, since later work counts on the order.
         if let Err(error) = self.order(state, work) {
             let error = state.explain(error, work.activity());
             return state.admit(work).and(Err(error));
         }
         state.admit(work)?;
+        self.start_monitor(state)?;
         let performed = state.perform(work);
         performed.map_err(|error| state.explain(error, work.activity()))
     }
@@ -66,13 +74,7 @@ impl Context {
     fn order(&self, state: &mut State, work: &Work<'_>) -> Result<()> {
         let (timelines, Point { timeline: id, seq }) = (&mut state.timelines, work.at);
         let dependency = match work.op {
-            Op::Await { point, .. } => {
-                Dependency::Point(timelines.find(point.timeline)?.0, point.seq)
-            }
-            Op::AwaitGate(gate) => {
-                let found = self.gates.lock().get(&gate).cloned();
-                Dependency::Gate(found.ok_or_else(|| unknown("gate", gate))?)
-            }
+            Op::Await { point, .. } => (timelines.find(point.timeline)?.0, point.seq),
             Op::Mark => {
                 timelines.settle(id, &mut state.supplies)?;
                 return timelines.find(id)?.1.mark(&mut state.supplies);
@@ -164,7 +166,7 @@ impl State {
                 let buffers = buffers.collect::<Result<Vec<_>>>()?;
                 slot.list()?.lend(*function, &buffers, data)
             }
-            Op::Mark | Op::Await { .. } | Op::AwaitGate(_) | Op::ClearError => Ok(()),
+            Op::Mark | Op::Await { .. } | Op::ClearError => Ok(()),
         }
     }
 

@@ -99,6 +99,9 @@ impl Driver {
 
     /// What the driver says about this thread's last error, if anything.
     fn last_error(&self) -> String {
+        if super::exit::is_exiting() {
+            return "the process is exiting, and the driver with it".to_owned();
+        }
         if !self.describes_errors {
             return String::new();
         }

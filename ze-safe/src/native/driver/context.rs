@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ze_sys::*;
 
 use super::answer::join;
-use super::{Device, Driver, Handle};
-use crate::seam::Activity;
+use super::{Capabilities, Device, Driver, Handle, exit};
+use crate::seam::{Activity, Verb};
 use crate::{Error, Result};
 
 /// A context for all the devices of a driver.
@@ -31,17 +31,23 @@ impl Context {
         }))
     }
 
+    pub(in crate::native) fn capabilities(&self) -> Capabilities {
+        self.driver.capabilities
+    }
+
     /// Fails if the context or `device` is lost.
     ///
     /// Intel's driver looks for a hang only in a wait that has lasted half a second, so short waits
     /// must ask.
     pub(in crate::native) fn check_status(&self, device: &Device) -> Result<()> {
-        // SAFETY: the call takes only a handle.
-        let answer = unsafe { call!(self.driver, zeDeviceGetStatus(device.handle.0)) };
-        if answer.is_loss() {
-            return answer.ok();
+        if self.capabilities().device_status {
+            // SAFETY: the call takes only a handle.
+            let answer = unsafe { call!(self.driver, zeDeviceGetStatus(device.handle.0)) };
+            if answer.is_loss() {
+                return answer.ok();
+            }
         }
-        // SAFETY: as above.
+        // SAFETY: the call takes only a handle.
         let answer = unsafe { call!(self.driver, zeContextGetStatus(self.handle.0)) };
         match answer.ok() {
             Err(error @ (Error::Driver { .. } | Error::OutOfMemory { .. })) => {
@@ -57,14 +63,14 @@ impl Context {
     /// a hang, a driver answers "out of resources".
     #[cold]
     pub(in crate::native) fn explain(
-        &self,
+        self: &Arc<Self>,
         mut error: Error,
         activity: Activity,
         kernel: Option<&str>,
     ) -> Error {
         if matches!(error, Error::Driver { .. } | Error::OutOfMemory { .. })
             && !self.driver.health.has_failed()
-            && self.check_status(&self.device).is_err()
+            && self.is_lost(activity)
         {
             let call = match &error {
                 Error::Driver { call, .. } => Some(call.clone()),
@@ -73,6 +79,15 @@ impl Context {
             error = self.driver.loss(call, gist(&error));
         }
         self.device.explain(error, activity, kernel)
+    }
+
+    fn is_lost(self: &Arc<Self>, refused: Activity) -> bool {
+        // A reset makes the driver refuse only submissions, so nothing else is worth a long wait.
+        let needs_wait = !self.capabilities().device_status
+            && (refused.timeline.is_some() || refused.verb == Verb::Wait);
+        !exit::is_exiting()
+            && (self.check_status(&self.device).is_err()
+                || needs_wait && matches!(self.check_by_waiting(), Err(Error::DeviceLost(_))))
     }
 }
 

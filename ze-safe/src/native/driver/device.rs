@@ -1,10 +1,12 @@
 //! A device, and what it says about itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ze_sys::*;
 
 use super::{Driver, Handle, enumerate, if_any, query, text, version};
+use crate::diagnosis::{MAYBE_CANCELLED, Machine};
 use crate::info::{
     CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
     ModuleProperties, PciProperties, QueueGroup, Uuid, Version,
@@ -14,12 +16,16 @@ use crate::{Engine, Error, Result};
 
 /// A root device or a sub-device.
 pub(in crate::native) struct Device {
-    pub(super) driver: Arc<Driver>,
+    pub(in crate::native) driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_device_handle_t>,
     /// For a sub-device, its root's identity and its own number there.
     pub(super) part_of: Option<(Uuid, u32)>,
     pub(in crate::native) properties: DeviceProperties,
     pub(in crate::native) clock: Clock,
+    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    pub(in crate::native) request_timeout: Option<Duration>,
+    /// Whether evicting memory may take it out of the device's address space.
+    pub(super) eviction_unbinds: bool,
 }
 
 /// The queue group that stands for an [`Engine`].
@@ -27,6 +33,7 @@ pub(in crate::native) struct Device {
 pub(in crate::native) struct EngineGroup {
     pub(super) ordinal: u32,
     pub(super) max_fill_pattern: u64,
+    pub(super) copies_only: bool,
 }
 
 impl Device {
@@ -66,6 +73,8 @@ impl Device {
             handle: Handle(handle),
             part_of: root.map(|root| (root, core.subdeviceId)),
             properties: DeviceProperties::default(),
+            request_timeout: None,
+            eviction_unbinds: false,
             clock: if in_hertz {
                 Clock::from_frequency(resolution, bits)
             } else {
@@ -73,7 +82,39 @@ impl Device {
             },
         };
         device.properties = device.describe(&core)?;
+        if device.is_intel_gpu() {
+            let machine = Machine::this();
+            match machine.has_mainline_i915(&device.properties) {
+                true => device.request_timeout = machine.i915_request_timeout(),
+                false => device.eviction_unbinds = true,
+            }
+        }
         Ok(device)
+    }
+
+    pub(super) fn is_intel_gpu(&self) -> bool {
+        use DeviceKind::{DiscreteGpu, IntegratedGpu};
+        self.properties.vendor_id == 0x8086
+            && matches!(self.properties.kind, DiscreteGpu | IntegratedGpu)
+    }
+
+    /// Whether its work has to be watched even while nobody waits for it.
+    pub(in crate::native) fn needs_monitor(&self) -> bool {
+        self.request_timeout.is_some() || !self.driver.capabilities.device_status
+    }
+
+    /// Fails if the kernel may have cancelled work that has been unfinished for this long.
+    ///
+    /// Nothing tells a process of a cancellation. The cancelled commands are skipped, and later
+    /// ones run and signal their events as if all were well.
+    pub(in crate::native) fn check_not_cancelled(&self, unfinished_for: Duration) -> Result<()> {
+        match self.request_timeout {
+            Some(limit) if unfinished_for >= limit => {
+                let detail = format!("{MAYBE_CANCELLED} within {limit:?} of its submission");
+                Err(self.driver.loss(None, detail))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The group that runs an engine's work.
@@ -84,6 +125,7 @@ impl Device {
             Some((ordinal, group)) => Ok(EngineGroup {
                 ordinal,
                 max_fill_pattern: group.max_fill_pattern,
+                copies_only: !group.compute,
             }),
             None => Err(Error::unsupported(
                 format!("running work on {}", self.properties.name),

@@ -11,12 +11,14 @@ use super::list::ListOwner;
 use super::{Context, Driver, Handle};
 use crate::Result;
 
-/// What the events of a pool can do.
+/// What the events of a pool are for. The host and every device can wait for any of them.
 #[derive(Clone, Copy)]
 pub(in crate::native) enum EventKind {
-    /// Be signalled and waited for, by the host and by every device.
-    Plain,
-    /// Hold a kernel's timestamps too.
+    /// Signalled by an immediate list.
+    Stream,
+    /// Signalled by a recorded list.
+    Queue,
+    /// Signalled by an immediate list, with timestamps.
     Timestamp,
 }
 
@@ -30,6 +32,7 @@ pub(in crate::native) struct EventPool {
 struct Pool {
     context: Arc<Context>,
     handle: Handle<_ze_event_pool_handle_t>,
+    kind: EventKind,
 }
 
 impl EventPool {
@@ -37,7 +40,7 @@ impl EventPool {
 
     pub(in crate::native) fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
         let timestamps = match kind {
-            EventKind::Plain => 0,
+            EventKind::Stream | EventKind::Queue => 0,
             EventKind::Timestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
         };
         let desc = ze_event_pool_desc_t {
@@ -54,7 +57,11 @@ impl EventPool {
         })?;
         let context = Arc::clone(context);
         Ok(Self {
-            shared: Arc::new(Pool { context, handle }),
+            shared: Arc::new(Pool {
+                context,
+                handle,
+                kind,
+            }),
             next_index: 0,
         })
     }
@@ -112,9 +119,8 @@ impl Event {
         self.handle.0
     }
 
-    pub(in crate::native) fn signal(&self) -> Result<()> {
-        // SAFETY: the call takes only a handle.
-        unsafe { call!(self.driver(), zeEventHostSignal(self.handle.0)) }.ok()
+    pub(in crate::native) fn kind(&self) -> EventKind {
+        self.pool.kind
     }
 
     pub(in crate::native) fn reset(&mut self) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Opens a library, starts it, and finds its drivers and devices.
 
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::{Device, Driver, Handle, enumerate, kernel, query, text, version};
+use super::{Capabilities, Device, Driver, Handle, enumerate, exit, kernel, query, text, version};
 use crate::info::{DriverProperties, Extension, Uuid, Version};
 use crate::native::NativeOptions;
 use crate::seam::{DeviceEntry, Health, Inventory};
@@ -34,8 +34,14 @@ pub(in crate::native) fn load(
         describes_errors: choice == DriverChoice::Cpu,
         set_bounds: None,
         properties: DriverProperties::default(),
+        capabilities: Capabilities::default(),
+        slow_destroys: Default::default(),
     };
     let handles = blank(ptr::null_mut()).start(choice)?;
+    if choice == DriverChoice::System {
+        static REGISTERED: Once = Once::new();
+        REGISTERED.call_once(exit::register_handler);
+    }
 
     let (mut devices, mut inventory) = (Vec::new(), Inventory::default());
     let (mut findings, mut loss) = (Vec::new(), None);
@@ -52,6 +58,7 @@ pub(in crate::native) fn load(
                     inventory.devices.push(entry);
                 }
             }
+            Err(error @ Error::Invalid { .. }) => return Err(error),
             Err(error @ Error::DeviceLost(_)) => loss = Some(error),
             Err(error) => findings.push(format!(
                 "a driver could not list its devices, as {}",
@@ -99,6 +106,7 @@ fn survey(
 ) -> Result<(DriverProperties, Vec<(Device, DeviceEntry)>)> {
     driver.properties = driver.describe()?;
     driver.describes_errors = driver.properties.api_version >= Version::new(1, 6);
+    driver.capabilities = Capabilities::of(&driver.properties, driver.api).restrict()?;
     driver.set_bounds = kernel::find_set_bounds(&driver)?;
     let driver = Arc::new(driver);
 
@@ -118,6 +126,7 @@ fn survey(
             parent: parent.map(place),
             peers,
             properties: device.properties.clone(),
+            request_timeout: device.request_timeout,
         });
     }
     let devices = family.into_iter().map(|(device, _)| device);

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use ze_sys::*;
 
 use super::{Context, Device, Handle};
+use crate::bytes::Bytes;
 use crate::seam::Memory;
 use crate::{Error, Result};
 
@@ -30,10 +31,8 @@ impl Allocation {
         len: u64,
     ) -> Result<Self> {
         let driver = &context.driver;
-        // Drivers round a size up, and don't check for overflow.
-        let size = isize::try_from(len.max(1)).map_err(|_| Error::OutOfMemory {
-            detail: "no address space is that large".to_owned(),
-        })? as usize;
+        check_size(device, memory, len)?;
+        let size = len.max(1) as usize;
 
         let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
             flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
@@ -92,6 +91,7 @@ impl Allocation {
     pub(in crate::native) fn region(&self, offset: u64, len: u64) -> Region {
         let whole = Region {
             start: self.base.0,
+            offset: 0,
             len: self.len,
         };
         whole.part(offset, len)
@@ -100,12 +100,18 @@ impl Allocation {
     /// Makes some of its bytes resident on a device, or evicts them.
     pub(in crate::native) fn set_resident(
         &self,
-        Region { start, len }: Region,
+        Region { start, len, .. }: Region,
         device: &Device,
         resident: bool,
     ) -> Result<()> {
         // Intel's driver would then migrate it at every submission, even from under a guard.
         if self.kind == Memory::Shared {
+            return Ok(());
+        }
+        // Under xe, evicting unbinds the allocation, along with others that the driver has pooled with
+        // it. A kernel that is running, or that reaches them only through a pointer table, would then
+        // fault. The kernel driver moves bound memory off the device by itself when it needs room.
+        if !resident && device.eviction_unbinds {
             return Ok(());
         }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
@@ -132,6 +138,24 @@ impl Allocation {
     }
 }
 
+/// Refuses a size that can't be had. Drivers round a size up with no check for overflow, and Intel's
+/// aborts if it can't reserve the addresses for host memory.
+fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
+    let (limit, what) = if memory != Memory::Device && device.is_intel_gpu() {
+        let system = rustix::system::sysinfo();
+        let units = system.totalram.saturating_add(system.totalswap);
+        let bytes = units.saturating_mul(system.mem_unit.into());
+        (bytes, "the host's memory and swap space")
+    } else {
+        (1 << 46, "the address space")
+    };
+    if len > limit {
+        let detail = format!("{} is more than {what}", Bytes(len));
+        return Err(Error::OutOfMemory { detail });
+    }
+    Ok(())
+}
+
 impl Drop for Allocation {
     fn drop(&mut self) {
         let context = &self.context;
@@ -146,6 +170,8 @@ impl Drop for Allocation {
 #[derive(Clone, Copy)]
 pub(in crate::native) struct Region {
     pub(super) start: *mut c_void,
+    /// How far `start` is into the allocation.
+    pub(super) offset: u64,
     pub(super) len: u64,
 }
 
@@ -156,6 +182,7 @@ impl Region {
         let offset = offset.min(self.len);
         Self {
             start: self.start.wrapping_byte_add(offset as usize),
+            offset: self.offset + offset,
             len: len.min(self.len - offset),
         }
     }
@@ -163,6 +190,10 @@ impl Region {
     #[inline]
     pub(in crate::native) fn len(self) -> u64 {
         self.len
+    }
+
+    pub(in crate::native) fn offset(self) -> u64 {
+        self.offset
     }
 
     pub(in crate::native) fn start(self) -> Option<NonNull<u8>> {

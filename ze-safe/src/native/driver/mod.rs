@@ -29,14 +29,17 @@ macro_rules! release {
 }
 
 mod answer;
+mod capabilities;
 mod context;
 mod device;
 mod event;
+pub(super) mod exit;
 mod kernel;
 mod list;
 mod load;
 mod memory;
 mod module;
+mod probe;
 mod queue;
 mod sysman;
 
@@ -46,6 +49,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use answer::Answer;
+use capabilities::Capabilities;
 pub(super) use context::Context;
 pub(super) use device::{Device, EngineGroup};
 pub(super) use event::{Event, EventKind, EventPool};
@@ -54,8 +58,9 @@ pub(super) use list::CommandList;
 pub(super) use load::{load, open};
 pub(super) use memory::{Allocation, Block, Piece, Region};
 pub(super) use module::{Module, SpirvInput};
+pub(super) use probe::HANG_CHECK;
 pub(super) use queue::{Fence, Queue};
-use ze_sys::{_ze_driver_handle_t, Api, Function, ze_result_t};
+use ze_sys::{_ze_driver_handle_t, Api, Function, ZE_RESULT_ERROR_UNINITIALIZED, ze_result_t};
 
 use super::Observer;
 use crate::info::{DriverProperties, Version};
@@ -74,12 +79,14 @@ pub(super) struct Driver {
     describes_errors: bool,
     set_bounds: Option<kernel::SetBounds>,
     pub(super) properties: DriverProperties,
+    capabilities: Capabilities,
+    slow_destroys: list::SlowDestroys,
 }
 
 impl Driver {
-    #[inline]
+    #[inline(always)]
     fn observe(&self, function: Function, call: impl FnOnce(&Api) -> ze_result_t) -> Answer<'_> {
-        let code = match self.observer {
+        let code = exit::unless_exiting(function, || match self.observer {
             None => call(self.api),
             Some(observer) => {
                 observer.enter(function);
@@ -87,7 +94,8 @@ impl Driver {
                 observer.leave();
                 code
             }
-        };
+        });
+        let code = code.unwrap_or(ZE_RESULT_ERROR_UNINITIALIZED);
         Answer {
             driver: self,
             function,
@@ -101,12 +109,6 @@ impl Driver {
 
     fn has_extension(&self, name: &CStr) -> bool {
         self.properties.has_extension(&name.to_string_lossy())
-    }
-
-    /// Whether lists can be in-order, and the host can wait for an immediate one.
-    fn has_in_order_lists(&self) -> bool {
-        self.properties.api_version >= Version::new(1, 7)
-            && self.api.has(Function::zeCommandListHostSynchronize)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, ptr, thread};
 
 use parking_lot::Mutex;
 use ze_sys::*;
@@ -37,12 +37,22 @@ impl Device {
     fn find_in_sysman(&self) -> Result<zes_device_handle_t> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _starting = STARTING.lock();
-        // Under this setting a core handle is a sysman handle too, and `zesInit` is forbidden.
-        let is_intel = self.properties.vendor_id == 0x8086;
-        if is_intel && env::var_os("ZES_ENABLE_SYSMAN").is_some_and(|value| value == "1") {
-            return Ok(self.handle.0.cast());
-        }
         let driver = &self.driver;
+        // Under this setting a core handle is a sysman handle too, and `zesInit` is forbidden. But it
+        // takes effect only under i915, so the handle is tried first.
+        if self.is_intel_gpu() && env::var_os("ZES_ENABLE_SYSMAN").is_some_and(|it| it == "1") {
+            let (device, mut count) = (self.handle.0.cast(), 0);
+            // SAFETY: the setting allows this cast, and with a null array the call writes only the count.
+            let answer = unsafe {
+                call!(
+                    driver,
+                    zesDeviceEnumMemoryModules(device, &mut count, ptr::null_mut())
+                )
+            };
+            if if_any(answer.ok())?.is_some() {
+                return Ok(device);
+            }
+        }
         let unsupported = || {
             Error::unsupported(
                 format!("telemetry of {}", self.properties.name),

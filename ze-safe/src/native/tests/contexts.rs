@@ -8,7 +8,7 @@ fn a_context_takes_the_shell_of_one_that_is_over_and_none_of_its_objects() {
     let rig = Rig::without(None);
     let (owners, device) = (&rig.native.owners, DEVICE);
     let create = |id| rig.ask(Request::CreateContext { id, device }).unwrap();
-    let mut old = vec![CONTEXT, rig.stream(), rig.buffer(4).memory, rig.gate()];
+    let mut old = vec![CONTEXT, rig.stream(), rig.buffer(4).memory];
     rig.destroy(CONTEXT);
     assert_eq!(rig.live_objects(), 0);
 

@@ -53,16 +53,16 @@ fn a_box_that_spans_more_than_one_command_is_copied_in_parts() {
 }
 
 #[test]
-fn downloads_behind_a_gate_share_staging_and_get_their_own_bytes() {
+fn pending_downloads_share_staging_and_get_their_own_bytes() {
     on_new_and_old(|rig| {
-        let (stream, gate, to) = (rig.stream(), rig.gate(), rig.buffer(1));
-        rig.run(stream, Op::AwaitGate(gate));
+        let (stream, to) = (rig.stream(), rig.buffer(1));
+        let (stall, _) = rig.stall(stream);
         let round_trip = |byte| {
             rig.run(stream, Op::Upload { to, bytes: &[byte] });
             (byte, rig.download(stream, to))
         };
         let downloads: Vec<_> = (0..64).map(round_trip).collect();
-        rig.post(Command::OpenGate(gate)).unwrap();
+        stall.end();
         for (byte, download) in downloads {
             rig.expect(download, &[byte]);
         }
@@ -88,12 +88,12 @@ fn staging_is_used_again_on_a_stream_that_never_drains() {
 #[test]
 fn memory_is_freed_only_after_the_work_posted_before_its_destroy() {
     on_new_and_old(|rig| {
-        let (stream, gate, buffer) = (rig.stream(), rig.gate(), rig.buffer(64));
-        rig.run(stream, Op::AwaitGate(gate));
+        let (stream, buffer) = (rig.stream(), rig.buffer(64));
+        let (stall, _) = rig.stall(stream);
         let filled = rig.run(stream, Op::Step(fill(buffer, &[1])));
         rig.destroy(buffer.memory);
         assert_eq!(rig.calls(zeMemFree), 0);
-        rig.post(Command::OpenGate(gate)).unwrap();
+        stall.end();
         rig.wait(filled).get().unwrap();
         assert_eq!(rig.calls(zeMemFree), 1);
     });

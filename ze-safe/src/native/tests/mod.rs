@@ -10,3 +10,4 @@ mod kernels;
 mod memory;
 mod order;
 mod rig;
+mod stall;

@@ -17,7 +17,7 @@ use crate::{DriverChoice, Engine, Result};
 pub(super) const CONTEXT: Id = Id(0);
 pub(super) const DEVICE: DeviceId = DeviceId(0);
 
-/// Runs a test with in-order lists, and then without, as on a driver older than Level Zero 1.7.
+/// Runs a test on a driver that can wait for a list, and then on one that can wait only for events.
 pub(super) fn on_new_and_old(test: impl Fn(&Rig)) {
     for missing in [None, Some(Function::zeCommandListHostSynchronize)] {
         let rig = Rig::without(missing);
@@ -46,10 +46,6 @@ impl Pending {
     pub(super) fn get(self) -> Result<Vec<u8>> {
         self.0.recv_timeout(Duration::from_secs(120)).unwrap()
     }
-
-    pub(super) fn is_pending(&self) -> bool {
-        self.0.recv_timeout(Duration::from_millis(10)).is_err()
-    }
 }
 
 pub(super) struct Rig {
@@ -65,15 +61,10 @@ pub(super) struct Rig {
 impl Rig {
     /// The CPU device with a function missing, or the system's driver as it is.
     pub(super) fn without(missing: Option<Function>) -> Self {
-        Self::new(missing, Duration::from_secs(100))
-    }
-
-    pub(super) fn new(missing: Option<Function>, gate_limit: Duration) -> Self {
         let setup = env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".to_owned());
         let counter = &*Box::leak(Box::default());
         let options = |driver| NativeOptions {
             driver,
-            gate_limit,
             observer: Some(counter as &Counter),
         };
         let lookup = |name: &CStr| match missing {
@@ -204,12 +195,6 @@ impl Rig {
 
     pub(super) fn queue(&self) -> Id {
         self.timeline(self.id(), Engine::Compute, TimelineKind::Queue)
-    }
-
-    pub(super) fn gate(&self) -> Id {
-        let (id, context) = (self.id(), CONTEXT);
-        self.ask(Request::CreateGate { id, context }).unwrap();
-        id
     }
 
     pub(super) fn buffer(&self, len: u64) -> Span {

@@ -4,7 +4,7 @@
 //! records a short one for each. Every submission to a queue has a fence, and so is a marker.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::native::driver::{CommandList, Context, Device, EngineGroup, Event, Fence, Queue};
 use crate::native::supplies::Supplies;
@@ -16,6 +16,8 @@ use crate::{Error, Result};
 pub(in crate::native) struct Marker {
     /// The last work before it.
     pub(super) seq: u64,
+    /// When the first work since the previous marker was submitted, if the device needs that.
+    pub(super) since: Option<Instant>,
     /// On a queue, the short list that was run for it.
     interlude: Option<Box<CommandList>>,
     /// What other timelines can wait for.
@@ -55,7 +57,7 @@ impl Signal {
 
     pub(in crate::native) fn give_back(self, supplies: &mut Supplies) {
         if let Self::Event(event) = self {
-            supplies.events.give_back(event);
+            supplies.give_back(event);
         }
     }
 }
@@ -102,10 +104,14 @@ impl Lane {
 
     /// Signals an event after all the work so far.
     pub(super) fn signal(&mut self, seq: u64, supplies: &mut Supplies) -> Result<Marker> {
-        let event = supplies.events.take()?;
+        let event = match self {
+            Self::Stream(_) => supplies.stream_events.take()?,
+            Self::Queue(_) => supplies.queue_events.take()?,
+        };
         let mut marker = match self {
             Self::Stream(list) => list.barrier(Some(&event)).map(|()| Marker {
                 seq,
+                since: None,
                 interlude: None,
                 event: None,
                 fence: None,
@@ -144,7 +150,7 @@ impl Lane {
             }
         }
         if let Some(event) = marker.event {
-            supplies.events.give_back(event);
+            supplies.give_back(event);
         }
     }
 }
@@ -169,6 +175,7 @@ impl QueueLane {
         fence.submit(list)?;
         Ok(Marker {
             seq,
+            since: None,
             interlude: None,
             event: None,
             fence: Some(fence),

@@ -15,12 +15,12 @@ mod waits;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lane::Lane;
 pub(super) use lane::{Marker, Signal};
 use order::Holds;
-pub(super) use set::{Dependency, Place, Timelines};
+pub(super) use set::{Place, Timelines};
 pub(super) use slab::Key;
 pub(super) use slot::Slot;
 pub(super) use waits::{Payload, Wait, Waits};
@@ -48,8 +48,10 @@ pub(super) struct Timeline {
     reached: u64,
     /// Pieces of work since the last marker, or since all was known to have finished.
     unmarked: u32,
-    /// Whether it has ever been told to signal an event.
-    has_signalled: bool,
+    /// When the first of those was submitted, if the device has to be monitored.
+    unmarked_since: Option<Instant>,
+    /// Whether the driver has been stopped from copying with the CPU.
+    copies_on_device: bool,
     /// Set once it is destroyed. It then lasts until its work and its waits are over.
     pub(super) closed: bool,
     pub(super) id: Id,
@@ -74,7 +76,8 @@ impl Timeline {
             submitted: 0,
             reached: 0,
             unmarked: 0,
-            has_signalled: false,
+            unmarked_since: None,
+            copies_on_device: false,
             closed: false,
             id,
             device: Arc::clone(device),
@@ -120,10 +123,10 @@ impl Timeline {
         if self.is_idle() {
             return self.acknowledge_if_idle();
         }
-        self.holds.retry_gates()?;
         if let Some(list) = self.waitable_list()
             && list.wait(Duration::ZERO)?
         {
+            self.check_not_cancelled()?;
             while let Some(marker) = self.markers.pop_front() {
                 self.lane.recycle(marker, supplies);
             }
@@ -132,7 +135,32 @@ impl Timeline {
             return Ok(());
         }
         self.poll_markers(supplies)?;
+        self.check_not_cancelled()?;
         self.acknowledge_if_idle()
+    }
+
+    /// How long ago the oldest work was submitted that is not known to have finished. This is zero
+    /// unless the device has to be monitored.
+    #[inline]
+    pub(super) fn unfinished_for(&self) -> Duration {
+        let since = match self.markers.front() {
+            Some(marker) => marker.since,
+            None => self.unmarked_since.filter(|_| self.unmarked > 0),
+        };
+        since.map_or(Duration::ZERO, |it| it.elapsed())
+    }
+
+    /// Fails if the kernel may have cancelled some of the work. This has to pass after work is seen
+    /// to finish, and before that work counts as done.
+    #[inline]
+    pub(super) fn check_not_cancelled(&self) -> Result<()> {
+        self.device.check_not_cancelled(self.unfinished_for())
+    }
+
+    /// The present time, if the device has to be monitored.
+    #[inline]
+    fn submission_time(&self) -> Option<Instant> {
+        self.device.needs_monitor().then(Instant::now)
     }
 
     #[inline]
@@ -155,9 +183,11 @@ impl Timeline {
         // Always, or a timeline that nobody waits for would gather the events that others free.
         self.poll_markers(supplies)?;
         if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
+            if self.unmarked == 0 {
+                self.unmarked_since = self.submission_time();
+            }
             let marker = self.lane.signal(self.submitted, supplies)?;
             self.push(marker);
-            self.has_signalled = true;
         }
         Ok(())
     }
@@ -168,9 +198,9 @@ impl Timeline {
         self.unmarked >= MARK_EVERY
     }
 
-    /// What the host can block on to see the next bit of progress, unless a gate holds it up.
+    /// What the host can block on to see the next bit of progress.
     pub(super) fn next_signal(&self) -> Option<Signal> {
-        self.next_marker().and_then(Marker::signal)
+        self.markers.front().and_then(Marker::signal)
     }
 
     /// Runs a recorded list on a queue.
@@ -183,16 +213,18 @@ impl Timeline {
         if self.lane.is_short() {
             self.poll_markers(supplies)?;
         }
+        let since = self.submission_time();
         let marker = self.lane.replay(seq, list)?;
-        self.begin(seq);
+        self.begin(seq, since);
         self.push(marker);
         Ok(())
     }
 
-    /// Notes that work numbered `seq` goes to the driver.
+    /// Notes that work numbered `seq` goes to the driver, no earlier than `since`.
     #[inline]
-    fn begin(&mut self, seq: u64) {
+    fn begin(&mut self, seq: u64, since: Option<Instant>) {
         if self.unmarked == 0 {
+            self.unmarked_since = since;
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
                 Some(marker) => marker.seq = before,
@@ -203,27 +235,22 @@ impl Timeline {
         self.submitted = seq;
     }
 
-    fn push(&mut self, marker: Marker) {
+    fn push(&mut self, mut marker: Marker) {
+        marker.since = self.unmarked_since;
         self.markers.push_back(marker);
         self.unmarked = 0;
     }
 
-    /// The list, if asking it about all its work is possible and worth while.
+    /// The list, if asking it about all its work is possible.
     #[inline]
     fn waitable_list(&mut self) -> Option<&mut CommandList> {
-        let list = self.lane.list().filter(|list| list.can_wait());
-        list.filter(|_| self.holds.first_closed_gate().is_none())
-    }
-
-    fn next_marker(&self) -> Option<&Marker> {
-        let gate = self.holds.first_closed_gate();
-        let marker = self.markers.front();
-        marker.filter(|marker| gate.is_none_or(|gate| marker.seq < gate))
+        self.lane.list().filter(|list| list.can_wait())
     }
 
     fn poll_markers(&mut self, supplies: &mut Supplies) -> Result<()> {
-        while let Some(marker) = self.next_marker()
+        while let Some(marker) = self.markers.front()
             && marker.is_passed()?
+            && self.check_not_cancelled().map(|()| true)?
             && let Some(marker) = self.markers.pop_front()
         {
             self.advance(marker.seq, supplies);

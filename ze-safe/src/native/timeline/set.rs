@@ -1,14 +1,12 @@
 //! The timelines of a context, and the order between them.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::slab::Slab;
 use super::{Key, Timeline};
 use crate::id_map::IdMap;
-use crate::native::gate::Gate;
 use crate::native::supplies::Supplies;
 use crate::native::table::unknown;
 use crate::seam::Id;
@@ -17,13 +15,6 @@ use crate::{Error, Result};
 /// A point that stays valid when its timeline's id passes on.
 pub(in crate::native) type Place = (Key, u64);
 
-/// What a timeline can be told to wait for.
-#[derive(Clone)]
-pub(in crate::native) enum Dependency {
-    Point(Key, u64),
-    Gate(Arc<Gate>),
-}
-
 #[derive(Default)]
 pub(in crate::native) struct Timelines {
     keys: IdMap<Key>,
@@ -31,7 +22,7 @@ pub(in crate::native) struct Timelines {
     /// Waits that the driver has yet to accept, oldest first. The seam's caller counts on each to
     /// keep two uses of memory apart, so a refused one is never dropped: it is tried again, and its
     /// timeline does nothing else until then.
-    owed: VecDeque<(Key, u64, Dependency)>,
+    owed: VecDeque<(Key, u64, Place)>,
 }
 
 impl Timelines {
@@ -50,6 +41,14 @@ impl Timelines {
     #[inline]
     pub(in crate::native) fn get(&mut self, key: Key) -> Option<&mut Timeline> {
         self.all.get(key)
+    }
+
+    pub(in crate::native) fn iter(&self) -> impl Iterator<Item = (Key, &Timeline)> {
+        self.all.iter()
+    }
+
+    pub(in crate::native) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Timeline> {
+        self.all.iter_mut()
     }
 
     pub(in crate::native) fn ids(&self) -> Vec<Id> {
@@ -94,7 +93,7 @@ impl Timelines {
     }
 
     /// Makes the work from `seq` on wait, once [`settle`](Self::settle) has succeeded.
-    pub(in crate::native) fn owe(&mut self, key: Key, seq: u64, dependency: Dependency) {
+    pub(in crate::native) fn owe(&mut self, key: Key, seq: u64, dependency: Place) {
         self.owed.push_back((key, seq, dependency));
     }
 
@@ -113,12 +112,12 @@ impl Timelines {
     }
 
     fn repay(&mut self, id: Id, supplies: &mut Supplies) -> Result<()> {
-        while let Some((key, seq, dependency)) = self.owed.front().cloned() {
-            if let Err(error) = self.hold(key, seq, &dependency, supplies) {
+        while let Some((key, seq, dependency)) = self.owed.front().copied() {
+            if let Err(error) = self.hold(key, seq, dependency, supplies) {
                 if matches!(error, Error::DeviceLost(_)) {
                     return Err(error);
                 }
-                if !self.is_met(&dependency, supplies)? {
+                if !self.has_reached(dependency, supplies)? {
                     let own = self.keys.get(id);
                     let concerned = self.owed.iter().any(|(key, ..)| Some(key) == own);
                     return if concerned { Err(error) } else { Ok(()) };
@@ -129,73 +128,20 @@ impl Timelines {
         Ok(())
     }
 
-    fn is_met(&mut self, dependency: &Dependency, supplies: &mut Supplies) -> Result<bool> {
-        match dependency {
-            Dependency::Point(key, seq) => self.has_reached((*key, *seq), supplies),
-            Dependency::Gate(gate) => Ok(!gate.is_closed()),
-        }
-    }
-
     fn hold(
         &mut self,
         key: Key,
         seq: u64,
-        dependency: &Dependency,
+        (source, until): Place,
         supplies: &mut Supplies,
     ) -> Result<()> {
-        match *dependency {
-            Dependency::Point(source, until) => {
-                if let Some((own, other)) = self.all.pair(key, source)
-                    && !own.follows(source, other.clamp(until))
-                    && let Some(cue) = other.cue(source, until, supplies)?
-                {
-                    own.await_cue(seq, cue, supplies)?;
-                }
-                Ok(())
-            }
-            Dependency::Gate(ref gate) if gate.is_closed() => match self.get(key) {
-                Some(own) => own.await_gate(key, seq, gate, supplies),
-                None => Ok(()),
-            },
-            Dependency::Gate(_) => Ok(()),
+        if let Some((own, other)) = self.all.pair(key, source)
+            && !own.follows(source, other.clamp(until))
+            && let Some((event, at)) = other.event_after(until, supplies)?
+        {
+            own.await_event(seq, event, (source, at), supplies)?;
         }
-    }
-
-    /// Whether a gate may be all that keeps a timeline from `seq`. That need not be one of its own:
-    /// on Intel's driver timelines share an engine, which stops at the gate of any of them.
-    pub(in crate::native) fn is_held_up(
-        &mut self,
-        (key, seq): Place,
-        supplies: &mut Supplies,
-    ) -> Result<bool> {
-        let is_ahead = |it: &Timeline| it.holds.first_closed_gate().is_some_and(|gate| gate < seq);
-        let suspects = self
-            .all
-            .iter()
-            .filter(|&(other, it)| other == key || is_ahead(it));
-        let suspects: SmallVec<[Key; 2]> = suspects.map(|(other, _)| other).collect();
-        for suspect in suspects {
-            if self.is_at_a_gate(suspect, supplies)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Whether a timeline has done all that it can until a gate opens.
-    fn is_at_a_gate(&mut self, key: Key, supplies: &mut Supplies) -> Result<bool> {
-        let Some(timeline) = self.all.get(key) else {
-            return Ok(false);
-        };
-        let gates = timeline.holds.closed_gates();
-        let next = gates.take_while(|barrier| barrier.seq <= timeline.reached + 1);
-        let approaches: SmallVec<[_; 2]> = next.map(|barrier| barrier.approach).collect();
-        for approach in approaches {
-            if self.has_reached(approach, supplies)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(())
     }
 
     /// A number that changes when work finishes that a timeline waits for, however indirectly.

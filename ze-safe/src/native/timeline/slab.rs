@@ -51,6 +51,10 @@ impl Slab {
         occupant(first, a).zip(occupant(second, b))
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Timeline> {
+        self.slots.iter_mut().filter_map(|(_, slot)| slot.as_mut())
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Timeline)> {
         let slots = self.slots.iter().enumerate();
         slots.filter_map(|(index, &(generation, ref slot))| {

@@ -20,7 +20,8 @@ impl Slot<'_> {
     #[inline]
     fn begin(&mut self) {
         if self.timeline.unmarked == 0 || self.timeline.submitted != self.seq {
-            self.timeline.begin(self.seq);
+            let since = (self.timeline.unmarked == 0).then(|| self.timeline.submission_time());
+            self.timeline.begin(self.seq, since.flatten());
         }
     }
 }
@@ -34,10 +35,17 @@ impl Target for Slot<'_> {
 
     /// Until an immediate list has had a barrier with an event, Intel's driver does a small copy to
     /// or from the device with the CPU, and first waits for the list with no time-out.
+    ///
+    /// The event has timestamps, since a B580 skips a barrier whose event is a used plain one.
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
-        if !self.timeline.has_signalled {
-            self.begin();
-            self.timeline.mark(self.supplies)?;
+        if !self.timeline.copies_on_device {
+            let event = self.supplies.timers.take()?;
+            self.list()?.barrier(Some(&event))?;
+            self.timeline
+                .holds
+                .events
+                .push_back((self.seq, event, None));
+            self.timeline.copies_on_device = true;
         }
         self.list()
     }

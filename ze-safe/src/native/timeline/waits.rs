@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::Thread;
-use std::time::Instant;
 
 use crate::Result;
 use crate::native::driver::{Block, Piece};
@@ -12,7 +11,6 @@ use crate::seam::{Reply, Responder};
 /// A request that is answered when its timeline reaches `seq`.
 pub(in crate::native) struct Wait {
     pub(in crate::native) seq: u64,
-    pub(in crate::native) asked: Instant,
     pub(in crate::native) payload: Payload,
     pub(in crate::native) responder: Responder,
 }

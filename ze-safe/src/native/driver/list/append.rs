@@ -68,19 +68,28 @@ impl CommandList {
         .ok()
     }
 
-    /// Copies a box that starts where each region starts, and ends inside it.
+    /// Copies a box that starts where each region starts, and ends inside it. On a copy engine, each
+    /// region starts less than 4 GiB into its allocation.
     pub(in crate::native) fn copy_box(
         &mut self,
         (from, from_pitch): (Region, Pitch),
         (to, to_pitch): (Region, Pitch),
         [width, height, depth]: [u32; 3],
     ) -> Result<()> {
-        let extent = ze_copy_region_t {
-            width,
-            height,
-            depth,
-            ..Default::default()
+        // Before release 23.17, Intel's copy engine ignores how far a pointer is into its allocation.
+        // Later ones add that distance to the origin, as is done here.
+        let locate = |region: Region| {
+            let origin = if self.copies_only() { region.offset } else { 0 };
+            let extent = ze_copy_region_t {
+                originX: origin as u32,
+                width,
+                height,
+                depth,
+                ..Default::default()
+            };
+            (region.start.wrapping_byte_sub(origin as usize), extent)
         };
+        let ((from, from_extent), (to, to_extent)) = (locate(from), locate(to));
         let list = self.next()?;
         // SAFETY: the seam's caller vouches that the box lies in both regions.
         unsafe {
@@ -88,12 +97,12 @@ impl CommandList {
                 self.context.driver,
                 zeCommandListAppendMemoryCopyRegion(
                     list,
-                    to.start,
-                    &extent,
+                    to,
+                    &to_extent,
                     to_pitch.row,
                     to_pitch.slice,
-                    from.start,
-                    &extent,
+                    from,
+                    &from_extent,
                     from_pitch.row,
                     from_pitch.slice,
                     NO_EVENT,
@@ -121,7 +130,7 @@ impl CommandList {
         .ok()
     }
 
-    pub(in crate::native) fn prefetch(&mut self, Region { start, len }: Region) -> Result<()> {
+    pub(in crate::native) fn prefetch(&mut self, Region { start, len, .. }: Region) -> Result<()> {
         let (list, len) = (self.next()?, len as usize);
         let driver = &self.context.driver;
         // SAFETY: a region lies in an allocation.

@@ -1,11 +1,13 @@
 //! Command lists, immediate and recorded, whose commands run in order on every driver.
 
 mod append;
+mod destroy;
 
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use destroy::{ListOwner, SlowDestroys};
 use ze_sys::*;
 
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
@@ -21,18 +23,13 @@ pub(in crate::native) struct CommandList {
     pub(super) handle: Handle<_ze_command_list_handle_t>,
     group: EngineGroup,
     in_order: bool,
+    can_wait: bool,
     /// Whether the next command could overtake the last. The barrier goes in before that command,
     /// not after this one, so that a refused barrier leaves nothing unordered.
     needs_barrier: bool,
     /// Whether it has had a command since [`wait`](Self::wait) last saw it finish.
     unseen: bool,
     owner: Arc<ListOwner>,
-}
-
-/// Destroys a list, once the events that it has signalled have let go of it too.
-pub(super) struct ListOwner {
-    context: Arc<Context>,
-    handle: Handle<_ze_command_list_handle_t>,
 }
 
 impl CommandList {
@@ -42,7 +39,7 @@ impl CommandList {
         device: &Arc<Device>,
         group: EngineGroup,
     ) -> Result<Self> {
-        let in_order = context.driver.has_in_order_lists();
+        let in_order = context.capabilities().in_order_lists;
         let desc = queue::describe(group, u32::from(in_order) * ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
         // SAFETY: the device has that group.
         let handle = Handle::create(|out| unsafe {
@@ -51,7 +48,8 @@ impl CommandList {
                 zeCommandListCreateImmediate(context.handle.0, device.handle.0, &desc, out)
             )
         })?;
-        Ok(Self::new(context, device, group, handle))
+        let is_slow = !context.capabilities().quick_destroy;
+        Ok(Self::new(context, device, group, handle, is_slow))
     }
 
     /// A list for a queue to run.
@@ -60,7 +58,7 @@ impl CommandList {
         device: &Arc<Device>,
         group: EngineGroup,
     ) -> Result<Self> {
-        let in_order = context.driver.has_in_order_lists();
+        let in_order = context.capabilities().in_order_lists;
         let desc = ze_command_list_desc_t {
             commandQueueGroupOrdinal: group.ordinal,
             flags: u32::from(in_order) * ZE_COMMAND_LIST_FLAG_IN_ORDER,
@@ -73,7 +71,7 @@ impl CommandList {
                 zeCommandListCreate(context.handle.0, device.handle.0, &desc, out)
             )
         })?;
-        Ok(Self::new(context, device, group, handle))
+        Ok(Self::new(context, device, group, handle, false))
     }
 
     fn new(
@@ -81,6 +79,7 @@ impl CommandList {
         device: &Arc<Device>,
         group: EngineGroup,
         handle: Handle<_ze_command_list_handle_t>,
+        is_slow_to_destroy: bool,
     ) -> Self {
         Self {
             context: Arc::clone(context),
@@ -88,10 +87,12 @@ impl CommandList {
             owner: Arc::new(ListOwner {
                 context: Arc::clone(context),
                 handle: Handle(handle.0),
+                is_slow: is_slow_to_destroy,
             }),
             handle,
             group,
-            in_order: context.driver.has_in_order_lists(),
+            in_order: context.capabilities().in_order_lists,
+            can_wait: context.capabilities().list_wait,
             needs_barrier: false,
             unseen: false,
         }
@@ -102,10 +103,15 @@ impl CommandList {
         self.group.max_fill_pattern
     }
 
+    /// Whether it runs on a copy engine.
+    pub(in crate::native) fn copies_only(&self) -> bool {
+        self.group.copies_only
+    }
+
     /// Whether the driver has [`wait`](Self::wait).
     #[inline]
     pub(in crate::native) fn can_wait(&self) -> bool {
-        self.in_order
+        self.can_wait
     }
 
     /// Whether an immediate list finishes all its commands within `timeout`.
@@ -168,14 +174,5 @@ impl CommandList {
         self.needs_barrier = !self.in_order;
         self.unseen = true;
         Ok(self.handle.0)
-    }
-}
-
-impl Drop for ListOwner {
-    fn drop(&mut self) {
-        // SAFETY: a list is kept until its work has finished.
-        unsafe {
-            release!(self.context.driver, zeCommandListDestroy(self.handle.0), in self.context)
-        };
     }
 }

@@ -1,0 +1,120 @@
+//! Work behind a promise stays on the host, and holds up nothing else.
+
+use std::time::Duration;
+
+use ze_safe::{Engine, Error, Promise, Result, Stream};
+use ze_workspace::{Gpu, assert_error, in_both_modes};
+
+use crate::KERNELS;
+
+/// Far more than any of these waits needs, and less than a promise may hold one up.
+const PATIENCE: Duration = Duration::from_secs(25);
+
+/// Holds a stream's later work.
+fn hold(stream: &Stream) -> Result<Promise> {
+    let event = stream.context().event();
+    let promise = event.promise()?;
+    stream.wait(&event).map(|()| promise)
+}
+
+in_both_modes!(
+    fn promise_holds_up_no_other_stream_of_its_engine(gpu: &Gpu) {
+        for engine in [Engine::Compute, Engine::Copy] {
+            let (waiting, other) = (
+                gpu.context.stream_on(engine)?,
+                gpu.context.stream_on(engine)?,
+            );
+            let buffer = other.upload(&[1u32; 100_000])?;
+            let _promise = hold(&waiting)?;
+            other.fill(&buffer, 2)?;
+            gpu.assert_values(&other.download_timeout(&buffer, PATIENCE)?, &[2; 100_000]);
+        }
+    }
+
+    fn memory_is_freed_while_a_promise_is_open(gpu: &Gpu) {
+        let (_promise, busy) = (hold(&gpu.stream)?, gpu.context.stream()?);
+        let used = || Some(gpu.context.device().telemetry().ok()?.memory.first()?.used);
+        gpu.context.set_memory_limit(Some(8 << 20))?;
+        for round in 0..20 {
+            let buffer = gpu
+                .context
+                .device_buffer::<u8>([5 << 20, 7 << 20][round % 2])?;
+            busy.fill(&buffer.slice(..8)?, 1)?;
+            busy.synchronize_timeout(PATIENCE)?;
+        }
+        // Only a worker's device memory is this test's alone.
+        if gpu.runtime.worker_id().is_some() && ze_workspace::test_driver() == "cpu" {
+            assert!(used().unwrap() < 16 << 20);
+        }
+        gpu.context.trim_timeout(PATIENCE)?;
+        assert_eq!(gpu.context.memory_usage()?.reserved, 0);
+    }
+
+    fn launches_copies_and_fills_behind_a_promise_never_block(gpu: &Gpu) {
+        let add = gpu.kernel(KERNELS, "add")?;
+        let (counter, copy) = (gpu.stream.upload(&[0u32])?, gpu.stream.upload(&[0u32])?);
+        // With a worker, what the host has written goes to the driver with the first launch.
+        let large = gpu.context.host_buffer::<u32>(5 << 20)?;
+        large.write()?[0] = 40;
+        let promise = hold(&gpu.stream)?;
+        gpu.stream.launch(&add, 1, (&large, 2u32))?;
+        for _ in 0..6000 {
+            gpu.stream.fill(&copy, 0)?;
+            gpu.stream.launch(&add, 1, (&counter, 1u32))?;
+            gpu.stream.copy(&counter, &copy)?;
+        }
+        promise.signal();
+        gpu.assert_values(&gpu.stream.download(&copy)?, &[6000]);
+        gpu.assert_values(&large.slice(..1)?.read()?, &[42]);
+    }
+
+    fn objects_that_held_work_names_outlive_their_handles(gpu: &Gpu) {
+        let (out, promise) = (gpu.stream.upload(&[0u32])?, hold(&gpu.stream)?);
+        {
+            let (other, queue) = (gpu.context.stream()?, gpu.context.queue()?);
+            let (add, sum) = (gpu.kernel(KERNELS, "add")?, gpu.kernel(KERNELS, "sum")?);
+            let (one, unused) = (other.upload(&[1u32])?, other.upload(&[0u32])?);
+            gpu.stream.pointer_table(&[&unused])?;
+            gpu.stream.launch_timed(&add, 1, (&out, 40u32))?;
+            let mut recorder = gpu.context.recorder();
+            recorder.launch(&sum, 1, (&out, &one, &out))?;
+            queue.submit(&recorder.finish()?)?;
+            gpu.stream.launch(&sum, 1, (&out, &one, &out))?;
+            other.synchronize()?;
+        }
+        gpu.context.trim_timeout(PATIENCE)?;
+        // These take any ids that have been freed.
+        let _others: Vec<_> = (0..12).map(|_| gpu.context.stream()).collect();
+        promise.signal();
+        gpu.assert_values(&gpu.stream.download(&out)?, &[42]);
+    }
+
+    fn promises_can_be_kept_in_any_order(gpu: &Gpu) {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        let mut steps = Vec::new();
+        for _ in 0..3 {
+            let promise = hold(&gpu.stream)?;
+            gpu.stream.launch(&add, 1, (&counter, 1u32))?;
+            steps.push((Some(promise), gpu.stream.record()?));
+        }
+        steps[2].0.take();
+        steps[0].0.take();
+        steps[0].1.wait_timeout(PATIENCE)?;
+        assert!(!steps[1].1.is_done()?);
+        assert_error!(
+            steps[2].1.wait_timeout(Duration::ZERO),
+            Error::Timeout { .. }
+        );
+        steps[1].0.take();
+        gpu.assert_values(&gpu.stream.download(&counter)?, &[3]);
+    }
+
+    fn runtime_shuts_down_with_work_that_a_promise_has_just_let_go(gpu: &Gpu) {
+        let own = Gpu::new(gpu.mode)?;
+        let (buffer, promise) = (own.stream.upload(&[0u8; 4])?, hold(&own.stream)?);
+        (0..200).try_for_each(|value| own.stream.fill(&buffer, value))?;
+        let runtime = own.runtime.clone();
+        drop((own, buffer, promise));
+        runtime.shutdown()?;
+    }
+);

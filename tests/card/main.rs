@@ -1,0 +1,44 @@
+//! What Intel's driver and Linux do to a program when work really runs.
+//!
+//! These tests need a virtual card: `cargo xtask with-card b580 cargo test --test card`. Each runs in
+//! a process of its own, which has a card of its own.
+
+mod exit;
+mod memory;
+mod ordering;
+mod paths;
+mod resets;
+mod time_limit;
+
+use std::env;
+
+use ze_safe::Result;
+use ze_workspace::{Gpu, Mode, alone, skip};
+
+/// The module with the kernels `add`, `sum` and `add_through_table`.
+const KERNELS: &str = "api/launch";
+
+const BOTH_MODES: [Mode; 2] = [Mode::InProcess, Mode::Isolated];
+
+/// The name of the virtual card, if there is one.
+fn card() -> Option<String> {
+    env::var("ZE_CARD").ok()
+}
+
+/// Runs a test in a process that has these variables. Returns all that the process printed.
+fn on_card(variables: &[(&str, &str)], test: impl FnOnce() -> Result<()>) -> Option<String> {
+    if card().is_none() {
+        skip("it needs a virtual card");
+        return None;
+    }
+    alone(variables, || test().unwrap())
+}
+
+/// As [`on_card`], first with the driver in that process and then in a worker.
+fn in_both_modes(variables: &[(&str, &str)], test: impl Fn(&Gpu) -> Result<()>) {
+    on_card(variables, || {
+        BOTH_MODES
+            .iter()
+            .try_for_each(|&mode| test(&Gpu::new(mode)?))
+    });
+}

@@ -1,0 +1,91 @@
+//! Memory that the driver maps, migrates and evicts.
+
+use std::io::{Read, Seek, Write};
+
+use ze_safe::{Engine, Error};
+use ze_workspace::assert_error;
+
+use crate::{KERNELS, card, in_both_modes};
+
+#[test]
+fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
+    in_both_modes(&[], |gpu| {
+        let copies = gpu.context.stream_on(Engine::Copy)?;
+        let (from, to) = (
+            copies.upload(&Vec::from_iter(0..200u8))?,
+            copies.upload(&[0u8; 200])?,
+        );
+        let (source, target) = (from.slice(35..47)?, to.slice(13..28)?);
+        copies.copy_region(source.region([4, 3]), target.region([5, 3]), [2, 2])?;
+        let mut expected = [0; 200];
+        (expected[13], expected[14], expected[18], expected[19]) = (35, 36, 39, 40);
+        gpu.assert_values(&copies.download(&to)?, &expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn host_allocation_of_any_absurd_size_is_refused() {
+    in_both_modes(&[], |gpu| {
+        for bits in 44..63 {
+            let (context, len) = (&gpu.context, 1 << bits);
+            assert_error!(context.host_buffer::<u8>(len), Error::OutOfMemory { .. });
+            assert_error!(context.shared_buffer::<u8>(len), Error::OutOfMemory { .. });
+            assert_error!(context.device_buffer::<u8>(len), Error::OutOfMemory { .. });
+        }
+        gpu.runtime.health()
+    });
+}
+
+#[test]
+fn system_calls_can_use_the_bytes_of_a_shared_buffers_guards() {
+    in_both_modes(&[], |gpu| {
+        let (add, sum) = (gpu.kernel(KERNELS, "add")?, gpu.kernel(KERNELS, "sum")?);
+        let (shared, out) = (
+            gpu.context.shared_buffer::<u32>(4)?,
+            gpu.stream.upload(&[0u32; 4])?,
+        );
+        let mut file = tempfile::tempfile().unwrap();
+        gpu.stream.launch(&add, 4, (&shared, 7u32))?;
+        {
+            let guard = shared.read()?;
+            // A kernel that reads beside the guard takes the pages back to the device.
+            gpu.stream.launch(&sum, 4, (&shared, &shared, &out))?;
+            gpu.stream.synchronize()?;
+            file.write_all(bytemuck::cast_slice(&guard)).unwrap();
+        }
+        gpu.stream.launch(&add, 4, (&shared, 1u32))?;
+        file.rewind().unwrap();
+        file.read_exact(bytemuck::cast_slice_mut(&mut shared.write()?))
+            .unwrap();
+        gpu.assert_values(&gpu.stream.download(&shared)?, &[7; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn evicted_buffer_is_still_reached_through_a_pointer_table() {
+    in_both_modes(&[], |gpu| {
+        let add = gpu.kernel(KERNELS, "add_through_table")?;
+        for len in [1, 8 << 20] {
+            let buffer = gpu.context.device_buffer::<u32>(len)?;
+            let table = gpu.stream.pointer_table(&[&buffer])?;
+            buffer.make_resident()?;
+            gpu.stream.launch(&add, 1, (&table, 1u32))?;
+            buffer.evict()?;
+            gpu.stream.launch(&add, 1, (&table, 2u32))?;
+            gpu.assert_values(&gpu.stream.download(&buffer.slice(..1)?)?, &[3]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn telemetry_works_with_the_old_way_to_enable_sysman() {
+    in_both_modes(&[("ZES_ENABLE_SYSMAN", "1")], |gpu| {
+        let telemetry = gpu.context.device().telemetry()?;
+        // 22.43 reads a device's memory use only through Intel's own build of i915.
+        assert!(!telemetry.memory.is_empty() || card().unwrap() == "old");
+        Ok(())
+    });
+}

@@ -1,0 +1,66 @@
+//! Work runs in order, and nothing waits that shouldn't.
+
+use std::time::Duration;
+
+use ze_safe::{Engine, Error};
+use ze_workspace::assert_error;
+
+use crate::{KERNELS, in_both_modes};
+
+/// While `add` takes this long, a call that returns before it has finished didn't wait for it.
+const SLOW_ADD: (&str, &str) = ("ZE_CARD_SLOW", "add=2000");
+
+#[test]
+fn download_does_not_overtake_a_replay() {
+    in_both_modes(&[("ZE_CARD_SLOW", "add=20")], |gpu| {
+        let (copies, queue) = (gpu.context.stream_on(Engine::Copy)?, gpu.context.queue()?);
+        let (add, buffer) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.stream.upload(&[0u32; 4096])?,
+        );
+        let mut recorder = gpu.context.recorder();
+        recorder.launch(&add, 4096, (&buffer, 1u32))?;
+        let list = recorder.finish()?;
+        for value in 0..10 {
+            // The streams' events are recycled here, just before the queue needs one.
+            gpu.stream.fill(&buffer, value)?;
+            copies.download(&buffer)?;
+            queue.submit(&list)?;
+            gpu.assert_values(&copies.download(&buffer)?, &[value + 1; 4096]);
+            queue.synchronize()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn first_small_transfer_of_a_stream_does_not_block_after_events_were_recycled() {
+    in_both_modes(&[SLOW_ADD], |gpu| {
+        let (add, buffer) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32])?);
+        for value in 0..4 {
+            gpu.stream.fill(&buffer, value)?;
+            gpu.stream.record()?.wait()?;
+        }
+        let fresh = gpu.context.stream()?;
+        fresh.launch(&add, 1, (&buffer, 1u32))?;
+        let early = fresh.download_timeout(&buffer, Duration::from_millis(20));
+        assert_error!(early, Error::Timeout { .. });
+        assert!(!fresh.record()?.is_done()?);
+        gpu.assert_values(&fresh.download(&buffer)?, &[4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn dropping_a_stream_does_not_wait_for_another() {
+    in_both_modes(&[SLOW_ADD], |gpu| {
+        let (add, buffer) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32])?);
+        let idle = gpu.context.stream()?;
+        idle.download(&buffer)?;
+        gpu.stream.launch(&add, 1, (&buffer, 1u32))?;
+        let launched = gpu.stream.record()?;
+        drop(idle);
+        assert!(!launched.is_done()?);
+        launched.wait()
+    });
+}

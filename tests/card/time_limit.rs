@@ -1,0 +1,93 @@
+//! i915 cancels work that is unfinished some time after its submission, and tells nobody.
+
+use std::thread;
+use std::time::Duration;
+
+use ze_safe::{Error, Result};
+use ze_workspace::{Gpu, assert_error, skip};
+
+use crate::{KERNELS, card, in_both_modes};
+
+/// Runs a test in which i915's limit is two seconds, and `add` takes this many milliseconds.
+fn with_limit(add: u32, test: impl Fn(&Gpu) -> Result<()>) {
+    if card().is_some_and(|it| it == "b580") {
+        return skip("xe has no time limit");
+    }
+    let slow = format!("add={add}");
+    in_both_modes(
+        &[
+            ("ZE_CARD_REQUEST_TIMEOUT_MS", "2000"),
+            ("ZE_CARD_SLOW", &slow),
+        ],
+        test,
+    );
+}
+
+#[test]
+fn backlog_on_several_streams_may_be_longer_than_the_limit() {
+    with_limit(60, |gpu| {
+        let (add, other) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device().context()?.stream()?,
+        );
+        let other_add = other.context().module(&gpu.spirv(KERNELS))?.kernel("add")?;
+        let (first, second) = (gpu.stream.upload(&[0u32])?, other.upload(&[0u32])?);
+        for _ in 0..22 {
+            gpu.stream.launch(&add, 1, (&first, 1u32))?;
+            other.launch(&other_add, 1, (&second, 1u32))?;
+        }
+        assert_eq!(
+            [gpu.stream.download(&first)?, other.download(&second)?],
+            [[22], [22]]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn promise_may_outlast_the_limit_and_then_let_a_long_backlog_go() {
+    with_limit(60, |gpu| {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        let event = gpu.context.event();
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        (0..40).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
+        thread::sleep(Duration::from_millis(2200));
+        promise.signal();
+        assert_eq!(gpu.stream.download(&counter)?, [40]);
+        Ok(())
+    });
+}
+
+#[test]
+fn finished_work_may_be_waited_for_long_after_the_limit() {
+    with_limit(10, |gpu| {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        (0..5).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
+        thread::sleep(Duration::from_millis(2500));
+        assert_eq!(gpu.stream.download(&counter)?, [5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn cancelled_kernel_is_never_reported_as_done() {
+    with_limit(10_000, |gpu| {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        gpu.stream.launch(&add, 1, (&counter, 1u32))?;
+        // Work that is submitted later outlives the cancellation, and signals its event.
+        thread::sleep(Duration::from_millis(1000));
+        let downloaded = gpu.stream.download(&counter);
+        assert_error!(
+            downloaded,
+            Error::DeviceLost(_),
+            "i915 cancelled",
+            "request_timeout_ms"
+        );
+        // The kernel has banned nothing, so this works in process too.
+        gpu.runtime.recover()?;
+        gpu.stream.fill(&counter, 5)?;
+        assert_eq!(gpu.stream.download(&counter)?, [5]);
+        Ok(())
+    });
+}
