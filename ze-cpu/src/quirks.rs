@@ -33,6 +33,8 @@ quirks! {
     silent_hang,
     /// Once a context is lost, its devices accept no more work from any context.
     device_stays_lost,
+    /// The output of `printf` appears only in the calls in which Intel's driver flushes it.
+    buffered_printf,
 }
 
 /// Reads names separated by commas, in order. `all` stands for every name, and a leading `-` turns

@@ -12,7 +12,7 @@ use ze_sys::*;
 
 use super::calls::*;
 use super::entry::Export;
-use crate::objects::{BuildLog, EventPool, Fence, Kernel, Queue};
+use crate::objects::{BuildLog, EventPool, Fence, Queue};
 use crate::os;
 
 /// Checks the arguments of a table's getter.
@@ -187,7 +187,7 @@ tables! {
     }
     zeGetKernelProcAddrTable: ze_kernel_dditable_t {
         [0] pfnCreate: zeKernelCreate => kernel::create,
-        [0] pfnDestroy: zeKernelDestroy => destroy::<Kernel>,
+        [0] pfnDestroy: zeKernelDestroy => kernel::destroy,
         [0] pfnSetGroupSize: zeKernelSetGroupSize => kernel::set_group_size,
         [0] pfnSuggestGroupSize: zeKernelSuggestGroupSize => kernel::suggest_group_size,
         [0] pfnSetArgumentValue: zeKernelSetArgumentValue => kernel::set_argument,

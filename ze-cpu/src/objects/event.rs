@@ -11,7 +11,7 @@ use super::exclusive::Exclusive;
 use crate::error::{Error, Result, require};
 use crate::lifetime::{Kind, Lifetime};
 use crate::settings::settings;
-use crate::work::{Context, Scheduler, Signal};
+use crate::work::{Context, PendingOutput, Scheduler, Signal};
 
 #[derive(Debug)]
 pub(crate) struct EventPool {
@@ -45,6 +45,8 @@ impl EventPool {
 pub(crate) struct Event {
     pub lifetime: Arc<Lifetime>,
     pub pool: Arc<EventPool>,
+    /// The output of the launches that signal this event.
+    pub output: PendingOutput,
     state: Mutex<State>,
     index: u32,
 }
@@ -104,6 +106,7 @@ impl Event {
             }),
             lifetime,
             pool: pool.clone(),
+            output: PendingOutput::default(),
             index,
         })
     }

@@ -9,7 +9,8 @@ use super::exclusive::Exclusive;
 use crate::engine::{self, Argument, IndirectAccess, MAX_GROUP_SIZE, ParameterKind};
 use crate::error::{Error, Result, require};
 use crate::lifetime::{Kind, Lifetime};
-use crate::work::Launch;
+use crate::settings::settings;
+use crate::work::{Launch, PrintfBuffer};
 
 /// Larger groups run no faster, and leave fewer groups to spread over the cores.
 const MAX_SUGGESTED_GROUP_SIZE: u32 = 256;
@@ -19,6 +20,7 @@ pub(crate) struct Kernel {
     pub lifetime: Arc<Lifetime>,
     pub module: Arc<Module>,
     pub code: Arc<engine::Kernel>,
+    pub printf_buffer: Option<Arc<PrintfBuffer>>,
     state: Exclusive<State>,
 }
 
@@ -49,6 +51,7 @@ impl Kernel {
                 global_offset: [0; 3],
                 indirect_access: 0,
             }),
+            printf_buffer: settings().quirks.buffered_printf.then(Arc::default),
             module,
             code,
         })
@@ -229,6 +232,7 @@ impl Kernel {
                 device: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE),
                 shared: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED),
             },
+            printf_buffer: self.printf_buffer.clone(),
             uses,
         })
     }

@@ -8,7 +8,7 @@ use super::List;
 use crate::device::{Device, QueueGroup};
 use crate::error::{Result, require};
 use crate::lifetime::{Kind, Lifetime};
-use crate::work::{Command, Context, Executor, Job, Operation, Signal};
+use crate::work::{Command, Context, Executor, Job, Operation, PendingOutput, Signal};
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -60,6 +60,8 @@ pub(crate) struct Fence {
     pub lifetime: Arc<Lifetime>,
     pub context: Arc<Context>,
     pub signal: Arc<Signal>,
+    /// Shared with the fence's queue.
+    pub output: Arc<PendingOutput>,
 }
 
 impl Fence {
@@ -69,6 +71,7 @@ impl Fence {
             signal: Signal::new(lifetime.clone(), false, is_signalled),
             lifetime,
             context: queue.context.clone(),
+            output: queue.executor.output.clone(),
         }
     }
 }

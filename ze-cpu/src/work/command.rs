@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use ze_sys::ZE_RESULT_ERROR_DEVICE_LOST;
 
-use super::Signal;
+use super::{PrintfBuffer, Signal};
 use crate::engine::{self, Argument, IndirectAccess, MemoryMap};
+use crate::engine_config::StandardOutput;
 use crate::error::{Error, Result};
 use crate::lifetime::Lifetime;
 use crate::memory::{PitchedLayout, Span};
@@ -51,6 +52,8 @@ pub(crate) struct Launch {
     pub group_count: [u32; 3],
     pub global_offset: [u32; 3],
     pub indirect_access: IndirectAccess,
+    /// Where `printf` writes, if not straight to standard output.
+    pub printf_buffer: Option<Arc<PrintfBuffer>>,
     /// The kernel, and the allocations that its arguments point into.
     pub uses: Vec<Arc<Lifetime>>,
 }
@@ -126,7 +129,7 @@ impl Launch {
             indirect_access: self.indirect_access,
             cancel,
             seed,
-            printer: &crate::engine_config::StandardOutput,
+            printer: (self.printf_buffer.as_deref()).map_or(&StandardOutput, |buffer| buffer),
         });
         outcome.map_err(|fault| Error::new(ZE_RESULT_ERROR_DEVICE_LOST, fault))
     }

@@ -15,7 +15,7 @@ use ze_sys::*;
 
 use super::hardware_queue::HardwareQueue;
 use super::scheduler::{Backlog, Guard};
-use super::{Context, Job, order};
+use super::{Context, Job, Operation, PendingOutput, order};
 use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result};
 use crate::lifetime::Lifetime;
@@ -29,6 +29,7 @@ pub(crate) struct Executor {
     id: u64,
     device: Device,
     hardware_queue: &'static HardwareQueue,
+    pub output: Arc<PendingOutput>,
     is_synchronous: bool,
     thread: Option<JoinHandle<()>>,
 }
@@ -74,6 +75,7 @@ impl Executor {
             id,
             device,
             hardware_queue,
+            output: Arc::default(),
             is_synchronous,
             thread: Some(thread),
         })
@@ -90,6 +92,11 @@ impl Executor {
                 if quirks.shared_queue || quirks.destroy_waits_for_engine {
                     job.ticket = Some(self.hardware_queue.take_ticket());
                 }
+                if let Operation::Launch(launch) = &job.command.operation
+                    && let Some(buffer) = &launch.printf_buffer
+                {
+                    self.output.add(buffer);
+                }
                 job.in_order |= quirks.shared_queue;
                 job.uses().for_each(|lifetime| lifetime.add_use());
                 self.owner.add_use();
@@ -105,8 +112,12 @@ impl Executor {
         Ok(())
     }
 
-    /// Waits for the work submitted so far, but not for what other threads submit meanwhile.
     pub fn synchronize(&self, timeout: u64) -> Result {
+        self.output.flush_after(self.wait(timeout))
+    }
+
+    /// Waits for the work submitted so far, but not for what other threads submit meanwhile.
+    pub fn wait(&self, timeout: u64) -> Result {
         let mut target = None;
         self.context.scheduler.wait(timeout, |state| {
             let backlog = state.backlogs.get_mut(&self.id)?;

@@ -5,6 +5,7 @@ mod context;
 mod executor;
 mod hardware_queue;
 mod order;
+mod printf;
 mod scheduler;
 mod signal;
 
@@ -12,5 +13,6 @@ pub(crate) use command::{Command, Launch, Operation};
 pub(crate) use context::Context;
 pub(crate) use executor::Executor;
 pub(crate) use order::Job;
+pub(crate) use printf::{PendingOutput, PrintfBuffer};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use signal::Signal;

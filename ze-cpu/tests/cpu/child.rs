@@ -8,6 +8,7 @@ const CASE: &str = "ZE_CPU_TEST_CASE";
 
 pub struct Outcome {
     pub status: ExitStatus,
+    pub stdout: String,
     pub stderr: String,
 }
 
@@ -55,6 +56,7 @@ pub fn run(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<Outcome> {
     assert!(!stdout.contains("test result: ok"), "the body never ran");
     Some(Outcome {
         status: output.status,
+        stdout: stdout.into(),
         stderr: String::from_utf8_lossy(&output.stderr).into(),
     })
 }

@@ -323,3 +323,83 @@ fn lost_device_refuses_the_work_of_a_new_context() {
         );
     });
 }
+
+#[test]
+fn printf_appears_only_in_the_calls_that_flush_it() {
+    let body = || {
+        let rig = Rig::new();
+        let module = rig.module(&module_desc(include_bytes!("../../../kernels/greet.spv")));
+        let kernel = rig.kernel_in(module, c"greet");
+        let (queue, fence) = rig.queue();
+        // Runs the kernel, and waits for it in ways that flush nothing. Returns the launch's event.
+        let greet = |number: u32, is_on_queue: bool| {
+            let list = if is_on_queue {
+                rig.regular(0)
+            } else {
+                rig.list
+            };
+            let (own, later) = (rig.event(), rig.event());
+            set_argument(kernel, 0, number);
+            ok!(zeCommandListAppendLaunchKernel(
+                list,
+                kernel,
+                &groups(1),
+                own,
+                0,
+                null_mut()
+            ));
+            ok!(zeCommandListAppendBarrier(list, later, 0, null_mut()));
+            if is_on_queue {
+                ok!(zeCommandListClose(list));
+                ok!(zeFenceReset(fence));
+                ok!(zeCommandQueueExecuteCommandLists(
+                    queue,
+                    1,
+                    &mut { list },
+                    fence
+                ));
+                while ze!(zeFenceQueryStatus(fence)) == ZE_RESULT_NOT_READY {
+                    thread::yield_now();
+                }
+            }
+            ok!(zeEventHostSynchronize(later, FOREVER));
+            ok!(zeEventQueryStatus(own));
+            println!("ran {number}");
+            own
+        };
+        greet(1, false);
+        rig.synchronize();
+        println!("flushed 1");
+        ok!(zeEventHostSynchronize(greet(2, false), FOREVER));
+        println!("flushed 2");
+        greet(3, true);
+        ok!(zeFenceHostSynchronize(fence, FOREVER));
+        println!("flushed 3");
+        greet(4, true);
+        ok!(zeCommandQueueSynchronize(queue, FOREVER));
+        println!("flushed 4");
+        greet(5, false);
+        ok!(zeKernelDestroy(kernel));
+        println!("flushed 5");
+    };
+    for (quirks, lines) in [
+        (
+            "buffered_printf",
+            "ran N\nhello N from a kernel\nflushed N\n",
+        ),
+        (
+            "all,-buffered_printf",
+            "hello N from a kernel\nran N\nflushed N\n",
+        ),
+    ] {
+        if let Some(outcome) = child::run(&[("ZE_CPU_QUIRKS", quirks)], body) {
+            outcome.assert_passed();
+            let expected = ["1", "2", "3", "4", "5"].map(|number| lines.replace('N', number));
+            assert!(
+                outcome.stdout.ends_with(&expected.concat()),
+                "{}",
+                outcome.stdout
+            );
+        }
+    }
+}

@@ -90,6 +90,9 @@ pub fn launch(
     );
     let groups = groups.read()?;
     let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
+    if let (Some(event), Some(buffer)) = (&append.signal, &launch.printf_buffer) {
+        event.output.add(buffer);
+    }
     append.finish(Operation::Launch(launch))
 }
 

@@ -52,14 +52,14 @@ pub fn signal(event: ze_event_handle_t) -> Result {
 
 pub fn wait(event: ze_event_handle_t, timeout: u64) -> Result {
     let event = Event::get(event)?;
-    event
-        .scheduler()
-        .wait_for(&event.signal(), timeout)
-        .map(drop)
+    event.scheduler().wait_for(&event.signal(), timeout)?;
+    event.output.flush();
+    Ok(())
 }
 
 pub fn query(event: ze_event_handle_t) -> Result {
-    wait(event, 0)
+    let event = Event::get(event)?;
+    event.scheduler().wait_for(&event.signal(), 0).map(drop)
 }
 
 pub fn reset(event: ze_event_handle_t) -> Result {

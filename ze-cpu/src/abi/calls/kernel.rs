@@ -26,6 +26,13 @@ pub fn create(
     out.write_with(|| Ok(Kernel::new(module, name)?.register()))
 }
 
+pub fn destroy(kernel: Handle) -> Result {
+    if let Some(buffer) = &Kernel::destroy(kernel)?.printf_buffer {
+        buffer.flush();
+    }
+    Ok(())
+}
+
 pub fn set_argument(kernel: Handle, index: u32, size: usize, value: *const c_void) -> Result {
     let kernel = Kernel::get(kernel)?;
     let kind = kernel.parameter(index, size, !value.is_null())?;

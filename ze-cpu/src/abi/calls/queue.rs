@@ -81,11 +81,12 @@ pub fn create_fence(
 pub fn wait_for_fence(fence: ze_fence_handle_t, timeout: u64) -> Result {
     let fence = Fence::get(fence)?;
     let scheduler = &fence.context.scheduler;
-    scheduler.wait_for(&fence.signal, timeout).map(drop)
+    (fence.output).flush_after(scheduler.wait_for(&fence.signal, timeout))
 }
 
 pub fn query_fence(fence: ze_fence_handle_t) -> Result {
-    wait_for_fence(fence, 0)
+    let fence = Fence::get(fence)?;
+    fence.context.scheduler.wait_for(&fence.signal, 0).map(drop)
 }
 
 pub fn reset_fence(fence: ze_fence_handle_t) -> Result {

@@ -63,7 +63,7 @@ pub fn copy_from_context(
     }
     if settings().quirks.small_copies_block && is_copied_by_cpu(&append, &to, &from, size) {
         append.list.has_barrier.store(false, Relaxed);
-        append.list.executor()?.synchronize(u64::MAX)?;
+        append.list.executor()?.wait(u64::MAX)?;
     }
     append.finish(Operation::Copy { to, from })
 }
