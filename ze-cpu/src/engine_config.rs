@@ -3,8 +3,8 @@
 use crate::engine::Printer;
 use crate::{os, settings};
 
-/// Every access must have all of the alignment that its type asks for.
-pub(crate) const MAX_CHECKED_ALIGNMENT: u64 = u64::MAX;
+/// SPIR-V can't state a larger alignment than this, so every access is checked in full.
+pub(crate) const MAX_CHECKED_ALIGNMENT: u64 = 1 << 31;
 
 /// There is a gap after each allocation.
 pub(crate) const ALLOCATIONS_TOUCH: bool = false;
