@@ -11,8 +11,8 @@ use ze_isolate::Start;
 use ze_safe::{Cause, Error};
 use ze_workspace::{Mode, alone, eventually, scaled, seed, setting};
 
-use crate::support::process::{Change, Child, Footprint, children};
-use crate::support::{Retry, builder, start, with_crew, with_timeouts};
+use crate::support::process::{Child, ResourceUsage, UsageChange, children};
+use crate::support::{Retry, builder, start, with_timeouts, with_workload_threads};
 
 const THREADS: usize = 4;
 /// Short, since each hang lasts this long. A starved worker that is taken for hung is one more fault.
@@ -22,7 +22,7 @@ const HEAP_SLACK_KIB: usize = 256;
 /// What the allocator may keep, in an arena for each of many threads.
 const RESIDENT_SLACK_KIB: usize = 16 << 10;
 
-const QUICK_DEATHS: [&str; 8] = [
+const FATAL_FAULTS: [&str; 8] = [
     "segv",
     "bus",
     "ill",
@@ -32,7 +32,7 @@ const QUICK_DEATHS: [&str; 8] = [
     "exit",
     "device_lost",
 ];
-const REFUSALS: [&str; 6] = [
+const NONFATAL_FAULTS: [&str; 6] = [
     "zeMemAllocDevice@0.1=out_of_device_memory",
     "zeMemAllocHost@0.1=out_of_host_memory",
     "zeCommandListAppendLaunchKernel@0.03=unknown",
@@ -42,15 +42,15 @@ const REFUSALS: [&str; 6] = [
 ];
 
 /// Chooses each worker's faults.
-struct Plan {
+struct FaultPlan {
     rng: Mutex<Rng>,
     is_on: AtomicBool,
     /// The workers that have crashed, hung or lost their device.
     faults: AtomicU32,
 }
 
-impl Plan {
-    fn arm(&self, start: &mut Start) {
+impl FaultPlan {
+    fn choose_faults(&self, start: &mut Start) {
         self.faults.fetch_max(start.failures(), Relaxed);
         let mut rng = self.rng.lock().unwrap();
         if !self.is_on.load(Relaxed) || (start.is_for_builds() && rng.bool()) {
@@ -58,7 +58,7 @@ impl Plan {
         }
         let kind = match rng.u8(..200) {
             0 => "hang",
-            _ => rng.choice(QUICK_DEATHS).unwrap(),
+            _ => rng.choice(FATAL_FAULTS).unwrap(),
         };
         // Many die as they start or recover, and a few live for many rounds.
         let calls = match start.is_for_builds() {
@@ -70,15 +70,15 @@ impl Plan {
             _ => format!("*#{}={kind}", rng.u32(1..calls)),
         };
         if rng.u8(..4) == 0 {
-            let refusal = rng.choice(REFUSALS).unwrap();
-            rules += &format!(",{refusal},seed={}", rng.u32(..));
+            let fault = rng.choice(NONFATAL_FAULTS).unwrap();
+            rules += &format!(",{fault},seed={}", rng.u32(..));
         }
         start.env("ZE_CPU_FAULTS", rules);
     }
 }
 
 /// Kills a worker, pauses it, or stops it for good.
-fn sabotage(rng: &mut Rng) {
+fn signal_random_worker(rng: &mut Rng) {
     let Some(worker) = rng.choice(children()).and_then(Child::open) else {
         return;
     };
@@ -94,7 +94,7 @@ fn sabotage(rng: &mut Rng) {
 }
 
 /// Refuses an error that no fault of ours explains.
-fn judge(error: &Error) {
+fn check_error(error: &Error) {
     let explained = match error {
         Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) => {
             let is_injected = match &report.cause {
@@ -107,11 +107,11 @@ fn judge(error: &Error) {
             is_injected && !report.stderr.contains("misuse")
         }
         // The driver's description can't tell, since a fault may strike the call that asks for it.
-        Error::OutOfMemory { .. } | Error::Driver { .. } => REFUSALS.iter().any(|rule| {
+        Error::OutOfMemory { .. } | Error::Driver { .. } => NONFATAL_FAULTS.iter().any(|rule| {
             let (call, _) = rule.split_once('@').unwrap();
             let (_, code) = rule.split_once('=').unwrap();
-            let refusal = format!("{call} failed with ZE_RESULT_ERROR_{}", code.to_uppercase());
-            error.to_string().contains(&refusal)
+            let fault = format!("{call} failed with ZE_RESULT_ERROR_{}", code.to_uppercase());
+            error.to_string().contains(&fault)
         }),
         _ => false,
     };
@@ -119,19 +119,19 @@ fn judge(error: &Error) {
 }
 
 /// The footprint with one fresh worker and nothing else.
-fn at_rest(retry: Retry<'_>) -> Footprint {
+fn idle_usage(retry: Retry<'_>) -> ResourceUsage {
     if let Some(worker) = Child::open(retry.runtime.worker_id().unwrap()) {
         worker.signal(Signal::KILL);
     }
     assert!(eventually(|| retry.runtime.health().is_err()));
     retry.recover();
     let is_steady = || {
-        let before = Footprint::now();
+        let before = ResourceUsage::now();
         sleep(Duration::from_millis(200));
-        before.children == 1 && before.counts() == Footprint::now().counts()
+        before.children == 1 && before.counts() == ResourceUsage::now().counts()
     };
-    assert!(eventually(is_steady), "{:?}", Footprint::now());
-    Footprint::now()
+    assert!(eventually(is_steady), "{:?}", ResourceUsage::now());
+    ResourceUsage::now()
 }
 
 fn run() {
@@ -139,22 +139,23 @@ fn run() {
         setting("ZE_CHAOS_FAULTS").unwrap_or(100) as u32,
         Rng::with_seed(seed()),
     );
-    let plan = Arc::new(Plan {
+    let plan = Arc::new(FaultPlan {
         rng: rng.fork().into(),
         is_on: false.into(),
         faults: 0.into(),
     });
     let hook = Arc::clone(&plan);
-    let builder = with_timeouts(builder(), TIMEOUT).on_start(move |start| hook.arm(start));
+    let builder =
+        with_timeouts(builder(), TIMEOUT).on_start(move |start| hook.choose_faults(start));
     let runtime = &builder.spawn().unwrap();
     let retry = Retry {
         runtime,
-        judge: &judge,
+        check_error: &check_error,
     };
 
     let faults = || plan.faults.load(Relaxed);
-    let mut rage_until = |count: u32| {
-        let rounds = with_crew(retry, THREADS, &mut rng.fork(), |rounds| {
+    let mut inject_faults_until = |count: u32| {
+        let rounds = with_workload_threads(retry, THREADS, &mut rng.fork(), |rounds| {
             plan.is_on.store(true, Relaxed);
             let mut last = (faults(), Instant::now());
             while faults() < count && rounds().is_some() {
@@ -166,32 +167,32 @@ fn run() {
                     "nothing recovers"
                 );
                 sleep(Duration::from_millis(rng.u64(..100)));
-                sabotage(&mut rng);
+                signal_random_worker(&mut rng);
             }
             plan.is_on.store(false, Relaxed);
         });
-        let footprint = at_rest(retry);
-        eprintln!("after {} faults: {footprint:?}", faults());
-        (rounds, footprint)
+        let usage = idle_usage(retry);
+        eprintln!("after {} faults: {usage:?}", faults());
+        (rounds, usage)
     };
     // The first stretch warms the allocator up.
-    let stretches = (wanted / 1000).max(2);
-    let (mut rounds, before) = rage_until(wanted / stretches);
+    let phases = (wanted / 1000).max(2);
+    let (mut rounds, before) = inject_faults_until(wanted / phases);
     let mut after = before;
-    for stretch in 2..=stretches {
-        let count = u64::from(wanted) * u64::from(stretch) / u64::from(stretches);
-        let (more, footprint) = rage_until(count as u32);
-        (rounds, after) = (rounds + more, footprint);
+    for phase in 2..=phases {
+        let count = u64::from(wanted) * u64::from(phase) / u64::from(phases);
+        let (more, usage) = inject_faults_until(count as u32);
+        (rounds, after) = (rounds + more, usage);
         let is_flat = after.counts() == before.counts()
             && after.heap_kib <= before.heap_kib + HEAP_SLACK_KIB
             && after.resident_kib <= before.resident_kib + RESIDENT_SLACK_KIB;
-        assert!(is_flat, "{}", Change(before, after));
+        assert!(is_flat, "{}", UsageChange(before, after));
     }
     // Any death, hang or wrong result has ended the run before this.
     println!(
         "\nchaos: {} faults, {rounds} rounds checked, 0 deaths, 0 hangs, 0 wrong results; {}",
         faults(),
-        Change(before, after)
+        UsageChange(before, after)
     );
 }
 
@@ -207,15 +208,18 @@ fn lost_devices_and_refusals_change_no_result_in_process() {
         &[("ZE_CPU_STRICT", "1"), ("ZE_CPU_EXIT_LEAKS", "0")],
         || {
             let (runtime, mut rng) = (&start(Mode::InProcess).runtime, Rng::with_seed(seed()));
-            let (judge, wanted) = (&judge, scaled(20, 300) as u64);
-            let rounds = with_crew(
-                Retry { runtime, judge },
+            let (check_error, wanted) = (&check_error, scaled(20, 300) as u64);
+            let rounds = with_workload_threads(
+                Retry {
+                    runtime,
+                    check_error,
+                },
                 THREADS,
                 &mut rng.fork(),
                 |rounds| {
                     while runtime.restarts() < wanted && rounds().is_some() {
-                        let (nth, refusal) = (rng.u32(1..2000), rng.choice(REFUSALS).unwrap());
-                        let rules = format!("*#{nth}=device_lost,{refusal},seed={}", rng.u32(..));
+                        let (nth, fault) = (rng.u32(1..2000), rng.choice(NONFATAL_FAULTS).unwrap());
+                        let rules = format!("*#{nth}=device_lost,{fault},seed={}", rng.u32(..));
                         ze_cpu::set_faults(rules.parse().unwrap());
                         sleep(Duration::from_millis(rng.u64(..50)));
                     }

@@ -20,12 +20,12 @@ fn reports_name_the_stream_that_crashes_and_the_others_finish_without_it() -> Re
         stream.set_label(format!("request {number}"));
         requests.push((number, stream));
     }
-    let culprit = rng.u32(..16);
+    let crashing = rng.u32(..16);
     let serve = |requests: &[(u32, Stream)]| -> Result<()> {
         let mut answers = Vec::new();
         for (number, stream) in requests {
             let buffer = stream.upload(&[*number; 64])?;
-            let kernel = if *number == culprit {
+            let kernel = if *number == crashing {
                 &words.count
             } else {
                 &words.stir
@@ -48,12 +48,12 @@ fn reports_name_the_stream_that_crashes_and_the_others_finish_without_it() -> Re
             "{error}"
         );
         let busy = error.report().unwrap().in_flight.iter();
-        let guilty = busy.filter(|it| it.kernels.iter().any(|kernel| kernel == "count"));
-        let labels: Vec<_> = guilty.map(|it| it.label.clone()).collect();
-        assert_eq!(labels, [Some(format!("request {culprit}"))], "{error}");
+        let suspects = busy.filter(|it| it.kernels.iter().any(|kernel| kernel == "count"));
+        let labels: Vec<_> = suspects.map(|it| it.label.clone()).collect();
+        assert_eq!(labels, [Some(format!("request {crashing}"))], "{error}");
         gpu.runtime.recover()?;
     }
-    requests.retain(|it| it.0 != culprit);
+    requests.retain(|it| it.0 != crashing);
     serve(&requests)
 }
 

@@ -13,10 +13,10 @@ use tokio::task::LocalSet;
 use ze_safe::{Buffer, Error, Result};
 use ze_workspace::{Gpu, Mode, Words, alone, eventually, scaled, seed};
 
-use crate::support::process::{Child, Footprint, children};
-use crate::support::{Retry, assert_killed, builder, start, with_crew, with_timeouts};
+use crate::support::process::{Child, ResourceUsage, children};
+use crate::support::{Retry, assert_killed, builder, start, with_timeouts, with_workload_threads};
 
-fn on_one_thread<T>(future: impl Future<Output = T>) -> T {
+fn block_on_one_thread<T>(future: impl Future<Output = T>) -> T {
     let mut executor = tokio::runtime::Builder::new_current_thread();
     LocalSet::new().block_on(&executor.enable_time().build().unwrap(), future)
 }
@@ -30,23 +30,31 @@ fn wait_for_death(gpu: &Gpu) {
 fn kills_at_random_moments_give_right_data_or_crashed() {
     alone(&[], || {
         let (runtime, mut rng) = (&builder().spawn().unwrap(), Rng::with_seed(seed()));
-        let judge = &assert_killed;
+        let check_error = &assert_killed;
         let wanted = scaled(30, 1000);
-        let rounds = with_crew(Retry { runtime, judge }, 8, &mut rng.fork(), |rounds| {
-            // Any child will do, so builds and recoveries are hit too. Only deaths of the main
-            // worker count.
-            while runtime.restarts() < wanted as u64 && rounds().is_some() {
-                // On a busy machine, kills alone would leave no time to get any data.
-                if rng.bool() {
-                    let before = rounds();
-                    assert!(eventually(|| rounds() != before || before.is_none()));
+        let rounds = with_workload_threads(
+            Retry {
+                runtime,
+                check_error,
+            },
+            8,
+            &mut rng.fork(),
+            |rounds| {
+                // Any child will do, so builds and recoveries are hit too. Only deaths of the main
+                // worker count.
+                while runtime.restarts() < wanted as u64 && rounds().is_some() {
+                    // On a busy machine, kills alone would leave no time to get any data.
+                    if rng.bool() {
+                        let before = rounds();
+                        assert!(eventually(|| rounds() != before || before.is_none()));
+                    }
+                    let longest = 10_000 << rng.u8(..5);
+                    sleep(Duration::from_micros(rng.u64(..longest)));
+                    let worker = rng.choice(children()).and_then(Child::open);
+                    worker.map(|it| it.signal(Signal::KILL));
                 }
-                let longest = 10_000 << rng.u8(..5);
-                sleep(Duration::from_micros(rng.u64(..longest)));
-                let victim = rng.choice(children()).and_then(Child::open);
-                victim.map(|it| it.signal(Signal::KILL));
-            }
-        });
+            },
+        );
         println!("{} restarts, {rounds} rounds checked", runtime.restarts());
     });
 }
@@ -80,7 +88,7 @@ fn many_recoveries_at_once_cause_one_restart_for_each_death() {
             Child::worker(&gpu.runtime).signal(Signal::KILL);
             wait_for_death(&gpu);
             is_armed.store(true, Relaxed);
-            on_one_thread(async {
+            block_on_one_thread(async {
                 let tasks = [(); 64].map(|()| {
                     let runtime = gpu.runtime.clone();
                     tokio::spawn(async move { runtime.recover_async().await })
@@ -99,7 +107,7 @@ const LARGE: usize = 300_000;
 
 /// Kills the worker at a random moment of `operation`, or just before or after it, and recovers.
 /// `duration` follows how long the operation takes. Returns whether that succeeded.
-fn interrupt(
+fn kill_during(
     gpu: &Gpu,
     rng: &mut Rng,
     duration: &mut Duration,
@@ -143,7 +151,7 @@ fn killed_checkpoint_saves_all_or_nothing() {
     for new in 1..=scaled(12, 300) as u32 {
         gpu.stream.fill(a, new).unwrap();
         gpu.stream.fill(b, new).unwrap();
-        if interrupt(&gpu, &mut rng, &mut duration, || {
+        if kill_during(&gpu, &mut rng, &mut duration, || {
             gpu.stream.checkpoint(&[a, b])
         }) {
             saved = new;
@@ -170,7 +178,7 @@ fn killed_upload_leaves_old_or_new_or_lost_contents() {
         if has_checkpoint {
             stream.checkpoint(&[buffer]).unwrap();
         }
-        let finished = interrupt(&gpu, &mut rng, &mut duration, || {
+        let finished = kill_during(&gpu, &mut rng, &mut duration, || {
             match reloads {
                 true => stream.write_with(buffer, fill(new[0]))?,
                 false => stream.write(buffer, &new)?,
@@ -197,7 +205,7 @@ fn stopped_worker_with_a_full_ring_blocks_no_executor_and_is_hung() {
         let (words, data) = (Words::new(&gpu).unwrap(), vec![1u32; 1 << 20]);
         let buffer = gpu.stream.upload(&data).unwrap();
         gpu.stream.synchronize().unwrap();
-        let (before, stopped) = (Footprint::now(), Instant::now());
+        let (before, stopped) = (ResourceUsage::now(), Instant::now());
         Child::worker(&gpu.runtime).signal(Signal::STOP);
 
         // The ticks since the ring last took something, and the most memory at any of them.
@@ -208,7 +216,7 @@ fn stopped_worker_with_a_full_ring_blocks_no_executor_and_is_hung() {
                 loop {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     ticks.set(ticks.get() + 1);
-                    peak_kib.set(peak_kib.get().max(Footprint::now().resident_kib));
+                    peak_kib.set(peak_kib.get().max(ResourceUsage::now().resident_kib));
                 }
             }
         };
@@ -226,7 +234,7 @@ fn stopped_worker_with_a_full_ring_blocks_no_executor_and_is_hung() {
                 tokio::task::coop::consume_budget().await;
             }
         };
-        let results: [Result<()>; 2] = on_one_thread(async {
+        let results: [Result<()>; 2] = block_on_one_thread(async {
             tokio::task::spawn_local(timer);
             let uploads = tokio::task::spawn_local(uploads);
             [launches.await, uploads.await.unwrap()]

@@ -9,7 +9,7 @@ use ze_safe::Error;
 use crate::support::*;
 
 /// The first worker for builds manages the rig's module, and then has this fault.
-fn second_build(kind: &'static str) -> Builder {
+fn with_fault_in_second_build(kind: &'static str) -> Builder {
     cpu().on_start(move |start| {
         if start.is_for_builds() && start.failures() == 0 {
             start.env("ZE_CPU_FAULTS", format!("zeModuleCreate#2={kind}"));
@@ -19,40 +19,40 @@ fn second_build(kind: &'static str) -> Builder {
 
 #[test]
 fn compiler_crash_is_the_error_of_one_build_among_many() {
-    let rig = Rig::new(second_build("segv"));
-    let kept = rig.stream.upload(&[7u8; 3]).unwrap();
+    let fixture = Fixture::new(with_fault_in_second_build("segv"));
+    let kept = fixture.stream.upload(&[7u8; 3]).unwrap();
     let mut failures: Vec<_> = thread::scope(|scope| {
-        let builds = [(); 4].map(|()| scope.spawn(|| rig.context.module(&saxpy())));
+        let builds = [(); 4].map(|()| scope.spawn(|| fixture.context.module(&saxpy())));
         let results = builds.into_iter().map(|build| build.join().unwrap());
         results.filter(Result::is_err).collect()
     });
     assert_eq!(failures.len(), 1);
     let report = crashed(failures.remove(0));
     assert_eq!(report.call.as_deref(), Some("zeModuleCreate"));
-    assert_eq!(rig.stream.download(&kept).unwrap(), [7; 3]);
-    rig.work().unwrap();
+    assert_eq!(fixture.stream.download(&kept).unwrap(), [7; 3]);
+    fixture.work().unwrap();
 }
 
 #[test]
 fn compiler_hang_is_the_error_of_that_build() {
-    let rig = Rig::new(second_build("hang").build_timeout(Some(LIMIT)));
-    let report = hung(rig.context.module(&saxpy()));
+    let fixture = Fixture::new(with_fault_in_second_build("hang").build_timeout(Some(TIMEOUT)));
+    let report = hung(fixture.context.module(&saxpy()));
     assert_eq!(report.call.as_deref(), Some("zeModuleCreate"));
-    rig.work().unwrap();
-    rig.context.module(&saxpy()).unwrap();
+    fixture.work().unwrap();
+    fixture.context.module(&saxpy()).unwrap();
 }
 
 #[test]
-fn build_that_is_running_hears_of_the_main_workers_death() {
-    let rig = Rig::new(second_build("hang"));
+fn running_build_fails_when_the_main_worker_dies() {
+    let fixture = Fixture::new(with_fault_in_second_build("hang"));
     thread::scope(|scope| {
-        let build = scope.spawn(|| rig.context.module(&saxpy()));
-        thread::sleep(LIMIT / 10);
-        rig.worker().signal(libc::SIGKILL);
+        let build = scope.spawn(|| fixture.context.module(&saxpy()));
+        thread::sleep(TIMEOUT / 10);
+        fixture.worker().signal(libc::SIGKILL);
         assert!(matches!(build.join().unwrap(), Err(Error::Crashed(_))));
     });
-    rig.runtime.recover().unwrap();
-    rig.context.module(&saxpy()).unwrap();
+    fixture.runtime.recover().unwrap();
+    fixture.context.module(&saxpy()).unwrap();
 }
 
 #[test]

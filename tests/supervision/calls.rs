@@ -87,7 +87,7 @@ fn panic_that_ends_in_an_abort_leaves_its_message() {
 }
 
 #[test]
-fn end_of_a_workers_fork_is_not_taken_for_its_own() {
+fn exit_of_a_workers_forked_child_is_not_reported_as_a_crash() {
     let fork_and_exit = |()| {
         let mut status = 0;
         // SAFETY: the child only exits, and `status` is valid for the write.
@@ -106,21 +106,25 @@ fn end_of_a_workers_fork_is_not_taken_for_its_own() {
 
 #[test]
 fn panic_in_a_raw_function_on_a_stream_is_a_crash() {
-    let rig = Rig::new(cpu());
+    let fixture = Fixture::new(cpu());
     // SAFETY: the function uses nothing that it is given.
-    unsafe { rig.stream.run_raw(|_| panic!("raw"), &[], &[]) }.unwrap();
-    let report = crashed(rig.stream.synchronize());
+    unsafe { fixture.stream.run_raw(|_| panic!("raw"), &[], &[]) }.unwrap();
+    let report = crashed(fixture.stream.synchronize());
     assert!(matches!(report.cause, Cause::Panic { .. }), "{report}");
 }
 
 #[test]
 fn function_that_never_returns_is_hung() {
     let mut worker = Builder::new()
-        .call_timeout(Some(LIMIT))
+        .call_timeout(Some(TIMEOUT))
         .spawn_worker()
         .unwrap();
     let report = hung(worker.call(std::thread::sleep, Duration::MAX));
-    assert!(passes_through(&report, "sleep"), "{:?}", report.backtrace);
+    assert!(
+        backtrace_contains(&report, "sleep"),
+        "{:?}",
+        report.backtrace
+    );
 }
 
 #[test]
@@ -131,20 +135,20 @@ fn function_in_a_shared_library_is_refused_and_its_work_fails() {
     let function = unsafe { std::mem::transmute::<*mut libc::c_void, fn(())>(outside) };
     assert!(matches!(call(function, ()), Err(Error::Unsupported { .. })));
 
-    let rig = Rig::new(cpu());
-    let x = rig.stream.upload(&[1u8]).unwrap();
+    let fixture = Fixture::new(cpu());
+    let x = fixture.stream.upload(&[1u8]).unwrap();
     // SAFETY: as above.
     let refused = unsafe {
         let function = std::mem::transmute::<*mut libc::c_void, ze_safe::raw::RawFn>(outside);
-        rig.stream.run_raw(function, &[&x], &[])
+        fixture.stream.run_raw(function, &[&x], &[])
     };
     assert!(matches!(refused, Err(Error::Unsupported { .. })));
-    assert!(rig.stream.download(&x).is_err());
-    rig.runtime.health().unwrap();
+    assert!(fixture.stream.download(&x).is_err());
+    fixture.runtime.health().unwrap();
 }
 
 #[test]
-fn value_that_cannot_cross_is_an_error_and_no_crash() {
+fn value_that_cannot_be_serialized_is_an_error_and_not_a_crash() {
     let mut worker = Builder::new().spawn_worker().unwrap();
     let there = worker.call(|_: serde_json::Value| (), true.into());
     let back = worker.call(|()| serde_json::Value::Null, ()).map(drop);

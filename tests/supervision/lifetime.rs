@@ -34,12 +34,12 @@ fn worker_outlives_its_spawning_thread_and_ctrl_c_but_not_the_application() {
     let mut application = application(|| {
         // SAFETY: the handler only stores to an atomic.
         unsafe { libc::signal(libc::SIGINT, note as *const () as usize) };
-        let rig = thread::spawn(|| Rig::new(cpu())).join().unwrap();
-        say("worker", rig.worker().0);
+        let fixture = thread::spawn(|| Fixture::new(cpu())).join().unwrap();
+        send_to_test("worker", fixture.worker().0);
         eventually(|| INTERRUPTED.load(SeqCst));
-        rig.work().unwrap();
-        say("survived", "");
-        hear();
+        fixture.work().unwrap();
+        send_to_test("survived", "");
+        wait_for_test();
     });
     let worker = application.expect_process("worker");
     application.process().signal_group(libc::SIGINT);
@@ -51,14 +51,14 @@ fn worker_outlives_its_spawning_thread_and_ctrl_c_but_not_the_application() {
 #[test]
 fn stopped_worker_dies_with_an_application_whose_fork_lives_on() {
     let mut application = application(|| {
-        let rig = Rig::new(cpu());
+        let fixture = Fixture::new(cpu());
         fork(|| {
-            hear();
+            wait_for_test();
             true
         });
-        rig.worker().signal(libc::SIGSTOP);
-        say("worker", rig.worker().0);
-        hear();
+        fixture.worker().signal(libc::SIGSTOP);
+        send_to_test("worker", fixture.worker().0);
+        wait_for_test();
     });
     let worker = application.expect_process("worker");
     application.process().signal(libc::SIGKILL);
@@ -68,12 +68,12 @@ fn stopped_worker_dies_with_an_application_whose_fork_lives_on() {
 #[test]
 fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
     application(|| {
-        let mut held = Some((Rig::new(cpu()), cpu().spawn_worker().unwrap()));
+        let mut held = Some((Fixture::new(cpu()), cpu().spawn_worker().unwrap()));
         let child = fork(|| {
-            let (rig, mut worker) = held.take().unwrap();
+            let (fixture, mut worker) = held.take().unwrap();
             let results = [
-                rig.work(),
-                rig.stream.synchronize(),
+                fixture.work(),
+                fixture.stream.synchronize(),
                 worker.call(|()| (), ()),
             ];
             results
@@ -81,27 +81,31 @@ fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
                 .all(|it| matches!(it, Err(Error::Worker { .. })))
         });
         assert!(succeeds(child));
-        let (rig, mut worker) = held.unwrap();
-        rig.work().unwrap();
+        let (fixture, mut worker) = held.unwrap();
+        fixture.work().unwrap();
         assert_eq!(worker.call(|n: u8| n + 1, 1).unwrap(), 2);
     })
     .succeeds();
 }
 
 #[test]
-fn fork_among_busy_threads_gets_errors_and_never_their_locks() {
+fn child_forked_among_busy_threads_gets_errors_and_does_not_deadlock() {
     application(|| {
-        let (rig, done) = (Rig::new(cpu()), AtomicBool::new(false));
-        let x = rig.stream.upload(&[0f32]).unwrap();
-        let launch = || rig.stream.launch(&rig.saxpy, 1, (1f32, &x, &x, 1u32));
+        let (fixture, done) = (Fixture::new(cpu()), AtomicBool::new(false));
+        let x = fixture.stream.upload(&[0f32]).unwrap();
+        let launch = || {
+            fixture
+                .stream
+                .launch(&fixture.saxpy, 1, (1f32, &x, &x, 1u32))
+        };
         let child = || {
             // SAFETY: `alarm` has no preconditions.
             unsafe { libc::alarm(30) };
             let results = [
                 launch(),
-                rig.work(),
-                rig.stream.synchronize(),
-                rig.runtime.recover(),
+                fixture.work(),
+                fixture.stream.synchronize(),
+                fixture.runtime.recover(),
             ];
             results
                 .iter()
@@ -111,7 +115,7 @@ fn fork_among_busy_threads_gets_errors_and_never_their_locks() {
             scope.spawn(|| {
                 while !done.load(SeqCst) {
                     (0..20).for_each(|_| launch().unwrap());
-                    rig.work().unwrap();
+                    fixture.work().unwrap();
                 }
             });
             let all_succeed = (0..100).all(|_| succeeds(fork(child)));
@@ -128,13 +132,13 @@ fn deaths_are_typed_in_an_application_that_ignores_sigchld() {
     application(|| {
         // SAFETY: no handler is installed.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-        let die = |kind| crashed(Rig::new(faulty(&format!("{LAUNCH}={kind}"))).work());
+        let die = |kind| crashed(Fixture::new(faulty(&format!("{LAUNCH}={kind}"))).work());
         assert_eq!(signal_of(&die("bus")), Some("SIGBUS"));
         assert!(matches!(die("exit:7").cause, Cause::Exit { status: 7, .. }));
 
-        let rig = Rig::new(cpu());
-        rig.worker().signal(libc::SIGKILL);
-        assert_eq!(crashed(rig.work()).cause, Cause::Unknown);
+        let fixture = Fixture::new(cpu());
+        fixture.worker().signal(libc::SIGKILL);
+        assert_eq!(crashed(fixture.work()).cause, Cause::Unknown);
     })
     .succeeds();
 }

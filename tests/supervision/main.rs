@@ -4,15 +4,15 @@
 
 mod builds;
 mod calls;
-mod deaths;
-mod first_cause;
-mod guest;
+mod corruption;
+mod crashes;
+mod first_error;
 mod hangs;
-mod hostile;
 mod lifetime;
 mod output;
 mod restarts;
 mod shutdown;
+mod side_effects;
 mod support;
 mod transfers;
 mod unkillable;

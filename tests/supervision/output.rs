@@ -27,15 +27,20 @@ fn assert_printed_in_turns(output: &str) {
 #[test]
 fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
     let output = application(|| {
-        let rig = Rig::new(cpu());
+        let fixture = Fixture::new(cpu());
         let spirv = Spirv::parse(&ze_workspace::kernel_file("greet")).unwrap();
-        let greet = rig.context.module(&spirv).unwrap().kernel("greet").unwrap();
+        let greet = fixture
+            .context
+            .module(&spirv)
+            .unwrap()
+            .kernel("greet")
+            .unwrap();
         // Neither a recovery nor a long silence may lose the order.
-        rig.worker().signal(libc::SIGKILL);
-        eventually(|| rig.runtime.health().is_err());
-        rig.runtime.recover().unwrap();
-        (0..100).for_each(|_| rig.work().unwrap());
-        print_in_turns(&rig.stream, &greet)
+        fixture.worker().signal(libc::SIGKILL);
+        eventually(|| fixture.runtime.health().is_err());
+        fixture.runtime.recover().unwrap();
+        (0..100).for_each(|_| fixture.work().unwrap());
+        print_in_turns(&fixture.stream, &greet)
     })
     .succeeds();
     assert_printed_in_turns(&output);
@@ -53,7 +58,7 @@ fn kernels_printf_in_process_does_not_wait_for_the_lock_on_stdout() {
 }
 
 #[test]
-fn last_words_that_c_would_buffer_are_in_the_report() {
+fn c_output_just_before_an_abort_is_in_the_report() {
     let output = application(|| {
         let explain_and_abort = |()| -> () {
             // SAFETY: the format is a C string with no conversions.
@@ -75,15 +80,15 @@ fn last_words_that_c_would_buffer_are_in_the_report() {
 fn slow_reader_of_the_output_loses_nothing_and_causes_no_hang() {
     const BYTES: usize = 3 << 20;
     let mut application = application(|| {
-        let mut worker = cpu().call_timeout(Some(LIMIT)).spawn_worker().unwrap();
-        say("printing", "");
+        let mut worker = cpu().call_timeout(Some(TIMEOUT)).spawn_worker().unwrap();
+        send_to_test("printing", "");
         worker
             .call(|()| print!("{}", "~".repeat(BYTES)), ())
             .unwrap();
-        hear();
+        wait_for_test();
     });
     application.expect("printing");
-    std::thread::sleep(LIMIT + LIMIT / 2);
+    std::thread::sleep(TIMEOUT + TIMEOUT / 2);
     application.proceed();
     assert_eq!(application.succeeds().matches('~').count(), BYTES);
 }

@@ -10,7 +10,7 @@ use crate::support::*;
 
 #[test]
 fn crash_loop_ends_at_the_limit_until_the_window_has_passed() {
-    let builder = cpu().restart_limit(2, LIMIT * 2);
+    let builder = cpu().restart_limit(2, TIMEOUT * 2);
     let mut worker = builder.spawn_worker().unwrap();
     let mut exit = || worker.call(|status| -> () { std::process::exit(status) }, 3);
     for _ in 0..3 {
@@ -24,11 +24,11 @@ fn crash_loop_ends_at_the_limit_until_the_window_has_passed() {
 }
 
 #[test]
-fn runtime_with_no_budget_does_not_recover() {
-    let rig = Rig::new(faulty(&format!("{LAUNCH}=segv")).restart_limit(0, Duration::MAX));
-    crashed(rig.work());
+fn runtime_with_a_restart_limit_of_zero_does_not_recover() {
+    let fixture = Fixture::new(faulty(&format!("{LAUNCH}=segv")).restart_limit(0, Duration::MAX));
+    crashed(fixture.work());
     assert!(matches!(
-        rig.runtime.recover(),
+        fixture.runtime.recover(),
         Err(Error::RestartLimit { .. })
     ));
 }
@@ -38,7 +38,7 @@ fn runtime_with_no_budget_does_not_recover() {
 fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_flood_of_output() {
     let body = || {
         let path = env::current_exe().unwrap();
-        let rig = Rig::new(cpu().restart_limit(u32::MAX, LIMIT));
+        let fixture = Fixture::new(cpu().restart_limit(u32::MAX, TIMEOUT));
         fs::remove_file(&path).unwrap();
         fs::write(&path, "#!/bin/sh\nexit 1\n").unwrap();
 
@@ -63,16 +63,16 @@ fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_f
         let before = usage();
         for _ in 0..ze_workspace::setting("ZE_TEST_CRASHES").unwrap_or(20) {
             // SAFETY: the function uses nothing that it is given.
-            let raw = unsafe { rig.stream.run_raw(flood_and_abort, &[], &[]) };
-            let report = crashed(raw.and_then(|()| rig.stream.synchronize()));
-            assert!(passes_through(&report, "restarts::original_executable"));
+            let raw = unsafe { fixture.stream.run_raw(flood_and_abort, &[], &[]) };
+            let report = crashed(raw.and_then(|()| fixture.stream.synchronize()));
+            assert!(backtrace_contains(&report, "restarts::original_executable"));
             assert!(report.stdout.len() == 8192);
-            rig.runtime.recover().unwrap();
-            rig.work().unwrap();
+            fixture.runtime.recover().unwrap();
+            fixture.work().unwrap();
         }
         let flat = |now: (_, _, _)| now.0 <= before.0 && now.1 <= before.1 && now.2 == 1;
         eventually(|| flat(usage()));
-        say("flat", "");
+        send_to_test("flat", "");
     };
     let mut folder = None;
     let mut application = Application::start(body, || {

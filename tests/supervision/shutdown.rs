@@ -7,15 +7,17 @@ use crate::support::*;
 /// Drops everything while a kernel is in flight, and then shuts down.
 fn shut_down_with(faults: &str) -> Result<()> {
     let faults = faults.to_owned();
-    let builder = cpu().call_timeout(Some(LIMIT)).on_start(move |start| {
+    let builder = cpu().call_timeout(Some(TIMEOUT)).on_start(move |start| {
         if !start.is_for_builds() {
             start.env("ZE_CPU_FAULTS", &faults);
         }
     });
-    let rig = Rig::new(builder);
-    let (x, runtime) = (rig.stream.upload(&[0f32])?, rig.runtime.clone());
-    rig.stream.launch(&rig.saxpy, 1, (1f32, &x, &x, 1u32))?;
-    drop((x, rig));
+    let fixture = Fixture::new(builder);
+    let (x, runtime) = (fixture.stream.upload(&[0f32])?, fixture.runtime.clone());
+    fixture
+        .stream
+        .launch(&fixture.saxpy, 1, (1f32, &x, &x, 1u32))?;
+    drop((x, fixture));
     runtime.shutdown()
 }
 
@@ -36,11 +38,11 @@ fn hang_is_returned() {
 
 #[test]
 fn long_kernel_is_not_held_to_the_limit_for_calls() {
-    shut_down_with(&format!("kernel:saxpy=delay:{}", LIMIT.as_millis() + 500)).unwrap();
+    shut_down_with(&format!("kernel:saxpy=delay:{}", TIMEOUT.as_millis() + 500)).unwrap();
 }
 
 #[test]
-fn runtime_in_use_is_refused_and_lives_on() {
+fn shutdown_of_a_runtime_in_use_fails_and_leaves_it_working() {
     let in_process = Runtime::builder().driver(DriverChoice::Cpu).load();
     for runtime in [cpu().spawn().unwrap(), in_process.unwrap()] {
         let context = runtime.default_device().unwrap().context().unwrap();

@@ -6,9 +6,9 @@
 use crate::support::*;
 
 /// Runs `fail` while the worker can't end, and then checks that the runtime recovers.
-fn while_unkillable(builder: ze_isolate::Builder, fail: impl FnOnce(&Rig)) {
-    let rig = Rig::new(builder);
-    let worker = rig.worker();
+fn while_unkillable(builder: ze_isolate::Builder, fail: impl FnOnce(&Fixture)) {
+    let fixture = Fixture::new(builder);
+    let worker = fixture.worker();
     let mut threads = worker.threads().into_iter();
     let held = threads
         .find(|it| it.read("comm") == "ze-watcher\n")
@@ -18,10 +18,10 @@ fn while_unkillable(builder: ze_isolate::Builder, fail: impl FnOnce(&Rig)) {
     if unsafe { libc::ptrace(libc::PTRACE_SEIZE, held, 0usize, 0usize) } != 0 {
         return skip("this system allows no ptrace");
     }
-    fail(&rig);
-    rig.runtime.recover().unwrap();
-    rig.work().unwrap();
-    drop(rig);
+    fail(&fixture);
+    fixture.runtime.recover().unwrap();
+    fixture.work().unwrap();
+    drop(fixture);
     assert!(!worker.is_gone());
 
     // SAFETY: no status is asked for.
@@ -31,14 +31,14 @@ fn while_unkillable(builder: ze_isolate::Builder, fail: impl FnOnce(&Rig)) {
 
 #[test]
 fn hang_is_reported_and_the_reaping_comes_later() {
-    let builder = faulty(&format!("{LAUNCH}=hang")).call_timeout(Some(LIMIT));
-    while_unkillable(builder, |rig| drop(hung(rig.work())));
+    let builder = faulty(&format!("{LAUNCH}=hang")).call_timeout(Some(TIMEOUT));
+    while_unkillable(builder, |fixture| drop(hung(fixture.work())));
 }
 
 #[test]
 fn crash_is_reported_with_no_time_out_to_notice_it() {
     let builder = faulty(&format!("{LAUNCH}=bus"));
-    while_unkillable(builder.call_timeout(None).wait_timeout(None), |rig| {
-        assert_eq!(signal_of(&crashed(rig.work())), Some("SIGBUS"));
+    while_unkillable(builder.call_timeout(None).wait_timeout(None), |fixture| {
+        assert_eq!(signal_of(&crashed(fixture.work())), Some("SIGBUS"));
     });
 }

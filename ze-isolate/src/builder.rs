@@ -27,8 +27,8 @@ pub struct Builder {
     pub(crate) driver: Option<DriverChoice>,
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) on_start: Option<Arc<Hook>>,
-    pub(crate) limits: Limits,
-    pub(crate) budget: Budget,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) restart_limit: RestartLimit,
     pub(crate) core_dumps: bool,
     pub(crate) program: Option<PathBuf>,
     pub(crate) cache: seam::CacheSettings,
@@ -42,12 +42,12 @@ impl Builder {
             driver: None,
             environment: Vec::new(),
             on_start: None,
-            limits: Limits {
+            timeouts: Timeouts {
                 call: Some(Duration::from_secs(30)),
                 build: Some(Duration::from_mins(5)),
                 wait: Some(Duration::from_mins(5)),
             },
-            budget: Budget {
+            restart_limit: RestartLimit {
                 count: 20,
                 window: Duration::from_mins(1),
             },
@@ -93,19 +93,19 @@ impl Builder {
     /// Past this or another time-out, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
     pub fn call_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.limits.call = timeout.into();
+        self.timeouts.call = timeout.into();
         self
     }
 
     /// How long building or loading one module may take. The default is 5 minutes.
     pub fn build_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.limits.build = timeout.into();
+        self.timeouts.build = timeout.into();
         self
     }
 
     /// How long a wait for the device may make no progress. The default is 5 minutes.
     pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.limits.wait = timeout.into();
+        self.timeouts.wait = timeout.into();
         self
     }
 
@@ -115,7 +115,7 @@ impl Builder {
     /// The first restart is immediate. Later ones wait longer as the budget runs out, but never for
     /// more than a second.
     pub fn restart_limit(mut self, count: u32, window: Duration) -> Self {
-        self.budget = Budget { count, window };
+        self.restart_limit = RestartLimit { count, window };
         self
     }
 
@@ -166,8 +166,8 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("driver", &self.driver)
-            .field("limits", &self.limits)
-            .field("budget", &self.budget)
+            .field("timeouts", &self.timeouts)
+            .field("restart_limit", &self.restart_limit)
             .field("core_dumps", &self.core_dumps)
             .field("program", &self.program)
             .field("cache", &self.cache.folder)
@@ -178,7 +178,7 @@ impl fmt::Debug for Builder {
 
 /// The time-outs. `None` is no limit.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct Timeouts {
     pub call: Option<Duration>,
     pub build: Option<Duration>,
     pub wait: Option<Duration>,
@@ -186,7 +186,7 @@ pub(crate) struct Limits {
 
 /// At most `count` restarts within any `window`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
+pub(crate) struct RestartLimit {
     pub count: u32,
     pub window: Duration,
 }

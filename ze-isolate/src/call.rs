@@ -8,9 +8,9 @@ use ze_safe::Result;
 use ze_safe::seam::Reply;
 
 use crate::Builder;
-use crate::channel::{Invocation, Order};
-use crate::supervisor::{Expected, Launcher, Restarts, Role, Supervised};
-use crate::worker::functions::{self, Trampoline, cannot_cross};
+use crate::channel::{HostMessage, Invocation};
+use crate::supervisor::{Expected, Launcher, RestartLimiter, Role, WorkerHandle};
+use crate::worker::functions::{self, Trampoline, serialization_error};
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///
@@ -55,8 +55,8 @@ where
 #[derive(Debug)]
 pub struct Worker {
     launcher: Arc<Launcher>,
-    restarts: Restarts,
-    process: Supervised,
+    restarts: RestartLimiter,
+    process: WorkerHandle,
     /// Whether the caller has been told that `process` has failed.
     reported: bool,
 }
@@ -68,21 +68,19 @@ impl Builder {
     /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
     /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
     pub fn spawn_worker(&self) -> Result<Worker> {
-        Worker::start(Launcher::new(self.clone(), None)?)
-    }
-}
-
-impl Worker {
-    fn start(launcher: Arc<Launcher>) -> Result<Self> {
-        launcher.locate(Self::start as *const () as usize)?;
-        Ok(Self {
+        let launcher = Launcher::new(self.clone(), None)?;
+        // Fail now, and not at the first call, if the worker can't run this executable's functions.
+        launcher.function_offset(Self::spawn_worker as *const () as usize)?;
+        Ok(Worker {
             process: launcher.start(Role::Main, Arc::default())?,
-            restarts: launcher.restarts(),
+            restarts: RestartLimiter::new(self.restart_limit),
             reported: false,
             launcher,
         })
     }
+}
 
+impl Worker {
     /// Runs `function(argument)` as [`call`] does, but in this worker.
     ///
     /// Each death of the process is the error of one call. The call after that gets a new process,
@@ -96,13 +94,13 @@ impl Worker {
         R: Serialize + DeserializeOwned,
     {
         let trampoline: Trampoline = functions::trampoline::<A, R>;
-        let argument = postcard::to_stdvec(&argument).map_err(cannot_cross::<A>)?;
+        let argument = postcard::to_stdvec(&argument).map_err(serialization_error::<A>)?;
         let result = self.invoke(Invocation {
-            trampoline: self.launcher.locate(trampoline as usize)?,
-            function: self.launcher.locate(function as usize)?,
+            trampoline: self.launcher.function_offset(trampoline as usize)?,
+            function: self.launcher.function_offset(function as usize)?,
             argument: &argument,
         })?;
-        postcard::from_bytes(&result).map_err(cannot_cross::<R>)
+        postcard::from_bytes(&result).map_err(serialization_error::<R>)
     }
 
     /// The id of the worker's current process.
@@ -112,13 +110,13 @@ impl Worker {
 
     fn invoke(&mut self, invocation: Invocation<'_>) -> Result<Vec<u8>> {
         if let (true, Err(last)) = (self.reported, self.process.check()) {
-            self.restarts.admit(&last)?;
+            self.restarts.wait_for_restart(&last)?;
             self.process = self.launcher.start(Role::Main, Arc::default())?;
         }
-        let order = |tag| Order::Call { tag, invocation };
+        let message = |tag| HostMessage::Call { tag, invocation };
         let result = self
             .process
-            .ask_and_wait(order, Expected::Bytes(None), |reply| match reply {
+            .request_and_wait(message, Expected::Bytes(None), |reply| match reply {
                 Reply::Bytes(bytes) => bytes.to_vec(),
                 _ => unreachable!("the link checks the kind of each reply"),
             });

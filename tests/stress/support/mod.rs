@@ -1,14 +1,14 @@
 //! What the stress tests share.
 
-mod crew;
 pub mod process;
 mod retry;
+mod threads;
 mod workload;
 
 use std::time::Duration;
 
-pub use crew::with_crew;
 pub use retry::Retry;
+pub use threads::with_workload_threads;
 pub use workload::Workload;
 use ze_isolate::Builder;
 use ze_safe::{DriverChoice, Error, Runtime};

@@ -42,7 +42,7 @@ fn heap_bytes() -> usize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Footprint {
+pub struct ResourceUsage {
     pub descriptors: usize,
     pub threads: usize,
     pub children: usize,
@@ -51,7 +51,7 @@ pub struct Footprint {
     pub heap_kib: usize,
 }
 
-impl Footprint {
+impl ResourceUsage {
     pub fn now() -> Self {
         let this = Process::this();
         let number = |key| this.status(key)?.trim_end_matches(" kB").parse().ok();
@@ -70,9 +70,9 @@ impl Footprint {
 }
 
 /// A footprint before and after.
-pub struct Change(pub Footprint, pub Footprint);
+pub struct UsageChange(pub ResourceUsage, pub ResourceUsage);
 
-impl fmt::Display for Change {
+impl fmt::Display for UsageChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(from, to) = self;
         write!(

@@ -6,7 +6,7 @@ use ze_safe::{Context, Error, Result, Runtime};
 pub struct Retry<'a> {
     pub runtime: &'a Runtime,
     /// Sees each error, and panics at one that should not be.
-    pub judge: &'a (dyn Fn(&Error) + Sync),
+    pub check_error: &'a (dyn Fn(&Error) + Sync),
 }
 
 impl Retry<'_> {
@@ -18,7 +18,7 @@ impl Retry<'_> {
                 // Another thread has recovered in the middle of the step.
                 Err(Error::ContentsLost { .. }) if self.runtime.restarts() != restarts => {}
                 Err(error) => {
-                    (self.judge)(&error);
+                    (self.check_error)(&error);
                     self.recover();
                 }
             }
@@ -27,7 +27,7 @@ impl Retry<'_> {
 
     pub fn recover(self) {
         while let Err(error) = self.runtime.recover() {
-            (self.judge)(&error);
+            (self.check_error)(&error);
         }
     }
 

@@ -19,7 +19,7 @@ const SALT: u32 = 7;
 type Values = [u32; LEN];
 
 /// A buffer, and what it must hold after any recovery.
-struct Kept {
+struct RestorableBuffer {
     buffer: Buffer<u32>,
     values: Values,
 }
@@ -35,9 +35,9 @@ pub struct Workload<'a> {
     rng: Rng,
     timelines: Timelines,
     words: Words,
-    weights: Kept,
-    biases: Kept,
-    state: Kept,
+    weights: RestorableBuffer,
+    biases: RestorableBuffer,
+    state: RestorableBuffer,
     /// The list stirs this, and then adds two.
     stage: Buffer<u32>,
     list: CommandList,
@@ -75,7 +75,7 @@ impl<'a> Workload<'a> {
         retry.until_ok(|| context.device().telemetry());
 
         let buffer = || retry.until_ok(|| context.device_buffer(LEN));
-        let [weights, biases, state] = [(); 3].map(|()| Kept {
+        let [weights, biases, state] = [(); 3].map(|()| RestorableBuffer {
             buffer: buffer(),
             values: random(&mut rng),
         });
@@ -146,9 +146,9 @@ impl<'a> Workload<'a> {
         guard.copy_from_slice(input);
         drop(guard);
 
-        let gate = context.event();
-        let promise = gate.promise()?;
-        copier.wait(&gate)?;
+        let host_event = context.event();
+        let promise = host_event.promise()?;
+        copier.wait(&host_event)?;
         copier.copy(&host, &sum)?;
         promise.signal();
         compute.wait(&copier.record()?)?;
@@ -170,7 +170,7 @@ impl<'a> Workload<'a> {
     }
 
     fn save_state(&self) {
-        let (stream, Kept { buffer, values }) = (&self.timelines.compute, &self.state);
+        let (stream, RestorableBuffer { buffer, values }) = (&self.timelines.compute, &self.state);
         let runtime = self.retry.runtime;
         // A restart between the two calls may bring back the last checkpoint, and have that saved.
         let save = || {

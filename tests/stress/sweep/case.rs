@@ -12,13 +12,13 @@ use ze_isolate::Builder;
 use ze_safe::Error;
 use ze_workspace::{assert_live_objects, eventually, live_objects, signal_of};
 
-use super::kind::Kind;
+use super::kind::FaultKind;
 use crate::support::process::Child;
 use crate::support::{Retry, Workload, builder, with_timeouts};
 
 const HANG_TIMEOUT: Duration = Duration::from_secs(2);
 /// One fault can't explain more.
-const MOST_ERRORS: usize = 20;
+const MAX_ERRORS: usize = 20;
 
 static BASELINE: LazyLock<String> =
     LazyLock::new(|| live_objects(&builder().spawn().unwrap()).unwrap());
@@ -45,21 +45,21 @@ pub struct Target {
 }
 
 /// The worker of one role, and its successors.
-struct Subject {
+struct TracedWorker {
     role: Role,
     trace: NamedTempFile,
     /// How many have been started: of the build workers, or of the others.
     starts: AtomicUsize,
 }
 
-impl Subject {
+impl TracedWorker {
     fn new(role: Role, builder: Builder, faults: String) -> (Arc<Self>, Builder) {
-        let subject = Arc::new(Self {
+        let traced = Arc::new(Self {
             role,
             trace: NamedTempFile::new().unwrap(),
             starts: 0.into(),
         });
-        let this = Arc::clone(&subject);
+        let this = Arc::clone(&traced);
         let builder = builder.on_start(move |start| {
             if start.is_for_builds() == (role == Role::Builds)
                 && this.starts.fetch_add(1, Relaxed) == this.position()
@@ -68,7 +68,7 @@ impl Subject {
                 start.env("ZE_CPU_FAULTS", &faults);
             }
         });
-        (subject, builder)
+        (traced, builder)
     }
 
     fn position(&self) -> usize {
@@ -107,33 +107,33 @@ impl Subject {
 
 /// The calls that a worker makes when nothing fails.
 pub fn trace(role: Role) -> Vec<String> {
-    let (subject, builder) = Subject::new(role, builder(), String::new());
-    subject.work(Retry {
+    let (traced, builder) = TracedWorker::new(role, builder(), String::new());
+    traced.work(Retry {
         runtime: &builder.spawn().unwrap(),
-        judge: &|error| panic!("{error}"),
+        check_error: &|error| panic!("{error}"),
     })
 }
 
 pub struct Case {
     target: Target,
-    kind: Kind,
+    kind: FaultKind,
     /// How many calls in a row have the fault.
-    pub burst: usize,
+    pub consecutive: usize,
 }
 
 impl Case {
-    pub fn new(target: &Target, kind: Kind, burst: usize) -> Self {
+    pub fn new(target: &Target, kind: FaultKind, consecutive: usize) -> Self {
         let target = target.clone();
         Self {
             target,
             kind,
-            burst,
+            consecutive,
         }
     }
 
     fn rules(&self) -> String {
         let (Target { name, nth, .. }, kind) = (&self.target, self.kind.name());
-        let rules = (*nth..nth + self.burst).map(|nth| format!("{name}#{nth}={kind}"));
+        let rules = (*nth..nth + self.consecutive).map(|nth| format!("{name}#{nth}={kind}"));
         rules.collect::<Vec<_>>().join(",")
     }
 
@@ -144,45 +144,48 @@ impl Case {
     /// A driver that refuses to destroy an object keeps it.
     fn leaks(&self) -> bool {
         let name = &self.target.name;
-        self.kind.is_refusal() && (name.ends_with("Destroy") || name == "zeMemFree")
+        self.kind.returns_error_code() && (name.ends_with("Destroy") || name == "zeMemFree")
     }
 
     /// Whether the application saw an error, or `None` if the worker never came to the fault.
     pub fn run(&self) -> Option<bool> {
         let mut builder = builder();
-        if self.kind == Kind::Hang {
+        if self.kind == FaultKind::Hang {
             builder = with_timeouts(builder, HANG_TIMEOUT);
         }
         let role = self.target.role;
-        let (subject, builder) = Subject::new(role, builder, self.rules());
+        let (traced, builder) = TracedWorker::new(role, builder, self.rules());
         let errors = AtomicUsize::new(0);
-        let judge = &|error: &Error| {
+        let check_error = &|error: &Error| {
             assert!(
                 self.kind.explains(error, self.call()),
                 "{error}\n{:#?}",
                 error.report()
             );
             assert!(
-                errors.fetch_add(1, Relaxed) < MOST_ERRORS,
+                errors.fetch_add(1, Relaxed) < MAX_ERRORS,
                 "stuck on: {error}"
             );
         };
-        let judge = &|error: &Error| {
+        let check_error = &|error: &Error| {
             if role != Role::Recovery || error.report().and_then(signal_of) != Some("SIGKILL") {
-                judge(error);
+                check_error(error);
             }
         };
         let runtime = &loop {
             match builder.spawn() {
                 Ok(runtime) => break runtime,
-                Err(error) => judge(&error),
+                Err(error) => check_error(&error),
             }
         };
-        let retry = Retry { runtime, judge };
-        subject.work(retry);
+        let retry = Retry {
+            runtime,
+            check_error,
+        };
+        traced.work(retry);
 
         let is_reached = || {
-            let uses = subject
+            let uses = traced
                 .calls()
                 .into_iter()
                 .filter(|it| *it == self.target.name);
@@ -190,29 +193,29 @@ impl Case {
         };
         let was_reached = is_reached();
         if was_reached && self.kind.is_fatal() {
-            self.assert_noticed(&subject, retry, &errors);
+            self.assert_noticed(&traced, retry, &errors);
         }
         if !self.leaks() {
             assert_live_objects(&BASELINE, || retry.until_ok(|| live_objects(runtime)));
         }
-        let has_shown = errors.load(Relaxed) > 0;
-        assert!(!has_shown || is_reached(), "an error came before the fault");
-        was_reached.then_some(has_shown)
+        let saw_error = errors.load(Relaxed) > 0;
+        assert!(!saw_error || is_reached(), "an error came before the fault");
+        was_reached.then_some(saw_error)
     }
 
-    fn assert_noticed(&self, subject: &Subject, retry: Retry<'_>, errors: &AtomicUsize) {
-        if subject.role == Role::Builds {
+    fn assert_noticed(&self, traced: &TracedWorker, retry: Retry<'_>, errors: &AtomicUsize) {
+        if traced.role == Role::Builds {
             assert_eq!(retry.runtime.restarts(), 0, "a build took the runtime down");
             assert!(errors.load(Relaxed) > 0, "the build gave no error");
             return;
         }
         let is_replaced = || {
             retry.until_ok(|| retry.runtime.health());
-            subject.was_replaced()
+            traced.was_replaced()
         };
         assert!(eventually(is_replaced), "the fault went unnoticed");
         // A recovery starts one worker after another by itself.
-        assert!(subject.role == Role::Recovery || errors.load(Relaxed) > 0);
+        assert!(traced.role == Role::Recovery || errors.load(Relaxed) > 0);
     }
 }
 

@@ -4,7 +4,7 @@ use ze_safe::{Cause, Error};
 use ze_workspace::signal_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FaultKind {
     /// With its name as a fault, and that of its signal.
     Signal(&'static str, &'static str),
     Overflow,
@@ -16,7 +16,7 @@ pub enum Kind {
     Delay,
 }
 
-impl Kind {
+impl FaultKind {
     pub const ALL: [Self; 12] = [
         Self::Signal("segv", "SIGSEGV"),
         Self::Signal("bus", "SIGBUS"),
@@ -46,12 +46,12 @@ impl Kind {
     }
 
     /// Whether the call returns an error code, and the driver goes on.
-    pub fn is_refusal(self) -> bool {
+    pub fn returns_error_code(self) -> bool {
         matches!(self, Self::OutOfMemory | Self::Unknown)
     }
 
     pub fn is_fatal(self) -> bool {
-        !self.is_refusal() && self != Self::Delay
+        !self.returns_error_code() && self != Self::Delay
     }
 
     /// Whether `error` is right for this fault in `call`, or in a kernel if there is no call.

@@ -10,7 +10,7 @@ use std::thread;
 
 use case::{Case, Role, Target};
 use fastrand::Rng;
-use kind::Kind;
+use kind::FaultKind;
 use ze_workspace::{scaled, seed};
 
 /// A hang takes seconds and no processor, so many cases run at once.
@@ -78,7 +78,7 @@ fn each_fault_at_each_call_gives_its_error_and_then_the_right_result() {
     });
     let mut rng = Rng::with_seed(seed());
     let mut cases = Vec::new();
-    for kind in Kind::ALL {
+    for kind in FaultKind::ALL {
         rng.shuffle(&mut targets);
         let sample = targets.iter().take(scaled(10, usize::MAX));
         let sample = sample.chain(kernels.iter().take(scaled(1, usize::MAX)));
@@ -94,7 +94,7 @@ fn each_fault_at_each_call_gives_its_error_and_then_the_right_result() {
         let early = targets
             .iter()
             .filter(|it| it.nth == 1 && early.contains(&&*it.name));
-        cases.extend(early.map(|target| Case::new(target, Kind::DeviceLost, 1)));
+        cases.extend(early.map(|target| Case::new(target, FaultKind::DeviceLost, 1)));
     }
     rng.shuffle(&mut cases);
     run_all(&cases);
@@ -105,13 +105,13 @@ fn each_failed_allocation_is_out_of_memory_and_can_be_tried_again() {
     let mut targets = [Role::First, Role::Recovery].map(calls).concat();
     targets.retain(|target| target.name.starts_with("zeMemAlloc"));
     // An allocation is tried again once the pools have been emptied, so one failure may not show.
-    let bursts = if scaled(0, 1) == 0 { 4..=4 } else { 1..=5 };
-    let cases = bursts.flat_map(|burst| {
+    let counts = if scaled(0, 1) == 0 { 4..=4 } else { 1..=5 };
+    let cases = counts.flat_map(|consecutive| {
         let targets = targets.iter();
-        targets.map(move |target| Case::new(target, Kind::OutOfMemory, burst))
+        targets.map(move |target| Case::new(target, FaultKind::OutOfMemory, consecutive))
     });
     let cases: Vec<_> = cases.collect();
-    for (case, has_shown) in run_all(&cases) {
-        assert!(has_shown || case.burst < 4, "{case} gave no error");
+    for (case, saw_error) in run_all(&cases) {
+        assert!(saw_error || case.consecutive < 4, "{case} gave no error");
     }
 }

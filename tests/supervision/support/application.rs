@@ -9,7 +9,7 @@ use std::{env, fmt};
 
 use super::Process;
 
-const INSIDE: &str = "ZE_TEST_APPLICATION";
+const IS_APPLICATION: &str = "ZE_TEST_APPLICATION";
 
 /// Runs `body` in a new process. This comes first in its test, which that process runs too.
 pub fn application(body: impl FnOnce()) -> Application {
@@ -17,12 +17,12 @@ pub fn application(body: impl FnOnce()) -> Application {
 }
 
 /// In the application: tells the test something.
-pub fn say(word: &str, value: impl fmt::Display) {
+pub fn send_to_test(word: &str, value: impl fmt::Display) {
     println!("\n@{word} {value}");
 }
 
 /// In the application: waits until the test lets it proceed.
-pub fn hear() {
+pub fn wait_for_test() {
     std::io::stdin().read_line(&mut String::new()).unwrap();
 }
 
@@ -34,7 +34,7 @@ pub struct Application {
 impl Application {
     /// As [`application`], from the copy of this executable that `program` makes.
     pub fn start<F: FnOnce(), P: AsRef<Path>>(body: F, program: impl FnOnce() -> P) -> Self {
-        if env::var_os(INSIDE).is_some() {
+        if env::var_os(IS_APPLICATION).is_some() {
             body();
             std::process::exit(0);
         }
@@ -43,7 +43,7 @@ impl Application {
         let mut command = Command::new(program().as_ref());
         command
             .args([test, "--exact", "--nocapture"])
-            .env(INSIDE, "1");
+            .env(IS_APPLICATION, "1");
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.process_group(0).spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
@@ -54,7 +54,7 @@ impl Application {
         Process(self.child.id())
     }
 
-    /// Skips the application's output up to where it [`say`]s `word`, and returns the value.
+    /// Skips the application's output up to where it [`send_to_test`]s `word`, and returns the value.
     #[track_caller]
     pub fn expect(&mut self, word: &str) -> String {
         let (prefix, mut lines) = (

@@ -5,13 +5,13 @@ mod application;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub use application::{Application, application, hear, say};
+pub use application::{Application, application, send_to_test, wait_for_test};
 use ze_isolate::Builder;
 use ze_safe::{Context, CrashReport, DriverChoice, Error, Kernel, Result, Runtime, Spirv, Stream};
 pub use ze_workspace::{Process, overflow_stack, signal_of, skip};
 
 /// A time-out that a test waits for. It is long enough for a healthy call on a busy machine.
-pub const LIMIT: Duration = Duration::from_millis(1500);
+pub const TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub const LAUNCH: &str = "zeCommandListAppendLaunchKernel";
 pub const COPY: &str = "zeCommandListAppendMemoryCopy";
@@ -35,14 +35,14 @@ pub fn saxpy() -> Spirv {
 }
 
 /// A runtime with a stream and a kernel.
-pub struct Rig {
+pub struct Fixture {
     pub runtime: Runtime,
     pub context: Context,
     pub stream: Stream,
     pub saxpy: Kernel,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(builder: Builder) -> Self {
         let runtime = builder.spawn().unwrap();
         let context = runtime.default_device().unwrap().context().unwrap();
@@ -87,7 +87,7 @@ pub fn hung<T: Debug>(result: Result<T>) -> CrashReport {
 }
 
 /// Whether the name of a function in the backtrace contains `part`.
-pub fn passes_through(report: &CrashReport, part: &str) -> bool {
+pub fn backtrace_contains(report: &CrashReport, part: &str) -> bool {
     let mut symbols = report.backtrace.iter().flat_map(|frame| &frame.symbol);
     symbols.any(|symbol| symbol.contains(part))
 }

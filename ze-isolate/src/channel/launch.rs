@@ -7,13 +7,13 @@ use bytemuck::cast;
 use serde::{Deserialize, Serialize};
 use ze_safe::seam::{Arguments, Id, Launch, Point, Shape};
 
-type Head = [u32; 10];
+type Fields = [u32; 10];
 
 /// The user's launch of a kernel on a stream.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FlatLaunch<'a> {
     #[serde(with = "serde_bytes")]
-    head: [u8; size_of::<Head>()],
+    fields: [u8; size_of::<Fields>()],
     #[serde(borrow)]
     arguments: Arguments<'a>,
 }
@@ -27,16 +27,16 @@ impl<'a> FlatLaunch<'a> {
             Shape::Groups { count, size } => (count, size),
         };
         let ([low, high], Id(timeline), Id(kernel)) = (cast(at.seq), at.timeline, launch.kernel);
-        let head: Head = [low, high, timeline, kernel, x, y, z, u, v, w];
+        let fields: Fields = [low, high, timeline, kernel, x, y, z, u, v, w];
         Self {
-            head: cast(head),
+            fields: cast(fields),
             arguments: launch.arguments.borrowed(),
         }
     }
 
     #[inline(always)]
-    pub fn unfold(self) -> (Point, Launch<'a>) {
-        let [low, high, timeline, kernel, x, y, z, u, v, w]: Head = cast(self.head);
+    pub fn into_parts(self) -> (Point, Launch<'a>) {
+        let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = cast(self.fields);
         let at = Point {
             timeline: Id(timeline),
             seq: cast([low, high]),
@@ -64,7 +64,7 @@ mod tests {
     use crate::channel::{decode, encode};
 
     #[test]
-    fn a_flat_launch_is_the_same_launch() {
+    fn flat_launch_decodes_to_the_original() {
         let mut arguments = ArgumentWriter::default();
         arguments.push(Argument::Value(b"a value"));
         let groups = Shape::Groups {
@@ -82,7 +82,7 @@ mod tests {
                 seq: 11 << 32 | 12,
             };
             let sent = encode(&FlatLaunch::new(at, &launch));
-            let received = decode::<FlatLaunch>(&sent).unwrap().unfold();
+            let received = decode::<FlatLaunch>(&sent).unwrap().into_parts();
             assert_eq!(encode(&received), encode(&(at, launch)));
         }
     }

@@ -14,19 +14,19 @@ pub const REFUSED_FUNCTION: i64 = 0;
 
 /// From the application. Each `tag` comes back with the answer.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order<'r, 'a> {
+pub enum HostMessage<'r, 'a> {
     Launch(#[serde(borrow)] FlatLaunch<'a>),
     Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
     Request {
         tag: u64,
         /// Whether a thread waits for the answer, as with [`Pace::Blocking`].
-        urgent: bool,
+        blocking: bool,
         #[serde(borrow = "'a")]
         request: Cow<'r, Request<'a>>,
     },
-    /// Polls a point briefly, and says in [`Glances`](super::Glances) whether a wait for it has
+    /// Polls a point briefly, and says in [`PollResults`](super::PollResults) whether a wait for it has
     /// succeeded. For anything else, a failure included, the application asks again with a request.
-    Glance {
+    PollWait {
         tag: u64,
         point: Point,
         inherit: bool,
@@ -45,12 +45,12 @@ pub enum Order<'r, 'a> {
     Stop,
 }
 
-impl<'r, 'a> Order<'r, 'a> {
+impl<'r, 'a> HostMessage<'r, 'a> {
     #[inline]
     pub fn request(tag: u64, request: &'r Request<'a>, pace: Pace) -> Self {
         Self::Request {
             tag,
-            urgent: pace != Pace::Async,
+            blocking: pace != Pace::Async,
             request: Cow::Borrowed(request),
         }
     }
@@ -58,9 +58,9 @@ impl<'r, 'a> Order<'r, 'a> {
 
 /// From the application, through the socket, since the reader of the ring may be stuck.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Aside {
+pub enum ControlMessage {
     /// Has a thread write down where it is, and end the worker.
-    Probe { thread: u32 },
+    CaptureBacktrace { thread: u32 },
 }
 
 /// A function and its encoded argument. Functions are offsets into the executable.
@@ -74,14 +74,17 @@ pub struct Invocation<'a> {
 
 /// From the worker.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Notice<'a> {
-    Answer {
+pub enum WorkerMessage<'a> {
+    Reply {
         tag: u64,
         #[serde(borrow)]
-        result: Result<Reply<'a>, Failure>,
+        result: Result<Reply<'a>, EncodedError>,
     },
     /// The worker's backend has failed for good.
-    Failed { error: Failure, during: Activity },
+    Failed {
+        error: EncodedError,
+        during: Activity,
+    },
 }
 
 /// An encoded [`Error`].
@@ -89,14 +92,14 @@ pub enum Notice<'a> {
 /// An error can hold another, so garbage could nest deeply enough to overflow the stack of the
 /// thread that decodes it. A worker has no reason to send that variant, and it is refused unread.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failure(#[serde(with = "serde_bytes")] Vec<u8>);
+pub struct EncodedError(#[serde(with = "serde_bytes")] Vec<u8>);
 
-impl Failure {
+impl EncodedError {
     pub fn new(error: &Error) -> Self {
         Self(encode(error))
     }
 
-    pub fn open(&self) -> Result<Error, Corrupt> {
+    pub fn decode(&self) -> Result<Error, Corrupt> {
         let variant = |bytes| postcard::from_bytes::<u32>(bytes);
         let nesting = encode(&make::restart_limit(0, make::worker("", "")));
         if variant(&self.0) == variant(&nesting) {
@@ -126,6 +129,6 @@ mod tests {
     #[test]
     fn endlessly_nested_error_is_refused_unread() {
         let variant = encode(&make::restart_limit(0, make::worker("", "")))[0];
-        assert!(Failure(vec![variant; 1 << 20]).open().is_err());
+        assert!(EncodedError(vec![variant; 1 << 20]).decode().is_err());
     }
 }

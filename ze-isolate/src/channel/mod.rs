@@ -4,23 +4,26 @@
 //! The worker trusts the application. The application trusts nothing here: it holds references only
 //! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
 
-mod glance;
 mod launch;
 mod message;
+mod poll_results;
 mod ring;
 mod shared;
-mod slot;
 mod spin;
+mod thread_status;
 
-pub use glance::Glances;
 pub use launch::FlatLaunch;
-pub use message::{Aside, Failure, Invocation, Notice, Order, REFUSED_FUNCTION, decode, encode};
+pub use message::{
+    ControlMessage, EncodedError, HostMessage, Invocation, REFUSED_FUNCTION, WorkerMessage, decode,
+    encode,
+};
+pub use poll_results::PollResults;
 pub use ring::{Reader, Writer};
-pub use shared::{Direction, GREETING, Header, Shared};
-pub use slot::{Slot, Snapshot};
+pub use shared::{Direction, Header, SharedMemory, VERSION};
 pub use spin::Spinner;
+pub use thread_status::{ThreadSnapshot, ThreadStatus};
 
-pub use crate::os::epitaph::{Ending, Epitaph};
+pub use crate::os::crash_record::{CrashRecord, ExitReason};
 
 /// What the worker has written makes no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

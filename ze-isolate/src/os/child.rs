@@ -8,11 +8,11 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 const PEEK: WaitIdOptions = WaitIdOptions::NOHANG.union(WaitIdOptions::NOWAIT);
-const PEEK_END: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
+const PEEK_EXIT: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum ExitStatus {
     Exited(i32),
     Killed(i32),
     /// Somebody else reaped it.
@@ -30,12 +30,13 @@ pub struct Child {
 impl Child {
     /// Also returns the pipes from the child's standard output and error.
     pub fn spawn(mut command: Command, stdin: OwnedFd) -> io::Result<(Self, [OwnedFd; 2])> {
-        let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
+        let ((stdout, child_stdout), (stderr, child_stderr)) = (io::pipe()?, io::pipe()?);
         command.stdin(Stdio::from(stdin));
-        let pid = Pid::from_child(&command.stdout(its_stdout).stderr(its_stderr).spawn()?);
+        let pid = Pid::from_child(&command.stdout(child_stdout).stderr(child_stderr).spawn()?);
         let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok();
         // Linux 5.3 makes one, but can't wait for it. Nor can anyone if the id is a stranger's by now.
-        let pidfd = pidfd.filter(|it| process::waitid(WaitId::PidFd(it.as_fd()), PEEK_END).is_ok());
+        let pidfd =
+            pidfd.filter(|it| process::waitid(WaitId::PidFd(it.as_fd()), PEEK_EXIT).is_ok());
         Ok((Self { pid, pidfd }, [stdout.into(), stderr.into()]))
     }
 
@@ -44,22 +45,22 @@ impl Child {
     }
 
     /// Becomes readable when the process has ended.
-    pub fn end(&self) -> Option<BorrowedFd<'_>> {
+    pub fn pidfd(&self) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
     /// How the process ended, or `None` while it lives. This doesn't reap it.
-    pub fn status(&self) -> Option<Status> {
-        let Ok(status) = process::waitid(self.target(), PEEK_END) else {
-            return Some(Status::Unknown);
+    pub fn status(&self) -> Option<ExitStatus> {
+        let Ok(status) = process::waitid(self.target(), PEEK_EXIT) else {
+            return Some(ExitStatus::Unknown);
         };
         let status = status?;
-        let killed = status.terminating_signal().map(Status::Killed);
-        killed.or(status.exit_status().map(Status::Exited))
+        let killed = status.terminating_signal().map(ExitStatus::Killed);
+        killed.or(status.exit_status().map(ExitStatus::Exited))
     }
 
     /// Whether a debugger has stopped the process.
-    pub fn is_held_by_debugger(&self) -> bool {
+    pub fn is_stopped_by_debugger(&self) -> bool {
         let stat = std::fs::read(format!("/proc/{}/stat", self.id())).unwrap_or_default();
         let after_name = stat.rsplit(|&byte| byte == b')').next();
         after_name.is_some_and(|rest| rest.starts_with(b" t"))
@@ -69,7 +70,7 @@ impl Child {
     ///
     /// Ctrl-Z reaches the whole group. An application that handles it, or that a debugger resumes,
     /// would otherwise run on without its worker.
-    pub fn undo_terminal_stop(&self) {
+    pub fn resume_after_terminal_stop(&self) {
         let stopped = process::waitid(self.target(), PEEK | WaitIdOptions::STOPPED);
         let signal = stopped.ok().flatten().and_then(|it| it.stopping_signal());
         if signal.is_some_and(|signal| signal != libc::SIGSTOP) {
@@ -91,7 +92,7 @@ impl Child {
     }
 
     fn target(&self) -> WaitId<'_> {
-        self.end().map_or(WaitId::Pid(self.pid), WaitId::PidFd)
+        self.pidfd().map_or(WaitId::Pid(self.pid), WaitId::PidFd)
     }
 }
 

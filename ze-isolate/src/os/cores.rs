@@ -10,7 +10,7 @@ use rustix::thread::{
 /// Under a seccomp filter it stays. That may kill for the attempt, as systemd's `~@resources` does,
 /// and there is no asking.
 #[cold]
-pub fn change() {
+pub fn move_to_another_core() {
     if secure_computing_mode() != Ok(SecureComputingMode::Disabled) {
         return;
     }
@@ -35,15 +35,15 @@ mod tests {
 
     use super::*;
 
-    fn keeps_its_cores() -> bool {
+    fn keeps_its_affinity() -> bool {
         let before = sched_getaffinity(None).unwrap();
-        change();
+        move_to_another_core();
         sched_getaffinity(None).unwrap() == before
     }
 
     #[test]
     fn thread_moves_and_may_still_use_all_its_cores() {
-        assert!(keeps_its_cores());
+        assert!(keeps_its_affinity());
         let is_filtered = secure_computing_mode() != Ok(SecureComputingMode::Disabled);
         if is_filtered || sched_getaffinity(None).unwrap().count() < 2 {
             let why = "skipped the move to another core: it needs two cores and no seccomp filter";
@@ -52,14 +52,14 @@ mod tests {
         // The scheduler may move the thread too, but only now and then.
         let moves = (0..40).filter(|_| {
             let before = sched_getcpu();
-            change();
+            move_to_another_core();
             sched_getcpu() != before
         });
         assert!(moves.count() > 20);
     }
 
     #[test]
-    fn filter_that_kills_for_a_move_is_never_provoked() {
+    fn affinity_is_left_alone_under_a_seccomp_filter() {
         let filtered = thread::spawn(|| {
             let step = |code: u32, k, jf| sock_filter {
                 code: code as u16,
@@ -82,7 +82,7 @@ mod tests {
             let set =
                 unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
             assert_eq!(set, 0);
-            keeps_its_cores()
+            keeps_its_affinity()
         });
         assert!(filtered.join().unwrap());
     }

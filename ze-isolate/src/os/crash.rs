@@ -1,4 +1,4 @@
-//! Writes a dying worker's [`Epitaph`].
+//! Writes a dying worker's [`CrashRecord`].
 //!
 //! All that runs in a signal handler here allocates nothing and takes no lock, but for the
 //! unwinder's before glibc 2.35. The cause is written first, so it survives if the rest faults or
@@ -9,21 +9,21 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use super::epitaph::{Ending, Epitaph};
-use super::maps::{self, Region};
-use super::{signals, this, unwind};
+use super::crash_record::{CrashRecord, ExitReason};
+use super::maps::{self, MapsEntry};
+use super::{current_process, signals, unwind};
 
 /// The seconds that writing an epitaph may take.
-const DEADLINE: u32 = 3;
+const TIMEOUT_SECONDS: u32 = 3;
 /// A fault this close to the stack pointer is in the stack's guard.
 const GUARD_DISTANCE: u64 = 4096;
 
-static SETTING: OnceLock<Setting> = OnceLock::new();
+static CONFIG: OnceLock<Config> = OnceLock::new();
 /// The first thread to die, or 0.
-static DYING: AtomicU32 = AtomicU32::new(0);
+static CRASHING_THREAD: AtomicU32 = AtomicU32::new(0);
 
-struct Setting {
-    epitaph: &'static Epitaph,
+struct Config {
+    crash_record: &'static CrashRecord,
     core_dumps: bool,
     process: u32,
 }
@@ -34,20 +34,20 @@ unsafe extern "C" {
 
 /// Installs the handlers. It comes before the driver is loaded: Intel's has a SIGSEGV handler of
 /// its own for shared memory, and passes other faults on to the one that it found.
-pub fn install(epitaph: &'static Epitaph, core_dumps: bool) {
-    SETTING.get_or_init(|| Setting {
-        epitaph,
+pub fn install(crash_record: &'static CrashRecord, core_dumps: bool) {
+    CONFIG.get_or_init(|| Config {
+        crash_record,
         core_dumps,
         process: std::process::id(),
     });
     // The unwinder sets itself up on first use, which is not safe in a handler.
     unwind::walk(&mut |_| false);
-    take_signals();
+    install_signal_handlers();
     intercept_exit();
 }
 
-fn take_signals() {
-    for signal in signals::FAULTS.into_iter().chain([probe_signal()]) {
+fn install_signal_handlers() {
+    for signal in signals::FAULTS.into_iter().chain([backtrace_signal()]) {
         // SAFETY: see the top of this module.
         unsafe { signals::handle(signal, libc::SA_ONSTACK | libc::SA_NODEFER, on_signal) };
     }
@@ -56,8 +56,8 @@ fn take_signals() {
 /// Has `exit` end the process before it runs any of the handlers that were registered so far.
 pub fn intercept_exit() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
-        die(Ending::Exit(status), |epitaph| {
-            unwind::walk(&mut |address| epitaph.push_frame(address));
+        record_and_exit(ExitReason::Exit(status), |crash_record| {
+            unwind::walk(&mut |address| crash_record.push_frame(address));
         });
     }
     // SAFETY: the handler ignores its argument.
@@ -65,12 +65,12 @@ pub fn intercept_exit() {
 }
 
 /// Has a thread of this process write down where it is, and end the process.
-pub fn probe(thread: u32) {
+pub fn capture_backtrace(thread: u32) {
     // SAFETY: the signal reaches only this process, which handles it.
-    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, probe_signal()) };
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, backtrace_signal()) };
 }
 
-fn probe_signal() -> c_int {
+fn backtrace_signal() -> c_int {
     libc::SIGRTMAX() - 2
 }
 
@@ -84,50 +84,50 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut
     let (instruction, stack) = context.and_then(unwind::registers).unzip();
     let in_guard = |(address, stack): (u64, u64)| address.abs_diff(stack) < GUARD_DISTANCE;
 
-    let ending = if number == probe_signal() {
-        Ending::Probed
+    let reason = if number == backtrace_signal() {
+        ExitReason::BacktraceRequested
     } else if number == libc::SIGSEGV && address.zip(stack).is_some_and(in_guard) {
-        Ending::StackOverflow
+        ExitReason::StackOverflow
     } else {
-        Ending::Signal {
+        ExitReason::Signal {
             number,
             code,
             address,
         }
     };
-    die(ending, |epitaph| {
+    record_and_exit(reason, |crash_record| {
         // The walk starts in this handler, and what matters starts at the interrupted instruction.
-        let mut awaited = instruction.inspect(|&it| _ = epitaph.push_frame(it));
-        unwind::walk(&mut |address| match awaited {
+        let mut skip_until = instruction.inspect(|&it| _ = crash_record.push_frame(it));
+        unwind::walk(&mut |address| match skip_until {
             Some(_) => {
-                awaited.take_if(|it| *it == address);
+                skip_until.take_if(|it| *it == address);
                 true
             }
-            None => epitaph.push_frame(address),
+            None => crash_record.push_frame(address),
         });
     });
 }
 
 /// Ends the process for this reason, unless another came first. `describe` adds the backtrace.
-pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
+pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) -> ! {
     // A fork of the worker shares its epitaph, but ends as any other process does.
-    let Some(setting) = SETTING.get().filter(|it| it.process == std::process::id()) else {
-        match ending {
-            Ending::Exit(status) => this::leave(status),
-            Ending::Signal { number, .. } => die_of(number),
-            _ => die_of(libc::SIGABRT),
+    let Some(config) = CONFIG.get().filter(|it| it.process == std::process::id()) else {
+        match reason {
+            ExitReason::Exit(status) => current_process::exit_now(status),
+            ExitReason::Signal { number, .. } => exit_with_signal(number),
+            _ => exit_with_signal(libc::SIGABRT),
         }
     };
-    let (epitaph, thread) = (setting.epitaph, this::thread_id());
-    match DYING.compare_exchange(0, thread, SeqCst, SeqCst) {
+    let (crash_record, thread) = (config.crash_record, current_process::thread_id());
+    match CRASHING_THREAD.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
-            epitaph.set_ending(ending, thread);
+            crash_record.set_reason(reason, thread);
             // A driver's handler that led here has blocked its signal, and can't be entered twice.
-            take_signals();
+            install_signal_handlers();
             signals::unblock_all();
             // SAFETY: `alarm` has no preconditions.
-            unsafe { libc::alarm(DEADLINE) };
-            describe(epitaph);
+            unsafe { libc::alarm(TIMEOUT_SECONDS) };
+            describe(crash_record);
         }
         // The unwinder has faulted on a smashed stack. The frames so far still count.
         Err(first) if first == thread => {}
@@ -137,22 +137,23 @@ pub fn die(ending: Ending, describe: impl FnOnce(&Epitaph)) -> ! {
         },
     }
     maps::for_each_line(|line| {
-        let holds_frame = |it: Region<'_>| epitaph.frames().any(|at| it.addresses.contains(&at));
-        if Region::parse(line).is_some_and(holds_frame) {
-            epitaph.maps.push(line);
+        let holds_frame =
+            |it: MapsEntry<'_>| crash_record.frames().any(|at| it.addresses.contains(&at));
+        if MapsEntry::parse(line).is_some_and(holds_frame) {
+            crash_record.maps.push(line);
         }
     });
-    epitaph.seal();
-    if setting.core_dumps {
-        die_of(match ending {
-            Ending::Signal { number, .. } => number,
+    crash_record.mark_complete();
+    if config.core_dumps {
+        exit_with_signal(match reason {
+            ExitReason::Signal { number, .. } => number,
             _ => libc::SIGABRT,
         });
     }
-    this::leave(1)
+    current_process::exit_now(1)
 }
 
-fn die_of(signal: c_int) -> ! {
+fn exit_with_signal(signal: c_int) -> ! {
     signals::unblock_all();
     // SAFETY: these install no handler.
     unsafe {
@@ -160,5 +161,5 @@ fn die_of(signal: c_int) -> ! {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
-    this::leave(1)
+    current_process::exit_now(1)
 }

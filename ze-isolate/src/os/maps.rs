@@ -6,7 +6,7 @@ use rustix::fs::{Mode, OFlags, open};
 
 /// One line of the file.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Region<'a> {
+pub struct MapsEntry<'a> {
     pub addresses: Range<u64>,
     /// Where in its file the region starts.
     pub offset: u64,
@@ -14,7 +14,7 @@ pub struct Region<'a> {
     pub path: &'a [u8],
 }
 
-impl<'a> Region<'a> {
+impl<'a> MapsEntry<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         let hex = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
         let mut fields = line.splitn(6, |&byte| byte == b' ');
@@ -54,11 +54,11 @@ mod tests {
     #[test]
     fn path_keeps_its_spaces() {
         let line = b"7f00-7fff r-xp 00026000 fe:00 1234      /opt/my libs/a.so (deleted)\n";
-        let region = Region {
+        let region = MapsEntry {
             addresses: 0x7f00..0x7fff,
             offset: 0x26000,
             path: b"/opt/my libs/a.so (deleted)",
         };
-        assert_eq!(Region::parse(line), Some(region));
+        assert_eq!(MapsEntry::parse(line), Some(region));
     }
 }

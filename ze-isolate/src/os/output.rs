@@ -10,11 +10,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 /// The bytes of each stream that a report holds.
-const TAIL: usize = 8 << 10;
+const TAIL_LEN: usize = 8 << 10;
 /// What a pipe holds, so that one read takes all that has been written.
-const PIPE: usize = 64 << 10;
+const PIPE_CAPACITY: usize = 64 << 10;
 /// While more than this waits to be passed on, the worker's writes are left to block.
-const BACKLOG: usize = 1 << 20;
+const MAX_BACKLOG: usize = 1 << 20;
 
 /// Has `handler` run when this process exits, or when this library is unloaded.
 pub fn at_exit(handler: extern "C" fn()) {
@@ -54,9 +54,9 @@ impl Relay {
     }
 
     /// What to sleep on until [`pump`](Self::pump) has something to do.
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let state = self.state.lock();
-        let reading = !state.closed && state.unsent.len() < BACKLOG;
+        let reading = !state.closed && state.unsent.len() < MAX_BACKLOG;
         let from = reading.then(|| PollFd::new(&self.from, PollFlags::IN));
         let to = (!state.unsent.is_empty()).then(|| PollFd::new(&self.to, PollFlags::OUT));
         from.into_iter().chain(to)
@@ -64,13 +64,13 @@ impl Relay {
 
     /// Whether the application's own stream is so far behind that it holds the worker up.
     pub fn is_blocked(&self) -> bool {
-        self.state.lock().unsent.len() >= BACKLOG
+        self.state.lock().unsent.len() >= MAX_BACKLOG
     }
 
     /// Moves what can be moved now.
     pub fn pump(&self) {
         let state = &mut *self.state.lock();
-        if state.unsent.len() < BACKLOG {
+        if state.unsent.len() < MAX_BACKLOG {
             self.receive(state);
         }
         self.send(state);
@@ -96,12 +96,14 @@ impl Relay {
 
     fn receive(&self, state: &mut State) {
         state.chunk.clear();
-        state.chunk.reserve(PIPE);
+        state.chunk.reserve(PIPE_CAPACITY);
         let count = rustix::io::read(&self.from, spare_capacity(&mut state.chunk));
         state.closed |= count == Ok(0);
         state.unsent.extend(&state.chunk);
         state.tail.extend(&state.chunk);
-        state.tail.drain(..state.tail.len().saturating_sub(TAIL));
+        state
+            .tail
+            .drain(..state.tail.len().saturating_sub(TAIL_LEN));
     }
 
     fn send(&self, state: &mut State) {

@@ -27,7 +27,7 @@ impl Socket {
         Ok((Self(one), Self(other)))
     }
 
-    pub fn send_greeting(&self, text: &str, files: [BorrowedFd<'_>; 2]) -> io::Result<()> {
+    pub fn send_handshake(&self, text: &str, files: [BorrowedFd<'_>; 2]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); TWO_FILES];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
@@ -37,7 +37,7 @@ impl Socket {
     }
 
     /// Reads the greeting from standard input. It is sent before the worker starts.
-    pub fn receive_greeting() -> Option<(String, Vec<OwnedFd>)> {
+    pub fn receive_handshake() -> Option<(String, Vec<OwnedFd>)> {
         let (mut space, mut text) = ([MaybeUninit::uninit(); TWO_FILES], [0; 128]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
@@ -52,7 +52,7 @@ impl Socket {
 
     /// Wakes the other side. If the socket is full, it has reason enough to wake.
     #[cold]
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         self.send(&[0]);
     }
 
@@ -69,7 +69,7 @@ impl Socket {
     }
 
     /// Takes a ring, if there is one. Returns `false` if the other side is gone.
-    pub fn acknowledge(&self) -> bool {
+    pub fn take_notification(&self) -> bool {
         let received = net::recv(&self.0, &mut [0], RecvFlags::DONTWAIT);
         matches!(received, Ok((1, _)) | Err(Errno::AGAIN | Errno::INTR))
     }

@@ -13,11 +13,13 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use ze_safe::Result;
 use ze_safe::seam::{Pace, Reply, Request, Responder};
 
-use crate::channel::{Order, decode, encode};
-use crate::supervisor::{Expected, Launcher, Link, Role, Supervised, cannot_start, panicked};
+use crate::channel::{HostMessage, decode, encode};
+use crate::supervisor::{
+    Expected, KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error,
+};
 
 /// How long the worker outlives its last build. Starting one costs a driver's start-up.
-const IDLE: Duration = Duration::from_secs(3);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping this ends the worker, even in the middle of a build.
 #[derive(Debug)]
@@ -69,7 +71,7 @@ impl Builds {
             let served = queue.clone();
             if let Err(error) = thread.spawn(move || served.serve()) {
                 drop(state);
-                return queue.main.settle(tag, Err(cannot_start(&error)));
+                return queue.main.complete(tag, Err(start_error(&error)));
             }
             state.has_thread = true;
         }
@@ -85,7 +87,10 @@ impl Drop for Builds {
         }
         let mut state = self.0.state.lock();
         state.closed = true;
-        state.worker.upgrade().inspect(|worker| worker.dismiss());
+        state
+            .worker
+            .upgrade()
+            .inspect(|worker| worker.request_kill(KillReason::NotNeeded));
         self.0.changed.notify_one();
     }
 }
@@ -97,11 +102,12 @@ impl Queue {
         while let Some(job) = self.next(self.state.lock()) {
             // The hook and subscribers are the application's code, and nothing watches this thread.
             let built = panic::catch_unwind(AssertUnwindSafe(|| self.build(&mut worker, &job)));
-            match built.unwrap_or_else(|_| Err(panicked("starts a worker for builds"))) {
+            match built.unwrap_or_else(|_| Err(panic_error("starts a worker for builds"))) {
                 Ok((ref binary, ref log)) => {
-                    self.main.settle(job.tag, Ok(Reply::Binary { binary, log }));
+                    self.main
+                        .complete(job.tag, Ok(Reply::Binary { binary, log }));
                 }
-                Err(error) => self.main.settle(job.tag, Err(error)),
+                Err(error) => self.main.complete(job.tag, Err(error)),
             }
         }
     }
@@ -109,32 +115,32 @@ impl Queue {
     /// The next job, or `None` when it is time for this thread to end.
     fn next(&self, mut state: MutexGuard<'_, State>) -> Option<Job> {
         let idle = |state: &mut State| state.jobs.is_empty() && !state.closed;
-        self.changed.wait_while_for(&mut state, idle, IDLE);
+        self.changed.wait_while_for(&mut state, idle, IDLE_TIMEOUT);
         let wanted = !state.closed && self.main.check().is_ok();
         let job = state.jobs.pop_front().filter(|_| wanted);
         state.has_thread = job.is_some();
         job
     }
 
-    fn build(&self, worker: &mut Option<Supervised>, job: &Job) -> Result<(Vec<u8>, String)> {
+    fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<(Vec<u8>, String)> {
         let worker = match worker.take().filter(|it| it.check().is_ok()) {
             Some(healthy) => worker.insert(healthy),
             None => worker.insert(self.start_worker()?),
         };
         let request = decode(&job.request).expect("`submit` encoded a request");
-        let order = |tag| Order::request(tag, &request, Pace::Async);
-        worker.ask_and_wait(order, Expected::Binary, |reply| match reply {
+        let message = |tag| HostMessage::request(tag, &request, Pace::Async);
+        worker.request_and_wait(message, Expected::Binary, |reply| match reply {
             Reply::Binary { binary, log } => (binary.to_vec(), log.to_owned()),
             _ => unreachable!("the link checks the kind of each reply"),
         })
     }
 
-    fn start_worker(&self) -> Result<Supervised> {
+    fn start_worker(&self) -> Result<WorkerHandle> {
         let worker = self.launcher.start(Role::Builds, Arc::default())?;
         let mut state = self.state.lock();
         state.worker = Arc::downgrade(&worker.link());
         if state.closed {
-            worker.dismiss();
+            worker.request_kill(KillReason::NotNeeded);
         }
         Ok(worker)
     }

@@ -8,7 +8,7 @@ use ze_safe::{DriverChoice, Error, Result, Runtime};
 
 use super::{Builds, Remote};
 use crate::Builder;
-use crate::supervisor::{Launcher, Restarts, Role, forked};
+use crate::supervisor::{Launcher, RestartLimiter, Role, forked_error};
 
 impl Builder {
     /// Starts a worker with the driver in it.
@@ -20,25 +20,19 @@ impl Builder {
     pub fn spawn(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
         let launcher = Launcher::new(self.clone(), Some(driver))?;
-        seam::runtime(Box::new(RemoteConnector::new(launcher)))
+        seam::runtime(Box::new(RemoteConnector {
+            restarts: Mutex::new(RestartLimiter::new(self.restart_limit)),
+            launcher,
+            process: std::process::id(),
+        }))
     }
 }
 
 #[derive(Debug)]
 struct RemoteConnector {
     launcher: Arc<Launcher>,
-    restarts: Mutex<Restarts>,
+    restarts: Mutex<RestartLimiter>,
     process: u32,
-}
-
-impl RemoteConnector {
-    fn new(launcher: Arc<Launcher>) -> Self {
-        Self {
-            restarts: Mutex::new(launcher.restarts()),
-            launcher,
-            process: std::process::id(),
-        }
-    }
 }
 
 // SAFETY: each backend is a new process, whose supervisor reports to `health`.
@@ -46,11 +40,11 @@ unsafe impl Connector for RemoteConnector {
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
         // A recovery would wait for ever for a lock that another thread held at the fork.
         if self.process != std::process::id() {
-            return Err(forked());
+            return Err(forked_error());
         }
         if let Some(last) = after {
-            self.restarts.lock().admit(last)?;
-            self.launcher.learn(last);
+            self.restarts.lock().wait_for_restart(last)?;
+            self.launcher.workarounds.record_failure(last);
         }
         let worker = self.launcher.start(Role::Main, health)?;
         Ok(Box::new(Remote {

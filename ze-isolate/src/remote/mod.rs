@@ -16,12 +16,12 @@ use ze_safe::seam::{
     self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work,
 };
 
-use crate::channel::{FlatLaunch, Order, REFUSED_FUNCTION};
-use crate::supervisor::{Expected, Launcher, Supervised};
+use crate::channel::{FlatLaunch, HostMessage, REFUSED_FUNCTION};
+use crate::supervisor::{Expected, Launcher, WorkerHandle};
 
 #[derive(Debug)]
 struct Remote {
-    worker: Supervised,
+    worker: WorkerHandle,
     builds: Builds,
     launcher: Arc<Launcher>,
 }
@@ -32,13 +32,13 @@ impl Remote {
     #[cold]
     fn check_raw(&self, work: &Work<'_>, function: i64) -> Result<()> {
         let address = seam::anchor().wrapping_add_signed(function as isize);
-        if let Err(error) = self.launcher.locate(address) {
+        if let Err(error) = self.launcher.function_offset(address) {
             let mut work = work.clone();
             if let Op::Raw { function, .. } = &mut work.op {
                 *function = REFUSED_FUNCTION;
             }
             let command = Cow::Owned(Command::Work(work));
-            self.worker.post(&Order::Command(command))?;
+            self.worker.post(&HostMessage::Command(command))?;
             return Err(error);
         }
         self.launcher.expect_output();
@@ -56,26 +56,27 @@ unsafe impl Backend for Remote {
         {
             self.check_raw(work, function)?;
         }
-        self.worker.post(&Order::Command(Cow::Borrowed(command)))
+        self.worker
+            .post(&HostMessage::Command(Cow::Borrowed(command)))
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         self.worker
-            .post(&Order::Launch(FlatLaunch::new(at, launch)))
+            .post(&HostMessage::Launch(FlatLaunch::new(at, launch)))
     }
 
     unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
         if let Request::Compile(_) = request {
             return self.builds.submit(request, responder);
         }
-        let order = |tag| Order::request(tag, request, pace);
+        let message = |tag| HostMessage::request(tag, request, pace);
         let expected = Expected::of(request);
-        self.worker.ask(order, expected, pace, responder);
+        self.worker.request(message, expected, pace, responder);
     }
 
     #[inline]
     unsafe fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
-        (pace != Pace::Async && self.worker.glance(point, inherit)).then_some(Ok(()))
+        (pace != Pace::Async && self.worker.spin_wait(point, inherit)).then_some(Ok(()))
     }
 
     #[inline]

@@ -11,20 +11,22 @@ use object::{NativeEndian, ReadCache};
 use ze_safe::Frame;
 use ze_safe::seam::make;
 
-use crate::channel::{Ending, Epitaph};
-use crate::os::image;
-use crate::os::maps::Region;
+use crate::channel::{CrashRecord, ExitReason};
+use crate::os::executable;
+use crate::os::maps::MapsEntry;
 
 /// How the names start of the frames between a panic or `exit` and the writing of the epitaph.
-const MACHINERY: [&str; 5] = ["ze_isolate::", "std::", "core::", "alloc::", "__rustc::"];
+const RUNTIME_PREFIXES: [&str; 5] = ["ze_isolate::", "std::", "core::", "alloc::", "__rustc::"];
 
-pub fn resolve(epitaph: &Epitaph) -> Vec<Frame> {
-    let addresses: Vec<u64> = epitaph.frames().collect();
+pub fn resolve(crash_record: &CrashRecord) -> Vec<Frame> {
+    let addresses: Vec<u64> = crash_record.frames().collect();
     let unknown = |&address| make::frame("?".into(), address, None);
     let mut frames: Vec<Frame> = addresses.iter().map(unknown).collect();
 
-    let maps = epitaph.maps.to_vec();
-    let regions = maps.split(|&byte| byte == b'\n').filter_map(Region::parse);
+    let maps = crash_record.maps.to_vec();
+    let regions = maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(MapsEntry::parse);
     for region in regions.filter(|region| !region.path.is_empty()) {
         let path = Path::new(OsStr::from_bytes(region.path));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -42,23 +44,25 @@ pub fn resolve(epitaph: &Epitaph) -> Vec<Frame> {
         }
     }
 
-    if let Some((Ending::Panic | Ending::Exit(_), _)) = epitaph.ending() {
-        let first = frames.iter().position(|frame| !is_machinery(frame));
+    if let Some((ExitReason::Panic | ExitReason::Exit(_), _)) = crash_record.reason() {
+        let first = frames.iter().position(|frame| !is_runtime_frame(frame));
         frames.drain(..first.unwrap_or(0));
     }
     frames
 }
 
-fn is_machinery(frame: &Frame) -> bool {
+fn is_runtime_frame(frame: &Frame) -> bool {
     let name = frame.symbol.as_deref().unwrap_or_default();
     let name = name.trim_start_matches('<');
-    MACHINERY.iter().any(|prefix| name.starts_with(prefix))
+    RUNTIME_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 /// The worker names the path, so it may be anything.
 fn open(path: &Path) -> Option<File> {
-    if fs::read_link(image::PATH).is_ok_and(|own| own == path) {
-        return File::open(image::PATH).ok();
+    if fs::read_link(executable::PATH).is_ok_and(|own| own == path) {
+        return File::open(executable::PATH).ok();
     }
     path.is_file().then(|| File::open(path).ok())?
 }

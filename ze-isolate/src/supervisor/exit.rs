@@ -10,7 +10,7 @@ use crate::os::output::{self, Relay};
 
 static LINKS: Mutex<Vec<Weak<Link>>> = Mutex::new(Vec::new());
 
-pub fn remember(link: &Arc<Link>) {
+pub fn register(link: &Arc<Link>) {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| output::at_exit(finish_output));
     let mut links = LINKS.lock();

@@ -11,9 +11,8 @@ use ze_safe::seam::{self, Cache, Health, make};
 use ze_safe::tools::Machine;
 use ze_safe::{DriverChoice, Error, Result};
 
-use super::Restarts;
 use super::workarounds::Workarounds;
-use crate::os::image;
+use crate::os::executable;
 use crate::worker::entry;
 use crate::{Builder, Start};
 
@@ -27,7 +26,7 @@ pub enum Role {
 enum Program {
     /// This executable, with the `argv[0]` that makes it a worker.
     This {
-        marker: String,
+        argv0: String,
     },
     Other(PathBuf),
 }
@@ -37,23 +36,23 @@ pub struct Launcher {
     pub(super) settings: Builder,
     pub(super) driver: Option<DriverChoice>,
     program: Program,
-    failures: AtomicU32,
+    pub(super) failures: AtomicU32,
     /// Whether the workers run code of the user's that may print.
-    pub(super) prints: Arc<AtomicBool>,
-    workarounds: Workarounds,
+    pub(super) may_print: Arc<AtomicBool>,
+    pub workarounds: Workarounds,
 }
 
 impl Launcher {
     pub fn new(settings: Builder, driver: Option<DriverChoice>) -> Result<Arc<Self>> {
-        let program = match (&settings.program, entry::marker()) {
+        let program = match (&settings.program, entry::argv0()) {
             (Some(path), _) => Program::Other(path.clone()),
-            (None, _) if image::is_privileged() => {
+            (None, _) if executable::is_privileged() => {
                 return Err(make::worker(
                     "a setuid or otherwise privileged program can't be its own worker",
                     "give `Builder::worker_program` the full path of the `ze` command",
                 ));
             }
-            (None, Some(marker)) => Program::This { marker },
+            (None, Some(argv0)) => Program::This { argv0 },
             (None, None) => Program::Other("ze".into()),
         };
         Ok(Arc::new(Self {
@@ -62,19 +61,14 @@ impl Launcher {
             driver,
             program,
             failures: AtomicU32::new(0),
-            prints: Arc::new(driver.is_none().into()),
+            may_print: Arc::new(driver.is_none().into()),
         }))
     }
 
     /// Has what the workers print come out before any later answer does. That costs two system
     /// calls for each answer, so it isn't the default.
     pub fn expect_output(&self) {
-        self.prints.store(true, Relaxed);
-    }
-
-    /// Has later workers avoid the failure that ended this one, where a setting does that.
-    pub fn learn(&self, error: &Error) {
-        self.workarounds.learn(error);
+        self.may_print.store(true, Relaxed);
     }
 
     pub fn cache(&self) -> Result<Option<Cache>> {
@@ -84,16 +78,12 @@ impl Launcher {
         })
     }
 
-    pub fn restarts(&self) -> Restarts {
-        Restarts::new(self.settings.budget)
-    }
-
     /// The offset by which a worker finds the function at this address.
-    pub fn locate(&self, function: usize) -> Result<usize> {
+    pub fn function_offset(&self, function: usize) -> Result<usize> {
         let offset = match self.program {
             // An `Op::Raw` counts from the anchor, so `ze-safe` must be in the executable too.
-            Program::This { .. } => image::offset_of(seam::anchor as *const () as usize)
-                .and(image::offset_of(function))
+            Program::This { .. } => executable::offset_of(seam::anchor as *const () as usize)
+                .and(executable::offset_of(function))
                 .ok_or("a function that is linked into the executable, not into a shared library"),
             Program::Other(_) => Err(
                 "this executable as the worker: not `Builder::worker_program`, nor a shared \
@@ -103,19 +93,15 @@ impl Launcher {
         offset.map_err(|needs| make::unsupported("running this function in a worker", needs))
     }
 
-    pub(super) fn count_failure(&self) {
-        self.failures.fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn program(&self) -> PathBuf {
+    fn program(&self) -> PathBuf {
         match &self.program {
-            Program::This { .. } => image::program(),
+            Program::This { .. } => executable::program(),
             Program::Other(path) => path.clone(),
         }
     }
 
     /// Explains why the program did not become a worker.
-    pub(super) fn bad_program(&self, problem: impl std::fmt::Display) -> Error {
+    pub(super) fn program_error(&self, problem: impl std::fmt::Display) -> Error {
         let version = env!("CARGO_PKG_VERSION");
         let help = match self.program {
             Program::This { .. } => "check that /proc is mounted, and that the program can start \
@@ -148,7 +134,7 @@ impl Launcher {
         health.set_variables(start.environment.clone());
         let mut command = Command::new(self.program());
         match &self.program {
-            Program::This { marker } => command.arg0(marker),
+            Program::This { argv0 } => command.arg0(argv0),
             Program::Other(_) => command.arg("worker"),
         };
         command.envs(start.environment);
@@ -157,7 +143,7 @@ impl Launcher {
 }
 
 /// Explains why the system refused something that a worker needs.
-pub fn cannot_start(error: &io::Error) -> Error {
+pub fn start_error(error: &io::Error) -> Error {
     let help = match error.kind() {
         io::ErrorKind::InvalidInput => "remove any NUL from the worker's program and environment",
         _ => "check the limits on processes, open files and memory (`ulimit -a`)",
@@ -166,7 +152,7 @@ pub fn cannot_start(error: &io::Error) -> Error {
 }
 
 /// Explains that a thread of ours, which does `job`, has panicked.
-pub fn panicked(job: &str) -> Error {
+pub fn panic_error(job: &str) -> Error {
     let problem = format!("the thread that {job} panicked");
     make::worker(problem, "see its message on standard error")
 }

@@ -9,14 +9,14 @@ mod exit;
 mod expected;
 mod launcher;
 mod link;
+mod monitor;
 mod outbox;
 mod postmortem;
 mod restarts;
-mod watch;
 mod watchdog;
 mod workarounds;
 
 pub use expected::Expected;
-pub use launcher::{Launcher, Role, cannot_start, panicked};
-pub use link::{Link, Supervised, forked};
-pub use restarts::Restarts;
+pub use launcher::{Launcher, Role, panic_error, start_error};
+pub use link::{KillReason, Link, WorkerHandle, forked_error};
+pub use restarts::RestartLimiter;

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use ze_safe::seam::wake;
 
-use crate::channel::{Corrupt, Order, Writer, encode};
+use crate::channel::{Corrupt, HostMessage, Writer, encode};
 use crate::os::futex;
 
 /// The ring to the worker, and a backlog of what doesn't fit in it. Callers wait for room before
@@ -17,7 +17,7 @@ use crate::os::futex;
 #[derive(Debug)]
 pub struct Outbox {
     /// Whether there is a backlog. It changes only under the lock.
-    congested: AtomicBool,
+    has_backlog: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -34,7 +34,7 @@ struct State {
 impl Outbox {
     pub fn new(writer: Writer) -> Self {
         Self {
-            congested: AtomicBool::new(false),
+            has_backlog: AtomicBool::new(false),
             state: Mutex::new(State {
                 writer,
                 backlog: VecDeque::new(),
@@ -46,22 +46,26 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn send(&self, order: &Order<'_, '_>) -> Result<(), Corrupt> {
+    pub fn send(&self, message: &HostMessage<'_, '_>) -> Result<(), Corrupt> {
         let state = &mut *self.state.lock();
-        if state.backlog.is_empty() && state.writer.try_send(order)? {
-            state.writer.rouse_reader().map(futex::wake);
+        if state.backlog.is_empty() && state.writer.try_send(message)? {
+            state.writer.wake_reader(futex::wake);
             return Ok(());
         }
-        self.defer(state, order)
+        self.push_backlog(state, message)
     }
 
     #[cold]
-    fn defer(&self, state: &mut State, order: &Order<'_, '_>) -> Result<(), Corrupt> {
+    fn push_backlog(
+        &self,
+        state: &mut State,
+        message: &HostMessage<'_, '_>,
+    ) -> Result<(), Corrupt> {
         if !state.closed {
-            state.backlog.push_back(encode(order));
-            if !self.congested.load(Relaxed) {
+            state.backlog.push_back(encode(message));
+            if !self.has_backlog.load(Relaxed) {
                 state.drain()?;
-                self.congested.store(!state.backlog.is_empty(), Relaxed);
+                self.has_backlog.store(!state.backlog.is_empty(), Relaxed);
             }
         }
         Ok(())
@@ -69,7 +73,7 @@ impl Outbox {
 
     #[inline]
     pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
-        if self.congested.load(Relaxed) {
+        if self.has_backlog.load(Relaxed) {
             return self.wait_for_room(waker);
         }
         Poll::Ready(())
@@ -88,28 +92,28 @@ impl Outbox {
 
     /// Moves as much of the backlog into the ring as fits.
     pub fn flush(&self) -> Result<(), Corrupt> {
-        self.relieve(State::drain)
+        self.shrink_backlog(State::drain)
     }
 
     /// Drops the backlog, now and in future.
     pub fn close(&self) {
-        self.relieve(|state| {
+        self.shrink_backlog(|state| {
             state.closed = true;
             state.backlog = VecDeque::new();
         });
     }
 
     /// The worker's position in the ring, if it has orders left to read.
-    pub fn unread_from(&self) -> Result<Option<u64>, Corrupt> {
-        self.state.lock().writer.unread_from()
+    pub fn unread_position(&self) -> Result<Option<u64>, Corrupt> {
+        self.state.lock().writer.unread_position()
     }
 
     /// Shortens the backlog, and wakes those who wait if it is gone.
-    fn relieve<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
+    fn shrink_backlog<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let outcome = shorten(&mut state);
         if state.backlog.is_empty() {
-            self.congested.store(false, Relaxed);
+            self.has_backlog.store(false, Relaxed);
             let waiting = mem::take(&mut state.waiting);
             drop(state);
             waiting.into_iter().for_each(wake);
@@ -122,7 +126,7 @@ impl State {
     fn drain(&mut self) -> Result<(), Corrupt> {
         while let Some(message) = self.backlog.front() {
             self.sent += self.writer.send_some(&message[self.sent..])?;
-            self.writer.rouse_reader().map(futex::wake);
+            self.writer.wake_reader(futex::wake);
             if self.sent < message.len() {
                 break;
             }

@@ -6,19 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use ze_safe::seam::{Activity, make};
 use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 
-use super::link::Verdict;
+use super::link::KillReason;
 use super::watchdog::Hang;
 use super::{Launcher, Link, backtrace};
-use crate::channel::{Corrupt, Ending, Header, Snapshot};
-use crate::os::child::Status;
+use crate::channel::{Corrupt, ExitReason, Header, ThreadSnapshot};
+use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
 
 /// What the supervisor saw.
 #[derive(Debug)]
-pub enum End {
-    Died(Status),
+pub enum Outcome {
+    Died(ExitStatus),
     Hung(Hang),
-    Condemned(Verdict),
+    KillRequested(KillReason),
 }
 
 #[derive(Debug)]
@@ -31,34 +31,38 @@ pub struct Postmortem<'a> {
 
 impl Postmortem<'_> {
     /// The error, and the activity that it struck. `None` if the worker ended as it was told to.
-    pub fn explain(&self, end: End) -> Option<(Error, Activity)> {
-        let (mut error, during) = match (end, self.header.check(), self.header.epitaph.ending()) {
-            (End::Condemned(Verdict::Dismissed), ..) => return None,
-            (End::Condemned(Verdict::Failed(error, during)), ..) => (error, during),
-            (End::Condemned(Verdict::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
+    pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
+        let (mut error, during) = match (
+            outcome,
+            self.header.check(),
+            self.header.crash_record.reason(),
+        ) {
+            (Outcome::KillRequested(KillReason::NotNeeded), ..) => return None,
+            (Outcome::KillRequested(KillReason::Failed(error, during)), ..) => (error, during),
+            (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
                 corruption(corrupt)
             }
-            (End::Died(Status::Exited(status)), _, None) if !self.has_entered() => {
-                let said = self.link.output[1].tail();
-                let said = said.lines().next().unwrap_or("it said nothing");
-                let problem = format!("it exited with status {status}: {said}");
-                (self.launcher.bad_program(problem), Activity::default())
+            (Outcome::Died(ExitStatus::Exited(status)), _, None) if !self.is_initialized() => {
+                let stderr = self.link.output[1].tail();
+                let stderr = stderr.lines().next().unwrap_or("it said nothing");
+                let problem = format!("it exited with status {status}: {stderr}");
+                (self.launcher.program_error(problem), Activity::default())
             }
-            (End::Hung(hang), _, None | Some((Ending::Probed, _))) => {
+            (Outcome::Hung(hang), _, None | Some((ExitReason::BacktraceRequested, _))) => {
                 self.failure(Error::Hung, make::hang(hang.limit), hang.thread)
             }
-            (End::Died(status), _, None) => {
-                let cause = silent_cause(status, || self.oom.has_just_risen());
+            (Outcome::Died(status), _, None) => {
+                let cause = cause_from_status(status, || self.oom.has_just_risen());
                 let thread = match uncaught_fault(&cause) {
-                    Some(_) => self.stranger(),
-                    None => self.busiest(),
+                    Some(_) => self.driver_thread(),
+                    None => self.most_likely_thread(),
                 };
                 self.failure(Error::Crashed, cause, thread)
             }
-            (_, _, Some((ending, thread))) => self.failure(
+            (_, _, Some((reason, thread))) => self.failure(
                 Error::Crashed,
-                self.stated_cause(ending)?,
-                self.culprit(thread),
+                self.recorded_cause(reason)?,
+                self.thread_by_id(thread),
             ),
         };
         if let Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) = &mut error
@@ -69,63 +73,66 @@ impl Postmortem<'_> {
         Some((error, during))
     }
 
-    fn has_entered(&self) -> bool {
-        self.header.entered.load(Relaxed) != 0
+    fn is_initialized(&self) -> bool {
+        self.header.initialized.load(Relaxed) != 0
     }
 
     fn failure(
         &self,
         variant: fn(Arc<CrashReport>) -> Error,
         cause: Cause,
-        thread: Snapshot,
+        thread: ThreadSnapshot,
     ) -> (Error, Activity) {
         let mut report = make::report(cause);
         report.call = thread.function.map(|function| function.name().into());
-        report.backtrace = backtrace::resolve(&self.header.epitaph);
+        report.backtrace = backtrace::resolve(&self.header.crash_record);
         report.diagnoses.extend(uncaught_fault(&report.cause));
         (variant(report.into()), thread.activity)
     }
 
-    fn stated_cause(&self, ending: Ending) -> Option<Cause> {
-        Some(match ending {
-            Ending::Stopped => return None,
-            Ending::Signal {
+    fn recorded_cause(&self, reason: ExitReason) -> Option<Cause> {
+        Some(match reason {
+            ExitReason::Stopped => return None,
+            ExitReason::Signal {
                 number,
                 code,
                 address,
             } => make::signal(number, Some(code), address),
-            Ending::StackOverflow => Cause::StackOverflow,
-            Ending::Exit(status) => make::exit(status),
-            Ending::Panic => {
-                let message = self.header.epitaph.message.to_vec();
+            ExitReason::StackOverflow => Cause::StackOverflow,
+            ExitReason::Exit(status) => make::exit(status),
+            ExitReason::Panic => {
+                let message = self.header.crash_record.message.to_vec();
                 make::panic(String::from_utf8_lossy(&message).into_owned())
             }
-            Ending::Probed => Cause::Unknown,
+            ExitReason::BacktraceRequested => Cause::Unknown,
         })
     }
 
-    fn threads(&self) -> impl Iterator<Item = Snapshot> {
-        self.header.slots.iter().filter_map(|slot| slot.snapshot())
+    fn threads(&self) -> impl Iterator<Item = ThreadSnapshot> {
+        self.header
+            .threads
+            .iter()
+            .filter_map(|status| status.snapshot())
     }
 
     /// What the thread that died was doing.
-    fn culprit(&self, thread: u32) -> Snapshot {
+    fn thread_by_id(&self, thread: u32) -> ThreadSnapshot {
         let ours = self.threads().find(|it| it.thread == thread);
-        ours.unwrap_or_else(|| self.stranger())
+        ours.unwrap_or_else(|| self.driver_thread())
     }
 
     /// Stands for a thread of the driver's own, which was in no call of ours.
-    fn stranger(&self) -> Snapshot {
-        Snapshot {
+    fn driver_thread(&self) -> ThreadSnapshot {
+        ThreadSnapshot {
             function: None,
-            ..self.busiest()
+            ..self.most_likely_thread()
         }
     }
 
     /// The best guess when no thread owns up: one in a driver call, or else with any activity.
-    fn busiest(&self) -> Snapshot {
+    fn most_likely_thread(&self) -> ThreadSnapshot {
         let calling = self.threads().find(|it| it.function.is_some());
-        let busy = calling.or_else(|| self.threads().find(Snapshot::is_busy));
+        let busy = calling.or_else(|| self.threads().find(ThreadSnapshot::is_busy));
         busy.unwrap_or_default()
     }
 }
@@ -137,12 +144,14 @@ fn corruption(Corrupt(detail): Corrupt) -> (Error, Activity) {
 }
 
 /// The cause of a death that left no epitaph.
-fn silent_cause(status: Status, out_of_memory: impl Fn() -> bool) -> Cause {
+fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -> Cause {
     match status {
-        Status::Killed(libc::SIGKILL) | Status::Unknown if out_of_memory() => Cause::OutOfMemory,
-        Status::Killed(number) => make::signal(number, None, None),
-        Status::Exited(status) => make::exit(status),
-        Status::Unknown => Cause::Unknown,
+        ExitStatus::Killed(libc::SIGKILL) | ExitStatus::Unknown if out_of_memory() => {
+            Cause::OutOfMemory
+        }
+        ExitStatus::Killed(number) => make::signal(number, None, None),
+        ExitStatus::Exited(status) => make::exit(status),
+        ExitStatus::Unknown => Cause::Unknown,
     }
 }
 
@@ -163,8 +172,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_sigkill_while_the_kernel_kills_for_memory_is_put_down_to_that() {
-        let cause = |signal, risen| silent_cause(Status::Killed(signal), || risen);
+    fn sigkill_is_out_of_memory_only_if_the_oom_counter_has_risen() {
+        let cause = |signal, risen| cause_from_status(ExitStatus::Killed(signal), || risen);
         assert_eq!(cause(libc::SIGKILL, true), Cause::OutOfMemory);
         assert!(matches!(cause(libc::SIGKILL, false), Cause::Signal { .. }));
         assert!(matches!(cause(libc::SIGTERM, true), Cause::Signal { .. }));

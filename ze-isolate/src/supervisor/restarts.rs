@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use ze_safe::seam::make;
 use ze_safe::{Error, Result};
 
-use crate::builder::Budget;
+use crate::builder::RestartLimit;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-impl Budget {
+impl RestartLimit {
     /// Grows with the square of the share that is used. All the pauses together take at most a third
     /// of the window, so that a loop does run into the limit.
     fn pause(self, used: u32) -> Duration {
@@ -21,27 +21,30 @@ impl Budget {
 }
 
 #[derive(Debug)]
-pub struct Restarts {
-    budget: Budget,
+pub struct RestartLimiter {
+    restart_limit: RestartLimit,
     recent: VecDeque<Instant>,
 }
 
-impl Restarts {
-    pub fn new(budget: Budget) -> Self {
+impl RestartLimiter {
+    pub fn new(restart_limit: RestartLimit) -> Self {
         let recent = VecDeque::new();
-        Self { budget, recent }
+        Self {
+            restart_limit,
+            recent,
+        }
     }
 
     /// Sleeps until the worker that `last` ended may be started again.
-    pub fn admit(&mut self, last: &Error) -> Result<()> {
-        let expired = |at: &mut Instant| at.elapsed() >= self.budget.window;
+    pub fn wait_for_restart(&mut self, last: &Error) -> Result<()> {
+        let expired = |at: &mut Instant| at.elapsed() >= self.restart_limit.window;
         while self.recent.pop_front_if(expired).is_some() {}
         let restarts = self.recent.len() as u32;
-        if restarts >= self.budget.count {
+        if restarts >= self.restart_limit.count {
             tracing::error!(target: "ze_isolate", restarts, "giving up on the worker");
             return Err(make::restart_limit(restarts, last.clone()));
         }
-        let pause = self.budget.pause(restarts);
+        let pause = self.restart_limit.pause(restarts);
         tracing::info!(target: "ze_isolate", restarts, ?pause, "restarting the worker");
         std::thread::sleep(pause);
         self.recent.push_back(Instant::now());
@@ -57,7 +60,7 @@ mod tests {
     fn pauses_start_at_nothing_grow_and_fit_in_the_window() {
         for (count, seconds) in [(1, 1), (20, 60), (1000, 1), (3, u64::MAX)] {
             let window = Duration::from_secs(seconds);
-            let pauses = (0..count).map(|used| Budget { count, window }.pause(used));
+            let pauses = (0..count).map(|used| RestartLimit { count, window }.pause(used));
             let pauses: Vec<_> = pauses.collect();
             assert_eq!(pauses[0], Duration::ZERO);
             assert!(pauses.is_sorted() && pauses.iter().all(|&it| it < LONGEST_PAUSE));

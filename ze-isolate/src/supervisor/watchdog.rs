@@ -8,75 +8,75 @@ use std::time::Duration;
 
 use ze_safe::seam::Verb;
 
-use crate::builder::Limits;
-use crate::channel::Snapshot;
+use crate::builder::Timeouts;
+use crate::channel::ThreadSnapshot;
 
 /// What can be seen of a worker at one moment.
 #[derive(Debug, Default)]
 pub struct Sample {
     /// By slot. The first reads the orders.
-    pub threads: Vec<Option<Snapshot>>,
-    pub unread_from: Option<u64>,
-    pub oldest_unanswered: Option<u64>,
+    pub threads: Vec<Option<ThreadSnapshot>>,
+    pub unread_position: Option<u64>,
+    pub oldest_pending: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hang {
     pub limit: Duration,
-    pub thread: Snapshot,
+    pub thread: ThreadSnapshot,
 }
 
 #[derive(Debug)]
 pub struct Watchdog {
-    limits: Limits,
+    timeouts: Timeouts,
     /// By slot: the time in one call, and the time in one activity with no progress.
-    threads: Vec<[Stillness; 2]>,
+    threads: Vec<[StallTimer; 2]>,
     /// These two catch a worker that claims to be idle while it has something to do, because it is
     /// stopped, or corrupt, or not a worker at all.
-    orders: Stillness,
-    answers: Stillness,
+    unread_messages: StallTimer,
+    pending_requests: StallTimer,
 }
 
 impl Watchdog {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(timeouts: Timeouts) -> Self {
         Self {
-            limits,
+            timeouts,
             threads: Vec::new(),
-            orders: Stillness::default(),
-            answers: Stillness::default(),
+            unread_messages: StallTimer::default(),
+            pending_requests: StallTimer::default(),
         }
     }
 
     /// The time between ticks.
     pub fn period(&self) -> Duration {
-        let Limits { call, build, wait } = self.limits;
+        let Timeouts { call, build, wait } = self.timeouts;
         let shortest = [call, build, wait].into_iter().flatten().min();
         let period = shortest.unwrap_or(Duration::MAX) / 16;
         period.clamp(Duration::from_millis(5), Duration::from_secs(1))
     }
 
-    /// `excused` says whether something outside the worker holds it up.
+    /// `is_blocked_externally` says whether something outside the worker holds it up.
     pub fn tick(
         &mut self,
         sample: &Sample,
         elapsed: Duration,
-        excused: impl FnOnce() -> bool,
+        is_blocked_externally: impl FnOnce() -> bool,
     ) -> Option<Hang> {
-        let all_idle = !sample.threads.iter().flatten().any(Snapshot::is_busy);
-        let owes = sample.unread_from.or(sample.oldest_unanswered).is_some();
-        let step = if (owes || !all_idle) && excused() {
+        let all_idle = !sample.threads.iter().flatten().any(ThreadSnapshot::is_busy);
+        let has_work = sample.unread_position.or(sample.oldest_pending).is_some();
+        let step = if (has_work || !all_idle) && is_blocked_externally() {
             Duration::ZERO
         } else {
             elapsed.min(2 * self.period())
         };
 
         let mut hangs = Vec::new();
-        let mut judge = |clock: &mut Stillness, mark, limit: Option<Duration>, thread| {
-            let still = clock.advance(mark, step);
-            let exceeded = limit.filter(|&limit| still > limit);
+        let mut check = |timer: &mut StallTimer, counters, limit: Option<Duration>, thread| {
+            let stalled = timer.advance(counters, step);
+            let exceeded = limit.filter(|&limit| stalled > limit);
             hangs.extend(exceeded.map(|limit| Hang { limit, thread }));
         };
-        let Limits { call, build, wait } = self.limits;
+        let Timeouts { call, build, wait } = self.timeouts;
         self.threads
             .resize_with(sample.threads.len(), Default::default);
         for (thread, [in_call, in_activity]) in sample.threads.iter().zip(&mut self.threads) {
@@ -89,16 +89,16 @@ impl Watchdog {
                 // One call may outlast the limit for waits, but a loop of calls is a wait.
                 _ => (
                     call,
-                    wait.filter(|_| in_call.mark != Some((thread.steps, thread.calls))),
+                    wait.filter(|_| in_call.counters != Some((thread.steps, thread.calls))),
                 ),
             };
-            judge(
+            check(
                 in_call,
                 Some((thread.steps, thread.calls)),
                 for_call,
                 thread,
             );
-            judge(in_activity, Some((thread.steps, 0)), for_activity, thread);
+            check(in_activity, Some((thread.steps, 0)), for_activity, thread);
         }
 
         let reader = sample
@@ -107,13 +107,18 @@ impl Watchdog {
             .copied()
             .flatten()
             .unwrap_or_default();
-        let unread = sample.unread_from.filter(|_| !reader.is_busy());
-        judge(&mut self.orders, unread.map(|at| (at, 0)), call, reader);
+        let unread = sample.unread_position.filter(|_| !reader.is_busy());
+        check(
+            &mut self.unread_messages,
+            unread.map(|at| (at, 0)),
+            call,
+            reader,
+        );
         let steps = sample.threads.iter().flatten().map(|thread| thread.steps);
         let steps = steps.fold(0, u64::wrapping_add);
-        let unanswered = sample.oldest_unanswered.filter(|_| all_idle);
-        let unanswered = unanswered.map(|tag| (tag, steps));
-        judge(&mut self.answers, unanswered, wait, reader);
+        let pending = sample.oldest_pending.filter(|_| all_idle);
+        let pending = pending.map(|tag| (tag, steps));
+        check(&mut self.pending_requests, pending, wait, reader);
         // A thread that is stuck in the driver may hold a lock that the others are waiting for.
         hangs
             .into_iter()
@@ -123,20 +128,20 @@ impl Watchdog {
 
 /// How long a pair of counters has stood still.
 #[derive(Debug, Default)]
-struct Stillness {
-    mark: Option<(u64, u64)>,
+struct StallTimer {
+    counters: Option<(u64, u64)>,
     time: Duration,
 }
 
-impl Stillness {
-    fn advance(&mut self, mark: Option<(u64, u64)>, step: Duration) -> Duration {
-        let still = mark.is_some() && mark == self.mark;
-        self.time = if still {
+impl StallTimer {
+    fn advance(&mut self, counters: Option<(u64, u64)>, step: Duration) -> Duration {
+        let stalled = counters.is_some() && counters == self.counters;
+        self.time = if stalled {
             self.time + step
         } else {
             Duration::ZERO
         };
-        self.mark = mark;
+        self.counters = counters;
         self.time
     }
 }
@@ -149,7 +154,7 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const LIMITS: Limits = Limits {
+    const TIMEOUTS: Timeouts = Timeouts {
         call: Some(Duration::from_secs(30)),
         build: Some(Duration::from_secs(200)),
         wait: Some(Duration::from_secs(100)),
@@ -157,7 +162,7 @@ mod tests {
 
     /// The limit that is exceeded within 1,000 ticks, each `elapsed` apart, and after how many.
     fn hang(elapsed: Duration, sample: impl Fn(u64) -> Sample) -> Option<(u64, u64)> {
-        let mut watchdog = Watchdog::new(LIMITS);
+        let mut watchdog = Watchdog::new(TIMEOUTS);
         (0..1000).find_map(|tick| {
             let hang = watchdog.tick(&sample(tick), elapsed, || false)?;
             Some((hang.limit.as_secs(), tick))
@@ -165,7 +170,7 @@ mod tests {
     }
 
     fn calling(verb: Verb, calls: u64, steps: u64) -> Sample {
-        let thread = Snapshot {
+        let thread = ThreadSnapshot {
             thread: 1,
             function: Some(Function::zeInit),
             calls,
@@ -206,14 +211,14 @@ mod tests {
     }
 
     #[test]
-    fn idle_worker_that_owes_something_has_hung() {
-        let owing = |unread_from, oldest_unanswered| Sample {
+    fn idle_worker_with_outstanding_work_has_hung() {
+        let with_work = |unread_position, oldest_pending| Sample {
             threads: Vec::new(),
-            unread_from,
-            oldest_unanswered,
+            unread_position,
+            oldest_pending,
         };
-        assert_eq!(hang(SECOND, |_| owing(Some(8), None)), Some((30, 31)));
-        assert_eq!(hang(SECOND, |_| owing(None, Some(1))), Some((100, 101)));
+        assert_eq!(hang(SECOND, |_| with_work(Some(8), None)), Some((30, 31)));
+        assert_eq!(hang(SECOND, |_| with_work(None, Some(1))), Some((100, 101)));
     }
 
     #[test]
@@ -223,8 +228,8 @@ mod tests {
     }
 
     #[test]
-    fn excused_time_does_not_count() {
-        let (mut watchdog, stalled) = (Watchdog::new(LIMITS), calling(Verb::Launch, 1, 1));
+    fn time_spent_blocked_externally_does_not_count() {
+        let (mut watchdog, stalled) = (Watchdog::new(TIMEOUTS), calling(Verb::Launch, 1, 1));
         assert!((0..1000).all(|_| watchdog.tick(&stalled, SECOND, || true).is_none()));
     }
 }

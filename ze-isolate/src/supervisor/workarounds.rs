@@ -27,7 +27,7 @@ impl Workarounds {
     }
 
     /// Takes note of what ended a worker.
-    pub fn learn(&self, error: &Error) {
+    pub fn record_failure(&self, error: &Error) {
         let diagnoses = error.report().into_iter().flat_map(|it| &it.diagnoses);
         self.add(diagnoses.filter_map(Workaround::of));
     }

@@ -11,8 +11,8 @@ use ze_safe::seam::{
 };
 use ze_safe::{DriverChoice, Error, Result};
 
-use super::publisher::{HEALTH, Publisher, report_failure};
-use super::{notices, threads};
+use super::observer::{HEALTH, StatusObserver, report_failure};
+use super::{sender, threads};
 use crate::channel::REFUSED_FUNCTION;
 use crate::os::{crash, stacks};
 
@@ -23,21 +23,21 @@ pub struct Driver {
     requests: Cell<u64>,
     /// The errors that glances had no room to say, by point and `inherit`. The request that follows
     /// a glance gets its error, since the driver may not refuse a second time.
-    unsaid: RefCell<Vec<((Point, bool), Error)>>,
+    unreported_errors: RefCell<Vec<((Point, bool), Error)>>,
 }
 
 impl Driver {
     pub fn open(driver: DriverChoice) -> Result<Self> {
         let mut options = NativeOptions::new(driver);
-        options.observer = Some(&Publisher);
+        options.observer = Some(&StatusObserver);
         let native = Native::open(options, HEALTH.clone())?;
         // Again, to come before the exit handlers that the driver has just registered.
         crash::intercept_exit();
-        stacks::adopt_driver();
+        stacks::install_for_driver();
         Ok(Self {
             native,
             requests: Cell::default(),
-            unsaid: RefCell::default(),
+            unreported_errors: RefCell::default(),
         })
     }
 
@@ -67,37 +67,41 @@ impl Driver {
 
     /// Whether a wait succeeds while this thread can afford to poll.
     #[inline]
-    pub fn has_succeeded(&self, point: Point, inherit: bool) -> bool {
+    pub fn poll_wait(&self, point: Point, inherit: bool) -> bool {
         threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe { self.native.try_wait(point, inherit, Pace::Blocking(None)) };
-        if self.may_start_threads(Verb::Wait) {
-            stacks::offer_to_new_threads();
+        if self.should_scan_threads(Verb::Wait) {
+            stacks::install_on_new_threads();
         }
         report_failure();
-        let note = |error| self.unsaid.borrow_mut().push(((point, inherit), error));
-        outcome.is_some_and(|it| it.map_err(note).is_ok())
+        let keep_error = |error| {
+            self.unreported_errors
+                .borrow_mut()
+                .push(((point, inherit), error))
+        };
+        outcome.is_some_and(|it| it.map_err(keep_error).is_ok())
     }
 
     #[inline]
-    pub fn request(&self, tag: u64, request: &Request<'_>, urgent: bool) {
+    pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         let activity = request.activity();
         threads::begin(activity);
-        let looks_for_threads = self.may_start_threads(activity.verb);
-        if let Some(error) = self.take_unsaid(request) {
-            return notices::answer(tag, Err(error));
+        let scans_threads = self.should_scan_threads(activity.verb);
+        if let Some(error) = self.take_unreported_error(request) {
+            return sender::reply(tag, Err(error));
         }
-        let pace = if urgent {
+        let pace = if blocking {
             Pace::Blocking(None)
         } else {
             Pace::Async
         };
         let responder: Responder = Box::new(move |result| {
-            if looks_for_threads {
-                stacks::offer_to_new_threads();
+            if scans_threads {
+                stacks::install_on_new_threads();
             }
             report_failure();
-            notices::answer(tag, result);
+            sender::reply(tag, result);
         });
         // SAFETY: as in `post`.
         unsafe { self.native.request(request, pace, responder) };
@@ -105,21 +109,21 @@ impl Driver {
     }
 
     #[inline]
-    fn take_unsaid(&self, request: &Request<'_>) -> Option<Error> {
+    fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {
         let &Request::Wait { point, inherit } = request else {
             return None;
         };
-        let mut unsaid = self.unsaid.borrow_mut();
-        let place = unsaid
+        let mut unreported_errors = self.unreported_errors.borrow_mut();
+        let index = unreported_errors
             .iter()
             .position(|(wait, _)| *wait == (point, inherit))?;
-        Some(unsaid.swap_remove(place).1)
+        Some(unreported_errors.swap_remove(index).1)
     }
 
     /// A driver starts its threads as objects are created, or first used. So this counts a request,
     /// and says yes to a creation and ever more seldom after it.
     #[inline]
-    fn may_start_threads(&self, verb: Verb) -> bool {
+    fn should_scan_threads(&self, verb: Verb) -> bool {
         self.requests.update(|count| match verb {
             Verb::CreateContext | Verb::CreateTimeline | Verb::Load => 1,
             _ => count + 1,

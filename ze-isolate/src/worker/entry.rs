@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::os::image;
+use crate::os::executable;
 
 type Constructor = unsafe extern "C" fn(c_int, *const *const c_char);
 
@@ -22,11 +22,12 @@ static CONSTRUCTOR: Constructor = enter;
 ///
 /// A variable would reach grandchildren too. The offset tells this copy of the crate from any other
 /// version in the same executable.
-pub fn marker() -> Option<String> {
+pub fn argv0() -> Option<String> {
     // SAFETY: the static is initialised. Reading it keeps it in the link, and gives the one address
     // of a function that may have been instantiated twice.
     let constructor = unsafe { (&raw const CONSTRUCTOR).read_volatile() };
-    let offset = image::offset_of(constructor as usize).filter(|_| image::has_interpreter())?;
+    let offset =
+        executable::offset_of(constructor as usize).filter(|_| executable::has_interpreter())?;
     Some(format!("{PREFIX}{offset:x}"))
 }
 
@@ -38,7 +39,7 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char) {
     }
     // SAFETY: there is one argument, which is a C string.
     let name = unsafe { CStr::from_ptr(*arguments) }.to_bytes();
-    if !name.starts_with(PREFIX.as_bytes()) || marker().is_none_or(|it| it.as_bytes() != name) {
+    if !name.starts_with(PREFIX.as_bytes()) || argv0().is_none_or(|it| it.as_bytes() != name) {
         return;
     }
     super::serve()

@@ -11,9 +11,9 @@ use serde::de::DeserializeOwned;
 use ze_safe::seam::{Activity, Reply, Verb, make};
 use ze_safe::{Error, Result};
 
-use super::{notices, panics, threads};
+use super::{panics, sender, threads};
 use crate::channel::Invocation;
-use crate::os::image;
+use crate::os::executable;
 
 /// Takes a function and its encoded argument, and returns its encoded result.
 pub type Trampoline = unsafe fn(*const (), &[u8]) -> Result<Vec<u8>>;
@@ -27,25 +27,25 @@ where
 {
     // SAFETY: the caller's promise.
     let function = unsafe { transmute::<*const (), fn(A) -> R>(function) };
-    let argument = postcard::from_bytes(argument).map_err(cannot_cross::<A>)?;
-    postcard::to_stdvec(&function(argument)).map_err(cannot_cross::<R>)
+    let argument = postcard::from_bytes(argument).map_err(serialization_error::<A>)?;
+    postcard::to_stdvec(&function(argument)).map_err(serialization_error::<R>)
 }
 
 pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
     threads::begin(Activity::of(Verb::Raw));
-    let trampoline = image::function_at(invocation.trampoline);
-    let function = image::function_at(invocation.function);
+    let trampoline = executable::function_at(invocation.trampoline);
+    let function = executable::function_at(invocation.function);
     // SAFETY: the application runs this same file, in which it took the offsets of a function and of
     // the trampoline for that function's type.
-    let result = panics::lenient(|| unsafe {
+    let result = panics::run_user_code(|| unsafe {
         transmute::<*const (), Trampoline>(trampoline)(function, invocation.argument)
     });
     let _ = std::io::stdout().flush();
     let result = result.as_deref().map(Reply::Bytes);
-    notices::answer(tag, result.map_err(Clone::clone));
+    sender::reply(tag, result.map_err(Clone::clone));
 }
 
-pub fn cannot_cross<T>(error: postcard::Error) -> Error {
+pub fn serialization_error<T>(error: postcard::Error) -> Error {
     make::invalid(
         format!(
             "a `{}` can't go to or from a worker: {error}",

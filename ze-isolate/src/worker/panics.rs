@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::channel::Ending;
+use crate::channel::ExitReason;
 use crate::os::{crash, unwind};
 
 /// Whether a function of the user's is running, which may catch its panics and those of its threads.
-static LENIENT: AtomicBool = AtomicBool::new(false);
+static IN_USER_CODE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static LAST: RefCell<Panic> = RefCell::default();
@@ -22,10 +22,12 @@ struct Panic {
 }
 
 impl Panic {
-    fn die(&self) -> ! {
-        crash::die(Ending::Panic, |epitaph| {
-            epitaph.message.push(self.message.as_bytes());
-            self.frames.iter().all(|&frame| epitaph.push_frame(frame));
+    fn record_and_exit(&self) -> ! {
+        crash::record_and_exit(ExitReason::Panic, |crash_record| {
+            crash_record.message.push(self.message.as_bytes());
+            self.frames
+                .iter()
+                .all(|&frame| crash_record.push_frame(frame));
         })
     }
 }
@@ -44,8 +46,8 @@ pub fn install() {
             panic.frames.push(address);
             panic.frames.len() < 256
         });
-        if cfg!(panic = "abort") || !LENIENT.load(Relaxed) {
-            panic.die();
+        if cfg!(panic = "abort") || !IN_USER_CODE.load(Relaxed) {
+            panic.record_and_exit();
         }
         // If it ends in an abort, or on another thread, this is all that tells why.
         let _ = writeln!(io::stderr(), "panic in a worker: {}", panic.message);
@@ -54,9 +56,9 @@ pub fn install() {
 }
 
 /// Runs the user's code, in which only a panic that comes all the way out ends the worker.
-pub fn lenient<T>(function: impl FnOnce() -> T) -> T {
-    LENIENT.store(true, Relaxed);
+pub fn run_user_code<T>(function: impl FnOnce() -> T) -> T {
+    IN_USER_CODE.store(true, Relaxed);
     let outcome = panic::catch_unwind(AssertUnwindSafe(function));
-    LENIENT.store(false, Relaxed);
-    outcome.unwrap_or_else(|_| LAST.take().die())
+    IN_USER_CODE.store(false, Relaxed);
+    outcome.unwrap_or_else(|_| LAST.take().record_and_exit())
 }

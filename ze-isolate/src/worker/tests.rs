@@ -4,7 +4,7 @@ use serde::Serialize;
 use ze_safe::seam::{Reply, make};
 use ze_safe::{Cause, Error, Result};
 
-use super::notices;
+use super::sender;
 use crate::call;
 
 /// The tag of the first request after the start.
@@ -37,20 +37,20 @@ fn corruption(result: Result<()>) -> String {
 }
 
 #[test]
-fn answer_to_no_request_is_corruption() {
-    let result = call(|()| notices::answer(77, Ok(Reply::Done)), ());
+fn reply_to_no_request_is_corruption() {
+    let result = call(|()| sender::reply(77, Ok(Reply::Done)), ());
     assert!(corruption(result).contains("never made"));
 }
 
 #[test]
-fn answer_of_the_wrong_kind_is_corruption() {
-    let result = call(|()| notices::answer(TAG, Ok(Reply::Reached(true))), ());
+fn reply_of_the_wrong_kind_is_corruption() {
+    let result = call(|()| sender::reply(TAG, Ok(Reply::Reached(true))), ());
     assert!(corruption(result).contains("doesn't fit"));
 }
 
 #[test]
 fn nested_error_is_corruption() {
-    let nest = |()| notices::answer(TAG, Err(make::restart_limit(1, make::worker("", ""))));
+    let nest = |()| sender::reply(TAG, Err(make::restart_limit(1, make::worker("", ""))));
     assert!(corruption(call(nest, ())).contains("no worker has"));
 }
 
@@ -64,7 +64,7 @@ fn random_messages_give_typed_errors() {
         let most = [1, 3, 255][random.usize(..3)];
         bytes.extend((0..random.usize(..200)).map(|_| random.u8(..=most)));
         let send = |bytes| {
-            notices::send(&Verbatim(bytes));
+            sender::send(&Verbatim(bytes));
             7u32
         };
         assert!(call(send, bytes.clone()).is_err(), "{bytes:?}");
@@ -74,12 +74,12 @@ fn random_messages_give_typed_errors() {
 #[test]
 #[cfg(feature = "cpu")]
 #[allow(unsafe_code, reason = "a raw function runs in the driver's worker")]
-fn endless_message_is_cut_off_where_no_long_one_is_due() {
+fn oversized_message_is_corruption_unless_a_long_reply_is_expected() {
     let builder = crate::Builder::new().driver(ze_safe::DriverChoice::Cpu);
     let device = builder.spawn().unwrap().default_device().unwrap();
     let stream = device.context().unwrap().stream().unwrap();
     let flood = |_: &ze_safe::raw::RawCall<'_>| {
-        notices::answer(77, Ok(Reply::Bytes(&vec![0; 80 << 20])));
+        sender::reply(77, Ok(Reply::Bytes(&vec![0; 80 << 20])));
         Ok(())
     };
     // SAFETY: the function uses nothing that it is given.

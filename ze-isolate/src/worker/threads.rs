@@ -5,31 +5,35 @@ use std::sync::OnceLock;
 
 use ze_safe::seam::Activity;
 
-use crate::channel::{Header, Slot};
+use crate::channel::{Header, ThreadStatus};
+use crate::os::current_process;
 use crate::os::stacks::SignalStack;
-use crate::os::this;
 
 static HEADER: OnceLock<&'static Header> = OnceLock::new();
 
 thread_local! {
     /// Has no destructor, so that reaching it is one load.
-    static SLOT: Cell<Option<&'static Slot>> = const { Cell::new(None) };
-    static TENANCY: OnceCell<Tenancy> = const { OnceCell::new() };
+    static STATUS: Cell<Option<&'static ThreadStatus>> = const { Cell::new(None) };
+    static REGISTRATION: OnceCell<Registration> = const { OnceCell::new() };
 }
 
 /// What a thread gives back when it ends.
-struct Tenancy {
-    slot: &'static Slot,
+struct Registration {
+    status: &'static ThreadStatus,
     _stack: Option<SignalStack>,
 }
 
-impl Drop for Tenancy {
+impl Drop for Registration {
     fn drop(&mut self) {
         // A thread that is still in a call is inside `exit`, which runs its destructors before the
         // handler that reports it.
-        if self.slot.snapshot().is_none_or(|it| it.function.is_none()) {
-            SLOT.set(None);
-            self.slot.release();
+        if self
+            .status
+            .snapshot()
+            .is_none_or(|it| it.function.is_none())
+        {
+            STATUS.set(None);
+            self.status.release();
         }
     }
 }
@@ -37,37 +41,41 @@ impl Drop for Tenancy {
 /// Gives this thread the first slot, for good.
 pub fn install(header: &'static Header) {
     HEADER.get_or_init(|| header);
-    SLOT.set(claim());
+    STATUS.set(claim());
     std::mem::forget(SignalStack::install());
 }
 
 /// Says what this thread works on from now on.
 #[inline]
 pub fn begin(activity: Activity) {
-    with_slot(|slot| slot.begin(activity));
+    with_status(|status| status.begin(activity));
 }
 
 /// What this thread works on.
 pub fn activity() -> Activity {
-    let snapshot = SLOT.get().and_then(Slot::snapshot);
+    let snapshot = STATUS.get().and_then(ThreadStatus::snapshot);
     snapshot.unwrap_or_default().activity
 }
 
-fn claim() -> Option<&'static Slot> {
-    let thread = this::thread_id();
-    HEADER.wait().slots.iter().find(|slot| slot.claim(thread))
+fn claim() -> Option<&'static ThreadStatus> {
+    let thread = current_process::thread_id();
+    HEADER
+        .wait()
+        .threads
+        .iter()
+        .find(|status| status.claim(thread))
 }
 
 #[inline]
-pub fn with_slot(update: impl FnOnce(&Slot)) {
-    SLOT.get().map(update);
+pub fn with_status(update: impl FnOnce(&ThreadStatus)) {
+    STATUS.get().map(update);
 }
 
 /// Gives this thread a slot and a signal stack, until it ends.
 pub fn register() {
-    if let Some(slot) = claim() {
-        SLOT.set(Some(slot));
+    if let Some(status) = claim() {
+        STATUS.set(Some(status));
         let _stack = SignalStack::install();
-        TENANCY.with(|tenancy| drop(tenancy.set(Tenancy { slot, _stack })));
+        REGISTRATION.with(|registration| drop(registration.set(Registration { status, _stack })));
     }
 }

@@ -80,7 +80,7 @@ fn program_run_through_the_dynamic_linker_uses_ze_worker() {
 }
 
 #[test]
-fn other_program_serves_a_runtime_but_none_of_this_ones_functions() {
+fn other_worker_program_supports_a_runtime_but_not_function_calls() {
     let builder = ze_isolate::Builder::new().worker_program(HOST);
     assert!(matches!(
         builder.spawn_worker(),
@@ -121,7 +121,7 @@ fn file_that_a_shared_library_opens_while_loading_stays_open_in_a_worker() {
 }
 
 #[test]
-fn serve_closes_nothing_in_a_process_that_is_no_worker() {
+fn serve_closes_nothing_in_a_process_that_is_not_a_worker() {
     let folder = tempfile::tempdir().unwrap();
     let mut host = Command::new(HOST);
     let output = host.arg("worker").envs(logger(folder.path())).output();
@@ -152,7 +152,7 @@ fn static_program_uses_ze_worker() {
 }
 
 #[test]
-fn privileged_program_is_no_worker_but_can_name_one() {
+fn privileged_program_cannot_be_a_worker_but_can_use_another() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     if folder.path().metadata().unwrap().uid() != 0 {
         return skip("only root can give a program to another group");

@@ -21,22 +21,22 @@ pub use reader::Reader;
 pub use writer::Writer;
 use ze_safe::seam::CHUNK;
 
-use super::shared::{CAPACITY, Control, Direction, Shared};
+use super::shared::{CAPACITY, Direction, RingControl, SharedMemory};
 
 /// The most bytes in a record: a chunk of a transfer, and what describes it.
-const RECORD: usize = CHUNK + 4096;
+const MAX_RECORD_LEN: usize = CHUNK + 4096;
 const WORD: usize = size_of::<u64>();
 
 /// One end's private position in a ring. It only grows, by whole words.
 #[derive(Debug)]
 struct Cursor {
-    shared: Arc<Shared>,
+    shared: Arc<SharedMemory>,
     direction: Direction,
     position: u64,
 }
 
 impl Cursor {
-    fn new(shared: Arc<Shared>, direction: Direction) -> Self {
+    fn new(shared: Arc<SharedMemory>, direction: Direction) -> Self {
         Self {
             shared,
             direction,
@@ -45,7 +45,7 @@ impl Cursor {
     }
 
     #[inline]
-    fn control(&self) -> &Control {
+    fn control(&self) -> &RingControl {
         self.shared.control(self.direction)
     }
 
@@ -55,7 +55,7 @@ impl Cursor {
         unsafe { AtomicU64::from_ptr(self.shared.at(self.direction, position).cast()) }
     }
 
-    /// The bytes of the record here. At least `RECORD` of them are mapped.
+    /// The bytes of the record here. At least `MAX_RECORD_LEN` of them are mapped.
     #[inline]
     fn bytes(&self) -> *mut u8 {
         self.shared.at(self.direction, self.position + WORD as u64)
@@ -89,6 +89,6 @@ impl Record {
             len: (word as u32 >> 2) as usize,
             last: word & 2 != 0,
         };
-        (record.len <= RECORD && record.to_word(position) == word).then_some(record)
+        (record.len <= MAX_RECORD_LEN && record.to_word(position) == word).then_some(record)
     }
 }

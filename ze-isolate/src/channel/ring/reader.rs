@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
 use super::{Cursor, Record};
-use crate::channel::{Corrupt, Direction, Shared};
+use crate::channel::{Corrupt, Direction, SharedMemory};
 
 #[derive(Debug)]
 pub struct Reader(Cursor);
 
 impl Reader {
-    pub fn new(shared: Arc<Shared>, direction: Direction) -> Self {
+    pub fn new(shared: Arc<SharedMemory>, direction: Direction) -> Self {
         Self(Cursor::new(shared, direction))
     }
 
@@ -49,7 +49,7 @@ impl Reader {
     #[inline]
     pub fn copy(&self, record: Record, message: &mut Vec<u8>) {
         message.reserve(record.len);
-        // SAFETY: a record has at most `RECORD` bytes, which are mapped, and `reserve` has made room
+        // SAFETY: a record has at most `MAX_RECORD_LEN` bytes, which are mapped, and `reserve` has made room
         // for them. If the other process writes meanwhile, the copy is wrong but still initialised.
         unsafe {
             let target = message.as_mut_ptr().add(message.len());
@@ -78,32 +78,35 @@ impl Reader {
 
     /// If the writer has to be woken for the room that was made, lowers its flag and returns it.
     ///
-    /// This takes no fence, so it may miss a flag that was just raised. After [`doze`](Self::doze)
+    /// This takes no fence, so it may miss a flag that was just raised. After [`prepare_park`](Self::prepare_park)
     /// it doesn't.
     #[inline]
-    pub fn rouse_writer(&self) -> Option<&AtomicU32> {
+    pub fn wake_writer(&self, wake: impl FnOnce(&AtomicU32)) {
         let control = self.0.control();
-        let asleep = &control.writer_asleep.0;
-        let due = asleep.load(Acquire) != 0 && self.0.position >= control.awaited.load(Relaxed);
-        (due && asleep.swap(0, Release) != 0).then_some(asleep)
+        let parked = &control.writer_parked.0;
+        let due =
+            parked.load(Acquire) != 0 && self.0.position >= control.wake_position.load(Relaxed);
+        if due && parked.swap(0, Release) != 0 {
+            wake(parked);
+        }
     }
 
     /// Asks to be woken for the next record. Returns `false` if it has come already.
     #[inline]
-    pub fn doze(&self) -> bool {
-        self.asleep().store(1, Relaxed);
+    pub fn prepare_park(&self) -> bool {
+        self.parked_flag().store(1, Relaxed);
         fence(SeqCst);
         !self.is_ready()
     }
 
     /// Tells the writer that it need not wake anybody.
     #[inline]
-    pub fn attend(&self) {
-        self.asleep().store(0, Relaxed);
+    pub fn cancel_park(&self) {
+        self.parked_flag().store(0, Relaxed);
     }
 
     #[inline]
-    pub fn asleep(&self) -> &AtomicU32 {
-        &self.0.control().reader_asleep.0
+    pub fn parked_flag(&self) -> &AtomicU32 {
+        &self.0.control().reader_parked.0
     }
 }

@@ -6,8 +6,8 @@ use super::*;
 use crate::channel::{decode, encode};
 use crate::os::futex;
 
-fn ring() -> (Arc<Shared>, Writer, Reader) {
-    let (shared, _) = Shared::create().unwrap();
+fn ring() -> (Arc<SharedMemory>, Writer, Reader) {
+    let (shared, _) = SharedMemory::create().unwrap();
     let writer = Writer::new(shared.clone(), Direction::ToWorker);
     let reader = Reader::new(shared.clone(), Direction::ToWorker);
     (shared, writer, reader)
@@ -17,7 +17,7 @@ fn ring() -> (Arc<Shared>, Writer, Reader) {
 fn messages() -> impl Iterator<Item = Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(1);
     (0..2000).map(move |_| {
-        let most = [64, 64, 4096, 3 * RECORD][random.usize(..4)];
+        let most = [64, 64, 4096, 3 * MAX_RECORD_LEN][random.usize(..4)];
         let most = if random.u8(..) == 0 {
             2 * CAPACITY
         } else {
@@ -37,11 +37,11 @@ fn messages_of_any_length_arrive_whole_and_in_order_between_ends_that_sleep() {
             let mut rest = if sent { Vec::new() } else { encode(&message) };
             loop {
                 rest.drain(..writer.send_some(&rest).unwrap());
-                writer.rouse_reader().map(futex::wake);
+                writer.wake_reader(futex::wake);
                 if rest.is_empty() {
                     break;
                 }
-                futex::sleep_while_set(writer.asleep());
+                futex::sleep_while_set(writer.parked_flag());
             }
         }
     });
@@ -54,9 +54,9 @@ fn messages_of_any_length_arrive_whole_and_in_order_between_ends_that_sleep() {
                 if record.last {
                     break;
                 }
-            } else if reader.doze() {
-                reader.rouse_writer().map(futex::wake);
-                futex::sleep_while_set(reader.asleep());
+            } else if reader.prepare_park() {
+                reader.wake_writer(futex::wake);
+                futex::sleep_while_set(reader.parked_flag());
             }
         }
         assert!(decode::<&[u8]>(&message).unwrap() == expected);
@@ -68,10 +68,11 @@ fn messages_of_any_length_arrive_whole_and_in_order_between_ends_that_sleep() {
 fn full_ring_wakes_its_writer_only_when_half_is_free() {
     let (_, mut writer, mut reader) = ring();
     while writer.send_some(&[7; 1016]).unwrap() > 0 {}
-    let mut freed = 0;
-    while reader.rouse_writer().is_none() {
+    let (mut freed, mut woken) = (0, false);
+    while !woken {
         reader.advance(reader.peek().unwrap().unwrap());
         freed += 1024;
+        reader.wake_writer(|_| woken = true);
     }
     assert_eq!(freed, CAPACITY / 2 - 1024);
 }
@@ -80,7 +81,7 @@ fn full_ring_wakes_its_writer_only_when_half_is_free() {
 fn stray_header_is_refused() {
     let (shared, _, reader) = ring();
     let cursor = Cursor::new(shared, Direction::ToWorker);
-    let (len, last) = (RECORD + 1, true);
+    let (len, last) = (MAX_RECORD_LEN + 1, true);
     let too_long = Record { len, last }.to_word(0);
     let misplaced = Record { len: 8, last }.to_word(8);
     for word in [too_long, misplaced, u64::MAX, 2] {
@@ -96,6 +97,6 @@ fn reader_that_claims_an_impossible_position_is_refused() {
     for position in [3, 24, u64::MAX] {
         let control = shared.control(Direction::ToWorker);
         control.consumed.0.store(position, Relaxed);
-        assert!(writer.unread_from().is_err(), "{position}");
+        assert!(writer.unread_position().is_err(), "{position}");
     }
 }

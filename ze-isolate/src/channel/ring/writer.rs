@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, fence};
 use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 
-use super::{CAPACITY, Cursor, RECORD, Record, WORD};
-use crate::channel::{Corrupt, Direction, Shared};
+use super::{CAPACITY, Cursor, MAX_RECORD_LEN, Record, WORD};
+use crate::channel::{Corrupt, Direction, SharedMemory};
 
 #[derive(Debug)]
 pub struct Writer {
@@ -18,7 +18,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, direction: Direction) -> Self {
+    pub fn new(shared: Arc<SharedMemory>, direction: Direction) -> Self {
         Self {
             cursor: Cursor::new(shared, direction),
             consumed: 0,
@@ -29,11 +29,11 @@ impl Writer {
     #[inline]
     pub fn try_send(&mut self, message: &impl Serialize) -> Result<bool, Corrupt> {
         loop {
-            if let Ok(len) = postcard::serialize_with_flavor(message, self.space()) {
+            if let Ok(len) = postcard::serialize_with_flavor(message, self.record_buffer()) {
                 self.publish(Record { len, last: true });
                 return Ok(true);
             }
-            if self.room() == RECORD || !self.refresh()? {
+            if self.room() == MAX_RECORD_LEN || !self.refresh_consumed()? {
                 return Ok(false);
             }
         }
@@ -41,17 +41,21 @@ impl Writer {
 
     /// Sends as much of an encoded message as fits, and returns how much that was.
     ///
-    /// If that isn't all, [`asleep`](Self::asleep) is raised until half of the ring is free, so that
+    /// If that isn't all, [`parked`](Self::parked_flag) is raised until half of the ring is free, so that
     /// the two ends don't take turns record by record.
     pub fn send_some(&mut self, message: &[u8]) -> Result<usize, Corrupt> {
         let mut sent = 0;
         while sent < message.len() {
-            let len = RECORD.min(message.len() - sent);
-            if self.space().try_extend(&message[sent..][..len]).is_ok() {
+            let len = MAX_RECORD_LEN.min(message.len() - sent);
+            if self
+                .record_buffer()
+                .try_extend(&message[sent..][..len])
+                .is_ok()
+            {
                 sent += len;
                 let last = sent == message.len();
                 self.publish(Record { len, last });
-            } else if !self.refresh()? && self.doze()? {
+            } else if !self.refresh_consumed()? && self.prepare_park()? {
                 break;
             }
         }
@@ -60,19 +64,21 @@ impl Writer {
 
     /// If the reader has to be woken for what was sent, lowers its flag and returns it.
     #[inline]
-    pub fn rouse_reader(&self) -> Option<&AtomicU32> {
+    pub fn wake_reader(&self, wake: impl FnOnce(&AtomicU32)) {
         fence(SeqCst);
-        let asleep = &self.cursor.control().reader_asleep.0;
-        (asleep.load(Relaxed) != 0 && asleep.swap(0, Release) != 0).then_some(asleep)
+        let parked = &self.cursor.control().reader_parked.0;
+        if parked.load(Relaxed) != 0 && parked.swap(0, Release) != 0 {
+            wake(parked);
+        }
     }
 
-    pub fn asleep(&self) -> &AtomicU32 {
-        &self.cursor.control().writer_asleep.0
+    pub fn parked_flag(&self) -> &AtomicU32 {
+        &self.cursor.control().writer_parked.0
     }
 
     /// The reader's position, if it has something left to read.
-    pub fn unread_from(&mut self) -> Result<Option<u64>, Corrupt> {
-        self.refresh()?;
+    pub fn unread_position(&mut self) -> Result<Option<u64>, Corrupt> {
+        self.refresh_consumed()?;
         Ok((self.consumed < self.cursor.position).then_some(self.consumed))
     }
 
@@ -80,12 +86,12 @@ impl Writer {
     #[inline]
     fn room(&self) -> usize {
         let used = (self.cursor.position - self.consumed) as usize;
-        CAPACITY.saturating_sub(used + 2 * WORD).min(RECORD)
+        CAPACITY.saturating_sub(used + 2 * WORD).min(MAX_RECORD_LEN)
     }
 
     #[inline]
-    fn space(&mut self) -> Space<'_> {
-        Space {
+    fn record_buffer(&mut self) -> RecordBuffer<'_> {
+        RecordBuffer {
             start: self.cursor.bytes(),
             len: 0,
             room: self.room(),
@@ -104,7 +110,7 @@ impl Writer {
 
     /// Returns whether the reader has moved.
     #[cold]
-    fn refresh(&mut self) -> Result<bool, Corrupt> {
+    fn refresh_consumed(&mut self) -> Result<bool, Corrupt> {
         let consumed = self.cursor.control().consumed.0.load(Acquire);
         let possible = self.consumed..=self.cursor.position;
         if !possible.contains(&consumed) || !consumed.is_multiple_of(WORD as u64) {
@@ -114,25 +120,28 @@ impl Writer {
     }
 
     /// Asks to be woken when half of this full ring is free. Returns `false` if it is already.
-    fn doze(&mut self) -> Result<bool, Corrupt> {
-        let awaited = self.cursor.position - CAPACITY as u64 / 2;
-        self.cursor.control().awaited.store(awaited, Relaxed);
-        self.asleep().store(1, Release);
+    fn prepare_park(&mut self) -> Result<bool, Corrupt> {
+        let wake_position = self.cursor.position - CAPACITY as u64 / 2;
+        self.cursor
+            .control()
+            .wake_position
+            .store(wake_position, Relaxed);
+        self.parked_flag().store(1, Release);
         fence(SeqCst);
-        self.refresh()?;
-        Ok(self.consumed < awaited)
+        self.refresh_consumed()?;
+        Ok(self.consumed < wake_position)
     }
 }
 
 /// The free bytes after the next header. Unlike a slice, it makes no reference to them.
-struct Space<'a> {
+struct RecordBuffer<'a> {
     start: *mut u8,
     len: usize,
     room: usize,
     _writer: &'a mut Writer,
 }
 
-impl Flavor for Space<'_> {
+impl Flavor for RecordBuffer<'_> {
     type Output = usize;
 
     #[inline]
@@ -140,7 +149,7 @@ impl Flavor for Space<'_> {
         if bytes.len() > self.room - self.len {
             return Err(postcard::Error::SerializeBufferFull);
         }
-        // SAFETY: `room` is at most `RECORD`, so the target is mapped while the writer is borrowed.
+        // SAFETY: `room` is at most `MAX_RECORD_LEN`, so the target is mapped while the writer is borrowed.
         // No reference in this process points into a ring that it writes.
         unsafe {
             let target = self.start.add(self.len);

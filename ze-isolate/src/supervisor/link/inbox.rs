@@ -8,32 +8,35 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ze_safe::seam::Reply;
 
-use super::{Expected, Link, Verdict};
-use crate::channel::{Corrupt, Direction, Failure, Notice, Order, Reader, Shared, Spinner, decode};
+use super::{Expected, KillReason, Link};
+use crate::channel::{
+    Corrupt, Direction, EncodedError, HostMessage, Reader, SharedMemory, Spinner, WorkerMessage,
+    decode,
+};
 use crate::os::futex;
 use crate::os::output::Relay;
 
 /// The most bytes in a message with a native binary or the result of a function.
-const LONGEST_MESSAGE: usize = u32::MAX as usize;
+const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
 /// The most bytes in any other message. A corrupt worker can't have more than this kept for it.
-const LONGEST_REPLY: usize = 64 << 20;
+const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
 /// The most bytes that are kept for the next message.
-const SPARE: usize = 1 << 20;
+const RETAINED_CAPACITY: usize = 1 << 20;
 
 pub struct Inbox {
     reader: Reader,
     /// A private copy of the message that is arriving.
-    message: Vec<u8>,
+    buffer: Vec<u8>,
     spinner: Spinner,
 }
 
 impl Inbox {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<SharedMemory>) -> Self {
         let reader = Reader::new(shared, Direction::ToApplication);
-        reader.doze();
+        reader.prepare_park();
         Self {
             reader,
-            message: Vec::new(),
+            buffer: Vec::new(),
             spinner: Spinner::new(),
         }
     }
@@ -42,7 +45,7 @@ impl Inbox {
 impl Link {
     /// Delivers all that has arrived.
     pub(in crate::supervisor) fn receive(&self) {
-        self.receive_and_doze(&mut self.inbox.lock());
+        self.receive_until_empty(&mut self.inbox.lock());
     }
 
     pub(in crate::supervisor) fn relay_output(&self) {
@@ -50,52 +53,52 @@ impl Link {
     }
 
     /// Sends an order, and spins for its answer unless another thread is reading the ring.
-    pub(super) fn send_and_listen(&self, order: &Order<'_, '_>, tag: u64) {
+    pub(super) fn send_and_spin(&self, message: &HostMessage<'_, '_>, tag: u64) {
         let Some(mut guard) = self.inbox.try_lock() else {
-            return self.send(order);
+            return self.send(message);
         };
         let Inbox {
             reader,
-            message,
+            buffer,
             spinner,
         } = &mut *guard;
-        reader.attend();
-        self.send(order);
-        spinner.until(|| self.receive_record(reader, message).filter(|&it| it == tag));
-        self.receive_and_doze(&mut guard);
+        reader.cancel_park();
+        self.send(message);
+        spinner.until(|| self.receive_record(reader, buffer).filter(|&it| it == tag));
+        self.receive_until_empty(&mut guard);
     }
 
-    fn receive_and_doze(&self, inbox: &mut Inbox) {
-        let (reader, message) = (&mut inbox.reader, &mut inbox.message);
-        while self.verdict.get().is_none() && (reader.is_ready() || !reader.doze()) {
-            self.receive_record(reader, message);
+    fn receive_until_empty(&self, inbox: &mut Inbox) {
+        let (reader, buffer) = (&mut inbox.reader, &mut inbox.buffer);
+        while self.kill_reason.get().is_none() && (reader.is_ready() || !reader.prepare_park()) {
+            self.receive_record(reader, buffer);
         }
-        reader.rouse_writer().map(futex::wake);
+        reader.wake_writer(futex::wake);
     }
 
     /// Takes one record. Returns the tag that it answered, if any.
     #[inline]
     fn receive_record(&self, reader: &mut Reader, message: &mut Vec<u8>) -> Option<u64> {
         let received = reader.peek().and_then(|record| {
-            let Some(record) = record.filter(|_| self.verdict.get().is_none()) else {
+            let Some(record) = record.filter(|_| self.kill_reason.get().is_none()) else {
                 return Ok(None);
             };
             reader.copy(record, message);
             reader.advance(record);
-            reader.rouse_writer().map(futex::wake);
-            if message.len() > LONGEST_REPLY {
+            reader.wake_writer(futex::wake);
+            if message.len() > MAX_ORDINARY_MESSAGE {
                 self.check_length(message)?;
             }
             if !record.last {
                 return Ok(None);
             }
-            let answered = self.deliver(decode(message)?);
+            let replied_tag = self.deliver(decode(message)?);
             message.clear();
-            message.shrink_to(SPARE);
-            answered
+            message.shrink_to(RETAINED_CAPACITY);
+            replied_tag
         });
         received.unwrap_or_else(|corrupt| {
-            self.condemn(Verdict::Corrupt(corrupt));
+            self.request_kill(KillReason::Corrupt(corrupt));
             None
         })
     }
@@ -104,7 +107,7 @@ impl Link {
     fn check_length(&self, message: &mut Vec<u8>) -> Result<(), Corrupt> {
         let is_long = |it| matches!(it, Expected::Binary | Expected::Bytes(None));
         let expected = self.pending.lock().values().any(|it| is_long(it.expected));
-        if expected && message.len() <= LONGEST_MESSAGE {
+        if expected && message.len() <= MAX_LONG_MESSAGE {
             return Ok(());
         }
         *message = Vec::new();
@@ -112,21 +115,27 @@ impl Link {
     }
 
     #[inline]
-    fn deliver(&self, notice: Notice<'_>) -> Result<Option<u64>, Corrupt> {
-        match notice {
-            Notice::Answer { tag, result } => self.answer(tag, result).map(|()| Some(tag)),
-            Notice::Failed { error, during } => {
-                self.condemn(Verdict::Failed(error.open()?, during));
+    fn deliver(&self, message: WorkerMessage<'_>) -> Result<Option<u64>, Corrupt> {
+        match message {
+            WorkerMessage::Reply { tag, result } => {
+                self.deliver_reply(tag, result).map(|()| Some(tag))
+            }
+            WorkerMessage::Failed { error, during } => {
+                self.request_kill(KillReason::Failed(error.decode()?, during));
                 Ok(None)
             }
         }
     }
 
     #[inline]
-    fn answer(&self, tag: u64, result: Result<Reply<'_>, Failure>) -> Result<(), Corrupt> {
+    fn deliver_reply(
+        &self,
+        tag: u64,
+        result: Result<Reply<'_>, EncodedError>,
+    ) -> Result<(), Corrupt> {
         let result = match result {
             Ok(reply) => Ok(reply),
-            Err(failure) => Err(failure.open()?),
+            Err(failure) => Err(failure.decode()?),
         };
         // A request stays pending until its answer has passed, or it would never get one.
         let mut pending = self.pending.lock();
@@ -137,7 +146,7 @@ impl Link {
         let entry = pending.remove(&tag);
         drop(pending);
 
-        if self.prints.load(Relaxed) {
+        if self.may_print.load(Relaxed) {
             self.relay_output();
         }
         if let Some(entry) = entry {

@@ -21,22 +21,22 @@ use ze_safe::{Error, Result};
 
 use super::Expected;
 use super::outbox::Outbox;
-use crate::channel::{Corrupt, Direction, Order, Shared, Spinner, Writer};
+use crate::channel::{Corrupt, Direction, HostMessage, SharedMemory, Spinner, Writer};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
 
 /// Why a worker that still lives has to go.
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum KillReason {
     Corrupt(Corrupt),
     /// Its backend has failed, during this activity.
     Failed(Error, Activity),
     /// Nobody needs it any more.
-    Dismissed,
+    NotNeeded,
 }
 
-struct Pending {
+struct PendingRequest {
     expected: Expected,
     responder: Responder,
 }
@@ -44,28 +44,28 @@ struct Pending {
 pub struct Link {
     id: u32,
     health: Arc<Health>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedMemory>,
     fork: ForkDetector,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
     next_tag: AtomicU64,
-    pending: Mutex<BTreeMap<u64, Pending>>,
+    pending: Mutex<BTreeMap<u64, PendingRequest>>,
     pub(super) output: [Relay; 2],
     /// Whether a reply has to wait for the output that came before it.
-    prints: Arc<AtomicBool>,
+    may_print: Arc<AtomicBool>,
     pub(super) socket: Socket,
-    pub(super) verdict: OnceLock<Verdict>,
+    pub(super) kill_reason: OnceLock<KillReason>,
     /// Wakes the supervisor's thread when there is a verdict.
-    pub(super) alarm: OwnedFd,
+    pub(super) kill_event: OwnedFd,
 }
 
 impl Link {
     pub(super) fn new(
         id: u32,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedMemory>,
         socket: Socket,
         pipes: [OwnedFd; 2],
-        prints: Arc<AtomicBool>,
+        may_print: Arc<AtomicBool>,
         health: Arc<Health>,
     ) -> io::Result<Self> {
         Ok(Self {
@@ -78,10 +78,10 @@ impl Link {
             next_tag: AtomicU64::new(0),
             pending: Mutex::default(),
             output: Relay::pair(pipes)?,
-            prints,
+            may_print,
             socket,
-            verdict: OnceLock::new(),
-            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            kill_reason: OnceLock::new(),
+            kill_event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
     }
 
@@ -99,20 +99,20 @@ impl Link {
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.fork.has_forked() {
-            self.disown();
+            self.fail_after_fork();
         }
         self.health.check()
     }
 
     #[cold]
-    fn disown(&self) {
-        self.health.fail(forked(), Activity::default());
+    fn fail_after_fork(&self) {
+        self.health.fail(forked_error(), Activity::default());
     }
 
     #[inline]
     pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         if self.fork.has_forked() {
-            self.disown();
+            self.fail_after_fork();
             return Poll::Ready(());
         }
         self.outbox.poll_room(waker)
@@ -120,61 +120,61 @@ impl Link {
 
     /// Sends an order that has no answer.
     #[inline]
-    pub fn post(&self, order: &Order<'_, '_>) -> Result<()> {
+    pub fn post(&self, message: &HostMessage<'_, '_>) -> Result<()> {
         self.check()?;
-        self.send(order);
+        self.send(message);
         Ok(())
     }
 
-    /// Sends the order that `order` makes of a tag, whose answer goes to `responder`.
+    /// Sends the order that `message` makes of a tag, whose answer goes to `responder`.
     #[inline]
-    pub fn ask<'r, 'a: 'r>(
+    pub fn request<'r, 'a: 'r>(
         &self,
-        order: impl FnOnce(u64) -> Order<'r, 'a>,
+        message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
         expected: Expected,
         pace: Pace,
         responder: Responder,
     ) {
         if let Some(tag) = self.register(expected, responder) {
             match pace {
-                Pace::Blocking(_) => self.send_and_listen(&order(tag), tag),
-                Pace::Async => self.send(&order(tag)),
+                Pace::Blocking(_) => self.send_and_spin(&message(tag), tag),
+                Pace::Async => self.send(&message(tag)),
             }
         }
     }
 
     /// Whether a wait is seen to succeed while this thread can afford to spin.
     #[inline]
-    pub fn glance(&self, point: Point, inherit: bool) -> bool {
+    pub fn spin_wait(&self, point: Point, inherit: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
-        let order = Order::Glance {
+        let message = HostMessage::PollWait {
             tag,
             point,
             inherit,
         };
-        if self.post(&order).is_err() {
+        if self.post(&message).is_err() {
             return false;
         }
-        let (glances, mut spinner) = (&self.shared.header().glances, SPINNER.get());
-        let succeeded = spinner.until(|| glances.get(tag)) == Some(true);
+        let (poll_results, mut spinner) = (&self.shared.header().poll_results, SPINNER.get());
+        let succeeded = spinner.until(|| poll_results.get(tag)) == Some(true);
         SPINNER.set(spinner);
-        if succeeded && self.prints.load(Relaxed) {
+        if succeeded && self.may_print.load(Relaxed) {
             self.relay_output();
         }
         succeeded
     }
 
-    /// Asks, sleeps until the answer comes, and returns what `keep` makes of it.
-    pub fn ask_and_wait<'r, 'a: 'r, T: Send + 'static>(
+    /// Asks, sleeps until the answer comes, and returns what `convert` makes of it.
+    pub fn request_and_wait<'r, 'a: 'r, T: Send + 'static>(
         &self,
-        order: impl FnOnce(u64) -> Order<'r, 'a>,
+        message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
         expected: Expected,
-        keep: fn(Reply<'_>) -> T,
+        convert: fn(Reply<'_>) -> T,
     ) -> Result<T> {
         let (sender, receiver) = mpsc::sync_channel(1);
-        let responder: Responder = Box::new(move |result| drop(sender.send(result.map(keep))));
-        self.ask(order, expected, Pace::Blocking(None), responder);
+        let responder: Responder = Box::new(move |result| drop(sender.send(result.map(convert))));
+        self.request(message, expected, Pace::Blocking(None), responder);
         receiver.recv().expect("every responder is answered")
     }
 
@@ -187,7 +187,7 @@ impl Link {
         match checked.and_then(|pending| self.health.check().map(|()| pending)) {
             Ok(mut pending) => {
                 let tag = self.next_tag.fetch_add(1, Relaxed);
-                let entry = Pending {
+                let entry = PendingRequest {
                     expected,
                     responder,
                 };
@@ -202,25 +202,20 @@ impl Link {
     }
 
     /// Answers a request that another worker has served.
-    pub fn settle(&self, tag: u64, result: Result<Reply<'_>>) {
+    pub fn complete(&self, tag: u64, result: Result<Reply<'_>>) {
         let pending = self.pending.lock().remove(&tag);
         if let Some(pending) = pending {
             (pending.responder)(result);
         }
     }
 
-    /// Kills the worker, and counts that as no failure.
-    pub fn dismiss(&self) {
-        self.condemn(Verdict::Dismissed);
-    }
-
     /// The oldest request that the worker has still to answer.
-    pub(super) fn oldest_unanswered(&self) -> Option<u64> {
+    pub(super) fn oldest_pending(&self) -> Option<u64> {
         let pending = self.pending.lock();
-        let mut owed = pending
+        let mut sent_to_worker = pending
             .iter()
             .filter(|(_, it)| it.expected != Expected::Elsewhere);
-        owed.next().map(|(&tag, _)| tag)
+        sent_to_worker.next().map(|(&tag, _)| tag)
     }
 
     /// Tells the health, and then everyone who waits. Returns the first error.
@@ -236,21 +231,21 @@ impl Link {
 
     /// Has the supervisor's thread end the worker. The first verdict stands.
     #[cold]
-    pub(super) fn condemn(&self, verdict: Verdict) {
-        self.verdict.get_or_init(|| verdict);
-        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    pub fn request_kill(&self, kill_reason: KillReason) {
+        self.kill_reason.get_or_init(|| kill_reason);
+        let _ = rustix::io::write(&self.kill_event, &1u64.to_ne_bytes());
     }
 
     #[inline]
-    fn send(&self, order: &Order<'_, '_>) {
-        if let Err(corrupt) = self.outbox.send(order) {
-            self.condemn(Verdict::Corrupt(corrupt));
+    fn send(&self, message: &HostMessage<'_, '_>) {
+        if let Err(corrupt) = self.outbox.send(message) {
+            self.request_kill(KillReason::Corrupt(corrupt));
         }
     }
 }
 
 /// What a forked child gets from its parent's worker.
-pub fn forked() -> Error {
+pub fn forked_error() -> Error {
     make::worker(
         "the worker belongs to the process that this one was forked from",
         "start a new one after the fork",
@@ -266,15 +261,15 @@ impl fmt::Debug for Link {
 
 /// Owns a worker. Dropping it tells the worker to finish its orders and end, and doesn't wait.
 #[derive(Debug)]
-pub struct Supervised(pub(super) Arc<Link>);
+pub struct WorkerHandle(pub(super) Arc<Link>);
 
-impl Supervised {
+impl WorkerHandle {
     pub fn link(&self) -> Arc<Link> {
         self.0.clone()
     }
 }
 
-impl Deref for Supervised {
+impl Deref for WorkerHandle {
     type Target = Link;
 
     #[inline]
@@ -283,8 +278,8 @@ impl Deref for Supervised {
     }
 }
 
-impl Drop for Supervised {
+impl Drop for WorkerHandle {
     fn drop(&mut self) {
-        let _ = self.post(&Order::Stop);
+        let _ = self.post(&HostMessage::Stop);
     }
 }

@@ -29,23 +29,24 @@ fn assert_same(first: &Error, later: Result<()>) {
 }
 
 #[test]
-fn death_wakes_every_thread_and_future_with_one_error_that_then_sticks() {
-    let rig = Rig::new(faulty("kernel:saxpy=hang"));
-    let x = rig.stream.upload(&[0f32]).unwrap();
-    rig.stream
-        .launch(&rig.saxpy, 1, (1f32, &x, &x, 1u32))
+fn crash_wakes_every_thread_and_future_and_later_calls_get_the_same_error() {
+    let fixture = Fixture::new(faulty("kernel:saxpy=hang"));
+    let x = fixture.stream.upload(&[0f32]).unwrap();
+    fixture
+        .stream
+        .launch(&fixture.saxpy, 1, (1f32, &x, &x, 1u32))
         .unwrap();
 
     let woken = Arc::new(Woken::default());
     let waker = Waker::from(woken.clone());
     let mut task = task::Context::from_waker(&waker);
-    let mut future = pin!(rig.stream.synchronize_async());
+    let mut future = pin!(fixture.stream.synchronize_async());
     assert!(future.as_mut().poll(&mut task).is_pending());
 
     thread::scope(|scope| {
-        let waiters = [(); 8].map(|()| scope.spawn(|| rig.stream.synchronize()));
-        thread::sleep(LIMIT / 20);
-        rig.worker().signal(libc::SIGKILL);
+        let waiters = [(); 8].map(|()| scope.spawn(|| fixture.stream.synchronize()));
+        thread::sleep(TIMEOUT / 20);
+        fixture.worker().signal(libc::SIGKILL);
         eventually(|| woken.0.load(SeqCst));
         let Poll::Ready(Err(first)) = future.poll(&mut task) else {
             panic!("the future was woken for nothing");
@@ -53,35 +54,39 @@ fn death_wakes_every_thread_and_future_with_one_error_that_then_sticks() {
         waiters
             .into_iter()
             .for_each(|it| assert_same(&first, it.join().unwrap()));
-        assert_same(&first, rig.work());
-        assert_same(&first, rig.context.stream().map(drop));
-        assert_same(&first, rig.context.module(&saxpy()).map(drop));
+        assert_same(&first, fixture.work());
+        assert_same(&first, fixture.context.stream().map(drop));
+        assert_same(&first, fixture.context.module(&saxpy()).map(drop));
     });
 }
 
 #[test]
-fn device_lost_in_a_one_way_command_arrives_unasked_and_is_not_hidden_by_the_workers_end() {
-    let rig = Rig::new(faulty(&format!("{LAUNCH}=device_lost")));
-    let (x, worker) = (rig.stream.upload(&[0f32]).unwrap(), rig.worker());
-    rig.stream
-        .launch(&rig.saxpy, 1, (1f32, &x, &x, 1u32))
+fn device_lost_in_a_launch_is_reported_without_a_wait_and_survives_the_workers_exit() {
+    let fixture = Fixture::new(faulty(&format!("{LAUNCH}=device_lost")));
+    let (x, worker) = (fixture.stream.upload(&[0f32]).unwrap(), fixture.worker());
+    fixture
+        .stream
+        .launch(&fixture.saxpy, 1, (1f32, &x, &x, 1u32))
         .unwrap();
     eventually(|| worker.is_gone());
 
-    let first = rig.runtime.health().unwrap_err();
+    let first = fixture.runtime.health().unwrap_err();
     let Error::DeviceLost(report) = &first else {
         panic!("{first}");
     };
     assert_eq!(report.call.as_deref(), Some(LAUNCH));
     assert_eq!(report.during.as_deref(), Some("launch of `saxpy`"));
-    assert_same(&first, rig.work());
-    rig.runtime.recover().unwrap();
-    rig.work().unwrap();
+    assert_same(&first, fixture.work());
+    fixture.runtime.recover().unwrap();
+    fixture.work().unwrap();
 }
 
 #[test]
-fn runtimes_fail_alone() {
-    let (doomed, bystander) = (Rig::new(faulty(&format!("{LAUNCH}=segv"))), Rig::new(cpu()));
-    crashed(doomed.work());
-    bystander.work().unwrap();
+fn crash_in_one_runtime_does_not_affect_another() {
+    let (failing, healthy) = (
+        Fixture::new(faulty(&format!("{LAUNCH}=segv"))),
+        Fixture::new(cpu()),
+    );
+    crashed(failing.work());
+    healthy.work().unwrap();
 }

@@ -8,21 +8,21 @@ use ze_workspace::eventually;
 
 use super::{Retry, Workload};
 
-/// Runs `trouble` beside `threads` workloads, two to a context, and returns how many rounds they have
+/// Runs `inject_faults` beside `threads` workloads, two to a context, and returns how many rounds they have
 /// checked. Each checks one more after the trouble. Trouble is given that count so far, or `None` once
 /// a thread has failed.
-pub fn with_crew(
+pub fn with_workload_threads(
     retry: Retry<'_>,
     threads: usize,
     rng: &mut Rng,
-    trouble: impl FnOnce(&dyn Fn() -> Option<usize>),
+    inject_faults: impl FnOnce(&dyn Fn() -> Option<usize>),
 ) -> usize {
     let contexts: Vec<_> = (0..threads.div_ceil(2)).map(|_| retry.context()).collect();
-    let (over, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let (should_stop, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
     let work = |index: usize, mut rng: Rng| {
         let context = &contexts[index / 2];
         let mut workload = Workload::new(retry, context, rng.fork());
-        while !over.load(Relaxed) {
+        while !should_stop.load(Relaxed) {
             workload.round();
             rounds.fetch_add(1, Relaxed);
             match rng.u8(..100) {
@@ -38,19 +38,21 @@ pub fn with_crew(
             let rng = rng.fork();
             scope.spawn(move || work(index, rng))
         };
-        let crew: Vec<_> = (0..threads).map(spawn).collect();
-        let has_failed = || crew.iter().any(|thread| thread.is_finished());
+        let handles: Vec<_> = (0..threads).map(spawn).collect();
+        let has_failed = || handles.iter().any(|thread| thread.is_finished());
         let progress = || (!has_failed()).then(|| rounds.load(Relaxed));
-        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| trouble(&progress)));
-        over.store(true, Relaxed);
-        let have_ended = || crew.iter().all(|thread| thread.is_finished());
+        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| inject_faults(&progress)));
+        should_stop.store(true, Relaxed);
+        let have_ended = || handles.iter().all(|thread| thread.is_finished());
         if !eventually(have_ended) {
             // A panic would wait for the threads.
             eprintln!("a thread of the application hangs");
             process::exit(1);
         }
         outcome.unwrap();
-        crew.into_iter().for_each(|thread| thread.join().unwrap());
+        handles
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
         rounds.load(Relaxed) + threads
     })
 }

@@ -13,12 +13,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ze_safe::Result;
 use ze_safe::seam::{Health, make};
 
-use super::link::Verdict;
-use super::postmortem::{End, Postmortem};
+use super::link::KillReason;
+use super::postmortem::{Outcome, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Expected, Launcher, Link, Role, Supervised, cannot_start, exit, panicked};
-use crate::channel::{Aside, Corrupt, GREETING, Order, Shared, encode};
-use crate::os::child::{Child, Status};
+use super::{Expected, Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
+use crate::channel::{ControlMessage, Corrupt, HostMessage, SharedMemory, VERSION, encode};
+use crate::os::child::{Child, ExitStatus};
 use crate::os::inherited;
 use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
@@ -26,16 +26,20 @@ use crate::os::signals;
 use crate::os::socket::Socket;
 
 /// How long a stuck thread has to write down where it is.
-const PROBE: Duration = Duration::from_millis(500);
+const BACKTRACE_TIMEOUT: Duration = Duration::from_millis(500);
 /// How often to look for a process's end where the system doesn't announce it.
-const END_POLL: Duration = Duration::from_millis(2);
+const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl Launcher {
     /// Starts a worker, and waits until its driver is ready.
-    pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<Supervised> {
+    pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<WorkerHandle> {
         let worker = start_thread(self.clone(), self.command(role, &health), health)?;
         let driver = self.driver;
-        worker.ask_and_wait(|tag| Order::Start { tag, driver }, Expected::Done, |_| ())?;
+        worker.request_and_wait(
+            |tag| HostMessage::Start { tag, driver },
+            Expected::Done,
+            |_| (),
+        )?;
         worker.relay_output();
         tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
         Ok(worker)
@@ -48,54 +52,54 @@ fn start_thread(
     launcher: Arc<Launcher>,
     command: Command,
     health: Arc<Health>,
-) -> Result<Supervised> {
+) -> Result<WorkerHandle> {
     let (sender, receiver) = mpsc::sync_channel(1);
     let supervise = move || {
         signals::block_all_but_faults();
-        match Watch::new(launcher, command, health) {
+        match Monitor::new(launcher, command, health) {
             Ok(watch) => {
-                let _ = sender.send(Ok(Supervised(watch.link.clone())));
+                let _ = sender.send(Ok(WorkerHandle(watch.link.clone())));
                 watch.run();
             }
             Err(error) => drop(sender.send(Err(error))),
         }
     };
     let thread = thread::Builder::new().name("ze-supervisor".into());
-    thread.spawn(supervise).map_err(|it| cannot_start(&it))?;
+    thread.spawn(supervise).map_err(|it| start_error(&it))?;
     receiver.recv().expect("the thread reports how it fared")
 }
 
-struct Watch {
+struct Monitor {
     launcher: Arc<Launcher>,
     link: Arc<Link>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedMemory>,
     /// Whether the worker's end of the socket is still open.
     connected: bool,
     oom: OomCounter,
     child: Child,
 }
 
-impl Watch {
+impl Monitor {
     fn new(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Self> {
-        let refused = |error: io::Error| cannot_start(&error);
-        let (shared, file) = Shared::create().map_err(refused)?;
+        let os_error = |error: io::Error| start_error(&error);
+        let (shared, file) = SharedMemory::create().map_err(os_error)?;
         let core_dumps = launcher.settings.core_dumps.into();
         shared.header().core_dumps.store(core_dumps, Relaxed);
-        let (socket, its_socket) = Socket::pair().map_err(refused)?;
-        let inherited = inherited::list().map_err(refused)?;
-        let greeted = socket.send_greeting(GREETING, [file.as_fd(), inherited.as_fd()]);
-        greeted.map_err(refused)?;
+        let (socket, worker_socket) = Socket::pair().map_err(os_error)?;
+        let inherited = inherited::list().map_err(os_error)?;
+        let sent = socket.send_handshake(VERSION, [file.as_fd(), inherited.as_fd()]);
+        sent.map_err(os_error)?;
 
-        let spawned = Child::spawn(command, its_socket.0);
+        let spawned = Child::spawn(command, worker_socket.0);
         let (child, pipes) = spawned.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::PermissionDenied => launcher.bad_program(error),
-            _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.bad_program(error),
-            _ => refused(error),
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => launcher.program_error(error),
+            _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.program_error(error),
+            _ => os_error(error),
         })?;
-        let prints = launcher.prints.clone();
-        let link = Link::new(child.id(), &shared, socket, pipes, prints, health);
-        let link = Arc::new(link.map_err(refused)?);
-        exit::remember(&link);
+        let may_print = launcher.may_print.clone();
+        let link = Link::new(child.id(), &shared, socket, pipes, may_print, health);
+        let link = Arc::new(link.map_err(os_error)?);
+        exit::register(&link);
         Ok(Self {
             launcher,
             link,
@@ -109,11 +113,11 @@ impl Watch {
     fn run(mut self) {
         // Wakers and subscribers are the application's code, and a panic in one must strand nobody.
         let watched = panic::catch_unwind(AssertUnwindSafe(|| {
-            let end = self.watch();
-            self.conclude(end);
+            let outcome = self.watch();
+            self.report_outcome(outcome);
         }));
         if watched.is_err() {
-            let error = panicked("watches the worker");
+            let error = panic_error("watches the worker");
             self.link.fail(error, Default::default());
         }
         let Self { child, link, .. } = self;
@@ -121,8 +125,8 @@ impl Watch {
         link.output.iter().for_each(Relay::finish);
     }
 
-    fn watch(&mut self) -> End {
-        let mut watchdog = Watchdog::new(self.launcher.settings.limits);
+    fn watch(&mut self) -> Outcome {
+        let mut watchdog = Watchdog::new(self.launcher.settings.timeouts);
         let mut ticked = Instant::now();
         loop {
             self.sleep(watchdog.period().saturating_sub(ticked.elapsed()));
@@ -136,36 +140,42 @@ impl Watch {
                 ticked = Instant::now();
             }
             if let Err(corrupt) = outcome {
-                self.link.condemn(Verdict::Corrupt(corrupt));
+                self.link.request_kill(KillReason::Corrupt(corrupt));
             }
-            match (self.link.verdict.get(), status, outcome) {
-                (Some(verdict), ..) => return End::Condemned(verdict.clone()),
-                (_, Some(status), _) => return End::Died(status),
-                (.., Ok(Some(hang))) => return self.probe(hang),
+            match (self.link.kill_reason.get(), status, outcome) {
+                (Some(kill_reason), ..) => return Outcome::KillRequested(kill_reason.clone()),
+                (_, Some(status), _) => return Outcome::Died(status),
+                (.., Ok(Some(hang))) => return self.capture_backtrace(hang),
                 _ => {}
             }
         }
     }
 
     /// How the worker ended. Once it has sealed its epitaph, that tells more than a status would.
-    fn status(&self) -> Option<Status> {
-        let sealed = self.shared.header().epitaph.is_sealed();
-        self.child.status().or(sealed.then_some(Status::Unknown))
+    fn status(&self) -> Option<ExitStatus> {
+        let complete = self.shared.header().crash_record.is_complete();
+        self.child
+            .status()
+            .or(complete.then_some(ExitStatus::Unknown))
     }
 
     fn sleep(&mut self, mut timeout: Duration) {
-        if !self.connected && self.child.end().is_none() {
-            timeout = timeout.min(END_POLL);
+        if !self.connected && self.child.pidfd().is_none() {
+            timeout = timeout.min(EXIT_POLL_INTERVAL);
         }
         let socket = self.connected.then(|| self.link.socket.0.as_fd());
-        let signs = [socket, self.child.end(), Some(self.link.alarm.as_fd())];
-        let signs = signs.into_iter().flatten();
-        let mut interests: Vec<_> = signs
+        let descriptors = [
+            socket,
+            self.child.pidfd(),
+            Some(self.link.kill_event.as_fd()),
+        ];
+        let descriptors = descriptors.into_iter().flatten();
+        let mut poll_fds: Vec<_> = descriptors
             .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
-            .chain(self.link.output.iter().flat_map(Relay::interests))
+            .chain(self.link.output.iter().flat_map(Relay::poll_fds))
             .collect();
-        let _ = poll(&mut interests, Timespec::try_from(timeout).ok().as_ref());
-        self.connected = self.connected && self.link.socket.acknowledge();
+        let _ = poll(&mut poll_fds, Timespec::try_from(timeout).ok().as_ref());
+        self.connected = self.connected && self.link.socket.take_notification();
     }
 
     fn tick(
@@ -176,30 +186,37 @@ impl Watch {
         let header = self.shared.header();
         header.check()?;
         self.oom.tick();
-        self.child.undo_terminal_stop();
+        self.child.resume_after_terminal_stop();
         let sample = Sample {
-            threads: header.slots.iter().map(|slot| slot.snapshot()).collect(),
-            unread_from: self.link.outbox.unread_from()?,
-            oldest_unanswered: self.link.oldest_unanswered(),
+            threads: header
+                .threads
+                .iter()
+                .map(|status| status.snapshot())
+                .collect(),
+            unread_position: self.link.outbox.unread_position()?,
+            oldest_pending: self.link.oldest_pending(),
         };
-        let excused =
-            || self.link.output.iter().any(Relay::is_blocked) || self.child.is_held_by_debugger();
-        Ok(watchdog.tick(&sample, elapsed, excused))
+        let is_blocked_externally = || {
+            self.link.output.iter().any(Relay::is_blocked) || self.child.is_stopped_by_debugger()
+        };
+        Ok(watchdog.tick(&sample, elapsed, is_blocked_externally))
     }
 
     /// Asks a stuck thread where it is. A worker that is stopped, or in the kernel, doesn't say.
-    fn probe(&mut self, hang: Hang) -> End {
+    fn capture_backtrace(&mut self, hang: Hang) -> Outcome {
         let thread = hang.thread.thread;
-        self.link.socket.send(&encode(&Aside::Probe { thread }));
+        self.link
+            .socket
+            .send(&encode(&ControlMessage::CaptureBacktrace { thread }));
         let asked = Instant::now();
-        while self.status().is_none() && asked.elapsed() < PROBE {
-            self.sleep(END_POLL);
+        while self.status().is_none() && asked.elapsed() < BACKTRACE_TIMEOUT {
+            self.sleep(EXIT_POLL_INTERVAL);
             self.link.relay_output();
         }
-        End::Hung(hang)
+        Outcome::Hung(hang)
     }
 
-    fn conclude(&self, end: End) {
+    fn report_outcome(&self, outcome: Outcome) {
         let postmortem = Postmortem {
             launcher: &self.launcher,
             link: &self.link,
@@ -208,16 +225,16 @@ impl Watch {
         };
         // A core dump takes its time, and a kill would cut it short.
         let dumping = self.launcher.settings.core_dumps
-            && postmortem.header.epitaph.is_sealed()
-            && !matches!(end, End::Condemned(_));
+            && postmortem.header.crash_record.is_complete()
+            && !matches!(outcome, Outcome::KillRequested(_));
         if !dumping {
             self.child.kill();
         }
         // Events come last, since a subscriber may need a lock that a waiting thread holds.
         let pid = self.link.id();
-        match postmortem.explain(end) {
+        match postmortem.explain(outcome) {
             Some((error, during)) => {
-                self.launcher.count_failure();
+                self.launcher.failures.fetch_add(1, Relaxed);
                 let error = self.link.fail(error, during);
                 tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }
@@ -228,7 +245,7 @@ impl Watch {
             }
         }
         while dumping && self.child.status().is_none() {
-            thread::sleep(END_POLL);
+            thread::sleep(EXIT_POLL_INTERVAL);
         }
     }
 }

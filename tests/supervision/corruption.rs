@@ -25,7 +25,7 @@ fn shared_memory() -> Vec<Range<usize>> {
 
 /// In a worker: overwrites a few stretches, mostly near the start of a mapping, where the cursors
 /// and the latest messages are.
-fn scribble(seed: u64) {
+fn corrupt_memory(seed: u64) {
     let (mut random, mappings) = (fastrand::Rng::with_seed(seed), shared_memory());
     for _ in 0..random.usize(1..8) {
         let mapping = &mappings[random.usize(..mappings.len())];
@@ -45,12 +45,12 @@ fn scribble(seed: u64) {
 fn worker_that_overwrites_everything_is_corrupt() {
     let overwrite = |byte: u8| {
         for mapping in shared_memory() {
-            // SAFETY: as in `scribble`.
+            // SAFETY: as in `corrupt_memory`.
             unsafe { (mapping.start as *mut u8).write_bytes(byte, mapping.len()) };
         }
     };
     for byte in [0, 1, 0xa5, 0xff] {
-        let mut worker = cpu().call_timeout(Some(LIMIT)).spawn_worker().unwrap();
+        let mut worker = cpu().call_timeout(Some(TIMEOUT)).spawn_worker().unwrap();
         let result = worker.call(overwrite, byte);
         let report = crashed(result.and_then(|()| worker.call(std::thread::sleep, Duration::MAX)));
         assert!(matches!(report.cause, Cause::Corrupt { .. }), "{report}");
@@ -74,41 +74,50 @@ fn worker_cannot_resize_the_shared_memory() {
 
 /// `ZE_TEST_SCRIBBLES` sets the number of seeds.
 #[test]
-fn random_scribbles_give_the_right_result_or_a_typed_error_and_recovery_works() {
-    let builder = cpu().call_timeout(Some(LIMIT)).wait_timeout(Some(LIMIT));
-    let scribble = |call: &RawCall<'_>| {
-        scribble(u64::from_le_bytes(call.data.try_into().unwrap()));
+fn random_corruption_gives_the_right_result_or_a_typed_error_and_recovery_works() {
+    let builder = cpu()
+        .call_timeout(Some(TIMEOUT))
+        .wait_timeout(Some(TIMEOUT));
+    let corrupt_memory = |call: &RawCall<'_>| {
+        corrupt_memory(u64::from_le_bytes(call.data.try_into().unwrap()));
         Ok(())
     };
     let is_caught = |seed: u64| {
-        let rig = Rig::new(builder.clone());
+        let fixture = Fixture::new(builder.clone());
         // SAFETY: the function touches only the worker's memory.
-        let raw = unsafe { rig.stream.run_raw(scribble, &[], &seed.to_le_bytes()) };
+        let raw = unsafe {
+            fixture
+                .stream
+                .run_raw(corrupt_memory, &[], &seed.to_le_bytes())
+        };
         let outcome = raw
-            .and_then(|()| rig.stream.synchronize())
-            .and_then(|()| rig.work());
+            .and_then(|()| fixture.stream.synchronize())
+            .and_then(|()| fixture.work());
         if let Err(error) = &outcome {
             assert!(
                 matches!(error, Error::Crashed(_) | Error::Hung(_)),
                 "{seed}: {error}"
             );
-            rig.runtime.recover().unwrap();
-            rig.work().unwrap();
+            fixture.runtime.recover().unwrap();
+            fixture.work().unwrap();
         }
         outcome.is_err()
     };
     let seeds = ze_workspace::setting("ZE_TEST_SCRIBBLES").unwrap_or(32);
     // Some end in a time-out, so they run side by side.
     let caught: usize = std::thread::scope(|scope| {
-        let lanes = [0, 1, 2, 3].map(|lane| {
+        let threads = [0, 1, 2, 3].map(|offset| {
             scope.spawn(move || {
-                (lane..seeds)
+                (offset..seeds)
                     .step_by(4)
                     .filter(|&seed| is_caught(seed))
                     .count()
             })
         });
-        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
+        threads
+            .into_iter()
+            .map(|offset| offset.join().unwrap())
+            .sum()
     });
     assert!(caught > 0);
 }

@@ -21,11 +21,11 @@ fn handlers_environment_and_other_children_are_untouched() {
         };
         let variables: Vec<_> = env::vars_os().collect();
         let before = state();
-        let rig = Rig::new(faulty(&format!("{LAUNCH}=segv")).env("ONLY_THERE", "1"));
-        crashed(rig.work());
-        rig.runtime.recover().unwrap();
-        assert!(rig.worker().read("environ").contains("ONLY_THERE=1"));
-        drop(rig);
+        let fixture = Fixture::new(faulty(&format!("{LAUNCH}=segv")).env("ONLY_THERE", "1"));
+        crashed(fixture.work());
+        fixture.runtime.recover().unwrap();
+        assert!(fixture.worker().read("environ").contains("ONLY_THERE=1"));
+        drop(fixture);
         eventually(|| Process::this().children() == [Process(other.id())]);
         assert_eq!(state(), before);
         assert!(env::vars_os().eq(variables));
@@ -40,8 +40,8 @@ fn worker_has_no_descriptor_but_its_own() {
         let (stray, _) = std::io::pipe().unwrap();
         // SAFETY: the descriptor is open, and its copy, which `exec` keeps, is leaked.
         assert!(unsafe { libc::dup(stray.as_raw_fd()) } > 2);
-        let rig = Rig::new(cpu());
-        let descriptors = rig.worker().descriptors();
+        let fixture = Fixture::new(cpu());
+        let descriptors = fixture.worker().descriptors();
         let kinds = descriptors.iter().map(|it| it.split(':').next().unwrap());
         assert_eq!(
             kinds.collect::<Vec<_>>(),
@@ -93,7 +93,7 @@ fn core_is_dumped_only_when_asked_for() {
         let folder = tempfile::tempdir().unwrap();
         env::set_current_dir(&folder).unwrap();
         let files_after = |faults, core_dumps| {
-            crashed(Rig::new(faulty(faults).core_dumps(core_dumps)).work());
+            crashed(Fixture::new(faulty(faults).core_dumps(core_dumps)).work());
             eventually(|| Process::this().children().iter().all(|it| it.is_gone()));
             fs::read_dir(&folder).unwrap().count()
         };
@@ -113,10 +113,10 @@ fn core_is_dumped_only_when_asked_for() {
 
 #[test]
 fn idle_worker_never_wakes() {
-    let rig = Rig::new(cpu());
-    rig.work().unwrap();
+    let fixture = Fixture::new(cpu());
+    fixture.work().unwrap();
     let switches = || {
-        let threads = rig.worker().threads().into_iter();
+        let threads = fixture.worker().threads().into_iter();
         let keys = [
             "voluntary_ctxt_switches",
             "nonvoluntary_ctxt_switches",
@@ -137,7 +137,7 @@ fn idle_worker_never_wakes() {
 }
 
 #[test]
-fn program_that_is_no_worker_is_named_in_the_error() {
+fn program_that_is_not_a_worker_is_named_in_the_error() {
     for program in ["/no/such/program", "false", "/dev/null"] {
         let error = cpu().worker_program(program).spawn().unwrap_err();
         assert!(matches!(error, Error::Worker { .. }), "{error}");

@@ -9,10 +9,10 @@ use ze_safe::{Cause, CrashReport, Error};
 use crate::support::*;
 
 fn crash_in(call: &str, kind: &str) -> CrashReport {
-    let rig = Rig::new(faulty(&format!("{call}={kind}")));
-    let report = crashed(rig.work());
-    rig.runtime.recover().unwrap();
-    rig.work().unwrap();
+    let fixture = Fixture::new(faulty(&format!("{call}={kind}")));
+    let report = crashed(fixture.work());
+    fixture.runtime.recover().unwrap();
+    fixture.work().unwrap();
     report
 }
 
@@ -30,8 +30,12 @@ fn each_fault_in_a_call_names_its_signal_its_call_and_its_place() {
         assert!(matches!(report.cause, Cause::Signal { code: Some(_), .. }));
         assert_eq!(report.call.as_deref(), Some(COPY));
         assert_eq!(report.during.as_deref(), Some("upload of 8 bytes"));
-        assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
-        assert!(passes_through(&report, "ze_isolate::worker"));
+        assert!(
+            backtrace_contains(&report, "ze_cpu"),
+            "{:?}",
+            report.backtrace
+        );
+        assert!(backtrace_contains(&report, "ze_isolate::worker"));
     }
 }
 
@@ -44,7 +48,7 @@ fn abort_is_reported_at_its_caller() {
 }
 
 #[test]
-fn stack_overflow_is_told_from_other_faults() {
+fn stack_overflow_is_distinguished_from_other_faults() {
     let report = crash_in(LAUNCH, "overflow");
     assert_eq!(report.cause, Cause::StackOverflow);
     assert_eq!(report.call.as_deref(), Some(LAUNCH));
@@ -56,7 +60,11 @@ fn exit_in_the_driver_gives_its_status_even_if_that_is_success() {
         let report = crash_in(LAUNCH, &format!("exit:{expected}"));
         assert!(matches!(report.cause, Cause::Exit { status, .. } if status == expected));
         assert_eq!(report.call.as_deref(), Some(LAUNCH));
-        assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+        assert!(
+            backtrace_contains(&report, "ze_cpu"),
+            "{:?}",
+            report.backtrace
+        );
     }
 }
 
@@ -66,15 +74,23 @@ fn fault_on_the_drivers_own_thread_names_the_kernel_in_flight() {
     assert_eq!(signal_of(&report), Some("SIGSEGV"));
     assert_eq!(report.call, None);
     assert_eq!(report.in_flight[0].kernels, ["saxpy"]);
-    assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+    assert!(
+        backtrace_contains(&report, "ze_cpu"),
+        "{:?}",
+        report.backtrace
+    );
 }
 
 #[test]
-fn overflow_on_the_drivers_own_thread_is_one_with_a_backtrace() {
+fn overflow_on_the_drivers_own_thread_is_reported_with_a_backtrace() {
     let report = crash_in("kernel:saxpy", "overflow");
     assert_eq!(report.cause, Cause::StackOverflow);
     assert_eq!(report.call, None);
-    assert!(passes_through(&report, "ze_cpu"), "{:?}", report.backtrace);
+    assert!(
+        backtrace_contains(&report, "ze_cpu"),
+        "{:?}",
+        report.backtrace
+    );
 }
 
 #[test]
@@ -86,21 +102,21 @@ fn overflow_on_a_thread_with_no_signal_stack_is_a_likely_cause() {
 }
 
 #[test]
-fn signal_stacks_go_with_the_drivers_threads() {
-    let rig = Rig::new(cpu());
-    let mappings = || rig.worker().read("maps").lines().count();
+fn signal_stacks_are_freed_when_the_drivers_threads_exit() {
+    let fixture = Fixture::new(cpu());
+    let mappings = || fixture.worker().read("maps").lines().count();
     let before = mappings();
-    (0..200).for_each(|_| rig.context.stream().unwrap().synchronize().unwrap());
+    (0..200).for_each(|_| fixture.context.stream().unwrap().synchronize().unwrap());
     assert!(mappings() < before + 100);
 }
 
 #[test]
 fn kill_from_outside_is_noticed_with_no_call_waiting() {
     for (signal, name) in [(libc::SIGKILL, "SIGKILL"), (libc::SIGTERM, "SIGTERM")] {
-        let rig = Rig::new(cpu());
-        rig.worker().signal(signal);
-        eventually(|| rig.runtime.health().is_err());
-        let text = crashed(rig.work()).to_string();
+        let fixture = Fixture::new(cpu());
+        fixture.worker().signal(signal);
+        eventually(|| fixture.runtime.health().is_err());
+        let text = crashed(fixture.work()).to_string();
         assert!(
             text.starts_with(&format!("the GPU worker was killed by {name}")),
             "{text}"
@@ -119,7 +135,7 @@ fn crash_during_start_up_is_the_error_of_spawn() {
 fn crash_during_shutdown_goes_to_tracing() {
     application(|| {
         tracing::subscriber::set_global_default(Recorder).unwrap();
-        drop(Rig::new(cpu().on_start(|start| {
+        drop(Fixture::new(cpu().on_start(|start| {
             if !start.is_for_builds() {
                 start.env("ZE_CPU_FAULTS", "zeContextDestroy=bus");
             }
@@ -133,9 +149,9 @@ fn crash_during_shutdown_goes_to_tracing() {
 
 #[test]
 fn report_reads_like_a_compilers_error_and_survives_json() {
-    let rig = Rig::new(faulty(&format!("{LAUNCH}=bus")));
-    rig.stream.set_label("decoder");
-    let error = rig.work().unwrap_err();
+    let fixture = Fixture::new(faulty(&format!("{LAUNCH}=bus")));
+    fixture.stream.set_label("decoder");
+    let error = fixture.work().unwrap_err();
     let text = error.to_string();
     let lines: Vec<_> = text.lines().collect();
     assert_eq!(
@@ -181,7 +197,7 @@ fn offsets_are_those_that_addr2line_takes() {
     let frame = report.backtrace.iter().find(ours).unwrap();
     assert_eq!(
         frame.symbol.as_deref(),
-        Some("supervision::deaths::write_to")
+        Some("supervision::crashes::write_to")
     );
     if has_tool("addr2line") {
         let mut command = Command::new("addr2line");
@@ -195,7 +211,7 @@ fn offsets_are_those_that_addr2line_takes() {
 }
 
 #[test]
-fn jump_to_nowhere_is_reported_though_the_stack_cannot_be_walked() {
+fn jump_to_an_unmapped_address_is_reported_though_the_stack_cannot_be_walked() {
     let jump = |address: usize| {
         // SAFETY: none. This runs in a worker, to crash it.
         unsafe { std::mem::transmute::<usize, fn()>(address)() }

@@ -6,23 +6,23 @@ use ze_safe::Error;
 use ze_safe::seam::{Activity, Health, Observer};
 use ze_sys::Function;
 
-use super::notices;
-use super::threads::{self, with_slot};
-use crate::channel::{Failure, Notice, Slot};
+use super::sender;
+use super::threads::{self, with_status};
+use crate::channel::{EncodedError, ThreadStatus, WorkerMessage};
 
 pub static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
 /// Hears from the native backend.
 #[derive(Debug)]
-pub struct Publisher;
+pub struct StatusObserver;
 
-impl Observer for Publisher {
+impl Observer for StatusObserver {
     fn enter(&self, function: Function) {
-        with_slot(|slot| slot.enter(function));
+        with_status(|status| status.enter(function));
     }
 
     fn leave(&self) {
-        with_slot(Slot::leave);
+        with_status(ThreadStatus::leave);
     }
 
     fn thread_started(&self) {
@@ -35,7 +35,7 @@ impl Observer for Publisher {
     }
 
     fn progress(&self) {
-        with_slot(Slot::advance);
+        with_status(ThreadStatus::record_progress);
     }
 }
 
@@ -51,18 +51,18 @@ pub fn report_failure() {
 fn report_once() {
     static REPORTED: Once = Once::new();
     if let Err(error) = HEALTH.check() {
-        REPORTED.call_once(|| notices::send(&failed(&error)));
+        REPORTED.call_once(|| sender::send(&failure_message(&error)));
     }
 }
 
 /// The application can describe an activity better, with its kernel and stream. But this thread's
 /// is the right one only if it is the one that the report names.
 #[cold]
-fn failed(error: &Error) -> Notice<'static> {
+fn failure_message(error: &Error) -> WorkerMessage<'static> {
     let named = error.report().and_then(|report| report.during.clone());
     let during = Some(threads::activity()).filter(|it| Some(it.describe(None)) == named);
-    Notice::Failed {
-        error: Failure::new(error),
+    WorkerMessage::Failed {
+        error: EncodedError::new(error),
         during: during.unwrap_or_default(),
     }
 }

@@ -9,7 +9,7 @@ use ze_sys::Function;
 /// watchdog tells time by seeing the counters stand still.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
-pub struct Slot {
+pub struct ThreadStatus {
     /// The owner's id, or 0.
     thread: AtomicU32,
     /// One more than the index of the running driver function, or 0.
@@ -20,9 +20,9 @@ pub struct Slot {
     activity: [AtomicU64; 3],
 }
 
-/// A copy of a [`Slot`].
+/// A copy of a [`ThreadStatus`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Snapshot {
+pub struct ThreadSnapshot {
     pub thread: u32,
     pub function: Option<Function>,
     pub calls: u64,
@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub activity: Activity,
 }
 
-impl Slot {
+impl ThreadStatus {
     /// Takes the slot if it is free.
     pub fn claim(&self, thread: u32) -> bool {
         let claimed = self.thread.compare_exchange(0, thread, Relaxed, Relaxed);
@@ -44,7 +44,7 @@ impl Slot {
 
     #[inline]
     pub fn enter(&self, function: Function) {
-        count(&self.calls);
+        increment(&self.calls);
         let index = u32::from(function.index());
         self.function.store(index + 1, Relaxed);
     }
@@ -56,20 +56,20 @@ impl Slot {
 
     #[inline]
     pub fn begin(&self, activity: Activity) {
-        self.advance();
+        self.record_progress();
         activity.store(&self.activity);
     }
 
     #[inline]
-    pub fn advance(&self) {
-        count(&self.steps);
+    pub fn record_progress(&self) {
+        increment(&self.steps);
     }
 
     /// What the owner is doing, if there is one.
-    pub fn snapshot(&self) -> Option<Snapshot> {
+    pub fn snapshot(&self) -> Option<ThreadSnapshot> {
         let thread = self.thread.load(Relaxed);
         let index = self.function.load(Relaxed).wrapping_sub(1);
-        (thread != 0).then(|| Snapshot {
+        (thread != 0).then(|| ThreadSnapshot {
             thread,
             function: index.try_into().ok().and_then(Function::from_index),
             calls: self.calls.load(Relaxed),
@@ -79,13 +79,13 @@ impl Slot {
     }
 }
 
-impl Snapshot {
+impl ThreadSnapshot {
     pub fn is_busy(&self) -> bool {
         self.function.is_some() || self.activity.verb != Verb::Idle
     }
 }
 
 #[inline]
-fn count(counter: &AtomicU64) {
+fn increment(counter: &AtomicU64) {
     counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Why a worker ended, in its own words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum ExitReason {
     /// It was told to.
     Stopped,
     Signal {
@@ -19,45 +19,45 @@ pub enum Ending {
     Exit(i32),
     Panic,
     /// The application asked for the backtrace of a thread that was stuck.
-    Probed,
+    BacktraceRequested,
 }
 
 /// Written by one thread, perhaps in a signal handler. Every part can be read at any stage.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Epitaph {
-    /// An encoded [`Ending`] and thread id.
-    ending: Bytes<64>,
-    sealed: AtomicU32,
+pub struct CrashRecord {
+    /// An encoded [`ExitReason`] and thread id.
+    reason: AtomicBytes<64>,
+    complete: AtomicU32,
     depth: AtomicU32,
     frames: [AtomicU64; 64],
     /// A panic's message.
-    pub message: Bytes<4096>,
+    pub message: AtomicBytes<4096>,
     /// The lines of `/proc/self/maps` that hold the frames.
-    pub maps: Bytes<16384>,
+    pub maps: AtomicBytes<16384>,
 }
 
-impl Epitaph {
-    pub fn set_ending(&self, ending: Ending, thread: u32) {
-        if let Ok(bytes) = postcard::to_slice(&(ending, thread), &mut [0; 64]) {
-            self.ending.push(bytes);
+impl CrashRecord {
+    pub fn set_reason(&self, reason: ExitReason, thread: u32) {
+        if let Ok(bytes) = postcard::to_slice(&(reason, thread), &mut [0; 64]) {
+            self.reason.push(bytes);
         }
     }
 
     /// Why the worker ended, and on which thread.
-    pub fn ending(&self) -> Option<(Ending, u32)> {
-        postcard::from_bytes(&self.ending.to_vec()).ok()
+    pub fn reason(&self) -> Option<(ExitReason, u32)> {
+        postcard::from_bytes(&self.reason.to_vec()).ok()
     }
 
     /// Says that nothing more will be added.
-    pub fn seal(&self) {
-        self.sealed.store(1, Release);
+    pub fn mark_complete(&self) {
+        self.complete.store(1, Release);
     }
 
     /// Whether the worker is as good as dead. The process itself may take long to go, or never: it
     /// may be dumping core, or have a thread that is stuck in the kernel.
-    pub fn is_sealed(&self) -> bool {
-        self.sealed.load(Acquire) == 1 && self.ending().is_some()
+    pub fn is_complete(&self) -> bool {
+        self.complete.load(Acquire) == 1 && self.reason().is_some()
     }
 
     /// Adds the next outer frame. Returns whether there was room.
@@ -80,12 +80,12 @@ impl Epitaph {
 /// Up to `N` bytes.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Bytes<const N: usize> {
+pub struct AtomicBytes<const N: usize> {
     len: AtomicU32,
     bytes: [AtomicU8; N],
 }
 
-impl<const N: usize> Bytes<N> {
+impl<const N: usize> AtomicBytes<N> {
     /// Appends as much as fits.
     pub fn push(&self, more: &[u8]) {
         let len = (self.len.load(Relaxed) as usize).min(N);

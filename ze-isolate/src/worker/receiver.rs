@@ -6,50 +6,49 @@ use std::sync::Arc;
 
 use ze_safe::seam::Activity;
 
-use super::elbow::Elbow;
+use super::core_migration::CoreMigration;
 use super::threads;
-use crate::channel::{Direction, Order, Reader, Shared, Spinner, decode};
+use crate::channel::{Direction, HostMessage, Reader, SharedMemory, Spinner, decode};
 use crate::os::futex;
 use crate::os::socket::Socket;
 
 const OVERWRITTEN: &str = "something in the worker has overwritten the ring of commands";
 
-/// Calls `obey` with each order as it comes.
-pub fn for_each(shared: Arc<Shared>, socket: &Socket, mut obey: impl FnMut(Order<'_, '_>)) -> ! {
+/// Calls `handle` with each order as it comes.
+pub fn for_each(
+    shared: Arc<SharedMemory>,
+    socket: &Socket,
+    mut handle: impl FnMut(HostMessage<'_, '_>),
+) -> ! {
     let mut reader = Reader::new(shared, Direction::ToWorker);
     let mut spinner = Spinner::new();
-    let mut elbow = Elbow::default();
+    let mut core_migration = CoreMigration::default();
     let mut long_message = Vec::new();
-    let offer_room = |reader: &Reader| {
-        if reader.rouse_writer().is_some() {
-            socket.ring();
-        }
-    };
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
             if spinner.until(|| reader.is_ready().then_some(())).is_some() {
-                elbow.note(spinner.is_crowded());
+                core_migration.record_message(spinner.is_contended());
             } else {
-                if reader.doze() {
-                    offer_room(&reader);
-                    futex::sleep_while_set(reader.asleep());
+                if reader.prepare_park() {
+                    reader.wake_writer(|_| socket.notify());
+                    futex::sleep_while_set(reader.parked_flag());
                 }
-                reader.attend();
+                reader.cancel_park();
             }
             continue;
         };
         reader.prefetch();
         if record.last && long_message.is_empty() {
             // SAFETY: the application writes this ring.
-            obey(decode(unsafe { reader.view(record) }).expect(OVERWRITTEN));
+            handle(decode(unsafe { reader.view(record) }).expect(OVERWRITTEN));
         } else {
             reader.copy(record, &mut long_message);
             if record.last {
-                obey(decode(&std::mem::take(&mut long_message)).expect(OVERWRITTEN));
+                handle(decode(&std::mem::take(&mut long_message)).expect(OVERWRITTEN));
             }
         }
         reader.advance(record);
-        offer_room(&reader);
+        reader.wake_writer(|_| socket.notify());
     }
 }

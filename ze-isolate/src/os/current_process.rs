@@ -22,7 +22,7 @@ pub fn take_socket() -> io::Result<Socket> {
 }
 
 /// Makes this process a worker in the system's eyes. Each step is a courtesy, and may be refused.
-pub fn settle_in(core_dumps: bool) {
+pub fn configure_as_worker(core_dumps: bool) {
     let _ = rustix::thread::set_name(c"ze-worker");
     // This fires when the parent *thread* ends, which is the supervisor's and outlives the worker.
     // Unlike the socket's end, it also reaches a worker that is stopped, or whose application has
@@ -47,7 +47,7 @@ pub fn thread_id() -> u32 {
 }
 
 /// Ends the process with no exit handlers, in which drivers have crashed and hung.
-pub fn leave(status: c_int) -> ! {
+pub fn exit_now(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }

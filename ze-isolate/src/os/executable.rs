@@ -25,33 +25,33 @@ pub fn program() -> PathBuf {
 }
 
 #[derive(Default)]
-struct Image {
-    bias: usize,
+struct Executable {
+    load_bias: usize,
     code: Vec<Range<usize>>,
 }
 
-static IMAGE: LazyLock<Image> = LazyLock::new(|| {
-    let mut image = Image::default();
-    // SAFETY: the callback takes its last argument for an `Image`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(read_first_object), (&raw mut image).cast()) };
-    image
+static EXECUTABLE: LazyLock<Executable> = LazyLock::new(|| {
+    let mut executable = Executable::default();
+    // SAFETY: the callback takes its last argument for an `Executable`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read_first_object), (&raw mut executable).cast()) };
+    executable
 });
 
 unsafe extern "C" fn read_first_object(
     object: *mut libc::dl_phdr_info,
     _size: usize,
-    image: *mut c_void,
+    executable: *mut c_void,
 ) -> c_int {
-    // SAFETY: glibc describes a loaded object, with that many headers, and passes `image` through.
-    let (object, headers, image) = unsafe {
+    // SAFETY: glibc describes a loaded object, with that many headers, and passes `executable` through.
+    let (object, headers, executable) = unsafe {
         let headers = std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
-        (&*object, headers, &mut *image.cast::<Image>())
+        (&*object, headers, &mut *executable.cast::<Executable>())
     };
-    image.bias = object.dlpi_addr as usize;
+    executable.load_bias = object.dlpi_addr as usize;
     for header in headers {
         if header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0 {
-            let start = image.bias + header.p_vaddr as usize;
-            image.code.push(start..start + header.p_memsz as usize);
+            let start = executable.load_bias + header.p_vaddr as usize;
+            executable.code.push(start..start + header.p_memsz as usize);
         }
     }
     1
@@ -60,13 +60,13 @@ unsafe extern "C" fn read_first_object(
 /// A name for a function that holds in every process of this executable, or `None` if the function
 /// lies in a shared library.
 pub fn offset_of(function: usize) -> Option<usize> {
-    let inside = IMAGE.code.iter().any(|code| code.contains(&function));
-    inside.then(|| function - IMAGE.bias)
+    let inside = EXECUTABLE.code.iter().any(|code| code.contains(&function));
+    inside.then(|| function - EXECUTABLE.load_bias)
 }
 
 /// The reverse of [`offset_of`].
 pub fn function_at(offset: usize) -> *const () {
-    std::ptr::with_exposed_provenance(IMAGE.bias + offset)
+    std::ptr::with_exposed_provenance(EXECUTABLE.load_bias + offset)
 }
 
 /// Whether the program is setuid, setgid or has file capabilities, or is the child of such a one.

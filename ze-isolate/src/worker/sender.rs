@@ -1,0 +1,43 @@
+//! Sends notices to the application, from any thread.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use ze_safe::Result;
+use ze_safe::seam::Reply;
+
+use crate::channel::{Direction, EncodedError, SharedMemory, WorkerMessage, Writer, encode};
+use crate::os::futex;
+use crate::os::socket::Socket;
+
+const OVERWRITTEN: &str = "something in the worker has overwritten the ring of replies";
+
+static SENDER: OnceLock<(Mutex<Writer>, &'static Socket)> = OnceLock::new();
+
+pub fn install(shared: Arc<SharedMemory>, socket: &'static Socket) {
+    SENDER.get_or_init(|| (Writer::new(shared, Direction::ToApplication).into(), socket));
+}
+
+pub fn reply(tag: u64, result: Result<Reply<'_>>) {
+    let result = result.map_err(|error| EncodedError::new(&error));
+    send(&WorkerMessage::Reply { tag, result });
+}
+
+/// This sleeps while the ring is full, which isn't long: the application always reads it.
+pub fn send(message: &impl serde::Serialize) {
+    let (writer, socket) = SENDER.wait();
+    let mut writer = writer.lock();
+    if writer.try_send(message).expect(OVERWRITTEN) {
+        return writer.wake_reader(|_| socket.notify());
+    }
+    let message = encode(message);
+    let mut rest = &message[..];
+    loop {
+        rest = &rest[writer.send_some(rest).expect(OVERWRITTEN)..];
+        writer.wake_reader(|_| socket.notify());
+        if rest.is_empty() {
+            break;
+        }
+        futex::sleep_while_set(writer.parked_flag());
+    }
+}
