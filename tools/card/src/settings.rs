@@ -18,6 +18,8 @@ const RESET_MS: u64 = 100;
 #[derive(Debug)]
 pub struct Settings {
     pub model: &'static Model,
+    /// Whether the driver is release 22.43.
+    pub is_old_driver: bool,
     /// Bytes of device memory.
     pub memory: u64,
     /// Bytes of the PCI window on device memory.
@@ -46,7 +48,8 @@ pub fn settings() -> &'static Settings {
 }
 
 fn read() -> Settings {
-    let model = match text("ZE_CARD").as_deref() {
+    let card = text("ZE_CARD");
+    let model = match card.as_deref() {
         Some("b580") => &B580,
         Some("a770" | "old") => &A770,
         other => stop!("ZE_CARD is {other:?}, and has to be b580, a770 or old"),
@@ -56,6 +59,7 @@ fn read() -> Settings {
     let memory = mebibytes("ZE_CARD_MEMORY_MIB").unwrap_or(model.memory);
     Settings {
         model,
+        is_old_driver: card.as_deref() == Some("old"),
         memory,
         bar: mebibytes("ZE_CARD_BAR_MIB").unwrap_or(model.memory.next_power_of_two()),
         reports_bar: number("ZE_CARD_REPORT_BAR") != Some(0),

@@ -42,6 +42,8 @@ pub enum ResetCause {
 pub struct Batch {
     pub space: Arc<AddressSpace>,
     pub address: u64,
+    /// More memory that commands may be fetched from, but that no command may touch.
+    pub unlisted_commands: Option<AddressSpace>,
     /// The addresses and values to write after the last command.
     pub fences: Vec<(u64, u64)>,
     /// When to cancel it, whether it is running or still waiting.

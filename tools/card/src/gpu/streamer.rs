@@ -50,7 +50,7 @@ impl Streamer<'_> {
         let mut callers = Vec::new();
         while let Some(address) = next {
             self.check_cancelled()?;
-            let command = Command::fetch(self.space, address)?;
+            let command = self.fetch(address)?;
             trace!("queue {} at {address:#x}: {command:x?}", self.queue.id);
             let following = address + command.size();
             next = match command.opcode {
@@ -69,6 +69,16 @@ impl Streamer<'_> {
             self.space.store_u64(address, value)?;
         }
         Ok(())
+    }
+
+    fn fetch(&self, address: u64) -> Result<Command> {
+        match (
+            Command::fetch(self.space, address),
+            &self.request.batch.unlisted_commands,
+        ) {
+            (Err(_), Some(unlisted)) => Command::fetch(unlisted, address),
+            (fetched, _) => fetched,
+        }
     }
 
     pub(super) fn check_cancelled(&self) -> Result {

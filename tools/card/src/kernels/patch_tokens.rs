@@ -33,7 +33,7 @@ const GLOBAL_SYMBOL: usize = 3;
 const CONSTANT_SYMBOL: usize = 4;
 
 /// The field of `THREAD_PAYLOAD` that gives the second entry point.
-const SKIP_PER_THREAD_DATA: usize = 14;
+const SKIP_PER_THREAD_DATA: usize = 12;
 
 /// The fields of a symbol (kind, offset, size) or relocation (kind, offset) are followed by a name.
 const NAME_SIZE: usize = 256;

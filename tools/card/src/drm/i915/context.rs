@@ -1,29 +1,59 @@
 //! i915's contexts. Intel's driver gives each one a single engine, so each has a single queue.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::uapi::*;
-use crate::drm::{Handles, Result};
+use crate::drm::{Handles, OBJECTS, Result};
 use crate::gpu::{EngineClass, Queue, ResetCause};
 use crate::kernel_log::{self, Level, Task};
-use crate::memory::ADDRESS_BITS;
+use crate::memory::{ADDRESS_BITS, AddressSpace};
+use crate::settings::settings;
 
 pub static CONTEXTS: Handles<Context> = Handles::new();
 
-pub struct Context(Mutex<Arc<Queue>>);
+pub struct Context {
+    queue: Mutex<Arc<Queue>>,
+    /// The handles of the objects that its batches have listed, by address.
+    listed: Mutex<BTreeMap<u64, u32>>,
+}
 
 impl Context {
     pub fn queue(&self) -> Arc<Queue> {
-        self.0.lock().clone()
+        self.queue.lock().clone()
+    }
+
+    /// Where a batch that lists these objects may fetch commands from, beside the list itself.
+    ///
+    /// Driver 22.43 lists the command buffer of an immediate copy list only in the list's first
+    /// batch: `handlePostSubmissionState` clears it with all else. That works on a real card, where
+    /// an object stays bound until it is evicted. So for that driver and engine alone, commands may
+    /// be in any object that was listed before.
+    pub fn unlisted_commands(&self, entries: &[ExecObject]) -> Result<Option<AddressSpace>> {
+        if !settings().is_old_driver || self.queue().class != EngineClass::Copy {
+            return Ok(None);
+        }
+        let (mut listed, space) = (self.listed.lock(), AddressSpace::default());
+        listed.retain(|_, handle| OBJECTS.get(*handle).is_ok());
+        for (&address, &handle) in listed.iter() {
+            if let Ok(object) = OBJECTS.get(handle) {
+                space.bind(address, object.clone(), 0, object.size())?;
+            }
+        }
+        listed.extend(entries.iter().map(|entry| (entry.address, entry.handle)));
+        Ok(Some(space))
     }
 }
 
 pub fn create(create: &mut ContextCreate) -> Result {
     let queue = Queue::new(EngineClass::Render, log_reset);
-    create.context_id = CONTEXTS.insert(Arc::new(Context(Mutex::new(queue))));
+    create.context_id = CONTEXTS.insert(Arc::new(Context {
+        queue: Mutex::new(queue),
+        listed: Mutex::default(),
+    }));
     let mut next = create.extensions;
     while !next.is_null() {
         let extension: UserExtension = next.read()?;
@@ -81,7 +111,7 @@ fn set_engine(set: &ContextParam) -> Result {
         ENGINE_CLASS_COMPUTE => EngineClass::Compute,
         _ => return Err(Errno::NOENT),
     };
-    *CONTEXTS.get(set.context_id)?.0.lock() = Queue::new(class, log_reset);
+    *CONTEXTS.get(set.context_id)?.queue.lock() = Queue::new(class, log_reset);
     Ok(())
 }
 

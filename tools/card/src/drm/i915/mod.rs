@@ -106,7 +106,7 @@ fn execute(exec: &mut ExecBuffer) -> Result {
     if exec.flags & !(EXEC_RING_MASK | EXEC_NO_RELOC) != 0 {
         stop!("unknown flags {:#x} in i915's EXECBUFFER2", exec.flags);
     }
-    let queue = CONTEXTS.get(exec.context_id as u32)?.queue();
+    let context = CONTEXTS.get(exec.context_id as u32)?;
     let listed = exec.objects.read_array::<ExecObject>(exec.object_count)?;
     let space = AddressSpace::default();
     for entry in &listed {
@@ -127,10 +127,11 @@ fn execute(exec: &mut ExecBuffer) -> Result {
     let batch = Batch {
         space: Arc::new(space),
         address: commands.address + u64::from(exec.batch_start_offset),
+        unlisted_commands: context.unlisted_commands(&listed)?,
         fences: Vec::new(),
         deadline: (!timeout.is_zero()).then(|| Instant::now() + timeout),
     };
-    queue.submit(batch).map_err(|_| Errno::IO)
+    context.queue().submit(batch).map_err(|_| Errno::IO)
 }
 
 /// Waits for the batches that list an object. One that was cancelled counts as finished.

@@ -131,6 +131,7 @@ fn exec(exec: &mut Exec) -> Result {
         space: vm.space.clone(),
         address: exec.address,
         fences: fences.map(|(at, value)| (at.bits(), value)).collect(),
+        unlisted_commands: None,
         deadline: None,
     };
     queue.submit(batch).map_err(|_| Errno::CANCELED)
