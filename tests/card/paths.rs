@@ -1,7 +1,7 @@
 //! The paths for drivers from 23.30 to 25.35, taken on the current one.
 
 use ze_safe::{Engine, Result};
-use ze_workspace::{Gpu, Words, stir};
+use ze_workspace::{Gpu, Mode, Words, stir};
 
 use crate::on_card;
 
@@ -48,4 +48,18 @@ fn every_combination_of_paths_keeps_work_in_order() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn printf_comes_out_at_the_next_wait_without_in_order_lists() {
+    let output = on_card(&[("ZE_SAFE_WITHOUT", "in-order-lists")], || {
+        let gpu = Gpu::new(Mode::InProcess)?;
+        let greet = gpu.kernel("greet", "greet")?;
+        gpu.stream.launch(&greet, 1, (7u32,))?;
+        gpu.stream.synchronize()?;
+        println!("the wait is over");
+        Ok(())
+    });
+    let expected = "hello 7 from a kernel\nthe wait is over";
+    assert!(output.is_none_or(|it| it.contains(expected)));
 }

@@ -92,6 +92,7 @@ impl Driver {
     /// Notes that the device is lost, and makes the error that says so.
     pub(super) fn loss(&self, call: Option<String>, detail: String) -> Error {
         self.lost.store(true, Ordering::Release);
+        super::exit::note_lost_device();
         let mut report = CrashReport::new(Cause::DeviceLost { detail });
         report.call = call;
         Error::DeviceLost(Arc::new(report))
