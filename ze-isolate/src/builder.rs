@@ -1,4 +1,4 @@
-//! How workers are started and watched.
+//! The settings for starting and supervising workers.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -8,17 +8,23 @@ use std::time::Duration;
 
 use ze_safe::{DriverChoice, seam};
 
+/// The function that is given to [`Builder::on_start`].
 type Hook = dyn Fn(&mut Start) + Send + Sync;
 
-/// Sets how workers are started and watched.
+/// The settings for a worker: its driver, its environment, its time-outs and its restart limit.
 ///
-/// ```no_run
+/// ```
 /// use std::time::Duration;
 ///
 /// let runtime = ze_isolate::Builder::new()
-///     .env("ZE_AFFINITY_MASK", "1")
+///     .driver(ze_safe::DriverChoice::Cpu)
+///     .restart_limit(5, Duration::from_secs(60))
 ///     .wait_timeout(Duration::from_secs(10))
 ///     .spawn()?;
+///
+/// let stream = runtime.default_device()?.context()?.stream()?;
+/// let buffer = stream.upload(&[1, 2, 3])?;
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
 /// # Ok::<(), ze_safe::Error>(())
 /// ```
 #[derive(Clone)]
@@ -36,7 +42,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The defaults, which each method names.
+    /// Returns a builder with the default settings. Each method's documentation gives its default.
     pub fn new() -> Self {
         Self {
             driver: None,
@@ -64,16 +70,18 @@ impl Builder {
         self
     }
 
-    /// Sets a variable in every worker, which inherits the others from this process.
+    /// Sets an environment variable in every worker. Workers inherit all other variables from this
+    /// process.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         let variable = (name.as_ref().into(), value.as_ref().into());
         self.environment.push(variable);
         self
     }
 
-    /// Calls `hook` before each worker starts, in place of any earlier hook.
+    /// Calls `hook` before each worker starts. This replaces any hook that was set earlier.
     ///
-    /// This rehearses a failure, after which the next worker is healthy:
+    /// This example tests an application's recovery. It makes the CPU device crash in the first
+    /// worker, and leaves later workers healthy:
     ///
     /// ```
     /// let builder = ze_isolate::Builder::new().on_start(|start| {
@@ -90,7 +98,7 @@ impl Builder {
     /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may take. The
     /// default is 30 seconds, and `None` is no limit.
     ///
-    /// Past this or another time-out, the worker is killed and the error is
+    /// When this or any other time-out expires, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
     pub fn call_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.timeouts.call = timeout.into();
@@ -112,8 +120,8 @@ impl Builder {
     /// Allows `count` restarts within any `window`; one more gives
     /// [`RestartLimit`](ze_safe::Error::RestartLimit). The default is 20 in a minute.
     ///
-    /// The first restart is immediate. Later ones wait longer as the budget runs out, but never for
-    /// more than a second.
+    /// The first restart is immediate. Later ones are delayed for longer as the limit comes closer,
+    /// but never by more than a second.
     pub fn restart_limit(mut self, count: u32, window: Duration) -> Self {
         self.restart_limit = RestartLimit { count, window };
         self
@@ -129,16 +137,18 @@ impl Builder {
     /// Whether a runtime's worker gets the driver settings that avoid a known crash, such as that of
     /// a card without Resizable BAR. By default it does, unless `ZE_SAFE_WORKAROUNDS=off`.
     ///
-    /// They apply from the start if the machine shows the cause, and otherwise from the recovery
-    /// after the crash. Either way a warning says so: through `tracing`, or with no subscriber on
-    /// standard error. A variable that you have set yourself is never overridden.
+    /// The settings apply from the start if the cause can be detected on this machine, and
+    /// otherwise from the first recovery after the crash. In both cases a warning goes to
+    /// `tracing`, or to standard error if there is no subscriber. A variable that you have set
+    /// yourself is never overridden.
     pub fn workarounds(mut self, enabled: bool) -> Self {
         self.workarounds = Some(enabled);
         self
     }
 
-    /// Keeps native binaries in this folder between runs, or with `None` nowhere, whatever
-    /// `ZE_SAFE_CACHE` says. The default is `~/.cache/ze-safe`, and none for the CPU device.
+    /// Caches native binaries in this folder between runs. `None` turns the cache off. This
+    /// overrides `ZE_SAFE_CACHE`. The default is `~/.cache/ze-safe`, except that the CPU device has
+    /// no cache by default.
     pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
         self.cache.folder = Some(folder);
         self
@@ -147,8 +157,9 @@ impl Builder {
     /// Starts workers as `program worker`, where `program` is the `ze` command of exactly this
     /// version, or another that calls [`serve`](crate::serve).
     ///
-    /// By default the worker is this executable. Where it can't be, as in a shared library, it is the
-    /// `ze` on the `PATH`. Another program can't run this one's functions, so it serves neither
+    /// By default the worker is this executable. Where that is impossible, as when this crate is in
+    /// a shared library, the worker is the `ze` command on the `PATH`. Another program doesn't
+    /// contain this executable's functions, so it supports neither
     /// [`spawn_worker`](Self::spawn_worker) nor `Stream::run_raw`.
     pub fn worker_program(mut self, program: impl Into<PathBuf>) -> Self {
         self.program = Some(program.into());
@@ -176,7 +187,7 @@ impl fmt::Debug for Builder {
     }
 }
 
-/// The time-outs. `None` is no limit.
+/// The time-outs for a driver call, a module build and a wait. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeouts {
     pub call: Option<Duration>,
@@ -184,7 +195,7 @@ pub(crate) struct Timeouts {
     pub wait: Option<Duration>,
 }
 
-/// At most `count` restarts within any `window`.
+/// Allows at most `count` restarts within any period of length `window`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RestartLimit {
     pub count: u32,
@@ -211,7 +222,7 @@ impl Start {
         self.builds
     }
 
-    /// Sets a variable in this worker alone. It wins over [`Builder::env`].
+    /// Sets an environment variable in this worker only. It overrides [`Builder::env`].
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
         let variable = (name.as_ref().into(), value.as_ref().into());
         self.environment.push(variable);

@@ -1,4 +1,4 @@
-//! Any native code, under supervision.
+//! Runs the user's own functions in a supervised worker.
 
 use std::sync::Arc;
 
@@ -14,9 +14,10 @@ use crate::worker::functions::{self, Trampoline, serialization_error};
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///
-/// Statics start afresh there, and `main` has not run. Values cross in a compact format that doesn't
-/// describe itself, so serde's `untagged`, `flatten` and `skip_serializing_if` don't work. For many
-/// calls or other time-outs, see [`Builder::spawn_worker`].
+/// In the worker, statics have their initial values and `main` has not run. The argument and the
+/// result are serialized with postcard, whose format is not self-describing, so serde's `untagged`,
+/// `flatten` and `skip_serializing_if` don't work. To make many calls in one process, or to change
+/// the time-out, see [`Builder::spawn_worker`].
 ///
 /// ```
 /// let length = ze_isolate::call(|text: String| text.len(), "four".to_owned())?;
@@ -28,9 +29,11 @@ use crate::worker::functions::{self, Trampoline, serialization_error};
 /// ```
 ///
 /// # Errors
-/// [`Error::Crashed`](ze_safe::Error::Crashed) if the function dies, panics or exits, and [`Error::Hung`](ze_safe::Error::Hung) if it takes over 30
-/// seconds. [`Error::Unsupported`](ze_safe::Error::Unsupported) if it doesn't lie in this executable, and [`Error::Invalid`](ze_safe::Error::Invalid) if a
-/// value can't cross.
+/// [`Crashed`](ze_safe::Error::Crashed) if the function crashes, panics or exits, and
+/// [`Hung`](ze_safe::Error::Hung) if it takes over 30 seconds.
+/// [`Unsupported`](ze_safe::Error::Unsupported) if the function is not part of this executable, and
+/// [`Invalid`](ze_safe::Error::Invalid) if the argument or the result can't be serialized or
+/// deserialized.
 pub fn call<A, R>(function: fn(A) -> R, argument: A) -> Result<R>
 where
     A: Serialize + DeserializeOwned,
@@ -83,11 +86,11 @@ impl Builder {
 impl Worker {
     /// Runs `function(argument)` as [`call`] does, but in this worker.
     ///
-    /// Each death of the process is the error of one call. The call after that gets a new process,
-    /// whose statics start afresh.
+    /// If the process crashes or hangs, exactly one call returns that error. The next call starts a
+    /// new process, in which statics have their initial values again.
     ///
     /// # Errors
-    /// As for [`call`], and [`Error::RestartLimit`](ze_safe::Error::RestartLimit).
+    /// The same as those of [`call`], and [`RestartLimit`](ze_safe::Error::RestartLimit).
     pub fn call<A, R>(&mut self, function: fn(A) -> R, argument: A) -> Result<R>
     where
         A: Serialize + DeserializeOwned,
@@ -108,6 +111,8 @@ impl Worker {
         self.process.id()
     }
 
+    /// Runs a function in the worker and returns its encoded result. If an earlier call has
+    /// reported a failure, this first starts a new process.
     fn invoke(&mut self, invocation: Invocation<'_>) -> Result<Vec<u8>> {
         if let (true, Err(last)) = (self.reported, self.process.check()) {
             self.restarts.wait_for_restart(&last)?;

@@ -1,8 +1,9 @@
 //! Runs Intel's GPU driver in a supervised worker process, so that its crashes and hangs become
 //! errors that name their cause.
 //!
-//! [`spawn`] returns the same [`Runtime`] as `Runtime::load` does, and needs no set-up: the worker is
-//! this executable, started afresh and entered before `main`.
+//! [`spawn`] returns the same [`Runtime`] type as `Runtime::load` does, and needs no set-up. The
+//! worker is a new process of your own executable, which starts to serve the application before its
+//! `main` can run.
 //!
 //! ```no_run
 //! use ze_safe::Error;
@@ -31,10 +32,17 @@
 //!
 //! Events go to [`tracing`](https://docs.rs/tracing), under the target `ze_isolate`.
 //!
-//! The default features turn on those of `ze-safe`, and `cpu` alone turns on its built-in device.
+//! The default features turn on the default features of `ze-safe`. The `cpu` feature turns on only
+//! the built-in CPU device.
 
-// application's threads → remote → supervisor::Link → channel ═► worker → ze-safe's native backend
-//                                  supervisor's thread: starts, watches, reports, reaps
+// The modules, in the order in which a launch passes through them:
+//
+// `remote` implements `ze-safe`'s `Backend` trait by turning each call into a message.
+// `supervisor` starts a worker, sends it the messages, and reports its crash or hang.
+// `channel` defines the messages and the shared memory that carries them.
+// `worker` runs in the worker, and passes the messages to `ze-safe`'s native backend.
+//
+// `os` holds the system calls and signal handlers that these modules use.
 
 mod builder;
 mod call;
@@ -51,8 +59,21 @@ use ze_safe::{Result, Runtime};
 
 /// Starts a runtime whose driver runs in a worker, with the defaults of [`Builder`].
 ///
+/// ```
+/// # // SAFETY: no other thread of this test uses the environment.
+/// # unsafe { std::env::set_var("ZE_SAFE_DRIVER", "cpu") };
+/// // With no GPU, set `ZE_SAFE_DRIVER=cpu` to run this on the CPU device.
+/// let runtime = ze_isolate::spawn()?;
+/// assert_ne!(runtime.worker_id(), Some(std::process::id()));
+///
+/// let stream = runtime.default_device()?.context()?.stream()?;
+/// let buffer = stream.upload(&[1, 2, 3])?;
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
+///
 /// # Errors
-/// As for [`Builder::spawn`].
+/// The same as those of [`Builder::spawn`].
 pub fn spawn() -> Result<Runtime> {
     Builder::new().spawn()
 }

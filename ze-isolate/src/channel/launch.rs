@@ -1,15 +1,18 @@
-//! A launch, as the ring carries it.
+//! A fixed-size encoding of kernel launches, for the fast path.
 //!
-//! The derived encoding would nest it five deep, and its numbers would each take a loop to read.
-//! That shows beside the driver's microsecond or two, so this one order has a flat form too.
+//! As an ordinary command, a launch is nested five levels deep, and each of its numbers is a
+//! variable-length integer. Decoding that takes a measurable time beside the microsecond or two
+//! that the driver needs for a launch.
 
 use bytemuck::cast;
 use serde::{Deserialize, Serialize};
 use ze_safe::seam::{Arguments, Id, Launch, Point, Shape};
 
+/// The sequence number (two words), the timeline, the kernel, the global size or group count (three
+/// words), and the group size (three words).
 type Fields = [u32; 10];
 
-/// The user's launch of a kernel on a stream.
+/// A kernel launch, and the point on its stream's timeline that it will complete.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FlatLaunch<'a> {
     #[serde(with = "serde_bytes")]
@@ -21,7 +24,7 @@ pub struct FlatLaunch<'a> {
 impl<'a> FlatLaunch<'a> {
     #[inline(always)]
     pub fn new(at: Point, launch: &'a Launch<'_>) -> Self {
-        // No group is empty, so a size of zero stands for none.
+        // A real group size is never zero, so zero means that the caller gave only a global size.
         let ([x, y, z], [u, v, w]) = match launch.shape {
             Shape::Global(global) => (global, [0; 3]),
             Shape::Groups { count, size } => (count, size),

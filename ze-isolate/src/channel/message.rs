@@ -1,4 +1,4 @@
-//! What goes through the rings. The encoding is derived.
+//! The messages between the application (the host) and a worker. They are encoded with postcard.
 
 use std::borrow::Cow;
 
@@ -8,40 +8,47 @@ use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
 
-/// Stands in an `Op::Raw` for a function that the worker doesn't have, so that the work fails in
-/// stream order. No function lies at distance 0 from the anchor, which is data.
+/// Replaces the function of an `Op::Raw` when the worker doesn't contain that function, so that the
+/// operation fails at its place in the stream. A real function is given as its offset from
+/// `ze-safe`'s `anchor`, which is a static, so no real function has offset 0.
 pub const REFUSED_FUNCTION: i64 = 0;
 
-/// From the application. Each `tag` comes back with the answer.
+/// A message from the application to the worker. The `tag` identifies a request, and the worker
+/// repeats it in the reply.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum HostMessage<'r, 'a> {
+    /// A kernel launch on the fast path. It has no reply.
     Launch(#[serde(borrow)] FlatLaunch<'a>),
+    /// Any other command. It has no reply.
     Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
+    /// A request for the backend, which has a reply.
     Request {
         tag: u64,
-        /// Whether a thread waits for the answer, as with [`Pace::Blocking`].
+        /// Whether a thread is blocked until the reply arrives, rather than a future being pending.
         blocking: bool,
         #[serde(borrow = "'a")]
         request: Cow<'r, Request<'a>>,
     },
-    /// Polls a point briefly, and says in [`PollResults`](super::PollResults) whether a wait for it has
-    /// succeeded. For anything else, a failure included, the application asks again with a request.
+    /// Polls briefly for a timeline to reach `point`, and stores in
+    /// [`PollResults`](super::PollResults) whether the wait succeeded. If it timed out or failed,
+    /// the application follows up with a `Request::Wait`, whose fields mean the same as these.
     PollWait {
         tag: u64,
         point: Point,
         inherit: bool,
     },
-    /// The first order, with the driver to load if there is one.
+    /// The first message. It names the driver to load, or none if the worker only runs functions.
     Start {
         tag: u64,
         driver: Option<DriverChoice>,
     },
-    /// Runs a function of the user's. The answer is its encoded result.
+    /// Runs one of the user's functions. The reply is its encoded result.
     Call {
         tag: u64,
         #[serde(borrow)]
         invocation: Invocation<'a>,
     },
+    /// Shuts the driver down and exits the worker.
     Stop,
 }
 
@@ -56,31 +63,34 @@ impl<'r, 'a> HostMessage<'r, 'a> {
     }
 }
 
-/// From the application, through the socket, since the reader of the ring may be stuck.
+/// A message from the application that goes through the socket, because the thread that reads the
+/// ring may be stuck.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ControlMessage {
-    /// Has a thread write down where it is, and end the worker.
+    /// Makes a hung thread record its backtrace and then exit the worker.
     CaptureBacktrace { thread: u32 },
 }
 
-/// A function and its encoded argument. Functions are offsets into the executable.
+/// A call of one of the user's functions. Both functions are given as offsets into the executable.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Invocation<'a> {
+    /// The function that decodes the argument, calls `function` and encodes its result.
     pub trampoline: usize,
     pub function: usize,
     #[serde(with = "serde_bytes")]
     pub argument: &'a [u8],
 }
 
-/// From the worker.
+/// A message from the worker to the application.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WorkerMessage<'a> {
+    /// The result of the request that had this tag.
     Reply {
         tag: u64,
         #[serde(borrow)]
         result: Result<Reply<'a>, EncodedError>,
     },
-    /// The worker's backend has failed for good.
+    /// The worker's backend has failed permanently, as when the device is lost.
     Failed {
         error: EncodedError,
         during: Activity,
@@ -89,8 +99,9 @@ pub enum WorkerMessage<'a> {
 
 /// An encoded [`Error`].
 ///
-/// An error can hold another, so garbage could nest deeply enough to overflow the stack of the
-/// thread that decodes it. A worker has no reason to send that variant, and it is refused unread.
+/// `Error::RestartLimit` contains another error, so a corrupt message could nest deeply enough to
+/// overflow the stack of the thread that decodes it. A healthy worker never sends that variant, so
+/// it is rejected before it is decoded.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EncodedError(#[serde(with = "serde_bytes")] Vec<u8>);
 
@@ -103,22 +114,25 @@ impl EncodedError {
         let variant = |bytes| postcard::from_bytes::<u32>(bytes);
         let nesting = encode(&make::restart_limit(0, make::worker("", "")));
         if variant(&self.0) == variant(&nesting) {
-            return Err(Corrupt("it sent an error that no worker has"));
+            return Err(Corrupt(
+                "the worker sent a kind of error that only the application can produce",
+            ));
         }
         decode(&self.0)
     }
 }
 
-/// Encodes one of the types here, or a part of one.
+/// Encodes a message, or a part of one.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("messages hold nothing that postcard refuses")
 }
 
+/// Decodes a message, which must use up all of `bytes`.
 #[inline]
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Corrupt> {
     match postcard::take_from_bytes(bytes) {
         Ok((message, [])) => Ok(message),
-        _ => Err(Corrupt("it sent a message that can't be decoded")),
+        _ => Err(Corrupt("the worker sent a message that can't be decoded")),
     }
 }
 
@@ -127,7 +141,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn endlessly_nested_error_is_refused_unread() {
+    fn deeply_nested_error_is_rejected_before_it_is_decoded() {
         let variant = encode(&make::restart_limit(0, make::worker("", "")))[0];
         assert!(EncodedError(vec![variant; 1 << 20]).decode().is_err());
     }

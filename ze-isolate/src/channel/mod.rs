@@ -1,8 +1,10 @@
-//! What the application and a worker share: two rings of messages, and a page of state that still
-//! tells what the worker was doing once it is dead.
+//! The memory that the application shares with a worker. It holds a ring buffer of messages for
+//! each direction, and a header that records what the worker is doing. The application can still
+//! read that header after the worker has died.
 //!
-//! The worker trusts the application. The application trusts nothing here: it holds references only
-//! to atomics, copies a message out before it looks at it, and keeps its own cursors private.
+//! The worker trusts the application, but a driver may have corrupted the worker, so the
+//! application trusts nothing in this memory. It holds references only to atomics, copies each
+//! message out before decoding it, and keeps its ring positions in private memory.
 
 mod launch;
 mod message;
@@ -25,6 +27,6 @@ pub use thread_status::{ThreadSnapshot, ThreadStatus};
 
 pub use crate::os::crash_record::{CrashRecord, ExitReason};
 
-/// What the worker has written makes no sense.
+/// The error for invalid data from the worker. The text becomes the detail of the crash report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt(pub &'static str);

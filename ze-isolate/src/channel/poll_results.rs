@@ -1,16 +1,20 @@
-//! The answer to a short wait, which is one word: neither side takes a lock for it.
+//! The fast path for short waits. The worker stores the result in one word of shared memory, and
+//! the waiting thread spins on that word, so neither side takes a lock.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-/// An answer is overwritten by one whose tag is a multiple of this later, and then counts as none.
+/// The size of the table. Tags share entries, so a result may be overwritten before it is read. The
+/// waiting thread then sees no result, and falls back to an ordinary request.
 const ENTRIES: u64 = 16;
 
-/// The answers to [`HostMessage::PollWait`](super::HostMessage::PollWait), by tag.
+/// The results of [`HostMessage::PollWait`](super::HostMessage::PollWait), indexed by tag.
 #[derive(Debug)]
 #[repr(C)]
 pub struct PollResults([Entry; ENTRIES as usize]);
 
+/// One result, on cache lines of its own. Bit 0 says whether the wait succeeded, and the other bits
+/// hold the tag plus one, so that zero means no result.
 #[derive(Debug)]
 #[repr(C, align(128))]
 struct Entry(AtomicU64);
@@ -22,7 +26,8 @@ impl PollResults {
         self.entry(tag).store(word, Release);
     }
 
-    /// Whether the wait has succeeded, once the worker has said.
+    /// Whether the wait with this tag succeeded, or `None` if the worker has not stored its result
+    /// yet.
     #[inline]
     pub fn get(&self, tag: u64) -> Option<bool> {
         let word = self.entry(tag).load(Acquire);

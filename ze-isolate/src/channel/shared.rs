@@ -10,27 +10,30 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use super::{Corrupt, CrashRecord, PollResults, ThreadStatus};
 use crate::os::memory::{self, Mapping};
 
-/// Both sides must say the same, since nothing else here has a stable format.
+/// Sent in the handshake. The application and the worker must have the same version, because
+/// neither the messages nor the layout of the shared memory is stable.
 pub const VERSION: &str = concat!("ze-isolate ", env!("CARGO_PKG_VERSION"));
 
-/// The bytes in a ring.
+/// The size of each ring, in bytes.
 pub const CAPACITY: usize = 2 << 20;
-/// A multiple of every page size.
+/// The space reserved for the [`Header`]. It is a multiple of every page size.
 const HEADER_LEN: usize = 64 << 10;
+/// The value of the header's first word. Any other value means that the worker has overwritten it.
 const CANARY: u64 = u64::from_le_bytes(*b"ze-ring!");
 
-/// All that is not a message. It holds only atomic integers, so any bytes are valid.
+/// The shared state other than the messages. It holds only atomic integers, so any bit pattern is
+/// valid.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Header {
     canary: AtomicU64,
     /// Whether the application wants a core dump of a crash.
     pub core_dumps: AtomicU32,
-    /// Set once the worker has accepted the greeting.
+    /// Set once the worker has accepted the handshake and installed its crash handlers.
     pub initialized: AtomicU32,
     rings: [RingControl; 2],
     pub poll_results: PollResults,
-    /// The first belongs to the thread that reads the orders.
+    /// One entry for each registered thread of the worker. The first belongs to its main thread.
     pub threads: [ThreadStatus; 512],
     pub crash_record: CrashRecord,
 }
@@ -38,22 +41,24 @@ pub struct Header {
 const _: () = assert!(size_of::<Header>() <= HEADER_LEN);
 
 impl Header {
+    /// Checks that the worker has not overwritten the start of the header.
     pub fn check(&self) -> Result<(), Corrupt> {
         let intact = self.canary.load(Relaxed) == CANARY;
-        let overwritten = Corrupt("it overwrote the memory that it shares with the application");
+        let overwritten =
+            Corrupt("the worker overwrote the memory that it shares with the application");
         intact.then_some(()).ok_or(overwritten)
     }
 }
 
-/// What the two ends of a ring tell each other. Each part has its cache lines to itself.
+/// The state that a ring's reader and writer share. It is padded to avoid false sharing.
 #[derive(Debug)]
 #[repr(C)]
 pub struct RingControl {
-    /// The position up to which the reader is done.
+    /// The position up to which the reader has finished reading.
     pub(super) consumed: CachePadded<AtomicU64>,
-    /// 1 while the reader has to be woken.
+    /// 1 while the reader is parked and needs a wake-up for the next record.
     pub(super) reader_parked: CachePadded<AtomicU32>,
-    /// 1 while the writer has to be woken, once `consumed` reaches `wake_position`.
+    /// 1 while the writer is parked and needs a wake-up when `consumed` reaches `wake_position`.
     pub(super) writer_parked: CachePadded<AtomicU32>,
     pub(super) wake_position: AtomicU64,
 }
@@ -75,7 +80,7 @@ pub enum Direction {
 pub struct SharedMemory(Mapping);
 
 impl SharedMemory {
-    /// New memory, and the file through which a worker maps it.
+    /// Creates and maps the shared memory. Also returns the file that the worker has to map.
     pub fn create() -> io::Result<(Arc<Self>, OwnedFd)> {
         let file = memory::sealed_file(HEADER_LEN + 2 * CAPACITY)?;
         let shared = Self::map(file.as_fd())?;
@@ -83,7 +88,8 @@ impl SharedMemory {
         Ok((shared, file))
     }
 
-    /// Each ring is mapped twice in a row, so that a message is contiguous even where it wraps.
+    /// Maps the shared memory in `file`. Each ring is mapped twice in a row, so that a record is
+    /// contiguous even where it wraps around the end of the ring.
     pub fn map(file: BorrowedFd<'_>) -> io::Result<Arc<Self>> {
         let [first, second] = [0, 1].map(|index| (HEADER_LEN + index * CAPACITY, CAPACITY));
         let mapping = Mapping::shared(file, &[(0, HEADER_LEN), first, first, second, second])?;

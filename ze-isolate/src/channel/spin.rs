@@ -1,22 +1,25 @@
-//! Waits briefly for the other process without sleeping, as long as that costs nobody a core.
+//! Spins briefly while waiting for the other process, and backs off when another thread needs the
+//! core.
 
 use std::hint::spin_loop;
 use std::thread::yield_now;
 use std::time::{Duration, Instant};
 
-/// How long to spin with no system call.
+/// How long to spin before starting to yield the core.
 const BUSY_SPIN: Duration = Duration::from_micros(20);
-/// How long to wait in all. A sleep and a wake-up take about half of this.
+/// How long to spin and yield in total. A sleep and a wake-up take about half of this.
 const MAX_SPIN: Duration = Duration::from_micros(100);
-/// A yield that takes this long has let another thread run.
+/// If a yield takes this long, another thread ran in the meantime.
 const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
-/// One that takes this long has given a whole time slice away.
+/// If a yield takes this long, another thread ran for a whole time slice.
 const TIME_SLICE: Duration = Duration::from_micros(500);
-/// The waits that go straight to sleep after that, since the scheduler favours a sleeper.
+/// After losing a whole time slice, this many waits don't spin at all. The scheduler gives the core
+/// back sooner to a thread that slept than to one that yielded.
 const WAITS_TO_SKIP: u32 = 64;
 
-/// Learns from its own yields whether the core is wanted. That covers one core, a crowded machine,
-/// and a scheduler that has put both processes side by side.
+/// An adaptive spin-wait. It times its own yields to detect that other threads want its core. That
+/// happens on a single-core or overloaded machine, and when the scheduler has put the application
+/// and the worker on the same core.
 #[derive(Clone, Copy, Debug)]
 pub struct Spinner {
     contended: bool,
@@ -37,7 +40,8 @@ impl Spinner {
         self.contended
     }
 
-    /// What `ready` gives, if it does so soon. If not, it is time to sleep.
+    /// Polls `ready` until it returns a value. Returns `None` if that takes too long, and the
+    /// caller should then sleep instead.
     #[inline]
     pub fn until<T>(&mut self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
         if self.waits_to_skip > 0 {

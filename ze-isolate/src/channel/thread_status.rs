@@ -1,22 +1,27 @@
-//! What one thread of the worker is doing.
+//! Records in shared memory what each of the worker's threads is doing, for the watchdog and for
+//! crash reports.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use ze_safe::seam::{Activity, Verb};
 use ze_sys::Function;
 
-/// One thread's cache line. That thread alone writes it, with plain stores and no clock: the
-/// watchdog tells time by seeing the counters stand still.
+/// What one thread is doing. Only that thread writes it. To stay cheap, it uses relaxed stores and
+/// no timestamps: the watchdog measures how long the counters stay unchanged.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
 pub struct ThreadStatus {
-    /// The owner's id, or 0.
+    /// The id of the thread, or 0 if this entry is free.
     thread: AtomicU32,
-    /// One more than the index of the running driver function, or 0.
+    /// One more than the index of the driver function that is running, or 0 if there is none.
     function: AtomicU32,
+    /// The number of driver calls that the thread has started.
     calls: AtomicU64,
-    /// Rises with each new activity, and when a wait advances.
+    /// Counts progress: it increases with each new activity, and when the work being waited for
+    /// advances.
     steps: AtomicU64,
+    /// The encoded [`Activity`]: the operation, such as a launch or an upload, that the thread is
+    /// serving.
     activity: [AtomicU64; 3],
 }
 
@@ -31,17 +36,19 @@ pub struct ThreadSnapshot {
 }
 
 impl ThreadStatus {
-    /// Takes the slot if it is free.
+    /// Assigns this entry to `thread` if it is free, and returns whether it was.
     pub fn claim(&self, thread: u32) -> bool {
         let claimed = self.thread.compare_exchange(0, thread, Relaxed, Relaxed);
         claimed.is_ok()
     }
 
+    /// Frees this entry for another thread.
     pub fn release(&self) {
         self.begin(Activity::default());
         self.thread.store(0, Relaxed);
     }
 
+    /// Records the start of a driver call.
     #[inline]
     pub fn enter(&self, function: Function) {
         increment(&self.calls);
@@ -49,11 +56,13 @@ impl ThreadStatus {
         self.function.store(index + 1, Relaxed);
     }
 
+    /// Records the end of a driver call.
     #[inline]
     pub fn leave(&self) {
         self.function.store(0, Relaxed);
     }
 
+    /// Records the start of a new activity.
     #[inline]
     pub fn begin(&self, activity: Activity) {
         self.record_progress();
@@ -65,7 +74,7 @@ impl ThreadStatus {
         increment(&self.steps);
     }
 
-    /// What the owner is doing, if there is one.
+    /// Copies the entry, or returns `None` if no thread has claimed it.
     pub fn snapshot(&self) -> Option<ThreadSnapshot> {
         let thread = self.thread.load(Relaxed);
         let index = self.function.load(Relaxed).wrapping_sub(1);
@@ -85,6 +94,7 @@ impl ThreadSnapshot {
     }
 }
 
+/// Increments a counter that only this thread writes, which needs no atomic read-modify-write.
 #[inline]
 fn increment(counter: &AtomicU64) {
     counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);

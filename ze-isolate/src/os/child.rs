@@ -1,4 +1,5 @@
-//! A child process, in an application that may reap children itself or ignore SIGCHLD.
+//! Controls a child process. This works even if the application reaps all children itself or
+//! ignores SIGCHLD.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -7,6 +8,7 @@ use std::process::{Command, Stdio};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
+/// Makes `waitid` report the child's state without blocking and without reaping it.
 const PEEK: WaitIdOptions = WaitIdOptions::NOHANG.union(WaitIdOptions::NOWAIT);
 const PEEK_EXIT: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
 
@@ -15,26 +17,28 @@ const PEEK_EXIT: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
 pub enum ExitStatus {
     Exited(i32),
     Killed(i32),
-    /// Somebody else reaped it.
+    /// The status is not available, as when the application has already reaped the process.
     Unknown,
 }
 
-/// A child that is killed and reaped on drop, which blocks for as long as it can't be killed.
+/// A child process that is killed and reaped on drop. The drop blocks until the process is gone.
 #[derive(Debug)]
 pub struct Child {
     pid: Pid,
-    /// Names the process even once its id has been reused. Some sandboxes have none.
+    /// Identifies the process even after its id has been reused. Some sandboxes don't provide
+    /// pidfds.
     pidfd: Option<OwnedFd>,
 }
 
 impl Child {
-    /// Also returns the pipes from the child's standard output and error.
+    /// Starts the process. Also returns the pipes from its standard output and standard error.
     pub fn spawn(mut command: Command, stdin: OwnedFd) -> io::Result<(Self, [OwnedFd; 2])> {
         let ((stdout, child_stdout), (stderr, child_stderr)) = (io::pipe()?, io::pipe()?);
         command.stdin(Stdio::from(stdin));
         let pid = Pid::from_child(&command.stdout(child_stdout).stderr(child_stderr).spawn()?);
         let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok();
-        // Linux 5.3 makes one, but can't wait for it. Nor can anyone if the id is a stranger's by now.
+        // Keep the pidfd only if `waitid` accepts it. That fails on Linux 5.3, and also if the
+        // child has already been reaped and its id now belongs to an unrelated process.
         let pidfd =
             pidfd.filter(|it| process::waitid(WaitId::PidFd(it.as_fd()), PEEK_EXIT).is_ok());
         Ok((Self { pid, pidfd }, [stdout.into(), stderr.into()]))
@@ -44,7 +48,7 @@ impl Child {
         self.pid.as_raw_pid().cast_unsigned()
     }
 
-    /// Becomes readable when the process has ended.
+    /// A descriptor that becomes readable when the process exits, if the system provides one.
     pub fn pidfd(&self) -> Option<BorrowedFd<'_>> {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }
@@ -66,10 +70,10 @@ impl Child {
         after_name.is_some_and(|rest| rest.starts_with(b" t"))
     }
 
-    /// Lets the process go on if a terminal has stopped it.
+    /// Resumes the process if job control, rather than SIGSTOP, has stopped it.
     ///
-    /// Ctrl-Z reaches the whole group. An application that handles it, or that a debugger resumes,
-    /// would otherwise run on without its worker.
+    /// Ctrl-Z stops the whole process group. If the application handles that signal, or a debugger
+    /// resumes it, it would otherwise keep running while its worker stays stopped.
     pub fn resume_after_terminal_stop(&self) {
         let stopped = process::waitid(self.target(), PEEK | WaitIdOptions::STOPPED);
         let signal = stopped.ok().flatten().and_then(|it| it.stopping_signal());
@@ -85,7 +89,7 @@ impl Child {
     fn send(&self, signal: Signal) {
         let _ = match &self.pidfd {
             Some(pidfd) => process::pidfd_send_signal(pidfd, signal),
-            // An id that still names a living child has not been reused.
+            // While the child is alive, its id can't have been reused.
             None if self.status().is_none() => process::kill_process(self.pid, signal),
             None => Ok(()),
         };

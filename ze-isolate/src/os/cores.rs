@@ -1,14 +1,15 @@
-//! Where a thread runs.
+//! Moves a thread to another CPU core.
 
 use rustix::thread::{
     CpuSet, SecureComputingMode, sched_getaffinity, sched_getcpu, sched_setaffinity,
     secure_computing_mode,
 };
 
-/// Moves this thread to another of the cores that it may use, if any, and leaves it free to use all.
+/// Moves this thread to another core in its affinity mask, if there is one, and then restores the
+/// mask.
 ///
-/// Under a seccomp filter it stays. That may kill for the attempt, as systemd's `~@resources` does,
-/// and there is no asking.
+/// This does nothing under a seccomp filter. A filter may kill the process for calling
+/// `sched_setaffinity`, as systemd's `~@resources` does, and a process can't query its filter.
 #[cold]
 pub fn move_to_another_core() {
     if secure_computing_mode() != Ok(SecureComputingMode::Disabled) {

@@ -1,8 +1,8 @@
-//! Writes a dying worker's [`CrashRecord`].
+//! The worker's crash handlers, which fill in its [`CrashRecord`].
 //!
-//! All that runs in a signal handler here allocates nothing and takes no lock, but for the
-//! unwinder's before glibc 2.35. The cause is written first, so it survives if the rest faults or
-//! hangs.
+//! The code that runs in a signal handler here doesn't allocate or take a lock, except that the
+//! unwinder takes a lock before glibc 2.35. The reason for the crash is written first, so that it
+//! is recorded even if capturing the backtrace faults or hangs.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -13,18 +13,20 @@ use super::crash_record::{CrashRecord, ExitReason};
 use super::maps::{self, MapsEntry};
 use super::{current_process, signals, unwind};
 
-/// The seconds that writing an epitaph may take.
+/// How long writing the crash record may take before SIGALRM ends the process.
 const TIMEOUT_SECONDS: u32 = 3;
-/// A fault this close to the stack pointer is in the stack's guard.
+/// A fault within this many bytes of the stack pointer is treated as a stack overflow.
 const GUARD_DISTANCE: u64 = 4096;
 
 static CONFIG: OnceLock<Config> = OnceLock::new();
-/// The first thread to die, or 0.
+/// The id of the first thread that crashed, or 0. Only that thread writes the crash record.
 static CRASHING_THREAD: AtomicU32 = AtomicU32::new(0);
 
+/// What the handlers need to know. It is set once, by [`install`].
 struct Config {
     crash_record: &'static CrashRecord,
     core_dumps: bool,
+    /// The worker's process id, which distinguishes it from a child that it has forked.
     process: u32,
 }
 
@@ -32,8 +34,8 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Installs the handlers. It comes before the driver is loaded: Intel's has a SIGSEGV handler of
-/// its own for shared memory, and passes other faults on to the one that it found.
+/// Installs the crash handlers. Call this before loading the driver: Intel's driver installs its
+/// own SIGSEGV handler to migrate shared memory, and forwards other faults to the previous handler.
 pub fn install(crash_record: &'static CrashRecord, core_dumps: bool) {
     CONFIG.get_or_init(|| Config {
         crash_record,
@@ -48,12 +50,14 @@ pub fn install(crash_record: &'static CrashRecord, core_dumps: bool) {
 
 fn install_signal_handlers() {
     for signal in signals::FAULTS.into_iter().chain([backtrace_signal()]) {
-        // SAFETY: see the top of this module.
+        // SAFETY: the handler doesn't allocate or take locks, as this module's documentation
+        // explains.
         unsafe { signals::handle(signal, libc::SA_ONSTACK | libc::SA_NODEFER, on_signal) };
     }
 }
 
-/// Has `exit` end the process before it runs any of the handlers that were registered so far.
+/// Makes a call to `exit` record a crash and end the process at once. Exit handlers run in reverse
+/// order, so none of those registered before this one will run.
 pub fn intercept_exit() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
         record_and_exit(ExitReason::Exit(status), |crash_record| {
@@ -64,12 +68,13 @@ pub fn intercept_exit() {
     unsafe { on_exit(handler, ptr::null_mut()) };
 }
 
-/// Has a thread of this process write down where it is, and end the process.
+/// Signals a thread of this process to record its backtrace and then end the process.
 pub fn capture_backtrace(thread: u32) {
     // SAFETY: the signal reaches only this process, which handles it.
     unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, backtrace_signal()) };
 }
 
+/// The real-time signal that [`capture_backtrace`] sends.
 fn backtrace_signal() -> c_int {
     libc::SIGRTMAX() - 2
 }
@@ -96,7 +101,8 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut
         }
     };
     record_and_exit(reason, |crash_record| {
-        // The walk starts in this handler, and what matters starts at the interrupted instruction.
+        // The unwinder starts in this handler, so skip its frames until it reaches the interrupted
+        // instruction. That instruction is recorded first, in case the stack can't be unwound.
         let mut skip_until = instruction.inspect(|&it| _ = crash_record.push_frame(it));
         unwind::walk(&mut |address| match skip_until {
             Some(_) => {
@@ -108,9 +114,10 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut
     });
 }
 
-/// Ends the process for this reason, unless another came first. `describe` adds the backtrace.
+/// Writes the crash record and ends the process. `describe` adds the backtrace and any message. If
+/// another thread has already crashed, its record is kept and this thread only waits.
 pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) -> ! {
-    // A fork of the worker shares its epitaph, but ends as any other process does.
+    // A child that the worker has forked shares the crash record, and must not write to it.
     let Some(config) = CONFIG.get().filter(|it| it.process == std::process::id()) else {
         match reason {
             ExitReason::Exit(status) => current_process::exit_now(status),
@@ -122,14 +129,16 @@ pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) 
     match CRASHING_THREAD.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
             crash_record.set_reason(reason, thread);
-            // A driver's handler that led here has blocked its signal, and can't be entered twice.
+            // If the driver's handler forwarded this signal, the signal is now blocked, and that
+            // handler is not re-entrant. Reinstall ours and unblock it, in case the unwinder faults
+            // too.
             install_signal_handlers();
             signals::unblock_all();
             // SAFETY: `alarm` has no preconditions.
             unsafe { libc::alarm(TIMEOUT_SECONDS) };
             describe(crash_record);
         }
-        // The unwinder has faulted on a smashed stack. The frames so far still count.
+        // The unwinder itself has faulted on a corrupt stack. Keep the frames recorded so far.
         Err(first) if first == thread => {}
         Err(_) => loop {
             // SAFETY: `pause` has no preconditions.
@@ -153,6 +162,7 @@ pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) 
     current_process::exit_now(1)
 }
 
+/// Ends the process with the default action of `signal`, which dumps core if that is enabled.
 fn exit_with_signal(signal: c_int) -> ! {
     signals::unblock_all();
     // SAFETY: these install no handler.

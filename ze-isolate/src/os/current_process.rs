@@ -1,4 +1,4 @@
-//! What a worker does to its own process.
+//! Configures and exits the worker's own process.
 
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -12,7 +12,8 @@ unsafe extern "C" {
     static stdout: *mut libc::FILE;
 }
 
-/// Takes the socket off standard input, where the driver and its children would find it.
+/// Moves the socket from standard input to a private descriptor, so that neither the driver nor its
+/// child processes can read from it.
 pub fn take_socket() -> io::Result<Socket> {
     let socket = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?;
     if let Ok(nothing) = File::open("/dev/null") {
@@ -21,23 +22,27 @@ pub fn take_socket() -> io::Result<Socket> {
     Ok(Socket(socket))
 }
 
-/// Makes this process a worker in the system's eyes. Each step is a courtesy, and may be refused.
+/// Sets this process's name, parent-death signal, OOM score, core limit and output buffering. None
+/// of these is essential, so failures are ignored.
 pub fn configure_as_worker(core_dumps: bool) {
     let _ = rustix::thread::set_name(c"ze-worker");
-    // This fires when the parent *thread* ends, which is the supervisor's and outlives the worker.
-    // Unlike the socket's end, it also reaches a worker that is stopped, or whose application has
-    // left a forked child behind.
+    // The signal is sent when the parent *thread* exits. That is the supervisor thread, which
+    // normally outlives the worker. Watching the socket isn't enough: a stopped worker can't react
+    // to it, and a child that the application has forked keeps it open.
     let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-    // When memory runs out, the process that can be restarted should be the one to go.
+    // When memory runs out, Linux should kill the worker, which can be restarted, and not the
+    // application.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
 
-    // A limit of 0 doesn't hold for a core that is piped to a program. One of 1 holds for both.
+    // Linux ignores a limit of 0 when it pipes core dumps to a program. A limit of 1 disables both
+    // piped dumps and core files.
     let maximum = process::getrlimit(Resource::Core).maximum;
     let none = Some(maximum.unwrap_or(1).min(1));
     let current = if core_dumps { maximum } else { none };
     let _ = process::setrlimit(Resource::Core, Rlimit { current, maximum });
 
-    // The driver explains an abort on C's standard output, whose buffer would die with it.
+    // The driver prints the reason for an abort to C's `stdout`. If that were buffered, the text
+    // would be lost in the crash.
     // SAFETY: glibc's `stdout` is always a valid stream, and no buffer is given.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IONBF, 0) };
 }
@@ -46,7 +51,8 @@ pub fn thread_id() -> u32 {
     rustix::thread::gettid().as_raw_pid().cast_unsigned()
 }
 
-/// Ends the process with no exit handlers, in which drivers have crashed and hung.
+/// Exits without running exit handlers, because drivers have been known to crash and hang in
+/// theirs.
 pub fn exit_now(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }

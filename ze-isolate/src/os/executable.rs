@@ -1,4 +1,4 @@
-//! This process's executable, as it lies in memory.
+//! Facts about this process's executable: its path, where its code is loaded, and its privileges.
 
 use std::ffi::{c_int, c_void};
 use std::fs::{self, File, Metadata};
@@ -11,9 +11,10 @@ use std::sync::LazyLock;
 /// The executable that is running, even if its file has been replaced or deleted.
 pub const PATH: &str = "/proc/self/exe";
 
-/// What to start for another process of this executable.
+/// The path to run in order to start another process of this executable.
 ///
-/// Under valgrind, [`PATH`] is valgrind to all calls but `open` and `readlink`.
+/// That is normally [`PATH`]. Under valgrind, however, that path refers to valgrind itself in every
+/// system call but `open` and `readlink`, so the link's target is used instead.
 pub fn program() -> PathBuf {
     let identity = |found: io::Result<Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
     let ours = identity(File::open(PATH).and_then(|it| it.metadata()));
@@ -24,19 +25,27 @@ pub fn program() -> PathBuf {
     }
 }
 
+/// Where the executable is loaded in this process.
 #[derive(Default)]
 struct Executable {
+    /// The difference between an address in memory and the same address in the ELF file.
     load_bias: usize,
+    /// The address ranges of the executable segments.
     code: Vec<Range<usize>>,
 }
 
 static EXECUTABLE: LazyLock<Executable> = LazyLock::new(|| {
     let mut executable = Executable::default();
-    // SAFETY: the callback takes its last argument for an `Executable`, which outlives the call.
+    // SAFETY: the callback's last argument points to an `Executable`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(read_first_object), (&raw mut executable).cast()) };
     executable
 });
 
+/// A `dl_iterate_phdr` callback that reads the first object, which is the executable, and then
+/// stops.
+///
+/// # Safety
+/// `object` must come from glibc, and `executable` must point to an `Executable`.
 unsafe extern "C" fn read_first_object(
     object: *mut libc::dl_phdr_info,
     _size: usize,
@@ -57,8 +66,8 @@ unsafe extern "C" fn read_first_object(
     1
 }
 
-/// A name for a function that holds in every process of this executable, or `None` if the function
-/// lies in a shared library.
+/// Converts a function's address to an offset that is the same in every process of this executable.
+/// Returns `None` if the function is in a shared library.
 pub fn offset_of(function: usize) -> Option<usize> {
     let inside = EXECUTABLE.code.iter().any(|code| code.contains(&function));
     inside.then(|| function - EXECUTABLE.load_bias)
@@ -69,12 +78,13 @@ pub fn function_at(offset: usize) -> *const () {
     std::ptr::with_exposed_provenance(EXECUTABLE.load_bias + offset)
 }
 
-/// Whether the program is setuid, setgid or has file capabilities, or is the child of such a one.
+/// Whether the program is setuid or setgid, has file capabilities, or was started by such a
+/// program.
 pub fn is_privileged() -> bool {
     auxiliary(libc::AT_SECURE) != 0
 }
 
-/// Whether the program has rights that it owes to its own file, rather than to its parent.
+/// Whether the program gained privileges from its own file, rather than inheriting them.
 pub fn grants_privileges() -> bool {
     let sets_id = |mode| mode & (libc::S_ISUID | libc::S_ISGID) != 0;
     is_privileged()
@@ -88,6 +98,7 @@ pub fn has_interpreter() -> bool {
     auxiliary(libc::AT_BASE) != 0
 }
 
+/// Reads a value from the ELF auxiliary vector.
 fn auxiliary(key: libc::c_ulong) -> libc::c_ulong {
     // SAFETY: any key may be asked for.
     unsafe { libc::getauxval(key) }

@@ -1,4 +1,5 @@
-//! Notices a `fork`, with no system call and no `pthread_atfork` handler.
+//! Detects that this process is a forked child, without a system call or a `pthread_atfork`
+//! handler.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,4 +1,4 @@
-//! Sleeps on a flag in shared memory.
+//! Lets a thread sleep on a flag in shared memory until another process wakes it.
 
 use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
@@ -11,6 +11,7 @@ pub fn sleep_while_set(flag: &AtomicU32) {
     }
 }
 
+/// Wakes the thread that sleeps on `flag`. The caller must have cleared the flag.
 #[cold]
 pub fn wake(flag: &AtomicU32) {
     let _ = futex::wake(flag, Flags::empty(), 1);

@@ -1,9 +1,9 @@
 //! Closes, in a worker, the descriptors that it inherited from the application.
 //!
-//! A worker that kept one, such as the end of a pipe, would keep the other end from seeing it close.
-//! The worker can't tell these from the files that its shared libraries opened while they loaded, so
-//! the application sends it a list. Closing them before `exec` would need `fork`, which is slow in a
-//! large application.
+//! If a worker kept an inherited pipe open, for example, the pipe's reader would never see its end.
+//! The worker can't distinguish inherited descriptors from those that its shared libraries opened
+//! while loading, so the application sends it a list. Closing them before `exec` instead would need
+//! `fork`, which is slow in a large application.
 
 use std::ffi::c_int;
 use std::fs::{self, File};

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use rustix::fs::{Mode, OFlags, open};
 
-/// One line of the file.
+/// One line of `/proc/self/maps`, which describes one mapping.
 #[derive(Debug, PartialEq, Eq)]
 pub struct MapsEntry<'a> {
     pub addresses: Range<u64>,
-    /// Where in its file the region starts.
+    /// The offset in the file at which the mapping starts.
     pub offset: u64,
-    /// Empty for anonymous memory.
+    /// The path of the mapped file. It is empty for anonymous memory.
     pub path: &'a [u8],
 }
 
@@ -27,7 +27,7 @@ impl<'a> MapsEntry<'a> {
     }
 }
 
-/// Calls `visit` with each line, newline included. One that is very long is cut short.
+/// Calls `visit` with each line, including its newline. Lines are truncated to 1,024 bytes.
 pub fn for_each_line(mut visit: impl FnMut(&[u8])) {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
     let Ok(file) = open(c"/proc/self/maps", flags, Mode::empty()) else {

@@ -1,4 +1,4 @@
-//! Mappings, and the file that two processes share.
+//! Memory mappings, and the in-memory file that the application shares with a worker.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -9,7 +9,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// A zeroed file in memory. It takes nothing from `/dev/shm`, and its length is sealed, since a
+/// Creates a zeroed memfd, which uses no space in `/dev/shm`. Its length is sealed, because a
 /// worker that shrank it would cause a SIGBUS in the application.
 pub fn sealed_file(len: usize) -> io::Result<OwnedFd> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
@@ -32,7 +32,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Zeroed pages of this process's own.
+    /// Maps zeroed pages that are private to this process.
     pub fn private(len: usize) -> io::Result<Self> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start =
@@ -41,7 +41,7 @@ impl Mapping {
         Ok(Self { start, len })
     }
 
-    /// Zeroed pages, of which the first `guard` bytes fault.
+    /// Maps `guard` inaccessible bytes, followed by `len` zeroed bytes.
     pub fn guarded(guard: usize, len: usize) -> io::Result<Self> {
         let mapping = Self::private(guard + len)?;
         // SAFETY: the pages lie in `mapping`, which nothing uses yet.
@@ -49,7 +49,8 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// The `(offset, length)` parts of a file, one after the other. A part may come twice.
+    /// Maps the given `(offset, length)` parts of a file at consecutive addresses. The same part
+    /// may be listed more than once.
     pub fn shared(file: BorrowedFd<'_>, parts: &[(usize, usize)]) -> io::Result<Self> {
         let mapping = Self::private(parts.iter().map(|(_, len)| len).sum())?;
         let mut next = mapping.start;
@@ -70,7 +71,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: these pages are this value's, and whatever points into them borrows it.
+        // SAFETY: this value owns the pages, and everything that points into them borrows it.
         let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
     }
 }

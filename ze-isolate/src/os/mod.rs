@@ -1,4 +1,4 @@
-//! All that talks to Linux and glibc.
+//! Wrappers for the Linux and glibc facilities that this crate uses.
 
 #![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
 

@@ -1,15 +1,19 @@
-//! Tells a kill for lack of memory from any other SIGKILL.
+//! Distinguishes a kill by Linux's out-of-memory (OOM) killer from any other SIGKILL.
 //!
-//! The kernel says which process it chose only in its log, which needs root. But it counts its
-//! kills, those within a control group too, and a count that has just risen is evidence enough.
+//! Linux names the killed process only in its log, which needs root to read. But `/proc/vmstat`
+//! counts OOM kills, including those within a control group. A SIGKILL just after that count has
+//! risen is assumed to be one of them.
 
 use std::time::{Duration, Instant};
 
+/// The time between samples.
 const PERIOD: Duration = Duration::from_secs(1);
 
+/// The two most recent samples of the system's count of OOM kills.
 #[derive(Debug)]
 pub struct OomCounter {
-    /// Two samples, since the newer may fall between the kill and the end of the process.
+    /// The count is compared with the older sample, because the newer may have been taken after the
+    /// kill but before the process exited.
     older: u64,
     newer: u64,
     sampled: Instant,
@@ -25,7 +29,7 @@ impl OomCounter {
         }
     }
 
-    /// Forgets kills that are no longer recent.
+    /// Takes a new sample if one is due.
     pub fn tick(&mut self) {
         if self.sampled.elapsed() >= PERIOD {
             self.older = std::mem::replace(&mut self.newer, kills());
@@ -33,6 +37,7 @@ impl OomCounter {
         }
     }
 
+    /// Whether there has been an OOM kill in about the last two periods.
     pub fn has_just_risen(&self) -> bool {
         kills() > self.older
     }

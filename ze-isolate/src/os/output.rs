@@ -1,4 +1,5 @@
-//! Passes a worker's output on to the application's, and keeps the end of it for a report.
+//! Forwards a worker's standard output and error to the application's, and keeps the most recent
+//! output for crash reports.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,21 +10,22 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-/// The bytes of each stream that a report holds.
+/// How many bytes of each output stream a crash report holds.
 const TAIL_LEN: usize = 8 << 10;
-/// What a pipe holds, so that one read takes all that has been written.
+/// The capacity of a pipe. A read of this size gets everything that has been written.
 const PIPE_CAPACITY: usize = 64 << 10;
-/// While more than this waits to be passed on, the worker's writes are left to block.
+/// When this many bytes are waiting to be forwarded, reading stops and the worker's writes block.
 const MAX_BACKLOG: usize = 1 << 20;
 
-/// Has `handler` run when this process exits, or when this library is unloaded.
+/// Registers `handler` to run when this process exits, or when this library is unloaded.
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a safe function, and glibc forgets it when it unloads its code.
     unsafe { libc::atexit(handler) };
 }
 
-/// Carries one stream. It writes to the descriptor, since the application may hold `std`'s lock
-/// while it waits for the worker, and only what fits at once, so that it never blocks.
+/// Forwards one output stream. It writes directly to the descriptor, because the application may
+/// hold the lock on `std::io::stdout` while it waits for the worker. It writes only as much as the
+/// descriptor accepts without blocking.
 #[derive(Debug)]
 pub struct Relay {
     from: OwnedFd,
@@ -31,10 +33,14 @@ pub struct Relay {
     state: Mutex<State>,
 }
 
+/// The buffers of a [`Relay`].
 #[derive(Debug, Default)]
 struct State {
+    /// The buffer for one read from the pipe.
     chunk: Vec<u8>,
+    /// Output that has been read but not yet forwarded.
     unsent: VecDeque<u8>,
+    /// The most recent output, for a crash report.
     tail: Vec<u8>,
     closed: bool,
 }
@@ -53,7 +59,7 @@ impl Relay {
         ])
     }
 
-    /// What to sleep on until [`pump`](Self::pump) has something to do.
+    /// The descriptors to poll in order to learn when [`pump`](Self::pump) has work to do.
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let state = self.state.lock();
         let reading = !state.closed && state.unsent.len() < MAX_BACKLOG;
@@ -62,12 +68,13 @@ impl Relay {
         from.into_iter().chain(to)
     }
 
-    /// Whether the application's own stream is so far behind that it holds the worker up.
+    /// Whether the application's own output is being consumed so slowly that the worker's writes
+    /// block.
     pub fn is_blocked(&self) -> bool {
         self.state.lock().unsent.len() >= MAX_BACKLOG
     }
 
-    /// Moves what can be moved now.
+    /// Forwards as much output as possible without blocking.
     pub fn pump(&self) {
         let state = &mut *self.state.lock();
         if state.unsent.len() < MAX_BACKLOG {
@@ -76,7 +83,7 @@ impl Relay {
         self.send(state);
     }
 
-    /// The end of all that the worker has written.
+    /// The last [`TAIL_LEN`] bytes that the worker has written.
     pub fn tail(&self) -> String {
         let state = &mut *self.state.lock();
         self.receive(state);
@@ -84,7 +91,7 @@ impl Relay {
         String::from_utf8_lossy(&state.tail).into_owned()
     }
 
-    /// Passes on all that the worker has written so far, however long that takes.
+    /// Forwards everything that the worker has written so far, blocking if necessary.
     pub fn finish(&self) {
         let state = &mut *self.state.lock();
         self.receive(state);

@@ -6,11 +6,12 @@ use std::ptr;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
 
-/// The signals that a thread brings on itself.
+/// The signals that a thread's own faults and aborts raise.
 pub const FAULTS: [c_int; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
 
-/// Keeps this thread from taking signals that are meant for the application's threads. A worker
-/// that it starts inherits the mask, which shields it from Ctrl-C until it can ignore that.
+/// Blocks all other signals on this thread, so that it never receives one that is meant for the
+/// application's threads. A worker started from this thread inherits the mask, which protects it
+/// from Ctrl-C until it has called [`reset`].
 pub fn block_all_but_faults() {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises the set before the others use it.
@@ -33,8 +34,10 @@ pub fn unblock_all() {
     }
 }
 
+/// Installs a handler for `signal`, with these `sigaction` flags.
+///
 /// # Safety
-/// `handler` is async-signal-safe.
+/// `handler` must be async-signal-safe.
 pub unsafe fn handle(
     signal: c_int,
     flags: c_int,
@@ -50,8 +53,8 @@ pub unsafe fn handle(
     }
 }
 
-/// Sheds the mask and the dispositions that a worker inherits, and ignores what a terminal sends
-/// to end a job: whether the job ends is up to the application.
+/// Resets the signal mask and dispositions that a worker inherits. It also ignores the signals with
+/// which a terminal ends a job, because the application decides whether those end it.
 pub fn reset() {
     let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGPIPE];
     // SAFETY: no handler is installed.

@@ -1,9 +1,9 @@
 //! The socket between the application and a worker, which is the worker's standard input.
 //!
-//! It first carries a greeting with two files: the shared memory, and the list of descriptors that
-//! the worker inherits. After that, the application sends
-//! asides, and the worker's packets only say "look at the shared memory". The socket's end says
-//! that the other side is gone.
+//! The first packet is the handshake: the crate's version, the shared memory's file, and a file
+//! that lists the descriptors which the worker inherits. After that, the application sends control
+//! messages, and the worker sends only notifications to check the rings. Each side learns that the
+//! other has exited when the socket closes.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -15,8 +15,10 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
+/// The size of the ancillary data that passes two descriptors.
 const TWO_FILES: usize = rustix::cmsg_space!(ScmRights(2));
 
+/// One end of a Unix socket pair that preserves packet boundaries.
 #[derive(Debug)]
 pub struct Socket(pub OwnedFd);
 
@@ -36,7 +38,8 @@ impl Socket {
         Ok(())
     }
 
-    /// Reads the greeting from standard input. It is sent before the worker starts.
+    /// Reads the handshake from standard input. The application sends it before starting the
+    /// worker, so this doesn't wait. Returns `None` if there is no handshake.
     pub fn receive_handshake() -> Option<(String, Vec<OwnedFd>)> {
         let (mut space, mut text) = ([MaybeUninit::uninit(); TWO_FILES], [0; 128]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -50,7 +53,7 @@ impl Socket {
         Some((text.into_owned(), files.collect()))
     }
 
-    /// Wakes the other side. If the socket is full, it has reason enough to wake.
+    /// Wakes the other side. If the socket is full, the packets already in it will do that.
     #[cold]
     pub fn notify(&self) {
         self.send(&[0]);
@@ -68,7 +71,7 @@ impl Socket {
         (len > 0).then(|| &buffer[..len])
     }
 
-    /// Takes a ring, if there is one. Returns `false` if the other side is gone.
+    /// Consumes one notification, if there is one. Returns `false` if the other side has exited.
     pub fn take_notification(&self) -> bool {
         let received = net::recv(&self.0, &mut [0], RecvFlags::DONTWAIT);
         matches!(received, Ok((1, _)) | Err(Errno::AGAIN | Errno::INTR))

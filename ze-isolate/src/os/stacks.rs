@@ -1,7 +1,8 @@
-//! Second stacks, on which a thread's handlers can run when its own has overflowed.
+//! Alternate signal stacks, on which the crash handler can run after a thread's own stack has
+//! overflowed.
 //!
-//! Only a thread itself can install one, and those that the driver starts never do. So the worker
-//! looks for new threads, and sends each a signal whose handler does it for them.
+//! A thread can only install one for itself, and the threads that the driver starts never do. The
+//! worker therefore scans for new threads, and sends each a signal whose handler installs one.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
@@ -13,18 +14,20 @@ use parking_lot::Mutex;
 use super::memory::Mapping;
 use super::signals;
 
-/// Intel's handler migrates shared memory, which takes it deep into the driver. Pages that are never
-/// touched cost nothing.
+/// The size of a signal stack. It is large because Intel's SIGSEGV handler calls deep into the
+/// driver to migrate shared memory. Pages that are never touched cost nothing.
 const SIZE: usize = 1 << 20;
-/// A multiple of every page size.
+/// The size of the guard area below a signal stack. It is a multiple of every page size.
 const GUARD: usize = 64 << 10;
-/// Nothing else in a worker uses this signal, and debuggers let it pass.
+/// The signal that installs a stack. Nothing else in a worker uses it, and debuggers don't stop for
+/// it.
 const INSTALL_SIGNAL: c_int = libc::SIGURG;
 
-/// The stacks that have been offered, by thread id. Each stays mapped until its thread has ended.
+/// The stacks that were sent to threads, by thread id. Each stays mapped until its thread has
+/// exited.
 static STACKS: Mutex<BTreeMap<c_int, Mapping>> = Mutex::new(BTreeMap::new());
 
-/// The second stack of a thread of ours.
+/// The signal stack of a thread that this crate or `ze-safe` started. It is removed on drop.
 #[derive(Debug)]
 pub struct SignalStack {
     _pages: Mapping,
@@ -50,11 +53,12 @@ impl Drop for SignalStack {
             ss_flags: libc::SS_DISABLE,
             ..to_stack_t(ptr::null_mut())
         };
-        // SAFETY: this only turns the second stack off.
+        // SAFETY: this only disables the signal stack.
         unsafe { libc::sigaltstack(&none, ptr::null_mut()) };
     }
 }
 
+/// Describes, for `sigaltstack`, the stack in a guarded mapping that starts at `pages`.
 fn to_stack_t(pages: *mut c_void) -> libc::stack_t {
     libc::stack_t {
         ss_sp: pages.wrapping_byte_add(GUARD),
@@ -63,11 +67,11 @@ fn to_stack_t(pages: *mut c_void) -> libc::stack_t {
     }
 }
 
-/// Prepares for a driver that has just been loaded.
+/// Sets up signal stacks for a driver that has just been loaded, and for its threads.
 ///
-/// Intel's puts a SIGSEGV handler in front of ours, and has it run on the thread's own stack, where
-/// an overflow leaves no room for either. This moves it to the second stack. The function stays the
-/// same, since the driver checks that.
+/// Intel's driver installs a SIGSEGV handler in front of ours, which runs on the thread's own
+/// stack. After an overflow there is no room there for either handler, so this adds `SA_ONSTACK` to
+/// it. The handler's function must stay the same, because the driver checks it.
 pub fn install_for_driver() {
     // SAFETY: all zeros is a valid `sigaction`, and a handler doesn't mind which stack it is on.
     // `on_install_signal` only reads and writes what the kernel passes to it.
@@ -81,11 +85,13 @@ pub fn install_for_driver() {
     install_on_new_threads();
 }
 
-/// Gives a second stack to each thread that has none, and frees those of threads that have ended.
+/// Gives a signal stack to each thread that has none, and frees the stacks of threads that have
+/// exited.
 pub fn install_on_new_threads() {
     let mut stacks = STACKS.lock();
     let process = std::process::id().cast_signed();
-    // The listing below may skip a thread while another ends, so it can't tell that one is gone.
+    // A listing of `/proc/self/task` may skip a live thread while another exits, so ask about each
+    // thread individually before freeing its stack.
     stacks.retain(|&thread, _| {
         // SAFETY: signal 0 is never sent.
         let outcome = unsafe { libc::syscall(libc::SYS_tgkill, process, thread, 0) };
@@ -117,12 +123,13 @@ pub fn install_on_new_threads() {
     }
 }
 
-/// A `siginfo_t` as `sigqueue` fills it in. glibc can't queue a signal for a thread's id.
+/// A `siginfo_t` as `sigqueue` fills it in, whose value is the new stack. It is built by hand
+/// because glibc has no function that queues a signal for a thread id.
 #[repr(C)]
 struct StackSignalInfo {
     /// The signal, an error number, the code and padding.
     head: [c_int; 4],
-    /// A process and a user.
+    /// The sender's process id and user id.
     sender: [c_int; 2],
     pages: *mut c_void,
     _rest: [u64; 12],
@@ -130,8 +137,9 @@ struct StackSignalInfo {
 
 const _: () = assert!(size_of::<StackSignalInfo>() == size_of::<libc::siginfo_t>());
 
-/// The kernel restores a thread's second stack from the context when a handler returns, so that is
-/// where the new one has to go.
+/// Installs the stack that came with the signal, unless the thread has one. Linux restores a
+/// thread's signal stack from the context when a handler returns, so the handler has to change the
+/// context rather than call `sigaltstack`.
 extern "C" fn on_install_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes both. A queued signal has a sender and a value.
     unsafe {

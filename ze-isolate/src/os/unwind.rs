@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+/// The callback that `_Unwind_Backtrace` calls for each frame. A non-zero result stops the walk.
 type Step = extern "C" fn(frame: *mut c_void, argument: *mut c_void) -> c_int;
 type Visit<'a> = &'a mut dyn FnMut(u64) -> bool;
 
@@ -20,11 +21,12 @@ pub fn walk(mut visit: Visit<'_>) {
             let address = _Unwind_GetIPInfo(frame, &mut interrupted);
             (address as u64, &mut *visit.cast::<Visit<'_>>())
         };
-        // A return address lies just past its call, perhaps on the next line or in the next function.
+        // A return address is just after its call instruction, so it may belong to the next source
+        // line or function. Subtract one, unless a signal interrupted this frame.
         let go_on = address != 0 && visit(address - u64::from(interrupted == 0));
         c_int::from(!go_on)
     }
-    // SAFETY: `step` takes its argument for a `Visit`, which outlives the call.
+    // SAFETY: the argument of `step` points to a `Visit`, which outlives the call.
     unsafe { _Unwind_Backtrace(step, (&raw mut visit).cast()) };
 }
 

@@ -1,7 +1,8 @@
-//! Builds modules in a second worker, so that a compiler's crash takes no running work down.
+//! Builds modules in a second worker, so that a compiler crash doesn't destroy running work.
 //!
-//! Builds run one at a time, so a crash or hang is that of the one build that is blamed for it. The
-//! worker, and the thread here that feeds it, start on demand and end when idle.
+//! Builds run one at a time, so a crash or hang is always reported to the build that caused it. The
+//! build worker, and the application's thread that sends it jobs, start on demand and exit when
+//! idle.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
@@ -18,32 +19,38 @@ use crate::supervisor::{
     Expected, KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error,
 };
 
-/// How long the worker outlives its last build. Starting one costs a driver's start-up.
+/// How long an idle build worker is kept, to save the next build the driver's start-up time.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Dropping this ends the worker, even in the middle of a build.
+/// A runtime's queue of module builds. Dropping it kills the build worker, even during a build.
 #[derive(Debug)]
 pub struct Builds(Arc<Queue>);
 
+/// The state that [`Builds`] shares with the thread that runs the jobs.
 #[derive(Debug)]
 struct Queue {
     launcher: Arc<Launcher>,
-    /// Holds the responders, so that they hear of the main worker's failure like all others.
+    /// The link to the main worker. Builds are registered there as pending requests, so that they
+    /// fail like all other requests if the main worker dies.
     main: Arc<Link>,
     state: Mutex<State>,
     changed: Condvar,
 }
 
+/// The part of a [`Queue`] that its mutex protects.
 #[derive(Debug, Default)]
 struct State {
     jobs: VecDeque<Job>,
     has_thread: bool,
+    /// The link to the build worker, if one is running.
     worker: Weak<Link>,
     closed: bool,
 }
 
+/// One module to build.
 #[derive(Debug)]
 struct Job {
+    /// The tag under which the build is registered with the main worker's link.
     tag: u64,
     /// An encoded `Request::Compile`.
     request: Vec<u8>,
@@ -59,6 +66,7 @@ impl Builds {
         }))
     }
 
+    /// Queues a `Request::Compile`, and starts the build thread if it isn't running.
     pub fn submit(&self, request: &Request<'_>, responder: Responder) {
         let queue = &self.0;
         let Some(tag) = queue.main.register(Expected::Elsewhere, responder) else {
@@ -96,11 +104,13 @@ impl Drop for Builds {
 }
 
 impl Queue {
+    /// The body of the build thread.
     fn serve(&self) {
         crate::os::signals::block_all_but_faults();
         let mut worker = None;
         while let Some(job) = self.next(self.state.lock()) {
-            // The hook and subscribers are the application's code, and nothing watches this thread.
+            // The `on_start` hook and `tracing` subscribers are the application's code and may
+            // panic. If that ended this thread, the build would never complete.
             let built = panic::catch_unwind(AssertUnwindSafe(|| self.build(&mut worker, &job)));
             match built.unwrap_or_else(|_| Err(panic_error("starts a worker for builds"))) {
                 Ok((ref binary, ref log)) => {
@@ -122,6 +132,8 @@ impl Queue {
         job
     }
 
+    /// Runs one job, starting a worker if there is no healthy one. Returns the binary and the build
+    /// log.
     fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<(Vec<u8>, String)> {
         let worker = match worker.take().filter(|it| it.check().is_ok()) {
             Some(healthy) => worker.insert(healthy),

@@ -1,4 +1,4 @@
-//! Starts a runtime's worker: the first, and another at each recovery.
+//! Starts a runtime's first worker, and a new one for each recovery.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use crate::Builder;
 use crate::supervisor::{Launcher, RestartLimiter, Role, forked_error};
 
 impl Builder {
-    /// Starts a worker with the driver in it.
+    /// Starts a worker, loads the driver in it, and returns a runtime that uses that driver.
     ///
     /// # Errors
-    /// [`NoDevice`](ze_safe::Error::NoDevice) if the driver has none,
-    /// [`Crashed`](ze_safe::Error::Crashed) or [`Hung`](ze_safe::Error::Hung) if it fails as it
-    /// starts, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
+    /// [`NoDevice`](ze_safe::Error::NoDevice) if the driver finds no device,
+    /// [`Crashed`](ze_safe::Error::Crashed) or [`Hung`](ze_safe::Error::Hung) if the driver fails
+    /// during start-up, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
     pub fn spawn(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
         let launcher = Launcher::new(self.clone(), Some(driver))?;
@@ -28,17 +28,20 @@ impl Builder {
     }
 }
 
+/// Gives `ze-safe` a backend with a new worker whenever it asks for one.
 #[derive(Debug)]
 struct RemoteConnector {
     launcher: Arc<Launcher>,
     restarts: Mutex<RestartLimiter>,
+    /// The id of the process that created the runtime, which is used to detect a `fork`.
     process: u32,
 }
 
 // SAFETY: each backend is a new process, whose supervisor reports to `health`.
 unsafe impl Connector for RemoteConnector {
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
-        // A recovery would wait for ever for a lock that another thread held at the fork.
+        // In a forked child, a recovery could deadlock on a lock that another thread held at the
+        // fork.
         if self.process != std::process::id() {
             return Err(forked_error());
         }

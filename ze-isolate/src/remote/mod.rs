@@ -1,6 +1,6 @@
-//! The backend whose driver is in a worker.
+//! The backend that forwards every command and request to a driver in a worker.
 
-#![allow(unsafe_code, reason = "the seam is unsafe to implement")]
+#![allow(unsafe_code, reason = "the `Backend` trait is unsafe to implement")]
 
 mod builds;
 mod connector;
@@ -19,6 +19,7 @@ use ze_safe::seam::{
 use crate::channel::{FlatLaunch, HostMessage, REFUSED_FUNCTION};
 use crate::supervisor::{Expected, Launcher, WorkerHandle};
 
+/// The backend for one worker process. A recovery replaces it with a new one.
 #[derive(Debug)]
 struct Remote {
     worker: WorkerHandle,
@@ -27,8 +28,9 @@ struct Remote {
 }
 
 impl Remote {
-    /// Checks that the worker has the function of an `Op::Raw`. If not, the work goes there all the
-    /// same, to fail and to leave that failure where it should have written.
+    /// Checks that the worker contains the function of an `Op::Raw`. If it doesn't, the operation
+    /// is still sent, with a placeholder that fails. The stream and the buffers that the function
+    /// should have written are then marked as failed.
     #[cold]
     fn check_raw(&self, work: &Work<'_>, function: i64) -> Result<()> {
         let address = seam::anchor().wrapping_add_signed(function as isize);

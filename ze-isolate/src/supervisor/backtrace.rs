@@ -15,9 +15,11 @@ use crate::channel::{CrashRecord, ExitReason};
 use crate::os::executable;
 use crate::os::maps::MapsEntry;
 
-/// How the names start of the frames between a panic or `exit` and the writing of the epitaph.
+/// The prefixes of the functions that run between a panic or `exit` and the writing of the crash
+/// record. Their frames are removed from the top of a backtrace.
 const RUNTIME_PREFIXES: [&str; 5] = ["ze_isolate::", "std::", "core::", "alloc::", "__rustc::"];
 
+/// Symbolizes the backtrace in a crash record.
 pub fn resolve(crash_record: &CrashRecord) -> Vec<Frame> {
     let addresses: Vec<u64> = crash_record.frames().collect();
     let unknown = |&address| make::frame("?".into(), address, None);
@@ -39,7 +41,8 @@ pub fn resolve(crash_record: &CrashRecord) -> Vec<Frame> {
             }
         }
         if let Some(file) = open(path) {
-            // A file that can't be read leaves offsets into it, which are mostly the same.
+            // If the file can't be parsed, the frames keep their file offsets, which usually equal
+            // their ELF addresses.
             let _ = read_symbols(file, &mut inside);
         }
     }
@@ -59,7 +62,8 @@ fn is_runtime_frame(frame: &Frame) -> bool {
         .any(|prefix| name.starts_with(prefix))
 }
 
-/// The worker names the path, so it may be anything.
+/// Opens a library or this executable. The path comes from a worker that may be corrupt, so only
+/// regular files are opened.
 fn open(path: &Path) -> Option<File> {
     if fs::read_link(executable::PATH).is_ok_and(|own| own == path) {
         return File::open(executable::PATH).ok();
@@ -67,7 +71,7 @@ fn open(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok())?
 }
 
-/// Changes offsets into the file to addresses within it, and names the functions there.
+/// Converts each frame's file offset to an ELF virtual address, and looks up its function's name.
 fn read_symbols(file: File, frames: &mut [&mut Frame]) -> object::Result<()> {
     let (data, endian) = (&ReadCache::new(file), NativeEndian);
     let header = FileHeader64::<NativeEndian>::parse(data)?;

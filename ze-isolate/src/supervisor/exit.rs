@@ -1,4 +1,4 @@
-//! Passes on what workers have printed when the application exits, as C does with its own buffers.
+//! Flushes the workers' remaining output when the application exits.
 
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use super::Link;
 use crate::os::output::{self, Relay};
 
+/// The links to all of this process's workers.
 static LINKS: Mutex<Vec<Weak<Link>>> = Mutex::new(Vec::new());
 
+/// Arranges for this worker's output to be flushed when the application exits.
 pub fn register(link: &Arc<Link>) {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| output::at_exit(finish_output));

@@ -1,4 +1,4 @@
-//! Starts the workers of one runtime, or of one reusable caller.
+//! Chooses the program and the environment with which workers are started.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -16,26 +16,33 @@ use crate::os::executable;
 use crate::worker::entry;
 use crate::{Builder, Start};
 
+/// What a worker is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// It runs a runtime's driver, or the functions of a [`Worker`](crate::Worker).
     Main,
+    /// It only builds modules.
     Builds,
 }
 
+/// The program that is run as the worker.
 #[derive(Debug)]
 enum Program {
     /// This executable, with the `argv[0]` that makes it a worker.
-    This {
-        argv0: String,
-    },
+    This { argv0: String },
+    /// The `ze` command, or another program that calls [`serve`](crate::serve).
     Other(PathBuf),
 }
 
+/// Starts all the workers of one runtime or one [`Worker`](crate::Worker), and holds the state that
+/// has to survive their restarts.
 #[derive(Debug)]
 pub struct Launcher {
     pub(super) settings: Builder,
+    /// The driver to load, or `None` for a worker that only runs the user's functions.
     pub(super) driver: Option<DriverChoice>,
     program: Program,
+    /// How many workers have failed so far.
     pub(super) failures: AtomicU32,
     /// Whether the workers run code of the user's that may print.
     pub(super) may_print: Arc<AtomicBool>,
@@ -65,12 +72,15 @@ impl Launcher {
         }))
     }
 
-    /// Has what the workers print come out before any later answer does. That costs two system
-    /// calls for each answer, so it isn't the default.
+    /// From now on, forwards a worker's output before delivering each reply, so that a kernel's
+    /// `printf` appears before the wait for it returns. That costs two system calls for each reply,
+    /// so it is off until code that may print is loaded.
     pub fn expect_output(&self) {
         self.may_print.store(true, Relaxed);
     }
 
+    /// Opens the cache of native binaries, as configured by the builder and the workers'
+    /// environment.
     pub fn cache(&self) -> Result<Option<Cache>> {
         let machine = Machine::this().with_variables(self.settings.environment.iter().cloned());
         self.driver.map_or(Ok(None), |driver| {
@@ -78,16 +88,18 @@ impl Launcher {
         })
     }
 
-    /// The offset by which a worker finds the function at this address.
+    /// Converts a function's address to the offset at which a worker finds it. Fails if the worker
+    /// doesn't contain that function.
     pub fn function_offset(&self, function: usize) -> Result<usize> {
         let offset = match self.program {
-            // An `Op::Raw` counts from the anchor, so `ze-safe` must be in the executable too.
+            // An `Op::Raw` gives its function relative to `ze-safe`'s `anchor`, so `ze-safe` must
+            // be linked into the executable too.
             Program::This { .. } => executable::offset_of(seam::anchor as *const () as usize)
                 .and(executable::offset_of(function))
                 .ok_or("a function that is linked into the executable, not into a shared library"),
             Program::Other(_) => Err(
-                "this executable as the worker: not `Builder::worker_program`, nor a shared \
-                 library, a static executable or one that is run through `ld.so`",
+                "this executable to be the worker, which rules out `Builder::worker_program`, \
+                 shared libraries, static executables and programs that are run through `ld.so`",
             ),
         };
         offset.map_err(|needs| make::unsupported("running this function in a worker", needs))
@@ -100,7 +112,7 @@ impl Launcher {
         }
     }
 
-    /// Explains why the program did not become a worker.
+    /// The error for a program that could not be run, or did not start as a worker.
     pub(super) fn program_error(&self, problem: impl std::fmt::Display) -> Error {
         let version = env!("CARGO_PKG_VERSION");
         let help = match self.program {
@@ -119,6 +131,8 @@ impl Launcher {
         )
     }
 
+    /// Builds the command that starts a worker. This runs the `on_start` hook and applies
+    /// workarounds.
     pub(super) fn command(&self, role: Role, health: &Health) -> Command {
         let mut start = Start {
             failures: self.failures.load(Relaxed),
@@ -142,7 +156,8 @@ impl Launcher {
     }
 }
 
-/// Explains why the system refused something that a worker needs.
+/// The error for a resource, such as a thread or a descriptor, that could not be created for a
+/// worker.
 pub fn start_error(error: &io::Error) -> Error {
     let help = match error.kind() {
         io::ErrorKind::InvalidInput => "remove any NUL from the worker's program and environment",
@@ -151,7 +166,7 @@ pub fn start_error(error: &io::Error) -> Error {
     make::worker(format!("could not start a worker: {error}"), help)
 }
 
-/// Explains that a thread of ours, which does `job`, has panicked.
+/// The error for a panic on one of this crate's threads. `job` says what that thread does.
 pub fn panic_error(job: &str) -> Error {
     let problem = format!("the thread that {job} panicked");
     make::worker(problem, "see its message on standard error")

@@ -1,8 +1,9 @@
 //! The application's side of a worker.
 //!
-//! Each worker has a [`Link`], through which any thread talks to it, and one thread, which starts
-//! it, watches it, explains its end and reaps it. Only that thread ever waits for the process, so a
-//! worker that can't be killed holds up nobody else.
+//! Each worker has a [`Link`], through which any thread can send it messages. It also has one
+//! supervisor thread (in `monitor`), which starts the process, watches it, reports its failure and
+//! reaps it. Only that thread waits for the process to exit, so a worker that can't be killed
+//! blocks no other thread.
 
 mod backtrace;
 mod exit;

@@ -1,4 +1,4 @@
-//! The thread that watches over one worker, from its start to its reaping.
+//! The supervisor thread, which starts one worker, watches it, reports its failure and reaps it.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
@@ -25,9 +25,9 @@ use crate::os::output::Relay;
 use crate::os::signals;
 use crate::os::socket::Socket;
 
-/// How long a stuck thread has to write down where it is.
+/// How long a hung thread is given to record its backtrace before the worker is killed.
 const BACKTRACE_TIMEOUT: Duration = Duration::from_millis(500);
-/// How often to look for a process's end where the system doesn't announce it.
+/// How often to check whether the process has exited, when there is no pidfd to wait on.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl Launcher {
@@ -46,8 +46,8 @@ impl Launcher {
     }
 }
 
-/// Starts a thread, which starts the worker: the worker is killed when its parent thread ends, and
-/// the caller's might end at any time.
+/// Starts the supervisor thread, which in turn starts the worker. The calling thread can't do that
+/// itself, because Linux kills the worker when the thread that started it exits.
 fn start_thread(
     launcher: Arc<Launcher>,
     command: Command,
@@ -66,9 +66,12 @@ fn start_thread(
     };
     let thread = thread::Builder::new().name("ze-supervisor".into());
     thread.spawn(supervise).map_err(|it| start_error(&it))?;
-    receiver.recv().expect("the thread reports how it fared")
+    receiver
+        .recv()
+        .expect("the supervisor thread always sends a result")
 }
 
+/// The state of a supervisor thread.
 struct Monitor {
     launcher: Arc<Launcher>,
     link: Arc<Link>,
@@ -80,6 +83,7 @@ struct Monitor {
 }
 
 impl Monitor {
+    /// Creates the shared memory and the socket, and starts the worker's process.
     fn new(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Self> {
         let os_error = |error: io::Error| start_error(&error);
         let (shared, file) = SharedMemory::create().map_err(os_error)?;
@@ -110,8 +114,10 @@ impl Monitor {
         })
     }
 
+    /// Watches the worker until it ends, reports the outcome, and reaps the process.
     fn run(mut self) {
-        // Wakers and subscribers are the application's code, and a panic in one must strand nobody.
+        // Wakers and `tracing` subscribers are the application's code and may panic. Pending
+        // requests must still be failed then, or their callers would wait for ever.
         let watched = panic::catch_unwind(AssertUnwindSafe(|| {
             let outcome = self.watch();
             self.report_outcome(outcome);
@@ -125,12 +131,15 @@ impl Monitor {
         link.output.iter().for_each(Relay::finish);
     }
 
+    /// Forwards messages and output, and runs the watchdog, until the worker dies, hangs or has to
+    /// be killed.
     fn watch(&mut self) -> Outcome {
         let mut watchdog = Watchdog::new(self.launcher.settings.timeouts);
         let mut ticked = Instant::now();
         loop {
             self.sleep(watchdog.period().saturating_sub(ticked.elapsed()));
-            // What the worker said before it died still counts, so this comes first.
+            // Read the status before the messages, so that everything that the worker sent before
+            // it died is delivered before its death is reported.
             let status = self.status();
             self.link.relay_output();
             self.link.receive();
@@ -151,7 +160,8 @@ impl Monitor {
         }
     }
 
-    /// How the worker ended. Once it has sealed its epitaph, that tells more than a status would.
+    /// How the worker ended, or `None` while it is running. A worker with a complete crash record
+    /// counts as ended even if its process has not exited yet.
     fn status(&self) -> Option<ExitStatus> {
         let complete = self.shared.header().crash_record.is_complete();
         self.child
@@ -159,6 +169,8 @@ impl Monitor {
             .or(complete.then_some(ExitStatus::Unknown))
     }
 
+    /// Sleeps until there is a notification, output or a kill request, or the worker exits, or
+    /// `timeout` passes.
     fn sleep(&mut self, mut timeout: Duration) {
         if !self.connected && self.child.pidfd().is_none() {
             timeout = timeout.min(EXIT_POLL_INTERVAL);
@@ -178,6 +190,7 @@ impl Monitor {
         self.connected = self.connected && self.link.socket.take_notification();
     }
 
+    /// Samples the worker's state for the watchdog. Returns the hang, if a time-out has expired.
     fn tick(
         &mut self,
         watchdog: &mut Watchdog,
@@ -202,7 +215,8 @@ impl Monitor {
         Ok(watchdog.tick(&sample, elapsed, is_blocked_externally))
     }
 
-    /// Asks a stuck thread where it is. A worker that is stopped, or in the kernel, doesn't say.
+    /// Asks the hung thread to record its backtrace, and waits briefly for it. There is no
+    /// backtrace if the worker is stopped, or if the thread is stuck in the operating system.
     fn capture_backtrace(&mut self, hang: Hang) -> Outcome {
         let thread = hang.thread.thread;
         self.link
@@ -216,6 +230,8 @@ impl Monitor {
         Outcome::Hung(hang)
     }
 
+    /// Kills the worker, and fails all pending and future requests with the error that explains its
+    /// end.
     fn report_outcome(&self, outcome: Outcome) {
         let postmortem = Postmortem {
             launcher: &self.launcher,
@@ -223,14 +239,15 @@ impl Monitor {
             header: self.shared.header(),
             oom: &self.oom,
         };
-        // A core dump takes its time, and a kill would cut it short.
+        // Don't kill a worker that is dumping core, because that would truncate the dump.
         let dumping = self.launcher.settings.core_dumps
             && postmortem.header.crash_record.is_complete()
             && !matches!(outcome, Outcome::KillRequested(_));
         if !dumping {
             self.child.kill();
         }
-        // Events come last, since a subscriber may need a lock that a waiting thread holds.
+        // Fail the pending requests before logging, because a `tracing` subscriber may need a lock
+        // that a waiting thread holds.
         let pid = self.link.id();
         match postmortem.explain(outcome) {
             Some((error, during)) => {
@@ -239,7 +256,10 @@ impl Monitor {
                 tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }
             None => {
-                let error = make::worker("the worker has been shut down", "start a new one");
+                let error = make::worker(
+                    "the worker has been shut down",
+                    "start a new runtime or worker",
+                );
                 self.link.fail(error, Default::default());
                 tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
             }

@@ -1,4 +1,4 @@
-//! Sends orders without ever blocking.
+//! Sends messages to the worker without ever blocking.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,22 +11,24 @@ use ze_safe::seam::wake;
 use crate::channel::{Corrupt, HostMessage, Writer, encode};
 use crate::os::futex;
 
-/// The ring to the worker, and a backlog of what doesn't fit in it. Callers wait for room before
-/// each operation, which bounds the backlog. The supervisor's thread moves it on when the worker
-/// rings to say that half of the ring is free.
+/// The ring to the worker, and a backlog of the messages that didn't fit in it. Callers wait for
+/// the backlog to empty before each operation, which bounds its size. The supervisor thread moves
+/// it into the ring when the worker signals that half of the ring is free.
 #[derive(Debug)]
 pub struct Outbox {
-    /// Whether there is a backlog. It changes only under the lock.
+    /// Lets callers check for a backlog without the lock. It is changed only under the lock.
     has_backlog: AtomicBool,
     state: Mutex<State>,
 }
 
+/// The part of an [`Outbox`] that its mutex protects.
 #[derive(Debug)]
 struct State {
     writer: Writer,
     backlog: VecDeque<Vec<u8>>,
-    /// How much of the backlog's first message is in the ring.
+    /// How many bytes of the backlog's first message are already in the ring.
     sent: usize,
+    /// The tasks and threads to wake when the backlog is empty.
     waiting: Vec<Waker>,
     closed: bool,
 }
@@ -45,6 +47,7 @@ impl Outbox {
         }
     }
 
+    /// Writes a message into the ring, or adds it to the backlog if it doesn't fit.
     #[inline]
     pub fn send(&self, message: &HostMessage<'_, '_>) -> Result<(), Corrupt> {
         let state = &mut *self.state.lock();
@@ -71,6 +74,7 @@ impl Outbox {
         Ok(())
     }
 
+    /// Ready when there is no backlog. Otherwise `waker` is woken once the backlog is empty.
     #[inline]
     pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         if self.has_backlog.load(Relaxed) {
@@ -95,7 +99,7 @@ impl Outbox {
         self.shrink_backlog(State::drain)
     }
 
-    /// Drops the backlog, now and in future.
+    /// Discards the backlog, and any message that would be added to it later.
     pub fn close(&self) {
         self.shrink_backlog(|state| {
             state.closed = true;
@@ -103,12 +107,12 @@ impl Outbox {
         });
     }
 
-    /// The worker's position in the ring, if it has orders left to read.
+    /// The worker's position in the ring, or `None` if it has read every message.
     pub fn unread_position(&self) -> Result<Option<u64>, Corrupt> {
         self.state.lock().writer.unread_position()
     }
 
-    /// Shortens the backlog, and wakes those who wait if it is gone.
+    /// Runs `shorten` under the lock, and wakes the waiting callers if that empties the backlog.
     fn shrink_backlog<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let outcome = shorten(&mut state);
@@ -123,6 +127,7 @@ impl Outbox {
 }
 
 impl State {
+    /// Moves messages from the backlog into the ring until the ring is full.
     fn drain(&mut self) -> Result<(), Corrupt> {
         while let Some(message) = self.backlog.front() {
             self.sent += self.writer.send_some(&message[self.sent..])?;

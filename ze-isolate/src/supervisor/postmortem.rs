@@ -1,4 +1,4 @@
-//! Turns the end of a worker into an error.
+//! Builds the error and crash report for a worker that has died, hung or been killed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use crate::channel::{Corrupt, ExitReason, Header, ThreadSnapshot};
 use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
 
-/// What the supervisor saw.
+/// The event that made the supervisor thread stop watching a worker.
 #[derive(Debug)]
 pub enum Outcome {
     Died(ExitStatus),
@@ -21,6 +21,7 @@ pub enum Outcome {
     KillRequested(KillReason),
 }
 
+/// The sources of evidence about why a worker ended.
 #[derive(Debug)]
 pub struct Postmortem<'a> {
     pub launcher: &'a Launcher,
@@ -30,7 +31,8 @@ pub struct Postmortem<'a> {
 }
 
 impl Postmortem<'_> {
-    /// The error, and the activity that it struck. `None` if the worker ended as it was told to.
+    /// Returns the error, and the activity during which it happened. Returns `None` if the worker
+    /// ended because the application asked it to.
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
         let (mut error, during) = match (
             outcome,
@@ -44,7 +46,10 @@ impl Postmortem<'_> {
             }
             (Outcome::Died(ExitStatus::Exited(status)), _, None) if !self.is_initialized() => {
                 let stderr = self.link.output[1].tail();
-                let stderr = stderr.lines().next().unwrap_or("it said nothing");
+                let stderr = stderr
+                    .lines()
+                    .next()
+                    .unwrap_or("it printed no error message");
                 let problem = format!("it exited with status {status}: {stderr}");
                 (self.launcher.program_error(problem), Activity::default())
             }
@@ -77,6 +82,7 @@ impl Postmortem<'_> {
         self.header.initialized.load(Relaxed) != 0
     }
 
+    /// Builds a `Crashed` or `Hung` error that blames the call and activity of `thread`.
     fn failure(
         &self,
         variant: fn(Arc<CrashReport>) -> Error,
@@ -90,6 +96,7 @@ impl Postmortem<'_> {
         (variant(report.into()), thread.activity)
     }
 
+    /// Converts the reason in the crash record to a public cause. Returns `None` for a clean stop.
     fn recorded_cause(&self, reason: ExitReason) -> Option<Cause> {
         Some(match reason {
             ExitReason::Stopped => return None,
@@ -115,13 +122,15 @@ impl Postmortem<'_> {
             .filter_map(|status| status.snapshot())
     }
 
-    /// What the thread that died was doing.
+    /// What the thread with this id was doing. A thread with no status entry is one of the
+    /// driver's.
     fn thread_by_id(&self, thread: u32) -> ThreadSnapshot {
         let ours = self.threads().find(|it| it.thread == thread);
         ours.unwrap_or_else(|| self.driver_thread())
     }
 
-    /// Stands for a thread of the driver's own, which was in no call of ours.
+    /// The status to report for a thread that the driver started. Such a thread is not in any of
+    /// our driver calls, so only the activity is taken from another thread.
     fn driver_thread(&self) -> ThreadSnapshot {
         ThreadSnapshot {
             function: None,
@@ -129,7 +138,8 @@ impl Postmortem<'_> {
         }
     }
 
-    /// The best guess when no thread owns up: one in a driver call, or else with any activity.
+    /// The thread to blame when the worker recorded none: the first that is in a driver call, or
+    /// else the first that has an activity.
     fn most_likely_thread(&self) -> ThreadSnapshot {
         let calling = self.threads().find(|it| it.function.is_some());
         let busy = calling.or_else(|| self.threads().find(ThreadSnapshot::is_busy));
@@ -137,13 +147,14 @@ impl Postmortem<'_> {
     }
 }
 
-/// Nothing else in the shared memory can be believed, so the report has no call and no backtrace.
+/// The error for a corrupt worker. Its shared memory can't be trusted, so the report has no call
+/// and no backtrace.
 fn corruption(Corrupt(detail): Corrupt) -> (Error, Activity) {
     let report = make::report(make::corrupt(detail.into()));
     (Error::Crashed(report.into()), Activity::default())
 }
 
-/// The cause of a death that left no epitaph.
+/// Infers the cause from the exit status, for a worker that left no crash record.
 fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -> Cause {
     match status {
         ExitStatus::Killed(libc::SIGKILL) | ExitStatus::Unknown if out_of_memory() => {
@@ -155,13 +166,15 @@ fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -> Ca
     }
 }
 
+/// Diagnoses a SIGSEGV for which the crash handler didn't run. The usual cause is a stack overflow
+/// on a thread that has no alternate signal stack.
 fn uncaught_fault(cause: &Cause) -> Option<Diagnosis> {
     let uncaught = make::signal(libc::SIGSEGV, None, None);
     (*cause == uncaught).then(|| {
         make::likely(
             "uncaught-fault",
-            "a thread ran out of stack, and had no second one on which to report it",
-            "use `Builder::core_dumps` to see where",
+            "a thread ran out of stack, and had no signal stack on which the crash handler could run",
+            "use `Builder::core_dumps` to get a core dump that shows where",
             "https://man7.org/linux/man-pages/man2/sigaltstack.2.html",
         )
     })

@@ -1,4 +1,4 @@
-//! Ends a crash loop.
+//! Limits the rate of restarts, so that a worker that keeps crashing is not restarted for ever.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,8 +11,9 @@ use crate::builder::RestartLimit;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl RestartLimit {
-    /// Grows with the square of the share that is used. All the pauses together take at most a third
-    /// of the window, so that a loop does run into the limit.
+    /// The delay before a restart, when `used` restarts have already happened within the window. It
+    /// grows with the square of `used / count`. All the delays add up to at most a third of the
+    /// window, so that a crash loop still reaches the limit.
     fn pause(self, used: u32) -> Duration {
         let share = f64::from(used) / f64::from(self.count);
         let longest = LONGEST_PAUSE.min(self.window / self.count);
@@ -20,6 +21,7 @@ impl RestartLimit {
     }
 }
 
+/// Enforces a [`RestartLimit`] by remembering the times of recent restarts.
 #[derive(Debug)]
 pub struct RestartLimiter {
     restart_limit: RestartLimit,
@@ -35,13 +37,14 @@ impl RestartLimiter {
         }
     }
 
-    /// Sleeps until the worker that `last` ended may be started again.
+    /// Sleeps for the back-off delay, and counts one restart. If the limit has been reached,
+    /// returns `Error::RestartLimit` with `last`, the error that ended the previous worker.
     pub fn wait_for_restart(&mut self, last: &Error) -> Result<()> {
         let expired = |at: &mut Instant| at.elapsed() >= self.restart_limit.window;
         while self.recent.pop_front_if(expired).is_some() {}
         let restarts = self.recent.len() as u32;
         if restarts >= self.restart_limit.count {
-            tracing::error!(target: "ze_isolate", restarts, "giving up on the worker");
+            tracing::error!(target: "ze_isolate", restarts, "the worker has reached its restart limit");
             return Err(make::restart_limit(restarts, last.clone()));
         }
         let pause = self.restart_limit.pause(restarts);

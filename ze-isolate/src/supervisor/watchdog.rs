@@ -1,8 +1,9 @@
 //! Decides when a worker has hung.
 //!
-//! The worker reads no clock. The watchdog samples its counters, and adds up the time for which they
-//! stand still. A tick counts for little more than its period however late it comes, so time for
-//! which the application itself was stopped, suspended or starved is not held against the worker.
+//! The worker never reads a clock. Instead, the watchdog samples the worker's progress counters at
+//! regular ticks, and adds up the time for which they stay unchanged. A tick counts for at most two
+//! periods, however late it is. Time during which the application itself was stopped, suspended or
+//! starved of CPU therefore doesn't count towards a time-out.
 
 use std::time::Duration;
 
@@ -11,28 +12,33 @@ use ze_safe::seam::Verb;
 use crate::builder::Timeouts;
 use crate::channel::ThreadSnapshot;
 
-/// What can be seen of a worker at one moment.
+/// The state of a worker at one tick.
 #[derive(Debug, Default)]
 pub struct Sample {
-    /// By slot. The first reads the orders.
+    /// One entry for each thread status in the shared header. The first is the main thread's.
     pub threads: Vec<Option<ThreadSnapshot>>,
+    /// The worker's position in the command ring, if it has messages left to read.
     pub unread_position: Option<u64>,
+    /// The tag of the oldest request that has no reply yet.
     pub oldest_pending: Option<u64>,
 }
 
+/// A time-out that has expired, and the thread that exceeded it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hang {
     pub limit: Duration,
     pub thread: ThreadSnapshot,
 }
 
+/// Tracks how long each part of a worker has made no progress.
 #[derive(Debug)]
 pub struct Watchdog {
     timeouts: Timeouts,
-    /// By slot: the time in one call, and the time in one activity with no progress.
+    /// For each thread, the time in its current driver call, and the time since its activity
+    /// progressed.
     threads: Vec<[StallTimer; 2]>,
-    /// These two catch a worker that claims to be idle while it has something to do, because it is
-    /// stopped, or corrupt, or not a worker at all.
+    /// This timer and the next detect a worker that appears idle although it has work to do. That
+    /// happens if it is stopped or corrupt, or if the program is not a worker at all.
     unread_messages: StallTimer,
     pending_requests: StallTimer,
 }
@@ -55,7 +61,8 @@ impl Watchdog {
         period.clamp(Duration::from_millis(5), Duration::from_secs(1))
     }
 
-    /// `is_blocked_externally` says whether something outside the worker holds it up.
+    /// Advances the timers by `elapsed`, and returns the hang if a time-out has expired. No time is
+    /// counted while `is_blocked_externally` is true, as when a debugger has stopped the worker.
     pub fn tick(
         &mut self,
         sample: &Sample,
@@ -86,7 +93,8 @@ impl Watchdog {
                 Verb::Idle => (call.filter(|_| calling), None),
                 Verb::Build | Verb::Load => (None, build),
                 Verb::Wait | Verb::Download => (call.filter(|_| calling), wait),
-                // One call may outlast the limit for waits, but a loop of calls is a wait.
+                // A single long call is subject only to the call time-out. A thread that keeps
+                // making calls without progress is polling, so the wait time-out applies to it.
                 _ => (
                     call,
                     wait.filter(|_| in_call.counters != Some((thread.steps, thread.calls))),
@@ -119,14 +127,15 @@ impl Watchdog {
         let pending = sample.oldest_pending.filter(|_| all_idle);
         let pending = pending.map(|tag| (tag, steps));
         check(&mut self.pending_requests, pending, wait, reader);
-        // A thread that is stuck in the driver may hold a lock that the others are waiting for.
+        // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
+        // other threads are waiting for.
         hangs
             .into_iter()
             .min_by_key(|it| it.thread.function.is_none())
     }
 }
 
-/// How long a pair of counters has stood still.
+/// Measures how long a pair of counters has stayed unchanged.
 #[derive(Debug, Default)]
 struct StallTimer {
     counters: Option<(u64, u64)>,
@@ -134,6 +143,8 @@ struct StallTimer {
 }
 
 impl StallTimer {
+    /// Adds `step` if the counters are unchanged, and otherwise resets the timer. `None` means that
+    /// there is nothing to wait for. Returns the total.
     fn advance(&mut self, counters: Option<(u64, u64)>, step: Duration) -> Duration {
         let stalled = counters.is_some() && counters == self.counters;
         self.time = if stalled {
@@ -160,7 +171,8 @@ mod tests {
         wait: Some(Duration::from_secs(100)),
     };
 
-    /// The limit that is exceeded within 1,000 ticks, each `elapsed` apart, and after how many.
+    /// Runs up to 1,000 ticks, `elapsed` apart. Returns the time-out that expired, in seconds, and
+    /// the tick at which it did.
     fn hang(elapsed: Duration, sample: impl Fn(u64) -> Sample) -> Option<(u64, u64)> {
         let mut watchdog = Watchdog::new(TIMEOUTS);
         (0..1000).find_map(|tick| {

@@ -1,4 +1,5 @@
-//! Gives a worker the driver settings that avoid a failure which is foreseen, or has just happened.
+//! Sets the environment variables that make the driver avoid a known crash. A workaround applies
+//! when the machine shows the crash's cause, or after a worker has had that crash.
 
 use std::env;
 use std::ffi::OsString;
@@ -10,15 +11,16 @@ use ze_safe::{DriverChoice, Error, Result};
 
 const VARIABLE: &str = "ZE_SAFE_WORKAROUNDS";
 
+/// The workarounds that one runtime needs.
 #[derive(Debug)]
 pub struct Workarounds {
     enabled: bool,
-    /// Those that the runtime's evidence has called for so far.
+    /// The workarounds that have been found necessary so far.
     known: Mutex<Vec<Workaround>>,
 }
 
 impl Workarounds {
-    /// `enabled` is what the builder was told.
+    /// `enabled` is the builder's setting. If that is `None`, `ZE_SAFE_WORKAROUNDS` decides.
     pub fn new(enabled: Option<bool>) -> Result<Self> {
         Ok(Self {
             enabled: enabled.map_or_else(enabled_by_variable, Ok)?,
@@ -26,13 +28,14 @@ impl Workarounds {
         })
     }
 
-    /// Takes note of what ended a worker.
+    /// Remembers the workarounds for the error that ended a worker, so that later workers get them.
     pub fn record_failure(&self, error: &Error) {
         let diagnoses = error.report().into_iter().flat_map(|it| &it.diagnoses);
         self.add(diagnoses.filter_map(Workaround::of));
     }
 
-    /// Adds to the environment of a worker that is about to start, and says so.
+    /// Adds the workarounds' variables to the environment of a worker that is about to start, and
+    /// warns the user about each one.
     pub fn apply(&self, driver: DriverChoice, environment: &mut Vec<(OsString, OsString)>) {
         let machine = Machine::this().with_variables(environment.iter().cloned());
         self.add(Evidence::start(&machine, driver).workarounds());

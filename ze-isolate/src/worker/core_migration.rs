@@ -1,17 +1,20 @@
-//! Gets the worker off the application's core.
+//! Moves the worker to another core when it keeps sharing one with the application.
 //!
-//! A scheduler likes to wake a thread on its waker's core, and to leave two threads there while they
-//! take turns, however idle the other cores are. Each round trip then costs two switches.
+//! Linux tends to wake a thread on the core of the thread that woke it. While two threads take
+//! turns, it leaves them on that core even if others are idle. Each round trip then costs two
+//! context switches.
 
 use crate::os::cores;
 
-/// How many orders in a row have to come in by a switch before the first move, and at most.
+/// The bounds on how many consecutive messages must need a context switch before the worker moves.
 const MIN_THRESHOLD: u32 = 8;
 const MAX_THRESHOLD: u32 = 1 << 16;
 
-/// Moves ever more seldom while that doesn't help, as on a machine with no core to spare.
+/// Decides when to move. It backs off exponentially while moving doesn't help, as on a machine with
+/// no idle core.
 #[derive(Debug)]
 pub struct CoreMigration {
+    /// How many consecutive messages have needed a context switch.
     switches: u32,
     threshold: u32,
 }
@@ -26,7 +29,8 @@ impl Default for CoreMigration {
 }
 
 impl CoreMigration {
-    /// Notes an order that came while this thread spun, or else yielded its core to another.
+    /// Counts a message that arrived during a spin-wait, and moves this thread if that is due.
+    /// `switched` says whether the thread had to yield its core to another during that wait.
     #[inline]
     pub fn record_message(&mut self, switched: bool) {
         if self.is_due(switched) {

@@ -1,6 +1,6 @@
-//! Hands orders to the native backend.
+//! Passes the application's commands and requests to the native backend.
 
-#![allow(unsafe_code, reason = "the seam is unsafe to call")]
+#![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
 
@@ -16,13 +16,16 @@ use super::{sender, threads};
 use crate::channel::REFUSED_FUNCTION;
 use crate::os::{crash, stacks};
 
+/// The worker's native backend. Each method also publishes the thread's activity for the watchdog,
+/// and reports a fatal error to the application.
 #[derive(Debug)]
 pub struct Driver {
     native: Native,
-    /// The requests since the last that created something.
+    /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
-    /// The errors that glances had no room to say, by point and `inherit`. The request that follows
-    /// a glance gets its error, since the driver may not refuse a second time.
+    /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
+    /// the wait's arguments. Each is returned to the `Request::Wait` that follows, because the
+    /// driver might not report the error a second time.
     unreported_errors: RefCell<Vec<((Point, bool), Error)>>,
 }
 
@@ -31,7 +34,8 @@ impl Driver {
         let mut options = NativeOptions::new(driver);
         options.observer = Some(&StatusObserver);
         let native = Native::open(options, HEALTH.clone())?;
-        // Again, to come before the exit handlers that the driver has just registered.
+        // Register the exit handler again, so that it runs before those that the driver has just
+        // registered.
         crash::intercept_exit();
         stacks::install_for_driver();
         Ok(Self {
@@ -50,9 +54,11 @@ impl Driver {
             *function = (refuse as RawFn as usize).wrapping_sub(seam::anchor()) as i64;
         }
         threads::begin(command.activity());
-        // An error sticks to the work's timeline, where a wait finds it.
-        // SAFETY: the application's `post` took the same promises from its caller, and this thread
-        // passes on its commands one at a time. A kernel needs no trust in a worker.
+        // The result can be ignored: the backend records an error on the work's timeline, and the
+        // next wait returns it.
+        // SAFETY: the caller of the application's `Backend::post` has met the same requirements,
+        // and this thread forwards its commands in order. Kernels need not be trusted here, because
+        // they can't reach the application's memory.
         let _ = unsafe { self.native.post(command) };
         report_failure();
     }
@@ -65,7 +71,8 @@ impl Driver {
         report_failure();
     }
 
-    /// Whether a wait succeeds while this thread can afford to poll.
+    /// Polls briefly for `point`. Returns `true` if the wait succeeded, and `false` if it failed or
+    /// is not finished yet.
     #[inline]
     pub fn poll_wait(&self, point: Point, inherit: bool) -> bool {
         threads::begin(Activity::wait(point));
@@ -83,6 +90,7 @@ impl Driver {
         outcome.is_some_and(|it| it.map_err(keep_error).is_ok())
     }
 
+    /// Starts a request. Its reply may be sent later, from one of the backend's threads.
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         let activity = request.activity();
@@ -108,6 +116,8 @@ impl Driver {
         report_failure();
     }
 
+    /// If `request` is a wait for which `poll_wait` has kept an error, removes and returns that
+    /// error.
     #[inline]
     fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {
         let &Request::Wait { point, inherit } = request else {
@@ -120,8 +130,9 @@ impl Driver {
         Some(unreported_errors.swap_remove(index).1)
     }
 
-    /// A driver starts its threads as objects are created, or first used. So this counts a request,
-    /// and says yes to a creation and ever more seldom after it.
+    /// Counts a request, and returns whether to scan for new threads that need a signal stack. A
+    /// driver starts threads when an object is created or first used, so this returns `true` for a
+    /// creation and then at exponentially growing intervals.
     #[inline]
     fn should_scan_threads(&self, verb: Verb) -> bool {
         self.requests.update(|count| match verb {
@@ -132,6 +143,7 @@ impl Driver {
     }
 }
 
+/// Runs in place of a raw function that this worker doesn't contain.
 fn refuse(_: &RawCall<'_>) -> Result<(), String> {
     Err("the worker doesn't have this function".into())
 }

@@ -1,4 +1,5 @@
-//! Makes any executable that links this crate its own worker, before `main`.
+//! Lets any executable that links this crate act as its own worker. An ELF constructor checks
+//! `argv[0]` before `main` runs, and becomes the worker if it has a special value.
 
 #![allow(unsafe_code, reason = "runs as a constructor")]
 
@@ -10,29 +11,33 @@ type Constructor = unsafe extern "C" fn(c_int, *const *const c_char);
 
 const PREFIX: &str = "ze-worker@";
 
-/// The number puts this before other crates' constructors, and after the one of `std`.
+/// The priority in the section's name runs this after the constructor of `std`, and before those of
+/// other crates.
 #[used]
 // SAFETY: glibc calls each pointer in this section with the arguments of `main`, and a
 // `Constructor` takes the first two of those.
 #[unsafe(link_section = ".init_array.00101")]
 static CONSTRUCTOR: Constructor = enter;
 
-/// The `argv[0]` that makes this executable a worker, or `None` if starting it again wouldn't lead
-/// here.
+/// The `argv[0]` that makes this executable a worker. Returns `None` if running the executable
+/// again would not run this constructor, as when this crate is in a shared library.
 ///
-/// A variable would reach grandchildren too. The offset tells this copy of the crate from any other
-/// version in the same executable.
+/// An environment variable would also be inherited by the worker's own children. The name includes
+/// the constructor's offset, to distinguish this copy of the crate from any other version of it in
+/// the same executable.
 pub fn argv0() -> Option<String> {
-    // SAFETY: the static is initialised. Reading it keeps it in the link, and gives the one address
-    // of a function that may have been instantiated twice.
+    // SAFETY: the static is initialised. The volatile read keeps the linker from discarding it, and
+    // gives the registered address even if the compiler has duplicated the function.
     let constructor = unsafe { (&raw const CONSTRUCTOR).read_volatile() };
     let offset =
         executable::offset_of(constructor as usize).filter(|_| executable::has_interpreter())?;
     Some(format!("{PREFIX}{offset:x}"))
 }
 
+/// Runs the worker if this process was started as one, and otherwise returns at once.
+///
 /// # Safety
-/// Only glibc calls this, with the arguments of `main`.
+/// The arguments must be the `argc` and `argv` of `main`.
 unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char) {
     if count != 1 {
         return;

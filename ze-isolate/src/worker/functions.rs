@@ -15,22 +15,25 @@ use super::{panics, sender, threads};
 use crate::channel::Invocation;
 use crate::os::executable;
 
-/// Takes a function and its encoded argument, and returns its encoded result.
+/// The type-erased form of [`trampoline`].
 pub type Trampoline = unsafe fn(*const (), &[u8]) -> Result<Vec<u8>>;
 
+/// Decodes the argument, calls `function`, and returns its encoded result.
+///
 /// # Safety
-/// `function` is a `fn(A) -> R`.
+/// `function` must be a `fn(A) -> R`.
 pub unsafe fn trampoline<A, R>(function: *const (), argument: &[u8]) -> Result<Vec<u8>>
 where
     A: DeserializeOwned,
     R: Serialize,
 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that this is the function's type.
     let function = unsafe { transmute::<*const (), fn(A) -> R>(function) };
     let argument = postcard::from_bytes(argument).map_err(serialization_error::<A>)?;
     postcard::to_stdvec(&function(argument)).map_err(serialization_error::<R>)
 }
 
+/// Runs one of the user's functions, and sends its result to the application.
 pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
     threads::begin(Activity::of(Verb::Raw));
     let trampoline = executable::function_at(invocation.trampoline);
@@ -45,13 +48,14 @@ pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
     sender::reply(tag, result.map_err(Clone::clone));
 }
 
+/// The error for an argument or result of type `T` that postcard can't encode or decode.
 pub fn serialization_error<T>(error: postcard::Error) -> Error {
     make::invalid(
         format!(
-            "a `{}` can't go to or from a worker: {error}",
+            "a `{}` can't be sent to or from a worker: {error}",
             type_name::<T>()
         ),
-        "values cross in a format that doesn't describe itself, so avoid serde's `untagged`, \
+        "the serialization format is not self-describing, so avoid serde's `untagged`, \
          `flatten` and `skip_serializing_if`, and types such as `serde_json::Value`",
     )
 }

@@ -1,7 +1,7 @@
-//! The worker's side.
+//! The code that runs in the worker process.
 //!
-//! The main thread reads the orders, and hands them to `ze-safe`'s native backend, whose own threads
-//! take the waits and builds. One more thread watches the socket.
+//! The main thread reads the application's messages and passes them to `ze-safe`'s native backend,
+//! which has threads of its own for long waits and builds. One more thread reads the socket.
 
 mod core_migration;
 mod driver;
@@ -27,12 +27,15 @@ use crate::channel::{ControlMessage, ExitReason, HostMessage, SharedMemory, VERS
 use crate::os::socket::Socket;
 use crate::os::{crash, current_process, executable, inherited, signals};
 
-/// Serves the application that started this process as a worker, and ends the process with it.
+/// Runs this process as a worker for the application that started it, and exits when that
+/// application no longer needs it.
 ///
-/// This is all of `ze worker`. Call it first thing in the `main` of a program that is given to
-/// [`Builder::worker_program`](crate::Builder::worker_program). In a process that was started in any
-/// other way, or by another version of this crate, it says so and exits with status 2, having closed
-/// nothing. Otherwise it closes the descriptors that this process inherited from the application.
+/// The `ze worker` command only calls this function. Call it at the start of `main` in a program
+/// that is given to [`Builder::worker_program`](crate::Builder::worker_program). It closes the
+/// descriptors that this process inherited from the application.
+///
+/// If the process was not started as a worker, or was started by another version of this crate,
+/// this prints an error and exits with status 2, without closing any descriptor.
 pub fn serve() -> ! {
     let (shared, socket) = handshake().unwrap_or_else(|problem| {
         eprintln!("{problem}");
@@ -51,7 +54,7 @@ pub fn serve() -> ! {
 
     let watcher = thread::Builder::new().name("ze-watcher".into());
     let watcher = watcher.spawn(move || watch_socket(socket));
-    watcher.expect("the system refuses the worker a thread");
+    watcher.expect("the worker could not start a thread");
 
     let mut driver: Option<Driver> = None;
     receiver::for_each(shared, socket, |message| match (message, &driver) {
@@ -98,12 +101,15 @@ pub fn serve() -> ! {
             header.crash_record.mark_complete();
             current_process::exit_now(0)
         }
-        (message, _) => panic!("the worker was not ready for {message:?}"),
+        (message, _) => panic!("the worker received an unexpected message: {message:?}"),
     })
 }
 
+/// Receives the application's handshake, checks its version, and maps the shared memory. The
+/// application shows the error text after "could not start `program` as a worker".
 fn handshake() -> Result<(Arc<SharedMemory>, Socket), String> {
-    // A worker runs any function that it is told to, so it must have no more rights than its parent.
+    // A worker runs any function that its parent names, so it must not have more privileges than
+    // its parent.
     if executable::grants_privileges() {
         return Err("a setuid or otherwise privileged program refuses to be a worker".into());
     }
@@ -111,24 +117,26 @@ fn handshake() -> Result<(Arc<SharedMemory>, Socket), String> {
         .ok_or("a worker is started by the ze-isolate library, not by hand")?;
     if version != VERSION {
         return Err(format!(
-            "it has {VERSION}, and the application has {version}"
+            "the worker uses {VERSION}, but the application uses {version}"
         ));
     }
     let [file, inherited] = <[_; 2]>::try_from(files)
-        .map_err(|_| "it did not receive the application's files: it may be of another build")?;
+        .map_err(|_| "the handshake is incomplete: the worker may be from another build")?;
     let socket = inherited::close(inherited).and_then(|()| current_process::take_socket());
-    let socket = socket.map_err(|error| format!("it could not set up its descriptors: {error}"))?;
+    let socket =
+        socket.map_err(|error| format!("the worker could not set up its descriptors: {error}"))?;
     let shared = SharedMemory::map(file.as_fd());
-    let shared = shared.map_err(|error| format!("it could not map the shared memory: {error}"))?;
+    let shared =
+        shared.map_err(|error| format!("the worker could not map the shared memory: {error}"))?;
     Ok((shared, socket))
 }
 
-/// Takes what can't wait for its turn in the ring, until the application hangs up.
+/// Handles control messages, and exits the process when the application closes the socket.
 fn watch_socket(socket: &Socket) {
     let mut buffer = [0; 32];
     while let Some(packet) = socket.receive(&mut buffer) {
         let ControlMessage::CaptureBacktrace { thread } =
-            decode(packet).expect("the application sends only asides");
+            decode(packet).expect("the application sent an invalid control message");
         crash::capture_backtrace(thread);
     }
     current_process::exit_now(0)

@@ -1,4 +1,4 @@
-//! Passes the native backend's activity and failure on to the application.
+//! Publishes the native backend's activity and its fatal error to the application.
 
 use std::sync::{Arc, LazyLock, Once};
 
@@ -10,9 +10,10 @@ use super::sender;
 use super::threads::{self, with_status};
 use crate::channel::{EncodedError, ThreadStatus, WorkerMessage};
 
+/// Holds the native backend's fatal error, once it has one.
 pub static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
-/// Hears from the native backend.
+/// Copies the native backend's events into the calling thread's [`ThreadStatus`].
 #[derive(Debug)]
 pub struct StatusObserver;
 
@@ -39,7 +40,8 @@ impl Observer for StatusObserver {
     }
 }
 
-/// Tells the application if the backend has failed, which it hears before any answer that says so.
+/// Sends the backend's fatal error to the application, if there is one and it has not been sent.
+/// Call this before each reply, so that the application learns of the failure first.
 #[inline(always)]
 pub fn report_failure() {
     if HEALTH.has_failed() {
@@ -55,8 +57,9 @@ fn report_once() {
     }
 }
 
-/// The application can describe an activity better, with its kernel and stream. But this thread's
-/// is the right one only if it is the one that the report names.
+/// Builds the message for a fatal error. It includes this thread's activity, so that the
+/// application can add the names of the kernel and the stream. The error may come from another
+/// thread, so the activity is included only if it matches the one in the error's report.
 #[cold]
 fn failure_message(error: &Error) -> WorkerMessage<'static> {
     let named = error.report().and_then(|report| report.during.clone());

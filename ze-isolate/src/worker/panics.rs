@@ -1,4 +1,4 @@
-//! Reports a panic as the worker's end.
+//! Reports a panic in the worker as a crash.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -8,13 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::channel::ExitReason;
 use crate::os::{crash, unwind};
 
-/// Whether a function of the user's is running, which may catch its panics and those of its threads.
+/// Whether one of the user's functions is running. It may catch its own panics and those of its
+/// threads, so a panic is not fatal at once.
 static IN_USER_CODE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
+    /// This thread's most recent panic in the user's code, to report if nothing catches it.
     static LAST: RefCell<Panic> = RefCell::default();
 }
 
+/// The message and backtrace of a panic.
 #[derive(Default)]
 struct Panic {
     message: String,
@@ -32,9 +35,12 @@ impl Panic {
     }
 }
 
+/// Installs the panic hook. Outside the user's functions, any panic ends the worker.
 pub fn install() {
     panic::set_hook(Box::new(|info| {
-        let text = info.payload_as_str().unwrap_or("a value that is no text");
+        let text = info
+            .payload_as_str()
+            .unwrap_or("the panic's payload is not a string");
         let mut panic = Panic {
             message: match info.location() {
                 Some(place) => format!("{text}\nat {place}"),
@@ -49,13 +55,14 @@ pub fn install() {
         if cfg!(panic = "abort") || !IN_USER_CODE.load(Relaxed) {
             panic.record_and_exit();
         }
-        // If it ends in an abort, or on another thread, this is all that tells why.
+        // Print the message too. It is the only evidence if the panic turns into an abort, or if it
+        // happened on another thread than the one that reports the failure.
         let _ = writeln!(io::stderr(), "panic in a worker: {}", panic.message);
         LAST.set(panic);
     }));
 }
 
-/// Runs the user's code, in which only a panic that comes all the way out ends the worker.
+/// Runs the user's code. A panic ends the worker only if that code doesn't catch it.
 pub fn run_user_code<T>(function: impl FnOnce() -> T) -> T {
     IN_USER_CODE.store(true, Relaxed);
     let outcome = panic::catch_unwind(AssertUnwindSafe(function));

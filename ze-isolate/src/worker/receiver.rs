@@ -1,6 +1,6 @@
-//! Reads the application's orders.
+//! The worker's main loop, which reads the application's messages.
 
-#![allow(unsafe_code, reason = "decodes orders where they lie in the ring")]
+#![allow(unsafe_code, reason = "decodes messages in place in the ring")]
 
 use std::sync::Arc;
 
@@ -12,9 +12,10 @@ use crate::channel::{Direction, HostMessage, Reader, SharedMemory, Spinner, deco
 use crate::os::futex;
 use crate::os::socket::Socket;
 
-const OVERWRITTEN: &str = "something in the worker has overwritten the ring of commands";
+const OVERWRITTEN: &str = "something in the worker has overwritten the command ring";
 
-/// Calls `handle` with each order as it comes.
+/// Calls `handle` with each message in order. When the ring is empty, this spins briefly and then
+/// parks.
 pub fn for_each(
     shared: Arc<SharedMemory>,
     socket: &Socket,
@@ -40,7 +41,7 @@ pub fn for_each(
         };
         reader.prefetch();
         if record.last && long_message.is_empty() {
-            // SAFETY: the application writes this ring.
+            // SAFETY: the application writes this ring, and it never changes a published record.
             handle(decode(unsafe { reader.view(record) }).expect(OVERWRITTEN));
         } else {
             reader.copy(record, &mut long_message);

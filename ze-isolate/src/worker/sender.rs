@@ -1,4 +1,4 @@
-//! Sends notices to the application, from any thread.
+//! Sends messages to the application, from any of the worker's threads.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,20 +10,23 @@ use crate::channel::{Direction, EncodedError, SharedMemory, WorkerMessage, Write
 use crate::os::futex;
 use crate::os::socket::Socket;
 
-const OVERWRITTEN: &str = "something in the worker has overwritten the ring of replies";
+const OVERWRITTEN: &str = "something in the worker has overwritten the reply ring";
 
+/// The ring to the application, and the socket that wakes its supervisor thread.
 static SENDER: OnceLock<(Mutex<Writer>, &'static Socket)> = OnceLock::new();
 
 pub fn install(shared: Arc<SharedMemory>, socket: &'static Socket) {
     SENDER.get_or_init(|| (Writer::new(shared, Direction::ToApplication).into(), socket));
 }
 
+/// Sends the result of the request with this tag.
 pub fn reply(tag: u64, result: Result<Reply<'_>>) {
     let result = result.map_err(|error| EncodedError::new(&error));
     send(&WorkerMessage::Reply { tag, result });
 }
 
-/// This sleeps while the ring is full, which isn't long: the application always reads it.
+/// Sends a message. This blocks while the ring is full, which is brief because the supervisor
+/// thread always reads it.
 pub fn send(message: &impl serde::Serialize) {
     let (writer, socket) = SENDER.wait();
     let mut writer = writer.lock();

@@ -1,4 +1,4 @@
-//! A worker that keeps to the ring's protocol, and sends nonsense through it.
+//! Tests in which a worker sends well-formed records that hold invalid messages.
 
 use serde::Serialize;
 use ze_safe::seam::{Reply, make};
@@ -24,6 +24,7 @@ impl Serialize for Verbatim {
     }
 }
 
+/// Returns the detail of a `Cause::Corrupt`, and panics on any other result.
 fn corruption(result: Result<()>) -> String {
     match result
         .as_ref()
@@ -51,14 +52,14 @@ fn reply_of_the_wrong_kind_is_corruption() {
 #[test]
 fn nested_error_is_corruption() {
     let nest = |()| sender::reply(TAG, Err(make::restart_limit(1, make::worker("", ""))));
-    assert!(corruption(call(nest, ())).contains("no worker has"));
+    assert!(corruption(call(nest, ())).contains("only the application"));
 }
 
 #[test]
 fn random_messages_give_typed_errors() {
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..100 {
-        // The start is that of a real answer, so that the decoder gets far into the rest.
+        // Start like a real reply, so that the decoder reads far into the random bytes.
         let mut bytes = vec![0, TAG as u8, random.u8(..2), random.u8(..8)];
         bytes.truncate(random.usize(..=4));
         let most = [1, 3, 255][random.usize(..3)];
@@ -84,5 +85,5 @@ fn oversized_message_is_corruption_unless_a_long_reply_is_expected() {
     };
     // SAFETY: the function uses nothing that it is given.
     unsafe { stream.run_raw(flood, &[], &[]) }.unwrap();
-    assert!(corruption(stream.synchronize()).contains("longer than any answer"));
+    assert!(corruption(stream.synchronize()).contains("longer than any valid reply"));
 }

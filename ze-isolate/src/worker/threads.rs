@@ -9,15 +9,16 @@ use crate::channel::{Header, ThreadStatus};
 use crate::os::current_process;
 use crate::os::stacks::SignalStack;
 
+/// The shared header, which holds every thread's status.
 static HEADER: OnceLock<&'static Header> = OnceLock::new();
 
 thread_local! {
-    /// Has no destructor, so that reaching it is one load.
+    /// This thread's status. It has no destructor, so that accessing it takes a single load.
     static STATUS: Cell<Option<&'static ThreadStatus>> = const { Cell::new(None) };
     static REGISTRATION: OnceCell<Registration> = const { OnceCell::new() };
 }
 
-/// What a thread gives back when it ends.
+/// Releases a thread's status entry and signal stack when the thread exits.
 struct Registration {
     status: &'static ThreadStatus,
     _stack: Option<SignalStack>,
@@ -25,8 +26,9 @@ struct Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // A thread that is still in a call is inside `exit`, which runs its destructors before the
-        // handler that reports it.
+        // If the thread is still in a driver call, the driver has called `exit`. That runs
+        // thread-local destructors before our exit handler, and the crash report still needs this
+        // entry.
         if self
             .status
             .snapshot()
@@ -38,25 +40,26 @@ impl Drop for Registration {
     }
 }
 
-/// Gives this thread the first slot, for good.
+/// Registers the main thread. It gets the first status entry, and never releases it.
 pub fn install(header: &'static Header) {
     HEADER.get_or_init(|| header);
     STATUS.set(claim());
     std::mem::forget(SignalStack::install());
 }
 
-/// Says what this thread works on from now on.
+/// Publishes the activity that this thread is starting.
 #[inline]
 pub fn begin(activity: Activity) {
     with_status(|status| status.begin(activity));
 }
 
-/// What this thread works on.
+/// This thread's current activity.
 pub fn activity() -> Activity {
     let snapshot = STATUS.get().and_then(ThreadStatus::snapshot);
     snapshot.unwrap_or_default().activity
 }
 
+/// Claims a free status entry for this thread, if there is one.
 fn claim() -> Option<&'static ThreadStatus> {
     let thread = current_process::thread_id();
     HEADER
@@ -66,12 +69,13 @@ fn claim() -> Option<&'static ThreadStatus> {
         .find(|status| status.claim(thread))
 }
 
+/// Calls `update` with this thread's status, if the thread is registered.
 #[inline]
 pub fn with_status(update: impl FnOnce(&ThreadStatus)) {
     STATUS.get().map(update);
 }
 
-/// Gives this thread a slot and a signal stack, until it ends.
+/// Gives this thread a status entry and a signal stack, until it exits.
 pub fn register() {
     if let Some(status) = claim() {
         STATUS.set(Some(status));

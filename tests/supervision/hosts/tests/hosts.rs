@@ -184,7 +184,7 @@ fn worker_of_another_version_is_refused_with_both_versions() {
     sed.env("LC_ALL", "C").arg("--in-place");
     output_of(sed.arg(format!("s/{ours}/{theirs}/g")).arg(&program));
     let output = output_of(Command::new(HOST).arg(program));
-    let problem = format!("it has {theirs}, and the application has {ours}");
+    let problem = format!("the worker uses {theirs}, but the application uses {ours}");
     assert!(
         output.contains(&problem) && output.contains("cargo install ze-cli"),
         "{output}"

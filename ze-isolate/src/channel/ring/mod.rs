@@ -1,11 +1,13 @@
-//! A ring of messages from one process to the other.
+//! A single-producer, single-consumer ring buffer that carries messages between two processes.
 //!
-//! A message is one record, or several if it is long. A record is a header word and its bytes,
-//! padded to a whole word. The reader polls the word where the next header will go, which the writer
-//! cleared along with the record before, so a message costs one cache miss and no shared index.
+//! A message is one record, or several if it is long. A record is a header word followed by its
+//! bytes, padded to a whole word. The writer zeroes the word after each record, and the reader
+//! polls that word until the next header appears there. The two ends therefore need no shared write
+//! index, and a message costs the reader one cache miss.
 //!
-//! Either end can sleep. It raises a flag, and then looks once more; the other end does its work,
-//! and then looks at the flag. With a fence in between on both sides, no wake-up is lost.
+//! Either end can park, which means to sleep until the other end wakes it. To park, an end sets its
+//! flag, and then checks the ring once more. The other end first updates the ring, and then checks
+//! that flag. Both have a fence between their two steps, so no wake-up is lost.
 
 #![allow(unsafe_code, reason = "copies to and from shared memory")]
 
@@ -23,11 +25,12 @@ use ze_safe::seam::CHUNK;
 
 use super::shared::{CAPACITY, Direction, RingControl, SharedMemory};
 
-/// The most bytes in a record: a chunk of a transfer, and what describes it.
+/// The most bytes in a record. It fits one chunk of a transfer and the command that describes it.
 const MAX_RECORD_LEN: usize = CHUNK + 4096;
 const WORD: usize = size_of::<u64>();
 
-/// One end's private position in a ring. It only grows, by whole words.
+/// The position of a reader or writer, kept in its own process's private memory. It counts bytes
+/// since the ring was created, never wraps, and is a multiple of the word size.
 #[derive(Debug)]
 struct Cursor {
     shared: Arc<SharedMemory>,
@@ -49,19 +52,21 @@ impl Cursor {
         self.shared.control(self.direction)
     }
 
+    /// The header word at `position`.
     #[inline]
     fn header(&self, position: u64) -> &AtomicU64 {
         // SAFETY: positions are whole words, so this one is aligned, and mapped while `self` lives.
         unsafe { AtomicU64::from_ptr(self.shared.at(self.direction, position).cast()) }
     }
 
-    /// The bytes of the record here. At least `MAX_RECORD_LEN` of them are mapped.
+    /// The address of the current record's bytes. At least `MAX_RECORD_LEN` bytes from there are
+    /// mapped.
     #[inline]
     fn bytes(&self) -> *mut u8 {
         self.shared.at(self.direction, self.position + WORD as u64)
     }
 
-    /// The position after a record of `len` bytes here.
+    /// The position of the next record, if the current one has `len` bytes.
     #[inline]
     fn after(&self, len: usize) -> u64 {
         self.position + (WORD + len.next_multiple_of(WORD)) as u64
@@ -72,17 +77,19 @@ impl Cursor {
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
     len: usize,
-    /// Whether it ends its message.
+    /// Whether this is the last record of its message.
     pub last: bool,
 }
 
 impl Record {
-    /// The upper half repeats the position, so that stray bytes seldom pass for a header.
+    /// Packs the header into a word that is never zero. The upper half repeats the record's
+    /// position, so that corrupt data is unlikely to be a valid header.
     #[inline]
     fn to_word(self, position: u64) -> u64 {
         position << 32 | (self.len as u64) << 2 | u64::from(self.last) << 1 | 1
     }
 
+    /// Unpacks a header, or returns `None` if `word` is not a valid header for this position.
     #[inline]
     fn from_word(word: u64, position: u64) -> Option<Self> {
         let record = Self {

@@ -1,4 +1,4 @@
-//! The end that receives.
+//! The receiving end of a ring.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, fence};
 use super::{Cursor, Record};
 use crate::channel::{Corrupt, Direction, SharedMemory};
 
+/// Reads records in order: `peek` finds one, `copy` or `view` reads it, and `advance` releases it.
 #[derive(Debug)]
 pub struct Reader(Cursor);
 
@@ -15,25 +16,26 @@ impl Reader {
         Self(Cursor::new(shared, direction))
     }
 
+    /// Whether a record is waiting to be read.
     #[inline]
     pub fn is_ready(&self) -> bool {
         self.0.header(self.0.position).load(Relaxed) != 0
     }
 
-    /// The next record, if it has come.
+    /// The header of the next record, or `None` if the ring is empty.
     #[inline]
     pub fn peek(&self) -> Result<Option<Record>, Corrupt> {
         match self.0.header(self.0.position).load(Acquire) {
             0 => Ok(None),
             word => match Record::from_word(word, self.0.position) {
-                None => Err(Corrupt("it sent a message with an impossible header")),
+                None => Err(Corrupt("the worker sent a message with an invalid header")),
                 record => Ok(record),
             },
         }
     }
 
-    /// Starts to fetch the lines after the next header: a launch, and the one after it. They are in
-    /// the writer's cache, and would otherwise come over one at a time, as each is needed.
+    /// Prefetches the cache lines after the next header, which is enough for two launches. They are
+    /// in the writer's cache, and would otherwise cause one cache miss after another.
     #[inline]
     pub fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
@@ -45,7 +47,7 @@ impl Reader {
         }
     }
 
-    /// Appends the bytes of the record that was peeked to `message`.
+    /// Appends the bytes of `record`, which `peek` has just returned, to `message`.
     #[inline]
     pub fn copy(&self, record: Record, message: &mut Vec<u8>) {
         message.reserve(record.len);
@@ -58,10 +60,11 @@ impl Reader {
         }
     }
 
-    /// The bytes of the record that was peeked, where they are.
+    /// Borrows the bytes of `record`, which `peek` has just returned, without copying them.
     ///
     /// # Safety
-    /// The writer keeps to the protocol, which only the application is trusted to do.
+    /// The writer must not change a record that it has published. Only the application is trusted
+    /// to follow that rule, so only a worker may call this.
     #[inline]
     pub unsafe fn view(&self, record: Record) -> &[u8] {
         // SAFETY: the bytes are mapped, and the writer leaves them alone until `advance`, which
@@ -69,17 +72,18 @@ impl Reader {
         unsafe { std::slice::from_raw_parts(self.0.bytes(), record.len) }
     }
 
-    /// Gives the record that was peeked back to the writer.
+    /// Moves past `record`, and lets the writer reuse its space.
     #[inline]
     pub fn advance(&mut self, record: Record) {
         self.0.position = self.0.after(record.len);
         self.0.control().consumed.0.store(self.0.position, Release);
     }
 
-    /// If the writer has to be woken for the room that was made, lowers its flag and returns it.
+    /// If the writer is parked and there is now enough room for it, clears its flag and calls
+    /// `wake` with that flag.
     ///
-    /// This takes no fence, so it may miss a flag that was just raised. After [`prepare_park`](Self::prepare_park)
-    /// it doesn't.
+    /// This has no fence, so it may miss a writer that has only just parked. Call it again after
+    /// [`prepare_park`](Self::prepare_park), whose fence makes it reliable.
     #[inline]
     pub fn wake_writer(&self, wake: impl FnOnce(&AtomicU32)) {
         let control = self.0.control();
@@ -91,7 +95,8 @@ impl Reader {
         }
     }
 
-    /// Asks to be woken for the next record. Returns `false` if it has come already.
+    /// Asks the writer for a wake-up when it publishes the next record. Returns `false` if a record
+    /// has already arrived, in which case the caller must not sleep.
     #[inline]
     pub fn prepare_park(&self) -> bool {
         self.parked_flag().store(1, Relaxed);
@@ -99,12 +104,13 @@ impl Reader {
         !self.is_ready()
     }
 
-    /// Tells the writer that it need not wake anybody.
+    /// Withdraws the request for a wake-up, which saves the writer a system call.
     #[inline]
     pub fn cancel_park(&self) {
         self.parked_flag().store(0, Relaxed);
     }
 
+    /// The futex on which a parked reader sleeps.
     #[inline]
     pub fn parked_flag(&self) -> &AtomicU32 {
         &self.0.control().reader_parked.0

@@ -1,4 +1,4 @@
-//! The end that sends.
+//! The sending end of a ring.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -10,10 +10,13 @@ use serde::Serialize;
 use super::{CAPACITY, Cursor, MAX_RECORD_LEN, Record, WORD};
 use crate::channel::{Corrupt, Direction, SharedMemory};
 
+/// Writes messages into a ring. It never blocks: the caller decides what to do when the ring is
+/// full.
 #[derive(Debug)]
 pub struct Writer {
     cursor: Cursor,
-    /// The reader's position when last seen. It is read again only when room runs out.
+    /// A cached copy of the reader's position. It is refreshed only when the ring appears to be
+    /// full.
     consumed: u64,
 }
 
@@ -25,7 +28,8 @@ impl Writer {
         }
     }
 
-    /// Encodes a message straight into the ring, if it is one record and there is room.
+    /// Encodes a message directly into the ring. Returns `false`, having sent nothing, if the
+    /// message needs more than one record or the ring has no room for it.
     #[inline]
     pub fn try_send(&mut self, message: &impl Serialize) -> Result<bool, Corrupt> {
         loop {
@@ -39,10 +43,11 @@ impl Writer {
         }
     }
 
-    /// Sends as much of an encoded message as fits, and returns how much that was.
+    /// Sends as much of an encoded message as fits, and returns the number of bytes sent.
     ///
-    /// If that isn't all, [`parked`](Self::parked_flag) is raised until half of the ring is free, so that
-    /// the two ends don't take turns record by record.
+    /// If some bytes remain, [`parked_flag`](Self::parked_flag) is set, and the reader clears it
+    /// once half of the ring is free. Waiting for that much room keeps the two ends from waking
+    /// each other for every record.
     pub fn send_some(&mut self, message: &[u8]) -> Result<usize, Corrupt> {
         let mut sent = 0;
         while sent < message.len() {
@@ -62,7 +67,8 @@ impl Writer {
         Ok(sent)
     }
 
-    /// If the reader has to be woken for what was sent, lowers its flag and returns it.
+    /// If the reader is parked, clears its flag and calls `wake` with that flag. Call this after
+    /// sending.
     #[inline]
     pub fn wake_reader(&self, wake: impl FnOnce(&AtomicU32)) {
         fence(SeqCst);
@@ -72,17 +78,19 @@ impl Writer {
         }
     }
 
+    /// The futex on which a parked writer sleeps.
     pub fn parked_flag(&self) -> &AtomicU32 {
         &self.cursor.control().writer_parked.0
     }
 
-    /// The reader's position, if it has something left to read.
+    /// The reader's position, or `None` if it has read everything.
     pub fn unread_position(&mut self) -> Result<Option<u64>, Corrupt> {
         self.refresh_consumed()?;
         Ok((self.consumed < self.cursor.position).then_some(self.consumed))
     }
 
-    /// The most bytes that the next record can have, leaving room for its header and the next.
+    /// The most bytes that the next record can have, allowing for its own header and the following
+    /// one.
     #[inline]
     fn room(&self) -> usize {
         let used = (self.cursor.position - self.consumed) as usize;
@@ -99,6 +107,7 @@ impl Writer {
         }
     }
 
+    /// Makes a record whose bytes have been written visible to the reader.
     #[inline]
     fn publish(&mut self, record: Record) {
         let (here, next) = (self.cursor.position, self.cursor.after(record.len));
@@ -108,18 +117,21 @@ impl Writer {
         self.cursor.position = next;
     }
 
-    /// Returns whether the reader has moved.
+    /// Reloads and validates the reader's position. Returns whether it has changed.
     #[cold]
     fn refresh_consumed(&mut self) -> Result<bool, Corrupt> {
         let consumed = self.cursor.control().consumed.0.load(Acquire);
         let possible = self.consumed..=self.cursor.position;
         if !possible.contains(&consumed) || !consumed.is_multiple_of(WORD as u64) {
-            return Err(Corrupt("its place in the ring of commands is impossible"));
+            return Err(Corrupt(
+                "the worker's read position in the command ring is invalid",
+            ));
         }
         Ok(std::mem::replace(&mut self.consumed, consumed) != consumed)
     }
 
-    /// Asks to be woken when half of this full ring is free. Returns `false` if it is already.
+    /// Asks the reader for a wake-up when half of the ring is free. The ring must be full. Returns
+    /// `false` if half has become free in the meantime, in which case the caller must not sleep.
     fn prepare_park(&mut self) -> Result<bool, Corrupt> {
         let wake_position = self.cursor.position - CAPACITY as u64 / 2;
         self.cursor
@@ -133,7 +145,8 @@ impl Writer {
     }
 }
 
-/// The free bytes after the next header. Unlike a slice, it makes no reference to them.
+/// The free space for the next record, into which postcard serializes. It uses a raw pointer,
+/// because a `&mut [u8]` would be unsound for memory that another process can write.
 struct RecordBuffer<'a> {
     start: *mut u8,
     len: usize,

@@ -1,7 +1,7 @@
-//! Takes the worker's notices.
+//! Receives the worker's messages, and delivers each reply to its request.
 //!
-//! A thread that waits for an answer reads the ring itself for a moment, which saves two wake-ups.
-//! At all other times the worker rings for the supervisor's thread.
+//! A thread that is blocked on a reply reads the ring itself for a short time, which saves two
+//! wake-ups. At all other times the worker notifies the supervisor thread, which reads the ring.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,11 +18,13 @@ use crate::os::output::Relay;
 
 /// The most bytes in a message with a native binary or the result of a function.
 const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
-/// The most bytes in any other message. A corrupt worker can't have more than this kept for it.
+/// The most bytes in any other message. This bounds the memory that a corrupt worker can make the
+/// application allocate.
 const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
-/// The most bytes that are kept for the next message.
+/// The most capacity that the receive buffer keeps between messages.
 const RETAINED_CAPACITY: usize = 1 << 20;
 
+/// The application's end of the ring that comes from the worker.
 pub struct Inbox {
     reader: Reader,
     /// A private copy of the message that is arriving.
@@ -43,16 +45,18 @@ impl Inbox {
 }
 
 impl Link {
-    /// Delivers all that has arrived.
+    /// Delivers every message that has arrived.
     pub(in crate::supervisor) fn receive(&self) {
         self.receive_until_empty(&mut self.inbox.lock());
     }
 
+    /// Forwards what the worker has printed so far, without blocking.
     pub(in crate::supervisor) fn relay_output(&self) {
         self.output.iter().for_each(Relay::pump);
     }
 
-    /// Sends an order, and spins for its answer unless another thread is reading the ring.
+    /// Sends a request, and then spins briefly for its reply, unless another thread is reading the
+    /// ring.
     pub(super) fn send_and_spin(&self, message: &HostMessage<'_, '_>, tag: u64) {
         let Some(mut guard) = self.inbox.try_lock() else {
             return self.send(message);
@@ -68,6 +72,8 @@ impl Link {
         self.receive_until_empty(&mut guard);
     }
 
+    /// Delivers messages until the ring is empty, and asks the worker to notify the supervisor
+    /// thread of the next one.
     fn receive_until_empty(&self, inbox: &mut Inbox) {
         let (reader, buffer) = (&mut inbox.reader, &mut inbox.buffer);
         while self.kill_reason.get().is_none() && (reader.is_ready() || !reader.prepare_park()) {
@@ -76,7 +82,8 @@ impl Link {
         reader.wake_writer(futex::wake);
     }
 
-    /// Takes one record. Returns the tag that it answered, if any.
+    /// Reads one record, if there is one. If that completes a reply, delivers it and returns its
+    /// tag.
     #[inline]
     fn receive_record(&self, reader: &mut Reader, message: &mut Vec<u8>) -> Option<u64> {
         let received = reader.peek().and_then(|record| {
@@ -103,6 +110,7 @@ impl Link {
         })
     }
 
+    /// Rejects an unusually long message, unless a pending request can have such a long reply.
     #[cold]
     fn check_length(&self, message: &mut Vec<u8>) -> Result<(), Corrupt> {
         let is_long = |it| matches!(it, Expected::Binary | Expected::Bytes(None));
@@ -111,9 +119,12 @@ impl Link {
             return Ok(());
         }
         *message = Vec::new();
-        Err(Corrupt("it sent a message longer than any answer can be"))
+        Err(Corrupt(
+            "the worker sent a message that is longer than any valid reply",
+        ))
     }
 
+    /// Handles a complete message. Returns its tag if it is a reply.
     #[inline]
     fn deliver(&self, message: WorkerMessage<'_>) -> Result<Option<u64>, Corrupt> {
         match message {
@@ -127,6 +138,7 @@ impl Link {
         }
     }
 
+    /// Validates a reply against its request, and passes it to that request's responder.
     #[inline]
     fn deliver_reply(
         &self,
@@ -137,11 +149,14 @@ impl Link {
             Ok(reply) => Ok(reply),
             Err(failure) => Err(failure.decode()?),
         };
-        // A request stays pending until its answer has passed, or it would never get one.
+        // Validate the reply before removing the request. If the reply is invalid, the request must
+        // still be pending so that it receives the resulting error.
         let mut pending = self.pending.lock();
         let expected = pending.get(&tag).map(|it| it.expected);
         let expected = expected.filter(|&it| it != Expected::Elsewhere);
-        let expected = expected.ok_or(Corrupt("it answered a request that was never made"))?;
+        let expected = expected.ok_or(Corrupt(
+            "the worker replied to a request that was never made",
+        ))?;
         result.iter().try_for_each(|reply| expected.check(reply))?;
         let entry = pending.remove(&tag);
         drop(pending);

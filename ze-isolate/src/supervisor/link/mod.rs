@@ -1,6 +1,7 @@
-//! How the application's threads talk to a worker.
+//! The connection through which the application's threads send messages to a worker.
 //!
-//! The inbox's lock comes first, and responders run under it. Every other lock is a leaf.
+//! Lock order: the inbox's lock is taken first, and responders (the callbacks that receive replies)
+//! run while it is held. No further lock is taken while any of the other locks is held.
 
 mod inbox;
 
@@ -26,36 +27,43 @@ use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
 
-/// Why a worker that still lives has to go.
+/// Why the supervisor thread should kill a worker that is still running.
 #[derive(Clone, Debug)]
 pub enum KillReason {
+    /// It sent invalid data.
     Corrupt(Corrupt),
     /// Its backend has failed, during this activity.
     Failed(Error, Activity),
-    /// Nobody needs it any more.
+    /// It is no longer needed. This doesn't count as a failure.
     NotNeeded,
 }
 
+/// A request that is waiting for its reply.
 struct PendingRequest {
     expected: Expected,
     responder: Responder,
 }
 
+/// The connection to one worker process. The application's threads share it with the supervisor
+/// thread.
 pub struct Link {
     id: u32,
+    /// Holds the first fatal error, which every later call returns.
     health: Arc<Health>,
     shared: Arc<SharedMemory>,
     fork: ForkDetector,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
     next_tag: AtomicU64,
+    /// The requests that are waiting for replies, by tag.
     pending: Mutex<BTreeMap<u64, PendingRequest>>,
+    /// The relays for the worker's standard output and standard error.
     pub(super) output: [Relay; 2],
-    /// Whether a reply has to wait for the output that came before it.
+    /// Whether to forward the worker's output before delivering each reply.
     may_print: Arc<AtomicBool>,
     pub(super) socket: Socket,
     pub(super) kill_reason: OnceLock<KillReason>,
-    /// Wakes the supervisor's thread when there is a verdict.
+    /// An eventfd that wakes the supervisor thread when `kill_reason` is set.
     pub(super) kill_event: OwnedFd,
 }
 
@@ -90,12 +98,13 @@ impl Link {
         self.id
     }
 
+    /// Whether this process is a forked child of the one that started the worker.
     pub fn has_forked(&self) -> bool {
         self.fork.has_forked()
     }
 
-    /// The first error, if there has been one. This comes before any lock, since in a forked child
-    /// a lock may belong to a thread that no longer exists.
+    /// Returns the worker's first fatal error, if there has been one. Call this before taking any
+    /// lock, because in a forked child a lock may be held by a thread that no longer exists.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.fork.has_forked() {
@@ -109,6 +118,7 @@ impl Link {
         self.health.fail(forked_error(), Activity::default());
     }
 
+    /// Ready when every earlier message has fitted into the ring, or when the worker has failed.
     #[inline]
     pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         if self.fork.has_forked() {
@@ -118,7 +128,7 @@ impl Link {
         self.outbox.poll_room(waker)
     }
 
-    /// Sends an order that has no answer.
+    /// Sends a message that has no reply.
     #[inline]
     pub fn post(&self, message: &HostMessage<'_, '_>) -> Result<()> {
         self.check()?;
@@ -126,7 +136,8 @@ impl Link {
         Ok(())
     }
 
-    /// Sends the order that `message` makes of a tag, whose answer goes to `responder`.
+    /// Sends a request, whose reply will go to `responder`. `message` builds the request from its
+    /// tag.
     #[inline]
     pub fn request<'r, 'a: 'r>(
         &self,
@@ -143,7 +154,9 @@ impl Link {
         }
     }
 
-    /// Whether a wait is seen to succeed while this thread can afford to spin.
+    /// The fast path of a blocking wait: asks the worker to poll `point`, and spins briefly for the
+    /// result. Returns `true` if the wait succeeded. Otherwise the caller must send a
+    /// `Request::Wait`.
     #[inline]
     pub fn spin_wait(&self, point: Point, inherit: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
@@ -165,7 +178,7 @@ impl Link {
         succeeded
     }
 
-    /// Asks, sleeps until the answer comes, and returns what `convert` makes of it.
+    /// Sends a request, blocks until its reply arrives, and converts the reply to an owned value.
     pub fn request_and_wait<'r, 'a: 'r, T: Send + 'static>(
         &self,
         message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
@@ -178,11 +191,12 @@ impl Link {
         receiver.recv().expect("every responder is answered")
     }
 
-    /// Keeps a responder until its answer comes or the worker fails, and returns its tag. If the
-    /// worker has failed already, the responder is told now.
+    /// Stores a responder until its reply arrives or the worker fails, and returns the request's
+    /// tag. If the worker has already failed, calls the responder with that error and returns
+    /// `None`.
     pub fn register(&self, expected: Expected, responder: Responder) -> Option<u64> {
-        // The second check, under the lock, comes either before `fail` takes all that is pending, or
-        // after it has told the health.
+        // Check the health again under the lock. `fail` records its error before it takes the
+        // pending requests, so either this check sees the error or `fail` sees this request.
         let checked = self.check().map(|()| self.pending.lock());
         match checked.and_then(|pending| self.health.check().map(|()| pending)) {
             Ok(mut pending) => {
@@ -201,7 +215,7 @@ impl Link {
         }
     }
 
-    /// Answers a request that another worker has served.
+    /// Completes a registered request that the build worker has handled.
     pub fn complete(&self, tag: u64, result: Result<Reply<'_>>) {
         let pending = self.pending.lock().remove(&tag);
         if let Some(pending) = pending {
@@ -209,7 +223,7 @@ impl Link {
         }
     }
 
-    /// The oldest request that the worker has still to answer.
+    /// The tag of the oldest request that this worker has not yet replied to.
     pub(super) fn oldest_pending(&self) -> Option<u64> {
         let pending = self.pending.lock();
         let mut sent_to_worker = pending
@@ -218,7 +232,8 @@ impl Link {
         sent_to_worker.next().map(|(&tag, _)| tag)
     }
 
-    /// Tells the health, and then everyone who waits. Returns the first error.
+    /// Records a fatal error, and fails every pending request with it. If an earlier error was
+    /// already recorded, that one is used instead. Returns the error that was used.
     pub(super) fn fail(&self, error: Error, during: Activity) -> Error {
         let first = self.health.fail(error, during);
         let pending = std::mem::take(&mut *self.pending.lock());
@@ -229,7 +244,7 @@ impl Link {
         first
     }
 
-    /// Has the supervisor's thread end the worker. The first verdict stands.
+    /// Asks the supervisor thread to kill the worker. Only the first reason is kept.
     #[cold]
     pub fn request_kill(&self, kill_reason: KillReason) {
         self.kill_reason.get_or_init(|| kill_reason);
@@ -244,11 +259,11 @@ impl Link {
     }
 }
 
-/// What a forked child gets from its parent's worker.
+/// The error for using a worker from a forked child of the process that started it.
 pub fn forked_error() -> Error {
     make::worker(
         "the worker belongs to the process that this one was forked from",
-        "start a new one after the fork",
+        "start a new runtime or worker in the child process",
     )
 }
 
@@ -259,7 +274,8 @@ impl fmt::Debug for Link {
     }
 }
 
-/// Owns a worker. Dropping it tells the worker to finish its orders and end, and doesn't wait.
+/// Owns a worker. Dropping it asks the worker to handle its remaining messages and exit, without
+/// waiting for that.
 #[derive(Debug)]
 pub struct WorkerHandle(pub(super) Arc<Link>);
 
