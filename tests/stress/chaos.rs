@@ -1,4 +1,5 @@
-//! A threaded workload under every fault at once. `cargo xtask chaos` runs this for longer.
+//! Runs a multi-threaded workload while injecting every kind of fault at random. `cargo xtask
+//! chaos` runs the same test for longer.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -15,13 +16,16 @@ use crate::support::process::{Child, ResourceUsage, UsageChange, children};
 use crate::support::{Retry, builder, start, with_timeouts, with_workload_threads};
 
 const THREADS: usize = 4;
-/// Short, since each hang lasts this long. A starved worker that is taken for hung is one more fault.
+/// The time-out is short because every injected hang lasts this long. If a healthy worker exceeds
+/// it on a busy machine, that just counts as one more fault.
 const TIMEOUT: Duration = Duration::from_millis(500);
-/// A leak of 30 bytes a fault passes this in 10,000 faults.
+/// How much the heap may grow. A leak of 30 bytes for each fault exceeds this within 10,000 faults.
 const HEAP_SLACK_KIB: usize = 256;
-/// What the allocator may keep, in an arena for each of many threads.
+/// How much resident memory may grow. The allocator keeps freed memory in an arena for each thread.
 const RESIDENT_SLACK_KIB: usize = 16 << 10;
 
+/// The faults that end a worker at once. Hangs are chosen separately, and rarely, because they are
+/// slow.
 const FATAL_FAULTS: [&str; 8] = [
     "segv",
     "bus",
@@ -32,6 +36,7 @@ const FATAL_FAULTS: [&str; 8] = [
     "exit",
     "device_lost",
 ];
+/// Rules that make some driver calls return an error code or run slowly.
 const NONFATAL_FAULTS: [&str; 6] = [
     "zeMemAllocDevice@0.1=out_of_device_memory",
     "zeMemAllocHost@0.1=out_of_host_memory",
@@ -45,11 +50,12 @@ const NONFATAL_FAULTS: [&str; 6] = [
 struct FaultPlan {
     rng: Mutex<Rng>,
     is_on: AtomicBool,
-    /// The workers that have crashed, hung or lost their device.
+    /// How many workers have crashed, hung or lost their device.
     faults: AtomicU32,
 }
 
 impl FaultPlan {
+    /// Sets the faults of a worker that is about to start.
     fn choose_faults(&self, start: &mut Start) {
         self.faults.fetch_max(start.failures(), Relaxed);
         let mut rng = self.rng.lock().unwrap();
@@ -60,7 +66,8 @@ impl FaultPlan {
             0 => "hang",
             _ => rng.choice(FATAL_FAULTS).unwrap(),
         };
-        // Many die as they start or recover, and a few live for many rounds.
+        // Choose the failing call so that many workers die during start-up or recovery, and a few
+        // survive for many rounds.
         let calls = match start.is_for_builds() {
             true => 60,
             false => 250 << rng.u8(..5),
@@ -77,7 +84,7 @@ impl FaultPlan {
     }
 }
 
-/// Kills a worker, pauses it, or stops it for good.
+/// Picks a worker at random, and kills it, pauses it briefly, or stops it permanently.
 fn signal_random_worker(rng: &mut Rng) {
     let Some(worker) = rng.choice(children()).and_then(Child::open) else {
         return;
@@ -93,7 +100,7 @@ fn signal_random_worker(rng: &mut Rng) {
     };
 }
 
-/// Refuses an error that no fault of ours explains.
+/// Panics unless one of the injected faults explains this error.
 fn check_error(error: &Error) {
     let explained = match error {
         Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) => {
@@ -106,7 +113,8 @@ fn check_error(error: &Error) {
             };
             is_injected && !report.stderr.contains("misuse")
         }
-        // The driver's description can't tell, since a fault may strike the call that asks for it.
+        // Match on the call and the error code. The driver's own description of the error is
+        // unreliable here, because the call that fetches it may have a fault too.
         Error::OutOfMemory { .. } | Error::Driver { .. } => NONFATAL_FAULTS.iter().any(|rule| {
             let (call, _) = rule.split_once('@').unwrap();
             let (_, code) = rule.split_once('=').unwrap();
@@ -118,7 +126,7 @@ fn check_error(error: &Error) {
     assert!(explained, "{error}\n{:#?}", error.report());
 }
 
-/// The footprint with one fresh worker and nothing else.
+/// Replaces the worker with a fresh one, and measures resource usage once it has stopped changing.
 fn idle_usage(retry: Retry<'_>) -> ResourceUsage {
     if let Some(worker) = Child::open(retry.runtime.worker_id().unwrap()) {
         worker.signal(Signal::KILL);
@@ -164,7 +172,7 @@ fn run() {
                 }
                 assert!(
                     last.1.elapsed() < Duration::from_mins(1),
-                    "nothing recovers"
+                    "no new worker has started for a minute"
                 );
                 sleep(Duration::from_millis(rng.u64(..100)));
                 signal_random_worker(&mut rng);
@@ -175,7 +183,7 @@ fn run() {
         eprintln!("after {} faults: {usage:?}", faults());
         (rounds, usage)
     };
-    // The first stretch warms the allocator up.
+    // The first phase warms up the allocator, and gives the baseline for the others.
     let phases = (wanted / 1000).max(2);
     let (mut rounds, before) = inject_faults_until(wanted / phases);
     let mut after = before;
@@ -188,7 +196,8 @@ fn run() {
             && after.resident_kib <= before.resident_kib + RESIDENT_SLACK_KIB;
         assert!(is_flat, "{}", UsageChange(before, after));
     }
-    // Any death, hang or wrong result has ended the run before this.
+    // The zeros are true because a crash or hang of this process, or a wrong result, would have
+    // ended the test before this line.
     println!(
         "\nchaos: {} faults, {rounds} rounds checked, 0 deaths, 0 hangs, 0 wrong results; {}",
         faults(),
@@ -203,7 +212,8 @@ fn faults_kills_and_stops_change_no_result_and_leak_nothing() {
 
 #[test]
 fn lost_devices_and_refusals_change_no_result_in_process() {
-    // What a lost session had is leaked on purpose.
+    // An in-process recovery deliberately leaks the lost device's objects, so the leak check is
+    // off.
     alone(
         &[("ZE_CPU_STRICT", "1"), ("ZE_CPU_EXIT_LEAKS", "0")],
         || {

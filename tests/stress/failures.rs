@@ -1,4 +1,4 @@
-//! Work that fails, and who gets to hear of it.
+//! Checks that failed work is reported to the operations that depend on it, and to no others.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -59,15 +59,16 @@ fn reports_name_the_stream_that_crashes_and_the_others_finish_without_it() -> Re
 
 const LEN: usize = 96;
 
-/// Four streams on one buffer and another, run one step at a time. A word is `None` while the work
-/// that should have written it has failed.
+/// The expected state of two buffers and four streams, when operations run one at a time. A word is
+/// `None` if the work that should have written it has failed.
 struct Model {
     words: [Vec<Option<u32>>; 2],
     has_failed: [bool; 4],
-    /// The launches that have reached the driver.
+    /// How many launches have reached the driver.
     launches: usize,
 }
 
+/// The index of a buffer, and a range of words in it.
 type View = (usize, Range<usize>);
 
 impl Model {
@@ -75,8 +76,9 @@ impl Model {
         self.words[*buffer][range.clone()].iter().copied().collect()
     }
 
-    /// Has work write `values`, which are `None` if it fails. A call may report that or leave it to
-    /// a later one, but it may not fail for nothing.
+    /// Records that an operation wrote `values`, or failed if they are `None`. A failed operation
+    /// may return `Ok` and leave the error to a later call, but one that succeeded must not return
+    /// an error.
     fn write(
         &mut self,
         stream: usize,
@@ -105,7 +107,9 @@ fn assert_injected<T>(result: Result<T>) {
     );
 }
 
-fn follow_the_model(gpu: &Gpu, failing: &BTreeSet<usize>, steps: usize) -> Result<()> {
+/// Runs random operations and compares each result with the model's. `failing` holds the numbers of
+/// the launches that the driver will reject.
+fn compare_with_model(gpu: &Gpu, failing: &BTreeSet<usize>, steps: usize) -> Result<()> {
     let (kernels, mut rng) = (Words::new(gpu)?, Rng::with_seed(seed()));
     let streams = [(); 4].map(|()| gpu.context.stream().unwrap());
     let buffers = [(); 2].map(|()| gpu.context.device_buffer::<u32>(LEN).unwrap());
@@ -156,7 +160,8 @@ fn follow_the_model(gpu: &Gpu, failing: &BTreeSet<usize>, steps: usize) -> Resul
                 None => {
                     assert_injected(stream.download(&slice(from)));
                     refused += 1;
-                    // Or failures would soon have spread to every word.
+                    // Overwrite the whole buffer. Otherwise failures would soon spread to every
+                    // word.
                     let all = &(from.0, 0..LEN);
                     let result = stream.fill(&slice(all), value);
                     model.write(index, all, Some(vec![value; LEN]), result);
@@ -193,7 +198,7 @@ fn check_overlapping_views(mode: Mode) {
         ("ZE_CPU_EXIT_LEAKS", "0"),
     ];
     alone(&variables, || {
-        follow_the_model(&start(mode), &failing, steps).unwrap()
+        compare_with_model(&start(mode), &failing, steps).unwrap()
     });
 }
 

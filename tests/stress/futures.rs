@@ -1,4 +1,4 @@
-//! Futures that are dropped halfway.
+//! Checks that dropping unfinished futures loses no reply and leaks nothing.
 
 use std::pin::Pin;
 use std::task::{self, Waker};
@@ -12,10 +12,11 @@ use ze_workspace::{
 
 use crate::support::start;
 
-/// How many are under way at once.
+/// How many futures are in progress at once.
 const POOL: usize = 16;
 
-/// Owns its buffers. Its data is like no other's, so that a reply that goes astray shows.
+/// Runs a random sequence of operations on buffers of its own. Each job uses different data, so a
+/// reply that is delivered to the wrong future fails an assertion.
 async fn job(gpu: &Gpu, words: &Words, mut rng: Rng) -> Result<()> {
     let (
         Gpu {
@@ -59,7 +60,8 @@ async fn job(gpu: &Gpu, words: &Words, mut rng: Rng) -> Result<()> {
     Ok(())
 }
 
-/// Returns how many futures finished, while `count` others were dropped.
+/// Runs jobs until `count` of them have been dropped unfinished. Returns how many ran to
+/// completion.
 fn drop_futures(gpu: &Gpu, count: usize) -> Result<usize> {
     let (words, mut rng) = (Words::new(gpu)?, Rng::with_seed(seed()));
     let mut pool: Vec<Pin<Box<dyn Future<Output = Result<()>>>>> = Vec::new();
@@ -67,7 +69,7 @@ fn drop_futures(gpu: &Gpu, count: usize) -> Result<usize> {
     while dropped < count {
         pool.resize_with(POOL, || {
             let mut job = Box::pin(job(gpu, &words, rng.fork()));
-            // It is dropped at its first wait at the earliest.
+            // Poll once now, so that no job is dropped before it has started.
             let first = job
                 .as_mut()
                 .poll(&mut task::Context::from_waker(Waker::noop()));

@@ -1,4 +1,4 @@
-//! The worker is killed or stopped from outside, at the worst moments.
+//! Kills or stops the worker from outside, in the middle of transfers, checkpoints and recoveries.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -40,10 +40,11 @@ fn kills_at_random_moments_give_right_data_or_crashed() {
             8,
             &mut rng.fork(),
             |rounds| {
-                // Any child will do, so builds and recoveries are hit too. Only deaths of the main
-                // worker count.
+                // Kill any child process, so that builds and recoveries are interrupted too. Only
+                // the main worker's restarts count towards `wanted`.
                 while runtime.restarts() < wanted as u64 && rounds().is_some() {
-                    // On a busy machine, kills alone would leave no time to get any data.
+                    // Sometimes wait for a round to finish. On a busy machine, continuous kills
+                    // would otherwise leave no result to check.
                     if rng.bool() {
                         let before = rounds();
                         assert!(eventually(|| rounds() != before || before.is_none()));
@@ -102,11 +103,12 @@ fn many_recoveries_at_once_cause_one_restart_for_each_death() {
     });
 }
 
-/// Several chunks of a transfer.
+/// A number of elements that takes several chunks to transfer.
 const LARGE: usize = 300_000;
 
-/// Kills the worker at a random moment of `operation`, or just before or after it, and recovers.
-/// `duration` follows how long the operation takes. Returns whether that succeeded.
+/// Kills the worker at a random moment during `operation`, or just before or after it, and then
+/// recovers. Returns whether the operation succeeded. `duration` is an estimate of how long the
+/// operation takes, which each call refines.
 fn kill_during(
     gpu: &Gpu,
     rng: &mut Rng,
@@ -130,7 +132,8 @@ fn kill_during(
     result.inspect_err(assert_killed).is_ok()
 }
 
-/// The value of all of a buffer's elements, or `None` if they are lost.
+/// Checks that all of a buffer's elements are equal, and returns their value. Returns `None` if the
+/// contents were lost.
 fn uniform_value(gpu: &Gpu, buffer: &Buffer<u32>) -> Option<u32> {
     match gpu.stream.download(buffer) {
         Err(Error::ContentsLost { .. }) => None,
@@ -208,7 +211,8 @@ fn stopped_worker_with_a_full_ring_blocks_no_executor_and_is_hung() {
         let (before, stopped) = (ResourceUsage::now(), Instant::now());
         Child::worker(&gpu.runtime).signal(Signal::STOP);
 
-        // The ticks since the ring last took something, and the most memory at any of them.
+        // `ticks` counts the timer's ticks since the last launch was accepted, and `peak_kib` is
+        // the highest resident memory at any tick.
         let (ticks, peak_kib) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
         let timer = {
             let (ticks, peak_kib) = (Rc::clone(&ticks), Rc::clone(&peak_kib));

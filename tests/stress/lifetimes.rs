@@ -1,4 +1,5 @@
-//! Orders of destruction that the specification allows, and Intel's driver doesn't survive.
+//! Checks that we avoid orders of destruction that the specification allows but that crash Intel's
+//! driver.
 
 use std::fs;
 
@@ -8,7 +9,8 @@ use ze_workspace::{Gpu, eventually};
 
 use crate::support::builder;
 
-/// A later reset would write through the event's pointer into the list.
+/// In Intel's driver, an event keeps a pointer to the list that signalled it, and a reset writes
+/// through that pointer.
 #[test]
 fn list_is_destroyed_only_after_the_event_that_it_signalled_is_reset() -> Result<()> {
     let trace = NamedTempFile::new().unwrap();

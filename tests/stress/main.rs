@@ -1,7 +1,7 @@
-//! The runtime under faults, kills and load, on the CPU device.
+//! Tests of the runtime under injected faults, worker kills and heavy load, on the CPU device.
 //!
-//! Counts are small unless `ZE_STRESS=full`, and `ZE_TEST_SEED` changes the random choices. The
-//! tests assert outcomes: a deadline is only there to catch a hang.
+//! Iteration counts are small unless `ZE_STRESS=full` is set, and `ZE_TEST_SEED` changes the random
+//! choices. The tests check results and never speed: their deadlines exist only to catch hangs.
 
 mod chaos;
 mod failures;

@@ -1,4 +1,5 @@
-//! Allocation as a language model does it, a token at a time.
+//! Tests the memory pool with the allocation pattern of a language model that generates one token
+//! in each round.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -10,6 +11,7 @@ use ze_workspace::{Gpu, Words, scaled, seed};
 
 use crate::support::builder;
 
+/// How many buffers are allocated in each round.
 const STEPS: usize = 850;
 /// How many results are alive at once.
 const WINDOW: usize = 12;
@@ -19,7 +21,8 @@ fn steady_allocation_needs_few_round_trips_and_little_memory() -> Result<()> {
     let trace = NamedTempFile::new().unwrap();
     let gpu = Gpu::of(builder().env("ZE_CPU_TRACE", trace.path()).spawn()?)?;
     let (words, mut rng) = (Words::new(&gpu)?, Rng::with_seed(seed()));
-    // Each step's length, and how much that grows in a round, as attention's scores do.
+    // The length of each step's buffer, and how much it grows with each round. Some grow, as
+    // attention scores do with each token.
     let steps = [(); STEPS].map(|()| match rng.u8(..8) {
         0 => (64, 8 << rng.u8(..3)),
         _ => (256 << rng.u8(..5), 0),
@@ -41,7 +44,8 @@ fn steady_allocation_needs_few_round_trips_and_little_memory() -> Result<()> {
         }
         let token = gpu.stream.download(&live[0].slice(..2)?)?;
         assert_eq!(token, [round as u32, 0]);
-        // The download is one, and so is each allocation that reaches the driver.
+        // The download is one round trip to the worker, and so is each allocation that reaches the
+        // driver.
         let calls = fs::read_to_string(trace.path()).unwrap();
         round_trips.push(1 + calls.matches("zeMemAlloc").count());
     }

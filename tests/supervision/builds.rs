@@ -1,4 +1,4 @@
-//! Builds can't take running work down.
+//! A compiler crash or hang fails one build, and doesn't affect running work.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -8,7 +8,7 @@ use ze_safe::Error;
 
 use crate::support::*;
 
-/// The first worker for builds manages the rig's module, and then has this fault.
+/// The first build worker builds the fixture's module, and then has this fault in its next build.
 fn with_fault_in_second_build(kind: &'static str) -> Builder {
     cpu().on_start(move |start| {
         if start.is_for_builds() && start.failures() == 0 {

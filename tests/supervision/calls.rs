@@ -1,4 +1,4 @@
-//! Any native code.
+//! Tests of `call` and `Worker`, which run the user's own functions in a worker.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -1,4 +1,4 @@
-//! A worker that scribbles on the shared memory causes only typed errors.
+//! A worker that corrupts the shared memory causes an error in the application, and nothing worse.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use ze_safe::{Cause, Error};
 
 use crate::support::*;
 
-/// In a worker: each mapping of the memory that it shares with the application.
+/// Runs in a worker. Returns the address ranges of the memory that it shares with the application.
 fn shared_memory() -> Vec<Range<usize>> {
     let maps = Process::this().read("maps");
     let lines = maps
@@ -23,8 +23,8 @@ fn shared_memory() -> Vec<Range<usize>> {
     lines.map(range).collect()
 }
 
-/// In a worker: overwrites a few stretches, mostly near the start of a mapping, where the cursors
-/// and the latest messages are.
+/// Runs in a worker. Overwrites a few random ranges, mostly near the start of a mapping, where the
+/// ring positions and the latest messages are.
 fn corrupt_memory(seed: u64) {
     let (mut random, mappings) = (fastrand::Rng::with_seed(seed), shared_memory());
     for _ in 0..random.usize(1..8) {
@@ -72,7 +72,7 @@ fn worker_cannot_resize_the_shared_memory() {
     }
 }
 
-/// `ZE_TEST_SCRIBBLES` sets the number of seeds.
+/// `ZE_TEST_SCRIBBLES` sets how many workers are corrupted, each with a different seed.
 #[test]
 fn random_corruption_gives_the_right_result_or_a_typed_error_and_recovery_works() {
     let builder = cpu()
@@ -104,7 +104,7 @@ fn random_corruption_gives_the_right_result_or_a_typed_error_and_recovery_works(
         outcome.is_err()
     };
     let seeds = ze_workspace::setting("ZE_TEST_SCRIBBLES").unwrap_or(32);
-    // Some end in a time-out, so they run side by side.
+    // Some seeds end in a time-out, so four run in parallel.
     let caught: usize = std::thread::scope(|scope| {
         let threads = [0, 1, 2, 3].map(|offset| {
             scope.spawn(move || {

@@ -1,4 +1,4 @@
-//! Every way to die is typed.
+//! Each way in which a worker can crash produces a report with the right cause and location.
 
 use std::process::Command;
 use std::sync::Mutex;
@@ -8,6 +8,7 @@ use ze_safe::{Cause, CrashReport, Error};
 
 use crate::support::*;
 
+/// Injects a fault into `call`, checks that the runtime recovers, and returns the crash report.
 fn crash_in(call: &str, kind: &str) -> CrashReport {
     let fixture = Fixture::new(faulty(&format!("{call}={kind}")));
     let report = crashed(fixture.work());
@@ -229,6 +230,7 @@ fn jump_to_an_unmapped_address_is_reported_though_the_stack_cannot_be_walked() {
 
 static EVENTS: Mutex<String> = Mutex::new(String::new());
 
+/// A `tracing` subscriber that appends the events of `ze_isolate` to [`EVENTS`].
 struct Recorder;
 
 impl tracing::Subscriber for Recorder {

@@ -1,4 +1,4 @@
-//! After a failure everyone wakes, and everyone gets the same first error.
+//! After a failure, every waiting thread and future wakes and receives the same error.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use ze_safe::{Error, Result};
 
 use crate::support::*;
 
+/// A waker that records whether it has been woken.
 #[derive(Default)]
 struct Woken(AtomicBool);
 
@@ -49,7 +50,7 @@ fn crash_wakes_every_thread_and_future_and_later_calls_get_the_same_error() {
         fixture.worker().signal(libc::SIGKILL);
         eventually(|| woken.0.load(SeqCst));
         let Poll::Ready(Err(first)) = future.poll(&mut task) else {
-            panic!("the future was woken for nothing");
+            panic!("the future was woken but did not return an error");
         };
         waiters
             .into_iter()

@@ -1,4 +1,4 @@
-//! The watchdog.
+//! The watchdog reports a hang when a time-out expires, and at no other time.
 
 use std::thread;
 use std::time::{Duration, Instant};

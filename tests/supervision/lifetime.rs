@@ -7,7 +7,7 @@ use ze_safe::{Cause, Error};
 
 use crate::support::*;
 
-/// Runs `child` in a fork of this process, and returns that.
+/// Runs `child` in a forked process, which exits with status 0 if it returns `true`.
 fn fork(child: impl FnOnce() -> bool) -> Process {
     // SAFETY: the child leaves by `_exit`, and glibc keeps `malloc` usable in it.
     unsafe {

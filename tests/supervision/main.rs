@@ -1,4 +1,5 @@
-//! Whatever the driver does, the application lives and learns why. All of this runs on the CPU device.
+//! Checks that the application survives every crash and hang of the driver, and gets an error that
+//! names the cause. All of these tests run on the CPU device.
 
 #![allow(unsafe_code, reason = "the tests fault, fork and send signals")]
 

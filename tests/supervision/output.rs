@@ -1,4 +1,4 @@
-//! What a driver prints reaches the application's own streams, and a worker's reports.
+//! A worker's output reaches the application's standard output and error, and its crash reports.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use ze_workspace::Gpu;
 
 use crate::support::*;
 
-/// In the application: takes turns with a kernel to print, while it holds standard output.
+/// Runs in the application. Alternates its own output with a kernel's, while holding the lock on
+/// standard output.
 fn print_in_turns(stream: &Stream, greet: &Kernel) -> ! {
     let _held = std::io::stdout().lock();
     for n in 0..200u32 {
@@ -35,7 +36,7 @@ fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
             .unwrap()
             .kernel("greet")
             .unwrap();
-        // Neither a recovery nor a long silence may lose the order.
+        // The output must stay in order after a recovery, and after much work that prints nothing.
         fixture.worker().signal(libc::SIGKILL);
         eventually(|| fixture.runtime.health().is_err());
         fixture.runtime.recover().unwrap();

@@ -1,4 +1,4 @@
-//! A crash loop ends, and leaks nothing.
+//! The restart limit ends a crash loop, and repeated crashes leak nothing.
 
 use std::io::Write;
 use std::time::Duration;
@@ -70,18 +70,19 @@ fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_f
             fixture.runtime.recover().unwrap();
             fixture.work().unwrap();
         }
-        let flat = |now: (_, _, _)| now.0 <= before.0 && now.1 <= before.1 && now.2 == 1;
-        eventually(|| flat(usage()));
-        send_to_test("flat", "");
+        let has_not_grown = |now: (_, _, _)| now.0 <= before.0 && now.1 <= before.1 && now.2 == 1;
+        eventually(|| has_not_grown(usage()));
+        send_to_test("no-leak", "");
     };
     let mut folder = None;
     let mut application = Application::start(body, || {
         let made = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let path = folder.insert(made).path().join("application");
-        // A link is never open for writing, as a copy would be in another thread's fork.
+        // Use a hard link. A copy could still be open for writing in a child that another thread
+        // has forked, and running it would then fail with ETXTBSY.
         fs::hard_link(env::current_exe().unwrap(), &path).unwrap();
         path
     });
-    application.expect("flat");
+    application.expect("no-leak");
     application.succeeds();
 }

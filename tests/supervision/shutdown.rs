@@ -1,4 +1,4 @@
-//! `Runtime::shutdown` waits for the driver's last calls, and returns how they went.
+//! `Runtime::shutdown` waits for the driver's last calls, and returns any crash or hang in them.
 
 use ze_safe::{DriverChoice, Error, Result, Runtime};
 

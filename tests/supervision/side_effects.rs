@@ -1,4 +1,4 @@
-//! A good guest touches nothing of the application's, and leaves nothing behind.
+//! A worker doesn't change the application's process, and leaves no process or file behind.
 
 use std::os::fd::AsRawFd;
 use std::process::Command;
@@ -61,7 +61,7 @@ fn children_of_a_worker_are_not_workers() {
     assert!(listed.contains("children_of_a_worker_are_not_workers"));
 }
 
-/// Intel's handler calls the one that it found, while the signal is blocked.
+/// Faults while SIGSEGV is blocked during its handler, as happens when Intel's handler calls ours.
 fn fault_under_a_drivers_handler((): ()) {
     // SAFETY: none. This runs in a worker, to crash it.
     unsafe {
@@ -88,7 +88,7 @@ fn core_is_dumped_only_when_asked_for() {
             libc::setrlimit(libc::RLIMIT_CORE, &limit);
         }
         if pattern.contains(['|', '/', '@']) || limit.rlim_max == 0 {
-            return skip("this system puts no core in the working directory");
+            return skip("this system doesn't write core dumps to the working directory");
         }
         let folder = tempfile::tempdir().unwrap();
         env::set_current_dir(&folder).unwrap();

@@ -1,4 +1,4 @@
-//! What is larger than the rings.
+//! Transfers, messages and backlogs that are larger than the ring buffers.
 
 use std::pin::pin;
 use std::task::{self, Waker};

@@ -1,7 +1,8 @@
 //! A worker that can't be killed never blocks the application.
 //!
-//! A thread that is stuck in the kernel keeps its process from ending. So does one whose tracer never
-//! collects it, which a test can arrange.
+//! A process can't finish exiting while one of its threads is stuck in the operating system. The
+//! same is true while a traced thread has not been reaped by its tracer, which is how these tests
+//! simulate it.
 
 use crate::support::*;
 

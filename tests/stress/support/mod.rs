@@ -1,4 +1,4 @@
-//! What the stress tests share.
+//! Helpers for the stress tests.
 
 pub mod process;
 mod retry;
@@ -14,7 +14,8 @@ use ze_isolate::Builder;
 use ze_safe::{DriverChoice, Error, Runtime};
 use ze_workspace::{Gpu, Mode, signal_of};
 
-/// Workers that abort at any misuse of the C API, and restart at once and without limit.
+/// A builder for workers that abort on any misuse of the C API, and restart immediately and without
+/// limit.
 pub fn builder() -> Builder {
     Builder::new()
         .driver(DriverChoice::Cpu)
@@ -22,6 +23,7 @@ pub fn builder() -> Builder {
         .restart_limit(u32::MAX, Duration::from_millis(1))
 }
 
+/// Sets all three time-outs to `limit`.
 pub fn with_timeouts(builder: Builder, limit: Duration) -> Builder {
     let limit = Some(limit);
     let builder = builder.call_timeout(limit).wait_timeout(limit);

@@ -1,4 +1,4 @@
-//! This process's children, and what it holds.
+//! Signals this process's children, and measures its resource usage.
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -7,11 +7,12 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use ze_safe::Runtime;
 use ze_workspace::Process;
 
-/// A child of this process. A signal can't reach another process that has taken over its id.
+/// A child of this process. It is held by pidfd, so a signal can't reach another process that has
+/// reused its id.
 pub struct Child(OwnedFd);
 
 impl Child {
-    /// `None` if it is gone.
+    /// Returns `None` if the child no longer exists.
     pub fn open(id: u32) -> Option<Self> {
         let child = pidfd_open(Pid::from_raw(id as i32)?, PidfdFlags::empty()).ok()?;
         Process(id)
@@ -23,7 +24,7 @@ impl Child {
         Self::open(runtime.worker_id().unwrap()).expect("the worker is alive")
     }
 
-    /// Whether it was still there.
+    /// Sends a signal, and returns whether the child still existed.
     pub fn signal(&self, signal: Signal) -> bool {
         pidfd_send_signal(&self.0, signal).is_ok()
     }
@@ -34,20 +35,22 @@ pub fn children() -> Vec<u32> {
     Process::this().children().iter().map(|it| it.0).collect()
 }
 
-#[allow(unsafe_code, reason = "only the C library knows")]
+#[allow(unsafe_code, reason = "only the C library can measure its heap")]
 fn heap_bytes() -> usize {
     // SAFETY: the call has no preconditions.
     let heap = unsafe { libc::mallinfo2() };
     heap.uordblks + heap.hblkhd
 }
 
+/// The resources that this process holds at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ResourceUsage {
     pub descriptors: usize,
     pub threads: usize,
     pub children: usize,
     pub resident_kib: usize,
-    /// What is allocated. Unlike resident memory, this leaves out what the allocator keeps.
+    /// The allocated heap memory. Unlike resident memory, it excludes freed memory that the
+    /// allocator keeps.
     pub heap_kib: usize,
 }
 
@@ -69,7 +72,7 @@ impl ResourceUsage {
     }
 }
 
-/// A footprint before and after.
+/// Displays the resource usage before and after a test.
 pub struct UsageChange(pub ResourceUsage, pub ResourceUsage);
 
 impl fmt::Display for UsageChange {

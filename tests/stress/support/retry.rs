@@ -1,11 +1,12 @@
-//! What a service does about an error: recover, and try again.
+//! Handles errors as a long-running service would: it recovers the runtime and tries again.
 
 use ze_safe::{Context, Error, Result, Runtime};
 
+/// Repeats operations on a runtime until they succeed.
 #[derive(Clone, Copy)]
 pub struct Retry<'a> {
     pub runtime: &'a Runtime,
-    /// Sees each error, and panics at one that should not be.
+    /// Called with each error. It panics if the test doesn't expect that error.
     pub check_error: &'a (dyn Fn(&Error) + Sync),
 }
 

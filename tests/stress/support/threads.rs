@@ -1,4 +1,4 @@
-//! Threads that each run the workload, while another makes trouble.
+//! Runs the workload on several threads while the calling thread injects faults.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{panic, process, thread};
@@ -8,9 +8,11 @@ use ze_workspace::eventually;
 
 use super::{Retry, Workload};
 
-/// Runs `inject_faults` beside `threads` workloads, two to a context, and returns how many rounds they have
-/// checked. Each checks one more after the trouble. Trouble is given that count so far, or `None` once
-/// a thread has failed.
+/// Runs the workload on `threads` threads, two to each context, until `inject_faults` returns. Each
+/// thread then runs one more round. Returns the total number of rounds that were checked.
+///
+/// `inject_faults` receives a function that returns the number of rounds so far, or `None` once a
+/// thread has failed.
 pub fn with_workload_threads(
     retry: Retry<'_>,
     threads: usize,
@@ -45,7 +47,8 @@ pub fn with_workload_threads(
         should_stop.store(true, Relaxed);
         let have_ended = || handles.iter().all(|thread| thread.is_finished());
         if !eventually(have_ended) {
-            // A panic would wait for the threads.
+            // Exit rather than panic, because unwinding out of the scope would wait for the hung
+            // thread.
             eprintln!("a thread of the application hangs");
             process::exit(1);
         }

@@ -1,7 +1,8 @@
-//! A workload that uses every kind of object, checks its own results, and outlives any fault.
+//! A workload that uses every kind of object, checks its own results, and continues after any
+//! fault.
 //!
-//! Its handles are made once and have to survive each recovery, as do the contents of the three
-//! buffers that can come back: from a function, a file and a checkpoint.
+//! Its handles are created once and must survive every recovery. So must the contents of three
+//! buffers, which are restored from a function, a file and a checkpoint.
 
 use std::io::Write;
 
@@ -24,12 +25,14 @@ struct RestorableBuffer {
     values: Values,
 }
 
+/// The streams and the queue to which the workload submits.
 struct Timelines {
     compute: Stream,
     copier: Stream,
     queue: Queue,
 }
 
+/// The objects of one thread's workload. Each round combines random input with three buffers.
 pub struct Workload<'a> {
     retry: Retry<'a>,
     rng: Rng,
@@ -38,14 +41,14 @@ pub struct Workload<'a> {
     weights: RestorableBuffer,
     biases: RestorableBuffer,
     state: RestorableBuffer,
-    /// The list stirs this, and then adds two.
+    /// The buffer on which `list` runs: it applies the `stir` kernel, and then adds two.
     stage: Buffer<u32>,
     list: CommandList,
     _file: NamedTempFile,
 }
 
 impl Timelines {
-    /// Runs a step until it succeeds, each time with no failure left from the last.
+    /// Repeats a step until it succeeds, clearing the errors of the previous attempt first.
     fn until_ok<T>(&self, retry: Retry<'_>, mut step: impl FnMut() -> Result<T>) -> T {
         retry.until_ok(|| {
             self.compute.clear_error()?;
@@ -172,7 +175,8 @@ impl<'a> Workload<'a> {
     fn save_state(&self) {
         let (stream, RestorableBuffer { buffer, values }) = (&self.timelines.compute, &self.state);
         let runtime = self.retry.runtime;
-        // A restart between the two calls may bring back the last checkpoint, and have that saved.
+        // If the worker restarts between the write and the checkpoint, the buffer may revert to its
+        // previous checkpoint, and those old values would be saved. Try again in that case.
         let save = || {
             let restarts = runtime.restarts();
             stream.write(buffer, values)?;

@@ -17,9 +17,10 @@ use crate::support::process::Child;
 use crate::support::{Retry, Workload, builder, with_timeouts};
 
 const HANG_TIMEOUT: Duration = Duration::from_secs(2);
-/// One fault can't explain more.
+/// A single fault should never cause this many errors, so the workload must be stuck.
 const MAX_ERRORS: usize = 20;
 
+/// The driver's live objects in a fresh worker. Any beyond these after a case are leaks.
 static BASELINE: LazyLock<String> =
     LazyLock::new(|| live_objects(&builder().spawn().unwrap()).unwrap());
 
@@ -28,7 +29,7 @@ static BASELINE: LazyLock<String> =
 pub enum Role {
     First,
     Builds,
-    /// The one that takes over when the first is killed.
+    /// The worker that replaces the first after it is killed.
     Recovery,
 }
 
@@ -36,7 +37,7 @@ impl Role {
     pub const ALL: [Self; 3] = [Self::First, Self::Builds, Self::Recovery];
 }
 
-/// The `nth` use of a driver call or a kernel.
+/// Where a fault is injected: at the `nth` use of a driver call or a kernel.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub role: Role,
@@ -44,11 +45,11 @@ pub struct Target {
     pub nth: usize,
 }
 
-/// The worker of one role, and its successors.
+/// The worker that gets the fault, and the trace of its driver calls.
 struct TracedWorker {
     role: Role,
     trace: NamedTempFile,
-    /// How many have been started: of the build workers, or of the others.
+    /// How many workers of its kind (build or main) have been started.
     starts: AtomicUsize,
 }
 
@@ -71,6 +72,7 @@ impl TracedWorker {
         (traced, builder)
     }
 
+    /// How many workers of the same kind start before this one.
     fn position(&self) -> usize {
         usize::from(self.role == Role::Recovery)
     }
@@ -99,7 +101,8 @@ impl TracedWorker {
         }
         retry.until_ok(|| context.trim());
         drop((workload, context));
-        // Destruction is one-way, so this waits for it.
+        // Destroying an object has no reply, so make a request to wait until the worker has done
+        // it.
         retry.context();
         self.calls()
     }
@@ -114,6 +117,7 @@ pub fn trace(role: Role) -> Vec<String> {
     })
 }
 
+/// One kind of fault at one target.
 pub struct Case {
     target: Target,
     kind: FaultKind,
@@ -141,13 +145,14 @@ impl Case {
         Some(&*self.target.name).filter(|name| !name.starts_with("kernel:"))
     }
 
-    /// A driver that refuses to destroy an object keeps it.
+    /// Whether a leak is expected, because the fault makes the call that frees an object fail.
     fn leaks(&self) -> bool {
         let name = &self.target.name;
         self.kind.returns_error_code() && (name.ends_with("Destroy") || name == "zeMemFree")
     }
 
-    /// Whether the application saw an error, or `None` if the worker never came to the fault.
+    /// Runs the case. Returns whether the application saw an error, or `None` if the worker never
+    /// reached the faulty call.
     pub fn run(&self) -> Option<bool> {
         let mut builder = builder();
         if self.kind == FaultKind::Hang {
@@ -214,7 +219,7 @@ impl Case {
             traced.was_replaced()
         };
         assert!(eventually(is_replaced), "the fault went unnoticed");
-        // A recovery starts one worker after another by itself.
+        // `recover` retries by itself when the new worker dies, so it may return no error.
         assert!(traced.role == Role::Recovery || errors.load(Relaxed) > 0);
     }
 }

@@ -1,11 +1,11 @@
-//! The kinds of fault, and the error that each must become.
+//! The kinds of fault, and the error that each must produce.
 
 use ze_safe::{Cause, Error};
 use ze_workspace::signal_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// With its name as a fault, and that of its signal.
+    /// A fatal signal: the fault's name in `ZE_CPU_FAULTS`, and the signal's name in a report.
     Signal(&'static str, &'static str),
     Overflow,
     Exit,
@@ -70,11 +70,11 @@ impl FaultKind {
             (Self::Exit, Error::Crashed(_)) => {
                 matches!(cause, Some(Cause::Exit { status: 10, .. })) && names_call
             }
-            // It is a wait that a stuck kernel holds up.
+            // When a kernel hangs, the report names whichever call was waiting for it.
             (Self::Hang, Error::Hung(_)) => names_call || call.is_none(),
-            // Another thread's call may hear of it first.
+            // A call on another thread may be the first to see that the device is lost.
             (Self::DeviceLost, Error::DeviceLost(_)) => true,
-            // Any failure of running work loses its context.
+            // Any failure in a running kernel is reported as a lost device.
             (Self::OutOfMemory | Self::Unknown, Error::DeviceLost(_)) => call.is_none(),
             (Self::OutOfMemory, Error::OutOfMemory { .. }) => mentions_call,
             (Self::Unknown, Error::Driver { .. }) => mentions_call,

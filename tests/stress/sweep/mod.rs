@@ -1,5 +1,5 @@
-//! Each kind of fault at each driver call of the workload: in the first worker, in the one that
-//! builds, and in the one that a recovery starts.
+//! The fault sweep. It injects each kind of fault at each driver call of the workload: in the first
+//! worker, in the build worker, and in the worker that a recovery starts.
 
 mod case;
 mod kind;
@@ -13,7 +13,8 @@ use fastrand::Rng;
 use kind::FaultKind;
 use ze_workspace::{scaled, seed};
 
-/// A hang takes seconds and no processor, so many cases run at once.
+/// How many cases run at once. A hang takes seconds but no CPU time, so this exceeds the core
+/// count.
 const THREADS: usize = 8;
 
 /// Every call that a worker makes when nothing fails.
@@ -31,9 +32,9 @@ fn calls(role: Role) -> Vec<Target> {
     case::trace(role).into_iter().map(number).collect()
 }
 
-/// Runs every case, even after one has failed, and returns those that reached their fault, each with
-/// whether the application saw an error. How often the backend polls depends on timing, so a few
-/// calls that one run made are not made by the next.
+/// Runs every case, even after one has failed. Returns the cases that reached their fault, each
+/// with whether the application saw an error. A few don't reach it, because the number of polling
+/// calls varies from run to run.
 fn run_all(cases: &[Case]) -> Vec<(&Case, bool)> {
     let (queue, reached, failed) = (
         Mutex::new(cases.iter()),
@@ -84,7 +85,7 @@ fn each_fault_at_each_call_gives_its_error_and_then_the_right_result() {
         let sample = sample.chain(kernels.iter().take(scaled(1, usize::MAX)));
         cases.extend(sample.map(|target| Case::new(target, kind, 1)));
     }
-    // Few calls come before there is a context, so a sample would miss them.
+    // Only a few calls happen before a context exists, so a random sample would usually miss them.
     if scaled(0, 1) == 0 {
         let early = [
             "zeInitDrivers",
@@ -104,7 +105,8 @@ fn each_fault_at_each_call_gives_its_error_and_then_the_right_result() {
 fn each_failed_allocation_is_out_of_memory_and_can_be_tried_again() {
     let mut targets = [Role::First, Role::Recovery].map(calls).concat();
     targets.retain(|target| target.name.starts_with("zeMemAlloc"));
-    // An allocation is tried again once the pools have been emptied, so one failure may not show.
+    // The backend retries a failed allocation after emptying its pools, so a single failure may not
+    // reach the application.
     let counts = if scaled(0, 1) == 0 { 4..=4 } else { 1..=5 };
     let cases = counts.flat_map(|consecutive| {
         let targets = targets.iter();

@@ -1,5 +1,5 @@
-//! Runs part of a test as an application in a process and a process group of its own, where it can
-//! be signalled, counted and killed.
+//! Runs part of a test as an application in its own process and process group, so that the test can
+//! signal it, count its resources and kill it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -11,28 +11,30 @@ use super::Process;
 
 const IS_APPLICATION: &str = "ZE_TEST_APPLICATION";
 
-/// Runs `body` in a new process. This comes first in its test, which that process runs too.
+/// Runs `body` in a new process. Call this first in a test, because the new process runs the same
+/// test function up to this call.
 pub fn application(body: impl FnOnce()) -> Application {
     Application::start(body, || env::current_exe().unwrap())
 }
 
-/// In the application: tells the test something.
+/// Called in the application. Sends a word and a value to [`Application::expect`].
 pub fn send_to_test(word: &str, value: impl fmt::Display) {
     println!("\n@{word} {value}");
 }
 
-/// In the application: waits until the test lets it proceed.
+/// Called in the application. Blocks until the test calls [`Application::proceed`].
 pub fn wait_for_test() {
     std::io::stdin().read_line(&mut String::new()).unwrap();
 }
 
+/// The test's handle to the application's process, which is killed on drop.
 pub struct Application {
     child: Child,
     stdout: BufReader<ChildStdout>,
 }
 
 impl Application {
-    /// As [`application`], from the copy of this executable that `program` makes.
+    /// Like [`application`], but runs the copy of this executable whose path `program` returns.
     pub fn start<F: FnOnce(), P: AsRef<Path>>(body: F, program: impl FnOnce() -> P) -> Self {
         if env::var_os(IS_APPLICATION).is_some() {
             body();
@@ -54,7 +56,8 @@ impl Application {
         Process(self.child.id())
     }
 
-    /// Skips the application's output up to where it [`send_to_test`]s `word`, and returns the value.
+    /// Reads the application's output until it sends `word` with [`send_to_test`], and returns the
+    /// value.
     #[track_caller]
     pub fn expect(&mut self, word: &str) -> String {
         let (prefix, mut lines) = (
@@ -62,7 +65,7 @@ impl Application {
             self.stdout.by_ref().lines().map_while(Result::ok),
         );
         let value = lines.find_map(|line| line.strip_prefix(&prefix).map(str::to_owned));
-        value.unwrap_or_else(|| panic!("the application ended before it said `{word}`"))
+        value.unwrap_or_else(|| panic!("the application ended before it sent `{word}`"))
     }
 
     #[track_caller]

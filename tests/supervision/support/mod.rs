@@ -1,4 +1,4 @@
-//! What the tests of supervision share.
+//! Helpers for the supervision tests.
 
 mod application;
 
@@ -20,7 +20,7 @@ pub fn cpu() -> Builder {
     Builder::new().driver(DriverChoice::Cpu)
 }
 
-/// Workers have these faults until one has failed.
+/// A builder whose workers get these injected faults until one of them has failed.
 pub fn faulty(faults: &str) -> Builder {
     let faults = faults.to_owned();
     cpu().on_start(move |start| {
@@ -92,13 +92,17 @@ pub fn backtrace_contains(report: &CrashReport, part: &str) -> bool {
     symbols.any(|symbol| symbol.contains(part))
 }
 
-/// Waits until something is so. The deadline only catches a hang.
+/// Waits until `condition` is true. The deadline exists only to catch a hang.
 #[track_caller]
 pub fn eventually(condition: impl FnMut() -> bool) {
-    assert!(ze_workspace::eventually(condition), "it never happened");
+    assert!(
+        ze_workspace::eventually(condition),
+        "the condition never became true"
+    );
 }
 
-/// Whether a program is installed. If not, the test is skipped, but never in CI.
+/// Whether a program is installed. A missing one is reported as a skip, except in CI, where it
+/// fails the test.
 pub fn has_tool(program: &str) -> bool {
     let found = std::process::Command::new(program)
         .arg("--version")

@@ -4,7 +4,7 @@ use ze_isolate::Builder;
 pub use ze_isolate::serve;
 use ze_safe::{DriverChoice, Result};
 
-/// Prints what comes of a `call`, and of a round trip through a runtime.
+/// Prints the result of a `call`, and of an upload and download through a runtime.
 #[allow(unsafe_code, reason = "exported under its own name")]
 // SAFETY: the name has this crate's prefix, so no other symbol has it.
 #[unsafe(no_mangle)]
@@ -13,7 +13,7 @@ pub extern "C" fn ze_hosts_report() {
     println!("runtime: {:?}", round_trip(Builder::new()));
 }
 
-/// Prints what comes of a round trip through a runtime whose worker is `program`.
+/// Prints the result of an upload and download through a runtime whose worker is `program`.
 pub fn report_with_worker(program: &str) {
     let builder = Builder::new().worker_program(program);
     println!("runtime: {:?}", round_trip(builder));

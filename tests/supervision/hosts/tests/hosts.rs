@@ -20,7 +20,8 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// For a program that can't be its own worker.
+/// Checks that a program which can't be its own worker fails without `ze` on the `PATH`, and works
+/// with it.
 fn works_only_with_ze_on_the_path(command: &mut Command) {
     let folder = tempfile::tempdir().unwrap();
     let without = output_of(command.env("PATH", folder.path()));
@@ -38,8 +39,8 @@ fn works_only_with_ze_on_the_path(command: &mut Command) {
     );
 }
 
-/// Installs a program in `folder`. Another process writes it, or a child of another test could have
-/// it open for writing just as it is to run.
+/// Copies a program into `folder` with `install`. If this process wrote the copy itself, another
+/// test's child could inherit the open file, and running the copy would fail with ETXTBSY.
 fn install(program: &Path, folder: &Path, options: &[&str]) -> PathBuf {
     let copy = folder.join("copy");
     output_of(
@@ -205,7 +206,8 @@ fn shared_library_exports_none_of_the_loaders_names() {
     if !may_rebuild() {
         return;
     }
-    // On its own, since a build of the whole workspace turns on the defaults of `ze-cpu`.
+    // Build this package alone, because a build of the whole workspace turns on the default
+    // features of `ze-cpu`.
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("exports");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--offline", "--package=ze-hosts", "--lib"]);
