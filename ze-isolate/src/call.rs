@@ -108,7 +108,7 @@ impl Worker {
 
     /// The id of the worker's current process.
     pub fn id(&self) -> u32 {
-        self.process.id()
+        self.process.id
     }
 
     /// Runs a function in the worker and returns its encoded result. If an earlier call has

@@ -24,7 +24,7 @@
 //! | to | use |
 //! |---|---|
 //! | choose the driver, time-outs or the worker's environment | [`Builder`] |
-//! | run any other native code under the same supervision | [`call`], or a [`Worker`] for many calls |
+//! | run any other native code under the same supervision | [`call()`], or a [`Worker`] for many calls |
 //! | run from a shared library, such as a Python extension | [`Builder::worker_program`] |
 //!
 //! This protects against a driver or kernel that crashes, hangs or corrupts itself. It is not a

@@ -40,7 +40,7 @@ pub enum HostMessage<'r, 'a> {
     /// The first message. It names the driver to load, or none if the worker only runs functions.
     Start {
         tag: u64,
-        driver: Option<DriverChoice>,
+        choice: Option<DriverChoice>,
     },
     /// Runs one of the user's functions. The reply is its encoded result.
     Call {
@@ -124,7 +124,7 @@ impl EncodedError {
 
 /// Encodes a message, or a part of one.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(message).expect("messages hold nothing that postcard refuses")
+    postcard::to_stdvec(message).expect("postcard can encode every message")
 }
 
 /// Decodes a message, which must use up all of `bytes`.

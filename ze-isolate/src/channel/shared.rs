@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::{Corrupt, CrashRecord, PollResults, ThreadStatus};
+use super::{Corrupt, CrashRecord, PollResults, ThreadSnapshot, ThreadStatus};
 use crate::os::memory::{self, Mapping};
 
 /// Sent in the handshake. The application and the worker must have the same version, because
@@ -41,6 +41,11 @@ pub struct Header {
 const _: () = assert!(size_of::<Header>() <= HEADER_LEN);
 
 impl Header {
+    /// What each of the worker's threads is doing. Unused entries are `None`.
+    pub fn snapshots(&self) -> impl Iterator<Item = Option<ThreadSnapshot>> {
+        self.threads.iter().map(ThreadStatus::snapshot)
+    }
+
     /// Checks that the worker has not overwritten the start of the header.
     pub fn check(&self) -> Result<(), Corrupt> {
         let intact = self.canary.load(Relaxed) == CANARY;

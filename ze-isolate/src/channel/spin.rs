@@ -65,11 +65,9 @@ impl Spinner {
                 yield_now();
                 let yielded_for = now.elapsed();
                 self.contended = yielded_for >= CONTEXT_SWITCH;
-                self.waits_to_skip = if yielded_for >= TIME_SLICE {
-                    WAITS_TO_SKIP
-                } else {
-                    0
-                };
+                if yielded_for >= TIME_SLICE {
+                    self.waits_to_skip = WAITS_TO_SKIP;
+                }
             }
         }
     }

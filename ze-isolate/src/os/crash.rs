@@ -104,12 +104,10 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut
         // The unwinder starts in this handler, so skip its frames until it reaches the interrupted
         // instruction. That instruction is recorded first, in case the stack can't be unwound.
         let mut skip_until = instruction.inspect(|&it| _ = crash_record.push_frame(it));
-        unwind::walk(&mut |address| match skip_until {
-            Some(_) => {
-                skip_until.take_if(|it| *it == address);
-                true
-            }
-            None => crash_record.push_frame(address),
+        unwind::walk(&mut |address| {
+            let is_skipped = skip_until.is_some();
+            skip_until.take_if(|it| *it == address);
+            is_skipped || crash_record.push_frame(address)
         });
     });
 }

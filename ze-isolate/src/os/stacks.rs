@@ -109,16 +109,9 @@ pub fn install_on_new_threads() {
                 _rest: [0; 12],
             };
             stacks.insert(thread, pages);
-            // SAFETY: an `StackSignalInfo` is a whole `siginfo_t`, and it goes to a thread of this process.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_rt_tgsigqueueinfo,
-                    process,
-                    thread,
-                    INSTALL_SIGNAL,
-                    &info,
-                )
-            };
+            let queue_signal = libc::SYS_rt_tgsigqueueinfo;
+            // SAFETY: `info` is a whole `siginfo_t`, and it goes to a thread of this process.
+            unsafe { libc::syscall(queue_signal, process, thread, INSTALL_SIGNAL, &info) };
         }
     }
 }

@@ -79,7 +79,7 @@ impl Builds {
             let served = queue.clone();
             if let Err(error) = thread.spawn(move || served.serve()) {
                 drop(state);
-                return queue.main.complete(tag, Err(start_error(&error)));
+                return queue.main.complete(tag, Err(start_error(error)));
             }
             state.has_thread = true;
         }
@@ -90,15 +90,14 @@ impl Builds {
 
 impl Drop for Builds {
     fn drop(&mut self) {
-        if self.0.main.has_forked() {
+        if self.0.main.fork.has_forked() {
             return;
         }
         let mut state = self.0.state.lock();
         state.closed = true;
-        state
-            .worker
-            .upgrade()
-            .inspect(|worker| worker.request_kill(KillReason::NotNeeded));
+        if let Some(worker) = state.worker.upgrade() {
+            worker.request_kill(KillReason::NotNeeded);
+        }
         self.0.changed.notify_one();
     }
 }
@@ -112,13 +111,11 @@ impl Queue {
             // The `on_start` hook and `tracing` subscribers are the application's code and may
             // panic. If that ended this thread, the build would never complete.
             let built = panic::catch_unwind(AssertUnwindSafe(|| self.build(&mut worker, &job)));
-            match built.unwrap_or_else(|_| Err(panic_error("starts a worker for builds"))) {
-                Ok((ref binary, ref log)) => {
-                    self.main
-                        .complete(job.tag, Ok(Reply::Binary { binary, log }));
-                }
-                Err(error) => self.main.complete(job.tag, Err(error)),
-            }
+            let built = built.unwrap_or_else(|_| Err(panic_error("starts the build worker")));
+            let reply = built
+                .as_ref()
+                .map(|(binary, log)| Reply::Binary { binary, log });
+            self.main.complete(job.tag, reply.map_err(Clone::clone));
         }
     }
 
@@ -150,7 +147,7 @@ impl Queue {
     fn start_worker(&self) -> Result<WorkerHandle> {
         let worker = self.launcher.start(Role::Builds, Arc::default())?;
         let mut state = self.state.lock();
-        state.worker = Arc::downgrade(&worker.link());
+        state.worker = Arc::downgrade(&worker.0);
         if state.closed {
             worker.request_kill(KillReason::NotNeeded);
         }

@@ -51,7 +51,7 @@ unsafe impl Connector for RemoteConnector {
         }
         let worker = self.launcher.start(Role::Main, health)?;
         Ok(Box::new(Remote {
-            builds: Builds::new(self.launcher.clone(), worker.link()),
+            builds: Builds::new(self.launcher.clone(), worker.0.clone()),
             launcher: self.launcher.clone(),
             worker,
         }))

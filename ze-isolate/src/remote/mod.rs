@@ -95,6 +95,6 @@ unsafe impl Backend for Remote {
     }
 
     fn process_id(&self) -> Option<u32> {
-        Some(self.worker.id())
+        Some(self.worker.id)
     }
 }

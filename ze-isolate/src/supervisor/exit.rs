@@ -25,7 +25,7 @@ extern "C" fn finish_output() {
     let links = LINKS.try_lock_for(Duration::from_millis(100));
     let links = links.map(|links| links.clone()).unwrap_or_default();
     for link in links.iter().filter_map(Weak::upgrade) {
-        if !link.has_forked() {
+        if !link.fork.has_forked() {
             link.output.iter().for_each(Relay::finish);
         }
     }

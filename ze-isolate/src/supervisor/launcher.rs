@@ -158,7 +158,7 @@ impl Launcher {
 
 /// The error for a resource, such as a thread or a descriptor, that could not be created for a
 /// worker.
-pub fn start_error(error: &io::Error) -> Error {
+pub fn start_error(error: io::Error) -> Error {
     let help = match error.kind() {
         io::ErrorKind::InvalidInput => "remove any NUL from the worker's program and environment",
         _ => "check the limits on processes, open files and memory (`ulimit -a`)",

@@ -1,6 +1,6 @@
 //! The supervisor thread, which starts one worker, watches it, reports its failure and reaps it.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
@@ -33,81 +33,70 @@ const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 impl Launcher {
     /// Starts a worker, and waits until its driver is ready.
     pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<WorkerHandle> {
-        let worker = start_thread(self.clone(), self.command(role, &health), health)?;
-        let driver = self.driver;
-        worker.request_and_wait(
-            |tag| HostMessage::Start { tag, driver },
-            Expected::Done,
-            |_| (),
-        )?;
+        let (launcher, command) = (self.clone(), self.command(role, &health));
+        let (sender, receiver) = mpsc::sync_channel(1);
+        // The supervisor thread starts the process. The calling thread can't do that itself,
+        // because Linux kills the worker when the thread that started it exits.
+        let supervise = move || {
+            signals::block_all_but_faults();
+            match Monitor::new(launcher, command, health) {
+                Ok(monitor) => {
+                    let _ = sender.send(Ok(WorkerHandle(monitor.link.clone())));
+                    monitor.run();
+                }
+                Err(error) => drop(sender.send(Err(error))),
+            }
+        };
+        let thread = thread::Builder::new().name("ze-supervisor".into());
+        thread.spawn(supervise).map_err(start_error)?;
+        let worker = receiver.recv().expect("the thread always responds")?;
+
+        let choice = self.driver;
+        let start = |tag| HostMessage::Start { tag, choice };
+        worker.request_and_wait(start, Expected::Done, |_| ())?;
         worker.relay_output();
-        tracing::debug!(target: "ze_isolate", pid = worker.id(), ?role, "the worker is ready");
+        tracing::debug!(target: "ze_isolate", pid = worker.id, ?role, "the worker is ready");
         Ok(worker)
     }
-}
-
-/// Starts the supervisor thread, which in turn starts the worker. The calling thread can't do that
-/// itself, because Linux kills the worker when the thread that started it exits.
-fn start_thread(
-    launcher: Arc<Launcher>,
-    command: Command,
-    health: Arc<Health>,
-) -> Result<WorkerHandle> {
-    let (sender, receiver) = mpsc::sync_channel(1);
-    let supervise = move || {
-        signals::block_all_but_faults();
-        match Monitor::new(launcher, command, health) {
-            Ok(watch) => {
-                let _ = sender.send(Ok(WorkerHandle(watch.link.clone())));
-                watch.run();
-            }
-            Err(error) => drop(sender.send(Err(error))),
-        }
-    };
-    let thread = thread::Builder::new().name("ze-supervisor".into());
-    thread.spawn(supervise).map_err(|it| start_error(&it))?;
-    receiver
-        .recv()
-        .expect("the supervisor thread always sends a result")
 }
 
 /// The state of a supervisor thread.
 struct Monitor {
     launcher: Arc<Launcher>,
     link: Arc<Link>,
-    shared: Arc<SharedMemory>,
+
     /// Whether the worker's end of the socket is still open.
     connected: bool,
     oom: OomCounter,
+    watchdog: Watchdog,
     child: Child,
 }
 
 impl Monitor {
     /// Creates the shared memory and the socket, and starts the worker's process.
     fn new(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Self> {
-        let os_error = |error: io::Error| start_error(&error);
-        let (shared, file) = SharedMemory::create().map_err(os_error)?;
+        let (shared, file) = SharedMemory::create().map_err(start_error)?;
         let core_dumps = launcher.settings.core_dumps.into();
         shared.header().core_dumps.store(core_dumps, Relaxed);
-        let (socket, worker_socket) = Socket::pair().map_err(os_error)?;
-        let inherited = inherited::list().map_err(os_error)?;
+        let (socket, worker_socket) = Socket::pair().map_err(start_error)?;
+        let inherited = inherited::list().map_err(start_error)?;
         let sent = socket.send_handshake(VERSION, [file.as_fd(), inherited.as_fd()]);
-        sent.map_err(os_error)?;
+        sent.map_err(start_error)?;
 
         let spawned = Child::spawn(command, worker_socket.0);
         let (child, pipes) = spawned.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::PermissionDenied => launcher.program_error(error),
             _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.program_error(error),
-            _ => os_error(error),
+            _ => start_error(error),
         })?;
         let may_print = launcher.may_print.clone();
-        let link = Link::new(child.id(), &shared, socket, pipes, may_print, health);
-        let link = Arc::new(link.map_err(os_error)?);
+        let link = Link::new(child.id(), shared, socket, pipes, may_print, health);
+        let link = Arc::new(link.map_err(start_error)?);
         exit::register(&link);
         Ok(Self {
+            watchdog: Watchdog::new(launcher.settings.timeouts),
             launcher,
             link,
-            shared,
             connected: true,
             oom: OomCounter::new(),
             child,
@@ -134,18 +123,17 @@ impl Monitor {
     /// Forwards messages and output, and runs the watchdog, until the worker dies, hangs or has to
     /// be killed.
     fn watch(&mut self) -> Outcome {
-        let mut watchdog = Watchdog::new(self.launcher.settings.timeouts);
         let mut ticked = Instant::now();
         loop {
-            self.sleep(watchdog.period().saturating_sub(ticked.elapsed()));
+            self.sleep(self.watchdog.period().saturating_sub(ticked.elapsed()));
             // Read the status before the messages, so that everything that the worker sent before
             // it died is delivered before its death is reported.
             let status = self.status();
             self.link.relay_output();
             self.link.receive();
             let mut outcome = self.link.outbox.flush().map(|()| None);
-            if outcome.is_ok() && ticked.elapsed() >= watchdog.period() {
-                outcome = self.tick(&mut watchdog, ticked.elapsed());
+            if outcome.is_ok() && ticked.elapsed() >= self.watchdog.period() {
+                outcome = self.tick(ticked.elapsed());
                 ticked = Instant::now();
             }
             if let Err(corrupt) = outcome {
@@ -163,10 +151,9 @@ impl Monitor {
     /// How the worker ended, or `None` while it is running. A worker with a complete crash record
     /// counts as ended even if its process has not exited yet.
     fn status(&self) -> Option<ExitStatus> {
-        let complete = self.shared.header().crash_record.is_complete();
-        self.child
-            .status()
-            .or(complete.then_some(ExitStatus::Unknown))
+        let complete = self.link.header().crash_record.is_complete();
+        let recorded = complete.then_some(ExitStatus::Unknown);
+        self.child.status().or(recorded)
     }
 
     /// Sleeps until there is a notification, output or a kill request, or the worker exits, or
@@ -176,13 +163,9 @@ impl Monitor {
             timeout = timeout.min(EXIT_POLL_INTERVAL);
         }
         let socket = self.connected.then(|| self.link.socket.0.as_fd());
-        let descriptors = [
-            socket,
-            self.child.pidfd(),
-            Some(self.link.kill_event.as_fd()),
-        ];
-        let descriptors = descriptors.into_iter().flatten();
-        let mut poll_fds: Vec<_> = descriptors
+        let kill_event = Some(self.link.kill_event.as_fd());
+        let descriptors = [socket, self.child.pidfd(), kill_event];
+        let mut poll_fds: Vec<_> = (descriptors.into_iter().flatten())
             .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
             .chain(self.link.output.iter().flat_map(Relay::poll_fds))
             .collect();
@@ -191,37 +174,28 @@ impl Monitor {
     }
 
     /// Samples the worker's state for the watchdog. Returns the hang, if a time-out has expired.
-    fn tick(
-        &mut self,
-        watchdog: &mut Watchdog,
-        elapsed: Duration,
-    ) -> Result<Option<Hang>, Corrupt> {
-        let header = self.shared.header();
+    fn tick(&mut self, elapsed: Duration) -> Result<Option<Hang>, Corrupt> {
+        let header = self.link.header();
         header.check()?;
         self.oom.tick();
         self.child.resume_after_terminal_stop();
         let sample = Sample {
-            threads: header
-                .threads
-                .iter()
-                .map(|status| status.snapshot())
-                .collect(),
+            threads: header.snapshots().collect(),
             unread_position: self.link.outbox.unread_position()?,
             oldest_pending: self.link.oldest_pending(),
         };
         let is_blocked_externally = || {
             self.link.output.iter().any(Relay::is_blocked) || self.child.is_stopped_by_debugger()
         };
-        Ok(watchdog.tick(&sample, elapsed, is_blocked_externally))
+        Ok(self.watchdog.tick(&sample, elapsed, is_blocked_externally))
     }
 
     /// Asks the hung thread to record its backtrace, and waits briefly for it. There is no
     /// backtrace if the worker is stopped, or if the thread is stuck in the operating system.
     fn capture_backtrace(&mut self, hang: Hang) -> Outcome {
         let thread = hang.thread.thread;
-        self.link
-            .socket
-            .send(&encode(&ControlMessage::CaptureBacktrace { thread }));
+        let message = ControlMessage::CaptureBacktrace { thread };
+        self.link.socket.send(&encode(&message));
         let asked = Instant::now();
         while self.status().is_none() && asked.elapsed() < BACKTRACE_TIMEOUT {
             self.sleep(EXIT_POLL_INTERVAL);
@@ -236,19 +210,19 @@ impl Monitor {
         let postmortem = Postmortem {
             launcher: &self.launcher,
             link: &self.link,
-            header: self.shared.header(),
+
             oom: &self.oom,
         };
         // Don't kill a worker that is dumping core, because that would truncate the dump.
         let dumping = self.launcher.settings.core_dumps
-            && postmortem.header.crash_record.is_complete()
+            && self.link.header().crash_record.is_complete()
             && !matches!(outcome, Outcome::KillRequested(_));
         if !dumping {
             self.child.kill();
         }
         // Fail the pending requests before logging, because a `tracing` subscriber may need a lock
         // that a waiting thread holds.
-        let pid = self.link.id();
+        let pid = self.link.id;
         match postmortem.explain(outcome) {
             Some((error, during)) => {
                 self.launcher.failures.fetch_add(1, Relaxed);
@@ -256,10 +230,7 @@ impl Monitor {
                 tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }
             None => {
-                let error = make::worker(
-                    "the worker has been shut down",
-                    "start a new runtime or worker",
-                );
+                let error = make::worker("the worker has been shut down", "start a new one");
                 self.link.fail(error, Default::default());
                 tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
             }

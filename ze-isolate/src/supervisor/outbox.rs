@@ -59,11 +59,7 @@ impl Outbox {
     }
 
     #[cold]
-    fn push_backlog(
-        &self,
-        state: &mut State,
-        message: &HostMessage<'_, '_>,
-    ) -> Result<(), Corrupt> {
+    fn push_backlog(&self, state: &mut State, message: &HostMessage) -> Result<(), Corrupt> {
         if !state.closed {
             state.backlog.push_back(encode(message));
             if !self.has_backlog.load(Relaxed) {

@@ -9,7 +9,7 @@ use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 use super::link::KillReason;
 use super::watchdog::Hang;
 use super::{Launcher, Link, backtrace};
-use crate::channel::{Corrupt, ExitReason, Header, ThreadSnapshot};
+use crate::channel::{Corrupt, ExitReason, ThreadSnapshot};
 use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
 
@@ -26,7 +26,7 @@ pub enum Outcome {
 pub struct Postmortem<'a> {
     pub launcher: &'a Launcher,
     pub link: &'a Link,
-    pub header: &'a Header,
+
     pub oom: &'a OomCounter,
 }
 
@@ -34,22 +34,18 @@ impl Postmortem<'_> {
     /// Returns the error, and the activity during which it happened. Returns `None` if the worker
     /// ended because the application asked it to.
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
-        let (mut error, during) = match (
-            outcome,
-            self.header.check(),
-            self.header.crash_record.reason(),
-        ) {
+        let header = self.link.header();
+        let (intact, recorded) = (header.check(), header.crash_record.reason());
+        let initialized = header.initialized.load(Relaxed) != 0;
+        let (mut error, during) = match (outcome, intact, recorded) {
             (Outcome::KillRequested(KillReason::NotNeeded), ..) => return None,
             (Outcome::KillRequested(KillReason::Failed(error, during)), ..) => (error, during),
             (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
                 corruption(corrupt)
             }
-            (Outcome::Died(ExitStatus::Exited(status)), _, None) if !self.is_initialized() => {
+            (Outcome::Died(ExitStatus::Exited(status)), _, None) if !initialized => {
                 let stderr = self.link.output[1].tail();
-                let stderr = stderr
-                    .lines()
-                    .next()
-                    .unwrap_or("it printed no error message");
+                let stderr = stderr.lines().next().unwrap_or("it printed nothing");
                 let problem = format!("it exited with status {status}: {stderr}");
                 (self.launcher.program_error(problem), Activity::default())
             }
@@ -64,11 +60,10 @@ impl Postmortem<'_> {
                 };
                 self.failure(Error::Crashed, cause, thread)
             }
-            (_, _, Some((reason, thread))) => self.failure(
-                Error::Crashed,
-                self.recorded_cause(reason)?,
-                self.thread_by_id(thread),
-            ),
+            (_, _, Some((reason, thread))) => {
+                let cause = self.recorded_cause(reason)?;
+                self.failure(Error::Crashed, cause, self.thread_by_id(thread))
+            }
         };
         if let Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) = &mut error
         {
@@ -76,10 +71,6 @@ impl Postmortem<'_> {
             [report.stdout, report.stderr] = self.link.output.each_ref().map(|it| it.tail());
         }
         Some((error, during))
-    }
-
-    fn is_initialized(&self) -> bool {
-        self.header.initialized.load(Relaxed) != 0
     }
 
     /// Builds a `Crashed` or `Hung` error that blames the call and activity of `thread`.
@@ -91,7 +82,7 @@ impl Postmortem<'_> {
     ) -> (Error, Activity) {
         let mut report = make::report(cause);
         report.call = thread.function.map(|function| function.name().into());
-        report.backtrace = backtrace::resolve(&self.header.crash_record);
+        report.backtrace = backtrace::resolve(&self.link.header().crash_record);
         report.diagnoses.extend(uncaught_fault(&report.cause));
         (variant(report.into()), thread.activity)
     }
@@ -108,24 +99,21 @@ impl Postmortem<'_> {
             ExitReason::StackOverflow => Cause::StackOverflow,
             ExitReason::Exit(status) => make::exit(status),
             ExitReason::Panic => {
-                let message = self.header.crash_record.message.to_vec();
+                let message = self.link.header().crash_record.message.to_vec();
                 make::panic(String::from_utf8_lossy(&message).into_owned())
             }
             ExitReason::BacktraceRequested => Cause::Unknown,
         })
     }
 
-    fn threads(&self) -> impl Iterator<Item = ThreadSnapshot> {
-        self.header
-            .threads
-            .iter()
-            .filter_map(|status| status.snapshot())
+    fn find_thread(&self, matches: impl Fn(&ThreadSnapshot) -> bool) -> Option<ThreadSnapshot> {
+        self.link.header().snapshots().flatten().find(matches)
     }
 
     /// What the thread with this id was doing. A thread with no status entry is one of the
     /// driver's.
     fn thread_by_id(&self, thread: u32) -> ThreadSnapshot {
-        let ours = self.threads().find(|it| it.thread == thread);
+        let ours = self.find_thread(|it| it.thread == thread);
         ours.unwrap_or_else(|| self.driver_thread())
     }
 
@@ -141,8 +129,8 @@ impl Postmortem<'_> {
     /// The thread to blame when the worker recorded none: the first that is in a driver call, or
     /// else the first that has an activity.
     fn most_likely_thread(&self) -> ThreadSnapshot {
-        let calling = self.threads().find(|it| it.function.is_some());
-        let busy = calling.or_else(|| self.threads().find(ThreadSnapshot::is_busy));
+        let calling = self.find_thread(|it| it.function.is_some());
+        let busy = calling.or_else(|| self.find_thread(ThreadSnapshot::is_busy));
         busy.unwrap_or_default()
     }
 }

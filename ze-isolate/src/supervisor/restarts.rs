@@ -24,30 +24,27 @@ impl RestartLimit {
 /// Enforces a [`RestartLimit`] by remembering the times of recent restarts.
 #[derive(Debug)]
 pub struct RestartLimiter {
-    restart_limit: RestartLimit,
+    limit: RestartLimit,
     recent: VecDeque<Instant>,
 }
 
 impl RestartLimiter {
-    pub fn new(restart_limit: RestartLimit) -> Self {
+    pub fn new(limit: RestartLimit) -> Self {
         let recent = VecDeque::new();
-        Self {
-            restart_limit,
-            recent,
-        }
+        Self { limit, recent }
     }
 
     /// Sleeps for the back-off delay, and counts one restart. If the limit has been reached,
     /// returns `Error::RestartLimit` with `last`, the error that ended the previous worker.
     pub fn wait_for_restart(&mut self, last: &Error) -> Result<()> {
-        let expired = |at: &mut Instant| at.elapsed() >= self.restart_limit.window;
+        let expired = |at: &mut Instant| at.elapsed() >= self.limit.window;
         while self.recent.pop_front_if(expired).is_some() {}
         let restarts = self.recent.len() as u32;
-        if restarts >= self.restart_limit.count {
+        if restarts >= self.limit.count {
             tracing::error!(target: "ze_isolate", restarts, "the worker has reached its restart limit");
             return Err(make::restart_limit(restarts, last.clone()));
         }
-        let pause = self.restart_limit.pause(restarts);
+        let pause = self.limit.pause(restarts);
         tracing::info!(target: "ze_isolate", restarts, ?pause, "restarting the worker");
         std::thread::sleep(pause);
         self.recent.push_back(Instant::now());

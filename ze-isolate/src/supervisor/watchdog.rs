@@ -89,39 +89,24 @@ impl Watchdog {
         for (thread, [in_call, in_activity]) in sample.threads.iter().zip(&mut self.threads) {
             let thread = thread.unwrap_or_default();
             let calling = thread.function.is_some();
+            let counters = Some((thread.steps, thread.calls));
             let (for_call, for_activity) = match thread.activity.verb {
                 Verb::Idle => (call.filter(|_| calling), None),
                 Verb::Build | Verb::Load => (None, build),
                 Verb::Wait | Verb::Download => (call.filter(|_| calling), wait),
                 // A single long call is subject only to the call time-out. A thread that keeps
                 // making calls without progress is polling, so the wait time-out applies to it.
-                _ => (
-                    call,
-                    wait.filter(|_| in_call.counters != Some((thread.steps, thread.calls))),
-                ),
+                _ => (call, wait.filter(|_| in_call.counters != counters)),
             };
-            check(
-                in_call,
-                Some((thread.steps, thread.calls)),
-                for_call,
-                thread,
-            );
+            check(in_call, counters, for_call, thread);
             check(in_activity, Some((thread.steps, 0)), for_activity, thread);
         }
 
-        let reader = sample
-            .threads
-            .first()
-            .copied()
-            .flatten()
-            .unwrap_or_default();
+        let reader = sample.threads.first().and_then(|it| *it);
+        let reader = reader.unwrap_or_default();
         let unread = sample.unread_position.filter(|_| !reader.is_busy());
-        check(
-            &mut self.unread_messages,
-            unread.map(|at| (at, 0)),
-            call,
-            reader,
-        );
+        let unread = unread.map(|position| (position, 0));
+        check(&mut self.unread_messages, unread, call, reader);
         let steps = sample.threads.iter().flatten().map(|thread| thread.steps);
         let steps = steps.fold(0, u64::wrapping_add);
         let pending = sample.oldest_pending.filter(|_| all_idle);
@@ -129,9 +114,8 @@ impl Watchdog {
         check(&mut self.pending_requests, pending, wait, reader);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
         // other threads are waiting for.
-        hangs
-            .into_iter()
-            .min_by_key(|it| it.thread.function.is_none())
+        let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
+        hangs.into_iter().min_by_key(is_outside_driver)
     }
 }
 
@@ -146,13 +130,11 @@ impl StallTimer {
     /// Adds `step` if the counters are unchanged, and otherwise resets the timer. `None` means that
     /// there is nothing to wait for. Returns the total.
     fn advance(&mut self, counters: Option<(u64, u64)>, step: Duration) -> Duration {
-        let stalled = counters.is_some() && counters == self.counters;
-        self.time = if stalled {
-            self.time + step
+        if counters.is_some() && counters == self.counters {
+            self.time += step;
         } else {
-            Duration::ZERO
-        };
-        self.counters = counters;
+            (self.counters, self.time) = (counters, Duration::ZERO);
+        }
         self.time
     }
 }

@@ -82,12 +82,12 @@ impl Driver {
             stacks::install_on_new_threads();
         }
         report_failure();
-        let keep_error = |error| {
-            self.unreported_errors
-                .borrow_mut()
-                .push(((point, inherit), error))
+        let Some(Err(error)) = outcome else {
+            return outcome.is_some();
         };
-        outcome.is_some_and(|it| it.map_err(keep_error).is_ok())
+        let mut errors = self.unreported_errors.borrow_mut();
+        errors.push(((point, inherit), error));
+        false
     }
 
     /// Starts a request. Its reply may be sent later, from one of the backend's threads.
@@ -99,10 +99,9 @@ impl Driver {
         if let Some(error) = self.take_unreported_error(request) {
             return sender::reply(tag, Err(error));
         }
-        let pace = if blocking {
-            Pace::Blocking(None)
-        } else {
-            Pace::Async
+        let pace = match blocking {
+            true => Pace::Blocking(None),
+            false => Pace::Async,
         };
         let responder: Responder = Box::new(move |result| {
             if scans_threads {
@@ -123,11 +122,9 @@ impl Driver {
         let &Request::Wait { point, inherit } = request else {
             return None;
         };
-        let mut unreported_errors = self.unreported_errors.borrow_mut();
-        let index = unreported_errors
-            .iter()
-            .position(|(wait, _)| *wait == (point, inherit))?;
-        Some(unreported_errors.swap_remove(index).1)
+        let mut errors = self.unreported_errors.borrow_mut();
+        let index = errors.iter().position(|it| it.0 == (point, inherit))?;
+        Some(errors.swap_remove(index).1)
     }
 
     /// Counts a request, and returns whether to scan for new threads that need a signal stack. A

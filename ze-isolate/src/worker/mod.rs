@@ -57,52 +57,42 @@ pub fn serve() -> ! {
     watcher.expect("the worker could not start a thread");
 
     let mut driver: Option<Driver> = None;
-    receiver::for_each(shared, socket, |message| match (message, &driver) {
-        (HostMessage::Launch(launch), Some(driver)) => driver.launch(launch.into_parts()),
-        (HostMessage::Command(mut command), Some(driver)) => driver.post(command.to_mut()),
-        (
-            HostMessage::PollWait {
-                tag,
-                point,
-                inherit,
-            },
-            Some(driver),
-        ) => {
-            header
-                .poll_results
-                .set(tag, driver.poll_wait(point, inherit));
+    receiver::for_each(shared, socket, |message| match message {
+        HostMessage::Launch(launch) => loaded(&driver).launch(launch.into_parts()),
+        HostMessage::Command(mut command) => loaded(&driver).post(command.to_mut()),
+        HostMessage::PollWait {
+            tag,
+            point,
+            inherit,
+        } => {
+            let succeeded = loaded(&driver).poll_wait(point, inherit);
+            header.poll_results.set(tag, succeeded);
         }
-        (
-            HostMessage::Request {
-                tag,
-                blocking,
-                request,
-            },
-            Some(driver),
-        ) => {
-            driver.request(tag, &request, blocking);
-        }
-        (
-            HostMessage::Start {
-                tag,
-                driver: choice,
-            },
-            None,
-        ) => {
+        HostMessage::Request {
+            tag,
+            blocking,
+            request,
+        } => loaded(&driver).request(tag, &request, blocking),
+        HostMessage::Start { tag, choice } => {
             threads::begin(Activity::of(Verb::Start));
             let opened = choice.map(Driver::open).transpose();
             sender::reply(tag, opened.map(|it| driver = it).map(|()| Reply::Done));
         }
-        (HostMessage::Call { tag, invocation }, _) => functions::run(tag, &invocation),
-        (HostMessage::Stop, _) => {
+        HostMessage::Call { tag, invocation } => functions::run(tag, &invocation),
+        HostMessage::Stop => {
             threads::begin(Activity::of(Verb::Stop));
             drop(driver.take());
             header.crash_record.set_reason(ExitReason::Stopped, 0);
             header.crash_record.mark_complete();
             current_process::exit_now(0)
         }
-        (message, _) => panic!("the worker received an unexpected message: {message:?}"),
     })
+}
+
+/// The driver, for a message that the application only sends after it has had one loaded.
+#[inline(always)]
+fn loaded(driver: &Option<Driver>) -> &Driver {
+    driver.as_ref().expect("the worker has no driver")
 }
 
 /// Receives the application's handshake, checks its version, and maps the shared memory. The
@@ -116,18 +106,15 @@ fn handshake() -> Result<(Arc<SharedMemory>, Socket), String> {
     let (version, files) = Socket::receive_handshake()
         .ok_or("a worker is started by the ze-isolate library, not by hand")?;
     if version != VERSION {
-        return Err(format!(
-            "the worker uses {VERSION}, but the application uses {version}"
-        ));
+        let problem = format!("the worker uses {VERSION}, but the application uses {version}");
+        return Err(problem);
     }
     let [file, inherited] = <[_; 2]>::try_from(files)
         .map_err(|_| "the handshake is incomplete: the worker may be from another build")?;
     let socket = inherited::close(inherited).and_then(|()| current_process::take_socket());
-    let socket =
-        socket.map_err(|error| format!("the worker could not set up its descriptors: {error}"))?;
+    let socket = socket.map_err(|error| format!("setting up its descriptors failed: {error}"))?;
     let shared = SharedMemory::map(file.as_fd());
-    let shared =
-        shared.map_err(|error| format!("the worker could not map the shared memory: {error}"))?;
+    let shared = shared.map_err(|error| format!("mapping the shared memory failed: {error}"))?;
     Ok((shared, socket))
 }
 

@@ -26,11 +26,9 @@ struct Panic {
 
 impl Panic {
     fn record_and_exit(&self) -> ! {
-        crash::record_and_exit(ExitReason::Panic, |crash_record| {
-            crash_record.message.push(self.message.as_bytes());
-            self.frames
-                .iter()
-                .all(|&frame| crash_record.push_frame(frame));
+        crash::record_and_exit(ExitReason::Panic, |record| {
+            record.message.push(self.message.as_bytes());
+            self.frames.iter().all(|&frame| record.push_frame(frame));
         })
     }
 }
@@ -38,9 +36,7 @@ impl Panic {
 /// Installs the panic hook. Outside the user's functions, any panic ends the worker.
 pub fn install() {
     panic::set_hook(Box::new(|info| {
-        let text = info
-            .payload_as_str()
-            .unwrap_or("the panic's payload is not a string");
+        let text = info.payload_as_str().unwrap_or("(not a string)");
         let mut panic = Panic {
             message: match info.location() {
                 Some(place) => format!("{text}\nat {place}"),

@@ -40,7 +40,7 @@ fn corruption(result: Result<()>) -> String {
 #[test]
 fn reply_to_no_request_is_corruption() {
     let result = call(|()| sender::reply(77, Ok(Reply::Done)), ());
-    assert!(corruption(result).contains("never made"));
+    assert!(corruption(result).contains("unknown request"));
 }
 
 #[test]
@@ -85,5 +85,5 @@ fn oversized_message_is_corruption_unless_a_long_reply_is_expected() {
     };
     // SAFETY: the function uses nothing that it is given.
     unsafe { stream.run_raw(flood, &[], &[]) }.unwrap();
-    assert!(corruption(stream.synchronize()).contains("longer than any valid reply"));
+    assert!(corruption(stream.synchronize()).contains("oversized message"));
 }

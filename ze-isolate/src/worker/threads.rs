@@ -29,11 +29,8 @@ impl Drop for Registration {
         // If the thread is still in a driver call, the driver has called `exit`. That runs
         // thread-local destructors before our exit handler, and the crash report still needs this
         // entry.
-        if self
-            .status
-            .snapshot()
-            .is_none_or(|it| it.function.is_none())
-        {
+        let running_call = self.status.snapshot().and_then(|it| it.function);
+        if running_call.is_none() {
             STATUS.set(None);
             self.status.release();
         }
@@ -62,11 +59,7 @@ pub fn activity() -> Activity {
 /// Claims a free status entry for this thread, if there is one.
 fn claim() -> Option<&'static ThreadStatus> {
     let thread = current_process::thread_id();
-    HEADER
-        .wait()
-        .threads
-        .iter()
-        .find(|status| status.claim(thread))
+    HEADER.wait().threads.iter().find(|it| it.claim(thread))
 }
 
 /// Calls `update` with this thread's status, if the thread is registered.

@@ -52,11 +52,8 @@ impl Writer {
         let mut sent = 0;
         while sent < message.len() {
             let len = MAX_RECORD_LEN.min(message.len() - sent);
-            if self
-                .record_buffer()
-                .try_extend(&message[sent..][..len])
-                .is_ok()
-            {
+            let bytes = &message[sent..][..len];
+            if self.record_buffer().try_extend(bytes).is_ok() {
                 sent += len;
                 let last = sent == message.len();
                 self.publish(Record { len, last });
@@ -134,10 +131,8 @@ impl Writer {
     /// `false` if half has become free in the meantime, in which case the caller must not sleep.
     fn prepare_park(&mut self) -> Result<bool, Corrupt> {
         let wake_position = self.cursor.position - CAPACITY as u64 / 2;
-        self.cursor
-            .control()
-            .wake_position
-            .store(wake_position, Relaxed);
+        let control = self.cursor.control();
+        control.wake_position.store(wake_position, Relaxed);
         self.parked_flag().store(1, Release);
         fence(SeqCst);
         self.refresh_consumed()?;

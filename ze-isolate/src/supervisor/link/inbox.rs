@@ -58,34 +58,32 @@ impl Link {
     /// Sends a request, and then spins briefly for its reply, unless another thread is reading the
     /// ring.
     pub(super) fn send_and_spin(&self, message: &HostMessage<'_, '_>, tag: u64) {
-        let Some(mut guard) = self.inbox.try_lock() else {
+        let Some(mut inbox) = self.inbox.try_lock() else {
             return self.send(message);
         };
-        let Inbox {
-            reader,
-            buffer,
-            spinner,
-        } = &mut *guard;
-        reader.cancel_park();
+        inbox.reader.cancel_park();
         self.send(message);
-        spinner.until(|| self.receive_record(reader, buffer).filter(|&it| it == tag));
-        self.receive_until_empty(&mut guard);
+        let mut spinner = inbox.spinner;
+        spinner.until(|| self.receive_record(&mut inbox).filter(|&it| it == tag));
+        inbox.spinner = spinner;
+        self.receive_until_empty(&mut inbox);
     }
 
     /// Delivers messages until the ring is empty, and asks the worker to notify the supervisor
     /// thread of the next one.
     fn receive_until_empty(&self, inbox: &mut Inbox) {
-        let (reader, buffer) = (&mut inbox.reader, &mut inbox.buffer);
-        while self.kill_reason.get().is_none() && (reader.is_ready() || !reader.prepare_park()) {
-            self.receive_record(reader, buffer);
+        let has_more = |reader: &Reader| reader.is_ready() || !reader.prepare_park();
+        while self.kill_reason.get().is_none() && has_more(&inbox.reader) {
+            self.receive_record(inbox);
         }
-        reader.wake_writer(futex::wake);
+        inbox.reader.wake_writer(futex::wake);
     }
 
     /// Reads one record, if there is one. If that completes a reply, delivers it and returns its
     /// tag.
     #[inline]
-    fn receive_record(&self, reader: &mut Reader, message: &mut Vec<u8>) -> Option<u64> {
+    fn receive_record(&self, inbox: &mut Inbox) -> Option<u64> {
+        let (reader, message) = (&mut inbox.reader, &mut inbox.buffer);
         let received = reader.peek().and_then(|record| {
             let Some(record) = record.filter(|_| self.kill_reason.get().is_none()) else {
                 return Ok(None);
@@ -119,9 +117,7 @@ impl Link {
             return Ok(());
         }
         *message = Vec::new();
-        Err(Corrupt(
-            "the worker sent a message that is longer than any valid reply",
-        ))
+        Err(Corrupt("the worker sent an oversized message"))
     }
 
     /// Handles a complete message. Returns its tag if it is a reply.
@@ -154,9 +150,7 @@ impl Link {
         let mut pending = self.pending.lock();
         let expected = pending.get(&tag).map(|it| it.expected);
         let expected = expected.filter(|&it| it != Expected::Elsewhere);
-        let expected = expected.ok_or(Corrupt(
-            "the worker replied to a request that was never made",
-        ))?;
+        let expected = expected.ok_or(Corrupt("the worker replied to an unknown request"))?;
         result.iter().try_for_each(|reply| expected.check(reply))?;
         let entry = pending.remove(&tag);
         drop(pending);

@@ -22,7 +22,7 @@ use ze_safe::{Error, Result};
 
 use super::Expected;
 use super::outbox::Outbox;
-use crate::channel::{Corrupt, Direction, HostMessage, SharedMemory, Spinner, Writer};
+use crate::channel::{Corrupt, Direction, Header, HostMessage, SharedMemory, Spinner, Writer};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
@@ -47,11 +47,13 @@ struct PendingRequest {
 /// The connection to one worker process. The application's threads share it with the supervisor
 /// thread.
 pub struct Link {
-    id: u32,
+    /// The worker's process id.
+    pub id: u32,
     /// Holds the first fatal error, which every later call returns.
     health: Arc<Health>,
     shared: Arc<SharedMemory>,
-    fork: ForkDetector,
+    /// Detects that this process is a forked child of the one that started the worker.
+    pub fork: ForkDetector,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
     next_tag: AtomicU64,
@@ -70,7 +72,7 @@ pub struct Link {
 impl Link {
     pub(super) fn new(
         id: u32,
-        shared: &Arc<SharedMemory>,
+        shared: Arc<SharedMemory>,
         socket: Socket,
         pipes: [OwnedFd; 2],
         may_print: Arc<AtomicBool>,
@@ -79,7 +81,7 @@ impl Link {
         Ok(Self {
             id,
             health,
-            shared: shared.clone(),
+
             fork: ForkDetector::new()?,
             outbox: Outbox::new(Writer::new(shared.clone(), Direction::ToWorker)),
             inbox: Mutex::new(Inbox::new(shared.clone())),
@@ -87,20 +89,17 @@ impl Link {
             pending: Mutex::default(),
             output: Relay::pair(pipes)?,
             may_print,
+            shared,
             socket,
             kill_reason: OnceLock::new(),
             kill_event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
     }
 
-    /// The worker's process id.
-    pub fn id(&self) -> u32 {
-        self.id
-    }
-
-    /// Whether this process is a forked child of the one that started the worker.
-    pub fn has_forked(&self) -> bool {
-        self.fork.has_forked()
+    /// The state that the worker publishes in shared memory.
+    #[inline]
+    pub(super) fn header(&self) -> &Header {
+        self.shared.header()
     }
 
     /// Returns the worker's first fatal error, if there has been one. Call this before taking any
@@ -169,7 +168,7 @@ impl Link {
         if self.post(&message).is_err() {
             return false;
         }
-        let (poll_results, mut spinner) = (&self.shared.header().poll_results, SPINNER.get());
+        let (poll_results, mut spinner) = (&self.header().poll_results, SPINNER.get());
         let succeeded = spinner.until(|| poll_results.get(tag)) == Some(true);
         SPINNER.set(spinner);
         if succeeded && self.may_print.load(Relaxed) {
@@ -188,7 +187,7 @@ impl Link {
         let (sender, receiver) = mpsc::sync_channel(1);
         let responder: Responder = Box::new(move |result| drop(sender.send(result.map(convert))));
         self.request(message, expected, Pace::Blocking(None), responder);
-        receiver.recv().expect("every responder is answered")
+        receiver.recv().expect("every responder is called")
     }
 
     /// Stores a responder until its reply arrives or the worker fails, and returns the request's
@@ -277,13 +276,7 @@ impl fmt::Debug for Link {
 /// Owns a worker. Dropping it asks the worker to handle its remaining messages and exit, without
 /// waiting for that.
 #[derive(Debug)]
-pub struct WorkerHandle(pub(super) Arc<Link>);
-
-impl WorkerHandle {
-    pub fn link(&self) -> Arc<Link> {
-        self.0.clone()
-    }
-}
+pub struct WorkerHandle(pub Arc<Link>);
 
 impl Deref for WorkerHandle {
     type Target = Link;
