@@ -1,4 +1,6 @@
 //! Two matrix multiplies, one of them tiled in local memory, timed by the device's own clock.
+//!
+//! An argument sets the size of the matrices, which has to be a multiple of 128.
 
 #![forbid(unsafe_code)]
 
@@ -15,8 +17,17 @@ fn main() -> Result<()> {
     let stream = context.stream()?;
     let kernels = MatmulKernels::load(&context)?;
 
+    let n: usize = match std::env::args().nth(1) {
+        Some(size) => size.parse().expect("the size is a number"),
+        None if common::has_gpu(&runtime) => 1024,
+        None => 128,
+    };
+    assert!(
+        n > 0 && n.is_multiple_of(128),
+        "the size is a multiple of 128"
+    );
+
     // Small whole numbers, whose sums are exact in any order.
-    let n = if common::has_gpu(&runtime) { 1024 } else { 128 };
     let mut random = fastrand::Rng::with_seed(1);
     let mut matrix = || Vec::from_iter((0..n * n).map(|_| f32::from(random.i8(-8..8))));
     let (a, b) = (matrix(), matrix());

@@ -1,4 +1,4 @@
-//! One test for each of the five, and one for a module that needs what its device lacks.
+//! The second to the fifth of the five failures, and a module that needs what its device lacks.
 
 #![allow(
     unsafe_code,
@@ -10,29 +10,13 @@ use std::sync::Arc;
 
 use ze_safe::{Error, Result, Spirv};
 use ze_sys::{Api, ze_context_desc_t, ze_event_pool_desc_t};
-use ze_workspace::{Gpu, Mode, skip, test_driver};
+use ze_workspace::{Gpu, Mode, alone, on_card, skip, test_driver};
 
 use crate::machine::{ADDRESS, Machine};
 use crate::snapshot::assert_message;
 use crate::{faulty, job};
 
 const NEEDS_INTEL: &str = "it needs Intel's driver, on which `cargo xtask test` runs it";
-
-#[test]
-fn a_bus_error_on_the_first_copy_names_the_small_bar() -> Result<()> {
-    let machine = Machine::with_small_bar();
-    let gpu = Gpu::of(
-        machine
-            .under(faulty("small_bar"))
-            .workarounds(false)
-            .spawn()?,
-    )?;
-    let copied = gpu.stream.upload(&[1.0f32, 2.0]);
-    let error = copied.and_then(|_| gpu.stream.synchronize()).unwrap_err();
-    assert!(matches!(error, Error::Crashed(_)), "{error}");
-    assert_message("1-small-bar", &error);
-    Ok(())
-}
 
 /// Returns the result code, if it returns.
 fn create_an_event_pool_with_a_bad_chain((): ()) -> u32 {
@@ -75,17 +59,44 @@ fn a_bad_pnext_in_a_raw_call_names_the_library_and_the_mistake() -> Result<()> {
 }
 
 #[test]
-fn a_gpu_hang_stays_the_cause_of_every_later_error() -> Result<()> {
-    let machine = Machine::with_log(&[
-        format!("i915 {ADDRESS}: [drm] Resetting ccs0 for preemption time out"),
-        format!("i915 {ADDRESS}: [drm] GPU HANG: ecode 12:10:85def5fa, in trainer [4242]"),
-    ]);
+fn a_gpu_hang_on_the_card_names_the_reset_and_the_kernel() {
+    if !on_card() {
+        return skip("it needs the virtual card, on which `cargo xtask test` runs it");
+    }
+    alone(
+        &[("ZE_CARD_HANG", "saxpy"), ("ZE_CARD_LOG", "hang")],
+        || {
+            let error = lose_the_device(&Gpu::new(Mode::Isolated).unwrap()).unwrap();
+            let report = error.report().unwrap();
+            assert_eq!(report.diagnoses[0].rule, "gpu-hang", "{error}");
+            assert!(!report.kernel_log.is_empty(), "{error}");
+            assert!(error.to_string().contains("with `saxpy`"), "{error}");
+            if test_driver() == "a770" {
+                assert_message("3-gpu-hang", &error);
+            }
+        },
+    );
+}
+
+/// Needs no driver of Intel's, so it can run under valgrind.
+#[test]
+fn an_injected_gpu_hang_is_diagnosed_from_the_kernels_log() -> Result<()> {
+    let machine = Machine::with_log(&[format!(
+        "i915 {ADDRESS}: [drm] GPU HANG: ecode 12:10:85def5fa, in trainer [4242]"
+    )]);
     let gpu = Gpu::of(machine.under(faulty("kernel:saxpy=device_lost")).spawn()?)?;
+    let error = lose_the_device(&gpu)?;
+    assert_eq!(error.report().unwrap().diagnoses[0].rule, "gpu-hang");
+    Ok(())
+}
+
+/// Launches `saxpy`, which has been made to hang. Returns the error, after checking that it stays
+/// the cause of every later one.
+fn lose_the_device(gpu: &Gpu) -> Result<Error> {
     gpu.stream.set_label("step 812");
     let (saxpy, x) = (gpu.kernel("saxpy", "saxpy")?, gpu.stream.upload(&[1.0f32])?);
     gpu.stream.launch(&saxpy, 1, (2.0f32, &x, &x, 1u32))?;
     let error = gpu.stream.synchronize().unwrap_err();
-    assert_message("3-gpu-hang", &error);
 
     let later = [
         gpu.context.device_buffer::<u8>(1 << 30).err(),
@@ -97,7 +108,7 @@ fn a_gpu_hang_stays_the_cause_of_every_later_error() -> Result<()> {
         };
         assert!(Arc::ptr_eq(first, again));
     }
-    Ok(())
+    Ok(error)
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! The five failures that define the project, each with the message that a user gets, and what
 //! else stands between a user and a lost day: workarounds and the cache.
 //!
-//! What Intel's driver can show with no GPU runs on it, when `ZE_TEST_DRIVER` names it. The rest is
+//! The first four come from Intel's driver, and run under `cargo xtask with-card`. The rest is
 //! injected into the CPU device, on a made-up machine.
 
 mod cache;
 mod five;
 mod machine;
+mod small_bar;
 mod snapshot;
 mod workarounds;
 

@@ -14,7 +14,7 @@ fn folder() -> PathBuf {
 pub fn assert_message(name: &str, error: &Error) {
     let mut message = format!("{error}\n");
     if let Some(report) = error.report() {
-        if let Some(frame) = report.backtrace.first() {
+        for frame in &report.backtrace {
             let library = frame
                 .library
                 .split_once(".so")
@@ -25,6 +25,10 @@ pub fn assert_message(name: &str, error: &Error) {
         if let (Error::DeviceLost(_), Some(call)) = (error, &report.call) {
             assert!(call.starts_with("ze"), "{error}");
             message = message.replace(call, "zeCommandListHostSynchronize");
+        }
+        // The kernel's log names the worker by its thread and its process id.
+        for line in &report.kernel_log {
+            message = message.replace(line, &without_task(line));
         }
         if let Some(driver) = &report.driver {
             message = message.replace(&format!("driver {driver}"), "driver …");
@@ -42,6 +46,16 @@ pub fn assert_message(name: &str, error: &Error) {
         message == expected,
         "the message is\n{message}\nand {name}.txt has\n{expected}"
     );
+}
+
+/// Replaces `NAME[ID]` or `NAME [ID]` in one of i915's lines about a hang.
+fn without_task(line: &str) -> String {
+    let (start, text) = line.split_once("[drm] ").unwrap_or(("", line));
+    match (text.split_once(", in "), text.split_once("] context reset")) {
+        (Some((hang, _)), _) => format!("{start}[drm] {hang}, in … […]"),
+        (_, Some((_, reason))) => format!("{start}[drm] …[…] context reset{reason}"),
+        _ => line.to_owned(),
+    }
 }
 
 #[test]

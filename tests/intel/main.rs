@@ -12,7 +12,7 @@ fn on(drivers: &[&str]) -> bool {
     let found = drivers.contains(&test_driver().as_str());
     if !found {
         skip(&format!(
-            "it needs `cargo xtask with-driver {}`",
+            "it needs `cargo xtask with-card {}`",
             drivers.join("|")
         ));
     }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{fmt, fs};
+use std::{env, fmt, fs};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -30,6 +30,13 @@ pub enum Card {
 }
 
 impl Card {
+    pub const ALL: &[Self] = &[Self::B580, Self::A770, Self::Old];
+
+    /// The card that `cargo xtask with-card` has asked this task to use, if any.
+    pub fn requested() -> Option<Self> {
+        Self::from_str(&env::var(CARD).ok()?, false).ok()
+    }
+
     /// A command that runs `program` on this card. It also fails if the card stops any process.
     pub fn command(self, program: impl AsRef<OsStr>) -> Result<Command> {
         let (setup, module, device) = match self {

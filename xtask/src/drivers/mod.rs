@@ -79,9 +79,6 @@ impl Setup {
         Self::NoDevice,
     ];
 
-    /// The set-ups that have a device.
-    pub const WORKING: &[Self] = &[Self::Old, Self::A770, Self::B580];
-
     /// A command that runs `program` on this set-up, with the matching `ocloc` on its path.
     pub fn command(self, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.without_simulation(program)?;

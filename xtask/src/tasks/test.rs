@@ -1,12 +1,13 @@
 //! `cargo xtask test`: every test, on every driver that this machine can have.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{api, bindings, conformance, kernels, setup};
+use crate::drivers::card::{self, Card};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::process::Run;
 use crate::report::Report;
@@ -17,45 +18,48 @@ use crate::{cargo, features, workspace_root};
 struct Suite {
     binary: &'static str,
     arguments: &'static [&'static str],
-    setups: &'static [Setup],
+    variables: &'static [(&'static str, &'static str)],
 }
 
-const SUITES: &[Suite] = &[
+impl Suite {
+    const fn new(binary: &'static str, arguments: &'static [&'static str]) -> Self {
+        Self {
+            binary,
+            arguments,
+            variables: &[],
+        }
+    }
+
+    /// Runs it with the command that `wrap` makes of its path.
+    fn run(&self, binaries: &Binaries, wrap: impl FnOnce(&Path) -> Result<Command>) -> Result<()> {
+        wrap(path_of(self.binary, binaries)?)?
+            .args(self.arguments)
+            .envs(VALIDATION)
+            .envs(self.variables.iter().copied())
+            .current_dir(workspace_root())
+            .run()
+    }
+}
+
+/// These run on each virtual card. The tests of `card` mostly sleep, so many can run at once.
+const ON_CARDS: &[Suite] = &[
+    Suite::new("virtual_card", &["--test-threads=4"]),
+    Suite::new("api", &[]),
+    Suite::new("card", &["--test-threads=4"]),
+    Suite::new("ze_safe", &["native::tests"]),
     Suite {
-        binary: "sys",
-        arguments: &["--ignored"],
-        setups: Setup::ALL,
+        variables: &[("ZE_CARD_DELAY_US", "200")],
+        ..Suite::new("model", &[])
     },
-    Suite {
-        binary: "api",
-        arguments: &[],
-        setups: Setup::WORKING,
-    },
-    Suite {
-        binary: "ze_safe",
-        arguments: &["native::tests"],
-        setups: Setup::WORKING,
-    },
-    Suite {
-        binary: "model",
-        arguments: &[],
-        setups: Setup::WORKING,
-    },
-    Suite {
-        binary: "failures",
-        arguments: &[],
-        setups: Setup::WORKING,
-    },
-    Suite {
-        binary: "cli",
-        arguments: &["--ignored"],
-        setups: Setup::ALL,
-    },
-    Suite {
-        binary: "intel",
-        arguments: &[],
-        setups: Setup::WORKING,
-    },
+    Suite::new("failures", &[]),
+    Suite::new("intel", &[]),
+];
+
+/// These run on each set-up of `with-driver`: they are about a machine that lacks some part, or
+/// whose driver executes nothing.
+const ON_SETUPS: &[Suite] = &[
+    Suite::new("sys", &["--ignored"]),
+    Suite::new("cli", &["--ignored"]),
 ];
 
 const VALIDATION: [(&str, &str); 2] = [
@@ -87,15 +91,17 @@ impl Args {
     }
 }
 
+/// Under `cargo xtask with-card`, the virtual card stands for the machine's own.
 fn on_the_gpu(report: &mut Report) {
     if let Some(binaries) = build(report) {
+        let card = Card::requested();
         report.step("api on the GPU", || {
-            Command::new(path_of("api", &binaries)?)
+            command_on(card, path_of("api", &binaries)?)?
                 .env(TEST_DRIVER, "gpu")
                 .current_dir(workspace_root())
                 .run()
         });
-        examples(report);
+        report.step("examples", || examples(card));
     }
 }
 
@@ -107,7 +113,7 @@ fn without_a_gpu(report: &mut Report) {
                 .env_remove(TEST_DRIVER)
                 .run()
         });
-        examples(report);
+        report.step("examples", || examples(None));
         report.step("a C program on ze-cpu, through Intel's loaders", || {
             // Cargo leaves the library beside the tests that depend on it.
             let library = path_of("cpu", &binaries)?.with_file_name("libze_cpu.so");
@@ -131,23 +137,19 @@ fn without_a_gpu(report: &mut Report) {
                 .command()?
                 .args(["--quiet", "--error-exitcode=1"])
                 .arg(path_of("failures", &binaries)?)
-                .arg("a_gpu_hang")
+                .arg("an_injected_gpu_hang")
                 .env_remove(TEST_DRIVER)
                 .current_dir(workspace_root())
                 .run()
         });
-        for suite in SUITES {
-            for setup in suite.setups {
+        for suite in ON_SETUPS {
+            for setup in Setup::ALL {
                 report.step(&format!("{} on {setup}", suite.binary), || {
-                    setup
-                        .command(path_of(suite.binary, &binaries)?)?
-                        .args(suite.arguments)
-                        .envs(VALIDATION)
-                        .current_dir(workspace_root())
-                        .run()
+                    suite.run(&binaries, |path| setup.command(path))
                 });
             }
         }
+        on_the_cards(report, &binaries);
     }
     report.step("generator tests", || {
         cargo::command(&[
@@ -168,17 +170,58 @@ fn without_a_gpu(report: &mut Report) {
     report.step("kernels --check", || kernels::Args { check: true }.run());
 }
 
-/// Runs each example as a user would: on a GPU if there is one, and otherwise on the CPU device.
-fn examples(report: &mut Report) {
-    report.step("examples", || {
-        let examples = cargo::build(BUILD, "example")?;
-        ensure!(!examples.is_empty(), "cargo built no example");
-        for (name, path) in BTreeMap::from_iter(examples) {
-            println!("\n--- {name}");
-            Command::new(path).run()?;
+fn on_the_cards(report: &mut Report, binaries: &Binaries) {
+    if report.step("build the virtual card", card::build).is_none() {
+        return;
+    }
+    report.step(
+        "a stop of the card fails its command",
+        stop_fails_the_command,
+    );
+    for &card in Card::ALL {
+        for suite in ON_CARDS {
+            report.step(&format!("{} on the {card} card", suite.binary), || {
+                suite.run(binaries, |path| card.command(path))
+            });
         }
-        Ok(())
-    });
+        report.step(&format!("examples on the {card} card"), || {
+            examples(Some(card))
+        });
+        report.step(&format!("ze selftest on the {card} card"), || {
+            let ze = cargo::target_folder()?.join("debug/ze");
+            card.command(ze)?.arg("selftest").run()
+        });
+    }
+}
+
+/// A bad setting stops `cat`, and the shell around it then ends in success.
+fn stop_fails_the_command() -> Result<()> {
+    let script = "ZE_CARD_SEED=none cat /dev/kmsg; true";
+    let output = Card::Old.command("sh")?.args(["-c", script]).output()?;
+    let printed = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        !output.status.success() && printed.contains("the virtual card stopped a process"),
+        "the command ended with {}, and printed: {printed}",
+        output.status
+    );
+    Ok(())
+}
+
+/// Runs each example as a user would: on a GPU if there is one, and otherwise on the CPU device.
+fn examples(card: Option<Card>) -> Result<()> {
+    let examples = cargo::build(BUILD, "example")?;
+    ensure!(!examples.is_empty(), "cargo built no example");
+    for (name, path) in BTreeMap::from_iter(examples) {
+        println!("\n--- {name}");
+        // The size that it picks for a GPU is too much for the card's interpreter.
+        let size = (card.is_some() && name == "matmul").then_some("128");
+        command_on(card, &path)?.args(size).run()?;
+    }
+    Ok(())
+}
+
+fn command_on(card: Option<Card>, program: &Path) -> Result<Command> {
+    card.map_or_else(|| Ok(Command::new(program)), |card| card.command(program))
 }
 
 fn build(report: &mut Report) -> Option<Binaries> {

@@ -94,7 +94,10 @@ impl Object {
     /// Bytes of device memory that it needs while the GPU uses it.
     pub fn device_size(&self) -> u64 {
         match self.storage {
-            Storage::File { placement, .. } if placement == Placement::Device => self.size,
+            Storage::File {
+                placement: Placement::Device,
+                ..
+            } => self.size,
             _ => 0,
         }
     }
