@@ -25,6 +25,26 @@ fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
 }
 
 #[test]
+fn fills_and_copies_of_several_kernels_go_on_when_the_drivers_heap_fills_up() {
+    in_both_modes(&[], |gpu| {
+        let (bytes, copy) = (
+            gpu.stream.upload(&[0u8; 300])?,
+            gpu.stream.upload(&[0u8; 300])?,
+        );
+        // Each ragged end takes a kernel of its own. The sizes vary, or the driver would reuse the
+        // arguments that it has stored.
+        for round in 0..1000 {
+            let range = 1 + round % 3..299 - round % 97;
+            let (from, to) = (bytes.slice(range.clone())?, copy.slice(range)?);
+            gpu.stream.fill(&from, round as u8)?;
+            gpu.stream.copy(&from, &to)?;
+        }
+        gpu.assert_values(&gpu.stream.download(&copy)?[1..269], &[999u32 as u8; 268]);
+        Ok(())
+    });
+}
+
+#[test]
 fn host_allocation_of_any_absurd_size_is_refused() {
     in_both_modes(&[], |gpu| {
         for bits in 44..63 {

@@ -5,6 +5,7 @@
 
 mod blit;
 mod command;
+mod heaps;
 mod queue;
 mod registers;
 mod staging;

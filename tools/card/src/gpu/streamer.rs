@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::command::{Command, Opcode};
+use super::heaps::ArgumentHeaps;
 use super::queue::{Queue, Request};
 use super::registers::Registers;
 use super::{Abort, Result};
@@ -22,6 +23,7 @@ pub struct EngineState {
     pub general_base: u64,
     /// The address that a kernel's code is relative to.
     pub instruction_base: u64,
+    pub heaps: ArgumentHeaps,
     pub random: fastrand::Rng,
 }
 
@@ -31,6 +33,7 @@ impl EngineState {
             registers: Registers::default(),
             general_base: 0,
             instruction_base: 0,
+            heaps: ArgumentHeaps::default(),
             random: fastrand::Rng::with_seed(settings().seed ^ u64::from(queue_id) << 32),
         }
     }

@@ -40,7 +40,7 @@ impl Streamer<'_> {
         }
     }
 
-    fn launch(&self, command: &Command, descriptor: usize) -> Result {
+    fn launch(&mut self, command: &Command, descriptor: usize) -> Result {
         let is_indirect = command.flag(0, 10);
         let group_count = if is_indirect {
             GROUP_COUNTS.map(|register| self.engine.registers.read(register))
@@ -57,9 +57,10 @@ impl Streamer<'_> {
         self.before_kernel(kernel.name())?;
 
         let local_memory = command.field(descriptor + LOCAL_MEMORY, 16..=20);
+        let payload = self.payload(command, descriptor)?;
         let outcome = kernel.run(&Dispatch {
             space: self.space,
-            payload: &self.payload(command, descriptor)?,
+            payload: &payload,
             group_size: [0..=9, 10..=19, 20..=29].map(|bits| command.field(6, bits) + 1),
             group_count,
             local_memory: LOCAL_MEMORY_KIB[local_memory as usize] << 10,
@@ -70,7 +71,7 @@ impl Streamer<'_> {
     }
 
     /// The kernel's arguments. The first of them may be in the command itself.
-    fn payload(&self, command: &Command, descriptor: usize) -> Result<Vec<u8>> {
+    fn payload(&mut self, command: &Command, descriptor: usize) -> Result<Vec<u8>> {
         let mut payload = Vec::new();
         let has_inline_data = command.flag(4, 25);
         if has_inline_data {
@@ -81,7 +82,8 @@ impl Streamer<'_> {
         let inline = payload.len();
         payload.resize(inline + command.field(2, 0..=16) as usize, 0);
         let address = self.engine.general_base + u64::from(command.words[3] & OFFSET_MASK);
-        self.space.read(address, &mut payload[inline..])?;
+        let heaps = &mut self.engine.heaps;
+        heaps.read(self.space, address, &mut payload[inline..])?;
         Ok(payload)
     }
 

@@ -128,6 +128,14 @@ impl AddressSpace {
         bindings.values().any(|it| Arc::ptr_eq(&it.object, object))
     }
 
+    /// The object that is bound at an address, and the address of its first byte.
+    pub fn object_at(&self, address: u64) -> Option<(u64, Arc<Object>)> {
+        let bindings = self.bindings.read();
+        let (start, binding) = bindings.range(..=short(address)).next_back()?;
+        let first = canonical(start.wrapping_sub(binding.offset));
+        (short(address) - start < binding.size).then(|| (first, binding.object.clone()))
+    }
+
     /// Bytes of device memory that the bound objects need together.
     pub fn device_size(&self) -> u64 {
         let (bindings, mut seen) = (self.bindings.read(), HashSet::new());
