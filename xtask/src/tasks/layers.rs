@@ -38,7 +38,7 @@ const CRATES: &[(&str, Rule)] = &[
 ];
 
 /// The crates that don't follow their rule yet. They are checked only when they are named.
-const EXEMPT: &[&str] = &["ze-cpu", "ze-safe"];
+const EXEMPT: &[&str] = &["ze-safe"];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,9 +1,9 @@
 //! A compiled kernel: blocks of instructions over scalar registers.
 //!
-//! A register holds one `u64` for each work item of a batch. An integer is zero-extended, and a float
-//! is its bits. A pointer takes two registers: its address, and a *tag* that names the [`Object`] it
-//! was derived from. Arithmetic changes only the address, so a pointer that runs off its buffer is
-//! caught even when it lands in another.
+//! A register holds one `u64` for each work item of a batch. An integer is zero-extended, and a
+//! float is stored as its bits. A pointer takes two registers: its address, and a *tag* that
+//! identifies the [`Object`] that it was derived from. Pointer arithmetic changes only the address,
+//! so an access beyond a buffer is caught even if it lands in another buffer.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,15 +16,18 @@ pub type Register = u32;
 /// The position of a block in [`Code::blocks`].
 pub type BlockId = u32;
 
-/// The tag of a pointer whose object is not known. Any other is one more than the object's index.
+/// The tag of a pointer whose object is not known. Every other tag is an index into
+/// [`Code::objects`], plus one.
 pub const UNTAGGED: u64 = 0;
 
 #[derive(Debug)]
 pub struct Code {
-    /// Ordered so that running the earliest waiting block first brings diverged work items together.
+    /// The blocks are ordered so that diverged work items reconverge if a batch always runs the
+    /// earliest block that any of them waits at.
     pub blocks: Vec<Block>,
     pub registers: usize,
-    /// The registers that are filled from outside, and never written.
+    /// The registers that hold constants, arguments and ids. They are set before the kernel starts,
+    /// and no instruction writes them.
     pub inputs: Vec<(Register, Input)>,
     pub objects: Vec<Object>,
     pub private_size: usize,
@@ -34,6 +37,7 @@ pub struct Code {
     pub cost: Option<u64>,
 }
 
+/// A value that is put into a register before the kernel starts. An index names a dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
     Constant(u64),
@@ -47,7 +51,7 @@ pub enum Input {
     LocalIndex,
 }
 
-/// A scalar's place within a value in memory.
+/// The position and size of a scalar within a value in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Field {
     pub offset: usize,
@@ -57,14 +61,15 @@ pub struct Field {
 /// A variable or buffer, whose bounds an access must respect.
 #[derive(Debug)]
 pub struct Object {
-    /// How a report names it.
+    /// The object's name in error reports.
     pub label: String,
-    pub home: Home,
+    pub storage: Storage,
     pub constant: bool,
 }
 
+/// Where an object is stored. Offsets count from the start of private or local memory.
 #[derive(Debug)]
-pub enum Home {
+pub enum Storage {
     Private { offset: usize, size: usize },
     Local { offset: usize, size: usize },
     Program(Arc<Region>),
@@ -74,15 +79,17 @@ pub enum Home {
 #[derive(Debug)]
 pub struct Block {
     pub instructions: Vec<Instruction>,
-    pub exit: Exit,
-    /// Where the exit is.
+    pub terminator: Terminator,
+    /// The source line of the terminator.
     pub line: Option<Line>,
 }
 
+/// How a block ends.
 #[derive(Debug)]
-pub enum Exit {
+pub enum Terminator {
     Jump(BlockId),
-    /// Each work item goes to the first case that its selector equals, or else to the default.
+    /// Each work item jumps to the first case that equals its selector, or to the default if none
+    /// does.
     Switch {
         selector: Register,
         cases: Box<[(u64, BlockId)]>,
@@ -94,7 +101,7 @@ pub enum Exit {
     Unreachable,
 }
 
-impl Exit {
+impl Terminator {
     pub fn targets_mut(&mut self) -> impl Iterator<Item = &mut BlockId> {
         let (cases, last): (&mut [_], _) = match self {
             Self::Jump(next) | Self::Barrier(next) => (&mut [], Some(next)),
@@ -105,7 +112,7 @@ impl Exit {
     }
 }
 
-/// No register is both an input and an output of one instruction.
+/// An instruction. Its output registers are always different from its input registers.
 #[derive(Debug)]
 pub struct Instruction {
     pub action: Action,
@@ -114,42 +121,45 @@ pub struct Instruction {
     pub line: Option<Line>,
 }
 
-/// What an instruction does. Each variant lists its inputs, then its outputs.
+/// What an instruction does. The description of each variant has the form "inputs → outputs".
 #[derive(Debug)]
 pub enum Action {
     /// Three operands → result.
     Compute(Operation),
-    /// Address → tag. For pointers that come from memory or from integers.
-    Trace,
+    /// Address → tag. Finds the object of a pointer that was loaded or converted from an integer.
+    FindTag,
     /// Pointer → a scalar for each field.
-    Load(Shape),
-    /// Pointer, a scalar for each field.
-    Store(Shape),
+    Load(Layout),
+    /// Pointer, a scalar for each field → nothing.
+    Store(Layout),
     /// Pointer, two operands → old value. The new value is `update(old, first, second)`.
     Atomic { size: usize, update: Operation },
-    /// Target, source, bytes in an element, elements, the target's step, the source's step.
+    /// Target pointer, source pointer, element size in bytes, element count, target stride, source
+    /// stride → nothing.
     Copy,
     /// Orders this thread's memory accesses.
     Fence,
     /// Faults unless each sub-group is wholly active or wholly inactive.
-    Converge,
-    /// Value, index → result, among the active work items of each sub-group.
+    CheckConverged,
+    /// Value, index → result. The active work items of each sub-group take part.
     SubGroup(Collective),
-    /// As `SubGroup`, for the work-group. These come last in a block that ends in a barrier.
+    /// Like `SubGroup`, for the whole work-group. These instructions come last in a block that ends
+    /// in a barrier.
     Group(Collective),
     /// Format pointer, the registers of each argument → status.
-    Printf(Box<[Printed]>),
+    Printf(Box<[PrintfArgument]>),
 }
 
 /// The memory that a load or store touches.
 #[derive(Debug)]
-pub struct Shape {
+pub struct Layout {
     pub fields: Box<[Field]>,
     pub size: u64,
     /// A power of two.
     pub align: u64,
 }
 
+/// An operation that the work items of a work-group or sub-group do together.
 #[derive(Clone, Debug)]
 pub enum Collective {
     /// Each work item takes the value of the one at its index.
@@ -157,13 +167,14 @@ pub enum Collective {
     Fold {
         combine: Operation,
         identity: u64,
-        span: Span,
+        range: FoldRange,
     },
 }
 
-/// Whose values a fold combines for a work item.
+/// Which work items' values a fold combines: all of them, or those up to each work item, with or
+/// without its own.
 #[derive(Clone, Copy, Debug)]
-pub enum Span {
+pub enum FoldRange {
     All,
     Inclusive,
     Exclusive,
@@ -171,7 +182,7 @@ pub enum Span {
 
 /// The type of an argument of `printf`.
 #[derive(Clone, Copy, Debug)]
-pub enum Printed {
+pub enum PrintfArgument {
     Numbers { scalar: Scalar, count: usize },
     Pointer,
 }

@@ -5,12 +5,12 @@ use std::fmt;
 pub type Result<T> = std::result::Result<T, BuildError>;
 
 /// Returns a [`BuildError`] with a formatted message.
-macro_rules! refuse {
+macro_rules! bail {
     ($($message:tt)*) => {
         return Err($crate::engine::BuildError::new(format_args!($($message)*)))
     };
 }
-pub(super) use refuse;
+pub(super) use bail;
 
 /// A failed build. It displays as the build log.
 #[derive(Debug)]
@@ -41,7 +41,8 @@ impl BuildError {
         error
     }
 
-    /// Adds a line that says where, unless an inner place has been given under this label.
+    /// Adds a labelled line to the log, such as the function or the instruction at fault. If the
+    /// label is already there, the earlier line is kept, because it names a more specific place.
     #[cold]
     pub(super) fn note(mut self, label: &'static str, text: &dyn fmt::Display) -> Self {
         if self.0.notes.iter().all(|(known, _)| *known != label) {
@@ -65,7 +66,7 @@ impl fmt::Display for BuildError {
 
 impl std::error::Error for BuildError {}
 
-/// Writes labelled lines, aligned, under a message.
+/// Writes labelled lines under a message, with their texts aligned.
 pub fn write_notes(f: &mut fmt::Formatter<'_>, notes: &[(&str, String)]) -> fmt::Result {
     let width = notes.iter().map(|(label, _)| label.len()).max();
     notes.iter().try_for_each(|(label, text)| {

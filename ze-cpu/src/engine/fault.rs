@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use super::code::Line;
 use super::error::write_notes;
 
-/// A launch that did not finish. It displays as a report of what, where, and what to try.
+/// The error of a launch that did not finish. Its message says what happened, where, and what to
+/// try.
 #[derive(Debug)]
 pub struct Fault(Box<Details>);
 
@@ -32,8 +34,8 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    /// What the kernel did, and what to try.
-    fn wording(self) -> (&'static str, &'static str) {
+    /// Returns what the kernel did, and the advice for the `help:` line.
+    fn description(self) -> (&'static str, &'static str) {
         match self {
             Self::OutOfBounds => (
                 "accessed memory out of bounds",
@@ -100,19 +102,45 @@ impl Fault {
         self
     }
 
-    /// Completes the report.
+    /// Completes the report with the kernel's name and the advice.
     pub(super) fn in_kernel(mut self, name: &str) -> Self {
         name.clone_into(&mut self.0.kernel);
-        let (_, help) = self.0.cause.wording();
+        let (_, help) = self.0.cause.description();
         self.note("help", &help)
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "kernel `{}` {}", self.0.kernel, self.0.cause.wording().0)?;
+        write!(
+            f,
+            "kernel `{}` {}",
+            self.0.kernel,
+            self.0.cause.description().0
+        )?;
         write_notes(f, &self.0.notes)
     }
 }
 
 impl std::error::Error for Fault {}
+
+/// A fault, and the lane that caused it.
+pub(super) struct Trap {
+    pub lane: usize,
+    pub fault: Fault,
+}
+
+impl Trap {
+    pub fn new(lane: usize, cause: Cause) -> Self {
+        let fault = Fault::new(cause);
+        Self { lane, fault }
+    }
+
+    /// Adds the source line to the report, if it is known.
+    pub fn at(mut self, label: &'static str, line: Option<&Line>) -> Self {
+        if let Some(line) = line {
+            self.fault = self.fault.note(label, line);
+        }
+        self
+    }
+}

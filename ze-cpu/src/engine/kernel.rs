@@ -1,4 +1,4 @@
-//! A kernel that is ready to run, and what a launch gives it.
+//! A compiled kernel, and the arguments and sizes that it is launched with.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,8 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::code::Code;
 use super::limits::DEFAULT_SUB_GROUP_SIZE;
-use super::program::Variable;
-use super::{Fault, MemoryKind, MemoryMap, run};
+use super::memory::{MemoryKind, MemoryMap, Variable};
 
 /// A compiled entry point. It owns all that it needs, so it may outlive its program.
 #[derive(Debug)]
@@ -18,7 +17,7 @@ pub struct Kernel {
     pub(super) required_group_size: Option<[u32; 3]>,
     pub(super) required_sub_group_size: Option<u32>,
     pub(super) code: Code,
-    /// The program-scope variables, which stored pointers can lead to.
+    /// The program-scope variables. A pointer that the kernel loads from memory may point into one.
     pub(super) variables: Arc<[Variable]>,
 }
 
@@ -36,8 +35,8 @@ pub enum ParameterKind {
 /// What a launch passes for a parameter.
 #[derive(Clone, Debug)]
 pub enum Argument {
-    /// An address, or zero for null. With a `length`, the kernel may touch only that many bytes from
-    /// the address on; without, the whole allocation.
+    /// An address, or zero for null. If `length` is set, the kernel may access only that many bytes
+    /// from the address on. Otherwise it may access the whole allocation.
     Pointer { address: u64, length: Option<usize> },
     /// A number of bytes of local memory.
     Local(usize),
@@ -78,7 +77,7 @@ pub struct Launch<'a> {
     pub global_offset: [u32; 3],
     pub memory: &'a MemoryMap,
     pub indirect_access: IndirectAccess,
-    /// Stops the kernel at its next loop iteration or group.
+    /// Setting this flag stops the kernel at its next loop iteration or work-group.
     pub cancel: &'a AtomicBool,
     /// Shuffles the order of the groups, and of the batches within each.
     pub seed: Option<u64>,
@@ -91,7 +90,7 @@ impl Kernel {
         &self.name
     }
 
-    /// Which of the program's sources defines it.
+    /// The index of the source module that defines the kernel.
     pub fn source(&self) -> usize {
         self.source
     }
@@ -122,8 +121,8 @@ impl Kernel {
         self.code.local_size as u32
     }
 
-    /// Bytes of local memory that count towards the limit in a launch with these arguments. The
-    /// padding between them doesn't, since a caller can't know of it.
+    /// The bytes of local memory that count towards the limit in a launch with these arguments. The
+    /// padding between the arguments is left out, because the application can't know about it.
     pub fn local_memory_with(&self, arguments: &[Argument]) -> usize {
         let add = |total: usize, argument: &Argument| match argument {
             Argument::Local(size) => total.saturating_add(*size),
@@ -135,10 +134,5 @@ impl Kernel {
     /// Bytes of private memory that each work item takes.
     pub fn private_memory_size(&self) -> u32 {
         self.code.private_size as u32
-    }
-
-    /// Runs it to its end or its first fault, on this thread and, if worthwhile, on the pool's.
-    pub fn run(&self, launch: &Launch<'_>) -> Result<(), Fault> {
-        run::dispatch(self, launch).map_err(|fault| fault.in_kernel(&self.name))
     }
 }

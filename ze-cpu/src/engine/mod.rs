@@ -3,13 +3,15 @@
 //! A module goes through three stages:
 //!
 //! 1. [`parse`] indexes its words: types, constants, functions and blocks.
-//! 2. [`compile`] turns each kernel into flat [`code`]. Calls are inlined, and composites are taken
+//! 2. [`compile`] turns each kernel into flat [`code`]. It inlines calls and splits composites, so
+//!    that every instruction works on scalars in numbered registers.
 //!    apart, so that every instruction works on scalars in numbered registers.
 //! 3. [`run`] executes one instruction for a batch of 64 work items at a time, as a GPU does. That
 //!    spreads the cost of interpreting over the batch, and makes sub-group operations plain loops.
 //!
-//! Nothing in a module is trusted. The arithmetic in [`scalar`] is defined for every bit pattern, so
-//! an ill-typed module can at worst compute nonsense, and [`memory`] is only reached through checks.
+//! The engine trusts nothing in a module. The arithmetic in [`scalar`] is defined for every bit
+//! pattern, and every access to [`memory`] is checked. A module with type errors can therefore
+//! compute nonsense, but can't harm the process.
 //!
 //! The virtual card in `tools/card` compiles this folder too. So the engine uses nothing of its
 //! crate except `engine_config`, which each of the two crates defines.

@@ -1,10 +1,11 @@
-//! Building: from SPIR-V bytes to kernels.
+//! Builds SPIR-V modules into kernels that are ready to run.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::compile::{self, Linked};
-use super::error::{Result, refuse};
+use super::error::{Result, bail};
+use super::memory::Variable;
 use super::parse::{self, Module};
 use super::{Kernel, Region};
 
@@ -12,7 +13,7 @@ use super::{Kernel, Region};
 #[derive(Debug)]
 pub struct Source<'a> {
     pub spirv: &'a [u8],
-    /// Values of specialisation constants, zero-extended, by `SpecId`.
+    /// The `SpecId` and the zero-extended value of each specialisation constant to set.
     pub constants: &'a [(u32, u64)],
 }
 
@@ -21,14 +22,6 @@ pub struct Source<'a> {
 pub struct Program {
     kernels: Vec<Arc<Kernel>>,
     variables: Arc<[Variable]>,
-}
-
-/// A program-scope variable.
-#[derive(Debug)]
-pub(super) struct Variable {
-    pub name: Option<Arc<str>>,
-    pub region: Arc<Region>,
-    pub constant: bool,
 }
 
 impl Program {
@@ -47,7 +40,7 @@ impl Program {
             let mut names = HashSet::new();
             for (function, name) in &module.entry_points {
                 if !names.insert(name) {
-                    refuse!("two kernels are named `{name}`");
+                    bail!("two kernels are named `{name}`");
                 }
                 let kernel = compile::kernel(&linked, source, *function, name);
                 kernels.push(Arc::new(
@@ -72,7 +65,8 @@ impl Program {
     }
 }
 
-/// The size in bytes of the specialisation constant `id`, if the module is sound and has it.
+/// The size in bytes of the specialisation constant `id`. Returns `None` if the module is invalid
+/// or has no such constant.
 pub fn constant_size(spirv: &[u8], id: u32) -> Option<usize> {
     let words = parse::words(spirv).ok()?;
     Module::parse(&words, &[]).ok()?.specialisation_size(id)

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use ze_sys::ZE_RESULT_ERROR_DEVICE_LOST;
 
+use super::printf::StandardOutput;
 use super::{PrintfBuffer, Signal};
 use crate::engine::{self, Argument, IndirectAccess, MemoryMap};
-use crate::engine_config::StandardOutput;
 use crate::error::{Error, Result};
 use crate::lifetime::Lifetime;
 use crate::memory::{PitchedLayout, Span};

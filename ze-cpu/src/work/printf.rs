@@ -1,4 +1,5 @@
-//! Holds back the output of `printf`, for the quirk `buffered_printf`.
+//! Where the output of `printf` goes: straight to standard output, or with the quirk
+//! `buffered_printf` into a buffer that certain calls flush.
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -9,6 +10,16 @@ use ze_sys::ZE_RESULT_NOT_READY;
 use crate::engine::{MAX_PRINTF_SIZE, Printer};
 use crate::error::Result;
 use crate::os;
+
+/// Sends a kernel's text straight to the process's standard output.
+#[derive(Debug)]
+pub(super) struct StandardOutput;
+
+impl Printer for StandardOutput {
+    fn print(&self, text: &[u8]) -> bool {
+        os::write_stdout(text).is_ok()
+    }
+}
 
 /// The text that the launches of one kernel have printed, and that has not been written yet.
 #[derive(Debug, Default)]

@@ -1,10 +1,10 @@
-//! The core instructions on numbers.
+//! The arithmetic, logical and comparison instructions of core SPIR-V.
 
 use spirv::{FPRoundingMode, Op};
 
 use super::{Compiler, Expression};
 use crate::engine::code::Register;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::scalar::{Operation, Scalar, float, integer};
 
 impl<'a> Compiler<'a> {
@@ -13,10 +13,11 @@ impl<'a> Compiler<'a> {
             .rounding_mode(e)?
             .filter(|&mode| mode != FPRoundingMode::RTE)
         {
-            refuse!("only a conversion can have the rounding mode {mode:?}");
+            bail!("only a conversion can have the rounding mode {mode:?}");
         }
         let first = self.operand(e.operands, 0);
-        // Only an instruction that is supported is known to have a number as its first operand.
+        // An unsupported instruction may have any first operand, so an error in that operand only
+        // counts if the instruction is a supported one.
         let scalar = match first.and_then(|first| first.ty.scalar()) {
             Ok(scalar) => scalar,
             Err(error) if takes_numbers(e.op) => return Err(error),
@@ -47,10 +48,10 @@ impl<'a> Compiler<'a> {
             }
             (Op::IAddCarry, Scalar::Int(int)) => {
                 let carry = move |a: u64, b, _| u64::from(int.wrap(a.wrapping_add(b)) < a);
-                self.pair(e, [integer::add(int), Operation::rare(carry)])?
+                self.pair(e, [integer::add(int), Operation::with_shared_loop(carry)])?
             }
             (Op::ISubBorrow, Scalar::Int(int)) => {
-                let borrow = Operation::rare(|a, b, _| u64::from(a < b));
+                let borrow = Operation::with_shared_loop(|a, b, _| u64::from(a < b));
                 self.pair(e, [integer::subtract(int), borrow])?
             }
             (Op::UMulExtended | Op::SMulExtended, Scalar::Int(int)) => {
@@ -61,7 +62,7 @@ impl<'a> Compiler<'a> {
         }))
     }
 
-    /// A struct of two results of the same two operands.
+    /// Compiles an instruction whose result is a struct of two values, such as a sum and its carry.
     fn pair(&mut self, e: &Expression<'a>, [low, high]: [Operation; 2]) -> Result<Vec<Register>> {
         let operands = self.operands(e.operands, 2)?;
         Ok([

@@ -3,20 +3,20 @@
 use std::collections::HashMap;
 use std::mem;
 
-use crate::engine::code::{Action, Block, BlockId, Exit, Input, Instruction, Line, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Action, Block, BlockId, Input, Instruction, Line, Register, Terminator};
+use crate::engine::error::{Result, bail};
 use crate::engine::scalar::Operation;
 
 /// A block that can be jumped to before it has a position.
 pub type Label = BlockId;
 
-/// What an instruction or block counts for, beside its registers.
+/// The compile steps that an instruction or a block costs, in addition to one for each register.
 const STEPS_EACH: u64 = 4;
 
 pub struct Builder {
     /// The source line of what is emitted next.
     pub line: Option<Line>,
-    /// For each register so far, what fills it from outside, if anything.
+    /// For each register so far, the constant, argument or id that it holds, if it is an input.
     registers: Vec<Option<Input>>,
     inputs: HashMap<Input, Register>,
     blocks: Vec<Block>,
@@ -40,7 +40,7 @@ impl Builder {
         }
     }
 
-    /// The work done since the last call.
+    /// Returns the compile steps used since the last call.
     pub fn take_steps(&mut self) -> u64 {
         mem::take(&mut self.steps)
     }
@@ -67,7 +67,7 @@ impl Builder {
     }
 
     /// A register's value, if it is a constant.
-    pub fn known(&self, register: Register) -> Option<u64> {
+    pub fn constant_value(&self, register: Register) -> Option<u64> {
         match self.registers[register as usize] {
             Some(Input::Constant(value)) => Some(value),
             _ => None,
@@ -84,24 +84,25 @@ impl Builder {
         });
     }
 
-    /// Emits an instruction, and gives its `outputs` new registers.
+    /// Emits an instruction that writes `outputs` new registers, and returns those registers.
     pub fn emit(&mut self, action: Action, inputs: &[Register], outputs: usize) -> Vec<Register> {
         let outputs = self.registers(outputs);
         self.push(action, inputs, &outputs);
         outputs
     }
 
-    /// Applies an operation to one, two or three registers; at once, if they are all constants.
+    /// Applies an operation to one, two or three registers. If all of them are constants, the
+    /// result is folded into a constant.
     pub fn compute(&mut self, operation: &Operation, operands: &[Register]) -> Register {
         let inputs = [0, 1, 2].map(|index| *operands.get(index).unwrap_or(&operands[0]));
-        if let [Some(a), Some(b), Some(c)] = inputs.map(|input| self.known(input)) {
+        if let [Some(a), Some(b), Some(c)] = inputs.map(|input| self.constant_value(input)) {
             self.steps += 1;
             return self.constant(operation.evaluate(a, b, c));
         }
         self.emit(Action::Compute(operation.clone()), &inputs, 1)[0]
     }
 
-    /// Applies an operation to each component. A scalar operand goes with every component.
+    /// Applies an operation to each component. A scalar operand is broadcast to all components.
     pub fn map(
         &mut self,
         operation: &Operation,
@@ -110,7 +111,7 @@ impl Builder {
         let lengths = || operands.iter().map(|operand| operand.as_ref().len());
         let count = lengths().max().unwrap_or(0);
         if lengths().any(|length| length != 1 && length != count) {
-            refuse!("the operands have different numbers of components");
+            bail!("the operands have different numbers of components");
         }
         let component = |index: usize| {
             let operands = operands.iter().map(AsRef::as_ref);
@@ -125,14 +126,15 @@ impl Builder {
         let operands = operands.iter().copied();
         match operands.reduce(|a, b| self.compute(operation, &[a, b])) {
             Some(result) => Ok(result),
-            None => refuse!("an operand has no components"),
+            None => bail!("an operand has no components"),
         }
     }
 
-    /// Overwrites registers, all as if at once.
+    /// Copies `sources` to `targets` as one parallel move: every source is read before any target
+    /// is written.
     pub fn assign(&mut self, targets: &[Register], sources: &[Register]) -> Result<()> {
         if targets.len() != sources.len() {
-            refuse!("a value does not have the type that its use needs");
+            bail!("a value does not have the type that its use needs");
         }
         let mut sorted = targets.to_vec();
         sorted.sort_unstable();
@@ -162,17 +164,17 @@ impl Builder {
         self.positions.len() as Label - 1
     }
 
-    /// Makes `label` stand for the block that is emitted next.
+    /// Binds `label` to the block that is emitted next.
     pub fn begin(&mut self, label: Label) {
         self.positions[label as usize] = self.blocks.len() as BlockId;
     }
 
-    /// Ends the current block. The exit's targets are labels.
-    pub fn end(&mut self, exit: Exit) {
+    /// Ends the current block. The terminator's targets are labels.
+    pub fn end(&mut self, terminator: Terminator) {
         self.steps += STEPS_EACH;
         self.blocks.push(Block {
             instructions: mem::take(&mut self.current),
-            exit,
+            terminator,
             line: self.line.clone(),
         });
     }
@@ -180,14 +182,15 @@ impl Builder {
     /// Waits here for the whole work-group.
     pub fn barrier(&mut self) {
         let next = self.label();
-        self.end(Exit::Barrier(next));
+        self.end(Terminator::Barrier(next));
         self.begin(next);
     }
 
-    /// The blocks, with labels resolved, and what fills each register.
+    /// Returns the blocks with their labels resolved, and for each register the input that it
+    /// holds, if any.
     pub fn finish(mut self) -> (Vec<Block>, Vec<Option<Input>>) {
         for block in &mut self.blocks {
-            for target in block.exit.targets_mut() {
+            for target in block.terminator.targets_mut() {
                 *target = self.positions[*target as usize];
             }
         }

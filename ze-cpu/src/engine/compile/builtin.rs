@@ -4,7 +4,7 @@ use spirv::{BuiltIn, Decoration};
 
 use super::{Compiler, Value};
 use crate::engine::code::{Input, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::{Id, Type};
 use crate::engine::scalar::{Int, Operation, integer};
 
@@ -15,10 +15,11 @@ impl Compiler<'_> {
         built_in.transpose()
     }
 
-    /// A pointer to a copy of a built-in, for the uses that are not simply a load of it.
+    /// Copies a built-in variable into private memory and returns a pointer to it. This is for uses
+    /// other than a plain load.
     pub(super) fn spill_built_in(&mut self, id: Id, built_in: BuiltIn) -> Result<Value> {
         let Some(variable) = self.module().globals.get(&id) else {
-            refuse!("built-in %{id} is not a variable");
+            bail!("built-in %{id} is not a variable");
         };
         let ty = self.module().ty(variable.operands.word(0)?)?;
         let pointee = self.module().pointee(&ty)?;
@@ -52,27 +53,28 @@ impl Compiler<'_> {
             BuiltIn::WorkDim => {
                 let size = self.global_size()?;
                 let count = |_, y, z| if z > 1 { 3 } else { 1 + u64::from(y > 1) };
-                self.out.compute(&Operation::rare(count), &size)
+                self.out.compute(&Operation::with_shared_loop(count), &size)
             }
             BuiltIn::SubgroupMaxSize => self.out.constant(size),
             BuiltIn::SubgroupLocalInvocationId => self.lane(),
             BuiltIn::SubgroupId => {
                 let index = self.out.input(Input::LocalIndex);
-                let divide = Operation::rare(move |index, _, _| index / size);
+                let divide = Operation::with_shared_loop(move |index, _, _| index / size);
                 self.out.compute(&divide, &[index])
             }
             BuiltIn::NumSubgroups | BuiltIn::NumEnqueuedSubgroups => {
                 let items = self.group_items()?;
-                let count = Operation::rare(move |items, _, _| items.div_ceil(size));
+                let count = Operation::with_shared_loop(move |items, _, _| items.div_ceil(size));
                 self.out.compute(&count, &[items])
             }
             BuiltIn::SubgroupSize => {
                 let operands = [self.group_items()?, self.out.input(Input::LocalIndex)];
                 let left =
                     move |items: u64, index, _| items.wrapping_sub(index / size * size).min(size);
-                self.out.compute(&Operation::rare(left), &operands)
+                self.out
+                    .compute(&Operation::with_shared_loop(left), &operands)
             }
-            _ => refuse!("the built-in {built_in:?} is not supported"),
+            _ => bail!("the built-in {built_in:?} is not supported"),
         };
         Ok(vec![scalar])
     }
@@ -88,7 +90,8 @@ impl Compiler<'_> {
         self.out.compute(&integer::and(), &[index, mask])
     }
 
-    /// The index of a position in a box, with the first dimension varying fastest.
+    /// The linear index of a position in a grid of `size`, with the first dimension varying
+    /// fastest.
     pub(super) fn linear_index(&mut self, position: &[Register], size: &[Register]) -> Register {
         let mut index = self.out.constant(0);
         for (&coordinate, &extent) in position.iter().zip(size).rev() {

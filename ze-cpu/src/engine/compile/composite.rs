@@ -6,11 +6,11 @@ use spirv::Op;
 
 use super::{Compiler, Expression, Value};
 use crate::engine::code::Register;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
 use crate::engine::scalar::Operation;
 
-/// The index of a shuffle's component that may hold anything.
+/// The index with which a shuffle marks a component of its result as undefined.
 const UNDEFINED_COMPONENT: u32 = u32::MAX;
 
 impl<'a> Compiler<'a> {
@@ -43,7 +43,7 @@ impl<'a> Compiler<'a> {
                 let component = |&index: &u32| match both.get(index as usize) {
                     Some(&register) => Ok(register),
                     None if index == UNDEFINED_COMPONENT => Ok(both[0]),
-                    None => refuse!("the vectors have no component {index}"),
+                    None => bail!("the vectors have no component {index}"),
                 };
                 e.operands
                     .skip(2)
@@ -90,7 +90,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn pick(&mut self, components: &[Register], index: Register) -> Register {
         if let Some(&known) = self
             .out
-            .known(index)
+            .constant_value(index)
             .and_then(|at| components.get(at as usize))
         {
             return known;
@@ -108,7 +108,7 @@ fn when_equal(at: u64) -> Operation {
     Operation::ternary(move |index, then, otherwise| if index == at { then } else { otherwise })
 }
 
-/// Which of a composite's registers a path of member indices leads to.
+/// The range of a composite's registers that holds the member at a path of indices.
 fn part(whole: &Value, path: Operands<'_>) -> Result<Range<usize>> {
     let (mut ty, mut start) = (whole.ty.clone(), 0);
     for &index in path.0 {

@@ -4,7 +4,7 @@ use spirv::{Decoration, FPRoundingMode, Op};
 
 use super::{Compiler, Expression};
 use crate::engine::code::Register;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::Type;
 use crate::engine::scalar::{Int, Operation, convert};
 
@@ -19,7 +19,7 @@ impl<'a> Compiler<'a> {
             }
             Op::ConvertUToPtr => {
                 let address = self.operand(e.operands, 0)?.single()?;
-                Ok(Some(self.trace(address).registers()))
+                Ok(Some(self.pointer_from_address(address).registers()))
             }
             Op::UConvert
             | Op::SConvert
@@ -80,7 +80,7 @@ impl<'a> Compiler<'a> {
         }
         let ((from, from_count), (to, to_count)) = (components(&operand.ty)?, components(&e.ty)?);
         if from.bits() * from_count != to.bits() * to_count {
-            refuse!("the types have different numbers of bits");
+            bail!("the types have different numbers of bits");
         }
         let parts = &operand.registers[..from_count as usize];
         let bits = if from == to {
@@ -90,12 +90,13 @@ impl<'a> Compiler<'a> {
             (0..to_count).map(repack).collect()
         };
         if e.ty.is_pointer() {
-            return Ok(self.trace(bits[0]).registers());
+            return Ok(self.pointer_from_address(bits[0]).registers());
         }
         Ok(bits)
     }
 
-    /// The `field` that starts at bit `start` of `parts`, which are of type `part`, laid end to end.
+    /// Extracts an integer of type `field` at bit `start` from the concatenation of `parts`, each
+    /// of which has the type `part`.
     fn bit_field(&mut self, parts: &[Register], part: Int, start: u32, field: Int) -> Register {
         let mut result = self.out.constant(0);
         for index in start / part.bits()..(start + field.bits()).div_ceil(part.bits()) {

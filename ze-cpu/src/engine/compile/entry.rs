@@ -5,8 +5,8 @@ use spirv::{ExecutionMode, StorageClass};
 use super::link::Symbol;
 use super::value::Pointer;
 use super::{Compiler, Linked, Value, registers};
-use crate::engine::code::{Code, Exit, Field, Home, Input, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Code, Field, Input, Register, Storage, Terminator};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, SUB_GROUP_SIZES, group_items};
 use crate::engine::memory::Space;
 use crate::engine::parse::{Id, Kind, Module, Type};
@@ -28,7 +28,7 @@ pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<
     for (index, &(ty, id)) in linked.function(symbol)?.parameters.iter().enumerate() {
         let ty = module.ty(ty)?;
         let (kind, registers) = compiler.parameter(index, id, &ty)?;
-        compiler.charge(ty.parts)?;
+        compiler.add_steps(ty.parts)?;
         parameters.push(kind);
         arguments.push(Value::new(ty, registers)?);
     }
@@ -44,7 +44,7 @@ pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<
     })
 }
 
-/// Arithmetic always rounds to nearest and keeps subnormals.
+/// Rejects other float modes, since arithmetic always rounds to nearest and keeps subnormals.
 fn check_float_modes(module: &Module<'_>, id: Id) -> Result<()> {
     for mode in [
         ExecutionMode::DenormFlushToZero,
@@ -53,7 +53,7 @@ fn check_float_modes(module: &Module<'_>, id: Id) -> Result<()> {
         ExecutionMode::RoundingModeRTNINTEL,
     ] {
         if module.modes.contains_key(&(id, mode as u32)) {
-            refuse!("OpExecutionMode {mode:?} is not supported");
+            bail!("OpExecutionMode {mode:?} is not supported");
         }
     }
     Ok(())
@@ -73,7 +73,7 @@ fn required_group_size(module: &Module<'_>, id: Id) -> Result<Option<[u32; 3]>> 
         };
     }
     if group_items(size).is_none() {
-        refuse!("the group size {size:?} is not within 1 to {MAX_GROUP_SIZE} work items");
+        bail!("a group must have 1 to {MAX_GROUP_SIZE} work items, but its size is {size:?}");
     }
     Ok(Some(size))
 }
@@ -82,7 +82,7 @@ fn required_sub_group_size(module: &Module<'_>, id: Id) -> Result<Option<u32>> {
     let mode = module.modes.get(&(id, ExecutionMode::SubgroupSize as u32));
     match mode.map(|operands| operands.word(0)).transpose()? {
         Some(size) if !SUB_GROUP_SIZES.contains(&size) => {
-            refuse!("the sub-group size {size} is not one of {SUB_GROUP_SIZES:?}")
+            bail!("the sub-group size {size} is not one of {SUB_GROUP_SIZES:?}")
         }
         size => Ok(size),
     }
@@ -114,7 +114,7 @@ impl Compiler<'_> {
                 (kind, self.argument_in_memory(index, id, pointee.size)?)
             }
             StorageClass::Workgroup => {
-                let tag = self.object(label, Home::Argument(index), false)?;
+                let tag = self.object(label, Storage::Argument(index), false)?;
                 let pointer = self.constant_pointer(Space::Local.address(tag), tag);
                 (ParameterKind::Local, pointer)
             }
@@ -122,13 +122,13 @@ impl Compiler<'_> {
             | StorageClass::UniformConstant
             | StorageClass::Generic => {
                 let constant = class == StorageClass::UniformConstant;
-                let tag = self.object(label, Home::Argument(index), constant)?;
+                let tag = self.object(label, Storage::Argument(index), constant)?;
                 let field = Field { offset: 0, size: 8 };
                 let address = self.out.input(Input::Argument { index, field });
                 let tag = self.out.constant(tag);
                 (ParameterKind::Pointer, Pointer { address, tag })
             }
-            _ => refuse!("parameter {index} of a kernel can't point into {class:?} storage"),
+            _ => bail!("parameter {index} of a kernel can't point into {class:?} storage"),
         };
         Ok((kind, pointer.registers()))
     }
@@ -148,7 +148,7 @@ impl Compiler<'_> {
     }
 
     fn finish(mut self) -> Result<Code> {
-        self.out.end(Exit::Return);
+        self.out.end(Terminator::Return);
         let (mut blocks, sources) = self.out.finish();
         let allocation = registers::allocate(&mut blocks, &sources)?;
         let instructions = blocks.iter().map(|block| block.instructions.len() as u64);
@@ -158,7 +158,8 @@ impl Compiler<'_> {
             objects: self.objects,
             private_size: self.private_size as usize,
             local_size: self.local_size as usize,
-            has_barriers: (blocks.iter()).any(|block| matches!(block.exit, Exit::Barrier(_))),
+            has_barriers: (blocks.iter())
+                .any(|block| matches!(block.terminator, Terminator::Barrier(_))),
             cost: (!allocation.has_loops).then(|| instructions.sum()),
             blocks,
         })
@@ -167,7 +168,7 @@ impl Compiler<'_> {
 
 fn value_kind(index: usize, ty: &Type) -> Result<ParameterKind> {
     if ty.size > MAX_ARGUMENTS_SIZE.into() {
-        refuse!("parameter {index} is larger than the limit of {MAX_ARGUMENTS_SIZE} bytes");
+        bail!("parameter {index} is larger than the limit of {MAX_ARGUMENTS_SIZE} bytes");
     }
     let size = ty.size as usize;
     Ok(ParameterKind::Value { size })

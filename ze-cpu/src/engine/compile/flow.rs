@@ -9,8 +9,8 @@ use super::builder::Label;
 use super::link::Symbol;
 use super::order::{Step, order};
 use super::{Compiler, Expression, Frame, Value};
-use crate::engine::code::{Exit, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Register, Terminator};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::MAX_NESTING;
 use crate::engine::parse::{Block, Function, Id, Kind, Operands};
 use crate::engine::scalar::Scalar;
@@ -18,13 +18,14 @@ use crate::engine::scalar::Scalar;
 /// The blocks of one inlined call.
 struct Body<'a> {
     blocks: &'a [Block<'a>],
-    /// Where a jump to each block goes: its start until that is emitted, and then its latch.
+    /// The label that a jump to each block targets. It is the block's start until the block has
+    /// been emitted. After that any jump to it goes backward, so it targets the loop's latch.
     labels: Vec<Label>,
     result: &'a [Register],
     after: Label,
 }
 
-/// Where a block can go next: to the first case that its selector equals, or else to the last target.
+/// The successors of a block. `blocks` has one entry for each of `cases`, followed by the default.
 #[derive(Default)]
 struct Targets {
     cases: Vec<u64>,
@@ -51,15 +52,15 @@ impl<'a> Compiler<'a> {
         let function = self.linked.function(callee)?;
         let name = self.linked.name(callee);
         if self.calls.contains(&callee) {
-            refuse!("{name} is recursive, which OpenCL forbids");
+            bail!("{name} is recursive, which OpenCL forbids");
         }
         if self.calls.len() == MAX_NESTING {
-            refuse!("calls nest deeper than the limit of {MAX_NESTING}");
+            bail!("calls nest deeper than the limit of {MAX_NESTING}");
         }
         if arguments.len() != function.parameters.len() {
-            refuse!("{name} is called with the wrong number of arguments");
+            bail!("{name} is called with the wrong number of arguments");
         }
-        self.charge(function.size)?;
+        self.add_steps(function.size)?;
 
         let caller = mem::replace(&mut self.frame, Frame::new(callee.source));
         let (line, private_top) = (self.out.line.clone(), self.private_top);
@@ -97,7 +98,7 @@ impl<'a> Compiler<'a> {
         for phi in blocks.iter().flat_map(|block| &block.phis) {
             let ty = self.module().ty(phi.operands.word(0)?)?;
             ty.check_value()?;
-            self.charge(ty.parts)?;
+            self.add_steps(ty.parts)?;
             let registers = self.out.registers(ty.registers);
             self.define(phi.operands.word(1)?, Value::new(ty, registers)?)?;
         }
@@ -109,7 +110,7 @@ impl<'a> Compiler<'a> {
             result,
             after: self.out.label(),
         };
-        self.out.end(Exit::Jump(starts[0]));
+        self.out.end(Terminator::Jump(starts[0]));
         for step in order(&successors)? {
             match step {
                 Step::Block(index) => {
@@ -119,7 +120,7 @@ impl<'a> Compiler<'a> {
                 }
                 Step::Latch(head) => {
                     self.out.begin(body.labels[head]);
-                    self.out.end(Exit::Jump(starts[head]));
+                    self.out.end(Terminator::Jump(starts[head]));
                 }
             }
         }
@@ -130,13 +131,13 @@ impl<'a> Compiler<'a> {
     fn targets(&self, function: &Function<'a>) -> Result<Vec<Targets>> {
         let blocks = &function.blocks;
         let mut wide = HashSet::new();
-        if blocks.iter().any(|block| block.exit.op == Op::Switch) {
+        if blocks.iter().any(|block| block.terminator.op == Op::Switch) {
             wide = self.wide_values(function);
         }
         let indices: HashMap<Id, usize> = blocks.iter().map(|block| block.label).zip(0..).collect();
         let targets = |block: &Block<'a>| {
-            let operands = block.exit.operands;
-            let (cases, labels) = match block.exit.op {
+            let operands = block.terminator.operands;
+            let (cases, labels) = match block.terminator.op {
                 Op::Branch => (vec![], vec![operands.word(0)?]),
                 Op::BranchConditional => (vec![1], vec![operands.word(1)?, operands.word(2)?]),
                 Op::Switch => {
@@ -150,16 +151,18 @@ impl<'a> Compiler<'a> {
             };
             let index = |label| match indices.get(label) {
                 Some(&index) => Ok(index),
-                None => refuse!("%{label} is not a block of this function"),
+                None => bail!("%{label} is not a block of this function"),
             };
             let blocks = labels.iter().map(index).collect::<Result<_>>()?;
             Ok(Targets { cases, blocks })
         };
-        let blamed = |block: &Block<'a>| targets(block).map_err(|error| block.exit.blame(error));
-        blocks.iter().map(blamed).collect()
+        let with_location =
+            |block: &Block<'a>| targets(block).map_err(|error| block.terminator.add_to(error));
+        blocks.iter().map(with_location).collect()
     }
 
-    /// The ids of a function's integers that take two words, as the cases of a switch on them do.
+    /// The ids of a function's integers that are wider than 32 bits. In a switch on one of these,
+    /// each case literal takes two words.
     fn wide_values(&self, function: &Function<'a>) -> HashSet<Id> {
         let blocks = function.blocks.iter();
         let results = (blocks.flat_map(|block| block.phis.iter().chain(&block.body)))
@@ -179,24 +182,24 @@ impl<'a> Compiler<'a> {
         self.out.line = None;
         for &instruction in &block.body {
             self.instruction(instruction).map_err(|error| {
-                let error = instruction.blame(error);
+                let error = instruction.add_to(error);
                 match &self.out.line {
                     Some(line) => error.note("at", line),
                     None => error,
                 }
             })?;
         }
-        (self.exit(body, block, targets)).map_err(|error| block.exit.blame(error))
+        (self.terminator(body, block, targets)).map_err(|error| block.terminator.add_to(error))
     }
 
-    fn exit(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
-        match block.exit.op {
-            Op::Unreachable => self.out.end(Exit::Unreachable),
-            Op::Return => self.out.end(Exit::Jump(body.after)),
+    fn terminator(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
+        match block.terminator.op {
+            Op::Unreachable => self.out.end(Terminator::Unreachable),
+            Op::Return => self.out.end(Terminator::Jump(body.after)),
             Op::ReturnValue => {
-                let value = self.operand(block.exit.operands, 0)?;
+                let value = self.operand(block.terminator.operands, 0)?;
                 self.out.assign(body.result, &value.registers)?;
-                self.out.end(Exit::Jump(body.after));
+                self.out.end(Terminator::Jump(body.after));
             }
             Op::Branch => self.jump(body, block.label, targets.blocks[0])?,
             _ => self.branch(body, block, targets)?,
@@ -206,7 +209,7 @@ impl<'a> Compiler<'a> {
 
     /// Ends a block that has several successors. An edge that sets phis gets a block of its own.
     fn branch(&mut self, body: &Body<'_>, block: &Block<'a>, targets: &Targets) -> Result<()> {
-        let selector = self.operand(block.exit.operands, 0)?;
+        let selector = self.operand(block.terminator.operands, 0)?;
         let int = selector.ty.int()?;
         let mut edges = Vec::new();
         let mut label = |&target: &usize| {
@@ -219,7 +222,7 @@ impl<'a> Compiler<'a> {
         };
         let labels: Vec<_> = targets.blocks.iter().map(&mut label).collect();
         let cases = targets.cases.iter().map(|&case| int.wrap(case));
-        self.out.end(Exit::Switch {
+        self.out.end(Terminator::Switch {
             selector: selector.single()?,
             cases: cases.zip(labels.iter().copied()).collect(),
             default: labels[targets.cases.len()],
@@ -231,21 +234,22 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// Sets the phis of block `to` for an arrival from `from`, and goes there.
+    /// Assigns the phis of block `to` their values for the edge from `from`, and jumps to that
+    /// block.
     fn jump(&mut self, body: &Body<'_>, from: Id, to: usize) -> Result<()> {
         let (mut targets, mut sources) = (Vec::new(), Vec::new());
         for phi in &body.blocks[to].phis {
-            self.charge(phi.operands.0.len() as u64 / 8)?;
+            self.add_steps(phi.operands.0.len() as u64 / 8)?;
             let (pairs, _) = phi.operands.skip(2).0.as_chunks();
             let Some(&[value, _]) = pairs.iter().find(|[_, parent]| *parent == from) else {
-                refuse!("{phi}, has no value for block %{from}");
+                bail!("{phi} has no value for block %{from}");
             };
             targets.extend(self.operand(phi.operands, 1)?.registers.iter());
             sources.extend(self.value(value)?.registers.iter());
         }
         self.out.assign(&targets, &sources)?;
-        self.out.end(Exit::Jump(body.labels[to]));
-        self.charge(0)
+        self.out.end(Terminator::Jump(body.labels[to]));
+        self.add_steps(0)
     }
 }
 

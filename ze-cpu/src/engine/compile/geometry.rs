@@ -1,17 +1,18 @@
-//! The functions of `OpenCL.std` that treat a vector as a point.
+//! The geometric functions of `OpenCL.std`, such as `length`, `normalize` and `cross`.
 
 use spirv::OpenclStd100Op as Cl;
 
 use super::Compiler;
 use crate::engine::code::Register;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
 use crate::engine::scalar::{Float, convert};
 
 const WIDE: Float = Float::Double;
 
 impl<'a> Compiler<'a> {
-    /// Computes in doubles, and never squares, so that nothing overflows before the result does.
+    /// Computes in double precision and without squaring the components, so that no intermediate
+    /// value overflows unless the result does.
     pub(super) fn geometry(
         &mut self,
         op: Cl,
@@ -69,7 +70,7 @@ impl<'a> Compiler<'a> {
 
     fn cross(&mut self, a: &[Register], b: &[Register]) -> Result<Vec<Register>> {
         if a.len() != b.len() || !matches!(a.len(), 3 | 4) {
-            refuse!("cross takes two vectors of 3 or 4 components");
+            bail!("cross takes two vectors of 3 or 4 components");
         }
         let subtract_from = WIDE.widened(|x, y, product| x * y - product);
         let mut result = vec![self.out.constant(0); a.len()];

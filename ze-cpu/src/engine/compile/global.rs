@@ -7,23 +7,23 @@ use spirv::{Op, StorageClass};
 use super::link::Symbol;
 use super::value::Pointer;
 use super::{Compiler, Expression, Frame, Linked, Value};
-use crate::engine::code::{Home, Register, UNTAGGED};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Register, Storage, UNTAGGED};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_LOCAL_MEMORY, MAX_NESTING};
 use crate::engine::memory::{Bytes, POISON, Space};
 use crate::engine::parse::{Id, Instruction, Type};
 
-/// Writes each program-scope variable's first value.
+/// Writes the initial value of each program-scope variable.
 pub fn initialise_variables(linked: &Linked<'_>) -> Result<()> {
-    for (symbol, &slot) in &linked.slots {
+    for (symbol, &index) in &linked.variable_indices {
         let module = &linked.modules[symbol.source];
         let variable = module.globals[&symbol.id];
         if let Some(&initialiser) = variable.operands.0.get(3) {
             let ty = module.pointee(&*module.ty(variable.operands.word(0)?)?)?;
-            let bytes = linked.variables[slot].region.bytes();
+            let bytes = linked.variables[index].region.bytes();
             Compiler::new(linked, symbol.source)
                 .write_constant(bytes, 0, &ty, initialiser)
-                .map_err(|error| variable.blame(error))?;
+                .map_err(|error| variable.add_to(error))?;
         }
     }
     Ok(())
@@ -32,7 +32,7 @@ pub fn initialise_variables(linked: &Linked<'_>) -> Result<()> {
 impl<'a> Compiler<'a> {
     /// Writes a constant of any size into zeroed memory.
     fn write_constant(&mut self, bytes: &Bytes, offset: u64, ty: &Type, id: Id) -> Result<()> {
-        self.linked.charge(1)?;
+        self.linked.add_steps(1)?;
         match self
             .module()
             .globals
@@ -51,10 +51,10 @@ impl<'a> Compiler<'a> {
             }
             _ => {
                 let value = self.value(id)?;
-                self.linked.charge(ty.parts)?;
+                self.linked.add_steps(ty.parts)?;
                 for (field, register) in Self::scatter(ty, &value.registers)? {
-                    let Some(bits) = self.out.known(register) else {
-                        refuse!("%{id} should be a constant");
+                    let Some(bits) = self.out.constant_value(register) else {
+                        bail!("%{id} should be a constant");
                     };
                     bytes.store(offset as usize + field.offset, field.size, bits);
                 }
@@ -76,23 +76,23 @@ impl<'a> Compiler<'a> {
             return Ok(value.clone());
         }
         let Some(&instruction) = self.module().globals.get(&id) else {
-            refuse!("%{id} is not a value that is defined before this use");
+            bail!("%{id} is not a value that is defined before this use");
         };
         if self.global_depth == MAX_NESTING {
-            refuse!("constants nest deeper than the limit of {MAX_NESTING}");
+            bail!("constants nest deeper than the limit of {MAX_NESTING}");
         }
         let frame = mem::replace(&mut self.frame, Frame::new(symbol.source));
         self.global_depth += 1;
         let value =
-            (self.define_global(id, instruction)).map_err(|error| instruction.blame(error))?;
+            (self.define_global(id, instruction)).map_err(|error| instruction.add_to(error))?;
         self.global_depth -= 1;
         self.frame = frame;
         if value
             .registers
             .iter()
-            .any(|&register| self.out.known(register).is_none())
+            .any(|&register| self.out.constant_value(register).is_none())
         {
-            refuse!("{instruction}, does not give a constant");
+            bail!("the result of {instruction} is not a constant");
         }
         self.globals.insert(symbol, value.clone());
         Ok(value)
@@ -111,7 +111,7 @@ impl<'a> Compiler<'a> {
             Op::Undef => (Op::Undef, operands),
             Op::ConstantComposite | Op::SpecConstantComposite => (Op::CompositeConstruct, operands),
             Op::SpecConstantOp => match operands.choice(0, Op::from_u32)? {
-                Op::FunctionCall => refuse!("a constant can't call a function"),
+                Op::FunctionCall => bail!("a constant can't call a function"),
                 op => (op, operands.skip(1)),
             },
             _ => return Value::new(ty, vec![self.out.constant(self.module().number(id)?)]),
@@ -127,35 +127,35 @@ impl<'a> Compiler<'a> {
     fn global_variable(&mut self, id: Id) -> Result<Pointer> {
         let symbol = self.linked.resolve(self.frame.source, id)?;
         let name = self.linked.name(symbol);
-        if let Some(&slot) = self.linked.slots.get(&symbol) {
-            let variable = &self.linked.variables[slot];
-            let home = Home::Program(variable.region.clone());
-            let tag = self.object(format!("variable {name}"), home, variable.constant)?;
+        if let Some(&index) = self.linked.variable_indices.get(&symbol) {
+            let variable = &self.linked.variables[index];
+            let storage = Storage::Program(variable.region.clone());
+            let tag = self.object(format!("variable {name}"), storage, variable.constant)?;
             return Ok(self.constant_pointer(variable.region.address(), tag));
         }
 
         let operands = self.module().globals[&id].operands;
         let class = operands.choice(2, StorageClass::from_u32)?;
         if class != StorageClass::Workgroup {
-            refuse!("variable {name} can't be in {class:?} storage");
+            bail!("variable {name} can't be in {class:?} storage");
         }
         let size = self
             .module()
             .pointee(&*self.module().ty(operands.word(0)?)?)?
             .size;
-        let home = Home::Local {
+        let storage = Storage::Local {
             offset: self.local_size as usize,
             size: size as usize,
         };
         self.local_size += size.next_multiple_of(8);
         if self.local_size > MAX_LOCAL_MEMORY.into() {
-            refuse!("local variables take more than the limit of {MAX_LOCAL_MEMORY} bytes");
+            bail!("local variables take more than the limit of {MAX_LOCAL_MEMORY} bytes");
         }
-        let tag = self.object(format!("variable {name}"), home, false)?;
+        let tag = self.object(format!("variable {name}"), storage, false)?;
         Ok(self.constant_pointer(Space::Local.address(tag), tag))
     }
 
-    /// What an undefined or uninitialised value holds.
+    /// The registers of an undefined or uninitialised value, which hold [`POISON`].
     pub(super) fn poison(&mut self, ty: &Type) -> Result<Vec<Register>> {
         let mut registers = Vec::new();
         for (_, leaf) in ty.leaves()? {

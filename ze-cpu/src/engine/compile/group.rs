@@ -3,24 +3,24 @@
 use spirv::{GroupOperation, Op, Scope, StorageClass};
 
 use super::{Compiler, Expression};
-use crate::engine::code::{Action, Collective, Input, Register, Span};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Action, Collective, FoldRange, Input, Register};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::{Kind, Operands, Type};
 use crate::engine::scalar::{Int, Operation, integer};
 
-/// Who takes part in an operation.
+/// Which work items take part in an operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Team {
+pub enum Participants {
     Group,
     SubGroup,
-    /// Those work items of a sub-group that happen to reach it together.
+    /// Only those work items of a sub-group that are active when the operation runs.
     Active,
 }
 
 impl<'a> Compiler<'a> {
     pub(super) fn barrier(&mut self, operands: Operands<'a>) -> Result<()> {
-        let team = self.team(operands)?;
-        self.meet(team);
+        let participants = self.execution_scope(operands)?;
+        self.synchronize(participants);
         Ok(())
     }
 
@@ -28,41 +28,44 @@ impl<'a> Compiler<'a> {
         Ok(Some(match e.op {
             Op::GroupAsyncCopy => self.async_copy(e)?,
             Op::GroupBroadcast => {
-                let team = self.team(e.operands)?;
+                let participants = self.execution_scope(e.operands)?;
                 let (value, position) =
                     (self.operand(e.operands, 1)?, self.operand(e.operands, 2)?);
                 let size = self.triple(Input::GroupSize);
                 let index = self.linear_index(&position.registers, &size);
-                self.collective(team, &Collective::Shuffle, &value.registers, index)
+                self.collective(participants, &Collective::Shuffle, &value.registers, index)
             }
             Op::GroupAll | Op::GroupAny => {
-                let (team, predicate) = (self.team(e.operands)?, self.operand(e.operands, 1)?);
+                let (participants, predicate) = (
+                    self.execution_scope(e.operands)?,
+                    self.operand(e.operands, 1)?,
+                );
                 let fold = match e.op {
-                    Op::GroupAll => fold(integer::and(), 1, Span::All),
-                    _ => fold(integer::or(), 0, Span::All),
+                    Op::GroupAll => fold(integer::and(), 1, FoldRange::All),
+                    _ => fold(integer::or(), 0, FoldRange::All),
                 };
                 let unused = self.out.constant(0);
-                self.collective(team, &fold, &predicate.registers, unused)
+                self.collective(participants, &fold, &predicate.registers, unused)
             }
             _ => {
                 let Some((combine, identity)) = combiner(e.op, &e.ty)? else {
                     return Ok(None);
                 };
-                let span = match e.operands.choice(1, GroupOperation::from_u32)? {
-                    GroupOperation::Reduce => Span::All,
-                    GroupOperation::InclusiveScan => Span::Inclusive,
-                    GroupOperation::ExclusiveScan => Span::Exclusive,
-                    other => refuse!("the group operation {other:?} is not supported"),
+                let range = match e.operands.choice(1, GroupOperation::from_u32)? {
+                    GroupOperation::Reduce => FoldRange::All,
+                    GroupOperation::InclusiveScan => FoldRange::Inclusive,
+                    GroupOperation::ExclusiveScan => FoldRange::Exclusive,
+                    other => bail!("the group operation {other:?} is not supported"),
                 };
                 let non_uniform = Op::GroupNonUniformIAdd..=Op::GroupNonUniformLogicalXor;
-                let team = match self.team(e.operands)? {
-                    Team::SubGroup if non_uniform.contains(&e.op) => Team::Active,
-                    team => team,
+                let participants = match self.execution_scope(e.operands)? {
+                    Participants::SubGroup if non_uniform.contains(&e.op) => Participants::Active,
+                    participants => participants,
                 };
                 let (value, unused) = (self.operand(e.operands, 2)?, self.out.constant(0));
                 self.collective(
-                    team,
-                    &fold(combine, identity, span),
+                    participants,
+                    &fold(combine, identity, range),
                     &value.registers,
                     unused,
                 )
@@ -71,46 +74,46 @@ impl<'a> Compiler<'a> {
     }
 
     /// The execution scope that is an instruction's first operand.
-    fn team(&mut self, operands: Operands<'a>) -> Result<Team> {
-        match Scope::from_u32(self.known(operands, 0)? as u32) {
-            Some(Scope::Workgroup) => Ok(Team::Group),
-            Some(Scope::Subgroup) => Ok(Team::SubGroup),
-            _ => refuse!("the execution scope must be Workgroup or Subgroup"),
+    fn execution_scope(&mut self, operands: Operands<'a>) -> Result<Participants> {
+        match Scope::from_u32(self.constant_value(operands, 0)? as u32) {
+            Some(Scope::Workgroup) => Ok(Participants::Group),
+            Some(Scope::Subgroup) => Ok(Participants::SubGroup),
+            _ => bail!("the execution scope must be Workgroup or Subgroup"),
         }
     }
 
-    pub(super) fn meet(&mut self, team: Team) {
-        match team {
-            Team::Group => self.out.barrier(),
-            Team::SubGroup => drop(self.out.emit(Action::Converge, &[], 0)),
-            Team::Active => {}
+    pub(super) fn synchronize(&mut self, participants: Participants) {
+        match participants {
+            Participants::Group => self.out.barrier(),
+            Participants::SubGroup => drop(self.out.emit(Action::CheckConverged, &[], 0)),
+            Participants::Active => {}
         }
     }
 
     pub(super) fn collective(
         &mut self,
-        team: Team,
+        participants: Participants,
         collective: &Collective,
         values: &[Register],
         index: Register,
     ) -> Vec<Register> {
-        let action = match team {
-            Team::Group => Action::Group,
-            Team::SubGroup | Team::Active => Action::SubGroup,
+        let action = match participants {
+            Participants::Group => Action::Group,
+            Participants::SubGroup | Participants::Active => Action::SubGroup,
         };
         let each = |&value| {
             self.out
                 .emit(action(collective.clone()), &[value, index], 1)[0]
         };
         let results = values.iter().map(each).collect();
-        self.meet(team);
+        self.synchronize(participants);
         results
     }
 
-    /// The group's first work item makes the whole copy, and the wait for it is a barrier.
+    /// The group's first work item does the whole copy. Waiting for the copy compiles to a barrier.
     fn async_copy(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
-        if self.team(e.operands)? != Team::Group {
-            refuse!("only a work-group can copy asynchronously");
+        if self.execution_scope(e.operands)? != Participants::Group {
+            bail!("only a work-group can copy asynchronously");
         }
         let (target, source) = (self.operand(e.operands, 1)?, self.operand(e.operands, 2)?);
         let size = self.out.constant(self.module().pointee(&target.ty)?.size);
@@ -124,7 +127,7 @@ impl<'a> Compiler<'a> {
         let stride = self
             .out
             .compute(&integer::multiply(Int::I64), &[stride, size]);
-        // The stride is on the global side.
+        // The stride applies to whichever side of the copy is in global memory.
         let layout = match target.ty.kind {
             Kind::Pointer(StorageClass::Workgroup) => [size, count, size, stride],
             _ => [size, count, stride, size],
@@ -134,15 +137,16 @@ impl<'a> Compiler<'a> {
     }
 }
 
-pub fn fold(combine: Operation, identity: u64, span: Span) -> Collective {
+pub fn fold(combine: Operation, identity: u64, range: FoldRange) -> Collective {
     Collective::Fold {
         combine,
         identity,
-        span,
+        range,
     }
 }
 
-/// How the reduction or scan `op` combines values, and its identity.
+/// The operation with which the reduction or scan `op` combines values, and that operation's
+/// identity.
 fn combiner(op: Op, ty: &Type) -> Result<Option<(Operation, u64)>> {
     let int_extreme = |signed, larger| {
         let int = ty.int()?;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use spirv::{Decoration, LinkageType, Op, StorageClass};
 
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_PROGRAM_MEMORY, MAX_PROGRAM_STEPS};
+use crate::engine::memory::Variable;
 use crate::engine::parse::{Function, Id, Module, Operands};
-use crate::engine::program::Variable;
 use crate::engine::{BuildError, Region};
 
 /// An id in one of the modules.
@@ -23,8 +23,8 @@ pub struct Linked<'a> {
     pub variables: Arc<[Variable]>,
     pub(super) modules: &'a [Module<'a>],
     /// Where each program-scope variable is in `variables`.
-    pub(super) slots: BTreeMap<Symbol, usize>,
-    /// Each import's definition, or else its name.
+    pub(super) variable_indices: BTreeMap<Symbol, usize>,
+    /// For each import, its definition, or its name if no module exports it.
     imports: HashMap<Symbol, std::result::Result<Symbol, String>>,
     steps: Cell<u64>,
 }
@@ -34,7 +34,7 @@ impl<'a> Linked<'a> {
         let mut linked = Self {
             variables: Arc::new([]),
             modules,
-            slots: BTreeMap::new(),
+            variable_indices: BTreeMap::new(),
             imports: imports(modules)?,
             steps: Cell::new(0),
         };
@@ -58,12 +58,12 @@ impl<'a> Linked<'a> {
                 let size = module.pointee(&*module.ty(global.operands.word(0)?)?)?.size;
                 total += size;
                 if total > MAX_PROGRAM_MEMORY {
-                    refuse!(
+                    bail!(
                         "program-scope variables take more than the limit of {MAX_PROGRAM_MEMORY} bytes"
                     );
                 }
                 let exported = linkage(module, id).map(|(name, _)| name.into());
-                self.slots.insert(symbol, variables.len());
+                self.variable_indices.insert(symbol, variables.len());
                 variables.push(Variable {
                     name: exported.or_else(|| module.names.get(&id).cloned()),
                     region: Region::for_variable(size as usize),
@@ -89,11 +89,11 @@ impl<'a> Linked<'a> {
     pub(super) fn function(&self, symbol: Symbol) -> Result<&'a Function<'a>> {
         match self.modules[symbol.source].functions.get(&symbol.id) {
             Some(function) if !function.blocks.is_empty() => Ok(function),
-            _ => refuse!("{} is not a function with a body", self.name(symbol)),
+            _ => bail!("{} is not a function with a body", self.name(symbol)),
         }
     }
 
-    /// How to call something in a report.
+    /// The name of a function or variable, for error reports.
     pub(super) fn name(&self, symbol: Symbol) -> String {
         match self.modules[symbol.source].names.get(&symbol.id) {
             Some(name) => format!("`{name}`"),
@@ -101,12 +101,10 @@ impl<'a> Linked<'a> {
         }
     }
 
-    pub(super) fn charge(&self, steps: u64) -> Result<()> {
+    pub(super) fn add_steps(&self, steps: u64) -> Result<()> {
         self.steps.set(self.steps.get().saturating_add(steps));
         if self.steps.get() > MAX_PROGRAM_STEPS {
-            refuse!(
-                "the program takes more than the limit of {MAX_PROGRAM_STEPS} steps to compile"
-            );
+            bail!("the program takes more than the limit of {MAX_PROGRAM_STEPS} steps to compile");
         }
         Ok(())
     }
@@ -132,7 +130,7 @@ fn imports(modules: &[Module<'_>]) -> Result<HashMap<Symbol, std::result::Result
                     if first.0 != symbol
                         && (first.1, kind) == (LinkageType::Export, LinkageType::Export)
                     {
-                        refuse!("`{name}` is exported twice");
+                        bail!("`{name}` is exported twice");
                     }
                 }
                 None => {}

@@ -7,8 +7,8 @@ use spirv::{MemoryAccess, Op, StorageClass};
 use super::link::Symbol;
 use super::value::Pointer;
 use super::{Compiler, Expression, Value};
-use crate::engine::code::{Home, Object, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Object, Register, Storage};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::MAX_PRIVATE_MEMORY;
 use crate::engine::memory::Space;
 use crate::engine::parse::{Function, Id, Kind, Operands, Type};
@@ -36,7 +36,8 @@ impl<'a> Compiler<'a> {
                 let keep =
                     move |address, part, _| if Space::of(address) == space { part } else { 0 };
                 let operands = [vec![pointer.address], pointer.registers()];
-                self.out.map(&Operation::rare(keep), &operands)?
+                self.out
+                    .map(&Operation::with_shared_loop(keep), &operands)?
             }
             Op::GenericPtrMemSemantics => {
                 let pointer = self.operand(e.operands, 0)?.pointer()?;
@@ -49,7 +50,7 @@ impl<'a> Compiler<'a> {
                 };
                 vec![
                     self.out
-                        .compute(&Operation::rare(semantics), &[pointer.address]),
+                        .compute(&Operation::with_shared_loop(semantics), &[pointer.address]),
                 ]
             }
             Op::PtrEqual | Op::PtrNotEqual | Op::PtrDiff => {
@@ -61,7 +62,10 @@ impl<'a> Compiler<'a> {
                     _ => u64::from((a == b) == (op == Op::PtrEqual)),
                 };
                 let addresses = [a.pointer()?.address, b.pointer()?.address];
-                vec![self.out.compute(&Operation::rare(compare), &addresses)]
+                vec![
+                    self.out
+                        .compute(&Operation::with_shared_loop(compare), &addresses),
+                ]
             }
             Op::SizeOf => {
                 let pointer = self.operand(e.operands, 0)?;
@@ -71,12 +75,17 @@ impl<'a> Compiler<'a> {
         }))
     }
 
-    /// Adds an object, and gives its tag.
-    pub(super) fn object(&mut self, label: String, home: Home, constant: bool) -> Result<u64> {
-        self.charge(label.len() as u64 / 8)?;
+    /// Adds an object, and returns its tag.
+    pub(super) fn object(
+        &mut self,
+        label: String,
+        storage: Storage,
+        constant: bool,
+    ) -> Result<u64> {
+        self.add_steps(label.len() as u64 / 8)?;
         self.objects.push(Object {
             label,
-            home,
+            storage,
             constant,
         });
         Ok(self.objects.len() as u64)
@@ -89,35 +98,42 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// Private memory that lasts until the current call returns.
+    /// Allocates private memory that lasts until the current call returns.
     pub(super) fn private_object(&mut self, id: Id, size: u64) -> Result<Pointer> {
-        let home = Home::Private {
+        let storage = Storage::Private {
             offset: self.private_top as usize,
             size: size as usize,
         };
         self.private_top += size.next_multiple_of(8);
         self.private_size = self.private_size.max(self.private_top);
         if self.private_size > MAX_PRIVATE_MEMORY {
-            refuse!("private variables take more than the limit of {MAX_PRIVATE_MEMORY} bytes");
+            bail!("private variables take more than the limit of {MAX_PRIVATE_MEMORY} bytes");
         }
         let source = self.frame.source;
         let name = self.linked.name(Symbol { source, id });
-        let tag = self.object(format!("variable {name}"), home, false)?;
+        let tag = self.object(format!("variable {name}"), storage, false)?;
         Ok(self.constant_pointer(Space::Private.address(tag), tag))
     }
 
-    /// Notes which ids a function uses as anything but the address of a load or store. Any other
-    /// variable can live in registers, which is fast and keeps the tags of the pointers in it.
+    /// Records the ids that a function uses other than as the address of a load or store. A
+    /// variable that isn't among them can be kept in registers, which is faster and preserves the
+    /// tags of the pointers that it holds.
     pub(super) fn find_escapes(&mut self, function: &Function<'a>) {
         for block in &function.blocks {
-            for instruction in block.phis.iter().chain(&block.body).chain([&block.exit]) {
+            for instruction in block
+                .phis
+                .iter()
+                .chain(&block.body)
+                .chain([&block.terminator])
+            {
                 let operands = instruction.operands;
                 let used = match instruction.op {
                     Op::Load | Op::Line | Op::LifetimeStart | Op::LifetimeStop => continue,
                     Op::ExtInst if self.is_ignored(operands) => continue,
                     Op::Store => operands.0.get(1..2).unwrap_or_default(),
                     Op::Variable => operands.skip(3).0,
-                    // A literal that happens to equal an id only costs speed.
+                    // Literals are not told apart from ids. One that happens to equal a variable's
+                    // id only keeps that variable in memory.
                     _ => operands.0,
                 };
                 self.frame.escaping.extend(used);
@@ -192,7 +208,7 @@ impl<'a> Compiler<'a> {
                 if let Kind::Vector(element, _) | Kind::Array(element, _) = &ty.kind {
                     ty = element.clone();
                 } else {
-                    let member = ty.member(self.known(e.operands, position)?)?;
+                    let member = ty.member(self.constant_value(e.operands, position)?)?;
                     let offset = self.out.constant(member.offset);
                     pointer = self.offset(pointer, offset, Int::I64, 1);
                     ty = member.ty;
@@ -213,7 +229,7 @@ impl<'a> Compiler<'a> {
         int: Int,
         stride: u64,
     ) -> Pointer {
-        if self.out.known(index) == Some(0) {
+        if self.out.constant_value(index) == Some(0) {
             return pointer;
         }
         let step = Operation::binary(move |address, index| {
@@ -224,13 +240,14 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The alignment that an access promises: that of its memory operands, or else its type's.
+/// The alignment that an access requires. It is the one in its memory operands if there is one, and
+/// otherwise that of its type.
 fn alignment(memory_operands: Operands<'_>, ty: &Type) -> Result<u64> {
     match memory_operands.0.first() {
         Some(mask) if mask & MemoryAccess::ALIGNED.bits() != 0 => match memory_operands.word(1)? {
             0 => Ok(ty.align),
             align if align.is_power_of_two() => Ok(align.into()),
-            align => refuse!("the alignment {align} is not a power of two"),
+            align => bail!("the alignment {align} is not a power of two"),
         },
         _ => Ok(ty.align),
     }

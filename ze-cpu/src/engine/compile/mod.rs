@@ -1,7 +1,7 @@
 //! Turns a kernel's SPIR-V into [`Code`](super::code::Code).
 //!
-//! A SPIR-V value becomes a list of registers, one for each scalar in it. Building, taking apart and
-//! shuffling composites then only rearranges lists, and costs nothing at run time.
+//! A SPIR-V value becomes a list of registers, one for each scalar in it. Constructing a composite,
+//! extracting from it or shuffling it only rearranges such lists, and costs nothing at run time.
 
 mod arithmetic;
 mod builder;
@@ -31,7 +31,7 @@ use self::builder::Builder;
 use self::link::Symbol;
 use self::value::{Expression, Value};
 use super::code::{Line, Object, Register};
-use super::error::{Result, refuse};
+use super::error::{Result, bail};
 use super::limits::{DEFAULT_SUB_GROUP_SIZE, MAX_KERNEL_STEPS};
 use super::parse::{Id, Instruction, InstructionSet, Module, Operands};
 
@@ -50,7 +50,8 @@ struct Compiler<'a> {
     globals: HashMap<Symbol, Value>,
     global_depth: usize,
     objects: Vec<Object>,
-    /// Private memory is a stack: a call's variables give way to the next call's.
+    /// The top of the stack in private memory. When a call returns, later calls reuse its
+    /// variables' space.
     private_top: u64,
     private_size: u64,
     local_size: u64,
@@ -58,13 +59,14 @@ struct Compiler<'a> {
     steps: u64,
 }
 
-/// What the ids of one inlined call stand for.
+/// The values of the ids in one inlined call.
 #[derive(Default)]
 struct Frame {
     /// The module that the function is in.
     source: usize,
     values: HashMap<Id, Value>,
-    /// The ids that are used as anything but the address of a load or store.
+    /// The ids that have a use other than as the address of a load or store. Such a variable has to
+    /// be in memory.
     escaping: HashSet<Id>,
     /// The contents of the variables that are kept in registers.
     promoted: HashMap<Id, Value>,
@@ -101,14 +103,15 @@ impl<'a> Compiler<'a> {
         &self.linked.modules[self.frame.source]
     }
 
-    /// Counts this work, and all that was emitted since the last call, against the limits.
-    fn charge(&mut self, steps: u64) -> Result<()> {
+    /// Adds `steps`, and the steps of everything emitted since the last call, to the cost of
+    /// compiling. Fails if that exceeds the limit for the kernel or the program.
+    fn add_steps(&mut self, steps: u64) -> Result<()> {
         let steps = steps + self.out.take_steps();
         self.steps += steps;
         if self.steps > MAX_KERNEL_STEPS {
-            refuse!("the kernel takes more than the limit of {MAX_KERNEL_STEPS} steps to compile");
+            bail!("the kernel takes more than the limit of {MAX_KERNEL_STEPS} steps to compile");
         }
-        self.linked.charge(steps)
+        self.linked.add_steps(steps)
     }
 
     /// Compiles an instruction from the body of a block.
@@ -137,7 +140,7 @@ impl<'a> Compiler<'a> {
             Op::SubgroupBlockWriteINTEL => self.block_write(operands)?,
             _ => {
                 let Ok(ty) = operands.word(0).and_then(|id| self.module().ty(id)) else {
-                    refuse!("Op{op:?} is not supported, or lacks its result type");
+                    bail!("Op{op:?} is not supported, or lacks its result type");
                 };
                 let id = operands.word(1)?;
                 let operands = operands.skip(2);
@@ -150,7 +153,7 @@ impl<'a> Compiler<'a> {
                 self.define(id, value)?;
             }
         }
-        self.charge(0)
+        self.add_steps(0)
     }
 
     fn is_ignored(&self, extended_instruction: Operands<'_>) -> bool {
@@ -172,7 +175,7 @@ impl<'a> Compiler<'a> {
             Self::arithmetic,
         ];
         e.ty.check_value()?;
-        self.charge(e.ty.parts)?;
+        self.add_steps(e.ty.parts)?;
         match e.op {
             Op::FunctionCall => return self.call(e),
             Op::ExtInst => return Value::new(e.ty.clone(), self.extended(e)?),
@@ -183,12 +186,12 @@ impl<'a> Compiler<'a> {
                 return Value::new(e.ty.clone(), registers);
             }
         }
-        refuse!("Op{:?} is not supported", e.op)
+        bail!("Op{:?} is not supported", e.op)
     }
 
     fn define(&mut self, id: Id, value: Value) -> Result<()> {
         match self.frame.values.insert(id, value) {
-            Some(_) => refuse!("%{id} is defined twice"),
+            Some(_) => bail!("%{id} is defined twice"),
             None => Ok(()),
         }
     }
@@ -198,7 +201,7 @@ impl<'a> Compiler<'a> {
             Some(value) => value.clone(),
             None => self.global(id)?,
         };
-        self.charge(value.ty.parts)?;
+        self.add_steps(value.ty.parts)?;
         Ok(value)
     }
 
@@ -211,12 +214,12 @@ impl<'a> Compiler<'a> {
         (0..count).map(|i| self.operand(operands, i)).collect()
     }
 
-    /// An operand that must be known now, such as a scope.
-    fn known(&mut self, operands: Operands<'_>, index: usize) -> Result<u64> {
+    /// The value of an operand that has to be a compile-time constant, such as a scope.
+    fn constant_value(&mut self, operands: Operands<'_>, index: usize) -> Result<u64> {
         let register = self.operand(operands, index)?.single()?;
-        match self.out.known(register) {
+        match self.out.constant_value(register) {
             Some(value) => Ok(value),
-            None => refuse!("%{} should be a constant", operands.word(index)?),
+            None => bail!("%{} should be a constant", operands.word(index)?),
         }
     }
 }

@@ -4,8 +4,8 @@ use spirv::{FPRoundingMode, OpenclStd100Op as Cl};
 
 use super::value::Pointer;
 use super::{Compiler, Expression, Value};
-use crate::engine::code::{Action, Field, Printed, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Action, Field, PrintfArgument, Register};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::{InstructionSet, Operands, Type};
 use crate::engine::scalar::{Float, Int, Operation, Scalar, convert, integer, math};
 
@@ -14,9 +14,9 @@ impl<'a> Compiler<'a> {
         match self.module().sets.get(&e.operands.word(0)?) {
             Some(InstructionSet::OpenCl) => {}
             Some(InstructionSet::Unknown(name)) => {
-                refuse!("the instruction set `{name}` is not supported")
+                bail!("the instruction set `{name}` is not supported")
             }
-            _ => refuse!("%{} is not an instruction set", e.operands.word(0)?),
+            _ => bail!("%{} is not an instruction set", e.operands.word(0)?),
         }
         let op = e.operands.choice(1, Cl::from_u32)?;
         self.opencl(op, &e.ty, e.operands.skip(2))
@@ -70,7 +70,8 @@ impl<'a> Compiler<'a> {
             (Cl::ilogb, _) => Some((math::ilogb(first.float()?), 1)),
             (Cl::bitselect, scalar) => integer::extended(op, scalar.storage()),
             (Cl::select, scalar) => {
-                // A vector's components choose by their top bit, and a scalar by any bit.
+                // A vector condition selects by the top bit of each component, and a scalar
+                // condition by being non-zero.
                 let int = scalar.storage();
                 let bits = if ty.registers > 1 {
                     int.sign_bit()
@@ -86,7 +87,7 @@ impl<'a> Compiler<'a> {
             (_, Scalar::Float(float)) => math::extended(op, float),
         };
         let Some((operation, arity)) = function else {
-            refuse!("the function is not defined for type %{}", ty.id);
+            bail!("the function is not defined for type %{}", ty.id);
         };
         let values = self.operands(operands, arity)?;
         if let Scalar::Float(float) = ty.scalar()?
@@ -164,8 +165,8 @@ impl<'a> Compiler<'a> {
         for value in self.operands(operands.skip(1), operands.0.len() - 1)? {
             inputs.extend(value.registers.iter());
             arguments.push(match value.ty.is_pointer() {
-                true => Printed::Pointer,
-                false => Printed::Numbers {
+                true => PrintfArgument::Pointer,
+                false => PrintfArgument::Numbers {
                     scalar: value.ty.scalar()?,
                     count: value.registers.len(),
                 },

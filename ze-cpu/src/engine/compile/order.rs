@@ -1,21 +1,22 @@
-//! Orders a function's blocks so that diverged work items meet again.
+//! Orders a function's blocks so that diverged work items reconverge.
 //!
-//! A batch always runs its earliest waiting block. So if every jump goes forward, work items that
-//! took different paths arrive at a join before any goes past it. A loop's blocks are kept together,
-//! and all its backward jumps go through one latch at its end: an iteration then starts only when the
-//! last has finished for everyone, and the code after the loop only when nobody is left inside.
+//! A batch always runs the earliest block that any of its work items waits at. If every jump goes
+//! forward, work items that took different paths therefore all arrive at a join before any goes
+//! past it. A loop's blocks are kept together, and all its backward jumps go through one latch at
+//! its end. An iteration then starts only when every work item has finished the previous one, and
+//! the code after the loop only when all have left it.
 //!
 //! The order also puts each definition before its uses, whatever order the module has.
 
 use std::collections::HashMap;
 
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::MAX_NESTING;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Block(usize),
-    /// The end of the loop that this block heads.
+    /// The latch of the loop whose header is this block.
     Latch(usize),
 }
 
@@ -54,10 +55,10 @@ fn reverse_postorder(successors: &[Vec<usize>]) -> Vec<usize> {
     finished
 }
 
-/// Places blocks that are given in reverse postorder.
+/// Appends `blocks`, which are in reverse postorder, to `steps`.
 ///
-/// As in Kosaraju's algorithm, the remaining blocks that can reach the first remaining one are its
-/// strongly connected component: a loop that it heads.
+/// As in Kosaraju's algorithm, the remaining blocks that can reach the first remaining block form
+/// its strongly connected component. That component is a loop, with the first block as its header.
 fn place(
     blocks: &[usize],
     predecessors: &[Vec<usize>],
@@ -65,9 +66,9 @@ fn place(
     steps: &mut Vec<Step>,
 ) -> Result<()> {
     if depth > MAX_NESTING {
-        refuse!("loops nest deeper than the limit of {MAX_NESTING}");
+        bail!("loops nest deeper than the limit of {MAX_NESTING}");
     }
-    // Each block that has no place yet, and where it is in `blocks`.
+    // The blocks that have not been appended yet, each with its index in `blocks`.
     let mut remaining: HashMap<usize, usize> = blocks.iter().copied().zip(0..).collect();
     for &head in blocks {
         if remaining.remove(&head).is_none() {

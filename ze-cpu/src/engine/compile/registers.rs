@@ -1,14 +1,16 @@
-//! Lets values that are never live together share a register, so that a batch stays in the cache.
+//! Register allocation. Values that are never live at the same time share a register, which keeps a
+//! batch small enough to stay in the cache.
 //!
-//! A value lives from its first mention to its last, in the order of the blocks. If it crosses a
-//! block's edge, it also lives through the whole of any loop that either end is in.
+//! A value is live from its first use or definition to its last, in the order of the blocks. If it
+//! is live in more than one block, its range grows to cover any loop that either end of the range
+//! is in.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::RangeInclusive;
 
-use crate::engine::code::{Block, Exit, Input, Register};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Block, Input, Register, Terminator};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::MAX_REGISTERS;
 
 /// A block, and an instruction in it.
@@ -20,12 +22,12 @@ pub struct Allocation {
     pub has_loops: bool,
 }
 
-/// Renumbers the registers in `blocks`. `sources` says what fills each from outside, if anything.
+/// Renumbers the registers in `blocks`. `sources` gives the input that each register holds, if any.
 pub fn allocate(blocks: &mut [Block], sources: &[Option<Input>]) -> Result<Allocation> {
-    let mut lives: Vec<Option<(Position, Position)>> = vec![None; sources.len()];
+    let mut live_ranges: Vec<Option<(Position, Position)>> = vec![None; sources.len()];
     let mut read_first = vec![false; sources.len()];
     visit(blocks, &mut |register, position, read| {
-        let (_, last) = lives[*register as usize].get_or_insert_with(|| {
+        let (_, last) = live_ranges[*register as usize].get_or_insert_with(|| {
             read_first[*register as usize] = read;
             (position, position)
         });
@@ -40,8 +42,8 @@ pub fn allocate(blocks: &mut [Block], sources: &[Option<Input>]) -> Result<Alloc
     let mut numbers = vec![0; sources.len()];
     let mut inputs = Vec::new();
     let mut intervals = BinaryHeap::new();
-    for (register, life) in lives.into_iter().enumerate() {
-        let Some((mut first, mut last)) = life else {
+    for (register, live_range) in live_ranges.into_iter().enumerate() {
+        let Some((mut first, mut last)) = live_range else {
             continue;
         };
         if let Some(input) = sources[register] {
@@ -73,7 +75,7 @@ pub fn allocate(blocks: &mut [Block], sources: &[Option<Input>]) -> Result<Alloc
         busy.push(Reverse((last, numbers[register])));
     }
     if count > MAX_REGISTERS {
-        refuse!("the kernel needs {count} scalars at once, over the limit of {MAX_REGISTERS}");
+        bail!("the kernel needs {count} scalars at once, over the limit of {MAX_REGISTERS}");
     }
     visit(blocks, &mut |register, _, _| {
         *register = numbers[*register as usize];
@@ -85,7 +87,7 @@ pub fn allocate(blocks: &mut [Block], sources: &[Option<Input>]) -> Result<Alloc
     })
 }
 
-/// Calls `f` on each mention of a register, in order, with whether it is read there.
+/// Calls `f` for each read and write of a register, in order. Its last argument is true for a read.
 fn visit(blocks: &mut [Block], f: &mut dyn FnMut(&mut Register, Position, bool)) {
     for (number, block) in blocks.iter_mut().enumerate() {
         for (index, instruction) in block.instructions.iter_mut().enumerate() {
@@ -96,7 +98,7 @@ fn visit(blocks: &mut [Block], f: &mut dyn FnMut(&mut Register, Position, bool))
                 f(output, (number, index), false);
             }
         }
-        if let Exit::Switch { selector, .. } = &mut block.exit {
+        if let Terminator::Switch { selector, .. } = &mut block.terminator {
             f(selector, (number, block.instructions.len()), true);
         }
     }
@@ -107,7 +109,7 @@ fn outermost_loops(blocks: &mut [Block]) -> Vec<RangeInclusive<usize>> {
     let mut loops: Vec<RangeInclusive<usize>> = Vec::new();
     for (end, block) in blocks.iter_mut().enumerate() {
         let earliest = block
-            .exit
+            .terminator
             .targets_mut()
             .map(|target| *target as usize)
             .min();

@@ -2,10 +2,10 @@
 
 use spirv::Op;
 
-use super::group::{Team, fold};
+use super::group::{Participants, fold};
 use super::value::Pointer;
 use super::{Compiler, Expression};
-use crate::engine::code::{Collective, Field, Register, Span};
+use crate::engine::code::{Collective, Field, FoldRange, Register};
 use crate::engine::error::Result;
 use crate::engine::parse::{Operands, Type};
 use crate::engine::scalar::{Int, Operation, Scalar, integer};
@@ -47,7 +47,7 @@ impl<'a> Compiler<'a> {
             Op::GroupNonUniformAllEqual => self.all_equal(e)?,
             Op::GroupNonUniformBallot => {
                 let operands = [self.operand(e.operands, 1)?.single()?, self.lane()];
-                let bit = Operation::rare(|vote, lane, _| vote << (lane % 32));
+                let bit = Operation::with_shared_loop(|vote, lane, _| vote << (lane % 32));
                 let bit = self.out.compute(&bit, &operands);
                 let zero = self.out.constant(0);
                 vec![self.of_active(integer::or(), &[bit])[0], zero, zero, zero]
@@ -59,7 +59,12 @@ impl<'a> Compiler<'a> {
     /// Combines the values of the active work items.
     fn of_active(&mut self, combine: Operation, values: &[Register]) -> Vec<Register> {
         let unused = self.out.constant(0);
-        self.collective(Team::Active, &fold(combine, 0, Span::All), values, unused)
+        self.collective(
+            Participants::Active,
+            &fold(combine, 0, FoldRange::All),
+            values,
+            unused,
+        )
     }
 
     /// The values of the first active work item.
@@ -94,14 +99,20 @@ impl<'a> Compiler<'a> {
             let lane = self.lane();
             index = self.out.compute(&relative, &[lane, index]);
         }
-        Ok(self.collective(Team::Active, &Collective::Shuffle, &value.registers, index))
+        Ok(self.collective(
+            Participants::Active,
+            &Collective::Shuffle,
+            &value.registers,
+            index,
+        ))
     }
 
-    /// Intel's shuffles up and down, which index two sub-groups' worth of values laid end to end.
+    /// Intel's shuffles up and down, which index into the concatenation of two operands across the
+    /// sub-group.
     fn shuffle_pair(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
         let size = u64::from(self.sub_group_size);
         let up = e.op == Op::SubgroupShuffleUpINTEL;
-        let position = Operation::rare(move |lane, delta, _| match up {
+        let position = Operation::with_shared_loop(move |lane, delta, _| match up {
             true => lane.wrapping_add(size).wrapping_sub(delta),
             false => lane.wrapping_add(delta),
         });
@@ -112,7 +123,7 @@ impl<'a> Compiler<'a> {
         let mut choices = vec![vec![self.out.compute(&integer::and(), &[position, half])]];
         for value in self.operands(e.operands, 2)?.iter().rev() {
             choices.push(self.collective(
-                Team::Active,
+                Participants::Active,
                 &Collective::Shuffle,
                 &value.registers,
                 index,
@@ -145,7 +156,7 @@ impl<'a> Compiler<'a> {
             offset: index * step,
             size,
         });
-        self.meet(Team::SubGroup);
+        self.synchronize(Participants::SubGroup);
         let pointer = self.offset(block, lane, Int::I64, size as u64);
         Ok((pointer, fields.collect(), size as u64))
     }

@@ -39,10 +39,14 @@ impl<'a> Compiler<'a> {
                 self.fence();
                 return Ok(Some(value));
             }
-            Op::AtomicExchange | Op::AtomicFlagTestAndSet => Ok(Operation::rare(|_, new, _| new)),
-            Op::AtomicCompareExchange | Op::AtomicCompareExchangeWeak => Ok(Operation::rare(
-                |old, new, expected| if old == expected { new } else { old },
-            )),
+            Op::AtomicExchange | Op::AtomicFlagTestAndSet => {
+                Ok(Operation::with_shared_loop(|_, new, _| new))
+            }
+            Op::AtomicCompareExchange | Op::AtomicCompareExchangeWeak => {
+                Ok(Operation::with_shared_loop(|old, new, expected| {
+                    if old == expected { new } else { old }
+                }))
+            }
             Op::AtomicIAdd | Op::AtomicIIncrement => e.ty.int().map(integer::add),
             Op::AtomicISub | Op::AtomicIDecrement => e.ty.int().map(integer::subtract),
             Op::AtomicSMin => extreme(true, false),
@@ -79,7 +83,7 @@ impl<'a> Compiler<'a> {
         let update = update?;
         let old = self.out.emit(Action::Atomic { size, update }, &inputs, 1);
         if is_flag {
-            let is_set = Operation::rare(|old, _, _| u64::from(old != 0));
+            let is_set = Operation::with_shared_loop(|old, _, _| u64::from(old != 0));
             return Ok(Some(vec![self.out.compute(&is_set, &old)]));
         }
         Ok(Some(old))

@@ -5,8 +5,8 @@
 
 use super::value::Pointer;
 use super::{Compiler, Value};
-use crate::engine::code::{Action, Field, Register, Shape, UNTAGGED};
-use crate::engine::error::{Result, refuse};
+use crate::engine::code::{Action, Field, Layout, Register, UNTAGGED};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::Type;
 use crate::engine::scalar::convert;
 
@@ -35,7 +35,7 @@ impl Compiler<'_> {
     ) -> Vec<Register> {
         let count = fields.len();
         self.out.emit(
-            Action::Load(shape(fields, align)),
+            Action::Load(layout(fields, align)),
             &pointer.registers(),
             count,
         )
@@ -51,7 +51,7 @@ impl Compiler<'_> {
         inputs.extend(parts.iter().map(|&(_, register)| register));
         let fields = parts.iter().map(|&(field, _)| field).collect();
         self.out
-            .emit(Action::Store(shape(fields, align)), &inputs, 0);
+            .emit(Action::Store(layout(fields, align)), &inputs, 0);
     }
 
     /// Copies `size` bytes.
@@ -60,7 +60,8 @@ impl Compiler<'_> {
         self.copy_elements(target, source, [size, count, step, step]);
     }
 
-    /// `layout` is as [`Action::Copy`] has it.
+    /// `layout` holds the element size, the element count and the two strides, as for
+    /// [`Action::Copy`].
     pub(super) fn copy_elements(
         &mut self,
         target: Pointer,
@@ -71,21 +72,22 @@ impl Compiler<'_> {
         self.out.emit(Action::Copy, &inputs, 0);
     }
 
-    /// The pointer that has this address.
-    pub(super) fn trace(&mut self, address: Register) -> Pointer {
-        let tag = match self.out.known(address) {
+    /// Makes a pointer from an address, by looking up its tag at run time.
+    pub(super) fn pointer_from_address(&mut self, address: Register) -> Pointer {
+        let tag = match self.out.constant_value(address) {
             Some(_) => self.out.constant(UNTAGGED),
-            None => self.out.emit(Action::Trace, &[address], 1)[0],
+            None => self.out.emit(Action::FindTag, &[address], 1)[0],
         };
         Pointer { address, tag }
     }
 
-    /// A value's registers, from the bits of each of its leaves.
+    /// Builds a value's registers from the bits of each of its scalars and pointers, as memory
+    /// holds them.
     pub(super) fn gather(&mut self, ty: &Type, bits: &[Register]) -> Result<Vec<Register>> {
         let mut registers = Vec::new();
         for ((field, leaf), &bits) in ty.leaves()?.into_iter().zip(bits) {
             if leaf.is_pointer() {
-                registers.extend(self.trace(bits).registers());
+                registers.extend(self.pointer_from_address(bits).registers());
                 continue;
             }
             registers.push(match leaf.scalar()?.storage() {
@@ -96,10 +98,10 @@ impl Compiler<'_> {
         Ok(registers)
     }
 
-    /// The bits of each leaf of a value, and where they go.
+    /// Splits a value into the scalars and addresses to store, each with its position in memory.
     pub(super) fn scatter(ty: &Type, mut registers: &[Register]) -> Result<Vec<(Field, Register)>> {
         if registers.len() != ty.registers {
-            refuse!("a value does not have the shape of type %{}", ty.id);
+            bail!("a value does not have the shape of type %{}", ty.id);
         }
         let take = |(field, leaf): (Field, &Type)| {
             let bits = registers[0];
@@ -110,8 +112,8 @@ impl Compiler<'_> {
     }
 }
 
-fn shape(fields: Vec<Field>, align: u64) -> Shape {
-    Shape {
+fn layout(fields: Vec<Field>, align: u64) -> Layout {
+    Layout {
         size: fields.last().map_or(0, |last| last.offset + last.size) as u64,
         fields: fields.into(),
         align,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use spirv::Op;
 
 use crate::engine::code::Register;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::parse::{Id, Operands, Type};
 
 /// An instruction that has a result.
@@ -13,7 +13,7 @@ pub struct Expression<'a> {
     pub op: Op,
     pub ty: Rc<Type>,
     pub id: Id,
-    /// Those after the result's id.
+    /// The operands after the result's id.
     pub operands: Operands<'a>,
 }
 
@@ -40,7 +40,7 @@ impl Value {
     pub fn new(ty: Rc<Type>, registers: Vec<Register>) -> Result<Self> {
         ty.check_value()?;
         if registers.len() != ty.registers {
-            refuse!("a value does not have the shape of type %{}", ty.id);
+            bail!("a value does not have the shape of type %{}", ty.id);
         }
         let registers = registers.into();
         Ok(Self { ty, registers })
@@ -49,14 +49,14 @@ impl Value {
     pub fn single(&self) -> Result<Register> {
         match *self.registers {
             [register] => Ok(register),
-            _ => refuse!("type %{} should be a scalar", self.ty.id),
+            _ => bail!("type %{} should be a scalar", self.ty.id),
         }
     }
 
     pub fn pointer(&self) -> Result<Pointer> {
         match *self.registers {
             [address, tag] if self.ty.is_pointer() => Ok(Pointer { address, tag }),
-            _ => refuse!("type %{} should be a pointer", self.ty.id),
+            _ => bail!("type %{} should be a pointer", self.ty.id),
         }
     }
 }

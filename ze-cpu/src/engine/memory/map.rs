@@ -1,4 +1,4 @@
-//! Which allocation an address belongs to.
+//! Finds the allocation that an address belongs to.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::Region;
 
 /// How many freed ranges are remembered, to tell a use after free from a wild pointer.
-const REMEMBERED: usize = 4096;
+const MAX_FREED_RANGES: usize = 4096;
 
 /// The allocations that kernels can reach.
 #[derive(Debug, Default)]
@@ -31,19 +31,20 @@ pub enum Lookup {
 }
 
 impl MemoryMap {
-    /// Adds an allocation, which hides any freed range under it.
+    /// Adds an allocation. It takes precedence over any freed range that it overlaps.
     pub fn insert(&self, region: Arc<Region>) {
         self.0.write().live.insert(region.address, region);
     }
 
-    /// Removes the allocation that starts here. A kernel that holds it faults at its next access.
+    /// Removes the allocation that starts at `address`. A running kernel that uses it faults at its
+    /// next access.
     pub fn free(&self, address: u64) {
         let mut ranges = self.0.write();
         let Some(region) = ranges.live.remove(&address) else {
             return;
         };
         region.freed.store(true, Ordering::Relaxed);
-        if ranges.freed.len() == REMEMBERED {
+        if ranges.freed.len() == MAX_FREED_RANGES {
             ranges.freed.pop_front();
         }
         ranges.freed.push_back((address, region.size()));

@@ -1,8 +1,9 @@
 //! The memory that kernels see.
 //!
-//! An address's top byte gives its space. Allocations have zero there. Private, local and
-//! program-scope memory have addresses that no host pointer can have, so generic pointers need no
-//! further mark, and the host can't read through one by mistake.
+//! The top byte of an address identifies its address space, and is zero for allocations. Private,
+//! local and program-scope memory have addresses that no host pointer can have. A generic pointer
+//! therefore needs no separate mark for its space, and the host faults if it dereferences one by
+//! mistake.
 
 mod map;
 mod raw;
@@ -15,8 +16,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 pub use map::{Lookup, MemoryMap};
 pub use raw::Bytes;
 
-/// What uninitialised private and local memory and undefined values hold: a NaN in every float type,
-/// and a conspicuous integer.
+/// The contents of undefined values and of uninitialised private and local memory. It is a NaN in
+/// every float type, and easy to recognise as an integer.
 pub const POISON: u64 = 0xFFFA_FFFA_FFFA_FFFA;
 
 /// Whether a pointer belongs to the `size` bytes at `start`. One that is just past their end does,
@@ -45,7 +46,8 @@ impl Space {
         }
     }
 
-    /// The address of a private or local object. They are 4 GiB apart.
+    /// The address of the private or local object with this tag. Objects are 4 GiB apart, so an
+    /// address that is out of bounds is still nearest to its own object.
     pub fn address(self, tag: u64) -> u64 {
         (self as u64) << Self::SHIFT | tag << 32
     }
@@ -84,7 +86,7 @@ pub struct Region {
 }
 
 impl Region {
-    fn over(address: u64, kind: MemoryKind, bytes: Bytes) -> Arc<Self> {
+    fn from_bytes(address: u64, kind: MemoryKind, bytes: Bytes) -> Arc<Self> {
         Arc::new(Self {
             address,
             kind,
@@ -99,7 +101,7 @@ impl Region {
         static NEXT: AtomicU64 = AtomicU64::new((3 << Space::SHIFT) + GAP);
         let extent = (size as u64).next_multiple_of(GAP) + GAP;
         let address = NEXT.fetch_add(extent, Ordering::Relaxed);
-        Self::over(address, MemoryKind::Device, Bytes::zeroed(size))
+        Self::from_bytes(address, MemoryKind::Device, Bytes::zeroed(size))
     }
 
     /// Its first address, as kernels see it.
@@ -117,7 +119,7 @@ impl Region {
         self.kind
     }
 
-    /// Where its bytes really are.
+    /// The host address of its bytes, which for device memory differs from [`Self::address`].
     pub fn backing(&self) -> NonNull<u8> {
         self.bytes.start()
     }
@@ -134,4 +136,12 @@ impl Region {
     pub(super) fn reaches(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) <= self.size() as u64
     }
+}
+
+/// A program-scope variable.
+#[derive(Debug)]
+pub struct Variable {
+    pub name: Option<Arc<str>>,
+    pub region: Arc<Region>,
+    pub constant: bool,
 }

@@ -1,8 +1,8 @@
 //! The only code that touches the bytes of a kernel's memory.
 //!
-//! Work items on several threads share these bytes, and a faulty kernel can race on them. So there is
-//! never a plain reference to them: every access is atomic, and checked against the length here,
-//! whatever the caller has checked.
+//! Work items on several threads share these bytes, and a faulty kernel can race on them. So no
+//! plain Rust reference to them ever exists, and every access is atomic. Each access is also
+//! checked against the length here, even if the caller has checked it already.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -47,11 +47,12 @@ impl Region {
             len: size,
             _owner: owner,
         };
-        Self::over(address, kind, bytes)
+        Self::from_bytes(address, kind, bytes)
     }
 }
 
-/// Binds `$cell` to the atomic of `$size` bytes at `$offset`, or gives `$otherwise` if misaligned.
+/// Evaluates `$body` with `$cell` bound to the atomic integer of `$size` bytes at `$offset`. If
+/// there is no aligned atomic of that size there, evaluates `$otherwise`.
 macro_rules! with_cell {
     ($bytes:expr, $offset:expr, $size:expr, |$cell:ident| $body:expr, $otherwise:expr) => {
         with_cell!(@ $bytes, $offset, $size, $cell, $body, $otherwise,
@@ -72,7 +73,7 @@ macro_rules! with_cell {
     }};
 }
 
-// The macro's arms convert from and to each width, of which one is already `u64`.
+// The macro converts between `u64` and every integer width, including `u64` itself.
 #[allow(clippy::useless_conversion)]
 impl Bytes {
     /// New memory, aligned to 8 bytes, that holds zeros.

@@ -1,11 +1,11 @@
-//! Words and instructions.
+//! Splits a SPIR-V binary into words and instructions.
 
 use std::fmt;
 
 use spirv::Op;
 
 use crate::engine::BuildError;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 
 const HEADER_WORDS: usize = 5;
 
@@ -17,14 +17,14 @@ pub fn words(bytes: &[u8]) -> Result<Vec<u32>> {
         words.iter_mut().for_each(|word| *word = word.swap_bytes());
     }
     if words.first() != Some(&spirv::MAGIC_NUMBER) {
-        refuse!("the module does not start with SPIR-V's magic number");
+        bail!("the module does not start with SPIR-V's magic number");
     }
     if words.len() < HEADER_WORDS || !remainder.is_empty() {
-        refuse!("the module is cut short, at {} bytes", bytes.len());
+        bail!("the module is cut short after {} bytes", bytes.len());
     }
     let [_, major, minor, _] = words[1].to_be_bytes();
     if major != 1 || minor > 4 {
-        refuse!("the module is SPIR-V {major}.{minor}, and this device runs 1.0 to 1.4");
+        bail!("the module is SPIR-V {major}.{minor}, but this device runs only 1.0 to 1.4");
     }
     Ok(words)
 }
@@ -36,10 +36,10 @@ pub fn instructions(words: &[u32]) -> Result<Vec<Instruction<'_>>> {
     while let Some(first) = words.get(position) {
         let (length, opcode) = ((first >> 16) as usize, first & 0xFFFF);
         let Some(op) = Op::from_u32(opcode) else {
-            refuse!("unknown opcode {opcode} at word {position}");
+            bail!("unknown opcode {opcode} at word {position}");
         };
         let Some(operands) = words.get(position + 1..position + length) else {
-            refuse!("Op{op:?} at word {position} has an impossible length, {length}");
+            bail!("Op{op:?} at word {position} has an impossible length, {length}");
         };
         instructions.push(Instruction {
             op,
@@ -54,21 +54,21 @@ pub fn instructions(words: &[u32]) -> Result<Vec<Instruction<'_>>> {
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction<'a> {
     pub op: Op,
-    /// Everything after the opcode, the result and its type included.
+    /// All the words after the opcode, including the result's type and id.
     pub operands: Operands<'a>,
     position: usize,
 }
 
 impl Instruction<'_> {
-    /// Names this instruction in an error.
-    pub fn blame(&self, error: BuildError) -> BuildError {
+    /// Adds this instruction's opcode and position to an error.
+    pub fn add_to(&self, error: BuildError) -> BuildError {
         error.note("instruction", self)
     }
 }
 
 impl fmt::Display for Instruction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Op{:?}, at word {}", self.op, self.position)
+        write!(f, "Op{:?} at word {}", self.op, self.position)
     }
 }
 
@@ -79,7 +79,7 @@ impl Operands<'_> {
     pub fn word(self, index: usize) -> Result<u32> {
         match self.0.get(index) {
             Some(&word) => Ok(word),
-            None => refuse!("an operand is missing"),
+            None => bail!("an operand is missing"),
         }
     }
 
@@ -88,7 +88,7 @@ impl Operands<'_> {
         Self(self.0.get(index..).unwrap_or_default())
     }
 
-    /// A number of one or two words.
+    /// Reads a literal number that takes one or two words.
     pub fn number(self) -> Result<u64> {
         let high = self.0.get(1).copied().unwrap_or(0);
         Ok(u64::from(high) << 32 | u64::from(self.word(0)?))
@@ -101,12 +101,12 @@ impl Operands<'_> {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// An operand that is one of an enumeration's values.
+    /// Decodes an operand whose type is an enumeration.
     pub fn choice<T>(self, index: usize, decode: fn(u32) -> Option<T>) -> Result<T> {
         let word = self.word(index)?;
         match decode(word) {
             Some(choice) => Ok(choice),
-            None => refuse!("an operand has the unknown value {word}"),
+            None => bail!("an operand has the unknown value {word}"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use spirv::Op;
 
 use super::{Id, Instruction};
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 
 /// A function. One with no blocks is an import.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct Block<'a> {
     pub label: Id,
     pub phis: Vec<Instruction<'a>>,
     pub body: Vec<Instruction<'a>>,
-    pub exit: Instruction<'a>,
+    pub terminator: Instruction<'a>,
 }
 
 impl<'a> Function<'a> {
@@ -42,10 +42,10 @@ impl<'a> Function<'a> {
                 Op::Label => function.parse_block(operands.word(0)?, instructions)?,
                 Op::FunctionEnd => return Ok(function),
                 Op::Line | Op::NoLine | Op::ExtInst | Op::Nop => {}
-                _ => refuse!("{instruction}, is outside any block"),
+                _ => bail!("the instruction {instruction} is outside any block"),
             }
         }
-        refuse!("the module ends inside a function")
+        bail!("the module ends inside a function")
     }
 
     fn parse_block(
@@ -68,7 +68,7 @@ impl<'a> Function<'a> {
                         label,
                         phis,
                         body,
-                        exit: instruction,
+                        terminator: instruction,
                     });
                     return Ok(());
                 }
@@ -77,8 +77,8 @@ impl<'a> Function<'a> {
             }
         }
         match body.last() {
-            Some(last) => refuse!("block %{label} can't end with {last}"),
-            None => refuse!("block %{label} is empty"),
+            Some(last) => bail!("block %{label} can't end with {last}"),
+            None => bail!("block %{label} is empty"),
         }
     }
 }

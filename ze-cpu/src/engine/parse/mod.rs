@@ -1,7 +1,7 @@
 //! Reads a module's structure. Instructions inside functions stay as words until they are compiled.
 //!
-//! This shares no code with `ze-spirv`, on purpose: the device is then an independent check of the
-//! signatures and layouts that the safe API goes by.
+//! This deliberately shares no code with `ze-spirv`. The device is thus an independent check of the
+//! signatures and layouts that the safe API relies on.
 
 mod binary;
 mod function;

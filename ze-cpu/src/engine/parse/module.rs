@@ -10,10 +10,10 @@ use spirv::{
 };
 
 use super::{Function, Id, Instruction, Operands, Type, binary};
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::scalar::{Float, Int, Scalar};
 
-/// Names are only for reports, which cut them to this many characters.
+/// Debug names are only used in error reports, and are cut to this many characters.
 const NAME_LENGTH: usize = 256;
 
 /// The decorations that change what a kernel does, and that a decoration group can carry.
@@ -61,10 +61,10 @@ impl<'a> Module<'a> {
         let mut instructions = binary::instructions(words)?.into_iter();
         while let Some(instruction) = instructions.next() {
             (module.declare(instruction, &mut instructions))
-                .map_err(|error| instruction.blame(error))?;
+                .map_err(|error| instruction.add_to(error))?;
         }
         if !module.has_memory_model {
-            refuse!("the module has no OpMemoryModel");
+            bail!("the module has no OpMemoryModel");
         }
         Ok(module)
     }
@@ -100,14 +100,14 @@ impl<'a> Module<'a> {
                 let addressing = operands.choice(0, AddressingModel::from_u32)?;
                 let memory = operands.choice(1, MemoryModel::from_u32)?;
                 if (addressing, memory) != (AddressingModel::Physical64, MemoryModel::OpenCL) {
-                    refuse!("the module is {addressing:?} {memory:?}, not Physical64 OpenCL");
+                    bail!("the module is {addressing:?} {memory:?}, not Physical64 OpenCL");
                 }
                 self.has_memory_model = true;
             }
             Op::EntryPoint => {
                 let model = operands.choice(0, ExecutionModel::from_u32)?;
                 if model != ExecutionModel::Kernel {
-                    refuse!("{model:?} shaders are not supported, only kernels");
+                    bail!("{model:?} shaders are not supported, only kernels");
                 }
                 let name = operands.skip(2).string();
                 self.entry_points.push((operands.word(1)?, name));
@@ -186,19 +186,21 @@ impl<'a> Module<'a> {
         let id = operands.word(0)?;
         let int = |bits| Type::number(id, Scalar::Int(Int::new(bits)));
         Ok(match op {
-            Op::TypeVoid | Op::TypeFunction | Op::TypeOpaque => Type::nothing(id),
+            Op::TypeVoid | Op::TypeFunction | Op::TypeOpaque => Type::void(id),
             Op::TypeBool => int(1),
             Op::TypeEvent => int(64),
             Op::TypeInt => match operands.word(1)? {
                 bits @ 1..=64 => int(bits),
-                bits => refuse!("integers of {bits} bits are not supported, only of 1 to 64"),
+                bits => {
+                    bail!("integers of {bits} bits are not supported; the width must be 1 to 64")
+                }
             },
             Op::TypeFloat => {
                 let float = match operands.skip(1).0 {
                     [16] => Float::Half,
                     [32] => Float::Single,
                     [64] => Float::Double,
-                    _ => refuse!("only IEEE floats of 16, 32 and 64 bits are supported"),
+                    _ => bail!("only IEEE floats of 16, 32 and 64 bits are supported"),
                 };
                 Type::number(id, Scalar::Float(float))
             }
@@ -220,7 +222,7 @@ impl<'a> Module<'a> {
                 }
                 Type::pointer(id, operands.choice(1, StorageClass::from_u32)?)
             }
-            _ => refuse!("Op{op:?} is not supported"),
+            _ => bail!("Op{op:?} is not supported"),
         })
     }
 
@@ -231,14 +233,14 @@ impl<'a> Module<'a> {
     pub fn ty(&self, id: Id) -> Result<Rc<Type>> {
         match self.find_type(id) {
             Some(ty) => Ok(ty.clone()),
-            None => refuse!("%{id} is not a type"),
+            None => bail!("%{id} is not a type"),
         }
     }
 
     pub fn pointee(&self, pointer: &Type) -> Result<Rc<Type>> {
         match self.pointees.get(&pointer.id) {
             Some(&pointee) => self.ty(pointee),
-            None => refuse!("type %{} should be a pointer", pointer.id),
+            None => bail!("type %{} should be a pointer", pointer.id),
         }
     }
 
@@ -246,15 +248,16 @@ impl<'a> Module<'a> {
         self.decorations.get(&(id, decoration)).copied()
     }
 
-    /// Whether a pointer parameter stands for a copy of what it points at.
+    /// Whether a pointer parameter is `ByVal`, which means that the callee gets a copy of what it
+    /// points to.
     pub fn is_by_value(&self, parameter: Id) -> bool {
         (self.decoration(parameter, Decoration::FuncParamAttr)).is_some()
     }
 
-    /// The bits of a scalar constant, specialised.
+    /// The bits of a scalar constant, after specialisation.
     pub fn number(&self, id: Id) -> Result<u64> {
         let Some(Instruction { op, operands, .. }) = self.globals.get(&id) else {
-            refuse!("%{id} is not a constant");
+            bail!("%{id} is not a constant");
         };
         let special = || self.specialisations.get(&self.spec_id(id)?).copied();
         let bits = match op {
@@ -264,7 +267,7 @@ impl<'a> Module<'a> {
             Op::SpecConstantTrue => u64::from(special() != Some(0)),
             Op::SpecConstantFalse => u64::from(special().is_some_and(|value| value != 0)),
             Op::SpecConstant => special().unwrap_or(operands.skip(2).number()?),
-            _ => refuse!("Op{op:?} is not supported where a plain constant is needed"),
+            _ => bail!("Op{op:?} is not supported where a plain constant is needed"),
         };
         Ok(self.ty(operands.word(0)?)?.scalar()?.storage().wrap(bits))
     }

@@ -6,7 +6,7 @@ use spirv::StorageClass;
 
 use super::Id;
 use crate::engine::code::Field;
-use crate::engine::error::{Result, refuse};
+use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_NESTING, MAX_TYPE_SIZE, MAX_VALUE_PARTS};
 use crate::engine::scalar::{Float, Int, Scalar};
 
@@ -18,7 +18,8 @@ pub struct Type {
     pub align: u64,
     /// How many registers a value takes.
     pub registers: usize,
-    /// How many types a walk over it visits.
+    /// The number of members at every depth, plus one for the type itself. It measures what a value
+    /// of this type costs to compile.
     pub parts: u64,
     depth: usize,
 }
@@ -26,10 +27,10 @@ pub struct Type {
 #[derive(Debug)]
 pub enum Kind {
     /// Void, a function or an opaque struct.
-    Nothing,
+    Void,
     /// A number. A boolean is an integer of one bit.
     Scalar(Scalar),
-    /// The pointee is found through the module, since it may be declared later.
+    /// A pointer. Its pointee type is looked up in the module, because it may be declared later.
     Pointer(StorageClass),
     Vector(Rc<Type>, u64),
     Array(Rc<Type>, u64),
@@ -56,8 +57,8 @@ impl Type {
         }
     }
 
-    pub(super) fn nothing(id: Id) -> Self {
-        Self::leaf(id, Kind::Nothing, 0, 0)
+    pub(super) fn void(id: Id) -> Self {
+        Self::leaf(id, Kind::Void, 0, 0)
     }
 
     pub(super) fn number(id: Id, scalar: Scalar) -> Self {
@@ -70,7 +71,7 @@ impl Type {
 
     pub(super) fn vector(id: Id, element: Rc<Self>, count: u64) -> Result<Self> {
         if !matches!(element.kind, Kind::Scalar(_)) || !(1..=16).contains(&count) {
-            refuse!("a vector must have 1 to 16 numbers");
+            bail!("a vector must have 1 to 16 scalar components");
         }
         let size = element.size * count.next_power_of_two();
         Ok(Self {
@@ -93,7 +94,7 @@ impl Type {
     }
 
     pub(super) fn structure(id: Id, types: Vec<Rc<Self>>, packed: bool) -> Result<Self> {
-        let mut whole = Self::nothing(id);
+        let mut whole = Self::void(id);
         let mut members = Vec::new();
         for ty in types {
             let align = if packed { 1 } else { ty.align };
@@ -117,10 +118,10 @@ impl Type {
 
     fn within_limits(self) -> Result<Self> {
         if self.size > MAX_TYPE_SIZE {
-            refuse!("a type is larger than the limit of {MAX_TYPE_SIZE} bytes");
+            bail!("a type is larger than the limit of {MAX_TYPE_SIZE} bytes");
         }
         if self.depth > MAX_NESTING {
-            refuse!("types nest deeper than the limit of {MAX_NESTING}");
+            bail!("types nest deeper than the limit of {MAX_NESTING}");
         }
         Ok(self)
     }
@@ -128,7 +129,7 @@ impl Type {
     /// Checks that a value of this type is small enough for registers.
     pub fn check_value(&self) -> Result<()> {
         if self.parts > MAX_VALUE_PARTS {
-            refuse!("a value has more than the limit of {MAX_VALUE_PARTS} members");
+            bail!("a value has more than the limit of {MAX_VALUE_PARTS} members");
         }
         Ok(())
     }
@@ -138,21 +139,21 @@ impl Type {
         match &self.kind {
             Kind::Scalar(scalar) => Ok(*scalar),
             Kind::Vector(element, _) => element.scalar(),
-            _ => refuse!("type %{} should be a number or a vector", self.id),
+            _ => bail!("type %{} should be a number or a vector", self.id),
         }
     }
 
     pub fn int(&self) -> Result<Int> {
         match self.scalar()? {
             Scalar::Int(int) => Ok(int),
-            Scalar::Float(_) => refuse!("type %{} should be an integer", self.id),
+            Scalar::Float(_) => bail!("type %{} should be an integer", self.id),
         }
     }
 
     pub fn float(&self) -> Result<Float> {
         match self.scalar()? {
             Scalar::Float(float) => Ok(float),
-            Scalar::Int(_) => refuse!("type %{} should be a float", self.id),
+            Scalar::Int(_) => bail!("type %{} should be a float", self.id),
         }
     }
 
@@ -172,11 +173,12 @@ impl Type {
             Kind::Struct(members) if index < members.len() as u64 => {
                 Ok(members[index as usize].clone())
             }
-            _ => refuse!("type %{} has no member {index}", self.id),
+            _ => bail!("type %{} has no member {index}", self.id),
         }
     }
 
-    /// The numbers and pointers in a value, in order, each with its place in memory.
+    /// The scalars and pointers that a value consists of, in order, each with its position in
+    /// memory.
     pub fn leaves(&self) -> Result<Vec<(Field, &Self)>> {
         self.check_value()?;
         let mut leaves = Vec::new();
@@ -186,7 +188,7 @@ impl Type {
 
     fn collect_leaves<'a>(&'a self, offset: u64, leaves: &mut Vec<(Field, &'a Self)>) {
         match &self.kind {
-            Kind::Nothing => {}
+            Kind::Void => {}
             Kind::Scalar(_) | Kind::Pointer(_) => {
                 let (offset, size) = (offset as usize, self.size as usize);
                 leaves.push((Field { offset, size }, self));

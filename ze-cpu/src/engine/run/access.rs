@@ -1,14 +1,13 @@
-//! From a pointer to the bytes that it stands for, through every check.
+//! Resolves a kernel's pointers to bytes of memory, and checks every access.
 
 use std::collections::BTreeMap;
 
 use super::LANES;
-use super::batch::Trap;
 use super::lanes::{Lanes, Mask};
 use super::plan::{Binding, Plan};
-use super::view::{Access, NULL_PAGES, Place, Verb, View, Window};
-use crate::engine::code::{Home, UNTAGGED};
-use crate::engine::fault::Cause;
+use super::view::{Access, AccessKind, Bounds, Location, NULL_PAGES, View};
+use crate::engine::code::{Storage, UNTAGGED};
+use crate::engine::fault::{Cause, Trap};
 use crate::engine::memory::{Bytes, Space, reaches};
 use crate::engine::{Fault, Lookup};
 
@@ -16,17 +15,18 @@ use crate::engine::{Fault, Lookup};
 pub struct Memory<'a> {
     pub plan: &'a Plan<'a>,
     pub local: Bytes,
-    /// Memory that stored pointers have led to. Its tags follow those of the kernel's objects.
-    found: Vec<Found>,
-    /// The size and tag of each of `found`, by address.
-    found_at: BTreeMap<u64, (u64, u64)>,
+    /// The objects that were reached through pointers loaded from memory. Their tags continue after
+    /// those of the kernel's own objects.
+    indirect: Vec<IndirectObject>,
+    /// The size and tag of each of those objects, by its address.
+    indirect_by_address: BTreeMap<u64, (u64, u64)>,
 }
 
-struct Found {
+struct IndirectObject {
     label: String,
-    window: Window,
+    bounds: Bounds,
     constant: bool,
-    /// Whether the kernel may reach it without being given it.
+    /// Whether the kernel may access it although it is not an argument.
     allowed: bool,
 }
 
@@ -35,17 +35,18 @@ impl<'a> Memory<'a> {
         Self {
             plan,
             local: Bytes::zeroed(plan.local_size.next_multiple_of(8)),
-            found: Vec::new(),
-            found_at: BTreeMap::new(),
+            indirect: Vec::new(),
+            indirect_by_address: BTreeMap::new(),
         }
     }
 
-    /// The tag of a pointer that is about to be used, looked up now if it had none.
+    /// Returns the tag of a pointer that is about to be dereferenced, and looks it up if it has
+    /// none.
     pub fn tag(&mut self, address: u64, tag: u64) -> u64 {
         if tag != UNTAGGED {
             return tag;
         }
-        // Of several arguments over the same bytes, take the one that allows the most.
+        // If several arguments cover this address, take the one that allows the most.
         let room = |view: &View<'_>| view.size - (address - view.address);
         let best = self
             .arguments_at(address)
@@ -56,23 +57,26 @@ impl<'a> Memory<'a> {
 
     /// The tag of a pointer that was loaded, or made from an integer.
     ///
-    /// Memory that the kernel can't use gives none: the pointer may have strayed there from a buffer
-    /// that its next offset leads back to.
-    pub fn trace(&mut self, address: u64) -> u64 {
+    /// An address in memory that the kernel may not access gets no tag. The pointer may only be out
+    /// of bounds for now, and a later offset may bring it back into its own buffer.
+    pub fn find_tag(&mut self, address: u64) -> u64 {
         self.identify(address, false)
     }
 
-    /// The pointer arguments that an address is in, or just past. They are the first objects.
+    /// The pointer arguments whose range contains `address` or ends at it. Arguments are the first
+    /// objects of a kernel.
     fn arguments_at(&self, address: u64) -> impl Iterator<Item = (u64, View<'_>)> {
         let objects = (1..)
             .zip(&self.plan.kernel.code.objects)
             .take(self.plan.bindings.len());
-        let arguments = objects.filter(|(_, object)| matches!(object.home, Home::Argument(_)));
+        let arguments =
+            objects.filter(|(_, object)| matches!(object.storage, Storage::Argument(_)));
         let views = arguments.map(|(tag, _)| (tag, self.view(tag)));
         views.filter(move |(_, view)| view.reaches(address))
     }
 
-    /// The tag of the object that an address is in, or just past, if there is just one.
+    /// The tag of the object whose range contains `address` or ends at it, or `UNTAGGED` if there
+    /// is not exactly one.
     fn identify(&mut self, address: u64, is_used: bool) -> u64 {
         if Space::of(address) != Space::Global {
             let tag = Space::nearest_tag(address);
@@ -89,7 +93,7 @@ impl<'a> Memory<'a> {
         if let Some(tag) = argument {
             return tag;
         }
-        match self.found_at.range(..=address).next_back() {
+        match self.indirect_by_address.range(..=address).next_back() {
             Some((start, &(size, tag))) if reaches(*start, size, address) => tag,
             _ => self.discover(address, is_used),
         }
@@ -99,12 +103,12 @@ impl<'a> Memory<'a> {
         let Plan { kernel, launch, .. } = self.plan;
         let mut variables = kernel.variables.iter();
         let found = match variables.find(|variable| variable.region.reaches(address)) {
-            Some(variable) => Found {
+            Some(variable) => IndirectObject {
                 label: match &variable.name {
                     Some(name) => format!("variable `{name}`"),
                     None => "a program-scope variable".to_owned(),
                 },
-                window: Window::new(Lookup::Live(variable.region.clone()), address),
+                bounds: Bounds::new(Lookup::Live(variable.region.clone()), address),
                 constant: variable.constant,
                 allowed: true,
             },
@@ -118,23 +122,24 @@ impl<'a> Memory<'a> {
                 if !allowed && !is_used {
                     return UNTAGGED;
                 }
-                let window = Window::new(memory, address);
-                Found {
-                    label: format!("the allocation at {:#x}", window.address),
-                    window,
+                let bounds = Bounds::new(memory, address);
+                IndirectObject {
+                    label: format!("the allocation at {:#x}", bounds.address),
+                    bounds,
                     constant: false,
                     allowed,
                 }
             }
         };
-        // A freed range may have live ones over it, so it stands for this address alone.
-        let (start, size) = match &found.window.memory {
+        // A newer allocation may overlap a freed range, so the entry for a freed range covers only
+        // this address.
+        let (start, size) = match &found.bounds.memory {
             Lookup::Live(region) => (region.address(), region.size() as u64),
             _ => (address, 0),
         };
-        self.found.push(found);
-        let tag = (kernel.code.objects.len() + self.found.len()) as u64;
-        self.found_at.insert(start, (size, tag));
+        self.indirect.push(found);
+        let tag = (kernel.code.objects.len() + self.indirect.len()) as u64;
+        self.indirect_by_address.insert(start, (size, tag));
         tag
     }
 
@@ -144,35 +149,37 @@ impl<'a> Memory<'a> {
         let objects = &self.plan.kernel.code.objects;
         let index = (tag as usize).wrapping_sub(1);
         let Some(object) = objects.get(index) else {
-            return match self.found.get(index - objects.len()) {
+            return match self.indirect.get(index - objects.len()) {
                 Some(found) => View {
                     allowed: found.allowed,
-                    ..View::global(&found.label, &found.window, found.constant)
+                    ..View::global(&found.label, &found.bounds, found.constant)
                 },
-                None => View::new("", 0, 0, Place::Nowhere, false),
+                None => View::new("", 0, 0, Location::Nowhere, false),
             };
         };
-        let view = |address, size: usize, place| {
-            View::new(&object.label, address, size, place, object.constant)
+        let view = |address, size: usize, location| {
+            View::new(&object.label, address, size, location, object.constant)
         };
-        let local = |offset, size| view(Space::Local.address(tag), size, Place::Local(offset));
-        match object.home {
-            Home::Private { offset, size } => {
-                view(Space::Private.address(tag), size, Place::Private(offset))
+        let local = |offset, size| view(Space::Local.address(tag), size, Location::Local(offset));
+        match object.storage {
+            Storage::Private { offset, size } => {
+                view(Space::Private.address(tag), size, Location::Private(offset))
             }
-            Home::Local { offset, size } => local(offset, size),
-            Home::Program(ref region) => {
-                view(region.address(), region.size(), Place::Global(region))
+            Storage::Local { offset, size } => local(offset, size),
+            Storage::Program(ref region) => {
+                view(region.address(), region.size(), Location::Global(region))
             }
-            Home::Argument(index) => match self.plan.bindings[index] {
+            Storage::Argument(index) => match self.plan.bindings[index] {
                 Binding::Local { offset, size } => local(offset, size),
-                Binding::Global(ref window) => View::global(&object.label, window, object.constant),
-                Binding::Value => view(0, 0, Place::Nowhere),
+                Binding::Global(ref bounds) => View::global(&object.label, bounds, object.constant),
+                Binding::Value => view(0, 0, Location::Nowhere),
             },
         }
     }
 
-    /// The bytes behind a view, where lane 0's copy starts in them, and the distance to the next lane's.
+    /// Returns the memory that holds an object, the offset of lane 0's copy of the object in it,
+    /// and the distance between the copies of neighbouring lanes. Only private objects have a copy
+    /// per lane.
     #[inline]
     fn backing<'b>(
         &'b self,
@@ -180,14 +187,14 @@ impl<'a> Memory<'a> {
         private: &'b Bytes,
         access: Access,
     ) -> Result<(&'b Bytes, usize, usize), Cause> {
-        match view.place {
-            Place::Nowhere => Err(Cause::Unallocated),
-            Place::Freed => Err(Cause::Freed),
+        match view.location {
+            Location::Nowhere => Err(Cause::Unallocated),
+            Location::Freed => Err(Cause::Freed),
             _ if !view.allowed => Err(Cause::Indirect),
-            _ if view.constant && access.verb != Verb::Read => Err(Cause::ConstantWrite),
-            Place::Private(start) => Ok((private, start, self.plan.kernel.code.private_size)),
-            Place::Local(start) => Ok((&self.local, start, 0)),
-            Place::Global(region) => Ok((
+            _ if view.constant && access.kind != AccessKind::Read => Err(Cause::ConstantWrite),
+            Location::Private(start) => Ok((private, start, self.plan.kernel.code.private_size)),
+            Location::Local(start) => Ok((&self.local, start, 0)),
+            Location::Global(region) => Ok((
                 region.bytes(),
                 (view.address - region.address()) as usize,
                 0,
@@ -195,8 +202,9 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// Checks an access for the first of `lanes`, and for all others that point into the same object.
-    /// Gives that object's bytes and those lanes, and sets their `offsets` into the bytes.
+    /// Checks an access for the first of `lanes`, and for every other lane that points into the
+    /// same object. Returns the object's memory and the lanes that were checked, and stores their
+    /// offsets into that memory in `offsets`.
     #[inline]
     pub fn locate<'b>(
         &'b mut self,
@@ -233,7 +241,7 @@ impl<'a> Memory<'a> {
         Ok((bytes, lanes))
     }
 
-    /// Checks one lane's access, and gives the bytes and the offset in them.
+    /// Checks the access of one lane. Returns the memory and the offset into it.
     pub fn locate_one<'b>(
         &'b self,
         private: &'b Bytes,
@@ -243,11 +251,11 @@ impl<'a> Memory<'a> {
         access: Access,
     ) -> Result<(&'b Bytes, usize), Fault> {
         let view = self.view(tag);
-        let place = self
+        let location = self
             .backing(&view, private, access)
             .and_then(|(bytes, start, stride)| {
                 Ok((bytes, start + lane * stride + view.offset(address, access)?))
             });
-        place.map_err(|cause| view.report(cause, address, access))
+        location.map_err(|cause| view.report(cause, address, access))
     }
 }

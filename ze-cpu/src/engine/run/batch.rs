@@ -1,4 +1,4 @@
-//! A batch of work items that share an instruction pointer, and how they part and meet again.
+//! Runs a batch of work items in lockstep. They diverge at branches, and reconverge afterwards.
 
 use std::ops::{Index, IndexMut};
 
@@ -6,9 +6,8 @@ use super::LANES;
 use super::access::Memory;
 use super::lanes::{Lanes, Mask};
 use super::plan::Plan;
-use crate::engine::Fault;
-use crate::engine::code::{BlockId, Exit, Input, Line, Register};
-use crate::engine::fault::Cause;
+use crate::engine::code::{BlockId, Input, Register, Terminator};
+use crate::engine::fault::{Cause, Trap};
 use crate::engine::memory::{Bytes, POISON};
 
 pub struct Batch {
@@ -19,9 +18,10 @@ pub struct Batch {
     pub first_item: usize,
     /// The lanes that hold a work item.
     pub present: Mask,
-    /// The barrier that some lanes have reached: the block that it ends, and those lanes.
-    pub parked: Option<(BlockId, Mask)>,
-    /// The lanes that wait to run each block, latest block first.
+    /// The block whose barrier some lanes are waiting at, and those lanes.
+    pub at_barrier: Option<(BlockId, Mask)>,
+    /// The lanes that wait to run each block. The earliest block is last, so that it is popped
+    /// first.
     waiting: Vec<(BlockId, Mask)>,
 }
 
@@ -51,29 +51,8 @@ impl IndexMut<Register> for Registers {
     }
 }
 
-/// A fault, and the lane that caused it.
-pub struct Trap {
-    pub lane: usize,
-    pub fault: Fault,
-}
-
-impl Trap {
-    pub fn new(lane: usize, cause: Cause) -> Self {
-        let fault = Fault::new(cause);
-        Self { lane, fault }
-    }
-
-    pub fn at(self, label: &'static str, line: Option<&Line>) -> Self {
-        let fault = match line {
-            Some(line) => self.fault.note(label, line),
-            None => self.fault,
-        };
-        Self { fault, ..self }
-    }
-}
-
 impl Batch {
-    /// A batch whose registers hold all that is the same throughout the launch.
+    /// Makes a batch, and fills the registers whose values are the same for the whole launch.
     pub fn new(plan: &Plan<'_>) -> Self {
         let (code, launch) = (&plan.kernel.code, plan.launch);
         let mut registers = Registers(vec![[0; LANES]; code.registers]);
@@ -92,12 +71,13 @@ impl Batch {
             private: Bytes::zeroed(code.private_size * plan.items.min(LANES)),
             first_item: 0,
             present: Mask::EMPTY,
-            parked: None,
+            at_barrier: None,
             waiting: Vec::new(),
         }
     }
 
-    /// Puts batch `index` of a group at the kernel's start. `local_ids` are that batch's.
+    /// Prepares to run batch `index` of a work-group from the kernel's start. `local_ids` holds the
+    /// local ids of its work items.
     pub fn start(
         &mut self,
         plan: &Plan<'_>,
@@ -128,9 +108,9 @@ impl Batch {
         self.resume(0);
     }
 
-    /// Sends every work item to a block.
+    /// Makes all the work items continue at `block`.
     pub fn resume(&mut self, block: BlockId) {
-        self.parked = None;
+        self.at_barrier = None;
         self.waiting.push((block, self.present));
     }
 
@@ -146,28 +126,29 @@ impl Batch {
                 }
             }
             let trap = |cause| Trap::new(active.first(), cause).at("at", block.line.as_ref());
-            match &block.exit {
-                &Exit::Jump(next) => {
-                    // Every loop repeats through such a jump, at its latch.
+            match &block.terminator {
+                &Terminator::Jump(next) => {
+                    // Every loop has a backward jump at its latch, so an endless loop can be
+                    // cancelled here.
                     if next <= id && plan.check_running().is_err() {
                         return Err(trap(Cause::Cancelled));
                     }
                     self.enqueue(next, active);
                 }
-                Exit::Switch {
+                Terminator::Switch {
                     selector,
                     cases,
                     default,
                 } => self.switch(active, *selector, cases, *default),
-                Exit::Barrier(_) => match self.parked.get_or_insert((id, active)) {
+                Terminator::Barrier(_) => match self.at_barrier.get_or_insert((id, active)) {
                     (barrier, lanes) if *barrier == id => *lanes = lanes.or(active),
                     (barrier, _) => {
                         let other = blocks[*barrier as usize].line.as_ref();
                         return Err(trap(Cause::DivergentBarrier).at("others wait at", other));
                     }
                 },
-                Exit::Return => {}
-                Exit::Unreachable => return Err(trap(Cause::Unreachable)),
+                Terminator::Return => {}
+                Terminator::Unreachable => return Err(trap(Cause::Unreachable)),
             }
         }
         Ok(())

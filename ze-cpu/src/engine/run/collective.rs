@@ -1,9 +1,9 @@
 //! Shuffles, reductions and scans over the work items of a group or sub-group.
 
-use crate::engine::code::{Collective, Span};
+use crate::engine::code::{Collective, FoldRange};
 
 impl Collective {
-    /// Sets the results of the active work items. All the slices have one length.
+    /// Computes the results of the active work items. All the slices have the same length.
     pub(super) fn apply(
         &self,
         results: &mut [u64],
@@ -21,20 +21,21 @@ impl Collective {
             Self::Fold {
                 combine,
                 identity,
-                span,
+                range,
             } => {
-                // The identity is not folded in, as +0 would take the sign off a sum of -0.
+                // The fold starts from the first value and not from the identity, because adding +0
+                // would turn a sum of -0 into +0.
                 let mut total = None;
                 for item in active() {
                     let next =
                         total.map_or(values[item], |sum| combine.evaluate(sum, values[item], 0));
-                    results[item] = match span {
-                        Span::Exclusive => total.unwrap_or(*identity),
-                        Span::Inclusive | Span::All => next,
+                    results[item] = match range {
+                        FoldRange::Exclusive => total.unwrap_or(*identity),
+                        FoldRange::Inclusive | FoldRange::All => next,
                     };
                     total = Some(next);
                 }
-                if let (Span::All, Some(total)) = (span, total) {
+                if let (FoldRange::All, Some(total)) = (range, total) {
                     active().for_each(|item| results[item] = total);
                 }
             }

@@ -5,15 +5,16 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::LANES;
 use super::access::Memory;
-use super::batch::{Batch, Trap};
+use super::batch::Batch;
 use super::lanes::Mask;
-use super::view::{Access, Verb};
+use super::view::{Access, AccessKind};
 use crate::engine::Fault;
-use crate::engine::code::{Action, Collective, Instruction, Register, Shape};
-use crate::engine::fault::Cause;
+use crate::engine::code::{Action, Collective, Instruction, Layout, Register};
+use crate::engine::fault::{Cause, Trap};
 use crate::engine::scalar::Operation;
 
-/// Repeats a loop for the commonest sizes, so that each copy is compiled for its own.
+/// Duplicates a loop for the most common sizes, so that the compiler can optimise each copy for a
+/// constant size.
 macro_rules! with_constant_size {
     ($value:expr, |$size:ident| $body:expr) => {
         match $value {
@@ -33,15 +34,13 @@ impl Batch {
         active: Mask,
         memory: &mut Memory<'_>,
     ) -> Result<(), Trap> {
-        let Instruction {
-            inputs, outputs, ..
-        } = instruction;
+        let (inputs, outputs) = (&instruction.inputs[..], &instruction.outputs[..]);
         match &instruction.action {
             Action::Compute(operation) => self.compute(operation, inputs, outputs[0], active),
-            Action::Load(shape) => return self.load(shape, inputs, outputs, active, memory),
-            Action::Store(shape) => return self.store(shape, inputs, active, memory),
+            Action::Load(layout) => return self.load(layout, inputs, outputs, active, memory),
+            Action::Store(layout) => return self.store(layout, inputs, active, memory),
             Action::Atomic { size, update } => {
-                return self.atomic(*size, update, instruction, active, memory);
+                return self.atomic(*size, update, (inputs, outputs[0]), active, memory);
             }
             Action::Copy => {
                 return self.each(active, |batch, lane| batch.copy(inputs, lane, memory));
@@ -51,14 +50,14 @@ impl Batch {
                     batch.printf(arguments, instruction, lane, memory)
                 });
             }
-            Action::Trace => {
+            Action::FindTag => {
                 for lane in active {
                     self.registers[outputs[0]][lane] =
-                        memory.trace(self.registers[inputs[0]][lane]);
+                        memory.find_tag(self.registers[inputs[0]][lane]);
                 }
             }
             Action::Fence => fence(Ordering::SeqCst),
-            Action::Converge => return self.check_converged(active, memory),
+            Action::CheckConverged => return self.check_converged(active, memory),
             Action::SubGroup(collective) => self.sub_group(collective, instruction, active, memory),
             // The group runs these, once all its batches are at the barrier.
             Action::Group(_) => {}
@@ -95,19 +94,19 @@ impl Batch {
 
     fn load(
         &mut self,
-        shape: &Shape,
+        layout: &Layout,
         pointer: &[Register],
         outputs: &[Register],
         mut lanes: Mask,
         memory: &mut Memory<'_>,
     ) -> Result<(), Trap> {
-        let access = Access::new(Verb::Read, shape.size, shape.align);
+        let access = Access::new(AccessKind::Read, layout.size, layout.align);
         let mut offsets = [0; LANES];
         while !lanes.is_empty() {
             let pointers = self.registers.pointers(pointer);
             let (bytes, done) =
                 memory.locate(&self.private, pointers, lanes, access, &mut offsets)?;
-            for (field, &output) in shape.fields.iter().zip(outputs) {
+            for (field, &output) in layout.fields.iter().zip(outputs) {
                 let values = &mut self.registers[output];
                 with_constant_size!(field.size, |size| for lane in done {
                     values[lane] = bytes.load(offsets[lane].wrapping_add(field.offset), size);
@@ -120,18 +119,18 @@ impl Batch {
 
     fn store(
         &self,
-        shape: &Shape,
+        layout: &Layout,
         inputs: &[Register],
         mut lanes: Mask,
         memory: &mut Memory<'_>,
     ) -> Result<(), Trap> {
-        let access = Access::new(Verb::Write, shape.size, shape.align);
+        let access = Access::new(AccessKind::Write, layout.size, layout.align);
         let mut offsets = [0; LANES];
         while !lanes.is_empty() {
             let pointers = self.registers.pointers(inputs);
             let (bytes, done) =
                 memory.locate(&self.private, pointers, lanes, access, &mut offsets)?;
-            for (field, &input) in shape.fields.iter().zip(&inputs[2..]) {
+            for (field, &input) in layout.fields.iter().zip(&inputs[2..]) {
                 let values = &self.registers[input];
                 with_constant_size!(field.size, |size| for lane in done {
                     bytes.store(offsets[lane].wrapping_add(field.offset), size, values[lane]);
@@ -146,13 +145,11 @@ impl Batch {
         &mut self,
         size: usize,
         update: &Operation,
-        Instruction {
-            inputs, outputs, ..
-        }: &Instruction,
+        (inputs, output): (&[Register], Register),
         mut lanes: Mask,
         memory: &mut Memory<'_>,
     ) -> Result<(), Trap> {
-        let access = Access::new(Verb::Update, size as u64, size as u64);
+        let access = Access::new(AccessKind::Update, size as u64, size as u64);
         let mut offsets = [0; LANES];
         while !lanes.is_empty() {
             let pointers = self.registers.pointers(inputs);
@@ -161,21 +158,21 @@ impl Batch {
             for lane in done {
                 let [a, b] = [2, 3].map(|index| self.registers[inputs[index]][lane]);
                 let old = bytes.update(offsets[lane], size, |old| update.evaluate(old, a, b));
-                self.registers[outputs[0]][lane] = old;
+                self.registers[output][lane] = old;
             }
             lanes = lanes.without(done);
         }
         Ok(())
     }
 
-    /// Runs something that has no batched form, one lane after another.
+    /// Runs an operation for one active lane at a time.
     fn each(
         &mut self,
-        active: Mask,
+        mut active: Mask,
         mut run: impl FnMut(&mut Self, usize) -> Result<(), Fault>,
     ) -> Result<(), Trap> {
         let run = |lane| run(self, lane).map_err(|fault| Trap { lane, fault });
-        active.into_iter().try_for_each(run)
+        active.try_for_each(run)
     }
 
     fn copy(&self, inputs: &[Register], lane: usize, memory: &mut Memory<'_>) -> Result<(), Fault> {
@@ -186,8 +183,8 @@ impl Batch {
         }
         let (target_tag, source_tag) = (memory.tag(target, input(1)), memory.tag(source, input(3)));
         let (write, read) = (
-            Access::new(Verb::Write, size, 1),
-            Access::new(Verb::Read, size, 1),
+            Access::new(AccessKind::Write, size, 1),
+            Access::new(AccessKind::Read, size, 1),
         );
         for _ in 0..count {
             memory.plan.check_running()?;
@@ -214,12 +211,11 @@ impl Batch {
     fn sub_group(
         &mut self,
         collective: &Collective,
-        Instruction {
-            inputs, outputs, ..
-        }: &Instruction,
+        instruction: &Instruction,
         active: Mask,
         memory: &Memory<'_>,
     ) {
+        let (inputs, outputs) = (&instruction.inputs, &instruction.outputs);
         let (values, indices) = (self.registers[inputs[0]], self.registers[inputs[1]]);
         for lanes in sub_groups(active, memory) {
             let results = &mut self.registers[outputs[0]][lanes.clone()];
@@ -234,7 +230,7 @@ impl Batch {
     }
 }
 
-/// The lanes of each sub-group that has an active one.
+/// The range of lanes of each sub-group that has an active lane.
 fn sub_groups(active: Mask, memory: &Memory<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
     let size = memory.plan.kernel.sub_group_size() as usize;
     let all = (0..LANES)

@@ -1,4 +1,5 @@
-//! OpenCL C's format strings: C99's, with vectors, and with no `*` and no `%n`.
+//! Formats values for `printf`. OpenCL C's format strings are those of C99, with vectors added and
+//! without `*` and `%n`.
 
 use crate::engine::scalar::{Float, Int, Scalar};
 
@@ -20,7 +21,7 @@ pub struct Conversion<'a> {
     letter: u8,
 }
 
-/// Splits a format string, unless it is malformed.
+/// Splits a format string into text and conversions. Returns `None` if it is malformed.
 pub fn parse(mut format: &[u8]) -> Option<Vec<Piece<'_>>> {
     let mut pieces = Vec::new();
     loop {
@@ -90,7 +91,7 @@ impl Conversion<'_> {
         self.pad("", &string[..length], false)
     }
 
-    /// Formats a scalar or vector, unless the conversion is for another type.
+    /// Formats a scalar or a vector. Returns `None` if the conversion is for another type.
     pub fn numbers(&self, scalar: Scalar, values: &[u64]) -> Option<Vec<u8>> {
         if values.len() != self.components {
             return None;

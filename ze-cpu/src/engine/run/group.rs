@@ -2,19 +2,20 @@
 
 use super::LANES;
 use super::access::Memory;
-use super::batch::{Batch, Trap};
+use super::batch::Batch;
 use super::lanes::{Lanes, Mask};
 use super::plan::Plan;
 use crate::engine::Fault;
-use crate::engine::code::{Action, Block, BlockId, Exit};
-use crate::engine::fault::Cause;
+use crate::engine::code::{Action, Block, BlockId, Terminator};
+use crate::engine::fault::{Cause, Trap};
 use crate::engine::memory::POISON;
 
-/// One thread's part in a launch. All its memory is allocated here, once.
+/// The state of one thread of a launch. It allocates its memory once, and reuses it for each group.
 pub struct Worker<'a> {
     plan: &'a Plan<'a>,
     memory: Memory<'a>,
-    /// One for each batch of a group; or, if the kernel has no barriers, one for all in turn.
+    /// One for each batch of a work-group. Without barriers each batch runs to its end in one go,
+    /// so a single one is reused.
     batches: Vec<Batch>,
     /// The order in which a group's batches run.
     order: Vec<usize>,
@@ -76,12 +77,12 @@ impl<'a> Worker<'a> {
             batch.start(self.plan, group, index, &self.local_ids[index]);
             batch
                 .run(&mut self.memory)
-                .map_err(|trap| blame(self.plan, group, batch, trap))?;
+                .map_err(|trap| with_work_item(self.plan, group, batch, trap))?;
         }
         while let Some(barrier) = self.common_barrier(group)? {
             let block = &self.plan.kernel.code.blocks[barrier as usize];
-            let Exit::Barrier(next) = block.exit else {
-                unreachable!("batches only park at barriers");
+            let Terminator::Barrier(next) = block.terminator else {
+                unreachable!("batches only stop at barriers");
             };
             self.exchange(block);
             for &index in &self.order {
@@ -89,7 +90,7 @@ impl<'a> Worker<'a> {
                 batch.resume(next);
                 batch
                     .run(&mut self.memory)
-                    .map_err(|trap| blame(self.plan, group, batch, trap))?;
+                    .map_err(|trap| with_work_item(self.plan, group, batch, trap))?;
             }
         }
         Ok(())
@@ -97,12 +98,12 @@ impl<'a> Worker<'a> {
 
     /// The barrier that every work item waits at, or `None` if all have returned.
     fn common_barrier(&self, group: [u64; 3]) -> Result<Option<BlockId>, Fault> {
-        let Some((barrier, _)) = self.batches.iter().find_map(|batch| batch.parked) else {
+        let Some((barrier, _)) = self.batches.iter().find_map(|batch| batch.at_barrier) else {
             return Ok(None);
         };
         let line = |block: BlockId| self.plan.kernel.code.blocks[block as usize].line.as_ref();
         for batch in &self.batches {
-            let trap = match batch.parked.unwrap_or((barrier, Mask::EMPTY)) {
+            let trap = match batch.at_barrier.unwrap_or((barrier, Mask::EMPTY)) {
                 (other, lanes) if other != barrier => {
                     Trap::new(lanes.first(), Cause::DivergentBarrier).at("at", line(other))
                 }
@@ -113,12 +114,8 @@ impl<'a> Worker<'a> {
                 },
                 _ => continue,
             };
-            return Err(blame(
-                self.plan,
-                group,
-                batch,
-                trap.at("others wait at", line(barrier)),
-            ));
+            let trap = trap.at("others wait at", line(barrier));
+            return Err(with_work_item(self.plan, group, batch, trap));
         }
         Ok(Some(barrier))
     }
@@ -130,17 +127,11 @@ impl<'a> Worker<'a> {
                 continue;
             };
             let [values, indices, results] = &mut self.exchange;
-            for (all, &register) in [&mut *values, &mut *indices]
-                .into_iter()
-                .zip(&instruction.inputs)
-            {
+            let inputs = [&mut *values, &mut *indices].into_iter();
+            for (all, &register) in inputs.zip(&instruction.inputs) {
+                let lanes = self.batches.iter().flat_map(|it| &it.registers[register]);
                 all.clear();
-                all.extend(
-                    self.batches
-                        .iter()
-                        .flat_map(|batch| &batch.registers[register]),
-                );
-                all.truncate(self.plan.items);
+                all.extend(lanes.take(self.plan.items));
             }
             results.resize(self.plan.items, 0);
             collective.apply(results, values, indices, &|_| true);
@@ -151,9 +142,9 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Names the work item in a report.
+/// Adds the ids of the work item that faulted to the report.
 #[cold]
-fn blame(plan: &Plan<'_>, group: [u64; 3], batch: &Batch, trap: Trap) -> Fault {
+fn with_work_item(plan: &Plan<'_>, group: [u64; 3], batch: &Batch, trap: Trap) -> Fault {
     let local = plan.local_id(batch.first_item + trap.lane);
     let global = [0, 1, 2].map(|dimension| plan.origin(group, dimension) + local[dimension]);
     trap.fault.note(

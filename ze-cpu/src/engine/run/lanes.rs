@@ -1,4 +1,4 @@
-//! Registers, and masks of the lanes that are active.
+//! The SIMD lanes of a batch: the values of one register, and masks of the active lanes.
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ impl Mask {
         self.0.trailing_zeros() as usize % LANES
     }
 
-    /// From the lowest lane to the highest, of a mask that is not empty.
+    /// The range from the lowest lane to the highest. The mask must not be empty.
     #[inline(always)]
     pub fn span(self) -> Range<usize> {
         self.first()..LANES - self.0.leading_zeros() as usize
@@ -61,7 +61,7 @@ impl Mask {
         Self(self.0 & !other.0)
     }
 
-    /// Those of its lanes that hold `value`.
+    /// The lanes of this mask in which `values` holds `value`.
     #[inline]
     pub fn where_equal(self, values: &Lanes, value: u64) -> Self {
         let span = self.span();
@@ -80,28 +80,14 @@ impl Mask {
     }
 }
 
-impl IntoIterator for Mask {
-    type Item = usize;
-    type IntoIter = Iter;
-
-    #[inline(always)]
-    fn into_iter(self) -> Iter {
-        Iter(self)
-    }
-}
-
-pub struct Iter(Mask);
-
-impl Iterator for Iter {
+/// Yields the lanes from the lowest to the highest.
+impl Iterator for Mask {
     type Item = usize;
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        if self.0.is_empty() {
-            return None;
-        }
-        let lane = self.0.first();
-        self.0.0 &= self.0.0.wrapping_sub(1);
+        let lane = (!self.is_empty()).then_some(self.first())?;
+        self.0 &= self.0.wrapping_sub(1);
         Some(lane)
     }
 }

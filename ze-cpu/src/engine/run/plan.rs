@@ -1,64 +1,62 @@
-//! A launch, checked and resolved: what all of its threads share.
+//! A launch whose sizes have been checked and whose arguments have been resolved to memory. All the
+//! threads of the launch share it.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::view::Window;
+use super::view::Bounds;
 use crate::engine::code::Field;
 use crate::engine::fault::Cause;
 use crate::engine::limits::{MAX_GROUP_SIZE, MAX_LOCAL_MEMORY, group_items};
 use crate::engine::{Argument, Fault, Kernel, Launch, ParameterKind};
 
-/// So that counting the groups can't overflow.
+/// This limit keeps the shared counter of work-groups from overflowing.
 const MAX_GROUPS: u64 = 1 << 62;
+
+/// Returns the fault for a launch that doesn't match the kernel or the device's limits.
+macro_rules! invalid {
+    ($problem:literal) => {
+        return Err(Fault::new(Cause::InvalidLaunch).note("problem", &format_args!($problem)))
+    };
+}
 
 pub struct Plan<'a> {
     pub kernel: &'a Kernel,
     pub launch: &'a Launch<'a>,
-    /// One for each argument.
+    /// What each argument refers to.
     pub bindings: Vec<Binding>,
     /// Bytes of local memory, arguments included.
     pub local_size: usize,
     /// Work items in a group.
     pub items: usize,
     pub groups: u64,
-    /// The group of turn `t` is `(t × stride + start) mod groups`.
+    /// A stride and a start that shuffle the groups: the `t`th group to run is `(t × stride +
+    /// start) mod groups`.
     shuffle: Option<(u64, u64)>,
-    abandoned: AtomicBool,
+    is_stopped: AtomicBool,
 }
 
-/// The memory that an argument stands for.
+/// The memory that an argument refers to.
 pub enum Binding {
     Value,
     Local { offset: usize, size: usize },
-    Global(Window),
+    Global(Bounds),
 }
 
 impl<'a> Plan<'a> {
     pub fn new(kernel: &'a Kernel, launch: &'a Launch<'a>) -> Result<Self, Fault> {
         let size = launch.group_size;
         let Some(items) = group_items(size) else {
-            return Err(invalid(format_args!(
-                "a group of {size:?} is not within 1 to {MAX_GROUP_SIZE} work items"
-            )));
+            invalid!(
+                "a group must have 1 to {MAX_GROUP_SIZE} work items, but its size is {size:?}"
+            );
         };
-        if let Some(required) = kernel
-            .required_group_size
-            .filter(|&required| required != size)
-        {
-            return Err(invalid(format_args!(
-                "it requires groups of {required:?}, not {size:?}"
-            )));
+        if let Some(required) = kernel.required_group_size.filter(|&it| it != size) {
+            invalid!("it requires groups of {required:?}, not {size:?}");
         }
-        let groups = launch
-            .group_count
-            .map(u64::from)
-            .into_iter()
-            .fold(1, u64::saturating_mul);
+        let counts = launch.group_count.into_iter().map(u64::from);
+        let groups = counts.fold(1, u64::saturating_mul);
         if groups > MAX_GROUPS {
-            return Err(invalid(format_args!(
-                "it has more than {MAX_GROUPS} groups"
-            )));
+            invalid!("it has more than {MAX_GROUPS} groups");
         }
         let (bindings, local_size) = bind(kernel, launch)?;
         Ok(Self {
@@ -68,15 +66,12 @@ impl<'a> Plan<'a> {
             local_size,
             items: items as usize,
             groups,
-            shuffle: launch
-                .seed
-                .filter(|_| groups > 1)
-                .map(|seed| shuffle(seed, groups)),
-            abandoned: AtomicBool::new(false),
+            shuffle: (launch.seed.filter(|_| groups > 1)).map(|seed| shuffle(seed, groups)),
+            is_stopped: AtomicBool::new(false),
         })
     }
 
-    /// The id of the group that runs at this turn.
+    /// The id of the group that runs in position `turn`.
     pub fn group(&self, turn: u64) -> [u64; 3] {
         let index = self.shuffle.map_or(turn, |(stride, start)| {
             let index = u128::from(turn) * u128::from(stride) + u128::from(start);
@@ -96,7 +91,7 @@ impl<'a> Plan<'a> {
         group[dimension] * size + u64::from(self.launch.global_offset[dimension])
     }
 
-    /// The bits of part of an argument.
+    /// The bits of one scalar of an argument.
     pub fn argument(&self, index: usize, field: Field) -> u64 {
         match &self.launch.arguments[index] {
             Argument::Pointer { address, .. } => *address,
@@ -109,12 +104,12 @@ impl<'a> Plan<'a> {
     }
 
     /// Tells the other threads to stop.
-    pub fn abandon(&self) {
-        self.abandoned.store(true, Ordering::Release);
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Release);
     }
 
     pub fn check_running(&self) -> Result<(), Fault> {
-        if self.abandoned.load(Ordering::Acquire) || self.launch.cancel.load(Ordering::Relaxed) {
+        if self.is_stopped.load(Ordering::Acquire) || self.launch.cancel.load(Ordering::Relaxed) {
             return Err(Fault::new(Cause::Cancelled));
         }
         Ok(())
@@ -124,14 +119,12 @@ impl<'a> Plan<'a> {
 fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), Fault> {
     let (given, wanted) = (launch.arguments.len(), kernel.parameters.len());
     if given != wanted {
-        return Err(invalid(format_args!(
-            "it takes {wanted} arguments, not {given}"
-        )));
+        invalid!("it takes {wanted} arguments, not {given}");
     }
     if kernel.local_memory_with(launch.arguments) > MAX_LOCAL_MEMORY as usize {
-        return Err(invalid(format_args!(
+        invalid!(
             "it needs more than the {MAX_LOCAL_MEMORY} bytes of local memory that a group has"
-        )));
+        );
     }
     let mut bindings = Vec::with_capacity(given);
     let mut local_size = kernel.code.local_size;
@@ -142,17 +135,12 @@ fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), F
                 Binding::Value
             }
             (ParameterKind::Pointer, &Argument::Pointer { address, length }) => {
-                let window = Window::new(launch.memory.find_pointee(address), address);
-                match length.map_or(Some(window.clone()), |length| {
-                    window.narrow(address, length)
-                }) {
-                    Some(window) => Binding::Global(window),
-                    None => {
-                        return Err(invalid(format_args!(
-                            "argument {index} is longer than its allocation"
-                        )));
-                    }
-                }
+                let bounds = Bounds::new(launch.memory.find_pointee(address), address);
+                let narrowed = length.map(|length| bounds.clone().narrow(address, length));
+                let Some(bounds) = narrowed.unwrap_or(Some(bounds)) else {
+                    invalid!("argument {index} is longer than its allocation");
+                };
+                Binding::Global(bounds)
             }
             (ParameterKind::Local, &Argument::Local(size)) => {
                 let offset = local_size.next_multiple_of(8);
@@ -165,15 +153,11 @@ fn bind(kernel: &Kernel, launch: &Launch<'_>) -> Result<(Vec<Binding>, usize), F
                     ParameterKind::Local => "local memory".to_owned(),
                     ParameterKind::Value { size } => format!("a value of {size} bytes"),
                 };
-                return Err(invalid(format_args!("argument {index} must be {wanted}")));
+                invalid!("argument {index} must be {wanted}");
             }
         });
     }
     Ok((bindings, local_size))
-}
-
-fn invalid(problem: fmt::Arguments<'_>) -> Fault {
-    Fault::new(Cause::InvalidLaunch).note("problem", &problem)
 }
 
 fn position(index: u64, size: [u32; 3]) -> [u64; 3] {
@@ -188,7 +172,8 @@ fn position(index: u64, size: [u32; 3]) -> [u64; 3] {
     ]
 }
 
-/// A stride and a start that visit each of `count` groups once.
+/// Picks a random start, and a stride that is coprime to `count`, so that every group is visited
+/// once.
 fn shuffle(seed: u64, count: u64) -> (u64, u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     loop {

@@ -1,7 +1,7 @@
-//! Threads that help with launches.
+//! The pool of threads that run a launch's work-groups in parallel.
 //!
-//! The launching thread always works too, and never waits for a helper that has not started. So a
-//! launch finishes even while every helper is held by another kernel that never does.
+//! The launching thread runs work-groups too, and never waits for a pool thread that has not joined
+//! in. A launch therefore finishes even if every pool thread is stuck in another, endless kernel.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -16,16 +16,16 @@ type Work<'a> = &'a (dyn Fn() + Sync + 'a);
 
 struct Job {
     work: Work<'static>,
-    /// How many helpers are inside `work`.
+    /// How many pool threads are running `work`.
     helpers: Mutex<usize>,
     left: Condvar,
-    /// A helper's panic, which the launching thread resumes.
+    /// The payload of a panic on a pool thread. The launching thread resumes the panic.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// One entry for each helper that a job would still welcome.
-static OFFERS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
-static OFFERED: Condvar = Condvar::new();
+/// Each job appears here once for every further pool thread that it can use.
+static PENDING: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
+static JOB_ADDED: Condvar = Condvar::new();
 
 /// How many threads a launch can use: one for each core, unless `ZE_CPU_THREADS` gives a number.
 pub fn thread_count() -> usize {
@@ -36,8 +36,9 @@ pub fn thread_count() -> usize {
     *COUNT
 }
 
-/// Calls `work` here, and on up to `helpers` other threads, and returns when every call has.
-pub fn share(work: Work<'_>, helpers: usize) {
+/// Calls `work` on this thread and on up to `helpers` pool threads. Returns when all those calls
+/// have returned.
+pub fn run_in_parallel(work: Work<'_>, helpers: usize) {
     if helpers == 0 {
         return work();
     }
@@ -47,39 +48,40 @@ pub fn share(work: Work<'_>, helpers: usize) {
             // A thread that can't be started only makes launches slower.
             let _ = thread::Builder::new()
                 .name("ze-cpu-kernel".into())
-                .spawn(help);
+                .spawn(run_pool_thread);
         }
     });
     let job = Arc::new(Job {
-        // SAFETY: only the lifetime changes. A helper uses `work` only while it is counted in
-        // `helpers`, and it is counted before it lets go of `OFFERS`. `offer` is dropped before this
-        // function returns or unwinds, which withdraws the job and waits for that count to be zero.
+        // SAFETY: only the lifetime changes. A pool thread uses `work` only while it is counted in
+        // `helpers`, and it is counted before it unlocks `PENDING`. `guard` is dropped before this
+        // function returns or unwinds, which removes the job from `PENDING` and waits until that
+        // count is zero.
         work: unsafe { mem::transmute::<Work<'_>, Work<'static>>(work) },
         helpers: Mutex::new(0),
         left: Condvar::new(),
         panic: Mutex::new(None),
     });
-    let offer = Offer(job.clone());
-    OFFERS.lock().extend((0..helpers).map(|_| job.clone()));
-    OFFERED.notify_all();
+    let guard = JobGuard(job.clone());
+    PENDING.lock().extend((0..helpers).map(|_| job.clone()));
+    JOB_ADDED.notify_all();
     work();
-    drop(offer);
+    drop(guard);
     if let Some(payload) = job.panic.lock().take() {
         panic::resume_unwind(payload);
     }
 }
 
-fn help() {
+fn run_pool_thread() {
     loop {
-        let mut offers = OFFERS.lock();
+        let mut pending = PENDING.lock();
         let job = loop {
-            match offers.pop() {
+            match pending.pop() {
                 Some(job) => break job,
-                None => OFFERED.wait(&mut offers),
+                None => JOB_ADDED.wait(&mut pending),
             }
         };
         *job.helpers.lock() += 1;
-        drop(offers);
+        drop(pending);
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(job.work)) {
             *job.panic.lock() = Some(payload);
         }
@@ -88,11 +90,11 @@ fn help() {
     }
 }
 
-struct Offer(Arc<Job>);
+struct JobGuard(Arc<Job>);
 
-impl Drop for Offer {
+impl Drop for JobGuard {
     fn drop(&mut self) {
-        OFFERS.lock().retain(|job| !Arc::ptr_eq(job, &self.0));
+        PENDING.lock().retain(|job| !Arc::ptr_eq(job, &self.0));
         let mut helpers = self.0.helpers.lock();
         self.0.left.wait_while(&mut helpers, |helpers| *helpers > 0);
     }
@@ -114,6 +116,6 @@ mod tests {
             both.wait();
             assert_eq!(thread::current().id(), launcher);
         };
-        assert!(panic::catch_unwind(AssertUnwindSafe(|| share(&work, 1))).is_err());
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| run_in_parallel(&work, 1))).is_err());
     }
 }

@@ -3,33 +3,31 @@
 use super::access::Memory;
 use super::batch::Batch;
 use super::format::{self, Piece};
-use super::view::{Access, Verb};
+use super::view::{Access, AccessKind};
 use crate::engine::Fault;
-use crate::engine::code::{Instruction, Printed, Register};
+use crate::engine::code::{Instruction, PrintfArgument, Register};
 use crate::engine::limits::MAX_PRINTF_SIZE;
 use crate::engine::scalar::{Int, Scalar};
 
 impl Batch {
-    /// Gives the kernel 0, or -1 if the format is malformed or does not match the arguments, or the
-    /// text is too long.
+    /// Runs one lane's `printf`. Its result in the kernel is 0 on success. It is -1 if the format
+    /// is malformed or doesn't match the arguments, or if the text is too long.
     pub(super) fn printf(
         &mut self,
-        arguments: &[Printed],
-        Instruction {
-            inputs, outputs, ..
-        }: &Instruction,
+        arguments: &[PrintfArgument],
+        instruction: &Instruction,
         lane: usize,
         memory: &mut Memory<'_>,
     ) -> Result<(), Fault> {
-        let text = self.render(arguments, inputs, lane, memory)?;
+        let text = self.render(arguments, &instruction.inputs, lane, memory)?;
         let printed = text.is_some_and(|text| memory.plan.launch.printer.print(&text));
-        self.registers[outputs[0]][lane] = if printed { 0 } else { Int::I32.mask() };
+        self.registers[instruction.outputs[0]][lane] = if printed { 0 } else { Int::I32.mask() };
         Ok(())
     }
 
     fn render(
         &self,
-        arguments: &[Printed],
+        arguments: &[PrintfArgument],
         inputs: &[Register],
         lane: usize,
         memory: &mut Memory<'_>,
@@ -53,14 +51,14 @@ impl Batch {
                 Piece::Conversion(conversion) => conversion,
             };
             let (rendered, used) = match arguments.next() {
-                Some(Printed::Pointer) if conversion.is_string() => {
+                Some(PrintfArgument::Pointer) if conversion.is_string() => {
                     let string = self.string(values[0], values[1], lane, memory)?;
                     (string.map(|string| conversion.string(&string)), 2)
                 }
-                Some(Printed::Pointer) => {
+                Some(PrintfArgument::Pointer) => {
                     (conversion.numbers(Scalar::Int(Int::I64), &values[..1]), 2)
                 }
-                Some(&Printed::Numbers { scalar, count }) => {
+                Some(&PrintfArgument::Numbers { scalar, count }) => {
                     (conversion.numbers(scalar, &values[..count]), count)
                 }
                 None => (None, 0),
@@ -75,7 +73,7 @@ impl Batch {
         Ok((text.len() <= MAX_PRINTF_SIZE).then_some(text))
     }
 
-    /// Reads a string, unless it is too long to print.
+    /// Reads a null-terminated string. Returns `None` if it is too long to print.
     fn string(
         &self,
         start: u64,
@@ -83,7 +81,7 @@ impl Batch {
         lane: usize,
         memory: &mut Memory<'_>,
     ) -> Result<Option<Vec<u8>>, Fault> {
-        let (tag, access) = (memory.tag(start, tag), Access::new(Verb::Read, 1, 1));
+        let (tag, access) = (memory.tag(start, tag), Access::new(AccessKind::Read, 1, 1));
         let mut string = Vec::new();
         while string.len() <= MAX_PRINTF_SIZE {
             let address = start.wrapping_add(string.len() as u64);

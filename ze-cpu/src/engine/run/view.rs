@@ -1,4 +1,5 @@
-//! One access to one object: its bounds and alignment, and the report when either is wrong.
+//! Checks the bounds and alignment of an access to an object, and words the report if the check
+//! fails.
 
 use std::fmt;
 
@@ -7,11 +8,11 @@ use crate::engine::memory::reaches;
 use crate::engine::{Fault, Lookup, Region};
 use crate::engine_config::MAX_CHECKED_ALIGNMENT;
 
-/// An address below this is taken for a null pointer with an offset.
+/// An address below this is reported as a null pointer plus an offset.
 pub const NULL_PAGES: u64 = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verb {
+pub enum AccessKind {
     Read,
     Write,
     Update,
@@ -19,45 +20,46 @@ pub enum Verb {
 
 #[derive(Clone, Copy)]
 pub struct Access {
-    pub verb: Verb,
+    pub kind: AccessKind,
     size: u64,
     align: u64,
 }
 
 impl Access {
     #[inline(always)]
-    pub fn new(verb: Verb, size: u64, align: u64) -> Self {
-        // An atomic operation is carried out by the host's own, which needs its full alignment.
-        let align = match verb {
-            Verb::Read | Verb::Write => align.min(MAX_CHECKED_ALIGNMENT),
-            Verb::Update => align,
+    pub fn new(kind: AccessKind, size: u64, align: u64) -> Self {
+        // An atomic access uses the CPU's atomic instructions, which always need the full
+        // alignment.
+        let align = match kind {
+            AccessKind::Read | AccessKind::Write => align.min(MAX_CHECKED_ALIGNMENT),
+            AccessKind::Update => align,
         };
-        Self { verb, size, align }
+        Self { kind, size, align }
     }
 }
 
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.verb {
-            Verb::Read => "read",
-            Verb::Write => "write",
-            Verb::Update => "atomic update",
+        let kind = match self.kind {
+            AccessKind::Read => "read",
+            AccessKind::Write => "write",
+            AccessKind::Update => "atomic update",
         };
         let unit = if self.size == 1 { "byte" } else { "bytes" };
-        write!(f, "{verb} of {} {unit}", self.size)
+        write!(f, "{kind} of {} {unit}", self.size)
     }
 }
 
 /// The part of an allocation that a pointer may touch.
 #[derive(Clone)]
-pub struct Window {
+pub struct Bounds {
     pub memory: Lookup,
     pub address: u64,
     pub size: usize,
 }
 
-impl Window {
-    /// All of the `memory` that was found at `pointer`.
+impl Bounds {
+    /// The range that covers all of `memory`, which is the result of looking up `pointer`.
     pub fn new(memory: Lookup, pointer: u64) -> Self {
         let (address, size) = match memory {
             Lookup::Live(ref region) => (region.address(), region.size()),
@@ -71,7 +73,8 @@ impl Window {
         }
     }
 
-    /// The `size` bytes from an address within it, unless they overrun a live allocation.
+    /// Narrows the range to the `size` bytes at `address`. Returns `None` if they exceed a live
+    /// allocation.
     pub fn narrow(self, address: u64, size: usize) -> Option<Self> {
         let room = self.size - (address - self.address) as usize;
         let fits = size <= room || !matches!(self.memory, Lookup::Live(_));
@@ -83,18 +86,20 @@ impl Window {
     }
 }
 
-/// An object, as it is at this moment.
+/// The current address, size and location of an object that a pointer refers to.
 pub struct View<'a> {
     pub label: &'a str,
     pub address: u64,
     pub size: u64,
-    pub place: Place<'a>,
+    pub location: Location<'a>,
     pub constant: bool,
+    /// Whether the kernel may access the object. That can depend on its indirect-access flags.
     pub allowed: bool,
 }
 
+/// Where an object's bytes are. Private and local objects have an offset into their memory.
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum Location<'a> {
     Private(usize),
     Local(usize),
     Global(&'a Region),
@@ -108,27 +113,27 @@ impl<'a> View<'a> {
         label: &'a str,
         address: u64,
         size: usize,
-        place: Place<'a>,
+        location: Location<'a>,
         constant: bool,
     ) -> Self {
         Self {
             label,
             address,
             size: size as u64,
-            place,
+            location,
             constant,
             allowed: true,
         }
     }
 
     #[inline]
-    pub fn global(label: &'a str, window: &'a Window, constant: bool) -> Self {
-        let place = match &window.memory {
-            Lookup::Live(region) if !region.is_freed() => Place::Global(region),
-            Lookup::Live(_) | Lookup::Freed { .. } => Place::Freed,
-            Lookup::Unknown => Place::Nowhere,
+    pub fn global(label: &'a str, bounds: &'a Bounds, constant: bool) -> Self {
+        let location = match &bounds.memory {
+            Lookup::Live(region) if !region.is_freed() => Location::Global(region),
+            Lookup::Live(_) | Lookup::Freed { .. } => Location::Freed,
+            Lookup::Unknown => Location::Nowhere,
         };
-        Self::new(label, window.address, window.size, place, constant)
+        Self::new(label, bounds.address, bounds.size, location, constant)
     }
 
     pub fn reaches(&self, address: u64) -> bool {
@@ -150,44 +155,34 @@ impl<'a> View<'a> {
     #[cold]
     pub fn report(&self, cause: Cause, address: u64, access: Access) -> Fault {
         let Self { label, size, .. } = self;
-        let memory = match self.place {
-            Place::Private(_) => "private".to_owned(),
-            Place::Local(_) => "local".to_owned(),
-            Place::Global(_) if self.constant => "constant".to_owned(),
-            Place::Global(region) => region.kind().to_string(),
-            Place::Freed => "freed".to_owned(),
-            Place::Nowhere => {
-                let base = if label.is_empty() {
-                    address
-                } else {
-                    self.address
-                };
-                let fault = Fault::new(if base < NULL_PAGES {
-                    Cause::Null
-                } else {
-                    cause
-                })
-                .note("access", &format_args!("{access} at address {address:#x}"));
-                return if label.is_empty() {
-                    fault
-                } else {
-                    fault.note("buffer", label)
-                };
-            }
+        let memory = match self.location {
+            Location::Private(_) => "private".to_owned(),
+            Location::Local(_) => "local".to_owned(),
+            Location::Global(_) if self.constant => "constant".to_owned(),
+            Location::Global(region) => region.kind().to_string(),
+            Location::Freed => "freed".to_owned(),
+            Location::Nowhere => return self.report_wild_pointer(cause, address, access),
         };
         let offset = address.wrapping_sub(self.address) as i64;
         let alignment = match cause {
             Cause::Misaligned => format!(", which needs an alignment of {}", access.align),
             _ => String::new(),
         };
-        Fault::new(cause)
-            .note(
-                "access",
-                &format_args!("{access} at offset {offset}{alignment}"),
-            )
-            .note(
-                "buffer",
-                &format_args!("{label}, {size} bytes of {memory} memory"),
-            )
+        let access = format!("{access} at offset {offset}{alignment}");
+        let buffer = format!("{label}, {size} bytes of {memory} memory");
+        let fault = Fault::new(cause).note("access", &access);
+        fault.note("buffer", &buffer)
+    }
+
+    /// A pointer that came from an argument has a label, and is null if that argument was.
+    fn report_wild_pointer(&self, cause: Cause, address: u64, access: Access) -> Fault {
+        let argument = (!self.label.is_empty()).then_some(self.label);
+        let is_null = argument.map_or(address, |_| self.address) < NULL_PAGES;
+        let fault = Fault::new(if is_null { Cause::Null } else { cause });
+        let fault = fault.note("access", &format_args!("{access} at address {address:#x}"));
+        match argument {
+            Some(label) => fault.note("buffer", &label),
+            None => fault,
+        }
     }
 }

@@ -13,7 +13,9 @@ pub fn int_to_int(
     saturate: bool,
 ) -> Operation {
     if saturate {
-        Operation::rare(move |a, _, _| to.saturate(from.value(a, from_signed), to_signed))
+        Operation::with_shared_loop(move |a, _, _| {
+            to.saturate(from.value(a, from_signed), to_signed)
+        })
     } else if from_signed {
         Operation::unary(move |a| to.wrap(from.signed(a) as u64))
     } else {
@@ -25,7 +27,8 @@ pub fn truncate(to: Int) -> Operation {
     Operation::unary(move |a| to.wrap(a))
 }
 
-/// Always saturates, and takes NaN to zero: without saturation those results are undefined.
+/// Always saturates, and converts NaN to zero. That is also valid for a conversion without
+/// saturation, whose result is undefined in those cases.
 pub fn float_to_int(from: Float, (to, signed): Signed, mode: Mode) -> Operation {
     let round: fn(f64) -> f64 = match mode {
         Mode::RTE => f64::round_ties_even,
@@ -49,7 +52,7 @@ pub fn int_to_float((from, signed): Signed, to: Float, mode: Mode) -> Operation 
         // The integer is exact as a double, so there is only one rounding.
         return Operation::unary(move |a| to.nearest(from.value(a, signed) as i64 as f64));
     }
-    Operation::rare(move |a, _, _| {
+    Operation::with_shared_loop(move |a, _, _| {
         let value = from.value(a, signed);
         to.round_exact(value < 0, value.unsigned_abs() as u64, 0, mode)
     })
@@ -58,6 +61,6 @@ pub fn int_to_float((from, signed): Signed, to: Float, mode: Mode) -> Operation 
 pub fn float_to_float(from: Float, to: Float, mode: Mode) -> Operation {
     match mode {
         Mode::RTE => Operation::unary(move |a| to.nearest(from.value(a))),
-        _ => Operation::rare(move |a, _, _| to.round(from.value(a), mode)),
+        _ => Operation::with_shared_loop(move |a, _, _| to.round(from.value(a), mode)),
     }
 }

@@ -63,7 +63,9 @@ impl Float {
     /// Computes in double precision, then rounds. For `+ - * /` and `sqrt` that is correctly rounded,
     /// since a double has more than twice the bits of the narrower types.
     pub fn widened(self, f: fn(f64, f64, f64) -> f64) -> Operation {
-        Operation::rare(move |a, b, c| self.nearest(f(self.value(a), self.value(b), self.value(c))))
+        Operation::with_shared_loop(move |a, b, c| {
+            self.nearest(f(self.value(a), self.value(b), self.value(c)))
+        })
     }
 
     pub fn add(self) -> Operation {
@@ -75,10 +77,11 @@ impl Float {
     }
 
     pub fn equal(self) -> Operation {
-        Operation::rare(move |a, b, _| u64::from(self.value(a) == self.value(b)))
+        Operation::with_shared_loop(move |a, b, _| u64::from(self.value(a) == self.value(b)))
     }
 
-    /// The smaller operand, or the larger. A NaN loses to any number.
+    /// The smaller operand, or the larger if `larger` is set. If only one operand is a NaN, the
+    /// result is the other.
     pub fn extreme(self, larger: bool) -> Operation {
         if larger {
             native!(self, |a, b, _| a.max(b))
@@ -154,7 +157,10 @@ pub fn core(op: Op, float: Float) -> Option<(Operation, usize)> {
         Op::IsInf => (magnitude_in(infinity, infinity), 1),
         Op::IsFinite => (magnitude_in(0, infinity - 1), 1),
         Op::IsNormal => (magnitude_in(1 << float.fraction_bits(), infinity - 1), 1),
-        Op::SignBitSet => (Operation::rare(move |a, _, _| u64::from(a & sign != 0)), 1),
+        Op::SignBitSet => (
+            Operation::with_shared_loop(move |a, _, _| u64::from(a & sign != 0)),
+            1,
+        ),
         _ => (comparison(op, float)?, 2),
     })
 }

@@ -8,7 +8,7 @@ use super::Operation;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Int {
     /// How many of a `u64`'s high bits are not used.
-    spare: u32,
+    unused_bits: u32,
 }
 
 impl Int {
@@ -17,21 +17,23 @@ impl Int {
 
     /// `bits` is from 1 to 64.
     pub const fn new(bits: u32) -> Self {
-        Self { spare: 64 - bits }
+        Self {
+            unused_bits: 64 - bits,
+        }
     }
 
     pub fn bits(self) -> u32 {
-        64 - self.spare
+        64 - self.unused_bits
     }
 
     #[inline(always)]
     pub fn mask(self) -> u64 {
-        u64::MAX.wrapping_shr(self.spare)
+        u64::MAX.wrapping_shr(self.unused_bits)
     }
 
     #[inline(always)]
     pub fn sign_bit(self) -> u64 {
-        (1u64 << 63).wrapping_shr(self.spare)
+        (1u64 << 63).wrapping_shr(self.unused_bits)
     }
 
     #[inline(always)]
@@ -63,7 +65,8 @@ impl Int {
         self.wrap(value.clamp(least, greatest.into()) as u64)
     }
 
-    /// A shift's distance. One that is too large is undefined; GPUs take its low bits.
+    /// Reduces a shift count. SPIR-V leaves a count that is too large undefined, and GPUs use its
+    /// low bits.
     #[inline(always)]
     fn distance(self, amount: u64) -> u32 {
         amount as u32 & (self.bits().next_power_of_two() - 1)
@@ -75,8 +78,10 @@ pub fn core(op: Op, int: Int) -> Option<(Operation, usize)> {
     let unary = match op {
         Op::SNegate => Operation::unary(move |a| int.wrap(a.wrapping_neg())),
         Op::Not | Op::LogicalNot => Operation::unary(move |a| int.wrap(!a)),
-        Op::BitCount => Operation::rare(|a, _, _| a.count_ones().into()),
-        Op::BitReverse => Operation::rare(move |a, _, _| a.reverse_bits() >> int.spare),
+        Op::BitCount => Operation::with_shared_loop(|a, _, _| a.count_ones().into()),
+        Op::BitReverse => {
+            Operation::with_shared_loop(move |a, _, _| a.reverse_bits() >> int.unused_bits)
+        }
         _ => return Some((binary(op, int)?, 2)),
     };
     Some((unary, 1))
@@ -176,7 +181,7 @@ pub fn extreme(int: Int, signed: bool, larger: bool) -> Operation {
 
 /// The high half of `a * b`.
 pub fn multiply_high(int: Int, signed: bool) -> Operation {
-    Operation::rare(move |a, b, _| int.wrap(high_half(int, signed, a, b)))
+    Operation::with_shared_loop(move |a, b, _| int.wrap(high_half(int, signed, a, b)))
 }
 
 fn high_half(int: Int, signed: bool, a: u64, b: u64) -> u64 {
@@ -203,7 +208,7 @@ pub fn extended(op: Cl, int: Int) -> Option<(Operation, usize)> {
     );
     // Computes with the operands' true values, then wraps or saturates.
     let exact = |saturate: bool, f: fn(i128, i128, i128) -> i128| {
-        Operation::rare(move |a, b, c| {
+        Operation::with_shared_loop(move |a, b, c| {
             let [a, b, c] = [a, b, c].map(|bits| int.value(bits, signed));
             match f(a, b, c) {
                 result if saturate => int.saturate(result, signed),
@@ -229,18 +234,18 @@ pub fn extended(op: Cl, int: Int) -> Option<(Operation, usize)> {
         Cl::s_mul_hi | Cl::u_mul_hi => (multiply_high(int, signed), 2),
         Cl::s_mad_hi | Cl::u_mad_hi => {
             let mad = move |a, b, c| int.wrap(high_half(int, signed, a, b).wrapping_add(c));
-            (Operation::rare(mad), 3)
+            (Operation::with_shared_loop(mad), 3)
         }
         // Operands beyond 24 bits give a result that the implementation may choose.
         Cl::s_mul24 | Cl::u_mul24 => (multiply(int), 2),
         Cl::s_mad24 | Cl::u_mad24 => (multiply_add(int), 3),
         Cl::clz => {
-            let count = move |a, _, _| (int.wrap(a).leading_zeros() - int.spare).into();
-            (Operation::rare(count), 1)
+            let count = move |a, _, _| (int.wrap(a).leading_zeros() - int.unused_bits).into();
+            (Operation::with_shared_loop(count), 1)
         }
         Cl::ctz => {
             let count = move |a: u64, _, _| a.trailing_zeros().min(bits).into();
-            (Operation::rare(count), 1)
+            (Operation::with_shared_loop(count), 1)
         }
         Cl::popcount => core(Op::BitCount, int)?,
         Cl::rotate => {
@@ -252,7 +257,7 @@ pub fn extended(op: Cl, int: Int) -> Option<(Operation, usize)> {
         }
         Cl::s_upsample | Cl::u_upsample => {
             let join = move |high: u64, low, _| high.unbounded_shl(bits) | low;
-            (Operation::rare(join), 2)
+            (Operation::with_shared_loop(join), 2)
         }
         Cl::bitselect => (Operation::ternary(|a, b, c| a & !c | b & c), 3),
         _ => return None,

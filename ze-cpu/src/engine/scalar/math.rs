@@ -14,7 +14,7 @@ use super::{Float, Int, Operation};
 pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
     let sign = float.sign_bit();
     let with_int = |f: fn(f64, i32) -> f64| {
-        Operation::rare(move |a, n, _| float.nearest(f(float.value(a), n as i32)))
+        Operation::with_shared_loop(move |a, n, _| float.nearest(f(float.value(a), n as i32)))
     };
     Some(match op {
         Cl::fabs => (Operation::unary(move |a| a & !sign), 1),
@@ -30,11 +30,14 @@ pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
         Cl::ldexp => (with_int(libm::scalbn), 2),
         Cl::pown => (with_int(|x, n| libm::pow(x, n.into())), 2),
         Cl::rootn => (with_int(rootn), 2),
-        Cl::nextafter => (Operation::rare(move |a, b, _| next_after(float, a, b)), 2),
+        Cl::nextafter => (
+            Operation::with_shared_loop(move |a, b, _| next_after(float, a, b)),
+            2,
+        ),
         Cl::nan => {
             let quiet = 1 << (float.fraction_bits() - 1);
             let nan = move |code: u64, _, _| float.infinity() | quiet | code & (quiet - 1);
-            (Operation::rare(nan), 1)
+            (Operation::with_shared_loop(nan), 1)
         }
         Cl::fract => {
             let below_one = float.value(float.nearest(1.0) - 1);
@@ -43,14 +46,14 @@ pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
                 x if x.is_infinite() => a & sign,
                 x => float.nearest((x - x.floor()).min(below_one)),
             };
-            (Operation::rare(fract), 1)
+            (Operation::with_shared_loop(fract), 1)
         }
         _ => match of_one(op) {
             Some(f) => (lift(float, f), 1),
             None => {
                 let f = of_two(op)?;
                 let apply = move |a, b, _| float.nearest(f(float.value(a), float.value(b)));
-                (Operation::rare(apply), 2)
+                (Operation::with_shared_loop(apply), 2)
             }
         },
     })
@@ -82,7 +85,9 @@ fn lift(float: Float, f: fn(f64) -> f64) -> Operation {
 }
 
 fn to_int(float: Float, f: fn(f64, f64) -> i32) -> Operation {
-    Operation::rare(move |a, b, _| Int::I32.wrap(f(float.value(a), float.value(b)) as u64))
+    Operation::with_shared_loop(move |a, b, _| {
+        Int::I32.wrap(f(float.value(a), float.value(b)) as u64)
+    })
 }
 
 fn of_one(op: Cl) -> Option<fn(f64) -> f64> {
@@ -169,7 +174,8 @@ fn of_two(op: Cl) -> Option<fn(f64, f64) -> f64> {
     })
 }
 
-/// Reduces the angle exactly before multiplying by π, which would lose the zeros.
+/// Reduces the angle exactly before multiplying by π. Otherwise the result at an integer would not
+/// be exactly zero.
 fn sinpi(x: f64) -> f64 {
     let turn = x.abs() % 2.0;
     let within = turn % 1.0;
@@ -186,7 +192,7 @@ fn cospi(x: f64) -> f64 {
     }
 }
 
-/// `exp(y × log(x))`, which has no value in several places where `pow` has one.
+/// Computes `exp(y × log(x))`, which is NaN for several inputs for which `pow` is defined.
 fn powr(x: f64, y: f64) -> f64 {
     if (y * libm::log(x)).is_nan() {
         f64::NAN
@@ -200,7 +206,8 @@ fn rootn(x: f64, n: i32) -> f64 {
     if n == 0 || (x < 0.0 && !odd) {
         return f64::NAN;
     }
-    // 1/n is inexact, and the logarithm of x magnifies its error, so that is put back.
+    // 1/n is inexact, and the logarithm of x magnifies its error, so the result is corrected for
+    // it.
     let n = f64::from(n);
     let power = n.recip();
     let mut root = libm::pow(x.abs(), power);

@@ -1,7 +1,7 @@
 //! Arithmetic on the bits of scalars.
 //!
-//! Every operation is defined for every input. Where SPIR-V leaves a result undefined, as for division
-//! by zero, it is some value rather than a trap, as on a GPU.
+//! Every operation is defined for every input. Where SPIR-V leaves a result undefined, as for
+//! division by zero, the operation returns an arbitrary value and doesn't trap, as on a GPU.
 
 pub mod convert;
 pub mod float;
@@ -29,7 +29,7 @@ impl Scalar {
         }
     }
 
-    /// Bytes in memory.
+    /// The size in memory, in bytes.
     pub fn size(self) -> usize {
         self.storage().bits().div_ceil(8).next_power_of_two() as usize
     }

@@ -10,13 +10,13 @@ type Loop = dyn Fn(&mut [u64], [&[u64]; 3]) + Send + Sync;
 pub struct Operation(Arc<Loop>);
 
 impl Operation {
-    /// Compiles a loop for this function alone, which the optimiser can vectorise.
+    /// Makes an operation with a loop of its own, which the optimiser can vectorise.
     pub fn ternary(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
         Self(Arc::new(move |results, [a, b, c]| {
             let count = results.len();
             let (a, b, c) = (&a[..count], &b[..count], &c[..count]);
             let mut lane = 0;
-            // Not an iterator: this must be quick in builds with little optimisation too.
+            // A plain loop is used because iterators are slow in builds with little optimisation.
             while lane < count {
                 results[lane] = f(a[lane], b[lane], c[lane]);
                 lane += 1;
@@ -32,9 +32,9 @@ impl Operation {
         Self::ternary(move |a, _, _| f(a))
     }
 
-    /// Shares one loop among all the functions that are seldom used or slow anyway, which keeps this
-    /// crate quick to compile.
-    pub fn rare(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
+    /// Makes an operation that calls `f` through a pointer. Functions that are rarely used, or slow
+    /// anyway, share one loop in this way, which keeps this crate quick to compile.
+    pub fn with_shared_loop(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
         Self::boxed(Box::new(f))
     }
 

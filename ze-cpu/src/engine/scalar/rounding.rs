@@ -18,7 +18,8 @@ impl Float {
         // Split the significand at the result's last place.
         let dropped = leading - fraction_bits - exponent;
         let fixed = match u32::try_from(dropped) {
-            // Everything below 2⁻⁶⁴ of the last place rounds alike, so long as it isn't lost.
+            // All non-zero values below 2⁻⁶⁴ of the last place round in the same way, so it is
+            // enough to keep them non-zero.
             Ok(right) => ((u128::from(significand) << 64).unbounded_shr(right.min(65))).max(1),
             Err(_) => u128::from(significand) << (64 - dropped),
         };

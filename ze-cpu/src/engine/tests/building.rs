@@ -1,4 +1,4 @@
-//! Linking, specialisation, and modules that are odd but sound.
+//! Linking, specialisation, and modules that are unusual but valid.
 
 use super::harness::{Rig, assert_mentions, build, spirv};
 use crate::engine::{BuildError, Program, Source, constant_size};

@@ -1,4 +1,4 @@
-//! Each check stops the kernel that breaks it, and lets the nearest correct one run.
+//! Each check stops a kernel that breaks its rule, and lets an almost identical correct kernel run.
 
 use std::sync::atomic::Ordering;
 use std::thread;

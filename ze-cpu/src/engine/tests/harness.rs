@@ -137,7 +137,7 @@ impl Rig {
             indirect_access: self.indirect_access,
             cancel: &self.cancel,
             seed: self.seed,
-            printer: &crate::engine_config::StandardOutput,
+            printer: &StandardOutput,
         };
         kernel.run(&launch).map_err(|fault| fault.to_string())
     }
@@ -178,5 +178,14 @@ impl Rig {
 pub fn assert_mentions(report: &str, parts: &[&str]) {
     for part in parts {
         assert!(report.contains(part), "`{part}` is not in:\n{report}");
+    }
+}
+
+#[derive(Debug)]
+struct StandardOutput;
+
+impl crate::engine::Printer for StandardOutput {
+    fn print(&self, text: &[u8]) -> bool {
+        std::io::Write::write_all(&mut std::io::stdout(), text).is_ok()
     }
 }
