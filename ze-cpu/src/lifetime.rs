@@ -79,10 +79,6 @@ impl Lifetime {
         })
     }
 
-    pub fn is_child_of(&self, parent: &Self) -> bool {
-        self.parent.as_ref().is_some_and(|it| it.id == parent.id)
-    }
-
     /// Checks that `object`, whose context is `owner`, belongs to this context.
     pub fn check_owns(&self, object: &Self, owner: &Self) -> Result {
         require!(

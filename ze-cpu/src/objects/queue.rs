@@ -8,7 +8,7 @@ use super::List;
 use crate::device::{Device, QueueGroup};
 use crate::error::{Result, require};
 use crate::lifetime::{Kind, Lifetime};
-use crate::work::{Command, Context, Executor, Job, Operation, PendingOutput, Signal};
+use crate::work::{Command, Context, Executor, Job, Operation, Signal};
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -38,7 +38,7 @@ impl Queue {
         let mut jobs = List::jobs_for(lists, &self.context, self.group)?;
         if let Some(fence) = fence {
             require!(
-                fence.lifetime.is_child_of(&self.lifetime),
+                fence.queue.lifetime.id == self.lifetime.id,
                 ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
                 "{} belongs to another queue, not to {}",
                 fence.lifetime,
@@ -58,20 +58,22 @@ impl Queue {
 #[derive(Debug)]
 pub(crate) struct Fence {
     pub lifetime: Arc<Lifetime>,
-    pub context: Arc<Context>,
+    pub queue: Arc<Queue>,
     pub signal: Arc<Signal>,
-    /// Shared with the fence's queue.
-    pub output: Arc<PendingOutput>,
 }
 
 impl Fence {
-    pub fn new(queue: &Queue, is_signalled: bool) -> Self {
+    pub fn new(queue: Arc<Queue>, is_signalled: bool) -> Self {
         let lifetime = Lifetime::new(Kind::Fence, Some(&queue.lifetime));
         Self {
             signal: Signal::new(lifetime.clone(), false, is_signalled),
             lifetime,
-            context: queue.context.clone(),
-            output: queue.executor.output.clone(),
+            queue,
         }
+    }
+
+    pub fn wait(&self, timeout: u64) -> Result {
+        let scheduler = &self.queue.context.scheduler;
+        scheduler.wait_for(&self.signal, timeout).map(drop)
     }
 }

@@ -101,7 +101,7 @@ objects! {
     Context: _ze_context_handle_t, |it| Some(it);
     Queue: _ze_command_queue_handle_t, |it| Some(&it.context);
     List: _ze_command_list_handle_t, |it| Some(&it.context);
-    Fence: _ze_fence_handle_t, |it| Some(&it.context);
+    Fence: _ze_fence_handle_t, |it| Some(&it.queue.context);
     EventPool: _ze_event_pool_handle_t, |it| Some(&it.context);
     Event: _ze_event_handle_t, |it| Some(&it.pool.context);
     Module: _ze_module_handle_t, |it| Some(&it.context);

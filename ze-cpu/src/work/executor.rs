@@ -3,14 +3,13 @@
 //! Every queue and immediate list needs a thread of its own, because the specification lets one
 //! queue wait for an event that another queue signals later.
 
-use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use fastrand::Rng;
-use parking_lot::{Condvar, MutexGuard};
+use parking_lot::MutexGuard;
 use ze_sys::*;
 
 use super::hardware_queue::HardwareQueue;
@@ -29,7 +28,7 @@ pub(crate) struct Executor {
     id: u64,
     device: Device,
     hardware_queue: &'static HardwareQueue,
-    pub output: Arc<PendingOutput>,
+    pub output: PendingOutput,
     is_synchronous: bool,
     thread: Option<JoinHandle<()>>,
 }
@@ -43,7 +42,6 @@ impl Executor {
         is_synchronous: bool,
     ) -> Result<Self> {
         let hardware_queue = HardwareQueue::of(device, group);
-        let wake = Arc::new(Condvar::new());
         let mut state = context.scheduler.lock();
         let id = state.executors_created;
         let body = ExecutorThread {
@@ -51,7 +49,6 @@ impl Executor {
             owner: owner.clone(),
             id,
             hardware_queue,
-            wake: wake.clone(),
             rng: (settings().seed).map(|seed| Rng::with_seed(Rng::with_seed(seed).u64(..) ^ id)),
         };
         let builder = thread::Builder::new().name("ze-cpu queue".into());
@@ -59,15 +56,7 @@ impl Executor {
             let message = format!("can't start a thread: {error}");
             Error::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)
         })?;
-        let backlog = Backlog {
-            jobs: VecDeque::new(),
-            running: None,
-            submitted: 0,
-            first_discarded: u64::MAX,
-            awaited: u64::MAX,
-            wake,
-        };
-        state.backlogs.insert(id, backlog);
+        state.backlogs.insert(id, Backlog::default());
         state.executors_created += 1;
         Ok(Self {
             context: context.clone(),
@@ -75,7 +64,7 @@ impl Executor {
             id,
             device,
             hardware_queue,
-            output: Arc::default(),
+            output: PendingOutput::default(),
             is_synchronous,
             thread: Some(thread),
         })
@@ -125,7 +114,7 @@ impl Executor {
             if backlog.finished() >= target {
                 return Some(());
             }
-            backlog.awaited = backlog.awaited.min(target);
+            backlog.awaited = Some(backlog.awaited.map_or(target, |it| it.min(target)));
             None
         })
     }
@@ -159,7 +148,6 @@ struct ExecutorThread {
     owner: Arc<Lifetime>,
     id: u64,
     hardware_queue: &'static HardwareQueue,
-    wake: Arc<Condvar>,
     /// The source of random pauses and reordering, if `ZE_CPU_SEED` is set.
     rng: Option<Rng>,
 }
@@ -213,7 +201,7 @@ impl ExecutorThread {
                 has_spun = true;
                 self.context.scheduler.spin(state, Duration::MAX);
             } else if backlog.jobs.is_empty() {
-                self.wake.wait(state);
+                backlog.wake.clone().wait(state);
             } else {
                 self.context.scheduler.progress.wait(state);
             }
@@ -240,10 +228,8 @@ impl ExecutorThread {
         let mut is_awaited = state.lost.is_some();
         if let Some(backlog) = state.backlogs.get_mut(&self.id) {
             backlog.running = None;
-            if backlog.finished() >= backlog.awaited {
-                backlog.awaited = u64::MAX;
-                is_awaited = true;
-            }
+            let finished = backlog.finished();
+            is_awaited |= backlog.awaited.take_if(|it| finished >= *it).is_some();
         }
         if let Some(signal) = job.command.resets() {
             signal.reset();

@@ -61,10 +61,10 @@ impl PendingOutput {
     }
 
     /// Flushes after a wait for a queue, a fence or a list, unless the wait timed out.
-    pub fn flush_after<T>(&self, wait: Result<T>) -> Result {
+    pub fn flush_after(&self, wait: Result) -> Result {
         if !(wait.as_ref()).is_err_and(|error| error.code == ZE_RESULT_NOT_READY) {
             self.flush();
         }
-        wait.map(drop)
+        wait
     }
 }

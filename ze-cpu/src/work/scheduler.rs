@@ -47,16 +47,16 @@ pub(super) struct State {
 }
 
 /// The unfinished work of one queue or immediate list.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Backlog {
     /// The jobs that have not started, each with its number in order of submission.
     pub jobs: VecDeque<(u64, Job)>,
     pub running: Option<u64>,
     pub submitted: u64,
-    /// The first job that was unfinished when the context was lost, or `u64::MAX`.
-    pub first_discarded: u64,
-    /// The lowest value of `finished()` that a sleeping host thread is waiting for, or `u64::MAX`.
-    pub awaited: u64,
+    /// The first job that was unfinished when the context was lost.
+    pub first_discarded: Option<u64>,
+    /// The lowest value of `finished()` that a sleeping host thread is waiting for.
+    pub awaited: Option<u64>,
     /// Wakes the executor's thread, which sleeps on this while it has no jobs.
     pub wake: Arc<Condvar>,
 }
@@ -65,8 +65,8 @@ impl Backlog {
     /// Every job with a lower number than this has finished.
     pub fn finished(&self) -> u64 {
         let next = self.jobs.front().map_or(self.submitted, |job| job.0);
-        next.min(self.running.unwrap_or(u64::MAX))
-            .min(self.first_discarded)
+        let unfinished = self.running.into_iter().chain(self.first_discarded);
+        unfinished.fold(next, u64::min)
     }
 }
 
@@ -129,7 +129,7 @@ impl Scheduler {
         state.lost.get_or_insert(cause);
         self.cancel.store(true, Relaxed);
         for backlog in state.backlogs.values_mut() {
-            backlog.first_discarded = backlog.finished();
+            backlog.first_discarded = Some(backlog.finished());
             for (_, job) in backlog.jobs.drain(..) {
                 job.uses().for_each(|lifetime| lifetime.remove_use());
             }

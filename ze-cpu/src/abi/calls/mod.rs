@@ -35,8 +35,3 @@ unsafe fn objects<T: HasHandle>(count: u32, handles: Mut<*mut T::Target>) -> Res
     let handles = unsafe { handles.as_const().slice(count as usize) }?;
     handles.iter().map(|&handle| T::get(handle)).collect()
 }
-
-/// Looks up a handle that may be null.
-fn optional<T: HasHandle>(handle: *mut T::Target) -> Result<Option<Arc<T>>> {
-    (!handle.is_null()).then(|| T::get(handle)).transpose()
-}

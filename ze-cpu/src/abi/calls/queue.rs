@@ -2,7 +2,7 @@
 
 use ze_sys::*;
 
-use super::{objects, optional};
+use super::objects;
 use crate::abi::pointer::{Const, Mut};
 use crate::abi::structure::check_range;
 use crate::device::QueueGroup;
@@ -60,7 +60,8 @@ pub fn execute(
     let queue = Queue::get(queue)?;
     // SAFETY: `count` is the length of `lists`.
     let lists = unsafe { objects(count, lists) }?;
-    queue.execute(&lists, optional::<Fence>(fence)?.as_deref())
+    let fence = (!fence.is_null()).then(|| Fence::get(fence)).transpose()?;
+    queue.execute(&lists, fence.as_deref())
 }
 
 pub fn synchronize(queue: ze_command_queue_handle_t, timeout: u64) -> Result {
@@ -75,21 +76,19 @@ pub fn create_fence(
     let queue = Queue::get(queue)?;
     let flags = desc.descriptor()?.flags;
     check_range("the flags", flags, ZE_FENCE_FLAG_SIGNALED)?;
-    out.write_with(|| Ok(Fence::new(&queue, flags == ZE_FENCE_FLAG_SIGNALED).register()))
+    out.write_with(|| Ok(Fence::new(queue, flags == ZE_FENCE_FLAG_SIGNALED).register()))
 }
 
 pub fn wait_for_fence(fence: ze_fence_handle_t, timeout: u64) -> Result {
     let fence = Fence::get(fence)?;
-    let scheduler = &fence.context.scheduler;
-    (fence.output).flush_after(scheduler.wait_for(&fence.signal, timeout))
+    fence.queue.executor.output.flush_after(fence.wait(timeout))
 }
 
 pub fn query_fence(fence: ze_fence_handle_t) -> Result {
-    let fence = Fence::get(fence)?;
-    fence.context.scheduler.wait_for(&fence.signal, 0).map(drop)
+    Fence::get(fence)?.wait(0)
 }
 
 pub fn reset_fence(fence: ze_fence_handle_t) -> Result {
     let fence = Fence::get(fence)?;
-    fence.context.scheduler.reset(&fence.signal)
+    fence.queue.context.scheduler.reset(&fence.signal)
 }

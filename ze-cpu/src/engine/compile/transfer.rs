@@ -33,12 +33,8 @@ impl Compiler<'_> {
         fields: Vec<Field>,
         align: u64,
     ) -> Vec<Register> {
-        let count = fields.len();
-        self.out.emit(
-            Action::Load(layout(fields, align)),
-            &pointer.registers(),
-            count,
-        )
+        let (count, action) = (fields.len(), Action::Load(layout(fields, align)));
+        self.out.emit(action, &pointer.registers(), count)
     }
 
     pub(super) fn store_fields(
