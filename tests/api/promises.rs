@@ -1,8 +1,10 @@
 //! Work behind a promise stays on the host, and holds up nothing else.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
-use ze_safe::{Engine, Error, Promise, Result, Stream};
+use ze_safe::{Arg, Engine, Error, Promise, Result, Stream};
 use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::KERNELS;
@@ -29,6 +31,46 @@ in_both_modes!(
             other.fill(&buffer, 2)?;
             gpu.assert_values(&other.download_timeout(&buffer, PATIENCE)?, &[2; 100_000]);
         }
+    }
+
+    fn replay_behind_a_promise_holds_up_no_other_queue(gpu: &Gpu) {
+        let (waiting, other) = (gpu.context.queue()?, gpu.context.queue()?);
+        let (add, host) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.host_buffer::<u32>(2)?,
+        );
+        let add_one = |arguments: Vec<Arg<'_>>| {
+            let mut recorder = gpu.context.recorder();
+            recorder.launch(&add, 1, arguments)?;
+            recorder.finish()
+        };
+        host.write()?.fill(7);
+        let promise = hold(&gpu.stream)?;
+        gpu.stream.fill(&host.slice(1..)?, 9)?;
+        // With a worker, this first uploads what the host wrote, which has to wait for the fill.
+        waiting.submit(&add_one(vec![(&host).into(), 1u32.into()])?)?;
+        // This first zeroes the new buffer.
+        let new = gpu.context.host_buffer::<u32>(1)?;
+        let fence = other.submit(&add_one(vec![(&new).into(), 1u32.into()])?)?;
+        fence.wait_timeout(PATIENCE)?;
+        gpu.assert_values(&new.read()?, &[1]);
+        promise.signal();
+        gpu.assert_values(&host.read()?, &[8, 9]);
+    }
+
+    fn guard_does_not_wait_for_later_work_behind_a_promise(gpu: &Gpu) {
+        let host = gpu.context.host_buffer::<u32>(2)?;
+        let (front, back) = (host.slice(..1)?, host.slice(1..)?);
+        drop(host.read()?);
+        let earlier = hold(&gpu.stream)?;
+        gpu.stream.fill(&front, 1)?;
+        let mut guard = pin!(front.read_async());
+        let polled = guard.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        assert!(polled.is_pending());
+        let _later = hold(&gpu.stream)?;
+        gpu.stream.fill(&back, 2)?;
+        earlier.signal();
+        gpu.assert_values(&pollster::block_on(guard)?, &[1]);
     }
 
     fn memory_is_freed_while_a_promise_is_open(gpu: &Gpu) {

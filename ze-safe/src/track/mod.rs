@@ -70,8 +70,8 @@ pub(crate) struct Tracker {
     objects: IdMap<Object>,
     /// The ids of the timelines among them.
     timelines: Vec<Id>,
-    /// The streams for work that belongs to none of the user's, with their devices. A device gets
-    /// another while a promise holds up those that it has.
+    /// The streams for work that belongs to none of the user's, one for each device. All guards
+    /// share them, so nothing that goes there may wait for a promise.
     services: Vec<(DeviceId, Id)>,
     /// The last number given to work, on any timeline. Since it only rises, an old point never
     /// looks pending on a new timeline with the same id.

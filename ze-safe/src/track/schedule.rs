@@ -21,6 +21,8 @@ pub(crate) struct TimelineState {
     pub(super) device: DeviceId,
     pub(super) engine: Engine,
     pub(super) kind: TimelineKind,
+    /// A queue's stream for zeroing and uploads.
+    pub(super) housekeeper: Option<Id>,
     pub(super) label: Option<String>,
     pub(super) progress: Arc<Progress>,
     pub(super) trail: Arc<Trail>,
@@ -78,6 +80,7 @@ impl Call<'_> {
             device,
             engine,
             kind,
+            housekeeper: None,
             label: None,
             progress: Arc::clone(&progress),
             trail: Arc::default(),
@@ -163,27 +166,14 @@ impl Locked<'_> {
         self.may_wait_for_promise(Point { timeline, seq })
     }
 
-    /// A service stream of the device that no promise holds up.
     fn service(&self, device: DeviceId) -> Option<Id> {
-        self.services_of(device)
-            .find(|&it| !self.is_behind_promise(it))
-    }
-
-    fn services_of(&self, device: DeviceId) -> impl Iterator<Item = Id> {
-        let services = self.services.iter();
-        services.filter(move |it| it.0 == device).map(|it| it.1)
+        let found = self.services.iter().find(|it| it.0 == device);
+        found.map(|it| it.1)
     }
 
     /// The stream that does the housekeeping for work on `timeline`.
     pub(super) fn stream_for(&mut self, timeline: Id) -> Id {
-        let &mut TimelineState { kind, device, .. } = self.timeline(timeline);
-        match kind {
-            TimelineKind::Stream => timeline,
-            TimelineKind::Queue => self
-                .service(device)
-                .or_else(|| self.services_of(device).next())
-                .expect("a queue is made after its service stream"),
-        }
+        self.timeline(timeline).housekeeper.unwrap_or(timeline)
     }
 
     /// Starts a wait for any timeline's point, unless it is known to be reached.

@@ -224,7 +224,11 @@ impl Locked<'_> {
         if needs_zeroing {
             self.zero_unless_overwritten(timeline, &accesses);
         }
-        self.order_after_others(timeline, &accesses);
+        // A guard has waited for the earlier writers, and keeps later ones out of its range. Those of
+        // other ranges may be behind a promise.
+        if kind != Kind::Fetch {
+            self.order_after_others(timeline, &accesses);
+        }
         for &access in accesses.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);

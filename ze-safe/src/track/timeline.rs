@@ -23,6 +23,9 @@ pub(crate) struct Timeline {
     /// A wait that was given up. Polling with a time-out takes it up again, so that requests don't
     /// pile up behind a long kernel, and an answer that comes between two polls is not lost.
     abandoned: Mutex<Option<(Point, Answer<()>)>>,
+    /// A queue's own stream, which zeroes and uploads for its replays. If queues shared one, a replay
+    /// behind a promise would hold up the others.
+    _housekeeper: Option<Box<Timeline>>,
 }
 
 impl Timeline {
@@ -32,12 +35,32 @@ impl Timeline {
         kind: TimelineKind,
         pace: Pace,
     ) -> Result<Self> {
-        let (call, device) = (context.scope.call(pace), context.device.id);
-        if kind == TimelineKind::Queue {
-            call.service(device).await?;
-        }
+        let housekeeper = match kind {
+            TimelineKind::Stream => None,
+            TimelineKind::Queue => {
+                let stream = Self::create(context, Engine::Compute, None, pace);
+                Some(Box::new(stream.await?))
+            }
+        };
+        Self::create(context, engine, housekeeper, pace).await
+    }
+
+    /// Creates a queue if there is a stream for its housekeeping, and otherwise a stream.
+    async fn create(
+        context: &Context,
+        engine: Engine,
+        housekeeper: Option<Box<Self>>,
+        pace: Pace,
+    ) -> Result<Self> {
+        let kind = match housekeeper {
+            Some(_) => TimelineKind::Queue,
+            None => TimelineKind::Stream,
+        };
+        let stream = housekeeper.as_ref().map(|it| it.id);
+        let link = |locked: &mut Locked<'_>, id| locked.timeline(id).housekeeper = stream;
+        let call = context.scope.call(pace);
         let (id, progress) = call
-            .create_timeline(device, engine, kind, |_, _| ())
+            .create_timeline(context.device.id, engine, kind, link)
             .await?;
         Ok(Self {
             context: context.clone(),
@@ -45,6 +68,7 @@ impl Timeline {
             engine,
             progress,
             abandoned: Mutex::default(),
+            _housekeeper: housekeeper,
         })
     }
 
