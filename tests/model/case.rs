@@ -49,6 +49,8 @@ pub struct Common {
 
 pub fn run(gpu: Gpu, seed: u64, forgetting: Forgetting) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
+    let programs = rng.usize(1..=4);
+    println!("case {seed}, with {programs} programs");
     let mut common = Common {
         context: gpu.context.clone(),
         words: Words::new(&gpu)?,
@@ -64,7 +66,7 @@ pub fn run(gpu: Gpu, seed: u64, forgetting: Forgetting) -> Result<()> {
         common.queues.push((engine, gpu.context.queue_on(engine)?));
     }
 
-    let threads: Vec<_> = (0..rng.usize(1..=4))
+    let threads: Vec<_> = (0..programs)
         .map(|_| {
             let (common, rng) = (common.clone(), rng.fork());
             thread::spawn(move || Program::new(common, rng).run())

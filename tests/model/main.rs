@@ -10,12 +10,10 @@ mod memory;
 mod program;
 mod work;
 
-use std::fs;
-
 use ze_safe::Runtime;
 use ze_workspace::{
-    Gpu, Mode, alone, assert_live_objects, eventually, live_objects, scaled, seed, setting,
-    test_driver,
+    Gpu, Mode, Process, alone, assert_live_objects, eventually, live_objects, scaled, seed,
+    setting, test_driver,
 };
 
 use crate::case::Forgetting;
@@ -45,7 +43,6 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
     let baseline = counts_objects.then(count);
     let cases = setting("ZE_MODEL_CASES").unwrap_or(scaled(12, 500) as u64);
     for seed in (seed()..).take(cases as usize) {
-        println!("case {seed}");
         case::run(Gpu::of(runtime.clone()).unwrap(), seed, forgetting).unwrap();
         if let Some(baseline) = &baseline {
             assert_live_objects(baseline, count);
@@ -53,21 +50,28 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
     }
     runtime.health().unwrap();
     assert!(ze_cpu::misuses().is_empty());
-    // Or the loader would count what is about to be destroyed.
-    assert!(eventually(|| !has_waiter()));
 }
 
-/// Whether a thread is still seeing a stream's work out.
-fn has_waiter() -> bool {
-    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-    names.any(|name| name.trim() == "ze-wait")
+/// Counts the threads with a name that the library gives to those that outlive a call.
+fn background_threads() -> usize {
+    const NAMES: [&str; 4] = ["ze-wait", "ze-monitor", "ze-release", "ze-destroy"];
+    let threads = Process::this().threads().into_iter();
+    let names = threads.map(|thread| thread.read("comm"));
+    names.filter(|name| NAMES.contains(&name.trim())).count()
 }
 
 fn check(mode: Mode, forgetting: Forgetting) {
     let output = alone(&checks(&seed().to_string(), forgetting), || {
         let runtime = Gpu::new(mode).unwrap().runtime;
         run_cases(&runtime, forgetting);
+        if forgetting == Forgetting::Never {
+            // Or the loader would count what is about to be destroyed.
+            runtime.shutdown().unwrap();
+        }
+        // Intel's driver starts up to two lasting threads on demand, for direct submission and for
+        // its cache of allocations. Each inherits the name of the thread that made the call.
+        let inherited = if test_driver() == "cpu" { 0 } else { 2 };
+        assert!(eventually(|| background_threads() <= inherited));
     });
     // The loader's leak checker only prints.
     assert!(!output.unwrap_or_default().contains("LEAK ="));

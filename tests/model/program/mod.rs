@@ -1,5 +1,7 @@
 //! One thread's random steps.
 
+mod events;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -21,6 +23,7 @@ struct List {
     engine: Engine,
     list: CommandList,
     effects: Vec<Effect>,
+    was_submitted: bool,
 }
 
 pub struct Program {
@@ -31,6 +34,8 @@ pub struct Program {
     lists: Vec<List>,
     /// Each with whether it has a signal.
     events: Vec<(Event, bool)>,
+    /// While there are any, the thread takes no step that could wait for the work behind them.
+    open_promises: usize,
     counted: u32,
 }
 
@@ -43,6 +48,7 @@ impl Program {
             tables: Vec::new(),
             lists: Vec::new(),
             events: Vec::new(),
+            open_promises: 0,
             counted: 0,
         }
     }
@@ -90,6 +96,7 @@ impl Program {
             0..9 => self.allocate()?,
             9..13 => self.views.push(part),
             13..21 => self.write(either)?,
+            21..39 | 58 | 60 if self.open_promises > 0 => self.step_behind_promises()?,
             21..31 => self.download(either)?,
             31..39 => match &either.handle {
                 Handle::Device(_) => {}
@@ -100,7 +107,7 @@ impl Program {
             41..44 => self.record()?,
             44..51 => self.replay()?,
             51..58 => self.use_an_event()?,
-            58 => self.work_behind_a_promise()?,
+            58 => self.work_behind_promises()?,
             59 => self.common.context.trim()?,
             60 => self.stream().1.synchronize()?,
             61 => self.make_stream()?,
@@ -248,67 +255,30 @@ impl Program {
             engine,
             list: recorder.finish()?,
             effects,
+            was_submitted: false,
         });
         Ok(())
     }
 
     fn replay(&mut self) -> Result<()> {
-        let Some(list) = self.rng.choice(&self.lists) else {
+        // A replay waits for the list's last one, which may be behind a promise.
+        let may_wait = self.open_promises == 0;
+        let lists = self.lists.iter_mut();
+        let lists: Vec<_> = lists.filter(|it| may_wait || !it.was_submitted).collect();
+        let Some(list) = self.rng.choice(lists) else {
             return Ok(());
         };
+        list.was_submitted = true;
         let mut queues = self.common.queues.iter();
         let (_, queue) = queues.find(|it| it.0 == list.engine).unwrap();
         let Some(fence) = settle(queue.submit(&list.list), &list.effects)? else {
             return Ok(());
         };
-        if self.rng.u8(..4) == 0 {
+        if may_wait && self.rng.u8(..4) == 0 {
             fence.wait()?;
             assert!(fence.is_done()?);
         }
         self.common.forgetting.give_up(fence, &mut self.rng);
-        Ok(())
-    }
-
-    fn use_an_event(&mut self) -> Result<()> {
-        let stream = self.stream().1;
-        let (_, queue) = self.rng.choice(&self.common.queues).unwrap();
-        let index = self.rng.usize(..=self.events.len());
-        let Some((event, has_signal)) = self.events.get_mut(index) else {
-            self.events.push((stream.record()?, true));
-            return Ok(());
-        };
-        let choice = self.rng.u8(..8);
-        let result = match choice {
-            0 => {
-                event.reset();
-                Ok(())
-            }
-            1 => stream.signal(event),
-            2 => queue.signal(event),
-            3 | 4 => stream.wait(event),
-            5 => queue.wait(event),
-            _ => event.wait(),
-        };
-        if choice < 3 {
-            *has_signal = choice > 0;
-        } else if !*has_signal {
-            assert_error!(result, Error::Unsignalled { .. });
-            return Ok(());
-        }
-        result?;
-        assert!(choice < 6 || event.is_done()?);
-        Ok(())
-    }
-
-    fn work_behind_a_promise(&mut self) -> Result<()> {
-        let (event, stream) = (self.common.context.event(), self.stream().1);
-        let promise = event.promise()?;
-        stream.wait(&event)?;
-        let behind = stream.record()?;
-        (0..4).try_for_each(|_| self.work())?;
-        assert!(!behind.is_done()?);
-        promise.signal();
-        self.events.extend([(event, true), (behind, true)]);
         Ok(())
     }
 }
