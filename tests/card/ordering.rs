@@ -34,14 +34,22 @@ fn download_does_not_overtake_a_replay() {
 }
 
 #[test]
-fn first_small_transfer_of_a_stream_does_not_block_after_events_were_recycled() {
-    in_both_modes(&[SLOW_ADD], |gpu| {
+fn small_transfer_of_a_new_stream_does_not_block_after_events_were_recycled() {
+    // A B580 compresses device memory unless told not to, and the CPU never copies such memory.
+    let variables = [
+        SLOW_ADD,
+        ("NEOReadDebugKeys", "1"),
+        ("RenderCompressedBuffersEnabled", "0"),
+    ];
+    in_both_modes(&variables, |gpu| {
         let (add, buffer) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32])?);
         for value in 0..4 {
             gpu.stream.fill(&buffer, value)?;
             gpu.stream.record()?.wait()?;
         }
         let fresh = gpu.context.stream()?;
+        // The driver skips a barrier only if it doesn't follow a launch, so a transfer comes first.
+        let buffer = fresh.upload(&[3u32])?;
         fresh.launch(&add, 1, (&buffer, 1u32))?;
         let early = fresh.download_timeout(&buffer, Duration::from_millis(20));
         assert_error!(early, Error::Timeout { .. });
