@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ze_safe::tools::read_file;
+use ze_safe::__private::read_file;
 use ze_safe::{Context, Module, Spirv};
 
 use crate::failure::{Failure, InputError};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ze_safe::{DriverChoice, seam};
+use ze_safe::{__private, DriverChoice};
 
 /// The function that is given to [`Builder::on_start`].
 type Hook = dyn Fn(&mut Start) + Send + Sync;
@@ -37,7 +37,7 @@ pub struct Builder {
     pub(crate) restart_limit: RestartLimit,
     pub(crate) core_dumps: bool,
     pub(crate) program: Option<PathBuf>,
-    pub(crate) cache: seam::CacheSettings,
+    pub(crate) cache: __private::CacheSettings,
     pub(crate) workarounds: Option<bool>,
 }
 
@@ -59,7 +59,7 @@ impl Builder {
             },
             core_dumps: false,
             program: None,
-            cache: seam::CacheSettings::default(),
+            cache: __private::CacheSettings::default(),
             workarounds: None,
         }
     }

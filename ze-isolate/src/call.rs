@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use ze_safe::__private::Reply;
 use ze_safe::Result;
-use ze_safe::seam::Reply;
 
 use crate::Builder;
 use crate::channel::{HostMessage, Invocation};
-use crate::supervisor::{Expected, Launcher, RestartLimiter, Role, WorkerHandle};
+use crate::supervisor::{Launcher, RestartLimiter, Role, WorkerHandle};
 use crate::worker::functions::{self, Trampoline, serialization_error};
+use ze_safe::__private::ReplyKind;
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///
@@ -121,7 +122,7 @@ impl Worker {
         let message = |tag| HostMessage::Call { tag, invocation };
         let result = self
             .process
-            .request_and_wait(message, Expected::Bytes(None), |reply| match reply {
+            .request_and_wait(message, ReplyKind::Bytes(None), |reply| match reply {
                 Reply::Bytes(bytes) => bytes.to_vec(),
                 _ => unreachable!("the link checks the kind of each reply"),
             });

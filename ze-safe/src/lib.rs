@@ -54,53 +54,34 @@
 //! - `cpu`: the built-in device, which runs kernels with no GPU and checks every access.
 //! - `half`: `half::f16` and `bf16`, as arguments and as elements.
 
-mod buffer;
-mod bytes;
-mod cache;
-mod choice;
-#[cfg(feature = "compile")]
-mod compile;
-mod context;
-mod device;
-mod diagnosis;
-mod driver;
-mod engine;
-mod error;
-mod event;
-mod id_map;
-pub mod info;
-mod launch;
-mod list;
-mod module;
-mod native;
-mod ranges;
-pub mod raw;
-mod runtime;
-#[doc(hidden)]
-pub mod seam;
-mod session;
-mod steps;
-mod stream;
-mod text;
-#[doc(hidden)]
-pub mod tools;
-mod track;
+// The layers, from the top down. Each uses only those below it, which `cargo xtask layers` checks.
+mod api;
 
-pub use buffer::{
-    Advice, AnyBuffer, Buffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer,
-    WriteGuard, memory,
+mod toolchain;
+
+mod core;
+
+mod backend;
+
+mod protocol;
+
+mod report;
+
+mod types;
+
+#[doc(hidden)]
+pub mod __private;
+
+pub use api::{
+    AnyBuffer, Arg, Arguments, Buffer, CommandList, Context, Device, Driver, Event, EventPool,
+    Fence, Grid, HostBuffer, Kernel, Module, ModuleBuilder, NativeBinary, PointerTable, Promise,
+    Queue, ReadGuard, Recorder, Region, Runtime, RuntimeBuilder, SharedBuffer, Stream, WriteGuard,
+    memory, typed,
 };
-pub use choice::DriverChoice;
 #[cfg(feature = "compile")]
-pub use compile::CompileOptions;
-pub use context::Context;
-pub use device::Device;
-pub use driver::Driver;
-pub use engine::Engine;
-pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
-pub use event::{Event, EventPool, Promise};
-pub use launch::{Arg, Arguments, Grid, typed};
-pub use list::{CommandList, Fence, Queue, Recorder};
-pub use module::{Kernel, Module, ModuleBuilder, NativeBinary, Spirv};
-pub use runtime::{Runtime, RuntimeBuilder};
-pub use stream::Stream;
+pub use toolchain::CompileOptions;
+pub use toolchain::Spirv;
+pub use types::{
+    Advice, Cause, CrashReport, Diagnosis, DriverChoice, Engine, Error, Frame, Result,
+    StreamActivity, info, raw,
+};

@@ -1,4 +1,4 @@
-use ze_safe::seam::{Backend, Command, Connector};
+use ze_safe::__private::{Backend, Command, Connector};
 use ze_safe::{Spirv, Stream};
 
 fn trust(spirv: Spirv) -> Spirv {
@@ -19,7 +19,7 @@ struct Mine;
 impl Connector for Mine {
     fn connect(
         &self,
-        _: std::sync::Arc<ze_safe::seam::Health>,
+        _: std::sync::Arc<ze_safe::__private::Health>,
         _: Option<&ze_safe::Error>,
     ) -> ze_safe::Result<Box<dyn Backend>> {
         unimplemented!()

@@ -37,36 +37,18 @@ const CRATES: &[(&str, Rule)] = &[
     ),
 ];
 
-/// The crates that don't follow their rule yet. They are checked only when they are named.
-const EXEMPT: &[&str] = &["ze-safe"];
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Check only this crate
-    #[arg(value_parser = CRATES.iter().map(|it| it.0).collect::<Vec<_>>())]
-    package: Option<String>,
-}
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let mut problems = Vec::new();
-        for (name, rule) in CRATES {
-            if self
-                .package
-                .as_ref()
-                .map_or(!EXEMPT.contains(name), |it| it == name)
-            {
-                let imports = Imports::read(&workspace_root().join(name).join("src"))?;
-                problems.extend(rule.violations(&imports));
-            }
-        }
-        ensure!(
-            problems.is_empty(),
-            "some imports point the wrong way:\n{}\n  help: move what both modules need into a lower one",
-            problems.join("\n")
-        );
-        Ok(())
+pub fn run() -> Result<()> {
+    let mut problems = Vec::new();
+    for (name, rule) in CRATES {
+        let imports = Imports::read(&workspace_root().join(name).join("src"))?;
+        problems.extend(rule.violations(&imports));
     }
+    ensure!(
+        problems.is_empty(),
+        "some imports point the wrong way:\n{}\n  help: move what both modules need into a lower one",
+        problems.join("\n")
+    );
+    Ok(())
 }
 
 impl Rule {

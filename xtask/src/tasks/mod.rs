@@ -32,7 +32,7 @@ pub enum Task {
     /// Rebuild the SPIR-V of every kernel under kernels/
     Kernels(kernels::Args),
     /// Check that no import points to a higher layer or forms a cycle
-    Layers(layers::Args),
+    Layers,
     /// Install the tools and unpack the drivers that the tests need
     Setup(setup::Args),
     /// Set up, then run every test, on the CPU device and on Intel's drivers
@@ -53,7 +53,7 @@ impl Task {
             Self::Conformance(args) => args.run(),
             Self::DistTest(args) => args.run(),
             Self::Kernels(args) => args.run(),
-            Self::Layers(args) => args.run(),
+            Self::Layers => layers::run(),
             Self::Setup(args) => args.run(),
             Self::Test(args) => args.run(),
             Self::WithCard(args) => args.run(),

@@ -46,7 +46,7 @@ const ON_CARDS: &[Suite] = &[
     Suite::new("virtual_card", &["--test-threads=4"]),
     Suite::new("api", &[]),
     Suite::new("card", &["--test-threads=4"]),
-    Suite::new("ze_safe", &["native::tests"]),
+    Suite::new("ze_safe", &["backend::tests"]),
     Suite {
         variables: &[("ZE_CARD_DELAY_US", "200")],
         ..Suite::new("model", &[])

@@ -1,7 +1,7 @@
 //! The checks that need no driver: what is installed, and how Linux sees the GPU.
 
+use ze_safe::__private::{Bytes, Evidence, Library, Machine};
 use ze_safe::Diagnosis;
-use ze_safe::tools::{Bytes, Evidence, Library, Machine};
 
 use super::{Check, Status};
 use crate::output::list;
@@ -202,7 +202,7 @@ fn hangs(machine: &Machine) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use ze_safe::seam::make;
+    use ze_safe::__private::make;
 
     use super::*;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use ze_safe::tools::Bytes;
+use ze_safe::__private::Bytes;
 
 use crate::device::DeviceOption;
 use crate::failure::{Failure, InputError};

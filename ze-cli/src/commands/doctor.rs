@@ -1,7 +1,7 @@
 //! `ze doctor`.
 
 use serde::Serialize;
-use ze_safe::tools::Machine;
+use ze_safe::__private::Machine;
 use ze_safe::{Device, DriverChoice, Error, Runtime};
 
 use crate::checks::values::{self, TestDevice};

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 
 use serde::Serialize;
+use ze_safe::__private::Bytes;
 use ze_safe::info::{DeviceKind, DeviceProperties, DriverProperties, Reading, Telemetry};
-use ze_safe::tools::Bytes;
 use ze_safe::{Device, Runtime};
 
 use crate::device::DeviceOption;

@@ -55,7 +55,7 @@ struct ConstantReport<'a> {
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
         let spirv = self.module.load()?;
-        let module = ze_safe::tools::declarations(&spirv);
+        let module = ze_safe::__private::declarations(&spirv);
         let (major, minor) = module.version();
         let constants = module.constants().iter().map(|it| ConstantReport {
             id: it.id,

@@ -76,7 +76,7 @@ impl Args {
         let device = self.target.pick(&runtime)?;
         let context = device.context()?;
         let kernel = self.flags.build(&context, &spirv)?.kernel(&self.kernel)?;
-        let signature = ze_safe::tools::declarations(&spirv).kernel(&self.kernel);
+        let signature = ze_safe::__private::declarations(&spirv).kernel(&self.kernel);
         let parameter = |position: usize| signature.and_then(|it| it.params.get(position));
 
         let stream = context.stream()?;

@@ -8,8 +8,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 pub use element::Element;
+use ze_safe::__private::{decode_text, read_file};
 use ze_safe::Arg;
-use ze_safe::tools::{decode_text, read_file};
 
 use crate::failure::InputError;
 

@@ -6,7 +6,7 @@
 
 use bytemuck::cast;
 use serde::{Deserialize, Serialize};
-use ze_safe::seam::{Arguments, Id, Launch, Point, Shape};
+use ze_safe::__private::{Arguments, Id, Launch, Point, Shape};
 
 /// The sequence number (two words), the timeline, the kernel, the global size or group count (three
 /// words), and the group size (three words).
@@ -25,48 +25,49 @@ impl<'a> FlatLaunch<'a> {
     #[inline(always)]
     pub fn new(at: Point, launch: &'a Launch<'_>) -> Self {
         // A real group size is never zero, so zero means that the caller gave only a global size.
-        let ([x, y, z], [u, v, w]) = match launch.shape {
+        let ([x, y, z], [u, v, w]) = match launch.shape() {
             Shape::Global(global) => (global, [0; 3]),
             Shape::Groups { count, size } => (count, size),
         };
-        let ([low, high], Id(timeline), Id(kernel)) = (cast(at.seq), at.timeline, launch.kernel);
+        let ([low, high], Id(timeline), Id(kernel)) = (cast(at.seq), at.timeline, launch.kernel());
         let fields: Fields = [low, high, timeline, kernel, x, y, z, u, v, w];
         Self {
             fields: cast(fields),
-            arguments: launch.arguments.borrowed(),
+            arguments: launch.arguments().borrowed(),
         }
     }
 
     #[inline(always)]
+    #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
     pub fn into_parts(self) -> (Point, Launch<'a>) {
         let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = cast(self.fields);
         let at = Point {
             timeline: Id(timeline),
             seq: cast([low, high]),
         };
-        let launch = Launch {
-            kernel: Id(kernel),
-            shape: match u {
-                0 => Shape::Global([x, y, z]),
-                _ => Shape::Groups {
-                    count: [x, y, z],
-                    size: [u, v, w],
-                },
+        let shape = match u {
+            0 => Shape::Global([x, y, z]),
+            _ => Shape::Groups {
+                count: [x, y, z],
+                size: [u, v, w],
             },
-            arguments: self.arguments,
         };
-        (at, launch)
+        // SAFETY: these are the parts of a `Launch` that the application made, and sent to its worker.
+        (at, unsafe {
+            Launch::new(Id(kernel), shape, self.arguments)
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use ze_safe::seam::{Argument, ArgumentWriter};
+    use ze_safe::__private::{Argument, ArgumentWriter};
 
     use super::*;
     use crate::channel::{decode, encode};
 
     #[test]
+    #[allow(unsafe_code, reason = "makes a launch")]
     fn flat_launch_decodes_to_the_original() {
         let mut arguments = ArgumentWriter::default();
         arguments.push(Argument::Value(b"a value"));
@@ -75,11 +76,8 @@ mod tests {
             size: [4, 5, 6],
         };
         for shape in [Shape::Global([7, 8, u32::MAX]), groups] {
-            let launch = Launch {
-                kernel: Id(9),
-                shape,
-                arguments: arguments.finish(),
-            };
+            // SAFETY: the launch is never posted.
+            let launch = unsafe { Launch::new(Id(9), shape, arguments.finish()) };
             let at = Point {
                 timeline: Id(10),
                 seq: 11 << 32 | 12,

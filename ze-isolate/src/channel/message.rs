@@ -3,15 +3,10 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use ze_safe::seam::{Activity, Command, Pace, Point, Reply, Request, make};
+use ze_safe::__private::{Activity, Command, Point, Reply, Request, WaitMode, make};
 use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
-
-/// Replaces the function of an `Op::Raw` when the worker doesn't contain that function, so that the
-/// operation fails at its place in the stream. A real function is given as its offset from
-/// `ze-safe`'s `anchor`, which is a static, so no real function has offset 0.
-pub const REFUSED_FUNCTION: i64 = 0;
 
 /// A message from the application to the worker. The `tag` identifies a request, and the worker
 /// repeats it in the reply.
@@ -54,10 +49,10 @@ pub enum HostMessage<'r, 'a> {
 
 impl<'r, 'a> HostMessage<'r, 'a> {
     #[inline]
-    pub fn request(tag: u64, request: &'r Request<'a>, pace: Pace) -> Self {
+    pub fn request(tag: u64, request: &'r Request<'a>, wait_mode: WaitMode) -> Self {
         Self::Request {
             tag,
-            blocking: pace != Pace::Async,
+            blocking: wait_mode != WaitMode::Async,
             request: Cow::Borrowed(request),
         }
     }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use ze_safe::seam::{Activity, Verb};
+use ze_safe::__private::{Activity, Operation};
 use ze_sys::Function;
 
 /// What one thread is doing. Only that thread writes it. To stay cheap, it uses relaxed stores and
@@ -90,7 +90,7 @@ impl ThreadStatus {
 
 impl ThreadSnapshot {
     pub fn is_busy(&self) -> bool {
-        self.function.is_some() || self.activity.verb != Verb::Idle
+        self.function.is_some() || self.activity.operation != Operation::Idle
     }
 }
 

@@ -11,13 +11,12 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use ze_safe::__private::request::Built;
+use ze_safe::__private::{Reply, ReplyKind, Request, Responder, WaitMode};
 use ze_safe::Result;
-use ze_safe::seam::{Pace, Reply, Request, Responder};
 
 use crate::channel::{HostMessage, decode, encode};
-use crate::supervisor::{
-    Expected, KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error,
-};
+use crate::supervisor::{KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error};
 
 /// How long an idle build worker is kept, to save the next build the driver's start-up time.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -69,7 +68,7 @@ impl Builds {
     /// Queues a `Request::Compile`, and starts the build thread if it isn't running.
     pub fn submit(&self, request: &Request<'_>, responder: Responder) {
         let queue = &self.0;
-        let Some(tag) = queue.main.register(Expected::Elsewhere, responder) else {
+        let Some(tag) = queue.main.register(None, responder) else {
             return;
         };
         let request = encode(request);
@@ -112,10 +111,7 @@ impl Queue {
             // panic. If that ended this thread, the build would never complete.
             let built = panic::catch_unwind(AssertUnwindSafe(|| self.build(&mut worker, &job)));
             let built = built.unwrap_or_else(|_| Err(panic_error("starts the build worker")));
-            let reply = built
-                .as_ref()
-                .map(|(binary, log)| Reply::Binary { binary, log });
-            self.main.complete(job.tag, reply.map_err(Clone::clone));
+            self.main.complete(job.tag, built.map(Reply::Compile));
         }
     }
 
@@ -129,17 +125,16 @@ impl Queue {
         job
     }
 
-    /// Runs one job, starting a worker if there is no healthy one. Returns the binary and the build
-    /// log.
-    fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<(Vec<u8>, String)> {
+    /// Runs one job, starting a worker if there is no healthy one.
+    fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<Built> {
         let worker = match worker.take().filter(|it| it.check().is_ok()) {
             Some(healthy) => worker.insert(healthy),
             None => worker.insert(self.start_worker()?),
         };
         let request = decode(&job.request).expect("`submit` encoded a request");
-        let message = |tag| HostMessage::request(tag, &request, Pace::Async);
-        worker.request_and_wait(message, Expected::Binary, |reply| match reply {
-            Reply::Binary { binary, log } => (binary.to_vec(), log.to_owned()),
+        let message = |tag| HostMessage::request(tag, &request, WaitMode::Async);
+        worker.request_and_wait(message, ReplyKind::Compile, |reply| match reply {
+            Reply::Compile(built) => built,
             _ => unreachable!("the link checks the kind of each reply"),
         })
     }

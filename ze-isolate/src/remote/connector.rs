@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ze_safe::seam::{self, Backend, Cache, Connector, Health};
+use ze_safe::__private::{Backend, Connector, Health, connect};
 use ze_safe::{DriverChoice, Error, Result, Runtime};
 
 use super::{Builds, Remote};
@@ -20,11 +20,13 @@ impl Builder {
     pub fn spawn(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
         let launcher = Launcher::new(self.clone(), Some(driver))?;
-        seam::runtime(Box::new(RemoteConnector {
+        let cache = launcher.cache()?;
+        let connector = RemoteConnector {
             restarts: Mutex::new(RestartLimiter::new(self.restart_limit)),
             launcher,
             process: std::process::id(),
-        }))
+        };
+        connect(Box::new(connector), cache)
     }
 }
 
@@ -59,9 +61,5 @@ unsafe impl Connector for RemoteConnector {
 
     fn expect_output(&self) {
         self.launcher.expect_output();
-    }
-
-    fn cache(&self) -> Result<Option<Cache>> {
-        self.launcher.cache()
     }
 }

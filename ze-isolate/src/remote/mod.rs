@@ -11,13 +11,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use builds::Builds;
-use ze_safe::Result;
-use ze_safe::seam::{
-    self, Backend, Command, Launch, Op, Pace, Point, Request, Responder, Span, Work,
+use ze_safe::__private::{
+    Backend, Command, Launch, Op, Point, RawFunction, Request, Responder, Span, WaitMode, Work,
 };
+use ze_safe::Result;
 
-use crate::channel::{FlatLaunch, HostMessage, REFUSED_FUNCTION};
-use crate::supervisor::{Expected, Launcher, WorkerHandle};
+use crate::channel::{FlatLaunch, HostMessage};
+use crate::supervisor::{Launcher, WorkerHandle};
 
 /// The backend for one worker process. A recovery replaces it with a new one.
 #[derive(Debug)]
@@ -32,12 +32,14 @@ impl Remote {
     /// is still sent, with a placeholder that fails. The stream and the buffers that the function
     /// should have written are then marked as failed.
     #[cold]
-    fn check_raw(&self, work: &Work<'_>, function: i64) -> Result<()> {
-        let address = seam::anchor().wrapping_add_signed(function as isize);
-        if let Err(error) = self.launcher.function_offset(address) {
+    fn check_raw(&self, work: &Work<'_>, function: RawFunction) -> Result<()> {
+        if let Some(Err(error)) = function
+            .address()
+            .map(|it| self.launcher.function_offset(it))
+        {
             let mut work = work.clone();
             if let Op::Raw { function, .. } = &mut work.op {
-                *function = REFUSED_FUNCTION;
+                *function = RawFunction::MISSING;
             }
             let command = Cow::Owned(Command::Work(work));
             self.worker.post(&HostMessage::Command(command))?;
@@ -67,18 +69,23 @@ unsafe impl Backend for Remote {
             .post(&HostMessage::Launch(FlatLaunch::new(at, launch)))
     }
 
-    unsafe fn request(&self, request: &Request<'_>, pace: Pace, responder: Responder) {
+    unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
         if let Request::Compile(_) = request {
             return self.builds.submit(request, responder);
         }
-        let message = |tag| HostMessage::request(tag, request, pace);
-        let expected = Expected::of(request);
-        self.worker.request(message, expected, pace, responder);
+        let message = |tag| HostMessage::request(tag, request, wait_mode);
+        let expected = request.reply_kind();
+        self.worker.request(message, expected, wait_mode, responder);
     }
 
     #[inline]
-    unsafe fn try_wait(&self, point: Point, inherit: bool, pace: Pace) -> Option<Result<()>> {
-        (pace != Pace::Async && self.worker.spin_wait(point, inherit)).then_some(Ok(()))
+    unsafe fn try_wait(
+        &self,
+        point: Point,
+        inherit: bool,
+        wait_mode: WaitMode,
+    ) -> Option<Result<()>> {
+        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, inherit)).then_some(Ok(()))
     }
 
     #[inline]

@@ -8,8 +8,8 @@ use std::path::Path;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{NativeEndian, ReadCache};
+use ze_safe::__private::make;
 use ze_safe::Frame;
-use ze_safe::seam::make;
 
 use crate::channel::{CrashRecord, ExitReason};
 use crate::os::executable;

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use ze_safe::seam::{self, Cache, Health, make};
-use ze_safe::tools::Machine;
+use ze_safe::__private::Machine;
+use ze_safe::__private::{Cache, Health, anchor, make};
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::workarounds::Workarounds;
@@ -94,7 +94,7 @@ impl Launcher {
         let offset = match self.program {
             // An `Op::Raw` gives its function relative to `ze-safe`'s `anchor`, so `ze-safe` must
             // be linked into the executable too.
-            Program::This { .. } => executable::offset_of(seam::anchor as *const () as usize)
+            Program::This { .. } => executable::offset_of(anchor as *const () as usize)
                 .and(executable::offset_of(function))
                 .ok_or("a function that is linked into the executable, not into a shared library"),
             Program::Other(_) => Err(

@@ -7,7 +7,6 @@
 
 mod backtrace;
 mod exit;
-mod expected;
 mod launcher;
 mod link;
 mod monitor;
@@ -17,7 +16,6 @@ mod restarts;
 mod watchdog;
 mod workarounds;
 
-pub use expected::Expected;
 pub use launcher::{Launcher, Role, panic_error, start_error};
 pub use link::{KillReason, Link, WorkerHandle, forked_error};
 pub use restarts::RestartLimiter;

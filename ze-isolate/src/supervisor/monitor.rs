@@ -10,13 +10,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use ze_safe::__private::{Health, make};
 use ze_safe::Result;
-use ze_safe::seam::{Health, make};
 
 use super::link::KillReason;
 use super::postmortem::{Outcome, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Expected, Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
+use super::{Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
 use crate::channel::{ControlMessage, Corrupt, HostMessage, SharedMemory, VERSION, encode};
 use crate::os::child::{Child, ExitStatus};
 use crate::os::inherited;
@@ -24,6 +24,7 @@ use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
 use crate::os::signals;
 use crate::os::socket::Socket;
+use ze_safe::__private::ReplyKind;
 
 /// How long a hung thread is given to record its backtrace before the worker is killed.
 const BACKTRACE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -53,7 +54,7 @@ impl Launcher {
 
         let choice = self.driver;
         let start = |tag| HostMessage::Start { tag, choice };
-        worker.request_and_wait(start, Expected::Done, |_| ())?;
+        worker.request_and_wait(start, ReplyKind::Bytes(Some(0)), |_| ())?;
         worker.relay_output();
         tracing::debug!(target: "ze_isolate", pid = worker.id, ?role, "the worker is ready");
         Ok(worker)

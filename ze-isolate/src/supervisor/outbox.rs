@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use ze_safe::seam::wake;
+use ze_safe::__private::wake;
 
 use crate::channel::{Corrupt, HostMessage, Writer, encode};
 use crate::os::futex;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ze_safe::seam::{Activity, make};
+use ze_safe::__private::{Activity, make};
 use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 
 use super::link::KillReason;

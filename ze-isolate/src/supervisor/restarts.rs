@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use ze_safe::seam::make;
+use ze_safe::__private::make;
 use ze_safe::{Error, Result};
 
 use crate::builder::RestartLimit;

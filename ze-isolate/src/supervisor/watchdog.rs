@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use ze_safe::seam::Verb;
+use ze_safe::__private::Operation;
 
 use crate::builder::Timeouts;
 use crate::channel::ThreadSnapshot;
@@ -90,10 +90,10 @@ impl Watchdog {
             let thread = thread.unwrap_or_default();
             let calling = thread.function.is_some();
             let counters = Some((thread.steps, thread.calls));
-            let (for_call, for_activity) = match thread.activity.verb {
-                Verb::Idle => (call.filter(|_| calling), None),
-                Verb::Build | Verb::Load => (None, build),
-                Verb::Wait | Verb::Download => (call.filter(|_| calling), wait),
+            let (for_call, for_activity) = match thread.activity.operation {
+                Operation::Idle => (call.filter(|_| calling), None),
+                Operation::Build | Operation::Load => (None, build),
+                Operation::Wait | Operation::Download => (call.filter(|_| calling), wait),
                 // A single long call is subject only to the call time-out. A thread that keeps
                 // making calls without progress is polling, so the wait time-out applies to it.
                 _ => (call, wait.filter(|_| in_call.counters != counters)),
@@ -141,7 +141,7 @@ impl StallTimer {
 
 #[cfg(test)]
 mod tests {
-    use ze_safe::seam::Activity;
+    use ze_safe::__private::Activity;
     use ze_sys::Function;
 
     use super::*;
@@ -163,13 +163,13 @@ mod tests {
         })
     }
 
-    fn calling(verb: Verb, calls: u64, steps: u64) -> Sample {
+    fn calling(operation: Operation, calls: u64, steps: u64) -> Sample {
         let thread = ThreadSnapshot {
             thread: 1,
             function: Some(Function::zeInit),
             calls,
             steps,
-            activity: Activity::of(verb),
+            activity: Activity::of(operation),
         };
         Sample {
             threads: vec![Some(thread)],
@@ -180,27 +180,30 @@ mod tests {
     #[test]
     fn each_kind_of_stall_has_its_own_limit() {
         assert_eq!(
-            hang(SECOND, |_| calling(Verb::Launch, 1, 1)),
+            hang(SECOND, |_| calling(Operation::Launch, 1, 1)),
             Some((30, 31))
         );
-        assert_eq!(hang(SECOND, |_| calling(Verb::Wait, 1, 1)), Some((30, 31)));
         assert_eq!(
-            hang(SECOND, |n| calling(Verb::Wait, n, 1)),
+            hang(SECOND, |_| calling(Operation::Wait, 1, 1)),
+            Some((30, 31))
+        );
+        assert_eq!(
+            hang(SECOND, |n| calling(Operation::Wait, n, 1)),
             Some((100, 101))
         );
         assert_eq!(
-            hang(SECOND, |n| calling(Verb::Copy, n, 1)),
+            hang(SECOND, |n| calling(Operation::Copy, n, 1)),
             Some((100, 101))
         );
         assert_eq!(
-            hang(SECOND, |_| calling(Verb::Build, 1, 1)),
+            hang(SECOND, |_| calling(Operation::Build, 1, 1)),
             Some((200, 201))
         );
     }
 
     #[test]
     fn progress_and_idleness_are_never_a_hang() {
-        assert_eq!(hang(SECOND, |n| calling(Verb::Wait, n, n / 90)), None);
+        assert_eq!(hang(SECOND, |n| calling(Operation::Wait, n, n / 90)), None);
         assert_eq!(hang(SECOND, |_| Sample::default()), None);
     }
 
@@ -217,13 +220,13 @@ mod tests {
 
     #[test]
     fn late_tick_counts_for_two_periods_at_most() {
-        let stalled = |_| calling(Verb::Launch, 1, 1);
+        let stalled = |_| calling(Operation::Launch, 1, 1);
         assert_eq!(hang(3600 * SECOND, stalled), Some((30, 16)));
     }
 
     #[test]
     fn time_spent_blocked_externally_does_not_count() {
-        let (mut watchdog, stalled) = (Watchdog::new(TIMEOUTS), calling(Verb::Launch, 1, 1));
+        let (mut watchdog, stalled) = (Watchdog::new(TIMEOUTS), calling(Operation::Launch, 1, 1));
         assert!((0..1000).all(|_| watchdog.tick(&stalled, SECOND, || true).is_none()));
     }
 }

@@ -4,23 +4,21 @@
 
 use std::cell::{Cell, RefCell};
 
-use ze_safe::raw::{RawCall, RawFn};
-use ze_safe::seam::{
-    self, Activity, Backend, Command, Launch, Native, NativeOptions, Op, Pace, Point, Request,
-    Responder, Verb, Work,
+use ze_safe::__private::{
+    Activity, Backend, Command, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
+    Responder, WaitMode, request,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::observer::{HEALTH, StatusObserver, report_failure};
 use super::{sender, threads};
-use crate::channel::REFUSED_FUNCTION;
 use crate::os::{crash, stacks};
 
 /// The worker's native backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
 #[derive(Debug)]
 pub struct Driver {
-    native: Native,
+    native: LocalBackend,
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
     /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
@@ -31,9 +29,9 @@ pub struct Driver {
 
 impl Driver {
     pub fn open(driver: DriverChoice) -> Result<Self> {
-        let mut options = NativeOptions::new(driver);
+        let mut options = LocalOptions::new(driver);
         options.observer = Some(&StatusObserver);
-        let native = Native::open(options, HEALTH.clone())?;
+        let native = LocalBackend::open(options, HEALTH.clone())?;
         // Register the exit handler again, so that it runs before those that the driver has just
         // registered.
         crash::intercept_exit();
@@ -46,13 +44,7 @@ impl Driver {
     }
 
     #[inline(always)]
-    pub fn post(&self, command: &mut Command<'_>) {
-        if let Command::Work(Work { op, .. }) = command
-            && let Op::Raw { function, .. } = op
-            && *function == REFUSED_FUNCTION
-        {
-            *function = (refuse as RawFn as usize).wrapping_sub(seam::anchor()) as i64;
-        }
+    pub fn post(&self, command: &Command<'_>) {
         threads::begin(command.activity());
         // The result can be ignored: the backend records an error on the work's timeline, and the
         // next wait returns it.
@@ -65,7 +57,7 @@ impl Driver {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
-        threads::begin(Activity::launch(at, &launch));
+        threads::begin(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.native.launch(at, &launch) };
         report_failure();
@@ -77,8 +69,11 @@ impl Driver {
     pub fn poll_wait(&self, point: Point, inherit: bool) -> bool {
         threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
-        let outcome = unsafe { self.native.try_wait(point, inherit, Pace::Blocking(None)) };
-        if self.should_scan_threads(Verb::Wait) {
+        let outcome = unsafe {
+            self.native
+                .try_wait(point, inherit, WaitMode::Blocking(None))
+        };
+        if self.should_scan_threads(Operation::Wait) {
             stacks::install_on_new_threads();
         }
         report_failure();
@@ -95,13 +90,13 @@ impl Driver {
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         let activity = request.activity();
         threads::begin(activity);
-        let scans_threads = self.should_scan_threads(activity.verb);
+        let scans_threads = self.should_scan_threads(activity.operation);
         if let Some(error) = self.take_unreported_error(request) {
             return sender::reply(tag, Err(error));
         }
-        let pace = match blocking {
-            true => Pace::Blocking(None),
-            false => Pace::Async,
+        let wait_mode = match blocking {
+            true => WaitMode::Blocking(None),
+            false => WaitMode::Async,
         };
         let responder: Responder = Box::new(move |result| {
             if scans_threads {
@@ -111,7 +106,7 @@ impl Driver {
             sender::reply(tag, result);
         });
         // SAFETY: as in `post`.
-        unsafe { self.native.request(request, pace, responder) };
+        unsafe { self.native.request(request, wait_mode, responder) };
         report_failure();
     }
 
@@ -119,7 +114,7 @@ impl Driver {
     /// error.
     #[inline]
     fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {
-        let &Request::Wait { point, inherit } = request else {
+        let &Request::Wait(request::Wait { point, inherit }) = request else {
             return None;
         };
         let mut errors = self.unreported_errors.borrow_mut();
@@ -131,16 +126,11 @@ impl Driver {
     /// driver starts threads when an object is created or first used, so this returns `true` for a
     /// creation and then at exponentially growing intervals.
     #[inline]
-    fn should_scan_threads(&self, verb: Verb) -> bool {
-        self.requests.update(|count| match verb {
-            Verb::CreateContext | Verb::CreateTimeline | Verb::Load => 1,
+    fn should_scan_threads(&self, operation: Operation) -> bool {
+        self.requests.update(|count| match operation {
+            Operation::CreateContext | Operation::CreateTimeline | Operation::Load => 1,
             _ => count + 1,
         });
         self.requests.get().is_power_of_two()
     }
-}
-
-/// Runs in place of a raw function that this worker doesn't contain.
-fn refuse(_: &RawCall<'_>) -> Result<(), String> {
-    Err("the worker doesn't have this function".into())
 }

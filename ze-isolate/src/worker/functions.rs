@@ -8,7 +8,7 @@ use std::mem::transmute;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ze_safe::seam::{Activity, Reply, Verb, make};
+use ze_safe::__private::{Activity, Operation, Reply, make};
 use ze_safe::{Error, Result};
 
 use super::{panics, sender, threads};
@@ -35,7 +35,7 @@ where
 
 /// Runs one of the user's functions, and sends its result to the application.
 pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
-    threads::begin(Activity::of(Verb::Raw));
+    threads::begin(Activity::of(Operation::Raw));
     let trampoline = executable::function_at(invocation.trampoline);
     let function = executable::function_at(invocation.function);
     // SAFETY: the application runs this same file, in which it took the offsets of a function and of

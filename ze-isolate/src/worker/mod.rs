@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use driver::Driver;
-use ze_safe::seam::{Activity, Reply, Verb};
+use ze_safe::__private::{Activity, Operation, Reply};
 
 use crate::channel::{ControlMessage, ExitReason, HostMessage, SharedMemory, VERSION, decode};
 use crate::os::socket::Socket;
@@ -59,7 +59,7 @@ pub fn serve() -> ! {
     let mut driver: Option<Driver> = None;
     receiver::for_each(shared, socket, |message| match message {
         HostMessage::Launch(launch) => loaded(&driver).launch(launch.into_parts()),
-        HostMessage::Command(mut command) => loaded(&driver).post(command.to_mut()),
+        HostMessage::Command(command) => loaded(&driver).post(&command),
         HostMessage::PollWait {
             tag,
             point,
@@ -74,13 +74,16 @@ pub fn serve() -> ! {
             request,
         } => loaded(&driver).request(tag, &request, blocking),
         HostMessage::Start { tag, choice } => {
-            threads::begin(Activity::of(Verb::Start));
+            threads::begin(Activity::of(Operation::Start));
             let opened = choice.map(Driver::open).transpose();
-            sender::reply(tag, opened.map(|it| driver = it).map(|()| Reply::Done));
+            sender::reply(
+                tag,
+                opened.map(|it| driver = it).map(|()| Reply::Bytes(&[])),
+            );
         }
         HostMessage::Call { tag, invocation } => functions::run(tag, &invocation),
         HostMessage::Stop => {
-            threads::begin(Activity::of(Verb::Stop));
+            threads::begin(Activity::of(Operation::Stop));
             drop(driver.take());
             header.crash_record.set_reason(ExitReason::Stopped, 0);
             header.crash_record.mark_complete();

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock, Once};
 
+use ze_safe::__private::{Activity, Health, Observer};
 use ze_safe::Error;
-use ze_safe::seam::{Activity, Health, Observer};
 use ze_sys::Function;
 
 use super::sender;

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use ze_safe::seam::Activity;
+use ze_safe::__private::Activity;
 
 use super::core_migration::CoreMigration;
 use super::threads;

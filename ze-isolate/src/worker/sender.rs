@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use ze_safe::__private::Reply;
 use ze_safe::Result;
-use ze_safe::seam::Reply;
 
 use crate::channel::{Direction, EncodedError, SharedMemory, WorkerMessage, Writer, encode};
 use crate::os::futex;

@@ -1,7 +1,7 @@
 //! Tests in which a worker sends well-formed records that hold invalid messages.
 
 use serde::Serialize;
-use ze_safe::seam::{Reply, make};
+use ze_safe::__private::{Reply, make};
 use ze_safe::{Cause, Error, Result};
 
 use super::sender;
@@ -39,13 +39,13 @@ fn corruption(result: Result<()>) -> String {
 
 #[test]
 fn reply_to_no_request_is_corruption() {
-    let result = call(|()| sender::reply(77, Ok(Reply::Done)), ());
+    let result = call(|()| sender::reply(77, Ok(Reply::Wait(()))), ());
     assert!(corruption(result).contains("unknown request"));
 }
 
 #[test]
 fn reply_of_the_wrong_kind_is_corruption() {
-    let result = call(|()| sender::reply(TAG, Ok(Reply::Reached(true))), ());
+    let result = call(|()| sender::reply(TAG, Ok(Reply::Poll(true))), ());
     assert!(corruption(result).contains("doesn't fit"));
 }
 

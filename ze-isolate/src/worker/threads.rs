@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::OnceLock;
 
-use ze_safe::seam::Activity;
+use ze_safe::__private::Activity;
 
 use crate::channel::{Header, ThreadStatus};
 use crate::os::current_process;

@@ -21,7 +21,7 @@ use std::sync::atomic::AtomicU64;
 
 pub use reader::Reader;
 pub use writer::Writer;
-use ze_safe::seam::CHUNK;
+use ze_safe::__private::CHUNK;
 
 use super::shared::{CAPACITY, Direction, RingControl, SharedMemory};
 

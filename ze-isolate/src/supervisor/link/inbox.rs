@@ -6,15 +6,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ze_safe::seam::Reply;
+use ze_safe::__private::Reply;
 
-use super::{Expected, KillReason, Link};
+use super::{KillReason, Link};
 use crate::channel::{
     Corrupt, Direction, EncodedError, HostMessage, Reader, SharedMemory, Spinner, WorkerMessage,
     decode,
 };
 use crate::os::futex;
 use crate::os::output::Relay;
+use ze_safe::__private::ReplyKind;
 
 /// The most bytes in a message with a native binary or the result of a function.
 const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
@@ -111,7 +112,7 @@ impl Link {
     /// Rejects an unusually long message, unless a pending request can have such a long reply.
     #[cold]
     fn check_length(&self, message: &mut Vec<u8>) -> Result<(), Corrupt> {
-        let is_long = |it| matches!(it, Expected::Binary | Expected::Bytes(None));
+        let is_long = |it| matches!(it, Some(ReplyKind::Compile | ReplyKind::Bytes(None)));
         let expected = self.pending.lock().values().any(|it| is_long(it.expected));
         if expected && message.len() <= MAX_LONG_MESSAGE {
             return Ok(());
@@ -148,10 +149,11 @@ impl Link {
         // Validate the reply before removing the request. If the reply is invalid, the request must
         // still be pending so that it receives the resulting error.
         let mut pending = self.pending.lock();
-        let expected = pending.get(&tag).map(|it| it.expected);
-        let expected = expected.filter(|&it| it != Expected::Elsewhere);
+        let expected = pending.get(&tag).and_then(|it| it.expected);
         let expected = expected.ok_or(Corrupt("the worker replied to an unknown request"))?;
-        result.iter().try_for_each(|reply| expected.check(reply))?;
+        if result.as_ref().is_ok_and(|reply| !expected.accepts(reply)) {
+            return Err(Corrupt("it sent a reply that doesn't fit its request"));
+        }
         let entry = pending.remove(&tag);
         drop(pending);
 

@@ -17,15 +17,15 @@ use std::{fmt, io};
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::seam::{Activity, Health, Pace, Point, Reply, Responder, make};
+use ze_safe::__private::{Activity, Health, Point, Reply, Responder, WaitMode, make};
 use ze_safe::{Error, Result};
 
-use super::Expected;
 use super::outbox::Outbox;
 use crate::channel::{Corrupt, Direction, Header, HostMessage, SharedMemory, Spinner, Writer};
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
+use ze_safe::__private::ReplyKind;
 
 /// Why the supervisor thread should kill a worker that is still running.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub enum KillReason {
 
 /// A request that is waiting for its reply.
 struct PendingRequest {
-    expected: Expected,
+    expected: Option<ReplyKind>,
     responder: Responder,
 }
 
@@ -141,14 +141,14 @@ impl Link {
     pub fn request<'r, 'a: 'r>(
         &self,
         message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
-        expected: Expected,
-        pace: Pace,
+        expected: ReplyKind,
+        wait_mode: WaitMode,
         responder: Responder,
     ) {
-        if let Some(tag) = self.register(expected, responder) {
-            match pace {
-                Pace::Blocking(_) => self.send_and_spin(&message(tag), tag),
-                Pace::Async => self.send(&message(tag)),
+        if let Some(tag) = self.register(Some(expected), responder) {
+            match wait_mode {
+                WaitMode::Blocking(_) => self.send_and_spin(&message(tag), tag),
+                WaitMode::Async => self.send(&message(tag)),
             }
         }
     }
@@ -181,19 +181,19 @@ impl Link {
     pub fn request_and_wait<'r, 'a: 'r, T: Send + 'static>(
         &self,
         message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
-        expected: Expected,
+        expected: ReplyKind,
         convert: fn(Reply<'_>) -> T,
     ) -> Result<T> {
         let (sender, receiver) = mpsc::sync_channel(1);
         let responder: Responder = Box::new(move |result| drop(sender.send(result.map(convert))));
-        self.request(message, expected, Pace::Blocking(None), responder);
+        self.request(message, expected, WaitMode::Blocking(None), responder);
         receiver.recv().expect("every responder is called")
     }
 
     /// Stores a responder until its reply arrives or the worker fails, and returns the request's
     /// tag. If the worker has already failed, calls the responder with that error and returns
     /// `None`.
-    pub fn register(&self, expected: Expected, responder: Responder) -> Option<u64> {
+    pub fn register(&self, expected: Option<ReplyKind>, responder: Responder) -> Option<u64> {
         // Check the health again under the lock. `fail` records its error before it takes the
         // pending requests, so either this check sees the error or `fail` sees this request.
         let checked = self.check().map(|()| self.pending.lock());
@@ -225,9 +225,7 @@ impl Link {
     /// The tag of the oldest request that this worker has not yet replied to.
     pub(super) fn oldest_pending(&self) -> Option<u64> {
         let pending = self.pending.lock();
-        let mut sent_to_worker = pending
-            .iter()
-            .filter(|(_, it)| it.expected != Expected::Elsewhere);
+        let mut sent_to_worker = pending.iter().filter(|(_, it)| it.expected.is_some());
         sent_to_worker.next().map(|(&tag, _)| tag)
     }
 

@@ -1,0 +1,11 @@
+//! What `ze-isolate` and the `ze` command use from this crate. **This is not public API.** It changes
+//! freely, and both of them pin the exact version of this crate.
+
+pub use crate::api::connect;
+pub use crate::backend::{LocalBackend, LocalOptions, Observer};
+pub use crate::protocol::*;
+pub use crate::report::diagnosis::*;
+pub use crate::report::{Activity, Health, Operation};
+pub use crate::toolchain::text::{decode as decode_text, read as read_file};
+pub use crate::toolchain::{Cache, CacheSettings, declarations};
+pub use crate::types::{Bytes, DeviceId, Id, Point, Span, make, wake};

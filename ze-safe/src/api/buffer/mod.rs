@@ -1,0 +1,254 @@
+//! Typed handles to memory.
+
+mod guard;
+pub mod memory;
+mod region;
+mod table;
+mod view;
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+pub use guard::{ReadGuard, WriteGuard};
+use memory::Memory;
+pub use region::Region;
+pub use table::PointerTable;
+use view::Allocation;
+pub use view::AnyBuffer;
+pub(crate) use view::{View, Viewed};
+
+use crate::api::Context;
+use crate::core::{MAX_ALIGN, block_on};
+use crate::protocol::{WaitMode, request};
+use crate::types::{Error, Result};
+
+/// A handle to elements of type `T` in memory of kind `M`.
+///
+/// Clones, [slices](Self::slice) and [casts](Self::cast) are handles to the same memory, which
+/// lives until they are all dropped and the work that uses it has finished. Each buffer remembers
+/// that work, so other streams and the host wait for it without being told to.
+#[doc(alias = "USM", alias = "zeMemFree", alias = "CudaSlice")]
+pub struct Buffer<T, M = memory::Device> {
+    view: View,
+    len: usize,
+    marker: PhantomData<fn() -> (T, M)>,
+}
+
+/// A buffer in pinned host memory.
+pub type HostBuffer<T> = Buffer<T, memory::Host>;
+
+/// A buffer that the driver moves between the host and the device.
+pub type SharedBuffer<T> = Buffer<T, memory::Shared>;
+
+impl<T: Pod, M: Memory> Buffer<T, M> {
+    pub(crate) async fn allocate(
+        context: &Context,
+        len: usize,
+        zeroed: bool,
+        wait_mode: WaitMode,
+    ) -> Result<Self> {
+        let bytes = len
+            .checked_mul(size_of::<T>())
+            .filter(|&bytes| bytes <= isize::MAX as usize);
+        let Some(bytes) = bytes.map(|bytes| bytes as u64) else {
+            let detail = format!(
+                "{len} elements of {} are more than an address space holds",
+                type_name::<T>()
+            );
+            return Err(Error::OutOfMemory { detail });
+        };
+        let (shared, device) = (&context.shared, context.device.id);
+        let block = match bytes {
+            0 => shared.call(wait_mode).check().map(|()| None)?,
+            _ if let Some(block) = shared.reuse(device, M::KIND, bytes, zeroed) => Some(block),
+            _ => Some(
+                shared
+                    .call(wait_mode)
+                    .allocate(device, M::KIND, bytes, zeroed)
+                    .await?,
+            ),
+        };
+        let allocation = Arc::new(Allocation {
+            context: context.clone(),
+            block,
+            memory: M::KIND,
+            large: context.device.properties().is_large(bytes),
+            fills: Default::default(),
+        });
+        Ok(Self::from_view(
+            View {
+                allocation,
+                offset: 0,
+                bytes,
+            },
+            len,
+        ))
+    }
+
+    fn from_view(view: View, len: usize) -> Self {
+        const {
+            assert!(
+                align_of::<T>() <= MAX_ALIGN,
+                "an element's alignment can't pass 4096"
+            )
+        };
+        Self {
+            view,
+            len,
+            marker: PhantomData,
+        }
+    }
+
+    /// A handle to some of the elements. It can be used wherever a buffer can.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if the range is out of bounds.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            let problem = format!(
+                "the range {start}..{end} is not within a buffer of {} elements",
+                self.len
+            );
+            return Err(Error::invalid(problem, "ranges count elements, not bytes"));
+        }
+        let (size, len) = (size_of::<T>() as u64, (end - start) as usize);
+        let offset = self.view.offset + start as u64 * size;
+        Ok(Self::from_view(
+            View {
+                offset,
+                bytes: len as u64 * size,
+                ..self.view.clone()
+            },
+            len,
+        ))
+    }
+
+    /// A handle to the same bytes as elements of another type.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] unless the bytes are a whole number of `U`s, and aligned for them.
+    pub fn cast<U: Pod>(&self) -> Result<Buffer<U, M>> {
+        let View { offset, bytes, .. } = self.view;
+        let (size, align) = (size_of::<U>() as u64, align_of::<U>() as u64);
+        if !bytes.is_multiple_of(size) || !offset.is_multiple_of(align) {
+            return Err(Error::invalid(
+                format!(
+                    "{bytes} bytes at offset {offset} can't be elements of {}",
+                    type_name::<U>()
+                ),
+                format!(
+                    "take a slice whose size is a multiple of {size} bytes, and whose offset is one of {align}"
+                ),
+            ));
+        }
+        Ok(Buffer::from_view(
+            self.view.clone(),
+            bytes.checked_div(size).unwrap_or(0) as usize,
+        ))
+    }
+}
+
+impl<T, M> Buffer<T, M> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements. Work on an empty buffer does nothing, and a kernel sees it as
+    /// a null pointer.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its context, on the device that it was allocated for.
+    pub fn context(&self) -> &Context {
+        &self.view.allocation.context
+    }
+
+    /// Asks the driver to bring the memory to its device now, rather than when work needs it.
+    ///
+    /// Shared memory moves by [`prefetch`](crate::Stream::prefetch) instead: this and
+    /// [`evict`](Self::evict) leave it where it is.
+    #[doc(alias = "zeContextMakeMemoryResident")]
+    pub fn make_resident(&self) -> Result<()> {
+        self.set_residency(true)
+    }
+
+    /// Lets the driver move the memory off its device. The contents are kept, and work that needs
+    /// them brings them back. This first waits for the context's work.
+    ///
+    /// Under the `xe` kernel driver it does nothing more, since eviction there would make kernels fault.
+    /// That driver moves memory off the device by itself when it needs the room.
+    #[doc(alias = "zeContextEvictMemory")]
+    pub fn evict(&self) -> Result<()> {
+        let shared = &self.context().shared;
+        block_on(|wait_mode| async move { shared.call(wait_mode).drain().await })?;
+        self.set_residency(false)
+    }
+
+    /// Forgets its checkpoint or reload, and the memory that this takes.
+    pub fn discard_saved(&self) -> Result<()> {
+        let call = self.context().shared.call(WaitMode::Async);
+        let mut locked = call.lock()?;
+        self.view
+            .span()
+            .into_iter()
+            .for_each(|span| locked.save(span, None));
+        Ok(())
+    }
+
+    fn set_residency(&self, resident: bool) -> Result<()> {
+        let Context { shared, device } = self.context();
+        match self.view.span() {
+            Some(span) => shared.runtime.session().ask(request::SetResidency {
+                span,
+                device: device.id,
+                resident,
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<T, M> Viewed for Buffer<T, M> {
+    #[inline]
+    fn view(&self) -> &View {
+        &self.view
+    }
+}
+
+impl<T, M> AnyBuffer for Buffer<T, M> {}
+
+impl<T, M> Clone for Buffer<T, M> {
+    fn clone(&self) -> Self {
+        Self {
+            view: self.view.clone(),
+            len: self.len,
+            marker: PhantomData,
+        }
+    }
+}
+
+impl<T, M> fmt::Debug for Buffer<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("element", &type_name::<T>())
+            .field("len", &self.len)
+            .field("memory", &self.view.allocation.memory)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! A buffer seen as an array of two or three dimensions.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::{Buffer, View};
+use crate::api::Context;
+use crate::protocol::Pitch;
+use crate::types::{Error, Result, Span};
+
+/// A place in a buffer that is seen as an array of `N` dimensions, for
+/// [`Stream::copy_region`](crate::Stream::copy_region). It comes from [`Buffer::region`].
+#[doc(alias = "ze_copy_region_t")]
+#[must_use]
+pub struct Region<'a, T, const N: usize> {
+    view: &'a View,
+    len: usize,
+    shape: [usize; N],
+    origin: [usize; N],
+    marker: PhantomData<fn() -> T>,
+}
+
+/// A box within a buffer, as the seam describes it.
+pub(crate) struct Located {
+    pub(crate) span: Span,
+    pub(crate) pitch: Pitch,
+    pub(crate) extent: [u32; 3],
+}
+
+impl<T, M> Buffer<T, M> {
+    /// The buffer as an array of shape `[width, height]` or `[width, height, depth]`, in which
+    /// elements of one row are neighbours. The place is its first element, until [`Region::at`].
+    pub fn region<const N: usize>(&self, shape: [usize; N]) -> Region<'_, T, N> {
+        const { assert!(N == 2 || N == 3, "a region has two or three dimensions") };
+        Region {
+            view: &self.view,
+            len: self.len,
+            shape,
+            origin: [0; N],
+            marker: PhantomData,
+        }
+    }
+}
+
+impl<T, const N: usize> Region<'_, T, N> {
+    /// Moves the place to the element at `[x, y]` or `[x, y, z]`.
+    pub fn at(self, origin: [usize; N]) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// The box of `extent` elements at this place, unless it is empty.
+    pub(crate) fn locate(&self, context: &Context, extent: [usize; N]) -> Result<Option<Located>> {
+        let Self {
+            shape, origin, len, ..
+        } = *self;
+        let whole = self.view.span_in(context)?;
+        if shape
+            .iter()
+            .try_fold(1usize, |product, &n| product.checked_mul(n))
+            .is_none_or(|product| product > len)
+        {
+            let problem =
+                format!("an array of shape {shape:?} doesn't fit in a buffer of {len} elements");
+            return Err(Error::invalid(
+                problem,
+                "a shape counts elements, width first",
+            ));
+        }
+        if (0..N).any(|axis| {
+            origin[axis]
+                .checked_add(extent[axis])
+                .is_none_or(|end| end > shape[axis])
+        }) {
+            let problem = format!(
+                "a box of {extent:?} at {origin:?} is not within an array of shape {shape:?}"
+            );
+            return Err(Error::invalid(
+                problem,
+                "each of the three counts elements, width first",
+            ));
+        }
+        let Some(whole) = whole.filter(|_| !extent.contains(&0)) else {
+            return Ok(None);
+        };
+
+        // All of these are at most the buffer's size.
+        let axes = |values: [usize; N], missing| {
+            [0, 1, 2].map(|axis| values.get(axis).map_or(missing, |&n| n as u64))
+        };
+        let ([width, height, _], [x, y, z], [columns, rows, slices]) =
+            (axes(shape, 1), axes(origin, 0), axes(extent, 1));
+        let size = size_of::<T>() as u64;
+        let (row, slice) = (width * size, width * size * height);
+        let offset = whole.offset + z * slice + y * row + x * size;
+        let len = (slices - 1) * slice + (rows - 1) * row + columns * size;
+        let narrow = |n: u64| {
+            u32::try_from(n).map_err(|_| {
+                Error::invalid(
+                    format!("a region copy can't step over {n} bytes or rows"),
+                    "the driver counts them in 32 bits: copy slices of the buffer",
+                )
+            })
+        };
+        // With one slice, the way to the next doesn't matter.
+        let pitch = Pitch {
+            row: narrow(row)?,
+            slice: narrow(if slices == 1 { row * rows } else { slice })?,
+        };
+        let extent = [narrow(columns * size)?, narrow(rows)?, narrow(slices)?];
+        Ok(Some(Located {
+            span: Span {
+                offset,
+                len,
+                ..whole
+            },
+            pitch,
+            extent,
+        }))
+    }
+
+    pub(crate) fn view(&self) -> &View {
+        self.view
+    }
+}
+
+impl<T, const N: usize> Clone for Region<'_, T, N> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, const N: usize> Copy for Region<'_, T, N> {}
+
+impl<T, const N: usize> fmt::Debug for Region<'_, T, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region")
+            .field("shape", &self.shape)
+            .field("origin", &self.origin)
+            .finish_non_exhaustive()
+    }
+}

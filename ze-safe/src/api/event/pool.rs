@@ -1,0 +1,61 @@
+//! Events that are created ahead of time.
+
+use std::sync::Arc;
+
+use crate::api::{Context, Event};
+use crate::protocol::request;
+use crate::types::{Error, Result};
+
+/// The most events in one pool.
+const MAX_EVENTS: usize = 1 << 20;
+
+/// A fixed number of events, for which the driver has done its work ahead of time.
+///
+/// Nothing needs a pool: [`Stream::record`](crate::Stream::record) and [`Context::event`] grow one
+/// of their own.
+#[derive(Debug)]
+#[doc(alias = "ze_event_pool_handle_t")]
+pub struct EventPool {
+    context: Context,
+    count: usize,
+    /// Each of its events holds a clone.
+    token: parking_lot::Mutex<Arc<()>>,
+}
+
+impl EventPool {
+    pub(crate) fn new(context: &Context, count: usize) -> Result<Self> {
+        if count > MAX_EVENTS {
+            return Err(Error::invalid(
+                format!("a pool of {count} events is too large"),
+                format!("a pool has at most {MAX_EVENTS}"),
+            ));
+        }
+        if count > 0 {
+            let request = request::ReserveEvents {
+                context: context.shared.id,
+                count: count as u32,
+            };
+            context.shared.runtime.session().ask(request)?;
+        }
+        Ok(Self {
+            context: context.clone(),
+            count,
+            token: Default::default(),
+        })
+    }
+
+    /// Takes an event that is not signalled. Dropping it gives it back.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if all the pool's events are taken.
+    pub fn event(&self) -> Result<Event> {
+        let token = self.token.lock();
+        if Arc::strong_count(&token) > self.count {
+            return Err(Error::invalid(
+                format!("all {} events of the pool are in use", self.count),
+                "drop one, or make a larger pool",
+            ));
+        }
+        Ok(Event::new(&self.context, Some(Arc::clone(&token))))
+    }
+}

@@ -1,0 +1,239 @@
+//! Checks a launch against its kernel's signature and its device, since Intel's driver doesn't.
+
+use ze_spirv::{ParamKind, Type};
+
+use super::arg::Value;
+use super::{Arg, Arguments, Expects, Grid};
+use crate::api::buffer::{View, Viewed};
+use crate::api::{Context, Kernel};
+use crate::protocol::{Access, Argument, ArgumentWriter, Launch, Mode};
+use crate::types::{Engine, Error, Result};
+
+/// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
+const WIDEST_SCALAR: u64 = 8;
+
+/// A launch whose arguments are being checked and packed.
+pub(crate) struct Checked<'a> {
+    context: &'a Context,
+    engine: Engine,
+    kernel: &'a Kernel,
+    writer: ArgumentWriter,
+    position: usize,
+    local_memory: usize,
+    /// Whether any buffer needs 64-bit addressing.
+    large: bool,
+    /// For a recorded list, the buffers so far.
+    pub(crate) kept: Option<Vec<View>>,
+}
+
+impl<'a> Checked<'a> {
+    #[inline(always)]
+    pub(crate) fn new(context: &'a Context, engine: Engine, kernel: &'a Kernel) -> Self {
+        let local_memory = kernel.properties().local_memory as usize;
+        Self {
+            context,
+            engine,
+            kernel,
+            writer: ArgumentWriter::default(),
+            position: 0,
+            local_memory,
+            large: false,
+            kept: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
+        self.kernel.check_runs_on(self.context, self.engine)?;
+        if let Some(variables) = self.kernel.module().variables() {
+            self.add_indirect(variables.view())?;
+        }
+        // Locals, which stay in registers. For a tuple, each position is then a constant.
+        let (parameters, mut position) = (self.kernel.parameters(), 0);
+        arguments.visit(
+            #[inline(always)]
+            |argument| {
+                self.position = position;
+                let expects = parameters.get(position);
+                position += 1;
+                self.add_one(argument, expects)
+            },
+        )?;
+        self.position = position;
+        if position < parameters.len() {
+            return Err(self.too_few());
+        }
+        Ok(())
+    }
+
+    /// The launch, unless its grid is empty.
+    #[inline(always)]
+    #[allow(unsafe_code, reason = "this is the check that makes a launch safe")]
+    pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
+        let compute = &self.context.device.properties().compute;
+        let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
+            return Ok(None);
+        };
+        let kernel = self.kernel.id(self.large)?;
+        // SAFETY: `add` matched every argument to the kernel's signature, and the caller's borrows keep
+        // the kernel and the buffers alive. In this process, only a trusted module can be loaded.
+        Ok(Some(unsafe {
+            Launch::new(kernel, shape, self.writer.finish())
+        }))
+    }
+
+    /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.
+    #[inline(always)]
+    fn add_one(&mut self, argument: &Arg<'_>, expects: Option<&Expects>) -> Result<()> {
+        match (&argument.0, expects) {
+            (&Value::Scalar(number, word), Some(&expects)) if expects == number.expected() => {
+                self.writer.push_scalar(word, number.size);
+            }
+            (Value::Buffer(view), Some(&Expects::Buffer { written })) => {
+                if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    self.check_alignment(view)?;
+                }
+                self.add_buffer(view, written)?;
+            }
+            // A copy, so that the argument need not be in memory for the other arms.
+            _ => self.add_other(&argument.clone())?,
+        }
+        Ok(())
+    }
+
+    fn add_other(&mut self, argument: &Arg<'_>) -> Result<()> {
+        let Some(param) = self.kernel.signature().params.get(self.position) else {
+            return Err(self.mismatch(argument.to_string()));
+        };
+        match (&param.kind, &argument.0) {
+            (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
+                self.add_buffer(table.pointers.view(), written)?;
+                table
+                    .targets
+                    .iter()
+                    .try_for_each(|target| self.add_indirect(target))?;
+            }
+            (ParamKind::Buffer { .. }, Value::Null) => self.writer.push(Argument::Null),
+            (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
+            (
+                ParamKind::Value(Type::Vector { element, count }),
+                Value::Vector(number, given, bytes),
+            ) if count == given && number.fits(element) => {
+                self.writer.push(Argument::Value(bytes));
+            }
+            (&ParamKind::Value(Type::Aggregate { size, .. }), Value::Struct(bytes))
+                if size == bytes.len() as u64 =>
+            {
+                self.writer.push(Argument::Value(bytes));
+            }
+            _ => return Err(self.mismatch(argument.to_string())),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
+        let span = view.span();
+        self.admit(view)?;
+        let mode = if written { Mode::Update } else { Mode::Read };
+        match span {
+            Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
+            None => self.writer.push(Argument::Null),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, view: &View) -> Result<()> {
+        if !view.is_at_home_in(self.context) {
+            self.check_reach(view)?;
+        }
+        self.large |= view.allocation.large;
+        if let Some(kept) = &mut self.kept {
+            kept.push(view.clone());
+        }
+        Ok(())
+    }
+
+    fn check_reach(&self, view: &View) -> Result<()> {
+        match view.span_in(self.context) {
+            Err(Error::Invalid { .. }) => Err(self.mismatch("a buffer of another context".into())),
+            other => other.map(drop),
+        }
+    }
+
+    /// A GPU need not fault at a misaligned scalar, and may read or write its neighbours instead.
+    /// Whole vectors go unchecked, since a compiler can make one out of scalars that lie anywhere.
+    fn check_alignment(&self, view: &View) -> Result<()> {
+        let param = &self.kernel.signature().params[self.position];
+        let ParamKind::Buffer { pointee, .. } = &param.kind else {
+            return Ok(());
+        };
+        let align = match pointee {
+            Type::Vector { element, .. } => element.size(),
+            Type::Aggregate { align, .. } => Some(*align),
+            scalar => scalar.size(),
+        };
+        let align = align.unwrap_or(1).clamp(1, WIDEST_SCALAR);
+        if view.bytes == 0 || view.offset.is_multiple_of(align) {
+            return Ok(());
+        }
+        Err(self.mismatch(format!(
+            "a slice that starts at byte {}, which is not a multiple of {align}",
+            view.offset
+        )))
+    }
+
+    fn add_local(&mut self, bytes: usize) -> Result<()> {
+        let left = (self.context.device.properties().compute.max_local_memory as usize)
+            .saturating_sub(self.local_memory);
+        if !(1..=left).contains(&bytes) {
+            return Err(self.mismatch(format!(
+                "{bytes} bytes of local memory, where the device has room for 1 to {left}"
+            )));
+        }
+        self.local_memory += bytes;
+        self.writer.push(Argument::Local(bytes as u32));
+        Ok(())
+    }
+
+    /// Adds memory that the kernel reaches through no argument of its own.
+    fn add_indirect(&mut self, view: &View) -> Result<()> {
+        self.admit(view)?;
+        if let Some(span) = view.span() {
+            self.writer.push(Argument::Indirect(Access {
+                span,
+                mode: Mode::Update,
+            }));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn too_few(&self) -> Error {
+        let given = count(self.position);
+        self.mismatch(format!("nothing: the launch has only {given}"))
+    }
+
+    #[cold]
+    fn mismatch(&self, given: String) -> Error {
+        let params = &self.kernel.signature().params;
+        let expected = match params.get(self.position) {
+            Some(param) => param.to_string(),
+            None => format!("nothing: the kernel takes only {}", count(params.len())),
+        };
+        Error::Argument {
+            kernel: self.kernel.name().into(),
+            position: self.position,
+            expected,
+            given,
+        }
+    }
+}
+
+fn count(arguments: usize) -> String {
+    format!(
+        "{arguments} argument{}",
+        if arguments == 1 { "" } else { "s" }
+    )
+}

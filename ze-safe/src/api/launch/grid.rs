@@ -1,0 +1,182 @@
+//! The work items of a launch.
+
+use crate::protocol::Shape;
+use crate::types::info::{ComputeProperties, KernelProperties};
+use crate::types::{Error, Result};
+
+/// The work items of a launch, in one to three dimensions. A grid is exact, never rounded up.
+///
+/// A `usize`, or an array of them, is a grid of that many work items in groups of the size that the
+/// driver suggests. The driver can only pick a divisor, so a prime number runs slowly: launch whole
+/// groups instead, and test the bound in the kernel.
+///
+/// ```
+/// # use ze_safe::Grid;
+/// let n: usize = 1000;
+/// assert_eq!(Grid::groups([n.div_ceil(64)], [64]), Grid::from(1024).with_group_size([64]));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "ze_group_count_t", alias = "LaunchConfig")]
+#[must_use]
+pub struct Grid {
+    global: [usize; 3],
+    group: Option<[usize; 3]>,
+}
+
+impl Grid {
+    /// `count` groups of `size` work items, in each of one to three dimensions.
+    #[inline]
+    pub fn groups<const N: usize>(count: [usize; N], size: [usize; N]) -> Self {
+        let (count, size) = (pad(count), pad(size));
+        Self {
+            global: [0, 1, 2].map(|axis| count[axis].saturating_mul(size[axis])),
+            group: Some(size),
+        }
+    }
+
+    /// The same work items in groups of `size`, which has to divide them.
+    #[doc(alias = "zeKernelSetGroupSize")]
+    #[inline]
+    pub fn with_group_size<const N: usize>(self, size: [usize; N]) -> Self {
+        Self {
+            group: Some(pad(size)),
+            ..self
+        }
+    }
+
+    /// The work items in each dimension, as the driver counts them.
+    #[inline(always)]
+    pub(crate) fn global(self, kernel: &str) -> Result<[u32; 3]> {
+        let [x, y, z] = self.global;
+        match (x.try_into(), y.try_into(), z.try_into()) {
+            (Ok(x), Ok(y), Ok(z)) => Ok([x, y, z]),
+            _ => Err(Self::too_large([x, y, z], self.group, kernel)),
+        }
+    }
+
+    /// Takes the grid apart, so that it need not be in memory for a launch that fits.
+    #[cold]
+    fn too_large(global: [usize; 3], group: Option<[usize; 3]>, kernel: &str) -> Error {
+        Self { global, group }.refuse(
+            kernel,
+            "the driver counts each dimension in 32 bits".into(),
+            "use more dimensions, or several launches",
+        )
+    }
+
+    /// Checks the grid against a kernel and its device. An empty grid has no shape.
+    #[inline(always)]
+    pub(crate) fn shape(
+        self,
+        name: &str,
+        kernel: &KernelProperties,
+        device: &ComputeProperties,
+    ) -> Result<Option<Shape>> {
+        let global = self.global(name)?;
+        if self.group.is_none() && kernel.required_group_size.is_none() {
+            let is_empty = matches!(global, [0, ..] | [_, 0, _] | [.., 0]);
+            return Ok((!is_empty).then_some(Shape::Global(global)));
+        }
+        let [x, y, z] = global;
+        Self::in_groups([x, y, z], self.group, name, kernel, device)
+    }
+
+    /// The rest of [`shape`](Self::shape), if the grid or the kernel has a group size.
+    fn in_groups(
+        global: [u32; 3],
+        group: Option<[usize; 3]>,
+        name: &str,
+        kernel: &KernelProperties,
+        device: &ComputeProperties,
+    ) -> Result<Option<Shape>> {
+        let grid = Self {
+            global: global.map(|n| n as usize),
+            group,
+        };
+        let required = kernel
+            .required_group_size
+            .map(|size| size.map(|n| n as usize));
+        let size = group.or(required).unwrap_or([1; 3]);
+        let refuse = |problem, help| Err(grid.refuse(name, problem, help));
+        if let Some(required) = required.filter(|&required| required != size) {
+            return refuse(
+                format!("its source demands groups of {required:?}"),
+                "leave the group size out",
+            );
+        }
+        let total = size
+            .iter()
+            .fold(1, |total: usize, &n| total.saturating_mul(n));
+        let most = kernel.max_total_group_size.min(device.max_total_group_size) as usize;
+        if total == 0
+            || total > most
+            || (0..3).any(|axis| size[axis] > device.max_group_size[axis] as usize)
+        {
+            let problem = format!(
+                "a group has from 1 to {most} work items, and at most {:?} in each dimension",
+                device.max_group_size
+            );
+            return refuse(
+                problem,
+                "use `Kernel::suggest_group_size`, or leave the group size out",
+            );
+        }
+        if global.contains(&0) {
+            return Ok(None);
+        }
+        let size = size.map(|n| n as u32);
+        if (0..3).any(|axis| !global[axis].is_multiple_of(size[axis])) {
+            let help = "launch whole groups with `Grid::groups`, and test the bound in the kernel";
+            return refuse(format!("groups of {size:?} don't divide that"), help);
+        }
+        let count = [0, 1, 2].map(|axis| global[axis] / size[axis]);
+        if (0..3).any(|axis| count[axis] > device.max_group_count[axis]) {
+            return refuse(
+                format!(
+                    "the device takes at most {:?} groups",
+                    device.max_group_count
+                ),
+                "use larger groups",
+            );
+        }
+        Ok(Some(Shape::Groups { count, size }))
+    }
+
+    #[cold]
+    fn refuse(self, kernel: &str, problem: String, help: &str) -> Error {
+        let groups = self
+            .group
+            .map(|size| format!(" in groups of {size:?}"))
+            .unwrap_or_default();
+        Error::invalid(
+            format!(
+                "can't launch `{kernel}` on {:?} work items{groups}: {problem}",
+                self.global
+            ),
+            help,
+        )
+    }
+}
+
+impl From<usize> for Grid {
+    #[inline]
+    fn from(work_items: usize) -> Self {
+        [work_items].into()
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for Grid {
+    #[inline]
+    fn from(work_items: [usize; N]) -> Self {
+        Self {
+            global: pad(work_items),
+            group: None,
+        }
+    }
+}
+
+#[inline]
+fn pad<const N: usize>(sizes: [usize; N]) -> [usize; 3] {
+    const { assert!(N >= 1 && N <= 3, "a grid has one to three dimensions") };
+    [0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(1))
+}

@@ -1,0 +1,153 @@
+//! Recording a list.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{CommandList, Inner};
+use crate::api::buffer::{View, Viewed};
+use crate::api::launch::Checked;
+use crate::api::memory::Memory;
+use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
+use crate::core::{Object, RecordedList, block_on, summarise};
+use crate::protocol::Step;
+use crate::types::{Engine, Result};
+
+/// Records work for a [`CommandList`]. Its methods are those of [`Stream`](crate::Stream), with the
+/// same checks, and the steps run in order.
+#[derive(Debug)]
+#[must_use]
+pub struct Recorder {
+    context: Context,
+    engine: Engine,
+    steps: Vec<Step<'static>>,
+    kernel_names: BTreeSet<String>,
+    modules: Vec<Module>,
+    buffers: Vec<View>,
+}
+
+impl Recorder {
+    pub(crate) fn new(context: &Context, engine: Engine) -> Self {
+        let context = context.clone();
+        Self {
+            context,
+            engine,
+            steps: Vec::new(),
+            kernel_names: BTreeSet::new(),
+            modules: Vec::new(),
+            buffers: Vec::new(),
+        }
+    }
+
+    /// Records a [launch](crate::Stream::launch), with the values that its arguments have now.
+    pub fn launch<'a>(
+        &mut self,
+        kernel: &Kernel,
+        grid: impl Into<Grid>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<()> {
+        let mut checked = Checked::new(&self.context, self.engine, kernel);
+        checked.kept = Some(Vec::new());
+        checked.add(arguments)?;
+        if let Some(launch) = checked.launch(grid.into())? {
+            self.steps.push(Step::Launch(launch).into_owned());
+            self.buffers.extend(checked.kept.into_iter().flatten());
+            self.kernel_names.insert(kernel.name().into());
+            if !self.modules.iter().any(|module| module.is(kernel.module())) {
+                self.modules.push(kernel.module().clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Records a [copy](crate::Stream::copy).
+    pub fn copy<T: Pod>(
+        &mut self,
+        from: &Buffer<T, impl Memory>,
+        to: &Buffer<T, impl Memory>,
+    ) -> Result<()> {
+        self.push(
+            steps::copy(&self.context, from, to)?,
+            &[from.view(), to.view()],
+        )
+    }
+
+    /// Records a [copy of a region](crate::Stream::copy_region).
+    pub fn copy_region<T: Pod, const N: usize>(
+        &mut self,
+        from: Region<'_, T, N>,
+        to: Region<'_, T, N>,
+        extent: [usize; N],
+    ) -> Result<()> {
+        self.push(
+            steps::copy_region(&self.context, &from, &to, extent)?,
+            &[from.view(), to.view()],
+        )
+    }
+
+    /// Records a [fill](crate::Stream::fill).
+    pub fn fill<T: Pod>(&mut self, buffer: &Buffer<T, impl Memory>, value: T) -> Result<()> {
+        self.push(
+            steps::fill(&self.context, buffer, &value)?,
+            &[buffer.view()],
+        )
+    }
+
+    /// Records a [barrier](crate::Stream::barrier).
+    pub fn barrier(&mut self) -> Result<()> {
+        self.push(Some(Step::Barrier), &[])
+    }
+
+    /// Hands the steps to the driver.
+    #[doc(alias = "zeCommandListClose")]
+    pub fn finish(self) -> Result<CommandList> {
+        let Self {
+            context,
+            engine,
+            steps,
+            kernel_names,
+            modules,
+            buffers,
+        } = self;
+        let (accesses, kernel_names) = (summarise(&steps), kernel_names.into_iter().collect());
+        let recorded = Arc::new(RecordedList {
+            device: context.device.id,
+            engine,
+            steps,
+            accesses,
+            kernel_names,
+        });
+        let (shared, list) = (&context.shared, &recorded);
+        let id = block_on(|wait_mode| async move {
+            let call = shared.call(wait_mode);
+            let (owned, ()) = call.create(|id| list.request(id, shared.id)).await?;
+            call.session
+                .health
+                .journal
+                .name_kernels(owned.id(), list.kernel_names.clone());
+            Ok(call.lock()?.adopt(
+                owned,
+                Object::List {
+                    list: Arc::clone(list),
+                    last_replay: None,
+                },
+            ))
+        })?;
+        Ok(CommandList(Arc::new(Inner {
+            context,
+            id,
+            recorded,
+            modules,
+            _buffers: buffers,
+        })))
+    }
+
+    fn push(&mut self, step: Option<Step<'_>>, buffers: &[&View]) -> Result<()> {
+        if let Some(step) = step {
+            self.steps.push(step.into_owned());
+            self.buffers.extend(buffers.iter().copied().cloned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! A module as a driver built it, and the format that stores it.
+
+#![allow(unsafe_code, reason = "trust is an `unsafe` promise")]
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Recipe;
+use crate::toolchain::Spirv;
+use crate::types::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"ZESAFEnb";
+const VERSION: u32 = 1;
+
+/// A module as one driver built it for one kind of device, with the SPIR-V that it came from.
+/// Launches are checked against that SPIR-V, because a driver's binary has no signatures.
+///
+/// # Stored format
+/// Numbers are little-endian, and a *field* is a `u64` length and that many bytes.
+///
+/// | part | holds |
+/// |---|---|
+/// | 8 bytes | `ZESAFEnb` |
+/// | `u32` | the format's version, 1 |
+/// | `u32` | the CRC-32 of all that follows |
+/// | field | the driver's binary |
+/// | field | the build flags, in UTF-8 |
+/// | field | the specialisation constants, each a `u32` id and a `u64` value |
+/// | fields | the SPIR-V modules, at least one |
+#[derive(Clone)]
+#[doc(alias = "ZE_MODULE_FORMAT_NATIVE")]
+pub struct NativeBinary {
+    pub(super) recipe: Recipe,
+    pub(super) binary: Arc<[u8]>,
+}
+
+impl NativeBinary {
+    /// Pairs a driver's own binary, such as one from `ocloc`, with the SPIR-V that it was built
+    /// from. Nothing can check that they belong together, so the pair is not trusted.
+    pub fn new(driver_binary: &[u8], spirv: &Spirv) -> Self {
+        let spirv = Spirv {
+            trusted: false,
+            ..spirv.clone()
+        };
+        Self {
+            recipe: Recipe::new(&spirv),
+            binary: driver_binary.into(),
+        }
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. The result is not trusted.
+    ///
+    /// # Errors
+    /// [`Error::InvalidModule`] if the bytes are damaged, since a damaged binary aborts the driver.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let refuse = |problem: &str, help: &str| Error::InvalidModule {
+            problem: format!("{problem}\n  help:   {help}"),
+        };
+        let damaged = || {
+            refuse(
+                "the stored native binary is damaged or cut off",
+                "build the module again",
+            )
+        };
+        let Some(mut rest) = bytes.strip_prefix(MAGIC) else {
+            let help =
+                "give SPIR-V to `Spirv::parse`, and a driver's own binary to `NativeBinary::new`";
+            return Err(refuse(
+                "these bytes did not come from `NativeBinary::to_bytes`",
+                help,
+            ));
+        };
+        let version = take(&mut rest)
+            .map(u32::from_le_bytes)
+            .ok_or_else(damaged)?;
+        if version != VERSION {
+            let problem = format!(
+                "the stored native binary has format version {version}, and this library reads {VERSION}"
+            );
+            return Err(refuse(
+                &problem,
+                "update `ze-safe`, or build the module again",
+            ));
+        }
+        let checksum = take(&mut rest).map(u32::from_le_bytes);
+        Some(rest)
+            .filter(|rest| checksum == Some(crc32fast::hash(rest)))
+            .and_then(Self::parse_fields)
+            .ok_or_else(damaged)
+    }
+
+    fn parse_fields(mut rest: &[u8]) -> Option<Self> {
+        let binary = take_field(&mut rest)?.into();
+        let flags = str::from_utf8(take_field(&mut rest)?).ok()?.into();
+        let (mut packed, mut constants) = (take_field(&mut rest)?, Vec::new());
+        while !packed.is_empty() {
+            constants.push((
+                u32::from_le_bytes(take(&mut packed)?),
+                u64::from_le_bytes(take(&mut packed)?),
+            ));
+        }
+        let mut sources = Vec::new();
+        while sources.is_empty() || !rest.is_empty() {
+            sources.push(Spirv::parse(take_field(&mut rest)?).ok()?);
+        }
+        Some(Self {
+            recipe: Recipe {
+                sources,
+                constants,
+                flags,
+            },
+            binary,
+        })
+    }
+
+    /// The binary and its SPIR-V in the [stored format](#stored-format).
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Recipe {
+            sources,
+            constants,
+            flags,
+        } = &self.recipe;
+        let constants: Vec<u8> = constants
+            .iter()
+            .flat_map(|(id, value)| [&id.to_le_bytes()[..], &value.to_le_bytes()].concat())
+            .collect();
+        let mut body = Vec::new();
+        for field in [&self.binary, flags.as_bytes(), &constants]
+            .into_iter()
+            .chain(sources.iter().map(Spirv::as_bytes))
+        {
+            body.extend((field.len() as u64).to_le_bytes());
+            body.extend_from_slice(field);
+        }
+        [
+            MAGIC.as_slice(),
+            &VERSION.to_le_bytes(),
+            &crc32fast::hash(&body).to_le_bytes(),
+            &body,
+        ]
+        .concat()
+    }
+
+    /// The driver's own binary, as other Level Zero programs take it.
+    pub fn driver_binary(&self) -> &[u8] {
+        &self.binary
+    }
+
+    /// Lets the binary load into this process. A worker needs no such promise.
+    ///
+    /// # Safety
+    /// That of [`Spirv::trusted`] holds for its SPIR-V, and the driver's binary is an intact build
+    /// of that SPIR-V.
+    #[must_use]
+    pub unsafe fn trusted(mut self) -> Self {
+        self.recipe
+            .sources
+            .iter_mut()
+            .for_each(|source| source.trusted = true);
+        self
+    }
+}
+
+fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    rest.split_off(..N)?.try_into().ok()
+}
+
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = usize::try_from(u64::from_le_bytes(take(rest)?)).ok()?;
+    rest.split_off(..len)
+}
+
+impl fmt::Debug for NativeBinary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NativeBinary")
+            .field("bytes", &self.binary.len())
+            .field("sources", &self.recipe.sources)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! A build with settings.
+
+use super::Recipe;
+use crate::api::{Arg, Context, Module};
+use crate::core::block_on;
+use crate::protocol::WaitMode;
+use crate::toolchain::Spirv;
+use crate::types::{Error, Result};
+
+/// A build with flags, specialisation constants or other modules to link. It comes from
+/// [`Context::module_builder`].
+#[derive(Clone, Debug)]
+#[doc(alias = "ze_module_desc_t")]
+#[must_use]
+pub struct ModuleBuilder {
+    context: Context,
+    recipe: Recipe,
+    constants: Vec<(u32, Arg<'static>)>,
+}
+
+impl ModuleBuilder {
+    pub(crate) fn new(context: &Context, spirv: &Spirv) -> Self {
+        Self {
+            context: context.clone(),
+            recipe: Recipe::new(spirv),
+            constants: Vec::new(),
+        }
+    }
+
+    /// Adds flags for the driver's compiler, such as `-ze-opt-disable`.
+    ///
+    /// The one for buffers above 4 GiB is added for you, in a second build at the first launch that
+    /// needs it.
+    pub fn flags(mut self, flags: &str) -> Self {
+        self.recipe.add_flags(flags);
+        self
+    }
+
+    /// Sets the specialisation constant with this id to a number or a `bool` of its type.
+    #[doc(alias = "ze_module_constants_t")]
+    pub fn constant(mut self, id: u32, value: impl Into<Arg<'static>>) -> Self {
+        self.constants.retain(|&(other, _)| other != id);
+        self.constants.push((id, value.into()));
+        self
+    }
+
+    /// Links another module in. The result has the kernels of both.
+    #[doc(alias = "zeModuleDynamicLink", alias = "ze_module_program_exp_desc_t")]
+    pub fn link(mut self, library: &Spirv) -> Self {
+        self.recipe.sources.push(library.clone());
+        self
+    }
+
+    /// Builds the module, as [`Context::module`] does.
+    pub fn build(self) -> Result<Module> {
+        block_on(|wait_mode| self.build_at(wait_mode))
+    }
+
+    /// [`build`](Self::build) as a future.
+    pub async fn build_async(self) -> Result<Module> {
+        self.build_at(WaitMode::Async).await
+    }
+
+    async fn build_at(mut self, wait_mode: WaitMode) -> Result<Module> {
+        let constants = self
+            .constants
+            .iter()
+            .map(|(id, value)| Ok((*id, self.constant_bits(*id, value)?)));
+        self.recipe.constants = constants.collect::<Result<_>>()?;
+        // A second build would have a second copy of the module's variables.
+        if self.recipe.has_state() {
+            self.recipe.widen();
+        }
+        Module::build(&self.context, self.recipe, wait_mode).await
+    }
+
+    fn constant_bits(&self, id: u32, value: &Arg<'_>) -> Result<u64> {
+        let declared = || self.recipe.modules().flat_map(ze_spirv::Module::constants);
+        let mut bits = None;
+        for constant in declared().filter(|constant| constant.id == id) {
+            bits = Some(value.scalar_bits(&constant.ty).ok_or_else(|| {
+                let problem = format!(
+                    "specialisation constant {id} is {}, and was given {value}",
+                    constant.ty
+                );
+                Error::invalid(problem, "give a value of its type")
+            })?);
+        }
+        bits.ok_or_else(|| {
+            let ids: Vec<_> = declared().map(|constant| constant.id).collect();
+            Error::invalid(
+                format!("the module has no specialisation constant {id}"),
+                format!("its ids are {ids:?}"),
+            )
+        })
+    }
+}

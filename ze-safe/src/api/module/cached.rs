@@ -1,0 +1,66 @@
+//! One build's place in the disk cache.
+
+use std::sync::Arc;
+
+use super::Recipe;
+use crate::api::Device;
+use crate::core::on_thread;
+use crate::protocol::WaitMode;
+use crate::toolchain::cache::{Cache, Entry, Key};
+
+#[derive(Clone)]
+pub(super) struct CacheLookup {
+    cache: Arc<Cache>,
+    key: Key,
+    wait_mode: WaitMode,
+}
+
+impl CacheLookup {
+    /// The slot for a build and what it holds, unless the cache is off.
+    pub(super) async fn find(
+        device: &Device,
+        recipe: &Recipe,
+        in_process: bool,
+        wait_mode: WaitMode,
+    ) -> Option<(Self, Option<Entry>)> {
+        let cache = Arc::clone(device.runtime().cache()?);
+        let (device, recipe) = (device.clone(), recipe.clone());
+        let look_up = move || {
+            let key = cache.key(
+                in_process,
+                &recipe.request(device.id),
+                device.driver().properties(),
+                device.properties(),
+            );
+            let entry = cache.get(&key);
+            (
+                Self {
+                    cache,
+                    key,
+                    wait_mode,
+                },
+                entry,
+            )
+        };
+        on_disk(wait_mode, look_up).await
+    }
+
+    pub(super) async fn fill(self, entry: Entry) {
+        on_disk(self.wait_mode, move || self.cache.put(&self.key, &entry)).await;
+    }
+
+    pub(super) async fn clear(self) {
+        on_disk(self.wait_mode, move || self.cache.remove(&self.key)).await;
+    }
+}
+
+/// Keeps the disk from holding up an executor. With no thread to be had, the work is left undone.
+async fn on_disk<T: Send + 'static>(
+    wait_mode: WaitMode,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    if wait_mode != WaitMode::Async {
+        return Some(work());
+    }
+    on_thread("ze-cache", || Ok(work())).await.ok()
+}

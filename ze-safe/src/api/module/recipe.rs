@@ -1,0 +1,124 @@
+//! All that goes into a build.
+
+use crate::protocol::request::{Compile, Source};
+use crate::toolchain::Spirv;
+use crate::types::{DeviceId, Error, Result};
+
+/// Without it, Intel's compiler uses 32-bit offsets, and results beyond 4 GiB are silently wrong.
+const WIDE_FLAG: &str = "-ze-opt-greater-than-4GB-buffer-required";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Recipe {
+    /// The main module, then those to link with it.
+    pub(super) sources: Vec<Spirv>,
+    /// Specialisation constants by id, each once.
+    pub(super) constants: Vec<(u32, u64)>,
+    pub(super) flags: String,
+}
+
+impl Recipe {
+    pub(super) fn new(spirv: &Spirv) -> Self {
+        Self {
+            sources: vec![spirv.clone()],
+            constants: Vec::new(),
+            flags: String::new(),
+        }
+    }
+
+    pub(super) fn add_flags(&mut self, flags: &str) {
+        if !self.flags.is_empty() {
+            self.flags.push(' ');
+        }
+        self.flags.push_str(flags);
+    }
+
+    /// Whether its kernels can address buffers above 4 GiB.
+    pub(super) fn is_wide(&self) -> bool {
+        self.flags.split_whitespace().any(|flag| flag == WIDE_FLAG)
+    }
+
+    pub(super) fn widen(&mut self) {
+        if !self.is_wide() {
+            self.add_flags(WIDE_FLAG);
+        }
+    }
+
+    /// Whether it has variables that last from one launch to the next.
+    pub(super) fn has_state(&self) -> bool {
+        self.modules()
+            .any(|module| module.requirements().mutable_globals)
+    }
+
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &ze_spirv::Module> {
+        self.sources.iter().map(|source| &*source.module)
+    }
+
+    pub(super) fn kernels(&self) -> impl Iterator<Item = &ze_spirv::Kernel> {
+        self.modules().flat_map(ze_spirv::Module::kernels)
+    }
+
+    /// Refuses what must not reach a driver. A launch is checked against the signature that goes by
+    /// its kernel's name, so that has to be the only one.
+    pub(super) fn check(&self, in_process: bool) -> Result<()> {
+        if in_process && self.sources.iter().any(|source| !source.trusted) {
+            return Err(Error::Untrusted);
+        }
+        if self.flags.contains('\0') {
+            return Err(Error::invalid(
+                format!("the build flags {:?} hold a NUL", self.flags),
+                "remove it",
+            ));
+        }
+        if let Some(module) = self
+            .modules()
+            .find(|module| module.requirements().address_bits != 64)
+        {
+            let feature = format!(
+                "a module with {}-bit pointers",
+                module.requirements().address_bits
+            );
+            return Err(Error::unsupported(
+                feature,
+                "64-bit pointers: compile it for the target `spir64`",
+            ));
+        }
+        let mut names = std::collections::HashSet::new();
+        match self.kernels().find(|kernel| !names.insert(&kernel.name)) {
+            Some(kernel) => Err(Error::invalid(
+                format!("two of the kernels to link are named `{}`", kernel.name),
+                "rename one",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn request(&self, device: DeviceId) -> Compile<'_> {
+        let sources = self.sources.iter().map(|spirv| {
+            let declared =
+                |&(id, _): &(u32, u64)| spirv.module.constants().iter().any(|it| it.id == id);
+            Source {
+                spirv: spirv.as_bytes(),
+                constants: self.constants.iter().copied().filter(declared).collect(),
+            }
+        });
+        Compile {
+            device,
+            sources: sources.collect(),
+            flags: &self.flags,
+        }
+    }
+
+    /// Such as "the module with `saxpy` for Intel Arc A770".
+    pub(super) fn describe(&self, device: &str) -> String {
+        let mut names = self.kernels().map(|kernel| &kernel.name);
+        let module = match (names.next(), names.count()) {
+            (None, _) => "a module with no kernels".to_owned(),
+            (Some(first), 0) => format!("the module with `{first}`"),
+            (Some(first), others) => format!("the module with `{first}` and {others} more"),
+        };
+        match self.flags.as_str() {
+            "" => format!("{module} for {device}"),
+            flags => format!("{module} for {device}, with the flags {flags:?}"),
+        }
+    }
+}

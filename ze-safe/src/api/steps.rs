@@ -1,0 +1,79 @@
+//! Checks copies and fills, for streams and recorded lists alike. Empty work gives no step.
+
+use bytemuck::Pod;
+
+use crate::api::buffer::Viewed;
+use crate::api::{Buffer, Context, Region};
+use crate::protocol::Step;
+use crate::types::{Error, Result, Span, overlap};
+
+pub(crate) fn copy<T, A, B>(
+    context: &Context,
+    from: &Buffer<T, A>,
+    to: &Buffer<T, B>,
+) -> Result<Option<Step<'static>>> {
+    check_lengths(from.len(), to.len())?;
+    let spans = from
+        .view()
+        .span_in(context)?
+        .zip(to.view().span_in(context)?);
+    spans
+        .map(|(from, to)| check_apart(from, to).map(|()| Step::Copy { from, to }))
+        .transpose()
+}
+
+pub(crate) fn copy_region<T, const N: usize>(
+    context: &Context,
+    from: &Region<'_, T, N>,
+    to: &Region<'_, T, N>,
+    extent: [usize; N],
+) -> Result<Option<Step<'static>>> {
+    let Some((from, to)) = from
+        .locate(context, extent)?
+        .zip(to.locate(context, extent)?)
+    else {
+        return Ok(None);
+    };
+    check_apart(from.span, to.span)?;
+    Ok(Some(Step::CopyRegion {
+        from: from.span,
+        from_pitch: from.pitch,
+        to: to.span,
+        to_pitch: to.pitch,
+        extent: to.extent,
+    }))
+}
+
+pub(crate) fn fill<'a, T: Pod, M>(
+    context: &Context,
+    buffer: &Buffer<T, M>,
+    value: &'a T,
+) -> Result<Option<Step<'a>>> {
+    let span = buffer.view().span_in(context)?;
+    Ok(span.map(|to| Step::Fill {
+        to,
+        pattern: bytemuck::bytes_of(value).into(),
+    }))
+}
+
+pub(crate) fn check_lengths(from: usize, to: usize) -> Result<()> {
+    if from == to {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        format!("can't copy {from} elements into {to}"),
+        "take a `slice` of the longer side",
+    ))
+}
+
+fn check_apart(from: Span, to: Span) -> Result<()> {
+    if from.memory == to.memory && overlap(&from.range(), &to.range()) {
+        let problem = format!(
+            "a copy from bytes {:?} to bytes {:?} of one buffer overlaps itself",
+            from.range(),
+            to.range()
+        );
+        return Err(Error::invalid(problem, "copy through another buffer"));
+    }
+    Ok(())
+}

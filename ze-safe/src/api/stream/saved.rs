@@ -1,0 +1,167 @@
+//! Contents that come back after a recovery.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytemuck::Pod;
+
+use super::Stream;
+use crate::api::buffer::{View, Viewed};
+use crate::api::memory::Memory;
+use crate::api::{AnyBuffer, Buffer};
+use crate::core::{Fill, Saved, block_on, block_on_with};
+use crate::protocol::WaitMode;
+use crate::types::{Error, Result};
+
+impl Stream {
+    /// Saves the buffers' contents in the application's memory, all of them or none. A
+    /// [recovery](crate::Runtime::recover) goes back to those contents, whatever has been written
+    /// since, until the next checkpoint or [`Buffer::discard_saved`].
+    pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
+        block_on(|wait_mode| self.checkpoint_at(buffers, wait_mode))
+    }
+
+    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] and nothing saved after `timeout`.
+    pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
+        block_on_with(timeout, |wait_mode| self.checkpoint_at(buffers, wait_mode))
+    }
+
+    /// [`checkpoint`](Self::checkpoint) as a future.
+    pub async fn checkpoint_async(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
+        self.checkpoint_at(buffers, WaitMode::Async).await
+    }
+
+    /// Overwrites a buffer with a file's bytes from `offset` on. The driver's process reads them,
+    /// so they never pass through the application.
+    ///
+    /// A recovery reads them again, for each part of the buffer that nothing has written since, if
+    /// the file is unchanged.
+    pub fn write_file<T>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        path: impl AsRef<Path>,
+        offset: u64,
+    ) -> Result<()> {
+        let saved = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        block_on(|wait_mode| self.load(buffer.view(), saved, wait_mode))
+    }
+
+    /// [`write_file`](Self::write_file) as a future.
+    pub async fn write_file_async<T>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        path: impl AsRef<Path>,
+        offset: u64,
+    ) -> Result<()> {
+        let saved = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        self.load(buffer.view(), saved, WaitMode::Async).await
+    }
+
+    /// Overwrites a buffer with what `fill` gives, a piece at a time. `fill` gets the index of a
+    /// piece's first element, and the zeroed piece.
+    ///
+    /// A recovery calls it again, for each part of the buffer that nothing has written since. So
+    /// weights need no second copy in memory. It must give the same elements each time, and can't
+    /// use this runtime.
+    ///
+    /// # Errors
+    /// An error from `fill` becomes [`Error::ContentsLost`].
+    pub fn write_with<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        block_on(|wait_mode| self.write_with_at(buffer, fill, wait_mode))
+    }
+
+    /// [`write_with`](Self::write_with) as a future. `fill` runs on the thread that polls it.
+    pub async fn write_with_async<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.write_with_at(buffer, fill, WaitMode::Async).await
+    }
+
+    async fn write_with_at<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+        wait_mode: WaitMode,
+    ) -> Result<()> {
+        let fill: Arc<Fill> = Arc::new(move |bytes: Range<usize>| {
+            let size = size_of::<T>();
+            let first = bytes.start / size;
+            let mut piece = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
+            fill(first, &mut piece)?;
+            Ok(bytemuck::cast_slice(&piece)[bytes.start - first * size..][..bytes.len()].to_vec())
+        });
+        let saved = Saved::Function(Arc::downgrade(&fill));
+        // Keep it even if a crash or a drop cuts the write short: a recovery finishes that.
+        buffer.view().allocation.fills.lock().push(fill);
+        let result = self.load(buffer.view(), saved, wait_mode).await;
+        let mut fills = buffer.view().allocation.fills.lock();
+        let replaced: Vec<_> = fills
+            .extract_if(.., |fill| Arc::weak_count(fill) == 0)
+            .collect();
+        drop(fills);
+        drop(replaced);
+        result
+    }
+
+    async fn load(&self, view: &View, saved: Saved, wait_mode: WaitMode) -> Result<()> {
+        let call = self.timeline.call(wait_mode)?;
+        match view.span_in(self.context())? {
+            Some(to) => call.load(self.timeline.id, to, saved).await,
+            None => call.check(),
+        }
+    }
+
+    async fn checkpoint_at(&self, buffers: &[&dyn AnyBuffer], wait_mode: WaitMode) -> Result<()> {
+        // The commit belongs to the session in which the first download started.
+        let call = self.timeline.call(wait_mode)?;
+        let mut saves = Vec::new();
+        for view in buffers.iter().map(|buffer| buffer.view()) {
+            let bytes = self
+                .download_at::<u8>(view, view.bytes as usize, wait_mode)
+                .await?;
+            saves.extend(
+                view.span()
+                    .map(|span| (span, Saved::Checkpoint(Arc::new(bytes)))),
+            );
+        }
+        let mut locked = call.lock()?;
+        saves
+            .into_iter()
+            .for_each(|(span, saved)| locked.save(span, Some(saved)));
+        Ok(())
+    }
+}
+
+fn file_source(given: &Path, offset: u64, len: u64) -> Result<Saved> {
+    // The worker's directory need not be ours, and ours may change before a recovery.
+    let path = fs::canonicalize(given).map_err(|error| Error::file(given, error))?;
+    let metadata = fs::metadata(&path).map_err(|error| Error::file(given, error))?;
+    if !metadata.is_file() {
+        return Err(Error::file(given, "it is not a regular file"));
+    }
+    fs::File::open(&path).map_err(|error| Error::file(given, error))?;
+    if offset
+        .checked_add(len)
+        .is_none_or(|end| end > metadata.len())
+    {
+        let problem = format!(
+            "it has {} bytes, too few for {len} at offset {offset}",
+            metadata.len()
+        );
+        return Err(Error::file(given, problem));
+    }
+    Ok(Saved::File {
+        path: path.into(),
+        offset,
+        stamp: (&metadata).into(),
+    })
+}

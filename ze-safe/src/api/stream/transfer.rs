@@ -1,0 +1,152 @@
+//! Copies between the application's memory and buffers.
+
+use std::time::Duration;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::Stream;
+use crate::api::Buffer;
+use crate::api::buffer::{View, Viewed};
+use crate::api::memory::Memory;
+use crate::api::steps::check_lengths;
+use crate::core::{block_on, block_on_with};
+use crate::protocol::WaitMode;
+use crate::types::{Error, Result};
+
+impl Stream {
+    /// Copies `data` into a new device buffer.
+    #[doc(alias = "clone_htod", alias = "htod")]
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        block_on(|wait_mode| self.upload_at(data, wait_mode))
+    }
+
+    /// [`upload`](Self::upload) as a future.
+    pub async fn upload_async<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.upload_at(data, WaitMode::Async).await
+    }
+
+    /// Overwrites a buffer with as many elements.
+    ///
+    /// `data` has been copied when this returns. It waits for the device only once the stream has
+    /// 16 MiB of uploads in flight.
+    pub fn write<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, data: &[T]) -> Result<()> {
+        block_on(|wait_mode| self.write_at(buffer, data, wait_mode))
+    }
+
+    /// [`write`](Self::write) as a future. If it is dropped halfway, the part that it has not
+    /// written gives [`Error::ContentsLost`].
+    pub async fn write_async<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        data: &[T],
+    ) -> Result<()> {
+        self.write_at(buffer, data, WaitMode::Async).await
+    }
+
+    /// Waits for the stream and for whatever writes the buffer, and returns its elements.
+    ///
+    /// # Errors
+    /// The failure of the stream or of work that should have written the buffer, or
+    /// [`Error::ContentsLost`] after a recovery.
+    #[doc(alias = "clone_dtoh", alias = "dtoh")]
+    pub fn download<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
+        block_on(|wait_mode| self.download_at(buffer.view(), buffer.len(), wait_mode))
+    }
+
+    /// [`download`](Self::download), with [`Error::Timeout`] after `timeout`.
+    pub fn download_timeout<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        timeout: Duration,
+    ) -> Result<Vec<T>> {
+        block_on_with(timeout, |wait_mode| {
+            self.download_at(buffer.view(), buffer.len(), wait_mode)
+        })
+    }
+
+    /// [`download`](Self::download) as a future.
+    pub async fn download_async<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
+        self.download_at(buffer.view(), buffer.len(), WaitMode::Async)
+            .await
+    }
+
+    /// As [`download`](Self::download), into a slice of the same length. After an error, part of the
+    /// slice may have been written.
+    pub fn read<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, into: &mut [T]) -> Result<()> {
+        check_lengths(buffer.len(), into.len())?;
+        block_on(|wait_mode| self.read_at(buffer.view(), cast_slice_mut(into), wait_mode))
+    }
+
+    /// [`read`](Self::read), with [`Error::Timeout`] after `timeout`.
+    pub fn read_timeout<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        into: &mut [T],
+        timeout: Duration,
+    ) -> Result<()> {
+        check_lengths(buffer.len(), into.len())?;
+        block_on_with(timeout, |wait_mode| {
+            self.read_at(buffer.view(), cast_slice_mut(into), wait_mode)
+        })
+    }
+
+    /// [`read`](Self::read) as a future. The driver never sees the slice, so it can be dropped at any time.
+    pub async fn read_async<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        into: &mut [T],
+    ) -> Result<()> {
+        check_lengths(buffer.len(), into.len())?;
+        self.read_at(buffer.view(), cast_slice_mut(into), WaitMode::Async)
+            .await
+    }
+
+    async fn upload_at<T: Pod>(&self, data: &[T], wait_mode: WaitMode) -> Result<Buffer<T>> {
+        let allocated = Buffer::allocate(self.context(), data.len(), true, wait_mode).await;
+        let buffer = self.timeline.call(wait_mode)?.note_reported(allocated)?;
+        self.write_at(&buffer, data, wait_mode).await?;
+        Ok(buffer)
+    }
+
+    async fn write_at<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        data: &[T],
+        wait_mode: WaitMode,
+    ) -> Result<()> {
+        check_lengths(data.len(), buffer.len())?;
+        let call = self.timeline.call(wait_mode)?;
+        match buffer.view().span_in(self.context())? {
+            Some(to) => call.upload(self.timeline.id, to, cast_slice(data)).await,
+            None => call.check(),
+        }
+    }
+
+    pub(super) async fn download_at<T: Pod>(
+        &self,
+        view: &View,
+        len: usize,
+        wait_mode: WaitMode,
+    ) -> Result<Vec<T>> {
+        let mut elements = bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory {
+            detail: format!("the host has no {} bytes to download into", view.bytes),
+        })?;
+        self.read_at(view, cast_slice_mut(&mut elements), wait_mode)
+            .await?;
+        Ok(elements)
+    }
+
+    async fn read_at(&self, view: &View, into: &mut [u8], wait_mode: WaitMode) -> Result<()> {
+        let Some(from) = view.span_in(self.context())? else {
+            return self.timeline.synchronize(wait_mode).await;
+        };
+        let store = |at: usize, bytes: &[u8]| {
+            into[at..][..bytes.len()].copy_from_slice(bytes);
+            Ok(())
+        };
+        self.timeline
+            .call(wait_mode)?
+            .download(self.timeline.id, from, false, store)
+            .await
+    }
+}

@@ -1,0 +1,145 @@
+//! Destroys objects once the work that was posted before has finished.
+//!
+//! No thread watches for that. The pending objects are checked whenever something is destroyed or
+//! allocated, and before a wait is answered. Only a context that is destroyed while it is busy gets
+//! a thread, which waits for its work.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::waiter::{CHECK_EVERY, pause_after};
+use super::{Context, State};
+use crate::backend::objects::Object;
+use crate::protocol::Memory;
+use crate::report::{Activity, Operation};
+use crate::types::{Id, Point, Result};
+
+/// How long closing a context waits for a reply in progress to give back its staging memory.
+const REPLY_GRACE: Duration = Duration::from_millis(100);
+
+/// Objects whose ids are free, and the points that must be reached before they are destroyed.
+pub(super) struct PendingDestroy {
+    until: SmallVec<[Point; 2]>,
+    objects: Vec<Object>,
+}
+
+impl Context {
+    /// Destroys one of the context's objects.
+    pub(crate) fn destroy(&self, id: Id) -> Result<()> {
+        let mut state = self.lock()?;
+        let waits = state.timelines.retire(id)?;
+        let (objects, until) = (state.objects.remove(id), state.timelines.unfinished());
+        if !objects.is_empty() {
+            state.poisoned.forget(id);
+            state
+                .pending_destroys
+                .push_back(PendingDestroy { until, objects });
+        }
+        state.destroy_unused();
+        drop(state);
+        for wait in waits {
+            // SAFETY: `retire` has checked that all the timeline's work has finished.
+            unsafe { wait.payload.deliver(self.health.check(), wait.responder) };
+        }
+        Ok(())
+    }
+
+    /// Destroys the context and all that it has. That happens at once if its work has finished.
+    pub(crate) fn close(self: &Arc<Self>) -> Result<()> {
+        // The reply that let the application get here may not have returned yet.
+        drop(self.delivery.try_write_for(REPLY_GRACE));
+        self.lock()?.closed = true;
+        if self.destroy_if_idle().is_some() {
+            let context = Arc::clone(self);
+            self.threads
+                .spawn("ze-close", move || context.destroy_when_idle())?;
+        }
+        Ok(())
+    }
+
+    fn destroy_when_idle(&self) {
+        self.threads.activity(Activity::of(Operation::Wait));
+        let (mut position, mut since) = (0, Instant::now());
+        while let Some(new_position) = self.destroy_if_idle() {
+            if new_position != position {
+                (position, since) = (new_position, Instant::now());
+                self.threads.progress();
+            }
+            thread::sleep(pause_after(since.elapsed()));
+        }
+    }
+
+    /// If the context has to stay, this returns a number that changes as its work progresses.
+    fn destroy_if_idle(&self) -> Option<u64> {
+        let mut guard = self.state.lock();
+        let state = guard.as_mut().filter(|_| !self.health.has_failed())?;
+        let mut polled = state.poll_all();
+        if state
+            .timelines
+            .iter()
+            .all(|it| it.is_idle() && it.waits.is_over())
+        {
+            *guard = None;
+            return None;
+        }
+        if state.status_checked.elapsed() >= CHECK_EVERY {
+            state.status_checked = Instant::now();
+            polled = polled.and_then(|()| state.raw.check_status(&state.raw.device));
+        }
+        state.tolerate(polled, Activity::of(Operation::Destroy));
+        Some(
+            state
+                .timelines
+                .iter()
+                .fold(0, |sum, it| sum.wrapping_add(it.reached())),
+        )
+    }
+}
+
+impl State {
+    /// Destroys what no work needs any more, and tells whether there was any. This never waits.
+    #[inline]
+    pub(super) fn destroy_unused(&mut self) -> bool {
+        let before = self.pending_destroys.len();
+        if before > 0 || self.timelines.any_retired() {
+            let destroyed = self.try_destroy_unused();
+            self.tolerate(destroyed, Activity::of(Operation::Destroy));
+        }
+        self.pending_destroys.len() < before
+    }
+
+    fn try_destroy_unused(&mut self) -> Result<()> {
+        self.timelines.destroy_retired(&mut self.pools)?;
+        // Later objects wait for later points, so the first one that must stay ends the search.
+        while let Some(first) = self.pending_destroys.front_mut() {
+            while let Some(&point) = first.until.last() {
+                if !self.timelines.has_reached(point, &mut self.pools)? {
+                    return Ok(());
+                }
+                first.until.pop();
+            }
+            for object in self
+                .pending_destroys
+                .pop_front()
+                .into_iter()
+                .flat_map(|it| it.objects)
+            {
+                if let Object::Timer(timer) = object
+                    && let Ok((event, _)) = *timer
+                {
+                    self.pools.give_back(event);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees what it can after an allocation has failed, and tells whether that may help.
+    pub(super) fn make_room(&mut self, memory: Memory) -> bool {
+        let trimmed = memory != Memory::Device && self.pools.staging.trim();
+        self.destroy_unused() || trimmed
+    }
+}

@@ -1,0 +1,150 @@
+//! Turns a call's result code into an error.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ze_sys::*;
+
+use super::Driver;
+use crate::report::{Activity, Operation};
+use crate::types::{Cause, CrashReport, Error, Result};
+
+/// What a call returned. Look at it before the thread's next call, which would replace the driver's
+/// description of the error.
+#[must_use]
+pub(super) struct CallResult<'a> {
+    pub(super) driver: &'a Driver,
+    pub(super) function: Function,
+    pub(super) code: ze_result_t,
+}
+
+impl CallResult<'_> {
+    #[inline]
+    pub(super) fn ok(self) -> Result<()> {
+        match self.code {
+            ZE_RESULT_SUCCESS => Ok(()),
+            _ => Err(self.error()),
+        }
+    }
+
+    /// The outcome of a call that may answer "not yet".
+    #[inline]
+    pub(super) fn ready(self) -> Result<bool> {
+        match self.code {
+            ZE_RESULT_NOT_READY => Ok(false),
+            _ => self.ok().map(|()| true),
+        }
+    }
+
+    /// Whether a call destroyed its object. A destructor has nobody to tell but the backend's health.
+    pub(super) fn released(self) -> bool {
+        let released = self.code == ZE_RESULT_SUCCESS;
+        if self.is_loss() {
+            let health = &self.driver.health;
+            health.fail(self.error(), Activity::of(Operation::Destroy));
+        }
+        released
+    }
+
+    pub(super) fn is_loss(&self) -> bool {
+        is_loss(self.code)
+    }
+
+    /// The error for this answer. [`Context::explain`](super::Context::explain) completes it.
+    #[inline(always)]
+    pub(super) fn error(self) -> Error {
+        // Taken apart, so that an answer stays in registers.
+        Self::describe(self.driver, self.function, self.code)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn describe(driver: &Driver, function: Function, code: ze_result_t) -> Error {
+        let description = driver.last_error();
+        if is_loss(code) {
+            return driver.loss(Some(function.name().to_owned()), description);
+        }
+        match code {
+            ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
+            | ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+            | ZE_RESULT_ERROR_UNSUPPORTED_SIZE => Error::OutOfMemory {
+                detail: join(&format!("{function} failed with {code:?}"), &description),
+            },
+            ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_UNSUPPORTED_VERSION => {
+                let needs = format!(
+                    "a loader and a driver that implement it, of Level Zero {} or later",
+                    first_version_with(function)
+                );
+                Error::unsupported(format!("this use of {function}"), needs)
+            }
+            _ => Error::Driver {
+                call: function.name().to_owned(),
+                code: code.0,
+                detail: description,
+            },
+        }
+    }
+}
+
+impl Driver {
+    /// Notes that the device is lost, and makes the error that says so.
+    pub(super) fn loss(&self, call: Option<String>, detail: String) -> Error {
+        self.lost.store(true, Ordering::Release);
+        super::exit::note_lost_device();
+        let mut report = CrashReport::new(Cause::DeviceLost { detail });
+        report.call = call;
+        Error::DeviceLost(Arc::new(report))
+    }
+
+    /// What the driver says about this thread's last error, if anything.
+    fn last_error(&self) -> String {
+        if super::exit::is_exiting() {
+            return "the process is exiting, and the driver with it".to_owned();
+        }
+        if !self.describes_errors {
+            return String::new();
+        }
+        let mut text = ptr::null();
+        // SAFETY: `describes_errors` is set only if the driver takes this handle.
+        let answer = unsafe {
+            call!(
+                self,
+                zeDriverGetLastErrorDescription(self.handle.0, &mut text)
+            )
+        };
+        if answer.code != ZE_RESULT_SUCCESS || text.is_null() {
+            return String::new();
+        }
+        // SAFETY: the driver gave a C string, which lasts until this thread's next call.
+        let text = unsafe { CStr::from_ptr(text) };
+        text.to_string_lossy().trim().to_owned()
+    }
+}
+
+fn is_loss(code: ze_result_t) -> bool {
+    matches!(
+        code,
+        ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET
+    )
+}
+
+/// `first: second`, or `first` alone if that is all.
+pub(super) fn join(first: &str, second: &str) -> String {
+    match second {
+        "" => first.to_owned(),
+        _ => format!("{first}: {second}"),
+    }
+}
+
+/// Covers the functions that this backend calls.
+fn first_version_with(function: Function) -> &'static str {
+    match function {
+        Function::zeInitDrivers => "1.10",
+        Function::zeCommandListHostSynchronize => "1.6",
+        Function::zesInit | Function::zesDriverGet | Function::zesDeviceGet => "1.5",
+        Function::zeDevicePciGetPropertiesExt => "1.3",
+        _ => "1.0",
+    }
+}

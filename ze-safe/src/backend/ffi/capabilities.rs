@@ -1,0 +1,119 @@
+//! What a driver can do, which decides the paths that the backend takes.
+//!
+//! The API version alone is a poor guide. Intel's drivers up to 25.35 report 1.6 at most, and have
+//! had several later features for a long time, so their build number counts too.
+
+use std::env;
+
+use ze_sys::{Api, Function};
+
+use crate::report::diagnosis::release::{R23_26, R23_30, R24_52_IN_ORDER, R25_13};
+use crate::types::info::{DriverProperties, Version};
+use crate::types::{Error, Result};
+
+/// Lists capabilities that the backend is to do without, so that a test can take an older driver's
+/// paths on a current one.
+const VARIABLE: &str = "ZE_SAFE_WITHOUT";
+
+/// Intel's driver version is this number plus the build.
+const INTEL_BASE: u32 = 0x0103_0000;
+
+/// What a driver can do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Capabilities {
+    /// Lists can be in-order. Otherwise a barrier goes between any two commands.
+    pub(crate) in_order_lists: bool,
+    /// The host can wait for an immediate list, which also prints what its kernels wrote. Otherwise
+    /// it waits for an event.
+    pub(crate) list_wait: bool,
+    /// `zeDeviceGetStatus` reports a GPU reset. Otherwise only a long wait does.
+    pub(crate) device_status: bool,
+    /// Destroying an immediate list doesn't wait for the work of other lists.
+    pub(crate) quick_destroy: bool,
+}
+
+impl Capabilities {
+    pub(super) fn of(driver: &DriverProperties, api: &Api) -> Self {
+        let build = driver
+            .version
+            .checked_sub(INTEL_BASE)
+            .filter(|&it| it < 1 << 24);
+        let has_api = |minor| driver.api_version >= Version::new(1, minor);
+        let is_from = |first| build.is_some_and(|build| build >= first);
+        Self {
+            in_order_lists: has_api(7) || is_from(R24_52_IN_ORDER),
+            list_wait: (has_api(6) || is_from(R23_30))
+                && api.has(Function::zeCommandListHostSynchronize),
+            device_status: has_api(6) || build.is_none() || is_from(R23_26),
+            quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
+        }
+    }
+
+    /// Removes those that the environment says to do without.
+    pub(super) fn restrict(self) -> Result<Self> {
+        self.without(&env::var_os(VARIABLE).unwrap_or_default().to_string_lossy())
+    }
+
+    fn without(mut self, names: &str) -> Result<Self> {
+        for name in names.split(',').map(str::trim) {
+            match name {
+                "" => {}
+                "in-order-lists" => self.in_order_lists = false,
+                "list-wait" => self.list_wait = false,
+                "device-status" => self.device_status = false,
+                "quick-destroy" => self.quick_destroy = false,
+                _ => {
+                    return Err(Error::invalid(
+                        format!("{VARIABLE} lists {name:?}, which is no capability of a driver"),
+                        "list any of `in-order-lists`, `list-wait`, `device-status` and \
+                         `quick-destroy` with commas between them, or unset it",
+                    ));
+                }
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(all(test, feature = "cpu"))]
+mod tests {
+    use super::*;
+
+    fn of_intel(build: u32, api_minor: u16) -> Capabilities {
+        let driver = DriverProperties {
+            version: INTEL_BASE + build,
+            api_version: Version::new(1, api_minor),
+            ..Default::default()
+        };
+        Capabilities::of(&driver, &ze_cpu::api())
+    }
+
+    #[test]
+    fn each_of_intels_releases_gets_the_paths_that_it_has() {
+        let current = of_intel(39122, 15);
+        for (build, api_minor, missing) in [
+            (
+                24595,
+                3,
+                "device-status,list-wait,in-order-lists,quick-destroy",
+            ),
+            (26690, 3, "list-wait,in-order-lists,quick-destroy"),
+            (26918, 3, "in-order-lists,quick-destroy"),
+            (31907, 6, "in-order-lists,quick-destroy"),
+            (32224, 6, "quick-destroy"),
+            (32961, 6, "quick-destroy"),
+            (35096, 6, ""),
+        ] {
+            let expected = current.without(missing).unwrap();
+            assert_eq!(of_intel(build, api_minor), expected, "build {build}");
+        }
+        assert!(current.in_order_lists && current.list_wait);
+        assert!(current.device_status && current.quick_destroy);
+    }
+
+    #[test]
+    fn mistyped_capability_is_named() {
+        let error = Capabilities::default().without("list-wait, inorder");
+        assert!(error.unwrap_err().to_string().contains("\"inorder\""));
+    }
+}

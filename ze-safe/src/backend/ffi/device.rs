@@ -1,0 +1,289 @@
+//! A device, and what it says about itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ze_sys::*;
+
+use super::{Driver, Handle, enumerate, if_any, query, text, version};
+use crate::backend::clock::Clock;
+use crate::report::diagnosis::{MAYBE_CANCELLED, Machine};
+use crate::types::info::{
+    CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
+    ModuleProperties, PciProperties, QueueGroup, Uuid, Version,
+};
+use crate::types::{Engine, Error, Result};
+
+/// A root device or a sub-device.
+pub(crate) struct Device {
+    pub(crate) driver: Arc<Driver>,
+    pub(super) handle: Handle<_ze_device_handle_t>,
+    /// For a sub-device, its root's identity and its own number there.
+    pub(super) part_of: Option<(Uuid, u32)>,
+    pub(crate) properties: DeviceProperties,
+    pub(crate) clock: Clock,
+    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    pub(crate) request_timeout: Option<Duration>,
+    /// Whether evicting memory may take it out of the device's address space.
+    pub(super) eviction_unbinds: bool,
+}
+
+/// The queue group that stands for an [`Engine`].
+#[derive(Clone, Copy)]
+pub(crate) struct EngineGroup {
+    pub(super) ordinal: u32,
+    pub(super) max_fill_pattern: u64,
+    pub(super) copies_only: bool,
+}
+
+impl Device {
+    /// The driver's devices, each followed by its sub-devices, with the places of their parents.
+    pub(super) fn all(driver: &Arc<Driver>) -> Result<Vec<(Self, Option<usize>)>> {
+        let mut all = Vec::new();
+        // SAFETY: `enumerate` gives room for the count.
+        let roots =
+            enumerate(|n, out| unsafe { call!(driver, zeDeviceGet(driver.handle.0, n, out)) })?;
+        for root in roots {
+            // SAFETY: as above.
+            let parts =
+                enumerate(|n, out| unsafe { call!(driver, zeDeviceGetSubDevices(root, n, out)) });
+            let parts = optional(parts)?;
+            let root = Self::new(driver, root, None)?;
+            let (place, uuid) = (all.len(), root.properties.uuid);
+            all.push((root, None));
+            for part in parts {
+                all.push((Self::new(driver, part, Some(uuid))?, Some(place)));
+            }
+        }
+        Ok(all)
+    }
+
+    fn new(driver: &Arc<Driver>, handle: ze_device_handle_t, root: Option<Uuid>) -> Result<Self> {
+        // Under the later `stype` the timer's resolution is a frequency, which is more exact.
+        let in_hertz = driver.properties.api_version >= Version::new(1, 2);
+        let mut core = ze_device_properties_t::default();
+        if in_hertz {
+            core.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
+        }
+        // SAFETY: the driver gave the handle, and both `stype`s name this structure.
+        unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.ok()?;
+        let (resolution, bits) = (core.timerResolution, core.kernelTimestampValidBits);
+        let mut device = Self {
+            driver: Arc::clone(driver),
+            handle: Handle(handle),
+            part_of: root.map(|root| (root, core.subdeviceId)),
+            properties: DeviceProperties::default(),
+            request_timeout: None,
+            eviction_unbinds: false,
+            clock: if in_hertz {
+                Clock::from_frequency(resolution, bits)
+            } else {
+                Clock::from_period(resolution, bits)
+            },
+        };
+        device.properties = device.describe(&core)?;
+        if device.is_intel_gpu() {
+            let machine = Machine::this();
+            match machine.has_mainline_i915(&device.properties) {
+                true => device.request_timeout = machine.i915_request_timeout(),
+                false => device.eviction_unbinds = true,
+            }
+        }
+        Ok(device)
+    }
+
+    pub(super) fn is_intel_gpu(&self) -> bool {
+        use DeviceKind::{DiscreteGpu, IntegratedGpu};
+        self.properties.vendor_id == 0x8086
+            && matches!(self.properties.kind, DiscreteGpu | IntegratedGpu)
+    }
+
+    /// Whether its work has to be watched even while nobody waits for it.
+    pub(crate) fn needs_monitor(&self) -> bool {
+        self.request_timeout.is_some() || !self.driver.capabilities.device_status
+    }
+
+    /// Fails if the kernel may have cancelled work that has been unfinished for this long.
+    ///
+    /// Nothing tells a process of a cancellation. The cancelled commands are skipped, and later
+    /// ones run and signal their events as if all were well.
+    pub(crate) fn check_not_cancelled(&self, unfinished_for: Duration) -> Result<()> {
+        match self.request_timeout {
+            Some(limit) if unfinished_for >= limit => {
+                let detail = format!("{MAYBE_CANCELLED} within {limit:?} of its submission");
+                Err(self.driver.loss(None, detail))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The group that runs an engine's work.
+    pub(crate) fn group(&self, engine: Engine) -> Result<EngineGroup> {
+        let groups = || (0..).zip(&self.properties.queue_groups);
+        let copy = groups().find(|(_, it)| engine == Engine::Copy && it.copy && !it.compute);
+        match copy.or_else(|| groups().find(|(_, it)| it.compute)) {
+            Some((ordinal, group)) => Ok(EngineGroup {
+                ordinal,
+                max_fill_pattern: group.max_fill_pattern,
+                copies_only: !group.compute,
+            }),
+            None => Err(Error::unsupported(
+                format!("running work on {}", self.properties.name),
+                "a device with a compute engine",
+            )),
+        }
+    }
+
+    pub(super) fn can_reach(&self, peer: &Self) -> Result<bool> {
+        let (from, to) = (self.handle.0, peer.handle.0);
+        // SAFETY: `query` gives room for the answer.
+        let reaches =
+            query(|out| unsafe { call!(self.driver, zeDeviceCanAccessPeer(from, to, out)) });
+        Ok(optional::<ze_bool_t>(reaches)? != 0)
+    }
+
+    fn describe(&self, core: &ze_device_properties_t) -> Result<DeviceProperties> {
+        let integrated = core.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED != 0;
+        let slice_units = core
+            .numSubslicesPerSlice
+            .saturating_mul(core.numEUsPerSubslice);
+        Ok(DeviceProperties {
+            name: text(&core.name),
+            uuid: Uuid::from_bytes(core.uuid.id),
+            kind: match core.type_ {
+                ZE_DEVICE_TYPE_GPU if integrated => DeviceKind::IntegratedGpu,
+                ZE_DEVICE_TYPE_GPU => DeviceKind::DiscreteGpu,
+                ZE_DEVICE_TYPE_CPU => DeviceKind::Cpu,
+                _ => DeviceKind::Other,
+            },
+            vendor_id: core.vendorId,
+            device_id: core.deviceId,
+            clock_mhz: core.coreClockRate,
+            execution_units: core.numSlices.saturating_mul(slice_units),
+            max_allocation: core.maxMemAllocSize,
+            concurrent_shared_access: optional(self.concurrent_shared_access())?,
+            compute: optional(self.compute())?,
+            memory: optional(self.memories())?,
+            caches: optional(self.caches())?,
+            module: optional(self.module())?,
+            queue_groups: self.queue_groups()?,
+            pci: if_any(self.pci())?.flatten(),
+        })
+    }
+
+    fn concurrent_shared_access(&self) -> Result<bool> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `query` gives room for the answer.
+        let access: ze_device_memory_access_properties_t =
+            query(|out| unsafe { call!(driver, zeDeviceGetMemoryAccessProperties(handle, out)) })?;
+        Ok(access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0)
+    }
+
+    fn compute(&self) -> Result<ComputeProperties> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `query` gives room for the answer.
+        let it: ze_device_compute_properties_t =
+            query(|out| unsafe { call!(driver, zeDeviceGetComputeProperties(handle, out)) })?;
+        let sizes = it.subGroupSizes.into_iter();
+        Ok(ComputeProperties {
+            max_total_group_size: it.maxTotalGroupSize,
+            max_group_size: [it.maxGroupSizeX, it.maxGroupSizeY, it.maxGroupSizeZ],
+            max_group_count: [it.maxGroupCountX, it.maxGroupCountY, it.maxGroupCountZ],
+            max_local_memory: it.maxSharedLocalMemory,
+            sub_group_sizes: sizes.take(it.numSubGroupSizes as usize).collect(),
+        })
+    }
+
+    fn memories(&self) -> Result<Vec<MemoryProperties>> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `enumerate` gives room for the count.
+        let all = enumerate(|n, out| unsafe {
+            call!(driver, zeDeviceGetMemoryProperties(handle, n, out))
+        })?;
+        let describe = |it: &ze_device_memory_properties_t| MemoryProperties {
+            name: text(&it.name),
+            size: it.totalSize,
+            clock_mhz: it.maxClockRate,
+            bus_width: it.maxBusWidth,
+        };
+        Ok(all.iter().map(describe).collect())
+    }
+
+    fn caches(&self) -> Result<Vec<CacheProperties>> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `enumerate` gives room for the count.
+        let all = enumerate(|n, out| unsafe {
+            call!(driver, zeDeviceGetCacheProperties(handle, n, out))
+        })?;
+        let describe = |it: &ze_device_cache_properties_t| CacheProperties {
+            size: it.cacheSize as u64,
+        };
+        Ok(all.iter().map(describe).collect())
+    }
+
+    fn module(&self) -> Result<ModuleProperties> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `query` gives room for the answer.
+        let it: ze_device_module_properties_t =
+            query(|out| unsafe { call!(driver, zeDeviceGetModuleProperties(handle, out)) })?;
+        Ok(ModuleProperties {
+            spirv_version: version(it.spirvVersionSupported),
+            fp16: it.flags & ZE_DEVICE_MODULE_FLAG_FP16 != 0,
+            fp64: it.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
+            int64_atomics: it.flags & ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS != 0,
+            max_arguments_size: it.maxArgumentsSize,
+            printf_buffer_size: it.printfBufferSize,
+        })
+    }
+
+    fn queue_groups(&self) -> Result<Vec<QueueGroup>> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        // SAFETY: `enumerate` gives room for the count.
+        let all = enumerate(|n, out| unsafe {
+            call!(
+                driver,
+                zeDeviceGetCommandQueueGroupProperties(handle, n, out)
+            )
+        })?;
+        let describe = |it: &ze_command_queue_group_properties_t| QueueGroup {
+            compute: it.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0,
+            copy: it.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY != 0,
+            engines: it.numQueues,
+            max_fill_pattern: it.maxMemoryFillPatternSize as u64,
+        };
+        Ok(all.iter().map(describe).collect())
+    }
+
+    /// Drivers refuse this in several ways for a device that isn't on the bus.
+    fn pci(&self) -> Result<Option<PciProperties>> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        if !driver.has_extension(ZE_PCI_PROPERTIES_EXT_NAME) {
+            return Ok(None);
+        }
+        // SAFETY: `query` gives room for the answer.
+        let answer =
+            query(|out| unsafe { call!(driver, zeDevicePciGetPropertiesExt(handle, out)) });
+        let ze_pci_ext_properties_t {
+            address: at,
+            maxSpeed: speed,
+            ..
+        } = answer?;
+        let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
+        Ok(Some(PciProperties {
+            address: format!(
+                "{:04x}:{:02x}:{:02x}.{:x}",
+                at.domain, at.bus, at.device, at.function
+            ),
+            generation: known(speed.genVersion),
+            lanes: known(speed.width),
+        }))
+    }
+}
+
+/// Takes a query that the driver doesn't implement as an empty answer.
+fn optional<T: Default>(answer: Result<T>) -> Result<T> {
+    match answer {
+        Err(Error::Unsupported { .. }) => Ok(T::default()),
+        answer => answer,
+    }
+}

@@ -1,0 +1,164 @@
+//! Events and their pools.
+
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ze_sys::*;
+
+use super::list::ListOwner;
+use super::{Context, Driver, Handle};
+use crate::types::Result;
+
+/// What the events of a pool are for. The host and every device can wait for any of them.
+#[derive(Clone, Copy)]
+pub(crate) enum EventKind {
+    /// Signalled by an immediate list.
+    Stream,
+    /// Signalled by a recorded list.
+    Queue,
+    /// Signalled by an immediate list, with timestamps.
+    Timestamp,
+}
+
+/// The right to create the events of one pool.
+pub(crate) struct EventPool {
+    shared: Arc<Pool>,
+    /// No index is used twice, since the driver wouldn't notice.
+    next_index: u32,
+}
+
+struct Pool {
+    context: Arc<Context>,
+    handle: Handle<_ze_event_pool_handle_t>,
+    kind: EventKind,
+}
+
+impl EventPool {
+    const SIZE: u32 = 128;
+
+    pub(crate) fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
+        let timestamps = match kind {
+            EventKind::Stream | EventKind::Queue => 0,
+            EventKind::Timestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
+        };
+        let desc = ze_event_pool_desc_t {
+            flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE | timestamps,
+            count: Self::SIZE,
+            ..Default::default()
+        };
+        // SAFETY: the count isn't zero, and no list of devices means all of them.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                context.driver,
+                zeEventPoolCreate(context.handle.0, &desc, 0, ptr::null_mut(), out)
+            )
+        })?;
+        let context = Arc::clone(context);
+        Ok(Self {
+            shared: Arc::new(Pool {
+                context,
+                handle,
+                kind,
+            }),
+            next_index: 0,
+        })
+    }
+
+    /// A new event that isn't signalled, unless the pool is used up.
+    pub(crate) fn create(&mut self) -> Result<Option<Event>> {
+        if self.next_index == Self::SIZE {
+            return Ok(None);
+        }
+        let desc = ze_event_desc_t {
+            index: self.next_index,
+            signal: ZE_EVENT_SCOPE_FLAG_HOST,
+            wait: ZE_EVENT_SCOPE_FLAG_HOST,
+            ..Default::default()
+        };
+        let pool = Arc::clone(&self.shared);
+        // SAFETY: the index is in range and unused.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                pool.context.driver,
+                zeEventCreate(pool.handle.0, &desc, out)
+            )
+        })?;
+        self.next_index += 1;
+        Ok(Some(Event {
+            pool,
+            handle,
+            signaller: Mutex::default(),
+        }))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: each event holds its pool, so none is left.
+        unsafe {
+            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), in self.context)
+        };
+    }
+}
+
+/// One event.
+pub(crate) struct Event {
+    pool: Arc<Pool>,
+    pub(super) handle: Handle<_ze_event_handle_t>,
+    /// The list that signals it. Intel's event keeps a pointer into that list, and writes through it
+    /// when it is next waited for or reset, whether or not the list has been destroyed.
+    signaller: Mutex<Option<Arc<ListOwner>>>,
+}
+
+impl Event {
+    /// The handle, for a command of `list` to signal.
+    pub(super) fn signalled_by(&self, list: &Arc<ListOwner>) -> ze_event_handle_t {
+        *self.signaller.lock() = Some(Arc::clone(list));
+        self.handle.0
+    }
+
+    pub(crate) fn kind(&self) -> EventKind {
+        self.pool.kind
+    }
+
+    pub(crate) fn reset(&mut self) -> Result<()> {
+        // SAFETY: whoever still needed the signal would hold the event, and so rule out `&mut`.
+        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()?;
+        *self.signaller.get_mut() = None;
+        Ok(())
+    }
+
+    /// Whether the event is signalled within `timeout`.
+    pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
+        let nanos = timeout.as_nanos() as u64;
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver(), zeEventHostSynchronize(self.handle.0, nanos)) }.ready()
+    }
+
+    /// The ticks at which a kernel started and ended, if the device has written them.
+    pub(crate) fn timestamps(&self) -> Result<Option<(u64, u64)>> {
+        let (driver, mut ticks) = (self.driver(), ze_kernel_timestamp_result_t::default());
+        // SAFETY: the call writes `ticks`.
+        let answer = unsafe {
+            call!(
+                driver,
+                zeEventQueryKernelTimestamp(self.handle.0, &mut ticks)
+            )
+        };
+        let ticks = (ticks.global.kernelStart, ticks.global.kernelEnd);
+        Ok(answer.ready()?.then_some(ticks))
+    }
+
+    fn driver(&self) -> &Driver {
+        &self.pool.context.driver
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: a timeline holds each event that its unfinished work names.
+        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), in self.pool) };
+    }
+}

@@ -1,0 +1,207 @@
+//! A kernel, and the state that a launch reads from it.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use ze_sys::*;
+
+use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, if_any, query};
+use crate::protocol::Memory;
+use crate::types::Result;
+use crate::types::info::KernelProperties;
+
+/// The CPU device's way to confine a pointer argument to part of its allocation.
+pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
+
+pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
+    let (name, mut address) = (c"zexCpuKernelSetArgumentBounds", ptr::null_mut());
+    // SAFETY: the name is a C string, and the call writes one pointer.
+    let answer = unsafe {
+        call!(
+            driver,
+            zeDriverGetExtensionFunctionAddress(driver.handle.0, name.as_ptr(), &mut address)
+        )
+    };
+    if if_any(answer.ok())?.is_none() {
+        return Ok(None);
+    }
+    // SAFETY: the function of that name has this signature, and null is `None`.
+    Ok(unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) })
+}
+
+/// One kernel of a module.
+pub(crate) struct Kernel {
+    /// The module's, one step nearer for each call of a launch.
+    driver: Arc<Driver>,
+    pub(super) handle: Handle<_ze_kernel_handle_t>,
+    pub(crate) module: Arc<Module>,
+    /// A flag stays on, since a driver may read them when a recorded list runs.
+    indirect: ze_kernel_indirect_access_flags_t,
+}
+
+impl Kernel {
+    pub(crate) fn new(module: &Arc<Module>, name: &CStr) -> Result<Self> {
+        let driver = Arc::clone(&module.context.driver);
+        let desc = ze_kernel_desc_t {
+            pKernelName: name.as_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: the name outlives the call.
+        let handle = Handle::create(|out| unsafe {
+            call!(driver, zeKernelCreate(module.handle.0, &desc, out))
+        })?;
+        Ok(Self {
+            driver,
+            handle,
+            module: Arc::clone(module),
+            indirect: 0,
+        })
+    }
+
+    pub(crate) fn properties(&self) -> Result<KernelProperties> {
+        // SAFETY: `query` gives room for the answer.
+        let it: ze_kernel_properties_t =
+            query(|out| unsafe { call!(self.driver, zeKernelGetProperties(self.handle.0, out)) })?;
+        let required = [
+            it.requiredGroupSizeX,
+            it.requiredGroupSizeY,
+            it.requiredGroupSizeZ,
+        ];
+        let device_limit = self.module.device.properties.compute.max_total_group_size;
+        Ok(KernelProperties {
+            required_group_size: (required != [0; 3]).then(|| required.map(|n| n.max(1))),
+            max_total_group_size: match it.maxSubgroupSize.saturating_mul(it.maxNumSubgroups) {
+                0 => device_limit,
+                own_limit => own_limit.min(device_limit),
+            },
+            max_sub_group_size: it.maxSubgroupSize,
+            local_memory: it.localMemSize,
+            private_memory: it.privateMemSize,
+            spill_memory: it.spillMemSize,
+        })
+    }
+
+    pub(crate) fn suggest_group_size(&mut self, [x, y, z]: [u32; 3]) -> Result<[u32; 3]> {
+        let (kernel, mut size) = (self.handle.0, [0; 3]);
+        let [a, b, c] = &mut size;
+        // SAFETY: the call writes three numbers.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSuggestGroupSize(kernel, x, y, z, a, b, c)
+            )
+        }
+        .ok()?;
+        Ok(size)
+    }
+
+    pub(crate) fn set_group_size(&mut self, [x, y, z]: [u32; 3]) -> Result<()> {
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
+    }
+
+    /// Lets the kernel reach one more kind of memory through stored pointers.
+    ///
+    /// It gets no kind unasked: with the flag for shared memory, Intel's driver migrates every shared
+    /// allocation of the process at each launch.
+    pub(crate) fn allow_indirect_access(&mut self, kind: Memory) -> Result<()> {
+        let flags = self.indirect
+            | match kind {
+                Memory::Device => ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE,
+                Memory::Host => ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST,
+                Memory::Shared => ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED,
+            };
+        if flags != self.indirect {
+            // SAFETY: the call takes no pointer.
+            unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }.ok()?;
+            self.indirect = flags;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+        let (kernel, size, value) = (self.handle.0, bytes.len(), bytes.as_ptr().cast());
+        // SAFETY: the value has `size` bytes, which the seam's caller has matched to the parameter.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, value)
+            )
+        }
+        .ok()
+    }
+
+    /// Gives a parameter no value: that is a null pointer, or `size` bytes of local memory.
+    #[inline]
+    pub(crate) fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
+        let (kernel, none) = (self.handle.0, ptr::null());
+        // SAFETY: the call reads nothing.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, none)
+            )
+        }
+        .ok()
+    }
+
+    #[inline]
+    pub(crate) fn set_buffer(&mut self, index: u32, region: MemoryRange) -> Result<()> {
+        let (kernel, pointer) = (self.handle.0, region.pointer());
+        let (size, value) = (size_of_val(&pointer), ptr::from_ref(&pointer).cast());
+        // SAFETY: the value is one pointer, which is null or points into an allocation.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetArgumentValue(kernel, index, size, value)
+            )
+        }
+        .ok()?;
+        match self.driver.set_bounds {
+            Some(set_bounds) if !pointer.is_null() => {
+                // SAFETY: the argument has just been set, to a pointer with that many bytes.
+                let call = |_: &Api| unsafe { set_bounds(kernel, index, region.len as usize) };
+                let function = Function::zeKernelSetArgumentValue;
+                self.driver.observe(function, call).ok()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends a launch of this many groups to a list. `timer` gets its timestamps.
+    ///
+    /// # Safety
+    /// The kernel's group size and all its arguments are set, and with them it is safe to run.
+    #[inline]
+    pub(crate) unsafe fn launch(
+        &mut self,
+        list: &mut CommandList,
+        [x, y, z]: [u32; 3],
+        timer: Option<&Event>,
+    ) -> Result<()> {
+        let groups = ze_group_count_t {
+            groupCountX: x,
+            groupCountY: y,
+            groupCountZ: z,
+        };
+        let (kernel, handle) = (self.handle.0, list.next()?);
+        let (timer, no_events) = (list.signal_handle(timer), ptr::null_mut());
+        // SAFETY: the caller vouches for what the kernel does, and the array of events is empty.
+        unsafe {
+            call!(
+                self.driver,
+                zeCommandListAppendLaunchKernel(handle, kernel, &groups, timer, 0, no_events)
+            )
+        }
+        .ok()
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: a kernel is kept until its launches have finished.
+        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
+    }
+}

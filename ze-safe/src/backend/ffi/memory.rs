@@ -1,0 +1,294 @@
+//! Unified shared memory, and the staging that the host fills and reads.
+
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ze_sys::*;
+
+use super::{Context, Device, Handle};
+use crate::protocol::Memory;
+use crate::types::{Bytes, Error, Result, overlap};
+
+const ALIGNMENT: usize = 4096;
+
+/// One allocation.
+pub(crate) struct Allocation {
+    context: Arc<Context>,
+    base: Handle<c_void>,
+    len: u64,
+    pub(crate) kind: Memory,
+}
+
+impl Allocation {
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        device: &Device,
+        memory: Memory,
+        len: u64,
+    ) -> Result<Self> {
+        let driver = &context.driver;
+        check_size(device, memory, len)?;
+        let size = len.max(1) as usize;
+
+        let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
+            flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
+            ..Default::default()
+        };
+        let limit = device.properties.max_allocation;
+        let chain = if len <= limit {
+            ptr::null()
+        } else if driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME)
+            || driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME)
+        {
+            ptr::from_ref(&relaxed).cast()
+        } else {
+            return Err(Error::unsupported(
+                format!("an allocation of more than {limit} bytes"),
+                "a driver with relaxed allocation limits, of Level Zero 1.1 or later",
+            ));
+        };
+        let on_device = ze_device_mem_alloc_desc_t {
+            pNext: chain,
+            ..Default::default()
+        };
+        let mut on_host = ze_host_mem_alloc_desc_t::default();
+        if memory == Memory::Host {
+            on_host.pNext = chain;
+        }
+
+        let (owner, device) = (context.handle.0, device.handle.0);
+        // SAFETY: the size isn't zero, and `relaxed` outlives the call.
+        let base = Handle::create(|out| unsafe {
+            match memory {
+                Memory::Device => call!(
+                    driver,
+                    zeMemAllocDevice(owner, &on_device, size, ALIGNMENT, device, out)
+                ),
+                Memory::Host => call!(
+                    driver,
+                    zeMemAllocHost(owner, &on_host, size, ALIGNMENT, out)
+                ),
+                Memory::Shared => call!(
+                    driver,
+                    zeMemAllocShared(owner, &on_device, &on_host, size, ALIGNMENT, device, out)
+                ),
+            }
+        })?;
+        Ok(Self {
+            context: Arc::clone(context),
+            base,
+            len,
+            kind: memory,
+        })
+    }
+
+    /// Some of its bytes.
+    #[inline]
+    pub(crate) fn region(&self, offset: u64, len: u64) -> MemoryRange {
+        let whole = MemoryRange {
+            start: self.base.0,
+            offset: 0,
+            len: self.len,
+        };
+        whole.part(offset, len)
+    }
+
+    /// Makes some of its bytes resident on a device, or evicts them.
+    pub(crate) fn set_resident(
+        &self,
+        MemoryRange { start, len, .. }: MemoryRange,
+        device: &Device,
+        resident: bool,
+    ) -> Result<()> {
+        // Intel's driver would then migrate it at every submission, even from under a guard.
+        if self.kind == Memory::Shared {
+            return Ok(());
+        }
+        // Under xe, evicting unbinds the allocation, along with others that the driver has pooled with
+        // it. A kernel that is running, or that reaches them only through a pointer table, would then
+        // fault. The kernel driver moves bound memory off the device by itself when it needs room.
+        if !resident && device.eviction_unbinds {
+            return Ok(());
+        }
+        let (driver, owner) = (&self.context.driver, self.context.handle.0);
+        let (device, len) = (device.handle.0, len as usize);
+        // SAFETY: a region lies in an allocation.
+        let answer = unsafe {
+            if resident {
+                call!(
+                    driver,
+                    zeContextMakeMemoryResident(owner, device, start, len)
+                )
+            } else {
+                call!(driver, zeContextEvictMemory(owner, device, start, len))
+            }
+        };
+        match answer.code {
+            // Intel's driver has no residency manager for a device that it only simulates.
+            ZE_RESULT_ERROR_UNINITIALIZED => Err(Error::unsupported(
+                "control of residency",
+                "a driver with a real device",
+            )),
+            _ => answer.ok(),
+        }
+    }
+}
+
+/// Refuses a size that can't be had. Drivers round a size up with no check for overflow, and Intel's
+/// aborts if it can't reserve the addresses for host memory.
+fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
+    let (limit, what) = if memory != Memory::Device && device.is_intel_gpu() {
+        let system = rustix::system::sysinfo();
+        let units = system.totalram.saturating_add(system.totalswap);
+        let bytes = units.saturating_mul(system.mem_unit.into());
+        (bytes, "the host's memory and swap space")
+    } else {
+        (1 << 46, "the address space")
+    };
+    if len > limit {
+        let detail = format!("{} is more than {what}", Bytes(len));
+        return Err(Error::OutOfMemory { detail });
+    }
+    Ok(())
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let context = &self.context;
+        // SAFETY: an allocation is kept until the work that was given it has finished.
+        unsafe {
+            release!(context.driver, zeMemFree(context.handle.0, self.base.0), in self.context)
+        };
+    }
+}
+
+/// Bytes inside an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct MemoryRange {
+    pub(super) start: *mut c_void,
+    /// How far `start` is into the allocation.
+    pub(super) offset: u64,
+    pub(super) len: u64,
+}
+
+impl MemoryRange {
+    /// `len` bytes from `offset` on, cut short at the region's end.
+    #[inline]
+    pub(crate) fn part(self, offset: u64, len: u64) -> Self {
+        let offset = offset.min(self.len);
+        Self {
+            start: self.start.wrapping_byte_add(offset as usize),
+            offset: self.offset + offset,
+            len: len.min(self.len - offset),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(self) -> u64 {
+        self.len
+    }
+
+    pub(super) fn overlaps(self, other: Self) -> bool {
+        let range = |it: Self| it.address()..it.address() + it.len;
+        overlap(&range(self), &range(other))
+    }
+
+    pub(crate) fn offset(self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn start(self) -> Option<NonNull<u8>> {
+        NonNull::new(self.start.cast())
+    }
+
+    pub(crate) fn address(self) -> u64 {
+        self.start.expose_provenance() as u64
+    }
+
+    /// What a kernel or a raw function gets. An empty region may start past its allocation's end.
+    #[inline]
+    pub(super) fn pointer(self) -> *mut c_void {
+        match self.len {
+            0 => ptr::null_mut(),
+            _ => self.start,
+        }
+    }
+}
+
+/// Host memory that is handed out in disjoint pieces.
+pub(crate) struct StagingBlock {
+    memory: Allocation,
+    used: AtomicUsize,
+}
+
+impl StagingBlock {
+    /// Keeps two pieces out of one cache line, and suits every copy engine.
+    const STEP: usize = 64;
+
+    pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            memory: Allocation::new(context, &context.device, Memory::Host, len as u64)?,
+            used: AtomicUsize::new(0),
+        }))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.memory.len as usize
+    }
+
+    /// The next `len` bytes, if there are that many.
+    pub(crate) fn carve(self: &Arc<Self>, len: usize) -> Option<StagingSlice> {
+        let claim = |used: usize| {
+            let end = used.checked_add(len).filter(|&end| end <= self.len())?;
+            Some(end.next_multiple_of(Self::STEP))
+        };
+        let order = Ordering::Relaxed;
+        Some(StagingSlice {
+            offset: self.used.fetch_update(order, order, claim).ok()?,
+            block: Arc::clone(self),
+            len,
+        })
+    }
+
+    /// Makes all of it available again. Each piece holds its block, so none is left.
+    pub(crate) fn reset(&mut self) {
+        *self.used.get_mut() = 0;
+    }
+}
+
+/// Bytes of a [`StagingBlock`] that no other piece has. The host writes them before it gives their region
+/// to a list, or reads them after that list's work has finished.
+pub(crate) struct StagingSlice {
+    block: Arc<StagingBlock>,
+    offset: usize,
+    len: usize,
+}
+
+impl StagingSlice {
+    pub(crate) fn region(&self) -> MemoryRange {
+        let memory = &self.block.memory;
+        memory.region(self.offset as u64, self.len as u64)
+    }
+
+    /// # Safety
+    /// The device has finished writing the bytes.
+    pub(crate) unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: the bytes are live host memory that no other piece has, and the device has finished.
+        unsafe { slice::from_raw_parts(self.region().start.cast(), self.len) }
+    }
+
+    /// Has `write` fill a new piece, and returns it for the device to read.
+    pub(crate) fn fill(self, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<MemoryRange> {
+        let region = self.region();
+        // SAFETY: the bytes are live host memory that no other piece has, and no list has been given them.
+        write(unsafe { slice::from_raw_parts_mut(region.start.cast(), self.len) })?;
+        Ok(region)
+    }
+
+    pub(crate) fn into_block(self) -> Arc<StagingBlock> {
+        self.block
+    }
+}

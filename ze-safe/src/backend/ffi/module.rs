@@ -1,0 +1,248 @@
+//! Modules, from SPIR-V and from native binaries.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use ze_sys::*;
+
+use super::{Context, Device, Driver, Handle, enumerate, query, text};
+use crate::types::{Error, Result};
+
+/// One SPIR-V module of a build, with its specialisation constants.
+pub(crate) struct SpirvInput {
+    /// Words, because drivers read them in place.
+    words: Vec<u32>,
+    len: usize,
+    ids: Vec<u32>,
+    /// The driver reads as many bytes of each as its constant has, the low ones first.
+    values: Vec<u64>,
+}
+
+impl SpirvInput {
+    pub(crate) fn new(spirv: &[u8], constants: &[(u32, u64)]) -> Self {
+        let mut words = vec![0; spirv.len().div_ceil(4)];
+        bytemuck::cast_slice_mut(&mut words)[..spirv.len()].copy_from_slice(spirv);
+        let (ids, values) = constants.iter().copied().unzip();
+        Self {
+            words,
+            len: spirv.len(),
+            ids,
+            values,
+        }
+    }
+}
+
+/// A module that is ready to run on one device.
+pub(crate) struct Module {
+    pub(super) context: Arc<Context>,
+    pub(super) handle: Handle<_ze_module_handle_t>,
+    pub(crate) device: Arc<Device>,
+}
+
+impl Module {
+    /// Compiles and links SPIR-V. The log comes with the module.
+    pub(crate) fn build(
+        context: &Arc<Context>,
+        device: &Arc<Device>,
+        inputs: &[SpirvInput],
+        flags: &CStr,
+    ) -> Result<(Self, String)> {
+        let address = |value| ptr::from_ref::<u64>(value).cast::<c_void>();
+        let mut values: Vec<Vec<_>> = inputs
+            .iter()
+            .map(|input| input.values.iter().map(address).collect())
+            .collect();
+        let constants: Vec<_> = (inputs.iter().zip(&mut values))
+            .map(|(input, values)| ze_module_constants_t {
+                numConstants: input.ids.len() as u32,
+                pConstantIds: input.ids.as_ptr(),
+                pConstantValues: values.as_mut_ptr(),
+            })
+            .collect();
+        let mut constants: Vec<_> = (constants.iter())
+            .map(|it| match it.numConstants {
+                0 => ptr::null(),
+                _ => ptr::from_ref(it),
+            })
+            .collect();
+        let sizes: Vec<_> = inputs.iter().map(|input| input.len).collect();
+        let mut starts: Vec<_> = inputs.iter().map(|it| it.words.as_ptr().cast()).collect();
+        let mut all_flags = vec![flags.as_ptr(); inputs.len()];
+
+        let mut desc = ze_module_desc_t {
+            format: ZE_MODULE_FORMAT_IL_SPIRV,
+            inputSize: sizes.first().copied().unwrap_or_default(),
+            pInputModule: starts.first().copied().unwrap_or_default(),
+            pBuildFlags: flags.as_ptr(),
+            pConstants: constants.first().copied().unwrap_or_default(),
+            ..Default::default()
+        };
+        let program = ze_module_program_exp_desc_t {
+            count: inputs.len() as u32,
+            inputSizes: sizes.as_ptr(),
+            pInputModules: starts.as_mut_ptr(),
+            pBuildFlags: all_flags.as_mut_ptr(),
+            pConstants: constants.as_mut_ptr(),
+            ..Default::default()
+        };
+        if inputs.len() > 1 {
+            if !context.driver.has_extension(ZE_MODULE_PROGRAM_EXP_NAME) {
+                let needs = "a driver with ZE_experimental_module_program";
+                return Err(Error::unsupported("linking modules", needs));
+            }
+            desc.pNext = ptr::from_ref(&program).cast();
+        }
+        // SAFETY: `desc` points at `inputs` and the locals above, each array as long as its count.
+        unsafe { Self::create(context, device, &desc) }
+    }
+
+    /// Loads what [`binary`](Self::binary) gave.
+    pub(crate) fn load(
+        context: &Arc<Context>,
+        device: &Arc<Device>,
+        binary: &[u8],
+    ) -> Result<Self> {
+        let desc = ze_module_desc_t {
+            format: ZE_MODULE_FORMAT_NATIVE,
+            inputSize: binary.len(),
+            pInputModule: binary.as_ptr(),
+            pBuildFlags: c"".as_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: `desc` points at `binary`, and at a static string.
+        unsafe { Self::create(context, device, &desc) }.map(|(module, _)| module)
+    }
+
+    /// # Safety
+    /// The pointers in `desc` are valid.
+    unsafe fn create(
+        context: &Arc<Context>,
+        device: &Arc<Device>,
+        desc: &ze_module_desc_t,
+    ) -> Result<(Self, String)> {
+        let (driver, mut log) = (&context.driver, ptr::null_mut());
+        // SAFETY: the caller vouches for `desc`, and the call writes two handles.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                driver,
+                zeModuleCreate(context.handle.0, device.handle.0, desc, out, &mut log)
+            )
+        });
+        let log = BuildLog(driver, log).read();
+        let module = Self {
+            handle: handle.map_err(|error| build_error(error, log.as_deref().unwrap_or("")))?,
+            context: Arc::clone(context),
+            device: Arc::clone(device),
+        };
+        let log = log?;
+        module.check_imports()?;
+        Ok((module, log))
+    }
+
+    /// Drivers build a module with unresolved imports, and only refuse to use it. Linking it with
+    /// itself makes them say now what is missing.
+    fn check_imports(&self) -> Result<()> {
+        let (driver, mut module, mut log) = (&self.context.driver, self.handle.0, ptr::null_mut());
+        // SAFETY: `query` gives room for the answer.
+        let properties: ze_module_properties_t =
+            query(|out| unsafe { call!(driver, zeModuleGetProperties(module, out)) })?;
+        if properties.flags & ZE_MODULE_PROPERTY_FLAG_IMPORTS == 0 {
+            return Ok(());
+        }
+        // SAFETY: the array holds one module, and the call writes a handle.
+        let linked = unsafe { call!(driver, zeModuleDynamicLink(1, &mut module, &mut log)) }.ok();
+        let log = BuildLog(driver, log).read()?;
+        linked.map_err(|error| build_error(error, &log))
+    }
+
+    pub(crate) fn binary(&self) -> Result<Vec<u8>> {
+        let (driver, module) = (&self.context.driver, self.handle.0);
+        read_sized(|size, out| {
+            // SAFETY: `read_sized` gives room for the size.
+            unsafe { call!(driver, zeModuleGetNativeBinary(module, size, out)) }.ok()
+        })
+    }
+
+    pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
+        let (driver, module) = (&self.context.driver, self.handle.0);
+        // SAFETY: `enumerate` gives room for the count.
+        let names =
+            enumerate(|n, out| unsafe { call!(driver, zeModuleGetKernelNames(module, n, out)) })?;
+        let names = names.into_iter().filter(|name| !name.is_null());
+        // SAFETY: the driver gave C strings, which last as long as the module.
+        let names = names.map(|name| unsafe { CStr::from_ptr(name) });
+        Ok(names.map(|it| it.to_string_lossy().into_owned()).collect())
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: each kernel holds its module, so none is left.
+        unsafe { release!(self.context.driver, zeModuleDestroy(self.handle.0), in self.context) };
+    }
+}
+
+/// The log of a build, or null if the driver made none.
+struct BuildLog<'a>(&'a Driver, ze_module_build_log_handle_t);
+
+impl BuildLog<'_> {
+    fn read(&self) -> Result<String> {
+        let Self(driver, log) = *self;
+        if log.is_null() {
+            return Ok(String::new());
+        }
+        let characters = read_sized(|size, out| {
+            // SAFETY: `read_sized` gives room for the size.
+            unsafe { call!(driver, zeModuleBuildLogGetString(log, size, out)) }.ok()
+        })?;
+        Ok(text(&characters).trim().to_owned())
+    }
+}
+
+impl Drop for BuildLog<'_> {
+    fn drop(&mut self) {
+        if !self.1.is_null() {
+            // SAFETY: the log is this value's own.
+            unsafe { release!(self.0, zeModuleBuildLogDestroy(self.1)) };
+        }
+    }
+}
+
+/// As [`enumerate`], for the calls that count bytes.
+fn read_sized<T: Clone + Default>(
+    mut call: impl FnMut(&mut usize, *mut T) -> Result<()>,
+) -> Result<Vec<T>> {
+    let mut size = 0;
+    call(&mut size, ptr::null_mut())?;
+    let mut bytes = vec![T::default(); size];
+    if size > 0 {
+        call(&mut size, bytes.as_mut_ptr())?;
+        bytes.truncate(size);
+    }
+    Ok(bytes)
+}
+
+/// Tells the compiler's refusal of a module from other failures of the call.
+fn build_error(error: Error, log: &str) -> Error {
+    let Error::Driver { call, code, detail } = &error else {
+        return error;
+    };
+    let code = ze_result_t(*code);
+    let about_the_module = matches!(
+        code,
+        ZE_RESULT_ERROR_MODULE_BUILD_FAILURE
+            | ZE_RESULT_ERROR_MODULE_LINK_FAILURE
+            | ZE_RESULT_ERROR_INVALID_NATIVE_BINARY
+    );
+    let log = match log {
+        "" if about_the_module => format!("{call} failed with {code:?}\n{detail}"),
+        "" => return error,
+        log => log.to_owned(),
+    };
+    Error::Build {
+        what: "a module".to_owned(),
+        log,
+        diagnoses: Vec::new(),
+    }
+}

@@ -1,0 +1,55 @@
+//! Finds out whether a device works, where the driver doesn't say.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{CommandList, Context, Device, Event, EventKind, EventPool};
+use crate::types::{Engine, Error, Result};
+
+/// Intel's driver looks for a GPU reset once a single wait has lasted half a second.
+pub(crate) const HANG_CHECK: Duration = Duration::from_millis(550);
+
+/// How long an engine gets for an empty command. It may first have to finish abandoned work.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+impl Context {
+    /// Fails if the device has been reset. This is for a driver with no device status, and takes
+    /// [`HANG_CHECK`].
+    pub(super) fn check_by_waiting(self: &Arc<Self>) -> Result<()> {
+        self.unsignalled_event()?.wait(HANG_CHECK).map(drop)
+    }
+
+    fn unsignalled_event(self: &Arc<Self>) -> Result<Event> {
+        let event = EventPool::new(self, EventKind::Stream)?.create()?;
+        Ok(event.expect("a new pool has room"))
+    }
+}
+
+impl Device {
+    /// Whether each of its engines runs a command.
+    pub(crate) fn runs_work(self: &Arc<Self>) -> Result<bool> {
+        let context = Context::new(self)?;
+        let run_on = |engine| {
+            context.check_status(self)?;
+            let mut list = CommandList::immediate(&context, self, self.group(engine)?)?;
+            let event = context.unsignalled_event()?;
+            let finished = match list.barrier(Some(&event)) {
+                Ok(()) => event.wait(PATIENCE),
+                Err(error) => context.check_by_waiting().and(Err(error)),
+            };
+            if !matches!(finished, Ok(true)) {
+                // The device may still be using them.
+                std::mem::forget((list, event));
+            }
+            finished
+        };
+        for engine in [Engine::Compute, Engine::Copy] {
+            match run_on(engine) {
+                Ok(true) | Err(Error::Unsupported { .. }) => {}
+                Ok(false) | Err(Error::DeviceLost(_)) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,214 @@
+//! A launch, from its message to the driver's calls. The driver is told only of the arguments and the
+//! group size that have changed since the kernel's last launch.
+
+#![allow(unsafe_code, reason = "running a kernel is unsafe")]
+
+use std::ffi::CString;
+use std::mem;
+use std::sync::Arc;
+
+use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
+
+use super::commands::CommandSink;
+use super::context::Context;
+use super::groups::{self, GroupCache, Groups};
+use super::objects::Objects;
+use super::timeline::TimelineSink;
+use crate::backend::ffi;
+use crate::backend::ffi::{CommandList, Event, Module};
+use crate::protocol::{Access, Argument, Bound, Launch, Shape};
+use crate::report::Activity;
+use crate::types::info::KernelProperties;
+use crate::types::{Error, Point, Result};
+
+impl Context {
+    /// The fast path of [`work`](Self::work), for a launch with no earlier failure to look out for.
+    #[inline(always)]
+    pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
+        let state = &mut *self.lock()?;
+        let is_routine = state.is_routine();
+        let timeline = state.timelines.find(at.timeline)?;
+        if !is_routine || timeline.failures.stands() {
+            // SAFETY: the work is no replay.
+            return unsafe { self.work_on(state, &launch.to_work(at)) };
+        }
+        let (pools, seq) = (&mut state.pools, at.seq);
+        let mut sink = TimelineSink {
+            timeline,
+            pools,
+            seq,
+        };
+        if let Err(error) = state.objects.launch(sink.list()?, launch, None) {
+            let error = state.explain(error, Activity::launch(at, launch.kernel()));
+            return state.conclude(&launch.to_work(at), Err(error));
+        }
+        if sink.timeline.wants_marker() {
+            return state.conclude(&launch.to_work(at), Ok(()));
+        }
+        Ok(())
+    }
+}
+
+impl Objects {
+    /// Sets a kernel's group size and arguments, and appends it to a list. `timer` gets its timestamps.
+    #[inline(always)]
+    pub(super) fn launch(
+        &mut self,
+        list: &mut CommandList,
+        launch: &Launch<'_>,
+        timer: Option<&Event>,
+    ) -> Result<()> {
+        self.with_kernel(
+            launch.kernel(),
+            #[inline(always)]
+            |kernel, objects| {
+                let count = match kernel.shape {
+                    Some((shape, count)) if shape == launch.shape() => count,
+                    _ => kernel.set_shape(launch.shape())?,
+                };
+                if let Err(error) = kernel.set_arguments(launch, objects) {
+                    // It is unknown which of the arguments the driver has kept.
+                    kernel.arguments.clear();
+                    return Err(error);
+                }
+                // SAFETY: the kernel has the arguments and the group size of a `Launch`, which is safe to run.
+                unsafe { kernel.raw.launch(list, count, timer) }
+            },
+        )
+    }
+}
+
+/// A kernel, with a mirror of the state that the driver keeps for it.
+pub(crate) struct Kernel {
+    raw: ffi::Kernel,
+    pub(crate) name: String,
+    pub(crate) properties: KernelProperties,
+    arguments: Vec<Bound>,
+    /// The context's [`Objects::removals`] when they were set.
+    removals: u64,
+    group_size: Option<[u32; 3]>,
+    /// The last shape that `group_size` was set for, and its count of groups.
+    shape: Option<(Shape, [u32; 3])>,
+    /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
+    refused: Vec<([u32; 3], Error)>,
+    suggestions: Box<GroupCache>,
+}
+
+impl Kernel {
+    pub(crate) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
+        let c_name = CString::new(name).map_err(|_| {
+            Error::invalid(format!("{name:?} can't name a kernel"), "remove the NUL")
+        })?;
+        let raw = ffi::Kernel::new(module, &c_name)?;
+        Ok(Self {
+            properties: raw.properties()?,
+            raw,
+            name: name.to_owned(),
+            arguments: Vec::new(),
+            removals: 0,
+            group_size: None,
+            shape: None,
+            refused: Vec::new(),
+            suggestions: Box::default(),
+        })
+    }
+
+    pub(crate) fn belongs_to(&self, module: &Arc<Module>) -> bool {
+        Arc::ptr_eq(&self.raw.module, module)
+    }
+
+    /// A group size that divides `global` and that the kernel can run with.
+    pub(crate) fn suggest_group_size(&mut self, global: [u32; 3]) -> Result<[u32; 3]> {
+        self.groups(Shape::Global(global)).map(|groups| groups.size)
+    }
+
+    #[inline(never)]
+    fn set_arguments(&mut self, launch: &Launch<'_>, objects: &Objects) -> Result<()> {
+        let arguments = launch.arguments();
+        if mem::replace(&mut self.removals, objects.removals) != objects.removals {
+            self.arguments.clear();
+        }
+        let count = arguments.len_at_most();
+        if self.arguments.len() < count {
+            self.arguments.resize(count, Bound::UNKNOWN);
+        }
+        let (raw, mut parameters) = (&mut self.raw, self.arguments.iter_mut().zip(0..));
+        for argument in arguments.iter() {
+            if let Some(Access { span, .. }) = argument.indirect() {
+                raw.allow_indirect_access(objects.memory(span.memory)?.kind)?;
+            } else if let Some((bound, index)) = parameters.next()
+                && argument.replaces(bound)
+            {
+                match argument.unpack() {
+                    Argument::Buffer(it) => raw.set_buffer(index, objects.region(it.span)?)?,
+                    Argument::Value(bytes) => raw.set_value(index, bytes)?,
+                    Argument::Local(bytes) => raw.set_none(index, bytes as usize)?,
+                    _ => raw.set_none(index, size_of::<usize>())?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the count of groups.
+    #[inline(never)]
+    fn set_shape(&mut self, shape: Shape) -> Result<[u32; 3]> {
+        self.shape = None;
+        let Groups { count, size } = self.groups(shape)?;
+        if self.group_size != Some(size) {
+            self.set_group_size(size)?;
+        }
+        self.shape = Some((shape, count));
+        Ok(count)
+    }
+
+    #[inline]
+    fn groups(&mut self, shape: Shape) -> Result<Groups> {
+        match shape {
+            Shape::Groups { count, size } => self.checked(Groups { count, size }),
+            Shape::Global(global) => match self.suggestions.get(global) {
+                Some(groups) => Ok(groups),
+                None => self.divide(global),
+            },
+        }
+    }
+
+    fn divide(&mut self, global: [u32; 3]) -> Result<Groups> {
+        let size = match self.properties.required_group_size {
+            Some(required) => required,
+            None => groups::fit(self.raw.suggest_group_size(global)?, global),
+        };
+        let groups = Groups::dividing(global, size).ok_or_else(|| {
+            Error::invalid(
+                format!(
+                    "kernel `{}` demands groups of {size:?}, which don't divide the grid {global:?}",
+                    self.name
+                ),
+                "round the grid up to a multiple of that, and check bounds in the kernel",
+            )
+        })?;
+        self.suggestions.insert(global, self.checked(groups)?);
+        Ok(groups)
+    }
+
+    #[inline]
+    fn checked(&self, groups: Groups) -> Result<Groups> {
+        let device = &self.raw.module.device.properties.compute;
+        groups.check(&self.name, &self.properties, device)?;
+        Ok(groups)
+    }
+
+    fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
+        if let Some((_, error)) = self.refused.iter().find(|(it, _)| *it == size) {
+            return Err(error.clone());
+        }
+        let outcome = self.raw.set_group_size(size);
+        self.group_size = outcome.is_ok().then_some(size);
+        if let Err(error @ Error::Driver { code, .. }) = &outcome
+            && *code == INVALID_GROUP_SIZE.0
+        {
+            self.refused.push((size, error.clone()));
+        }
+        outcome
+    }
+}

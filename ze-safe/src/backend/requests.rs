@@ -1,0 +1,182 @@
+//! Sends each request to its context, or to a thread of its own if it is slow.
+
+use std::ffi::CString;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use super::LocalBackend;
+use super::context::Context;
+use super::ffi::{self, Device, Module, SpirvInput};
+use super::threads::Threads;
+use crate::protocol::request::{Built, Compile};
+use crate::protocol::{Reply, Request, Responder, WaitMode};
+use crate::report::Activity;
+use crate::types::{Error, Id, Result};
+
+impl LocalBackend {
+    /// Answers a request, now or from another thread.
+    #[inline]
+    pub(super) fn route(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
+        let activity = request.activity();
+        let reply = match request {
+            Request::Wait(it) => match self.owner(it.point.timeline) {
+                Ok(context) => return context.wait(it, wait_mode, responder),
+                Err(error) => Err(error),
+            },
+            Request::Download(it) => match self.owner(it.at.timeline) {
+                Ok(context) => return context.download(it, wait_mode, activity, responder),
+                Err(error) => Err(error),
+            },
+            Request::Compile(it) => {
+                let job = self.compile(it, activity);
+                return self.in_background(activity, responder, job, Reply::Compile);
+            }
+            Request::LoadModule(it) => {
+                let job = self.create(it.id, it.context, |context| {
+                    let device = Arc::clone(self.device(it.device)?);
+                    Arc::clone(context).load_module(it.id, device, it.binary.to_vec())
+                });
+                return self.in_background(activity, responder, job, Reply::LoadModule);
+            }
+            Request::ReadTelemetry(it) => {
+                let job = self.device(it.device).cloned().map(|device| {
+                    move || {
+                        device
+                            .telemetry()
+                            .map_err(|it| device.explain(it, activity, None))
+                    }
+                });
+                let reply = |it| Reply::ReadTelemetry(Box::new(it));
+                return self.in_background(activity, responder, job, reply);
+            }
+            // The threads that close the contexts report their progress, so this one has no activity.
+            Request::Finish(_) => {
+                let job = Ok(self.finish());
+                return self.in_background(Activity::default(), responder, job, Reply::Finish);
+            }
+            Request::ListDevices(_) => {
+                let inventory = Box::new(self.inventory.clone());
+                self.health.check().map(|()| Reply::ListDevices(inventory))
+            }
+            Request::CreateContext(it) => self.device(it.device).and_then(|device| {
+                let raw = ffi::Context::new(device);
+                let raw = raw.map_err(|error| device.explain(error, activity, None))?;
+                let shell = || Context::shell(&self.options, &self.health);
+                self.owners
+                    .add_context(it.id, shell, |context| context.open(it.id, raw));
+                Ok(Reply::CreateContext(()))
+            }),
+            Request::CreateTimeline(it) => self.create(it.id, it.context, |context| {
+                context
+                    .create_timeline(it, self.device(it.device)?)
+                    .map(Reply::CreateTimeline)
+            }),
+            Request::Allocate(it) => self.create(it.id, it.context, |context| {
+                context
+                    .allocate(it, self.device(it.device)?, activity)
+                    .map(Reply::Allocate)
+            }),
+            Request::CreateKernel(it) => self.create(it.id, it.module, |context| {
+                context.create_kernel(it).map(Reply::CreateKernel)
+            }),
+            Request::CreateList(it) => self.create(it.id, it.context, |context| {
+                context
+                    .create_list(it, self.device(it.device)?)
+                    .map(Reply::CreateList)
+            }),
+            Request::SetResidency(it) => self.owner(it.span.memory).and_then(|context| {
+                context
+                    .set_residency(it, self.device(it.device)?)
+                    .map(Reply::SetResidency)
+            }),
+            Request::SuggestGroupSize(it) => (self.owner(it.kernel))
+                .and_then(|context| context.suggest_group_size(it).map(Reply::SuggestGroupSize)),
+            Request::ReserveEvents(it) => (self.owner(it.context))
+                .and_then(|context| context.reserve_events(it.count).map(Reply::ReserveEvents)),
+            Request::Poll(it) => self.owner(it.point.timeline).and_then(|context| {
+                let reached = context.poll(it.point, activity)?;
+                self.health.check().map(|()| Reply::Poll(reached))
+            }),
+            Request::ReadTimer(it) => (self.owner(it.timer))
+                .and_then(|context| context.elapsed(it.timer).map(Reply::ReadTimer)),
+        };
+        responder(reply);
+    }
+
+    /// Creates an object in the context that has `relative`.
+    fn create<T>(
+        &self,
+        id: Id,
+        relative: Id,
+        create: impl FnOnce(&Arc<Context>) -> Result<T>,
+    ) -> Result<T> {
+        let created = create(self.owner(relative)?)?;
+        self.owners.add(id, relative);
+        Ok(created)
+    }
+
+    /// The job of building a binary.
+    fn compile(
+        &self,
+        compile: &Compile<'_>,
+        activity: Activity,
+    ) -> Result<impl FnOnce() -> Result<Built> + use<>> {
+        let device = Arc::clone(self.device(compile.device)?);
+        let flags = CString::new(compile.flags)
+            .map_err(|_| Error::invalid("the build's flags hold a NUL", "remove it"))?;
+        let sources = compile.sources.iter();
+        let inputs: Vec<_> = sources
+            .map(|source| SpirvInput::new(source.spirv, &source.constants))
+            .collect();
+        let build = move |device: &Arc<Device>| {
+            // The build gets a context of its own, so that a backend with none can build.
+            let context = ffi::Context::new(device)?;
+            let (module, log) = Module::build(&context, device, &inputs, &flags)?;
+            module.binary().map(|binary| Built { binary, log })
+        };
+        Ok(move || build(&device).map_err(|error| device.explain(error, activity, None)))
+    }
+
+    /// The job of waiting until the driver has destroyed the contexts that have been closed.
+    fn finish(&self) -> impl FnOnce() -> Result<()> + use<> {
+        let closing = self.owners.contexts().filter(|it| !it.is_open());
+        let closing: Vec<_> = closing.cloned().collect();
+        let (health, devices) = (Arc::clone(&self.health), self.devices.clone());
+        move || {
+            while closing.iter().any(|it| !it.is_over())
+                || devices.iter().any(|it| it.driver.is_destroying())
+            {
+                health.check()?;
+                thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
+        }
+    }
+
+    /// Runs a job on a new thread, and replies from there once the job has dropped its driver objects.
+    fn in_background<T: 'static>(
+        &self,
+        activity: Activity,
+        responder: Responder,
+        job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
+        reply: fn(T) -> Reply<'static>,
+    ) {
+        let (threads, health) = (Threads(self.options.observer), Arc::clone(&self.health));
+        // The responder is sent after the thread has started, so that it can report a failure to start.
+        let (sender, receiver) = mpsc::channel::<Responder>();
+        let started = job.and_then(|job| {
+            threads.spawn("ze-job", move || {
+                threads.activity(activity);
+                let outcome = job();
+                if let Ok(responder) = receiver.recv() {
+                    responder(health.check().and(outcome).map(reply));
+                }
+            })
+        });
+        match started {
+            Ok(_) => drop(sender.send(responder)),
+            Err(error) => responder(Err(error)),
+        }
+    }
+}

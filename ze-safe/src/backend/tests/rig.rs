@@ -1,0 +1,282 @@
+//! A backend with one context, and short ways to use it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+use std::{env, ptr, thread};
+
+use parking_lot::Mutex;
+use ze_sys::{Api, Function};
+
+use crate::backend::{LocalBackend, LocalOptions, Observer};
+use crate::protocol::*;
+use crate::report::Activity;
+use crate::types::*;
+
+pub(super) const CONTEXT: Id = Id(0);
+pub(super) const DEVICE: DeviceId = DeviceId(0);
+
+/// Runs a test on a driver that can wait for a list, and then on one that can wait only for events.
+pub(super) fn on_new_and_old(test: impl Fn(&Rig)) {
+    for missing in [None, Some(Function::zeCommandListHostSynchronize)] {
+        let rig = Rig::without(missing);
+        test(&rig);
+        rig.finish();
+    }
+}
+
+#[derive(Default)]
+struct Counter(Mutex<HashMap<Function, usize>>);
+
+impl Observer for Counter {
+    fn enter(&self, function: Function) {
+        *self.0.lock().entry(function).or_default() += 1;
+    }
+    fn leave(&self) {}
+    fn thread_started(&self) {}
+    fn activity(&self, _: Activity) {}
+    fn progress(&self) {}
+}
+
+/// The bytes of a reply, if it has any, once it comes.
+pub(super) struct Pending(Receiver<Result<Vec<u8>>>);
+
+impl Pending {
+    pub(super) fn get(self) -> Result<Vec<u8>> {
+        self.0.recv_timeout(Duration::from_secs(120)).unwrap()
+    }
+}
+
+pub(super) struct Rig {
+    pub(super) native: LocalBackend,
+    counter: &'static Counter,
+    /// Whether the driver computes anything. Intel's doesn't, with no GPU.
+    pub(super) executes: bool,
+    last_id: Cell<u32>,
+    last_seq: Cell<u64>,
+    ends: RefCell<HashMap<Id, u64>>,
+}
+
+impl Rig {
+    /// The CPU device with a function missing, or the system's driver as it is.
+    pub(super) fn without(missing: Option<Function>) -> Self {
+        let setup = env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".to_owned());
+        let counter = &*Box::leak(Box::default());
+        let options = |driver| LocalOptions {
+            driver,
+            observer: Some(counter as &Counter),
+        };
+        let lookup = |name: &CStr| match missing {
+            Some(function) if name.to_bytes() == function.name().as_bytes() => ptr::null(),
+            _ => ze_cpu::lookup(name),
+        };
+        let native = if setup == "cpu" {
+            // SAFETY: the addresses are the CPU device's own.
+            let api = Box::leak(Box::new(unsafe { Api::from_lookup(lookup) }));
+            LocalBackend::start(api, options(DriverChoice::Cpu), Default::default())
+        } else {
+            LocalBackend::open(options(DriverChoice::System), Default::default())
+        };
+        let rig = Self {
+            native: native.unwrap(),
+            counter,
+            executes: setup == "cpu" || setup == "gpu",
+            last_id: Cell::new(0),
+            last_seq: Cell::new(0),
+            ends: RefCell::default(),
+        };
+        let (id, device) = (CONTEXT, DEVICE);
+        rig.ask(request::CreateContext { id, device }).unwrap();
+        rig
+    }
+
+    /// Waits for all work and destroys the context, which must destroy all that was ever created.
+    pub(super) fn finish(self) {
+        for (timeline, seq) in self.ends.take() {
+            let (point, inherit) = (Point { timeline, seq }, false);
+            self.ask(request::Wait { point, inherit }).unwrap();
+        }
+        self.destroy(CONTEXT);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.live_objects() > 0 {
+            assert!(Instant::now() < deadline, "objects were leaked");
+            thread::yield_now();
+        }
+        assert_eq!(ze_cpu::misuses().first().map(ToString::to_string), None);
+    }
+
+    pub(super) fn live_objects(&self) -> usize {
+        let calls = self.counter.0.lock();
+        let count = |words: [&str; 2]| -> usize {
+            let is_counted = |name: &str| words.iter().any(|word| name.contains(word));
+            let counted = calls.iter().filter(|(it, _)| is_counted(it.name()));
+            let counted = counted.filter(|(it, _)| !it.name().contains("BuildLog"));
+            counted.map(|(_, count)| count).sum()
+        };
+        count(["Create", "MemAlloc"]) - count(["Destroy", "MemFree"])
+    }
+
+    pub(super) fn calls(&self, function: Function) -> usize {
+        self.counter.0.lock().get(&function).copied().unwrap_or(0)
+    }
+
+    pub(super) fn id(&self) -> Id {
+        self.last_id.update(|id| id + 1);
+        Id(self.last_id.get())
+    }
+
+    /// The next point of a timeline. The numbers have gaps.
+    fn next(&self, timeline: Id) -> Point {
+        self.last_seq.update(|seq| seq + 2);
+        let seq = self.last_seq.get();
+        self.ends.borrow_mut().insert(timeline, seq);
+        Point { timeline, seq }
+    }
+
+    pub(super) fn start<'a>(&self, request: impl Into<Request<'a>>) -> Pending {
+        let (sender, receiver) = mpsc::channel();
+        let responder = move |reply: Result<Reply<'_>>| {
+            let _ = sender.send(reply.map(|reply| match reply {
+                Reply::Bytes(bytes) => bytes.to_vec(),
+                Reply::Compile(built) => built.binary,
+                _ => Vec::new(),
+            }));
+        };
+        // SAFETY: the tests keep the seam's rules.
+        unsafe { (self.native).request(&request.into(), WaitMode::Async, Box::new(responder)) };
+        Pending(receiver)
+    }
+
+    pub(super) fn ask<'a>(&self, request: impl Into<Request<'a>>) -> Result<Vec<u8>> {
+        self.start(request).get()
+    }
+
+    pub(super) fn post(&self, command: Command<'_>) -> Result<()> {
+        // SAFETY: the tests keep the seam's rules.
+        unsafe { self.native.post(&command) }
+    }
+
+    pub(super) fn try_run(&self, timeline: Id, op: Op<'_>) -> (Point, Result<()>) {
+        let (at, housekeeping) = (self.next(timeline), false);
+        let work = Work {
+            at,
+            housekeeping,
+            op,
+        };
+        (at, self.post(Command::Work(work)))
+    }
+
+    #[track_caller]
+    pub(super) fn run(&self, timeline: Id, op: Op<'_>) -> Point {
+        let (at, outcome) = self.try_run(timeline, op);
+        outcome.unwrap();
+        at
+    }
+
+    pub(super) fn destroy(&self, id: Id) {
+        self.ends.borrow_mut().remove(&id);
+        self.post(Command::Destroy(id)).unwrap();
+    }
+
+    pub(super) fn timeline(&self, id: Id, engine: Engine, kind: TimelineKind) -> Id {
+        let create = request::CreateTimeline {
+            id,
+            context: CONTEXT,
+            device: DEVICE,
+            engine,
+            kind,
+        };
+        self.ask(create).map(|_| id).unwrap()
+    }
+
+    pub(super) fn stream(&self) -> Id {
+        self.timeline(self.id(), Engine::Compute, TimelineKind::Stream)
+    }
+
+    pub(super) fn queue(&self) -> Id {
+        self.timeline(self.id(), Engine::Compute, TimelineKind::Queue)
+    }
+
+    pub(super) fn buffer(&self, len: u64) -> Span {
+        self.buffer_in(Memory::Device, len)
+    }
+
+    pub(super) fn buffer_in(&self, kind: Memory, len: u64) -> Span {
+        self.allocate(self.id(), kind, len)
+    }
+
+    pub(super) fn allocate(&self, memory: Id, kind: Memory, len: u64) -> Span {
+        let allocate = request::Allocate {
+            id: memory,
+            context: CONTEXT,
+            device: DEVICE,
+            memory: kind,
+            len,
+        };
+        self.ask(allocate).unwrap();
+        let offset = 0;
+        Span {
+            memory,
+            offset,
+            len,
+        }
+    }
+
+    pub(super) fn list(&self, steps: &[Step<'_>]) -> Id {
+        let (id, mut accesses) = (self.id(), Vec::new());
+        for step in steps {
+            step.for_each_access(|access| accesses.push(access));
+        }
+        let create = request::CreateList {
+            id,
+            context: CONTEXT,
+            device: DEVICE,
+            engine: Engine::Compute,
+            steps: steps.into(),
+            accesses: accesses.into(),
+        };
+        self.ask(create).map(|_| id).unwrap()
+    }
+
+    pub(super) fn wait(&self, point: Point) -> Pending {
+        let inherit = true;
+        self.start(request::Wait { point, inherit })
+    }
+
+    pub(super) fn download(&self, stream: Id, from: Span) -> Pending {
+        let (at, housekeeping) = (self.next(stream), false);
+        self.start(Request::Download(request::Download {
+            at,
+            housekeeping,
+            from,
+        }))
+    }
+
+    /// Checks a download's bytes, as far as the driver computes them.
+    #[track_caller]
+    pub(super) fn expect(&self, download: Pending, expected: &[u8]) {
+        let bytes = download.get().unwrap();
+        assert_eq!(bytes.len(), expected.len());
+        assert!(!self.executes || bytes == expected, "the bytes are wrong");
+    }
+}
+
+pub(super) fn fill(to: Span, pattern: &[u8]) -> Step<'_> {
+    let pattern = pattern.into();
+    Step::Fill { to, pattern }
+}
+
+pub(super) fn after(point: Point) -> Op<'static> {
+    let inherit = true;
+    Op::Await { point, inherit }
+}
+
+pub(super) fn part(span: Span, offset: u64, len: u64) -> Span {
+    Span {
+        offset,
+        len,
+        ..span
+    }
+}

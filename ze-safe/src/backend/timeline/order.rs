@@ -1,0 +1,51 @@
+//! Makes a timeline wait for a point of another.
+
+use std::sync::Arc;
+
+use super::Timeline;
+use crate::backend::ffi::Event;
+use crate::backend::pools::ResourcePools;
+use crate::types::{Point, Result};
+
+impl Timeline {
+    /// The earliest event at or after `seq` and its point, or nothing if `seq` is known to be
+    /// reached.
+    pub(super) fn event_after(
+        &mut self,
+        seq: u64,
+        pools: &mut ResourcePools,
+    ) -> Result<Option<(Arc<Event>, Point)>> {
+        let seq = self.clamp(seq);
+        while self.reached < seq {
+            let first = self.markers.partition_point(|marker| marker.seq < seq);
+            let mut later = self.markers.range(first..);
+            if let Some(found) = later.find_map(|it| Some((it.event.clone()?, self.point(it.seq))))
+            {
+                return Ok(Some(found));
+            }
+            self.mark(pools)?;
+        }
+        Ok(None)
+    }
+
+    /// Makes the work from `seq` on wait for an event, which another timeline signals at `place`.
+    pub(super) fn await_event(
+        &mut self,
+        seq: u64,
+        event: Arc<Event>,
+        place: Point,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
+        if self.target.is_short() {
+            self.poll_markers(pools)?;
+        }
+        let since = self.submission_time();
+        let marker = self.target.wait_for(seq, &event)?;
+        self.begin(seq, since);
+        if let Some(marker) = marker {
+            self.push(marker);
+        }
+        self.events_in_use.push_back((seq, event, Some(place)));
+        Ok(())
+    }
+}

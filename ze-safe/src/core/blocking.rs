@@ -1,0 +1,74 @@
+//! Runs an operation on the calling thread.
+//!
+//! Each operation that can wait is written once, as a future. Its blocking and time-out forms come
+//! through here, and a time-out simply drops the future.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::protocol::WaitMode;
+use crate::types::{Error, Result};
+
+#[inline]
+pub(crate) fn block_on<T, F: Future<Output = Result<T>>>(
+    start: impl FnOnce(WaitMode) -> F,
+) -> Result<T> {
+    run(None, start)
+}
+
+pub(crate) fn block_on_with<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
+    start: impl FnOnce(WaitMode) -> F,
+) -> Result<T> {
+    run(Instant::now().checked_add(timeout), start)
+}
+
+#[inline]
+fn run<T, F: Future<Output = Result<T>>>(
+    deadline: Option<Instant>,
+    start: impl FnOnce(WaitMode) -> F,
+) -> Result<T> {
+    let mut future = pin!(start(WaitMode::Blocking(deadline)));
+    // Most operations never wait, and need no waker.
+    match future
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()))
+    {
+        Poll::Ready(result) => result,
+        Poll::Pending => park(deadline, future),
+    }
+}
+
+#[cold]
+fn park<T>(
+    deadline: Option<Instant>,
+    mut future: Pin<&mut dyn Future<Output = Result<T>>>,
+) -> Result<T> {
+    let waker = thread_waker();
+    loop {
+        if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return result;
+        }
+        match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            None => thread::park(),
+            Some(Duration::ZERO) => return Err(Error::Timeout),
+            Some(left) => thread::park_timeout(left),
+        }
+    }
+}
+
+/// A waker that unparks the calling thread.
+pub(super) fn thread_waker() -> Waker {
+    Waker::from(Arc::new(Unpark(thread::current())))
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

@@ -1,0 +1,44 @@
+//! The limits on held work, which are too long for the API's tests to reach.
+
+use std::time::Duration;
+
+use crate::api::{Context, Runtime};
+use crate::types::{DriverChoice, Error, Result};
+
+/// A context on the CPU device, in which a promise may hold up a wait for 50 ms.
+fn impatient_context() -> Result<Context> {
+    let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?;
+    runtime.shared().session().hold.state.lock().promise_limit = Some(Duration::from_millis(50));
+    runtime.default_device()?.context()
+}
+
+#[test]
+fn wait_that_a_promise_holds_through_other_timelines_gives_up_and_harms_nothing() -> Result<()> {
+    let context = impatient_context()?;
+    let (first, second, third) = (context.stream()?, context.queue()?, context.stream()?);
+    let (event, buffer) = (context.event(), context.device_buffer::<u8>(8)?);
+    let promise = event.promise()?;
+    first.wait(&event)?;
+    first.fill(&buffer, 3)?;
+    second.wait(&first.record()?)?;
+    second.signal(&event)?;
+    third.wait(&event)?;
+    assert!(matches!(third.synchronize(), Err(Error::Unsignalled)));
+    assert!(matches!(third.download(&buffer), Err(Error::Unsignalled)));
+    promise.signal();
+    assert_eq!(third.download(&buffer)?, [3; 8]);
+    Ok(())
+}
+
+#[test]
+fn uploads_behind_a_promise_are_held_up_to_16_mib_and_then_give_up() -> Result<()> {
+    let context = impatient_context()?;
+    let (stream, event) = (context.stream()?, context.event());
+    let promise = event.promise()?;
+    stream.wait(&event)?;
+    let held = stream.upload(&vec![5u8; 16 << 20])?;
+    assert!(matches!(stream.upload(&[1u8]), Err(Error::Unsignalled)));
+    promise.signal();
+    assert!(stream.download(&held)?.iter().all(|&byte| byte == 5));
+    Ok(())
+}

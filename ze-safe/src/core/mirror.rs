@@ -1,0 +1,65 @@
+//! The application's own copy of a host or shared buffer whose memory is in a worker.
+
+#![allow(
+    unsafe_code,
+    reason = "guards lend out disjoint parts of one allocation"
+)]
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::types::{Error, Result};
+
+/// The strictest alignment that an element may have.
+pub(crate) const MAX_ALIGN: usize = 4096;
+
+/// Zeroed bytes, aligned for any element that fits in them.
+#[derive(Debug)]
+pub(super) struct Mirror {
+    allocation: NonNull<u8>,
+    layout: Layout,
+    start: usize,
+    len: usize,
+}
+
+// SAFETY: it owns plain bytes, and gives out only raw pointers to them.
+unsafe impl Send for Mirror {}
+// SAFETY: as above.
+unsafe impl Sync for Mirror {}
+
+impl Mirror {
+    pub(super) fn new(len: usize) -> Result<Self> {
+        let no_room = || Error::OutOfMemory {
+            detail: format!("the host has no {len} bytes for its copy of a buffer"),
+        };
+        // Aligning by hand lets the allocator hand out untouched pages.
+        let align = len.min(MAX_ALIGN).next_power_of_two();
+        let layout = Layout::array::<u8>(len.saturating_add(align)).map_err(|_| no_room())?;
+        // SAFETY: the layout's size is at least `align`, which is at least 1.
+        let allocation =
+            NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(no_room)?;
+        let start = allocation.addr().get().wrapping_neg() % align;
+        Ok(Self {
+            allocation,
+            layout,
+            start,
+            len,
+        })
+    }
+
+    /// The address of `range`, which stays valid as long as the mirror.
+    pub(super) fn pointer(&self, range: &Range<u64>) -> NonNull<[u8]> {
+        assert!(range.start <= range.end && range.end <= self.len as u64);
+        // SAFETY: `start < align`, so `start + len` bytes lie in the allocation, and so does `range`.
+        let first = unsafe { self.allocation.add(self.start + range.start as usize) };
+        NonNull::slice_from_raw_parts(first, (range.end - range.start) as usize)
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        // SAFETY: `new` got this pointer for this layout.
+        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+    }
+}

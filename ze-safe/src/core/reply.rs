@@ -1,0 +1,78 @@
+//! A result that another thread delivers once.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::thread;
+
+use futures_channel::oneshot;
+
+use crate::types::{Error, Result};
+
+/// The future of a result. If it is dropped, the result is dropped when it arrives.
+#[derive(Debug)]
+pub(crate) struct ReplyFuture<T>(oneshot::Receiver<Result<T>>);
+
+/// Delivers the result.
+#[derive(Debug)]
+pub(crate) struct Sender<T>(oneshot::Sender<Result<T>>);
+
+pub(crate) fn oneshot<T>() -> (Sender<T>, ReplyFuture<T>) {
+    let (sender, receiver) = oneshot::channel();
+    (Sender(sender), ReplyFuture(receiver))
+}
+
+/// Does blocking work on a thread of its own, where it holds up no executor. The work goes on if the
+/// future is dropped. A panic, which may be in the user's code, is passed on to the task that asked.
+pub(crate) async fn on_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, answer) = oneshot();
+    let run = move || sender.send(Ok(catch_unwind(AssertUnwindSafe(work))));
+    let started = thread::Builder::new().name(name.into()).spawn(run);
+    started.map_err(Error::no_thread)?;
+    answer.await?.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+impl<T> Sender<T> {
+    pub(crate) fn send(self, result: Result<T>) {
+        // This calls the user's waker, whose panic must not end a thread that other waits depend on.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.0.send(result)));
+    }
+}
+
+impl<T> ReplyFuture<T> {
+    /// Gives the future back, unless its result has arrived and is an error that `test` picks.
+    pub(crate) fn unless_err(mut self, test: impl Fn(&Error) -> bool) -> Option<Self> {
+        let Ok(Some(result)) = self.0.try_recv() else {
+            return Some(self);
+        };
+        let (sender, answer) = oneshot();
+        let is_wanted = !result.as_ref().is_err_and(test);
+        sender.send(result);
+        is_wanted.then_some(answer)
+    }
+}
+
+impl<T> Future for ReplyFuture<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<T>> {
+        let received = Pin::new(&mut self.0).poll(task);
+        received.map(|it| it.unwrap_or_else(|_| Err(Error::bug("a request got no reply"))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::block_on;
+
+    #[test]
+    fn panic_on_the_thread_reaches_the_task() {
+        let work = || -> Result<()> { resume_unwind(Box::new(7)) };
+        let panic = catch_unwind(|| block_on(|_| on_thread("panics", work)));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&7));
+    }
+}

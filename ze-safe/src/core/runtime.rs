@@ -1,0 +1,75 @@
+//! What all the handles of one runtime share.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
+
+use super::{ContextShared, Ids, Session, block_on, oneshot};
+use crate::protocol::{Connector, Inventory, request};
+use crate::types::Result;
+
+/// The state of a runtime: its current session, and what it takes to start another.
+#[derive(Debug)]
+pub(crate) struct RuntimeShared {
+    pub(crate) connector: Box<dyn Connector>,
+    pub(super) session: RwLock<Arc<Session>>,
+    /// The drivers and devices, which are the same in every session.
+    pub(crate) inventory: Inventory,
+    pub(super) ids: Arc<Ids>,
+    pub(super) contexts: Mutex<Vec<Weak<ContextShared>>>,
+    /// Locked for the whole of a recovery, and true meanwhile.
+    pub(super) recovering: ReentrantMutex<Cell<bool>>,
+    /// Counts the sessions that have been started.
+    pub(super) sessions: AtomicU64,
+}
+
+impl RuntimeShared {
+    /// Starts the first session.
+    pub(crate) fn new(connector: Box<dyn Connector>) -> Result<Arc<Self>> {
+        let (session, inventory) = Session::start(&*connector, 1, None)?;
+        Ok(Arc::new(Self {
+            connector,
+            session: RwLock::new(session),
+            inventory,
+            ids: Arc::default(),
+            contexts: Mutex::default(),
+            recovering: ReentrantMutex::default(),
+            sessions: 1.into(),
+        }))
+    }
+
+    /// The current session.
+    #[inline]
+    pub(crate) fn session(&self) -> Arc<Session> {
+        Arc::clone(&self.session.read())
+    }
+
+    /// Waits until all work has finished and the driver has destroyed all that it had.
+    pub(crate) fn shutdown(self) -> Result<()> {
+        let session = self.session.into_inner();
+        let (sender, released) = oneshot();
+        session.after_release(session.held_ends(), || sender.send(Ok(())));
+        block_on(|_| released)?;
+        session.ask(request::Finish {})
+    }
+
+    /// Has later recoveries rebuild a context that has just been created in `session`.
+    pub(super) fn register(&self, shared: &Arc<ContextShared>, session: &Session) -> Result<()> {
+        self.name_subject(shared, session);
+        let mut contexts = self.contexts.lock();
+        // A recovery starts only after a failure, so this check notices one that missed the context.
+        session.check()?;
+        contexts.retain(|shared| shared.strong_count() > 0);
+        contexts.push(Arc::downgrade(shared));
+        Ok(())
+    }
+
+    /// Has the session's reports name a context's driver and device.
+    pub(super) fn name_subject(&self, shared: &ContextShared, session: &Session) {
+        let device = self.inventory.device(shared.device);
+        let driver = &self.inventory.drivers[device.driver as usize];
+        *session.health.subject.lock() = Some((driver.clone(), device.properties.clone()));
+    }
+}

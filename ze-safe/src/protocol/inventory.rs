@@ -1,0 +1,52 @@
+//! What a backend has.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::DeviceId;
+use crate::types::info::{DeviceProperties, DriverProperties};
+
+/// All the drivers and devices of a backend. There is at least one device.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    /// The drivers.
+    pub drivers: Vec<DriverProperties>,
+    /// Root devices and sub-devices, each after its parent.
+    pub devices: Vec<DeviceEntry>,
+}
+
+/// A device and its relatives, by their places in the [`Inventory`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceEntry {
+    /// Its driver.
+    pub driver: u32,
+    /// The device that it is part of.
+    pub parent: Option<u32>,
+    /// The other devices whose memory it can reach.
+    pub peers: Vec<u32>,
+    /// What it says about itself.
+    pub properties: DeviceProperties,
+    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    pub request_timeout: Option<Duration>,
+}
+
+impl Inventory {
+    /// The entry of a device.
+    #[inline]
+    pub(crate) fn device(&self, DeviceId(index): DeviceId) -> &DeviceEntry {
+        &self.devices[index as usize]
+    }
+
+    /// Whether it has a device, and every index in it is in range.
+    pub fn is_consistent(&self) -> bool {
+        let below = |index: u32, limit: usize| (index as usize) < limit;
+        let Self { drivers, devices } = self;
+        !devices.is_empty()
+            && devices.iter().enumerate().all(|(index, device)| {
+                below(device.driver, drivers.len())
+                    && device.parent.is_none_or(|parent| below(parent, index))
+                    && device.peers.iter().all(|&peer| below(peer, devices.len()))
+            })
+    }
+}

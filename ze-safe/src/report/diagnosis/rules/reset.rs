@@ -1,0 +1,131 @@
+//! Hangs and faults of the GPU itself. The kernel resets it, and often only its log says why.
+
+use super::{Finding, Rule, certain, finding, likely, require};
+use crate::report::diagnosis::Evidence;
+use crate::report::diagnosis::evidence::Occasion;
+use crate::types::Cause;
+
+const HIDDEN_HANG: &str = "https://github.com/intel/intel-extension-for-pytorch/issues/359";
+const TIME_LIMIT: &str = "https://github.com/intel/compute-runtime/issues/904";
+const XE: &str = "https://github.com/torvalds/linux/tree/master/drivers/gpu/drm/xe";
+const FAULT: &str = "https://github.com/intel/compute-runtime/blob/master/shared/source/os_interface/linux/drm_neo.cpp";
+
+pub(super) const RULES: &[Rule] = &[
+    Rule::new("gpu-wedged", XE, wedged),
+    Rule::new("gpu-page-fault", FAULT, page_fault),
+    Rule::new("i915-time-limit", TIME_LIMIT, cancelled),
+    Rule::new("gpu-hang", HIDDEN_HANG, hang),
+    Rule::new("unexplained-reset", HIDDEN_HANG, unexplained),
+];
+
+const BAD_ACCESS: &str = "Engine memory CAT error";
+const CANCELLATION: &str = "Fence expiration time out";
+/// Starts the detail of a lost device, if the backend has given it up because of i915's time limit.
+pub(crate) const MAYBE_CANCELLED: &str = "work was not seen to finish";
+const HANGS: [&str; 4] = [
+    "GPU HANG: ecode",
+    "context reset due to GPU hang",
+    "Engine reset: engine_class=",
+    "Timedout job:",
+];
+
+const SHORTER_KERNELS: &str =
+    "look for a loop that never ends or a bad pointer, and split launches that take seconds";
+
+fn tells_of_a_hang(line: &str) -> bool {
+    let engine_reset = line.split_once("Resetting ");
+    HANGS.iter().any(|text| line.contains(text))
+        || engine_reset.is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some("for"))
+}
+
+fn tells_of_giving_up(line: &str) -> bool {
+    // The kernel also logs "device wedged, but recovered through reset".
+    line.contains("wedged") && !line.contains("wedged, but")
+}
+
+/// Whether a line of the kernel's log belongs in a report.
+pub(crate) fn is_trouble(line: &str) -> bool {
+    tells_of_a_hang(line)
+        || line.contains(BAD_ACCESS)
+        || line.contains(CANCELLATION)
+        || tells_of_giving_up(line)
+}
+
+fn wedged(evidence: &Evidence<'_>) -> Option<Finding> {
+    let lines = match evidence.occasion {
+        // It stays so, however long ago that happened.
+        Occasion::NoDevice(_) => evidence.logged().collect(),
+        _ => evidence.recently_logged(),
+    };
+    let line = lines.iter().rfind(|line| tells_of_giving_up(&line.text))?;
+    likely(
+        format!(
+            "the kernel gave up on the GPU at {}, after a reset failed",
+            line.address
+        ),
+        "restart the machine; if it happens again, install a newer kernel and GPU firmware",
+    )
+}
+
+fn page_fault(evidence: &Evidence<'_>) -> Option<Finding> {
+    const HELP: &str = "run the job with ZE_SAFE_DRIVER=cpu, which names the kernel and the access";
+    const MARKER: &str = "Segmentation fault from GPU at ";
+    if let Some(text) = evidence.printed(MARKER) {
+        let address = text[MARKER.len()..].split([',', '\n']).next()?;
+        let cause = format!("a kernel touched {address}, which is in none of its buffers");
+        return certain(cause, HELP);
+    }
+    let lines = evidence.recently_logged();
+    let line = lines.iter().find(|line| line.text.contains(BAD_ACCESS))?;
+    let cause = format!(
+        "a kernel on the GPU at {} made a bad memory access",
+        line.address
+    );
+    finding(evidence.report().is_none(), cause, HELP)
+}
+
+/// Whether the backend has given the device up because of i915's time limit.
+fn is_overdue(evidence: &Evidence<'_>) -> bool {
+    let cause = evidence.report().map(|report| &report.cause);
+    matches!(cause, Some(Cause::DeviceLost { detail }) if detail.starts_with(MAYBE_CANCELLED))
+}
+
+fn cancelled(evidence: &Evidence<'_>) -> Option<Finding> {
+    let lines = evidence.recently_logged();
+    let logged = lines.iter().any(|line| line.text.contains(CANCELLATION));
+    require(logged || is_overdue(evidence))?;
+    // The log can't show that the cancelled work was ours, and the time alone can't show a cancellation.
+    finding(
+        logged && (is_overdue(evidence) || evidence.report().is_none()),
+        "i915 cancelled work that was still unfinished at its time limit, which is 20 seconds from \
+         submission by default",
+        "split launches and recorded lists that take that long, or add `i915.request_timeout_ms=0` \
+         to the kernel's command line",
+    )
+}
+
+fn hang(evidence: &Evidence<'_>) -> Option<Finding> {
+    // A bad access ends in a reset too.
+    require(evidence.report().is_none() || page_fault(evidence).is_none())?;
+    let lines = evidence.recently_logged();
+    let line = lines.iter().rfind(|line| tells_of_a_hang(&line.text))?;
+    let cause = format!("the GPU at {} hung, and the kernel reset it", line.address);
+    match evidence.report() {
+        // The log can't show that the work which hung was ours.
+        Some(_) => likely(cause, SHORTER_KERNELS),
+        None => certain(
+            format!("{cause}, {} minutes ago", line.age.as_secs() / 60),
+            format!("if that was your program, {SHORTER_KERNELS}"),
+        ),
+    }
+}
+
+fn unexplained(evidence: &Evidence<'_>) -> Option<Finding> {
+    require(matches!(evidence.report()?.cause, Cause::DeviceLost { .. }))?;
+    require(!evidence.built_in && evidence.machine.kernel_log().is_none())?;
+    require(page_fault(evidence).is_none() && !is_overdue(evidence))?;
+    likely(
+        "the GPU hung, and the kernel reset it; `sudo dmesg` would show that",
+        SHORTER_KERNELS,
+    )
+}

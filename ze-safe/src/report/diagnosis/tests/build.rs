@@ -1,0 +1,125 @@
+use ze_spirv::Module;
+
+use super::*;
+use crate::types::Frame;
+
+/// A module with one empty kernel `k`, whose parameter has the type that `declaration` makes.
+fn module(capability: u32, declaration: &[u32]) -> Module {
+    let words = [
+        &[0x0723_0203, 0x0001_0200, 0, 7, 0][..],
+        &[0x2_0011, 4, 0x2_0011, 6, 0x2_0011, capability], // OpCapability
+        &[0x3_000e, 2, 2],                                 // OpMemoryModel
+        &[0x4_000f, 6, 4, u32::from(b'k')],                // OpEntryPoint
+        &[0x2_0013, 2],                                    // OpTypeVoid
+        declaration,
+        &[0x4_0021, 3, 2, 1],               // OpTypeFunction
+        &[0x5_0036, 2, 4, 0, 3],            // OpFunction
+        &[0x3_0037, 1, 5],                  // OpFunctionParameter
+        &[0x2_00f8, 6, 0x1_00fd, 0x1_0038], // OpLabel, OpReturn, OpFunctionEnd
+    ];
+    Module::parse(bytemuck::cast_slice(&words.concat())).unwrap()
+}
+
+fn float(capability: u32, bits: u32) -> Module {
+    module(capability, &[0x3_0016, 1, bits])
+}
+
+fn integer(capability: u32, bits: u32) -> Module {
+    module(capability, &[0x4_0015, 1, bits, 0])
+}
+
+fn diagnose(evidence: Evidence<'_>, module: &Module, device: &DeviceProperties) -> Vec<Diagnosis> {
+    let (driver, modules) = (driver(35096), [module]);
+    let mut evidence = evidence.on(&driver, device);
+    evidence.modules = &modules;
+    evidence.diagnose()
+}
+
+fn refused(module: &Module, log: &str) -> Vec<Diagnosis> {
+    diagnose(
+        Evidence::refusal(&Tree::healthy().machine(), log),
+        module,
+        &device(CARD),
+    )
+}
+
+fn crashed(module: &Module, report: &CrashReport) -> Vec<Diagnosis> {
+    diagnose(
+        Evidence::failure(&Tree::healthy().machine(), report),
+        module,
+        &device(CARD),
+    )
+}
+
+#[test]
+fn double_on_a_device_without_it_names_the_kernel() {
+    let log = "error: Double type is not supported on this platform.";
+    assert!(assert_only(refused(&float(10, 64), log), "no-fp64", "used by `k`").certain);
+
+    let mut b580 = device(CARD);
+    b580.module.fp64 = true;
+    let tree = Tree::healthy();
+    assert_eq!(
+        diagnose(
+            Evidence::refusal(&tree.machine(), ""),
+            &float(10, 64),
+            &b580
+        ),
+        []
+    );
+}
+
+#[test]
+fn other_missing_features_are_named() {
+    assert_only(refused(&float(9, 16), ""), "no-fp16", "vload_half");
+    assert_only(refused(&integer(12, 64), ""), "no-int64-atomics", "32-bit");
+}
+
+#[test]
+fn an_odd_width_explains_a_crash_but_no_ordinary_refusal() {
+    let odd = &integer(11, 24);
+    assert_only(crashed(odd, &signal("SIGSEGV")), "odd-width", "24-bit");
+    let log = "IGC: Internal Compiler Error: Segmentation violation";
+    assert_only(refused(odd, log), "odd-width", "24-bit");
+    assert_eq!(refused(odd, "error: undefined reference"), []);
+    assert_eq!(crashed(odd, &signal("SIGKILL")), []);
+}
+
+#[test]
+fn a_compiler_crash_is_known_by_its_log_or_its_frames() {
+    let plain = &integer(11, 32);
+    assert_only(
+        refused(plain, "IGC: Internal Compiler Error: x"),
+        "compiler-crash",
+        "spirv-val",
+    );
+    let mut report = signal("SIGSEGV");
+    report.backtrace.push(Frame {
+        library: "libigc.so.2".into(),
+        offset: 0,
+        symbol: None,
+    });
+    assert_only(crashed(plain, &report), "compiler-crash", "-ze-opt-disable");
+}
+
+#[test]
+fn an_exit_during_a_build_is_the_translators() {
+    let report = CrashReport::new(Cause::Exit { status: 10 });
+    assert_only(
+        crashed(&integer(11, 32), &report),
+        "translator-exit",
+        "spirv-val",
+    );
+    assert_eq!(Tree::healthy().failure(&report), []);
+}
+
+#[test]
+fn a_crash_in_listing_kernels_suggests_a_mismatched_compiler() {
+    let mut report = signal("SIGSEGV");
+    report.call = Some("zeModuleGetKernelNames".into());
+    assert_only(
+        Tree::healthy().failure(&report),
+        "compiler-mismatch",
+        "one release",
+    );
+}

@@ -1,0 +1,100 @@
+//! The first cause wins.
+
+use std::ffi::OsString;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+
+use super::Activity;
+use super::journal::Journal;
+use crate::report::diagnosis::{Evidence, Machine};
+use crate::types::info::{DeviceProperties, DriverProperties};
+use crate::types::{CrashReport, Error, Latch, Result};
+
+/// Whether a backend still works, and if not, the first error that said so.
+///
+/// Later errors only hide the cause: after a GPU hang, a driver answers "out of resources" and then
+/// "device not found".
+#[derive(Debug, Default)]
+pub struct Health {
+    first: OnceLock<Error>,
+    /// What waits in the application rather than in the backend.
+    latches: Mutex<Vec<Weak<Latch>>>,
+    pub(crate) journal: Journal,
+    /// The device that reports name: that of the newest context.
+    pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+    variables: Mutex<Vec<(OsString, OsString)>>,
+}
+
+impl Health {
+    /// The first error, if there has been one.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.first.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+
+    /// Whether there has been an error.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.first.get().is_some()
+    }
+
+    /// Ends the backend with `error`, which struck during `activity`, unless it has ended already.
+    /// Returns the first error, with its report completed.
+    pub fn fail(&self, error: Error, activity: Activity) -> Error {
+        let complete = || {
+            let subject = self.subject.lock().clone();
+            let subject = subject.as_ref().map(|(driver, device)| (driver, device));
+            self.explain(error, subject, &[], |report| {
+                self.journal.complete(report, activity)
+            })
+        };
+        let first = self.first.get_or_init(complete).clone();
+        let latches = std::mem::take(&mut *self.latches.lock());
+        latches
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|latch| latch.open());
+        first
+    }
+
+    /// A closed latch, which also opens when the backend ends.
+    pub(crate) fn latch(&self) -> Result<Arc<Latch>> {
+        let latch = Arc::new(Latch::closed());
+        let mut latches = self.latches.lock();
+        latches.retain(|latch| latch.strong_count() > 0);
+        latches.push(Arc::downgrade(&latch));
+        self.check().map(|()| latch)
+    }
+
+    /// Says which variables the driver's process has besides ours, since they bear on a diagnosis.
+    pub fn set_variables(&self, variables: Vec<(OsString, OsString)>) {
+        *self.variables.lock() = variables;
+    }
+
+    /// Completes an error's report, if it has one, and diagnoses it, without ending the backend.
+    /// `modules` are those that were being built.
+    pub(crate) fn explain(
+        &self,
+        mut error: Error,
+        subject: Option<(&DriverProperties, &DeviceProperties)>,
+        modules: &[&ze_spirv::Module],
+        amend: impl FnOnce(&mut CrashReport),
+    ) -> Error {
+        if let Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) = &mut error
+        {
+            let report = Arc::make_mut(report);
+            amend(report);
+            if let Some((driver, device)) = subject {
+                report.driver = Some(driver.release());
+                report.device = Some(device.name.clone());
+            }
+        }
+        let machine = Machine::this().with_variables(self.variables.lock().clone());
+        Evidence::explain(&mut error, &machine, subject, modules);
+        error
+    }
+}

@@ -1,0 +1,346 @@
+//! The one error type.
+
+mod report;
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use report::{Cause, CrashReport, Frame, StreamActivity};
+use serde::{Deserialize, Serialize};
+
+/// The result of a call into this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The message says what was being done, what happened and what to try.
+///
+/// `Debug` shows the same message, so returning an error from `main` prints something readable.
+///
+/// Variants may gain fields, so match even one that has none with `..`, as in `Error::Timeout { .. }`.
+#[derive(Clone, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Error {
+    /// The worker process died. Unless that was in a build, which has a worker of its own, every
+    /// call returns this until `Runtime::recover`.
+    #[error("{0}")]
+    Crashed(Arc<CrashReport>),
+
+    /// The worker stopped making progress, and was killed. It sticks as `Crashed` does.
+    #[error("{0}")]
+    Hung(Arc<CrashReport>),
+
+    /// The device was reset, or a kernel faulted. It sticks as `Crashed` does.
+    #[error("{0}")]
+    DeviceLost(Arc<CrashReport>),
+
+    /// Memory was about to be read whose contents are gone.
+    #[error("contents lost: {reason}\n  help:   {help}")]
+    #[non_exhaustive]
+    ContentsLost {
+        /// What was lost, and how.
+        reason: String,
+        /// What to try.
+        help: String,
+    },
+
+    /// There is no usable device, or none that matches.
+    #[error("no Level Zero device: {detail}{}", Diagnoses(diagnoses))]
+    #[non_exhaustive]
+    NoDevice {
+        /// What was tried, and what it answered.
+        detail: String,
+        /// The causes that fit this machine.
+        diagnoses: Vec<Diagnosis>,
+    },
+
+    /// The device, the host or the context's limit has no room. Nothing is harmed.
+    #[error(
+        "out of memory: {detail}\n  help:   drop buffers that are no longer needed, or work in smaller pieces"
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// What needed the memory, and what refused it.
+        detail: String,
+    },
+
+    /// The compiler refused a module.
+    #[error(
+        "could not build {what}{}{}",
+        Indented("log:", log),
+        Diagnoses(diagnoses)
+    )]
+    #[non_exhaustive]
+    Build {
+        /// The module, the target and the flags.
+        what: String,
+        /// The compiler's log.
+        log: String,
+        /// The causes that fit.
+        diagnoses: Vec<Diagnosis>,
+    },
+
+    /// A module has no kernel of that name.
+    #[error("the module has no kernel `{name}`{}", KernelHelp(nearest, *dropped))]
+    #[non_exhaustive]
+    KernelNotFound {
+        /// The name that was asked for.
+        name: String,
+        /// The most similar names that the module has.
+        nearest: Vec<String>,
+        /// Whether the SPIR-V has the kernel, and the driver's build left it out.
+        dropped: bool,
+    },
+
+    /// A launch doesn't fit its kernel's signature.
+    #[error(
+        "wrong argument {position} for kernel `{kernel}`\n  expected: {expected}\n  given:    {given}"
+    )]
+    #[non_exhaustive]
+    Argument {
+        /// The kernel's name.
+        kernel: String,
+        /// The argument's position, from 0.
+        position: usize,
+        /// What the kernel takes there.
+        expected: String,
+        /// What the launch gave.
+        given: String,
+    },
+
+    /// A module was about to be loaded into this process without the promise that it is safe.
+    #[error(
+        "a kernel could write anywhere in this process, so an untrusted module can't load here\n  \
+         help:   run the driver in a worker with `ze_isolate::spawn()`, or promise that every \
+         launch stays in bounds with `unsafe {{ spirv.trusted() }}`"
+    )]
+    #[non_exhaustive]
+    Untrusted,
+
+    /// The driver, the device or this build can't do that.
+    #[error("{feature} is not supported\n  help:   it needs {needs}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was asked for.
+        feature: String,
+        /// The version, extension or hardware that has it.
+        needs: String,
+    },
+
+    /// The driver refused a call for some other reason.
+    #[error("{call} failed with {}{}", CodeName(*code), Indented("during:", detail))]
+    #[non_exhaustive]
+    Driver {
+        /// The C function.
+        call: String,
+        /// Its `ze_result_t`.
+        code: u32,
+        /// The operation that made the call, and what the driver says about the error.
+        detail: String,
+    },
+
+    /// A call broke a rule, such as a range out of bounds or an object of another context. It did
+    /// nothing.
+    #[error("{problem}\n  help:   {help}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What is wrong.
+        problem: String,
+        /// What to try.
+        help: String,
+    },
+
+    /// Bytes that should be SPIR-V, or a saved native binary, are something else.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    InvalidModule {
+        /// What they are, and what to do.
+        problem: String,
+    },
+
+    /// Work or a guard conflicts with a live guard of a host or shared buffer.
+    #[error("{problem}\n  help:   drop that guard first")]
+    #[non_exhaustive]
+    Borrowed {
+        /// The two ranges.
+        problem: String,
+    },
+
+    /// A wait for an event that nothing is going to signal.
+    #[error(
+        "nothing has signalled the event that this waits for\n  help:   submit the signal before \
+         the wait, and keep an `Event::promise` before waiting for the work behind it"
+    )]
+    #[non_exhaustive]
+    Unsignalled,
+
+    /// The time given to a wait ran out. The work goes on, and can be waited for again.
+    #[error("the wait timed out, and the work is still running")]
+    #[non_exhaustive]
+    Timeout,
+
+    /// A file could not be read or written.
+    #[error("could not use {}: {problem}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        problem: String,
+    },
+
+    /// A worker could not be started, or can't be reached from this process.
+    #[error("{problem}\n  help:   {help}")]
+    #[non_exhaustive]
+    Worker {
+        /// What is wrong.
+        problem: String,
+        /// What to try.
+        help: String,
+    },
+
+    /// The worker has died too often in too short a time, and was not started again.
+    #[error("gave up after {restarts} restarts of the worker; the last failure was: {last}")]
+    #[non_exhaustive]
+    RestartLimit {
+        /// The restarts that were made.
+        restarts: u32,
+        /// What ended the last worker.
+        last: Arc<Error>,
+    },
+}
+
+impl Error {
+    /// The report of a crash, a hang or a lost device.
+    pub fn report(&self) -> Option<&CrashReport> {
+        match self {
+            Self::Crashed(report) | Self::Hung(report) | Self::DeviceLost(report) => Some(report),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::Invalid {
+            problem: problem.into(),
+            help: help.into(),
+        }
+    }
+
+    /// The error for a broken rule between the library's own layers.
+    #[cold]
+    pub(crate) fn bug(problem: impl Into<String>) -> Self {
+        Self::invalid(problem, "this is a bug in `ze-safe`: please report it")
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(feature: impl Into<String>, needs: impl Into<String>) -> Self {
+        Self::Unsupported {
+            feature: feature.into(),
+            needs: needs.into(),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn no_thread(refusal: std::io::Error) -> Self {
+        Self::OutOfMemory {
+            detail: format!("could not start a thread: {refusal}"),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+        // Lossy, because serde refuses a path that isn't UTF-8.
+        let path = path.to_string_lossy().into_owned().into();
+        Self::File {
+            path,
+            problem: problem.to_string(),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+/// A cause that fits the evidence, and its fix.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The rule's name, such as `small-bar`, for programs to match on.
+    pub rule: String,
+    /// What is wrong.
+    pub cause: String,
+    /// Whether the evidence proves it. If not, it is only likely.
+    pub certain: bool,
+    /// What to do about it.
+    pub help: String,
+    /// The public report or source behind the rule.
+    pub source: String,
+}
+
+/// Shows a labelled block of lines under a message, or nothing if the text is empty.
+struct Indented<'a>(&'a str, &'a str);
+
+impl Display for Indented<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut label = self.0;
+        for line in self.1.lines().filter(|line| !line.trim().is_empty()) {
+            write!(f, "\n  {:<7} {line}", std::mem::take(&mut label))?;
+        }
+        Ok(())
+    }
+}
+
+struct Diagnoses<'a>(&'a [Diagnosis]);
+
+impl Display for Diagnoses<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|it| {
+            let label = if it.certain { "cause:" } else { "likely:" };
+            write!(
+                f,
+                "{}{}",
+                Indented(label, &it.cause),
+                Indented("help:", &it.help)
+            )
+        })
+    }
+}
+
+struct KernelHelp<'a>(&'a [String], bool);
+
+impl Display for KernelHelp<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.1 {
+            f.write_str(
+                "\n  cause:  the SPIR-V has this kernel, but the driver's build dropped it",
+            )?;
+            f.write_str("\n  help:   read `Module::build_log`, and try a newer driver")?;
+        }
+        match self.0 {
+            [] if self.1 => Ok(()),
+            [] => {
+                f.write_str("\n  help:   it has no kernels at all: is it a library to link with?")
+            }
+            names => write!(
+                f,
+                "\n  help:   the nearest names are `{}`",
+                names.join("`, `")
+            ),
+        }
+    }
+}
+
+struct CodeName(u32);
+
+impl Display for CodeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match ze_sys::ze_result_t(self.0).name() {
+            Some(name) => f.write_str(name),
+            None => write!(f, "code {:#x}", self.0),
+        }
+    }
+}

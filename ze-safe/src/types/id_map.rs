@@ -1,0 +1,55 @@
+//! A map from ids, which are small and dense, so that a look-up is one index.
+
+use crate::types::Id;
+
+/// It takes a place for each id up to the highest that it has had, so large values go in a `Box`.
+#[derive(Debug)]
+pub(crate) struct IdMap<T>(Vec<Option<T>>);
+
+impl<T> Default for IdMap<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> IdMap<T> {
+    pub(crate) fn insert(&mut self, Id(id): Id, value: T) {
+        let index = id as usize;
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, || None);
+        }
+        self.0[index] = Some(value);
+    }
+
+    pub(crate) fn remove(&mut self, Id(id): Id) -> Option<T> {
+        self.0.get_mut(id as usize)?.take()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, Id(id): Id) -> Option<&T> {
+        self.0.get(id as usize)?.as_ref()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, Id(id): Id) -> Option<&mut T> {
+        self.0.get_mut(id as usize)?.as_mut()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
+        let places = self.0.iter().zip(0..);
+        places.filter_map(|(place, id)| Some((Id(id), place.as_ref()?)))
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Id, &mut T)> {
+        let places = self.0.iter_mut().zip(0..);
+        places.filter_map(|(place, id)| Some((Id(id), place.as_mut()?)))
+    }
+
+    /// Takes out the values that `unwanted` picks.
+    pub(crate) fn extract(&mut self, unwanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let places = self.0.iter_mut();
+        places
+            .filter_map(|place| place.take_if(|it| unwanted(it)))
+            .collect()
+    }
+}

@@ -1,0 +1,80 @@
+//! Constructors, for `ze-isolate`, of what `#[non_exhaustive]` keeps other crates from building.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::types::{Cause, CrashReport, Diagnosis, Error, Frame};
+
+/// An [`Error::Worker`].
+pub fn worker(problem: impl Into<String>, help: impl Into<String>) -> Error {
+    Error::Worker {
+        problem: problem.into(),
+        help: help.into(),
+    }
+}
+
+/// An [`Error::Invalid`].
+pub fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Error {
+    Error::invalid(problem, help)
+}
+
+/// An [`Error::Unsupported`].
+pub fn unsupported(feature: impl Into<String>, needs: impl Into<String>) -> Error {
+    Error::unsupported(feature, needs)
+}
+
+/// An [`Error::RestartLimit`].
+pub fn restart_limit(restarts: u32, last: Error) -> Error {
+    let last = Arc::new(last);
+    Error::RestartLimit { restarts, last }
+}
+
+/// A [`CrashReport`] that knows only the cause so far.
+pub fn report(cause: Cause) -> CrashReport {
+    CrashReport::new(cause)
+}
+
+/// A [`Cause::Signal`].
+pub fn signal(number: i32, code: Option<i32>, address: Option<u64>) -> Cause {
+    Cause::signal(number, code, address)
+}
+
+/// A [`Cause::Exit`].
+pub fn exit(status: i32) -> Cause {
+    Cause::Exit { status }
+}
+
+/// A [`Cause::Panic`].
+pub fn panic(message: String) -> Cause {
+    Cause::Panic { message }
+}
+
+/// A [`Cause::Corrupt`].
+pub fn corrupt(detail: String) -> Cause {
+    Cause::Corrupt { detail }
+}
+
+/// A [`Cause::Hang`].
+pub fn hang(limit: Duration) -> Cause {
+    Cause::Hang { limit }
+}
+
+/// A [`Diagnosis`] that is only likely.
+pub fn likely(rule: &str, cause: &str, help: &str, source: &str) -> Diagnosis {
+    Diagnosis {
+        rule: rule.into(),
+        cause: cause.into(),
+        certain: false,
+        help: help.into(),
+        source: source.into(),
+    }
+}
+
+/// A [`Frame`].
+pub fn frame(library: String, offset: u64, symbol: Option<String>) -> Frame {
+    Frame {
+        library,
+        offset,
+        symbol,
+    }
+}
