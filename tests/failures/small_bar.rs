@@ -10,8 +10,9 @@ use std::ptr::null_mut;
 use ze_isolate::Builder;
 use ze_safe::Error;
 use ze_sys::*;
-use ze_workspace::{alone, on_card, skip, test_driver};
+use ze_workspace::{Gpu, alone, on_card, skip, test_driver};
 
+use crate::job;
 use crate::snapshot::assert_message;
 
 const SMALL_BAR: &[(&str, &str)] = &[("ZE_CARD_BAR_MIB", "256"), ("ZE_CARD_REPORT_BAR", "0")];
@@ -60,12 +61,13 @@ fn fill_and_copy_back(value: u32) -> u32 {
     copied
 }
 
-fn on_a_small_bar(card: &str, test: impl FnOnce()) {
-    if on_card() && test_driver() == card {
-        alone(SMALL_BAR, test);
-    } else {
+/// Returns all that the test printed.
+fn on_a_small_bar(card: &str, test: impl FnOnce()) -> Option<String> {
+    if !on_card() || test_driver() != card {
         skip(&format!("it needs `cargo xtask with-card {card}`"));
+        return None;
     }
+    alone(SMALL_BAR, test)
 }
 
 #[test]
@@ -86,7 +88,10 @@ fn a_bus_error_in_a_small_copy_names_the_small_bar_and_the_workaround_cures_it()
 
 #[test]
 fn a_driver_from_before_the_cpu_copies_works_and_raises_no_alarm() {
-    on_a_small_bar("old", || {
+    let printed = on_a_small_bar("old", || {
         assert_eq!(ze_isolate::call(fill_and_copy_back, 42).unwrap(), 42);
+        let runtime = Builder::new().workarounds(true).spawn().unwrap();
+        assert_eq!(job(&Gpu::of(runtime).unwrap()).unwrap(), [3.0, 6.0]);
     });
+    assert!(printed.is_none_or(|it| !it.contains("PCI BAR")));
 }

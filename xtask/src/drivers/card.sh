@@ -45,9 +45,16 @@ echo "$device" >"$gpu/device"
 : >"$dev/kmsg"
 : >"$dev/ze-card/stopped"
 
-# The library stands in for the empty files below, according to each process's own settings.
+# The library stands in for the render node, `resource` and `request_timeout_ms`, according to each
+# process's own settings.
 : >"$dev/dri/renderD128"
-: >"$gpu/resource"
+{
+    bar() { printf '0x%016x 0x%016x 0x%016x\n' "$@"; }
+    bar 0xa1000000 0xa1ffffff 0x140204 # registers
+    bar 0 0 0
+    bar 0x4000000000 0x43ffffffff 0x14220c # device memory
+    for _ in $(seq 10); do bar 0 0 0; done
+} >"$gpu/resource"
 if [ "$module" = i915 ]; then
     : >"$sys/module/i915/parameters/request_timeout_ms"
     chmod 600 "$sys/module/i915/parameters/request_timeout_ms"

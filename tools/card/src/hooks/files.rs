@@ -1,15 +1,16 @@
-//! `open`, `fstat` and `ioctl`, which lead the driver to the card.
+//! `open`, `fstat`, `readlink` and `ioctl`, which lead the driver to the card.
 //!
 //! `open` and `ioctl` are variadic in C. On x86-64 an optional integer travels in the same register
 //! as a declared one, so they are declared here with all their arguments.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::fs::File;
+use std::io;
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::io::Errno;
 
 use crate::drm::{self, UserPointer};
@@ -20,6 +21,7 @@ use crate::{kernel_log, report};
 
 /// The major and minor number of the first render node.
 const RENDER_NODE: (c_uint, c_uint) = (226, 128);
+const RENDER_NODE_PATH: &str = "/dev/dri/renderD128";
 
 /// Exists only in the mount namespace of `cargo xtask with-card`.
 const NAMESPACE_MARK: &str = "/dev/ze-card";
@@ -68,31 +70,30 @@ fn stand_in(path: &str, flags: c_int) -> Option<OwnedFd> {
         backing().open()
     } else if path == kernel_log::SHARED_LOG && settings().log.is_some() {
         let path = CString::new(kernel_log::path()).ok()?;
-        let flags = rustix::fs::OFlags::from_bits_retain((flags | libc::O_CREAT).cast_unsigned());
-        rustix::fs::open(path, flags, rustix::fs::Mode::RWXU).map_err(Into::into)
+        let flags = OFlags::from_bits_retain((flags | libc::O_CREAT).cast_unsigned());
+        rustix::fs::open(path, flags, Mode::RWXU).map_err(Into::into)
     } else if path == "/sys/module/i915/parameters/request_timeout_ms" {
         file_with(&format!("{}\n", settings().request_timeout.as_millis()))
     } else if path.strip_suffix("/resource")?.ends_with(PCI_ADDRESS) {
-        file_with(&pci_resources())
+        pci_resources(path).and_then(|text| file_with(&text))
     } else {
         return None;
     };
     Some(file.unwrap_or_else(|error| stop!("cannot open {path}: {error}")))
 }
 
-/// The first address, last address and flags of each BAR. The third maps device memory.
-fn pci_resources() -> String {
-    const REGISTERS: [u64; 3] = [0xa100_0000, 0xa1ff_ffff, 0x14_0204];
+/// The file has a line for each BAR: its first address, last address and flags. This resizes the
+/// one that maps device memory.
+fn pci_resources(path: &str) -> io::Result<String> {
     const MEMORY_START: u64 = 0x40_0000_0000;
-    const PREFETCHABLE_64_BIT: u64 = 0x14_220c;
-    let last = MEMORY_START + settings().bar - 1;
-    let bars = [REGISTERS, [0; 3], [MEMORY_START, last, PREFETCHABLE_64_BIT]];
-    let line =
-        |[first, last, flags]: [u64; 3]| format!("{first:#018x} {last:#018x} {flags:#018x}\n");
-    bars.map(line).concat()
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let range = |size| format!("{MEMORY_START:#018x} {:#018x}", MEMORY_START + size - 1);
+    let full_size = settings().model.memory.next_power_of_two();
+    let text = io::read_to_string(File::from(file))?;
+    Ok(text.replace(&range(full_size), &range(settings().bar)))
 }
 
-fn file_with(text: &str) -> std::io::Result<OwnedFd> {
+fn file_with(text: &str) -> io::Result<OwnedFd> {
     let file = File::from(memfd_create("ze-card-sysfs", MemfdFlags::CLOEXEC)?);
     file.write_all_at(text.as_bytes(), 0)?;
     Ok(file.into())
@@ -113,6 +114,26 @@ unsafe extern "C" fn fstat(fd: c_int, status: *mut libc::stat) -> c_int {
         }
     }
     result
+}
+
+/// Makes the card's descriptors lead to the render node in `/proc`, where sysman looks them up.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn readlink(path: *const c_char, target: *mut c_char, room: usize) -> isize {
+    // SAFETY: the kernel checks the arguments.
+    let length = unsafe { libc::readlinkat(libc::AT_FDCWD, path, target, room) };
+    // SAFETY: if the call succeeded, the kernel has just read a whole string there.
+    if length < 0 || !is_link_to_card(unsafe { CStr::from_ptr(path) }) {
+        return length;
+    }
+    let length = room.min(RENDER_NODE_PATH.len());
+    // SAFETY: the caller gives this much room.
+    unsafe { target.copy_from_nonoverlapping(RENDER_NODE_PATH.as_ptr().cast(), length) };
+    length.cast_signed()
+}
+
+fn is_link_to_card(path: &CStr) -> bool {
+    path.to_bytes().starts_with(b"/proc/")
+        && rustix::fs::stat(path).is_ok_and(|it| crate::memory::is_backing(it.st_dev, it.st_ino))
 }
 
 /// Answers every request on a descriptor of the card, and passes the others to the kernel.
