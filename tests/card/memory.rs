@@ -1,8 +1,9 @@
 //! Memory that the driver maps, migrates and evicts.
 
 use std::io::{Read, Seek, Write};
+use std::thread;
 
-use ze_safe::{Engine, Error};
+use ze_safe::{Engine, Error, Result};
 use ze_workspace::assert_error;
 
 use crate::{KERNELS, card, in_both_modes};
@@ -84,6 +85,29 @@ fn system_calls_can_use_the_bytes_of_a_shared_buffers_guards() {
 }
 
 #[test]
+fn shared_buffers_migrate_on_several_threads_and_both_engines_at_once() {
+    in_both_modes(&[("ZE_CARD_DELAY_US", "200")], |gpu| {
+        let there_and_back = |engine| -> Result<()> {
+            let context = gpu.context.device().context()?;
+            let (stream, shared) = (context.stream_on(engine)?, context.shared_buffer(4)?);
+            for value in 0..100u8 {
+                stream.fill(&shared, value)?;
+                match value % 2 {
+                    0 => assert_eq!(*shared.read()?, [value; 4]),
+                    _ => assert_eq!(*shared.write()?, [value; 4]),
+                }
+            }
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let engines = [Engine::Copy, Engine::Compute, Engine::Copy, Engine::Compute];
+            let threads = engines.map(|engine| scope.spawn(move || there_and_back(engine)));
+            threads.into_iter().try_for_each(|it| it.join().unwrap())
+        })
+    });
+}
+
+#[test]
 fn evicted_buffer_is_still_reached_through_a_pointer_table() {
     in_both_modes(&[], |gpu| {
         let add = gpu.kernel(KERNELS, "add_through_table")?;
@@ -103,9 +127,11 @@ fn evicted_buffer_is_still_reached_through_a_pointer_table() {
 #[test]
 fn telemetry_works_with_the_old_way_to_enable_sysman() {
     in_both_modes(&[("ZES_ENABLE_SYSMAN", "1")], |gpu| {
-        let telemetry = gpu.context.device().telemetry()?;
-        // 22.43 reads a device's memory use only through Intel's own build of i915.
-        assert!(!telemetry.memory.is_empty() || card().unwrap() == "old");
+        match gpu.context.device().telemetry() {
+            // The sysman of 22.43 doesn't start on the virtual card, which has to be an error.
+            result if card().unwrap() == "old" => assert_error!(result, Error::Unsupported { .. }),
+            result => assert!(!result?.memory.is_empty()),
+        }
         Ok(())
     });
 }

@@ -15,7 +15,7 @@ use super::block::Accessor;
 use super::mirror::Mirror;
 use super::{CallState, ContextShared, DroppedResource, LockedContext};
 use crate::core::{ReplyFuture, Session};
-use crate::protocol::{Access, CHUNK, Memory, Mode, Op};
+use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
 use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span, overlap};
 
 #[derive(Debug)]
@@ -220,6 +220,7 @@ impl<'a> CallState<'a> {
 /// # Safety
 /// `bytes` is live, not empty, and not being written.
 unsafe fn bring_to_host(bytes: NonNull<[u8]>, mode: Mode) -> Result<Option<Arc<Mirror>>> {
+    let _migration = lock_migration();
     if mode != Mode::Read {
         // SAFETY: the first byte can be read, by the caller's promise.
         unsafe { bytes.cast::<u8>().read_volatile() };

@@ -21,6 +21,7 @@
 mod arguments;
 mod command;
 mod inventory;
+mod migration;
 mod raw_function;
 pub mod request;
 
@@ -34,6 +35,7 @@ pub(crate) use arguments::Bound;
 pub use arguments::{Argument, ArgumentWriter, Arguments, Packed};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use inventory::{DeviceEntry, Inventory};
+pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};
 pub use request::{Ask, Memory, Reply, ReplyKind, Request, TimelineKind};
 

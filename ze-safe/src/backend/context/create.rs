@@ -10,7 +10,7 @@ use crate::backend::ffi::{Allocation, Device, Module};
 use crate::backend::launch::Kernel;
 use crate::backend::objects::{Object, unknown};
 use crate::backend::timeline::Timeline;
-use crate::protocol::request;
+use crate::protocol::{Memory, request};
 use crate::report::{Activity, Operation};
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Id, Result, Span};
@@ -57,10 +57,11 @@ impl Context {
             allocation = Allocation::new(&raw, device, memory, len);
         }
         let allocation = allocation.map_err(|error| raw.explain(error, activity, None))?;
-        self.lock()?
-            .objects
-            .table
-            .insert(id, Object::Memory(allocation.into()));
+        let mut state = self.lock()?;
+        state.migrates_memory |=
+            memory == Memory::Shared && !device.properties.concurrent_shared_access;
+        let object = Object::Memory(allocation.into());
+        state.objects.table.insert(id, object);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 //! The seam gives a context its work one piece at a time, so a finer lock would only cost more.
 //! Nobody waits for the device while holding it, and nobody replies.
 //!
-//! Lock order: `delivery`, then `state`.
+//! Lock order: `delivery`, then `state`, then the lock on migration.
 
 #![allow(
     unsafe_code,
@@ -58,6 +58,8 @@ pub(super) struct State {
     /// Set once the context is destroyed. It then lasts until its timelines have finished.
     closed: bool,
     monitoring: Monitoring,
+    /// Whether it has had shared memory that the driver migrates.
+    migrates_memory: bool,
     /// When a poll last asked the driver whether the device is lost.
     status_checked: Instant,
 }
@@ -87,6 +89,7 @@ impl Context {
             raw,
             closed: false,
             monitoring: Monitoring::Needless,
+            migrates_memory: false,
             status_checked: Instant::now(),
         });
     }
@@ -132,12 +135,14 @@ impl Drop for Context {
 }
 
 impl State {
-    /// Whether work can skip the steps for earlier failures, queued waits and a stopped monitor.
+    /// Whether work can skip the steps for earlier failures, queued waits, a stopped monitor and
+    /// migration.
     #[inline(always)]
     pub(super) fn is_routine(&self) -> bool {
         !self.timelines.has_queued_waits()
             && self.poisoned.is_empty()
             && self.monitoring != Monitoring::Stopped
+            && !self.migrates_memory
     }
 
     /// Completes an error of the driver's. See [`ffi::Context::explain`].

@@ -13,7 +13,9 @@ use crate::backend::ffi::StagingSlice;
 use crate::backend::objects::{Object, Objects};
 use crate::backend::timeline::TimelineSink;
 use crate::protocol::request::Download;
-use crate::protocol::{Access, Argument, FileStamp, Op, Work};
+use crate::protocol::{
+    Access, Argument, FileStamp, Memory, MigrationGuard, Op, Work, lock_migration,
+};
 use crate::report::Activity;
 use crate::types::{Error, Point, Result, Span};
 
@@ -39,6 +41,7 @@ impl Context {
             .map_err(|it| state.explain(it, work.activity()));
         let outcome = state.admit(work).and(ordered).and_then(|()| {
             self.start_monitor(state)?;
+            let _migration = state.lock_migration_for(&work.op);
             // SAFETY: the caller's promise.
             unsafe { state.perform(work) }.map_err(|it| state.explain(it, work.activity()))
         });
@@ -84,6 +87,21 @@ impl State {
             });
         }
         first
+    }
+
+    /// Takes the lock on migration, if an operation can make the driver migrate memory.
+    #[inline(always)]
+    fn lock_migration_for(&self, op: &Op<'_>) -> Option<MigrationGuard> {
+        let mut migrates = false;
+        if self.migrates_memory {
+            for_each_access(op, &self.objects, |it| migrates |= self.migrates(it.span));
+        }
+        migrates.then(lock_migration)
+    }
+
+    fn migrates(&self, span: Span) -> bool {
+        let memory = self.objects.memory(span.memory);
+        self.migrates_memory && memory.is_ok_and(|it| it.kind == Memory::Shared)
     }
 
     /// # Safety
@@ -196,6 +214,7 @@ impl State {
             self.timelines.find(at.timeline)?.failures.check()?;
         }
         self.poisoned.check(from)?;
+        let _migration = self.migrates(from).then(lock_migration);
         let mut start = || {
             self.timelines.flush_waits(at.timeline, &mut self.pools)?;
             let from = self.objects.region(from)?;
