@@ -30,7 +30,7 @@ pub enum HostMessage<'r, 'a> {
     PollWait {
         tag: u64,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
     },
     /// The first message. It names the driver to load, or none if the worker only runs functions.
     Start {

@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use ze_safe::__private::request::Built;
+use ze_safe::__private::request::BuildOutput;
 use ze_safe::__private::{Reply, ReplyKind, Request, Responder, WaitMode};
 use ze_safe::Result;
 
@@ -126,7 +126,7 @@ impl Queue {
     }
 
     /// Runs one job, starting a worker if there is no healthy one.
-    fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<Built> {
+    fn build(&self, worker: &mut Option<WorkerHandle>, job: &Job) -> Result<BuildOutput> {
         let worker = match worker.take().filter(|it| it.check().is_ok()) {
             Some(healthy) => worker.insert(healthy),
             None => worker.insert(self.start_worker()?),

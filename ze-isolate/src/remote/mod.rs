@@ -82,10 +82,11 @@ unsafe impl Backend for Remote {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, inherit)).then_some(Ok(()))
+        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, inherit_failure))
+            .then_some(Ok(()))
     }
 
     #[inline]

@@ -66,12 +66,12 @@ impl Driver {
     /// Polls briefly for `point`. Returns `true` if the wait succeeded, and `false` if it failed or
     /// is not finished yet.
     #[inline]
-    pub fn poll_wait(&self, point: Point, inherit: bool) -> bool {
+    pub fn poll_wait(&self, point: Point, inherit_failure: bool) -> bool {
         threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe {
             self.native
-                .try_wait(point, inherit, WaitMode::Blocking(None))
+                .try_wait(point, inherit_failure, WaitMode::Blocking(None))
         };
         if self.should_scan_threads(Operation::Wait) {
             stacks::install_on_new_threads();
@@ -81,7 +81,7 @@ impl Driver {
             return outcome.is_some();
         };
         let mut errors = self.unreported_errors.borrow_mut();
-        errors.push(((point, inherit), error));
+        errors.push(((point, inherit_failure), error));
         false
     }
 
@@ -114,11 +114,17 @@ impl Driver {
     /// error.
     #[inline]
     fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {
-        let &Request::Wait(request::Wait { point, inherit }) = request else {
+        let &Request::Wait(request::Wait {
+            point,
+            inherit_failure,
+        }) = request
+        else {
             return None;
         };
         let mut errors = self.unreported_errors.borrow_mut();
-        let index = errors.iter().position(|it| it.0 == (point, inherit))?;
+        let index = errors
+            .iter()
+            .position(|it| it.0 == (point, inherit_failure))?;
         Some(errors.swap_remove(index).1)
     }
 

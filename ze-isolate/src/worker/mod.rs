@@ -63,9 +63,9 @@ pub fn serve() -> ! {
         HostMessage::PollWait {
             tag,
             point,
-            inherit,
+            inherit_failure,
         } => {
-            let succeeded = loaded(&driver).poll_wait(point, inherit);
+            let succeeded = loaded(&driver).poll_wait(point, inherit_failure);
             header.poll_results.set(tag, succeeded);
         }
         HostMessage::Request {

@@ -10,7 +10,7 @@ use crate::api::{
     Buffer, Device, Event, EventPool, HostBuffer, Module, ModuleBuilder, NativeBinary, Queue,
     Recorder, SharedBuffer, Stream,
 };
-use crate::core::{ContextShared, block_on, block_on_with};
+use crate::core::{ContextShared, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::toolchain::Spirv;
 use crate::types::info::MemoryUsage;
@@ -209,7 +209,7 @@ impl Context {
 
     /// [`trim`](Self::trim), with [`Error::Timeout`] after `timeout`.
     pub fn trim_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| async move {
+        block_on_timeout(timeout, |wait_mode| async move {
             self.shared.call(wait_mode).trim().await
         })
     }

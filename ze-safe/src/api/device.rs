@@ -55,7 +55,7 @@ impl Device {
     #[doc(alias = "sysman", alias = "zesInit")]
     pub fn telemetry(&self) -> Result<Telemetry> {
         let request = request::ReadTelemetry { device: self.id };
-        Ok(*self.runtime.shared().session().ask(request)?)
+        Ok(*self.runtime.shared().session().request_blocking(request)?)
     }
 
     /// Its driver.

@@ -16,7 +16,7 @@ use super::objects::Objects;
 use super::timeline::TimelineSink;
 use crate::backend::ffi;
 use crate::backend::ffi::{CommandList, Event, Module};
-use crate::protocol::{Access, Argument, Bound, Launch, Shape};
+use crate::protocol::{Access, Argument, BoundArgument, Launch, Shape};
 use crate::report::Activity;
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Point, Result};
@@ -83,7 +83,7 @@ pub(crate) struct Kernel {
     raw: ffi::Kernel,
     pub(crate) name: String,
     pub(crate) properties: KernelProperties,
-    arguments: Vec<Bound>,
+    arguments: Vec<BoundArgument>,
     /// The context's [`Objects::removals`] when they were set.
     removals: u64,
     group_size: Option<[u32; 3]>,
@@ -128,16 +128,16 @@ impl Kernel {
         if mem::replace(&mut self.removals, objects.removals) != objects.removals {
             self.arguments.clear();
         }
-        let count = arguments.len_at_most();
+        let count = arguments.max_count();
         if self.arguments.len() < count {
-            self.arguments.resize(count, Bound::UNKNOWN);
+            self.arguments.resize(count, BoundArgument::UNKNOWN);
         }
         let (raw, mut parameters) = (&mut self.raw, self.arguments.iter_mut().zip(0..));
         for argument in arguments.iter() {
             if let Some(Access { span, .. }) = argument.indirect() {
                 raw.allow_indirect_access(objects.memory(span.memory)?.kind)?;
             } else if let Some((bound, index)) = parameters.next()
-                && argument.replaces(bound)
+                && argument.update_binding(bound)
             {
                 match argument.unpack() {
                     Argument::Buffer(it) => raw.set_buffer(index, objects.region(it.span)?)?,

@@ -137,7 +137,7 @@ unsafe impl Backend for LocalBackend {
                 unsafe { context.work(work) }
             }
             Command::Destroy(id) => self.destroy(id),
-            Command::Renew(id) => self.owner(id)?.renew(id),
+            Command::ClearPoison(id) => self.owner(id)?.renew(id),
         }
     }
 
@@ -155,12 +155,12 @@ unsafe impl Backend for LocalBackend {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         self.owner(point.timeline)
             .ok()?
-            .try_wait(point, inherit, wait_mode)
+            .try_wait(point, inherit_failure, wait_mode)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {

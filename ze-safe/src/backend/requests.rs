@@ -9,7 +9,7 @@ use super::LocalBackend;
 use super::context::Context;
 use super::ffi::{self, Device, Module, SpirvInput};
 use super::threads::Threads;
-use crate::protocol::request::{Built, Compile};
+use crate::protocol::request::{BuildOutput, Compile};
 use crate::protocol::{Reply, Request, Responder, WaitMode};
 use crate::report::Activity;
 use crate::types::{Error, Id, Result};
@@ -121,7 +121,7 @@ impl LocalBackend {
         &self,
         compile: &Compile<'_>,
         activity: Activity,
-    ) -> Result<impl FnOnce() -> Result<Built> + use<>> {
+    ) -> Result<impl FnOnce() -> Result<BuildOutput> + use<>> {
         let device = Arc::clone(self.device(compile.device)?);
         let flags = CString::new(compile.flags)
             .map_err(|_| Error::invalid("the build's flags hold a NUL", "remove it"))?;
@@ -133,7 +133,7 @@ impl LocalBackend {
             // The build gets a context of its own, so that a backend with none can build.
             let context = ffi::Context::new(device)?;
             let (module, log) = Module::build(&context, device, &inputs, &flags)?;
-            module.binary().map(|binary| Built { binary, log })
+            module.binary().map(|binary| BuildOutput { binary, log })
         };
         Ok(move || build(&device).map_err(|error| device.explain(error, activity, None)))
     }

@@ -19,7 +19,7 @@ pub(crate) fn block_on<T, F: Future<Output = Result<T>>>(
     run(None, start)
 }
 
-pub(crate) fn block_on_with<T, F: Future<Output = Result<T>>>(
+pub(crate) fn block_on_timeout<T, F: Future<Output = Result<T>>>(
     timeout: Duration,
     start: impl FnOnce(WaitMode) -> F,
 ) -> Result<T> {

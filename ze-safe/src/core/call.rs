@@ -8,8 +8,8 @@ use parking_lot::MutexGuard;
 use super::Session;
 use super::progress::Progress;
 use super::session::unexpected_reply;
-use super::{ContextShared, IdGuard, Object, Tracker};
-use crate::protocol::{Ask, Reply, Request, WaitMode};
+use super::{ContextShared, IdGuard, TrackedObject, Tracker};
+use crate::protocol::{Reply, Request, TypedRequest, WaitMode};
 use crate::types::{Id, Result};
 
 /// An operation in progress. If the runtime recovers meanwhile, its session has failed, and so its
@@ -93,11 +93,11 @@ impl<'a> CallState<'a> {
     }
 
     /// Creates an object. If this future or its result is dropped, the object is destroyed.
-    pub(crate) async fn create<'r, R: Ask + Into<Request<'r>>>(
+    pub(crate) async fn create<'r, R: TypedRequest + Into<Request<'r>>>(
         &self,
         request: impl FnOnce(Id) -> R,
     ) -> Result<(IdGuard, R::Output)> {
-        self.session.room().await;
+        self.session.wait_for_room().await;
         self.check()?;
         let mut owned = self.reserve_id();
         let (request, output): (_, fn(Reply<'_>) -> _) = (request(owned.id()).into(), R::output);
@@ -105,7 +105,7 @@ impl<'a> CallState<'a> {
             .session
             .request_with(&request, self.wait_mode, move |reply| {
                 let reply = reply?;
-                owned.created();
+                owned.mark_created();
                 Ok((owned, output(reply).ok_or_else(unexpected_reply)?))
             });
         self.note_reported(answer.await)
@@ -119,7 +119,7 @@ impl<'a> CallState<'a> {
 
 impl LockedContext<'_> {
     /// Makes an object part of the context, so that a recovery rebuilds it.
-    pub(crate) fn adopt(&mut self, owned: IdGuard, object: Object) -> Id {
+    pub(crate) fn adopt(&mut self, owned: IdGuard, object: TrackedObject) -> Id {
         let id = owned.into_id();
         self.objects.insert(id, object);
         id

@@ -29,7 +29,7 @@ pub(crate) struct ContextShared {
 /// The objects of a context that a submission or a recovery has to know about.
 #[derive(Debug, Default)]
 pub(crate) struct Tracker {
-    pub(super) objects: IdMap<Object>,
+    pub(super) objects: IdMap<TrackedObject>,
     /// The ids of the timelines among them.
     pub(super) timelines: Vec<Id>,
     /// The streams for work that belongs to none of the user's, one for each device. All guards
@@ -49,7 +49,7 @@ pub(crate) struct Tracker {
 }
 
 #[derive(Debug)]
-pub(crate) enum Object {
+pub(crate) enum TrackedObject {
     Block(Box<Block>),
     Timeline(Box<TimelineState>),
     Module(Box<LoadedModule>),
@@ -94,7 +94,7 @@ impl ContextShared {
     pub(crate) fn new(runtime: &Arc<RuntimeShared>, device: DeviceId) -> Result<Arc<Self>> {
         let (session, id) = (runtime.session(), runtime.ids.take());
         session
-            .ask(request::CreateContext { id, device })
+            .request_blocking(request::CreateContext { id, device })
             .inspect_err(|_| runtime.ids.release(id))?;
         let shared = Arc::new(Self {
             runtime: runtime.clone(),
@@ -143,7 +143,7 @@ impl Drop for ContextShared {
     }
 }
 
-impl Object {
+impl TrackedObject {
     pub(super) fn release(&self, id: Id, ids: &Ids) {
         if let Self::Module(module) = self {
             module
@@ -157,19 +157,19 @@ impl Object {
 
 impl Tracker {
     #[inline]
-    pub(super) fn get(&self, id: Id) -> Option<&Object> {
+    pub(super) fn get(&self, id: Id) -> Option<&TrackedObject> {
         self.objects.get(id)
     }
 
     #[inline]
-    pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut Object> {
+    pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut TrackedObject> {
         self.objects.get_mut(id)
     }
 
     #[inline]
     pub(super) fn block(&mut self, id: Id) -> &mut Block {
         match self.get_mut(id) {
-            Some(Object::Block(block)) => block,
+            Some(TrackedObject::Block(block)) => block,
             _ => unreachable!("a buffer keeps its block"),
         }
     }
@@ -177,7 +177,7 @@ impl Tracker {
     #[inline]
     pub(super) fn timeline(&mut self, id: Id) -> &mut TimelineState {
         match self.get_mut(id) {
-            Some(Object::Timeline(timeline)) => timeline,
+            Some(TrackedObject::Timeline(timeline)) => timeline,
             _ => unreachable!("a stream or queue keeps its timeline"),
         }
     }
@@ -194,7 +194,7 @@ impl Tracker {
     #[inline]
     pub(super) fn is_reached(&self, point: Point) -> bool {
         match self.get(point.timeline) {
-            Some(Object::Timeline(timeline)) => timeline.progress.completed() >= point.seq,
+            Some(TrackedObject::Timeline(timeline)) => timeline.progress.completed() >= point.seq,
             _ => true,
         }
     }

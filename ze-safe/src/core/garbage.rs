@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{ContextShared, LockedContext, Object};
+use super::{ContextShared, LockedContext, TrackedObject};
 use crate::core::Ids;
 use crate::protocol::{Command, Mode};
 use crate::types::{Id, Point};
@@ -98,7 +98,7 @@ impl LockedContext<'_> {
     pub(super) fn destroy(&mut self, id: Id) {
         let mut users = match self.get(id) {
             _ if !self.session.may_hold_work() => Vec::new(),
-            Some(Object::Block(block)) => {
+            Some(TrackedObject::Block(block)) => {
                 let uses = block.uses.hazards(Mode::Overwrite);
                 uses.chain(self.pointer_stores.iter().copied()).collect()
             }
@@ -157,7 +157,7 @@ impl IdGuard {
         self.id
     }
 
-    pub(crate) fn created(&mut self) {
+    pub(crate) fn mark_created(&mut self) {
         self.exists = true;
     }
 

@@ -135,10 +135,10 @@ impl HostState {
 
 impl<'a> CallState<'a> {
     /// Claims a span of host or shared memory for reading or updating, and waits until it is ready.
-    pub(crate) async fn view(&self, device: DeviceId, access: Access) -> Result<HostView<'a>> {
+    pub(crate) async fn host_view(&self, device: DeviceId, access: Access) -> Result<HostView<'a>> {
         let Access { span, mode } = access;
         let internal_stream = self.internal_stream(device).await?;
-        self.session.room().await;
+        self.session.wait_for_room().await;
         let (token, mut mirror, earlier) = self.lock()?.claim(device, internal_stream, access)?;
         let ticket = Ticket {
             shared: self.shared,

@@ -26,7 +26,7 @@ impl LockedContext<'_> {
                 timeline,
                 Op::Await {
                     point,
-                    inherit: false,
+                    inherit_failure: false,
                 },
             );
         }
@@ -42,12 +42,8 @@ impl LockedContext<'_> {
             self.block(access.span.memory).uses.note(access.mode, at);
         }
         // A failure sticks to the memory, and comes out of the work that uses it.
-        let housekeeping = true;
-        let work = Command::Work(Work {
-            at,
-            housekeeping,
-            op,
-        });
+        let internal = true;
+        let work = Command::Work(Work { at, internal, op });
         let _ = self.hand_over(at, None, |session, _| session.post(&work));
         at
     }

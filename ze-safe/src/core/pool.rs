@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::block::{Block, Contents, Uses};
-use super::{CallState, ContextShared, LockedContext, Object};
+use super::{CallState, ContextShared, LockedContext, TrackedObject};
 use crate::protocol::{Command, Memory, Mode, request};
 use crate::types::info::MemoryUsage;
 use crate::types::{DeviceId, Error, Id, Point, Result};
@@ -123,7 +123,7 @@ impl Pool {
 
 impl ContextShared {
     /// [`Call::allocate`], if the pool has a block and nothing is in the way.
-    pub(crate) fn reuse(
+    pub(crate) fn try_allocate_from_pool(
         &self,
         device: DeviceId,
         memory: Memory,
@@ -184,7 +184,7 @@ impl CallState<'_> {
             uses: Uses::default(),
             contents: Contents::default(),
         };
-        let id = locked.adopt(owned, Object::Block(Box::new(block)));
+        let id = locked.adopt(owned, TrackedObject::Block(Box::new(block)));
         Ok(locked.hand_out(id, len, zeroed))
     }
 
@@ -214,7 +214,7 @@ impl LockedContext<'_> {
     fn take_cached(&mut self, class: Class) -> Option<Id> {
         let blocks = &self.pool.bins.get(&class)?.blocks;
         let all_uses = |index: usize, test: &dyn Fn(Point) -> bool| match self.get(blocks[index]) {
-            Some(Object::Block(block)) => block.uses.hazards(Mode::Overwrite).all(test),
+            Some(TrackedObject::Block(block)) => block.uses.hazards(Mode::Overwrite).all(test),
             _ => false,
         };
         let mut newest = (0..blocks.len()).rev().take(SEARCH);
@@ -237,7 +237,7 @@ impl LockedContext<'_> {
         (contents.len, contents.needs_zeroing) = (len, zeroed);
         if !zeroed {
             // Zeroing would have cleared the last owner's failures. A fatal error shows later.
-            let _ = self.session.post(&Command::Renew(id));
+            let _ = self.session.post(&Command::ClearPoison(id));
         }
         id
     }

@@ -56,10 +56,14 @@ impl Progress {
         &self,
         session: &Session,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
     ) -> ReplyFuture<()> {
         let completed = Arc::clone(&self.completed);
-        let wait = request::Wait { point, inherit }.into();
+        let wait = request::Wait {
+            point,
+            inherit_failure,
+        }
+        .into();
         session.request_with(&wait, WaitMode::Async, move |reply| {
             reply?;
             completed.fetch_max(point.seq, Ordering::AcqRel);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::block::{Block, Uses};
 use super::call::TrackerLock;
-use super::{CallState, ContextShared, LockedContext, Loss, Object, Saved};
+use super::{CallState, ContextShared, LockedContext, Loss, RestoreSource, TrackedObject};
 use crate::core::{ReplyFuture, Session, block_on};
 use crate::protocol::{Op, Request, WaitMode, request};
 use crate::types::{DeviceId, Error, Id, Result, Span};
@@ -14,7 +14,7 @@ struct Restoration {
     device: DeviceId,
     to: Span,
     skip: usize,
-    saved: Saved,
+    saved: RestoreSource,
 }
 
 impl ContextShared {
@@ -66,7 +66,7 @@ impl CallState<'_> {
             if let Some(point) = last {
                 let wait = request::Wait {
                     point,
-                    inherit: true,
+                    inherit_failure: true,
                 };
                 result = self.session.request(wait, self.wait_mode).await;
             }
@@ -98,8 +98,8 @@ impl LockedContext<'_> {
         let (generation, mut restorations) = (self.session.generation, Vec::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
-                Object::Block(block) => block.write_off(id, &mut restorations),
-                Object::Timeline(timeline) => timeline.progress.interrupt(generation, error),
+                TrackedObject::Block(block) => block.write_off(id, &mut restorations),
+                TrackedObject::Timeline(timeline) => timeline.progress.interrupt(generation, error),
                 _ => {}
             }
         }
@@ -115,7 +115,7 @@ impl LockedContext<'_> {
         let finish =
             |answers: Vec<ReplyFuture<()>>| answers.into_iter().try_for_each(|it| block_on(|_| it));
         let device = self.shared.device;
-        session.ask(request::CreateContext {
+        session.request_blocking(request::CreateContext {
             id: context,
             device,
         })?;
@@ -123,12 +123,14 @@ impl LockedContext<'_> {
         let (mut objects, mut kernels, mut lists) = (Vec::new(), Vec::new(), Vec::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
-                Object::Block(block) => objects.push(send(block.class.request(id, context).into())),
-                Object::Timeline(timeline) => {
+                TrackedObject::Block(block) => {
+                    objects.push(send(block.class.request(id, context).into()))
+                }
+                TrackedObject::Timeline(timeline) => {
                     timeline.start(session, id, seq);
                     objects.push(send(timeline.request(id, context).into()));
                 }
-                Object::Module(module) => {
+                TrackedObject::Module(module) => {
                     let (device, binary) = (module.device, &*module.binary);
                     let load = request::LoadModule {
                         id,
@@ -144,7 +146,7 @@ impl LockedContext<'_> {
                             .map(|(kernel, name)| (*kernel, id, name)),
                     );
                 }
-                Object::List { list, .. } => lists.push((id, &**list)),
+                TrackedObject::List { list, .. } => lists.push((id, &**list)),
             }
         }
         finish(objects)?;

@@ -52,7 +52,7 @@ impl RuntimeShared {
         let (sender, released) = oneshot();
         session.after_release(session.held_ends(), || sender.send(Ok(())));
         block_on(|_| released)?;
-        session.ask(request::Finish {})
+        session.request_blocking(request::Finish {})
     }
 
     /// Has later recoveries rebuild a context that has just been created in `session`.

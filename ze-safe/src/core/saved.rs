@@ -13,11 +13,11 @@ use crate::protocol::{FileStamp, Op};
 use crate::types::{Error, Id, RangeMap, Result, Span};
 
 /// A user's function that gives this range of a view's bytes.
-pub(crate) type Fill = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sync;
+pub(crate) type FillFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sync;
 
 /// A source of bytes for a span.
 #[derive(Clone, Debug)]
-pub(crate) enum Saved {
+pub(crate) enum RestoreSource {
     Checkpoint(Arc<Vec<u8>>),
     /// The addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
@@ -27,16 +27,16 @@ pub(crate) enum Saved {
         stamp: FileStamp,
     },
     /// The buffer owns the function, so that the user's destructors never run under our lock.
-    Function(Weak<Fill>),
+    Function(Weak<FillFn>),
 }
 
 /// The sources of a block's bytes. Each comes with the offset at which its own bytes start.
 #[derive(Debug, Default)]
 pub(super) struct Saves {
     /// What a recovery goes back to, whatever has been written since.
-    kept: RangeMap<(u64, Saved)>,
+    kept: RangeMap<(u64, RestoreSource)>,
     /// What the block holds now. A write ends that.
-    current: RangeMap<(u64, Saved)>,
+    current: RangeMap<(u64, RestoreSource)>,
 }
 
 impl Saves {
@@ -54,7 +54,7 @@ impl Saves {
         self.current.remove(range);
     }
 
-    pub(super) fn parts(&self) -> impl Iterator<Item = (Range<u64>, &(u64, Saved))> {
+    pub(super) fn parts(&self) -> impl Iterator<Item = (Range<u64>, &(u64, RestoreSource))> {
         self.kept
             .parts(0..u64::MAX)
             .chain(self.current.parts(0..u64::MAX))
@@ -63,11 +63,11 @@ impl Saves {
 
 impl LockedContext<'_> {
     /// Replaces the source of a span's bytes.
-    pub(crate) fn save(&mut self, span: Span, saved: Option<Saved>) {
+    pub(crate) fn set_restore_source(&mut self, span: Span, saved: Option<RestoreSource>) {
         let saves = &mut self.block(span.memory).contents.saves;
         saves.remove(span.range());
         match saved {
-            Some(saved @ (Saved::Checkpoint(_) | Saved::Pointers(_))) => {
+            Some(saved @ (RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_))) => {
                 saves.kept.insert(span.range(), (span.offset, saved))
             }
             Some(saved) => saves.current.insert(span.range(), (span.offset, saved)),
@@ -78,14 +78,19 @@ impl LockedContext<'_> {
 
 impl CallState<'_> {
     /// Overwrites `to` from a source, and keeps that for recoveries.
-    pub(crate) async fn load(&self, stream: Id, to: Span, saved: Saved) -> Result<()> {
+    pub(crate) async fn upload_from_source(
+        &self,
+        stream: Id,
+        to: Span,
+        saved: RestoreSource,
+    ) -> Result<()> {
         self.begin_overwrite(to)?;
-        self.lock()?.save(to, Some(saved.clone()));
+        self.lock()?.set_restore_source(to, Some(saved.clone()));
         let result = self.restore(stream, to, 0, &saved).await;
         if result.is_err()
             && let Ok(mut locked) = self.lock()
         {
-            locked.save(to, None);
+            locked.set_restore_source(to, None);
         }
         result
     }
@@ -96,9 +101,9 @@ impl CallState<'_> {
         stream: Id,
         to: Span,
         skip: usize,
-        saved: &Saved,
+        saved: &RestoreSource,
     ) -> Result<()> {
-        if let Saved::File { path, stamp, .. } = saved {
+        if let RestoreSource::File { path, stamp, .. } = saved {
             let metadata = fs::metadata(path).map_err(|error| Error::file(path, error))?;
             if FileStamp::from(&metadata) != *stamp {
                 return Err(Error::file(path, "it has changed since it was first read"));
@@ -108,15 +113,15 @@ impl CallState<'_> {
             let range = skip + at..skip + at + to.len as usize;
             let filled;
             let op = match saved {
-                Saved::Checkpoint(bytes) => Op::Upload {
+                RestoreSource::Checkpoint(bytes) => Op::Upload {
                     to,
                     bytes: &bytes[range],
                 },
-                Saved::Pointers(targets) => Op::StorePointers {
+                RestoreSource::Pointers(targets) => Op::StorePointers {
                     to,
                     targets: targets[range.start / 8..range.end / 8].into(),
                 },
-                Saved::File {
+                RestoreSource::File {
                     path,
                     offset,
                     stamp,
@@ -126,7 +131,7 @@ impl CallState<'_> {
                     offset: offset + range.start as u64,
                     stamp: *stamp,
                 },
-                Saved::Function(function) => {
+                RestoreSource::Function(function) => {
                     // Only a buffer that has just been dropped has lost its function.
                     let Some(function) = function.upgrade() else {
                         return Ok(());
@@ -141,7 +146,7 @@ impl CallState<'_> {
                 }
             };
             let point = self.submit(stream, SubmitKind::Reload(to.len), op).await?;
-            if matches!(saved, Saved::Pointers(_)) && self.session.is_held(point) {
+            if matches!(saved, RestoreSource::Pointers(_)) && self.session.is_held(point) {
                 let stores = &mut self.lock()?.pointer_stores;
                 stores.retain(|&it| it.timeline != stream && self.session.is_held(it));
                 stores.push(point);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::progress::Progress;
-use super::{CallState, DroppedResource, LockedContext, Object};
+use super::{CallState, DroppedResource, LockedContext, TrackedObject};
 use crate::core::{ReplyFuture, Session};
 use crate::protocol::{Op, TimelineKind, WaitMode, request};
 use crate::report::SubmissionRecord;
@@ -96,7 +96,7 @@ impl CallState<'_> {
         let (owned, ()) = self.create(|id| state.request(id, self.shared.id)).await?;
         let mut locked = self.lock()?;
         state.start(&self.session, owned.id(), locked.seq);
-        let id = locked.adopt(owned, Object::Timeline(state));
+        let id = locked.adopt(owned, TrackedObject::Timeline(state));
         locked.timelines.push(id);
         then(&mut locked, id);
         Ok((id, progress))
@@ -139,7 +139,7 @@ impl CallState<'_> {
     /// Waits for the context's work so far, whether or not it fails. Work that a promise may hold
     /// up is left out.
     pub(crate) async fn drain(&self) -> Result<()> {
-        self.session.room().await;
+        self.session.wait_for_room().await;
         let answers: Vec<_> = {
             let mut locked = self.lock()?;
             let points = locked.last_points();
@@ -223,7 +223,7 @@ impl LockedContext<'_> {
                 let bin = Arc::clone(&self.shared.bin);
                 let wait = request::Wait {
                     point,
-                    inherit: false,
+                    inherit_failure: false,
                 }
                 .into();
                 self.session

@@ -14,8 +14,8 @@ use std::task::{Poll, ready};
 use super::hold::Hold;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
-    Ask, Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, WaitMode,
-    Work, request,
+    Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, TypedRequest,
+    WaitMode, Work, request,
 };
 use crate::report::{Activity, Health};
 use crate::types::{Error, Point, Result, Span};
@@ -47,7 +47,7 @@ impl Session {
             health,
             generation,
         });
-        let inventory = session.ask(request::ListDevices {})?;
+        let inventory = session.request_blocking(request::ListDevices {})?;
         session.pace_devices(&inventory);
         Ok((session, *inventory))
     }
@@ -78,7 +78,7 @@ impl Session {
 
     /// Waits until the backend has caught up, or has failed.
     #[inline]
-    pub(crate) async fn room(&self) {
+    pub(crate) async fn wait_for_room(&self) {
         poll_fn(|task| {
             ready!(self.backend.poll_room(Some(task.waker())));
             match self.health.has_failed() {
@@ -113,13 +113,9 @@ impl Session {
     /// Posts work that the user asked for.
     #[inline(always)]
     pub(crate) fn post_work(&self, at: Point, op: Op<'_>) -> Result<Point> {
-        let housekeeping = false;
-        self.post(&Command::Work(Work {
-            at,
-            housekeeping,
-            op,
-        }))
-        .map(|()| at)
+        let internal = false;
+        self.post(&Command::Work(Work { at, internal, op }))
+            .map(|()| at)
     }
 
     /// Posts a launch, by the backend's fast path.
@@ -165,7 +161,7 @@ impl Session {
     }
 
     /// Starts a request, and returns the future of its reply.
-    pub(crate) fn request<'a, R: Ask + Into<Request<'a>>>(
+    pub(crate) fn request<'a, R: TypedRequest + Into<Request<'a>>>(
         &self,
         request: R,
         wait_mode: WaitMode,
@@ -181,20 +177,23 @@ impl Session {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         if self.is_held(point) {
             return None;
         }
         // SAFETY: as in `request_now`.
-        let outcome = unsafe { self.backend.try_wait(point, inherit, wait_mode) }?;
+        let outcome = unsafe { self.backend.try_wait(point, inherit_failure, wait_mode) }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
     }
 
     /// Makes a request, and blocks for its reply.
-    pub(crate) fn ask<'a, R: Ask + Into<Request<'a>>>(&self, request: R) -> Result<R::Output> {
+    pub(crate) fn request_blocking<'a, R: TypedRequest + Into<Request<'a>>>(
+        &self,
+        request: R,
+    ) -> Result<R::Output> {
         self.check()?;
         block_on(|wait_mode| self.request(request, wait_mode))
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::block::Accessor;
 use super::call::TrackerLock;
-use super::{CallState, ContextShared, LockedContext, Object, Timeline};
+use super::{CallState, ContextShared, LockedContext, TimelineHandle, TrackedObject};
 use crate::core::{ReplyFuture, Session, block_on};
 use crate::protocol::{Access, Mode, Op, WaitMode};
 use crate::types::{Error, Id, Point, Result};
@@ -70,7 +70,7 @@ impl ContextShared {
     }
 }
 
-impl Timeline {
+impl TimelineHandle {
     /// Blocks for [`submit_at`](Self::submit_at), and takes no future if nothing is in the way.
     #[inline(always)]
     pub(crate) fn submit_with<T>(
@@ -113,11 +113,11 @@ impl Timeline {
         emit: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
         let accesses: Accesses = accesses.collect();
-        block_on(|wait_mode| self.submit_at(wait_mode, kind, &accesses, admit, emit))
+        block_on(|wait_mode| self.submit_with_async(wait_mode, kind, &accesses, admit, emit))
     }
 
     /// [`Call::submit_with`] on this timeline, if `admit` accepts the session.
-    pub(crate) async fn submit_at<T>(
+    pub(crate) async fn submit_with_async<T>(
         &self,
         wait_mode: WaitMode,
         kind: SubmitKind,
@@ -154,7 +154,7 @@ impl CallState<'_> {
     ) -> Result<T> {
         let mut emit = Some(emit);
         loop {
-            self.session.room().await;
+            self.session.wait_for_room().await;
             let attempt = self
                 .lock()?
                 .attempt(timeline, kind, accesses.iter().copied(), &mut emit);
@@ -194,7 +194,7 @@ impl LockedContext<'_> {
             tracker.block(access.span.memory).uses.note(access.mode, at);
         }
         if let SubmitKind::Replay(list) = kind
-            && let Some(Object::List { last_replay, .. }) = self.get_mut(list)
+            && let Some(TrackedObject::List { last_replay, .. }) = self.get_mut(list)
         {
             *last_replay = Some(at);
         }
@@ -278,7 +278,7 @@ impl LockedContext<'_> {
                 }
             }
             SubmitKind::Replay(list) => match self.get(list) {
-                Some(&Object::List {
+                Some(&TrackedObject::List {
                     last_replay: Some(point),
                     ..
                 }) if !self.is_reached(point) => self.await_replay(point),

@@ -7,7 +7,7 @@ use crate::types::{Id, RangeMap, Span};
 
 /// What the steps do to memory, taken as one piece of work: each byte appears once, with the mode
 /// that its uses add up to. A replay's cost then depends on its buffers, not on its length.
-pub(crate) fn summarise(steps: &[Step<'_>]) -> Vec<Access> {
+pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
     /// Bytes whose old contents are read, and bytes that are written.
     #[derive(Default)]
     struct Use {

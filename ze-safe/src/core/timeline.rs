@@ -15,7 +15,7 @@ use crate::types::{DeviceId, Engine, Error, Id, Point, Result};
 
 /// The owner of a timeline, shared by a stream or queue and its events.
 #[derive(Debug)]
-pub(crate) struct Timeline {
+pub(crate) struct TimelineHandle {
     pub(crate) shared: Arc<ContextShared>,
     pub(crate) id: Id,
     pub(crate) engine: Engine,
@@ -25,10 +25,10 @@ pub(crate) struct Timeline {
     abandoned: Mutex<Option<(Point, ReplyFuture<()>)>>,
     /// A queue's own stream, which zeroes and uploads for its replays. If queues shared one, a replay
     /// behind a promise would hold up the others.
-    _housekeeper: Option<Box<Timeline>>,
+    _housekeeper: Option<Box<TimelineHandle>>,
 }
 
-impl Timeline {
+impl TimelineHandle {
     pub(crate) async fn new(
         shared: &Arc<ContextShared>,
         device: DeviceId,
@@ -96,7 +96,7 @@ impl Timeline {
 
     /// Blocks for all the work so far, and fails if that did.
     #[inline]
-    pub(crate) fn block(&self) -> Result<()> {
+    pub(crate) fn synchronize_blocking(&self) -> Result<()> {
         let last = |_: &Session| self.last().filter(|_| !self.progress.has_unreported_loss());
         self.poll_once(last)
             .unwrap_or_else(|| block_on(|wait_mode| self.synchronize(wait_mode)))
@@ -142,7 +142,7 @@ impl Timeline {
 
     /// Waits for a point of the call's session, and fails if the timeline had failed there.
     pub(crate) async fn wait(&self, call: &CallState<'_>, point: Point) -> Result<()> {
-        call.session.room().await;
+        call.session.wait_for_room().await;
         call.check()?;
         let answer = match self.resume(point, call.wait_mode) {
             Some(answer) => answer,
@@ -190,14 +190,14 @@ impl Timeline {
     }
 }
 
-impl Drop for Timeline {
+impl Drop for TimelineHandle {
     fn drop(&mut self) {
         self.shared.discard(DroppedResource::Timeline(self.id));
     }
 }
 
 struct Wait<'a> {
-    timeline: &'a Timeline,
+    timeline: &'a TimelineHandle,
     point: Point,
     answer: Option<ReplyFuture<()>>,
 }

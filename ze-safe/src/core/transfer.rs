@@ -88,12 +88,8 @@ impl CallState<'_> {
                 let completed = Arc::clone(&completed);
                 let mut copy = spares.pop().unwrap_or_default();
                 let request = move |session: &Session, at: Point| {
-                    let housekeeping = for_guard;
-                    let request = Request::Download(request::Download {
-                        at,
-                        housekeeping,
-                        from,
-                    });
+                    let internal = for_guard;
+                    let request = Request::Download(request::Download { at, internal, from });
                     Ok(
                         session.request_with(&request, wait_mode, move |reply| match reply? {
                             Reply::Bytes(bytes) if bytes.len() as u64 == from.len => {

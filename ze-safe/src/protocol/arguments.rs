@@ -111,7 +111,7 @@ pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 impl Arguments<'_> {
     /// The arguments, in order.
     #[inline(always)]
-    pub fn iter(&self) -> impl Iterator<Item = Packed<'_>> + Clone {
+    pub fn iter(&self) -> impl Iterator<Item = PackedArgument<'_>> + Clone {
         let (mut rest, _) = self.0.as_chunks::<CELL>();
         std::iter::from_fn(
             #[inline(always)]
@@ -121,21 +121,21 @@ impl Arguments<'_> {
                     LONG_VALUE => cells_for(number(head) as usize),
                     _ => 1,
                 };
-                rest.split_off(..cells).map(Packed)
+                rest.split_off(..cells).map(PackedArgument)
             },
         )
     }
 
     /// There are no more arguments than this.
     #[inline(always)]
-    pub(crate) fn len_at_most(&self) -> usize {
+    pub(crate) fn max_count(&self) -> usize {
         self.0.len() / CELL
     }
 
     /// The memory that the arguments reach.
     #[inline(always)]
     pub fn accesses(&self) -> impl Iterator<Item = Access> + Clone {
-        self.iter().filter_map(Packed::access)
+        self.iter().filter_map(PackedArgument::access)
     }
 
     /// The same arguments, with no copy.
@@ -151,9 +151,9 @@ impl Arguments<'_> {
 
 /// The cells of one argument, of which there is at least one.
 #[derive(Clone, Copy, Debug)]
-pub struct Packed<'a>(&'a [[u8; CELL]]);
+pub struct PackedArgument<'a>(&'a [[u8; CELL]]);
 
-impl<'a> Packed<'a> {
+impl<'a> PackedArgument<'a> {
     /// The argument.
     #[inline(always)]
     pub fn unpack(self) -> Argument<'a> {
@@ -169,7 +169,7 @@ impl<'a> Packed<'a> {
 
     /// Notes that a parameter is set to this argument, and tells whether that may be a change.
     #[inline(always)]
-    pub(crate) fn replaces(self, Bound(bound): &mut Bound) -> bool {
+    pub(crate) fn update_binding(self, BoundArgument(bound): &mut BoundArgument) -> bool {
         let cell @ [head, first, second] = self.start();
         if bound[1] == first && bound[0] == head && bound[2] == second {
             // A long value is not worth comparing to its end.
@@ -215,9 +215,9 @@ impl<'a> Packed<'a> {
 
 /// What a parameter was last set to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bound(Cell);
+pub(crate) struct BoundArgument(Cell);
 
-impl Bound {
+impl BoundArgument {
     /// Differs from every argument.
     pub(crate) const UNKNOWN: Self = Self([u64::MAX; 3]);
 }
@@ -251,7 +251,7 @@ mod tests {
             let mut writer = ArgumentWriter::default();
             given.into_iter().for_each(|it| writer.push(it));
             assert!(
-                writer.finish().iter().map(Packed::unpack).eq(given),
+                writer.finish().iter().map(PackedArgument::unpack).eq(given),
                 "{len}"
             );
         }
@@ -259,13 +259,13 @@ mod tests {
 
     #[test]
     fn a_change_in_any_byte_of_a_value_is_a_change() {
-        let replaces = |value: &[u8], bound: &mut Bound| {
+        let replaces = |value: &[u8], bound: &mut BoundArgument| {
             let mut writer = ArgumentWriter::default();
             writer.push(Argument::Value(value));
-            writer.finish().iter().all(|it| it.replaces(bound))
+            writer.finish().iter().all(|it| it.update_binding(bound))
         };
         for len in 1..=3 * CELL {
-            let (mut value, mut bound) = (vec![0; len], Bound::UNKNOWN);
+            let (mut value, mut bound) = (vec![0; len], BoundArgument::UNKNOWN);
             assert!(replaces(&value, &mut bound));
             for index in 0..len {
                 value[index] = 1;

@@ -19,7 +19,7 @@ pub enum Command<'a> {
     /// An id that a failure kept from being created is ignored.
     Destroy(Id),
     /// Forgets the failures that stick to an allocation, which has a new owner.
-    Renew(Id),
+    ClearPoison(Id),
 }
 
 /// One step along a timeline. Steps run in order, and each sees all that the earlier ones wrote.
@@ -34,7 +34,7 @@ pub struct Work<'a> {
     pub at: Point,
     /// The library's own work, such as zeroing. It runs even on a timeline that has failed, and
     /// its failure sticks to its spans alone.
-    pub housekeeping: bool,
+    pub internal: bool,
     /// What to do.
     #[serde(borrow)]
     pub op: Op<'a>,
@@ -75,9 +75,9 @@ pub enum Op<'a> {
     Advise(Span, Advice),
     /// Makes this point one that others can wait for without waiting for later work too.
     Mark,
-    /// Holds later work until another timeline reaches `point`. With `inherit`, this fails if that
+    /// Holds later work until another timeline reaches `point`. With `inherit_failure`, this fails if that
     /// timeline had failed there.
-    Await { point: Point, inherit: bool },
+    Await { point: Point, inherit_failure: bool },
     /// Ends the timeline's failure. Earlier points keep theirs.
     ClearError,
     /// Runs a recorded list, which is not running.
@@ -169,7 +169,7 @@ impl<'a> Launch<'a> {
         };
         Work {
             at,
-            housekeeping: false,
+            internal: false,
             op: Op::Step(Step::Launch(launch)),
         }
     }
@@ -199,7 +199,7 @@ pub struct Pitch {
 
 impl Pitch {
     /// The bytes from the first of a box to its last.
-    pub(crate) fn reach(self, extent: [u32; 3]) -> u64 {
+    pub(crate) fn span_len(self, extent: [u32; 3]) -> u64 {
         let [width, rows, slices] = extent.map(u64::from);
         width
             + rows.saturating_sub(1) * u64::from(self.row)
@@ -340,7 +340,7 @@ impl Command<'_> {
         match self {
             Self::Work(work) => work.activity(),
             Self::Destroy(_) => Activity::of(Operation::Destroy),
-            Self::Renew(_) => Activity::of(Operation::Allocate),
+            Self::ClearPoison(_) => Activity::of(Operation::Allocate),
         }
     }
 }

@@ -31,13 +31,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-pub(crate) use arguments::Bound;
-pub use arguments::{Argument, ArgumentWriter, Arguments, Packed};
+pub(crate) use arguments::BoundArgument;
+pub use arguments::{Argument, ArgumentWriter, Arguments, PackedArgument};
 pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use inventory::{DeviceEntry, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};
-pub use request::{Ask, Memory, Reply, ReplyKind, Request, TimelineKind};
+pub use request::{Memory, Reply, ReplyKind, Request, TimelineKind, TypedRequest};
 
 use crate::report::Health;
 use crate::types::{Error, Point, Result, Span};
@@ -111,7 +111,7 @@ pub unsafe trait Backend: Debug + Send + Sync {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 

@@ -15,7 +15,7 @@ use crate::types::info::{KernelProperties, Telemetry};
 use crate::types::{DeviceId, Engine, Id, Point, Span};
 
 /// A request whose reply has a type of its own.
-pub trait Ask {
+pub trait TypedRequest {
     /// What the reply holds.
     type Output: Send + 'static;
 
@@ -24,7 +24,7 @@ pub trait Ask {
 }
 
 /// For each request, defines a struct, a variant of [`Request`], of [`Reply`] and of [`ReplyKind`],
-/// and an implementation of [`Ask`].
+/// and an implementation of [`TypedRequest`].
 macro_rules! requests {
     ($(
         $(#[doc = $doc:literal])*
@@ -42,7 +42,7 @@ macro_rules! requests {
                 }
             }
 
-            impl $(<$life>)? Ask for $name $(<$life>)? {
+            impl $(<$life>)? TypedRequest for $name $(<$life>)? {
                 type Output = $output;
 
                 fn output(reply: Reply<'_>) -> Option<$output> {
@@ -116,7 +116,7 @@ requests! {
     /// Makes a span resident on a device, or evicts it.
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
     /// Builds a native binary from one module, or from several that it links. The flags hold no NUL.
-    Compile<'a> { device: DeviceId, #[serde(borrow)] sources: Vec<Source<'a>>, flags: &'a str } -> Built;
+    Compile<'a> { device: DeviceId, #[serde(borrow)] sources: Vec<Source<'a>>, flags: &'a str } -> BuildOutput;
     /// Loads a native binary, and replies with the names of its kernels.
     LoadModule<'a> {
         id: Id, context: Id, device: DeviceId, #[serde(with = "serde_bytes")] binary: &'a [u8]
@@ -134,8 +134,8 @@ requests! {
     /// Creates `count` driver events in advance, so that markers need not create any.
     ReserveEvents { context: Id, count: u32 } -> ();
     /// Replies once the point is reached, and the objects that only that work kept alive have been
-    /// destroyed. With `inherit`, it fails if the timeline had failed at that point.
-    Wait { point: Point, inherit: bool } -> ();
+    /// destroyed. With `inherit_failure`, it fails if the timeline had failed at that point.
+    Wait { point: Point, inherit_failure: bool } -> ();
     /// Tells whether a point is reached, without waiting. It fails if the timeline had failed there.
     Poll { point: Point } -> bool;
     /// Reads how long a timed launch took, once it has finished.
@@ -151,14 +151,14 @@ pub struct Download {
     /// The stream, and the work's number on it.
     pub at: Point,
     /// Whether it is the library's own work, which runs even on a stream that has failed.
-    pub housekeeping: bool,
+    pub internal: bool,
     /// The bytes to copy.
     pub from: Span,
 }
 
 /// The result of a build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Built {
+pub struct BuildOutput {
     /// The driver's native binary.
     #[serde(with = "serde_bytes")]
     pub binary: Vec<u8>,

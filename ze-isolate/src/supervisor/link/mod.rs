@@ -157,13 +157,13 @@ impl Link {
     /// result. Returns `true` if the wait succeeded. Otherwise the caller must send a
     /// `Request::Wait`.
     #[inline]
-    pub fn spin_wait(&self, point: Point, inherit: bool) -> bool {
+    pub fn spin_wait(&self, point: Point, inherit_failure: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
         let message = HostMessage::PollWait {
             tag,
             point,
-            inherit,
+            inherit_failure,
         };
         if self.post(&message).is_err() {
             return false;

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::Buffer;
 use super::memory::HostVisible;
-use crate::core::{HostView, block_on, block_on_with};
+use crate::core::{HostView, block_on, block_on_timeout};
 use crate::protocol::{Access, Mode, WaitMode};
 use crate::types::Result;
 
@@ -25,7 +25,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
     /// [`read`](Self::read), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`.
     pub fn read_timeout(&self, timeout: Duration) -> Result<ReadGuard<'_, T>> {
-        block_on_with(timeout, |wait_mode| self.guard(Mode::Read, wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.guard(Mode::Read, wait_mode))
     }
 
     /// [`read`](Self::read) as a future.
@@ -44,7 +44,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
     /// [`write`](Self::write), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`.
     pub fn write_timeout(&self, timeout: Duration) -> Result<WriteGuard<'_, T>> {
-        block_on_with(timeout, |wait_mode| self.guard(Mode::Update, wait_mode)).map(WriteGuard)
+        block_on_timeout(timeout, |wait_mode| self.guard(Mode::Update, wait_mode)).map(WriteGuard)
     }
 
     /// [`write`](Self::write) as a future.
@@ -58,7 +58,10 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
         let context = self.context();
         let call = context.shared.call(wait_mode);
         let view = match self.view.span() {
-            Some(span) => Some(call.view(context.device.id, Access { span, mode }).await?),
+            Some(span) => Some(
+                call.host_view(context.device.id, Access { span, mode })
+                    .await?,
+            ),
             None => call.check().map(|()| None)?,
         };
         let empty = view.is_none().then(|| bytemuck::zeroed_vec(self.len));

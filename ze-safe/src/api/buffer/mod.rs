@@ -64,7 +64,11 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         let (shared, device) = (&context.shared, context.device.id);
         let block = match bytes {
             0 => shared.call(wait_mode).check().map(|()| None)?,
-            _ if let Some(block) = shared.reuse(device, M::KIND, bytes, zeroed) => Some(block),
+            _ if let Some(block) =
+                shared.try_allocate_from_pool(device, M::KIND, bytes, zeroed) =>
+            {
+                Some(block)
+            }
             _ => Some(
                 shared
                     .call(wait_mode)
@@ -207,18 +211,21 @@ impl<T, M> Buffer<T, M> {
         self.view
             .span()
             .into_iter()
-            .for_each(|span| locked.save(span, None));
+            .for_each(|span| locked.set_restore_source(span, None));
         Ok(())
     }
 
     fn set_residency(&self, resident: bool) -> Result<()> {
         let Context { shared, device } = self.context();
         match self.view.span() {
-            Some(span) => shared.runtime.session().ask(request::SetResidency {
-                span,
-                device: device.id,
-                resident,
-            }),
+            Some(span) => shared
+                .runtime
+                .session()
+                .request_blocking(request::SetResidency {
+                    span,
+                    device: device.id,
+                    resident,
+                }),
             None => Ok(()),
         }
     }

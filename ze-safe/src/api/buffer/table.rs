@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{AnyBuffer, Buffer, View};
 use crate::api::Stream;
-use crate::core::{Saved, block_on};
+use crate::core::{RestoreSource, block_on};
 use crate::protocol::Memory;
 use crate::types::{Error, Result, Span};
 
@@ -61,11 +61,12 @@ impl Stream {
                     .span_in(self.context())?
                     .unwrap_or(Span { len: 0, ..to }))
             };
-            let saved = Saved::Pointers(buffers.iter().map(address).collect::<Result<_>>()?);
+            let saved =
+                RestoreSource::Pointers(buffers.iter().map(address).collect::<Result<_>>()?);
             block_on(|wait_mode| async move {
                 self.timeline
                     .call(wait_mode)?
-                    .load(self.timeline.id, to, saved)
+                    .upload_from_source(self.timeline.id, to, saved)
                     .await
             })?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::api::Context;
-use crate::core::{DroppedResource, Fill};
+use crate::core::{DroppedResource, FillFn};
 use crate::protocol::Memory;
 use crate::types::{Error, Id, Result, Span};
 
@@ -26,7 +26,7 @@ pub(crate) struct Allocation {
     /// Whether kernels need 64-bit addressing for it.
     pub(crate) large: bool,
     /// The functions given to `write_with`, of which the tracker has weak references.
-    pub(crate) fills: Mutex<Vec<Arc<Fill>>>,
+    pub(crate) fills: Mutex<Vec<Arc<FillFn>>>,
 }
 
 impl Drop for Allocation {

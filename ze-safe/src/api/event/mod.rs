@@ -19,7 +19,9 @@ pub use promise::Promise;
 pub(crate) use signal::Signal;
 
 use crate::api::{Context, Module};
-use crate::core::{IdGuard, PROMISE_LIMIT, Session, SubmitKind, Timeline, block_on, block_on_with};
+use crate::core::{
+    IdGuard, PROMISE_LIMIT, Session, SubmitKind, TimelineHandle, block_on, block_on_timeout,
+};
 use crate::protocol::{Launch, Op, WaitMode, request};
 use crate::report::Health;
 use crate::types::{Error, Result};
@@ -117,15 +119,14 @@ impl Event {
     pub fn wait(&self) -> Result<()> {
         match self.state() {
             state @ State::Promised(_) => {
-                block_on_with(PROMISE_LIMIT, |wait_mode| self.wait_for(state, wait_mode)).map_err(
-                    |error| {
+                block_on_timeout(PROMISE_LIMIT, |wait_mode| self.wait_for(state, wait_mode))
+                    .map_err(|error| {
                         if matches!(error, Error::Timeout) {
                             Error::Unsignalled
                         } else {
                             error
                         }
-                    },
-                )
+                    })
             }
             state => block_on(|wait_mode| self.wait_for(state, wait_mode)),
         }
@@ -133,7 +134,7 @@ impl Event {
 
     /// [`wait`](Self::wait), with [`Error::Timeout`] after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| self.wait_for(self.state(), wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.wait_for(self.state(), wait_mode))
     }
 
     /// [`wait`](Self::wait) as a future. It waits for a promise as long as that takes.
@@ -160,12 +161,12 @@ impl Event {
         signal.block()?;
         let session = self.0.context.shared.runtime.session();
         health.check()?;
-        session.ask(request::ReadTimer { timer: timer.id() })
+        session.request_blocking(request::ReadTimer { timer: timer.id() })
     }
 
     /// Submits a launch, if there is one, and returns its event.
     pub(crate) fn timed(
-        timeline: &Arc<Timeline>,
+        timeline: &Arc<TimelineHandle>,
         module: &Module,
         launch: Option<Launch<'_>>,
     ) -> Result<Self> {
@@ -181,7 +182,7 @@ impl Event {
                     module.check_state(&call.session)?;
                     let mut timer = call.reserve_id();
                     // A backend takes no offence at destroying a timer that a failure kept it from making.
-                    timer.created();
+                    timer.mark_created();
                     (
                         Op::Timed {
                             launch,
@@ -205,7 +206,11 @@ impl Event {
     }
 
     /// Has a timeline signal the event after its work so far.
-    pub(crate) fn signal_from(&self, context: &Context, timeline: &Arc<Timeline>) -> Result<()> {
+    pub(crate) fn signal_from(
+        &self,
+        context: &Context,
+        timeline: &Arc<TimelineHandle>,
+    ) -> Result<()> {
         context.check_owns(&self.0.context, "event")?;
         block_on(|wait_mode| async move {
             let call = timeline.call(wait_mode)?;
@@ -223,7 +228,7 @@ impl Event {
     }
 
     /// Holds a timeline's later work until the event is signalled.
-    pub(crate) fn hold(&self, context: &Context, timeline: &Timeline) -> Result<()> {
+    pub(crate) fn hold(&self, context: &Context, timeline: &TimelineHandle) -> Result<()> {
         context.check_owns(&self.0.context, "event")?;
         // This keeps the other timeline until the wait has been submitted.
         let state = &self.state();
@@ -237,8 +242,11 @@ impl Event {
                         .await
                 }
                 State::Submitted(signal, _) if let Some(point) = signal.pending(&call)? => {
-                    let inherit = true;
-                    let op = Op::Await { point, inherit };
+                    let inherit_failure = true;
+                    let op = Op::Await {
+                        point,
+                        inherit_failure,
+                    };
                     call.submit(timeline.id, SubmitKind::Plain, op)
                         .await
                         .map(drop)

@@ -35,7 +35,7 @@ impl EventPool {
                 context: context.shared.id,
                 count: count as u32,
             };
-            context.shared.runtime.session().ask(request)?;
+            context.shared.runtime.session().request_blocking(request)?;
         }
         Ok(Self {
             context: context.clone(),

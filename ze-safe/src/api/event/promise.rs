@@ -64,7 +64,7 @@ impl HostSignal {
     }
 
     pub(super) async fn wait(&self) -> Result<()> {
-        self.state.settled.opened().await;
+        self.state.kept_or_failed.opened().await;
         self.is_done().map(drop)
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::core::{CallState, Session, Timeline, block_on};
+use crate::core::{CallState, Session, TimelineHandle, block_on};
 use crate::protocol::{WaitMode, request};
 use crate::report::Health;
 use crate::types::{Point, Result};
 
 #[derive(Debug)]
 pub(crate) struct Signal {
-    timeline: Arc<Timeline>,
+    timeline: Arc<TimelineHandle>,
     point: Point,
     /// That of the session in which the point lies.
     health: Arc<Health>,
@@ -20,7 +20,7 @@ pub(crate) struct Signal {
 
 impl Signal {
     #[inline]
-    pub(crate) fn new(timeline: &Arc<Timeline>, session: &Session, point: Point) -> Self {
+    pub(crate) fn new(timeline: &Arc<TimelineHandle>, session: &Session, point: Point) -> Self {
         let health = Arc::clone(&session.health);
         Self {
             timeline: Arc::clone(timeline),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::api::event::Signal;
-use crate::core::block_on_with;
+use crate::core::block_on_timeout;
 use crate::protocol::WaitMode;
 use crate::types::Result;
 
@@ -30,7 +30,7 @@ impl Fence {
 
     /// [`wait`](Self::wait), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| self.0.wait(wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.0.wait(wait_mode))
     }
 
     /// [`wait`](Self::wait) as a future.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{CommandList, Fence};
 use crate::api::event::Signal;
 use crate::api::{Context, Event};
-use crate::core::{Session, SubmitKind, Timeline, block_on, block_on_with};
+use crate::core::{Session, SubmitKind, TimelineHandle, block_on, block_on_timeout};
 use crate::protocol::{Op, TimelineKind, WaitMode};
 use crate::types::{Engine, Error, Point, Result};
 
@@ -16,7 +16,7 @@ use crate::types::{Engine, Error, Point, Result};
 #[derive(Clone)]
 #[doc(alias = "ze_command_queue_handle_t")]
 pub struct Queue {
-    timeline: Arc<Timeline>,
+    timeline: Arc<TimelineHandle>,
     context: Context,
 }
 
@@ -24,7 +24,7 @@ impl Queue {
     pub(crate) fn new(context: &Context, engine: Engine) -> Result<Self> {
         let (shared, device) = (&context.shared, context.device.id);
         let timeline = block_on(|wait_mode| {
-            Timeline::new(shared, device, engine, TimelineKind::Queue, wait_mode)
+            TimelineHandle::new(shared, device, engine, TimelineKind::Queue, wait_mode)
         })?;
         Ok(Self {
             timeline: Arc::new(timeline),
@@ -61,7 +61,7 @@ impl Queue {
 
     /// [`submit`](Self::submit), with [`Error::Timeout`] and no new replay after `timeout`.
     pub fn submit_timeout(&self, list: &CommandList, timeout: Duration) -> Result<Fence> {
-        block_on_with(timeout, |wait_mode| self.submit_at(list, wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.submit_at(list, wait_mode))
     }
 
     /// [`submit`](Self::submit) as a future.
@@ -82,12 +82,12 @@ impl Queue {
     /// Waits for all the replays so far.
     #[doc(alias = "zeCommandQueueSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.block()
+        self.timeline.synchronize_blocking()
     }
 
     /// [`synchronize`](Self::synchronize), with [`Error::Timeout`] after `timeout`.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| self.timeline.synchronize(wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.timeline.synchronize(wait_mode))
     }
 
     /// [`synchronize`](Self::synchronize) as a future.
@@ -105,7 +105,7 @@ impl Queue {
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
         let admit = |session: &_| list.check_state(session);
         self.timeline
-            .submit_at(wait_mode, kind, accesses, admit, self.replay(list))
+            .submit_with_async(wait_mode, kind, accesses, admit, self.replay(list))
             .await
     }
 

@@ -10,7 +10,7 @@ use crate::api::buffer::{View, Viewed};
 use crate::api::launch::Checked;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
-use crate::core::{Object, RecordedList, block_on, summarise};
+use crate::core::{RecordedList, TrackedObject, block_on, combined_accesses};
 use crate::protocol::Step;
 use crate::types::{Engine, Result};
 
@@ -110,7 +110,10 @@ impl Recorder {
             modules,
             buffers,
         } = self;
-        let (accesses, kernel_names) = (summarise(&steps), kernel_names.into_iter().collect());
+        let (accesses, kernel_names) = (
+            combined_accesses(&steps),
+            kernel_names.into_iter().collect(),
+        );
         let recorded = Arc::new(RecordedList {
             device: context.device.id,
             engine,
@@ -128,7 +131,7 @@ impl Recorder {
                 .name_kernels(owned.id(), list.kernel_names.clone());
             Ok(call.lock()?.adopt(
                 owned,
-                Object::List {
+                TrackedObject::List {
                     list: Arc::clone(list),
                     last_replay: None,
                 },

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::cached::CacheLookup;
 use super::{Inner, Module, Recipe, Variables};
 use crate::api::{Buffer, Context, NativeBinary};
-use crate::core::{CallState, LoadedModule, Object};
+use crate::core::{CallState, LoadedModule, TrackedObject};
 use crate::protocol::{WaitMode, request};
 use crate::toolchain::cache::Entry;
 use crate::types::{CrashReport, Error, Result};
@@ -95,7 +95,9 @@ impl Module {
             }),
             false => None,
         };
-        let id = call.lock()?.adopt(owned, Object::Module(Box::new(loaded)));
+        let id = call
+            .lock()?
+            .adopt(owned, TrackedObject::Module(Box::new(loaded)));
         Ok(Self(Arc::new(Inner {
             context: context.clone(),
             id,
@@ -115,7 +117,7 @@ async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Re
         .session
         .request(recipe.request(context.device.id), call.wait_mode)
         .await;
-    let entry = built.map(|request::Built { binary, log }| Entry {
+    let entry = built.map(|request::BuildOutput { binary, log }| Entry {
         binary: binary.into(),
         log,
     });

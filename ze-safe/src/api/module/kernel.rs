@@ -61,7 +61,7 @@ impl Kernel {
                     .shared
                     .runtime
                     .session()
-                    .ask(request)?
+                    .request_blocking(request)?
             }
         };
         Ok(size.map(|n| n as usize))

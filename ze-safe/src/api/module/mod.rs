@@ -20,7 +20,7 @@ use recipe::Recipe;
 
 use crate::api::launch::Expects;
 use crate::api::{Buffer, Context};
-use crate::core::{DroppedResource, Object, Session, block_on};
+use crate::core::{DroppedResource, Session, TrackedObject, block_on};
 use crate::protocol::request;
 use crate::types::{Error, Id, Result};
 
@@ -131,7 +131,7 @@ impl Module {
                 .await?;
             let mut locked = call.lock()?;
             let id = owned.into_id();
-            if let Some(Object::Module(module)) = locked.get_mut(module) {
+            if let Some(TrackedObject::Module(module)) = locked.get_mut(module) {
                 module.kernels.push((id, name.into()));
             }
             call.session

@@ -14,7 +14,7 @@ use crate::api::buffer::Viewed;
 use crate::api::launch::Checked;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, SharedBuffer, steps};
-use crate::core::{SubmitKind, Timeline, block_on, block_on_with};
+use crate::core::{SubmitKind, TimelineHandle, block_on, block_on_timeout};
 use crate::protocol::{Launch, Op, Step, TimelineKind, WaitMode};
 use crate::types::{Advice, Engine, Result, Span};
 
@@ -31,7 +31,7 @@ use crate::types::{Advice, Engine, Result, Span};
 #[derive(Clone)]
 #[doc(alias = "ze_command_list_handle_t", alias = "immediate command list")]
 pub struct Stream {
-    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) timeline: Arc<TimelineHandle>,
     context: Context,
 }
 
@@ -39,7 +39,7 @@ impl Stream {
     pub(crate) fn new(context: &Context, engine: Engine) -> Result<Self> {
         let (shared, device) = (&context.shared, context.device.id);
         let timeline = block_on(|wait_mode| {
-            Timeline::new(shared, device, engine, TimelineKind::Stream, wait_mode)
+            TimelineHandle::new(shared, device, engine, TimelineKind::Stream, wait_mode)
         })?;
         Ok(Self {
             timeline: Arc::new(timeline),
@@ -184,13 +184,13 @@ impl Stream {
     /// The [failure](Self#failures) of any of it.
     #[doc(alias = "zeCommandListHostSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.block()
+        self.timeline.synchronize_blocking()
     }
 
     /// [`synchronize`](Self::synchronize), with [`Error::Timeout`](crate::Error::Timeout) after
     /// `timeout`. The work goes on.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| self.timeline.synchronize(wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.timeline.synchronize(wait_mode))
     }
 
     /// [`synchronize`](Self::synchronize) as a future, for the work submitted when it is first polled.
@@ -204,7 +204,7 @@ impl Stream {
     /// before each one never blocks its executor.
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.call(WaitMode::Async)?;
-        call.session.room().await;
+        call.session.wait_for_room().await;
         call.check()
     }
 

@@ -12,7 +12,7 @@ use super::Stream;
 use crate::api::buffer::{View, Viewed};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{Fill, Saved, block_on, block_on_with};
+use crate::core::{FillFn, RestoreSource, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::{Error, Result};
 
@@ -26,7 +26,7 @@ impl Stream {
 
     /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] and nothing saved after `timeout`.
     pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
-        block_on_with(timeout, |wait_mode| self.checkpoint_at(buffers, wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.checkpoint_at(buffers, wait_mode))
     }
 
     /// [`checkpoint`](Self::checkpoint) as a future.
@@ -92,14 +92,14 @@ impl Stream {
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
         wait_mode: WaitMode,
     ) -> Result<()> {
-        let fill: Arc<Fill> = Arc::new(move |bytes: Range<usize>| {
+        let fill: Arc<FillFn> = Arc::new(move |bytes: Range<usize>| {
             let size = size_of::<T>();
             let first = bytes.start / size;
             let mut piece = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
             fill(first, &mut piece)?;
             Ok(bytemuck::cast_slice(&piece)[bytes.start - first * size..][..bytes.len()].to_vec())
         });
-        let saved = Saved::Function(Arc::downgrade(&fill));
+        let saved = RestoreSource::Function(Arc::downgrade(&fill));
         // Keep it even if a crash or a drop cuts the write short: a recovery finishes that.
         buffer.view().allocation.fills.lock().push(fill);
         let result = self.load(buffer.view(), saved, wait_mode).await;
@@ -112,10 +112,10 @@ impl Stream {
         result
     }
 
-    async fn load(&self, view: &View, saved: Saved, wait_mode: WaitMode) -> Result<()> {
+    async fn load(&self, view: &View, saved: RestoreSource, wait_mode: WaitMode) -> Result<()> {
         let call = self.timeline.call(wait_mode)?;
         match view.span_in(self.context())? {
-            Some(to) => call.load(self.timeline.id, to, saved).await,
+            Some(to) => call.upload_from_source(self.timeline.id, to, saved).await,
             None => call.check(),
         }
     }
@@ -130,18 +130,18 @@ impl Stream {
                 .await?;
             saves.extend(
                 view.span()
-                    .map(|span| (span, Saved::Checkpoint(Arc::new(bytes)))),
+                    .map(|span| (span, RestoreSource::Checkpoint(Arc::new(bytes)))),
             );
         }
         let mut locked = call.lock()?;
         saves
             .into_iter()
-            .for_each(|(span, saved)| locked.save(span, Some(saved)));
+            .for_each(|(span, saved)| locked.set_restore_source(span, Some(saved)));
         Ok(())
     }
 }
 
-fn file_source(given: &Path, offset: u64, len: u64) -> Result<Saved> {
+fn file_source(given: &Path, offset: u64, len: u64) -> Result<RestoreSource> {
     // The worker's directory need not be ours, and ours may change before a recovery.
     let path = fs::canonicalize(given).map_err(|error| Error::file(given, error))?;
     let metadata = fs::metadata(&path).map_err(|error| Error::file(given, error))?;
@@ -159,7 +159,7 @@ fn file_source(given: &Path, offset: u64, len: u64) -> Result<Saved> {
         );
         return Err(Error::file(given, problem));
     }
-    Ok(Saved::File {
+    Ok(RestoreSource::File {
         path: path.into(),
         offset,
         stamp: (&metadata).into(),

@@ -9,7 +9,7 @@ use crate::api::Buffer;
 use crate::api::buffer::{View, Viewed};
 use crate::api::memory::Memory;
 use crate::api::steps::check_lengths;
-use crate::core::{block_on, block_on_with};
+use crate::core::{block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::{Error, Result};
 
@@ -59,7 +59,7 @@ impl Stream {
         buffer: &Buffer<T, impl Memory>,
         timeout: Duration,
     ) -> Result<Vec<T>> {
-        block_on_with(timeout, |wait_mode| {
+        block_on_timeout(timeout, |wait_mode| {
             self.download_at(buffer.view(), buffer.len(), wait_mode)
         })
     }
@@ -85,7 +85,7 @@ impl Stream {
         timeout: Duration,
     ) -> Result<()> {
         check_lengths(buffer.len(), into.len())?;
-        block_on_with(timeout, |wait_mode| {
+        block_on_timeout(timeout, |wait_mode| {
             self.read_at(buffer.view(), cast_slice_mut(into), wait_mode)
         })
     }

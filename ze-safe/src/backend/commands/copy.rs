@@ -27,7 +27,7 @@ pub(super) fn copy_box(
     };
     // A copy engine takes a box's place in its allocation as 32 bits. Beyond that, rows go one by one.
     let is_addressable = |region: MemoryRange| region.offset() + MAX_COMMAND <= u32::MAX.into();
-    if from.1.reach(extent).max(to.1.reach(extent)) <= MAX_COMMAND
+    if from.1.span_len(extent).max(to.1.span_len(extent)) <= MAX_COMMAND
         && (!list.copies_only() || is_addressable(from.0) && is_addressable(to.0))
     {
         return list.copy_box(from, to, extent);

@@ -47,13 +47,16 @@ impl Context {
     #[inline]
     pub(crate) fn wait(
         self: &Arc<Self>,
-        &request::Wait { point, inherit }: &request::Wait,
+        &request::Wait {
+            point,
+            inherit_failure,
+        }: &request::Wait,
         wait_mode: WaitMode,
         responder: Responder,
     ) {
         self.answer(responder, |state| {
             let timeline = state.timelines.find(point.timeline)?;
-            let status = match inherit {
+            let status = match inherit_failure {
                 true => timeline.failures.check_at(point.seq),
                 false => Ok(()),
             };
@@ -71,7 +74,7 @@ impl Context {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        inherit: bool,
+        inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         let attempt = Attempt {
@@ -81,7 +84,7 @@ impl Context {
         };
         match self.attempt(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
-            Ok((_, true)) if !inherit => Some(self.health.check()),
+            Ok((_, true)) if !inherit_failure => Some(self.health.check()),
             Ok((mut state, true)) => {
                 let timeline = state.timelines.find(point.timeline).ok()?;
                 let status = self.health.check();

@@ -69,11 +69,14 @@ impl State {
     /// The earlier failure, if any, that keeps work from running.
     #[inline(always)]
     fn admit(&mut self, work: &Work<'_>) -> Result<()> {
-        if !work.housekeeping {
+        if !work.internal {
             self.timelines.find(work.at.timeline)?.failures.check()?;
         }
-        if let Op::Await { point, inherit } = work.op
-            && inherit
+        if let Op::Await {
+            point,
+            inherit_failure,
+        } = work.op
+            && inherit_failure
         {
             let source = self.timelines.find(point.timeline)?;
             source.failures.check_at(point.seq)?;
@@ -178,7 +181,7 @@ impl State {
                 .table
                 .insert(timer, Object::Timer(Box::new(Err(error.clone()))));
         }
-        if !work.housekeeping
+        if !work.internal
             && let Ok(timeline) = self.timelines.find(work.at.timeline)
         {
             timeline.failures.fail(work.at.seq, error);
@@ -203,14 +206,10 @@ impl State {
     /// Starts a download, and returns the staging that will hold its bytes.
     pub(super) fn copy_out(
         &mut self,
-        &Download {
-            at,
-            housekeeping,
-            from,
-        }: &Download,
+        &Download { at, internal, from }: &Download,
         activity: Activity,
     ) -> Result<StagingSlice> {
-        if !housekeeping {
+        if !internal {
             self.timelines.find(at.timeline)?.failures.check()?;
         }
         self.poisoned.check(from)?;

@@ -95,8 +95,12 @@ impl Rig {
     /// Waits for all work and destroys the context, which must destroy all that was ever created.
     pub(super) fn finish(self) {
         for (timeline, seq) in self.ends.take() {
-            let (point, inherit) = (Point { timeline, seq }, false);
-            self.ask(request::Wait { point, inherit }).unwrap();
+            let (point, inherit_failure) = (Point { timeline, seq }, false);
+            self.ask(request::Wait {
+                point,
+                inherit_failure,
+            })
+            .unwrap();
         }
         self.destroy(CONTEXT);
         let deadline = Instant::now() + Duration::from_secs(60);
@@ -159,12 +163,8 @@ impl Rig {
     }
 
     pub(super) fn try_run(&self, timeline: Id, op: Op<'_>) -> (Point, Result<()>) {
-        let (at, housekeeping) = (self.next(timeline), false);
-        let work = Work {
-            at,
-            housekeeping,
-            op,
-        };
+        let (at, internal) = (self.next(timeline), false);
+        let work = Work { at, internal, op };
         (at, self.post(Command::Work(work)))
     }
 
@@ -241,17 +241,16 @@ impl Rig {
     }
 
     pub(super) fn wait(&self, point: Point) -> Pending {
-        let inherit = true;
-        self.start(request::Wait { point, inherit })
+        let inherit_failure = true;
+        self.start(request::Wait {
+            point,
+            inherit_failure,
+        })
     }
 
     pub(super) fn download(&self, stream: Id, from: Span) -> Pending {
-        let (at, housekeeping) = (self.next(stream), false);
-        self.start(Request::Download(request::Download {
-            at,
-            housekeeping,
-            from,
-        }))
+        let (at, internal) = (self.next(stream), false);
+        self.start(Request::Download(request::Download { at, internal, from }))
     }
 
     /// Checks a download's bytes, as far as the driver computes them.
@@ -269,8 +268,11 @@ pub(super) fn fill(to: Span, pattern: &[u8]) -> Step<'_> {
 }
 
 pub(super) fn after(point: Point) -> Op<'static> {
-    let inherit = true;
-    Op::Await { point, inherit }
+    let inherit_failure = true;
+    Op::Await {
+        point,
+        inherit_failure,
+    }
 }
 
 pub(super) fn part(span: Span, offset: u64, len: u64) -> Span {

@@ -63,7 +63,7 @@ struct State {
 pub(crate) struct PromiseState {
     kept: AtomicBool,
     /// Opens when the promise is kept, or the session fails.
-    pub(crate) settled: Arc<Latch>,
+    pub(crate) kept_or_failed: Arc<Latch>,
 }
 
 impl PromiseState {
@@ -132,7 +132,7 @@ impl Session {
         self.check()?;
         Ok(Arc::new(PromiseState {
             kept: AtomicBool::new(false),
-            settled: self.health.latch()?,
+            kept_or_failed: self.health.latch()?,
         }))
     }
 
@@ -144,7 +144,7 @@ impl Session {
                 self.hold.state.lock().queues.unblock_behind(promise);
                 self.hold.thread.wake();
             }
-            promise.settled.open();
+            promise.kept_or_failed.open();
         }
     }
 
@@ -259,10 +259,17 @@ impl Session {
                     .hold
                     .push(state, at, held(Request::Download(download), responder));
             }
-            Request::Wait(request::Wait { point, inherit }) => {
+            Request::Wait(request::Wait {
+                point,
+                inherit_failure,
+            }) => {
                 let queues = &mut self.hold.state.lock().queues;
                 if queues.is_held(point) {
-                    let wait = request::Wait { point, inherit }.into();
+                    let wait = request::Wait {
+                        point,
+                        inherit_failure,
+                    }
+                    .into();
                     return queues.insert(point, held(wait, responder));
                 }
             }

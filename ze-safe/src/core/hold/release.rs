@@ -173,10 +173,14 @@ impl Session {
             thread.wake();
         }));
         for &point in points {
-            let (inherit, share) = (false, Arc::clone(&last_answer));
+            let (inherit_failure, share) = (false, Arc::clone(&last_answer));
             let responder = Box::new(move |_: Result<Reply<'_>>| drop(share));
             self.request_now(
-                &request::Wait { point, inherit }.into(),
+                &request::Wait {
+                    point,
+                    inherit_failure,
+                }
+                .into(),
                 WaitMode::Async,
                 responder,
             );

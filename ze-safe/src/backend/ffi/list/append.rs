@@ -49,7 +49,7 @@ impl CommandList {
         [width, height, depth]: [u32; 3],
     ) -> Result<()> {
         let size = [width, height, depth];
-        let (from_len, to_len) = (from_pitch.reach(size), to_pitch.reach(size));
+        let (from_len, to_len) = (from_pitch.span_len(size), to_pitch.span_len(size));
         let is_apart = !from.part(0, from_len).overlaps(to.part(0, to_len));
         let is_near = !self.copies_only() || from.offset.max(to.offset) <= u32::MAX.into();
         let fits = from_len <= from.len && to_len <= to.len && !size.contains(&0);
