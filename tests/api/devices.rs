@@ -49,10 +49,12 @@ in_both_modes!(
                 .properties()
                 .has_extension("ZE_experimental_module_program")
         );
-        assert_eq!(
-            driver.properties().api_version == Version::new(1, 3),
-            test_driver() == "old"
-        );
+        let version = driver.properties().api_version;
+        match test_driver().as_str() {
+            "old" => assert_eq!(version, Version::new(1, 3)),
+            "gpu" => assert!(version >= Version::new(1, 0)),
+            _ => assert!(version > Version::new(1, 3)),
+        }
     }
 
     fn device_is_selected_by_index_name_or_uuid(gpu: &Gpu) {

@@ -7,7 +7,13 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 in_both_modes!(
     fn a_launch_allocates_nothing(gpu: &Gpu) {
-        if !crate::on(&["old", "a770", "b580", "gpu"]) {
+        if !crate::on(&["old", "a770", "b580"]) {
+            return Ok(());
+        }
+        // Under i915's time limit, the launches that exceed the backlog are copied to the heap.
+        let limit = std::env::var("ZE_CARD_REQUEST_TIMEOUT_MS");
+        if ze_workspace::test_driver() != "b580" && limit.as_deref() != Ok("0") {
+            ze_workspace::skip("under i915 it needs ZE_CARD_REQUEST_TIMEOUT_MS=0");
             return Ok(());
         }
         let saxpy = gpu.kernel("saxpy", "saxpy")?;

@@ -52,7 +52,10 @@ const ON_CARDS: &[Suite] = &[
         ..Suite::new("model", &[])
     },
     Suite::new("failures", &[]),
-    Suite::new("intel", &[]),
+    Suite {
+        variables: &[("ZE_CARD_REQUEST_TIMEOUT_MS", "0")],
+        ..Suite::new("intel", &[])
+    },
 ];
 
 /// These run on each set-up of `with-driver`: they are about a machine that lacks some part, or

@@ -86,7 +86,7 @@ impl Event {
     /// A wait that a promise holds up for 30 seconds gives [`Error::Unsignalled`], and harms nothing.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
-        self.set(State::Promised(promise.signal.clone()));
+        self.set(State::Promised(promise.0.clone()));
         Ok(promise)
     }
 

@@ -5,22 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::api::Context;
-use crate::core::{PromiseState, Session};
+use crate::core::{ContextShared, PromiseState, Session};
 use crate::types::Result;
 
 /// The host's promise to signal an event, from [`Event::promise`](crate::Event::promise). Dropping
 /// it keeps the promise, so an early return can't leave a stream waiting for ever.
 #[must_use = "dropping a promise signals its event"]
-pub struct Promise {
-    context: Context,
-    pub(super) signal: HostSignal,
-}
+pub struct Promise(pub(super) HostSignal);
 
 /// A promised signal, and the session in which it was promised.
 #[derive(Clone, Debug)]
 pub(super) struct HostSignal {
     pub(super) state: Arc<PromiseState>,
     session: Arc<Session>,
+    shared: Arc<ContextShared>,
 }
 
 impl Promise {
@@ -28,10 +26,12 @@ impl Promise {
         let session = context.shared.runtime.session();
         let state = session.promise()?;
         context.shared.open_promises.fetch_add(1, Ordering::AcqRel);
-        Ok(Self {
-            context: context.clone(),
-            signal: HostSignal { state, session },
-        })
+        let shared = Arc::clone(&context.shared);
+        Ok(Self(HostSignal {
+            state,
+            session,
+            shared,
+        }))
     }
 
     /// Signals the event.
@@ -41,8 +41,12 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.signal.session.keep_promise(&self.signal.state);
-        let shared = &self.context.shared;
+        let HostSignal {
+            state,
+            session,
+            shared,
+        } = &self.0;
+        session.keep_promise(state);
         shared.open_promises.fetch_sub(1, Ordering::AcqRel);
     }
 }

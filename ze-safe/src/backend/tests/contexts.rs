@@ -10,7 +10,7 @@ fn a_context_takes_the_shell_of_one_that_is_over_and_none_of_its_objects() {
     let create = |id| rig.ask(request::CreateContext { id, device }).unwrap();
     let mut old = vec![CONTEXT, rig.stream(), rig.buffer(4).memory];
     rig.destroy(CONTEXT);
-    assert_eq!(rig.live_objects(), 0);
+    rig.expect_no_objects();
 
     let second = rig.id();
     create(second);

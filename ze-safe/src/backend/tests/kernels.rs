@@ -62,7 +62,7 @@ fn a_repeated_launch_sets_nothing_again_and_needs_no_event() {
             scale(rig, stream, kernel, 1.0, y, None);
         }
         assert_eq!(setters.map(|function| rig.calls(function)), first);
-        assert_eq!(rig.calls(zeEventCreate), 0);
+        rig.expect_events(0);
         scale(rig, stream, kernel, 2.0, y, None);
         assert_eq!(rig.calls(zeKernelSetArgumentValue), first[0] + 1);
         rig.expect(rig.download(stream, y), cast_slice(&[3072.0f32; 100]));

@@ -106,7 +106,7 @@ fn an_idle_context_is_destroyed_at_once() {
     rig.run(stream, Op::Step(fill(buffer, &[1])));
     rig.expect(rig.download(stream, buffer), &[1; 64]);
     rig.destroy(CONTEXT);
-    assert_eq!(rig.live_objects(), 0);
+    rig.expect_no_objects();
 }
 
 #[test]

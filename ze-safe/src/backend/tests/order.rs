@@ -74,9 +74,9 @@ fn a_stream_signals_an_event_before_its_first_copy_and_no_other() {
     let rig = Rig::without(None);
     let (stream, from, to) = (rig.stream(), rig.buffer(8), rig.buffer(8));
     rig.run(stream, Op::Step(Step::Copy { from, to }));
-    assert_eq!(rig.calls(zeEventCreate), 1);
+    rig.expect_events(1);
     rig.run(stream, Op::Upload { to, bytes: &[4; 8] });
-    assert_eq!(rig.calls(zeEventCreate) + rig.calls(zeEventHostReset), 1);
+    rig.expect_events(1);
     rig.expect(rig.download(stream, to), &[4; 8]);
     rig.finish();
 }

@@ -52,8 +52,12 @@ impl Pending {
 pub(super) struct Rig {
     pub(super) native: LocalBackend,
     counter: &'static Counter,
-    /// Whether the driver computes anything. Intel's doesn't, with no GPU.
+    /// Whether the driver computes anything. Intel's doesn't under `with-driver`.
     pub(super) executes: bool,
+    /// Whether the device needs no monitor thread, which creates events at any time.
+    is_unmonitored: bool,
+    /// Whether the driver is so slow to destroy a list that a background thread does it.
+    destroys_in_background: bool,
     last_id: Cell<u32>,
     last_seq: Cell<u64>,
     ends: RefCell<HashMap<Id, u64>>,
@@ -82,7 +86,9 @@ impl Rig {
         let rig = Self {
             native: native.unwrap(),
             counter,
-            executes: setup == "cpu" || setup == "gpu",
+            executes: setup == "cpu" || setup == "gpu" || env::var_os("ZE_CARD").is_some(),
+            is_unmonitored: setup == "cpu" || setup == "b580",
+            destroys_in_background: setup == "old",
             last_id: Cell::new(0),
             last_seq: Cell::new(0),
             ends: RefCell::default(),
@@ -109,6 +115,25 @@ impl Rig {
             thread::yield_now();
         }
         assert_eq!(ze_cpu::misuses().first().map(ToString::to_string), None);
+    }
+
+    /// Asserts how many events have been created or reset, unless a monitor thread adds its own.
+    #[track_caller]
+    pub(super) fn expect_events(&self, expected: usize) {
+        let used = self.calls(Function::zeEventCreate) + self.calls(Function::zeEventHostReset);
+        assert!(
+            used == expected || used > expected && !self.is_unmonitored,
+            "{used} events"
+        );
+    }
+
+    /// Asserts that every driver object has been destroyed.
+    #[track_caller]
+    pub(super) fn expect_no_objects(&self) {
+        if self.destroys_in_background {
+            self.ask(request::Finish {}).unwrap();
+        }
+        assert_eq!(self.live_objects(), 0);
     }
 
     pub(super) fn live_objects(&self) -> usize {

@@ -36,15 +36,20 @@ fn crashes_copies(evidence: &Evidence<'_>) -> Option<Finding> {
     require(foreseen || evidence.died_of("SIGBUS") && evidence.modules.is_empty())?;
     let card = small_bar(evidence)?;
     let build = evidence.driver_build();
-    require(build.is_none_or(|build| (R23_05..R25_44).contains(&build)))?;
+    require(build.is_none_or(|build| build >= R23_05))?;
+    let variables = "set NEOReadDebugKeys=1 ExperimentalCopyThroughLock=0";
+    // From 25.44 on, the driver avoids these copies and prints a warning, but only if Linux tells it
+    // the size of the BAR. Older versions of i915 don't.
+    if build.is_some_and(|build| build >= R25_44) {
+        require(!foreseen && !card.driver_warned)?;
+        let cause = format!("{}, and the driver copies through it", card.state);
+        return likely(cause, format!("{FIRMWARE}, or {variables}"));
+    }
     require(!foreseen || !card.is_refused_by(build))?;
     finding(
         foreseen,
         format!("{}, and drivers before 25.44 copy through it", card.state),
-        format!(
-            "{FIRMWARE}, or install driver 25.44 or later, or set \
-             NEOReadDebugKeys=1 ExperimentalCopyThroughLock=0"
-        ),
+        format!("{FIRMWARE}, or install driver 25.44 or later, or {variables}"),
     )
 }
 

@@ -36,6 +36,16 @@ fn a_fixed_driver_needs_no_workaround() {
 }
 
 #[test]
+fn a_fixed_driver_is_suspected_only_if_it_missed_the_small_bar() {
+    let (tree, mut report) = (small(36015, "i915"), signal("SIGBUS"));
+    let machine = tree.machine();
+    let diagnose = |report: &CrashReport| Evidence::failure(&machine, report).diagnose();
+    assert_only(diagnose(&report), "small-bar", "the driver copies");
+    report.stderr = format!("WARNING: Small BAR detected for device {CARD}\n");
+    assert_eq!(diagnose(&report), []);
+}
+
+#[test]
 fn a_bar_that_covers_half_the_memory_is_small() {
     let tree = Tree::with_driver(35096).gpu(CARD, A770, "i915", LARGE / 2);
     assert_only(
