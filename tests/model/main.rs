@@ -62,8 +62,11 @@ fn background_threads() -> usize {
 
 fn check(mode: Mode, forgetting: Forgetting) {
     let output = alone(&checks(&seed().to_string(), forgetting), || {
-        let runtime = Gpu::new(mode).unwrap().runtime;
+        // Its stream stays, since one that is destroyed in the background would spoil the first count.
+        let gpu = Gpu::new(mode).unwrap();
+        let runtime = gpu.runtime.clone();
         run_cases(&runtime, forgetting);
+        drop(gpu);
         if forgetting == Forgetting::Never {
             // Or the loader would count what is about to be destroyed.
             runtime.shutdown().unwrap();
