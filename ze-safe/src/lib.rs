@@ -21,8 +21,11 @@
 //! # Ok::<(), ze_safe::Error>(())
 //! ```
 //!
-//! With `ze_isolate::spawn()` in place of [`Runtime::load`], the driver runs in a worker process.
-//! The program then needs no `unsafe`, and outlives the driver's crashes.
+//! With `ze_isolate::spawn()` in place of [`Runtime::load`], the driver runs in a separate process,
+//! the *worker*. The program then needs no `unsafe`, and it survives a crash of the driver: it gets
+//! an [`Error`], and can call [`Runtime::recover`].
+//!
+//! If you are new to GPUs, these are the nearest equivalents in ordinary Rust:
 //!
 //! | on the CPU | here |
 //! |---|---|
@@ -35,15 +38,27 @@
 //! | `join` | [`Stream::synchronize`], or an [`Event`] |
 //! | a closure | a [`CommandList`], replayed on a [`Queue`] |
 //!
-//! # What holds everywhere
-//! - Handles are `Send` and `Sync` and have no lifetimes, and a clone is cheap. Each keeps alive what
-//!   it was made from, so any drop order is right. `drop` never waits, and `mem::forget` only leaks.
-//! - Work that shares a buffer is ordered for you, across streams and against the host.
+//! # Rules that hold for the whole API
+//! - Handles are `Send` and `Sync`, have no lifetimes, and are cheap to clone. Each keeps alive the
+//!   objects that it was made from, so you can drop handles in any order. `drop` never waits, and
+//!   `mem::forget` only leaks.
+//! - Work that shares a buffer is ordered automatically, both between streams and with respect to
+//!   the host's reads and writes.
 //! - A wait for the device's results has three forms, such as `wait`, `wait_timeout` and
 //!   `wait_async`. Builds, allocation, uploads and recovery have an `_async` form too. The futures
 //!   are `Send`, work on any executor, and can be dropped at any time.
-//! - Nobody reads stale data with `Ok`: a failure sticks to all that the failed work should have
-//!   written.
+//! - A read never returns stale data as `Ok`. When work fails, the memory that it should have
+//!   written is *poisoned*: reading it returns that failure until it is overwritten.
+//!
+//! # Methods with similar names
+//! | method | what it does | blocks the host? |
+//! |---|---|---|
+//! | [`Stream::wait`] | makes the stream's later work wait for an event | no |
+//! | [`Event::wait`] | makes the calling thread wait for an event | yes |
+//! | [`Stream::write`] | copies a slice into any buffer, in stream order | only with 16 MiB of uploads in flight |
+//! | [`Buffer::write`] | locks a host or shared buffer, and returns a guard that acts as `&mut [T]` | until the work that uses the buffer has finished |
+//!
+//! # Types of other crates
 //!
 //! The only types of other crates in this API are those of `bytemuck` 1, `serde` 1, `half` 2 and, in
 //! [`raw`], `ze-sys`.

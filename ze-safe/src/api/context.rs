@@ -1,4 +1,4 @@
-//! The home of buffers, streams, modules and events.
+//! Contexts, which create and own buffers, streams, modules and events.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,10 +16,29 @@ use crate::toolchain::Spirv;
 use crate::types::info::MemoryUsage;
 use crate::types::{Engine, Error, Result};
 
-/// The home of buffers, streams, modules and events, on one device. Objects work together only if
-/// they share a context; [`on`](Self::on) extends one to another device.
+/// Creates buffers, streams, modules and events on one device.
 ///
-/// Submissions to a context take turns. Threads that must submit in parallel take one each.
+/// Objects can be used together only if they belong to the same context. [`on`](Self::on) extends a
+/// context to another device.
+///
+/// Each submission locks its context, so threads that submit to one context take turns. Threads
+/// that must submit in parallel should each have their own context.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// let context = runtime.default_device()?.context()?;
+/// let stream = context.stream()?;
+/// let buffer = context.device_buffer::<u32>(4)?;
+/// assert_eq!(stream.download(&buffer)?, [0; 4]);
+///
+/// // A stream of another context can't use the buffer.
+/// let other = context.device().context()?;
+/// assert!(other.stream()?.download(&buffer).is_err());
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_context_handle_t")]
 pub struct Context {
@@ -28,17 +47,19 @@ pub struct Context {
 }
 
 impl Context {
-    /// The device that new objects are for.
+    /// Returns the device on which this handle creates objects.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// The same context, with its new objects on another device of the same driver. Streams can
-    /// then copy between devices that [reach](Device::can_access) each other, and host buffers
-    /// carry data between any two.
+    /// Returns a handle to the same context that creates its objects on another device of the same
+    /// driver.
+    ///
+    /// Streams can then copy between devices that have [peer access](Device::can_access). Host
+    /// buffers can carry data between any two devices.
     ///
     /// # Errors
-    /// [`Error::Invalid`] if the device has another driver.
+    /// [`Error::Invalid`] if the device belongs to another driver.
     pub fn on(&self, device: &Device) -> Result<Self> {
         if device.driver() != self.device.driver() {
             let problem = format!(
@@ -56,47 +77,49 @@ impl Context {
         })
     }
 
-    /// Makes a stream on the compute engine.
+    /// Creates a stream on the compute engine.
     #[doc(alias = "zeCommandListCreateImmediate")]
     pub fn stream(&self) -> Result<Stream> {
         self.stream_on(Engine::Compute)
     }
 
-    /// Makes a stream on an engine.
+    /// Creates a stream on the given engine.
     pub fn stream_on(&self, engine: Engine) -> Result<Stream> {
         Stream::new(self, engine)
     }
 
-    /// Makes a queue that replays recorded lists on the compute engine.
+    /// Creates a queue that replays recorded command lists on the compute engine.
     #[doc(alias = "zeCommandQueueCreate")]
     pub fn queue(&self) -> Result<Queue> {
         self.queue_on(Engine::Compute)
     }
 
-    /// Makes a queue on an engine.
+    /// Creates a queue on the given engine.
     pub fn queue_on(&self, engine: Engine) -> Result<Queue> {
         Queue::new(self, engine)
     }
 
-    /// Starts recording a list for the compute engine.
+    /// Starts recording a command list for the compute engine.
     #[doc(alias = "zeCommandListCreate")]
     pub fn recorder(&self) -> Recorder {
         self.recorder_on(Engine::Compute)
     }
 
-    /// Starts recording a list for an engine.
+    /// Starts recording a command list for the given engine.
     pub fn recorder_on(&self, engine: Engine) -> Recorder {
         Recorder::new(self, engine)
     }
 
-    /// Makes an event that is not signalled. [`Stream::record`] is the short way to get one that is.
+    /// Creates an unsignalled event. [`Stream::record`] creates an event and submits its signal in
+    /// one call.
     #[doc(alias = "zeEventCreate")]
     #[must_use]
     pub fn event(&self) -> Event {
         Event::new(self, None)
     }
 
-    /// Creates `count` driver events now, so that signalling never has to.
+    /// Creates `count` driver events now, so that signalling an event later doesn't have to create
+    /// one.
     #[doc(alias = "zeEventPoolCreate")]
     pub fn event_pool(&self, count: usize) -> Result<EventPool> {
         EventPool::new(self, count)
@@ -105,8 +128,10 @@ impl Context {
     /// Builds a module for this device.
     ///
     /// # Errors
-    /// [`Error::Build`] with the compiler's log, or [`Error::Untrusted`] in this process. With a
-    /// worker, a compiler that crashes gives [`Error::Crashed`] here and harms nothing else.
+    /// [`Error::Build`], with the compiler's log, if the build fails. [`Error::Untrusted`] if the
+    /// driver is in this process and the SPIR-V is not [trusted](Spirv::trusted). With a worker, a
+    /// crash of the compiler gives [`Error::Crashed`] from this call only, and the runtime keeps
+    /// working.
     #[doc(alias = "zeModuleCreate")]
     pub fn module(&self, spirv: &Spirv) -> Result<Module> {
         self.module_builder(spirv).build()
@@ -125,7 +150,7 @@ impl Context {
     /// Loads a module that has been built for this kind of device and this driver.
     ///
     /// # Errors
-    /// As for [`module`](Self::module).
+    /// The same as for [`module`](Self::module).
     pub fn native_module(&self, binary: &NativeBinary) -> Result<Module> {
         block_on(|wait_mode| Module::from_binary(self, binary, wait_mode))
     }
@@ -137,23 +162,24 @@ impl Context {
 
     /// Allocates `len` zeroed elements on the device.
     ///
-    /// Memory comes from a pool, so once a size has been seen, neither this nor dropping the buffer
-    /// waits or calls the driver.
+    /// The memory comes from the context's pool. If the pool has a free block of this size, this
+    /// neither waits nor calls the driver. Dropping the buffer returns its memory to the pool.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`], which harms nothing.
+    /// [`Error::OutOfMemory`], after which the context keeps working.
     #[doc(alias = "zeMemAllocDevice")]
     pub fn device_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         block_on(|wait_mode| Buffer::allocate(self, len, true, wait_mode))
     }
 
-    /// [`device_buffer`](Self::device_buffer) as a future, which waits only for new memory.
+    /// [`device_buffer`](Self::device_buffer) as a future, which waits only if the driver has to
+    /// allocate new memory.
     pub async fn device_buffer_async<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         Buffer::allocate(self, len, true, WaitMode::Async).await
     }
 
-    /// As [`device_buffer`](Self::device_buffer), but holding whatever its memory last held, which
-    /// may be another buffer's data. It saves a fill when a kernel writes every element.
+    /// Like [`device_buffer`](Self::device_buffer), but doesn't zero the memory, which may still
+    /// hold another buffer's data. This saves a fill when a kernel is going to write every element.
     pub fn unzeroed_device_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         block_on(|wait_mode| Buffer::allocate(self, len, false, wait_mode))
     }
@@ -163,7 +189,7 @@ impl Context {
         Buffer::allocate(self, len, false, WaitMode::Async).await
     }
 
-    /// Allocates `len` zeroed elements of host memory, which devices reach over the bus.
+    /// Allocates `len` zeroed elements of pinned host memory, which devices access over the bus.
     #[doc(alias = "zeMemAllocHost")]
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         block_on(|wait_mode| Buffer::allocate(self, len, true, wait_mode))
@@ -174,7 +200,8 @@ impl Context {
         Buffer::allocate(self, len, true, WaitMode::Async).await
     }
 
-    /// Allocates `len` zeroed elements that the driver moves between the host and the device.
+    /// Allocates `len` zeroed elements of shared memory, which the driver migrates between the host
+    /// and the device.
     #[doc(alias = "zeMemAllocShared")]
     pub fn shared_buffer<T: Pod>(&self, len: usize) -> Result<SharedBuffer<T>> {
         block_on(|wait_mode| Buffer::allocate(self, len, true, wait_mode))
@@ -185,15 +212,16 @@ impl Context {
         Buffer::allocate(self, len, true, WaitMode::Async).await
     }
 
-    /// How much memory the context's buffers and pool hold.
+    /// Returns how much memory the context's buffers and its pool hold.
     pub fn memory_usage(&self) -> Result<MemoryUsage> {
         Ok(self.shared.call(WaitMode::Async).lock()?.memory_usage())
     }
 
-    /// Caps the bytes in live buffers. Beyond that, allocation gives [`Error::OutOfMemory`].
+    /// Limits the total size of the context's live buffers, or removes the limit with `None`. An
+    /// allocation that would exceed it gives [`Error::OutOfMemory`].
     ///
-    /// Device buffers are capped at the size of their device's memory in any case, because the
-    /// driver grants more than it has.
+    /// Device buffers are always limited to the size of their device's memory, because the driver
+    /// would otherwise allocate more memory than the device has.
     pub fn set_memory_limit(&self, bytes: Option<u64>) -> Result<()> {
         self.shared
             .call(WaitMode::Async)
@@ -202,7 +230,7 @@ impl Context {
         Ok(())
     }
 
-    /// Gives the pool's memory back to the driver, after waiting for the work that still uses it.
+    /// Returns the pool's free memory to the driver, after waiting for the work that still uses it.
     pub fn trim(&self) -> Result<()> {
         block_on(|wait_mode| async move { self.shared.call(wait_mode).trim().await })
     }
@@ -219,13 +247,14 @@ impl Context {
         self.shared.call(WaitMode::Async).trim().await
     }
 
-    /// Whether `other` is this context, on this device.
+    /// Whether `other` is the same context on the same device.
     #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared) && self.device.id == other.device.id
     }
 
-    /// Refuses an object of another context.
+    /// Fails if an object belongs to another context. `other` is the object's context, and `what`
+    /// names the kind of object in the error.
     #[inline]
     pub(crate) fn check_owns(&self, other: &Self, what: &str) -> Result<()> {
         if Arc::ptr_eq(&self.shared, &other.shared) {

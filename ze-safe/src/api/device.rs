@@ -1,4 +1,4 @@
-//! A device, or a part of one.
+//! Devices and sub-devices.
 
 use std::fmt;
 
@@ -9,6 +9,20 @@ use crate::types::info::{DeviceProperties, Telemetry};
 use crate::types::{DeviceId, Result};
 
 /// A GPU, one of its tiles, or the CPU device.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// let device = runtime.default_device()?;
+/// println!("{} has {} execution units", device.name(), device.properties().execution_units);
+///
+/// // The UUID identifies the device, however the devices are numbered.
+/// assert_eq!(runtime.device_by_uuid(device.properties().uuid)?, device);
+/// assert_eq!(device.context()?.device(), &device);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_device_handle_t")]
 pub struct Device {
@@ -24,7 +38,7 @@ impl Device {
         }
     }
 
-    /// Makes a context for work on this device.
+    /// Creates a context for work on this device.
     #[doc(alias = "zeContextCreate")]
     pub fn context(&self) -> Result<Context> {
         Ok(Context {
@@ -33,12 +47,12 @@ impl Device {
         })
     }
 
-    /// Its name, such as "Intel(R) Arc(TM) A770 Graphics".
+    /// Returns the device's name, such as "Intel(R) Arc(TM) A770 Graphics".
     pub fn name(&self) -> &str {
         &self.properties().name
     }
 
-    /// All that it says about itself.
+    /// Returns the device's properties and limits, as its driver reports them.
     #[doc(
         alias = "zeDeviceGetProperties",
         alias = "zeDeviceGetComputeProperties"
@@ -48,27 +62,28 @@ impl Device {
         &self.entry().properties
     }
 
-    /// Reads its sensors. What the driver doesn't offer is left empty.
+    /// Reads the device's sensors. Readings that the driver doesn't provide are left empty.
     ///
     /// # Errors
-    /// [`Error::Unsupported`](crate::Error::Unsupported) if the driver has no sysman at all.
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if the driver lacks sysman, Level Zero's
+    /// system management API.
     #[doc(alias = "sysman", alias = "zesInit")]
     pub fn telemetry(&self) -> Result<Telemetry> {
         let request = request::ReadTelemetry { device: self.id };
         Ok(*self.runtime.shared().session().request_blocking(request)?)
     }
 
-    /// Its driver.
+    /// Returns the driver of this device.
     pub fn driver(&self) -> Driver {
         Driver::new(&self.runtime, self.entry().driver)
     }
 
-    /// Its runtime.
+    /// Returns the runtime that this device belongs to.
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
     }
 
-    /// The parts that it can be split into, such as tiles. Most devices have none.
+    /// Returns the device's sub-devices, such as its tiles. Most devices have none.
     #[doc(alias = "zeDeviceGetSubDevices")]
     pub fn sub_devices(&self) -> Vec<Self> {
         let entries = (0..).zip(&self.runtime.inventory().devices);
@@ -78,7 +93,7 @@ impl Device {
             .collect()
     }
 
-    /// The device that this is a part of.
+    /// Returns the device that this is a sub-device of, or `None` for a root device.
     pub fn parent(&self) -> Option<Self> {
         self.entry()
             .parent
@@ -92,7 +107,7 @@ impl Device {
             && (self.root() == other.root() || self.entry().peers.contains(&other.id.0))
     }
 
-    /// Whether this is `other`, or a part of it.
+    /// Whether this is `other`, or one of its sub-devices at any depth.
     #[inline]
     pub(crate) fn is_within(&self, other: &Self) -> bool {
         self.id == other.id || self.parent().is_some_and(|parent| parent.is_within(other))

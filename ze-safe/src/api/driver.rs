@@ -1,4 +1,4 @@
-//! A driver, such as Intel's GPU driver or the CPU device's.
+//! Drivers, such as Intel's GPU driver or that of the CPU device.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ impl Driver {
         }
     }
 
-    /// Its version, API version and extensions.
+    /// Returns the driver's version, API version and extensions.
     #[doc(
         alias = "zeDriverGetProperties",
         alias = "zeDriverGetExtensionProperties"
@@ -30,7 +30,7 @@ impl Driver {
         &self.runtime.inventory().drivers[self.index as usize]
     }
 
-    /// Its root devices.
+    /// Returns the driver's root devices, which are those that are not sub-devices.
     pub fn devices(&self) -> Vec<Device> {
         let mut devices = self.runtime.devices();
         devices.retain(|device| device.driver() == *self);

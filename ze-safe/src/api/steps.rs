@@ -1,4 +1,5 @@
-//! Checks copies and fills, for streams and recorded lists alike. Empty work gives no step.
+//! Checks the arguments of copies and fills, and turns them into a [`Step`] that a stream submits
+//! or a recorder stores. An operation on zero bytes gives `None`.
 
 use bytemuck::Pod;
 

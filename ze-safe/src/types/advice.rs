@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 #[doc(alias = "ze_memory_advice_t")]
 #[non_exhaustive]
 pub enum Advice {
-    /// It is read often and written seldom, or no longer so.
+    /// `true` says that the memory is read often and seldom written. `false` clears that advice.
     ReadMostly(bool),
-    /// It should stay on this device, or no longer so.
+    /// `true` says that the memory should stay on this device. `false` clears that advice.
     PreferDevice(bool),
-    /// It should be cached, or bypass the cache.
+    /// `true` says that the memory should be cached, and `false` that it should bypass the cache.
     Cached(bool),
 }

@@ -1,4 +1,4 @@
-//! Sizes in messages.
+//! Formats sizes for messages.
 
 use std::fmt;
 

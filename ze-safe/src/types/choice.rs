@@ -8,7 +8,8 @@ use crate::types::{Error, Result};
 
 const VARIABLE: &str = "ZE_SAFE_DRIVER";
 
-/// The driver behind a runtime. The library never falls back from one to the other.
+/// The driver that a runtime uses. If it is unavailable, the library never falls back to the other
+/// one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Engine {
-    /// Runs kernels, and copies too.
+    /// The compute engine, which runs kernels, copies and fills.
     #[default]
     Compute,
-    /// Only copies and fills, beside the compute engine's work. A device with no such engine uses
-    /// its compute engine.
+    /// The copy engine, which runs only copies and fills, concurrently with the compute engine. A
+    /// device that has no copy engine uses its compute engine instead.
     Copy,
 }

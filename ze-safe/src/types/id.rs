@@ -1,21 +1,23 @@
-//! Numbers that name objects, work and memory.
+//! Identifiers for objects, devices, points on timelines and ranges of memory.
 
 use serde::{Deserialize, Serialize};
 
-/// Names an object of a backend. Ids are small and dense, and unique among the live objects of all
-/// kinds; one is used again once its `Command::Destroy` has been posted.
+/// Identifies an object in a backend. Ids are small and dense, and unique among the live objects of
+/// all kinds. An id can be reused once its `Command::Destroy` has been posted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id(pub u32);
 
-/// A device's place in `Inventory::devices`.
+/// A device's index in `Inventory::devices`.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct DeviceId(pub u32);
 
-/// The moment when a timeline has finished all its work numbered `seq` or lower.
+/// A position on a timeline, which is a stream or a queue. It is reached when the timeline has
+/// finished all its work with a sequence number of `seq` or lower.
 ///
-/// Numbers rise along a timeline, with gaps. A point never lies beyond the work that was posted.
+/// Sequence numbers increase along a timeline, but may have gaps. A point never lies beyond the
+/// work that has been posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Point {
     /// The stream or queue.
@@ -24,12 +26,12 @@ pub struct Point {
     pub seq: u64,
 }
 
-/// Bytes of an allocation. The span may be empty, but always lies inside it.
+/// A range of bytes in an allocation. It may be empty, but always lies inside the allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// The allocation.
     pub memory: Id,
-    /// The first byte.
+    /// The offset of the first byte.
     pub offset: u64,
     /// The number of bytes.
     pub len: u64,

@@ -1,8 +1,9 @@
-//! A map from ids, which are small and dense, so that a look-up is one index.
+//! A map keyed by ids. Ids are small and dense, so a look-up is one index into a `Vec`.
 
 use crate::types::Id;
 
-/// It takes a place for each id up to the highest that it has had, so large values go in a `Box`.
+/// A map from [`Id`] to `T`. It has an entry for every id up to the highest that was ever inserted,
+/// so large values should be boxed.
 #[derive(Debug)]
 pub(crate) struct IdMap<T>(Vec<Option<T>>);
 
@@ -45,7 +46,7 @@ impl<T> IdMap<T> {
         places.filter_map(|(place, id)| Some((Id(id), place.as_mut()?)))
     }
 
-    /// Takes out the values that `unwanted` picks.
+    /// Removes and returns the values for which `unwanted` returns true.
     pub(crate) fn extract(&mut self, unwanted: impl Fn(&T) -> bool) -> Vec<T> {
         let places = self.0.iter_mut();
         places

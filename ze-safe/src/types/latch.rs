@@ -6,7 +6,8 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-/// Holds the wakers while it is closed, and `None` once it is open.
+/// A flag that starts closed and is opened once. It holds the wakers of the waiting futures while
+/// it is closed, and `None` once it is open.
 #[derive(Debug)]
 pub(crate) struct Latch(Mutex<Option<Vec<Waker>>>);
 
@@ -20,7 +21,7 @@ impl Latch {
         wakers.into_iter().flatten().for_each(wake);
     }
 
-    /// Whether it is open. If not, `waker` is woken when it opens.
+    /// Returns `Ready` if the latch is open. Otherwise `waker` is woken when it opens.
     pub(crate) fn poll_open(&self, waker: &Waker) -> Poll<()> {
         let Some(wakers) = &mut *self.0.lock() else {
             return Poll::Ready(());
@@ -36,8 +37,8 @@ impl Latch {
     }
 }
 
-/// Wakes a task. A waker is the user's code, and its panic must not end a thread that other waits
-/// depend on. The panic hook has reported it.
+/// Wakes a task, and catches any panic. A waker runs the user's code, whose panic must not end a
+/// thread that other waits depend on. The panic hook has already reported the panic.
 pub fn wake(waker: Waker) {
     let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
 }

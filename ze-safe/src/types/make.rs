@@ -1,4 +1,5 @@
-//! Constructors, for `ze-isolate`, of what `#[non_exhaustive]` keeps other crates from building.
+//! Constructors for `ze-isolate`, which can't build these values itself because they are
+//! `#[non_exhaustive]`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,7 @@ pub fn restart_limit(restarts: u32, last: Error) -> Error {
     Error::RestartLimit { restarts, last }
 }
 
-/// A [`CrashReport`] that knows only the cause so far.
+/// A [`CrashReport`] in which only the cause is filled in.
 pub fn report(cause: Cause) -> CrashReport {
     CrashReport::new(cause)
 }
@@ -59,7 +60,7 @@ pub fn hang(limit: Duration) -> Cause {
     Cause::Hang { limit }
 }
 
-/// A [`Diagnosis`] that is only likely.
+/// A [`Diagnosis`] whose cause is likely but not certain.
 pub fn likely(rule: &str, cause: &str, help: &str, source: &str) -> Diagnosis {
     Diagnosis {
         rule: rule.into(),

@@ -1,4 +1,8 @@
-//! Errors, descriptions, plain enums and small containers, which every other layer uses.
+//! Errors, descriptions of devices, plain enums and small containers. This is the lowest layer:
+//! every other layer uses it, and it uses none of them.
+//!
+//! [`Point`] and [`Span`] define the terms that the other layers use for a position in a stream's
+//! work and for a range of memory.
 
 mod advice;
 mod bytes;

@@ -6,8 +6,9 @@ use std::ops::Range;
 #[derive(Clone, Debug)]
 pub(crate) struct RangeMap<V>(rangemap::RangeMap<u64, Unmerged<V>>);
 
-/// `rangemap` merges neighbouring ranges whose values are equal, but our values, such as errors, can't
-/// be compared. Only values with no contents count as equal, so the ranges of a set do merge.
+/// Wraps a value to control merging. `rangemap` merges adjacent ranges whose values are equal, but
+/// our values, such as errors, can't be compared. So only zero-sized values count as equal, which
+/// lets the ranges of a set (`RangeMap<()>`) merge.
 #[derive(Clone, Debug)]
 struct Unmerged<V>(V);
 
@@ -29,12 +30,12 @@ impl<V: Clone> RangeMap<V> {
         self.0.is_empty()
     }
 
-    /// Gives all of `range` this value, whatever it had.
+    /// Sets the value of all of `range`, replacing any earlier values.
     pub(crate) fn insert(&mut self, range: Range<u64>, value: V) {
         self.0.insert(range, Unmerged(value));
     }
 
-    /// Takes `range` out, and keeps what lies on either side of it.
+    /// Removes the values in `range`. A range that extends beyond it keeps the parts outside.
     pub(crate) fn remove(&mut self, range: Range<u64>) {
         self.0.remove(range);
     }
@@ -57,7 +58,7 @@ impl<V: Clone> RangeMap<V> {
 }
 
 impl RangeMap<()> {
-    /// Adds `range` to the set, joined with its neighbours.
+    /// Adds `range` to the set, and merges it with adjacent ranges.
     pub(crate) fn add(&mut self, range: Range<u64>) {
         self.insert(range, ());
     }

@@ -1,4 +1,5 @@
-//! A way out to oneDNN, oneMKL and the rest of the C API. See `Stream::run_raw`.
+//! The types with which your own code can call oneDNN, oneMKL and the rest of the C API. See
+//! [`Stream::run_raw`](crate::Stream::run_raw).
 
 #![allow(unsafe_code, reason = "a raw function is unsafe to call")]
 
@@ -8,11 +9,12 @@ use ze_sys::{
     Api, ze_command_list_handle_t, ze_context_handle_t, ze_device_handle_t, ze_driver_handle_t,
 };
 
-/// A function to run in the driver's process, in stream order. An error fails the stream.
+/// A function to run in the driver's process, in stream order. If it returns an error, the stream
+/// fails with that message.
 pub type RawFn = unsafe fn(&RawCall<'_>) -> Result<(), String>;
 
-/// The driver's own objects behind a stream. They are valid until the function returns, and the
-/// buffers until the work that it appended has run.
+/// The driver's own objects behind a stream. The handles are valid until the function returns. The
+/// buffers are valid until the work that the function appended has run.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct RawCall<'a> {
@@ -26,8 +28,8 @@ pub struct RawCall<'a> {
     pub context: ze_context_handle_t,
     /// The stream's immediate command list.
     pub list: ze_command_list_handle_t,
-    /// The address of each buffer that was given. That of an empty one is null.
+    /// The address of each buffer that was passed to `run_raw`, or null for an empty buffer.
     pub buffers: &'a [*mut c_void],
-    /// A copy of the bytes that were given.
+    /// A copy of the `data` that was passed to `run_raw`.
     pub data: &'a [u8],
 }

@@ -1,4 +1,4 @@
-//! The host's view of host and shared buffers.
+//! Guards, through which the host reads and writes host and shared buffers in place.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -13,12 +13,15 @@ use crate::protocol::{Access, Mode, WaitMode};
 use crate::types::Result;
 
 impl<T: Pod, M: HostVisible> Buffer<T, M> {
-    /// Waits for the work that writes the buffer, and lends its elements to the host. For a part of
-    /// it, call this on a [slice](Self::slice).
+    /// Waits for the work that writes the buffer, and returns a guard through which the host can
+    /// read the elements in place. To lock only some elements, call this on a [slice](Self::slice).
+    ///
+    /// To copy the elements out of any kind of buffer, use [`Stream::read`](crate::Stream::read)
+    /// instead.
     ///
     /// # Errors
-    /// [`Error::Borrowed`](crate::Error::Borrowed) if a [`WriteGuard`] has any of them, or the
-    /// failure of work that should have written them.
+    /// [`Error::Borrowed`](crate::Error::Borrowed) if a live [`WriteGuard`] covers any of the
+    /// elements, or the failure of work that should have written them.
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
         block_on(|wait_mode| self.guard(Mode::Read, wait_mode))
     }
@@ -33,11 +36,17 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
         self.guard(Mode::Read, WaitMode::Async).await
     }
 
-    /// Waits for all work that uses the buffer, and lends its elements to the host for changing.
+    /// Waits for all work that uses the buffer, and returns a guard through which the host can
+    /// change the elements in place.
+    ///
+    /// [`Stream::write`](crate::Stream::write) is different: it copies a slice into any kind of
+    /// buffer in stream order, and doesn't make the host wait for the work that uses the buffer.
     ///
     /// # Errors
-    /// As for [`read`](Self::read), with any other guard. The guard shows the old contents, so it
-    /// can't replace lost ones: [`Stream::write`](crate::Stream::write) does.
+    /// [`Error::Borrowed`](crate::Error::Borrowed) if any other guard covers any of the elements,
+    /// or the failure of work that should have written them. The guard exposes the old contents, so
+    /// this also fails if they were [lost](crate::Error::ContentsLost). Use
+    /// [`Stream::write`](crate::Stream::write) to replace lost contents.
     pub fn write(&self) -> Result<WriteGuard<'_, T>> {
         block_on(|wait_mode| self.guard(Mode::Update, wait_mode)).map(WriteGuard)
     }
@@ -72,21 +81,24 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
     }
 }
 
-/// A buffer's elements, lent to the host for reading.
+/// The host's read access to a buffer's elements, from [`Buffer::read`]. It dereferences to `[T]`.
 ///
-/// While it lives, work that would write them is refused with
-/// [`Error::Borrowed`](crate::Error::Borrowed). It never makes anything wait.
+/// While the guard lives, work that would write those elements is rejected with
+/// [`Error::Borrowed`](crate::Error::Borrowed). A guard never makes work wait.
 #[must_use]
 pub struct ReadGuard<'a, T> {
     view: Option<HostView<'a>>,
-    /// The elements if they have no bytes: there are none, or their size is zero.
+    /// The elements, if they take no bytes and so have no `view`: either there are none, or `T` is
+    /// zero-sized.
     empty: Vec<T>,
 }
 
-/// A buffer's elements, lent to the host for changing.
+/// The host's write access to a buffer's elements, from [`Buffer::write`]. It dereferences to
+/// `[T]`.
 ///
-/// While it lives, work that would use them is refused with
-/// [`Error::Borrowed`](crate::Error::Borrowed). Later work sees the changes.
+/// While the guard lives, work that would use those elements is rejected with
+/// [`Error::Borrowed`](crate::Error::Borrowed). Work that is submitted after it has been dropped
+/// sees the changes.
 #[must_use]
 pub struct WriteGuard<'a, T>(ReadGuard<'a, T>);
 

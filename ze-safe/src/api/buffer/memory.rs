@@ -6,24 +6,26 @@ use crate::protocol;
 #[expect(private_bounds, reason = "seals the trait, and hides its methods")]
 pub trait Memory: Kind + Send + Sync + 'static {}
 
-/// Memory that the host can reach through a guard.
+/// A kind of memory that the host can access in place, with [`Buffer::read`](crate::Buffer::read)
+/// and [`Buffer::write`](crate::Buffer::write).
 pub trait HostVisible: Memory {}
 
-/// On the device. The host reaches it only by copies.
+/// Device memory. The host can access it only by copying.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Device {}
 
-/// On the host, and pinned, so that devices reach it over the bus.
+/// Pinned host memory, which devices access over the bus.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Host {}
 
-/// Moved by the driver to whichever side uses it.
+/// Shared memory, which the driver migrates to the host or the device, whichever uses it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Shared {}
 
+/// Maps each marker type to the protocol's value for it. It is private, which seals [`Memory`].
 pub(crate) trait Kind {
     const KIND: protocol::Memory;
 }

@@ -1,4 +1,7 @@
-//! Typed handles to memory.
+//! Buffers: typed handles to device, host or shared memory.
+//!
+//! A [`Buffer`] is a [`View`] with an element type and a kind of [`memory`]. The host accesses host
+//! and shared buffers through the guards in [`guard`].
 
 mod guard;
 pub mod memory;
@@ -26,11 +29,30 @@ use crate::core::{MAX_ALIGN, block_on};
 use crate::protocol::{WaitMode, request};
 use crate::types::{Error, Result};
 
-/// A handle to elements of type `T` in memory of kind `M`.
+/// A handle to elements of type `T` in memory of kind `M`, which is device memory by default.
 ///
 /// Clones, [slices](Self::slice) and [casts](Self::cast) are handles to the same memory, which
-/// lives until they are all dropped and the work that uses it has finished. Each buffer remembers
-/// that work, so other streams and the host wait for it without being told to.
+/// lives until they have all been dropped and the work that uses it has finished. The library
+/// tracks that work, so other streams and the host wait for it automatically.
+///
+/// The host accesses a device buffer by copying, with [`Stream::write`](crate::Stream::write) and
+/// [`Stream::download`](crate::Stream::download). It can also access a [`HostBuffer`] or a
+/// [`SharedBuffer`] in place, with [`read`](Self::read) and [`write`](Self::write).
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// let buffer = context.device_buffer::<u32>(6)?;
+/// stream.write(&buffer.slice(..2)?, &[1, 2])?;
+/// stream.fill(&buffer.slice(4..)?, 9)?;
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 0, 0, 9, 9]);
+/// assert_eq!(buffer.cast::<u8>()?.len(), 24);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[doc(alias = "USM", alias = "zeMemFree", alias = "CudaSlice")]
 pub struct Buffer<T, M = memory::Device> {
     view: View,
@@ -38,10 +60,47 @@ pub struct Buffer<T, M = memory::Device> {
     marker: PhantomData<fn() -> (T, M)>,
 }
 
-/// A buffer in pinned host memory.
+/// A buffer in pinned host memory, which devices access over the bus.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// let on_host = context.host_buffer::<u32>(3)?;
+/// on_host.write()?.copy_from_slice(&[1, 2, 3]);
+///
+/// let on_device = context.device_buffer::<u32>(3)?;
+/// stream.copy(&on_host, &on_device)?;
+/// assert_eq!(stream.download(&on_device)?, [1, 2, 3]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 pub type HostBuffer<T> = Buffer<T, memory::Host>;
 
-/// A buffer that the driver moves between the host and the device.
+/// A buffer that the driver migrates between the host and the device.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+/// let x = context.shared_buffer::<f32>(3)?;
+/// let y = context.shared_buffer::<f32>(3)?;
+/// x.write()?.copy_from_slice(&[1.0, 2.0, 3.0]);
+///
+/// stream.launch(&saxpy, 3, (2.0f32, &x, &y, 3u32))?; // y += 2 * x
+/// assert_eq!(*y.read()?, [2.0, 4.0, 6.0]); // `read` waits for the launch.
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 pub type SharedBuffer<T> = Buffer<T, memory::Shared>;
 
 impl<T: Pod, M: Memory> Buffer<T, M> {
@@ -107,7 +166,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         }
     }
 
-    /// A handle to some of the elements. It can be used wherever a buffer can.
+    /// Returns a handle to a range of the elements. It can be used wherever a buffer can.
     ///
     /// # Errors
     /// [`Error::Invalid`] if the range is out of bounds.
@@ -141,7 +200,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         ))
     }
 
-    /// A handle to the same bytes as elements of another type.
+    /// Returns a handle to the same bytes as elements of another type.
     ///
     /// # Errors
     /// [`Error::Invalid`] unless the bytes are a whole number of `U`s, and aligned for them.
@@ -167,7 +226,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
 }
 
 impl<T, M> Buffer<T, M> {
-    /// The number of elements.
+    /// Returns the number of elements.
     pub fn len(&self) -> usize {
         self.len
     }
@@ -178,15 +237,16 @@ impl<T, M> Buffer<T, M> {
         self.len == 0
     }
 
-    /// Its context, on the device that it was allocated for.
+    /// Returns the buffer's context, set to the device that the buffer was allocated for.
     pub fn context(&self) -> &Context {
         &self.view.allocation.context
     }
 
-    /// Asks the driver to bring the memory to its device now, rather than when work needs it.
+    /// Asks the driver to make the memory resident on its device now, rather than when work needs
+    /// it.
     ///
-    /// Shared memory moves by [`prefetch`](crate::Stream::prefetch) instead: this and
-    /// [`evict`](Self::evict) leave it where it is.
+    /// Neither this nor [`evict`](Self::evict) moves a shared buffer. Use
+    /// [`prefetch`](crate::Stream::prefetch) for that.
     #[doc(alias = "zeContextMakeMemoryResident")]
     pub fn make_resident(&self) -> Result<()> {
         self.set_residency(true)
@@ -195,8 +255,8 @@ impl<T, M> Buffer<T, M> {
     /// Lets the driver move the memory off its device. The contents are kept, and work that needs
     /// them brings them back. This first waits for the context's work.
     ///
-    /// Under the `xe` kernel driver it does nothing more, since eviction there would make kernels fault.
-    /// That driver moves memory off the device by itself when it needs the room.
+    /// Under Linux's `xe` driver this only waits, because evicting memory there would make GPU
+    /// kernels fault. That driver evicts memory by itself when it needs the room.
     #[doc(alias = "zeContextEvictMemory")]
     pub fn evict(&self) -> Result<()> {
         let shared = &self.context().shared;
@@ -204,7 +264,8 @@ impl<T, M> Buffer<T, M> {
         self.set_residency(false)
     }
 
-    /// Forgets its checkpoint or reload, and the memory that this takes.
+    /// Discards the checkpoint, file or function from which a [recovery](crate::Runtime::recover)
+    /// would restore this buffer. This frees the host memory that a checkpoint takes.
     pub fn discard_saved(&self) -> Result<()> {
         let call = self.context().shared.call(WaitMode::Async);
         let mut locked = call.lock()?;

@@ -1,4 +1,4 @@
-//! A buffer seen as an array of two or three dimensions.
+//! Regions: buffers viewed as arrays of two or three dimensions.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,8 +8,9 @@ use crate::api::Context;
 use crate::protocol::Pitch;
 use crate::types::{Error, Result, Span};
 
-/// A place in a buffer that is seen as an array of `N` dimensions, for
-/// [`Stream::copy_region`](crate::Stream::copy_region). It comes from [`Buffer::region`].
+/// A position in a buffer that is viewed as an array of `N` dimensions. It is the source or the
+/// destination of [`Stream::copy_region`](crate::Stream::copy_region), and comes from
+/// [`Buffer::region`].
 #[doc(alias = "ze_copy_region_t")]
 #[must_use]
 pub struct Region<'a, T, const N: usize> {
@@ -20,16 +21,19 @@ pub struct Region<'a, T, const N: usize> {
     marker: PhantomData<fn() -> T>,
 }
 
-/// A box within a buffer, as the seam describes it.
+/// A box within a buffer, in the form that the protocol uses.
 pub(crate) struct Located {
+    /// The bytes from the start of the box's first element to the end of its last.
     pub(crate) span: Span,
     pub(crate) pitch: Pitch,
+    /// The bytes in a row, the number of rows, and the number of slices.
     pub(crate) extent: [u32; 3],
 }
 
 impl<T, M> Buffer<T, M> {
-    /// The buffer as an array of shape `[width, height]` or `[width, height, depth]`, in which
-    /// elements of one row are neighbours. The place is its first element, until [`Region::at`].
+    /// Views the buffer as a row-major array of shape `[width, height]` or
+    /// `[width, height, depth]`. The region starts at the first element, unless you move it with
+    /// [`Region::at`].
     pub fn region<const N: usize>(&self, shape: [usize; N]) -> Region<'_, T, N> {
         const { assert!(N == 2 || N == 3, "a region has two or three dimensions") };
         Region {
@@ -43,12 +47,13 @@ impl<T, M> Buffer<T, M> {
 }
 
 impl<T, const N: usize> Region<'_, T, N> {
-    /// Moves the place to the element at `[x, y]` or `[x, y, z]`.
+    /// Moves the region's origin to the element at `[x, y]` or `[x, y, z]`.
     pub fn at(self, origin: [usize; N]) -> Self {
         Self { origin, ..self }
     }
 
-    /// The box of `extent` elements at this place, unless it is empty.
+    /// Checks the box of `extent` elements at the origin, and returns its layout, or `None` if it
+    /// is empty.
     pub(crate) fn locate(&self, context: &Context, extent: [usize; N]) -> Result<Option<Located>> {
         let Self {
             shape, origin, len, ..
@@ -83,7 +88,7 @@ impl<T, const N: usize> Region<'_, T, N> {
             return Ok(None);
         };
 
-        // All of these are at most the buffer's size.
+        // The products below can't overflow, because none exceeds the buffer's size.
         let axes = |values: [usize; N], missing| {
             [0, 1, 2].map(|axis| values.get(axis).map_or(missing, |&n| n as u64))
         };
@@ -101,7 +106,8 @@ impl<T, const N: usize> Region<'_, T, N> {
                 )
             })
         };
-        // With one slice, the way to the next doesn't matter.
+        // With one slice, the slice pitch is never used. Pass the smallest valid one, since the
+        // real one may not fit in 32 bits.
         let pitch = Pitch {
             row: narrow(row)?,
             slice: narrow(if slices == 1 { row * rows } else { slice })?,

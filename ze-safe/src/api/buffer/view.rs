@@ -13,19 +13,21 @@ use crate::types::{Error, Id, Result, Span};
 #[expect(private_bounds, reason = "seals the trait, and hides its methods")]
 pub trait AnyBuffer: Viewed + Send + Sync {}
 
+/// Gives access to a buffer's [`View`]. It is private, which seals [`AnyBuffer`].
 pub(crate) trait Viewed {
     fn view(&self) -> &View;
 }
 
-/// The owner of a block from the pool.
+/// Owns a block from the context's pool, on behalf of a buffer and all its clones, slices and
+/// casts.
 pub(crate) struct Allocation {
     pub(crate) context: Context,
     /// An empty buffer has no block.
     pub(crate) block: Option<Id>,
     pub(crate) memory: Memory,
-    /// Whether kernels need 64-bit addressing for it.
+    /// Whether the allocation is so large that kernels need 64-bit offsets for it.
     pub(crate) large: bool,
-    /// The functions given to `write_with`, of which the tracker has weak references.
+    /// The functions that were given to `write_with`. The core has only weak references to them.
     pub(crate) fills: Mutex<Vec<Arc<FillFn>>>,
 }
 
@@ -37,7 +39,7 @@ impl Drop for Allocation {
     }
 }
 
-/// Bytes of an allocation.
+/// A range of bytes in an allocation: a buffer without its type parameters.
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) allocation: Arc<Allocation>,
@@ -46,7 +48,8 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Its span, unless it is empty. The driver never sees an empty one.
+    /// Returns the view's span, or `None` if it is empty, so that the driver never gets an empty
+    /// span.
     #[inline]
     pub(crate) fn span(&self) -> Option<Span> {
         let memory = self.allocation.block.filter(|_| self.bytes > 0)?;
@@ -57,13 +60,15 @@ impl View {
         })
     }
 
-    /// Whether it belongs to `context` and its device, so that [`span_in`](Self::span_in) succeeds.
+    /// Whether the view was allocated in `context` and on its device. If so,
+    /// [`span_in`](Self::span_in) can't fail.
     #[inline]
     pub(crate) fn is_at_home_in(&self, context: &Context) -> bool {
         self.allocation.context.is(context)
     }
 
-    /// Its span, checked for work in `context` on that context's device.
+    /// Like [`span`](Self::span), but first checks that work in `context`, on that context's
+    /// device, can access the memory.
     #[inline]
     pub(crate) fn span_in(&self, context: &Context) -> Result<Option<Span>> {
         let Allocation {

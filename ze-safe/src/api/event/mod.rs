@@ -1,8 +1,8 @@
-//! Events: points in a stream's work that others can wait for.
+//! Events: points in a stream's work that the host and other streams can wait for.
 //!
-//! An event is not one driver event. Each signal binds it to a fresh point, and a wait takes the
-//! binding that it finds. So resetting or signalling an event can never disturb a wait in flight,
-//! which in C is a race.
+//! An [`Event`] doesn't correspond to one driver event. Each signal binds it to a new point, and a
+//! wait uses the point that the event is bound to when the wait begins. So resetting or signalling
+//! an event never affects a wait in flight, whereas in the C API that is a race.
 
 mod pool;
 mod promise;
@@ -26,13 +26,37 @@ use crate::protocol::{Launch, Op, WaitMode, request};
 use crate::report::Health;
 use crate::types::{Error, Result};
 
-/// Something that a stream or the host signals, and that streams and the host wait for.
+/// A synchronisation object that a stream or the host signals, and that streams and the host can
+/// wait for.
 ///
-/// Buffers order the work that shares them by themselves, so events are for timing, for work with
-/// no buffer in common, and for letting the host follow a stream's progress.
+/// Work that shares a buffer is ordered automatically. Events are for timing kernels, for ordering
+/// work that has no buffer in common, and for following a stream's progress from the host.
+/// [`Event::wait`] blocks the host, and [`Stream::wait`](crate::Stream::wait) delays a stream.
 ///
-/// A signal has to be submitted or [promised](Self::promise) before its wait. Any other wait gives
-/// [`Error::Unsignalled`] at once, so no two streams can wait for each other.
+/// A signal has to be submitted or [promised](Self::promise) before anything waits for it.
+/// Otherwise the wait gives [`Error::Unsignalled`] at once, so two streams can never deadlock by
+/// waiting for each other.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// let buffer = context.device_buffer::<u32>(1024)?;
+/// stream.fill(&buffer, 7)?;
+/// let filled = stream.record()?;
+///
+/// let other = context.stream()?;
+/// other.wait(&filled)?; // Returns at once. Later work on `other` runs after the fill.
+/// filled.wait()?; // Blocks this thread until the fill has finished.
+/// assert!(filled.is_done()?);
+///
+/// filled.reset();
+/// assert!(!filled.is_done()?);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_event_handle_t")]
 pub struct Event(Arc<Inner>);
@@ -40,24 +64,30 @@ pub struct Event(Arc<Inner>);
 struct Inner {
     context: Context,
     state: Mutex<State>,
-    /// Its place in an [`EventPool`].
+    /// Counts the event as in use, if it came from an [`EventPool`].
     _token: Option<Arc<()>>,
 }
 
+/// The signal that an event is bound to.
 #[derive(Clone, Debug)]
 enum State {
     Unsignalled,
+    /// The host has signalled it.
     Signalled,
+    /// The host has promised to signal it.
     Promised(HostSignal),
+    /// A stream or queue signals it on reaching a point.
     Submitted(Arc<Signal>, Timing),
 }
 
+/// Where [`Event::elapsed`] gets its result from.
 #[derive(Clone, Debug)]
 enum Timing {
+    /// The signal is not that of a timed launch.
     Untimed,
-    /// A timed launch with an empty grid.
+    /// A timed launch with an empty grid, which takes no time.
     Empty,
-    /// A timer, and the session that it exists in.
+    /// The backend's timer for a launch, and the health of the session that has the timer.
     Timer(Arc<IdGuard>, Arc<Health>),
 }
 
@@ -70,7 +100,7 @@ impl Event {
         }))
     }
 
-    /// Signals the event from the host, in place of any earlier signal.
+    /// Signals the event from the host. This replaces any earlier signal.
     #[doc(alias = "zeEventHostSignal")]
     pub fn signal(&self) {
         self.set(State::Signalled);
@@ -79,27 +109,29 @@ impl Event {
     /// Promises to signal the event from the host, so that streams and other threads can start
     /// waiting for it now.
     ///
-    /// Work behind the promise stays on the host until the promise is kept, so other streams run on.
-    /// Launches, copies and fills behind it never block. A stream holds up to 16 MiB of uploads, and
-    /// further ones wait.
+    /// Work that waits for the promise is held on the host until the signal is given, so other
+    /// streams keep running. Submitting launches, copies and fills to a waiting stream never
+    /// blocks. Uploads block once the stream holds 16 MiB of them.
     ///
-    /// A wait that a promise holds up for 30 seconds gives [`Error::Unsignalled`], and harms nothing.
+    /// If the promise blocks a wait on the host for 30 seconds, that wait gives
+    /// [`Error::Unsignalled`]. The promise and the held work remain valid.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
         self.set(State::Promised(promise.0.clone()));
         Ok(promise)
     }
 
-    /// Makes the event unsignalled. Waits that have been submitted keep the signal that they saw.
+    /// Makes the event unsignalled. Waits that have already been submitted still wait for the
+    /// earlier signal.
     #[doc(alias = "zeEventHostReset", alias = "zeCommandListAppendEventReset")]
     pub fn reset(&self) {
         self.set(State::Unsignalled);
     }
 
-    /// Whether it has been signalled.
+    /// Returns whether the event has been signalled, without waiting for it.
     ///
     /// # Errors
-    /// The failure of the work behind it.
+    /// The failure of the work that precedes the signal.
     #[doc(alias = "zeEventQueryStatus")]
     pub fn is_done(&self) -> Result<bool> {
         self.0.context.device.runtime().health()?;
@@ -111,10 +143,14 @@ impl Event {
         }
     }
 
-    /// Waits until it is signalled.
+    /// Blocks the calling thread until the event is signalled.
+    ///
+    /// To make a stream wait while the host continues, use [`Stream::wait`](crate::Stream::wait)
+    /// instead.
     ///
     /// # Errors
-    /// The failure of the work behind it, or [`Error::Unsignalled`].
+    /// The failure of the work that precedes the signal. [`Error::Unsignalled`] if no signal has
+    /// been submitted or promised, or if a [promise](Self::promise) blocks the wait for 30 seconds.
     #[doc(alias = "zeEventHostSynchronize")]
     pub fn wait(&self) -> Result<()> {
         match self.state() {
@@ -137,15 +173,19 @@ impl Event {
         block_on_timeout(timeout, |wait_mode| self.wait_for(self.state(), wait_mode))
     }
 
-    /// [`wait`](Self::wait) as a future. It waits for a promise as long as that takes.
+    /// [`wait`](Self::wait) as a future. If the signal is promised, this waits with no time limit.
     pub async fn wait_async(&self) -> Result<()> {
         self.wait_for(self.state(), WaitMode::Async).await
     }
 
     /// Waits for a [timed launch](crate::Stream::launch_timed), and returns how long its kernel ran.
     ///
-    /// The device's counter may wrap once meanwhile. On an Arc A770 it has 32 bits, so a kernel of
-    /// more than a few minutes can't be timed. To bound or await the wait, wait for the event first.
+    /// The result is right if the device's timestamp counter wraps at most once during the kernel.
+    /// On an Arc A770 the counter has 32 bits, so a kernel that runs for more than a few minutes
+    /// can't be timed.
+    ///
+    /// To avoid blocking here, first call [`wait_timeout`](Self::wait_timeout) or
+    /// [`wait_async`](Self::wait_async).
     #[doc(alias = "zeEventQueryKernelTimestamp")]
     pub fn elapsed(&self) -> Result<Duration> {
         let (signal, timer, health) = match self.state() {
@@ -164,7 +204,7 @@ impl Event {
         session.request_blocking(request::ReadTimer { timer: timer.id() })
     }
 
-    /// Submits a launch, if there is one, and returns its event.
+    /// Submits a timed launch, and returns its event. `launch` is `None` for an empty grid.
     pub(crate) fn timed(
         timeline: &Arc<TimelineHandle>,
         module: &Module,
@@ -181,7 +221,8 @@ impl Event {
                 Some(launch) => {
                     module.check_state(&call.session)?;
                     let mut timer = call.reserve_id();
-                    // A backend takes no offence at destroying a timer that a failure kept it from making.
+                    // If the launch fails, the backend may never create the timer. Destroying it is
+                    // still correct, because a backend ignores the destruction of such a timer.
                     timer.mark_created();
                     (
                         Op::Timed {
@@ -205,7 +246,7 @@ impl Event {
         })
     }
 
-    /// Has a timeline signal the event after its work so far.
+    /// Makes a timeline signal the event once the work submitted so far has finished.
     pub(crate) fn signal_from(
         &self,
         context: &Context,
@@ -214,7 +255,8 @@ impl Event {
         context.check_owns(&self.0.context, "event")?;
         block_on(|wait_mode| async move {
             let call = timeline.call(wait_mode)?;
-            // A mark that fails is still a point, and the event has to carry that failure.
+            // Even if posting the marker fails, its point exists. The event is bound to that point,
+            // so that waiting for the event returns the failure.
             let mark = |session: &Session, at| Ok((at, session.post_work(at, Op::Mark)));
             let (point, posted) = call
                 .submit_with(timeline.id, SubmitKind::Plain, &[], mark)
@@ -227,10 +269,10 @@ impl Event {
         })
     }
 
-    /// Holds a timeline's later work until the event is signalled.
+    /// Makes a timeline's later work wait until the event is signalled.
     pub(crate) fn hold(&self, context: &Context, timeline: &TimelineHandle) -> Result<()> {
         context.check_owns(&self.0.context, "event")?;
-        // This keeps the other timeline until the wait has been submitted.
+        // This clone keeps the signalling timeline alive until the wait has been submitted.
         let state = &self.state();
         block_on(|wait_mode| async move {
             let call = timeline.call(wait_mode)?;

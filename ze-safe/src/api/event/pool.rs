@@ -9,16 +9,16 @@ use crate::types::{Error, Result};
 /// The most events in one pool.
 const MAX_EVENTS: usize = 1 << 20;
 
-/// A fixed number of events, for which the driver has done its work ahead of time.
+/// A fixed number of events, whose driver objects are created ahead of time.
 ///
-/// Nothing needs a pool: [`Stream::record`](crate::Stream::record) and [`Context::event`] grow one
-/// of their own.
+/// A pool is optional: [`Stream::record`](crate::Stream::record) and [`Context::event`] use an
+/// internal pool that grows on demand.
 #[derive(Debug)]
 #[doc(alias = "ze_event_pool_handle_t")]
 pub struct EventPool {
     context: Context,
     count: usize,
-    /// Each of its events holds a clone.
+    /// Each event from the pool holds a clone of this `Arc`, so its count says how many are in use.
     token: parking_lot::Mutex<Arc<()>>,
 }
 
@@ -44,7 +44,7 @@ impl EventPool {
         })
     }
 
-    /// Takes an event that is not signalled. Dropping it gives it back.
+    /// Takes an unsignalled event from the pool. Dropping the event returns it to the pool.
     ///
     /// # Errors
     /// [`Error::Invalid`] if all the pool's events are taken.

@@ -1,4 +1,4 @@
-//! A signal that the host is going to give.
+//! Promises, which let streams wait for a signal that the host has yet to give.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,8 +8,31 @@ use crate::api::Context;
 use crate::core::{ContextShared, PromiseState, Session};
 use crate::types::Result;
 
-/// The host's promise to signal an event, from [`Event::promise`](crate::Event::promise). Dropping
-/// it keeps the promise, so an early return can't leave a stream waiting for ever.
+/// The host's promise to signal an event, from [`Event::promise`](crate::Event::promise).
+///
+/// Dropping a promise signals the event too, so an early return can't leave a stream waiting for
+/// ever.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// let buffer = context.device_buffer::<u32>(4)?;
+/// let start = context.event();
+/// let promise = start.promise()?;
+///
+/// stream.wait(&start)?;
+/// stream.fill(&buffer, 7)?;
+/// let filled = stream.record()?;
+/// assert!(!filled.is_done()?); // The fill can't start before the host's signal.
+///
+/// promise.signal();
+/// assert_eq!(stream.download(&buffer)?, [7; 4]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[must_use = "dropping a promise signals its event"]
 pub struct Promise(pub(super) HostSignal);
 
@@ -58,7 +81,7 @@ impl fmt::Debug for Promise {
 }
 
 impl HostSignal {
-    /// Whether the promise has been kept. It fails if its session ended first.
+    /// Whether the host has given the signal. Fails if the session ended before it did.
     pub(super) fn is_done(&self) -> Result<bool> {
         let health = self.session.check();
         match self.state.is_kept() {

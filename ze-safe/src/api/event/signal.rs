@@ -1,4 +1,4 @@
-//! A point on a timeline that can be waited for: what is behind an event or a fence.
+//! Signals that have been submitted to a timeline. Events and fences both wait for these.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,13 +8,14 @@ use crate::protocol::{WaitMode, request};
 use crate::report::Health;
 use crate::types::{Point, Result};
 
+/// A point on a timeline that the host or another timeline can wait for.
 #[derive(Debug)]
 pub(crate) struct Signal {
     timeline: Arc<TimelineHandle>,
     point: Point,
-    /// That of the session in which the point lies.
+    /// The health of the session in which the signal was submitted.
     health: Arc<Health>,
-    /// Once a wait has seen the work succeed, a later crash doesn't undo that.
+    /// Whether a wait has seen the work succeed. A later crash doesn't change that result.
     succeeded: AtomicBool,
 }
 
@@ -30,17 +31,19 @@ impl Signal {
         }
     }
 
-    /// The point, in the session of `call`, unless it is known to have been reached.
+    /// Returns the point to wait for, or `None` if the work is already known to have succeeded.
+    /// Fails if the signal's session has ended.
     pub(crate) fn pending(&self, call: &CallState<'_>) -> Result<Option<Point>> {
         call.check()?;
         if self.succeeded.load(Ordering::Acquire) {
             return Ok(None);
         }
-        // If `call` has another session, this one has failed.
+        // A point has a meaning only in its own session. If `call` is in a later session, then the
+        // signal's session has failed, and this returns that failure.
         self.health.check().map(|()| Some(self.point))
     }
 
-    /// Blocks for [`wait`](Self::wait).
+    /// The blocking form of [`wait`](Self::wait), with a fast path for work that has finished.
     #[inline]
     pub(crate) fn block(&self) -> Result<()> {
         let point =

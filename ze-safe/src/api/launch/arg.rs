@@ -22,8 +22,9 @@ use crate::api::{Buffer, PointerTable};
 /// | `local T*` | [`Arg::local`] |
 /// | a struct | [`Arg::structure`], [`Arg::bytes`] |
 ///
-/// SPIR-V has no signedness. What a pointer points to is not checked, but a slice has to be aligned
-/// for its scalars.
+/// SPIR-V doesn't record whether an integer is signed, so either sign is accepted. A buffer's
+/// element type is not checked against the pointer's, but a slice has to be aligned for the scalars
+/// that the pointer points to.
 #[derive(Clone, Debug)]
 #[doc(alias = "zeKernelSetArgumentValue")]
 #[must_use]
@@ -35,9 +36,10 @@ pub(super) enum Value<'a> {
     Table(&'a PointerTable),
     Null,
     Local(usize),
-    /// Its bytes, at the start of a word.
+    /// A scalar's type, and its little-endian bytes at the start of a `u64`.
     Scalar(Number, u64),
-    /// A vector of three is padded to four.
+    /// A vector's element type, number of elements and bytes. A vector of three elements is padded
+    /// to four.
     Vector(Number, u32, SmallVec<[u8; 128]>),
     Struct(&'a [u8]),
 }
@@ -86,7 +88,7 @@ impl<'a> Arg<'a> {
         Self(Value::Struct(bytes))
     }
 
-    /// The value of a scalar that fits `ty`, zero-extended.
+    /// Returns the argument's zero-extended bits, if it is a scalar that matches `ty`.
     pub(crate) fn scalar_bits(&self, ty: &Type) -> Option<u64> {
         match self.0 {
             Value::Scalar(number, word) if number.fits(ty) => Some(u64::from_le(word)),
@@ -115,7 +117,7 @@ impl<'a> From<&'a PointerTable> for Arg<'a> {
     }
 }
 
-/// For a specialisation constant.
+/// Converts the value of a `bool` specialisation constant.
 impl From<bool> for Arg<'_> {
     fn from(value: bool) -> Self {
         u8::from(value).into()
@@ -155,7 +157,7 @@ numbers!(float: false, half::bf16);
 #[cfg(feature = "half")]
 numbers!(float: true, half::f16);
 
-/// Says what the argument is, as an error does.
+/// Describes the argument in the words that error messages use.
 impl fmt::Display for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {

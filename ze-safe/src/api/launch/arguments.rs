@@ -12,6 +12,7 @@ use crate::types::Result;
 #[expect(private_bounds, reason = "seals the trait, and hides its methods")]
 pub trait Arguments<'a>: Visit<'a> {}
 
+/// Calls a function for each argument in order. It is private, which seals [`Arguments`].
 pub(crate) trait Visit<'a> {
     fn visit(self, visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()>;
 }

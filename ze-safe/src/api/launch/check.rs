@@ -9,20 +9,24 @@ use crate::api::{Context, Kernel};
 use crate::protocol::{Access, Argument, ArgumentWriter, Launch, Mode};
 use crate::types::{Engine, Error, Result};
 
-/// The bytes of the widest scalar. A pointer that is aligned to it suits every type.
+/// The size of the widest scalar, in bytes. A pointer that is aligned to this passes the alignment
+/// check for every type.
 const WIDEST_SCALAR: u64 = 8;
 
-/// A launch whose arguments are being checked and packed.
+/// Checks the arguments of one launch, and packs them for the protocol. Call [`add`](Self::add),
+/// and then [`launch`](Self::launch).
 pub(crate) struct Checked<'a> {
     context: &'a Context,
     engine: Engine,
     kernel: &'a Kernel,
     writer: ArgumentWriter,
+    /// The index of the argument that is being checked.
     position: usize,
+    /// The bytes of local memory that the kernel and its arguments so far need.
     local_memory: usize,
     /// Whether any buffer needs 64-bit addressing.
     large: bool,
-    /// For a recorded list, the buffers so far.
+    /// Collects the launch's buffers if it is being recorded, so that the list can keep them alive.
     pub(crate) kept: Option<Vec<View>>,
 }
 
@@ -42,13 +46,15 @@ impl<'a> Checked<'a> {
         }
     }
 
+    /// Checks and packs all the arguments.
     #[inline]
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
         self.kernel.check_runs_on(self.context, self.engine)?;
         if let Some(variables) = self.kernel.module().variables() {
             self.add_indirect(variables.view())?;
         }
-        // Locals, which stay in registers. For a tuple, each position is then a constant.
+        // These are local variables so that they stay in registers. For a tuple, the compiler then
+        // knows each position as a constant.
         let (parameters, mut position) = (self.kernel.parameters(), 0);
         arguments.visit(
             #[inline(always)]
@@ -66,7 +72,7 @@ impl<'a> Checked<'a> {
         Ok(())
     }
 
-    /// The launch, unless its grid is empty.
+    /// Checks the grid, and returns the launch, or `None` if the grid is empty.
     #[inline(always)]
     #[allow(unsafe_code, reason = "this is the check that makes a launch safe")]
     pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
@@ -75,14 +81,16 @@ impl<'a> Checked<'a> {
             return Ok(None);
         };
         let kernel = self.kernel.id(self.large)?;
-        // SAFETY: `add` matched every argument to the kernel's signature, and the caller's borrows keep
-        // the kernel and the buffers alive. In this process, only a trusted module can be loaded.
+        // SAFETY: every caller has first called `add`, which matched each argument to the kernel's
+        // signature, and the caller's borrows keep the kernel and the buffers alive. If the driver
+        // is in this process, the module could only be loaded because it is trusted.
         Ok(Some(unsafe {
             Launch::new(kernel, shape, self.writer.finish())
         }))
     }
 
-    /// Takes scalars and buffers in line, where a tuple's types leave only the comparisons.
+    /// Checks one argument. Scalars and buffers take an inlined fast path: a tuple's types are
+    /// known at compile time, so only the comparison with the parameter remains.
     #[inline(always)]
     fn add_one(&mut self, argument: &Arg<'_>, expects: Option<&Expects>) -> Result<()> {
         match (&argument.0, expects) {
@@ -95,12 +103,13 @@ impl<'a> Checked<'a> {
                 }
                 self.add_buffer(view, written)?;
             }
-            // A copy, so that the argument need not be in memory for the other arms.
+            // Pass a clone, so that the fast path can keep the argument in registers.
             _ => self.add_other(&argument.clone())?,
         }
         Ok(())
     }
 
+    /// The slow path of [`add_one`](Self::add_one), for all other arguments and for mismatches.
     fn add_other(&mut self, argument: &Arg<'_>) -> Result<()> {
         let Some(param) = self.kernel.signature().params.get(self.position) else {
             return Err(self.mismatch(argument.to_string()));
@@ -143,6 +152,7 @@ impl<'a> Checked<'a> {
         Ok(())
     }
 
+    /// Checks that the device can access a buffer, and notes that the launch uses it.
     #[inline(always)]
     fn admit(&mut self, view: &View) -> Result<()> {
         if !view.is_at_home_in(self.context) {
@@ -162,8 +172,11 @@ impl<'a> Checked<'a> {
         }
     }
 
-    /// A GPU need not fault at a misaligned scalar, and may read or write its neighbours instead.
-    /// Whole vectors go unchecked, since a compiler can make one out of scalars that lie anywhere.
+    /// Checks that a slice is aligned for the scalars that the kernel accesses. A GPU may not fault
+    /// on a misaligned scalar, but read or write the neighbouring bytes instead.
+    ///
+    /// For a vector, only the alignment of its elements is required, because a compiler can merge
+    /// scalars into a vector that has no greater alignment.
     fn check_alignment(&self, view: &View) -> Result<()> {
         let param = &self.kernel.signature().params[self.position];
         let ParamKind::Buffer { pointee, .. } = &param.kind else {
@@ -197,7 +210,8 @@ impl<'a> Checked<'a> {
         Ok(())
     }
 
-    /// Adds memory that the kernel reaches through no argument of its own.
+    /// Adds memory that the kernel accesses indirectly: the target of a pointer table, or its
+    /// module's program-scope variables.
     fn add_indirect(&mut self, view: &View) -> Result<()> {
         self.admit(view)?;
         if let Some(span) = view.span() {

@@ -1,13 +1,17 @@
-//! What a kernel's parameter takes, in a form that one comparison checks.
+//! The kind of argument that a kernel's parameter takes, in a form that one comparison can check.
 
 use ze_spirv::{ParamKind, Type};
 
-/// A parameter, as far as scalars and buffers are concerned.
+/// A summary of a parameter, for the fast path that checks scalars and buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Expects {
+    /// An integer of this many bytes.
     Integer(u8),
+    /// A floating-point number of this many bytes.
     Float(u8),
+    /// A pointer to global or constant memory, which the kernel may write if `written` is set.
     Buffer { written: bool },
+    /// Anything else, which is checked against the full signature.
     Other,
 }
 

@@ -1,4 +1,4 @@
-//! The work items of a launch.
+//! Grids: the number of work items in a launch, and the size of its groups.
 
 use crate::protocol::Shape;
 use crate::types::info::{ComputeProperties, KernelProperties};
@@ -6,9 +6,10 @@ use crate::types::{Error, Result};
 
 /// The work items of a launch, in one to three dimensions. A grid is exact, never rounded up.
 ///
-/// A `usize`, or an array of them, is a grid of that many work items in groups of the size that the
-/// driver suggests. The driver can only pick a divisor, so a prime number runs slowly: launch whole
-/// groups instead, and test the bound in the kernel.
+/// A `usize`, or an array of them, converts to a grid of that many work items, in groups of the
+/// size that the driver suggests. The driver can only choose a group size that divides the grid, so
+/// a prime number of work items runs slowly. In that case launch whole [groups](Self::groups), and
+/// have the kernel check its index against the real count.
 ///
 /// ```
 /// # use ze_safe::Grid;
@@ -24,7 +25,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// `count` groups of `size` work items, in each of one to three dimensions.
+    /// Returns a grid of `count` groups of `size` work items, in each of one to three dimensions.
     #[inline]
     pub fn groups<const N: usize>(count: [usize; N], size: [usize; N]) -> Self {
         let (count, size) = (pad(count), pad(size));
@@ -34,7 +35,7 @@ impl Grid {
         }
     }
 
-    /// The same work items in groups of `size`, which has to divide them.
+    /// Returns the same grid with groups of `size`, which has to divide the grid in each dimension.
     #[doc(alias = "zeKernelSetGroupSize")]
     #[inline]
     pub fn with_group_size<const N: usize>(self, size: [usize; N]) -> Self {
@@ -44,7 +45,8 @@ impl Grid {
         }
     }
 
-    /// The work items in each dimension, as the driver counts them.
+    /// Returns the number of work items in each dimension, as the 32-bit values that the driver
+    /// takes.
     #[inline(always)]
     pub(crate) fn global(self, kernel: &str) -> Result<[u32; 3]> {
         let [x, y, z] = self.global;
@@ -54,7 +56,8 @@ impl Grid {
         }
     }
 
-    /// Takes the grid apart, so that it need not be in memory for a launch that fits.
+    /// Builds the error for [`global`](Self::global). It takes the grid's fields separately, so
+    /// that the fast path can keep the grid in registers.
     #[cold]
     fn too_large(global: [usize; 3], group: Option<[usize; 3]>, kernel: &str) -> Error {
         Self { global, group }.refuse(
@@ -64,7 +67,7 @@ impl Grid {
         )
     }
 
-    /// Checks the grid against a kernel and its device. An empty grid has no shape.
+    /// Checks the grid against a kernel and its device. Returns `None` for an empty grid.
     #[inline(always)]
     pub(crate) fn shape(
         self,
@@ -81,7 +84,7 @@ impl Grid {
         Self::in_groups([x, y, z], self.group, name, kernel, device)
     }
 
-    /// The rest of [`shape`](Self::shape), if the grid or the kernel has a group size.
+    /// The slow path of [`shape`](Self::shape), for a grid or a kernel that specifies a group size.
     fn in_groups(
         global: [u32; 3],
         group: Option<[usize; 3]>,

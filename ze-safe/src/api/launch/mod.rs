@@ -1,4 +1,8 @@
-//! What a launch is made of, and its checks.
+//! The arguments and the grid of a launch, and the checks that make a launch safe.
+//!
+//! [`LaunchChecker`] checks each [`Arg`] against the kernel's signature and the [`Grid`] against
+//! the device's limits, and packs them into the protocol's [`Launch`](crate::protocol::Launch).
+//! [`typed`] adds checks at compile time.
 
 mod arg;
 mod arguments;

@@ -1,10 +1,11 @@
-//! What the launchers from `ze_macros::include_kernels!` take.
+//! The parameter types of the launchers that `ze_macros::include_kernels!` generates.
 //!
-//! A launcher's parameters name what the kernel declares, as in `impl Pointer<f32>` or
-//! `impl Fits<Int<32>>`, and the traits here say which Rust types will do. They only move errors to
-//! compile time: a typed launch is checked and tracked like any other.
+//! A launcher's parameters name the types that the kernel declares, as in `impl Pointer<f32>` or
+//! `impl Fits<Int<32>>`, and the traits here say which Rust types are accepted for them. They only
+//! move errors to compile time: at run time, a typed launch is checked and tracked like any other.
 
-// Launchers from any release of `ze-macros` call the hidden items here, so those have to stay too.
+// Launchers from every release of `ze-macros` call the `#[doc(hidden)]` items here, so those items
+// must stay compatible, like the public ones.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -23,7 +24,7 @@ mod sealed {
 
 use sealed::Sealed;
 
-/// Where a launch goes: `&Stream`, `&mut Recorder` or [`Timed`].
+/// What a kernel can be launched on: `&Stream`, `&mut Recorder` or [`Timed`].
 #[diagnostic::on_unimplemented(
     message = "a kernel can't be launched on `{Self}`",
     note = "pass `&stream`, `&mut recorder` or `Timed(&stream)`"
@@ -36,7 +37,7 @@ pub trait Target: Sealed<Kernel> {
     fn launch(self, kernel: &Kernel, grid: Grid, arguments: &[Arg<'_>]) -> Result<Self::Output>;
 }
 
-/// A stream on which a launch is [timed](Stream::launch_timed), and returns its event.
+/// Wraps a stream so that a launch on it is [timed](Stream::launch_timed), and returns an event.
 #[derive(Clone, Copy, Debug)]
 pub struct Timed<'a>(pub &'a Stream);
 
@@ -73,7 +74,7 @@ impl Target for Timed<'_> {
     }
 }
 
-/// A kernel's integer of this width, whose sign the module doesn't record.
+/// A kernel's integer type of this width, where the module doesn't record whether it is signed.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Int<const BITS: u32> {}
@@ -102,7 +103,7 @@ pub enum Void {}
     note = "convert a number, or give a buffer another element type with `Buffer::cast`"
 )]
 pub trait Fits<Declared>: Pod + Sealed<Declared> {
-    /// Fails to evaluate if the size is wrong, which no bound can say.
+    /// Fails to compile if the type has the wrong size, which a trait bound can't express.
     #[doc(hidden)]
     const SIZE_FITS: () = ();
 
@@ -173,9 +174,9 @@ impl<T: Pod> Sealed<Void> for T {}
 
 impl<T: Pod> Fits<Void> for T {}
 
-/// What a kernel's `global` or `constant` pointer takes: `&Buffer` or `Option<&Buffer>` of elements
-/// that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit integers or to `void` also takes
-/// a `&PointerTable`.
+/// An argument for a kernel's `global` or `constant` pointer: `&Buffer` or `Option<&Buffer>` of
+/// elements that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit integers or to `void`
+/// also accepts a `&PointerTable`.
 #[diagnostic::on_unimplemented(
     message = "the kernel declares a pointer to `{Declared}` here, and `{Self}` is not one",
     note = "pass a buffer by reference, or `Null`"
@@ -229,7 +230,7 @@ where
     }
 }
 
-/// What a kernel's `local` pointer takes: room for some elements in each group.
+/// An argument for a kernel's `local` pointer: local memory for a number of elements in each group.
 #[derive(Clone, Copy)]
 pub struct Local<T> {
     len: usize,
@@ -237,7 +238,7 @@ pub struct Local<T> {
 }
 
 impl<T> Local<T> {
-    /// Room for `len` elements.
+    /// Requests local memory for `len` elements in each group.
     pub const fn new(len: usize) -> Self {
         Self {
             len,

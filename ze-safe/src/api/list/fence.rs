@@ -1,4 +1,4 @@
-//! The end of one replay.
+//! Fences, with which the host waits for one replay of a command list.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,21 +8,23 @@ use crate::core::block_on_timeout;
 use crate::protocol::WaitMode;
 use crate::types::Result;
 
-/// Tells the host when one replay has finished. Dropping it neither waits nor cancels.
+/// Lets the host wait for one replay of a command list. It comes from
+/// [`Queue::submit`](crate::Queue::submit). Dropping it neither waits for the replay nor cancels
+/// it.
 #[doc(alias = "ze_fence_handle_t", alias = "zeFenceCreate")]
 pub struct Fence(pub(super) Signal);
 
 impl Fence {
-    /// Whether the replay has finished.
+    /// Returns whether the replay has finished, without waiting for it.
     ///
     /// # Errors
-    /// Its failure.
+    /// The failure of the replay.
     #[doc(alias = "zeFenceQueryStatus")]
     pub fn is_done(&self) -> Result<bool> {
         self.0.is_done()
     }
 
-    /// Waits for the replay.
+    /// Blocks until the replay has finished.
     #[doc(alias = "zeFenceHostSynchronize")]
     pub fn wait(&self) -> Result<()> {
         self.0.block()

@@ -1,4 +1,7 @@
-//! Work that is recorded once and replayed often.
+//! Command lists: work that is recorded once and replayed many times.
+//!
+//! A [`Recorder`] collects the steps, and makes a [`CommandList`] of them. A [`Queue`] replays the
+//! list, and returns a [`Fence`] for each replay.
 
 mod fence;
 mod queue;
@@ -16,10 +19,37 @@ use crate::api::{Context, Module};
 use crate::core::{DroppedResource, RecordedList};
 use crate::types::Id;
 
-/// Recorded work, which a [`Queue`] replays at the cost of one submission.
+/// Work from a [`Recorder`], which a [`Queue`] replays at the cost of one submission.
 ///
-/// It keeps its buffers and kernels alive. Each replay sees the buffers' contents of the time, and
-/// is ordered and checked against other work and guards as any submission is.
+/// A list keeps its buffers and kernels alive. Each replay uses the contents that the buffers have
+/// when it runs. Like any other submission, it is ordered after other work on those buffers, and
+/// checked against the host's guards.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+/// let x = stream.upload(&[1.0f32; 4])?;
+/// let y = context.device_buffer::<f32>(4)?;
+/// let mut recorder = context.recorder();
+/// recorder.launch(&saxpy, 4, (2.0f32, &x, &y, 4u32))?; // y += 2 * x
+/// let list = recorder.finish()?;
+///
+/// let queue = context.queue()?;
+/// queue.submit(&list)?;
+/// stream.fill(&x, 10.0)?; // The second replay reads the new contents.
+/// queue.submit(&list)?;
+/// assert_eq!(stream.download(&y)?, [22.0; 4]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_command_list_handle_t", alias = "CudaGraph")]
 pub struct CommandList(Arc<Inner>);

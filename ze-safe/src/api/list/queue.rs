@@ -1,4 +1,4 @@
-//! Replaying recorded lists.
+//! Queues, which replay recorded command lists.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,8 +11,28 @@ use crate::core::{Session, SubmitKind, TimelineHandle, block_on, block_on_timeou
 use crate::protocol::{Op, TimelineKind, WaitMode};
 use crate::types::{Engine, Error, Point, Result};
 
-/// Replays [`CommandList`]s in the order in which they are given. Failures stick to it as they do
-/// to a [`Stream`](crate::Stream).
+/// Replays [`CommandList`]s in the order in which they are submitted.
+///
+/// After a replay has failed, the queue returns that failure until
+/// [`clear_error`](Self::clear_error), as a [`Stream`](crate::Stream#failures) does.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// let buffer = context.host_buffer::<u32>(4)?;
+/// let mut recorder = context.recorder();
+/// recorder.fill(&buffer, 7)?;
+/// let list = recorder.finish()?;
+///
+/// let queue = context.queue()?;
+/// let fence = queue.submit(&list)?;
+/// fence.wait()?;
+/// assert_eq!(*buffer.read()?, [7; 4]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_command_queue_handle_t")]
 pub struct Queue {
@@ -32,24 +52,25 @@ impl Queue {
         })
     }
 
-    /// Its context, on its device.
+    /// Returns the queue's context, set to the queue's device.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Names the queue in crash reports.
+    /// Sets the name that crash reports use for this queue.
     pub fn set_label(&self, label: impl Into<String>) {
         self.timeline.set_label(label.into());
     }
 
     /// Replays a list that was recorded for this device and engine.
     ///
-    /// A driver can't run one list twice at once, so this first waits for the list's last replay.
-    /// Two lists in turn keep a queue busy.
+    /// A driver can't run one list twice at the same time, so this first waits for the list's
+    /// previous replay. To keep a queue busy, alternate between two lists.
     ///
     /// # Errors
-    /// [`Error::Invalid`] for a list of another context, device or engine, and [`Error::Borrowed`] if
-    /// it conflicts with a live guard.
+    /// [`Error::Invalid`] for a list of another context, device or engine. [`Error::Borrowed`] if
+    /// the list uses a buffer in a way that conflicts with a live [`ReadGuard`](crate::ReadGuard)
+    /// or [`WriteGuard`](crate::WriteGuard).
     #[doc(alias = "zeCommandQueueExecuteCommandLists")]
     pub fn submit(&self, list: &CommandList) -> Result<Fence> {
         self.check_fits(list)?;
@@ -59,7 +80,8 @@ impl Queue {
             .submit_with(kind, accesses.iter().copied(), admit, self.replay(list))
     }
 
-    /// [`submit`](Self::submit), with [`Error::Timeout`] and no new replay after `timeout`.
+    /// [`submit`](Self::submit), with [`Error::Timeout`] after `timeout`. The list has then not
+    /// been submitted.
     pub fn submit_timeout(&self, list: &CommandList, timeout: Duration) -> Result<Fence> {
         block_on_timeout(timeout, |wait_mode| self.submit_at(list, wait_mode))
     }
@@ -69,17 +91,19 @@ impl Queue {
         self.submit_at(list, WaitMode::Async).await
     }
 
-    /// Has `event` signalled after the replays so far, as [`Stream::signal`](crate::Stream::signal) does.
+    /// Signals `event` once the replays submitted so far have finished, like
+    /// [`Stream::signal`](crate::Stream::signal).
     pub fn signal(&self, event: &Event) -> Result<()> {
         event.signal_from(&self.context, &self.timeline)
     }
 
-    /// Holds later replays until `event` is signalled, as [`Stream::wait`](crate::Stream::wait) does.
+    /// Makes later replays wait until `event` is signalled, like
+    /// [`Stream::wait`](crate::Stream::wait). The host doesn't wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
         event.hold(&self.context, &self.timeline)
     }
 
-    /// Waits for all the replays so far.
+    /// Blocks until all the replays submitted so far have finished.
     #[doc(alias = "zeCommandQueueSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.timeline.synchronize_blocking()
@@ -109,6 +133,7 @@ impl Queue {
             .await
     }
 
+    /// Returns the function that posts a replay of `list`, once the core has assigned its point.
     fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
         #[inline(always)]
         move |session, at| {
@@ -117,6 +142,7 @@ impl Queue {
         }
     }
 
+    /// Fails unless the list was recorded for this queue's context, device and engine.
     #[inline]
     fn check_fits(&self, CommandList(list): &CommandList) -> Result<()> {
         let Self { timeline, context } = self;
@@ -139,6 +165,7 @@ impl Queue {
 }
 
 impl CommandList {
+    /// Fails if a restart has lost the program-scope variables of one of the list's modules.
     #[inline]
     fn check_state(&self, session: &Session) -> Result<()> {
         self.0

@@ -1,4 +1,4 @@
-//! Recording a list.
+//! Recording a command list.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,8 +14,31 @@ use crate::core::{RecordedList, TrackedObject, block_on, combined_accesses};
 use crate::protocol::Step;
 use crate::types::{Engine, Result};
 
-/// Records work for a [`CommandList`]. Its methods are those of [`Stream`](crate::Stream), with the
-/// same checks, and the steps run in order.
+/// Records work for a [`CommandList`]. It comes from [`Context::recorder`].
+///
+/// Its methods match those of [`Stream`](crate::Stream), and make the same checks. Nothing runs
+/// until the list is submitted to a [`Queue`](crate::Queue), which runs the steps in order.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// let from = context.device_buffer::<u32>(4)?;
+/// let to = context.device_buffer::<u32>(4)?;
+///
+/// let mut recorder = context.recorder();
+/// recorder.fill(&from, 7)?;
+/// recorder.copy(&from, &to)?;
+/// let list = recorder.finish()?;
+/// assert_eq!(stream.download(&to)?, [0; 4]); // Nothing has run yet.
+///
+/// context.queue()?.submit(&list)?;
+/// assert_eq!(stream.download(&to)?, [7; 4]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Recorder {
@@ -99,7 +122,7 @@ impl Recorder {
         self.push(Some(Step::Barrier), &[])
     }
 
-    /// Hands the steps to the driver.
+    /// Ends the recording, and has the driver build the command list.
     #[doc(alias = "zeCommandListClose")]
     pub fn finish(self) -> Result<CommandList> {
         let Self {

@@ -1,4 +1,4 @@
-//! A module as a driver built it, and the format that stores it.
+//! Native binaries, and the format in which they are stored.
 
 #![allow(unsafe_code, reason = "trust is an `unsafe` promise")]
 
@@ -12,11 +12,35 @@ use crate::types::{Error, Result};
 const MAGIC: &[u8; 8] = b"ZESAFEnb";
 const VERSION: u32 = 1;
 
-/// A module as one driver built it for one kind of device, with the SPIR-V that it came from.
-/// Launches are checked against that SPIR-V, because a driver's binary has no signatures.
+/// A module that one driver has built for one kind of device, together with the SPIR-V that it was
+/// built from.
+///
+/// Launches are checked against that SPIR-V, because a driver's binary has no kernel signatures.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// use ze_safe::NativeBinary;
+///
+/// let stored: Vec<u8> = context.module(&spirv)?.native_binary().to_bytes();
+///
+/// // SAFETY: the bytes are an unchanged build of trusted SPIR-V. A worker needs no `trusted`.
+/// let binary = unsafe { NativeBinary::parse(&stored)?.trusted() };
+/// let module = context.native_module(&binary)?;
+/// assert_eq!(module.kernel("saxpy")?.name(), "saxpy");
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 ///
 /// # Stored format
-/// Numbers are little-endian, and a *field* is a `u64` length and that many bytes.
+/// Numbers are little-endian, and a *field* is a `u64` length followed by that many bytes.
 ///
 /// | part | holds |
 /// |---|---|
@@ -51,7 +75,8 @@ impl NativeBinary {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. The result is not trusted.
     ///
     /// # Errors
-    /// [`Error::InvalidModule`] if the bytes are damaged, since a damaged binary aborts the driver.
+    /// [`Error::InvalidModule`] if the bytes are damaged. That is checked here because a damaged
+    /// binary would make the driver abort.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let refuse = |problem: &str, help: &str| Error::InvalidModule {
             problem: format!("{problem}\n  help:   {help}"),
@@ -113,7 +138,7 @@ impl NativeBinary {
         })
     }
 
-    /// The binary and its SPIR-V in the [stored format](#stored-format).
+    /// Returns the binary and its SPIR-V in the [stored format](#stored-format).
     pub fn to_bytes(&self) -> Vec<u8> {
         let Recipe {
             sources,
@@ -141,16 +166,16 @@ impl NativeBinary {
         .concat()
     }
 
-    /// The driver's own binary, as other Level Zero programs take it.
+    /// Returns the driver's own binary, in the form that other Level Zero programs can load.
     pub fn driver_binary(&self) -> &[u8] {
         &self.binary
     }
 
-    /// Lets the binary load into this process. A worker needs no such promise.
+    /// Allows the binary to be loaded with the driver in this process. A worker doesn't need this.
     ///
     /// # Safety
-    /// That of [`Spirv::trusted`] holds for its SPIR-V, and the driver's binary is an intact build
-    /// of that SPIR-V.
+    /// The binary's SPIR-V must meet the requirements of [`Spirv::trusted`], and the driver's
+    /// binary must be an intact build of that SPIR-V.
     #[must_use]
     pub unsafe fn trusted(mut self) -> Self {
         self.recipe

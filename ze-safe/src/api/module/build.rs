@@ -1,7 +1,7 @@
-//! From SPIR-V to a native binary, and from there to a loaded module.
+//! Compiles SPIR-V to a native binary, and loads that binary as a module.
 //!
-//! The two steps are separate in every mode. With a worker, that lets another process take the
-//! compiler's crashes, and lets a recovery skip the compiler.
+//! The two steps are always separate. With a worker, that lets the compiler run in a second worker,
+//! where its crashes do no harm, and lets a recovery reload modules without compiling them again.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::toolchain::cache::Entry;
 use crate::types::{CrashReport, Error, Result};
 
 impl Module {
+    /// Loads the module from the disk cache, or else compiles it and adds it to the cache.
     pub(super) async fn build(
         context: &Context,
         recipe: Recipe,
@@ -33,7 +34,7 @@ impl Module {
         if let (Some(slot), Some(entry)) = (&slot, cached.flatten()) {
             match load(entry).await {
                 Ok(module) => return Ok(module),
-                // These say nothing against the binary.
+                // These errors don't mean that the cached binary is bad, so it stays in the cache.
                 Err(error @ (Error::OutOfMemory { .. } | Error::Worker { .. })) => {
                     return Err(error);
                 }
@@ -42,7 +43,8 @@ impl Module {
         }
         let entry = compile(&call, context, &recipe).await?;
         let module = load(entry.clone()).await?;
-        // Only now, so that a binary which crashes the driver is never kept.
+        // Cache the binary only after it has loaded, so that one which crashes the driver is never
+        // cached.
         if let Some(slot) = slot {
             slot.fill(entry).await;
         }
@@ -79,7 +81,8 @@ impl Module {
             .create(request)
             .await
             .map_err(|it| name_module(it, context, &built.recipe))?;
-        // Only a kernel with a signature can be launched. Intel's compiler adds some of its own.
+        // Only a kernel whose signature is in the SPIR-V can be launched, so leave out the internal
+        // kernels that Intel's compiler adds.
         let signed: std::collections::HashSet<_> =
             built.recipe.kernels().map(|kernel| &kernel.name).collect();
         names.retain(|name| signed.contains(name));
@@ -111,6 +114,8 @@ impl Module {
     }
 }
 
+/// Compiles a native binary. If the compiler fails, the error gets a description of the build and a
+/// diagnosis, unless the session itself has failed.
 async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Result<Entry> {
     call.check()?;
     let built = call
@@ -138,6 +143,7 @@ async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Re
     })
 }
 
+/// Adds the module's description to an [`Error::Build`], and removes repetitions from its log.
 fn name_module(mut error: Error, context: &Context, recipe: &Recipe) -> Error {
     if let Error::Build { what, log, .. } = &mut error {
         *what = recipe.describe(context.device.name());

@@ -1,4 +1,4 @@
-//! A build with settings.
+//! Building a module with flags, specialisation constants or other modules to link.
 
 use super::Recipe;
 use crate::api::{Arg, Context, Module};
@@ -7,8 +7,28 @@ use crate::protocol::WaitMode;
 use crate::toolchain::Spirv;
 use crate::types::{Error, Result};
 
-/// A build with flags, specialisation constants or other modules to link. It comes from
+/// Builds a module with flags, specialisation constants or other modules to link. It comes from
 /// [`Context::module_builder`].
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// let module = context.module_builder(&spirv).flags("-ze-opt-disable").build()?;
+/// assert_eq!(module.kernel("saxpy")?.name(), "saxpy");
+///
+/// // Constants are checked against the SPIR-V, and this module has none.
+/// let error = context.module_builder(&spirv).constant(7, 64u32).build().unwrap_err();
+/// assert!(error.to_string().contains("no specialisation constant 7"));
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "ze_module_desc_t")]
 #[must_use]
@@ -29,14 +49,15 @@ impl ModuleBuilder {
 
     /// Adds flags for the driver's compiler, such as `-ze-opt-disable`.
     ///
-    /// The one for buffers above 4 GiB is added for you, in a second build at the first launch that
-    /// needs it.
+    /// You don't need to pass the flag for buffers above 4 GiB. The first launch that uses such a
+    /// buffer builds the module a second time, with that flag.
     pub fn flags(mut self, flags: &str) -> Self {
         self.recipe.add_flags(flags);
         self
     }
 
-    /// Sets the specialisation constant with this id to a number or a `bool` of its type.
+    /// Sets the specialisation constant with this id. The value is a number or a `bool`, and has to
+    /// match the constant's type.
     #[doc(alias = "ze_module_constants_t")]
     pub fn constant(mut self, id: u32, value: impl Into<Arg<'static>>) -> Self {
         self.constants.retain(|&(other, _)| other != id);
@@ -67,13 +88,15 @@ impl ModuleBuilder {
             .iter()
             .map(|(id, value)| Ok((*id, self.constant_bits(*id, value)?)));
         self.recipe.constants = constants.collect::<Result<_>>()?;
-        // A second build would have a second copy of the module's variables.
+        // Building the module again later for large buffers would create a second copy of its
+        // program-scope variables, so such a module supports large buffers from the start.
         if self.recipe.has_state() {
             self.recipe.widen();
         }
         Module::build(&self.context, self.recipe, wait_mode).await
     }
 
+    /// Checks a value against each declaration of its constant, and returns its bits.
     fn constant_bits(&self, id: u32, value: &Arg<'_>) -> Result<u64> {
         let declared = || self.recipe.modules().flat_map(ze_spirv::Module::constants);
         let mut bits = None;

@@ -1,4 +1,4 @@
-//! One build's place in the disk cache.
+//! Reads and writes one build's entry in the disk cache.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use crate::core::on_thread;
 use crate::protocol::WaitMode;
 use crate::toolchain::cache::{Cache, Entry, Key};
 
+/// The cache, and the key of one build in it.
 #[derive(Clone)]
 pub(super) struct CacheLookup {
     cache: Arc<Cache>,
@@ -16,7 +17,8 @@ pub(super) struct CacheLookup {
 }
 
 impl CacheLookup {
-    /// The slot for a build and what it holds, unless the cache is off.
+    /// Computes the key of a build, and returns it with the cached entry, if there is one. Returns
+    /// `None` if the cache is off.
     pub(super) async fn find(
         device: &Device,
         recipe: &Recipe,
@@ -54,7 +56,8 @@ impl CacheLookup {
     }
 }
 
-/// Keeps the disk from holding up an executor. With no thread to be had, the work is left undone.
+/// Runs file I/O, on another thread if the caller is a future, so that it doesn't block the
+/// executor. If no thread can be started, this skips the I/O and returns `None`.
 async fn on_disk<T: Send + 'static>(
     wait_mode: WaitMode,
     work: impl FnOnce() -> T + Send + 'static,

@@ -1,4 +1,4 @@
-//! One function of a module.
+//! Kernels, and the check that a kernel can run on a given stream.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +9,34 @@ use crate::protocol::request;
 use crate::types::info::KernelProperties;
 use crate::types::{Engine, Error, Id, Result};
 
-/// A function that can be [launched](crate::Stream::launch). It holds no arguments, so any number
-/// of threads and streams can share it.
+/// A function of a [`Module`] that can be [launched](crate::Stream::launch).
+///
+/// Unlike a kernel in the C API, it stores no arguments, so any number of threads and streams can
+/// share it.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// // kernel void saxpy(float a, global const float* x, global float* y, uint n)
+/// let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+/// let x = stream.upload(&[1.0f32; 64])?;
+/// let y = stream.upload(&[2.0f32; 64])?;
+/// stream.launch(&saxpy, 64, (3.0f32, &x, &y, 64u32))?;
+/// assert_eq!(stream.download(&y)?, [5.0; 64]);
+///
+/// // Each launch is checked against the signature, so an `f64` can't be passed as a `float`.
+/// let wrong = stream.launch(&saxpy, 64, (3.0f64, &x, &y, 64u32));
+/// assert!(matches!(wrong, Err(ze_safe::Error::Argument { position: 0, .. })));
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_kernel_handle_t", alias = "CudaFunction")]
 pub struct Kernel {
@@ -18,6 +44,7 @@ pub struct Kernel {
     pub(super) info: Arc<KernelInfo>,
 }
 
+/// The data that all handles to one kernel share.
 pub(super) struct KernelInfo {
     pub(super) id: Id,
     pub(super) signature: ze_spirv::Kernel,
@@ -26,26 +53,27 @@ pub(super) struct KernelInfo {
 }
 
 impl Kernel {
-    /// Its name.
+    /// Returns the kernel's name.
     #[inline]
     pub fn name(&self) -> &str {
         &self.info.signature.name
     }
 
-    /// What it needs, and the groups that it allows.
+    /// Returns the kernel's memory use and its limits on group sizes.
     #[doc(alias = "zeKernelGetProperties")]
     #[inline]
     pub fn properties(&self) -> &KernelProperties {
         &self.info.properties
     }
 
-    /// Its module.
+    /// Returns the module that the kernel belongs to.
     #[inline]
     pub fn module(&self) -> &Module {
         &self.module
     }
 
-    /// The group size that a launch on these work items gets if it names none.
+    /// Returns the group size that a launch on these work items uses if its grid doesn't specify
+    /// one.
     #[doc(alias = "zeKernelSuggestGroupSize")]
     pub fn suggest_group_size(&self, work_items: impl Into<Grid>) -> Result<[usize; 3]> {
         let global = work_items.into().global(self.name())?.map(|n| n.max(1));
@@ -77,7 +105,8 @@ impl Kernel {
         &self.info.parameters
     }
 
-    /// The driver's kernel for a launch, which may have a buffer above 4 GiB.
+    /// Returns the id of the kernel to launch. If the launch has a `large` buffer, that is the
+    /// kernel of the module's build for large buffers.
     #[inline(always)]
     pub(crate) fn id(&self, large: bool) -> Result<Id> {
         if large {
@@ -91,6 +120,8 @@ impl Kernel {
         Ok(self.module.wide()?.kernel(self.name())?.info.id)
     }
 
+    /// Fails unless the kernel can be launched on this engine of the context's device. The fast
+    /// path is a launch on the device that the module was built for.
     #[inline(always)]
     pub(crate) fn check_runs_on(&self, context: &Context, engine: Engine) -> Result<()> {
         if engine == Engine::Compute && self.module.context().is(context) {

@@ -1,4 +1,12 @@
-//! Kernels, from SPIR-V to something that can be launched.
+//! Modules and their kernels.
+//!
+//! A [`ModuleBuilder`] collects the [`BuildInputs`]. [`build`] compiles them to a [`NativeBinary`],
+//! or finds one in the disk cache, and loads it as a [`Module`], from which [`Kernel`]s are created
+//! by name.
+//!
+//! A *large* buffer is one that kernels need 64-bit offsets for, which means above 4 GiB or above
+//! the device's usual limit on allocations. Such offsets make kernels slower, so a module is built
+//! with them only when a launch needs that.
 
 mod binary;
 mod build;
@@ -26,10 +34,28 @@ use crate::types::{Error, Id, Result};
 
 /// How many names [`Error::KernelNotFound`] suggests.
 const SUGGESTIONS: usize = 3;
-/// How much of each name is compared. Mangled names run to thousands of characters.
+/// How many characters of each name are compared for a suggestion. Mangled names can have
+/// thousands.
 const COMPARED: usize = 256;
 
-/// Kernels that have been built for a device.
+/// A set of kernels that have been built for a device. It comes from [`Context::module`].
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// use ze_safe::Spirv;
+///
+/// // SAFETY: none of the module's kernels is launched. With a worker, `trusted` is not needed.
+/// let spirv = unsafe { Spirv::parse(&bytes)?.trusted() };
+/// let module = context.module(&spirv)?;
+/// assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["saxpy"]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_module_handle_t")]
 pub struct Module(Arc<Inner>);
@@ -39,28 +65,29 @@ struct Inner {
     id: Id,
     built: NativeBinary,
     log: String,
-    /// The kernels that the build kept.
+    /// The names of the kernels that both the SPIR-V and the driver's binary have.
     names: Vec<String>,
     kernels: RwLock<HashMap<String, Arc<KernelInfo>>>,
-    /// The same module, built for buffers above 4 GiB, which makes kernels slower.
+    /// The same module built for large buffers, once a launch has needed that.
     wide: OnceLock<Module>,
     variables: Option<Variables>,
 }
 
-/// What lasts in a module from one launch to the next.
+/// A module's mutable program-scope variables, which keep their values from one launch to the next.
 struct Variables {
-    /// The session whose end loses them.
+    /// The generation of the session that has the variables. They are lost when that session ends.
     generation: u64,
-    /// Stands for them in tracking. Each launch counts as writing it, so streams take turns, and a
-    /// failed launch sticks.
+    /// A buffer that represents the variables in hazard tracking. Each launch counts as writing it,
+    /// so launches on different streams run one after another, and a failed launch poisons the
+    /// variables.
     proxy: Buffer<u8>,
 }
 
 impl Module {
-    /// The kernel of this name. After the first time, this is a local look-up.
+    /// Returns the kernel with this name. Only the first call for each name reaches the driver.
     ///
     /// # Errors
-    /// [`Error::KernelNotFound`], with the nearest names.
+    /// [`Error::KernelNotFound`], which lists the most similar names.
     #[doc(alias = "zeKernelCreate")]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let known = self.0.kernels.read().get(name).cloned();
@@ -70,21 +97,23 @@ impl Module {
         })
     }
 
-    /// The names of its kernels.
+    /// Returns the names of the module's kernels.
     #[doc(alias = "zeModuleGetKernelNames")]
     pub fn kernel_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.names.iter().map(String::as_str)
     }
 
-    /// What the compiler said, such as warnings about spilled registers.
+    /// Returns the compiler's output, such as warnings about spilled registers.
     #[doc(alias = "zeModuleBuildLogGetString")]
     pub fn build_log(&self) -> &str {
         &self.0.log
     }
 
-    /// The module as it was built, to store and to [load](Context::native_module) without a build.
+    /// Returns the module's native binary, which can be stored and later
+    /// [loaded](Context::native_module) without a build.
     ///
-    /// A worker's is not [trusted](NativeBinary::trusted), whatever its SPIR-V was.
+    /// A binary that a worker built is not [trusted](NativeBinary::trusted), even if its SPIR-V
+    /// was.
     #[doc(alias = "zeModuleGetNativeBinary")]
     pub fn native_binary(&self) -> NativeBinary {
         let mut binary = self.0.built.clone();
@@ -95,7 +124,7 @@ impl Module {
         binary
     }
 
-    /// Its context, on the device that it was built for.
+    /// Returns the module's context, set to the device that the module was built for.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
@@ -155,7 +184,8 @@ impl Module {
         Ok(info)
     }
 
-    /// The names that contain `wanted`, as a mangled one does, and then the most similar.
+    /// Returns the kernel names to suggest: first those that contain `wanted`, as its mangled form
+    /// would, and then the most similar ones.
     fn nearest(&self, wanted: &str) -> Vec<String> {
         let start = |name: &str| {
             name.chars()
@@ -175,7 +205,7 @@ impl Module {
         names
     }
 
-    /// The module to use for buffers above 4 GiB.
+    /// Returns the module to use for large buffers, and builds it if necessary.
     #[cold]
     fn wide(&self) -> Result<&Self> {
         let mut recipe = match self.0.wide.get() {
@@ -195,13 +225,14 @@ impl Module {
         Ok(self.0.wide.get_or_init(|| wide))
     }
 
-    /// The buffer that stands for its variables, if it has any.
+    /// The buffer that represents the module's program-scope variables, if it has any.
     #[inline]
     pub(crate) fn variables(&self) -> Option<&Buffer<u8>> {
         self.0.variables.as_ref().map(|variables| &variables.proxy)
     }
 
-    /// Refuses a module whose variables are not those of `session`.
+    /// Fails if the module has program-scope variables, and they were lost in a restart before
+    /// `session`.
     #[inline]
     pub(crate) fn check_state(&self, session: &Session) -> Result<()> {
         match &self.0.variables {

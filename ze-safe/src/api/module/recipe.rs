@@ -1,17 +1,19 @@
-//! All that goes into a build.
+//! The inputs of a module's build: SPIR-V, specialisation constants and flags.
 
 use crate::protocol::request::{Compile, Source};
 use crate::toolchain::Spirv;
 use crate::types::{DeviceId, Error, Result};
 
-/// Without it, Intel's compiler uses 32-bit offsets, and results beyond 4 GiB are silently wrong.
+/// The flag for buffers above 4 GiB. Without it, Intel's compiler uses 32-bit offsets, and results
+/// beyond 4 GiB are silently wrong.
 const WIDE_FLAG: &str = "-ze-opt-greater-than-4GB-buffer-required";
 
+/// Everything, other than the device, that determines the result of a build.
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {
     /// The main module, then those to link with it.
     pub(super) sources: Vec<Spirv>,
-    /// Specialisation constants by id, each once.
+    /// The ids and values of the specialisation constants. Each id appears once.
     pub(super) constants: Vec<(u32, u64)>,
     pub(super) flags: String,
 }
@@ -32,7 +34,7 @@ impl Recipe {
         self.flags.push_str(flags);
     }
 
-    /// Whether its kernels can address buffers above 4 GiB.
+    /// Whether the module's kernels can address buffers above 4 GiB.
     pub(super) fn is_wide(&self) -> bool {
         self.flags.split_whitespace().any(|flag| flag == WIDE_FLAG)
     }
@@ -43,7 +45,8 @@ impl Recipe {
         }
     }
 
-    /// Whether it has variables that last from one launch to the next.
+    /// Whether the module has mutable program-scope variables, which keep their values from one
+    /// launch to the next.
     pub(super) fn has_state(&self) -> bool {
         self.modules()
             .any(|module| module.requirements().mutable_globals)
@@ -57,8 +60,8 @@ impl Recipe {
         self.modules().flat_map(ze_spirv::Module::kernels)
     }
 
-    /// Refuses what must not reach a driver. A launch is checked against the signature that goes by
-    /// its kernel's name, so that has to be the only one.
+    /// Rejects inputs that must not reach a driver. Kernel names have to be unique, because a
+    /// launch is checked against the signature that is found by its kernel's name.
     pub(super) fn check(&self, in_process: bool) -> Result<()> {
         if in_process && self.sources.iter().any(|source| !source.trusted) {
             return Err(Error::Untrusted);
@@ -108,7 +111,7 @@ impl Recipe {
         }
     }
 
-    /// Such as "the module with `saxpy` for Intel Arc A770".
+    /// Describes the build for an error, such as "the module with `saxpy` for Intel Arc A770".
     pub(super) fn describe(&self, device: &str) -> String {
         let mut names = self.kernels().map(|kernel| &kernel.name);
         let module = match (names.next(), names.count()) {

@@ -1,4 +1,4 @@
-//! Settings for a runtime in this process.
+//! Settings for a runtime whose driver is loaded into this process.
 
 #![allow(unsafe_code, reason = "a connector is unsafe to implement")]
 
@@ -13,7 +13,20 @@ use crate::report::diagnosis::{Evidence, Machine};
 use crate::toolchain::CacheSettings;
 use crate::types::{DriverChoice, Error, Result};
 
-/// Settings for a runtime in this process. `ze_isolate::Builder` has those for a worker.
+/// Settings for a runtime whose driver is loaded into this process. For a runtime with a worker,
+/// use `ze_isolate::Builder`.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// use ze_safe::info::DeviceKind;
+/// use ze_safe::{DriverChoice, Runtime};
+///
+/// let runtime = Runtime::builder().driver(DriverChoice::Cpu).cache(None).load()?;
+/// assert_eq!(runtime.default_device()?.properties().kind, DeviceKind::Cpu);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RuntimeBuilder {
@@ -22,16 +35,18 @@ pub struct RuntimeBuilder {
 }
 
 impl RuntimeBuilder {
-    /// Chooses the driver, whatever `ZE_SAFE_DRIVER` says.
+    /// Chooses the driver. This overrides the environment variable `ZE_SAFE_DRIVER`.
     pub fn driver(mut self, driver: DriverChoice) -> Self {
         self.driver = Some(driver);
         self
     }
 
-    /// Keeps native binaries in this folder between runs, or with `None` nowhere, whatever
-    /// `ZE_SAFE_CACHE` says. The default is `~/.cache/ze-safe`, and none for the CPU device.
+    /// Sets the folder in which native binaries are cached between runs, or turns the cache off
+    /// with `None`. This overrides the environment variable `ZE_SAFE_CACHE`. The default is
+    /// `~/.cache/ze-safe`, except that the CPU device has no cache by default.
     ///
-    /// A cached binary is trusted as its SPIR-V is, so nobody else may write to the folder.
+    /// A cached binary is trusted whenever its SPIR-V is, so other users must not be able to write
+    /// to the folder.
     pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
         self.cache.folder = Some(folder);
         self
@@ -40,7 +55,8 @@ impl RuntimeBuilder {
     /// Loads the driver, as [`Runtime::load`] does.
     pub fn load(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
-        // Only a worker's environment is ours to change, so here a known failure is just foretold.
+        // Workarounds set environment variables, which the library may do only for a worker. In
+        // this process, a known failure only gives a warning.
         for workaround in Evidence::start(&Machine::this(), driver).workarounds() {
             workaround.warn();
         }
@@ -49,13 +65,15 @@ impl RuntimeBuilder {
     }
 }
 
+/// Connects a runtime to a backend in this process.
 #[derive(Debug)]
 struct InProcess(DriverChoice);
 
-// SAFETY: each call opens a new backend with the given health.
+// SAFETY: each call opens a new backend, which reports its failures to the given `health`.
 unsafe impl Connector for InProcess {
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
-        // A loss that comes again on a second try is no new failure, but a device that stays lost.
+        // After a failure, check that the devices run work again. One more loss could be a new,
+        // unrelated failure, so try twice before concluding that the device stays lost.
         for _ in 0..2 {
             let native = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
             if after.is_none() || native.devices_run_work()? {

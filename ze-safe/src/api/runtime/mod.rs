@@ -1,4 +1,4 @@
-//! The root of all handles.
+//! The runtime, from which all other handles are made.
 
 mod builder;
 
@@ -14,11 +14,28 @@ use crate::toolchain::Cache;
 use crate::types::info::{DeviceKind, Uuid};
 use crate::types::{DeviceId, Error, Result};
 
-/// A loaded Level Zero stack: in this process from [`Runtime::load`], or in a supervised worker
-/// from `ze_isolate::spawn`. Everything else works the same in both.
+/// A loaded Level Zero driver stack, and the starting point for everything else.
 ///
-/// Like every handle here it is cheap to clone, can be shared between threads, and is kept alive by
-/// what was made from it. Runtimes are independent: a worker for each tenant keeps tenants apart.
+/// [`Runtime::load`] loads the driver into this process, and `ze_isolate::spawn` runs it in a
+/// supervised worker process. The rest of the API works the same in both modes.
+///
+/// Like the other handles, a runtime is cheap to clone, can be shared between threads, and is kept
+/// alive by the objects that were made from it. Runtimes are independent of each other, so a
+/// service can give each tenant its own worker, and one tenant's crash won't affect the others.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// use ze_safe::{DriverChoice, Runtime};
+///
+/// // On a GPU, this is `Runtime::load()?` or `ze_isolate::spawn()?`.
+/// let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?;
+/// assert!(runtime.devices().contains(&runtime.default_device()?));
+/// assert_eq!(runtime.worker_id(), None);
+/// runtime.shutdown()?;
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Runtime(Arc<Inner>);
 
@@ -27,15 +44,16 @@ struct Inner {
     cache: Option<Arc<Cache>>,
 }
 
-/// Makes a runtime whose backends come from `connector`, and which keeps native binaries in `cache`.
+/// Creates a runtime whose backends come from `connector`, and which keeps native binaries in
+/// `cache`.
 pub fn connect(connector: Box<dyn Connector>, cache: Option<Cache>) -> Result<Runtime> {
     let (shared, cache) = (RuntimeShared::new(connector)?, cache.map(Arc::new));
     Ok(Runtime(Arc::new(Inner { shared, cache })))
 }
 
 impl Runtime {
-    /// Loads the driver into this process: the system's, unless `ZE_SAFE_DRIVER=cpu` asks for the
-    /// built-in device.
+    /// Loads the system's driver into this process, or the built-in CPU device if
+    /// `ZE_SAFE_DRIVER=cpu` is set.
     ///
     /// A crash of the driver is then a crash of the program, and modules load only once they are
     /// [trusted](crate::Spirv::trusted).
@@ -47,12 +65,12 @@ impl Runtime {
         Self::builder().load()
     }
 
-    /// Loads the driver into this process, with settings.
+    /// Returns a builder that loads the driver into this process with chosen settings.
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
     }
 
-    /// The drivers that the loader found.
+    /// Returns the drivers that the loader found.
     #[doc(alias = "zeDriverGet")]
     pub fn drivers(&self) -> Vec<Driver> {
         (0..self.0.shared.inventory.drivers.len())
@@ -60,7 +78,7 @@ impl Runtime {
             .collect()
     }
 
-    /// The root devices of all drivers. There is at least one.
+    /// Returns the root devices of all drivers. There is at least one.
     #[doc(alias = "zeDeviceGet")]
     pub fn devices(&self) -> Vec<Device> {
         self.all_devices()
@@ -68,7 +86,7 @@ impl Runtime {
             .collect()
     }
 
-    /// The first discrete GPU, or else the first integrated one, or else the first device.
+    /// Returns the first discrete GPU, or else the first integrated GPU, or else the first device.
     pub fn default_device(&self) -> Result<Device> {
         let rank = |device: &Device| match device.properties().kind {
             DeviceKind::DiscreteGpu => 0,
@@ -81,7 +99,7 @@ impl Runtime {
             .ok_or_else(|| self.no_device("at all"))
     }
 
-    /// The device at this place in [`devices`](Self::devices). `ZE_AFFINITY_MASK` and
+    /// Returns the device at this index in [`devices`](Self::devices). `ZE_AFFINITY_MASK` and
     /// `ZE_FLAT_DEVICE_HIERARCHY` change the numbering, so store a UUID rather than an index.
     pub fn device(&self, index: usize) -> Result<Device> {
         self.devices()
@@ -90,7 +108,7 @@ impl Runtime {
             .ok_or_else(|| self.no_device(format_args!("number {index}")))
     }
 
-    /// The first root device whose name contains `name`, in any case.
+    /// Returns the first root device whose name contains `name`, ignoring case.
     pub fn device_by_name(&self, name: &str) -> Result<Device> {
         let part = name.to_lowercase();
         let found = self
@@ -100,7 +118,7 @@ impl Runtime {
         found.ok_or_else(|| self.no_device(format_args!("named {name:?}")))
     }
 
-    /// The device or sub-device with this identity.
+    /// Returns the device or sub-device with this UUID.
     pub fn device_by_uuid(&self, uuid: Uuid) -> Result<Device> {
         let found = self
             .all_devices()
@@ -108,35 +126,81 @@ impl Runtime {
         found.ok_or_else(|| self.no_device(format_args!("with the UUID {uuid}")))
     }
 
-    /// The crash, hang or loss of a device that every call now returns, if there has been one since
-    /// the last [recovery](Self::recover).
+    /// Checks whether the runtime is working.
+    ///
+    /// # Errors
+    /// The crash, hang or loss of a device, if there has been one since the last
+    /// [recovery](Self::recover). Other calls return the same error.
     pub fn health(&self) -> Result<()> {
         self.shared().session().check()
     }
 
-    /// Starts a new worker, and rebuilds the objects behind every handle of this runtime. In this
-    /// process, it makes new contexts in place of a lost one, and leaks the old. That works only if
-    /// the driver can still use the device, which Intel's can't after a GPU reset.
+    /// Makes the runtime's handles work again after a crash, a hang or the loss of a device.
     ///
-    /// On a healthy runtime it does nothing, and many callers at once cause one restart.
+    /// With a worker, this starts a new worker and rebuilds the objects behind every handle. With
+    /// the driver in this process, it creates new driver contexts and leaks the old ones. That
+    /// works only if the driver can still use the device, which Intel's driver can't after a GPU
+    /// reset.
     ///
-    /// - Buffers get their contents back from a [checkpoint](crate::Stream::checkpoint), a
-    ///   [file](crate::Stream::write_file) or a [function](crate::Stream::write_with). All others
-    ///   give [`Error::ContentsLost`] until they are overwritten.
-    /// - Work in flight is not run again. Its events give the old error. So does the next call on
-    ///   its stream, once, unless that stream has returned it already, or was last used by the
-    ///   thread that recovers and never by a future.
+    /// On a healthy runtime this does nothing. If several threads call it at once, there is one
+    /// restart.
+    ///
+    /// - A buffer gets its contents back if they came from a
+    ///   [checkpoint](crate::Stream::checkpoint), a [file](crate::Stream::write_file) or a
+    ///   [function](crate::Stream::write_with). Any other buffer gives [`Error::ContentsLost`]
+    ///   until it is overwritten.
+    /// - Work that was in flight is not run again, and its events return the error that interrupted
+    ///   it.
+    /// - A stream that lost work returns that error once, from its next call, so that the loss
+    ///   can't go unnoticed. It doesn't if it has returned the error already, or if the thread that
+    ///   recovers was the last to use it and no future has ever used it.
     ///
     /// # Errors
-    /// [`Error::RestartLimit`] ends a crash loop. [`Error::Unsupported`] says that the device stays
-    /// lost for this process, so that only a worker could recover. After any error the runtime is as it was, and this
-    /// can be called again.
+    /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
+    /// [`Error::Unsupported`] if the device stays lost for this process, in which case only a
+    /// worker could recover. After any error the runtime is unchanged, and this can be called
+    /// again.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// # let context = runtime.default_device()?.context()?;
+    /// # let stream = context.stream()?;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+    /// # let bytes = std::fs::read(path).unwrap();
+    /// # // SAFETY: every launch in this example stays within its buffers.
+    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+    /// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+    /// use ze_safe::Error;
+    ///
+    /// let x = stream.upload(&[1.0f32; 4])?;
+    /// let y = stream.upload(&[2.0f32; 4])?;
+    /// stream.checkpoint(&[&y])?;
+    ///
+    /// // Make the CPU device act like a GPU that is reset during the next launch.
+    /// ze_cpu::set_faults("kernel:saxpy#1=device_lost".parse().unwrap());
+    /// let launched = stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32));
+    /// let finished = launched.and_then(|()| stream.synchronize());
+    /// assert!(matches!(finished, Err(Error::DeviceLost(_))));
+    ///
+    /// runtime.recover()?;
+    ///
+    /// // `y` is back at its checkpoint. `x` had none, so it has to be written again.
+    /// assert_eq!(stream.download(&y)?, [2.0; 4]);
+    /// assert!(matches!(stream.download(&x), Err(Error::ContentsLost { .. })));
+    /// stream.write(&x, &[1.0; 4])?;
+    /// stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32))?;
+    /// assert_eq!(stream.download(&y)?, [5.0; 4]);
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
     pub fn recover(&self) -> Result<()> {
         self.shared().recover()
     }
 
-    /// [`recover`](Self::recover) as a future. It runs on a thread of its own, and goes on if the
-    /// future is dropped.
+    /// [`recover`](Self::recover) as a future. The recovery runs on its own thread, and continues
+    /// if the future is dropped.
     pub async fn recover_async(&self) -> Result<()> {
         if self.health().is_ok() {
             return Ok(());
@@ -145,23 +209,25 @@ impl Runtime {
         on_thread("ze-recover", move || runtime.recover()).await
     }
 
-    /// How often the driver has been started again. Contents may have gone back to a checkpoint
-    /// between two calls that give different numbers.
+    /// Returns how many times the driver has been restarted. If the number differs between two
+    /// calls, buffers may have gone back to their checkpoints in between.
     pub fn restarts(&self) -> u64 {
         self.shared().session().generation - 1
     }
 
-    /// The process id of the current worker, or `None` if the driver is in this process.
+    /// Returns the process id of the current worker, or `None` if the driver is in this process.
     pub fn worker_id(&self) -> Option<u32> {
         self.shared().session().process_id()
     }
 
-    /// Ends the runtime, and waits until its work has finished and the driver has destroyed all that
-    /// it had. Dropping the last handle ends it too, but without waiting, so nobody gets the error.
+    /// Shuts the runtime down, and waits until its work has finished and the driver has destroyed
+    /// all its objects. Dropping the last handle also shuts it down, but doesn't wait and can't
+    /// return an error.
     ///
     /// # Errors
-    /// A crash, hang or loss of a device, now or since the last [recovery](Self::recover).
-    /// [`Error::Invalid`] if another handle is left, through which the runtime then lives on.
+    /// A crash, hang or loss of a device, during the shutdown or since the last
+    /// [recovery](Self::recover). [`Error::Invalid`] if another handle still exists, in which case
+    /// the runtime keeps running until that handle is dropped.
     pub fn shutdown(self) -> Result<()> {
         let Some(shared) = Arc::into_inner(self.0).and_then(|it| Arc::into_inner(it.shared)) else {
             return Err(Error::invalid(

@@ -1,4 +1,8 @@
-//! Work that runs in the order in which it is given.
+//! Streams, which run work in the order in which it is submitted.
+//!
+//! This file has launches, copies between buffers, and synchronisation. [`transfer`] has uploads
+//! and downloads, [`saved`] has the contents that a recovery restores, and [`raw`] has the user's
+//! own driver calls.
 
 mod raw;
 mod saved;
@@ -18,16 +22,39 @@ use crate::core::{SubmitKind, TimelineHandle, block_on, block_on_timeout};
 use crate::protocol::{Launch, Op, Step, TimelineKind, WaitMode};
 use crate::types::{Advice, Engine, Result, Span};
 
-/// Runs work in the order in which it is given, without making the host wait.
+/// Runs work in the order in which it is submitted, asynchronously to the host.
 ///
-/// Work on different streams runs side by side, except where it shares a buffer and one side
-/// writes: the later then waits for the earlier.
+/// Work on different streams runs concurrently. The exception is work that shares a buffer which
+/// either side writes: the work that was submitted later then waits for the earlier work.
 ///
 /// # Failures
-/// A call that is refused, for a wrong argument say, does nothing. Work that the driver fails may
-/// be reported only by the next call that waits. That failure sticks to the stream until
-/// [`clear_error`](Self::clear_error), and to each buffer that the work should have written until
-/// that is overwritten.
+/// A call that is rejected, for example because of a wrong argument, has no effect. Work that fails
+/// in the driver may not be reported until the next call that waits. The stream then returns that
+/// failure until [`clear_error`](Self::clear_error). Each buffer that the work should have written
+/// returns it too, until that buffer is overwritten.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+/// let stream = context.stream()?;
+/// let x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+/// let y = context.device_buffer::<f32>(3)?;
+///
+/// // These two calls only submit work. The download waits for it.
+/// stream.fill(&y, 10.0)?;
+/// stream.launch(&saxpy, 3, (2.0f32, &x, &y, 3u32))?; // y += 2 * x
+/// assert_eq!(stream.download(&y)?, [12.0, 14.0, 16.0]);
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ze_command_list_handle_t", alias = "immediate command list")]
 pub struct Stream {
@@ -47,13 +74,14 @@ impl Stream {
         })
     }
 
-    /// Its context, on its device.
+    /// Returns the stream's context, set to the stream's device.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Names the stream in crash reports, so that a service can find the request that kills it.
+    /// Sets the name that crash reports use for this stream. A service can use it to find out which
+    /// request caused a crash.
     pub fn set_label(&self, label: impl Into<String>) {
         self.timeline.set_label(label.into());
     }
@@ -64,7 +92,8 @@ impl Stream {
     /// checked against the kernel's signature, and copied before this returns.
     ///
     /// # Errors
-    /// [`Error::Argument`](crate::Error::Argument) for a wrong count, kind or size.
+    /// [`Error::Argument`](crate::Error::Argument) if the number of arguments is wrong, or one has
+    /// the wrong kind or size.
     #[doc(
         alias = "zeCommandListAppendLaunchKernel",
         alias = "zeKernelSetArgumentValue"
@@ -84,8 +113,8 @@ impl Stream {
         }
     }
 
-    /// As [`launch`](Self::launch), and returns an event whose [`elapsed`](Event::elapsed) is the
-    /// kernel's time on the device.
+    /// Like [`launch`](Self::launch), but returns an event whose [`elapsed`](Event::elapsed) is the
+    /// kernel's running time on the device.
     pub fn launch_timed<'a>(
         &self,
         kernel: &Kernel,
@@ -114,9 +143,9 @@ impl Stream {
         self.submit(steps::copy(self.context(), from, to)?)
     }
 
-    /// Copies a rectangle or box of `extent` elements between buffers that are seen as arrays of
-    /// two or three dimensions. From its first element to its last, the source must not overlap the
-    /// destination.
+    /// Copies a rectangle or box of `extent` elements between buffers that are viewed as arrays of
+    /// two or three dimensions. The range from the source's first element to its last must not
+    /// overlap the same range of the destination.
     #[doc(alias = "zeCommandListAppendMemoryCopyRegion")]
     pub fn copy_region<T: Pod, const N: usize>(
         &self,
@@ -133,13 +162,14 @@ impl Stream {
         self.submit(steps::fill(self.context(), buffer, &value)?)
     }
 
-    /// Appends an execution and memory barrier. Tracked work never needs one.
+    /// Appends an execution and memory barrier. Launches, copies and fills never need one, because
+    /// they are ordered automatically.
     #[doc(alias = "zeCommandListAppendBarrier")]
     pub fn barrier(&self) -> Result<()> {
         self.submit(Some(Step::Barrier))
     }
 
-    /// Starts moving shared memory to this stream's device.
+    /// Starts migrating a shared buffer to this stream's device.
     #[doc(alias = "zeCommandListAppendMemoryPrefetch")]
     pub fn prefetch<T>(&self, buffer: &SharedBuffer<T>) -> Result<()> {
         self.hint(buffer, Op::Prefetch)
@@ -147,28 +177,32 @@ impl Stream {
 
     /// Tells the driver how this stream's device uses shared memory.
     ///
-    /// Setting [`Advice::ReadMostly`] clears [`Advice::PreferDevice`], and the other way round. With
-    /// both, Intel's driver would show the host stale data.
+    /// Setting [`Advice::ReadMostly`] clears [`Advice::PreferDevice`], and the other way round. If
+    /// both were set, Intel's driver would let the host read stale data.
     #[doc(alias = "zeCommandListAppendMemAdvise")]
     pub fn advise<T>(&self, buffer: &SharedBuffer<T>, advice: Advice) -> Result<()> {
         self.hint(buffer, |span| Op::Advise(span, advice))
     }
 
-    /// Returns an event that is signalled when the work so far has finished.
+    /// Returns a new event that is signalled once the work submitted so far has finished.
     pub fn record(&self) -> Result<Event> {
         let event = self.context().event();
         self.signal(&event)?;
         Ok(event)
     }
 
-    /// Has `event` signalled when the work so far has finished, in place of any earlier signal.
-    /// Waits that have been submitted keep the signal that they saw.
+    /// Signals `event` once the work submitted so far has finished. This replaces any earlier
+    /// signal, but waits that have already been submitted still wait for the earlier one.
     #[doc(alias = "zeCommandListAppendSignalEvent")]
     pub fn signal(&self, event: &Event) -> Result<()> {
         event.signal_from(&self.context, &self.timeline)
     }
 
-    /// Holds later work until `event` is signalled, and fails it if the work behind the event fails.
+    /// Makes the stream's later work wait until `event` is signalled. If the work that precedes the
+    /// signal fails, this stream fails too.
+    ///
+    /// The host doesn't wait for the event. To block the calling thread, use [`Event::wait`] for an
+    /// event, or [`synchronize`](Self::synchronize) for this stream's work.
     ///
     /// # Errors
     /// [`Error::Unsignalled`](crate::Error::Unsignalled) unless a signal has been submitted or
@@ -178,41 +212,44 @@ impl Stream {
         event.hold(&self.context, &self.timeline)
     }
 
-    /// Waits for all the work so far.
+    /// Blocks until all the work submitted so far has finished.
     ///
     /// # Errors
-    /// The [failure](Self#failures) of any of it.
+    /// The [failure](Self#failures) of any of that work.
     #[doc(alias = "zeCommandListHostSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.timeline.synchronize_blocking()
     }
 
     /// [`synchronize`](Self::synchronize), with [`Error::Timeout`](crate::Error::Timeout) after
-    /// `timeout`. The work goes on.
+    /// `timeout`. The work keeps running.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
         block_on_timeout(timeout, |wait_mode| self.timeline.synchronize(wait_mode))
     }
 
-    /// [`synchronize`](Self::synchronize) as a future, for the work submitted when it is first polled.
+    /// [`synchronize`](Self::synchronize) as a future. It waits for the work that was submitted
+    /// before it is first polled.
     pub async fn synchronize_async(&self) -> Result<()> {
         self.timeline.synchronize(WaitMode::Async).await
     }
 
-    /// Waits until a worker has room for more work.
+    /// Waits until the worker can accept more work.
     ///
-    /// A launch, copy or fill blocks only while the worker is far behind. A task that awaits this
-    /// before each one never blocks its executor.
+    /// Submitting a launch, copy or fill blocks only while the worker is far behind. A task that
+    /// awaits this before each submission never blocks its executor.
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.call(WaitMode::Async)?;
         call.session.wait_for_room().await;
         call.check()
     }
 
-    /// Lets the stream run work again after a failure. Buffers and events keep theirs.
+    /// Lets the stream run work again after a failure. Buffers and events that the failure affected
+    /// still return it.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }
 
+    /// Submits a prefetch or advice for a shared buffer.
     fn hint<T>(
         &self,
         buffer: &SharedBuffer<T>,
@@ -235,7 +272,8 @@ impl Stream {
         )
     }
 
-    /// Submits a step. Empty work has none, but still reports a dead runtime.
+    /// Submits a step. An operation on zero elements has no step, but still returns the error if
+    /// the runtime has failed.
     #[inline]
     fn submit(&self, step: Option<Step<'_>>) -> Result<()> {
         match step {

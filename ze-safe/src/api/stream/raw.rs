@@ -10,19 +10,21 @@ use crate::types::raw::RawFn;
 
 impl Stream {
     /// Calls `function` in the driver's process, in stream order, with the raw handles of this
-    /// stream, the addresses of `buffers` and a copy of `data`. This is the way to oneDNN, oneMKL
-    /// and the rest of the C API.
+    /// stream, the addresses of `buffers` and a copy of `data`. Use this to call oneDNN, oneMKL or
+    /// any other part of the C API.
     ///
-    /// The work that `function` appends to the list runs after the stream's earlier work and before
-    /// its later work, and counts as writing every buffer. `function` itself may run before the
-    /// earlier work has finished, and after this call has returned. In a worker it sees fresh
-    /// statics, and must be part of the executable.
+    /// The work that `function` appends to the command list runs after the stream's earlier work
+    /// and before its later work, and is treated as writing every buffer. `function` itself may run
+    /// before the earlier work has finished, and after this call has returned. A worker has its
+    /// own, freshly initialised copies of all statics, and can only call a function that is part of
+    /// the executable.
     ///
     /// # Safety
-    /// `function` is safe to call with such a [`RawCall`](crate::raw::RawCall). It uses the driver
-    /// as the specification demands, and destroys, resets or keeps none of what it is given. It
-    /// reaches the buffers only within their bounds, and only through work on that list. It doesn't
-    /// call into this runtime.
+    /// - `function` must be safe to call with such a [`RawCall`](crate::raw::RawCall).
+    /// - It must use the driver as the specification requires, and must not destroy, reset or keep
+    ///   any of the objects that it is given.
+    /// - It must access the buffers only within their bounds, and only through work on that list.
+    /// - It must not call into this runtime.
     pub unsafe fn run_raw(
         &self,
         function: RawFn,
@@ -39,7 +41,7 @@ impl Stream {
                 })
             }));
         }
-        // SAFETY: the caller has made this same promise.
+        // SAFETY: `RawFunction::new` requires what the caller of `run_raw` guarantees.
         let function = unsafe { RawFunction::new(function) };
         self.timeline.submit(Op::Raw {
             function,

@@ -1,4 +1,4 @@
-//! Contents that come back after a recovery.
+//! Buffer contents that a recovery restores: checkpoints, files and functions.
 
 use std::ops::Range;
 use std::path::Path;
@@ -17,14 +17,17 @@ use crate::protocol::WaitMode;
 use crate::types::{Error, Result};
 
 impl Stream {
-    /// Saves the buffers' contents in the application's memory, all of them or none. A
-    /// [recovery](crate::Runtime::recover) goes back to those contents, whatever has been written
-    /// since, until the next checkpoint or [`Buffer::discard_saved`].
+    /// Saves the buffers' contents in the application's memory. If this fails, none of them is
+    /// saved.
+    ///
+    /// A [recovery](crate::Runtime::recover) restores these contents, even if the buffers have been
+    /// written since. That holds until the next checkpoint, or until [`Buffer::discard_saved`].
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
         block_on(|wait_mode| self.checkpoint_at(buffers, wait_mode))
     }
 
-    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] and nothing saved after `timeout`.
+    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] after `timeout`. Nothing has then
+    /// been saved.
     pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
         block_on_timeout(timeout, |wait_mode| self.checkpoint_at(buffers, wait_mode))
     }
@@ -34,11 +37,11 @@ impl Stream {
         self.checkpoint_at(buffers, WaitMode::Async).await
     }
 
-    /// Overwrites a buffer with a file's bytes from `offset` on. The driver's process reads them,
-    /// so they never pass through the application.
+    /// Overwrites a buffer with a file's bytes, starting at `offset` in the file. With a worker,
+    /// the worker reads the file, so the bytes never pass through the application.
     ///
-    /// A recovery reads them again, for each part of the buffer that nothing has written since, if
-    /// the file is unchanged.
+    /// If the file is unchanged, a recovery reads it again, to restore each part of the buffer that
+    /// has not been written since.
     pub fn write_file<T>(
         &self,
         buffer: &Buffer<T, impl Memory>,
@@ -60,12 +63,12 @@ impl Stream {
         self.load(buffer.view(), saved, WaitMode::Async).await
     }
 
-    /// Overwrites a buffer with what `fill` gives, a piece at a time. `fill` gets the index of a
-    /// piece's first element, and the zeroed piece.
+    /// Overwrites a buffer with the elements that `fill` produces, one chunk at a time. `fill`
+    /// receives the index of the chunk's first element, and the zeroed chunk to write to.
     ///
-    /// A recovery calls it again, for each part of the buffer that nothing has written since. So
-    /// weights need no second copy in memory. It must give the same elements each time, and can't
-    /// use this runtime.
+    /// A recovery calls `fill` again, to restore each part of the buffer that has not been written
+    /// since. So large constant data, such as a model's weights, needs no second copy in host
+    /// memory. `fill` must produce the same elements each time, and must not use this runtime.
     ///
     /// # Errors
     /// An error from `fill` becomes [`Error::ContentsLost`].
@@ -100,7 +103,8 @@ impl Stream {
             Ok(bytemuck::cast_slice(&piece)[bytes.start - first * size..][..bytes.len()].to_vec())
         });
         let saved = RestoreSource::Function(Arc::downgrade(&fill));
-        // Keep it even if a crash or a drop cuts the write short: a recovery finishes that.
+        // Store the function before the write starts. If a crash or a dropped future interrupts the
+        // write, a recovery needs the function to finish it.
         buffer.view().allocation.fills.lock().push(fill);
         let result = self.load(buffer.view(), saved, wait_mode).await;
         let mut fills = buffer.view().allocation.fills.lock();
@@ -112,6 +116,8 @@ impl Stream {
         result
     }
 
+    /// Writes `saved` to the buffer, and records it as the source from which a recovery restores
+    /// it.
     async fn load(&self, view: &View, saved: RestoreSource, wait_mode: WaitMode) -> Result<()> {
         let call = self.timeline.call(wait_mode)?;
         match view.span_in(self.context())? {
@@ -121,7 +127,8 @@ impl Stream {
     }
 
     async fn checkpoint_at(&self, buffers: &[&dyn AnyBuffer], wait_mode: WaitMode) -> Result<()> {
-        // The commit belongs to the session in which the first download started.
+        // Start the call before the downloads, so that the checkpoint is stored only if the session
+        // in which they started is still running.
         let call = self.timeline.call(wait_mode)?;
         let mut saves = Vec::new();
         for view in buffers.iter().map(|buffer| buffer.view()) {
@@ -141,8 +148,10 @@ impl Stream {
     }
 }
 
+/// Checks that a file is readable and has `len` bytes at `offset`, and describes it for a recovery.
 fn file_source(given: &Path, offset: u64, len: u64) -> Result<RestoreSource> {
-    // The worker's directory need not be ours, and ours may change before a recovery.
+    // Use an absolute path: the worker may have another working directory, and this process may
+    // change its own before a recovery.
     let path = fs::canonicalize(given).map_err(|error| Error::file(given, error))?;
     let metadata = fs::metadata(&path).map_err(|error| Error::file(given, error))?;
     if !metadata.is_file() {

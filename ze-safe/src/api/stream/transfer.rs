@@ -25,16 +25,21 @@ impl Stream {
         self.upload_at(data, WaitMode::Async).await
     }
 
-    /// Overwrites a buffer with as many elements.
+    /// Copies `data` into a buffer of the same length, in stream order. The buffer can be in any
+    /// kind of memory.
     ///
-    /// `data` has been copied when this returns. It waits for the device only once the stream has
-    /// 16 MiB of uploads in flight.
+    /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
+    /// This waits for the device only if the stream already has 16 MiB of uploads in flight.
+    ///
+    /// [`Buffer::write`] is different: it copies nothing, but waits for a host or shared buffer to
+    /// be idle, and lets the host change the elements in place. Only this method, which doesn't
+    /// expose the old contents, works on a buffer whose contents are [lost](Error::ContentsLost).
     pub fn write<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, data: &[T]) -> Result<()> {
         block_on(|wait_mode| self.write_at(buffer, data, wait_mode))
     }
 
-    /// [`write`](Self::write) as a future. If it is dropped halfway, the part that it has not
-    /// written gives [`Error::ContentsLost`].
+    /// [`write`](Self::write) as a future. If the future is dropped partway, reading the part of
+    /// the buffer that it had not yet written gives [`Error::ContentsLost`].
     pub async fn write_async<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
@@ -43,7 +48,8 @@ impl Stream {
         self.write_at(buffer, data, WaitMode::Async).await
     }
 
-    /// Waits for the stream and for whatever writes the buffer, and returns its elements.
+    /// Copies a buffer's elements into a new `Vec`, after waiting for this stream's work and for
+    /// any other work that writes the buffer.
     ///
     /// # Errors
     /// The failure of the stream or of work that should have written the buffer, or
@@ -70,8 +76,10 @@ impl Stream {
             .await
     }
 
-    /// As [`download`](Self::download), into a slice of the same length. After an error, part of the
-    /// slice may have been written.
+    /// Like [`download`](Self::download), but copies into a slice of the same length. After an
+    /// error, part of the slice may have been written.
+    ///
+    /// To read a host or shared buffer in place, use [`Buffer::read`] instead.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, into: &mut [T]) -> Result<()> {
         check_lengths(buffer.len(), into.len())?;
         block_on(|wait_mode| self.read_at(buffer.view(), cast_slice_mut(into), wait_mode))
@@ -90,7 +98,8 @@ impl Stream {
         })
     }
 
-    /// [`read`](Self::read) as a future. The driver never sees the slice, so it can be dropped at any time.
+    /// [`read`](Self::read) as a future. The driver never gets the slice's address, so the future
+    /// can be dropped at any time.
     pub async fn read_async<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,

@@ -1,4 +1,4 @@
-//! The one error type.
+//! The crate's error type, and the formatting of its messages.
 
 mod report;
 
@@ -16,25 +16,53 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// `Debug` shows the same message, so returning an error from `main` prints something readable.
 ///
-/// Variants may gain fields, so match even one that has none with `..`, as in `Error::Timeout { .. }`.
+/// Variants may gain fields, so always match them with `..`, even those that have no fields yet, as
+/// in `Error::Timeout { .. }`.
+///
+/// # Examples
+/// ```
+/// # #[cfg(feature = "cpu")] {
+/// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+/// # let context = runtime.default_device()?.context()?;
+/// # let stream = context.stream()?;
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+/// # let bytes = std::fs::read(path).unwrap();
+/// # // SAFETY: every launch in this example stays within its buffers.
+/// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+/// use ze_safe::Error;
+///
+/// let error = context.module(&spirv)?.kernel("saxpi").unwrap_err();
+/// assert!(matches!(&error, Error::KernelNotFound { nearest, .. } if nearest == &["saxpy"]));
+/// assert_eq!(
+///     error.to_string(),
+///     "the module has no kernel `saxpi`\n  help:   the nearest names are `saxpy`"
+/// );
+/// // Only a crash, a hang or a lost device has a report.
+/// assert!(error.report().is_none());
+/// # }
+/// # Ok::<(), ze_safe::Error>(())
+/// ```
 #[derive(Clone, thiserror::Error, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Error {
-    /// The worker process died. Unless that was in a build, which has a worker of its own, every
-    /// call returns this until `Runtime::recover`.
+    /// The worker process died. Every call then returns this error until
+    /// [`Runtime::recover`](crate::Runtime::recover). The exception is a crash during a build,
+    /// which runs in a separate worker, so that only the build fails.
     #[error("{0}")]
     Crashed(Arc<CrashReport>),
 
-    /// The worker stopped making progress, and was killed. It sticks as `Crashed` does.
+    /// The worker stopped making progress, and was killed. As with [`Crashed`](Self::Crashed),
+    /// calls return this error until a recovery.
     #[error("{0}")]
     Hung(Arc<CrashReport>),
 
-    /// The device was reset, or a kernel faulted. It sticks as `Crashed` does.
+    /// The device was reset, or a kernel faulted. As with [`Crashed`](Self::Crashed), calls return
+    /// this error until a recovery.
     #[error("{0}")]
     DeviceLost(Arc<CrashReport>),
 
-    /// Memory was about to be read whose contents are gone.
+    /// The call would have read memory whose contents have been lost, for example in a recovery.
     #[error("contents lost: {reason}\n  help:   {help}")]
     #[non_exhaustive]
     ContentsLost {
@@ -48,23 +76,24 @@ pub enum Error {
     #[error("no Level Zero device: {detail}{}", Diagnoses(diagnoses))]
     #[non_exhaustive]
     NoDevice {
-        /// What was tried, and what it answered.
+        /// What was tried, and what the result was.
         detail: String,
-        /// The causes that fit this machine.
+        /// The known causes that match this machine.
         diagnoses: Vec<Diagnosis>,
     },
 
-    /// The device, the host or the context's limit has no room. Nothing is harmed.
+    /// The device or the host is out of memory, or the context has reached its limit. The runtime
+    /// keeps working.
     #[error(
         "out of memory: {detail}\n  help:   drop buffers that are no longer needed, or work in smaller pieces"
     )]
     #[non_exhaustive]
     OutOfMemory {
-        /// What needed the memory, and what refused it.
+        /// What needed the memory, and which limit was reached.
         detail: String,
     },
 
-    /// The compiler refused a module.
+    /// The compiler rejected a module.
     #[error(
         "could not build {what}{}{}",
         Indented("log:", log),
@@ -76,7 +105,7 @@ pub enum Error {
         what: String,
         /// The compiler's log.
         log: String,
-        /// The causes that fit.
+        /// The known causes that match the failure.
         diagnoses: Vec<Diagnosis>,
     },
 
@@ -92,7 +121,7 @@ pub enum Error {
         dropped: bool,
     },
 
-    /// A launch doesn't fit its kernel's signature.
+    /// A launch's arguments don't match its kernel's signature.
     #[error(
         "wrong argument {position} for kernel `{kernel}`\n  expected: {expected}\n  given:    {given}"
     )]
@@ -104,11 +133,12 @@ pub enum Error {
         position: usize,
         /// What the kernel takes there.
         expected: String,
-        /// What the launch gave.
+        /// What the launch passed.
         given: String,
     },
 
-    /// A module was about to be loaded into this process without the promise that it is safe.
+    /// A module that is not [trusted](crate::Spirv::trusted) can't be loaded with the driver in
+    /// this process.
     #[error(
         "a kernel could write anywhere in this process, so an untrusted module can't load here\n  \
          help:   run the driver in a worker with `ze_isolate::spawn()`, or promise that every \
@@ -117,7 +147,7 @@ pub enum Error {
     #[non_exhaustive]
     Untrusted,
 
-    /// The driver, the device or this build can't do that.
+    /// The driver, the device or this build of the library doesn't support the operation.
     #[error("{feature} is not supported\n  help:   it needs {needs}")]
     #[non_exhaustive]
     Unsupported {
@@ -127,7 +157,7 @@ pub enum Error {
         needs: String,
     },
 
-    /// The driver refused a call for some other reason.
+    /// A driver call failed for a reason that no other variant covers.
     #[error("{call} failed with {}{}", CodeName(*code), Indented("during:", detail))]
     #[non_exhaustive]
     Driver {
@@ -139,8 +169,8 @@ pub enum Error {
         detail: String,
     },
 
-    /// A call broke a rule, such as a range out of bounds or an object of another context. It did
-    /// nothing.
+    /// A call had an invalid argument, such as a range out of bounds or an object of another
+    /// context. The call had no effect.
     #[error("{problem}\n  help:   {help}")]
     #[non_exhaustive]
     Invalid {
@@ -154,19 +184,21 @@ pub enum Error {
     #[error("{problem}")]
     #[non_exhaustive]
     InvalidModule {
-        /// What they are, and what to do.
+        /// What the bytes are instead, and what to do.
         problem: String,
     },
 
-    /// Work or a guard conflicts with a live guard of a host or shared buffer.
+    /// Work or a new guard conflicts with a live [`ReadGuard`](crate::ReadGuard) or
+    /// [`WriteGuard`](crate::WriteGuard).
     #[error("{problem}\n  help:   drop that guard first")]
     #[non_exhaustive]
     Borrowed {
-        /// The two ranges.
+        /// A description of the two accesses that conflict.
         problem: String,
     },
 
-    /// A wait for an event that nothing is going to signal.
+    /// A wait was for an event with no submitted or promised signal, or a
+    /// [promise](crate::Event::promise) blocked it for 30 seconds.
     #[error(
         "nothing has signalled the event that this waits for\n  help:   submit the signal before \
          the wait, and keep an `Event::promise` before waiting for the work behind it"
@@ -174,7 +206,7 @@ pub enum Error {
     #[non_exhaustive]
     Unsignalled,
 
-    /// The time given to a wait ran out. The work goes on, and can be waited for again.
+    /// A wait timed out. The work keeps running, and can be waited for again.
     #[error("the wait timed out, and the work is still running")]
     #[non_exhaustive]
     Timeout,
@@ -203,7 +235,7 @@ pub enum Error {
     #[error("gave up after {restarts} restarts of the worker; the last failure was: {last}")]
     #[non_exhaustive]
     RestartLimit {
-        /// The restarts that were made.
+        /// The number of restarts that were made.
         restarts: u32,
         /// What ended the last worker.
         last: Arc<Error>,
@@ -211,7 +243,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The report of a crash, a hang or a lost device.
+    /// Returns the report of a crash, a hang or a lost device, or `None` for any other error.
     pub fn report(&self) -> Option<&CrashReport> {
         match self {
             Self::Crashed(report) | Self::Hung(report) | Self::DeviceLost(report) => Some(report),
@@ -227,7 +259,7 @@ impl Error {
         }
     }
 
-    /// The error for a broken rule between the library's own layers.
+    /// The error for a broken internal invariant.
     #[cold]
     pub(crate) fn bug(problem: impl Into<String>) -> Self {
         Self::invalid(problem, "this is a bug in `ze-safe`: please report it")
@@ -265,19 +297,19 @@ impl fmt::Debug for Error {
     }
 }
 
-/// A cause that fits the evidence, and its fix.
+/// A known cause that matches the evidence about a failure, and its fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
-    /// The rule's name, such as `small-bar`, for programs to match on.
+    /// The name of the rule that matched, such as `small-bar`, for programs to match on.
     pub rule: String,
     /// What is wrong.
     pub cause: String,
-    /// Whether the evidence proves it. If not, it is only likely.
+    /// Whether the evidence proves this cause. If not, it is only likely.
     pub certain: bool,
     /// What to do about it.
     pub help: String,
-    /// The public report or source behind the rule.
+    /// The public bug report or source code that the rule is based on.
     pub source: String,
 }
 
@@ -294,6 +326,7 @@ impl Display for Indented<'_> {
     }
 }
 
+/// Shows each diagnosis under a message, as a cause and a `help:` line.
 struct Diagnoses<'a>(&'a [Diagnosis]);
 
 impl Display for Diagnoses<'_> {
@@ -310,6 +343,7 @@ impl Display for Diagnoses<'_> {
     }
 }
 
+/// Shows the help for [`Error::KernelNotFound`], from its fields `nearest` and `dropped`.
 struct KernelHelp<'a>(&'a [String], bool);
 
 impl Display for KernelHelp<'_> {
@@ -334,6 +368,7 @@ impl Display for KernelHelp<'_> {
     }
 }
 
+/// Shows a `ze_result_t` by its name, or in hexadecimal if it has none.
 struct CodeName(u32);
 
 impl Display for CodeName {

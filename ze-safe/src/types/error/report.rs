@@ -1,4 +1,4 @@
-//! All that is known about a crash, a hang or a lost device.
+//! The report of a crash, a hang or a lost device, and its formatting.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -7,19 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{Diagnoses, Diagnosis, Indented};
 
-/// All that is known about a crash, a hang or a lost device.
+/// Everything that is known about a crash, a hang or a lost device.
 ///
-/// `Display` gives a short account. Serialise it for a bug report, which needs all of it.
+/// `Display` gives a short summary. For a bug report, serialise the whole value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CrashReport {
-    /// How it ended.
+    /// What happened to the worker or the device.
     pub cause: Cause,
     /// The program that failed, if it was the compiler of `Spirv::compile` and not the driver.
     pub compiler: Option<String>,
     /// The driver call that was running, such as `zeCommandListAppendMemoryCopy`.
     pub call: Option<String>,
-    /// The operation behind that call, such as "upload of 8 bytes".
+    /// The operation that made that call, such as "upload of 8 bytes".
     pub during: Option<String>,
     /// The streams and queues with work that was not known to have finished.
     pub in_flight: Vec<StreamActivity>,
@@ -31,17 +31,17 @@ pub struct CrashReport {
     pub stdout: String,
     /// The end of the worker's standard error.
     pub stderr: String,
-    /// Lines of the kernel's log about the GPU, where that is readable.
+    /// Lines about the GPU from Linux's kernel log (`dmesg`), if that is readable.
     pub kernel_log: Vec<String>,
     /// The driver's release.
     pub driver: Option<String>,
     /// The device's name.
     pub device: Option<String>,
-    /// The causes that fit the evidence.
+    /// The known causes that match the evidence.
     pub diagnoses: Vec<Diagnosis>,
 }
 
-/// How a worker or a device came to its end.
+/// Why a worker ended, or that a device was lost.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -71,10 +71,10 @@ pub enum Cause {
     /// Rust code in the worker panicked.
     #[non_exhaustive]
     Panic {
-        /// The panic's message and place.
+        /// The panic's message and source location.
         message: String,
     },
-    /// The worker sent something that makes no sense, so its memory is corrupt. It was killed.
+    /// The worker sent an invalid message, which means that its memory is corrupt. It was killed.
     #[non_exhaustive]
     Corrupt {
         /// What it sent.
@@ -83,7 +83,7 @@ pub enum Cause {
     /// The worker made no progress, and was killed.
     #[non_exhaustive]
     Hang {
-        /// How long it was given.
+        /// The time limit that it exceeded.
         limit: Duration,
     },
     /// The driver reported the device lost.
@@ -92,7 +92,7 @@ pub enum Cause {
         /// What the driver says about it. The CPU device names the kernel and the bad access.
         detail: String,
     },
-    /// The worker is gone, and the system no longer knows why.
+    /// The worker has exited, and the operating system no longer has its exit status.
     Unknown,
 }
 
@@ -125,9 +125,9 @@ impl Cause {
 pub struct Frame {
     /// The file name of the library or executable.
     pub library: String,
-    /// The address within it, as `addr2line` takes it.
+    /// The address within that file, in the form that `addr2line` takes.
     pub offset: u64,
-    /// The function, if the file names it.
+    /// The function's name, if the file has a symbol for it.
     pub symbol: Option<String>,
 }
 
@@ -135,14 +135,14 @@ pub struct Frame {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StreamActivity {
-    /// Its label.
+    /// The name that `set_label` gave it.
     pub label: Option<String>,
-    /// The kernels among that work.
+    /// The names of the kernels in that work.
     pub kernels: Vec<String>,
 }
 
 impl CrashReport {
-    /// A report that knows only the cause so far.
+    /// Creates a report in which only the cause is filled in.
     pub(crate) fn new(cause: Cause) -> Self {
         Self {
             cause,
@@ -184,7 +184,7 @@ impl Display for CrashReport {
             .chain(self.device.clone())
             .collect::<Vec<_>>()
             .join(", ");
-        // A frame in `abort` or `memcpy` says less than that of its caller.
+        // Show the first frame outside libc, since `abort` or `memcpy` says less than its caller.
         let mut frames = self.backtrace.iter();
         let caller = frames.find(|frame| !frame.library.starts_with("libc.so"));
         match caller.or(self.backtrace.first()) {

@@ -1,4 +1,4 @@
-//! What a device says about itself.
+//! The properties of a device.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,14 +8,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::Version;
 use crate::types::Error;
 
-/// What a device says about itself.
+/// The properties and limits that a driver reports for a device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[doc(alias = "ze_device_properties_t")]
 #[non_exhaustive]
 pub struct DeviceProperties {
-    /// Such as "Intel(R) Arc(TM) A770 Graphics".
+    /// The device's name, such as "Intel(R) Arc(TM) A770 Graphics".
     pub name: String,
-    /// Its identity, which stays the same however devices are numbered.
+    /// The device's UUID, which stays the same however devices are numbered.
     pub uuid: Uuid,
     /// What kind of processor it is.
     pub kind: DeviceKind,
@@ -27,7 +27,8 @@ pub struct DeviceProperties {
     pub clock_mhz: u32,
     /// The number of execution units.
     pub execution_units: u32,
-    /// The largest allocation that needs no relaxed limits. Larger buffers work all the same.
+    /// The largest allocation, in bytes, that the driver allows by default. Larger buffers work
+    /// too, because the library asks the driver to relax this limit.
     pub max_allocation: u64,
     /// Whether the host may use one part of a shared buffer while the device uses another.
     pub concurrent_shared_access: bool,
@@ -37,11 +38,11 @@ pub struct DeviceProperties {
     pub memory: Vec<MemoryProperties>,
     /// Its caches.
     pub caches: Vec<CacheProperties>,
-    /// What its modules may use.
+    /// The features that modules may use on this device.
     pub module: ModuleProperties,
-    /// Its groups of engines.
+    /// The device's command queue groups.
     pub queue_groups: Vec<QueueGroup>,
-    /// Its place on the PCI bus, if it has one.
+    /// The device's PCI address and link, if it is on a PCI bus.
     pub pci: Option<PciProperties>,
 }
 
@@ -82,15 +83,15 @@ impl DeviceKind {
 #[doc(alias = "ze_device_compute_properties_t")]
 #[non_exhaustive]
 pub struct ComputeProperties {
-    /// The most work items in a group.
+    /// The maximum number of work items in a group.
     pub max_total_group_size: u32,
-    /// The most work items in each dimension of a group.
+    /// The maximum number of work items in each dimension of a group.
     pub max_group_size: [u32; 3],
-    /// The most groups in each dimension.
+    /// The maximum number of groups in each dimension.
     pub max_group_count: [u32; 3],
-    /// The most bytes of local memory in a group.
+    /// The maximum local memory of a group, in bytes.
     pub max_local_memory: u32,
-    /// The sizes of sub-group that it has.
+    /// The sub-group sizes that the device supports.
     pub sub_group_sizes: Vec<u32>,
 }
 
@@ -99,7 +100,7 @@ pub struct ComputeProperties {
 #[doc(alias = "ze_device_memory_properties_t")]
 #[non_exhaustive]
 pub struct MemoryProperties {
-    /// Such as "DDR" or "HBM".
+    /// The memory's name, such as "DDR" or "HBM".
     pub name: String,
     /// Its size in bytes.
     pub size: u64,
@@ -118,65 +119,66 @@ pub struct CacheProperties {
     pub size: u64,
 }
 
-/// What a device's modules may use.
+/// The features that modules may use on a device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_device_module_properties_t")]
 #[non_exhaustive]
 pub struct ModuleProperties {
-    /// The newest SPIR-V that it claims to take.
+    /// The newest version of SPIR-V that the driver reports as supported.
     pub spirv_version: Version,
-    /// Whether it has `half`.
+    /// Whether the device supports `half`.
     pub fp16: bool,
-    /// Whether it has `double`.
+    /// Whether the device supports `double`.
     pub fp64: bool,
-    /// Whether it has 64-bit atomics.
+    /// Whether the device supports 64-bit atomics.
     pub int64_atomics: bool,
-    /// The most bytes in a kernel's arguments.
+    /// The maximum total size of a kernel's arguments, in bytes.
     pub max_arguments_size: u32,
-    /// The bytes that one launch can print.
+    /// The maximum number of bytes that one launch can print with `printf`.
     pub printf_buffer_size: u32,
 }
 
-/// A group of like engines.
+/// A command queue group: a set of engines with the same capabilities.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_command_queue_group_properties_t")]
 #[non_exhaustive]
 pub struct QueueGroup {
-    /// Whether they run kernels.
+    /// Whether the engines can run kernels.
     pub compute: bool,
-    /// Whether they copy.
+    /// Whether the engines can run copies.
     pub copy: bool,
-    /// How many there are.
+    /// The number of engines in the group.
     pub engines: u32,
-    /// The longest pattern that they fill with by themselves. Longer ones work all the same.
+    /// The longest fill pattern, in bytes, that the engines support directly.
+    /// [`Stream::fill`](crate::Stream::fill) handles longer patterns too.
     pub max_fill_pattern: u64,
 }
 
-/// A device's place on the PCI bus.
+/// A device's PCI address and link.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_pci_ext_properties_t")]
 #[non_exhaustive]
 pub struct PciProperties {
-    /// Its address as sysfs spells it, such as `0000:03:00.0`.
+    /// The address as sysfs spells it, such as `0000:03:00.0`.
     pub address: String,
-    /// The link's highest generation.
+    /// The highest PCIe generation that the link supports.
     pub generation: Option<u32>,
-    /// The link's most lanes.
+    /// The maximum number of lanes in the link.
     pub lanes: Option<u32>,
 }
 
-/// The identity of a driver or device. It is shown, parsed and serialised in the usual
-/// `8-4-4-4-12` form.
+/// The UUID of a driver or device. It is shown, parsed and serialised in the usual `8-4-4-4-12`
+/// form.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uuid([u8; 16]);
 
 impl Uuid {
-    /// The identity with these bytes.
+    /// Creates a UUID from its bytes.
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(bytes)
     }
 
-    /// Its bytes.
+    /// Returns the UUID's bytes.
     pub const fn to_bytes(self) -> [u8; 16] {
         self.0
     }

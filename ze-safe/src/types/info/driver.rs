@@ -1,4 +1,4 @@
-//! What a driver says about itself.
+//! The properties of a driver.
 
 use std::fmt;
 
@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Uuid;
 
-/// What a driver says about itself.
+/// The properties that a driver reports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_driver_properties_t")]
 #[non_exhaustive]
 pub struct DriverProperties {
-    /// Its identity within one process. Intel's changes at each start, so don't store it.
+    /// The driver's UUID. Intel's changes each time the driver starts, so don't store it.
     pub uuid: Uuid,
-    /// Its own version number. Intel's is `0x0103_0000` plus the build.
+    /// The driver's own version number. Intel's is `0x0103_0000` plus the build number.
     pub version: u32,
     /// The version of Level Zero that it implements.
     pub api_version: Version,
@@ -46,7 +46,7 @@ impl DriverProperties {
 #[doc(alias = "ze_driver_extension_properties_t")]
 #[non_exhaustive]
 pub struct Extension {
-    /// Such as `ZE_experimental_module_program`.
+    /// The extension's name, such as `ZE_experimental_module_program`.
     pub name: String,
     /// Its version.
     pub version: Version,

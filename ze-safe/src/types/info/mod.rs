@@ -12,18 +12,18 @@ pub use driver::{DriverProperties, Extension, Version};
 use serde::{Deserialize, Serialize};
 pub use telemetry::{Bar, MemoryState, Reading, Telemetry};
 
-/// What a built kernel needs.
+/// A built kernel's memory use and its limits on group sizes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "ze_kernel_properties_t")]
 #[non_exhaustive]
 pub struct KernelProperties {
-    /// The group size that its source demands.
+    /// The group size that the kernel's source requires, with `reqd_work_group_size`.
     pub required_group_size: Option<[u32; 3]>,
-    /// The most work items in one of its groups.
+    /// The maximum number of work items in a group.
     pub max_total_group_size: u32,
-    /// The most work items in one of its sub-groups.
+    /// The maximum number of work items in a sub-group.
     pub max_sub_group_size: u32,
-    /// Bytes of local memory that it declares, besides that of its arguments.
+    /// Bytes of local memory that the kernel declares, not counting its `local` arguments.
     pub local_memory: u32,
     /// Bytes of private memory for each hardware thread.
     pub private_memory: u32,
@@ -31,14 +31,14 @@ pub struct KernelProperties {
     pub spill_memory: u32,
 }
 
-/// How much memory a context has, in bytes, of all three kinds together.
+/// A context's memory use in bytes, summed over device, host and shared memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemoryUsage {
-    /// What its live buffers hold.
+    /// The bytes that live buffers hold.
     pub in_use: u64,
-    /// What it has from the driver for them and for its pool.
+    /// The bytes that are allocated from the driver, both for live buffers and for the pool.
     pub reserved: u64,
-    /// The cap on `in_use`.
+    /// The limit on `in_use`, from [`Context::set_memory_limit`](crate::Context::set_memory_limit).
     pub limit: Option<u64>,
 }

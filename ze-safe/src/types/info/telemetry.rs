@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What a device's sensors read at one moment. What the driver doesn't offer is empty.
+/// The readings of a device's sensors at one moment. Those that the driver doesn't provide are
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[doc(alias = "sysman")]
 #[non_exhaustive]
 pub struct Telemetry {
-    /// Its memories, counting every process.
+    /// The usage of each of the device's memories, counting all processes.
     pub memory: Vec<MemoryState>,
     /// Temperatures, in °C.
     pub temperatures: Vec<Reading>,
@@ -15,11 +16,11 @@ pub struct Telemetry {
     pub power: Vec<Reading>,
     /// Clocks, in MHz.
     pub frequencies: Vec<Reading>,
-    /// Its windows on the PCI bus.
+    /// The device's PCI base address registers.
     pub bars: Vec<Bar>,
 }
 
-/// How full one memory is.
+/// The usage of one of a device's memories.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "zes_mem_state_t")]
 #[non_exhaustive]
@@ -30,17 +31,17 @@ pub struct MemoryState {
     pub used: u64,
 }
 
-/// What one sensor reads.
+/// The reading of one sensor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reading {
     /// What it measures, such as "gpu" or "memory".
     pub sensor: String,
-    /// The value, in the unit of its list.
+    /// The value, in the unit that its field in [`Telemetry`] states.
     pub value: f64,
 }
 
-/// A PCI base address register: a window through which the host sees the device.
+/// A PCI base address register (BAR): an address range through which the host accesses the device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(alias = "zes_pci_bar_properties_t")]
 #[non_exhaustive]
