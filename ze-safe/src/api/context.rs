@@ -249,7 +249,7 @@ impl Context {
 
     /// Whether `other` is the same context on the same device.
     #[inline]
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared) && self.device.id == other.device.id
     }
 

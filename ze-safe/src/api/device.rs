@@ -103,7 +103,7 @@ impl Device {
     /// Whether work on this device can use buffers that are on `other`.
     #[doc(alias = "zeDeviceCanAccessPeer")]
     pub fn can_access(&self, other: &Self) -> bool {
-        self.runtime.is(&other.runtime)
+        self.runtime.is_same(&other.runtime)
             && (self.root() == other.root() || self.entry().peers.contains(&other.id.0))
     }
 
@@ -125,7 +125,7 @@ impl Device {
 
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        self.runtime.is(&other.runtime) && self.id == other.id
+        self.runtime.is_same(&other.runtime) && self.id == other.id
     }
 }
 

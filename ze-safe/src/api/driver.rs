@@ -40,7 +40,7 @@ impl Driver {
 
 impl PartialEq for Driver {
     fn eq(&self, other: &Self) -> bool {
-        self.runtime.is(&other.runtime) && self.index == other.index
+        self.runtime.is_same(&other.runtime) && self.index == other.index
     }
 }
 

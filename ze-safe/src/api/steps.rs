@@ -3,7 +3,7 @@
 
 use bytemuck::Pod;
 
-use crate::api::buffer::Viewed;
+use crate::api::buffer::AsView;
 use crate::api::{Buffer, Context, Region};
 use crate::protocol::Step;
 use crate::types::{Error, Result, Span, overlap};
@@ -19,7 +19,7 @@ pub(crate) fn copy<T, A, B>(
         .span_in(context)?
         .zip(to.view().span_in(context)?);
     spans
-        .map(|(from, to)| check_apart(from, to).map(|()| Step::Copy { from, to }))
+        .map(|(from, to)| check_no_overlap(from, to).map(|()| Step::Copy { from, to }))
         .transpose()
 }
 
@@ -30,12 +30,12 @@ pub(crate) fn copy_region<T, const N: usize>(
     extent: [usize; N],
 ) -> Result<Option<Step<'static>>> {
     let Some((from, to)) = from
-        .locate(context, extent)?
-        .zip(to.locate(context, extent)?)
+        .layout(context, extent)?
+        .zip(to.layout(context, extent)?)
     else {
         return Ok(None);
     };
-    check_apart(from.span, to.span)?;
+    check_no_overlap(from.span, to.span)?;
     Ok(Some(Step::CopyRegion {
         from: from.span,
         from_pitch: from.pitch,
@@ -67,7 +67,7 @@ pub(crate) fn check_lengths(from: usize, to: usize) -> Result<()> {
     ))
 }
 
-fn check_apart(from: Span, to: Span) -> Result<()> {
+fn check_no_overlap(from: Span, to: Span) -> Result<()> {
     if from.memory == to.memory && overlap(&from.range(), &to.range()) {
         let problem = format!(
             "a copy from bytes {:?} to bytes {:?} of one buffer overlaps itself",

@@ -37,20 +37,20 @@ impl<T> IdMap<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
-        let places = self.0.iter().zip(0..);
-        places.filter_map(|(place, id)| Some((Id(id), place.as_ref()?)))
+        let entries = self.0.iter().zip(0..);
+        entries.filter_map(|(entry, id)| Some((Id(id), entry.as_ref()?)))
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Id, &mut T)> {
-        let places = self.0.iter_mut().zip(0..);
-        places.filter_map(|(place, id)| Some((Id(id), place.as_mut()?)))
+        let entries = self.0.iter_mut().zip(0..);
+        entries.filter_map(|(entry, id)| Some((Id(id), entry.as_mut()?)))
     }
 
     /// Removes and returns the values for which `unwanted` returns true.
     pub(crate) fn extract(&mut self, unwanted: impl Fn(&T) -> bool) -> Vec<T> {
-        let places = self.0.iter_mut();
-        places
-            .filter_map(|place| place.take_if(|it| unwanted(it)))
+        let entries = self.0.iter_mut();
+        entries
+            .filter_map(|entry| entry.take_if(|it| unwanted(it)))
             .collect()
     }
 }

@@ -20,9 +20,9 @@ pub use guard::{ReadGuard, WriteGuard};
 use memory::Memory;
 pub use region::Region;
 pub use table::PointerTable;
-use view::Allocation;
 pub use view::AnyBuffer;
-pub(crate) use view::{View, Viewed};
+use view::BufferAllocation;
+pub(crate) use view::{AsView, View};
 
 use crate::api::Context;
 use crate::core::{MAX_ALIGN, block_on};
@@ -115,7 +115,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             .filter(|&bytes| bytes <= isize::MAX as usize);
         let Some(bytes) = bytes.map(|bytes| bytes as u64) else {
             let detail = format!(
-                "{len} elements of {} are more than an address space holds",
+                "{len} elements of {} don't fit in the address space",
                 type_name::<T>()
             );
             return Err(Error::OutOfMemory { detail });
@@ -135,7 +135,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
                     .await?,
             ),
         };
-        let allocation = Arc::new(Allocation {
+        let allocation = Arc::new(BufferAllocation {
             context: context.clone(),
             block,
             memory: M::KIND,
@@ -156,7 +156,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         const {
             assert!(
                 align_of::<T>() <= MAX_ALIGN,
-                "an element's alignment can't pass 4096"
+                "an element's alignment can't exceed 4096"
             )
         };
         Self {
@@ -214,7 +214,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
                     type_name::<U>()
                 ),
                 format!(
-                    "take a slice whose size is a multiple of {size} bytes, and whose offset is one of {align}"
+                    "take a slice whose size is a multiple of {size} bytes, and whose offset is a multiple of {align}"
                 ),
             ));
         }
@@ -292,7 +292,7 @@ impl<T, M> Buffer<T, M> {
     }
 }
 
-impl<T, M> Viewed for Buffer<T, M> {
+impl<T, M> AsView for Buffer<T, M> {
     #[inline]
     fn view(&self) -> &View {
         &self.view

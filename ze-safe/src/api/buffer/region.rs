@@ -22,7 +22,7 @@ pub struct Region<'a, T, const N: usize> {
 }
 
 /// A box within a buffer, in the form that the protocol uses.
-pub(crate) struct Located {
+pub(crate) struct RegionLayout {
     /// The bytes from the start of the box's first element to the end of its last.
     pub(crate) span: Span,
     pub(crate) pitch: Pitch,
@@ -54,7 +54,11 @@ impl<T, const N: usize> Region<'_, T, N> {
 
     /// Checks the box of `extent` elements at the origin, and returns its layout, or `None` if it
     /// is empty.
-    pub(crate) fn locate(&self, context: &Context, extent: [usize; N]) -> Result<Option<Located>> {
+    pub(crate) fn layout(
+        &self,
+        context: &Context,
+        extent: [usize; N],
+    ) -> Result<Option<RegionLayout>> {
         let Self {
             shape, origin, len, ..
         } = *self;
@@ -81,7 +85,7 @@ impl<T, const N: usize> Region<'_, T, N> {
             );
             return Err(Error::invalid(
                 problem,
-                "each of the three counts elements, width first",
+                "the extent, the origin and the shape all count elements, width first",
             ));
         }
         let Some(whole) = whole.filter(|_| !extent.contains(&0)) else {
@@ -98,22 +102,22 @@ impl<T, const N: usize> Region<'_, T, N> {
         let (row, slice) = (width * size, width * size * height);
         let offset = whole.offset + z * slice + y * row + x * size;
         let len = (slices - 1) * slice + (rows - 1) * row + columns * size;
-        let narrow = |n: u64| {
+        let to_u32 = |n: u64| {
             u32::try_from(n).map_err(|_| {
                 Error::invalid(
-                    format!("a region copy can't step over {n} bytes or rows"),
-                    "the driver counts them in 32 bits: copy slices of the buffer",
+                    format!("a region copy can't have a pitch or an extent of {n}"),
+                    "the driver limits both to 32 bits, so copy smaller slices of the buffer",
                 )
             })
         };
         // With one slice, the slice pitch is never used. Pass the smallest valid one, since the
         // real one may not fit in 32 bits.
         let pitch = Pitch {
-            row: narrow(row)?,
-            slice: narrow(if slices == 1 { row * rows } else { slice })?,
+            row: to_u32(row)?,
+            slice: to_u32(if slices == 1 { row * rows } else { slice })?,
         };
-        let extent = [narrow(columns * size)?, narrow(rows)?, narrow(slices)?];
-        Ok(Some(Located {
+        let extent = [to_u32(columns * size)?, to_u32(rows)?, to_u32(slices)?];
+        Ok(Some(RegionLayout {
             span: Span {
                 offset,
                 len,

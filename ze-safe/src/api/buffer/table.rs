@@ -87,12 +87,12 @@ impl Stream {
                     .span_in(self.context())?
                     .unwrap_or(Span { len: 0, ..to }))
             };
-            let saved =
+            let source =
                 RestoreSource::Pointers(buffers.iter().map(address).collect::<Result<_>>()?);
             block_on(|wait_mode| async move {
                 self.timeline
                     .call(wait_mode)?
-                    .upload_from_source(self.timeline.id, to, saved)
+                    .upload_from_source(self.timeline.id, to, source)
                     .await
             })?;
         }

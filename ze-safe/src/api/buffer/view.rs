@@ -11,16 +11,16 @@ use crate::types::{Error, Id, Result, Span};
 
 /// A [`Buffer`](crate::Buffer) of any element type and kind of memory, for lists of them.
 #[expect(private_bounds, reason = "seals the trait, and hides its methods")]
-pub trait AnyBuffer: Viewed + Send + Sync {}
+pub trait AnyBuffer: AsView + Send + Sync {}
 
 /// Gives access to a buffer's [`View`]. It is private, which seals [`AnyBuffer`].
-pub(crate) trait Viewed {
+pub(crate) trait AsView {
     fn view(&self) -> &View;
 }
 
 /// Owns a block from the context's pool, on behalf of a buffer and all its clones, slices and
 /// casts.
-pub(crate) struct Allocation {
+pub(crate) struct BufferAllocation {
     pub(crate) context: Context,
     /// An empty buffer has no block.
     pub(crate) block: Option<Id>,
@@ -31,7 +31,7 @@ pub(crate) struct Allocation {
     pub(crate) fills: Mutex<Vec<Arc<FillFn>>>,
 }
 
-impl Drop for Allocation {
+impl Drop for BufferAllocation {
     fn drop(&mut self) {
         if let Some(block) = self.block {
             self.context.shared.discard(DroppedResource::Block(block));
@@ -42,7 +42,7 @@ impl Drop for Allocation {
 /// A range of bytes in an allocation: a buffer without its type parameters.
 #[derive(Clone)]
 pub(crate) struct View {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) allocation: Arc<BufferAllocation>,
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
 }
@@ -63,28 +63,28 @@ impl View {
     /// Whether the view was allocated in `context` and on its device. If so,
     /// [`span_in`](Self::span_in) can't fail.
     #[inline]
-    pub(crate) fn is_at_home_in(&self, context: &Context) -> bool {
-        self.allocation.context.is(context)
+    pub(crate) fn is_local_to(&self, context: &Context) -> bool {
+        self.allocation.context.is_same(context)
     }
 
     /// Like [`span`](Self::span), but first checks that work in `context`, on that context's
     /// device, can access the memory.
     #[inline]
     pub(crate) fn span_in(&self, context: &Context) -> Result<Option<Span>> {
-        let Allocation {
-            context: home,
+        let BufferAllocation {
+            context: owner,
             memory,
             ..
         } = &*self.allocation;
-        context.check_owns(home, "buffer")?;
-        if home.device.id != context.device.id
+        context.check_owns(owner, "buffer")?;
+        if owner.device.id != context.device.id
             && *memory != Memory::Host
-            && !context.device.can_access(&home.device)
+            && !context.device.can_access(&owner.device)
         {
             return Err(Error::unsupported(
                 format!(
                     "using memory of {} from {}",
-                    home.device.name(),
+                    owner.device.name(),
                     context.device.name()
                 ),
                 "peer access between them; without that, copy through a host buffer",

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 pub use pool::EventPool;
-use promise::HostSignal;
 pub use promise::Promise;
-pub(crate) use signal::Signal;
+use promise::PromisedSignal;
+pub(crate) use signal::SubmittedSignal;
 
 use crate::api::{Context, Module};
 use crate::core::{
@@ -63,21 +63,21 @@ pub struct Event(Arc<Inner>);
 
 struct Inner {
     context: Context,
-    state: Mutex<State>,
+    state: Mutex<EventState>,
     /// Counts the event as in use, if it came from an [`EventPool`].
     _token: Option<Arc<()>>,
 }
 
 /// The signal that an event is bound to.
 #[derive(Clone, Debug)]
-enum State {
+enum EventState {
     Unsignalled,
     /// The host has signalled it.
     Signalled,
     /// The host has promised to signal it.
-    Promised(HostSignal),
+    Promised(PromisedSignal),
     /// A stream or queue signals it on reaching a point.
-    Submitted(Arc<Signal>, Timing),
+    Submitted(Arc<SubmittedSignal>, Timing),
 }
 
 /// Where [`Event::elapsed`] gets its result from.
@@ -95,7 +95,7 @@ impl Event {
     pub(crate) fn new(context: &Context, token: Option<Arc<()>>) -> Self {
         Self(Arc::new(Inner {
             context: context.clone(),
-            state: Mutex::new(State::Unsignalled),
+            state: Mutex::new(EventState::Unsignalled),
             _token: token,
         }))
     }
@@ -103,7 +103,7 @@ impl Event {
     /// Signals the event from the host. This replaces any earlier signal.
     #[doc(alias = "zeEventHostSignal")]
     pub fn signal(&self) {
-        self.set(State::Signalled);
+        self.set(EventState::Signalled);
     }
 
     /// Promises to signal the event from the host, so that streams and other threads can start
@@ -117,7 +117,7 @@ impl Event {
     /// [`Error::Unsignalled`]. The promise and the held work remain valid.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
-        self.set(State::Promised(promise.0.clone()));
+        self.set(EventState::Promised(promise.0.clone()));
         Ok(promise)
     }
 
@@ -125,7 +125,7 @@ impl Event {
     /// earlier signal.
     #[doc(alias = "zeEventHostReset", alias = "zeCommandListAppendEventReset")]
     pub fn reset(&self) {
-        self.set(State::Unsignalled);
+        self.set(EventState::Unsignalled);
     }
 
     /// Returns whether the event has been signalled, without waiting for it.
@@ -136,10 +136,10 @@ impl Event {
     pub fn is_done(&self) -> Result<bool> {
         self.0.context.device.runtime().health()?;
         match self.state() {
-            State::Unsignalled => Ok(false),
-            State::Signalled => Ok(true),
-            State::Promised(signal) => signal.is_done(),
-            State::Submitted(signal, _) => signal.is_done(),
+            EventState::Unsignalled => Ok(false),
+            EventState::Signalled => Ok(true),
+            EventState::Promised(signal) => signal.is_done(),
+            EventState::Submitted(signal, _) => signal.is_done(),
         }
     }
 
@@ -154,14 +154,11 @@ impl Event {
     #[doc(alias = "zeEventHostSynchronize")]
     pub fn wait(&self) -> Result<()> {
         match self.state() {
-            state @ State::Promised(_) => {
+            state @ EventState::Promised(_) => {
                 block_on_timeout(PROMISE_LIMIT, |wait_mode| self.wait_for(state, wait_mode))
-                    .map_err(|error| {
-                        if matches!(error, Error::Timeout) {
-                            Error::Unsignalled
-                        } else {
-                            error
-                        }
+                    .map_err(|error| match error {
+                        Error::Timeout => Error::Unsignalled,
+                        error => error,
                     })
             }
             state => block_on(|wait_mode| self.wait_for(state, wait_mode)),
@@ -189,16 +186,16 @@ impl Event {
     #[doc(alias = "zeEventQueryKernelTimestamp")]
     pub fn elapsed(&self) -> Result<Duration> {
         let (signal, timer, health) = match self.state() {
-            State::Submitted(signal, Timing::Timer(timer, health)) => (signal, timer, health),
-            State::Submitted(_, Timing::Empty) => return self.wait().map(|()| Duration::ZERO),
+            EventState::Submitted(signal, Timing::Timer(timer, health)) => (signal, timer, health),
+            EventState::Submitted(_, Timing::Empty) => return self.wait().map(|()| Duration::ZERO),
             _ => {
                 return Err(Error::invalid(
                     "the event has no timestamps",
-                    "take it from `Stream::launch_timed`",
+                    "only an event from `Stream::launch_timed` has timestamps",
                 ));
             }
         };
-        signal.block()?;
+        signal.wait_blocking()?;
         let session = self.0.context.shared.runtime.session();
         health.check()?;
         session.request_blocking(request::ReadTimer { timer: timer.id() })
@@ -219,7 +216,7 @@ impl Event {
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some(launch) => {
-                    module.check_state(&call.session)?;
+                    module.check_variables_intact(&call.session)?;
                     let mut timer = call.reserve_id();
                     // If the launch fails, the backend may never create the timer. Destroying it is
                     // still correct, because a backend ignores the destruction of such a timer.
@@ -238,8 +235,8 @@ impl Event {
                 let timer = Arc::clone(timer);
                 call.session.after_release([point], || drop(timer));
             }
-            event.set(State::Submitted(
-                Arc::new(Signal::new(timeline, &call.session, point)),
+            event.set(EventState::Submitted(
+                Arc::new(SubmittedSignal::new(timeline, &call.session, point)),
                 timing,
             ));
             Ok(event)
@@ -247,7 +244,7 @@ impl Event {
     }
 
     /// Makes a timeline signal the event once the work submitted so far has finished.
-    pub(crate) fn signal_from(
+    pub(crate) fn submit_signal(
         &self,
         context: &Context,
         timeline: &Arc<TimelineHandle>,
@@ -257,12 +254,12 @@ impl Event {
             let call = timeline.call(wait_mode)?;
             // Even if posting the marker fails, its point exists. The event is bound to that point,
             // so that waiting for the event returns the failure.
-            let mark = |session: &Session, at| Ok((at, session.post_work(at, Op::Mark)));
+            let mark = |session: &Session, point| Ok((point, session.post_work(point, Op::Mark)));
             let (point, posted) = call
                 .submit_with(timeline.id, SubmitKind::Plain, &[], mark)
                 .await?;
-            self.set(State::Submitted(
-                Arc::new(Signal::new(timeline, &call.session, point)),
+            self.set(EventState::Submitted(
+                Arc::new(SubmittedSignal::new(timeline, &call.session, point)),
                 Timing::Untimed,
             ));
             call.note_reported(posted.map(drop))
@@ -270,20 +267,23 @@ impl Event {
     }
 
     /// Makes a timeline's later work wait until the event is signalled.
-    pub(crate) fn hold(&self, context: &Context, timeline: &TimelineHandle) -> Result<()> {
+    pub(crate) fn submit_wait(&self, context: &Context, timeline: &TimelineHandle) -> Result<()> {
         context.check_owns(&self.0.context, "event")?;
         // This clone keeps the signalling timeline alive until the wait has been submitted.
         let state = &self.state();
         block_on(|wait_mode| async move {
             let call = timeline.call(wait_mode)?;
             match state {
-                State::Unsignalled => Err(Error::Unsignalled),
-                State::Promised(signal) if !call.check().and_then(|()| signal.is_done())? => {
-                    let hold = |session: &Session, at| session.await_promise(at, &signal.state);
-                    call.submit_with(timeline.id, SubmitKind::Plain, &[], hold)
+                EventState::Unsignalled => Err(Error::Unsignalled),
+                EventState::Promised(signal)
+                    if !call.check().and_then(|()| signal.is_done())? =>
+                {
+                    let wait =
+                        |session: &Session, point| session.await_promise(point, &signal.state);
+                    call.submit_with(timeline.id, SubmitKind::Plain, &[], wait)
                         .await
                 }
-                State::Submitted(signal, _) if let Some(point) = signal.pending(&call)? => {
+                EventState::Submitted(signal, _) if let Some(point) = signal.pending(&call)? => {
                     let inherit_failure = true;
                     let op = Op::Await {
                         point,
@@ -298,21 +298,21 @@ impl Event {
         })
     }
 
-    async fn wait_for(&self, state: State, wait_mode: WaitMode) -> Result<()> {
+    async fn wait_for(&self, state: EventState, wait_mode: WaitMode) -> Result<()> {
         self.0.context.device.runtime().health()?;
         match state {
-            State::Unsignalled => Err(Error::Unsignalled),
-            State::Signalled => Ok(()),
-            State::Promised(signal) => signal.wait().await,
-            State::Submitted(signal, _) => signal.wait(wait_mode).await,
+            EventState::Unsignalled => Err(Error::Unsignalled),
+            EventState::Signalled => Ok(()),
+            EventState::Promised(signal) => signal.wait().await,
+            EventState::Submitted(signal, _) => signal.wait(wait_mode).await,
         }
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> EventState {
         self.0.state.lock().clone()
     }
 
-    fn set(&self, state: State) {
+    fn set(&self, state: EventState) {
         let _earlier = std::mem::replace(&mut *self.0.state.lock(), state);
     }
 }
@@ -320,10 +320,10 @@ impl Event {
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match self.state() {
-            State::Unsignalled => "unsignalled",
-            State::Signalled => "signalled",
-            State::Promised(_) => "promised",
-            State::Submitted(..) => "submitted",
+            EventState::Unsignalled => "unsignalled",
+            EventState::Signalled => "signalled",
+            EventState::Promised(_) => "promised",
+            EventState::Submitted(..) => "submitted",
         };
         f.debug_struct("Event")
             .field("state", &format_args!("{state}"))

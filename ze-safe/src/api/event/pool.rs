@@ -6,7 +6,7 @@ use crate::api::{Context, Event};
 use crate::protocol::request;
 use crate::types::{Error, Result};
 
-/// The most events in one pool.
+/// The maximum number of events in a pool.
 const MAX_EVENTS: usize = 1 << 20;
 
 /// A fixed number of events, whose driver objects are created ahead of time.
@@ -27,7 +27,7 @@ impl EventPool {
         if count > MAX_EVENTS {
             return Err(Error::invalid(
                 format!("a pool of {count} events is too large"),
-                format!("a pool has at most {MAX_EVENTS}"),
+                format!("a pool has at most {MAX_EVENTS} events"),
             ));
         }
         if count > 0 {

@@ -34,11 +34,11 @@ use crate::types::Result;
 /// # Ok::<(), ze_safe::Error>(())
 /// ```
 #[must_use = "dropping a promise signals its event"]
-pub struct Promise(pub(super) HostSignal);
+pub struct Promise(pub(super) PromisedSignal);
 
 /// A promised signal, and the session in which it was promised.
 #[derive(Clone, Debug)]
-pub(super) struct HostSignal {
+pub(super) struct PromisedSignal {
     pub(super) state: Arc<PromiseState>,
     session: Arc<Session>,
     shared: Arc<ContextShared>,
@@ -50,7 +50,7 @@ impl Promise {
         let state = session.promise()?;
         context.shared.open_promises.fetch_add(1, Ordering::AcqRel);
         let shared = Arc::clone(&context.shared);
-        Ok(Self(HostSignal {
+        Ok(Self(PromisedSignal {
             state,
             session,
             shared,
@@ -64,7 +64,7 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let HostSignal {
+        let PromisedSignal {
             state,
             session,
             shared,
@@ -80,7 +80,7 @@ impl fmt::Debug for Promise {
     }
 }
 
-impl HostSignal {
+impl PromisedSignal {
     /// Whether the host has given the signal. Fails if the session ended before it did.
     pub(super) fn is_done(&self) -> Result<bool> {
         let health = self.session.check();

@@ -10,7 +10,7 @@ use crate::types::{Point, Result};
 
 /// A point on a timeline that the host or another timeline can wait for.
 #[derive(Debug)]
-pub(crate) struct Signal {
+pub(crate) struct SubmittedSignal {
     timeline: Arc<TimelineHandle>,
     point: Point,
     /// The health of the session in which the signal was submitted.
@@ -19,7 +19,7 @@ pub(crate) struct Signal {
     succeeded: AtomicBool,
 }
 
-impl Signal {
+impl SubmittedSignal {
     #[inline]
     pub(crate) fn new(timeline: &Arc<TimelineHandle>, session: &Session, point: Point) -> Self {
         let health = Arc::clone(&session.health);
@@ -45,7 +45,7 @@ impl Signal {
 
     /// The blocking form of [`wait`](Self::wait), with a fast path for work that has finished.
     #[inline]
-    pub(crate) fn block(&self) -> Result<()> {
+    pub(crate) fn wait_blocking(&self) -> Result<()> {
         let point =
             |session: &Session| Arc::ptr_eq(&session.health, &self.health).then_some(self.point);
         if !self.succeeded.load(Ordering::Acquire)

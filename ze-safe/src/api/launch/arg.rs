@@ -6,8 +6,8 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 use ze_spirv::Type;
 
-use super::Expects;
-use crate::api::buffer::{View, Viewed};
+use super::ExpectedArg;
+use crate::api::buffer::{AsView, View};
 use crate::api::{Buffer, PointerTable};
 
 /// One argument of a launch. A tuple of anything that converts to it is an argument list, and so is
@@ -37,31 +37,31 @@ pub(super) enum Value<'a> {
     Null,
     Local(usize),
     /// A scalar's type, and its little-endian bytes at the start of a `u64`.
-    Scalar(Number, u64),
+    Scalar(ScalarType, u64),
     /// A vector's element type, number of elements and bytes. A vector of three elements is padded
     /// to four.
-    Vector(Number, u32, SmallVec<[u8; 128]>),
+    Vector(ScalarType, u32, SmallVec<[u8; 128]>),
     Struct(&'a [u8]),
 }
 
 /// The kind and size of a scalar.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Number {
+pub(super) struct ScalarType {
     name: &'static str,
     float: bool,
     pub(super) size: u8,
 }
 
-impl Number {
+impl ScalarType {
     pub(super) fn fits(self, ty: &Type) -> bool {
-        Expects::value(ty) == self.expected()
+        ExpectedArg::value(ty) == self.expected()
     }
 
     #[inline(always)]
-    pub(super) fn expected(self) -> Expects {
+    pub(super) fn expected(self) -> ExpectedArg {
         match self.float {
-            true => Expects::Float(self.size),
-            false => Expects::Integer(self.size),
+            true => ExpectedArg::Float(self.size),
+            false => ExpectedArg::Integer(self.size),
         }
     }
 }
@@ -127,14 +127,14 @@ impl From<bool> for Arg<'_> {
 macro_rules! numbers {
     (float: $float:literal, $($ty:ty),*) => {$(
         const _: () = {
-            const NUMBER: Number = Number { name: stringify!($ty), float: $float, size: size_of::<$ty>() as u8 };
+            const SCALAR_TYPE: ScalarType = ScalarType { name: stringify!($ty), float: $float, size: size_of::<$ty>() as u8 };
 
             impl From<$ty> for Arg<'_> {
                 #[inline]
                 fn from(value: $ty) -> Self {
                     let mut bytes = [0; 8];
                     bytes[..size_of::<$ty>()].copy_from_slice(&value.to_le_bytes());
-                    Self(Value::Scalar(NUMBER, u64::from_ne_bytes(bytes)))
+                    Self(Value::Scalar(SCALAR_TYPE, u64::from_ne_bytes(bytes)))
                 }
             }
 
@@ -143,7 +143,7 @@ macro_rules! numbers {
                     const { assert!(matches!(N, 2 | 3 | 4 | 8 | 16), "a vector has 2, 3, 4, 8 or 16 elements") };
                     let mut bytes = SmallVec::from_slice(bytemuck::cast_slice(&elements));
                     bytes.resize(N.next_power_of_two() * size_of::<$ty>(), 0);
-                    Self(Value::Vector(NUMBER, N as u32, bytes))
+                    Self(Value::Vector(SCALAR_TYPE, N as u32, bytes))
                 }
             }
         };

@@ -51,7 +51,7 @@ macro_rules! tuples {
 
         impl<'a, $($name: Into<Arg<'a>>),*> Visit<'a> for ($($name,)*) {
             #[inline(always)]
-            #[allow(non_snake_case, unused_mut, unused_variables, reason = "names come from types, and `()` has none")]
+            #[allow(non_snake_case, unused_mut, unused_variables, reason = "the variables are named after the type parameters, and `()` has no elements")]
             fn visit(self, mut visitor: impl FnMut(&Arg<'a>) -> Result<()>) -> Result<()> {
                 let ($($name,)*) = self;
                 $(visitor(&$name.into())?;)*

@@ -3,8 +3,8 @@
 use ze_spirv::{ParamKind, Type};
 
 use super::arg::Value;
-use super::{Arg, Arguments, Expects, Grid};
-use crate::api::buffer::{View, Viewed};
+use super::{Arg, Arguments, ExpectedArg, Grid};
+use crate::api::buffer::{AsView, View};
 use crate::api::{Context, Kernel};
 use crate::protocol::{Access, Argument, ArgumentWriter, Launch, Mode};
 use crate::types::{Engine, Error, Result};
@@ -15,7 +15,7 @@ const WIDEST_SCALAR: u64 = 8;
 
 /// Checks the arguments of one launch, and packs them for the protocol. Call [`add`](Self::add),
 /// and then [`launch`](Self::launch).
-pub(crate) struct Checked<'a> {
+pub(crate) struct LaunchChecker<'a> {
     context: &'a Context,
     engine: Engine,
     kernel: &'a Kernel,
@@ -27,10 +27,10 @@ pub(crate) struct Checked<'a> {
     /// Whether any buffer needs 64-bit addressing.
     large: bool,
     /// Collects the launch's buffers if it is being recorded, so that the list can keep them alive.
-    pub(crate) kept: Option<Vec<View>>,
+    pub(crate) recorded_buffers: Option<Vec<View>>,
 }
 
-impl<'a> Checked<'a> {
+impl<'a> LaunchChecker<'a> {
     #[inline(always)]
     pub(crate) fn new(context: &'a Context, engine: Engine, kernel: &'a Kernel) -> Self {
         let local_memory = kernel.properties().local_memory as usize;
@@ -42,7 +42,7 @@ impl<'a> Checked<'a> {
             position: 0,
             local_memory,
             large: false,
-            kept: None,
+            recorded_buffers: None,
         }
     }
 
@@ -60,9 +60,9 @@ impl<'a> Checked<'a> {
             #[inline(always)]
             |argument| {
                 self.position = position;
-                let expects = parameters.get(position);
+                let expected = parameters.get(position);
                 position += 1;
-                self.add_one(argument, expects)
+                self.add_one(argument, expected)
             },
         )?;
         self.position = position;
@@ -92,12 +92,12 @@ impl<'a> Checked<'a> {
     /// Checks one argument. Scalars and buffers take an inlined fast path: a tuple's types are
     /// known at compile time, so only the comparison with the parameter remains.
     #[inline(always)]
-    fn add_one(&mut self, argument: &Arg<'_>, expects: Option<&Expects>) -> Result<()> {
-        match (&argument.0, expects) {
-            (&Value::Scalar(number, word), Some(&expects)) if expects == number.expected() => {
+    fn add_one(&mut self, argument: &Arg<'_>, expected: Option<&ExpectedArg>) -> Result<()> {
+        match (&argument.0, expected) {
+            (&Value::Scalar(number, word), Some(&expected)) if expected == number.expected() => {
                 self.writer.push_scalar(word, number.size);
             }
-            (Value::Buffer(view), Some(&Expects::Buffer { written })) => {
+            (Value::Buffer(view), Some(&ExpectedArg::Buffer { written })) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
                     self.check_alignment(view)?;
                 }
@@ -143,7 +143,7 @@ impl<'a> Checked<'a> {
     #[inline(always)]
     fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
         let span = view.span();
-        self.admit(view)?;
+        self.use_buffer(view)?;
         let mode = if written { Mode::Update } else { Mode::Read };
         match span {
             Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
@@ -154,18 +154,18 @@ impl<'a> Checked<'a> {
 
     /// Checks that the device can access a buffer, and notes that the launch uses it.
     #[inline(always)]
-    fn admit(&mut self, view: &View) -> Result<()> {
-        if !view.is_at_home_in(self.context) {
-            self.check_reach(view)?;
+    fn use_buffer(&mut self, view: &View) -> Result<()> {
+        if !view.is_local_to(self.context) {
+            self.check_accessible(view)?;
         }
         self.large |= view.allocation.large;
-        if let Some(kept) = &mut self.kept {
-            kept.push(view.clone());
+        if let Some(recorded_buffers) = &mut self.recorded_buffers {
+            recorded_buffers.push(view.clone());
         }
         Ok(())
     }
 
-    fn check_reach(&self, view: &View) -> Result<()> {
+    fn check_accessible(&self, view: &View) -> Result<()> {
         match view.span_in(self.context) {
             Err(Error::Invalid { .. }) => Err(self.mismatch("a buffer of another context".into())),
             other => other.map(drop),
@@ -213,7 +213,7 @@ impl<'a> Checked<'a> {
     /// Adds memory that the kernel accesses indirectly: the target of a pointer table, or its
     /// module's program-scope variables.
     fn add_indirect(&mut self, view: &View) -> Result<()> {
-        self.admit(view)?;
+        self.use_buffer(view)?;
         if let Some(span) = view.span() {
             self.writer.push(Argument::Indirect(Access {
                 span,

@@ -60,7 +60,7 @@ impl Grid {
     /// that the fast path can keep the grid in registers.
     #[cold]
     fn too_large(global: [usize; 3], group: Option<[usize; 3]>, kernel: &str) -> Error {
-        Self { global, group }.refuse(
+        Self { global, group }.error(
             kernel,
             "the driver counts each dimension in 32 bits".into(),
             "use more dimensions, or several launches",
@@ -100,9 +100,9 @@ impl Grid {
             .required_group_size
             .map(|size| size.map(|n| n as usize));
         let size = group.or(required).unwrap_or([1; 3]);
-        let refuse = |problem, help| Err(grid.refuse(name, problem, help));
+        let reject = |problem, help| Err(grid.error(name, problem, help));
         if let Some(required) = required.filter(|&required| required != size) {
-            return refuse(
+            return reject(
                 format!("its source demands groups of {required:?}"),
                 "leave the group size out",
             );
@@ -110,16 +110,16 @@ impl Grid {
         let total = size
             .iter()
             .fold(1, |total: usize, &n| total.saturating_mul(n));
-        let most = kernel.max_total_group_size.min(device.max_total_group_size) as usize;
+        let limit = kernel.max_total_group_size.min(device.max_total_group_size) as usize;
         if total == 0
-            || total > most
+            || total > limit
             || (0..3).any(|axis| size[axis] > device.max_group_size[axis] as usize)
         {
             let problem = format!(
-                "a group has from 1 to {most} work items, and at most {:?} in each dimension",
+                "a group has from 1 to {limit} work items, and at most {:?} in each dimension",
                 device.max_group_size
             );
-            return refuse(
+            return reject(
                 problem,
                 "use `Kernel::suggest_group_size`, or leave the group size out",
             );
@@ -129,12 +129,13 @@ impl Grid {
         }
         let size = size.map(|n| n as u32);
         if (0..3).any(|axis| !global[axis].is_multiple_of(size[axis])) {
-            let help = "launch whole groups with `Grid::groups`, and test the bound in the kernel";
-            return refuse(format!("groups of {size:?} don't divide that"), help);
+            let help =
+                "launch whole groups with `Grid::groups`, and have the kernel check its index";
+            return reject(format!("groups of {size:?} don't divide the grid"), help);
         }
         let count = [0, 1, 2].map(|axis| global[axis] / size[axis]);
         if (0..3).any(|axis| count[axis] > device.max_group_count[axis]) {
-            return refuse(
+            return reject(
                 format!(
                     "the device takes at most {:?} groups",
                     device.max_group_count
@@ -146,7 +147,7 @@ impl Grid {
     }
 
     #[cold]
-    fn refuse(self, kernel: &str, problem: String, help: &str) -> Error {
+    fn error(self, kernel: &str, problem: String, help: &str) -> Error {
         let groups = self
             .group
             .map(|size| format!(" in groups of {size:?}"))

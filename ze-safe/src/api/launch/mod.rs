@@ -7,12 +7,12 @@
 mod arg;
 mod arguments;
 mod check;
-mod expects;
+mod expected;
 mod grid;
 pub mod typed;
 
 pub use arg::Arg;
 pub use arguments::Arguments;
-pub(crate) use check::Checked;
-pub(crate) use expects::Expects;
+pub(crate) use check::LaunchChecker;
+pub(crate) use expected::ExpectedArg;
 pub use grid::Grid;

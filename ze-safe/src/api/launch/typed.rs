@@ -166,7 +166,7 @@ impl<T: Pod, const BYTES: usize> Sealed<Struct<BYTES>> for T {}
 impl<T: Pod, const BYTES: usize> Fits<Struct<BYTES>> for T {
     const SIZE_FITS: () = assert!(
         size_of::<T>() == BYTES,
-        "this type's size is not that of the kernel's struct"
+        "this type's size differs from that of the kernel's struct"
     );
 }
 

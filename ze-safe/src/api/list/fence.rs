@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::api::event::Signal;
+use crate::api::event::SubmittedSignal;
 use crate::core::block_on_timeout;
 use crate::protocol::WaitMode;
 use crate::types::Result;
@@ -12,7 +12,7 @@ use crate::types::Result;
 /// [`Queue::submit`](crate::Queue::submit). Dropping it neither waits for the replay nor cancels
 /// it.
 #[doc(alias = "ze_fence_handle_t", alias = "zeFenceCreate")]
-pub struct Fence(pub(super) Signal);
+pub struct Fence(pub(super) SubmittedSignal);
 
 impl Fence {
     /// Returns whether the replay has finished, without waiting for it.
@@ -27,7 +27,7 @@ impl Fence {
     /// Blocks until the replay has finished.
     #[doc(alias = "zeFenceHostSynchronize")]
     pub fn wait(&self) -> Result<()> {
-        self.0.block()
+        self.0.wait_blocking()
     }
 
     /// [`wait`](Self::wait), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CommandList, Fence};
-use crate::api::event::Signal;
+use crate::api::event::SubmittedSignal;
 use crate::api::{Context, Event};
 use crate::core::{Session, SubmitKind, TimelineHandle, block_on, block_on_timeout};
 use crate::protocol::{Op, TimelineKind, WaitMode};
@@ -73,34 +73,38 @@ impl Queue {
     /// or [`WriteGuard`](crate::WriteGuard).
     #[doc(alias = "zeCommandQueueExecuteCommandLists")]
     pub fn submit(&self, list: &CommandList) -> Result<Fence> {
-        self.check_fits(list)?;
+        self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
-        let admit = |session: &_| list.check_state(session);
-        self.timeline
-            .submit_with(kind, accesses.iter().copied(), admit, self.replay(list))
+        let check_modules = |session: &_| list.check_variables_intact(session);
+        self.timeline.submit_with(
+            kind,
+            accesses.iter().copied(),
+            check_modules,
+            self.replay(list),
+        )
     }
 
     /// [`submit`](Self::submit), with [`Error::Timeout`] after `timeout`. The list has then not
     /// been submitted.
     pub fn submit_timeout(&self, list: &CommandList, timeout: Duration) -> Result<Fence> {
-        block_on_timeout(timeout, |wait_mode| self.submit_at(list, wait_mode))
+        block_on_timeout(timeout, |wait_mode| self.submit_impl(list, wait_mode))
     }
 
     /// [`submit`](Self::submit) as a future.
     pub async fn submit_async(&self, list: &CommandList) -> Result<Fence> {
-        self.submit_at(list, WaitMode::Async).await
+        self.submit_impl(list, WaitMode::Async).await
     }
 
     /// Signals `event` once the replays submitted so far have finished, like
     /// [`Stream::signal`](crate::Stream::signal).
     pub fn signal(&self, event: &Event) -> Result<()> {
-        event.signal_from(&self.context, &self.timeline)
+        event.submit_signal(&self.context, &self.timeline)
     }
 
     /// Makes later replays wait until `event` is signalled, like
     /// [`Stream::wait`](crate::Stream::wait). The host doesn't wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        event.hold(&self.context, &self.timeline)
+        event.submit_wait(&self.context, &self.timeline)
     }
 
     /// Blocks until all the replays submitted so far have finished.
@@ -124,27 +128,27 @@ impl Queue {
         self.timeline.submit(Op::ClearError)
     }
 
-    async fn submit_at(&self, list: &CommandList, wait_mode: WaitMode) -> Result<Fence> {
-        self.check_fits(list)?;
+    async fn submit_impl(&self, list: &CommandList, wait_mode: WaitMode) -> Result<Fence> {
+        self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
-        let admit = |session: &_| list.check_state(session);
+        let check_modules = |session: &_| list.check_variables_intact(session);
         self.timeline
-            .submit_with_async(wait_mode, kind, accesses, admit, self.replay(list))
+            .submit_with_async(wait_mode, kind, accesses, check_modules, self.replay(list))
             .await
     }
 
     /// Returns the function that posts a replay of `list`, once the core has assigned its point.
     fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
         #[inline(always)]
-        move |session, at| {
-            session.post_work(at, Op::Replay(list.0.id))?;
-            Ok(Fence(Signal::new(&self.timeline, session, at)))
+        move |session, point| {
+            session.post_work(point, Op::Replay(list.0.id))?;
+            Ok(Fence(SubmittedSignal::new(&self.timeline, session, point)))
         }
     }
 
     /// Fails unless the list was recorded for this queue's context, device and engine.
     #[inline]
-    fn check_fits(&self, CommandList(list): &CommandList) -> Result<()> {
+    fn check_compatible(&self, CommandList(list): &CommandList) -> Result<()> {
         let Self { timeline, context } = self;
         context.check_owns(&list.context, "command list")?;
         if (list.recorded.device, list.recorded.engine) != (context.device.id, timeline.engine) {
@@ -167,11 +171,11 @@ impl Queue {
 impl CommandList {
     /// Fails if a restart has lost the program-scope variables of one of the list's modules.
     #[inline]
-    fn check_state(&self, session: &Session) -> Result<()> {
+    fn check_variables_intact(&self, session: &Session) -> Result<()> {
         self.0
             .modules
             .iter()
-            .try_for_each(|it| it.check_state(session))
+            .try_for_each(|it| it.check_variables_intact(session))
     }
 }
 

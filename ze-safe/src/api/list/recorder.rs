@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{CommandList, Inner};
-use crate::api::buffer::{View, Viewed};
-use crate::api::launch::Checked;
+use crate::api::buffer::{AsView, View};
+use crate::api::launch::LaunchChecker;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
 use crate::core::{RecordedList, TrackedObject, block_on, combined_accesses};
@@ -70,14 +70,19 @@ impl Recorder {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
-        let mut checked = Checked::new(&self.context, self.engine, kernel);
-        checked.kept = Some(Vec::new());
-        checked.add(arguments)?;
-        if let Some(launch) = checked.launch(grid.into())? {
+        let mut checker = LaunchChecker::new(&self.context, self.engine, kernel);
+        checker.recorded_buffers = Some(Vec::new());
+        checker.add(arguments)?;
+        if let Some(launch) = checker.launch(grid.into())? {
             self.steps.push(Step::Launch(launch).into_owned());
-            self.buffers.extend(checked.kept.into_iter().flatten());
+            self.buffers
+                .extend(checker.recorded_buffers.into_iter().flatten());
             self.kernel_names.insert(kernel.name().into());
-            if !self.modules.iter().any(|module| module.is(kernel.module())) {
+            if !self
+                .modules
+                .iter()
+                .any(|module| module.is_same(kernel.module()))
+            {
                 self.modules.push(kernel.module().clone());
             }
         }
@@ -147,13 +152,13 @@ impl Recorder {
         let (shared, list) = (&context.shared, &recorded);
         let id = block_on(|wait_mode| async move {
             let call = shared.call(wait_mode);
-            let (owned, ()) = call.create(|id| list.request(id, shared.id)).await?;
+            let (id_guard, ()) = call.create(|id| list.request(id, shared.id)).await?;
             call.session
                 .health
                 .journal
-                .name_kernels(owned.id(), list.kernel_names.clone());
+                .name_kernels(id_guard.id(), list.kernel_names.clone());
             Ok(call.lock()?.adopt(
-                owned,
+                id_guard,
                 TrackedObject::List {
                     list: Arc::clone(list),
                     last_replay: None,

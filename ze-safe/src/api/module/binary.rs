@@ -1,11 +1,11 @@
 //! Native binaries, and the format in which they are stored.
 
-#![allow(unsafe_code, reason = "trust is an `unsafe` promise")]
+#![allow(unsafe_code, reason = "`trusted` is an `unsafe fn`")]
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::Recipe;
+use super::BuildInputs;
 use crate::toolchain::Spirv;
 use crate::types::{Error, Result};
 
@@ -54,7 +54,7 @@ const VERSION: u32 = 1;
 #[derive(Clone)]
 #[doc(alias = "ZE_MODULE_FORMAT_NATIVE")]
 pub struct NativeBinary {
-    pub(super) recipe: Recipe,
+    pub(super) inputs: BuildInputs,
     pub(super) binary: Arc<[u8]>,
 }
 
@@ -67,7 +67,7 @@ impl NativeBinary {
             ..spirv.clone()
         };
         Self {
-            recipe: Recipe::new(&spirv),
+            inputs: BuildInputs::new(&spirv),
             binary: driver_binary.into(),
         }
     }
@@ -78,11 +78,11 @@ impl NativeBinary {
     /// [`Error::InvalidModule`] if the bytes are damaged. That is checked here because a damaged
     /// binary would make the driver abort.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let refuse = |problem: &str, help: &str| Error::InvalidModule {
+        let invalid = |problem: &str, help: &str| Error::InvalidModule {
             problem: format!("{problem}\n  help:   {help}"),
         };
         let damaged = || {
-            refuse(
+            invalid(
                 "the stored native binary is damaged or cut off",
                 "build the module again",
             )
@@ -90,7 +90,7 @@ impl NativeBinary {
         let Some(mut rest) = bytes.strip_prefix(MAGIC) else {
             let help =
                 "give SPIR-V to `Spirv::parse`, and a driver's own binary to `NativeBinary::new`";
-            return Err(refuse(
+            return Err(invalid(
                 "these bytes did not come from `NativeBinary::to_bytes`",
                 help,
             ));
@@ -102,7 +102,7 @@ impl NativeBinary {
             let problem = format!(
                 "the stored native binary has format version {version}, and this library reads {VERSION}"
             );
-            return Err(refuse(
+            return Err(invalid(
                 &problem,
                 "update `ze-safe`, or build the module again",
             ));
@@ -129,7 +129,7 @@ impl NativeBinary {
             sources.push(Spirv::parse(take_field(&mut rest)?).ok()?);
         }
         Some(Self {
-            recipe: Recipe {
+            inputs: BuildInputs {
                 sources,
                 constants,
                 flags,
@@ -140,11 +140,11 @@ impl NativeBinary {
 
     /// Returns the binary and its SPIR-V in the [stored format](#stored-format).
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Recipe {
+        let BuildInputs {
             sources,
             constants,
             flags,
-        } = &self.recipe;
+        } = &self.inputs;
         let constants: Vec<u8> = constants
             .iter()
             .flat_map(|(id, value)| [&id.to_le_bytes()[..], &value.to_le_bytes()].concat())
@@ -178,7 +178,7 @@ impl NativeBinary {
     /// binary must be an intact build of that SPIR-V.
     #[must_use]
     pub unsafe fn trusted(mut self) -> Self {
-        self.recipe
+        self.inputs
             .sources
             .iter_mut()
             .for_each(|source| source.trusted = true);
@@ -199,7 +199,7 @@ impl fmt::Debug for NativeBinary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NativeBinary")
             .field("bytes", &self.binary.len())
-            .field("sources", &self.recipe.sources)
+            .field("sources", &self.inputs.sources)
             .finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::cached::CacheLookup;
-use super::{Inner, Module, Recipe, Variables};
+use super::{BuildInputs, GlobalVariables, Inner, Module};
 use crate::api::{Buffer, Context, NativeBinary};
 use crate::core::{CallState, LoadedModule, TrackedObject};
 use crate::protocol::{WaitMode, request};
@@ -17,36 +17,36 @@ impl Module {
     /// Loads the module from the disk cache, or else compiles it and adds it to the cache.
     pub(super) async fn build(
         context: &Context,
-        recipe: Recipe,
+        inputs: BuildInputs,
         wait_mode: WaitMode,
     ) -> Result<Self> {
         let call = context.shared.call(wait_mode);
         let in_process = call.session.is_in_process();
-        recipe.check(in_process)?;
+        inputs.check(in_process)?;
         let load = |Entry { binary, log }| {
-            let recipe = recipe.clone();
-            Self::load(&call, context, NativeBinary { recipe, binary }, log)
+            let inputs = inputs.clone();
+            Self::load(&call, context, NativeBinary { inputs, binary }, log)
         };
         call.check()?;
-        let (slot, cached) = CacheLookup::find(&context.device, &recipe, in_process, wait_mode)
+        let (lookup, cached) = CacheLookup::find(&context.device, &inputs, in_process, wait_mode)
             .await
             .unzip();
-        if let (Some(slot), Some(entry)) = (&slot, cached.flatten()) {
+        if let (Some(lookup), Some(entry)) = (&lookup, cached.flatten()) {
             match load(entry).await {
                 Ok(module) => return Ok(module),
                 // These errors don't mean that the cached binary is bad, so it stays in the cache.
                 Err(error @ (Error::OutOfMemory { .. } | Error::Worker { .. })) => {
                     return Err(error);
                 }
-                Err(_) => slot.clone().clear().await,
+                Err(_) => lookup.clone().remove().await,
             }
         }
-        let entry = compile(&call, context, &recipe).await?;
+        let entry = compile(&call, context, &inputs).await?;
         let module = load(entry.clone()).await?;
         // Cache the binary only after it has loaded, so that one which crashes the driver is never
         // cached.
-        if let Some(slot) = slot {
-            slot.fill(entry).await;
+        if let Some(lookup) = lookup {
+            lookup.store(entry).await;
         }
         Ok(module)
     }
@@ -57,7 +57,7 @@ impl Module {
         wait_mode: WaitMode,
     ) -> Result<Self> {
         let call = context.shared.call(wait_mode);
-        binary.recipe.check(call.session.is_in_process())?;
+        binary.inputs.check(call.session.is_in_process())?;
         Self::load(&call, context, binary.clone(), String::new()).await
     }
 
@@ -67,7 +67,7 @@ impl Module {
         built: NativeBinary,
         log: String,
     ) -> Result<Self> {
-        if built.recipe.modules().any(|it| it.requirements().printf) {
+        if built.inputs.modules().any(|it| it.requirements().printf) {
             context.shared.runtime.connector.expect_output();
         }
         let (device, binary) = (context.device.id, &*built.binary);
@@ -77,22 +77,22 @@ impl Module {
             device,
             binary,
         };
-        let (owned, mut names) = call
+        let (id_guard, mut names) = call
             .create(request)
             .await
-            .map_err(|it| name_module(it, context, &built.recipe))?;
+            .map_err(|it| describe_build_error(it, context, &built.inputs))?;
         // Only a kernel whose signature is in the SPIR-V can be launched, so leave out the internal
         // kernels that Intel's compiler adds.
-        let signed: std::collections::HashSet<_> =
-            built.recipe.kernels().map(|kernel| &kernel.name).collect();
-        names.retain(|name| signed.contains(name));
+        let declared: std::collections::HashSet<_> =
+            built.inputs.kernels().map(|kernel| &kernel.name).collect();
+        names.retain(|name| declared.contains(name));
         let loaded = LoadedModule {
             device,
             binary: Arc::clone(&built.binary),
             kernels: Vec::new(),
         };
-        let variables = match built.recipe.has_state() {
-            true => Some(Variables {
+        let variables = match built.inputs.has_global_variables() {
+            true => Some(GlobalVariables {
                 generation: call.session.generation,
                 proxy: Buffer::allocate(context, 1, true, call.wait_mode).await?,
             }),
@@ -100,7 +100,7 @@ impl Module {
         };
         let id = call
             .lock()?
-            .adopt(owned, TrackedObject::Module(Box::new(loaded)));
+            .adopt(id_guard, TrackedObject::Module(Box::new(loaded)));
         Ok(Self(Arc::new(Inner {
             context: context.clone(),
             id,
@@ -109,18 +109,18 @@ impl Module {
             log,
             names,
             kernels: Default::default(),
-            wide: Default::default(),
+            for_large_buffers: Default::default(),
         })))
     }
 }
 
 /// Compiles a native binary. If the compiler fails, the error gets a description of the build and a
 /// diagnosis, unless the session itself has failed.
-async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Result<Entry> {
+async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Result<Entry> {
     call.check()?;
     let built = call
         .session
-        .request(recipe.request(context.device.id), call.wait_mode)
+        .request(inputs.request(context.device.id), call.wait_mode)
         .await;
     let entry = built.map(|request::BuildOutput { binary, log }| Entry {
         binary: binary.into(),
@@ -129,8 +129,8 @@ async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Re
     entry.map_err(|error| match call.check() {
         Err(first) => first,
         Ok(()) => {
-            let (device, modules) = (&context.device, recipe.modules().collect::<Vec<_>>());
-            let what = format!("build of {}", recipe.describe(device.name()));
+            let (device, modules) = (&context.device, inputs.modules().collect::<Vec<_>>());
+            let what = format!("build of {}", inputs.describe(device.name()));
             let driver = device.driver();
             let subject = Some((driver.properties(), device.properties()));
             let during = |report: &mut CrashReport| report.during = Some(what);
@@ -138,15 +138,15 @@ async fn compile(call: &CallState<'_>, context: &Context, recipe: &Recipe) -> Re
                 .session
                 .health
                 .explain(error, subject, &modules, during);
-            name_module(error, context, recipe)
+            describe_build_error(error, context, inputs)
         }
     })
 }
 
 /// Adds the module's description to an [`Error::Build`], and removes repetitions from its log.
-fn name_module(mut error: Error, context: &Context, recipe: &Recipe) -> Error {
+fn describe_build_error(mut error: Error, context: &Context, inputs: &BuildInputs) -> Error {
     if let Error::Build { what, log, .. } = &mut error {
-        *what = recipe.describe(context.device.name());
+        *what = inputs.describe(context.device.name());
         // Intel's compiler repeats its message for each instruction at fault.
         let mut messages: Vec<_> = log.split("\n\n").map(|it| it.trim_matches('\n')).collect();
         messages.dedup();

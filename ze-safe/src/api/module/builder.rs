@@ -1,6 +1,6 @@
 //! Building a module with flags, specialisation constants or other modules to link.
 
-use super::Recipe;
+use super::BuildInputs;
 use crate::api::{Arg, Context, Module};
 use crate::core::block_on;
 use crate::protocol::WaitMode;
@@ -34,7 +34,7 @@ use crate::types::{Error, Result};
 #[must_use]
 pub struct ModuleBuilder {
     context: Context,
-    recipe: Recipe,
+    inputs: BuildInputs,
     constants: Vec<(u32, Arg<'static>)>,
 }
 
@@ -42,7 +42,7 @@ impl ModuleBuilder {
     pub(crate) fn new(context: &Context, spirv: &Spirv) -> Self {
         Self {
             context: context.clone(),
-            recipe: Recipe::new(spirv),
+            inputs: BuildInputs::new(spirv),
             constants: Vec::new(),
         }
     }
@@ -52,7 +52,7 @@ impl ModuleBuilder {
     /// You don't need to pass the flag for buffers above 4 GiB. The first launch that uses such a
     /// buffer builds the module a second time, with that flag.
     pub fn flags(mut self, flags: &str) -> Self {
-        self.recipe.add_flags(flags);
+        self.inputs.add_flags(flags);
         self
     }
 
@@ -68,37 +68,37 @@ impl ModuleBuilder {
     /// Links another module in. The result has the kernels of both.
     #[doc(alias = "zeModuleDynamicLink", alias = "ze_module_program_exp_desc_t")]
     pub fn link(mut self, library: &Spirv) -> Self {
-        self.recipe.sources.push(library.clone());
+        self.inputs.sources.push(library.clone());
         self
     }
 
     /// Builds the module, as [`Context::module`] does.
     pub fn build(self) -> Result<Module> {
-        block_on(|wait_mode| self.build_at(wait_mode))
+        block_on(|wait_mode| self.build_impl(wait_mode))
     }
 
     /// [`build`](Self::build) as a future.
     pub async fn build_async(self) -> Result<Module> {
-        self.build_at(WaitMode::Async).await
+        self.build_impl(WaitMode::Async).await
     }
 
-    async fn build_at(mut self, wait_mode: WaitMode) -> Result<Module> {
+    async fn build_impl(mut self, wait_mode: WaitMode) -> Result<Module> {
         let constants = self
             .constants
             .iter()
             .map(|(id, value)| Ok((*id, self.constant_bits(*id, value)?)));
-        self.recipe.constants = constants.collect::<Result<_>>()?;
+        self.inputs.constants = constants.collect::<Result<_>>()?;
         // Building the module again later for large buffers would create a second copy of its
         // program-scope variables, so such a module supports large buffers from the start.
-        if self.recipe.has_state() {
-            self.recipe.widen();
+        if self.inputs.has_global_variables() {
+            self.inputs.enable_large_buffers();
         }
-        Module::build(&self.context, self.recipe, wait_mode).await
+        Module::build(&self.context, self.inputs, wait_mode).await
     }
 
     /// Checks a value against each declaration of its constant, and returns its bits.
     fn constant_bits(&self, id: u32, value: &Arg<'_>) -> Result<u64> {
-        let declared = || self.recipe.modules().flat_map(ze_spirv::Module::constants);
+        let declared = || self.inputs.modules().flat_map(ze_spirv::Module::constants);
         let mut bits = None;
         for constant in declared().filter(|constant| constant.id == id) {
             bits = Some(value.scalar_bits(&constant.ty).ok_or_else(|| {
@@ -113,7 +113,7 @@ impl ModuleBuilder {
             let ids: Vec<_> = declared().map(|constant| constant.id).collect();
             Error::invalid(
                 format!("the module has no specialisation constant {id}"),
-                format!("its ids are {ids:?}"),
+                format!("the module's constants have the ids {ids:?}"),
             )
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Recipe;
+use super::BuildInputs;
 use crate::api::Device;
 use crate::core::on_thread;
 use crate::protocol::WaitMode;
@@ -21,16 +21,16 @@ impl CacheLookup {
     /// `None` if the cache is off.
     pub(super) async fn find(
         device: &Device,
-        recipe: &Recipe,
+        inputs: &BuildInputs,
         in_process: bool,
         wait_mode: WaitMode,
     ) -> Option<(Self, Option<Entry>)> {
         let cache = Arc::clone(device.runtime().cache()?);
-        let (device, recipe) = (device.clone(), recipe.clone());
+        let (device, inputs) = (device.clone(), inputs.clone());
         let look_up = move || {
             let key = cache.key(
                 in_process,
-                &recipe.request(device.id),
+                &inputs.request(device.id),
                 device.driver().properties(),
                 device.properties(),
             );
@@ -44,21 +44,21 @@ impl CacheLookup {
                 entry,
             )
         };
-        on_disk(wait_mode, look_up).await
+        run_file_io(wait_mode, look_up).await
     }
 
-    pub(super) async fn fill(self, entry: Entry) {
-        on_disk(self.wait_mode, move || self.cache.put(&self.key, &entry)).await;
+    pub(super) async fn store(self, entry: Entry) {
+        run_file_io(self.wait_mode, move || self.cache.put(&self.key, &entry)).await;
     }
 
-    pub(super) async fn clear(self) {
-        on_disk(self.wait_mode, move || self.cache.remove(&self.key)).await;
+    pub(super) async fn remove(self) {
+        run_file_io(self.wait_mode, move || self.cache.remove(&self.key)).await;
     }
 }
 
 /// Runs file I/O, on another thread if the caller is a future, so that it doesn't block the
 /// executor. If no thread can be started, this skips the I/O and returns `None`.
-async fn on_disk<T: Send + 'static>(
+async fn run_file_io<T: Send + 'static>(
     wait_mode: WaitMode,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::launch::Expects;
+use crate::api::launch::ExpectedArg;
 use crate::api::{Context, Grid, Module};
 use crate::protocol::request;
 use crate::types::info::KernelProperties;
@@ -48,7 +48,7 @@ pub struct Kernel {
 pub(super) struct KernelInfo {
     pub(super) id: Id,
     pub(super) signature: ze_spirv::Kernel,
-    pub(super) parameters: Box<[Expects]>,
+    pub(super) parameters: Box<[ExpectedArg]>,
     pub(super) properties: KernelProperties,
 }
 
@@ -101,7 +101,7 @@ impl Kernel {
     }
 
     #[inline]
-    pub(crate) fn parameters(&self) -> &[Expects] {
+    pub(crate) fn parameters(&self) -> &[ExpectedArg] {
         &self.info.parameters
     }
 
@@ -110,40 +110,45 @@ impl Kernel {
     #[inline(always)]
     pub(crate) fn id(&self, large: bool) -> Result<Id> {
         if large {
-            return self.wide_id();
+            return self.id_for_large_buffers();
         }
         Ok(self.info.id)
     }
 
     #[cold]
-    fn wide_id(&self) -> Result<Id> {
-        Ok(self.module.wide()?.kernel(self.name())?.info.id)
+    fn id_for_large_buffers(&self) -> Result<Id> {
+        Ok(self
+            .module
+            .for_large_buffers()?
+            .kernel(self.name())?
+            .info
+            .id)
     }
 
     /// Fails unless the kernel can be launched on this engine of the context's device. The fast
     /// path is a launch on the device that the module was built for.
     #[inline(always)]
     pub(crate) fn check_runs_on(&self, context: &Context, engine: Engine) -> Result<()> {
-        if engine == Engine::Compute && self.module.context().is(context) {
+        if engine == Engine::Compute && self.module.context().is_same(context) {
             return Ok(());
         }
-        self.check_runs_elsewhere(context, engine)
+        self.check_runs_on_slow(context, engine)
     }
 
-    fn check_runs_elsewhere(&self, context: &Context, engine: Engine) -> Result<()> {
-        let home = self.module.context();
-        context.check_owns(home, "kernel")?;
+    fn check_runs_on_slow(&self, context: &Context, engine: Engine) -> Result<()> {
+        let owner = self.module.context();
+        context.check_owns(owner, "kernel")?;
         if engine != Engine::Compute {
             return Err(Error::invalid(
                 format!("can't launch `{}` on a copy engine", self.name()),
                 "use the compute engine",
             ));
         }
-        if !context.device.is_within(&home.device) {
+        if !context.device.is_within(&owner.device) {
             let problem = format!(
                 "`{}` was built for {}, and can't run on {}",
                 self.name(),
-                home.device.name(),
+                owner.device.name(),
                 context.device.name()
             );
             return Err(Error::invalid(problem, "build the module for each device"));

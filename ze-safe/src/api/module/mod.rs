@@ -12,8 +12,8 @@ mod binary;
 mod build;
 mod builder;
 mod cached;
+mod inputs;
 mod kernel;
-mod recipe;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -21,22 +21,22 @@ use std::sync::{Arc, OnceLock};
 
 pub use binary::NativeBinary;
 pub use builder::ModuleBuilder;
+use inputs::BuildInputs;
 pub use kernel::Kernel;
 use kernel::KernelInfo;
 use parking_lot::RwLock;
-use recipe::Recipe;
 
-use crate::api::launch::Expects;
+use crate::api::launch::ExpectedArg;
 use crate::api::{Buffer, Context};
 use crate::core::{DroppedResource, Session, TrackedObject, block_on};
 use crate::protocol::request;
 use crate::types::{Error, Id, Result};
 
 /// How many names [`Error::KernelNotFound`] suggests.
-const SUGGESTIONS: usize = 3;
+const MAX_SUGGESTIONS: usize = 3;
 /// How many characters of each name are compared for a suggestion. Mangled names can have
 /// thousands.
-const COMPARED: usize = 256;
+const COMPARED_CHARS: usize = 256;
 
 /// A set of kernels that have been built for a device. It comes from [`Context::module`].
 ///
@@ -69,12 +69,12 @@ struct Inner {
     names: Vec<String>,
     kernels: RwLock<HashMap<String, Arc<KernelInfo>>>,
     /// The same module built for large buffers, once a launch has needed that.
-    wide: OnceLock<Module>,
-    variables: Option<Variables>,
+    for_large_buffers: OnceLock<Module>,
+    variables: Option<GlobalVariables>,
 }
 
 /// A module's mutable program-scope variables, which keep their values from one launch to the next.
-struct Variables {
+struct GlobalVariables {
     /// The generation of the session that has the variables. They are lost when that session ends.
     generation: u64,
     /// A buffer that represents the variables in hazard tracking. Each launch counts as writing it,
@@ -118,7 +118,7 @@ impl Module {
     pub fn native_binary(&self) -> NativeBinary {
         let mut binary = self.0.built.clone();
         let in_process = self.0.context.shared.runtime.session().is_in_process();
-        for source in &mut binary.recipe.sources {
+        for source in &mut binary.inputs.sources {
             source.trusted &= in_process;
         }
         binary
@@ -130,7 +130,7 @@ impl Module {
         &self.0.context
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
@@ -138,7 +138,7 @@ impl Module {
         let signature = self
             .0
             .built
-            .recipe
+            .inputs
             .kernels()
             .find(|kernel| kernel.name == name);
         let Some(signature) = signature.filter(|_| self.kernel_names().any(|it| it == name)) else {
@@ -155,11 +155,11 @@ impl Module {
         let module = self.0.id;
         let (id, mut properties) = block_on(|wait_mode| async move {
             let call = self.0.context.shared.call(wait_mode);
-            let (owned, properties) = call
+            let (id_guard, properties) = call
                 .create(|id| request::CreateKernel { id, module, name })
                 .await?;
             let mut locked = call.lock()?;
-            let id = owned.into_id();
+            let id = id_guard.into_id();
             if let Some(TrackedObject::Module(module)) = locked.get_mut(module) {
                 module.kernels.push((id, name.into()));
             }
@@ -176,7 +176,7 @@ impl Module {
             parameters: signature
                 .params
                 .iter()
-                .map(|it| Expects::of(&it.kind))
+                .map(|it| ExpectedArg::of(&it.kind))
                 .collect(),
             properties,
         });
@@ -189,7 +189,7 @@ impl Module {
     fn nearest(&self, wanted: &str) -> Vec<String> {
         let start = |name: &str| {
             name.chars()
-                .take(COMPARED)
+                .take(COMPARED_CHARS)
                 .collect::<String>()
                 .to_lowercase()
         };
@@ -201,28 +201,29 @@ impl Module {
                 strsim::osa_distance(&start(name), &part),
             )
         });
-        names.truncate(SUGGESTIONS);
+        names.truncate(MAX_SUGGESTIONS);
         names
     }
 
     /// Returns the module to use for large buffers, and builds it if necessary.
     #[cold]
-    fn wide(&self) -> Result<&Self> {
-        let mut recipe = match self.0.wide.get() {
-            Some(wide) => return Ok(wide),
-            None if self.0.built.recipe.is_wide() => return Ok(self),
-            None => self.0.built.recipe.clone(),
+    fn for_large_buffers(&self) -> Result<&Self> {
+        let mut inputs = match self.0.for_large_buffers.get() {
+            Some(for_large_buffers) => return Ok(for_large_buffers),
+            None if self.0.built.inputs.supports_large_buffers() => return Ok(self),
+            None => self.0.built.inputs.clone(),
         };
-        if recipe.has_state() {
+        if inputs.has_global_variables() {
             let needs = "the module to be built from SPIR-V, since it has program-scope variables";
             return Err(Error::unsupported(
                 "giving this native binary a buffer above 4 GiB",
                 needs,
             ));
         }
-        recipe.widen();
-        let wide = block_on(|wait_mode| Self::build(&self.0.context, recipe, wait_mode))?;
-        Ok(self.0.wide.get_or_init(|| wide))
+        inputs.enable_large_buffers();
+        let for_large_buffers =
+            block_on(|wait_mode| Self::build(&self.0.context, inputs, wait_mode))?;
+        Ok(self.0.for_large_buffers.get_or_init(|| for_large_buffers))
     }
 
     /// The buffer that represents the module's program-scope variables, if it has any.
@@ -234,7 +235,7 @@ impl Module {
     /// Fails if the module has program-scope variables, and they were lost in a restart before
     /// `session`.
     #[inline]
-    pub(crate) fn check_state(&self, session: &Session) -> Result<()> {
+    pub(crate) fn check_variables_intact(&self, session: &Session) -> Result<()> {
         match &self.0.variables {
             Some(variables) if variables.generation != session.generation => Err(Error::ContentsLost {
                 reason:

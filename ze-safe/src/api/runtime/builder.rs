@@ -75,9 +75,9 @@ unsafe impl Connector for InProcess {
         // After a failure, check that the devices run work again. One more loss could be a new,
         // unrelated failure, so try twice before concluding that the device stays lost.
         for _ in 0..2 {
-            let native = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
-            if after.is_none() || native.devices_run_work()? {
-                return Ok(Box::new(native));
+            let backend = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
+            if after.is_none() || backend.devices_run_work()? {
+                return Ok(Box::new(backend));
             }
         }
         Err(Error::unsupported(

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::api::buffer::Viewed;
-use crate::api::launch::Checked;
+use crate::api::buffer::AsView;
+use crate::api::launch::LaunchChecker;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, SharedBuffer, steps};
 use crate::core::{SubmitKind, TimelineHandle, block_on, block_on_timeout};
@@ -105,9 +105,9 @@ impl Stream {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
-        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel);
-        checked.add(arguments)?;
-        match checked.launch(grid.into())? {
+        let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
+        checker.add(arguments)?;
+        match checker.launch(grid.into())? {
             Some(launch) => self.submit_launch(kernel, &launch),
             None => self.submit(None),
         }
@@ -121,12 +121,12 @@ impl Stream {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<Event> {
-        let mut checked = Checked::new(self.context(), self.timeline.engine, kernel);
-        checked.add(arguments)?;
+        let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
+        checker.add(arguments)?;
         Event::timed(
             &self.timeline,
             kernel.module(),
-            checked.launch(grid.into())?,
+            checker.launch(grid.into())?,
         )
     }
 
@@ -195,7 +195,7 @@ impl Stream {
     /// signal, but waits that have already been submitted still wait for the earlier one.
     #[doc(alias = "zeCommandListAppendSignalEvent")]
     pub fn signal(&self, event: &Event) -> Result<()> {
-        event.signal_from(&self.context, &self.timeline)
+        event.submit_signal(&self.context, &self.timeline)
     }
 
     /// Makes the stream's later work wait until `event` is signalled. If the work that precedes the
@@ -209,7 +209,7 @@ impl Stream {
     /// [promised](Event::promise).
     #[doc(alias = "zeCommandListAppendWaitOnEvents")]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        event.hold(&self.context, &self.timeline)
+        event.submit_wait(&self.context, &self.timeline)
     }
 
     /// Blocks until all the work submitted so far has finished.
@@ -266,9 +266,9 @@ impl Stream {
         self.timeline.submit_with(
             SubmitKind::Launch(launch.kernel()),
             launch.arguments().accesses(),
-            |session| kernel.module().check_state(session),
+            |session| kernel.module().check_variables_intact(session),
             #[inline(always)]
-            |session, at| session.launch(at, launch),
+            |session, point| session.launch(point, launch),
         )
     }
 

@@ -1,6 +1,6 @@
 //! The user's own driver calls, in stream order.
 
-#![allow(unsafe_code, reason = "the way out is an `unsafe fn`")]
+#![allow(unsafe_code, reason = "`run_raw` is an `unsafe fn`")]
 
 use super::Stream;
 use crate::api::AnyBuffer;

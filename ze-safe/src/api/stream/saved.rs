@@ -9,7 +9,7 @@ use std::{fs, io};
 use bytemuck::Pod;
 
 use super::Stream;
-use crate::api::buffer::{View, Viewed};
+use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
 use crate::core::{FillFn, RestoreSource, block_on, block_on_timeout};
@@ -23,18 +23,20 @@ impl Stream {
     /// A [recovery](crate::Runtime::recover) restores these contents, even if the buffers have been
     /// written since. That holds until the next checkpoint, or until [`Buffer::discard_saved`].
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
-        block_on(|wait_mode| self.checkpoint_at(buffers, wait_mode))
+        block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }
 
     /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] after `timeout`. Nothing has then
     /// been saved.
     pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
-        block_on_timeout(timeout, |wait_mode| self.checkpoint_at(buffers, wait_mode))
+        block_on_timeout(timeout, |wait_mode| {
+            self.checkpoint_impl(buffers, wait_mode)
+        })
     }
 
     /// [`checkpoint`](Self::checkpoint) as a future.
     pub async fn checkpoint_async(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
-        self.checkpoint_at(buffers, WaitMode::Async).await
+        self.checkpoint_impl(buffers, WaitMode::Async).await
     }
 
     /// Overwrites a buffer with a file's bytes, starting at `offset` in the file. With a worker,
@@ -48,8 +50,8 @@ impl Stream {
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let saved = file_source(path.as_ref(), offset, buffer.view().bytes)?;
-        block_on(|wait_mode| self.load(buffer.view(), saved, wait_mode))
+        let source = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        block_on(|wait_mode| self.write_from_source(buffer.view(), source, wait_mode))
     }
 
     /// [`write_file`](Self::write_file) as a future.
@@ -59,8 +61,9 @@ impl Stream {
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let saved = file_source(path.as_ref(), offset, buffer.view().bytes)?;
-        self.load(buffer.view(), saved, WaitMode::Async).await
+        let source = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        self.write_from_source(buffer.view(), source, WaitMode::Async)
+            .await
     }
 
     /// Overwrites a buffer with the elements that `fill` produces, one chunk at a time. `fill`
@@ -77,7 +80,7 @@ impl Stream {
         buffer: &Buffer<T, impl Memory>,
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        block_on(|wait_mode| self.write_with_at(buffer, fill, wait_mode))
+        block_on(|wait_mode| self.write_with_impl(buffer, fill, wait_mode))
     }
 
     /// [`write_with`](Self::write_with) as a future. `fill` runs on the thread that polls it.
@@ -86,10 +89,10 @@ impl Stream {
         buffer: &Buffer<T, impl Memory>,
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        self.write_with_at(buffer, fill, WaitMode::Async).await
+        self.write_with_impl(buffer, fill, WaitMode::Async).await
     }
 
-    async fn write_with_at<T: Pod>(
+    async fn write_with_impl<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
@@ -98,16 +101,20 @@ impl Stream {
         let fill: Arc<FillFn> = Arc::new(move |bytes: Range<usize>| {
             let size = size_of::<T>();
             let first = bytes.start / size;
-            let mut piece = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
-            fill(first, &mut piece)?;
-            Ok(bytemuck::cast_slice(&piece)[bytes.start - first * size..][..bytes.len()].to_vec())
+            let mut chunk = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
+            fill(first, &mut chunk)?;
+            Ok(bytemuck::cast_slice(&chunk)[bytes.start - first * size..][..bytes.len()].to_vec())
         });
-        let saved = RestoreSource::Function(Arc::downgrade(&fill));
+        let source = RestoreSource::Function(Arc::downgrade(&fill));
         // Store the function before the write starts. If a crash or a dropped future interrupts the
         // write, a recovery needs the function to finish it.
         buffer.view().allocation.fills.lock().push(fill);
-        let result = self.load(buffer.view(), saved, wait_mode).await;
+        let result = self
+            .write_from_source(buffer.view(), source, wait_mode)
+            .await;
         let mut fills = buffer.view().allocation.fills.lock();
+        // Remove the functions that the core no longer refers to. Dropping one runs the user's
+        // code, so that happens outside the lock.
         let replaced: Vec<_> = fills
             .extract_if(.., |fill| Arc::weak_count(fill) == 0)
             .collect();
@@ -116,34 +123,38 @@ impl Stream {
         result
     }
 
-    /// Writes `saved` to the buffer, and records it as the source from which a recovery restores
-    /// it.
-    async fn load(&self, view: &View, saved: RestoreSource, wait_mode: WaitMode) -> Result<()> {
+    /// Fills the buffer from `source`, and records `source` so that a recovery can do so again.
+    async fn write_from_source(
+        &self,
+        view: &View,
+        source: RestoreSource,
+        wait_mode: WaitMode,
+    ) -> Result<()> {
         let call = self.timeline.call(wait_mode)?;
         match view.span_in(self.context())? {
-            Some(to) => call.upload_from_source(self.timeline.id, to, saved).await,
+            Some(to) => call.upload_from_source(self.timeline.id, to, source).await,
             None => call.check(),
         }
     }
 
-    async fn checkpoint_at(&self, buffers: &[&dyn AnyBuffer], wait_mode: WaitMode) -> Result<()> {
+    async fn checkpoint_impl(&self, buffers: &[&dyn AnyBuffer], wait_mode: WaitMode) -> Result<()> {
         // Start the call before the downloads, so that the checkpoint is stored only if the session
         // in which they started is still running.
         let call = self.timeline.call(wait_mode)?;
-        let mut saves = Vec::new();
+        let mut checkpoints = Vec::new();
         for view in buffers.iter().map(|buffer| buffer.view()) {
             let bytes = self
-                .download_at::<u8>(view, view.bytes as usize, wait_mode)
+                .download_impl::<u8>(view, view.bytes as usize, wait_mode)
                 .await?;
-            saves.extend(
+            checkpoints.extend(
                 view.span()
                     .map(|span| (span, RestoreSource::Checkpoint(Arc::new(bytes)))),
             );
         }
         let mut locked = call.lock()?;
-        saves
+        checkpoints
             .into_iter()
-            .for_each(|(span, saved)| locked.set_restore_source(span, Some(saved)));
+            .for_each(|(span, source)| locked.set_restore_source(span, Some(source)));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Stream;
 use crate::api::Buffer;
-use crate::api::buffer::{View, Viewed};
+use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::steps::check_lengths;
 use crate::core::{block_on, block_on_timeout};
@@ -17,12 +17,12 @@ impl Stream {
     /// Copies `data` into a new device buffer.
     #[doc(alias = "clone_htod", alias = "htod")]
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        block_on(|wait_mode| self.upload_at(data, wait_mode))
+        block_on(|wait_mode| self.upload_impl(data, wait_mode))
     }
 
     /// [`upload`](Self::upload) as a future.
     pub async fn upload_async<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        self.upload_at(data, WaitMode::Async).await
+        self.upload_impl(data, WaitMode::Async).await
     }
 
     /// Copies `data` into a buffer of the same length, in stream order. The buffer can be in any
@@ -31,11 +31,11 @@ impl Stream {
     /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
     /// This waits for the device only if the stream already has 16 MiB of uploads in flight.
     ///
-    /// [`Buffer::write`] is different: it copies nothing, but waits for a host or shared buffer to
-    /// be idle, and lets the host change the elements in place. Only this method, which doesn't
-    /// expose the old contents, works on a buffer whose contents are [lost](Error::ContentsLost).
+    /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
+    /// is idle, and lets the host change the elements in place. That exposes the old contents, so
+    /// it fails if they are [lost](Error::ContentsLost), whereas this method replaces them.
     pub fn write<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, data: &[T]) -> Result<()> {
-        block_on(|wait_mode| self.write_at(buffer, data, wait_mode))
+        block_on(|wait_mode| self.write_impl(buffer, data, wait_mode))
     }
 
     /// [`write`](Self::write) as a future. If the future is dropped partway, reading the part of
@@ -45,7 +45,7 @@ impl Stream {
         buffer: &Buffer<T, impl Memory>,
         data: &[T],
     ) -> Result<()> {
-        self.write_at(buffer, data, WaitMode::Async).await
+        self.write_impl(buffer, data, WaitMode::Async).await
     }
 
     /// Copies a buffer's elements into a new `Vec`, after waiting for this stream's work and for
@@ -56,7 +56,7 @@ impl Stream {
     /// [`Error::ContentsLost`] after a recovery.
     #[doc(alias = "clone_dtoh", alias = "dtoh")]
     pub fn download<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
-        block_on(|wait_mode| self.download_at(buffer.view(), buffer.len(), wait_mode))
+        block_on(|wait_mode| self.download_impl(buffer.view(), buffer.len(), wait_mode))
     }
 
     /// [`download`](Self::download), with [`Error::Timeout`] after `timeout`.
@@ -66,13 +66,13 @@ impl Stream {
         timeout: Duration,
     ) -> Result<Vec<T>> {
         block_on_timeout(timeout, |wait_mode| {
-            self.download_at(buffer.view(), buffer.len(), wait_mode)
+            self.download_impl(buffer.view(), buffer.len(), wait_mode)
         })
     }
 
     /// [`download`](Self::download) as a future.
     pub async fn download_async<T: Pod>(&self, buffer: &Buffer<T, impl Memory>) -> Result<Vec<T>> {
-        self.download_at(buffer.view(), buffer.len(), WaitMode::Async)
+        self.download_impl(buffer.view(), buffer.len(), WaitMode::Async)
             .await
     }
 
@@ -82,7 +82,7 @@ impl Stream {
     /// To read a host or shared buffer in place, use [`Buffer::read`] instead.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, into: &mut [T]) -> Result<()> {
         check_lengths(buffer.len(), into.len())?;
-        block_on(|wait_mode| self.read_at(buffer.view(), cast_slice_mut(into), wait_mode))
+        block_on(|wait_mode| self.read_impl(buffer.view(), cast_slice_mut(into), wait_mode))
     }
 
     /// [`read`](Self::read), with [`Error::Timeout`] after `timeout`.
@@ -94,7 +94,7 @@ impl Stream {
     ) -> Result<()> {
         check_lengths(buffer.len(), into.len())?;
         block_on_timeout(timeout, |wait_mode| {
-            self.read_at(buffer.view(), cast_slice_mut(into), wait_mode)
+            self.read_impl(buffer.view(), cast_slice_mut(into), wait_mode)
         })
     }
 
@@ -106,18 +106,18 @@ impl Stream {
         into: &mut [T],
     ) -> Result<()> {
         check_lengths(buffer.len(), into.len())?;
-        self.read_at(buffer.view(), cast_slice_mut(into), WaitMode::Async)
+        self.read_impl(buffer.view(), cast_slice_mut(into), WaitMode::Async)
             .await
     }
 
-    async fn upload_at<T: Pod>(&self, data: &[T], wait_mode: WaitMode) -> Result<Buffer<T>> {
+    async fn upload_impl<T: Pod>(&self, data: &[T], wait_mode: WaitMode) -> Result<Buffer<T>> {
         let allocated = Buffer::allocate(self.context(), data.len(), true, wait_mode).await;
         let buffer = self.timeline.call(wait_mode)?.note_reported(allocated)?;
-        self.write_at(&buffer, data, wait_mode).await?;
+        self.write_impl(&buffer, data, wait_mode).await?;
         Ok(buffer)
     }
 
-    async fn write_at<T: Pod>(
+    async fn write_impl<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
         data: &[T],
@@ -131,26 +131,29 @@ impl Stream {
         }
     }
 
-    pub(super) async fn download_at<T: Pod>(
+    pub(super) async fn download_impl<T: Pod>(
         &self,
         view: &View,
         len: usize,
         wait_mode: WaitMode,
     ) -> Result<Vec<T>> {
         let mut elements = bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory {
-            detail: format!("the host has no {} bytes to download into", view.bytes),
+            detail: format!(
+                "the host can't allocate {} bytes to download into",
+                view.bytes
+            ),
         })?;
-        self.read_at(view, cast_slice_mut(&mut elements), wait_mode)
+        self.read_impl(view, cast_slice_mut(&mut elements), wait_mode)
             .await?;
         Ok(elements)
     }
 
-    async fn read_at(&self, view: &View, into: &mut [u8], wait_mode: WaitMode) -> Result<()> {
+    async fn read_impl(&self, view: &View, into: &mut [u8], wait_mode: WaitMode) -> Result<()> {
         let Some(from) = view.span_in(self.context())? else {
             return self.timeline.synchronize(wait_mode).await;
         };
-        let store = |at: usize, bytes: &[u8]| {
-            into[at..][..bytes.len()].copy_from_slice(bytes);
+        let store = |offset: usize, bytes: &[u8]| {
+            into[offset..][..bytes.len()].copy_from_slice(bytes);
             Ok(())
         };
         self.timeline

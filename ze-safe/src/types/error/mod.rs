@@ -201,7 +201,7 @@ pub enum Error {
     /// [promise](crate::Event::promise) blocked it for 30 seconds.
     #[error(
         "nothing has signalled the event that this waits for\n  help:   submit the signal before \
-         the wait, and keep an `Event::promise` before waiting for the work behind it"
+         the wait, and signal a `Promise` before waiting for the work that depends on it"
     )]
     #[non_exhaustive]
     Unsignalled,
@@ -274,15 +274,15 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn no_thread(refusal: std::io::Error) -> Self {
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
         Self::OutOfMemory {
-            detail: format!("could not start a thread: {refusal}"),
+            detail: format!("could not start a thread: {error}"),
         }
     }
 
     #[cold]
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
-        // Lossy, because serde refuses a path that isn't UTF-8.
+        // Lossy, because serde rejects a path that isn't UTF-8.
         let path = path.to_string_lossy().into_owned().into();
         Self::File {
             path,

@@ -180,7 +180,7 @@ impl Display for CrashReport {
             .driver
             .iter()
             .map(|release| format!("driver {release}"));
-        let setting = driver
+        let platform = driver
             .chain(self.device.clone())
             .collect::<Vec<_>>()
             .join(", ");
@@ -188,9 +188,9 @@ impl Display for CrashReport {
         let mut frames = self.backtrace.iter();
         let caller = frames.find(|frame| !frame.library.starts_with("libc.so"));
         match caller.or(self.backtrace.first()) {
-            Some(frame) if setting.is_empty() => write!(f, "\n  at:     {frame}")?,
-            Some(frame) => write!(f, "\n  at:     {frame} ({setting})")?,
-            None => Indented("on:", &setting).fmt(f)?,
+            Some(frame) if platform.is_empty() => write!(f, "\n  at:     {frame}")?,
+            Some(frame) => write!(f, "\n  at:     {frame} ({platform})")?,
+            None => Indented("on:", &platform).fmt(f)?,
         }
         if let Cause::Panic { message: text }
         | Cause::Corrupt { detail: text }

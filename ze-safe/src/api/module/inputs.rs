@@ -6,11 +6,11 @@ use crate::types::{DeviceId, Error, Result};
 
 /// The flag for buffers above 4 GiB. Without it, Intel's compiler uses 32-bit offsets, and results
 /// beyond 4 GiB are silently wrong.
-const WIDE_FLAG: &str = "-ze-opt-greater-than-4GB-buffer-required";
+const LARGE_BUFFER_FLAG: &str = "-ze-opt-greater-than-4GB-buffer-required";
 
 /// Everything, other than the device, that determines the result of a build.
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct BuildInputs {
     /// The main module, then those to link with it.
     pub(super) sources: Vec<Spirv>,
     /// The ids and values of the specialisation constants. Each id appears once.
@@ -18,7 +18,7 @@ pub(crate) struct Recipe {
     pub(super) flags: String,
 }
 
-impl Recipe {
+impl BuildInputs {
     pub(super) fn new(spirv: &Spirv) -> Self {
         Self {
             sources: vec![spirv.clone()],
@@ -35,19 +35,21 @@ impl Recipe {
     }
 
     /// Whether the module's kernels can address buffers above 4 GiB.
-    pub(super) fn is_wide(&self) -> bool {
-        self.flags.split_whitespace().any(|flag| flag == WIDE_FLAG)
+    pub(super) fn supports_large_buffers(&self) -> bool {
+        self.flags
+            .split_whitespace()
+            .any(|flag| flag == LARGE_BUFFER_FLAG)
     }
 
-    pub(super) fn widen(&mut self) {
-        if !self.is_wide() {
-            self.add_flags(WIDE_FLAG);
+    pub(super) fn enable_large_buffers(&mut self) {
+        if !self.supports_large_buffers() {
+            self.add_flags(LARGE_BUFFER_FLAG);
         }
     }
 
     /// Whether the module has mutable program-scope variables, which keep their values from one
     /// launch to the next.
-    pub(super) fn has_state(&self) -> bool {
+    pub(super) fn has_global_variables(&self) -> bool {
         self.modules()
             .any(|module| module.requirements().mutable_globals)
     }
@@ -68,7 +70,7 @@ impl Recipe {
         }
         if self.flags.contains('\0') {
             return Err(Error::invalid(
-                format!("the build flags {:?} hold a NUL", self.flags),
+                format!("the build flags {:?} contain a NUL character", self.flags),
                 "remove it",
             ));
         }

@@ -4,7 +4,7 @@ use ze_spirv::{ParamKind, Type};
 
 /// A summary of a parameter, for the fast path that checks scalars and buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Expects {
+pub(crate) enum ExpectedArg {
     /// An integer of this many bytes.
     Integer(u8),
     /// A floating-point number of this many bytes.
@@ -15,7 +15,7 @@ pub(crate) enum Expects {
     Other,
 }
 
-impl Expects {
+impl ExpectedArg {
     pub(crate) fn of(kind: &ParamKind) -> Self {
         match *kind {
             ParamKind::Buffer { written, .. } => Self::Buffer { written },
