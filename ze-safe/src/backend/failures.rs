@@ -1,4 +1,7 @@
-//! Where the failures of work stick: to stretches of a timeline, and to bytes of memory.
+//! Records the errors of failed work, so that later work and waits return them too.
+//!
+//! An error is recorded in two places: on its timeline, from the failed work until the error is
+//! cleared, and on the bytes that the work should have written, until they are overwritten.
 
 use rustc_hash::FxHashMap;
 
@@ -7,20 +10,22 @@ use crate::types::{Error, Id, RangeMap, Result, Span};
 
 /// The failures of one timeline, past and present.
 #[derive(Default)]
-pub(super) struct History {
-    /// The number of the work that failed, and its error, until it is cleared.
+pub(super) struct FailureHistory {
+    /// The sequence number and the error of the failure that has not been cleared yet.
     current: Option<(u64, Error)>,
-    /// Earlier failures, with the numbers that they covered, in order.
+    /// The failures that have been cleared, in order, each with the range of sequence numbers
+    /// during which it was in effect.
     cleared: Vec<(std::ops::Range<u64>, Error)>,
 }
 
-impl History {
+impl FailureHistory {
+    /// Whether there is a failure that has not been cleared.
     #[inline]
-    pub(super) fn stands(&self) -> bool {
+    pub(super) fn has_failure(&self) -> bool {
         self.current.is_some()
     }
 
-    /// The failure that new work meets.
+    /// Returns the current failure, if there is one.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         match &self.current {
@@ -29,7 +34,7 @@ impl History {
         }
     }
 
-    /// The failure that the timeline had once it had reached `seq`.
+    /// Returns the failure that was in effect at sequence number `seq`, if there was one.
     #[inline]
     pub(super) fn check_at(&self, seq: u64) -> Result<()> {
         if self.current.as_ref().is_some_and(|(from, _)| *from <= seq) {
@@ -42,7 +47,7 @@ impl History {
         }
     }
 
-    /// Notes a failure, unless an earlier one still stands.
+    /// Records a failure, unless an earlier one has not been cleared yet.
     pub(super) fn fail(&mut self, seq: u64, error: &Error) {
         self.current.get_or_insert_with(|| (seq, error.clone()));
     }
@@ -59,13 +64,13 @@ impl History {
 pub(super) struct PoisonedRanges(FxHashMap<Id, RangeMap<Error>>);
 
 impl PoisonedRanges {
-    /// While this holds, work need not look at its spans.
+    /// Whether no bytes are poisoned, in which case new work need not check its spans.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The first failure in a span.
+    /// Returns the error of the first poisoned byte in a span, if there is one.
     pub(super) fn check(&self, span: Span) -> Result<()> {
         let ranges = self.0.get(&span.memory);
         match ranges.and_then(|ranges| ranges.first_in(span.range())) {
@@ -74,7 +79,7 @@ impl PoisonedRanges {
         }
     }
 
-    /// The failure that an access would read.
+    /// Fails if an access would read poisoned bytes.
     pub(super) fn check_access(&self, Access { span, mode }: Access) -> Result<()> {
         match mode {
             Mode::Read | Mode::Update => self.check(span),
@@ -82,7 +87,8 @@ impl PoisonedRanges {
         }
     }
 
-    /// Notes what became of the work that makes an access.
+    /// Records the outcome of an access. A failed write poisons its bytes, and a successful
+    /// overwrite makes them valid again.
     pub(super) fn record(&mut self, Access { span, mode }: Access, outcome: &Result<()>) {
         match (outcome, mode) {
             (Err(error), Mode::Update | Mode::Overwrite) if span.len > 0 => {
@@ -99,6 +105,7 @@ impl PoisonedRanges {
         }
     }
 
+    /// Removes all the errors that are recorded on an allocation.
     pub(super) fn forget(&mut self, memory: Id) {
         self.0.remove(&memory);
     }
@@ -120,7 +127,7 @@ mod tests {
 
     #[test]
     fn earlier_points_keep_their_failure_after_a_clear() {
-        let mut history = History::default();
+        let mut history = FailureHistory::default();
         history.fail(3, &Error::Timeout);
         history.fail(4, &Error::Untrusted);
         history.clear(6);
@@ -132,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn only_overwriting_every_spoiled_byte_heals_memory() {
+    fn memory_stays_poisoned_until_every_poisoned_byte_is_overwritten() {
         let mut poisoned = PoisonedRanges::default();
         poisoned.record(access(0, 8, Mode::Read), &Err(Error::Timeout));
         assert!(poisoned.is_empty());

@@ -3,7 +3,7 @@
 use crate::types::info::{ComputeProperties, KernelProperties};
 use crate::types::{Error, Result};
 
-/// A launch's groups.
+/// The number of work groups in a launch, and the size of each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Groups {
     pub(super) count: [u32; 3],
@@ -11,14 +11,15 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Exactly `global` work items, in groups of `size`.
+    /// Divides `global` work items into groups of `size`. Returns `None` if there is a remainder.
     pub(super) fn dividing(global: [u32; 3], size: [u32; 3]) -> Option<Self> {
         let count = [0, 1, 2].map(|axis| global[axis].checked_div(size[axis]).unwrap_or(0));
         let exact = (0..3).all(|axis| count[axis] * size[axis] == global[axis]);
         exact.then_some(Self { count, size })
     }
 
-    /// Refuses what the kernel or its device can't run. Drivers check only some of this.
+    /// Fails if the groups exceed a limit of the kernel or of its device. Drivers check only some
+    /// of these limits.
     #[inline]
     pub(super) fn check(
         self,
@@ -30,7 +31,9 @@ impl Groups {
         let within = |values: [u32; 3], limits: [u32; 3]| (0..3).all(|i| values[i] <= limits[i]);
         let items = size.into_iter().fold(1, u32::saturating_mul);
         let help = match kernel.required_group_size {
-            Some(required) if required != size => format!("it demands groups of {required:?}"),
+            Some(required) if required != size => {
+                format!("the kernel requires groups of {required:?}")
+            }
             _ if items > kernel.max_total_group_size || !within(size, device.max_group_size) => {
                 format!(
                     "use groups of at most {} work items, and at most {:?}",
@@ -38,7 +41,7 @@ impl Groups {
                 )
             }
             _ if !within(count, device.max_group_count) => format!(
-                "use at most {:?} groups, by a grid that larger groups divide",
+                "use at most {:?} groups, by choosing a grid that is a multiple of a larger group size",
                 device.max_group_count
             ),
             _ if (0..3).any(|axis| count[axis].checked_mul(size[axis]).is_none()) => {
@@ -51,7 +54,7 @@ impl Groups {
     }
 }
 
-/// The nearest size to a driver's suggestion that divides `global`.
+/// Reduces each dimension of the driver's suggested group size until it divides `global`.
 pub(super) fn fit(suggested: [u32; 3], global: [u32; 3]) -> [u32; 3] {
     [0, 1, 2].map(|axis| {
         let mut smaller = (1..=suggested[axis].min(global[axis])).rev();
@@ -61,23 +64,23 @@ pub(super) fn fit(suggested: [u32; 3], global: [u32; 3]) -> [u32; 3] {
     })
 }
 
-/// The groups of a kernel's recent global sizes. It never grows.
+/// A direct-mapped cache from a kernel's recent global sizes to the groups chosen for them.
 #[derive(Default)]
 pub(super) struct GroupCache([([u32; 3], Groups); 16]);
 
 impl GroupCache {
     #[inline]
     pub(super) fn get(&self, global: [u32; 3]) -> Option<Groups> {
-        let (known, groups) = self.0[Self::slot(global)];
+        let (known, groups) = self.0[Self::index(global)];
         (known == global).then_some(groups)
     }
 
     pub(super) fn insert(&mut self, global: [u32; 3], groups: Groups) {
-        self.0[Self::slot(global)] = (global, groups);
+        self.0[Self::index(global)] = (global, groups);
     }
 
     #[inline]
-    fn slot(global: [u32; 3]) -> usize {
+    fn index(global: [u32; 3]) -> usize {
         let mix = |hash: u32, size: u32| (hash ^ size).wrapping_mul(0x9e37_79b9);
         (global.into_iter().fold(0, mix) >> 28) as usize
     }

@@ -1,5 +1,5 @@
-//! A launch, from its message to the driver's calls. The driver is told only of the arguments and the
-//! group size that have changed since the kernel's last launch.
+//! Turns a launch into driver calls. The arguments and the group size are passed to the driver only
+//! if they have changed since the kernel's last launch.
 
 #![allow(unsafe_code, reason = "running a kernel is unsafe")]
 
@@ -10,9 +10,9 @@ use std::sync::Arc;
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
 
 use super::commands::CommandSink;
-use super::context::Context;
+use super::context::LocalContext;
 use super::groups::{self, GroupCache, Groups};
-use super::objects::Objects;
+use super::objects::ObjectTable;
 use super::timeline::TimelineSink;
 use crate::backend::ffi;
 use crate::backend::ffi::{CommandList, Event, Module};
@@ -21,16 +21,17 @@ use crate::report::Activity;
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Point, Result};
 
-impl Context {
-    /// The fast path of [`work`](Self::work), for a launch with no earlier failure to look out for.
+impl LocalContext {
+    /// The fast path of [`submit`](Self::submit) for a launch. It falls back to the general path if
+    /// the timeline has failed, or if the context's state doesn't allow the fast path.
     #[inline(always)]
     pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
         let state = &mut *self.lock()?;
-        let is_routine = state.is_routine();
+        let allows_fast_path = state.allows_fast_path();
         let timeline = state.timelines.find(at.timeline)?;
-        if !is_routine || timeline.failures.stands() {
-            // SAFETY: the work is no replay.
-            return unsafe { self.work_on(state, &launch.to_work(at)) };
+        if !allows_fast_path || timeline.failures.has_failure() {
+            // SAFETY: the only requirement concerns replays, and this work is a launch.
+            return unsafe { self.submit_locked(state, &launch.to_work(at)) };
         }
         let (pools, seq) = (&mut state.pools, at.seq);
         let mut sink = TimelineSink {
@@ -39,18 +40,19 @@ impl Context {
             seq,
         };
         if let Err(error) = state.objects.launch(sink.list()?, launch, None) {
-            let error = state.explain(error, Activity::launch(at, launch.kernel()));
-            return state.conclude(&launch.to_work(at), Err(error));
+            let error = state.annotate(error, Activity::launch(at, launch.kernel()));
+            return state.finish_submission(&launch.to_work(at), Err(error));
         }
-        if sink.timeline.wants_marker() {
-            return state.conclude(&launch.to_work(at), Ok(()));
+        if sink.timeline.is_marker_due() {
+            return state.finish_submission(&launch.to_work(at), Ok(()));
         }
         Ok(())
     }
 }
 
-impl Objects {
-    /// Sets a kernel's group size and arguments, and appends it to a list. `timer` gets its timestamps.
+impl ObjectTable {
+    /// Sets a kernel's group size and arguments, and appends the launch to a list. If there is a
+    /// `timer`, that event receives the launch's timestamps.
     #[inline(always)]
     pub(super) fn launch(
         &mut self,
@@ -71,33 +73,39 @@ impl Objects {
                     kernel.arguments.clear();
                     return Err(error);
                 }
-                // SAFETY: the kernel has the arguments and the group size of a `Launch`, which is safe to run.
+                // SAFETY: the kernel now has the arguments and the group size of a `Launch`, whose
+                // creator has guaranteed that it is safe to run.
                 unsafe { kernel.raw.launch(list, count, timer) }
             },
         )
     }
 }
 
-/// A kernel, with a mirror of the state that the driver keeps for it.
-pub(crate) struct Kernel {
+/// A kernel, with a copy of the arguments and the group size that the driver currently has for it.
+pub(crate) struct LocalKernel {
     raw: ffi::Kernel,
     pub(crate) name: String,
     pub(crate) properties: KernelProperties,
     arguments: Vec<BoundArgument>,
-    /// The context's [`Objects::removals`] when they were set.
+    /// The value of [`ObjectTable::removals`] when `arguments` were set. If it has changed, an id
+    /// in `arguments` may now name a different allocation, so they all have to be set again.
     removals: u64,
     group_size: Option<[u32; 3]>,
-    /// The last shape that `group_size` was set for, and its count of groups.
+    /// The shape of the last launch, for which `group_size` was set, and its number of groups.
     shape: Option<(Shape, [u32; 3])>,
-    /// Intel's driver accepts a group size that it has just refused, so it isn't asked twice.
-    refused: Vec<([u32; 3], Error)>,
+    /// The group sizes that the driver has rejected. Intel's driver accepts a size that it has just
+    /// rejected if it is asked a second time, so the first error is remembered and returned again.
+    rejected_sizes: Vec<([u32; 3], Error)>,
     suggestions: Box<GroupCache>,
 }
 
-impl Kernel {
+impl LocalKernel {
     pub(crate) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
         let c_name = CString::new(name).map_err(|_| {
-            Error::invalid(format!("{name:?} can't name a kernel"), "remove the NUL")
+            Error::invalid(
+                format!("the kernel name {name:?} contains a NUL character"),
+                "remove the NUL character",
+            )
         })?;
         let raw = ffi::Kernel::new(module, &c_name)?;
         Ok(Self {
@@ -108,7 +116,7 @@ impl Kernel {
             removals: 0,
             group_size: None,
             shape: None,
-            refused: Vec::new(),
+            rejected_sizes: Vec::new(),
             suggestions: Box::default(),
         })
     }
@@ -117,13 +125,14 @@ impl Kernel {
         Arc::ptr_eq(&self.raw.module, module)
     }
 
-    /// A group size that divides `global` and that the kernel can run with.
+    /// Returns a group size that divides `global` and that the kernel can run with.
     pub(crate) fn suggest_group_size(&mut self, global: [u32; 3]) -> Result<[u32; 3]> {
         self.groups(Shape::Global(global)).map(|groups| groups.size)
     }
 
+    /// Passes to the driver those of a launch's arguments that differ from the previous launch's.
     #[inline(never)]
-    fn set_arguments(&mut self, launch: &Launch<'_>, objects: &Objects) -> Result<()> {
+    fn set_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
         let arguments = launch.arguments();
         if mem::replace(&mut self.removals, objects.removals) != objects.removals {
             self.arguments.clear();
@@ -139,18 +148,22 @@ impl Kernel {
             } else if let Some((bound, index)) = parameters.next()
                 && argument.update_binding(bound)
             {
-                match argument.unpack() {
-                    Argument::Buffer(it) => raw.set_buffer(index, objects.region(it.span)?)?,
-                    Argument::Value(bytes) => raw.set_value(index, bytes)?,
-                    Argument::Local(bytes) => raw.set_none(index, bytes as usize)?,
-                    _ => raw.set_none(index, size_of::<usize>())?,
+                // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an
+                // allocation in the table is alive.
+                unsafe {
+                    match argument.unpack() {
+                        Argument::Buffer(it) => raw.set_buffer(index, objects.range(it.span)?)?,
+                        Argument::Value(bytes) => raw.set_value(index, bytes)?,
+                        Argument::Local(bytes) => raw.set_null_or_local(index, bytes as usize)?,
+                        _ => raw.set_null_or_local(index, size_of::<usize>())?,
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    /// Returns the count of groups.
+    /// Sets the group size for a launch's shape, and returns the number of groups.
     #[inline(never)]
     fn set_shape(&mut self, shape: Shape) -> Result<[u32; 3]> {
         self.shape = None;
@@ -168,12 +181,13 @@ impl Kernel {
             Shape::Groups { count, size } => self.checked(Groups { count, size }),
             Shape::Global(global) => match self.suggestions.get(global) {
                 Some(groups) => Ok(groups),
-                None => self.divide(global),
+                None => self.choose_groups(global),
             },
         }
     }
 
-    fn divide(&mut self, global: [u32; 3]) -> Result<Groups> {
+    /// Chooses the groups for a global size, and caches them.
+    fn choose_groups(&mut self, global: [u32; 3]) -> Result<Groups> {
         let size = match self.properties.required_group_size {
             Some(required) => required,
             None => groups::fit(self.raw.suggest_group_size(global)?, global),
@@ -199,7 +213,7 @@ impl Kernel {
     }
 
     fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
-        if let Some((_, error)) = self.refused.iter().find(|(it, _)| *it == size) {
+        if let Some((_, error)) = self.rejected_sizes.iter().find(|(it, _)| *it == size) {
             return Err(error.clone());
         }
         let outcome = self.raw.set_group_size(size);
@@ -207,7 +221,7 @@ impl Kernel {
         if let Err(error @ Error::Driver { code, .. }) = &outcome
             && *code == INVALID_GROUP_SIZE.0
         {
-            self.refused.push((size, error.clone()));
+            self.rejected_sizes.push((size, error.clone()));
         }
         outcome
     }

@@ -1,17 +1,36 @@
-//! The native backend: the only code that calls a driver. It is the same for Intel's and for the CPU
-//! device, in the application and in a worker.
+//! The local backend, which is the only code that calls a driver. It implements the protocol's
+//! [`Backend`] trait in the same way for Intel's driver and for the CPU device, and it runs either
+//! in the application or in a worker.
 //!
 //! | module | job |
 //! |---|---|
-//! | `requests` | sends a request to its context, or to a thread |
-//! | `owners` | which context has an object |
-//! | `context` | one lock over a context's objects: work, waits and deferred destruction |
+//! | `requests` | passes each request to its context, or to a background thread |
+//! | `registry` | finds the context that an object belongs to |
+//! | `context` | a context's lock, and submission, waits and deferred destruction under it |
 //! | `objects` | the table of a context's objects |
-//! | `timeline` | how far a stream or queue has come, and what holds it back |
-//! | `launch`, `groups` | a launch, from its message to the driver's calls |
-//! | `commands` | copies and fills, as commands of a list |
-//! | `pools`, `failures` | recycled events and staging; where errors stick |
-//! | `ffi` | thin wrappers over the C API, and the `unsafe` code |
+//! | `timeline` | the progress of each stream and queue, and the order between them |
+//! | `launch`, `groups` | turns a launch into driver calls, and chooses its group size |
+//! | `commands` | turns copies and fills into the commands of a list |
+//! | `pools` | reusable events and staging memory |
+//! | `failures` | records errors on timelines and on memory |
+//! | `clock`, `options`, `threads` | timestamp arithmetic, settings and thread creation |
+//! | `ffi` | thin wrappers over the C API |
+//!
+//! # Terms
+//!
+//! - A *timeline* is a stream (an immediate command list) or a command queue. Each piece of work on
+//!   it has a *sequence number*. A *point* is a timeline together with a sequence number, and it is
+//!   *reached* when all the work up to it has finished.
+//! - A *marker* is an event or fence that the device signals at a point, so that the host or
+//!   another timeline can wait for that point.
+//! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
+//!   have written them has failed.
+//! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It
+//!   is allocated in *blocks*, and each transfer takes a *slice* of a block.
+//! - An *activity* describes what a thread is doing, for error messages and crash reports.
+//! - The backend has *failed* once its [`Health`] holds a fatal error, such as a lost device.
+//!
+//! In these modules a "kernel" is a GPU kernel, and Linux's i915 or xe is the "kernel-mode driver".
 
 mod clock;
 mod commands;
@@ -22,8 +41,8 @@ mod groups;
 mod launch;
 mod objects;
 mod options;
-mod owners;
 mod pools;
+mod registry;
 mod requests;
 #[cfg(all(test, feature = "cpu"))]
 mod tests;
@@ -35,11 +54,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use context::Context;
+use context::LocalContext;
 use ffi::Device;
-use objects::unknown;
+use objects::unknown_id;
 pub use options::{LocalOptions, Observer};
-use owners::Owners;
+use registry::ContextRegistry;
 use ze_sys::Api;
 
 use crate::protocol::{Backend, Command, Inventory, Launch, Op, Request, Responder, WaitMode};
@@ -47,9 +66,9 @@ use crate::report::Health;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::{DeviceId, DriverChoice, Error, Id, Point, Result, Span};
 
-/// A driver in this process. There may be several at once.
+/// A backend that calls a driver in this process. Several can exist at once.
 pub struct LocalBackend {
-    owners: Owners,
+    registry: ContextRegistry,
     devices: Vec<Arc<Device>>,
     inventory: Inventory,
     options: LocalOptions,
@@ -76,7 +95,7 @@ impl LocalBackend {
     fn start(api: &'static Api, options: LocalOptions, health: Arc<Health>) -> Result<Self> {
         let (devices, inventory) = ffi::load(api, &options, &health)?;
         Ok(Self {
-            owners: Owners::default(),
+            registry: ContextRegistry::default(),
             devices,
             inventory,
             options,
@@ -84,7 +103,8 @@ impl LocalBackend {
         })
     }
 
-    /// Whether the devices run work. After a GPU reset, Intel's driver still starts but can't.
+    /// Tests whether every device can run a command. After a GPU reset, Intel's driver still
+    /// initialises successfully but can't run any work.
     pub(crate) fn devices_run_work(&self) -> Result<bool> {
         for device in &self.devices {
             if !device.runs_work()? {
@@ -94,61 +114,64 @@ impl LocalBackend {
         Ok(true)
     }
 
-    /// The context that has an object, unless the backend has failed.
+    /// Returns the context that an object belongs to, or the backend's error if it has failed.
     #[inline(always)]
-    fn owner(&self, id: Id) -> Result<&Arc<Context>> {
+    fn context_of(&self, id: Id) -> Result<&Arc<LocalContext>> {
         self.health.check()?;
-        self.owners.get(id).ok_or_else(|| unknown("object", id))
+        self.registry
+            .get(id)
+            .ok_or_else(|| unknown_id("object", id))
     }
 
     fn device(&self, DeviceId(index): DeviceId) -> Result<&Arc<Device>> {
         self.health.check()?;
         let device = self.devices.get(index as usize);
-        device.ok_or_else(|| unknown("device", Id(index)))
+        device.ok_or_else(|| unknown_id("device", Id(index)))
     }
 
     fn destroy(&self, id: Id) -> Result<()> {
         self.health.check()?;
-        match self.owners.get(id) {
-            // An object whose creation failed has nothing to destroy.
+        match self.registry.get(id) {
+            // The object's creation failed, so there is nothing to destroy.
             None => Ok(()),
             Some(context) if context.id() == id => {
-                self.owners.remove(id);
+                self.registry.remove(id);
                 context.close()
             }
-            Some(owner) => owner.destroy(id).map(|()| self.owners.remove(id)),
+            Some(context) => context.destroy(id).map(|()| self.registry.remove(id)),
         }
     }
 }
 
-#[allow(unsafe_code, reason = "the seam is unsafe to implement")]
-// SAFETY: a wait is answered `Done` only once the driver has reported that point of its timeline
-// passed, and a failed backend frees nothing.
+#[allow(unsafe_code, reason = "`Backend` is an unsafe trait")]
+// SAFETY: a wait succeeds only after the driver has reported that its timeline has reached the
+// point, and a backend that has failed frees nothing.
 unsafe impl Backend for LocalBackend {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
         match *command {
             Command::Work(ref work) => {
-                let context = self.owner(work.at.timeline)?;
+                let context = self.context_of(work.at.timeline)?;
                 if let Op::Timed { timer, .. } = work.op {
-                    self.owners.add(timer, work.at.timeline);
+                    self.registry.add(timer, work.at.timeline);
                 }
-                // SAFETY: the caller's promise.
-                unsafe { context.work(work) }
+                // SAFETY: `submit` has the same requirements as this function.
+                unsafe { context.submit(work) }
             }
             Command::Destroy(id) => self.destroy(id),
-            Command::ClearPoison(id) => self.owner(id)?.renew(id),
+            Command::ClearPoison(id) => self.context_of(id)?.clear_poison(id),
         }
     }
 
     #[inline]
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
-        self.owner(at.timeline)?.launch(at, launch)
+        self.context_of(at.timeline)?.launch(at, launch)
     }
 
     #[inline]
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
-        self.route(request, wait_mode, responder);
+        // SAFETY: `route` has the same requirements as this function.
+        unsafe { self.route(request, wait_mode, responder) };
     }
 
     #[inline]
@@ -158,7 +181,7 @@ unsafe impl Backend for LocalBackend {
         inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        self.owner(point.timeline)
+        self.context_of(point.timeline)
             .ok()?
             .try_wait(point, inherit_failure, wait_mode)
     }
@@ -172,7 +195,7 @@ unsafe impl Backend for LocalBackend {
     }
 
     unsafe fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
-        self.owner(span.memory)?.map(span)
+        self.context_of(span.memory)?.map(span)
     }
 
     fn process_id(&self) -> Option<u32> {
@@ -182,9 +205,9 @@ unsafe impl Backend for LocalBackend {
 
 impl Drop for LocalBackend {
     fn drop(&mut self) {
-        for context in self.owners.contexts() {
+        for context in self.registry.contexts() {
             if !self.health.has_failed() && context.is_open() {
-                // What can't be destroyed is leaked, and nobody is left to tell.
+                // A destructor can't return an error, so a context that fails to close is leaked.
                 let _ = context.close();
             }
         }

@@ -1,30 +1,30 @@
 //! The table of a context's objects.
 //!
-//! Streams and queues are kept apart, in [`Timelines`](super::timeline::Timelines), since a command
-//! changes its timeline while it uses these objects.
+//! Streams and queues are stored separately, in [`TimelineSet`](super::timeline::TimelineSet),
+//! because a command borrows its timeline mutably while it uses the objects in this table.
 
 use std::sync::{Arc, OnceLock};
 
-use super::clock::Clock;
+use super::clock::DeviceClock;
 use super::commands::Recording;
-use super::ffi::{Allocation, Event, MemoryRange, Module};
-use super::launch::Kernel;
+use super::ffi::{Event, MemoryRange, Module, UsmAllocation};
+use super::launch::LocalKernel;
 use crate::types::{Error, Id, IdMap, Result, Span};
 
-/// Something that an id can name.
-pub(super) enum Object {
-    Memory(Box<Allocation>),
+/// An object of a context, other than a stream or queue.
+pub(super) enum LocalObject {
+    Memory(Box<UsmAllocation>),
     /// The cell is empty while the module loads.
     Module(Arc<OnceLock<Arc<Module>>>),
-    Kernel(Box<Kernel>),
+    Kernel(Box<LocalKernel>),
     List(Box<Recording>),
     /// The event with a timed launch's timestamps, or the failure of that launch.
-    Timer(Box<Result<(Arc<Event>, Clock)>>),
+    Timer(Box<Result<(Arc<Event>, DeviceClock)>>),
 }
 
 #[derive(Default)]
-pub(super) struct Objects {
-    pub(super) table: IdMap<Object>,
+pub(super) struct ObjectTable {
+    pub(super) table: IdMap<LocalObject>,
     /// How many objects have been removed. After a removal, an id may name something else.
     pub(super) removals: u64,
 }
@@ -35,37 +35,38 @@ macro_rules! getter {
         #[inline(always)]
         pub(super) fn $name(&self, id: Id) -> Result<&$type> {
             match self.table.get(id) {
-                Some(Object::$variant(object)) => Ok(object),
-                _ => Err(unknown(stringify!($name), id)),
+                Some(LocalObject::$variant(object)) => Ok(object),
+                _ => Err(unknown_id(stringify!($name), id)),
             }
         }
     };
 }
 
-impl Objects {
-    getter!(memory: Memory(Allocation));
+impl ObjectTable {
+    getter!(memory: Memory(UsmAllocation));
     getter!(module: Module(OnceLock<Arc<Module>>));
-    getter!(kernel: Kernel(Kernel));
+    getter!(kernel: Kernel(LocalKernel));
     getter!(list: List(Recording));
-    getter!(timer: Timer(Result<(Arc<Event>, Clock)>));
+    getter!(timer: Timer(Result<(Arc<Event>, DeviceClock)>));
 
-    /// The addresses of a span.
+    /// Returns the addresses of a span.
     #[inline(always)]
-    pub(super) fn region(&self, span: Span) -> Result<MemoryRange> {
-        Ok(self.memory(span.memory)?.region(span.offset, span.len))
+    pub(super) fn range(&self, span: Span) -> Result<MemoryRange> {
+        Ok(self.memory(span.memory)?.range(span.offset, span.len))
     }
 
-    /// Lends out a kernel, together with the other objects.
+    /// Calls `work` with mutable access to a kernel and shared access to the other objects. The
+    /// kernel is taken out of the table for the duration of the call.
     #[inline(always)]
     pub(super) fn with_kernel<T>(
         &mut self,
         id: Id,
-        work: impl FnOnce(&mut Kernel, &Self) -> Result<T>,
+        work: impl FnOnce(&mut LocalKernel, &Self) -> Result<T>,
     ) -> Result<T> {
         let mut object = self.table.remove(id);
         let outcome = match &mut object {
-            Some(Object::Kernel(kernel)) => work(kernel, self),
-            _ => Err(unknown("kernel", id)),
+            Some(LocalObject::Kernel(kernel)) => work(kernel, self),
+            _ => Err(unknown_id("kernel", id)),
         };
         if let Some(object) = object {
             self.table.insert(id, object);
@@ -73,14 +74,18 @@ impl Objects {
         outcome
     }
 
-    /// Takes an object out of the table. A module takes its kernels along.
-    pub(super) fn remove(&mut self, id: Id) -> Vec<Object> {
+    pub(super) fn insert(&mut self, id: Id, object: LocalObject) {
+        self.table.insert(id, object);
+    }
+
+    /// Removes an object from the table and returns it. Removing a module also removes its kernels.
+    pub(super) fn remove(&mut self, id: Id) -> Vec<LocalObject> {
         self.removals += 1;
         let object = self.table.remove(id);
         let mut removed = match &object {
-            Some(Object::Module(cell)) if let Some(module) = cell.get() => self
-                .table
-                .extract(|it| matches!(it, Object::Kernel(kernel) if kernel.belongs_to(module))),
+            Some(LocalObject::Module(cell)) if let Some(module) = cell.get() => self.table.extract(
+                |it| matches!(it, LocalObject::Kernel(kernel) if kernel.belongs_to(module)),
+            ),
             _ => Vec::new(),
         };
         removed.extend(object);
@@ -88,15 +93,15 @@ impl Objects {
     }
 }
 
-impl Drop for Objects {
+impl Drop for ObjectTable {
     fn drop(&mut self) {
-        // Lists point to kernels and memory, so they go first.
-        self.table.extract(|it| matches!(it, Object::List(_)));
+        // Command lists refer to kernels and memory, so they are destroyed first.
+        self.table.extract(|it| matches!(it, LocalObject::List(_)));
     }
 }
 
-/// The error for an id that names no object of the kind that its use needs.
+/// The error for an id that doesn't name an object of the expected kind.
 #[cold]
-pub(super) fn unknown(kind: &str, Id(id): Id) -> Error {
+pub(super) fn unknown_id(kind: &str, Id(id): Id) -> Error {
     Error::bug(format!("the backend has no {kind} numbered {id}"))
 }

@@ -1,4 +1,4 @@
-//! How a native backend is set up, and who watches it.
+//! The settings of a local backend, and the trait through which a worker observes its threads.
 
 use std::fmt;
 
@@ -7,12 +7,12 @@ use ze_sys::Function;
 use crate::report::Activity;
 use crate::types::DriverChoice;
 
-/// How to open a [`LocalBackend`](super::LocalBackend) backend.
+/// The settings with which a [`LocalBackend`](super::LocalBackend) is opened.
 #[derive(Clone)]
 pub struct LocalOptions {
     /// The driver to load.
     pub driver: DriverChoice,
-    /// Who is told what the backend's threads do.
+    /// Receives notifications of what the backend's threads are doing.
     pub observer: Option<&'static dyn Observer>,
 }
 
@@ -34,23 +34,26 @@ impl fmt::Debug for LocalOptions {
     }
 }
 
-/// Hears what each thread of the backend is doing, so that a crash or hang can be put down to it.
-/// Every method is called on the thread concerned, and must be quick.
+/// Is notified of what each thread of the backend is doing, so that a crash or hang can be
+/// attributed to a driver call and an operation. Every method is called on the thread concerned,
+/// and must return quickly.
 pub trait Observer: Sync {
-    /// A driver call begins. Calls don't nest.
+    /// Called before each driver call. Driver calls don't nest.
     fn enter(&self, function: Function);
 
-    /// That call has returned.
+    /// Called after each driver call.
     fn leave(&self);
 
-    /// The backend has started this thread, which has done nothing yet.
+    /// Called first on each thread that the backend starts.
     fn thread_started(&self);
 
-    /// What this thread of the backend's works on now, or [`Verb::Idle`](crate::report::Operation::Idle).
+    /// Called when one of the backend's own threads starts a new activity. The operation is
+    /// [`Idle`](crate::report::Operation::Idle) when the thread has nothing to do.
     ///
-    /// A wait is made of many short driver calls, so it is the activity that lasts, not the call.
+    /// A wait consists of many short driver calls, so a hang shows up as a long activity and not as
+    /// a long call.
     fn activity(&self, activity: Activity);
 
-    /// The wait on this thread saw a timeline advance.
+    /// Called when a thread that is waiting sees a timeline advance.
     fn progress(&self);
 }

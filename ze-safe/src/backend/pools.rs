@@ -1,7 +1,7 @@
-//! The events and staging that a context's timelines borrow and give back.
+//! The reusable events and staging blocks of a context.
 //!
-//! Each is shared through an `Arc` by all that still need it. Only the last to give it back makes it
-//! available again, so an event is never reset while a wait names it.
+//! Everything that still needs an event or a block holds an `Arc` of it. It returns to its pool
+//! only when the last reference is released, so an event is never reset while a wait refers to it.
 
 use std::mem;
 use std::sync::Arc;
@@ -9,95 +9,96 @@ use std::sync::Arc;
 use super::ffi::{Context, Event, EventKind, EventPool, StagingBlock};
 use crate::types::Result;
 
-/// What a context keeps for its timelines. It starts with nothing.
+/// The pools that a context's timelines share. They start empty.
 pub(super) struct ResourcePools {
-    /// Streams and queues never signal the same events. On an Arc B580, one that a stream has
-    /// signalled reads as done at once if a queue is told to signal it later.
-    pub(super) stream_events: Events,
-    pub(super) queue_events: Events,
-    pub(super) timers: Events,
-    pub(super) staging: Staging,
+    /// Streams and queues never signal the same events. On an Arc B580, an event that a stream has
+    /// once signalled reads as complete immediately when it is later submitted to a queue.
+    pub(super) stream_events: EventCache,
+    pub(super) queue_events: EventCache,
+    pub(super) timers: EventCache,
+    pub(super) staging: StagingPool,
 }
 
 impl ResourcePools {
     pub(super) fn new(context: &Arc<Context>) -> Self {
         Self {
-            stream_events: Events::new(context, EventKind::Stream),
-            queue_events: Events::new(context, EventKind::Queue),
-            timers: Events::new(context, EventKind::Timestamp),
-            staging: Staging {
+            stream_events: EventCache::new(context, EventKind::Stream),
+            queue_events: EventCache::new(context, EventKind::Queue),
+            timers: EventCache::new(context, EventKind::Timestamp),
+            staging: StagingPool {
                 idle: Default::default(),
                 context: Arc::clone(context),
             },
         }
     }
 
-    /// Takes back an event of any kind.
-    pub(super) fn give_back(&mut self, mut event: Arc<Event>) {
+    /// Releases a reference to an event. If it was the last one, the event returns to its pool.
+    pub(super) fn release(&mut self, mut event: Arc<Event>) {
         let events = match event.kind() {
             EventKind::Stream => &mut self.stream_events,
             EventKind::Queue => &mut self.queue_events,
             EventKind::Timestamp => &mut self.timers,
         };
         if Arc::get_mut(&mut event).is_some() {
-            events.spent.push(event);
+            events.used.push(event);
         }
     }
 
-    /// Resets the spent events now, so that they keep no list alive.
-    pub(super) fn refresh(&mut self) -> Result<()> {
-        self.stream_events.refresh()?;
-        self.queue_events.refresh()?;
-        self.timers.refresh()
+    /// Resets the used events now. Until it is reset, an event keeps alive the command list that
+    /// signalled it.
+    pub(super) fn reset_used_events(&mut self) -> Result<()> {
+        self.stream_events.reset_used_events()?;
+        self.queue_events.reset_used_events()?;
+        self.timers.reset_used_events()
     }
 }
 
-/// Events of one kind.
-pub(super) struct Events {
-    /// Not signalled.
-    fresh: Vec<Arc<Event>>,
-    /// To be reset when they are next taken.
-    spent: Vec<Arc<Event>>,
+/// Reusable events of one kind.
+pub(super) struct EventCache {
+    /// Events that are new or have been reset.
+    ready: Vec<Arc<Event>>,
+    /// Events that have been used. Each is reset when it is next taken.
+    used: Vec<Arc<Event>>,
     pool: Option<EventPool>,
     kind: EventKind,
     context: Arc<Context>,
 }
 
-impl Events {
+impl EventCache {
     fn new(context: &Arc<Context>, kind: EventKind) -> Self {
         Self {
-            fresh: Vec::new(),
-            spent: Vec::new(),
+            ready: Vec::new(),
+            used: Vec::new(),
             pool: None,
             kind,
             context: Arc::clone(context),
         }
     }
 
-    /// An event that isn't signalled.
+    /// Returns an event that isn't signalled.
     pub(super) fn take(&mut self) -> Result<Arc<Event>> {
-        if let Some(mut event) = self.spent.pop()
+        if let Some(mut event) = self.used.pop()
             && let Some(unshared) = Arc::get_mut(&mut event)
         {
             unshared.reset()?;
             return Ok(event);
         }
-        self.fresh.pop().map_or_else(|| self.create(), Ok)
+        self.ready.pop().map_or_else(|| self.create(), Ok)
     }
 
-    fn refresh(&mut self) -> Result<()> {
-        for _ in 0..self.spent.len() {
+    fn reset_used_events(&mut self) -> Result<()> {
+        for _ in 0..self.used.len() {
             let event = self.take()?;
-            self.fresh.push(event);
+            self.ready.push(event);
         }
         Ok(())
     }
 
-    /// Has `count` events ready.
+    /// Creates events until at least `count` are available.
     pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
-        while self.fresh.len() + self.spent.len() < count {
+        while self.ready.len() + self.used.len() < count {
             let event = self.create()?;
-            self.fresh.push(event);
+            self.ready.push(event);
         }
         Ok(())
     }
@@ -114,49 +115,54 @@ impl Events {
     }
 }
 
-/// Blocks of host memory, through which all bytes pass between the application and the driver.
-pub(super) struct Staging {
+/// Reusable blocks of host memory, through which uploads and downloads are copied.
+pub(super) struct StagingPool {
+    /// The unused blocks of each size.
     idle: [Vec<Arc<StagingBlock>>; 2],
     context: Arc<Context>,
 }
 
-impl Staging {
-    /// A stream holds a block until it is seen to be done with it, so small transfers get small ones.
+impl StagingPool {
+    /// The two block sizes. A stream keeps a block until the work that uses it is known to have
+    /// finished, so small transfers use small blocks to tie up less memory.
     const SIZES: [usize; 2] = [128 << 10, 1 << 20];
-    /// Of each size.
+    /// The most unused blocks of each size that are kept.
     const MAX_IDLE: usize = 24;
 
     /// Whether [`take`](Self::take) would have to allocate.
-    pub(super) fn is_short(&self, len: usize) -> bool {
-        self.idle[Self::class(len)].is_empty()
+    pub(super) fn needs_new_block(&self, len: usize) -> bool {
+        self.idle[Self::size_class(len)].is_empty()
     }
 
-    /// An unused block of at least `len` bytes.
+    /// Returns an unused block of at least `len` bytes.
     pub(super) fn take(&mut self, len: usize) -> Result<Arc<StagingBlock>> {
-        let class = Self::class(len);
-        match self.idle[class].pop_if(|block| len <= block.len()) {
+        let size_class = Self::size_class(len);
+        match self.idle[size_class].pop_if(|block| len <= block.len()) {
             Some(block) => Ok(block),
-            None => StagingBlock::new(&self.context, len.max(Self::SIZES[class])),
+            None => StagingBlock::new(&self.context, len.max(Self::SIZES[size_class])),
         }
     }
 
-    pub(super) fn give_back(&mut self, mut block: Arc<StagingBlock>) {
+    /// Releases a reference to a block. If it was the last one, the block is kept for reuse or
+    /// freed.
+    pub(super) fn release(&mut self, mut block: Arc<StagingBlock>) {
         if let Some(unshared) = Arc::get_mut(&mut block)
-            && let Some(class) = Self::SIZES.iter().position(|&it| it == unshared.len())
-            && self.idle[class].len() < Self::MAX_IDLE
+            && let Some(size_class) = Self::SIZES.iter().position(|&it| it == unshared.len())
+            && self.idle[size_class].len() < Self::MAX_IDLE
         {
             unshared.reset();
-            self.idle[class].push(block);
+            self.idle[size_class].push(block);
         }
     }
 
-    /// Frees the blocks that nobody uses, and tells whether there were any.
+    /// Frees the unused blocks, and returns whether there were any.
     pub(super) fn trim(&mut self) -> bool {
         mem::take(&mut self.idle).iter().any(|it| !it.is_empty())
     }
 
-    /// Each block has room for at least four transfers like the one that it is taken for.
-    fn class(len: usize) -> usize {
+    /// Returns the index in `SIZES` for a transfer. A small block is chosen only if it has room for
+    /// at least four transfers of this length.
+    fn size_class(len: usize) -> usize {
         usize::from(len > Self::SIZES[0] / 4)
     }
 }

@@ -1,4 +1,5 @@
-//! Sends each request to its context, or to a thread of its own if it is slow.
+//! Passes each request to its context. A slow request, such as a build, runs on a thread of its
+//! own.
 
 use std::ffi::CString;
 use std::sync::{Arc, mpsc};
@@ -6,25 +7,34 @@ use std::thread;
 use std::time::Duration;
 
 use super::LocalBackend;
-use super::context::Context;
+use super::context::LocalContext;
 use super::ffi::{self, Device, Module, SpirvInput};
-use super::threads::Threads;
+use super::threads::ThreadSpawner;
 use crate::protocol::request::{BuildOutput, Compile};
 use crate::protocol::{Reply, Request, Responder, WaitMode};
 use crate::report::Activity;
 use crate::types::{Error, Id, Result};
 
 impl LocalBackend {
-    /// Answers a request, now or from another thread.
+    /// Carries out a request, and replies either at once or later from another thread.
+    ///
+    /// # Safety
+    /// As for [`Backend::request`](crate::protocol::Backend::request).
     #[inline]
-    pub(super) fn route(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
+    #[allow(unsafe_code, reason = "a native binary has to be trusted")]
+    pub(super) unsafe fn route(
+        &self,
+        request: &Request<'_>,
+        wait_mode: WaitMode,
+        responder: Responder,
+    ) {
         let activity = request.activity();
         let reply = match request {
-            Request::Wait(it) => match self.owner(it.point.timeline) {
+            Request::Wait(it) => match self.context_of(it.point.timeline) {
                 Ok(context) => return context.wait(it, wait_mode, responder),
                 Err(error) => Err(error),
             },
-            Request::Download(it) => match self.owner(it.at.timeline) {
+            Request::Download(it) => match self.context_of(it.at.timeline) {
                 Ok(context) => return context.download(it, wait_mode, activity, responder),
                 Err(error) => Err(error),
             },
@@ -35,7 +45,8 @@ impl LocalBackend {
             Request::LoadModule(it) => {
                 let job = self.create(it.id, it.context, |context| {
                     let device = Arc::clone(self.device(it.device)?);
-                    Arc::clone(context).load_module(it.id, device, it.binary.to_vec())
+                    // SAFETY: the protocol allows only trusted kernels in this process.
+                    unsafe { Arc::clone(context).load_module(it.id, device, it.binary.to_vec()) }
                 });
                 return self.in_background(activity, responder, job, Reply::LoadModule);
             }
@@ -44,7 +55,7 @@ impl LocalBackend {
                     move || {
                         device
                             .telemetry()
-                            .map_err(|it| device.explain(it, activity, None))
+                            .map_err(|it| device.annotate(it, activity, None))
                     }
                 });
                 let reply = |it| Reply::ReadTelemetry(Box::new(it));
@@ -61,10 +72,10 @@ impl LocalBackend {
             }
             Request::CreateContext(it) => self.device(it.device).and_then(|device| {
                 let raw = ffi::Context::new(device);
-                let raw = raw.map_err(|error| device.explain(error, activity, None))?;
-                let shell = || Context::shell(&self.options, &self.health);
-                self.owners
-                    .add_context(it.id, shell, |context| context.open(it.id, raw));
+                let raw = raw.map_err(|error| device.annotate(error, activity, None))?;
+                let vacant = || LocalContext::vacant(&self.options, &self.health);
+                self.registry
+                    .add_context(it.id, vacant, |context| context.open(it.id, raw));
                 Ok(Reply::CreateContext(()))
             }),
             Request::CreateTimeline(it) => self.create(it.id, it.context, |context| {
@@ -85,38 +96,38 @@ impl LocalBackend {
                     .create_list(it, self.device(it.device)?)
                     .map(Reply::CreateList)
             }),
-            Request::SetResidency(it) => self.owner(it.span.memory).and_then(|context| {
+            Request::SetResidency(it) => self.context_of(it.span.memory).and_then(|context| {
                 context
                     .set_residency(it, self.device(it.device)?)
                     .map(Reply::SetResidency)
             }),
-            Request::SuggestGroupSize(it) => (self.owner(it.kernel))
+            Request::SuggestGroupSize(it) => (self.context_of(it.kernel))
                 .and_then(|context| context.suggest_group_size(it).map(Reply::SuggestGroupSize)),
-            Request::ReserveEvents(it) => (self.owner(it.context))
+            Request::ReserveEvents(it) => (self.context_of(it.context))
                 .and_then(|context| context.reserve_events(it.count).map(Reply::ReserveEvents)),
-            Request::Poll(it) => self.owner(it.point.timeline).and_then(|context| {
+            Request::Poll(it) => self.context_of(it.point.timeline).and_then(|context| {
                 let reached = context.poll(it.point, activity)?;
                 self.health.check().map(|()| Reply::Poll(reached))
             }),
-            Request::ReadTimer(it) => (self.owner(it.timer))
+            Request::ReadTimer(it) => (self.context_of(it.timer))
                 .and_then(|context| context.elapsed(it.timer).map(Reply::ReadTimer)),
         };
         responder(reply);
     }
 
-    /// Creates an object in the context that has `relative`.
+    /// Creates an object in the context that `existing` belongs to, and registers its id.
     fn create<T>(
         &self,
         id: Id,
-        relative: Id,
-        create: impl FnOnce(&Arc<Context>) -> Result<T>,
+        existing: Id,
+        create: impl FnOnce(&Arc<LocalContext>) -> Result<T>,
     ) -> Result<T> {
-        let created = create(self.owner(relative)?)?;
-        self.owners.add(id, relative);
+        let created = create(self.context_of(existing)?)?;
+        self.registry.add(id, existing);
         Ok(created)
     }
 
-    /// The job of building a binary.
+    /// Returns a job that builds a native binary.
     fn compile(
         &self,
         compile: &Compile<'_>,
@@ -124,27 +135,28 @@ impl LocalBackend {
     ) -> Result<impl FnOnce() -> Result<BuildOutput> + use<>> {
         let device = Arc::clone(self.device(compile.device)?);
         let flags = CString::new(compile.flags)
-            .map_err(|_| Error::invalid("the build's flags hold a NUL", "remove it"))?;
+            .map_err(|_| Error::invalid("the build flags contain a NUL character", "remove it"))?;
         let sources = compile.sources.iter();
         let inputs: Vec<_> = sources
             .map(|source| SpirvInput::new(source.spirv, &source.constants))
             .collect();
         let build = move |device: &Arc<Device>| {
-            // The build gets a context of its own, so that a backend with none can build.
+            // The build uses a temporary context, so that it works in a backend that has no
+            // context.
             let context = ffi::Context::new(device)?;
             let (module, log) = Module::build(&context, device, &inputs, &flags)?;
             module.binary().map(|binary| BuildOutput { binary, log })
         };
-        Ok(move || build(&device).map_err(|error| device.explain(error, activity, None)))
+        Ok(move || build(&device).map_err(|error| device.annotate(error, activity, None)))
     }
 
-    /// The job of waiting until the driver has destroyed the contexts that have been closed.
+    /// Returns a job that waits until the driver has destroyed every context that has been closed.
     fn finish(&self) -> impl FnOnce() -> Result<()> + use<> {
-        let closing = self.owners.contexts().filter(|it| !it.is_open());
+        let closing = self.registry.contexts().filter(|it| !it.is_open());
         let closing: Vec<_> = closing.cloned().collect();
         let (health, devices) = (Arc::clone(&self.health), self.devices.clone());
         move || {
-            while closing.iter().any(|it| !it.is_over())
+            while closing.iter().any(|it| !it.is_destroyed())
                 || devices.iter().any(|it| it.driver.is_destroying())
             {
                 health.check()?;
@@ -162,7 +174,10 @@ impl LocalBackend {
         job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
         reply: fn(T) -> Reply<'static>,
     ) {
-        let (threads, health) = (Threads(self.options.observer), Arc::clone(&self.health));
+        let (threads, health) = (
+            ThreadSpawner(self.options.observer),
+            Arc::clone(&self.health),
+        );
         // The responder is sent after the thread has started, so that it can report a failure to start.
         let (sender, receiver) = mpsc::channel::<Responder>();
         let started = job.and_then(|job| {

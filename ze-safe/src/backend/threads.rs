@@ -1,4 +1,4 @@
-//! The backend's own threads.
+//! Starts the backend's own threads, and reports what they do to the observer.
 
 use std::thread::{self, Thread};
 
@@ -6,18 +6,19 @@ use super::Observer;
 use crate::report::Activity;
 use crate::types::{Error, Result};
 
-/// Compilers recurse deeply, and are written for a main thread's stack.
-const STACK: usize = 16 << 20;
+/// The stack size of each thread. The driver's compiler recurses deeply, and expects a stack as
+/// large as a main thread's.
+const STACK_SIZE: usize = 16 << 20;
 
-/// Starts threads, and tells the observer what they do.
+/// Starts threads, and forwards their activity and progress to the observer, if there is one.
 #[derive(Clone, Copy)]
-pub(super) struct Threads(pub(super) Option<&'static dyn Observer>);
+pub(super) struct ThreadSpawner(pub(super) Option<&'static dyn Observer>);
 
-impl Threads {
-    /// Starts a thread that nobody joins.
+impl ThreadSpawner {
+    /// Starts a detached thread.
     pub(super) fn spawn(self, name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
         let builder = thread::Builder::new().name(name.to_owned());
-        let started = builder.stack_size(STACK).spawn(move || {
+        let started = builder.stack_size(STACK_SIZE).spawn(move || {
             if let Some(observer) = self.0 {
                 observer.thread_started();
             }

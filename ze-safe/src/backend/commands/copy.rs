@@ -1,11 +1,11 @@
-//! Copies of any size.
+//! Splits copies of any size into commands that are small enough for the driver.
 
 use crate::backend::ffi::{CommandList, MemoryRange};
 use crate::protocol::Pitch;
 use crate::types::Result;
 
-/// The most bytes that one command spans. Drivers copy and fill with kernels of their own, some of
-/// which count in 32 bits.
+/// The most bytes that one command covers. Drivers copy and fill with built-in kernels, some of
+/// which use 32-bit offsets.
 pub(super) const MAX_COMMAND: u64 = 1 << 30;
 
 /// Copies `to.len()` bytes.
@@ -15,7 +15,8 @@ pub(super) fn copy(list: &mut CommandList, from: MemoryRange, to: MemoryRange) -
         .try_for_each(|at| list.copy(from.part(at, MAX_COMMAND), to.part(at, MAX_COMMAND)))
 }
 
-/// Copies a box, halved until each part is small enough for one command.
+/// Copies a 2D or 3D box of bytes. The box is halved until each part is small enough for one
+/// command.
 pub(super) fn copy_box(
     list: &mut CommandList,
     from: (MemoryRange, Pitch),
@@ -25,21 +26,22 @@ pub(super) fn copy_box(
     let Some(axis) = [2, 1].into_iter().find(|&axis| extent[axis] > 1) else {
         return copy(list, from.0, to.0.part(0, extent[0].into()));
     };
-    // A copy engine takes a box's place in its allocation as 32 bits. Beyond that, rows go one by one.
-    let is_addressable = |region: MemoryRange| region.offset() + MAX_COMMAND <= u32::MAX.into();
+    // A copy engine takes a box's offset in its allocation as a 32-bit number. A box at a larger
+    // offset is copied row by row.
+    let is_addressable = |range: MemoryRange| range.offset() + MAX_COMMAND <= u32::MAX.into();
     if from.1.span_len(extent).max(to.1.span_len(extent)) <= MAX_COMMAND
         && (!list.copies_only() || is_addressable(from.0) && is_addressable(to.0))
     {
         return list.copy_box(from, to, extent);
     }
-    let (mut near, mut far) = (extent, extent);
-    near[axis] /= 2;
-    far[axis] -= near[axis];
-    let skip_near = |(region, pitch): (MemoryRange, Pitch)| {
+    let (mut first, mut second) = (extent, extent);
+    first[axis] /= 2;
+    second[axis] -= first[axis];
+    let skip_first = |(range, pitch): (MemoryRange, Pitch)| {
         let step = if axis == 2 { pitch.slice } else { pitch.row };
-        let offset = u64::from(near[axis]) * u64::from(step);
-        (region.part(offset, u64::MAX), pitch)
+        let offset = u64::from(first[axis]) * u64::from(step);
+        (range.part(offset, u64::MAX), pitch)
     };
-    copy_box(list, from, to, near)?;
-    copy_box(list, skip_near(from), skip_near(to), far)
+    copy_box(list, from, to, first)?;
+    copy_box(list, skip_first(from), skip_first(to), second)
 }

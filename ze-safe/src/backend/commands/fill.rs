@@ -1,18 +1,20 @@
-//! Fills with a pattern of any length, at any address, on any engine.
+//! Fills memory with a pattern of any length, at any address, on any engine.
 //!
-//! A driver's own fill takes only short, aligned patterns whose length is a power of two. Any other
-//! fill uploads a seed, which then doubles by copies.
+//! The driver's fill command accepts only short, aligned patterns whose length is a power of two.
+//! Any other fill uploads a *seed*, which is a few repetitions of the pattern, to the start of the
+//! range. It then doubles the filled part with copies until the range is full.
 
 use super::CommandSink;
 use super::copy::{MAX_COMMAND, copy};
 use crate::backend::ffi::MemoryRange;
 use crate::types::Result;
 
-/// About how long a seed is. A longer one takes more staging, and saves copies.
-const SEED: usize = 16 << 10;
+/// The approximate length of a seed. A longer seed uses more staging memory, but needs fewer
+/// copies.
+const SEED_LEN: usize = 16 << 10;
 
-/// The longest pattern that any driver fills with.
-const LONGEST: usize = 128;
+/// The longest pattern that any driver's fill command accepts.
+const MAX_PATTERN_LEN: usize = 128;
 
 pub(super) fn fill(target: &mut impl CommandSink, to: MemoryRange, pattern: &[u8]) -> Result<()> {
     let pattern = shortest_form(pattern);
@@ -21,14 +23,14 @@ pub(super) fn fill(target: &mut impl CommandSink, to: MemoryRange, pattern: &[u8
             chunk.copy_from_slice(&pattern[..chunk.len()]);
         }
     };
-    if let Some(width) = width(
+    if let Some(width) = driver_pattern_len(
         pattern.len(),
         to.address(),
         to.len(),
         target.max_fill_pattern(),
     ) {
-        // Aligned, because drivers read a pattern as words.
-        let mut words = [0u128; LONGEST / 16];
+        // The buffer is aligned because drivers read a pattern as whole words.
+        let mut words = [0u128; MAX_PATTERN_LEN / 16];
         let pattern = &mut bytemuck::cast_slice_mut(&mut words)[..width];
         repeat_into(pattern);
         let list = target.list()?;
@@ -37,7 +39,7 @@ pub(super) fn fill(target: &mut impl CommandSink, to: MemoryRange, pattern: &[u8
             .try_for_each(|at| list.fill(to.part(at, MAX_COMMAND), pattern));
     }
 
-    let seed = to.part(0, SEED.next_multiple_of(pattern.len()) as u64);
+    let seed = to.part(0, SEED_LEN.next_multiple_of(pattern.len()) as u64);
     target.upload(seed, |bytes| {
         repeat_into(bytes);
         Ok(())
@@ -50,7 +52,8 @@ pub(super) fn fill(target: &mut impl CommandSink, to: MemoryRange, pattern: &[u8
     Ok(())
 }
 
-/// A pattern that repeats to the same bytes, halved as often as that can be done.
+/// Shortens a pattern without changing what it fills memory with: to one byte if all its bytes are
+/// equal, and otherwise by halving it for as long as both halves are equal.
 fn shortest_form(mut pattern: &[u8]) -> &[u8] {
     match pattern {
         [] => return &[0],
@@ -65,11 +68,12 @@ fn shortest_form(mut pattern: &[u8]) -> &[u8] {
     pattern
 }
 
-/// The length of pattern with which the driver can do a fill itself.
-fn width(pattern: usize, address: u64, len: u64, limit: u64) -> Option<usize> {
-    // Intel's two-byte fills have been wrong at some offsets.
+/// Returns the pattern length to pass to the driver's fill command, or `None` if that command can't
+/// do this fill.
+fn driver_pattern_len(pattern: usize, address: u64, len: u64, limit: u64) -> Option<usize> {
+    // Intel's driver has filled wrongly with two-byte patterns at some offsets.
     let width = if pattern == 2 { 4 } else { pattern };
-    let fits = width.is_power_of_two() && width <= LONGEST && width as u64 <= limit;
+    let fits = width.is_power_of_two() && width <= MAX_PATTERN_LEN && width as u64 <= limit;
     (fits && (address | len).is_multiple_of(width as u64)).then_some(width)
 }
 
@@ -87,11 +91,11 @@ mod tests {
 
     #[test]
     fn the_driver_fills_only_with_aligned_powers_of_two_other_than_two() {
-        assert_eq!(width(1, 3, 5, 1), Some(1));
-        assert_eq!(width(2, 8, 8, 128), Some(4));
-        assert_eq!(width(2, 2, 8, 128), None);
-        assert_eq!(width(4, 8, 6, 128), None);
-        assert_eq!(width(4, 8, 8, 1), None);
-        assert_eq!(width(12, 48, 48, 128), None);
+        assert_eq!(driver_pattern_len(1, 3, 5, 1), Some(1));
+        assert_eq!(driver_pattern_len(2, 8, 8, 128), Some(4));
+        assert_eq!(driver_pattern_len(2, 2, 8, 128), None);
+        assert_eq!(driver_pattern_len(4, 8, 6, 128), None);
+        assert_eq!(driver_pattern_len(4, 8, 8, 1), None);
+        assert_eq!(driver_pattern_len(12, 48, 48, 128), None);
     }
 }

@@ -1,4 +1,5 @@
-//! Turns the seam's steps into a list's commands, the same way for a stream and for a recording.
+//! Turns the protocol's [`Step`]s (launches, copies, fills and barriers) into the commands of a
+//! list. The same code serves streams and recorded lists, through the [`CommandSink`] trait.
 
 mod copy;
 mod fill;
@@ -7,46 +8,53 @@ mod recording;
 pub(super) use recording::Recording;
 
 use super::ffi::{CommandList, MemoryRange, StagingSlice};
-use super::objects::Objects;
+use super::objects::ObjectTable;
 use crate::protocol::Step;
 use crate::types::{Result, Span};
 
-/// Where the commands of one step go.
+/// The destination of one step's commands: a stream, or a list that is being recorded.
 pub(super) trait CommandSink {
-    /// The list, for a command that is about to be appended.
+    /// Returns the list, for a command that is about to be appended.
     fn list(&mut self) -> Result<&mut CommandList>;
 
-    /// The list, for a copy that may have host memory on one side.
+    /// Returns the list, for a copy whose source or destination may be host memory.
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
         self.list()
     }
 
-    /// Host memory that lasts until the step has run. A step asks at most once, before it appends.
+    /// Returns unused staging memory that stays allocated until the step has run. A step calls this
+    /// at most once, before it appends any command.
     fn stage(&mut self, len: usize) -> Result<StagingSlice>;
 
-    /// The longest pattern that the list fills with.
+    /// The longest pattern that the list's fill command accepts.
     fn max_fill_pattern(&self) -> u64;
 
     /// Overwrites `to` with the bytes that `write` puts into staging.
+    #[allow(
+        unsafe_code,
+        reason = "staging memory must not be written while it is in use"
+    )]
     fn upload(
         &mut self,
         to: MemoryRange,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let from = self.stage(to.len() as usize)?.fill(write)?;
+        let slice = self.stage(to.len() as usize)?;
+        // SAFETY: the slice has just been taken, so no command uses it yet.
+        let from = unsafe { slice.fill(write) }?;
         copy::copy(self.list_for_copy()?, from, to)
     }
 }
 
-impl Objects {
+impl ObjectTable {
     /// Appends a step's commands to a stream or to a recording.
     #[inline]
     pub(super) fn append(&mut self, target: &mut impl CommandSink, step: &Step<'_>) -> Result<()> {
-        let region = |span: &Span| self.region(*span);
+        let range = |span: &Span| self.range(*span);
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, None),
             Step::Copy { from, to } => {
-                copy::copy(target.list_for_copy()?, region(from)?, region(to)?)
+                copy::copy(target.list_for_copy()?, range(from)?, range(to)?)
             }
             Step::CopyRegion {
                 from,
@@ -55,10 +63,10 @@ impl Objects {
                 to_pitch,
                 extent,
             } => {
-                let (from, to) = ((region(from)?, *from_pitch), (region(to)?, *to_pitch));
+                let (from, to) = ((range(from)?, *from_pitch), (range(to)?, *to_pitch));
                 copy::copy_box(target.list_for_copy()?, from, to, *extent)
             }
-            Step::Fill { to, pattern } => fill::fill(target, region(to)?, pattern),
+            Step::Fill { to, pattern } => fill::fill(target, range(to)?, pattern),
             Step::Barrier => target.list()?.barrier(None),
         }
     }

@@ -1,25 +1,29 @@
-//! Creates a context's objects, and answers questions about them.
+//! Creates and queries the objects of a context.
 
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Context, Monitoring, State};
+use super::{LocalContext, LocalContextState, Monitoring};
 use crate::backend::commands::Recording;
-use crate::backend::ffi::{Allocation, Device, Module};
-use crate::backend::launch::Kernel;
-use crate::backend::objects::{Object, unknown};
-use crate::backend::timeline::Timeline;
+use crate::backend::ffi::{Device, Module, UsmAllocation};
+use crate::backend::launch::LocalKernel;
+use crate::backend::objects::{LocalObject, unknown_id};
+use crate::backend::timeline::LocalTimeline;
 use crate::protocol::{Memory, request};
 use crate::report::{Activity, Operation};
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Id, Result, Span};
 
-impl Context {
-    /// Runs `task` under the lock, and completes its error.
-    fn with<T>(&self, activity: Activity, task: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+impl LocalContext {
+    /// Runs `task` under the context's lock. If it fails, this adds `activity` to its error.
+    fn with_state<T>(
+        &self,
+        activity: Activity,
+        task: impl FnOnce(&mut LocalContextState) -> Result<T>,
+    ) -> Result<T> {
         let mut state = self.lock()?;
-        task(&mut state).map_err(|error| state.explain(error, activity))
+        task(&mut state).map_err(|error| state.annotate(error, activity))
     }
 
     pub(crate) fn create_timeline(
@@ -27,10 +31,10 @@ impl Context {
         request: &request::CreateTimeline,
         device: &Arc<Device>,
     ) -> Result<()> {
-        self.with(Activity::of(Operation::CreateTimeline), |state| {
-            let timeline = Timeline::new(request, &state.raw, device)?;
+        self.with_state(Activity::of(Operation::CreateTimeline), |state| {
+            let timeline = LocalTimeline::new(request, &state.raw, device)?;
             state.timelines.insert(timeline);
-            if device.needs_monitor() && state.monitoring == Monitoring::Needless {
+            if device.needs_monitor() && state.monitoring == Monitoring::NotNeeded {
                 state.monitoring = Monitoring::Stopped;
             }
             Ok(())
@@ -49,23 +53,24 @@ impl Context {
         let mut state = self.lock()?;
         state.destroy_unused();
         let raw = Arc::clone(&state.raw);
-        // A large allocation takes long, and needs no lock.
+        // A large allocation takes a long time, and doesn't need the lock.
         drop(state);
         self.health.check()?;
-        let mut allocation = Allocation::new(&raw, device, memory, len);
+        let mut allocation = UsmAllocation::new(&raw, device, memory, len);
         if matches!(allocation, Err(Error::OutOfMemory { .. })) && self.lock()?.make_room(memory) {
-            allocation = Allocation::new(&raw, device, memory, len);
+            allocation = UsmAllocation::new(&raw, device, memory, len);
         }
-        let allocation = allocation.map_err(|error| raw.explain(error, activity, None))?;
+        let allocation = allocation.map_err(|error| raw.annotate(error, activity, None))?;
         let mut state = self.lock()?;
         state.migrates_memory |=
             memory == Memory::Shared && !device.properties.concurrent_shared_access;
-        let object = Object::Memory(allocation.into());
-        state.objects.table.insert(id, object);
+        let object = LocalObject::Memory(allocation.into());
+        state.objects.insert(id, object);
         Ok(())
     }
 
-    pub(crate) fn renew(&self, memory: Id) -> Result<()> {
+    /// Clears the errors that are recorded on an allocation, which is about to be reused.
+    pub(crate) fn clear_poison(&self, memory: Id) -> Result<()> {
         self.lock()?.poisoned.forget(memory);
         Ok(())
     }
@@ -73,7 +78,7 @@ impl Context {
     pub(crate) fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
         let state = self.lock()?;
         state.poisoned.check(span)?;
-        Ok(state.objects.region(span)?.start())
+        Ok(state.objects.range(span)?.start())
     }
 
     pub(crate) fn set_residency(
@@ -82,43 +87,48 @@ impl Context {
         device: &Device,
     ) -> Result<()> {
         let &request::SetResidency { span, resident, .. } = request;
-        self.with(Activity::of(Operation::Hint), |state| {
+        self.with_state(Activity::of(Operation::Hint), |state| {
             let memory = state.objects.memory(span.memory)?;
             match span.len {
                 0 => Ok(()),
-                len => memory.set_resident(memory.region(span.offset, len), device, resident),
+                len => memory.set_resident(span.offset, len, device, resident),
             }
         })
     }
 
-    /// Takes the module's id, and returns the slow part of loading it, which gives its kernels' names.
-    pub(crate) fn load_module(
+    /// Reserves the module's id, and returns a job for the slow part of loading it. The job returns
+    /// the names of the module's kernels.
+    ///
+    /// # Safety
+    /// As for [`Module::load`].
+    pub(crate) unsafe fn load_module(
         self: Arc<Self>,
         id: Id,
         device: Arc<Device>,
         binary: Vec<u8>,
     ) -> Result<impl FnOnce() -> Result<Vec<String>>> {
         let mut state = self.lock()?;
-        let (raw, place) = (Arc::clone(&state.raw), Arc::new(OnceLock::new()));
+        let (raw, cell) = (Arc::clone(&state.raw), Arc::new(OnceLock::new()));
         state
             .objects
-            .table
-            .insert(id, Object::Module(Arc::clone(&place)));
+            .insert(id, LocalObject::Module(Arc::clone(&cell)));
         drop(state);
         Ok(move || {
-            let loaded = Module::load(&raw, &device, &binary).and_then(|module| {
+            // SAFETY: the caller of `load_module` guarantees that the binary is trusted.
+            let loaded = unsafe { Module::load(&raw, &device, &binary) }.and_then(|module| {
                 let names = module.kernel_names()?;
-                place.get_or_init(|| Arc::new(module));
+                cell.get_or_init(|| Arc::new(module));
                 Ok(names)
             });
             loaded.map_err(|error| {
-                // The id may have been destroyed meanwhile, and given to another module.
+                // Remove the entry by identity, since its id may have been freed in the meantime
+                // and reused for another module.
                 if let Ok(mut state) = self.lock() {
                     let is_own =
-                        |it: &Object| matches!(it, Object::Module(it) if Arc::ptr_eq(it, &place));
+                        |it: &LocalObject| matches!(it, LocalObject::Module(it) if Arc::ptr_eq(it, &cell));
                     state.objects.table.extract(is_own);
                 }
-                raw.explain(error, Activity::of(Operation::Load), None)
+                raw.annotate(error, Activity::of(Operation::Load), None)
             })
         })
     }
@@ -130,15 +140,12 @@ impl Context {
         let &request::CreateKernel { id, module, name } = request;
         let mut state = self.lock()?;
         let found = state.objects.module(module)?.get();
-        let module = found.ok_or_else(|| unknown("loaded module", module))?;
+        let module = found.ok_or_else(|| unknown_id("loaded module", module))?;
         let activity = Activity::of(Operation::CreateKernel);
-        let kernel = Kernel::new(module, name);
-        let kernel = kernel.map_err(|error| state.raw.explain(error, activity, Some(name)))?;
+        let kernel = LocalKernel::new(module, name);
+        let kernel = kernel.map_err(|error| state.raw.annotate(error, activity, Some(name)))?;
         let properties = kernel.properties.clone();
-        state
-            .objects
-            .table
-            .insert(id, Object::Kernel(kernel.into()));
+        state.objects.insert(id, LocalObject::Kernel(kernel.into()));
         Ok(properties)
     }
 
@@ -150,7 +157,7 @@ impl Context {
             subject: Some(request.kernel),
             ..Activity::of(Operation::Query)
         };
-        self.with(activity, |state| {
+        self.with_state(activity, |state| {
             state.objects.with_kernel(request.kernel, |kernel, _| {
                 kernel.suggest_group_size(request.global)
             })
@@ -162,33 +169,33 @@ impl Context {
         request: &request::CreateList<'_>,
         device: &Arc<Device>,
     ) -> Result<()> {
-        self.with(Activity::of(Operation::Record), |state| {
+        self.with_state(Activity::of(Operation::Record), |state| {
             let list = Recording::new(request, &state.raw, device, &mut state.objects)?;
             state
                 .objects
-                .table
-                .insert(request.id, Object::List(list.into()));
+                .insert(request.id, LocalObject::List(list.into()));
             Ok(())
         })
     }
 
     pub(crate) fn reserve_events(&self, count: u32) -> Result<()> {
-        self.with(Activity::of(Operation::CreateEvent), |state| {
+        self.with_state(Activity::of(Operation::CreateEvent), |state| {
             state.pools.stream_events.reserve(count as usize)
         })
     }
 
-    /// The time that a finished launch took. It is zero on a driver that only simulates its device,
-    /// and so never writes timestamps.
+    /// Returns the time that a finished launch took. It is zero on a driver that only simulates its
+    /// device, because that never writes timestamps.
     pub(crate) fn elapsed(&self, id: Id) -> Result<Duration> {
         let state = self.lock()?;
         let (event, clock) = state.objects.timer(id)?.clone()?;
         let raw = Arc::clone(&state.raw);
-        // Intel's driver waits some seconds for timestamps that don't come.
+        // Unlock first, because Intel's driver waits for several seconds if the timestamps were
+        // never written.
         drop(state);
         let ticks = event.timestamps();
         let ticks =
-            ticks.map_err(|error| raw.explain(error, Activity::of(Operation::Query), None))?;
+            ticks.map_err(|error| raw.annotate(error, Activity::of(Operation::Query), None))?;
         Ok(ticks.map_or(Duration::ZERO, |(start, end)| clock.between(start, end)))
     }
 }

@@ -1,8 +1,8 @@
-//! Destroys objects once the work that was posted before has finished.
+//! Destroys objects once the work that was submitted before their destruction has finished.
 //!
-//! No thread watches for that. The pending objects are checked whenever something is destroyed or
-//! allocated, and before a wait is answered. Only a context that is destroyed while it is busy gets
-//! a thread, which waits for its work.
+//! No thread is dedicated to this. The pending objects are checked whenever something is destroyed
+//! or allocated, and before a wait gets its reply. Only a context that is closed while it is busy
+//! gets a thread, which waits for its work to finish.
 
 use std::sync::Arc;
 use std::thread;
@@ -11,22 +11,22 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::waiter::{CHECK_EVERY, pause_after};
-use super::{Context, State};
-use crate::backend::objects::Object;
+use super::{LocalContext, LocalContextState};
+use crate::backend::objects::LocalObject;
 use crate::protocol::Memory;
 use crate::report::{Activity, Operation};
 use crate::types::{Id, Point, Result};
 
-/// How long closing a context waits for a reply in progress to give back its staging memory.
+/// How long closing a context waits for a reply in progress to release its staging memory.
 const REPLY_GRACE: Duration = Duration::from_millis(100);
 
 /// Objects whose ids are free, and the points that must be reached before they are destroyed.
 pub(super) struct PendingDestroy {
     until: SmallVec<[Point; 2]>,
-    objects: Vec<Object>,
+    objects: Vec<LocalObject>,
 }
 
-impl Context {
+impl LocalContext {
     /// Destroys one of the context's objects.
     pub(crate) fn destroy(&self, id: Id) -> Result<()> {
         let mut state = self.lock()?;
@@ -47,9 +47,11 @@ impl Context {
         Ok(())
     }
 
-    /// Destroys the context and all that it has. That happens at once if its work has finished.
+    /// Destroys the context and all its objects. This happens at once if its work has finished, and
+    /// otherwise later on a background thread.
     pub(crate) fn close(self: &Arc<Self>) -> Result<()> {
-        // The reply that let the application get here may not have returned yet.
+        // The application may be closing the context in response to a reply that the waiter thread
+        // has not finished sending, so wait for that.
         drop(self.delivery.try_write_for(REPLY_GRACE));
         self.lock()?.closed = true;
         if self.destroy_if_idle().is_some() {
@@ -72,7 +74,9 @@ impl Context {
         }
     }
 
-    /// If the context has to stay, this returns a number that changes as its work progresses.
+    /// Destroys the context if its work has finished. If it is still busy, this returns a number
+    /// that changes as the work progresses. It returns `None` if there is nothing more to wait for,
+    /// which includes a failed backend.
     fn destroy_if_idle(&self) -> Option<u64> {
         let mut guard = self.state.lock();
         let state = guard.as_mut().filter(|_| !self.health.has_failed())?;
@@ -80,7 +84,7 @@ impl Context {
         if state
             .timelines
             .iter()
-            .all(|it| it.is_idle() && it.waits.is_over())
+            .all(|it| it.is_idle() && it.waits.is_drained())
         {
             *guard = None;
             return None;
@@ -89,7 +93,7 @@ impl Context {
             state.status_checked = Instant::now();
             polled = polled.and_then(|()| state.raw.check_status(&state.raw.device));
         }
-        state.tolerate(polled, Activity::of(Operation::Destroy));
+        state.ignore_unless_lost(polled, Activity::of(Operation::Destroy));
         Some(
             state
                 .timelines
@@ -99,21 +103,23 @@ impl Context {
     }
 }
 
-impl State {
-    /// Destroys what no work needs any more, and tells whether there was any. This never waits.
+impl LocalContextState {
+    /// Destroys the pending objects that no work needs any more, and returns whether there were
+    /// any. This doesn't wait for unfinished work.
     #[inline]
     pub(super) fn destroy_unused(&mut self) -> bool {
         let before = self.pending_destroys.len();
         if before > 0 || self.timelines.any_retired() {
             let destroyed = self.try_destroy_unused();
-            self.tolerate(destroyed, Activity::of(Operation::Destroy));
+            self.ignore_unless_lost(destroyed, Activity::of(Operation::Destroy));
         }
         self.pending_destroys.len() < before
     }
 
     fn try_destroy_unused(&mut self) -> Result<()> {
         self.timelines.destroy_retired(&mut self.pools)?;
-        // Later objects wait for later points, so the first one that must stay ends the search.
+        // Later entries wait for later points, so the search ends at the first entry that is still
+        // in use.
         while let Some(first) = self.pending_destroys.front_mut() {
             while let Some(&point) = first.until.last() {
                 if !self.timelines.has_reached(point, &mut self.pools)? {
@@ -127,17 +133,17 @@ impl State {
                 .into_iter()
                 .flat_map(|it| it.objects)
             {
-                if let Object::Timer(timer) = object
+                if let LocalObject::Timer(timer) = object
                     && let Ok((event, _)) = *timer
                 {
-                    self.pools.give_back(event);
+                    self.pools.release(event);
                 }
             }
         }
         Ok(())
     }
 
-    /// Frees what it can after an allocation has failed, and tells whether that may help.
+    /// Frees unused memory after an allocation has failed, and returns whether a retry may succeed.
     pub(super) fn make_room(&mut self, memory: Memory) -> bool {
         let trimmed = memory != Memory::Device && self.pools.staging.trim();
         self.destroy_unused() || trimmed

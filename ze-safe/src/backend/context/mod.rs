@@ -1,9 +1,18 @@
-//! A context: its objects and timelines, under one lock.
+//! A context, whose objects and timelines are all protected by one lock.
 //!
-//! The seam gives a context its work one piece at a time, so a finer lock would only cost more.
-//! Nobody waits for the device while holding it, and nobody replies.
+//! The core submits a context's work one piece at a time, so finer locks would only add cost. No
+//! thread waits for the device or sends a reply while it holds the lock. The lock order is
+//! `delivery`, then `state`, then the
+//! [migration lock](crate::protocol::lock_migration).
 //!
-//! Lock order: `delivery`, then `state`, then the lock on migration.
+//! | module | job |
+//! |---|---|
+//! | `create` | creates and queries objects |
+//! | `work` | submits work to a timeline |
+//! | `wait` | completes short waits and downloads on the caller's thread |
+//! | `waiter` | the *waiter*, a thread for each timeline that completes the longer ones |
+//! | `monitor` | the *monitor*, a thread that detects cancelled work and GPU resets |
+//! | `destroy` | destroys objects once the device has finished with them |
 
 #![allow(
     unsafe_code,
@@ -30,49 +39,57 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use super::LocalOptions;
 use super::failures::PoisonedRanges;
 use super::ffi::{self, exit};
-use super::objects::{Objects, unknown};
+use super::objects::{ObjectTable, unknown_id};
 use super::pools::ResourcePools;
-use super::threads::Threads;
-use super::timeline::Timelines;
+use super::threads::ThreadSpawner;
+use super::timeline::TimelineSet;
 use crate::report::{Activity, Health};
 use crate::types::{Error, Id, Result};
 
-pub(super) struct Context {
+/// The backend's side of one context. After the context is destroyed, this value is reused for
+/// another.
+pub(super) struct LocalContext {
     id: AtomicU32,
-    /// Empty once the context is destroyed, which must not wait for the last thread to let go of it.
-    state: Mutex<Option<State>>,
-    /// Shared by the waiters while they reply, and may still hold staging.
+    /// `None` once the context has been destroyed. The driver's objects are thus freed even if some
+    /// thread still holds an `Arc` of this value.
+    state: Mutex<Option<LocalContextState>>,
+    /// Each waiter thread holds a read lock while it sends replies, during which it may still hold
+    /// staging memory.
     delivery: RwLock<()>,
     health: Arc<Health>,
-    threads: Threads,
+    threads: ThreadSpawner,
 }
 
-/// The fields are in an order in which the driver can destroy them.
-pub(super) struct State {
-    pub(super) timelines: Timelines,
+/// Everything that a context's lock protects. The fields are dropped in the order of their
+/// declaration, which is a valid order for destroying the driver's objects.
+pub(super) struct LocalContextState {
+    pub(super) timelines: TimelineSet,
     pending_destroys: VecDeque<PendingDestroy>,
-    pub(super) objects: Objects,
+    pub(super) objects: ObjectTable,
     poisoned: PoisonedRanges,
     pub(super) pools: ResourcePools,
     raw: Arc<ffi::Context>,
-    /// Set once the context is destroyed. It then lasts until its timelines have finished.
+    /// Set when the context is closed. The state is then kept only until its timelines have
+    /// finished.
     closed: bool,
     monitoring: Monitoring,
-    /// Whether it has had shared memory that the driver migrates.
+    /// Whether the context has ever allocated shared memory that the driver migrates between the
+    /// host and the device.
     migrates_memory: bool,
-    /// When a poll last asked the driver whether the device is lost.
+    /// When the driver was last asked whether the device is lost, by a poll or while closing.
     status_checked: Instant,
 }
 
-impl Context {
-    /// One that is over, until it is [opened](Self::open).
-    pub(super) fn shell(options: &LocalOptions, health: &Arc<Health>) -> Arc<Self> {
+impl LocalContext {
+    /// Creates a value with no driver context. It counts as destroyed until it is
+    /// [opened](Self::open).
+    pub(super) fn vacant(options: &LocalOptions, health: &Arc<Health>) -> Arc<Self> {
         let context = Arc::new(Self {
             id: AtomicU32::default(),
             state: Mutex::default(),
             delivery: RwLock::default(),
             health: Arc::clone(health),
-            threads: Threads(options.observer),
+            threads: ThreadSpawner(options.observer),
         });
         exit::watch_lock(&context);
         context
@@ -80,15 +97,15 @@ impl Context {
 
     pub(super) fn open(&self, id: Id, raw: Arc<ffi::Context>) {
         self.id.store(id.0, Ordering::Relaxed);
-        *self.state.lock() = Some(State {
-            timelines: Timelines::default(),
+        *self.state.lock() = Some(LocalContextState {
+            timelines: TimelineSet::default(),
             pending_destroys: VecDeque::new(),
-            objects: Objects::default(),
+            objects: ObjectTable::default(),
             poisoned: PoisonedRanges::default(),
             pools: ResourcePools::new(&raw),
             raw,
             closed: false,
-            monitoring: Monitoring::Needless,
+            monitoring: Monitoring::NotNeeded,
             migrates_memory: false,
             status_checked: Instant::now(),
         });
@@ -102,73 +119,78 @@ impl Context {
         self.lock().is_ok_and(|state| !state.closed)
     }
 
-    /// Whether the driver no longer has it.
-    pub(super) fn is_over(&self) -> bool {
+    /// Whether the context has been destroyed.
+    pub(super) fn is_destroyed(&self) -> bool {
         self.state.lock().is_none()
     }
 
-    /// Whether it is over, and no thread of its last life is left. This never waits for a busy one.
-    pub(super) fn is_spare(self: &Arc<Self>) -> bool {
+    /// Whether the context has been destroyed and no thread refers to it any more, so that this
+    /// value can be reused. This never blocks on the lock.
+    pub(super) fn is_reusable(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) == 1 && self.state.try_lock().is_some_and(|it| it.is_none())
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, State>> {
+    pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, LocalContextState>> {
         MutexGuard::try_map(self.state.lock(), Option::as_mut)
-            .map_err(|_| unknown("context", self.id()))
+            .map_err(|_| unknown_id("context", self.id()))
     }
 }
 
-impl exit::CallLock for Context {
+impl exit::CallLock for LocalContext {
     fn wait_until_free(&self, deadline: Instant) {
         drop(self.state.try_lock_until(deadline));
     }
 }
 
-impl Drop for Context {
+impl Drop for LocalContext {
     fn drop(&mut self) {
-        // Whatever is left was never seen to finish. After a failure the wrappers leak by themselves.
+        // If any state is left, its work was never seen to finish, so it is leaked. If the backend
+        // has failed, the `ffi` wrappers leak their objects when they are dropped.
         if !self.health.has_failed() {
             mem::forget(self.state.get_mut().take());
         }
     }
 }
 
-impl State {
-    /// Whether work can skip the steps for earlier failures, queued waits, a stopped monitor and
-    /// migration.
+impl LocalContextState {
+    /// Whether a launch can take the fast path: no waits are queued, no memory is poisoned, the
+    /// monitor thread doesn't need to be started, and the driver migrates none of the context's
+    /// memory.
     #[inline(always)]
-    pub(super) fn is_routine(&self) -> bool {
+    pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()
             && self.poisoned.is_empty()
             && self.monitoring != Monitoring::Stopped
             && !self.migrates_memory
     }
 
-    /// Completes an error of the driver's. See [`ffi::Context::explain`].
+    /// Adds the activity and the kernel's name to a driver error. See [`ffi::Context::annotate`].
     #[cold]
-    pub(super) fn explain(&self, error: Error, activity: Activity) -> Error {
+    pub(super) fn annotate(&self, error: Error, activity: Activity) -> Error {
         let kernel = activity.subject.and_then(|id| self.objects.kernel(id).ok());
         let name = kernel.map(|kernel| kernel.name.as_str());
-        self.raw.explain(error, activity, name)
+        self.raw.annotate(error, activity, name)
     }
 
-    /// Fails if the kernel may have cancelled any of the context's work. Work that has finished may
-    /// have read what that should have written.
+    /// Fails if the kernel-mode driver may have cancelled work on any of the context's timelines.
+    /// All of them matter, because work that has finished may have read the output of cancelled
+    /// work.
     #[inline]
     fn check_not_cancelled(&self) -> Result<()> {
-        if self.monitoring == Monitoring::Needless {
+        if self.monitoring == Monitoring::NotNeeded {
             return Ok(());
         }
         let mut timelines = self.timelines.iter();
         timelines.try_for_each(|it| it.check_not_cancelled())
     }
 
-    /// Takes the outcome of a chore that can wait until next time. Only a lost device matters.
+    /// Ignores the error of a step that will be retried later, unless the device is lost. In that
+    /// case annotating the error marks the backend as failed.
     #[inline]
-    fn tolerate(&self, chore: Result<()>, activity: Activity) {
-        if let Err(error) = chore {
-            self.explain(error, activity);
+    fn ignore_unless_lost(&self, outcome: Result<()>, activity: Activity) {
+        if let Err(error) = outcome {
+            self.annotate(error, activity);
         }
     }
 }

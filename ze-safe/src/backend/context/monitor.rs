@@ -1,44 +1,47 @@
-//! The thread that watches a context's work even while nobody waits for it.
+//! The monitor thread, which polls a context's work even while the application isn't waiting for
+//! it.
 //!
-//! Only two kinds of device need one:
-//! - Under i915, work counts as done only if it was seen to finish within the kernel's time limit.
-//!   So somebody has to look in time.
-//! - A driver with no device status notices a GPU reset only inside a long wait, which would be
-//!   wrong on the thread of a poll or of a wait with a time-out.
+//! It is needed in only two cases:
+//! - i915 silently cancels work that exceeds its time limit. Work therefore counts as done only if
+//!   it was seen to finish within that limit, so it has to be polled in time.
+//! - A driver without a working `zeDeviceGetStatus` detects a GPU reset only during a long wait.
+//!   That wait can't be made on the thread of a poll, or of a wait with a time-out.
 
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Context, State};
+use super::{LocalContext, LocalContextState};
 use crate::backend::ffi::HANG_CHECK;
-use crate::backend::timeline::Signal;
+use crate::backend::timeline::MarkerSignal;
 use crate::report::{Activity, Operation};
-use crate::types::Result;
+use crate::types::{Error, Result};
 
-/// The longest time between two looks, and how many looks there are within a time limit at least.
+/// The monitor polls at least once every `LONGEST_PERIOD`, and at least `POLLS_PER_LIMIT` times
+/// within i915's time limit.
 const LONGEST_PERIOD: Duration = Duration::from_millis(250);
-const LOOKS_PER_LIMIT: u32 = 16;
+const POLLS_PER_LIMIT: u32 = 16;
 
-/// How long the thread outlives the context's last work.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long the thread keeps running after the context's last work has finished.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A long wait spins, so one is made only after this time with no progress. The time doubles for as
-/// long as the stall lasts, up to the second limit.
+/// A long wait keeps a core busy, so the monitor makes one only after `FIRST_HANG_CHECK` with no
+/// progress. The pause between such waits then doubles, up to `MAX_HANG_CHECK_PAUSE`.
 const FIRST_HANG_CHECK: Duration = Duration::from_millis(500);
-const LAST_HANG_CHECK: Duration = Duration::from_secs(4);
+const MAX_HANG_CHECK_PAUSE: Duration = Duration::from_secs(4);
 
-/// Whether a context needs the thread, and has it.
+/// Whether a context needs the monitor thread, and whether that is running.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Monitoring {
-    Needless,
+    NotNeeded,
     Stopped,
     Running,
 }
 
-impl Context {
-    /// Makes sure that the work which is about to be submitted will be watched.
-    pub(super) fn start_monitor(self: &Arc<Self>, state: &mut State) -> Result<()> {
+impl LocalContext {
+    /// Starts the monitor thread, if it is needed and isn't running. This is called before work is
+    /// submitted.
+    pub(super) fn start_monitor(self: &Arc<Self>, state: &mut LocalContextState) -> Result<()> {
         if state.monitoring == Monitoring::Stopped {
             let monitor = Monitor {
                 context: Arc::clone(self),
@@ -55,12 +58,12 @@ impl Context {
 }
 
 struct Monitor {
-    context: Arc<Context>,
+    context: Arc<LocalContext>,
     last_busy: Instant,
     /// How long after `last_check` the next long wait may start.
     pause: Duration,
     last_check: Instant,
-    /// Counts the long waits, so that stalled timelines take turns.
+    /// The number of long waits so far, which is used to rotate among the stalled timelines.
     checks: usize,
 }
 
@@ -72,16 +75,16 @@ impl Monitor {
         {
             if state.timelines.iter().any(|it| !it.is_idle()) {
                 self.last_busy = Instant::now();
-            } else if self.last_busy.elapsed() > LINGER {
+            } else if self.last_busy.elapsed() > IDLE_TIMEOUT {
                 state.monitoring = Monitoring::Stopped;
                 return;
             }
             let polled = state.poll_all();
-            state.tolerate(polled, activity);
+            state.ignore_unless_lost(polled, activity);
             let limits = state.timelines.iter();
             let limit = limits.filter_map(|it| it.device.request_timeout).min();
             let period = limit.map_or(LONGEST_PERIOD, |it| {
-                LONGEST_PERIOD.min(it / LOOKS_PER_LIMIT)
+                LONGEST_PERIOD.min(it / POLLS_PER_LIMIT)
             });
             let stalled = self.stalled_signal(&state);
             drop(state);
@@ -93,14 +96,14 @@ impl Monitor {
             let waited = signal.wait(HANG_CHECK).map(drop);
             self.last_check = Instant::now();
             if let Ok(mut state) = context.lock() {
-                state.tolerate(waited, activity);
-                signal.give_back(&mut state.pools);
+                state.ignore_unless_lost(waited, activity);
+                signal.release(&mut state.pools);
             }
         }
     }
 
-    /// What to make a long wait for, if it is time for one.
-    fn stalled_signal(&mut self, state: &State) -> Option<Signal> {
+    /// If a long wait is due, returns the event or fence of a stalled timeline to wait for.
+    fn stalled_signal(&mut self, state: &LocalContextState) -> Option<MarkerSignal> {
         if state.raw.capabilities().device_status {
             return None;
         }
@@ -114,21 +117,21 @@ impl Monitor {
         if self.last_check.elapsed() < self.pause {
             return None;
         }
-        self.pause = LAST_HANG_CHECK.min(self.pause * 2);
+        self.pause = MAX_HANG_CHECK_PAUSE.min(self.pause * 2);
         self.checks += 1;
         Some(signals.swap_remove(self.checks % signals.len()))
     }
 }
 
-impl State {
-    /// Finds out how far each timeline has come, and places a marker behind what is left.
+impl LocalContextState {
+    /// Polls every timeline, and places a marker after any work that is still unfinished.
     pub(super) fn poll_all(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         for timeline in self.timelines.iter_mut() {
             let polled = timeline.poll(&mut self.pools);
-            let marked = polled.and_then(|()| timeline.cover(u64::MAX, &mut self.pools));
-            // One refusal must not keep the other timelines from being looked at in time.
-            if outcome.is_ok() || matches!(marked, Err(crate::types::Error::DeviceLost(_))) {
+            let marked = polled.and_then(|()| timeline.ensure_marker(u64::MAX, &mut self.pools));
+            // Keep going after an error, so that the other timelines are still polled in time.
+            if outcome.is_ok() || matches!(marked, Err(Error::DeviceLost(_))) {
                 outcome = marked;
             }
         }

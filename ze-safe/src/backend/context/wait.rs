@@ -1,4 +1,5 @@
-//! Answers waits and downloads on the caller's thread, if that is quick.
+//! Completes waits and downloads on the caller's thread if they finish quickly, and otherwise
+//! passes them to the waiter thread.
 
 use std::sync::Arc;
 use std::thread;
@@ -7,43 +8,45 @@ use std::time::{Duration, Instant};
 use parking_lot::MappedMutexGuard;
 
 use super::waiter::CHECK_EVERY;
-use super::{Context, State};
-use crate::backend::timeline::{Payload, Wait};
+use super::{LocalContext, LocalContextState};
+use crate::backend::timeline::{PendingWait, ReplyPayload};
 use crate::protocol::{Responder, WaitMode, request};
 use crate::report::Activity;
 use crate::types::{Point, Result};
 
-/// How long a caller that would sleep anyway polls. Waking two threads takes about as long.
+/// How long a blocking wait spins before it is passed to the waiter. Waking the waiter and then the
+/// caller would take about as long.
 const SPIN: Duration = Duration::from_micros(50);
 
-/// A longer download is one chunk of many, and its caller should go on to start the next.
+/// The longest download that a caller spins for. A longer one is usually one chunk of many, and its
+/// caller should go on to start the next.
 const SMALL_DOWNLOAD: u64 = 64 << 10;
 
-/// How hard a caller tries before it leaves a wait to the waiter.
+/// How much the caller's thread polls before it passes a wait to the waiter thread.
 #[derive(Clone, Copy, PartialEq)]
-enum Effort {
-    None,
-    Poll,
+enum PollStrategy {
+    Skip,
+    PollOnce,
     Spin,
 }
 
-impl From<WaitMode> for Effort {
+impl From<WaitMode> for PollStrategy {
     fn from(wait_mode: WaitMode) -> Self {
         match wait_mode {
             WaitMode::Blocking(_) => Self::Spin,
-            WaitMode::Async => Self::Poll,
+            WaitMode::Async => Self::PollOnce,
         }
     }
 }
 
-/// A wait that the caller's thread still has.
-struct Attempt {
+/// A wait that is still being handled on the caller's thread.
+struct WaitAttempt {
     point: Point,
-    effort: Effort,
+    strategy: PollStrategy,
     activity: Activity,
 }
 
-impl Context {
+impl LocalContext {
     #[inline]
     pub(crate) fn wait(
         self: &Arc<Self>,
@@ -54,22 +57,23 @@ impl Context {
         wait_mode: WaitMode,
         responder: Responder,
     ) {
-        self.answer(responder, |state| {
+        self.reply_when_reached(responder, |state| {
             let timeline = state.timelines.find(point.timeline)?;
             let status = match inherit_failure {
                 true => timeline.failures.check_at(point.seq),
                 false => Ok(()),
             };
-            let attempt = Attempt {
+            let attempt = WaitAttempt {
                 point,
-                effort: wait_mode.into(),
+                strategy: wait_mode.into(),
                 activity: Activity::wait(point),
             };
-            Ok((attempt, Payload::Status(status)))
+            Ok((attempt, ReplyPayload::Status(status)))
         });
     }
 
-    /// The outcome of a wait, unless its point is still ahead when the caller has tried enough.
+    /// Returns the outcome of a wait, or `None` if the point hasn't been reached after the polling
+    /// that `wait_mode` allows.
     #[inline]
     pub(crate) fn try_wait(
         &self,
@@ -77,12 +81,12 @@ impl Context {
         inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        let attempt = Attempt {
+        let attempt = WaitAttempt {
             point,
-            effort: wait_mode.into(),
+            strategy: wait_mode.into(),
             activity: Activity::wait(point),
         };
-        match self.attempt(self.lock().ok()?, &attempt) {
+        match self.poll_briefly(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
             Ok((_, true)) if !inherit_failure => Some(self.health.check()),
             Ok((mut state, true)) => {
@@ -101,35 +105,38 @@ impl Context {
         activity: Activity,
         responder: Responder,
     ) {
-        self.answer(responder, |state| {
+        self.reply_when_reached(responder, |state| {
             self.start_monitor(state)?;
-            let piece = state.copy_out(download, activity)?;
+            let slice = state.start_download(download, activity)?;
             let timeline = state.timelines.find(download.at.timeline)?;
-            let effort = match download.from.len {
-                // Its reply must not overtake those that the waiter has.
-                _ if !timeline.waits.is_over() => Effort::None,
+            let strategy = match download.from.len {
+                // This reply must not be sent before those that are pending with the waiter.
+                _ if !timeline.waits.is_drained() => PollStrategy::Skip,
                 0..=SMALL_DOWNLOAD => wait_mode.into(),
-                _ => Effort::Poll,
+                _ => PollStrategy::PollOnce,
             };
-            let attempt = Attempt {
+            let attempt = WaitAttempt {
                 point: download.at,
-                effort,
+                strategy,
                 activity,
             };
-            Ok((attempt, Payload::Bytes(piece)))
+            Ok((attempt, ReplyPayload::Bytes(slice)))
         });
     }
 
-    /// Whether a point is reached, or the timeline's failure there.
+    /// Returns whether a point has been reached, or the failure that was in effect on the timeline
+    /// at that point.
     pub(crate) fn poll(&self, point: Point, activity: Activity) -> Result<bool> {
         let mut state = self.lock()?;
         let reached = state.has_reached(point).and_then(|reached| {
-            // Without a marker, later work could keep the answer at "no" for a long time.
+            // Without a marker, the point would not be seen as reached until all later work had
+            // finished too.
             if !reached {
                 let state = &mut *state;
                 let timeline = state.timelines.find(point.timeline)?;
-                timeline.cover(point.seq, &mut state.pools)?;
-                // The driver looks for a GPU reset only in a long wait, or when it is asked.
+                timeline.ensure_marker(point.seq, &mut state.pools)?;
+                // The driver checks for a GPU reset only during a long wait, or when it is asked
+                // for the status.
                 if state.status_checked.elapsed() >= CHECK_EVERY {
                     state.status_checked = Instant::now();
                     state.raw.check_status(&timeline.device)?;
@@ -137,21 +144,22 @@ impl Context {
             }
             Ok(reached)
         });
-        let reached = reached.map_err(|error| state.explain(error, activity))?;
+        let reached = reached.map_err(|error| state.annotate(error, activity))?;
         let timeline = state.timelines.find(point.timeline)?;
         timeline.failures.check_at(point.seq).map(|()| reached)
     }
 
-    /// Replies when the point that `start` gives is reached: from here, or through the waiter.
+    /// Calls `start` to get a point and a payload, and replies when that point is reached. The
+    /// reply is sent from this thread if that is soon, and otherwise from the waiter.
     #[inline]
-    fn answer(
+    fn reply_when_reached(
         self: &Arc<Self>,
         responder: Responder,
-        start: impl FnOnce(&mut State) -> Result<(Attempt, Payload)>,
+        start: impl FnOnce(&mut LocalContextState) -> Result<(WaitAttempt, ReplyPayload)>,
     ) {
         let started = self.lock().and_then(|mut state| {
             let (attempt, payload) = start(&mut state)?;
-            let (state, reached) = self.attempt(state, &attempt)?;
+            let (state, reached) = self.poll_briefly(state, &attempt)?;
             Ok((state, attempt, payload, reached))
         });
         let (mut state, attempt, payload, reached) = match started {
@@ -163,13 +171,13 @@ impl Context {
         } else {
             match self.prepare_waiter(&mut state, attempt.point) {
                 Ok((waits, seq)) => {
-                    return waits.insert(Wait {
+                    return waits.insert(PendingWait {
                         seq,
                         payload,
                         responder,
                     });
                 }
-                Err(error) => Err(state.explain(error, attempt.activity)),
+                Err(error) => Err(state.annotate(error, attempt.activity)),
             }
         };
         drop(state);
@@ -177,41 +185,43 @@ impl Context {
         if let Some(block) = unsafe { payload.deliver(waited, responder) }
             && let Ok(mut state) = self.lock()
         {
-            state.pools.staging.give_back(block);
+            state.pools.staging.release(block);
         }
     }
 
-    /// Polls as often as the attempt allows, and lets others have the lock in between.
+    /// Polls as the attempt's strategy allows, and releases the lock between polls. Returns the
+    /// lock, and whether the point has been reached.
     #[inline(always)]
-    fn attempt<'a>(
+    fn poll_briefly<'a>(
         &'a self,
-        mut state: MappedMutexGuard<'a, State>,
-        attempt: &Attempt,
-    ) -> Result<(MappedMutexGuard<'a, State>, bool)> {
-        if attempt.effort == Effort::None {
+        mut state: MappedMutexGuard<'a, LocalContextState>,
+        attempt: &WaitAttempt,
+    ) -> Result<(MappedMutexGuard<'a, LocalContextState>, bool)> {
+        if attempt.strategy == PollStrategy::Skip {
             return Ok((state, false));
         }
         let mut first_miss = None;
         loop {
             let reached = state.has_reached(attempt.point);
-            if reached.map_err(|error| state.explain(error, attempt.activity))? {
+            if reached.map_err(|error| state.annotate(error, attempt.activity))? {
                 return Ok((state, true));
             }
-            if attempt.effort == Effort::Poll
+            if attempt.strategy == PollStrategy::PollOnce
                 || first_miss.get_or_insert_with(Instant::now).elapsed() > SPIN
             {
                 return Ok((state, false));
             }
             drop(state);
-            // The device may be a thread that needs this core.
+            // The CPU device runs work on threads, which may need this core.
             thread::yield_now();
             state = self.lock()?;
         }
     }
 }
 
-impl State {
-    /// Whether a point is reached. If so, what only it kept alive has been destroyed.
+impl LocalContextState {
+    /// Returns whether a point has been reached. If so, this also destroys the pending objects that
+    /// no work needs any more.
     #[inline(always)]
     fn has_reached(&mut self, point: Point) -> Result<bool> {
         self.timelines

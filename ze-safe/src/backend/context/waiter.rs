@@ -1,50 +1,55 @@
-//! The thread that sees a timeline's waits through.
+//! The waiter thread, which replies to a timeline's pending waits as their points are reached.
 //!
-//! Intel's driver spins for as long as a call of its waits, and no call can be interrupted. So the
-//! waiter blocks in the driver only briefly, and only just after progress, when more is likely.
-//! After that it polls, and sleeps in between for a small part of the time that it has waited.
+//! Intel's driver spins for the whole duration of a blocking call, and such a call can't be
+//! interrupted. The waiter therefore blocks in the driver only briefly, and only just after it has
+//! seen progress, when more is likely. After that it polls, and between polls it sleeps for a small
+//! fraction of the time that it has waited so far.
 
 use std::sync::Arc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use super::{Context, State};
-use crate::backend::timeline::{Payload, Signal, Timeline, Wait, Waits};
+use super::{LocalContext, LocalContextState};
+use crate::backend::timeline::{LocalTimeline, MarkerSignal, PendingWait, ReplyPayload, WaitQueue};
 use crate::report::{Activity, Operation};
 use crate::types::{Id, Point, Result};
 
-/// For how long after progress the waiter blocks in the driver, and for how long in one call.
-const EAGER: Duration = Duration::from_millis(2);
-const SLICE: Duration = Duration::from_micros(250);
+/// After it sees progress, the waiter blocks in the driver for up to `BLOCKING_PERIOD`, in calls of
+/// `BLOCKING_TIMEOUT` each.
+const BLOCKING_PERIOD: Duration = Duration::from_millis(2);
+const BLOCKING_TIMEOUT: Duration = Duration::from_micros(250);
 
-/// A sleep is the time without progress divided by this, within the limits that follow.
+/// Each sleep lasts for the time without progress divided by `BACKOFF`, clamped between `MIN_SLEEP`
+/// and `MAX_SLEEP`.
 const BACKOFF: u32 = 16;
 const MIN_SLEEP: Duration = Duration::from_micros(50);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
-/// How often a stalled wait looks at the device, and at the timelines that it waits for.
+/// How often a stalled wait checks the device's status, and the progress of the timelines that it
+/// depends on.
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(100);
 
-/// How long a waiter with nothing to wait for stays.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a waiter with no pending waits keeps running before it exits.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-impl Context {
-    /// Gets ready to hand over a wait. Returns where it goes, and the number that it waits for.
+impl LocalContext {
+    /// Places a marker for `point`, and wakes the timeline's waiter. Returns the queue to insert
+    /// the wait into, and the sequence number that it has to wait for.
     pub(super) fn prepare_waiter<'a>(
         self: &Arc<Self>,
-        state: &'a mut State,
+        state: &'a mut LocalContextState,
         point: Point,
-    ) -> Result<(&'a mut Waits, u64)> {
+    ) -> Result<(&'a mut WaitQueue, u64)> {
         let timeline = state.timelines.find(point.timeline)?;
-        timeline.cover(point.seq, &mut state.pools)?;
+        timeline.ensure_marker(point.seq, &mut state.pools)?;
         self.wake_waiter(timeline)?;
         let seq = timeline.clamp(point.seq);
         Ok((&mut timeline.waits, seq))
     }
 
-    /// Has the timeline's waiter look at it, as soon as the lock is free.
-    fn wake_waiter(self: &Arc<Self>, timeline: &mut Timeline) -> Result<()> {
+    /// Wakes or starts the timeline's waiter, which runs as soon as the lock is free.
+    fn wake_waiter(self: &Arc<Self>, timeline: &mut LocalTimeline) -> Result<()> {
         match &timeline.waits.waiter {
             Some(waiter) => waiter.unpark(),
             None => {
@@ -63,28 +68,29 @@ impl Context {
 }
 
 struct Waiter {
-    context: Arc<Context>,
+    context: Arc<LocalContext>,
     id: Id,
     activity: Activity,
     stall: Option<Stall>,
     idle_since: Option<Instant>,
 }
 
-/// A stretch of waiting in which the timeline has not moved.
+/// A period of waiting during which the timeline has not advanced.
 struct Stall {
-    /// How far it had come, and the first point that was waited for.
+    /// The sequence numbers that the timeline has reached, and that its first pending wait needs.
     position: (u64, Option<u64>),
     since: Instant,
     checked: Instant,
+    /// The last result of `upstream_progress`, which tracks the timelines that this one waits for.
     upstream: u64,
 }
 
-/// What the waiter does next, without the lock.
-enum Next {
-    Deliver(Vec<Wait>, Result<()>),
-    StagingBlock(Signal),
+/// What the waiter does next, after it has released the lock.
+enum WaiterAction {
+    Deliver(Vec<PendingWait>, Result<()>),
+    Block(MarkerSignal),
     Sleep(Duration),
-    End,
+    Exit,
 }
 
 impl Waiter {
@@ -95,30 +101,31 @@ impl Waiter {
             let Ok(mut state) = context.lock() else {
                 return;
             };
-            let next = self.decide(&mut state, mem::replace(&mut blocked, Ok(())));
+            let action = self.next_action(&mut state, mem::replace(&mut blocked, Ok(())));
             drop(state);
-            match next {
-                Next::Deliver(waits, outcome) => self.deliver(waits, &outcome),
-                Next::StagingBlock(signal) => {
-                    blocked = signal.wait(SLICE).map(drop);
+            match action {
+                WaiterAction::Deliver(waits, outcome) => self.deliver(waits, &outcome),
+                WaiterAction::Block(signal) => {
+                    blocked = signal.wait(BLOCKING_TIMEOUT).map(drop);
                     if let Ok(mut state) = context.lock() {
-                        signal.give_back(&mut state.pools);
+                        signal.release(&mut state.pools);
                     }
                 }
-                Next::Sleep(time) => thread::park_timeout(time),
-                Next::End => return,
+                WaiterAction::Sleep(time) => thread::park_timeout(time),
+                WaiterAction::Exit => return,
             }
         }
     }
 
-    fn deliver(&self, waits: Vec<Wait>, outcome: &Result<()>) {
+    fn deliver(&self, waits: Vec<PendingWait>, outcome: &Result<()>) {
         let _delivering = self.context.delivery.read_recursive();
-        // SAFETY: `watch` gives `Ok` only together with waits whose points have been reached.
-        let deliver = |wait: Wait| unsafe { wait.payload.deliver(outcome.clone(), wait.responder) };
+        // SAFETY: `poll` pairs an `Ok` outcome only with waits whose points have been reached.
+        let deliver =
+            |wait: PendingWait| unsafe { wait.payload.deliver(outcome.clone(), wait.responder) };
         let blocks: Vec<_> = waits.into_iter().filter_map(deliver).collect();
         if let Ok(mut state) = self.context.lock() {
             for block in blocks {
-                state.pools.staging.give_back(block);
+                state.pools.staging.release(block);
             }
             if let Some(timeline) = self.timeline(&mut state) {
                 timeline.waits.delivering = false;
@@ -126,8 +133,9 @@ impl Waiter {
         }
     }
 
-    /// The waiter's timeline, unless that has been destroyed. Its id may be another's by now.
-    fn timeline<'a>(&self, state: &'a mut State) -> Option<&'a mut Timeline> {
+    /// Returns the waiter's timeline, or `None` if that has been destroyed. The thread is compared
+    /// too, because the id may have been reused for another timeline.
+    fn timeline<'a>(&self, state: &'a mut LocalContextState) -> Option<&'a mut LocalTimeline> {
         let is_own = |waiter: &Thread| waiter.id() == thread::current().id();
         state
             .timelines
@@ -135,67 +143,76 @@ impl Waiter {
             .filter(|it| it.waits.waiter.as_ref().is_some_and(is_own))
     }
 
-    /// `blocked` is the outcome of the last [`Next::StagingBlock`].
-    fn decide(&mut self, state: &mut State, blocked: Result<()>) -> Next {
+    /// Chooses the next action, and fails all the pending waits if there is an error. `blocked` is
+    /// the outcome of the last [`WaiterAction::Block`].
+    fn next_action(&mut self, state: &mut LocalContextState, blocked: Result<()>) -> WaiterAction {
         let health = self.context.health.check();
-        let watched = health.and_then(|()| {
-            let watched = blocked.and_then(|()| self.watch(state));
-            watched.map_err(|error| state.explain(error, self.activity))
+        let polled = health.and_then(|()| {
+            let polled = blocked.and_then(|()| self.poll(state));
+            polled.map_err(|error| state.annotate(error, self.activity))
         });
         let Some(timeline) = self.timeline(state) else {
-            return Next::End;
+            return WaiterAction::Exit;
         };
         let waits = &mut timeline.waits;
-        let next = match watched {
-            Ok(next) => next,
-            Err(error) if !waits.open.is_empty() => {
-                Next::Deliver(waits.open.drain(..).collect(), Err(error))
+        let action = match polled {
+            Ok(action) => action,
+            Err(error) if !waits.pending.is_empty() => {
+                WaiterAction::Deliver(waits.pending.drain(..).collect(), Err(error))
             }
-            Err(_) => Next::End,
+            Err(_) => WaiterAction::Exit,
         };
-        match next {
-            Next::Deliver(..) => waits.delivering = true,
-            Next::End => waits.waiter = None,
-            Next::StagingBlock(_) | Next::Sleep(_) => {}
+        match action {
+            WaiterAction::Deliver(..) => waits.delivering = true,
+            WaiterAction::Exit => waits.waiter = None,
+            WaiterAction::Block(_) | WaiterAction::Sleep(_) => {}
         }
-        next
+        action
     }
 
-    fn watch(&mut self, state: &mut State) -> Result<Next> {
+    /// Polls the timeline, and removes the waits whose points have been reached.
+    fn poll(&mut self, state: &mut LocalContextState) -> Result<WaiterAction> {
         let Some(timeline) = self.timeline(state) else {
-            return Ok(Next::End);
+            return Ok(WaiterAction::Exit);
         };
-        if timeline.waits.open.is_empty() {
+        if timeline.waits.pending.is_empty() {
             return Ok(self.idle());
         }
         self.idle_since = None;
-        self.announce(activity_of(timeline));
+        self.report_activity(activity_of(timeline));
         let timeline = state.timelines.find(self.id)?;
         timeline.poll(&mut state.pools)?;
 
         let reached = timeline.reached();
-        let first = timeline.waits.open.front().map(|wait| wait.seq);
+        let first = timeline.waits.pending.front().map(|wait| wait.seq);
         if first.is_some_and(|seq| seq <= reached) {
             state.check_not_cancelled()?;
-            let open = &mut state.timelines.find(self.id)?.waits.open;
-            let due = open.partition_point(|wait| wait.seq <= reached);
-            let due = open.drain(..due).collect();
+            let pending = &mut state.timelines.find(self.id)?.waits.pending;
+            let due = pending.partition_point(|wait| wait.seq <= reached);
+            let due = pending.drain(..due).collect();
             state.destroy_unused();
             self.context.threads.progress();
-            return Ok(Next::Deliver(due, self.context.health.check()));
+            return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
         self.stalled(state, (reached, first))
     }
 
-    fn idle(&mut self) -> Next {
-        self.announce(Activity::default());
+    fn idle(&mut self) -> WaiterAction {
+        self.report_activity(Activity::default());
         self.stall = None;
         let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
-        LINGER.checked_sub(idle).map_or(Next::End, Next::Sleep)
+        IDLE_TIMEOUT
+            .checked_sub(idle)
+            .map_or(WaiterAction::Exit, WaiterAction::Sleep)
     }
 
-    /// Decides how to pass the time while nothing can be answered.
-    fn stalled(&mut self, state: &mut State, position: (u64, Option<u64>)) -> Result<Next> {
+    /// Chooses between blocking and sleeping while no wait can be completed. This also reports
+    /// progress to the observer, and periodically checks the device's status.
+    fn stalled(
+        &mut self,
+        state: &mut LocalContextState,
+        position: (u64, Option<u64>),
+    ) -> Result<WaiterAction> {
         let (threads, now) = (self.context.threads, Instant::now());
         let stall = self.stall.get_or_insert_with(|| Stall::new(position, now));
         if stall.position.0 != position.0 {
@@ -220,11 +237,16 @@ impl Waiter {
             state.raw.check_status(&timeline.device)?;
         }
         let waited = now - stall.since;
-        let signal = (waited < EAGER).then(|| timeline.next_signal()).flatten();
-        Ok(signal.map_or(Next::Sleep(pause_after(waited)), Next::StagingBlock))
+        let signal = (waited < BLOCKING_PERIOD)
+            .then(|| timeline.next_signal())
+            .flatten();
+        Ok(signal.map_or(
+            WaiterAction::Sleep(pause_after(waited)),
+            WaiterAction::Block,
+        ))
     }
 
-    fn announce(&mut self, activity: Activity) {
+    fn report_activity(&mut self, activity: Activity) {
         if self.activity != activity {
             self.activity = activity;
             self.context.threads.activity(activity);
@@ -248,9 +270,9 @@ pub(super) fn pause_after(stalled: Duration) -> Duration {
     (stalled / BACKOFF).clamp(MIN_SLEEP, MAX_SLEEP)
 }
 
-fn activity_of(timeline: &Timeline) -> Activity {
-    let (operation, bytes) = match timeline.waits.open.front().map(|wait| &wait.payload) {
-        Some(Payload::Bytes(piece)) => (Operation::Download, piece.region().len()),
+fn activity_of(timeline: &LocalTimeline) -> Activity {
+    let (operation, bytes) = match timeline.waits.pending.front().map(|wait| &wait.payload) {
+        Some(ReplyPayload::Bytes(slice)) => (Operation::Download, slice.range().len()),
         _ => (Operation::Wait, 0),
     };
     Activity {

@@ -1,4 +1,4 @@
-//! Puts work on a timeline, by the seam's rules on failure.
+//! Submits work to a timeline, following the rules on failure that are documented on [`Work`].
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Context, State};
+use super::{LocalContext, LocalContextState};
 use crate::backend::commands::CommandSink;
 use crate::backend::ffi::StagingSlice;
-use crate::backend::objects::{Object, Objects};
+use crate::backend::objects::{LocalObject, ObjectTable};
 use crate::backend::timeline::TimelineSink;
 use crate::protocol::request::Download;
 use crate::protocol::{
@@ -19,40 +19,48 @@ use crate::protocol::{
 use crate::report::Activity;
 use crate::types::{Error, Point, Result, Span};
 
-impl Context {
+impl LocalContext {
+    /// Locks the context, and submits one piece of work.
+    ///
     /// # Safety
-    /// As for `Backend::post`.
-    pub(crate) unsafe fn work(self: &Arc<Self>, work: &Work<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.work_on(&mut *self.lock()?, work) }
+    /// As for [`submit_locked`](Self::submit_locked).
+    pub(crate) unsafe fn submit(self: &Arc<Self>, work: &Work<'_>) -> Result<()> {
+        // SAFETY: this function has the same requirements.
+        unsafe { self.submit_locked(&mut *self.lock()?, work) }
     }
 
+    /// Submits one piece of work, and records its error if it fails.
+    ///
     /// # Safety
     /// If the work is a replay, its list is for the queue's engine and isn't running.
     #[inline(never)]
-    pub(crate) unsafe fn work_on(
+    pub(crate) unsafe fn submit_locked(
         self: &Arc<Self>,
-        state: &mut State,
+        state: &mut LocalContextState,
         work: &Work<'_>,
     ) -> Result<()> {
         // A wait or a marker is appended even after a failure, since later work relies on the order.
         let ordered = state
-            .order(work)
-            .map_err(|it| state.explain(it, work.activity()));
-        let outcome = state.admit(work).and(ordered).and_then(|()| {
-            self.start_monitor(state)?;
-            let _migration = state.lock_migration_for(&work.op);
-            // SAFETY: the caller's promise.
-            unsafe { state.perform(work) }.map_err(|it| state.explain(it, work.activity()))
-        });
-        state.conclude(work, outcome)
+            .apply_ordering(work)
+            .map_err(|it| state.annotate(it, work.activity()));
+        let outcome = state
+            .check_earlier_failures(work)
+            .and(ordered)
+            .and_then(|()| {
+                self.start_monitor(state)?;
+                let _migration = state.lock_migration_for(&work.op);
+                // SAFETY: this function has the same requirements.
+                unsafe { state.perform(work) }.map_err(|it| state.annotate(it, work.activity()))
+            });
+        state.finish_submission(work, outcome)
     }
 }
 
-impl State {
-    /// Does the part of any work that orders its timeline.
+impl LocalContextState {
+    /// Flushes the queued waits, and carries out the operations that only affect order or error
+    /// state: waits, markers and clearing an error.
     #[inline(always)]
-    fn order(&mut self, work: &Work<'_>) -> Result<()> {
+    fn apply_ordering(&mut self, work: &Work<'_>) -> Result<()> {
         let (timelines, Point { timeline: id, seq }) = (&mut self.timelines, work.at);
         match work.op {
             Op::Await { point, .. } => timelines.queue_wait(work.at, point),
@@ -66,9 +74,10 @@ impl State {
         }
     }
 
-    /// The earlier failure, if any, that keeps work from running.
+    /// Returns the earlier failure, if any, that prevents the work from running: one on its
+    /// timeline, on the point that it waits for, or on memory that it reads.
     #[inline(always)]
-    fn admit(&mut self, work: &Work<'_>) -> Result<()> {
+    fn check_earlier_failures(&mut self, work: &Work<'_>) -> Result<()> {
         if !work.internal {
             self.timelines.find(work.at.timeline)?.failures.check()?;
         }
@@ -92,7 +101,8 @@ impl State {
         first
     }
 
-    /// Takes the lock on migration, if an operation can make the driver migrate memory.
+    /// Takes the migration lock (see [`lock_migration`]) if the operation can make the driver
+    /// migrate shared memory.
     #[inline(always)]
     fn lock_migration_for(&self, op: &Op<'_>) -> Option<MigrationGuard> {
         let mut migrates = false;
@@ -102,13 +112,16 @@ impl State {
         migrates.then(lock_migration)
     }
 
+    /// Whether a span lies in shared memory that the driver may migrate.
     fn migrates(&self, span: Span) -> bool {
         let memory = self.objects.memory(span.memory);
         self.migrates_memory && memory.is_ok_and(|it| it.kind == Memory::Shared)
     }
 
+    /// Passes the work's commands to the driver.
+    ///
     /// # Safety
-    /// As for [`Context::work_on`].
+    /// As for [`LocalContext::submit_locked`].
     #[inline]
     unsafe fn perform(&mut self, work: &Work<'_>) -> Result<()> {
         let mut sink = TimelineSink {
@@ -116,7 +129,7 @@ impl State {
             pools: &mut self.pools,
             seq: work.at.seq,
         };
-        let region = |span: &Span| self.objects.region(*span);
+        let range = |span: &Span| self.objects.range(*span);
         match &work.op {
             Op::Step(step) => self.objects.append(&mut sink, step),
             Op::Timed { launch, timer } => {
@@ -124,33 +137,33 @@ impl State {
                 self.objects.launch(sink.list()?, launch, Some(&event))?;
                 let clock = sink.timeline.device.clock;
                 self.objects
-                    .table
-                    .insert(*timer, Object::Timer(Box::new(Ok((event, clock)))));
+                    .insert(*timer, LocalObject::Timer(Box::new(Ok((event, clock)))));
                 Ok(())
             }
             Op::Upload { to, bytes } => {
-                sink.upload(region(to)?, |staging| copy_exactly(bytes, staging))
+                sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
             Op::UploadFile {
                 to,
                 path,
                 offset,
                 stamp,
-            } => sink.upload(region(to)?, |staging| {
+            } => sink.upload(range(to)?, |staging| {
                 read_file(Path::new(OsStr::from_bytes(path)), *offset, *stamp, staging)
             }),
             Op::StorePointers { to, targets } => {
-                let addresses = targets.iter().map(|it| Ok(region(it)?.address()));
+                let addresses = targets.iter().map(|it| Ok(range(it)?.address()));
                 let addresses = addresses.collect::<Result<Vec<u64>>>()?;
                 let bytes = bytemuck::cast_slice(&addresses);
-                sink.upload(region(to)?, |staging| copy_exactly(bytes, staging))
+                sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
             Op::Prefetch(span) | Op::Advise(span, _) if span.len == 0 => Ok(()),
-            Op::Prefetch(span) => sink.list()?.prefetch(region(span)?),
-            Op::Advise(span, advice) => sink.list()?.advise(region(span)?, *advice),
+            Op::Prefetch(span) => sink.list()?.prefetch(range(span)?),
+            Op::Advise(span, advice) => sink.list()?.advise(range(span)?, *advice),
             Op::Replay(id) => {
                 let recording = self.objects.list(*id)?;
-                // SAFETY: a recording is closed, and the caller vouches for the rest.
+                // SAFETY: a `Recording` is always closed, and the caller guarantees that it is for
+                // this queue's engine and isn't running.
                 unsafe { sink.timeline.replay(sink.seq, &recording.list, sink.pools) }
             }
             Op::Raw {
@@ -159,7 +172,7 @@ impl State {
                 data,
             } => {
                 let buffers = buffers.iter().map(|argument| match argument.unpack() {
-                    Argument::Buffer(access) => region(&access.span).map(Some),
+                    Argument::Buffer(access) => range(&access.span).map(Some),
                     _ => Ok(None),
                 });
                 let buffers = buffers.collect::<Result<Vec<_>>>()?;
@@ -169,17 +182,17 @@ impl State {
         }
     }
 
-    /// Makes a failure stick, or takes old ones off what the work has overwritten.
+    /// Records a failure on the work's timeline, memory and timer. After a success, this clears the
+    /// errors on the bytes that the work has overwritten.
     #[cold]
-    fn record(&mut self, work: &Work<'_>, outcome: &Result<()>) {
+    fn record_outcome(&mut self, work: &Work<'_>, outcome: &Result<()>) {
         for_each_access(&work.op, &self.objects, |it| {
             self.poisoned.record(it, outcome)
         });
         let Err(error) = outcome else { return };
         if let Op::Timed { timer, .. } = work.op {
             self.objects
-                .table
-                .insert(timer, Object::Timer(Box::new(Err(error.clone()))));
+                .insert(timer, LocalObject::Timer(Box::new(Err(error.clone()))));
         }
         if !work.internal
             && let Ok(timeline) = self.timelines.find(work.at.timeline)
@@ -188,23 +201,23 @@ impl State {
         }
     }
 
-    /// Does what follows any work, and passes its outcome on.
+    /// Records the work's outcome and places a marker if one is due. Returns `outcome` unchanged.
     #[inline]
-    pub(crate) fn conclude(&mut self, work: &Work<'_>, outcome: Result<()>) -> Result<()> {
+    pub(crate) fn finish_submission(&mut self, work: &Work<'_>, outcome: Result<()>) -> Result<()> {
         if outcome.is_err() || !self.poisoned.is_empty() {
-            self.record(work, &outcome);
+            self.record_outcome(work, &outcome);
         }
         if let Ok(timeline) = self.timelines.find(work.at.timeline)
-            && timeline.wants_marker()
+            && timeline.is_marker_due()
         {
             let marked = timeline.mark(&mut self.pools);
-            self.tolerate(marked, work.activity());
+            self.ignore_unless_lost(marked, work.activity());
         }
         outcome
     }
 
-    /// Starts a download, and returns the staging that will hold its bytes.
-    pub(super) fn copy_out(
+    /// Starts a download, and returns the staging memory that will hold its bytes.
+    pub(super) fn start_download(
         &mut self,
         &Download { at, internal, from }: &Download,
         activity: Activity,
@@ -216,21 +229,22 @@ impl State {
         let _migration = self.migrates(from).then(lock_migration);
         let mut start = || {
             self.timelines.flush_waits(at.timeline, &mut self.pools)?;
-            let from = self.objects.region(from)?;
+            let from = self.objects.range(from)?;
             let mut sink = TimelineSink {
                 timeline: self.timelines.find(at.timeline)?,
                 pools: &mut self.pools,
                 seq: at.seq,
             };
-            let piece = sink.stage(from.len() as usize)?;
-            sink.list_for_copy()?.copy(from, piece.region())?;
-            Ok(piece)
+            let slice = sink.stage(from.len() as usize)?;
+            sink.list_for_copy()?.copy(from, slice.range())?;
+            Ok(slice)
         };
-        start().map_err(|error| self.explain(error, activity))
+        start().map_err(|error| self.annotate(error, activity))
     }
 }
 
-fn for_each_access(op: &Op<'_>, objects: &Objects, visit: impl FnMut(Access)) {
+/// Visits each memory access of an operation. Those of a replay are stored with its list.
+fn for_each_access(op: &Op<'_>, objects: &ObjectTable, visit: impl FnMut(Access)) {
     match op {
         Op::Replay(id) if let Ok(list) = objects.list(*id) => {
             list.accesses.iter().copied().for_each(visit);
@@ -242,7 +256,7 @@ fn for_each_access(op: &Op<'_>, objects: &Objects, visit: impl FnMut(Access)) {
 fn copy_exactly(bytes: &[u8], staging: &mut [u8]) -> Result<()> {
     if bytes.len() != staging.len() {
         return Err(Error::bug(format!(
-            "an upload of {} bytes was given {}",
+            "an upload of {} bytes was given {} bytes of data",
             staging.len(),
             bytes.len()
         )));
@@ -251,15 +265,17 @@ fn copy_exactly(bytes: &[u8], staging: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
+/// Reads part of a file into staging memory, and fails if the file no longer matches `stamp`.
 fn read_file(path: &Path, offset: u64, stamp: FileStamp, staging: &mut [u8]) -> Result<()> {
     let failed = |error| Error::file(path, error);
     let check = |metadata: fs::Metadata| {
-        let changed = || Error::file(path, "it has changed since the upload was asked for");
+        let changed = || Error::file(path, "it has changed since the upload was requested");
         (FileStamp::from(&metadata) == stamp)
             .then_some(())
             .ok_or_else(changed)
     };
-    // Checked before opening too, which could block if something else now has that name.
+    // Check before opening too, because opening could block if the path now names something else,
+    // such as a FIFO.
     check(fs::metadata(path).map_err(failed)?)?;
     let file = File::open(path).map_err(failed)?;
     file.read_exact_at(staging, offset).map_err(failed)?;

@@ -1,7 +1,8 @@
-//! What a driver can do, which decides the paths that the backend takes.
+//! Detects the optional features of a driver, which decide the code paths that the backend takes.
 //!
-//! The API version alone is a poor guide. Intel's drivers up to 25.35 report 1.6 at most, and have
-//! had several later features for a long time, so their build number counts too.
+//! The API version alone is a poor guide. Intel's drivers up to release 25.35 report at most
+//! version 1.6, but have had several later features for a long time, so their build number is
+//! checked too.
 
 use std::env;
 
@@ -11,11 +12,11 @@ use crate::report::diagnosis::release::{R23_26, R23_30, R24_52_IN_ORDER, R25_13}
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
 
-/// Lists capabilities that the backend is to do without, so that a test can take an older driver's
-/// paths on a current one.
+/// The environment variable that lists capabilities to disable, so that a test can exercise the
+/// code paths for older drivers on a current one.
 const VARIABLE: &str = "ZE_SAFE_WITHOUT";
 
-/// Intel's driver version is this number plus the build.
+/// Intel's `driverVersion` is this number plus the build number.
 const INTEL_BASE: u32 = 0x0103_0000;
 
 /// What a driver can do.
@@ -23,8 +24,8 @@ const INTEL_BASE: u32 = 0x0103_0000;
 pub(crate) struct Capabilities {
     /// Lists can be in-order. Otherwise a barrier goes between any two commands.
     pub(crate) in_order_lists: bool,
-    /// The host can wait for an immediate list, which also prints what its kernels wrote. Otherwise
-    /// it waits for an event.
+    /// The host can wait for an immediate list, which also flushes its kernels' `printf` output.
+    /// Otherwise the host waits for an event.
     pub(crate) list_wait: bool,
     /// `zeDeviceGetStatus` reports a GPU reset. Otherwise only a long wait does.
     pub(crate) device_status: bool,
@@ -49,7 +50,7 @@ impl Capabilities {
         }
     }
 
-    /// Removes those that the environment says to do without.
+    /// Disables the capabilities that `ZE_SAFE_WITHOUT` lists.
     pub(super) fn restrict(self) -> Result<Self> {
         self.without(&env::var_os(VARIABLE).unwrap_or_default().to_string_lossy())
     }
@@ -64,7 +65,9 @@ impl Capabilities {
                 "quick-destroy" => self.quick_destroy = false,
                 _ => {
                     return Err(Error::invalid(
-                        format!("{VARIABLE} lists {name:?}, which is no capability of a driver"),
+                        format!(
+                            "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
+                        ),
                         "list any of `in-order-lists`, `list-wait`, `device-status` and \
                          `quick-destroy` with commas between them, or unset it",
                     ));

@@ -1,10 +1,11 @@
-//! A context, and the verdict on errors that arise in one.
+//! A Level Zero context, and the code that adds detail to errors and detects a lost device behind
+//! them.
 
 use std::sync::Arc;
 
 use ze_sys::*;
 
-use super::answer::join;
+use super::result::join;
 use super::{Capabilities, Device, Driver, Handle, exit};
 use crate::report::{Activity, Operation};
 use crate::types::{Error, Result};
@@ -13,7 +14,7 @@ use crate::types::{Error, Result};
 pub(crate) struct Context {
     pub(super) driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_context_handle_t>,
-    /// The device that it was made for.
+    /// The device that the context was created for.
     pub(crate) device: Arc<Device>,
 }
 
@@ -31,38 +32,45 @@ impl Context {
         }))
     }
 
+    /// Returns a device's handle, after checking that it can be used with this context.
+    pub(super) fn device_handle(&self, device: &Device) -> Result<ze_device_handle_t> {
+        let is_same_driver = Arc::ptr_eq(&self.driver, &device.driver);
+        (is_same_driver.then_some(device.handle.0))
+            .ok_or_else(|| Error::bug("a device was used with another driver's context"))
+    }
+
     pub(crate) fn capabilities(&self) -> Capabilities {
         self.driver.capabilities
     }
 
     /// Fails if the context or `device` is lost.
     ///
-    /// Intel's driver looks for a hang only in a wait that has lasted half a second, so short waits
-    /// must ask.
+    /// Intel's driver checks for a hang by itself only in a wait that has lasted half a second, so
+    /// code that makes shorter waits has to call this.
     pub(crate) fn check_status(&self, device: &Device) -> Result<()> {
         if self.capabilities().device_status {
             // SAFETY: the call takes only a handle.
-            let answer = unsafe { call!(self.driver, zeDeviceGetStatus(device.handle.0)) };
-            if answer.is_loss() {
-                return answer.ok();
+            let result = unsafe { call!(self.driver, zeDeviceGetStatus(device.handle.0)) };
+            if result.is_device_lost() {
+                return result.ok();
             }
         }
         // SAFETY: the call takes only a handle.
-        let answer = unsafe { call!(self.driver, zeContextGetStatus(self.handle.0)) };
-        match answer.ok() {
+        let result = unsafe { call!(self.driver, zeContextGetStatus(self.handle.0)) };
+        match result.ok() {
             Err(error @ (Error::Driver { .. } | Error::OutOfMemory { .. })) => {
                 let call = Function::zeContextGetStatus.name().to_owned();
-                Err(self.driver.loss(Some(call), gist(&error)))
+                Err(self.driver.device_lost(Some(call), without_help(&error)))
             }
             Err(Error::Unsupported { .. }) => Ok(()),
             status => status,
         }
     }
 
-    /// As [`Device::explain`], but first finds out whether a refusal only hides a lost device: after
-    /// a hang, a driver answers "out of resources".
+    /// As [`Device::annotate`], but first checks whether the error is really caused by a lost
+    /// device. After a hang, a driver may report only that it is out of resources.
     #[cold]
-    pub(crate) fn explain(
+    pub(crate) fn annotate(
         self: &Arc<Self>,
         mut error: Error,
         activity: Activity,
@@ -76,15 +84,16 @@ impl Context {
                 Error::Driver { call, .. } => Some(call.clone()),
                 _ => None,
             };
-            error = self.driver.loss(call, gist(&error));
+            error = self.driver.device_lost(call, without_help(&error));
         }
-        self.device.explain(error, activity, kernel)
+        self.device.annotate(error, activity, kernel)
     }
 
-    fn is_lost(self: &Arc<Self>, refused: Activity) -> bool {
-        // A reset makes the driver refuse only submissions, so nothing else is worth a long wait.
+    fn is_lost(self: &Arc<Self>, failed: Activity) -> bool {
+        // After a reset the driver rejects only submissions, so the slow check is skipped for other
+        // operations.
         let needs_wait = !self.capabilities().device_status
-            && (refused.timeline.is_some() || refused.operation == Operation::Wait);
+            && (failed.timeline.is_some() || failed.operation == Operation::Wait);
         !exit::is_exiting()
             && (self.check_status(&self.device).is_err()
                 || needs_wait && matches!(self.check_by_waiting(), Err(Error::DeviceLost(_))))
@@ -93,16 +102,17 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: each object of the context holds it, so none is left.
+        // SAFETY: each object of the context holds an `Arc` of it, so none is left.
         unsafe { release!(self.driver, zeContextDestroy(self.handle.0)) };
     }
 }
 
 impl Device {
-    /// Completes an error that came from a wrapper during `activity`, and ends the backend if the
-    /// device is lost. Each such error passes through here exactly once.
+    /// Adds `activity` and the kernel's name to an error from a wrapper. If the device is lost,
+    /// this marks the backend as failed. Each error from a wrapper passes through here exactly
+    /// once.
     #[cold]
-    pub(crate) fn explain(
+    pub(crate) fn annotate(
         &self,
         mut error: Error,
         activity: Activity,
@@ -120,8 +130,8 @@ impl Device {
     }
 }
 
-/// A refusal with no advice attached.
-fn gist(error: &Error) -> String {
+/// Describes an error without its `help:` text.
+fn without_help(error: &Error) -> String {
     match error {
         Error::Driver { call, code, detail } => join(
             &format!("{call} failed with {:?}", ze_result_t(*code)),

@@ -1,12 +1,12 @@
-//! A device, and what it says about itself.
+//! A device, and the queries for its properties.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ze_sys::*;
 
-use super::{Driver, Handle, enumerate, if_any, query, text, version};
-use crate::backend::clock::Clock;
+use super::{Driver, Handle, enumerate, none_on_error, query, text, version};
+use crate::backend::clock::DeviceClock;
 use crate::report::diagnosis::{MAYBE_CANCELLED, Machine};
 use crate::types::info::{
     CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
@@ -18,17 +18,18 @@ use crate::types::{Engine, Error, Result};
 pub(crate) struct Device {
     pub(crate) driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_device_handle_t>,
-    /// For a sub-device, its root's identity and its own number there.
-    pub(super) part_of: Option<(Uuid, u32)>,
+    /// For a sub-device, the UUID of its root device and its sub-device id.
+    pub(super) sub_device_of: Option<(Uuid, u32)>,
     pub(crate) properties: DeviceProperties,
-    pub(crate) clock: Clock,
-    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    pub(crate) clock: DeviceClock,
+    /// The time after submission at which the kernel-mode driver cancels unfinished work, if it has
+    /// such a limit.
     pub(crate) request_timeout: Option<Duration>,
-    /// Whether evicting memory may take it out of the device's address space.
+    /// Whether evicting memory may unmap it from the device's address space.
     pub(super) eviction_unbinds: bool,
 }
 
-/// The queue group that stands for an [`Engine`].
+/// The command queue group that runs the work of an [`Engine`].
 #[derive(Clone, Copy)]
 pub(crate) struct EngineGroup {
     pub(super) ordinal: u32,
@@ -37,48 +38,65 @@ pub(crate) struct EngineGroup {
 }
 
 impl Device {
-    /// The driver's devices, each followed by its sub-devices, with the places of their parents.
+    /// Returns the driver's devices, each followed by its sub-devices. A sub-device comes with the
+    /// index of its root device.
     pub(super) fn all(driver: &Arc<Driver>) -> Result<Vec<(Self, Option<usize>)>> {
         let mut all = Vec::new();
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         let roots =
             enumerate(|n, out| unsafe { call!(driver, zeDeviceGet(driver.handle.0, n, out)) })?;
         for root in roots {
-            // SAFETY: as above.
-            let parts =
+            // SAFETY: the driver returned `root`, and `enumerate` passes a null array or one with
+            // room for the count.
+            let sub_devices =
                 enumerate(|n, out| unsafe { call!(driver, zeDeviceGetSubDevices(root, n, out)) });
-            let parts = optional(parts)?;
-            let root = Self::new(driver, root, None)?;
-            let (place, uuid) = (all.len(), root.properties.uuid);
+            let sub_devices = or_default(sub_devices)?;
+            // SAFETY: this driver returned the handle.
+            let root = unsafe { Self::new(driver, root, None) }?;
+            let (index, uuid) = (all.len(), root.properties.uuid);
             all.push((root, None));
-            for part in parts {
-                all.push((Self::new(driver, part, Some(uuid))?, Some(place)));
+            for sub_device in sub_devices {
+                // SAFETY: this driver returned the handle.
+                all.push((
+                    unsafe { Self::new(driver, sub_device, Some(uuid)) }?,
+                    Some(index),
+                ));
             }
         }
         Ok(all)
     }
 
-    fn new(driver: &Arc<Driver>, handle: ze_device_handle_t, root: Option<Uuid>) -> Result<Self> {
-        // Under the later `stype` the timer's resolution is a frequency, which is more exact.
+    /// Queries a device's properties.
+    ///
+    /// # Safety
+    /// `handle` is a device of `driver`.
+    unsafe fn new(
+        driver: &Arc<Driver>,
+        handle: ze_device_handle_t,
+        root: Option<Uuid>,
+    ) -> Result<Self> {
+        // With the `stype` of version 1.2, the timer's resolution is reported as a frequency, which
+        // is more exact than a period.
         let in_hertz = driver.properties.api_version >= Version::new(1, 2);
         let mut core = ze_device_properties_t::default();
         if in_hertz {
             core.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
         }
-        // SAFETY: the driver gave the handle, and both `stype`s name this structure.
+        // SAFETY: the caller guarantees the handle, and both `stype` values describe this
+        // structure.
         unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.ok()?;
         let (resolution, bits) = (core.timerResolution, core.kernelTimestampValidBits);
         let mut device = Self {
             driver: Arc::clone(driver),
             handle: Handle(handle),
-            part_of: root.map(|root| (root, core.subdeviceId)),
+            sub_device_of: root.map(|root| (root, core.subdeviceId)),
             properties: DeviceProperties::default(),
             request_timeout: None,
             eviction_unbinds: false,
             clock: if in_hertz {
-                Clock::from_frequency(resolution, bits)
+                DeviceClock::from_frequency(resolution, bits)
             } else {
-                Clock::from_period(resolution, bits)
+                DeviceClock::from_period(resolution, bits)
             },
         };
         device.properties = device.describe(&core)?;
@@ -98,26 +116,28 @@ impl Device {
             && matches!(self.properties.kind, DiscreteGpu | IntegratedGpu)
     }
 
-    /// Whether its work has to be watched even while nobody waits for it.
+    /// Whether the device's work has to be polled even while the application isn't waiting for it.
     pub(crate) fn needs_monitor(&self) -> bool {
         self.request_timeout.is_some() || !self.driver.capabilities.device_status
     }
 
-    /// Fails if the kernel may have cancelled work that has been unfinished for this long.
+    /// Fails if the kernel-mode driver may have cancelled work that has been unfinished for this
+    /// long.
     ///
-    /// Nothing tells a process of a cancellation. The cancelled commands are skipped, and later
-    /// ones run and signal their events as if all were well.
+    /// A process is not notified of a cancellation. The cancelled commands are skipped, and later
+    /// commands run and signal their events as usual.
     pub(crate) fn check_not_cancelled(&self, unfinished_for: Duration) -> Result<()> {
         match self.request_timeout {
             Some(limit) if unfinished_for >= limit => {
                 let detail = format!("{MAYBE_CANCELLED} within {limit:?} of its submission");
-                Err(self.driver.loss(None, detail))
+                Err(self.driver.device_lost(None, detail))
             }
             _ => Ok(()),
         }
     }
 
-    /// The group that runs an engine's work.
+    /// Returns the queue group for an engine. Copies use the compute group if the device has no
+    /// group that only copies.
     pub(crate) fn group(&self, engine: Engine) -> Result<EngineGroup> {
         let groups = || (0..).zip(&self.properties.queue_groups);
         let copy = groups().find(|(_, it)| engine == Engine::Copy && it.copy && !it.compute);
@@ -134,12 +154,12 @@ impl Device {
         }
     }
 
-    pub(super) fn can_reach(&self, peer: &Self) -> Result<bool> {
+    pub(super) fn can_access(&self, peer: &Self) -> Result<bool> {
         let (from, to) = (self.handle.0, peer.handle.0);
-        // SAFETY: `query` gives room for the answer.
-        let reaches =
+        // SAFETY: `query` passes a valid pointer for the result.
+        let can_access =
             query(|out| unsafe { call!(self.driver, zeDeviceCanAccessPeer(from, to, out)) });
-        Ok(optional::<ze_bool_t>(reaches)? != 0)
+        Ok(or_default::<ze_bool_t>(can_access)? != 0)
     }
 
     fn describe(&self, core: &ze_device_properties_t) -> Result<DeviceProperties> {
@@ -161,19 +181,19 @@ impl Device {
             clock_mhz: core.coreClockRate,
             execution_units: core.numSlices.saturating_mul(slice_units),
             max_allocation: core.maxMemAllocSize,
-            concurrent_shared_access: optional(self.concurrent_shared_access())?,
-            compute: optional(self.compute())?,
-            memory: optional(self.memories())?,
-            caches: optional(self.caches())?,
-            module: optional(self.module())?,
+            concurrent_shared_access: or_default(self.concurrent_shared_access())?,
+            compute: or_default(self.compute())?,
+            memory: or_default(self.memories())?,
+            caches: or_default(self.caches())?,
+            module: or_default(self.module())?,
             queue_groups: self.queue_groups()?,
-            pci: if_any(self.pci())?.flatten(),
+            pci: none_on_error(self.pci())?.flatten(),
         })
     }
 
     fn concurrent_shared_access(&self) -> Result<bool> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `query` gives room for the answer.
+        // SAFETY: `query` passes a valid pointer for the result.
         let access: ze_device_memory_access_properties_t =
             query(|out| unsafe { call!(driver, zeDeviceGetMemoryAccessProperties(handle, out)) })?;
         Ok(access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0)
@@ -181,7 +201,7 @@ impl Device {
 
     fn compute(&self) -> Result<ComputeProperties> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `query` gives room for the answer.
+        // SAFETY: `query` passes a valid pointer for the result.
         let it: ze_device_compute_properties_t =
             query(|out| unsafe { call!(driver, zeDeviceGetComputeProperties(handle, out)) })?;
         let sizes = it.subGroupSizes.into_iter();
@@ -196,7 +216,7 @@ impl Device {
 
     fn memories(&self) -> Result<Vec<MemoryProperties>> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         let all = enumerate(|n, out| unsafe {
             call!(driver, zeDeviceGetMemoryProperties(handle, n, out))
         })?;
@@ -211,7 +231,7 @@ impl Device {
 
     fn caches(&self) -> Result<Vec<CacheProperties>> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         let all = enumerate(|n, out| unsafe {
             call!(driver, zeDeviceGetCacheProperties(handle, n, out))
         })?;
@@ -223,7 +243,7 @@ impl Device {
 
     fn module(&self) -> Result<ModuleProperties> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `query` gives room for the answer.
+        // SAFETY: `query` passes a valid pointer for the result.
         let it: ze_device_module_properties_t =
             query(|out| unsafe { call!(driver, zeDeviceGetModuleProperties(handle, out)) })?;
         Ok(ModuleProperties {
@@ -238,7 +258,7 @@ impl Device {
 
     fn queue_groups(&self) -> Result<Vec<QueueGroup>> {
         let (driver, handle) = (&self.driver, self.handle.0);
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         let all = enumerate(|n, out| unsafe {
             call!(
                 driver,
@@ -254,20 +274,20 @@ impl Device {
         Ok(all.iter().map(describe).collect())
     }
 
-    /// Drivers refuse this in several ways for a device that isn't on the bus.
+    /// Drivers fail this query with various codes for a device that isn't on a PCI bus.
     fn pci(&self) -> Result<Option<PciProperties>> {
         let (driver, handle) = (&self.driver, self.handle.0);
         if !driver.has_extension(ZE_PCI_PROPERTIES_EXT_NAME) {
             return Ok(None);
         }
-        // SAFETY: `query` gives room for the answer.
-        let answer =
+        // SAFETY: `query` passes a valid pointer for the result.
+        let result =
             query(|out| unsafe { call!(driver, zeDevicePciGetPropertiesExt(handle, out)) });
         let ze_pci_ext_properties_t {
             address: at,
             maxSpeed: speed,
             ..
-        } = answer?;
+        } = result?;
         let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
         Ok(Some(PciProperties {
             address: format!(
@@ -280,10 +300,10 @@ impl Device {
     }
 }
 
-/// Takes a query that the driver doesn't implement as an empty answer.
-fn optional<T: Default>(answer: Result<T>) -> Result<T> {
-    match answer {
+/// Returns the default value for a query that the driver doesn't implement.
+fn or_default<T: Default>(result: Result<T>) -> Result<T> {
+    match result {
         Err(Error::Unsupported { .. }) => Ok(T::default()),
-        answer => answer,
+        result => result,
     }
 }

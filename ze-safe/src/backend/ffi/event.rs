@@ -22,14 +22,15 @@ pub(crate) enum EventKind {
     Timestamp,
 }
 
-/// The right to create the events of one pool.
+/// An event pool from which new events are created, one index after another.
 pub(crate) struct EventPool {
-    shared: Arc<Pool>,
-    /// No index is used twice, since the driver wouldn't notice.
+    shared: Arc<PoolOwner>,
+    /// Each index is used only once. The driver would not detect two events with the same index.
     next_index: u32,
 }
 
-struct Pool {
+/// Owns the driver's pool, which is destroyed after its last event.
+struct PoolOwner {
     context: Arc<Context>,
     handle: Handle<_ze_event_pool_handle_t>,
     kind: EventKind,
@@ -48,7 +49,7 @@ impl EventPool {
             count: Self::SIZE,
             ..Default::default()
         };
-        // SAFETY: the count isn't zero, and no list of devices means all of them.
+        // SAFETY: the count isn't zero, and an empty list of devices selects all of them.
         let handle = Handle::create(|out| unsafe {
             call!(
                 context.driver,
@@ -57,7 +58,7 @@ impl EventPool {
         })?;
         let context = Arc::clone(context);
         Ok(Self {
-            shared: Arc::new(Pool {
+            shared: Arc::new(PoolOwner {
                 context,
                 handle,
                 kind,
@@ -66,7 +67,7 @@ impl EventPool {
         })
     }
 
-    /// A new event that isn't signalled, unless the pool is used up.
+    /// Creates an event that isn't signalled. Returns `None` if the pool is full.
     pub(crate) fn create(&mut self) -> Result<Option<Event>> {
         if self.next_index == Self::SIZE {
             return Ok(None);
@@ -94,9 +95,9 @@ impl EventPool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for PoolOwner {
     fn drop(&mut self) {
-        // SAFETY: each event holds its pool, so none is left.
+        // SAFETY: each event holds an `Arc` of its pool, so none is left.
         unsafe {
             release!(self.context.driver, zeEventPoolDestroy(self.handle.0), in self.context)
         };
@@ -105,15 +106,16 @@ impl Drop for Pool {
 
 /// One event.
 pub(crate) struct Event {
-    pool: Arc<Pool>,
+    pool: Arc<PoolOwner>,
     pub(super) handle: Handle<_ze_event_handle_t>,
-    /// The list that signals it. Intel's event keeps a pointer into that list, and writes through it
-    /// when it is next waited for or reset, whether or not the list has been destroyed.
+    /// The list that signals the event. In Intel's driver an event keeps a pointer into that list,
+    /// and writes through it when it is next waited for or reset, even if the list has been
+    /// destroyed. This reference keeps the list alive until then.
     signaller: Mutex<Option<Arc<ListOwner>>>,
 }
 
 impl Event {
-    /// The handle, for a command of `list` to signal.
+    /// Returns the handle for a command of `list` to signal, and keeps that list alive.
     pub(super) fn signalled_by(&self, list: &Arc<ListOwner>) -> ze_event_handle_t {
         *self.signaller.lock() = Some(Arc::clone(list));
         self.handle.0
@@ -124,7 +126,8 @@ impl Event {
     }
 
     pub(crate) fn reset(&mut self) -> Result<()> {
-        // SAFETY: whoever still needed the signal would hold the event, and so rule out `&mut`.
+        // SAFETY: the user of a `CommandList` keeps a shared reference to each event that an
+        // unfinished command refers to, so `&mut self` proves that there is no such command.
         unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()?;
         *self.signaller.get_mut() = None;
         Ok(())
@@ -137,18 +140,18 @@ impl Event {
         unsafe { call!(self.driver(), zeEventHostSynchronize(self.handle.0, nanos)) }.ready()
     }
 
-    /// The ticks at which a kernel started and ended, if the device has written them.
+    /// Returns the timestamps of a kernel's start and end, if the device has written them.
     pub(crate) fn timestamps(&self) -> Result<Option<(u64, u64)>> {
         let (driver, mut ticks) = (self.driver(), ze_kernel_timestamp_result_t::default());
         // SAFETY: the call writes `ticks`.
-        let answer = unsafe {
+        let result = unsafe {
             call!(
                 driver,
                 zeEventQueryKernelTimestamp(self.handle.0, &mut ticks)
             )
         };
         let ticks = (ticks.global.kernelStart, ticks.global.kernelEnd);
-        Ok(answer.ready()?.then_some(ticks))
+        Ok(result.ready()?.then_some(ticks))
     }
 
     fn driver(&self) -> &Driver {
@@ -158,7 +161,8 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: a timeline holds each event that its unfinished work names.
+        // SAFETY: the user of a `CommandList` keeps each event until the commands that refer to it
+        // have finished.
         unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), in self.pool) };
     }
 }

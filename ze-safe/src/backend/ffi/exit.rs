@@ -1,11 +1,11 @@
 //! Keeps every thread out of the driver once the process has begun to exit.
 //!
-//! Intel's driver tears itself down in exit handlers, while other threads still run. Our handler is
-//! registered after the driver's, so it runs before them. It refuses all further calls, and waits for
-//! those in progress.
+//! Intel's driver shuts down in exit handlers, while other threads are still running. Our handler
+//! is registered after the driver's, so it runs before them. It makes all further driver calls
+//! fail, and waits for those in progress.
 //!
-//! After a GPU reset the driver's own handlers can wait for ever, for an engine that still waits for
-//! the lost work. The exit is then cut short.
+//! After a GPU reset, the driver's own handlers can wait for ever for an engine that is still
+//! blocked on the lost work. In that case the process is ended with `_exit` after a short delay.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
@@ -24,11 +24,12 @@ const GRACE_AFTER_LOSS: Duration = Duration::from_secs(2);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_DEVICE: AtomicBool = AtomicBool::new(false);
-/// The counted calls in progress.
+/// The number of driver calls in progress, not counting those of a launch or a replay.
 static CALLS: AtomicUsize = AtomicUsize::new(0);
-/// The locks under which the other calls are made.
+/// The locks under which the calls of a launch or a replay are made.
 static LOCKS: Mutex<Vec<Weak<dyn CallLock>>> = Mutex::new(Vec::new());
-/// The process that registered the handler. A forked child has none of its threads.
+/// The id of the process that registered the handler. A forked child inherits the handler but not
+/// the threads, so it must not wait for their calls.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 // SAFETY: glibc has this function, with this signature.
@@ -39,11 +40,11 @@ unsafe extern "C" {
 
 /// A lock that is held during every call that a launch makes.
 pub(crate) trait CallLock: Send + Sync {
-    /// Returns once the lock has been free for a moment, or at the deadline.
+    /// Returns once the lock could be acquired, or at the deadline.
     fn wait_until_free(&self, deadline: Instant);
 }
 
-/// Has the exit wait for the calls that are made under `lock`.
+/// Makes the exit handler wait for the calls that are made under `lock`.
 pub(crate) fn watch_lock(lock: &Arc<impl CallLock + 'static>) {
     let mut locks = LOCKS.lock();
     locks.retain(|it| it.strong_count() > 0);
@@ -61,11 +62,11 @@ pub(super) fn note_lost_device() {
     HAS_LOST_A_DEVICE.store(true, Ordering::Relaxed);
 }
 
-/// Makes a call of the driver, unless the process is exiting.
+/// Makes a driver call, unless the process is exiting.
 #[inline(always)]
 pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) -> Option<T> {
-    // Counting costs two atomic operations. The calls of a launch are spared that, since they are
-    // always made under a `CallLock`.
+    // Counting a call costs two atomic operations. The calls of a launch or a replay skip that,
+    // because they are always made under a `CallLock`, which the exit handler waits for.
     let is_counted = !matches!(
         function,
         Function::zeKernelSetArgumentValue
@@ -101,7 +102,7 @@ extern "C" fn stop_calls(status: c_int, _: *mut c_void) {
     if HAS_LOST_A_DEVICE.load(Ordering::Relaxed) {
         let _ = thread::Builder::new().spawn(move || {
             thread::sleep(GRACE_AFTER_LOSS);
-            // SAFETY: a null stream flushes all of C's streams, and neither call takes other memory.
+            // SAFETY: `fflush(NULL)` flushes all of C's streams, and `_exit` has no requirements.
             unsafe {
                 libc::fflush(ptr::null_mut());
                 libc::_exit(status)

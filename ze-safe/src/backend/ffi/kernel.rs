@@ -1,4 +1,4 @@
-//! A kernel, and the state that a launch reads from it.
+//! A kernel, and the calls that set its arguments and group size and launch it.
 
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
@@ -6,24 +6,25 @@ use std::{mem, ptr};
 
 use ze_sys::*;
 
-use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, if_any, query};
+use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, none_on_error, query};
 use crate::protocol::Memory;
 use crate::types::Result;
 use crate::types::info::KernelProperties;
 
-/// The CPU device's way to confine a pointer argument to part of its allocation.
+/// An extension function of the CPU device, which restricts a pointer argument to part of its
+/// allocation.
 pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
 
 pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
     let (name, mut address) = (c"zexCpuKernelSetArgumentBounds", ptr::null_mut());
     // SAFETY: the name is a C string, and the call writes one pointer.
-    let answer = unsafe {
+    let result = unsafe {
         call!(
             driver,
             zeDriverGetExtensionFunctionAddress(driver.handle.0, name.as_ptr(), &mut address)
         )
     };
-    if if_any(answer.ok())?.is_none() {
+    if none_on_error(result.ok())?.is_none() {
         return Ok(None);
     }
     // SAFETY: the function of that name has this signature, and null is `None`.
@@ -32,11 +33,12 @@ pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
 
 /// One kernel of a module.
 pub(crate) struct Kernel {
-    /// The module's, one step nearer for each call of a launch.
+    /// The module's driver, stored here to save a few pointer loads in each call of a launch.
     driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_kernel_handle_t>,
     pub(crate) module: Arc<Module>,
-    /// A flag stays on, since a driver may read them when a recorded list runs.
+    /// The indirect access flags. They are never cleared, because a driver may read them when a
+    /// recorded list runs.
     indirect: ze_kernel_indirect_access_flags_t,
 }
 
@@ -60,7 +62,7 @@ impl Kernel {
     }
 
     pub(crate) fn properties(&self) -> Result<KernelProperties> {
-        // SAFETY: `query` gives room for the answer.
+        // SAFETY: `query` passes a valid pointer for the result.
         let it: ze_kernel_properties_t =
             query(|out| unsafe { call!(self.driver, zeKernelGetProperties(self.handle.0, out)) })?;
         let required = [
@@ -101,10 +103,11 @@ impl Kernel {
         unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
     }
 
-    /// Lets the kernel reach one more kind of memory through stored pointers.
+    /// Allows the kernel to access one more kind of memory through pointers that are stored in
+    /// memory.
     ///
-    /// It gets no kind unasked: with the flag for shared memory, Intel's driver migrates every shared
-    /// allocation of the process at each launch.
+    /// Each kind is enabled only when a launch needs it. With the flag for shared memory, Intel's
+    /// driver migrates every shared allocation of the process at each launch.
     pub(crate) fn allow_indirect_access(&mut self, kind: Memory) -> Result<()> {
         let flags = self.indirect
             | match kind {
@@ -120,10 +123,14 @@ impl Kernel {
         Ok(())
     }
 
+    /// Sets an argument that is passed by value.
+    ///
+    /// # Safety
+    /// Parameter `index` is passed by value, and has the size of `bytes`.
     #[inline]
-    pub(crate) fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+    pub(crate) unsafe fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
         let (kernel, size, value) = (self.handle.0, bytes.len(), bytes.as_ptr().cast());
-        // SAFETY: the value has `size` bytes, which the seam's caller has matched to the parameter.
+        // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter.
         unsafe {
             call!(
                 self.driver,
@@ -133,11 +140,14 @@ impl Kernel {
         .ok()
     }
 
-    /// Gives a parameter no value: that is a null pointer, or `size` bytes of local memory.
+    /// Sets an argument to a null pointer, or to `size` bytes of local memory.
+    ///
+    /// # Safety
+    /// Parameter `index` is a pointer.
     #[inline]
-    pub(crate) fn set_none(&mut self, index: u32, size: usize) -> Result<()> {
+    pub(crate) unsafe fn set_null_or_local(&mut self, index: u32, size: usize) -> Result<()> {
         let (kernel, none) = (self.handle.0, ptr::null());
-        // SAFETY: the call reads nothing.
+        // SAFETY: the parameter is a pointer, for which the call accepts a null value.
         unsafe {
             call!(
                 self.driver,
@@ -147,11 +157,16 @@ impl Kernel {
         .ok()
     }
 
+    /// Sets a pointer argument to the start of `range`, or to null if that is empty.
+    ///
+    /// # Safety
+    /// Parameter `index` is a pointer to global or constant memory, and the range's allocation is
+    /// alive.
     #[inline]
-    pub(crate) fn set_buffer(&mut self, index: u32, region: MemoryRange) -> Result<()> {
-        let (kernel, pointer) = (self.handle.0, region.pointer());
+    pub(crate) unsafe fn set_buffer(&mut self, index: u32, range: MemoryRange) -> Result<()> {
+        let (kernel, pointer) = (self.handle.0, range.pointer());
         let (size, value) = (size_of_val(&pointer), ptr::from_ref(&pointer).cast());
-        // SAFETY: the value is one pointer, which is null or points into an allocation.
+        // SAFETY: the value is one pointer, which is null or points into a live allocation.
         unsafe {
             call!(
                 self.driver,
@@ -162,7 +177,7 @@ impl Kernel {
         match self.driver.set_bounds {
             Some(set_bounds) if !pointer.is_null() => {
                 // SAFETY: the argument has just been set, to a pointer with that many bytes.
-                let call = |_: &Api| unsafe { set_bounds(kernel, index, region.len as usize) };
+                let call = |_: &Api| unsafe { set_bounds(kernel, index, range.len as usize) };
                 let function = Function::zeKernelSetArgumentValue;
                 self.driver.observe(function, call).ok()
             }
@@ -170,10 +185,11 @@ impl Kernel {
         }
     }
 
-    /// Appends a launch of this many groups to a list. `timer` gets its timestamps.
+    /// Appends a launch with the given number of groups to a list. If there is a `timer`, that
+    /// event receives the launch's timestamps.
     ///
     /// # Safety
-    /// The kernel's group size and all its arguments are set, and with them it is safe to run.
+    /// The kernel's group size and all its arguments are set, and it is safe to run with them.
     #[inline]
     pub(crate) unsafe fn launch(
         &mut self,
@@ -186,9 +202,10 @@ impl Kernel {
             groupCountY: y,
             groupCountZ: z,
         };
-        let (kernel, handle) = (self.handle.0, list.next()?);
+        let (kernel, handle) = (self.handle.0, list.begin_command()?);
         let (timer, no_events) = (list.signal_handle(timer), ptr::null_mut());
-        // SAFETY: the caller vouches for what the kernel does, and the array of events is empty.
+        // SAFETY: the caller guarantees that the kernel is safe to run, and the array of events to
+        // wait for is empty.
         unsafe {
             call!(
                 self.driver,
@@ -201,7 +218,7 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: a kernel is kept until its launches have finished.
+        // SAFETY: the user of a `CommandList` keeps each kernel until its launches have finished.
         unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
     }
 }

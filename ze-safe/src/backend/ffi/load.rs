@@ -1,4 +1,4 @@
-//! Opens a library, starts it, and finds its drivers and devices.
+//! Opens and initialises a Level Zero library, and lists its drivers and devices.
 
 use std::ptr;
 use std::sync::atomic::AtomicBool;
@@ -14,7 +14,7 @@ use crate::report::Health;
 use crate::types::info::{DriverProperties, Extension, Uuid, Version};
 use crate::types::{DriverChoice, Error, Result};
 
-/// The devices of the chosen library, in the order of their [`Inventory`].
+/// Initialises the library, and returns its devices in the same order as in the [`Inventory`].
 pub(crate) fn load(
     api: &'static Api,
     options: &LocalOptions,
@@ -25,7 +25,7 @@ pub(crate) fn load(
     let _starting = STARTING.lock();
 
     let choice = options.driver;
-    let blank = |handle| Driver {
+    let new_driver = |handle| Driver {
         api,
         observer: options.observer,
         health: Arc::clone(health),
@@ -38,20 +38,20 @@ pub(crate) fn load(
         capabilities: Capabilities::default(),
         slow_destroys: Default::default(),
     };
-    let handles = blank(ptr::null_mut()).start(choice)?;
+    let handles = new_driver(ptr::null_mut()).start(choice)?;
     if choice == DriverChoice::System {
         static REGISTERED: Once = Once::new();
         REGISTERED.call_once(exit::register_handler);
     }
 
     let (mut devices, mut inventory) = (Vec::new(), Inventory::default());
-    let (mut findings, mut loss) = (Vec::new(), None);
+    let (mut problems, mut loss) = (Vec::new(), None);
     for handle in handles {
         // One broken driver, such as an NPU's, must not hide the devices of another.
-        match survey(blank(handle), &inventory) {
+        match query_driver(new_driver(handle), &inventory) {
             Ok((properties, found)) => {
                 if found.is_empty() {
-                    findings.push(format!("driver {} lists none", properties.release()));
+                    problems.push(format!("driver {} lists no devices", properties.release()));
                 }
                 inventory.drivers.push(properties);
                 for (device, entry) in found {
@@ -61,23 +61,23 @@ pub(crate) fn load(
             }
             Err(error @ Error::Invalid { .. }) => return Err(error),
             Err(error @ Error::DeviceLost(_)) => loss = Some(error),
-            Err(error) => findings.push(format!(
+            Err(error) => problems.push(format!(
                 "a driver could not list its devices, as {}",
-                headline(&error)
+                first_line(&error)
             )),
         }
     }
     if devices.is_empty() {
-        if findings.is_empty() {
-            findings.push("the loader found no driver".to_owned());
+        if problems.is_empty() {
+            problems.push("the loader found no driver".to_owned());
         }
         // A device that is being reset may come back, so a recovery has to try again.
-        return Err(loss.unwrap_or_else(|| no_device(findings.join("; "))));
+        return Err(loss.unwrap_or_else(|| no_device(problems.join("; "))));
     }
     Ok((devices, inventory))
 }
 
-/// The library's functions. It is opened once, and never unloaded.
+/// Returns the library's function table. Each library is opened once, and is never unloaded.
 pub(crate) fn open(choice: DriverChoice) -> Result<&'static Api> {
     static OPENED: Mutex<Vec<(DriverChoice, &Api)>> = Mutex::new(Vec::new());
     let mut opened = OPENED.lock();
@@ -85,7 +85,8 @@ pub(crate) fn open(choice: DriverChoice) -> Result<&'static Api> {
         return Ok(api);
     }
     let api = match choice {
-        // SAFETY: the system's loader is trusted to be one.
+        // SAFETY: the library that is installed under the loader's name is trusted to be a Level
+        // Zero loader.
         DriverChoice::System => unsafe { Api::load() }.map_err(|it| no_device(it.to_string()))?,
         #[cfg(feature = "cpu")]
         DriverChoice::Cpu => ze_cpu::api().clone(),
@@ -100,8 +101,8 @@ pub(crate) fn open(choice: DriverChoice) -> Result<&'static Api> {
     Ok(api)
 }
 
-/// Describes a driver and its devices, which are to follow those in `inventory`.
-fn survey(
+/// Queries a driver and its devices. The devices are numbered after those already in `inventory`.
+fn query_driver(
     mut driver: Driver,
     inventory: &Inventory,
 ) -> Result<(DriverProperties, Vec<(Device, DeviceEntry)>)> {
@@ -112,36 +113,36 @@ fn survey(
     let driver = Arc::new(driver);
 
     let first = inventory.devices.len();
-    let place = |index: usize| (first + index) as u32;
-    let family = Device::all(&driver)?;
+    let global_index = |index: usize| (first + index) as u32;
+    let all_devices = Device::all(&driver)?;
     let mut entries = Vec::new();
-    for (index, (device, parent)) in family.iter().enumerate() {
+    for (index, (device, parent)) in all_devices.iter().enumerate() {
         let mut peers = Vec::new();
-        for (other, (peer, _)) in family.iter().enumerate() {
-            if other != index && device.can_reach(peer)? {
-                peers.push(place(other));
+        for (other, (peer, _)) in all_devices.iter().enumerate() {
+            if other != index && device.can_access(peer)? {
+                peers.push(global_index(other));
             }
         }
         entries.push(DeviceEntry {
             driver: inventory.drivers.len() as u32,
-            parent: parent.map(place),
+            parent: parent.map(global_index),
             peers,
             properties: device.properties.clone(),
             request_timeout: device.request_timeout,
         });
     }
-    let devices = family.into_iter().map(|(device, _)| device);
+    let devices = all_devices.into_iter().map(|(device, _)| device);
     Ok((driver.properties.clone(), devices.zip(entries).collect()))
 }
 
 impl Driver {
-    /// Starts the library and lists its drivers.
+    /// Initialises the library and lists its drivers.
     fn start(&self, choice: DriverChoice) -> Result<Vec<ze_driver_handle_t>> {
-        let mut answers = Vec::new();
+        let mut failures = Vec::new();
         if self.api.has(Function::zeInitDrivers) {
             match self.init_drivers() {
                 Ok(handles) if !handles.is_empty() => return Ok(handles),
-                Ok(_) => answers.push("zeInitDrivers found no driver".to_owned()),
+                Ok(_) => failures.push("zeInitDrivers found no driver".to_owned()),
                 Err(Error::Driver { code, detail, .. })
                     if code == ZE_RESULT_ERROR_INVALID_ARGUMENT.0 && !detail.is_empty() =>
                 {
@@ -149,18 +150,18 @@ impl Driver {
                     return Err(Error::invalid(detail, help));
                 }
                 Err(error @ Error::DeviceLost(_)) => return Err(error),
-                Err(error) => answers.push(headline(&error)),
+                Err(error) => failures.push(first_line(&error)),
             }
         }
-        // A new loader over an old driver works only the old way. The two ways are never mixed,
-        // since the first gave no handle.
+        // A new loader with an old driver supports only `zeInit`. Handles from the two ways of
+        // initialising are never mixed, because `zeInitDrivers` returned none.
         if choice == DriverChoice::System {
             match self.init() {
                 result @ (Ok(_) | Err(Error::DeviceLost(_))) => return result,
-                Err(error) => answers.push(headline(&error)),
+                Err(error) => failures.push(first_line(&error)),
             }
         }
-        Err(no_device(answers.join(", and ")))
+        Err(no_device(failures.join(", and ")))
     }
 
     fn init_drivers(&self) -> Result<Vec<ze_driver_handle_t>> {
@@ -168,27 +169,29 @@ impl Driver {
             flags: u32::MAX,
             ..Default::default()
         };
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         enumerate(|count, out| unsafe { call!(self, zeInitDrivers(count, out, &mut every_kind)) })
     }
 
     fn init(&self) -> Result<Vec<ze_driver_handle_t>> {
         // Loader 1.8 crashes in `zeDriverGet` after a failed `zeInit`, so a failure is final.
-        static REFUSAL: Mutex<Option<Error>> = Mutex::new(None);
-        let mut refusal = REFUSAL.lock();
-        if let Some(error) = &*refusal {
+        static FAILURE: Mutex<Option<Error>> = Mutex::new(None);
+        let mut failure = FAILURE.lock();
+        if let Some(error) = &*failure {
             return Err(error.clone());
         }
         // SAFETY: the call takes no pointer.
         let started = unsafe { call!(self, zeInit(0)) }.ok();
-        started.inspect_err(|error| *refusal = Some(error.clone()))?;
-        // SAFETY: `zeInit` has succeeded, and `enumerate` gives room for the count.
+        started.inspect_err(|error| *failure = Some(error.clone()))?;
+        // SAFETY: `zeInit` has succeeded, and `enumerate` passes a null array or one with room for
+        // the count.
         enumerate(|count, out| unsafe { call!(self, zeDriverGet(count, out)) })
     }
 
     fn describe(&self) -> Result<DriverProperties> {
         let handle = self.handle.0;
-        // SAFETY: `query` and `enumerate` give room for what each call writes.
+        // SAFETY: the loader returned the handle, and `query` and `enumerate` pass pointers with
+        // room for what each call writes.
         let (api_version, properties, extensions): (ze_api_version_t, ze_driver_properties_t, _) = unsafe {
             (
                 query(|out| call!(self, zeDriverGetApiVersion(handle, out)))?,
@@ -209,7 +212,7 @@ impl Driver {
     }
 }
 
-fn headline(error: &Error) -> String {
+fn first_line(error: &Error) -> String {
     let message = error.to_string();
     message.lines().next().unwrap_or_default().to_owned()
 }

@@ -1,4 +1,4 @@
-//! Unified shared memory, and the staging that the host fills and reads.
+//! Allocations of unified shared memory, ranges within them, and the staging memory for transfers.
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
@@ -14,15 +14,15 @@ use crate::types::{Bytes, Error, Result, overlap};
 
 const ALIGNMENT: usize = 4096;
 
-/// One allocation.
-pub(crate) struct Allocation {
+/// One allocation of device, host or shared memory.
+pub(crate) struct UsmAllocation {
     context: Arc<Context>,
     base: Handle<c_void>,
     len: u64,
     pub(crate) kind: Memory,
 }
 
-impl Allocation {
+impl UsmAllocation {
     pub(crate) fn new(
         context: &Arc<Context>,
         device: &Device,
@@ -59,7 +59,7 @@ impl Allocation {
             on_host.pNext = chain;
         }
 
-        let (owner, device) = (context.handle.0, device.handle.0);
+        let (owner, device) = (context.handle.0, context.device_handle(device)?);
         // SAFETY: the size isn't zero, and `relaxed` outlives the call.
         let base = Handle::create(|out| unsafe {
             match memory {
@@ -85,9 +85,9 @@ impl Allocation {
         })
     }
 
-    /// Some of its bytes.
+    /// Returns `len` bytes from `offset` on, truncated at the end of the allocation.
     #[inline]
-    pub(crate) fn region(&self, offset: u64, len: u64) -> MemoryRange {
+    pub(crate) fn range(&self, offset: u64, len: u64) -> MemoryRange {
         let whole = MemoryRange {
             start: self.base.0,
             offset: 0,
@@ -96,27 +96,31 @@ impl Allocation {
         whole.part(offset, len)
     }
 
-    /// Makes some of its bytes resident on a device, or evicts them.
+    /// Makes a range of the allocation resident on a device, or evicts it.
     pub(crate) fn set_resident(
         &self,
-        MemoryRange { start, len, .. }: MemoryRange,
+        offset: u64,
+        len: u64,
         device: &Device,
         resident: bool,
     ) -> Result<()> {
-        // Intel's driver would then migrate it at every submission, even from under a guard.
+        // Intel's driver migrates resident shared memory at every submission, even while the host
+        // is accessing it through a guard.
         if self.kind == Memory::Shared {
             return Ok(());
         }
-        // Under xe, evicting unbinds the allocation, along with others that the driver has pooled with
-        // it. A kernel that is running, or that reaches them only through a pointer table, would then
-        // fault. The kernel driver moves bound memory off the device by itself when it needs room.
+        // Under xe, evicting unbinds the allocation, along with others that the driver has pooled
+        // with it. A kernel that is running, or that accesses them only through a pointer table,
+        // would then fault. The kernel-mode driver moves bound memory off the device by itself when
+        // it needs room.
         if !resident && device.eviction_unbinds {
             return Ok(());
         }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
-        let (device, len) = (device.handle.0, len as usize);
-        // SAFETY: a region lies in an allocation.
-        let answer = unsafe {
+        let MemoryRange { start, len, .. } = self.range(offset, len);
+        let (device, len) = (self.context.device_handle(device)?, len as usize);
+        // SAFETY: the range lies within this allocation.
+        let result = unsafe {
             if resident {
                 call!(
                     driver,
@@ -126,19 +130,19 @@ impl Allocation {
                 call!(driver, zeContextEvictMemory(owner, device, start, len))
             }
         };
-        match answer.code {
+        match result.code {
             // Intel's driver has no residency manager for a device that it only simulates.
             ZE_RESULT_ERROR_UNINITIALIZED => Err(Error::unsupported(
                 "control of residency",
                 "a driver with a real device",
             )),
-            _ => answer.ok(),
+            _ => result.ok(),
         }
     }
 }
 
-/// Refuses a size that can't be had. Drivers round a size up with no check for overflow, and Intel's
-/// aborts if it can't reserve the addresses for host memory.
+/// Rejects a size that can never be allocated. Drivers round a size up without checking for
+/// overflow, and Intel's aborts if it can't reserve the addresses for host memory.
 fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
     let (limit, what) = if memory != Memory::Device && device.is_intel_gpu() {
         let system = rustix::system::sysinfo();
@@ -155,17 +159,18 @@ fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
     Ok(())
 }
 
-impl Drop for Allocation {
+impl Drop for UsmAllocation {
     fn drop(&mut self) {
         let context = &self.context;
-        // SAFETY: an allocation is kept until the work that was given it has finished.
+        // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
+        // have finished.
         unsafe {
             release!(context.driver, zeMemFree(context.handle.0, self.base.0), in self.context)
         };
     }
 }
 
-/// Bytes inside an allocation.
+/// A range of bytes within an allocation. Like a raw pointer, it doesn't keep the allocation alive.
 #[derive(Clone, Copy)]
 pub(crate) struct MemoryRange {
     pub(super) start: *mut c_void,
@@ -175,7 +180,7 @@ pub(crate) struct MemoryRange {
 }
 
 impl MemoryRange {
-    /// `len` bytes from `offset` on, cut short at the region's end.
+    /// Returns `len` bytes from `offset` on, truncated at the end of this range.
     #[inline]
     pub(crate) fn part(self, offset: u64, len: u64) -> Self {
         let offset = offset.min(self.len);
@@ -208,7 +213,8 @@ impl MemoryRange {
         self.start.expose_provenance() as u64
     }
 
-    /// What a kernel or a raw function gets. An empty region may start past its allocation's end.
+    /// Returns the pointer to pass to a kernel or a raw function. It is null for an empty range,
+    /// whose start may lie just past the end of its allocation.
     #[inline]
     pub(super) fn pointer(self) -> *mut c_void {
         match self.len {
@@ -218,19 +224,20 @@ impl MemoryRange {
     }
 }
 
-/// Host memory that is handed out in disjoint pieces.
+/// A block of host memory that is divided into disjoint slices by a bump allocator.
 pub(crate) struct StagingBlock {
-    memory: Allocation,
+    memory: UsmAllocation,
     used: AtomicUsize,
 }
 
 impl StagingBlock {
-    /// Keeps two pieces out of one cache line, and suits every copy engine.
-    const STEP: usize = 64;
+    /// The alignment of slices. It keeps two slices out of the same cache line, and suits every
+    /// copy engine.
+    const SLICE_ALIGNMENT: usize = 64;
 
     pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            memory: Allocation::new(context, &context.device, Memory::Host, len as u64)?,
+            memory: UsmAllocation::new(context, &context.device, Memory::Host, len as u64)?,
             used: AtomicUsize::new(0),
         }))
     }
@@ -239,11 +246,11 @@ impl StagingBlock {
         self.memory.len as usize
     }
 
-    /// The next `len` bytes, if there are that many.
-    pub(crate) fn carve(self: &Arc<Self>, len: usize) -> Option<StagingSlice> {
+    /// Takes the next `len` bytes. Returns `None` if the block doesn't have that many left.
+    pub(crate) fn take_slice(self: &Arc<Self>, len: usize) -> Option<StagingSlice> {
         let claim = |used: usize| {
             let end = used.checked_add(len).filter(|&end| end <= self.len())?;
-            Some(end.next_multiple_of(Self::STEP))
+            Some(end.next_multiple_of(Self::SLICE_ALIGNMENT))
         };
         let order = Ordering::Relaxed;
         Some(StagingSlice {
@@ -253,14 +260,15 @@ impl StagingBlock {
         })
     }
 
-    /// Makes all of it available again. Each piece holds its block, so none is left.
+    /// Makes the whole block available again. Each slice holds an `Arc` of its block, so `&mut
+    /// self` proves that there are none.
     pub(crate) fn reset(&mut self) {
         *self.used.get_mut() = 0;
     }
 }
 
-/// Bytes of a [`StagingBlock`] that no other piece has. The host writes them before it gives their region
-/// to a list, or reads them after that list's work has finished.
+/// A part of a [`StagingBlock`] that overlaps no other slice. The host either writes it before
+/// passing its range to a command, or reads it after that command has finished.
 pub(crate) struct StagingSlice {
     block: Arc<StagingBlock>,
     offset: usize,
@@ -268,24 +276,34 @@ pub(crate) struct StagingSlice {
 }
 
 impl StagingSlice {
-    pub(crate) fn region(&self) -> MemoryRange {
+    pub(crate) fn range(&self) -> MemoryRange {
         let memory = &self.block.memory;
-        memory.region(self.offset as u64, self.len as u64)
+        memory.range(self.offset as u64, self.len as u64)
     }
 
+    /// Returns the bytes of a download.
+    ///
     /// # Safety
-    /// The device has finished writing the bytes.
+    /// The device has finished writing them.
     pub(crate) unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: the bytes are live host memory that no other piece has, and the device has finished.
-        unsafe { slice::from_raw_parts(self.region().start.cast(), self.len) }
+        // SAFETY: the bytes are live host memory that no other slice overlaps, and the caller
+        // guarantees that the device has finished writing them.
+        unsafe { slice::from_raw_parts(self.range().start.cast(), self.len) }
     }
 
-    /// Has `write` fill a new piece, and returns it for the device to read.
-    pub(crate) fn fill(self, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<MemoryRange> {
-        let region = self.region();
-        // SAFETY: the bytes are live host memory that no other piece has, and no list has been given them.
-        write(unsafe { slice::from_raw_parts_mut(region.start.cast(), self.len) })?;
-        Ok(region)
+    /// Calls `write` to fill the slice, and returns its range for the device to read.
+    ///
+    /// # Safety
+    /// The slice's range has not been passed to any command.
+    pub(crate) unsafe fn fill(
+        self,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<MemoryRange> {
+        let range = self.range();
+        // SAFETY: the bytes are live host memory that no other slice overlaps, and the caller
+        // guarantees that no command uses them.
+        write(unsafe { slice::from_raw_parts_mut(range.start.cast(), self.len) })?;
+        Ok(range)
     }
 
     pub(crate) fn into_block(self) -> Arc<StagingBlock> {

@@ -1,25 +1,31 @@
-//! Thin wrappers over the C API, and all of the backend's calls into it.
+//! Thin wrappers over the C API. All of the backend's driver calls are made here.
 //!
-//! A wrapper makes each call well formed. Its handle is live, because it owns it and keeps its
-//! parent alive. A call that isn't thread-safe takes `&mut self`. Descriptors start from their
-//! `Default`, and an extension is chained only if the driver lists it. A `SAFETY` comment here takes
-//! those three facts as given.
+//! Every `SAFETY` comment in this folder relies on three rules without repeating them:
+//! - A wrapper's handle is valid, because the wrapper owns it and keeps its parent object alive.
+//! - A call that isn't thread-safe takes `&mut self`, or is an `unsafe fn` that says so.
+//! - Descriptors start from their `Default`, and an extension structure is chained only if the
+//!   driver lists that extension.
 //!
-//! A wrapper can't see when the device has finished with it. That is the one duty of the code above:
-//! whatever a list was given is kept until its timeline has passed that point. Once the backend has
-//! failed nobody can know that, so from then on dropping a wrapper leaks its object.
+//! A wrapper can't tell when the device has finished with an object. The device gets work only
+//! through command lists, so that duty is the safety requirement of creating a [`CommandList`]: the
+//! list, and everything that its commands refer to, must be kept until those commands have
+//! finished. Once the backend has failed, it is impossible to know when that is, so from then on
+//! dropping a wrapper leaks its driver object.
+//!
+//! The `unsafe` methods of [`Kernel`] and [`Fence`] share one more requirement: the caller holds an
+//! [`exit::CallLock`], so that the driver can't shut down during the call.
 
 #![allow(unsafe_code, reason = "these modules call the C API")]
 
-/// Calls a function of a [`Driver`] in view of the observer, and gives its [`CallResult`].
+/// Calls a function of a [`Driver`], notifies the observer, and returns a [`CallResult`].
 macro_rules! call {
     ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
         $driver.observe(ze_sys::Function::$function, |api| api.$function($($argument),*))
     };
 }
 
-/// Makes a call that destroys an object, unless the backend has failed. If the driver refuses, the
-/// object lives on, and so its parent must too.
+/// Makes a call that destroys an object, unless the backend has failed. If the call fails, the
+/// object still exists, so the parent named after `in` is leaked to keep it alive too.
 macro_rules! release {
     ($driver:expr, $function:ident $arguments:tt $(, in $parent:expr)?) => {
         if !$driver.has_failed() && !call!($driver, $function $arguments).released() {
@@ -28,7 +34,6 @@ macro_rules! release {
     };
 }
 
-mod answer;
 mod capabilities;
 mod context;
 mod device;
@@ -41,6 +46,7 @@ mod memory;
 mod module;
 mod probe;
 mod queue;
+mod result;
 mod sysman;
 
 use std::ffi::{CStr, c_char};
@@ -48,18 +54,19 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use answer::CallResult;
 use capabilities::Capabilities;
 pub(super) use context::Context;
-pub(super) use device::{Device, EngineGroup};
+pub(super) use device::Device;
+use device::EngineGroup;
 pub(super) use event::{Event, EventKind, EventPool};
 pub(super) use kernel::Kernel;
 pub(super) use list::CommandList;
 pub(super) use load::{load, open};
-pub(super) use memory::{Allocation, MemoryRange, StagingBlock, StagingSlice};
+pub(super) use memory::{MemoryRange, StagingBlock, StagingSlice, UsmAllocation};
 pub(super) use module::{Module, SpirvInput};
 pub(super) use probe::HANG_CHECK;
 pub(super) use queue::{Fence, Queue};
+use result::CallResult;
 use ze_sys::{_ze_driver_handle_t, Api, Function, ZE_RESULT_ERROR_UNINITIALIZED, ze_result_t};
 
 use super::Observer;
@@ -67,15 +74,17 @@ use crate::report::Health;
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
 
-/// One driver, as one backend sees it.
+/// One Level Zero driver, with the state that one backend keeps for it.
 pub(super) struct Driver {
     api: &'static Api,
     observer: Option<&'static dyn Observer>,
     health: Arc<Health>,
-    /// Set as soon as a call reports a lost device, which is before `health` hears of it.
+    /// Set as soon as a call reports a lost device, which is before the error is recorded in
+    /// `health`.
     lost: AtomicBool,
-    /// Null while the library starts.
+    /// Null while the library is being initialised.
     handle: Handle<_ze_driver_handle_t>,
+    /// Whether `zeDriverGetLastErrorDescription` can be called with `handle`.
     describes_errors: bool,
     set_bounds: Option<kernel::SetBounds>,
     pub(super) properties: DriverProperties,
@@ -84,6 +93,8 @@ pub(super) struct Driver {
 }
 
 impl Driver {
+    /// Makes a driver call and notifies the observer. If the process is exiting, the call is
+    /// skipped and returns an error code.
     #[inline(always)]
     fn observe(
         &self,
@@ -116,10 +127,10 @@ impl Driver {
     }
 }
 
-/// The driver's name for one of its objects.
+/// A Level Zero handle that can be shared between threads.
 struct Handle<T>(*mut T);
 
-// SAFETY: a handle is never dereferenced here, and the C API ties none to a thread.
+// SAFETY: a handle is never dereferenced here, and Level Zero doesn't tie handles to threads.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as for `Send`. The wrappers take `&mut self` for calls that aren't thread-safe.
 unsafe impl<T> Sync for Handle<T> {}
@@ -133,7 +144,8 @@ impl<T> Handle<T> {
     }
 }
 
-/// Runs a count-then-fill call. `call` gets a null array, then one with room for the count.
+/// Runs a call that lists items. `call` first gets a null array, to query the count, and then an
+/// array with room for that many items.
 fn enumerate<'a, T: Clone + Default>(
     mut call: impl FnMut(&mut u32, *mut T) -> CallResult<'a>,
 ) -> Result<Vec<T>> {
@@ -154,15 +166,15 @@ fn query<'a, T: Default>(call: impl FnOnce(&mut T) -> CallResult<'a>) -> Result<
     Ok(value)
 }
 
-/// Takes a refusal as "there is none", unless it is the end of the device.
-fn if_any<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
+/// Turns any error into `None`, except for a lost device.
+fn none_on_error<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
         Err(error @ Error::DeviceLost(_)) => Err(error),
-        answer => Ok(answer.ok()),
+        result => Ok(result.ok()),
     }
 }
 
-/// The text in a C array, which may lack its NUL.
+/// Converts a C character array, which may lack a terminating NUL, into a string.
 fn text(array: &[c_char]) -> String {
     let bytes: &[u8] = bytemuck::cast_slice(array);
     let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Modules, from SPIR-V and from native binaries.
+//! Builds modules from SPIR-V, and loads them from native binaries.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -11,11 +11,12 @@ use crate::types::{Error, Result};
 
 /// One SPIR-V module of a build, with its specialisation constants.
 pub(crate) struct SpirvInput {
-    /// Words, because drivers read them in place.
+    /// Stored as words for alignment, because drivers read the module in place.
     words: Vec<u32>,
     len: usize,
     ids: Vec<u32>,
-    /// The driver reads as many bytes of each as its constant has, the low ones first.
+    /// The constants' values. From each, the driver reads as many bytes as the constant's type has,
+    /// starting with the least significant.
     values: Vec<u64>,
 }
 
@@ -41,7 +42,7 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    /// Compiles and links SPIR-V. The log comes with the module.
+    /// Compiles and links SPIR-V, and returns the module with its build log.
     pub(crate) fn build(
         context: &Arc<Context>,
         device: &Arc<Device>,
@@ -97,8 +98,12 @@ impl Module {
         unsafe { Self::create(context, device, &desc) }
     }
 
-    /// Loads what [`binary`](Self::binary) gave.
-    pub(crate) fn load(
+    /// Loads a native binary.
+    ///
+    /// # Safety
+    /// `binary` was produced by [`binary`](Self::binary), or is otherwise trusted. Drivers don't
+    /// fully validate it.
+    pub(crate) unsafe fn load(
         context: &Arc<Context>,
         device: &Arc<Device>,
         binary: &[u8],
@@ -122,11 +127,12 @@ impl Module {
         desc: &ze_module_desc_t,
     ) -> Result<(Self, String)> {
         let (driver, mut log) = (&context.driver, ptr::null_mut());
-        // SAFETY: the caller vouches for `desc`, and the call writes two handles.
+        let target = context.device_handle(device)?;
+        // SAFETY: the caller guarantees that `desc` is valid, and the call writes two handles.
         let handle = Handle::create(|out| unsafe {
             call!(
                 driver,
-                zeModuleCreate(context.handle.0, device.handle.0, desc, out, &mut log)
+                zeModuleCreate(context.handle.0, target, desc, out, &mut log)
             )
         });
         let log = BuildLog(driver, log).read();
@@ -140,11 +146,11 @@ impl Module {
         Ok((module, log))
     }
 
-    /// Drivers build a module with unresolved imports, and only refuse to use it. Linking it with
-    /// itself makes them say now what is missing.
+    /// Fails if the module has unresolved imports. Drivers build such a module successfully, and
+    /// fail only when it is used. Linking it with itself makes them report the missing symbols now.
     fn check_imports(&self) -> Result<()> {
         let (driver, mut module, mut log) = (&self.context.driver, self.handle.0, ptr::null_mut());
-        // SAFETY: `query` gives room for the answer.
+        // SAFETY: `query` passes a valid pointer for the result.
         let properties: ze_module_properties_t =
             query(|out| unsafe { call!(driver, zeModuleGetProperties(module, out)) })?;
         if properties.flags & ZE_MODULE_PROPERTY_FLAG_IMPORTS == 0 {
@@ -159,18 +165,18 @@ impl Module {
     pub(crate) fn binary(&self) -> Result<Vec<u8>> {
         let (driver, module) = (&self.context.driver, self.handle.0);
         read_sized(|size, out| {
-            // SAFETY: `read_sized` gives room for the size.
+            // SAFETY: `read_sized` passes a null buffer, or one with room for the size.
             unsafe { call!(driver, zeModuleGetNativeBinary(module, size, out)) }.ok()
         })
     }
 
     pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
         let (driver, module) = (&self.context.driver, self.handle.0);
-        // SAFETY: `enumerate` gives room for the count.
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
         let names =
             enumerate(|n, out| unsafe { call!(driver, zeModuleGetKernelNames(module, n, out)) })?;
         let names = names.into_iter().filter(|name| !name.is_null());
-        // SAFETY: the driver gave C strings, which last as long as the module.
+        // SAFETY: the driver returned C strings, which stay valid as long as the module.
         let names = names.map(|name| unsafe { CStr::from_ptr(name) });
         Ok(names.map(|it| it.to_string_lossy().into_owned()).collect())
     }
@@ -178,7 +184,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: each kernel holds its module, so none is left.
+        // SAFETY: each kernel holds an `Arc` of its module, so none is left.
         unsafe { release!(self.context.driver, zeModuleDestroy(self.handle.0), in self.context) };
     }
 }
@@ -193,7 +199,7 @@ impl BuildLog<'_> {
             return Ok(String::new());
         }
         let characters = read_sized(|size, out| {
-            // SAFETY: `read_sized` gives room for the size.
+            // SAFETY: `read_sized` passes a null buffer, or one with room for the size.
             unsafe { call!(driver, zeModuleBuildLogGetString(log, size, out)) }.ok()
         })?;
         Ok(text(&characters).trim().to_owned())
@@ -203,7 +209,7 @@ impl BuildLog<'_> {
 impl Drop for BuildLog<'_> {
     fn drop(&mut self) {
         if !self.1.is_null() {
-            // SAFETY: the log is this value's own.
+            // SAFETY: this value is the only owner of the log's handle.
             unsafe { release!(self.0, zeModuleBuildLogDestroy(self.1)) };
         }
     }
@@ -223,7 +229,8 @@ fn read_sized<T: Clone + Default>(
     Ok(bytes)
 }
 
-/// Tells the compiler's refusal of a module from other failures of the call.
+/// Turns a driver error into [`Error::Build`] if the module itself was rejected, which is when
+/// there is a log or the code says so. Other errors are returned unchanged.
 fn build_error(error: Error, log: &str) -> Error {
     let Error::Driver { call, code, detail } = &error else {
         return error;

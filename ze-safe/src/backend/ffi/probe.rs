@@ -1,4 +1,4 @@
-//! Finds out whether a device works, where the driver doesn't say.
+//! Tests whether a device still works, for drivers that don't report a GPU reset reliably.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,15 +6,16 @@ use std::time::Duration;
 use super::{CommandList, Context, Device, Event, EventKind, EventPool};
 use crate::types::{Engine, Error, Result};
 
-/// Intel's driver looks for a GPU reset once a single wait has lasted half a second.
+/// The length of a wait that detects a GPU reset. Intel's driver checks for one once a single wait
+/// has lasted half a second.
 pub(crate) const HANG_CHECK: Duration = Duration::from_millis(550);
 
-/// How long an engine gets for an empty command. It may first have to finish abandoned work.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for an engine to run a barrier. It may first have to finish abandoned work.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Context {
-    /// Fails if the device has been reset. This is for a driver with no device status, and takes
-    /// [`HANG_CHECK`].
+    /// Fails if the device has been reset. This is for a driver without a working
+    /// `zeDeviceGetStatus`, and it blocks for [`HANG_CHECK`].
     pub(super) fn check_by_waiting(self: &Arc<Self>) -> Result<()> {
         self.unsignalled_event()?.wait(HANG_CHECK).map(drop)
     }
@@ -26,15 +27,17 @@ impl Context {
 }
 
 impl Device {
-    /// Whether each of its engines runs a command.
+    /// Tests whether each of the device's engines can run a command.
     pub(crate) fn runs_work(self: &Arc<Self>) -> Result<bool> {
         let context = Context::new(self)?;
         let run_on = |engine| {
             context.check_status(self)?;
-            let mut list = CommandList::immediate(&context, self, self.group(engine)?)?;
+            // SAFETY: the only command refers to `event`. Both it and the list are leaked below
+            // unless the command is seen to finish.
+            let mut list = unsafe { CommandList::immediate(&context, self, engine) }?;
             let event = context.unsignalled_event()?;
             let finished = match list.barrier(Some(&event)) {
-                Ok(()) => event.wait(PATIENCE),
+                Ok(()) => event.wait(PROBE_TIMEOUT),
                 Err(error) => context.check_by_waiting().and(Err(error)),
             };
             if !matches!(finished, Ok(true)) {

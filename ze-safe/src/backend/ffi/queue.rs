@@ -7,7 +7,7 @@ use std::time::Duration;
 use ze_sys::*;
 
 use super::{CommandList, Context, Device, Driver, EngineGroup, Handle};
-use crate::types::Result;
+use crate::types::{Engine, Result};
 
 /// A command queue.
 pub(crate) struct Queue {
@@ -19,14 +19,15 @@ impl Queue {
     pub(crate) fn new(
         context: &Arc<Context>,
         device: &Device,
-        group: EngineGroup,
+        engine: Engine,
     ) -> Result<Arc<Self>> {
-        let desc = describe(group, 0);
-        // SAFETY: the device has that group.
+        let desc = describe(device.group(engine)?, 0);
+        let device = context.device_handle(device)?;
+        // SAFETY: the queue group in `desc` is one of this device's.
         let handle = Handle::create(|out| unsafe {
             call!(
                 context.driver,
-                zeCommandQueueCreate(context.handle.0, device.handle.0, &desc, out)
+                zeCommandQueueCreate(context.handle.0, device, &desc, out)
             )
         })?;
         let context = Arc::clone(context);
@@ -36,14 +37,15 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: each fence holds its queue, and each submission has a fence.
+        // SAFETY: each fence holds an `Arc` of its queue, and is kept until its submission has
+        // finished, so the queue is idle.
         unsafe {
             release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), in self.context)
         };
     }
 }
 
-/// Describes an asynchronous queue, or an immediate list.
+/// Returns the descriptor of an asynchronous queue or immediate list.
 pub(super) fn describe(
     group: EngineGroup,
     flags: ze_command_queue_flags_t,
@@ -56,7 +58,7 @@ pub(super) fn describe(
     }
 }
 
-/// Tells when one submission to a queue has finished.
+/// A fence, which is signalled when one submission to its queue has finished.
 pub(crate) struct Fence {
     queue: Arc<Queue>,
     handle: Handle<_ze_fence_handle_t>,
@@ -76,14 +78,17 @@ impl Fence {
         Ok(Self { queue, handle })
     }
 
-    /// Runs a list on the fence's queue.
+    /// Submits a list to the fence's queue.
     ///
     /// # Safety
-    /// The list is closed, is for the queue's engine, and isn't running.
+    /// The list is closed, is for the queue's engine, and isn't running. The fence is new or has
+    /// been reset, and is kept until the submission has finished. No other thread is submitting to
+    /// the queue.
     #[inline]
     pub(crate) unsafe fn submit(&self, list: &CommandList) -> Result<()> {
         let (queue, mut list) = (self.queue.handle.0, list.handle.0);
-        // SAFETY: the array holds one list, which the caller vouches for, and the fence is the queue's own.
+        // SAFETY: the array holds one list, the fence belongs to the queue, and the caller
+        // guarantees the rest.
         unsafe {
             call!(
                 self.driver(),
@@ -101,16 +106,19 @@ impl Fence {
         unsafe { call!(self.driver(), zeFenceHostSynchronize(self.handle.0, nanos)) }.ready()
     }
 
-    /// Resets the fence unless somebody else has it, and tells whether it did.
+    /// Resets the fence if this is the only reference to it, and returns whether it did.
+    ///
+    /// # Safety
+    /// The fence's submission has finished, and there is no `Weak` reference to the fence.
     #[inline]
-    pub(crate) fn reset_if_unshared(self: &mut Arc<Self>) -> Result<bool> {
-        // As `Arc::get_mut`, less the atomic operation that guards against weak references.
+    pub(crate) unsafe fn reset_if_unshared(self: &mut Arc<Self>) -> Result<bool> {
+        // This is `Arc::get_mut` without the atomic operation that guards against weak references.
         if Arc::strong_count(self) > 1 {
             return Ok(false);
         }
         atomic::fence(Ordering::Acquire);
-        // SAFETY: the count is 1 and a fence has no weak references, so no waiter has this one, nor
-        // the marker that an unfinished submission would have.
+        // SAFETY: this is the only reference, so no thread is waiting for the fence, and the caller
+        // guarantees that its submission has finished.
         unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()?;
         Ok(true)
     }
@@ -122,7 +130,7 @@ impl Fence {
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        // SAFETY: a timeline holds each fence until its submission has finished.
+        // SAFETY: the caller of `submit` keeps the fence until its submission has finished.
         unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0), in self.queue) };
     }
 }

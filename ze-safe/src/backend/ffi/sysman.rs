@@ -1,4 +1,5 @@
-//! A device's sensors. Sysman starts on first use, since starting it has crashed on some systems.
+//! Reads a device's sensors through Sysman, Level Zero's management API. Sysman is initialised on
+//! first use, because initialising it has crashed on some systems.
 
 use std::cell::OnceCell;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::{env, ptr, thread};
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::{Device, Driver, enumerate, if_any, query};
+use super::{Device, Driver, enumerate, none_on_error, query};
 use crate::types::info::{Bar, MemoryState, Reading, Telemetry};
 use crate::types::{Error, Result};
 
@@ -15,12 +16,13 @@ use crate::types::{Error, Result};
 const POWER_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Device {
-    /// Reads the sensors. One that the driver lacks or may not read is left out.
+    /// Reads the sensors. A sensor is left out if the driver lacks it or has no permission to read
+    /// it.
     pub(crate) fn telemetry(&self) -> Result<Telemetry> {
         let sensors = Sensors {
             driver: &self.driver,
             device: self.find_in_sysman()?,
-            part: self.part_of.map(|(_, number)| number),
+            sub_device: self.sub_device_of.map(|(_, number)| number),
             loss: OnceCell::new(),
         };
         let telemetry = Telemetry {
@@ -33,23 +35,24 @@ impl Device {
         sensors.loss.into_inner().map_or(Ok(telemetry), Err)
     }
 
-    /// Sysman's own handle for this device, or for its root.
+    /// Returns Sysman's handle for this device, or for its root if it is a sub-device.
     fn find_in_sysman(&self) -> Result<zes_device_handle_t> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _starting = STARTING.lock();
         let driver = &self.driver;
-        // Under this setting a core handle is a sysman handle too, and `zesInit` is forbidden. But it
-        // takes effect only under i915, so the handle is tried first.
+        // With this variable set, a core device handle is also a Sysman handle, and calling
+        // `zesInit` is forbidden. However, the variable takes effect only under i915, so the handle
+        // is tested first.
         if self.is_intel_gpu() && env::var_os("ZES_ENABLE_SYSMAN").is_some_and(|it| it == "1") {
             let (device, mut count) = (self.handle.0.cast(), 0);
             // SAFETY: the setting allows this cast, and with a null array the call writes only the count.
-            let answer = unsafe {
+            let result = unsafe {
                 call!(
                     driver,
                     zesDeviceEnumMemoryModules(device, &mut count, ptr::null_mut())
                 )
             };
-            if if_any(answer.ok())?.is_some() {
+            if none_on_error(result.ok())?.is_some() {
                 return Ok(device);
             }
         }
@@ -67,8 +70,11 @@ impl Device {
             Err(Error::Unsupported { .. }) => return Err(unsupported()),
             started => started?,
         }
-        let uuid = self.part_of.map_or(self.properties.uuid, |(root, _)| root);
-        // SAFETY: sysman has started and gave each handle, and the helpers give room for the answers.
+        let uuid = self
+            .sub_device_of
+            .map_or(self.properties.uuid, |(root, _)| root);
+        // SAFETY: Sysman is initialised and returned each handle, and `query` and `enumerate` pass
+        // pointers with room for what each call writes.
         unsafe {
             for owner in enumerate(|n, out| call!(driver, zesDriverGet(n, out)))? {
                 for device in enumerate(|n, out| call!(driver, zesDeviceGet(owner, n, out)))? {
@@ -88,7 +94,7 @@ struct Sensors<'a> {
     driver: &'a Driver,
     device: zes_device_handle_t,
     /// The sub-device whose sensors are wanted.
-    part: Option<u32>,
+    sub_device: Option<u32>,
     loss: OnceCell<Error>,
 }
 
@@ -96,31 +102,36 @@ struct Sensors<'a> {
 macro_rules! sensors {
     ($self:ident, $list:ident, $describe:ident, $properties:ty) => {{
         let (driver, device) = ($self.driver, $self.device);
-        // SAFETY: `enumerate` gives room for the count.
-        let all = $self.take(enumerate(|n, out| unsafe {
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
+        let all = $self.checked(enumerate(|n, out| unsafe {
             call!(driver, $list(device, n, out))
         }))?;
         all.into_iter().filter_map(move |sensor| {
-            // SAFETY: the driver gave the handle, and `query` gives room for the answer.
+            // SAFETY: the driver returned the handle, and `query` passes a valid pointer for the
+            // result.
             let it = query::<$properties>(|out| unsafe { call!(driver, $describe(sensor, out)) });
-            let it = $self.take(it)?;
-            let is_own = |part| it.onSubdevice != 0 && it.subdeviceId == part;
-            $self.part.is_none_or(is_own).then_some((sensor, it))
+            let it = $self.checked(it)?;
+            let is_own = |sub_device| it.onSubdevice != 0 && it.subdeviceId == sub_device;
+            $self.sub_device.is_none_or(is_own).then_some((sensor, it))
         })
     }};
 }
 
 impl Sensors<'_> {
-    /// An answer, if the driver gave one. The first news of a lost device is kept.
-    fn take<T>(&self, answer: Result<T>) -> Option<T> {
-        if_any(answer).map_err(|loss| self.loss.set(loss)).ok()?
+    /// Returns the value of a successful query. The first error that reports a lost device is
+    /// stored in `self.loss`, and other errors are ignored.
+    fn checked<T>(&self, result: Result<T>) -> Option<T> {
+        none_on_error(result)
+            .map_err(|loss| self.loss.set(loss))
+            .ok()?
     }
 
     fn memory(&self) -> Option<Vec<MemoryState>> {
         let read = |(module, _)| {
-            // SAFETY: the driver gave the handle, and `query` gives room for the answer.
+            // SAFETY: the driver returned the handle, and `query` passes a valid pointer for the
+            // result.
             let state = query(|out| unsafe { call!(self.driver, zesMemoryGetState(module, out)) });
-            let zes_mem_state_t { size, free, .. } = self.take(state)?;
+            let zes_mem_state_t { size, free, .. } = self.checked(state)?;
             let used = size.saturating_sub(free);
             Some(MemoryState { size, used })
         };
@@ -135,13 +146,14 @@ impl Sensors<'_> {
 
     fn temperatures(&self) -> Option<Vec<Reading>> {
         let read = |(sensor, it): (_, zes_temp_properties_t)| {
-            // SAFETY: the driver gave the handle, and `query` gives room for the answer.
+            // SAFETY: the driver returned the handle, and `query` passes a valid pointer for the
+            // result.
             let value =
                 query(|out| unsafe { call!(self.driver, zesTemperatureGetState(sensor, out)) });
             Some(reading(
                 it.type_.name(),
                 "ZES_TEMP_SENSORS_",
-                self.take(value)?,
+                self.checked(value)?,
             ))
         };
         let all = sensors!(
@@ -155,11 +167,12 @@ impl Sensors<'_> {
 
     fn frequencies(&self) -> Option<Vec<Reading>> {
         let read = |(domain, it): (_, zes_freq_properties_t)| {
-            // SAFETY: the driver gave the handle, and `query` gives room for the answer.
+            // SAFETY: the driver returned the handle, and `query` passes a valid pointer for the
+            // result.
             let state =
                 query(|out| unsafe { call!(self.driver, zesFrequencyGetState(domain, out)) });
-            let zes_freq_state_t { actual, .. } = self.take(state)?;
-            // A negative frequency is unknown.
+            let zes_freq_state_t { actual, .. } = self.checked(state)?;
+            // A negative value means that the frequency is unknown.
             (actual >= 0.0).then(|| reading(it.type_.name(), "ZES_FREQ_DOMAIN_", actual))
         };
         let all = sensors!(
@@ -173,8 +186,9 @@ impl Sensors<'_> {
 
     fn power(&self) -> Option<Vec<Reading>> {
         let sample = |domain| -> Option<zes_power_energy_counter_t> {
-            // SAFETY: the driver gave the handle, and `query` gives room for the answer.
-            self.take(query(|out| unsafe {
+            // SAFETY: the driver returned the handle, and `query` passes a valid pointer for the
+            // result.
+            self.checked(query(|out| unsafe {
                 call!(self.driver, zesPowerGetEnergyCounter(domain, out))
             }))
         };
@@ -207,8 +221,8 @@ impl Sensors<'_> {
     }
 
     fn bars(&self) -> Option<Vec<Bar>> {
-        // SAFETY: `enumerate` gives room for the count.
-        let all = self.take(enumerate(|n, out| unsafe {
+        // SAFETY: `enumerate` passes a null array, or one with room for the count.
+        let all = self.checked(enumerate(|n, out| unsafe {
             call!(self.driver, zesDevicePciGetBars(self.device, n, out))
         }))?;
         let describe = |&zes_pci_bar_properties_t { index, size, .. }| Bar { index, size };

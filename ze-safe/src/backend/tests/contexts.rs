@@ -1,28 +1,32 @@
-//! One context after another.
+//! Tests of creating a context after another has been destroyed.
 
-use super::rig::{CONTEXT, DEVICE, Rig, fill};
+use super::fixture::{CONTEXT, DEVICE, Fixture, fill};
 use crate::protocol::*;
 
 #[test]
-fn a_context_takes_the_shell_of_one_that_is_over_and_none_of_its_objects() {
-    let rig = Rig::without(None);
-    let (owners, device) = (&rig.native.owners, DEVICE);
-    let create = |id| rig.ask(request::CreateContext { id, device }).unwrap();
-    let mut old = vec![CONTEXT, rig.stream(), rig.buffer(4).memory];
-    rig.destroy(CONTEXT);
-    rig.expect_no_objects();
+fn a_new_context_reuses_the_entry_of_a_destroyed_one_but_none_of_its_objects() {
+    let fixture = Fixture::without(None);
+    let (registry, device) = (&fixture.backend.registry, DEVICE);
+    let create = |id| {
+        fixture
+            .request(request::CreateContext { id, device })
+            .unwrap()
+    };
+    let mut old = vec![CONTEXT, fixture.stream(), fixture.buffer(4).memory];
+    fixture.destroy(CONTEXT);
+    fixture.expect_no_objects();
 
-    let second = rig.id();
+    let second = fixture.id();
     create(second);
-    assert_eq!(owners.contexts().count(), 1);
-    old.retain(|&id| owners.get(id).is_some());
+    assert_eq!(registry.contexts().count(), 1);
+    old.retain(|&id| registry.get(id).is_some());
     assert_eq!(old, []);
 
     create(CONTEXT);
-    assert_eq!(owners.contexts().count(), 2);
-    rig.destroy(second);
-    let (stream, buffer) = (rig.stream(), rig.buffer(4));
-    rig.run(stream, Op::Step(fill(buffer, &[7])));
-    rig.expect(rig.download(stream, buffer), &[7; 4]);
-    rig.finish();
+    assert_eq!(registry.contexts().count(), 2);
+    fixture.destroy(second);
+    let (stream, buffer) = (fixture.stream(), fixture.buffer(4));
+    fixture.run(stream, Op::Step(fill(buffer, &[7])));
+    fixture.expect(fixture.download(stream, buffer), &[7; 4]);
+    fixture.finish();
 }

@@ -1,110 +1,115 @@
-//! Markers, and waits between timelines.
+//! Tests of markers, and of waits between timelines.
 
 use ze_sys::Function::*;
 
-use super::rig::{CONTEXT, Rig, after, fill, on_new_and_old, part};
+use super::fixture::{CONTEXT, Fixture, after, fill, on_new_and_old_driver, part};
 use crate::protocol::*;
 use crate::types::*;
 
 #[test]
 fn work_passes_from_a_stream_through_a_queue_and_back() {
-    on_new_and_old(|rig| {
-        let (stream, queue) = (rig.stream(), rig.queue());
-        let [from, to, seeded] = [6, 6, 48].map(|len| rig.buffer(len));
+    on_new_and_old_driver(|fixture| {
+        let (stream, queue) = (fixture.stream(), fixture.queue());
+        let [from, to, seeded] = [6, 6, 48].map(|len| fixture.buffer(len));
         let long = b"twenty-four bytes long..";
-        let list = rig.list(&[
+        let list = fixture.list(&[
             Step::Copy { from, to },
             fill(seeded, long),
             fill(part(seeded, 0, 6), b"abc"),
         ]);
         for round in 0..50 {
-            let filled = rig.run(stream, Op::Step(fill(from, &[round])));
-            rig.run(queue, after(filled));
-            let replayed = rig.run(queue, Op::Replay(list));
-            rig.run(stream, after(replayed));
-            rig.expect(rig.download(stream, to), &[round; 6]);
-            rig.wait(replayed).get().unwrap();
+            let filled = fixture.run(stream, Op::Step(fill(from, &[round])));
+            fixture.run(queue, after(filled));
+            let replayed = fixture.run(queue, Op::Replay(list));
+            fixture.run(stream, after(replayed));
+            fixture.expect(fixture.download(stream, to), &[round; 6]);
+            fixture.wait(replayed).get().unwrap();
         }
-        rig.expect(
-            rig.download(stream, seeded),
+        fixture.expect(
+            fixture.download(stream, seeded),
             &[b"abcabc", &long[6..], long].concat(),
         );
-        assert!(rig.calls(zeFenceCreate) < 25 && rig.calls(zeEventCreate) < 25);
+        assert!(fixture.calls(zeFenceCreate) < 25 && fixture.calls(zeEventCreate) < 25);
     });
 }
 
 #[test]
-fn nothing_overtakes_a_wait_that_the_driver_refused() {
-    let rig = Rig::without(Some(zeCommandListAppendWaitOnEvents));
-    if rig.native.options.driver != crate::types::DriverChoice::Cpu {
+fn no_work_runs_ahead_of_a_wait_that_the_driver_rejected() {
+    let fixture = Fixture::without(Some(zeCommandListAppendWaitOnEvents));
+    if fixture.backend.options.driver != crate::types::DriverChoice::Cpu {
         return eprintln!("skipped: only the CPU device can be made to refuse a wait");
     }
-    let (source, stream, buffer) = (rig.stream(), rig.stream(), rig.buffer(8));
-    let (stall, stalled) = rig.stall(source);
-    assert!(rig.try_run(stream, after(stalled)).1.is_err());
-    rig.run(stream, Op::ClearError);
-    assert!(rig.try_run(stream, Op::Step(fill(buffer, &[1]))).1.is_err());
-    assert_eq!(rig.calls(zeCommandListAppendMemoryFill), 0);
-    stall.end();
-    rig.wait(stalled).get().unwrap();
-    rig.run(stream, Op::ClearError);
-    rig.run(stream, Op::Step(fill(buffer, &[1])));
-    rig.expect(rig.download(stream, buffer), &[1; 8]);
-    drop(stall);
-    rig.finish();
+    let (source, stream, buffer) = (fixture.stream(), fixture.stream(), fixture.buffer(8));
+    let (blocker, blocked) = fixture.block(source);
+    assert!(fixture.try_run(stream, after(blocked)).1.is_err());
+    fixture.run(stream, Op::ClearError);
+    assert!(
+        fixture
+            .try_run(stream, Op::Step(fill(buffer, &[1])))
+            .1
+            .is_err()
+    );
+    assert_eq!(fixture.calls(zeCommandListAppendMemoryFill), 0);
+    blocker.signal();
+    fixture.wait(blocked).get().unwrap();
+    fixture.run(stream, Op::ClearError);
+    fixture.run(stream, Op::Step(fill(buffer, &[1])));
+    fixture.expect(fixture.download(stream, buffer), &[1; 8]);
+    drop(blocker);
+    fixture.finish();
 }
 
 #[test]
-fn the_events_of_a_stream_that_nobody_waits_for_are_used_again() {
-    on_new_and_old(|rig| {
-        let (source, target) = (rig.stream(), rig.stream());
+fn the_events_of_a_stream_that_the_host_never_waits_for_are_reused() {
+    on_new_and_old_driver(|fixture| {
+        let (source, target) = (fixture.stream(), fixture.stream());
         for _ in 0..100 {
-            let point = rig.run(source, Op::Step(Step::Barrier));
-            rig.run(target, after(point));
-            let marked = rig.run(target, Op::Mark);
-            // The device keeps up, and the source is never asked about.
-            rig.wait(marked).get().unwrap();
+            let point = fixture.run(source, Op::Step(Step::Barrier));
+            fixture.run(target, after(point));
+            let marked = fixture.run(target, Op::Mark);
+            // This keeps the backlog short without the host ever waiting for `source`.
+            fixture.wait(marked).get().unwrap();
         }
-        assert!(rig.calls(zeEventCreate) <= 8);
+        assert!(fixture.calls(zeEventCreate) <= 8);
     });
 }
 
 #[test]
 fn a_stream_signals_an_event_before_its_first_copy_and_no_other() {
-    let rig = Rig::without(None);
-    let (stream, from, to) = (rig.stream(), rig.buffer(8), rig.buffer(8));
-    rig.run(stream, Op::Step(Step::Copy { from, to }));
-    rig.expect_events(1);
-    rig.run(stream, Op::Upload { to, bytes: &[4; 8] });
-    rig.expect_events(1);
-    rig.expect(rig.download(stream, to), &[4; 8]);
-    rig.finish();
+    let fixture = Fixture::without(None);
+    let (stream, from, to) = (fixture.stream(), fixture.buffer(8), fixture.buffer(8));
+    fixture.run(stream, Op::Step(Step::Copy { from, to }));
+    fixture.expect_events(1);
+    fixture.run(stream, Op::Upload { to, bytes: &[4; 8] });
+    fixture.expect_events(1);
+    fixture.expect(fixture.download(stream, to), &[4; 8]);
+    fixture.finish();
 }
 
 #[test]
 fn the_id_of_a_stream_can_be_used_again_once_its_work_has_finished() {
-    on_new_and_old(|rig| {
-        let (stream, other, buffer) = (rig.stream(), rig.stream(), rig.buffer(8));
-        let (stall, _) = rig.stall(stream);
-        let filled = rig.run(stream, Op::Step(fill(buffer, &[5])));
-        assert!(rig.post(Command::Destroy(stream)).is_err());
-        stall.end();
-        rig.wait(filled).get().unwrap();
-        rig.destroy(stream);
-        rig.timeline(stream, Engine::Compute, TimelineKind::Stream);
-        rig.run(other, after(filled));
-        rig.run(stream, after(rig.run(other, Op::Mark)));
-        rig.expect(rig.download(stream, buffer), &[5; 8]);
+    on_new_and_old_driver(|fixture| {
+        let (stream, other, buffer) = (fixture.stream(), fixture.stream(), fixture.buffer(8));
+        let (blocker, _) = fixture.block(stream);
+        let filled = fixture.run(stream, Op::Step(fill(buffer, &[5])));
+        assert!(fixture.post(Command::Destroy(stream)).is_err());
+        blocker.signal();
+        fixture.wait(filled).get().unwrap();
+        fixture.destroy(stream);
+        fixture.timeline(stream, Engine::Compute, TimelineKind::Stream);
+        fixture.run(other, after(filled));
+        fixture.run(stream, after(fixture.run(other, Op::Mark)));
+        fixture.expect(fixture.download(stream, buffer), &[5; 8]);
     });
 }
 
 #[test]
 fn a_busy_context_is_destroyed_when_its_work_has_finished() {
-    let rig = Rig::without(None);
-    let (stream, buffer) = (rig.stream(), rig.buffer(8 << 20));
-    (0..20).for_each(|_| _ = rig.run(stream, Op::Step(fill(buffer, b"xyz"))));
-    rig.destroy(CONTEXT);
-    rig.ask(request::Finish {}).unwrap();
-    assert_eq!(rig.live_objects(), 0);
+    let fixture = Fixture::without(None);
+    let (stream, buffer) = (fixture.stream(), fixture.buffer(8 << 20));
+    (0..20).for_each(|_| _ = fixture.run(stream, Op::Step(fill(buffer, b"xyz"))));
+    fixture.destroy(CONTEXT);
+    fixture.request(request::Finish {}).unwrap();
+    assert_eq!(fixture.live_objects(), 0);
     assert!(ze_cpu::misuses().is_empty());
 }

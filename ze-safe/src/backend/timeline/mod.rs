@@ -1,10 +1,19 @@
-//! A stream or queue, and how far it has come.
+//! Tracks the progress of a stream or queue.
 //!
-//! Work signals nothing by itself. The host learns of progress by asking whether a whole stream has
-//! finished, or from a [`Marker`], which is placed only where somebody may need one.
+//! Ordinary work signals no event. The host learns of progress either by asking the driver whether
+//! a whole stream has finished, or from a [`Marker`]. Markers are placed only where the host or
+//! another timeline may need to wait, and at intervals in a long backlog.
 //!
-//! Only work that reaches the driver moves `submitted`. Numbers that were skipped, or that failed
-//! work had, count as reached together with the work before them.
+//! Only work that is passed to the driver advances `submitted`. A sequence number that was skipped,
+//! or whose work failed before submission, counts as reached together with the work before it.
+//!
+//! | module | job |
+//! |---|---|
+//! | `set` | all the timelines of a context, and the waits between them |
+//! | `order` | the events through which one timeline waits for another |
+//! | `sink` | appends the commands of one piece of work to a stream |
+//! | `target` | the differences between a stream and a queue |
+//! | `waits` | the host's waits and downloads that have no reply yet |
 
 mod order;
 mod set;
@@ -16,48 +25,54 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) use set::Timelines;
+pub(super) use set::TimelineSet;
 pub(super) use sink::TimelineSink;
 use target::SubmitTarget;
-pub(super) use target::{Marker, Signal};
-pub(super) use waits::{Payload, Wait, Waits};
+pub(super) use target::{Marker, MarkerSignal};
+pub(super) use waits::{PendingWait, ReplyPayload, WaitQueue};
 
-use super::failures::History;
+use super::failures::FailureHistory;
 use super::ffi::{CommandList, Context, Device, Event, StagingBlock};
 use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{Id, Point, Result};
 
-/// A marker follows this much work, so that a long backlog shows progress.
+/// A marker is placed after this many pieces of work, so that progress through a long backlog is
+/// visible.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
-pub(super) struct Timeline {
-    /// The markers that are not known to have been passed, in order.
+pub(super) struct LocalTimeline {
+    /// The markers that the device is not yet known to have passed, oldest first.
     markers: VecDeque<Marker>,
     target: SubmitTarget,
-    /// Blocks of staging, each with the last work that uses it. The last may have room.
+    /// The staging blocks in use, each with the sequence number of the last work that uses it. Only
+    /// the last block is used for new transfers.
     staged: VecDeque<(u64, Arc<StagingBlock>)>,
-    /// The events that unfinished work names, other than those of markers. Each comes with the number
-    /// of that work, and if the work waits for it, with the point at which it is signalled.
+    /// The events that unfinished work refers to, other than those of this timeline's markers. Each
+    /// entry has the work's sequence number, the event, and, if the work waits for the event, the
+    /// point on the other timeline at which it is signalled.
     events_in_use: VecDeque<(u64, Arc<Event>, Option<Point>)>,
-    /// The last work that reached the driver.
+    /// The sequence number of the last work that was passed to the driver.
     submitted: u64,
-    /// All work up to here is known to have finished.
+    /// All the work up to this sequence number is known to have finished.
     reached: u64,
-    /// Pieces of work since the last marker, or since all was known to have finished.
+    /// The number of pieces of work since the last marker, or since the timeline was last seen
+    /// idle.
     unmarked: u32,
-    /// When the first of those was submitted, if the device has to be monitored.
+    /// When the first unmarked work was submitted. This is recorded only if the device needs the
+    /// monitor thread.
     unmarked_since: Option<Instant>,
-    /// Whether the driver has been stopped from copying with the CPU.
+    /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
+    /// `list_for_copy` in [`sink`].
     copies_on_device: bool,
     pub(super) id: Id,
     pub(super) device: Arc<Device>,
-    pub(super) failures: History,
-    pub(super) waits: Waits,
+    pub(super) failures: FailureHistory,
+    pub(super) waits: WaitQueue,
 }
 
-impl Timeline {
+impl LocalTimeline {
     pub(super) fn new(
         request: &request::CreateTimeline,
         context: &Arc<Context>,
@@ -65,12 +80,7 @@ impl Timeline {
     ) -> Result<Self> {
         Ok(Self {
             markers: VecDeque::new(),
-            target: SubmitTarget::new(
-                context,
-                device,
-                device.group(request.engine)?,
-                request.kind,
-            )?,
+            target: SubmitTarget::new(context, device, request.engine, request.kind)?,
             staged: VecDeque::new(),
             events_in_use: VecDeque::new(),
             submitted: 0,
@@ -80,8 +90,8 @@ impl Timeline {
             copies_on_device: false,
             id: request.id,
             device: Arc::clone(device),
-            failures: History::default(),
-            waits: Waits::default(),
+            failures: FailureHistory::default(),
+            waits: WaitQueue::default(),
         })
     }
 
@@ -94,38 +104,39 @@ impl Timeline {
         self.reached
     }
 
-    /// The last work that a wait for `seq` has to see finish.
+    /// Returns the sequence number of the last submitted work that a wait for `seq` depends on.
     #[inline]
     pub(super) fn clamp(&self, seq: u64) -> u64 {
         seq.min(self.submitted)
     }
 
-    /// Whether the device is known to have finished with the timeline.
+    /// Whether all the timeline's work and markers are known to have finished.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.unmarked == 0 && self.markers.is_empty()
     }
 
-    /// Whether `seq` is reached. This asks the driver if need be, but never waits.
+    /// Whether `seq` has been reached. This queries the driver if necessary, but doesn't wait for
+    /// unfinished work.
     #[inline]
     pub(super) fn has_reached(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<bool> {
         let seq = self.clamp(seq);
         if self.reached < seq {
             if self.waitable_list().is_none() {
-                self.cover(seq, pools)?;
+                self.ensure_marker(seq, pools)?;
             }
             self.poll(pools)?;
         } else {
-            self.acknowledge_if_idle()?;
+            self.synchronize_if_idle()?;
         }
         Ok(self.reached >= seq)
     }
 
-    /// Finds out how far the device has come.
+    /// Queries the driver for progress, and releases the resources of the work that has finished.
     #[inline]
     pub(super) fn poll(&mut self, pools: &mut ResourcePools) -> Result<()> {
         if self.is_idle() {
-            return self.acknowledge_if_idle();
+            return self.synchronize_if_idle();
         }
         if let Some(list) = self.waitable_list()
             && list.wait(Duration::ZERO)?
@@ -140,11 +151,11 @@ impl Timeline {
         }
         self.poll_markers(pools)?;
         self.check_not_cancelled()?;
-        self.acknowledge_if_idle()
+        self.synchronize_if_idle()
     }
 
-    /// How long ago the oldest work was submitted that is not known to have finished. This is zero
-    /// unless the device has to be monitored.
+    /// Returns the time since the submission of the oldest work that is not known to have finished.
+    /// This is zero unless the device needs the monitor thread.
     #[inline]
     pub(super) fn unfinished_for(&self) -> Duration {
         let since = match self.markers.front() {
@@ -154,37 +165,41 @@ impl Timeline {
         since.map_or(Duration::ZERO, |it| it.elapsed())
     }
 
-    /// Fails if the kernel may have cancelled some of the work. This has to pass after work is seen
-    /// to finish, and before that work counts as done.
+    /// Fails if the kernel-mode driver may have cancelled some of the work because of its time
+    /// limit. Cancelled work looks finished, so this check must be made after work is seen to
+    /// finish and before it is counted as done.
     #[inline]
     pub(super) fn check_not_cancelled(&self) -> Result<()> {
         self.device.check_not_cancelled(self.unfinished_for())
     }
 
-    /// The present time, if the device has to be monitored.
+    /// Returns the current time if the device needs the monitor thread.
     #[inline]
     fn submission_time(&self) -> Option<Instant> {
         self.device.needs_monitor().then(Instant::now)
     }
 
+    /// Calls [`CommandList::synchronize_finished`] if this is a stream whose work has all finished.
     #[inline]
-    fn acknowledge_if_idle(&mut self) -> Result<()> {
+    fn synchronize_if_idle(&mut self) -> Result<()> {
         let idle = self.is_idle();
         let list = self.target.list().filter(|_| idle);
-        list.map_or(Ok(()), CommandList::acknowledge)
+        list.map_or(Ok(()), CommandList::synchronize_finished)
     }
 
     /// Makes sure that a marker lies at or after `seq`.
-    pub(super) fn cover(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
+    pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
         if self.markers.back().map_or(self.reached, |it| it.seq) < self.clamp(seq) {
             self.mark(pools)?;
         }
         Ok(())
     }
 
-    /// Has an event signalled at the timeline's present end, unless one is, or all has finished.
+    /// Places a marker with an event after all the submitted work. This does nothing if there
+    /// already is one, or if all the work has finished.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
-        // Always, or a timeline that nobody waits for would gather the events that others free.
+        // Poll every time. Otherwise a timeline that the host never waits for would keep
+        // accumulating events and never return them to the pool.
         self.poll_markers(pools)?;
         if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
             if self.unmarked == 0 {
@@ -196,14 +211,14 @@ impl Timeline {
         Ok(())
     }
 
-    /// Whether so much work has gone unmarked that it is time for a marker.
+    /// Whether enough work has been submitted since the last marker that another one is due.
     #[inline]
-    pub(super) fn wants_marker(&self) -> bool {
+    pub(super) fn is_marker_due(&self) -> bool {
         self.unmarked >= MARK_EVERY
     }
 
-    /// What the host can block on to see the next bit of progress.
-    pub(super) fn next_signal(&self) -> Option<Signal> {
+    /// Returns the event or fence of the oldest pending marker, which the host can block on.
+    pub(super) fn next_signal(&self) -> Option<MarkerSignal> {
         self.markers.front().and_then(Marker::signal)
     }
 
@@ -218,18 +233,19 @@ impl Timeline {
         list: &CommandList,
         pools: &mut ResourcePools,
     ) -> Result<()> {
-        if self.target.is_short() {
+        if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
         let since = self.submission_time();
-        // SAFETY: the caller's promise.
+        // SAFETY: this function has the same requirements.
         let marker = unsafe { self.target.replay(seq, list) }?;
         self.begin(seq, since);
         self.push(marker);
         Ok(())
     }
 
-    /// Notes that work numbered `seq` goes to the driver, no earlier than `since`.
+    /// Records that the work numbered `seq` is being passed to the driver. `since` is a time no
+    /// later than its submission.
     #[inline]
     fn begin(&mut self, seq: u64, since: Option<Instant>) {
         if self.unmarked == 0 {
@@ -250,12 +266,13 @@ impl Timeline {
         self.unmarked = 0;
     }
 
-    /// The list, if asking it about all its work is possible.
+    /// Returns the stream's command list, if the driver supports waiting for a whole list.
     #[inline]
     fn waitable_list(&mut self) -> Option<&mut CommandList> {
         self.target.list().filter(|list| list.can_wait())
     }
 
+    /// Removes the markers that the device has passed, and advances `reached` to the last of them.
     fn poll_markers(&mut self, pools: &mut ResourcePools) -> Result<()> {
         while let Some(marker) = self.markers.front()
             && marker.is_passed()?
@@ -268,15 +285,16 @@ impl Timeline {
         Ok(())
     }
 
-    /// Gives back what only the work up to `seq` needed.
+    /// Records that `seq` has been reached, and releases the staging blocks and events that only
+    /// the work up to it used.
     #[inline]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
         self.reached = seq;
         while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {
-            pools.staging.give_back(block);
+            pools.staging.release(block);
         }
         while let Some((_, event, _)) = self.events_in_use.pop_front_if(|it| it.0 <= seq) {
-            pools.give_back(event);
+            pools.release(event);
         }
     }
 }

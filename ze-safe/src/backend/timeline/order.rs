@@ -1,15 +1,15 @@
-//! Makes a timeline wait for a point of another.
+//! Makes a timeline wait on the device until another timeline reaches a point.
 
 use std::sync::Arc;
 
-use super::Timeline;
+use super::LocalTimeline;
 use crate::backend::ffi::Event;
 use crate::backend::pools::ResourcePools;
 use crate::types::{Point, Result};
 
-impl Timeline {
-    /// The earliest event at or after `seq` and its point, or nothing if `seq` is known to be
-    /// reached.
+impl LocalTimeline {
+    /// Returns the first event that is signalled at or after `seq`, with its point, and places a
+    /// marker if there is no such event. Returns `None` if `seq` is known to have been reached.
     pub(super) fn event_after(
         &mut self,
         seq: u64,
@@ -28,15 +28,16 @@ impl Timeline {
         Ok(None)
     }
 
-    /// Makes the work from `seq` on wait for an event, which another timeline signals at `place`.
+    /// Makes the work from `seq` on wait for an event, which another timeline signals at the point
+    /// `signalled_at`.
     pub(super) fn await_event(
         &mut self,
         seq: u64,
         event: Arc<Event>,
-        place: Point,
+        signalled_at: Point,
         pools: &mut ResourcePools,
     ) -> Result<()> {
-        if self.target.is_short() {
+        if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
         let since = self.submission_time();
@@ -45,7 +46,8 @@ impl Timeline {
         if let Some(marker) = marker {
             self.push(marker);
         }
-        self.events_in_use.push_back((seq, event, Some(place)));
+        self.events_in_use
+            .push_back((seq, event, Some(signalled_at)));
         Ok(())
     }
 }

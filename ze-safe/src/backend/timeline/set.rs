@@ -1,75 +1,83 @@
-//! The timelines of a context, and the order between them.
+//! The timelines of a context, and the waits between them.
 //!
-//! A timeline's id can pass to another once all its work has finished. An old point is harmless then,
-//! since sequence numbers only rise: the new timeline counts as having reached it.
+//! A timeline's id can be reused once all its work has finished. A point of the old timeline is
+//! harmless after that: sequence numbers only increase, so the new timeline counts as having
+//! reached it.
 
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use super::{Timeline, Wait};
-use crate::backend::objects::unknown;
+use super::{LocalTimeline, PendingWait, WaitQueue};
+use crate::backend::objects::unknown_id;
 use crate::backend::pools::ResourcePools;
 use crate::types::{Error, Id, IdMap, Point, Result};
 
+/// All the streams and queues of one context.
 #[derive(Default)]
-pub(crate) struct Timelines {
-    /// For each id, the place of its timeline in `live`.
-    places: IdMap<usize>,
-    live: Vec<Timeline>,
-    /// Timelines that have been destroyed, but may still have to signal a marker.
-    retired: Vec<Timeline>,
-    /// Waits that the driver has yet to accept, oldest first, each with the point that it waits for.
-    /// A wait keeps two uses of memory apart, so a refused one is never dropped. It is tried again,
-    /// and its timeline does nothing else until then.
+pub(crate) struct TimelineSet {
+    /// For each id, the index of its timeline in `live`.
+    indices: IdMap<usize>,
+    live: Vec<LocalTimeline>,
+    /// Timelines whose ids have been freed, but whose markers the device may still have to signal.
+    retired: Vec<LocalTimeline>,
+    /// Waits between timelines that the driver has not accepted yet, oldest first. Each entry has
+    /// the point that waits, and the point that it waits for.
+    ///
+    /// A wait prevents two timelines from racing on the same memory, so one that the driver rejects
+    /// is never dropped. It is retried, and its timeline accepts no other work until the retry
+    /// succeeds or the awaited point has been reached.
     queued_waits: VecDeque<(Point, Point)>,
 }
 
-impl Timelines {
-    pub(crate) fn insert(&mut self, timeline: Timeline) {
-        self.places.insert(timeline.id, self.live.len());
+impl TimelineSet {
+    pub(crate) fn insert(&mut self, timeline: LocalTimeline) {
+        self.indices.insert(timeline.id, self.live.len());
         self.live.push(timeline);
     }
 
     #[inline(always)]
-    pub(crate) fn get(&mut self, id: Id) -> Option<&mut Timeline> {
-        self.live.get_mut(*self.places.get(id)?)
+    pub(crate) fn get(&mut self, id: Id) -> Option<&mut LocalTimeline> {
+        self.live.get_mut(*self.indices.get(id)?)
     }
 
     /// As [`get`](Self::get), for a timeline that has to exist.
     #[inline(always)]
-    pub(crate) fn find(&mut self, id: Id) -> Result<&mut Timeline> {
-        self.get(id).ok_or_else(|| unknown("stream or queue", id))
+    pub(crate) fn find(&mut self, id: Id) -> Result<&mut LocalTimeline> {
+        self.get(id)
+            .ok_or_else(|| unknown_id("stream or queue", id))
     }
 
-    /// All that the driver still has.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Timeline> {
+    /// Returns both the live and the retired timelines.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &LocalTimeline> {
         self.live.iter().chain(&self.retired)
     }
 
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Timeline> {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut LocalTimeline> {
         self.live.iter_mut().chain(&mut self.retired)
     }
 
-    /// Frees the id of a timeline whose work has finished, and returns the waits that have not been
-    /// answered yet. Any other id is ignored.
-    pub(crate) fn retire(&mut self, id: Id) -> Result<VecDeque<Wait>> {
+    /// Frees the id of a timeline whose work has finished, and returns its waits that have no reply
+    /// yet. An id that doesn't name a timeline is ignored.
+    pub(crate) fn retire(&mut self, id: Id) -> Result<VecDeque<PendingWait>> {
         if self.get(id).is_some_and(|it| it.reached < it.submitted) {
             return Err(Error::bug(
                 "a stream or queue was destroyed while it was busy",
             ));
         }
-        let Some(place) = self.places.remove(id) else {
+        let Some(index) = self.indices.remove(id) else {
             return Ok(VecDeque::new());
         };
-        let mut timeline = self.live.swap_remove(place);
-        if let Some(moved) = self.live.get(place) {
-            self.places.insert(moved.id, place);
+        let mut timeline = self.live.swap_remove(index);
+        if let Some(moved) = self.live.get(index) {
+            self.indices.insert(moved.id, index);
         }
         self.queued_waits.retain(|(at, _)| at.timeline != id);
-        let open = std::mem::take(&mut std::mem::take(&mut timeline.waits).open);
+        let pending = std::mem::take(&mut timeline.waits.pending);
+        // Dropping the old queue wakes its waiter thread, which then exits.
+        timeline.waits = WaitQueue::default();
         self.retired.push(timeline);
-        Ok(open)
+        Ok(pending)
     }
 
     #[inline]
@@ -82,17 +90,17 @@ impl Timelines {
         self.retired.iter_mut().try_for_each(|it| it.poll(pools))?;
         match self.retired.extract_if(.., |it| it.is_idle()).count() {
             0 => Ok(()),
-            _ => pools.refresh(),
+            _ => pools.reset_used_events(),
         }
     }
 
-    /// The last points of the timelines that are not known to have finished.
+    /// Returns the last submitted point of each timeline that is not known to have finished.
     pub(crate) fn unfinished(&self) -> SmallVec<[Point; 2]> {
         let busy = self.live.iter().filter(|it| it.reached < it.submitted);
         busy.map(|it| it.point(it.submitted)).collect()
     }
 
-    /// As [`Timeline::has_reached`]. A timeline that is gone has reached all its points.
+    /// As [`LocalTimeline::has_reached`]. A destroyed timeline has reached all its points.
     pub(crate) fn has_reached(&mut self, point: Point, pools: &mut ResourcePools) -> Result<bool> {
         let timeline = self.get(point.timeline);
         timeline.map_or(Ok(true), |it| it.has_reached(point.seq, pools))
@@ -108,7 +116,8 @@ impl Timelines {
         !self.queued_waits.is_empty()
     }
 
-    /// Gives the queued waits to the driver. This fails if any of those of timeline `id` are left.
+    /// Passes the queued waits to the driver. This fails if a wait of timeline `id` remains in the
+    /// queue, or if the device is lost.
     #[inline]
     pub(crate) fn flush_waits(&mut self, id: Id, pools: &mut ResourcePools) -> Result<()> {
         while let Some(&(at, point)) = self.queued_waits.front() {
@@ -138,7 +147,8 @@ impl Timelines {
         Ok(())
     }
 
-    /// A number that changes when work finishes that a timeline waits for, however indirectly.
+    /// Returns a number that changes whenever there is progress on a timeline that timeline `id`
+    /// waits for, directly or through others.
     pub(crate) fn upstream_progress(&mut self, id: Id, pools: &mut ResourcePools) -> Result<u64> {
         let (mut chain, mut next, mut sum) = (vec![id], 0, 0u64);
         while let Some(timeline) = chain.get(next).and_then(|&id| self.get(id)) {

@@ -1,22 +1,22 @@
-//! One piece of work's place on a stream.
+//! Appends the commands of one piece of work to a stream, and keeps the timeline's records in step.
 
-use super::Timeline;
+use super::LocalTimeline;
 use super::target::{SubmitTarget, wrong_kind};
 use crate::backend::commands::CommandSink;
 use crate::backend::ffi::{CommandList, StagingSlice};
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
-/// Takes the commands of the work numbered `seq`.
+/// Receives the commands of the work numbered `seq`.
 pub(crate) struct TimelineSink<'a> {
-    pub(crate) timeline: &'a mut Timeline,
+    pub(crate) timeline: &'a mut LocalTimeline,
     pub(crate) pools: &'a mut ResourcePools,
     pub(crate) seq: u64,
 }
 
 impl TimelineSink<'_> {
-    /// Counts the work as submitted. That comes before any append, since work that is refused
-    /// half-way has still reached the driver.
+    /// Counts the work as submitted. This is done before anything is appended, because part of the
+    /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
         if self.timeline.unmarked == 0 || self.timeline.submitted != self.seq {
@@ -33,10 +33,12 @@ impl CommandSink for TimelineSink<'_> {
         self.timeline.target.list().ok_or_else(wrong_kind)
     }
 
-    /// Until an immediate list has had a barrier with an event, Intel's driver does a small copy to
-    /// or from the device with the CPU, and first waits for the list with no time-out.
+    /// Until an immediate list has had a barrier that signals an event, Intel's driver performs
+    /// small copies to or from the device with the CPU, and first waits for the list with no
+    /// time-out. Such a barrier is therefore appended before a stream's first copy.
     ///
-    /// The event has timestamps, since a B580 skips a barrier whose event is a used plain one.
+    /// The barrier uses a timestamp event, because an Arc B580 skips a barrier whose event is an
+    /// ordinary one that has been used before.
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
         if !self.timeline.copies_on_device {
             let event = self.pools.timers.take()?;
@@ -52,16 +54,17 @@ impl CommandSink for TimelineSink<'_> {
     fn stage(&mut self, len: usize) -> Result<StagingSlice> {
         loop {
             if let Some((last_use, block)) = self.timeline.staged.back_mut()
-                && let Some(piece) = block.carve(len)
+                && let Some(slice) = block.take_slice(len)
             {
                 *last_use = self.seq;
                 self.begin();
-                return Ok(piece);
+                return Ok(slice);
             }
-            // A marker behind each full block brings it back even if the stream never drains.
+            // A marker after each full block lets the block be reused even if the stream never
+            // becomes idle.
             if !self.timeline.staged.is_empty() {
                 self.timeline.mark(self.pools)?;
-                if self.pools.staging.is_short(len) {
+                if self.pools.staging.needs_new_block(len) {
                     self.timeline.poll(self.pools)?;
                 }
             }

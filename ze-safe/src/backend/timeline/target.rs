@@ -1,7 +1,8 @@
-//! What differs between a stream and a queue.
+//! The differences between submitting to a stream and to a queue.
 //!
-//! A stream appends signals and waits to its immediate list. A queue runs only closed lists, so it
-//! records a short one for each. Every submission to a queue has a fence, and so is a marker.
+//! A stream appends signals and waits directly to its immediate list. A queue can only run closed
+//! lists, so for each signal or wait it records a short list, called a *sync list*. Every
+//! submission to a queue has a fence, and therefore also serves as a marker.
 
 #![allow(
     unsafe_code,
@@ -11,21 +12,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::backend::ffi::{CommandList, Context, Device, EngineGroup, Event, Fence, Queue};
+use crate::backend::ffi::{CommandList, Context, Device, Event, Fence, Queue};
 use crate::backend::pools::ResourcePools;
 use crate::protocol::TimelineKind;
-use crate::types::{Error, Result};
+use crate::types::{Engine, Error, Result};
 
-/// A place on a timeline whose passing can be seen.
+/// An event or fence that the device signals when it reaches a point on a timeline.
 #[derive(Default)]
 pub(crate) struct Marker {
-    /// The last work before it.
+    /// The sequence number of the last work before the marker.
     pub(super) seq: u64,
-    /// When the first work since the previous marker was submitted, if the device needs that.
+    /// When the first work after the previous marker was submitted. This is recorded only if the
+    /// device needs the monitor thread.
     pub(super) since: Option<Instant>,
-    /// On a queue, the short list that was run for it.
+    /// On a queue, the sync list that was submitted for this marker.
     sync_list: Option<Box<CommandList>>,
-    /// What other timelines can wait for.
+    /// The event that other timelines can wait for. The marker of a replay or a wait has only a
+    /// fence.
     pub(super) event: Option<Arc<Event>>,
     fence: Option<Arc<Fence>>,
 }
@@ -48,19 +51,19 @@ impl Marker {
         }
     }
 
-    pub(super) fn signal(&self) -> Option<Signal> {
-        let fence = self.fence.clone().map(Signal::Fence);
-        fence.or_else(|| self.event.clone().map(Signal::Event))
+    pub(super) fn signal(&self) -> Option<MarkerSignal> {
+        let fence = self.fence.clone().map(MarkerSignal::Fence);
+        fence.or_else(|| self.event.clone().map(MarkerSignal::Event))
     }
 }
 
 /// A marker's event or fence, which a thread can block on while it holds no lock.
-pub(crate) enum Signal {
+pub(crate) enum MarkerSignal {
     Event(Arc<Event>),
     Fence(Arc<Fence>),
 }
 
-impl Signal {
+impl MarkerSignal {
     pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
         match self {
             Self::Event(event) => event.wait(timeout),
@@ -68,13 +71,14 @@ impl Signal {
         }
     }
 
-    pub(crate) fn give_back(self, pools: &mut ResourcePools) {
+    pub(crate) fn release(self, pools: &mut ResourcePools) {
         if let Self::Event(event) = self {
-            pools.give_back(event);
+            pools.release(event);
         }
     }
 }
 
+/// The driver object that a timeline's work is submitted to.
 pub(super) enum SubmitTarget {
     Stream(CommandList),
     Queue(QueueTarget),
@@ -84,23 +88,28 @@ impl SubmitTarget {
     pub(super) fn new(
         context: &Arc<Context>,
         device: &Arc<Device>,
-        group: EngineGroup,
+        engine: Engine,
         kind: TimelineKind,
     ) -> Result<Self> {
         Ok(match kind {
-            TimelineKind::Stream => Self::Stream(CommandList::immediate(context, device, group)?),
+            TimelineKind::Stream => {
+                // SAFETY: the timeline keeps each command's events and staging memory until it has
+                // finished. The context defers the destruction of memory, of kernels and of the
+                // timeline itself until then.
+                Self::Stream(unsafe { CommandList::immediate(context, device, engine) }?)
+            }
             TimelineKind::Queue => Self::Queue(QueueTarget {
                 spare_lists: Vec::new(),
                 spare_fences: Vec::new(),
-                queue: Queue::new(context, device, group)?,
+                queue: Queue::new(context, device, engine)?,
                 context: Arc::clone(context),
                 device: Arc::clone(device),
-                group,
+                engine,
             }),
         })
     }
 
-    /// A stream's list.
+    /// Returns the immediate list if this is a stream.
     #[inline]
     pub(super) fn list(&mut self) -> Option<&mut CommandList> {
         match self {
@@ -111,7 +120,7 @@ impl SubmitTarget {
 
     /// Whether the next submission would have to create a fence.
     #[inline]
-    pub(super) fn is_short(&self) -> bool {
+    pub(super) fn needs_new_fence(&self) -> bool {
         matches!(self, Self::Queue(queue) if queue.spare_fences.is_empty())
     }
 
@@ -129,7 +138,8 @@ impl SubmitTarget {
         Ok(marker)
     }
 
-    /// Holds later work until `event` is signalled. On a queue that makes a marker.
+    /// Makes later work wait until `event` is signalled. On a queue this is a submission, so it
+    /// returns a marker.
     pub(super) fn wait_for(&mut self, seq: u64, event: &Event) -> Result<Option<Marker>> {
         match self {
             Self::Stream(list) => list.wait_for(event).map(|()| None),
@@ -137,18 +147,20 @@ impl SubmitTarget {
         }
     }
 
+    /// Submits a recorded list to the queue, and returns the marker with its fence.
+    ///
     /// # Safety
-    /// As for [`Fence::submit`].
+    /// The list is closed, is for the queue's engine, and isn't running.
     #[inline]
     pub(super) unsafe fn replay(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         match self {
             Self::Stream(_) => Err(wrong_kind()),
-            // SAFETY: the caller's promise.
+            // SAFETY: this function has the same requirements.
             Self::Queue(queue) => unsafe { queue.submit(seq, list) },
         }
     }
 
-    /// Takes back the parts of a marker that has been passed.
+    /// Keeps the event, fence and sync list of a marker for reuse, once the device has passed it.
     #[inline]
     pub(super) fn recycle(&mut self, marker: Marker, pools: &mut ResourcePools) {
         if let Self::Queue(queue) = self {
@@ -160,31 +172,35 @@ impl SubmitTarget {
             }
         }
         if let Some(event) = marker.event {
-            pools.give_back(event);
+            pools.release(event);
         }
     }
 }
 
+/// A command queue, with its unused sync lists and fences.
 pub(super) struct QueueTarget {
     #[expect(
         clippy::vec_box,
-        reason = "they go back into markers, which should be small"
+        reason = "the lists are moved into markers, which should stay small"
     )]
     spare_lists: Vec<Box<CommandList>>,
     spare_fences: Vec<Arc<Fence>>,
     queue: Arc<Queue>,
     context: Arc<Context>,
     device: Arc<Device>,
-    group: EngineGroup,
+    engine: Engine,
 }
 
 impl QueueTarget {
+    /// Submits a recorded list to the queue, and returns the marker with its fence.
+    ///
     /// # Safety
-    /// As for [`Fence::submit`].
+    /// The list is closed, is for the queue's engine, and isn't running.
     #[inline]
     unsafe fn submit(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         let fence = self.fence()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the list's state. The fence is new or reset, the marker keeps
+        // it, and `&mut self` excludes other submissions to the queue.
         unsafe { fence.submit(list) }?;
         Ok(Marker {
             fence: Some(fence),
@@ -192,16 +208,20 @@ impl QueueTarget {
         })
     }
 
-    /// Records a short list, and runs it.
+    /// Records a sync list, and submits it.
     fn sync_list(
         &mut self,
         seq: u64,
         record: impl FnOnce(&mut CommandList) -> Result<()>,
     ) -> Result<Marker> {
         let mut list = match self.spare_lists.pop() {
-            // SAFETY: a list becomes spare only once its marker has been passed.
+            // SAFETY: a list is put in `spare_lists` only after its submission has finished.
             Some(mut list) => unsafe { list.reset() }.map(|()| list)?,
-            None => CommandList::recorded(&self.context, &self.device, self.group)?.into(),
+            None => {
+                // SAFETY: a sync list refers only to one event. The timeline keeps both until the device
+                // has passed the list's marker.
+                unsafe { CommandList::recorded(&self.context, &self.device, self.engine) }?.into()
+            }
         };
         record(&mut list)?;
         list.close()?;
@@ -213,9 +233,12 @@ impl QueueTarget {
 
     #[inline]
     fn fence(&mut self) -> Result<Arc<Fence>> {
-        // The waiter may not have woken from its wait for a spare fence yet.
+        // A spare fence can't be reset while the waiter thread is still blocked on it. In that case
+        // a new one is created.
         if let Some(mut fence) = self.spare_fences.pop()
-            && fence.reset_if_unshared()?
+            // SAFETY: a fence becomes spare only after its submission has finished, and no `Weak`
+            // reference to one is ever made.
+            && unsafe { fence.reset_if_unshared() }?
         {
             return Ok(fence);
         }
@@ -225,5 +248,5 @@ impl QueueTarget {
 
 #[cold]
 pub(super) fn wrong_kind() -> Error {
-    Error::bug("a stream was given a queue's work, or a queue a stream's")
+    Error::bug("work for a queue was submitted to a stream, or the reverse")
 }

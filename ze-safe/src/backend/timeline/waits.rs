@@ -1,4 +1,4 @@
-//! The replies that a timeline owes.
+//! The host's waits and downloads on a timeline that have not been replied to yet.
 
 #![allow(
     unsafe_code,
@@ -13,23 +13,24 @@ use crate::backend::ffi::{StagingBlock, StagingSlice};
 use crate::protocol::{Reply, Responder};
 use crate::types::Result;
 
-/// A request that is answered when its timeline reaches `seq`.
-pub(crate) struct Wait {
+/// A request that gets its reply when its timeline reaches `seq`.
+pub(crate) struct PendingWait {
     pub(crate) seq: u64,
-    pub(crate) payload: Payload,
+    pub(crate) payload: ReplyPayload,
     pub(crate) responder: Responder,
 }
 
-/// What a wait replies once its point is reached.
-pub(crate) enum Payload {
-    /// Nothing, or the timeline's failure there.
+/// The contents of the reply that is sent once a wait's point has been reached.
+pub(crate) enum ReplyPayload {
+    /// Success, or the failure that was in effect on the timeline at that point.
     Status(Result<()>),
     /// The bytes of a download.
     Bytes(StagingSlice),
 }
 
-impl Payload {
-    /// Replies, unless the wait itself has failed. Returns the staging that is now free.
+impl ReplyPayload {
+    /// Sends the reply, or the error in `waited` if the wait itself failed. Returns the staging
+    /// block of a download, for the caller to release.
     ///
     /// # Safety
     /// If `waited` is `Ok`, the device has reached the wait's point.
@@ -44,40 +45,40 @@ impl Payload {
                 responder(waited.and(status).map(|()| Reply::Wait(())));
                 None
             }
-            Self::Bytes(piece) => {
+            Self::Bytes(slice) => {
                 // SAFETY: the download is the work at the wait's point, which has been reached.
-                responder(waited.map(|()| Reply::Bytes(unsafe { piece.bytes() })));
-                Some(piece.into_block())
+                responder(waited.map(|()| Reply::Bytes(unsafe { slice.bytes() })));
+                Some(slice.into_block())
             }
         }
     }
 }
 
-/// A timeline's open waits, and the thread that serves them.
+/// A timeline's pending waits, and the waiter thread that replies to them.
 #[derive(Default)]
-pub(crate) struct Waits {
-    /// By their points, and then by age.
-    pub(crate) open: VecDeque<Wait>,
+pub(crate) struct WaitQueue {
+    /// Sorted by sequence number, and then by arrival.
+    pub(crate) pending: VecDeque<PendingWait>,
     pub(crate) waiter: Option<Thread>,
-    /// Whether the waiter has taken waits out, and is answering them.
+    /// Whether the waiter has removed waits from `pending` and is still sending their replies.
     pub(crate) delivering: bool,
 }
 
-impl Waits {
-    pub(crate) fn insert(&mut self, wait: Wait) {
-        let place = self.open.partition_point(|it| it.seq <= wait.seq);
-        self.open.insert(place, wait);
+impl WaitQueue {
+    pub(crate) fn insert(&mut self, wait: PendingWait) {
+        let index = self.pending.partition_point(|it| it.seq <= wait.seq);
+        self.pending.insert(index, wait);
     }
 
-    /// Whether every reply has been given.
-    pub(crate) fn is_over(&self) -> bool {
-        self.open.is_empty() && !self.delivering
+    /// Whether every reply has been sent.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.pending.is_empty() && !self.delivering
     }
 }
 
-impl Drop for Waits {
+impl Drop for WaitQueue {
     fn drop(&mut self) {
-        // It finds its timeline gone, and ends.
+        // Wake the waiter, so that it sees that its timeline is gone and exits.
         self.waiter.iter().for_each(Thread::unpark);
     }
 }

@@ -1,4 +1,7 @@
-//! The commands that a list takes.
+//! Appends waits, copies, fills, hints and raw calls to a command list.
+//!
+//! Each method checks the sizes and alignments that the driver requires. That the memory and the
+//! events stay alive is guaranteed by the code that created the list: see [`CommandList`].
 
 use std::ffi::c_void;
 use std::ptr;
@@ -12,23 +15,24 @@ use crate::types::raw::RawCall;
 use crate::types::{Advice, Error, Result};
 
 impl CommandList {
-    /// Holds later commands until `event` is signalled.
+    /// Makes later commands wait until `event` is signalled.
     pub(crate) fn wait_for(&mut self, event: &Event) -> Result<()> {
-        let (list, mut event) = (self.next()?, event.handle.0);
+        let (list, mut event) = (self.begin_command()?, event.handle.0);
         let driver = &self.context.driver;
         // SAFETY: the array holds one event.
         unsafe { call!(driver, zeCommandListAppendWaitOnEvents(list, 1, &mut event)) }.ok()
     }
 
-    /// Copies as much as both regions have.
+    /// Copies as many bytes as the shorter of the two ranges has.
     pub(crate) fn copy(&mut self, from: MemoryRange, to: MemoryRange) -> Result<()> {
         let len = from.len.min(to.len);
         require(
             len > 0 && !from.part(0, len).overlaps(to.part(0, len)),
             "copy",
         )?;
-        let (list, len) = (self.next()?, len as usize);
-        // SAFETY: both regions have `len` bytes, which is not zero, and those don't overlap.
+        let (list, len) = (self.begin_command()?, len as usize);
+        // SAFETY: `len` is not zero, both ranges have that many bytes, and those bytes don't
+        // overlap.
         unsafe {
             call!(
                 self.context.driver,
@@ -40,8 +44,8 @@ impl CommandList {
         .ok()
     }
 
-    /// Copies a box that starts where each region starts. On a copy engine, each region has to start
-    /// less than 4 GiB into its allocation.
+    /// Copies a 2D or 3D box from the start of one range to the start of the other. On a copy
+    /// engine, each range has to start less than 4 GiB into its allocation.
     pub(crate) fn copy_box(
         &mut self,
         (from, from_pitch): (MemoryRange, Pitch),
@@ -50,14 +54,15 @@ impl CommandList {
     ) -> Result<()> {
         let size = [width, height, depth];
         let (from_len, to_len) = (from_pitch.span_len(size), to_pitch.span_len(size));
-        let is_apart = !from.part(0, from_len).overlaps(to.part(0, to_len));
-        let is_near = !self.copies_only() || from.offset.max(to.offset) <= u32::MAX.into();
+        let is_disjoint = !from.part(0, from_len).overlaps(to.part(0, to_len));
+        let is_addressable = !self.copies_only() || from.offset.max(to.offset) <= u32::MAX.into();
         let fits = from_len <= from.len && to_len <= to.len && !size.contains(&0);
-        require(fits && is_apart && is_near, "region copy")?;
-        // Before release 23.17, Intel's copy engine ignores how far a pointer is into its allocation.
-        // Later ones add that distance to the origin, as is done here.
-        let locate = |region: MemoryRange| {
-            let origin = if self.copies_only() { region.offset } else { 0 };
+        require(fits && is_disjoint && is_addressable, "region copy")?;
+        // Before release 23.17, Intel's driver ignores a pointer's offset in its allocation on a
+        // copy engine. Later releases add that offset to the box's origin. Doing the same here, and
+        // passing the allocation's base, works with both.
+        let locate = |range: MemoryRange| {
+            let origin = if self.copies_only() { range.offset } else { 0 };
             let extent = ze_copy_region_t {
                 originX: origin as u32,
                 width,
@@ -65,11 +70,12 @@ impl CommandList {
                 depth,
                 ..Default::default()
             };
-            (region.start.wrapping_byte_sub(origin as usize), extent)
+            (range.start.wrapping_byte_sub(origin as usize), extent)
         };
         let ((from, from_extent), (to, to_extent)) = (locate(from), locate(to));
-        let list = self.next()?;
-        // SAFETY: the box is not empty, lies in both regions, and doesn't overlap itself.
+        let list = self.begin_command()?;
+        // SAFETY: the box is not empty and fits in both ranges, and its source and destination
+        // don't overlap.
         unsafe {
             call!(
                 self.context.driver,
@@ -92,7 +98,8 @@ impl CommandList {
         .ok()
     }
 
-    /// Fills a region whose address and length are multiples of the pattern's, a power of two.
+    /// Fills a range. The pattern's length has to be a power of two that divides both the range's
+    /// address and its length.
     pub(crate) fn fill(&mut self, to: MemoryRange, pattern: &[u8]) -> Result<()> {
         let width = pattern.len() as u64;
         let is_aligned = width.is_power_of_two() && (to.address() | to.len).is_multiple_of(width);
@@ -100,9 +107,9 @@ impl CommandList {
             to.len > 0 && is_aligned && width <= self.max_fill_pattern(),
             "fill",
         )?;
-        let (list, len) = (self.next()?, to.len as usize);
+        let (list, len) = (self.begin_command()?, to.len as usize);
         let (pattern, size) = (pattern.as_ptr().cast(), pattern.len());
-        // SAFETY: the region has `len` bytes, and the driver copies the pattern during the call.
+        // SAFETY: the range has `len` bytes, and the driver copies the pattern during the call.
         unsafe {
             call!(
                 self.context.driver,
@@ -115,17 +122,18 @@ impl CommandList {
     }
 
     pub(crate) fn prefetch(&mut self, MemoryRange { start, len, .. }: MemoryRange) -> Result<()> {
-        let (list, len) = (self.next()?, len as usize);
+        let (list, len) = (self.begin_command()?, len as usize);
         let driver = &self.context.driver;
-        // SAFETY: a region lies in an allocation.
+        // SAFETY: a `MemoryRange` lies within one allocation, which the list's user keeps alive.
         unsafe { call!(driver, zeCommandListAppendMemoryPrefetch(list, start, len)) }.ok()
     }
 
-    pub(crate) fn advise(&mut self, region: MemoryRange, advice: Advice) -> Result<()> {
-        // With both set, Intel's driver stops migrating, and the host and the device each see a copy.
+    pub(crate) fn advise(&mut self, range: MemoryRange, advice: Advice) -> Result<()> {
+        // These two hints exclude each other. With both set, Intel's driver stops migrating the
+        // memory, and the host and the device each see a separate copy.
         match advice {
-            Advice::ReadMostly(true) => self.advise(region, Advice::PreferDevice(false))?,
-            Advice::PreferDevice(true) => self.advise(region, Advice::ReadMostly(false))?,
+            Advice::ReadMostly(true) => self.advise(range, Advice::PreferDevice(false))?,
+            Advice::PreferDevice(true) => self.advise(range, Advice::ReadMostly(false))?,
             _ => {}
         }
         let advice = match advice {
@@ -136,12 +144,16 @@ impl CommandList {
             Advice::Cached(true) => ZE_MEMORY_ADVICE_BIAS_CACHED,
             Advice::Cached(false) => ZE_MEMORY_ADVICE_BIAS_UNCACHED,
         };
-        let (list, device, len) = (self.next()?, self.device.handle.0, region.len as usize);
-        // SAFETY: a region lies in an allocation.
+        let (list, device, len) = (
+            self.begin_command()?,
+            self.device.handle.0,
+            range.len as usize,
+        );
+        // SAFETY: a `MemoryRange` lies within one allocation, which the list's user keeps alive.
         unsafe {
             call!(
                 self.context.driver,
-                zeCommandListAppendMemAdvise(list, device, region.start, len, advice)
+                zeCommandListAppendMemAdvise(list, device, range.start, len, advice)
             )
         }
         .ok()
@@ -157,7 +169,7 @@ impl CommandList {
         let pointer = |it: &Option<MemoryRange>| it.map_or(ptr::null_mut(), MemoryRange::pointer);
         let buffers: Vec<*mut c_void> = buffers.iter().map(pointer).collect();
         let call = RawCall {
-            list: self.next()?,
+            list: self.begin_command()?,
             api: self.context.driver.api,
             driver: self.context.driver.handle.0,
             device: self.device.handle.0,
@@ -173,7 +185,8 @@ impl CommandList {
     }
 }
 
-/// Refuses a command that would be undefined. The layers above never make one.
+/// Rejects a command whose behaviour would be undefined. Reaching this error means that there is a
+/// bug in a higher layer.
 fn require(is_well_formed: bool, command: &str) -> Result<()> {
     let malformed = || {
         Error::bug(format!(

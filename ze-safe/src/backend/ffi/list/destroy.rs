@@ -1,7 +1,8 @@
 //! Destroys command lists.
 //!
-//! Up to release 25.09, Intel's driver waits for all the work of an immediate list's engine before
-//! it destroys that list. Such lists go to a thread, so that nobody waits for other streams' work.
+//! Up to release 25.09, Intel's driver waits for all the work on an immediate list's engine before
+//! it destroys that list. Such lists are destroyed on a background thread, so that the caller
+//! doesn't wait for the work of other streams.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use ze_sys::*;
 
 use crate::backend::ffi::{Context, Driver, Handle};
 
-/// Destroys a list, once the events that it has signalled have let go of it too.
+/// Owns a list's handle. It is shared by the [`CommandList`](super::CommandList) and the events
+/// that the list has signalled, and destroys the list when the last of them releases it.
 pub(crate) struct ListOwner {
     pub(super) context: Arc<Context>,
     pub(super) handle: Handle<_ze_command_list_handle_t>,
@@ -20,7 +22,8 @@ pub(crate) struct ListOwner {
     pub(super) is_slow: bool,
 }
 
-/// The lists that wait for their destruction. While there are any, a thread works on the first.
+/// The lists that are queued for destruction on the background thread, which runs while the queue
+/// isn't empty. The first entry is `None` while its list is being destroyed.
 #[derive(Default)]
 pub(crate) struct SlowDestroys(Mutex<VecDeque<Option<ListOwner>>>);
 
@@ -34,13 +37,14 @@ impl Drop for ListOwner {
                 is_slow: false,
             });
         }
-        // SAFETY: a list is kept until its work has finished. Only one owner of a handle gets here.
+        // SAFETY: the user of a `CommandList` keeps it until its commands have finished. Only one
+        // owner of a handle reaches this line.
         unsafe { release!(driver, zeCommandListDestroy(self.handle.0), in self.context) };
     }
 }
 
 impl Driver {
-    /// Whether some list still waits for its destruction.
+    /// Whether any list is still queued for destruction.
     pub(crate) fn is_destroying(&self) -> bool {
         !self.slow_destroys.0.lock().is_empty()
     }
@@ -51,7 +55,8 @@ impl Driver {
         if lists.len() > 1 {
             return;
         }
-        // The observer isn't told of this thread, since its calls may take as long as any kernel.
+        // This thread isn't registered with the observer, because its calls may take as long as any
+        // kernel and must not be mistaken for a hang.
         let (builder, driver) = (thread::Builder::new(), Arc::clone(self));
         let started = builder
             .name("ze-destroy".into())

@@ -1,4 +1,4 @@
-//! Command lists, immediate and recorded, whose commands run in order on every driver.
+//! Immediate and recorded command lists, whose commands run in order on every driver.
 
 mod append;
 mod destroy;
@@ -11,12 +11,19 @@ pub(super) use destroy::{ListOwner, SlowDestroys};
 use ze_sys::*;
 
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
-use crate::types::Result;
+use crate::types::{Engine, Result};
 
 const NO_EVENT: ze_event_handle_t = ptr::null_mut();
 const NO_EVENTS: *mut ze_event_handle_t = ptr::null_mut();
 
-/// A command list. Where the driver has no in-order lists, a barrier goes between any two commands.
+/// A command list. If the driver has no in-order lists, a barrier is inserted between commands.
+///
+/// # Keeping resources alive
+///
+/// Commands run after the call that appends them has returned. Both constructors are therefore
+/// `unsafe`, and the code that calls them takes on this duty for the life of the list: the memory,
+/// kernels and events that a command refers to are alive when it is appended. They and the list
+/// stay alive, and the events are not reset, until the command has finished for the last time.
 pub(crate) struct CommandList {
     context: Arc<Context>,
     device: Arc<Device>,
@@ -24,51 +31,60 @@ pub(crate) struct CommandList {
     group: EngineGroup,
     in_order: bool,
     can_wait: bool,
-    /// Whether the next command could overtake the last. The barrier goes in before that command,
-    /// not after this one, so that a refused barrier leaves nothing unordered.
+    /// Whether a barrier is needed to keep the next command after the last one. The barrier is
+    /// appended just before the next command, so that if the driver rejects the barrier, that
+    /// command isn't appended either.
     needs_barrier: bool,
-    /// Whether it has had a command since [`wait`](Self::wait) last saw it finish.
-    unseen: bool,
+    /// Whether a command has been appended since [`wait`](Self::wait) last saw the list finish.
+    needs_synchronize: bool,
     owner: Arc<ListOwner>,
 }
 
 impl CommandList {
-    /// A list that runs each command as it is appended.
-    pub(crate) fn immediate(
+    /// Creates a list that runs each command as it is appended.
+    ///
+    /// # Safety
+    /// The caller keeps resources alive as described on [`CommandList`].
+    pub(crate) unsafe fn immediate(
         context: &Arc<Context>,
         device: &Arc<Device>,
-        group: EngineGroup,
+        engine: Engine,
     ) -> Result<Self> {
+        let (group, target) = (device.group(engine)?, context.device_handle(device)?);
         let in_order = context.capabilities().in_order_lists;
         let desc = queue::describe(group, u32::from(in_order) * ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
-        // SAFETY: the device has that group.
+        // SAFETY: the queue group in `desc` is one of this device's.
         let handle = Handle::create(|out| unsafe {
             call!(
                 context.driver,
-                zeCommandListCreateImmediate(context.handle.0, device.handle.0, &desc, out)
+                zeCommandListCreateImmediate(context.handle.0, target, &desc, out)
             )
         })?;
         let is_slow = !context.capabilities().quick_destroy;
         Ok(Self::new(context, device, group, handle, is_slow))
     }
 
-    /// A list for a queue to run.
-    pub(crate) fn recorded(
+    /// Creates a list that is recorded and then submitted to a queue.
+    ///
+    /// # Safety
+    /// The caller keeps resources alive as described on [`CommandList`].
+    pub(crate) unsafe fn recorded(
         context: &Arc<Context>,
         device: &Arc<Device>,
-        group: EngineGroup,
+        engine: Engine,
     ) -> Result<Self> {
+        let (group, target) = (device.group(engine)?, context.device_handle(device)?);
         let in_order = context.capabilities().in_order_lists;
         let desc = ze_command_list_desc_t {
             commandQueueGroupOrdinal: group.ordinal,
             flags: u32::from(in_order) * ZE_COMMAND_LIST_FLAG_IN_ORDER,
             ..Default::default()
         };
-        // SAFETY: the device has that group.
+        // SAFETY: the queue group in `desc` is one of this device's.
         let handle = Handle::create(|out| unsafe {
             call!(
                 context.driver,
-                zeCommandListCreate(context.handle.0, device.handle.0, &desc, out)
+                zeCommandListCreate(context.handle.0, target, &desc, out)
             )
         })?;
         Ok(Self::new(context, device, group, handle, false))
@@ -94,7 +110,7 @@ impl CommandList {
             in_order: context.capabilities().in_order_lists,
             can_wait: context.capabilities().list_wait,
             needs_barrier: false,
-            unseen: false,
+            needs_synchronize: false,
         }
     }
 
@@ -108,7 +124,7 @@ impl CommandList {
         self.group.copies_only
     }
 
-    /// Whether the driver has [`wait`](Self::wait).
+    /// Whether the driver supports [`wait`](Self::wait).
     #[inline]
     pub(crate) fn can_wait(&self) -> bool {
         self.can_wait
@@ -119,24 +135,26 @@ impl CommandList {
     pub(crate) fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let (driver, nanos) = (&self.context.driver, timeout.as_nanos() as u64);
         // SAFETY: the call takes no pointer.
-        let answer = unsafe { call!(driver, zeCommandListHostSynchronize(self.handle.0, nanos)) };
-        self.unseen = !answer.ready()?;
-        Ok(!self.unseen)
+        let result = unsafe { call!(driver, zeCommandListHostSynchronize(self.handle.0, nanos)) };
+        self.needs_synchronize = !result.ready()?;
+        Ok(!self.needs_synchronize)
     }
 
-    /// Shows the driver that an immediate list has finished, which its last event has told us. Only
-    /// then does Intel's print what the kernels wrote, and free what the commands used.
+    /// Synchronises with an immediate list whose last event has already been signalled. Intel's
+    /// driver flushes the kernels' `printf` output and frees the commands' resources only in this
+    /// call.
     #[inline]
-    pub(crate) fn acknowledge(&mut self) -> Result<()> {
-        /// How far a list may lag behind its last event.
+    pub(crate) fn synchronize_finished(&mut self) -> Result<()> {
+        /// How long after its last event a list may take to be reported as finished.
         const LAG: Duration = Duration::from_millis(10);
-        if self.unseen && self.can_wait() {
+        if self.needs_synchronize && self.can_wait() {
             self.wait(LAG)?;
         }
         Ok(())
     }
 
-    /// Ends a recording, after a barrier that holds back whatever its queue runs next.
+    /// Ends a recording. It first appends a barrier, so that the queue's next list can't start
+    /// before this one has finished.
     pub(crate) fn close(&mut self) -> Result<()> {
         self.barrier(None)?;
         // SAFETY: the call takes only a handle.
@@ -148,11 +166,13 @@ impl CommandList {
     /// # Safety
     /// The list isn't running.
     pub(crate) unsafe fn reset(&mut self) -> Result<()> {
-        // SAFETY: the call takes only a handle, and the caller vouches that the list is idle.
+        // SAFETY: the call takes only a handle, and the caller guarantees that the list isn't
+        // running.
         unsafe { call!(self.context.driver, zeCommandListReset(self.handle.0)) }.ok()
     }
 
-    /// Appends a barrier, which signals `event` once all before it is done and visible to the host.
+    /// Appends a barrier, which signals `event` once all earlier commands have finished and their
+    /// writes are visible to the host.
     pub(crate) fn barrier(&mut self, event: Option<&Event>) -> Result<()> {
         let (driver, list) = (&self.context.driver, self.handle.0);
         let event = self.signal_handle(event);
@@ -168,20 +188,21 @@ impl CommandList {
         Ok(())
     }
 
-    /// The handle of an event that one of the list's commands is going to signal, or null.
+    /// Returns the handle of an event that one of the list's commands is going to signal, or null
+    /// if there is no event.
     #[inline]
     pub(super) fn signal_handle(&self, event: Option<&Event>) -> ze_event_handle_t {
         event.map_or(NO_EVENT, |it| it.signalled_by(&self.owner))
     }
 
-    /// The handle, ready for a command that must follow all earlier ones.
+    /// Prepares for a command that must run after all earlier ones, and returns the list's handle.
     #[inline]
-    pub(super) fn next(&mut self) -> Result<ze_command_list_handle_t> {
+    pub(super) fn begin_command(&mut self) -> Result<ze_command_list_handle_t> {
         if self.needs_barrier {
             self.barrier(None)?;
         }
         self.needs_barrier = !self.in_order;
-        self.unseen = true;
+        self.needs_synchronize = true;
         Ok(self.handle.0)
     }
 }

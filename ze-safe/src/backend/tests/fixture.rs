@@ -1,4 +1,4 @@
-//! A backend with one context, and short ways to use it.
+//! The test fixture: a backend with one context, and helpers that send it commands and requests.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -18,19 +18,20 @@ use crate::types::*;
 pub(super) const CONTEXT: Id = Id(0);
 pub(super) const DEVICE: DeviceId = DeviceId(0);
 
-/// Runs a test on a driver that can wait for a list, and then on one that can wait only for events.
-pub(super) fn on_new_and_old(test: impl Fn(&Rig)) {
+/// Runs a test twice: on a driver that can wait for a whole list, and then on one that, like older
+/// drivers, can wait only for events.
+pub(super) fn on_new_and_old_driver(test: impl Fn(&Fixture)) {
     for missing in [None, Some(Function::zeCommandListHostSynchronize)] {
-        let rig = Rig::without(missing);
-        test(&rig);
-        rig.finish();
+        let fixture = Fixture::without(missing);
+        test(&fixture);
+        fixture.finish();
     }
 }
 
 #[derive(Default)]
-struct Counter(Mutex<HashMap<Function, usize>>);
+struct CallCounter(Mutex<HashMap<Function, usize>>);
 
-impl Observer for Counter {
+impl Observer for CallCounter {
     fn enter(&self, function: Function) {
         *self.0.lock().entry(function).or_default() += 1;
     }
@@ -40,19 +41,20 @@ impl Observer for Counter {
     fn progress(&self) {}
 }
 
-/// The bytes of a reply, if it has any, once it comes.
-pub(super) struct Pending(Receiver<Result<Vec<u8>>>);
+/// A reply that may not have arrived yet. It yields the reply's bytes, if it has any.
+pub(super) struct PendingReply(Receiver<Result<Vec<u8>>>);
 
-impl Pending {
+impl PendingReply {
     pub(super) fn get(self) -> Result<Vec<u8>> {
         self.0.recv_timeout(Duration::from_secs(120)).unwrap()
     }
 }
 
-pub(super) struct Rig {
-    pub(super) native: LocalBackend,
-    counter: &'static Counter,
-    /// Whether the driver computes anything. Intel's doesn't under `with-driver`.
+pub(super) struct Fixture {
+    pub(super) backend: LocalBackend,
+    counter: &'static CallCounter,
+    /// Whether the driver executes commands. Intel's driver doesn't under `cargo xtask
+    /// with-driver`.
     pub(super) executes: bool,
     /// Whether the device needs no monitor thread, which creates events at any time.
     is_unmonitored: bool,
@@ -60,31 +62,32 @@ pub(super) struct Rig {
     destroys_in_background: bool,
     last_id: Cell<u32>,
     last_seq: Cell<u64>,
+    /// The last sequence number of each timeline.
     ends: RefCell<HashMap<Id, u64>>,
 }
 
-impl Rig {
-    /// The CPU device with a function missing, or the system's driver as it is.
+impl Fixture {
+    /// Opens the CPU device with the function `missing` removed, or the system's driver unchanged.
     pub(super) fn without(missing: Option<Function>) -> Self {
         let setup = env::var("ZE_TEST_DRIVER").unwrap_or_else(|_| "cpu".to_owned());
         let counter = &*Box::leak(Box::default());
         let options = |driver| LocalOptions {
             driver,
-            observer: Some(counter as &Counter),
+            observer: Some(counter as &CallCounter),
         };
         let lookup = |name: &CStr| match missing {
             Some(function) if name.to_bytes() == function.name().as_bytes() => ptr::null(),
             _ => ze_cpu::lookup(name),
         };
-        let native = if setup == "cpu" {
+        let backend = if setup == "cpu" {
             // SAFETY: the addresses are the CPU device's own.
             let api = Box::leak(Box::new(unsafe { Api::from_lookup(lookup) }));
             LocalBackend::start(api, options(DriverChoice::Cpu), Default::default())
         } else {
             LocalBackend::open(options(DriverChoice::System), Default::default())
         };
-        let rig = Self {
-            native: native.unwrap(),
+        let fixture = Self {
+            backend: backend.unwrap(),
             counter,
             executes: setup == "cpu" || setup == "gpu" || env::var_os("ZE_CARD").is_some(),
             is_unmonitored: setup == "cpu" || setup == "b580",
@@ -94,15 +97,18 @@ impl Rig {
             ends: RefCell::default(),
         };
         let (id, device) = (CONTEXT, DEVICE);
-        rig.ask(request::CreateContext { id, device }).unwrap();
-        rig
+        fixture
+            .request(request::CreateContext { id, device })
+            .unwrap();
+        fixture
     }
 
-    /// Waits for all work and destroys the context, which must destroy all that was ever created.
+    /// Waits for all work, destroys the context, and checks that no driver object was leaked or
+    /// misused.
     pub(super) fn finish(self) {
         for (timeline, seq) in self.ends.take() {
             let (point, inherit_failure) = (Point { timeline, seq }, false);
-            self.ask(request::Wait {
+            self.request(request::Wait {
                 point,
                 inherit_failure,
             })
@@ -131,7 +137,7 @@ impl Rig {
     #[track_caller]
     pub(super) fn expect_no_objects(&self) {
         if self.destroys_in_background {
-            self.ask(request::Finish {}).unwrap();
+            self.request(request::Finish {}).unwrap();
         }
         assert_eq!(self.live_objects(), 0);
     }
@@ -156,7 +162,7 @@ impl Rig {
         Id(self.last_id.get())
     }
 
-    /// The next point of a timeline. The numbers have gaps.
+    /// Returns the next point of a timeline. The sequence numbers deliberately have gaps.
     fn next(&self, timeline: Id) -> Point {
         self.last_seq.update(|seq| seq + 2);
         let seq = self.last_seq.get();
@@ -164,7 +170,7 @@ impl Rig {
         Point { timeline, seq }
     }
 
-    pub(super) fn start<'a>(&self, request: impl Into<Request<'a>>) -> Pending {
+    pub(super) fn start<'a>(&self, request: impl Into<Request<'a>>) -> PendingReply {
         let (sender, receiver) = mpsc::channel();
         let responder = move |reply: Result<Reply<'_>>| {
             let _ = sender.send(reply.map(|reply| match reply {
@@ -173,18 +179,18 @@ impl Rig {
                 _ => Vec::new(),
             }));
         };
-        // SAFETY: the tests keep the seam's rules.
-        unsafe { (self.native).request(&request.into(), WaitMode::Async, Box::new(responder)) };
-        Pending(receiver)
+        // SAFETY: the tests pass only live ids, spans that are in bounds, and trusted kernels.
+        unsafe { (self.backend).request(&request.into(), WaitMode::Async, Box::new(responder)) };
+        PendingReply(receiver)
     }
 
-    pub(super) fn ask<'a>(&self, request: impl Into<Request<'a>>) -> Result<Vec<u8>> {
+    pub(super) fn request<'a>(&self, request: impl Into<Request<'a>>) -> Result<Vec<u8>> {
         self.start(request).get()
     }
 
     pub(super) fn post(&self, command: Command<'_>) -> Result<()> {
-        // SAFETY: the tests keep the seam's rules.
-        unsafe { self.native.post(&command) }
+        // SAFETY: the tests pass only live ids, spans that are in bounds, and trusted kernels.
+        unsafe { self.backend.post(&command) }
     }
 
     pub(super) fn try_run(&self, timeline: Id, op: Op<'_>) -> (Point, Result<()>) {
@@ -213,7 +219,7 @@ impl Rig {
             engine,
             kind,
         };
-        self.ask(create).map(|_| id).unwrap()
+        self.request(create).map(|_| id).unwrap()
     }
 
     pub(super) fn stream(&self) -> Id {
@@ -240,7 +246,7 @@ impl Rig {
             memory: kind,
             len,
         };
-        self.ask(allocate).unwrap();
+        self.request(allocate).unwrap();
         let offset = 0;
         Span {
             memory,
@@ -262,10 +268,10 @@ impl Rig {
             steps: steps.into(),
             accesses: accesses.into(),
         };
-        self.ask(create).map(|_| id).unwrap()
+        self.request(create).map(|_| id).unwrap()
     }
 
-    pub(super) fn wait(&self, point: Point) -> Pending {
+    pub(super) fn wait(&self, point: Point) -> PendingReply {
         let inherit_failure = true;
         self.start(request::Wait {
             point,
@@ -273,14 +279,14 @@ impl Rig {
         })
     }
 
-    pub(super) fn download(&self, stream: Id, from: Span) -> Pending {
+    pub(super) fn download(&self, stream: Id, from: Span) -> PendingReply {
         let (at, internal) = (self.next(stream), false);
         self.start(Request::Download(request::Download { at, internal, from }))
     }
 
-    /// Checks a download's bytes, as far as the driver computes them.
+    /// Checks a download's length, and its bytes too if the driver executes commands.
     #[track_caller]
-    pub(super) fn expect(&self, download: Pending, expected: &[u8]) {
+    pub(super) fn expect(&self, download: PendingReply, expected: &[u8]) {
         let bytes = download.get().unwrap();
         assert_eq!(bytes.len(), expected.len());
         assert!(!self.executes || bytes == expected, "the bytes are wrong");

@@ -11,8 +11,8 @@ use super::Driver;
 use crate::report::{Activity, Operation};
 use crate::types::{Cause, CrashReport, Error, Result};
 
-/// What a call returned. Look at it before the thread's next call, which would replace the driver's
-/// description of the error.
+/// The result code of a driver call. Convert it before the thread's next driver call, which would
+/// replace the driver's description of the error.
 #[must_use]
 pub(super) struct CallResult<'a> {
     pub(super) driver: &'a Driver,
@@ -29,7 +29,7 @@ impl CallResult<'_> {
         }
     }
 
-    /// The outcome of a call that may answer "not yet".
+    /// Converts the result of a wait or query: `ZE_RESULT_NOT_READY` becomes `Ok(false)`.
     #[inline]
     pub(super) fn ready(self) -> Result<bool> {
         match self.code {
@@ -38,24 +38,27 @@ impl CallResult<'_> {
         }
     }
 
-    /// Whether a call destroyed its object. A destructor has nobody to tell but the backend's health.
+    /// Whether a call destroyed its object. A destructor can't return an error, so a lost device is
+    /// recorded directly in the backend's health.
     pub(super) fn released(self) -> bool {
         let released = self.code == ZE_RESULT_SUCCESS;
-        if self.is_loss() {
+        if self.is_device_lost() {
             let health = &self.driver.health;
             health.fail(self.error(), Activity::of(Operation::Destroy));
         }
         released
     }
 
-    pub(super) fn is_loss(&self) -> bool {
-        is_loss(self.code)
+    pub(super) fn is_device_lost(&self) -> bool {
+        is_device_lost(self.code)
     }
 
-    /// The error for this answer. [`Context::explain`](super::Context::explain) completes it.
+    /// Converts the code into an error. [`Context::annotate`](super::Context::annotate) later adds
+    /// what the backend was doing.
     #[inline(always)]
     pub(super) fn error(self) -> Error {
-        // Taken apart, so that an answer stays in registers.
+        // Passing the fields separately lets a `CallResult` stay in registers on the successful
+        // path.
         Self::describe(self.driver, self.function, self.code)
     }
 
@@ -63,8 +66,8 @@ impl CallResult<'_> {
     #[inline(never)]
     fn describe(driver: &Driver, function: Function, code: ze_result_t) -> Error {
         let description = driver.last_error();
-        if is_loss(code) {
-            return driver.loss(Some(function.name().to_owned()), description);
+        if is_device_lost(code) {
+            return driver.device_lost(Some(function.name().to_owned()), description);
         }
         match code {
             ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
@@ -89,8 +92,8 @@ impl CallResult<'_> {
 }
 
 impl Driver {
-    /// Notes that the device is lost, and makes the error that says so.
-    pub(super) fn loss(&self, call: Option<String>, detail: String) -> Error {
+    /// Records that the device is lost, and returns the corresponding error.
+    pub(super) fn device_lost(&self, call: Option<String>, detail: String) -> Error {
         self.lost.store(true, Ordering::Release);
         super::exit::note_lost_device();
         let mut report = CrashReport::new(Cause::DeviceLost { detail });
@@ -98,39 +101,40 @@ impl Driver {
         Error::DeviceLost(Arc::new(report))
     }
 
-    /// What the driver says about this thread's last error, if anything.
+    /// Returns the driver's description of this thread's last error, or an empty string.
     fn last_error(&self) -> String {
         if super::exit::is_exiting() {
-            return "the process is exiting, and the driver with it".to_owned();
+            return "the process is exiting, so the driver is shutting down".to_owned();
         }
         if !self.describes_errors {
             return String::new();
         }
         let mut text = ptr::null();
-        // SAFETY: `describes_errors` is set only if the driver takes this handle.
-        let answer = unsafe {
+        // SAFETY: `describes_errors` is set only if the driver accepts this handle in this call,
+        // which writes one pointer.
+        let result = unsafe {
             call!(
                 self,
                 zeDriverGetLastErrorDescription(self.handle.0, &mut text)
             )
         };
-        if answer.code != ZE_RESULT_SUCCESS || text.is_null() {
+        if result.code != ZE_RESULT_SUCCESS || text.is_null() {
             return String::new();
         }
-        // SAFETY: the driver gave a C string, which lasts until this thread's next call.
+        // SAFETY: the driver returned a C string, which stays valid until this thread's next call.
         let text = unsafe { CStr::from_ptr(text) };
         text.to_string_lossy().trim().to_owned()
     }
 }
 
-fn is_loss(code: ze_result_t) -> bool {
+fn is_device_lost(code: ze_result_t) -> bool {
     matches!(
         code,
         ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET
     )
 }
 
-/// `first: second`, or `first` alone if that is all.
+/// Returns `first: second`, or only `first` if `second` is empty.
 pub(super) fn join(first: &str, second: &str) -> String {
     match second {
         "" => first.to_owned(),
@@ -138,7 +142,8 @@ pub(super) fn join(first: &str, second: &str) -> String {
     }
 }
 
-/// Covers the functions that this backend calls.
+/// Returns the Level Zero version that introduced a function. This covers only the functions that
+/// the backend calls.
 fn first_version_with(function: Function) -> &'static str {
     match function {
         Function::zeInitDrivers => "1.10",

@@ -1,0 +1,86 @@
+//! Finds the context that an object belongs to.
+//!
+//! Every command does this lookup, and an atomic read-modify-write costs as much as dozens of plain
+//! instructions. The lookup therefore takes no lock and changes no reference count.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::context::LocalContext;
+use crate::types::Id;
+
+/// The index that is stored for an id which belongs to no context.
+const NO_CONTEXT: usize = usize::MAX;
+
+/// A map from ids to contexts. Both vectors are append-only, so references into them stay valid.
+/// Entries are reused, so neither grows beyond the most entries that were ever needed at once.
+#[derive(Default)]
+pub(super) struct ContextRegistry {
+    /// The entry of a destroyed context is reused for a later one.
+    contexts: boxcar::Vec<Arc<LocalContext>>,
+    /// For each id, the index in `contexts` of its context. A context's own id has an entry too.
+    indices: boxcar::Vec<AtomicUsize>,
+    /// Locked while either vector is appended to.
+    append_lock: Mutex<()>,
+}
+
+impl ContextRegistry {
+    #[inline(always)]
+    pub(super) fn get(&self, id: Id) -> Option<&Arc<LocalContext>> {
+        let index = self.indices.get(id.0 as usize)?.load(Ordering::Acquire);
+        self.contexts.get(index)
+    }
+
+    /// Returns every context, including those that are closing or destroyed.
+    pub(super) fn contexts(&self) -> impl Iterator<Item = &Arc<LocalContext>> {
+        self.contexts.iter().map(|(_, context)| context)
+    }
+
+    /// Adds a context. This reuses the entry of a destroyed context, or else calls `new` to create
+    /// an entry, and then calls `open` to initialise it.
+    pub(super) fn add_context(
+        &self,
+        id: Id,
+        new: impl FnOnce() -> Arc<LocalContext>,
+        open: impl FnOnce(&LocalContext),
+    ) {
+        let append_lock = self.append_lock.lock();
+        let spare = self
+            .contexts
+            .iter()
+            .find(|(_, it)| LocalContext::is_reusable(it));
+        let index = spare.map_or_else(|| self.contexts.push(new()), |(index, _)| index);
+        open(&self.contexts[index]);
+        drop(append_lock);
+        self.entry(id).store(index, Ordering::Release);
+    }
+
+    /// Records that `id` belongs to the same context as `existing`.
+    pub(super) fn add(&self, id: Id, existing: Id) {
+        let index = self.entry(existing).load(Ordering::Acquire);
+        self.entry(id).store(index, Ordering::Release);
+    }
+
+    /// Removes an id. Removing a context's id also removes the ids of all its objects.
+    pub(super) fn remove(&self, id: Id) {
+        let index = self.entry(id).swap(NO_CONTEXT, Ordering::AcqRel);
+        if self.contexts.get(index).is_some_and(|it| it.id() == id) {
+            for (_, entry) in &self.indices {
+                let _ =
+                    entry.compare_exchange(index, NO_CONTEXT, Ordering::AcqRel, Ordering::Relaxed);
+            }
+        }
+    }
+
+    fn entry(&self, Id(id): Id) -> &AtomicUsize {
+        self.indices.get(id as usize).unwrap_or_else(|| {
+            let _append_lock = self.append_lock.lock();
+            while self.indices.count() <= id as usize {
+                self.indices.push(AtomicUsize::new(NO_CONTEXT));
+            }
+            &self.indices[id as usize]
+        })
+    }
+}
