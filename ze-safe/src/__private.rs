@@ -1,5 +1,5 @@
-//! What `ze-isolate` and the `ze` command use from this crate. **This is not public API.** It changes
-//! freely, and both of them pin the exact version of this crate.
+//! The items that `ze-isolate` and the `ze` command use from this crate. **This is not public
+//! API.** It may change in any release, so both of them depend on an exact version of this crate.
 
 pub use crate::api::connect;
 pub use crate::backend::{LocalBackend, LocalOptions, Observer};

@@ -1,43 +1,48 @@
-//! One allocation of the driver, and all that is known about its contents.
+//! Blocks: the driver's allocations, each with its last uses and the state of its contents.
 
 use std::ops::Range;
 
-use super::host::HostState;
-use super::pool::Class;
-use super::saved::Saves;
+use super::host_access::HostState;
+use super::pool::SizeClass;
+use super::restore::RestoreSources;
 use crate::protocol::{Access, Mode};
-use crate::types::{Error, Id, Point, RangeMap, Result};
+use crate::types::{Error, Id, Point, RangeMap, Result, Span};
 
+/// One allocation of the driver. It belongs to one buffer, or is unused in the pool.
 #[derive(Debug)]
 pub(crate) struct Block {
-    pub(super) class: Class,
-    pub(super) uses: Uses,
-    /// What belongs to the buffer that has the block. In the pool, it is the default.
+    pub(super) class: SizeClass,
+    pub(super) uses: LastUses,
+    /// The state of the buffer that owns the block. It is reset when the block returns to the pool.
     pub(super) contents: Contents,
 }
 
-/// The last work on a block. Hazards are per block and not per range: ordering too much is
-/// harmless, and keeps a submission's cost constant.
+/// The last work that used a block. Hazards are tracked for the whole block rather than for ranges.
+/// This may order more work than necessary, but it keeps the cost of a submission constant.
 #[derive(Debug, Default)]
-pub(super) struct Uses {
+pub(super) struct LastUses {
     writer: Option<Point>,
     /// The last reader on each timeline since the writer.
     readers: Vec<Point>,
 }
 
+/// The state of a buffer's bytes.
 #[derive(Debug, Default)]
 pub(super) struct Contents {
-    /// The buffer's bytes, which are at most the block's. Zero in the pool.
+    /// The buffer's size in bytes, which is at most the block's capacity. It is zero while the
+    /// block is in the pool.
     pub(super) len: u64,
-    /// Zeroing waits for the first use, which knows a stream and may make it needless.
+    /// Whether the buffer still has to be zeroed. Zeroing is deferred until the first use, which
+    /// provides a stream to do it on, and which may overwrite the whole buffer anyway.
     pub(super) needs_zeroing: bool,
-    pub(super) lost: RangeMap<Loss>,
-    pub(super) saves: Saves,
-    /// Present once there has been a guard.
+    /// The ranges that can't be read until they are overwritten.
+    pub(super) lost: RangeMap<LossReason>,
+    pub(super) sources: RestoreSources,
+    /// The state of access from the host. It is created by the buffer's first guard.
     pub(super) host: Option<Box<HostState>>,
 }
 
-/// Who makes an access.
+/// Whether the host or the device makes an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Accessor {
     /// The host, through a guard.
@@ -46,30 +51,42 @@ pub(super) enum Accessor {
     Work,
 }
 
-/// Why bytes can't be read.
+/// Why a range of bytes is lost.
 #[derive(Clone, Debug)]
-pub(crate) enum Loss {
+pub(crate) enum LossReason {
+    /// The driver was restarted.
     Restart,
+    /// A write in several chunks has started, but has not reached these bytes.
     Interrupted,
-    Reload(String),
+    /// The restore source failed during a recovery, with this message.
+    RestoreFailed(String),
+}
+
+/// The span that covers `range` of a block.
+pub(super) fn span_of(memory: Id, range: Range<u64>) -> Span {
+    Span {
+        memory,
+        offset: range.start,
+        len: range.end - range.start,
+    }
 }
 
 impl Block {
-    /// Whether work on `timeline` can use the block with no check, no wait and no preparation, and
-    /// changes nothing but its [`Uses`].
+    /// Whether work on `timeline` can use the block without any check or internal work. Submitting
+    /// it then changes only the block's [`LastUses`].
     #[inline(always)]
-    pub(super) fn is_routine(&self, timeline: Id, mode: Mode) -> bool {
+    pub(super) fn needs_no_preparation(&self, timeline: Id, mode: Mode) -> bool {
         let contents = &self.contents;
         contents.host.is_none()
             && contents.lost.is_empty()
             && !contents.needs_zeroing
-            && (mode == Mode::Read || !contents.saves.any_current())
-            && !self.uses.involve_another(timeline, mode)
+            && (mode == Mode::Read || !contents.sources.any_until_written())
+            && !self.uses.has_hazard_on_other_timeline(timeline, mode)
     }
 }
 
-impl Uses {
-    /// The points that a use in `mode` has to come after.
+impl LastUses {
+    /// The points that a new use in `mode` has to wait for.
     #[inline]
     pub(super) fn hazards(&self, mode: Mode) -> impl Iterator<Item = Point> {
         let readers = if mode == Mode::Read {
@@ -80,15 +97,16 @@ impl Uses {
         self.writer.iter().chain(readers).copied()
     }
 
-    /// Whether any of those points lies on another timeline than this.
+    /// Whether any of the [`hazards`](Self::hazards) is on a timeline other than `timeline`.
     #[inline]
-    fn involve_another(&self, timeline: Id, mode: Mode) -> bool {
-        let is_foreign = |point: &Point| point.timeline != timeline;
-        self.writer.as_ref().is_some_and(is_foreign)
-            || mode != Mode::Read && self.readers.iter().any(is_foreign)
+    fn has_hazard_on_other_timeline(&self, timeline: Id, mode: Mode) -> bool {
+        let is_on_other_timeline = |point: &Point| point.timeline != timeline;
+        self.writer.as_ref().is_some_and(is_on_other_timeline)
+            || mode != Mode::Read && self.readers.iter().any(is_on_other_timeline)
     }
 
-    /// Notes work that has been ordered after its hazards.
+    /// Records a use at `at`. The work must have been ordered after its hazards, since a write
+    /// replaces them.
     #[inline]
     pub(super) fn note(&mut self, mode: Mode, at: Point) {
         if mode != Mode::Read {
@@ -107,11 +125,11 @@ impl Uses {
 }
 
 impl Contents {
-    /// Refuses an access that would race with a guard or read what is lost.
+    /// Returns an error if the access would race with a guard, or would read lost bytes.
     #[inline]
-    pub(super) fn check(&self, Access { span, mode }: Access, who: Accessor) -> Result<()> {
+    pub(super) fn check(&self, Access { span, mode }: Access, accessor: Accessor) -> Result<()> {
         if let Some(host) = &self.host {
-            host.check(span.range(), mode, who)?;
+            host.check(span.range(), mode, accessor)?;
         }
         if mode != Mode::Overwrite
             && !self.lost.is_empty()
@@ -122,7 +140,7 @@ impl Contents {
         Ok(())
     }
 
-    /// Notes that the device is going to write.
+    /// Records that the device is going to write to a span.
     #[inline]
     pub(super) fn note_write(&mut self, Access { span, mode }: Access) {
         if mode == Mode::Overwrite && !self.lost.is_empty() {
@@ -134,7 +152,7 @@ impl Contents {
     }
 }
 
-impl Loss {
+impl LossReason {
     #[cold]
     fn error(&self, range: &Range<u64>, len: u64) -> Error {
         let what = format!("bytes {range:?} of a buffer of {len} bytes");
@@ -148,8 +166,8 @@ impl Loss {
                 format!("a write to {what} has not been finished"),
                 "write them again",
             ),
-            Self::Reload(why) => (
-                format!("{what} could not be reloaded after a restart: {why}"),
+            Self::RestoreFailed(message) => (
+                format!("{what} could not be reloaded after a restart: {message}"),
                 "write them again",
             ),
         };

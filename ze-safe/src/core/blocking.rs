@@ -1,7 +1,7 @@
-//! Runs an operation on the calling thread.
+//! Blocks the calling thread on a future.
 //!
-//! Each operation that can wait is written once, as a future. Its blocking and time-out forms come
-//! through here, and a time-out simply drops the future.
+//! Each operation that can wait is written once, as a future. Its blocking form calls [`block_on`].
+//! Its time-out form calls [`block_on_timeout`], which drops the future when the time is up.
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use crate::protocol::WaitMode;
 use crate::types::{Error, Result};
 
+/// Runs the future that `start` returns until it completes.
 #[inline]
 pub(crate) fn block_on<T, F: Future<Output = Result<T>>>(
     start: impl FnOnce(WaitMode) -> F,
@@ -19,6 +20,7 @@ pub(crate) fn block_on<T, F: Future<Output = Result<T>>>(
     run(None, start)
 }
 
+/// Like [`block_on`], but returns [`Error::Timeout`] after `timeout`.
 pub(crate) fn block_on_timeout<T, F: Future<Output = Result<T>>>(
     timeout: Duration,
     start: impl FnOnce(WaitMode) -> F,

@@ -1,4 +1,4 @@
-//! One operation on a context, within one session.
+//! The state of one API call on a context, and the context's lock as such a call holds it.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -12,20 +12,21 @@ use super::{ContextShared, IdGuard, TrackedObject, Tracker};
 use crate::protocol::{Reply, Request, TypedRequest, WaitMode};
 use crate::types::{Id, Result};
 
-/// An operation in progress. If the runtime recovers meanwhile, its session has failed, and so its
-/// next step fails.
+/// An API call in progress. It keeps the session that it started in. If the runtime recovers
+/// meanwhile, that session has failed, so the call's next step returns the session's error.
 #[derive(Debug)]
 pub(crate) struct CallState<'a> {
     pub(super) shared: &'a ContextShared,
     pub(crate) session: Arc<Session>,
     pub(crate) wait_mode: WaitMode,
-    /// The stream or queue whose user gets this operation's result.
+    /// The stream or queue that the call was made on, if any. See
+    /// [`note_reported`](Self::note_reported).
     pub(super) caller_stream: Option<&'a Progress>,
-    /// Whether it is part of a recovery, whose session no other operation may see yet.
+    /// Whether the call is part of a recovery. Its session must then stay hidden from other calls.
     pub(super) recovering: bool,
 }
 
-/// A context's tracker, with the session that its objects exist in.
+/// A context's locked tracker, with the session that its objects exist in.
 #[derive(Debug)]
 pub(crate) struct LockedContext<'a> {
     pub(super) shared: &'a ContextShared,
@@ -33,11 +34,11 @@ pub(crate) struct LockedContext<'a> {
     pub(super) tracker: TrackerLock<'a>,
 }
 
-/// The lock itself, or a loan from its holder.
+/// Access to a locked tracker. The fast path keeps the mutex guard itself, and passes a reference.
 #[derive(Debug)]
 pub(super) enum TrackerLock<'a> {
     Guard(MutexGuard<'a, Tracker>),
-    Lent(&'a mut Tracker),
+    Borrowed(&'a mut Tracker),
 }
 
 impl<'a> CallState<'a> {
@@ -56,15 +57,17 @@ impl<'a> CallState<'a> {
         }
     }
 
+    /// Returns the session's fatal error, if there has been one.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         self.note_reported(self.session.check())
     }
 
-    /// Takes the context's lock, and deals with what has been dropped since it was last taken.
+    /// Takes the context's lock, and processes the drop queue. It fails if the session has failed.
     #[inline]
     pub(crate) fn lock(&self) -> Result<LockedContext<'_>> {
-        // Before, so as not to queue behind a recovery; after, in case there was one.
+        // The first check avoids waiting for the lock while a recovery holds it. The second detects
+        // a failure or a recovery that happened while this thread waited.
         self.check()?;
         let tracker = TrackerLock::Guard(self.shared.tracker.lock());
         self.note_reported(self.session.health.check())?;
@@ -73,21 +76,24 @@ impl<'a> CallState<'a> {
             session: &self.session,
             tracker,
         };
-        // What is dropped during a recovery must stay as it is until its restoration is over.
+        // A recovery neither caches its unfinished session nor processes drops, because a block
+        // that it is restoring must not return to the pool.
         if !self.recovering {
             locked
-                .current
+                .cached_session
                 .get_or_insert_with(|| Arc::clone(&self.session));
-            locked.collect();
+            locked.process_drops();
         }
         Ok(locked)
     }
 
-    /// Passes a result on, and notes whether it gives the news of the session's end.
+    /// Returns `result` unchanged. If it is the session's fatal error, this records that the
+    /// caller's stream has reported it, so that the stream doesn't report it again after a
+    /// recovery.
     #[inline]
     pub(crate) fn note_reported<T>(&self, result: Result<T>) -> Result<T> {
         if let (Err(error), Some(caller_stream)) = (&result, self.caller_stream) {
-            caller_stream.note_told(error, self.session.generation);
+            caller_stream.note_error_returned(error, self.session.generation);
         }
         result
     }
@@ -99,19 +105,19 @@ impl<'a> CallState<'a> {
     ) -> Result<(IdGuard, R::Output)> {
         self.session.wait_for_room().await;
         self.check()?;
-        let mut owned = self.reserve_id();
-        let (request, output): (_, fn(Reply<'_>) -> _) = (request(owned.id()).into(), R::output);
-        let answer = self
+        let mut id_guard = self.reserve_id();
+        let (request, output): (_, fn(Reply<'_>) -> _) = (request(id_guard.id()).into(), R::output);
+        let reply = self
             .session
             .request_with(&request, self.wait_mode, move |reply| {
                 let reply = reply?;
-                owned.mark_created();
-                Ok((owned, output(reply).ok_or_else(unexpected_reply)?))
+                id_guard.mark_created();
+                Ok((id_guard, output(reply).ok_or_else(unexpected_reply)?))
             });
-        self.note_reported(answer.await)
+        self.note_reported(reply.await)
     }
 
-    /// An id for an object of this session.
+    /// Reserves an id for an object that is to be created in this session.
     pub(crate) fn reserve_id(&self) -> IdGuard {
         IdGuard::new(self.shared, self.session.generation)
     }
@@ -119,8 +125,8 @@ impl<'a> CallState<'a> {
 
 impl LockedContext<'_> {
     /// Makes an object part of the context, so that a recovery rebuilds it.
-    pub(crate) fn adopt(&mut self, owned: IdGuard, object: TrackedObject) -> Id {
-        let id = owned.into_id();
+    pub(crate) fn adopt(&mut self, id_guard: IdGuard, object: TrackedObject) -> Id {
+        let id = id_guard.into_id();
         self.objects.insert(id, object);
         id
     }
@@ -133,7 +139,7 @@ impl Deref for LockedContext<'_> {
     fn deref(&self) -> &Tracker {
         match &self.tracker {
             TrackerLock::Guard(tracker) => tracker,
-            TrackerLock::Lent(tracker) => tracker,
+            TrackerLock::Borrowed(tracker) => tracker,
         }
     }
 }
@@ -143,7 +149,7 @@ impl DerefMut for LockedContext<'_> {
     fn deref_mut(&mut self) -> &mut Tracker {
         match &mut self.tracker {
             TrackerLock::Guard(tracker) => tracker,
-            TrackerLock::Lent(tracker) => tracker,
+            TrackerLock::Borrowed(tracker) => tracker,
         }
     }
 }

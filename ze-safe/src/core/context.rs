@@ -6,48 +6,52 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::Mutex;
 
 use super::block::Block;
-use super::garbage::DropQueue;
+use super::drop_queue::DropQueue;
 use super::pool::Pool;
-use super::schedule::TimelineState;
+use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
 use crate::protocol::{Access, Command, Step, WaitMode, request};
 use crate::types::info::DeviceProperties;
 use crate::types::{DeviceId, Engine, Id, IdMap, Point, Result};
 
-/// What all the handles of one context share.
+/// What all the handles of one context share: its id, its tracker and its drop queue.
 #[derive(Debug)]
 pub(crate) struct ContextShared {
     pub(crate) runtime: Arc<RuntimeShared>,
     pub(crate) id: Id,
     pub(super) device: DeviceId,
+    /// This mutex is what the core calls "the context's lock".
     pub(super) tracker: Mutex<Tracker>,
-    pub(super) bin: Arc<DropQueue>,
-    /// Promises that have not been kept yet. Work behind one can't be counted on to finish.
+    pub(super) drop_queue: Arc<DropQueue>,
+    /// The number of promises that have not been kept yet. Work that waits for one may never
+    /// finish.
     pub(crate) open_promises: AtomicUsize,
 }
 
-/// The objects of a context that a submission or a recovery has to know about.
+/// The objects of a context, with the state that submissions and recoveries need.
 #[derive(Debug, Default)]
 pub(crate) struct Tracker {
     pub(super) objects: IdMap<TrackedObject>,
-    /// The ids of the timelines among them.
+    /// The ids of the timelines in `objects`.
     pub(super) timelines: Vec<Id>,
-    /// The streams for work that belongs to none of the user's, one for each device. All guards
-    /// share them, so nothing that goes there may wait for a promise.
-    pub(super) services: Vec<(DeviceId, Id)>,
-    /// The last number given to work, on any timeline. Since it only rises, an old point never
-    /// looks pending on a new timeline with the same id.
+    /// The context's internal stream for each device, which runs work that belongs to none of the
+    /// user's streams. All guards share it, so work on it must never wait for a promise.
+    pub(super) internal_streams: Vec<(DeviceId, Id)>,
+    /// The last sequence number given to work on any of the context's timelines. It only rises, so
+    /// an old point never looks unfinished on a new timeline that reuses an id.
     pub(super) seq: u64,
-    /// The session that the objects exist in.
+    /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
-    /// That session, once an operation has found it to be the runtime's. It spares later ones the
-    /// runtime's lock.
-    pub(super) current: Option<Arc<Session>>,
+    /// That session, cached so that the fast path need not lock the runtime to get it. A recovery
+    /// clears this, and the next operation that locks the context sets it.
+    pub(super) cached_session: Option<Arc<Session>>,
     pub(super) pool: Pool,
-    /// Writes of pointer tables that may still be held. They name blocks without using them.
+    /// The points of writes to pointer tables that may still be held. Such a write names other
+    /// blocks without being among their uses, so no block is destroyed until it is released.
     pub(super) pointer_stores: Vec<Point>,
 }
 
+/// An object that a recovery has to recreate.
 #[derive(Debug)]
 pub(crate) enum TrackedObject {
     Block(Box<Block>),
@@ -59,7 +63,7 @@ pub(crate) enum TrackedObject {
     },
 }
 
-/// What it takes to load a module again.
+/// The data that a recovery needs to load a module again.
 #[derive(Debug)]
 pub(crate) struct LoadedModule {
     pub(crate) device: DeviceId,
@@ -67,7 +71,7 @@ pub(crate) struct LoadedModule {
     pub(crate) kernels: Vec<(Id, String)>,
 }
 
-/// What it takes to record a list again.
+/// The data that a recovery needs to record a command list again.
 #[derive(Debug)]
 pub(crate) struct RecordedList {
     pub(crate) device: DeviceId,
@@ -104,14 +108,14 @@ impl ContextShared {
                 generation: session.generation,
                 ..Tracker::default()
             }),
-            bin: Arc::default(),
+            drop_queue: Arc::default(),
             open_promises: AtomicUsize::new(0),
         });
         runtime.register(&shared, &session)?;
         Ok(shared)
     }
 
-    /// What one of the runtime's devices says about itself.
+    /// The properties of one of the runtime's devices.
     #[inline]
     pub(super) fn properties(&self, device: DeviceId) -> &DeviceProperties {
         &self.runtime.inventory.device(device).properties
@@ -128,7 +132,9 @@ impl Drop for ContextShared {
     fn drop(&mut self) {
         let (session, ids) = (self.runtime.session(), Arc::clone(&self.runtime.ids));
         let mut tracker = std::mem::take(self.tracker.get_mut());
-        let (id, bin, last_points) = (self.id, Arc::clone(&self.bin), tracker.last_points());
+        let (id, drop_queue, last_points) =
+            (self.id, Arc::clone(&self.drop_queue), tracker.last_points());
+        // The backend's context is destroyed only after all its held work has been released.
         Arc::clone(&session).after_release(last_points, move || {
             if tracker.generation == session.generation {
                 // A failed session has nothing left to destroy.
@@ -137,19 +143,19 @@ impl Drop for ContextShared {
             for (id, object) in tracker.objects.iter() {
                 object.release(id, &ids);
             }
-            bin.release_ids(&ids);
+            drop_queue.release_ids(&ids);
             ids.release(id);
         });
     }
 }
 
 impl TrackedObject {
+    /// Frees the object's id for reuse, and also the ids of a module's kernels.
     pub(super) fn release(&self, id: Id, ids: &Ids) {
         if let Self::Module(module) = self {
-            module
-                .kernels
-                .iter()
-                .for_each(|&(kernel, _)| ids.release(kernel));
+            for &(kernel, _) in &module.kernels {
+                ids.release(kernel);
+            }
         }
         ids.release(id);
     }
@@ -170,7 +176,7 @@ impl Tracker {
     pub(super) fn block(&mut self, id: Id) -> &mut Block {
         match self.get_mut(id) {
             Some(TrackedObject::Block(block)) => block,
-            _ => unreachable!("a buffer keeps its block"),
+            _ => unreachable!("a live buffer's block is in the tracker"),
         }
     }
 
@@ -178,7 +184,7 @@ impl Tracker {
     pub(super) fn timeline(&mut self, id: Id) -> &mut TimelineState {
         match self.get_mut(id) {
             Some(TrackedObject::Timeline(timeline)) => timeline,
-            _ => unreachable!("a stream or queue keeps its timeline"),
+            _ => unreachable!("a live stream's or queue's timeline is in the tracker"),
         }
     }
 
@@ -190,7 +196,8 @@ impl Tracker {
             .collect()
     }
 
-    /// Whether `point` is known to be reached. A timeline is destroyed only once it is idle.
+    /// Whether `point` is known to be reached. That includes every point of a destroyed timeline,
+    /// because a timeline is destroyed only once it is idle.
     #[inline]
     pub(super) fn is_reached(&self, point: Point) -> bool {
         match self.get(point.timeline) {

@@ -1,14 +1,15 @@
-//! The ids of a runtime's objects. They outlive sessions, which is why handles do.
+//! Allocates the ids of a runtime's objects. An id stays the same across sessions, which is why a
+//! handle stays valid after a recovery.
 
 use parking_lot::Mutex;
 
 use crate::types::Id;
 
 #[derive(Debug, Default)]
-pub(crate) struct Ids(Mutex<State>);
+pub(crate) struct Ids(Mutex<IdAllocator>);
 
 #[derive(Debug, Default)]
-struct State {
+struct IdAllocator {
     next: u32,
     free: Vec<Id>,
 }
@@ -22,7 +23,7 @@ impl Ids {
         })
     }
 
-    /// Takes back an id that no backend knows any more.
+    /// Frees an id for reuse. No backend may still have an object with it.
     pub(crate) fn release(&self, id: Id) {
         self.0.lock().free.push(id);
     }

@@ -1,8 +1,9 @@
-//! The application's own copy of a host or shared buffer whose memory is in a worker.
+//! Mirrors: the application's copies of host or shared buffers, for guards that can't point to the
+//! driver's memory. See [`host_access`](super::host_access).
 
 #![allow(
     unsafe_code,
-    reason = "guards lend out disjoint parts of one allocation"
+    reason = "guards point to separate parts of one allocation"
 )]
 
 use std::alloc::{self, Layout};
@@ -31,9 +32,10 @@ unsafe impl Sync for Mirror {}
 impl Mirror {
     pub(super) fn new(len: usize) -> Result<Self> {
         let no_room = || Error::OutOfMemory {
-            detail: format!("the host has no {len} bytes for its copy of a buffer"),
+            detail: format!("can't allocate {len} bytes for the host's copy of a buffer"),
         };
-        // Aligning by hand lets the allocator hand out untouched pages.
+        // With a large alignment, `alloc_zeroed` would write every byte. Aligning within a larger
+        // allocation lets it return untouched zero pages instead.
         let align = len.min(MAX_ALIGN).next_power_of_two();
         let layout = Layout::array::<u8>(len.saturating_add(align)).map_err(|_| no_room())?;
         // SAFETY: the layout's size is at least `align`, which is at least 1.

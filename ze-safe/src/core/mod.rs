@@ -1,57 +1,101 @@
-//! Lifetime and hazard tracking: who uses what, and until when.
+//! The core: tracks memory, orders work between streams, and recovers from failures.
 //!
-//! Each context has one [`Tracker`](context::Tracker) behind one lock. A submission takes that lock once, checks its
-//! memory, orders itself after other timelines and posts, so no check can be outdated by the time
-//! that the work runs. Under the lock the device may be polled once, but is never waited for.
+//! The public handles in `api` check their arguments and then call the core. The core sends
+//! commands and requests to a [backend](crate::protocol::Backend), which runs the driver in this
+//! process or in a worker. The core works the same way in both modes.
 //!
-//! Work doesn't hold references. A block of memory remembers the [`Point`](crate::types::Point)s
-//! that last used it, and keeps them in the pool, where its next owner inherits them. So a launch
-//! costs the same however much is in flight, and `drop` only has to say "no longer mine".
+//! # Terms
+//! The [protocol](crate::protocol) defines *timeline*, *point*, *sequence number*, *span*, *marker*
+//! and *poisoned*. The core adds these terms:
+//!
+//! - A *session* is one backend, from its start until its first fatal error: a crash, a hang or a
+//!   lost device. Its *generation* is its number among the runtime's sessions.
+//! - A *block* is one allocation of the driver. It belongs either to one buffer or to the context's
+//!   memory pool.
+//! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
+//!   at least one of them writes.
+//! - A *guard* gives the host a slice of a buffer's memory. `Buffer::read` and `Buffer::write`
+//!   return one.
+//! - A *promise* is an event that the host will signal later. It is *kept* when the host does so.
+//! - *Held work* has been submitted, but stays on the host for now. It is *released* when it is
+//!   passed to the backend. See [`hold`].
+//! - *Internal work* is work that the library adds, such as zeroing a new buffer. An *internal
+//!   stream* is a stream that the library creates for such work.
+//! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
+//!   is an error until they are overwritten.
+//! - An operation waits for *room* when the backend, or the queue of held work, has too long a
+//!   backlog.
+//!
+//! # Where to start reading
+//! | operation | files |
+//! |---|---|
+//! | a launch | [`submit`] checks and orders it, and [`session`] passes it to the backend |
+//! | an upload or a download | [`transfer`] splits it into chunks, and submits each like a launch |
+//! | a wait | [`timeline`] |
+//! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
+//! | a guard | [`host_access`] |
+//! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads their contents |
+//!
+//! # Tracking
+//! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
+//! lock once, and under it checks its memory, orders itself after other timelines and posts its
+//! command. No check can therefore be outdated by the time that the work runs. Code that holds the
+//! lock may poll the device once, but never waits for it.
+//!
+//! Work holds no references to its memory. Instead, each block stores the points that last used it.
+//! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A
+//! launch therefore costs the same however much work is in flight, and dropping a buffer never
+//! waits.
 //!
 //! # Lock order
-//! The runtime's recovery lock, its list of contexts, a module's kernels or an event's state, a
-//! tracker, and last the leaves: garbage, ids, the journal's names, and answers. `drop` takes only
-//! leaves, and merely tries the tracker.
+//! 1. The runtime's recovery lock.
+//! 2. The runtime's list of contexts.
+//! 3. A module's kernels, or an event's state.
+//! 4. The context's lock.
+//! 5. The innermost locks: the drop queue, the ids, the journal's names, and abandoned waits.
+//!
+//! The `drop` of a handle blocks only on the innermost locks. It takes the context's lock only if
+//! that is free.
 
 mod block;
 mod blocking;
 mod call;
 mod context;
-mod garbage;
+mod drop_queue;
 mod hold;
-mod host;
-mod housekeeping;
+mod host_access;
 mod ids;
+mod internal_work;
+mod list_accesses;
 mod mirror;
 mod pool;
 mod progress;
 mod rebuild;
 mod recovery;
 mod reply;
+mod restore;
 mod runtime;
-mod saved;
-mod schedule;
 mod session;
 mod submit;
-mod summary;
 mod timeline;
+mod timeline_state;
 mod transfer;
 
-use block::Loss;
+use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};
 pub(crate) use call::{CallState, LockedContext};
 use context::Tracker;
 pub(crate) use context::{ContextShared, LoadedModule, RecordedList, TrackedObject};
-pub(crate) use garbage::{DroppedResource, IdGuard};
+pub(crate) use drop_queue::{DroppedResource, IdGuard};
 pub(crate) use hold::{PROMISE_LIMIT, PromiseState};
-pub(crate) use host::HostView;
+pub(crate) use host_access::HostView;
 use ids::Ids;
+pub(crate) use list_accesses::combined_accesses;
 pub(crate) use mirror::MAX_ALIGN;
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
+pub(crate) use restore::{FillFn, RestoreSource};
 pub(crate) use runtime::RuntimeShared;
-pub(crate) use saved::{FillFn, RestoreSource};
 pub(crate) use session::Session;
 pub(crate) use submit::SubmitKind;
-pub(crate) use summary::combined_accesses;
 pub(crate) use timeline::TimelineHandle;

@@ -1,61 +1,67 @@
-//! The stream-ordered pool behind allocation.
+//! The stream-ordered memory pool, from which every buffer is allocated.
 //!
-//! A dropped buffer's block goes into the bin of its size class, still carrying the points that
-//! use it. The next owner's work is ordered after those like any other hazard, so neither dropping
-//! nor reusing waits. Each block is an allocation of its own, which keeps the driver's residency
-//! and migration per buffer.
+//! A dropped buffer's block goes onto the free list of its size class, and keeps the points of its
+//! last uses. The next owner's work is ordered after those like any other hazard, so neither
+//! dropping nor reusing a block waits. Each block is a separate allocation of the driver, so the
+//! driver still manages residency and migration for each buffer.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::block::{Block, Contents, Uses};
+use super::block::{Block, Contents, LastUses};
 use super::{CallState, ContextShared, LockedContext, TrackedObject};
 use crate::protocol::{Command, Memory, Mode, request};
 use crate::types::info::MemoryUsage;
 use crate::types::{DeviceId, Error, Id, Point, Result};
 
-/// The smallest block.
-const GRAIN: u64 = 256;
-/// Classes are never further apart than this.
-const WIDEST_STEP: u64 = 32 << 20;
-/// How many of a bin's blocks are looked at for one that is idle.
-const SEARCH: usize = 8;
+/// The size of the smallest block, in bytes.
+const MIN_BLOCK_SIZE: u64 = 256;
+/// The largest difference in bytes between neighbouring size classes.
+const MAX_CLASS_STEP: u64 = 32 << 20;
+/// How many blocks of a free list are searched for an idle one.
+const SEARCH_LIMIT: usize = 8;
 
-/// Blocks of one class can stand in for each other.
+/// Blocks of the same size class are interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Class {
+pub(crate) struct SizeClass {
     pub(super) capacity: u64,
     pub(super) memory: Memory,
     pub(super) device: DeviceId,
 }
 
+/// A context's unused blocks, and its memory accounting.
 #[derive(Debug, Default)]
 pub(super) struct Pool {
-    bins: BTreeMap<Class, Bin>,
+    free_lists: BTreeMap<SizeClass, FreeList>,
     usage: MemoryUsage,
     /// The highest `in_use` since the last trim.
     peak: u64,
     /// The device memory reserved on each device.
     on_device: HashMap<DeviceId, u64>,
-    /// Counts returns, to tell which bin has been unused for longest.
+    /// Counts the blocks that have been returned. It shows which free list has been unused for
+    /// longest.
     clock: u64,
 }
 
+/// The unused blocks of one size class, oldest first.
 #[derive(Debug, Default)]
-struct Bin {
+struct FreeList {
     blocks: Vec<Id>,
-    used: u64,
+    /// The pool's `clock` when a block was last added.
+    last_used: u64,
 }
 
-/// Four classes to each doubling, so that a growing size finds its last block again.
+/// Rounds a size up to its class. There are four classes between one power of two and the next, so
+/// a buffer that grows slowly can usually reuse its previous block.
 fn round_up(len: u64) -> u64 {
-    let step = (1 << len.ilog2() >> 2).clamp(GRAIN, WIDEST_STEP);
+    let step = (1 << len.ilog2() >> 2).clamp(MIN_BLOCK_SIZE, MAX_CLASS_STEP);
     len.checked_next_multiple_of(step).unwrap_or(len)
 }
 
-impl Class {
+impl SizeClass {
     #[inline]
     fn of(shared: &ContextShared, device: DeviceId, memory: Memory, len: u64) -> Self {
-        // Rounding must not make a block large that its buffer isn't.
+        // Kernels need 64-bit addressing for a large allocation. Rounding up must not make a block
+        // large if its buffer isn't.
         let is_large = |bytes| shared.properties(device).is_large(bytes);
         let capacity = Some(round_up(len)).filter(|&it| is_large(it) == is_large(len));
         Self {
@@ -77,12 +83,13 @@ impl Class {
 }
 
 impl Pool {
+    /// Returns an error if `len` more bytes would exceed the limit that the user set.
     fn check_limit(&self, len: u64) -> Result<()> {
         match self.usage.limit {
             Some(limit) if self.usage.in_use.saturating_add(len) > limit => {
                 Err(Error::OutOfMemory {
                     detail: format!(
-                        "{len} bytes on top of the {} in use pass the context's limit of {limit}",
+                        "{len} bytes plus the {} in use exceed the context's limit of {limit}",
                         self.usage.in_use
                     ),
                 })
@@ -91,8 +98,9 @@ impl Pool {
         }
     }
 
-    /// Intel's driver grants more than the device has, and crashes later.
-    fn check_device(&self, class: Class, shared: &ContextShared) -> Result<()> {
+    /// Returns an error if a new block would exceed the device's memory. Intel's driver would allow
+    /// the allocation, and crash later.
+    fn check_device(&self, class: SizeClass, shared: &ContextShared) -> Result<()> {
         let device = shared.properties(class.device);
         let size: u64 = device
             .memory
@@ -104,7 +112,7 @@ impl Pool {
             && reserved.saturating_add(class.capacity) > size
         {
             let detail = format!(
-                "{} bytes on top of {reserved} pass the {size} that {} has",
+                "{} bytes plus the {reserved} already reserved exceed the {size} that {} has",
                 class.capacity, device.name
             );
             return Err(Error::OutOfMemory { detail });
@@ -112,7 +120,8 @@ impl Pool {
         Ok(())
     }
 
-    fn reserve(&mut self, class: Class, change: impl Fn(u64, u64) -> u64) {
+    /// Adds a block's capacity to the reserved totals, or subtracts it, depending on `change`.
+    fn update_reserved(&mut self, class: SizeClass, change: impl Fn(u64, u64) -> u64) {
         self.usage.reserved = change(self.usage.reserved, class.capacity);
         if class.memory == Memory::Device {
             let bytes = self.on_device.entry(class.device).or_default();
@@ -122,7 +131,8 @@ impl Pool {
 }
 
 impl ContextShared {
-    /// [`Call::allocate`], if the pool has a block and nothing is in the way.
+    /// The fast path of [`CallState::allocate`]. Returns `None` unless the pool has a suitable
+    /// block and there is nothing to wait for.
     pub(crate) fn try_allocate_from_pool(
         &self,
         device: DeviceId,
@@ -130,16 +140,17 @@ impl ContextShared {
         len: u64,
         zeroed: bool,
     ) -> Option<Id> {
-        self.at_once(|locked| {
+        self.try_fast_path(|locked| {
             locked.pool.check_limit(len).ok()?;
-            let id = locked.take_cached(Class::of(self, device, memory, len))?;
-            Some(locked.hand_out(id, len, zeroed))
+            let id = locked.take_unused(SizeClass::of(self, device, memory, len))?;
+            Some(locked.assign_to_buffer(id, len, zeroed))
         })?
     }
 }
 
 impl CallState<'_> {
-    /// A block for `len` bytes, which is more than zero.
+    /// Returns a block for `len` bytes, from the pool or else from the driver. `len` must not be
+    /// zero.
     pub(crate) async fn allocate(
         &self,
         device: DeviceId,
@@ -147,12 +158,12 @@ impl CallState<'_> {
         len: u64,
         zeroed: bool,
     ) -> Result<Id> {
-        let class = Class::of(self.shared, device, memory, len);
+        let class = SizeClass::of(self.shared, device, memory, len);
         let must_drain = {
             let mut locked = self.lock()?;
             locked.pool.check_limit(len)?;
-            if let Some(id) = locked.take_cached(class) {
-                return Ok(locked.hand_out(id, len, zeroed));
+            if let Some(id) = locked.take_unused(class) {
+                return Ok(locked.assign_to_buffer(id, len, zeroed));
             }
             locked.make_room(class, len)
         };
@@ -161,34 +172,37 @@ impl CallState<'_> {
         }
         match self.allocate_block(class, len, zeroed).await {
             Err(Error::OutOfMemory { .. }) => {
+                // Free all unused blocks, wait until the driver has them back, and try once more
+                // without rounding up.
                 self.lock()?.evict_down_to(0);
                 self.drain().await?;
                 let capacity = len;
-                self.allocate_block(Class { capacity, ..class }, len, zeroed)
+                self.allocate_block(SizeClass { capacity, ..class }, len, zeroed)
                     .await
             }
             result => result,
         }
     }
 
-    async fn allocate_block(&self, class: Class, len: u64, zeroed: bool) -> Result<Id> {
+    /// Allocates a new block from the driver.
+    async fn allocate_block(&self, class: SizeClass, len: u64, zeroed: bool) -> Result<Id> {
         self.lock()?.pool.check_device(class, self.shared)?;
-        let (owned, ()) = self.create(|id| class.request(id, self.shared.id)).await?;
+        let (id_guard, ()) = self.create(|id| class.request(id, self.shared.id)).await?;
         let mut locked = self.lock()?;
         // Other threads may have allocated meanwhile.
         locked.pool.check_limit(len)?;
         locked.pool.check_device(class, self.shared)?;
-        locked.pool.reserve(class, u64::saturating_add);
+        locked.pool.update_reserved(class, u64::saturating_add);
         let block = Block {
             class,
-            uses: Uses::default(),
+            uses: LastUses::default(),
             contents: Contents::default(),
         };
-        let id = locked.adopt(owned, TrackedObject::Block(Box::new(block)));
-        Ok(locked.hand_out(id, len, zeroed))
+        let id = locked.adopt(id_guard, TrackedObject::Block(Box::new(block)));
+        Ok(locked.assign_to_buffer(id, len, zeroed))
     }
 
-    /// Gives the driver back all that no buffer needs.
+    /// Frees all the pool's unused blocks, and waits until the driver has them back.
     pub(crate) async fn trim(&self) -> Result<()> {
         {
             let mut locked = self.lock()?;
@@ -209,53 +223,59 @@ impl LockedContext<'_> {
         self.evict_down_to(limit.unwrap_or(u64::MAX));
     }
 
-    /// Prefers a block that is idle, since a busy one ties its new owner to other streams. Behind
-    /// a promise, such a tie could be a deadlock.
-    fn take_cached(&mut self, class: Class) -> Option<Id> {
-        let blocks = &self.pool.bins.get(&class)?.blocks;
+    /// Takes a block from the free list. An idle block is preferred, because a busy one makes its
+    /// new owner wait for other streams. A block whose work may be waiting for a promise is never
+    /// taken, because that could deadlock.
+    fn take_unused(&mut self, class: SizeClass) -> Option<Id> {
+        let blocks = &self.pool.free_lists.get(&class)?.blocks;
         let all_uses = |index: usize, test: &dyn Fn(Point) -> bool| match self.get(blocks[index]) {
             Some(TrackedObject::Block(block)) => block.uses.hazards(Mode::Overwrite).all(test),
             _ => false,
         };
-        let mut newest = (0..blocks.len()).rev().take(SEARCH);
+        let mut newest = (0..blocks.len()).rev().take(SEARCH_LIMIT);
         let idle = newest
             .clone()
             .find(|&it| all_uses(it, &|it| self.is_reached(it)));
         let index =
             idle.or_else(|| newest.find(|&it| all_uses(it, &|it| !self.may_wait_for_promise(it))))?;
-        Some(self.pool.bins.get_mut(&class)?.blocks.remove(index))
+        Some(self.pool.free_lists.get_mut(&class)?.blocks.remove(index))
     }
 
-    fn hand_out(&mut self, id: Id, len: u64, zeroed: bool) -> Id {
+    /// Makes a block the memory of a new buffer of `len` bytes.
+    fn assign_to_buffer(&mut self, id: Id, len: u64, zeroed: bool) -> Id {
         let pool = &mut self.pool;
         pool.usage.in_use += len;
         pool.peak = pool.peak.max(pool.usage.in_use);
         let session = self.session;
         let Block { uses, contents, .. } = self.block(id);
-        // Held work can still fail. Only zeroing is ordered after it, and so clears that failure.
+        // The previous owner's held work may still fail, and poison the block. `ClearPoison` would
+        // run before that work, whereas zeroing is ordered after it.
         let zeroed = zeroed || uses.hazards(Mode::Overwrite).any(|it| session.is_held(it));
         (contents.len, contents.needs_zeroing) = (len, zeroed);
         if !zeroed {
-            // Zeroing would have cleared the last owner's failures. A fatal error shows later.
+            // Without zeroing, the previous owner's poisoned ranges have to be cleared explicitly.
+            // If this fails fatally, the next operation returns the error.
             let _ = self.session.post(&Command::ClearPoison(id));
         }
         id
     }
 
+    /// Returns a dropped buffer's block to its free list.
     pub(super) fn recycle(&mut self, id: Id) {
         let block = self.block(id);
         let (class, len) = (block.class, std::mem::take(&mut block.contents).len);
         let pool = &mut self.pool;
         pool.usage.in_use -= len;
         pool.clock += 1;
-        let bin = pool.bins.entry(class).or_default();
-        bin.blocks.push(id);
-        bin.used = pool.clock;
+        let free_list = pool.free_lists.entry(class).or_default();
+        free_list.blocks.push(id);
+        free_list.last_used = pool.clock;
     }
 
-    /// Keeps the pool, with a new block, under twice the live peak and under the limit. Tells
-    /// whether the limit needs the evicted blocks to be really gone.
-    fn make_room(&mut self, class: Class, len: u64) -> bool {
+    /// Frees unused blocks so that, with a new block of `class`, the reserved memory stays under
+    /// twice the peak usage and under the user's limit. Returns `true` if the caller has to wait
+    /// until the driver has freed them, to stay within that limit.
+    fn make_room(&mut self, class: SizeClass, len: u64) -> bool {
         let MemoryUsage {
             in_use,
             reserved,
@@ -270,22 +290,23 @@ impl LockedContext<'_> {
             && limit.is_some_and(|limit| reserved.saturating_add(class.capacity) > limit)
     }
 
-    /// Frees cached blocks, longest unused class first, until at most `reserved` bytes are left.
+    /// Frees unused blocks until at most `reserved` bytes are reserved, or none is left. It starts
+    /// with the size class that has been unused for longest.
     pub(super) fn evict_down_to(&mut self, reserved: u64) {
         while self.pool.usage.reserved > reserved
-            && let Some((&class, _)) = self.pool.bins.iter().min_by_key(|(_, bin)| bin.used)
-        {
-            match self
+            && let Some((&class, _)) = self
                 .pool
-                .bins
-                .get_mut(&class)
-                .and_then(|bin| bin.blocks.pop())
-            {
+                .free_lists
+                .iter()
+                .min_by_key(|(_, free_list)| free_list.last_used)
+        {
+            let free_list = self.pool.free_lists.get_mut(&class);
+            match free_list.and_then(|free_list| free_list.blocks.pop()) {
                 Some(id) => {
-                    self.pool.reserve(class, u64::saturating_sub);
+                    self.pool.update_reserved(class, u64::saturating_sub);
                     self.destroy(id);
                 }
-                None => drop(self.pool.bins.remove(&class)),
+                None => drop(self.pool.free_lists.remove(&class)),
             }
         }
     }
@@ -296,12 +317,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_class_wastes_at_most_a_quarter() {
+    fn a_size_class_wastes_at_most_a_quarter() {
         let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..10_000 {
             let len = (rng.u64(..) >> rng.u32(..64)).max(1);
             let waste = round_up(len) - len;
-            assert!(waste < GRAIN.max(len / 4), "{len}");
+            assert!(waste < MIN_BLOCK_SIZE.max(len / 4), "{len}");
             assert_eq!(round_up(round_up(len)), round_up(len), "{len}");
         }
     }

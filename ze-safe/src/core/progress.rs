@@ -1,30 +1,35 @@
-//! How far a timeline has come, and whether its user knows that a recovery cut it short.
+//! Tracks how much of a timeline's work has finished, and whether a recovery dropped any.
+//!
+//! A recovery drops all unfinished work. The user of a timeline must find out, so the next call on
+//! it returns the old session's error, once. This is skipped if the timeline has returned that
+//! error already, or if its user is the thread that ran the recovery.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::core::{ReplyFuture, Session};
+use super::{ReplyFuture, Session};
 use crate::protocol::{WaitMode, request};
 use crate::types::{Error, Id, Point, Result};
 
-/// What can be read without the context's lock.
+/// The part of a timeline's state that can be read without the context's lock.
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
-    /// The number of the last work posted in this session, or zero.
+    /// The sequence number of the last work posted in this session, or zero if there is none.
     submitted: AtomicU64,
-    /// All work up to this number is known to have finished.
+    /// All work up to this sequence number is known to have finished.
     pub(super) completed: Arc<AtomicU64>,
     /// The thread that submitted last.
     submitter: AtomicUsize,
-    /// Whether a future has used the timeline. Tasks share threads, so the thread then says nothing
-    /// about who knows of a recovery.
+    /// Whether the timeline has been used through the async API. Tasks share threads, so
+    /// `submitter` then doesn't identify the timeline's user.
     pub(super) used_by_tasks: AtomicBool,
-    /// The last session that ended with work in flight here, and the last whose end the user has
-    /// heard of.
+    /// The generation of the last session that ended with unfinished work on this timeline.
     interrupted: AtomicU64,
-    told: AtomicU64,
+    /// The generation of the last session whose fatal error this timeline has returned.
+    reported: AtomicU64,
+    /// The error that ended the `interrupted` session.
     interruption: Mutex<Option<Error>>,
 }
 
@@ -35,23 +40,25 @@ impl Progress {
     }
 
     #[inline]
-    pub(super) fn submit(&self, seq: u64) {
+    pub(super) fn note_submitted(&self, seq: u64) {
         self.submitted.store(seq, Ordering::Release);
         self.submitter.store(this_thread(), Ordering::Relaxed);
     }
 
     /// Notes that a point has been reached.
     #[inline]
-    pub(super) fn reach(&self, point: Point) {
+    pub(super) fn note_reached(&self, point: Point) {
         self.completed.fetch_max(point.seq, Ordering::AcqRel);
     }
 
+    /// The point of the last work posted in this session.
     #[inline]
     pub(super) fn last(&self, timeline: Id) -> Option<Point> {
         let seq = self.submitted.load(Ordering::Acquire);
         (seq > 0).then_some(Point { timeline, seq })
     }
 
+    /// Starts a wait request. Its reply updates `completed`, even if the future has been dropped.
     pub(super) fn request_wait(
         &self,
         session: &Session,
@@ -71,47 +78,51 @@ impl Progress {
         })
     }
 
-    /// Notes whether an error that goes to the user gives the news of a session's end.
+    /// Call this with each error that is returned to the user. If it is a fatal error, the end of
+    /// session `generation` counts as reported.
     #[cold]
-    pub(super) fn note_told(&self, error: &Error, generation: u64) {
+    pub(super) fn note_error_returned(&self, error: &Error, generation: u64) {
         if error.report().is_some() {
-            self.told(generation);
+            self.mark_reported(generation);
         }
     }
 
-    fn told(&self, generation: u64) {
-        self.told.fetch_max(generation, Ordering::AcqRel);
+    fn mark_reported(&self, generation: u64) {
+        self.reported.fetch_max(generation, Ordering::AcqRel);
     }
 
-    /// Whether the user has yet to hear that a recovery dropped work here.
+    /// Whether a recovery dropped work on this timeline, and no call has reported that yet.
     #[inline]
     pub(super) fn has_unreported_loss(&self) -> bool {
-        self.interrupted.load(Ordering::Acquire) > self.told.load(Ordering::Acquire)
+        self.interrupted.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
+    /// Returns the old session's error if there is an unreported loss, which then counts as
+    /// reported.
     #[inline]
     pub(super) fn report_interruption(&self) -> Result<()> {
         if !self.has_unreported_loss() {
             return Ok(());
         }
-        self.told(self.interrupted.load(Ordering::Acquire));
+        self.mark_reported(self.interrupted.load(Ordering::Acquire));
         self.interruption.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Ends the timeline's life in a session that `error` ended. The thread that asked for the
-    /// recovery knows of that; any other has to hear that its work was dropped.
-    pub(super) fn interrupt(&self, generation: u64, error: &Error) {
+    /// Resets the timeline during a recovery. If it had unfinished work, `error` is stored for its
+    /// next call, unless the recovering thread is the one that submitted last.
+    pub(super) fn end_session(&self, generation: u64, error: &Error) {
         let submitted = self.submitted.swap(0, Ordering::AcqRel);
-        let knows = self.submitter.load(Ordering::Relaxed) == this_thread()
+        let user_is_recovering = self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
-        if submitted > self.completed() && !knows {
+        if submitted > self.completed() && !user_is_recovering {
             *self.interruption.lock() = Some(error.clone());
             self.interrupted.store(generation, Ordering::Release);
         }
     }
 }
 
-/// A number that no other thread has, or has had. An address would pass to a later thread.
+/// A number that identifies this thread. Unlike the address of a thread-local variable, it is never
+/// reused by a later thread.
 #[inline]
 fn this_thread() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(1);

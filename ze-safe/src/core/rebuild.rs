@@ -1,25 +1,36 @@
-//! Rebuilding a context in a new session, under the same ids.
+//! Rebuilds one context in a new session, as part of a [recovery](super::recovery).
+//!
+//! 1. The pool's unused blocks are freed, since they are not worth recreating.
+//! 2. All that the old session held is invalidated: every buffer's contents are marked as lost, and
+//!    every timeline's unfinished work is dropped. That work is not run again.
+//! 3. Every object is created in the new backend under its old id, so the user's handles stay
+//!    valid.
+//! 4. Each span that has a [restore source](super::restore) is uploaded again. Other bytes stay
+//!    lost until the user overwrites them.
 
 use std::sync::Arc;
 
-use super::block::{Block, Uses};
+use super::block::{Block, LastUses, span_of};
 use super::call::TrackerLock;
-use super::{CallState, ContextShared, LockedContext, Loss, RestoreSource, TrackedObject};
-use crate::core::{ReplyFuture, Session, block_on};
+use super::{
+    CallState, ContextShared, LockedContext, LossReason, ReplyFuture, RestoreSource, Session,
+    TrackedObject, block_on,
+};
 use crate::protocol::{Op, Request, WaitMode, request};
 use crate::types::{DeviceId, Error, Id, Result, Span};
 
-/// A span that has a source to be restored from.
+/// A span to restore, and the source of its bytes.
 struct Restoration {
     device: DeviceId,
     to: Span,
+    /// The offset in the source of the span's first byte.
     skip: usize,
-    saved: RestoreSource,
+    source: RestoreSource,
 }
 
 impl ContextShared {
-    /// Moves the context from `old`, which `error` ended, to `new`, which nobody else can see yet.
-    /// If this fails, it can be tried again with another session.
+    /// Rebuilds the context in `new`, which no other operation can see yet. `error` is what ended
+    /// `old`. If this fails, it can be called again with another new session.
     pub(crate) fn rebuild(&self, old: &Session, error: &Error, new: &Arc<Session>) -> Result<()> {
         let restorations = {
             let mut locked = LockedContext {
@@ -27,14 +38,15 @@ impl ContextShared {
                 session: old,
                 tracker: TrackerLock::Guard(self.tracker.lock()),
             };
-            locked.current = None;
-            locked.collect();
+            locked.cached_session = None;
+            locked.process_drops();
             locked.evict_down_to(0);
-            let restorations = locked.write_off(error);
+            let restorations = locked.invalidate(error);
             (locked.session, locked.generation) = (new, new.generation);
             locked.recreate()?;
             restorations
         };
+        // The lock has been released, because each upload takes it and may call the user's code.
         let mut call = CallState::new(self, Arc::clone(new), WaitMode::Blocking(None));
         call.recovering = true;
         restorations
@@ -42,25 +54,26 @@ impl ContextShared {
             .try_for_each(|it| block_on(|_| call.restore_one(it)))
     }
 
-    /// Takes up the session that is now the runtime's, and deals with what was dropped meanwhile.
-    pub(crate) fn resume(&self) {
-        // If it has failed already, the next operation says so.
+    /// Starts using the runtime's new session, and processes the drops that were queued during the
+    /// recovery. Taking the context's lock does both.
+    pub(crate) fn finish_recovery(&self) {
+        // If the new session has failed already, the next operation returns that error.
         let _ = self.call(WaitMode::Blocking(None)).lock();
     }
 }
 
 impl CallState<'_> {
-    async fn restore_one(
-        &self,
-        Restoration {
+    /// Uploads one span from its source, and waits for the upload. If the source fails, the span is
+    /// marked as lost and the recovery continues.
+    async fn restore_one(&self, restoration: &Restoration) -> Result<()> {
+        let Restoration {
             device,
             to,
             skip,
-            saved,
-        }: &Restoration,
-    ) -> Result<()> {
+            source,
+        } = restoration;
         let stream = self.internal_stream(*device).await?;
-        let mut result = self.restore(stream, *to, *skip, saved).await;
+        let mut result = self.restore(stream, *to, *skip, source).await;
         if result.is_ok() {
             let last = self.lock()?.timeline(stream).progress.last(stream);
             if let Some(point) = last {
@@ -72,19 +85,20 @@ impl CallState<'_> {
             }
         }
         match result {
-            // The source is at fault, so another attempt at recovery would do no better.
+            // The file or the user's function failed, so another attempt at recovery would fail
+            // too.
             Err(error @ (Error::File { .. } | Error::ContentsLost { .. })) => {
-                let why = match error {
+                let reason = match error {
                     Error::ContentsLost { reason, .. } => reason,
                     other => other.to_string(),
                 };
                 let mut locked = self.lock()?;
-                locked
-                    .block(to.memory)
-                    .contents
+                let contents = &mut locked.block(to.memory).contents;
+                contents
                     .lost
-                    .insert(to.range(), Loss::Reload(why));
-                locked.housekeep(stream, Op::ClearError);
+                    .insert(to.range(), LossReason::RestoreFailed(reason));
+                // The failure must not stop the next restoration on this stream.
+                locked.post_internal(stream, Op::ClearError);
                 Ok(())
             }
             result => result,
@@ -93,27 +107,33 @@ impl CallState<'_> {
 }
 
 impl LockedContext<'_> {
-    /// Forgets all work and contents, and lists what can be brought back.
-    fn write_off(&mut self, error: &Error) -> Vec<Restoration> {
+    /// Drops all unfinished work, marks all contents as lost, and returns the spans that can be
+    /// restored.
+    fn invalidate(&mut self, error: &Error) -> Vec<Restoration> {
         let (generation, mut restorations) = (self.session.generation, Vec::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
-                TrackedObject::Block(block) => block.write_off(id, &mut restorations),
-                TrackedObject::Timeline(timeline) => timeline.progress.interrupt(generation, error),
+                TrackedObject::Block(block) => block.invalidate(id, &mut restorations),
+                TrackedObject::Timeline(timeline) => {
+                    timeline.progress.end_session(generation, error)
+                }
                 _ => {}
             }
         }
         restorations
     }
 
-    /// Creates every object. The requests of each stage are all sent before the first is waited for.
+    /// Creates the context and all its objects in the new session.
+    ///
+    /// Kernels need their modules, and recorded lists need their kernels and blocks, so there are
+    /// three stages. Within a stage, all requests are sent before the first reply is awaited.
     fn recreate(&mut self) -> Result<()> {
         let (session, context, seq) = (self.session, self.shared.id, self.seq);
         let send = |request: Request<'_>| {
             session.request_with(&request, WaitMode::Async, |it| it.map(drop))
         };
-        let finish =
-            |answers: Vec<ReplyFuture<()>>| answers.into_iter().try_for_each(|it| block_on(|_| it));
+        let await_all =
+            |replies: Vec<ReplyFuture<()>>| replies.into_iter().try_for_each(|it| block_on(|_| it));
         let device = self.shared.device;
         session.request_blocking(request::CreateContext {
             id: context,
@@ -139,63 +159,48 @@ impl LockedContext<'_> {
                         binary,
                     };
                     objects.push(send(load.into()));
-                    kernels.extend(
-                        module
-                            .kernels
-                            .iter()
-                            .map(|(kernel, name)| (*kernel, id, name)),
-                    );
+                    for (kernel, name) in &module.kernels {
+                        kernels.push((*kernel, id, name));
+                    }
                 }
                 TrackedObject::List { list, .. } => lists.push((id, &**list)),
             }
         }
-        finish(objects)?;
+        await_all(objects)?;
 
-        let name = |id, names| session.health.journal.name_kernels(id, names);
-        let kernels = kernels.into_iter().map(|(id, module, kernel)| {
-            name(id, vec![kernel.clone()]);
-            send(
-                request::CreateKernel {
-                    id,
-                    module,
-                    name: kernel,
-                }
-                .into(),
-            )
+        let journal = &session.health.journal;
+        let kernels = kernels.into_iter().map(|(id, module, name)| {
+            journal.name_kernels(id, vec![name.clone()]);
+            send(request::CreateKernel { id, module, name }.into())
         });
-        finish(kernels.collect())?;
+        await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
-            name(id, list.kernel_names.clone());
+            journal.name_kernels(id, list.kernel_names.clone());
             send(list.request(id, context).into())
         });
-        finish(lists.collect())
+        await_all(lists.collect())
     }
 }
 
 impl Block {
-    fn write_off(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
+    /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
+    fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // A guard that is still alive writes to memory that the new session doesn't have.
+        // A live write guard still points to the old session's memory, so its writes will never
+        // reach the new block. Its range has to stay lost, and so is not restored.
         for range in contents.host.take().iter().flat_map(|host| host.writable()) {
-            contents.saves.remove(range);
+            contents.sources.remove(range);
         }
-        self.uses = Uses::default();
+        self.uses = LastUses::default();
         contents.needs_zeroing = false;
-        contents.lost.insert(0..contents.len, Loss::Restart);
-        restorations.extend(
-            contents
-                .saves
-                .parts()
-                .map(|(range, (base, saved))| Restoration {
-                    device: self.class.device,
-                    to: Span {
-                        memory,
-                        offset: range.start,
-                        len: range.end - range.start,
-                    },
-                    skip: (range.start - base) as usize,
-                    saved: saved.clone(),
-                }),
-        );
+        contents.lost.insert(0..contents.len, LossReason::Restart);
+        for (range, (base, source)) in contents.sources.parts() {
+            restorations.push(Restoration {
+                device: self.class.device,
+                skip: (range.start - base) as usize,
+                to: span_of(memory, range),
+                source: source.clone(),
+            });
+        }
     }
 }

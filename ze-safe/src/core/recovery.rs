@@ -1,4 +1,13 @@
-//! Starting again after a crash, a hang or the loss of a device.
+//! Recovery: replaces a session that a crash, a hang or a lost device has ended.
+//!
+//! 1. A new session starts. With `ze-isolate`, this starts a new worker.
+//! 2. Its devices are compared with the runtime's, because handles name devices by index.
+//! 3. Each live context is [rebuilt](super::rebuild) in the new session.
+//! 4. The new session becomes the runtime's current one.
+//!
+//! Until the last step, every other operation still gets the failed session and returns its error,
+//! so none sees a half-rebuilt context. If a step fails, the failed session stays current, and the
+//! recovery can be tried again.
 
 use std::cell::Cell;
 use std::sync::Weak;
@@ -9,37 +18,46 @@ use crate::protocol::Inventory;
 use crate::types::{Error, Result};
 
 impl RuntimeShared {
-    /// If the session has failed, starts another and rebuilds every context in it.
+    /// If the current session has failed, starts another and rebuilds every context in it.
+    ///
+    /// Concurrent calls run one at a time. Those after a successful one find a healthy session, and
+    /// do nothing.
     pub(crate) fn recover(&self) -> Result<()> {
         let recovering = self.recovering.lock();
         let old = self.session();
-        let Err(first) = old.check() else {
+        let Err(cause) = old.check() else {
             return Ok(());
         };
+        // The lock is reentrant, so that a nested call gets this error instead of a deadlock.
         if recovering.replace(true) {
             return Err(Error::invalid(
                 "`recover` was called from a function that a recovery is running",
                 "a function given to `write_with` should only produce its data",
             ));
         }
-        let _reset = Reset(&recovering);
-        let mut last = first.clone();
+        let _clear = ClearOnDrop(&recovering);
+        let mut last_error = cause.clone();
         loop {
-            match self.restart(&old, &first, &last) {
-                // A worker's connector backs off, and gives up in the end.
-                Err(error) if error.report().is_some() && !old.is_in_process() => last = error,
+            match self.restart(&old, &cause, &last_error) {
+                // The new worker has failed too, so try another. The loop ends because the
+                // connector waits between restarts, and finally returns `Error::RestartLimit`.
+                Err(error) if error.report().is_some() && !old.is_in_process() => {
+                    last_error = error
+                }
                 result => return result,
             }
         }
     }
 
-    fn restart(&self, old: &Session, first: &Error, last: &Error) -> Result<()> {
-        let generation = self.sessions.fetch_add(1, Ordering::Relaxed) + 1;
-        let (new, inventory) = Session::start(&*self.connector, generation, Some(last))?;
-        if identities(&inventory).ne(identities(&self.inventory)) {
+    /// Makes one attempt at recovery. `cause` ended the `old` session. `last_error` ended the
+    /// previous attempt, and equals `cause` on the first.
+    fn restart(&self, old: &Session, cause: &Error, last_error: &Error) -> Result<()> {
+        let generation = self.session_count.fetch_add(1, Ordering::Relaxed) + 1;
+        let (new, inventory) = Session::start(&*self.connector, generation, Some(last_error))?;
+        if device_identities(&inventory).ne(device_identities(&self.inventory)) {
             return Err(Error::NoDevice {
                 detail:
-                    "the devices are not those that the runtime had\n  help:   start a new runtime"
+                    "the devices have changed since the runtime started\n  help:   start a new runtime"
                         .into(),
                 diagnoses: Vec::new(),
             });
@@ -51,25 +69,27 @@ impl RuntimeShared {
             .filter_map(Weak::upgrade)
             .collect();
         for shared in &contexts {
-            self.name_subject(shared, &new);
-            shared.rebuild(old, first, &new)?;
+            self.record_device_for_reports(shared, &new);
+            shared.rebuild(old, cause, &new)?;
         }
         *self.session.write() = new;
-        contexts.iter().for_each(|shared| shared.resume());
+        contexts.iter().for_each(|shared| shared.finish_recovery());
         Ok(())
     }
 }
 
-fn identities(inventory: &Inventory) -> impl Iterator<Item = impl PartialEq> {
+/// The values that identify each device across sessions.
+fn device_identities(inventory: &Inventory) -> impl Iterator<Item = impl PartialEq> {
     inventory
         .devices
         .iter()
         .map(|it| (it.driver, it.properties.uuid, it.properties.device_id))
 }
 
-struct Reset<'a>(&'a Cell<bool>);
+/// Clears the flag when it is dropped, even if the user's code panics during the recovery.
+struct ClearOnDrop<'a>(&'a Cell<bool>);
 
-impl Drop for Reset<'_> {
+impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {
         self.0.set(false);
     }

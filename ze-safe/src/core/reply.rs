@@ -1,4 +1,4 @@
-//! A result that another thread delivers once.
+//! A one-shot channel that delivers a result, usually a request's reply, from another thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
@@ -15,27 +15,28 @@ pub(crate) struct ReplyFuture<T>(oneshot::Receiver<Result<T>>);
 
 /// Delivers the result.
 #[derive(Debug)]
-pub(crate) struct Sender<T>(oneshot::Sender<Result<T>>);
+pub(crate) struct ReplySender<T>(oneshot::Sender<Result<T>>);
 
-pub(crate) fn oneshot<T>() -> (Sender<T>, ReplyFuture<T>) {
+pub(crate) fn oneshot<T>() -> (ReplySender<T>, ReplyFuture<T>) {
     let (sender, receiver) = oneshot::channel();
-    (Sender(sender), ReplyFuture(receiver))
+    (ReplySender(sender), ReplyFuture(receiver))
 }
 
-/// Does blocking work on a thread of its own, where it holds up no executor. The work goes on if the
-/// future is dropped. A panic, which may be in the user's code, is passed on to the task that asked.
+/// Runs blocking work on a new thread, so that it doesn't block an async executor. The work
+/// continues if the future is dropped. If the work panics, which the user's code may do, the panic
+/// resumes in the awaiting task.
 pub(crate) async fn on_thread<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, answer) = oneshot();
+    let (sender, reply) = oneshot();
     let run = move || sender.send(Ok(catch_unwind(AssertUnwindSafe(work))));
     let started = thread::Builder::new().name(name.into()).spawn(run);
     started.map_err(Error::no_thread)?;
-    answer.await?.unwrap_or_else(|panic| resume_unwind(panic))
+    reply.await?.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-impl<T> Sender<T> {
+impl<T> ReplySender<T> {
     pub(crate) fn send(self, result: Result<T>) {
         // This calls the user's waker, whose panic must not end a thread that other waits depend on.
         let _ = catch_unwind(AssertUnwindSafe(|| self.0.send(result)));
@@ -43,15 +44,16 @@ impl<T> Sender<T> {
 }
 
 impl<T> ReplyFuture<T> {
-    /// Gives the future back, unless its result has arrived and is an error that `test` picks.
+    /// Returns `None` if the result has already arrived and is an error for which `test` is true.
+    /// Otherwise it returns an equivalent future.
     pub(crate) fn unless_err(mut self, test: impl Fn(&Error) -> bool) -> Option<Self> {
         let Ok(Some(result)) = self.0.try_recv() else {
             return Some(self);
         };
-        let (sender, answer) = oneshot();
+        let (sender, reply) = oneshot();
         let is_wanted = !result.as_ref().is_err_and(test);
         sender.send(result);
-        is_wanted.then_some(answer)
+        is_wanted.then_some(reply)
     }
 }
 

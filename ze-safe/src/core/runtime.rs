@@ -1,4 +1,4 @@
-//! What all the handles of one runtime share.
+//! The state that all the handles of one runtime share.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -10,7 +10,7 @@ use super::{ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
 use crate::types::Result;
 
-/// The state of a runtime: its current session, and what it takes to start another.
+/// A runtime's current session, and all that a recovery needs to replace it.
 #[derive(Debug)]
 pub(crate) struct RuntimeShared {
     pub(crate) connector: Box<dyn Connector>,
@@ -19,10 +19,10 @@ pub(crate) struct RuntimeShared {
     pub(crate) inventory: Inventory,
     pub(super) ids: Arc<Ids>,
     pub(super) contexts: Mutex<Vec<Weak<ContextShared>>>,
-    /// Locked for the whole of a recovery, and true meanwhile.
+    /// Locked for the whole of a recovery, and `true` during it.
     pub(super) recovering: ReentrantMutex<Cell<bool>>,
     /// Counts the sessions that have been started.
-    pub(super) sessions: AtomicU64,
+    pub(super) session_count: AtomicU64,
 }
 
 impl RuntimeShared {
@@ -36,7 +36,7 @@ impl RuntimeShared {
             ids: Arc::default(),
             contexts: Mutex::default(),
             recovering: ReentrantMutex::default(),
-            sessions: 1.into(),
+            session_count: 1.into(),
         }))
     }
 
@@ -46,28 +46,29 @@ impl RuntimeShared {
         Arc::clone(&self.session.read())
     }
 
-    /// Waits until all work has finished and the driver has destroyed all that it had.
+    /// Waits until all work has finished and the driver has destroyed all its objects.
     pub(crate) fn shutdown(self) -> Result<()> {
         let session = self.session.into_inner();
         let (sender, released) = oneshot();
-        session.after_release(session.held_ends(), || sender.send(Ok(())));
+        session.after_release(session.last_held_points(), || sender.send(Ok(())));
         block_on(|_| released)?;
         session.request_blocking(request::Finish {})
     }
 
-    /// Has later recoveries rebuild a context that has just been created in `session`.
+    /// Registers a context that has just been created in `session`, so that recoveries rebuild it.
     pub(super) fn register(&self, shared: &Arc<ContextShared>, session: &Session) -> Result<()> {
-        self.name_subject(shared, session);
+        self.record_device_for_reports(shared, session);
         let mut contexts = self.contexts.lock();
-        // A recovery starts only after a failure, so this check notices one that missed the context.
+        // If a recovery has already read the list without this context, then `session` has failed,
+        // and this check makes the context's creation fail.
         session.check()?;
         contexts.retain(|shared| shared.strong_count() > 0);
         contexts.push(Arc::downgrade(shared));
         Ok(())
     }
 
-    /// Has the session's reports name a context's driver and device.
-    pub(super) fn name_subject(&self, shared: &ContextShared, session: &Session) {
+    /// Records a context's driver and device, so that the session's crash reports name them.
+    pub(super) fn record_device_for_reports(&self, shared: &ContextShared, session: &Session) {
         let device = self.inventory.device(shared.device);
         let driver = &self.inventory.drivers[device.driver as usize];
         *session.health.subject.lock() = Some((driver.clone(), device.properties.clone()));

@@ -1,9 +1,11 @@
-//! One life of a backend, from its start to its first fatal error.
+//! A session: one backend, from its start until its first fatal error.
 //!
-//! This is the only module that calls a backend. All work reaches it through [`LockedContext`](super::LockedContext),
-//! which has checked and ordered it.
+//! This module makes all the `unsafe` calls to the [`Backend`] trait. Work arrives here after
+//! [`submit`](super::submit) has checked and ordered it. The session notes each operation in the
+//! journal, from which crash reports are made. It then passes the operation to the backend, unless
+//! [`hold`](super::hold) has to keep it on the host.
 
-#![allow(unsafe_code, reason = "the seam is unsafe to call")]
+#![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
 use std::fmt;
 use std::future::poll_fn;
@@ -11,7 +13,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, ready};
 
-use super::hold::Hold;
+use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
     Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, TypedRequest,
@@ -20,14 +22,17 @@ use crate::protocol::{
 use crate::report::{Activity, Health};
 use crate::types::{Error, Point, Result, Span};
 
-/// A backend and its health. A recovery replaces the whole session, so an operation that holds on
-/// to one never mixes the objects of two backends.
+/// A backend and its health. A recovery replaces the whole session, so an operation that keeps
+/// using one `Session` never mixes the objects of two backends.
 pub(crate) struct Session {
     pub(super) backend: Box<dyn Backend>,
-    pub(super) hold: Hold,
-    pub(super) this: Weak<Self>,
+    /// The work that has not been passed to the backend yet.
+    pub(super) hold: HeldWork,
+    /// A reference to this session, for the thread that releases held work.
+    pub(super) weak_self: Weak<Self>,
+    /// The first fatal error, and the journal.
     pub(crate) health: Arc<Health>,
-    /// Counts a runtime's sessions, from 1.
+    /// The session's number within its runtime, starting at 1.
     pub(crate) generation: u64,
 }
 
@@ -40,10 +45,10 @@ impl Session {
     ) -> Result<(Arc<Self>, Inventory)> {
         let health = Arc::<Health>::default();
         let backend = connector.connect(Arc::clone(&health), after)?;
-        let session = Arc::new_cyclic(|this| Self {
+        let session = Arc::new_cyclic(|weak_self| Self {
             backend,
-            hold: Hold::default(),
-            this: Weak::clone(this),
+            hold: HeldWork::default(),
+            weak_self: Weak::clone(weak_self),
             health,
             generation,
         });
@@ -60,15 +65,15 @@ impl Session {
         self.backend.process_id()
     }
 
-    /// The first fatal error, if there has been one.
+    /// Returns the session's first fatal error, if there has been one.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        // This is also where a backend notices that it is in a forked child.
+        // The backend detects in `poll_room` that it is in a forked child, and fails the session.
         let _ = self.backend.poll_room(None);
         self.health.check()
     }
 
-    /// Whether work can be posted at once.
+    /// Whether the session is healthy and has room, so that work can be posted without waiting.
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
         self.backend.poll_room(None).is_ready()
@@ -76,7 +81,8 @@ impl Session {
             && !self.health.has_failed()
     }
 
-    /// Waits until the backend has caught up, or has failed.
+    /// Waits until the backend and the queues of held work have room for more work, or until the
+    /// session has failed.
     #[inline]
     pub(crate) async fn wait_for_room(&self) {
         poll_fn(|task| {
@@ -89,6 +95,7 @@ impl Session {
         .await;
     }
 
+    /// Passes a command to the backend, or holds it on the host if that is necessary.
     #[inline(always)]
     pub(crate) fn post(&self, command: &Command<'_>) -> Result<()> {
         if let Command::Work(_) = command {
@@ -100,13 +107,18 @@ impl Session {
         }
     }
 
+    /// Passes a command to the backend, without checking whether it should be held.
     #[inline(always)]
     pub(super) fn post_now(&self, command: &Command<'_>) -> Result<()> {
-        // SAFETY: ids come from handles, which keep their objects alive and are refused by other
-        // contexts; spans come from `Buffer::slice`; launches from `launch::Checked`; modules from
-        // `module::build`, which demands trust in this process. A timeline's work is posted by
-        // `track::LockedContext` under the context's lock, or while it has held work, by the one thread that
-        // releases that. Objects that held work names are destroyed only after its release.
+        // SAFETY: the callers meet each condition of `Backend::post`:
+        // - Ids come from handles, which keep their objects alive and which other contexts refuse.
+        //   An object that held work names is destroyed only after that work is released.
+        // - Spans come from buffers, whose bounds `Buffer::slice` checks.
+        // - Launches come from `api/launch/check.rs`, which checks them against the signature.
+        // - Modules come from `api/module`, which requires them to be trusted if the driver runs in
+        //   this process.
+        // - One thread at a time posts a timeline's work: the holder of the context's lock, or,
+        //   while the timeline has held work, the one thread that releases it.
         unsafe { self.backend.post(command) }
     }
 
@@ -118,7 +130,8 @@ impl Session {
             .map(|()| at)
     }
 
-    /// Posts a launch, by the backend's fast path.
+    /// Posts a launch through the backend's fast path. While any work is held or paced, the launch
+    /// is posted as an ordinary command instead.
     #[inline(always)]
     pub(crate) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         self.health
@@ -131,32 +144,34 @@ impl Session {
         unsafe { self.backend.launch(at, launch) }
     }
 
-    /// Starts a request. `settle` gets its reply on whichever thread has that, even if nobody is
-    /// waiting any more.
+    /// Starts a request, and returns a future of what `on_reply` makes of its reply. `on_reply`
+    /// runs on the thread that receives the reply, even if the future has been dropped.
     pub(super) fn request_with<T: Send + 'static>(
         &self,
         request: &Request<'_>,
         wait_mode: WaitMode,
-        settle: impl FnOnce(Result<Reply<'_>>) -> Result<T> + Send + 'static,
+        on_reply: impl FnOnce(Result<Reply<'_>>) -> Result<T> + Send + 'static,
     ) -> ReplyFuture<T> {
         self.health.journal.note(request.activity());
-        let (sender, answer) = oneshot();
-        let responder = Box::new(move |reply: Result<Reply<'_>>| sender.send(settle(reply)));
+        let (sender, reply) = oneshot();
+        let responder = Box::new(move |reply: Result<Reply<'_>>| sender.send(on_reply(reply)));
         match self.hold.is_active() && self.check().is_ok() {
             false => self.request_now(request, wait_mode, responder),
             true => self.request_or_hold(request, wait_mode, responder),
         }
-        answer
+        reply
     }
 
+    /// Passes a request to the backend, without checking whether it should be held.
     pub(super) fn request_now(
         &self,
         request: &Request<'_>,
         wait_mode: WaitMode,
         responder: Responder,
     ) {
-        // SAFETY: as in `post_now`. A wait names a timeline that is kept alive by its handle, by the
-        // context's lock or by the lock of the held work.
+        // SAFETY: as in `post_now`. The timeline that a wait names can't be destroyed during this
+        // call, because the caller holds its handle, the context's lock or the lock of the held
+        // work.
         unsafe { self.backend.request(request, wait_mode, responder) };
     }
 
@@ -172,7 +187,8 @@ impl Session {
         })
     }
 
-    /// The outcome of a wait, if it comes while the caller can still spin. See [`Backend::try_wait`].
+    /// The fast path of a wait. Returns `None` if the point is held or is not reached soon. See
+    /// [`Backend::try_wait`].
     #[inline(always)]
     pub(crate) fn try_wait(
         &self,
@@ -200,7 +216,8 @@ impl Session {
 
     /// The address of host or shared memory, if the driver runs in this process.
     pub(crate) fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
-        // SAFETY: only a guard maps, and it borrows a host or shared buffer that the span lies in.
+        // SAFETY: this is called only to create a guard, which borrows the host or shared buffer
+        // that contains the span.
         unsafe { self.backend.map(span) }
     }
 }
@@ -214,9 +231,10 @@ impl fmt::Debug for Session {
     }
 }
 
+/// The error for a reply of the wrong kind or length.
 pub(super) fn unexpected_reply() -> Error {
     Error::Worker {
-        problem: "the driver's process gave an answer that doesn't fit the question".into(),
+        problem: "the driver's process sent a reply that doesn't match the request".into(),
         help: "its memory may be corrupt: start a new runtime".into(),
     }
 }

@@ -1,40 +1,62 @@
-//! Putting work on a timeline: check its memory, order it, number it, post it.
+//! Submits work to a timeline. Every launch, copy, fill, replay and chunk of a transfer passes
+//! through here.
+//!
+//! [`LockedContext::try_submit`] does these steps under the context's lock:
+//!
+//! 1. It checks the work's memory. The work is refused if it conflicts with a guard, or reads lost
+//!    bytes.
+//! 2. It posts the internal work that has to come first: uploads of what guards have written, the
+//!    zeroing of new buffers, and waits for other timelines that use the same blocks.
+//! 3. It gives the work the next sequence number, and stores that point in each block that the work
+//!    uses.
+//! 4. It posts the work to the [`Session`].
+//!
+//! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch.
+//!
+//! There are two ways to get there. The fast path, [`TimelineHandle::submit_with`], needs no future
+//! and no allocation, but applies only if there is nothing to wait for. The general path,
+//! [`CallState::submit_with`], waits outside the lock and then tries again.
 
 use smallvec::SmallVec;
 
 use super::block::Accessor;
 use super::call::TrackerLock;
-use super::{CallState, ContextShared, LockedContext, TimelineHandle, TrackedObject};
-use crate::core::{ReplyFuture, Session, block_on};
+use super::{
+    CallState, ContextShared, LockedContext, ReplyFuture, Session, TimelineHandle, TrackedObject,
+    block_on,
+};
 use crate::protocol::{Access, Mode, Op, WaitMode};
 use crate::types::{Error, Id, Point, Result};
 
 /// The memory that one piece of work uses.
 pub(super) type Accesses = SmallVec<[Access; 16]>;
 
-/// What sets a piece of work apart for the tracker.
+/// The kinds of work that need different handling when they are submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SubmitKind {
+    /// Needs no special handling.
     Plain,
     /// Runs this kernel.
     Launch(Id),
-    /// Moves this many bytes through the backend's staging.
+    /// Uploads this many bytes through the backend's staging memory, which is limited.
     Staged(u64),
-    /// As `Staged`, and writes just what the span's registered reload gives.
-    Reload(u64),
-    /// Reads for a guard, within that guard's claim.
-    Fetch,
-    /// Replays this list, which has to be idle first.
+    /// Like `Staged`, but the bytes come from the span's restore source, so that source stays
+    /// valid.
+    Restore(u64),
+    /// Downloads bytes for a guard. The guard's claim covers them, so they are not checked again.
+    GuardDownload,
+    /// Replays this recorded list, whose previous replay has to finish first.
     Replay(Id),
 }
 
-/// Why an attempt under the lock came to nothing.
+/// Why [`LockedContext::try_submit`] did not submit the work.
 enum SubmitError {
-    /// Boxed, so that a success doesn't move all the bytes of an error.
+    /// The submission failed. The error is boxed to keep the `Result` small on the fast path.
     Failed(Box<Error>),
-    /// Something else was posted first, or has to be waited for.
+    /// The caller should try again, after awaiting the reply if there is one.
     Retry(Option<ReplyFuture<()>>),
-    /// The list's last replay is not known to have finished.
+    /// The list's previous replay may still be running. The caller should wait for this point, and
+    /// then try again.
     Running(Point),
 }
 
@@ -46,93 +68,112 @@ impl From<Error> for SubmitError {
 }
 
 impl ContextShared {
-    /// Runs `work` under the lock, with no [`CallState`] and no future, if the lock is free and the backend
-    /// is healthy and has room. Launches, allocations and drops nearly always find that so.
+    /// Runs `work` under the context's lock, without creating a [`CallState`] or a future.
+    /// Launches, allocations and drops nearly always take this path.
     ///
-    /// The lock is merely tried, since its holder may be a recovery, or a thread that a fork has left
-    /// behind.
+    /// Returns `None`, and does not run `work`, if the lock is taken, or if the session has failed,
+    /// has no room or is not cached in the tracker yet. It never blocks on the lock, because a
+    /// recovery may hold it. In a forked child, it may even be held by a thread that no longer
+    /// exists.
     #[inline(always)]
-    pub(crate) fn at_once<T>(&self, work: impl FnOnce(&mut LockedContext<'_>) -> T) -> Option<T> {
+    pub(crate) fn try_fast_path<T>(
+        &self,
+        work: impl FnOnce(&mut LockedContext<'_>) -> T,
+    ) -> Option<T> {
         let mut tracker = self.tracker.try_lock()?;
-        // Moved out and back, which unlike a clone takes no atomic operation.
-        let session = tracker.current.take_if(|session| session.is_ready())?;
+        // The `Arc` is moved out and back, because a clone would cost atomic operations.
+        let session = tracker
+            .cached_session
+            .take_if(|session| session.is_ready())?;
         let outcome = {
             let mut locked = LockedContext {
                 shared: self,
                 session: &session,
-                tracker: TrackerLock::Lent(&mut tracker),
+                tracker: TrackerLock::Borrowed(&mut tracker),
             };
-            locked.collect();
+            locked.process_drops();
             work(&mut locked)
         };
-        tracker.current = Some(session);
+        tracker.cached_session = Some(session);
         Some(outcome)
     }
 }
 
 impl TimelineHandle {
-    /// Blocks for [`submit_at`](Self::submit_at), and takes no future if nothing is in the way.
+    /// Submits work that makes `accesses`. It tries the fast path first, and otherwise blocks on
+    /// [`submit_with_async`](Self::submit_with_async).
+    ///
+    /// `check_session` can refuse the work in the current session. `post` passes the work to the
+    /// session, at the point that it has been given. It is called at most once, under the context's
+    /// lock.
     #[inline(always)]
     pub(crate) fn submit_with<T>(
         &self,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access> + Clone,
-        admit: impl Fn(&Session) -> Result<()>,
-        emit: impl FnOnce(&Session, Point) -> Result<T>,
+        check_session: impl Fn(&Session) -> Result<()>,
+        post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
-        let mut emit = Some(emit);
-        let attempt = self.shared.at_once(
+        let mut post = Some(post);
+        let result = self.shared.try_fast_path(
             #[inline(always)]
             |locked| {
-                if self.progress.has_unreported_loss() || admit(locked.session).is_err() {
+                // The general path repeats these two checks, and returns their errors.
+                if self.progress.has_unreported_loss() || check_session(locked.session).is_err() {
                     return Err(SubmitError::Retry(None));
                 }
-                let attempt = locked.attempt(self.id, kind, accesses.clone(), &mut emit);
-                if let Err(SubmitError::Failed(error)) = &attempt {
-                    self.progress.note_told(error, locked.session.generation);
+                let result = locked.try_submit(self.id, kind, accesses.clone(), &mut post);
+                if let Err(SubmitError::Failed(error)) = &result {
+                    self.progress
+                        .note_error_returned(error, locked.session.generation);
                 }
-                attempt
+                result
             },
         );
-        match attempt {
+        match result {
             Some(Ok(posted)) => Ok(posted),
             Some(Err(SubmitError::Failed(error))) => Err(*error),
             Some(Err(_)) | None => {
-                let emit = emit.expect("work that isn't posted keeps its `emit`");
-                self.wait_and_submit(kind, accesses, admit, emit)
+                let post = post.expect("`post` is taken only when the work is posted");
+                self.wait_and_submit(kind, accesses, check_session, post)
             }
         }
     }
 
+    /// The general path of [`submit_with`](Self::submit_with). It is not inlined, so that the fast
+    /// path stays short.
     #[inline(never)]
     fn wait_and_submit<T>(
         &self,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access> + Clone,
-        admit: impl Fn(&Session) -> Result<()>,
-        emit: impl FnOnce(&Session, Point) -> Result<T>,
+        check_session: impl Fn(&Session) -> Result<()>,
+        post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
         let accesses: Accesses = accesses.collect();
-        block_on(|wait_mode| self.submit_with_async(wait_mode, kind, &accesses, admit, emit))
+        block_on(|wait_mode| {
+            self.submit_with_async(wait_mode, kind, &accesses, check_session, post)
+        })
     }
 
-    /// [`Call::submit_with`] on this timeline, if `admit` accepts the session.
+    /// Calls [`CallState::submit_with`] for this timeline, unless `check_session` returns an error.
     pub(crate) async fn submit_with_async<T>(
         &self,
         wait_mode: WaitMode,
         kind: SubmitKind,
         accesses: &[Access],
-        admit: impl Fn(&Session) -> Result<()>,
-        emit: impl FnOnce(&Session, Point) -> Result<T>,
+        check_session: impl Fn(&Session) -> Result<()>,
+        post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
         let call = self.call(wait_mode)?;
-        admit(&call.session)?;
-        call.submit_with(self.id, kind, accesses, emit).await
+        check_session(&call.session)?;
+        call.submit_with(self.id, kind, accesses, post).await
     }
 }
 
 impl CallState<'_> {
-    /// Submits an operation that names its own memory.
+    /// Submits an operation whose memory accesses can be read from `op` itself, and returns its
+    /// point.
     #[inline]
     pub(crate) async fn submit(&self, timeline: Id, kind: SubmitKind, op: Op<'_>) -> Result<Point> {
         let mut accesses = Accesses::new();
@@ -143,48 +184,57 @@ impl CallState<'_> {
         .await
     }
 
-    /// Submits work that makes `accesses`. `emit` hands it to the backend, under the lock.
+    /// Submits work that makes `accesses`, waiting and trying again as often as necessary. `post`
+    /// passes the work to the session. It is called at most once, under the context's lock.
     #[inline]
     pub(crate) async fn submit_with<T>(
         &self,
         timeline: Id,
         kind: SubmitKind,
         accesses: &[Access],
-        emit: impl FnOnce(&Session, Point) -> Result<T>,
+        post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
-        let mut emit = Some(emit);
+        let mut post = Some(post);
         loop {
             self.session.wait_for_room().await;
-            let attempt = self
-                .lock()?
-                .attempt(timeline, kind, accesses.iter().copied(), &mut emit);
-            match attempt {
+            let result =
+                self.lock()?
+                    .try_submit(timeline, kind, accesses.iter().copied(), &mut post);
+            match result {
                 Ok(posted) => return Ok(posted),
                 Err(SubmitError::Failed(error)) => return self.note_reported(Err(*error)),
-                Err(SubmitError::Retry(Some(answer))) => self.note_reported(answer.await)?,
+                Err(SubmitError::Retry(Some(reply))) => self.note_reported(reply.await)?,
                 Err(SubmitError::Retry(None)) => {}
-                Err(SubmitError::Running(point)) => self.outwait(timeline, point).await?,
+                Err(SubmitError::Running(point)) => {
+                    self.wait_ignoring_failure(timeline, point).await?
+                }
             }
         }
     }
 }
 
 impl LockedContext<'_> {
+    /// Does the steps that the module's documentation lists. It takes the closure out of `post`
+    /// only if it gets to the last step, so the caller can try again with the same closure.
     #[inline(always)]
-    fn attempt<T>(
+    fn try_submit<T>(
         &mut self,
         timeline: Id,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access> + Clone,
-        emit: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
+        post: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
     ) -> Result<T, SubmitError> {
         let tracker = &mut **self;
-        let is_routine = accesses.clone().all(
+        let needs_no_preparation = accesses.clone().all(
             #[inline(always)]
-            |it| tracker.block(it.span.memory).is_routine(timeline, it.mode),
+            |it| {
+                tracker
+                    .block(it.span.memory)
+                    .needs_no_preparation(timeline, it.mode)
+            },
         );
-        match is_routine {
-            true => self.hold_back(timeline, kind)?,
+        match needs_no_preparation {
+            true => self.check_can_post(timeline, kind)?,
             false => self.prepare(timeline, kind, accesses.clone())?,
         }
 
@@ -198,37 +248,42 @@ impl LockedContext<'_> {
         {
             *last_replay = Some(at);
         }
-        let emit = emit.take().expect("work is posted once");
+        let post = post.take().expect("work is posted only once");
         let subject = match kind {
             SubmitKind::Launch(id) | SubmitKind::Replay(id) => Some(id),
             _ => None,
         };
-        self.hand_over(
+        self.record_and_post(
             at,
             subject,
             #[inline(always)]
-            |session, at| Ok(emit(session, at)?),
+            |session, at| Ok(post(session, at)?),
         )
     }
 
-    /// Has `emit` post the work at a point. A report must know of the work before the backend does,
-    /// and a wait only after.
+    /// Calls `post`, and records the work at `at`. `subject` is the kernel or list that the work
+    /// runs.
+    ///
+    /// The record for crash reports is written first, because posting may crash the driver. The
+    /// timeline's progress is updated last, because another thread may then wait for this point,
+    /// and the backend must already have the work.
     #[inline(always)]
-    pub(super) fn hand_over<T>(
+    pub(super) fn record_and_post<T>(
         &mut self,
         at: Point,
         subject: Option<Id>,
-        emit: impl FnOnce(&Session, Point) -> T,
+        post: impl FnOnce(&Session, Point) -> T,
     ) -> T {
         let session = self.session;
         let timeline = self.timeline(at.timeline);
-        timeline.trail.note(at.seq, subject);
-        let posted = emit(session, at);
-        timeline.progress.submit(at.seq);
+        timeline.submissions.note(at.seq, subject);
+        let posted = post(session, at);
+        timeline.progress.note_submitted(at.seq);
         posted
     }
 
-    /// Checks work whose memory is not routine, posts what has to come first, and notes its writes.
+    /// Checks the work's memory, posts the internal work that has to come first, and records which
+    /// bytes the work is going to write.
     #[inline(never)]
     fn prepare(
         &mut self,
@@ -238,63 +293,71 @@ impl LockedContext<'_> {
     ) -> Result<(), SubmitError> {
         let accesses: Accesses = accesses.collect();
         let (mut dirty, mut needs_zeroing) = (None, false);
-        for &access in accesses.iter().filter(|_| kind != SubmitKind::Fetch) {
+        for &access in accesses
+            .iter()
+            .filter(|_| kind != SubmitKind::GuardDownload)
+        {
             let contents = &self.block(access.span.memory).contents;
             contents.check(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
             dirty = dirty.or_else(|| contents.host.as_ref()?.first_dirty(access.span));
         }
+        // Bytes that a guard has written to a mirror are uploaded first, one chunk on each try.
         if let Some(span) = dirty {
-            return Err(SubmitError::Retry(self.flush(timeline, span)));
+            return Err(SubmitError::Retry(self.upload_dirty(timeline, span)));
         }
-        self.hold_back(timeline, kind)?;
+        self.check_can_post(timeline, kind)?;
         if needs_zeroing {
             self.zero_unless_overwritten(timeline, &accesses);
         }
-        // A guard has waited for the earlier writers, and keeps later ones out of its range. Those of
-        // other ranges may be behind a promise.
-        if kind != SubmitKind::Fetch {
+        // A guard's download needs no ordering: the guard has waited for earlier writers, and its
+        // claim refuses later writers of its range. Waiting for writers of other ranges could block
+        // on a promise.
+        if kind != SubmitKind::GuardDownload {
             self.order_after_others(timeline, &accesses);
         }
         for &access in accesses.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);
-            if !matches!(kind, SubmitKind::Reload(_)) {
-                contents.saves.note_change(access.span.range());
+            if !matches!(kind, SubmitKind::Restore(_)) {
+                contents.sources.note_change(access.span.range());
             }
         }
         Ok(())
     }
 
-    /// Sets work of this kind back if something has to finish before it can be posted.
+    /// Returns an error if work of this kind has to wait: an upload for staging memory, or a replay
+    /// for the list's previous replay. An upload that need not wait has its staging memory
+    /// reserved.
     #[inline(always)]
-    fn hold_back(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
+    fn check_can_post(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
         match kind {
-            SubmitKind::Plain | SubmitKind::Launch(_) | SubmitKind::Fetch => Ok(()),
-            SubmitKind::Staged(bytes) | SubmitKind::Reload(bytes) => {
+            SubmitKind::Plain | SubmitKind::Launch(_) | SubmitKind::GuardDownload => Ok(()),
+            SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {
                 match self.reserve_staging(timeline, bytes) {
                     None => Ok(()),
-                    answer => Err(SubmitError::Retry(answer)),
+                    reply => Err(SubmitError::Retry(reply)),
                 }
             }
             SubmitKind::Replay(list) => match self.get(list) {
                 Some(&TrackedObject::List {
                     last_replay: Some(point),
                     ..
-                }) if !self.is_reached(point) => self.await_replay(point),
+                }) if !self.is_reached(point) => self.poll_last_replay(point),
                 _ => Ok(()),
             },
         }
     }
 
-    /// Sets a replay back unless the last one, at `point`, proves to have finished.
-    fn await_replay(&mut self, point: Point) -> Result<(), SubmitError> {
+    /// Polls the list's previous replay, at `point`, and returns an error unless it has finished.
+    fn poll_last_replay(&mut self, point: Point) -> Result<(), SubmitError> {
         let outcome = self.session.try_wait(point, false, WaitMode::Async);
         outcome.ok_or(SubmitError::Running(point))??;
-        self.timeline(point.timeline).progress.reach(point);
+        self.timeline(point.timeline).progress.note_reached(point);
         Ok(())
     }
 
+    /// Takes the context's next sequence number, for new work on `timeline`.
     #[inline]
     pub(super) fn next_point(&mut self, timeline: Id) -> Point {
         self.seq += 1;

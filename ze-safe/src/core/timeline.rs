@@ -1,4 +1,4 @@
-//! Streams and queues, as sequences of numbered work.
+//! The handle that a stream or queue has to its timeline, and waits for that timeline's work.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,24 +8,28 @@ use std::task::{self, Poll, ready};
 use parking_lot::Mutex;
 
 use super::progress::Progress;
-use super::{CallState, ContextShared, DroppedResource, LockedContext, SubmitKind};
-use crate::core::{ReplyFuture, Session, block_on};
+use super::{
+    CallState, ContextShared, DroppedResource, LockedContext, ReplyFuture, Session, SubmitKind,
+    block_on,
+};
 use crate::protocol::{Op, TimelineKind, WaitMode};
 use crate::types::{DeviceId, Engine, Error, Id, Point, Result};
 
-/// The owner of a timeline, shared by a stream or queue and its events.
+/// Owns a timeline. A stream or queue shares this with its events, and the timeline is destroyed
+/// once the last of them is dropped and its work has finished.
 #[derive(Debug)]
 pub(crate) struct TimelineHandle {
     pub(crate) shared: Arc<ContextShared>,
     pub(crate) id: Id,
     pub(crate) engine: Engine,
     pub(super) progress: Arc<Progress>,
-    /// A wait that was given up. Polling with a time-out takes it up again, so that requests don't
-    /// pile up behind a long kernel, and an answer that comes between two polls is not lost.
+    /// A wait whose future was dropped, for example by a time-out. The next wait for the same point
+    /// resumes it. Repeated short waits for a long kernel then don't pile up requests, and don't
+    /// miss a reply that arrives between two of them.
     abandoned: Mutex<Option<(Point, ReplyFuture<()>)>>,
-    /// A queue's own stream, which zeroes and uploads for its replays. If queues shared one, a replay
-    /// behind a promise would hold up the others.
-    _housekeeper: Option<Box<TimelineHandle>>,
+    /// A queue's internal stream, which zeroes and uploads memory for its replays. Each queue has
+    /// its own, because otherwise a replay that waits for a promise would block other queues.
+    _internal_stream: Option<Box<TimelineHandle>>,
 }
 
 impl TimelineHandle {
@@ -36,43 +40,47 @@ impl TimelineHandle {
         kind: TimelineKind,
         wait_mode: WaitMode,
     ) -> Result<Self> {
-        let housekeeper = match kind {
+        let internal_stream = match kind {
             TimelineKind::Stream => None,
             TimelineKind::Queue => {
                 let stream = Self::create(shared, device, Engine::Compute, None, wait_mode);
                 Some(Box::new(stream.await?))
             }
         };
-        Self::create(shared, device, engine, housekeeper, wait_mode).await
+        Self::create(shared, device, engine, internal_stream, wait_mode).await
     }
 
-    /// Creates a queue if there is a stream for its housekeeping, and otherwise a stream.
+    /// Creates a queue if `internal_stream` is given, and otherwise a stream.
     async fn create(
         shared: &Arc<ContextShared>,
         device: DeviceId,
         engine: Engine,
-        housekeeper: Option<Box<Self>>,
+        internal_stream: Option<Box<Self>>,
         wait_mode: WaitMode,
     ) -> Result<Self> {
-        let kind = match housekeeper {
+        let kind = match internal_stream {
             Some(_) => TimelineKind::Queue,
             None => TimelineKind::Stream,
         };
-        let stream = housekeeper.as_ref().map(|it| it.id);
-        let link = |locked: &mut LockedContext<'_>, id| locked.timeline(id).housekeeper = stream;
+        let stream = internal_stream.as_ref().map(|it| it.id);
+        let set_internal_stream =
+            |locked: &mut LockedContext<'_>, id| locked.timeline(id).internal_stream = stream;
         let call = shared.call(wait_mode);
-        let (id, progress) = call.create_timeline(device, engine, kind, link).await?;
+        let (id, progress) = call
+            .create_timeline(device, engine, kind, set_internal_stream)
+            .await?;
         Ok(Self {
             shared: Arc::clone(shared),
             id,
             engine,
             progress,
             abandoned: Mutex::default(),
-            _housekeeper: housekeeper,
+            _internal_stream: internal_stream,
         })
     }
 
-    /// Begins an operation, unless the user has yet to hear that a recovery dropped work here.
+    /// Begins an API call on this timeline. It fails once if a recovery dropped work here and that
+    /// has not been reported yet.
     #[inline]
     pub(crate) fn call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
         let mut call = self.shared.call(wait_mode);
@@ -84,7 +92,7 @@ impl TimelineHandle {
         Ok(call)
     }
 
-    /// Submits an operation that moves nothing through staging.
+    /// Submits an operation that needs no staging memory, blocking if there is no room for it.
     pub(crate) fn submit(&self, op: Op<'_>) -> Result<()> {
         block_on(|wait_mode| async move {
             self.call(wait_mode)?
@@ -94,7 +102,7 @@ impl TimelineHandle {
         })
     }
 
-    /// Blocks for all the work so far, and fails if that did.
+    /// Blocks until all the work so far has finished, and returns its error if it failed.
     #[inline]
     pub(crate) fn synchronize_blocking(&self) -> Result<()> {
         let last = |_: &Session| self.last().filter(|_| !self.progress.has_unreported_loss());
@@ -102,14 +110,15 @@ impl TimelineHandle {
             .unwrap_or_else(|| block_on(|wait_mode| self.synchronize(wait_mode)))
     }
 
-    /// The outcome of a [`wait`](Self::wait), if one look with no [`CallState`] and no future shows it, and
-    /// it is not the session's end.
+    /// The fast path of [`wait`](Self::wait): polls once for the point that `point` returns.
+    /// Returns `None` if the point is not reached, if the fast path is not available, or if the
+    /// session has failed. The caller then uses `wait`.
     #[inline(always)]
     pub(crate) fn poll_once(
         &self,
         point: impl FnOnce(&Session) -> Option<Point>,
     ) -> Option<Result<()>> {
-        let poll_once = |LockedContext { session, .. }: &mut LockedContext<'_>| {
+        let poll = |LockedContext { session, .. }: &mut LockedContext<'_>| {
             let point = point(session)?;
             match session.try_wait(point, true, WaitMode::Async)? {
                 Ok(()) => Some(Ok(point)),
@@ -117,16 +126,16 @@ impl TimelineHandle {
                 Err(error) => Some(Err(Box::new(error))),
             }
         };
-        Some(match self.shared.at_once(poll_once)?? {
+        Some(match self.shared.try_fast_path(poll)?? {
             Ok(point) => {
-                self.progress.reach(point);
+                self.progress.note_reached(point);
                 Ok(())
             }
             Err(error) => Err(*error),
         })
     }
 
-    /// Waits for all the work so far, and fails if that did.
+    /// Waits until all the work so far has finished, and returns its error if it failed.
     pub(crate) async fn synchronize(&self, wait_mode: WaitMode) -> Result<()> {
         let call = self.call(wait_mode)?;
         match self.last() {
@@ -140,53 +149,50 @@ impl TimelineHandle {
         self.progress.last(self.id)
     }
 
-    /// Waits for a point of the call's session, and fails if the timeline had failed there.
+    /// Waits for a point in the call's session. If the timeline had failed at that point, it
+    /// returns that error.
     pub(crate) async fn wait(&self, call: &CallState<'_>, point: Point) -> Result<()> {
         call.session.wait_for_room().await;
         call.check()?;
-        let answer = match self.resume(point, call.wait_mode) {
-            Some(answer) => answer,
+        let reply = match self.take_abandoned_wait(point, call.wait_mode) {
+            Some(reply) => reply,
             None => {
                 if let Some(outcome) = call.session.try_wait(point, true, call.wait_mode) {
                     call.note_reported(outcome)?;
-                    self.progress.reach(point);
+                    self.progress.note_reached(point);
                     return Ok(());
                 }
                 self.progress.request_wait(&call.session, point, true)
             }
         };
-        call.note_reported(
-            Wait {
-                timeline: self,
-                point,
-                answer: Some(answer),
-            }
-            .await,
-        )
+        let wait = ResumableWait {
+            timeline: self,
+            point,
+            reply: Some(reply),
+        };
+        call.note_reported(wait.await)
     }
 
-    /// Takes up an abandoned wait for `point`, if this wait is of a kind that may be given up too.
+    /// Takes the abandoned wait for `point`, if there is one. A blocking wait with no deadline
+    /// always makes a new request.
     #[inline]
-    fn resume(&self, point: Point, wait_mode: WaitMode) -> Option<ReplyFuture<()>> {
+    fn take_abandoned_wait(&self, point: Point, wait_mode: WaitMode) -> Option<ReplyFuture<()>> {
         if wait_mode == WaitMode::Blocking(None) {
             return None;
         }
-        // The promise that an earlier wait gave up on may have been kept since.
+        // `Error::Unsignalled` may be out of date, since the promise may have been kept since.
         let is_stale = |error: &Error| matches!(error, Error::Unsignalled);
-        let (_, answer) = self.abandoned.lock().take_if(|(at, _)| *at == point)?;
-        answer.unless_err(is_stale)
+        let (_, reply) = self.abandoned.lock().take_if(|(at, _)| *at == point)?;
+        reply.unless_err(is_stale)
     }
 
+    /// Sets the timeline's name in crash reports, in this session and in later ones.
     pub(crate) fn set_label(&self, label: String) {
         let shared = &self.shared;
         let mut tracker = shared.tracker.lock();
         tracker.timeline(self.id).label = Some(label.clone());
-        shared
-            .runtime
-            .session()
-            .health
-            .journal
-            .set_label(self.id, label);
+        let session = shared.runtime.session();
+        session.health.journal.set_label(self.id, label);
     }
 }
 
@@ -196,29 +202,30 @@ impl Drop for TimelineHandle {
     }
 }
 
-struct Wait<'a> {
+/// A wait that stores its request in [`TimelineHandle::abandoned`] if it is dropped unfinished.
+struct ResumableWait<'a> {
     timeline: &'a TimelineHandle,
     point: Point,
-    answer: Option<ReplyFuture<()>>,
+    reply: Option<ReplyFuture<()>>,
 }
 
-impl Future for Wait<'_> {
+impl Future for ResumableWait<'_> {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
-        let Some(answer) = &mut self.answer else {
+        let Some(reply) = &mut self.reply else {
             return Poll::Pending;
         };
-        let result = ready!(Pin::new(answer).poll(task));
-        self.answer = None;
+        let result = ready!(Pin::new(reply).poll(task));
+        self.reply = None;
         Poll::Ready(result)
     }
 }
 
-impl Drop for Wait<'_> {
+impl Drop for ResumableWait<'_> {
     fn drop(&mut self) {
-        if let Some(answer) = self.answer.take() {
-            *self.timeline.abandoned.lock() = Some((self.point, answer));
+        if let Some(reply) = self.reply.take() {
+            *self.timeline.abandoned.lock() = Some((self.point, reply));
         }
     }
 }

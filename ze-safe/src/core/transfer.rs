@@ -1,69 +1,74 @@
-//! Moving bytes between the application and a buffer, a chunk at a time.
+//! Uploads and downloads: copies between the application's memory and a buffer.
 //!
-//! The backend stages every chunk, so the driver never sees the user's memory, and a future that is
-//! dropped leaves nothing behind that points into it.
+//! A transfer is split into chunks of at most [`CHUNK`] bytes, and each chunk is
+//! [submitted](super::submit) as one piece of work. An upload chunk is a command that carries its
+//! bytes, so an upload returns without waiting for the device, unless the stream's staging memory
+//! is full. A download chunk is a request whose reply carries the bytes.
+//!
+//! The backend copies every chunk through its own staging memory. The driver therefore never sees
+//! the user's memory, and a transfer's future can be dropped at any time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::block::Accessor;
+use super::block::{Accessor, span_of};
 use super::session::unexpected_reply;
-use super::{CallState, Loss, SubmitKind};
-use crate::core::Session;
+use super::{CallState, LossReason, Session, SubmitKind};
 use crate::protocol::{Access, CHUNK, Mode, Op, Reply, Request, WaitMode, request};
 use crate::types::{Id, Point, Result, Span};
 
-/// The chunks of one download that are under way at once.
-const WINDOW: usize = 16;
-/// They are asked for and waited for this many at a time, since waking a thread costs as much as
-/// copying a chunk.
-const BATCH: usize = WINDOW / 2;
+/// The most chunks of one download that are in flight at once.
+const MAX_PENDING_CHUNKS: usize = 16;
+/// A download requests and awaits this many chunks at a time, because waking a thread costs as much
+/// as copying a chunk.
+const BATCH: usize = MAX_PENDING_CHUNKS / 2;
 
-/// The parts of a span that move one at a time, each with its distance from the span's start.
+/// Splits a span into chunks. Each comes with its offset from the start of the span.
 pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)> {
-    (0..span.len as usize).step_by(CHUNK).map(move |at| {
-        let len = (span.len - at as u64).min(CHUNK as u64);
+    let end = span.range().end;
+    (0..span.len as usize).step_by(CHUNK).map(move |offset| {
+        let start = span.offset + offset as u64;
         (
-            at,
-            Span {
-                offset: span.offset + at as u64,
-                len,
-                ..span
-            },
+            offset,
+            span_of(span.memory, start..end.min(start + CHUNK as u64)),
         )
     })
 }
 
 impl CallState<'_> {
-    /// Overwrites `to` with as many bytes.
+    /// Overwrites `to` with `bytes`, which has the same length. Returns once every chunk has been
+    /// submitted.
     pub(crate) async fn upload(&self, stream: Id, to: Span, bytes: &[u8]) -> Result<()> {
         if to.len > CHUNK as u64 {
             self.begin_overwrite(to)?;
         }
-        for (at, to) in chunks(to) {
-            let bytes = &bytes[at..][..to.len as usize];
+        for (offset, to) in chunks(to) {
+            let bytes = &bytes[offset..][..to.len as usize];
             self.submit(stream, SubmitKind::Staged(to.len), Op::Upload { to, bytes })
                 .await?;
         }
         Ok(())
     }
 
-    /// Comes before a write in several steps. Until each step is submitted its part counts as
-    /// lost, so a write that is given up halfway can't pass for the old contents or the new.
+    /// Marks a span as lost before it is overwritten in several chunks. Submitting a chunk removes
+    /// the mark from that chunk's bytes. If the write is cancelled halfway, reading the rest is
+    /// then an error, rather than a mix of old and new contents.
     pub(super) fn begin_overwrite(&self, span: Span) -> Result<()> {
         let mut locked = self.lock()?;
         let contents = &mut locked.block(span.memory).contents;
         let mode = Mode::Overwrite;
         contents.check(Access { span, mode }, Accessor::Work)?;
-        contents.lost.insert(span.range(), Loss::Interrupted);
-        // Whatever part is not written is lost, and so never seen.
+        contents.lost.insert(span.range(), LossReason::Interrupted);
+        // A write to the whole buffer needs no zeroing, since each byte ends up written or lost.
         contents.needs_zeroing &= span.len < contents.len;
         Ok(())
     }
 
-    /// Gives `store` each chunk of `from` with its distance from the start, in order. A guard's own
-    /// download is `for_guard`, and passes that guard's claim.
+    /// Downloads `from`, and calls `store` with each chunk's offset and bytes, in order.
+    ///
+    /// Set `for_guard` if a guard is downloading the range that it has claimed. The download is
+    /// then internal work, and does not conflict with that claim.
     pub(crate) async fn download(
         &self,
         stream: Id,
@@ -77,56 +82,50 @@ impl CallState<'_> {
         } else {
             self.wait_mode
         };
+        let kind = match for_guard {
+            true => SubmitKind::GuardDownload,
+            false => SubmitKind::Plain,
+        };
         let completed = Arc::clone(&self.lock()?.timeline(stream).progress.completed);
         let (mut chunks, mut pending) = (chunks(from), VecDeque::new());
-        // Used again, or the allocator would fault their pages in afresh for each chunk.
-        let mut spares: Vec<Vec<u8>> = Vec::new();
+        // The chunks' vectors are reused, because a new one would cost page faults for each chunk.
+        let mut spare_vectors: Vec<Vec<u8>> = Vec::new();
         loop {
-            while pending.len() < WINDOW
-                && let Some((distance, from)) = chunks.next()
+            while pending.len() < MAX_PENDING_CHUNKS
+                && let Some((offset, from)) = chunks.next()
             {
                 let completed = Arc::clone(&completed);
-                let mut copy = spares.pop().unwrap_or_default();
-                let request = move |session: &Session, at: Point| {
+                let mut copy = spare_vectors.pop().unwrap_or_default();
+                let post = move |session: &Session, at: Point| {
                     let internal = for_guard;
                     let request = Request::Download(request::Download { at, internal, from });
-                    Ok(
-                        session.request_with(&request, wait_mode, move |reply| match reply? {
-                            Reply::Bytes(bytes) if bytes.len() as u64 == from.len => {
-                                completed.fetch_max(at.seq, Ordering::AcqRel);
-                                bytes.clone_into(&mut copy);
-                                Ok(copy)
-                            }
-                            _ => Err(unexpected_reply()),
-                        }),
-                    )
+                    let on_reply = move |reply: Result<Reply<'_>>| match reply? {
+                        Reply::Bytes(bytes) if bytes.len() as u64 == from.len => {
+                            completed.fetch_max(at.seq, Ordering::AcqRel);
+                            bytes.clone_into(&mut copy);
+                            Ok(copy)
+                        }
+                        _ => Err(unexpected_reply()),
+                    };
+                    Ok(session.request_with(&request, wait_mode, on_reply))
                 };
-                let kind = if for_guard {
-                    SubmitKind::Fetch
-                } else {
-                    SubmitKind::Plain
-                };
-                let accesses = [Access {
-                    span: from,
-                    mode: Mode::Read,
-                }];
-                pending.push_back((
-                    distance,
-                    self.submit_with(stream, kind, &accesses, request).await?,
-                ));
+                let (span, mode) = (from, Mode::Read);
+                let accesses = [Access { span, mode }];
+                let reply = self.submit_with(stream, kind, &accesses, post).await?;
+                pending.push_back((offset, reply));
             }
             // The batch's last chunk is waited for first, so that the thread sleeps only once.
             let mut batch = Vec::new();
-            for (distance, answer) in pending.drain(..BATCH.min(pending.len())).rev() {
-                batch.push((distance, answer.await));
+            for (offset, reply) in pending.drain(..BATCH.min(pending.len())).rev() {
+                batch.push((offset, reply.await));
             }
             if batch.is_empty() {
                 return Ok(());
             }
-            for (distance, result) in batch.into_iter().rev() {
+            for (offset, result) in batch.into_iter().rev() {
                 let bytes = self.note_reported(result)?;
-                store(distance, &bytes)?;
-                spares.push(bytes);
+                store(offset, &bytes)?;
+                spare_vectors.push(bytes);
             }
         }
     }

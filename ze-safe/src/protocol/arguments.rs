@@ -1,8 +1,12 @@
-//! A launch's arguments, packed so that neither side of the seam allocates for them.
+//! A launch's arguments, packed so that neither the core nor the backend allocates for them.
 //!
-//! An argument is a cell of three words, and is read as it was written, a word at a time: a load
-//! that straddles two recent stores would wait for both. The first word holds a tag and a number.
-//! A value starts at the second, and runs on through as many more cells as it needs.
+//! Each argument is a *cell* of three 64-bit words. The first word is the header. Its low byte is a
+//! tag, and its high 32 bits are a payload: an allocation's id or a size in bytes. For a buffer,
+//! the other two words are the span's offset and length. A value's bytes start at the second word,
+//! and continue through as many more cells as they need.
+//!
+//! Cells are both written and read one word at a time. A wider load that spans two recent stores
+//! would stall, because the CPU can't forward both to it.
 
 use std::borrow::Cow;
 
@@ -16,14 +20,14 @@ use crate::types::{Id, Span};
 /// One argument of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Argument<'a> {
-    /// A pointer to the start of a span, which is read or updated.
+    /// A pointer to the start of a span, which the kernel reads or updates.
     Buffer(Access),
-    /// Memory that the kernel reaches through a stored pointer. It takes no position, and the
-    /// launch needs the indirect-access flags.
+    /// Memory that the kernel accesses through a pointer stored in another buffer. It corresponds
+    /// to no parameter, and the launch needs the driver's indirect-access flags.
     Indirect(Access),
     /// A null pointer.
     Null,
-    /// Bytes of local memory.
+    /// This many bytes of local memory.
     Local(u32),
     /// A scalar, vector or struct.
     Value(&'a [u8]),
@@ -40,7 +44,7 @@ const LOCAL: u8 = 3;
 const VALUE: u8 = 4;
 /// A value that takes more than one cell.
 const LONG_VALUE: u8 = 5;
-/// Beside the tag of an access that isn't only a read.
+/// The bit in a header that is set if the kernel may write to the span.
 const UPDATES: u64 = 1 << 8;
 
 /// Packs arguments, on the stack unless there are very many.
@@ -48,22 +52,22 @@ const UPDATES: u64 = 1 << 8;
 pub struct ArgumentWriter(SmallVec<[Cell; 64]>);
 
 impl ArgumentWriter {
-    /// Adds an argument. A value is shorter than 4 GiB.
+    /// Adds an argument. A value must be shorter than 4 GiB.
     #[inline(always)]
     pub fn push(&mut self, argument: Argument<'_>) {
         match argument {
             Argument::Buffer(access) => self.push_access(BUFFER, access),
             Argument::Indirect(access) => self.push_access(INDIRECT, access),
-            Argument::Null => self.0.push([head(NULL, 0), 0, 0]),
-            Argument::Local(bytes) => self.0.push([head(LOCAL, bytes), 0, 0]),
+            Argument::Null => self.0.push([header(NULL, 0), 0, 0]),
+            Argument::Local(bytes) => self.0.push([header(LOCAL, bytes), 0, 0]),
             Argument::Value(bytes) => self.push_value(bytes),
         }
     }
 
-    /// Adds a value that is the first `size` bytes of `word`, as that lies in memory.
+    /// Adds a value that consists of the first `size` bytes of `word`, in memory order.
     #[inline(always)]
     pub fn push_scalar(&mut self, word: u64, size: u8) {
-        self.0.push([head(VALUE, size.into()), word, 0]);
+        self.0.push([header(VALUE, size.into()), word, 0]);
     }
 
     /// The arguments so far.
@@ -77,26 +81,26 @@ impl ArgumentWriter {
         let cells = cells_for(bytes.len());
         let tag = if cells == 1 { VALUE } else { LONG_VALUE };
         self.0.resize(first + cells, [0; 3]);
-        self.0[first][0] = head(tag, bytes.len() as u32);
+        self.0[first][0] = header(tag, bytes.len() as u32);
         cast_slice_mut(&mut self.0[first..])[WORD..][..bytes.len()].copy_from_slice(bytes);
     }
 
     #[inline(always)]
     fn push_access(&mut self, tag: u8, Access { span, mode }: Access) {
         let updates = if mode == Mode::Read { 0 } else { UPDATES };
-        let head = head(tag, span.memory.0) | updates;
-        self.0.push([head, span.offset, span.len]);
+        let header = header(tag, span.memory.0) | updates;
+        self.0.push([header, span.offset, span.len]);
     }
 }
 
 #[inline(always)]
-fn head(tag: u8, number: u32) -> u64 {
-    u64::from(number) << 32 | u64::from(tag)
+fn header(tag: u8, payload: u32) -> u64 {
+    u64::from(payload) << 32 | u64::from(tag)
 }
 
 #[inline(always)]
-fn number(head: u64) -> u32 {
-    (head >> 32) as u32
+fn payload(header: u64) -> u32 {
+    (header >> 32) as u32
 }
 
 #[inline(always)]
@@ -116,9 +120,9 @@ impl Arguments<'_> {
         std::iter::from_fn(
             #[inline(always)]
             move || {
-                let head = word(rest.first()?, 0);
-                let cells = match head as u8 {
-                    LONG_VALUE => cells_for(number(head) as usize),
+                let header = word(rest.first()?, 0);
+                let cells = match header as u8 {
+                    LONG_VALUE => cells_for(payload(header) as usize),
                     _ => 1,
                 };
                 rest.split_off(..cells).map(PackedArgument)
@@ -126,19 +130,19 @@ impl Arguments<'_> {
         )
     }
 
-    /// There are no more arguments than this.
+    /// An upper bound on the number of arguments.
     #[inline(always)]
     pub(crate) fn max_count(&self) -> usize {
         self.0.len() / CELL
     }
 
-    /// The memory that the arguments reach.
+    /// The memory that the kernel accesses through these arguments.
     #[inline(always)]
     pub fn accesses(&self) -> impl Iterator<Item = Access> + Clone {
         self.iter().filter_map(PackedArgument::access)
     }
 
-    /// The same arguments, with no copy.
+    /// Borrows the arguments without copying them.
     #[inline]
     pub fn borrowed(&self) -> Arguments<'_> {
         Arguments(Cow::Borrowed(&self.0))
@@ -157,30 +161,31 @@ impl<'a> PackedArgument<'a> {
     /// The argument.
     #[inline(always)]
     pub fn unpack(self) -> Argument<'a> {
-        let head = word(&self.0[0], 0);
-        match head as u8 {
+        let header = word(&self.0[0], 0);
+        match header as u8 {
             BUFFER => Argument::Buffer(self.as_access()),
             INDIRECT => Argument::Indirect(self.as_access()),
             NULL => Argument::Null,
-            LOCAL => Argument::Local(number(head)),
-            _ => Argument::Value(&self.0.as_flattened()[WORD..][..number(head) as usize]),
+            LOCAL => Argument::Local(payload(header)),
+            _ => Argument::Value(&self.0.as_flattened()[WORD..][..payload(header) as usize]),
         }
     }
 
-    /// Notes that a parameter is set to this argument, and tells whether that may be a change.
+    /// Stores this argument as a parameter's current value. Returns `true` if it may differ from
+    /// the previous value, so that it has to be set in the driver.
     #[inline(always)]
     pub(crate) fn update_binding(self, BoundArgument(bound): &mut BoundArgument) -> bool {
-        let cell @ [head, first, second] = self.start();
-        if bound[1] == first && bound[0] == head && bound[2] == second {
-            // A long value is not worth comparing to its end.
-            return head as u8 == LONG_VALUE;
+        let cell @ [header, first, second] = self.first_cell();
+        if bound[1] == first && bound[0] == header && bound[2] == second {
+            // Only a long value's first cell is stored, so it always counts as changed.
+            return header as u8 == LONG_VALUE;
         }
         *bound = cell;
         true
     }
 
     #[inline(always)]
-    fn start(self) -> Cell {
+    fn first_cell(self) -> Cell {
         let cell = &self.0[0];
         [word(cell, 0), word(cell, 1), word(cell, 2)]
     }
@@ -198,14 +203,14 @@ impl<'a> PackedArgument<'a> {
 
     #[inline(always)]
     fn as_access(self) -> Access {
-        let [head, offset, len] = self.start();
+        let [header, offset, len] = self.first_cell();
         Access {
             span: Span {
-                memory: Id(number(head)),
+                memory: Id(payload(header)),
                 offset,
                 len,
             },
-            mode: match head & UPDATES {
+            mode: match header & UPDATES {
                 0 => Mode::Read,
                 _ => Mode::Update,
             },
@@ -213,7 +218,7 @@ impl<'a> PackedArgument<'a> {
     }
 }
 
-/// What a parameter was last set to.
+/// The first cell of the argument that a kernel's parameter was last set to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BoundArgument(Cell);
 
@@ -232,7 +237,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_of_any_length_comes_back_between_its_neighbours() {
+    fn a_value_of_any_length_is_unpacked_intact_among_other_arguments() {
         let span = Span {
             memory: Id(u32::MAX),
             offset: 1 << 40,
@@ -258,18 +263,18 @@ mod tests {
     }
 
     #[test]
-    fn a_change_in_any_byte_of_a_value_is_a_change() {
-        let replaces = |value: &[u8], bound: &mut BoundArgument| {
+    fn a_change_in_any_byte_of_a_value_is_detected() {
+        let is_change = |value: &[u8], bound: &mut BoundArgument| {
             let mut writer = ArgumentWriter::default();
             writer.push(Argument::Value(value));
             writer.finish().iter().all(|it| it.update_binding(bound))
         };
         for len in 1..=3 * CELL {
             let (mut value, mut bound) = (vec![0; len], BoundArgument::UNKNOWN);
-            assert!(replaces(&value, &mut bound));
+            assert!(is_change(&value, &mut bound));
             for index in 0..len {
                 value[index] = 1;
-                assert!(replaces(&value, &mut bound), "byte {index} of {len}");
+                assert!(is_change(&value, &mut bound), "byte {index} of {len}");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What goes one way.
+//! Commands: the messages that get no reply.
 
 use std::borrow::Cow;
 
@@ -8,44 +8,49 @@ use super::{Arguments, RawFunction};
 use crate::report::{Activity, Operation};
 use crate::types::{Advice, Id, Point, Span};
 
-/// An order that gets no reply.
+/// A message to the backend that gets no reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command<'a> {
     /// Appends work to a timeline.
     Work(#[serde(borrow)] Work<'a>),
-    /// Destroys an object once all the work posted to its context so far has finished. The id is
-    /// free at once. A module takes its kernels along, and a context all that it still has.
-    /// A stream or queue can be destroyed only once a wait has seen its last work finish.
-    /// An id that a failure kept from being created is ignored.
+    /// Destroys an object once all the work posted to its context so far has finished. The id can
+    /// be reused at once.
+    ///
+    /// Destroying a module also destroys its kernels, and destroying a context destroys all its
+    /// objects. A stream or queue may be destroyed only after a wait for its last work has
+    /// returned. If the object's creation failed, the command is ignored.
     Destroy(Id),
-    /// Forgets the failures that stick to an allocation, which has a new owner.
+    /// Clears the poisoned ranges of an allocation, because a new buffer now owns it.
     ClearPoison(Id),
 }
 
-/// One step along a timeline. Steps run in order, and each sees all that the earlier ones wrote.
+/// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
 ///
-/// Work *fails* if the driver refuses it, if its timeline has failed, or if it reads a span to
-/// which a failure sticks. It is then skipped, and the first error sticks to the timeline, until
-/// [`Op::ClearError`], and to the spans that it should have written, until work overwrites them.
-/// Its point is still reached.
+/// Work *fails* if the driver refuses it, if its timeline has failed, or if it reads a poisoned
+/// span. It is then skipped, but its point is still reached. The error is stored in two places:
+/// - The timeline has failed with its first error, until an [`Op::ClearError`].
+/// - The spans that the work should have written are *poisoned*, until other work overwrites them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Work<'a> {
-    /// The timeline, and the work's number on it.
+    /// The timeline, and the work's sequence number.
     pub at: Point,
-    /// The library's own work, such as zeroing. It runs even on a timeline that has failed, and
-    /// its failure sticks to its spans alone.
+    /// Whether the library added this work, as it does to zero a buffer. Internal work runs even on
+    /// a timeline that has failed. If it fails, it poisons its spans but doesn't fail the timeline.
     pub internal: bool,
     /// What to do.
     #[serde(borrow)]
     pub op: Op<'a>,
 }
 
-/// What a timeline can do. A queue takes only `Replay`, `Mark`, `Await` and
-/// `ClearError`; a stream takes all but `Replay`. Nothing that moves bytes is empty.
+/// An operation on a timeline. A queue accepts only `Replay`, `Mark`, `Await` and `ClearError`. A
+/// stream accepts all but `Replay`. A copy, fill or upload must cover at least one byte.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each variant's text covers its fields")]
+#[allow(
+    missing_docs,
+    reason = "each variant's documentation covers its fields"
+)]
 pub enum Op<'a> {
-    /// Does what a recorded list can do too.
+    /// Runs one of the operations that a recorded list can also contain.
     Step(#[serde(borrow)] Step<'a>),
     /// Launches a kernel, and creates `timer`, which holds its timestamps.
     Timed {
@@ -53,7 +58,7 @@ pub enum Op<'a> {
         launch: Launch<'a>,
         timer: Id,
     },
-    /// Overwrites `to` with `bytes`, through staging that the backend owns.
+    /// Overwrites `to` with `bytes`, through the backend's staging memory.
     Upload {
         to: Span,
         #[serde(with = "serde_bytes")]
@@ -73,16 +78,18 @@ pub enum Op<'a> {
     Prefetch(Span),
     /// Tells the driver how the timeline's device uses shared memory.
     Advise(Span, Advice),
-    /// Makes this point one that others can wait for without waiting for later work too.
+    /// A marker: lets the host and other timelines wait for this point without also waiting for
+    /// later work.
     Mark,
-    /// Holds later work until another timeline reaches `point`. With `inherit_failure`, this fails if that
-    /// timeline had failed there.
+    /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
+    /// fails if that timeline had failed at that point.
     Await { point: Point, inherit_failure: bool },
-    /// Ends the timeline's failure. Earlier points keep theirs.
+    /// Lets a failed timeline run work again. Waits for earlier points still return their errors.
     ClearError,
-    /// Runs a recorded list, which is not running.
+    /// Runs a recorded list. Its previous replay must have finished.
     Replay(Id),
-    /// Calls the user's function in the driver's process. `buffers` holds only buffers and null pointers.
+    /// Calls the user's function in the driver's process. `buffers` holds only buffers and null
+    /// pointers.
     Raw {
         function: RawFunction,
         #[serde(borrow)]
@@ -92,16 +99,19 @@ pub enum Op<'a> {
     },
 }
 
-/// What both a stream and a recorded list can do.
+/// An operation that can run on a stream or be recorded in a command list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each variant's text covers its fields")]
+#[allow(
+    missing_docs,
+    reason = "each variant's documentation covers its fields"
+)]
 pub enum Step<'a> {
     /// Launches a kernel.
     Launch(#[serde(borrow)] Launch<'a>),
-    /// Overwrites `to` with `from`, which is as long and doesn't overlap it.
+    /// Overwrites `to` with `from`. They have the same length and don't overlap.
     Copy { from: Span, to: Span },
-    /// Copies a box of `extent` (bytes, rows, slices). Each span runs from the box's first byte to
-    /// its last. What lies between the rows of `to` is kept.
+    /// Copies a 3D region of `extent` (bytes, rows, slices). Each span runs from the region's first
+    /// byte to its last. The bytes between the rows of `to` are left unchanged.
     CopyRegion {
         from: Span,
         from_pitch: Pitch,
@@ -129,11 +139,12 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// Makes a launch. No dimension of `shape` may be zero.
+    /// Creates a launch. No dimension of `shape` may be zero.
     ///
     /// # Safety
-    /// The arguments match the kernel's signature, and the kernel and their memory stay alive until
-    /// the launch has been posted. If the driver runs in this process, the kernel's module is trusted.
+    /// The arguments must match the kernel's signature. The kernel and the arguments' memory must
+    /// stay alive until the launch has been posted. If the driver runs in this process, the
+    /// kernel's module must be trusted.
     #[inline(always)]
     pub unsafe fn new(kernel: Id, shape: Shape, arguments: Arguments<'a>) -> Self {
         Self {
@@ -161,7 +172,7 @@ impl<'a> Launch<'a> {
         &self.arguments
     }
 
-    /// The user's work that makes this launch at a point.
+    /// This launch as an ordinary piece of the user's work at `at`.
     pub(crate) fn to_work(&self, at: Point) -> Work<'_> {
         let launch = Launch {
             arguments: self.arguments.borrowed(),
@@ -178,7 +189,7 @@ impl<'a> Launch<'a> {
 /// The work items of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
-    /// Exactly this many, in groups of the size that the driver suggests.
+    /// The global size. The driver suggests the group size.
     Global([u32; 3]),
     /// Groups of a given size.
     Groups {
@@ -191,14 +202,14 @@ pub enum Shape {
 
 /// The bytes from one row to the next, and from one slice to the next.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the type's text covers its fields")]
+#[allow(missing_docs, reason = "the type's documentation covers its fields")]
 pub struct Pitch {
     pub row: u32,
     pub slice: u32,
 }
 
 impl Pitch {
-    /// The bytes from the first of a box to its last.
+    /// The number of bytes from the first byte of a 3D region to its last, inclusive.
     pub(crate) fn span_len(self, extent: [u32; 3]) -> u64 {
         let [width, rows, slices] = extent.map(u64::from);
         width
@@ -207,12 +218,12 @@ impl Pitch {
     }
 }
 
-/// What work does to a span.
+/// A span that work uses, and how it uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
     /// The bytes.
     pub span: Span,
-    /// What happens to them.
+    /// Whether they are read or written.
     pub mode: Mode,
 }
 
@@ -223,11 +234,11 @@ pub enum Mode {
     Read,
     /// It may read, and may write any part.
     Update,
-    /// It writes every byte, whatever was there.
+    /// It writes every byte, and doesn't depend on the old contents.
     Overwrite,
 }
 
-/// Tells one state of a file from another.
+/// A file's inode, length and modification time, which show whether it has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileStamp {
     inode: u64,
@@ -271,7 +282,7 @@ impl Step<'_> {
         }
     }
 
-    /// The step, with a copy of all that it borrows.
+    /// Copies the data that the step borrows, so that the step can be stored.
     pub fn into_owned(self) -> Step<'static> {
         match self {
             Self::Launch(launch) => Step::Launch(Launch {
@@ -302,8 +313,8 @@ impl Step<'_> {
 }
 
 impl Op<'_> {
-    /// Calls `visit` with each span that the operation uses. Those of a replay were given with its
-    /// list.
+    /// Calls `visit` with each span that the operation uses. It visits none for a replay, whose
+    /// accesses are given when its list is created.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         match self {
             Self::Step(step) => step.for_each_access(visit),
@@ -334,7 +345,7 @@ impl Op<'_> {
 }
 
 impl Command<'_> {
-    /// What a report says about this command.
+    /// The description of this command for crash reports.
     #[inline(always)]
     pub fn activity(&self) -> Activity {
         match self {
@@ -346,7 +357,7 @@ impl Command<'_> {
 }
 
 impl Work<'_> {
-    /// What a report says about this work.
+    /// The description of this work for crash reports.
     #[inline(always)]
     pub(crate) fn activity(&self) -> Activity {
         let (operation, subject, bytes) = match &self.op {

@@ -1,4 +1,4 @@
-//! What a backend has.
+//! The list of a backend's drivers and devices.
 
 use std::time::Duration;
 
@@ -16,18 +16,19 @@ pub struct Inventory {
     pub devices: Vec<DeviceEntry>,
 }
 
-/// A device and its relatives, by their places in the [`Inventory`].
+/// One device. It refers to its driver and to other devices by their indices in the [`Inventory`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceEntry {
     /// Its driver.
     pub driver: u32,
-    /// The device that it is part of.
+    /// For a sub-device, the device that it is part of.
     pub parent: Option<u32>,
-    /// The other devices whose memory it can reach.
+    /// The other devices whose memory it can access.
     pub peers: Vec<u32>,
-    /// What it says about itself.
+    /// The properties that the driver reports for it.
     pub properties: DeviceProperties,
-    /// The time after which its kernel driver cancels unfinished work, counted from submission.
+    /// The time after which the kernel-mode driver cancels unfinished work, counted from
+    /// submission.
     pub request_timeout: Option<Duration>,
 }
 

@@ -1,17 +1,27 @@
-//! The messages between the safe types and a driver, and the [`Backend`] trait that carries them.
+//! The protocol: the messages between the core and a backend, and the [`Backend`] trait that
+//! carries them.
 //!
 //! ```text
-//! safe types → Backend ─┬→ native backend → ze-sys → Intel's loader, or ze-cpu
-//!                       └→ remote backend → ring ═► worker → native backend → …
+//! core → Backend ─┬→ local backend → ze-sys → Intel's loader, or ze-cpu
+//!                 └→ remote backend → ring buffer ═► worker → local backend → …
 //! ```
 //!
-//! Everything that crosses is plain data, which names objects by [`Id`](crate::types::Id)s that the caller picks.
-//! A [`Command`] goes one way; a [`Request`] gets a [`Reply`]. Both take effect in the order in
-//! which they are given.
+//! Every message is plain data, so that it can be sent to a worker process. It names objects by
+//! [`Id`](crate::types::Id)s that the core picks. A [`Command`] gets no reply, and a [`Request`]
+//! gets a [`Reply`]. Both take effect in the order in which they are sent.
 //!
-//! The seam knows no driver events. A stream or queue is a *timeline*: each piece of [`Work`]
-//! carries a sequence number, and waits name a [`Point`]. The native backend signals an event only
-//! where somebody needs one, so an ordinary launch costs none.
+//! # Terms
+//! - To *post* a command is to pass it to the backend.
+//! - A *timeline* is a stream or a queue. Each piece of [`Work`] on it has a *sequence number*,
+//!   which is higher than that of the work before it.
+//! - A [`Point`] is a timeline with a sequence number. It is *reached* when the timeline has
+//!   finished all its work up to that number.
+//! - A [`Span`] is a range of bytes in one allocation.
+//! - A *marker* ([`Op::Mark`]) makes the backend signal a driver event at a point.
+//! - A span is *poisoned* if the work that should have written it failed. See [`Work`].
+//!
+//! The protocol has no driver events: a wait names a point instead. The local backend signals an
+//! event only where one is needed, so an ordinary launch doesn't pay for one.
 
 #![allow(
     unsafe_code,
@@ -48,43 +58,45 @@ pub const CHUNK: usize = 256 << 10;
 /// How the caller is going to wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
-    /// Its thread sleeps, until the deadline if there is one. Spinning for some microseconds first
-    /// is welcome.
+    /// The caller's thread sleeps, until the deadline if there is one. The backend may spin for a
+    /// few microseconds first.
     Blocking(Option<Instant>),
-    /// It is a task, and its thread has other things to do.
+    /// The backend must not spin, for example because the caller is an async task.
     Async,
 }
 
-/// Takes the answer to a request, exactly once and on any thread. It is quick, and doesn't call
-/// the backend.
+/// Receives the reply to a request. It is called exactly once, on any thread. It must return
+/// quickly, and must not call the backend.
 pub type Responder = Box<dyn FnOnce(Result<Reply<'_>>) + Send>;
 
-/// A way to reach a driver.
+/// Runs commands and requests on a driver, in this process or in a worker.
 ///
-/// When the driver dies, hangs or loses its device, the backend tells its [`Health`], then gives
-/// the error that this returns to every open responder, and wakes every waker. From then on it
-/// does nothing, and frees nothing that [`map`](Self::map) has returned.
+/// When the driver crashes, hangs or loses its device, the backend reports that to its [`Health`].
+/// It passes the error that `Health` returns to every pending responder, and wakes every waker.
+/// After that it runs nothing, and frees no memory that [`map`](Self::map) has returned.
 ///
 /// Dropping a backend never blocks.
 ///
 /// # Safety
-/// An implementation does what each command and request documents. Above all, a [`Reply::Wait`]
-/// to a wait means that the device no longer touches mapped memory on behalf of that work.
+/// An implementation must do what each command and request documents. In particular, it may send a
+/// [`Reply::Wait`] only when the work up to that point no longer accesses mapped memory.
 pub unsafe trait Backend: Debug + Send + Sync {
-    /// Carries out a command, now or later. This never waits, for the device or for
+    /// Runs a command, now or later. This never waits for the device or for
     /// [room](Self::poll_room).
     ///
     /// # Errors
-    /// A backend that learns of a failure at once returns it. Either way it sticks: see [`Work`].
+    /// If the backend detects a failure during the call, it returns the error. Whether or not it
+    /// does, it stores the failure as [`Work`] describes.
     ///
     /// # Safety
-    /// The ids name live objects of the right kind and of one context, spans are in bounds, and a
-    /// launch fits its kernel's signature. Calls that concern one timeline come one at a
-    /// time. In this process, the kernel must also be trusted.
+    /// - The ids must name live objects of the right kinds, all in one context.
+    /// - Spans must be in bounds, and a launch must match its kernel's signature.
+    /// - Calls that concern the same timeline must not overlap.
+    /// - If the driver runs in this process, a launched kernel must be trusted.
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;
 
-    /// Posts the user's launch on a stream, as a [`Step::Launch`] would. This is the one command
-    /// whose every instruction shows, so it has a short way.
+    /// Has the same effect as posting the user's [`Step::Launch`] on a stream. It is a fast path,
+    /// because launches are the most frequent command.
     ///
     /// # Errors
     /// As for [`post`](Self::post).
@@ -99,12 +111,13 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// As for [`post`](Self::post), but a wait or poll may come from any thread at any time.
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder);
 
-    /// The outcome of a [`Request::Wait`], if that comes while the caller can still spin, which at
-    /// [`WaitMode::Async`] is one look at most. A short wait so needs no responder, no allocation and no
-    /// other thread.
+    /// The fast path of a [`Request::Wait`], which needs no responder, no allocation and no other
+    /// thread. It spins briefly with [`WaitMode::Blocking`], and polls at most once with
+    /// [`WaitMode::Async`]. It returns `None` if it has no result by then.
     ///
-    /// After `None` at a blocking pace, the request has to follow, since the backend may be keeping an
-    /// error for it. It should be made at `Pace::Async`, since the spinning has been done.
+    /// If a blocking call returns `None`, the caller must send the request next, because the
+    /// backend may have stored an error for it. That request should use `WaitMode::Async`, so that
+    /// it doesn't spin again.
     ///
     /// # Safety
     /// As for that request.
@@ -115,9 +128,9 @@ pub unsafe trait Backend: Debug + Send + Sync {
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 
-    /// Whether the backend has caught up with its commands, or has failed. If not, it wakes
-    /// `waker` once that is so. Callers ask before each operation, which bounds the backlog, so
-    /// the usual answer must cost next to nothing.
+    /// Whether the backend has room for more commands, or has failed. If neither is true, it wakes
+    /// `waker` once one is. The core calls this before each operation to limit the backlog, so it
+    /// must be very cheap when there is room.
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()>;
 
     /// Whether the driver runs in this process, where a kernel can reach the application's memory.
@@ -126,10 +139,10 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// The address of a span of host or shared memory, if the driver runs in this process.
     ///
     /// # Errors
-    /// The failure that sticks to the span.
+    /// If the span is poisoned, the error that poisoned it.
     ///
     /// # Safety
-    /// The span lies in a live host or shared allocation.
+    /// The span must lie in a live host or shared allocation.
     unsafe fn map(&self, span: Span) -> Result<Option<NonNull<u8>>>;
 
     /// The worker's process id, if there is a worker.
@@ -139,15 +152,16 @@ pub unsafe trait Backend: Debug + Send + Sync {
 /// Starts a runtime's backends: the first one, and another at each recovery.
 ///
 /// # Safety
-/// Each backend is new, and reports to the given [`Health`].
+/// Each backend that it returns must be new, and must report its failure to the given [`Health`].
 pub unsafe trait Connector: Debug + Send + Sync {
-    /// Starts a backend. `after` is what ended the last one. This may block, and may back off.
+    /// Starts a backend. `after` is the error that ended the previous one. This may block, and may
+    /// sleep between restarts that follow each other quickly.
     ///
     /// # Errors
-    /// Whatever keeps the driver from starting, or [`Error::RestartLimit`].
+    /// The reason that the driver can't start, or [`Error::RestartLimit`].
     fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>>;
 
-    /// Says that a kernel may print from now on. What it prints has to come out before a wait for it
-    /// is answered, in this backend and in later ones.
+    /// Declares that kernels may call `printf` from now on. This backend and all later ones must
+    /// then flush a kernel's output before they reply to a wait for it.
     fn expect_output(&self) {}
 }

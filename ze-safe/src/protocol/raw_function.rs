@@ -1,4 +1,4 @@
-//! The user's raw function, in a form that can cross to a worker.
+//! The function given to `Stream::run_raw`, in a form that can be sent to a worker.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, ptr};
@@ -7,17 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::raw::{RawCall, RawFn};
 
-/// A [`RawFn`] that is safe to call in stream order. It holds the function's distance from
-/// [`anchor`], which is the same in every process that runs the same file.
+/// A [`RawFn`] that is safe to call in stream order. It stores the function's offset from
+/// [`anchor`], which is the same in every process that runs the same executable.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RawFunction(Option<usize>);
 
 impl RawFunction {
-    /// Stands for a function that the worker doesn't have. It fails when it is called.
+    /// A placeholder for a function that the worker's executable doesn't contain. Calling it
+    /// returns an error.
     pub const MISSING: Self = Self(None);
 
     /// # Safety
-    /// `function` meets the conditions of `Stream::run_raw`, for the work that it is posted with.
+    /// `function` must meet the conditions of `Stream::run_raw`, for the work that it is posted
+    /// with.
     pub(crate) unsafe fn new(function: RawFn) -> Self {
         Self(Some((function as usize).wrapping_sub(anchor())))
     }
@@ -33,16 +35,16 @@ impl RawFunction {
             .address()
             .ok_or("the worker doesn't have this function")?;
         let pointer = ptr::with_exposed_provenance::<()>(address);
-        // SAFETY: `new` was given a `RawFn` at this distance, in this process or in one that runs the
-        // same file. `Backend::post` accepts no other value.
+        // SAFETY: `new` computed this offset from a `RawFn`, in this process or in one that runs
+        // the same executable. For any other worker, `ze-isolate` sends `MISSING` instead.
         let function: RawFn = unsafe { mem::transmute(pointer) };
-        // SAFETY: the caller of `new` promised that the function is safe to call.
+        // SAFETY: the caller of `new` guarantees that the function is safe to call.
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe { function(call) }));
         outcome.unwrap_or_else(|_| Err("it panicked".to_owned()))
     }
 }
 
-/// The address of a static in this crate, from which functions are located.
+/// The address of a static in this crate. Functions are identified by their offset from it.
 #[inline(never)]
 pub fn anchor() -> usize {
     static ANCHOR: u8 = 0;

@@ -1,8 +1,8 @@
-//! The messages that get a reply.
+//! Requests: the messages that get a reply.
 //!
-//! The table below is the one place that states each request's reply type. The types that callers
-//! get, the variants that a backend has to return, and the check of a worker's replies all follow
-//! from it.
+//! The `requests!` table below is the only place that states each request's reply type. The types
+//! that callers get, the variants that a backend has to return, and the check of a worker's replies
+//! are all generated from it.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::report::{Activity, Operation};
 use crate::types::info::{KernelProperties, Telemetry};
 use crate::types::{DeviceId, Engine, Id, Point, Span};
 
-/// A request whose reply has a type of its own.
+/// Links a request's struct to the type of its reply.
 pub trait TypedRequest {
     /// What the reply holds.
     type Output: Send + 'static;
@@ -33,7 +33,7 @@ macro_rules! requests {
         $(
             $(#[doc = $doc])*
             #[derive(Clone, Debug, Serialize, Deserialize)]
-            #[allow(missing_docs, reason = "the request's text covers its fields")]
+            #[allow(missing_docs, reason = "the request's documentation covers its fields")]
             pub struct $name $(<$life>)? { $($(#[$attribute])* pub $field: $type),* }
 
             impl<'a> From<$name $(<$life>)?> for Request<'a> {
@@ -52,10 +52,11 @@ macro_rules! requests {
             }
         )*
 
-        /// A message that gets a reply. One that fails to create an object leaves its id free.
+        /// A message that gets a reply. If a request fails to create an object, its id stays
+        /// unused.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(bound(deserialize = "'de: 'a"))]
-        #[allow(missing_docs, reason = "each variant's struct has the text")]
+        #[allow(missing_docs, reason = "each variant's struct has the documentation")]
         pub enum Request<'a> {
             $($name($name $(<$life>)?),)*
             Download(Download),
@@ -63,7 +64,7 @@ macro_rules! requests {
 
         /// The reply to the [`Request`] of the same name.
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        #[allow(missing_docs, reason = "each request's struct has the text")]
+        #[allow(missing_docs, reason = "each request's struct has the documentation")]
         pub enum Reply<'a> {
             $($name($output),)*
             /// The reply to a download, which is borrowed so that it need not be copied.
@@ -72,15 +73,15 @@ macro_rules! requests {
 
         /// Which [`Reply`] a request has to get.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[allow(missing_docs, reason = "each request's struct has the text")]
+        #[allow(missing_docs, reason = "each request's struct has the documentation")]
         pub enum ReplyKind {
             $($name,)*
-            /// Bytes, and their number if that is known.
+            /// The bytes of a download, with their length if that is known.
             Bytes(Option<u64>),
         }
 
         impl Request<'_> {
-            /// Which reply it has to get.
+            /// The kind of reply that this request has to get.
             #[inline]
             pub fn reply_kind(&self) -> ReplyKind {
                 match self {
@@ -108,49 +109,52 @@ requests! {
     ReadTelemetry { device: DeviceId } -> Box<Telemetry>;
     /// Creates a context for all the devices of `device`'s driver.
     CreateContext { id: Id, device: DeviceId } -> ();
-    /// Creates a stream or a queue. It counts as having reached every point so far.
+    /// Creates a stream or a queue. Every sequence number used so far counts as reached on it.
     CreateTimeline { id: Id, context: Id, device: DeviceId, engine: Engine, kind: TimelineKind } -> ();
-    /// Allocates `len` bytes, aligned to 4096, without clearing them. Before it answers
-    /// `OutOfMemory`, the backend frees the destroyed objects that no work needs any more.
+    /// Allocates `len` bytes, aligned to 4096, without clearing them. Before the backend replies
+    /// with `OutOfMemory`, it frees the destroyed objects that no work needs any more.
     Allocate { id: Id, context: Id, device: DeviceId, memory: Memory, len: u64 } -> ();
     /// Makes a span resident on a device, or evicts it.
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
-    /// Builds a native binary from one module, or from several that it links. The flags hold no NUL.
+    /// Builds a native binary from one module, or links several. `flags` contains no NUL byte.
     Compile<'a> { device: DeviceId, #[serde(borrow)] sources: Vec<Source<'a>>, flags: &'a str } -> BuildOutput;
     /// Loads a native binary, and replies with the names of its kernels.
     LoadModule<'a> {
         id: Id, context: Id, device: DeviceId, #[serde(with = "serde_bytes")] binary: &'a [u8]
     } -> Vec<String>;
-    /// Creates a kernel that its module has.
+    /// Creates a kernel. The module must contain one with this name.
     CreateKernel<'a> { id: Id, module: Id, name: &'a str } -> KernelProperties;
     /// Asks which group size suits a global size.
     SuggestGroupSize { kernel: Id, global: [u32; 3] } -> [u32; 3];
-    /// Records a list whose steps run in order. For the rules on failure, a replay is one piece of
-    /// work that makes `accesses`.
+    /// Records a command list whose steps run in order. For failures and poisoning, a replay counts
+    /// as one piece of work that makes `accesses`.
     CreateList<'a> {
         id: Id, context: Id, device: DeviceId, engine: Engine,
         #[serde(borrow)] steps: Cow<'a, [Step<'a>]>, accesses: Cow<'a, [Access]>
     } -> ();
     /// Creates `count` driver events in advance, so that markers need not create any.
     ReserveEvents { context: Id, count: u32 } -> ();
-    /// Replies once the point is reached, and the objects that only that work kept alive have been
-    /// destroyed. With `inherit_failure`, it fails if the timeline had failed at that point.
+    /// Replies once the point is reached, and the destroyed objects that were waiting only for that
+    /// work have been freed. With `inherit_failure`, it fails if the timeline had failed at that
+    /// point.
     Wait { point: Point, inherit_failure: bool } -> ();
-    /// Tells whether a point is reached, without waiting. It fails if the timeline had failed there.
+    /// Replies at once whether a point is reached. It fails if the timeline had failed at that
+    /// point.
     Poll { point: Point } -> bool;
     /// Reads how long a timed launch took, once it has finished.
     ReadTimer { timer: Id } -> Duration;
-    /// Replies once every context that was destroyed is gone, with its work finished.
+    /// Replies once every destroyed context has finished its work and has been freed.
     Finish {} -> ();
 }
 
-/// Work on a stream that copies a span out, and replies with its bytes. It fails as other work does,
-/// but its failure sticks to nothing.
+/// Work on a stream that copies a span to the host, and replies with its bytes. It fails for the
+/// same reasons as other work, but its error is only returned in the reply: it neither fails the
+/// stream nor poisons memory.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Download {
-    /// The stream, and the work's number on it.
+    /// The stream, and the work's sequence number.
     pub at: Point,
-    /// Whether it is the library's own work, which runs even on a stream that has failed.
+    /// Whether this is internal work, which runs even on a stream that has failed.
     pub internal: bool,
     /// The bytes to copy.
     pub from: Span,
@@ -183,11 +187,11 @@ pub enum Memory {
     Device,
     /// On the host, pinned.
     Host,
-    /// Wherever it was last used.
+    /// On the host or the device, migrating to where it is used.
     Shared,
 }
 
-/// What a timeline is made of.
+/// The Level Zero object that implements a timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimelineKind {
     /// An immediate command list.
@@ -210,7 +214,7 @@ impl ReplyKind {
 }
 
 impl Request<'_> {
-    /// What a report says about this request.
+    /// The description of this request for crash reports.
     #[inline]
     pub fn activity(&self) -> Activity {
         let (operation, timeline, bytes) = match self {

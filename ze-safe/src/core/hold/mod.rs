@@ -1,15 +1,17 @@
-//! Keeps work on the host until the device may have it.
+//! Held work: work that has been submitted, but has to stay on the host for now.
 //!
 //! Work is held for two reasons:
-//! - **A promise.** All the streams of an engine share one first-in, first-out hardware queue, so a
-//!   device that waited for the host would stop every stream. The device is therefore never told of
-//!   a promise. The work behind one stays here until it is kept.
+//! - **A promise.** All the streams of an engine share one first-in, first-out hardware queue, so
+//!   if one stream waited there for the host, all would stop. The backend therefore never sees a
+//!   promise. Work that waits for one stays here until the host *keeps* the promise by signalling
+//!   its event.
 //! - **A time limit.** i915 cancels work that is unfinished 20 seconds after its submission, so the
-//!   device gets only a few seconds of work at a time. See [`pacing`].
+//!   device gets only a few seconds of work at a time. This is called [`pacing`].
 //!
-//! Once a timeline has held work, all its later work is held too, and so is any timeline that has
-//! to wait for that work. A thread in [`release`] hands it to the backend in order. The backend
-//! knows nothing of all this: it sees the same work, later.
+//! Once a timeline has held work, all its later work is held too, and so is the work of any
+//! timeline that has to wait for it. Each such timeline has a queue in [`queues`]. A background
+//! thread in [`release`] *releases* the work, which means passing it to the backend in order. The
+//! backend sees the same commands as it would otherwise, only later.
 
 mod pacing;
 mod queues;
@@ -24,33 +26,34 @@ use std::time::{Duration, Instant};
 
 use pacing::{Pacer, WorkKind};
 use parking_lot::{Mutex, MutexGuard};
-use queues::{Action, Cleanup, Queues};
+use queues::{Cleanup, HeldItem, Queues};
 use release::ReleaseThread;
 
 use super::Session;
 use crate::protocol::{Command, Inventory, Op, Reply, Request, Responder, WaitMode, Work, request};
 use crate::types::{Id, Latch, Point, Result};
 
-/// How long a promise may hold up a wait before that gives `Error::Unsignalled`.
+/// How long a wait may be blocked by a promise before it returns `Error::Unsignalled`.
 pub(crate) const PROMISE_LIMIT: Duration = Duration::from_secs(30);
 
-/// With more held items than this, submitters wait for those that can be released. Work that only a
-/// promise holds never makes them wait.
+/// With more held items than this, submissions wait until some have been released. They don't wait
+/// if all the items are blocked by promises, because that could deadlock.
 const MAX_HELD: usize = 16 << 10;
 
 /// The held work of one session.
 #[derive(Default)]
-pub(super) struct Hold {
-    /// Whether any work is held or paced. If not, nobody needs the lock.
+pub(super) struct HeldWork {
+    /// Whether any work is held or paced. If not, a submission need not lock `state`.
     active: AtomicBool,
     /// Whether submitters have to wait for room.
     congested: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<HeldState>,
     thread: Arc<ReleaseThread>,
 }
 
+/// The state that "the lock of the held work" protects.
 #[derive(Default)]
-struct State {
+struct HeldState {
     queues: Queues,
     pacer: Pacer,
     waiting_for_room: Vec<Waker>,
@@ -72,7 +75,7 @@ impl PromiseState {
     }
 }
 
-impl Hold {
+impl HeldWork {
     #[inline(always)]
     pub(super) fn is_active(&self) -> bool {
         self.active.load(Ordering::Acquire)
@@ -83,12 +86,12 @@ impl Hold {
     pub(super) fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         match self.congested.load(Ordering::Relaxed) {
             false => Poll::Ready(()),
-            true => self.wait_for_room(waker),
+            true => self.register_for_room(waker),
         }
     }
 
     #[cold]
-    fn wait_for_room(&self, waker: Option<&Waker>) -> Poll<()> {
+    fn register_for_room(&self, waker: Option<&Waker>) -> Poll<()> {
         let Some(waker) = waker else {
             return Poll::Pending;
         };
@@ -102,17 +105,18 @@ impl Hold {
         Poll::Pending
     }
 
-    /// Brings the two flags up to date after a change to the state.
-    fn publish(&self, State { queues, pacer, .. }: &State) {
+    /// Updates `active` and `congested` after a change to the state.
+    fn update_flags(&self, HeldState { queues, pacer, .. }: &HeldState) {
         let active = !queues.is_empty() || pacer.is_enabled();
         let congested = queues.len() > MAX_HELD && (queues.any_ready() || pacer.any_waiting());
         self.active.store(active, Ordering::Release);
         self.congested.store(congested, Ordering::Relaxed);
     }
 
-    fn push(&self, mut state: MutexGuard<'_, State>, at: Point, action: Action) {
-        state.queues.push(at, action);
-        self.publish(&state);
+    /// Adds an item to its timeline's queue, and wakes the release thread if it has work to do.
+    fn push(&self, mut state: MutexGuard<'_, HeldState>, at: Point, item: HeldItem) {
+        state.queues.push(at, item);
+        self.update_flags(&state);
         if state.queues.any_ready() {
             self.thread.wake();
         }
@@ -120,11 +124,11 @@ impl Hold {
 }
 
 impl Session {
-    /// Paces the work for those devices whose kernel driver limits its time.
+    /// Enables pacing for the devices whose kernel-mode driver has a time limit.
     pub(crate) fn pace_devices(&self, inventory: &Inventory) {
         let mut state = self.hold.state.lock();
         state.pacer = Pacer::new(inventory);
-        self.hold.publish(&state);
+        self.hold.update_flags(&state);
     }
 
     /// A new promise, which is not kept yet.
@@ -136,7 +140,8 @@ impl Session {
         }))
     }
 
-    /// Lets the work behind a promise go. After a failure it is too late for that.
+    /// Keeps a promise, which unblocks the work that waits for it. This does nothing if the session
+    /// has failed.
     pub(crate) fn keep_promise(&self, promise: &Arc<PromiseState>) {
         if self.check().is_ok() {
             promise.kept.store(true, Ordering::Release);
@@ -152,15 +157,10 @@ impl Session {
     pub(crate) fn await_promise(&self, at: Point, promise: &Arc<PromiseState>) -> Result<()> {
         let state = self.hold.state.lock();
         self.health.check()?;
-        self.hold.thread.start(&self.this)?;
-        let action = Action::AwaitPromise(Arc::clone(promise));
-        self.hold.push(state, at, action);
+        self.hold.thread.start(&self.weak_self)?;
+        let item = HeldItem::AwaitPromise(Arc::clone(promise));
+        self.hold.push(state, at, item);
         Ok(())
-    }
-
-    /// Whether any work may be held. This costs no lock.
-    pub(crate) fn may_hold_work(&self) -> bool {
-        self.hold.is_active()
     }
 
     /// Whether the work at a point is still on the host.
@@ -169,39 +169,40 @@ impl Session {
         self.hold.is_active() && self.last_released(point) != point
     }
 
-    /// The point itself, or if that is held, the last point before it that the backend has.
+    /// Returns `point` if it is not held, and otherwise the last released point of its timeline.
     pub(crate) fn last_released(&self, point: Point) -> Point {
         self.hold.state.lock().queues.last_released(point)
     }
 
-    /// Calls `cleanup` once the work at all these points has gone to the backend, or the session has
-    /// failed. That is at once if none of it is held. Held work names its objects by id, so this is
-    /// how their destruction waits for it.
+    /// Calls `cleanup` once the work at all these points has been released, or the session has
+    /// failed. If none of it is held, that is at once. This is used to delay the destruction of
+    /// objects that held work names.
     pub(crate) fn after_release(
         &self,
         points: impl IntoIterator<Item = Point>,
         cleanup: impl FnOnce() + Send + Sync + 'static,
     ) {
+        // Each queue gets a reference, and dropping the last reference calls the function.
         let cleanup = Arc::new(Cleanup::new(cleanup));
         if self.hold.is_active() && self.check().is_ok() {
             let queues = &mut self.hold.state.lock().queues;
             for point in points {
                 if queues.is_held(point) {
-                    queues.insert(point, Action::Clean(Arc::clone(&cleanup)));
+                    queues.insert(point, HeldItem::Cleanup(Arc::clone(&cleanup)));
                 }
             }
         }
     }
 
     /// The last held point of each timeline that has any.
-    pub(crate) fn held_ends(&self) -> Vec<Point> {
+    pub(crate) fn last_held_points(&self) -> Vec<Point> {
         match self.hold.is_active() && self.check().is_ok() {
-            true => self.hold.state.lock().queues.ends(),
+            true => self.hold.state.lock().queues.last_points(),
             false => Vec::new(),
         }
     }
 
-    /// [`post`](Self::post), while some work is held or paced.
+    /// The path that [`post`](Self::post) takes while any work is held or paced.
     #[inline(never)]
     pub(super) fn post_or_hold(&self, command: &Command<'_>) -> Result<()> {
         match command {
@@ -221,13 +222,13 @@ impl Session {
             _ => None,
         };
         if let Some(state) = self.must_hold(work.at.timeline, after, kind) {
-            let encoded = postcard::to_stdvec(work).expect("work is plain data");
-            let action = Action::Work {
+            let encoded = postcard::to_stdvec(work).expect("`Work` can always be serialised");
+            let item = HeldItem::Work {
                 encoded,
                 after,
                 kind,
             };
-            self.hold.push(state, work.at, action);
+            self.hold.push(state, work.at, item);
             return Ok(());
         }
         let posted = self.post_now(&Command::Work(work.clone()));
@@ -235,7 +236,8 @@ impl Session {
         posted
     }
 
-    /// Starts a request, while some work is held or paced.
+    /// The path that a request takes while any work is held or paced. A download is held like other
+    /// work, and a wait for a held point is held until that point is released.
     #[inline(never)]
     pub(super) fn request_or_hold(
         &self,
@@ -243,7 +245,7 @@ impl Session {
         wait_mode: WaitMode,
         responder: Responder,
     ) {
-        let held = |request, responder| Action::Request {
+        let held = |request, responder| HeldItem::Request {
             request,
             asked: Instant::now(),
             responder: Some(responder),
@@ -281,21 +283,22 @@ impl Session {
         self.request_now(request, wait_mode, responder);
     }
 
-    /// The locked state, if new work on a timeline has to be held. `after` is a point that the work
-    /// waits for.
+    /// If new work on `timeline` has to be held, returns the locked state to add it to. `after` is
+    /// a point that the work waits for.
     fn must_hold(
         &self,
         timeline: Id,
         after: Option<Point>,
         kind: WorkKind,
-    ) -> Option<MutexGuard<'_, State>> {
+    ) -> Option<MutexGuard<'_, HeldState>> {
         let mut state = self.hold.state.lock();
         let is_behind_held_work =
             state.queues.has(timeline) || after.is_some_and(|it| state.queues.is_held(it));
-        // Without a thread the work can't be paced. The backend still notices a cancellation.
+        // If the release thread can't be started, the work is posted without pacing. The backend
+        // still detects it if i915 then cancels the work.
         let must_hold = is_behind_held_work
             || !state.pacer.admits_new(timeline, kind, self)
-                && self.hold.thread.start(&self.this).is_ok();
+                && self.hold.thread.start(&self.weak_self).is_ok();
         (must_hold && !self.health.has_failed()).then_some(state)
     }
 }

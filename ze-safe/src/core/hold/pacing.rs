@@ -1,12 +1,14 @@
-//! Bounds the time that work spends in a device's queue.
+//! Pacing: limits how long work waits in a device's hardware queue.
 //!
-//! i915 starts a request's time limit at submission, not when the request starts to run. A backlog
-//! of short kernels can therefore be cancelled, although each is healthy. So each engine gets only
-//! as much work as is expected to take a quarter of the limit.
+//! i915 starts the time limit of a piece of work when it is submitted, not when it starts to run. A
+//! long backlog of short kernels can therefore be cancelled, although none of them hangs. So each
+//! engine has a *budget* of a quarter of the limit, and gets only as much work as is expected to
+//! fit in that time.
 //!
-//! What work is expected to take is learned. Submissions are counted off in batches, the end of each
-//! batch is waited for in the background, and its duration becomes the estimate for the kinds of
-//! work in it. An estimate rises at once and falls gradually, and a new kernel counts as slow.
+//! The expected durations are measured. Submissions are grouped into batches, and the end of each
+//! batch is awaited in the background. Its duration becomes the estimate for each kind of work in
+//! it. An estimate rises at once but falls gradually, and a kernel that has not been measured is
+//! assumed to be slow.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -20,24 +22,26 @@ use crate::protocol::{Inventory, Op, Request, Shape, Step, Work, request};
 use crate::report::{Activity, Operation};
 use crate::types::{DeviceId, Engine, Id, Point};
 
-/// An engine's budget is the time limit divided by this. Work that waits for the other engine can
-/// spend two budgets in the queues, and an estimate can be too low by half.
+/// An engine's budget is the time limit divided by this. The factor allows for work that also waits
+/// for a full budget on the other engine, and for work that takes twice its estimate.
 const LIMIT_PER_BUDGET: u32 = 4;
 
 /// The most submissions in flight on an engine, however short they are expected to be. This is what
 /// bounds the backlog when a kernel suddenly gets slower, because of its arguments.
 const MAX_IN_FLIGHT: usize = 64;
 
-/// A full backlog is this many batches, so the device still has work when one is seen to finish.
+/// A full backlog is split into this many batches, so that the device still has work while the host
+/// reacts to the end of one.
 const BATCHES: u32 = 4;
 
 /// One measurement lowers an estimate by this factor at most.
 const DECAY: u32 = 4;
 
-/// What a byte of a transfer is expected to take before one has been measured: 250 MB/s.
+/// The estimated time for each byte of a transfer that has not been measured yet: 250 MB/s.
 const BYTE_TIME: Duration = Duration::from_nanos(4);
 
-/// Work that is expected to take about the same time.
+/// The key of an estimate. Pieces of work with the same key are expected to take about the same
+/// time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct WorkKind {
     operation: Operation,
@@ -71,17 +75,11 @@ impl WorkKind {
         Self::new(activity, activity.bytes)
     }
 
-    fn new(
-        Activity {
-            operation, subject, ..
-        }: Activity,
-        size: u64,
-    ) -> Self {
-        let size = size.max(1).ilog2();
+    fn new(activity: Activity, size: u64) -> Self {
         Self {
-            operation,
-            subject,
-            size,
+            operation: activity.operation,
+            subject: activity.subject,
+            size: size.max(1).ilog2(),
         }
     }
 }
@@ -89,7 +87,7 @@ impl WorkKind {
 /// Decides when the paced devices may have more work.
 #[derive(Default)]
 pub(super) struct Pacer {
-    /// By device. It is empty if no device has a time limit.
+    /// The budget of each device, by index. This is empty if no device has a time limit.
     budgets: Vec<Option<Duration>>,
     /// The context and the engine of each paced timeline.
     timelines: FxHashMap<Id, (Id, (DeviceId, Engine))>,
@@ -106,14 +104,16 @@ struct Backlog {
     closed: VecDeque<(Batch, FinishTime)>,
     /// When the batch before those finished.
     last_finish: Option<Instant>,
-    /// By subject, so that a subject is quick to forget.
+    /// The estimated durations. They are grouped by kernel or list, so that they are quick to
+    /// remove when its id is reused.
     estimates: FxHashMap<Option<Id>, FxHashMap<WorkKind, Duration>>,
-    /// The timelines whose held work has been refused.
+    /// The timelines whose held work is waiting for room on this engine.
     waiting: Vec<Id>,
-    /// Whether a batch has finished since then.
+    /// Whether a batch has finished since the waiting timelines were last unblocked.
     has_shrunk: bool,
 }
 
+/// Consecutive submissions to one engine, whose total duration is measured.
 struct Batch {
     started: Instant,
     /// Its last point on each timeline.
@@ -143,7 +143,8 @@ impl Pacer {
         self.engines.values().any(|it| !it.waiting.is_empty())
     }
 
-    /// Learns of a new object, whose id may have been another's.
+    /// Updates the pacer for a request that creates an object. The id may be a reused one, so the
+    /// state of its previous object is removed.
     pub(super) fn before_request(&mut self, request: &Request<'_>) {
         match *request {
             Request::CreateTimeline(request::CreateTimeline {
@@ -169,11 +170,18 @@ impl Pacer {
         }
     }
 
-    /// Closes the batches that would later wait on a timeline which goes with this object.
+    /// Closes each open batch that has work on the timeline or context `id`, which is about to be
+    /// destroyed. Closing it later would start a wait on a destroyed timeline.
     pub(super) fn before_destroy(&mut self, id: Id, session: &Session) {
-        let goes = |end: &Point| end.timeline == id || self.timelines[&end.timeline].0 == id;
+        let is_destroyed =
+            |end: &Point| end.timeline == id || self.timelines[&end.timeline].0 == id;
         for backlog in self.engines.values_mut() {
-            if backlog.open.iter().flat_map(|it| &it.ends).any(goes) {
+            if backlog
+                .open
+                .iter()
+                .flat_map(|it| &it.ends)
+                .any(is_destroyed)
+            {
                 backlog.close_batch(session);
             }
         }
@@ -233,8 +241,9 @@ impl Pacer {
 }
 
 impl Backlog {
-    /// An idle engine has room for anything. If there is no room, all the work in flight is being
-    /// waited for when this returns.
+    /// Whether work of this kind fits in the budget. Any work fits if the engine is idle. If it
+    /// doesn't fit, the open batch is closed, so that the release thread is woken as the work in
+    /// flight finishes.
     fn has_room(&mut self, kind: WorkKind, session: &Session) -> bool {
         self.retire_batches();
         let batches = self.closed.iter().map(|(batch, _)| batch).chain(&self.open);
@@ -259,14 +268,15 @@ impl Backlog {
         estimate.min(self.budget)
     }
 
+    /// Ends the open batch, and starts waiting for it in the background.
     fn close_batch(&mut self, session: &Session) {
         if let Some(batch) = self.open.take() {
-            let finished = session.watch(&batch.ends);
+            let finished = session.watch_finish(&batch.ends);
             self.closed.push_back((batch, finished));
         }
     }
 
-    /// Forgets the batches that have finished, and learns from their durations.
+    /// Removes the batches that have finished, and updates the estimates from their durations.
     fn retire_batches(&mut self) {
         while let Some(&finished) = self.closed.front().and_then(|(_, time)| time.get())
             && let Some((batch, _)) = self.closed.pop_front()
@@ -280,7 +290,7 @@ impl Backlog {
             for kind in batch.work {
                 *counts.entry(kind).or_default() += 1;
             }
-            // There is no telling which kind took the time, so each is charged with all of it.
+            // Only the whole batch is timed, so assume of each kind that it took all that time.
             for (kind, count) in counts {
                 let estimate = (duration / count).max(self.estimate(kind) / DECAY);
                 let known = self.estimates.entry(kind.subject).or_default();

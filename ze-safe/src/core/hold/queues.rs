@@ -1,4 +1,4 @@
-//! The held work of each timeline, and what it waits for.
+//! The queue of held items for each timeline, and what blocks each queue.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -11,26 +11,28 @@ use super::pacing::WorkKind;
 use crate::protocol::{Request, Responder};
 use crate::types::{Id, Point};
 
-/// One held item.
-pub(super) enum Action {
+/// One item in a timeline's queue.
+pub(super) enum HeldItem {
     /// Holds the later items until the promise is kept.
     AwaitPromise(Arc<PromiseState>),
-    /// Work for the backend, which may have to come after a point of another timeline.
+    /// A serialised `Work` command. `after` is a point on another timeline that has to be released
+    /// first.
     Work {
         encoded: Vec<u8>,
         after: Option<Point>,
         kind: WorkKind,
     },
-    /// A download or a wait. It loses its responder if a promise holds it up for too long.
+    /// A download or a wait. If a promise blocks it for too long, its responder is taken and called
+    /// with an error.
     Request {
         request: Request<'static>,
         asked: Instant,
         responder: Option<Responder>,
     },
-    /// Lets another timeline go on, which waits for the item before this one.
+    /// Unblocks another timeline, which is waiting for the previous item to be released.
     Unblock(Id),
-    /// Gives up a share in a clean-up.
-    Clean(#[expect(dead_code, reason = "it is held for its destructor")] Arc<Cleanup>),
+    /// A reference to a clean-up function, which runs when its last reference is dropped.
+    Cleanup(#[expect(dead_code, reason = "it is stored only to be dropped")] Arc<Cleanup>),
 }
 
 /// Calls a function when it is dropped.
@@ -50,21 +52,23 @@ impl Drop for Cleanup {
     }
 }
 
-/// Is set to the time at which the device was seen to finish some work.
+/// The time at which some work was seen to finish. It is empty until then.
 pub(super) type FinishTime = Arc<OnceLock<Instant>>;
 
 /// What a timeline's first item waits for, other than the pacer.
 enum Blocker {
-    /// A promise, and when the device finished the work before it, once somebody has asked.
+    /// A promise. The value is when the device finished the work before the promise. It is `None`
+    /// until [`Queues::take_expired`] starts waiting for that work.
     Promise(Option<FinishTime>),
     /// Held work of this timeline.
     Timeline(Id),
 }
 
+/// The held items of one timeline.
 struct Queue {
-    /// The items, by their sequence numbers and then by age.
-    items: VecDeque<(u64, Action)>,
-    /// The backend has all the timeline's work up to this number.
+    /// The items with their sequence numbers, sorted by that number and then by age.
+    items: VecDeque<(u64, HeldItem)>,
+    /// All the timeline's work up to this sequence number has been released.
     released: u64,
     blocker: Option<Blocker>,
     /// No request among the items is older than this.
@@ -75,8 +79,8 @@ struct Queue {
 #[derive(Default)]
 pub(super) struct Queues {
     queues: FxHashMap<Id, Queue>,
-    /// The timelines whose first item is not known to be blocked. They take turns, and the first
-    /// stays here while its item goes to the backend.
+    /// The timelines whose first item is not known to be blocked. They are served round-robin. The
+    /// front one stays in this list while its item is being passed to the backend.
     ready: VecDeque<Id>,
     /// The timelines that each promise blocks, by the promise's address.
     behind_promises: FxHashMap<usize, Vec<Id>>,
@@ -111,8 +115,8 @@ impl Queues {
         Point { timeline, seq }
     }
 
-    /// A point behind all the items of each queue.
-    pub(super) fn ends(&self) -> Vec<Point> {
+    /// For each queue, a held point at or after its last item.
+    pub(super) fn last_points(&self) -> Vec<Point> {
         let end = |(&timeline, queue): (&Id, &Queue)| {
             let last = queue.items.back().map_or(0, |(seq, _)| *seq);
             let seq = last.max(queue.released + 1);
@@ -122,7 +126,7 @@ impl Queues {
     }
 
     /// Adds a timeline's newest work.
-    pub(super) fn push(&mut self, at: Point, action: Action) {
+    pub(super) fn push(&mut self, at: Point, item: HeldItem) {
         self.queues.entry(at.timeline).or_insert_with(|| {
             self.ready.push_back(at.timeline);
             Queue {
@@ -132,17 +136,17 @@ impl Queues {
                 oldest_request: None,
             }
         });
-        self.insert(at, action);
+        self.insert(at, item);
     }
 
-    /// Adds an item right behind the work at a held point.
-    pub(super) fn insert(&mut self, point: Point, action: Action) {
+    /// Adds an item directly after the work at a held point.
+    pub(super) fn insert(&mut self, point: Point, item: HeldItem) {
         let queue = self.queue(point.timeline);
-        if let Action::Request { asked, .. } = action {
+        if let HeldItem::Request { asked, .. } = item {
             queue.oldest_request.get_or_insert(asked);
         }
         let place = queue.items.partition_point(|(seq, _)| *seq <= point.seq);
-        queue.items.insert(place, (point.seq, action));
+        queue.items.insert(place, (point.seq, item));
         self.len += 1;
     }
 
@@ -158,33 +162,35 @@ impl Queues {
         }
     }
 
-    /// Takes the next item that can go to the backend. [`finish`](Self::finish) has to follow.
+    /// Takes the next item that can be released. The caller must call [`finish`](Self::finish)
+    /// after releasing it.
     ///
-    /// `admits` is the pacer. If it refuses a timeline's work, it unblocks that timeline later.
+    /// `admits` asks the pacer whether the work may go to the device. If the pacer refuses, it is
+    /// responsible for unblocking that timeline later.
     pub(super) fn take_next(
         &mut self,
         mut admits: impl FnMut(Id, WorkKind) -> bool,
-    ) -> Option<(Point, Action)> {
+    ) -> Option<(Point, HeldItem)> {
         while let Some(&timeline) = self.ready.front() {
             let (_, first) = self.queues[&timeline].items.front()?;
             let blocker = match first {
-                Action::AwaitPromise(promise) if !promise.is_kept() => {
+                HeldItem::AwaitPromise(promise) if !promise.is_kept() => {
                     let address = Arc::as_ptr(promise).addr();
                     let blocked = self.behind_promises.entry(address).or_default();
                     blocked.push(timeline);
                     Some(Blocker::Promise(None))
                 }
-                &Action::Work {
+                &HeldItem::Work {
                     after: Some(point), ..
                 } if self.is_held(point) => {
-                    self.insert(point, Action::Unblock(timeline));
+                    self.insert(point, HeldItem::Unblock(timeline));
                     Some(Blocker::Timeline(point.timeline))
                 }
                 _ if first.kind().is_some_and(|kind| !admits(timeline, kind)) => None,
                 _ => {
-                    let (seq, action) = self.queue(timeline).items.pop_front()?;
+                    let (seq, item) = self.queue(timeline).items.pop_front()?;
                     self.len -= 1;
-                    return Some((Point { timeline, seq }, action));
+                    return Some((Point { timeline, seq }, item));
                 }
             };
             self.queue(timeline).blocker = blocker;
@@ -193,7 +199,7 @@ impl Queues {
         None
     }
 
-    /// Notes that the backend has the item that was taken last.
+    /// Records that the item from [`take_next`](Self::take_next) has been released.
     pub(super) fn finish(&mut self, Point { timeline, seq }: Point) {
         self.ready.pop_front();
         let queue = self.queue(timeline);
@@ -204,37 +210,40 @@ impl Queues {
         }
     }
 
-    /// Takes the responders of the requests that a promise has held up for `limit`.
+    /// Takes the responders of the requests that a promise has blocked for at least `limit`.
     ///
-    /// That time starts when the device has finished the work before the promise, which `watch`
-    /// finds out. Waiting for that work also shows if it hangs.
+    /// That time counts from when the device finished the work before the promise. `watch` starts a
+    /// wait for that work, which also lets the backend detect it if that work hangs.
     pub(super) fn take_expired(
         &mut self,
         limit: Duration,
         mut watch: impl FnMut(Point) -> FinishTime,
     ) -> Vec<Responder> {
-        let mut suspects = Vec::new();
+        let mut candidates = Vec::new();
         for (&timeline, queue) in &mut self.queues {
             if let Some(Blocker::Promise(reached)) = &mut queue.blocker {
                 let seq = queue.released;
                 reached.get_or_insert_with(|| watch(Point { timeline, seq }));
             }
             if queue.oldest_request.is_some_and(|it| it.elapsed() >= limit) {
-                suspects.push(timeline);
+                candidates.push(timeline);
             }
         }
-        suspects.retain(|&it| self.stopped_at(it).is_some_and(|it| it.elapsed() >= limit));
+        candidates.retain(|&it| {
+            self.blocked_since(it)
+                .is_some_and(|it| it.elapsed() >= limit)
+        });
 
         let mut expired = Vec::new();
-        for timeline in suspects {
+        for timeline in candidates {
             let queue = self.queue(timeline);
             queue.oldest_request = None;
-            for (_, action) in &mut queue.items {
-                match action {
-                    Action::Request {
+            for (_, item) in &mut queue.items {
+                match item {
+                    HeldItem::Request {
                         asked, responder, ..
                     } if asked.elapsed() >= limit => expired.extend(responder.take()),
-                    Action::Request { asked, .. } => {
+                    HeldItem::Request { asked, .. } => {
                         let oldest = queue.oldest_request.map_or(*asked, |it| it.min(*asked));
                         queue.oldest_request = Some(oldest);
                     }
@@ -245,8 +254,9 @@ impl Queues {
         expired
     }
 
-    /// Since when a promise has been all that keeps a timeline from going on.
-    fn stopped_at(&self, mut timeline: Id) -> Option<Instant> {
+    /// The time since which a timeline has been waiting only for a promise, directly or through
+    /// other timelines.
+    fn blocked_since(&self, mut timeline: Id) -> Option<Instant> {
         // Each step leads to earlier work, so there is no cycle.
         loop {
             match self.queues.get(&timeline)?.blocker.as_ref()? {
@@ -257,9 +267,9 @@ impl Queues {
     }
 
     /// All the items, in no particular order.
-    pub(super) fn into_actions(self) -> impl Iterator<Item = Action> {
+    pub(super) fn into_items(self) -> impl Iterator<Item = HeldItem> {
         let items = self.queues.into_values().flat_map(|queue| queue.items);
-        items.map(|(_, action)| action)
+        items.map(|(_, item)| item)
     }
 
     fn queue(&mut self, timeline: Id) -> &mut Queue {
@@ -268,7 +278,7 @@ impl Queues {
     }
 }
 
-impl Action {
+impl HeldItem {
     /// The kind of work that this gives the device, if any.
     pub(super) fn kind(&self) -> Option<WorkKind> {
         match self {

@@ -1,7 +1,8 @@
-//! The thread that hands held work to the backend.
+//! The release thread, which passes held work to the backend.
 //!
-//! It calls the backend, responders and clean-ups with no lock held. So keeping a promise never
-//! waits, and neither does any other stream's work.
+//! It holds no lock while it posts work, or calls a responder or a clean-up function. A slow driver
+//! call on this thread therefore blocks neither the keeping of a promise nor the submission of
+//! other work.
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -11,21 +12,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::queues::{Action, Cleanup, FinishTime};
-use super::{PROMISE_LIMIT, State};
+use super::queues::{Cleanup, FinishTime, HeldItem};
+use super::{HeldState, PROMISE_LIMIT};
 use crate::core::Session;
 use crate::core::blocking::thread_waker;
 use crate::protocol::{Command, Reply, WaitMode, request};
 use crate::types::{Error, Point, Result, wake};
 
-/// How often the thread looks for waits that have run out of time, and how long it outlives the last
-/// held work.
+/// How often the thread checks for requests that have timed out, and how long it stays alive after
+/// the last held work.
 const TICK: Duration = Duration::from_millis(100);
 
 /// The user's raw functions may run on the thread, so it gets as much stack as a main thread.
 const STACK: usize = 8 << 20;
 
-/// The thread, while there is one. It starts and ends only under the lock of the held work.
+/// The release thread, if it is running. It starts and ends only under the lock of the held work.
 #[derive(Default)]
 pub(super) struct ReleaseThread(Mutex<Option<Thread>>);
 
@@ -46,9 +47,11 @@ impl ReleaseThread {
     }
 }
 
-/// The thread doesn't keep the session alive. The clean-up of a dropped context does.
+/// The thread's main loop. It holds only a weak reference, so it doesn't keep the session alive. If
+/// a dropped context still has held work, that context's clean-up function does.
 fn run(session: &Weak<Session>) {
     let waker = thread_waker();
+    // Register to be woken if the session fails.
     let failure = session.upgrade().and_then(|it| it.health.latch().ok());
     let _ = failure.as_ref().map(|it| it.poll_open(&waker));
     let (mut last_tick, mut last_busy) = (Instant::now(), Instant::now());
@@ -74,7 +77,7 @@ fn run(session: &Weak<Session>) {
 }
 
 impl Session {
-    /// Hands one item to the backend, and tells whether there was one.
+    /// Releases one item. Returns `false` if none can be released now.
     fn release_one(&self, waker: &Waker) -> bool {
         if let Err(error) = self.health.check() {
             self.fail_held_work(&error);
@@ -84,23 +87,24 @@ impl Session {
             return false;
         }
         let mut state = self.hold.state.lock();
-        let State { queues, pacer, .. } = &mut *state;
+        let HeldState { queues, pacer, .. } = &mut *state;
         pacer.unblock_waiting(|timeline| queues.unblock(timeline));
         let next = queues.take_next(|timeline, kind| pacer.admits_held(timeline, kind, self));
-        let Some((at, action)) = next else {
-            self.offer_room(state);
+        let Some((at, item)) = next else {
+            self.unlock_and_wake_submitters(state);
             return false;
         };
 
-        let kind = action.kind();
-        let unblocked = MutexGuard::unlocked(&mut state, || match action {
-            Action::Work { encoded, .. } => {
-                let work = postcard::from_bytes(&encoded).expect("this is what was encoded");
-                // A failure sticks to the timeline, where a wait finds it.
+        let kind = item.kind();
+        let unblocked = MutexGuard::unlocked(&mut state, || match item {
+            HeldItem::Work { encoded, .. } => {
+                let work = postcard::from_bytes(&encoded)
+                    .expect("these bytes were serialised from a `Work`");
+                // The backend stores a failure on the timeline, and the next wait returns it.
                 let _ = self.post_now(&Command::Work(work));
                 None
             }
-            Action::Request {
+            HeldItem::Request {
                 request,
                 responder: Some(responder),
                 ..
@@ -108,7 +112,7 @@ impl Session {
                 self.request_now(&request, WaitMode::Async, responder);
                 None
             }
-            Action::Unblock(timeline) => Some(timeline),
+            HeldItem::Unblock(timeline) => Some(timeline),
             other => {
                 drop(other);
                 None
@@ -121,30 +125,34 @@ impl Session {
         if let Some(timeline) = unblocked {
             state.queues.unblock(timeline);
         }
-        self.offer_room(state);
+        self.unlock_and_wake_submitters(state);
         true
     }
 
+    /// Fails the requests that a promise has blocked for too long.
     fn expire_requests(&self) {
         let mut state = self.hold.state.lock();
         let limit = state.promise_limit.unwrap_or(PROMISE_LIMIT);
-        let expired = state.queues.take_expired(limit, |it| self.watch(&[it]));
+        let expired = state
+            .queues
+            .take_expired(limit, |it| self.watch_finish(&[it]));
         drop(state);
         for responder in expired {
             responder(Err(Error::Unsignalled));
         }
     }
 
+    /// Drops all held work after the session has failed, and replies to held requests with `error`.
     fn fail_held_work(&self, error: &Error) {
         let mut state = self.hold.state.lock();
         let queues = mem::take(&mut state.queues);
         state.pacer = Default::default();
-        self.offer_room(state);
-        for action in queues.into_actions() {
-            if let Action::Request {
+        self.unlock_and_wake_submitters(state);
+        for item in queues.into_items() {
+            if let HeldItem::Request {
                 responder: Some(responder),
                 ..
-            } = action
+            } = item
             {
                 responder(Err(error.clone()));
             }
@@ -152,8 +160,8 @@ impl Session {
     }
 
     /// Unlocks the state after a change, and wakes the submitters if they have room now.
-    fn offer_room(&self, mut state: MutexGuard<'_, State>) {
-        self.hold.publish(&state);
+    fn unlock_and_wake_submitters(&self, mut state: MutexGuard<'_, HeldState>) {
+        self.hold.update_flags(&state);
         if self.hold.poll_room(None).is_ready() {
             let waiting = mem::take(&mut state.waiting_for_room);
             drop(state);
@@ -161,20 +169,21 @@ impl Session {
         }
     }
 
-    /// Starts waiting for points that the backend has, and wakes the thread when all are reached.
+    /// Starts waiting for released points. When all are reached, it sets the returned time and
+    /// wakes the release thread.
     ///
-    /// This is called under the lock, which keeps the timelines from being destroyed meanwhile. The
-    /// responders therefore don't take that lock.
-    pub(super) fn watch(&self, points: &[Point]) -> FinishTime {
+    /// The caller holds the lock of the held work, which keeps the timelines from being destroyed
+    /// during the call. A responder may run before this returns, so it must not take that lock.
+    pub(super) fn watch_finish(&self, points: &[Point]) -> FinishTime {
         let finished = FinishTime::default();
         let (time, thread) = (Arc::clone(&finished), Arc::clone(&self.hold.thread));
-        let last_answer = Arc::new(Cleanup::new(move || {
+        let on_last_reply = Arc::new(Cleanup::new(move || {
             time.get_or_init(Instant::now);
             thread.wake();
         }));
         for &point in points {
-            let (inherit_failure, share) = (false, Arc::clone(&last_answer));
-            let responder = Box::new(move |_: Result<Reply<'_>>| drop(share));
+            let (inherit_failure, reference) = (false, Arc::clone(&on_last_reply));
+            let responder = Box::new(move |_: Result<Reply<'_>>| drop(reference));
             self.request_now(
                 &request::Wait {
                     point,

@@ -1,20 +1,20 @@
-//! The limits on held work, which are too long for the API's tests to reach.
+//! Tests of the time limit on promises. They shorten it, which a test of the public API can't do.
 
 use std::time::Duration;
 
 use crate::api::{Context, Runtime};
 use crate::types::{DriverChoice, Error, Result};
 
-/// A context on the CPU device, in which a promise may hold up a wait for 50 ms.
-fn impatient_context() -> Result<Context> {
+/// A context on the CPU device, in which a promise may block a wait for only 50 ms.
+fn context_with_short_limit() -> Result<Context> {
     let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?;
     runtime.shared().session().hold.state.lock().promise_limit = Some(Duration::from_millis(50));
     runtime.default_device()?.context()
 }
 
 #[test]
-fn wait_that_a_promise_holds_through_other_timelines_gives_up_and_harms_nothing() -> Result<()> {
-    let context = impatient_context()?;
+fn wait_blocked_by_an_indirect_promise_times_out_and_the_work_still_runs() -> Result<()> {
+    let context = context_with_short_limit()?;
     let (first, second, third) = (context.stream()?, context.queue()?, context.stream()?);
     let (event, buffer) = (context.event(), context.device_buffer::<u8>(8)?);
     let promise = event.promise()?;
@@ -31,8 +31,8 @@ fn wait_that_a_promise_holds_through_other_timelines_gives_up_and_harms_nothing(
 }
 
 #[test]
-fn uploads_behind_a_promise_are_held_up_to_16_mib_and_then_give_up() -> Result<()> {
-    let context = impatient_context()?;
+fn uploads_behind_a_promise_are_held_up_to_16_mib_and_then_time_out() -> Result<()> {
+    let context = context_with_short_limit()?;
     let (stream, event) = (context.stream()?, context.event());
     let promise = event.promise()?;
     stream.wait(&event)?;

@@ -1,28 +1,31 @@
-//! Work of our own that goes before the user's: waits for other timelines, and zeroing.
+//! Internal work that is posted before the user's work: waits for other timelines, and the zeroing
+//! of new buffers.
 
 use smallvec::SmallVec;
 
 use super::LockedContext;
+use super::block::span_of;
 use super::submit::Accesses;
 use crate::protocol::{Access, Command, Mode, Op, Step, Work};
-use crate::types::{Id, Point, Span};
+use crate::types::{Id, Point};
 
 impl LockedContext<'_> {
     /// Orders new work after the other timelines' uses of its memory.
     pub(super) fn order_after_others(&mut self, timeline: Id, accesses: &[Access]) {
         for access in accesses {
             let hazards = self.block(access.span.memory).uses.hazards(access.mode);
-            let foreign: SmallVec<[Point; 4]> =
+            let on_other_timelines: SmallVec<[Point; 4]> =
                 hazards.filter(|it| it.timeline != timeline).collect();
-            for point in foreign {
+            for point in on_other_timelines {
                 self.order_after(timeline, point);
             }
         }
     }
 
+    /// Makes `timeline` wait for `point`, unless that is reached or an earlier wait covers it.
     fn order_after(&mut self, timeline: Id, point: Point) {
-        if !self.is_reached(point) && self.timeline(timeline).note_reached(point) {
-            self.housekeep(
+        if !self.is_reached(point) && self.timeline(timeline).note_wait(point) {
+            self.post_internal(
                 timeline,
                 Op::Await {
                     point,
@@ -32,8 +35,9 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Posts work of our own, which changes nothing that the user can see.
-    pub(super) fn housekeep(&mut self, timeline: Id, op: Op<'_>) -> Point {
+    /// Orders and posts internal work. Unlike the user's work, it is not checked against guards or
+    /// lost bytes.
+    pub(super) fn post_internal(&mut self, timeline: Id, op: Op<'_>) -> Point {
         let mut accesses = Accesses::new();
         op.for_each_access(|access| accesses.push(access));
         self.order_after_others(timeline, &accesses);
@@ -41,13 +45,15 @@ impl LockedContext<'_> {
         for access in &accesses {
             self.block(access.span.memory).uses.note(access.mode, at);
         }
-        // A failure sticks to the memory, and comes out of the work that uses it.
+        // The result is ignored: a failure poisons the memory, so the work that uses it reports it.
         let internal = true;
         let work = Command::Work(Work { at, internal, op });
-        let _ = self.hand_over(at, None, |session, _| session.post(&work));
+        let _ = self.record_and_post(at, None, |session, _| session.post(&work));
         at
     }
 
+    /// Zeroes the new buffers that work is about to use, except those that it overwrites entirely
+    /// without reading them.
     #[cold]
     pub(super) fn zero_unless_overwritten(&mut self, timeline: Id, accesses: &[Access]) {
         for access in accesses
@@ -65,23 +71,14 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Zeroes a block for work on `timeline`, unless that has been done.
+    /// Zeroes a block before work on `timeline` uses it, if it still needs zeroing.
     pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
         let contents = &mut self.block(memory).contents;
         if std::mem::take(&mut contents.needs_zeroing) {
-            let to = Span {
-                memory,
-                offset: 0,
-                len: contents.len,
-            };
-            let stream = self.stream_for(timeline);
-            self.housekeep(
-                stream,
-                Op::Step(Step::Fill {
-                    to,
-                    pattern: [0].as_slice().into(),
-                }),
-            );
+            let to = span_of(memory, 0..contents.len);
+            let pattern = [0].as_slice().into();
+            let stream = self.stream_for_internal_work(timeline);
+            self.post_internal(stream, Op::Step(Step::Fill { to, pattern }));
         }
     }
 }

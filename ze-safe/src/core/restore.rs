@@ -1,4 +1,5 @@
-//! Where a buffer's contents come back from after a recovery.
+//! Restore sources: the checkpoints, files and functions from which a recovery gets a buffer's
+//! contents back.
 
 use std::fs;
 use std::io;
@@ -12,81 +13,90 @@ use super::{CallState, LockedContext, SubmitKind};
 use crate::protocol::{FileStamp, Op};
 use crate::types::{Error, Id, RangeMap, Result, Span};
 
-/// A user's function that gives this range of a view's bytes.
+/// Wraps the function given to `write_with`. It returns the bytes at a range of offsets, counted
+/// from the start of the span that was written.
 pub(crate) type FillFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sync;
 
 /// A source of bytes for a span.
 #[derive(Clone, Debug)]
 pub(crate) enum RestoreSource {
+    /// A copy of the bytes in the application's memory.
     Checkpoint(Arc<Vec<u8>>),
-    /// The addresses of these spans, which differ in each session.
+    /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
+    /// A file's bytes from `offset` on, provided that the file still matches `stamp`.
     File {
         path: Arc<Path>,
         offset: u64,
         stamp: FileStamp,
     },
-    /// The buffer owns the function, so that the user's destructors never run under our lock.
+    /// The user's function. The buffer holds the strong reference, so that the user's destructors
+    /// never run under the context's lock.
     Function(Weak<FillFn>),
 }
 
-/// The sources of a block's bytes. Each comes with the offset at which its own bytes start.
+/// The restore sources of a block's bytes. Each is stored with the offset in the block that
+/// corresponds to the source's first byte.
 #[derive(Debug, Default)]
-pub(super) struct Saves {
-    /// What a recovery goes back to, whatever has been written since.
-    kept: RangeMap<(u64, RestoreSource)>,
-    /// What the block holds now. A write ends that.
-    current: RangeMap<(u64, RestoreSource)>,
+pub(super) struct RestoreSources {
+    /// Checkpoints and pointer tables. A recovery restores them even if the bytes have been written
+    /// since.
+    always: RangeMap<(u64, RestoreSource)>,
+    /// Files and functions. Each applies to a range only until that range is written.
+    until_written: RangeMap<(u64, RestoreSource)>,
 }
 
-impl Saves {
+impl RestoreSources {
     #[inline]
-    pub(super) fn any_current(&self) -> bool {
-        !self.current.is_empty()
+    pub(super) fn any_until_written(&self) -> bool {
+        !self.until_written.is_empty()
     }
 
+    /// Records that `range` is written, so that no file or function describes it any more.
     pub(super) fn note_change(&mut self, range: Range<u64>) {
-        self.current.remove(range);
+        self.until_written.remove(range);
     }
 
     pub(super) fn remove(&mut self, range: Range<u64>) {
-        self.kept.remove(range.clone());
-        self.current.remove(range);
+        self.always.remove(range.clone());
+        self.until_written.remove(range);
     }
 
     pub(super) fn parts(&self) -> impl Iterator<Item = (Range<u64>, &(u64, RestoreSource))> {
-        self.kept
+        self.always
             .parts(0..u64::MAX)
-            .chain(self.current.parts(0..u64::MAX))
+            .chain(self.until_written.parts(0..u64::MAX))
     }
 }
 
 impl LockedContext<'_> {
     /// Replaces the source of a span's bytes.
-    pub(crate) fn set_restore_source(&mut self, span: Span, saved: Option<RestoreSource>) {
-        let saves = &mut self.block(span.memory).contents.saves;
-        saves.remove(span.range());
-        match saved {
-            Some(saved @ (RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_))) => {
-                saves.kept.insert(span.range(), (span.offset, saved))
+    pub(crate) fn set_restore_source(&mut self, span: Span, source: Option<RestoreSource>) {
+        let sources = &mut self.block(span.memory).contents.sources;
+        sources.remove(span.range());
+        match source {
+            Some(source @ (RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_))) => {
+                sources.always.insert(span.range(), (span.offset, source))
             }
-            Some(saved) => saves.current.insert(span.range(), (span.offset, saved)),
+            Some(source) => sources
+                .until_written
+                .insert(span.range(), (span.offset, source)),
             None => {}
         }
     }
 }
 
 impl CallState<'_> {
-    /// Overwrites `to` from a source, and keeps that for recoveries.
+    /// Overwrites `to` from a source, and registers that source for later recoveries.
     pub(crate) async fn upload_from_source(
         &self,
         stream: Id,
         to: Span,
-        saved: RestoreSource,
+        source: RestoreSource,
     ) -> Result<()> {
         self.begin_overwrite(to)?;
-        self.lock()?.set_restore_source(to, Some(saved.clone()));
-        let result = self.restore(stream, to, 0, &saved).await;
+        self.lock()?.set_restore_source(to, Some(source.clone()));
+        let result = self.restore(stream, to, 0, &source).await;
         if result.is_err()
             && let Ok(mut locked) = self.lock()
         {
@@ -101,9 +111,9 @@ impl CallState<'_> {
         stream: Id,
         to: Span,
         skip: usize,
-        saved: &RestoreSource,
+        source: &RestoreSource,
     ) -> Result<()> {
-        if let RestoreSource::File { path, stamp, .. } = saved {
+        if let RestoreSource::File { path, stamp, .. } = source {
             let metadata = fs::metadata(path).map_err(|error| Error::file(path, error))?;
             if FileStamp::from(&metadata) != *stamp {
                 return Err(Error::file(path, "it has changed since it was first read"));
@@ -112,7 +122,7 @@ impl CallState<'_> {
         for (at, to) in chunks(to) {
             let range = skip + at..skip + at + to.len as usize;
             let filled;
-            let op = match saved {
+            let op = match source {
                 RestoreSource::Checkpoint(bytes) => Op::Upload {
                     to,
                     bytes: &bytes[range],
@@ -132,7 +142,7 @@ impl CallState<'_> {
                     stamp: *stamp,
                 },
                 RestoreSource::Function(function) => {
-                    // Only a buffer that has just been dropped has lost its function.
+                    // The function is gone only if its buffer has just been dropped.
                     let Some(function) = function.upgrade() else {
                         return Ok(());
                     };
@@ -145,8 +155,9 @@ impl CallState<'_> {
                     Op::Upload { to, bytes: &filled }
                 }
             };
-            let point = self.submit(stream, SubmitKind::Reload(to.len), op).await?;
-            if matches!(saved, RestoreSource::Pointers(_)) && self.session.is_held(point) {
+            let point = self.submit(stream, SubmitKind::Restore(to.len), op).await?;
+            // The blocks that a pointer table names must not be destroyed while its write is held.
+            if matches!(source, RestoreSource::Pointers(_)) && self.session.is_held(point) {
                 let stores = &mut self.lock()?.pointer_stores;
                 stores.retain(|&it| it.timeline != stream && self.session.is_held(it));
                 stores.push(point);

@@ -1,25 +1,28 @@
-//! The memory that a recorded list uses.
+//! Computes the memory accesses of a recorded command list.
 
 use std::collections::HashMap;
 
+use super::block::span_of;
 use crate::protocol::{Access, Mode, Step};
-use crate::types::{Id, RangeMap, Span};
+use crate::types::{Id, RangeMap};
 
-/// What the steps do to memory, taken as one piece of work: each byte appears once, with the mode
-/// that its uses add up to. A replay's cost then depends on its buffers, not on its length.
+/// Combines the accesses of all the steps, as if they were one piece of work. Each byte appears
+/// once, with a mode that covers all its uses. The cost of submitting a replay then depends on the
+/// list's buffers, and not on its number of steps.
 pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
     /// Bytes whose old contents are read, and bytes that are written.
     #[derive(Default)]
-    struct Use {
+    struct BlockUse {
         read: RangeMap<()>,
         written: RangeMap<()>,
     }
-    let mut uses = HashMap::<Id, Use>::new();
+    let mut uses = HashMap::<Id, BlockUse>::new();
     for step in steps {
         step.for_each_access(|Access { span, mode }| {
-            let Use { read, written } = uses.entry(span.memory).or_default();
+            let BlockUse { read, written } = uses.entry(span.memory).or_default();
             if mode != Mode::Overwrite {
-                // An update that came before is among `read` already.
+                // Only bytes that no earlier step has written are read from the old contents. If an
+                // earlier step updated them, they are in `read` already.
                 written.gaps(span.range()).for_each(|range| read.add(range));
             }
             if mode != Mode::Read {
@@ -28,16 +31,10 @@ pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
         });
     }
     let mut accesses = Vec::new();
-    for (memory, Use { read, written }) in uses {
-        let mut push = |range: std::ops::Range<u64>, mode| {
-            accesses.push(Access {
-                span: Span {
-                    memory,
-                    offset: range.start,
-                    len: range.end - range.start,
-                },
-                mode,
-            });
+    for (memory, BlockUse { read, written }) in uses {
+        let mut push = |range, mode| {
+            let span = span_of(memory, range);
+            accesses.push(Access { span, mode });
         };
         for (range, ()) in read.parts(0..u64::MAX) {
             written

@@ -1,80 +1,90 @@
-//! The host's access to host and shared memory.
+//! Guards: access from the host to host and shared buffers.
 //!
-//! A guard first claims its range, after which conflicting work is refused, and then waits for the
-//! work that came before. In this process it shows the driver's memory. With a worker it shows a
-//! [`Mirror`], in which a range is *stale* after the device has written it and *dirty* after the
-//! host has. A guard fetches what is stale; a submission flushes what is dirty.
+//! A guard first *claims* its range, after which conflicting work and guards are refused. It then
+//! waits for earlier work on the block.
+//!
+//! If the driver runs in this process, the guard normally points to the driver's memory. With a
+//! worker, it points to a [`Mirror`], which is a copy in the application. A range of the mirror is
+//! *stale* after the device has written it, and *dirty* after the host has. A new guard downloads
+//! the stale ranges that it covers, and a submission uploads the dirty ranges that it uses.
 
-#![allow(unsafe_code, reason = "this is where the host's references are made")]
+#![allow(unsafe_code, reason = "guards make references from raw pointers")]
 
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::block::Accessor;
+use super::block::{Accessor, span_of};
 use super::mirror::Mirror;
-use super::{CallState, ContextShared, DroppedResource, LockedContext};
-use crate::core::{ReplyFuture, Session};
+use super::{CallState, ContextShared, DroppedResource, LockedContext, ReplyFuture, Session};
 use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
 use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span, overlap};
 
+/// The claims on one block, and its mirror if it has one.
 #[derive(Debug)]
 pub(super) struct HostState {
     claims: Vec<Claim>,
-    /// The driver migrates the allocation as a whole, so the device can't use any of it beside a
-    /// guard, unless both only read.
-    indivisible: bool,
+    /// Whether the driver migrates the allocation as a whole. If so, the device can't use any part
+    /// of it while a guard exists, unless both only read.
+    migrates_as_a_whole: bool,
     mirror: Option<Arc<Mirror>>,
-    /// No guard that has been handed out covers any of this.
+    /// The ranges in which the mirror is out of date. No guard that the user has covers any of
+    /// them.
     stale: RangeMap<()>,
+    /// The ranges of the mirror that the host has written, and that have not been uploaded yet.
     dirty: RangeMap<()>,
 }
 
+/// The range that one guard has reserved.
 #[derive(Debug)]
 struct Claim {
+    /// Identifies the claim among those of its block.
     token: u64,
     range: Range<u64>,
     mode: Mode,
 }
 
-/// A claim on memory that the device has finished with.
+/// The memory behind a guard: a claimed range that the device has finished with.
 #[derive(Debug)]
 pub(crate) struct HostView<'a> {
-    _ticket: Ticket<'a>,
+    _claim: ClaimGuard<'a>,
     bytes: NonNull<[u8]>,
     writable: bool,
-    /// What keeps `bytes` alive through a recovery. A session that has failed frees nothing.
+    /// Keeps `bytes` valid through a recovery. A failed session frees no mapped memory while it is
+    /// alive.
     _owner: (Arc<Session>, Option<Arc<Mirror>>),
 }
 
-// SAFETY: it acts as a `&[u8]` or a `&mut [u8]`, and the rest of it is `Send` and `Sync`.
+// SAFETY: `bytes` is used like a `&[u8]` or a `&mut [u8]`, and the other fields are `Send` and
+// `Sync`.
 unsafe impl Send for HostView<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for HostView<'_> {}
 
 impl HostView<'_> {
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: the memory is initialised, and alive as long as the buffer that the guard borrows
-        // and `_owner`. Earlier writers have finished, and the claim refuses later ones.
+        // SAFETY: the memory is initialised. The buffer that the guard borrows and `_owner` keep it
+        // alive. Earlier writers have finished, and the claim refuses later ones.
         unsafe { self.bytes.as_ref() }
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.writable);
-        // SAFETY: as in `bytes`; a claim to write has waited for readers and refuses them too.
+        // SAFETY: as in `bytes`. A write guard has also waited for earlier readers, and its claim
+        // refuses later ones.
         unsafe { self.bytes.as_mut() }
     }
 }
 
-/// Ends a claim when dropped. If it is forgotten, the claim lasts as long as the buffer.
+/// Ends a claim when it is dropped. If it is leaked, the claim lasts as long as the buffer.
 #[derive(Debug)]
-struct Ticket<'a> {
+struct ClaimGuard<'a> {
     shared: &'a ContextShared,
     block: Id,
     token: u64,
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for ClaimGuard<'_> {
     fn drop(&mut self) {
         self.shared.discard(DroppedResource::Guard {
             block: self.block,
@@ -84,8 +94,9 @@ impl Drop for Ticket<'_> {
 }
 
 impl HostState {
-    pub(super) fn check(&self, range: Range<u64>, mode: Mode, who: Accessor) -> Result<()> {
-        let anywhere = self.indivisible && who == Accessor::Work;
+    /// Returns an error if an access conflicts with a claim.
+    pub(super) fn check(&self, range: Range<u64>, mode: Mode, accessor: Accessor) -> Result<()> {
+        let anywhere = self.migrates_as_a_whole && accessor == Accessor::Work;
         let conflicts = |claim: &&Claim| {
             (claim.mode != Mode::Read || mode != Mode::Read)
                 && (anywhere || overlap(&claim.range, &range))
@@ -94,13 +105,13 @@ impl HostState {
             return Ok(());
         };
         let operation = |mode| if mode == Mode::Read { "read" } else { "write" };
-        let who = if who == Accessor::Guard {
+        let accessor = if accessor == Accessor::Guard {
             "a guard"
         } else {
             "work"
         };
         let problem = format!(
-            "{who} would {} bytes {range:?} of a buffer while a `{}` guard holds bytes {:?}",
+            "{accessor} would {} bytes {range:?} of a buffer while a `{}` guard holds bytes {:?}",
             operation(mode),
             operation(claim.mode),
             claim.range
@@ -114,14 +125,11 @@ impl HostState {
         }
     }
 
-    /// The next chunk of `span` to flush.
+    /// The first dirty part of `span`, limited to one chunk.
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
         let (range, ()) = self.dirty.first_in(span.range())?;
-        Some(Span {
-            offset: range.start,
-            len: (range.end - range.start).min(CHUNK as u64),
-            ..span
-        })
+        let end = range.end.min(range.start + CHUNK as u64);
+        Some(span_of(span.memory, range.start..end))
     }
 
     /// The ranges that live guards may still write to.
@@ -134,25 +142,26 @@ impl HostState {
 }
 
 impl<'a> CallState<'a> {
-    /// Claims a span of host or shared memory for reading or updating, and waits until it is ready.
+    /// Claims a span of host or shared memory for reading or updating, and waits until the host can
+    /// use it.
     pub(crate) async fn host_view(&self, device: DeviceId, access: Access) -> Result<HostView<'a>> {
         let Access { span, mode } = access;
         let internal_stream = self.internal_stream(device).await?;
         self.session.wait_for_room().await;
         let (token, mut mirror, earlier) = self.lock()?.claim(device, internal_stream, access)?;
-        let ticket = Ticket {
+        let claim = ClaimGuard {
             shared: self.shared,
             block: span.memory,
             token,
         };
-        for answer in earlier {
-            answer.await?;
+        for reply in earlier {
+            reply.await?;
         }
         if mirror.is_some() {
-            self.fetch(internal_stream, span).await?;
+            self.download_stale(internal_stream, span).await?;
         }
         let mut locked = self.lock()?;
-        let is_migrated = locked.host(span.memory).indivisible;
+        let is_migrated = locked.host(span.memory).migrates_as_a_whole;
         let mut bytes = match (&mirror, self.session.map(span)?) {
             (Some(mirror), _) => mirror.pointer(&span.range()),
             (None, Some(start)) => NonNull::slice_from_raw_parts(start, span.len as usize),
@@ -160,15 +169,15 @@ impl<'a> CallState<'a> {
         };
         if mode != Mode::Read {
             let contents = &mut locked.block(span.memory).contents;
-            contents.saves.note_change(span.range());
+            contents.sources.note_change(span.range());
             if let Some(host) = contents.host.as_mut().filter(|_| mirror.is_some()) {
                 host.dirty.add(span.range());
             }
         }
         drop(locked);
         if is_migrated && mirror.is_none() {
-            // SAFETY: the span is not empty, the device has finished with it, and the claim keeps
-            // writers away.
+            // SAFETY: `bytes` is mapped and not empty. Earlier writers have finished, and the claim
+            // refuses later ones.
             mirror = unsafe { bring_to_host(bytes, mode) }?;
             bytes = mirror
                 .as_ref()
@@ -176,7 +185,7 @@ impl<'a> CallState<'a> {
         }
         let owner = (Arc::clone(&self.session), mirror);
         Ok(HostView {
-            _ticket: ticket,
+            _claim: claim,
             bytes,
             writable: mode != Mode::Read,
             _owner: owner,
@@ -184,7 +193,7 @@ impl<'a> CallState<'a> {
     }
 
     /// Brings the mirror of a claimed span up to date.
-    async fn fetch(&self, internal_stream: Id, span: Span) -> Result<()> {
+    async fn download_stale(&self, internal_stream: Id, span: Span) -> Result<()> {
         let stale: Vec<_> = self
             .lock()?
             .host(span.memory)
@@ -193,11 +202,7 @@ impl<'a> CallState<'a> {
             .map(|(it, ())| it)
             .collect();
         for range in stale {
-            let part = Span {
-                offset: range.start,
-                len: range.end - range.start,
-                ..span
-            };
+            let part = span_of(span.memory, range);
             let store = |at: usize, bytes: &[u8]| {
                 self.lock()?
                     .host(span.memory)
@@ -210,39 +215,41 @@ impl<'a> CallState<'a> {
     }
 }
 
-/// Makes shared memory that the driver migrates fit for any use of a slice, system calls included.
-/// Returns a copy to show in its place, if one is needed.
+/// Migrates shared memory to the host, so that its slice can be passed even to a system call.
+/// Returns a copy if the guard has to point to that instead.
 ///
-/// While such memory is on the device, the host's pages are protected. Only a fault in user code brings
-/// them back, whereas a system call fails with `EFAULT`. One touch is enough for a write guard. Work
-/// may read beside a read guard, and would take the pages away again, so that guard gets a copy.
+/// While such memory is on the device, the driver protects the host's pages. A page fault in user
+/// code migrates them back, but a system call just fails with `EFAULT`. For a write guard, reading
+/// one byte is enough. A read guard gets a copy, because the device may read the buffer at the same
+/// time, which would migrate the pages away again.
 ///
 /// # Safety
-/// `bytes` is live, not empty, and not being written.
+/// `bytes` must be valid for reads and not empty, and nothing may write to it during the call.
 unsafe fn bring_to_host(bytes: NonNull<[u8]>, mode: Mode) -> Result<Option<Arc<Mirror>>> {
     let _migration = lock_migration();
     if mode != Mode::Read {
-        // SAFETY: the first byte can be read, by the caller's promise.
+        // SAFETY: the caller guarantees that the first byte can be read.
         unsafe { bytes.cast::<u8>().read_volatile() };
         return Ok(None);
     }
     let copy = Mirror::new(bytes.len())?;
     let mut to = copy.pointer(&(0..bytes.len() as u64));
-    // SAFETY: nobody else has the new mirror, and `bytes` can be read by the caller's promise.
+    // SAFETY: the mirror is new, so this is the only reference to it. The caller guarantees that
+    // `bytes` can be read.
     unsafe { to.as_mut().copy_from_slice(bytes.as_ref()) };
     Ok(Some(Arc::new(copy)))
 }
 
 impl HostState {
-    /// Stores those of the device's bytes from `offset` on that are still stale. Another reader
-    /// may have fetched some already, and be looking at them.
+    /// Copies downloaded bytes into the mirror at `offset`, but only where it is still stale.
+    /// Another read guard may have refreshed a part already, and the user may be reading that part.
     fn refresh(&mut self, offset: u64, bytes: &[u8]) {
         let Some(mirror) = &self.mirror else { return };
         let range = offset..offset + bytes.len() as u64;
         for (part, ()) in self.stale.parts(range.clone()) {
             let source = &bytes[(part.start - offset) as usize..(part.end - offset) as usize];
-            // SAFETY: the mirror is alive, no guard shows a stale range, and all other use of the
-            // mirror is under the context's lock, which `&mut self` stands for.
+            // SAFETY: the mirror is alive, and no guard covers a stale range. Every other use of
+            // the mirror holds the context's lock, and `&mut self` proves that this thread has it.
             unsafe { mirror.pointer(&part).as_mut() }.copy_from_slice(source);
         }
         self.stale.remove(range);
@@ -255,11 +262,12 @@ impl LockedContext<'_> {
             .contents
             .host
             .as_mut()
-            .expect("a claim is on the block")
+            .expect("a block with a claim has host state")
     }
 
-    /// Returns the claim's token, the mirror if there is one, and the work to wait for.
-    #[allow(clippy::type_complexity, reason = "three results with one user")]
+    /// Claims a span. Returns the claim's token, the block's mirror if it has one, and the waits
+    /// for earlier work that the caller has to await.
+    #[allow(clippy::type_complexity, reason = "the tuple has only one caller")]
     fn claim(
         &mut self,
         device: DeviceId,
@@ -285,7 +293,7 @@ impl LockedContext<'_> {
             }
             contents.host = Some(Box::new(HostState {
                 claims: Vec::new(),
-                indivisible: block.class.memory == Memory::Shared && !is_concurrent,
+                migrates_as_a_whole: block.class.memory == Memory::Shared && !is_concurrent,
                 mirror: mirror.map(Arc::new),
                 stale,
                 dirty: RangeMap::default(),
@@ -302,42 +310,40 @@ impl LockedContext<'_> {
         });
         let mirror = host.mirror.clone();
         let hazards: Vec<_> = self.block(span.memory).uses.hazards(mode).collect();
-        Ok((
-            token,
-            mirror,
-            hazards
-                .into_iter()
-                .filter_map(|point| self.watch(point))
-                .collect(),
-        ))
+        let waits = hazards
+            .into_iter()
+            .filter_map(|point| self.start_wait(point));
+        Ok((token, mirror, waits.collect()))
     }
 
-    pub(super) fn end_borrow(&mut self, block: Id, token: u64) {
-        // A recovery ends all claims.
+    pub(super) fn end_claim(&mut self, block: Id, token: u64) {
+        // The host state is missing if a recovery has already ended all claims.
         if let Some(host) = &mut self.block(block).contents.host {
             host.claims.retain(|claim| claim.token != token);
         }
     }
 
-    /// Uploads a dirty chunk for work on `timeline` that has been checked against the guards, or
-    /// gives what to wait for first.
-    pub(super) fn flush(&mut self, timeline: Id, to: Span) -> Option<ReplyFuture<()>> {
-        let stream = self.stream_for(timeline);
-        // A launch behind a promise must not block. The buffer's size bounds what is held for it.
+    /// Uploads one dirty chunk, for work on `timeline` that has passed its check against the
+    /// guards. If the staging memory is full, it uploads nothing, and returns the reply to await
+    /// first.
+    pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<ReplyFuture<()>> {
+        let stream = self.stream_for_internal_work(timeline);
+        // A launch that waits for a promise must not block, so it ignores the limit on staging
+        // memory. The buffer's size still bounds how much is held for it.
         if !self.is_behind_promise(timeline)
             && !self.is_behind_promise(stream)
-            && let Some(answer) = self.reserve_staging(stream, to.len)
+            && let Some(reply) = self.reserve_staging(stream, to.len)
         {
-            return Some(answer);
+            return Some(reply);
         }
         self.zero(stream, to.memory);
         let host = self.host(to.memory);
         host.dirty.remove(to.range());
         let mirror = host.mirror.clone()?;
-        // SAFETY: the work that needs this span passed its check under this same lock, so no guard
-        // can write to it. `refresh` needs the lock too.
+        // SAFETY: the work that uses this span passed its check while this lock was held, so no
+        // write guard covers the span. `refresh`, the only other writer, needs the lock too.
         let bytes = unsafe { mirror.pointer(&to.range()).as_ref() };
-        self.housekeep(stream, Op::Upload { to, bytes });
+        self.post_internal(stream, Op::Upload { to, bytes });
         None
     }
 }

@@ -1,19 +1,20 @@
-//! The tracker's side of timelines: making them, waiting for any of them, and retiring them.
+//! The tracker's state for each timeline. This module creates and destroys timelines, waits for
+//! points on any of them, and limits their staging memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::progress::Progress;
-use super::{CallState, DroppedResource, LockedContext, TrackedObject};
-use crate::core::{ReplyFuture, Session};
+use super::{CallState, DroppedResource, LockedContext, ReplyFuture, Session, TrackedObject};
 use crate::protocol::{Op, TimelineKind, WaitMode, request};
 use crate::report::SubmissionRecord;
 use crate::types::{DeviceId, Engine, Id, Point, Result};
 
-/// Uploads are marked at this interval, and wait once `STAGING_MARKS` marks are pending. That
-/// bounds a stream's staging to 16 MiB.
+/// A marker is posted after every this many bytes of uploads on a stream.
 const STAGING_INTERVAL: u64 = 4 << 20;
+/// An upload waits rather than exceed this many unfinished markers. With the bytes after the last
+/// marker, this limits a stream's staging memory to 16 MiB.
 const STAGING_MARKS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -22,12 +23,13 @@ pub(crate) struct TimelineState {
     pub(super) device: DeviceId,
     pub(super) engine: Engine,
     pub(super) kind: TimelineKind,
-    /// A queue's stream for zeroing and uploads.
-    pub(super) housekeeper: Option<Id>,
+    /// For a queue, the internal stream that zeroes and uploads memory for its replays.
+    pub(super) internal_stream: Option<Id>,
     pub(super) label: Option<String>,
     pub(super) progress: Arc<Progress>,
-    pub(super) trail: Arc<SubmissionRecord>,
-    /// The last point of each other timeline that it has been told to wait for.
+    /// The submitted work, for crash reports.
+    pub(super) submissions: Arc<SubmissionRecord>,
+    /// The last point of each other timeline that this one has been ordered after.
     awaited: Vec<Point>,
     /// Bytes uploaded since the last of `staging_marks`.
     staged: u64,
@@ -40,10 +42,10 @@ impl TimelineState {
             device,
             engine,
             kind,
-            housekeeper: None,
+            internal_stream: None,
             label: None,
             progress: Arc::default(),
-            trail: Arc::default(),
+            submissions: Arc::default(),
             awaited: Vec::new(),
             staged: 0,
             staging_marks: VecDeque::new(),
@@ -65,11 +67,12 @@ impl TimelineState {
         self.progress.completed.fetch_max(seq, Ordering::AcqRel);
         let completed = Arc::clone(&self.progress.completed);
         let journal = &session.health.journal;
-        self.trail = journal.add_timeline(id, self.label.clone(), completed);
+        self.submissions = journal.add_timeline(id, self.label.clone(), completed);
     }
 
-    /// Notes a wait for `point`, and tells whether it is news.
-    pub(super) fn note_reached(&mut self, point: Point) -> bool {
+    /// Records that this timeline waits for `point`. Returns `false` if an earlier wait already
+    /// covers it.
+    pub(super) fn note_wait(&mut self, point: Point) -> bool {
         match self
             .awaited
             .iter_mut()
@@ -84,63 +87,70 @@ impl TimelineState {
 }
 
 impl CallState<'_> {
+    /// Creates a timeline. `on_created` runs under the same lock that adds it to the tracker.
     pub(super) async fn create_timeline(
         &self,
         device: DeviceId,
         engine: Engine,
         kind: TimelineKind,
-        then: impl FnOnce(&mut LockedContext<'_>, Id),
+        on_created: impl FnOnce(&mut LockedContext<'_>, Id),
     ) -> Result<(Id, Arc<Progress>)> {
         let mut state = Box::new(TimelineState::new(device, engine, kind));
         let progress = Arc::clone(&state.progress);
-        let (owned, ()) = self.create(|id| state.request(id, self.shared.id)).await?;
+        let (id_guard, ()) = self.create(|id| state.request(id, self.shared.id)).await?;
         let mut locked = self.lock()?;
-        state.start(&self.session, owned.id(), locked.seq);
-        let id = locked.adopt(owned, TrackedObject::Timeline(state));
+        state.start(&self.session, id_guard.id(), locked.seq);
+        let id = locked.adopt(id_guard, TrackedObject::Timeline(state));
         locked.timelines.push(id);
-        then(&mut locked, id);
+        on_created(&mut locked, id);
         Ok((id, progress))
     }
 
-    /// The stream for a device's work that belongs to none of the user's streams.
+    /// The context's internal stream for a device, which is created on first use.
     pub(crate) async fn internal_stream(&self, device: DeviceId) -> Result<Id> {
         loop {
             let found = self.lock()?.internal_stream(device);
             if let Some(id) = found {
                 return Ok(id);
             }
-            let enrol = |locked: &mut LockedContext<'_>, id| match locked.internal_stream(device) {
-                Some(_) => locked.retire(id),
-                None => locked.services.push((device, id)),
+            // If another thread has created one meanwhile, the new stream is not needed.
+            let register = |locked: &mut LockedContext<'_>, id| match locked.internal_stream(device)
+            {
+                Some(_) => locked.destroy_when_idle(id),
+                None => locked.internal_streams.push((device, id)),
             };
-            self.create_timeline(device, Engine::Compute, TimelineKind::Stream, enrol)
+            self.create_timeline(device, Engine::Compute, TimelineKind::Stream, register)
                 .await?;
         }
     }
 
-    /// Waits for any timeline's point, whether or not its work fails. This operation is on `own`.
-    pub(super) async fn outwait(&self, own: Id, point: Point) -> Result<()> {
-        // Spinning is done outside the lock, where no other timeline is sure to last.
-        let answer = match self.caller_stream.filter(|_| point.timeline == own) {
+    /// Waits for a point on any timeline, and ignores a failure of the work there. `own` is the
+    /// timeline that this call was made on.
+    pub(super) async fn wait_ignoring_failure(&self, own: Id, point: Point) -> Result<()> {
+        // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
+        // where any other timeline could be destroyed.
+        let reply = match self.caller_stream.filter(|_| point.timeline == own) {
             Some(progress) => match self.session.try_wait(point, false, self.wait_mode) {
                 Some(outcome) => {
-                    return self.note_reported(outcome).map(|()| progress.reach(point));
+                    return self
+                        .note_reported(outcome)
+                        .map(|()| progress.note_reached(point));
                 }
                 None => Some(progress.request_wait(&self.session, point, false)),
             },
-            None => self.lock()?.watch(point),
+            None => self.lock()?.start_wait(point),
         };
-        match answer {
-            Some(answer) => self.note_reported(answer.await),
+        match reply {
+            Some(reply) => self.note_reported(reply.await),
             None => Ok(()),
         }
     }
 
-    /// Waits for the context's work so far, whether or not it fails. Work that a promise may hold
-    /// up is left out.
+    /// Waits for all the context's work so far, and ignores its failures. Work that may be waiting
+    /// for a promise is left out.
     pub(crate) async fn drain(&self) -> Result<()> {
         self.session.wait_for_room().await;
-        let answers: Vec<_> = {
+        let replies: Vec<_> = {
             let mut locked = self.lock()?;
             let points = locked.last_points();
             let wait = |mut point: Point| {
@@ -152,37 +162,38 @@ impl CallState<'_> {
             };
             points.into_iter().map(wait).collect()
         };
-        for answer in answers {
-            answer.await?;
+        for reply in replies {
+            reply.await?;
         }
         self.lock().map(drop)
     }
 }
 
 impl LockedContext<'_> {
-    /// Whether the work at a point may be held up by a promise that is not kept yet.
+    /// Whether the work at a point may be waiting for a promise that has not been kept yet.
     pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
         self.shared.open_promises.load(Ordering::Acquire) > 0 && self.session.is_held(point)
     }
 
-    /// Whether new work on a timeline may be held up by a promise that is not kept yet.
+    /// Whether new work on a timeline may have to wait for a promise that has not been kept yet.
     pub(super) fn is_behind_promise(&self, timeline: Id) -> bool {
         let seq = u64::MAX;
         self.may_wait_for_promise(Point { timeline, seq })
     }
 
     fn internal_stream(&self, device: DeviceId) -> Option<Id> {
-        let found = self.services.iter().find(|it| it.0 == device);
+        let found = self.internal_streams.iter().find(|it| it.0 == device);
         found.map(|it| it.1)
     }
 
-    /// The stream that does the housekeeping for work on `timeline`.
-    pub(super) fn stream_for(&mut self, timeline: Id) -> Id {
-        self.timeline(timeline).housekeeper.unwrap_or(timeline)
+    /// The stream that runs internal work for `timeline`: the timeline itself, or a queue's
+    /// internal stream.
+    pub(super) fn stream_for_internal_work(&mut self, timeline: Id) -> Id {
+        self.timeline(timeline).internal_stream.unwrap_or(timeline)
     }
 
     /// Starts a wait for any timeline's point, unless it is known to be reached.
-    pub(super) fn watch(&mut self, point: Point) -> Option<ReplyFuture<()>> {
+    pub(super) fn start_wait(&mut self, point: Point) -> Option<ReplyFuture<()>> {
         let session = self.session;
         let pending = !self.is_reached(point);
         pending.then(|| {
@@ -192,18 +203,19 @@ impl LockedContext<'_> {
         })
     }
 
-    /// Counts an upload against a stream's staging, or gives what to wait for first.
+    /// Counts an upload against the stream's limit on staging memory. If the limit is reached, it
+    /// counts nothing, and returns the reply to await before trying again.
     pub(super) fn reserve_staging(&mut self, stream: Id, bytes: u64) -> Option<ReplyFuture<()>> {
         if self.timeline(stream).staged >= STAGING_INTERVAL {
             let marks = &self.timeline(stream).staging_marks;
             if marks.len() >= STAGING_MARKS {
                 let oldest = marks[0];
-                if let Some(answer) = self.watch(oldest) {
-                    return Some(answer);
+                if let Some(reply) = self.start_wait(oldest) {
+                    return Some(reply);
                 }
                 self.timeline(stream).staging_marks.pop_front();
             }
-            let mark = self.housekeep(stream, Op::Mark);
+            let mark = self.post_internal(stream, Op::Mark);
             let state = self.timeline(stream);
             state.staging_marks.push_back(mark);
             state.staged = 0;
@@ -212,15 +224,17 @@ impl LockedContext<'_> {
         None
     }
 
-    /// Destroys a timeline that has no owner, once nothing can need to wait for it.
-    pub(super) fn retire(&mut self, id: Id) {
+    /// Destroys a timeline whose handle has been dropped, once its work has finished. Until then,
+    /// other work may need to wait for it. If it is not idle yet, it is added to the drop queue
+    /// later, which calls this again.
+    pub(super) fn destroy_when_idle(&mut self, id: Id) {
         let progress = Arc::clone(&self.timeline(id).progress);
         match progress.last(id) {
             Some(point) if !self.session.health.has_failed() && self.session.is_held(point) => {
                 self.discard_after(vec![point], DroppedResource::Timeline(id));
             }
             Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
-                let bin = Arc::clone(&self.shared.bin);
+                let drop_queue = Arc::clone(&self.shared.drop_queue);
                 let wait = request::Wait {
                     point,
                     inherit_failure: false,
@@ -230,11 +244,12 @@ impl LockedContext<'_> {
                     .request_with(&wait, WaitMode::Async, move |reply| {
                         let idle = reply.is_ok();
                         if idle {
-                            progress.reach(point);
+                            progress.note_reached(point);
                         }
-                        // Any other error would only repeat. The context takes the timeline along.
+                        // After a non-fatal error, another wait would fail too. The timeline is
+                        // then destroyed with its context.
                         if idle || reply.is_err_and(|it| it.report().is_some()) {
-                            bin.push(DroppedResource::Timeline(id));
+                            drop_queue.push(DroppedResource::Timeline(id));
                         }
                         Ok(())
                     });
@@ -257,7 +272,7 @@ mod tests {
         let mut state = TimelineState::new(DeviceId(0), Engine::Compute, TimelineKind::Stream);
         let waits = [(1, 5), (1, 3), (1, 5), (2, 4), (1, 6)];
         let posted = waits.map(|(id, seq)| {
-            state.note_reached(Point {
+            state.note_wait(Point {
                 timeline: Id(id),
                 seq,
             })

@@ -1,0 +1,192 @@
+//! Frees the resources of dropped handles, without ever blocking in `drop`.
+//!
+//! If the context's lock is free, a resource is freed at once. Otherwise it goes into the context's
+//! [`DropQueue`], which the next thread to take the lock processes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{ContextShared, Ids, LockedContext, TrackedObject};
+use crate::protocol::{Command, Mode};
+use crate::types::{Id, Point};
+
+/// A resource whose owner has been dropped.
+#[derive(Debug)]
+pub(crate) enum DroppedResource {
+    /// A buffer's block, which returns to the pool.
+    Block(Id),
+    /// A guard's claim on a block.
+    Guard { block: Id, token: u64 },
+    /// A stream or queue, to destroy once it is idle.
+    Timeline(Id),
+    /// A module or a recorded list.
+    Object(Id),
+    /// An object whose destruction was waiting for held work, which has now been released.
+    NoLongerHeld(Id),
+    /// The id of a dropped [`IdGuard`]. If its object was created, `generation` says in which
+    /// session.
+    UntrackedId { id: Id, generation: Option<u64> },
+}
+
+/// The resources that will be freed when the context is next locked.
+#[derive(Debug, Default)]
+pub(super) struct DropQueue {
+    /// Whether `items` is non-empty, so that a launch need not lock it to find out.
+    has_items: AtomicBool,
+    items: Mutex<VecDeque<DroppedResource>>,
+}
+
+impl DropQueue {
+    pub(super) fn push(&self, resource: DroppedResource) {
+        let mut items = self.items.lock();
+        items.push_back(resource);
+        self.has_items.store(true, Ordering::Release);
+    }
+
+    fn pop(&self) -> Option<DroppedResource> {
+        let mut items = self.items.lock();
+        self.has_items.store(items.len() > 1, Ordering::Release);
+        items.pop_front()
+    }
+
+    /// Empties the queue when its context is destroyed. The objects are destroyed with the context,
+    /// so only the untracked ids are left to free.
+    pub(super) fn release_ids(&self, ids: &Ids) {
+        while let Some(resource) = self.pop() {
+            if let DroppedResource::UntrackedId { id, .. } = resource {
+                ids.release(id);
+            }
+        }
+    }
+}
+
+impl ContextShared {
+    /// Frees a resource now if the fast path is available, and otherwise when the context is next
+    /// locked.
+    pub(crate) fn discard(&self, resource: DroppedResource) {
+        let mut resource = Some(resource);
+        self.try_fast_path(|locked| resource.take().map(|it| locked.free_resource(it)));
+        if let Some(resource) = resource {
+            self.drop_queue.push(resource);
+        }
+    }
+}
+
+impl LockedContext<'_> {
+    /// Frees every resource in the drop queue.
+    #[inline]
+    pub(super) fn process_drops(&mut self) {
+        while self.shared.drop_queue.has_items.load(Ordering::Acquire)
+            && let Some(resource) = self.shared.drop_queue.pop()
+        {
+            self.free_resource(resource);
+        }
+    }
+
+    fn free_resource(&mut self, resource: DroppedResource) {
+        match resource {
+            DroppedResource::Block(id) => self.recycle(id),
+            DroppedResource::Guard { block, token } => self.end_claim(block, token),
+            DroppedResource::Timeline(id) => self.destroy_when_idle(id),
+            DroppedResource::Object(id) => self.destroy(id),
+            DroppedResource::NoLongerHeld(id) => self.destroy_now(id),
+            DroppedResource::UntrackedId { id, generation } => {
+                if generation == Some(self.session.generation) {
+                    self.post_destroy(id);
+                }
+                self.shared.runtime.ids.release(id);
+            }
+        }
+    }
+
+    /// Destroys an object, but only after all held work that may name it has been released.
+    pub(super) fn destroy(&mut self, id: Id) {
+        let mut users = match self.get(id) {
+            _ if !self.session.hold.is_active() => Vec::new(),
+            Some(TrackedObject::Block(block)) => {
+                let uses = block.uses.hazards(Mode::Overwrite);
+                uses.chain(self.pointer_stores.iter().copied()).collect()
+            }
+            _ => self.last_points(),
+        };
+        users.retain(|&point| self.session.is_held(point));
+        match users.is_empty() {
+            true => self.destroy_now(id),
+            false => self.discard_after(users, DroppedResource::NoLongerHeld(id)),
+        }
+    }
+
+    /// Adds a resource to the drop queue once the work at all these points has been released.
+    pub(super) fn discard_after(&self, points: Vec<Point>, resource: DroppedResource) {
+        let drop_queue = Arc::clone(&self.shared.drop_queue);
+        self.session
+            .after_release(points, move || drop_queue.push(resource));
+    }
+
+    /// Removes an object from the tracker. The backend destroys it when the work posted so far has
+    /// finished.
+    fn destroy_now(&mut self, id: Id) {
+        if let Some(object) = self.objects.remove(id) {
+            self.post_destroy(id);
+            object.release(id, &self.shared.runtime.ids);
+        }
+    }
+
+    fn post_destroy(&self, id: Id) {
+        // The error is ignored, because it would be returned by an unrelated call. A fatal error is
+        // stored in the session's health anyway. At worst, the object leaks.
+        let _ = self.session.post(&Command::Destroy(id));
+    }
+}
+
+/// Owns an id, and the backend's object with that id once it has been created. Dropping the guard
+/// frees both, unless [`LockedContext::adopt`] has moved them to the tracker.
+#[derive(Debug)]
+pub(crate) struct IdGuard {
+    /// This is `None` once the tracker owns the id.
+    drop_queue: Option<Arc<DropQueue>>,
+    id: Id,
+    generation: u64,
+    exists: bool,
+}
+
+impl IdGuard {
+    pub(super) fn new(shared: &ContextShared, generation: u64) -> Self {
+        Self {
+            drop_queue: Some(Arc::clone(&shared.drop_queue)),
+            id: shared.runtime.ids.take(),
+            generation,
+            exists: false,
+        }
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.id
+    }
+
+    /// Records that the backend has created the object.
+    pub(crate) fn mark_created(&mut self) {
+        self.exists = true;
+    }
+
+    pub(crate) fn into_id(mut self) -> Id {
+        self.drop_queue = None;
+        self.id
+    }
+}
+
+impl Drop for IdGuard {
+    fn drop(&mut self) {
+        // This can run in a responder, which must not call the backend. So it only adds to the
+        // queue, and does not try the context's lock.
+        if let Some(drop_queue) = &self.drop_queue {
+            drop_queue.push(DroppedResource::UntrackedId {
+                id: self.id,
+                generation: self.exists.then_some(self.generation),
+            });
+        }
+    }
+}
