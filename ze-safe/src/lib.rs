@@ -59,7 +59,6 @@
 //! | [`Buffer::write`] | locks a host or shared buffer, and returns a guard that acts as `&mut [T]` | until the work that uses the buffer has finished |
 //!
 //! # Types of other crates
-//!
 //! The only types of other crates in this API are those of `bytemuck` 1, `serde` 1, `half` 2 and, in
 //! [`raw`], `ze-sys`.
 //!

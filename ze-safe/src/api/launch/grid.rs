@@ -103,7 +103,7 @@ impl Grid {
         let reject = |problem, help| Err(grid.error(name, problem, help));
         if let Some(required) = required.filter(|&required| required != size) {
             return reject(
-                format!("its source demands groups of {required:?}"),
+                format!("the kernel demands groups of {required:?}"),
                 "leave the group size out",
             );
         }

@@ -127,17 +127,17 @@ async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) 
         log,
     });
     entry.map_err(|error| match call.check() {
-        Err(first) => first,
+        Err(session_failure) => session_failure,
         Ok(()) => {
             let (device, modules) = (&context.device, inputs.modules().collect::<Vec<_>>());
             let what = format!("build of {}", inputs.describe(device.name()));
             let driver = device.driver();
-            let subject = Some((driver.properties(), device.properties()));
+            let properties = Some((driver.properties(), device.properties()));
             let during = |report: &mut CrashReport| report.during = Some(what);
             let error = call
                 .session
                 .health
-                .explain(error, subject, &modules, during);
+                .explain(error, properties, &modules, during);
             describe_build_error(error, context, inputs)
         }
     })
