@@ -1,4 +1,4 @@
-//! A command or request, boiled down to what a report says about it.
+//! A compact summary of a command or request, for use in failure reports.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::{Id, Point};
 
-macro_rules! verbs {
+macro_rules! operations {
     ($($operation:ident $text:literal,)*) => {
         /// The kind of an [`Activity`].
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Operation {
-            /// Nothing of ours.
+            /// No command or request is being processed.
             #[default]
             Idle,
             $(#[doc = $text] $operation,)*
@@ -30,7 +30,7 @@ macro_rules! verbs {
     };
 }
 
-verbs! {
+operations! {
     Start "start-up",
     Stop "shutdown",
     Query "query",
@@ -55,15 +55,15 @@ verbs! {
     Wait "wait",
 }
 
-/// What the driver was asked to do. It fits in three words, so a worker can publish it before each
-/// command at no cost.
+/// What the driver was asked to do. It fits in three 64-bit words, so a worker can cheaply write it
+/// to shared memory before each command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     /// The kind of operation.
     pub operation: Operation,
     /// The stream or queue.
     pub timeline: Option<Id>,
-    /// The kernel, or the list of a replay.
+    /// The kernel that is launched or created, or the command list that is replayed.
     pub subject: Option<Id>,
     /// The bytes involved, or zero.
     pub bytes: u64,
@@ -79,7 +79,7 @@ impl Activity {
         }
     }
 
-    /// That of a launch.
+    /// The activity for a launch of `kernel`.
     #[inline(always)]
     pub fn launch(at: Point, kernel: Id) -> Self {
         Self {
@@ -90,7 +90,7 @@ impl Activity {
         }
     }
 
-    /// That of a wait.
+    /// The activity for a wait for `point`.
     #[inline(always)]
     pub fn wait(point: Point) -> Self {
         Self {
@@ -108,7 +108,8 @@ impl Activity {
         bytes.store(self.bytes, Relaxed);
     }
 
-    /// The reverse of [`store`](Self::store), for any words at all.
+    /// Reads what [`store`](Self::store) wrote. It accepts any bit pattern, because a crashed
+    /// worker may have corrupted the words.
     pub fn load(words: &[AtomicU64; 3]) -> Self {
         let [operation, ids, bytes] = words.each_ref().map(|it| it.load(Relaxed));
         let unpack = |word: u64| (word as u32).checked_sub(1).map(Id);
@@ -123,7 +124,8 @@ impl Activity {
         }
     }
 
-    /// Such as "upload of 8 bytes", or "launch of `saxpy`" if `kernel` is given.
+    /// Describes the activity, for example as "upload of 8 bytes", or as "launch of `saxpy`" if
+    /// `kernel` is given.
     pub fn describe(&self, kernel: Option<&str>) -> String {
         match (self.operation.text(), kernel, self.bytes) {
             (_, Some(kernel), _) if self.operation == Operation::CreateKernel => {

@@ -1,4 +1,4 @@
-//! The first cause wins.
+//! Records the first fatal error of a backend, which every later call then returns.
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock, Weak};
@@ -11,23 +11,25 @@ use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::info::{DeviceProperties, DriverProperties};
 use crate::types::{CrashReport, Error, Latch, Result};
 
-/// Whether a backend still works, and if not, the first error that said so.
+/// Whether a backend still works, and if not, the error that it first failed with.
 ///
-/// Later errors only hide the cause: after a GPU hang, a driver answers "out of resources" and then
-/// "device not found".
+/// Only the first error is kept, because later ones hide the cause. After a GPU hang, for example,
+/// the driver returns "out of resources" and then "device not found".
 #[derive(Debug, Default)]
 pub struct Health {
     first: OnceLock<Error>,
-    /// What waits in the application rather than in the backend.
+    /// Latches to open on failure. Their waiters block in the application, so the backend would not
+    /// wake them.
     latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Journal,
-    /// The device that reports name: that of the newest context.
+    /// The driver and device to name in reports, which are those of the newest context.
     pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+    /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,
 }
 
 impl Health {
-    /// The first error, if there has been one.
+    /// Returns the first error, if there has been one.
     #[inline]
     pub fn check(&self) -> Result<()> {
         match self.first.get() {
@@ -42,8 +44,8 @@ impl Health {
         self.first.get().is_some()
     }
 
-    /// Ends the backend with `error`, which struck during `activity`, unless it has ended already.
-    /// Returns the first error, with its report completed.
+    /// Marks the backend as failed with `error`, which occurred during `activity`, unless it has
+    /// failed already. Returns the first error, with its report completed.
     pub fn fail(&self, error: Error, activity: Activity) -> Error {
         let complete = || {
             let subject = self.subject.lock().clone();
@@ -61,7 +63,8 @@ impl Health {
         first
     }
 
-    /// A closed latch, which also opens when the backend ends.
+    /// Creates a closed latch that opens if the backend fails. Returns the first error if it has
+    /// failed already.
     pub(crate) fn latch(&self) -> Result<Arc<Latch>> {
         let latch = Arc::new(Latch::closed());
         let mut latches = self.latches.lock();
@@ -70,13 +73,14 @@ impl Health {
         self.check().map(|()| latch)
     }
 
-    /// Says which variables the driver's process has besides ours, since they bear on a diagnosis.
+    /// Records the environment variables that the driver's process has in addition to this
+    /// process's, because they can affect a diagnosis.
     pub fn set_variables(&self, variables: Vec<(OsString, OsString)>) {
         *self.variables.lock() = variables;
     }
 
-    /// Completes an error's report, if it has one, and diagnoses it, without ending the backend.
-    /// `modules` are those that were being built.
+    /// Completes an error's report, if it has one, and diagnoses it, without marking the backend as
+    /// failed. `modules` are the modules that were being built, and `amend` can add to the report.
     pub(crate) fn explain(
         &self,
         mut error: Error,

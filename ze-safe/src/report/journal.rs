@@ -1,6 +1,8 @@
-//! The recent past of a backend, kept in the application so that it outlives a crash.
+//! A record of a backend's recent operations and unfinished work. It is kept in the application, so
+//! it survives a crash of the worker.
 //!
-//! Every operation writes here and only a failure reads, so routine writing takes no lock.
+//! Every operation writes to the journal, and it is read only after a failure, so the common writes
+//! take no lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -14,20 +16,23 @@ use crate::types::{CrashReport, Id, StreamActivity};
 /// How many operations a report lists.
 const RECENT: usize = 16;
 
-/// How many kernels and lists a timeline can run in turn with no lock, if their ids are close.
-const PLACES: usize = 128;
+/// The size of a [`SubmissionRecord`]'s table. A timeline can alternate between this many kernels
+/// and command lists without locking, if their ids differ modulo this size.
+const SLOTS: usize = 128;
 
+/// The recent operations of one backend, and the names that a report needs to describe them.
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
-    /// A ring, in which operation number `n` lies at `n % RECENT`.
+    /// A ring buffer of [`Activity`] values. Operation number `n` is at index `n % RECENT`.
     recent: [[AtomicU64; 3]; RECENT],
-    noted: AtomicUsize,
-    objects: Mutex<Objects>,
+    /// The number of operations recorded so far.
+    count: AtomicUsize,
+    objects: Mutex<KnownObjects>,
 }
 
 #[derive(Debug, Default)]
-struct Objects {
-    /// A kernel's name, or those of a list's kernels.
+struct KnownObjects {
+    /// The name of each kernel, and the names of the kernels in each command list.
     kernels: FxHashMap<Id, Vec<String>>,
     timelines: FxHashMap<Id, TimelineEntry>,
 }
@@ -35,56 +40,59 @@ struct Objects {
 #[derive(Debug)]
 struct TimelineEntry {
     label: Option<String>,
+    /// The sequence number of the last work that is known to have finished.
     completed: Arc<AtomicU64>,
-    trail: Arc<SubmissionRecord>,
+    submissions: Arc<SubmissionRecord>,
 }
 
-/// The number of a timeline's last work, and of its last run of each kernel and list. It is written
-/// under the context's lock, before the work is posted.
+/// The sequence numbers of a timeline's latest work, and of its latest use of each *subject*, which
+/// is a kernel or a command list. It is written under the context's lock, before the work is sent
+/// to the backend.
 #[derive(Debug)]
 pub(crate) struct SubmissionRecord {
     last: AtomicU64,
-    /// A subject and its number, at the place that its id picks.
-    subjects: [(AtomicU32, AtomicU64); PLACES],
-    /// Those that have lost their place. A place changes hands only under this lock.
-    displaced: Mutex<FxHashMap<Id, u64>>,
+    /// A direct-mapped table of subject ids and sequence numbers, indexed by `id % SLOTS`.
+    subjects: [(AtomicU32, AtomicU64); SLOTS],
+    /// Subjects that were evicted from the table by a collision. A slot's id changes only under
+    /// this lock.
+    evicted: Mutex<FxHashMap<Id, u64>>,
 }
 
 impl Default for SubmissionRecord {
     fn default() -> Self {
         Self {
             last: AtomicU64::default(),
-            subjects: std::array::from_fn(|place| (AtomicU32::new(place as u32), 0.into())),
-            displaced: Mutex::default(),
+            subjects: std::array::from_fn(|slot| (AtomicU32::new(slot as u32), 0.into())),
+            evicted: Mutex::default(),
         }
     }
 }
 
 impl SubmissionRecord {
-    /// Notes work, and the kernel or list that it runs.
+    /// Records submitted work, and the kernel or command list that it runs.
     #[inline(always)]
     pub(crate) fn note(&self, seq: u64, subject: Option<Id>) {
         self.last.store(seq, Relaxed);
         let Some(Id(id)) = subject else { return };
-        let place @ (holder, last) = &self.subjects[id as usize % PLACES];
-        if holder.load(Relaxed) != id {
-            self.displace(place, id);
+        let slot @ (slot_id, last) = &self.subjects[id as usize % SLOTS];
+        if slot_id.load(Relaxed) != id {
+            self.evict(slot, id);
         }
         last.store(seq, Relaxed);
     }
 
     #[cold]
-    fn displace(&self, (holder, last): &(AtomicU32, AtomicU64), id: u32) {
-        let mut displaced = self.displaced.lock();
-        displaced.insert(Id(holder.swap(id, Relaxed)), last.swap(0, Relaxed));
+    fn evict(&self, (slot_id, last): &(AtomicU32, AtomicU64), id: u32) {
+        let mut evicted = self.evicted.lock();
+        evicted.insert(Id(slot_id.swap(id, Relaxed)), last.swap(0, Relaxed));
     }
 
-    /// The subjects of the work after `seq`, some perhaps twice.
+    /// The kernels and command lists that work after `seq` uses. The result may have duplicates.
     fn subjects_after(&self, seq: u64) -> Vec<Id> {
-        let displaced = self.displaced.lock();
-        let placed = self.subjects.iter();
-        let placed = placed.map(|(id, last)| (Id(id.load(Relaxed)), last.load(Relaxed)));
-        let all = placed.chain(displaced.iter().map(|(&id, &last)| (id, last)));
+        let evicted = self.evicted.lock();
+        let in_table = self.subjects.iter();
+        let in_table = in_table.map(|(id, last)| (Id(id.load(Relaxed)), last.load(Relaxed)));
+        let all = in_table.chain(evicted.iter().map(|(&id, &last)| (id, last)));
         all.filter_map(|(id, last)| (last > seq).then_some(id))
             .collect()
     }
@@ -101,14 +109,14 @@ impl Journal {
         label: Option<String>,
         completed: Arc<AtomicU64>,
     ) -> Arc<SubmissionRecord> {
-        let trail = Arc::default();
+        let submissions = Arc::default();
         let timeline = TimelineEntry {
             label,
             completed,
-            trail: Arc::clone(&trail),
+            submissions: Arc::clone(&submissions),
         };
         self.objects.lock().timelines.insert(id, timeline);
-        trail
+        submissions
     }
 
     pub(crate) fn set_label(&self, id: Id, label: String) {
@@ -121,17 +129,18 @@ impl Journal {
         self.objects.lock().timelines.remove(&id);
     }
 
-    /// Notes an operation.
+    /// Adds an operation to the ring buffer.
     #[inline(always)]
     pub(crate) fn note(&self, activity: Activity) {
-        let entry = &self.recent[self.noted.fetch_add(1, Relaxed) % RECENT];
+        let entry = &self.recent[self.count.fetch_add(1, Relaxed) % RECENT];
         activity.store(entry);
     }
 
-    /// Adds what the application knows to a report of a failure during `activity`.
+    /// Adds the recent operations and the unfinished work to the report of a failure that occurred
+    /// during `activity`.
     pub(crate) fn complete(&self, report: &mut CrashReport, activity: Activity) {
-        let noted = self.noted.load(Relaxed);
-        let recent = noted.saturating_sub(RECENT)..noted;
+        let count = self.count.load(Relaxed);
+        let recent = count.saturating_sub(RECENT)..count;
         let recent: Vec<_> = recent
             .map(|n| Activity::load(&self.recent[n % RECENT]))
             .collect();
@@ -147,14 +156,14 @@ impl Journal {
     }
 }
 
-impl Objects {
+impl KnownObjects {
     fn in_flight(&self, timeline: &TimelineEntry) -> Option<StreamActivity> {
         let completed = timeline.completed.load(Relaxed);
-        let pending = timeline.trail.subjects_after(completed).into_iter();
+        let pending = timeline.submissions.subjects_after(completed).into_iter();
         let mut kernels: Vec<_> = pending.flat_map(|id| self.kernels(id)).cloned().collect();
         kernels.sort();
         kernels.dedup();
-        (timeline.trail.last.load(Relaxed) > completed).then(|| StreamActivity {
+        (timeline.submissions.last.load(Relaxed) > completed).then(|| StreamActivity {
             label: timeline.label.clone(),
             kernels,
         })
@@ -183,14 +192,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kernels_that_share_a_place_are_all_remembered() {
-        let trail = SubmissionRecord::default();
-        let ids = [3, 3 + PLACES as u32, 3, 3 + 2 * PLACES as u32, 4].map(Id);
+    fn kernels_that_share_a_slot_are_all_remembered() {
+        let submissions = SubmissionRecord::default();
+        let ids = [3, 3 + SLOTS as u32, 3, 3 + 2 * SLOTS as u32, 4].map(Id);
         for (id, seq) in ids.into_iter().zip(1..) {
-            trail.note(seq, Some(id));
+            submissions.note(seq, Some(id));
         }
         for finished in 0..=ids.len() {
-            let pending = trail.subjects_after(finished as u64);
+            let pending = submissions.subjects_after(finished as u64);
             let expected = &ids[finished..];
             assert!(expected.iter().all(|id| pending.contains(id)));
             assert!(pending.iter().all(|id| expected.contains(id)));

@@ -1,4 +1,9 @@
-//! What goes into the report of a failure: the first error, the recent operations, and a diagnosis.
+//! Failure reports: the first error, the recent operations, and a diagnosis.
+//!
+//! [`Health`] stores the first fatal error of a backend. It completes that error's report from the
+//! *journal*, a record of recent operations and unfinished work, in which each operation is an
+//! [`Activity`]. It then runs the rules in [`diagnosis`], which add a cause and a fix. A *timeline*
+//! is a stream or a queue, and its work is numbered with increasing *sequence numbers*.
 
 mod activity;
 pub(crate) mod diagnosis;

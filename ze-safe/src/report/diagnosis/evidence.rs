@@ -1,4 +1,4 @@
-//! What the rules look at.
+//! The input of the diagnosis rules: what happened, on which device, and the state of the machine.
 
 use std::time::Duration;
 
@@ -8,91 +8,94 @@ use super::{Gpu, Library, LogLine, Machine, rules};
 use crate::types::info::{DeviceKind, DeviceProperties, DriverProperties};
 use crate::types::{Cause, CrashReport, Diagnosis, DriverChoice, Error};
 
-/// A line of the kernel's log can explain a failure that is noticed up to this much later.
-const BEFORE_A_FAILURE: Duration = Duration::from_secs(60);
-/// What a survey counts as recent.
-const BEFORE_A_SURVEY: Duration = Duration::from_secs(24 * 60 * 60);
-/// The most lines of the kernel's log that go into a report.
-const REPORTED_LINES: usize = 8;
-/// The PCI domain of the built-in device, which no real one has.
-const BUILT_IN_DOMAIN: &str = "ffff:";
+/// How far back to search the kernel log for the cause of a failure.
+const FAILURE_LOG_WINDOW: Duration = Duration::from_secs(60);
+/// How far back to search the kernel log in a survey.
+const SURVEY_LOG_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+/// The maximum number of kernel log lines in a report.
+const MAX_REPORTED_LINES: usize = 8;
+/// The PCI domain of the CPU device, which no real device uses.
+const CPU_DEVICE_DOMAIN: &str = "ffff:";
 
-/// Something to explain, and its circumstances.
+/// A situation to diagnose, and what is known about the machine, driver and device involved.
 #[derive(Clone, Debug)]
 pub struct Evidence<'a> {
     pub(super) machine: &'a Machine,
-    pub(super) occasion: Occasion<'a>,
-    pub(super) built_in: bool,
+    pub(super) situation: Situation<'a>,
+    /// Whether the device is the built-in CPU device.
+    pub(super) is_cpu_device: bool,
     pub(super) driver: Option<&'a DriverProperties>,
     pub(super) device: Option<&'a DeviceProperties>,
+    /// The modules that were being built, if any.
     pub(super) modules: &'a [&'a Module],
 }
 
+/// Why a diagnosis is being made.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Occasion<'a> {
-    /// Nothing has failed yet.
+pub(super) enum Situation<'a> {
+    /// A driver is about to start, and nothing has failed yet.
     Start,
-    /// Somebody asks for all that is wrong with the machine.
+    /// The user has asked for a check of the whole machine, as `ze doctor` does.
     Survey,
-    /// The loader found no device, and said this.
+    /// The loader found no device. This holds the error's detail.
     NoDevice(&'a str),
-    /// A build was refused, with this log.
-    Refusal(&'a str),
+    /// A module failed to build. This holds the build log.
+    BuildFailure(&'a str),
     /// A crash, a hang or a lost device.
     Failure(&'a CrashReport),
 }
 
 impl<'a> Evidence<'a> {
-    fn new(machine: &'a Machine, occasion: Occasion<'a>) -> Self {
+    fn new(machine: &'a Machine, situation: Situation<'a>) -> Self {
         Self {
             machine,
-            occasion,
-            built_in: false,
+            situation,
+            is_cpu_device: false,
             driver: None,
             device: None,
             modules: &[],
         }
     }
 
-    /// Asks what is going to fail, before a driver starts. This is quick.
+    /// Evidence for predicting failures before a driver starts. Diagnosing it is quick.
     pub fn start(machine: &'a Machine, driver: DriverChoice) -> Self {
         Self {
-            built_in: driver == DriverChoice::Cpu,
-            ..Self::new(machine, Occasion::Start)
+            is_cpu_device: driver == DriverChoice::Cpu,
+            ..Self::new(machine, Situation::Start)
         }
     }
 
-    /// Asks what is wrong with a machine whose driver starts, recent hangs included.
+    /// Evidence for a check of a machine whose driver does start. It includes recent GPU hangs.
     pub fn survey(machine: &'a Machine) -> Self {
-        Self::new(machine, Occasion::Survey)
+        Self::new(machine, Situation::Survey)
     }
 
-    /// Asks why the system's loader has no device. `detail` is what it answered.
+    /// Evidence for why the system's loader found no device. `detail` is the error's detail.
     pub(crate) fn no_device(machine: &'a Machine, detail: &'a str) -> Self {
-        Self::new(machine, Occasion::NoDevice(detail))
+        Self::new(machine, Situation::NoDevice(detail))
     }
 
-    /// Asks why a build was refused with this log.
-    pub(super) fn refusal(machine: &'a Machine, log: &'a str) -> Self {
-        Self::new(machine, Occasion::Refusal(log))
+    /// Evidence for why a build failed with this log.
+    pub(super) fn build_failure(machine: &'a Machine, log: &'a str) -> Self {
+        Self::new(machine, Situation::BuildFailure(log))
     }
 
-    /// Asks what is behind a crash, a hang or a lost device.
+    /// Evidence for the cause of a crash, a hang or a lost device.
     pub(super) fn failure(machine: &'a Machine, report: &'a CrashReport) -> Self {
-        Self::new(machine, Occasion::Failure(report))
+        Self::new(machine, Situation::Failure(report))
     }
 
-    /// Names the device, so that the state of the machine's other GPUs doesn't count.
+    /// Restricts the evidence to one device, so that the rules ignore the machine's other GPUs.
     #[must_use]
     pub fn on(mut self, driver: &'a DriverProperties, device: &'a DeviceProperties) -> Self {
-        self.built_in = device.kind == DeviceKind::Cpu;
+        self.is_cpu_device = device.kind == DeviceKind::Cpu;
         self.driver = Some(driver);
         self.device = Some(device);
         self
     }
 
-    /// Gives an error its diagnoses, and its report the lines of the kernel's log that bear on it.
-    /// `modules` are those that were being built, if any.
+    /// Adds diagnoses to an error, and the relevant kernel log lines to its report. `modules` are
+    /// the modules that were being built, if any.
     pub(crate) fn explain(
         error: &mut Error,
         machine: &Machine,
@@ -108,40 +111,40 @@ impl<'a> Evidence<'a> {
         };
         match error {
             Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) => {
-                let found = examine(Evidence::failure(machine, report));
+                let (diagnoses, kernel_log) = examine(Evidence::failure(machine, report));
                 let report = std::sync::Arc::make_mut(report);
-                // A diagnosis that no rule made comes from whoever saw the failure, and stays.
-                let is_ours = |it: &Diagnosis| rules::all().any(|rule| rule.name == it.rule);
-                report.diagnoses.retain(|it| !is_ours(it));
-                report.diagnoses.extend(found.0);
-                report.kernel_log = found.1;
+                // Keep the diagnoses that the code which detected the failure added itself.
+                let is_from_a_rule = |it: &Diagnosis| rules::all().any(|rule| rule.name == it.rule);
+                report.diagnoses.retain(|it| !is_from_a_rule(it));
+                report.diagnoses.extend(diagnoses);
+                report.kernel_log = kernel_log;
             }
             Error::Build { log, diagnoses, .. } => {
-                *diagnoses = examine(Evidence::refusal(machine, log)).0;
+                *diagnoses = examine(Evidence::build_failure(machine, log)).0;
             }
             _ => {}
         }
     }
 
     pub(super) fn report(&self) -> Option<&'a CrashReport> {
-        match self.occasion {
-            Occasion::Failure(report) => Some(report),
+        match self.situation {
+            Situation::Failure(report) => Some(report),
             _ => None,
         }
     }
 
-    /// Whether a signal of this name ended the worker.
-    pub(super) fn died_of(&self, signal: &str) -> bool {
+    /// Whether the worker was killed by the signal with this name.
+    pub(super) fn killed_by(&self, signal: &str) -> bool {
         let cause = self.report().map(|report| &report.cause);
         matches!(cause, Some(Cause::Signal { name, .. }) if name == signal)
     }
 
-    /// What the driver or its compiler printed, from the last `marker` on.
+    /// The output of the driver or its compiler, starting at the last occurrence of `marker`.
     pub(super) fn printed(&self, marker: &str) -> Option<&'a str> {
-        let texts = match self.occasion {
-            Occasion::Start | Occasion::Survey => ["", ""],
-            Occasion::NoDevice(text) | Occasion::Refusal(text) => [text, ""],
-            Occasion::Failure(report) => [&*report.stderr, &*report.stdout],
+        let texts = match self.situation {
+            Situation::Start | Situation::Survey => ["", ""],
+            Situation::NoDevice(text) | Situation::BuildFailure(text) => [text, ""],
+            Situation::Failure(report) => [&*report.stderr, &*report.stdout],
         };
         texts
             .into_iter()
@@ -151,16 +154,16 @@ impl<'a> Evidence<'a> {
     /// The build number of Intel's driver, such as 36015 for release 25.44.
     pub(super) fn driver_build(&self) -> Option<u32> {
         match self.driver {
-            _ if self.built_in => None,
+            _ if self.is_cpu_device => None,
             Some(driver) => Some(driver.version & 0xffff).filter(|&it| it >= Library::FIRST_BUILD),
             None => self.machine.driver()?.build(),
         }
     }
 
-    /// Whether the device at this PCI address may be the one in question.
+    /// Whether the device at this PCI address may be the one that is being diagnosed.
     pub(super) fn concerns(&self, address: &str) -> bool {
         let Some(device) = self.device else {
-            return !self.built_in || address.starts_with(BUILT_IN_DOMAIN);
+            return !self.is_cpu_device || address.starts_with(CPU_DEVICE_DOMAIN);
         };
         match &device.pci {
             Some(pci) => pci.address == address,
@@ -172,26 +175,27 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// The GPUs that may be the one in question.
+    /// The GPUs that may be the one that is being diagnosed.
     pub(super) fn gpus(&self) -> impl Iterator<Item = &'a Gpu> {
         let gpus = self.machine.gpus().iter();
         gpus.filter(|gpu| self.concerns(&gpu.address))
     }
 
-    /// All that the kernel has logged about those GPUs since it started, oldest first.
+    /// Every kernel log line about [those GPUs](Self::gpus) since boot, oldest first.
     pub(super) fn logged(&self) -> impl Iterator<Item = &'a LogLine> {
         let lines = self.machine.kernel_log().unwrap_or_default().iter();
         lines.filter(|line| self.concerns(&line.address))
     }
 
-    /// Those of the lines that can bear on the occasion. A desktop's GPU is reset now and then, and
-    /// that is no reason for a bad pointer in the driver.
+    /// The lines of [`logged`](Self::logged) that are recent enough to be relevant. There are none
+    /// for a failure that a GPU reset can't cause: a desktop's GPU is reset now and then, and that
+    /// doesn't explain a segmentation fault in the driver.
     pub(super) fn recently_logged(&self) -> Vec<&'a LogLine> {
-        let window = match (self.occasion, self.report().map(|report| &report.cause)) {
-            (Occasion::Survey, _) => BEFORE_A_SURVEY,
-            (_, Some(Cause::Hang { limit })) => limit.saturating_add(BEFORE_A_FAILURE),
-            (_, Some(Cause::DeviceLost { .. })) => BEFORE_A_FAILURE,
-            _ if self.died_of("SIGABRT") => BEFORE_A_FAILURE,
+        let window = match (self.situation, self.report().map(|report| &report.cause)) {
+            (Situation::Survey, _) => SURVEY_LOG_WINDOW,
+            (_, Some(Cause::Hang { limit })) => limit.saturating_add(FAILURE_LOG_WINDOW),
+            (_, Some(Cause::DeviceLost { .. })) => FAILURE_LOG_WINDOW,
+            _ if self.killed_by("SIGABRT") => FAILURE_LOG_WINDOW,
             _ => return Vec::new(),
         };
         if !self.modules.is_empty() {
@@ -200,12 +204,13 @@ impl<'a> Evidence<'a> {
         self.logged().filter(|line| line.age <= window).collect()
     }
 
-    /// The first lines of recent trouble, since the later ones tell only of its effects.
+    /// The earliest recent lines that report a GPU error. Later lines usually show only its
+    /// consequences.
     pub fn lines_to_report(&self) -> Vec<String> {
         let lines = self.recently_logged().into_iter();
-        let trouble = lines.filter(|line| rules::is_trouble(&line.text));
-        trouble
-            .take(REPORTED_LINES)
+        let errors = lines.filter(|line| rules::reports_gpu_error(&line.text));
+        errors
+            .take(MAX_REPORTED_LINES)
             .map(|line| line.text.clone())
             .collect()
     }

@@ -3,7 +3,7 @@
 use super::{Evidence, Machine, notify, rules};
 use crate::types::Diagnosis;
 
-/// A diagnosis whose failure some environment variables avoid, with no harm to any result.
+/// Environment variables that avoid a diagnosed failure without changing any result.
 #[derive(Clone, Debug)]
 pub struct Workaround {
     /// What it works around.
@@ -13,7 +13,7 @@ pub struct Workaround {
 }
 
 impl Workaround {
-    /// The workaround for a diagnosis, if its rule knows one.
+    /// The workaround for a diagnosis, if its rule has one.
     pub fn of(diagnosis: &Diagnosis) -> Option<Self> {
         let rule = rules::all().find(|rule| rule.name == diagnosis.rule)?;
         (!rule.workaround.is_empty()).then(|| Self {
@@ -22,19 +22,20 @@ impl Workaround {
         })
     }
 
-    /// Whether the user has set one of its variables to something else, which then stands.
+    /// Whether the user has set one of its variables to a different value. The user's value takes
+    /// precedence.
     pub fn is_overruled(&self, machine: &Machine) -> bool {
         let mut variables = self.variables.iter();
         variables.any(|&(name, value)| machine.variable(name).is_some_and(|set| set != value))
     }
 
-    /// The variables as a shell takes them.
+    /// The variables in shell syntax, such as `A=1 B=0`.
     pub fn assignments(&self) -> String {
         let assignments = self.variables.iter().map(|it| format!("{}={}", it.0, it.1));
         assignments.collect::<Vec<_>>().join(" ")
     }
 
-    /// Warns of the failure, for a driver that starts without the workaround.
+    /// Warns that the failure is likely. Call this when a driver starts without the workaround.
     pub fn warn(&self) {
         let Diagnosis { cause, help, .. } = &self.diagnosis;
         notify(&format!(
@@ -44,7 +45,7 @@ impl Workaround {
 }
 
 impl Evidence<'_> {
-    /// The workarounds that the evidence calls for, and that aren't in effect.
+    /// The workarounds that are needed and are not already in effect.
     pub fn workarounds(&self) -> Vec<Workaround> {
         self.diagnose().iter().filter_map(Workaround::of).collect()
     }

@@ -1,4 +1,4 @@
-//! What the kernel's GPU modules have logged.
+//! Reads the messages of `i915` and `xe` from the kernel log.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -10,10 +10,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Machine;
 
-/// Reading ends here even if the kernel logs faster than we read.
-const MOST_RECORDS: usize = 200_000;
-/// `/dev/kmsg` refuses a read that has no room for a whole record.
-const LONGEST_RECORD: usize = 16 << 10;
+/// A limit on the records read, so that reading ends even if the kernel logs faster than we read.
+const MAX_RECORDS: usize = 200_000;
+/// The size of the read buffer. A read of `/dev/kmsg` fails if a whole record doesn't fit.
+const MAX_RECORD_BYTES: usize = 16 << 10;
 
 /// A line of the kernel's log that is about an Intel GPU.
 #[derive(Clone, Debug)]
@@ -35,10 +35,10 @@ pub(super) fn read(machine: &Machine) -> Option<Vec<LogLine>> {
     let now = machine.uptime.unwrap_or_else(|| {
         Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
     });
-    let records = BufReader::with_capacity(LONGEST_RECORD, file).split(b'\n');
+    let records = BufReader::with_capacity(MAX_RECORD_BYTES, file).split(b'\n');
     let lines = records
-        .take(MOST_RECORDS)
-        // That error means that records were overwritten, and the rest can still be read.
+        .take(MAX_RECORDS)
+        // `EPIPE` means that some records were overwritten. The rest can still be read.
         .filter(|record| !matches!(record, Err(it) if it.kind() == ErrorKind::BrokenPipe))
         .map_while(Result::ok)
         .filter_map(|record| parse(&String::from_utf8_lossy(&record), now));

@@ -8,12 +8,12 @@ use super::Machine;
 /// A shared library's file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
-    /// Its path with links followed, which ends in its full version.
+    /// Its path after following symbolic links. The file name ends in the full version.
     pub path: PathBuf,
 }
 
 impl Library {
-    /// A lower build number is a packager's placeholder.
+    /// The lowest real build number. Distributions sometimes put a lower one in as a placeholder.
     pub(crate) const FIRST_BUILD: u32 = 10_000;
 
     /// The build number in the name of Intel's driver, as in `libze_intel_gpu.so.1.3.24595`.
@@ -25,17 +25,18 @@ impl Library {
 }
 
 impl Machine {
-    /// Every library of this name, in about the dynamic linker's order, and some more than once.
+    /// Every library with this name, in roughly the dynamic linker's search order. The result may
+    /// have duplicates.
     pub(crate) fn libraries(&self, name: &'static str) -> impl Iterator<Item = Library> {
-        let asked = self.variable("LD_LIBRARY_PATH").into_iter();
-        let asked = asked.flat_map(env::split_paths);
+        let from_variable = self.variable("LD_LIBRARY_PATH").into_iter();
+        let from_variable = from_variable.flat_map(env::split_paths);
         let usual = [
             format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into(),
             "/usr/lib64".into(),
             "/usr/lib".into(),
             PathBuf::from("/run/opengl-driver/lib"),
         ];
-        asked
+        from_variable
             .map(move |folder| folder.join(name))
             .chain(iter::once_with(move || self.cached_paths(name)).flatten())
             .chain(usual.map(|folder| folder.join(name)))
@@ -43,7 +44,8 @@ impl Machine {
             .map(|path| Library { path })
     }
 
-    /// The linker's cache ends in a table of NUL-terminated strings, among them the paths.
+    /// The paths of this library in `/etc/ld.so.cache`. That file ends with a table of
+    /// NUL-terminated strings, which includes the paths.
     fn cached_paths(&self, name: &str) -> Vec<PathBuf> {
         let read = || fs::read(self.path("/etc/ld.so.cache")).unwrap_or_default();
         self.linker_cache

@@ -1,6 +1,6 @@
-//! What the operating system shows of its GPUs and their software.
+//! Reads what the operating system reports about the GPUs and their software.
 //!
-//! Each part is read when a rule first asks for it. What can't be read is simply absent.
+//! Each part is read when a rule first needs it. Anything that can't be read is treated as absent.
 
 mod kernel_log;
 mod library;
@@ -19,15 +19,15 @@ pub use library::Library;
 pub use node::RenderNode;
 pub use pci::Gpu;
 
-/// Names a folder that stands for `/`, so that a made-up machine can be diagnosed.
+/// This variable names a folder to use in place of `/`, so that a fake machine can be diagnosed.
 const ROOT_VARIABLE: &str = "ZE_SAFE_SYSROOT";
 
-/// A view of a machine.
+/// A machine's GPUs, libraries, kernel log and environment variables.
 #[derive(Debug)]
 pub struct Machine {
     root: PathBuf,
     variables: BTreeMap<String, String>,
-    /// The kernel log's clock, if it isn't to be read.
+    /// The current time on the kernel log's clock. Tests set it; `None` reads the real clock.
     pub(super) uptime: Option<Duration>,
     pub(super) render_nodes: OnceCell<Vec<RenderNode>>,
     gpus: OnceCell<Option<Vec<Gpu>>>,
@@ -53,7 +53,7 @@ impl Machine {
         }
     }
 
-    /// The same machine as a process sees it that has these variables too.
+    /// Adds environment variables, to describe a process such as a worker that has more of them.
     #[must_use]
     pub fn with_variables<S: AsRef<std::ffi::OsStr>>(
         mut self,
@@ -69,7 +69,7 @@ impl Machine {
         self
     }
 
-    /// The variables that can steer the loader, Intel's driver or its compiler, sorted by name.
+    /// The variables that affect the loader, Intel's driver or its compiler, sorted by name.
     pub fn driver_variables(&self) -> impl Iterator<Item = (&str, &str)> {
         const PREFIXES: [&str; 8] = [
             "IGC_",
@@ -81,7 +81,8 @@ impl Machine {
             "ZE_ENABLE_",
             "ZE_FLAT_",
         ];
-        // There are a thousand debug keys, with nothing in common but their camel case.
+        // The driver has about a thousand debug variables, and camel case is all that their names
+        // share.
         let debug_keys = self.variable("NEOReadDebugKeys").is_some();
         let is_camel_case = |name: &str| {
             name.starts_with(char::is_uppercase)
@@ -97,7 +98,7 @@ impl Machine {
             })
     }
 
-    /// A variable that is set and not empty.
+    /// The value of an environment variable, if it is set and not empty.
     pub fn variable(&self, name: &str) -> Option<&str> {
         let value = self.variables.get(name)?;
         (!value.is_empty()).then_some(value)
@@ -146,7 +147,7 @@ impl Machine {
         self.pci_bus().unwrap_or_default()
     }
 
-    /// The same, or `None` if the bus can't be seen.
+    /// Intel's GPUs on the PCI bus, or `None` if sysfs doesn't show the bus.
     pub(super) fn pci_bus(&self) -> Option<&[Gpu]> {
         self.gpus.get_or_init(|| pci::gpus(self)).as_deref()
     }
@@ -173,12 +174,13 @@ impl Machine {
         current.or_else(|| self.legacy_driver())
     }
 
-    /// Its branch for GPUs up to Gen11, which the loader tries as well.
+    /// Intel's legacy driver, for GPUs up to Gen11. The loader tries it as well as the current one.
     pub(crate) fn legacy_driver(&self) -> Option<Library> {
         self.libraries("libze_intel_gpu_legacy1.so.1").next()
     }
 
-    /// The file of settings that Intel's driver would read from the working folder.
+    /// The contents of the configuration file that Intel's driver would read from the working
+    /// folder.
     pub(crate) fn driver_settings(&self) -> Option<Vec<u8>> {
         let folder = self.path("/proc/self/cwd");
         let mut names = ["igdrcl.config", "neo.config"].into_iter();

@@ -1,4 +1,4 @@
-//! How the kernel module that drives a GPU is set up.
+//! Reads the configuration of the kernel module that drives a GPU.
 
 use std::time::Duration;
 
@@ -9,17 +9,22 @@ use crate::types::info::DeviceProperties;
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Machine {
-    /// Whether a device is known to be driven by the i915 of mainline Linux. Intel's own build of
-    /// that module has no time limit, and binds memory as xe does.
+    /// Whether a device is known to be driven by mainline Linux's i915. Intel's out-of-fake version
+    /// of that module has no time limit, and binds memory as xe does.
     pub(crate) fn has_mainline_i915(&self, device: &DeviceProperties) -> bool {
-        self.gpus().iter().filter(|it| it.is(device)).any(|gpu| {
-            let cards = self.path(format!("/sys/bus/pci/devices/{}/drm", gpu.address));
-            let is_intels = |card: &String| cards.join(card).join("prelim_uapi_version").exists();
-            gpu.module.as_deref() == Some("i915") && !list(&cards).iter().any(is_intels)
-        })
+        self.gpus()
+            .iter()
+            .filter(|it| it.may_be(device))
+            .any(|gpu| {
+                let cards = self.path(format!("/sys/bus/pci/devices/{}/drm", gpu.address));
+                let is_out_of_tree =
+                    |card: &String| cards.join(card).join("prelim_uapi_version").exists();
+                gpu.module.as_deref() == Some("i915") && !list(&cards).iter().any(is_out_of_tree)
+            })
     }
 
-    /// How long after its submission mainline i915 cancels unfinished work, if it does.
+    /// The time after submission at which mainline i915 cancels unfinished work, or `None` if there
+    /// is no limit.
     pub(crate) fn i915_request_timeout(&self) -> Option<Duration> {
         let parameters = self.path("/sys/module/i915/parameters");
         let parameter = parameters.join("request_timeout_ms");
@@ -27,7 +32,8 @@ impl Machine {
         if parameters.exists() && !parameter.exists() {
             return None;
         }
-        // Only root may read it, so other users see just what was set at boot.
+        // Only root may read the parameter, so for other users fall back to the kernel's command
+        // line.
         let at_boot = || {
             let line = read_line(&self.path("/proc/cmdline"))?.replace('-', "_");
             let mut words = line.split_whitespace().rev();
@@ -43,7 +49,7 @@ impl Machine {
 
 impl Gpu {
     /// Whether this may be the device that a driver describes.
-    fn is(&self, device: &DeviceProperties) -> bool {
+    fn may_be(&self, device: &DeviceProperties) -> bool {
         match &device.pci {
             Some(pci) => pci.address == self.address,
             None => u32::from(self.device_id) == device.device_id,

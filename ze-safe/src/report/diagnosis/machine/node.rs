@@ -1,4 +1,4 @@
-//! The device files through which a driver reaches a GPU.
+//! Lists the render nodes, which are the device files through which a driver reaches a GPU.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -21,13 +21,13 @@ pub struct RenderNode {
 }
 
 pub(super) fn render_nodes(machine: &Machine) -> Vec<RenderNode> {
-    let is_foreign = |name: &str| {
+    let is_other_vendor = |name: &str| {
         let vendor = machine.path(format!("/sys/class/drm/{name}/device/vendor"));
         pci::number(&vendor).is_some_and(|vendor| vendor != pci::INTEL)
     };
     list(&machine.path("/dev/dri"))
         .iter()
-        .filter(|name| name.starts_with("renderD") && !is_foreign(name))
+        .filter(|name| name.starts_with("renderD") && !is_other_vendor(name))
         .filter_map(|name| read(machine, format!("/dev/dri/{name}")))
         .collect()
 }

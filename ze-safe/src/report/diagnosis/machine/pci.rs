@@ -10,10 +10,11 @@ pub(super) const INTEL: u64 = 0x8086;
 const DISPLAY_CLASS: u64 = 0x03;
 /// The BAR that maps a card's memory: `GEN12_LMEM_BAR` in `i915`, and `LMEM_BAR` in `xe`.
 const MEMORY_BAR: usize = 2;
-/// No card has less memory than this.
-const LEAST_MEMORY: u64 = 4 << 30;
+/// No discrete card has less memory than this, so a smaller BAR can't cover all of it.
+const MIN_CARD_MEMORY: u64 = 4 << 30;
 
-/// Device ids, after `shared/source/dll/devices/devices_base.inl` of `intel/compute-runtime`.
+/// Device ids, as listed in `shared/source/dll/devices/devices_base.inl` of
+/// `intel/compute-runtime`.
 const BATTLEMAGE: RangeInclusive<u16> = 0xe200..=0xe2ff;
 const DISCRETE: [RangeInclusive<u16>; 7] = [
     0x4905..=0x4909, // DG1
@@ -24,10 +25,12 @@ const DISCRETE: [RangeInclusive<u16>; 7] = [
     BATTLEMAGE,
     0x674c..=0x6750, // Crescent Island
 ];
-/// The high bytes of the ids of Skylake, Kaby Lake, Coffee Lake (two) and Ice Lake, after that file
-/// in release 24.31. They have Level Zero only in the legacy packages.
+/// The high bytes of the device ids of Skylake, Kaby Lake, Coffee Lake (two values) and Ice Lake,
+/// as listed in release 24.31 of that file. Only Intel's legacy packages support Level Zero on
+/// them.
 const LEGACY: [u16; 5] = [0x19, 0x59, 0x3e, 0x9b, 0x8a];
-/// The same for Broadwell, Apollo Lake, Gemini Lake and Elkhart Lake (two), which have none there.
+/// The high bytes of the device ids of Broadwell, Apollo Lake, Gemini Lake and Elkhart Lake (two
+/// values). Even the legacy packages support only OpenCL on them.
 const ONLY_OPENCL: [u16; 5] = [0x16, 0x5a, 0x31, 0x45, 0x4e];
 
 /// An Intel GPU on the PCI bus.
@@ -39,8 +42,9 @@ pub struct Gpu {
     pub device_id: u16,
     /// The kernel module that drives it.
     pub module: Option<String>,
-    /// The size of the window on its memory. An integrated GPU has no memory, and a virtual
-    /// function only a share, so they have none that counts.
+    /// The size in bytes of the PCI BAR through which the host accesses its memory. It is `None`
+    /// for an integrated GPU, which has no memory of its own, and for an SR-IOV virtual function,
+    /// which has only a share of it.
     pub bar: Option<u64>,
     /// Whether it has memory of its own.
     pub discrete: bool,
@@ -49,7 +53,7 @@ pub struct Gpu {
 impl Gpu {
     /// Whether the host can see only part of its memory.
     pub fn has_small_bar(&self) -> bool {
-        self.bar.is_some_and(|size| size < LEAST_MEMORY)
+        self.bar.is_some_and(|size| size < MIN_CARD_MEMORY)
     }
 
     /// Whether its kernel module is one that Intel's driver works with.
@@ -85,18 +89,19 @@ fn read(folder: &Path, address: String) -> Option<Gpu> {
     }
     let device_id = number(&folder.join("device"))?.try_into().ok()?;
     let discrete = DISCRETE.iter().any(|ids| ids.contains(&device_id));
-    let whole_card = discrete && !folder.join("physfn").exists();
+    let is_physical_card = discrete && !folder.join("physfn").exists();
     let module = fs::read_link(folder.join("driver")).ok();
     Some(Gpu {
         address,
         device_id,
         module: module.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
-        bar: whole_card.then(|| memory_bar(folder)).flatten(),
+        bar: is_physical_card.then(|| memory_bar(folder)).flatten(),
         discrete,
     })
 }
 
-/// `resource` has a line for each BAR: its first address, its last address and its flags.
+/// The size of the memory BAR. The file `resource` has a line for each BAR, with its first address,
+/// its last address and its flags.
 fn memory_bar(folder: &Path) -> Option<u64> {
     let table = fs::read_to_string(folder.join("resource")).ok()?;
     let mut fields = table.lines().nth(MEMORY_BAR)?.split_whitespace().map(hex);
@@ -104,6 +109,7 @@ fn memory_bar(folder: &Path) -> Option<u64> {
     (last > first).then(|| (last - first).saturating_add(1))
 }
 
+/// Reads a sysfs file that holds one hexadecimal number.
 pub(super) fn number(file: &Path) -> Option<u64> {
     hex(&read_line(file)?)
 }

@@ -1,10 +1,10 @@
-//! Modules that a device can't take, and compilers that crash.
+//! Rules for modules that need a feature which the device lacks, and for compiler crashes.
 
 use ze_spirv::Requirements;
 
 use super::{Finding, Rule, certain, finding, likely, require};
 use crate::report::diagnosis::Evidence;
-use crate::report::diagnosis::evidence::Occasion;
+use crate::report::diagnosis::evidence::Situation;
 use crate::types::Cause;
 use crate::types::info::ModuleProperties;
 
@@ -26,16 +26,16 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 const INTERNAL_ERROR: &str = "IGC: Internal Compiler Error:";
-/// How many kernels a message names.
-const NAMED_KERNELS: usize = 5;
+/// The maximum number of kernels that a message names.
+const MAX_NAMED_KERNELS: usize = 5;
 
-/// Succeeds if a build was refused, and a module needs a feature that the device doesn't have.
+/// Returns `Some` if a build failed, and a module needs a feature that the device doesn't have.
 fn lacks(
     evidence: &Evidence<'_>,
     needs: fn(&Requirements) -> bool,
     has: fn(&ModuleProperties) -> bool,
 ) -> Option<()> {
-    require(matches!(evidence.occasion, Occasion::Refusal(_)))?;
+    require(matches!(evidence.situation, Situation::BuildFailure(_)))?;
     require(!has(&evidence.device?.module))?;
     require(evidence.modules.iter().any(|it| needs(it.requirements())))
 }
@@ -44,7 +44,7 @@ fn no_fp64(evidence: &Evidence<'_>) -> Option<Finding> {
     lacks(evidence, |module| module.fp64, |device| device.fp64)?;
     let kernels = evidence.modules.iter().flat_map(|module| module.kernels());
     let users = kernels.filter(|kernel| kernel.uses_fp64);
-    let names: Vec<_> = users.take(NAMED_KERNELS).map(|it| &*it.name).collect();
+    let names: Vec<_> = users.take(MAX_NAMED_KERNELS).map(|it| &*it.name).collect();
     let user = match *names {
         [] => "the module".to_owned(),
         _ => format!("`{}`", names.join("`, `")),
@@ -52,7 +52,8 @@ fn no_fp64(evidence: &Evidence<'_>) -> Option<Finding> {
     finding(
         evidence.printed("Double type is not supported").is_some(),
         format!("this device has no `double`, which is used by {user}"),
-        "use `float`, and write constants as `1.5f`; one such kernel fails its whole module",
+        "use `float`, and write constants as `1.5f`; one kernel that uses `double` makes the \
+         whole module fail to build",
     )
 }
 
@@ -72,8 +73,8 @@ fn no_int64_atomics(evidence: &Evidence<'_>) -> Option<Finding> {
     )
 }
 
-/// Whether the compiler broke, as opposed to refusing a module for a reason.
-fn compiler_broke(evidence: &Evidence<'_>) -> bool {
+/// Whether the compiler crashed, as opposed to rejecting the module with an ordinary error.
+fn compiler_crashed(evidence: &Evidence<'_>) -> bool {
     let frames = evidence.report().map_or(&[][..], |it| &it.backtrace);
     let hung = matches!(evidence.report(), Some(it) if matches!(it.cause, Cause::Hang { .. }));
     evidence.printed(INTERNAL_ERROR).is_some()
@@ -82,7 +83,7 @@ fn compiler_broke(evidence: &Evidence<'_>) -> bool {
 
 fn odd_width(evidence: &Evidence<'_>) -> Option<Finding> {
     let signal = ["SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS", "SIGFPE"];
-    require(compiler_broke(evidence) || signal.iter().any(|it| evidence.died_of(it)))?;
+    require(compiler_crashed(evidence) || signal.iter().any(|it| evidence.killed_by(it)))?;
     let mut modules = evidence.modules.iter();
     let width = modules.find_map(|it| it.requirements().odd_int_widths.first())?;
     likely(
@@ -92,7 +93,7 @@ fn odd_width(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn compiler_crash(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(compiler_broke(evidence) && odd_width(evidence).is_none())?;
+    require(compiler_crashed(evidence) && odd_width(evidence).is_none())?;
     certain(
         "Intel's graphics compiler crashed on this module",
         format!(
@@ -103,16 +104,16 @@ fn compiler_crash(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn translator_exit(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(!evidence.built_in && !evidence.modules.is_empty())?;
+    require(!evidence.is_cpu_device && !evidence.modules.is_empty())?;
     require(matches!(evidence.report()?.cause, Cause::Exit { .. }))?;
     likely(
-        "the driver's SPIR-V reader met something that it doesn't know, and it exits when it does",
+        "the driver's SPIR-V reader called `exit`, as it does on input that it doesn't support",
         "check the module with `spirv-val`, and compile it for an older SPIR-V with no extensions",
     )
 }
 
 fn compiler_mismatch(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(!evidence.built_in && evidence.died_of("SIGSEGV"))?;
+    require(!evidence.is_cpu_device && evidence.killed_by("SIGSEGV"))?;
     require(evidence.report()?.call.as_deref()? == "zeModuleGetKernelNames")?;
     likely(
         "the graphics compiler, libigc, is newer than the driver that reads its output",

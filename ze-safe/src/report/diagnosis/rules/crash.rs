@@ -1,26 +1,26 @@
-//! Other ways for a worker to end.
+//! Rules for worker crashes and hangs that the other files don't cover.
 
 use super::{Finding, Rule, certain, likely, require};
 use crate::report::diagnosis::Evidence;
 use crate::types::Cause;
 
-const BAD_CHAIN: &str = "https://github.com/beehive-lab/TornadoVM/issues/383";
+const BAD_PNEXT: &str = "https://github.com/beehive-lab/TornadoVM/issues/383";
 const ABORT: &str =
     "https://github.com/intel/compute-runtime/blob/master/shared/source/helpers/debug_helpers.cpp";
 const ENDLESS_WAIT: &str = "https://github.com/intel/compute-runtime/issues/904";
 const OVERCOMMIT: &str = "https://github.com/oneapi-src/level-zero/issues/89";
 
 pub(super) const RULES: &[Rule] = &[
-    Rule::new("bad-pnext", BAD_CHAIN, bad_chain),
+    Rule::new("bad-pnext", BAD_PNEXT, bad_pnext),
     Rule::new("driver-abort", ABORT, abort),
     Rule::new("endless-kernel", ENDLESS_WAIT, endless_kernel),
     Rule::new("host-memory", OVERCOMMIT, host_memory),
 ];
 
-/// The driver followed a pointer of -1.
-fn bad_chain(evidence: &Evidence<'_>) -> Option<Finding> {
+/// Matches if the driver dereferenced a pointer with the value -1.
+fn bad_pnext(evidence: &Evidence<'_>) -> Option<Finding> {
     let report = evidence.report()?;
-    require(evidence.died_of("SIGSEGV"))?;
+    require(evidence.killed_by("SIGSEGV"))?;
     require(matches!(
         report.cause,
         Cause::Signal {
@@ -37,15 +37,15 @@ fn bad_chain(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn abort(evidence: &Evidence<'_>) -> Option<Finding> {
     const MARKER: &str = "Abort was called at ";
-    require(evidence.died_of("SIGABRT"))?;
-    // That abort has a rule of its own.
+    require(evidence.killed_by("SIGABRT"))?;
+    // The rule `gpu-page-fault` covers the abort that follows this message.
     require(evidence.printed("Segmentation fault from GPU").is_none())?;
     let mut lines = evidence.printed(MARKER)?[MARKER.len()..].lines();
     let number = lines.next()?.strip_suffix(" line in file:")?;
     let file = lines.next()?.trim().rsplit('/').next()?;
     certain(
-        format!("a check of the driver's own failed, at {file}:{number}"),
-        "try a newer driver, and search for that place at \
+        format!("an internal assertion of the driver failed at {file}:{number}"),
+        "try a newer driver, and search for that file and line at \
          https://github.com/intel/compute-runtime/issues",
     )
 }
@@ -58,7 +58,7 @@ fn endless_kernel(evidence: &Evidence<'_>) -> Option<Finding> {
     require(report.in_flight.iter().any(|it| !it.kernels.is_empty()))?;
     require(evidence.lines_to_report().is_empty())?;
     likely(
-        "a kernel in flight never ends, or needs longer than the watchdog gives it",
+        "a kernel in flight never ends, or runs for longer than the watchdog's time-out",
         "check its loops and barriers; if it is only slow, raise the runtime's time-outs",
     )
 }
@@ -67,6 +67,7 @@ fn host_memory(evidence: &Evidence<'_>) -> Option<Finding> {
     require(evidence.report()?.cause == Cause::OutOfMemory && evidence.modules.is_empty())?;
     likely(
         "buffers filled the host's memory, since a driver may grant more than the device has",
-        "cap the context's memory, so that an allocation fails instead, or give the job more",
+        "cap the context's memory, so that an allocation fails instead, or give the job more \
+         host memory",
     )
 }

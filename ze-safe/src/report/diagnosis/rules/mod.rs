@@ -1,5 +1,7 @@
-//! The table of rules. To add one, write its entry in the file for its kind of failure, with the
-//! public report behind it, and a test in the file of the same name under `tests`.
+//! The table of diagnosis rules.
+//!
+//! To add a rule, put it in the file for its kind of failure, with a link to the public report that
+//! it is based on. Then add a test to the file of the same name in `../tests`.
 
 mod bar;
 mod build;
@@ -8,7 +10,7 @@ mod no_device;
 mod reset;
 
 pub(crate) use reset::MAYBE_CANCELLED;
-pub(super) use reset::is_trouble;
+pub(super) use reset::reports_gpu_error;
 
 use super::Evidence;
 use crate::types::Diagnosis;
@@ -24,10 +26,12 @@ pub(super) fn all() -> impl Iterator<Item = &'static Rule> {
     kinds.into_iter().flatten()
 }
 
+/// One known cause of failure, and how to recognise it.
 pub(super) struct Rule {
     pub name: &'static str,
-    /// The public report or source behind it.
+    /// The URL of the public report or source code that the rule is based on.
     pub source: &'static str,
+    /// Returns a finding if the rule matches.
     check: fn(&Evidence<'_>) -> Option<Finding>,
     /// Driver settings that avoid the failure, and are safe on any device.
     pub workaround: &'static [(&'static str, &'static str)],
@@ -51,6 +55,7 @@ impl Rule {
         Self { workaround, ..self }
     }
 
+    /// Returns the diagnosis if the rule matches, unless its workaround is already in effect.
     pub fn apply(&self, evidence: &Evidence<'_>) -> Option<Diagnosis> {
         require(self.workaround.is_empty() || !evidence.machine.has_all(self.workaround))?;
         let finding = (self.check)(evidence)?;
@@ -64,6 +69,7 @@ impl Rule {
     }
 }
 
+/// What a matching rule reports. `certain` is whether the evidence proves the cause.
 struct Finding {
     certain: bool,
     cause: String,
@@ -86,34 +92,35 @@ fn likely(cause: impl Into<String>, help: impl Into<String>) -> Option<Finding> 
     finding(false, cause, help)
 }
 
-/// With `?`, ends a check that doesn't fit.
+/// Returns `None` if `condition` is false, so that `require(..)?` ends a check that doesn't match.
 fn require(condition: bool) -> Option<()> {
     condition.then_some(())
 }
 
 /// Build numbers of Intel's driver, by release.
 pub(crate) mod release {
-    /// The first that makes small copies with the CPU on an Arc card.
+    /// The first release that uses the CPU for small copies on an Arc card.
     pub const R23_05: u32 = 25593;
-    /// The first whose `zeDeviceGetStatus` reports a GPU reset.
+    /// The first release whose `zeDeviceGetStatus` reports a GPU reset.
     pub const R23_26: u32 = 26690;
-    /// The first that has `zeCommandListHostSynchronize`.
+    /// The first release that has `zeCommandListHostSynchronize`.
     pub const R23_30: u32 = 26918;
-    /// The first whose every hotfix copes with Linux 6.8.
+    /// The first release that works on Linux 6.8 without needing a hotfix.
     pub const R24_13: u32 = 29138;
-    /// The first that knows Battlemage.
+    /// The first release that supports Battlemage.
     pub const R24_31: u32 = 30508;
-    /// The last that has Gen8 to Gen11, in packages of their own.
+    /// The last release that supports Gen8 to Gen11, which it does in separate legacy packages.
     pub const R24_35: u32 = 30872;
     /// The build, shortly before release 24.52, from which Intel's own SYCL runtime uses in-order
     /// lists.
     pub const R24_52_IN_ORDER: u32 = 32149;
-    /// The first that destroys an immediate list without waiting for its whole engine.
+    /// The first release that destroys an immediate list without waiting for its whole engine.
     pub const R25_13: u32 = 33276;
-    /// The first that detects a small BAR, and refuses such a card.
+    /// The first release that detects a small BAR, and refuses to use such a card.
     pub const R25_18: u32 = 33578;
-    /// The first that takes such a card again, under `i915`.
+    /// The first release that accepts a card with a small BAR again, though only under `i915`.
     pub const R25_27: u32 = 34303;
-    /// The first that doesn't copy through a small BAR.
+    /// The first release that doesn't copy through a small BAR, provided that Linux reports the
+    /// BAR's size.
     pub const R25_44: u32 = 36015;
 }

@@ -1,9 +1,11 @@
-//! The many causes behind one code. Each layer must be there: the loader, the driver, a device
-//! file that this user may open, a kernel module, and a GPU that they all know.
+//! Rules for why no device was found, which the loader reports with a single error code.
+//!
+//! A working device needs the loader, the driver, a device file that this user may open, a kernel
+//! module, and a GPU that all of them support.
 
 use super::release::{R24_13, R24_31, R24_35};
 use super::{Finding, Rule, certain, finding, likely, require};
-use crate::report::diagnosis::evidence::Occasion;
+use crate::report::diagnosis::evidence::Situation;
 use crate::report::diagnosis::{Evidence, Gpu, Machine};
 
 const LOADER: &str = "https://github.com/oneapi-src/level-zero";
@@ -39,31 +41,33 @@ pub(super) const RULES: &[Rule] = &[
 
 const PASS_TO_CONTAINER: &str = "start the container with `--device /dev/dri`";
 
-/// The machine, if it has no device.
-fn deviceless<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
-    matches!(evidence.occasion, Occasion::NoDevice(_)).then_some(evidence.machine)
+/// The machine, if the diagnosis is for a failure to find any device.
+fn without_device<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
+    matches!(evidence.situation, Situation::NoDevice(_)).then_some(evidence.machine)
 }
 
-/// The same, unless it is WSL, which has no PCI GPU and no `/dev/dri` when all is well.
-fn plain_linux<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
-    deviceless(evidence).filter(|machine| !machine.is_wsl())
+/// Like [`without_device`], but `None` under WSL, where it is normal to have no PCI GPU and no
+/// `/dev/dri`.
+fn native_without_device<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
+    without_device(evidence).filter(|machine| !machine.is_wsl())
 }
 
-/// Whether some other GPU works. What keeps this one from working is then still worth a warning.
+/// Whether this is a survey. Some GPU works then, but another that doesn't is still worth a
+/// warning.
 fn is_survey(evidence: &Evidence<'_>) -> bool {
-    matches!(evidence.occasion, Occasion::Survey)
+    matches!(evidence.situation, Situation::Survey)
 }
 
-/// The GPUs, if the driver could reach them and still took none.
+/// The GPUs, if the driver is installed and could open them, but still reported no device.
 fn reachable<'a>(evidence: &Evidence<'a>) -> Option<impl Iterator<Item = &'a Gpu> + use<'a>> {
-    let machine = plain_linux(evidence)?;
+    let machine = native_without_device(evidence)?;
     require(machine.loader().is_some() && machine.driver().is_some())?;
     require(machine.render_nodes().iter().any(|node| node.accessible))?;
     Some(machine.gpus().iter().filter(|gpu| gpu.is_driven()))
 }
 
 fn no_loader(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(deviceless(evidence)?.loader().is_none())?;
+    require(without_device(evidence)?.loader().is_none())?;
     evidence.printed("libze_loader")?;
     certain(
         "the Level Zero loader, libze_loader.so.1, is not installed",
@@ -73,7 +77,7 @@ fn no_loader(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn other_drivers(evidence: &Evidence<'_>) -> Option<Finding> {
-    let list = deviceless(evidence)?.variable("ZE_ENABLE_ALT_DRIVERS")?;
+    let list = without_device(evidence)?.variable("ZE_ENABLE_ALT_DRIVERS")?;
     likely(
         format!("ZE_ENABLE_ALT_DRIVERS is {list:?}, so the loader tries no other driver"),
         "check that path, or unset the variable",
@@ -81,9 +85,9 @@ fn other_drivers(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_driver(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = deviceless(evidence)?;
+    let machine = without_device(evidence)?;
     require(machine.driver().is_none() && machine.variable("ZE_ENABLE_ALT_DRIVERS").is_none())?;
-    // Having found the loader shows that we look in the right places.
+    // This is certain only if the loader was found, which shows that we search the right folders.
     finding(
         machine.loader().is_some(),
         "Intel's GPU driver, libze_intel_gpu.so.1, is not installed",
@@ -93,7 +97,7 @@ fn no_driver(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn wsl(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = deviceless(evidence).filter(|machine| machine.is_wsl())?;
+    let machine = without_device(evidence).filter(|machine| machine.is_wsl())?;
     let needed = ["/dev/dxg", "/usr/lib/wsl/lib/libdxcore.so"];
     let Some(missing) = needed.into_iter().find(|path| !machine.has(path)) else {
         require(machine.loader().is_some() && machine.driver().is_some())?;
@@ -116,7 +120,7 @@ fn wsl(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_gpu(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = plain_linux(evidence)?;
+    let machine = native_without_device(evidence)?;
     require(machine.pci_bus()?.is_empty())?;
     certain(
         if machine.has("/dev/dri") {
@@ -135,7 +139,7 @@ fn no_kernel_module(evidence: &Evidence<'_>) -> Option<Finding> {
         gpus.iter()
             .find(|gpu| gpu.module.is_none() && gpu.bar.is_some())
     } else {
-        plain_linux(evidence)?;
+        native_without_device(evidence)?;
         gpus.first().filter(|_| !gpus.iter().any(Gpu::is_driven))
     };
     let Gpu {
@@ -160,7 +164,7 @@ fn no_kernel_module(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_render_node(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = plain_linux(evidence)?;
+    let machine = native_without_device(evidence)?;
     require(machine.render_nodes().is_empty())?;
     require(
         machine
@@ -183,7 +187,7 @@ fn no_render_node(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn no_permission(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(is_survey(evidence) || plain_linux(evidence).is_some())?;
+    require(is_survey(evidence) || native_without_device(evidence).is_some())?;
     let machine = evidence.machine;
     let node = machine
         .render_nodes()
@@ -202,8 +206,8 @@ fn no_permission(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn affinity_mask(evidence: &Evidence<'_>) -> Option<Finding> {
-    let mask = deviceless(evidence)?.variable("ZE_AFFINITY_MASK")?;
-    // Device 0 is there if any is.
+    let mask = without_device(evidence)?.variable("ZE_AFFINITY_MASK")?;
+    // A mask that includes device 0 can't hide every device.
     require(!mask.split(',').any(|device| device.trim() == "0"))?;
     likely(
         format!("ZE_AFFINITY_MASK is {mask:?}, which hides every other device"),
@@ -241,7 +245,7 @@ fn driver_too_new(evidence: &Evidence<'_>) -> Option<Finding> {
     require(evidence.driver_build()? >= R24_35 && evidence.machine.legacy_driver().is_none())?;
     likely(
         format!(
-            "the GPU at {} is Gen11 or older, which drivers left out from 24.35 on",
+            "the GPU at {} is Gen11 or older, which the main driver package dropped in release 24.35",
             gpu.address
         ),
         "install Intel's `intel-level-zero-gpu-legacy1` package",
@@ -249,7 +253,7 @@ fn driver_too_new(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn gpu_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
-    let gpus = plain_linux(evidence)?.gpus();
+    let gpus = native_without_device(evidence)?.gpus();
     let gpu = gpus
         .first()
         .filter(|_| gpus.iter().all(Gpu::has_only_opencl))?;

@@ -1,8 +1,9 @@
-//! Hangs and faults of the GPU itself. The kernel resets it, and often only its log says why.
+//! Rules for hangs and faults of the GPU itself. Linux resets the GPU, and often only the kernel
+//! log says why.
 
 use super::{Finding, Rule, certain, finding, likely, require};
 use crate::report::diagnosis::Evidence;
-use crate::report::diagnosis::evidence::Occasion;
+use crate::report::diagnosis::evidence::Situation;
 use crate::types::Cause;
 
 const HIDDEN_HANG: &str = "https://github.com/intel/intel-extension-for-pytorch/issues/359";
@@ -20,7 +21,8 @@ pub(super) const RULES: &[Rule] = &[
 
 const BAD_ACCESS: &str = "Engine memory CAT error";
 const CANCELLATION: &str = "Fence expiration time out";
-/// Starts the detail of a lost device, if the backend has given it up because of i915's time limit.
+/// How the detail of a lost device starts if the backend declared it lost because work may have
+/// exceeded i915's time limit.
 pub(crate) const MAYBE_CANCELLED: &str = "work was not seen to finish";
 const HANGS: [&str; 4] = [
     "GPU HANG: ecode",
@@ -32,35 +34,37 @@ const HANGS: [&str; 4] = [
 const SHORTER_KERNELS: &str =
     "look for a loop that never ends or a bad pointer, and split launches that take seconds";
 
-fn tells_of_a_hang(line: &str) -> bool {
+fn reports_hang(line: &str) -> bool {
     let engine_reset = line.split_once("Resetting ");
     HANGS.iter().any(|text| line.contains(text))
         || engine_reset.is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some("for"))
 }
 
-fn tells_of_giving_up(line: &str) -> bool {
+/// Whether a log line says that the GPU is "wedged", Linux's term for unusable after a failed
+/// reset.
+fn reports_wedged(line: &str) -> bool {
     // The kernel also logs "device wedged, but recovered through reset".
     line.contains("wedged") && !line.contains("wedged, but")
 }
 
 /// Whether a line of the kernel's log belongs in a report.
-pub(crate) fn is_trouble(line: &str) -> bool {
-    tells_of_a_hang(line)
+pub(crate) fn reports_gpu_error(line: &str) -> bool {
+    reports_hang(line)
         || line.contains(BAD_ACCESS)
         || line.contains(CANCELLATION)
-        || tells_of_giving_up(line)
+        || reports_wedged(line)
 }
 
 fn wedged(evidence: &Evidence<'_>) -> Option<Finding> {
-    let lines = match evidence.occasion {
-        // It stays so, however long ago that happened.
-        Occasion::NoDevice(_) => evidence.logged().collect(),
+    let lines = match evidence.situation {
+        // A wedged GPU stays unusable, so the age of the line doesn't matter.
+        Situation::NoDevice(_) => evidence.logged().collect(),
         _ => evidence.recently_logged(),
     };
-    let line = lines.iter().rfind(|line| tells_of_giving_up(&line.text))?;
+    let line = lines.iter().rfind(|line| reports_wedged(&line.text))?;
     likely(
         format!(
-            "the kernel gave up on the GPU at {}, after a reset failed",
+            "Linux disabled the GPU at {} after a reset failed",
             line.address
         ),
         "restart the machine; if it happens again, install a newer kernel and GPU firmware",
@@ -84,7 +88,7 @@ fn page_fault(evidence: &Evidence<'_>) -> Option<Finding> {
     finding(evidence.report().is_none(), cause, HELP)
 }
 
-/// Whether the backend has given the device up because of i915's time limit.
+/// Whether the backend declared the device lost because of i915's time limit.
 fn is_overdue(evidence: &Evidence<'_>) -> bool {
     let cause = evidence.report().map(|report| &report.cause);
     matches!(cause, Some(Cause::DeviceLost { detail }) if detail.starts_with(MAYBE_CANCELLED))
@@ -94,7 +98,8 @@ fn cancelled(evidence: &Evidence<'_>) -> Option<Finding> {
     let lines = evidence.recently_logged();
     let logged = lines.iter().any(|line| line.text.contains(CANCELLATION));
     require(logged || is_overdue(evidence))?;
-    // The log can't show that the cancelled work was ours, and the time alone can't show a cancellation.
+    // Certainty needs both signs: the log can't show that the cancelled work was ours, and the
+    // elapsed time can't show that i915 cancelled it.
     finding(
         logged && (is_overdue(evidence) || evidence.report().is_none()),
         "i915 cancelled work that was still unfinished at its time limit, which is 20 seconds from \
@@ -105,10 +110,10 @@ fn cancelled(evidence: &Evidence<'_>) -> Option<Finding> {
 }
 
 fn hang(evidence: &Evidence<'_>) -> Option<Finding> {
-    // A bad access ends in a reset too.
+    // A page fault also ends in a reset, and its own rule is more specific.
     require(evidence.report().is_none() || page_fault(evidence).is_none())?;
     let lines = evidence.recently_logged();
-    let line = lines.iter().rfind(|line| tells_of_a_hang(&line.text))?;
+    let line = lines.iter().rfind(|line| reports_hang(&line.text))?;
     let cause = format!("the GPU at {} hung, and the kernel reset it", line.address);
     match evidence.report() {
         // The log can't show that the work which hung was ours.
@@ -122,7 +127,7 @@ fn hang(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn unexplained(evidence: &Evidence<'_>) -> Option<Finding> {
     require(matches!(evidence.report()?.cause, Cause::DeviceLost { .. }))?;
-    require(!evidence.built_in && evidence.machine.kernel_log().is_none())?;
+    require(!evidence.is_cpu_device && evidence.machine.kernel_log().is_none())?;
     require(page_fault(evidence).is_none() && !is_overdue(evidence))?;
     likely(
         "the GPU hung, and the kernel reset it; `sudo dmesg` would show that",

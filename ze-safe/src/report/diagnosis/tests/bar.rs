@@ -1,11 +1,13 @@
+//! Tests of the rules for a card without Resizable BAR.
+
 use super::*;
 
-fn small(build: u32, module: &str) -> Tree {
-    Tree::with_driver(build).gpu(CARD, A770, module, SMALL)
+fn small(build: u32, module: &str) -> FakeMachine {
+    FakeMachine::with_driver(build).gpu(CARD, A770, module, SMALL)
 }
 
 #[test]
-fn a_bus_error_with_a_small_bar_is_put_down_to_it() {
+fn a_bus_error_with_a_small_bar_is_attributed_to_it() {
     let found = small(35096, "i915").failure(&signal("SIGBUS"));
     assert!(!assert_only(found, "small-bar", "256 MiB for 16 GiB").certain);
     assert_eq!(small(35096, "i915").failure(&signal("SIGSEGV")), []);
@@ -13,21 +15,21 @@ fn a_bus_error_with_a_small_bar_is_put_down_to_it() {
 
 #[test]
 fn a_small_bar_calls_for_its_workaround_before_anything_fails() {
-    let tree = small(35096, "i915");
+    let fake = small(35096, "i915");
     let needed = |machine| Evidence::start(&machine, DriverChoice::System).workarounds();
-    let [workaround] = <[_; 1]>::try_from(needed(tree.machine())).unwrap();
+    let [workaround] = <[_; 1]>::try_from(needed(fake.machine())).unwrap();
     assert_eq!(
         workaround.assignments(),
         "NEOReadDebugKeys=1 ExperimentalCopyThroughLock=0"
     );
     assert!(
         needed(
-            tree.machine()
+            fake.machine()
                 .with_variables(workaround.variables.iter().copied())
         )
         .is_empty()
     );
-    assert!(workaround.is_overruled(&tree.machine().with_variables([("NEOReadDebugKeys", "0")])));
+    assert!(workaround.is_overruled(&fake.machine().with_variables([("NEOReadDebugKeys", "0")])));
 }
 
 #[test]
@@ -37,8 +39,8 @@ fn a_fixed_driver_needs_no_workaround() {
 
 #[test]
 fn a_fixed_driver_is_suspected_only_if_it_missed_the_small_bar() {
-    let (tree, mut report) = (small(36015, "i915"), signal("SIGBUS"));
-    let machine = tree.machine();
+    let (fake, mut report) = (small(36015, "i915"), signal("SIGBUS"));
+    let machine = fake.machine();
     let diagnose = |report: &CrashReport| Evidence::failure(&machine, report).diagnose();
     assert_only(diagnose(&report), "small-bar", "the driver copies");
     report.stderr = format!("WARNING: Small BAR detected for device {CARD}\n");
@@ -47,9 +49,9 @@ fn a_fixed_driver_is_suspected_only_if_it_missed_the_small_bar() {
 
 #[test]
 fn a_bar_that_covers_half_the_memory_is_small() {
-    let tree = Tree::with_driver(35096).gpu(CARD, A770, "i915", LARGE / 2);
+    let fake = FakeMachine::with_driver(35096).gpu(CARD, A770, "i915", LARGE / 2);
     assert_only(
-        tree.failure(&signal("SIGBUS")),
+        fake.failure(&signal("SIGBUS")),
         "small-bar",
         "8 GiB for 16 GiB",
     );
@@ -60,9 +62,13 @@ fn the_drivers_warning_is_enough() {
     for warning in ["Small BAR detected", "Resizable BAR not detected"] {
         let mut report = signal("SIGBUS");
         report.stderr = format!("WARNING: {warning} for device {CARD}\n");
-        assert_only(Tree::with_driver(35096).failure(&report), "small-bar", CARD);
+        assert_only(
+            FakeMachine::with_driver(35096).failure(&report),
+            "small-bar",
+            CARD,
+        );
 
-        let machine = Tree::with_driver(39122)
+        let machine = FakeMachine::with_driver(39122)
             .without("sys")
             .file("dev/dri/renderD128", "");
         let found = Evidence::no_device(&machine.machine(), &report.stderr).diagnose();
@@ -71,34 +77,34 @@ fn the_drivers_warning_is_enough() {
 }
 
 #[test]
-fn the_kernels_warning_counts_only_where_sysfs_is_silent() {
+fn the_kernels_warning_counts_only_if_sysfs_lacks_the_bar_size() {
     for line in [
         "i915 0000:03:00.0: [drm] Using a reduced BAR size of 256MiB.",
         "xe 0000:03:00.0: [drm] Small BAR device",
     ] {
-        let resized = Tree::healthy().logged(900_000, line);
+        let resized = FakeMachine::healthy().logged(900_000, line);
         assert_eq!(resized.at_start(), []);
-        let silent = resized.without(&format!("sys/bus/pci/devices/{CARD}/resource"));
-        assert_only(silent.at_start(), "small-bar", "smaller than its memory");
+        let unknown = resized.without(&format!("sys/bus/pci/devices/{CARD}/resource"));
+        assert_only(unknown.at_start(), "small-bar", "smaller than its memory");
     }
 }
 
 #[test]
 fn another_devices_small_bar_explains_nothing() {
-    let tree = small(35096, "i915").gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
+    let fake = small(35096, "i915").gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
     for other in [INTEGRATED, "ffff:00:00.0"] {
-        assert_eq!(tree.failure_on(&device(other), &signal("SIGBUS")), []);
+        assert_eq!(fake.failure_on(&device(other), &signal("SIGBUS")), []);
     }
     assert_eq!(
-        Evidence::start(&tree.machine(), DriverChoice::Cpu).diagnose(),
+        Evidence::start(&fake.machine(), DriverChoice::Cpu).diagnose(),
         []
     );
 }
 
 #[test]
 fn a_virtual_function_has_a_small_bar_by_design() {
-    let tree = small(35096, "i915").file(&format!("sys/bus/pci/devices/{CARD}/physfn"), "");
-    assert_eq!(tree.at_start(), []);
+    let fake = small(35096, "i915").file(&format!("sys/bus/pci/devices/{CARD}/physfn"), "");
+    assert_eq!(fake.at_start(), []);
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests of the rules for failed builds and compiler crashes.
+
 use ze_spirv::Module;
 
 use super::*;
@@ -37,7 +39,7 @@ fn diagnose(evidence: Evidence<'_>, module: &Module, device: &DeviceProperties) 
 
 fn refused(module: &Module, log: &str) -> Vec<Diagnosis> {
     diagnose(
-        Evidence::refusal(&Tree::healthy().machine(), log),
+        Evidence::build_failure(&FakeMachine::healthy().machine(), log),
         module,
         &device(CARD),
     )
@@ -45,7 +47,7 @@ fn refused(module: &Module, log: &str) -> Vec<Diagnosis> {
 
 fn crashed(module: &Module, report: &CrashReport) -> Vec<Diagnosis> {
     diagnose(
-        Evidence::failure(&Tree::healthy().machine(), report),
+        Evidence::failure(&FakeMachine::healthy().machine(), report),
         module,
         &device(CARD),
     )
@@ -58,10 +60,10 @@ fn double_on_a_device_without_it_names_the_kernel() {
 
     let mut b580 = device(CARD);
     b580.module.fp64 = true;
-    let tree = Tree::healthy();
+    let fake = FakeMachine::healthy();
     assert_eq!(
         diagnose(
-            Evidence::refusal(&tree.machine(), ""),
+            Evidence::build_failure(&fake.machine(), ""),
             &float(10, 64),
             &b580
         ),
@@ -103,14 +105,14 @@ fn a_compiler_crash_is_known_by_its_log_or_its_frames() {
 }
 
 #[test]
-fn an_exit_during_a_build_is_the_translators() {
+fn an_exit_during_a_build_is_attributed_to_the_spirv_translator() {
     let report = CrashReport::new(Cause::Exit { status: 10 });
     assert_only(
         crashed(&integer(11, 32), &report),
         "translator-exit",
         "spirv-val",
     );
-    assert_eq!(Tree::healthy().failure(&report), []);
+    assert_eq!(FakeMachine::healthy().failure(&report), []);
 }
 
 #[test]
@@ -118,7 +120,7 @@ fn a_crash_in_listing_kernels_suggests_a_mismatched_compiler() {
     let mut report = signal("SIGSEGV");
     report.call = Some("zeModuleGetKernelNames".into());
     assert_only(
-        Tree::healthy().failure(&report),
+        FakeMachine::healthy().failure(&report),
         "compiler-mismatch",
         "one release",
     );

@@ -1,8 +1,10 @@
+//! Tests of the rules for other crashes and hangs of the worker.
+
 use super::*;
 use crate::types::{Frame, StreamActivity};
 
 #[test]
-fn a_pointer_of_minus_one_in_the_driver_is_a_bad_chain() {
+fn a_pointer_of_minus_one_in_the_driver_is_a_bad_pnext() {
     let at = |library: &str, address| {
         let mut report = CrashReport::new(Cause::Signal {
             number: 11,
@@ -15,7 +17,7 @@ fn a_pointer_of_minus_one_in_the_driver_is_a_bad_chain() {
             offset: 0,
             symbol: None,
         });
-        Tree::healthy().failure(&report)
+        FakeMachine::healthy().failure(&report)
     };
     assert_only(at("libze_intel_gpu.so.1", u64::MAX), "bad-pnext", "`pNext`");
     assert_eq!(at("libze_intel_gpu.so.1", 0), []);
@@ -23,38 +25,38 @@ fn a_pointer_of_minus_one_in_the_driver_is_a_bad_chain() {
 }
 
 #[test]
-fn an_abort_names_its_place_in_the_driver() {
+fn an_abort_names_its_file_and_line_in_the_driver() {
     let mut report = signal("SIGABRT");
     report.stdout = "Abort was called at 90 line in file:\n../../source/event/event.cpp\n".into();
     assert_only(
-        Tree::healthy().failure(&report),
+        FakeMachine::healthy().failure(&report),
         "driver-abort",
         "at event.cpp:90",
     );
 }
 
 #[test]
-fn a_wait_that_never_ends_is_put_down_to_a_kernel_in_flight() {
+fn a_wait_that_never_ends_is_attributed_to_a_kernel_in_flight() {
     let limit = Duration::from_secs(300);
     let mut report = CrashReport::new(Cause::Hang { limit });
-    assert_eq!(Tree::healthy().failure(&report), []);
+    assert_eq!(FakeMachine::healthy().failure(&report), []);
     report.in_flight.push(StreamActivity {
         label: None,
         kernels: vec!["spin".into()],
     });
     assert_only(
-        Tree::healthy().failure(&report),
+        FakeMachine::healthy().failure(&report),
         "endless-kernel",
         "time-outs",
     );
     report.call = Some("zeMemAllocDevice".into());
-    assert_eq!(Tree::healthy().failure(&report), []);
+    assert_eq!(FakeMachine::healthy().failure(&report), []);
 }
 
 #[test]
 fn a_kill_for_lack_of_memory_suggests_a_cap() {
     assert_only(
-        Tree::healthy().failure(&CrashReport::new(Cause::OutOfMemory)),
+        FakeMachine::healthy().failure(&CrashReport::new(Cause::OutOfMemory)),
         "host-memory",
         "cap",
     );

@@ -1,4 +1,5 @@
-//! The rules, on made-up machines.
+//! Tests of the diagnosis rules, on fake machines that are folders of `sys`, `dev` and `proc`
+//! files.
 
 mod bar;
 mod build;
@@ -28,14 +29,14 @@ const SMALL: u64 = 256 << 20;
 const LARGE: u64 = 16 << 30;
 const UPTIME: Duration = Duration::from_secs(1_000_000);
 
-/// The files of a made-up machine.
-struct Tree(tempfile::TempDir);
+/// A temporary folder that holds the files of a fake machine.
+struct FakeMachine(tempfile::TempDir);
 
-impl Tree {
+impl FakeMachine {
     /// A loader, a driver of this build, a readable kernel log, and a PCI bus with no GPU.
     fn with_driver(build: u32) -> Self {
         let driver = format!("usr/lib/libze_intel_gpu.so.1.6.{build}");
-        let tree = Self(tempfile::tempdir().unwrap())
+        let fake = Self(tempfile::tempdir().unwrap())
             .file("proc/sys/kernel/osrelease", "6.6.0-1-generic\n")
             .file("sys/bus/pci/devices/0000:00:00.0/class", "0x060000\n")
             .file("sys/bus/pci/devices/0000:00:00.0/vendor", "0x8086\n")
@@ -43,11 +44,11 @@ impl Tree {
             .file("usr/lib/libze_loader.so.1", "")
             .file(&driver, "");
         symlink(
-            tree.path(&driver),
-            tree.path("usr/lib/libze_intel_gpu.so.1"),
+            fake.path(&driver),
+            fake.path("usr/lib/libze_intel_gpu.so.1"),
         )
         .unwrap();
-        tree
+        fake
     }
 
     /// An A770 with Resizable BAR, beside an integrated GPU, under driver 25.35.
@@ -86,18 +87,18 @@ impl Tree {
              {start:#018x} {:#018x} 0x000000000014220c\n",
             start + bar - 1
         );
-        let tree = self
+        let fake = self
             .file(&format!("{folder}/class"), "0x030000\n")
             .file(&format!("{folder}/vendor"), "0x8086\n")
             .file(&format!("{folder}/device"), &format!("{id:#06x}\n"))
             .file(&format!("{folder}/resource"), &resource);
         if !module.is_empty() {
-            let link = tree.path(&format!("{folder}/driver"));
+            let link = fake.path(&format!("{folder}/driver"));
             symlink(format!("../../../bus/pci/drivers/{module}"), link).unwrap();
         }
         match module {
-            "i915" | "xe" => tree.file("dev/dri/renderD128", ""),
-            _ => tree,
+            "i915" | "xe" => fake.file("dev/dri/renderD128", ""),
+            _ => fake,
         }
     }
 
@@ -179,10 +180,10 @@ fn device_lost() -> CrashReport {
     })
 }
 
-/// Checks that exactly this rule fits, and that its cause or help has this text.
+/// Asserts that only this rule matches, and that its cause or help contains `text`.
 #[track_caller]
 fn assert_only(diagnoses: Vec<Diagnosis>, rule: &str, text: &str) -> Diagnosis {
-    let [found] = <[_; 1]>::try_from(diagnoses).expect("one rule fits");
+    let [found] = <[_; 1]>::try_from(diagnoses).expect("exactly one rule matches");
     assert_eq!(found.rule, rule);
     assert!(
         found.cause.contains(text) || found.help.contains(text),
@@ -192,35 +193,35 @@ fn assert_only(diagnoses: Vec<Diagnosis>, rule: &str, text: &str) -> Diagnosis {
 }
 
 #[test]
-fn healthy_machines_raise_no_alarm() {
-    let laptop = Tree::with_driver(24595).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
-    let lunar_lake = Tree::with_driver(39122).gpu(INTEGRATED, 0x64a0, "xe", SMALL);
-    let battlemage = Tree::with_driver(39122).gpu(CARD, B580, "xe", LARGE);
-    let unprivileged = Tree::healthy().without("dev/kmsg");
-    for tree in [
-        Tree::healthy(),
+fn healthy_machines_get_no_diagnosis() {
+    let laptop = FakeMachine::with_driver(24595).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
+    let lunar_lake = FakeMachine::with_driver(39122).gpu(INTEGRATED, 0x64a0, "xe", SMALL);
+    let battlemage = FakeMachine::with_driver(39122).gpu(CARD, B580, "xe", LARGE);
+    let unprivileged = FakeMachine::healthy().without("dev/kmsg");
+    for fake in [
+        FakeMachine::healthy(),
         laptop,
         lunar_lake,
         battlemage,
         unprivileged,
     ] {
-        assert_eq!(tree.at_start(), []);
-        assert_eq!(tree.survey(), []);
+        assert_eq!(fake.at_start(), []);
+        assert_eq!(fake.survey(), []);
     }
 }
 
 #[test]
-fn nothing_is_said_when_nothing_fits() {
-    let tree = Tree::healthy();
-    assert_eq!(tree.no_device(), []);
+fn there_is_no_diagnosis_when_no_rule_matches() {
+    let fake = FakeMachine::healthy();
+    assert_eq!(fake.no_device(), []);
     for name in ["SIGSEGV", "SIGBUS", "SIGABRT", "SIGKILL"] {
-        assert_eq!(tree.failure(&signal(name)), []);
+        assert_eq!(fake.failure(&signal(name)), []);
     }
-    assert_eq!(tree.failure(&device_lost()), []);
+    assert_eq!(fake.failure(&device_lost()), []);
 }
 
 #[test]
-fn garbled_files_are_no_evidence() {
+fn corrupt_files_match_no_rule() {
     let mut random = fastrand::Rng::with_seed(1);
     let pieces = [
         "0x", "f", "0", "é", ",", ";", ".", " ", "\n", "xe ", "i915 ",
@@ -231,14 +232,14 @@ fn garbled_files_are_no_evidence() {
                 .map(|_| random.choice(pieces).unwrap())
                 .collect::<String>()
         };
-        let tree = Tree::with_driver(35096)
+        let fake = FakeMachine::with_driver(35096)
             .gpu(CARD, A770, "i915", LARGE)
             .file("dev/kmsg", &format!("1,1,1,-;xe {}", text()))
             .file("etc/ld.so.cache", &text())
             .file("proc/sys/kernel/osrelease", &text())
             .file(&format!("sys/bus/pci/devices/{CARD}/resource"), &text());
-        assert_eq!(tree.survey(), []);
-        assert_eq!(tree.no_device(), []);
+        assert_eq!(fake.survey(), []);
+        assert_eq!(fake.no_device(), []);
     }
 }
 

@@ -1,12 +1,14 @@
+//! Tests of the rules for why no device was found.
+
 use super::*;
 use crate::report::diagnosis::RenderNode;
 
-fn with_variable(tree: &Tree, name: &str, value: &str) -> Vec<Diagnosis> {
-    Evidence::no_device(&tree.machine().with_variables([(name, value)]), "").diagnose()
+fn with_variable(fake: &FakeMachine, name: &str, value: &str) -> Vec<Diagnosis> {
+    Evidence::no_device(&fake.machine().with_variables([(name, value)]), "").diagnose()
 }
 
-fn wsl() -> Tree {
-    Tree::with_driver(39122)
+fn wsl() -> FakeMachine {
+    FakeMachine::with_driver(39122)
         .file(
             "proc/sys/kernel/osrelease",
             "6.6.87.2-microsoft-standard-WSL2\n",
@@ -17,65 +19,65 @@ fn wsl() -> Tree {
 
 #[test]
 fn a_missing_loader_is_named() {
-    let tree = Tree::healthy().without("usr/lib/libze_loader.so.1");
-    let found = Evidence::no_device(&tree.machine(), "cannot load `libze_loader.so.1`").diagnose();
+    let fake = FakeMachine::healthy().without("usr/lib/libze_loader.so.1");
+    let found = Evidence::no_device(&fake.machine(), "cannot load `libze_loader.so.1`").diagnose();
     assert!(assert_only(found, "no-loader", "libze1").certain);
 }
 
 #[test]
 fn a_missing_driver_is_named() {
-    let tree = Tree::healthy().without("usr/lib/libze_intel_gpu.so.1");
-    assert!(assert_only(tree.no_device(), "no-driver", "libze-intel-gpu1").certain);
+    let fake = FakeMachine::healthy().without("usr/lib/libze_intel_gpu.so.1");
+    assert!(assert_only(fake.no_device(), "no-driver", "libze-intel-gpu1").certain);
 }
 
 #[test]
 fn a_driver_in_an_unusual_folder_is_not_missing() {
-    let tree = Tree::healthy()
+    let fake = FakeMachine::healthy()
         .without("usr/lib/libze_intel_gpu.so.1")
         .file("opt/intel/libze_intel_gpu.so.1", "");
-    assert_eq!(with_variable(&tree, "LD_LIBRARY_PATH", "/x:/opt/intel"), []);
+    assert_eq!(with_variable(&fake, "LD_LIBRARY_PATH", "/x:/opt/intel"), []);
     let cache = "glibc-ld.so.cache1.1\0/opt/intel/libze_intel_gpu.so.1\0";
-    assert_eq!(tree.file("etc/ld.so.cache", cache).no_device(), []);
+    assert_eq!(fake.file("etc/ld.so.cache", cache).no_device(), []);
 }
 
 #[test]
 fn variables_that_hide_devices_are_named() {
-    let tree = &Tree::healthy();
+    let fake = &FakeMachine::healthy();
     assert_only(
-        with_variable(tree, "ZE_ENABLE_ALT_DRIVERS", "/x.so"),
+        with_variable(fake, "ZE_ENABLE_ALT_DRIVERS", "/x.so"),
         "other-drivers",
         "/x.so",
     );
     assert_only(
-        with_variable(tree, "ZE_AFFINITY_MASK", "3"),
+        with_variable(fake, "ZE_AFFINITY_MASK", "3"),
         "affinity-mask",
         "\"3\"",
     );
-    assert_eq!(with_variable(tree, "ZE_AFFINITY_MASK", "0,1"), []);
+    assert_eq!(with_variable(fake, "ZE_AFFINITY_MASK", "0,1"), []);
 }
 
 #[test]
-fn a_machine_with_no_intel_gpu_is_told_of_the_cpu_device() {
+fn without_an_intel_gpu_the_help_suggests_the_cpu_device() {
     assert_only(
-        Tree::with_driver(39122).no_device(),
+        FakeMachine::with_driver(39122).no_device(),
         "no-gpu",
         "no /dev/dri",
     );
-    let radeon = Tree::with_driver(39122).file("dev/dri/renderD128", "");
+    let radeon = FakeMachine::with_driver(39122).file("dev/dri/renderD128", "");
     assert_only(radeon.no_device(), "no-gpu", "ZE_SAFE_DRIVER=cpu");
 }
 
 #[test]
 fn a_gpu_without_its_kernel_module_is_named() {
-    let unbound = Tree::with_driver(39122).gpu(CARD, B580, "", LARGE);
+    let unbound = FakeMachine::with_driver(39122).gpu(CARD, B580, "", LARGE);
     assert_only(unbound.no_device(), "no-kernel-module", "force_probe=e20b");
-    let lent = Tree::with_driver(39122).gpu(CARD, B580, "vfio-pci", LARGE);
-    assert_only(lent.no_device(), "no-kernel-module", "`vfio-pci`");
+    let passed_through = FakeMachine::with_driver(39122).gpu(CARD, B580, "vfio-pci", LARGE);
+    assert_only(passed_through.no_device(), "no-kernel-module", "`vfio-pci`");
 }
 
 #[test]
 fn a_container_or_sandbox_without_the_device_file_is_told_to_pass_it() {
-    let sandbox = Tree::healthy().without("dev/dri");
+    let sandbox = FakeMachine::healthy().without("dev/dri");
     assert_only(sandbox.no_device(), "no-render-node", "PrivateDevices");
     let container = sandbox.file(".dockerenv", "");
     assert_only(container.no_device(), "no-render-node", "--device /dev/dri");
@@ -88,15 +90,15 @@ fn a_container_or_sandbox_without_the_device_file_is_told_to_pass_it() {
 
 #[test]
 fn another_vendors_render_node_does_not_count() {
-    let tree = Tree::healthy().file("sys/class/drm/renderD128/device/vendor", "0x1002\n");
-    assert_only(tree.no_device(), "no-render-node", "of an Intel GPU");
+    let fake = FakeMachine::healthy().file("sys/class/drm/renderD128/device/vendor", "0x1002\n");
+    assert_only(fake.no_device(), "no-render-node", "of an Intel GPU");
 }
 
 #[test]
 fn a_user_who_may_not_open_the_device_is_told_which_group_to_join() {
-    let diagnose = |tree: Tree| {
-        let machine = tree.machine();
-        // Made up, because root may open any file.
+    let diagnose = |fake: FakeMachine| {
+        let machine = fake.machine();
+        // The node is faked, because the test may run as root, which can open any file.
         machine.render_nodes.get_or_init(|| {
             vec![RenderNode {
                 path: "/dev/dri/renderD128".into(),
@@ -108,11 +110,11 @@ fn a_user_who_may_not_open_the_device_is_told_which_group_to_join() {
         Evidence::no_device(&machine, "").diagnose()
     };
     assert_only(
-        diagnose(Tree::healthy()),
+        diagnose(FakeMachine::healthy()),
         "no-permission",
         "usermod -aG render",
     );
-    let container = Tree::healthy().file("run/.containerenv", "");
+    let container = FakeMachine::healthy().file("run/.containerenv", "");
     assert_only(diagnose(container), "no-permission", "--group-add 109");
 }
 
@@ -128,8 +130,8 @@ fn wsl_needs_its_own_device_and_no_dri() {
 #[test]
 fn an_old_driver_finds_nothing_on_linux_6_8() {
     let on = |build, kernel| {
-        let tree = Tree::with_driver(build).gpu(CARD, A770, "i915", LARGE);
-        tree.file("proc/sys/kernel/osrelease", kernel).no_device()
+        let fake = FakeMachine::with_driver(build).gpu(CARD, A770, "i915", LARGE);
+        fake.file("proc/sys/kernel/osrelease", kernel).no_device()
     };
     assert_only(
         on(28454, "6.8.0-31-generic"),
@@ -143,34 +145,34 @@ fn an_old_driver_finds_nothing_on_linux_6_8() {
 
 #[test]
 fn a_driver_can_be_too_old_or_too_new_for_its_gpu() {
-    let battlemage = Tree::with_driver(24595).gpu(CARD, B580, "xe", LARGE);
+    let battlemage = FakeMachine::with_driver(24595).gpu(CARD, B580, "xe", LARGE);
     assert_only(battlemage.no_device(), "driver-too-old", CARD);
-    let coffee_lake = Tree::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
+    let coffee_lake = FakeMachine::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
     assert_only(coffee_lake.no_device(), "driver-too-new", "legacy1");
 }
 
 #[test]
 fn the_legacy_driver_counts_as_a_driver() {
     const LEGACY: &str = "usr/lib/libze_intel_gpu_legacy1.so.1";
-    let tree = || Tree::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
-    assert_eq!(tree().file(LEGACY, "").no_device(), []);
-    let alone = tree()
+    let fake = || FakeMachine::with_driver(39122).gpu(INTEGRATED, 0x3e9b, "i915", SMALL);
+    assert_eq!(fake().file(LEGACY, "").no_device(), []);
+    let alone = fake()
         .without("usr/lib/libze_intel_gpu.so.1")
         .file(LEGACY, "");
     assert_eq!(alone.no_device(), []);
 }
 
 #[test]
-fn a_gpu_with_only_opencl_is_not_sent_to_the_legacy_driver() {
-    let gemini_lake = Tree::with_driver(39122).gpu(INTEGRATED, 0x3185, "i915", SMALL);
+fn a_gpu_with_only_opencl_is_not_advised_to_use_the_legacy_driver() {
+    let gemini_lake = FakeMachine::with_driver(39122).gpu(INTEGRATED, 0x3185, "i915", SMALL);
     assert_only(gemini_lake.no_device(), "gpu-too-old", "only OpenCL");
 }
 
 #[test]
-fn a_survey_warns_of_a_card_that_is_idle_beside_a_working_gpu() {
+fn a_survey_warns_of_a_card_that_is_unusable_beside_a_working_gpu() {
     let beside = |build, module| {
-        let tree = Tree::with_driver(build).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
-        tree.gpu(CARD, B580, module, LARGE).survey()
+        let fake = FakeMachine::with_driver(build).gpu(INTEGRATED, IRIS_XE, "i915", SMALL);
+        fake.gpu(CARD, B580, module, LARGE).survey()
     };
     assert_only(beside(39122, ""), "no-kernel-module", CARD);
     assert_only(beside(24595, "xe"), "driver-too-old", CARD);

@@ -1,9 +1,11 @@
+//! Tests of the rules for GPU hangs, faults and resets.
+
 use super::*;
 
 const HANG: &str = "i915 0000:03:00.0: [drm] GPU HANG: ecode 12:10:85def5fa, in app [4242]";
 
 #[test]
-fn each_of_the_kernels_words_for_a_hang_explains_a_lost_device() {
+fn each_kernel_message_about_a_hang_explains_a_lost_device() {
     for line in [
         HANG,
         "i915 0000:03:00.0: [drm] app[4242] context reset due to GPU hang",
@@ -11,14 +13,14 @@ fn each_of_the_kernels_words_for_a_hang_explains_a_lost_device() {
         "xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs, logical_mask: 0x1, guc_id=3",
         "xe 0000:03:00.0: [drm] GT0: Timedout job: seqno=7, lrc_seqno=7, guc_id=3, flags=0x0",
     ] {
-        let tree = Tree::healthy()
+        let fake = FakeMachine::healthy()
             .logged(
                 9,
                 "i915 0000:03:00.0: [drm] fb0: i915drmfb frame buffer device",
             )
             .logged(5, line);
-        assert_only(tree.failure(&device_lost()), "gpu-hang", CARD);
-        let lines = Evidence::failure(&tree.machine(), &device_lost()).lines_to_report();
+        assert_only(fake.failure(&device_lost()), "gpu-hang", CARD);
+        let lines = Evidence::failure(&fake.machine(), &device_lost()).lines_to_report();
         assert_eq!(lines, [line]);
     }
 }
@@ -28,12 +30,16 @@ fn cancellation_by_i915_is_certain_only_with_both_the_time_and_the_log() {
     let line = "Fence expiration time out i915-0000:03:00.0:app[4242]:2!";
     let detail = format!("{} within 20s", crate::report::diagnosis::MAYBE_CANCELLED);
     let overdue = CrashReport::new(Cause::DeviceLost { detail });
-    for (tree, report, certain) in [
-        (Tree::healthy().logged(1, line), &overdue, true),
-        (Tree::healthy().logged(1, line), &device_lost(), false),
-        (Tree::healthy(), &overdue, false),
+    for (fake, report, certain) in [
+        (FakeMachine::healthy().logged(1, line), &overdue, true),
+        (
+            FakeMachine::healthy().logged(1, line),
+            &device_lost(),
+            false,
+        ),
+        (FakeMachine::healthy(), &overdue, false),
     ] {
-        let diagnoses = tree.failure(report);
+        let diagnoses = fake.failure(report);
         assert_eq!(diagnoses[0].certain, certain);
         assert_only(diagnoses, "i915-time-limit", "20 seconds");
     }
@@ -41,7 +47,7 @@ fn cancellation_by_i915_is_certain_only_with_both_the_time_and_the_log() {
 
 #[test]
 fn old_and_unrelated_lines_explain_nothing() {
-    let tree = Tree::healthy()
+    let fake = FakeMachine::healthy()
         .logged(3600, HANG)
         .logged(1, &HANG.replace(CARD, INTEGRATED))
         .logged(1, "amdgpu 0000:03:00.0: GPU HANG: ecode")
@@ -49,9 +55,9 @@ fn old_and_unrelated_lines_explain_nothing() {
             1,
             "ixgbe 0000:03:00.0: Resetting adapter for a wedged queue",
         );
-    assert_eq!(tree.failure(&device_lost()), []);
+    assert_eq!(fake.failure(&device_lost()), []);
 
-    let recent = Tree::healthy().logged(1, HANG);
+    let recent = FakeMachine::healthy().logged(1, HANG);
     assert_eq!(recent.failure(&signal("SIGSEGV")), []);
     assert_eq!(
         recent.failure_on(&device("ffff:00:00.0"), &device_lost()),
@@ -61,18 +67,18 @@ fn old_and_unrelated_lines_explain_nothing() {
 }
 
 #[test]
-fn a_survey_tells_of_the_last_days_hangs() {
+fn a_survey_reports_hangs_from_the_last_day() {
     assert_only(
-        Tree::healthy().logged(3600, HANG).survey(),
+        FakeMachine::healthy().logged(3600, HANG).survey(),
         "gpu-hang",
         "60 minutes ago",
     );
-    assert_eq!(Tree::healthy().logged(200_000, HANG).survey(), []);
+    assert_eq!(FakeMachine::healthy().logged(200_000, HANG).survey(), []);
 }
 
 #[test]
 fn a_bad_access_is_not_called_a_hang() {
-    let tree = Tree::healthy()
+    let fake = FakeMachine::healthy()
         .logged(
             2,
             "xe 0000:03:00.0: [drm] GT0: Engine memory CAT error [18]: class=ccs",
@@ -82,7 +88,7 @@ fn a_bad_access_is_not_called_a_hang() {
             "xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs",
         );
     assert_only(
-        tree.failure(&device_lost()),
+        fake.failure(&device_lost()),
         "gpu-page-fault",
         "ZE_SAFE_DRIVER=cpu",
     );
@@ -94,7 +100,7 @@ fn the_driver_names_the_address_of_a_bad_access() {
     report.stdout = "Segmentation fault from GPU at 0xff00fffff000, ctx_id: 1 (CCS), aborting.\n\
                      Abort was called at 306 line in file:\n./drm_neo.cpp\n"
         .into();
-    let found = Tree::healthy().failure(&report);
+    let found = FakeMachine::healthy().failure(&report);
     assert!(assert_only(found, "gpu-page-fault", "touched 0xff00fffff000,").certain);
 }
 
@@ -103,12 +109,14 @@ fn a_wedged_gpu_is_why_there_is_no_device() {
     let line =
         "xe 0000:03:00.0: [drm] *ERROR* CRITICAL: Xe has declared device 0000:03:00.0 as wedged.";
     assert_only(
-        Tree::healthy().logged(900_000, line).no_device(),
+        FakeMachine::healthy().logged(900_000, line).no_device(),
         "gpu-wedged",
         "restart",
     );
     assert_only(
-        Tree::healthy().logged(1, line).failure(&device_lost()),
+        FakeMachine::healthy()
+            .logged(1, line)
+            .failure(&device_lost()),
         "gpu-wedged",
         CARD,
     );
@@ -116,12 +124,14 @@ fn a_wedged_gpu_is_why_there_is_no_device() {
 
 #[test]
 fn with_no_log_a_lost_device_is_only_likely_a_hang() {
-    let found = Tree::healthy().without("dev/kmsg").failure(&device_lost());
+    let found = FakeMachine::healthy()
+        .without("dev/kmsg")
+        .failure(&device_lost());
     assert!(!assert_only(found, "unexplained-reset", "sudo dmesg").certain);
 }
 
 #[test]
 fn a_gpu_that_recovered_is_not_called_wedged() {
     let line = "xe 0000:03:00.0: [drm] device wedged, but recovered through reset";
-    assert_eq!(Tree::healthy().logged(1, line).survey(), []);
+    assert_eq!(FakeMachine::healthy().logged(1, line).survey(), []);
 }
