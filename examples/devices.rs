@@ -18,7 +18,7 @@ fn main() -> Result<()> {
         driver.devices().iter().try_for_each(describe)?;
     }
 
-    // Environment variables change the numbering, so a program that remembers a device stores its UUID.
+    // Environment variables can change the order of devices, so store a UUID to remember a device.
     let default = runtime.default_device()?;
     assert_eq!(runtime.device_by_uuid(default.properties().uuid)?, default);
     println!("\nThe default is {}.", default.name());
@@ -39,8 +39,8 @@ fn describe(device: &Device) -> Result<()> {
         "    double       {}",
         if properties.module.fp64 { "yes" } else { "no" }
     );
-    for part in device.sub_devices() {
-        println!("    sub-device   {}", part.name());
+    for sub_device in device.sub_devices() {
+        println!("    sub-device   {}", sub_device.name());
     }
     match device.telemetry() {
         Ok(telemetry) => {

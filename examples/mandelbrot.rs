@@ -1,4 +1,5 @@
-//! Draws the Mandelbrot set into a PPM file: the one that you name, or a temporary one.
+//! Draws the Mandelbrot set into a PPM file. The first argument names the file; without one, a
+//! temporary file is used.
 
 #![forbid(unsafe_code)]
 
@@ -24,7 +25,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     kernels.escape_times(&stream, [WIDTH, HEIGHT], CORNER, PIXEL, LIMIT, &times)?;
     let times = stream.download(&times)?;
 
-    // At the set's edge the last bit of a product decides, and a GPU's compiler may round otherwise.
+    // Allow a few pixels to differ. At the edge of the set the result depends on the last bit of a
+    // product, and a GPU's compiler may round differently.
     let differing = (0..times.len())
         .filter(|&i| times[i] != escape_time(i % WIDTH, i / WIDTH))
         .count();
@@ -61,7 +63,7 @@ fn escape_time(column: usize, row: usize) -> u8 {
     steps
 }
 
-/// Black inside the set, and from blue to white as it is approached.
+/// Black inside the set. Outside it, the colour goes from blue to white towards the edge.
 fn colour(time: u8) -> [u8; 3] {
     let nearness = f32::from(time % LIMIT) / f32::from(LIMIT);
     [1.5, 0.8, 0.4].map(|gamma| (255.0 * nearness.powf(gamma)) as u8)

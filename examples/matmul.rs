@@ -38,7 +38,8 @@ fn main() -> Result<()> {
         let gflops = 2.0 * (n as f64).powi(3) / time.as_secs_f64() / 1e9;
         println!("{name}: {n} x {n} in {time:.2?}, {gflops:.2} GFLOP/s");
 
-        // 128 rows are all of a small matrix, and keep a large one's check quick.
+        // Check 128 evenly spaced rows. That covers all of a small matrix, and is quick for a large
+        // one.
         for (row, computed) in stream.download(c)?.chunks(n).enumerate().step_by(n / 128) {
             let element = |column| {
                 (0..n)
@@ -54,7 +55,7 @@ fn main() -> Result<()> {
     let launch = kernels.naive(Timed(&stream), [n, n], &a_buffer, &b_buffer, &c)?;
     report("naive", launch, &c)?;
 
-    // This kernel's source fixes its groups at 16 x 16, so the grid needn't name them.
+    // This kernel's source requires work groups of 16 x 16, so the grid needn't give a group size.
     let c = context.device_buffer(n * n)?;
     let launch = kernels.tiled(Timed(&stream), [n, n], &a_buffer, &b_buffer, &c)?;
     report("tiled", launch, &c)

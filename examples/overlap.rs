@@ -1,5 +1,5 @@
-//! Copies and kernels side by side: while one batch is computed, the next goes up and the last
-//! comes down.
+//! Overlaps copies with kernels: while one batch is computed, the next is uploaded and the previous
+//! one is downloaded.
 
 #![forbid(unsafe_code)]
 
@@ -15,27 +15,28 @@ const BATCH: usize = 4096;
 fn main() -> Result<()> {
     let context = common::spawn()?.default_device()?.context()?;
     let kernels = CollatzKernels::load(&context)?;
-    let up = context.stream_on(Engine::Copy)?;
+    let upload = context.stream_on(Engine::Copy)?;
     let compute = context.stream()?;
-    let down = context.stream_on(Engine::Copy)?;
+    let download = context.stream_on(Engine::Copy)?;
 
-    // Copy engines reach host buffers by themselves.
+    // The copy engine accesses a host buffer directly, with no staging copy.
     let host = context.host_buffer::<u32>(BATCHES * BATCH)?;
     for (element, number) in host.write()?.iter_mut().zip(1..) {
         *element = number;
     }
 
-    // Three device buffers take turns. Each remembers the work that uses it, and other streams wait
-    // for that, so no event is needed to keep a batch's steps in order or to reuse a buffer.
-    let slots = [(); 3].map(|()| context.device_buffer::<u32>(BATCH));
-    let slots = slots.into_iter().collect::<Result<Vec<_>>>()?;
+    // Three device buffers are used in rotation. The library tracks the work on each buffer and
+    // makes other streams wait for it, so no event is needed to order a batch's steps or to reuse a
+    // buffer.
+    let buffers = [(); 3].map(|()| context.device_buffer::<u32>(BATCH));
+    let buffers = buffers.into_iter().collect::<Result<Vec<_>>>()?;
     let mut in_flight = Vec::new();
-    for (index, slot) in (0..BATCHES).zip(slots.iter().cycle()) {
+    for (index, buffer) in (0..BATCHES).zip(buffers.iter().cycle()) {
         let batch = host.slice(index * BATCH..(index + 1) * BATCH)?;
-        up.copy(&batch, slot)?;
-        kernels.collatz(&compute, BATCH, slot)?;
-        down.copy(slot, &batch)?;
-        in_flight.push((batch, down.record()?));
+        upload.copy(&batch, buffer)?;
+        kernels.collatz(&compute, BATCH, buffer)?;
+        download.copy(buffer, &batch)?;
+        in_flight.push((batch, download.record()?));
     }
 
     // Events let the host follow the progress. It checks each batch while later ones still run.

@@ -1,4 +1,5 @@
-//! The C API itself, through `ze-sys`, in a worker of its own. A mistake there is an error here.
+//! Calls the C API directly, through `ze-sys`, in a worker process. A mistake that crashes the
+//! driver becomes an error in the application.
 
 #![allow(unsafe_code, reason = "the C API is unsafe")]
 
@@ -12,12 +13,13 @@ use ze_sys::*;
 fn main() -> ze_safe::Result<()> {
     let on_gpu = common::has_gpu(&common::spawn()?);
 
-    // The function runs in a new process. Its argument and its value cross by serde.
+    // The function runs in a new process. Its argument and its result are serialised with serde.
     let bytes = ze_isolate::call(fill, (on_gpu, 0))?;
     assert_eq!(bytes, Ok(vec![42; 8]));
     println!("The device filled memory with {bytes:?}.");
 
-    // A binding once left `pNext` uninitialised, which old drivers ignore and new ones follow.
+    // An uninitialised `pNext` is a real bug from another binding. Old drivers ignore the pointer,
+    // and new ones dereference it.
     match ze_isolate::call(fill, (on_gpu, 0xdead_0000)) {
         Err(Error::Crashed(report)) => {
             println!("With a stray pointer in a descriptor, only the worker dies:");
@@ -44,7 +46,8 @@ macro_rules! check {
     };
 }
 
-/// Has the first device fill eight bytes. `next` becomes the `pNext` of the event pool's descriptor.
+/// Fills eight bytes on the first device. `next` becomes the `pNext` of the event pool's
+/// descriptor.
 fn fill((on_gpu, next): (bool, usize)) -> Result<Vec<u8>, String> {
     const SIZE: usize = 8;
     let api = if on_gpu {
@@ -67,8 +70,9 @@ fn fill((on_gpu, next): (bool, usize)) -> Result<Vec<u8>, String> {
     let (mut pool, mut event, mut list) = Default::default();
     let (mut memory, pattern) = (null_mut(), 42u8);
 
-    // SAFETY: each handle comes from an earlier call that succeeded, each count has room, and the
-    // memory is read only after the fill's event. A `next` other than 0 is not safe, on purpose.
+    // SAFETY: each handle comes from an earlier call that succeeded, each output has room for the
+    // count that is passed, and the memory is read only after the fill's event has signalled. A
+    // `next` other than 0 is deliberately invalid, to crash the worker.
     unsafe {
         check!(api.zeInit(if on_gpu { ZE_INIT_FLAG_GPU_ONLY } else { 0 }));
         check!(api.zeDriverGet(&mut 1, &mut driver));

@@ -1,4 +1,4 @@
-//! Work that is recorded once and replayed, each time for the cost of one submission.
+//! Records a command list once and replays it several times. Each replay costs one submission.
 
 #![forbid(unsafe_code)]
 

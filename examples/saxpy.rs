@@ -20,11 +20,11 @@ fn main() -> Result<()> {
     assert_eq!(stream.download(&y)?, [5.0; 1024]);
     println!("3 * 1 + 2 = 5, 1024 times over.");
 
-    // Intel's driver would take this `f64` for a `float`, and compute nonsense.
-    let refusal = stream
+    // Intel's driver would accept this `f64` for a `float` parameter, and compute wrong results.
+    let error = stream
         .launch(&saxpy, 1024, (3.0f64, &x, &y, 1024u32))
         .unwrap_err();
     println!("Every launch is checked against the kernel's signature:");
-    common::quote(refusal);
+    common::quote(error);
     Ok(())
 }

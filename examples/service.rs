@@ -1,7 +1,7 @@
-//! A tokio service that keeps answering while its worker is killed.
+//! A tokio service that keeps serving requests while its worker is killed.
 //!
-//! It finds the stored vector nearest to each query. One thread runs all the clients, since every
-//! wait is a future, the recovery included.
+//! It finds the stored vector that is nearest to each query. One thread runs all the clients,
+//! because every wait is a future, including the wait for a recovery.
 
 #![forbid(unsafe_code)]
 
@@ -28,8 +28,8 @@ struct Service {
 }
 
 impl Service {
-    /// Answers a query, whatever happens to the worker. A query that kills every worker ends in
-    /// `Error::RestartLimit`.
+    /// Runs a query, and retries it if the worker fails. A query that crashes the worker every time
+    /// ends with `Error::RestartLimit`.
     async fn nearest(&self, stream: &Stream, query: &[f32]) -> Result<usize> {
         loop {
             match self.try_nearest(stream, query).await {
@@ -40,9 +40,9 @@ impl Service {
                     | Error::DeviceLost(_)
                     | Error::ContentsLost { .. },
                 ) => {
-                    self.runtime.recover_async().await?; // many callers cause one restart
+                    self.runtime.recover_async().await?; // concurrent calls share one restart
                 }
-                answer => return answer,
+                result => return result,
             }
         }
     }
@@ -70,7 +70,7 @@ async fn main() -> Result<()> {
         kernels: SearchKernels::load(&context)?,
         rows: stream.upload(&Vec::from_iter((0..ROWS).flat_map(row)))?,
     };
-    stream.checkpoint(&[&service.rows])?; // so that each new worker has them
+    stream.checkpoint(&[&service.rows])?; // a recovery restores the rows from this
 
     let mut clients = JoinSet::new();
     for number in 0..CLIENTS {
@@ -90,7 +90,8 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-/// Asks about noisy copies of the rows, and returns its longest wait. Client 0 also kills the worker.
+/// Sends noisy copies of the rows as queries, and returns its highest latency. Client 0 also kills
+/// the worker.
 async fn client(service: Service, stream: Stream, number: usize) -> Result<Duration> {
     let mut random = fastrand::Rng::with_seed(number as u64);
     let mut slowest = Duration::ZERO;

@@ -14,7 +14,7 @@ fn main() -> Result<()> {
     let kernels = CollatzKernels::load(&context)?;
     let numbers = context.shared_buffer::<u32>(10_000)?;
 
-    // The host reaches the elements through guards, as with a `RwLock`.
+    // The host accesses the elements through guards, as with a `RwLock`.
     for (element, number) in numbers.write()?.iter_mut().zip(1..) {
         *element = number;
     }
@@ -32,12 +32,12 @@ fn main() -> Result<()> {
         "Up to 10,000, the longest Collatz sequence starts at {number} and takes {most} steps."
     );
 
-    // Work that would race with a guard is an error, never a wait.
-    let refusal = kernels
+    // Submitting work that would race with a guard returns an error instead of blocking.
+    let error = kernels
         .collatz(&stream, numbers.len(), &numbers)
         .unwrap_err();
-    assert!(matches!(refusal, Error::Borrowed { .. }));
+    assert!(matches!(error, Error::Borrowed { .. }));
     println!("While the host is reading, no kernel can write:");
-    common::quote(refusal);
+    common::quote(error);
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! The driver dies in the middle of a job, and the job is finished all the same.
+//! The driver crashes in the middle of a job, and the program recovers and finishes the job.
 //!
-//! The job counts the bytes of this very program, a piece at a time.
+//! The job computes a histogram of the bytes of this program's own executable, one piece at a time.
 
 #![forbid(unsafe_code)]
 
@@ -19,8 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let program = fs::read(env::current_exe()?)?;
     let data = &program[..PIECES * PIECE];
 
-    // Each piece takes two copies, one up and one down. The CPU device's first worker makes a real
-    // bad access in the copy that uploads the fatal piece.
+    // Each piece takes two copies: its upload, and the checkpoint's download. This setting makes
+    // the CPU device raise a real SIGBUS in the upload of `FATAL_PIECE`, in the first worker only.
     let fault = format!("zeCommandListAppendMemoryCopy#{}=bus", 2 * FATAL_PIECE - 1);
     let runtime = common::spawn_with(ze_isolate::Builder::new().on_start(move |worker| {
         if worker.failures() == 0 {
@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let count = |piece: &[u8]| {
         let bytes = stream.upload(piece)?;
         stream.launch(&histogram, piece.len(), (&bytes, &counts))?;
-        stream.checkpoint(&[&counts]) // what a recovery goes back to
+        stream.checkpoint(&[&counts]) // a recovery restores the counts from this
     };
 
     println!(
@@ -48,7 +48,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut crashes = 0;
     for (number, piece) in (1..).zip(data.chunks(PIECE)) {
         if number == FATAL_PIECE && common::has_gpu(&runtime) {
-            println!("  A real driver takes no orders to crash, so we kill its worker.");
+            println!("  Intel's driver can't be made to crash on demand, so we kill its worker.");
             common::kill_worker(&runtime);
         }
         match count(piece) {
@@ -60,7 +60,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 let start = Instant::now();
                 runtime.recover()?;
                 println!(
-                    "  Recovered in {:.1?}: a new worker, the same handles, the counts so far.\n",
+                    "  Recovered in {:.1?}, with a new worker, the same handles and the counts so far.\n",
                     start.elapsed()
                 );
                 count(piece)?;

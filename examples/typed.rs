@@ -1,4 +1,5 @@
-//! Typed kernels: a wrong name, count or type is a compile error.
+//! Typed launchers, which make a wrong kernel name, argument count or argument type a compile
+//! error.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +12,7 @@ use ze_safe::{Grid, Result};
 // Defines `PointsKernels`, with a method for each kernel of `points.cl`.
 ze_macros::include_kernels!("../kernels/examples/points.spv");
 
-/// The kernel's struct of the same name.
+/// Matches the struct of the same name in `points.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Transform {
@@ -43,7 +44,7 @@ fn main() -> Result<()> {
         &points,
     )?;
 
-    // The share of them in the unit circle is about π/4.
+    // The fraction of the points that lie in the unit circle is about π/4.
     let total = context.device_buffer(1)?;
     let grid = Grid::from(points.len()).with_group_size([GROUP]);
     kernels.count_within(

@@ -1,6 +1,6 @@
-//! What the examples share: chiefly the choice of a device, and a way to stage a crash.
+//! Helpers for the examples, mainly to choose a device and to simulate a crash.
 
-#![allow(dead_code, reason = "each example uses a part")]
+#![allow(dead_code, reason = "each example uses only some of these")]
 
 use rustix::process::{Pid, Signal, kill_process};
 use ze_isolate::Builder;
@@ -11,11 +11,11 @@ pub fn spawn() -> Result<Runtime> {
     spawn_with(Builder::new())
 }
 
-/// Starts a worker on an Intel GPU. If there is none, says why and takes the CPU device, which the
-/// library never does by itself.
+/// Starts a worker on an Intel GPU. If there is none, prints the reason and falls back to the CPU
+/// device. The library itself never falls back.
 pub fn spawn_with(builder: Builder) -> Result<Runtime> {
     let why = match DriverChoice::from_env()? {
-        DriverChoice::Cpu => "ZE_SAFE_DRIVER asks for it".to_owned(),
+        DriverChoice::Cpu => "ZE_SAFE_DRIVER selects it".to_owned(),
         _ => match builder.spawn() {
             Ok(runtime) if has_gpu(&runtime) => {
                 println!("Using {}.\n", runtime.default_device()?.name());
@@ -31,13 +31,13 @@ pub fn spawn_with(builder: Builder) -> Result<Runtime> {
     builder.driver(DriverChoice::Cpu).spawn()
 }
 
-/// Whether the runtime's default device is a real GPU.
+/// Whether the runtime's default device is a GPU, as opposed to the CPU device.
 pub fn has_gpu(runtime: &Runtime) -> bool {
     let device = runtime.default_device();
     device.is_ok_and(|it| it.properties().kind.is_gpu())
 }
 
-/// Kills the runtime's worker, which is all that a driver's crash does to it.
+/// Kills the runtime's worker, which has the same effect as a crash of the driver.
 pub fn kill_worker(runtime: &Runtime) {
     let worker = runtime
         .worker_id()
@@ -46,7 +46,7 @@ pub fn kill_worker(runtime: &Runtime) {
         .expect("the worker is our child");
 }
 
-/// Prints a message of several lines, set off from the rest.
+/// Prints a message, indented and with a blank line before and after it.
 pub fn quote(message: impl ToString) {
     println!();
     for line in message.to_string().lines() {

@@ -8,31 +8,33 @@ use crate::model::{CONTEXT, HEAD_SIZE, HEADS, LAYERS, Layer, WIDTH, Weights};
 
 ze_macros::include_kernels!("../../kernels/examples/transformer.spv");
 
-/// The kernels and weights. They outlive any worker.
+/// The kernels and weights. A recovery restores both.
 pub struct Decoder {
     stream: Stream,
     kernels: TransformerKernels,
     weights: Weights<Buffer<f16>>,
 }
 
-/// The keys and values of one sequence, as `[layer][position][WIDTH]`. They die with their worker.
+/// The keys and values of one sequence, as `[layer][position][WIDTH]`. They are lost if the worker
+/// crashes.
 pub struct Cache {
     keys: Buffer<f32>,
     values: Buffer<f32>,
-    /// The tokens that it has seen.
+    /// The number of tokens in the cache.
     pub len: usize,
 }
 
 impl Decoder {
     pub fn load(context: &Context) -> Result<Self> {
         let stream = context.stream()?;
-        // A recovery calls these functions again, so the weights need no second copy in memory.
-        let weights = Weights::load(|recipe| {
-            let tensor = context.unzeroed_device_buffer(recipe.len)?;
+        // A recovery calls the closures passed to `write_with` again, so the host needn't keep a
+        // copy of the weights.
+        let weights = Weights::load(|source| {
+            let tensor = context.unzeroed_device_buffer(source.len)?;
             stream.write_with(&tensor, move |first, piece| {
                 piece
                     .iter_mut()
-                    .zip(recipe.elements().skip(first))
+                    .zip(source.elements().skip(first))
                     .for_each(|(to, from)| *to = from);
                 Ok(())
             })?;
@@ -58,7 +60,8 @@ impl Decoder {
         })
     }
 
-    /// Adds a token to the sequence, and returns the logits of the next. Only the last line waits.
+    /// Adds a token to the sequence, and returns the logits for the next token. Only the final
+    /// download waits for the device.
     pub fn step(&self, cache: &mut Cache, token: u8) -> Result<Vec<f32>> {
         let Self {
             stream,

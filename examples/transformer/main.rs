@@ -31,12 +31,12 @@ fn main() -> Result<()> {
 
     let mut cache = decoder.cache()?;
     let start = Instant::now();
-    let undisturbed = decode(|sequence| decoder.step(&mut cache, sequence[sequence.len() - 1]))?;
-    println!("on the device:  {:?}", undisturbed.tokens);
-    let pace = start.elapsed() / undisturbed.logits.len() as u32;
+    let without_crash = decode(|sequence| decoder.step(&mut cache, sequence[sequence.len() - 1]))?;
+    println!("on the device:  {:?}", without_crash.tokens);
+    let time_per_token = start.elapsed() / without_crash.logits.len() as u32;
 
     let (mut cache, mut crashes) = (decoder.cache()?, 0);
-    let disturbed = decode(|sequence| {
+    let with_crash = decode(|sequence| {
         if sequence.len() == CONTEXT / 2 {
             common::kill_worker(&runtime);
         }
@@ -55,16 +55,16 @@ fn main() -> Result<()> {
             }
         }
     })?;
-    println!("killed midway:  {:?}", disturbed.tokens);
+    println!("killed midway:  {:?}", with_crash.tokens);
 
     assert_eq!(crashes, 1);
-    for run in [undisturbed, disturbed] {
+    for run in [without_crash, with_crash] {
         assert_eq!(run.tokens, expected.tokens);
         assert!(
             zip(run.logits.concat(), expected.logits.concat()).all(|(a, b)| (a - b).abs() < 0.01)
         );
     }
-    println!("\nAll three agree. The device took {pace:.1?} a token.");
+    println!("\nAll three agree. The device took {time_per_token:.1?} per token.");
     Ok(())
 }
 

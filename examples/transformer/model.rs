@@ -9,7 +9,7 @@ pub const HEADS: usize = 4;
 pub const HEAD_SIZE: usize = 8;
 pub const WIDTH: usize = HEADS * HEAD_SIZE;
 pub const HIDDEN: usize = 2 * WIDTH;
-/// The most tokens in a sequence.
+/// The maximum number of tokens in a sequence.
 pub const CONTEXT: usize = 24;
 
 /// A Llama-style decoder. `T` is a tensor, on the host or on the device.
@@ -33,8 +33,8 @@ pub struct Layer<T> {
 }
 
 impl<T> Weights<T> {
-    /// Has `load` turn the recipe of each tensor into a tensor.
-    pub fn load(mut load: impl FnMut(Recipe) -> Result<T>) -> Result<Self> {
+    /// Builds the weights by calling `load` once for each tensor.
+    pub fn load(mut load: impl FnMut(TensorSource) -> Result<T>) -> Result<Self> {
         let mut seeds = fastrand::Rng::with_seed(7);
         let mut tensor = |shape| {
             let (len, mean, spread) = match shape {
@@ -44,7 +44,7 @@ impl<T> Weights<T> {
                     (rows * columns, 0.0, (3.0 / columns as f32).sqrt())
                 }
             };
-            load(Recipe {
+            load(TensorSource {
                 len,
                 seed: seeds.u64(..),
                 mean,
@@ -79,16 +79,16 @@ enum Shape {
     Matrix(usize, usize),
 }
 
-/// Gives a tensor's elements as often as it is asked, as a file of weights would.
+/// Generates a tensor's elements. Like a file of weights, it can be read any number of times.
 #[derive(Clone, Copy)]
-pub struct Recipe {
+pub struct TensorSource {
     pub len: usize,
     seed: u64,
     mean: f32,
     spread: f32,
 }
 
-impl Recipe {
+impl TensorSource {
     pub fn elements(self) -> impl Iterator<Item = f16> {
         let mut random = fastrand::Rng::with_seed(self.seed);
         (0..self.len)

@@ -17,7 +17,7 @@ type Cache = Vec<(Vec<f32>, Vec<f32>)>;
 
 impl Decoder {
     pub fn load() -> Result<Self> {
-        let weights = Weights::load(|recipe| Ok(recipe.elements().map(f32::from).collect()))?;
+        let weights = Weights::load(|source| Ok(source.elements().map(f32::from).collect()))?;
         Ok(Self {
             weights,
             caches: Default::default(),
@@ -50,10 +50,10 @@ fn attend(layer: &Layer<Vec<f32>>, x: &[f32], cache: &mut Cache) -> Vec<f32> {
     for start in (0..WIDTH).step_by(HEAD_SIZE) {
         let head = || start..start + HEAD_SIZE;
         let score = |key: &[f32]| dot(&query[head()], &key[head()]) / (HEAD_SIZE as f32).sqrt();
-        let shares = softmax(cache.iter().map(|(key, _)| score(key)).collect());
+        let weights = softmax(cache.iter().map(|(key, _)| score(key)).collect());
         blend.extend(head().map(|i| {
-            zip(&shares, &*cache)
-                .map(|(share, (_, value))| share * value[i])
+            zip(&weights, &*cache)
+                .map(|(weight, (_, value))| weight * value[i])
                 .sum::<f32>()
         }));
     }
@@ -80,8 +80,8 @@ fn rotate(mut x: Vec<f32>, position: usize) -> Vec<f32> {
 }
 
 fn softmax(scores: Vec<f32>) -> Vec<f32> {
-    let most = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let powers = scores.iter().map(|score| (score - most).exp());
+    let max = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let powers = scores.iter().map(|score| (score - max).exp());
     let sum: f32 = powers.clone().sum();
     powers.map(|power| power / sum).collect()
 }

@@ -40,9 +40,9 @@ in_both_modes!(
     }
 
     fn uploaded_slice_can_change_as_soon_as_the_call_returns(gpu: &Gpu) {
-        let gate = gpu.context.event();
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let host_event = gpu.context.event();
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         let mut data = vec![1u8; 100];
         let buffer = gpu.stream.upload(&data)?;
         data.fill(2);

@@ -7,46 +7,55 @@ use ze_workspace::{Gpu, assert_error, executes, in_both_modes, skip};
 
 use crate::KERNELS;
 
-const BRIEFLY: Duration = Duration::from_millis(5);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(5);
 
 in_both_modes!(
     fn stream_waits_for_another_that_writes_or_reads_its_buffer(gpu: &Gpu) {
-        let (other, gate) = (gpu.context.stream_on(Engine::Copy)?, gpu.context.event());
+        let (other, host_event) = (gpu.context.stream_on(Engine::Copy)?, gpu.context.event());
         let (a, b) = (
             gpu.context.device_buffer::<u32>(4)?,
             gpu.context.device_buffer::<u32>(4)?,
         );
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         gpu.stream.fill(&a, 1)?;
         other.copy(&a, &b)?;
         gpu.context.stream()?.fill(&a, 2)?;
-        assert_error!(other.synchronize_timeout(BRIEFLY), Error::Timeout { .. });
+        assert_error!(
+            other.synchronize_timeout(SHORT_TIMEOUT),
+            Error::Timeout { .. }
+        );
         promise.signal();
         gpu.assert_values(&gpu.stream.download(&b)?, &[1; 4]);
         gpu.assert_values(&gpu.stream.download(&a)?, &[2; 4]);
     }
 
     fn work_before_a_promise_is_not_held_up_by_it(gpu: &Gpu) {
-        let (data, gate) = (gpu.stream.upload(&[1u32])?, gpu.context.event());
-        let _promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (data, host_event) = (gpu.stream.upload(&[1u32])?, gpu.context.event());
+        let _promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         gpu.assert_values(&gpu.context.stream()?.download(&data)?, &[1]);
     }
 
     fn recorded_event_follows_its_stream(gpu: &Gpu) {
-        let (gate, other) = (gpu.context.event(), gpu.context.stream()?);
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (host_event, other) = (gpu.context.event(), gpu.context.stream()?);
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         let event = gpu.stream.record()?;
         other.wait(&event)?;
-        assert!(!event.is_done()? && !gate.is_done()?);
-        assert_error!(event.wait_timeout(BRIEFLY), Error::Timeout { .. });
-        assert_error!(gate.wait_timeout(BRIEFLY), Error::Timeout { .. });
-        assert_error!(other.synchronize_timeout(BRIEFLY), Error::Timeout { .. });
+        assert!(!event.is_done()? && !host_event.is_done()?);
+        assert_error!(event.wait_timeout(SHORT_TIMEOUT), Error::Timeout { .. });
+        assert_error!(
+            host_event.wait_timeout(SHORT_TIMEOUT),
+            Error::Timeout { .. }
+        );
+        assert_error!(
+            other.synchronize_timeout(SHORT_TIMEOUT),
+            Error::Timeout { .. }
+        );
         std::thread::scope(|scope| {
             scope.spawn(|| promise.signal());
-            gate.wait()
+            host_event.wait()
         })?;
         other.synchronize()?;
         event.wait()?;
@@ -73,7 +82,7 @@ in_both_modes!(
         event.reset();
         drop(event);
         assert_error!(
-            gpu.stream.synchronize_timeout(BRIEFLY),
+            gpu.stream.synchronize_timeout(SHORT_TIMEOUT),
             Error::Timeout { .. }
         );
         drop(promise);
@@ -112,7 +121,7 @@ in_both_modes!(
         }
     }
 
-    fn thousands_of_events_need_no_pool_of_the_users(gpu: &Gpu) {
+    fn thousands_of_events_need_no_explicit_pool(gpu: &Gpu) {
         let events: Vec<_> = (0..2000)
             .map(|_| gpu.stream.record())
             .collect::<Result<_, _>>()?;

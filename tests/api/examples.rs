@@ -1,4 +1,5 @@
-//! The examples themselves need a device that executes. Their kernels can be built on any.
+//! Builds the examples' kernels. This works on every driver, even one that can't execute the
+//! examples.
 
 use std::fs;
 

@@ -1,8 +1,9 @@
-//! What `include_kernels!` of ze-macros 0.1.0 makes of `kernels/typed/params.spv`, less its docs and
-//! the launcher of `many`.
+//! The code that `include_kernels!` of ze-macros 0.1.0 generates for `kernels/typed/params.spv`,
+//! without its docs and the launcher of the kernel `many`.
 //!
-//! Launchers from that release call hidden items of `ze_safe::typed`, which no listing in `api/`
-//! shows. If this stops compiling, so do they: mend `ze-safe`, and leave the expansion as it is.
+//! Launchers from that release call hidden items of `ze_safe::typed`, which the listings in `api/`
+//! don't include. If this file stops compiling, so do those launchers: fix `ze-safe`, and don't
+//! edit the expansion.
 
 use half::f16;
 use ze_safe::Grid;

@@ -1,4 +1,5 @@
-//! Work that fails, and the way out to the C API that makes it fail here.
+//! How the failure of submitted work is reported. The tests cause failures with `Stream::run_raw`,
+//! which they also test.
 
 #![allow(unsafe_code, reason = "`run_raw` is unsafe")]
 
@@ -22,8 +23,9 @@ fn fail(stream: &Stream, buffer: &dyn AnyBuffer) {
     );
 }
 
-/// Runs a test in a process of its own, behind work that has the driver refuse its next `call`.
-fn with_one_refusal(gpu: &Gpu, call: &str, test: impl FnOnce() -> Result<()>) {
+/// Runs a test in its own process, after submitting work that makes the driver fail its next
+/// `call`.
+fn with_one_driver_error(gpu: &Gpu, call: &str, test: impl FnOnce() -> Result<()>) {
     fn set_faults(call: &RawCall<'_>) -> Result<(), String> {
         ze_cpu::set_faults(str::from_utf8(call.data).unwrap().parse().unwrap());
         Ok(())
@@ -39,7 +41,7 @@ fn with_one_refusal(gpu: &Gpu, call: &str, test: impl FnOnce() -> Result<()>) {
     });
 }
 
-/// Waits with no patience, again and again, until the outcome is not a time-out.
+/// Waits with a zero time-out, repeatedly, until the result is not a time-out.
 fn poll(stream: &Stream) -> Result<()> {
     let mut outcome = Ok(());
     assert!(eventually(|| {
@@ -86,11 +88,11 @@ in_both_modes!(
         );
     }
 
-    fn failure_sticks_to_its_stream_and_events_until_cleared(gpu: &Gpu) {
+    fn failure_stays_on_its_stream_and_events_until_cleared(gpu: &Gpu) {
         let (data, before) = (gpu.context.device_buffer::<u32>(4)?, gpu.stream.record()?);
-        let (after, gate) = (gpu.context.event(), gpu.context.event());
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (after, host_event) = (gpu.context.event(), gpu.context.event());
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         fail(&gpu.stream, &data);
         let _ = gpu.stream.signal(&after);
         promise.signal();
@@ -110,7 +112,7 @@ in_both_modes!(
         );
     }
 
-    fn failure_sticks_to_what_should_have_been_written_until_that_is_overwritten(gpu: &Gpu) {
+    fn output_of_failed_work_is_poisoned_until_overwritten(gpu: &Gpu) {
         let host = gpu.context.host_buffer::<u32>(8)?;
         let (tail, copy) = (host.slice(4..)?, gpu.stream.upload(&[1u32; 4])?);
         fail(&gpu.context.stream()?, &tail);
@@ -127,7 +129,7 @@ in_both_modes!(
         gpu.assert_values(&tail.read()?, &[5, 5, 5, 6]);
     }
 
-    fn work_behind_a_failure_never_passes_for_done(gpu: &Gpu) {
+    fn work_after_a_failure_is_never_reported_as_done(gpu: &Gpu) {
         let (first, second) = (
             gpu.context.device_buffer::<u32>(4)?,
             gpu.stream.upload(&[1u32; 4])?,
@@ -158,7 +160,7 @@ in_both_modes!(
         );
     }
 
-    fn function_that_fails_halfway_leaves_no_mix_to_read(gpu: &Gpu) {
+    fn function_that_fails_halfway_leaves_no_partial_data_to_read(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<u8>(1 << 20)?;
         let fill = |first: usize, _: &mut [u8]| {
             if first == 0 {
@@ -180,7 +182,7 @@ in_both_modes!(
     }
 
     fn refused_poll_is_the_error_of_one_wait(gpu: &Gpu) {
-        with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
+        with_one_driver_error(gpu, "zeCommandListHostSynchronize", || {
             assert_error!(
                 gpu.stream.synchronize(),
                 Error::Driver { .. },
@@ -191,7 +193,7 @@ in_both_modes!(
     }
 
     fn refused_poll_outlasts_the_time_out_of_its_wait(gpu: &Gpu) {
-        with_one_refusal(gpu, "zeCommandListHostSynchronize", || {
+        with_one_driver_error(gpu, "zeCommandListHostSynchronize", || {
             assert_error!(
                 poll(&gpu.stream),
                 Error::Driver { .. },
@@ -202,7 +204,7 @@ in_both_modes!(
     }
 
     fn refused_poll_of_the_last_replay_is_the_error_of_one_submission(gpu: &Gpu) {
-        with_one_refusal(gpu, "zeFenceHostSynchronize", || {
+        with_one_driver_error(gpu, "zeFenceHostSynchronize", || {
             let (list, queue) = (gpu.context.recorder().finish()?, gpu.context.queue()?);
             let fence = queue.submit(&list)?;
             assert_error!(
@@ -216,7 +218,7 @@ in_both_modes!(
     }
 
     fn refused_poll_of_a_replay_on_another_queue_is_the_error_of_one_submission(gpu: &Gpu) {
-        with_one_refusal(gpu, "zeFenceHostSynchronize", || {
+        with_one_driver_error(gpu, "zeFenceHostSynchronize", || {
             let (list, first, second) = (
                 gpu.context.recorder().finish()?,
                 gpu.context.queue()?,
@@ -238,9 +240,9 @@ in_both_modes!(
             gpu.context.queue()?,
             gpu.context.event(),
         );
-        let (gate, data) = (gpu.context.event(), gpu.context.device_buffer::<u32>(1)?);
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (host_event, data) = (gpu.context.event(), gpu.context.device_buffer::<u32>(1)?);
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         fail(&gpu.stream, &data);
         let _ = gpu.stream.signal(&failed);
         promise.signal();

@@ -1,4 +1,4 @@
-//! The async forms.
+//! The async and time-out forms of the operations.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -117,7 +117,7 @@ in_both_modes!(
     }
 
     fn replay_and_checkpoint_that_time_out_do_nothing(gpu: &Gpu) {
-        let (data, gate, queue) = (
+        let (data, host_event, queue) = (
             gpu.context.device_buffer::<u32>(4)?,
             gpu.context.event(),
             gpu.context.queue()?,
@@ -125,8 +125,8 @@ in_both_modes!(
         let mut recorder = gpu.context.recorder();
         recorder.launch(&gpu.kernel(KERNELS, "add")?, 4, (&data, 1u32))?;
         let list = recorder.finish()?;
-        let promise = gate.promise()?;
-        queue.wait(&gate)?;
+        let promise = host_event.promise()?;
+        queue.wait(&host_event)?;
         queue.submit_timeout(&list, Duration::MAX)?;
         assert_error!(
             queue.submit_timeout(&list, Duration::ZERO),
@@ -142,9 +142,9 @@ in_both_modes!(
     }
 
     fn pending_future_is_woken_once_and_only_when_done(gpu: &Gpu) {
-        let gate = gpu.context.event();
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let host_event = gpu.context.event();
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         let wakes = Arc::new(Wakes::default());
         let waker = Waker::from(Arc::clone(&wakes));
         let mut future = pin!(gpu.stream.synchronize_async());
@@ -165,9 +165,9 @@ in_both_modes!(
     }
 
     fn dropped_futures_and_time_outs_harm_nothing(gpu: &Gpu) {
-        let (data, gate) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.event());
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (data, host_event) = (gpu.stream.upload(&count_up(100_000))?, gpu.context.event());
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         let mut into = vec![7; data.len()];
         assert!(is_pending(gpu.stream.read_async(&data, &mut into)));
         assert!(is_pending(gpu.stream.synchronize_async()));
@@ -191,13 +191,13 @@ in_both_modes!(
         assert!(into.iter().all(|&it| it == 7));
     }
 
-    fn write_that_is_dropped_halfway_leaves_no_mix_to_read(gpu: &Gpu) {
-        let (data, gate) = (
+    fn write_that_is_dropped_halfway_leaves_no_partial_data_to_read(gpu: &Gpu) {
+        let (data, host_event) = (
             gpu.context.device_buffer::<u8>(20 << 20)?,
             gpu.context.event(),
         );
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         assert!(is_pending(
             gpu.stream.write_async(&data, &vec![1; data.len()])
         ));
@@ -218,12 +218,12 @@ in_both_modes!(
             }
         }
 
-        let (gate, waker) = (gpu.context.event(), Waker::from(Arc::new(Panicking)));
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
-        let (mut done, mut opened) = (
+        let (host_event, waker) = (gpu.context.event(), Waker::from(Arc::new(Panicking)));
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
+        let (mut done, mut signalled) = (
             pin!(gpu.stream.synchronize_async()),
-            pin!(gate.wait_async()),
+            pin!(host_event.wait_async()),
         );
         assert!(
             done.as_mut()
@@ -231,7 +231,7 @@ in_both_modes!(
                 .is_pending()
         );
         assert!(
-            opened
+            signalled
                 .as_mut()
                 .poll(&mut Context::from_waker(&waker))
                 .is_pending()

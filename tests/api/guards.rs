@@ -60,7 +60,7 @@ in_both_modes!(
         gpu.stream.fill(&host, 1)?;
     }
 
-    fn kernel_that_only_reads_a_buffer_passes_its_read_guard(gpu: &Gpu) {
+    fn kernel_that_only_reads_a_buffer_can_run_under_a_read_guard(gpu: &Gpu) {
         let sum = gpu.kernel(KERNELS, "sum")?;
         let (host, out) = (
             gpu.context.host_buffer::<u32>(4)?,
@@ -87,7 +87,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&host)?, &[1, 1, 2, 2, 3, 3]);
     }
 
-    fn shared_buffer_is_one_piece_unless_the_device_allows_concurrent_access(gpu: &Gpu) {
+    fn guard_borrows_a_whole_shared_buffer_unless_the_device_allows_concurrent_access(gpu: &Gpu) {
         let shared = gpu.context.shared_buffer::<u32>(4)?;
         let head = shared.slice(..2)?;
         let _guard = head.write()?;
@@ -106,9 +106,9 @@ in_both_modes!(
     }
 
     fn guard_waits_for_the_work_on_its_buffer(gpu: &Gpu) {
-        let (host, gate) = (gpu.context.host_buffer::<u32>(4)?, gpu.context.event());
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let (host, host_event) = (gpu.context.host_buffer::<u32>(4)?, gpu.context.event());
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         gpu.stream.fill(&host, 7)?;
         assert_error!(
             host.read_timeout(Duration::from_millis(5)),

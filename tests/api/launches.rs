@@ -358,7 +358,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&bytes)?, &[0, 7, 0, 0, 1, 0, 0, 0]);
     }
 
-    fn table_reaches_a_kind_of_memory_that_its_kernel_has_not_met(gpu: &Gpu) {
+    fn table_can_point_to_a_kind_of_memory_that_its_kernel_has_not_used_yet(gpu: &Gpu) {
         let add = gpu.kernel(KERNELS, "add_through_table")?;
         let (device, shared) = (
             gpu.stream.upload(&[1u32])?,

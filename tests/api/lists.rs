@@ -32,7 +32,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&out)?, &[11, 12, 7, 3, 4, 7]);
     }
 
-    fn replays_back_to_back_on_one_queue_or_two_all_count(gpu: &Gpu) {
+    fn replays_back_to_back_on_one_queue_or_two_all_run(gpu: &Gpu) {
         let (add, data) = (
             gpu.kernel(KERNELS, "add")?,
             gpu.context.device_buffer::<u32>(1 << 12)?,
@@ -52,7 +52,7 @@ in_both_modes!(
     }
 
     fn list_keeps_its_buffers_and_kernels_and_can_be_dropped_in_flight(gpu: &Gpu) {
-        let (out, gate, queue) = (
+        let (out, host_event, queue) = (
             gpu.context.device_buffer::<u32>(4)?,
             gpu.context.event(),
             gpu.context.queue()?,
@@ -63,8 +63,8 @@ in_both_modes!(
         drop(input);
         gpu.stream.fill(&gpu.context.device_buffer::<u32>(4)?, 99)?;
 
-        let promise = gate.promise()?;
-        queue.wait(&gate)?;
+        let promise = host_event.promise()?;
+        queue.wait(&host_event)?;
         let fence = queue.submit(&recorder.finish()?)?;
         assert!(!fence.is_done()?);
         assert_error!(

@@ -1,4 +1,4 @@
-//! The manual's list of safety rules stays true to the tests.
+//! Checks that every test which `docs/safety.md` names exists.
 
 use std::fs;
 use std::path::Path;

@@ -134,7 +134,7 @@ in_both_modes!(
         );
     }
 
-    fn binary_from_a_worker_is_not_trusted_as_its_spirv_was(gpu: &Gpu) {
+    fn binary_from_a_worker_is_untrusted_even_if_its_spirv_was_trusted(gpu: &Gpu) {
         let here = Gpu::new(Mode::InProcess)?;
         let built = gpu.context.module(&here.spirv("saxpy"))?.native_binary();
         match gpu.mode {
@@ -163,8 +163,8 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&data)?, &[30]);
     }
 
-    fn streams_take_turns_on_a_modules_variables(gpu: &Gpu) {
-        let (count, other, gate) = (
+    fn launches_that_share_a_modules_variables_are_ordered_across_streams(gpu: &Gpu) {
+        let (count, other, host_event) = (
             gpu.kernel("api/counter", "count")?,
             gpu.context.stream()?,
             gpu.context.event(),
@@ -173,8 +173,8 @@ in_both_modes!(
             gpu.context.device_buffer::<u32>(1)?,
             gpu.context.device_buffer::<u32>(1)?,
         );
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         gpu.stream.launch(&count, 1, (&first,))?;
         other.launch(&count, 1, (&second,))?;
         assert_error!(
@@ -216,7 +216,7 @@ fn damaged_binary_never_reaches_the_driver() {
 }
 
 #[test]
-fn binary_stored_in_format_1_opens_whole() {
+fn binary_stored_in_format_1_still_parses_completely() {
     let stored = include_bytes!("native-binary-v1.bin");
     let binary = NativeBinary::parse(stored).unwrap();
     assert_eq!(binary.driver_binary(), b"machine code");
@@ -224,7 +224,7 @@ fn binary_stored_in_format_1_opens_whole() {
 }
 
 #[test]
-fn source_code_is_not_taken_for_spirv() {
+fn source_code_is_not_mistaken_for_spirv() {
     assert_error!(
         Spirv::parse(b"kernel void f() {}"),
         Error::InvalidModule { .. },

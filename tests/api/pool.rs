@@ -1,4 +1,4 @@
-//! The pool behind allocation.
+//! The memory pool, which keeps freed buffers for reuse.
 
 use ze_safe::Error;
 use ze_workspace::{Gpu, assert_error, in_both_modes};
@@ -17,13 +17,13 @@ in_both_modes!(
     }
 
     fn buffer_dropped_in_flight_is_freed_after_the_kernel(gpu: &Gpu) {
-        let (sum, gate) = (gpu.kernel(KERNELS, "sum")?, gpu.context.event());
+        let (sum, host_event) = (gpu.kernel(KERNELS, "sum")?, gpu.context.event());
         let (input, out) = (
             gpu.stream.upload(&[21u32; 64])?,
             gpu.context.device_buffer::<u32>(64)?,
         );
-        let promise = gate.promise()?;
-        gpu.stream.wait(&gate)?;
+        let promise = host_event.promise()?;
+        gpu.stream.wait(&host_event)?;
         gpu.stream.launch(&sum, 64, (&input, &input, &out))?;
         drop((input, sum));
         let other = gpu.context.stream()?;
@@ -46,7 +46,7 @@ in_both_modes!(
         assert_eq!(gpu.context.memory_usage()?.reserved, 0);
     }
 
-    fn limit_is_enforced_and_the_pool_gives_way(gpu: &Gpu) {
+    fn limit_is_enforced_and_pooled_memory_is_freed_to_stay_within_it(gpu: &Gpu) {
         gpu.context.set_memory_limit(Some(4 * MIB as u64))?;
         let first = gpu.context.device_buffer::<u8>(3 * MIB)?;
         gpu.stream.fill(&first, 1)?;

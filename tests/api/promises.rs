@@ -1,4 +1,4 @@
-//! Work behind a promise stays on the host, and holds up nothing else.
+//! Work that waits for a promise is held on the host, and blocks no other work.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
@@ -9,10 +9,11 @@ use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::KERNELS;
 
-/// Far more than any of these waits needs, and less than a promise may hold one up.
-const PATIENCE: Duration = Duration::from_secs(25);
+/// A time-out that is far longer than these waits need, but shorter than the 30 s after which a
+/// wait for a promise gives up.
+const TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Holds a stream's later work.
+/// Makes a stream's later work wait until the returned promise is signalled.
 fn hold(stream: &Stream) -> Result<Promise> {
     let event = stream.context().event();
     let promise = event.promise()?;
@@ -29,7 +30,7 @@ in_both_modes!(
             let buffer = other.upload(&[1u32; 100_000])?;
             let _promise = hold(&waiting)?;
             other.fill(&buffer, 2)?;
-            gpu.assert_values(&other.download_timeout(&buffer, PATIENCE)?, &[2; 100_000]);
+            gpu.assert_values(&other.download_timeout(&buffer, TIMEOUT)?, &[2; 100_000]);
         }
     }
 
@@ -52,7 +53,7 @@ in_both_modes!(
         // This first zeroes the new buffer.
         let new = gpu.context.host_buffer::<u32>(1)?;
         let fence = other.submit(&add_one(vec![(&new).into(), 1u32.into()])?)?;
-        fence.wait_timeout(PATIENCE)?;
+        fence.wait_timeout(TIMEOUT)?;
         gpu.assert_values(&new.read()?, &[1]);
         promise.signal();
         gpu.assert_values(&host.read()?, &[8, 9]);
@@ -73,7 +74,7 @@ in_both_modes!(
         gpu.assert_values(&pollster::block_on(guard)?, &[1]);
     }
 
-    fn memory_is_freed_while_a_promise_is_open(gpu: &Gpu) {
+    fn memory_is_freed_while_a_promise_is_unsignalled(gpu: &Gpu) {
         let (_promise, busy) = (hold(&gpu.stream)?, gpu.context.stream()?);
         let used = || Some(gpu.context.device().telemetry().ok()?.memory.first()?.used);
         gpu.context.set_memory_limit(Some(8 << 20))?;
@@ -82,13 +83,13 @@ in_both_modes!(
                 .context
                 .device_buffer::<u8>([5 << 20, 7 << 20][round % 2])?;
             busy.fill(&buffer.slice(..8)?, 1)?;
-            busy.synchronize_timeout(PATIENCE)?;
+            busy.synchronize_timeout(TIMEOUT)?;
         }
-        // Only a worker's device memory is this test's alone.
+        // Other tests share this process's device memory, so only a worker's usage can be checked.
         if gpu.runtime.worker_id().is_some() && ze_workspace::test_driver() == "cpu" {
             assert!(used().unwrap() < 16 << 20);
         }
-        gpu.context.trim_timeout(PATIENCE)?;
+        gpu.context.trim_timeout(TIMEOUT)?;
         assert_eq!(gpu.context.memory_usage()?.reserved, 0);
     }
 
@@ -110,7 +111,7 @@ in_both_modes!(
         gpu.assert_values(&large.slice(..1)?.read()?, &[42]);
     }
 
-    fn objects_that_held_work_names_outlive_their_handles(gpu: &Gpu) {
+    fn objects_used_by_held_work_outlive_their_handles(gpu: &Gpu) {
         let (out, promise) = (gpu.stream.upload(&[0u32])?, hold(&gpu.stream)?);
         {
             let (other, queue) = (gpu.context.stream()?, gpu.context.queue()?);
@@ -124,14 +125,14 @@ in_both_modes!(
             gpu.stream.launch(&sum, 1, (&out, &one, &out))?;
             other.synchronize()?;
         }
-        gpu.context.trim_timeout(PATIENCE)?;
-        // These take any ids that have been freed.
+        gpu.context.trim_timeout(TIMEOUT)?;
+        // These new objects would reuse any ids that had been freed too early.
         let _others: Vec<_> = (0..12).map(|_| gpu.context.stream()).collect();
         promise.signal();
         gpu.assert_values(&gpu.stream.download(&out)?, &[42]);
     }
 
-    fn promises_can_be_kept_in_any_order(gpu: &Gpu) {
+    fn promises_can_be_signalled_in_any_order(gpu: &Gpu) {
         let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
         let mut steps = Vec::new();
         for _ in 0..3 {
@@ -141,7 +142,7 @@ in_both_modes!(
         }
         steps[2].0.take();
         steps[0].0.take();
-        steps[0].1.wait_timeout(PATIENCE)?;
+        steps[0].1.wait_timeout(TIMEOUT)?;
         assert!(!steps[1].1.is_done()?);
         assert_error!(
             steps[2].1.wait_timeout(Duration::ZERO),
@@ -151,7 +152,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&counter)?, &[3]);
     }
 
-    fn runtime_shuts_down_with_work_that_a_promise_has_just_let_go(gpu: &Gpu) {
+    fn runtime_shuts_down_just_after_a_promise_releases_held_work(gpu: &Gpu) {
         let own = Gpu::new(gpu.mode)?;
         let (buffer, promise) = (own.stream.upload(&[0u8; 4])?, hold(&own.stream)?);
         (0..200).try_for_each(|value| own.stream.fill(&buffer, value))?;

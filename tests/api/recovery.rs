@@ -1,4 +1,4 @@
-//! What comes back after the driver has died, and what doesn't.
+//! What a recovery restores after the driver has died, and what is lost.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
 
 use crate::{KERNELS, count_up};
 
-/// Kills the worker, or in this process has a kernel fault, and waits until that is noticed.
-/// Returns `None` where neither can be done.
+/// Kills the worker, or causes a kernel fault if the driver is in this process, and waits until the
+/// runtime reports the failure. Returns `None` if neither is possible.
 fn break_driver(gpu: &Gpu) -> Result<Option<Error>> {
     let stream = gpu.context.stream()?;
     match gpu.runtime.worker_id() {
@@ -33,7 +33,7 @@ fn break_driver(gpu: &Gpu) -> Result<Option<Error>> {
     }
 }
 
-/// Breaks the driver, or else ends the test.
+/// Calls `break_driver`, and ends the test early if that isn't possible.
 macro_rules! crash {
     ($gpu:ident) => {
         match break_driver($gpu)? {
@@ -126,7 +126,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&data.slice(..3)?)?, &[5; 3]);
     }
 
-    fn checkpoint_comes_back_whatever_was_written_since(gpu: &Gpu) {
+    fn checkpoint_is_restored_whatever_was_written_since(gpu: &Gpu) {
         let (a, b, c) = (
             gpu.stream.upload(&count_up(100_000))?,
             gpu.context.shared_buffer::<u8>(4)?,
@@ -147,7 +147,7 @@ in_both_modes!(
         assert_error!(gpu.stream.download(&c), Error::ContentsLost { .. });
     }
 
-    fn reload_comes_back_only_where_nothing_was_written_since(gpu: &Gpu) {
+    fn reload_restores_only_bytes_that_were_not_written_since(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<[u32; 3]>(50_000)?;
         gpu.stream.write_with(&data, |first, piece| {
             piece
@@ -215,25 +215,25 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&kept)?, &[1]);
     }
 
-    fn work_in_flight_fails_and_another_thread_hears_of_it_once(gpu: &Gpu) {
-        let (other, gate) = (gpu.context.stream()?, gpu.context.event());
+    fn work_in_flight_fails_and_another_thread_gets_the_error_once(gpu: &Gpu) {
+        let (other, host_event) = (gpu.context.stream()?, gpu.context.event());
         other.set_label("request 7");
         let (add, data, promise) = (
             gpu.kernel(KERNELS, "add")?,
             gpu.context.device_buffer::<u32>(1)?,
-            gate.promise()?,
+            host_event.promise()?,
         );
         let barrier = std::sync::Barrier::new(2);
         std::thread::scope(|scope| {
             let submitter = scope.spawn(|| {
-                other.wait(&gate)?;
+                other.wait(&host_event)?;
                 other.launch(&add, 1, (&data, 1u32))?;
                 let event = other.record()?;
                 barrier.wait();
                 barrier.wait();
                 Ok::<_, Error>([
                     event.wait(),
-                    gate.wait_timeout(std::time::Duration::ZERO),
+                    host_event.wait_timeout(std::time::Duration::ZERO),
                     other.barrier(),
                     other.barrier(),
                 ])
@@ -258,7 +258,7 @@ in_both_modes!(
         })?;
     }
 
-    fn task_hears_of_its_dropped_work_even_if_its_own_thread_recovers(gpu: &Gpu) {
+    fn task_gets_the_error_for_its_lost_work_even_if_its_own_thread_recovers(gpu: &Gpu) {
         let data = pollster::block_on(gpu.stream.upload_async(&[1u32]))?;
         let first = crash!(gpu);
         gpu.runtime.recover()?;
@@ -269,9 +269,7 @@ in_both_modes!(
         gpu.stream.fill(&data, 2)?;
     }
 
-    fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_not_taken_for_saved(
-        gpu: &Gpu,
-    ) {
+    fn guard_held_through_a_recovery_stays_readable_and_its_writes_are_lost(gpu: &Gpu) {
         let host = gpu.context.host_buffer::<u32>(4)?;
         gpu.stream.checkpoint(&[&host])?;
         let head = host.slice(..2)?;
@@ -339,7 +337,8 @@ in_both_modes!(
     }
 
     fn recovery_in_the_middle_of_a_launch_resets_no_variable_silently(gpu: &Gpu) {
-        /// Stands for another thread, whose recovery comes between a launch's checks and its submission.
+        /// Simulates another thread whose recovery happens between a launch's checks and its
+        /// submission.
         struct Recovering<'a>(&'a Gpu);
 
         impl From<Recovering<'_>> for Grid {

@@ -1,4 +1,4 @@
-//! What every handle promises the type system.
+//! The traits that every handle implements, and the size of `Result`.
 
 use std::fmt::Debug;
 

@@ -1,4 +1,4 @@
-//! Typed launchers. What they refuse is in `tests/compile_fail`.
+//! Typed launchers. The code that they reject at compile time is in `tests/compile_fail`.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! Tests that need a process to themselves, and deadlines that only catch a hang.
+//! Runs a test in its own process, and polls for conditions with deadlines that only catch a hang.
 
 use std::io::{Read, Seek};
 use std::process::Command;
@@ -7,10 +7,11 @@ use std::{env, thread};
 
 use crate::scaled;
 
-/// Runs the calling test in a process of its own, which has these variables. There it can count
-/// descriptors and children, and configure the CPU device. A test that hangs is killed.
+/// Runs the calling test again in a child process that has these environment variables. There the
+/// test can count descriptors and children, and configure the CPU device. A test that hangs is
+/// killed.
 ///
-/// Returns all that the process printed, or `None` in that process.
+/// Returns the child's output in the parent, and `None` in the child.
 pub fn alone(variables: &[(&str, &str)], test: impl FnOnce()) -> Option<String> {
     let thread = thread::current();
     let name = thread.name().expect("a test's thread has its name");
@@ -45,7 +46,8 @@ pub fn alone(variables: &[(&str, &str)], test: impl FnOnce()) -> Option<String> 
     Some(output)
 }
 
-/// Whether `condition` comes to hold. It has far more time than it should need.
+/// Polls `condition`, and returns whether it became true within 30 seconds, which is far longer
+/// than it should need.
 #[must_use]
 pub fn eventually(condition: impl FnMut() -> bool) -> bool {
     holds_within(Duration::from_secs(30), condition)

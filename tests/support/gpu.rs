@@ -1,4 +1,4 @@
-//! A runtime to test on.
+//! Starts a runtime, a context and a stream for a test, on the driver under test.
 
 #![allow(
     unsafe_code,
@@ -50,7 +50,7 @@ pub fn driver() -> DriverChoice {
     }
 }
 
-/// Whether the driver under test runs what it is given.
+/// Whether the driver under test executes work. Under `cargo xtask with-driver` it doesn't.
 pub fn executes() -> bool {
     on_card() || matches!(test_driver().as_str(), "cpu" | "gpu")
 }
@@ -91,7 +91,8 @@ impl Gpu {
         })
     }
 
-    /// Runs a test, which must leave the runtime healthy and the C API unabused.
+    /// Runs a test, and asserts that the runtime still works afterwards and that the CPU device saw
+    /// no misuse of the C API.
     pub fn test(mode: Mode, test: impl FnOnce(&Self) -> Result<()>) {
         let gpu = Self::new(mode).unwrap();
         test(&gpu).unwrap();

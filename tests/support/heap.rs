@@ -10,8 +10,8 @@ use ze_safe::{Error, Result, Stream};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
-/// The `#[global_allocator]` that `heap_allocations` needs. A worker has it too, being the same
-/// executable.
+/// The `#[global_allocator]` that `heap_allocations` needs. A worker uses it too, because it runs
+/// the same executable.
 #[derive(Debug)]
 pub struct CountingAllocator;
 
@@ -19,7 +19,7 @@ pub struct CountingAllocator;
 unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller makes the same promises.
+        // SAFETY: the caller meets the requirements of `GlobalAlloc`, which are the same for `System`.
         unsafe { System.alloc(layout) }
     }
 
@@ -41,10 +41,11 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 }
 
-/// The allocations for `work` on `stream`: those of this thread, and those of the thread that calls
-/// the driver, which in this process is the same.
+/// Counts the heap allocations during `work` on `stream`. Returns the count for this thread, and
+/// the count for the thread that calls the driver. They are the same thread if the driver runs in
+/// this process.
 pub fn heap_allocations(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<[u64; 2]> {
-    // SAFETY: the function touches nothing of the driver's.
+    // SAFETY: the function uses none of the driver's handles.
     unsafe { stream.run_raw(restart_count, &[], &[])? };
     let before = ALLOCATIONS.get();
     work()?;
@@ -66,7 +67,8 @@ fn restart_count(_: &RawCall<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// An error is the one way back from a driver that copies nothing.
+/// Returns the count in an error message. A buffer wouldn't do, because the driver may not execute
+/// copies.
 fn report_count(_: &RawCall<'_>) -> Result<(), String> {
     Err(format!("{} allocations", ALLOCATIONS.get()))
 }

@@ -1,6 +1,9 @@
 //! Counts the CPU device's objects, in whichever process it runs.
 
-#![allow(unsafe_code, reason = "only a raw function runs beside the driver")]
+#![allow(
+    unsafe_code,
+    reason = "only `run_raw` can run code in the driver's process"
+)]
 
 use std::ffi::OsStr;
 use std::fs;
@@ -11,16 +14,17 @@ use ze_safe::{Result, Runtime};
 
 use crate::eventually;
 
-/// The driver's live objects in words, with the context and the stream that it takes to ask.
+/// Describes the driver's live objects. They include the context and the stream that this function
+/// creates.
 pub fn live_objects(runtime: &Runtime) -> Result<String> {
-    fn write_down(call: &RawCall<'_>) -> Result<(), String> {
+    fn write_to_file(call: &RawCall<'_>) -> Result<(), String> {
         let objects = ze_cpu::live_objects().to_string();
         fs::write(OsStr::from_bytes(call.data), objects).map_err(|error| error.to_string())
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     let stream = runtime.default_device()?.context()?.stream()?;
     // SAFETY: the function uses none of the driver's handles.
-    unsafe { stream.run_raw(write_down, &[], file.path().as_os_str().as_bytes()) }?;
+    unsafe { stream.run_raw(write_to_file, &[], file.path().as_os_str().as_bytes()) }?;
     stream.synchronize()?;
     Ok(fs::read_to_string(file.path()).unwrap())
 }

@@ -1,7 +1,8 @@
-//! What the tests share: a runtime in either mode, on the driver that `ZE_TEST_DRIVER` names.
+//! Helpers for the tests, mainly a runtime in either mode on the driver that `ZE_TEST_DRIVER`
+//! names.
 //!
-//! Unset, that is the CPU device. `old`, `a770` and `b580` are Intel's drivers with no GPU, which
-//! execute only on the virtual card, and `gpu` is a real card.
+//! If that variable is unset, the tests use the CPU device. `old`, `a770` and `b580` are Intel's
+//! drivers with no GPU, which execute work only on the virtual card. `gpu` is a real card.
 
 mod alone;
 mod gpu;
@@ -64,7 +65,8 @@ macro_rules! assert_error {
     };
 }
 
-/// Says that a test is skipped and why, where the test harness doesn't hide it.
+/// Prints that a test is skipped and why. It writes to standard error directly, so that the test
+/// harness doesn't capture the message.
 pub fn skip(why: &str) {
     use std::io::Write;
     let thread = std::thread::current();

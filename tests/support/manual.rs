@@ -1,4 +1,4 @@
-//! Has `cargo test` compile the Rust code in the README and the manual.
+//! Makes `cargo test` compile the Rust code in the README and the manual.
 
 macro_rules! pages {
     ($($name:ident $path:literal,)*) => {$(

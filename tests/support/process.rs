@@ -1,4 +1,4 @@
-//! Looks at processes that a test has started.
+//! Inspects and signals processes that a test has started.
 
 #![allow(unsafe_code, reason = "the tests send signals")]
 
@@ -34,12 +34,12 @@ impl Process {
         format!("/proc/{}/{name}", self.0).into()
     }
 
-    /// A file of its folder in `/proc`, which is empty if the process is gone.
+    /// Reads a file of its folder in `/proc`. The result is empty if the process is gone.
     pub fn read(self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// A line of its `status`, or of that of one of its threads.
+    /// The value of a field in its `status` file.
     pub fn status(self, key: &str) -> Option<String> {
         let status = self.read("status");
         let mut lines = status.lines().filter_map(|line| line.split_once(':'));
@@ -74,7 +74,7 @@ impl Process {
         self.status("PPid") == Some(parent.0.to_string())
     }
 
-    /// What each descriptor leads to.
+    /// The target of each of its open file descriptors.
     pub fn descriptors(self) -> Vec<String> {
         let entries = fs::read_dir(self.path("fd")).unwrap().flatten();
         let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());

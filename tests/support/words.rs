@@ -7,11 +7,11 @@ use crate::Gpu;
 /// The kernels of the randomised tests.
 #[derive(Clone, Debug)]
 pub struct Words {
-    /// Takes words and a salt. See [`stir`].
+    /// Takes a buffer of `u32` words and a salt, and applies [`stir`] to each word.
     pub stir: Kernel,
-    /// Takes words and as many others. See [`mix_in`].
+    /// Takes two buffers of words of the same length, and applies [`mix_in`] to each pair.
     pub mix_in: Kernel,
-    /// Takes words and an amount to add to each.
+    /// Takes a buffer of words, and an amount to add to each.
     pub count: Kernel,
     /// As `count`, for each buffer of a pointer table.
     pub count_each: Kernel,
@@ -30,12 +30,12 @@ impl Words {
     }
 }
 
-/// What the kernel `stir` makes of a word.
+/// What the kernel `stir` computes for one word.
 pub fn stir(word: u32, salt: u32) -> u32 {
     word.wrapping_mul(5).wrapping_add(salt)
 }
 
-/// What the kernel `mix_in` makes of a word.
+/// What the kernel `mix_in` computes for one word.
 pub fn mix_in(word: u32, other: u32) -> u32 {
     word.wrapping_mul(3).wrapping_add(other)
 }
