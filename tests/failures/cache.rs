@@ -11,19 +11,19 @@ use ze_workspace::{Gpu, driver};
 
 use crate::{faulty, job};
 
-/// Runs something in a new runtime, and tells whether that started a compiler.
+/// Runs `work` in a new runtime, and returns whether that started a build worker.
 fn compiles<T>(cache: Option<&Path>, work: impl FnOnce(&Gpu) -> Result<T>) -> Result<bool> {
     let started = Arc::new(AtomicBool::new(false));
-    let note = Arc::clone(&started);
+    let flag = Arc::clone(&started);
     let builder = ze_isolate::Builder::new()
         .driver(driver())
         .cache(cache.map(Into::into))
-        .on_start(move |start| _ = note.fetch_or(start.is_for_builds(), Ordering::Relaxed));
+        .on_start(move |start| _ = flag.fetch_or(start.is_for_builds(), Ordering::Relaxed));
     work(&Gpu::of(builder.spawn()?)?)?;
     Ok(started.load(Ordering::Relaxed))
 }
 
-fn right_job(gpu: &Gpu) -> Result<()> {
+fn checked_job(gpu: &Gpu) -> Result<()> {
     gpu.assert_values(&job(gpu)?, &[3.0, 6.0]);
     Ok(())
 }
@@ -37,9 +37,9 @@ fn entries(folder: &TempDir) -> Vec<PathBuf> {
 fn a_module_is_compiled_once_for_each_set_of_flags() -> Result<()> {
     let folder = TempDir::new().unwrap();
     let cache = Some(folder.path());
-    assert!(compiles(cache, right_job)?);
-    assert!(!compiles(cache, right_job)?);
-    assert!(compiles(None, right_job)?);
+    assert!(compiles(cache, checked_job)?);
+    assert!(!compiles(cache, checked_job)?);
+    assert!(compiles(None, checked_job)?);
 
     let unoptimised = |gpu: &Gpu| {
         let builder = gpu.context.module_builder(&gpu.spirv("saxpy"));
@@ -54,15 +54,15 @@ fn a_module_is_compiled_once_for_each_set_of_flags() -> Result<()> {
 #[test]
 fn a_binary_from_a_worker_is_never_loaded_in_process() -> Result<()> {
     let folder = TempDir::new().unwrap();
-    assert!(compiles(Some(folder.path()), right_job)?);
+    assert!(compiles(Some(folder.path()), checked_job)?);
     let builder = Runtime::builder()
         .driver(driver())
         .cache(Some(folder.path().into()));
     for _ in ["newly built", "from the cache"] {
-        right_job(&Gpu::of(builder.load()?)?)?;
+        checked_job(&Gpu::of(builder.load()?)?)?;
         assert_eq!(entries(&folder).len(), 2);
     }
-    assert!(!compiles(Some(folder.path()), right_job)?);
+    assert!(!compiles(Some(folder.path()), checked_job)?);
     Ok(())
 }
 
@@ -70,14 +70,14 @@ fn a_binary_from_a_worker_is_never_loaded_in_process() -> Result<()> {
 fn a_damaged_entry_is_built_again() -> Result<()> {
     let folder = TempDir::new().unwrap();
     let cache = Some(folder.path());
-    compiles(cache, right_job)?;
+    compiles(cache, checked_job)?;
     let entry = &entries(&folder)[0];
     let mut bytes = fs::read(entry).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
     fs::write(entry, bytes).unwrap();
-    assert!(compiles(cache, right_job)?);
-    assert!(!compiles(cache, right_job)?);
+    assert!(compiles(cache, checked_job)?);
+    assert!(!compiles(cache, checked_job)?);
     Ok(())
 }
 

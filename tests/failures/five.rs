@@ -1,4 +1,4 @@
-//! The second to the fifth of the five failures, and a module that needs what its device lacks.
+//! Failures 2 to 5 of `docs/failures.md`, and a module that needs a feature which its device lacks.
 
 #![allow(
     unsafe_code,
@@ -18,15 +18,16 @@ use crate::{faulty, job};
 
 const NEEDS_INTEL: &str = "it needs Intel's driver, on which `cargo xtask test` runs it";
 
-/// Returns the result code, if it returns.
-fn create_an_event_pool_with_a_bad_chain((): ()) -> u32 {
+/// Returns the driver's result code, unless the driver crashes.
+fn create_an_event_pool_with_a_bad_pnext((): ()) -> u32 {
     let (mut driver, mut context, mut pool) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
     let description = ze_event_pool_desc_t {
         pNext: ptr::without_provenance(usize::MAX),
         count: 1,
         ..Default::default()
     };
-    // SAFETY: all is in order but `pNext`, and this runs in a worker that is meant to die of that.
+    // SAFETY: each handle comes from an earlier call that succeeded. `pNext` is deliberately
+    // invalid, and this runs in a worker that is expected to crash on it.
     unsafe {
         let api = Api::load().unwrap();
         assert_eq!(api.zeInit(0).0, 0);
@@ -48,7 +49,7 @@ fn a_bad_pnext_in_a_raw_call_names_the_library_and_the_mistake() -> Result<()> {
     let call = || {
         builder
             .spawn_worker()?
-            .call(create_an_event_pool_with_a_bad_chain, ())
+            .call(create_an_event_pool_with_a_bad_pnext, ())
     };
     match test_driver().as_str() {
         "old" => assert_eq!(call()?, 0, "the old driver never reads `pNext`"),
@@ -78,20 +79,24 @@ fn a_gpu_hang_on_the_card_names_the_reset_and_the_kernel() {
     );
 }
 
-/// Needs no driver of Intel's, so it can run under valgrind.
+/// This test doesn't need Intel's driver, so it can run under valgrind.
 #[test]
 fn an_injected_gpu_hang_is_diagnosed_from_the_kernels_log() -> Result<()> {
     let machine = Machine::with_log(&[format!(
         "i915 {ADDRESS}: [drm] GPU HANG: ecode 12:10:85def5fa, in trainer [4242]"
     )]);
-    let gpu = Gpu::of(machine.under(faulty("kernel:saxpy=device_lost")).spawn()?)?;
+    let gpu = Gpu::of(
+        machine
+            .apply_to(faulty("kernel:saxpy=device_lost"))
+            .spawn()?,
+    )?;
     let error = lose_the_device(&gpu)?;
     assert_eq!(error.report().unwrap().diagnoses[0].rule, "gpu-hang");
     Ok(())
 }
 
-/// Launches `saxpy`, which has been made to hang. Returns the error, after checking that it stays
-/// the cause of every later one.
+/// Launches `saxpy`, which has been made to hang. Returns the error, after checking that later
+/// calls return the same one.
 fn lose_the_device(gpu: &Gpu) -> Result<Error> {
     gpu.stream.set_label("step 812");
     let (saxpy, x) = (gpu.kernel("saxpy", "saxpy")?, gpu.stream.upload(&[1.0f32])?);
@@ -131,7 +136,7 @@ fn a_compiler_crash_names_the_module_the_target_and_the_odd_width() -> Result<()
 }
 
 #[test]
-fn a_kernel_that_the_build_dropped_is_told_from_a_mistyped_one() -> Result<()> {
+fn a_kernel_that_the_build_dropped_is_distinguished_from_a_mistyped_one() -> Result<()> {
     let gpu = Gpu::of(faulty("kernel:group_sums=drop").spawn()?)?;
     assert_message(
         "5-dropped-kernel",

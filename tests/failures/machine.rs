@@ -1,4 +1,4 @@
-//! A made-up machine, on which the CPU device is an Arc A770.
+//! A fake machine, whose sysfs and kernel log describe the CPU device as an Arc A770.
 
 use std::fs;
 
@@ -11,12 +11,12 @@ pub const ADDRESS: &str = "ffff:00:00.0";
 pub struct Machine(TempDir);
 
 impl Machine {
-    /// One whose sysfs can't be read.
+    /// A machine with no sysfs and no kernel log.
     pub fn blank() -> Self {
         Self(TempDir::new().unwrap())
     }
 
-    /// One without Resizable BAR.
+    /// A machine whose card has no Resizable BAR.
     pub fn with_small_bar() -> Self {
         let machine = Self::blank();
         let resource = "0x0 0x0 0x0\n0x0 0x0 0x0\n0x4000000000 0x400fffffff 0x14220c\n";
@@ -31,7 +31,8 @@ impl Machine {
         machine
     }
 
-    /// One whose kernel has just logged these lines, whenever it is asked.
+    /// A machine whose kernel log has these lines. They are dated in the future, so they always
+    /// count as recent.
     pub fn with_log(lines: &[String]) -> Self {
         let machine = Self::blank();
         let records = lines
@@ -41,8 +42,8 @@ impl Machine {
         machine
     }
 
-    /// Has a builder's workers, and their diagnoses, see this machine.
-    pub fn under(&self, builder: Builder) -> Builder {
+    /// Makes the diagnosis of a builder's workers read this machine instead of the real one.
+    pub fn apply_to(&self, builder: Builder) -> Builder {
         builder.env("ZE_SAFE_SYSROOT", self.0.path())
     }
 

@@ -1,8 +1,8 @@
-//! The five failures that define the project, each with the message that a user gets, and what
-//! else stands between a user and a lost day: workarounds and the cache.
+//! Tests the five failures in `docs/failures.md` and the message that a user gets for each. It also
+//! tests the workarounds and the cache of native binaries.
 //!
-//! The first four come from Intel's driver, and run under `cargo xtask with-card`. The rest is
-//! injected into the CPU device, on a made-up machine.
+//! The first four failures come from Intel's driver, and run under `cargo xtask with-card`. The
+//! other tests inject faults into the CPU device, on a fake machine.
 
 mod cache;
 mod five;
@@ -15,7 +15,7 @@ use ze_isolate::Builder;
 use ze_safe::{DriverChoice, Result};
 use ze_workspace::Gpu;
 
-/// Workers of the CPU device with these faults.
+/// A builder for workers that run the CPU device with these injected faults.
 fn faulty(faults: &str) -> Builder {
     Builder::new()
         .driver(DriverChoice::Cpu)

@@ -1,7 +1,7 @@
-//! The first failure, as Intel's driver really produces it on the virtual card.
+//! Failure 1 of `docs/failures.md`, as Intel's driver produces it on the virtual card.
 //!
-//! No package of an affected release (23.05 to 25.35) can be had here. The current driver still has
-//! the same path, and takes it when the kernel is too old to tell it the size of the BAR.
+//! The tests have no package of an affected release (23.05 to 25.35). The current driver still has
+//! the same code, and uses it if Linux is too old to report the size of the BAR.
 
 #![allow(unsafe_code, reason = "the safe API never lets the driver copy by CPU")]
 
@@ -61,7 +61,8 @@ fn fill_and_copy_back(value: u32) -> u32 {
     copied
 }
 
-/// Returns all that the test printed.
+/// Runs `test` in its own process with a small BAR, or skips it unless this is the virtual card
+/// `card`. Returns the test's output.
 fn on_a_small_bar(card: &str, test: impl FnOnce()) -> Option<String> {
     if !on_card() || test_driver() != card {
         skip(&format!("it needs `cargo xtask with-card {card}`"));
@@ -71,7 +72,7 @@ fn on_a_small_bar(card: &str, test: impl FnOnce()) -> Option<String> {
 }
 
 #[test]
-fn a_bus_error_in_a_small_copy_names_the_small_bar_and_the_workaround_cures_it() {
+fn a_bus_error_in_a_small_copy_names_the_small_bar_and_the_workaround_prevents_it() {
     on_a_small_bar("a770", || {
         let mut worker = Builder::new().workarounds(true).spawn_worker().unwrap();
         let error = worker.call(fill_and_copy_back, 42).unwrap_err();
@@ -87,7 +88,7 @@ fn a_bus_error_in_a_small_copy_names_the_small_bar_and_the_workaround_cures_it()
 }
 
 #[test]
-fn a_driver_from_before_the_cpu_copies_works_and_raises_no_alarm() {
+fn a_driver_from_before_the_cpu_copies_works_and_gets_no_warning() {
     let printed = on_a_small_bar("old", || {
         assert_eq!(ze_isolate::call(fill_and_copy_back, 42).unwrap(), 42);
         let runtime = Builder::new().workarounds(true).spawn().unwrap();

@@ -1,4 +1,5 @@
-//! Messages, compared with the files under `snapshots`. `ZE_UPDATE_SNAPSHOTS=1` rewrites those.
+//! Compares error messages with the files under `snapshots`. `ZE_UPDATE_SNAPSHOTS=1` rewrites those
+//! files.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -9,7 +10,8 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/failures/snapshots")
 }
 
-/// Checks an error's message, less what changes with each build of a driver or of this test.
+/// Checks an error's message, ignoring the parts that change with each build of a driver or of this
+/// test.
 #[track_caller]
 pub fn assert_message(name: &str, error: &Error) {
     let mut message = format!("{error}\n");
@@ -21,7 +23,7 @@ pub fn assert_message(name: &str, error: &Error) {
                 .map_or("…".into(), |it| format!("{}.so…", it.0));
             message = message.replace(&frame.to_string(), &format!("{library}+0x…"));
         }
-        // A wait makes several calls, and which of them meets a loss depends on timing.
+        // A wait makes several calls, and timing decides which of them finds the device lost.
         if let (Error::DeviceLost(_), Some(call)) = (error, &report.call) {
             assert!(call.starts_with("ze"), "{error}");
             message = message.replace(call, "zeCommandListHostSynchronize");

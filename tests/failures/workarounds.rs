@@ -1,4 +1,4 @@
-//! The job that died with "Bus error" finishes.
+//! The workaround for a small BAR, which lets a job finish instead of dying with "Bus error".
 
 use ze_isolate::Builder;
 use ze_safe::{Error, Result};
@@ -8,7 +8,7 @@ use crate::machine::Machine;
 use crate::{faulty, job};
 
 fn start(machine: &Machine, settings: fn(Builder) -> Builder) -> Result<Gpu> {
-    Gpu::of(settings(machine.under(faulty("small_bar"))).spawn()?)
+    Gpu::of(settings(machine.apply_to(faulty("small_bar"))).spawn()?)
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn the_switch_and_the_users_own_setting_are_obeyed() -> Result<()> {
 #[test]
 fn with_the_workaround_in_effect_the_bar_is_not_blamed() -> Result<()> {
     let machine = Machine::with_small_bar();
-    let builder = machine.under(faulty("zeCommandListAppendLaunchKernel=bus"));
+    let builder = machine.apply_to(faulty("zeCommandListAppendLaunchKernel=bus"));
     let error = job(&Gpu::of(builder.workarounds(true).spawn()?)?).unwrap_err();
     assert_eq!(error.report().unwrap().diagnoses, []);
     Ok(())

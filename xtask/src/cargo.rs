@@ -52,7 +52,7 @@ pub fn run_with_generator(task: &str, check: bool) -> Result<()> {
     .run()
 }
 
-/// What cargo knows of the workspace and its own packages.
+/// The output of `cargo metadata` for the workspace's own packages.
 pub fn metadata() -> Result<Metadata> {
     let metadata = command(&["metadata", "--no-deps", "--format-version=1"]).read()?;
     Ok(serde_json::from_str(&metadata)?)

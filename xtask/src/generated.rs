@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::files::find;
 
-/// What one task generates: all the files with one extension under one folder.
+/// The files that one task generates: all those with one extension under one folder.
 pub struct Generated<'a> {
     pub task: &'a str,
     pub folder: &'a Path,

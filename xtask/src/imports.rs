@@ -1,4 +1,4 @@
-//! Reads which modules of a crate name items of which others.
+//! Finds which modules of a crate use items from which other modules.
 //!
 //! It works on tokens, so it also sees the paths in macro calls. Code under `#[cfg(test)]` is left out.
 
@@ -32,8 +32,9 @@ impl Imports {
         Ok(imports)
     }
 
-    /// The module that a path leads into, if it is in this crate, and whether the path takes an item
-    /// from the crate's root on the way. What an enclosing module only re-exports is followed further.
+    /// Resolves a path to a module of this crate, if it refers to one. Also returns whether the
+    /// path goes through an item of the crate's root. An enclosing module's re-exports are followed
+    /// to the module that they come from.
     pub fn resolve(&self, from: &[String], path: &[String]) -> (ModulePath, bool) {
         let mut module = from.to_vec();
         for (position, name) in path.iter().enumerate() {

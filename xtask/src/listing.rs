@@ -53,7 +53,7 @@ fn list(json: &Path) -> Result<Vec<String>> {
                 help: "use the workspace's `rust-version`, or update `public-api` in xtask".into(),
             })
         })?;
-    // A trait's `impl` line says all that its methods would.
+    // The `impl` line of a trait already implies its methods, so they aren't listed.
     let trait_impls: HashSet<_> = api
         .items()
         .filter(|item| is_trait_impl(&item.to_string()))
@@ -72,8 +72,8 @@ fn is_trait_impl(line: &str) -> bool {
     line.starts_with("impl") && line.contains(" for ")
 }
 
-/// Whether programs can depend on what the line says. None can rely on the lack of a trait, or name
-/// an unstable one.
+/// Whether programs can depend on what the line says. No program can rely on a trait not being
+/// implemented, or name an unstable trait.
 fn is_guarantee(line: &str) -> bool {
     let others = [
         " !core::",

@@ -5,10 +5,10 @@ use std::process::{Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, ensure};
 
 pub trait Run {
-    /// Runs to the end, and fails unless the command succeeds.
+    /// Runs the command to completion, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
 
-    /// Does the same, and returns what the command printed to its standard output.
+    /// Runs the command as `run` does, and returns its standard output.
     fn read(&mut self) -> Result<String>;
 }
 

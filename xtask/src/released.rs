@@ -8,10 +8,12 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 use regex::{Captures, Regex};
 
-/// The path of a type or trait of ours. Its groups are the crate, the modules and the name.
+/// Matches the path of one of our types or traits. The capture groups are the crate, the modules
+/// and the name.
 const PATH: &str = r"\b(ze_[a-z]+)((?:::[a-z_0-9]+)*?)::([A-Z]\w*|\w+_t\b)";
 
-/// A field or a variant. Its group is the path of the type or variant that has it.
+/// Matches a field or a variant. The capture group is the path of the type or variant that contains
+/// it.
 static MEMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(?:#\S+ )*pub (ze_[\w:]+)::\w+(?:$|[ (]|: )").unwrap());
 
@@ -54,7 +56,7 @@ pub fn check(released: &str, current: &str) -> Result<()> {
 pub fn use_public_paths<'a>(listings: impl IntoIterator<Item = &'a mut String>) {
     let listings: Vec<_> = listings.into_iter().collect();
     let path = Regex::new(PATH).unwrap();
-    // From a crate and a name to each public module that has an item of that name.
+    // Maps a crate and a name to each public module that has an item of that name.
     let mut public = HashMap::<_, Vec<String>>::new();
     for declared in listings
         .iter()

@@ -1,4 +1,4 @@
-//! The outside programs that tasks and tests run, and their Debian packages.
+//! The external programs that tasks and tests run, and their Debian packages.
 
 use std::process::Command;
 use std::{env, fs};

@@ -77,7 +77,7 @@ fn trace(mut job: impl Job, worker: Option<(u32, Stream)>) -> Result<usize> {
     let threads = [Some(process::id()), worker.as_ref().map(|it| it.0)];
     let threads: Vec<_> = threads.into_iter().flatten().collect();
     let mark_worker = || {
-        // SAFETY: the function touches nothing of the driver's.
+        // SAFETY: the function uses none of the driver's handles.
         let mark = |(_, stream): &(_, Stream)| unsafe { stream.run_raw(mark_in_worker, &[], &[]) };
         worker.iter().try_for_each(mark)
     };

@@ -1,4 +1,4 @@
-//! What is counted rather than timed.
+//! The figures that are counted rather than timed: allocations, system calls, wake-ups and memory.
 
 mod calls;
 mod footprint;

@@ -13,12 +13,12 @@ use super::{Setup, overlay};
 use crate::cargo;
 use crate::process::Run;
 
-/// Tells the card which one it is, and tells a test that it runs on one.
+/// The variable that selects the card's model. Tests also read it to learn that they run on a card.
 pub const CARD: &str = "ZE_CARD";
 
 const SCRIPT: &str = include_str!("card.sh");
 
-/// A card, with Linux's driver and Intel's for it.
+/// A model of card, with the Linux driver and the Intel driver that it uses.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Card {
     /// An Arc B580 under xe, with Debian unstable's driver
@@ -46,7 +46,7 @@ impl Card {
         };
         let folder = build()?;
         let mut command = if self == Self::Old {
-            // The other two get their namespace with their driver's libraries.
+            // The other two cards already get a mount namespace, for their driver's libraries.
             let mut command = setup.without_simulation("unshare")?;
             command.args(overlay::namespace_flags()?).arg("sh");
             command

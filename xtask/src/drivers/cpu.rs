@@ -1,4 +1,4 @@
-//! The CPU device as a driver under Intel's loaders, used by a C program.
+//! Tests the CPU device as a driver under Intel's loaders, from a C program.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::workspace_root;
 pub fn run_c_program(library: &Path, variables: &[(&str, &str)]) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("saxpy");
-    // Linked against the old loader, it runs on both.
+    // A program that is linked against the old loader runs on both loaders.
     CLANG
         .command()?
         .args(["-Wall", "-Werror", "ze-cpu/tests/saxpy.c", "-isystem"])

@@ -19,10 +19,10 @@ use clap::ValueEnum;
 
 pub use self::packages::{CURRENT, OLD, cache};
 
-/// Tells a test which set-up it runs on.
+/// The variable from which a test learns which set-up it runs on.
 pub const TEST_DRIVER: &str = "ZE_TEST_DRIVER";
 
-/// Debian's folder of libraries, from a root.
+/// Debian's library folder, relative to the root of the file system.
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 type Variables = &'static [(&'static str, &'static str)];
@@ -52,7 +52,7 @@ const CURRENT_SIMULATION: Variables = &[
     ("UseExternalAllocatorForSshAndDsh", "0"),
 ];
 
-/// A loader, a driver and a card for a program to find, or the lack of one.
+/// The loader, driver and simulated card that a program finds. Some set-ups lack one of them.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Setup {
     /// Debian 12's driver (API 1.3) as an Arc A770
@@ -86,7 +86,7 @@ impl Setup {
         Ok(command)
     }
 
-    /// The same, but the driver gets no debug variables, and so looks for a real card.
+    /// Like `command`, but the driver gets no debug variables, and so looks for a real card.
     fn without_simulation(self, program: impl AsRef<OsStr>) -> Result<Command> {
         let release = if self == Self::Old { OLD } else { CURRENT };
         let root = release.root()?;

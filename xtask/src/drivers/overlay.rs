@@ -1,7 +1,8 @@
-//! Shows one command other libraries than the system's, in a private mount namespace.
+//! Runs a command in a private mount namespace, where other libraries replace the system's.
 //!
 //! The current driver needs a newer C library, and so a newer dynamic linker. A search path can't
-//! give that to a program that starts itself afresh, as a worker does, and can't hide a library.
+//! provide that to a program that re-executes itself, as a worker does, and it can't hide a
+//! library.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -14,8 +15,9 @@ use crate::process::Run;
 use crate::report::Unavailable;
 use crate::tools;
 
-/// A device numbered 0, 0 hides the file of that name in the layers below it. It is made in a
-/// tmpfs, since a container's own file system refuses one. Any real GPU is hidden too.
+/// The shell script that sets up the mounts. In overlayfs, a device file numbered 0, 0 (a whiteout)
+/// hides the file of that name in the lower layers. The whiteouts are created in a tmpfs, because a
+/// container's own file system refuses them. Any real GPU is hidden too.
 const SCRIPT: &str = r#"
 set -e
 root=$1 libraries=$2 hidden=$3
@@ -27,7 +29,8 @@ mount -t tmpfs tmpfs "$root/etc"
 exec "$@"
 "#;
 
-/// A command for `program` that sees the libraries under `root` over the system's, less `hidden`.
+/// A command for `program` that sees the libraries under `root` on top of the system's, except for
+/// those in `hidden`.
 pub fn command(root: &Path, hidden: Option<&str>, program: &OsStr) -> Result<Command> {
     let unshare = namespace_flags()?;
     let wrap = |program: &OsStr| {
@@ -41,7 +44,7 @@ pub fn command(root: &Path, hidden: Option<&str>, program: &OsStr) -> Result<Com
             .arg(program);
         command
     };
-    // A trial tells a machine that forbids this from a program that fails.
+    // Try the mounts first, to distinguish a machine that forbids them from a program that fails.
     wrap("true".as_ref()).run().map_err(|_| forbidden())?;
     Ok(wrap(program))
 }

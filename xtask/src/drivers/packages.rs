@@ -24,14 +24,14 @@ pub struct Release {
     left_out: &'static [&'static str],
 }
 
-/// Debian 12's: driver 22.43, API 1.3.
+/// Debian 12's packages: driver 22.43, API 1.3.
 pub const OLD: Release = Release {
     suite: "bookworm",
     packages: &["libze1", "intel-opencl-icd"],
     left_out: &["libc6", "libgcc-s1", "libstdc++6"],
 };
 
-/// Debian unstable's, with the headers, and the newer C library that it needs.
+/// Debian unstable's packages, with the headers and the newer C library that the driver needs.
 pub const CURRENT: Release = Release {
     suite: "sid",
     packages: &[
@@ -46,7 +46,8 @@ pub const CURRENT: Release = Release {
 };
 
 impl Release {
-    /// The folder that stands for `/` to these packages. The first call downloads them.
+    /// The folder that these packages are unpacked into, as if it were `/`. The first call
+    /// downloads them.
     pub fn root(&self) -> Result<PathBuf> {
         self.unpack_once().map_err(|error| {
             anyhow::Error::new(Unavailable {

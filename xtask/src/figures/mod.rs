@@ -27,13 +27,13 @@ pub struct Summary {
 }
 
 impl Figure {
-    /// What the target applies to.
+    /// The number that is compared with the target.
     fn score(&self) -> f64 {
         self.ratio.unwrap_or(self.value)
     }
 }
 
-/// Sums up the lines of any number of runs, in the order of the first.
+/// Summarises the output of any number of runs, with the figures in the order of the first run.
 pub fn summarise(lines: &str) -> Result<Vec<Summary>> {
     let mut groups: Vec<Vec<Figure>> = Vec::new();
     for line in lines.lines() {

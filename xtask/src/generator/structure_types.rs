@@ -23,7 +23,7 @@ impl StructureTypes {
         Self(entries.collect())
     }
 
-    /// The enumerator for `record`, or `None` for a base struct, which stands for any other.
+    /// The enumerator for `record`, or `None` for a base struct, which has no `stype` of its own.
     pub fn of(&self, record: &str) -> Result<Option<&str>> {
         let regular = record.trim_end_matches("_t").to_uppercase();
         let regular = regular.replacen('_', "_STRUCTURE_TYPE_", 1);

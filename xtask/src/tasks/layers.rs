@@ -93,7 +93,8 @@ fn upward_imports(layers: &[&str], imports: &Imports) -> Vec<String> {
 }
 
 fn cycles(imports: &Imports) -> Vec<String> {
-    // From a module to each sibling that it or one of its children uses, with one such place.
+    // Maps a module to each sibling that it or one of its children uses, with the location of one
+    // such use.
     let mut uses = BTreeMap::<String, BTreeMap<String, &str>>::new();
     for (module, list) in &imports.0 {
         for import in list {

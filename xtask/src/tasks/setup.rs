@@ -1,4 +1,4 @@
-//! `cargo xtask setup`: gets what the tests need.
+//! `cargo xtask setup`: installs the tools and unpacks the drivers that the tests need.
 
 use anyhow::Result;
 

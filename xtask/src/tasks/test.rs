@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every test, on every driver that this machine can have.
+//! `cargo xtask test`: runs every test, on every driver that this machine can run.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -30,7 +30,7 @@ impl Suite {
         }
     }
 
-    /// Runs it with the command that `wrap` makes of its path.
+    /// Runs the suite. `wrap` turns the path of its binary into the command to run.
     fn run(&self, binaries: &Binaries, wrap: impl FnOnce(&Path) -> Result<Command>) -> Result<()> {
         wrap(path_of(self.binary, binaries)?)?
             .args(self.arguments)
@@ -94,7 +94,7 @@ impl Args {
     }
 }
 
-/// Under `cargo xtask with-card`, the virtual card stands for the machine's own.
+/// Runs the tests on this machine's GPU, or on the virtual card under `cargo xtask with-card`.
 fn on_the_gpu(report: &mut Report) {
     if let Some(binaries) = build(report) {
         let card = Card::requested();
@@ -197,7 +197,8 @@ fn on_the_cards(report: &mut Report, binaries: &Binaries) {
     }
 }
 
-/// A bad setting stops `cat`, and the shell around it then ends in success.
+/// Checks that a command fails if the card stops one of its processes. An invalid setting makes the
+/// card stop `cat`, while the shell that runs it exits with success.
 fn stop_fails_the_command() -> Result<()> {
     let script = "ZE_CARD_SEED=none cat /dev/kmsg; true";
     let output = Card::Old.command("sh")?.args(["-c", script]).output()?;
@@ -216,7 +217,7 @@ fn examples(card: Option<Card>) -> Result<()> {
     ensure!(!examples.is_empty(), "cargo built no example");
     for (name, path) in BTreeMap::from_iter(examples) {
         println!("\n--- {name}");
-        // The size that it picks for a GPU is too much for the card's interpreter.
+        // The size that `matmul` picks for a GPU is too large for the card's interpreter.
         let size = (card.is_some() && name == "matmul").then_some("128");
         command_on(card, &path)?.args(size).run()?;
     }

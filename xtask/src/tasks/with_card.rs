@@ -1,4 +1,4 @@
-//! `cargo xtask with-card`: becomes a command, on the virtual card.
+//! `cargo xtask with-card`: runs a command on the virtual card.
 
 use std::env;
 use std::ffi::OsString;
@@ -25,8 +25,8 @@ impl Args {
             if Path::new(program).file_name() != env::current_exe()?.file_name() {
                 return self.card.command(program);
             }
-            // A task builds, so it stays outside like cargo. `test --gpu` reads the variable, and
-            // puts the programs that it runs on the card.
+            // An xtask command builds code, so like cargo it runs outside the card's namespace.
+            // `test --gpu` reads the variable, and runs its test programs on the card.
             let mut task = Command::new(program);
             task.env(CARD, &name);
             Ok(task)

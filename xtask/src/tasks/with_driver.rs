@@ -1,4 +1,4 @@
-//! `cargo xtask with-driver`: becomes a command, on one of the driver set-ups.
+//! `cargo xtask with-driver`: runs a command on one of the driver set-ups.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -27,8 +27,8 @@ impl Args {
 
 /// Replaces this process with a command line, whose program goes through `wrap`.
 ///
-/// cargo itself must stay outside, or it would link against the driver's newer C library. It is told
-/// to run its programs through `task` instead.
+/// cargo itself must run outside the mount namespace, or it would link against the driver's newer C
+/// library. It is configured to run its programs through `task` instead.
 pub fn become_command(
     task: [&str; 2],
     line: &[OsString],
