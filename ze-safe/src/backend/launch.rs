@@ -69,7 +69,8 @@ impl ObjectTable {
                     _ => kernel.set_shape(launch.shape())?,
                 };
                 if let Err(error) = kernel.set_arguments(launch, objects) {
-                    // It is unknown which of the arguments the driver has kept.
+                    // It is unknown which arguments the driver accepted, so the next launch sets
+                    // them all.
                     kernel.arguments.clear();
                     return Err(error);
                 }

@@ -79,8 +79,8 @@ impl LocalBackend {
     /// Loads the driver and lists its devices.
     ///
     /// # Errors
-    /// [`Error::NoDevice`](crate::Error::NoDevice) if there is no loader, driver or device, and
-    /// [`Error::Invalid`](crate::Error::Invalid) for a mistyped setting of the CPU device.
+    /// [`Error::NoDevice`] if there is no loader, driver or device, and
+    /// [`Error::Invalid`] for a mistyped setting of the CPU device.
     pub fn open(options: LocalOptions, health: Arc<Health>) -> Result<Self> {
         let choice = options.driver;
         let mut opened = ffi::open(choice).and_then(|api| Self::start(api, options, health));

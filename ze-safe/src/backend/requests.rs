@@ -1,6 +1,8 @@
 //! Passes each request to its context. A slow request, such as a build, runs on a thread of its
 //! own.
 
+#![allow(unsafe_code, reason = "SPIR-V and native binaries have to be trusted")]
+
 use std::ffi::CString;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -21,7 +23,6 @@ impl LocalBackend {
     /// # Safety
     /// As for [`Backend::request`](crate::protocol::Backend::request).
     #[inline]
-    #[allow(unsafe_code, reason = "a native binary has to be trusted")]
     pub(super) unsafe fn route(
         &self,
         request: &Request<'_>,
@@ -39,7 +40,8 @@ impl LocalBackend {
                 Err(error) => Err(error),
             },
             Request::Compile(it) => {
-                let job = self.compile(it, activity);
+                // SAFETY: the protocol allows only trusted kernels in this process.
+                let job = unsafe { self.compile(it, activity) };
                 return self.in_background(activity, responder, job, Reply::Compile);
             }
             Request::LoadModule(it) => {
@@ -61,7 +63,8 @@ impl LocalBackend {
                 let reply = |it| Reply::ReadTelemetry(Box::new(it));
                 return self.in_background(activity, responder, job, reply);
             }
-            // The threads that close the contexts report their progress, so this one has no activity.
+            // The threads that close the contexts report their own activity and progress to the
+            // observer, so the thread that waits for them reports none.
             Request::Finish(_) => {
                 let job = Ok(self.finish());
                 return self.in_background(Activity::default(), responder, job, Reply::Finish);
@@ -128,7 +131,10 @@ impl LocalBackend {
     }
 
     /// Returns a job that builds a native binary.
-    fn compile(
+    ///
+    /// # Safety
+    /// As for [`Module::build`].
+    unsafe fn compile(
         &self,
         compile: &Compile<'_>,
         activity: Activity,
@@ -144,7 +150,8 @@ impl LocalBackend {
             // The build uses a temporary context, so that it works in a backend that has no
             // context.
             let context = ffi::Context::new(device)?;
-            let (module, log) = Module::build(&context, device, &inputs, &flags)?;
+            // SAFETY: the caller of `compile` guarantees that the sources are trusted.
+            let (module, log) = unsafe { Module::build(&context, device, &inputs, &flags) }?;
             module.binary().map(|binary| BuildOutput { binary, log })
         };
         Ok(move || build(&device).map_err(|error| device.annotate(error, activity, None)))
@@ -178,7 +185,8 @@ impl LocalBackend {
             ThreadSpawner(self.options.observer),
             Arc::clone(&self.health),
         );
-        // The responder is sent after the thread has started, so that it can report a failure to start.
+        // The responder is sent to the thread only after that has started, so that it is still
+        // available here to report a failure to start.
         let (sender, receiver) = mpsc::channel::<Responder>();
         let started = job.and_then(|job| {
             threads.spawn("ze-job", move || {

@@ -124,9 +124,9 @@ impl LocalContext {
                 // Remove the entry by identity, since its id may have been freed in the meantime
                 // and reused for another module.
                 if let Ok(mut state) = self.lock() {
-                    let is_own =
-                        |it: &LocalObject| matches!(it, LocalObject::Module(it) if Arc::ptr_eq(it, &cell));
-                    state.objects.table.extract(is_own);
+                    state.objects.table.extract(
+                        |it| matches!(it, LocalObject::Module(it) if Arc::ptr_eq(it, &cell)),
+                    );
                 }
                 raw.annotate(error, Activity::of(Operation::Load), None)
             })

@@ -237,13 +237,12 @@ impl Waiter {
             state.raw.check_status(&timeline.device)?;
         }
         let waited = now - stall.since;
-        let signal = (waited < BLOCKING_PERIOD)
-            .then(|| timeline.next_signal())
-            .flatten();
-        Ok(signal.map_or(
-            WaiterAction::Sleep(pause_after(waited)),
-            WaiterAction::Block,
-        ))
+        Ok(
+            match (waited < BLOCKING_PERIOD).then(|| timeline.next_signal()) {
+                Some(Some(signal)) => WaiterAction::Block(signal),
+                _ => WaiterAction::Sleep(pause_after(waited)),
+            },
+        )
     }
 
     fn report_activity(&mut self, activity: Activity) {

@@ -57,10 +57,8 @@ impl Device {
             all.push((root, None));
             for sub_device in sub_devices {
                 // SAFETY: this driver returned the handle.
-                all.push((
-                    unsafe { Self::new(driver, sub_device, Some(uuid)) }?,
-                    Some(index),
-                ));
+                let sub_device = unsafe { Self::new(driver, sub_device, Some(uuid)) }?;
+                all.push((sub_device, Some(index)));
             }
         }
         Ok(all)

@@ -31,7 +31,7 @@ pub(crate) fn load(
         health: Arc::clone(health),
         lost: AtomicBool::new(false),
         handle: Handle(handle),
-        // The CPU device describes errors even to a null handle.
+        // The CPU device returns error descriptions even for a null driver handle.
         describes_errors: choice == DriverChoice::Cpu,
         set_bounds: None,
         properties: DriverProperties::default(),
@@ -174,7 +174,8 @@ impl Driver {
     }
 
     fn init(&self) -> Result<Vec<ze_driver_handle_t>> {
-        // Loader 1.8 crashes in `zeDriverGet` after a failed `zeInit`, so a failure is final.
+        // Loader 1.8 crashes in `zeDriverGet` after a failed `zeInit`, so the failure is remembered and
+        // `zeInit` is never retried.
         static FAILURE: Mutex<Option<Error>> = Mutex::new(None);
         let mut failure = FAILURE.lock();
         if let Some(error) = &*failure {

@@ -146,15 +146,16 @@ impl<T> Handle<T> {
 
 /// Runs a call that lists items. `call` first gets a null array, to query the count, and then an
 /// array with room for that many items.
-fn enumerate<'a, T: Clone + Default>(
-    mut call: impl FnMut(&mut u32, *mut T) -> CallResult<'a>,
+fn enumerate<'a, N: Copy + Default + TryInto<usize>, T: Clone + Default>(
+    mut call: impl FnMut(&mut N, *mut T) -> CallResult<'a>,
 ) -> Result<Vec<T>> {
-    let mut count = 0;
+    let len = |count: N| count.try_into().unwrap_or(0);
+    let mut count = N::default();
     call(&mut count, ptr::null_mut()).ok()?;
-    let mut items = vec![T::default(); count as usize];
-    if count > 0 {
+    let mut items = vec![T::default(); len(count)];
+    if !items.is_empty() {
         call(&mut count, items.as_mut_ptr()).ok()?;
-        items.truncate(count as usize);
+        items.truncate(len(count));
     }
     Ok(items)
 }

@@ -43,7 +43,10 @@ pub(crate) struct Module {
 
 impl Module {
     /// Compiles and links SPIR-V, and returns the module with its build log.
-    pub(crate) fn build(
+    ///
+    /// # Safety
+    /// The inputs are trusted to be valid SPIR-V. The driver's compiler doesn't fully validate them.
+    pub(crate) unsafe fn build(
         context: &Arc<Context>,
         device: &Arc<Device>,
         inputs: &[SpirvInput],
@@ -164,10 +167,8 @@ impl Module {
 
     pub(crate) fn binary(&self) -> Result<Vec<u8>> {
         let (driver, module) = (&self.context.driver, self.handle.0);
-        read_sized(|size, out| {
-            // SAFETY: `read_sized` passes a null buffer, or one with room for the size.
-            unsafe { call!(driver, zeModuleGetNativeBinary(module, size, out)) }.ok()
-        })
+        // SAFETY: `enumerate` passes a null buffer, or one with room for the size.
+        enumerate(|size, out| unsafe { call!(driver, zeModuleGetNativeBinary(module, size, out)) })
     }
 
     pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
@@ -198,9 +199,9 @@ impl BuildLog<'_> {
         if log.is_null() {
             return Ok(String::new());
         }
-        let characters = read_sized(|size, out| {
-            // SAFETY: `read_sized` passes a null buffer, or one with room for the size.
-            unsafe { call!(driver, zeModuleBuildLogGetString(log, size, out)) }.ok()
+        // SAFETY: `enumerate` passes a null buffer, or one with room for the size.
+        let characters = enumerate(|size, out| unsafe {
+            call!(driver, zeModuleBuildLogGetString(log, size, out))
         })?;
         Ok(text(&characters).trim().to_owned())
     }
@@ -213,20 +214,6 @@ impl Drop for BuildLog<'_> {
             unsafe { release!(self.0, zeModuleBuildLogDestroy(self.1)) };
         }
     }
-}
-
-/// As [`enumerate`], for the calls that count bytes.
-fn read_sized<T: Clone + Default>(
-    mut call: impl FnMut(&mut usize, *mut T) -> Result<()>,
-) -> Result<Vec<T>> {
-    let mut size = 0;
-    call(&mut size, ptr::null_mut())?;
-    let mut bytes = vec![T::default(); size];
-    if size > 0 {
-        call(&mut size, bytes.as_mut_ptr())?;
-        bytes.truncate(size);
-    }
-    Ok(bytes)
 }
 
 /// Turns a driver error into [`Error::Build`] if the module itself was rejected, which is when

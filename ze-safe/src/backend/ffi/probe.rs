@@ -41,7 +41,7 @@ impl Device {
                 Err(error) => context.check_by_waiting().and(Err(error)),
             };
             if !matches!(finished, Ok(true)) {
-                // The device may still be using them.
+                // The device may still be using the list and the event, so they are leaked.
                 std::mem::forget((list, event));
             }
             finished

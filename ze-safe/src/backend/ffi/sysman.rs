@@ -12,7 +12,7 @@ use super::{Device, Driver, enumerate, none_on_error, query};
 use crate::types::info::{Bar, MemoryState, Reading, Telemetry};
 use crate::types::{Error, Result};
 
-/// Power is the difference between two readings of an energy counter, this far apart.
+/// Power is computed from two readings of an energy counter, taken this far apart.
 const POWER_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Device {

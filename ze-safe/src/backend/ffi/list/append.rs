@@ -144,11 +144,8 @@ impl CommandList {
             Advice::Cached(true) => ZE_MEMORY_ADVICE_BIAS_CACHED,
             Advice::Cached(false) => ZE_MEMORY_ADVICE_BIAS_UNCACHED,
         };
-        let (list, device, len) = (
-            self.begin_command()?,
-            self.device.handle.0,
-            range.len as usize,
-        );
+        let list = self.begin_command()?;
+        let (device, len) = (self.device.handle.0, range.len as usize);
         // SAFETY: a `MemoryRange` lies within one allocation, which the list's user keeps alive.
         unsafe {
             call!(
