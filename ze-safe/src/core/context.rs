@@ -82,6 +82,7 @@ pub(crate) struct RecordedList {
 }
 
 impl RecordedList {
+    /// The request that records this list in a backend.
     pub(crate) fn request(&self, id: Id, context: Id) -> request::CreateList<'_> {
         request::CreateList {
             id,

@@ -28,8 +28,8 @@ pub(super) struct HostState {
     /// of it while a guard exists, unless both only read.
     migrates_as_a_whole: bool,
     mirror: Option<Arc<Mirror>>,
-    /// The ranges in which the mirror is out of date. No guard that the user has covers any of
-    /// them.
+    /// The ranges in which the mirror is out of date. A guard is returned to the user only after
+    /// its range has been refreshed, so no such guard covers any of these.
     stale: RangeMap<()>,
     /// The ranges of the mirror that the host has written, and that have not been uploaded yet.
     dirty: RangeMap<()>,

@@ -23,6 +23,9 @@
 //!   stream* is a stream that the library creates for such work.
 //! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
 //!   is an error until they are overwritten.
+//! - *Staging memory* is the backend's pinned host memory, through which every transfer is copied.
+//! - A *recorded list* is a `CommandList`, and a *replay* is one run of it on a queue.
+//! - The *journal* is the record of recent operations from which a crash report is made.
 //! - An operation waits for *room* when the backend, or the queue of held work, has too long a
 //!   backlog.
 //!
@@ -52,10 +55,11 @@
 //! 2. The runtime's list of contexts.
 //! 3. A module's kernels, or an event's state.
 //! 4. The context's lock.
-//! 5. The innermost locks: the drop queue, the ids, the journal's names, and abandoned waits.
+//! 5. The lock of the held work.
+//! 6. The innermost locks: the drop queue, the ids, the journal's names, and abandoned waits.
 //!
-//! The `drop` of a handle blocks only on the innermost locks. It takes the context's lock only if
-//! that is free.
+//! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
+//! resource to the drop queue.
 
 mod block;
 mod blocking;

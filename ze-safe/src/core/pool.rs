@@ -71,6 +71,7 @@ impl SizeClass {
         }
     }
 
+    /// The request that allocates a block of this class.
     pub(super) fn request(self, id: Id, context: Id) -> request::Allocate {
         request::Allocate {
             id,

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use super::{ReplyFuture, Session};
-use crate::protocol::{WaitMode, request};
+use crate::protocol::{Request, WaitMode};
 use crate::types::{Error, Id, Point, Result};
 
 /// The part of a timeline's state that can be read without the context's lock.
@@ -66,11 +66,7 @@ impl Progress {
         inherit_failure: bool,
     ) -> ReplyFuture<()> {
         let completed = Arc::clone(&self.completed);
-        let wait = request::Wait {
-            point,
-            inherit_failure,
-        }
-        .into();
+        let wait = Request::wait(point, inherit_failure);
         session.request_with(&wait, WaitMode::Async, move |reply| {
             reply?;
             completed.fetch_max(point.seq, Ordering::AcqRel);
@@ -109,7 +105,8 @@ impl Progress {
     }
 
     /// Resets the timeline during a recovery. If it had unfinished work, `error` is stored for its
-    /// next call, unless the recovering thread is the one that submitted last.
+    /// next call. That is skipped if this thread submitted last and the async API was never used,
+    /// since the thread that runs a recovery already knows about it.
     pub(super) fn end_session(&self, generation: u64, error: &Error) {
         let submitted = self.submitted.swap(0, Ordering::AcqRel);
         let user_is_recovering = self.submitter.load(Ordering::Relaxed) == this_thread()

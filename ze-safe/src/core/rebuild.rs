@@ -1,7 +1,7 @@
 //! Rebuilds one context in a new session, as part of a [recovery](super::recovery).
 //!
 //! 1. The pool's unused blocks are freed, since they are not worth recreating.
-//! 2. All that the old session held is invalidated: every buffer's contents are marked as lost, and
+//! 2. The old session's state is invalidated: every buffer's contents are marked as lost, and
 //!    every timeline's unfinished work is dropped. That work is not run again.
 //! 3. Every object is created in the new backend under its old id, so the user's handles stay
 //!    valid.
@@ -46,7 +46,7 @@ impl ContextShared {
             locked.recreate()?;
             restorations
         };
-        // The lock has been released, because each upload takes it and may call the user's code.
+        // The context is unlocked now, because each upload locks it and may call the user's code.
         let mut call = CallState::new(self, Arc::clone(new), WaitMode::Blocking(None));
         call.recovering = true;
         restorations

@@ -39,8 +39,8 @@ impl RuntimeShared {
         let mut last_error = cause.clone();
         loop {
             match self.restart(&old, &cause, &last_error) {
-                // The new worker has failed too, so try another. The loop ends because the
-                // connector waits between restarts, and finally returns `Error::RestartLimit`.
+                // The new worker has failed too, so try another. The connector pauses between
+                // restarts, and ends a crash loop by returning `Error::RestartLimit`.
                 Err(error) if error.report().is_some() && !old.is_in_process() => {
                     last_error = error
                 }

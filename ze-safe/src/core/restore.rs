@@ -70,7 +70,7 @@ impl RestoreSources {
 }
 
 impl LockedContext<'_> {
-    /// Replaces the source of a span's bytes.
+    /// Replaces the restore source of a span, or removes it.
     pub(crate) fn set_restore_source(&mut self, span: Span, source: Option<RestoreSource>) {
         let sources = &mut self.block(span.memory).contents.sources;
         sources.remove(span.range());
@@ -105,7 +105,7 @@ impl CallState<'_> {
         result
     }
 
-    /// Overwrites `to` with a source's bytes from `skip` on.
+    /// Overwrites `to` with a source's bytes, starting at offset `skip` in the source.
     pub(super) async fn restore(
         &self,
         stream: Id,

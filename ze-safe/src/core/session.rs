@@ -68,7 +68,7 @@ impl Session {
     /// Returns the session's first fatal error, if there has been one.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        // The backend detects in `poll_room` that it is in a forked child, and fails the session.
+        // `poll_room` is also where a backend detects that it is in a forked child process.
         let _ = self.backend.poll_room(None);
         self.health.check()
     }

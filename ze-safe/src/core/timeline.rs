@@ -1,4 +1,4 @@
-//! The handle that a stream or queue has to its timeline, and waits for that timeline's work.
+//! [`TimelineHandle`], through which a stream or queue owns its timeline and waits for its work.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -180,7 +180,8 @@ impl TimelineHandle {
         if wait_mode == WaitMode::Blocking(None) {
             return None;
         }
-        // `Error::Unsignalled` may be out of date, since the promise may have been kept since.
+        // A stored `Error::Unsignalled` is discarded, because the promise may have been kept by
+        // now.
         let is_stale = |error: &Error| matches!(error, Error::Unsignalled);
         let (_, reply) = self.abandoned.lock().take_if(|(at, _)| *at == point)?;
         reply.unless_err(is_stale)

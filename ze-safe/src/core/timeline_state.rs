@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering;
 
 use super::progress::Progress;
 use super::{CallState, DroppedResource, LockedContext, ReplyFuture, Session, TrackedObject};
-use crate::protocol::{Op, TimelineKind, WaitMode, request};
+use crate::protocol::{Op, Request, TimelineKind, WaitMode, request};
 use crate::report::SubmissionRecord;
 use crate::types::{DeviceId, Engine, Id, Point, Result};
 
-/// A marker is posted after every this many bytes of uploads on a stream.
+/// The number of uploaded bytes between two markers on a stream.
 const STAGING_INTERVAL: u64 = 4 << 20;
-/// An upload waits rather than exceed this many unfinished markers. With the bytes after the last
-/// marker, this limits a stream's staging memory to 16 MiB.
+/// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
+/// oldest. Together with the bytes after the last marker, this limits a stream's staging memory to
+/// 16 MiB.
 const STAGING_MARKS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -33,6 +34,7 @@ pub(crate) struct TimelineState {
     awaited: Vec<Point>,
     /// Bytes uploaded since the last of `staging_marks`.
     staged: u64,
+    /// The markers that follow this stream's recent uploads, oldest first.
     staging_marks: VecDeque<Point>,
 }
 
@@ -52,6 +54,7 @@ impl TimelineState {
         }
     }
 
+    /// The request that creates this timeline in a backend.
     pub(super) fn request(&self, id: Id, context: Id) -> request::CreateTimeline {
         request::CreateTimeline {
             id,
@@ -62,7 +65,7 @@ impl TimelineState {
         }
     }
 
-    /// Starts the timeline in a session, as having reached every point up to `seq`.
+    /// Prepares the timeline for a new session. All its points up to `seq` count as reached.
     pub(super) fn start(&mut self, session: &Session, id: Id, seq: u64) {
         self.progress.completed.fetch_max(seq, Ordering::AcqRel);
         let completed = Arc::clone(&self.progress.completed);
@@ -235,11 +238,7 @@ impl LockedContext<'_> {
             }
             Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
                 let drop_queue = Arc::clone(&self.shared.drop_queue);
-                let wait = request::Wait {
-                    point,
-                    inherit_failure: false,
-                }
-                .into();
+                let wait = Request::wait(point, false);
                 self.session
                     .request_with(&wait, WaitMode::Async, move |reply| {
                         let idle = reply.is_ok();

@@ -29,10 +29,8 @@ pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)>
     let end = span.range().end;
     (0..span.len as usize).step_by(CHUNK).map(move |offset| {
         let start = span.offset + offset as u64;
-        (
-            offset,
-            span_of(span.memory, start..end.min(start + CHUNK as u64)),
-        )
+        let chunk = span_of(span.memory, start..end.min(start + CHUNK as u64));
+        (offset, chunk)
     })
 }
 

@@ -214,6 +214,14 @@ impl ReplyKind {
 }
 
 impl Request<'_> {
+    /// Creates a [`Wait`] request.
+    pub(crate) fn wait(point: Point, inherit_failure: bool) -> Self {
+        Self::Wait(Wait {
+            point,
+            inherit_failure,
+        })
+    }
+
     /// The description of this request for crash reports.
     #[inline]
     pub fn activity(&self) -> Activity {

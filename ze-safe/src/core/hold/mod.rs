@@ -267,11 +267,7 @@ impl Session {
             }) => {
                 let queues = &mut self.hold.state.lock().queues;
                 if queues.is_held(point) {
-                    let wait = request::Wait {
-                        point,
-                        inherit_failure,
-                    }
-                    .into();
+                    let wait = Request::wait(point, inherit_failure);
                     return queues.insert(point, held(wait, responder));
                 }
             }

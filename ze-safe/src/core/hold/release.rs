@@ -1,8 +1,7 @@
 //! The release thread, which passes held work to the backend.
 //!
-//! It holds no lock while it posts work, or calls a responder or a clean-up function. A slow driver
-//! call on this thread therefore blocks neither the keeping of a promise nor the submission of
-//! other work.
+//! It unlocks the held work while it posts an item, or calls a responder or a clean-up function.
+//! Other threads can therefore keep promises and submit work even while one of those calls is slow.
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -16,7 +15,7 @@ use super::queues::{Cleanup, FinishTime, HeldItem};
 use super::{HeldState, PROMISE_LIMIT};
 use crate::core::Session;
 use crate::core::blocking::thread_waker;
-use crate::protocol::{Command, Reply, WaitMode, request};
+use crate::protocol::{Command, Reply, Request, WaitMode};
 use crate::types::{Error, Point, Result, wake};
 
 /// How often the thread checks for requests that have timed out, and how long it stays alive after
@@ -182,17 +181,9 @@ impl Session {
             thread.wake();
         }));
         for &point in points {
-            let (inherit_failure, reference) = (false, Arc::clone(&on_last_reply));
+            let reference = Arc::clone(&on_last_reply);
             let responder = Box::new(move |_: Result<Reply<'_>>| drop(reference));
-            self.request_now(
-                &request::Wait {
-                    point,
-                    inherit_failure,
-                }
-                .into(),
-                WaitMode::Async,
-                responder,
-            );
+            self.request_now(&Request::wait(point, false), WaitMode::Async, responder);
         }
         finished
     }
