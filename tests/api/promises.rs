@@ -34,6 +34,21 @@ in_both_modes!(
         }
     }
 
+    fn reader_behind_a_promise_holds_up_no_other_reader(gpu: &Gpu) {
+        let (other, target) = (gpu.context.stream()?, gpu.stream.upload(&[9u32])?);
+        let fresh = gpu.context.device_buffer::<u32>(1)?;
+        let host = gpu.context.host_buffer::<u32>(1)?;
+        host.write()?[0] = 5;
+        let promise = hold(&gpu.stream)?;
+        gpu.stream.copy(&fresh, &target)?;
+        gpu.stream.copy(&host, &target)?;
+        gpu.assert_values(&other.download_timeout(&fresh, TIMEOUT)?, &[0]);
+        gpu.assert_values(&other.download_timeout(&host, TIMEOUT)?, &[5]);
+        assert_eq!(host.read_timeout(TIMEOUT)?[0], 5);
+        promise.signal();
+        gpu.assert_values(&other.download(&target)?, &[5]);
+    }
+
     fn replay_behind_a_promise_holds_up_no_other_queue(gpu: &Gpu) {
         let (waiting, other) = (gpu.context.queue()?, gpu.context.queue()?);
         let (add, host) = (

@@ -45,6 +45,38 @@ fn backlog_on_several_streams_may_be_longer_than_the_limit() {
 }
 
 #[test]
+fn first_launches_of_a_kernel_may_each_take_over_half_the_limit() {
+    with_limit(1100, |gpu| {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        let sum = gpu.kernel(KERNELS, "sum")?;
+        // This ends the batch that the upload is in, so that the engine is idle.
+        gpu.stream.launch(&sum, 1, (&counter, &counter, &counter))?;
+        gpu.stream.synchronize()?;
+        thread::sleep(Duration::from_millis(100));
+        (0..2).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
+        assert_eq!(gpu.stream.download(&counter)?, [2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn work_behind_a_promise_leaves_room_for_other_streams() {
+    with_limit(150, |gpu| {
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        let (waiting, event) = (gpu.context.stream()?, gpu.context.event());
+        std::mem::forget(event.promise()?);
+        waiting.wait(&event)?;
+        (0..17_000).try_for_each(|_| waiting.barrier())?;
+        (0..10).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
+        let ready = std::pin::pin!(gpu.stream.ready());
+        let task = &mut std::task::Context::from_waker(std::task::Waker::noop());
+        assert!(ready.poll(task).is_ready());
+        assert_eq!(gpu.stream.download(&counter)?, [10]);
+        Ok(())
+    });
+}
+
+#[test]
 fn promise_may_outlast_the_limit_and_then_let_a_long_backlog_go() {
     with_limit(60, |gpu| {
         let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);

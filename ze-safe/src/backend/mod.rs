@@ -56,6 +56,7 @@ use std::task::{Poll, Waker};
 
 use context::LocalContext;
 use ffi::Device;
+pub(crate) use ffi::exit::while_driver_is_loaded;
 use objects::unknown_id;
 pub use options::{LocalOptions, Observer};
 use registry::ContextRegistry;

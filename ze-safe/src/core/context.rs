@@ -10,7 +10,7 @@ use super::drop_queue::DropQueue;
 use super::pool::Pool;
 use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
-use crate::protocol::{Access, Command, Step, WaitMode, request};
+use crate::protocol::{Access, Command, Mode, Step, WaitMode, request};
 use crate::types::info::DeviceProperties;
 use crate::types::{DeviceId, Engine, Id, IdMap, Point, Result};
 
@@ -195,6 +195,14 @@ impl Tracker {
         timelines
             .filter_map(|id| self.timeline(id).progress.last(id))
             .collect()
+    }
+
+    /// The last work that wrote or read a block.
+    pub(super) fn uses_of(&self, block: Id) -> impl Iterator<Item = Point> {
+        match self.get(block) {
+            Some(TrackedObject::Block(block)) => block.uses.hazards(Mode::Overwrite),
+            _ => unreachable!("the id is that of a block"),
+        }
     }
 
     /// Whether `point` is known to be reached. That includes every point of a destroyed timeline,

@@ -112,7 +112,7 @@ impl LockedContext<'_> {
             }
             _ => self.last_points(),
         };
-        users.retain(|&point| self.session.is_held(point));
+        users.retain(|&point| self.is_held(point));
         match users.is_empty() {
             true => self.destroy_now(id),
             false => self.discard_after(users, DroppedResource::NoLongerHeld(id)),

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use super::block::{Accessor, span_of};
 use super::mirror::Mirror;
 use super::{CallState, ContextShared, DroppedResource, LockedContext, ReplyFuture, Session};
+use crate::backend::while_driver_is_loaded;
 use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
 use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span, overlap};
 
@@ -178,7 +179,7 @@ impl<'a> CallState<'a> {
         if is_migrated && mirror.is_none() {
             // SAFETY: `bytes` is mapped and not empty. Earlier writers have finished, and the claim
             // refuses later ones.
-            mirror = unsafe { bring_to_host(bytes, mode) }?;
+            mirror = while_driver_is_loaded(|| unsafe { bring_to_host(bytes, mode) })?;
             bytes = mirror
                 .as_ref()
                 .map_or(bytes, |it| it.pointer(&(0..span.len)));
@@ -327,7 +328,7 @@ impl LockedContext<'_> {
     /// guards. If the staging memory is full, it uploads nothing, and returns the reply to await
     /// first.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<ReplyFuture<()>> {
-        let stream = self.stream_for_internal_work(timeline);
+        let stream = self.stream_for_internal_work(timeline, to.memory);
         // A launch that waits for a promise must not block, so it ignores the limit on staging
         // memory. The buffer's size still bounds how much is held for it.
         if !self.is_behind_promise(timeline)

@@ -77,7 +77,7 @@ impl LockedContext<'_> {
         if std::mem::take(&mut contents.needs_zeroing) {
             let to = span_of(memory, 0..contents.len);
             let pattern = [0].as_slice().into();
-            let stream = self.stream_for_internal_work(timeline);
+            let stream = self.stream_for_internal_work(timeline, memory);
             self.post_internal(stream, Op::Step(Step::Fill { to, pattern }));
         }
     }

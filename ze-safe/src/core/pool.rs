@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::block::{Block, Contents, LastUses};
 use super::{CallState, ContextShared, LockedContext, TrackedObject};
-use crate::protocol::{Command, Memory, Mode, request};
+use crate::protocol::{Command, Memory, request};
 use crate::types::info::MemoryUsage;
 use crate::types::{DeviceId, Error, Id, Point, Result};
 
@@ -229,10 +229,8 @@ impl LockedContext<'_> {
     /// taken, because that could deadlock.
     fn take_unused(&mut self, class: SizeClass) -> Option<Id> {
         let blocks = &self.pool.free_lists.get(&class)?.blocks;
-        let all_uses = |index: usize, test: &dyn Fn(Point) -> bool| match self.get(blocks[index]) {
-            Some(TrackedObject::Block(block)) => block.uses.hazards(Mode::Overwrite).all(test),
-            _ => false,
-        };
+        let all_uses =
+            |index: usize, test: &dyn Fn(Point) -> bool| self.uses_of(blocks[index]).all(test);
         let mut newest = (0..blocks.len()).rev().take(SEARCH_LIMIT);
         let idle = newest
             .clone()
@@ -247,11 +245,10 @@ impl LockedContext<'_> {
         let pool = &mut self.pool;
         pool.usage.in_use += len;
         pool.peak = pool.peak.max(pool.usage.in_use);
-        let session = self.session;
-        let Block { uses, contents, .. } = self.block(id);
         // The previous owner's held work may still fail, and poison the block. `ClearPoison` would
         // run before that work, whereas zeroing is ordered after it.
-        let zeroed = zeroed || uses.hazards(Mode::Overwrite).any(|it| session.is_held(it));
+        let zeroed = zeroed || self.uses_of(id).any(|it| self.is_held(it));
+        let contents = &mut self.block(id).contents;
         (contents.len, contents.needs_zeroing) = (len, zeroed);
         if !zeroed {
             // Without zeroing, the previous owner's poisoned ranges have to be cleared explicitly.

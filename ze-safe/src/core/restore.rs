@@ -158,9 +158,10 @@ impl CallState<'_> {
             let point = self.submit(stream, SubmitKind::Restore(to.len), op).await?;
             // The blocks that a pointer table names must not be destroyed while its write is held.
             if matches!(source, RestoreSource::Pointers(_)) && self.session.is_held(point) {
-                let stores = &mut self.lock()?.pointer_stores;
-                stores.retain(|&it| it.timeline != stream && self.session.is_held(it));
-                stores.push(point);
+                let mut locked = self.lock()?;
+                let earlier = locked.pointer_stores.iter().copied();
+                let held = earlier.filter(|&it| it.timeline != stream && locked.is_held(it));
+                locked.pointer_stores = held.chain([point]).collect();
             }
         }
         Ok(())

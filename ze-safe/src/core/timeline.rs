@@ -21,6 +21,7 @@ use crate::types::{DeviceId, Engine, Error, Id, Point, Result};
 pub(crate) struct TimelineHandle {
     pub(crate) shared: Arc<ContextShared>,
     pub(crate) id: Id,
+    pub(crate) device: DeviceId,
     pub(crate) engine: Engine,
     pub(super) progress: Arc<Progress>,
     /// A wait whose future was dropped, for example by a time-out. The next wait for the same point
@@ -72,6 +73,7 @@ impl TimelineHandle {
         Ok(Self {
             shared: Arc::clone(shared),
             id,
+            device,
             engine,
             progress,
             abandoned: Mutex::default(),

@@ -173,9 +173,18 @@ impl CallState<'_> {
 }
 
 impl LockedContext<'_> {
+    /// Whether the work at a point is still on the host.
+    ///
+    /// A block keeps points of timelines that have been destroyed. Another context may now have a
+    /// timeline with the same id and unrelated sequence numbers, so the session is asked only about
+    /// this context's unfinished work.
+    pub(super) fn is_held(&self, point: Point) -> bool {
+        !self.is_reached(point) && self.session.is_held(point)
+    }
+
     /// Whether the work at a point may be waiting for a promise that has not been kept yet.
     pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
-        self.shared.open_promises.load(Ordering::Acquire) > 0 && self.session.is_held(point)
+        self.shared.open_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
     }
 
     /// Whether new work on a timeline may have to wait for a promise that has not been kept yet.
@@ -189,10 +198,19 @@ impl LockedContext<'_> {
         found.map(|it| it.1)
     }
 
-    /// The stream that runs internal work for `timeline`: the timeline itself, or a queue's
-    /// internal stream.
-    pub(super) fn stream_for_internal_work(&mut self, timeline: Id) -> Id {
-        self.timeline(timeline).internal_stream.unwrap_or(timeline)
+    /// The stream that zeroes or uploads `block` for work on `timeline`.
+    ///
+    /// That is usually the timeline itself, or a queue's internal stream. If a promise holds that
+    /// up, the write would also hold up the block's other readers. The device's internal stream is
+    /// then used, unless the write has to wait for a promise anyway.
+    pub(super) fn stream_for_internal_work(&mut self, timeline: Id, block: Id) -> Id {
+        let state = self.timeline(timeline);
+        let (own, device) = (state.internal_stream.unwrap_or(timeline), state.device);
+        let is_free = |&stream: &Id| {
+            let mut uses = self.uses_of(block).filter(|it| it.timeline != stream);
+            self.is_behind_promise(own) && !uses.any(|it| self.may_wait_for_promise(it))
+        };
+        self.internal_stream(device).filter(is_free).unwrap_or(own)
     }
 
     /// Starts a wait for any timeline's point, unless it is known to be reached.

@@ -111,7 +111,7 @@ impl Event {
     ///
     /// Work that waits for the promise is held on the host until the signal is given, so other
     /// streams keep running. Submitting launches, copies and fills to a waiting stream never
-    /// blocks. Uploads block once the stream holds 16 MiB of them.
+    /// blocks. Uploads block once the stream holds 12 to 16 MiB of them.
     ///
     /// If the promise blocks a wait on the host for 30 seconds, that wait gives
     /// [`Error::Unsignalled`]. The promise and the held work remain valid.
@@ -278,6 +278,8 @@ impl Event {
                 EventState::Promised(signal)
                     if !call.check().and_then(|()| signal.is_done())? =>
                 {
+                    // It zeroes and uploads for held work, and a launch can't wait to create it.
+                    call.internal_stream(timeline.device).await?;
                     let wait =
                         |session: &Session, point| session.await_promise(point, &signal.state);
                     call.submit_with(timeline.id, SubmitKind::Plain, &[], wait)

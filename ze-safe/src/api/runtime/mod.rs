@@ -128,6 +128,9 @@ impl Runtime {
 
     /// Checks whether the runtime is working.
     ///
+    /// This never blocks, and doesn't call the driver. A GPU reset may therefore show here only
+    /// after a wait or a poll, such as [`Event::is_done`](crate::Event::is_done), has found it.
+    ///
     /// # Errors
     /// The crash, hang or loss of a device, if there has been one since the last
     /// [recovery](Self::recover). Other calls return the same error.

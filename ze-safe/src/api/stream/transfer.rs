@@ -29,7 +29,7 @@ impl Stream {
     /// kind of memory.
     ///
     /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
-    /// This waits for the device only if the stream already has 16 MiB of uploads in flight.
+    /// This waits for the device only if the stream already has 12 to 16 MiB of uploads in flight.
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
     /// is idle, and lets the host change the elements in place. That exposes the old contents, so

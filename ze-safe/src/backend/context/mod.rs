@@ -138,8 +138,10 @@ impl LocalContext {
 }
 
 impl exit::CallLock for LocalContext {
-    fn wait_until_free(&self, deadline: Instant) {
-        drop(self.state.try_lock_until(deadline));
+    fn is_idle(&self, deadline: Instant) -> bool {
+        let is_idle = |state: &LocalContextState| state.timelines.unfinished().is_empty();
+        let state = self.state.try_lock_until(deadline);
+        state.is_some_and(|it| it.as_ref().is_none_or(is_idle))
     }
 }
 

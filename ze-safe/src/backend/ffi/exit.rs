@@ -5,9 +5,14 @@
 //! fail, and waits for those in progress.
 //!
 //! After a GPU reset, the driver's own handlers can wait for ever for an engine that is still
-//! blocked on the lost work. In that case the process is ended with `_exit` after a short delay.
+//! blocked on the lost work. So if a device was lost, or if work is unfinished and may yet be lost, a
+//! watchdog thread limits their time, and then ends the process with `_exit`.
+//!
+//! The application's handlers have no limit. Those that it registered after the driver was loaded
+//! run before ours. The watchdog is paused for the earlier ones, until the libraries' destructors run.
 
 use std::ffi::{c_int, c_void};
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -16,14 +21,19 @@ use std::{process, ptr, thread};
 use parking_lot::Mutex;
 use ze_sys::Function;
 
-/// How long the exit waits for calls in progress. One that takes longer has probably hung.
+use crate::types::{Error, Result};
+
+/// How long the exit waits for calls in progress, and how long the driver's shutdown may take with
+/// work unfinished.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// How long the remaining exit handlers get once a device has been lost.
+/// How long the driver's shutdown may take once a device has been lost.
 const GRACE_AFTER_LOSS: Duration = Duration::from_secs(2);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_DEVICE: AtomicBool = AtomicBool::new(false);
+/// Whether the exit handlers that are running may be the driver's.
+static DRIVER_IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(true);
 /// The number of driver calls in progress, not counting those of a launch or a replay.
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 /// The locks under which the calls of a launch or a replay are made.
@@ -40,8 +50,8 @@ unsafe extern "C" {
 
 /// A lock that is held during every call that a launch makes.
 pub(crate) trait CallLock: Send + Sync {
-    /// Returns once the lock could be acquired, or at the deadline.
-    fn wait_until_free(&self, deadline: Instant);
+    /// Waits for the lock until the deadline, and tells whether all work is known to have finished.
+    fn is_idle(&self, deadline: Instant) -> bool;
 }
 
 /// Makes the exit handler wait for the calls that are made under `lock`.
@@ -57,6 +67,26 @@ pub(super) fn register_handler() {
     // SAFETY: `stop_calls` ignores the pointer, and doesn't unwind.
     unsafe { on_exit(stop_calls, ptr::null_mut()) };
 }
+
+/// Registers the handler that pauses the watchdog. It runs after those that the driver registers.
+pub(super) fn before_loading_the_driver() {
+    extern "C" fn pause(_: c_int, _: *mut c_void) {
+        DRIVER_IS_SHUTTING_DOWN.store(false, Ordering::Relaxed);
+    }
+    // SAFETY: `pause` ignores the pointer, and doesn't unwind.
+    unsafe { on_exit(pause, ptr::null_mut()) };
+}
+
+/// Resumes the watchdog. An executable's destructors run before those of the libraries it has loaded.
+#[used]
+// SAFETY: the section holds pointers to functions without arguments, as this is.
+#[unsafe(link_section = ".fini_array")]
+static RESUME_WATCHDOG: extern "C" fn() = {
+    extern "C" fn resume() {
+        DRIVER_IS_SHUTTING_DOWN.store(true, Ordering::Relaxed);
+    }
+    resume
+};
 
 pub(super) fn note_lost_device() {
     HAS_LOST_A_DEVICE.store(true, Ordering::Relaxed);
@@ -84,6 +114,18 @@ pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) ->
     outcome
 }
 
+/// Runs code that can enter the driver through its page fault handler, unless the process is exiting.
+pub(crate) fn while_driver_is_loaded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // A page fault migrates memory with this call, so it is counted in the same way.
+    unless_exiting(Function::zeCommandListAppendMemoryCopy, work).unwrap_or_else(|| {
+        let problem = "the process is exiting, so the driver is shutting down";
+        Err(Error::invalid(
+            problem,
+            "join the threads that use the GPU before exiting",
+        ))
+    })
+}
+
 #[inline(always)]
 pub(super) fn is_exiting() -> bool {
     EXITING.load(Ordering::SeqCst)
@@ -95,18 +137,33 @@ extern "C" fn stop_calls(status: c_int, _: *mut c_void) {
     }
     let deadline = Instant::now() + GRACE;
     let locks: Vec<_> = LOCKS.lock().iter().filter_map(Weak::upgrade).collect();
-    locks.iter().for_each(|it| it.wait_until_free(deadline));
+    let busy = locks.iter().filter(|it| !it.is_idle(deadline)).count();
     while CALLS.load(Ordering::SeqCst) > 0 && Instant::now() < deadline {
         thread::sleep(Duration::from_micros(100));
     }
-    if HAS_LOST_A_DEVICE.load(Ordering::Relaxed) {
-        let _ = thread::Builder::new().spawn(move || {
-            thread::sleep(GRACE_AFTER_LOSS);
-            // SAFETY: `fflush(NULL)` flushes all of C's streams, and `_exit` has no requirements.
-            unsafe {
-                libc::fflush(ptr::null_mut());
-                libc::_exit(status)
-            }
-        });
+    let limit = match HAS_LOST_A_DEVICE.load(Ordering::Relaxed) {
+        true => GRACE_AFTER_LOSS,
+        false if busy > 0 => GRACE,
+        false => return,
+    };
+    let _ = thread::Builder::new().spawn(move || limit_shutdown(limit, status));
+}
+
+/// Ends the process once the driver's shutdown has taken `limit`.
+fn limit_shutdown(mut limit: Duration, status: c_int) {
+    const STEP: Duration = Duration::from_millis(50);
+    while !limit.is_zero() {
+        thread::sleep(STEP);
+        if DRIVER_IS_SHUTTING_DOWN.load(Ordering::Relaxed) {
+            limit = limit.saturating_sub(STEP);
+        }
+    }
+    let warning = "warning: the GPU driver is still waiting for the device, so the process ends \
+                   without its remaining exit handlers";
+    let _ = writeln!(io::stderr(), "{warning}");
+    // SAFETY: `fflush(NULL)` flushes all of C's streams, and `_exit` has no requirements.
+    unsafe {
+        libc::fflush(ptr::null_mut());
+        libc::_exit(status)
     }
 }

@@ -84,6 +84,9 @@ pub(crate) fn open(choice: DriverChoice) -> Result<&'static Api> {
     if let Some(&(_, api)) = opened.iter().find(|(known, _)| *known == choice) {
         return Ok(api);
     }
+    if choice == DriverChoice::System {
+        exit::before_loading_the_driver();
+    }
     let api = match choice {
         // SAFETY: the library that is installed under the loader's name is trusted to be a Level
         // Zero loader.

@@ -108,7 +108,8 @@ impl HeldWork {
     /// Updates `active` and `congested` after a change to the state.
     fn update_flags(&self, HeldState { queues, pacer, .. }: &HeldState) {
         let active = !queues.is_empty() || pacer.is_enabled();
-        let congested = queues.len() > MAX_HELD && (queues.any_ready() || pacer.any_waiting());
+        let congested =
+            queues.releasable_len() > MAX_HELD && (queues.any_ready() || pacer.any_waiting());
         self.active.store(active, Ordering::Release);
         self.congested.store(congested, Ordering::Relaxed);
     }

@@ -262,7 +262,7 @@ impl Backlog {
         let estimate = match (kind.operation, known.and_then(|it| it.get(&kind))) {
             (Operation::Order, _) => Duration::ZERO,
             (_, Some(measured)) => *measured,
-            (Operation::Launch | Operation::Replay | Operation::Raw, None) => self.budget / 2,
+            (Operation::Launch | Operation::Replay | Operation::Raw, None) => self.budget,
             (_, None) => BYTE_TIME * 2u32.saturating_pow(kind.size),
         };
         estimate.min(self.budget)

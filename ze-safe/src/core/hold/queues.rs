@@ -85,6 +85,8 @@ pub(super) struct Queues {
     /// The timelines that each promise blocks, by the promise's address.
     behind_promises: FxHashMap<usize, Vec<Id>>,
     len: usize,
+    /// How many of the items are in queues that have a blocker.
+    blocked_len: usize,
 }
 
 impl Queues {
@@ -92,9 +94,12 @@ impl Queues {
         self.queues.is_empty()
     }
 
-    /// The number of items.
-    pub(super) fn len(&self) -> usize {
-        self.len
+    /// The number of items, less those that may be waiting for a promise.
+    pub(super) fn releasable_len(&self) -> usize {
+        match self.behind_promises.is_empty() {
+            true => self.len,
+            false => self.len - self.blocked_len,
+        }
     }
 
     pub(super) fn any_ready(&self) -> bool {
@@ -147,11 +152,13 @@ impl Queues {
         }
         let place = queue.items.partition_point(|(seq, _)| *seq <= point.seq);
         queue.items.insert(place, (point.seq, item));
+        self.blocked_len += usize::from(queue.blocker.is_some());
         self.len += 1;
     }
 
     pub(super) fn unblock(&mut self, timeline: Id) {
-        self.queue(timeline).blocker = None;
+        let queue = self.queue(timeline);
+        self.blocked_len -= queue.blocker.take().map_or(0, |_| queue.items.len());
         self.ready.push_back(timeline);
     }
 
@@ -193,7 +200,9 @@ impl Queues {
                     return Some((Point { timeline, seq }, item));
                 }
             };
-            self.queue(timeline).blocker = blocker;
+            let queue = self.queue(timeline);
+            queue.blocker = blocker;
+            self.blocked_len += queue.blocker.as_ref().map_or(0, |_| queue.items.len());
             self.ready.pop_front();
         }
         None

@@ -42,3 +42,25 @@ fn uploads_behind_a_promise_are_held_up_to_16_mib_and_then_time_out() -> Result<
     assert!(stream.download(&held)?.iter().all(|&byte| byte == 5));
     Ok(())
 }
+
+#[test]
+fn work_held_in_one_context_is_not_mistaken_for_another_s() -> Result<()> {
+    let first = context_with_short_limit()?;
+    let (old, buffer) = (first.stream()?, first.device_buffer::<u8>(8)?);
+    (0..100).try_for_each(|_| old.fill(&buffer, 1))?;
+    old.synchronize()?;
+    let (second, reused) = (first.device().context()?, old.timeline.id);
+    drop(old);
+    let new = second.stream()?;
+    assert_eq!(new.timeline.id, reused);
+    let event = second.event();
+    let _promise = event.promise()?;
+    new.wait(&event)?;
+
+    let held = || second.shared.runtime.session().last_held_points();
+    let before = held();
+    drop(buffer);
+    first.trim()?;
+    assert_eq!(held(), before);
+    Ok(())
+}
