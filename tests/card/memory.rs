@@ -127,11 +127,9 @@ fn evicted_buffer_is_still_reached_through_a_pointer_table() {
 #[test]
 fn telemetry_works_with_the_old_way_to_enable_sysman() {
     in_both_modes(&[("ZES_ENABLE_SYSMAN", "1")], |gpu| {
-        match gpu.context.device().telemetry() {
-            // The sysman of 22.43 doesn't start on the virtual card, which has to be an error.
-            result if card().unwrap() == "old" => assert_error!(result, Error::Unsupported { .. }),
-            result => assert!(!result?.memory.is_empty()),
-        }
+        let telemetry = gpu.context.device().telemetry()?;
+        // 22.43 reads a device's memory use only through Intel's own build of i915.
+        assert!(!telemetry.memory.is_empty() || card().unwrap() == "old");
         Ok(())
     });
 }
