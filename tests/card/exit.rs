@@ -8,11 +8,11 @@ use ze_workspace::{Gpu, Mode, assert_error};
 
 use crate::{KERNELS, on_card};
 
-/// Runs `last_words` just before the end of a process, which has to exit with success. A crash at
-/// exit depends on timing, so several processes try.
-fn exits_cleanly(variables: &[(&str, &str)], last_words: impl Fn(Gpu) -> Result<()>) {
+/// Runs `before_exit` just before the end of a process, which has to exit with success. A crash at
+/// exit depends on timing, so this is repeated in several processes.
+fn exits_cleanly(variables: &[(&str, &str)], before_exit: impl Fn(Gpu) -> Result<()>) {
     for _ in 0..8 {
-        if on_card(variables, || last_words(Gpu::new(Mode::InProcess)?)).is_none() {
+        if on_card(variables, || before_exit(Gpu::new(Mode::InProcess)?)).is_none() {
             return;
         }
     }

@@ -1,4 +1,4 @@
-//! What Intel's driver and Linux do to a program when work really runs.
+//! Tests of how the library handles Intel's driver and Linux when work really runs.
 //!
 //! These tests need a virtual card: `cargo xtask with-card b580 cargo test --test card`. Each runs in
 //! a process of its own, which has a card of its own.
@@ -34,7 +34,8 @@ fn on_card(variables: &[(&str, &str)], test: impl FnOnce() -> Result<()>) -> Opt
     alone(variables, || test().unwrap())
 }
 
-/// As [`on_card`], first with the driver in that process and then in a worker.
+/// Like [`on_card`], but runs the test twice: with the driver in that process, and then in a
+/// worker.
 fn in_both_modes(variables: &[(&str, &str)], test: impl Fn(&Gpu) -> Result<()>) {
     on_card(variables, || {
         BOTH_MODES

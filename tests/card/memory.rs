@@ -32,8 +32,8 @@ fn fills_and_copies_of_several_kernels_go_on_when_the_drivers_heap_fills_up() {
             gpu.stream.upload(&[0u8; 300])?,
             gpu.stream.upload(&[0u8; 300])?,
         );
-        // Each ragged end takes a kernel of its own. The sizes vary, or the driver would reuse the
-        // arguments that it has stored.
+        // The driver uses a separate kernel for each unaligned end of a range. The sizes vary,
+        // because otherwise the driver would reuse the arguments that it has stored.
         for round in 0..1000 {
             let range = 1 + round % 3..299 - round % 97;
             let (from, to) = (bytes.slice(range.clone())?, copy.slice(range)?);
@@ -70,7 +70,8 @@ fn system_calls_can_use_the_bytes_of_a_shared_buffers_guards() {
         gpu.stream.launch(&add, 4, (&shared, 7u32))?;
         {
             let guard = shared.read()?;
-            // A kernel that reads beside the guard takes the pages back to the device.
+            // A kernel that reads the buffer while the guard is held migrates its pages back to the
+            // device.
             gpu.stream.launch(&sum, 4, (&shared, &shared, &out))?;
             gpu.stream.synchronize()?;
             file.write_all(bytemuck::cast_slice(&guard)).unwrap();

@@ -7,7 +7,7 @@ use ze_workspace::assert_error;
 
 use crate::{KERNELS, in_both_modes};
 
-/// While `add` takes this long, a call that returns before it has finished didn't wait for it.
+/// Makes `add` take two seconds, so that a test can tell whether a call has waited for it.
 const SLOW_ADD: (&str, &str) = ("ZE_CARD_SLOW", "add=2000");
 
 #[test]

@@ -1,4 +1,5 @@
-//! The paths for drivers from 23.30 to 25.35, taken on the current one.
+//! Tests the library's code paths for drivers 23.30 to 25.35, by turning off features of the
+//! current driver with `ZE_SAFE_WITHOUT`.
 
 use ze_safe::{Engine, Result};
 use ze_workspace::{Gpu, Mode, Words, stir};

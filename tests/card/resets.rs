@@ -34,7 +34,8 @@ impl Doomed {
     }
 }
 
-/// Repeats a poll until it has an answer.
+/// Repeats a poll until it reports that the work is done, or returns an error other than a
+/// time-out.
 fn poll(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let mut outcome = Ok(false);
     assert!(eventually(|| {

@@ -1,4 +1,5 @@
-//! i915 cancels work that is unfinished some time after its submission, and tells nobody.
+//! i915 cancels work that is unfinished some time after its submission, and doesn't notify the
+//! program.
 
 use std::thread;
 use std::time::Duration;
@@ -116,7 +117,8 @@ fn cancelled_kernel_is_never_reported_as_done() {
             "i915 cancelled",
             "request_timeout_ms"
         );
-        // The kernel has banned nothing, so this works in process too.
+        // i915 doesn't ban the queue after a cancellation, so recovery also works with the driver
+        // in this process.
         gpu.runtime.recover()?;
         gpu.stream.fill(&counter, 5)?;
         assert_eq!(gpu.stream.download(&counter)?, [5]);

@@ -81,7 +81,7 @@ pub fn run(gpu: Gpu, seed: u64, forgetting: Forgetting) -> Result<()> {
     let counters = gpu.stream.download(&common.counters)?;
     gpu.assert_values(&counters, &[counted; COUNTERS]);
 
-    // The last handles go with work in flight.
+    // Leave a launch in flight while the last handles are dropped or forgotten.
     let launch = (&common.counters, 1u32);
     gpu.stream.launch(&common.words.count, COUNTERS, launch)?;
     let mut handles = common.into_handles();

@@ -1,9 +1,11 @@
 //! Random safe programs, whose results and errors must be those of a plain Rust model.
 //!
 //! Each case has a few threads, which share a context, its streams, queues and kernels, and one
-//! buffer of counters. All else is a thread's own, so its model needs no knowledge of the others.
+//! buffer of counters. Everything else belongs to one thread, so a thread's model needs no
+//! knowledge of the other threads.
 //!
-//! `ZE_TEST_SEED` picks the first case, `ZE_MODEL_CASES` their number, and `ZE_STRESS=full` many.
+//! `ZE_TEST_SEED` sets the seed of the first case, and `ZE_MODEL_CASES` sets the number of cases.
+//! `ZE_STRESS=full` raises the default number.
 
 mod case;
 mod memory;
@@ -18,10 +20,11 @@ use ze_workspace::{
 
 use crate::case::Forgetting;
 
-/// Has the driver, or the validation layer in front of it, look out for misuse and leaks.
+/// Returns the environment variables that make the driver, or the validation layer in front of it,
+/// check for misuse and leaks.
 ///
-/// The layer's `ZE_ENABLE_HANDLE_LIFETIME` is left off. It takes each immediate list for closed, and
-/// refuses every append. The CPU device checks the same handles.
+/// The layer's `ZE_ENABLE_HANDLE_LIFETIME` is left off. It treats every immediate list as closed,
+/// and so refuses every append. The CPU device checks the same handles.
 fn checks(seed: &str, forgetting: Forgetting) -> Vec<(&'static str, &str)> {
     let finds_leaks = match forgetting {
         Forgetting::Never => "1",
@@ -52,7 +55,7 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
     assert!(ze_cpu::misuses().is_empty());
 }
 
-/// Counts the threads with a name that the library gives to those that outlive a call.
+/// Counts this process's threads that have the name of one of the library's background threads.
 fn background_threads() -> usize {
     const NAMES: [&str; 4] = ["ze-wait", "ze-monitor", "ze-release", "ze-destroy"];
     let threads = Process::this().threads().into_iter();
@@ -62,13 +65,15 @@ fn background_threads() -> usize {
 
 fn check(mode: Mode, forgetting: Forgetting) {
     let output = alone(&checks(&seed().to_string(), forgetting), || {
-        // Its stream stays, since one that is destroyed in the background would spoil the first count.
+        // Keep `gpu` and its stream alive during the cases. A stream that was being destroyed in
+        // the background would make the initial count of live objects wrong.
         let gpu = Gpu::new(mode).unwrap();
         let runtime = gpu.runtime.clone();
         run_cases(&runtime, forgetting);
         drop(gpu);
         if forgetting == Forgetting::Never {
-            // Or the loader would count what is about to be destroyed.
+            // Wait for the shutdown. Otherwise the loader would count objects that are about to be
+            // destroyed as leaks.
             runtime.shutdown().unwrap();
         }
         // Intel's driver starts up to two lasting threads on demand, for direct submission and for
@@ -76,7 +81,7 @@ fn check(mode: Mode, forgetting: Forgetting) {
         let inherited = if test_driver() == "cpu" { 0 } else { 2 };
         assert!(eventually(|| background_threads() <= inherited));
     });
-    // The loader's leak checker only prints.
+    // The loader's leak checker doesn't fail the process, so its output has to be checked.
     assert!(!output.unwrap_or_default().contains("LEAK ="));
 }
 

@@ -1,4 +1,4 @@
-//! The model of memory, and buffers that know their place in it.
+//! The model of memory, and views that pair a real buffer with its bytes in the model.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -19,11 +19,12 @@ struct Memory {
     bytes: Vec<u8>,
     /// Live and forgotten guards.
     guards: Vec<(Range<usize>, Use)>,
-    /// Whether a guard keeps work from all of it.
+    /// Whether a guard on any part of the allocation counts as covering all of it for work on the
+    /// device. That is so for shared memory, unless the device allows concurrent access.
     indivisible: bool,
 }
 
-/// Bytes of the model. It keeps no buffer alive.
+/// A range of bytes in the model. It doesn't keep the real buffer alive.
 #[derive(Clone)]
 pub struct Place {
     memory: Rc<RefCell<Memory>>,
@@ -127,7 +128,8 @@ pub enum Handle<T> {
     Shared(SharedBuffer<T>),
 }
 
-/// Evaluates an expression with the buffer in a [`Handle`]. After `map`, that gives a new one.
+/// Evaluates an expression with the buffer in a [`Handle`]. With the prefix `map`, the result is
+/// wrapped in a new `Handle` of the same kind.
 macro_rules! with_buffer {
     (map $handle:expr, $buffer:ident => $body:expr) => {
         match $handle {
@@ -164,7 +166,8 @@ pub struct View<T = u8> {
 }
 
 impl View {
-    /// A few are empty, and a few take several chunks to transfer. Sizes recur, for the pool's sake.
+    /// Allocates a buffer of a random kind and size. A few are empty, and a few take several chunks
+    /// to transfer. Most have similar sizes, so that the memory pool reuses their blocks.
     pub fn allocate(context: &Context, rng: &mut Rng) -> Result<Self> {
         let len = match rng.u8(..40) {
             0 => 0,
@@ -201,13 +204,14 @@ impl View {
         }
     }
 
-    /// Any `len` bytes of it.
+    /// Returns a slice of `len` bytes at a random offset.
     pub fn part(&self, len: usize, rng: &mut Rng) -> Self {
         let start = rng.usize(..=self.len() - len);
         self.slice(start..start + len)
     }
 
-    /// Its first aligned elements of another type, up to `limit` of them.
+    /// Returns a view of up to `limit` elements of type `T`, from the first byte that is aligned
+    /// for `T`.
     pub fn cast<T: bytemuck::Pod>(&self, limit: usize) -> Option<View<T>> {
         let start = self.place.range.start.wrapping_neg() % align_of::<T>();
         let len = limit.min(self.len().checked_sub(start)? / size_of::<T>());

@@ -42,7 +42,9 @@ impl Effect {
     }
 }
 
-/// Checks what became of work that was submitted as a whole, and has the model follow.
+/// Checks the result of one submission, which has all of `effects` or none. If the model has a
+/// conflicting guard, the result must be `Error::Borrowed`, and this returns `None`. Otherwise the
+/// effects are applied to the model.
 #[track_caller]
 pub fn settle<T>(result: Result<T>, effects: &[Effect]) -> Result<Option<T>> {
     let mut uses = effects.iter().flat_map(|effect| &effect.uses);
@@ -60,10 +62,11 @@ pub struct Table {
     pub targets: Vec<Place>,
 }
 
-/// The answer to a submission, and what that should do. `None` if the dice gave nothing to do.
+/// The result of a submission, and its effect on the model. It is `None` if the random choices gave
+/// no valid work.
 type Submitted = Option<(Result<()>, Effect)>;
 
-/// Makes up one piece of work.
+/// Generates one random piece of work.
 pub struct Work<'a> {
     pub target: Target<'a>,
     pub words: &'a Words,
@@ -153,7 +156,7 @@ impl Work<'_> {
         let (words, other) = (self.view()?, self.view()?);
         let len = WORDS.min(words.len().min(other.len()).checked_sub(3)? / 4);
         let (words, other) = (words.cast::<u32>(len)?, other.cast::<u32>(len)?);
-        // Work items would race with each other.
+        // If the two buffers overlapped only in part, the work items would race with each other.
         if words.place.overlaps(&other.place) && !words.place.is(&other.place) {
             return None;
         }
@@ -214,7 +217,8 @@ struct Array<const N: usize> {
 }
 
 impl<const N: usize> Array<N> {
-    /// The bytes from the box's first to its last, and where among them each row starts.
+    /// Returns the range from the region's first byte to its last, and the offset of each row in
+    /// that range.
     fn rows(&self, extent: [usize; N]) -> (Place, Vec<usize>) {
         let along = |axis: usize| match axis < N {
             true => self.origin[axis]..self.origin[axis] + extent[axis],

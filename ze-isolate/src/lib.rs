@@ -40,7 +40,7 @@
 // `remote` implements `ze-safe`'s `Backend` trait by turning each call into a message.
 // `supervisor` starts a worker, sends it the messages, and reports its crash or hang.
 // `channel` defines the messages and the shared memory that carries them.
-// `worker` runs in the worker, and passes the messages to `ze-safe`'s native backend.
+// `worker` runs in the worker, and passes the messages to `ze-safe`'s local backend.
 //
 // `os` holds the system calls and signal handlers that these modules use.
 

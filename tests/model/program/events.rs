@@ -10,7 +10,7 @@ use crate::memory::{Handle, View, with_buffer};
 struct OpenPromise {
     promise: Promise,
     event: Event,
-    /// Is signalled right after that wait.
+    /// An event that the stream or queue signals right after its wait for the promise.
     behind: Event,
 }
 
@@ -68,13 +68,14 @@ impl Program {
         Ok(())
     }
 
-    /// Replaces a step that could wait for a promise. None of these may wait for one.
+    /// Runs in place of a step that could block on an open promise. It takes only steps that the
+    /// library must complete without waiting for a promise.
     pub(super) fn step_behind_promises(&mut self) -> Result<()> {
         match self.rng.u8(..4) {
             0 => self.common.context.trim(),
             1 => self.record().and_then(|()| self.replay()),
             _ => {
-                // The work may well name the buffer that is dropped.
+                // The buffer that is dropped here may be one that the held work uses.
                 self.work()?;
                 let view = self.views.swap_remove(self.rng.usize(..self.views.len()));
                 self.common.forgetting.give_up(view, &mut self.rng);
@@ -102,8 +103,8 @@ impl Program {
         })
     }
 
-    /// Work on a new buffer has to finish whatever promises are open, if it goes to a stream or a
-    /// queue that has had no other buffers.
+    /// Checks that work on a new buffer finishes while promises are open. The work goes to a stream
+    /// or queue that has used none of the buffers which may be waiting for a promise.
     fn do_unrelated_work(&mut self, (engine, queue): &(Engine, Queue)) -> Result<()> {
         let context = &self.common.context;
         let stream = context.stream_on(*engine)?;

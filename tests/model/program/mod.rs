@@ -14,9 +14,10 @@ use crate::memory::{Handle, Place, Use, View, with_buffer};
 use crate::work::{Effect, Table, Target, WORDS, Work, settle};
 
 const STEPS: usize = 300;
-/// The most objects of one kind. With few, work often meets on the same memory.
+/// The most objects of one kind that a thread keeps. The number is small, so that different pieces
+/// of work often use the same memory.
 const KEPT: usize = 10;
-/// The streams that the threads share, which are kept to the end.
+/// The number of streams that the threads share. These are kept until the end.
 const FIXED_STREAMS: usize = 3;
 
 struct List {
@@ -32,9 +33,10 @@ pub struct Program {
     views: Vec<View>,
     tables: Vec<Table>,
     lists: Vec<List>,
-    /// Each with whether it has a signal.
+    /// The events, each with whether a signal has been submitted since its last reset.
     events: Vec<(Event, bool)>,
-    /// While there are any, the thread takes no step that could wait for the work behind them.
+    /// The number of promises that have not been kept yet. While there are any, the thread takes no
+    /// step that could wait for the work that they hold up.
     open_promises: usize,
     counted: u32,
 }
@@ -53,13 +55,13 @@ impl Program {
         }
     }
 
-    /// Returns how much it has added to the common counters.
+    /// Runs the program, and returns the total that it has added to each of the shared counters.
     pub fn run(mut self) -> Result<u32> {
         self.steps(STEPS)?;
         for view in self.views.clone() {
             self.download(&view)?;
         }
-        // Handles go with work in flight.
+        // Leave work in flight while the handles are dropped or forgotten.
         (0..8).try_for_each(|_| self.work())?;
         let forgetting = self.common.forgetting;
         let mut handles = self.common.into_handles();
@@ -201,7 +203,7 @@ impl Program {
             let mut guard = buffer.write()?;
             self.steps(steps)?;
             place.assert_holds(&guard);
-            // The rest has to stay as it is.
+            // Change only a prefix, to check that the other bytes keep their values.
             let changed = self.rng.usize(..=guard.len());
             self.rng.fill(&mut guard[..changed]);
             place.set(&guard);
@@ -261,7 +263,7 @@ impl Program {
     }
 
     fn replay(&mut self) -> Result<()> {
-        // A replay waits for the list's last one, which may be behind a promise.
+        // Submitting a list waits for its previous replay, which a promise may be holding up.
         let may_wait = self.open_promises == 0;
         let lists = self.lists.iter_mut();
         let lists: Vec<_> = lists.filter(|it| may_wait || !it.was_submitted).collect();
@@ -283,7 +285,8 @@ impl Program {
     }
 }
 
-/// Takes out any object but the first `fixed`: now and then, and when there are too many.
+/// Removes and returns one random object, other than the first `fixed`. It always does so if there
+/// are more than `KEPT` objects, and otherwise only occasionally.
 fn shed<T>(objects: &mut Vec<T>, fixed: usize, rng: &mut Rng) -> Vec<T> {
     let is_due = objects.len() > KEPT || (objects.len() > fixed && rng.u8(..50) == 0);
     Vec::from_iter(is_due.then(|| objects.swap_remove(rng.usize(fixed..objects.len()))))

@@ -1,4 +1,4 @@
-//! The card's timer, and waits that leave the CPU to others.
+//! The card's timer, and waits that sleep instead of spinning.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ pub fn ticks() -> u64 {
     (host_time(ClockId::MonotonicRaw).as_nanos() * u128::from(FREQUENCY) / 1_000_000_000) as u64
 }
 
-/// Calls `check` until it gives a value, sleeping for longer the longer that takes.
+/// Calls `check` until it returns a value. The sleeps between the calls grow as the wait goes on.
 ///
 /// The host signals the GPU with plain stores to memory, so there is nothing to block on.
 pub fn poll<T>(mut check: impl FnMut() -> Option<T>) -> T {
@@ -34,7 +34,8 @@ pub fn poll<T>(mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// The end of a wait that Linux is given in nanoseconds, where a negative number means never.
+/// Converts a time-out in nanoseconds, as an ioctl gives it, to a deadline. A negative time-out
+/// means that there is no deadline.
 pub fn deadline(timeout: i64) -> Option<Instant> {
     Instant::now().checked_add(Duration::from_nanos(timeout.try_into().ok()?))
 }

@@ -32,7 +32,8 @@ pub fn print(message: fmt::Arguments<'_>) {
     let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
 }
 
-/// A test may well survive the end of a worker, so the reason also goes on record.
+/// Prints the reason and ends the process. A test may survive the end of a worker, so the reason is
+/// also appended to `STOP_RECORD`, which makes the whole command fail.
 #[cold]
 #[allow(unsafe_code)]
 pub fn stop(reason: fmt::Arguments<'_>) -> ! {
@@ -47,8 +48,8 @@ pub fn stop(reason: fmt::Arguments<'_>) -> ! {
     unsafe { libc::_exit(STOP_STATUS) }
 }
 
-/// Turns a bug in the card into a stop. The application has its own copy of `std`, and keeps its
-/// own hook.
+/// Makes a panic in the card call `stop`. The application has its own copy of `std`, so its panic
+/// hook is not affected.
 pub fn stop_on_panic() {
     panic::set_hook(Box::new(|panic| stop!("the card {panic}")));
 }

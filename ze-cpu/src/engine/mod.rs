@@ -5,7 +5,6 @@
 //! 1. [`parse`] indexes its words: types, constants, functions and blocks.
 //! 2. [`compile`] turns each kernel into flat [`code`]. It inlines calls and splits composites, so
 //!    that every instruction works on scalars in numbered registers.
-//!    apart, so that every instruction works on scalars in numbered registers.
 //! 3. [`run`] executes one instruction for a batch of 64 work items at a time, as a GPU does. That
 //!    spreads the cost of interpreting over the batch, and makes sub-group operations plain loops.
 //!

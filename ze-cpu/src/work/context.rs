@@ -52,7 +52,7 @@ impl Context {
         self.devices.iter().any(|it| it.root == device.root)
     }
 
-    /// Loses the context, as a GPU reset would.
+    /// Marks the context as lost, as a GPU reset would.
     pub fn lose(&self, cause: Error) {
         if settings().quirks.device_stays_lost {
             (self.devices.iter()).for_each(|device| device.lose_permanently(&cause));

@@ -13,8 +13,8 @@ const MAX_SPIN: Duration = Duration::from_micros(100);
 const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
 /// If a yield takes this long, another thread ran for a whole time slice.
 const TIME_SLICE: Duration = Duration::from_micros(500);
-/// After losing a whole time slice, this many waits don't spin at all. The scheduler gives the core
-/// back sooner to a thread that slept than to one that yielded.
+/// The number of waits that don't spin at all after a yield has lost a whole time slice. The
+/// scheduler gives the core back sooner to a thread that slept than to one that yielded.
 const WAITS_TO_SKIP: u32 = 64;
 
 /// An adaptive spin-wait. It times its own yields to detect that other threads want its core. That

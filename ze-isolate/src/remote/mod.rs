@@ -50,7 +50,7 @@ impl Remote {
     }
 }
 
-// SAFETY: each command and request reaches a native backend, in order. Nothing is mapped into this
+// SAFETY: each command and request reaches a local backend, in order. Nothing is mapped into this
 // process, so nothing that the worker does or claims can touch its memory.
 unsafe impl Backend for Remote {
     #[inline]

@@ -92,8 +92,8 @@ impl Launcher {
     /// doesn't contain that function.
     pub fn function_offset(&self, function: usize) -> Result<usize> {
         let offset = match self.program {
-            // An `Op::Raw` gives its function relative to `ze-safe`'s `anchor`, so `ze-safe` must
-            // be linked into the executable too.
+            // An `Op::Raw` encodes its function as an offset from the function `anchor` in
+            // `ze-safe`, so `ze-safe` must be linked into the executable too.
             Program::This { .. } => executable::offset_of(anchor as *const () as usize)
                 .and(executable::offset_of(function))
                 .ok_or("a function that is linked into the executable, not into a shared library"),

@@ -1,4 +1,4 @@
-//! Passes the application's commands and requests to the native backend.
+//! Passes the application's commands and requests to the local backend.
 
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
@@ -14,7 +14,7 @@ use super::observer::{HEALTH, StatusObserver, report_failure};
 use super::{sender, threads};
 use crate::os::{crash, stacks};
 
-/// The worker's native backend. Each method also publishes the thread's activity for the watchdog,
+/// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
 #[derive(Debug)]
 pub struct Driver {

@@ -1,6 +1,6 @@
 //! The code that runs in the worker process.
 //!
-//! The main thread reads the application's messages and passes them to `ze-safe`'s native backend,
+//! The main thread reads the application's messages and passes them to `ze-safe`'s local backend,
 //! which has threads of its own for long waits and builds. One more thread reads the socket.
 
 mod core_migration;

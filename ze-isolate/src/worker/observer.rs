@@ -1,4 +1,4 @@
-//! Publishes the native backend's activity and its fatal error to the application.
+//! Publishes the local backend's activity and its fatal error to the application.
 
 use std::sync::{Arc, LazyLock, Once};
 
@@ -10,10 +10,11 @@ use super::sender;
 use super::threads::{self, with_status};
 use crate::channel::{EncodedError, ThreadStatus, WorkerMessage};
 
-/// Holds the native backend's fatal error, once it has one.
+/// Holds the local backend's fatal error, once it has one.
 pub static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
-/// Copies the native backend's events into the calling thread's [`ThreadStatus`].
+/// Records the driver calls, activity and progress that the local backend reports, in the calling
+/// thread's [`ThreadStatus`].
 #[derive(Debug)]
 pub struct StatusObserver;
 

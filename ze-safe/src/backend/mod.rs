@@ -26,7 +26,8 @@
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It
-//!   is allocated in *blocks*, and each transfer takes a *slice* of a block.
+//!   is allocated in *blocks*, and each transfer takes a *slice* of a block. These are not the
+//!   core's blocks, which hold buffers.
 //! - An *activity* describes what a thread is doing, for error messages and crash reports.
 //! - The backend has *failed* once its [`Health`] holds a fatal error, such as a lost device.
 //!

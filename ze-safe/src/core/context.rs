@@ -46,8 +46,9 @@ pub(crate) struct Tracker {
     /// clears this, and the next operation that locks the context sets it.
     pub(super) cached_session: Option<Arc<Session>>,
     pub(super) pool: Pool,
-    /// The points of writes to pointer tables that may still be held. Such a write names other
-    /// blocks without being among their uses, so no block is destroyed until it is released.
+    /// The points of writes to pointer tables that may still be held. Such a write stores the
+    /// addresses of other blocks, but is not recorded in their last uses. No block is therefore
+    /// destroyed until these writes have been released.
     pub(super) pointer_stores: Vec<Point>,
 }
 

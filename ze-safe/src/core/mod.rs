@@ -15,10 +15,13 @@
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
 //!   at least one of them writes.
 //! - A *guard* gives the host a slice of a buffer's memory. `Buffer::read` and `Buffer::write`
-//!   return one.
+//!   return one. Its *claim* on that range makes conflicting work and guards fail. A *mirror* is
+//!   the application's copy of a buffer, for a guard that can't point to the driver's memory.
 //! - A *promise* is an event that the host will signal later. It is *kept* when the host does so.
 //! - *Held work* has been submitted, but stays on the host for now. It is *released* when it is
 //!   passed to the backend. See [`hold`].
+//! - Work is *paced* if its device has a time limit, and so gets only a few seconds of work at a
+//!   time. The rest is held.
 //! - *Internal work* is work that the library adds, such as zeroing a new buffer. An *internal
 //!   stream* is a stream that the library creates for such work.
 //! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them

@@ -44,7 +44,8 @@ pub(crate) enum SubmitKind {
     /// Like `Staged`, but the bytes come from the span's restore source, so that source stays
     /// valid.
     Restore(u64),
-    /// Downloads bytes for a guard. The guard's claim covers them, so they are not checked again.
+    /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
+    /// are not checked again.
     GuardDownload,
     /// Replays this recorded list, whose previous replay has to finish first.
     Replay(Id),

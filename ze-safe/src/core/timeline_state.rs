@@ -175,9 +175,9 @@ impl CallState<'_> {
 impl LockedContext<'_> {
     /// Whether the work at a point is still on the host.
     ///
-    /// A block keeps points of timelines that have been destroyed. Another context may now have a
-    /// timeline with the same id and unrelated sequence numbers, so the session is asked only about
-    /// this context's unfinished work.
+    /// A block can still hold points of timelines that have been destroyed. Another context may
+    /// since have reused such a timeline's id, with unrelated sequence numbers. The session is
+    /// therefore asked only about points that this context knows to be unfinished.
     pub(super) fn is_held(&self, point: Point) -> bool {
         !self.is_reached(point) && self.session.is_held(point)
     }

@@ -29,7 +29,7 @@ const GEM_CLOSE: u8 = 0x09;
 /// The numbers from here on belong to the kernel driver.
 const COMMAND_BASE: u8 = 0x40;
 
-/// What the system's memory is reported as.
+/// The size that the card reports for the system's memory.
 const SYSTEM_MEMORY: u64 = 32 << 30;
 
 static OBJECTS: Handles<Object> = Handles::new();

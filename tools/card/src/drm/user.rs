@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 
-/// A pointer that the driver has lent for the length of an ioctl.
+/// A pointer from the driver, which is valid until the ioctl that carries it returns.
 ///
 /// The methods are safe because the card only ever gets one from such an argument, and uses it as
 /// Linux's interface says. Where Linux would return `EFAULT` for a wild pointer, the card crashes.

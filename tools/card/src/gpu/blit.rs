@@ -72,13 +72,14 @@ impl Streamer<'_> {
 }
 
 impl Rows {
-    /// A pitch is stored less one.
+    /// Reads the pitch from word `pitch_word`, which holds the pitch minus one.
     fn new(start: u64, command: &Command, pitch_word: usize) -> Self {
         let pitch = u64::from(command.field(pitch_word, 0..=17)) + 1;
         Self { start, pitch }
     }
 
-    /// The rows from a corner of a surface on. The arguments say which words hold its fields.
+    /// Returns the rows that start at a corner point of a surface. The arguments are the indices of
+    /// the command's words that hold the address, the pitch and the corner.
     fn of_surface(command: &Command, address: usize, pitch: usize, corner: usize) -> Self {
         command.refuse_if(command.field(pitch, 30..=31) != 0, "tiling");
         command.refuse_if(command.field(address + 2, 0..=29) != 0, "a surface offset");
@@ -96,7 +97,7 @@ impl Rows {
 }
 
 impl Extent {
-    /// Both sizes are stored less one, and a linear blit has no height.
+    /// The command holds the width and the height, each minus one. A linear blit has no height.
     fn in_bytes(command: &Command) -> Self {
         command.refuse_if(command.flag(0, 19), "page mode");
         let is_matrix = command.field(0, 17..=18) != 0;

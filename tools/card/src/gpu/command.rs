@@ -13,7 +13,8 @@ const RESOURCE_BARRIER: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opcode {
-    /// Sets up state that the card has no use for, or orders what is in order here anyway.
+    /// A command that the card ignores. It sets state that the card doesn't model, or orders
+    /// commands that the card runs in order anyway.
     NoEffect,
     BatchBufferEnd,
     BatchBufferStart,

@@ -7,14 +7,14 @@ use crate::clock;
 
 pub const TIMESTAMP_REGISTER: u32 = 0x2358;
 const TIMESTAMP_HIGH: u32 = TIMESTAMP_REGISTER + 4;
-/// Counts only while its context runs, which here is always.
+/// A timestamp that advances only while its context runs. On this card a context always runs.
 const CONTEXT_TIMESTAMP: u32 = 0x23a8;
 const CONTEXT_TIMESTAMP_HIGH: u32 = CONTEXT_TIMESTAMP + 4;
 /// The group counts of an indirect launch.
 pub const GROUP_COUNTS: [u32; 3] = [0x2500, 0x2504, 0x2508];
 /// The first of sixteen 64-bit registers.
 const GENERAL: u32 = 0x2600;
-/// The copy engine's registers are this much higher than the others'.
+/// The offset of the copy engine's registers from those of the other engines.
 const COPY_ENGINE: u32 = 0x2_0000;
 
 const LOAD: u32 = 0x080;

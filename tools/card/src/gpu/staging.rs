@@ -13,7 +13,8 @@ use crate::settings::settings;
 const LONGEST_SLEEP: Duration = Duration::from_millis(5);
 
 impl Streamer<'_> {
-    /// Comes before each kernel and blit.
+    /// Waits while the queue is paused, and then for the random delay. This is called before each
+    /// kernel and blit.
     pub(super) fn before_work(&mut self) -> Result {
         self.wait_until(|| Ok(!self.queue.is_paused()))?;
         let delay = settings().delay.mul_f64(self.engine.random.f64());

@@ -9,7 +9,8 @@ use crate::kernels::{self, Dispatch};
 use crate::model::Generation;
 use crate::settings::settings;
 
-/// Where the later parts start, in words from the start of the interface descriptor.
+/// The positions of the command's later fields, in words from the start of the interface
+/// descriptor.
 const LOCAL_MEMORY: usize = 5;
 const POST_SYNC: usize = 8;
 const INLINE_DATA: usize = 13;
@@ -17,7 +18,8 @@ const INLINE_DATA: usize = 13;
 /// The sizes of a group's local memory in KiB, by their code.
 const LOCAL_MEMORY_KIB: [usize; 12] = [0, 1, 2, 4, 8, 16, 32, 64, 24, 48, 96, 128];
 
-/// The lowest bits of the offsets of code and arguments are not part of them.
+/// Clears the low six bits of the words that hold the offsets of the code and the arguments. Those
+/// bits are not part of the offset.
 const OFFSET_MASK: u32 = !63;
 
 impl Streamer<'_> {
@@ -87,8 +89,8 @@ impl Streamer<'_> {
         Ok(payload)
     }
 
-    /// Writes the start on the context's clock and the global one, then the end on both. The host
-    /// watches the first of the ends, so that is written last.
+    /// Writes four timestamps: the context's and the global start time, and then the context's and
+    /// the global end time. The host polls the context's end time, so that is written last.
     fn write_timestamps(&self, address: u64, start: u64) -> Result {
         let end = clock::ticks();
         for (index, time) in [(0, start), (1, start), (3, end), (2, end)] {

@@ -44,14 +44,15 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
     stand_in.into_raw_fd()
 }
 
-/// What Rust programs call.
+/// The variant of `open` that Rust programs call.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: the two functions have the same contract.
     unsafe { open(path, flags, mode) }
 }
 
-/// What a program calls if it was built with `_FORTIFY_SOURCE`, as driver 22.43 was.
+/// The variant of `open` that a program calls if it was built with `_FORTIFY_SOURCE`, as driver
+/// 22.43 was.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __open_2(path: *const c_char, flags: c_int) -> c_int {
     // SAFETY: the two functions have the same contract.

@@ -72,7 +72,8 @@ unsafe extern "C" fn find_module_create(library: *mut c_void, _: *const c_char) 
         Some(functions) if LOADER.get_or_init(|| functions).0 as usize == functions.0 as usize => {
             module_create as *mut c_void
         }
-        // A second library, or none.
+        // The function is in a library other than the loader that is being watched, or was not
+        // found. Return the real result.
         other => other.map_or(ptr::null_mut(), |(create, _)| create as *mut c_void),
     }
 }
@@ -91,7 +92,8 @@ unsafe fn functions_in(library: *mut c_void) -> Option<(Create, GetBinary)> {
     }
 }
 
-/// Has the exported name for a program that is linked against the loader.
+/// The wrapper of `zeModuleCreate`. It is exported under that name, so that it also intercepts the
+/// calls of a program that is linked against the loader.
 #[unsafe(export_name = "zeModuleCreate")]
 unsafe extern "C" fn module_create(
     context: ze_context_handle_t,

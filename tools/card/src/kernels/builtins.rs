@@ -21,7 +21,8 @@ const ELF_MAGIC: &[u8] = b"\x7fELF\x02\x01";
 
 const SPIRV_HEADER_SIZE: usize = 20;
 
-/// Everything from each place in the driver where a file of some kind may start.
+/// The places in the driver's file where a binary of each format may start. Each slice runs from
+/// such a place to the end of the file.
 struct Embedded {
     zebins: Vec<&'static [u8]>,
     patch_tokens: Vec<&'static [u8]>,
@@ -29,7 +30,8 @@ struct Embedded {
 
 static EMBEDDED: LazyLock<Embedded> = LazyLock::new(|| {
     let zebins = occurrences(ELF_MAGIC);
-    // The current driver has only zebins, and is too large to search again for nothing.
+    // The current driver has only zebins, and its file is large, so the search for patch tokens is
+    // skipped if a zebin was found.
     let has_zebins = zebins.iter().any(|bytes| is_zebin(bytes));
     let patch_tokens = if has_zebins {
         Vec::new()
@@ -61,10 +63,11 @@ fn is_zebin(bytes: &[u8]) -> bool {
     zebin::Elf::parse(bytes).is_ok_and(|elf| elf.section_by_name(".ze_info").is_some())
 }
 
-/// A quick test that spares reading the descriptions of some two thousand binaries: whether any of
-/// a binary's code is at the address, with either entry point.
+/// Tests quickly whether any of a binary's kernels is loaded at `entry`, through either of its
+/// entry points. This avoids parsing the descriptions of about two thousand binaries.
 fn may_hold(bytes: &[u8], space: &AddressSpace, entry: u64) -> Option<()> {
-    /// Entry points are this far apart, and in the first few hundred bytes.
+    /// An entry point is at a multiple of `STEP` bytes, within the first few hundred bytes of the
+    /// code.
     const STEP: usize = 64;
     const LAST_ENTRY: usize = 512;
     let elf = zebin::Elf::parse(bytes).ok()?;
@@ -120,7 +123,8 @@ fn spirv_module(bytes: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// Everything from each occurrence of `magic` in the driver's file on.
+/// Returns a slice for each occurrence of `magic` in the driver's file, from there to the end of
+/// the file.
 fn occurrences(magic: &[u8]) -> Vec<&'static [u8]> {
     static FILE: LazyLock<&[u8]> = LazyLock::new(|| {
         map_driver().unwrap_or_else(|error| stop!("cannot read {DRIVER}: {error}"))

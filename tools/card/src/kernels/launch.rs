@@ -125,7 +125,8 @@ impl Kernel {
         fields.filter(move |field| field.argument == argument)
     }
 
-    /// What the binary has no field for is zero, as the machine code doesn't use it.
+    /// Reads one argument from the payload. A part for which the binary has no field is set to
+    /// zero, because the machine code doesn't use it.
     fn argument(&self, index: usize, kind: ParameterKind, dispatch: &Dispatch<'_>) -> Argument {
         let offset_of = |kind| {
             self.fields(index)
@@ -157,7 +158,8 @@ impl Kernel {
         }
     }
 
-    /// A local argument is only an offset. It reaches to the next one, or to the end.
+    /// Returns the size of a local argument. The payload gives only its offset, so it is taken to
+    /// extend to the next local argument, or to the end of local memory.
     fn local_size(&self, start: u32, dispatch: &Dispatch<'_>) -> usize {
         let locals = self
             .native

@@ -88,7 +88,7 @@ pub fn find(space: &AddressSpace, address: u64) -> Result<Arc<Kernel>, PageFault
     Ok(kernel)
 }
 
-/// The number in up to 8 bytes.
+/// Decodes a little-endian number of up to 8 bytes.
 pub fn little_endian(bytes: &[u8]) -> u64 {
     let push = |number, &byte| number << 8 | u64::from(byte);
     bytes.iter().rfold(0, push)

@@ -17,13 +17,15 @@ const CAPACITY: u32 = 4 << 20;
 /// The driver cuts a format off at 16 KiB, and escaping can double a text's length.
 const LONGEST_TEXT: usize = 4 << 10;
 
-/// Every format so far. The card can't tell when the driver has read one.
+/// Every format string so far. None is ever freed, because the card can't tell when the driver has
+/// read one.
 static FORMATS: Mutex<BTreeSet<Box<[u8]>>> = Mutex::new(BTreeSet::new());
 
 #[derive(Debug)]
 pub struct PrintfBuffer<'a> {
     space: &'a AddressSpace,
-    /// With none, the text goes straight to standard output.
+    /// The address of the driver's buffer. If there is none, the text goes straight to standard
+    /// output.
     address: Option<u64>,
 }
 

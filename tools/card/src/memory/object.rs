@@ -102,7 +102,8 @@ impl Object {
         }
     }
 
-    /// Linux moves an object behind the BAR when the CPU touches it, unless it is too large.
+    /// When the CPU touches an object, Linux moves it into the part of device memory that the BAR
+    /// maps, unless it is too large for that.
     fn exceeds_bar(&self) -> bool {
         self.device_size() > settings().bar
     }

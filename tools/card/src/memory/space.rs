@@ -11,7 +11,8 @@ use rustix::io::Errno;
 use super::{ADDRESS_BITS, Object, PAGE_SIZE};
 use crate::engine::{MemoryKind, MemoryMap, Region};
 
-/// An address as pointers hold it: sign-extended. Commands carry both this and the short form.
+/// Sign-extends a GPU address to 64 bits, as pointers hold it. Commands carry both this form and
+/// the *short* form, which has only the low `ADDRESS_BITS` bits.
 pub fn canonical(address: u64) -> u64 {
     let unused = u64::BITS - ADDRESS_BITS;
     ((address << unused).cast_signed() >> unused).cast_unsigned()
@@ -34,7 +35,7 @@ impl fmt::Display for PageFault {
 /// Under xe this is a VM. Under i915 each batch has its own, with only the objects that it lists.
 #[derive(Debug, Default)]
 pub struct AddressSpace {
-    /// By short address.
+    /// The bindings, keyed by the short form of their address.
     bindings: RwLock<BTreeMap<u64, Binding>>,
     /// The same bindings, as the interpreter sees them.
     regions: MemoryMap,
@@ -109,7 +110,7 @@ impl AddressSpace {
             let binding = binding.clone();
             bindings.remove(&address);
             self.regions.free(canonical(address));
-            // What sticks out on either side stays bound.
+            // The parts of a binding that lie before or after the range stay bound.
             for (from, to) in [(address, start), (end, address + binding.size)] {
                 if from < to {
                     let part = Binding {

@@ -2,9 +2,9 @@
 //!
 //! A batch always runs the earliest block that any of its work items waits at. If every jump goes
 //! forward, work items that took different paths therefore all arrive at a join before any goes
-//! past it. A loop's blocks are kept together, and all its backward jumps go through one latch at
-//! its end. An iteration then starts only when every work item has finished the previous one, and
-//! the code after the loop only when all have left it.
+//! past it. A loop's blocks are kept together, and all its backward jumps go through one block at
+//! its end, the *latch*. An iteration then starts only when every work item has finished the
+//! previous one, and the code after the loop only when all have left it.
 //!
 //! The order also puts each definition before its uses, whatever order the module has.
 

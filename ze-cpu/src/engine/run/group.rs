@@ -54,7 +54,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// The most bytes that a worker's batches take.
+    /// The most bytes that one thread's batches take.
     pub fn footprint(plan: &Plan<'_>) -> usize {
         let code = &plan.kernel.code;
         Self::resident(plan) * (code.registers * size_of::<Lanes>() + code.private_size * LANES)

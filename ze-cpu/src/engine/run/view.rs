@@ -1,5 +1,5 @@
-//! Checks the bounds and alignment of an access to an object, and words the report if the check
-//! fails.
+//! Checks the bounds and alignment of an access to an object, and writes the error report if the
+//! check fails.
 
 use std::fmt;
 

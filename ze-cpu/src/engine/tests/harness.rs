@@ -90,7 +90,8 @@ impl Rig {
         Self::new(build(&spirv(name)).unwrap_or_else(|log| panic!("{name}: {log}")))
     }
 
-    /// Runs a test on what clang at `-O2`, clang at `-O0` and ocloc make of one source.
+    /// Runs a test on three builds of one source: by clang at `-O2`, by clang at `-O0` and by
+    /// ocloc.
     pub fn with_each_build(name: &str, test: impl Fn(Self)) {
         for build in [
             name,

@@ -1,11 +1,11 @@
-//! Arithmetic, against Rust's own.
+//! Compares the engine's arithmetic with Rust's own.
 
 use fastrand::Rng;
 use spirv::{FPRoundingMode as Mode, Op, OpenclStd100Op as Cl};
 
 use crate::engine::scalar::{Float, Int, Operation, convert, float, integer, math};
 
-/// Bits that are often near a boundary.
+/// Returns random bits, which are often near a boundary value.
 fn awkward(random: &mut Rng) -> u64 {
     let power = 1u64 << random.u32(..64);
     match random.u32(..4) {

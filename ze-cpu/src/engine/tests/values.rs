@@ -1,4 +1,4 @@
-//! What kernels compute, against plain Rust.
+//! Compares what kernels compute with plain Rust.
 
 use std::process::Command;
 
@@ -227,7 +227,7 @@ fn fresh_private_and_local_memory_hold_poison() {
     );
 }
 
-/// Runs itself again, to see what reaches the real standard output.
+/// This test runs itself in a child process, to capture the real standard output.
 #[test]
 fn printf_writes_to_standard_output() {
     const INNER: &str = "ZE_CPU_TEST_PRINTS";

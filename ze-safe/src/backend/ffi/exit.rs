@@ -8,8 +8,9 @@
 //! blocked on the lost work. So if a device was lost, or if work is unfinished and may yet be lost, a
 //! watchdog thread limits their time, and then ends the process with `_exit`.
 //!
-//! The application's handlers have no limit. Those that it registered after the driver was loaded
-//! run before ours. The watchdog is paused for the earlier ones, until the libraries' destructors run.
+//! The application's own exit handlers have no time limit. Those that it registered after the
+//! driver was loaded run before ours. Those that it registered earlier run after the driver's, so
+//! the watchdog is paused while they run, and resumes when the libraries' destructors start.
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, Write};

@@ -290,7 +290,8 @@ impl Backlog {
             for kind in batch.work {
                 *counts.entry(kind).or_default() += 1;
             }
-            // Only the whole batch is timed, so assume of each kind that it took all that time.
+            // Only the whole batch is timed, so each kind of work in it is assumed to have taken
+            // all of that time.
             for (kind, count) in counts {
                 let estimate = (duration / count).max(self.estimate(kind) / DECAY);
                 let known = self.estimates.entry(kind.subject).or_default();

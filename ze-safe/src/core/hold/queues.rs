@@ -60,7 +60,7 @@ enum Blocker {
     /// A promise. The value is when the device finished the work before the promise. It is `None`
     /// until [`Queues::take_expired`] starts waiting for that work.
     Promise(Option<FinishTime>),
-    /// Held work of this timeline.
+    /// Held work on the other timeline that has this id.
     Timeline(Id),
 }
 

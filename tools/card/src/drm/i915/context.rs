@@ -26,12 +26,13 @@ impl Context {
         self.queue.lock().clone()
     }
 
-    /// Where a batch that lists these objects may fetch commands from, beside the list itself.
+    /// Returns the memory outside `entries`, a batch's list of objects, from which that batch may
+    /// also fetch commands.
     ///
     /// Driver 22.43 lists the command buffer of an immediate copy list only in the list's first
-    /// batch: `handlePostSubmissionState` clears it with all else. That works on a real card, where
-    /// an object stays bound until it is evicted. So for that driver and engine alone, commands may
-    /// be in any object that was listed before.
+    /// batch, because `handlePostSubmissionState` then clears all the listed objects. That works on
+    /// a real card, where an object stays bound until it is evicted. So for that driver and engine
+    /// alone, commands may be in any object that was listed before.
     pub fn unlisted_commands(&self, entries: &[ExecObject]) -> Result<Option<AddressSpace>> {
         if !settings().is_old_driver || self.queue().class != EngineClass::Copy {
             return Ok(None);
@@ -81,7 +82,8 @@ pub fn get_parameter(get: &mut ContextParam) -> Result {
     get.value = bytemuck::cast::<u64, _>(match get.param {
         CONTEXT_PARAM_GTT_SIZE => 1 << ADDRESS_BITS,
         CONTEXT_PARAM_PERSISTENCE => 1,
-        // The card has no slices to switch off.
+        // This parameter selects which slices (groups of execution units) are powered, and the card
+        // has none to switch off.
         CONTEXT_PARAM_SSEU => return Err(Errno::NODEV),
         other => stop!("unknown i915 context parameter {other:#x}"),
     });
@@ -122,7 +124,7 @@ pub fn reset_stats(stats: &mut ResetStats) -> Result {
     Ok(())
 }
 
-/// i915 knows no page faults, so the card reports one as a hang.
+/// i915 doesn't report GPU page faults, so the card reports one as a hang.
 fn log_reset(queue: &Queue, _: ResetCause) {
     let engine_mask = 1
         << match queue.class {

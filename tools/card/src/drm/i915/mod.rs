@@ -121,7 +121,7 @@ fn execute(exec: &mut ExecBuffer) -> Result {
     if space.device_size() > settings().memory {
         return Err(Errno::NOMEM);
     }
-    // The time runs from now, even while earlier batches hold this one up.
+    // The time limit counts from now, even while the batch waits behind earlier ones.
     let timeout = settings().request_timeout;
     let commands = listed.last().ok_or(Errno::INVAL)?;
     let batch = Batch {

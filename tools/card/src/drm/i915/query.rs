@@ -36,7 +36,8 @@ pub fn read_register(read: &mut RegRead) -> Result {
     Ok(())
 }
 
-/// The driver asks twice: for the length, and then for the data. An item's error is its length.
+/// The driver makes each query twice: first for the length, and then for the data. An item's error
+/// is returned in its `length` field, as a negative error number.
 pub fn answer(query: &mut Query) -> Result {
     for index in 0..query.num_items as usize {
         let place = query.items.after::<QueryItem>(index);
