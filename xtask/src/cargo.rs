@@ -19,9 +19,9 @@ pub fn command(arguments: &[&str]) -> Command {
     command
 }
 
-/// Runs a cargo command that builds, and returns the programs of one kind (`test`, `bench`,
+/// Runs a cargo command that builds, and returns the programs of some kinds (`test`, `lib`, `bench`,
 /// `example` or `bin`) by name. They can then be run on many drivers with no further build.
-pub fn build(arguments: &[&str], kind: &str) -> Result<HashMap<String, PathBuf>> {
+pub fn build(arguments: &[&str], kinds: &[&str]) -> Result<HashMap<String, PathBuf>> {
     let messages = command(arguments)
         .arg("--message-format=json-render-diagnostics")
         .read()?;
@@ -30,10 +30,8 @@ pub fn build(arguments: &[&str], kind: &str) -> Result<HashMap<String, PathBuf>>
             return None;
         };
         let path = built.executable?.into();
-        built
-            .target
-            .is_kind(kind.into())
-            .then_some((built.target.name, path))
+        let is_wanted = kinds.iter().any(|&it| built.target.is_kind(it.into()));
+        is_wanted.then_some((built.target.name, path))
     });
     Ok(programs.collect())
 }

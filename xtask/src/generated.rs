@@ -8,38 +8,43 @@ use anyhow::{Context, Result, ensure};
 
 use crate::files::find;
 
-/// The files that one task generates: all those with one extension under one folder.
-pub struct Generated<'a> {
-    pub task: &'a str,
-    pub folder: &'a Path,
-    pub extension: &'a str,
-    pub files: BTreeMap<PathBuf, Vec<u8>>,
+/// Whether a task that generates files writes them or only checks them.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Mode {
+    /// Change nothing, and fail if a committed file differs
+    #[arg(long)]
+    pub check: bool,
 }
 
-impl Generated<'_> {
-    /// Writes the files that differ and removes those no longer made; or with `check`, fails if
-    /// there are any.
-    pub fn update(&self, check: bool) -> Result<()> {
-        let mut stale = find(self.folder, &[self.extension])?;
-        stale.retain(|path| !self.files.contains_key(path));
-        for (path, contents) in &self.files {
-            if fs::read(path).ok().as_ref() != Some(contents) {
+impl Mode {
+    /// Makes `files` the only ones with this extension under `folder`. It writes those that differ
+    /// and removes those no longer made; or with `check`, fails if there are any.
+    pub fn update(
+        self,
+        task: &str,
+        folder: &Path,
+        extension: &str,
+        files: &BTreeMap<PathBuf, impl AsRef<[u8]>>,
+    ) -> Result<()> {
+        let mut stale = find(folder, &[extension])?;
+        stale.retain(|path| !files.contains_key(path));
+        for (path, contents) in files {
+            if fs::read(path).ok().as_deref() != Some(contents.as_ref()) {
                 stale.push(path.clone());
             }
         }
-        if check {
+        if self.check {
             let list: String = stale
                 .iter()
                 .map(|it| format!("\n  {}", it.display()))
                 .collect();
             ensure!(
                 stale.is_empty(),
-                "generated files are out of date:{list}\n  help: run `cargo xtask {}`",
-                self.task
+                "generated files are out of date:{list}\n  help: run `cargo xtask {task}`"
             );
         }
         for path in stale {
-            let (verb, result) = match self.files.get(&path) {
+            let (verb, result) = match files.get(&path) {
                 Some(contents) => ("write", fs::write(&path, contents)),
                 None => ("remove", fs::remove_file(&path)),
             };
@@ -66,14 +71,10 @@ mod tests {
             ("changed.spv", "new"),
             ("missing.spv", "new"),
         ];
-        let generated = Generated {
-            task: "kernels",
-            folder: folder.path(),
-            extension: "spv",
-            files: made.map(|(name, text)| (path(name), text.into())).into(),
-        };
+        let files = made.map(|(name, text)| (path(name), text)).into();
+        let update = |check| Mode { check }.update("kernels", folder.path(), "spv", &files);
 
-        let message = generated.update(true).unwrap_err().to_string();
+        let message = update(true).unwrap_err().to_string();
         let named = [
             "changed.spv",
             "missing.spv",
@@ -86,8 +87,8 @@ mod tests {
             [true, true, true, false, false]
         );
 
-        generated.update(false)?;
+        update(false)?;
         assert!(path("source.cl").exists());
-        generated.update(true)
+        update(true)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use crate::process::Run;
 use crate::report::Unavailable;
@@ -47,11 +47,9 @@ fn list(json: &Path) -> Result<Vec<String>> {
     let api = public_api::Builder::from_rustdoc_json(json)
         .omit_blanket_impls(true)
         .build()
-        .map_err(|error| {
-            anyhow!(Unavailable {
-                what: format!("cannot read this toolchain's rustdoc JSON: {error}"),
-                help: "use the workspace's `rust-version`, or update `public-api` in xtask".into(),
-            })
+        .map_err(|error| Unavailable {
+            what: format!("cannot read this toolchain's rustdoc JSON: {error}"),
+            help: "use the workspace's `rust-version`, or update `public-api` in xtask".into(),
         })?;
     // The `impl` line of a trait already implies its methods, so they aren't listed.
     let trait_impls: HashSet<_> = api

@@ -85,12 +85,8 @@ fn declared_path(line: &str) -> Option<&str> {
     let (_, declaration) = line.split_once("pub ")?;
     let from_path = &declaration[declaration.find("ze_")?..];
     let in_path = |it: char| it.is_alphanumeric() || "_:".contains(it);
-    Some(
-        from_path
-            .split(|it| !in_path(it))
-            .next()?
-            .trim_end_matches(':'),
-    )
+    let path = from_path.split(|it| !in_path(it)).next()?;
+    Some(path.trim_end_matches(':'))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Runs a task's steps, carries on after one fails, and sums them up at the end.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, fmt};
 
 use anyhow::{Result, ensure};
@@ -21,22 +21,10 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Outcome {
-    Passed,
-    Skipped,
-    Failed,
-}
-
-struct Step {
-    name: String,
-    outcome: Outcome,
-    time: Duration,
-    remark: String,
-}
-
 pub struct Report {
-    steps: Vec<Step>,
+    /// Each step's lines of the summary.
+    steps: Vec<String>,
+    failed: usize,
     may_skip: bool,
 }
 
@@ -44,6 +32,7 @@ impl Report {
     pub fn new() -> Self {
         Self {
             steps: Vec::new(),
+            failed: 0,
             may_skip: env::var_os("CI").is_none_or(|value| value.is_empty()),
         }
     }
@@ -53,41 +42,29 @@ impl Report {
         eprintln!("\n==> {name}");
         let start = Instant::now();
         let result = run();
-        let outcome = match &result {
-            Ok(_) => Outcome::Passed,
-            Err(error) if self.may_skip && error.is::<Unavailable>() => Outcome::Skipped,
-            Err(_) => Outcome::Failed,
+        let label = match &result {
+            Ok(_) => "ok",
+            Err(error) if self.may_skip && error.is::<Unavailable>() => "skipped",
+            Err(_) => {
+                self.failed += 1;
+                "FAILED"
+            }
         };
-        let remark = result.as_ref().err().map(|error| format!("{error:#}"));
-        self.steps.push(Step {
-            name: name.to_owned(),
-            outcome,
-            time: start.elapsed(),
-            remark: remark.unwrap_or_default(),
-        });
+        let seconds = start.elapsed().as_secs_f32();
+        let mut summary = format!("{label:<8}{seconds:>6.1} s  {name}");
+        if let Err(error) = &result {
+            for line in format!("{error:#}").lines() {
+                summary += &format!("\n{:20}{line}", "");
+            }
+        }
+        self.steps.push(summary);
         result.ok()
     }
 
     /// Prints the summary, and fails if any step did.
     pub fn finish(self) -> Result<()> {
-        eprintln!("\n==> summary");
-        for step in &self.steps {
-            let label = match step.outcome {
-                Outcome::Passed => "ok",
-                Outcome::Skipped => "skipped",
-                Outcome::Failed => "FAILED",
-            };
-            eprintln!(
-                "{label:<8}{:>6.1} s  {}",
-                step.time.as_secs_f32(),
-                step.name
-            );
-            for line in step.remark.lines() {
-                eprintln!("{:20}{line}", "");
-            }
-        }
-        let failed = self.steps.iter().filter(|it| it.outcome == Outcome::Failed);
-        let (failed, all) = (failed.count(), self.steps.len());
+        eprintln!("\n==> summary\n{}", self.steps.join("\n"));
+        let (failed, all) = (self.failed, self.steps.len());
         ensure!(failed == 0, "{failed} of {all} steps failed");
         Ok(())
     }
@@ -100,6 +77,7 @@ mod tests {
     fn passes(may_skip: bool, error: anyhow::Error) -> bool {
         let mut report = Report {
             steps: Vec::new(),
+            failed: 0,
             may_skip,
         };
         report.step("first", || Err::<(), _>(error));

@@ -30,8 +30,6 @@ pub enum Card {
 }
 
 impl Card {
-    pub const ALL: &[Self] = &[Self::B580, Self::A770, Self::Old];
-
     /// The card that `cargo xtask with-card` has asked this task to use, if any.
     pub fn requested() -> Option<Self> {
         Self::from_str(&env::var(CARD).ok()?, false).ok()

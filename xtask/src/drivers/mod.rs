@@ -70,15 +70,6 @@ pub enum Setup {
 }
 
 impl Setup {
-    pub const ALL: &[Self] = &[
-        Self::Old,
-        Self::A770,
-        Self::B580,
-        Self::NoLoader,
-        Self::NoDriver,
-        Self::NoDevice,
-    ];
-
     /// A command that runs `program` on this set-up, with the matching `ocloc` on its path.
     pub fn command(self, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.without_simulation(program)?;

@@ -38,8 +38,7 @@ pub fn command(root: &Path, hidden: Option<&str>, program: &OsStr) -> Result<Com
         command
             .args(&unshare)
             .args(["sh", "-c", SCRIPT, "sh"])
-            .arg(root);
-        command
+            .arg(root)
             .args([LIBRARIES, hidden.unwrap_or_default()])
             .arg(program);
         command

@@ -49,16 +49,11 @@ impl Release {
     /// The folder that these packages are unpacked into, as if it were `/`. The first call
     /// downloads them.
     pub fn root(&self) -> Result<PathBuf> {
-        self.unpack_once().map_err(|error| {
-            anyhow::Error::new(Unavailable {
-                what: format!(
-                    "cannot unpack Intel's driver from Debian {}: {error:#}",
-                    self.suite
-                ),
-                help: "run on x86-64 Debian, or in a container of it, with its mirror in reach"
-                    .into(),
-            })
-        })
+        let suite = self.suite;
+        Ok(self.unpack_once().map_err(|error| Unavailable {
+            what: format!("cannot unpack Intel's driver from Debian {suite}: {error:#}"),
+            help: "run on x86-64 Debian, or in a container of it, with its mirror in reach".into(),
+        })?)
     }
 
     fn unpack_once(&self) -> Result<PathBuf> {

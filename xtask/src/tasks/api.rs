@@ -6,34 +6,18 @@
 
 use anyhow::Result;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Change nothing, and fail if a committed listing differs
-    #[arg(long)]
-    pub check: bool,
+use crate::generated::Mode;
+
+#[cfg(not(feature = "generator"))]
+pub fn run(mode: Mode) -> Result<()> {
+    crate::cargo::run_with_generator("api", mode.check)
 }
 
-impl Args {
-    #[cfg(not(feature = "generator"))]
-    pub fn run(self) -> Result<()> {
-        crate::cargo::run_with_generator("api", self.check)
-    }
-
-    #[cfg(feature = "generator")]
-    pub fn run(self) -> Result<()> {
-        let folder = &crate::workspace_root().join("api");
-        let files = crate::listing::generate(folder)?;
-        let released = std::fs::read_to_string(folder.join("released.list"))?;
-        crate::released::check(&released, &String::from_iter(files.values().cloned()))?;
-        let generated = crate::generated::Generated {
-            task: "api",
-            folder,
-            extension: "txt",
-            files: files
-                .into_iter()
-                .map(|(path, text)| (path, text.into()))
-                .collect(),
-        };
-        generated.update(self.check)
-    }
+#[cfg(feature = "generator")]
+pub fn run(mode: Mode) -> Result<()> {
+    let folder = &crate::workspace_root().join("api");
+    let files = crate::listing::generate(folder)?;
+    let released = std::fs::read_to_string(folder.join("released.list"))?;
+    crate::released::check(&released, &String::from_iter(files.values().cloned()))?;
+    mode.update("api", folder, "txt", &files)
 }

@@ -52,7 +52,7 @@ impl Args {
     }
 
     fn against_raw_calls(&self) -> Result<()> {
-        let programs = cargo::build(&["build", "--release", "--package=ze-benches"], "bin")?;
+        let programs = cargo::build(&["build", "--release", "--package=ze-benches"], &["bin"])?;
         let runner = programs
             .get("interleaved")
             .context("cargo built no runner")?;

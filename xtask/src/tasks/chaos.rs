@@ -27,7 +27,7 @@ impl Args {
             "--test=stress",
             "--no-run",
         ];
-        let binaries = cargo::build(&arguments, "test")?;
+        let binaries = cargo::build(&arguments, &["test"])?;
         let output = Command::new(binaries.get("stress").context("no stress tests")?)
             .args([TEST, "--exact", "--nocapture"])
             .env("ZE_CHAOS_FAULTS", self.faults.to_string())

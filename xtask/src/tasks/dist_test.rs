@@ -25,33 +25,28 @@ const PUBLISHED: [&str; 7] = [
 ];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-#[derive(clap::Args)]
-pub struct Args {}
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let mut report = Report::new();
-        let scratch = tempfile::tempdir()?;
-        let outside = Outside {
-            folder: scratch.path(),
-            target: cargo::target_folder()?.join("dist-test"),
-        };
-        if let Some(patches) = report.step("cargo package", || outside.unpack_packages()) {
-            let source = format!("version = {VERSION:?}");
-            report.step("a program built from the packages", || {
-                outside.try_programs("packages", &source, &patches)
-            });
-            report.step("cargo install ze-cli", || outside.try_install(&patches));
-        }
-        let source = format!(
-            "git = {}",
-            quoted(&format!("file://{}", workspace_root().display()))
-        );
-        report.step("a program built from git's HEAD", || {
-            outside.try_programs("git", &source, &[])
+pub fn run() -> Result<()> {
+    let mut report = Report::new();
+    let scratch = tempfile::tempdir()?;
+    let outside = Outside {
+        folder: scratch.path(),
+        target: cargo::target_folder()?.join("dist-test"),
+    };
+    if let Some(patches) = report.step("cargo package", || outside.unpack_packages()) {
+        let source = format!("version = {VERSION:?}");
+        report.step("a program built from the packages", || {
+            outside.try_programs("packages", &source, &patches)
         });
-        report.finish()
+        report.step("cargo install ze-cli", || outside.try_install(&patches));
     }
+    let source = format!(
+        "git = {}",
+        quoted(&format!("file://{}", workspace_root().display()))
+    );
+    report.step("a program built from git's HEAD", || {
+        outside.try_programs("git", &source, &[])
+    });
+    report.finish()
 }
 
 /// A temporary folder outside the checkout, and a target folder that is kept between runs.
@@ -126,10 +121,7 @@ ze-safe = {{ {source} }}
             .current_dir(project)
             .run()?;
 
-        let (first, survive) = (
-            self.target.join("debug/first"),
-            self.target.join("debug/survive"),
-        );
+        let [first, survive] = ["debug/first", "debug/survive"].map(|it| self.target.join(it));
         Command::new(&first).env("ZE_SAFE_DRIVER", "cpu").run()?;
         let story = Command::new(survive).env("ZE_SAFE_DRIVER", "cpu").read()?;
         ensure!(
@@ -150,10 +142,8 @@ ze-safe = {{ {source} }}
     }
 
     fn try_install(&self, patches: &[String]) -> Result<()> {
-        let (package, root) = (
-            self.folder.join(format!("ze-cli-{VERSION}")),
-            self.folder.join("installed"),
-        );
+        let package = self.folder.join(format!("ze-cli-{VERSION}"));
+        let root = self.folder.join("installed");
         self.cargo(&["install", "--debug", "--path"])
             .arg(package)
             .arg("--root")

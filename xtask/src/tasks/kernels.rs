@@ -18,39 +18,24 @@ use anyhow::{Context, Result, ensure};
 
 use crate::drivers::Setup;
 use crate::files::find;
-use crate::generated::Generated;
+use crate::generated::Mode;
 use crate::process::Run;
 use crate::tools::{CLANG, LLVM_SPIRV, SPIRV_AS};
 use crate::workspace_root;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Change nothing, and fail if a committed module differs
-    #[arg(long)]
-    pub check: bool,
-}
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let folder = &workspace_root().join("kernels");
-        let mut files = BTreeMap::new();
-        for source in find(folder, &["cl", "spvasm"])? {
-            let name = source.display();
-            let module = build(&source).with_context(|| format!("cannot build {name}"))?;
-            let earlier = files.insert(source.with_extension("spv"), module);
-            ensure!(
-                earlier.is_none(),
-                "{name} shares its `.spv` with another source"
-            );
-        }
-        let generated = Generated {
-            task: "kernels",
-            folder,
-            extension: "spv",
-            files,
-        };
-        generated.update(self.check)
+pub fn run(mode: Mode) -> Result<()> {
+    let folder = &workspace_root().join("kernels");
+    let mut files = BTreeMap::new();
+    for source in find(folder, &["cl", "spvasm"])? {
+        let name = source.display();
+        let module = build(&source).with_context(|| format!("cannot build {name}"))?;
+        let earlier = files.insert(source.with_extension("spv"), module);
+        ensure!(
+            earlier.is_none(),
+            "{name} shares its `.spv` with another source"
+        );
     }
+    mode.update("kernels", folder, "spv", &files)
 }
 
 fn build(source: &Path) -> Result<Vec<u8>> {

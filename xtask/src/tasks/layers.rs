@@ -67,25 +67,18 @@ fn upward_imports(layers: &[&str], imports: &Imports) -> Vec<String> {
             .position(|it| module.first().is_some_and(|top| top == it))
     };
     let mut problems = Vec::new();
-    for (module, list) in imports.0.iter().filter(|it| !it.0.is_empty()) {
+    for (module, list) in &imports.0 {
+        let Some(top) = module.first() else { continue };
         if module.len() == 1 && depth(module).is_none() {
-            problems.push(format!(
-                "`{}` is missing from the table of layers",
-                module[0]
-            ));
+            problems.push(format!("`{top}` is missing from the table of layers"));
         }
         for import in list {
             let (target, through_root) = imports.resolve(module, &import.path);
-            let (place, path) = (&import.place, import.path.join("::"));
+            let what = format!("{}: `{}`", import.place, import.path.join("::"));
             if depth(&target).is_some_and(|it| Some(it) < depth(module)) {
-                problems.push(format!(
-                    "{place}: `{path}` is in a higher layer than `{}`",
-                    module[0]
-                ));
+                problems.push(format!("{what} is in a higher layer than `{top}`"));
             } else if through_root {
-                problems.push(format!(
-                    "{place}: `{path}` is imported through the crate's root"
-                ));
+                problems.push(format!("{what} is imported through the crate's root"));
             }
         }
     }

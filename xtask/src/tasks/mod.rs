@@ -13,28 +13,30 @@ mod test;
 mod with_card;
 mod with_driver;
 
+use crate::generated::Mode;
+
 /// Development tasks of the workspace.
 #[derive(clap::Parser)]
 #[command(bin_name = "cargo xtask")]
 pub enum Task {
     /// List the public API of each library in api/
-    Api(api::Args),
+    Api(Mode),
     /// Measure speed
     Bench(bench::Args),
     /// Regenerate ze-sys from the current Level Zero headers
-    Bindings(bindings::Args),
+    Bindings(Mode),
     /// Run a threaded workload under injected faults, kills and stops
     Chaos(chaos::Args),
     /// Run piglit's OpenCL program tests on the CPU device
     Conformance(conformance::Args),
     /// Build and run programs outside the checkout, from the packages and from git
-    DistTest(dist_test::Args),
+    DistTest,
     /// Rebuild the SPIR-V of every kernel under kernels/
-    Kernels(kernels::Args),
+    Kernels(Mode),
     /// Check that no import points to a higher layer or forms a cycle
     Layers,
     /// Install the tools and unpack the drivers that the tests need
-    Setup(setup::Args),
+    Setup,
     /// Set up, then run every test, on the CPU device and on Intel's drivers
     Test(test::Args),
     /// Run a command on a virtual Arc card, where Intel's driver executes with no GPU
@@ -46,15 +48,15 @@ pub enum Task {
 impl Task {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Api(args) => args.run(),
+            Self::Api(mode) => api::run(mode),
             Self::Bench(args) => args.run(),
-            Self::Bindings(args) => args.run(),
+            Self::Bindings(mode) => bindings::run(mode),
             Self::Chaos(args) => args.run(),
             Self::Conformance(args) => args.run(),
-            Self::DistTest(args) => args.run(),
-            Self::Kernels(args) => args.run(),
+            Self::DistTest => dist_test::run(),
+            Self::Kernels(mode) => kernels::run(mode),
             Self::Layers => layers::run(),
-            Self::Setup(args) => args.run(),
+            Self::Setup => setup::run(),
             Self::Test(args) => args.run(),
             Self::WithCard(args) => args.run(),
             Self::WithDriver(args) => args.run(),

@@ -5,15 +5,10 @@ use anyhow::Result;
 use crate::report::Report;
 use crate::{drivers, tools};
 
-#[derive(clap::Args)]
-pub struct Args;
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let mut report = Report::new();
-        steps(&mut report);
-        report.finish()
-    }
+pub fn run() -> Result<()> {
+    let mut report = Report::new();
+    steps(&mut report);
+    report.finish()
 }
 
 pub fn steps(report: &mut Report) {

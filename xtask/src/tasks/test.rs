@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use super::{api, bindings, conformance, kernels, setup};
 use crate::drivers::card::{self, Card};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
+use crate::generated::Mode;
 use crate::process::Run;
 use crate::report::Report;
 use crate::tools::VALGRIND;
@@ -146,7 +148,7 @@ fn without_a_gpu(report: &mut Report) {
                 .run()
         });
         for suite in ON_SETUPS {
-            for setup in Setup::ALL {
+            for setup in Setup::value_variants() {
                 report.step(&format!("{} on {setup}", suite.binary), || {
                     suite.run(&binaries, |path| setup.command(path))
                 });
@@ -168,9 +170,9 @@ fn without_a_gpu(report: &mut Report) {
         conformance::Args { sample, filter }.run()
     });
     report.step("each feature alone", features::check_each_alone);
-    report.step("api --check", || api::Args { check: true }.run());
-    report.step("bindings --check", || bindings::Args { check: true }.run());
-    report.step("kernels --check", || kernels::Args { check: true }.run());
+    report.step("api --check", || api::run(Mode { check: true }));
+    report.step("bindings --check", || bindings::run(Mode { check: true }));
+    report.step("kernels --check", || kernels::run(Mode { check: true }));
 }
 
 fn on_the_cards(report: &mut Report, binaries: &Binaries) {
@@ -181,7 +183,7 @@ fn on_the_cards(report: &mut Report, binaries: &Binaries) {
         "a stop of the card fails its command",
         stop_fails_the_command,
     );
-    for &card in Card::ALL {
+    for &card in Card::value_variants() {
         for suite in ON_CARDS {
             report.step(&format!("{} on the {card} card", suite.binary), || {
                 suite.run(binaries, |path| card.command(path))
@@ -213,7 +215,7 @@ fn stop_fails_the_command() -> Result<()> {
 
 /// Runs each example as a user would: on a GPU if there is one, and otherwise on the CPU device.
 fn examples(card: Option<Card>) -> Result<()> {
-    let examples = cargo::build(BUILD, "example")?;
+    let examples = cargo::build(BUILD, &["example"])?;
     ensure!(!examples.is_empty(), "cargo built no example");
     for (name, path) in BTreeMap::from_iter(examples) {
         println!("\n--- {name}");
@@ -231,10 +233,7 @@ fn command_on(card: Option<Card>, program: &Path) -> Result<Command> {
 fn build(report: &mut Report) -> Option<Binaries> {
     report.step("build the tests", || {
         // A library's own tests are of the kind `lib`.
-        Ok(cargo::build(BUILD, "test")?
-            .into_iter()
-            .chain(cargo::build(BUILD, "lib")?)
-            .collect())
+        cargo::build(BUILD, &["test", "lib"])
     })
 }
 
