@@ -41,6 +41,14 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The library's error, if that is what failed.
+    pub fn library_error(&self) -> Option<&Error> {
+        match self {
+            Self::Library(error) => Some(error),
+            _ => None,
+        }
+    }
+
     /// Whether the user has to change the command line, or a file that it names.
     pub fn is_usage_error(&self) -> bool {
         matches!(

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use ze_safe::__private::read_file;
 use ze_safe::{Context, Module, Spirv};
 
+use crate::data::has_extension;
 use crate::failure::{Failure, InputError};
 
 /// The largest module that `ze-spirv` accepts, in bytes.
@@ -24,15 +25,9 @@ impl ModuleFile {
     /// Reads the module, or compiles it.
     pub fn load(&self) -> Result<Spirv, Failure> {
         let name = self.file.display();
-        if self
-            .file
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("cl"))
-        {
-            return Ok(Spirv::compile_file(
-                &self.file,
-                self.options.as_deref().unwrap_or_default(),
-            )?);
+        if has_extension(&self.file, "cl") {
+            let options = self.options.as_deref().unwrap_or_default();
+            return Ok(Spirv::compile_file(&self.file, options)?);
         }
         if self.options.is_some() {
             let problem = format!("`--options` is for OpenCL C, and {name} doesn't end in `.cl`");

@@ -1,6 +1,6 @@
 //! Prints reports, either as text (in colour on a terminal) or as one JSON value.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
@@ -73,10 +73,8 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.join(", ")
 }
 
-/// Writes an indented line of a table, unless its value is empty.
-pub fn row(f: &mut std::fmt::Formatter<'_>, label: &str, value: impl Display) -> std::fmt::Result {
-    match value.to_string().as_str() {
-        "" => Ok(()),
-        value => writeln!(f, "  {label:<14} {value}"),
-    }
+/// Writes an indented line for each label and value, except where the value is empty.
+pub fn table(f: &mut fmt::Formatter<'_>, rows: &[(&str, String)]) -> fmt::Result {
+    let mut filled = rows.iter().filter(|(_, value)| !value.is_empty());
+    filled.try_for_each(|(label, value)| writeln!(f, "  {label:<14} {value}"))
 }

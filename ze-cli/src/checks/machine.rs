@@ -143,11 +143,7 @@ fn variables(machine: &Machine) -> Finding {
         format!("{name}={}", if harmless { value } else { "…" })
     });
     let set = set.collect::<Vec<_>>().join(" ");
-    Ok(if set.is_empty() {
-        "no driver variable is set".to_owned()
-    } else {
-        set
-    })
+    Ok(non_empty(set, "no driver variable is set").unwrap_or_else(str::to_owned))
 }
 
 fn kernel_modules(machine: &Machine) -> Finding {
@@ -193,11 +189,7 @@ fn hangs(machine: &Machine) -> Finding {
         .kernel_log()
         .ok_or("the kernel's log can't be read; try `sudo ze doctor`")?;
     let lines = Evidence::survey(machine).lines_to_report().join("\n");
-    Ok(if lines.is_empty() {
-        "none in the last 24 hours".to_owned()
-    } else {
-        lines
-    })
+    Ok(non_empty(lines, "none in the last 24 hours").unwrap_or_else(str::to_owned))
 }
 
 #[cfg(test)]

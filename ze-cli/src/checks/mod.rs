@@ -60,10 +60,7 @@ impl Check {
         match outcome {
             Ok(detail) => Self::new(name, Status::Ok, detail),
             Err(failure) => Self {
-                error: match &failure {
-                    Failure::Library(error) => Some(error.clone()),
-                    _ => None,
-                },
+                error: failure.library_error().cloned(),
                 ..Self::new(name, Status::Failed, &failure)
             },
         }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::values::{TestDevice, expect, pattern};
 use crate::failure::Failure;
-use crate::output::row;
+use crate::output::table;
 
 const LAUNCHES: usize = 200;
 const ROUNDS: usize = 5;
@@ -28,23 +28,16 @@ pub fn measure(tested: &TestDevice) -> Result<Speed, Failure> {
     let stream = tested.context.stream()?;
     let (count, counter) = (tested.module()?.kernel("count")?, stream.upload(&[0u32])?);
     let launch = || stream.launch(&count, 1, (&counter,));
-    let round_trip = median(LAUNCHES, || launch().and_then(|()| stream.synchronize()))?;
+    let wait = |submitted: ze_safe::Result<()>| submitted.and_then(|()| stream.synchronize());
+    let round_trip = median(LAUNCHES, || wait(launch()))?;
     let submission = median(LAUNCHES, launch)?;
     expect(&stream.download(&counter)?, &[2 * LAUNCHES as u32])?;
 
     let values = pattern(TRANSFER_BYTES / size_of::<u32>());
     let mut back = vec![0; values.len()];
     let (first, second) = (stream.upload(&back)?, stream.upload(&back)?);
-    let upload = median(ROUNDS, || {
-        stream
-            .write(&first, &values)
-            .and_then(|()| stream.synchronize())
-    })?;
-    let copy = median(ROUNDS, || {
-        stream
-            .copy(&first, &second)
-            .and_then(|()| stream.synchronize())
-    })?;
+    let upload = median(ROUNDS, || wait(stream.write(&first, &values)))?;
+    let copy = median(ROUNDS, || wait(stream.copy(&first, &second)))?;
     let download = median(ROUNDS, || stream.read(&second, &mut back))?;
     expect(&back, &values)?;
 
@@ -71,26 +64,15 @@ fn median(times: usize, mut work: impl FnMut() -> ze_safe::Result<()>) -> ze_saf
 
 impl Display for Speed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        row(f, "launch", format_args!("{:.2} µs", self.launch_us))?;
-        row(
-            f,
-            "launch + wait",
-            format_args!("{:.1} µs", self.launch_and_wait_us),
-        )?;
-        row(
-            f,
-            "upload",
-            format_args!("{:.1} GB/s", self.upload_gb_per_s),
-        )?;
-        row(
-            f,
-            "download",
-            format_args!("{:.1} GB/s", self.download_gb_per_s),
-        )?;
-        row(
-            f,
-            "device copy",
-            format_args!("{:.1} GB/s", self.device_copy_gb_per_s),
-        )
+        let rate = |gb_per_s: f64| format!("{gb_per_s:.1} GB/s");
+        let round_trip = self.launch_and_wait_us;
+        let rows = [
+            ("launch", format!("{:.2} µs", self.launch_us)),
+            ("launch + wait", format!("{round_trip:.1} µs")),
+            ("upload", rate(self.upload_gb_per_s)),
+            ("download", rate(self.download_gb_per_s)),
+            ("device copy", rate(self.device_copy_gb_per_s)),
+        ];
+        table(f, &rows)
     }
 }

@@ -11,7 +11,7 @@ use ze_safe::__private::Bytes;
 use crate::device::DeviceOption;
 use crate::failure::{Failure, InputError};
 use crate::module::{BuildFlags, ModuleFile};
-use crate::output::{Output, SUCCESS, list, row, warn};
+use crate::output::{Output, SUCCESS, list, table, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,8 +93,9 @@ impl Display for Report<'_> {
             Bytes(self.bytes),
             self.device
         )?;
-        row(f, "kernels", list(&self.kernels))?;
-        self.log.lines().try_for_each(|line| row(f, "log", line))?;
-        row(f, "saved as", list(&self.output))
+        let mut rows = vec![("kernels", list(&self.kernels))];
+        rows.extend(self.log.lines().map(|line| ("log", line.to_owned())));
+        rows.push(("saved as", list(&self.output)));
+        table(f, &rows)
     }
 }

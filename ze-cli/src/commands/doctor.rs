@@ -12,12 +12,6 @@ use crate::output::{ERROR, HEADING, Output, SUCCESS};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    target: DeviceOption,
-}
-
 #[derive(Serialize)]
 struct Report {
     version: &'static str,
@@ -26,62 +20,59 @@ struct Report {
     usable: bool,
 }
 
-impl Args {
-    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let built_in = self.target.driver()? == DriverChoice::Cpu;
-        let this = Machine::this();
-        let system = machine::describe(&this);
-        output.text(format_args!(
-            "{HEADING}ze {VERSION}{HEADING:#} on {system}\n"
-        ))?;
+pub fn run(target: &DeviceOption, output: &mut Output) -> Result<(), Failure> {
+    let built_in = target.driver()? == DriverChoice::Cpu;
+    let this = Machine::this();
+    let system = machine::describe(&this);
+    output.text(format_args!(
+        "{HEADING}ze {VERSION}{HEADING:#} on {system}\n"
+    ))?;
 
-        let runtime = with_check_settings(self.target.builder()?).spawn();
-        let mut causes = match &runtime {
-            Err(Error::NoDevice { diagnoses, .. }) => diagnoses.clone(),
-            _ => Vec::new(),
-        };
-        let mut list = Checklist::new(output);
-        if !built_in {
-            for check in machine::all(&this, &mut causes) {
-                list.add(check)?;
-            }
+    let runtime = with_check_settings(target.builder()?).spawn();
+    let mut causes = match &runtime {
+        Err(Error::NoDevice { diagnoses, .. }) => diagnoses.clone(),
+        _ => Vec::new(),
+    };
+    let mut list = Checklist::new(output);
+    if !built_in {
+        for check in machine::all(&this, &mut causes) {
+            list.add(check)?;
         }
-        let mut usable = false;
-        match runtime {
-            Ok(runtime) => {
-                for (number, device) in self.target.all(&runtime)? {
-                    usable |= check_device(&runtime, number, &device, built_in, &mut list)?;
-                }
-            }
-            Err(Error::NoDevice { detail, .. }) => {
-                let mut check =
-                    Check::new("device", Status::Failed, format_args!("none: {detail}"));
-                check.diagnoses = causes;
-                list.add(check)?;
-            }
-            Err(error) => {
-                list.add(Check::of("device", Err(error.into())))?;
-            }
-        }
-
-        let checks = list.checks;
-        let (style, verdict) = match (usable, built_in) {
-            (true, false) => (SUCCESS, "a GPU is usable"),
-            (true, true) => (
-                SUCCESS,
-                "the CPU device is usable; `--device gpu` checks the GPU",
-            ),
-            (false, _) => (ERROR, "no GPU is usable"),
-        };
-        output.text(format_args!("{style}{verdict}{style:#}\n"))?;
-        output.json(&Report {
-            version: VERSION,
-            system,
-            checks,
-            usable,
-        })?;
-        usable.then_some(()).ok_or(Failure::Reported)
     }
+    let mut usable = false;
+    match runtime {
+        Ok(runtime) => {
+            for (number, device) in target.all(&runtime)? {
+                usable |= check_device(&runtime, number, &device, built_in, &mut list)?;
+            }
+        }
+        Err(Error::NoDevice { detail, .. }) => {
+            let mut check = Check::new("device", Status::Failed, format_args!("none: {detail}"));
+            check.diagnoses = causes;
+            list.add(check)?;
+        }
+        Err(error) => {
+            list.add(Check::of("device", Err(error.into())))?;
+        }
+    }
+
+    let checks = list.checks;
+    let (style, verdict) = match (usable, built_in) {
+        (true, false) => (SUCCESS, "a GPU is usable"),
+        (true, true) => (
+            SUCCESS,
+            "the CPU device is usable; `--device gpu` checks the GPU",
+        ),
+        (false, _) => (ERROR, "no GPU is usable"),
+    };
+    output.text(format_args!("{style}{verdict}{style:#}\n"))?;
+    output.json(&Report {
+        version: VERSION,
+        system,
+        checks,
+        usable,
+    })?;
+    usable.then_some(()).ok_or(Failure::Reported)
 }
 
 /// Copies, builds and launches on a device. Returns whether all of that works.
@@ -93,10 +84,8 @@ fn check_device(
     list: &mut Checklist<'_>,
 ) -> Result<bool, Failure> {
     let driver = device.driver();
-    let (release, api) = (
-        driver.properties().release(),
-        driver.properties().api_version,
-    );
+    let driver = driver.properties();
+    let (release, api) = (driver.release(), driver.api_version);
     let name = format!(
         "{number}: {} (driver {release}, Level Zero {api})",
         device.name()

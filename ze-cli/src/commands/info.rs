@@ -9,13 +9,7 @@ use ze_safe::{Device, Runtime};
 
 use crate::device::DeviceOption;
 use crate::failure::Failure;
-use crate::output::{HEADING, Output, list, row, warn};
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    target: DeviceOption,
-}
+use crate::output::{HEADING, Output, list, table, warn};
 
 #[derive(Serialize)]
 struct Report {
@@ -40,26 +34,24 @@ struct DeviceReport {
     telemetry: Option<Telemetry>,
 }
 
-impl Args {
-    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let runtime = self.target.builder()?.spawn()?;
-        let devices = self.target.all(&runtime)?;
-        let drivers = runtime.drivers().into_iter().map(|driver| {
-            let own = devices
-                .iter()
-                .filter(|it| it.1.driver().properties() == driver.properties());
-            DriverReport {
-                release: driver.properties().release(),
-                properties: driver.properties().clone(),
-                devices: own
-                    .map(|(number, device)| describe(&runtime, *number, device))
-                    .collect(),
-            }
-        });
-        output.report(&Report {
-            drivers: drivers.collect(),
-        })
-    }
+pub fn run(target: &DeviceOption, output: &mut Output) -> Result<(), Failure> {
+    let runtime = target.builder()?.spawn()?;
+    let devices = target.all(&runtime)?;
+    let drivers = runtime.drivers().into_iter().map(|driver| {
+        let own = devices
+            .iter()
+            .filter(|it| it.1.driver().properties() == driver.properties());
+        DriverReport {
+            release: driver.properties().release(),
+            properties: driver.properties().clone(),
+            devices: own
+                .map(|(number, device)| describe(&runtime, *number, device))
+                .collect(),
+        }
+    });
+    output.report(&Report {
+        drivers: drivers.collect(),
+    })
 }
 
 fn describe(runtime: &Runtime, number: usize, device: &Device) -> DeviceReport {
@@ -102,13 +94,12 @@ impl Display for Report {
         for (position, driver) in self.drivers.iter().enumerate() {
             let gap = if position == 0 { "" } else { "\n" };
             writeln!(f, "{gap}{HEADING}driver {}{HEADING:#}", driver.release)?;
-            row(f, "Level Zero", driver.properties.api_version)?;
             let extensions = driver.properties.extensions.len();
-            row(
-                f,
-                "extensions",
-                format_args!("{extensions}, which `--json` lists"),
-            )?;
+            let rows = [
+                ("Level Zero", driver.properties.api_version.to_string()),
+                ("extensions", format!("{extensions}, which `--json` lists")),
+            ];
+            table(f, &rows)?;
             driver.devices.iter().try_for_each(|device| device.fmt(f))?;
         }
         Ok(())
@@ -118,68 +109,30 @@ impl Display for Report {
 impl Display for DeviceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let device = &self.properties;
-        let DeviceProperties {
-            compute, module, ..
-        } = device;
-        writeln!(
-            f,
-            "\n{HEADING}device {}: {}{HEADING:#}",
-            self.number, device.name
-        )?;
+        let (compute, module) = (&device.compute, &device.module);
+        let (number, name) = (self.number, &device.name);
+        writeln!(f, "\n{HEADING}device {number}: {name}{HEADING:#}")?;
         let kind = match device.kind {
             DeviceKind::DiscreteGpu => "discrete GPU",
             DeviceKind::IntegratedGpu => "integrated GPU",
             DeviceKind::Cpu => "CPU",
             _ => "other",
         };
-        row(
-            f,
-            "kind",
-            format_args!("{kind}, {:04x}:{:04x}", device.vendor_id, device.device_id),
-        )?;
-        row(f, "model", list(self.model))?;
-        row(f, "UUID", device.uuid)?;
-        if let Some(pci) = &device.pci {
-            let link = pci
-                .generation
-                .zip(pci.lanes)
-                .map(|it| format!("PCIe {}.0 x{}", it.0, it.1));
-            row(
-                f,
-                "PCI",
-                list([pci.address.clone()].into_iter().chain(link)),
-            )?;
-        }
-        row(
-            f,
-            "compute",
-            format_args!(
-                "{} execution units at {} MHz",
-                device.execution_units, device.clock_mhz
-            ),
-        )?;
-        row(
-            f,
-            "memory",
-            list(
-                device
-                    .memory
-                    .iter()
-                    .map(|it| format!("{} {}", Bytes(it.size), it.name)),
-            ),
-        )?;
-        row(
-            f,
-            "caches",
-            list(device.caches.iter().map(|it| Bytes(it.size))),
-        )?;
-        row(
-            f,
-            "group size",
-            format_args!("up to {}", compute.max_total_group_size),
-        )?;
-        row(f, "sub-groups", list(&compute.sub_group_sizes))?;
-        row(f, "local memory", Bytes(compute.max_local_memory.into()))?;
+        let ids = format!("{:04x}:{:04x}", device.vendor_id, device.device_id);
+        let pci = device
+            .pci
+            .iter()
+            .map(|pci| match (pci.generation, pci.lanes) {
+                (Some(generation), Some(lanes)) => {
+                    format!("{}, PCIe {generation}.0 x{lanes}", pci.address)
+                }
+                _ => pci.address.clone(),
+            });
+        let (units, mhz) = (device.execution_units, device.clock_mhz);
+        let memory = device.memory.iter();
+        let memory = memory.map(|it| format!("{} {}", Bytes(it.size), it.name));
+        let group_size = compute.max_total_group_size;
+        let local_memory = Bytes(compute.max_local_memory.into());
         let features = [
             ("half", module.fp16),
             ("double", module.fp64),
@@ -187,62 +140,51 @@ impl Display for DeviceReport {
         ];
         let features =
             features.map(|(name, has)| format!("{}{name}", if has { "" } else { "no " }));
-        row(
-            f,
-            "kernels",
-            format_args!("SPIR-V {}, {}", module.spirv_version, list(features)),
-        )?;
-        let engines = device.queue_groups.iter();
-        row(
-            f,
-            "engines",
-            list(engines.map(|it| {
-                format!(
-                    "{} {}",
-                    it.engines,
-                    if it.compute { "compute" } else { "copy" }
-                )
-            })),
-        )?;
-        row(
-            f,
-            "sub-devices",
-            list(self.sub_devices.iter().map(|it| &it.name)),
-        )?;
-        match self
-            .telemetry
-            .as_ref()
-            .filter(|it| **it != Telemetry::default())
-        {
-            Some(telemetry) => show_telemetry(f, telemetry),
-            None => row(f, "sensors", "none that this driver offers"),
+        let kernels = format!("SPIR-V {}, {}", module.spirv_version, list(features));
+        let engines = device.queue_groups.iter().map(|it| {
+            let kind = if it.compute { "compute" } else { "copy" };
+            format!("{} {kind}", it.engines)
+        });
+        let sub_devices = self.sub_devices.iter().map(|it| &it.name);
+        let rows = [
+            ("kind", format!("{kind}, {ids}")),
+            ("model", list(self.model)),
+            ("UUID", device.uuid.to_string()),
+            ("PCI", list(pci)),
+            ("compute", format!("{units} execution units at {mhz} MHz")),
+            ("memory", list(memory)),
+            (
+                "caches",
+                list(device.caches.iter().map(|it| Bytes(it.size))),
+            ),
+            ("group size", format!("up to {group_size}")),
+            ("sub-groups", list(&compute.sub_group_sizes)),
+            ("local memory", local_memory.to_string()),
+            ("kernels", kernels),
+            ("engines", list(engines)),
+            ("sub-devices", list(sub_devices)),
+        ];
+        table(f, &rows)?;
+        match &self.telemetry {
+            Some(telemetry) if *telemetry != Telemetry::default() => show_telemetry(f, telemetry),
+            _ => table(f, &[("sensors", "none that this driver offers".into())]),
         }
     }
 }
 
 fn show_telemetry(f: &mut fmt::Formatter<'_>, telemetry: &Telemetry) -> fmt::Result {
     let readings = |all: &[Reading], unit| {
-        list(
-            all.iter()
-                .map(|it| format!("{:.0} {unit} ({})", it.value, it.sensor)),
-        )
+        let show = |it: &Reading| format!("{:.0} {unit} ({})", it.value, it.sensor);
+        list(all.iter().map(show))
     };
-    row(
-        f,
-        "in use",
-        list(
-            telemetry
-                .memory
-                .iter()
-                .map(|it| format!("{} of {}", Bytes(it.used), Bytes(it.size))),
-        ),
-    )?;
-    row(f, "temperature", readings(&telemetry.temperatures, "°C"))?;
-    row(f, "power", readings(&telemetry.power, "W"))?;
-    row(f, "frequency", readings(&telemetry.frequencies, "MHz"))?;
-    row(
-        f,
-        "BARs",
-        list(telemetry.bars.iter().map(|it| Bytes(it.size))),
-    )
+    let memory = telemetry.memory.iter();
+    let memory = memory.map(|it| format!("{} of {}", Bytes(it.used), Bytes(it.size)));
+    let rows = [
+        ("in use", list(memory)),
+        ("temperature", readings(&telemetry.temperatures, "°C")),
+        ("power", readings(&telemetry.power, "W")),
+        ("frequency", readings(&telemetry.frequencies, "MHz")),
+        ("BARs", list(telemetry.bars.iter().map(|it| Bytes(it.size)))),
+    ];
+    table(f, &rows)
 }

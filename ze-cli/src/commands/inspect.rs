@@ -7,13 +7,7 @@ use ze_spirv::{Kernel, Module, ParamKind};
 
 use crate::failure::Failure;
 use crate::module::ModuleFile;
-use crate::output::{HEADING, Output, WARNING, list, row};
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    module: ModuleFile,
-}
+use crate::output::{HEADING, Output, WARNING, list, table};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -52,28 +46,26 @@ struct ConstantReport<'a> {
     r#type: String,
 }
 
-impl Args {
-    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let spirv = self.module.load()?;
-        let module = ze_safe::__private::declarations(&spirv);
-        let (major, minor) = module.version();
-        let constants = module.constants().iter().map(|it| ConstantReport {
-            id: it.id,
-            name: it.name.as_deref(),
-            r#type: it.ty.to_string(),
-        });
-        output.report(&Report {
-            version: format!("{major}.{minor}"),
-            kernels: module.kernels().iter().map(describe).collect(),
-            constants: constants.collect(),
-            requirements: requirements(module),
-            capabilities: module.capabilities(),
-            extensions: module.extensions(),
-            imports: module.imports(),
-            exports: module.exports(),
-            warnings: warnings(module),
-        })
-    }
+pub fn run(file: &ModuleFile, output: &mut Output) -> Result<(), Failure> {
+    let spirv = file.load()?;
+    let module = ze_safe::__private::declarations(&spirv);
+    let (major, minor) = module.version();
+    let constants = module.constants().iter().map(|it| ConstantReport {
+        id: it.id,
+        name: it.name.as_deref(),
+        r#type: it.ty.to_string(),
+    });
+    output.report(&Report {
+        version: format!("{major}.{minor}"),
+        kernels: module.kernels().iter().map(describe).collect(),
+        constants: constants.collect(),
+        requirements: requirements(module),
+        capabilities: module.capabilities(),
+        extensions: module.extensions(),
+        imports: module.imports(),
+        exports: module.exports(),
+        warnings: warnings(module),
+    })
 }
 
 fn describe(kernel: &Kernel) -> KernelReport<'_> {
@@ -115,57 +107,51 @@ fn requirements(module: &Module) -> Vec<&'static str> {
 fn warnings(module: &Module) -> Vec<String> {
     let needs = module.requirements();
     let widths = list(&needs.odd_int_widths);
-    let all = [
-        (
-            !widths.is_empty(),
-            format!(
-                "integers of {widths} bits are known to crash Intel's compiler; keep to 8, 16, 32 \
-                 or 64, or compile with `-O1`"
-            ),
-        ),
-        (
-            needs.fp64,
+    let mut warnings = Vec::new();
+    if !widths.is_empty() {
+        warnings.push(format!(
+            "integers of {widths} bits are known to crash Intel's compiler; keep to 8, 16, 32 or \
+             64, or compile with `-O1`"
+        ));
+    }
+    if needs.fp64 {
+        warnings.push(
             "it uses `double`, so it can't be built for a device without that, such as an Arc A770"
                 .into(),
-        ),
-        (
-            needs.address_bits != 64,
-            "its pointers have 32 bits; compile it for the `spir64` target".into(),
-        ),
-        (
-            !module.imports().is_empty(),
-            "it builds only when linked with a module that exports its imports".into(),
-        ),
-    ];
-    all.into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
-        .collect()
+        );
+    }
+    if needs.address_bits != 64 {
+        warnings.push("its pointers have 32 bits; compile it for the `spir64` target".into());
+    }
+    if !module.imports().is_empty() {
+        warnings.push("it builds only when linked with a module that exports its imports".into());
+    }
+    warnings
 }
 
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{HEADING}SPIR-V {}{HEADING:#}", self.version)?;
-        row(f, "needs", list(&self.requirements))?;
-        row(f, "capabilities", list(self.capabilities))?;
-        row(f, "extensions", list(self.extensions))?;
-        row(f, "imports", list(self.imports))?;
-        row(f, "exports", list(self.exports))?;
+        let rows = [
+            ("needs", list(&self.requirements)),
+            ("capabilities", list(self.capabilities)),
+            ("extensions", list(self.extensions)),
+            ("imports", list(self.imports)),
+            ("exports", list(self.exports)),
+        ];
+        table(f, &rows)?;
         for ConstantReport { id, name, r#type } in &self.constants {
-            row(
-                f,
-                &format!("constant {id}"),
-                format!("{type} {}", name.unwrap_or_default()).trim_end(),
-            )?;
+            let value = format!("{type} {}", name.unwrap_or_default());
+            table(f, &[(&format!("constant {id}"), value.trim_end().into())])?;
         }
         for kernel in &self.kernels {
             writeln!(f, "{HEADING}kernel{HEADING:#} {}", kernel.signature)?;
-            row(
-                f,
-                "group size",
-                list(kernel.group_size.into_iter().flatten()),
-            )?;
-            row(f, "sub-group size", list(kernel.sub_group_size))?;
-            row(f, "needs", list(kernel.uses_fp64.then_some("fp64")))?;
+            let rows = [
+                ("group size", list(kernel.group_size.into_iter().flatten())),
+                ("sub-group size", list(kernel.sub_group_size)),
+                ("needs", list(kernel.uses_fp64.then_some("fp64"))),
+            ];
+            table(f, &rows)?;
         }
         let mut warnings = self.warnings.iter();
         warnings.try_for_each(|warning| writeln!(f, "{WARNING}warning:{WARNING:#} {warning}"))

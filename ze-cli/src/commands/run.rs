@@ -63,15 +63,11 @@ struct Report<'a> {
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
         let grid = self.grid()?;
-        let parse = |(position, text): (usize, &String)| {
-            Argument::parse(text).map_err(|it| it.within(format!("argument {position}")))
-        };
-        let arguments: Vec<_> = self
-            .arguments
-            .iter()
-            .enumerate()
-            .map(parse)
-            .collect::<Result<_, _>>()?;
+        let place = |position: usize| format!("argument {position}");
+        let mut arguments = Vec::new();
+        for (position, text) in self.arguments.iter().enumerate() {
+            arguments.push(Argument::parse(text).map_err(|it| it.within(place(position)))?);
+        }
         let (runtime, spirv) = self.start(self.module.load()?)?;
         let device = self.target.pick(&runtime)?;
         let context = device.context()?;
@@ -87,10 +83,8 @@ impl Args {
         let mut list = Vec::new();
         for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
             parameter(position).inspect(|it| warn_of_type_mismatch(position, it, argument));
-            list.push(
-                to_arg(argument, buffer.as_ref(), parameter(position))
-                    .map_err(|it| it.within(format!("argument {position}")))?,
-            );
+            let arg = to_arg(argument, buffer.as_ref(), parameter(position));
+            list.push(arg.map_err(|it| it.within(place(position)))?);
         }
         stream.launch(&kernel, grid, list)?;
         stream.synchronize()?;
@@ -102,14 +96,11 @@ impl Args {
             outputs: Vec::new(),
         };
         for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
-            let printed = argument
-                .pointee()
-                .filter(|_| !matches!(argument, Argument::In(_)));
-            if let Some((element, buffer)) = printed.zip(buffer.as_ref()) {
+            if let Some((element, buffer)) = argument.pointee().zip(buffer.as_ref())
+                && !matches!(argument, Argument::In(_))
+            {
                 let name = parameter(position).and_then(|it| it.name.clone());
-                report
-                    .names
-                    .push(name.unwrap_or_else(|| format!("argument {position}")));
+                report.names.push(name.unwrap_or_else(|| place(position)));
                 let bytes = stream.download(buffer)?;
                 report.outputs.push(Numbers(Array { element, bytes }));
             }

@@ -9,12 +9,6 @@ use crate::device::DeviceOption;
 use crate::failure::Failure;
 use crate::output::{ERROR, HEADING, Output, SUCCESS};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    target: DeviceOption,
-}
-
 #[derive(Serialize)]
 struct Report<'a> {
     device: &'a str,
@@ -25,39 +19,37 @@ struct Report<'a> {
     passed: bool,
 }
 
-impl Args {
-    pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let runtime = with_check_settings(self.target.builder()?).spawn()?;
-        let device = self.target.pick(&runtime)?;
-        let driver = device.driver().properties().release();
-        output.text(format_args!(
-            "{HEADING}{}{HEADING:#} (driver {driver})\n",
-            device.name()
-        ))?;
+pub fn run(target: &DeviceOption, output: &mut Output) -> Result<(), Failure> {
+    let runtime = with_check_settings(target.builder()?).spawn()?;
+    let device = target.pick(&runtime)?;
+    let driver = device.driver().properties().release();
+    output.text(format_args!(
+        "{HEADING}{}{HEADING:#} (driver {driver})\n",
+        device.name()
+    ))?;
 
-        let tested = TestDevice::new(&runtime, &device)?;
-        let mut list = Checklist::new(output);
-        let mut passed = true;
-        for &(name, test) in values::BASIC.iter().chain(values::THOROUGH) {
-            passed &= list.add(tested.check(name, test))?;
-        }
-        let checks = list.checks;
-        let speed = passed.then(|| speed::measure(&tested)).transpose()?;
-        match &speed {
-            Some(speed) => output.text(format_args!(
-                "{speed}{SUCCESS}all checks passed{SUCCESS:#}\n"
-            ))?,
-            None => output.text(format_args!(
-                "{ERROR}some checks failed{ERROR:#}; `ze doctor` may say why\n"
-            ))?,
-        }
-        output.json(&Report {
-            device: device.name(),
-            driver,
-            checks,
-            speed,
-            passed,
-        })?;
-        passed.then_some(()).ok_or(Failure::Reported)
+    let tested = TestDevice::new(&runtime, &device)?;
+    let mut list = Checklist::new(output);
+    let mut passed = true;
+    for &(name, test) in values::BASIC.iter().chain(values::THOROUGH) {
+        passed &= list.add(tested.check(name, test))?;
     }
+    let checks = list.checks;
+    let speed = passed.then(|| speed::measure(&tested)).transpose()?;
+    match &speed {
+        Some(speed) => output.text(format_args!(
+            "{speed}{SUCCESS}all checks passed{SUCCESS:#}\n"
+        ))?,
+        None => output.text(format_args!(
+            "{ERROR}some checks failed{ERROR:#}; `ze doctor` may say why\n"
+        ))?,
+    }
+    output.json(&Report {
+        device: device.name(),
+        driver,
+        checks,
+        speed,
+        passed,
+    })?;
+    passed.then_some(()).ok_or(Failure::Reported)
 }

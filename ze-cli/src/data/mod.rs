@@ -82,11 +82,14 @@ where
     <[T; N]>::try_from(numbers).ok().map(Into::into)
 }
 
+/// Whether a file's name ends in this extension, in upper or lower case.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    let found = path.extension();
+    found.is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
 fn read(element: Element, path: &Path) -> Result<Vec<u8>, InputError> {
-    let is = |it: &str| {
-        path.extension()
-            .is_some_and(|found| found.eq_ignore_ascii_case(it))
-    };
+    let is = |extension| has_extension(path, extension);
     let limit = if is("bin") || is("npy") {
         LARGEST_FILE
     } else {

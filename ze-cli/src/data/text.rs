@@ -31,14 +31,8 @@ pub fn table(element: Element, text: &str) -> Result<Vec<u8>, InputError> {
     let mut bytes = Vec::new();
     let mut widths = Vec::new();
     for &(line, row) in &rows {
-        widths.push(
-            read_row(
-                element,
-                if bracketed { row.trim_start() } else { row },
-                &mut bytes,
-            )
-            .map_err(at(line))?,
-        );
+        let row = if bracketed { row.trim_start() } else { row };
+        widths.push(read_row(element, row, &mut bytes).map_err(at(line))?);
     }
     if bracketed {
         return Ok(bytes);
@@ -200,14 +194,8 @@ fn missing() -> InputError {
 
 fn excerpt(text: &str) -> String {
     let start: String = text.chars().take(40).flat_map(char::escape_debug).collect();
-    format!(
-        "`{start}{}`",
-        if text.chars().nth(40).is_some() {
-            "…"
-        } else {
-            ""
-        }
-    )
+    let ellipsis = text.chars().nth(40).map_or("", |_| "…");
+    format!("`{start}{ellipsis}`")
 }
 
 #[cfg(test)]

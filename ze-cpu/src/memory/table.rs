@@ -98,13 +98,8 @@ impl ContextMemory {
     ) -> usize {
         let address = region.address() as usize;
         if self.find(address).is_none() {
-            let context = self.context.clone();
-            self.insert(Allocation::for_variable(
-                context,
-                module.clone(),
-                device,
-                region,
-            ));
+            let (context, module) = (self.context.clone(), module.clone());
+            self.insert(Allocation::for_variable(context, module, device, region));
         }
         address
     }

@@ -42,14 +42,14 @@ struct Compiled {
 }
 
 impl Compiled {
-    fn new(program: Arc<Program>, source: Arc<ModuleSource>, inputs: Range<usize>) -> Arc<Self> {
+    fn new(program: &Arc<Program>, source: &Arc<ModuleSource>, inputs: &Range<usize>) -> Arc<Self> {
         let kernels = (program.kernels().iter())
             .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
             .cloned()
             .collect();
         Arc::new(Self {
-            program,
-            source,
+            program: program.clone(),
+            source: source.clone(),
             kernels,
         })
     }
@@ -64,13 +64,9 @@ impl Module {
         source: ModuleSource,
         must_link: bool,
     ) -> Result<Self> {
-        let source = Arc::new(source);
+        let (inputs, source) = (0..source.inputs.len(), Arc::new(source));
         let built = match compile(&source) {
-            Ok(program) => Ok(Compiled::new(
-                program,
-                source.clone(),
-                0..source.inputs.len(),
-            )),
+            Ok(program) => Ok(Compiled::new(&program, &source, &inputs)),
             Err(log) if log.is_unresolved_import() && !must_link => {
                 Err(Error::new(ZE_RESULT_ERROR_INVALID_MODULE_UNLINKED, log))
             }
@@ -119,11 +115,7 @@ impl Module {
         let mut inputs = 0..0;
         for module in modules {
             inputs = inputs.end..inputs.end + module.source.inputs.len();
-            *module.built.lock() = Ok(Compiled::new(
-                program.clone(),
-                whole.clone(),
-                inputs.clone(),
-            ));
+            *module.built.lock() = Ok(Compiled::new(&program, &whole, &inputs));
         }
         Ok(())
     }

@@ -169,14 +169,9 @@ pub fn caches(device: Handle, count: Mut<u32>, out: Mut<ze_device_cache_properti
         cacheSize: size,
         ..Default::default()
     };
+    let caches = os::cache_sizes().into_iter().map(cache);
     // SAFETY: `count` is the length of `out`.
-    unsafe {
-        out.enumerate_with(
-            count,
-            os::cache_sizes().into_iter().map(cache),
-            Mut::write_properties,
-        )
-    }
+    unsafe { out.enumerate_with(count, caches, Mut::write_properties) }
 }
 
 /// Reports the properties of a feature that the device doesn't support. They are all zero.
