@@ -10,7 +10,7 @@ use crate::api::{
     Buffer, Device, Event, EventPool, HostBuffer, Module, ModuleBuilder, NativeBinary, Queue,
     Recorder, SharedBuffer, Stream,
 };
-use crate::core::{ContextShared, block_on, block_on_timeout};
+use crate::core::{ContextShared, Session, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::toolchain::Spirv;
 use crate::types::info::MemoryUsage;
@@ -223,10 +223,8 @@ impl Context {
     /// Device buffers are always limited to the size of their device's memory, because the driver
     /// would otherwise allocate more memory than the device has.
     pub fn set_memory_limit(&self, bytes: Option<u64>) -> Result<()> {
-        self.shared
-            .call(WaitMode::Async)
-            .lock()?
-            .set_memory_limit(bytes);
+        let call = self.shared.call(WaitMode::Async);
+        call.lock()?.set_memory_limit(bytes);
         Ok(())
     }
 
@@ -245,6 +243,11 @@ impl Context {
     /// [`trim`](Self::trim) as a future.
     pub async fn trim_async(&self) -> Result<()> {
         self.shared.call(WaitMode::Async).trim().await
+    }
+
+    /// The runtime's current session.
+    pub(crate) fn session(&self) -> Arc<Session> {
+        self.shared.runtime.session()
     }
 
     /// Whether `other` is the same context on the same device.

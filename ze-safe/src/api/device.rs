@@ -86,10 +86,9 @@ impl Device {
     /// Returns the device's sub-devices, such as its tiles. Most devices have none.
     #[doc(alias = "zeDeviceGetSubDevices")]
     pub fn sub_devices(&self) -> Vec<Self> {
-        let entries = (0..).zip(&self.runtime.inventory().devices);
-        let children = entries.filter(|(_, entry)| entry.parent == Some(self.id.0));
-        children
-            .map(|(index, _)| Self::new(&self.runtime, DeviceId(index)))
+        let devices = self.runtime.all_devices();
+        devices
+            .filter(|device| device.entry().parent == Some(self.id.0))
             .collect()
     }
 

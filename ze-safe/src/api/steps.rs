@@ -14,13 +14,12 @@ pub(crate) fn copy<T, A, B>(
     to: &Buffer<T, B>,
 ) -> Result<Option<Step<'static>>> {
     check_lengths(from.len(), to.len())?;
-    let spans = from
-        .view()
-        .span_in(context)?
-        .zip(to.view().span_in(context)?);
-    spans
-        .map(|(from, to)| check_no_overlap(from, to).map(|()| Step::Copy { from, to }))
-        .transpose()
+    let (from, to) = (from.view().span_in(context)?, to.view().span_in(context)?);
+    let Some((from, to)) = from.zip(to) else {
+        return Ok(None);
+    };
+    check_no_overlap(from, to)?;
+    Ok(Some(Step::Copy { from, to }))
 }
 
 pub(crate) fn copy_region<T, const N: usize>(
@@ -29,10 +28,8 @@ pub(crate) fn copy_region<T, const N: usize>(
     to: &Region<'_, T, N>,
     extent: [usize; N],
 ) -> Result<Option<Step<'static>>> {
-    let Some((from, to)) = from
-        .layout(context, extent)?
-        .zip(to.layout(context, extent)?)
-    else {
+    let (from, to) = (from.layout(context, extent)?, to.layout(context, extent)?);
+    let Some((from, to)) = from.zip(to) else {
         return Ok(None);
     };
     check_no_overlap(from.span, to.span)?;

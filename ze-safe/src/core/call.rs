@@ -41,22 +41,7 @@ pub(super) enum TrackerLock<'a> {
     Borrowed(&'a mut Tracker),
 }
 
-impl<'a> CallState<'a> {
-    #[inline]
-    pub(crate) fn new(
-        shared: &'a ContextShared,
-        session: Arc<Session>,
-        wait_mode: WaitMode,
-    ) -> Self {
-        Self {
-            shared,
-            session,
-            wait_mode,
-            caller_stream: None,
-            recovering: false,
-        }
-    }
-
+impl CallState<'_> {
     /// Returns the session's fatal error, if there has been one.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {

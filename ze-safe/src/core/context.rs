@@ -126,7 +126,13 @@ impl ContextShared {
     /// Begins an operation in the current session.
     #[inline]
     pub(crate) fn call(&self, wait_mode: WaitMode) -> CallState<'_> {
-        CallState::new(self, self.runtime.session(), wait_mode)
+        CallState {
+            shared: self,
+            session: self.runtime.session(),
+            wait_mode,
+            caller_stream: None,
+            recovering: false,
+        }
     }
 }
 

@@ -17,21 +17,15 @@ impl LockedContext<'_> {
             let on_other_timelines: SmallVec<[Point; 4]> =
                 hazards.filter(|it| it.timeline != timeline).collect();
             for point in on_other_timelines {
-                self.order_after(timeline, point);
+                // No wait is needed if the point is reached, or an earlier wait covers it.
+                if !self.is_reached(point) && self.timeline(timeline).note_wait(point) {
+                    let wait = Op::Await {
+                        point,
+                        inherit_failure: false,
+                    };
+                    self.post_internal(timeline, wait);
+                }
             }
-        }
-    }
-
-    /// Makes `timeline` wait for `point`, unless that is reached or an earlier wait covers it.
-    fn order_after(&mut self, timeline: Id, point: Point) {
-        if !self.is_reached(point) && self.timeline(timeline).note_wait(point) {
-            self.post_internal(
-                timeline,
-                Op::Await {
-                    point,
-                    inherit_failure: false,
-                },
-            );
         }
     }
 

@@ -86,17 +86,14 @@ impl SizeClass {
 impl Pool {
     /// Returns an error if `len` more bytes would exceed the limit that the user set.
     fn check_limit(&self, len: u64) -> Result<()> {
-        match self.usage.limit {
-            Some(limit) if self.usage.in_use.saturating_add(len) > limit => {
-                Err(Error::OutOfMemory {
-                    detail: format!(
-                        "{len} bytes plus the {} in use exceed the context's limit of {limit}",
-                        self.usage.in_use
-                    ),
-                })
-            }
-            _ => Ok(()),
+        let MemoryUsage { in_use, limit, .. } = self.usage;
+        if let Some(limit) = limit.filter(|&limit| in_use.saturating_add(len) > limit) {
+            let detail = format!(
+                "{len} bytes plus the {in_use} in use exceed the context's limit of {limit}"
+            );
+            return Err(Error::OutOfMemory { detail });
         }
+        Ok(())
     }
 
     /// Returns an error if a new block would exceed the device's memory. Intel's driver would allow
@@ -292,14 +289,13 @@ impl LockedContext<'_> {
     /// with the size class that has been unused for longest.
     pub(super) fn evict_down_to(&mut self, reserved: u64) {
         while self.pool.usage.reserved > reserved
-            && let Some((&class, _)) = self
+            && let Some((&class, free_list)) = self
                 .pool
                 .free_lists
-                .iter()
+                .iter_mut()
                 .min_by_key(|(_, free_list)| free_list.last_used)
         {
-            let free_list = self.pool.free_lists.get_mut(&class);
-            match free_list.and_then(|free_list| free_list.blocks.pop()) {
+            match free_list.blocks.pop() {
                 Some(id) => {
                     self.pool.update_reserved(class, u64::saturating_sub);
                     self.destroy(id);

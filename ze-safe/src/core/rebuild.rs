@@ -47,7 +47,8 @@ impl ContextShared {
             restorations
         };
         // The context is unlocked now, because each upload locks it and may call the user's code.
-        let mut call = CallState::new(self, Arc::clone(new), WaitMode::Blocking(None));
+        let mut call = self.call(WaitMode::Blocking(None));
+        call.session = Arc::clone(new);
         call.recovering = true;
         restorations
             .iter()
@@ -66,14 +67,9 @@ impl CallState<'_> {
     /// Uploads one span from its source, and waits for the upload. If the source fails, the span is
     /// marked as lost and the recovery continues.
     async fn restore_one(&self, restoration: &Restoration) -> Result<()> {
-        let Restoration {
-            device,
-            to,
-            skip,
-            source,
-        } = restoration;
-        let stream = self.internal_stream(*device).await?;
-        let mut result = self.restore(stream, *to, *skip, source).await;
+        let Restoration { to, skip, .. } = *restoration;
+        let stream = self.internal_stream(restoration.device).await?;
+        let mut result = self.restore(stream, to, skip, &restoration.source).await;
         if result.is_ok() {
             let last = self.lock()?.timeline(stream).progress.last(stream);
             if let Some(point) = last {

@@ -74,15 +74,12 @@ impl LockedContext<'_> {
     pub(crate) fn set_restore_source(&mut self, span: Span, source: Option<RestoreSource>) {
         let sources = &mut self.block(span.memory).contents.sources;
         sources.remove(span.range());
-        match source {
-            Some(source @ (RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_))) => {
-                sources.always.insert(span.range(), (span.offset, source))
-            }
-            Some(source) => sources
-                .until_written
-                .insert(span.range(), (span.offset, source)),
-            None => {}
-        }
+        let Some(source) = source else { return };
+        let map = match source {
+            RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_) => &mut sources.always,
+            _ => &mut sources.until_written,
+        };
+        map.insert(span.range(), (span.offset, source));
     }
 }
 

@@ -1,9 +1,7 @@
 //! [`TimelineHandle`], through which a stream or queue owns its timeline and waits for its work.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{self, Poll, ready};
 
 use parking_lot::Mutex;
 
@@ -30,54 +28,34 @@ pub(crate) struct TimelineHandle {
     abandoned: Mutex<Option<(Point, ReplyFuture<()>)>>,
     /// A queue's internal stream, which zeroes and uploads memory for its replays. Each queue has
     /// its own, because otherwise a replay that waits for a promise would block other queues.
-    _internal_stream: Option<Box<TimelineHandle>>,
+    _internal_stream: Option<Arc<TimelineHandle>>,
 }
 
 impl TimelineHandle {
-    pub(crate) async fn new(
+    /// Creates a stream, or a queue together with its internal stream.
+    pub(crate) fn new(
         shared: &Arc<ContextShared>,
         device: DeviceId,
         engine: Engine,
         kind: TimelineKind,
-        wait_mode: WaitMode,
-    ) -> Result<Self> {
-        let internal_stream = match kind {
-            TimelineKind::Stream => None,
-            TimelineKind::Queue => {
-                let stream = Self::create(shared, device, Engine::Compute, None, wait_mode);
-                Some(Box::new(stream.await?))
-            }
-        };
-        Self::create(shared, device, engine, internal_stream, wait_mode).await
-    }
-
-    /// Creates a queue if `internal_stream` is given, and otherwise a stream.
-    async fn create(
-        shared: &Arc<ContextShared>,
-        device: DeviceId,
-        engine: Engine,
-        internal_stream: Option<Box<Self>>,
-        wait_mode: WaitMode,
-    ) -> Result<Self> {
-        let kind = match internal_stream {
-            Some(_) => TimelineKind::Queue,
-            None => TimelineKind::Stream,
-        };
-        let stream = internal_stream.as_ref().map(|it| it.id);
-        let set_internal_stream =
-            |locked: &mut LockedContext<'_>, id| locked.timeline(id).internal_stream = stream;
-        let call = shared.call(wait_mode);
-        let (id, progress) = call
-            .create_timeline(device, engine, kind, set_internal_stream)
-            .await?;
-        Ok(Self {
-            shared: Arc::clone(shared),
-            id,
-            device,
-            engine,
-            progress,
-            abandoned: Mutex::default(),
-            _internal_stream: internal_stream,
+    ) -> Result<Arc<Self>> {
+        let internal_stream = (kind == TimelineKind::Queue)
+            .then(|| Self::new(shared, device, Engine::Compute, TimelineKind::Stream))
+            .transpose()?;
+        block_on(|wait_mode| async move {
+            let call = shared.call(wait_mode);
+            let (id, mut locked) = call.create_timeline(device, engine, kind).await?;
+            let state = locked.timeline(id);
+            state.internal_stream = internal_stream.as_ref().map(|it| it.id);
+            Ok(Arc::new(Self {
+                shared: Arc::clone(shared),
+                id,
+                device,
+                engine,
+                progress: Arc::clone(&state.progress),
+                abandoned: Mutex::default(),
+                _internal_stream: internal_stream,
+            }))
         })
     }
 
@@ -167,12 +145,14 @@ impl TimelineHandle {
                 self.progress.request_wait(&call.session, point, true)
             }
         };
-        let wait = ResumableWait {
+        let mut wait = ResumableWait {
             timeline: self,
             point,
-            reply: Some(reply),
+            reply: None,
         };
-        call.note_reported(wait.await)
+        let result = wait.reply.insert(reply).await;
+        wait.reply = None;
+        call.note_reported(result)
     }
 
     /// Takes the abandoned wait for `point`, if there is one. A blocking wait with no deadline
@@ -210,19 +190,6 @@ struct ResumableWait<'a> {
     timeline: &'a TimelineHandle,
     point: Point,
     reply: Option<ReplyFuture<()>>,
-}
-
-impl Future for ResumableWait<'_> {
-    type Output = Result<()>;
-
-    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
-        let Some(reply) = &mut self.reply else {
-            return Poll::Pending;
-        };
-        let result = ready!(Pin::new(reply).poll(task));
-        self.reply = None;
-        Poll::Ready(result)
-    }
 }
 
 impl Drop for ResumableWait<'_> {

@@ -90,41 +90,36 @@ impl TimelineState {
 }
 
 impl CallState<'_> {
-    /// Creates a timeline. `on_created` runs under the same lock that adds it to the tracker.
+    /// Creates a timeline, and returns it with the lock that added it to the tracker.
     pub(super) async fn create_timeline(
         &self,
         device: DeviceId,
         engine: Engine,
         kind: TimelineKind,
-        on_created: impl FnOnce(&mut LockedContext<'_>, Id),
-    ) -> Result<(Id, Arc<Progress>)> {
+    ) -> Result<(Id, LockedContext<'_>)> {
         let mut state = Box::new(TimelineState::new(device, engine, kind));
-        let progress = Arc::clone(&state.progress);
         let (id_guard, ()) = self.create(|id| state.request(id, self.shared.id)).await?;
         let mut locked = self.lock()?;
         state.start(&self.session, id_guard.id(), locked.seq);
         let id = locked.adopt(id_guard, TrackedObject::Timeline(state));
         locked.timelines.push(id);
-        on_created(&mut locked, id);
-        Ok((id, progress))
+        Ok((id, locked))
     }
 
     /// The context's internal stream for a device, which is created on first use.
     pub(crate) async fn internal_stream(&self, device: DeviceId) -> Result<Id> {
-        loop {
-            let found = self.lock()?.internal_stream(device);
-            if let Some(id) = found {
-                return Ok(id);
-            }
-            // If another thread has created one meanwhile, the new stream is not needed.
-            let register = |locked: &mut LockedContext<'_>, id| match locked.internal_stream(device)
-            {
-                Some(_) => locked.destroy_when_idle(id),
-                None => locked.internal_streams.push((device, id)),
-            };
-            self.create_timeline(device, Engine::Compute, TimelineKind::Stream, register)
-                .await?;
+        if let Some(id) = self.lock()?.internal_stream(device) {
+            return Ok(id);
         }
+        let created = self.create_timeline(device, Engine::Compute, TimelineKind::Stream);
+        let (id, mut locked) = created.await?;
+        // If another thread has created one meanwhile, the new stream is not needed.
+        if let Some(other) = locked.internal_stream(device) {
+            locked.destroy_when_idle(id);
+            return Ok(other);
+        }
+        locked.internal_streams.push((device, id));
+        Ok(id)
     }
 
     /// Waits for a point on any timeline, and ignores a failure of the work there. `own` is the

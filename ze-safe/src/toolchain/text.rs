@@ -21,10 +21,9 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let length = file.take(limit + 1).read_to_end(&mut bytes)?;
     if length as u64 > limit {
-        Err(too_large())
-    } else {
-        Ok(bytes)
+        return Err(too_large());
     }
+    Ok(bytes)
 }
 
 /// Decodes UTF-16 or UTF-32 that starts with a byte-order mark, UTF-8, or else Latin-1. Every line of

@@ -37,7 +37,24 @@ pub fn report(cause: Cause) -> CrashReport {
 
 /// A [`Cause::Signal`].
 pub fn signal(number: i32, code: Option<i32>, address: Option<u64>) -> Cause {
-    Cause::signal(number, code, address)
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match number {
+                $(libc::$name => stringify!($name).to_owned(),)*
+                _ => format!("signal {number}"),
+            }
+        };
+    }
+    let name = names!(
+        SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR
+        SIGQUIT SIGSEGV SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
+    );
+    Cause::Signal {
+        number,
+        name,
+        code,
+        address,
+    }
 }
 
 /// A [`Cause::Exit`].

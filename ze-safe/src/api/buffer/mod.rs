@@ -128,12 +128,10 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             {
                 Some(block)
             }
-            _ => Some(
-                shared
-                    .call(wait_mode)
-                    .allocate(device, M::KIND, bytes, zeroed)
-                    .await?,
-            ),
+            _ => {
+                let call = shared.call(wait_mode);
+                Some(call.allocate(device, M::KIND, bytes, zeroed).await?)
+            }
         };
         let allocation = Arc::new(BufferAllocation {
             context: context.clone(),
@@ -142,14 +140,12 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             large: context.device.properties().is_large(bytes),
             fills: Default::default(),
         });
-        Ok(Self::from_view(
-            View {
-                allocation,
-                offset: 0,
-                bytes,
-            },
-            len,
-        ))
+        let view = View {
+            allocation,
+            offset: 0,
+            bytes,
+        };
+        Ok(Self::from_view(view, len))
     }
 
     fn from_view(view: View, len: usize) -> Self {
@@ -189,15 +185,10 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             return Err(Error::invalid(problem, "ranges count elements, not bytes"));
         }
         let (size, len) = (size_of::<T>() as u64, (end - start) as usize);
-        let offset = self.view.offset + start as u64 * size;
-        Ok(Self::from_view(
-            View {
-                offset,
-                bytes: len as u64 * size,
-                ..self.view.clone()
-            },
-            len,
-        ))
+        let mut view = self.view.clone();
+        view.offset += start as u64 * size;
+        view.bytes = len as u64 * size;
+        Ok(Self::from_view(view, len))
     }
 
     /// Returns a handle to the same bytes as elements of another type.
@@ -269,26 +260,23 @@ impl<T, M> Buffer<T, M> {
     pub fn discard_saved(&self) -> Result<()> {
         let call = self.context().shared.call(WaitMode::Async);
         let mut locked = call.lock()?;
-        self.view
-            .span()
-            .into_iter()
-            .for_each(|span| locked.set_restore_source(span, None));
+        if let Some(span) = self.view.span() {
+            locked.set_restore_source(span, None);
+        }
         Ok(())
     }
 
     fn set_residency(&self, resident: bool) -> Result<()> {
-        let Context { shared, device } = self.context();
-        match self.view.span() {
-            Some(span) => shared
-                .runtime
-                .session()
-                .request_blocking(request::SetResidency {
-                    span,
-                    device: device.id,
-                    resident,
-                }),
-            None => Ok(()),
-        }
+        let Some(span) = self.view.span() else {
+            return Ok(());
+        };
+        let device = self.context().device.id;
+        let request = request::SetResidency {
+            span,
+            device,
+            resident,
+        };
+        self.context().session().request_blocking(request)
     }
 }
 

@@ -71,14 +71,10 @@ impl View {
     /// device, can access the memory.
     #[inline]
     pub(crate) fn span_in(&self, context: &Context) -> Result<Option<Span>> {
-        let BufferAllocation {
-            context: owner,
-            memory,
-            ..
-        } = &*self.allocation;
+        let owner = &self.allocation.context;
         context.check_owns(owner, "buffer")?;
         if owner.device.id != context.device.id
-            && *memory != Memory::Host
+            && self.allocation.memory != Memory::Host
             && !context.device.can_access(&owner.device)
         {
             return Err(Error::unsupported(

@@ -23,7 +23,7 @@ use crate::core::{
     IdGuard, PROMISE_LIMIT, Session, SubmitKind, TimelineHandle, block_on, block_on_timeout,
 };
 use crate::protocol::{Launch, Op, WaitMode, request};
-use crate::report::Health;
+
 use crate::types::{Error, Result};
 
 /// A synchronisation object that a stream or the host signals, and that streams and the host can
@@ -87,8 +87,8 @@ enum Timing {
     Untimed,
     /// A timed launch with an empty grid, which takes no time.
     Empty,
-    /// The backend's timer for a launch, and the health of the session that has the timer.
-    Timer(Arc<IdGuard>, Arc<Health>),
+    /// The backend's timer for a launch. It belongs to the same session as the signal.
+    Timer(Arc<IdGuard>),
 }
 
 impl Event {
@@ -185,8 +185,8 @@ impl Event {
     /// [`wait_async`](Self::wait_async).
     #[doc(alias = "zeEventQueryKernelTimestamp")]
     pub fn elapsed(&self) -> Result<Duration> {
-        let (signal, timer, health) = match self.state() {
-            EventState::Submitted(signal, Timing::Timer(timer, health)) => (signal, timer, health),
+        let (signal, timer) = match self.state() {
+            EventState::Submitted(signal, Timing::Timer(timer)) => (signal, timer),
             EventState::Submitted(_, Timing::Empty) => return self.wait().map(|()| Duration::ZERO),
             _ => {
                 return Err(Error::invalid(
@@ -196,8 +196,8 @@ impl Event {
             }
         };
         signal.wait_blocking()?;
-        let session = self.0.context.shared.runtime.session();
-        health.check()?;
+        let session = self.0.context.session();
+        signal.health.check()?;
         session.request_blocking(request::ReadTimer { timer: timer.id() })
     }
 
@@ -221,24 +221,20 @@ impl Event {
                     // If the launch fails, the backend may never create the timer. Destroying it is
                     // still correct, because a backend ignores the destruction of such a timer.
                     timer.mark_created();
-                    (
-                        Op::Timed {
-                            launch,
-                            timer: timer.id(),
-                        },
-                        Timing::Timer(Arc::new(timer), Arc::clone(&call.session.health)),
-                    )
+                    let op = Op::Timed {
+                        launch,
+                        timer: timer.id(),
+                    };
+                    (op, Timing::Timer(Arc::new(timer)))
                 }
             };
             let point = call.submit(timeline.id, kind, op).await?;
-            if let Timing::Timer(timer, _) = &timing {
+            if let Timing::Timer(timer) = &timing {
                 let timer = Arc::clone(timer);
                 call.session.after_release([point], || drop(timer));
             }
-            event.set(EventState::Submitted(
-                Arc::new(SubmittedSignal::new(timeline, &call.session, point)),
-                timing,
-            ));
+            let signal = SubmittedSignal::new(timeline, &call.session, point);
+            event.set(EventState::Submitted(Arc::new(signal), timing));
             Ok(event)
         })
     }
@@ -258,10 +254,8 @@ impl Event {
             let (point, posted) = call
                 .submit_with(timeline.id, SubmitKind::Plain, &[], mark)
                 .await?;
-            self.set(EventState::Submitted(
-                Arc::new(SubmittedSignal::new(timeline, &call.session, point)),
-                Timing::Untimed,
-            ));
+            let signal = SubmittedSignal::new(timeline, &call.session, point);
+            self.set(EventState::Submitted(Arc::new(signal), Timing::Untimed));
             call.note_reported(posted.map(drop))
         })
     }

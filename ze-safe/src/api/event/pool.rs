@@ -35,7 +35,7 @@ impl EventPool {
                 context: context.shared.id,
                 count: count as u32,
             };
-            context.shared.runtime.session().request_blocking(request)?;
+            context.session().request_blocking(request)?;
         }
         Ok(Self {
             context: context.clone(),

@@ -46,7 +46,7 @@ pub(super) struct PromisedSignal {
 
 impl Promise {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        let session = context.shared.runtime.session();
+        let session = context.session();
         let state = session.promise()?;
         context.shared.open_promises.fetch_add(1, Ordering::AcqRel);
         let shared = Arc::clone(&context.shared);
@@ -64,13 +64,8 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let PromisedSignal {
-            state,
-            session,
-            shared,
-        } = &self.0;
-        session.keep_promise(state);
-        shared.open_promises.fetch_sub(1, Ordering::AcqRel);
+        self.0.session.keep_promise(&self.0.state);
+        self.0.shared.open_promises.fetch_sub(1, Ordering::AcqRel);
     }
 }
 

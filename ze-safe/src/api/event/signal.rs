@@ -14,7 +14,7 @@ pub(crate) struct SubmittedSignal {
     timeline: Arc<TimelineHandle>,
     point: Point,
     /// The health of the session in which the signal was submitted.
-    health: Arc<Health>,
+    pub(super) health: Arc<Health>,
     /// Whether a wait has seen the work succeed. A later crash doesn't change that result.
     succeeded: AtomicBool,
 }

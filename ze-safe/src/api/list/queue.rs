@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{CommandList, Fence};
 use crate::api::event::SubmittedSignal;
 use crate::api::{Context, Event};
-use crate::core::{Session, SubmitKind, TimelineHandle, block_on, block_on_timeout};
+use crate::core::{Session, SubmitKind, TimelineHandle, block_on_timeout};
 use crate::protocol::{Op, TimelineKind, WaitMode};
 use crate::types::{Engine, Error, Point, Result};
 
@@ -43,11 +43,8 @@ pub struct Queue {
 impl Queue {
     pub(crate) fn new(context: &Context, engine: Engine) -> Result<Self> {
         let (shared, device) = (&context.shared, context.device.id);
-        let timeline = block_on(|wait_mode| {
-            TimelineHandle::new(shared, device, engine, TimelineKind::Queue, wait_mode)
-        })?;
         Ok(Self {
-            timeline: Arc::new(timeline),
+            timeline: TimelineHandle::new(shared, device, engine, TimelineKind::Queue)?,
             context: context.clone(),
         })
     }

@@ -78,12 +78,9 @@ impl Recorder {
             self.buffers
                 .extend(checker.recorded_buffers.into_iter().flatten());
             self.kernel_names.insert(kernel.name().into());
-            if !self
-                .modules
-                .iter()
-                .any(|module| module.is_same(kernel.module()))
-            {
-                self.modules.push(kernel.module().clone());
+            let module = kernel.module();
+            if !self.modules.iter().any(|it| it.is_same(module)) {
+                self.modules.push(module.clone());
             }
         }
         Ok(())
@@ -95,10 +92,8 @@ impl Recorder {
         from: &Buffer<T, impl Memory>,
         to: &Buffer<T, impl Memory>,
     ) -> Result<()> {
-        self.push(
-            steps::copy(&self.context, from, to)?,
-            &[from.view(), to.view()],
-        )
+        let step = steps::copy(&self.context, from, to)?;
+        self.push(step, &[from.view(), to.view()])
     }
 
     /// Records a [copy of a region](crate::Stream::copy_region).
@@ -108,18 +103,14 @@ impl Recorder {
         to: Region<'_, T, N>,
         extent: [usize; N],
     ) -> Result<()> {
-        self.push(
-            steps::copy_region(&self.context, &from, &to, extent)?,
-            &[from.view(), to.view()],
-        )
+        let step = steps::copy_region(&self.context, &from, &to, extent)?;
+        self.push(step, &[from.view(), to.view()])
     }
 
     /// Records a [fill](crate::Stream::fill).
     pub fn fill<T: Pod>(&mut self, buffer: &Buffer<T, impl Memory>, value: T) -> Result<()> {
-        self.push(
-            steps::fill(&self.context, buffer, &value)?,
-            &[buffer.view()],
-        )
+        let step = steps::fill(&self.context, buffer, &value)?;
+        self.push(step, &[buffer.view()])
     }
 
     /// Records a [barrier](crate::Stream::barrier).
@@ -130,24 +121,13 @@ impl Recorder {
     /// Ends the recording, and has the driver build the command list.
     #[doc(alias = "zeCommandListClose")]
     pub fn finish(self) -> Result<CommandList> {
-        let Self {
-            context,
-            engine,
-            steps,
-            kernel_names,
-            modules,
-            buffers,
-        } = self;
-        let (accesses, kernel_names) = (
-            combined_accesses(&steps),
-            kernel_names.into_iter().collect(),
-        );
+        let context = self.context;
         let recorded = Arc::new(RecordedList {
             device: context.device.id,
-            engine,
-            steps,
-            accesses,
-            kernel_names,
+            engine: self.engine,
+            accesses: combined_accesses(&self.steps),
+            steps: self.steps,
+            kernel_names: self.kernel_names.into_iter().collect(),
         });
         let (shared, list) = (&context.shared, &recorded);
         let id = block_on(|wait_mode| async move {
@@ -157,20 +137,18 @@ impl Recorder {
                 .health
                 .journal
                 .name_kernels(id_guard.id(), list.kernel_names.clone());
-            Ok(call.lock()?.adopt(
-                id_guard,
-                TrackedObject::List {
-                    list: Arc::clone(list),
-                    last_replay: None,
-                },
-            ))
+            let object = TrackedObject::List {
+                list: Arc::clone(list),
+                last_replay: None,
+            };
+            Ok(call.lock()?.adopt(id_guard, object))
         })?;
         Ok(CommandList(Arc::new(Inner {
             context,
             id,
             recorded,
-            modules,
-            _buffers: buffers,
+            modules: self.modules,
+            _buffers: self.buffers,
         })))
     }
 

@@ -140,30 +140,21 @@ impl NativeBinary {
 
     /// Returns the binary and its SPIR-V in the [stored format](#stored-format).
     pub fn to_bytes(&self) -> Vec<u8> {
-        let BuildInputs {
-            sources,
-            constants,
-            flags,
-        } = &self.inputs;
-        let constants: Vec<u8> = constants
-            .iter()
-            .flat_map(|(id, value)| [&id.to_le_bytes()[..], &value.to_le_bytes()].concat())
-            .collect();
+        let inputs = &self.inputs;
+        let mut constants = Vec::new();
+        for (id, value) in &inputs.constants {
+            constants.extend(id.to_le_bytes());
+            constants.extend(value.to_le_bytes());
+        }
         let mut body = Vec::new();
-        for field in [&self.binary, flags.as_bytes(), &constants]
-            .into_iter()
-            .chain(sources.iter().map(Spirv::as_bytes))
-        {
+        let fields = [&self.binary, inputs.flags.as_bytes(), &constants];
+        let sources = inputs.sources.iter().map(Spirv::as_bytes);
+        for field in fields.into_iter().chain(sources) {
             body.extend((field.len() as u64).to_le_bytes());
             body.extend_from_slice(field);
         }
-        [
-            MAGIC.as_slice(),
-            &VERSION.to_le_bytes(),
-            &crc32fast::hash(&body).to_le_bytes(),
-            &body,
-        ]
-        .concat()
+        let checksum = crc32fast::hash(&body).to_le_bytes();
+        [MAGIC.as_slice(), &VERSION.to_le_bytes(), &checksum, &body].concat()
     }
 
     /// Returns the driver's own binary, in the form that other Level Zero programs can load.
@@ -178,10 +169,9 @@ impl NativeBinary {
     /// binary must be an intact build of that SPIR-V.
     #[must_use]
     pub unsafe fn trusted(mut self) -> Self {
-        self.inputs
-            .sources
-            .iter_mut()
-            .for_each(|source| source.trusted = true);
+        for source in &mut self.inputs.sources {
+            source.trusted = true;
+        }
         self
     }
 }

@@ -118,29 +118,24 @@ impl Module {
 /// diagnosis, unless the session itself has failed.
 async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Result<Entry> {
     call.check()?;
-    let built = call
-        .session
-        .request(inputs.request(context.device.id), call.wait_mode)
-        .await;
-    let entry = built.map(|request::BuildOutput { binary, log }| Entry {
-        binary: binary.into(),
-        log,
-    });
-    entry.map_err(|error| match call.check() {
-        Err(session_failure) => session_failure,
-        Ok(()) => {
-            let (device, modules) = (&context.device, inputs.modules().collect::<Vec<_>>());
+    let (session, device) = (&call.session, &context.device);
+    let built = session.request(inputs.request(device.id), call.wait_mode);
+    match built.await {
+        Ok(request::BuildOutput { binary, log }) => Ok(Entry {
+            binary: binary.into(),
+            log,
+        }),
+        Err(error) => {
+            call.check()?;
+            let modules: Vec<_> = inputs.modules().collect();
             let what = format!("build of {}", inputs.describe(device.name()));
             let driver = device.driver();
             let properties = Some((driver.properties(), device.properties()));
             let during = |report: &mut CrashReport| report.during = Some(what);
-            let error = call
-                .session
-                .health
-                .explain(error, properties, &modules, during);
-            describe_build_error(error, context, inputs)
+            let error = session.health.explain(error, properties, &modules, during);
+            Err(describe_build_error(error, context, inputs))
         }
-    })
+    }
 }
 
 /// Adds the module's description to an [`Error::Build`], and removes repetitions from its log.

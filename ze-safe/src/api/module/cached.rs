@@ -35,14 +35,12 @@ impl CacheLookup {
                 device.properties(),
             );
             let entry = cache.get(&key);
-            (
-                Self {
-                    cache,
-                    key,
-                    wait_mode,
-                },
-                entry,
-            )
+            let lookup = Self {
+                cache,
+                key,
+                wait_mode,
+            };
+            (lookup, entry)
         };
         run_file_io(wait_mode, look_up).await
     }

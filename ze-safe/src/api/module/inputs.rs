@@ -74,16 +74,10 @@ impl BuildInputs {
                 "remove it",
             ));
         }
-        if let Some(module) = self
-            .modules()
-            .find(|module| module.requirements().address_bits != 64)
-        {
-            let feature = format!(
-                "a module with {}-bit pointers",
-                module.requirements().address_bits
-            );
+        let mut widths = self.modules().map(|it| it.requirements().address_bits);
+        if let Some(bits) = widths.find(|&bits| bits != 64) {
             return Err(Error::unsupported(
-                feature,
+                format!("a module with {bits}-bit pointers"),
                 "64-bit pointers: compile it for the target `spir64`",
             ));
         }

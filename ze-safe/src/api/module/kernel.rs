@@ -84,12 +84,7 @@ impl Kernel {
                     kernel: self.info.id,
                     global,
                 };
-                self.module
-                    .context()
-                    .shared
-                    .runtime
-                    .session()
-                    .request_blocking(request)?
+                self.module.context().session().request_blocking(request)?
             }
         };
         Ok(size.map(|n| n as usize))
@@ -117,12 +112,8 @@ impl Kernel {
 
     #[cold]
     fn id_for_large_buffers(&self) -> Result<Id> {
-        Ok(self
-            .module
-            .for_large_buffers()?
-            .kernel(self.name())?
-            .info
-            .id)
+        let module = self.module.for_large_buffers()?;
+        Ok(module.kernel(self.name())?.info.id)
     }
 
     /// Fails unless the kernel can be launched on this engine of the context's device. The fast

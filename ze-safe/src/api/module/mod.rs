@@ -117,7 +117,7 @@ impl Module {
     #[doc(alias = "zeModuleGetNativeBinary")]
     pub fn native_binary(&self) -> NativeBinary {
         let mut binary = self.0.built.clone();
-        let in_process = self.0.context.shared.runtime.session().is_in_process();
+        let in_process = self.context().session().is_in_process();
         for source in &mut binary.inputs.sources {
             source.trusted &= in_process;
         }
@@ -135,12 +135,8 @@ impl Module {
     }
 
     fn create_kernel(&self, name: &str) -> Result<Arc<KernelInfo>> {
-        let signature = self
-            .0
-            .built
-            .inputs
-            .kernels()
-            .find(|kernel| kernel.name == name);
+        let inputs = &self.0.built.inputs;
+        let signature = inputs.kernels().find(|kernel| kernel.name == name);
         let Some(signature) = signature.filter(|_| self.kernel_names().any(|it| it == name)) else {
             return Err(Error::KernelNotFound {
                 name: name.into(),

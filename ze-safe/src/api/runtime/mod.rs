@@ -73,7 +73,7 @@ impl Runtime {
     /// Returns the drivers that the loader found.
     #[doc(alias = "zeDriverGet")]
     pub fn drivers(&self) -> Vec<Driver> {
-        (0..self.0.shared.inventory.drivers.len())
+        (0..self.inventory().drivers.len())
             .map(|index| Driver::new(self, index as u32))
             .collect()
     }
@@ -111,10 +111,8 @@ impl Runtime {
     /// Returns the first root device whose name contains `name`, ignoring case.
     pub fn device_by_name(&self, name: &str) -> Result<Device> {
         let part = name.to_lowercase();
-        let found = self
-            .devices()
-            .into_iter()
-            .find(|device| device.name().to_lowercase().contains(&part));
+        let matches = |device: &Device| device.name().to_lowercase().contains(&part);
+        let found = self.devices().into_iter().find(matches);
         found.ok_or_else(|| self.no_device(format_args!("named {name:?}")))
     }
 
@@ -242,18 +240,13 @@ impl Runtime {
         shared.shutdown()
     }
 
-    fn all_devices(&self) -> impl Iterator<Item = Device> {
-        (0..self.0.shared.inventory.devices.len())
-            .map(|index| Device::new(self, DeviceId(index as u32)))
+    pub(crate) fn all_devices(&self) -> impl Iterator<Item = Device> {
+        (0..self.inventory().devices.len()).map(|index| Device::new(self, DeviceId(index as u32)))
     }
 
     fn no_device(&self, wanted: impl fmt::Display) -> Error {
-        let devices = self.devices();
-        let listing: Vec<_> = devices
-            .iter()
-            .enumerate()
-            .map(|(index, it)| format!("{index}: {}", it.name()))
-            .collect();
+        let describe = |(index, device): (usize, &Device)| format!("{index}: {}", device.name());
+        let listing: Vec<_> = self.devices().iter().enumerate().map(describe).collect();
         let detail = format!(
             "there is none {wanted}\n  help:   the devices are {}",
             listing.join(", ")

@@ -18,7 +18,7 @@ use crate::api::buffer::AsView;
 use crate::api::launch::LaunchChecker;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, SharedBuffer, steps};
-use crate::core::{SubmitKind, TimelineHandle, block_on, block_on_timeout};
+use crate::core::{SubmitKind, TimelineHandle, block_on_timeout};
 use crate::protocol::{Launch, Op, Step, TimelineKind, WaitMode};
 use crate::types::{Advice, Engine, Result, Span};
 
@@ -65,11 +65,8 @@ pub struct Stream {
 impl Stream {
     pub(crate) fn new(context: &Context, engine: Engine) -> Result<Self> {
         let (shared, device) = (&context.shared, context.device.id);
-        let timeline = block_on(|wait_mode| {
-            TimelineHandle::new(shared, device, engine, TimelineKind::Stream, wait_mode)
-        })?;
         Ok(Self {
-            timeline: Arc::new(timeline),
+            timeline: TimelineHandle::new(shared, device, engine, TimelineKind::Stream)?,
             context: context.clone(),
         })
     }

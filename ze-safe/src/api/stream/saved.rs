@@ -146,15 +146,14 @@ impl Stream {
             let bytes = self
                 .download_impl::<u8>(view, view.bytes as usize, wait_mode)
                 .await?;
-            checkpoints.extend(
-                view.span()
-                    .map(|span| (span, RestoreSource::Checkpoint(Arc::new(bytes)))),
-            );
+            if let Some(span) = view.span() {
+                checkpoints.push((span, RestoreSource::Checkpoint(Arc::new(bytes))));
+            }
         }
         let mut locked = call.lock()?;
-        checkpoints
-            .into_iter()
-            .for_each(|(span, source)| locked.set_restore_source(span, Some(source)));
+        for (span, source) in checkpoints {
+            locked.set_restore_source(span, Some(source));
+        }
         Ok(())
     }
 }

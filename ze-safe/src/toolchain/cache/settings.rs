@@ -69,15 +69,10 @@ pub(super) fn parse_limit(value: OsString) -> Result<u64> {
     let text = value.to_string_lossy().to_uppercase();
     let text = text.trim().trim_end_matches('B').trim_end_matches('I');
     let units = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
-    let mut scaled = units
-        .iter()
-        .filter_map(|&(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)));
-    let (digits, unit) = scaled.next().unwrap_or((text, 1));
-    let limit = digits
-        .trim()
-        .parse::<u64>()
-        .ok()
-        .and_then(|it| it.checked_mul(unit));
+    let strip = |(suffix, unit)| Some((text.strip_suffix(suffix)?, unit));
+    let (digits, unit) = units.into_iter().find_map(strip).unwrap_or((text, 1));
+    let count = digits.trim().parse::<u64>().ok();
+    let limit = count.and_then(|it| it.checked_mul(unit));
     limit.ok_or_else(|| {
         Error::invalid(
             format!("{LIMIT_VARIABLE} is {value:?}, which is not a size"),

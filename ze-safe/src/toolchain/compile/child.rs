@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::parent_death::end_with_this_thread;
-use crate::types::{Cause, CrashReport, Error, Result};
+use crate::types::{Cause, CrashReport, Error, Result, make};
 
 /// How many bytes of a compiler's output are kept.
 const LONGEST_LOG: u64 = 256 << 10;
@@ -91,7 +91,7 @@ impl Job<'_> {
         };
         let status = ending.map_err(|limit| Error::Hung(report(Cause::Hang { limit })))?;
         if let Some(number) = status.and_then(|status| fatal_signal(status, &log)) {
-            return Err(Error::Crashed(report(Cause::signal(number, None, None))));
+            return Err(Error::Crashed(report(make::signal(number, None, None))));
         }
         let output = fs::read(output)
             .ok()

@@ -44,12 +44,8 @@ impl Spirv {
     /// the compiler itself fails, and [`Error::Unsupported`], which says what to install.
     pub fn compile(source: impl AsRef<[u8]>, options: impl Into<CompileOptions>) -> Result<Self> {
         let toolchains = Toolchain::installed()?;
-        Self::parse(&compile(
-            source.as_ref(),
-            None,
-            &options.into(),
-            &toolchains,
-        )?)
+        let spirv = compile(source.as_ref(), None, &options.into(), &toolchains)?;
+        Self::parse(&spirv)
     }
 
     /// [Compiles](Self::compile) a file of up to 256 MiB. Its `#include "…"` looks in the file's
@@ -126,11 +122,8 @@ fn compile(
         scratch: &std::path::absolute(scratch.path()).map_err(in_scratch)?,
         timeout: options.timeout,
     };
-    fs::write(
-        job.source(),
-        format!("#line 1 \"{}\"\n{text}\n", escape(&name)),
-    )
-    .map_err(in_scratch)?;
+    let contents = format!("#line 1 \"{}\"\n{text}\n", escape(&name));
+    fs::write(job.source(), contents).map_err(in_scratch)?;
 
     let mut outcome = Err(toolchain::none_installed());
     for toolchain in toolchains {

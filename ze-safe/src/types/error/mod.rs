@@ -331,15 +331,12 @@ struct Diagnoses<'a>(&'a [Diagnosis]);
 
 impl Display for Diagnoses<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|it| {
+        for it in self.0 {
             let label = if it.certain { "cause:" } else { "likely:" };
-            write!(
-                f,
-                "{}{}",
-                Indented(label, &it.cause),
-                Indented("help:", &it.help)
-            )
-        })
+            Indented(label, &it.cause).fmt(f)?;
+            Indented("help:", &it.help).fmt(f)?;
+        }
+        Ok(())
     }
 }
 

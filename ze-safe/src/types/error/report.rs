@@ -96,29 +96,6 @@ pub enum Cause {
     Unknown,
 }
 
-impl Cause {
-    pub(crate) fn signal(number: i32, code: Option<i32>, address: Option<u64>) -> Self {
-        macro_rules! names {
-            ($($name:ident)*) => {
-                match number {
-                    $(libc::$name => stringify!($name).to_owned(),)*
-                    _ => format!("signal {number}"),
-                }
-            };
-        }
-        let name = names!(
-            SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR
-            SIGQUIT SIGSEGV SIGSYS SIGTERM SIGTRAP SIGUSR1 SIGUSR2 SIGVTALRM SIGXCPU SIGXFSZ
-        );
-        Self::Signal {
-            number,
-            name,
-            code,
-            address,
-        }
-    }
-}
-
 /// One frame of a backtrace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -176,14 +153,9 @@ impl Display for CrashReport {
         if let Some(call) = &self.call {
             write!(f, " in {call}")?;
         }
-        let driver = self
-            .driver
-            .iter()
-            .map(|release| format!("driver {release}"));
-        let platform = driver
-            .chain(self.device.clone())
-            .collect::<Vec<_>>()
-            .join(", ");
+        let driver = self.driver.as_ref().map(|it| format!("driver {it}"));
+        let platform: Vec<_> = driver.into_iter().chain(self.device.clone()).collect();
+        let platform = platform.join(", ");
         // Show the first frame outside libc, since `abort` or `memcpy` says less than its caller.
         let mut frames = self.backtrace.iter();
         let caller = frames.find(|frame| !frame.library.starts_with("libc.so"));
@@ -199,18 +171,10 @@ impl Display for CrashReport {
             Indented("detail:", text).fmt(f)?;
         }
         Indented("during:", self.during.as_deref().unwrap_or_default()).fmt(f)?;
-        let named = self
-            .in_flight
-            .iter()
-            .filter(|it| it.label.is_some() || !it.kernels.is_empty());
-        Indented(
-            "busy:",
-            &named
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
-        .fmt(f)?;
+        let is_named = |it: &&StreamActivity| it.label.is_some() || !it.kernels.is_empty();
+        let named = self.in_flight.iter().filter(is_named);
+        let busy: Vec<_> = named.map(ToString::to_string).collect();
+        Indented("busy:", &busy.join("\n")).fmt(f)?;
         Indented("dmesg:", &self.kernel_log.join("\n")).fmt(f)?;
         Diagnoses(&self.diagnoses).fmt(f)
     }
