@@ -27,7 +27,7 @@ type Hook = dyn Fn(&mut Start) + Send + Sync;
 /// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
 /// # Ok::<(), ze_safe::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[must_use = "a builder does nothing until `spawn` or `spawn_worker`"]
 pub struct Builder {
     pub(crate) driver: Option<DriverChoice>,
@@ -44,24 +44,7 @@ pub struct Builder {
 impl Builder {
     /// Returns a builder with the default settings. Each method's documentation gives its default.
     pub fn new() -> Self {
-        Self {
-            driver: None,
-            environment: Vec::new(),
-            on_start: None,
-            timeouts: Timeouts {
-                call: Some(Duration::from_secs(30)),
-                build: Some(Duration::from_mins(5)),
-                wait: Some(Duration::from_mins(5)),
-            },
-            restart_limit: RestartLimit {
-                count: 20,
-                window: Duration::from_mins(1),
-            },
-            core_dumps: false,
-            program: None,
-            cache: __private::CacheSettings::default(),
-            workarounds: None,
-        }
+        Self::default()
     }
 
     /// The driver to load. By default, [`DriverChoice::from_env`] decides.
@@ -167,12 +150,6 @@ impl Builder {
     }
 }
 
-impl Default for Builder {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
@@ -195,11 +172,30 @@ pub(crate) struct Timeouts {
     pub wait: Option<Duration>,
 }
 
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            call: Some(Duration::from_secs(30)),
+            build: Some(Duration::from_mins(5)),
+            wait: Some(Duration::from_mins(5)),
+        }
+    }
+}
+
 /// Allows at most `count` restarts within any period of length `window`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RestartLimit {
     pub count: u32,
     pub window: Duration,
+}
+
+impl Default for RestartLimit {
+    fn default() -> Self {
+        Self {
+            count: 20,
+            window: Duration::from_mins(1),
+        }
+    }
 }
 
 /// A worker that is about to start. See [`Builder::on_start`].

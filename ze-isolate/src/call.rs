@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ze_safe::__private::Reply;
+use ze_safe::__private::{Reply, ReplyKind};
 use ze_safe::Result;
 
 use crate::Builder;
 use crate::channel::{HostMessage, Invocation};
 use crate::supervisor::{Launcher, RestartLimiter, Role, WorkerHandle};
 use crate::worker::functions::{self, Trampoline, serialization_error};
-use ze_safe::__private::ReplyKind;
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///

@@ -7,8 +7,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use ze_safe::__private::Machine;
-use ze_safe::__private::{Cache, Health, anchor, make};
+use ze_safe::__private::{Cache, Health, Machine, anchor, make};
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::workarounds::Workarounds;

@@ -31,7 +31,7 @@ pub struct Hang {
 }
 
 /// Tracks how long each part of a worker has made no progress.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Watchdog {
     timeouts: Timeouts,
     /// For each thread, the time in its current driver call, and the time since its activity
@@ -47,9 +47,7 @@ impl Watchdog {
     pub fn new(timeouts: Timeouts) -> Self {
         Self {
             timeouts,
-            threads: Vec::new(),
-            unread_messages: StallTimer::default(),
-            pending_requests: StallTimer::default(),
+            ..Self::default()
         }
     }
 

@@ -5,8 +5,7 @@ use std::env;
 use std::ffi::OsString;
 
 use parking_lot::Mutex;
-use ze_safe::__private::make;
-use ze_safe::__private::{Evidence, Machine, Workaround, notify};
+use ze_safe::__private::{Evidence, Machine, Workaround, make, notify};
 use ze_safe::{DriverChoice, Error, Result};
 
 const VARIABLE: &str = "ZE_SAFE_WORKAROUNDS";

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 
 use ze_safe::__private::{
     Activity, Backend, Command, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
-    Responder, WaitMode, request,
+    Responder, WaitMode,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
@@ -114,17 +114,12 @@ impl Driver {
     /// error.
     #[inline]
     fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {
-        let &Request::Wait(request::Wait {
-            point,
-            inherit_failure,
-        }) = request
-        else {
+        let Request::Wait(wait) = request else {
             return None;
         };
         let mut errors = self.unreported_errors.borrow_mut();
-        let index = errors
-            .iter()
-            .position(|it| it.0 == (point, inherit_failure))?;
+        let key = (wait.point, wait.inherit_failure);
+        let index = errors.iter().position(|it| it.0 == key)?;
         Some(errors.swap_remove(index).1)
     }
 

@@ -1,6 +1,6 @@
 //! The settings of a local backend, and the trait through which a worker observes its threads.
 
-use std::fmt;
+use std::fmt::Debug;
 
 use ze_sys::Function;
 
@@ -8,7 +8,7 @@ use crate::report::Activity;
 use crate::types::DriverChoice;
 
 /// The settings with which a [`LocalBackend`](super::LocalBackend) is opened.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct LocalOptions {
     /// The driver to load.
     pub driver: DriverChoice,
@@ -26,18 +26,10 @@ impl LocalOptions {
     }
 }
 
-impl fmt::Debug for LocalOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LocalOptions")
-            .field("driver", &self.driver)
-            .finish_non_exhaustive()
-    }
-}
-
 /// Is notified of what each thread of the backend is doing, so that a crash or hang can be
 /// attributed to a driver call and an operation. Every method is called on the thread concerned,
 /// and must return quickly.
-pub trait Observer: Sync {
+pub trait Observer: Debug + Sync {
     /// Called before each driver call. Driver calls don't nest.
     fn enter(&self, function: Function);
 

@@ -59,9 +59,7 @@ pub(super) struct EventCache {
     ready: Vec<Arc<Event>>,
     /// Events that have been used. Each is reset when it is next taken.
     used: Vec<Arc<Event>>,
-    pool: Option<EventPool>,
-    kind: EventKind,
-    context: Arc<Context>,
+    pool: EventPool,
 }
 
 impl EventCache {
@@ -69,9 +67,7 @@ impl EventCache {
         Self {
             ready: Vec::new(),
             used: Vec::new(),
-            pool: None,
-            kind,
-            context: Arc::clone(context),
+            pool: EventPool::new(context, kind),
         }
     }
 
@@ -83,7 +79,8 @@ impl EventCache {
             unshared.reset()?;
             return Ok(event);
         }
-        self.ready.pop().map_or_else(|| self.create(), Ok)
+        let create = || self.pool.create().map(Arc::new);
+        self.ready.pop().map_or_else(create, Ok)
     }
 
     fn reset_used_events(&mut self) -> Result<()> {
@@ -97,21 +94,9 @@ impl EventCache {
     /// Creates events until at least `count` are available.
     pub(super) fn reserve(&mut self, count: usize) -> Result<()> {
         while self.ready.len() + self.used.len() < count {
-            let event = self.create()?;
-            self.ready.push(event);
+            self.ready.push(Arc::new(self.pool.create()?));
         }
         Ok(())
-    }
-
-    fn create(&mut self) -> Result<Arc<Event>> {
-        loop {
-            if let Some(pool) = &mut self.pool
-                && let Some(event) = pool.create()?
-            {
-                return Ok(Arc::new(event));
-            }
-            self.pool = Some(EventPool::new(&self.context, self.kind)?);
-        }
     }
 }
 

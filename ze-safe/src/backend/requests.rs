@@ -82,27 +82,25 @@ impl LocalBackend {
                 Ok(Reply::CreateContext(()))
             }),
             Request::CreateTimeline(it) => self.create(it.id, it.context, |context| {
+                let device = self.device(it.device)?;
                 context
-                    .create_timeline(it, self.device(it.device)?)
+                    .create_timeline(it, device)
                     .map(Reply::CreateTimeline)
             }),
             Request::Allocate(it) => self.create(it.id, it.context, |context| {
-                context
-                    .allocate(it, self.device(it.device)?, activity)
-                    .map(Reply::Allocate)
+                let device = self.device(it.device)?;
+                context.allocate(it, device, activity).map(Reply::Allocate)
             }),
             Request::CreateKernel(it) => self.create(it.id, it.module, |context| {
                 context.create_kernel(it).map(Reply::CreateKernel)
             }),
             Request::CreateList(it) => self.create(it.id, it.context, |context| {
-                context
-                    .create_list(it, self.device(it.device)?)
-                    .map(Reply::CreateList)
+                let device = self.device(it.device)?;
+                context.create_list(it, device).map(Reply::CreateList)
             }),
             Request::SetResidency(it) => self.context_of(it.span.memory).and_then(|context| {
-                context
-                    .set_residency(it, self.device(it.device)?)
-                    .map(Reply::SetResidency)
+                let device = self.device(it.device)?;
+                context.set_residency(it, device).map(Reply::SetResidency)
             }),
             Request::SuggestGroupSize(it) => (self.context_of(it.kernel))
                 .and_then(|context| context.suggest_group_size(it).map(Reply::SuggestGroupSize)),
@@ -181,10 +179,8 @@ impl LocalBackend {
         job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
         reply: fn(T) -> Reply<'static>,
     ) {
-        let (threads, health) = (
-            ThreadSpawner(self.options.observer),
-            Arc::clone(&self.health),
-        );
+        let threads = ThreadSpawner(self.options.observer);
+        let health = Arc::clone(&self.health);
         // The responder is sent to the thread only after that has started, so that it is still
         // available here to report a failure to start.
         let (sender, receiver) = mpsc::channel::<Responder>();

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ze_safe::__private::Reply;
+use ze_safe::__private::{Reply, ReplyKind};
 
 use super::{KillReason, Link};
 use crate::channel::{
@@ -15,7 +15,6 @@ use crate::channel::{
 };
 use crate::os::futex;
 use crate::os::output::Relay;
-use ze_safe::__private::ReplyKind;
 
 /// The most bytes in a message with a native binary or the result of a function.
 const MAX_LONG_MESSAGE: usize = u32::MAX as usize;

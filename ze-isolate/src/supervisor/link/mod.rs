@@ -17,7 +17,7 @@ use std::{fmt, io};
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::__private::{Activity, Health, Point, Reply, Responder, WaitMode, make};
+use ze_safe::__private::{Activity, Health, Point, Reply, ReplyKind, Responder, WaitMode, make};
 use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
@@ -25,7 +25,6 @@ use crate::channel::{Corrupt, Direction, Header, HostMessage, SharedMemory, Spin
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
-use ze_safe::__private::ReplyKind;
 
 /// Why the supervisor thread should kill a worker that is still running.
 #[derive(Clone, Debug)]

@@ -5,8 +5,8 @@
 //! gets a thread, which waits for its work to finish.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use smallvec::SmallVec;
 
@@ -94,12 +94,8 @@ impl LocalContext {
             polled = polled.and_then(|()| state.raw.check_status(&state.raw.device));
         }
         state.ignore_unless_lost(polled, Activity::of(Operation::Destroy));
-        Some(
-            state
-                .timelines
-                .iter()
-                .fold(0, |sum, it| sum.wrapping_add(it.reached())),
-        )
+        let reached = state.timelines.iter().map(|it| it.reached());
+        Some(reached.fold(0, u64::wrapping_add))
     }
 }
 
@@ -127,12 +123,9 @@ impl LocalContextState {
                 }
                 first.until.pop();
             }
-            for object in self
-                .pending_destroys
-                .pop_front()
-                .into_iter()
-                .flat_map(|it| it.objects)
-            {
+            let objects = mem::take(&mut first.objects);
+            self.pending_destroys.pop_front();
+            for object in objects {
                 if let LocalObject::Timer(timer) = object
                     && let Ok((event, _)) = *timer
                 {

@@ -279,13 +279,9 @@ impl Device {
             return Ok(None);
         }
         // SAFETY: `query` passes a valid pointer for the result.
-        let result =
-            query(|out| unsafe { call!(driver, zeDevicePciGetPropertiesExt(handle, out)) });
-        let ze_pci_ext_properties_t {
-            address: at,
-            maxSpeed: speed,
-            ..
-        } = result?;
+        let it: ze_pci_ext_properties_t =
+            query(|out| unsafe { call!(driver, zeDevicePciGetPropertiesExt(handle, out)) })?;
+        let (at, speed) = (it.address, it.maxSpeed);
         let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
         Ok(Some(PciProperties {
             address: format!(

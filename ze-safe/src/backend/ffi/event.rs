@@ -22,11 +22,56 @@ pub(crate) enum EventKind {
     Timestamp,
 }
 
-/// An event pool from which new events are created, one index after another.
+/// Creates events of one kind. It takes them from one of the driver's pools, one index after
+/// another, and starts a new pool when that is full.
 pub(crate) struct EventPool {
-    shared: Arc<PoolOwner>,
+    current: Option<Arc<PoolOwner>>,
     /// Each index is used only once. The driver would not detect two events with the same index.
     next_index: u32,
+    kind: EventKind,
+    context: Arc<Context>,
+}
+
+impl EventPool {
+    pub(crate) fn new(context: &Arc<Context>, kind: EventKind) -> Self {
+        Self {
+            current: None,
+            next_index: 0,
+            kind,
+            context: Arc::clone(context),
+        }
+    }
+
+    /// Creates an event that isn't signalled.
+    pub(crate) fn create(&mut self) -> Result<Event> {
+        let pool = match &self.current {
+            Some(pool) if self.next_index < PoolOwner::SIZE => Arc::clone(pool),
+            _ => {
+                let pool = Arc::new(PoolOwner::new(&self.context, self.kind)?);
+                (self.current, self.next_index) = (Some(Arc::clone(&pool)), 0);
+                pool
+            }
+        };
+        let desc = ze_event_desc_t {
+            index: self.next_index,
+            signal: ZE_EVENT_SCOPE_FLAG_HOST,
+            wait: ZE_EVENT_SCOPE_FLAG_HOST,
+            ..Default::default()
+        };
+        // SAFETY: the index is in range and unused.
+        let handle = Handle::create(|out| unsafe {
+            call!(
+                self.context.driver,
+                zeEventCreate(pool.handle.0, &desc, out)
+            )
+        })?;
+        self.next_index += 1;
+        Ok(Event {
+            pool,
+            handle,
+            signaller: Mutex::default(),
+        })
+    }
 }
 
 /// Owns the driver's pool, which is destroyed after its last event.
@@ -36,10 +81,10 @@ struct PoolOwner {
     kind: EventKind,
 }
 
-impl EventPool {
+impl PoolOwner {
     const SIZE: u32 = 128;
 
-    pub(crate) fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
+    fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
         let timestamps = match kind {
             EventKind::Stream | EventKind::Queue => 0,
             EventKind::Timestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
@@ -56,42 +101,11 @@ impl EventPool {
                 zeEventPoolCreate(context.handle.0, &desc, 0, ptr::null_mut(), out)
             )
         })?;
-        let context = Arc::clone(context);
         Ok(Self {
-            shared: Arc::new(PoolOwner {
-                context,
-                handle,
-                kind,
-            }),
-            next_index: 0,
-        })
-    }
-
-    /// Creates an event that isn't signalled. Returns `None` if the pool is full.
-    pub(crate) fn create(&mut self) -> Result<Option<Event>> {
-        if self.next_index == Self::SIZE {
-            return Ok(None);
-        }
-        let desc = ze_event_desc_t {
-            index: self.next_index,
-            signal: ZE_EVENT_SCOPE_FLAG_HOST,
-            wait: ZE_EVENT_SCOPE_FLAG_HOST,
-            ..Default::default()
-        };
-        let pool = Arc::clone(&self.shared);
-        // SAFETY: the index is in range and unused.
-        let handle = Handle::create(|out| unsafe {
-            call!(
-                pool.context.driver,
-                zeEventCreate(pool.handle.0, &desc, out)
-            )
-        })?;
-        self.next_index += 1;
-        Ok(Some(Event {
-            pool,
+            context: Arc::clone(context),
             handle,
-            signaller: Mutex::default(),
-        }))
+            kind,
+        })
     }
 }
 

@@ -138,9 +138,7 @@ unsafe impl<T> Sync for Handle<T> {}
 impl<T> Handle<T> {
     /// Runs a call that writes a new handle.
     fn create<'a>(call: impl FnOnce(&mut *mut T) -> CallResult<'a>) -> Result<Self> {
-        let mut handle = ptr::null_mut();
-        call(&mut handle).ok()?;
-        Ok(Self(handle))
+        query(call).map(Self)
     }
 }
 

@@ -21,8 +21,7 @@ impl Context {
     }
 
     fn unsignalled_event(self: &Arc<Self>) -> Result<Event> {
-        let event = EventPool::new(self, EventKind::Stream)?.create()?;
-        Ok(event.expect("a new pool has room"))
+        EventPool::new(self, EventKind::Stream).create()
     }
 }
 

@@ -150,11 +150,8 @@ impl Sensors<'_> {
             // result.
             let value =
                 query(|out| unsafe { call!(self.driver, zesTemperatureGetState(sensor, out)) });
-            Some(reading(
-                it.type_.name(),
-                "ZES_TEMP_SENSORS_",
-                self.checked(value)?,
-            ))
+            let value = self.checked(value)?;
+            Some(reading(it.type_.name(), "ZES_TEMP_SENSORS_", value))
         };
         let all = sensors!(
             self,

@@ -28,7 +28,7 @@ pub(super) fn on_new_and_old_driver(test: impl Fn(&Fixture)) {
     }
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct CallCounter(Mutex<HashMap<Function, usize>>);
 
 impl Observer for CallCounter {

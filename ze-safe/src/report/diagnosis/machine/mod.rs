@@ -23,7 +23,7 @@ pub use pci::Gpu;
 const ROOT_VARIABLE: &str = "ZE_SAFE_SYSROOT";
 
 /// A machine's GPUs, libraries, kernel log and environment variables.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Machine {
     root: PathBuf,
     variables: BTreeMap<String, String>,
@@ -44,12 +44,7 @@ impl Machine {
     pub(crate) fn at(root: PathBuf) -> Self {
         Self {
             root,
-            variables: BTreeMap::new(),
-            uptime: None,
-            render_nodes: OnceCell::new(),
-            gpus: OnceCell::new(),
-            kernel_log: OnceCell::new(),
-            linker_cache: OnceCell::new(),
+            ..Self::default()
         }
     }
 

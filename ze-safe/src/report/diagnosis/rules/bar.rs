@@ -37,24 +37,21 @@ fn copies_crash(evidence: &Evidence<'_>) -> Option<Finding> {
     let is_prediction = matches!(evidence.situation, Situation::Start | Situation::Survey);
     require(is_prediction || evidence.killed_by("SIGBUS") && evidence.modules.is_empty())?;
     let card = small_bar(evidence)?;
-    let build = evidence.driver_build();
+    let (description, build) = (&card.description, evidence.driver_build());
     require(build.is_none_or(|build| build >= R23_05))?;
     if build.is_some_and(|build| build >= R25_44) {
         // These drivers avoid such copies if they detect the small BAR, and then print a warning.
         // They miss it if Linux is too old to report the BAR's size, which only a crash reveals.
         require(!is_prediction && !card.driver_warned)?;
         return likely(
-            format!("{}, and the driver copies through it", card.description),
+            format!("{description}, and the driver copies through it"),
             format!("{FIRMWARE}, or set {NO_CPU_COPIES}"),
         );
     }
     require(!is_prediction || !card.is_refused_by(build))?;
     finding(
         is_prediction,
-        format!(
-            "{}, and drivers before 25.44 copy through it",
-            card.description
-        ),
+        format!("{description}, and drivers before 25.44 copy through it"),
         format!("{FIRMWARE}, or install driver 25.44 or later, or set {NO_CPU_COPIES}"),
     )
 }
@@ -65,24 +62,18 @@ fn card_is_refused(evidence: &Evidence<'_>) -> Option<Finding> {
         Situation::NoDevice(_) | Situation::Survey
     ))?;
     let card = small_bar(evidence)?;
-    let build = evidence.driver_build();
+    let (description, build) = (&card.description, evidence.driver_build());
     match card.module {
         Some("xe") if build.is_none_or(|build| build >= R25_18) => finding(
             build.is_some(),
-            format!(
-                "{}, and under `xe` the driver refuses to use such a card",
-                card.description
-            ),
+            format!("{description}, and under `xe` the driver refuses to use such a card"),
             FIRMWARE,
         ),
         _ if card.is_refused_by(build) => certain(
-            format!(
-                "{}, and drivers 25.18 to 25.22 refuse to use such a card",
-                card.description
-            ),
+            format!("{description}, and drivers 25.18 to 25.22 refuse to use such a card"),
             format!("{FIRMWARE}, or install driver 25.44 or later"),
         ),
-        None if card.driver_warned => likely(card.description, FIRMWARE),
+        None if card.driver_warned => likely(description, FIRMWARE),
         _ => None,
     }
 }

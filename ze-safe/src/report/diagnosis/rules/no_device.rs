@@ -142,13 +142,9 @@ fn no_kernel_module(evidence: &Evidence<'_>) -> Option<Finding> {
         native_without_device(evidence)?;
         gpus.first().filter(|_| !gpus.iter().any(Gpu::is_driven))
     };
-    let Gpu {
-        address,
-        device_id,
-        module,
-        ..
-    } = gpu?;
-    match module {
+    let gpu = gpu?;
+    let (address, device_id) = (&gpu.address, gpu.device_id);
+    match &gpu.module {
         Some(module) => certain(
             format!("the GPU at {address} is bound to `{module}`, not to `i915` or `xe`"),
             "if it isn't meant for a virtual machine, remove that binding and restart",
@@ -166,11 +162,8 @@ fn no_kernel_module(evidence: &Evidence<'_>) -> Option<Finding> {
 fn no_render_node(evidence: &Evidence<'_>) -> Option<Finding> {
     let machine = native_without_device(evidence)?;
     require(machine.render_nodes().is_empty())?;
-    require(
-        machine
-            .pci_bus()
-            .is_none_or(|gpus| gpus.iter().any(Gpu::is_driven)),
-    )?;
+    let bus = machine.pci_bus();
+    require(bus.is_none_or(|gpus| gpus.iter().any(Gpu::is_driven)))?;
     let missing = if machine.has("/dev/dri") {
         "no render node of an Intel GPU in /dev/dri"
     } else {
@@ -229,13 +222,10 @@ fn linux_6_8(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn driver_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
     require(is_survey(evidence) || reachable(evidence).is_some())?;
-    let gpu = evidence.gpus().find(|gpu| gpu.is_battlemage())?;
+    let Gpu { address, .. } = evidence.gpus().find(|gpu| gpu.is_battlemage())?;
     require(evidence.driver_build()? < R24_31)?;
     certain(
-        format!(
-            "the driver is older than the Arc B-series card at {}",
-            gpu.address
-        ),
+        format!("the driver is older than the Arc B-series card at {address}"),
         format!("install a current driver, from {RELEASES}"),
     )
 }
@@ -254,14 +244,10 @@ fn driver_too_new(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn gpu_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
     let gpus = native_without_device(evidence)?.gpus();
-    let gpu = gpus
-        .first()
-        .filter(|_| gpus.iter().all(Gpu::has_only_opencl))?;
+    require(gpus.iter().all(Gpu::has_only_opencl))?;
+    let Gpu { address, .. } = gpus.first()?;
     likely(
-        format!(
-            "Intel's driver offers only OpenCL for the GPU at {}",
-            gpu.address
-        ),
+        format!("Intel's driver offers only OpenCL for the GPU at {address}"),
         "use another GPU, or set ZE_SAFE_DRIVER=cpu",
     )
 }
