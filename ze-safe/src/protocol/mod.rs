@@ -89,7 +89,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// does, it stores the failure as [`Work`] describes.
     ///
     /// # Safety
-    /// - The ids must name live objects of the right kinds, all in one context.
+    /// - The ids must name live objects of the right kinds, all in one context. For a replay, so
+    ///   must those that its list names.
     /// - Spans must be in bounds, and a launch must match its kernel's signature.
     /// - Calls that concern the same timeline must not overlap.
     /// - If the driver runs in this process, a launched kernel must be trusted.
