@@ -54,30 +54,26 @@ impl ObjectTable {
     /// `timer`, that event receives the launch's timestamps.
     #[inline(always)]
     pub(super) fn launch(
-        &mut self,
+        &self,
         list: &mut CommandList,
         launch: &Launch<'_>,
         timer: Option<&Event>,
     ) -> Result<()> {
-        self.with_kernel(
-            launch.kernel(),
-            #[inline(always)]
-            |kernel, objects| {
-                let count = match kernel.shape {
-                    Some((shape, count)) if shape == launch.shape() => count,
-                    _ => kernel.set_shape(launch.shape())?,
-                };
-                if let Err(error) = kernel.set_arguments(launch, objects) {
-                    // It is unknown which arguments the driver accepted, so the next launch sets
-                    // them all.
-                    kernel.arguments.clear();
-                    return Err(error);
-                }
-                // SAFETY: the kernel now has the arguments and the group size of a `Launch`, whose
-                // creator has guaranteed that it is safe to run.
-                unsafe { kernel.raw.launch(list, count, timer) }
-            },
-        )
+        ffi::exit::check()?;
+        let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
+        let count = match kernel.shape {
+            Some((shape, count)) if shape == launch.shape() => count,
+            _ => kernel.set_shape(launch.shape())?,
+        };
+        if let Err(error) = kernel.set_arguments(launch, self) {
+            // It is unknown which arguments the driver accepted, so the next launch sets
+            // them all.
+            kernel.arguments.clear();
+            return Err(error);
+        }
+        // SAFETY: the kernel now has the arguments and the group size of a `Launch`, whose
+        // creator has guaranteed that it is safe to run.
+        unsafe { kernel.raw.launch(list, count, timer) }
     }
 }
 

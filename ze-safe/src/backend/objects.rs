@@ -3,6 +3,7 @@
 //! Streams and queues are stored separately, in [`TimelineSet`](super::timeline::TimelineSet),
 //! because a command borrows its timeline mutably while it uses the objects in this table.
 
+use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 
 use super::clock::DeviceClock;
@@ -16,7 +17,8 @@ pub(super) enum LocalObject {
     Memory(Box<UsmAllocation>),
     /// The cell is empty while the module loads.
     Module(Arc<OnceLock<Arc<Module>>>),
-    Kernel(Box<LocalKernel>),
+    /// A launch changes its kernel while it reads the table for its buffers.
+    Kernel(Box<RefCell<LocalKernel>>),
     List(Box<Recording>),
     /// The event with a timed launch's timestamps, or the failure of that launch.
     Timer(Box<Result<(Arc<Event>, DeviceClock)>>),
@@ -45,7 +47,7 @@ macro_rules! getter {
 impl ObjectTable {
     getter!(memory: Memory(UsmAllocation));
     getter!(module: Module(OnceLock<Arc<Module>>));
-    getter!(kernel: Kernel(LocalKernel));
+    getter!(kernel: Kernel(RefCell<LocalKernel>));
     getter!(list: List(Recording));
     getter!(timer: Timer(Result<(Arc<Event>, DeviceClock)>));
 
@@ -53,25 +55,6 @@ impl ObjectTable {
     #[inline(always)]
     pub(super) fn range(&self, span: Span) -> Result<MemoryRange> {
         Ok(self.memory(span.memory)?.range(span.offset, span.len))
-    }
-
-    /// Calls `work` with mutable access to a kernel and shared access to the other objects. The
-    /// kernel is taken out of the table for the duration of the call.
-    #[inline(always)]
-    pub(super) fn with_kernel<T>(
-        &mut self,
-        id: Id,
-        work: impl FnOnce(&mut LocalKernel, &Self) -> Result<T>,
-    ) -> Result<T> {
-        let mut object = self.table.remove(id);
-        let outcome = match &mut object {
-            Some(LocalObject::Kernel(kernel)) => work(kernel, self),
-            _ => Err(unknown_id("kernel", id)),
-        };
-        if let Some(object) = object {
-            self.table.insert(id, object);
-        }
-        outcome
     }
 
     pub(super) fn insert(&mut self, id: Id, object: LocalObject) {
@@ -84,7 +67,7 @@ impl ObjectTable {
         let object = self.table.remove(id);
         let mut removed = match &object {
             Some(LocalObject::Module(cell)) if let Some(module) = cell.get() => self.table.extract(
-                |it| matches!(it, LocalObject::Kernel(kernel) if kernel.belongs_to(module)),
+                |it| matches!(it, LocalObject::Kernel(kernel) if kernel.borrow().belongs_to(module)),
             ),
             _ => Vec::new(),
         };

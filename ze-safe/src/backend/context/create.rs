@@ -1,5 +1,6 @@
 //! Creates and queries the objects of a context.
 
+use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -145,7 +146,9 @@ impl LocalContext {
         let kernel = LocalKernel::new(module, name);
         let kernel = kernel.map_err(|error| state.raw.annotate(error, activity, Some(name)))?;
         let properties = kernel.properties.clone();
-        state.objects.insert(id, LocalObject::Kernel(kernel.into()));
+        state
+            .objects
+            .insert(id, LocalObject::Kernel(RefCell::new(kernel).into()));
         Ok(properties)
     }
 
@@ -158,9 +161,8 @@ impl LocalContext {
             ..Activity::of(Operation::Query)
         };
         self.with_state(activity, |state| {
-            state.objects.with_kernel(request.kernel, |kernel, _| {
-                kernel.suggest_group_size(request.global)
-            })
+            let mut kernel = state.objects.kernel(request.kernel)?.borrow_mut();
+            kernel.suggest_group_size(request.global)
         })
     }
 

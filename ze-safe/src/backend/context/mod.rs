@@ -26,6 +26,7 @@ mod wait;
 mod waiter;
 mod work;
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
@@ -171,7 +172,8 @@ impl LocalContextState {
     #[cold]
     pub(super) fn annotate(&self, error: Error, activity: Activity) -> Error {
         let kernel = activity.subject.and_then(|id| self.objects.kernel(id).ok());
-        let name = kernel.map(|kernel| kernel.name.as_str());
+        let kernel = kernel.map(RefCell::borrow);
+        let name = kernel.as_ref().map(|kernel| kernel.name.as_str());
         self.raw.annotate(error, activity, name)
     }
 

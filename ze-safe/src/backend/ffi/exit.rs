@@ -98,13 +98,14 @@ pub(super) fn note_lost_device() {
 pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) -> Option<T> {
     // Counting a call costs two atomic operations. The calls of a launch or a replay skip that,
     // because they are always made under a `CallLock`, which the exit handler waits for.
-    let is_counted = !matches!(
-        function,
-        Function::zeKernelSetArgumentValue
-            | Function::zeCommandListAppendLaunchKernel
-            | Function::zeCommandQueueExecuteCommandLists
-            | Function::zeFenceReset
-    );
+    let is_counted = match function {
+        // A launch calls `check` once for all its calls.
+        Function::zeKernelSetArgumentValue | Function::zeCommandListAppendLaunchKernel => {
+            return Some(call());
+        }
+        Function::zeCommandQueueExecuteCommandLists | Function::zeFenceReset => false,
+        _ => true,
+    };
     if is_counted {
         CALLS.fetch_add(1, Ordering::SeqCst);
     }
@@ -118,13 +119,23 @@ pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) ->
 /// Runs code that can enter the driver through its page fault handler, unless the process is exiting.
 pub(crate) fn while_driver_is_loaded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     // A page fault migrates memory with this call, so it is counted in the same way.
-    unless_exiting(Function::zeCommandListAppendMemoryCopy, work).unwrap_or_else(|| {
-        let problem = "the process is exiting, so the driver is shutting down";
-        Err(Error::invalid(
-            problem,
-            "join the threads that use the GPU before exiting",
-        ))
-    })
+    unless_exiting(Function::zeCommandListAppendMemoryCopy, work)
+        .unwrap_or_else(|| Err(exiting_error()))
+}
+
+/// Fails if the process is exiting. The result holds for as long as the caller keeps a [`CallLock`].
+#[inline(always)]
+pub(crate) fn check() -> Result<()> {
+    match is_exiting() {
+        true => Err(exiting_error()),
+        false => Ok(()),
+    }
+}
+
+#[cold]
+fn exiting_error() -> Error {
+    let problem = "the process is exiting, so the driver is shutting down";
+    Error::invalid(problem, "join the threads that use the GPU before exiting")
 }
 
 #[inline(always)]

@@ -190,7 +190,7 @@ impl Kernel {
     ///
     /// # Safety
     /// The kernel's group size and all its arguments are set, and it is safe to run with them.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn launch(
         &mut self,
         list: &mut CommandList,
