@@ -5,8 +5,8 @@
 
 mod exit;
 mod memory;
+mod older_driver_paths;
 mod ordering;
-mod paths;
 mod resets;
 mod time_limit;
 

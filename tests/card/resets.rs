@@ -10,13 +10,13 @@ use crate::{BOTH_MODES, KERNELS, on_card};
 const HANG: &[(&str, &str)] = &[("ZE_CARD_HANG", "add")];
 
 /// A runtime whose kernel `add` hangs the GPU.
-struct Doomed {
+struct HangingGpu {
     gpu: Gpu,
     add: Kernel,
     buffer: Buffer<u32>,
 }
 
-impl Doomed {
+impl HangingGpu {
     fn new(mode: Mode) -> Result<Self> {
         let gpu = Gpu::new(mode)?;
         let (add, buffer) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
@@ -46,10 +46,10 @@ fn poll(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
 }
 
 /// Asserts that a way to wait ends in `DeviceLost`, in both modes.
-fn notices_a_reset(wait: impl Fn(&Doomed) -> Result<()>) {
+fn notices_a_reset(wait: impl Fn(&HangingGpu) -> Result<()>) {
     on_card(HANG, || {
         for mode in BOTH_MODES {
-            assert_error!(wait(&Doomed::new(mode)?), Error::DeviceLost(_));
+            assert_error!(wait(&HangingGpu::new(mode)?), Error::DeviceLost(_));
         }
         Ok(())
     });
@@ -150,7 +150,7 @@ fn submitting_after_a_reset_notices_it() {
 fn only_a_worker_recovers_from_a_reset() {
     on_card(HANG, || {
         for mode in BOTH_MODES {
-            let doomed = Doomed::new(mode)?;
+            let doomed = HangingGpu::new(mode)?;
             let Gpu {
                 runtime, stream, ..
             } = &doomed.gpu;

@@ -19,7 +19,7 @@ pub enum Forgetting {
 
 impl Forgetting {
     /// Drops a value, or forgets it. Returns whether it was forgotten.
-    pub fn give_up<T>(self, value: T, rng: &mut Rng) -> bool {
+    pub fn drop_or_forget<T>(self, value: T, rng: &mut Rng) -> bool {
         let forgets = self == Self::Sometimes && rng.u8(..8) == 0;
         if forgets {
             mem::forget(value);
@@ -30,7 +30,7 @@ impl Forgetting {
     pub fn give_up_in_any_order(self, mut values: Vec<Box<dyn Any>>, rng: &mut Rng) {
         rng.shuffle(&mut values);
         for value in values {
-            self.give_up(value, rng);
+            self.drop_or_forget(value, rng);
         }
     }
 }

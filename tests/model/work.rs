@@ -46,7 +46,7 @@ impl Effect {
 /// conflicting guard, the result must be `Error::Borrowed`, and this returns `None`. Otherwise the
 /// effects are applied to the model.
 #[track_caller]
-pub fn settle<T>(result: Result<T>, effects: &[Effect]) -> Result<Option<T>> {
+pub fn check_and_apply<T>(result: Result<T>, effects: &[Effect]) -> Result<Option<T>> {
     let mut uses = effects.iter().flat_map(|effect| &effect.uses);
     if uses.any(|(place, usage)| place.refuses_work(*usage)) {
         assert_error!(result, Error::Borrowed { .. });

@@ -78,7 +78,7 @@ impl Program {
                 // The buffer that is dropped here may be one that the held work uses.
                 self.work()?;
                 let view = self.views.swap_remove(self.rng.usize(..self.views.len()));
-                self.common.forgetting.give_up(view, &mut self.rng);
+                self.common.forgetting.drop_or_forget(view, &mut self.rng);
                 self.allocate()
             }
         }

@@ -11,7 +11,7 @@ use ze_workspace::assert_error;
 
 use crate::case::{COUNTERS, Common, boxed};
 use crate::memory::{Handle, Place, Use, View, with_buffer};
-use crate::work::{Effect, Table, Target, WORDS, Work, settle};
+use crate::work::{Effect, Table, Target, WORDS, Work, check_and_apply};
 
 const STEPS: usize = 300;
 /// The most objects of one kind that a thread keeps. The number is small, so that different pieces
@@ -77,11 +77,15 @@ impl Program {
         for _ in 0..count {
             self.step()?;
             let (forgetting, rng) = (self.common.forgetting, &mut self.rng);
-            let mut surplus = boxed(shed(&mut self.views, 0, rng));
-            surplus.extend(boxed(shed(&mut self.tables, 0, rng)));
-            surplus.extend(boxed(shed(&mut self.lists, 0, rng)));
-            surplus.extend(boxed(shed(&mut self.events, 0, rng)));
-            surplus.extend(boxed(shed(&mut self.common.streams, FIXED_STREAMS, rng)));
+            let mut surplus = boxed(remove_surplus(&mut self.views, 0, rng));
+            surplus.extend(boxed(remove_surplus(&mut self.tables, 0, rng)));
+            surplus.extend(boxed(remove_surplus(&mut self.lists, 0, rng)));
+            surplus.extend(boxed(remove_surplus(&mut self.events, 0, rng)));
+            surplus.extend(boxed(remove_surplus(
+                &mut self.common.streams,
+                FIXED_STREAMS,
+                rng,
+            )));
             forgetting.give_up_in_any_order(surplus, rng);
         }
         Ok(())
@@ -166,7 +170,7 @@ impl Program {
         );
         let result = with_buffer!(handle, buffer => stream.write(buffer, &bytes));
         let effect = Effect::new(&[(place, Use::Write)], move || to.set(&bytes));
-        settle(result, &[effect]).map(drop)
+        check_and_apply(result, &[effect]).map(drop)
     }
 
     fn download(&mut self, View { handle, place }: &View) -> Result<()> {
@@ -176,7 +180,8 @@ impl Program {
             1 => stream.download_timeout(buffer, Duration::from_mins(2)),
             _ => pollster::block_on(stream.download_async(buffer)),
         });
-        if let Some(bytes) = settle(result, &[Effect::new(&[(place, Use::Read)], || ())])? {
+        if let Some(bytes) = check_and_apply(result, &[Effect::new(&[(place, Use::Read)], || ())])?
+        {
             place.assert_holds(&bytes);
         }
         Ok(())
@@ -198,7 +203,7 @@ impl Program {
             let guard = buffer.read()?;
             self.steps(steps)?;
             place.assert_holds(&guard);
-            forgetting.give_up(guard, &mut self.rng)
+            forgetting.drop_or_forget(guard, &mut self.rng)
         } else {
             let mut guard = buffer.write()?;
             self.steps(steps)?;
@@ -207,7 +212,7 @@ impl Program {
             let changed = self.rng.usize(..=guard.len());
             self.rng.fill(&mut guard[..changed]);
             place.set(&guard);
-            forgetting.give_up(guard, &mut self.rng)
+            forgetting.drop_or_forget(guard, &mut self.rng)
         };
         if !forgotten {
             place.remove_guard(usage);
@@ -228,7 +233,7 @@ impl Program {
     fn work(&mut self) -> Result<()> {
         let (engine, stream) = self.stream();
         if let Some((result, effect)) = self.work_for(Target::Stream(&stream)).submit(engine) {
-            settle(result, &[effect])?;
+            check_and_apply(result, &[effect])?;
         }
         Ok(())
     }
@@ -273,21 +278,21 @@ impl Program {
         list.was_submitted = true;
         let mut queues = self.common.queues.iter();
         let (_, queue) = queues.find(|it| it.0 == list.engine).unwrap();
-        let Some(fence) = settle(queue.submit(&list.list), &list.effects)? else {
+        let Some(fence) = check_and_apply(queue.submit(&list.list), &list.effects)? else {
             return Ok(());
         };
         if may_wait && self.rng.u8(..4) == 0 {
             fence.wait()?;
             assert!(fence.is_done()?);
         }
-        self.common.forgetting.give_up(fence, &mut self.rng);
+        self.common.forgetting.drop_or_forget(fence, &mut self.rng);
         Ok(())
     }
 }
 
 /// Removes and returns one random object, other than the first `fixed`. It always does so if there
 /// are more than `KEPT` objects, and otherwise only occasionally.
-fn shed<T>(objects: &mut Vec<T>, fixed: usize, rng: &mut Rng) -> Vec<T> {
+fn remove_surplus<T>(objects: &mut Vec<T>, fixed: usize, rng: &mut Rng) -> Vec<T> {
     let is_due = objects.len() > KEPT || (objects.len() > fixed && rng.u8(..50) == 0);
     Vec::from_iter(is_due.then(|| objects.swap_remove(rng.usize(fixed..objects.len()))))
 }

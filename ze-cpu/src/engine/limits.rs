@@ -27,8 +27,8 @@ pub const MAX_VALUE_PARTS: u64 = 1 << 14;
 pub const MAX_REGISTERS: usize = 1 << 15;
 /// The deepest nesting of types, of constants, of loops and of calls. Each is counted separately.
 pub const MAX_NESTING: usize = 64;
-/// The most steps that compiling one kernel may take. A step is about one scalar instruction or
-/// operand, after inlining.
+/// The most steps that compiling one kernel may take. A step is a small unit of the compiler's
+/// work. Each instruction that it reads or emits, after inlining, counts as several.
 pub const MAX_KERNEL_STEPS: u64 = 1 << 23;
 /// The most steps that compiling all the kernels and initialisers of a program may take.
 pub const MAX_PROGRAM_STEPS: u64 = 1 << 26;

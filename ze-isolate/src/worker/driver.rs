@@ -18,7 +18,7 @@ use crate::os::{crash, stacks};
 /// and reports a fatal error to the application.
 #[derive(Debug)]
 pub struct Driver {
-    native: LocalBackend,
+    backend: LocalBackend,
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
     /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
@@ -31,13 +31,13 @@ impl Driver {
     pub fn open(driver: DriverChoice) -> Result<Self> {
         let mut options = LocalOptions::new(driver);
         options.observer = Some(&StatusObserver);
-        let native = LocalBackend::open(options, HEALTH.clone())?;
+        let backend = LocalBackend::open(options, HEALTH.clone())?;
         // Register the exit handler again, so that it runs before those that the driver has just
         // registered.
         crash::intercept_exit();
         stacks::install_for_driver();
         Ok(Self {
-            native,
+            backend,
             requests: Cell::default(),
             unreported_errors: RefCell::default(),
         })
@@ -51,7 +51,7 @@ impl Driver {
         // SAFETY: the caller of the application's `Backend::post` has met the same requirements,
         // and this thread forwards its commands in order. Kernels need not be trusted here, because
         // they can't reach the application's memory.
-        let _ = unsafe { self.native.post(command) };
+        let _ = unsafe { self.backend.post(command) };
         report_failure();
     }
 
@@ -59,7 +59,7 @@ impl Driver {
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
         threads::begin(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
-        let _ = unsafe { self.native.launch(at, &launch) };
+        let _ = unsafe { self.backend.launch(at, &launch) };
         report_failure();
     }
 
@@ -70,7 +70,7 @@ impl Driver {
         threads::begin(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe {
-            self.native
+            self.backend
                 .try_wait(point, inherit_failure, WaitMode::Blocking(None))
         };
         if self.should_scan_threads(Operation::Wait) {
@@ -106,7 +106,7 @@ impl Driver {
             sender::reply(tag, result);
         });
         // SAFETY: as in `post`.
-        unsafe { self.native.request(request, wait_mode, responder) };
+        unsafe { self.backend.request(request, wait_mode, responder) };
         report_failure();
     }
 

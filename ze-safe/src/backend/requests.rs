@@ -65,9 +65,14 @@ impl LocalBackend {
             }
             // The threads that close the contexts report their own activity and progress to the
             // observer, so the thread that waits for them reports none.
-            Request::Finish(_) => {
-                let job = Ok(self.finish());
-                return self.in_background(Activity::default(), responder, job, Reply::Finish);
+            Request::AwaitClosedContexts(_) => {
+                let job = Ok(self.await_closed_contexts());
+                return self.in_background(
+                    Activity::default(),
+                    responder,
+                    job,
+                    Reply::AwaitClosedContexts,
+                );
             }
             Request::ListDevices(_) => {
                 let inventory = Box::new(self.inventory.clone());
@@ -156,7 +161,7 @@ impl LocalBackend {
     }
 
     /// Returns a job that waits until the driver has destroyed every context that has been closed.
-    fn finish(&self) -> impl FnOnce() -> Result<()> + use<> {
+    fn await_closed_contexts(&self) -> impl FnOnce() -> Result<()> + use<> {
         let closing = self.registry.contexts().filter(|it| !it.is_open());
         let closing: Vec<_> = closing.cloned().collect();
         let (health, devices) = (Arc::clone(&self.health), self.devices.clone());

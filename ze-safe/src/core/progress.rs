@@ -89,7 +89,7 @@ impl Progress {
 
     /// Whether a recovery dropped work on this timeline, and no call has reported that yet.
     #[inline]
-    pub(super) fn has_unreported_loss(&self) -> bool {
+    pub(super) fn has_unreported_interruption(&self) -> bool {
         self.interrupted.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
@@ -97,7 +97,7 @@ impl Progress {
     /// reported.
     #[inline]
     pub(super) fn report_interruption(&self) -> Result<()> {
-        if !self.has_unreported_loss() {
+        if !self.has_unreported_interruption() {
             return Ok(());
         }
         self.mark_reported(self.interrupted.load(Ordering::Acquire));

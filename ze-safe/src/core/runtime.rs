@@ -52,7 +52,7 @@ impl RuntimeShared {
         let (sender, released) = oneshot();
         session.after_release(session.last_held_points(), || sender.send(Ok(())));
         block_on(|_| released)?;
-        session.request_blocking(request::Finish {})
+        session.request_blocking(request::AwaitClosedContexts {})
     }
 
     /// Registers a context that has just been created in `session`, so that recoveries rebuild it.

@@ -109,7 +109,7 @@ impl TimelineHandle {
     /// session, at the point that it has been given. It is called at most once, under the context's
     /// lock.
     #[inline(always)]
-    pub(crate) fn submit_with<T>(
+    pub(crate) fn submit_blocking<T>(
         &self,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access> + Clone,
@@ -121,7 +121,9 @@ impl TimelineHandle {
             #[inline(always)]
             |locked| {
                 // The general path repeats these two checks, and returns their errors.
-                if self.progress.has_unreported_loss() || check_session(locked.session).is_err() {
+                if self.progress.has_unreported_interruption()
+                    || check_session(locked.session).is_err()
+                {
                     return Err(SubmitError::Retry(None));
                 }
                 let result = locked.try_submit(self.id, kind, accesses.clone(), &mut post);
@@ -142,7 +144,7 @@ impl TimelineHandle {
         }
     }
 
-    /// The general path of [`submit_with`](Self::submit_with). It is not inlined, so that the fast
+    /// The general path of [`submit_blocking`](Self::submit_blocking). It is not inlined, so that the fast
     /// path stays short.
     #[inline(never)]
     fn wait_and_submit<T>(

@@ -85,7 +85,10 @@ impl TimelineHandle {
     /// Blocks until all the work so far has finished, and returns its error if it failed.
     #[inline]
     pub(crate) fn synchronize_blocking(&self) -> Result<()> {
-        let last = |_: &Session| self.last().filter(|_| !self.progress.has_unreported_loss());
+        let last = |_: &Session| {
+            self.last()
+                .filter(|_| !self.progress.has_unreported_interruption())
+        };
         self.poll_once(last)
             .unwrap_or_else(|| block_on(|wait_mode| self.synchronize(wait_mode)))
     }

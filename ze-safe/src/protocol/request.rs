@@ -144,7 +144,7 @@ requests! {
     /// Reads how long a timed launch took, once it has finished.
     ReadTimer { timer: Id } -> Duration;
     /// Replies once every destroyed context has finished its work and has been freed.
-    Finish {} -> ();
+    AwaitClosedContexts {} -> ();
 }
 
 /// Work on a stream that copies a span to the host, and replies with its bytes. It fails for the
@@ -230,7 +230,7 @@ impl Request<'_> {
             | Self::ReadTelemetry(_)
             | Self::SuggestGroupSize(_)
             | Self::ReadTimer(_) => (Operation::Query, None, 0),
-            Self::Finish(_) => (Operation::Stop, None, 0),
+            Self::AwaitClosedContexts(_) => (Operation::Stop, None, 0),
             Self::CreateContext(_) => (Operation::CreateContext, None, 0),
             Self::CreateTimeline(_) => (Operation::CreateTimeline, None, 0),
             Self::Allocate(it) => (Operation::Allocate, None, it.len),

@@ -45,7 +45,7 @@ fn compiled_kernels_write_what_their_source_does() {
 }
 
 #[test]
-fn no_write_is_not_believed() {
+fn no_write_attribute_is_ignored() {
     let mut b = Builder::new();
     let no_write = FunctionParameterAttribute::NoWrite as u32;
     let param = b.next_id() + 2;

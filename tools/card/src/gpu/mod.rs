@@ -6,9 +6,9 @@
 mod blit;
 mod command;
 mod heaps;
+mod injected;
 mod queue;
 mod registers;
-mod staging;
 mod streamer;
 mod walker;
 

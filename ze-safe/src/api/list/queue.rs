@@ -73,7 +73,7 @@ impl Queue {
         self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
         let check_modules = |session: &_| list.check_variables_intact(session);
-        self.timeline.submit_with(
+        self.timeline.submit_blocking(
             kind,
             accesses.iter().copied(),
             check_modules,

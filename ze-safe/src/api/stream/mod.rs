@@ -260,7 +260,7 @@ impl Stream {
 
     /// The part of a launch that doesn't depend on the types of its arguments.
     fn submit_launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        self.timeline.submit_with(
+        self.timeline.submit_blocking(
             SubmitKind::Launch(launch.kernel()),
             launch.arguments().accesses(),
             |session| kernel.module().check_variables_intact(session),

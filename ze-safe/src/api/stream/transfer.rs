@@ -111,7 +111,9 @@ impl Stream {
     }
 
     async fn upload_impl<T: Pod>(&self, data: &[T], wait_mode: WaitMode) -> Result<Buffer<T>> {
-        let allocated = Buffer::allocate(self.context(), data.len(), true, wait_mode).await;
+        // Zeroing is deferred, and the write cancels it by overwriting the whole buffer.
+        let zeroed = true;
+        let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = self.timeline.call(wait_mode)?.note_reported(allocated)?;
         self.write_impl(&buffer, data, wait_mode).await?;
         Ok(buffer)

@@ -44,7 +44,7 @@ impl LocalContext {
         let timeline = state.timelines.find(point.timeline)?;
         timeline.ensure_marker(point.seq, &mut state.pools)?;
         self.wake_waiter(timeline)?;
-        let seq = timeline.clamp(point.seq);
+        let seq = timeline.last_submitted_up_to(point.seq);
         Ok((&mut timeline.waits, seq))
     }
 

@@ -101,15 +101,19 @@ impl Driver {
         function: Function,
         call: impl FnOnce(&Api) -> ze_result_t,
     ) -> CallResult<'_> {
-        let code = exit::unless_exiting(function, || match self.observer {
-            None => call(self.api),
-            Some(observer) => {
-                observer.enter(function);
-                let code = call(self.api);
-                observer.leave();
-                code
-            }
-        });
+        let code = exit::unless_exiting(
+            function,
+            #[inline(always)]
+            || match self.observer {
+                None => call(self.api),
+                Some(observer) => {
+                    observer.enter(function);
+                    let code = call(self.api);
+                    observer.leave();
+                    code
+                }
+            },
+        );
         let code = code.unwrap_or(ZE_RESULT_ERROR_UNINITIALIZED);
         CallResult {
             driver: self,

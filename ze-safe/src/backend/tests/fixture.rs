@@ -137,7 +137,7 @@ impl Fixture {
     #[track_caller]
     pub(super) fn expect_no_objects(&self) {
         if self.destroys_in_background {
-            self.request(request::Finish {}).unwrap();
+            self.request(request::AwaitClosedContexts {}).unwrap();
         }
         assert_eq!(self.live_objects(), 0);
     }

@@ -109,7 +109,7 @@ fn a_busy_context_is_destroyed_when_its_work_has_finished() {
     let (stream, buffer) = (fixture.stream(), fixture.buffer(8 << 20));
     (0..20).for_each(|_| _ = fixture.run(stream, Op::Step(fill(buffer, b"xyz"))));
     fixture.destroy(CONTEXT);
-    fixture.request(request::Finish {}).unwrap();
+    fixture.request(request::AwaitClosedContexts {}).unwrap();
     assert_eq!(fixture.live_objects(), 0);
     assert!(ze_cpu::misuses().is_empty());
 }

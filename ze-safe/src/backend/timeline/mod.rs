@@ -106,7 +106,7 @@ impl LocalTimeline {
 
     /// Returns the sequence number of the last submitted work that a wait for `seq` depends on.
     #[inline]
-    pub(super) fn clamp(&self, seq: u64) -> u64 {
+    pub(super) fn last_submitted_up_to(&self, seq: u64) -> u64 {
         seq.min(self.submitted)
     }
 
@@ -120,7 +120,7 @@ impl LocalTimeline {
     /// unfinished work.
     #[inline]
     pub(super) fn has_reached(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<bool> {
-        let seq = self.clamp(seq);
+        let seq = self.last_submitted_up_to(seq);
         if self.reached < seq {
             if self.waitable_list().is_none() {
                 self.ensure_marker(seq, pools)?;
@@ -189,7 +189,7 @@ impl LocalTimeline {
 
     /// Makes sure that a marker lies at or after `seq`.
     pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
-        if self.markers.back().map_or(self.reached, |it| it.seq) < self.clamp(seq) {
+        if self.markers.back().map_or(self.reached, |it| it.seq) < self.last_submitted_up_to(seq) {
             self.mark(pools)?;
         }
         Ok(())

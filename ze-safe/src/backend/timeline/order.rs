@@ -15,7 +15,7 @@ impl LocalTimeline {
         seq: u64,
         pools: &mut ResourcePools,
     ) -> Result<Option<(Arc<Event>, Point)>> {
-        let seq = self.clamp(seq);
+        let seq = self.last_submitted_up_to(seq);
         while self.reached < seq {
             let first = self.markers.partition_point(|marker| marker.seq < seq);
             let mut later = self.markers.range(first..);
