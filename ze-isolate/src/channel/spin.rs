@@ -22,6 +22,7 @@ const WAITS_TO_SKIP: u32 = 64;
 /// and the worker on the same core.
 #[derive(Clone, Copy, Debug)]
 pub struct Spinner {
+    /// Whether the last yield let another thread run.
     contended: bool,
     waits_to_skip: u32,
 }
@@ -32,12 +33,6 @@ impl Spinner {
             contended: false,
             waits_to_skip: 0,
         }
-    }
-
-    /// Whether the last yield let another thread run.
-    #[inline]
-    pub fn is_contended(&self) -> bool {
-        self.contended
     }
 
     /// Polls `ready` until it returns a value. Returns `None` if that takes too long, and the

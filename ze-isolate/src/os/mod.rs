@@ -3,7 +3,6 @@
 #![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
 
 pub mod child;
-pub mod cores;
 pub mod crash;
 pub mod crash_record;
 pub mod current_process;

@@ -6,6 +6,7 @@ mod builds;
 mod connector;
 
 use std::borrow::Cow;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -65,8 +66,9 @@ unsafe impl Backend for Remote {
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
-        self.worker
-            .post(&HostMessage::Launch(FlatLaunch::new(at, launch)))
+        // The message only borrows. Skipping its destructor saves a call on the fast path.
+        let message = ManuallyDrop::new(HostMessage::Launch(FlatLaunch::new(at, launch)));
+        self.worker.post(&message)
     }
 
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {

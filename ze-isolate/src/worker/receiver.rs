@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use ze_safe::__private::Activity;
 
-use super::core_migration::CoreMigration;
 use super::threads;
 use crate::channel::{Direction, HostMessage, Reader, SharedMemory, Spinner, decode};
 use crate::os::futex;
@@ -23,14 +22,11 @@ pub fn for_each(
 ) -> ! {
     let mut reader = Reader::new(shared, Direction::ToWorker);
     let mut spinner = Spinner::new();
-    let mut core_migration = CoreMigration::default();
     let mut long_message = Vec::new();
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
-            if spinner.until(|| reader.is_ready().then_some(())).is_some() {
-                core_migration.record_message(spinner.is_contended());
-            } else {
+            if spinner.until(|| reader.is_ready().then_some(())).is_none() {
                 if reader.prepare_park() {
                     reader.wake_writer(|_| socket.notify());
                     futex::sleep_while_set(reader.parked_flag());
