@@ -10,11 +10,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use ze_safe::__private::{Health, ReplyKind, make};
+use ze_safe::__private::{Health, make};
 use ze_safe::Result;
 
 use super::link::KillReason;
-use super::postmortem::Outcome;
+use super::postmortem::{Outcome, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
 use super::{Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
 use crate::channel::{ControlMessage, Corrupt, HostMessage, SharedMemory, VERSION, encode};
@@ -24,6 +24,7 @@ use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
 use crate::os::signals;
 use crate::os::socket::Socket;
+use ze_safe::__private::ReplyKind;
 
 /// How long a hung thread is given to record its backtrace before the worker is killed.
 const BACKTRACE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -61,13 +62,13 @@ impl Launcher {
 }
 
 /// The state of a supervisor thread.
-pub(super) struct Monitor {
-    pub(super) launcher: Arc<Launcher>,
-    pub(super) link: Arc<Link>,
+struct Monitor {
+    launcher: Arc<Launcher>,
+    link: Arc<Link>,
 
     /// Whether the worker's end of the socket is still open.
     connected: bool,
-    pub(super) oom: OomCounter,
+    oom: OomCounter,
     watchdog: Watchdog,
     child: Child,
 }
@@ -207,6 +208,12 @@ impl Monitor {
     /// Kills the worker, and fails all pending and future requests with the error that explains its
     /// end.
     fn report_outcome(&self, outcome: Outcome) {
+        let postmortem = Postmortem {
+            launcher: &self.launcher,
+            link: &self.link,
+
+            oom: &self.oom,
+        };
         // Don't kill a worker that is dumping core, because that would truncate the dump.
         let dumping = self.launcher.settings.core_dumps
             && self.link.header().crash_record.is_complete()
@@ -217,7 +224,7 @@ impl Monitor {
         // Fail the pending requests before logging, because a `tracing` subscriber may need a lock
         // that a waiting thread holds.
         let pid = self.link.id;
-        match self.explain(outcome) {
+        match postmortem.explain(outcome) {
             Some((error, during)) => {
                 self.launcher.failures.fetch_add(1, Relaxed);
                 let error = self.link.fail(error, during);

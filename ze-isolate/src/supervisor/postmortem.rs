@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use ze_safe::__private::{Activity, make};
 use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 
-use super::backtrace;
 use super::link::KillReason;
-use super::monitor::Monitor;
 use super::watchdog::Hang;
+use super::{Launcher, Link, backtrace};
 use crate::channel::{Corrupt, ExitReason, ThreadSnapshot};
 use crate::os::child::ExitStatus;
+use crate::os::oom::OomCounter;
 
 /// The event that made the supervisor thread stop watching a worker.
 #[derive(Debug)]
@@ -21,7 +21,16 @@ pub enum Outcome {
     KillRequested(KillReason),
 }
 
-impl Monitor {
+/// The sources of evidence about why a worker ended.
+#[derive(Debug)]
+pub struct Postmortem<'a> {
+    pub launcher: &'a Launcher,
+    pub link: &'a Link,
+
+    pub oom: &'a OomCounter,
+}
+
+impl Postmortem<'_> {
     /// Returns the error, and the activity during which it happened. Returns `None` if the worker
     /// ended because the application asked it to.
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
