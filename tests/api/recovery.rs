@@ -1,8 +1,10 @@
 //! What a recovery restores after the driver has died, and what is lost.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Waker};
 
 use rustix::process::{Pid, Signal, kill_process};
 use ze_safe::{Error, Grid, Result};
@@ -368,5 +370,114 @@ in_both_modes!(
                 "program-scope variables"
             );
         }
+    }
+);
+
+in_both_modes!(
+    fn guard_that_was_only_waiting_leaves_the_checkpoint(gpu: &Gpu) {
+        let state = gpu.context.host_buffer::<u32>(4)?;
+        state.write()?.fill(7);
+        gpu.stream.checkpoint(&[&state])?;
+        let event = gpu.context.event();
+        let _promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        gpu.stream.fill(&state, 8)?;
+        let mut waiting = Box::pin(state.write_async());
+        let task = &mut Context::from_waker(Waker::noop());
+        assert!(waiting.as_mut().poll(task).is_pending());
+
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert!(pollster::block_on(waiting).is_err());
+        gpu.assert_values(&gpu.context.stream()?.download(&state)?, &[7; 4]);
+    }
+
+    fn promise_that_was_kept_stays_kept(gpu: &Gpu) {
+        let (kept, open) = (gpu.context.event(), gpu.context.event());
+        kept.promise()?.signal();
+        let late = open.promise()?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        late.signal();
+        kept.wait()?;
+        assert!(open.wait().is_err_and(|it| it.report().is_some()));
+    }
+
+    fn function_that_fails_or_panics_leaves_the_checkpoint(gpu: &Gpu) {
+        let data = gpu.stream.upload(&[7u32; 4])?;
+        gpu.stream.checkpoint(&[&data])?;
+        let failing = |_, _: &mut [u32]| Err(std::io::Error::other("no data"));
+        assert_error!(
+            gpu.stream.write_with(&data, failing),
+            Error::ContentsLost { .. }
+        );
+        let panicking = || {
+            gpu.stream
+                .write_with(&data, |_, _| resume_unwind(Box::new(())))
+        };
+        assert!(catch_unwind(AssertUnwindSafe(panicking)).is_err());
+
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(&gpu.context.stream()?.download(&data)?, &[7; 4]);
+    }
+
+    fn function_that_panics_in_a_recovery_loses_only_its_bytes(gpu: &Gpu) {
+        let (data, other) = (
+            gpu.context.device_buffer::<u32>(4)?,
+            gpu.stream.upload(&[7u32])?,
+        );
+        gpu.stream.checkpoint(&[&other])?;
+        let has_run = AtomicBool::new(false);
+        gpu.stream.write_with(&data, move |_, _| {
+            match has_run.swap(true, Ordering::Relaxed) {
+                true => resume_unwind(Box::new(())),
+                false => Ok(()),
+            }
+        })?;
+
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let stream = gpu.context.stream()?;
+        assert_error!(
+            stream.download(&data),
+            Error::ContentsLost { .. },
+            "it panicked"
+        );
+        gpu.assert_values(&stream.download(&other)?, &[7]);
+    }
+
+    fn overlapping_functions_come_back_as_they_were_written(gpu: &Gpu) {
+        // Two chunks. The second write runs between the chunks of the first.
+        let data = gpu.context.device_buffer::<u8>(512 << 10)?;
+        let (turn, is_first_run) = (Arc::new(Barrier::new(2)), AtomicBool::new(true));
+        let first = {
+            let turn = Arc::clone(&turn);
+            move |start, chunk: &mut [u8]| {
+                if start > 0 && is_first_run.swap(false, Ordering::Relaxed) {
+                    turn.wait();
+                    turn.wait();
+                }
+                chunk.fill(1);
+                Ok(())
+            }
+        };
+        let second = |_, chunk: &mut [u8]| {
+            chunk.fill(2);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| gpu.stream.write_with(&data, first));
+            turn.wait();
+            let written = gpu.stream.write_with(&data, second);
+            turn.wait();
+            written.and(writer.join().unwrap())
+        })?;
+        let expected = [vec![2; 256 << 10], vec![1; 256 << 10]].concat();
+        gpu.assert_values(&gpu.stream.download(&data)?, &expected);
+
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(&gpu.context.stream()?.download(&data)?, &expected);
     }
 );

@@ -33,6 +33,23 @@ fn runtime_with_a_restart_limit_of_zero_does_not_recover() {
     ));
 }
 
+#[test]
+fn recovery_ends_even_if_each_attempt_outlasts_the_limit_s_window() {
+    let builder = cpu().on_start(|start| {
+        let call = match start.failures() {
+            0 => LAUNCH,
+            _ => "zeContextCreate",
+        };
+        start.env("ZE_CPU_FAULTS", format!("{call}=segv"));
+    });
+    let fixture = Fixture::new(builder.restart_limit(3, Duration::from_nanos(1)));
+    crashed(fixture.work());
+    assert!(matches!(
+        fixture.runtime.recover(),
+        Err(Error::RestartLimit { restarts: 3, .. })
+    ));
+}
+
 /// `ZE_TEST_CRASHES=500` makes a full run.
 #[test]
 fn original_executable_restarts_after_it_is_replaced_and_nothing_leaks_under_a_flood_of_output() {

@@ -115,7 +115,7 @@ impl Worker {
     /// reported a failure, this first starts a new process.
     fn invoke(&mut self, invocation: Invocation<'_>) -> Result<Vec<u8>> {
         if let (true, Err(last)) = (self.reported, self.process.check()) {
-            self.restarts.wait_for_restart(&last)?;
+            self.restarts.wait_for_restart(&last, 0)?;
             self.process = self.launcher.start(Role::Main, Arc::default())?;
         }
         let message = |tag| HostMessage::Call { tag, invocation };

@@ -20,7 +20,7 @@ impl Connector for Mine {
     fn connect(
         &self,
         _: std::sync::Arc<ze_safe::__private::Health>,
-        _: Option<&ze_safe::Error>,
+        _: Option<(&ze_safe::Error, u32)>,
     ) -> ze_safe::Result<Box<dyn Backend>> {
         unimplemented!()
     }

@@ -41,14 +41,20 @@ struct RemoteConnector {
 
 // SAFETY: each backend is a new process, whose supervisor reports to `health`.
 unsafe impl Connector for RemoteConnector {
-    fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
+    fn connect(
+        &self,
+        health: Arc<Health>,
+        after: Option<(&Error, u32)>,
+    ) -> Result<Box<dyn Backend>> {
         // In a forked child, a recovery could deadlock on a lock that another thread held at the
         // fork.
         if self.process != std::process::id() {
             return Err(forked_error());
         }
-        if let Some(last) = after {
-            self.restarts.lock().wait_for_restart(last)?;
+        if let Some((last, failed_attempts)) = after {
+            self.restarts
+                .lock()
+                .wait_for_restart(last, failed_attempts)?;
             self.launcher.workarounds.record_failure(last);
         }
         let worker = self.launcher.start(Role::Main, health)?;

@@ -36,10 +36,13 @@ impl RestartLimiter {
 
     /// Sleeps for the back-off delay, and counts one restart. If the limit has been reached,
     /// returns `Error::RestartLimit` with `last`, the error that ended the previous worker.
-    pub fn wait_for_restart(&mut self, last: &Error) -> Result<()> {
+    ///
+    /// The `failed_attempts` of the current recovery count however long ago they were. Otherwise
+    /// workers that hang could each outlast the window, and the recovery would never end.
+    pub fn wait_for_restart(&mut self, last: &Error, failed_attempts: u32) -> Result<()> {
         let expired = |at: &mut Instant| at.elapsed() >= self.limit.window;
         while self.recent.pop_front_if(expired).is_some() {}
-        let restarts = self.recent.len() as u32;
+        let restarts = failed_attempts.max(self.recent.len() as u32);
         if restarts >= self.limit.count {
             tracing::error!(target: "ze_isolate", restarts, "the worker has reached its restart limit");
             return Err(make::restart_limit(restarts, last.clone()));

@@ -43,6 +43,8 @@ struct Claim {
     token: u64,
     range: Range<u64>,
     mode: Mode,
+    /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
+    is_written: bool,
 }
 
 /// The memory behind a guard: a claimed range that the device has finished with.
@@ -137,7 +139,7 @@ impl HostState {
     pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> {
         self.claims
             .iter()
-            .filter(|claim| claim.mode != Mode::Read)
+            .filter(|claim| claim.is_written)
             .map(|claim| claim.range.clone())
     }
 }
@@ -171,7 +173,11 @@ impl<'a> CallState<'a> {
         if mode != Mode::Read {
             let contents = &mut locked.block(span.memory).contents;
             contents.sources.note_change(span.range());
-            if let Some(host) = contents.host.as_mut().filter(|_| mirror.is_some()) {
+            let host = locked.host(span.memory);
+            for claim in host.claims.iter_mut().filter(|it| it.token == token) {
+                claim.is_written = true;
+            }
+            if mirror.is_some() {
                 host.dirty.add(span.range());
             }
         }
@@ -308,6 +314,7 @@ impl LockedContext<'_> {
             token,
             range: span.range(),
             mode,
+            is_written: false,
         });
         let mirror = host.mirror.clone();
         let hazards: Vec<_> = self.block(span.memory).uses.hazards(mode).collect();

@@ -36,24 +36,24 @@ impl RuntimeShared {
             ));
         }
         let _clear = ClearOnDrop(&recovering);
-        let mut last_error = cause.clone();
+        let (mut last_error, mut failed_attempts) = (cause.clone(), 0);
         loop {
-            match self.restart(&old, &cause, &last_error) {
+            match self.restart(&old, &cause, (&last_error, failed_attempts)) {
                 // The new worker has failed too, so try another. The connector pauses between
                 // restarts, and ends a crash loop by returning `Error::RestartLimit`.
                 Err(error) if error.report().is_some() && !old.is_in_process() => {
-                    last_error = error
+                    (last_error, failed_attempts) = (error, failed_attempts + 1);
                 }
                 result => return result,
             }
         }
     }
 
-    /// Makes one attempt at recovery. `cause` ended the `old` session. `last_error` ended the
-    /// previous attempt, and equals `cause` on the first.
-    fn restart(&self, old: &Session, cause: &Error, last_error: &Error) -> Result<()> {
+    /// Makes one attempt at recovery. `cause` ended the `old` session. `after` has the error
+    /// that ended the previous attempt, which is `cause` on the first, and the number of failed attempts.
+    fn restart(&self, old: &Session, cause: &Error, after: (&Error, u32)) -> Result<()> {
         let generation = self.session_count.fetch_add(1, Ordering::Relaxed) + 1;
-        let (new, inventory) = Session::start(&*self.connector, generation, Some(last_error))?;
+        let (new, inventory) = Session::start(&*self.connector, generation, Some(after))?;
         if device_identities(&inventory).ne(device_identities(&self.inventory)) {
             return Err(Error::NoDevice {
                 detail:

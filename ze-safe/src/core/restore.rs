@@ -5,12 +5,13 @@ use std::fs;
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use super::transfer::chunks;
-use super::{CallState, LockedContext, SubmitKind};
-use crate::protocol::{FileStamp, Op};
+use super::{CallState, LockedContext, Session, SubmitKind};
+use crate::protocol::{Access, FileStamp, Mode, Op};
 use crate::types::{Error, Id, RangeMap, Result, Span};
 
 /// Wraps the function given to `write_with`. It returns the bytes at a range of offsets, counted
@@ -33,6 +34,22 @@ pub(crate) enum RestoreSource {
     /// The user's function. The buffer holds the strong reference, so that the user's destructors
     /// never run under the context's lock.
     Function(Weak<FillFn>),
+}
+
+impl RestoreSource {
+    /// Whether both are copies of the source of one `write_file` or `write_with` call.
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { path, .. }, Self::File { path: other, .. }) => Arc::ptr_eq(path, other),
+            (Self::Function(function), Self::Function(other)) => function.ptr_eq(other),
+            _ => false,
+        }
+    }
+
+    /// Whether it applies to a range only until that range is written.
+    fn ends_with_a_write(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Function(_))
+    }
 }
 
 /// The restore sources of a block's bytes. Each is stored with the offset in the block that
@@ -62,6 +79,17 @@ impl RestoreSources {
         self.until_written.remove(range);
     }
 
+    /// The parts of `range` that a file or function is the source of.
+    fn ranges_of(&self, source: &RestoreSource, range: Range<u64>) -> Vec<Range<u64>> {
+        let parts = self.until_written.parts(range);
+        parts
+            .filter(|(_, (_, it))| it.is(source))
+            .map(|(range, _)| range)
+            .collect()
+    }
+
+    /// All the sources, in the order in which they are restored. A file or function overlaps a
+    /// checkpoint only if its write was interrupted, and it is then the newer one.
     pub(super) fn parts(&self) -> impl Iterator<Item = (Range<u64>, &(u64, RestoreSource))> {
         self.always
             .parts(0..u64::MAX)
@@ -75,9 +103,9 @@ impl LockedContext<'_> {
         let sources = &mut self.block(span.memory).contents.sources;
         sources.remove(span.range());
         let Some(source) = source else { return };
-        let map = match source {
-            RestoreSource::Checkpoint(_) | RestoreSource::Pointers(_) => &mut sources.always,
-            _ => &mut sources.until_written,
+        let map = match source.ends_with_a_write() {
+            true => &mut sources.until_written,
+            false => &mut sources.always,
         };
         map.insert(span.range(), (span.offset, source));
     }
@@ -85,6 +113,9 @@ impl LockedContext<'_> {
 
 impl CallState<'_> {
     /// Overwrites `to` from a source, and registers that source for later recoveries.
+    ///
+    /// A file or function is registered first, so that a recovery finishes a write that a crash has
+    /// interrupted. It replaces a checkpoint only once the write has succeeded.
     pub(crate) async fn upload_from_source(
         &self,
         stream: Id,
@@ -92,14 +123,32 @@ impl CallState<'_> {
         source: RestoreSource,
     ) -> Result<()> {
         self.begin_overwrite(to)?;
-        self.lock()?.set_restore_source(to, Some(source.clone()));
-        let result = self.restore(stream, to, 0, &source).await;
-        if result.is_err()
-            && let Ok(mut locked) = self.lock()
-        {
-            locked.set_restore_source(to, None);
+        if source.ends_with_a_write() {
+            let mut locked = self.lock()?;
+            let sources = &mut locked.block(to.memory).contents.sources;
+            sources
+                .until_written
+                .insert(to.range(), (to.offset, source.clone()));
+        } else {
+            self.lock()?.set_restore_source(to, Some(source.clone()));
         }
+        let result = self.restore(stream, to, 0, &source).await;
+        self.end_write(to, &source, result.is_ok());
         result
+    }
+
+    /// Keeps either a file or function, or the checkpoints that it overlaps. Parts of `to` that
+    /// another write has taken over are left alone.
+    fn end_write(&self, to: Span, source: &RestoreSource, succeeded: bool) {
+        // If the session has failed, both stay registered.
+        let Ok(mut locked) = self.lock() else { return };
+        let sources = &mut locked.block(to.memory).contents.sources;
+        for range in sources.ranges_of(source, to.range()) {
+            match succeeded {
+                true => sources.always.remove(range),
+                false => sources.until_written.remove(range),
+            }
+        }
     }
 
     /// Overwrites `to` with a source's bytes, starting at offset `skip` in the source.
@@ -116,7 +165,8 @@ impl CallState<'_> {
                 return Err(Error::file(path, "it has changed since it was first read"));
             }
         }
-        for (at, to) in chunks(to) {
+        let whole = to;
+        for (at, to) in chunks(whole) {
             let range = skip + at..skip + at + to.len as usize;
             let filled;
             let op = match source {
@@ -143,7 +193,16 @@ impl CallState<'_> {
                     let Some(function) = function.upgrade() else {
                         return Ok(());
                     };
-                    filled = function(range).map_err(|error| Error::ContentsLost {
+                    let outcome = catch_unwind(AssertUnwindSafe(|| function(range)));
+                    // A panic belongs to the caller of `write_with`, but must not stop a recovery.
+                    let outcome = outcome.unwrap_or_else(|panic| {
+                        if !self.recovering {
+                            self.end_write(whole, source, false);
+                            resume_unwind(panic);
+                        }
+                        Err(io::Error::other("it panicked"))
+                    });
+                    filled = outcome.map_err(|error| Error::ContentsLost {
                         reason: format!(
                             "the function that gives a buffer's contents failed: {error}"
                         ),
@@ -152,7 +211,22 @@ impl CallState<'_> {
                     Op::Upload { to, bytes: &filled }
                 }
             };
-            let point = self.submit(stream, SubmitKind::Restore(to.len), op).await?;
+            // Another write may have changed this chunk's source since this write began. The source
+            // has to be that of the bytes which are written last.
+            let register = |locked: &mut LockedContext<'_>| {
+                let sources = &mut locked.block(to.memory).contents.sources;
+                let is_first_write = !self.recovering && source.ends_with_a_write();
+                if is_first_write && sources.ranges_of(source, to.range()) != [to.range()] {
+                    sources
+                        .until_written
+                        .insert(to.range(), (whole.offset, source.clone()));
+                }
+            };
+            let (kind, mode) = (SubmitKind::Restore(to.len), Mode::Overwrite);
+            let post = |session: &Session, at| session.post_work(at, op);
+            let point = self
+                .submit_then(stream, kind, &[Access { span: to, mode }], post, register)
+                .await?;
             // The blocks that a pointer table names must not be destroyed while its write is held.
             if matches!(source, RestoreSource::Pointers(_)) && self.session.is_held(point) {
                 let mut locked = self.lock()?;

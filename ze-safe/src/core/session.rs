@@ -41,7 +41,7 @@ impl Session {
     pub(super) fn start(
         connector: &dyn Connector,
         generation: u64,
-        after: Option<&Error>,
+        after: Option<(&Error, u32)>,
     ) -> Result<(Arc<Self>, Inventory)> {
         let health = Arc::<Health>::default();
         let backend = connector.connect(Arc::clone(&health), after)?;

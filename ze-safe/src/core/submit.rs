@@ -198,12 +198,29 @@ impl CallState<'_> {
         accesses: &[Access],
         post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
+        self.submit_then(timeline, kind, accesses, post, |_| ())
+            .await
+    }
+
+    /// As [`submit_with`](Self::submit_with), and calls `then` once the work has been posted, before
+    /// the lock is released.
+    #[inline]
+    pub(super) async fn submit_then<T>(
+        &self,
+        timeline: Id,
+        kind: SubmitKind,
+        accesses: &[Access],
+        post: impl FnOnce(&Session, Point) -> Result<T>,
+        then: impl Fn(&mut LockedContext<'_>),
+    ) -> Result<T> {
         let mut post = Some(post);
         loop {
             self.session.wait_for_room().await;
-            let result =
-                self.lock()?
-                    .try_submit(timeline, kind, accesses.iter().copied(), &mut post);
+            let result = {
+                let mut locked = self.lock()?;
+                let result = locked.try_submit(timeline, kind, accesses.iter().copied(), &mut post);
+                result.inspect(|_| then(&mut locked))
+            };
             match result {
                 Ok(posted) => return Ok(posted),
                 Err(SubmitError::Failed(error)) => return self.note_reported(Err(*error)),

@@ -155,12 +155,16 @@ pub unsafe trait Backend: Debug + Send + Sync {
 /// # Safety
 /// Each backend that it returns must be new, and must report its failure to the given [`Health`].
 pub unsafe trait Connector: Debug + Send + Sync {
-    /// Starts a backend. `after` is the error that ended the previous one. This may block, and may
-    /// sleep between restarts that follow each other quickly.
+    /// Starts a backend. `after` is the error that ended the previous one, and how many attempts of
+    /// this recovery have failed. This may block, and may sleep between restarts that follow each other quickly.
     ///
     /// # Errors
     /// The reason that the driver can't start, or [`Error::RestartLimit`].
-    fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>>;
+    fn connect(
+        &self,
+        health: Arc<Health>,
+        after: Option<(&Error, u32)>,
+    ) -> Result<Box<dyn Backend>>;
 
     /// Declares that kernels may call `printf` from now on. This backend and all later ones must
     /// then flush a kernel's output before they reply to a wait for it.

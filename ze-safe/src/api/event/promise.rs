@@ -1,11 +1,12 @@
 //! Promises, which let streams wait for a signal that the host has yet to give.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use crate::api::Context;
 use crate::core::{ContextShared, PromiseState, Session};
+use crate::report::Health;
 use crate::types::Result;
 
 /// The host's promise to signal an event, from [`Event::promise`](crate::Event::promise).
@@ -40,7 +41,9 @@ pub struct Promise(pub(super) PromisedSignal);
 #[derive(Clone, Debug)]
 pub(super) struct PromisedSignal {
     pub(super) state: Arc<PromiseState>,
-    session: Arc<Session>,
+    /// This is weak, so that an event doesn't keep the resources of a dead worker.
+    session: Weak<Session>,
+    health: Arc<Health>,
     shared: Arc<ContextShared>,
 }
 
@@ -52,7 +55,8 @@ impl Promise {
         let shared = Arc::clone(&context.shared);
         Ok(Self(PromisedSignal {
             state,
-            session,
+            session: Arc::downgrade(&session),
+            health: Arc::clone(&session.health),
             shared,
         }))
     }
@@ -64,7 +68,9 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.0.session.keep_promise(&self.0.state);
+        if let Some(session) = self.0.session.upgrade() {
+            session.keep_promise(&self.0.state);
+        }
         self.0.shared.open_promises.fetch_sub(1, Ordering::AcqRel);
     }
 }
@@ -78,7 +84,8 @@ impl fmt::Debug for Promise {
 impl PromisedSignal {
     /// Whether the host has given the signal. Fails if the session ended before it did.
     pub(super) fn is_done(&self) -> Result<bool> {
-        let health = self.session.check();
+        let session = self.session.upgrade();
+        let health = session.map_or_else(|| self.health.check(), |it| it.check());
         match self.state.is_kept() {
             true => Ok(true),
             false => health.map(|()| false),

@@ -71,7 +71,11 @@ struct InProcess(DriverChoice);
 
 // SAFETY: each call opens a new backend, which reports its failures to the given `health`.
 unsafe impl Connector for InProcess {
-    fn connect(&self, health: Arc<Health>, after: Option<&Error>) -> Result<Box<dyn Backend>> {
+    fn connect(
+        &self,
+        health: Arc<Health>,
+        after: Option<(&Error, u32)>,
+    ) -> Result<Box<dyn Backend>> {
         // After a failure, check that the devices run work again. One more loss could be a new,
         // unrelated failure, so try twice before concluding that the device stays lost.
         for _ in 0..2 {

@@ -74,7 +74,8 @@ impl Stream {
     /// memory. `fill` must produce the same elements each time, and must not use this runtime.
     ///
     /// # Errors
-    /// An error from `fill` becomes [`Error::ContentsLost`].
+    /// An error from `fill` becomes [`Error::ContentsLost`], and leaves a checkpoint of the buffer in
+    /// place. If `fill` fails or panics during a recovery, its bytes are lost and the recovery goes on.
     pub fn write_with<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
