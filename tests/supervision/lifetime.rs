@@ -89,6 +89,48 @@ fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
 }
 
 #[test]
+fn worker_starts_and_a_fork_is_detected_where_the_kernel_refuses_wipe_on_fork() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    application(|| {
+        let step = |code: u32, k, jf| libc::sock_filter {
+            code: code as u16,
+            jt: 0,
+            jf,
+            k,
+        };
+        // The offsets are those of the call's number and its third argument in `seccomp_data`.
+        let mut steps = [
+            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JEQ, libc::SYS_madvise as u32, 3),
+            step(BPF_LD | BPF_W | BPF_ABS, 32, 0),
+            step(BPF_JMP | BPF_JEQ, libc::MADV_WIPEONFORK as u32, 1),
+            step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32, 0),
+            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ];
+        let program = libc::sock_fprog {
+            len: steps.len() as u16,
+            filter: steps.as_mut_ptr(),
+        };
+        // SAFETY: the program outlives the call that installs it, and the advice covers no bytes.
+        unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+            assert_eq!(
+                libc::madvise(std::ptr::null_mut(), 0, libc::MADV_WIPEONFORK),
+                -1
+            );
+        }
+        let fixture = Fixture::new(cpu());
+        assert!(succeeds(fork(|| matches!(
+            fixture.work(),
+            Err(Error::Worker { .. })
+        ))));
+        fixture.work().unwrap();
+    })
+    .succeeds();
+}
+
+#[test]
 fn child_forked_among_busy_threads_gets_errors_and_does_not_deadlock() {
     application(|| {
         let (fixture, done) = (Fixture::new(cpu()), AtomicBool::new(false));

@@ -48,6 +48,23 @@ fn kernels_printf_comes_out_before_the_wait_for_it_returns() {
 }
 
 #[test]
+fn kernel_may_print_after_the_application_has_closed_its_standard_descriptors() {
+    application(|| {
+        for descriptor in 0..3 {
+            // SAFETY: the standard streams of Rust and C tolerate closed descriptors.
+            unsafe { libc::close(descriptor) };
+        }
+        let gpu = Gpu::of(cpu().spawn().unwrap()).unwrap();
+        let greet = gpu.kernel("greet", "greet").unwrap();
+        for _ in 0..50 {
+            gpu.stream.launch(&greet, 64, (1u32,)).unwrap();
+            gpu.stream.synchronize().unwrap();
+        }
+    })
+    .succeeds();
+}
+
+#[test]
 fn kernels_printf_in_process_does_not_wait_for_the_lock_on_stdout() {
     let output = application(|| {
         let runtime = Runtime::builder().driver(DriverChoice::Cpu).load();

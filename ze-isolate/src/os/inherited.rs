@@ -1,4 +1,5 @@
-//! Closes, in a worker, the descriptors that it inherited from the application.
+//! Closes, in a worker, the descriptors that it inherited from the application, and makes sure that
+//! the standard three are open.
 //!
 //! If a worker kept an inherited pipe open, for example, the pipe's reader would never see its end.
 //! The worker can't distinguish inherited descriptors from those that its shared libraries opened
@@ -9,7 +10,7 @@ use std::ffi::c_int;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -51,4 +52,17 @@ fn identify(descriptor: c_int) -> Option<Identity> {
         (survives && libc::fstat(descriptor, stat.as_mut_ptr()) == 0).then(|| stat.assume_init())?
     };
     Some((descriptor, stat.st_dev, stat.st_ino))
+}
+
+/// Opens `/dev/null` as each of the descriptors 0 to 2 that the application has closed. One of our own
+/// descriptors would otherwise get that number, and receive the worker's forwarded output.
+pub fn fill_standard_descriptors() {
+    let open = || File::options().read(true).write(true).open("/dev/null");
+    while let Ok(null) = open()
+        && null.as_raw_fd() <= 2
+    {
+        // Workers and other children inherit their standard descriptors.
+        let _ = rustix::io::fcntl_setfd(&null, rustix::io::FdFlags::empty());
+        std::mem::forget(null);
+    }
 }

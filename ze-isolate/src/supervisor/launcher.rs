@@ -50,6 +50,7 @@ pub struct Launcher {
 
 impl Launcher {
     pub fn new(settings: Builder, driver: Option<DriverChoice>) -> Result<Arc<Self>> {
+        crate::os::inherited::fill_standard_descriptors();
         let program = match (&settings.program, entry::argv0()) {
             (Some(path), _) => Program::Other(path.clone()),
             (None, _) if executable::is_privileged() => {
