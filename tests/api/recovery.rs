@@ -1,6 +1,8 @@
 //! What a recovery restores after the driver has died, and what is lost.
 
+use std::fs;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier};
@@ -182,7 +184,13 @@ in_both_modes!(
         crash!(gpu);
         gpu.runtime.recover()?;
         gpu.assert_values(&gpu.stream.download(&data)?, &[2, 3, 4]);
-        file.write_all(&[5]).unwrap();
+        // The file's size and time stay the same.
+        let (file, time) = (
+            file.as_file(),
+            file.as_file().metadata().unwrap().modified().unwrap(),
+        );
+        file.write_all_at(&[5], 2).unwrap();
+        file.set_modified(time).unwrap();
         crash!(gpu);
         gpu.runtime.recover()?;
         assert_error!(
@@ -190,6 +198,38 @@ in_both_modes!(
             Error::ContentsLost { .. },
             "has changed"
         );
+    }
+
+    fn file_comes_back_after_another_is_renamed_over_it(gpu: &Gpu) {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, new) = (folder.path().join("weights"), folder.path().join("new"));
+        let mut expected: Vec<u8> = (0..700_000u32).map(|it| (it % 251) as u8).collect();
+        fs::write(&path, &expected).unwrap();
+        let data = gpu.context.device_buffer::<u8>(expected.len() - 3)?;
+        gpu.stream.write_file(&data, &path, 3)?;
+        // The part that is left starts in the middle of a chunk.
+        let expected = expected.split_off(3 + 1000);
+        gpu.stream.fill(&data.slice(..1000)?, 0)?;
+        fs::write(&new, [9; 700_000]).unwrap();
+        fs::rename(&new, &path).unwrap();
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(
+            &gpu.context.stream()?.download(&data.slice(1000..)?)?,
+            &expected,
+        );
+    }
+
+    fn file_has_been_read_when_write_file_returns(gpu: &Gpu) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (data, event) = (gpu.context.device_buffer::<u8>(4)?, gpu.context.event());
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        fs::write(file.path(), [1; 4]).unwrap();
+        gpu.stream.write_file(&data, file.path(), 0)?;
+        fs::write(file.path(), [2; 4]).unwrap();
+        promise.signal();
+        gpu.assert_values(&gpu.stream.download(&data)?, &[1; 4]);
     }
 
     fn reload_that_fails_or_recovers_loses_only_its_own_buffer(gpu: &Gpu) {

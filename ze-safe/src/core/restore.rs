@@ -1,17 +1,14 @@
 //! Restore sources: the checkpoints, files and functions from which a recovery gets a buffer's
 //! contents back.
 
-use std::fs;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use super::transfer::chunks;
-use super::{CallState, LockedContext, Session, SubmitKind};
-use crate::protocol::{Access, FileStamp, Mode, Op};
+use super::{CallState, FileSource, LockedContext, Session, SubmitKind};
+use crate::protocol::{Access, Mode, Op};
 use crate::types::{Error, Id, RangeMap, Result, Span};
 
 /// Wraps the function given to `write_with`. It returns the bytes at a range of offsets, counted
@@ -25,12 +22,8 @@ pub(crate) enum RestoreSource {
     Checkpoint(Arc<Vec<u8>>),
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
-    /// A file's bytes from `offset` on, provided that the file still matches `stamp`.
-    File {
-        path: Arc<Path>,
-        offset: u64,
-        stamp: FileStamp,
-    },
+    /// A part of a file.
+    File(Arc<FileSource>),
     /// The user's function. The buffer holds the strong reference, so that the user's destructors
     /// never run under the context's lock.
     Function(Weak<FillFn>),
@@ -40,7 +33,7 @@ impl RestoreSource {
     /// Whether both are copies of the source of one `write_file` or `write_with` call.
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::File { path, .. }, Self::File { path: other, .. }) => Arc::ptr_eq(path, other),
+            (Self::File(file), Self::File(other)) => Arc::ptr_eq(file, other),
             (Self::Function(function), Self::Function(other)) => function.ptr_eq(other),
             _ => false,
         }
@@ -48,7 +41,7 @@ impl RestoreSource {
 
     /// Whether it applies to a range only until that range is written.
     fn ends_with_a_write(&self) -> bool {
-        matches!(self, Self::File { .. } | Self::Function(_))
+        matches!(self, Self::File(_) | Self::Function(_))
     }
 }
 
@@ -159,12 +152,6 @@ impl CallState<'_> {
         skip: usize,
         source: &RestoreSource,
     ) -> Result<()> {
-        if let RestoreSource::File { path, stamp, .. } = source {
-            let metadata = fs::metadata(path).map_err(|error| Error::file(path, error))?;
-            if FileStamp::from(&metadata) != *stamp {
-                return Err(Error::file(path, "it has changed since it was first read"));
-            }
-        }
         let whole = to;
         for (at, to) in chunks(whole) {
             let range = skip + at..skip + at + to.len as usize;
@@ -178,16 +165,10 @@ impl CallState<'_> {
                     to,
                     targets: targets[range.start / 8..range.end / 8].into(),
                 },
-                RestoreSource::File {
-                    path,
-                    offset,
-                    stamp,
-                } => Op::UploadFile {
-                    to,
-                    path: path.as_os_str().as_bytes(),
-                    offset: offset + range.start as u64,
-                    stamp: *stamp,
-                },
+                RestoreSource::File(file) => {
+                    filled = file.read(range)?;
+                    Op::Upload { to, bytes: &filled }
+                }
                 RestoreSource::Function(function) => {
                     // The function is gone only if its buffer has just been dropped.
                     let Some(function) = function.upgrade() else {

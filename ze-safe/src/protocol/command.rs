@@ -64,14 +64,6 @@ pub enum Op<'a> {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
     },
-    /// Overwrites `to` with a file's bytes from `offset` on, if the file still matches `stamp`.
-    UploadFile {
-        to: Span,
-        #[serde(with = "serde_bytes")]
-        path: &'a [u8],
-        offset: u64,
-        stamp: FileStamp,
-    },
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
     /// Starts moving shared memory to the timeline's device.
@@ -238,25 +230,6 @@ pub enum Mode {
     Overwrite,
 }
 
-/// A file's inode, length and modification time, which show whether it has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileStamp {
-    inode: u64,
-    len: u64,
-    modified: (i64, i64),
-}
-
-impl From<&std::fs::Metadata> for FileStamp {
-    fn from(metadata: &std::fs::Metadata) -> Self {
-        use std::os::unix::fs::MetadataExt;
-        Self {
-            inode: metadata.ino(),
-            len: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-        }
-    }
-}
-
 impl Step<'_> {
     /// Calls `visit` with each span that the step uses.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
@@ -327,9 +300,7 @@ impl Op<'_> {
             } => {
                 arguments.accesses().for_each(visit);
             }
-            Self::Upload { to, .. }
-            | Self::UploadFile { to, .. }
-            | Self::StorePointers { to, .. } => {
+            Self::Upload { to, .. } | Self::StorePointers { to, .. } => {
                 visit(Access {
                     span: *to,
                     mode: Mode::Overwrite,
@@ -368,7 +339,7 @@ impl Work<'_> {
                 (Operation::Copy, None, to.len)
             }
             Op::Step(Step::Fill { to, .. }) => (Operation::Fill, None, to.len),
-            Op::Upload { to, .. } | Op::UploadFile { to, .. } | Op::StorePointers { to, .. } => {
+            Op::Upload { to, .. } | Op::StorePointers { to, .. } => {
                 (Operation::Upload, None, to.len)
             }
             Op::Prefetch(span) | Op::Advise(span, _) => (Operation::Hint, None, span.len),

@@ -43,7 +43,7 @@ use std::time::Instant;
 
 pub(crate) use arguments::BoundArgument;
 pub use arguments::{Argument, ArgumentWriter, Arguments, PackedArgument};
-pub use command::{Access, Command, FileStamp, Launch, Mode, Op, Pitch, Shape, Step, Work};
+pub use command::{Access, Command, Launch, Mode, Op, Pitch, Shape, Step, Work};
 pub use inventory::{DeviceEntry, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};
@@ -52,7 +52,7 @@ pub use request::{Memory, Reply, ReplyKind, Request, TimelineKind, TypedRequest}
 use crate::report::Health;
 use crate::types::{Error, Point, Result, Span};
 
-/// The most bytes that one [`Op::Upload`], [`Op::UploadFile`] or [`Request::Download`] moves.
+/// The most bytes that one [`Op::Upload`] or [`Request::Download`] moves.
 pub const CHUNK: usize = 256 << 10;
 
 /// How the caller is going to wait for a reply.

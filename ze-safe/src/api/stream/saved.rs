@@ -1,10 +1,10 @@
 //! Buffer contents that a recovery restores: checkpoints, files and functions.
 
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use bytemuck::Pod;
 
@@ -12,9 +12,9 @@ use super::Stream;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{FillFn, RestoreSource, block_on, block_on_timeout};
+use crate::core::{FileSource, FillFn, RestoreSource, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
-use crate::types::{Error, Result};
+use crate::types::Result;
 
 impl Stream {
     /// Saves the buffers' contents in the application's memory. If this fails, none of them is
@@ -26,7 +26,7 @@ impl Stream {
         block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }
 
-    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`] after `timeout`. Nothing has then
+    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`. Nothing has then
     /// been saved.
     pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
         block_on_timeout(timeout, |wait_mode| {
@@ -39,29 +39,34 @@ impl Stream {
         self.checkpoint_impl(buffers, WaitMode::Async).await
     }
 
-    /// Overwrites a buffer with a file's bytes, starting at `offset` in the file. With a worker,
-    /// the worker reads the file, so the bytes never pass through the application.
+    /// Overwrites a buffer with a file's bytes, starting at `offset` in the file. They have been read
+    /// when this returns.
     ///
-    /// If the file is unchanged, a recovery reads it again, to restore each part of the buffer that
-    /// has not been written since.
+    /// A recovery reads the file again, to restore each part of the buffer that has not been written
+    /// since. The file is kept open for that, so it may be renamed, replaced or deleted. If its
+    /// bytes are changed in place, they are [lost](crate::Error::ContentsLost) in a recovery.
+    ///
+    /// A process keeps at most 256 files open in this way. Any others are found by their paths.
     pub fn write_file<T>(
         &self,
         buffer: &Buffer<T, impl Memory>,
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let source = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        let file = FileSource::new(path.as_ref(), offset, buffer.view().bytes)?;
+        let source = RestoreSource::File(file.into());
         block_on(|wait_mode| self.write_from_source(buffer.view(), source, wait_mode))
     }
 
-    /// [`write_file`](Self::write_file) as a future.
+    /// [`write_file`](Self::write_file) as a future. The thread that polls it reads the file.
     pub async fn write_file_async<T>(
         &self,
         buffer: &Buffer<T, impl Memory>,
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let source = file_source(path.as_ref(), offset, buffer.view().bytes)?;
+        let file = FileSource::new(path.as_ref(), offset, buffer.view().bytes)?;
+        let source = RestoreSource::File(file.into());
         self.write_from_source(buffer.view(), source, WaitMode::Async)
             .await
     }
@@ -74,7 +79,7 @@ impl Stream {
     /// memory. `fill` must produce the same elements each time, and must not use this runtime.
     ///
     /// # Errors
-    /// An error from `fill` becomes [`Error::ContentsLost`], and leaves a checkpoint of the buffer in
+    /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost), and leaves a checkpoint of the buffer in
     /// place. If `fill` fails or panics during a recovery, its bytes are lost and the recovery goes on.
     pub fn write_with<T: Pod>(
         &self,
@@ -157,31 +162,4 @@ impl Stream {
         }
         Ok(())
     }
-}
-
-/// Checks that a file is readable and has `len` bytes at `offset`, and describes it for a recovery.
-fn file_source(given: &Path, offset: u64, len: u64) -> Result<RestoreSource> {
-    // Use an absolute path: the worker may have another working directory, and this process may
-    // change its own before a recovery.
-    let path = fs::canonicalize(given).map_err(|error| Error::file(given, error))?;
-    let metadata = fs::metadata(&path).map_err(|error| Error::file(given, error))?;
-    if !metadata.is_file() {
-        return Err(Error::file(given, "it is not a regular file"));
-    }
-    fs::File::open(&path).map_err(|error| Error::file(given, error))?;
-    if offset
-        .checked_add(len)
-        .is_none_or(|end| end > metadata.len())
-    {
-        let problem = format!(
-            "it has {} bytes, too few for {len} at offset {offset}",
-            metadata.len()
-        );
-        return Err(Error::file(given, problem));
-    }
-    Ok(RestoreSource::File {
-        path: path.into(),
-        offset,
-        stamp: (&metadata).into(),
-    })
 }

@@ -1,10 +1,5 @@
 //! Submits work to a timeline, following the rules on failure that are documented on [`Work`].
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::{LocalContext, LocalContextState};
@@ -13,9 +8,7 @@ use crate::backend::ffi::StagingSlice;
 use crate::backend::objects::{LocalObject, ObjectTable};
 use crate::backend::timeline::TimelineSink;
 use crate::protocol::request::Download;
-use crate::protocol::{
-    Access, Argument, FileStamp, Memory, MigrationGuard, Op, Work, lock_migration,
-};
+use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Work, lock_migration};
 use crate::report::Activity;
 use crate::types::{Error, Point, Result, Span};
 
@@ -143,14 +136,6 @@ impl LocalContextState {
             Op::Upload { to, bytes } => {
                 sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
-            Op::UploadFile {
-                to,
-                path,
-                offset,
-                stamp,
-            } => sink.upload(range(to)?, |staging| {
-                read_file(Path::new(OsStr::from_bytes(path)), *offset, *stamp, staging)
-            }),
             Op::StorePointers { to, targets } => {
                 let addresses = targets.iter().map(|it| Ok(range(it)?.address()));
                 let addresses = addresses.collect::<Result<Vec<u64>>>()?;
@@ -263,21 +248,4 @@ fn copy_exactly(bytes: &[u8], staging: &mut [u8]) -> Result<()> {
     }
     staging.copy_from_slice(bytes);
     Ok(())
-}
-
-/// Reads part of a file into staging memory, and fails if the file no longer matches `stamp`.
-fn read_file(path: &Path, offset: u64, stamp: FileStamp, staging: &mut [u8]) -> Result<()> {
-    let failed = |error| Error::file(path, error);
-    let check = |metadata: fs::Metadata| {
-        let changed = || Error::file(path, "it has changed since the upload was requested");
-        (FileStamp::from(&metadata) == stamp)
-            .then_some(())
-            .ok_or_else(changed)
-    };
-    // Check before opening too, because opening could block if the path now names something else,
-    // such as a FIFO.
-    check(fs::metadata(path).map_err(failed)?)?;
-    let file = File::open(path).map_err(failed)?;
-    file.read_exact_at(staging, offset).map_err(failed)?;
-    check(file.metadata().map_err(failed)?)
 }

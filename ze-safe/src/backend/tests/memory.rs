@@ -115,13 +115,11 @@ fn a_failure_is_recorded_on_the_stream_and_on_the_bytes_that_it_left_unwritten()
         let (stream, other) = (fixture.stream(), fixture.stream());
         let (source, target) = (fixture.buffer(8), fixture.buffer(8));
         let before = fixture.run(stream, Op::Step(fill(source, &[1])));
-        let missing = Op::UploadFile {
+        let too_short = Op::Upload {
             to: part(source, 4, 4),
-            path: b"/no/such/file",
-            offset: 0,
-            stamp: FileStamp::from(&std::fs::metadata("/").unwrap()),
+            bytes: &[0],
         };
-        let (failed, outcome) = fixture.try_run(stream, missing);
+        let (failed, outcome) = fixture.try_run(stream, too_short);
         let message = outcome.unwrap_err().to_string();
         fixture.wait(before).get().unwrap();
         fixture.run(stream, Op::ClearError);
