@@ -138,11 +138,17 @@ fn wait_behind_a_promise_notices_a_reset() {
     });
 }
 
+/// Under i915 the driver reports a submission after a reset as a lack of memory. Under xe it may accept
+/// the submission, and the wait then finds the reset.
 #[test]
-fn submitting_after_a_reset_notices_it() {
+fn work_that_is_submitted_after_a_reset_ends_in_a_lost_device() {
     notices_a_reset(|it| {
         it.hang()?;
-        poll(|| it.gpu.stream.fill(&it.buffer, 1).map(|()| false))
+        for _ in 0..20 {
+            std::thread::sleep(Duration::from_millis(20));
+            it.gpu.stream.fill(&it.buffer, 1)?;
+        }
+        it.gpu.stream.synchronize()
     });
 }
 

@@ -1,19 +1,24 @@
-//! The CPU device's own allocations would hide ours, so these are counted on Intel's driver.
+//! Counts our allocations on Intel's driver with nothing executing. The CPU device's own allocations
+//! would hide ours, and on a virtual card no wait is sure to be short.
 
-use ze_workspace::{CountingAllocator, Gpu, eventually, heap_allocations, in_both_modes};
+use ze_workspace::{
+    CountingAllocator, Gpu, eventually, executes, heap_allocations, in_both_modes, skip,
+};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
+/// If this is false, the test is reported as skipped.
+fn executes_nothing() -> bool {
+    if executes() {
+        skip("it needs `cargo xtask with-driver old|a770|b580`");
+    }
+    !executes()
+}
+
 in_both_modes!(
     fn a_launch_allocates_nothing(gpu: &Gpu) {
-        if !crate::on(&["old", "a770", "b580"]) {
-            return Ok(());
-        }
-        // Under i915's time limit, the launches that exceed the backlog are copied to the heap.
-        let limit = std::env::var("ZE_CARD_REQUEST_TIMEOUT_MS");
-        if ze_workspace::test_driver() != "b580" && limit.as_deref() != Ok("0") {
-            ze_workspace::skip("under i915 it needs ZE_CARD_REQUEST_TIMEOUT_MS=0");
+        if !executes_nothing() {
             return Ok(());
         }
         let saxpy = gpu.kernel("saxpy", "saxpy")?;
@@ -37,7 +42,7 @@ in_both_modes!(
     }
 
     fn a_short_wait_allocates_nothing(gpu: &Gpu) {
-        if !crate::on(&["old", "a770", "b580", "gpu"]) {
+        if !executes_nothing() {
             return Ok(());
         }
         gpu.stream.fill(&gpu.context.device_buffer(1)?, 1u32)?;

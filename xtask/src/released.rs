@@ -20,6 +20,10 @@ static MEMBER: LazyLock<Regex> =
 /// Fails if a released item is gone or different, or if a type that programs may match or build
 /// exhaustively has gained a member.
 pub fn check(released: &str, current: &str) -> Result<()> {
+    // A private supertrait, which seals a trait, is listed with no path. Its name is not public.
+    let private_supertrait = Regex::new(r"(?m)^(pub trait \S+): [A-Z]\w*").unwrap();
+    let [released, current] =
+        [released, current].map(|it| private_supertrait.replace_all(it, "$1: _"));
     let (old, new): (HashSet<_>, HashSet<_>) =
         (released.lines().collect(), current.lines().collect());
     let gone = released.lines().filter(|line| !new.contains(line));
@@ -107,6 +111,13 @@ mod tests {
             assert!(message.contains(&format!("removed or changed: {SPAWN}")));
             assert_eq!(message.lines().count(), 3, "{message}");
         }
+    }
+
+    #[test]
+    fn private_supertrait_may_be_renamed_but_not_removed() {
+        let released = "pub trait ze_safe::Open: Old + core::marker::Send\n";
+        check(released, &released.replace("Old", "New")).unwrap();
+        check(released, &released.replace("Old + ", "")).unwrap_err();
     }
 
     #[test]

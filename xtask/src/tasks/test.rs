@@ -54,10 +54,7 @@ const ON_CARDS: &[Suite] = &[
         ..Suite::new("model", &[])
     },
     Suite::new("failures", &[]),
-    Suite {
-        variables: &[("ZE_CARD_REQUEST_TIMEOUT_MS", "0")],
-        ..Suite::new("intel", &[])
-    },
+    Suite::new("intel", &["--skip=heap::"]),
 ];
 
 /// These run on each set-up of `with-driver`: they are about a machine that lacks some part, or
@@ -153,6 +150,11 @@ fn without_a_gpu(report: &mut Report) {
                     suite.run(&binaries, |path| setup.command(path))
                 });
             }
+        }
+        for setup in [Setup::Old, Setup::A770, Setup::B580] {
+            report.step(&format!("allocations on {setup}"), || {
+                Suite::new("intel", &["heap::"]).run(&binaries, |path| setup.command(path))
+            });
         }
         on_the_cards(report, &binaries);
     }
