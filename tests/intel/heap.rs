@@ -2,7 +2,8 @@
 //! would hide ours, and on a virtual card no wait is sure to be short.
 
 use ze_workspace::{
-    CountingAllocator, Gpu, eventually, executes, heap_allocations, in_both_modes, skip,
+    CountingAllocator, Gpu, Mode, eventually, executes, heap_allocations, in_both_modes, skip,
+    test_driver,
 };
 
 #[global_allocator]
@@ -43,6 +44,10 @@ in_both_modes!(
 
     fn a_short_wait_allocates_nothing(gpu: &Gpu) {
         if !executes_nothing() {
+            return Ok(());
+        }
+        if test_driver() == "old" && gpu.mode == Mode::Isolated {
+            skip("on driver 22.43 a wait needs an event, and rarely ends while the caller spins");
             return Ok(());
         }
         gpu.stream.fill(&gpu.context.device_buffer(1)?, 1u32)?;
