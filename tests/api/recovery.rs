@@ -487,6 +487,20 @@ in_both_modes!(
         gpu.assert_values(&stream.download(&other)?, &[7]);
     }
 
+    fn function_gets_the_same_chunks_in_a_recovery(gpu: &Gpu) {
+        let data = gpu.context.device_buffer::<[u32; 3]>(50_000)?;
+        gpu.stream.write_with(&data, |first, chunk| {
+            chunk.fill([first as u32, chunk.len() as u32, 7]);
+            Ok(())
+        })?;
+        let rest = data.slice(1..)?;
+        let expected = gpu.stream.download(&rest)?;
+        gpu.stream.fill(&data.slice(..1)?, [0; 3])?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(&gpu.context.stream()?.download(&rest)?, &expected);
+    }
+
     fn overlapping_functions_come_back_as_they_were_written(gpu: &Gpu) {
         // Two chunks. The second write runs between the chunks of the first.
         let data = gpu.context.device_buffer::<u8>(512 << 10)?;

@@ -2,6 +2,8 @@
 //!
 //! The file is kept open, so renaming another file over it or deleting it loses nothing. A change in
 //! place is detected by checksums from the first read, because a file's times can be set at will.
+//! If a crash interrupts the first read, the chunks that it didn't reach have no checksums, and only
+//! the file's size and modification time protect them.
 
 use std::fs::{self, File, Metadata};
 use std::io;

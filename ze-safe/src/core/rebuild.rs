@@ -187,6 +187,7 @@ impl Block {
         for range in contents.host.take().iter().flat_map(|host| host.writable()) {
             contents.sources.remove(range);
         }
+        contents.sources.remove_replaced_checkpoints();
         self.uses = LastUses::default();
         contents.needs_zeroing = false;
         contents.lost.insert(0..contents.len, LossReason::Restart);

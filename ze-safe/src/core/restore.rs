@@ -81,8 +81,14 @@ impl RestoreSources {
             .collect()
     }
 
-    /// All the sources, in the order in which they are restored. A file or function overlaps a
-    /// checkpoint only if its write was interrupted, and it is then the newer one.
+    /// Removes the checkpoints that a file or function overlaps. They overlap only if a crash or a
+    /// dropped future has interrupted its write, which a recovery then finishes.
+    pub(super) fn remove_replaced_checkpoints(&mut self) {
+        for (range, _) in self.until_written.parts(0..u64::MAX) {
+            self.always.remove(range);
+        }
+    }
+
     pub(super) fn parts(&self) -> impl Iterator<Item = (Range<u64>, &(u64, RestoreSource))> {
         self.always
             .parts(0..u64::MAX)
@@ -130,10 +136,10 @@ impl CallState<'_> {
         result
     }
 
-    /// Keeps either a file or function, or the checkpoints that it overlaps. Parts of `to` that
-    /// another write has taken over are left alone.
+    /// After a successful write, removes the checkpoints that `source` replaces. After a failed one,
+    /// removes `source` and keeps them. Parts of `to` that another write has taken over are left alone.
     fn end_write(&self, to: Span, source: &RestoreSource, succeeded: bool) {
-        // If the session has failed, both stay registered.
+        // If the session has failed, both stay registered until the recovery.
         let Ok(mut locked) = self.lock() else { return };
         let sources = &mut locked.block(to.memory).contents.sources;
         for range in sources.ranges_of(source, to.range()) {
@@ -192,12 +198,12 @@ impl CallState<'_> {
                     Op::Upload { to, bytes: &filled }
                 }
             };
-            // Another write may have changed this chunk's source since this write began. The source
-            // has to be that of the bytes which are written last.
+            // Another write may have changed this chunk's source since this write began. This chunk
+            // overwrites that write's bytes, so its source is registered again.
             let register = |locked: &mut LockedContext<'_>| {
                 let sources = &mut locked.block(to.memory).contents.sources;
-                let is_first_write = !self.recovering && source.ends_with_a_write();
-                if is_first_write && sources.ranges_of(source, to.range()) != [to.range()] {
+                let should_register = !self.recovering && source.ends_with_a_write();
+                if should_register && sources.ranges_of(source, to.range()) != [to.range()] {
                     sources
                         .until_written
                         .insert(to.range(), (whole.offset, source.clone()));

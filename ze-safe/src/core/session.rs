@@ -37,7 +37,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Starts a backend, and lists its devices. `after` is the error that ended the last session.
+    /// Starts a backend, and lists its devices. In a recovery, `after` holds the error that ended
+    /// the last session or attempt, and the number of failed attempts.
     pub(super) fn start(
         connector: &dyn Connector,
         generation: u64,

@@ -13,7 +13,7 @@ use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
 use crate::core::{FileSource, FillFn, RestoreSource, block_on, block_on_timeout};
-use crate::protocol::WaitMode;
+use crate::protocol::{CHUNK, WaitMode};
 use crate::types::Result;
 
 impl Stream {
@@ -104,12 +104,20 @@ impl Stream {
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
         wait_mode: WaitMode,
     ) -> Result<()> {
-        let fill: Arc<FillFn> = Arc::new(move |bytes: Range<usize>| {
-            let size = size_of::<T>();
-            let first = bytes.start / size;
-            let mut chunk = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
-            fill(first, &mut chunk)?;
-            Ok(bytemuck::cast_slice(&chunk)[bytes.start - first * size..][..bytes.len()].to_vec())
+        let (size, len) = (size_of::<T>(), buffer.view().bytes as usize);
+        // A recovery may need only a part of a chunk. `fill` always gets the same whole chunks, since
+        // its elements may depend on where a chunk starts.
+        let fill: Arc<FillFn> = Arc::new(move |wanted: Range<usize>| {
+            let mut bytes = Vec::with_capacity(wanted.len());
+            for start in (wanted.start / CHUNK * CHUNK..wanted.end).step_by(CHUNK) {
+                let (first, end) = (start / size, len.min(start + CHUNK));
+                let mut chunk = bytemuck::zeroed_vec::<T>(end.div_ceil(size) - first);
+                fill(first, &mut chunk)?;
+                let part =
+                    wanted.start.max(start) - first * size..wanted.end.min(end) - first * size;
+                bytes.extend_from_slice(&bytemuck::cast_slice(&chunk)[part]);
+            }
+            Ok(bytes)
         });
         let source = RestoreSource::Function(Arc::downgrade(&fill));
         // Store the function before the write starts. If a crash or a dropped future interrupts the
