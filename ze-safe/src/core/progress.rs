@@ -93,7 +93,7 @@ impl Progress {
         self.interrupted.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
-    /// Returns the old session's error if there is an unreported loss, which then counts as
+    /// Returns the old session's error if there is an unreported interruption, which then counts as
     /// reported.
     #[inline]
     pub(super) fn report_interruption(&self) -> Result<()> {

@@ -41,8 +41,8 @@ pub(crate) enum SubmitKind {
     Launch(Id),
     /// Uploads this many bytes through the backend's staging memory, which is limited.
     Staged(u64),
-    /// Like `Staged`, but the bytes come from the span's restore source, so that source stays
-    /// valid.
+    /// Like `Staged`, but uploads the contents that a recovery would restore. Unlike other writes,
+    /// it doesn't mark the span's restore source as out of date.
     Restore(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
