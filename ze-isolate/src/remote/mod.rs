@@ -51,8 +51,9 @@ impl Remote {
     }
 }
 
-// SAFETY: each command and request reaches a local backend, in order. Nothing is mapped into this
-// process, so nothing that the worker does or claims can touch its memory.
+// SAFETY: each command and request reaches a local backend, in order. `map` never returns a pointer
+// to the driver's memory, so nothing that the worker does or reports can change memory that the
+// user's code borrows.
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {

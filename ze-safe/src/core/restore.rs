@@ -30,7 +30,7 @@ pub(crate) enum RestoreSource {
 }
 
 impl RestoreSource {
-    /// Whether both are copies of the source of one `write_file` or `write_with` call.
+    /// Whether `self` and `other` come from the same `write_file` or `write_with` call.
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File(file), Self::File(other)) => Arc::ptr_eq(file, other),
@@ -40,7 +40,7 @@ impl RestoreSource {
     }
 
     /// Whether it applies to a range only until that range is written.
-    fn ends_with_a_write(&self) -> bool {
+    fn is_valid_until_written(&self) -> bool {
         matches!(self, Self::File(_) | Self::Function(_))
     }
 }
@@ -81,8 +81,9 @@ impl RestoreSources {
             .collect()
     }
 
-    /// Removes the checkpoints that a file or function overlaps. They overlap only if a crash or a
-    /// dropped future has interrupted its write, which a recovery then finishes.
+    /// Removes the checkpoint from each range that also has a file or function as its source. A
+    /// range has both only if a crash or a dropped future interrupted `write_file` or `write_with`.
+    /// The recovery then finishes that write.
     pub(super) fn remove_replaced_checkpoints(&mut self) {
         for (range, _) in self.until_written.parts(0..u64::MAX) {
             self.always.remove(range);
@@ -102,7 +103,7 @@ impl LockedContext<'_> {
         let sources = &mut self.block(span.memory).contents.sources;
         sources.remove(span.range());
         let Some(source) = source else { return };
-        let map = match source.ends_with_a_write() {
+        let map = match source.is_valid_until_written() {
             true => &mut sources.until_written,
             false => &mut sources.always,
         };
@@ -122,7 +123,7 @@ impl CallState<'_> {
         source: RestoreSource,
     ) -> Result<()> {
         self.begin_overwrite(to)?;
-        if source.ends_with_a_write() {
+        if source.is_valid_until_written() {
             let mut locked = self.lock()?;
             let sources = &mut locked.block(to.memory).contents.sources;
             sources
@@ -198,11 +199,11 @@ impl CallState<'_> {
                     Op::Upload { to, bytes: &filled }
                 }
             };
-            // Another write may have changed this chunk's source since this write began. This chunk
-            // overwrites that write's bytes, so its source is registered again.
+            // Since this write began, another write to the same range may have unregistered
+            // `source`. This chunk overwrites that range, so register `source` for it again.
             let register = |locked: &mut LockedContext<'_>| {
                 let sources = &mut locked.block(to.memory).contents.sources;
-                let should_register = !self.recovering && source.ends_with_a_write();
+                let should_register = !self.recovering && source.is_valid_until_written();
                 if should_register && sources.ranges_of(source, to.range()) != [to.range()] {
                     sources
                         .until_written

@@ -347,8 +347,8 @@ impl LockedContext<'_> {
         Ok(())
     }
 
-    /// Returns an error if work of this kind has to wait: an upload for staging memory, or a replay
-    /// for the list's previous replay. An upload that need not wait has its staging memory
+    /// Returns an error if the work has to wait. An upload may have to wait for staging memory, and
+    /// a replay for the list's previous replay. An upload that need not wait has its staging memory
     /// reserved.
     #[inline(always)]
     fn check_can_post(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
