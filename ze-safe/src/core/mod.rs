@@ -59,7 +59,8 @@
 //! 3. A module's kernels, or an event's state.
 //! 4. The context's lock.
 //! 5. The lock of the held work.
-//! 6. The innermost locks: the drop queue, the ids, the journal's names, and abandoned waits.
+//! 6. The innermost locks: the drop queue, the allocator of ids, the journal's table of kernel
+//!    names, and the wait that a `TimelineHandle` keeps after a time-out.
 //!
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
 //! resource to the drop queue.

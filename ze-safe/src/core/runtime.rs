@@ -71,6 +71,7 @@ impl RuntimeShared {
     pub(super) fn record_device_for_reports(&self, shared: &ContextShared, session: &Session) {
         let device = self.inventory.device(shared.device);
         let driver = &self.inventory.drivers[device.driver as usize];
-        *session.health.subject.lock() = Some((driver.clone(), device.properties.clone()));
+        *session.health.driver_and_device.lock() =
+            Some((driver.clone(), device.properties.clone()));
     }
 }

@@ -255,7 +255,7 @@ impl LockedContext<'_> {
             },
         );
         match needs_no_preparation {
-            true => self.check_can_post(timeline, kind)?,
+            true => self.reserve_or_retry(timeline, kind)?,
             false => self.prepare(timeline, kind, accesses.clone())?,
         }
 
@@ -327,7 +327,7 @@ impl LockedContext<'_> {
         if let Some(span) = dirty {
             return Err(SubmitError::Retry(self.upload_dirty(timeline, span)));
         }
-        self.check_can_post(timeline, kind)?;
+        self.reserve_or_retry(timeline, kind)?;
         if needs_zeroing {
             self.zero_unless_overwritten(timeline, &accesses);
         }
@@ -347,11 +347,12 @@ impl LockedContext<'_> {
         Ok(())
     }
 
-    /// Returns an error if the work has to wait. An upload may have to wait for staging memory, and
-    /// a replay for the list's previous replay. An upload that need not wait has its staging memory
+    /// Returns `SubmitError::Retry` or `SubmitError::Running` if the caller has to wait and try
+    /// again. An upload may have to wait for staging memory, and a replay for the list's previous
+    /// replay. An upload that need not wait has its staging memory
     /// reserved.
     #[inline(always)]
-    fn check_can_post(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
+    fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
         match kind {
             SubmitKind::Plain | SubmitKind::Launch(_) | SubmitKind::GuardDownload => Ok(()),
             SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {

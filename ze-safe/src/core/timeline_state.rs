@@ -195,9 +195,10 @@ impl LockedContext<'_> {
 
     /// The stream that zeroes or uploads `block` for work on `timeline`.
     ///
-    /// That is usually the timeline itself, or a queue's internal stream. If a promise holds that
-    /// up, the write would also hold up the block's other readers. The device's internal stream is
-    /// then used, unless the write has to wait for a promise anyway.
+    /// That is usually the timeline itself, or a queue's internal stream. If that stream is waiting
+    /// for a promise, the zeroing or upload would wait too, and so would every other reader of the
+    /// block. The device's internal stream is then used instead, unless earlier work on the block
+    /// may itself be waiting for a promise.
     pub(super) fn stream_for_internal_work(&mut self, timeline: Id, block: Id) -> Id {
         let state = self.timeline(timeline);
         let (own, device) = (state.internal_stream.unwrap_or(timeline), state.device);

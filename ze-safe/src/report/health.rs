@@ -23,7 +23,7 @@ pub struct Health {
     latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Journal,
     /// The driver and device to name in reports, which are those of the newest context.
-    pub(crate) subject: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+    pub(crate) driver_and_device: Mutex<Option<(DriverProperties, DeviceProperties)>>,
     /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,
 }
@@ -48,7 +48,7 @@ impl Health {
     /// failed already. Returns the first error, with its report completed.
     pub fn fail(&self, error: Error, activity: Activity) -> Error {
         let complete = || {
-            let subject = self.subject.lock().clone();
+            let subject = self.driver_and_device.lock().clone();
             let subject = subject.as_ref().map(|(driver, device)| (driver, device));
             self.explain(error, subject, &[], |report| {
                 self.journal.complete(report, activity)
