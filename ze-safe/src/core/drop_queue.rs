@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::{ContextShared, Ids, LockedContext, TrackedObject};
-use crate::protocol::{Command, Mode};
+use crate::protocol::Command;
 use crate::types::{Id, Point};
 
 /// A resource whose owner has been dropped.
@@ -106,8 +106,8 @@ impl LockedContext<'_> {
     pub(super) fn destroy(&mut self, id: Id) {
         let mut users = match self.get(id) {
             _ if !self.session.hold.is_active() => Vec::new(),
-            Some(TrackedObject::Block(block)) => {
-                let uses = block.uses.hazards(Mode::Overwrite);
+            Some(TrackedObject::Block(_)) => {
+                let uses = self.uses_of(id);
                 uses.chain(self.pointer_stores.iter().copied()).collect()
             }
             _ => self.last_points(),

@@ -67,6 +67,17 @@ impl RestoreSources {
         self.until_written.remove(range);
     }
 
+    /// Registers a source whose first byte belongs at offset `base`. A file or function leaves a
+    /// checkpoint in place, because its write may still fail.
+    fn insert(&mut self, range: Range<u64>, base: u64, source: RestoreSource) {
+        if source.is_valid_until_written() {
+            self.until_written.insert(range, (base, source));
+        } else {
+            self.until_written.remove(range.clone());
+            self.always.insert(range, (base, source));
+        }
+    }
+
     pub(super) fn remove(&mut self, range: Range<u64>) {
         self.always.remove(range.clone());
         self.until_written.remove(range);
@@ -98,16 +109,13 @@ impl RestoreSources {
 }
 
 impl LockedContext<'_> {
-    /// Replaces the restore source of a span, or removes it.
+    /// Registers a restore source for a span, or removes all its sources.
     pub(crate) fn set_restore_source(&mut self, span: Span, source: Option<RestoreSource>) {
         let sources = &mut self.block(span.memory).contents.sources;
-        sources.remove(span.range());
-        let Some(source) = source else { return };
-        let map = match source.is_valid_until_written() {
-            true => &mut sources.until_written,
-            false => &mut sources.always,
-        };
-        map.insert(span.range(), (span.offset, source));
+        match source {
+            Some(source) => sources.insert(span.range(), span.offset, source),
+            None => sources.remove(span.range()),
+        }
     }
 }
 
@@ -123,15 +131,7 @@ impl CallState<'_> {
         source: RestoreSource,
     ) -> Result<()> {
         self.begin_overwrite(to)?;
-        if source.is_valid_until_written() {
-            let mut locked = self.lock()?;
-            let sources = &mut locked.block(to.memory).contents.sources;
-            sources
-                .until_written
-                .insert(to.range(), (to.offset, source.clone()));
-        } else {
-            self.lock()?.set_restore_source(to, Some(source.clone()));
-        }
+        self.lock()?.set_restore_source(to, Some(source.clone()));
         let result = self.restore(stream, to, 0, &source).await;
         self.end_write(to, &source, result.is_ok());
         result
@@ -205,9 +205,7 @@ impl CallState<'_> {
                 let sources = &mut locked.block(to.memory).contents.sources;
                 let should_register = !self.recovering && source.is_valid_until_written();
                 if should_register && sources.ranges_of(source, to.range()) != [to.range()] {
-                    sources
-                        .until_written
-                        .insert(to.range(), (whole.offset, source.clone()));
+                    sources.insert(to.range(), whole.offset, source.clone());
                 }
             };
             let (kind, mode) = (SubmitKind::Restore(to.len), Mode::Overwrite);

@@ -53,9 +53,7 @@ impl Stream {
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let file = FileSource::new(path.as_ref(), offset, buffer.view().bytes)?;
-        let source = RestoreSource::File(file.into());
-        block_on(|wait_mode| self.write_from_source(buffer.view(), source, wait_mode))
+        block_on(|wait_mode| self.write_file_impl(buffer.view(), path.as_ref(), offset, wait_mode))
     }
 
     /// [`write_file`](Self::write_file) as a future. The thread that polls it reads the file.
@@ -65,9 +63,7 @@ impl Stream {
         path: impl AsRef<Path>,
         offset: u64,
     ) -> Result<()> {
-        let file = FileSource::new(path.as_ref(), offset, buffer.view().bytes)?;
-        let source = RestoreSource::File(file.into());
-        self.write_from_source(buffer.view(), source, WaitMode::Async)
+        self.write_file_impl(buffer.view(), path.as_ref(), offset, WaitMode::Async)
             .await
     }
 
@@ -96,6 +92,17 @@ impl Stream {
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         self.write_with_impl(buffer, fill, WaitMode::Async).await
+    }
+
+    async fn write_file_impl(
+        &self,
+        view: &View,
+        path: &Path,
+        offset: u64,
+        wait_mode: WaitMode,
+    ) -> Result<()> {
+        let source = RestoreSource::File(FileSource::new(path, offset, view.bytes)?.into());
+        self.write_from_source(view, source, wait_mode).await
     }
 
     async fn write_with_impl<T: Pod>(

@@ -31,6 +31,9 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long the driver's shutdown may take once a device has been lost.
 const GRACE_AFTER_LOSS: Duration = Duration::from_secs(2);
 
+/// What an error says about a call that is refused during the exit.
+pub(super) const EXITING_PROBLEM: &str = "the process is exiting, so the driver is shutting down";
+
 static EXITING: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_DEVICE: AtomicBool = AtomicBool::new(false);
 /// Whether the exit handlers that are running may be the driver's.
@@ -134,8 +137,10 @@ pub(crate) fn check() -> Result<()> {
 
 #[cold]
 fn exiting_error() -> Error {
-    let problem = "the process is exiting, so the driver is shutting down";
-    Error::invalid(problem, "join the threads that use the GPU before exiting")
+    Error::invalid(
+        EXITING_PROBLEM,
+        "join the threads that use the GPU before exiting",
+    )
 }
 
 #[inline(always)]

@@ -104,7 +104,7 @@ impl Driver {
     /// Returns the driver's description of this thread's last error, or an empty string.
     fn last_error(&self) -> String {
         if super::exit::is_exiting() {
-            return "the process is exiting, so the driver is shutting down".to_owned();
+            return super::exit::EXITING_PROBLEM.to_owned();
         }
         if !self.describes_errors {
             return String::new();
