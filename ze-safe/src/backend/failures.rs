@@ -3,10 +3,17 @@
 //! An error is recorded in two places: on its timeline, from the failed work until the error is
 //! cleared, and on the bytes that the work should have written, until they are overwritten.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use crate::protocol::{Access, Mode};
 use crate::types::{Error, Id, RangeMap, Result, Span};
+
+/// How many cleared failures a timeline remembers. The documentation of `Stream::clear_error` states
+/// this limit.
+const MAX_CLEARED: usize = 4096;
 
 /// The failures of one timeline, past and present.
 #[derive(Default)]
@@ -15,7 +22,9 @@ pub(super) struct FailureHistory {
     current: Option<(u64, Error)>,
     /// The failures that have been cleared, in order, each with the range of sequence numbers
     /// during which it was in effect.
-    cleared: Vec<(std::ops::Range<u64>, Error)>,
+    cleared: VecDeque<(Range<u64>, Error)>,
+    /// The sequence numbers from the first failure that has been removed from `cleared` to the last.
+    forgotten: Range<u64>,
 }
 
 impl FailureHistory {
@@ -40,6 +49,9 @@ impl FailureHistory {
         if self.current.as_ref().is_some_and(|(from, _)| *from <= seq) {
             return self.check();
         }
+        if self.forgotten.contains(&seq) {
+            return Err(forgotten_outcome());
+        }
         let index = self.cleared.partition_point(|(range, _)| range.end <= seq);
         match self.cleared.get(index) {
             Some((range, error)) if range.contains(&seq) => Err(error.clone()),
@@ -54,9 +66,28 @@ impl FailureHistory {
 
     pub(super) fn clear(&mut self, seq: u64) {
         if let Some((from, error)) = self.current.take() {
-            self.cleared.push((from..seq, error));
+            if self.cleared.len() == MAX_CLEARED
+                && let Some((oldest, _)) = self.cleared.pop_front()
+            {
+                if self.forgotten.is_empty() {
+                    self.forgotten.start = oldest.start;
+                }
+                self.forgotten.end = oldest.end;
+            }
+            self.cleared.push_back((from..seq, error));
         }
     }
+}
+
+#[cold]
+fn forgotten_outcome() -> Error {
+    Error::invalid(
+        format!(
+            "the work before this event or fence may have failed: its stream or queue has since had \
+             {MAX_CLEARED} or more failures cleared, and remembers no more than that"
+        ),
+        "wait for an event or fence sooner",
+    )
 }
 
 /// The bytes that failed work should have written.
@@ -136,6 +167,22 @@ mod tests {
         assert_eq!(failed, [3, 4, 5, 8, 9]);
         assert!(matches!(history.check_at(5), Err(Error::Timeout)));
         assert!(matches!(history.check(), Err(Error::Unsignalled)));
+    }
+
+    #[test]
+    fn history_is_bounded_and_never_reports_a_forgotten_failure_as_success() {
+        let (mut history, count) = (FailureHistory::default(), 2 * MAX_CLEARED as u64);
+        for round in 1..=count {
+            history.fail(2 * round, &Error::Timeout);
+            history.clear(2 * round + 1);
+        }
+        assert_eq!(history.cleared.len(), MAX_CLEARED);
+        assert!((1..=count).all(|round| history.check_at(2 * round).is_err()));
+        assert!(matches!(history.check_at(2), Err(Error::Invalid { .. })));
+        assert!(matches!(history.check_at(count + 2), Err(Error::Timeout)));
+        for succeeded in [1, count + 1, 2 * count + 1] {
+            assert!(history.check_at(succeeded).is_ok());
+        }
     }
 
     #[test]

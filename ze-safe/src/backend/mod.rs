@@ -137,7 +137,7 @@ impl LocalBackend {
             // The object's creation failed, so there is nothing to destroy.
             None => Ok(()),
             Some(context) if context.id() == id => {
-                self.registry.remove(id);
+                self.registry.remove_context(id);
                 context.close()
             }
             Some(context) => context.destroy(id).map(|()| self.registry.remove(id)),

@@ -6,6 +6,8 @@
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use super::clock::DeviceClock;
 use super::commands::Recording;
 use super::ffi::{Event, MemoryRange, Module, UsmAllocation};
@@ -29,6 +31,8 @@ pub(super) struct ObjectTable {
     pub(super) table: IdMap<LocalObject>,
     /// How many objects have been removed. After a removal, an id may name something else.
     pub(super) removals: u64,
+    /// The ids of the kernels that have been created from each module.
+    kernels_of: FxHashMap<Id, Vec<Id>>,
 }
 
 /// Defines a method that finds an object of one kind.
@@ -61,16 +65,25 @@ impl ObjectTable {
         self.table.insert(id, object);
     }
 
+    pub(super) fn insert_kernel(&mut self, id: Id, module: Id, kernel: LocalKernel) {
+        self.kernels_of.entry(module).or_default().push(id);
+        self.insert(id, LocalObject::Kernel(RefCell::new(kernel).into()));
+    }
+
     /// Removes an object from the table and returns it. Removing a module also removes its kernels.
     pub(super) fn remove(&mut self, id: Id) -> Vec<LocalObject> {
         self.removals += 1;
-        let object = self.table.remove(id);
-        let mut removed = match &object {
-            Some(LocalObject::Module(cell)) if let Some(module) = cell.get() => self.table.extract(
-                |it| matches!(it, LocalObject::Kernel(kernel) if kernel.borrow().belongs_to(module)),
-            ),
-            _ => Vec::new(),
-        };
+        let (object, mut removed) = (self.table.remove(id), Vec::new());
+        if let Some(LocalObject::Module(cell)) = &object
+            && let Some(module) = cell.get()
+        {
+            for id in self.kernels_of.remove(&id).into_iter().flatten() {
+                // The kernel may have been destroyed already, and its id reused.
+                if (self.kernel(id)).is_ok_and(|it| it.borrow().belongs_to(module)) {
+                    removed.extend(self.table.remove(id));
+                }
+            }
+        }
         removed.extend(object);
         removed
     }
@@ -79,7 +92,10 @@ impl ObjectTable {
 impl Drop for ObjectTable {
     fn drop(&mut self) {
         // Command lists refer to kernels and memory, so they are destroyed first.
-        self.table.extract(|it| matches!(it, LocalObject::List(_)));
+        let lists = self.table.iter().filter(|(id, _)| self.list(*id).is_ok());
+        for id in Vec::from_iter(lists.map(|(id, _)| id)) {
+            self.table.remove(id);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every command does this lookup, and an atomic read-modify-write costs as much as dozens of plain
 //! instructions. The lookup therefore takes no lock and changes no reference count.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -14,6 +15,9 @@ use crate::types::Id;
 /// The index that is stored for an id which belongs to no context.
 const NO_CONTEXT: usize = usize::MAX;
 
+/// How many closed contexts are searched for one whose entry can be reused.
+const SEARCH_LIMIT: usize = 8;
+
 /// A map from ids to contexts. Both vectors are append-only, so references into them stay valid.
 /// Entries are reused, so neither grows beyond the most entries that were ever needed at once.
 #[derive(Default)]
@@ -22,8 +26,9 @@ pub(super) struct ContextRegistry {
     contexts: boxcar::Vec<Arc<LocalContext>>,
     /// For each id, the index in `contexts` of its context. A context's own id has an entry too.
     indices: boxcar::Vec<AtomicUsize>,
-    /// Locked while either vector is appended to.
-    append_lock: Mutex<()>,
+    /// The indices in `contexts` of the closed contexts. This is also locked while either vector is
+    /// appended to.
+    closed: Mutex<VecDeque<usize>>,
 }
 
 impl ContextRegistry {
@@ -46,14 +51,17 @@ impl ContextRegistry {
         new: impl FnOnce() -> Arc<LocalContext>,
         open: impl FnOnce(&LocalContext),
     ) {
-        let append_lock = self.append_lock.lock();
-        let spare = self
-            .contexts
-            .iter()
-            .find(|(_, it)| LocalContext::is_reusable(it));
-        let index = spare.map_or_else(|| self.contexts.push(new()), |(index, _)| index);
+        let (mut closed, mut spare) = (self.closed.lock(), None);
+        for _ in 0..closed.len().min(SEARCH_LIMIT) {
+            spare = closed.pop_front_if(|index| self.contexts[*index].is_reusable());
+            if spare.is_some() {
+                break;
+            }
+            closed.rotate_left(1);
+        }
+        let index = spare.unwrap_or_else(|| self.contexts.push(new()));
         open(&self.contexts[index]);
-        drop(append_lock);
+        drop(closed);
         self.entry(id).store(index, Ordering::Release);
     }
 
@@ -63,20 +71,27 @@ impl ContextRegistry {
         self.entry(id).store(index, Ordering::Release);
     }
 
-    /// Removes an id. Removing a context's id also removes the ids of all its objects.
     pub(super) fn remove(&self, id: Id) {
+        self.entry(id).store(NO_CONTEXT, Ordering::Release);
+    }
+
+    /// Removes the ids of a context that is about to be closed, and of all its objects.
+    pub(super) fn remove_context(&self, id: Id) {
         let index = self.entry(id).swap(NO_CONTEXT, Ordering::AcqRel);
-        if self.contexts.get(index).is_some_and(|it| it.id() == id) {
-            for (_, entry) in &self.indices {
-                let _ =
-                    entry.compare_exchange(index, NO_CONTEXT, Ordering::AcqRel, Ordering::Relaxed);
-            }
+        let Some(context) = self.contexts.get(index) else {
+            return;
+        };
+        for id in context.object_ids() {
+            // The id of a destroyed timeline may belong to another context by now.
+            let entry = self.entry(id);
+            let _ = entry.compare_exchange(index, NO_CONTEXT, Ordering::AcqRel, Ordering::Relaxed);
         }
+        self.closed.lock().push_back(index);
     }
 
     fn entry(&self, Id(id): Id) -> &AtomicUsize {
         self.indices.get(id as usize).unwrap_or_else(|| {
-            let _append_lock = self.append_lock.lock();
+            let _appending = self.closed.lock();
             while self.indices.count() <= id as usize {
                 self.indices.push(AtomicUsize::new(NO_CONTEXT));
             }

@@ -22,7 +22,7 @@ pub(crate) struct Block {
 #[derive(Debug, Default)]
 pub(super) struct LastUses {
     writer: Option<Point>,
-    /// The last reader on each timeline since the writer.
+    /// The last reader on each timeline since the writer, sorted by the timeline's id.
     readers: Vec<Point>,
 }
 
@@ -112,14 +112,12 @@ impl LastUses {
         if mode != Mode::Read {
             self.writer = Some(at);
             self.readers.clear();
-        } else if let Some(reader) = self
-            .readers
-            .iter_mut()
-            .find(|it| it.timeline == at.timeline)
-        {
-            *reader = at;
-        } else {
-            self.readers.push(at);
+            return;
+        }
+        let id = |point: &Point| point.timeline.0;
+        match self.readers.binary_search_by_key(&id(&at), id) {
+            Ok(index) => self.readers[index] = at,
+            Err(index) => self.readers.insert(index, at),
         }
     }
 }

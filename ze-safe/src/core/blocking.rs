@@ -3,6 +3,7 @@
 //! Each operation that can wait is written once, as a future. Its blocking form calls [`block_on`].
 //! Its time-out form calls [`block_on_timeout`], which drops the future when the time is up.
 
+use std::cell::OnceCell;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -62,9 +63,13 @@ fn park<T>(
     }
 }
 
-/// A waker that unparks the calling thread.
+/// A waker that unparks the calling thread. Each call on a thread returns the same waker, so that a
+/// list of wakers can tell that it has this one already.
 pub(super) fn thread_waker() -> Waker {
-    Waker::from(Arc::new(Unpark(thread::current())))
+    let new = || Waker::from(Arc::new(Unpark(thread::current())));
+    thread_local!(static WAKER: OnceCell<Waker> = const { OnceCell::new() });
+    let cached = WAKER.try_with(|waker| waker.get_or_init(new).clone());
+    cached.unwrap_or_else(|_| new())
 }
 
 struct Unpark(Thread);

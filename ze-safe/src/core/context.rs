@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::block::Block;
 use super::drop_queue::DropQueue;
@@ -33,7 +34,7 @@ pub(crate) struct ContextShared {
 pub(crate) struct Tracker {
     pub(super) objects: IdMap<TrackedObject>,
     /// The ids of the timelines in `objects`.
-    pub(super) timelines: Vec<Id>,
+    pub(super) timelines: FxHashSet<Id>,
     /// The context's internal stream for each device, which runs work that belongs to none of the
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,

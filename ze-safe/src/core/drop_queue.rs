@@ -110,7 +110,8 @@ impl LockedContext<'_> {
                 let uses = self.uses_of(id);
                 uses.chain(self.pointer_stores.iter().copied()).collect()
             }
-            _ => self.last_points(),
+            Some(TrackedObject::List { last_replay, .. }) => Vec::from_iter(*last_replay),
+            _ => self.session.last_held_points(),
         };
         users.retain(|&point| self.is_held(point));
         match users.is_empty() {

@@ -14,17 +14,18 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::block::{Accessor, span_of};
+use super::block::{Accessor, Contents, span_of};
+use super::claims::Claims;
 use super::mirror::Mirror;
-use super::{CallState, ContextShared, DroppedResource, LockedContext, ReplyFuture, Session};
+use super::{CallState, ContextShared, DroppedResource, LockedContext, Session, SharedWait};
 use crate::backend::while_driver_is_loaded;
 use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
-use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span, overlap};
+use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span};
 
 /// The claims on one block, and its mirror if it has one.
 #[derive(Debug)]
 pub(super) struct HostState {
-    claims: Vec<Claim>,
+    claims: Claims,
     /// Whether the driver migrates the allocation as a whole. If so, the device can't use any part
     /// of it while a guard exists, unless both only read.
     migrates_as_a_whole: bool,
@@ -34,17 +35,6 @@ pub(super) struct HostState {
     stale: RangeMap<()>,
     /// The ranges of the mirror that the host has written, and that have not been uploaded yet.
     dirty: RangeMap<()>,
-}
-
-/// The range that one guard has reserved.
-#[derive(Debug)]
-struct Claim {
-    /// Identifies the claim among those of its block.
-    token: u64,
-    range: Range<u64>,
-    mode: Mode,
-    /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
-    is_written: bool,
 }
 
 /// The memory behind a guard: a claimed range that the device has finished with.
@@ -100,11 +90,8 @@ impl HostState {
     /// Returns an error if an access conflicts with a claim.
     pub(super) fn check(&self, range: Range<u64>, mode: Mode, accessor: Accessor) -> Result<()> {
         let anywhere = self.migrates_as_a_whole && accessor == Accessor::Work;
-        let conflicts = |claim: &&Claim| {
-            (claim.mode != Mode::Read || mode != Mode::Read)
-                && (anywhere || overlap(&claim.range, &range))
-        };
-        let Some(claim) = self.claims.iter().find(conflicts) else {
+        let searched = if anywhere { 0..u64::MAX } else { range.clone() };
+        let Some((claimed, claim_mode)) = self.claims.conflict(searched, mode) else {
             return Ok(());
         };
         let operation = |mode| if mode == Mode::Read { "read" } else { "write" };
@@ -114,10 +101,9 @@ impl HostState {
             "work"
         };
         let problem = format!(
-            "{accessor} would {} bytes {range:?} of a buffer while a `{}` guard holds bytes {:?}",
+            "{accessor} would {} bytes {range:?} of a buffer while a `{}` guard holds bytes {claimed:?}",
             operation(mode),
-            operation(claim.mode),
-            claim.range
+            operation(claim_mode)
         );
         Err(Error::Borrowed { problem })
     }
@@ -128,19 +114,18 @@ impl HostState {
         }
     }
 
-    /// The first dirty part of `span`, limited to one chunk.
-    pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
-        let (range, ()) = self.dirty.first_in(span.range())?;
-        let end = range.end.min(range.start + CHUNK as u64);
-        Some(span_of(span.memory, range.start..end))
-    }
-
     /// The ranges that live guards may still write to.
     pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> {
-        self.claims
-            .iter()
-            .filter(|claim| claim.is_written)
-            .map(|claim| claim.range.clone())
+        self.claims.writable()
+    }
+}
+
+impl Contents {
+    /// The first dirty part of `span`, limited to one chunk.
+    pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
+        let (range, ()) = self.host.as_ref()?.dirty.first_in(span.range())?;
+        let end = range.end.min(range.start + CHUNK as u64);
+        Some(span_of(span.memory, range.start..end))
     }
 }
 
@@ -158,7 +143,7 @@ impl<'a> CallState<'a> {
             token,
         };
         for reply in earlier {
-            reply.await?;
+            reply.outcome().await?;
         }
         if mirror.is_some() {
             self.download_stale(internal_stream, span).await?;
@@ -174,9 +159,7 @@ impl<'a> CallState<'a> {
             let contents = &mut locked.block(span.memory).contents;
             contents.sources.note_change(span.range());
             let host = locked.host(span.memory);
-            for claim in host.claims.iter_mut().filter(|it| it.token == token) {
-                claim.is_written = true;
-            }
+            host.claims.note_written(token);
             if mirror.is_some() {
                 host.dirty.add(span.range());
             }
@@ -280,7 +263,7 @@ impl LockedContext<'_> {
         device: DeviceId,
         internal_stream: Id,
         access: Access,
-    ) -> Result<(u64, Option<Arc<Mirror>>, Vec<ReplyFuture<()>>)> {
+    ) -> Result<(u64, Option<Arc<Mirror>>, Vec<Arc<SharedWait>>)> {
         let Access { span, mode } = access;
         let in_process = self.session.is_in_process();
         let is_concurrent = self.shared.properties(device).concurrent_shared_access;
@@ -299,7 +282,7 @@ impl LockedContext<'_> {
                 stale.add(0..contents.len);
             }
             contents.host = Some(Box::new(HostState {
-                claims: Vec::new(),
+                claims: Claims::default(),
                 migrates_as_a_whole: block.class.memory == Memory::Shared && !is_concurrent,
                 mirror: mirror.map(Arc::new),
                 stale,
@@ -310,12 +293,7 @@ impl LockedContext<'_> {
             self.zero(internal_stream, span.memory);
         }
         let host = self.host(span.memory);
-        host.claims.push(Claim {
-            token,
-            range: span.range(),
-            mode,
-            is_written: false,
-        });
+        host.claims.insert(token, span.range(), mode);
         let mirror = host.mirror.clone();
         let hazards: Vec<_> = self.block(span.memory).uses.hazards(mode).collect();
         let waits = hazards
@@ -327,14 +305,14 @@ impl LockedContext<'_> {
     pub(super) fn end_claim(&mut self, block: Id, token: u64) {
         // The host state is missing if a recovery has already ended all claims.
         if let Some(host) = &mut self.block(block).contents.host {
-            host.claims.retain(|claim| claim.token != token);
+            host.claims.remove(token);
         }
     }
 
     /// Uploads one dirty chunk, for work on `timeline` that has passed its check against the
     /// guards. If the staging memory is full, it uploads nothing, and returns the reply to await
     /// first.
-    pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<ReplyFuture<()>> {
+    pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
         let stream = self.stream_for_internal_work(timeline, to.memory);
         // A launch that waits for a promise must not block, so it ignores the limit on staging
         // memory. The buffer's size still bounds how much is held for it.

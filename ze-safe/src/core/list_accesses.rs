@@ -15,23 +15,30 @@ pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
     struct BlockUse {
         read: RangeMap<()>,
         written: RangeMap<()>,
+        /// The bytes that are in either.
+        used: RangeMap<()>,
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
     for step in steps {
         step.for_each_access(|Access { span, mode }| {
-            let BlockUse { read, written } = uses.entry(span.memory).or_default();
+            let BlockUse {
+                read,
+                written,
+                used,
+            } = uses.entry(span.memory).or_default();
             if mode != Mode::Overwrite {
-                // Only bytes that no earlier step has written are read from the old contents. If an
-                // earlier step updated them, they are in `read` already.
-                written.gaps(span.range()).for_each(|range| read.add(range));
+                // Bytes that an earlier step has used are either in `read` already, or no longer
+                // have their old contents.
+                used.gaps(span.range()).for_each(|range| read.add(range));
             }
+            used.add(span.range());
             if mode != Mode::Read {
                 written.add(span.range());
             }
         });
     }
     let mut accesses = Vec::new();
-    for (memory, BlockUse { read, written }) in uses {
+    for (memory, BlockUse { read, written, .. }) in uses {
         let mut push = |range, mode| {
             let span = span_of(memory, range);
             accesses.push(Access { span, mode });

@@ -37,7 +37,7 @@
 //! |---|---|
 //! | a launch | [`submit`] checks and orders it, and [`session`] passes it to the backend |
 //! | an upload or a download | [`transfer`] splits it into chunks, and submits each like a launch |
-//! | a wait | [`timeline`] |
+//! | a wait | [`timeline`], [`shared_wait`] |
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
 //! | a guard | [`host_access`] |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads their contents |
@@ -60,7 +60,7 @@
 //! 4. The context's lock.
 //! 5. The lock of the held work.
 //! 6. The innermost locks: the drop queue, the allocator of ids, the journal's table of kernel
-//!    names, and the wait that a `TimelineHandle` keeps after a time-out.
+//!    names, and a timeline's pending waits and abandoned downloads.
 //!
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
 //! resource to the drop queue.
@@ -68,6 +68,7 @@
 mod block;
 mod blocking;
 mod call;
+mod claims;
 mod context;
 mod drop_queue;
 mod file_source;
@@ -85,6 +86,7 @@ mod reply;
 mod restore;
 mod runtime;
 mod session;
+mod shared_wait;
 mod submit;
 mod timeline;
 mod timeline_state;
@@ -107,5 +109,7 @@ use reply::{ReplyFuture, oneshot};
 pub(crate) use restore::{FillFn, RestoreSource};
 pub(crate) use runtime::RuntimeShared;
 pub(crate) use session::Session;
+pub(crate) use shared_wait::LastWait;
+use shared_wait::SharedWait;
 pub(crate) use submit::SubmitKind;
 pub(crate) use timeline::TimelineHandle;

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{ReplyFuture, Session};
-use crate::protocol::{Request, WaitMode};
+use super::shared_wait::PendingWaits;
+use super::{Session, SharedWait};
 use crate::types::{Error, Id, Point, Result};
 
 /// The part of a timeline's state that can be read without the context's lock.
@@ -31,6 +31,17 @@ pub(crate) struct Progress {
     reported: AtomicU64,
     /// The error that ended the `interrupted` session.
     interruption: Mutex<Option<Error>>,
+    waits: PendingWaits,
+    pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
+}
+
+/// The downloads on a timeline whose futures were dropped, and that may not have finished yet.
+#[derive(Debug, Default)]
+pub(super) struct AbandonedDownloads {
+    /// About how much memory they occupy in the backend.
+    pub(super) bytes: u64,
+    /// The sequence number of the last of them.
+    pub(super) last: u64,
 }
 
 impl Progress {
@@ -58,20 +69,32 @@ impl Progress {
         (seq > 0).then_some(Point { timeline, seq })
     }
 
-    /// Starts a wait request. Its reply updates `completed`, even if the future has been dropped.
+    /// Returns the request that is already pending for this wait, if there is one.
+    pub(super) fn join_wait(
+        &self,
+        session: &Session,
+        point: Point,
+        inherit_failure: bool,
+    ) -> Option<Arc<SharedWait>> {
+        self.waits.join(session, point, inherit_failure)
+    }
+
+    /// Starts a wait request. Its reply updates `completed`, even if nothing awaits it any more.
     pub(super) fn request_wait(
         &self,
         session: &Session,
         point: Point,
         inherit_failure: bool,
-    ) -> ReplyFuture<()> {
+    ) -> Arc<SharedWait> {
         let completed = Arc::clone(&self.completed);
-        let wait = Request::wait(point, inherit_failure);
-        session.request_with(&wait, WaitMode::Async, move |reply| {
-            reply?;
-            completed.fetch_max(point.seq, Ordering::AcqRel);
-            Ok(())
-        })
+        self.waits
+            .request(session, point, inherit_failure, completed)
+    }
+
+    /// Joins or starts a wait that ignores a failure of the work.
+    pub(super) fn start_wait(&self, session: &Session, point: Point) -> Arc<SharedWait> {
+        let joined = self.join_wait(session, point, false);
+        joined.unwrap_or_else(|| self.request_wait(session, point, false))
     }
 
     /// Call this with each error that is returned to the user. If it is a fatal error, the end of

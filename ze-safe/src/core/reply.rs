@@ -43,20 +43,6 @@ impl<T> ReplySender<T> {
     }
 }
 
-impl<T> ReplyFuture<T> {
-    /// Returns `None` if the result has already arrived and is an error for which `test` is true.
-    /// Otherwise it returns an equivalent future.
-    pub(crate) fn unless_err(mut self, test: impl Fn(&Error) -> bool) -> Option<Self> {
-        let Ok(Some(result)) = self.0.try_recv() else {
-            return Some(self);
-        };
-        let (sender, reply) = oneshot();
-        let is_wanted = !result.as_ref().is_err_and(test);
-        sender.send(result);
-        is_wanted.then_some(reply)
-    }
-}
-
 impl<T> Future for ReplyFuture<T> {
     type Output = Result<T>;
 

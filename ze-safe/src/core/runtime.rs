@@ -8,7 +8,7 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use super::{ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
-use crate::types::Result;
+use crate::types::{Result, push_weak};
 
 /// A runtime's current session, and all that a recovery needs to replace it.
 #[derive(Debug)]
@@ -62,8 +62,7 @@ impl RuntimeShared {
         // If a recovery has already read the list without this context, then `session` has failed,
         // and this check makes the context's creation fail.
         session.check()?;
-        contexts.retain(|shared| shared.strong_count() > 0);
-        contexts.push(Arc::downgrade(shared));
+        push_weak(&mut contexts, Arc::downgrade(shared));
         Ok(())
     }
 

@@ -18,12 +18,14 @@
 //! is nothing to wait for. All other work takes the general path, [`CallState::submit_with`], which
 //! waits outside the lock and then tries again.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::block::Accessor;
 use super::call::TrackerLock;
 use super::{
-    CallState, ContextShared, LockedContext, ReplyFuture, Session, TimelineHandle, TrackedObject,
+    CallState, ContextShared, LockedContext, Session, SharedWait, TimelineHandle, TrackedObject,
     block_on,
 };
 use crate::protocol::{Access, Mode, Op, WaitMode};
@@ -56,7 +58,7 @@ enum SubmitError {
     /// The submission failed. The error is boxed to keep the `Result` small on the fast path.
     Failed(Box<Error>),
     /// The caller should try again, after awaiting the reply if there is one.
-    Retry(Option<ReplyFuture<()>>),
+    Retry(Option<Arc<SharedWait>>),
     /// The list's previous replay may still be running. The caller should wait for this point, and
     /// then try again.
     Running(Point),
@@ -224,7 +226,9 @@ impl CallState<'_> {
             match result {
                 Ok(posted) => return Ok(posted),
                 Err(SubmitError::Failed(error)) => return self.note_reported(Err(*error)),
-                Err(SubmitError::Retry(Some(reply))) => self.note_reported(reply.await)?,
+                Err(SubmitError::Retry(Some(reply))) => {
+                    self.note_reported(reply.outcome().await)?
+                }
                 Err(SubmitError::Retry(None)) => {}
                 Err(SubmitError::Running(point)) => {
                     self.wait_ignoring_failure(timeline, point).await?
@@ -313,7 +317,7 @@ impl LockedContext<'_> {
         accesses: impl Iterator<Item = Access>,
     ) -> Result<(), SubmitError> {
         let accesses: Accesses = accesses.collect();
-        let (mut dirty, mut needs_zeroing) = (None, false);
+        let (mut is_dirty, mut needs_zeroing) = (false, false);
         for &access in accesses
             .iter()
             .filter(|_| kind != SubmitKind::GuardDownload)
@@ -321,11 +325,10 @@ impl LockedContext<'_> {
             let contents = &self.block(access.span.memory).contents;
             contents.check(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
-            dirty = dirty.or_else(|| contents.host.as_ref()?.first_dirty(access.span));
+            is_dirty |= contents.first_dirty(access.span).is_some();
         }
-        // Bytes that a guard has written to a mirror are uploaded first, one chunk on each try.
-        if let Some(span) = dirty {
-            return Err(SubmitError::Retry(self.upload_dirty(timeline, span)));
+        if is_dirty {
+            self.upload_all_dirty(timeline, &accesses)?;
         }
         self.reserve_or_retry(timeline, kind)?;
         if needs_zeroing {
@@ -342,6 +345,20 @@ impl LockedContext<'_> {
             contents.note_write(access);
             if !matches!(kind, SubmitKind::Restore(_)) {
                 contents.sources.note_change(access.span.range());
+            }
+        }
+        Ok(())
+    }
+
+    /// Uploads the bytes that guards have written to the mirrors of the work's memory. If the backend
+    /// or the staging memory is full, it stops early, and returns `SubmitError::Retry`.
+    fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> Result<(), SubmitError> {
+        for &Access { span, .. } in accesses {
+            while let Some(dirty) = self.block(span.memory).contents.first_dirty(span) {
+                let wait = self.upload_dirty(timeline, dirty);
+                if wait.is_some() || !self.session.is_ready() {
+                    return Err(SubmitError::Retry(wait));
+                }
             }
         }
         Ok(())

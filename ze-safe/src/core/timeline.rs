@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-
 use super::progress::Progress;
 use super::{
-    CallState, ContextShared, DroppedResource, LockedContext, ReplyFuture, Session, SubmitKind,
+    CallState, ContextShared, DroppedResource, LastWait, LockedContext, Session, SubmitKind,
     block_on,
 };
 use crate::protocol::{Op, TimelineKind, WaitMode};
-use crate::types::{DeviceId, Engine, Error, Id, Point, Result};
+use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// Owns a timeline. A stream or queue shares this with its events, and the timeline is destroyed
 /// once the last of them is dropped and its work has finished.
@@ -22,10 +20,8 @@ pub(crate) struct TimelineHandle {
     pub(crate) device: DeviceId,
     pub(crate) engine: Engine,
     pub(super) progress: Arc<Progress>,
-    /// A wait whose future was dropped, for example by a time-out. The next wait for the same point
-    /// resumes it. Repeated short waits for a long kernel then don't pile up requests, and don't
-    /// miss a reply that arrives between two of them.
-    abandoned: Mutex<Option<(Point, ReplyFuture<()>)>>,
+    /// The last request of [`synchronize`](Self::synchronize).
+    last_wait: LastWait,
     /// A queue's internal stream, which zeroes and uploads memory for its replays. Each queue has
     /// its own, because otherwise a replay that waits for a promise would block other queues.
     _internal_stream: Option<Arc<TimelineHandle>>,
@@ -53,7 +49,7 @@ impl TimelineHandle {
                 device,
                 engine,
                 progress: Arc::clone(&state.progress),
-                abandoned: Mutex::default(),
+                last_wait: LastWait::default(),
                 _internal_stream: internal_stream,
             }))
         })
@@ -122,7 +118,7 @@ impl TimelineHandle {
     pub(crate) async fn synchronize(&self, wait_mode: WaitMode) -> Result<()> {
         let call = self.call(wait_mode)?;
         match self.last() {
-            Some(point) => self.wait(&call, point).await,
+            Some(point) => self.wait(&call, point, &self.last_wait).await,
             None => call.check(),
         }
     }
@@ -133,43 +129,33 @@ impl TimelineHandle {
     }
 
     /// Waits for a point in the call's session. If the timeline had failed at that point, it
-    /// returns that error.
-    pub(crate) async fn wait(&self, call: &CallState<'_>, point: Point) -> Result<()> {
-        call.session.wait_for_room().await;
+    /// returns that error. `last_wait` belongs to the stream, event or fence that is waited for.
+    pub(crate) async fn wait(
+        &self,
+        call: &CallState<'_>,
+        point: Point,
+        last_wait: &LastWait,
+    ) -> Result<()> {
+        let session = &*call.session;
+        session.wait_for_room().await;
         call.check()?;
-        let reply = match self.take_abandoned_wait(point, call.wait_mode) {
-            Some(reply) => reply,
-            None => {
-                if let Some(outcome) = call.session.try_wait(point, true, call.wait_mode) {
-                    call.note_reported(outcome)?;
-                    self.progress.note_reached(point);
-                    return Ok(());
-                }
-                self.progress.request_wait(&call.session, point, true)
-            }
-        };
-        let mut wait = ResumableWait {
-            timeline: self,
-            point,
-            reply: None,
-        };
-        let result = wait.reply.insert(reply).await;
-        wait.reply = None;
-        call.note_reported(result)
-    }
-
-    /// Takes the abandoned wait for `point`, if there is one. A blocking wait with no deadline
-    /// always makes a new request.
-    #[inline]
-    fn take_abandoned_wait(&self, point: Point, wait_mode: WaitMode) -> Option<ReplyFuture<()>> {
-        if wait_mode == WaitMode::Blocking(None) {
-            return None;
+        let joined = self.progress.join_wait(session, point, true);
+        if let Some(outcome) = last_wait.take_outcome(point) {
+            return call.note_reported(outcome);
         }
-        // A stored `Error::Unsignalled` is discarded, because the promise may have been kept by
-        // now.
-        let is_stale = |error: &Error| matches!(error, Error::Unsignalled);
-        let (_, reply) = self.abandoned.lock().take_if(|(at, _)| *at == point)?;
-        reply.unless_err(is_stale)
+        if joined.is_none()
+            && let Some(outcome) = session.try_wait(point, true, call.wait_mode)
+        {
+            call.note_reported(outcome)?;
+            self.progress.note_reached(point);
+            return Ok(());
+        }
+        let wait = joined.unwrap_or_else(|| self.progress.request_wait(session, point, true));
+        last_wait.set(&wait);
+        let outcome = wait.outcome().await;
+        // The reply is reported only once, so that a later wait tries again after a passing error.
+        last_wait.take_outcome(point);
+        call.note_reported(outcome)
     }
 
     /// Sets the timeline's name in crash reports, in this session and in later ones.
@@ -185,20 +171,5 @@ impl TimelineHandle {
 impl Drop for TimelineHandle {
     fn drop(&mut self) {
         self.shared.discard(DroppedResource::Timeline(self.id));
-    }
-}
-
-/// A wait that stores its request in [`TimelineHandle::abandoned`] if it is dropped unfinished.
-struct ResumableWait<'a> {
-    timeline: &'a TimelineHandle,
-    point: Point,
-    reply: Option<ReplyFuture<()>>,
-}
-
-impl Drop for ResumableWait<'_> {
-    fn drop(&mut self) {
-        if let Some(reply) = self.reply.take() {
-            *self.timeline.abandoned.lock() = Some((self.point, reply));
-        }
     }
 }

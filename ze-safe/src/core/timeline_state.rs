@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use rustc_hash::FxHashMap;
+
 use super::progress::Progress;
-use super::{CallState, DroppedResource, LockedContext, ReplyFuture, Session, TrackedObject};
+use super::{CallState, DroppedResource, LockedContext, Session, SharedWait, TrackedObject};
 use crate::protocol::{Op, Request, TimelineKind, WaitMode, request};
 use crate::report::SubmissionRecord;
 use crate::types::{DeviceId, Engine, Id, Point, Result};
@@ -30,8 +32,8 @@ pub(crate) struct TimelineState {
     pub(super) progress: Arc<Progress>,
     /// The submitted work, for crash reports.
     pub(super) submissions: Arc<SubmissionRecord>,
-    /// The last point of each other timeline that this one has been ordered after.
-    awaited: Vec<Point>,
+    /// For each other timeline, the last sequence number that this one has been ordered after.
+    awaited: FxHashMap<Id, u64>,
     /// Bytes uploaded since the last of `staging_marks`.
     staged: u64,
     /// The markers that follow this stream's recent uploads, oldest first.
@@ -48,7 +50,7 @@ impl TimelineState {
             label: None,
             progress: Arc::default(),
             submissions: Arc::default(),
-            awaited: Vec::new(),
+            awaited: FxHashMap::default(),
             staged: 0,
             staging_marks: VecDeque::new(),
         }
@@ -76,16 +78,10 @@ impl TimelineState {
     /// Records that this timeline waits for `point`. Returns `false` if an earlier wait already
     /// covers it.
     pub(super) fn note_wait(&mut self, point: Point) -> bool {
-        match self
-            .awaited
-            .iter_mut()
-            .find(|it| it.timeline == point.timeline)
-        {
-            Some(known) if known.seq >= point.seq => return false,
-            Some(known) => *known = point,
-            None => self.awaited.push(point),
-        }
-        true
+        let known = self.awaited.entry(point.timeline).or_default();
+        let is_new = *known < point.seq;
+        *known = point.seq.max(*known);
+        is_new
     }
 }
 
@@ -102,7 +98,7 @@ impl CallState<'_> {
         let mut locked = self.lock()?;
         state.start(&self.session, id_guard.id(), locked.seq);
         let id = locked.adopt(id_guard, TrackedObject::Timeline(state));
-        locked.timelines.push(id);
+        locked.timelines.insert(id);
         Ok((id, locked))
     }
 
@@ -128,6 +124,9 @@ impl CallState<'_> {
         // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
         // where any other timeline could be destroyed.
         let reply = match self.caller_stream.filter(|_| point.timeline == own) {
+            Some(progress) if let Some(wait) = progress.join_wait(&self.session, point, false) => {
+                Some(wait)
+            }
             Some(progress) => match self.session.try_wait(point, false, self.wait_mode) {
                 Some(outcome) => {
                     return self
@@ -139,7 +138,7 @@ impl CallState<'_> {
             None => self.lock()?.start_wait(point),
         };
         match reply {
-            Some(reply) => self.note_reported(reply.await),
+            Some(reply) => self.note_reported(reply.outcome().await),
             None => Ok(()),
         }
     }
@@ -156,12 +155,12 @@ impl CallState<'_> {
                     point = self.session.last_released(point);
                 }
                 let progress = &locked.timeline(point.timeline).progress;
-                progress.request_wait(&self.session, point, false)
+                progress.start_wait(&self.session, point)
             };
             points.into_iter().map(wait).collect()
         };
         for reply in replies {
-            reply.await?;
+            reply.outcome().await?;
         }
         self.lock().map(drop)
     }
@@ -210,19 +209,19 @@ impl LockedContext<'_> {
     }
 
     /// Starts a wait for any timeline's point, unless it is known to be reached.
-    pub(super) fn start_wait(&mut self, point: Point) -> Option<ReplyFuture<()>> {
+    pub(super) fn start_wait(&mut self, point: Point) -> Option<Arc<SharedWait>> {
         let session = self.session;
         let pending = !self.is_reached(point);
         pending.then(|| {
             self.timeline(point.timeline)
                 .progress
-                .request_wait(session, point, false)
+                .start_wait(session, point)
         })
     }
 
     /// Counts an upload against the stream's limit on staging memory. If the limit is reached, it
     /// counts nothing, and returns the reply to await before trying again.
-    pub(super) fn reserve_staging(&mut self, stream: Id, bytes: u64) -> Option<ReplyFuture<()>> {
+    pub(super) fn reserve_staging(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
         if self.timeline(stream).staged >= STAGING_INTERVAL {
             let marks = &self.timeline(stream).staging_marks;
             if marks.len() >= STAGING_MARKS {
@@ -268,7 +267,7 @@ impl LockedContext<'_> {
                     });
             }
             _ => {
-                self.timelines.retain(|&it| it != id);
+                self.timelines.remove(&id);
                 self.session.health.journal.forget_timeline(id);
                 self.destroy(id);
             }

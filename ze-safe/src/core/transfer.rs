@@ -6,13 +6,15 @@
 //! is full. A download chunk is a request whose reply carries the bytes.
 //!
 //! The backend copies every chunk through its own staging memory. The driver therefore never sees
-//! the user's memory, and a transfer's future can be dropped at any time.
+//! the user's memory, and a transfer's future can be dropped at any time. The chunks that a dropped
+//! download has already submitted still run, so a stream limits how many of those it has.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::block::{Accessor, span_of};
+use super::progress::Progress;
 use super::session::unexpected_reply;
 use super::{CallState, LossReason, Session, SubmitKind};
 use crate::protocol::{Access, CHUNK, Mode, Op, Reply, Request, WaitMode, request};
@@ -23,6 +25,33 @@ const MAX_PENDING_CHUNKS: usize = 16;
 /// A download requests and awaits this many chunks at a time, because waking a thread costs as much
 /// as copying a chunk.
 const BATCH: usize = MAX_PENDING_CHUNKS / 2;
+
+/// A download first waits for the stream's abandoned downloads if they occupy this many bytes.
+const MAX_ABANDONED: u64 = 8 << 20;
+/// An abandoned chunk counts as at least this many bytes, which also limits their number.
+const MIN_ABANDONED_CHUNK: u64 = 16 << 10;
+
+/// The submitted chunks of one download. If this is dropped before they have finished, they are
+/// counted among the stream's abandoned downloads.
+struct SubmittedChunks {
+    progress: Arc<Progress>,
+    bytes: u64,
+    last: u64,
+}
+
+impl Drop for SubmittedChunks {
+    fn drop(&mut self) {
+        let completed = self.progress.completed();
+        if self.last > completed {
+            let mut abandoned = self.progress.abandoned_downloads.lock();
+            if abandoned.last <= completed {
+                abandoned.bytes = 0;
+            }
+            abandoned.bytes += self.bytes.min((MAX_PENDING_CHUNKS * CHUNK) as u64);
+            abandoned.last = abandoned.last.max(self.last);
+        }
+    }
+}
 
 /// Splits a span into chunks. Each comes with its offset from the start of the span.
 pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)> {
@@ -63,6 +92,22 @@ impl CallState<'_> {
         Ok(())
     }
 
+    /// Waits for the stream's abandoned downloads, if there are too many. They come before any new
+    /// download on the stream, so this delays its result only by the time that it takes to submit it.
+    async fn limit_abandoned_downloads(&self, timeline: Id, progress: &Progress) -> Result<()> {
+        let (bytes, seq) = {
+            let abandoned = progress.abandoned_downloads.lock();
+            (abandoned.bytes, abandoned.last)
+        };
+        if bytes < MAX_ABANDONED || seq <= progress.completed() {
+            return Ok(());
+        }
+        self.session.wait_for_room().await;
+        self.check()?;
+        self.wait_ignoring_failure(timeline, Point { timeline, seq })
+            .await
+    }
+
     /// Downloads `from`, and calls `store` with each chunk's offset and bytes, in order.
     ///
     /// Set `for_guard` if a guard is downloading the range that it has claimed. The download is
@@ -84,7 +129,13 @@ impl CallState<'_> {
             true => SubmitKind::GuardDownload,
             false => SubmitKind::Plain,
         };
-        let completed = Arc::clone(&self.lock()?.timeline(stream).progress.completed);
+        let progress = Arc::clone(&self.lock()?.timeline(stream).progress);
+        self.limit_abandoned_downloads(stream, &progress).await?;
+        let mut submitted = SubmittedChunks {
+            progress,
+            bytes: 0,
+            last: 0,
+        };
         let (mut chunks, mut pending) = (chunks(from), VecDeque::new());
         // The chunks' vectors are reused, because a new one would cost page faults for each chunk.
         let mut spare_vectors: Vec<Vec<u8>> = Vec::new();
@@ -92,7 +143,7 @@ impl CallState<'_> {
             while pending.len() < MAX_PENDING_CHUNKS
                 && let Some((offset, from)) = chunks.next()
             {
-                let completed = Arc::clone(&completed);
+                let completed = Arc::clone(&submitted.progress.completed);
                 let mut copy = spare_vectors.pop().unwrap_or_default();
                 let post = move |session: &Session, at: Point| {
                     let internal = for_guard;
@@ -105,11 +156,13 @@ impl CallState<'_> {
                         }
                         _ => Err(unexpected_reply()),
                     };
-                    Ok(session.request_with(&request, wait_mode, on_reply))
+                    Ok((at, session.request_with(&request, wait_mode, on_reply)))
                 };
                 let (span, mode) = (from, Mode::Read);
                 let accesses = [Access { span, mode }];
-                let reply = self.submit_with(stream, kind, &accesses, post).await?;
+                let (at, reply) = self.submit_with(stream, kind, &accesses, post).await?;
+                submitted.bytes += from.len.max(MIN_ABANDONED_CHUNK);
+                submitted.last = at.seq;
                 pending.push_back((offset, reply));
             }
             // The batch's last chunk is waited for first, so that the thread sleeps only once.

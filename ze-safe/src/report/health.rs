@@ -9,7 +9,7 @@ use super::Activity;
 use super::journal::Journal;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::info::{DeviceProperties, DriverProperties};
-use crate::types::{CrashReport, Error, Latch, Result};
+use crate::types::{CrashReport, Error, Latch, Result, push_weak};
 
 /// Whether a backend still works, and if not, the error that it first failed with.
 ///
@@ -68,8 +68,7 @@ impl Health {
     pub(crate) fn latch(&self) -> Result<Arc<Latch>> {
         let latch = Arc::new(Latch::closed());
         let mut latches = self.latches.lock();
-        latches.retain(|latch| latch.strong_count() > 0);
-        latches.push(Arc::downgrade(&latch));
+        push_weak(&mut latches, Arc::downgrade(&latch));
         self.check().map(|()| latch)
     }
 

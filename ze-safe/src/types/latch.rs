@@ -5,35 +5,64 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 /// A flag that starts closed and is opened once. It holds the wakers of the waiting futures while
 /// it is closed, and `None` once it is open.
+///
+/// A waker is the user's code, so it is never cloned, woken or dropped under the lock.
 #[derive(Debug)]
-pub(crate) struct Latch(Mutex<Option<Vec<Waker>>>);
+pub(crate) struct Latch(Mutex<Option<Wakers>>);
+
+#[derive(Debug, Default)]
+struct Wakers {
+    by_key: FxHashMap<u64, Waker>,
+    last_key: u64,
+}
 
 impl Latch {
     pub(crate) fn closed() -> Self {
-        Self(Mutex::new(Some(Vec::new())))
+        Self(Mutex::new(Some(Wakers::default())))
     }
 
     pub(crate) fn open(&self) {
-        let wakers = self.0.lock().take();
-        wakers.into_iter().flatten().for_each(wake);
+        let wakers = self.0.lock().take().unwrap_or_default();
+        wakers.by_key.into_values().for_each(wake);
     }
 
-    /// Returns `Ready` if the latch is open. Otherwise `waker` is woken when it opens.
-    pub(crate) fn poll_open(&self, waker: &Waker) -> Poll<()> {
-        let Some(wakers) = &mut *self.0.lock() else {
-            return Poll::Ready(());
+    /// Waits until the latch is open. If this future is dropped, the latch forgets its waker.
+    pub(crate) async fn opened(&self) {
+        let mut waiter = Waiter {
+            latch: self,
+            key: None,
         };
-        if !wakers.iter().any(|it| it.will_wake(waker)) {
-            wakers.push(waker.clone());
-        }
+        poll_fn(|task| waiter.poll(task.waker().clone())).await;
+    }
+}
+
+/// One future's entry among a latch's wakers.
+struct Waiter<'a> {
+    latch: &'a Latch,
+    key: Option<u64>,
+}
+
+impl Waiter<'_> {
+    fn poll(&mut self, waker: Waker) -> Poll<()> {
+        let _replaced = match &mut *self.latch.0.lock() {
+            None => return Poll::Ready(()),
+            Some(Wakers { by_key, last_key }) => {
+                *last_key += 1;
+                by_key.insert(*self.key.get_or_insert(*last_key), waker)
+            }
+        };
         Poll::Pending
     }
+}
 
-    pub(crate) async fn opened(&self) {
-        poll_fn(|task| self.poll_open(task.waker())).await;
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let remove = |key| self.latch.0.lock().as_mut()?.by_key.remove(&key);
+        drop(self.key.and_then(remove));
     }
 }
 
@@ -41,4 +70,35 @@ impl Latch {
 /// thread that other waits depend on. The panic hook has already reported the panic.
 pub fn wake(waker: Waker) {
     let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::task::{Context, Wake};
+
+    use super::*;
+
+    struct Task;
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    #[test]
+    fn latch_keeps_one_waker_for_each_live_future() {
+        let (latch, task) = (Latch::closed(), Arc::new(Task));
+        let waker = Waker::from(Arc::clone(&task));
+        let stored = || Arc::strong_count(&task) - 2;
+        let mut futures = [Box::pin(latch.opened()), Box::pin(latch.opened())];
+        for index in [0, 1, 0, 1] {
+            let poll = futures[index]
+                .as_mut()
+                .poll(&mut Context::from_waker(&waker));
+            assert!(poll.is_pending());
+        }
+        assert_eq!(stored(), 2);
+        drop(futures);
+        assert_eq!(stored(), 0);
+    }
 }

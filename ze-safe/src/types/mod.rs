@@ -16,6 +16,7 @@ mod latch;
 pub mod make;
 mod ranges;
 pub mod raw;
+mod weak_list;
 
 pub use advice::Advice;
 pub use bytes::Bytes;
@@ -27,3 +28,4 @@ pub(crate) use id_map::IdMap;
 pub(crate) use latch::Latch;
 pub use latch::wake;
 pub(crate) use ranges::{RangeMap, overlap};
+pub(crate) use weak_list::push_weak;

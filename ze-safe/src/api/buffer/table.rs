@@ -1,5 +1,6 @@
 //! Tables of pointers to buffers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{AnyBuffer, Buffer, View};
@@ -43,9 +44,17 @@ use crate::types::{Error, Result, Span};
 pub struct PointerTable {
     pub(crate) pointers: Buffer<u64>,
     pub(crate) targets: Arc<[View]>,
+    /// One target for each kind of memory, and for each width of addresses. These decide how a
+    /// kernel has to be set up for the table.
+    pub(crate) representatives: Arc<[View]>,
 }
 
 impl PointerTable {
+    /// A number that no other live table has.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.pointers.view.allocation).addr()
+    }
+
     /// Returns the number of pointers.
     pub fn len(&self) -> usize {
         self.targets.len()
@@ -96,9 +105,19 @@ impl Stream {
                     .await
             })?;
         }
+        let targets: Arc<[View]> = buffers.iter().map(|buffer| buffer.view().clone()).collect();
+        let kind = |view: &View| {
+            (
+                view.allocation.memory,
+                view.allocation.large,
+                view.bytes > 0,
+            )
+        };
+        let by_kind: BTreeMap<_, _> = targets.iter().map(|it| (kind(it), it)).collect();
         Ok(PointerTable {
             pointers,
-            targets: buffers.iter().map(|buffer| buffer.view().clone()).collect(),
+            representatives: by_kind.into_values().cloned().collect(),
+            targets,
         })
     }
 }

@@ -114,7 +114,8 @@ impl Event {
     /// blocks. Uploads block once the stream holds 12 to 16 MiB of them.
     ///
     /// If the promise blocks a wait on the host for 30 seconds, that wait gives
-    /// [`Error::Unsignalled`]. The promise and the held work remain valid.
+    /// [`Error::Unsignalled`]. Waits for the same work that start within a second of each other
+    /// give it together. The promise and the held work remain valid.
     pub fn promise(&self) -> Result<Promise> {
         let promise = Promise::new(&self.0.context)?;
         self.set(EventState::Promised(promise.0.clone()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::core::{CallState, Session, TimelineHandle, block_on};
+use crate::core::{CallState, LastWait, Session, TimelineHandle, block_on};
 use crate::protocol::{WaitMode, request};
 use crate::report::Health;
 use crate::types::{Point, Result};
@@ -17,6 +17,7 @@ pub(crate) struct SubmittedSignal {
     pub(super) health: Arc<Health>,
     /// Whether a wait has seen the work succeed. A later crash doesn't change that result.
     succeeded: AtomicBool,
+    last_wait: LastWait,
 }
 
 impl SubmittedSignal {
@@ -28,6 +29,7 @@ impl SubmittedSignal {
             point,
             health,
             succeeded: AtomicBool::new(false),
+            last_wait: LastWait::default(),
         }
     }
 
@@ -61,7 +63,7 @@ impl SubmittedSignal {
     pub(crate) async fn wait(&self, wait_mode: WaitMode) -> Result<()> {
         let call = self.timeline.shared.call(wait_mode);
         if let Some(point) = self.pending(&call)? {
-            self.timeline.wait(&call, point).await?;
+            self.timeline.wait(&call, point, &self.last_wait).await?;
             self.succeeded.store(true, Ordering::Release);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Checks a launch against its kernel's signature and its device, since Intel's driver doesn't.
 
+use rustc_hash::FxHashSet;
 use ze_spirv::{ParamKind, Type};
 
 use super::arg::Value;
@@ -26,8 +27,21 @@ pub(crate) struct LaunchChecker<'a> {
     local_memory: usize,
     /// Whether any buffer needs 64-bit addressing.
     large: bool,
-    /// Collects the launch's buffers if it is being recorded, so that the list can keep them alive.
-    pub(crate) recorded_buffers: Option<Vec<View>>,
+    /// Present if the launch is being recorded.
+    pub(crate) recording: Option<&'a mut LaunchRecording>,
+}
+
+/// What a recorder learns from the check of a launch, and what that check needs to know about the
+/// earlier launches.
+#[derive(Debug, Default)]
+pub(crate) struct LaunchRecording {
+    /// The launch's buffers, which the list has to keep alive.
+    pub(crate) buffers: Vec<View>,
+    /// The identities of the launch's pointer tables.
+    pub(crate) tables: Vec<usize>,
+    /// Those of the earlier launches. The list already counts as updating all their targets, so a
+    /// launch need not name these again.
+    pub(crate) earlier_tables: FxHashSet<usize>,
 }
 
 impl<'a> LaunchChecker<'a> {
@@ -42,7 +56,7 @@ impl<'a> LaunchChecker<'a> {
             position: 0,
             local_memory,
             large: false,
-            recorded_buffers: None,
+            recording: None,
         }
     }
 
@@ -117,8 +131,14 @@ impl<'a> LaunchChecker<'a> {
         match (&param.kind, &argument.0) {
             (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
                 self.add_buffer(table.pointers.view(), written)?;
-                table
-                    .targets
+                let mut targets = &table.targets;
+                if let Some(recording) = &mut self.recording {
+                    recording.tables.push(table.identity());
+                    if recording.earlier_tables.contains(&table.identity()) {
+                        targets = &table.representatives;
+                    }
+                }
+                targets
                     .iter()
                     .try_for_each(|target| self.add_indirect(target))?;
             }
@@ -159,8 +179,8 @@ impl<'a> LaunchChecker<'a> {
             self.check_accessible(view)?;
         }
         self.large |= view.allocation.large;
-        if let Some(recorded_buffers) = &mut self.recorded_buffers {
-            recorded_buffers.push(view.clone());
+        if let Some(recording) = &mut self.recording {
+            recording.buffers.push(view.clone());
         }
         Ok(())
     }

@@ -13,6 +13,6 @@ pub mod typed;
 
 pub use arg::Arg;
 pub use arguments::Arguments;
-pub(crate) use check::LaunchChecker;
+pub(crate) use check::{LaunchChecker, LaunchRecording};
 pub(crate) use expected::ExpectedArg;
 pub use grid::Grid;

@@ -1,13 +1,15 @@
 //! Recording a command list.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use rustc_hash::FxHashMap;
 
 use super::{CommandList, Inner};
 use crate::api::buffer::{AsView, View};
-use crate::api::launch::LaunchChecker;
+use crate::api::launch::{LaunchChecker, LaunchRecording};
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
 use crate::core::{RecordedList, TrackedObject, block_on, combined_accesses};
@@ -46,8 +48,11 @@ pub struct Recorder {
     engine: Engine,
     steps: Vec<Step<'static>>,
     kernel_names: BTreeSet<String>,
-    modules: Vec<Module>,
-    buffers: Vec<View>,
+    /// The modules to keep alive, by their identities.
+    modules: FxHashMap<usize, Module>,
+    /// One view of each allocation to keep alive, by the allocation's address.
+    buffers: FxHashMap<usize, View>,
+    launches: LaunchRecording,
 }
 
 impl Recorder {
@@ -58,8 +63,9 @@ impl Recorder {
             engine,
             steps: Vec::new(),
             kernel_names: BTreeSet::new(),
-            modules: Vec::new(),
-            buffers: Vec::new(),
+            modules: FxHashMap::default(),
+            buffers: FxHashMap::default(),
+            launches: LaunchRecording::default(),
         }
     }
 
@@ -71,19 +77,20 @@ impl Recorder {
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
         let mut checker = LaunchChecker::new(&self.context, self.engine, kernel);
-        checker.recorded_buffers = Some(Vec::new());
-        checker.add(arguments)?;
-        if let Some(launch) = checker.launch(grid.into())? {
-            self.steps.push(Step::Launch(launch).into_owned());
-            self.buffers
-                .extend(checker.recorded_buffers.into_iter().flatten());
-            self.kernel_names.insert(kernel.name().into());
-            let module = kernel.module();
-            if !self.modules.iter().any(|it| it.is_same(module)) {
-                self.modules.push(module.clone());
-            }
-        }
-        Ok(())
+        checker.recording = Some(&mut self.launches);
+        let step = checker.add(arguments).and_then(|()| {
+            let launch = checker.launch(grid.into())?;
+            Ok(launch.map(|it| Step::Launch(it).into_owned()))
+        });
+        drop(checker);
+        let buffers = mem::take(&mut self.launches.buffers);
+        let tables = mem::take(&mut self.launches.tables);
+        let Some(step) = step? else { return Ok(()) };
+        self.launches.earlier_tables.extend(tables);
+        self.kernel_names.insert(kernel.name().into());
+        let module = kernel.module();
+        self.modules.insert(module.identity(), module.clone());
+        self.push(Some(step), &buffers)
     }
 
     /// Records a [copy](crate::Stream::copy).
@@ -93,7 +100,7 @@ impl Recorder {
         to: &Buffer<T, impl Memory>,
     ) -> Result<()> {
         let step = steps::copy(&self.context, from, to)?;
-        self.push(step, &[from.view(), to.view()])
+        self.push(step, [from.view(), to.view()])
     }
 
     /// Records a [copy of a region](crate::Stream::copy_region).
@@ -104,18 +111,18 @@ impl Recorder {
         extent: [usize; N],
     ) -> Result<()> {
         let step = steps::copy_region(&self.context, &from, &to, extent)?;
-        self.push(step, &[from.view(), to.view()])
+        self.push(step, [from.view(), to.view()])
     }
 
     /// Records a [fill](crate::Stream::fill).
     pub fn fill<T: Pod>(&mut self, buffer: &Buffer<T, impl Memory>, value: T) -> Result<()> {
         let step = steps::fill(&self.context, buffer, &value)?;
-        self.push(step, &[buffer.view()])
+        self.push(step, [buffer.view()])
     }
 
     /// Records a [barrier](crate::Stream::barrier).
     pub fn barrier(&mut self) -> Result<()> {
-        self.push(Some(Step::Barrier), &[])
+        self.push(Some(Step::Barrier), [])
     }
 
     /// Ends the recording, and has the driver build the command list.
@@ -147,16 +154,63 @@ impl Recorder {
             context,
             id,
             recorded,
-            modules: self.modules,
-            _buffers: self.buffers,
+            modules: self.modules.into_values().collect(),
+            _buffers: self.buffers.into_values().collect(),
         })))
     }
 
-    fn push(&mut self, step: Option<Step<'_>>, buffers: &[&View]) -> Result<()> {
+    fn push<'a>(
+        &mut self,
+        step: Option<Step<'_>>,
+        buffers: impl IntoIterator<Item = &'a View>,
+    ) -> Result<()> {
         if let Some(step) = step {
             self.steps.push(step.into_owned());
-            self.buffers.extend(buffers.iter().copied().cloned());
+            for view in buffers {
+                let address = Arc::as_ptr(&view.allocation).addr();
+                self.buffers.entry(address).or_insert_with(|| view.clone());
+            }
         }
+        Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "cpu"))]
+mod tests {
+    use super::*;
+    use crate::api::Runtime;
+    use crate::api::buffer::AnyBuffer;
+    use crate::toolchain::Spirv;
+    use crate::types::DriverChoice;
+
+    #[test]
+    #[allow(unsafe_code, reason = "in this process, a kernel has to be trusted")]
+    fn targets_of_a_table_are_recorded_once() -> Result<()> {
+        let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?;
+        let context = runtime.default_device()?.context()?;
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/api/launch.spv");
+        // SAFETY: the launches have one work item for each pointer of the table.
+        let spirv = unsafe { Spirv::parse(&std::fs::read(path).unwrap())?.trusted() };
+        let add = context.module(&spirv)?.kernel("add_through_table")?;
+        let (stream, buffer) = (context.stream()?, context.host_buffer::<u32>(100)?);
+        let rows = Result::<Vec<_>>::from_iter((0..100).map(|at| buffer.slice(at..=at)))?;
+        let table =
+            stream.pointer_table(&Vec::from_iter(rows.iter().map(|it| it as &dyn AnyBuffer)))?;
+        rows.iter()
+            .try_for_each(|row| row.write().map(|mut it| it[0] = 5))?;
+
+        let mut recorder = context.recorder();
+        // Launches that are not recorded don't count as the table's first use.
+        assert!(recorder.launch(&add, 100, (&table, 1f32)).is_err());
+        recorder.launch(&add, 0, (&table, 1u32))?;
+        (0..10).try_for_each(|_| recorder.launch(&add, 100, (&table, 1u32)))?;
+        let mut accesses = 0;
+        for step in &recorder.steps {
+            step.for_each_access(|_| accesses += 1);
+        }
+        assert_eq!((accesses, recorder.buffers.len()), (101 + 9 * 2, 2));
+        context.queue()?.submit(&recorder.finish()?)?;
+        assert_eq!(*buffer.read()?, [15; 100]);
         Ok(())
     }
 }

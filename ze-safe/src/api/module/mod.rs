@@ -130,8 +130,9 @@ impl Module {
         &self.0.context
     }
 
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    /// A number that no other live module has.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     fn create_kernel(&self, name: &str) -> Result<Arc<KernelInfo>> {

@@ -242,6 +242,9 @@ impl Stream {
 
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
+    ///
+    /// A stream remembers its last 4096 cleared failures. An event from among earlier failures gives
+    /// [`Error::Invalid`](crate::Error::Invalid), unless a wait has already seen it succeed.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }

@@ -1,6 +1,5 @@
 //! Creates and queries the objects of a context.
 
-use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -122,12 +121,11 @@ impl LocalContext {
                 Ok(names)
             });
             loaded.map_err(|error| {
-                // Remove the entry by identity, since its id may have been freed in the meantime
-                // and reused for another module.
-                if let Ok(mut state) = self.lock() {
-                    state.objects.table.extract(
-                        |it| matches!(it, LocalObject::Module(it) if Arc::ptr_eq(it, &cell)),
-                    );
+                // The id may have been freed in the meantime, and reused for another module.
+                if let Ok(mut state) = self.lock()
+                    && (state.objects.module(id)).is_ok_and(|it| std::ptr::eq(it, &*cell))
+                {
+                    state.objects.table.remove(id);
                 }
                 raw.annotate(error, Activity::of(Operation::Load), None)
             })
@@ -146,9 +144,7 @@ impl LocalContext {
         let kernel = LocalKernel::new(module, name);
         let kernel = kernel.map_err(|error| state.raw.annotate(error, activity, Some(name)))?;
         let properties = kernel.properties.clone();
-        state
-            .objects
-            .insert(id, LocalObject::Kernel(RefCell::new(kernel).into()));
+        state.objects.insert_kernel(id, request.module, kernel);
         Ok(properties)
     }
 

@@ -31,8 +31,9 @@ impl LocalContext {
     pub(crate) fn destroy(&self, id: Id) -> Result<()> {
         let mut state = self.lock()?;
         let waits = state.timelines.retire(id)?;
-        let (objects, until) = (state.objects.remove(id), state.timelines.unfinished());
+        let objects = state.objects.remove(id);
         if !objects.is_empty() {
+            let until = state.timelines.unfinished();
             state.poisoned.forget(id);
             state
                 .pending_destroys

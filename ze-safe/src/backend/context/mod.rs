@@ -116,6 +116,16 @@ impl LocalContext {
         Id(self.id.load(Ordering::Relaxed))
     }
 
+    /// The ids of the context's objects and timelines.
+    pub(super) fn object_ids(&self) -> Vec<Id> {
+        let Ok(state) = self.lock() else {
+            return Vec::new();
+        };
+        let objects = state.objects.table.iter().map(|(id, _)| id);
+        let timelines = state.timelines.iter().map(|it| it.id);
+        objects.chain(timelines).collect()
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.lock().is_ok_and(|state| !state.closed)
     }

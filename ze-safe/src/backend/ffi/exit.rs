@@ -22,7 +22,7 @@ use std::{process, ptr, thread};
 use parking_lot::Mutex;
 use ze_sys::Function;
 
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, push_weak};
 
 /// How long the exit waits for calls in progress, and how long the driver's shutdown may take with
 /// work unfinished.
@@ -60,9 +60,7 @@ pub(crate) trait CallLock: Send + Sync {
 
 /// Makes the exit handler wait for the calls that are made under `lock`.
 pub(crate) fn watch_lock(lock: &Arc<impl CallLock + 'static>) {
-    let mut locks = LOCKS.lock();
-    locks.retain(|it| it.strong_count() > 0);
-    locks.push(Arc::<_>::downgrade(lock) as Weak<_>);
+    push_weak(&mut LOCKS.lock(), Arc::<_>::downgrade(lock) as Weak<_>);
 }
 
 /// Registers the handler, so that it runs before all the handlers that exist now.

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{LocalTimeline, PendingWait, WaitQueue};
@@ -151,6 +152,7 @@ impl TimelineSet {
     /// waits for, directly or through others.
     pub(crate) fn upstream_progress(&mut self, id: Id, pools: &mut ResourcePools) -> Result<u64> {
         let (mut chain, mut next, mut sum) = (vec![id], 0, 0u64);
+        let mut in_chain = FxHashSet::from_iter([id]);
         while let Some(timeline) = chain.get(next).and_then(|&id| self.get(id)) {
             let awaited: Vec<_> = timeline
                 .events_in_use
@@ -158,7 +160,8 @@ impl TimelineSet {
                 .filter_map(|it| it.2)
                 .collect();
             for point in awaited {
-                if !chain.contains(&point.timeline) && !self.has_reached(point, pools)? {
+                if !in_chain.contains(&point.timeline) && !self.has_reached(point, pools)? {
+                    in_chain.insert(point.timeline);
                     chain.push(point.timeline);
                     sum = sum.wrapping_add(self.find(point.timeline)?.reached);
                 }

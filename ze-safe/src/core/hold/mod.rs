@@ -19,6 +19,7 @@ mod release;
 #[cfg(all(test, feature = "cpu"))]
 mod tests;
 
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
@@ -28,6 +29,7 @@ use pacing::{Pacer, WorkKind};
 use parking_lot::{Mutex, MutexGuard};
 use queues::{Cleanup, HeldItem, Queues};
 use release::ReleaseThread;
+use rustc_hash::FxHashMap;
 
 use super::Session;
 use crate::protocol::{Command, Inventory, Op, Reply, Request, Responder, WaitMode, Work, request};
@@ -56,7 +58,8 @@ pub(super) struct HeldWork {
 struct HeldState {
     queues: Queues,
     pacer: Pacer,
-    waiting_for_room: Vec<Waker>,
+    /// The wakers of the submitters that wait for room, by the addresses that identify them.
+    waiting_for_room: FxHashMap<(usize, usize), Waker>,
     /// Replaces [`PROMISE_LIMIT`] in tests.
     promise_limit: Option<Duration>,
 }
@@ -95,13 +98,15 @@ impl HeldWork {
         let Some(waker) = waker else {
             return Poll::Pending;
         };
-        let waiting = &mut self.state.lock().waiting_for_room;
+        // A waker is the user's code, so it is cloned and dropped outside the lock.
+        let waker = waker.clone();
+        let key = (waker.data().addr(), ptr::from_ref(waker.vtable()).addr());
+        let mut state = self.state.lock();
         if !self.congested.load(Ordering::Relaxed) {
             return Poll::Ready(());
         }
-        if !waiting.iter().any(|it| it.will_wake(waker)) {
-            waiting.push(waker.clone());
-        }
+        let _replaced = state.waiting_for_room.insert(key, waker);
+        drop(state);
         Poll::Pending
     }
 

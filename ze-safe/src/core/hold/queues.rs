@@ -94,6 +94,11 @@ impl Queues {
         self.queues.is_empty()
     }
 
+    #[cfg(all(test, feature = "cpu"))]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// The number of items, less those that may be waiting for a promise.
     pub(super) fn releasable_len(&self) -> usize {
         match self.behind_promises.is_empty() {
@@ -259,6 +264,12 @@ impl Queues {
                     _ => {}
                 }
             }
+            // An expired download stays, since it has a point of its own that has to be released.
+            let before = queue.items.len();
+            queue.items.retain(|(_, item)| !item.is_expired_wait());
+            let removed = before - queue.items.len();
+            self.len -= removed;
+            self.blocked_len -= removed;
         }
         expired
     }
@@ -288,6 +299,17 @@ impl Queues {
 }
 
 impl HeldItem {
+    fn is_expired_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::Request {
+                request: Request::Wait(_),
+                responder: None,
+                ..
+            }
+        )
+    }
+
     /// The kind of work that this gives the device, if any.
     pub(super) fn kind(&self) -> Option<WorkKind> {
         match self {

@@ -5,7 +5,7 @@
 
 use std::mem;
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Context, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -52,7 +52,10 @@ fn run(session: &Weak<Session>) {
     let waker = thread_waker();
     // Register to be woken if the session fails.
     let failure = session.upgrade().and_then(|it| it.health.latch().ok());
-    let _ = failure.as_ref().map(|it| it.poll_open(&waker));
+    let mut failed = failure.as_ref().map(|it| Box::pin(it.opened()));
+    if let Some(failed) = &mut failed {
+        let _ = failed.as_mut().poll(&mut Context::from_waker(&waker));
+    }
     let (mut last_tick, mut last_busy) = (Instant::now(), Instant::now());
     while let Some(session) = session.upgrade() {
         let progressed = session.release_one(&waker);
@@ -164,7 +167,7 @@ impl Session {
         if self.hold.poll_room(None).is_ready() {
             let waiting = mem::take(&mut state.waiting_for_room);
             drop(state);
-            waiting.into_iter().for_each(wake);
+            waiting.into_values().for_each(wake);
         }
     }
 

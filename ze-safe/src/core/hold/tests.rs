@@ -1,4 +1,5 @@
-//! Tests of the time limit on promises. They shorten it, which a test of the public API can't do.
+//! Tests that shorten the time limit on promises, or count the held items. A test of the public API
+//! can do neither.
 
 use std::time::Duration;
 
@@ -62,5 +63,61 @@ fn work_held_in_one_context_is_not_mistaken_for_another_s() -> Result<()> {
     drop(buffer);
     first.trim()?;
     assert_eq!(held(), before);
+    Ok(())
+}
+
+fn held_items(context: &Context) -> usize {
+    let session = context.shared.runtime.session();
+    session.hold.state.lock().queues.len()
+}
+
+#[test]
+fn waits_that_time_out_do_not_pile_up() -> Result<()> {
+    let runtime = Runtime::builder().driver(DriverChoice::Cpu).load()?;
+    let context = runtime.default_device()?.context()?;
+    let (stream, queue, event) = (context.stream()?, context.queue()?, context.event());
+    let (buffer, large) = (
+        context.host_buffer::<u8>(8)?,
+        context.device_buffer::<u8>(8 << 20)?,
+    );
+    let promise = event.promise()?;
+    stream.wait(&event)?;
+    stream.fill(&buffer, 3)?;
+    let events = [stream.record()?, stream.record()?];
+    let mut recorder = context.recorder();
+    recorder.fill(&buffer, 4)?;
+    let list = recorder.finish()?;
+    let fence = queue.submit(&list)?;
+
+    let now = Duration::ZERO;
+    for _ in 0..300 {
+        let outcomes = [
+            events[0].wait_timeout(now),
+            events[1].wait_timeout(now),
+            fence.wait_timeout(now),
+            queue.submit_timeout(&list, now).map(drop),
+            buffer.read_timeout(now).map(drop),
+            stream.download_timeout(&large, now).map(drop),
+            stream.synchronize_timeout(now),
+        ];
+        assert!(outcomes.iter().all(|it| matches!(it, Err(Error::Timeout))));
+    }
+    // Two abandoned downloads have 16 chunks each. A wait gets a new request once a second.
+    assert!(held_items(&context) < 300, "{}", held_items(&context));
+    promise.signal();
+    assert_eq!(*buffer.read()?, [4; 8]);
+    assert_eq!(stream.download(&large)?.len(), 8 << 20);
+    Ok(())
+}
+
+#[test]
+fn expired_waits_and_idle_lists_are_not_held() -> Result<()> {
+    let context = context_with_short_limit()?;
+    let (stream, event) = (context.stream()?, context.event());
+    let _promise = event.promise()?;
+    stream.wait(&event)?;
+    assert!(matches!(stream.synchronize(), Err(Error::Unsignalled)));
+    drop(context.recorder().finish()?);
+    assert_eq!(held_items(&context), 1);
     Ok(())
 }

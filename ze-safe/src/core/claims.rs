@@ -1,0 +1,112 @@
+//! The ranges of a block that its guards have claimed.
+
+use std::ops::Range;
+
+use iset::IntervalMap;
+use rustc_hash::FxHashMap;
+
+use crate::protocol::Mode;
+
+/// The claims on one block. Adding one, removing one and finding a conflict take logarithmic time.
+#[derive(Debug, Default)]
+pub(super) struct Claims {
+    by_token: FxHashMap<u64, Claim>,
+    /// The number of read guards that have claimed each range.
+    read: IntervalMap<u64, usize>,
+    /// The same for write guards.
+    write: IntervalMap<u64, usize>,
+}
+
+/// The range that one guard has reserved.
+#[derive(Debug)]
+struct Claim {
+    range: Range<u64>,
+    mode: Mode,
+    /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
+    is_written: bool,
+}
+
+impl Claims {
+    /// Adds a claim on a range that isn't empty. `token` identifies it among those of its block.
+    pub(super) fn insert(&mut self, token: u64, range: Range<u64>, mode: Mode) {
+        *self.counts(mode).entry(range.clone()).or_default() += 1;
+        let claim = Claim {
+            range,
+            mode,
+            is_written: false,
+        };
+        self.by_token.insert(token, claim);
+    }
+
+    pub(super) fn remove(&mut self, token: u64) {
+        let Some(Claim { range, mode, .. }) = self.by_token.remove(&token) else {
+            return;
+        };
+        let counts = self.counts(mode);
+        match counts.get_mut(range.clone()) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(counts.remove(range)),
+        }
+    }
+
+    /// Records that a claim's write guard has been returned to the user.
+    pub(super) fn note_written(&mut self, token: u64) {
+        if let Some(claim) = self.by_token.get_mut(&token) {
+            claim.is_written = true;
+        }
+    }
+
+    /// The ranges that live guards may still write to.
+    pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> {
+        let written = self.by_token.values().filter(|claim| claim.is_written);
+        written.map(|claim| claim.range.clone())
+    }
+
+    /// The range and the mode of a claim that conflicts with an access, if there is one.
+    pub(super) fn conflict(&self, range: Range<u64>, mode: Mode) -> Option<(Range<u64>, Mode)> {
+        if range.is_empty() || self.by_token.is_empty() {
+            return None;
+        }
+        let first = |counts: &IntervalMap<u64, usize>| counts.intervals(range.clone()).next();
+        match first(&self.write) {
+            Some(claimed) => Some((claimed, Mode::Update)),
+            None if mode == Mode::Read => None,
+            None => Some((first(&self.read)?, Mode::Read)),
+        }
+    }
+
+    fn counts(&mut self, mode: Mode) -> &mut IntervalMap<u64, usize> {
+        match mode {
+            Mode::Read => &mut self.read,
+            Mode::Update | Mode::Overwrite => &mut self.write,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::overlap;
+
+    #[test]
+    fn conflicts_agree_with_a_search_of_every_claim() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let (mut claims, mut model) = (Claims::default(), Vec::<(u64, Range<u64>, Mode)>::new());
+        for token in 0..5000 {
+            let start = rng.u64(..32);
+            let range = start..start + rng.u64(1..4);
+            let mode = if rng.bool() { Mode::Read } else { Mode::Update };
+            let conflicts = model.iter().any(|(_, claimed, other)| {
+                overlap(claimed, &range) && (mode, *other) != (Mode::Read, Mode::Read)
+            });
+            assert_eq!(claims.conflict(range.clone(), mode).is_some(), conflicts);
+            if !conflicts {
+                claims.insert(token, range.clone(), mode);
+                model.push((token, range, mode));
+            }
+            if model.len() > 15 {
+                claims.remove(model.swap_remove(rng.usize(..model.len())).0);
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Lets all the waits for one point share one request.
+//!
+//! A backend keeps a request until its point is reached, even if nothing awaits the reply any more.
+//! A caller that polls with a short time-out would therefore add a request with each poll. Instead,
+//! a wait joins the request that is already pending for its point.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use crate::protocol::{Request, WaitMode};
+use crate::types::{Error, Latch, Point, Result};
+
+/// A request for a held point can be joined only for this long. It expires once a promise has
+/// blocked it for [`PROMISE_LIMIT`](super::PROMISE_LIMIT), which must not come much too early for
+/// the wait that joins it.
+const JOINABLE_WHILE_HELD: Duration = Duration::from_secs(1);
+
+/// A wait request, whose reply any number of futures can await.
+#[derive(Debug)]
+pub(crate) struct SharedWait {
+    point: Point,
+    started: Instant,
+    outcome: OnceLock<Result<()>>,
+    replied: Latch,
+}
+
+impl SharedWait {
+    pub(super) async fn outcome(&self) -> Result<()> {
+        if self.outcome.get().is_none() {
+            self.replied.opened().await;
+        }
+        let outcome = self.outcome.get().cloned();
+        outcome.expect("the latch opens after the outcome is stored")
+    }
+}
+
+/// The session's generation, the point's sequence number, and whether the wait inherits a failure.
+type Key = (u64, u64, bool);
+
+/// The wait requests of one timeline that have no reply yet.
+#[derive(Debug, Default)]
+pub(super) struct PendingWaits(Arc<Mutex<FxHashMap<Key, Arc<SharedWait>>>>);
+
+impl PendingWaits {
+    /// Returns a pending request for the same wait, if there is one.
+    pub(super) fn join(
+        &self,
+        session: &Session,
+        point: Point,
+        inherit_failure: bool,
+    ) -> Option<Arc<SharedWait>> {
+        let key = (session.generation, point.seq, inherit_failure);
+        let wait = self.0.lock().get(&key).cloned()?;
+        (wait.started.elapsed() < JOINABLE_WHILE_HELD || !session.is_held(point)).then_some(wait)
+    }
+
+    /// Sends a new request. Its reply updates `completed`, even if nothing awaits it any more.
+    pub(super) fn request(
+        &self,
+        session: &Session,
+        point: Point,
+        inherit_failure: bool,
+        completed: Arc<AtomicU64>,
+    ) -> Arc<SharedWait> {
+        let key = (session.generation, point.seq, inherit_failure);
+        let wait = Arc::new(SharedWait {
+            point,
+            started: Instant::now(),
+            outcome: OnceLock::new(),
+            replied: Latch::closed(),
+        });
+        let (pending, own) = (Arc::clone(&self.0), Arc::clone(&wait));
+        let request = Request::wait(point, inherit_failure);
+        drop(
+            session.request_with(&request, WaitMode::Async, move |reply| {
+                if reply.is_ok() {
+                    completed.fetch_max(point.seq, Ordering::AcqRel);
+                }
+                let mut pending = pending.lock();
+                if pending.get(&key).is_some_and(|it| Arc::ptr_eq(it, &own)) {
+                    pending.remove(&key);
+                }
+                own.outcome.get_or_init(|| reply.map(drop));
+                drop(pending);
+                own.replied.open();
+                Ok(())
+            }),
+        );
+        let mut pending = self.0.lock();
+        if wait.outcome.get().is_none() {
+            pending.insert(key, Arc::clone(&wait));
+        }
+        drop(pending);
+        wait
+    }
+}
+
+/// The last request that was made to wait for a stream, an event or a fence. It lets a series of
+/// waits with time-outs see a reply that arrives between two of them.
+#[derive(Debug, Default)]
+pub(crate) struct LastWait(Mutex<Option<Arc<SharedWait>>>);
+
+impl LastWait {
+    pub(super) fn set(&self, wait: &Arc<SharedWait>) {
+        *self.0.lock() = Some(Arc::clone(wait));
+    }
+
+    /// Takes the reply to the last request, if that was for `point` and its reply has arrived.
+    pub(super) fn take_outcome(&self, point: Point) -> Option<Result<()>> {
+        let has_reply = |it: &mut Arc<SharedWait>| it.point == point && it.outcome.get().is_some();
+        let outcome = self.0.lock().take_if(has_reply)?.outcome.get().cloned();
+        // The promise may have been kept by now.
+        outcome.filter(|it| !matches!(it, Err(Error::Unsignalled)))
+    }
+}
