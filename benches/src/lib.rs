@@ -6,16 +6,19 @@
 //! | `raw`, `safe` | the same job through raw calls and through the safe API |
 //! | `timed` | the workloads that are timed against a baseline, and their targets |
 //! | `counted` | what is counted: allocations, system calls, wake-ups and memory |
+//! | `scaling` | the cases that run at two sizes, to show that cost is linear |
 //! | `os` | CPU affinity, and statistics from `/proc` |
 
 mod counted;
 mod os;
 mod raw;
 mod safe;
+mod scaling;
 mod timed;
 
 use anyhow::Result;
 pub use counted::{COUNTS, CountingAllocator};
+pub use scaling::check_scaling;
 use serde::Serialize;
 pub use timed::{LAUNCH, RUNTIME, Sampler, Variant, Workload};
 use ze_safe::{DriverChoice, Error, Runtime};

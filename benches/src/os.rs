@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// Confines this thread to a number of cores during `work`. Threads and processes that `work`
@@ -40,6 +41,19 @@ impl Cores {
         }
         Ok(())
     }
+}
+
+/// The CPU time that all of a process's threads have used. `/proc` has it only in steps of 10 ms.
+#[allow(unsafe_code, reason = "rustix has no clocks of other processes")]
+pub fn cpu_time(process: u32) -> Result<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call only writes through its pointer, which is to a local variable.
+    let succeeded = unsafe {
+        libc::clock_getcpuclockid(process.cast_signed(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(succeeded, "can't read the CPU time of process {process}");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// A process's resident memory, in MiB.
