@@ -47,9 +47,11 @@ impl LiveObjects {
         objects.retain(|object| filter(object.context()));
         let of_kind = |kind| objects.iter().filter(move |it| it.lifetime().kind == kind);
         let contexts = of_kind(Kind::Context).filter_map(|it| it.context());
+        // The driver owns the default context, and the application only what it creates there.
+        let created = contexts.clone().filter(|it| !it.is_default).count();
         let allocations = contexts.flat_map(|it| it.memory.allocations());
         Self {
-            contexts: of_kind(Kind::Context).count(),
+            contexts: created,
             allocations: allocations.filter(|it| !it.is_variable()).count(),
             queues: of_kind(Kind::Queue).count(),
             lists: of_kind(Kind::List).count(),

@@ -27,6 +27,7 @@
 //! | find misuse of the C API | [`misuses`] | `ZE_CPU_STRICT=1` |
 //! | find leaks | [`live_objects`] | `ZE_CPU_STRICT=1` |
 //! | find a missing wait | | `ZE_CPU_SEED` |
+//! | run a program that looks only for GPUs, such as a SYCL one | | `ZE_CPU_DEVICE_TYPE=gpu` |
 //! | imitate the surprising behaviours of Intel's driver | | `ZE_CPU_QUIRKS=all` |
 //!
 //! `docs/cpu-device.md` in the repository lists every setting and check.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use ze_sys::*;
 
 use crate::error::{Result, require};
+use crate::misuse::require_unless_lenient;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -81,7 +82,7 @@ impl Lifetime {
 
     /// Checks that `object`, whose context is `owner`, belongs to this context.
     pub fn check_owns(&self, object: &Self, owner: &Self) -> Result {
-        require!(
+        require_unless_lenient!(
             self.id == owner.id,
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "{object} belongs to {owner}, not to {self}"
@@ -109,7 +110,7 @@ impl Lifetime {
     /// unfinished work uses it.
     pub fn mark_destroyed(&self) -> Result {
         let children = self.children.load(Relaxed);
-        require!(
+        require_unless_lenient!(
             children == 0,
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
             "{self} is destroyed before {children} of the objects created from it; destroy those first"

@@ -17,6 +17,10 @@ pub(crate) struct Settings {
     pub error: Option<Error>,
     pub seed: Option<u64>,
     pub strict: bool,
+    /// Whether the misuses that Intel's driver tolerates are only warnings.
+    pub lenient: bool,
+    /// Whether the devices report the type GPU.
+    pub reports_gpu: bool,
     pub checks_leaks_at_exit: bool,
     pub quirks: Quirks,
     /// The size of each root device's memory, in bytes.
@@ -46,6 +50,8 @@ fn load() -> Result<Settings> {
         error: None,
         seed: read("ZE_CPU_SEED", number)?,
         strict: read("ZE_CPU_STRICT", switch)?.unwrap_or(false),
+        lenient: read("ZE_CPU_LENIENT", switch)?.unwrap_or(false),
+        reports_gpu: read("ZE_CPU_DEVICE_TYPE", is_gpu)?.unwrap_or(false),
         checks_leaks_at_exit: read("ZE_CPU_EXIT_LEAKS", switch)?.unwrap_or(true),
         quirks: read("ZE_CPU_QUIRKS", str::parse)?.unwrap_or_default(),
         memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
@@ -74,6 +80,14 @@ fn switch(text: &str) -> Parsed<bool> {
         "0" => Ok(false),
         "1" => Ok(true),
         _ => Err(format!("expected 0 or 1, found `{text}`")),
+    }
+}
+
+fn is_gpu(text: &str) -> Parsed<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "cpu" => Ok(false),
+        "gpu" => Ok(true),
+        _ => Err(format!("expected `cpu` or `gpu`, found `{text}`")),
     }
 }
 

@@ -20,13 +20,16 @@ pub struct Args {
     /// Run a fixed sample of the files, as `cargo xtask test` does
     #[arg(long)]
     pub sample: bool,
-    /// Run only the files whose path contains this
+    /// Run only the files whose path contains this; `sycl` compares dpnp with NumPy instead
     #[arg(conflicts_with = "sample")]
     pub filter: Option<String>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        if self.filter.as_deref() == Some("sycl") {
+            return super::sycl::run();
+        }
         tools::install(&[CLANG, LLVM_SPIRV])?;
         let folder = drivers::cache()?.join("piglit");
         let tests = unpack_once(&folder).map_err(|error| Unavailable {

@@ -9,6 +9,7 @@ mod dist_test;
 mod kernels;
 mod layers;
 mod setup;
+mod sycl;
 mod test;
 mod with_card;
 mod with_driver;
@@ -27,7 +28,7 @@ pub enum Task {
     Bindings(Mode),
     /// Run a threaded workload under injected faults, kills and stops
     Chaos(chaos::Args),
-    /// Run piglit's OpenCL program tests on the CPU device
+    /// Run piglit's OpenCL program tests on the CPU device, or with `sycl`, dpnp's operations
     Conformance(conformance::Args),
     /// Build and run programs outside the checkout, from the packages and from git
     DistTest,

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use ze_sys::*;
 
 use super::pointer::Parameter;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, print_under_loader};
 use crate::objects::registry;
 use crate::settings::{self, settings};
 use crate::{faults, misuse};
@@ -26,7 +26,11 @@ pub(super) fn last_error() -> *const c_char {
 }
 
 /// Runs one call. `first_handle` is its first argument if that is a handle, and otherwise 0.
-fn enter(function: Function, first_handle: usize, body: impl FnOnce() -> Result) -> ze_result_t {
+pub(super) fn enter(
+    function: Function,
+    first_handle: usize,
+    body: impl FnOnce() -> Result,
+) -> ze_result_t {
     to_result_code(function, || {
         before_call(function, first_handle).and_then(|()| body())
     })
@@ -34,6 +38,7 @@ fn enter(function: Function, first_handle: usize, body: impl FnOnce() -> Result)
 
 /// Runs `body`, and turns its error or its panic into a result code.
 pub(super) fn to_result_code(function: Function, body: impl FnOnce() -> Result) -> ze_result_t {
+    misuse::CURRENT_CALL.set(function);
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => ZE_RESULT_SUCCESS,
         Ok(Err(error)) => report(function, error),
@@ -73,6 +78,10 @@ fn before_call(function: Function, first_handle: usize) -> Result {
 fn report(function: Function, error: Error) -> ze_result_t {
     if error.is_misuse {
         misuse::record(function, &error.message);
+    } else if error.code == ZE_RESULT_ERROR_UNSUPPORTED_FEATURE
+        || function == Function::zeKernelCreate && error.code != ZE_RESULT_ERROR_INVALID_KERNEL_NAME
+    {
+        print_under_loader(format_args!("{function}: {}", error.message));
     }
     if error.code != ZE_RESULT_NOT_READY {
         let text = CString::new(error.message.replace('\0', "\\0")).unwrap_or_default();

@@ -41,7 +41,15 @@ macro_rules! plain_parameters {
     )*};
 }
 
-plain_parameters!(u32, u64, usize, ze_memory_advice_t, *const std::ffi::c_void);
+plain_parameters!(
+    u32,
+    u64,
+    usize,
+    ze_group_count_t,
+    ze_group_size_t,
+    ze_memory_advice_t,
+    *const std::ffi::c_void
+);
 
 /// A handle, or an address that the call does not dereference.
 impl<T> Parameter for *mut T {

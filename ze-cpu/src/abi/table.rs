@@ -7,11 +7,13 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ze_sys::*;
 
 use super::calls::*;
 use super::entry::Export;
+use crate::error::IS_UNDER_LOADER;
 use crate::objects::{BuildLog, EventPool, Fence, Queue};
 use crate::os;
 
@@ -19,6 +21,7 @@ use crate::os;
 fn check_getter(version: ze_api_version_t, table: *mut c_void) -> ze_result_t {
     static KEEP_LOADED: std::sync::Once = std::sync::Once::new();
     KEEP_LOADED.call_once(os::keep_library_loaded);
+    IS_UNDER_LOADER.store(true, Relaxed);
     if table.is_null() {
         ZE_RESULT_ERROR_INVALID_NULL_POINTER
     } else if ZE_MAJOR_VERSION(version.0) != 1 {
@@ -82,6 +85,7 @@ tables! {
         [0] pfnGetExtensionProperties: zeDriverGetExtensionProperties => driver::extensions,
         [1] pfnGetExtensionFunctionAddress: zeDriverGetExtensionFunctionAddress => driver::extension_function,
         [6] pfnGetLastErrorDescription: zeDriverGetLastErrorDescription => driver::last_error,
+        [14] pfnGetDefaultContext: zeDriverGetDefaultContext => context::GetDefault,
     }
     zeGetDeviceProcAddrTable: ze_device_dditable_t {
         [0] pfnGet: zeDeviceGet => device::get,
@@ -101,6 +105,7 @@ tables! {
         [1] pfnGetGlobalTimestamps: zeDeviceGetGlobalTimestamps => device::timestamps,
         [3] pfnPciGetPropertiesExt: zeDevicePciGetPropertiesExt => device::pci,
         [7] pfnGetRootDevice: zeDeviceGetRootDevice => device::root,
+        [14] pfnSynchronize: zeDeviceSynchronize => device::synchronize,
     }
     zeGetContextProcAddrTable: ze_context_dditable_t {
         [0] pfnCreate: zeContextCreate => context::create,
@@ -118,6 +123,7 @@ tables! {
         [0] pfnFree: zeMemFree => memory::free,
         [0] pfnGetAllocProperties: zeMemGetAllocProperties => memory::properties,
         [0] pfnGetAddressRange: zeMemGetAddressRange => memory::address_range,
+        [3] pfnFreeExt: zeMemFreeExt => memory::free_with_policy,
     }
     zeGetCommandQueueProcAddrTable: ze_command_queue_dditable_t {
         [0] pfnCreate: zeCommandQueueCreate => queue::create,
@@ -140,6 +146,7 @@ tables! {
         [0] pfnReset: zeCommandListReset => list::reset,
         [0] pfnAppendWriteGlobalTimestamp: zeCommandListAppendWriteGlobalTimestamp => append::write_timestamp,
         [0] pfnAppendBarrier: zeCommandListAppendBarrier => append::barrier,
+        [0] pfnAppendMemoryRangesBarrier: zeCommandListAppendMemoryRangesBarrier => append::ranges_barrier,
         [0] pfnAppendMemoryCopy: zeCommandListAppendMemoryCopy => transfer::copy,
         [0] pfnAppendMemoryFill: zeCommandListAppendMemoryFill => transfer::fill,
         [0] pfnAppendMemoryCopyRegion: zeCommandListAppendMemoryCopyRegion => transfer::copy_region,
@@ -149,12 +156,15 @@ tables! {
         [0] pfnAppendSignalEvent: zeCommandListAppendSignalEvent => append::signal,
         [0] pfnAppendWaitOnEvents: zeCommandListAppendWaitOnEvents => append::wait,
         [0] pfnAppendEventReset: zeCommandListAppendEventReset => append::reset,
-        [0] pfnAppendLaunchKernel: zeCommandListAppendLaunchKernel => append::launch,
+        [0] pfnAppendQueryKernelTimestamps: zeCommandListAppendQueryKernelTimestamps => append::query_timestamps,
+        [0] pfnAppendLaunchKernel: zeCommandListAppendLaunchKernel => launch::launch,
         [6] pfnHostSynchronize: zeCommandListHostSynchronize => list::synchronize,
         [9] pfnGetDeviceHandle: zeCommandListGetDeviceHandle => list::device,
         [9] pfnGetContextHandle: zeCommandListGetContextHandle => list::context,
         [9] pfnGetOrdinal: zeCommandListGetOrdinal => list::ordinal,
         [9] pfnIsImmediate: zeCommandListIsImmediate => list::is_immediate,
+        [14] pfnAppendLaunchKernelWithParameters: zeCommandListAppendLaunchKernelWithParameters => launch::with_parameters,
+        [14] pfnAppendLaunchKernelWithArguments: zeCommandListAppendLaunchKernelWithArguments => launch::with_arguments,
     }
     zeGetCommandListExpProcAddrTable: ze_command_list_exp_dditable_t {
         [9] pfnImmediateAppendCommandListsExp: zeCommandListImmediateAppendCommandListsExp => append::lists,
@@ -171,6 +181,7 @@ tables! {
         [0] pfnQueryStatus: zeEventQueryStatus => event::query,
         [0] pfnHostReset: zeEventHostReset => event::reset,
         [0] pfnQueryKernelTimestamp: zeEventQueryKernelTimestamp => event::timestamp,
+        [15] pfnCounterBasedCreate: zeEventCounterBasedCreate => event::create_counter_based,
     }
     zeGetModuleProcAddrTable: ze_module_dditable_t {
         [0] pfnCreate: zeModuleCreate => module::create,
@@ -195,6 +206,8 @@ tables! {
         [0] pfnGetIndirectAccess: zeKernelGetIndirectAccess => kernel::indirect_access,
         [0] pfnGetProperties: zeKernelGetProperties => kernel::properties,
         [0] pfnGetName: zeKernelGetName => kernel::name,
+        [0] pfnGetSourceAttributes: zeKernelGetSourceAttributes => kernel::source_attributes,
+        [0] pfnSetCacheConfig: zeKernelSetCacheConfig => kernel::set_cache_config,
     }
     zeGetKernelExpProcAddrTable: ze_kernel_exp_dditable_t {
         [1] pfnSetGlobalOffsetExp: zeKernelSetGlobalOffsetExp => kernel::set_global_offset,

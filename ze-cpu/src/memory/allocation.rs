@@ -30,7 +30,7 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 pub(crate) struct ContextMemory {
     pub context: Arc<Lifetime>,
     /// The allocations that the context's kernels can reach.
-    pub map: MemoryMap,
+    pub map: Arc<MemoryMap>,
 }
 
 #[derive(Clone, Copy, Debug)]

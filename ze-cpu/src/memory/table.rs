@@ -115,11 +115,18 @@ impl ContextMemory {
 
     /// Frees an allocation. The caller has checked that no unfinished work uses it.
     pub fn free(&self, allocation: &Allocation) -> Result {
+        self.release(allocation)?;
+        self.map.free(allocation.address() as u64);
+        Ok(())
+    }
+
+    /// Frees an allocation for all later calls. Kernels can still reach it until it is removed from
+    /// the map.
+    pub fn release(&self, allocation: &Allocation) -> Result {
         if !allocation.is_variable() {
             allocation.lifetime.mark_destroyed()?;
             budget::release(allocation.device, allocation.size());
         }
-        self.map.free(allocation.address() as u64);
         TABLE.write().mark_freed(allocation);
         Ok(())
     }

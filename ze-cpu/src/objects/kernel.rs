@@ -9,6 +9,7 @@ use super::exclusive::Exclusive;
 use crate::engine::{self, Argument, IndirectAccess, MAX_GROUP_SIZE, ParameterKind};
 use crate::error::{Error, Result, require};
 use crate::lifetime::{Kind, Lifetime};
+use crate::misuse::{require_unless_lenient, tolerate};
 use crate::settings::settings;
 use crate::work::{Launch, PrintfBuffer};
 
@@ -57,8 +58,7 @@ impl Kernel {
         })
     }
 
-    /// Checks an argument's index and size, and returns the kind of its parameter. The caller may
-    /// then read `size` bytes of the value.
+    /// Checks an argument's index and size, and returns the kind of its parameter.
     pub fn parameter(&self, index: u32, size: usize, has_value: bool) -> Result<ParameterKind> {
         let (name, parameters) = (self.code.name(), self.code.parameters());
         require!(
@@ -70,22 +70,26 @@ impl Kernel {
         let kind = parameters[index as usize];
         let expected = match kind {
             ParameterKind::Local => {
-                require!(
-                    !has_value && size > 0,
-                    ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
-                    "argument {index} of `{name}` is local memory, which takes a size and no value"
-                );
+                let problem = "is local memory, which takes a size and no value";
+                let code = ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
+                require!(size > 0, code, "argument {index} of `{name}` {problem}");
+                require_unless_lenient!(!has_value, code, "argument {index} of `{name}` {problem}");
                 size
             }
             ParameterKind::Pointer if !has_value => size,
             ParameterKind::Pointer => size_of::<u64>(),
             ParameterKind::Value { size } => size,
         };
-        require!(
-            size == expected,
-            ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
-            "argument {index} of `{name}` takes {expected} bytes, not {size}"
-        );
+        if size != expected {
+            let message =
+                format!("argument {index} of `{name}` takes {expected} bytes, not {size}");
+            let error = Error::misuse(ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE, message);
+            // Intel's driver refuses an empty value too.
+            if size == 0 && kind != ParameterKind::Pointer {
+                return Err(error);
+            }
+            tolerate(error)?;
+        }
         Ok(kind)
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct List {
     pub context: Arc<Context>,
     pub device: Device,
     pub group: QueueGroup,
-    in_order: bool,
+    pub in_order: bool,
     /// Only an immediate list has an executor.
     executor: Option<Executor>,
     /// Whether a barrier or a wait has been appended, for the quirk `small_copies_block`.
@@ -71,11 +71,12 @@ impl List {
         })
     }
 
-    pub fn append(&self, command: Command) -> Result {
+    /// Appends the command that `make` returns. Making it may change an event, so that happens only
+    /// once the list is known to accept a command.
+    pub fn append(&self, make: impl FnOnce() -> Command) -> Result {
         let mut recording = self.recording.write(&self.lifetime)?;
-        let command = Arc::new(command);
         if let Some(executor) = &self.executor {
-            return executor.submit([Job::new(command, None, self.in_order)]);
+            return executor.submit([Job::new(Arc::new(make()), None, self.in_order)]);
         }
         self.context.scheduler.status()?;
         require!(
@@ -84,7 +85,7 @@ impl List {
             "{} is closed",
             self.lifetime
         );
-        recording.commands.push(command);
+        recording.commands.push(Arc::new(make()));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod module_source;
 mod queue;
 pub(crate) mod registry;
 
-pub(crate) use event::{Event, EventPool};
+pub(crate) use event::{CounterUse, Event, EventPool};
 pub(crate) use kernel::Kernel;
 pub(crate) use list::List;
 pub(crate) use module::{BuildLog, Module};

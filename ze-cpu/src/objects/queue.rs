@@ -66,7 +66,7 @@ impl Fence {
     pub fn new(queue: Arc<Queue>, is_signalled: bool) -> Self {
         let lifetime = Lifetime::new(Kind::Fence, Some(&queue.lifetime));
         Self {
-            signal: Signal::new(lifetime.clone(), false, is_signalled),
+            signal: Signal::flag(lifetime.clone(), false, is_signalled),
             lifetime,
             queue,
         }

@@ -40,6 +40,8 @@ pub(crate) enum Operation {
         pattern: Box<[u8]>,
     },
     WriteTimestamp(Span),
+    /// Writes each event's times, as a `ze_kernel_timestamp_result_t`.
+    WriteEventTimes(Vec<(Arc<Signal>, Span)>),
     Launch(Launch),
 }
 
@@ -60,7 +62,16 @@ pub(crate) struct Launch {
 
 impl Command {
     pub(super) fn signals(&self) -> impl Iterator<Item = &Arc<Signal>> {
-        self.waits.iter().chain(&self.signal).chain(self.resets())
+        let queried = self.queries().iter().map(|(signal, _)| signal);
+        let signals = self.waits.iter().chain(&self.signal);
+        signals.chain(self.resets()).chain(queried)
+    }
+
+    fn queries(&self) -> &[(Arc<Signal>, Span)] {
+        match &self.operation {
+            Operation::WriteEventTimes(queries) => queries,
+            _ => &[],
+        }
     }
 
     pub(super) fn resets(&self) -> Option<&Arc<Signal>> {
@@ -77,7 +88,8 @@ impl Command {
             Operation::Fill { to, .. } | Operation::WriteTimestamp(to) => [Some(to), None],
             _ => [None, None],
         };
-        spans.into_iter().flatten()
+        let results = self.queries().iter().map(|(_, to)| to);
+        spans.into_iter().flatten().chain(results)
     }
 
     /// Everything that must stay alive until the command has run.
@@ -111,6 +123,13 @@ impl Command {
             Operation::CopyRegion { to, from } => to.0.copy_rows_from(&to.1, &from.0, &from.1),
             Operation::Fill { to, pattern } => to.fill(pattern),
             Operation::WriteTimestamp(to) => to.fill(&clock::ticks().to_ne_bytes()),
+            Operation::WriteEventTimes(queries) => {
+                for (signal, to) in queries {
+                    // The global times and the context's times are the same.
+                    let times = signal.times().map(|time| u64::from(time).to_ne_bytes());
+                    to.fill(times.as_flattened());
+                }
+            }
             Operation::Launch(launch) => launch.run(memory, cancel, seed)?,
         }
         Ok([start, now()])

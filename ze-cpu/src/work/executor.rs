@@ -26,7 +26,7 @@ pub(crate) struct Executor {
     /// The queue or list that owns this executor. It counts as in use while it has unfinished work.
     owner: Arc<Lifetime>,
     id: u64,
-    device: Device,
+    pub device: Device,
     hardware_queue: &'static HardwareQueue,
     pub output: PendingOutput,
     is_synchronous: bool,
@@ -87,6 +87,7 @@ impl Executor {
                     self.output.add(buffer);
                 }
                 job.in_order |= quirks.shared_queue;
+                job.note_submission();
                 job.uses().for_each(|lifetime| lifetime.add_use());
                 self.owner.add_use();
                 backlog.jobs.push_back((backlog.submitted, job));
@@ -203,7 +204,7 @@ impl ExecutorThread {
             } else if backlog.jobs.is_empty() {
                 backlog.wake.clone().wait(state);
             } else {
-                self.context.scheduler.progress.wait(state);
+                self.context.scheduler.sleep(state, None);
             }
             self.pause(state, 3.0 / 4.0);
         }
@@ -230,6 +231,9 @@ impl ExecutorThread {
             backlog.running = None;
             let finished = backlog.finished();
             is_awaited |= backlog.awaited.take_if(|it| finished >= *it).is_some();
+            let kept = backlog.kept.len();
+            backlog.kept.retain(|&(last_user, _)| last_user >= finished);
+            is_awaited |= backlog.kept.len() < kept;
         }
         if let Some(signal) = job.command.resets() {
             signal.reset();

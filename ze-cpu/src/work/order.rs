@@ -20,6 +20,8 @@ pub(crate) struct Job {
     pub in_order: bool,
     /// Its place in its engine's queue, if a quirk needs that.
     pub(super) ticket: Option<Ticket>,
+    /// The count that each signal in the command's `waits` has to reach.
+    targets: Vec<u64>,
 }
 
 impl Job {
@@ -29,6 +31,7 @@ impl Job {
             list,
             in_order,
             ticket: None,
+            targets: Vec::new(),
         }
     }
 
@@ -42,8 +45,26 @@ impl Job {
         self.command.uses().chain(&self.list)
     }
 
+    /// Fixes what the job waits for, and makes later waits for its signal include this execution.
+    pub(super) fn note_submission(&mut self) {
+        self.targets = self.command.waits.iter().map(|it| it.target()).collect();
+        if let Some(signal) = &self.command.signal {
+            signal.note_submission();
+        }
+    }
+
+    /// Whether the job uses this allocation, or may reach it through a pointer in memory.
+    pub(super) fn may_use(&self, allocation: &Arc<Lifetime>) -> bool {
+        let is_indirect = matches!(&self.command.operation, Operation::Launch(launch)
+            if launch.indirect_access.host
+                || launch.indirect_access.device
+                || launch.indirect_access.shared);
+        is_indirect || self.uses().any(|used| Arc::ptr_eq(used, allocation))
+    }
+
     fn is_ready(&self) -> bool {
-        self.command.waits.iter().all(|signal| signal.is_set())
+        let mut waits = self.command.waits.iter().zip(&self.targets);
+        waits.all(|(signal, &target)| signal.has_reached(target))
     }
 
     fn is_barrier(&self) -> bool {

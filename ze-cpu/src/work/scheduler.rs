@@ -4,6 +4,7 @@
 //! signalled also sees that the command no longer uses its memory, its list or that event. Freeing
 //! them at that moment is therefore never reported as a misuse.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -15,12 +16,16 @@ use ze_sys::*;
 
 use super::{Job, Signal};
 use crate::clock;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, print_under_loader, require};
 use crate::lifetime::Lifetime;
 use crate::settings::settings;
 
 /// How long a thread spins before it sleeps. Waking a sleeping thread takes about as long.
 const SPIN: Duration = Duration::from_micros(20);
+
+/// With `ZE_CPU_LENIENT`, work in another context may signal an event, and that wakes nobody here.
+/// A sleeping thread then checks this often.
+const LENIENT_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// How long a wait has to last before Intel's driver checks whether the GPU has hung.
 const HANG_CHECK_DELAY: Duration = Duration::from_millis(500);
@@ -29,7 +34,7 @@ const HANG_CHECK_DELAY: Duration = Duration::from_millis(500);
 pub(crate) struct Scheduler {
     state: Mutex<State>,
     /// Wakes the threads that wait for an event or a fence, or for a queue to finish its jobs.
-    pub(super) progress: Condvar,
+    progress: Condvar,
     /// Incremented when the state changes, so that a spinning thread can watch it without the lock.
     version: AtomicU64,
     /// Set together with `State::lost`. Running kernels poll it, and stop.
@@ -57,6 +62,8 @@ pub(super) struct Backlog {
     pub first_discarded: Option<u64>,
     /// The lowest value of `finished()` that a sleeping host thread is waiting for.
     pub awaited: Option<u64>,
+    /// Values that are dropped once the job with the given number, and all before it, have finished.
+    pub kept: Vec<(u64, Arc<dyn Any + Send + Sync>)>,
     /// Wakes the executor's thread, which sleeps on this while it has no jobs.
     pub wake: Arc<Condvar>,
 }
@@ -126,7 +133,10 @@ impl Scheduler {
     /// Drops all pending work, stops running kernels, and fails every wait from now on.
     pub fn lose(&self, cause: Error) {
         let mut state = self.lock();
-        state.lost.get_or_insert(cause);
+        if state.lost.is_none() {
+            print_under_loader(&cause.message);
+            state.lost = Some(cause);
+        }
         self.cancel.store(true, Relaxed);
         for backlog in state.backlogs.values_mut() {
             backlog.first_discarded = Some(backlog.finished());
@@ -144,6 +154,27 @@ impl Scheduler {
         self.lock().check_unused(lifetime)
     }
 
+    /// Keeps `value` until the unfinished jobs that may use `allocation` have finished.
+    pub(super) fn keep_while_used(
+        &self,
+        allocation: &Arc<Lifetime>,
+        value: Arc<dyn Any + Send + Sync>,
+    ) {
+        for backlog in self.lock().backlogs.values_mut() {
+            let last_user = backlog.jobs.iter().rfind(|it| it.1.may_use(allocation));
+            // The running job is no longer in the backlog, so assume that it is a user.
+            let number = last_user.map(|it| it.0).max(backlog.running);
+            backlog.kept.extend(number.map(|it| (it, value.clone())));
+        }
+    }
+
+    /// Waits for the unfinished jobs that may use `allocation`, or until the context is lost.
+    pub fn wait_until_unused(&self, allocation: &Arc<Lifetime>) {
+        let token = Arc::new(());
+        self.keep_while_used(allocation, token.clone());
+        let _ = self.wait(u64::MAX, |_| (Arc::strong_count(&token) == 1).then_some(()));
+    }
+
     pub fn signal(&self, signal: &Signal) {
         let _state = self.lock();
         signal.set([clock::kernel_ticks(); 2]);
@@ -159,7 +190,10 @@ impl Scheduler {
 
     /// Waits for a signal, and returns the times of the command that set it.
     pub fn wait_for(&self, signal: &Signal, timeout: u64) -> Result<[u32; 2]> {
-        self.wait(timeout, |_| signal.is_set().then(|| signal.times()))
+        let target = signal.target();
+        self.wait(timeout, |_| {
+            signal.has_reached(target).then(|| signal.times())
+        })
     }
 
     /// Waits until `poll` returns a value, for at most `timeout` nanoseconds. `u64::MAX` means no
@@ -191,12 +225,19 @@ impl Scheduler {
             } else if waited < SPIN {
                 self.spin(&mut state, left.min(SPIN - waited));
             } else if !reports_loss {
-                (self.progress).wait_for(&mut state, left.min(HANG_CHECK_DELAY - waited));
-            } else if timeout == u64::MAX {
-                self.progress.wait(&mut state);
+                self.sleep(&mut state, Some(left.min(HANG_CHECK_DELAY - waited)));
             } else {
-                self.progress.wait_for(&mut state, left);
+                self.sleep(&mut state, (timeout != u64::MAX).then_some(left));
             }
+        }
+    }
+
+    /// Sleeps without the lock until work makes progress, for at most `limit`.
+    pub(super) fn sleep(&self, state: &mut Guard<'_>, limit: Option<Duration>) {
+        let poll = settings().lenient.then_some(LENIENT_POLL_INTERVAL);
+        match limit.into_iter().chain(poll).min() {
+            Some(limit) => _ = self.progress.wait_for(state, limit),
+            None => self.progress.wait(state),
         }
     }
 

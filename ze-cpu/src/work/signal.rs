@@ -1,43 +1,74 @@
 //! The state of an event or a fence.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::lifetime::Lifetime;
+use crate::lifetime::{Kind, Lifetime};
 
-/// A flag that stays set until it is reset. It is only accessed under the scheduler's lock, so
-/// relaxed atomics are enough.
+/// Something that a command sets when it finishes, and that others wait for.
+///
+/// A *flag* stays set until it is reset. A *counter* belongs to one command, and counts how often
+/// that has run. A wait for a counter is over when the executions that were submitted before the
+/// wait have finished, so a counter needs no reset.
 #[derive(Debug)]
 pub(crate) struct Signal {
     pub lifetime: Arc<Lifetime>,
     /// Whether it records the start and end times of the command that sets it.
     pub is_timed: bool,
-    is_set: AtomicBool,
+    /// How often a counter's command has been submitted. It is `None` for a flag.
+    submitted: Option<AtomicU64>,
+    /// How often it has been set since its last reset.
+    finished: AtomicU64,
     times: [AtomicU32; 2],
 }
 
 impl Signal {
-    pub fn new(lifetime: Arc<Lifetime>, is_timed: bool, is_set: bool) -> Arc<Self> {
+    pub fn flag(lifetime: Arc<Lifetime>, is_timed: bool, is_set: bool) -> Arc<Self> {
         Arc::new(Self {
             lifetime,
             is_timed,
-            is_set: is_set.into(),
+            submitted: None,
+            finished: AtomicU64::new(is_set.into()),
             times: Default::default(),
         })
     }
 
-    pub(super) fn is_set(&self) -> bool {
-        self.is_set.load(Relaxed)
+    /// A counter has a lifetime of its own, since its event may be destroyed while work is pending.
+    pub fn counter(is_timed: bool) -> Arc<Self> {
+        Arc::new(Self {
+            lifetime: Lifetime::new(Kind::Event, None),
+            is_timed,
+            submitted: Some(AtomicU64::new(0)),
+            finished: AtomicU64::new(0),
+            times: Default::default(),
+        })
+    }
+
+    /// Notes that a command which sets this signal has been submitted.
+    pub(super) fn note_submission(&self) {
+        if let Some(submitted) = &self.submitted {
+            submitted.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// The count that a wait which starts now has to see.
+    pub(super) fn target(&self) -> u64 {
+        (self.submitted.as_ref()).map_or(1, |it| it.load(Relaxed).max(1))
+    }
+
+    pub(super) fn has_reached(&self, target: u64) -> bool {
+        self.finished.load(Acquire) >= target
     }
 
     pub(super) fn set(&self, [start, end]: [u32; 2]) {
         self.times[0].store(start, Relaxed);
         self.times[1].store(end, Relaxed);
-        self.is_set.store(true, Relaxed);
+        self.finished.fetch_add(1, Release);
     }
 
     pub(super) fn reset(&self) {
-        self.is_set.store(false, Relaxed);
+        self.finished.store(0, Relaxed);
     }
 
     /// When the command that set it started and ended.

@@ -5,13 +5,16 @@
 mod support;
 
 mod child;
+mod counter_based;
 mod devices;
 mod faults;
 mod kernels;
+mod lenient;
 mod memory;
 mod misuse;
 mod misuse_of_commands;
 mod modules;
 mod ordering;
 mod quirks;
+mod runtimes;
 mod settings;

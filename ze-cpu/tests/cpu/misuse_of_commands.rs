@@ -13,7 +13,6 @@ fn bad_copies_and_frees_are_reported() {
     let middle = memory.wrapping_add(8);
     ok!(zeMemFree(rig.context, freed));
     for (to, from, size, problem) in [
-        (memory, middle, 0, "is empty"),
         (memory, memory.wrapping_add(7), 8, "overlap"),
         (
             memory,
@@ -104,7 +103,6 @@ fn bad_fills_are_reported() {
         (rig.immediate(0, 1), 0, 2, 2, "up to 1,"),
         (rig.list, 2, 4, 4, "multiples"),
         (rig.list, 0, 4, 6, "multiples"),
-        (rig.list, 0, 4, 0, "is empty"),
         (rig.list, 0, 4, 516, "out of the bounds"),
     ] {
         let to = memory.wrapping_add(offset);

@@ -18,6 +18,7 @@ fn mistyped_setting_fails_initialisation_and_says_what_was_expected() {
             "99999999999999G",
             "expected a size such as 512M",
         ),
+        ("ZE_CPU_DEVICE_TYPE", "npu", "expected `cpu` or `gpu`"),
         ("ZE_CPU_THREADS", "0", "from 1 to 1024"),
         (
             "ZE_CPU_QUIRKS",

@@ -109,7 +109,7 @@ pub struct Rig {
     pub device: ze_device_handle_t,
     pub context: ze_context_handle_t,
     pub list: ze_command_list_handle_t,
-    cleanup: RefCell<Vec<Box<dyn FnOnce()>>>,
+    pub cleanup: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
 
 /// Makes the rig destroy an object when it is dropped. If the test has already destroyed the

@@ -1,5 +1,6 @@
-//! Appends launches, barriers, and the commands that signal, reset and wait for events.
+//! Appends barriers, timestamps, and the commands that signal, reset and wait for events.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,10 +8,9 @@ use ze_sys::*;
 
 use super::objects;
 use crate::abi::pointer::{Const, Mut};
-use crate::device::QueueGroup;
 use crate::error::{Result, require};
 use crate::memory::Span;
-use crate::objects::{Event, HasHandle, Kernel, List};
+use crate::objects::{Event, HasHandle, List};
 use crate::work::{Command, Job, Operation, Signal};
 
 type Handle = ze_command_list_handle_t;
@@ -19,7 +19,7 @@ type Handle = ze_command_list_handle_t;
 pub(super) struct Append {
     pub list: Arc<List>,
     pub waits: Vec<Arc<Signal>>,
-    signal: Option<Arc<Event>>,
+    pub signal: Option<Arc<Event>>,
 }
 
 impl Append {
@@ -50,9 +50,16 @@ impl Append {
                 .push(append.event(wait)?.wait_from(&append.list)?);
         }
         if !signal.is_null() {
-            append.signal = Some(append.event(signal)?);
+            append.set_signal(signal)?;
         }
         Ok(append)
+    }
+
+    fn set_signal(&mut self, handle: ze_event_handle_t) -> Result {
+        let event = self.event(handle)?;
+        event.check_signal_from(&self.list)?;
+        self.signal = Some(event);
+        Ok(())
     }
 
     fn event(&self, handle: ze_event_handle_t) -> Result<Arc<Event>> {
@@ -62,38 +69,12 @@ impl Append {
     }
 
     pub fn finish(self, operation: Operation) -> Result {
-        self.list.append(Command {
+        self.list.append(|| Command {
             operation,
             waits: self.waits,
             signal: self.signal.map(|event| event.signal_from(&self.list)),
         })
     }
-}
-
-pub fn launch(
-    list: Handle,
-    kernel: ze_kernel_handle_t,
-    groups: Const<ze_group_count_t>,
-    signal: ze_event_handle_t,
-    count: u32,
-    waits: Mut<ze_event_handle_t>,
-) -> Result {
-    // SAFETY: `count` is the length of `waits`.
-    let append = unsafe { Append::new(list, signal, count, waits) }?;
-    let (list, kernel) = (&append.list, Kernel::get(kernel)?);
-    (list.context).check_owns(&kernel.lifetime, &kernel.module.context)?;
-    require!(
-        list.group == QueueGroup::Compute,
-        ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
-        "{} is for a copy-only queue group, which can't run kernels",
-        list.lifetime
-    );
-    let groups = groups.read()?;
-    let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
-    if let (Some(event), Some(buffer)) = (&append.signal, &launch.printf_buffer) {
-        event.output.add(buffer);
-    }
-    append.finish(Operation::Launch(launch))
 }
 
 pub fn barrier(
@@ -112,6 +93,26 @@ pub fn barrier(
     append.finish(Operation::Barrier)
 }
 
+/// The CPU's caches are coherent, so this is an ordinary barrier whose ranges are checked.
+pub fn ranges_barrier(
+    list: Handle,
+    range_count: u32,
+    sizes: Const<usize>,
+    ranges: Mut<*const c_void>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    let length = range_count as usize;
+    // SAFETY: `range_count` is the length of both arrays.
+    let (sizes, ranges) = unsafe { (sizes.slice(length)?, ranges.as_const().slice(length)?) };
+    let memory = &List::get(list)?.context.memory;
+    for (start, &size) in ranges.iter().zip(sizes) {
+        memory.resolve(start.addr(), size)?;
+    }
+    barrier(list, signal, count, waits)
+}
+
 pub fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
     require!(
         count > 0,
@@ -123,14 +124,14 @@ pub fn wait(list: Handle, count: u32, waits: Mut<ze_event_handle_t>) -> Result {
 
 pub fn signal(list: Handle, event: ze_event_handle_t) -> Result {
     let mut append = Append::to(list)?;
-    append.signal = Some(append.event(event)?);
+    append.set_signal(event)?;
     append.finish(Operation::Nothing)
 }
 
 pub fn reset(list: Handle, event: ze_event_handle_t) -> Result {
     let append = Append::to(list)?;
     let event = append.event(event)?;
-    append.finish(Operation::Reset(event.reset_from_list()))
+    append.finish(Operation::Reset(event.reset_from_list()?))
 }
 
 pub fn write_timestamp(
@@ -148,6 +149,43 @@ pub fn write_timestamp(
     append.finish(Operation::WriteTimestamp(to))
 }
 
+pub fn query_timestamps(
+    list: Handle,
+    event_count: u32,
+    events: Mut<ze_event_handle_t>,
+    to: *mut c_void,
+    offsets: Const<usize>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    const SIZE: usize = size_of::<ze_kernel_timestamp_result_t>();
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let length = event_count as usize;
+    // SAFETY: `event_count` is the length of `events`, and of `offsets` unless that is null.
+    let (events, offsets) = unsafe {
+        let offsets = offsets.optional().map(|it| it.slice(length));
+        (events.as_const().slice(length)?, offsets.transpose()?)
+    };
+    require!(
+        !to.is_null(),
+        ZE_RESULT_ERROR_INVALID_NULL_POINTER,
+        "the address for the timestamps is null"
+    );
+    let mut queries = Vec::with_capacity(length);
+    for (index, &event) in events.iter().enumerate() {
+        let offset = offsets.map_or(index * SIZE, |it| it[index]);
+        let (memory, base) = (&append.list.context.memory, to.expose_provenance());
+        // An offset beyond the end of an allocation would be mistaken for ordinary host memory.
+        memory.resolve(base, offset.saturating_add(SIZE))?;
+        // SAFETY: the application keeps the memory valid until the command has run.
+        let result = unsafe { Span::new(memory, base.saturating_add(offset), SIZE) }?;
+        queries.push((append.event(event)?.timed_signal()?, result));
+    }
+    append.finish(Operation::WriteEventTimes(queries))
+}
+
 pub fn lists(
     list: Handle,
     list_count: u32,
@@ -158,6 +196,7 @@ pub fn lists(
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let executor = append.list.executor()?;
     // SAFETY: `list_count` is the length of `lists`.
     let lists = unsafe { objects(list_count, lists) }?;
     let jobs = List::jobs_for(&lists, &append.list.context, append.list.group)?;
@@ -169,7 +208,6 @@ pub fn lists(
         })
     };
     let before = barrier(append.waits, None);
-    let executor = append.list.executor()?;
     let signal = append.signal.map(|event| event.signal_from(&append.list));
     let after = barrier(Vec::new(), signal);
     executor.submit([before].into_iter().chain(jobs).chain([after]))

@@ -1,14 +1,24 @@
 //! `zeContext*`.
 
+use std::ptr;
+use std::sync::LazyLock;
+
 use ze_sys::*;
 
 use super::driver;
+use crate::abi::entry::{self, Export};
 use crate::abi::pointer::{Const, Mut};
+use crate::abi::structure::check_implemented;
 use crate::device::Device;
 use crate::error::{Result, require};
 use crate::leaks::LiveObjects;
+use crate::misuse::require_unless_lenient;
 use crate::objects::{HasHandle, registry};
 use crate::work::Context;
+
+fn check_descriptor(desc: Const<ze_context_desc_t>) -> Result {
+    check_implemented("a context", desc.descriptor()?.flags, ZE_CONTEXT_FLAG_TBD)
+}
 
 pub fn create(
     driver: ze_driver_handle_t,
@@ -16,7 +26,7 @@ pub fn create(
     out: Mut<ze_context_handle_t>,
 ) -> Result {
     driver::check(driver)?;
-    desc.descriptor()?;
+    check_descriptor(desc)?;
     out.write_with(|| Ok(Context::new(Device::ROOTS.into()).register()))
 }
 
@@ -31,26 +41,62 @@ pub fn create_for_devices(
         return create(driver, desc, out);
     }
     driver::check(driver)?;
-    desc.descriptor()?;
+    check_descriptor(desc)?;
     // SAFETY: `count` is the length of `devices`.
     let devices = unsafe { devices.as_const().slice(count as usize) }?;
     let devices = devices.iter().map(|&handle| Device::get(handle));
     out.write_with(|| Ok(Context::new(devices.collect::<Result<_>>()?).register()))
 }
 
+/// `zeDriverGetDefaultContext`. It is the only call that returns a handle instead of a result code,
+/// so it has its own wrapper. The handle is null after an error.
+#[derive(Clone, Copy)]
+pub struct GetDefault;
+
+impl Export<()> for GetDefault {
+    type Extern = unsafe extern "C" fn(ze_driver_handle_t) -> ze_context_handle_t;
+
+    fn export<Name: Fn() -> Function + Copy>(self, _: Name) -> Self::Extern {
+        static HANDLE: LazyLock<usize> = LazyLock::new(|| {
+            let mut context = Context::new(Device::ROOTS.into());
+            context.is_default = true;
+            context.register().addr()
+        });
+        extern "C" fn call(driver: ze_driver_handle_t) -> ze_context_handle_t {
+            let function = Function::zeDriverGetDefaultContext;
+            match entry::enter(function, driver.addr(), || driver::check(driver)) {
+                ZE_RESULT_SUCCESS => ptr::without_provenance_mut(*HANDLE),
+                _ => ptr::null_mut(),
+            }
+        }
+        call
+    }
+}
+
 /// A context has to be empty, unless it is lost. In that case its objects are destroyed with it.
 pub fn destroy(handle: ze_context_handle_t) -> Result {
     let context = Context::get(handle)?;
+    require!(
+        !context.is_default,
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "{} is the default context, which belongs to the driver",
+        context.lifetime
+    );
     let is_ours = |owner: Option<&Context>| owner.is_some_and(|it| it.handle() == handle);
     let mut left = LiveObjects::matching(is_ours);
     left.contexts = 0;
-    require!(
-        left.total() == 0 || context.scheduler.is_lost(),
+    let is_too_early = left.total() > 0 && !context.scheduler.is_lost();
+    require_unless_lenient!(
+        !is_too_early,
         ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
         "{} is destroyed before its objects, which would leak: {left}",
         context.lifetime
     );
     Context::destroy(handle)?;
+    if is_too_early {
+        // As with Intel's driver, the application can still destroy the objects.
+        return Ok(());
+    }
     for object in registry::all() {
         if is_ours(object.context()) {
             registry::remove(&*object);

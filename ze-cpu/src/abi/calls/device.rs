@@ -1,5 +1,6 @@
 //! `zeDevice*`.
 
+use std::any::Any;
 use std::ptr;
 
 use ze_sys::*;
@@ -9,7 +10,7 @@ use crate::abi::pointer::{Mut, c_array};
 use crate::abi::structure::Structure;
 use crate::device::{Device, QueueGroup, max_allocation};
 use crate::error::{Error, Result};
-use crate::objects::registry;
+use crate::objects::{List, Queue, registry};
 use crate::settings::settings;
 use crate::{clock, engine, os};
 
@@ -47,9 +48,30 @@ pub fn status(device: Handle) -> Result {
     (device.permanent_loss()).map_or(Ok(()), |cause| Err(lost(cause)))
 }
 
+/// Waits for every queue and immediate list of the device and its sub-devices, in all contexts. If
+/// one of those contexts is lost, it still waits for the others, and then returns that error.
+pub fn synchronize(device: Handle) -> Result {
+    let device = Device::get(device)?;
+    let mut outcome = Ok(());
+    for object in registry::all() {
+        let object: &dyn Any = &*object;
+        let of_queue = object.downcast_ref::<Queue>().map(|it| &it.executor);
+        let executor = of_queue.or_else(|| object.downcast_ref::<List>()?.executor().ok());
+        if let Some(executor) = executor
+            && [executor.device, executor.device.root_device()].contains(&device)
+        {
+            outcome = outcome.and(executor.synchronize(u64::MAX));
+        }
+    }
+    outcome
+}
+
 pub(super) fn core_properties(device: Device) -> ze_device_properties_t {
     ze_device_properties_t {
-        type_: ZE_DEVICE_TYPE_CPU,
+        type_: match settings().reports_gpu {
+            true => ZE_DEVICE_TYPE_GPU,
+            false => ZE_DEVICE_TYPE_CPU,
+        },
         flags: device.sub.map_or(0, |_| ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE),
         subdeviceId: device.sub.unwrap_or(0).into(),
         maxMemAllocSize: max_allocation(),
@@ -102,6 +124,18 @@ pub fn modules(device: Handle, out: Mut<ze_device_module_properties_t>) -> Resul
         | ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST
         | ZE_DEVICE_FP_FLAG_FMA
         | ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT;
+    let atomics = ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_LOAD_STORE
+        | ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_ADD
+        | ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_MIN_MAX
+        | ZE_DEVICE_FP_ATOMIC_EXT_FLAG_LOCAL_LOAD_STORE
+        | ZE_DEVICE_FP_ATOMIC_EXT_FLAG_LOCAL_ADD
+        | ZE_DEVICE_FP_ATOMIC_EXT_FLAG_LOCAL_MIN_MAX;
+    out.write_extension(ze_float_atomic_ext_properties_t {
+        fp16Flags: atomics,
+        fp32Flags: atomics,
+        fp64Flags: atomics,
+        ..Default::default()
+    })?;
     out.write_properties(ze_device_module_properties_t {
         spirvVersionSupported: ZE_MAKE_VERSION(1, 4),
         flags: ZE_DEVICE_MODULE_FLAG_FP16

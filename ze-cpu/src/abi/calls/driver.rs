@@ -15,12 +15,16 @@ use crate::faults;
 const HANDLE: ze_driver_handle_t = ptr::without_provenance_mut(0x1000);
 
 /// The driver reports version 1.0 for each of these extensions.
-const EXTENSIONS: [&CStr; 5] = [
+const EXTENSIONS: &[&CStr] = &[
+    ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME,
+    ZE_FLOAT_ATOMICS_EXT_NAME,
     ZE_GLOBAL_OFFSET_EXP_NAME,
     ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
+    ZE_MEMORY_FREE_POLICIES_EXT_NAME,
     ZE_MODULE_PROGRAM_EXP_NAME,
     ZE_PCI_PROPERTIES_EXT_NAME,
     ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME,
+    ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME,
 ];
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
@@ -57,7 +61,7 @@ pub fn init_drivers(
     drivers: Mut<ze_driver_handle_t>,
     desc: Mut<ze_init_driver_type_desc_t>,
 ) -> Result {
-    init(desc.as_const().descriptor()?.flags)?;
+    init(desc.as_const().query_descriptor()?.flags)?;
     get(count, drivers)
 }
 
@@ -75,6 +79,11 @@ pub fn api_version(driver: ze_driver_handle_t, version: Mut<ze_api_version_t>) -
 pub fn properties(driver: ze_driver_handle_t, out: Mut<ze_driver_properties_t>) -> Result {
     check(driver)?;
     let part = |text: &str| text.parse::<u32>().unwrap_or(0);
+    out.write_extension(ze_driver_memory_free_ext_properties_t {
+        freePolicies: ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE
+            | ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE,
+        ..Default::default()
+    })?;
     out.write_properties(ze_driver_properties_t {
         uuid: ze_driver_uuid_t {
             id: *b"ze-cpu driver\0\0\0",
@@ -97,10 +106,12 @@ pub fn extensions(
     out: Mut<ze_driver_extension_properties_t>,
 ) -> Result {
     check(driver)?;
-    let extensions = EXTENSIONS.map(|name| ze_driver_extension_properties_t {
-        name: c_array(name.to_bytes()),
-        version: ZE_MAKE_VERSION(1, 0),
-    });
+    let extensions = EXTENSIONS
+        .iter()
+        .map(|name| ze_driver_extension_properties_t {
+            name: c_array(name.to_bytes()),
+            version: ZE_MAKE_VERSION(1, 0),
+        });
     // SAFETY: `count` is the length of `out`.
     unsafe { out.enumerate(count, extensions) }
 }

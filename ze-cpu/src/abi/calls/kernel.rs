@@ -36,10 +36,17 @@ pub fn destroy(kernel: Handle) -> Result {
 pub fn set_argument(kernel: Handle, index: u32, size: usize, value: *const c_void) -> Result {
     let kernel = Kernel::get(kernel)?;
     let kind = kernel.parameter(index, size, !value.is_null())?;
-    // SAFETY: `size` is the length of `value`.
+    // The sizes differ only with `ZE_CPU_LENIENT`. Like Intel's driver, this then reads a whole
+    // pointer, and no more of a value than was given.
+    let length = match kind {
+        ParameterKind::Local => 0,
+        ParameterKind::Pointer => size_of::<u64>(),
+        ParameterKind::Value { size: expected } => size.min(expected),
+    };
+    // SAFETY: `value` has `size` bytes, and holds a pointer if the parameter is one.
     let bytes = unsafe {
         let value = Const::<u8>::from_raw(value.cast()).optional();
-        value.map(|value| value.slice(size)).transpose()?
+        value.map(|value| value.slice(length)).transpose()?
     };
     let argument = match kind {
         ParameterKind::Local => Argument::Local(size),
@@ -51,7 +58,9 @@ pub fn set_argument(kernel: Handle, index: u32, size: usize, value: *const c_voi
             }
         }
         ParameterKind::Value { size } => {
-            Argument::Value(bytes.map_or_else(|| vec![0; size].into(), Into::into))
+            let mut value = bytes.unwrap_or_default().to_vec();
+            value.resize(size, 0);
+            Argument::Value(value.into())
         }
     };
     kernel.set_argument(index, argument)
@@ -99,6 +108,33 @@ pub fn set_indirect_access(kernel: Handle, flags: ze_kernel_indirect_access_flag
 
 pub fn indirect_access(kernel: Handle, out: Mut<ze_kernel_indirect_access_flags_t>) -> Result {
     out.write(Kernel::get(kernel)?.indirect_access()?)
+}
+
+/// The CPU's caches can't be configured, and the choice never changes a result.
+pub fn set_cache_config(kernel: Handle, flags: ze_cache_config_flags_t) -> Result {
+    Kernel::get(kernel)?;
+    check_range("the flags", flags, 0x3)
+}
+
+/// Lists the attributes that constrain a launch, spelled as in OpenCL C. `text` points at the
+/// address of the application's buffer.
+pub fn source_attributes(kernel: Handle, size: Mut<u32>, text: Mut<*mut c_char>) -> Result {
+    let code = &Kernel::get(kernel)?.code;
+    let group = code.required_group_size();
+    let group = group.map(|[x, y, z]| format!("reqd_work_group_size({x},{y},{z})"));
+    let sub_group = code.required_sub_group_size();
+    let sub_group = sub_group.map(|size| format!("intel_reqd_sub_group_size({size})"));
+    let attributes = Vec::from_iter(group.into_iter().chain(sub_group)).join(" ");
+
+    let buffer = text.optional().map(|it| it.as_const().read()).transpose()?;
+    let buffer = buffer.unwrap_or_default();
+    let mut length = match buffer.is_null() {
+        true => 0,
+        false => size.as_const().read()? as usize,
+    };
+    // SAFETY: the buffer is null or has `size` bytes, and `length` outlives the call.
+    unsafe { Mut::from_raw(buffer).copy_string_out(Mut::from_raw(&raw mut length), &attributes) }?;
+    size.write(length as u32)
 }
 
 pub fn properties(kernel: Handle, out: Mut<ze_kernel_properties_t>) -> Result {

@@ -4,7 +4,7 @@ use ze_sys::*;
 
 use super::queue::Options;
 use crate::abi::pointer::{Const, Mut};
-use crate::abi::structure::check_range;
+use crate::abi::structure::{check_implemented, check_range};
 use crate::device::QueueGroup;
 use crate::error::Result;
 use crate::objects::{HasHandle, List};
@@ -23,6 +23,8 @@ pub fn create(
     let device = context.device(device)?;
     let desc = desc.descriptor()?;
     check_range("the flags", desc.flags, 0x3f)?;
+    // The other flags are the order of commands, and hints.
+    check_implemented("a list", desc.flags, !ZE_COMMAND_LIST_FLAG_EXP_CLONEABLE)?;
     let group = QueueGroup::get(desc.commandQueueGroupOrdinal)?;
     let in_order = desc.flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0;
     out.write_with(|| Ok(List::new(context, device, group, in_order).register()))

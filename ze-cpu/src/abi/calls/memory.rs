@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ze_sys::*;
 
 use crate::abi::pointer::{Const, Mut};
-use crate::abi::structure::Structure;
+use crate::abi::structure::{Structure, check_implemented, check_range};
 use crate::device::Device;
 use crate::engine::MemoryKind;
 use crate::error::{Error, Result, require};
@@ -16,14 +16,38 @@ use crate::objects::HasHandle;
 use crate::os;
 use crate::work::Context;
 
-/// Checks a descriptor, and returns whether its chain allows an allocation above the usual size
-/// limit.
-fn is_relaxed<T: Structure>(desc: Const<T>) -> Result<bool> {
-    desc.descriptor()?;
-    let Some(limits) = desc.extension::<ze_relaxed_allocation_limits_exp_desc_t>()? else {
-        return Ok(false);
-    };
-    Ok(limits.read()?.flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE != 0)
+/// Reads a descriptor, and whether its chain allows an allocation above the usual size
+/// limit. That extension has an experimental and a standard structure.
+fn read_chain<T: Structure>(desc: Const<T>) -> Result<(T, bool)> {
+    type Experimental = ze_relaxed_allocation_limits_exp_desc_t;
+    type Standard = ze_relaxed_allocation_limits_ext_desc_t;
+    let fields = desc.descriptor_with(&[Experimental::stype(), Standard::stype()])?;
+    let mut flags = 0;
+    if let Some(limits) = desc.extension::<Experimental>()? {
+        flags |= limits.read()?.flags;
+    }
+    if let Some(limits) = desc.extension::<Standard>()? {
+        flags |= limits.read()?.flags;
+    }
+    let max_size = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
+    check_implemented("the relaxed limits", flags, max_size)?;
+    Ok((fields, flags == max_size))
+}
+
+/// Checks the descriptor, and returns whether it relaxes the limit on size. All the flags of the
+/// specification are hints.
+fn check_device_desc(desc: Const<ze_device_mem_alloc_desc_t>) -> Result<bool> {
+    let (desc, is_relaxed) = read_chain(desc)?;
+    check_implemented("device memory", desc.flags, 0x7)?;
+    Ok(is_relaxed)
+}
+
+/// Like [`check_device_desc`]. Intel's driver has further flags, such as one that makes it use the
+/// application's own memory.
+fn check_host_desc(desc: Const<ze_host_mem_alloc_desc_t>) -> Result<bool> {
+    let (desc, is_relaxed) = read_chain(desc)?;
+    check_implemented("host memory", desc.flags, 0x1f)?;
+    Ok(is_relaxed)
 }
 
 fn allocate(context: &Context, request: Request, out: Mut<*mut c_void>) -> Result {
@@ -49,7 +73,7 @@ pub fn allocate_device(
         device: Some(context.device(device)?),
         size,
         alignment,
-        relaxed: is_relaxed(desc)?,
+        relaxed: check_device_desc(desc)?,
     };
     allocate(&context, request, out)
 }
@@ -66,7 +90,7 @@ pub fn allocate_host(
         device: None,
         size,
         alignment,
-        relaxed: is_relaxed(desc)?,
+        relaxed: check_host_desc(desc)?,
     };
     allocate(&*Context::get(context)?, request, out)
 }
@@ -87,7 +111,7 @@ pub fn allocate_shared(
         device: device.transpose()?,
         size,
         alignment,
-        relaxed: is_relaxed(device_desc)? | is_relaxed(host_desc)?,
+        relaxed: check_device_desc(device_desc)? | check_host_desc(host_desc)?,
     };
     allocate(&context, request, out)
 }
@@ -104,9 +128,9 @@ pub(super) fn allocation(
     })
 }
 
-pub fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
-    let context = Context::get(context)?;
-    let allocation = allocation(&context, pointer.addr(), 0)?;
+/// Returns the allocation that the application may free through this pointer.
+fn allocation_to_free(context: &Context, pointer: *mut c_void) -> Result<Arc<Allocation>> {
+    let allocation = allocation(context, pointer.addr(), 0)?;
     require!(
         !allocation.is_variable(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
@@ -119,8 +143,33 @@ pub fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
         "{pointer:p} is not the start of {}",
         allocation.lifetime
     );
+    Ok(allocation)
+}
+
+pub fn free(context: ze_context_handle_t, pointer: *mut c_void) -> Result {
+    let context = Context::get(context)?;
+    let allocation = allocation_to_free(&context, pointer)?;
     context.scheduler.check_unused(&allocation.lifetime)?;
     context.memory.free(&allocation)
+}
+
+pub fn free_with_policy(
+    handle: ze_context_handle_t,
+    desc: Const<ze_memory_free_ext_desc_t>,
+    pointer: *mut c_void,
+) -> Result {
+    let context = Context::get(handle)?;
+    let policy = desc.descriptor()?.freePolicy;
+    let defer = ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE;
+    check_range("the policy", policy, defer)?;
+    let allocation = allocation_to_free(&context, pointer)?;
+    if policy == defer {
+        return context.free_when_unused(allocation);
+    }
+    if policy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE {
+        context.scheduler.wait_until_unused(&allocation.lifetime);
+    }
+    free(handle, pointer)
 }
 
 pub fn properties(

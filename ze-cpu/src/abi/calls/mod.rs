@@ -8,6 +8,7 @@ pub(super) mod device;
 pub(super) mod driver;
 pub(super) mod event;
 pub(super) mod kernel;
+pub(super) mod launch;
 pub(super) mod list;
 pub(super) mod memory;
 pub(super) mod module;

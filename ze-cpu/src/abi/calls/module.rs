@@ -8,7 +8,7 @@ use ze_sys::*;
 
 use super::objects;
 use crate::abi::pointer::{Const, Mut, Parameter};
-use crate::abi::structure::check_range;
+use crate::abi::structure::{Structure, check_range};
 use crate::device::Device;
 use crate::error::{Result, require};
 use crate::objects::{BuildLog, HasHandle, Module, ModuleSource, SpirvInput};
@@ -51,7 +51,7 @@ fn with_log(log: Mut<LogHandle>, work: impl FnOnce() -> Result) -> Result {
 }
 
 fn build(context: Arc<Context>, device: Device, desc: Const<ze_module_desc_t>) -> Result<Module> {
-    let single = desc.descriptor()?;
+    let single = desc.descriptor_with(&[ze_module_program_exp_desc_t::stype()])?;
     check_range("the format", single.format.0, ZE_MODULE_FORMAT_NATIVE.0)?;
     let Some(program) = desc.extension::<ze_module_program_exp_desc_t>()? else {
         // SAFETY: the application must pass a descriptor whose pointers are valid.

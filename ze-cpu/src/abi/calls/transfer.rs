@@ -1,4 +1,7 @@
 //! Appending copies, fills and hints about memory.
+//!
+//! As with Intel's driver, an empty copy or fill succeeds, and still waits for and signals its
+//! events.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,6 +49,9 @@ pub fn copy_from_context(
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
     let source_context = Context::get(source_context)?;
+    if size == 0 {
+        return append.finish(Operation::Nothing);
+    }
     // SAFETY: the application keeps both ranges valid until the command has run.
     let (to, from) = unsafe {
         let to = Span::new(&append.list.context.memory, to.expose_provenance(), size)?;
@@ -99,6 +105,10 @@ pub fn copy_region(
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let is_empty = |region: ze_copy_region_t| region.width == 0 || region.height == 0;
+    if is_empty(to_region.read()?) && is_empty(from_region.read()?) {
+        return append.finish(Operation::Nothing);
+    }
     let memory = &append.list.context.memory;
     let side = |base: *const c_void, region: Const<_>, pitch, slice_pitch| {
         let base = base.expose_provenance();
@@ -159,6 +169,9 @@ pub fn fill(
         ZE_RESULT_ERROR_INVALID_SIZE,
         "a pattern of {pattern_size} bytes is not a power of two up to {limit}, the queue group's limit"
     );
+    if size == 0 {
+        return append.finish(Operation::Nothing);
+    }
     require!(
         to.addr().is_multiple_of(pattern_size) && size.is_multiple_of(pattern_size),
         ZE_RESULT_ERROR_INVALID_SIZE,

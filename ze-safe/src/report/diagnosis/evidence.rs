@@ -88,7 +88,9 @@ impl<'a> Evidence<'a> {
     /// Restricts the evidence to one device, so that the rules ignore the machine's other GPUs.
     #[must_use]
     pub fn on(mut self, driver: &'a DriverProperties, device: &'a DeviceProperties) -> Self {
-        self.is_cpu_device = device.kind == DeviceKind::Cpu;
+        // With `ZE_CPU_DEVICE_TYPE=gpu`, only its PCI address identifies the CPU device.
+        self.is_cpu_device = device.kind == DeviceKind::Cpu
+            || (device.pci.as_ref()).is_some_and(|it| it.address.starts_with(CPU_DEVICE_DOMAIN));
         self.driver = Some(driver);
         self.device = Some(device);
         self
