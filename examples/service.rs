@@ -7,11 +7,12 @@
 
 mod common;
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use ze_safe::{Buffer, Error, Result, Runtime, Stream};
+use ze_safe::{Buffer, Result, Runtime, Stream};
 
 ze_macros::include_kernels!("../kernels/examples/search.spv");
 
@@ -19,6 +20,7 @@ const ROWS: usize = 256;
 const WIDTH: usize = 32;
 const CLIENTS: usize = 4;
 const REQUESTS: usize = 50;
+const RETRIES: u32 = 3;
 
 #[derive(Clone)]
 struct Service {
@@ -28,23 +30,10 @@ struct Service {
 }
 
 impl Service {
-    /// Runs a query, and retries it if the worker fails. A query that crashes the worker every time
-    /// ends with `Error::RestartLimit`.
+    /// Runs a query, and retries it if the worker fails. All the tasks share one restart.
     async fn nearest(&self, stream: &Stream, query: &[f32]) -> Result<usize> {
-        loop {
-            match self.try_nearest(stream, query).await {
-                // Lost contents mean that another task has recovered in the middle of this request.
-                Err(
-                    Error::Crashed(_)
-                    | Error::Hung(_)
-                    | Error::DeviceLost(_)
-                    | Error::ContentsLost { .. },
-                ) => {
-                    self.runtime.recover_async().await?; // concurrent calls share one restart
-                }
-                result => return result,
-            }
-        }
+        let attempt = || self.try_nearest(stream, query);
+        self.runtime.retry_async(RETRIES, attempt).await
     }
 
     async fn try_nearest(&self, stream: &Stream, query: &[f32]) -> Result<usize> {
@@ -61,16 +50,20 @@ impl Service {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let runtime = common::spawn()?;
     let context = runtime.default_device()?.context()?;
     let stream = context.stream()?;
     let service = Service {
         runtime,
         kernels: SearchKernels::load(&context)?,
-        rows: stream.upload(&Vec::from_iter((0..ROWS).flat_map(row)))?,
+        rows: context.device_buffer(ROWS * WIDTH)?,
     };
-    stream.checkpoint(&[&service.rows])?; // a recovery restores the rows from this
+    service.rows.set_label("rows"); // for errors
+    let mut file = tempfile::NamedTempFile::new()?;
+    let rows = Vec::from_iter((0..ROWS).flat_map(row));
+    file.write_all(bytemuck::cast_slice(&rows))?;
+    stream.write_file(&service.rows, file.path(), 0)?; // a recovery reads the file again
 
     let mut clients = JoinSet::new();
     for number in 0..CLIENTS {
@@ -87,6 +80,16 @@ async fn main() -> Result<()> {
         "All {} answers were right, and the slowest took {slowest:.1?}.",
         CLIENTS * REQUESTS
     );
+
+    // If the rows can't come back, a request fails with the reason, and is not retried for ever.
+    file.as_file().set_len(0)?;
+    common::kill_worker(&service.runtime);
+    let result = service.nearest(&stream, &row(0)).await;
+    assert!(result.is_err_and(|error| !error.needs_recovery()));
+    for error in service.runtime.failed_reloads() {
+        println!("\nWith the file emptied, the last recovery reports:");
+        common::quote(error);
+    }
     Ok(())
 }
 

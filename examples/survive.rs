@@ -6,10 +6,9 @@
 
 mod common;
 
-use std::time::Instant;
 use std::{env, fs};
 
-use ze_safe::{Error, Spirv};
+use ze_safe::Spirv;
 
 const PIECES: usize = 6;
 const PIECE: usize = 128 << 10;
@@ -45,28 +44,23 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "Counting the byte values in {} KiB of this program.\n",
         data.len() >> 10
     );
-    let mut crashes = 0;
     for (number, piece) in (1..).zip(data.chunks(PIECE)) {
-        if number == FATAL_PIECE && common::has_gpu(&runtime) {
-            println!("  Intel's driver can't be made to crash on demand, so we kill its worker.");
-            common::kill_worker(&runtime);
-        }
-        match count(piece) {
-            Err(Error::Crashed(report)) => {
-                crashes += 1;
-                println!("  piece {number} of {PIECES}: Error::Crashed");
-                common::quote(report);
-
-                let start = Instant::now();
-                runtime.recover()?;
+        // After a crash, `retry` starts a new worker, restores the counts and runs the closure again.
+        runtime.retry(3, || {
+            if number == FATAL_PIECE && runtime.restarts() == 0 && common::has_gpu(&runtime) {
                 println!(
-                    "  Recovered in {:.1?}, with a new worker, the same handles and the counts so far.\n",
-                    start.elapsed()
+                    "  Intel's driver can't be made to crash on demand, so we kill its worker."
                 );
-                count(piece)?;
+                common::kill_worker(&runtime);
             }
-            other => other?,
-        }
+            count(piece).inspect_err(|error| {
+                println!("  piece {number} of {PIECES} failed:");
+                common::quote(error);
+                println!(
+                    "  The retry gets a new worker, the same handles and the counts so far.\n"
+                );
+            })
+        })?;
         println!(
             "  piece {number} of {PIECES}: counted by worker {}",
             worker()
@@ -77,7 +71,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     data.iter()
         .for_each(|&byte| expected[usize::from(byte)] += 1);
     assert_eq!(stream.download(&counts)?, expected);
-    assert_eq!(crashes, 1);
+    assert_eq!(runtime.restarts(), 1);
     println!("\nThe driver died once, this program didn't, and all 256 counts match plain Rust's.");
     Ok(())
 }

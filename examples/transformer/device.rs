@@ -22,6 +22,8 @@ pub struct Cache {
     values: Buffer<f32>,
     /// The number of tokens in the cache.
     pub len: usize,
+    /// How often the worker had been restarted when the cache was made.
+    pub restarts: u64,
 }
 
 impl Decoder {
@@ -57,6 +59,7 @@ impl Decoder {
             keys: allocate()?,
             values: allocate()?,
             len: 0,
+            restarts: self.stream.context().device().runtime().restarts(),
         })
     }
 

@@ -15,7 +15,7 @@ mod reference;
 use std::iter::zip;
 use std::time::Instant;
 
-use ze_safe::{Error, Result};
+use ze_safe::Result;
 
 use crate::model::CONTEXT;
 
@@ -35,29 +35,26 @@ fn main() -> Result<()> {
     println!("on the device:  {:?}", without_crash.tokens);
     let time_per_token = start.elapsed() / without_crash.logits.len() as u32;
 
-    let (mut cache, mut crashes) = (decoder.cache()?, 0);
+    let mut cache = decoder.cache()?;
     let with_crash = decode(|sequence| {
         if sequence.len() == CONTEXT / 2 {
             common::kill_worker(&runtime);
         }
-        loop {
-            let token = sequence[cache.len];
-            match decoder.step(&mut cache, token) {
-                Ok(logits) if cache.len == sequence.len() => return Ok(logits),
-                Ok(_) => {}
-                // The recovery reloads the weights. The cache is gone, so feed the sequence again.
-                Err(Error::Crashed(_)) => {
-                    crashes += 1;
-                    runtime.recover()?;
-                    cache = decoder.cache()?;
-                }
-                Err(error) => return Err(error),
+        runtime.retry(3, || {
+            // A recovery reloads the weights, but not the cache, so the sequence is fed again.
+            if cache.restarts != runtime.restarts() {
+                cache = decoder.cache()?;
             }
-        }
+            let mut logits = Vec::new();
+            for &token in &sequence[cache.len..] {
+                logits = decoder.step(&mut cache, token)?;
+            }
+            Ok(logits)
+        })
     })?;
     println!("killed midway:  {:?}", with_crash.tokens);
 
-    assert_eq!(crashes, 1);
+    assert_eq!(runtime.restarts(), 1);
     for run in [without_crash, with_crash] {
         assert_eq!(run.tokens, expected.tokens);
         assert!(

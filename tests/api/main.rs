@@ -2,6 +2,7 @@
 
 mod buffers;
 mod copies;
+mod crash;
 mod devices;
 mod events;
 mod examples;
@@ -16,6 +17,8 @@ mod modules;
 mod pool;
 mod promises;
 mod recovery;
+mod retry;
+mod saved;
 mod traits;
 mod typed;
 

@@ -88,9 +88,9 @@ pub mod __private;
 
 pub use api::{
     AnyBuffer, Arg, Arguments, Buffer, CommandList, Context, Device, Driver, Event, EventPool,
-    Fence, Grid, HostBuffer, Kernel, Module, ModuleBuilder, NativeBinary, PointerTable, Promise,
-    Queue, ReadGuard, Recorder, Region, Runtime, RuntimeBuilder, SharedBuffer, Stream, WriteGuard,
-    memory, typed,
+    Fence, Grid, HostBuffer, Kernel, Module, ModuleBuilder, NativeBinary, Overwrite, PointerTable,
+    Promise, Queue, ReadGuard, Recorder, Region, Runtime, RuntimeBuilder, SharedBuffer, Stream,
+    WriteGuard, memory, typed,
 };
 #[cfg(feature = "compile")]
 pub use toolchain::CompileOptions;

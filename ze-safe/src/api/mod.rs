@@ -34,7 +34,7 @@ pub use context::Context;
 pub use device::Device;
 pub use driver::Driver;
 pub use event::{Event, EventPool, Promise};
-pub use launch::{Arg, Arguments, Grid, typed};
+pub use launch::{Arg, Arguments, Grid, Overwrite, typed};
 pub use list::{CommandList, Fence, Queue, Recorder};
 pub use module::{Kernel, Module, ModuleBuilder, NativeBinary};
 pub use runtime::{Runtime, RuntimeBuilder, connect};

@@ -3,7 +3,7 @@
 
 use bytemuck::Pod;
 
-use crate::api::buffer::AsView;
+use crate::api::buffer::{AsView, View};
 use crate::api::{Buffer, Context, Region};
 use crate::protocol::Step;
 use crate::types::{Error, Result, Span, overlap};
@@ -14,11 +14,12 @@ pub(crate) fn copy<T, A, B>(
     to: &Buffer<T, B>,
 ) -> Result<Option<Step<'static>>> {
     check_lengths(from.len(), to.len())?;
+    let view = to.view();
     let (from, to) = (from.view().span_in(context)?, to.view().span_in(context)?);
     let Some((from, to)) = from.zip(to) else {
         return Ok(None);
     };
-    check_no_overlap(from, to)?;
+    check_no_overlap(view, from, to)?;
     Ok(Some(Step::Copy { from, to }))
 }
 
@@ -28,11 +29,12 @@ pub(crate) fn copy_region<T, const N: usize>(
     to: &Region<'_, T, N>,
     extent: [usize; N],
 ) -> Result<Option<Step<'static>>> {
+    let view = to.view();
     let (from, to) = (from.layout(context, extent)?, to.layout(context, extent)?);
     let Some((from, to)) = from.zip(to) else {
         return Ok(None);
     };
-    check_no_overlap(from.span, to.span)?;
+    check_no_overlap(view, from.span, to.span)?;
     Ok(Some(Step::CopyRegion {
         from: from.span,
         from_pitch: from.pitch,
@@ -64,12 +66,13 @@ pub(crate) fn check_lengths(from: usize, to: usize) -> Result<()> {
     ))
 }
 
-fn check_no_overlap(from: Span, to: Span) -> Result<()> {
+fn check_no_overlap(buffer: &View, from: Span, to: Span) -> Result<()> {
     if from.memory == to.memory && overlap(&from.range(), &to.range()) {
         let problem = format!(
-            "a copy from bytes {:?} to bytes {:?} of one buffer overlaps itself",
+            "a copy from bytes {:?} to bytes {:?} of {} overlaps itself",
             from.range(),
-            to.range()
+            to.range(),
+            buffer.label()
         );
         return Err(Error::invalid(problem, "copy through another buffer"));
     }

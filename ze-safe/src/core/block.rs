@@ -1,12 +1,13 @@
 //! Blocks: the driver's allocations, each with its last uses and the state of its contents.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::host_access::HostState;
 use super::pool::SizeClass;
-use super::restore::RestoreSources;
+use super::saved::SavedContents;
 use crate::protocol::{Access, Mode};
-use crate::types::{Error, Id, Point, RangeMap, Result, Span};
+use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 
 /// One allocation of the driver. It belongs to one buffer, or is unused in the pool.
 #[derive(Debug)]
@@ -37,9 +38,13 @@ pub(super) struct Contents {
     pub(super) needs_zeroing: bool,
     /// The ranges that can't be read until they are overwritten.
     pub(super) lost: RangeMap<LossReason>,
-    pub(super) sources: RestoreSources,
+    pub(super) saved: SavedContents,
+    pub(super) label: BufferLabel,
     /// The state of access from the host. It is created by the buffer's first guard.
     pub(super) host: Option<Box<HostState>>,
+    /// The ranges of the live write guards that point to an earlier session's memory, by the tokens
+    /// of their claims.
+    pub(super) outdated_guards: BTreeMap<u64, Range<u64>>,
 }
 
 /// Whether the host or the device makes an access.
@@ -80,7 +85,7 @@ impl Block {
         contents.host.is_none()
             && contents.lost.is_empty()
             && !contents.needs_zeroing
-            && (mode == Mode::Read || !contents.sources.any_until_written())
+            && (mode == Mode::Read || !contents.saved.has_reloads())
             && !self.uses.has_hazard_on_other_timeline(timeline, mode)
     }
 }
@@ -127,13 +132,13 @@ impl Contents {
     #[inline]
     pub(super) fn check(&self, Access { span, mode }: Access, accessor: Accessor) -> Result<()> {
         if let Some(host) = &self.host {
-            host.check(span.range(), mode, accessor)?;
+            host.check(span.range(), mode, accessor, &self.label)?;
         }
         if mode != Mode::Overwrite
             && !self.lost.is_empty()
             && let Some((range, loss)) = self.lost.first_in(span.range())
         {
-            return Err(loss.error(&range, self.len));
+            return Err(loss.error(&range, self));
         }
         Ok(())
     }
@@ -152,13 +157,15 @@ impl Contents {
 
 impl LossReason {
     #[cold]
-    fn error(&self, range: &Range<u64>, len: u64) -> Error {
-        let what = format!("bytes {range:?} of a buffer of {len} bytes");
+    pub(super) fn error(&self, range: &Range<u64>, contents: &Contents) -> Error {
+        let Contents { label, len, .. } = contents;
+        let what = format!("bytes {range:?} of {label} of {len} bytes");
         let (reason, help) = match self {
             Self::Restart => (
                 format!("{what} were in the driver when it was restarted"),
-                "overwrite them with `write`, `fill` or `copy`; to get contents back after a \
-                 restart, use `checkpoint`, `write_file` or `write_with`",
+                "overwrite them with `write`, `fill`, `copy` or a launch that takes `Overwrite`; to get \
+                 contents back after a restart, use `checkpoint`, `write_file`, `write_with` or \
+                 `mark_as_scratch`",
             ),
             Self::Interrupted => (
                 format!("a write to {what} has not been finished"),

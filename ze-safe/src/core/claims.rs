@@ -56,10 +56,10 @@ impl Claims {
         }
     }
 
-    /// The ranges that live guards may still write to.
-    pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> {
-        let written = self.by_token.values().filter(|claim| claim.is_written);
-        written.map(|claim| claim.range.clone())
+    /// The tokens and ranges of the claims whose guards may still write.
+    pub(super) fn writable(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let written = self.by_token.iter().filter(|(_, claim)| claim.is_written);
+        written.map(|(&token, claim)| (token, claim.range.clone()))
     }
 
     /// The range and the mode of a claim that conflicts with an access, if there is one.

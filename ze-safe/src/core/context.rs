@@ -13,7 +13,7 @@ use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
 use crate::protocol::{Access, Command, Mode, Step, WaitMode, request};
 use crate::types::info::DeviceProperties;
-use crate::types::{DeviceId, Engine, Id, IdMap, Point, Result};
+use crate::types::{BufferLabel, DeviceId, Engine, Id, IdMap, Point, Result};
 
 /// What all the handles of one context share: its id, its tracker and its drop queue.
 #[derive(Debug)]
@@ -124,6 +124,11 @@ impl ContextShared {
         &self.runtime.inventory.device(device).properties
     }
 
+    /// Sets the name that errors use for the buffer that owns a block.
+    pub(crate) fn set_buffer_label(&self, block: Id, label: BufferLabel) {
+        self.tracker.lock().block(block).contents.label = label;
+    }
+
     /// Begins an operation in the current session.
     #[inline]
     pub(crate) fn call(&self, wait_mode: WaitMode) -> CallState<'_> {
@@ -139,7 +144,10 @@ impl ContextShared {
 
 impl Drop for ContextShared {
     fn drop(&mut self) {
-        let (session, ids) = (self.runtime.session(), Arc::clone(&self.runtime.ids));
+        let (session, ids) = (
+            self.runtime.current_session(),
+            Arc::clone(&self.runtime.ids),
+        );
         let mut tracker = std::mem::take(self.tracker.get_mut());
         let (id, drop_queue, last_points) =
             (self.id, Arc::clone(&self.drop_queue), tracker.last_points());

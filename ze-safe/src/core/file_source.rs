@@ -1,20 +1,18 @@
 //! The part of a file that `write_file` reads, and that a recovery reads again.
 //!
 //! The file is kept open, so renaming another file over it or deleting it loses nothing. A change in
-//! place is detected by checksums from the first read, because a file's times can be set at will.
-//! If a crash interrupts the first read, the chunks that it didn't reach have no checksums, and only
-//! the file's size and modification time protect them.
+//! place is detected by the checksums of its [`Reload`](super::Reload), because a file's times can
+//! be set at will.
 
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::protocol::CHUNK;
 use crate::types::{Error, Result};
 
 /// The most files that the process keeps open as sources, so that it doesn't run out of descriptors.
@@ -24,7 +22,7 @@ const MAX_OPEN_FILES: usize = 256;
 /// A file's device and inode.
 type FileId = (u64, u64);
 
-/// A range of a file's bytes.
+/// A file's bytes from an offset on.
 #[derive(Debug)]
 pub(crate) struct FileSource {
     path: PathBuf,
@@ -32,9 +30,6 @@ pub(crate) struct FileSource {
     /// The file's metadata when the source was made.
     original: Metadata,
     offset: u64,
-    len: usize,
-    /// The CRC-32 of each chunk that has been read.
-    checksums: Vec<OnceLock<u32>>,
 }
 
 impl FileSource {
@@ -45,63 +40,50 @@ impl FileSource {
         let path = fs::canonicalize(given).map_err(failed)?;
         // Opening a device can have side effects, so this is checked first.
         if !path.is_file() {
-            return Err(Error::file(given, "it is not a regular file"));
+            let problem = "it is not a regular file";
+            return Err(failed(io::Error::new(ErrorKind::InvalidInput, problem)));
         }
         let file = open(&path).map_err(failed)?;
         let original = file.metadata().map_err(failed)?;
         let size = original.len();
         if offset.checked_add(len).is_none_or(|end| end > size) {
             let problem = format!("it has {size} bytes, too few for {len} at offset {offset}");
-            return Err(Error::file(given, problem));
+            return Err(failed(io::Error::new(ErrorKind::UnexpectedEof, problem)));
         }
-        let len = len as usize;
         Ok(Self {
             path,
             file: keep_open(file, id_of(&original)),
             original,
             offset,
-            len,
-            checksums: vec![OnceLock::new(); len.div_ceil(CHUNK)],
         })
     }
 
-    /// Reads a range, counted from the start of the source. Fails if its bytes have changed.
-    pub(super) fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
-        self.read_checked(range)
-            .map_err(|error| Error::file(&self.path, error))
-    }
-
-    fn read_checked(&self, range: Range<usize>) -> io::Result<Vec<u8>> {
-        let changed = || io::Error::other("it has changed since it was first read");
+    /// Reads a range, counted from the start of the source.
+    ///
+    /// There is no checksum yet for the first read of a range. That read fails instead if the file's
+    /// size or time has changed, so that a buffer never mixes two versions of the file.
+    pub(super) fn read(&self, range: Range<usize>, is_first_read: bool) -> Result<Vec<u8>> {
+        let failed = |error| Error::file(&self.path, error);
         let file = match &self.file {
             Some(file) => Arc::clone(file),
-            None => Arc::new(open(&self.path)?),
+            None => Arc::new(open(&self.path).map_err(failed)?),
         };
-        // Checksums cover whole chunks.
-        let start = range.start / CHUNK * CHUNK;
-        let mut bytes = vec![0; range.end.next_multiple_of(CHUNK).min(self.len) - start];
-        match file.read_exact_at(&mut bytes, self.offset + start as u64) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(changed()),
-            result => result?,
+        let mut bytes = vec![0; range.len()];
+        match file.read_exact_at(&mut bytes, self.offset + range.start as u64) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(self.changed()),
+            result => result.map_err(failed)?,
         }
-        for (chunk, known) in bytes.chunks(CHUNK).zip(&self.checksums[start / CHUNK..]) {
-            // A chunk's first read has no checksum yet. It must not mix two versions of the file.
-            if known.get().is_none() && !self.is_unmodified(&file.metadata()?) {
-                return Err(changed());
-            }
-            let checksum = crc32fast::hash(chunk);
-            if *known.get_or_init(|| checksum) != checksum {
-                return Err(changed());
-            }
+        let version = |it: &Metadata| (id_of(it), it.len(), it.mtime(), it.mtime_nsec());
+        if is_first_read && version(&file.metadata().map_err(failed)?) != version(&self.original) {
+            return Err(self.changed());
         }
-        bytes.truncate(range.end - start);
-        bytes.drain(..range.start - start);
         Ok(bytes)
     }
 
-    fn is_unmodified(&self, now: &Metadata) -> bool {
-        let version = |it: &Metadata| (id_of(it), it.len(), it.mtime(), it.mtime_nsec());
-        version(now) == version(&self.original)
+    /// The error for a file that no longer has the same bytes.
+    pub(super) fn changed(&self) -> Error {
+        let problem = "it has changed since it was first read";
+        Error::file(&self.path, io::Error::new(ErrorKind::InvalidData, problem))
     }
 }
 
@@ -146,9 +128,9 @@ mod tests {
         assert!(Arc::ptr_eq(first.file.as_ref().unwrap(), &again));
 
         assert!(last.file.is_none());
-        assert_eq!(last.read(0..8).unwrap(), MAX_OPEN_FILES.to_le_bytes());
-        fs::write(&last.path, [9; 8]).unwrap();
-        let error = last.read(0..8).unwrap_err();
+        assert_eq!(last.read(0..8, true).unwrap(), MAX_OPEN_FILES.to_le_bytes());
+        fs::write(&last.path, [9; 9]).unwrap();
+        let error = last.read(0..8, true).unwrap_err();
         assert!(error.to_string().contains("has changed"), "{error}");
     }
 }

@@ -20,7 +20,7 @@ use super::mirror::Mirror;
 use super::{CallState, ContextShared, DroppedResource, LockedContext, Session, SharedWait};
 use crate::backend::while_driver_is_loaded;
 use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
-use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span};
+use crate::types::{BufferLabel, DeviceId, Error, Id, RangeMap, Result, Span};
 
 /// The claims on one block, and its mirror if it has one.
 #[derive(Debug)]
@@ -88,7 +88,13 @@ impl Drop for ClaimGuard<'_> {
 
 impl HostState {
     /// Returns an error if an access conflicts with a claim.
-    pub(super) fn check(&self, range: Range<u64>, mode: Mode, accessor: Accessor) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        range: Range<u64>,
+        mode: Mode,
+        accessor: Accessor,
+        label: &BufferLabel,
+    ) -> Result<()> {
         let anywhere = self.migrates_as_a_whole && accessor == Accessor::Work;
         let searched = if anywhere { 0..u64::MAX } else { range.clone() };
         let Some((claimed, claim_mode)) = self.claims.conflict(searched, mode) else {
@@ -101,7 +107,7 @@ impl HostState {
             "work"
         };
         let problem = format!(
-            "{accessor} would {} bytes {range:?} of a buffer while a `{}` guard holds bytes {claimed:?}",
+            "{accessor} would {} bytes {range:?} of {label} while a `{}` guard holds bytes {claimed:?}",
             operation(mode),
             operation(claim_mode)
         );
@@ -114,8 +120,8 @@ impl HostState {
         }
     }
 
-    /// The ranges that live guards may still write to.
-    pub(super) fn writable(&self) -> impl Iterator<Item = Range<u64>> {
+    /// The tokens and ranges of the claims whose guards may still write.
+    pub(super) fn writable(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
         self.claims.writable()
     }
 }
@@ -157,9 +163,12 @@ impl<'a> CallState<'a> {
         };
         if mode != Mode::Read {
             let contents = &mut locked.block(span.memory).contents;
-            contents.sources.note_change(span.range());
+            contents.saved.note_change(span.range());
             let host = locked.host(span.memory);
-            host.claims.note_written(token);
+            // A recovery ends an attempt, and the next attempt needs the saved contents back.
+            if !self.shared.runtime.is_in_attempt() {
+                host.claims.note_written(token);
+            }
             if mirror.is_some() {
                 host.dirty.add(span.range());
             }
@@ -303,6 +312,7 @@ impl LockedContext<'_> {
     }
 
     pub(super) fn end_claim(&mut self, block: Id, token: u64) {
+        self.block(block).contents.outdated_guards.remove(&token);
         // The host state is missing if a recovery has already ended all claims.
         if let Some(host) = &mut self.block(block).contents.host {
             host.claims.remove(token);

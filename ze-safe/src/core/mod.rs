@@ -40,7 +40,7 @@
 //! | a wait | [`timeline`], [`shared_wait`] |
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
 //! | a guard | [`host_access`] |
-//! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads their contents |
+//! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
 //!
 //! # Tracking
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
@@ -65,6 +65,7 @@
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
 //! resource to the drop queue.
 
+mod attempt;
 mod block;
 mod blocking;
 mod call;
@@ -82,9 +83,11 @@ mod pool;
 mod progress;
 mod rebuild;
 mod recovery;
+mod reload;
 mod reply;
 mod restore;
 mod runtime;
+mod saved;
 mod session;
 mod shared_wait;
 mod submit;
@@ -92,6 +95,7 @@ mod timeline;
 mod timeline_state;
 mod transfer;
 
+pub(crate) use attempt::Attempt;
 use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};
 pub(crate) use call::{CallState, LockedContext};
@@ -104,10 +108,11 @@ pub(crate) use host_access::HostView;
 use ids::Ids;
 pub(crate) use list_accesses::combined_accesses;
 pub(crate) use mirror::MAX_ALIGN;
+pub(crate) use reload::{FillFn, FillFunctions, Reload};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
-pub(crate) use restore::{FillFn, RestoreSource};
 pub(crate) use runtime::RuntimeShared;
+use saved::RestoreSource;
 pub(crate) use session::Session;
 pub(crate) use shared_wait::LastWait;
 use shared_wait::SharedWait;

@@ -1,8 +1,7 @@
 //! Tracks how much of a timeline's work has finished, and whether a recovery dropped any.
 //!
-//! A recovery drops all unfinished work. The user of a timeline must find out, so the next call on
-//! it returns the old session's error, once. This is skipped if the timeline has returned that
-//! error already, or if its user is the thread that ran the recovery.
+//! A recovery drops all unfinished work, and the user of a timeline must find out. `Runtime::recover`
+//! states the rule.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};

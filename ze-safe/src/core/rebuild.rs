@@ -8,16 +8,22 @@
 //! 4. Each span that has a [restore source](super::restore) is uploaded again. Other bytes stay
 //!    lost until the user overwrites them.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::block::{Block, LastUses, span_of};
 use super::call::TrackerLock;
+use super::reload::LastChunk;
+use super::transfer::chunks;
 use super::{
     CallState, ContextShared, LockedContext, LossReason, ReplyFuture, RestoreSource, Session,
     TrackedObject, block_on,
 };
-use crate::protocol::{Op, Request, WaitMode, request};
-use crate::types::{DeviceId, Error, Id, Result, Span};
+use crate::protocol::{Request, WaitMode, request};
+use crate::types::{DeviceId, Error, Id, RangeMap, Result, Span};
+
+/// The most modules that a recovery loads at once. The backend starts a thread for each.
+const MAX_CONCURRENT_LOADS: usize = 4;
 
 /// A span to restore, and the source of its bytes.
 struct Restoration {
@@ -50,9 +56,7 @@ impl ContextShared {
         let mut call = self.call(WaitMode::Blocking(None));
         call.session = Arc::clone(new);
         call.recovering = true;
-        restorations
-            .iter()
-            .try_for_each(|it| block_on(|_| call.restore_one(it)))
+        block_on(|_| call.restore_all(&restorations))
     }
 
     /// Starts using the runtime's new session, and processes the drops that were queued during the
@@ -64,42 +68,71 @@ impl ContextShared {
 }
 
 impl CallState<'_> {
-    /// Uploads one span from its source, and waits for the upload. If the source fails, the span is
-    /// marked as lost and the recovery continues.
-    async fn restore_one(&self, restoration: &Restoration) -> Result<()> {
-        let Restoration { to, skip, .. } = *restoration;
-        let stream = self.internal_stream(restoration.device).await?;
-        let mut result = self.restore(stream, to, skip, &restoration.source).await;
-        if result.is_ok() {
-            let last = self.lock()?.timeline(stream).progress.last(stream);
-            if let Some(point) = last {
-                let wait = request::Wait {
-                    point,
-                    inherit_failure: true,
+    /// Uploads each span from its source, and waits for the uploads. If a file or function fails, its
+    /// bytes stay lost and the recovery continues, since another attempt would fail too.
+    async fn restore_all(&self, restorations: &[Restoration]) -> Result<()> {
+        let (mut last_points, mut failures) = (HashMap::new(), Vec::<(Span, String)>::new());
+        // A function that has failed is not called again, because each call might be slow to fail.
+        let mut failed_functions = HashMap::new();
+        let mut last_chunk = LastChunk::default();
+        for restoration in restorations {
+            let stream = self.internal_stream(restoration.device).await?;
+            let function = match &restoration.source {
+                RestoreSource::Reload(it) if it.is_orphaned() => continue,
+                RestoreSource::Reload(it) if it.is_function() => Some(Arc::as_ptr(it)),
+                _ => None,
+            };
+            for (offset, to) in chunks(restoration.to) {
+                let reason = match failed_functions.get(&function) {
+                    Some(reason) => String::clone(reason),
+                    None => {
+                        let (start, source) = (restoration.skip + offset, &restoration.source);
+                        match self
+                            .restore(stream, to, start, source, &mut last_chunk)
+                            .await
+                        {
+                            Ok(point) => {
+                                last_points.insert(stream, point);
+                                continue;
+                            }
+                            Err(Error::ContentsLost { reason, .. }) => reason,
+                            Err(error @ Error::File { .. }) => error.to_string(),
+                            Err(error) => return Err(error),
+                        }
+                    }
                 };
-                result = self.session.request(wait, self.wait_mode).await;
+                if function.is_some() {
+                    failed_functions.insert(function, reason.clone());
+                }
+                match failures.last_mut() {
+                    Some((last, same)) if *same == reason && is_followed_by(*last, to) => {
+                        last.len += to.len;
+                    }
+                    _ => failures.push((to, reason)),
+                }
             }
         }
-        match result {
-            // The file or the user's function failed, so another attempt at recovery would fail
-            // too.
-            Err(error @ (Error::File { .. } | Error::ContentsLost { .. })) => {
-                let reason = match error {
-                    Error::ContentsLost { reason, .. } => reason,
-                    other => other.to_string(),
-                };
-                let mut locked = self.lock()?;
-                let contents = &mut locked.block(to.memory).contents;
-                contents
-                    .lost
-                    .insert(to.range(), LossReason::RestoreFailed(reason));
-                // The failure must not stop the next restoration on this stream.
-                locked.post_internal(stream, Op::ClearError);
-                Ok(())
-            }
-            result => result,
+        for point in last_points.into_values() {
+            let wait = request::Wait {
+                point,
+                inherit_failure: true,
+            };
+            self.session.request(wait, self.wait_mode).await?;
         }
+        let mut locked = self.lock()?;
+        for (span, reason) in failures {
+            let contents = &mut locked.block(span.memory).contents;
+            let reason = LossReason::RestoreFailed(reason);
+            let error = reason.error(&span.range(), contents);
+            self.session.failed_reloads.lock().push(error);
+            contents.lost.insert(span.range(), reason);
+        }
+        Ok(())
     }
+}
+
+fn is_followed_by(first: Span, second: Span) -> bool {
+    first.memory == second.memory && first.range().end == second.offset
 }
 
 impl LockedContext<'_> {
@@ -122,7 +155,7 @@ impl LockedContext<'_> {
     /// Creates the context and all its objects in the new session.
     ///
     /// Kernels need their modules, and recorded lists need their kernels and blocks, so there are
-    /// three stages. Within a stage, all requests are sent before the first reply is awaited.
+    /// three stages. Within a stage, requests are sent without waiting for the earlier replies.
     fn recreate(&mut self) -> Result<()> {
         let (session, context, seq) = (self.session, self.shared.id, self.seq);
         let send = |request: Request<'_>| {
@@ -137,6 +170,7 @@ impl LockedContext<'_> {
         })?;
 
         let (mut objects, mut kernels, mut lists) = (Vec::new(), Vec::new(), Vec::new());
+        let mut loads = VecDeque::new();
         for (id, object) in self.objects.iter_mut() {
             match object {
                 TrackedObject::Block(block) => {
@@ -154,7 +188,10 @@ impl LockedContext<'_> {
                         device,
                         binary,
                     };
-                    objects.push(send(load.into()));
+                    if loads.len() == MAX_CONCURRENT_LOADS {
+                        await_all(loads.drain(..1).collect())?;
+                    }
+                    loads.push_back(send(load.into()));
                     for (kernel, name) in &module.kernels {
                         kernels.push((*kernel, id, name));
                     }
@@ -163,6 +200,7 @@ impl LockedContext<'_> {
             }
         }
         await_all(objects)?;
+        await_all(loads.into())?;
 
         let journal = &session.health.journal;
         let kernels = kernels.into_iter().map(|(id, module, name)| {
@@ -184,19 +222,22 @@ impl Block {
         let contents = &mut self.contents;
         // A live write guard still points to the old session's memory, so its writes will never
         // reach the new block. Its range has to stay lost, and so is not restored.
-        for range in contents.host.take().iter().flat_map(|host| host.writable()) {
-            contents.sources.remove(range);
+        if let Some(host) = contents.host.take() {
+            contents.outdated_guards.extend(host.writable());
         }
-        contents.sources.remove_replaced_checkpoints();
+        let mut guarded = RangeMap::default();
+        for range in contents.outdated_guards.values() {
+            guarded.add(range.clone());
+        }
         self.uses = LastUses::default();
         contents.needs_zeroing = false;
         contents.lost.insert(0..contents.len, LossReason::Restart);
-        for (range, (base, source)) in contents.sources.parts() {
+        for (range, placed) in contents.saved.restorable(&guarded) {
             restorations.push(Restoration {
                 device: self.class.device,
-                skip: (range.start - base) as usize,
+                skip: (range.start - placed.base) as usize,
                 to: span_of(memory, range),
-                source: source.clone(),
+                source: placed.source,
             });
         }
     }

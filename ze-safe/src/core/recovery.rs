@@ -10,10 +10,10 @@
 //! recovery can be tried again.
 
 use std::cell::Cell;
-use std::sync::Weak;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
-use super::{RuntimeShared, Session};
+use super::{RuntimeShared, Session, on_thread, oneshot};
 use crate::protocol::Inventory;
 use crate::types::{Error, Result};
 
@@ -23,17 +23,17 @@ impl RuntimeShared {
     /// Concurrent calls run one at a time. Those after a successful one find a healthy session, and
     /// do nothing.
     pub(crate) fn recover(&self) -> Result<()> {
+        if self.current_session().check().is_ok() {
+            return Ok(());
+        }
         let recovering = self.recovering.lock();
-        let old = self.session();
+        let old = self.current_session();
         let Err(cause) = old.check() else {
             return Ok(());
         };
         // The lock is reentrant, so that a nested call gets this error instead of a deadlock.
         if recovering.replace(true) {
-            return Err(Error::invalid(
-                "`recover` was called from a function that a recovery is running",
-                "a function given to `write_with` should only produce its data",
-            ));
+            return Err(nested_recovery());
         }
         let _clear = ClearOnDrop(&recovering);
         let (mut last_error, mut failed_attempts) = (cause.clone(), 0);
@@ -47,6 +47,43 @@ impl RuntimeShared {
                 result => return result,
             }
         }
+    }
+
+    /// Runs [`recover`](Self::recover) on a thread, or waits for the thread that is running it.
+    pub(crate) async fn recover_async(self: &Arc<Self>) -> Result<()> {
+        let failed = self.current_session();
+        while failed.check().is_err() && Arc::ptr_eq(&failed, &self.current_session()) {
+            if self.recovering.is_owned_by_current_thread() {
+                return Err(nested_recovery());
+            }
+            let finished = {
+                let mut waiters = self.recovery_waiters.lock();
+                let finished = waiters.as_mut().map(|waiters| {
+                    if waiters.len() == waiters.capacity() {
+                        waiters.retain(|it| !it.is_abandoned());
+                        waiters.reserve(waiters.len());
+                    }
+                    let (sender, finished) = oneshot();
+                    waiters.push(sender);
+                    finished
+                });
+                waiters.get_or_insert_default();
+                finished
+            };
+            match finished {
+                // That thread may have been finishing the recovery from an earlier failure, or may
+                // have panicked, so the loop checks again.
+                Some(finished) => finished.await?,
+                None => {
+                    let mut thread = RecoveryThread {
+                        runtime: Arc::clone(self),
+                        result: Ok(()),
+                    };
+                    return on_thread("ze-recover", move || thread.run()).await;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Makes one attempt at recovery. `cause` ended the `old` session. `after` has the error
@@ -76,6 +113,36 @@ impl RuntimeShared {
         contexts.iter().for_each(|shared| shared.finish_recovery());
         Ok(())
     }
+}
+
+/// The job of the recovery thread. Dropping it passes its result to the waiting futures, even if the
+/// thread could not start or has panicked.
+struct RecoveryThread {
+    runtime: Arc<RuntimeShared>,
+    result: Result<()>,
+}
+
+impl RecoveryThread {
+    fn run(&mut self) -> Result<()> {
+        self.result = self.runtime.recover();
+        self.result.clone()
+    }
+}
+
+impl Drop for RecoveryThread {
+    fn drop(&mut self) {
+        let waiters = self.runtime.recovery_waiters.lock().take();
+        for waiter in waiters.into_iter().flatten() {
+            waiter.send(self.result.clone());
+        }
+    }
+}
+
+fn nested_recovery() -> Error {
+    Error::invalid(
+        "`recover` was called from a function that a recovery is running",
+        "a function given to `write_with` should only produce its data",
+    )
 }
 
 /// The values that identify each device across sessions.

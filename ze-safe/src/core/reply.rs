@@ -37,6 +37,11 @@ pub(crate) async fn on_thread<T: Send + 'static>(
 }
 
 impl<T> ReplySender<T> {
+    /// Whether the future has been dropped.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.0.is_canceled()
+    }
+
     pub(crate) fn send(self, result: Result<T>) {
         // This calls the user's waker, whose panic must not end a thread that other waits depend on.
         let _ = catch_unwind(AssertUnwindSafe(|| self.0.send(result)));

@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
-use super::{ContextShared, Ids, Session, block_on, oneshot};
+use super::attempt::{RuntimeKey, is_in_attempt, session_of_attempt};
+use super::reply::ReplySender;
+use super::{Attempt, ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
 use crate::types::{Result, push_weak};
 
@@ -21,6 +23,8 @@ pub(crate) struct RuntimeShared {
     pub(super) contexts: Mutex<Vec<Weak<ContextShared>>>,
     /// Locked for the whole of a recovery, and `true` during it.
     pub(super) recovering: ReentrantMutex<Cell<bool>>,
+    /// The futures that are waiting for the recovery thread, or `None` if it isn't running.
+    pub(super) recovery_waiters: Mutex<Option<Vec<ReplySender<()>>>>,
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
 }
@@ -36,14 +40,37 @@ impl RuntimeShared {
             ids: Arc::default(),
             contexts: Mutex::default(),
             recovering: ReentrantMutex::default(),
+            recovery_waiters: Mutex::default(),
             session_count: 1.into(),
         }))
     }
 
-    /// The current session.
+    /// The session for an API call on this thread. That is the current one, unless the thread is
+    /// running an [attempt](super::attempt) that began in an earlier one.
     #[inline]
     pub(crate) fn session(&self) -> Arc<Session> {
+        session_of_attempt(self.key()).unwrap_or_else(|| self.current_session())
+    }
+
+    /// The session that the runtime's objects exist in.
+    #[inline]
+    pub(crate) fn current_session(&self) -> Arc<Session> {
         Arc::clone(&self.session.read())
+    }
+
+    /// Begins an attempt in the current session.
+    pub(crate) fn begin_attempt(&self) -> Attempt {
+        Attempt::new(self.key(), self.current_session())
+    }
+
+    /// Whether this thread is running an attempt on this runtime.
+    pub(super) fn is_in_attempt(&self) -> bool {
+        is_in_attempt(self.key())
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self) -> RuntimeKey {
+        std::ptr::from_ref(self).addr()
     }
 
     /// Waits until all work has finished and the driver has destroyed all its objects.

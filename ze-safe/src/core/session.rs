@@ -13,6 +13,8 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, ready};
 
+use parking_lot::Mutex;
+
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
@@ -34,6 +36,8 @@ pub(crate) struct Session {
     pub(crate) health: Arc<Health>,
     /// The session's number within its runtime, starting at 1.
     pub(crate) generation: u64,
+    /// An error for each range that the recovery which started this session could not reload.
+    pub(crate) failed_reloads: Mutex<Vec<Error>>,
 }
 
 impl Session {
@@ -44,7 +48,7 @@ impl Session {
         generation: u64,
         after: Option<(&Error, u32)>,
     ) -> Result<(Arc<Self>, Inventory)> {
-        let health = Arc::<Health>::default();
+        let health = Arc::new(Health::of_session());
         let backend = connector.connect(Arc::clone(&health), after)?;
         let session = Arc::new_cyclic(|weak_self| Self {
             backend,
@@ -52,6 +56,7 @@ impl Session {
             weak_self: Weak::clone(weak_self),
             health,
             generation,
+            failed_reloads: Mutex::default(),
         });
         let inventory = session.request_blocking(request::ListDevices {})?;
         session.pace_devices(&inventory);

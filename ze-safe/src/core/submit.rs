@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::attempt::is_in_outdated_attempt;
 use super::block::Accessor;
 use super::call::TrackerLock;
 use super::{
@@ -86,9 +87,9 @@ impl ContextShared {
     ) -> Option<T> {
         let mut tracker = self.tracker.try_lock()?;
         // The `Arc` is moved out and back, because a clone would cost atomic operations.
-        let session = tracker
-            .cached_session
-            .take_if(|session| session.is_ready())?;
+        let session = tracker.cached_session.take_if(|session| {
+            session.is_ready() && !is_in_outdated_attempt(self.runtime.key(), session)
+        })?;
         let outcome = {
             let mut locked = LockedContext {
                 shared: self,
@@ -344,7 +345,7 @@ impl LockedContext<'_> {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);
             if !matches!(kind, SubmitKind::Restore(_)) {
-                contents.sources.note_change(access.span.range());
+                contents.saved.note_change(access.span.range());
             }
         }
         Ok(())

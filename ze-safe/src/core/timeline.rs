@@ -64,7 +64,12 @@ impl TimelineHandle {
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
         }
-        self.progress.report_interruption()?;
+        // An attempt starts from saved contents, so it doesn't depend on the work that was dropped.
+        if let Err(error) = self.progress.report_interruption()
+            && !self.shared.runtime.is_in_attempt()
+        {
+            return Err(error);
+        }
         Ok(call)
     }
 
@@ -163,7 +168,7 @@ impl TimelineHandle {
         let shared = &self.shared;
         let mut tracker = shared.tracker.lock();
         tracker.timeline(self.id).label = Some(label.clone());
-        let session = shared.runtime.session();
+        let session = shared.runtime.current_session();
         session.health.journal.set_label(self.id, label);
     }
 }

@@ -20,7 +20,7 @@ use crate::types::{Id, Span};
 /// One argument of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Argument<'a> {
-    /// A pointer to the start of a span, which the kernel reads or updates.
+    /// A pointer to the start of a span, which the kernel reads, updates or overwrites.
     Buffer(Access),
     /// Memory that the kernel accesses through a pointer stored in another buffer. It corresponds
     /// to no parameter, and the launch needs the driver's indirect-access flags.
@@ -46,6 +46,8 @@ const VALUE: u8 = 4;
 const LONG_VALUE: u8 = 5;
 /// The bit in a header that is set if the kernel may write to the span.
 const UPDATES: u64 = 1 << 8;
+/// The bit in a header that is set if the kernel writes all of the span, and doesn't read it first.
+const OVERWRITES: u64 = 1 << 9;
 
 /// Packs arguments, on the stack unless there are very many.
 #[derive(Debug, Default)]
@@ -87,8 +89,12 @@ impl ArgumentWriter {
 
     #[inline(always)]
     fn push_access(&mut self, tag: u8, Access { span, mode }: Access) {
-        let updates = if mode == Mode::Read { 0 } else { UPDATES };
-        let header = header(tag, span.memory.0) | updates;
+        let mode = match mode {
+            Mode::Read => 0,
+            Mode::Update => UPDATES,
+            Mode::Overwrite => OVERWRITES,
+        };
+        let header = header(tag, span.memory.0) | mode;
         self.0.push([header, span.offset, span.len]);
     }
 }
@@ -210,9 +216,10 @@ impl<'a> PackedArgument<'a> {
                 offset,
                 len,
             },
-            mode: match header & UPDATES {
+            mode: match header & (UPDATES | OVERWRITES) {
                 0 => Mode::Read,
-                _ => Mode::Update,
+                UPDATES => Mode::Update,
+                _ => Mode::Overwrite,
             },
         }
     }
@@ -250,6 +257,7 @@ mod tests {
                 Argument::Buffer(access(Mode::Read)),
                 Argument::Value(&bytes[..len]),
                 Argument::Indirect(access(Mode::Update)),
+                Argument::Buffer(access(Mode::Overwrite)),
                 Argument::Null,
                 Argument::Local(7),
             ];

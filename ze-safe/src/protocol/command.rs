@@ -231,14 +231,19 @@ pub enum Mode {
 }
 
 impl Step<'_> {
-    /// Calls `visit` with each span that the step uses.
+    /// Calls `visit` with each span that the step uses. Those that it overwrites come last, because
+    /// a launch may read the old contents of the same bytes through another argument.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         let mut visit = |span: &Span, mode| visit(Access { span: *span, mode });
         match self {
-            Self::Launch(launch) => launch
-                .arguments
-                .accesses()
-                .for_each(|it| visit(&it.span, it.mode)),
+            Self::Launch(launch) => {
+                let all = launch.arguments.accesses();
+                let overwrites = all.clone().filter(|it| it.mode == Mode::Overwrite);
+                let others = all.filter(|it| it.mode != Mode::Overwrite);
+                others
+                    .chain(overwrites)
+                    .for_each(|it| visit(&it.span, it.mode));
+            }
             Self::Copy { from, to } => {
                 visit(from, Mode::Read);
                 visit(to, Mode::Overwrite);

@@ -18,6 +18,8 @@ use crate::types::{CrashReport, Error, Latch, Result, push_weak};
 #[derive(Debug, Default)]
 pub struct Health {
     first: OnceLock<Error>,
+    /// Whether the backend is a runtime's session, and not a worker for builds or function calls.
+    is_session: bool,
     /// Latches to open on failure. Their waiters block in the application, so the backend would not
     /// wake them.
     latches: Mutex<Vec<Weak<Latch>>>,
@@ -29,6 +31,14 @@ pub struct Health {
 }
 
 impl Health {
+    /// The health of a runtime's new session.
+    pub(crate) fn of_session() -> Self {
+        Self {
+            is_session: true,
+            ..Self::default()
+        }
+    }
+
     /// Returns the first error, if there has been one.
     #[inline]
     pub fn check(&self) -> Result<()> {
@@ -51,6 +61,7 @@ impl Health {
             let subject = self.driver_and_device.lock().clone();
             let subject = subject.as_ref().map(|(driver, device)| (driver, device));
             self.explain(error, subject, &[], |report| {
+                report.ended_session = self.is_session;
                 self.journal.complete(report, activity)
             })
         };

@@ -40,6 +40,12 @@ impl<V: Clone> RangeMap<V> {
         self.0.remove(range);
     }
 
+    /// The whole range that contains `offset`, and its value.
+    pub(crate) fn get(&self, offset: u64) -> Option<(Range<u64>, &V)> {
+        let (range, value) = self.0.get_key_value(&offset)?;
+        Some((range.clone(), &value.0))
+    }
+
     /// The first part of `range` that has a value.
     pub(crate) fn first_in(&self, range: Range<u64>) -> Option<(Range<u64>, &V)> {
         self.parts(range).next()
@@ -52,7 +58,7 @@ impl<V: Clone> RangeMap<V> {
     }
 
     /// Every part of `range` that has no value, in order.
-    pub(crate) fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn gaps(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<V> {
         Vec::from_iter(self.0.gaps(&range)).into_iter()
     }
 }

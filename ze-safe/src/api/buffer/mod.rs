@@ -27,7 +27,7 @@ pub(crate) use view::{AsView, View};
 use crate::api::Context;
 use crate::core::{MAX_ALIGN, block_on};
 use crate::protocol::{WaitMode, request};
-use crate::types::{Error, Result};
+use crate::types::{BufferLabel, Error, Result};
 
 /// A handle to elements of type `T` in memory of kind `M`, which is device memory by default.
 ///
@@ -139,6 +139,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             memory: M::KIND,
             large: context.device.properties().is_large(bytes),
             fills: Default::default(),
+            label: Default::default(),
         });
         let view = View {
             allocation,
@@ -179,7 +180,8 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         };
         if start > end || end > self.len as u128 {
             let problem = format!(
-                "the range {start}..{end} is not within a buffer of {} elements",
+                "the range {start}..{end} is not within {} of {} elements",
+                self.view.label(),
                 self.len
             );
             return Err(Error::invalid(problem, "ranges count elements, not bytes"));
@@ -259,11 +261,38 @@ impl<T, M> Buffer<T, M> {
     /// would restore this buffer. This frees the host memory that a checkpoint takes.
     pub fn discard_saved(&self) -> Result<()> {
         let call = self.context().shared.call(WaitMode::Async);
-        let mut locked = call.lock()?;
-        if let Some(span) = self.view.span() {
-            locked.set_restore_source(span, None);
+        match self.view.span() {
+            Some(span) => call.lock()?.discard_saved(span),
+            None => call.check()?,
+        }
+        self.view.allocation.fills.drop_unused();
+        Ok(())
+    }
+
+    /// Makes this a scratch buffer, whose contents need not survive a
+    /// [recovery](crate::Runtime::recover). A recovery then zeroes the elements that have no
+    /// checkpoint, file or function, and reading them doesn't give [`Error::ContentsLost`].
+    ///
+    /// No error then shows that the contents are gone, so use the buffer only within
+    /// [`Runtime::retry`](crate::Runtime::retry), or check
+    /// [`Runtime::restarts`](crate::Runtime::restarts). On a slice, this marks only that range.
+    pub fn mark_as_scratch(&self) -> Result<()> {
+        let call = self.context().shared.call(WaitMode::Async);
+        match self.view.span() {
+            Some(span) => call.lock()?.mark_as_scratch(span),
+            None => call.check()?,
         }
         Ok(())
+    }
+
+    /// Sets the name that errors use for this buffer, and for all its clones, slices and casts.
+    pub fn set_label(&self, label: impl Into<String>) {
+        let label = BufferLabel(Some(label.into().into()));
+        let allocation = &self.view.allocation;
+        *allocation.label.lock() = label.clone();
+        if let Some(block) = allocation.block {
+            allocation.context.shared.set_buffer_label(block, label);
+        }
     }
 
     fn set_residency(&self, resident: bool) -> Result<()> {
@@ -302,6 +331,7 @@ impl<T, M> Clone for Buffer<T, M> {
 impl<T, M> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Buffer")
+            .field("label", &self.view.label().0)
             .field("element", &type_name::<T>())
             .field("len", &self.len)
             .field("memory", &self.view.allocation.memory)

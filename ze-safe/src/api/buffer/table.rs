@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{AnyBuffer, Buffer, View};
 use crate::api::Stream;
-use crate::core::{RestoreSource, block_on};
+use crate::core::block_on;
 use crate::protocol::Memory;
 use crate::types::{Error, Result, Span};
 
@@ -96,12 +96,11 @@ impl Stream {
                     .span_in(self.context())?
                     .unwrap_or(Span { len: 0, ..to }))
             };
-            let source =
-                RestoreSource::Pointers(buffers.iter().map(address).collect::<Result<_>>()?);
+            let targets = buffers.iter().map(address).collect::<Result<_>>()?;
             block_on(|wait_mode| async move {
                 self.timeline
                     .call(wait_mode)?
-                    .upload_from_source(self.timeline.id, to, source)
+                    .write_pointers(self.timeline.id, to, targets)
                     .await
             })?;
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::api::Context;
-use crate::core::{DroppedResource, FillFn};
+use crate::core::{DroppedResource, FillFunctions};
 use crate::protocol::Memory;
-use crate::types::{Error, Id, Result, Span};
+use crate::types::{BufferLabel, Error, Id, Result, Span};
 
 /// A [`Buffer`](crate::Buffer) of any element type and kind of memory, for lists of them.
 #[expect(private_bounds, reason = "seals the trait, and hides its methods")]
@@ -27,8 +27,9 @@ pub(crate) struct BufferAllocation {
     pub(crate) memory: Memory,
     /// Whether the allocation is so large that kernels need 64-bit offsets for it.
     pub(crate) large: bool,
-    /// The functions that were given to `write_with`. The core has only weak references to them.
-    pub(crate) fills: Mutex<Vec<Arc<FillFn>>>,
+    /// The functions that were given to `write_with`.
+    pub(crate) fills: FillFunctions,
+    pub(crate) label: Mutex<BufferLabel>,
 }
 
 impl Drop for BufferAllocation {
@@ -48,6 +49,12 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// The words that an error message uses for the buffer.
+    #[cold]
+    pub(crate) fn label(&self) -> BufferLabel {
+        self.allocation.label.lock().clone()
+    }
+
     /// Returns the view's span, or `None` if it is empty, so that the driver never gets an empty
     /// span.
     #[inline]
@@ -72,7 +79,10 @@ impl View {
     #[inline]
     pub(crate) fn span_in(&self, context: &Context) -> Result<Option<Span>> {
         let owner = &self.allocation.context;
-        context.check_owns(owner, "buffer")?;
+        if !Arc::ptr_eq(&context.shared, &owner.shared) {
+            let label = self.label().0.map(|label| format!(" {label:?}"));
+            context.check_owns(owner, &format!("buffer{}", label.unwrap_or_default()))?;
+        }
         if owner.device.id != context.device.id
             && self.allocation.memory != Memory::Host
             && !context.device.can_access(&owner.device)

@@ -181,14 +181,27 @@ impl Event {
     /// The result is right if the device's timestamp counter wraps at most once during the kernel.
     /// On an Arc A770 the counter has 32 bits, so a kernel that runs for more than a few minutes
     /// can't be timed.
-    ///
-    /// To avoid blocking here, first call [`wait_timeout`](Self::wait_timeout) or
-    /// [`wait_async`](Self::wait_async).
     #[doc(alias = "zeEventQueryKernelTimestamp")]
     pub fn elapsed(&self) -> Result<Duration> {
+        block_on(|wait_mode| self.elapsed_impl(wait_mode))
+    }
+
+    /// [`elapsed`](Self::elapsed), with [`Error::Timeout`] after `timeout`.
+    pub fn elapsed_timeout(&self, timeout: Duration) -> Result<Duration> {
+        block_on_timeout(timeout, |wait_mode| self.elapsed_impl(wait_mode))
+    }
+
+    /// [`elapsed`](Self::elapsed) as a future.
+    pub async fn elapsed_async(&self) -> Result<Duration> {
+        self.elapsed_impl(WaitMode::Async).await
+    }
+
+    async fn elapsed_impl(&self, wait_mode: WaitMode) -> Result<Duration> {
         let (signal, timer) = match self.state() {
             EventState::Submitted(signal, Timing::Timer(timer)) => (signal, timer),
-            EventState::Submitted(_, Timing::Empty) => return self.wait().map(|()| Duration::ZERO),
+            EventState::Submitted(signal, Timing::Empty) => {
+                return signal.wait(wait_mode).await.map(|()| Duration::ZERO);
+            }
             _ => {
                 return Err(Error::invalid(
                     "the event has no timestamps",
@@ -196,10 +209,12 @@ impl Event {
                 ));
             }
         };
-        signal.wait_blocking()?;
+        signal.wait(wait_mode).await?;
         let session = self.0.context.session();
         signal.health.check()?;
-        session.request_blocking(request::ReadTimer { timer: timer.id() })
+        session
+            .request(request::ReadTimer { timer: timer.id() }, wait_mode)
+            .await
     }
 
     /// Submits a timed launch, and returns its event. `launch` is `None` for an empty grid.

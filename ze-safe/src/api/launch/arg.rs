@@ -18,7 +18,7 @@ use crate::api::{Buffer, PointerTable};
 /// | `int`, `uint`, `float`, `half`, … | `i32` or `u32`, `f32`, `half::f16`, … |
 /// | `ushort` that holds a bfloat16 | `half::bf16` |
 /// | `float4`, `int3`, … | `[f32; 4]`, `[i32; 3]`, … |
-/// | `global T*`, `constant T*` | `&Buffer<_, _>`, `Option<&Buffer<_, _>>`, `&PointerTable`, [`Arg::null`] |
+/// | `global T*`, `constant T*` | `&Buffer<_, _>`, `Option<&Buffer<_, _>>`, [`Overwrite`](crate::Overwrite), `&PointerTable`, [`Arg::null`] |
 /// | `local T*` | [`Arg::local`] |
 /// | a struct | [`Arg::structure`], [`Arg::bytes`] |
 ///
@@ -33,6 +33,8 @@ pub struct Arg<'a>(pub(super) Value<'a>);
 #[derive(Clone, Debug)]
 pub(super) enum Value<'a> {
     Buffer(&'a View),
+    /// A buffer whose every byte the kernel writes.
+    Overwritten(&'a View),
     Table(&'a PointerTable),
     Null,
     Local(usize),
@@ -161,7 +163,8 @@ numbers!(float: true, half::f16);
 impl fmt::Display for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Value::Buffer(view) => write!(f, "a buffer of {} bytes", view.bytes),
+            Value::Buffer(view) => write!(f, "{} of {} bytes", view.label(), view.bytes),
+            Value::Overwritten(view) => write!(f, "{} to overwrite", view.label()),
             Value::Table(table) => write!(f, "a table of {} pointers", table.len()),
             Value::Null => f.write_str("a null pointer"),
             Value::Local(bytes) => write!(f, "{bytes} bytes of local memory"),

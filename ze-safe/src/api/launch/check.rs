@@ -115,7 +115,13 @@ impl<'a> LaunchChecker<'a> {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
                     self.check_alignment(view)?;
                 }
-                self.add_buffer(view, written)?;
+                self.add_buffer(view, mode_of(written))?;
+            }
+            (Value::Overwritten(view), Some(&ExpectedArg::Buffer { written: true })) => {
+                if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    self.check_alignment(view)?;
+                }
+                self.add_buffer(view, Mode::Overwrite)?;
             }
             // Pass a clone, so that the fast path can keep the argument in registers.
             _ => self.add_other(&argument.clone())?,
@@ -130,7 +136,7 @@ impl<'a> LaunchChecker<'a> {
         };
         match (&param.kind, &argument.0) {
             (&ParamKind::Buffer { written, .. }, Value::Table(table)) => {
-                self.add_buffer(table.pointers.view(), written)?;
+                self.add_buffer(table.pointers.view(), mode_of(written))?;
                 let mut targets = &table.targets;
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(table.identity());
@@ -141,6 +147,9 @@ impl<'a> LaunchChecker<'a> {
                 targets
                     .iter()
                     .try_for_each(|target| self.add_indirect(target))?;
+            }
+            (ParamKind::Buffer { .. }, Value::Overwritten(_)) => {
+                return Err(self.mismatch(format!("{argument}, which the kernel never writes")));
             }
             (ParamKind::Buffer { .. }, Value::Null) => self.writer.push(Argument::Null),
             (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
@@ -161,10 +170,9 @@ impl<'a> LaunchChecker<'a> {
     }
 
     #[inline(always)]
-    fn add_buffer(&mut self, view: &View, written: bool) -> Result<()> {
+    fn add_buffer(&mut self, view: &View, mode: Mode) -> Result<()> {
         let span = view.span();
         self.use_buffer(view)?;
-        let mode = if written { Mode::Update } else { Mode::Read };
         match span {
             Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
             None => self.writer.push(Argument::Null),
@@ -187,7 +195,9 @@ impl<'a> LaunchChecker<'a> {
 
     fn check_accessible(&self, view: &View) -> Result<()> {
         match view.span_in(self.context) {
-            Err(Error::Invalid { .. }) => Err(self.mismatch("a buffer of another context".into())),
+            Err(Error::Invalid { .. }) => {
+                Err(self.mismatch(format!("{} of another context", view.label())))
+            }
             other => other.map(drop),
         }
     }
@@ -263,6 +273,12 @@ impl<'a> LaunchChecker<'a> {
             given,
         }
     }
+}
+
+/// How a kernel uses a buffer, given whether its signature says that it may write there.
+#[inline(always)]
+fn mode_of(written: bool) -> Mode {
+    if written { Mode::Update } else { Mode::Read }
 }
 
 fn count(arguments: usize) -> String {

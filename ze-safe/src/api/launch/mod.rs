@@ -9,6 +9,7 @@ mod arguments;
 mod check;
 mod expected;
 mod grid;
+mod overwrite;
 pub mod typed;
 
 pub use arg::Arg;
@@ -16,3 +17,4 @@ pub use arguments::Arguments;
 pub(crate) use check::{LaunchChecker, LaunchRecording};
 pub(crate) use expected::ExpectedArg;
 pub use grid::Grid;
+pub use overwrite::Overwrite;

@@ -15,7 +15,7 @@ use bytemuck::Pod;
 #[doc(hidden)]
 pub use half::f16;
 
-use crate::api::{Arg, Buffer, Event, Grid, Kernel, PointerTable, Recorder, Stream};
+use crate::api::{Arg, Buffer, Event, Grid, Kernel, Overwrite, PointerTable, Recorder, Stream};
 use crate::types::Result;
 
 mod sealed {
@@ -174,8 +174,8 @@ impl<T: Pod> Sealed<Void> for T {}
 
 impl<T: Pod> Fits<Void> for T {}
 
-/// An argument for a kernel's `global` or `constant` pointer: `&Buffer` or `Option<&Buffer>` of
-/// elements that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit integers or to `void`
+/// An argument for a kernel's `global` or `constant` pointer: `&Buffer`, `Option<&Buffer>` or
+/// [`Overwrite`] of elements that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit integers or to `void`
 /// also accepts a `&PointerTable`.
 #[diagnostic::on_unimplemented(
     message = "the kernel declares a pointer to `{Declared}` here, and `{Self}` is not one",
@@ -202,6 +202,16 @@ impl<Declared> Pointer<Declared> for Null {
 impl<T, M, Declared> Sealed<*const Declared> for &Buffer<T, M> {}
 
 impl<T: Fits<Declared>, M, Declared> Pointer<Declared> for &Buffer<T, M> {
+    #[inline]
+    fn to_arg(&self) -> Arg<'_> {
+        let () = T::SIZE_FITS;
+        Arg::from(*self)
+    }
+}
+
+impl<T, M, Declared> Sealed<*const Declared> for Overwrite<'_, T, M> {}
+
+impl<T: Fits<Declared>, M, Declared> Pointer<Declared> for Overwrite<'_, T, M> {
     #[inline]
     fn to_arg(&self) -> Arg<'_> {
         let () = T::SIZE_FITS;

@@ -1,6 +1,7 @@
 //! The runtime, from which all other handles are made.
 
 mod builder;
+mod recovery;
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 pub use builder::RuntimeBuilder;
 
 use crate::api::{Device, Driver};
-use crate::core::{RuntimeShared, on_thread};
+use crate::core::RuntimeShared;
 use crate::protocol::{Connector, Inventory};
 use crate::toolchain::Cache;
 use crate::types::info::{DeviceKind, Uuid};
@@ -136,89 +137,9 @@ impl Runtime {
         self.shared().session().check()
     }
 
-    /// Makes the runtime's handles work again after a crash, a hang or the loss of a device.
-    ///
-    /// With a worker, this starts a new worker and rebuilds the objects behind every handle. With
-    /// the driver in this process, it creates new driver contexts and leaks the old ones. That
-    /// works only if the driver can still use the device, which Intel's driver can't after a GPU
-    /// reset.
-    ///
-    /// On a healthy runtime this does nothing. If several threads call it at once, there is one
-    /// restart.
-    ///
-    /// - A buffer gets its contents back if they came from a
-    ///   [checkpoint](crate::Stream::checkpoint), a [file](crate::Stream::write_file) or a
-    ///   [function](crate::Stream::write_with). Any other buffer gives [`Error::ContentsLost`]
-    ///   until it is overwritten.
-    /// - Work that was in flight is not run again, and its events return the error that interrupted
-    ///   it.
-    /// - A stream that lost work returns that error once, from its next call, so that the loss
-    ///   can't go unnoticed. It doesn't if it has returned the error already, or if the thread that
-    ///   recovers was the last to use it and no future has ever used it.
-    ///
-    /// # Errors
-    /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
-    /// [`Error::Unsupported`] if the device stays lost for this process, in which case only a
-    /// worker could recover. After any error the runtime is unchanged, and this can be called
-    /// again.
-    ///
-    /// # Examples
-    /// ```
-    /// # #[cfg(feature = "cpu")] {
-    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
-    /// # let context = runtime.default_device()?.context()?;
-    /// # let stream = context.stream()?;
-    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
-    /// # let bytes = std::fs::read(path).unwrap();
-    /// # // SAFETY: every launch in this example stays within its buffers.
-    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
-    /// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
-    /// use ze_safe::Error;
-    ///
-    /// let x = stream.upload(&[1.0f32; 4])?;
-    /// let y = stream.upload(&[2.0f32; 4])?;
-    /// stream.checkpoint(&[&y])?;
-    ///
-    /// // Make the CPU device act like a GPU that is reset during the next launch.
-    /// ze_cpu::set_faults("kernel:saxpy#1=device_lost".parse().unwrap());
-    /// let launched = stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32));
-    /// let finished = launched.and_then(|()| stream.synchronize());
-    /// assert!(matches!(finished, Err(Error::DeviceLost(_))));
-    ///
-    /// runtime.recover()?;
-    ///
-    /// // `y` is back at its checkpoint. `x` had none, so it has to be written again.
-    /// assert_eq!(stream.download(&y)?, [2.0; 4]);
-    /// assert!(matches!(stream.download(&x), Err(Error::ContentsLost { .. })));
-    /// stream.write(&x, &[1.0; 4])?;
-    /// stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32))?;
-    /// assert_eq!(stream.download(&y)?, [5.0; 4]);
-    /// # }
-    /// # Ok::<(), ze_safe::Error>(())
-    /// ```
-    pub fn recover(&self) -> Result<()> {
-        self.shared().recover()
-    }
-
-    /// [`recover`](Self::recover) as a future. The recovery runs on its own thread, and continues
-    /// if the future is dropped.
-    pub async fn recover_async(&self) -> Result<()> {
-        if self.health().is_ok() {
-            return Ok(());
-        }
-        let runtime = self.clone();
-        on_thread("ze-recover", move || runtime.recover()).await
-    }
-
-    /// Returns how many times the driver has been restarted. If the number differs between two
-    /// calls, buffers may have gone back to their checkpoints in between.
-    pub fn restarts(&self) -> u64 {
-        self.shared().session().generation - 1
-    }
-
     /// Returns the process id of the current worker, or `None` if the driver is in this process.
     pub fn worker_id(&self) -> Option<u32> {
-        self.shared().session().process_id()
+        self.shared().current_session().process_id()
     }
 
     /// Shuts the runtime down, and waits until its work has finished and the driver has destroyed

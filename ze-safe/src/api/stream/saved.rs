@@ -12,8 +12,8 @@ use super::Stream;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{FileSource, FillFn, RestoreSource, block_on, block_on_timeout};
-use crate::protocol::{CHUNK, WaitMode};
+use crate::core::{FileSource, FillFn, Reload, block_on, block_on_timeout};
+use crate::protocol::WaitMode;
 use crate::types::Result;
 
 impl Stream {
@@ -72,11 +72,16 @@ impl Stream {
     ///
     /// A recovery calls `fill` again, to restore each part of the buffer that has not been written
     /// since. So large constant data, such as a model's weights, needs no second copy in host
-    /// memory. `fill` must produce the same elements each time, and must not use this runtime.
+    /// memory. `fill` must not use this runtime. It has to produce the same elements each time, which
+    /// a recovery checks with a CRC-32 of each chunk.
     ///
     /// # Errors
-    /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost), and leaves a checkpoint of the buffer in
-    /// place. If `fill` fails or panics during a recovery, its bytes are lost and the recovery goes on.
+    /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost). A call that
+    /// fails or is cancelled saves nothing, and leaves a checkpoint of the buffer in place.
+    ///
+    /// If `fill` fails, panics or gives other elements during a recovery, the recovery goes on
+    /// without it. [`Runtime::failed_reloads`](crate::Runtime::failed_reloads) then lists the bytes
+    /// that were lost.
     pub fn write_with<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
@@ -101,8 +106,9 @@ impl Stream {
         offset: u64,
         wait_mode: WaitMode,
     ) -> Result<()> {
-        let source = RestoreSource::File(FileSource::new(path, offset, view.bytes)?.into());
-        self.write_from_source(view, source, wait_mode).await
+        let file = FileSource::new(path, offset, view.bytes)?;
+        let reload = Reload::of_file(file, view.bytes as usize);
+        self.write_reload(view, reload, wait_mode).await
     }
 
     async fn write_with_impl<T: Pod>(
@@ -111,70 +117,42 @@ impl Stream {
         fill: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
         wait_mode: WaitMode,
     ) -> Result<()> {
-        let (size, len) = (size_of::<T>(), buffer.view().bytes as usize);
-        // A recovery may need only a part of a chunk. `fill` always gets the same whole chunks, since
-        // its elements may depend on where a chunk starts.
-        let fill: Arc<FillFn> = Arc::new(move |wanted: Range<usize>| {
-            let mut bytes = Vec::with_capacity(wanted.len());
-            for start in (wanted.start / CHUNK * CHUNK..wanted.end).step_by(CHUNK) {
-                let (first, end) = (start / size, len.min(start + CHUNK));
-                let mut chunk = bytemuck::zeroed_vec::<T>(end.div_ceil(size) - first);
-                fill(first, &mut chunk)?;
-                let part =
-                    wanted.start.max(start) - first * size..wanted.end.min(end) - first * size;
-                bytes.extend_from_slice(&bytemuck::cast_slice(&chunk)[part]);
-            }
-            Ok(bytes)
+        let (view, size) = (buffer.view(), size_of::<T>());
+        // A chunk of bytes may begin or end in the middle of an element.
+        let fill: Arc<FillFn> = Arc::new(move |bytes: Range<usize>| {
+            let first = bytes.start / size;
+            let mut elements = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
+            fill(first, &mut elements)?;
+            Ok(bytemuck::cast_slice(&elements)[bytes.start % size..][..bytes.len()].to_vec())
         });
-        let source = RestoreSource::Function(Arc::downgrade(&fill));
-        // Store the function before the write starts. If a crash or a dropped future interrupts the
-        // write, a recovery needs the function to finish it.
-        buffer.view().allocation.fills.lock().push(fill);
-        let result = self
-            .write_from_source(buffer.view(), source, wait_mode)
-            .await;
-        let mut fills = buffer.view().allocation.fills.lock();
-        // Remove the functions that the core no longer refers to. Dropping one runs the user's
-        // code, so that happens outside the lock.
-        let replaced: Vec<_> = fills
-            .extract_if(.., |fill| Arc::weak_count(fill) == 0)
-            .collect();
-        drop(fills);
-        drop(replaced);
+        let reload = Reload::of_function(fill, &view.allocation.fills, view.bytes as usize);
+        self.write_reload(view, reload, wait_mode).await
+    }
+
+    async fn write_reload(&self, view: &View, reload: Reload, wait_mode: WaitMode) -> Result<()> {
+        let write = async {
+            let call = self.timeline.call(wait_mode)?;
+            match view.span_in(self.context())? {
+                Some(to) => call.write_reload(self.timeline.id, to, reload).await,
+                None => call.check(),
+            }
+        };
+        let result = write.await;
+        view.allocation.fills.drop_unused();
         result
     }
 
-    /// Fills the buffer from `source`, and records `source` so that a recovery can do so again.
-    async fn write_from_source(
-        &self,
-        view: &View,
-        source: RestoreSource,
-        wait_mode: WaitMode,
-    ) -> Result<()> {
-        let call = self.timeline.call(wait_mode)?;
-        match view.span_in(self.context())? {
-            Some(to) => call.upload_from_source(self.timeline.id, to, source).await,
-            None => call.check(),
-        }
-    }
-
     async fn checkpoint_impl(&self, buffers: &[&dyn AnyBuffer], wait_mode: WaitMode) -> Result<()> {
-        // Start the call before the downloads, so that the checkpoint is stored only if the session
-        // in which they started is still running.
+        let views = || buffers.iter().map(|buffer| buffer.view());
+        let spans = views().filter_map(|view| view.span_in(self.context()).transpose());
+        let spans = spans.collect::<Result<Vec<_>>>()?;
+        // Like any download, a checkpoint of empty buffers waits for the stream.
+        if spans.is_empty() && !buffers.is_empty() {
+            return self.timeline.synchronize(wait_mode).await;
+        }
         let call = self.timeline.call(wait_mode)?;
-        let mut checkpoints = Vec::new();
-        for view in buffers.iter().map(|buffer| buffer.view()) {
-            let bytes = self
-                .download_impl::<u8>(view, view.bytes as usize, wait_mode)
-                .await?;
-            if let Some(span) = view.span() {
-                checkpoints.push((span, RestoreSource::Checkpoint(Arc::new(bytes))));
-            }
-        }
-        let mut locked = call.lock()?;
-        for (span, source) in checkpoints {
-            locked.set_restore_source(span, Some(source));
-        }
+        call.checkpoint(self.timeline.id, &spans).await?;
+        views().for_each(|view| view.allocation.fills.drop_unused());
         Ok(())
     }
 }

@@ -20,6 +20,11 @@ impl Stream {
         block_on(|wait_mode| self.upload_impl(data, wait_mode))
     }
 
+    /// [`upload`](Self::upload), with [`Error::Timeout`] after `timeout`.
+    pub fn upload_timeout<T: Pod>(&self, data: &[T], timeout: Duration) -> Result<Buffer<T>> {
+        block_on_timeout(timeout, |wait_mode| self.upload_impl(data, wait_mode))
+    }
+
     /// [`upload`](Self::upload) as a future.
     pub async fn upload_async<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         self.upload_impl(data, WaitMode::Async).await
@@ -36,6 +41,19 @@ impl Stream {
     /// it fails if they are [lost](Error::ContentsLost), whereas this method replaces them.
     pub fn write<T: Pod>(&self, buffer: &Buffer<T, impl Memory>, data: &[T]) -> Result<()> {
         block_on(|wait_mode| self.write_impl(buffer, data, wait_mode))
+    }
+
+    /// [`write`](Self::write), with [`Error::Timeout`] after `timeout`. Reading the part of the
+    /// buffer that it had not yet written then gives [`Error::ContentsLost`].
+    pub fn write_timeout<T: Pod>(
+        &self,
+        buffer: &Buffer<T, impl Memory>,
+        data: &[T],
+        timeout: Duration,
+    ) -> Result<()> {
+        block_on_timeout(timeout, |wait_mode| {
+            self.write_impl(buffer, data, wait_mode)
+        })
     }
 
     /// [`write`](Self::write) as a future. If the future is dropped partway, reading the part of
@@ -133,7 +151,7 @@ impl Stream {
         }
     }
 
-    pub(super) async fn download_impl<T: Pod>(
+    async fn download_impl<T: Pod>(
         &self,
         view: &View,
         len: usize,

@@ -1,8 +1,10 @@
 //! The crate's error type, and the formatting of its messages.
 
+mod io_kind;
 mod report;
 
 use std::fmt::{self, Display};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -219,6 +221,9 @@ pub enum Error {
         path: PathBuf,
         /// What went wrong.
         problem: String,
+        /// The kind of error, such as [`NotFound`](io::ErrorKind::NotFound).
+        #[serde(with = "io_kind", default = "io_kind::other")]
+        kind: io::ErrorKind,
     },
 
     /// A worker could not be started, or can't be reached from this process.
@@ -251,6 +256,31 @@ impl Error {
         }
     }
 
+    /// Whether this is a failure of the whole runtime, which
+    /// [`Runtime::recover`](crate::Runtime::recover) ends. The work can then be tried again.
+    ///
+    /// That is so for a crash, a hang or a lost device, unless it affected only one build, or one
+    /// function that was called through `ze-isolate`.
+    pub fn needs_recovery(&self) -> bool {
+        self.report().is_some_and(|report| report.ended_session)
+    }
+
+    /// Whether the same call may succeed later with no recovery, once work has finished, memory or
+    /// a guard has been released, a promise has been signalled, or the restart limit has expired.
+    ///
+    /// If neither this nor [`needs_recovery`](Self::needs_recovery) is true, repeating the call is
+    /// not expected to help.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Timeout
+                | Self::OutOfMemory { .. }
+                | Self::Borrowed { .. }
+                | Self::Unsignalled
+                | Self::RestartLimit { .. }
+        )
+    }
+
     #[cold]
     pub(crate) fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Self {
         Self::Invalid {
@@ -274,19 +304,20 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+    pub(crate) fn no_thread(error: io::Error) -> Self {
         Self::OutOfMemory {
             detail: format!("could not start a thread: {error}"),
         }
     }
 
     #[cold]
-    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+    pub(crate) fn file(path: &Path, error: io::Error) -> Self {
         // Lossy, because serde rejects a path that isn't UTF-8.
         let path = path.to_string_lossy().into_owned().into();
         Self::File {
             path,
-            problem: problem.to_string(),
+            problem: error.to_string(),
+            kind: error.kind(),
         }
     }
 }

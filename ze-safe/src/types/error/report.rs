@@ -39,6 +39,9 @@ pub struct CrashReport {
     pub device: Option<String>,
     /// The known causes that match the evidence.
     pub diagnoses: Vec<Diagnosis>,
+    /// Whether the failure ended a runtime's session, and not only one build or call.
+    #[serde(default, rename = "needs_recovery")]
+    pub(crate) ended_session: bool,
 }
 
 /// Why a worker ended, or that a device was lost.
@@ -135,6 +138,7 @@ impl CrashReport {
             driver: None,
             device: None,
             diagnoses: Vec::new(),
+            ended_session: false,
         }
     }
 }

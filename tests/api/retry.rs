@@ -1,0 +1,182 @@
+//! `Runtime::retry`, and what errors say about retrying.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Waker};
+use std::thread;
+use std::time::Duration;
+
+use pollster::block_on;
+use ze_safe::{Error, Result};
+use ze_workspace::{Gpu, assert_error, in_both_modes};
+
+use crate::KERNELS;
+use crate::crash::{break_driver, crash};
+
+/// Calls `retry`, or `retry_async` with a future that calls `work`.
+fn retry<T>(gpu: &Gpu, is_async: bool, retries: u32, work: impl Fn() -> Result<T>) -> Result<T> {
+    match is_async {
+        true => block_on(gpu.runtime.retry_async(retries, || async { work() })),
+        false => gpu.runtime.retry(retries, work),
+    }
+}
+
+/// Makes the driver fail and recovers it, on another thread.
+fn crash_and_recover_elsewhere(gpu: &Gpu) -> Result<()> {
+    let job = || break_driver(gpu).and_then(|_| gpu.runtime.recover());
+    thread::scope(|scope| scope.spawn(job).join().unwrap())
+}
+
+in_both_modes!(
+    fn retries_are_bounded_and_the_next_call_recovers(gpu: &Gpu) {
+        crash!(gpu);
+        for is_async in [false, true] {
+            let attempts = Cell::new(0);
+            let error = retry::<()>(gpu, is_async, 1, || {
+                attempts.set(attempts.get() + 1);
+                Err(break_driver(gpu)?.unwrap())
+            });
+            assert!(error.is_err_and(|it| it.needs_recovery() && !it.is_transient()));
+            assert_eq!(attempts.get(), 2);
+        }
+        gpu.runtime.retry(0, || gpu.stream.synchronize())?;
+        assert_eq!(gpu.runtime.restarts(), 5);
+    }
+
+    fn error_that_a_recovery_cannot_help_is_not_retried(gpu: &Gpu) {
+        let (data, event) = (gpu.stream.upload(&[1u8])?, gpu.stream.record()?);
+        crash!(gpu);
+        for is_async in [false, true] {
+            let attempts = Cell::new(0);
+            let count = || attempts.set(attempts.get() + 1);
+            let lost = retry(gpu, is_async, 5, || {
+                gpu.stream.download(&data).inspect_err(|_| count())
+            });
+            assert!(
+                lost.as_ref()
+                    .is_err_and(|it| !it.needs_recovery() && !it.is_transient())
+            );
+            assert_error!(lost, Error::ContentsLost { .. });
+            let old = retry(gpu, is_async, 5, || event.wait().inspect_err(|_| count()));
+            assert!(old.is_err_and(|it| it.report().is_some()));
+            assert_eq!(attempts.get(), 2);
+        }
+    }
+
+    fn attempt_never_continues_after_another_threads_recovery(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        gpu.stream.checkpoint(&[&data])?;
+        for (is_async, expected) in [(false, 11), (true, 22)] {
+            let is_first = Cell::new(true);
+            retry(gpu, is_async, 1, || {
+                gpu.stream.launch(&add, 1, (&data, 1u32))?;
+                gpu.stream.synchronize()?;
+                if is_first.take() {
+                    crash_and_recover_elsewhere(gpu)?;
+                }
+                gpu.stream.launch(&add, 1, (&data, 10u32))?;
+                gpu.stream.checkpoint(&[&data])
+            })?;
+            gpu.assert_values(&gpu.stream.download(&data)?, &[expected]);
+        }
+    }
+
+    fn streams_that_lost_work_use_up_no_retries(gpu: &Gpu) {
+        let data = gpu.context.device_buffer::<u32>(1)?;
+        let streams = [gpu.context.stream()?, gpu.context.stream()?];
+        streams.iter().try_for_each(|it| it.fill(&data, 1))?;
+        crash!(gpu);
+        let fill = || streams.iter().try_for_each(|it| it.fill(&data, 2));
+        retry(gpu, true, 0, fill)?;
+        gpu.assert_values(&streams[0].download(&data)?, &[2]);
+    }
+
+    fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let (host, is_first) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(true));
+        gpu.stream.checkpoint(&[&host])?;
+        let values = gpu.runtime.retry(1, || {
+            let mut guard = host.write()?;
+            if is_first.take() {
+                crash_and_recover_elsewhere(gpu)?;
+            }
+            guard[0] += 1;
+            drop(guard);
+            gpu.stream.download(&host)
+        })?;
+        gpu.assert_values(&values, &[1]);
+    }
+
+    fn tasks_share_one_recovery_thread(gpu: &Gpu) {
+        // The function keeps the recovery running until the test lets it go on.
+        let (data, is_armed) = (
+            gpu.context.device_buffer::<u8>(1)?,
+            Arc::new(AtomicBool::new(false)),
+        );
+        let ((go_on, gate), armed) = (mpsc::channel::<()>(), Arc::clone(&is_armed));
+        let gate = Mutex::new(gate);
+        gpu.stream.write_with(&data, move |_, _| {
+            if armed.load(Ordering::Relaxed) {
+                let _ = gate.lock().unwrap().recv();
+            }
+            Ok(())
+        })?;
+        is_armed.store(true, Ordering::Relaxed);
+        crash!(gpu);
+        let mut tasks: Vec<_> = (0..300)
+            .map(|_| Box::pin(gpu.runtime.recover_async()))
+            .collect();
+        let task = &mut Context::from_waker(Waker::noop());
+        assert!(
+            tasks
+                .iter_mut()
+                .all(|it| it.as_mut().poll(task).is_pending())
+        );
+        let threads = ze_workspace::Process::this().threads().into_iter();
+        let count = threads
+            .filter(|it| it.read("comm").trim() == "ze-recover")
+            .count();
+        drop(go_on);
+        // Other tests of this process may be recovering too.
+        assert!(count < 100, "{count} threads");
+        // The task that started the thread is cancelled.
+        tasks.into_iter().skip(1).try_for_each(block_on)?;
+        assert_eq!(gpu.runtime.restarts(), 1);
+    }
+
+    fn write_and_elapsed_time_out_while_their_stream_waits(gpu: &Gpu) {
+        let (add, data) = (
+            gpu.kernel(KERNELS, "add")?,
+            gpu.context.device_buffer::<u32>(5 << 20)?,
+        );
+        let (event, moment) = (gpu.context.event(), Duration::from_millis(1));
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        let timed = gpu.stream.launch_timed(&add, 1, (&data, 1u32))?;
+        assert!(
+            timed
+                .elapsed_timeout(moment)
+                .is_err_and(|it| it.is_transient())
+        );
+        let ones = vec![1; data.len()];
+        assert_error!(
+            gpu.stream.write_timeout(&data, &ones, moment),
+            Error::Timeout { .. }
+        );
+        assert_error!(
+            gpu.stream.upload_timeout(&ones, moment),
+            Error::Timeout { .. }
+        );
+        promise.signal();
+        assert_eq!(block_on(timed.elapsed_async())?, timed.elapsed()?);
+        assert_error!(
+            gpu.stream.download(&data),
+            Error::ContentsLost { .. },
+            "not been finished"
+        );
+    }
+);

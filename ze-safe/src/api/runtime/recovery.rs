@@ -1,0 +1,178 @@
+//! Recovering from a crash, a hang or a lost device, and retrying the work that it interrupted.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use super::Runtime;
+use crate::core::Attempt;
+use crate::types::{Error, Result};
+
+impl Runtime {
+    /// Runs `work`. If a crash, a hang or a lost device interrupts it, this
+    /// [recovers](Self::recover) and runs it again, up to `retries` more times.
+    ///
+    /// Each attempt has to start from contents that a recovery restores, or write its own inputs. It
+    /// should end with a wait, such as a download or a checkpoint, because a failure after it has
+    /// returned is not retried.
+    ///
+    /// An attempt never continues across a recovery. If another thread recovers in the middle of
+    /// one, the attempt's next call returns the failure, and `work` starts again. That covers the
+    /// calls that `work` makes itself, but not those of threads or tasks that it starts.
+    ///
+    /// # Errors
+    /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
+    /// returned at once, since a recovery would not help.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// # let context = runtime.default_device()?.context()?;
+    /// # let stream = context.stream()?;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+    /// # let bytes = std::fs::read(path).unwrap();
+    /// # // SAFETY: every launch in this example stays within its buffers.
+    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+    /// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+    /// let weights = stream.upload(&[1.0f32; 4])?;
+    /// stream.checkpoint(&[&weights])?;
+    ///
+    /// // Make the CPU device act like a GPU that is reset during the next launch.
+    /// ze_cpu::set_faults("kernel:saxpy#1=device_lost".parse().unwrap());
+    /// let result = runtime.retry(3, || {
+    ///     let y = stream.upload(&[2.0f32; 4])?;
+    ///     stream.launch(&saxpy, 4, (3.0f32, &weights, &y, 4u32))?;
+    ///     stream.download(&y)
+    /// })?;
+    /// assert_eq!(result, [5.0; 4]);
+    /// assert_eq!(runtime.restarts(), 1);
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    pub fn retry<T>(&self, mut retries: u32, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            self.recover()?;
+            let attempt = self.shared().begin_attempt();
+            match attempt.run(&mut work) {
+                Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
+                result => return result,
+            }
+        }
+    }
+
+    /// [`retry`](Self::retry) as a future. `work` returns a new future for each attempt.
+    pub async fn retry_async<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut retries: u32,
+        mut work: impl FnMut() -> F,
+    ) -> Result<T> {
+        loop {
+            self.recover_async().await?;
+            let attempt = self.shared().begin_attempt();
+            let mut future = pin!(attempt.run(&mut work));
+            match poll_fn(|task| attempt.run(|| future.as_mut().poll(task))).await {
+                Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
+                result => return result,
+            }
+        }
+    }
+
+    /// Makes the runtime's handles work again after a crash, a hang or the loss of a device.
+    ///
+    /// With a worker, this starts a new worker and rebuilds the objects behind every handle. With
+    /// the driver in this process, it creates new driver contexts and leaks the old ones. That
+    /// works only if the driver can still use the device, which Intel's driver can't after a GPU
+    /// reset.
+    ///
+    /// On a healthy runtime this does nothing. If several threads call it at once, there is one
+    /// restart.
+    ///
+    /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
+    /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with), and a
+    /// [scratch buffer](crate::Buffer::mark_as_scratch) is zeroed. Any other buffer gives
+    /// [`Error::ContentsLost`] until it is overwritten.
+    ///
+    /// [`retry`](Self::retry) calls this for you.
+    ///
+    /// # Dropped work
+    /// Work that was in flight is not run again, and its events return the failure.
+    ///
+    /// A stream that lost work returns the failure at least once, so if it didn't before the
+    /// recovery, its next call does. The exception is a caller that knows already: a `retry` closure,
+    /// or the thread that recovered, if it used the stream last and no future has ever used it.
+    ///
+    /// # Errors
+    /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
+    /// [`Error::Unsupported`] if the device stays lost for this process, in which case only a
+    /// worker could recover. After any error the runtime is unchanged, and this can be called
+    /// again.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// # let context = runtime.default_device()?.context()?;
+    /// # let stream = context.stream()?;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+    /// # let bytes = std::fs::read(path).unwrap();
+    /// # // SAFETY: every launch in this example stays within its buffers.
+    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+    /// # let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+    /// use ze_safe::Error;
+    ///
+    /// let x = stream.upload(&[1.0f32; 4])?;
+    /// let y = stream.upload(&[2.0f32; 4])?;
+    /// stream.checkpoint(&[&y])?;
+    ///
+    /// // Make the CPU device act like a GPU that is reset during the next launch.
+    /// ze_cpu::set_faults("kernel:saxpy#1=device_lost".parse().unwrap());
+    /// let launched = stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32));
+    /// let finished = launched.and_then(|()| stream.synchronize());
+    /// assert!(matches!(finished, Err(Error::DeviceLost(_))));
+    ///
+    /// runtime.recover()?;
+    ///
+    /// // `y` is back at its checkpoint. `x` had none, so it has to be written again.
+    /// assert_eq!(stream.download(&y)?, [2.0; 4]);
+    /// assert!(matches!(stream.download(&x), Err(Error::ContentsLost { .. })));
+    /// stream.write(&x, &[1.0; 4])?;
+    /// stream.launch(&saxpy, 4, (3.0f32, &x, &y, 4u32))?;
+    /// assert_eq!(stream.download(&y)?, [5.0; 4]);
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    pub fn recover(&self) -> Result<()> {
+        self.shared().recover()
+    }
+
+    /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers
+    /// share, and continues if the future is dropped.
+    pub async fn recover_async(&self) -> Result<()> {
+        self.shared().recover_async().await
+    }
+
+    /// Returns an [`Error::ContentsLost`] for each range of a buffer that the last
+    /// [recovery](Self::recover) should have restored from a file or function, but could not.
+    ///
+    /// Those bytes stay lost until they are overwritten, so a service should check this after a
+    /// recovery. The list is empty if all saved contents came back.
+    pub fn failed_reloads(&self) -> Vec<Error> {
+        self.shared()
+            .current_session()
+            .failed_reloads
+            .lock()
+            .clone()
+    }
+
+    /// Returns how many times the driver has been restarted. If the number differs between two
+    /// calls, buffers may have gone back to their checkpoints in between.
+    pub fn restarts(&self) -> u64 {
+        self.shared().session().generation - 1
+    }
+}
+
+/// Whether `error` is the failure of the attempt's own runtime, and not that of another runtime or
+/// of an event from before an earlier recovery.
+fn was_interrupted(attempt: &Attempt, error: &Error) -> bool {
+    error.needs_recovery() && attempt.session.health.has_failed()
+}

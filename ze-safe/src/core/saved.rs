@@ -1,0 +1,214 @@
+//! Records what a recovery will write to each byte of a block.
+//!
+//! A byte can have a source in each of three layers, and the first layer that has one applies:
+//!
+//! | layer | source | applies |
+//! |---|---|---|
+//! | reloads | a file or a function | until the byte is written |
+//! | snapshots | a checkpoint, or the addresses in a pointer table | whatever is written since |
+//! | scratch | zeros | always |
+//!
+//! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
+//! sequence numbers, and replaces only sources with older stamps.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Reload;
+use crate::types::{RangeMap, Span};
+
+/// A source of bytes.
+#[derive(Clone, Debug)]
+pub(crate) enum RestoreSource {
+    /// A copy of at most one chunk of bytes, in the application's memory.
+    Checkpoint(Arc<Vec<u8>>),
+    /// The contents of a pointer table: the addresses of these spans, which differ in each session.
+    Pointers(Arc<[Span]>),
+    /// A file or a function.
+    Reload(Arc<Reload>),
+    /// The contents of a scratch buffer.
+    Zeros,
+}
+
+/// A source, placed in a block.
+#[derive(Clone, Debug)]
+pub(super) struct PlacedSource {
+    pub(super) source: RestoreSource,
+    /// The offset in the block that corresponds to the source's first byte.
+    pub(super) base: u64,
+    pub(super) stamp: u64,
+}
+
+/// The sources of one block's bytes.
+#[derive(Debug, Default)]
+pub(super) struct SavedContents {
+    reloads: RangeMap<PlacedSource>,
+    snapshots: RangeMap<PlacedSource>,
+    scratch: RangeMap<()>,
+}
+
+const WHOLE_BLOCK: Range<u64> = 0..u64::MAX;
+
+impl SavedContents {
+    /// Whether a write has to be passed to [`note_change`](Self::note_change).
+    #[inline]
+    pub(super) fn has_reloads(&self) -> bool {
+        !self.reloads.is_empty()
+    }
+
+    /// Records that `range` is written, so that no file or function describes it any more.
+    pub(super) fn note_change(&mut self, range: Range<u64>) {
+        self.reloads.remove(range);
+    }
+
+    /// Records that `range` has just been written from a file or function.
+    pub(super) fn add_reload(&mut self, range: Range<u64>, reload: PlacedSource) {
+        self.reloads.insert(range, reload);
+    }
+
+    /// Replaces the older sources of `range` with a snapshot.
+    pub(super) fn add_snapshot(&mut self, range: Range<u64>, snapshot: &PlacedSource) {
+        for part in older_parts(&self.reloads, range.clone(), snapshot.stamp) {
+            self.reloads.remove(part);
+        }
+        self.remove_snapshots_before(range.clone(), snapshot.stamp);
+        for gap in self.snapshots.gaps(range) {
+            self.snapshots.insert(gap.clone(), snapshot.clone());
+            self.shrink_checkpoint_at(gap.start);
+        }
+    }
+
+    pub(super) fn add_scratch(&mut self, range: Range<u64>) {
+        self.scratch.add(range);
+    }
+
+    /// Removes the snapshots of `range` that are older than `stamp`.
+    pub(super) fn remove_snapshots_before(&mut self, range: Range<u64>, stamp: u64) {
+        for part in older_parts(&self.snapshots, range, stamp) {
+            self.snapshots.remove(part.clone());
+            self.shrink_checkpoint_at(part.start.saturating_sub(1));
+            self.shrink_checkpoint_at(part.end);
+        }
+    }
+
+    /// Removes the reloads and snapshots of `range`.
+    pub(super) fn discard(&mut self, range: Range<u64>) {
+        self.reloads.remove(range.clone());
+        self.remove_snapshots_before(range, u64::MAX);
+    }
+
+    /// Removes the parts of `range` that were written by a call with this reload.
+    pub(super) fn remove_reload(&mut self, range: Range<u64>, reload: &Arc<Reload>) {
+        self.remove_reloads(range, |it| Arc::ptr_eq(it, reload));
+    }
+
+    fn remove_reloads(&mut self, range: Range<u64>, test: impl Fn(&Arc<Reload>) -> bool) {
+        let parts = self.reloads.parts(range).filter_map(|(part, placed)| {
+            matches!(&placed.source, RestoreSource::Reload(it) if test(it)).then_some(part)
+        });
+        for part in Vec::from_iter(parts) {
+            self.reloads.remove(part);
+        }
+    }
+
+    /// If the byte at `offset` is in a checkpoint of which at most half is still needed, this copies
+    /// that part. Checkpoints therefore never take more than twice the bytes that they restore.
+    fn shrink_checkpoint_at(&mut self, offset: u64) {
+        let Some((range, placed)) = self.snapshots.get(offset) else {
+            return;
+        };
+        let needed = (range.start - placed.base) as usize..(range.end - placed.base) as usize;
+        if let RestoreSource::Checkpoint(bytes) = &placed.source
+            && needed.len() <= bytes.len() / 2
+        {
+            let smaller = PlacedSource {
+                source: RestoreSource::Checkpoint(Arc::new(bytes[needed].to_vec())),
+                base: range.start,
+                stamp: placed.stamp,
+            };
+            self.snapshots.insert(range, smaller);
+        }
+    }
+
+    /// Returns the ranges that a recovery restores, with their sources. The ranges in `withheld` are
+    /// left out, unless they are scratch memory with no other source. The parts of one chunk of a
+    /// file or function are returned one after the other.
+    pub(super) fn restorable(
+        &mut self,
+        withheld: &RangeMap<()>,
+    ) -> Vec<(Range<u64>, PlacedSource)> {
+        self.remove_reloads(WHOLE_BLOCK, |it| !it.is_complete());
+        let zeros = PlacedSource {
+            source: RestoreSource::Zeros,
+            base: 0,
+            stamp: 0,
+        };
+        let mut sources = RangeMap::default();
+        for (range, ()) in self.scratch.parts(WHOLE_BLOCK) {
+            sources.insert(range, &zeros);
+        }
+        let snapshots = self.snapshots.parts(WHOLE_BLOCK);
+        for (range, placed) in snapshots.chain(self.reloads.parts(WHOLE_BLOCK)) {
+            sources.remove(range.clone());
+            for part in withheld.gaps(range) {
+                sources.insert(part, placed);
+            }
+        }
+        let parts = sources.parts(WHOLE_BLOCK);
+        let mut parts = Vec::from_iter(parts.map(|(range, &it)| (range, it.clone())));
+        parts.sort_by_key(|(_, it)| it.stamp);
+        parts
+    }
+}
+
+/// The parts of `range` whose sources are older than `stamp`.
+fn older_parts(map: &RangeMap<PlacedSource>, range: Range<u64>, stamp: u64) -> Vec<Range<u64>> {
+    let older = map.parts(range).filter(|(_, it)| it.stamp < stamp);
+    older.map(|(part, _)| part).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    fn checkpoint(saved: &mut SavedContents, range: Range<u64>, stamp: u64) {
+        let placed = PlacedSource {
+            source: RestoreSource::Checkpoint(Arc::new(vec![stamp as u8; range.clone().count()])),
+            base: range.start,
+            stamp,
+        };
+        saved.add_snapshot(range, &placed);
+    }
+
+    #[test]
+    fn overlapping_checkpoints_keep_the_newest_bytes_in_bounded_memory() {
+        const LEN: u64 = 300;
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut saved, mut newest) = (SavedContents::default(), [0; LEN as usize]);
+        for step in 1..250 {
+            let start = if step < 100 { step } else { rng.u64(..LEN) };
+            let end = if step < 100 {
+                LEN
+            } else {
+                rng.u64(start + 1..=LEN)
+            };
+            // Some checkpoints finish after later ones.
+            let stamp = if step % 7 == 0 { step - 5 } else { step };
+            checkpoint(&mut saved, start..end, stamp);
+            (start..end).for_each(|at| newest[at as usize] = newest[at as usize].max(stamp as u8));
+
+            let (mut found, mut sizes) = ([0; LEN as usize], HashMap::new());
+            for (range, placed) in saved.restorable(&RangeMap::default()) {
+                let RestoreSource::Checkpoint(bytes) = &placed.source else {
+                    unreachable!()
+                };
+                sizes.insert(Arc::as_ptr(bytes), bytes.len());
+                range.for_each(|at| found[at as usize] = bytes[(at - placed.base) as usize]);
+            }
+            assert_eq!(found, newest, "step {step}");
+            assert!(sizes.values().sum::<usize>() <= 2 * LEN as usize);
+        }
+    }
+}
