@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Waker};
 
-use ze_safe::Error;
+use ze_safe::{Buffer, Error};
 use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::count_up;
@@ -397,6 +397,37 @@ in_both_modes!(
         // The function is dropped once nothing can call it.
         data.discard_saved()?;
         assert_eq!(Arc::strong_count(&calls), 1);
+    }
+
+    fn strided_copy_leaves_the_bytes_between_its_rows_alone(gpu: &Gpu) {
+        let (from, to) = (
+            gpu.stream.upload(&[7u8; 4])?,
+            gpu.context.device_buffer::<u8>(8)?,
+        );
+        gpu.stream.checkpoint(&[&from])?;
+        gpu.stream.write_with(&to, constant(1))?;
+        let rows = |from, to| {
+            (
+                Buffer::region(from, [1, 2, 2]),
+                Buffer::region(to, [2, 2, 2]),
+            )
+        };
+        let copy = |(from, to)| gpu.stream.copy_region(from, to, [1, 2, 2]);
+        copy(rows(&from, &to))?;
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(
+            gpu.stream.download(&to.slice(1..)?),
+            Error::ContentsLost { .. },
+            "bytes 2..3"
+        );
+        // Only the rows are read, and only they are overwritten.
+        let (between, back) = (to.slice(1..)?, gpu.context.device_buffer::<u8>(3)?);
+        gpu.stream
+            .copy_region(between.region([2, 3]), back.region([1, 3]), [1, 3])?;
+        gpu.assert_values(&gpu.stream.download(&back)?, &[1; 3]);
+        copy(rows(&from, &to))?;
+        gpu.assert_values(&gpu.stream.download(&to)?, &[7, 1].repeat(4));
     }
 
     fn scratch_buffer_comes_back_zeroed_where_nothing_was_saved(gpu: &Gpu) {

@@ -10,6 +10,7 @@
 mod case;
 mod memory;
 mod program;
+mod recovery;
 mod work;
 
 use ze_safe::Runtime;

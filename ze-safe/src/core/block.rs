@@ -128,12 +128,22 @@ impl LastUses {
 }
 
 impl Contents {
-    /// Returns an error if the access would race with a guard, or would read lost bytes.
+    /// Returns an error if the access would race with a guard.
     #[inline]
-    pub(super) fn check(&self, Access { span, mode }: Access, accessor: Accessor) -> Result<()> {
-        if let Some(host) = &self.host {
-            host.check(span.range(), mode, accessor, &self.label)?;
+    pub(super) fn check_guards(
+        &self,
+        Access { span, mode }: Access,
+        accessor: Accessor,
+    ) -> Result<()> {
+        match &self.host {
+            Some(host) => host.check(span.range(), mode, accessor, &self.label),
+            None => Ok(()),
         }
+    }
+
+    /// Returns an error if the access would read lost bytes.
+    #[inline]
+    pub(super) fn check_lost(&self, Access { span, mode }: Access) -> Result<()> {
         if mode != Mode::Overwrite
             && !self.lost.is_empty()
             && let Some((range, loss)) = self.lost.first_in(span.range())

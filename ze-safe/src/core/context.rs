@@ -1,7 +1,7 @@
 //! The state that all the handles of one context share.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -80,6 +80,9 @@ pub(crate) struct RecordedList {
     pub(crate) engine: Engine,
     pub(crate) steps: Vec<Step<'static>>,
     pub(crate) accesses: Vec<Access>,
+    /// The accesses with each strided copy split into its rows, once they have been needed. They
+    /// are `None` if the list has no such copy.
+    pub(crate) exact_accesses: OnceLock<Option<Arc<[Access]>>>,
     pub(crate) kernel_names: Vec<String>,
 }
 

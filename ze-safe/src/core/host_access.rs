@@ -280,7 +280,8 @@ impl LockedContext<'_> {
         let token = self.seq;
         let block = self.block(span.memory);
         let contents = &mut block.contents;
-        contents.check(access, Accessor::Guard)?;
+        contents.check_guards(access, Accessor::Guard)?;
+        contents.check_lost(access)?;
         if contents.host.is_none() {
             let mirror = (!in_process)
                 .then(|| Mirror::new(contents.len as usize))

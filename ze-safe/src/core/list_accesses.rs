@@ -9,7 +9,12 @@ use crate::types::{Id, RangeMap};
 /// Combines the accesses of all the steps, as if they were one piece of work. Each byte appears
 /// once, with a mode that covers all its uses. The cost of submitting a replay then depends on the
 /// list's buffers, and not on its number of steps.
-pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
+///
+/// `for_each_access` visits the accesses of one step.
+pub(crate) fn combined_accesses(
+    steps: &[Step<'_>],
+    for_each_access: impl Fn(&Step<'_>, &mut dyn FnMut(Access)),
+) -> Vec<Access> {
     /// Bytes whose old contents are read, and bytes that are written.
     #[derive(Default)]
     struct BlockUse {
@@ -20,7 +25,7 @@ pub(crate) fn combined_accesses(steps: &[Step<'_>]) -> Vec<Access> {
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
     for step in steps {
-        step.for_each_access(|Access { span, mode }| {
+        for_each_access(step, &mut |Access { span, mode }| {
             let BlockUse {
                 read,
                 written,

@@ -90,6 +90,7 @@ mod runtime;
 mod saved;
 mod session;
 mod shared_wait;
+mod strided;
 mod submit;
 mod timeline;
 mod timeline_state;

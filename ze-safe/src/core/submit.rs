@@ -25,6 +25,7 @@ use smallvec::SmallVec;
 use super::attempt::is_in_outdated_attempt;
 use super::block::Accessor;
 use super::call::TrackerLock;
+use super::strided::StridedCopy;
 use super::{
     CallState, ContextShared, LockedContext, Session, SharedWait, TimelineHandle, TrackedObject,
     block_on,
@@ -50,6 +51,8 @@ pub(crate) enum SubmitKind {
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
     GuardDownload,
+    /// Copies rows that have gaps between them.
+    Strided(StridedCopy),
     /// Replays this recorded list, whose previous replay has to finish first.
     Replay(Id),
 }
@@ -185,6 +188,12 @@ impl CallState<'_> {
     pub(crate) async fn submit(&self, timeline: Id, kind: SubmitKind, op: Op<'_>) -> Result<Point> {
         let mut accesses = Accesses::new();
         op.for_each_access(|access| accesses.push(access));
+        let kind = match &op {
+            Op::Step(step) if let Some((copy, ..)) = StridedCopy::of(step) => {
+                SubmitKind::Strided(copy)
+            }
+            _ => kind,
+        };
         self.submit_with(timeline, kind, &accesses, |session, at| {
             session.post_work(at, op)
         })
@@ -318,15 +327,18 @@ impl LockedContext<'_> {
         accesses: impl Iterator<Item = Access>,
     ) -> Result<(), SubmitError> {
         let accesses: Accesses = accesses.collect();
+        let exact = self.exact_accesses(kind, &accesses);
+        let exact = exact.as_deref().unwrap_or(&accesses);
+        let is_checked = |_: &&Access| kind != SubmitKind::GuardDownload;
         let (mut is_dirty, mut needs_zeroing) = (false, false);
-        for &access in accesses
-            .iter()
-            .filter(|_| kind != SubmitKind::GuardDownload)
-        {
+        for &access in accesses.iter().filter(is_checked) {
             let contents = &self.block(access.span.memory).contents;
-            contents.check(access, Accessor::Work)?;
+            contents.check_guards(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
             is_dirty |= contents.first_dirty(access.span).is_some();
+        }
+        for &access in exact.iter().filter(is_checked) {
+            self.block(access.span.memory).contents.check_lost(access)?;
         }
         if is_dirty {
             self.upload_all_dirty(timeline, &accesses)?;
@@ -341,7 +353,7 @@ impl LockedContext<'_> {
         if kind != SubmitKind::GuardDownload {
             self.order_after_others(timeline, &accesses);
         }
-        for &access in accesses.iter().filter(|it| it.mode != Mode::Read) {
+        for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);
             if !matches!(kind, SubmitKind::Restore(_)) {
@@ -372,7 +384,10 @@ impl LockedContext<'_> {
     #[inline(always)]
     fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
         match kind {
-            SubmitKind::Plain | SubmitKind::Launch(_) | SubmitKind::GuardDownload => Ok(()),
+            SubmitKind::Plain
+            | SubmitKind::Launch(_)
+            | SubmitKind::Strided(_)
+            | SubmitKind::GuardDownload => Ok(()),
             SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {
                 match self.reserve_staging(timeline, bytes) {
                     None => Ok(()),

@@ -193,7 +193,7 @@ pub enum Shape {
 }
 
 /// The bytes from one row to the next, and from one slice to the next.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the type's documentation covers its fields")]
 pub struct Pitch {
     pub row: u32,

@@ -132,7 +132,8 @@ impl Recorder {
         let recorded = Arc::new(RecordedList {
             device: context.device.id,
             engine: self.engine,
-            accesses: combined_accesses(&self.steps),
+            accesses: combined_accesses(&self.steps, |step, visit| step.for_each_access(visit)),
+            exact_accesses: Default::default(),
             steps: self.steps,
             kernel_names: self.kernel_names.into_iter().collect(),
         });

@@ -143,6 +143,10 @@ impl Stream {
     /// Copies a rectangle or box of `extent` elements between buffers that are viewed as arrays of
     /// two or three dimensions. The range from the source's first element to its last must not
     /// overlap the same range of the destination.
+    ///
+    /// The elements between the rows may be [lost](crate::Error::ContentsLost), and keep the file or
+    /// function that a recovery restores them from. That holds for up to 2²⁰ rows. A larger copy
+    /// counts as reading and writing them.
     #[doc(alias = "zeCommandListAppendMemoryCopyRegion")]
     pub fn copy_region<T: Pod, const N: usize>(
         &self,
