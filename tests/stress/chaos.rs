@@ -1,16 +1,17 @@
 //! Runs a multi-threaded workload while injecting every kind of fault at random. `cargo xtask
-//! chaos` runs the same test for longer.
+//! chaos` runs the same test for longer, on the CPU device or on a virtual card.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rustix::process::Signal;
 use ze_isolate::Start;
-use ze_safe::{Cause, Error};
-use ze_workspace::{Mode, alone, eventually, scaled, seed, setting};
+use ze_safe::{Cause, CrashReport, DriverChoice, Error};
+use ze_workspace::{Mode, alone, eventually, on_card, scaled, seed, setting, signal_of};
 
 use crate::support::process::{Child, ResourceUsage, UsageChange, children};
 use crate::support::{Retry, builder, start, with_timeouts, with_workload_threads};
@@ -19,6 +20,11 @@ const THREADS: usize = 4;
 /// The time-out is short because every injected hang lasts this long. If a healthy worker exceeds
 /// it on a busy machine, that just counts as one more fault.
 const TIMEOUT: Duration = Duration::from_millis(500);
+/// Intel's driver is slower to start, and release 22.43 takes over a second to notice a reset.
+const CARD_TIMEOUT: Duration = Duration::from_secs(5);
+const CARD_BUILD_TIMEOUT: Duration = Duration::from_secs(20);
+/// Turns off glibc's per-thread cache of freed memory, which `mallinfo2` counts as allocated.
+const NO_MALLOC_CACHE: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
 /// How much the heap may grow. A leak of 30 bytes for each fault exceeds this within 10,000 faults.
 const HEAP_SLACK_KIB: usize = 256;
 /// How much resident memory may grow. The allocator keeps freed memory in an arena for each thread.
@@ -62,7 +68,14 @@ impl FaultPlan {
         if !self.is_on.load(Relaxed) || (start.is_for_builds() && rng.bool()) {
             return;
         }
-        let kind = match rng.u8(..200) {
+        if on_card() {
+            // The GPU hangs at this launch, and Linux then resets it.
+            let kernel = rng.choice(["mix_in", "stir", "count_each"]).unwrap();
+            start.env("ZE_CARD_HANG", format!("{kernel}#{}", rng.u32(1..40)));
+            start.env("ZE_CARD_RESET_MS", rng.u32(1..20).to_string());
+            return;
+        }
+        let kind = match rng.u16(..1000) {
             0 => "hang",
             _ => rng.choice(FATAL_FAULTS).unwrap(),
         };
@@ -70,7 +83,8 @@ impl FaultPlan {
         // survive for many rounds.
         let calls = match start.is_for_builds() {
             true => 60,
-            false => 250 << rng.u8(..5),
+            false if rng.u8(..16) == 0 => 4000,
+            false => 250 << rng.u8(..3),
         };
         let mut rules = match rng.u8(..8) {
             0 if !start.is_for_builds() => format!("kernel:mix_in#{}={kind}", rng.u32(1..20)),
@@ -89,9 +103,9 @@ fn signal_random_worker(rng: &mut Rng) {
     let Some(worker) = rng.choice(children()).and_then(Child::open) else {
         return;
     };
-    match rng.u8(..100) {
+    match rng.u8(..200) {
         0 => worker.signal(Signal::STOP),
-        1..40 => {
+        1..80 => {
             worker.signal(Signal::STOP);
             sleep(Duration::from_micros(rng.u64(..5000)));
             worker.signal(Signal::CONT)
@@ -126,6 +140,38 @@ fn check_error(error: &Error) {
     assert!(explained, "{error}\n{:#?}", error.report());
 }
 
+/// Panics unless a kill, a stop or a staged reset explains this error of Intel's driver.
+fn check_card_error(error: &Error) {
+    let explained = error.report().is_some_and(|report| {
+        let is_injected = match report.cause {
+            Cause::DeviceLost { .. } | Cause::Hang { .. } | Cause::OutOfMemory => true,
+            _ => signal_of(report) == Some("SIGKILL"),
+        };
+        is_injected && !report.stderr.contains("ze-card: GPU fault")
+    });
+    assert!(explained, "{error}\n{:#?}", error.report());
+}
+
+/// Counts the lost devices that the workload is told of. Several threads get each report.
+#[derive(Default)]
+struct LostDevices {
+    count: usize,
+    recent: VecDeque<Weak<CrashReport>>,
+}
+
+impl LostDevices {
+    fn note(&mut self, error: &Error) {
+        if let Error::DeviceLost(report) = error
+            && let report = Arc::downgrade(report)
+            && !self.recent.iter().any(|it| it.ptr_eq(&report))
+        {
+            self.count += 1;
+            self.recent.truncate(7);
+            self.recent.push_front(report);
+        }
+    }
+}
+
 /// Replaces the worker with a fresh one, and measures resource usage once it has stopped changing.
 fn idle_usage(retry: Retry<'_>) -> ResourceUsage {
     if let Some(worker) = Child::open(retry.runtime.worker_id().unwrap()) {
@@ -153,12 +199,28 @@ fn run() {
         faults: 0.into(),
     });
     let hook = Arc::clone(&plan);
-    let builder =
-        with_timeouts(builder(), TIMEOUT).on_start(move |start| hook.choose_faults(start));
+    let builder = builder()
+        .env(NO_MALLOC_CACHE.0, "")
+        .on_start(move |start| hook.choose_faults(start));
+    let (builder, check, longest_pause_ms): (_, fn(&Error), _) = match on_card() {
+        false => (with_timeouts(builder, TIMEOUT), check_error, 100),
+        true => {
+            let builder = with_timeouts(builder.driver(DriverChoice::System), CARD_TIMEOUT);
+            (
+                builder.build_timeout(CARD_BUILD_TIMEOUT),
+                check_card_error,
+                1500,
+            )
+        }
+    };
     let runtime = &builder.spawn().unwrap();
+    let lost_devices = Mutex::new(LostDevices::default());
     let retry = Retry {
         runtime,
-        check_error: &check_error,
+        check_error: &|error| {
+            check(error);
+            lost_devices.lock().unwrap().note(error);
+        },
     };
 
     let faults = || plan.faults.load(Relaxed);
@@ -174,7 +236,7 @@ fn run() {
                     last.1.elapsed() < Duration::from_mins(1),
                     "no new worker has started for a minute"
                 );
-                sleep(Duration::from_millis(rng.u64(..100)));
+                sleep(Duration::from_millis(rng.u64(..longest_pause_ms)));
                 signal_random_worker(&mut rng);
             }
             plan.is_on.store(false, Relaxed);
@@ -199,15 +261,17 @@ fn run() {
     // The zeros are true because a crash or hang of this process, or a wrong result, would have
     // ended the test before this line.
     println!(
-        "\nchaos: {} faults, {rounds} rounds checked, 0 deaths, 0 hangs, 0 wrong results; {}",
+        "\nchaos: {} faults ({} reported as a lost device), {rounds} rounds checked, 0 deaths, \
+         0 hangs, 0 wrong results; {}",
         faults(),
+        lost_devices.lock().unwrap().count,
         UsageChange(before, after)
     );
 }
 
 #[test]
 fn faults_kills_and_stops_change_no_result_and_leak_nothing() {
-    alone(&[], run);
+    alone(&[NO_MALLOC_CACHE], run);
 }
 
 #[test]

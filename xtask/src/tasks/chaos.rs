@@ -4,6 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::drivers::card::Card;
 use crate::process::Run;
 use crate::{cargo, workspace_root};
 
@@ -17,19 +18,31 @@ pub struct Args {
     /// Fixes the random choices, though not the timing
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Uses Intel's driver on this virtual card, in place of the CPU device. The faults are then
+    /// kills, stops and GPU resets
+    #[arg(long)]
+    card: Option<Card>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
         let arguments = [
             "test",
+            "--release",
             "--package=ze-workspace",
             "--test=stress",
             "--no-run",
         ];
         let binaries = cargo::build(&arguments, &["test"])?;
-        let output = Command::new(binaries.get("stress").context("no stress tests")?)
+        let program = binaries.get("stress").context("no stress tests")?;
+        let mut command = match self.card.or_else(Card::requested) {
+            Some(card) => card.command(program)?,
+            None => Command::new(program),
+        };
+        let output = command
             .args([TEST, "--exact", "--nocapture"])
+            // The test would otherwise start itself again with this setting, under a time limit.
+            .env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
             .env("ZE_CHAOS_FAULTS", self.faults.to_string())
             .env("ZE_TEST_SEED", self.seed.to_string())
             .current_dir(workspace_root())
