@@ -126,6 +126,21 @@ fn evicted_buffer_is_still_reached_through_a_pointer_table() {
 }
 
 #[test]
+fn buffer_that_was_made_resident_many_times_can_be_freed() {
+    // glibc then overwrites freed memory, so that the driver crashes if it reads any.
+    in_both_modes(&[("MALLOC_PERTURB_", "165")], |gpu| {
+        for len in [1, 8 << 20] {
+            let buffer = gpu.context.device_buffer::<u32>(len)?;
+            (0..100).try_for_each(|_| buffer.make_resident())?;
+            drop(buffer);
+            gpu.context.trim()?;
+            gpu.assert_values(&gpu.stream.download(&gpu.stream.upload(&[7])?)?, &[7]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn telemetry_works_with_the_old_way_to_enable_sysman() {
     in_both_modes(&[("ZES_ENABLE_SYSMAN", "1")], |gpu| {
         let telemetry = gpu.context.device().telemetry()?;

@@ -25,8 +25,8 @@ const CARD_TIMEOUT: Duration = Duration::from_secs(5);
 const CARD_BUILD_TIMEOUT: Duration = Duration::from_secs(20);
 /// Turns off glibc's per-thread cache of freed memory, which `mallinfo2` counts as allocated.
 const NO_MALLOC_CACHE: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
-/// How much the heap may grow. A leak of 30 bytes for each fault exceeds this within 10,000 faults.
-const HEAP_SLACK_KIB: usize = 256;
+/// How much the heap may grow. A leak of 8 bytes for each fault exceeds this within 10,000 faults.
+const HEAP_SLACK_KIB: usize = 64;
 /// How much resident memory may grow. The allocator keeps freed memory in an arena for each thread.
 const RESIDENT_SLACK_KIB: usize = 16 << 10;
 

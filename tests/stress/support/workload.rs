@@ -8,8 +8,8 @@ use std::io::Write;
 
 use fastrand::Rng;
 use tempfile::NamedTempFile;
-use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Queue, Result, Stream};
-use ze_workspace::{Gpu, Mode, Words, mix_in, stir};
+use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Error, Queue, Result, Stream};
+use ze_workspace::{Gpu, Mode, Words, mix_in, on_card, stir};
 
 use super::Retry;
 
@@ -75,7 +75,11 @@ impl<'a> Workload<'a> {
             stream: stream.clone(),
         };
         let words = retry.until_ok(|| Words::new(&gpu));
-        retry.until_ok(|| context.device().telemetry());
+        retry.until_ok(|| match context.device().telemetry() {
+            // Intel's driver 22.43 has no telemetry.
+            Err(Error::Unsupported { .. }) if on_card() => Ok(()),
+            result => result.map(drop),
+        });
 
         let buffer = || retry.until_ok(|| context.device_buffer(LEN));
         let [weights, biases, state] = [(); 3].map(|()| RestorableBuffer {

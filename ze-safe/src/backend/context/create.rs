@@ -91,7 +91,7 @@ impl LocalContext {
             let memory = state.objects.memory(span.memory)?;
             match span.len {
                 0 => Ok(()),
-                len => memory.set_resident(span.offset, len, device, resident),
+                _ => memory.set_resident(device, resident),
             }
         })
     }

@@ -6,6 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::{Context, Device, Handle};
@@ -20,6 +21,11 @@ pub(crate) struct UsmAllocation {
     base: Handle<c_void>,
     len: u64,
     pub(crate) kind: Memory,
+    /// The devices that have to evict the allocation before it is freed or made resident again.
+    ///
+    /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
+    /// and doesn't remove all those entries when it is freed. The next submission then crashes.
+    resident_on: Mutex<Vec<Handle<_ze_device_handle_t>>>,
 }
 
 impl UsmAllocation {
@@ -82,6 +88,7 @@ impl UsmAllocation {
             base,
             len,
             kind: memory,
+            resident_on: Mutex::default(),
         })
     }
 
@@ -96,14 +103,9 @@ impl UsmAllocation {
         whole.part(offset, len)
     }
 
-    /// Makes a range of the allocation resident on a device, or evicts it.
-    pub(crate) fn set_resident(
-        &self,
-        offset: u64,
-        len: u64,
-        device: &Device,
-        resident: bool,
-    ) -> Result<()> {
+    /// Makes the allocation resident on a device, or evicts it. Intel's driver does neither for a
+    /// part of an allocation.
+    pub(crate) fn set_resident(&self, device: &Device, resident: bool) -> Result<()> {
         // Intel's driver migrates resident shared memory at every submission, even while the host
         // is accessing it through a guard.
         if self.kind == Memory::Shared {
@@ -117,9 +119,16 @@ impl UsmAllocation {
             return Ok(());
         }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
-        let MemoryRange { start, len, .. } = self.range(offset, len);
-        let (device, len) = (self.context.device_handle(device)?, len as usize);
-        // SAFETY: the range lies within this allocation.
+        let (start, len) = (self.base.0, self.len as usize);
+        let (needs_eviction, device) = (
+            !device.eviction_unbinds,
+            self.context.device_handle(device)?,
+        );
+        let mut resident_on = self.resident_on.lock();
+        if resident && resident_on.iter().any(|it| it.0 == device) {
+            return Ok(());
+        }
+        // SAFETY: the range is that of this allocation.
         let result = unsafe {
             if resident {
                 call!(
@@ -137,7 +146,10 @@ impl UsmAllocation {
                 "a driver with a real device",
             )),
             _ => result.ok(),
-        }
+        }?;
+        resident_on.retain(|it| it.0 != device);
+        resident_on.extend((resident && needs_eviction).then_some(Handle(device)));
+        Ok(())
     }
 }
 
@@ -161,7 +173,16 @@ fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
 
 impl Drop for UsmAllocation {
     fn drop(&mut self) {
-        let context = &self.context;
+        let (context, len) = (&self.context, self.len as usize);
+        for device in self.resident_on.get_mut() {
+            // SAFETY: the range is that of this allocation, and the device is the same driver's.
+            unsafe {
+                release!(
+                    context.driver,
+                    zeContextEvictMemory(context.handle.0, device.0, self.base.0, len)
+                )
+            };
+        }
         // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
         // have finished.
         unsafe {
