@@ -3,6 +3,7 @@
 //! These tests need a virtual card: `cargo xtask with-card b580 cargo test --test card`. Each runs in
 //! a process of its own, which has a card of its own.
 
+mod backlogs;
 mod exit;
 mod memory;
 mod older_driver_paths;

@@ -1,10 +1,13 @@
 //! A compiler crash or hang fails one build, and doesn't affect running work.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Waker};
 use std::thread;
 
 use ze_isolate::Builder;
-use ze_safe::Error;
+use ze_safe::{DriverChoice, Error, Runtime};
+use ze_workspace::{Gpu, alone};
 
 use crate::support::*;
 
@@ -83,4 +86,42 @@ fn panic_in_the_hook_is_the_error_of_one_build() {
     let failed = context.module(&saxpy());
     assert!(matches!(failed, Err(Error::Worker { .. })), "{failed:?}");
     context.module(&saxpy()).unwrap();
+}
+
+#[test]
+fn build_that_is_cancelled_before_its_turn_never_runs() {
+    // The fixture makes the first build, and the second has started when it is cancelled.
+    let fixture = Fixture::new(cpu().on_start(|start| {
+        if start.is_for_builds() {
+            start.env(
+                "ZE_CPU_FAULTS",
+                "zeModuleCreate#2=delay:500,zeModuleCreate#4=segv",
+            );
+        }
+    }));
+    let (spirv, task) = (saxpy(), &mut Context::from_waker(Waker::noop()));
+    let start = |_| {
+        let mut build = Box::pin(fixture.context.module_async(&spirv));
+        assert!(build.as_mut().poll(task).is_pending());
+        build
+    };
+    drop([(); 3].map(start));
+    fixture.context.module(&spirv).unwrap();
+}
+
+#[test]
+fn in_process_build_that_is_cancelled_before_its_turn_never_runs() {
+    let faults = "zeModuleCreate#1=delay:500,zeModuleCreate#4=abort";
+    alone(&[("ZE_CPU_FAULTS", faults)], || {
+        pin_to_one_core();
+        let runtime = Runtime::builder().driver(DriverChoice::Cpu).load();
+        let gpu = Gpu::of(runtime.unwrap()).unwrap();
+        let (spirv, task) = (gpu.spirv("saxpy"), &mut Context::from_waker(Waker::noop()));
+        for _ in 0..10 {
+            let build = pin!(gpu.context.module_async(&spirv));
+            assert!(build.poll(task).is_pending());
+        }
+        // This makes two calls, one to compile and one to load.
+        gpu.context.module(&spirv).unwrap();
+    });
 }

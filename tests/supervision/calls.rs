@@ -156,3 +156,38 @@ fn value_that_cannot_be_serialized_is_an_error_and_not_a_crash() {
         assert!(matches!(result, Err(Error::Invalid { .. })), "{result:?}");
     }
 }
+
+static CONSTRUCTED: AtomicU32 = AtomicU32::new(0);
+
+/// A constructor such as a C++ compiler emits for a static object.
+#[used]
+// SAFETY: glibc calls each pointer in this section as a C function.
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn construct() {
+        CONSTRUCTED.fetch_add(1, Relaxed);
+        if std::env::var_os("ZE_TEST_CONSTRUCTOR_ABORTS").is_some() {
+            std::process::abort();
+        }
+    }
+    construct
+};
+
+#[test]
+fn constructors_run_once_before_the_first_function() {
+    let mut worker = Builder::new().spawn_worker().unwrap();
+    for _ in 0..2 {
+        assert_eq!(worker.call(|()| CONSTRUCTED.load(Relaxed), ()).unwrap(), 1);
+    }
+}
+
+#[test]
+fn constructors_run_in_a_runtimes_worker_only_for_a_raw_call() {
+    let fixture = Fixture::new(cpu().env("ZE_TEST_CONSTRUCTOR_ABORTS", "1"));
+    fixture.work().unwrap();
+    // SAFETY: the function does nothing.
+    unsafe { fixture.stream.run_raw(|_| Ok(()), &[], &[]) }.unwrap();
+    let report = crashed(fixture.stream.synchronize());
+    assert_eq!(signal_of(&report), Some("SIGABRT"));
+    assert_eq!(report.during.as_deref(), Some("raw call"));
+}

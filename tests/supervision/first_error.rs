@@ -91,3 +91,24 @@ fn crash_in_one_runtime_does_not_affect_another() {
     crashed(failing.work());
     healthy.work().unwrap();
 }
+
+#[test]
+fn report_names_the_stream_at_fault_before_the_one_that_noticed() -> Result<()> {
+    let fixture = Fixture::new(faulty("kernel:saxpy=delay:200"));
+    let (innocent, guilty) = (&fixture.stream, fixture.context.stream()?);
+    innocent.set_label("innocent");
+    guilty.set_label("guilty");
+    let (x, y) = (innocent.upload(&[0f32])?, guilty.upload(&[0f32])?);
+    for _ in 0..20 {
+        innocent.launch(&fixture.saxpy, 1, (1f32, &x, &x, 1u32))?;
+    }
+    guilty.launch(&fixture.saxpy, 2, (1f32, &y, &y, 2u32))?;
+    let message = innocent.synchronize().unwrap_err().to_string();
+    let second_line = message.lines().nth(1);
+    assert_eq!(
+        second_line,
+        Some("  fault:  stream \"guilty\" with `saxpy`"),
+        "{message}"
+    );
+    Ok(())
+}

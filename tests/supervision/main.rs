@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code, reason = "the tests fault, fork and send signals")]
 
+mod backlogs;
 mod builds;
 mod calls;
 mod corruption;
@@ -14,6 +15,8 @@ mod output;
 mod restarts;
 mod shutdown;
 mod side_effects;
+mod sigterm;
 mod support;
 mod transfers;
 mod unkillable;
+mod wakers;

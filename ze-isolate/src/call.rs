@@ -14,7 +14,8 @@ use crate::worker::functions::{self, Trampoline, serialization_error};
 
 /// Runs `function(argument)` in a new worker, and returns its value.
 ///
-/// In the worker, statics have their initial values and `main` has not run. The argument and the
+/// In the worker, `main` has not run, so statics have their initial values, or those that the
+/// executable's constructors give them. The argument and the
 /// result are serialized with postcard, whose format is not self-describing, so serde's `untagged`,
 /// `flatten` and `skip_serializing_if` don't work. To make many calls in one process, or to change
 /// the time-out, see [`Builder::spawn_worker`].

@@ -168,7 +168,12 @@ impl ExecutorThread {
                     let message = "ze-cpu panicked in a command, which is a bug in ze-cpu";
                     Err(Error::new(ZE_RESULT_ERROR_DEVICE_LOST, message))
                 });
-                outcome.map_err(|cause| context.lose(cause)).ok()
+                // The handle comes last, where `ze-safe` looks for it to name the stream at fault.
+                let lose = |cause: Error| {
+                    let message = format!("{}\nsubmitted to {}", cause.message, self.owner);
+                    context.lose(Error::new(cause.code, message));
+                };
+                outcome.map_err(lose).ok()
             });
             state.transfers -= usize::from(is_transfer);
             self.finish(&mut state, job, outcome);

@@ -170,7 +170,8 @@ fn device_lost_sticks_to_the_context_that_it_hit() {
                     .map(|it| ze!(zeContextGetStatus(it.context))),
                 expected
             );
-            assert_eq!(last_error(), format!("injected fault `{rule}`"));
+            let (description, cause) = (last_error(), format!("injected fault `{rule}`"));
+            assert_eq!(description.lines().next(), Some(&*cause));
         });
     }
 }

@@ -1,9 +1,10 @@
 //! The messages between the application (the host) and a worker. They are encoded with postcard.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ze_safe::__private::{Activity, Command, Point, Reply, Request, WaitMode, make};
+use ze_safe::__private::{Activity, Command, Id, Point, Reply, Request, WaitMode, make};
 use ze_safe::{DriverChoice, Error};
 
 use super::{Corrupt, FlatLaunch};
@@ -36,6 +37,7 @@ pub enum HostMessage<'r, 'a> {
     Start {
         tag: u64,
         choice: Option<DriverChoice>,
+        wait_timeout: Option<Duration>,
     },
     /// Runs one of the user's functions. The reply is its encoded result.
     Call {
@@ -89,6 +91,8 @@ pub enum WorkerMessage<'a> {
     Failed {
         error: EncodedError,
         during: Activity,
+        /// The timeline that the driver has named as the cause.
+        blamed: Option<Id>,
     },
 }
 

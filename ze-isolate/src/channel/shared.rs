@@ -31,6 +31,8 @@ pub struct Header {
     pub core_dumps: AtomicU32,
     /// Set once the worker has accepted the handshake and installed its crash handlers.
     pub initialized: AtomicU32,
+    /// Set by the worker when it receives SIGTERM, and cleared by the supervisor thread.
+    pub got_sigterm: AtomicU32,
     rings: [RingControl; 2],
     pub poll_results: PollResults,
     /// One entry for each registered thread of the worker. The first belongs to its main thread.

@@ -8,6 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use object::elf;
+
 /// The executable that is running, even if its file has been replaced or deleted.
 pub const PATH: &str = "/proc/self/exe";
 
@@ -32,6 +34,8 @@ struct Executable {
     load_bias: usize,
     /// The address ranges of the executable segments.
     code: Vec<Range<usize>>,
+    /// The addresses of the `.init_array` section. This is empty in a static executable.
+    constructors: Range<usize>,
 }
 
 static EXECUTABLE: LazyLock<Executable> = LazyLock::new(|| {
@@ -61,9 +65,28 @@ unsafe extern "C" fn read_first_object(
         if header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0 {
             let start = executable.load_bias + header.p_vaddr as usize;
             executable.code.push(start..start + header.p_memsz as usize);
+        } else if header.p_type == libc::PT_DYNAMIC {
+            let start =
+                std::ptr::with_exposed_provenance(executable.load_bias + header.p_vaddr as usize);
+            let count = header.p_memsz as usize / size_of::<[usize; 2]>();
+            // SAFETY: the dynamic section is loaded, and is an array of tags and values, each a word.
+            let entries = unsafe { std::slice::from_raw_parts::<[usize; 2]>(start, count) };
+            let value = |tag| {
+                entries
+                    .iter()
+                    .find(|it| it[0] == tag as usize)
+                    .map_or(0, |it| it[1])
+            };
+            let first = executable.load_bias + value(elf::DT_INIT_ARRAY);
+            executable.constructors = first..first + value(elf::DT_INIT_ARRAYSZ);
         }
     }
     1
+}
+
+/// The addresses of the executable's array of ELF constructors.
+pub fn constructors() -> Range<usize> {
+    EXECUTABLE.constructors.clone()
 }
 
 /// Converts a function's address to an offset that is the same in every process of this executable.

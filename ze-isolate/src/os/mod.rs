@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
 
 pub mod child;
+pub mod constructors;
 pub mod crash;
 pub mod crash_record;
 pub mod current_process;
@@ -15,6 +16,7 @@ pub mod memory;
 pub mod oom;
 pub mod output;
 pub mod signals;
+pub mod sigterm;
 pub mod socket;
 pub mod stacks;
 pub mod unwind;

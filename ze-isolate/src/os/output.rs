@@ -12,8 +12,8 @@ use rustix::io::Errno;
 
 /// How many bytes of each output stream a crash report holds.
 const TAIL_LEN: usize = 8 << 10;
-/// The capacity of a pipe. A read of this size gets everything that has been written.
-const PIPE_CAPACITY: usize = 64 << 10;
+/// The size of an ordinary read, which is a pipe's capacity on a system with 4 KiB pages.
+const READ_SIZE: usize = 64 << 10;
 /// When this many bytes are waiting to be forwarded, reading stops and the worker's writes block.
 const MAX_BACKLOG: usize = 1 << 20;
 
@@ -101,11 +101,19 @@ impl Relay {
         }
     }
 
+    /// Reads everything that is in the pipe.
     fn receive(&self, state: &mut State) {
         state.chunk.clear();
-        state.chunk.reserve(PIPE_CAPACITY);
+        state.chunk.reserve(READ_SIZE);
         let count = rustix::io::read(&self.from, spare_capacity(&mut state.chunk));
         state.closed |= count == Ok(0);
+        // A pipe holds more if pages are larger, or if the worker has resized it.
+        if state.chunk.len() == state.chunk.capacity()
+            && let Ok(rest @ 1..) = rustix::io::ioctl_fionread(&self.from)
+        {
+            state.chunk.reserve_exact(rest as usize);
+            let _ = rustix::io::read(&self.from, spare_capacity(&mut state.chunk));
+        }
         state.unsent.extend(&state.chunk);
         state.tail.extend(&state.chunk);
         state
@@ -125,5 +133,31 @@ impl Relay {
                 _ => state.unsent.clear(),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Write;
+    use std::os::fd::{AsFd, AsRawFd};
+
+    use super::*;
+
+    #[test]
+    fn tail_has_the_last_line_of_a_pipe_that_is_larger_than_one_read() {
+        let (from, mut worker) = io::pipe().unwrap();
+        // SAFETY: the descriptor is open, and the command takes an integer.
+        let capacity = unsafe { libc::fcntl(from.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+        assert!(capacity >= 1 << 20);
+        worker.write_all(&vec![b'.'; 900 << 10]).unwrap();
+        worker.write_all(b"last words").unwrap();
+        let null: &File = Box::leak(File::create("/dev/null").unwrap().into());
+        let relay = Relay {
+            from: from.into(),
+            to: null.as_fd(),
+            state: Mutex::default(),
+        };
+        assert!(relay.tail().ends_with(".last words"));
     }
 }

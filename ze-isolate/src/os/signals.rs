@@ -59,7 +59,7 @@ pub fn reset() {
     let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGPIPE];
     // SAFETY: no handler is installed.
     unsafe {
-        for signal in [libc::SIGCHLD, libc::SIGALRM, libc::SIGTERM] {
+        for signal in [libc::SIGCHLD, libc::SIGALRM] {
             libc::signal(signal, libc::SIG_DFL);
         }
         for signal in ignored {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use ze_safe::__private::{Backend, Connector, Health, connect};
 use ze_safe::{DriverChoice, Error, Result, Runtime};
 
@@ -22,7 +21,7 @@ impl Builder {
         let launcher = Launcher::new(self.clone(), Some(driver))?;
         let cache = launcher.cache()?;
         let connector = RemoteConnector {
-            restarts: Mutex::new(RestartLimiter::new(self.restart_limit)),
+            restarts: RestartLimiter::new(self.restart_limit),
             launcher,
             process: std::process::id(),
         };
@@ -34,7 +33,7 @@ impl Builder {
 #[derive(Debug)]
 struct RemoteConnector {
     launcher: Arc<Launcher>,
-    restarts: Mutex<RestartLimiter>,
+    restarts: RestartLimiter,
     /// The id of the process that created the runtime, which is used to detect a `fork`.
     process: u32,
 }
@@ -52,9 +51,7 @@ unsafe impl Connector for RemoteConnector {
             return Err(forked_error());
         }
         if let Some((last, failed_attempts)) = after {
-            self.restarts
-                .lock()
-                .wait_for_restart(last, failed_attempts)?;
+            self.restarts.wait_for_restart(last, failed_attempts)?;
             self.launcher.workarounds.record_failure(last);
         }
         let worker = self.launcher.start(Role::Main, health)?;

@@ -11,7 +11,7 @@ use ze_safe::__private::{Cache, Health, Machine, anchor, make};
 use ze_safe::{DriverChoice, Error, Result};
 
 use super::workarounds::Workarounds;
-use crate::os::executable;
+use crate::os::{executable, sigterm};
 use crate::worker::entry;
 use crate::{Builder, Start};
 
@@ -46,6 +46,8 @@ pub struct Launcher {
     /// Whether the workers run code of the user's that may print.
     pub(super) may_print: Arc<AtomicBool>,
     pub workarounds: Workarounds,
+    /// Whether the thread that started the first worker blocked SIGTERM.
+    pub(super) blocks_sigterm: bool,
 }
 
 impl Launcher {
@@ -64,6 +66,7 @@ impl Launcher {
         };
         Ok(Arc::new(Self {
             workarounds: Workarounds::new(settings.workarounds)?,
+            blocks_sigterm: sigterm::is_blocked_on_this_thread(),
             settings,
             driver,
             program,

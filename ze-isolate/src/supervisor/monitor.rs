@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,8 +22,8 @@ use crate::os::child::{Child, ExitStatus};
 use crate::os::inherited;
 use crate::os::oom::OomCounter;
 use crate::os::output::Relay;
-use crate::os::signals;
 use crate::os::socket::Socket;
+use crate::os::{signals, sigterm};
 use ze_safe::__private::ReplyKind;
 
 /// How long a hung thread is given to record its backtrace before the worker is killed.
@@ -52,8 +52,12 @@ impl Launcher {
         thread.spawn(supervise).map_err(start_error)?;
         let worker = receiver.recv().expect("the thread always responds")?;
 
-        let choice = self.driver;
-        let start = |tag| HostMessage::Start { tag, choice };
+        let (choice, wait_timeout) = (self.driver, self.settings.timeouts.wait);
+        let start = |tag| HostMessage::Start {
+            tag,
+            choice,
+            wait_timeout,
+        };
         worker.request_and_wait(start, ReplyKind::Bytes(Some(0)), |_| ())?;
         worker.relay_output();
         tracing::debug!(target: "ze_isolate", pid = worker.id, ?role, "the worker is ready");
@@ -68,6 +72,9 @@ struct Monitor {
 
     /// Whether the worker's end of the socket is still open.
     connected: bool,
+    /// Whether the application has been seen to handle SIGTERM. This is remembered, because a
+    /// handler may remove itself when the signal arrives.
+    handles_sigterm: bool,
     oom: OomCounter,
     watchdog: Watchdog,
     child: Child,
@@ -99,6 +106,7 @@ impl Monitor {
             launcher,
             link,
             connected: true,
+            handles_sigterm: sigterm::is_handled(),
             oom: OomCounter::new(),
             child,
         })
@@ -106,7 +114,7 @@ impl Monitor {
 
     /// Watches the worker until it ends, reports the outcome, and reaps the process.
     fn run(mut self) {
-        // Wakers and `tracing` subscribers are the application's code and may panic. Pending
+        // A `tracing` subscriber is the application's code and may panic. Pending
         // requests must still be failed then, or their callers would wait for ever.
         let watched = panic::catch_unwind(AssertUnwindSafe(|| {
             let outcome = self.watch();
@@ -129,7 +137,7 @@ impl Monitor {
             self.sleep(self.watchdog.period().saturating_sub(ticked.elapsed()));
             // Read the status before the messages, so that everything that the worker sent before
             // it died is delivered before its death is reported.
-            let status = self.status();
+            let status = self.status().or_else(|| self.status_after_sigterm());
             self.link.relay_output();
             self.link.receive();
             let mut outcome = self.link.outbox.flush().map(|()| None);
@@ -157,6 +165,14 @@ impl Monitor {
         self.child.status().or(recorded)
     }
 
+    /// Counts the worker as killed if it has received a SIGTERM that would end the application.
+    fn status_after_sigterm(&self) -> Option<ExitStatus> {
+        let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
+            && !(self.handles_sigterm || sigterm::is_handled())
+            && !(self.launcher.blocks_sigterm || sigterm::is_blocked_on_main_thread());
+        is_fatal.then_some(ExitStatus::Killed(libc::SIGTERM))
+    }
+
     /// Sleeps until there is a notification, output or a kill request, or the worker exits, or
     /// `timeout` passes.
     fn sleep(&mut self, mut timeout: Duration) {
@@ -179,6 +195,7 @@ impl Monitor {
         let header = self.link.header();
         header.check()?;
         self.oom.tick();
+        self.handles_sigterm |= sigterm::is_handled();
         self.child.resume_after_terminal_stop();
         let sample = Sample {
             threads: header.snapshots().collect(),

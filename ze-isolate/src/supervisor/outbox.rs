@@ -1,12 +1,12 @@
 //! Sends messages to the worker without ever blocking.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use ze_safe::__private::wake;
+use ze_safe::__private::StoredWaker;
 
 use crate::channel::{Corrupt, HostMessage, Writer, encode};
 use crate::os::futex;
@@ -29,7 +29,7 @@ struct State {
     /// How many bytes of the backlog's first message are already in the ring.
     sent: usize,
     /// The tasks and threads to wake when the backlog is empty.
-    waiting: Vec<Waker>,
+    waiting: HashMap<(usize, usize), StoredWaker>,
     closed: bool,
 }
 
@@ -41,7 +41,7 @@ impl Outbox {
                 writer,
                 backlog: VecDeque::new(),
                 sent: 0,
-                waiting: Vec::new(),
+                waiting: HashMap::new(),
                 closed: false,
             }),
         }
@@ -81,12 +81,14 @@ impl Outbox {
 
     #[cold]
     fn wait_for_room(&self, waker: Option<&Waker>) -> Poll<()> {
+        // A waker is the user's code, so it is cloned and dropped outside the lock.
+        let waker = waker.map(StoredWaker::new);
         let mut state = self.state.lock();
         if state.backlog.is_empty() {
             return Poll::Ready(());
         }
-        let new = waker.filter(|new| !state.waiting.iter().any(|old| old.will_wake(new)));
-        state.waiting.extend(new.cloned());
+        let _replaced = waker.map(|it| state.waiting.insert(it.key(), it));
+        drop(state);
         Poll::Pending
     }
 
@@ -116,7 +118,7 @@ impl Outbox {
             self.has_backlog.store(false, Relaxed);
             let waiting = mem::take(&mut state.waiting);
             drop(state);
-            waiting.into_iter().for_each(wake);
+            waiting.into_values().for_each(StoredWaker::wake);
         }
         outcome
     }

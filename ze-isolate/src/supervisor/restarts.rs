@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ze_safe::__private::make;
 use ze_safe::{Error, Result};
 
@@ -25,12 +26,12 @@ impl RestartLimit {
 #[derive(Debug)]
 pub struct RestartLimiter {
     limit: RestartLimit,
-    recent: VecDeque<Instant>,
+    recent: Mutex<VecDeque<Instant>>,
 }
 
 impl RestartLimiter {
     pub fn new(limit: RestartLimit) -> Self {
-        let recent = VecDeque::new();
+        let recent = Mutex::default();
         Self { limit, recent }
     }
 
@@ -39,10 +40,10 @@ impl RestartLimiter {
     ///
     /// The `failed_attempts` of the current recovery count however long ago they were. Otherwise
     /// workers that hang could each outlast the window, and the recovery would never end.
-    pub fn wait_for_restart(&mut self, last: &Error, failed_attempts: u32) -> Result<()> {
+    pub fn wait_for_restart(&self, last: &Error, failed_attempts: u32) -> Result<()> {
         let expired = |at: &mut Instant| at.elapsed() >= self.limit.window;
-        while self.recent.pop_front_if(expired).is_some() {}
-        let restarts = failed_attempts.max(self.recent.len() as u32);
+        while self.recent.lock().pop_front_if(expired).is_some() {}
+        let restarts = failed_attempts.max(self.recent.lock().len() as u32);
         if restarts >= self.limit.count {
             tracing::error!(target: "ze_isolate", restarts, "the worker has reached its restart limit");
             return Err(make::restart_limit(restarts, last.clone()));
@@ -50,7 +51,7 @@ impl RestartLimiter {
         let pause = self.limit.pause(restarts);
         tracing::info!(target: "ze_isolate", restarts, ?pause, "restarting the worker");
         std::thread::sleep(pause);
-        self.recent.push_back(Instant::now());
+        self.recent.lock().push_back(Instant::now());
         Ok(())
     }
 }

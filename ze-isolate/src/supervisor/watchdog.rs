@@ -1,6 +1,6 @@
 //! Decides when a worker has hung.
 //!
-//! The worker never reads a clock. Instead, the watchdog samples the worker's progress counters at
+//! The worker publishes no times. Instead, the watchdog samples the worker's progress counters at
 //! regular ticks, and adds up the time for which they stay unchanged. A tick counts for at most two
 //! periods, however late it is. Time during which the application itself was stopped, suspended or
 //! starved of CPU therefore doesn't count towards a time-out.

@@ -38,7 +38,9 @@ impl Workarounds {
     pub fn apply(&self, driver: DriverChoice, environment: &mut Vec<(OsString, OsString)>) {
         let machine = Machine::this().with_variables(environment.iter().cloned());
         self.add(Evidence::start(&machine, driver).workarounds());
-        for workaround in self.known.lock().iter() {
+        // A warning runs the application's `tracing` subscriber, so the lock is released first.
+        let known = self.known.lock().clone();
+        for workaround in &known {
             if machine.has_all(workaround.variables) {
                 continue;
             }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use ze_safe::__private::{
     Activity, Backend, Command, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
@@ -12,7 +13,7 @@ use ze_safe::{DriverChoice, Error, Result};
 
 use super::observer::{HEALTH, StatusObserver, report_failure};
 use super::{sender, threads};
-use crate::os::{crash, stacks};
+use crate::os::{constructors, crash, stacks};
 
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
@@ -28,9 +29,10 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn open(driver: DriverChoice) -> Result<Self> {
+    pub fn open(driver: DriverChoice, wait_timeout: Option<Duration>) -> Result<Self> {
         let mut options = LocalOptions::new(driver);
         options.observer = Some(&StatusObserver);
+        options.wait_timeout = wait_timeout;
         let backend = LocalBackend::open(options, HEALTH.clone())?;
         // Register the exit handler again, so that it runs before those that the driver has just
         // registered.
@@ -45,7 +47,11 @@ impl Driver {
 
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
-        threads::begin(command.activity());
+        let activity = command.activity();
+        threads::begin(activity);
+        if activity.operation == Operation::Raw {
+            constructors::run_remaining();
+        }
         // The result can be ignored: the backend records an error on the work's timeline, and the
         // next wait returns it.
         // SAFETY: the caller of the application's `Backend::post` has met the same requirements,

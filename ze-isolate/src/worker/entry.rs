@@ -5,17 +5,15 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use crate::os::constructors::{self, Constructor};
 use crate::os::executable;
-
-type Constructor = unsafe extern "C" fn(c_int, *const *const c_char);
 
 const PREFIX: &str = "ze-worker@";
 
 /// The priority in the section's name runs this after the constructor of `std`, and before those of
 /// other crates.
 #[used]
-// SAFETY: glibc calls each pointer in this section with the arguments of `main`, and a
-// `Constructor` takes the first two of those.
+// SAFETY: glibc calls each pointer in this section as a `Constructor`.
 #[unsafe(link_section = ".init_array.00101")]
 static CONSTRUCTOR: Constructor = enter;
 
@@ -37,8 +35,8 @@ pub fn argv0() -> Option<String> {
 /// Runs the worker if this process was started as one, and otherwise returns at once.
 ///
 /// # Safety
-/// The arguments must be the `argc` and `argv` of `main`.
-unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char) {
+/// Only glibc may call this, as a constructor.
+unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char, _: *const *const c_char) {
     if count != 1 {
         return;
     }
@@ -47,5 +45,7 @@ unsafe extern "C" fn enter(count: c_int, arguments: *const *const c_char) {
     if !name.starts_with(PREFIX.as_bytes()) || argv0().is_none_or(|it| it.as_bytes() != name) {
         return;
     }
+    // SAFETY: glibc has called this entry, and `argv0` has checked that it is in the executable.
+    unsafe { constructors::interrupt_at(&raw const CONSTRUCTOR, count, arguments) };
     super::serve()
 }

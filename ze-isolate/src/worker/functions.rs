@@ -13,7 +13,7 @@ use ze_safe::{Error, Result};
 
 use super::{panics, sender, threads};
 use crate::channel::Invocation;
-use crate::os::executable;
+use crate::os::{constructors, executable};
 
 /// The type-erased form of [`trampoline`].
 pub type Trampoline = unsafe fn(*const (), &[u8]) -> Result<Vec<u8>>;
@@ -36,6 +36,7 @@ where
 /// Runs one of the user's functions, and sends its result to the application.
 pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
     threads::begin(Activity::of(Operation::Raw));
+    constructors::run_remaining();
     let trampoline = executable::function_at(invocation.trampoline);
     let function = executable::function_at(invocation.function);
     // SAFETY: the application runs this same file, in which it took the offsets of a function and of

@@ -24,7 +24,7 @@ use ze_safe::__private::{Activity, Operation, Reply};
 
 use crate::channel::{ControlMessage, ExitReason, HostMessage, SharedMemory, VERSION, decode};
 use crate::os::socket::Socket;
-use crate::os::{crash, current_process, executable, inherited, signals};
+use crate::os::{crash, current_process, executable, inherited, signals, sigterm};
 
 /// Runs this process as a worker for the application that started it, and exits when that
 /// application no longer needs it.
@@ -47,6 +47,7 @@ pub fn serve() -> ! {
     threads::install(header);
     crash::install(&header.crash_record, core_dumps);
     panics::install();
+    sigterm::report_to(&header.got_sigterm, socket);
     signals::reset();
     sender::install(shared.clone(), socket);
     header.initialized.store(1, Relaxed);
@@ -72,9 +73,13 @@ pub fn serve() -> ! {
             blocking,
             request,
         } => loaded(&driver).request(tag, &request, blocking),
-        HostMessage::Start { tag, choice } => {
+        HostMessage::Start {
+            tag,
+            choice,
+            wait_timeout,
+        } => {
             threads::begin(Activity::of(Operation::Start));
-            let opened = choice.map(Driver::open).transpose();
+            let opened = choice.map(|it| Driver::open(it, wait_timeout)).transpose();
             sender::reply(
                 tag,
                 opened.map(|it| driver = it).map(|()| Reply::Bytes(&[])),

@@ -68,5 +68,6 @@ fn failure_message(error: &Error) -> WorkerMessage<'static> {
     WorkerMessage::Failed {
         error: EncodedError::new(error),
         during: during.unwrap_or_default(),
+        blamed: HEALTH.blamed(),
     }
 }

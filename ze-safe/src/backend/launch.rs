@@ -22,13 +22,17 @@ use crate::types::{Error, Point, Result};
 
 impl LocalContext {
     /// The fast path of [`submit`](Self::submit) for a launch. It falls back to the general path if
-    /// the timeline has failed, or if the context's state doesn't allow the fast path.
+    /// the timeline has failed, if the launch has to be a marker, or if the context's state doesn't
+    /// allow the fast path.
     #[inline(always)]
     pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
         let state = &mut *self.lock()?;
         let allows_fast_path = state.allows_fast_path();
         let timeline = state.timelines.find(at.timeline)?;
-        if !allows_fast_path || timeline.failures.has_failure() {
+        if !allows_fast_path
+            || timeline.failures.has_failure()
+            || timeline.marks_next_launch(state.long_work_per_marker)
+        {
             // SAFETY: the only requirement concerns replays, and this work is a launch.
             return unsafe { self.submit_locked(state, &launch.to_work(at)) };
         }
@@ -42,7 +46,8 @@ impl LocalContext {
             let error = state.annotate(error, Activity::launch(at, launch.kernel()));
             return state.finish_submission(&launch.to_work(at), Err(error));
         }
-        if sink.timeline.is_marker_due() {
+        sink.timeline.count_long_work(1);
+        if sink.timeline.is_marker_due(u32::MAX) {
             return state.finish_submission(&launch.to_work(at), Ok(()));
         }
         Ok(())
@@ -50,14 +55,14 @@ impl LocalContext {
 }
 
 impl ObjectTable {
-    /// Sets a kernel's group size and arguments, and appends the launch to a list. If there is a
-    /// `timer`, that event receives the launch's timestamps.
+    /// Sets a kernel's group size and arguments, and appends the launch to a list. If there is an
+    /// `event`, the launch signals it.
     #[inline(always)]
     pub(super) fn launch(
         &self,
         list: &mut CommandList,
         launch: &Launch<'_>,
-        timer: Option<&Event>,
+        event: Option<&Event>,
     ) -> Result<()> {
         ffi::exit::check()?;
         let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
@@ -73,7 +78,7 @@ impl ObjectTable {
         }
         // SAFETY: the kernel now has the arguments and the group size of a `Launch`, whose
         // creator has guaranteed that it is safe to run.
-        unsafe { kernel.raw.launch(list, count, timer) }
+        unsafe { kernel.raw.launch(list, count, event) }
     }
 }
 

@@ -74,6 +74,7 @@ pub struct LocalBackend {
     devices: Vec<Arc<Device>>,
     inventory: Inventory,
     options: LocalOptions,
+    survey_scope: Option<Arc<context::SurveyScope>>,
     health: Arc<Health>,
 }
 
@@ -100,6 +101,7 @@ impl LocalBackend {
             registry: ContextRegistry::default(),
             devices,
             inventory,
+            survey_scope: options.wait_timeout.map(context::SurveyScope::new),
             options,
             health,
         })

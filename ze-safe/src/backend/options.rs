@@ -1,6 +1,7 @@
 //! The settings of a local backend, and the trait through which a worker observes its threads.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use ze_sys::Function;
 
@@ -14,6 +15,8 @@ pub struct LocalOptions {
     pub driver: DriverChoice,
     /// Receives notifications of what the backend's threads are doing.
     pub observer: Option<&'static dyn Observer>,
+    /// How long the observer lets a wait go without [progress](Observer::progress).
+    pub wait_timeout: Option<Duration>,
 }
 
 impl LocalOptions {
@@ -22,6 +25,7 @@ impl LocalOptions {
         Self {
             driver,
             observer: None,
+            wait_timeout: None,
         }
     }
 }
@@ -46,6 +50,7 @@ pub trait Observer: Debug + Sync {
     /// a long call.
     fn activity(&self, activity: Activity);
 
-    /// Called when a thread that is waiting sees a timeline advance.
+    /// Called when a thread that is waiting sees a timeline advance, or knows that the work which
+    /// it waits for may still be within its time-out.
     fn progress(&self);
 }

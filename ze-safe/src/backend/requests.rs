@@ -81,7 +81,8 @@ impl LocalBackend {
             Request::CreateContext(it) => self.device(it.device).and_then(|device| {
                 let raw = ffi::Context::new(device);
                 let raw = raw.map_err(|error| device.annotate(error, activity, None))?;
-                let vacant = || LocalContext::vacant(&self.options, &self.health);
+                let vacant =
+                    || LocalContext::vacant(&self.options, &self.health, &self.survey_scope);
                 self.registry
                     .add_context(it.id, vacant, |context| context.open(it.id, raw));
                 Ok(Reply::CreateContext(()))

@@ -3,15 +3,13 @@
 //! Each operation that can wait is written once, as a future. Its blocking form calls [`block_on`].
 //! Its time-out form calls [`block_on_timeout`], which drops the future when the time is up.
 
-use std::cell::OnceCell;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Context, Poll};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::protocol::WaitMode;
-use crate::types::{Error, Result};
+use crate::types::{Error, NOOP_WAKER, Result, thread_waker};
 
 /// Runs the future that `start` returns until it completes.
 #[inline]
@@ -36,10 +34,7 @@ fn run<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     let mut future = pin!(start(WaitMode::Blocking(deadline)));
     // Most operations never wait, and need no waker.
-    match future
-        .as_mut()
-        .poll(&mut Context::from_waker(Waker::noop()))
-    {
+    match future.as_mut().poll(&mut Context::from_waker(NOOP_WAKER)) {
         Poll::Ready(result) => result,
         Poll::Pending => park(deadline, future),
     }
@@ -60,22 +55,5 @@ fn park<T>(
             Some(Duration::ZERO) => return Err(Error::Timeout),
             Some(left) => thread::park_timeout(left),
         }
-    }
-}
-
-/// A waker that unparks the calling thread. Each call on a thread returns the same waker, so that a
-/// list of wakers can tell that it has this one already.
-pub(super) fn thread_waker() -> Waker {
-    let new = || Waker::from(Arc::new(Unpark(thread::current())));
-    thread_local!(static WAKER: OnceCell<Waker> = const { OnceCell::new() });
-    let cached = WAKER.try_with(|waker| waker.get_or_init(new).clone());
-    cached.unwrap_or_else(|_| new())
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }

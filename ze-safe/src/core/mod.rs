@@ -68,6 +68,7 @@
 mod attempt;
 mod block;
 mod blocking;
+mod build_slots;
 mod call;
 mod claims;
 mod context;

@@ -7,7 +7,7 @@ use std::thread;
 
 use futures_channel::oneshot;
 
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, with_safe_waker};
 
 /// The future of a result. If it is dropped, the result is dropped when it arrives.
 #[derive(Debug)]
@@ -43,8 +43,7 @@ impl<T> ReplySender<T> {
     }
 
     pub(crate) fn send(self, result: Result<T>) {
-        // This calls the user's waker, whose panic must not end a thread that other waits depend on.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.0.send(result)));
+        let _ = self.0.send(result);
     }
 }
 
@@ -52,7 +51,9 @@ impl<T> Future for ReplyFuture<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<T>> {
-        let received = Pin::new(&mut self.0).poll(task);
+        let received = with_safe_waker(task.waker(), |waker| {
+            Pin::new(&mut self.0).poll(&mut Context::from_waker(waker))
+        });
         received.map(|it| it.unwrap_or_else(|_| Err(Error::bug("a request got no reply"))))
     }
 }

@@ -12,9 +12,11 @@ use std::future::poll_fn;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, ready};
+use std::thread;
 
 use parking_lot::Mutex;
 
+use super::build_slots::BuildSlots;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
@@ -30,6 +32,7 @@ pub(crate) struct Session {
     pub(super) backend: Box<dyn Backend>,
     /// The work that has not been passed to the backend yet.
     pub(super) hold: HeldWork,
+    pub(super) build_slots: BuildSlots,
     /// A reference to this session, for the thread that releases held work.
     pub(super) weak_self: Weak<Self>,
     /// The first fatal error, and the journal.
@@ -53,6 +56,7 @@ impl Session {
         let session = Arc::new_cyclic(|weak_self| Self {
             backend,
             hold: HeldWork::default(),
+            build_slots: BuildSlots::default(),
             weak_self: Weak::clone(weak_self),
             health,
             generation,
@@ -218,6 +222,26 @@ impl Session {
     ) -> Result<R::Output> {
         self.check()?;
         block_on(|wait_mode| self.request(request, wait_mode))
+    }
+
+    /// Compiles a native binary, once it is this build's turn. The build worker runs one build at a
+    /// time, and a driver in this process runs one for each core.
+    pub(crate) async fn compile(
+        &self,
+        request: request::Compile<'_>,
+        wait_mode: WaitMode,
+    ) -> Result<request::BuildOutput> {
+        let limit = match self.is_in_process() {
+            true => thread::available_parallelism().map_or(1, usize::from),
+            false => 1,
+        };
+        let slot = self.build_slots.acquire(limit).await;
+        self.check()?;
+        let reply = self.request_with(&request.into(), wait_mode, move |reply| {
+            drop(slot);
+            request::Compile::output(reply?).ok_or_else(unexpected_reply)
+        });
+        reply.await
     }
 
     /// The address of host or shared memory, if the driver runs in this process.

@@ -332,25 +332,43 @@ impl Command<'_> {
     }
 }
 
+impl Step<'_> {
+    /// The description of this step, with no timeline.
+    #[inline(always)]
+    pub(crate) fn activity(&self) -> Activity {
+        let (operation, subject, bytes) = match self {
+            Self::Launch(launch) => (Operation::Launch, Some(launch.kernel), 0),
+            Self::Copy { to, .. } | Self::CopyRegion { to, .. } => (Operation::Copy, None, to.len),
+            Self::Fill { to, .. } => (Operation::Fill, None, to.len),
+            Self::Barrier => (Operation::Order, None, 0),
+        };
+        Activity {
+            operation,
+            timeline: None,
+            subject,
+            bytes,
+        }
+    }
+}
+
 impl Work<'_> {
     /// The description of this work for crash reports.
     #[inline(always)]
     pub(crate) fn activity(&self) -> Activity {
         let (operation, subject, bytes) = match &self.op {
-            Op::Step(Step::Launch(launch)) | Op::Timed { launch, .. } => {
-                return Activity::launch(self.at, launch.kernel);
+            Op::Step(step) => {
+                let timeline = Some(self.at.timeline);
+                return Activity {
+                    timeline,
+                    ..step.activity()
+                };
             }
-            Op::Step(Step::Copy { to, .. } | Step::CopyRegion { to, .. }) => {
-                (Operation::Copy, None, to.len)
-            }
-            Op::Step(Step::Fill { to, .. }) => (Operation::Fill, None, to.len),
+            Op::Timed { launch, .. } => return Activity::launch(self.at, launch.kernel),
             Op::Upload { to, .. } | Op::StorePointers { to, .. } => {
                 (Operation::Upload, None, to.len)
             }
             Op::Prefetch(span) | Op::Advise(span, _) => (Operation::Hint, None, span.len),
-            Op::Step(Step::Barrier) | Op::Mark | Op::Await { .. } | Op::ClearError => {
-                (Operation::Order, None, 0)
-            }
+            Op::Mark | Op::Await { .. } | Op::ClearError => (Operation::Order, None, 0),
             Op::Replay(list) => (Operation::Replay, Some(*list), 0),
             Op::Raw { .. } => (Operation::Raw, None, 0),
         };

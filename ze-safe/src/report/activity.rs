@@ -99,6 +99,13 @@ impl Activity {
         }
     }
 
+    /// Whether this is *long work*, which may keep the device busy for a whole time-out: a kernel,
+    /// a raw call, or a command on more than 256 KiB.
+    #[inline]
+    pub(crate) fn may_take_long(&self) -> bool {
+        matches!(self.operation, Operation::Launch | Operation::Raw) || self.bytes > 256 << 10
+    }
+
     /// Writes the activity where another thread or process can see it.
     #[inline]
     pub fn store(self, [operation, ids, bytes]: &[AtomicU64; 3]) {

@@ -9,7 +9,7 @@ use super::Activity;
 use super::journal::Journal;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::info::{DeviceProperties, DriverProperties};
-use crate::types::{CrashReport, Error, Latch, Result, push_weak};
+use crate::types::{CrashReport, Error, Id, Latch, Result, push_weak};
 
 /// Whether a backend still works, and if not, the error that it first failed with.
 ///
@@ -20,6 +20,8 @@ pub struct Health {
     first: OnceLock<Error>,
     /// Whether the backend is a runtime's session, and not a worker for builds or function calls.
     is_session: bool,
+    /// See [`blame`](Self::blame).
+    blamed: OnceLock<Id>,
     /// Latches to open on failure. Their waiters block in the application, so the backend would not
     /// wake them.
     latches: Mutex<Vec<Weak<Latch>>>,
@@ -62,7 +64,7 @@ impl Health {
             let subject = subject.as_ref().map(|(driver, device)| (driver, device));
             self.explain(error, subject, &[], |report| {
                 report.ended_session = self.is_session;
-                self.journal.complete(report, activity)
+                self.journal.complete(report, activity, self.blamed())
             })
         };
         let first = self.first.get_or_init(complete).clone();
@@ -72,6 +74,17 @@ impl Health {
             .filter_map(Weak::upgrade)
             .for_each(|latch| latch.open());
         first
+    }
+
+    /// Records the timeline whose work, according to the driver, has lost the device. Call this
+    /// before [`fail`](Self::fail).
+    pub fn blame(&self, timeline: Id) {
+        self.blamed.get_or_init(|| timeline);
+    }
+
+    /// The timeline that was given to [`blame`](Self::blame).
+    pub fn blamed(&self) -> Option<Id> {
+        self.blamed.get().copied()
     }
 
     /// Creates a closed latch that opens if the backend fails. Returns the first error if it has

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Activity, Operation};
-use crate::types::{CrashReport, Id, StreamActivity};
+use crate::types::{Cause, CrashReport, Id, StreamActivity};
 
 /// How many operations a report lists.
 const RECENT: usize = 16;
@@ -137,8 +137,13 @@ impl Journal {
     }
 
     /// Adds the recent operations and the unfinished work to the report of a failure that occurred
-    /// during `activity`.
-    pub(crate) fn complete(&self, report: &mut CrashReport, activity: Activity) {
+    /// during `activity`. `blamed` is the timeline that the driver has named as the cause.
+    pub(crate) fn complete(
+        &self,
+        report: &mut CrashReport,
+        activity: Activity,
+        blamed: Option<Id>,
+    ) {
         let count = self.count.load(Relaxed);
         let recent = count.saturating_sub(RECENT)..count;
         let recent: Vec<_> = recent
@@ -153,7 +158,35 @@ impl Journal {
         timelines.sort_by_key(|(id, _)| id.0);
         let busy = timelines.iter().filter_map(|(_, it)| objects.in_flight(it));
         report.in_flight = busy.collect();
+        let blamed = blamed.and_then(|id| objects.in_flight(objects.timelines.get(&id)?));
+        report.at_fault = stream_at_fault(report, activity, blamed);
     }
+}
+
+/// Finds the stream whose work has lost the device or hung a wait. That is the one that the driver
+/// has `blamed`, or else the only one with a kernel in flight.
+fn stream_at_fault(
+    report: &CrashReport,
+    activity: Activity,
+    blamed: Option<StreamActivity>,
+) -> Option<StreamActivity> {
+    let detail = match (&report.cause, activity.operation) {
+        (Cause::DeviceLost { detail }, _) => detail.as_str(),
+        (Cause::Hang { .. }, Operation::Wait | Operation::Download) => "",
+        _ => return None,
+    };
+    let mut stream = blamed.or_else(|| {
+        let mut suspects = report.in_flight.iter().filter(|it| !it.kernels.is_empty());
+        suspects
+            .next()
+            .filter(|_| suspects.next().is_none())
+            .cloned()
+    })?;
+    let is_named = |kernel: &String| detail.contains(&format!("`{kernel}`"));
+    if stream.kernels.iter().any(is_named) {
+        stream.kernels.retain(is_named);
+    }
+    Some(stream)
 }
 
 impl KnownObjects {

@@ -1,11 +1,12 @@
 //! A flag that any number of futures can wait for.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+
+use super::wake::StoredWaker;
 
 /// A flag that starts closed and is opened once. It holds the wakers of the waiting futures while
 /// it is closed, and `None` once it is open.
@@ -16,7 +17,7 @@ pub(crate) struct Latch(Mutex<Option<Wakers>>);
 
 #[derive(Debug, Default)]
 struct Wakers {
-    by_key: FxHashMap<u64, Waker>,
+    by_key: FxHashMap<u64, StoredWaker>,
     last_key: u64,
 }
 
@@ -27,7 +28,7 @@ impl Latch {
 
     pub(crate) fn open(&self) {
         let wakers = self.0.lock().take().unwrap_or_default();
-        wakers.by_key.into_values().for_each(wake);
+        wakers.by_key.into_values().for_each(StoredWaker::wake);
     }
 
     /// Waits until the latch is open. If this future is dropped, the latch forgets its waker.
@@ -36,7 +37,7 @@ impl Latch {
             latch: self,
             key: None,
         };
-        poll_fn(|task| waiter.poll(task.waker().clone())).await;
+        poll_fn(|task| waiter.poll(StoredWaker::new(task.waker()))).await;
     }
 }
 
@@ -47,7 +48,7 @@ struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
-    fn poll(&mut self, waker: Waker) -> Poll<()> {
+    fn poll(&mut self, waker: StoredWaker) -> Poll<()> {
         let _replaced = match &mut *self.latch.0.lock() {
             None => return Poll::Ready(()),
             Some(Wakers { by_key, last_key }) => {
@@ -66,16 +67,10 @@ impl Drop for Waiter<'_> {
     }
 }
 
-/// Wakes a task, and catches any panic. A waker runs the user's code, whose panic must not end a
-/// thread that other waits depend on. The panic hook has already reported the panic.
-pub fn wake(waker: Waker) {
-    let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
-    use std::task::{Context, Wake};
+    use std::task::{Context, Wake, Waker};
 
     use super::*;
 

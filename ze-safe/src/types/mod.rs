@@ -17,6 +17,7 @@ mod latch;
 pub mod make;
 mod ranges;
 pub mod raw;
+mod wake;
 mod weak_list;
 
 pub use advice::Advice;
@@ -28,6 +29,7 @@ pub use id::{DeviceId, Id, Point, Span};
 pub(crate) use id_map::IdMap;
 pub(crate) use label::BufferLabel;
 pub(crate) use latch::Latch;
-pub use latch::wake;
 pub(crate) use ranges::{RangeMap, overlap};
+pub use wake::StoredWaker;
+pub(crate) use wake::{NOOP_WAKER, thread_waker, with_safe_waker};
 pub(crate) use weak_list::push_weak;

@@ -127,7 +127,12 @@ impl Link {
             WorkerMessage::Reply { tag, result } => {
                 self.deliver_reply(tag, result).map(|()| Some(tag))
             }
-            WorkerMessage::Failed { error, during } => {
+            WorkerMessage::Failed {
+                error,
+                during,
+                blamed,
+            } => {
+                blamed.into_iter().for_each(|it| self.health.blame(it));
                 self.request_kill(KillReason::Failed(error.decode()?, during));
                 Ok(None)
             }

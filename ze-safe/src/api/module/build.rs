@@ -119,7 +119,7 @@ impl Module {
 async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Result<Entry> {
     call.check()?;
     let (session, device) = (&call.session, &context.device);
-    let built = session.request(inputs.request(device.id), call.wait_mode);
+    let built = session.compile(inputs.request(device.id), call.wait_mode);
     match built.await {
         Ok(request::BuildOutput { binary, log }) => Ok(Entry {
             binary: binary.into(),

@@ -12,6 +12,8 @@ use crate::types::Result;
 pub(crate) struct Recording {
     pub(crate) list: CommandList,
     pub(crate) accesses: Vec<Access>,
+    /// The number of steps that may take long. The host sees none of them finish before the last.
+    pub(crate) long_steps: u32,
     /// The blocks that hold the seeds of the list's fills. See [`fill`](super::fill).
     seeds: Vec<Arc<StagingBlock>>,
     context: Arc<Context>,
@@ -34,11 +36,13 @@ impl Recording {
             // destruction, and the recording's own, until submitted work has finished.
             list: unsafe { CommandList::recorded(context, device, request.engine) }?,
             accesses: request.accesses.to_vec(),
+            long_steps: 0,
             seeds: Vec::new(),
             context: Arc::clone(context),
         };
         for step in request.steps.iter() {
             objects.append(&mut recording, step)?;
+            recording.long_steps += u32::from(step.activity().may_take_long());
         }
         recording.list.close()?;
         Ok(recording)

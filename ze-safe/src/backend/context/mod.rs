@@ -12,6 +12,7 @@
 //! | `wait` | completes short waits and downloads on the caller's thread |
 //! | `waiter` | the *waiter*, a thread for each timeline that completes the longer ones |
 //! | `monitor` | the *monitor*, a thread that detects cancelled work and GPU resets |
+//! | `progress` | tells a worker's watchdog that a slow wait is healthy |
 //! | `destroy` | destroys objects once the device has finished with them |
 
 #![allow(
@@ -22,6 +23,7 @@
 mod create;
 mod destroy;
 mod monitor;
+mod progress;
 mod wait;
 mod waiter;
 mod work;
@@ -36,6 +38,8 @@ use std::time::Instant;
 use destroy::PendingDestroy;
 use monitor::Monitoring;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
+use progress::LONG_WORK_PER_MARKER;
+pub(super) use progress::SurveyScope;
 
 use super::LocalOptions;
 use super::failures::PoisonedRanges;
@@ -45,7 +49,7 @@ use super::pools::ResourcePools;
 use super::threads::ThreadSpawner;
 use super::timeline::TimelineSet;
 use crate::report::{Activity, Health};
-use crate::types::{Error, Id, Result};
+use crate::types::{Cause, Error, Id, Result};
 
 /// The backend's side of one context. After the context is destroyed, this value is reused for
 /// another.
@@ -59,6 +63,7 @@ pub(super) struct LocalContext {
     delivery: RwLock<()>,
     health: Arc<Health>,
     threads: ThreadSpawner,
+    survey_scope: Option<Arc<SurveyScope>>,
 }
 
 /// Everything that a context's lock protects. The fields are dropped in the order of their
@@ -74,6 +79,8 @@ pub(super) struct LocalContextState {
     /// finished.
     closed: bool,
     monitoring: Monitoring,
+    /// The most pieces of long work between two markers of a stream.
+    pub(super) long_work_per_marker: u32,
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.
     migrates_memory: bool,
@@ -84,14 +91,20 @@ pub(super) struct LocalContextState {
 impl LocalContext {
     /// Creates a value with no driver context. It counts as destroyed until it is
     /// [opened](Self::open).
-    pub(super) fn vacant(options: &LocalOptions, health: &Arc<Health>) -> Arc<Self> {
+    pub(super) fn vacant(
+        options: &LocalOptions,
+        health: &Arc<Health>,
+        survey_scope: &Option<Arc<SurveyScope>>,
+    ) -> Arc<Self> {
         let context = Arc::new(Self {
             id: AtomicU32::default(),
             state: Mutex::default(),
             delivery: RwLock::default(),
             health: Arc::clone(health),
             threads: ThreadSpawner(options.observer),
+            survey_scope: survey_scope.clone(),
         });
+        survey_scope.iter().for_each(|it| it.add(&context));
         exit::watch_lock(&context);
         context
     }
@@ -107,6 +120,10 @@ impl LocalContext {
             raw,
             closed: false,
             monitoring: Monitoring::NotNeeded,
+            long_work_per_marker: match self.survey_scope {
+                Some(_) => LONG_WORK_PER_MARKER,
+                None => u32::MAX,
+            },
             migrates_memory: false,
             status_checked: Instant::now(),
         });
@@ -181,6 +198,11 @@ impl LocalContextState {
     /// Adds the activity and the kernel's name to a driver error. See [`ffi::Context::annotate`].
     #[cold]
     pub(super) fn annotate(&self, error: Error, activity: Activity) -> Error {
+        if let Some(Cause::DeviceLost { detail }) = error.report().map(|it| &it.cause)
+            && let Some(timeline) = self.timelines.iter().find(|it| it.is_named_in(detail))
+        {
+            self.raw.health().blame(timeline.id);
+        }
         let kernel = activity.subject.and_then(|id| self.objects.kernel(id).ok());
         let kernel = kernel.map(RefCell::borrow);
         let name = kernel.as_ref().map(|kernel| kernel.name.as_str());

@@ -10,6 +10,7 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use super::progress::Survey;
 use super::{LocalContext, LocalContextState};
 use crate::backend::timeline::{LocalTimeline, MarkerSignal, PendingWait, ReplyPayload, WaitQueue};
 use crate::report::{Activity, Operation};
@@ -83,6 +84,7 @@ struct Stall {
     checked: Instant,
     /// The last result of `upstream_progress`, which tracks the timelines that this one waits for.
     upstream: u64,
+    survey: Survey,
 }
 
 /// What the waiter does next, after it has released the lock.
@@ -111,7 +113,12 @@ impl Waiter {
                         signal.release(&mut state.pools);
                     }
                 }
-                WaiterAction::Sleep(time) => thread::park_timeout(time),
+                WaiterAction::Sleep(time) => {
+                    if let Some(stall) = &mut self.stall {
+                        stall.survey.run_if_due(&context);
+                    }
+                    thread::park_timeout(time);
+                }
                 WaiterAction::Exit => return,
             }
         }
@@ -260,6 +267,7 @@ impl Stall {
             since: now,
             checked: now,
             upstream: 0,
+            survey: Survey::new(now),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::backend::ffi::StagingSlice;
 use crate::backend::objects::{LocalObject, ObjectTable};
 use crate::backend::timeline::TimelineSink;
 use crate::protocol::request::Download;
-use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Work, lock_migration};
+use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Step, Work, lock_migration};
 use crate::report::Activity;
 use crate::types::{Error, Point, Result, Span};
 
@@ -123,7 +123,14 @@ impl LocalContextState {
             seq: work.at.seq,
         };
         let range = |span: &Span| self.objects.range(*span);
-        match &work.op {
+        let performed = match &work.op {
+            Op::Step(Step::Launch(launch))
+                if sink.timeline.marks_next_launch(self.long_work_per_marker) =>
+            {
+                return sink.launch_as_marker(|list, event| {
+                    self.objects.launch(list, launch, Some(event))
+                });
+            }
             Op::Step(step) => self.objects.append(&mut sink, step),
             Op::Timed { launch, timer } => {
                 let event = sink.pools.timers.take()?;
@@ -147,6 +154,7 @@ impl LocalContextState {
             Op::Advise(span, advice) => sink.list()?.advise(range(span)?, *advice),
             Op::Replay(id) => {
                 let recording = self.objects.list(*id)?;
+                sink.timeline.count_long_work(recording.long_steps);
                 // SAFETY: a `Recording` is always closed, and the caller guarantees that it is for
                 // this queue's engine and isn't running.
                 unsafe { sink.timeline.replay(sink.seq, &recording.list, sink.pools) }
@@ -164,7 +172,10 @@ impl LocalContextState {
                 sink.list()?.run_raw(*function, &buffers, data)
             }
             Op::Mark | Op::Await { .. } | Op::ClearError => Ok(()),
-        }
+        };
+        let is_long = performed.is_ok() && work.activity().may_take_long();
+        sink.timeline.count_long_work(is_long.into());
+        performed
     }
 
     /// Records a failure on the work's timeline, memory and timer. After a success, this clears the
@@ -193,7 +204,7 @@ impl LocalContextState {
             self.record_outcome(work, &outcome);
         }
         if let Ok(timeline) = self.timelines.find(work.at.timeline)
-            && timeline.is_marker_due()
+            && timeline.is_marker_due(self.long_work_per_marker)
         {
             let marked = timeline.mark(&mut self.pools);
             self.ignore_unless_lost(marked, work.activity());

@@ -7,7 +7,7 @@ use ze_sys::*;
 
 use super::result::join;
 use super::{Capabilities, Device, Driver, Handle, exit};
-use crate::report::{Activity, Operation};
+use crate::report::{Activity, Health, Operation};
 use crate::types::{Error, Result};
 
 /// A context for all the devices of a driver.
@@ -65,6 +65,10 @@ impl Context {
             Err(Error::Unsupported { .. }) => Ok(()),
             status => status,
         }
+    }
+
+    pub(crate) fn health(&self) -> &Health {
+        &self.driver.health
     }
 
     /// As [`Device::annotate`], but first checks whether the error is really caused by a lost

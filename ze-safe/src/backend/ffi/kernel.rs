@@ -185,8 +185,8 @@ impl Kernel {
         }
     }
 
-    /// Appends a launch with the given number of groups to a list. If there is a `timer`, that
-    /// event receives the launch's timestamps.
+    /// Appends a launch with the given number of groups to a list. If there is an `event`, the
+    /// launch signals it, and a timestamp event also receives the launch's timestamps.
     ///
     /// # Safety
     /// The kernel's group size and all its arguments are set, and it is safe to run with them.
@@ -195,7 +195,7 @@ impl Kernel {
         &mut self,
         list: &mut CommandList,
         [x, y, z]: [u32; 3],
-        timer: Option<&Event>,
+        event: Option<&Event>,
     ) -> Result<()> {
         let groups = ze_group_count_t {
             groupCountX: x,
@@ -203,13 +203,13 @@ impl Kernel {
             groupCountZ: z,
         };
         let (kernel, handle) = (self.handle.0, list.begin_command()?);
-        let (timer, no_events) = (list.signal_handle(timer), ptr::null_mut());
+        let (event, no_events) = (list.signal_handle(event), ptr::null_mut());
         // SAFETY: the caller guarantees that the kernel is safe to run, and the array of events to
         // wait for is empty.
         unsafe {
             call!(
                 self.driver,
-                zeCommandListAppendLaunchKernel(handle, kernel, &groups, timer, 0, no_events)
+                zeCommandListAppendLaunchKernel(handle, kernel, &groups, event, 0, no_events)
             )
         }
         .ok()

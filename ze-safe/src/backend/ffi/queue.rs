@@ -16,6 +16,11 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    /// The driver's handle, as a number.
+    pub(crate) fn address(&self) -> usize {
+        self.handle.0.addr()
+    }
+
     pub(crate) fn new(
         context: &Arc<Context>,
         device: &Device,

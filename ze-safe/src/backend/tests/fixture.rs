@@ -74,6 +74,7 @@ impl Fixture {
         let options = |driver| LocalOptions {
             driver,
             observer: Some(counter as &CallCounter),
+            wait_timeout: None,
         };
         let lookup = |name: &CStr| match missing {
             Some(function) if name.to_bytes() == function.name().as_bytes() => ptr::null(),

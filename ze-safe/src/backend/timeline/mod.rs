@@ -11,10 +11,12 @@
 //! |---|---|
 //! | `set` | all the timelines of a context, and the waits between them |
 //! | `order` | the events through which one timeline waits for another |
+//! | `long_work` | counts the kernels between two markers, and lets a launch be a marker |
 //! | `sink` | appends the commands of one piece of work to a stream |
 //! | `target` | the differences between a stream and a queue |
 //! | `waits` | the host's waits and downloads that have no reply yet |
 
+mod long_work;
 mod order;
 mod set;
 mod sink;
@@ -37,8 +39,8 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{Id, Point, Result};
 
-/// A marker is placed after this many pieces of work, so that progress through a long backlog is
-/// visible.
+/// A marker is placed after this many pieces of work, so that the resources of a long backlog are
+/// released as it runs.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -60,6 +62,8 @@ pub(super) struct LocalTimeline {
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
     unmarked: u32,
+    /// How many of those are [long work](crate::report::Activity::may_take_long).
+    long_work: u32,
     /// When the first unmarked work was submitted. This is recorded only if the device needs the
     /// monitor thread.
     unmarked_since: Option<Instant>,
@@ -86,6 +90,7 @@ impl LocalTimeline {
             submitted: 0,
             reached: 0,
             unmarked: 0,
+            long_work: 0,
             unmarked_since: None,
             copies_on_device: false,
             id: request.id,
@@ -98,6 +103,13 @@ impl LocalTimeline {
     fn point(&self, seq: u64) -> Point {
         let timeline = self.id;
         Point { timeline, seq }
+    }
+
+    /// Whether the driver's description of an error ends with the handle of this timeline's list
+    /// or queue, as the CPU device's does for a command that failed.
+    pub(super) fn is_named_in(&self, description: &str) -> bool {
+        let handle = format!("{:#x}", self.target.address());
+        description.split_whitespace().next_back() == Some(&handle)
     }
 
     pub(super) fn reached(&self) -> u64 {
@@ -145,7 +157,7 @@ impl LocalTimeline {
             while let Some(marker) = self.markers.pop_front() {
                 self.target.recycle(marker, pools);
             }
-            self.unmarked = 0;
+            (self.unmarked, self.long_work) = (0, 0);
             self.advance(self.submitted, pools);
             return Ok(());
         }
@@ -213,8 +225,8 @@ impl LocalTimeline {
 
     /// Whether enough work has been submitted since the last marker that another one is due.
     #[inline]
-    pub(super) fn is_marker_due(&self) -> bool {
-        self.unmarked >= MARK_EVERY
+    pub(super) fn is_marker_due(&self, long_work_per_marker: u32) -> bool {
+        self.unmarked >= MARK_EVERY || self.long_work >= long_work_per_marker
     }
 
     /// Returns the event or fence of the oldest pending marker, which the host can block on.
@@ -262,6 +274,7 @@ impl LocalTimeline {
 
     fn push(&mut self, mut marker: Marker) {
         marker.since = self.unmarked_since;
+        marker.long_work = std::mem::take(&mut self.long_work);
         self.markers.push_back(marker);
         self.unmarked = 0;
     }

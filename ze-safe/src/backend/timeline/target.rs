@@ -25,6 +25,8 @@ pub(crate) struct Marker {
     /// When the first work after the previous marker was submitted. This is recorded only if the
     /// device needs the monitor thread.
     pub(super) since: Option<Instant>,
+    /// The number of pieces of long work since the previous marker.
+    pub(super) long_work: u32,
     /// On a queue, the sync list that was submitted for this marker.
     sync_list: Option<Box<CommandList>>,
     /// The event that other timelines can wait for. The marker of a replay or a wait has only a
@@ -35,7 +37,7 @@ pub(crate) struct Marker {
 
 impl Marker {
     #[inline]
-    fn at(seq: u64) -> Self {
+    pub(super) fn at(seq: u64) -> Self {
         Self {
             seq,
             ..Self::default()
@@ -115,6 +117,14 @@ impl SubmitTarget {
         match self {
             Self::Stream(list) => Some(list),
             Self::Queue(_) => None,
+        }
+    }
+
+    /// The driver's handle of the immediate list or the queue, as a number.
+    pub(super) fn address(&self) -> usize {
+        match self {
+            Self::Stream(list) => list.address(),
+            Self::Queue(target) => target.queue.address(),
         }
     }
 

@@ -19,7 +19,6 @@ mod release;
 #[cfg(all(test, feature = "cpu"))]
 mod tests;
 
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
@@ -33,7 +32,7 @@ use rustc_hash::FxHashMap;
 
 use super::Session;
 use crate::protocol::{Command, Inventory, Op, Reply, Request, Responder, WaitMode, Work, request};
-use crate::types::{Id, Latch, Point, Result};
+use crate::types::{Id, Latch, Point, Result, StoredWaker};
 
 /// How long a wait may be blocked by a promise before it returns `Error::Unsignalled`.
 pub(crate) const PROMISE_LIMIT: Duration = Duration::from_secs(30);
@@ -59,7 +58,7 @@ struct HeldState {
     queues: Queues,
     pacer: Pacer,
     /// The wakers of the submitters that wait for room, by the addresses that identify them.
-    waiting_for_room: FxHashMap<(usize, usize), Waker>,
+    waiting_for_room: FxHashMap<(usize, usize), StoredWaker>,
     /// Replaces [`PROMISE_LIMIT`] in tests.
     promise_limit: Option<Duration>,
 }
@@ -99,13 +98,12 @@ impl HeldWork {
             return Poll::Pending;
         };
         // A waker is the user's code, so it is cloned and dropped outside the lock.
-        let waker = waker.clone();
-        let key = (waker.data().addr(), ptr::from_ref(waker.vtable()).addr());
+        let waker = StoredWaker::new(waker);
         let mut state = self.state.lock();
         if !self.congested.load(Ordering::Relaxed) {
             return Poll::Ready(());
         }
-        let _replaced = state.waiting_for_room.insert(key, waker);
+        let _replaced = state.waiting_for_room.insert(waker.key(), waker);
         drop(state);
         Poll::Pending
     }

@@ -14,9 +14,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::queues::{Cleanup, FinishTime, HeldItem};
 use super::{HeldState, PROMISE_LIMIT};
 use crate::core::Session;
-use crate::core::blocking::thread_waker;
 use crate::protocol::{Command, Reply, Request, WaitMode};
-use crate::types::{Error, Point, Result, wake};
+use crate::types::{Error, Point, Result, StoredWaker, thread_waker};
 
 /// How often the thread checks for requests that have timed out, and how long it stays alive after
 /// the last held work.
@@ -167,7 +166,7 @@ impl Session {
         if self.hold.poll_room(None).is_ready() {
             let waiting = mem::take(&mut state.waiting_for_room);
             drop(state);
-            waiting.into_values().for_each(wake);
+            waiting.into_values().for_each(StoredWaker::wake);
         }
     }
 

@@ -21,6 +21,10 @@ pub struct CrashReport {
     pub call: Option<String>,
     /// The operation that made that call, such as "upload of 8 bytes".
     pub during: Option<String>,
+    /// The stream or queue whose work lost the device or hung, if that is known, with the kernels
+    /// that may be at fault. [`during`](Self::during) may name another, which only noticed.
+    #[serde(default)]
+    pub at_fault: Option<StreamActivity>,
     /// The streams and queues with work that was not known to have finished.
     pub in_flight: Vec<StreamActivity>,
     /// The stack of the thread that died or was stuck, innermost first.
@@ -129,6 +133,7 @@ impl CrashReport {
             compiler: None,
             call: None,
             during: None,
+            at_fault: None,
             in_flight: Vec::new(),
             backtrace: Vec::new(),
             last_commands: Vec::new(),
@@ -156,6 +161,9 @@ impl Display for CrashReport {
         }
         if let Some(call) = &self.call {
             write!(f, " in {call}")?;
+        }
+        if let Some(stream) = &self.at_fault {
+            Indented("fault:", &stream.to_string()).fmt(f)?;
         }
         let driver = self.driver.as_ref().map(|it| format!("driver {it}"));
         let platform: Vec<_> = driver.into_iter().chain(self.device.clone()).collect();

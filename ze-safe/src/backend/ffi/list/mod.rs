@@ -188,6 +188,11 @@ impl CommandList {
         Ok(())
     }
 
+    /// The driver's handle, as a number.
+    pub(crate) fn address(&self) -> usize {
+        self.handle.0.addr()
+    }
+
     /// Returns the handle of an event that one of the list's commands is going to signal, or null
     /// if there is no event.
     #[inline]

@@ -1,0 +1,93 @@
+//! A backlog is never reported as hung while each of its kernels finishes within the wait time-out.
+
+use std::thread;
+use std::time::Duration;
+
+use ze_safe::{Buffer, Error, Result};
+
+use crate::support::*;
+
+const LIMIT: Duration = Duration::from_millis(600);
+
+/// A fixture in which every launch takes a tenth of the time-out.
+fn slow_kernels(quirks: &str) -> Fixture {
+    let builder = faulty("kernel:saxpy=delay:60").env("ZE_CPU_QUIRKS", quirks);
+    Fixture::new(builder.wait_timeout(LIMIT))
+}
+
+/// Submits launches that each add one to the returned buffer.
+fn submit(fixture: &Fixture, launches: u32) -> Result<Buffer<f32>> {
+    let stream = &fixture.stream;
+    let (x, y) = (stream.upload(&[1f32])?, stream.upload(&[0f32])?);
+    for _ in 0..launches {
+        stream.launch(&fixture.saxpy, 1, (1f32, &x, &y, 1u32))?;
+    }
+    Ok(y)
+}
+
+#[test]
+fn backlog_that_outlasts_the_time_out_is_not_a_hang() -> Result<()> {
+    let fixture = slow_kernels("");
+    let sum = submit(&fixture, 31)?;
+    assert_eq!(fixture.stream.download(&sum)?, [31.0]);
+    Ok(())
+}
+
+#[test]
+fn recorded_list_that_outlasts_the_time_out_is_not_a_hang() -> Result<()> {
+    let fixture = slow_kernels("");
+    let (x, sum) = (fixture.stream.upload(&[1f32])?, submit(&fixture, 0)?);
+    let mut recorder = fixture.context.recorder();
+    for _ in 0..20 {
+        recorder.launch(&fixture.saxpy, 1, (1f32, &x, &sum, 1u32))?;
+    }
+    fixture.context.queue()?.submit(&recorder.finish()?)?;
+    assert_eq!(fixture.stream.download(&sum)?, [20.0]);
+    Ok(())
+}
+
+#[test]
+fn wait_behind_the_backlog_of_another_context_is_not_a_hang() -> Result<()> {
+    let fixture = slow_kernels("shared_queue");
+    let other = fixture.runtime.default_device()?.context()?.stream()?;
+    let kept = other.upload(&[7u8])?;
+    let sum = submit(&fixture, 20)?;
+    assert_eq!(other.download(&kept)?, [7]);
+    assert_eq!(fixture.stream.download(&sum)?, [20.0]);
+    Ok(())
+}
+
+#[test]
+fn shutdown_waits_for_a_backlog_that_outlasts_the_time_out() -> Result<()> {
+    let fixture = slow_kernels("");
+    submit(&fixture, 20)?;
+    let runtime = fixture.runtime.clone();
+    drop(fixture);
+    runtime.shutdown()
+}
+
+#[test]
+fn hang_in_a_long_backlog_is_reported_within_sixteen_time_outs() -> Result<()> {
+    // Allowing this much for each of the launches would take over a minute.
+    let limit = Duration::from_millis(200);
+    let fixture = Fixture::new(faulty("kernel:saxpy#1=hang").wait_timeout(limit));
+    submit(&fixture, 1000)?;
+    hung(fixture.stream.synchronize_timeout(limit * 150));
+    Ok(())
+}
+
+#[test]
+fn busy_stream_does_not_hide_the_hang_of_another() -> Result<()> {
+    let fixture = Fixture::new(faulty("kernel:saxpy=hang").wait_timeout(LIMIT));
+    let busy = fixture.context.stream()?;
+    let buffer = busy.upload(&[0u8; 4])?;
+    fixture.stream.set_label("stuck");
+    submit(&fixture, 1)?;
+    thread::scope(|scope| {
+        let wait = scope.spawn(|| fixture.stream.synchronize());
+        eventually(|| matches!(busy.download(&buffer), Err(Error::Hung(_))));
+        let at_fault = hung(wait.join().unwrap()).at_fault.unwrap();
+        assert_eq!(at_fault.label.as_deref(), Some("stuck"));
+    });
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Tells a worker's watchdog that a wait is healthy, although its own timeline shows no progress.
+//!
+//! The watchdog ends a wait that makes no progress for the *wait time-out*. That must not happen as
+//! long as each kernel finishes within that time. Two things hide such progress from a wait:
+//!
+//! - The timelines of an engine share one hardware queue, so a wait may be behind the work of any
+//!   other timeline, in any context. A stalled wait therefore *surveys* all the work that was
+//!   submitted before it stalled. Later work doesn't count, or a busy stream could hide a hang.
+//! - The host sees only markers, and several kernels may lie between two of them. Each of those is
+//!   allowed one time-out. [`LONG_WORK_PER_MARKER`] keeps their number small.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::LocalContext;
+use crate::report::{Activity, Operation};
+use crate::types::Point;
+
+/// Under a watchdog, a marker follows at least every so many pieces of
+/// [long work](Activity::may_take_long). A launch that signals an event costs Intel's driver about
+/// 7% more, so marking every launch would be too slow.
+pub(super) const LONG_WORK_PER_MARKER: u32 = 16;
+
+/// How many surveys a stalled wait makes within one wait time-out.
+const SURVEYS_PER_TIMEOUT: u32 = 16;
+
+/// What the stalled waits of one backend share. It exists only if there is a wait time-out.
+pub(crate) struct SurveyScope {
+    period: Duration,
+    contexts: Mutex<Vec<Weak<LocalContext>>>,
+}
+
+impl SurveyScope {
+    pub(crate) fn new(wait_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            period: wait_timeout / SURVEYS_PER_TIMEOUT,
+            contexts: Mutex::default(),
+        })
+    }
+
+    pub(super) fn add(&self, context: &Arc<LocalContext>) {
+        self.contexts.lock().push(Arc::downgrade(context));
+    }
+
+    /// Lists the timelines that have unfinished work.
+    fn busy_timelines(&self) -> Vec<EarlierWork> {
+        let contexts = self.contexts.lock().clone();
+        let mut busy = Vec::new();
+        for context in contexts.iter().filter_map(Weak::upgrade) {
+            let ends = context.lock().map(|state| state.timelines.unfinished());
+            busy.extend(ends.into_iter().flatten().map(|end| EarlierWork {
+                context: Arc::downgrade(&context),
+                end,
+                reached: None,
+            }));
+        }
+        busy
+    }
+}
+
+/// The work that one timeline had been given when a wait stalled.
+struct EarlierWork {
+    context: Weak<LocalContext>,
+    end: Point,
+    /// How far the timeline had got at the last survey.
+    reached: Option<u64>,
+}
+
+impl EarlierWork {
+    /// Polls the timeline. Returns the sequence number that it has reached and the amount of long
+    /// work before its next marker, or `None` once it has reached `end`.
+    fn poll(&self) -> Option<(u64, u32)> {
+        let context = self.context.upgrade()?;
+        let state = &mut *context.lock().ok()?;
+        let (timeline, pools) = (state.timelines.get(self.end.timeline)?, &mut state.pools);
+        let polled = timeline.poll(pools);
+        let polled = polled.and_then(|()| timeline.ensure_marker(self.end.seq, pools));
+        let is_busy = timeline.reached() < timeline.last_submitted_up_to(self.end.seq);
+        let position = (timeline.reached(), timeline.long_work_before_next_marker());
+        state.ignore_unless_lost(polled, Activity::of(Operation::Wait));
+        is_busy.then_some(position)
+    }
+}
+
+/// The surveys of one stall. A wait starts a new one whenever its own timeline advances.
+pub(super) struct Survey {
+    last: Instant,
+    earlier: Option<Vec<EarlierWork>>,
+    /// The number of surveys since the last one that saw progress. Counting these, and not the
+    /// time, leaves out the time for which the process was stopped.
+    without_progress: u64,
+}
+
+impl Survey {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            last: now,
+            earlier: None,
+            without_progress: 0,
+        }
+    }
+
+    /// Makes a survey if one is due, and reports progress if the wait may still be healthy. The
+    /// caller must hold no context's lock.
+    pub(super) fn run_if_due(&mut self, context: &LocalContext) {
+        let scope = context.survey_scope.as_ref();
+        let Some(scope) = scope.filter(|it| self.last.elapsed() >= it.period) else {
+            return;
+        };
+        self.last = Instant::now();
+        let (mut has_advanced, mut long_work) = (false, 0);
+        let earlier = self.earlier.get_or_insert_with(|| scope.busy_timelines());
+        earlier.retain_mut(|work| {
+            let (reached, pending) = work.poll().unzip();
+            has_advanced |= reached.is_none() || reached != work.reached;
+            long_work += u64::from(pending.unwrap_or(0));
+            work.reached = reached;
+            reached.is_some()
+        });
+        self.without_progress = match has_advanced {
+            true => 0,
+            false => self.without_progress + 1,
+        };
+        // The watchdog itself allows the last time-out. One more survey makes up for the delay
+        // with which the next progress will be seen.
+        let allowed = long_work.saturating_sub(1) * u64::from(SURVEYS_PER_TIMEOUT) + 1;
+        if self.without_progress <= allowed {
+            context.threads.progress();
+        }
+    }
+}
