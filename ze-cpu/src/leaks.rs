@@ -1,9 +1,10 @@
 //! Counts what the application has created and not yet destroyed.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::lifetime::Kind;
-use crate::objects::registry;
+use crate::objects::registry::{self, Object};
 use crate::settings::settings_if_loaded;
 use crate::work::Context;
 use crate::{faults, misuse};
@@ -42,9 +43,14 @@ impl LiveObjects {
 
     /// Counts the objects whose context passes `filter`. For a build log, which belongs to no
     /// context, the filter is given `None`.
-    pub(crate) fn matching(filter: impl Fn(Option<&Context>) -> bool) -> Self {
+    fn matching(filter: impl Fn(Option<&Context>) -> bool) -> Self {
         let mut objects = registry::all();
         objects.retain(|object| filter(object.context()));
+        Self::among(&objects)
+    }
+
+    /// Counts these objects, and the allocations of the contexts among them.
+    pub(crate) fn among(objects: &[Arc<dyn Object>]) -> Self {
         let of_kind = |kind| objects.iter().filter(move |it| it.lifetime().kind == kind);
         let contexts = of_kind(Kind::Context).filter_map(|it| it.context());
         // The driver owns the default context, and the application only what it creates there.

@@ -4,12 +4,15 @@
 //! inaccessible and its bytes live elsewhere, so that the host faults on it as it would with a GPU.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use crate::device::Device;
 use crate::engine::{MemoryKind, MemoryMap, Region};
@@ -31,6 +34,8 @@ pub(crate) struct ContextMemory {
     pub context: Arc<Lifetime>,
     /// The allocations that the context's kernels can reach.
     pub map: Arc<MemoryMap>,
+    /// The addresses of its live allocations.
+    pub addresses: Mutex<BTreeSet<usize>>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -110,6 +110,7 @@ impl ContextMemory {
         let live = Some(Arc::new(allocation));
         let entry = Entry { reserved, live };
         TABLE.write().entries.insert(address, entry);
+        self.addresses.lock().insert(address);
         address
     }
 
@@ -127,6 +128,7 @@ impl ContextMemory {
             allocation.lifetime.mark_destroyed()?;
             budget::release(allocation.device, allocation.size());
         }
+        self.addresses.lock().remove(&allocation.address());
         TABLE.write().mark_freed(allocation);
         Ok(())
     }
@@ -161,8 +163,10 @@ impl ContextMemory {
 
     /// The context's live allocations, including the variables that have been exposed.
     pub fn allocations(&self) -> Vec<Arc<Allocation>> {
-        let table = TABLE.read();
-        let live = table.entries.values().filter_map(|it| it.live.as_ref());
+        let (addresses, table) = (self.addresses.lock().clone(), TABLE.read());
+        let entries = addresses.iter().filter_map(|it| table.entries.get(it));
+        let live = entries.filter_map(|it| it.live.as_ref());
+        // With `ZE_CPU_LENIENT`, another context may have freed an allocation and reused its address.
         let ours = live.filter(|it| it.context.id == self.context.id);
         ours.cloned().collect()
     }

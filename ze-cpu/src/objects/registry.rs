@@ -32,6 +32,9 @@ pub(crate) trait HasHandle: Object + Sized {
 
     fn register(self) -> *mut Self::Target {
         let handle = self.handle();
+        if let Some(context) = self.context() {
+            context.handles.lock().insert(handle.addr());
+        }
         OBJECTS.write().insert(handle.addr(), Arc::new(self));
         handle
     }
@@ -61,10 +64,19 @@ pub(crate) fn all() -> Vec<Arc<dyn Object>> {
     OBJECTS.read().values().cloned().collect()
 }
 
+/// A context's objects, including the context itself until it is destroyed.
+pub(crate) fn all_of(context: &Context) -> Vec<Arc<dyn Object>> {
+    let handles = context.handles.lock().clone();
+    handles.into_iter().filter_map(find).collect()
+}
+
 /// Removes the object's handle. The caller still holds a reference, so the object's destructor does
 /// not run while the registry is locked.
 pub(crate) fn remove(object: &dyn Object) {
     OBJECTS.write().remove(&object.lifetime().id);
+    if let Some(context) = object.context() {
+        context.handles.lock().remove(&object.lifetime().id);
+    }
 }
 
 #[cold]

@@ -1,7 +1,9 @@
 //! A context owns objects and memory. When a kernel fails, its whole context is lost.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::Scheduler;
@@ -20,6 +22,8 @@ pub(crate) struct Context {
     pub scheduler: Scheduler,
     /// Whether this is the context of `zeDriverGetDefaultContext`, which is never destroyed.
     pub is_default: bool,
+    /// The handles of its live objects. The registry keeps this up to date.
+    pub handles: Mutex<BTreeSet<usize>>,
     devices: Vec<Device>,
 }
 
@@ -32,6 +36,7 @@ impl Context {
         Self {
             memory: ContextMemory {
                 context: lifetime.clone(),
+                addresses: Mutex::default(),
                 map: match settings().lenient {
                     true => SHARED_MAP.clone(),
                     false => Arc::default(),
@@ -40,6 +45,7 @@ impl Context {
             lifetime,
             scheduler: Scheduler::default(),
             is_default: false,
+            handles: Mutex::default(),
             devices,
         }
     }

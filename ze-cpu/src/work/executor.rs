@@ -208,6 +208,13 @@ impl ExecutorThread {
                 self.context.scheduler.spin(state, Duration::MAX);
             } else if backlog.jobs.is_empty() {
                 backlog.wake.clone().wait(state);
+            } else if self.rng.is_none()
+                && !settings().lenient
+                && let Some(signal) = backlog.jobs[0].1.blocker()
+            {
+                // Only this event can unblock the queue, so other progress need not wake it.
+                signal.notify_when_set(&backlog.wake);
+                backlog.wake.clone().wait(state);
             } else {
                 self.context.scheduler.sleep(state, None);
             }

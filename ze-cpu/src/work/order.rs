@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::hardware_queue::Ticket;
-use super::{Command, Operation};
+use super::{Command, Operation, Signal};
 use crate::lifetime::Lifetime;
 
 /// With `ZE_CPU_SEED`, any of this many oldest jobs may be chosen to run first.
@@ -62,9 +62,15 @@ impl Job {
         is_indirect || self.uses().any(|used| Arc::ptr_eq(used, allocation))
     }
 
-    fn is_ready(&self) -> bool {
+    /// The first event that the job still has to wait for.
+    pub(super) fn blocker(&self) -> Option<&Arc<Signal>> {
         let mut waits = self.command.waits.iter().zip(&self.targets);
-        waits.all(|(signal, &target)| signal.has_reached(target))
+        let unreached = waits.find(|(signal, target)| !signal.has_reached(**target));
+        unreached.map(|(signal, _)| signal)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.blocker().is_none()
     }
 
     fn is_barrier(&self) -> bool {

@@ -64,7 +64,7 @@ pub(super) struct Backlog {
     pub awaited: Option<u64>,
     /// Values that are dropped once the job with the given number, and all before it, have finished.
     pub kept: Vec<(u64, Arc<dyn Any + Send + Sync>)>,
-    /// Wakes the executor's thread, which sleeps on this while it has no jobs.
+    /// Wakes the executor's thread, which sleeps on this while it has no jobs, or waits for one event.
     pub wake: Arc<Condvar>,
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use parking_lot::{Condvar, Mutex};
+
 use crate::lifetime::{Kind, Lifetime};
 
 /// Something that a command sets when it finishes, and that others wait for.
@@ -21,6 +23,8 @@ pub(crate) struct Signal {
     /// How often it has been set since its last reset.
     finished: AtomicU64,
     times: [AtomicU32; 2],
+    /// The executors that sleep until it is next set.
+    sleepers: Mutex<Vec<Arc<Condvar>>>,
 }
 
 impl Signal {
@@ -31,6 +35,7 @@ impl Signal {
             submitted: None,
             finished: AtomicU64::new(is_set.into()),
             times: Default::default(),
+            sleepers: Mutex::default(),
         })
     }
 
@@ -42,6 +47,7 @@ impl Signal {
             submitted: Some(AtomicU64::new(0)),
             finished: AtomicU64::new(0),
             times: Default::default(),
+            sleepers: Mutex::default(),
         })
     }
 
@@ -65,6 +71,18 @@ impl Signal {
         self.times[0].store(start, Relaxed);
         self.times[1].store(end, Relaxed);
         self.finished.fetch_add(1, Release);
+        for sleeper in self.sleepers.lock().drain(..) {
+            sleeper.notify_one();
+        }
+    }
+
+    /// Makes the next [`set`](Self::set) notify `sleeper`. Both are called under the scheduler's lock,
+    /// so no notification is missed.
+    pub(super) fn notify_when_set(&self, sleeper: &Arc<Condvar>) {
+        let mut sleepers = self.sleepers.lock();
+        if !sleepers.last().is_some_and(|it| Arc::ptr_eq(it, sleeper)) {
+            sleepers.push(Arc::clone(sleeper));
+        }
     }
 
     pub(super) fn reset(&self) {

@@ -82,8 +82,7 @@ pub fn destroy(handle: ze_context_handle_t) -> Result {
         "{} is the default context, which belongs to the driver",
         context.lifetime
     );
-    let is_ours = |owner: Option<&Context>| owner.is_some_and(|it| it.handle() == handle);
-    let mut left = LiveObjects::matching(is_ours);
+    let mut left = LiveObjects::among(&registry::all_of(&context));
     left.contexts = 0;
     let is_too_early = left.total() > 0 && !context.scheduler.is_lost();
     require_unless_lenient!(
@@ -97,10 +96,8 @@ pub fn destroy(handle: ze_context_handle_t) -> Result {
         // As with Intel's driver, the application can still destroy the objects.
         return Ok(());
     }
-    for object in registry::all() {
-        if is_ours(object.context()) {
-            registry::remove(&*object);
-        }
+    for object in registry::all_of(&context) {
+        registry::remove(&*object);
     }
     let memory = &context.memory;
     (memory.allocations().iter()).try_for_each(|allocation| memory.free(allocation))
