@@ -85,6 +85,11 @@ pub fn install_for_driver() {
     install_on_new_threads();
 }
 
+/// How many threads [`install_on_new_threads`] has found, which is what its cost depends on.
+pub fn thread_count() -> usize {
+    STACKS.lock().len()
+}
+
 /// Gives a signal stack to each thread that has none, and frees the stacks of threads that have
 /// exited.
 pub fn install_on_new_threads() {

@@ -15,6 +15,9 @@ use super::observer::{HEALTH, StatusObserver, report_failure};
 use super::{sender, threads};
 use crate::os::{constructors, crash, stacks};
 
+/// On average, the scans for new threads visit at most this many threads for each request.
+const THREADS_PER_REQUEST: usize = 32;
+
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
 #[derive(Debug)]
@@ -22,6 +25,8 @@ pub struct Driver {
     backend: LocalBackend,
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
+    /// The number of requests since the last scan for new threads.
+    requests_since_scan: Cell<usize>,
     /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
     /// the wait's arguments. Each is returned to the `Request::Wait` that follows, because the
     /// driver might not report the error a second time.
@@ -41,6 +46,7 @@ impl Driver {
         Ok(Self {
             backend,
             requests: Cell::default(),
+            requests_since_scan: Cell::default(),
             unreported_errors: RefCell::default(),
         })
     }
@@ -131,13 +137,20 @@ impl Driver {
 
     /// Counts a request, and returns whether to scan for new threads that need a signal stack. A
     /// driver starts threads when an object is created or first used, so this returns `true` for a
-    /// creation and then at exponentially growing intervals.
+    /// creation and then at exponentially growing intervals. A scan visits every thread, so scans
+    /// are further apart when there are many.
     #[inline]
     fn should_scan_threads(&self, operation: Operation) -> bool {
         self.requests.update(|count| match operation {
             Operation::CreateContext | Operation::CreateTimeline | Operation::Load => 1,
             _ => count + 1,
         });
-        self.requests.get().is_power_of_two()
+        self.requests_since_scan.update(|count| count + 1);
+        let is_due = self.requests.get().is_power_of_two()
+            && stacks::thread_count() <= self.requests_since_scan.get() * THREADS_PER_REQUEST;
+        if is_due {
+            self.requests_since_scan.set(0);
+        }
+        is_due
     }
 }
