@@ -36,9 +36,11 @@ impl LocalContext {
         if !objects.is_empty() {
             let until = state.timelines.unfinished();
             state.poisoned.forget(id);
-            state
-                .pending_destroys
-                .push_back(PendingDestroy { until, objects });
+            match state.pending_destroys.back_mut() {
+                // Objects are often freed in batches, which then share one list of points.
+                Some(last) if last.until == until => last.objects.extend(objects),
+                _ => (state.pending_destroys).push_back(PendingDestroy { until, objects }),
+            }
         }
         state.destroy_unused();
         drop(state);
