@@ -148,6 +148,9 @@ pub enum Action {
     Group(Collective),
     /// Format pointer, the registers of each argument → status.
     Printf(Box<[PrintfArgument]>),
+    /// Pointer to the condition's text, pointer to the file's name, line, pointer to the function's
+    /// name → nothing. Stops the kernel.
+    FailAssertion,
 }
 
 /// The memory that a load or store touches.
@@ -178,6 +181,8 @@ pub enum FoldRange {
     All,
     Inclusive,
     Exclusive,
+    /// All of those in the same aligned run of this many work items.
+    Cluster(usize),
 }
 
 /// The type of an argument of `printf`.

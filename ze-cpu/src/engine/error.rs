@@ -12,15 +12,31 @@ macro_rules! bail {
 }
 pub(super) use bail;
 
+/// Like [`bail`], for a valid declaration that this device can't use. Only the kernels that depend
+/// on the declaration fail.
+macro_rules! unsupported {
+    ($($message:tt)*) => {
+        return Err($crate::engine::BuildError::unsupported(format_args!($($message)*)))
+    };
+}
+pub(super) use unsupported;
+
 /// A failed build. It displays as the build log.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BuildError(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     message: String,
     notes: Vec<(&'static str, String)>,
-    unresolved_import: bool,
+    reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reason {
+    Unsupported,
+    UnresolvedImport,
+    Other,
 }
 
 impl BuildError {
@@ -29,7 +45,7 @@ impl BuildError {
         Self(Box::new(Details {
             message: message.to_string(),
             notes: Vec::new(),
-            unresolved_import: false,
+            reason: Reason::Other,
         }))
     }
 
@@ -37,8 +53,19 @@ impl BuildError {
         let mut error = Self::new(format_args!(
             "`{name}` is imported, but no module exports it"
         ));
-        error.0.unresolved_import = true;
+        error.0.reason = Reason::UnresolvedImport;
         error
+    }
+
+    #[cold]
+    pub(super) fn unsupported(message: fmt::Arguments<'_>) -> Self {
+        let mut error = Self::new(message);
+        error.0.reason = Reason::Unsupported;
+        error
+    }
+
+    pub(super) fn is_unsupported(&self) -> bool {
+        self.0.reason == Reason::Unsupported
     }
 
     /// Adds a labelled line to the log, such as the function or the instruction at fault. If the
@@ -53,7 +80,7 @@ impl BuildError {
 
     /// Whether linking with another module could make the build succeed.
     pub fn is_unresolved_import(&self) -> bool {
-        self.0.unresolved_import
+        self.0.reason == Reason::UnresolvedImport
     }
 }
 

@@ -29,6 +29,7 @@ pub(super) enum Cause {
     DivergentBarrier,
     DivergentSubGroup,
     Unreachable,
+    Assertion,
     InvalidLaunch,
     Cancelled,
 }
@@ -76,6 +77,10 @@ impl Cause {
             Self::Unreachable => (
                 "executed OpUnreachable",
                 "look for undefined behaviour that the compiler assumed would never happen",
+            ),
+            Self::Assertion => (
+                "failed an assertion",
+                "check the kernel's arguments and inputs against the asserted condition",
             ),
             Self::InvalidLaunch => (
                 "can't be launched like this",

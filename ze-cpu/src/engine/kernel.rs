@@ -5,17 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::code::Code;
-use super::limits::DEFAULT_SUB_GROUP_SIZE;
 use super::memory::{MemoryKind, MemoryMap, Variable};
 
 /// A compiled entry point. It owns all that it needs, so it may outlive its program.
 #[derive(Debug)]
 pub struct Kernel {
     pub(super) name: String,
-    pub(super) source: usize,
     pub(super) parameters: Vec<ParameterKind>,
     pub(super) required_group_size: Option<[u32; 3]>,
     pub(super) required_sub_group_size: Option<u32>,
+    pub(super) sub_group_size: u32,
     pub(super) code: Code,
     /// The program-scope variables. A pointer that the kernel loads from memory may point into one.
     pub(super) variables: Arc<[Variable]>,
@@ -90,11 +89,6 @@ impl Kernel {
         &self.name
     }
 
-    /// The index of the source module that defines the kernel.
-    pub fn source(&self) -> usize {
-        self.source
-    }
-
     /// Its parameters, in order.
     pub fn parameters(&self) -> &[ParameterKind] {
         &self.parameters
@@ -112,8 +106,7 @@ impl Kernel {
 
     /// The sub-group size that it runs with.
     pub fn sub_group_size(&self) -> u32 {
-        self.required_sub_group_size
-            .unwrap_or(DEFAULT_SUB_GROUP_SIZE)
+        self.sub_group_size
     }
 
     /// Bytes of local memory that its variables take.

@@ -38,5 +38,5 @@ pub use limits::{
 };
 use memory::Lookup;
 pub use memory::{MemoryKind, MemoryMap, Region};
-pub use program::{Program, Source, constant_size};
+pub use program::{EntryPoint, Program, Source, constant_size};
 pub use run::thread_count;

@@ -17,25 +17,37 @@ pub struct Source<'a> {
     pub constants: &'a [(u32, u64)],
 }
 
+/// A kernel of a program, whether or not this device can run it.
+#[derive(Clone, Debug)]
+pub struct EntryPoint {
+    pub name: String,
+    /// The index of the source module that defines it.
+    pub source: usize,
+    /// The compiled kernel, or why it can't run.
+    pub kernel: Result<Arc<Kernel>>,
+}
+
 /// Linked modules, with every kernel compiled.
 #[derive(Debug)]
 pub struct Program {
-    kernels: Vec<Arc<Kernel>>,
+    entry_points: Vec<EntryPoint>,
     variables: Arc<[Variable]>,
 }
 
 impl Program {
-    /// Links the sources' imports to their exports by name, and compiles every kernel.
+    /// Links the sources' imports to their exports by name, and compiles every kernel. A kernel
+    /// that can't be compiled doesn't fail the build, but keeps its error in its [`EntryPoint`].
     pub fn build(sources: &[Source<'_>]) -> Result<Self> {
         let words = sources.iter().map(|source| parse::words(source.spirv));
         let words = words.collect::<Result<Vec<_>>>()?;
         let modules = (words.iter().zip(sources))
             .map(|(words, source)| Module::parse(words, source.constants))
             .collect::<Result<Vec<_>>>()?;
-        let linked = Linked::new(&modules)?;
-        compile::initialise_variables(&linked)?;
+        modules.iter().try_for_each(compile::check_built_ins)?;
+        let mut linked = Linked::new(&modules)?;
+        compile::initialise_variables(&mut linked)?;
 
-        let mut kernels = Vec::new();
+        let mut entry_points = Vec::new();
         for (source, module) in modules.iter().enumerate() {
             let mut names = HashSet::new();
             for (function, name) in &module.entry_points {
@@ -43,18 +55,30 @@ impl Program {
                     bail!("two kernels are named `{name}`");
                 }
                 let kernel = compile::kernel(&linked, source, *function, name);
-                kernels.push(Arc::new(
-                    kernel.map_err(|error| error.note("kernel", name))?,
-                ));
+                let kernel = kernel.map_err(|error| error.note("kernel", name));
+                linked.check_steps()?;
+                if let Err(error) = &kernel
+                    && error.is_unresolved_import()
+                {
+                    return Err(error.clone());
+                }
+                entry_points.push(EntryPoint {
+                    name: name.clone(),
+                    source,
+                    kernel: kernel.map(Arc::new),
+                });
             }
         }
         let variables = linked.variables;
-        Ok(Self { kernels, variables })
+        Ok(Self {
+            entry_points,
+            variables,
+        })
     }
 
     /// The kernels of all the sources, in order.
-    pub fn kernels(&self) -> &[Arc<Kernel>] {
-        &self.kernels
+    pub fn entry_points(&self) -> &[EntryPoint] {
+        &self.entry_points
     }
 
     /// The memory of the program-scope variable of this name.

@@ -10,7 +10,7 @@ use ze_sys::*;
 
 use super::ModuleSource;
 use crate::device::Device;
-use crate::engine::{self, BuildError, Program, Source};
+use crate::engine::{self, BuildError, EntryPoint, Program, Source};
 use crate::error::{Error, Result};
 use crate::faults;
 use crate::lifetime::{Kind, Lifetime};
@@ -38,13 +38,13 @@ struct Compiled {
     program: Arc<Program>,
     /// The inputs of the whole program, including the other modules that were linked into it.
     source: Arc<ModuleSource>,
-    kernels: Vec<Arc<engine::Kernel>>,
+    kernels: Vec<EntryPoint>,
 }
 
 impl Compiled {
     fn new(program: &Arc<Program>, source: &Arc<ModuleSource>, inputs: &Range<usize>) -> Arc<Self> {
-        let kernels = (program.kernels().iter())
-            .filter(|it| inputs.contains(&it.source()) && !faults::drops_kernel(it.name()))
+        let kernels = (program.entry_points().iter())
+            .filter(|it| inputs.contains(&it.source) && !faults::drops_kernel(&it.name))
             .cloned()
             .collect();
         Arc::new(Self {
@@ -134,16 +134,18 @@ impl Module {
 
     pub fn kernel(&self, name: &[u8]) -> Result<Arc<engine::Kernel>> {
         let built = self.built()?;
-        let kernel = built.kernels.iter().find(|it| it.name().as_bytes() == name);
-        kernel.cloned().ok_or_else(|| {
+        let kernel = built.kernels.iter().find(|it| it.name.as_bytes() == name);
+        let entry_point = kernel.ok_or_else(|| {
             let message = format!("{} has no kernel `{}`", self.lifetime, name.escape_ascii());
             Error::new(ZE_RESULT_ERROR_INVALID_KERNEL_NAME, message)
-        })
+        })?;
+        let refusal = |log| Error::new(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, log);
+        entry_point.kernel.clone().map_err(refusal)
     }
 
     pub fn kernel_names(&self) -> Result<&[CString]> {
         let built = self.built()?;
-        let names = built.kernels.iter().map(|it| CString::new(it.name()));
+        let names = built.kernels.iter().map(|it| CString::new(&*it.name));
         Ok(self.names.get_or_init(|| names.flatten().collect()))
     }
 

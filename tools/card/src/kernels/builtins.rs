@@ -97,7 +97,7 @@ fn with_separate_spirv(native: NativeKernel, start: u64) -> Kernel {
         .iter()
         .filter(|it| memmem::find(it, name.as_bytes()).is_some());
     let programs = candidates.filter_map(|spirv| module::build(&[Input::plain(spirv)]).ok());
-    let mut kernels = programs.filter_map(|it| Kernel::new(native.clone(), start, it));
+    let mut kernels = programs.filter_map(|it| Kernel::new(native.clone(), start, it)?.ok());
     kernels.find(Kernel::has_matching_sizes).unwrap_or_else(|| {
         stop!(
             "the driver has no SPIR-V for its kernel `{}` that the interpreter accepts",

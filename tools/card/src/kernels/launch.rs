@@ -7,7 +7,9 @@ use super::binary::{Field, FieldKind, NativeKernel, VariableAddress};
 use super::little_endian;
 use super::printf::PrintfBuffer;
 use super::variables::Mirror;
-use crate::engine::{self, Argument, IndirectAccess, Launch, ParameterKind, Program};
+use crate::engine::{
+    self, Argument, BuildError, EntryPoint, IndirectAccess, Launch, ParameterKind, Program,
+};
 use crate::memory::{AddressSpace, PageFault, canonical};
 
 /// The hardware lets a kernel reach whatever is bound.
@@ -53,18 +55,22 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Gives `None` if the program has no kernel of that name.
-    pub(super) fn new(native: NativeKernel, start: u64, program: Arc<Program>) -> Option<Self> {
-        let code = program
-            .kernels()
-            .iter()
-            .find(|it| it.name() == native.name)?;
-        Some(Self {
-            code: code.clone(),
+    /// Gives `None` if the program has no kernel of that name, and an error if the interpreter
+    /// can't run the kernel.
+    pub(super) fn new(
+        native: NativeKernel,
+        start: u64,
+        program: Arc<Program>,
+    ) -> Option<Result<Self, BuildError>> {
+        let mut entry_points = program.entry_points().iter();
+        let entry_point: &EntryPoint = entry_points.find(|it| it.name == native.name)?;
+        let code = entry_point.kernel.clone();
+        Some(code.map(|code| Self {
+            code,
             native,
             start,
             program,
-        })
+        }))
     }
 
     pub fn name(&self) -> &str {

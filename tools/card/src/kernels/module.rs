@@ -38,8 +38,11 @@ impl Module {
                 stop!("the interpreter refuses the module of kernel `{name}`\n{error}")
             })
         });
-        let kernel = Kernel::new(native.clone(), start, program.clone());
-        Some(kernel.unwrap_or_else(|| stop!("kernel `{name}` is not in its module's SPIR-V")))
+        match Kernel::new(native.clone(), start, program.clone()) {
+            Some(Ok(kernel)) => Some(kernel),
+            Some(Err(error)) => stop!("the interpreter refuses kernel `{name}`\n{error}"),
+            None => stop!("kernel `{name}` is not in its module's SPIR-V"),
+        }
     }
 }
 

@@ -137,9 +137,10 @@ pub fn modules(device: Handle, out: Mut<ze_device_module_properties_t>) -> Resul
         ..Default::default()
     })?;
     out.write_properties(ze_device_module_properties_t {
-        spirvVersionSupported: ZE_MAKE_VERSION(1, 4),
+        spirvVersionSupported: ZE_MAKE_VERSION(1, 6),
         flags: ZE_DEVICE_MODULE_FLAG_FP16
             | ZE_DEVICE_MODULE_FLAG_FP64
+            | ZE_DEVICE_MODULE_FLAG_DP4A
             | ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS,
         fp16flags: floats,
         fp32flags: floats,

@@ -1,6 +1,6 @@
 //! The arithmetic, logical and comparison instructions of core SPIR-V.
 
-use spirv::{FPRoundingMode, Op};
+use spirv::{FPRoundingMode, Op, OpenclStd100Op as Cl};
 
 use super::{Compiler, Expression};
 use crate::engine::code::Register;
@@ -46,6 +46,7 @@ impl<'a> Compiler<'a> {
                 let products = self.out.map(&float.multiply(), &operands)?;
                 vec![self.out.reduce(&float.add(), &products)?]
             }
+            (Op::FmaKHR, Scalar::Float(_)) => self.opencl(Cl::fma, &e.ty, e.operands)?,
             (Op::IAddCarry, Scalar::Int(int)) => {
                 let carry = move |a: u64, b, _| u64::from(int.wrap(a.wrapping_add(b)) < a);
                 self.pair(e, [integer::add(int), Operation::with_shared_loop(carry)])?

@@ -179,6 +179,25 @@ impl Builder {
         });
     }
 
+    /// Begins instructions that only the work items whose `condition` is not zero run. Returns the
+    /// label to pass to [`Self::rejoin`].
+    pub fn when(&mut self, condition: Register) -> Label {
+        let (then, after) = (self.label(), self.label());
+        self.end(Terminator::Switch {
+            selector: condition,
+            cases: [(0, after)].into(),
+            default: then,
+        });
+        self.begin(then);
+        after
+    }
+
+    /// Ends what [`Self::when`] began.
+    pub fn rejoin(&mut self, after: Label) {
+        self.end(Terminator::Jump(after));
+        self.begin(after);
+    }
+
     /// Waits here for the whole work-group.
     pub fn barrier(&mut self) {
         let next = self.label();

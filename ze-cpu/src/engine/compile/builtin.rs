@@ -1,12 +1,46 @@
 //! Built-in variables: where a work item is in the launch.
 
-use spirv::{BuiltIn, Decoration};
+use spirv::{BuiltIn, Decoration, Op};
 
 use super::{Compiler, Value};
 use crate::engine::code::{Input, Register};
 use crate::engine::error::{Result, bail};
-use crate::engine::parse::{Id, Type};
+use crate::engine::parse::{Id, Module, Type};
 use crate::engine::scalar::{Int, Operation, integer};
+
+/// Refuses a module whose ids and sizes are narrower than its addresses. That is not valid, and
+/// Intel's compiler crashes on it or compiles it wrongly.
+pub fn check_built_ins(module: &Module<'_>) -> Result<()> {
+    for (&id, variable) in &module.globals {
+        let decoration = module.decoration(id, Decoration::BuiltIn);
+        let Some(decoration) = decoration.filter(|_| variable.op == Op::Variable) else {
+            continue;
+        };
+        let Some(
+            built_in @ (BuiltIn::GlobalInvocationId
+            | BuiltIn::LocalInvocationId
+            | BuiltIn::WorkgroupId
+            | BuiltIn::NumWorkgroups
+            | BuiltIn::GlobalOffset
+            | BuiltIn::GlobalSize
+            | BuiltIn::WorkgroupSize
+            | BuiltIn::EnqueuedWorkgroupSize
+            | BuiltIn::GlobalLinearId
+            | BuiltIn::LocalInvocationIndex),
+        ) = BuiltIn::from_u32(decoration.word(0)?)
+        else {
+            continue;
+        };
+        let ty = module.pointee(&*module.ty(variable.operands.word(0)?)?)?;
+        let bits = ty.int()?.bits();
+        if bits != 64 {
+            bail!(
+                "the built-in {built_in:?} has {bits} bits, but 64-bit addressing requires 64 bits"
+            );
+        }
+    }
+    Ok(())
+}
 
 impl Compiler<'_> {
     pub(super) fn built_in_variable(&self, id: Id) -> Result<Option<BuiltIn>> {
@@ -42,6 +76,11 @@ impl Compiler<'_> {
             BuiltIn::WorkgroupSize | BuiltIn::EnqueuedWorkgroupSize => {
                 return Ok(self.triple(Input::GroupSize).into());
             }
+            BuiltIn::SubgroupEqMask => return Ok(self.lane_mask(|bit, lane| bit == lane)),
+            BuiltIn::SubgroupGeMask => return Ok(self.lane_mask(|bit, lane| bit >= lane)),
+            BuiltIn::SubgroupGtMask => return Ok(self.lane_mask(|bit, lane| bit > lane)),
+            BuiltIn::SubgroupLeMask => return Ok(self.lane_mask(|bit, lane| bit <= lane)),
+            BuiltIn::SubgroupLtMask => return Ok(self.lane_mask(|bit, lane| bit < lane)),
             BuiltIn::LocalInvocationIndex => self.out.input(Input::LocalIndex),
             BuiltIn::GlobalLinearId => {
                 let operands =
@@ -88,6 +127,16 @@ impl Compiler<'_> {
         let index = self.out.input(Input::LocalIndex);
         let mask = self.out.constant(u64::from(self.sub_group_size) - 1);
         self.out.compute(&integer::and(), &[index, mask])
+    }
+
+    /// A value that depends only on the work item's index in its sub-group.
+    pub(super) fn by_lane(&mut self, value: impl Fn(usize) -> u64) -> Register {
+        let table: Vec<_> = (0..self.sub_group_size as usize).map(value).collect();
+        if table.iter().all(|&entry| entry == table[0]) {
+            return self.out.constant(table[0]);
+        }
+        let index = self.out.input(Input::LocalIndex);
+        self.out.compute(&Operation::look_up(table), &[index])
     }
 
     /// The linear index of a position in a grid of `size`, with the first dimension varying

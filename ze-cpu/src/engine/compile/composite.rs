@@ -17,9 +17,11 @@ impl<'a> Compiler<'a> {
     pub(super) fn composite(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
         Ok(Some(match e.op {
             Op::Undef => self.poison(&e.ty)?,
-            Op::CopyObject | Op::CopyLogical | Op::ExpectKHR => {
+            Op::CopyObject | Op::CopyLogical | Op::ExpectKHR | Op::ArithmeticFenceEXT => {
                 self.operand(e.operands, 0)?.registers.to_vec()
             }
+            Op::CompositeConstruct if e.ty.matrix.is_some() => self.replicate(e)?,
+            Op::CompositeConstructReplicateEXT => self.replicate(e)?,
             Op::CompositeConstruct => {
                 let parts = self.operands(e.operands, e.operands.0.len())?;
                 parts.iter().flat_map(Value::as_ref).copied().collect()
@@ -70,6 +72,17 @@ impl<'a> Compiler<'a> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// A composite whose members all equal the first operand.
+    fn replicate(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
+        let member = self.operand(e.operands, 0)?.registers;
+        Ok(member
+            .iter()
+            .copied()
+            .cycle()
+            .take(e.ty.registers)
+            .collect())
     }
 
     /// The components of the first `count` operands, which are vectors.

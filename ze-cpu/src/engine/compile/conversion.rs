@@ -6,7 +6,7 @@ use super::{Compiler, Expression};
 use crate::engine::code::Register;
 use crate::engine::error::{Result, bail};
 use crate::engine::parse::Type;
-use crate::engine::scalar::{Int, Operation, convert};
+use crate::engine::scalar::{Float, Int, Operation, Scalar, convert};
 
 impl<'a> Compiler<'a> {
     pub(super) fn conversion(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
@@ -31,8 +31,23 @@ impl<'a> Compiler<'a> {
             | Op::ConvertSToF
             | Op::FConvert => {
                 let operand = self.operand(e.operands, 0)?;
-                let operation = self.numeric_conversion(e, &operand.ty)?;
-                self.out.map(&operation, &[operand]).map(Some)
+                let (from, to) = (operand.ty.scalar()?, e.ty.scalar()?);
+                // A conversion to bfloat16 goes through a float, and so may round twice.
+                let single = Scalar::Float(Float::Single);
+                let is_indirect = to == Scalar::Float(Float::BFloat16);
+                let first =
+                    self.numeric_conversion(e, from, if is_indirect { single } else { to })?;
+                let converted = self.out.map(&first, &[operand])?;
+                if !is_indirect {
+                    return Ok(Some(converted));
+                }
+                let mode = self.rounding_mode(e)?.unwrap_or(FPRoundingMode::RTE);
+                let narrow = convert::float_to_float(Float::Single, Float::BFloat16, mode);
+                self.out.map(&narrow, &[converted]).map(Some)
+            }
+            Op::ConvertFToBF16INTEL | Op::ConvertBF16ToFINTEL | Op::RoundFToTF32INTEL => {
+                let operand = self.operand(e.operands, 0)?;
+                self.out.map(&intel_conversion(e.op), &[operand]).map(Some)
             }
             _ => Ok(None),
         }
@@ -44,19 +59,24 @@ impl<'a> Compiler<'a> {
         mode.transpose()
     }
 
-    fn numeric_conversion(&self, e: &Expression<'a>, from: &Type) -> Result<Operation> {
+    fn numeric_conversion(
+        &self,
+        e: &Expression<'a>,
+        from: Scalar,
+        to: Scalar,
+    ) -> Result<Operation> {
         let mode = self.rounding_mode(e)?;
         let to_float = mode.unwrap_or(FPRoundingMode::RTE);
         let from_signed = matches!(e.op, Op::SConvert | Op::SatConvertSToU | Op::ConvertSToF);
         let to_signed = matches!(e.op, Op::SConvert | Op::SatConvertUToS | Op::ConvertFToS);
         Ok(match e.op {
-            Op::FConvert => convert::float_to_float(from.float()?, e.ty.float()?, to_float),
+            Op::FConvert => convert::float_to_float(from.float()?, to.float()?, to_float),
             Op::ConvertUToF | Op::ConvertSToF => {
-                convert::int_to_float((from.int()?, from_signed), e.ty.float()?, to_float)
+                convert::int_to_float((from.int()?, from_signed), to.float()?, to_float)
             }
             Op::ConvertFToU | Op::ConvertFToS => {
                 let mode = mode.unwrap_or(FPRoundingMode::RTZ);
-                convert::float_to_int(from.float()?, (e.ty.int()?, to_signed), mode)
+                convert::float_to_int(from.float()?, (to.int()?, to_signed), mode)
             }
             _ => {
                 let saturate = from_signed != to_signed
@@ -64,11 +84,7 @@ impl<'a> Compiler<'a> {
                         .module()
                         .decoration(e.id, Decoration::SaturatedConversion)
                         .is_some();
-                convert::int_to_int(
-                    (from.int()?, from_signed),
-                    (e.ty.int()?, to_signed),
-                    saturate,
-                )
+                convert::int_to_int((from.int()?, from_signed), (to.int()?, to_signed), saturate)
             }
         })
     }
@@ -109,6 +125,16 @@ impl<'a> Compiler<'a> {
             result = self.out.compute(&merge, &[result, parts[index as usize]]);
         }
         result
+    }
+}
+
+/// The operation of one of Intel's conversions between a float and bfloat16 or TF32.
+pub fn intel_conversion(op: Op) -> Operation {
+    let nearest = |from, to| convert::float_to_float(from, to, FPRoundingMode::RTE);
+    match op {
+        Op::ConvertFToBF16INTEL => nearest(Float::Single, Float::BFloat16),
+        Op::ConvertBF16ToFINTEL => nearest(Float::BFloat16, Float::Single),
+        _ => convert::round_to_tf32(),
     }
 }
 

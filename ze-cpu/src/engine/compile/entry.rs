@@ -21,24 +21,19 @@ pub fn kernel(linked: &Linked<'_>, source: usize, id: Id, name: &str) -> Result<
     let required_sub_group_size = required_sub_group_size(module, id)?;
 
     let mut compiler = Compiler::new(linked, source);
-    if let Some(size) = required_sub_group_size {
+    compiler.sub_group_size = required_sub_group_size.unwrap_or(compiler.sub_group_size);
+    let mut parameters = compiler.entry(symbol);
+    if let (None, Some(size)) = (required_sub_group_size, compiler.better_sub_group_size) {
+        compiler = Compiler::new(linked, source);
         compiler.sub_group_size = size;
+        parameters = compiler.entry(symbol);
     }
-    let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
-    for (index, &(ty, id)) in linked.function(symbol)?.parameters.iter().enumerate() {
-        let ty = module.ty(ty)?;
-        let (kind, registers) = compiler.parameter(index, id, &ty)?;
-        compiler.add_steps(ty.parts)?;
-        parameters.push(kind);
-        arguments.push(Value::new(ty, registers)?);
-    }
-    compiler.inline(symbol, &arguments, &[])?;
     Ok(Kernel {
         name: name.to_owned(),
-        source,
-        parameters,
+        parameters: parameters?,
         required_group_size,
         required_sub_group_size,
+        sub_group_size: compiler.sub_group_size,
         code: compiler.finish()?,
         variables: linked.variables.clone(),
     })
@@ -89,6 +84,20 @@ fn required_sub_group_size(module: &Module<'_>, id: Id) -> Result<Option<u32>> {
 }
 
 impl Compiler<'_> {
+    /// Compiles a kernel's parameters and its body.
+    fn entry(&mut self, symbol: Symbol) -> Result<Vec<ParameterKind>> {
+        let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
+        for (index, &(ty, id)) in self.linked.function(symbol)?.parameters.iter().enumerate() {
+            let ty = self.module().ty(ty)?;
+            let (kind, registers) = self.parameter(index, id, &ty)?;
+            self.add_steps(ty.parts)?;
+            parameters.push(kind);
+            arguments.push(Value::new(ty, registers)?);
+        }
+        self.inline(symbol, &arguments, &[])?;
+        Ok(parameters)
+    }
+
     fn parameter(
         &mut self,
         index: usize,

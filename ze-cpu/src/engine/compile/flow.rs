@@ -34,9 +34,13 @@ struct Targets {
 
 impl<'a> Compiler<'a> {
     pub(super) fn call(&mut self, e: &Expression<'a>) -> Result<Value> {
-        let callee = self
-            .linked
-            .resolve(self.frame.source, e.operands.word(0)?)?;
+        let (source, id) = (self.frame.source, e.operands.word(0)?);
+        if let Some(name) = self.linked.unresolved(source, id)
+            && let Some(result) = self.supplied_function(name, e)?
+        {
+            return Value::new(e.ty.clone(), result);
+        }
+        let callee = self.linked.resolve(source, id)?;
         let arguments = self.operands(e.operands.skip(1), e.operands.0.len() - 1)?;
         let result = self.out.registers(e.ty.registers);
         self.inline(callee, &arguments, &result)?;

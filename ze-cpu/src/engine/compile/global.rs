@@ -13,19 +13,25 @@ use crate::engine::limits::{MAX_LOCAL_MEMORY, MAX_NESTING};
 use crate::engine::memory::{Bytes, POISON, Space};
 use crate::engine::parse::{Id, Instruction, Type};
 
-/// Writes the initial value of each program-scope variable.
-pub fn initialise_variables(linked: &Linked<'_>) -> Result<()> {
+/// Writes the initial value of each program-scope variable. A variable whose initial value this
+/// device can't represent is refused, which fails the kernels that use it.
+pub fn initialise_variables(linked: &mut Linked<'_>) -> Result<()> {
+    let mut refused = Vec::new();
     for (symbol, &index) in &linked.variable_indices {
         let module = &linked.modules[symbol.source];
         let variable = module.globals[&symbol.id];
         if let Some(&initialiser) = variable.operands.0.get(3) {
             let ty = module.pointee(&*module.ty(variable.operands.word(0)?)?)?;
             let bytes = linked.variables[index].region.bytes();
-            Compiler::new(linked, symbol.source)
-                .write_constant(bytes, 0, &ty, initialiser)
-                .map_err(|error| variable.add_to(error))?;
+            let written =
+                Compiler::new(linked, symbol.source).write_constant(bytes, 0, &ty, initialiser);
+            match written.map_err(|error| variable.add_to(error)) {
+                Err(error) if error.is_unsupported() => refused.push((*symbol, error)),
+                written => written?,
+            }
         }
     }
+    linked.refused.extend(refused);
     Ok(())
 }
 
@@ -76,6 +82,7 @@ impl<'a> Compiler<'a> {
             return Ok(value.clone());
         }
         let Some(&instruction) = self.module().globals.get(&id) else {
+            self.module().check_supported(id)?;
             bail!("%{id} is not a value that is defined before this use");
         };
         if self.global_depth == MAX_NESTING {
@@ -110,6 +117,9 @@ impl<'a> Compiler<'a> {
             }
             Op::Undef => (Op::Undef, operands),
             Op::ConstantComposite | Op::SpecConstantComposite => (Op::CompositeConstruct, operands),
+            Op::ConstantCompositeReplicateEXT | Op::SpecConstantCompositeReplicateEXT => {
+                (Op::CompositeConstructReplicateEXT, operands)
+            }
             Op::SpecConstantOp => match operands.choice(0, Op::from_u32)? {
                 Op::FunctionCall => bail!("a constant can't call a function"),
                 op => (op, operands.skip(1)),
@@ -126,6 +136,9 @@ impl<'a> Compiler<'a> {
 
     fn global_variable(&mut self, id: Id) -> Result<Pointer> {
         let symbol = self.linked.resolve(self.frame.source, id)?;
+        if let Some(error) = self.linked.refused.get(&symbol) {
+            return Err(error.clone());
+        }
         let name = self.linked.name(symbol);
         if let Some(&index) = self.linked.variable_indices.get(&symbol) {
             let variable = &self.linked.variables[index];
@@ -149,7 +162,8 @@ impl<'a> Compiler<'a> {
         };
         self.local_size += size.next_multiple_of(8);
         if self.local_size > MAX_LOCAL_MEMORY.into() {
-            bail!("local variables take more than the limit of {MAX_LOCAL_MEMORY} bytes");
+            let size = self.local_size;
+            bail!("local variables take {size} bytes, more than the limit of {MAX_LOCAL_MEMORY}");
         }
         let tag = self.object(format!("variable {name}"), storage, false)?;
         Ok(self.constant_pointer(Space::Local.address(tag), tag))

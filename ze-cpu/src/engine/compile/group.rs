@@ -5,6 +5,7 @@ use spirv::{GroupOperation, Op, Scope, StorageClass};
 use super::{Compiler, Expression};
 use crate::engine::code::{Action, Collective, FoldRange, Input, Register};
 use crate::engine::error::{Result, bail};
+use crate::engine::limits::SUB_GROUP_SIZES;
 use crate::engine::parse::{Kind, Operands, Type};
 use crate::engine::scalar::{Int, Operation, integer};
 
@@ -55,6 +56,9 @@ impl<'a> Compiler<'a> {
                     GroupOperation::Reduce => FoldRange::All,
                     GroupOperation::InclusiveScan => FoldRange::Inclusive,
                     GroupOperation::ExclusiveScan => FoldRange::Exclusive,
+                    GroupOperation::ClusteredReduce => {
+                        FoldRange::Cluster(self.cluster_size(e.operands, 3)?)
+                    }
                     other => bail!("the group operation {other:?} is not supported"),
                 };
                 let non_uniform = Op::GroupNonUniformIAdd..=Op::GroupNonUniformLogicalXor;
@@ -71,6 +75,20 @@ impl<'a> Compiler<'a> {
                 )
             }
         }))
+    }
+
+    /// The operand that gives the number of work items in a cluster.
+    pub(super) fn cluster_size(&mut self, operands: Operands<'a>, index: usize) -> Result<usize> {
+        let (size, limit) = (self.constant_value(operands, index)?, self.sub_group_size);
+        if !size.is_power_of_two() {
+            bail!("the cluster size {size} is not a power of two");
+        }
+        if size > limit.into() {
+            let mut sizes = SUB_GROUP_SIZES.into_iter();
+            self.better_sub_group_size = sizes.find(|&fitting| u64::from(fitting) == size);
+            bail!("the cluster size {size} exceeds the sub-group size, {limit}");
+        }
+        Ok(size as usize)
     }
 
     /// The execution scope that is an instruction's first operand.

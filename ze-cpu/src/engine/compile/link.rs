@@ -24,6 +24,8 @@ pub struct Linked<'a> {
     pub(super) modules: &'a [Module<'a>],
     /// Where each program-scope variable is in `variables`.
     pub(super) variable_indices: BTreeMap<Symbol, usize>,
+    /// The program-scope variables that this device can't use, each with the reason.
+    pub(super) refused: HashMap<Symbol, BuildError>,
     /// For each import, its definition, or its name if no module exports it.
     imports: HashMap<Symbol, std::result::Result<Symbol, String>>,
     steps: Cell<u64>,
@@ -35,6 +37,7 @@ impl<'a> Linked<'a> {
             variables: Arc::new([]),
             modules,
             variable_indices: BTreeMap::new(),
+            refused: HashMap::new(),
             imports: imports(modules)?,
             steps: Cell::new(0),
         };
@@ -55,7 +58,13 @@ impl<'a> Linked<'a> {
                 if matches!(class, StorageClass::Workgroup | StorageClass::Input) {
                     continue;
                 }
-                let size = module.pointee(&*module.ty(global.operands.word(0)?)?)?.size;
+                let size = match module.pointee(&*module.ty(global.operands.word(0)?)?) {
+                    Err(error) if error.is_unsupported() => {
+                        self.refused.insert(symbol, error);
+                        continue;
+                    }
+                    pointee => pointee?.size,
+                };
                 total += size;
                 if total > MAX_PROGRAM_MEMORY {
                     bail!(
@@ -86,6 +95,12 @@ impl<'a> Linked<'a> {
         }
     }
 
+    /// The name of an import that no module exports.
+    pub(super) fn unresolved(&self, source: usize, id: Id) -> Option<&str> {
+        let definition = self.imports.get(&Symbol { source, id })?;
+        definition.as_ref().err().map(String::as_str)
+    }
+
     pub(super) fn function(&self, symbol: Symbol) -> Result<&'a Function<'a>> {
         match self.modules[symbol.source].functions.get(&symbol.id) {
             Some(function) if !function.blocks.is_empty() => Ok(function),
@@ -103,6 +118,11 @@ impl<'a> Linked<'a> {
 
     pub(super) fn add_steps(&self, steps: u64) -> Result<()> {
         self.steps.set(self.steps.get().saturating_add(steps));
+        self.check_steps()
+    }
+
+    /// Fails if the kernels so far have together taken too long to compile.
+    pub fn check_steps(&self) -> Result<()> {
         if self.steps.get() > MAX_PROGRAM_STEPS {
             bail!("the program takes more than the limit of {MAX_PROGRAM_STEPS} steps to compile");
         }

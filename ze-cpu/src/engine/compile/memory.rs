@@ -107,7 +107,10 @@ impl<'a> Compiler<'a> {
         self.private_top += size.next_multiple_of(8);
         self.private_size = self.private_size.max(self.private_top);
         if self.private_size > MAX_PRIVATE_MEMORY {
-            bail!("private variables take more than the limit of {MAX_PRIVATE_MEMORY} bytes");
+            let size = self.private_size;
+            bail!(
+                "private variables take {size} bytes, more than the limit of {MAX_PRIVATE_MEMORY}"
+            );
         }
         let source = self.frame.source;
         let name = self.linked.name(Symbol { source, id });

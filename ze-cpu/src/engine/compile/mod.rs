@@ -4,21 +4,29 @@
 //! extracting from it or shuffling it only rearranges such lists, and costs nothing at run time.
 
 mod arithmetic;
+mod ballot;
+mod bits;
+mod block;
 mod builder;
 mod builtin;
 mod composite;
 mod conversion;
+mod cooperative;
+mod dot;
 mod entry;
 mod flow;
 mod geometry;
 mod global;
 mod group;
 mod link;
+mod matrix;
 mod memory;
+mod multiply;
 mod opencl;
 mod order;
 mod registers;
 mod subgroup;
+mod supplied;
 mod sync;
 mod transfer;
 mod value;
@@ -35,6 +43,7 @@ use super::error::{Result, bail};
 use super::limits::{DEFAULT_SUB_GROUP_SIZE, MAX_KERNEL_STEPS};
 use super::parse::{Id, Instruction, InstructionSet, Module, Operands};
 
+pub use builtin::check_built_ins;
 pub use entry::kernel;
 pub use global::initialise_variables;
 pub use link::Linked;
@@ -56,6 +65,8 @@ struct Compiler<'a> {
     private_size: u64,
     local_size: u64,
     sub_group_size: u32,
+    /// Set if compiling failed at an instruction that needs sub-groups of this size.
+    better_sub_group_size: Option<u32>,
     steps: u64,
 }
 
@@ -95,6 +106,7 @@ impl<'a> Compiler<'a> {
             private_size: 0,
             local_size: 0,
             sub_group_size: DEFAULT_SUB_GROUP_SIZE,
+            better_sub_group_size: None,
             steps: 0,
         }
     }
@@ -117,14 +129,22 @@ impl<'a> Compiler<'a> {
     /// Compiles an instruction from the body of a block.
     fn instruction(&mut self, instruction: Instruction<'a>) -> Result<()> {
         let Instruction { op, operands, .. } = instruction;
+        if let Some(opcode) = instruction.unknown_opcode {
+            return self.joint_matrix(opcode, operands);
+        }
         match op {
             Op::Nop
             | Op::LifetimeStart
             | Op::LifetimeStop
             | Op::LoopMerge
             | Op::SelectionMerge
+            | Op::LoopControlINTEL
+            | Op::SubgroupBlockPrefetchINTEL
+            | Op::Subgroup2DBlockPrefetchINTEL
             | Op::AssumeTrueKHR => {}
-            Op::ExtInst if self.is_ignored(operands) => {}
+            // The second half of a split barrier acts as a whole barrier.
+            Op::ControlBarrierArriveINTEL => {}
+            Op::ExtInst | Op::ExtInstWithForwardRefsKHR if self.is_ignored(operands) => {}
             Op::Line => {
                 let file = self.module().strings.get(&operands.word(0)?).cloned();
                 let number = operands.word(1)?;
@@ -136,9 +156,18 @@ impl<'a> Compiler<'a> {
             Op::CopyMemory | Op::CopyMemorySized => self.copy_memory(op, operands)?,
             Op::AtomicStore | Op::AtomicFlagClear => self.atomic_store(op, operands)?,
             Op::MemoryBarrier => self.fence(),
-            Op::ControlBarrier | Op::GroupWaitEvents => self.barrier(operands)?,
+            Op::ControlBarrier | Op::ControlBarrierWaitINTEL | Op::GroupWaitEvents => {
+                self.barrier(operands)?
+            }
             Op::SubgroupBlockWriteINTEL => self.block_write(operands)?,
+            Op::CooperativeMatrixStoreKHR => self.store_matrix(operands)?,
+            Op::Subgroup2DBlockLoadINTEL
+            | Op::Subgroup2DBlockLoadTransformINTEL
+            | Op::Subgroup2DBlockLoadTransposeINTEL
+            | Op::Subgroup2DBlockStoreINTEL => self.block_2d(op, operands)?,
             _ => {
+                self.module()
+                    .check_supported(operands.word(0).unwrap_or(0))?;
                 let Ok(ty) = operands.word(0).and_then(|id| self.module().ty(id)) else {
                     bail!("Op{op:?} is not supported, or lacks its result type");
                 };
@@ -165,13 +194,18 @@ impl<'a> Compiler<'a> {
     /// Compiles an instruction that has a result.
     fn evaluate(&mut self, e: &Expression<'a>) -> Result<Value> {
         type Family<'a> = fn(&mut Compiler<'a>, &Expression<'a>) -> Result<Option<Vec<Register>>>;
-        let families: [Family<'a>; 7] = [
+        let families: [Family<'a>; 12] = [
             Self::memory,
             Self::composite,
             Self::conversion,
             Self::atomic,
             Self::group,
             Self::sub_group,
+            Self::ballot,
+            Self::bits,
+            Self::integer_dot,
+            Self::cooperative_matrix,
+            Self::sub_group_multiply,
             Self::arithmetic,
         ];
         e.ty.check_value()?;

@@ -23,7 +23,12 @@ impl<'a> Compiler<'a> {
             .map_err(|error| error.note("calling", &format_args!("OpenCL.std {op:?}")))
     }
 
-    fn opencl(&mut self, op: Cl, ty: &Type, operands: Operands<'a>) -> Result<Vec<Register>> {
+    pub(super) fn opencl(
+        &mut self,
+        op: Cl,
+        ty: &Type,
+        operands: Operands<'a>,
+    ) -> Result<Vec<Register>> {
         match op {
             Cl::prefetch => Ok(Vec::new()),
             Cl::printf => self.printf(operands),

@@ -45,19 +45,13 @@ impl<'a> Compiler<'a> {
                 self.of_active(combine, &predicate.registers)
             }
             Op::GroupNonUniformAllEqual => self.all_equal(e)?,
-            Op::GroupNonUniformBallot => {
-                let operands = [self.operand(e.operands, 1)?.single()?, self.lane()];
-                let bit = Operation::with_shared_loop(|vote, lane, _| vote << (lane % 32));
-                let bit = self.out.compute(&bit, &operands);
-                let zero = self.out.constant(0);
-                vec![self.of_active(integer::or(), &[bit])[0], zero, zero, zero]
-            }
+            Op::GroupNonUniformRotateKHR => self.rotate(e.operands.skip(1))?,
             _ => return Ok(None),
         }))
     }
 
     /// Combines the values of the active work items.
-    fn of_active(&mut self, combine: Operation, values: &[Register]) -> Vec<Register> {
+    pub(super) fn of_active(&mut self, combine: Operation, values: &[Register]) -> Vec<Register> {
         let unused = self.out.constant(0);
         self.collective(
             Participants::Active,
@@ -84,7 +78,7 @@ impl<'a> Compiler<'a> {
         Ok(self.of_active(integer::and(), &[same]))
     }
 
-    fn shuffle(&mut self, op: Op, operands: Operands<'a>) -> Result<Vec<Register>> {
+    pub(super) fn shuffle(&mut self, op: Op, operands: Operands<'a>) -> Result<Vec<Register>> {
         let (value, mut index) = (
             self.operand(operands, 0)?,
             self.operand(operands, 1)?.single()?,
@@ -99,6 +93,24 @@ impl<'a> Compiler<'a> {
             let lane = self.lane();
             index = self.out.compute(&relative, &[lane, index]);
         }
+        Ok(self.collective(
+            Participants::Active,
+            &Collective::Shuffle,
+            &value.registers,
+            index,
+        ))
+    }
+
+    /// Each work item takes the value of a later one in its cluster, wrapping around at the end.
+    fn rotate(&mut self, operands: Operands<'a>) -> Result<Vec<Register>> {
+        let last = match operands.0.len() {
+            3 => self.cluster_size(operands, 2)? as u64 - 1,
+            _ => u64::from(self.sub_group_size) - 1,
+        };
+        let source = move |lane: u64, delta, _| lane & !last | lane.wrapping_add(delta) & last;
+        let position = [self.lane(), self.operand(operands, 1)?.single()?];
+        let index = (self.out).compute(&Operation::with_shared_loop(source), &position);
+        let value = self.operand(operands, 0)?;
         Ok(self.collective(
             Participants::Active,
             &Collective::Shuffle,

@@ -37,6 +37,27 @@ impl Compiler<'_> {
         self.out.emit(action, &pointer.registers(), count)
     }
 
+    /// Loads a scalar of `size` bytes in the work items whose `condition` is not zero. The others
+    /// get zero, and touch no memory.
+    pub(super) fn load_if(
+        &mut self,
+        condition: Register,
+        pointer: Pointer,
+        size: usize,
+    ) -> Result<Register> {
+        let fields = vec![Field { offset: 0, size }];
+        if self.out.constant_value(condition) == Some(1) {
+            return Ok(self.load_fields(pointer, fields, size as u64)[0]);
+        }
+        let (result, zero) = (self.out.register(), self.out.constant(0));
+        self.out.assign(&[result], &[zero])?;
+        let after = self.out.when(condition);
+        let loaded = self.load_fields(pointer, fields, size as u64);
+        self.out.assign(&[result], &loaded)?;
+        self.out.rejoin(after);
+        Ok(result)
+    }
+
     pub(super) fn store_fields(
         &mut self,
         pointer: Pointer,

@@ -8,6 +8,8 @@ use crate::engine::BuildError;
 use crate::engine::error::{Result, bail};
 
 const HEADER_WORDS: usize = 5;
+/// Opcodes from this one on belong to extensions, so a valid module can have one that is unknown.
+const FIRST_EXTENSION_OPCODE: u32 = 4096;
 
 /// Checks a module's header, and gives its words in this machine's byte order.
 pub fn words(bytes: &[u8]) -> Result<Vec<u32>> {
@@ -23,8 +25,8 @@ pub fn words(bytes: &[u8]) -> Result<Vec<u32>> {
         bail!("the module is cut short after {} bytes", bytes.len());
     }
     let [_, major, minor, _] = words[1].to_be_bytes();
-    if major != 1 || minor > 4 {
-        bail!("the module is SPIR-V {major}.{minor}, but this device runs only 1.0 to 1.4");
+    if major != 1 || minor > 6 {
+        bail!("the module is SPIR-V {major}.{minor}, but this device runs only 1.0 to 1.6");
     }
     Ok(words)
 }
@@ -35,14 +37,17 @@ pub fn instructions(words: &[u32]) -> Result<Vec<Instruction<'_>>> {
     let mut position = HEADER_WORDS;
     while let Some(first) = words.get(position) {
         let (length, opcode) = ((first >> 16) as usize, first & 0xFFFF);
-        let Some(op) = Op::from_u32(opcode) else {
-            bail!("unknown opcode {opcode} at word {position}");
+        let (op, unknown_opcode) = match Op::from_u32(opcode) {
+            Some(op) => (op, None),
+            None if opcode >= FIRST_EXTENSION_OPCODE => (Op::Nop, Some(opcode)),
+            None => bail!("unknown opcode {opcode} at word {position}"),
         };
         let Some(operands) = words.get(position + 1..position + length) else {
-            bail!("Op{op:?} at word {position} has an impossible length, {length}");
+            bail!("opcode {opcode} at word {position} has an impossible length, {length}");
         };
         instructions.push(Instruction {
             op,
+            unknown_opcode,
             operands: Operands(operands),
             position,
         });
@@ -54,6 +59,8 @@ pub fn instructions(words: &[u32]) -> Result<Vec<Instruction<'_>>> {
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction<'a> {
     pub op: Op,
+    /// The opcode, if it is from an extension that [`Op`] lacks. `op` is then `Nop`.
+    pub unknown_opcode: Option<u32>,
     /// All the words after the opcode, including the result's type and id.
     pub operands: Operands<'a>,
     position: usize,
@@ -68,7 +75,10 @@ impl Instruction<'_> {
 
 impl fmt::Display for Instruction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Op{:?} at word {}", self.op, self.position)
+        match self.unknown_opcode {
+            Some(opcode) => write!(f, "opcode {opcode} at word {}", self.position),
+            None => write!(f, "Op{:?} at word {}", self.op, self.position),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! signatures and layouts that the safe API relies on.
 
 mod binary;
+mod declare;
 mod function;
 mod module;
 mod types;

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use spirv::{
     AddressingModel, Decoration, ExecutionModel, FunctionParameterAttribute, MemoryModel, Op,
-    StorageClass,
 };
 
 use super::{Function, Id, Instruction, Operands, Type, binary};
-use crate::engine::error::{Result, bail};
-use crate::engine::scalar::{Float, Int, Scalar};
+use crate::engine::BuildError;
+use crate::engine::error::{Result, bail, unsupported};
 
 /// Debug names are only used in error reports, and are cut to this many characters.
 const NAME_LENGTH: usize = 256;
@@ -47,7 +46,9 @@ pub struct Module<'a> {
     pub functions: BTreeMap<Id, Function<'a>>,
     decorations: HashMap<(Id, Decoration), Operands<'a>>,
     types: HashMap<Id, Rc<Type>>,
-    pointees: HashMap<Id, Id>,
+    pub(super) pointees: HashMap<Id, Id>,
+    /// The types and constants that this device can't use, each with the reason.
+    refused: HashMap<Id, BuildError>,
     specialisations: HashMap<u32, u64>,
     has_memory_model: bool,
 }
@@ -60,13 +61,31 @@ impl<'a> Module<'a> {
         };
         let mut instructions = binary::instructions(words)?.into_iter();
         while let Some(instruction) = instructions.next() {
-            (module.declare(instruction, &mut instructions))
-                .map_err(|error| instruction.add_to(error))?;
+            let declared = module.declare(instruction, &mut instructions);
+            match declared.map_err(|error| instruction.add_to(error)) {
+                Err(error) if error.is_unsupported() => module.refuse(instruction, error)?,
+                declared => declared?,
+            }
         }
         if !module.has_memory_model {
             bail!("the module has no OpMemoryModel");
         }
         Ok(module)
+    }
+
+    /// Keeps the error for the kernels that use what `instruction` declares.
+    fn refuse(&mut self, instruction: Instruction<'a>, error: BuildError) -> Result<()> {
+        // A type starts with its own id, and a constant with its type and then its id.
+        let first = instruction.operands.word(0)?;
+        let is_constant = self.types.contains_key(&first) || self.refused.contains_key(&first);
+        let id = instruction.operands.word(usize::from(is_constant))?;
+        self.refused.insert(id, error);
+        Ok(())
+    }
+
+    /// Fails with the reason if this device can't use the type or constant `id`.
+    pub fn check_supported(&self, id: Id) -> Result<()> {
+        self.refused.get(&id).cloned().map_or(Ok(()), Err)
     }
 
     fn declare(
@@ -75,6 +94,9 @@ impl<'a> Module<'a> {
         rest: &mut dyn Iterator<Item = Instruction<'a>>,
     ) -> Result<()> {
         let operands = instruction.operands;
+        if let Some(opcode) = instruction.unknown_opcode {
+            unsupported!("opcode {opcode} is from an extension that is not supported");
+        }
         match instruction.op {
             Op::Nop
             | Op::Capability
@@ -87,6 +109,7 @@ impl<'a> Module<'a> {
             | Op::Line
             | Op::NoLine
             | Op::ExtInst
+            | Op::ExtInstWithForwardRefsKHR
             | Op::DecorationGroup
             | Op::DecorateId
             | Op::DecorateString
@@ -148,6 +171,8 @@ impl<'a> Module<'a> {
             | Op::ConstantFalse
             | Op::Constant
             | Op::ConstantComposite
+            | Op::ConstantCompositeReplicateEXT
+            | Op::SpecConstantCompositeReplicateEXT
             | Op::ConstantNull
             | Op::SpecConstantTrue
             | Op::SpecConstantFalse
@@ -182,50 +207,6 @@ impl<'a> Module<'a> {
         Ok(())
     }
 
-    fn declare_type(&mut self, op: Op, operands: Operands<'a>) -> Result<Type> {
-        let id = operands.word(0)?;
-        let int = |bits| Type::number(id, Scalar::Int(Int::new(bits)));
-        Ok(match op {
-            Op::TypeVoid | Op::TypeFunction | Op::TypeOpaque => Type::void(id),
-            Op::TypeBool => int(1),
-            Op::TypeEvent => int(64),
-            Op::TypeInt => match operands.word(1)? {
-                bits @ 1..=64 => int(bits),
-                bits => {
-                    bail!("integers of {bits} bits are not supported; the width must be 1 to 64")
-                }
-            },
-            Op::TypeFloat => {
-                let float = match operands.skip(1).0 {
-                    [16] => Float::Half,
-                    [32] => Float::Single,
-                    [64] => Float::Double,
-                    _ => bail!("only IEEE floats of 16, 32 and 64 bits are supported"),
-                };
-                Type::number(id, Scalar::Float(float))
-            }
-            Op::TypeVector => {
-                Type::vector(id, self.ty(operands.word(1)?)?, operands.word(2)?.into())?
-            }
-            Op::TypeArray => {
-                let count = self.number(operands.word(2)?)?;
-                Type::array(id, self.ty(operands.word(1)?)?, count)?
-            }
-            Op::TypeStruct => {
-                let members = operands.skip(1).0.iter().map(|&member| self.ty(member));
-                let packed = self.decoration(id, Decoration::CPacked).is_some();
-                Type::structure(id, members.collect::<Result<_>>()?, packed)?
-            }
-            Op::TypePointer | Op::TypeForwardPointer => {
-                if op == Op::TypePointer {
-                    self.pointees.insert(id, operands.word(2)?);
-                }
-                Type::pointer(id, operands.choice(1, StorageClass::from_u32)?)
-            }
-            _ => bail!("Op{op:?} is not supported"),
-        })
-    }
-
     pub fn find_type(&self, id: Id) -> Option<&Rc<Type>> {
         self.types.get(&id)
     }
@@ -233,7 +214,10 @@ impl<'a> Module<'a> {
     pub fn ty(&self, id: Id) -> Result<Rc<Type>> {
         match self.find_type(id) {
             Some(ty) => Ok(ty.clone()),
-            None => bail!("%{id} is not a type"),
+            None => {
+                self.check_supported(id)?;
+                bail!("%{id} is not a type")
+            }
         }
     }
 

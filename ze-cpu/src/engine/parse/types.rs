@@ -6,8 +6,8 @@ use spirv::StorageClass;
 
 use super::Id;
 use crate::engine::code::Field;
-use crate::engine::error::{Result, bail};
-use crate::engine::limits::{MAX_NESTING, MAX_TYPE_SIZE, MAX_VALUE_PARTS};
+use crate::engine::error::{Result, bail, unsupported};
+use crate::engine::limits::{MAX_NESTING, MAX_TYPE_SIZE, MAX_VALUE_PARTS, SUB_GROUP_SIZES};
 use crate::engine::scalar::{Float, Int, Scalar};
 
 #[derive(Debug)]
@@ -21,6 +21,9 @@ pub struct Type {
     /// The number of members at every depth, plus one for the type itself. It measures what a value
     /// of this type costs to compile.
     pub parts: u64,
+    /// The rows and columns, if this is a cooperative matrix. Its kind is then the vector of one
+    /// work item's elements.
+    pub matrix: Option<[usize; 2]>,
     depth: usize,
 }
 
@@ -53,6 +56,7 @@ impl Type {
             align: size.max(1),
             registers,
             parts: 1,
+            matrix: None,
             depth: 0,
         }
     }
@@ -70,13 +74,24 @@ impl Type {
     }
 
     pub(super) fn vector(id: Id, element: Rc<Self>, count: u64) -> Result<Self> {
-        if !matches!(element.kind, Kind::Scalar(_)) || !(1..=16).contains(&count) {
-            bail!("a vector must have 1 to 16 scalar components");
+        if !matches!(element.kind, Kind::Scalar(_)) || !(1..MAX_VALUE_PARTS).contains(&count) {
+            unsupported!("a vector must have 1 to {} numbers", MAX_VALUE_PARTS - 1);
         }
         let size = element.size * count.next_power_of_two();
         Ok(Self {
             parts: count + 1,
             ..Self::leaf(id, Kind::Vector(element, count), size, count as usize)
+        })
+    }
+
+    /// Each kernel has its own sub-group size, so a work item gets room for its share of the matrix
+    /// in the smallest sub-group.
+    pub(super) fn matrix(id: Id, element: Rc<Self>, [rows, columns]: [u64; 2]) -> Result<Self> {
+        let count = (rows.saturating_mul(columns)).div_ceil(SUB_GROUP_SIZES[0].into());
+        Ok(Self {
+            matrix: Some([rows as usize, columns as usize]),
+            align: element.align,
+            ..Self::vector(id, element, count)?
         })
     }
 
@@ -87,6 +102,7 @@ impl Type {
             align: element.align,
             registers: element.registers.saturating_mul(count as usize),
             parts: element.parts.saturating_mul(count).saturating_add(1),
+            matrix: None,
             depth: element.depth + 1,
             kind: Kind::Array(element, count),
         }

@@ -20,6 +20,20 @@ impl Collective {
             }
             Self::Fold {
                 combine,
+                range: FoldRange::Cluster(size),
+                ..
+            } => {
+                for start in (0..values.len()).step_by(*size) {
+                    let end = values.len().min(start + size);
+                    let cluster = || (start..end).filter(|&item| is_active(item));
+                    let values = cluster().map(|item| values[item]);
+                    if let Some(total) = values.reduce(|a, b| combine.evaluate(a, b, 0)) {
+                        cluster().for_each(|item| results[item] = total);
+                    }
+                }
+            }
+            Self::Fold {
+                combine,
                 identity,
                 range,
             } => {
@@ -31,7 +45,7 @@ impl Collective {
                         total.map_or(values[item], |sum| combine.evaluate(sum, values[item], 0));
                     results[item] = match range {
                         FoldRange::Exclusive => total.unwrap_or(*identity),
-                        FoldRange::Inclusive | FoldRange::All => next,
+                        _ => next,
                     };
                     total = Some(next);
                 }

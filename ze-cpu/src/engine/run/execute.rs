@@ -50,6 +50,7 @@ impl Batch {
                     batch.printf(arguments, instruction, lane, memory)
                 });
             }
+            Action::FailAssertion => return Err(self.failed_assertion(inputs, active, memory)),
             Action::FindTag => {
                 for lane in active {
                     self.registers[outputs[0]][lane] =

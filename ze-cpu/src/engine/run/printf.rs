@@ -1,11 +1,13 @@
-//! `printf` in a kernel: fetches its strings and arguments, and hands the text to the launch's printer.
+//! `printf` and assertions, which fetch strings from a kernel's memory.
 
 use super::access::Memory;
 use super::batch::Batch;
 use super::format::{self, Piece};
+use super::lanes::Mask;
 use super::view::{Access, AccessKind};
 use crate::engine::Fault;
 use crate::engine::code::{Instruction, PrintfArgument, Register};
+use crate::engine::fault::{Cause, Trap};
 use crate::engine::limits::MAX_PRINTF_SIZE;
 use crate::engine::scalar::{Int, Scalar};
 
@@ -71,6 +73,28 @@ impl Batch {
             values = &values[used..];
         }
         Ok((text.len() <= MAX_PRINTF_SIZE).then_some(text))
+    }
+
+    /// The report of the first active lane's failed assertion.
+    #[cold]
+    pub(super) fn failed_assertion(
+        &self,
+        inputs: &[Register],
+        active: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Trap {
+        let lane = active.first();
+        let input = |index: usize| self.registers[inputs[index]][lane];
+        let [condition, file, function] = [0, 2, 5].map(|index| {
+            match self.string(input(index), input(index + 1), lane, memory) {
+                Ok(Some(text)) => String::from_utf8_lossy(&text).into_owned(),
+                _ => "unknown".to_owned(),
+            }
+        });
+        let place = format!("{file}:{}, in `{function}`", input(4));
+        let fault = Fault::new(Cause::Assertion).note("assertion", &condition);
+        let fault = fault.note("asserted at", &place);
+        Trap { lane, fault }
     }
 
     /// Reads a null-terminated string. Returns `None` if it is too long to print.

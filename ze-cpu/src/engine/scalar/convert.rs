@@ -7,6 +7,9 @@ use super::{Float, Int, Operation};
 /// An integer type, and whether a conversion takes it as signed.
 pub type Signed = (Int, bool);
 
+/// The bits of a float that TF32 uses.
+pub const TF32_BITS: u64 = 0xFFFF_E000;
+
 pub fn int_to_int(
     (from, from_signed): Signed,
     (to, to_signed): Signed,
@@ -63,4 +66,12 @@ pub fn float_to_float(from: Float, to: Float, mode: Mode) -> Operation {
         Mode::RTE => Operation::unary(move |a| to.nearest(from.value(a))),
         _ => Operation::with_shared_loop(move |a, _, _| to.round(from.value(a), mode)),
     }
+}
+
+/// Rounds a float to the nearest TF32 value, which has 10 fraction bits. The result is a float.
+pub fn round_to_tf32() -> Operation {
+    Operation::with_shared_loop(|a, _, _| match Float::Single.value(a).is_nan() {
+        true => Float::Single.nearest(f64::NAN),
+        false => Int::I32.wrap(a.wrapping_add(0xFFF + (a >> 13 & 1))) & TF32_BITS,
+    })
 }

@@ -1,4 +1,4 @@
-//! The three float formats, and the core instructions on them.
+//! The four float formats, and the core instructions on them.
 
 use spirv::{FPRoundingMode, Op};
 
@@ -7,6 +7,8 @@ use super::Operation;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Float {
     Half,
+    /// bfloat16, which is the upper half of a `Single`.
+    BFloat16,
     Single,
     Double,
 }
@@ -14,7 +16,7 @@ pub enum Float {
 impl Float {
     pub fn bits(self) -> u32 {
         match self {
-            Self::Half => 16,
+            Self::Half | Self::BFloat16 => 16,
             Self::Single => 32,
             Self::Double => 64,
         }
@@ -23,6 +25,7 @@ impl Float {
     pub fn fraction_bits(self) -> u32 {
         match self {
             Self::Half => 10,
+            Self::BFloat16 => 7,
             Self::Single => 23,
             Self::Double => 52,
         }
@@ -45,6 +48,7 @@ impl Float {
     pub fn value(self, bits: u64) -> f64 {
         match self {
             Self::Half => half_value(bits),
+            Self::BFloat16 => single(bits << 16).into(),
             Self::Single => single(bits).into(),
             Self::Double => f64::from_bits(bits),
         }
@@ -54,7 +58,7 @@ impl Float {
     #[inline]
     pub fn nearest(self, value: f64) -> u64 {
         match self {
-            Self::Half => self.round(value, FPRoundingMode::RTE),
+            Self::Half | Self::BFloat16 => self.round(value, FPRoundingMode::RTE),
             Self::Single => (value as f32).to_bits().into(),
             Self::Double => value.to_bits(),
         }
@@ -118,7 +122,7 @@ macro_rules! native {
     ($float:expr, |$a:pat_param, $b:pat_param, $c:pat_param| $body:expr) => {{
         use $crate::engine::scalar::float::{Float, single};
         match $float {
-            Float::Half => Float::Half.widened(|$a, $b, $c| $body),
+            narrow @ (Float::Half | Float::BFloat16) => narrow.widened(|$a, $b, $c| $body),
             Float::Single => Operation::ternary(|a, b, c| {
                 let ($a, $b, $c) = (single(a), single(b), single(c));
                 f32::to_bits($body).into()
@@ -142,7 +146,7 @@ pub fn core(op: Op, float: Float) -> Option<(Operation, usize)> {
         Op::FNegate => (Operation::unary(move |a| a ^ sign), 1),
         Op::FAdd => (float.add(), 2),
         Op::FSub => (native!(float, |a, b, _| a - b), 2),
-        Op::FMul | Op::VectorTimesScalar => (float.multiply(), 2),
+        Op::FMul | Op::VectorTimesScalar | Op::MatrixTimesScalar => (float.multiply(), 2),
         Op::FDiv => (native!(float, |a, b, _| a / b), 2),
         Op::FRem => (float.widened(|a, b, _| a % b), 2),
         Op::FMod => {

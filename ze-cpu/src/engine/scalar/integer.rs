@@ -103,7 +103,7 @@ fn binary(op: Op, int: Int) -> Option<Operation> {
     Some(match op {
         Op::IAdd => add(int),
         Op::ISub => subtract(int),
-        Op::IMul => multiply(int),
+        Op::IMul | Op::MatrixTimesScalar => multiply(int),
         Op::UDiv => Operation::binary(move |a, b| a.checked_div(b).unwrap_or(int.mask())),
         Op::UMod => Operation::binary(move |a, b| a.checked_rem(b).unwrap_or(int.mask())),
         Op::SDiv => signed_division(i64::wrapping_div),
@@ -165,6 +165,18 @@ pub fn or() -> Operation {
 
 pub fn xor() -> Operation {
     Operation::binary(|a, b| a ^ b)
+}
+
+/// The bits of `b` where `c` has ones, and of `a` elsewhere.
+pub fn select_bits() -> Operation {
+    Operation::ternary(|a, b, c| a & !c | b & c)
+}
+
+/// The element at `index` in a scalar that is packed with elements of type `int`, extended to 64
+/// bits.
+pub fn extract(int: Int, index: u32, signed: bool) -> Operation {
+    let shift = index * int.bits();
+    Operation::unary(move |packed| int.value(int.wrap(packed >> shift), signed) as u64)
 }
 
 /// The smaller operand, or the larger.
@@ -259,7 +271,7 @@ pub fn extended(op: Cl, int: Int) -> Option<(Operation, usize)> {
             let join = move |high: u64, low, _| high.unbounded_shl(bits) | low;
             (Operation::with_shared_loop(join), 2)
         }
-        Cl::bitselect => (Operation::ternary(|a, b, c| a & !c | b & c), 3),
+        Cl::bitselect => (select_bits(), 3),
         _ => return None,
     })
 }

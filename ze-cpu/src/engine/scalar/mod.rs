@@ -10,6 +10,8 @@ pub mod math;
 mod operation;
 mod rounding;
 
+use super::error::{Result, bail};
+
 pub use float::Float;
 pub use integer::Int;
 pub use operation::Operation;
@@ -26,6 +28,20 @@ impl Scalar {
         match self {
             Self::Int(int) => int,
             Self::Float(float) => Int::new(float.bits()),
+        }
+    }
+
+    pub fn int(self) -> Result<Int> {
+        match self {
+            Self::Int(int) => Ok(int),
+            Self::Float(_) => bail!("a value should be an integer, but is a float"),
+        }
+    }
+
+    pub fn float(self) -> Result<Float> {
+        match self {
+            Self::Float(float) => Ok(float),
+            Self::Int(_) => bail!("a value should be a float, but is an integer"),
         }
     }
 

@@ -46,6 +46,11 @@ impl Operation {
         Self::unary(|a| a)
     }
 
+    /// `table[a % table.len()]`, for a table whose length is a power of two.
+    pub fn look_up(table: Vec<u64>) -> Self {
+        Self::unary(move |a| table[a as usize & (table.len() - 1)])
+    }
+
     /// `if a { b } else { c }`
     pub fn select() -> Self {
         Self::ternary(|a, b, c| if a != 0 { b } else { c })

@@ -19,7 +19,7 @@ fn link(names: &[&str]) -> Result<Program, BuildError> {
 #[test]
 fn functions_and_variables_link_across_modules() {
     let rig = Rig::new(link(&["library", "importer"]).unwrap());
-    assert_eq!(rig.kernel("linked").source(), 1);
+    assert_eq!(rig.program.entry_points()[0].source, 1);
     assert_eq!(rig.results::<i32>("linked", [1, 1], 2, &[]), [15, 41]);
 }
 

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::harness::{Rig, build, spirv};
+use super::harness::{Rig, build, build_module, spirv};
 use crate::engine::{Argument, ParameterKind};
 
-const MODULES: [&str; 8] = [
+const MODULES: [&str; 9] = [
     "values",
     "builds/values-O0",
     "groups",
     "builds/groups-ocloc",
     "mistakes",
+    "partial",
     "votes",
     "handwritten",
     "extensions",
@@ -45,7 +46,7 @@ fn damage(module: &mut [u8], random: &mut Rng) {
 
 fn run_every_kernel(rig: &Rig, random: &mut Rng) {
     let bystander = rig.upload(&[7u64; 8]);
-    for kernel in rig.program.kernels() {
+    for kernel in (rig.program.entry_points().iter()).flat_map(|it| &it.kernel) {
         // These two would only fill the log, and wait to be cancelled.
         if ["greet", "spin"].contains(&kernel.name()) {
             continue;
@@ -68,14 +69,15 @@ fn run_every_kernel(rig: &Rig, random: &mut Rng) {
 
 #[test]
 fn damaged_modules_are_refused_or_run_within_bounds() {
-    let modules = MODULES.map(|name| spirv(&format!("cpu/{name}")));
+    let mut modules = MODULES.map(|name| spirv(&format!("cpu/{name}"))).to_vec();
+    modules.push(super::matrices::every_matrix_instruction());
     let mut built = 0;
     for seed in 0..rounds() {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
         let mut module = modules[random.usize(..modules.len())].clone();
         damage(&mut module, random);
-        let Ok(program) = build(&module) else {
+        let Ok(program) = build_module(&module) else {
             continue;
         };
         built += 1;

@@ -11,9 +11,18 @@ pub fn spirv(name: &str) -> Vec<u8> {
     std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
-pub fn build(spirv: &[u8]) -> Result<Program, String> {
+/// Builds a module, some of whose kernels may be refused.
+pub fn build_module(spirv: &[u8]) -> Result<Program, String> {
     let constants = &[];
     Program::build(&[Source { spirv, constants }]).map_err(|error| error.to_string())
+}
+
+/// Builds a module, and fails if any of its kernels is refused.
+pub fn build(spirv: &[u8]) -> Result<Program, String> {
+    let program = build_module(spirv)?;
+    let mut entry_points = program.entry_points().iter();
+    let refusal = entry_points.find_map(|it| Some(it.kernel.as_ref().err()?.to_string()));
+    refusal.map_or(Ok(program), Err)
 }
 
 /// A number that can be put in a buffer or passed by value.
@@ -87,7 +96,7 @@ impl Rig {
     }
 
     pub fn load(name: &str) -> Self {
-        Self::new(build(&spirv(name)).unwrap_or_else(|log| panic!("{name}: {log}")))
+        Self::new(build_module(&spirv(name)).unwrap_or_else(|log| panic!("{name}: {log}")))
     }
 
     /// Runs a test on three builds of one source: by clang at `-O2`, by clang at `-O0` and by
@@ -117,8 +126,9 @@ impl Rig {
     }
 
     pub fn kernel(&self, name: &str) -> &Kernel {
-        let mut kernels = self.program.kernels().iter();
-        kernels.find(|kernel| kernel.name() == name).expect(name)
+        let mut entry_points = self.program.entry_points().iter();
+        let entry_point = entry_points.find(|it| it.name == name).expect(name);
+        (entry_point.kernel.as_ref()).unwrap_or_else(|log| panic!("{log}"))
     }
 
     /// Gives the report of a fault.

@@ -71,6 +71,7 @@ impl Module {
 fn what_is_not_supported_is_named() {
     let mut image = Module::new();
     image.add(Op::TypeImage, &[FREE, VOID, 1, 0, 0, 0, 0, 0, 0]);
+    image.function(KERNEL, |body| body.add(Op::Undef, &[FREE, 5]));
     image.assert_refused(&["OpTypeImage is not supported"]);
 
     let mut enqueue = Module::new();
@@ -79,6 +80,8 @@ fn what_is_not_supported_is_named() {
 
     let mut wide = Module::new();
     wide.add(Op::TypeInt, &[FREE, 128, 0]);
+    wide.add(Op::TypeStruct, &[FREE + 1, FREE]);
+    wide.function(KERNEL, |body| body.add(Op::Undef, &[FREE + 1, 5]));
     wide.assert_refused(&["128 bits", "OpTypeInt"]);
 
     let mut rounding = Module::new();
@@ -87,8 +90,8 @@ fn what_is_not_supported_is_named() {
     rounding.assert_refused(&["RoundingModeRTZ is not supported"]);
 
     let mut newer = Module::new();
-    newer.0[1] = 0x0001_0600;
-    newer.assert_refused(&["SPIR-V 1.6"]);
+    newer.0[1] = 0x0001_0700;
+    newer.assert_refused(&["SPIR-V 1.7"]);
 }
 
 #[test]
@@ -182,7 +185,7 @@ fn giant_types_values_and_variables_are_refused() {
     private.function(KERNEL, |body| {
         body.add(Op::Variable, &[FREE + 1, 6, Function as u32])
     });
-    private.assert_refused(&["private variables take more"]);
+    private.assert_refused(&["private variables take 17179869184 bytes"]);
 
     for (class, words) in [
         (Workgroup, "local variables"),
@@ -191,6 +194,6 @@ fn giant_types_values_and_variables_are_refused() {
         let mut module = giant(class);
         module.add(Op::Variable, &[FREE + 1, 6, class as u32]);
         module.function(KERNEL, |body| body.add(Op::CopyObject, &[FREE + 1, 7, 6]));
-        module.assert_refused(&[words, "take more than the limit"]);
+        module.assert_refused(&[words, "more than the limit"]);
     }
 }

@@ -1,10 +1,13 @@
 //! The engine's tests. Their kernels are in `kernels/cpu/`.
 
+mod assembler;
 mod building;
 mod checks;
 mod damage;
+mod extensions;
 mod groups;
 mod harness;
 mod limits;
+mod matrices;
 mod scalars;
 mod values;

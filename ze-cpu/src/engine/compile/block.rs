@@ -1,0 +1,144 @@
+//! The two-dimensional block loads and stores of `SPV_INTEL_2d_block_io`, which feed the matrix
+//! unit of an Arc B580.
+
+use spirv::Op;
+
+use super::Compiler;
+use super::group::Participants;
+use crate::engine::code::Field;
+use crate::engine::error::{Result, bail};
+use crate::engine::parse::Operands;
+use crate::engine::scalar::{Int, Operation, integer};
+
+/// The largest width, height or number of blocks. No GPU comes near it.
+const MAX_EXTENT: u64 = 1024;
+/// A coordinate that is outside every surface.
+const OUTSIDE: u64 = 1 << 40;
+
+/// How the elements of a block are divided among the work items of a sub-group.
+struct Tile {
+    width: usize,
+    height: usize,
+    transposed: bool,
+    /// How many rows are packed into each unit that a work item gets.
+    packing: usize,
+    sub_group_size: usize,
+}
+
+impl Tile {
+    /// The rows of units, and their padded width, after packing or transposing.
+    fn units(&self) -> (usize, usize) {
+        match self.transposed {
+            true => (self.width, self.height.next_power_of_two()),
+            false => (
+                self.height.div_ceil(self.packing),
+                self.width.next_power_of_two(),
+            ),
+        }
+    }
+
+    fn elements_per_lane(&self) -> usize {
+        let (rows, width) = self.units();
+        (rows * width).div_ceil(self.sub_group_size) * self.packing
+    }
+
+    /// The column and row in the block of a lane's element `index`, or `None` if that is padding.
+    fn position(&self, lane: usize, index: usize) -> Option<[usize; 2]> {
+        let (_, width) = self.units();
+        // A lane gets neighbouring units of a row that is wider than the sub-group.
+        let run = width.div_ceil(self.sub_group_size);
+        let slot = index / self.packing;
+        let unit = (slot / run * self.sub_group_size + lane) * run + slot % run;
+        let [x, y] = match self.transposed {
+            true => [unit / width, unit % width],
+            false => [
+                unit % width,
+                unit / width * self.packing + index % self.packing,
+            ],
+        };
+        (x < self.width && y < self.height).then_some([x, y])
+    }
+}
+
+impl<'a> Compiler<'a> {
+    /// Moves blocks between a surface in global memory and each work item's private memory. An
+    /// element outside the surface loads as zero, and is not stored.
+    pub(super) fn block_2d(&mut self, op: Op, operands: Operands<'a>) -> Result<()> {
+        let mut extents = [0; 4];
+        for (index, extent) in extents.iter_mut().enumerate() {
+            *extent = match self.constant_value(operands, index)? {
+                extent @ 1..=MAX_EXTENT => extent as usize,
+                extent => bail!("a block's sizes must be 1 to {MAX_EXTENT}, not {extent}"),
+            };
+        }
+        let [size, width, height, count] = extents;
+        if !matches!(size, 1 | 2 | 4 | 8) {
+            bail!("a block's elements must have 1, 2, 4 or 8 bytes, not {size}");
+        }
+        let is_packed = op == Op::Subgroup2DBlockLoadTransformINTEL;
+        let tile = Tile {
+            width,
+            height,
+            transposed: op == Op::Subgroup2DBlockLoadTransposeINTEL,
+            packing: if is_packed { (4 / size).max(1) } else { 1 },
+            sub_group_size: self.sub_group_size as usize,
+        };
+        let is_store = op == Op::Subgroup2DBlockStoreINTEL;
+        let private = self
+            .operand(operands, if is_store { 4 } else { 9 })?
+            .pointer()?;
+        let surface = operands.skip(if is_store { 5 } else { 4 });
+        let base = self.operand(surface, 0)?.pointer()?;
+        let [row_bytes, rows, pitch] =
+            [1, 2, 3].map(|index| self.operand(surface, index)?.single());
+        let (limits, pitch) = ([row_bytes?, rows?], pitch?);
+        let origin = self.operand(surface, 4)?;
+        let int = origin.ty.int()?;
+        if origin.registers.len() != 2 {
+            bail!("a block's coordinate must have two components");
+        }
+        let units = [size as u64, 1].map(|unit| self.out.constant(unit));
+        // A negative coordinate wraps to a large one, which is outside the surface too.
+        let scale = Operation::ternary(move |origin, offset: u64, unit| {
+            offset
+                .wrapping_add_signed(int.signed(origin))
+                .wrapping_mul(unit)
+        });
+        let below = Operation::binary(|position, limit| u64::from(position < limit));
+
+        self.synchronize(Participants::SubGroup);
+        let each = tile.elements_per_lane();
+        for element in 0..count * each {
+            let corner = [element / each * width, 0];
+            let offsets = [0, 1].map(|axis| {
+                self.by_lane(|lane| match tile.position(lane, element % each) {
+                    Some(position) => (corner[axis] + position[axis]) as u64,
+                    None => OUTSIDE,
+                })
+            });
+            let position = self
+                .out
+                .map(&scale, &[&origin.registers[..], &offsets, &units])?;
+            let inside = self.out.map(&below, &[&position[..], &limits])?;
+            let inside = self.out.reduce(&integer::and(), &inside)?;
+            let step = integer::multiply_add(Int::I64);
+            let offset = self.out.compute(&step, &[position[1], pitch, position[0]]);
+            let global = self.offset(base, offset, Int::I64, 1);
+            let offset = self.out.constant(element as u64);
+            let own = self.offset(private, offset, Int::I64, size as u64);
+
+            let field = Field { offset: 0, size };
+            if is_store {
+                let after = self.out.when(inside);
+                let value = self.load_fields(own, vec![field], size as u64)[0];
+                self.store_fields(global, &[(field, value)], size as u64);
+                self.out.rejoin(after);
+            } else {
+                let value = self.load_if(inside, global, size)?;
+                self.store_fields(own, &[(field, value)], size as u64);
+            }
+            self.add_steps(0)?;
+        }
+        Ok(())
+    }
+}
