@@ -91,3 +91,12 @@ fn busy_stream_does_not_hide_the_hang_of_another() -> Result<()> {
     });
     Ok(())
 }
+
+#[test]
+fn stream_that_waits_for_a_kernel_which_has_become_slow_is_not_hung() -> Result<()> {
+    let slow = (201..=220).map(|n| format!("kernel:saxpy#{n}=delay:60"));
+    let fixture = Fixture::new(faulty(&Vec::from_iter(slow).join(",")).wait_timeout(LIMIT));
+    let sum = submit(&fixture, 220)?;
+    assert_eq!(fixture.context.stream()?.download(&sum)?, [220.0]);
+    Ok(())
+}

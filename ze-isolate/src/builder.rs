@@ -97,8 +97,8 @@ impl Builder {
     /// How long one kernel or copy may run while something waits for it. The default is 5 minutes.
     ///
     /// A backlog may take any time, as long as each piece of it stays within this limit. The worker
-    /// sees progress only at every 16th launch of a stream, and at the end of a recorded list. A
-    /// hang is therefore reported after this time for each launch that may be the running one.
+    /// sees progress only every 16 to 64 launches of a stream, and at the end of a recorded list.
+    /// A hang is therefore reported after this time for each launch that may be the running one.
     pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.timeouts.wait = timeout.into();
         self

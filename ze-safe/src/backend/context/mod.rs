@@ -79,7 +79,7 @@ pub(super) struct LocalContextState {
     /// finished.
     closed: bool,
     monitoring: Monitoring,
-    /// The most pieces of long work between two markers of a stream.
+    /// The usual number of pieces of long work between two markers of a stream.
     pub(super) long_work_per_marker: u32,
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.

@@ -18,9 +18,9 @@ use super::LocalContext;
 use crate::report::{Activity, Operation};
 use crate::types::Point;
 
-/// Under a watchdog, a marker follows at least every so many pieces of
-/// [long work](Activity::may_take_long). A launch that signals an event costs Intel's driver about
-/// 7% more, so marking every launch would be too slow.
+/// Under a watchdog, a marker follows every so many pieces of
+/// [long work](Activity::may_take_long), or up to four times as many while the device keeps up with
+/// the host. Marking every launch would be too slow.
 pub(super) const LONG_WORK_PER_MARKER: u32 = 16;
 
 /// How many surveys a stalled wait makes within one wait time-out.

@@ -27,8 +27,7 @@ const BACKOFF: u32 = 16;
 const MIN_SLEEP: Duration = Duration::from_micros(50);
 const MAX_SLEEP: Duration = Duration::from_millis(10);
 
-/// How often a stalled wait checks the device's status, and the progress of the timelines that it
-/// depends on.
+/// How often a stalled wait checks the device's status.
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// How long a waiter with no pending waits keeps running before it exits.
@@ -82,8 +81,6 @@ struct Stall {
     position: (u64, Option<u64>),
     since: Instant,
     checked: Instant,
-    /// The last result of `upstream_progress`, which tracks the timelines that this one waits for.
-    upstream: u64,
     survey: Survey,
 }
 
@@ -229,18 +226,9 @@ impl Waiter {
             (stall.position, stall.since) = (position, now);
         }
 
-        let (timelines, pools) = (&mut state.timelines, &mut state.pools);
-        let check = now - stall.checked >= CHECK_EVERY;
-        if check {
-            let upstream = timelines.upstream_progress(self.id, pools)?;
-            if upstream != stall.upstream {
-                threads.progress();
-            }
-            (stall.checked, stall.upstream) = (now, upstream);
-        }
-
-        let timeline = timelines.find(self.id)?;
-        if check {
+        let timeline = state.timelines.find(self.id)?;
+        if now - stall.checked >= CHECK_EVERY {
+            stall.checked = now;
             state.raw.check_status(&timeline.device)?;
         }
         let waited = now - stall.since;
@@ -266,7 +254,6 @@ impl Stall {
             position,
             since: now,
             checked: now,
-            upstream: 0,
             survey: Survey::new(now),
         }
     }

@@ -8,7 +8,16 @@ use crate::backend::commands::CommandSink;
 use crate::backend::ffi::{CommandList, Event};
 use crate::types::Result;
 
+/// The most times that the distance between markers is doubled.
+const MAX_DOUBLINGS: u32 = 2;
+
 impl LocalTimeline {
+    /// How much long work may lie between two markers now, if `least` is the usual amount.
+    #[inline(always)]
+    pub(super) fn spacing(&self, least: u32) -> u32 {
+        least.saturating_mul(1 << self.spacing_doublings)
+    }
+
     /// Adds to the long work that the next marker will follow.
     #[inline(always)]
     pub(crate) fn count_long_work(&mut self, pieces: u32) {
@@ -18,7 +27,7 @@ impl LocalTimeline {
     /// Whether a marker is due after one more launch.
     #[inline(always)]
     pub(crate) fn marks_next_launch(&self, long_work_per_marker: u32) -> bool {
-        self.long_work >= long_work_per_marker - 1
+        self.long_work >= self.spacing(long_work_per_marker) - 1
     }
 
     /// How much long work may have to finish before the host sees any progress.
@@ -35,8 +44,16 @@ impl TimelineSink<'_> {
         &mut self,
         launch: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
+        let timeline = &mut *self.timeline;
+        let had_markers = !timeline.markers.is_empty();
         // As in `mark`, polling returns the events of earlier markers to the pool.
-        self.timeline.poll_markers(self.pools)?;
+        timeline.poll_markers(self.pools)?;
+        // If the device has passed them all, its kernels are short and the host is the bottleneck.
+        // Only then does the cost of a marker matter.
+        timeline.spacing_doublings = match had_markers && timeline.markers.is_empty() {
+            true => MAX_DOUBLINGS.min(timeline.spacing_doublings + 1),
+            false => 0,
+        };
         let event = self.pools.stream_events.take()?;
         launch(self.list()?, &event)?;
         let mut marker = Marker::at(self.seq);

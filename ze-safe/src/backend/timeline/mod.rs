@@ -52,9 +52,8 @@ pub(super) struct LocalTimeline {
     /// the last block is used for new transfers.
     staged: VecDeque<(u64, Arc<StagingBlock>)>,
     /// The events that unfinished work refers to, other than those of this timeline's markers. Each
-    /// entry has the work's sequence number, the event, and, if the work waits for the event, the
-    /// point on the other timeline at which it is signalled.
-    events_in_use: VecDeque<(u64, Arc<Event>, Option<Point>)>,
+    /// entry has the work's sequence number and the event.
+    events_in_use: VecDeque<(u64, Arc<Event>)>,
     /// The sequence number of the last work that was passed to the driver.
     submitted: u64,
     /// All the work up to this sequence number is known to have finished.
@@ -64,6 +63,8 @@ pub(super) struct LocalTimeline {
     unmarked: u32,
     /// How many of those are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
+    /// How often the distance between markers has been doubled, because the device keeps up.
+    spacing_doublings: u32,
     /// When the first unmarked work was submitted. This is recorded only if the device needs the
     /// monitor thread.
     unmarked_since: Option<Instant>,
@@ -91,6 +92,7 @@ impl LocalTimeline {
             reached: 0,
             unmarked: 0,
             long_work: 0,
+            spacing_doublings: 0,
             unmarked_since: None,
             copies_on_device: false,
             id: request.id,
@@ -226,7 +228,7 @@ impl LocalTimeline {
     /// Whether enough work has been submitted since the last marker that another one is due.
     #[inline]
     pub(super) fn is_marker_due(&self, long_work_per_marker: u32) -> bool {
-        self.unmarked >= MARK_EVERY || self.long_work >= long_work_per_marker
+        self.unmarked >= MARK_EVERY || self.long_work >= self.spacing(long_work_per_marker)
     }
 
     /// Returns the event or fence of the oldest pending marker, which the host can block on.
@@ -306,7 +308,7 @@ impl LocalTimeline {
         while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {
             pools.staging.release(block);
         }
-        while let Some((_, event, _)) = self.events_in_use.pop_front_if(|it| it.0 <= seq) {
+        while let Some((_, event)) = self.events_in_use.pop_front_if(|it| it.0 <= seq) {
             pools.release(event);
         }
     }

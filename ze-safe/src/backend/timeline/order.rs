@@ -5,22 +5,21 @@ use std::sync::Arc;
 use super::LocalTimeline;
 use crate::backend::ffi::Event;
 use crate::backend::pools::ResourcePools;
-use crate::types::{Point, Result};
+use crate::types::Result;
 
 impl LocalTimeline {
-    /// Returns the first event that is signalled at or after `seq`, with its point, and places a
-    /// marker if there is no such event. Returns `None` if `seq` is known to have been reached.
+    /// Returns the first event that is signalled at or after `seq`, and places a marker if
+    /// there is no such event. Returns `None` if `seq` is known to have been reached.
     pub(super) fn event_after(
         &mut self,
         seq: u64,
         pools: &mut ResourcePools,
-    ) -> Result<Option<(Arc<Event>, Point)>> {
+    ) -> Result<Option<Arc<Event>>> {
         let seq = self.last_submitted_up_to(seq);
         while self.reached < seq {
             let first = self.markers.partition_point(|marker| marker.seq < seq);
             let mut later = self.markers.range(first..);
-            if let Some(found) = later.find_map(|it| Some((it.event.clone()?, self.point(it.seq))))
-            {
+            if let Some(found) = later.find_map(|it| it.event.clone()) {
                 return Ok(Some(found));
             }
             self.mark(pools)?;
@@ -28,13 +27,11 @@ impl LocalTimeline {
         Ok(None)
     }
 
-    /// Makes the work from `seq` on wait for an event, which another timeline signals at the point
-    /// `signalled_at`.
+    /// Makes the work from `seq` on wait for an event, which another timeline signals.
     pub(super) fn await_event(
         &mut self,
         seq: u64,
         event: Arc<Event>,
-        signalled_at: Point,
         pools: &mut ResourcePools,
     ) -> Result<()> {
         if self.target.needs_new_fence() {
@@ -46,8 +43,7 @@ impl LocalTimeline {
         if let Some(marker) = marker {
             self.push(marker);
         }
-        self.events_in_use
-            .push_back((seq, event, Some(signalled_at)));
+        self.events_in_use.push_back((seq, event));
         Ok(())
     }
 }

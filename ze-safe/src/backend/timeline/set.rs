@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{LocalTimeline, PendingWait, WaitQueue};
@@ -140,34 +139,10 @@ impl TimelineSet {
     fn append_wait(&mut self, at: Point, point: Point, pools: &mut ResourcePools) -> Result<()> {
         if at.timeline != point.timeline
             && let Some(source) = self.get(point.timeline)
-            && let Some((event, signalled_at)) = source.event_after(point.seq, pools)?
+            && let Some(event) = source.event_after(point.seq, pools)?
         {
-            self.find(at.timeline)?
-                .await_event(at.seq, event, signalled_at, pools)?;
+            self.find(at.timeline)?.await_event(at.seq, event, pools)?;
         }
         Ok(())
-    }
-
-    /// Returns a number that changes whenever there is progress on a timeline that timeline `id`
-    /// waits for, directly or through others.
-    pub(crate) fn upstream_progress(&mut self, id: Id, pools: &mut ResourcePools) -> Result<u64> {
-        let (mut chain, mut next, mut sum) = (vec![id], 0, 0u64);
-        let mut in_chain = FxHashSet::from_iter([id]);
-        while let Some(timeline) = chain.get(next).and_then(|&id| self.get(id)) {
-            let awaited: Vec<_> = timeline
-                .events_in_use
-                .iter()
-                .filter_map(|it| it.2)
-                .collect();
-            for point in awaited {
-                if !in_chain.contains(&point.timeline) && !self.has_reached(point, pools)? {
-                    in_chain.insert(point.timeline);
-                    chain.push(point.timeline);
-                    sum = sum.wrapping_add(self.find(point.timeline)?.reached);
-                }
-            }
-            next += 1;
-        }
-        Ok(sum)
     }
 }

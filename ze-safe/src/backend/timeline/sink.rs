@@ -43,9 +43,7 @@ impl CommandSink for TimelineSink<'_> {
         if !self.timeline.copies_on_device {
             let event = self.pools.timers.take()?;
             self.list()?.barrier(Some(&event))?;
-            self.timeline
-                .events_in_use
-                .push_back((self.seq, event, None));
+            self.timeline.events_in_use.push_back((self.seq, event));
             self.timeline.copies_on_device = true;
         }
         self.list()
