@@ -59,10 +59,13 @@ fn objects() -> Vec<Case> {
         Case::new("streams that read one buffer", 50, |it, n| {
             let streams = many(n, |_| it.context.stream())?;
             let outputs = many(n, |_| it.context.device_buffer::<u32>(1))?;
-            many(20 * n, |index| {
-                let arguments = (&it.cell, &it.cell, &outputs[index % n]);
-                streams[index % n].launch(&it.sum, 1, arguments)
-            })?;
+            // Each stream gets its launches in one burst. The CPU device has a thread for each stream,
+            // and Linux takes longer to wake a thread the more of them are asleep.
+            for (stream, output) in streams.iter().zip(&outputs) {
+                repeat(100, || {
+                    stream.launch(&it.sum, 1, (&it.cell, &it.cell, output))
+                })?;
+            }
             Ok(it.context.trim()?)
         }),
         Case::new("queues", 50, |it, n| {
