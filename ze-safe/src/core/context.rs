@@ -192,7 +192,7 @@ impl Tracker {
         self.objects.get_mut(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn block(&mut self, id: Id) -> &mut Block {
         match self.get_mut(id) {
             Some(TrackedObject::Block(block)) => block,
@@ -200,7 +200,7 @@ impl Tracker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn timeline(&mut self, id: Id) -> &mut TimelineState {
         match self.get_mut(id) {
             Some(TrackedObject::Timeline(timeline)) => timeline,

@@ -1,98 +1,90 @@
-//! A map keyed by ids, in which a look-up is nearly always one index into a `Vec`.
+//! A map keyed by ids, in which a look-up is usually one index into a `Vec`.
 
 use rustc_hash::FxHashMap;
 
 use crate::types::Id;
 
-/// A map from [`Id`] to `T`, whose size depends only on its number of entries.
+/// A map from [`Id`] to `T`, whose size is bounded by its number of entries.
 ///
-/// An entry is stored in the slot that the low bits of its id select. Ids are small and dense, so
-/// two of them rarely select the same slot, unless several contexts share the ids out among
-/// themselves. There are at least twice as many slots as entries, so large values should be boxed.
+/// A runtime's ids are small and dense, so they normally index a `Vec`, and large values should be
+/// boxed. One of many contexts has only a few of those ids, and keeps the high ones in a hash table.
 #[derive(Debug)]
 pub(crate) struct IdMap<T> {
-    /// Its length is zero or a power of two.
-    slots: Vec<Option<(Id, T)>>,
-    /// The entries whose slots were taken.
-    overflow: FxHashMap<Id, T>,
+    /// An entry for every id below its length.
+    dense: Vec<Option<T>>,
+    /// The entries with higher ids.
+    sparse: FxHashMap<Id, T>,
     len: usize,
 }
 
 impl<T> Default for IdMap<T> {
     fn default() -> Self {
         Self {
-            slots: Vec::new(),
-            overflow: FxHashMap::default(),
+            dense: Vec::new(),
+            sparse: FxHashMap::default(),
             len: 0,
         }
     }
 }
 
 impl<T> IdMap<T> {
-    const MIN_SLOTS: usize = 64;
+    /// `dense` grows to cover any id below `ALWAYS_DENSE`, and `IDS_PER_ENTRY` more for each entry.
+    const ALWAYS_DENSE: usize = 1024;
+    const IDS_PER_ENTRY: usize = 8;
 
     pub(crate) fn insert(&mut self, id: Id, value: T) {
-        self.remove(id);
-        if self.len >= self.slots.len() / 2 {
-            self.grow();
+        let index = id.0 as usize;
+        if (self.dense.len()..Self::ALWAYS_DENSE + Self::IDS_PER_ENTRY * self.len).contains(&index)
+        {
+            let end = (index + 1).next_power_of_two();
+            self.dense.resize_with(end, || None);
+            for (id, value) in self.sparse.extract_if(|id, _| (id.0 as usize) < end) {
+                self.dense[id.0 as usize] = Some(value);
+            }
         }
-        self.len += 1;
-        let index = self.index(id);
-        match &mut self.slots[index] {
-            slot @ None => *slot = Some((id, value)),
-            Some(_) => drop(self.overflow.insert(id, value)),
-        }
+        let replaced = match self.dense.get_mut(index) {
+            Some(entry) => entry.replace(value),
+            None => self.sparse.insert(id, value),
+        };
+        self.len += usize::from(replaced.is_none());
     }
 
     pub(crate) fn remove(&mut self, id: Id) -> Option<T> {
-        let index = self.index(id);
-        let in_slot = self.slots.get_mut(index)?.take_if(|it| it.0 == id);
-        let value = in_slot.map(|it| it.1).or_else(|| self.overflow.remove(&id));
+        let value = match self.dense.get_mut(id.0 as usize) {
+            Some(entry) => entry.take(),
+            None => self.sparse.remove(&id),
+        };
         value.inspect(|_| self.len -= 1)
     }
 
     #[inline(always)]
     pub(crate) fn get(&self, id: Id) -> Option<&T> {
-        match self.slots.get(self.index(id))? {
-            Some((key, value)) if *key == id => Some(value),
-            _ => out_of_line(|| self.overflow.get(&id)),
+        match self.dense.get(id.0 as usize) {
+            Some(entry) => entry.as_ref(),
+            None => out_of_line(move || self.sparse.get(&id)),
         }
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: Id) -> Option<&mut T> {
-        let (index, overflow) = (self.index(id), &mut self.overflow);
-        match self.slots.get_mut(index)? {
-            Some((key, value)) if *key == id => Some(value),
-            _ => out_of_line(move || overflow.get_mut(&id)),
+        let sparse = &mut self.sparse;
+        match self.dense.get_mut(id.0 as usize) {
+            Some(entry) => entry.as_mut(),
+            None => out_of_line(move || sparse.get_mut(&id)),
         }
     }
 
     /// The entries, in no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
-        let in_slots = self.slots.iter().flatten().map(|(id, it)| (*id, it));
-        in_slots.chain(self.overflow.iter().map(|(id, it)| (*id, it)))
+        let dense = self.dense.iter().zip(0..);
+        let dense = dense.filter_map(|(entry, id)| Some((Id(id), entry.as_ref()?)));
+        dense.chain(self.sparse.iter().map(|(id, it)| (*id, it)))
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Id, &mut T)> {
-        let in_slots = self.slots.iter_mut().flatten().map(|(id, it)| (*id, it));
-        in_slots.chain(self.overflow.iter_mut().map(|(id, it)| (*id, it)))
-    }
-
-    #[inline(always)]
-    fn index(&self, Id(id): Id) -> usize {
-        id as usize & self.slots.len().wrapping_sub(1)
-    }
-
-    fn grow(&mut self) {
-        let Self {
-            slots, overflow, ..
-        } = std::mem::take(self);
-        let count = Self::MIN_SLOTS.max(slots.len() * 2);
-        self.slots.resize_with(count, || None);
-        for (id, value) in slots.into_iter().flatten().chain(overflow) {
-            self.insert(id, value);
-        }
+        let dense = self.dense.iter_mut().zip(0..);
+        let dense = dense.filter_map(|(entry, id)| Some((Id(id), entry.as_mut()?)));
+        dense.chain(self.sparse.iter_mut().map(|(id, it)| (*id, it)))
     }
 }
 
@@ -114,7 +106,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         let (mut map, mut model) = (IdMap::default(), HashMap::new());
         for step in 0..5000 {
-            let id = Id((rng.u32(..20) << 20) + rng.u32(..20));
+            let id = Id(rng.u32(..40) << rng.u32(..20));
             if rng.bool() {
                 map.insert(id, step);
                 model.insert(id, step);
@@ -126,6 +118,6 @@ mod tests {
         }
         assert_eq!(map.iter().count(), model.len());
         assert!(map.iter().all(|(id, step)| model[&id] == *step));
-        assert!(map.slots.len() <= 1024);
+        assert!((2048..=8192).contains(&map.dense.len()));
     }
 }
