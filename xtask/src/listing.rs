@@ -9,7 +9,8 @@ use crate::process::Run;
 use crate::report::Unavailable;
 use crate::{cargo, released};
 
-const LIBRARIES: [&str; 6] = [
+const LIBRARIES: [&str; 7] = [
+    "ze-compile",
     "ze-cpu",
     "ze-isolate",
     "ze-macros",

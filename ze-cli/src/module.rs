@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ze_safe::__private::read_file;
-use ze_safe::{Context, Module, Spirv};
+use ze_compile::__private::read_file;
+use ze_safe::{CompileOptions, Context, Device, Module, Spirv};
 
 use crate::data::has_extension;
 use crate::failure::{Failure, InputError};
@@ -22,13 +22,38 @@ pub struct ModuleFile {
 }
 
 impl ModuleFile {
-    /// Reads the module, or compiles it.
+    /// Reads the module, or compiles it for no device.
     pub fn load(&self) -> Result<Spirv, Failure> {
-        let name = self.file.display();
-        if has_extension(&self.file, "cl") {
-            let options = self.options.as_deref().unwrap_or_default();
-            return Ok(Spirv::compile_file(&self.file, options)?);
+        match self.is_source() {
+            true => Ok(Spirv::compile_file(&self.file, self.options())?),
+            false => self.read_spirv(),
         }
+    }
+
+    /// Reads the module, or compiles it for the device that `open` gives. Opening a device takes
+    /// time and may fail, so a file that can't be read is reported first.
+    pub fn load_for(
+        &self,
+        open: impl FnOnce() -> Result<Device, Failure>,
+    ) -> Result<(Spirv, Device), Failure> {
+        if !self.is_source() || !self.file.exists() {
+            return Ok((self.load()?, open()?));
+        }
+        let device = open()?;
+        let options = self.options().device(&device);
+        Ok((Spirv::compile_file(&self.file, options)?, device))
+    }
+
+    fn is_source(&self) -> bool {
+        has_extension(&self.file, "cl")
+    }
+
+    fn options(&self) -> CompileOptions {
+        self.options.as_deref().unwrap_or_default().into()
+    }
+
+    fn read_spirv(&self) -> Result<Spirv, Failure> {
+        let name = self.file.display();
         if self.options.is_some() {
             let problem = format!("`--options` is for OpenCL C, and {name} doesn't end in `.cl`");
             return Err(InputError::new(problem, "give the driver's flags with `--flags`").into());

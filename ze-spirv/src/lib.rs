@@ -35,12 +35,14 @@
 
 mod error;
 mod kernel;
+mod memory;
 mod module;
 mod read;
 mod types;
 
 pub use error::{Error, ErrorKind};
 pub use kernel::{Kernel, Param, ParamKind};
+pub use memory::DeclaredMemory;
 pub use module::{Constant, Module, Requirements};
 pub use types::Type;
 

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use crate::memory::{DeclaredMemory, MemoryGraph};
 use crate::{Kernel, Type};
 
 /// A SPIR-V module, and what it declares.
@@ -10,6 +11,9 @@ pub struct Module {
     pub(crate) version: (u8, u8),
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) kernel_positions: HashMap<String, usize>,
+    /// The id of each kernel's function.
+    pub(crate) kernel_functions: Vec<u32>,
+    pub(crate) memory: MemoryGraph,
     pub(crate) constants: Vec<Constant>,
     pub(crate) imports: Vec<String>,
     pub(crate) exports: Vec<String>,
@@ -34,6 +38,9 @@ pub struct Requirements {
     pub printf: bool,
     /// Its integer widths other than 8, 16, 32 and 64, ascending. These have crashed compilers.
     pub odd_int_widths: Vec<u32>,
+    /// Its built-in variables, such as `LocalInvocationId`, whose integers have the wrong width.
+    /// Intel's compiler crashes on these or compiles them wrongly, and `spirv-val` passes them.
+    pub wrong_width_built_ins: Vec<String>,
     /// The width of its pointers: 32 or 64.
     pub address_bits: u32,
     /// It has writable program-scope variables, which keep their values between launches.
@@ -73,6 +80,13 @@ impl Module {
         self.kernels.get(*self.kernel_positions.get(name)?)
     }
 
+    /// The memory that the kernel of this name declares. Each call follows the kernel's calls again,
+    /// and so takes time in proportion to its code.
+    pub fn declared_memory(&self, kernel: &str) -> Option<DeclaredMemory> {
+        let position = *self.kernel_positions.get(kernel)?;
+        Some(self.memory.total(self.kernel_functions[position]))
+    }
+
     /// The specialisation constants, in the module's order, with each id once.
     pub fn constants(&self) -> &[Constant] {
         &self.constants
@@ -80,7 +94,8 @@ impl Module {
 
     /// The functions and variables that another module must supply.
     ///
-    /// Built-ins, which the driver supplies, are left out.
+    /// What Intel's compiler supplies is left out: the built-ins of SPIR-V and OpenCL C, and
+    /// functions such as `__devicelib_assert_fail`.
     pub fn imports(&self) -> &[String] {
         &self.imports
     }

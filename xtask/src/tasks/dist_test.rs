@@ -1,7 +1,7 @@
 //! `cargo xtask dist-test`: uses the crates as a user outside this repository would.
 //!
-//! It builds the README's first program and the `survive` example in a crate outside the checkout,
-//! once from the packages and once from a git URL, and installs `ze` from its package.
+//! It builds the README's first program and the examples `survive` and `build_script` in a crate
+//! outside the checkout, once from the packages and once from a git URL, and installs `ze` from its package.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,13 @@ use anyhow::{Context, Result, ensure};
 use crate::drivers::Setup;
 use crate::process::Run;
 use crate::report::Report;
+use crate::tools::{self, CLANG, LLVM_SPIRV};
 use crate::{cargo, workspace_root};
 
-const PUBLISHED: [&str; 7] = [
+const PUBLISHED: [&str; 8] = [
     "ze-sys",
     "ze-spirv",
+    "ze-compile",
     "ze-cpu",
     "ze-safe",
     "ze-isolate",
@@ -26,6 +28,7 @@ const PUBLISHED: [&str; 7] = [
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn run() -> Result<()> {
+    tools::install(&[CLANG, LLVM_SPIRV])?;
     let mut report = Report::new();
     let scratch = tempfile::tempdir()?;
     let outside = Outside {
@@ -90,7 +93,7 @@ impl Outside<'_> {
         fs::create_dir(&project)?;
         Command::new("cp")
             .arg("-r")
-            .args(["examples", "kernels"].map(|it| root.join(it)))
+            .args(["examples", "kernels", "examples/build_script/opencl"].map(|it| root.join(it)))
             .arg(&project)
             .run()?;
         fs::write(project.join("first.rs"), first_program()?)?;
@@ -99,6 +102,7 @@ impl Outside<'_> {
 name = "stranger"
 edition = "2024"
 autoexamples = false
+build = "examples/build_script/build.rs"
 
 [[bin]]
 name = "first"
@@ -107,6 +111,13 @@ path = "first.rs"
 [[bin]]
 name = "survive"
 path = "examples/survive.rs"
+
+[[bin]]
+name = "curves"
+path = "examples/build_script/src/main.rs"
+
+[build-dependencies]
+ze-compile = {{ {source} }}
 
 [dependencies]
 rustix = {{ version = "1", features = ["process"] }}
@@ -123,6 +134,8 @@ ze-safe = {{ {source} }}
 
         let [first, survive] = ["debug/first", "debug/survive"].map(|it| self.target.join(it));
         Command::new(&first).env("ZE_SAFE_DRIVER", "cpu").run()?;
+        let curves = self.target.join("debug/curves");
+        Command::new(curves).env("ZE_SAFE_DRIVER", "cpu").run()?;
         let story = Command::new(survive).env("ZE_SAFE_DRIVER", "cpu").read()?;
         ensure!(
             story.contains("crashed with SIGBUS"),

@@ -18,6 +18,7 @@ enum Rule {
 
 const CRATES: &[(&str, Rule)] = &[
     ("ze-cli", Rule::NoCycles),
+    ("ze-compile", Rule::NoCycles),
     ("ze-cpu", Rule::NoCycles),
     ("ze-isolate", Rule::NoCycles),
     ("ze-macros", Rule::NoCycles),

@@ -42,18 +42,25 @@ struct Report<'a> {
 
 impl Args {
     pub fn run(&self, output: &mut Output) -> Result<(), Failure> {
-        let spirv = self.module.load()?;
         let is_input = |out: &Path| is_same_file(out, &self.module.file);
         if self.out.as_deref().is_some_and(is_input) {
             return Err(InputError::new("OUT is the input file", "give `-o` another path").into());
         }
-        let device = self.target.pick(&self.target.builder()?.spawn()?)?;
+        let open = || self.target.pick(&self.target.builder()?.spawn()?);
+        let (spirv, device) = self.module.load_for(open)?;
         let module = self.flags.build(&device.context()?, &spirv)?;
         for name in spirv.kernel_names() {
             if !module.kernel_names().any(|built| built == name) {
                 warn(format_args!(
                     "the SPIR-V has the kernel `{name}`, but the driver's build dropped it"
                 ));
+            } else {
+                // A driver checks some of a kernel's needs only when the kernel is created.
+                match module.kernel(name) {
+                    Err(error) if error.report().is_some() => return Err(error.into()),
+                    Err(error) => warn(error),
+                    Ok(_) => {}
+                }
             }
         }
         let binary = module.native_binary();

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use serde::Serialize;
+use ze_safe::__private::Bytes;
 use ze_spirv::{Kernel, Module, ParamKind};
 
 use crate::failure::Failure;
@@ -30,6 +31,8 @@ struct KernelReport<'a> {
     group_size: Option<[u32; 3]>,
     sub_group_size: Option<u32>,
     uses_fp64: bool,
+    /// The bytes that its `local` variables take.
+    local_memory: u64,
 }
 
 #[derive(Serialize)]
@@ -57,7 +60,11 @@ pub fn run(file: &ModuleFile, output: &mut Output) -> Result<(), Failure> {
     });
     output.report(&Report {
         version: format!("{major}.{minor}"),
-        kernels: module.kernels().iter().map(describe).collect(),
+        kernels: module
+            .kernels()
+            .iter()
+            .map(|it| describe(module, it))
+            .collect(),
         constants: constants.collect(),
         requirements: requirements(module),
         capabilities: module.capabilities(),
@@ -68,7 +75,7 @@ pub fn run(file: &ModuleFile, output: &mut Output) -> Result<(), Failure> {
     })
 }
 
-fn describe(kernel: &Kernel) -> KernelReport<'_> {
+fn describe<'a>(module: &Module, kernel: &'a Kernel) -> KernelReport<'a> {
     let parameters = kernel.params.iter().map(|param| ParameterReport {
         name: param.name.as_deref(),
         kind: match param.kind {
@@ -86,6 +93,9 @@ fn describe(kernel: &Kernel) -> KernelReport<'_> {
         group_size: kernel.group_size,
         sub_group_size: kernel.sub_group_size,
         uses_fp64: kernel.uses_fp64,
+        local_memory: module
+            .declared_memory(&kernel.name)
+            .map_or(0, |it| it.local),
     }
 }
 
@@ -112,6 +122,13 @@ fn warnings(module: &Module) -> Vec<String> {
         warnings.push(format!(
             "integers of {widths} bits are known to crash Intel's compiler; keep to 8, 16, 32 or \
              64, or compile with `-O1`"
+        ));
+    }
+    for name in &needs.wrong_width_built_ins {
+        warnings.push(format!(
+            "the built-in {name} has integers of the wrong width, which Intel's compiler crashes on \
+             or compiles wrongly; global and local ids and sizes are as wide as a pointer, and \
+             those of sub-groups have 32 bits"
         ));
     }
     if needs.fp64 {
@@ -146,9 +163,11 @@ impl Display for Report<'_> {
         }
         for kernel in &self.kernels {
             writeln!(f, "{HEADING}kernel{HEADING:#} {}", kernel.signature)?;
+            let local_memory = (kernel.local_memory > 0).then_some(Bytes(kernel.local_memory));
             let rows = [
                 ("group size", list(kernel.group_size.into_iter().flatten())),
                 ("sub-group size", list(kernel.sub_group_size)),
+                ("local memory", list(local_memory)),
                 ("needs", list(kernel.uses_fp64.then_some("fp64"))),
             ];
             table(f, &rows)?;

@@ -68,8 +68,8 @@ impl Args {
         for (position, text) in self.arguments.iter().enumerate() {
             arguments.push(Argument::parse(text).map_err(|it| it.within(place(position)))?);
         }
-        let (runtime, spirv) = self.start(self.module.load()?)?;
-        let device = self.target.pick(&runtime)?;
+        let (spirv, device) = self.module.load_for(|| self.target.pick(&self.start()?))?;
+        let spirv = self.trust_if_in_process(spirv);
         let context = device.context()?;
         let kernel = self.flags.build(&context, &spirv)?.kernel(&self.kernel)?;
         let signature = ze_safe::__private::declarations(&spirv).kernel(&self.kernel);
@@ -123,18 +123,24 @@ impl Args {
         }
     }
 
+    fn start(&self) -> ze_safe::Result<Runtime> {
+        match self.in_process {
+            true => Runtime::builder().driver(self.target.driver()?).load(),
+            false => self.target.builder()?.spawn(),
+        }
+    }
+
     #[allow(
         unsafe_code,
         reason = "with `--in-process`, the user vouches for the kernel"
     )]
-    fn start(&self, spirv: Spirv) -> ze_safe::Result<(Runtime, Spirv)> {
+    fn trust_if_in_process(&self, spirv: Spirv) -> Spirv {
         if !self.in_process {
-            return Ok((self.target.builder()?.spawn()?, spirv));
+            return spirv;
         }
-        let runtime = Runtime::builder().driver(self.target.driver()?).load()?;
         // SAFETY: the user wrote the kernel and its arguments, and vouches for them with this flag,
         // whose help says so. The process holds nothing but this one launch.
-        Ok((runtime, unsafe { spirv.trusted() }))
+        unsafe { spirv.trusted() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 pub use element::Element;
-use ze_safe::__private::{decode_text, read_file};
+use ze_compile::__private::{decode_text, read_file};
 use ze_safe::Arg;
 
 use crate::failure::InputError;

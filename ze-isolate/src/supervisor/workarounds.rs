@@ -51,10 +51,10 @@ impl Workarounds {
             let variables = workaround.variables.iter();
             environment.extend(variables.map(|&(name, value)| (name.into(), value.into())));
             notify(&format!(
-                "the GPU worker runs with {}, to avoid a crash\n  cause:  {}\n  help:   \
+                "the GPU worker runs with {}, to avoid a crash\n  {}\n  help:   \
                  `ze doctor` gives a lasting fix; {VARIABLE}=off leaves the driver's settings alone",
                 workaround.assignments(),
-                workaround.diagnosis.cause,
+                workaround.cause(),
             ));
         }
     }

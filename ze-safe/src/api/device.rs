@@ -138,3 +138,22 @@ impl fmt::Debug for Device {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(feature = "compile")]
+impl crate::toolchain::CompileOptions {
+    /// Compiles for this device. The source then sees the device's extension and feature macros,
+    /// such as `cl_khr_fp64`, and `0.1` is a `float` if the device has no `double`. The SPIR-V may
+    /// not build for other devices.
+    ///
+    /// ```no_run
+    /// use ze_safe::{CompileOptions, Runtime, Spirv};
+    ///
+    /// let device = Runtime::load()?.default_device()?;
+    /// let options = CompileOptions::from("-DTILE=16").device(&device);
+    /// let spirv = Spirv::compile_file("matmul.cl", options)?;
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    pub fn device(self, device: &Device) -> Self {
+        self.target(device.properties())
+    }
+}

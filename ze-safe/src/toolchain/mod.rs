@@ -4,7 +4,6 @@ pub(crate) mod cache;
 #[cfg(feature = "compile")]
 mod compile;
 mod spirv;
-pub(crate) mod text;
 
 pub use cache::{Cache, CacheSettings};
 #[cfg(feature = "compile")]

@@ -6,6 +6,7 @@ use spirv::{Decoration, FunctionParameterAttribute, LinkageType};
 
 use super::Id;
 use super::binary::Instruction;
+use super::supplied::is_supplied;
 use crate::error::Result;
 
 /// The decorations that this crate uses. The struct has a fixed size, so applying a decoration
@@ -14,7 +15,8 @@ use crate::error::Result;
 pub(super) struct Decorations {
     pub alignment: Option<u32>,
     pub spec_id: Option<u32>,
-    pub built_in: bool,
+    /// The number of the built-in variable that it is.
+    pub built_in: Option<u32>,
     pub by_value: bool,
     pub constant: bool,
     pub imported: bool,
@@ -25,7 +27,7 @@ impl Decorations {
     pub fn add(&mut self, other: Self) {
         self.alignment = self.alignment.max(other.alignment);
         self.spec_id = self.spec_id.or(other.spec_id);
-        self.built_in |= other.built_in;
+        self.built_in = self.built_in.or(other.built_in);
         self.by_value |= other.by_value;
         self.constant |= other.constant;
         self.imported |= other.imported;
@@ -68,7 +70,7 @@ impl Annotations {
         match Decoration::from_u32(decoration) {
             Some(Decoration::Alignment) => found.alignment = Some(value()?),
             Some(Decoration::SpecId) => found.spec_id = Some(value()?),
-            Some(Decoration::BuiltIn) => found.built_in = true,
+            Some(Decoration::BuiltIn) => found.built_in = Some(value()?),
             Some(Decoration::Constant) => found.constant = true,
             Some(Decoration::CPacked) => found.packed = true,
             Some(Decoration::FuncParamAttr) => {
@@ -99,7 +101,7 @@ impl Annotations {
         let mut seen = HashSet::new();
         for Symbol { id, name } in &self.symbols {
             let found = self.decorations(*id);
-            let built_in = found.built_in || (found.imported && is_built_in(name));
+            let built_in = found.built_in.is_some() || (found.imported && is_supplied(name));
             if !built_in && seen.insert((name, found.imported)) {
                 match found.imported {
                     true => imports.push(name.clone()),
@@ -109,13 +111,4 @@ impl Annotations {
         }
         (imports, exports)
     }
-}
-
-/// Whether the driver's compiler supplies a symbol, going by the prefixes that it reserves.
-fn is_built_in(symbol: &str) -> bool {
-    const PREFIXES: [&str; 5] = ["__spirv_", "__builtin_", "llvm.", "spirv.llvm_", "intel_"];
-    let name = symbol.strip_prefix("_Z").map_or(symbol, |mangled| {
-        mangled.trim_start_matches(|c: char| c.is_ascii_digit())
-    });
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }

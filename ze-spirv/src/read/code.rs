@@ -66,6 +66,7 @@ impl<'a> Code<'a> {
         if ids.iter().any(|id| module.doubles.contains(id)) {
             self.uses_fp64.insert(function.id);
         }
+        module.note_locals(function.id, ids);
         // Some translators declare only `Float16Buffer` for code that computes with `half`.
         module.requirements.fp16 |= ids.first().is_some_and(|ty| module.halves.contains(ty));
 
@@ -91,6 +92,7 @@ impl<'a> Code<'a> {
                 if arguments == function.params {
                     function.wraps.get_or_insert(callee);
                 }
+                module.memory.connect(function.id, callee);
                 self.calls.push(Call {
                     caller: function.id,
                     callee,
@@ -101,6 +103,8 @@ impl<'a> Code<'a> {
             Some(Op::Variable | Op::UntypedVariableKHR) => {
                 let ([_, id, _storage], rest) = instruction.split()?;
                 module.define(instruction, id)?;
+                let bytes = module.variable_type(instruction)?.size();
+                module.memory.add_private(function.id, bytes.unwrap_or(0));
                 self.writes.variable(id, rest);
             }
             Some(Op::ExtInst | Op::ExtInstWithForwardRefsKHR) => {
@@ -114,6 +118,7 @@ impl<'a> Code<'a> {
                         if values.iter().any(|id| module.doubles.contains(id)) {
                             self.uses_fp64.insert(function.id);
                         }
+                        module.note_locals(function.id, values);
                         self.writes.library_call(op, values);
                     }
                     None => self.writes.escape(arguments),

@@ -2,14 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use spirv::{AddressingModel, Capability, ExecutionMode, ExecutionModel, Op, StorageClass};
+use spirv::{
+    AddressingModel, BuiltIn, Capability, ExecutionMode, ExecutionModel, Op, StorageClass,
+};
 
 use super::Id;
 use super::annotations::Annotations;
 use super::binary::Instruction;
 use super::layout::Types;
 use crate::error::{Error, Result};
-use crate::{Constant, Requirements};
+use crate::memory::MemoryGraph;
+use crate::{Constant, Requirements, Type};
 
 pub(super) struct EntryPoint {
     pub function: Id,
@@ -48,6 +51,9 @@ pub(super) struct Declarations {
     pub doubles: HashSet<Id>,
     /// `half` and its vectors.
     pub halves: HashSet<Id>,
+    /// The local variables, and the constants that are computed from their addresses.
+    pub locals: HashSet<Id>,
+    pub memory: MemoryGraph,
     pub constants: Vec<Constant>,
     pub capabilities: Vec<String>,
     pub extensions: Vec<String>,
@@ -229,6 +235,12 @@ impl Declarations {
         if self.doubles.contains(&ty) {
             self.doubles.insert(id);
         }
+        if op == Op::SpecConstantOp {
+            let operands = instruction.operands.get(3..).unwrap_or_default();
+            if self.note_locals(id, operands) {
+                self.locals.insert(id);
+            }
+        }
         if matches!(op, Op::Constant | Op::ConstantNull) {
             self.types.read_constant(instruction)?;
         } else if let Some(spec_id) = self.annotations.decorations(id).spec_id
@@ -249,7 +261,71 @@ impl Declarations {
         let decorations = self.annotations.decorations(id);
         self.requirements.mutable_globals |= storage == StorageClass::CrossWorkgroup as u32
             && !decorations.constant
-            && !decorations.built_in;
+            && decorations.built_in.is_none();
+        let ty = self.variable_type(instruction)?;
+        if storage == StorageClass::Workgroup as u32 {
+            self.locals.insert(id);
+            self.memory.add_local(id, ty.size().unwrap_or(0));
+        }
+        if let Some(built_in) = decorations.built_in.and_then(BuiltIn::from_u32) {
+            self.check_width(built_in, &ty);
+        }
         Ok(())
+    }
+
+    /// The type of the value that a variable holds.
+    pub fn variable_type(&self, instruction: &Instruction) -> Result<Type> {
+        let ([pointer, _, _], rest) = instruction.split()?;
+        Ok(match (instruction.op, rest) {
+            (Some(Op::UntypedVariableKHR), &[ty, ..]) => self.types.data(ty),
+            _ => self.types.pointee(pointer),
+        })
+    }
+
+    /// Records the local variables among the operands of `user`, and returns whether there are any.
+    pub fn note_locals(&mut self, user: Id, operands: &[Id]) -> bool {
+        let mut has_any = false;
+        for &id in operands.iter().filter(|id| self.locals.contains(id)) {
+            self.memory.connect(user, id);
+            has_any = true;
+        }
+        has_any
+    }
+
+    /// OpenCL's environment for SPIR-V gives ids and sizes the width of a pointer, and the other
+    /// built-in variables 32 bits.
+    fn check_width(&mut self, built_in: BuiltIn, ty: &Type) {
+        use BuiltIn::*;
+        let required = match built_in {
+            GlobalInvocationId
+            | LocalInvocationId
+            | WorkgroupId
+            | NumWorkgroups
+            | GlobalOffset
+            | GlobalSize
+            | WorkgroupSize
+            | EnqueuedWorkgroupSize
+            | GlobalLinearId
+            | LocalInvocationIndex => self.requirements.address_bits,
+            WorkDim
+            | SubgroupSize
+            | SubgroupMaxSize
+            | NumSubgroups
+            | NumEnqueuedSubgroups
+            | SubgroupId
+            | SubgroupLocalInvocationId => 32,
+            _ => return,
+        };
+        let scalar = match ty {
+            Type::Vector { element, .. } => element,
+            other => other,
+        };
+        if matches!(*scalar, Type::Int { bits } if bits != required) {
+            let names = &mut self.requirements.wrong_width_built_ins;
+            let name = format!("{built_in:?}");
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
     }
 }

@@ -80,6 +80,16 @@ impl Types {
         }
     }
 
+    /// What a pointer type points at.
+    pub fn pointee(&self, pointer: Id) -> Type {
+        match self.shape(pointer) {
+            Some(&Shape::Pointer {
+                pointee: Some(id), ..
+            }) => self.data(id),
+            _ => Type::Unknown,
+        }
+    }
+
     pub fn integer(&self, id: Id) -> Option<u64> {
         self.integers.get(&id).copied()
     }

@@ -11,6 +11,7 @@ mod foreign;
 mod graph;
 mod layout;
 mod signature;
+mod supplied;
 mod writes;
 
 use std::collections::HashMap;
@@ -67,6 +68,12 @@ impl Module {
             version: header.version,
             kernels,
             kernel_positions,
+            kernel_functions: declarations
+                .entry_points
+                .iter()
+                .map(|it| it.function)
+                .collect(),
+            memory: declarations.memory,
             constants: declarations.constants,
             imports,
             exports,

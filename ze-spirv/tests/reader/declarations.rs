@@ -187,3 +187,81 @@ fn a_broken_rule_is_named() {
         assert_refused(&b.bytes(), ErrorKind::Malformed, phrase);
     }
 }
+
+#[test]
+fn imports_that_intels_compiler_supplies_are_left_out() {
+    let mut b = Builder::new();
+    let supplied = [
+        "_Z13get_global_idj",
+        "_Z3sinf",
+        "_Z3minii",
+        "_Z7barrierj",
+        "__devicelib_assert_fail",
+    ];
+    let others = ["sin", "_Z3sini", "_Z9get_scalef", "__devicelib_sinf"];
+    for name in supplied.iter().chain(&others) {
+        let linkage = [string(name), vec![LinkageType::Import as u32]].concat();
+        let import = b.function(&[], |_, _| {});
+        b.op(
+            Op::Decorate,
+            &[&[import, Decoration::LinkageAttributes as u32], &*linkage].concat(),
+        );
+    }
+    b.kernel(&[], |_, _| {});
+    assert_eq!(b.parse().imports(), others);
+}
+
+#[test]
+fn built_in_of_the_wrong_width_is_named() {
+    use spirv::BuiltIn::*;
+    let mut b = Builder::new();
+    for (built_in, bits) in [
+        (WorkgroupId, 32),
+        (GlobalSize, 64),
+        (SubgroupId, 64),
+        (WorkDim, 32),
+    ] {
+        let integer = b.declare(Op::TypeInt, &[bits, 0]);
+        let vector = b.declare(Op::TypeVector, &[integer, 3]);
+        let is_vector = matches!(built_in, WorkgroupId | GlobalSize);
+        let pointer = b.pointer_to(
+            StorageClass::Input,
+            if is_vector { vector } else { integer },
+        );
+        b.op(
+            Op::Decorate,
+            &[b.next_id(), Decoration::BuiltIn as u32, built_in as u32],
+        );
+        b.value(Op::Variable, pointer, &[StorageClass::Input as u32]);
+    }
+    b.kernel(&[], |_, _| {});
+    assert_eq!(
+        b.parse().requirements().wrong_width_built_ins,
+        ["WorkgroupId", "SubgroupId"]
+    );
+}
+
+#[test]
+fn kernels_memory_counts_each_variable_that_it_reaches_once() {
+    let mut b = Builder::new();
+    let integer = b.declare(Op::TypeInt, &[32, 0]);
+    let length = b.value(Op::Constant, integer, &[100]);
+    let array = b.declare(Op::TypeArray, &[integer, length]);
+    let [local, private] =
+        [StorageClass::Workgroup, StorageClass::Function].map(|it| b.pointer_to(it, array));
+    let [first, second, _unused] =
+        [(); 3].map(|()| b.value(Op::Variable, local, &[StorageClass::Workgroup as u32]));
+    let cast = b.value(Op::SpecConstantOp, local, &[Op::Bitcast as u32, second]);
+    let helper = b.function(&[], |b, _| {
+        b.value(Op::Variable, private, &[StorageClass::Function as u32]);
+        b.value(Op::Load, array, &[first]);
+        b.value(Op::Load, array, &[cast]);
+    });
+    b.kernel(&[], |b, _| {
+        b.value(Op::Load, array, &[first]);
+        b.value(Op::FunctionCall, b.void, &[helper]);
+        b.value(Op::FunctionCall, b.void, &[helper]);
+    });
+    let memory = b.parse().declared_memory("k").unwrap();
+    assert_eq!((memory.local, memory.private), (800, 400));
+}

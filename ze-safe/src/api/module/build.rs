@@ -5,11 +5,14 @@
 
 use std::sync::Arc;
 
+use ze_sys::{ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, ze_result_t};
+
 use super::cached::CacheLookup;
 use super::{BuildInputs, GlobalVariables, Inner, Module};
 use crate::api::{Buffer, Context, NativeBinary};
 use crate::core::{CallState, LoadedModule, TrackedObject};
 use crate::protocol::{WaitMode, request};
+use crate::report::diagnosis::{Evidence, notify};
 use crate::toolchain::cache::Entry;
 use crate::types::{CrashReport, Error, Result};
 
@@ -77,10 +80,12 @@ impl Module {
             device,
             binary,
         };
-        let (id_guard, mut names) = call
-            .create(request)
-            .await
-            .map_err(|it| describe_build_error(it, context, &built.inputs))?;
+        let created = call.create(request).await;
+        let (id_guard, mut names) = created.map_err(|error| match error {
+            Error::Build { .. } => explain(error, call, context, &built.inputs),
+            other => other,
+        })?;
+        warn_of_wrong_widths(&built.inputs);
         // Only a kernel whose signature is in the SPIR-V can be launched, so leave out the internal
         // kernels that Intel's compiler adds.
         let declared: std::collections::HashSet<_> =
@@ -127,19 +132,20 @@ async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) 
         }),
         Err(error) => {
             call.check()?;
-            let modules: Vec<_> = inputs.modules().collect();
-            let what = format!("build of {}", inputs.describe(device.name()));
-            let driver = device.driver();
-            let properties = Some((driver.properties(), device.properties()));
-            let during = |report: &mut CrashReport| report.during = Some(what);
-            let error = session.health.explain(error, properties, &modules, during);
-            Err(describe_build_error(error, context, inputs))
+            Err(explain(error, call, context, inputs))
         }
     }
 }
 
-/// Adds the module's description to an [`Error::Build`], and removes repetitions from its log.
-fn describe_build_error(mut error: Error, context: &Context, inputs: &BuildInputs) -> Error {
+/// Adds the description of a build and a diagnosis to its error, and removes repetitions from its
+/// log.
+fn explain(error: Error, call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Error {
+    let (device, driver) = (&context.device, context.device.driver());
+    let modules: Vec<_> = inputs.modules().collect();
+    let what = format!("build of {}", inputs.describe(device.name()));
+    let properties = Some((driver.properties(), device.properties()));
+    let during = |report: &mut CrashReport| report.during = Some(what);
+    let mut error = (call.session.health).explain(error, properties, &modules, during);
     if let Error::Build { what, log, .. } = &mut error {
         *what = inputs.describe(context.device.name());
         // Intel's compiler repeats its message for each instruction at fault.
@@ -148,4 +154,46 @@ fn describe_build_error(mut error: Error, context: &Context, inputs: &BuildInput
         *log = messages.join("\n\n");
     }
     error
+}
+
+/// Turns a driver's refusal to create a kernel into [`Error::Build`] if the kernel itself is the
+/// reason, as when it needs more than the device has.
+pub(super) fn explain_refused_kernel(error: Error, module: &Module, name: &str) -> Error {
+    let (log, is_rejected) = match &error {
+        Error::OutOfMemory { detail } => (detail.clone(), false),
+        Error::Driver { code, detail, .. } if *code == ZE_RESULT_ERROR_MODULE_BUILD_FAILURE.0 => {
+            (detail.clone(), true)
+        }
+        Error::Driver { call, code, .. } => (
+            format!("{call} failed with {:?}", ze_result_t(*code)),
+            false,
+        ),
+        _ => return error,
+    };
+    let (device, driver) = (&module.0.context.device, module.0.context.device.driver());
+    let modules: Vec<_> = module.0.built.inputs.modules().collect();
+    let subject = (driver.properties(), device.properties());
+    let diagnoses = Evidence::diagnose_kernel(subject, &modules, name, &log);
+    if diagnoses.is_empty() && !is_rejected {
+        return error;
+    }
+    let what = format!("the kernel `{name}` for {}", device.name());
+    Error::Build {
+        what,
+        log,
+        diagnoses,
+    }
+}
+
+/// Intel's compiler builds some such modules with no complaint, and to wrong code.
+fn warn_of_wrong_widths(inputs: &BuildInputs) {
+    for name in inputs
+        .modules()
+        .flat_map(|it| &it.requirements().wrong_width_built_ins)
+    {
+        notify(&format!(
+            "a module's built-in {name} has integers of the wrong width, so its kernels may compute \
+             wrong values"
+        ));
+    }
 }

@@ -165,7 +165,8 @@ impl Module {
                 .journal
                 .name_kernels(id, vec![name.into()]);
             Ok((id, properties))
-        })?;
+        })
+        .map_err(|error| build::explain_refused_kernel(error, self, name))?;
         properties.required_group_size = signature.group_size.or(properties.required_group_size);
         let info = Arc::new(KernelInfo {
             id,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ze_sys::*;
 
 use super::{Context, Device, Driver, Handle, enumerate, query, text};
+use crate::report::diagnosis::TOO_MUCH_LOCAL_MEMORY;
 use crate::types::{Error, Result};
 
 /// One SPIR-V module of a build, with its specialisation constants.
@@ -219,6 +220,19 @@ impl Drop for BuildLog<'_> {
 /// Turns a driver error into [`Error::Build`] if the module itself was rejected, which is when
 /// there is a log or the code says so. Other errors are returned unchanged.
 fn build_error(error: Error, log: &str) -> Error {
+    let rejected = |log| Error::Build {
+        what: "a module".to_owned(),
+        log,
+        diagnoses: Vec::new(),
+    };
+    // Intel's driver reports a kernel with too much local memory as a lack of device memory.
+    if let Error::OutOfMemory { detail } = &error
+        && let Some(text) = [log, detail]
+            .into_iter()
+            .find(|it| it.contains(TOO_MUCH_LOCAL_MEMORY))
+    {
+        return rejected(text.to_owned());
+    }
     let Error::Driver { call, code, detail } = &error else {
         return error;
     };
@@ -229,14 +243,9 @@ fn build_error(error: Error, log: &str) -> Error {
             | ZE_RESULT_ERROR_MODULE_LINK_FAILURE
             | ZE_RESULT_ERROR_INVALID_NATIVE_BINARY
     );
-    let log = match log {
-        "" if about_the_module => format!("{call} failed with {code:?}\n{detail}"),
-        "" => return error,
-        log => log.to_owned(),
-    };
-    Error::Build {
-        what: "a module".to_owned(),
-        log,
-        diagnoses: Vec::new(),
+    match log {
+        "" if about_the_module => rejected(format!("{call} failed with {code:?}\n{detail}")),
+        "" => error,
+        log => rejected(log.to_owned()),
     }
 }

@@ -82,6 +82,13 @@ impl CallResult<'_> {
                 );
                 Error::unsupported(format!("this use of {function}"), needs)
             }
+            ZE_RESULT_ERROR_INVALID_ARGUMENT if is_refused_by_lifetime_check(function) => {
+                Error::Driver {
+                    call: function.name().to_owned(),
+                    code: code.0,
+                    detail: join(LIFETIME_CHECK, &description),
+                }
+            }
             _ => Error::Driver {
                 call: function.name().to_owned(),
                 code: code.0,
@@ -125,6 +132,15 @@ impl Driver {
         let text = unsafe { CStr::from_ptr(text) };
         text.to_string_lossy().trim().to_owned()
     }
+}
+
+const LIFETIME_CHECK: &str = "ZE_ENABLE_HANDLE_LIFETIME is set, and with it the loader's validation \
+                              layer refuses every append to an immediate list; unset it";
+
+fn is_refused_by_lifetime_check(function: Function) -> bool {
+    let variables = ["ZE_ENABLE_VALIDATION_LAYER", "ZE_ENABLE_HANDLE_LIFETIME"];
+    let is_on = |name| std::env::var_os(name).is_some_and(|value| value == "1");
+    function.name().starts_with("zeCommandListAppend") && variables.into_iter().all(is_on)
 }
 
 fn is_device_lost(code: ze_result_t) -> bool {

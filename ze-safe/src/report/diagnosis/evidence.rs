@@ -5,7 +5,7 @@ use std::time::Duration;
 use ze_spirv::Module;
 
 use super::{Gpu, Library, LogLine, Machine, rules};
-use crate::types::info::{DeviceKind, DeviceProperties, DriverProperties};
+use crate::types::info::{DeviceProperties, DriverProperties};
 use crate::types::{Cause, CrashReport, Diagnosis, DriverChoice, Error};
 
 /// How far back to search the kernel log for the cause of a failure.
@@ -14,8 +14,6 @@ const FAILURE_LOG_WINDOW: Duration = Duration::from_secs(60);
 const SURVEY_LOG_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 /// The maximum number of kernel log lines in a report.
 const MAX_REPORTED_LINES: usize = 8;
-/// The PCI domain of the CPU device, which no real device uses.
-const CPU_DEVICE_DOMAIN: &str = "ffff:";
 
 /// A situation to diagnose, and what is known about the machine, driver and device involved.
 #[derive(Clone, Debug)]
@@ -28,6 +26,8 @@ pub struct Evidence<'a> {
     pub(super) device: Option<&'a DeviceProperties>,
     /// The modules that were being built, if any.
     pub(super) modules: &'a [&'a Module],
+    /// The kernel of those modules that the driver refused, if it built the others.
+    pub(super) kernel: Option<&'a str>,
 }
 
 /// Why a diagnosis is being made.
@@ -54,6 +54,7 @@ impl<'a> Evidence<'a> {
             driver: None,
             device: None,
             modules: &[],
+            kernel: None,
         }
     }
 
@@ -88,9 +89,7 @@ impl<'a> Evidence<'a> {
     /// Restricts the evidence to one device, so that the rules ignore the machine's other GPUs.
     #[must_use]
     pub fn on(mut self, driver: &'a DriverProperties, device: &'a DeviceProperties) -> Self {
-        // With `ZE_CPU_DEVICE_TYPE=gpu`, only its PCI address identifies the CPU device.
-        self.is_cpu_device = device.kind == DeviceKind::Cpu
-            || (device.pci.as_ref()).is_some_and(|it| it.address.starts_with(CPU_DEVICE_DOMAIN));
+        self.is_cpu_device = device.is_cpu_device();
         self.driver = Some(driver);
         self.device = Some(device);
         self
@@ -126,6 +125,22 @@ impl<'a> Evidence<'a> {
             }
             _ => {}
         }
+    }
+
+    /// Diagnoses a driver's refusal to create one kernel of `modules`. `log` is its error.
+    pub(crate) fn diagnose_kernel(
+        (driver, device): (&DriverProperties, &DeviceProperties),
+        modules: &[&Module],
+        kernel: &str,
+        log: &str,
+    ) -> Vec<Diagnosis> {
+        let machine = Machine::this();
+        let evidence = Evidence {
+            modules,
+            kernel: Some(kernel),
+            ..Evidence::build_failure(&machine, log).on(driver, device)
+        };
+        evidence.diagnose()
     }
 
     pub(super) fn report(&self) -> Option<&'a CrashReport> {
@@ -165,7 +180,7 @@ impl<'a> Evidence<'a> {
     /// Whether the device at this PCI address may be the one that is being diagnosed.
     pub(super) fn concerns(&self, address: &str) -> bool {
         let Some(device) = self.device else {
-            return !self.is_cpu_device || address.starts_with(CPU_DEVICE_DOMAIN);
+            return !self.is_cpu_device || address.starts_with(DeviceProperties::CPU_DEVICE_DOMAIN);
         };
         match &device.pci {
             Some(pci) => pci.address == address,

@@ -17,7 +17,9 @@ mod workaround;
 
 pub use evidence::Evidence;
 pub use machine::{Gpu, Library, LogLine, Machine, RenderNode};
-pub(crate) use rules::{MAYBE_CANCELLED, release};
+#[cfg(feature = "compile")]
+pub(crate) use rules::double_in_source;
+pub(crate) use rules::{MAYBE_CANCELLED, TOO_MUCH_LOCAL_MEMORY, release};
 pub use warning::notify;
 pub use workaround::Workaround;
 

@@ -35,11 +35,17 @@ impl Workaround {
         assignments.collect::<Vec<_>>().join(" ")
     }
 
+    /// The cause, labelled by whether it is proven.
+    pub fn cause(&self) -> String {
+        let Diagnosis { cause, certain, .. } = &self.diagnosis;
+        format!("{} {cause}", if *certain { "cause: " } else { "likely:" })
+    }
+
     /// Warns that the failure is likely. Call this when a driver starts without the workaround.
     pub fn warn(&self) {
-        let Diagnosis { cause, help, .. } = &self.diagnosis;
+        let (cause, help) = (self.cause(), &self.diagnosis.help);
         notify(&format!(
-            "the GPU driver is likely to crash\n  cause:  {cause}\n  help:   {help}"
+            "the GPU driver is likely to crash\n  {cause}\n  help:   {help}"
         ));
     }
 }

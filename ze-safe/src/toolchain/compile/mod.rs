@@ -1,29 +1,19 @@
-//! Compiles OpenCL C to SPIR-V, with whichever compiler is installed.
-//!
-//! The compiler is a child process, so its crash or hang comes back as an error. It gets a clean
-//! UTF-8 copy of the source, and runs in the source's folder, where it then finds `#include "…"`.
+//! Compiles OpenCL C to SPIR-V, through `ze-compile`.
 
-mod child;
-mod flags;
 mod options;
-mod parent_death;
 #[cfg(test)]
 mod tests;
-mod toolchain;
 
 use std::path::Path;
-use std::{env, fs};
+use std::sync::Arc;
 
 pub use options::CompileOptions;
+use ze_compile::__private::{Failure, Options, compile_file, compile_source};
 
-use self::child::{CompilerFailure, Job};
-use self::toolchain::Toolchain;
 use crate::core::on_thread;
-use crate::toolchain::{Spirv, text};
-use crate::types::{Error, Result};
-
-/// The largest source, in bytes.
-const LARGEST_SOURCE: u64 = 256 << 20;
+use crate::report::diagnosis::double_in_source;
+use crate::toolchain::Spirv;
+use crate::types::{Cause, CrashReport, Error, Result, make};
 
 impl Spirv {
     /// Compiles OpenCL C, with Intel's `ocloc` or else with clang and `llvm-spirv`, whichever is on
@@ -31,7 +21,8 @@ impl Spirv {
     ///
     /// The source may be UTF-8, Latin-1, or UTF-16 or UTF-32 with a byte-order mark, and may have any
     /// line ends. The language is OpenCL C 2.0 unless a flag says otherwise. This blocks while the
-    /// compiler runs, in a child process.
+    /// compiler runs, in a child process. To give the source a device's macros, use
+    /// [`CompileOptions::device`].
     ///
     /// ```no_run
     /// let source = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }";
@@ -43,9 +34,9 @@ impl Spirv {
     /// [`Error::Build`] with the compiler's diagnostics, [`Error::Crashed`] or [`Error::Hung`] if
     /// the compiler itself fails, and [`Error::Unsupported`], which says what to install.
     pub fn compile(source: impl AsRef<[u8]>, options: impl Into<CompileOptions>) -> Result<Self> {
-        let toolchains = Toolchain::installed()?;
-        let spirv = compile(source.as_ref(), None, &options.into(), &toolchains)?;
-        Self::parse(&spirv)
+        let options = options.into().inner;
+        let spirv = compile_source(source.as_ref(), &options);
+        Self::parse(&spirv.map_err(|it| to_error(it, &options))?)
     }
 
     /// [Compiles](Self::compile) a file of up to 256 MiB. Its `#include "…"` looks in the file's
@@ -57,7 +48,9 @@ impl Spirv {
         path: impl AsRef<Path>,
         options: impl Into<CompileOptions>,
     ) -> Result<Self> {
-        Self::parse(&file(path.as_ref(), &options.into())?)
+        let options = options.into().inner;
+        let spirv = compile_file(path.as_ref(), &options);
+        Self::parse(&spirv.map_err(|it| to_error(it, &options))?)
     }
 
     /// [`compile`](Self::compile), without blocking the executor. Dropping the future leaves the
@@ -87,77 +80,41 @@ impl Spirv {
     }
 }
 
-/// Compiles the file at `path`.
-fn file(path: &Path, options: &CompileOptions) -> Result<Vec<u8>> {
-    let source = text::read(path, LARGEST_SOURCE).map_err(|error| Error::file(path, error))?;
-    compile(&source, Some(path), options, &Toolchain::installed()?)
-}
-
-fn compile(
-    source: &[u8],
-    path: Option<&Path>,
-    options: &CompileOptions,
-    toolchains: &[Toolchain],
-) -> Result<Vec<u8>> {
-    let name = path.map_or("<source>".into(), Path::to_string_lossy);
-    let text = text::decode(source).ok_or_else(|| {
-        Error::invalid(
-            format!("{name} is not text: it holds a NUL or another control character"),
-            "save the source as UTF-8, with no control characters; if it is already SPIR-V, give it \
-             to `Spirv::parse`",
-        )
-    })?;
-    let flags = flags::parse(&options.flags)?;
-    let in_scratch = |error| Error::file(&env::temp_dir(), error);
-    let scratch = tempfile::Builder::new()
-        .prefix("ze-compile-")
-        .tempdir()
-        .map_err(in_scratch)?;
-    let folder = path
-        .and_then(Path::parent)
-        .filter(|it| *it != Path::new(""));
-    let job = Job {
-        name: &name,
-        folder: folder.unwrap_or(Path::new(".")),
-        scratch: &std::path::absolute(scratch.path()).map_err(in_scratch)?,
-        timeout: options.timeout,
-    };
-    let contents = format!("#line 1 \"{}\"\n{text}\n", escape(&name));
-    fs::write(job.source(), contents).map_err(in_scratch)?;
-
-    let mut outcome = Err(toolchain::none_installed());
-    for toolchain in toolchains {
-        outcome = match toolchain.compile(&job, &flags)? {
-            Ok(spirv) => return Ok(spirv),
-            Err(failure) if failure.is_about_the_source() => {
-                return Err(failure.into_error(&name, options));
+fn to_error(failure: Failure, options: &Options) -> Error {
+    match failure {
+        Failure::Invalid { problem, help } => Error::invalid(problem, help),
+        Failure::NoCompiler { needs } => {
+            Error::unsupported("compiling OpenCL C with no compiler installed", needs)
+        }
+        Failure::File { path, error } => Error::file(&path, error),
+        Failure::Rejected { what, log } => {
+            let lacks_double = options.target.is_some_and(|it| !it.has_double());
+            let diagnosis = double_in_source(&log).filter(|_| lacks_double);
+            let diagnoses = diagnosis.into_iter().collect();
+            Error::Build {
+                what,
+                log,
+                diagnoses,
             }
-            Err(failure) => Err(failure.into_error(&name, options)),
-        };
-    }
-    outcome
-}
-
-impl CompilerFailure {
-    fn into_error(self, name: &str, options: &CompileOptions) -> Error {
-        let flags = match options.flags.trim() {
-            "" => String::new(),
-            flags => format!(" and the flags `{flags}`"),
-        };
-        Error::Build {
-            what: format!("{name} with {}{flags}", self.program),
-            log: self.log,
-            diagnoses: Vec::new(),
+        }
+        Failure::Died {
+            program,
+            source,
+            ending,
+            log,
+        } => {
+            let report = |cause| {
+                Arc::new(CrashReport {
+                    compiler: Some(program),
+                    during: Some(format!("compilation of {source}")),
+                    stderr: log,
+                    ..CrashReport::new(cause)
+                })
+            };
+            match ending {
+                Ok(number) => Error::Crashed(report(make::signal(number, None, None))),
+                Err(limit) => Error::Hung(report(Cause::Hang { limit })),
+            }
         }
     }
-}
-
-/// Escapes `text` for use inside a C string literal.
-fn escape(text: &str) -> String {
-    let escape = |character| match character {
-        '"' | '\\' | '?' => format!("\\{character}"),
-        _ if character.is_ascii_control() => format!("\\{:03o}", character as u8),
-        _ => character.to_string(),
-    };
-    text.chars().map(escape).collect()
 }

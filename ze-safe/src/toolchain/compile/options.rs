@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use ze_compile::__private::{Options, Target};
+
+use crate::types::info::DeviceProperties;
+
 /// How to compile OpenCL C. A string of flags converts to this.
 ///
 /// ```
@@ -12,15 +16,22 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CompileOptions {
-    pub(super) flags: String,
-    pub(super) timeout: Option<Duration>,
+    pub(super) inner: Options,
 }
 
 impl CompileOptions {
     /// Sets how long the compiler may run, or with `None` lets it run for ever. The default is five
     /// minutes. Time spent stopped or suspended doesn't count.
     pub fn timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.timeout = limit.into();
+        self.inner.timeout = limit.into();
+        self
+    }
+
+    pub(crate) fn target(mut self, device: &DeviceProperties) -> Self {
+        self.inner.target = Some(match device.is_cpu_device() {
+            true => Target::CPU,
+            false => Target::gpu(device.device_id, device.module.fp64),
+        });
         self
     }
 }
@@ -34,21 +45,20 @@ impl Default for CompileOptions {
 /// Takes flags such as `-DN=4 -I "my headers"`, which are split and quoted as in a shell.
 impl From<&str> for CompileOptions {
     fn from(flags: &str) -> Self {
-        flags.to_owned().into()
+        Self {
+            inner: flags.into(),
+        }
     }
 }
 
 impl From<&String> for CompileOptions {
     fn from(flags: &String) -> Self {
-        flags.clone().into()
+        flags.as_str().into()
     }
 }
 
 impl From<String> for CompileOptions {
     fn from(flags: String) -> Self {
-        Self {
-            flags,
-            timeout: Some(Duration::from_secs(5 * 60)),
-        }
+        flags.as_str().into()
     }
 }

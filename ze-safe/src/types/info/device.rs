@@ -64,6 +64,15 @@ pub enum DeviceKind {
 }
 
 impl DeviceProperties {
+    /// The PCI domain of the CPU device, which no real device uses.
+    pub(crate) const CPU_DEVICE_DOMAIN: &str = "ffff:";
+
+    /// With `ZE_CPU_DEVICE_TYPE=gpu`, only its PCI address identifies the CPU device.
+    pub(crate) fn is_cpu_device(&self) -> bool {
+        let address = self.pci.as_ref().map_or("", |pci| &pci.address);
+        self.kind == DeviceKind::Cpu || address.starts_with(Self::CPU_DEVICE_DOMAIN)
+    }
+
     /// Whether kernels need 64-bit addressing for an allocation of this size.
     #[inline]
     pub(crate) fn is_large(&self, bytes: u64) -> bool {

@@ -6,9 +6,13 @@
 mod bar;
 mod build;
 mod crash;
+mod limits;
 mod no_device;
 mod reset;
 
+#[cfg(feature = "compile")]
+pub(crate) use build::double_in_source;
+pub(crate) use limits::TOO_MUCH_LOCAL_MEMORY;
 pub(crate) use reset::MAYBE_CANCELLED;
 pub(super) use reset::reports_gpu_error;
 
@@ -20,6 +24,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Rule> {
         no_device::RULES,
         bar::RULES,
         build::RULES,
+        limits::RULES,
         reset::RULES,
         crash::RULES,
     ];

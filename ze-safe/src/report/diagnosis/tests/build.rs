@@ -3,12 +3,12 @@
 use ze_spirv::Module;
 
 use super::*;
-use crate::types::Frame;
+use crate::types::{Frame, make};
 
 /// A module with one empty kernel `k`, whose parameter has the type that `declaration` makes.
 fn module(capability: u32, declaration: &[u32]) -> Module {
     let words = [
-        &[0x0723_0203, 0x0001_0200, 0, 7, 0][..],
+        &[0x0723_0203, 0x0001_0200, 0, 9, 0][..],
         &[0x2_0011, 4, 0x2_0011, 6, 0x2_0011, capability], // OpCapability
         &[0x3_000e, 2, 2],                                 // OpMemoryModel
         &[0x4_000f, 6, 4, u32::from(b'k')],                // OpEntryPoint
@@ -124,4 +124,35 @@ fn a_crash_in_listing_kernels_suggests_a_mismatched_compiler() {
         "compiler-mismatch",
         "one release",
     );
+}
+
+#[test]
+fn an_unsupported_extension_is_named_and_is_no_compiler_crash() {
+    let mut report = CrashReport::new(Cause::Exit { status: 10 });
+    report
+        .backtrace
+        .push(make::frame("libigc.so.2".into(), 0, None));
+    let plain = &integer(11, 32);
+    assert!(!assert_only(crashed(plain, &report), "translator-exit", "`exit`").certain);
+    report.stderr = "InvalidModule: Invalid SPIR-V module: unsupported SPIR-V version 1.6\n".into();
+    assert!(assert_only(crashed(plain, &report), "translator-exit", "version 1.6").certain);
+    report.stderr =
+        "Invalid SPIR-V module: input SPIR-V module uses unknown extension 'SPV_X'".into();
+    assert!(assert_only(crashed(plain, &report), "unsupported-extension", "SPV_X,").certain);
+}
+
+#[test]
+fn a_narrow_built_in_explains_a_crash() {
+    let declarations = [
+        [0x4_0047, 7, 11, 29], // OpDecorate BuiltIn LocalInvocationIndex
+        [0x4_0015, 1, 32, 0],  // OpTypeInt
+        [0x4_0020, 8, 1, 1],   // OpTypePointer Input
+        [0x4_003b, 8, 7, 1],   // OpVariable Input
+    ];
+    let mut report = signal("SIGSEGV");
+    report
+        .backtrace
+        .push(make::frame("libigc.so.2".into(), 0, None));
+    let found = crashed(&module(11, declarations.as_flattened()), &report);
+    assert_only(found, "built-in-width", "LocalInvocationIndex");
 }

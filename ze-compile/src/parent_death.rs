@@ -10,7 +10,7 @@ use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 /// Asks Linux to kill the child when the thread that starts it ends. That thread waits for the
 /// child, so it ends first only if its whole process does.
-pub(super) fn end_with_this_thread(command: &mut Command) -> &mut Command {
+pub(crate) fn end_with_this_thread(command: &mut Command) -> &mut Command {
     let parent = getpid();
     let set_signal = move || {
         // A sandbox may refuse this call. The compiler runs anyway.

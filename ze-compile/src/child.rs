@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::parent_death::end_with_this_thread;
-use crate::types::{Cause, CrashReport, Error, Result, make};
+use crate::error::{Failure, Result};
+use crate::parent_death::end_with_this_thread;
+use crate::target::Target;
 
 /// How many bytes of a compiler's output are kept.
 const LONGEST_LOG: u64 = 256 << 10;
@@ -19,10 +19,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// suspended, and the compiler with it.
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
+/// What `ocloc` prints for a device that it doesn't know.
+pub(crate) const UNKNOWN_DEVICE: &str = "Cannot get HW Info";
+
 /// The compilation of one source.
-pub(super) struct Job<'a> {
+pub(crate) struct Job<'a> {
     /// The source's name in messages.
     pub name: &'a str,
+    pub text: &'a str,
+    pub flags: &'a [String],
+    pub target: Option<Target>,
     /// The working directory of the compiler's programs.
     pub folder: &'a Path,
     /// The absolute path of a temporary folder for their files.
@@ -31,7 +37,7 @@ pub(super) struct Job<'a> {
 }
 
 /// A program failed to start, or exited without writing its output.
-pub(super) struct CompilerFailure {
+pub(crate) struct CompilerFailure {
     pub program: String,
     pub log: String,
 }
@@ -43,7 +49,7 @@ impl CompilerFailure {
         let installation_errors = [
             "Loading of",
             "error while loading shared",
-            "Cannot get HW Info",
+            UNKNOWN_DEVICE,
             "could not start",
         ];
         !installation_errors.iter().any(|it| self.log.contains(it))
@@ -51,11 +57,21 @@ impl CompilerFailure {
 }
 
 /// A program's output file, or the reason why it wrote none.
-pub(super) type Outcome = Result<Vec<u8>, CompilerFailure>;
+pub(crate) type Outcome = Result<Vec<u8>, CompilerFailure>;
 
 impl Job<'_> {
     pub fn source(&self) -> PathBuf {
         self.scratch.join("source.cl")
+    }
+
+    /// Writes the file that the compiler reads: `prelude`, and then the source under its own name.
+    pub fn write_source(&self, prelude: &str) -> Result<()> {
+        let contents = format!(
+            "{prelude}#line 1 \"{}\"\n{}\n",
+            escape(self.name),
+            self.text
+        );
+        fs::write(self.source(), contents).map_err(|error| Failure::file(self.scratch, error))
     }
 
     /// The file that takes the programs' messages. A pipe could fill up and block them.
@@ -66,7 +82,7 @@ impl Job<'_> {
     /// Runs a command with the source as its input, and reads the file that it makes.
     ///
     /// # Errors
-    /// [`Error::Crashed`] or [`Error::Hung`].
+    /// [`Failure::Died`].
     pub fn run(&self, command: &mut Command, output: &Path) -> Result<Outcome> {
         let program = Path::new(command.get_program())
             .file_name()
@@ -81,17 +97,15 @@ impl Job<'_> {
         };
         let ending = self.wait(child);
         let log = self.read_log();
-        let report = |cause| {
-            Arc::new(CrashReport {
-                compiler: Some(program.clone()),
-                during: Some(format!("compilation of {}", self.name)),
-                stderr: log.clone(),
-                ..CrashReport::new(cause)
-            })
+        let died = |ending| Failure::Died {
+            program: program.clone(),
+            source: self.name.to_owned(),
+            ending,
+            log: log.clone(),
         };
-        let status = ending.map_err(|limit| Error::Hung(report(Cause::Hang { limit })))?;
+        let status = ending.map_err(|limit| died(Err(limit)))?;
         if let Some(number) = status.and_then(|status| fatal_signal(status, &log)) {
-            return Err(Error::Crashed(report(make::signal(number, None, None))));
+            return Err(died(Ok(number)));
         }
         let output = fs::read(output)
             .ok()
@@ -132,7 +146,11 @@ impl Job<'_> {
     fn read_log(&self) -> String {
         let mut bytes = Vec::new();
         let _ = File::open(self.log()).and_then(|it| it.take(LONGEST_LOG).read_to_end(&mut bytes));
-        let noise = ["Command was: ", "Build failed with error code"];
+        let noise = [
+            "Command was: ",
+            "Build failed with error code",
+            "Auto-detected target ",
+        ];
         let log = String::from_utf8_lossy(&bytes);
         let lines = log.split_inclusive('\n');
         lines
@@ -149,4 +167,14 @@ fn fatal_signal(status: ExitStatus, log: &str) -> Option<i32> {
     status
         .signal()
         .or(caught.filter(|&code| code > 128).map(|code| code - 128))
+}
+
+/// Escapes `text` for use inside a C string literal.
+fn escape(text: &str) -> String {
+    let escape = |character| match character {
+        '"' | '\\' | '?' => format!("\\{character}"),
+        _ if character.is_ascii_control() => format!("\\{:03o}", character as u8),
+        _ => character.to_string(),
+    };
+    text.chars().map(escape).collect()
 }

@@ -6,12 +6,14 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, mem::decode_latin1};
 
-use crate::types::Bytes;
-
-/// Reads a file of at most `limit` bytes. The limit also applies to a pipe or a device.
+/// Reads a file of at most `limit` bytes, which is a whole number of MiB or GiB. The limit also
+/// applies to a pipe or a device.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let too_large = || {
-        let problem = format!("it is larger than {}", Bytes(limit));
+        let problem = match limit >> 30 {
+            0 => format!("it is larger than {} MiB", limit >> 20),
+            gibibytes => format!("it is larger than {gibibytes} GiB"),
+        };
         io::Error::new(io::ErrorKind::FileTooLarge, problem)
     };
     let file = File::open(path)?;

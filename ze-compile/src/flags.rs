@@ -2,14 +2,14 @@
 
 use std::path;
 
-use crate::types::{Error, Result};
+use crate::error::{Failure, Result};
 
 /// Splits flags into words, and adds our default flags. No shell ever sees them.
-pub(super) fn parse(text: &str) -> Result<Vec<String>> {
+pub(crate) fn parse(text: &str) -> Result<Vec<String>> {
     let words = shlex::split(text)
         .filter(|_| !text.contains('\0'))
         .ok_or_else(|| {
-            Error::invalid(
+            Failure::invalid(
                 format!("the compiler's flags {text:?} have an unclosed quote, or a NUL"),
                 "quote them as in a shell",
             )
@@ -27,7 +27,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<String>> {
         };
         let joined = Some(word[2..].to_owned()).filter(|value| !value.is_empty());
         let value = joined.or_else(|| words.next()).ok_or_else(|| {
-            Error::invalid(
+            Failure::invalid(
                 format!("the compiler's flag `{flag}` has no value"),
                 "write `-DNAME=VALUE` or `-I FOLDER`",
             )
@@ -37,7 +37,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<String>> {
             // The path must be absolute, because the compiler runs in another folder.
             "-I" => {
                 let folder =
-                    path::absolute(&value).map_err(|it| Error::file(value.as_ref(), it))?;
+                    path::absolute(&value).map_err(|it| Failure::file(value.as_ref(), it))?;
                 folder.display().to_string()
             }
             _ => value,

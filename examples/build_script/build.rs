@@ -1,0 +1,3 @@
+fn main() -> Result<(), ze_compile::Error> {
+    ze_compile::Build::new("opencl").run()
+}
