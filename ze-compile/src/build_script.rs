@@ -10,7 +10,8 @@ use crate::target::Target;
 use crate::{flags, includes, toolchain};
 
 /// Compiles each `.cl` file of a folder to a `.spv` file, in the folder of the same name in
-/// `OUT_DIR`. Files in its subfolders are not compiled, so those can hold shared code.
+/// `OUT_DIR`, and removes any other `.spv` file from there. Files in subfolders are not compiled, so
+/// those can hold shared code.
 ///
 /// Cargo runs the build script again when the folder changes, or any file that a kernel includes.
 ///

@@ -44,12 +44,11 @@ const SINCE_XE_HPC: &str = "\
     cl_intel_subgroup_2d_block_io \
     cl_intel_subgroup_extended_block_read cl_intel_subgroup_buffer_prefetch \
     cl_khr_subgroup_named_barrier";
-const HALF_ATOMIC_ADD: &str =
-    "__opencl_c_ext_fp16_global_atomic_add __opencl_c_ext_fp16_local_atomic_add";
-/// What a compiler's header may define although no supported device has it.
+/// What a compiler's header may define although no card has it.
 const UNSUPPORTED: &str = "\
     cl_khr_subgroup_rotate cl_khr_kernel_clock __opencl_c_kernel_clock_scope_device \
     __opencl_c_kernel_clock_scope_work_group __opencl_c_kernel_clock_scope_sub_group \
+    __opencl_c_ext_fp16_global_atomic_add __opencl_c_ext_fp16_local_atomic_add \
     __opencl_c_pipes __opencl_c_device_enqueue";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +100,7 @@ impl Family {
                 SINCE_XE_HPC,
             ],
             Self::Unknown => &[IMAGES],
-            Self::Cpu => &[SPLIT_BARRIER, SUB_GROUPS, MATRIX, TF32, HALF_ATOMIC_ADD],
+            Self::Cpu => &[SPLIT_BARRIER, SUB_GROUPS, MATRIX, TF32],
         }
     }
 }
@@ -192,7 +191,6 @@ impl Target {
             SUB_GROUPS,
             TF32,
             SINCE_XE_HPC,
-            HALF_ATOMIC_ADD,
             UNSUPPORTED,
         ];
         let others = split(&groups).into_iter().filter(|it| !own.contains(it));
