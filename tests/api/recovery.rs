@@ -312,7 +312,7 @@ in_both_modes!(
         assert_error!(other.fill(&host, 0), Error::Invalid { .. }, name);
         let guard = host.read()?;
         assert_error!(gpu.stream.fill(&host, 0), Error::Borrowed { .. }, name);
-        drop(guard);
+        drop((guard, other));
         crash!(gpu);
         gpu.runtime.recover()?;
         assert_error!(host.read(), Error::ContentsLost { .. }, name);

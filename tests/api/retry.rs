@@ -46,6 +46,7 @@ in_both_modes!(
 
     fn error_that_a_recovery_cannot_help_is_not_retried(gpu: &Gpu) {
         let (data, event) = (gpu.stream.upload(&[1u8])?, gpu.stream.record()?);
+        gpu.stream.synchronize()?;
         crash!(gpu);
         for is_async in [false, true] {
             let attempts = Cell::new(0);
@@ -59,7 +60,7 @@ in_both_modes!(
             );
             assert_error!(lost, Error::ContentsLost { .. });
             let old = retry(gpu, is_async, 5, || event.wait().inspect_err(|_| count()));
-            assert!(old.is_err_and(|it| it.report().is_some()));
+            assert!(old.is_err_and(|it| it.report().is_some() && !it.needs_recovery()));
             assert_eq!(attempts.get(), 2);
         }
     }
@@ -84,14 +85,80 @@ in_both_modes!(
         }
     }
 
-    fn streams_that_lost_work_use_up_no_retries(gpu: &Gpu) {
-        let data = gpu.context.device_buffer::<u32>(1)?;
-        let streams = [gpu.context.stream()?, gpu.context.stream()?];
-        streams.iter().try_for_each(|it| it.fill(&data, 1))?;
+    fn work_that_an_attempt_lost_uses_up_no_retries(gpu: &Gpu) {
         crash!(gpu);
-        let fill = || streams.iter().try_for_each(|it| it.fill(&data, 2));
-        retry(gpu, true, 0, fill)?;
-        gpu.assert_values(&streams[0].download(&data)?, &[2]);
+        gpu.runtime.recover()?;
+        let (data, is_first) = (gpu.context.device_buffer::<u32>(1)?, Cell::new(true));
+        let streams = [gpu.context.stream()?, gpu.context.stream()?];
+        streams[0].write_with(&data, |_, _| Ok(()))?;
+        let values = retry(gpu, true, 1, || {
+            streams.iter().try_for_each(|it| it.fill(&data, 2))?;
+            if is_first.take() {
+                break_driver(gpu)?;
+            }
+            gpu.stream.download(&data)
+        })?;
+        gpu.assert_values(&values, &[2]);
+    }
+
+    fn work_that_was_lost_outside_an_attempt_is_reported(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let data = gpu.stream.upload(&[1u32])?;
+        gpu.stream.checkpoint(&[&data])?;
+        for crashes_in_the_attempt in [false, true] {
+            gpu.stream.fill(&data, 2)?;
+            let is_first = Cell::new(crashes_in_the_attempt);
+            if !crashes_in_the_attempt {
+                crash!(gpu);
+            }
+            let result = gpu.runtime.retry(3, || {
+                if is_first.take() {
+                    break_driver(gpu)?;
+                }
+                gpu.stream.download(&data)
+            });
+            assert!(result.is_err_and(|it| it.report().is_some() && !it.needs_recovery()));
+        }
+    }
+
+    fn nested_retry_is_a_part_of_the_outer_attempt(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[1u32])?);
+        gpu.stream.checkpoint(&[&data])?;
+        for (is_async, expected) in [(false, 11), (true, 21)] {
+            let is_first = Cell::new(true);
+            retry(gpu, is_async, 1, || {
+                gpu.stream.launch(&add, 1, (&data, 10u32))?;
+                if is_first.take() {
+                    break_driver(gpu)?;
+                }
+                retry(gpu, is_async, 1, || gpu.stream.checkpoint(&[&data]))
+            })?;
+            gpu.assert_values(&gpu.stream.download(&data)?, &[expected]);
+        }
+    }
+
+    fn guard_that_an_attempt_returns_never_loses_writes_silently(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        let (host, is_first) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(true));
+        gpu.stream.checkpoint(&[&host])?;
+        let take_guard = || {
+            let guard = host.write()?;
+            if is_first.take() {
+                crash_and_recover_elsewhere(gpu)?;
+            }
+            Ok(guard)
+        };
+        gpu.runtime.retry(1, take_guard)?[0] = 7;
+        gpu.assert_values(&gpu.stream.download(&host)?, &[7]);
+
+        let guard = gpu.runtime.retry(0, take_guard)?;
+        crash_and_recover_elsewhere(gpu)?;
+        drop(guard);
+        assert_error!(host.read(), Error::ContentsLost { .. });
     }
 
     fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {

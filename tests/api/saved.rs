@@ -309,7 +309,7 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&data.slice(CHUNK..)?)?, &[1; CHUNK]);
     }
 
-    fn function_that_fails_midway_saves_nothing(gpu: &Gpu) {
+    fn function_that_fails_midway_leaves_the_earlier_one(gpu: &Gpu) {
         let data = gpu.context.device_buffer::<u8>(2 * CHUNK)?;
         gpu.stream.write_with(&data, constant(1))?;
         let panicking = || {
@@ -321,12 +321,7 @@ in_both_modes!(
         assert!(catch_unwind(AssertUnwindSafe(panicking)).is_err());
         crash!(gpu);
         gpu.runtime.recover()?;
-        assert_error!(
-            gpu.stream.download(&data),
-            Error::ContentsLost { .. },
-            "bytes 0..262144"
-        );
-        gpu.assert_values(&gpu.stream.download(&data.slice(CHUNK..)?)?, &[1; CHUNK]);
+        gpu.assert_values(&gpu.stream.download(&data)?, &[1; 2 * CHUNK]);
     }
 
     fn checkpoint_in_flight_does_not_replace_newer_saved_contents(gpu: &Gpu) {
@@ -354,6 +349,27 @@ in_both_modes!(
         gpu.runtime.recover()?;
         gpu.assert_values(&gpu.stream.download(&reloaded)?, &[2]);
         gpu.assert_values(&gpu.stream.download(&saved)?, &[3]);
+    }
+
+    fn checkpoint_shows_all_its_buffers_at_one_moment(gpu: &Gpu) {
+        let both = [gpu.stream.upload(&[1u8])?, gpu.stream.upload(&[1u8])?];
+        let event = gpu.context.event();
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        let buffers = [&both[0] as _, &both[1] as _];
+        let mut checkpoint = Box::pin(gpu.stream.checkpoint_async(&buffers));
+        let task = &mut Context::from_waker(Waker::noop());
+        assert!(checkpoint.as_mut().poll(task).is_pending());
+        both.iter().try_for_each(|it| gpu.stream.fill(it, 2))?;
+        promise.signal();
+        pollster::block_on(checkpoint)?;
+
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        gpu.assert_values(
+            &gpu.stream.download(&both[0])?,
+            &gpu.stream.download(&both[1])?,
+        );
     }
 
     fn function_replaces_a_checkpoint_even_where_it_was_overwritten_meanwhile(gpu: &Gpu) {

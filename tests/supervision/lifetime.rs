@@ -184,3 +184,28 @@ fn deaths_are_typed_in_an_application_that_ignores_sigchld() {
     })
     .succeeds();
 }
+
+#[test]
+fn child_that_was_forked_during_a_recovery_gets_an_error() {
+    let turn = std::sync::Arc::new(std::sync::Barrier::new(2));
+    let hooks_turn = turn.clone();
+    let fixture = Fixture::new(cpu().on_start(move |start| match start.failures() {
+        0 => _ = start.env("ZE_CPU_FAULTS", format!("{LAUNCH}=segv")),
+        _ => _ = (hooks_turn.wait(), hooks_turn.wait()),
+    }));
+    crashed(fixture.work());
+    let runtime = &fixture.runtime;
+    thread::scope(|scope| {
+        scope.spawn(|| pollster::block_on(runtime.recover_async()).unwrap());
+        turn.wait();
+        let child = fork(|| {
+            let results = [
+                runtime.recover(),
+                pollster::block_on(runtime.recover_async()),
+            ];
+            (results.iter()).all(|it| matches!(it, Err(ze_safe::Error::Worker { .. })))
+        });
+        turn.wait();
+        assert!(succeeds(child));
+    });
+}

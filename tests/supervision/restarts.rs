@@ -1,6 +1,8 @@
 //! The restart limit ends a crash loop, and repeated crashes leak nothing.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -48,6 +50,65 @@ fn recovery_ends_even_if_each_attempt_outlasts_the_limit_s_window() {
         fixture.runtime.recover(),
         Err(Error::RestartLimit { restarts: 3, .. })
     ));
+}
+
+#[test]
+fn refused_recovery_does_not_count_as_a_restart() {
+    let builder = cpu().env("ZE_CPU_FAULTS", format!("{LAUNCH}=segv"));
+    let fixture = Fixture::new(builder.restart_limit(1, TIMEOUT * 2));
+    crashed(fixture.work());
+    fixture.runtime.recover().unwrap();
+    crashed(fixture.work());
+    eventually(|| fixture.runtime.recover().is_ok());
+    assert_eq!(fixture.runtime.restarts(), 2);
+}
+
+#[test]
+fn threads_that_wait_for_a_recovery_share_its_failure() {
+    static STARTS: AtomicUsize = AtomicUsize::new(0);
+    static WAITING: OnceLock<Vec<Process>> = OnceLock::new();
+    let builder = cpu().on_start(|start| {
+        if start.failures() == 0 {
+            start.env("ZE_CPU_FAULTS", format!("{LAUNCH}=segv"));
+            return;
+        }
+        STARTS.fetch_add(1, Ordering::Relaxed);
+        // Each of the other threads is asleep once it is waiting for this recovery.
+        let is_asleep =
+            |thread: &&Process| thread.status("State").is_some_and(|it| it.starts_with('S'));
+        eventually(|| {
+            WAITING
+                .get()
+                .is_some_and(|it| it.iter().filter(is_asleep).count() == 2)
+        });
+        start.env("ZE_CPU_FAULTS", "zeContextCreate=segv");
+    });
+    let fixture = Fixture::new(builder.restart_limit(1, Duration::from_nanos(1)));
+    crashed(fixture.work());
+    let (sender, threads) = mpsc::channel();
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let this = Process(
+                    fs::read_link("/proc/thread-self")
+                        .unwrap()
+                        .file_name()
+                        .unwrap()
+                        .to_str()
+                        .unwrap()
+                        .parse()
+                        .unwrap(),
+                );
+                sender.send(this).unwrap();
+                assert!(matches!(
+                    fixture.runtime.recover(),
+                    Err(Error::RestartLimit { .. })
+                ));
+            });
+        }
+        WAITING.get_or_init(|| threads.iter().take(3).collect());
+    });
+    assert_eq!(STARTS.load(Ordering::Relaxed), 1);
 }
 
 /// `ZE_TEST_CRASHES=500` makes a full run.

@@ -80,7 +80,7 @@ impl Program {
         };
         let write = AssertUnwindSafe(|| self.stream.write_with(&slice, fill));
         let result = catch_unwind(write).ok();
-        match result.map(|it| self.note_outcome(place, it)) {
+        match result {
             Some(Ok(())) => {
                 self.note_reload(place, &values, &Arc::new(AtomicBool::new(later.is_some())));
             }
@@ -88,10 +88,7 @@ impl Program {
                 assert!(matches!(now, Some(Fails | Panics)));
                 let cells = self.cells(place).iter_mut().zip(values).enumerate();
                 for (index, (cell, value)) in cells {
-                    match index < 4 * bad_chunk {
-                        true => cell.write(Some(value)),
-                        false => cell.value = None,
-                    }
+                    cell.value = (index < 4 * bad_chunk).then_some(value);
                 }
             }
             Some(Err(error)) => return Err(error),
@@ -104,8 +101,7 @@ impl Program {
         let (path, header) = (self.folder.path().join(&name), vec![0; self.rng.usize(..9)]);
         let words = self.words_of(place, &values);
         fs::write(&path, [&header, bytemuck::cast_slice(&words)].concat()).unwrap();
-        let result = (self.stream).write_file(&self.slice(place), &path, header.len() as u64);
-        self.note_outcome(place, result)?;
+        (self.stream).write_file(&self.slice(place), &path, header.len() as u64)?;
         let is_broken = IsBroken::default();
         self.note_reload(place, &values, &is_broken);
         self.files.push((name, is_broken));

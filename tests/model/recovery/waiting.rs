@@ -97,13 +97,11 @@ impl Program {
         let is_replaced = self.rng.bool();
         self.overwrite(place)?;
         if is_replaced {
-            self.slice(place).discard_saved()?;
-            let cells = self.cells(place).iter_mut();
-            cells.for_each(|it| (it.checkpoint, it.reload) = (None, None));
             self.write_file(place)?;
         }
         if self.rng.bool() {
             block_on(waiting)?;
+            let before = before.into_iter().filter(|_| !is_replaced);
             let cells = self.cells(place).iter_mut().zip(before);
             cells.for_each(|(cell, before)| cell.checkpoint = before.value);
         }
@@ -117,8 +115,7 @@ impl Program {
         let zeros = vec![0; filler.len()];
         start(pin!(held.write_async(&filler, &zeros)))?;
         let mut write = pin!(held.write_with_async(&slice, |_, _| Ok(())));
-        let started = start(write.as_mut());
-        self.note_outcome(place, started)?;
+        start(write.as_mut())?;
         (self.cells(place).iter_mut()).for_each(|it| it.value = None);
         promise.signal();
         Ok(())

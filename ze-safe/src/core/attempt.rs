@@ -8,30 +8,62 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Session;
+use crate::types::Result;
 
 /// One run of the closure that was given to `Runtime::retry`.
 #[derive(Clone, Debug)]
 pub(crate) struct Attempt {
     runtime: RuntimeKey,
     pub(crate) session: Arc<Session>,
+    fate: Arc<AttemptFate>,
+}
+
+/// Decides between an attempt's success and a recovery that finds one of its write guards alive.
+///
+/// If the recovery comes first, it restores the guard's range, and the attempt has to be repeated.
+/// If the attempt has succeeded first, its caller holds the guard, and the range is lost as usual.
+#[derive(Debug, Default)]
+pub(super) struct AttemptFate {
+    is_interrupted: OnceLock<bool>,
+}
+
+impl AttemptFate {
+    /// Makes the attempt fail. Returns `false` if it has succeeded already.
+    pub(super) fn try_interrupt(&self) -> bool {
+        *self.is_interrupted.get_or_init(|| true)
+    }
 }
 
 /// Identifies a runtime by the address of its shared state.
 pub(super) type RuntimeKey = usize;
 
 thread_local! {
-    /// The attempts that this thread is running, outermost first. The list is freed whenever it
-    /// becomes empty. It has no destructor, so it can be used while the thread is exiting.
+    /// The attempts that this thread is running, at most one for each runtime. The list is freed
+    /// whenever it becomes empty. It has no destructor, so it can be used while the thread exits.
     static RUNNING: RefCell<ManuallyDrop<Vec<Attempt>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 impl Attempt {
     pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
-        Self { runtime, session }
+        let fate = Arc::default();
+        Self {
+            runtime,
+            session,
+            fate,
+        }
+    }
+
+    /// Ends the attempt with the result of its closure. A success becomes the session's error if a
+    /// recovery has interrupted the attempt.
+    pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
+        if result.is_ok() && *self.fate.is_interrupted.get_or_init(|| false) {
+            self.session.health.check()?;
+        }
+        result
     }
 
     /// Runs `work` on this thread as a part of the attempt.
@@ -53,24 +85,30 @@ impl Attempt {
     }
 }
 
-/// The session of the innermost attempt that this thread is running on a runtime.
+/// The session of the attempt that this thread is running on a runtime.
 #[inline]
 pub(super) fn session_of_attempt(runtime: RuntimeKey) -> Option<Arc<Session>> {
-    with_innermost(runtime, |attempt| Arc::clone(&attempt.session))
+    with_attempt(runtime, |attempt| Arc::clone(&attempt.session))
+}
+
+/// The fate of the attempt that this thread is running on a runtime.
+pub(super) fn fate_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptFate>> {
+    with_attempt(runtime, |attempt| Arc::clone(&attempt.fate))
 }
 
 /// Whether this thread is running an attempt on a runtime.
+#[inline(always)]
 pub(super) fn is_in_attempt(runtime: RuntimeKey) -> bool {
-    with_innermost(runtime, |_| ()).is_some()
+    with_attempt(runtime, |_| ()).is_some()
 }
 
 /// Whether this thread is running an attempt that began in a session other than `current`.
 #[inline(always)]
 pub(super) fn is_in_outdated_attempt(runtime: RuntimeKey, current: &Session) -> bool {
-    with_innermost(runtime, |attempt| !ptr::eq(&*attempt.session, current)).unwrap_or(false)
+    with_attempt(runtime, |attempt| !ptr::eq(&*attempt.session, current)).unwrap_or(false)
 }
 
 #[inline(always)]
-fn with_innermost<T>(runtime: RuntimeKey, read: impl FnOnce(&Attempt) -> T) -> Option<T> {
-    RUNNING.with_borrow(|running| running.iter().rfind(|it| it.runtime == runtime).map(read))
+fn with_attempt<T>(runtime: RuntimeKey, read: impl FnOnce(&Attempt) -> T) -> Option<T> {
+    RUNNING.with_borrow(|running| running.iter().find(|it| it.runtime == runtime).map(read))
 }

@@ -85,7 +85,7 @@ impl Block {
         contents.host.is_none()
             && contents.lost.is_empty()
             && !contents.needs_zeroing
-            && (mode == Mode::Read || !contents.saved.has_reloads())
+            && (mode == Mode::Read || !contents.saved.tracks_writes())
             && !self.uses.has_hazard_on_other_timeline(timeline, mode)
     }
 }

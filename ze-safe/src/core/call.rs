@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::Session;
+use super::checkpoint_watch::CheckpointWatch;
 use super::progress::Progress;
 use super::session::unexpected_reply;
 use super::{ContextShared, IdGuard, TrackedObject, Tracker};
@@ -24,6 +25,8 @@ pub(crate) struct CallState<'a> {
     pub(super) caller_stream: Option<&'a Progress>,
     /// Whether the call is part of a recovery. Its session must then stay hidden from other calls.
     pub(super) recovering: bool,
+    /// The checkpoint that this call is downloading, if any.
+    pub(super) checkpoint: Option<Arc<CheckpointWatch>>,
 }
 
 /// A context's locked tracker, with the session that its objects exist in.
@@ -78,7 +81,7 @@ impl CallState<'_> {
     #[inline]
     pub(crate) fn note_reported<T>(&self, result: Result<T>) -> Result<T> {
         if let (Err(error), Some(caller_stream)) = (&result, self.caller_stream) {
-            caller_stream.note_error_returned(error, self.session.generation);
+            (self.shared.runtime).note_error_returned(caller_stream, error, &self.session);
         }
         result
     }

@@ -1,10 +1,12 @@
 //! The ranges of a block that its guards have claimed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use iset::IntervalMap;
 use rustc_hash::FxHashMap;
 
+use super::attempt::AttemptFate;
 use crate::protocol::Mode;
 
 /// The claims on one block. Adding one, removing one and finding a conflict take logarithmic time.
@@ -24,6 +26,8 @@ struct Claim {
     mode: Mode,
     /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
     is_written: bool,
+    /// The attempt of `Runtime::retry` in which that guard was taken.
+    attempt: Option<Arc<AttemptFate>>,
 }
 
 impl Claims {
@@ -34,6 +38,7 @@ impl Claims {
             range,
             mode,
             is_written: false,
+            attempt: None,
         };
         self.by_token.insert(token, claim);
     }
@@ -50,16 +55,21 @@ impl Claims {
     }
 
     /// Records that a claim's write guard has been returned to the user.
-    pub(super) fn note_written(&mut self, token: u64) {
+    pub(super) fn note_written(&mut self, token: u64, attempt: Option<Arc<AttemptFate>>) {
         if let Some(claim) = self.by_token.get_mut(&token) {
-            claim.is_written = true;
+            (claim.is_written, claim.attempt) = (true, attempt);
         }
     }
 
-    /// The tokens and ranges of the claims whose guards may still write.
+    /// The tokens and ranges of the claims whose guards may still write after a recovery. An
+    /// attempt that is holding a guard is interrupted instead, and its claim is left out.
     pub(super) fn writable(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
         let written = self.by_token.iter().filter(|(_, claim)| claim.is_written);
-        written.map(|(&token, claim)| (token, claim.range.clone()))
+        let is_interrupted =
+            |claim: &Claim| claim.attempt.as_ref().is_some_and(|it| it.try_interrupt());
+        written
+            .filter(move |(_, claim)| !is_interrupted(claim))
+            .map(|(&token, claim)| (token, claim.range.clone()))
     }
 
     /// The range and the mode of a claim that conflicts with an access, if there is one.

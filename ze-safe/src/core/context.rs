@@ -141,6 +141,7 @@ impl ContextShared {
             wait_mode,
             caller_stream: None,
             recovering: false,
+            checkpoint: None,
         }
     }
 }

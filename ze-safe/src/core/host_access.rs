@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::attempt::fate_of_attempt;
 use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
@@ -165,10 +166,8 @@ impl<'a> CallState<'a> {
             let contents = &mut locked.block(span.memory).contents;
             contents.saved.note_change(span.range());
             let host = locked.host(span.memory);
-            // A recovery ends an attempt, and the next attempt needs the saved contents back.
-            if !self.shared.runtime.is_in_attempt() {
-                host.claims.note_written(token);
-            }
+            host.claims
+                .note_written(token, fate_of_attempt(self.shared.runtime.key()));
             if mirror.is_some() {
                 host.dirty.add(span.range());
             }

@@ -70,6 +70,7 @@ mod block;
 mod blocking;
 mod build_slots;
 mod call;
+mod checkpoint_watch;
 mod claims;
 mod context;
 mod drop_queue;

@@ -34,6 +34,13 @@ pub(crate) struct Progress {
     pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
 }
 
+/// The failure that a recovery is ending.
+pub(super) struct Failure {
+    pub(super) error: Error,
+    /// Whether the user's code on this thread asked for the recovery, and so knows that work is lost.
+    pub(super) is_known_to_this_thread: bool,
+}
+
 /// The downloads on a timeline whose futures were dropped, and that may not have finished yet.
 #[derive(Debug, Default)]
 pub(super) struct AbandonedDownloads {
@@ -96,16 +103,8 @@ impl Progress {
         joined.unwrap_or_else(|| self.request_wait(session, point, false))
     }
 
-    /// Call this with each error that is returned to the user. If it is a fatal error, the end of
-    /// session `generation` counts as reported.
-    #[cold]
-    pub(super) fn note_error_returned(&self, error: &Error, generation: u64) {
-        if error.report().is_some() {
-            self.mark_reported(generation);
-        }
-    }
-
-    fn mark_reported(&self, generation: u64) {
+    /// Records that the timeline has returned the error that ended session `generation`.
+    pub(super) fn mark_reported(&self, generation: u64) {
         self.reported.fetch_max(generation, Ordering::AcqRel);
     }
 
@@ -126,15 +125,15 @@ impl Progress {
         self.interruption.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Resets the timeline during a recovery. If it had unfinished work, `error` is stored for its
-    /// next call. That is skipped if this thread submitted last and the async API was never used,
-    /// since the thread that runs a recovery already knows about it.
-    pub(super) fn end_session(&self, generation: u64, error: &Error) {
-        let submitted = self.submitted.swap(0, Ordering::AcqRel);
-        let user_is_recovering = self.submitter.load(Ordering::Relaxed) == this_thread()
+    /// Resets the timeline during a recovery. If the work up to `last_reportable` had not finished,
+    /// the failure is stored for the timeline's next call, unless its user knows already.
+    pub(super) fn end_session(&self, generation: u64, last_reportable: u64, failure: &Failure) {
+        self.submitted.store(0, Ordering::Release);
+        let user_knows = failure.is_known_to_this_thread
+            && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
-        if submitted > self.completed() && !user_is_recovering {
-            *self.interruption.lock() = Some(error.clone());
+        if last_reportable > self.completed() && !user_knows {
+            *self.interruption.lock() = Some(failure.error.clone());
             self.interrupted.store(generation, Ordering::Release);
         }
     }

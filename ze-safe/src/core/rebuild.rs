@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use super::block::{Block, LastUses, span_of};
 use super::call::TrackerLock;
+use super::progress::Failure;
 use super::reload::LastChunk;
 use super::transfer::chunks;
 use super::{
@@ -35,9 +36,14 @@ struct Restoration {
 }
 
 impl ContextShared {
-    /// Rebuilds the context in `new`, which no other operation can see yet. `error` is what ended
+    /// Rebuilds the context in `new`, which no other operation can see yet. `failure` is what ended
     /// `old`. If this fails, it can be called again with another new session.
-    pub(crate) fn rebuild(&self, old: &Session, error: &Error, new: &Arc<Session>) -> Result<()> {
+    pub(super) fn rebuild(
+        &self,
+        old: &Session,
+        failure: &Failure,
+        new: &Arc<Session>,
+    ) -> Result<()> {
         let restorations = {
             let mut locked = LockedContext {
                 shared: self,
@@ -47,7 +53,7 @@ impl ContextShared {
             locked.cached_session = None;
             locked.process_drops();
             locked.evict_down_to(0);
-            let restorations = locked.invalidate(error);
+            let restorations = locked.invalidate(failure);
             (locked.session, locked.generation) = (new, new.generation);
             locked.recreate()?;
             restorations
@@ -138,13 +144,14 @@ fn is_followed_by(first: Span, second: Span) -> bool {
 impl LockedContext<'_> {
     /// Drops all unfinished work, marks all contents as lost, and returns the spans that can be
     /// restored.
-    fn invalidate(&mut self, error: &Error) -> Vec<Restoration> {
+    fn invalidate(&mut self, failure: &Failure) -> Vec<Restoration> {
         let (generation, mut restorations) = (self.session.generation, Vec::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
                 TrackedObject::Block(block) => block.invalidate(id, &mut restorations),
                 TrackedObject::Timeline(timeline) => {
-                    timeline.progress.end_session(generation, error)
+                    let last = std::mem::take(&mut timeline.last_reportable);
+                    timeline.progress.end_session(generation, last, failure)
                 }
                 _ => {}
             }

@@ -13,22 +13,31 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
+use super::progress::Failure;
 use super::{RuntimeShared, Session, on_thread, oneshot};
 use crate::protocol::Inventory;
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, make};
 
 impl RuntimeShared {
     /// If the current session has failed, starts another and rebuilds every context in it.
     ///
-    /// Concurrent calls run one at a time. Those after a successful one find a healthy session, and
-    /// do nothing.
-    pub(crate) fn recover(&self) -> Result<()> {
+    /// A call that has to wait for another thread's recovery shares its outcome. `is_users_call` is
+    /// false if the library is recovering on the user's behalf.
+    pub(crate) fn recover(&self, is_users_call: bool) -> Result<()> {
         if self.current_session().check().is_ok() {
             return Ok(());
         }
+        // In a forked child, the thread that holds the lock doesn't exist.
+        if self.is_forked() && self.recovering.is_locked() {
+            return Err(make::worker(
+                "this process was forked during a recovery, so it can't use the runtime",
+                "start a new runtime in the child",
+            ));
+        }
+        let (earlier_failures, _) = *self.failed_recoveries.lock();
         let recovering = self.recovering.lock();
         let old = self.current_session();
-        let Err(cause) = old.check() else {
+        let Err(error) = old.check() else {
             return Ok(());
         };
         // The lock is reentrant, so that a nested call gets this error instead of a deadlock.
@@ -36,9 +45,29 @@ impl RuntimeShared {
             return Err(nested_recovery());
         }
         let _clear = ClearOnDrop(&recovering);
-        let (mut last_error, mut failed_attempts) = (cause.clone(), 0);
+        let (failures, last_failure) = self.failed_recoveries.lock().clone();
+        if failures != earlier_failures {
+            return last_failure;
+        }
+        let failure = Failure {
+            error,
+            is_known_to_this_thread: is_users_call,
+        };
+        let result = self.restart_until_healthy(&old, &failure);
+        if result.is_err() {
+            *self.failed_recoveries.lock() = (failures + 1, result.clone());
+        }
+        result
+    }
+
+    fn is_forked(&self) -> bool {
+        self.process_id != std::process::id()
+    }
+
+    fn restart_until_healthy(&self, old: &Session, cause: &Failure) -> Result<()> {
+        let (mut last_error, mut failed_attempts) = (cause.error.clone(), 0);
         loop {
-            match self.restart(&old, &cause, (&last_error, failed_attempts)) {
+            match self.restart(old, cause, (&last_error, failed_attempts)) {
                 // The new worker has failed too, so try another. The connector pauses between
                 // restarts, and ends a crash loop by returning `Error::RestartLimit`.
                 Err(error) if error.report().is_some() && !old.is_in_process() => {
@@ -52,6 +81,10 @@ impl RuntimeShared {
     /// Runs [`recover`](Self::recover) on a thread, or waits for the thread that is running it.
     pub(crate) async fn recover_async(self: &Arc<Self>) -> Result<()> {
         let failed = self.current_session();
+        // A forked child has no recovery thread to wait for.
+        if failed.check().is_err() && self.is_forked() {
+            return self.recover(false);
+        }
         while failed.check().is_err() && Arc::ptr_eq(&failed, &self.current_session()) {
             if self.recovering.is_owned_by_current_thread() {
                 return Err(nested_recovery());
@@ -88,9 +121,13 @@ impl RuntimeShared {
 
     /// Makes one attempt at recovery. `cause` ended the `old` session. `after` has the error
     /// that ended the previous attempt, which is `cause` on the first, and the number of failed attempts.
-    fn restart(&self, old: &Session, cause: &Error, after: (&Error, u32)) -> Result<()> {
-        let generation = self.session_count.fetch_add(1, Ordering::Relaxed) + 1;
-        let (new, inventory) = Session::start(&*self.connector, generation, Some(after))?;
+    fn restart(&self, old: &Session, cause: &Failure, after: (&Error, u32)) -> Result<()> {
+        let generation = self.session_count.load(Ordering::Relaxed) + 1;
+        let started = Session::start(&*self.connector, generation, Some(after));
+        if !matches!(started, Err(Error::RestartLimit { .. })) {
+            self.session_count.store(generation, Ordering::Relaxed);
+        }
+        let (new, inventory) = started?;
         if device_identities(&inventory).ne(device_identities(&self.inventory)) {
             return Err(Error::NoDevice {
                 detail:
@@ -124,7 +161,7 @@ struct RecoveryThread {
 
 impl RecoveryThread {
     fn run(&mut self) -> Result<()> {
-        self.result = self.runtime.recover();
+        self.result = self.runtime.recover(false);
         self.result.clone()
     }
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -28,9 +27,6 @@ pub(crate) struct Reload {
     len: usize,
     /// The CRC-32 of each chunk that has been read.
     checksums: Box<[OnceLock<u32>]>,
-    /// Whether the call has submitted its last chunk. A call that failed or was cancelled has saved
-    /// nothing, so a recovery ignores it.
-    is_complete: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -55,16 +51,7 @@ impl Reload {
             producer,
             len,
             checksums: vec![OnceLock::new(); len.div_ceil(CHUNK)].into(),
-            is_complete: AtomicBool::new(false),
         }
-    }
-
-    pub(super) fn mark_complete(&self) {
-        self.is_complete.store(true, Ordering::Release);
-    }
-
-    pub(super) fn is_complete(&self) -> bool {
-        self.is_complete.load(Ordering::Acquire)
     }
 
     /// Whether this is a function whose buffer has been dropped, so that nothing needs its bytes.

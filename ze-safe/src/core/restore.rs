@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use super::block::span_of;
+use super::checkpoint_watch::CheckpointWatch;
 use super::reload::LastChunk;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
@@ -10,10 +12,15 @@ use super::{CallState, LockedContext, Reload, RestoreSource, Session, SubmitKind
 use crate::protocol::{Access, Mode, Op, Step};
 use crate::types::{Error, Id, Point, Result, Span};
 
+/// How often a checkpoint starts again because its buffers were written meanwhile.
+const CHECKPOINT_RETRIES: usize = 3;
+
 impl LockedContext<'_> {
     /// Removes the checkpoints, files and functions of a span.
     pub(crate) fn discard_saved(&mut self, span: Span) {
-        self.block(span.memory).contents.saved.discard(span.range());
+        let stamp = self.next_stamp();
+        let saved = &mut self.block(span.memory).contents.saved;
+        saved.remove_before(span.range(), stamp);
     }
 
     /// Makes a recovery zero the bytes of a span that have no other source.
@@ -30,11 +37,33 @@ impl LockedContext<'_> {
 }
 
 impl CallState<'_> {
-    /// Downloads the spans, and saves either all of them or none.
-    pub(crate) async fn checkpoint(&self, stream: Id, spans: &[Span]) -> Result<()> {
-        let stamp = self.lock()?.next_stamp();
+    /// Downloads the spans as they are at one moment, and saves either all of them or none.
+    pub(crate) async fn checkpoint(&mut self, stream: Id, spans: &[Span]) -> Result<()> {
+        for _ in 0..=CHECKPOINT_RETRIES {
+            if self.try_checkpoint(stream, spans).await? {
+                return Ok(());
+            }
+        }
+        Err(Error::invalid(
+            "nothing was saved, because the buffers kept being written during the checkpoint",
+            "pause the threads or tasks that write them, or checkpoint a copy",
+        ))
+    }
+
+    /// Returns `false`, and saves nothing, if the checkpoint was [torn](super::checkpoint_watch).
+    async fn try_checkpoint(&mut self, stream: Id, spans: &[Span]) -> Result<bool> {
+        let (stamp, watch) = {
+            let mut locked = self.lock()?;
+            let stamp = locked.next_stamp();
+            let watch = Arc::new(CheckpointWatch::new(spans, stamp));
+            for (&block, watch) in &watch.0 {
+                locked.block(Id(block)).contents.saved.add_watch(watch);
+            }
+            (stamp, watch)
+        };
+        self.checkpoint = Some(Arc::clone(&watch));
         let mut snapshots = Vec::new();
-        for &span in spans {
+        for span in watch.remaining() {
             let store = |offset: usize, bytes: &[u8]| {
                 let mut copy = Vec::new();
                 let reserved = copy.try_reserve_exact(bytes.len());
@@ -48,23 +77,31 @@ impl CallState<'_> {
                     base,
                     stamp,
                 };
-                snapshots.push((span.memory, base..base + bytes.len() as u64, snapshot));
+                snapshots.push((
+                    span_of(span.memory, base..base + bytes.len() as u64),
+                    snapshot,
+                ));
                 Ok(())
             };
             self.download(stream, span, false, store).await?;
         }
-        let mut locked = self.lock()?;
-        for (block, range, snapshot) in snapshots {
-            let saved = &mut locked.block(block).contents.saved;
-            saved.add_snapshot(range, &snapshot);
+        if watch.is_torn() {
+            return Ok(false);
         }
-        Ok(())
+        let mut locked = self.lock()?;
+        for (chunk, snapshot) in snapshots {
+            let saved = &mut locked.block(chunk.memory).contents.saved;
+            watch
+                .still_wanted(chunk)
+                .for_each(|range| saved.add_snapshot(range, &snapshot));
+        }
+        Ok(true)
     }
 
     /// Overwrites `to` from a file or function, and makes that its source.
     ///
     /// Each chunk is recorded as it is submitted, so that a later write to it removes it again. The
-    /// call counts as saved, and replaces older checkpoints, only with its last chunk.
+    /// call counts as saved, and replaces older sources, only with its last chunk.
     pub(crate) async fn write_reload(&self, stream: Id, to: Span, reload: Reload) -> Result<()> {
         let reload = Arc::new(reload);
         let written = self.write_chunks_of(&reload, stream, to).await;
@@ -72,7 +109,7 @@ impl CallState<'_> {
             && let Ok(mut locked) = self.lock()
         {
             let saved = &mut locked.block(to.memory).contents.saved;
-            saved.remove_reload(to.range(), &reload);
+            saved.take_unfinished(to.range(), &reload);
         }
         written
     }
@@ -89,10 +126,9 @@ impl CallState<'_> {
                     stamp: locked.next_stamp(),
                 };
                 let saved = &mut locked.block(to.memory).contents.saved;
-                saved.add_reload(to.range(), placed);
+                saved.note_chunk(to.range(), placed);
                 if to.range().end == whole.range().end {
-                    reload.mark_complete();
-                    saved.remove_snapshots_before(whole.range(), first_stamp);
+                    saved.finish_reload(whole.range(), reload, first_stamp);
                 }
             };
             let op = Op::Upload { to, bytes };

@@ -7,10 +7,11 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use super::attempt::{RuntimeKey, is_in_attempt, session_of_attempt};
+use super::progress::Progress;
 use super::reply::ReplySender;
 use super::{Attempt, ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
-use crate::types::{Result, push_weak};
+use crate::types::{Error, Result, push_weak};
 
 /// A runtime's current session, and all that a recovery needs to replace it.
 #[derive(Debug)]
@@ -25,6 +26,10 @@ pub(crate) struct RuntimeShared {
     pub(super) recovering: ReentrantMutex<Cell<bool>>,
     /// The futures that are waiting for the recovery thread, or `None` if it isn't running.
     pub(super) recovery_waiters: Mutex<Option<Vec<ReplySender<()>>>>,
+    /// The number of recoveries that have failed, and the error of the last one.
+    pub(super) failed_recoveries: Mutex<(u64, Result<()>)>,
+    /// The process that started the runtime, which a forked child is not.
+    pub(super) process_id: u32,
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
 }
@@ -41,6 +46,8 @@ impl RuntimeShared {
             contexts: Mutex::default(),
             recovering: ReentrantMutex::default(),
             recovery_waiters: Mutex::default(),
+            failed_recoveries: Mutex::new((0, Ok(()))),
+            process_id: std::process::id(),
             session_count: 1.into(),
         }))
     }
@@ -64,8 +71,23 @@ impl RuntimeShared {
     }
 
     /// Whether this thread is running an attempt on this runtime.
-    pub(super) fn is_in_attempt(&self) -> bool {
+    #[inline(always)]
+    pub(crate) fn is_in_attempt(&self) -> bool {
         is_in_attempt(self.key())
+    }
+
+    /// Call this with each error that a timeline returns. A fatal error then counts as reported,
+    /// except in an attempt, where `retry` may not pass it on.
+    #[cold]
+    pub(super) fn note_error_returned(
+        &self,
+        timeline: &Progress,
+        error: &Error,
+        session: &Session,
+    ) {
+        if error.report().is_some() && !self.is_in_attempt() {
+            timeline.mark_reported(session.generation);
+        }
     }
 
     #[inline(always)]

@@ -9,12 +9,14 @@
 //! | scratch | zeros | always |
 //!
 //! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
-//! sequence numbers, and replaces only sources with older stamps.
+//! sequence numbers, and replaces only sources with older stamps. A call changes the layers only
+//! when it succeeds.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::Reload;
+use super::checkpoint_watch::BlockWatch;
 use crate::types::{RangeMap, Span};
 
 /// A source of bytes.
@@ -45,6 +47,10 @@ pub(super) struct SavedContents {
     reloads: RangeMap<PlacedSource>,
     snapshots: RangeMap<PlacedSource>,
     scratch: RangeMap<()>,
+    /// The chunks that were written from a file or function by a call that has not finished.
+    unfinished: RangeMap<PlacedSource>,
+    /// The checkpoints that are being downloaded.
+    watches: Vec<Weak<BlockWatch>>,
 }
 
 const WHOLE_BLOCK: Range<u64> = 0..u64::MAX;
@@ -52,26 +58,69 @@ const WHOLE_BLOCK: Range<u64> = 0..u64::MAX;
 impl SavedContents {
     /// Whether a write has to be passed to [`note_change`](Self::note_change).
     #[inline]
-    pub(super) fn has_reloads(&self) -> bool {
-        !self.reloads.is_empty()
+    pub(super) fn tracks_writes(&self) -> bool {
+        !(self.reloads.is_empty() && self.unfinished.is_empty() && self.watches.is_empty())
     }
 
     /// Records that `range` is written, so that no file or function describes it any more.
     pub(super) fn note_change(&mut self, range: Range<u64>) {
-        self.reloads.remove(range);
+        self.for_each_watch(|it| it.note_write(range.clone()));
+        self.reloads.remove(range.clone());
+        self.unfinished.remove(range);
     }
 
-    /// Records that `range` has just been written from a file or function.
-    pub(super) fn add_reload(&mut self, range: Range<u64>, reload: PlacedSource) {
-        self.reloads.insert(range, reload);
+    /// Records that a chunk has just been written from a file or function.
+    pub(super) fn note_chunk(&mut self, range: Range<u64>, reload: PlacedSource) {
+        self.for_each_watch(|it| it.note_write(range.clone()));
+        self.unfinished.insert(range, reload);
+    }
+
+    /// Ends a call that wrote `range` from `reload`, and began at `first_stamp`. Its chunks replace
+    /// the older sources, except that those which have been written again since get no source.
+    pub(super) fn finish_reload(
+        &mut self,
+        range: Range<u64>,
+        reload: &Arc<Reload>,
+        first_stamp: u64,
+    ) {
+        self.remove_before(range.clone(), first_stamp);
+        for (part, placed) in self.take_unfinished(range, reload) {
+            self.reloads.insert(part, placed);
+        }
+    }
+
+    /// Removes and returns the chunks in `range` that were written from `reload`.
+    pub(super) fn take_unfinished(
+        &mut self,
+        range: Range<u64>,
+        reload: &Arc<Reload>,
+    ) -> Vec<(Range<u64>, PlacedSource)> {
+        let parts = self.unfinished.parts(range).filter(|(_, placed)| {
+            matches!(&placed.source, RestoreSource::Reload(it) if Arc::ptr_eq(it, reload))
+        });
+        let parts = Vec::from_iter(parts.map(|(part, placed)| (part, placed.clone())));
+        for (part, _) in &parts {
+            self.unfinished.remove(part.clone());
+        }
+        parts
+    }
+
+    pub(super) fn add_watch(&mut self, watch: &Arc<BlockWatch>) {
+        if self.watches.len() == self.watches.capacity() {
+            self.for_each_watch(|_| ());
+            self.watches.reserve(self.watches.len());
+        }
+        self.watches.push(Arc::downgrade(watch));
+    }
+
+    /// Visits the live watches, and removes the others.
+    fn for_each_watch(&mut self, visit: impl Fn(&BlockWatch)) {
+        (self.watches).retain(|watch| watch.upgrade().inspect(|it| visit(it)).is_some());
     }
 
     /// Replaces the older sources of `range` with a snapshot.
     pub(super) fn add_snapshot(&mut self, range: Range<u64>, snapshot: &PlacedSource) {
-        for part in older_parts(&self.reloads, range.clone(), snapshot.stamp) {
-            self.reloads.remove(part);
-        }
-        self.remove_snapshots_before(range.clone(), snapshot.stamp);
+        self.remove_before(range.clone(), snapshot.stamp);
         for gap in self.snapshots.gaps(range) {
             self.snapshots.insert(gap.clone(), snapshot.clone());
             self.shrink_checkpoint_at(gap.start);
@@ -82,32 +131,18 @@ impl SavedContents {
         self.scratch.add(range);
     }
 
-    /// Removes the snapshots of `range` that are older than `stamp`.
-    pub(super) fn remove_snapshots_before(&mut self, range: Range<u64>, stamp: u64) {
+    /// Removes the reloads and snapshots of `range` that are older than `stamp`.
+    pub(super) fn remove_before(&mut self, range: Range<u64>, stamp: u64) {
+        self.for_each_watch(|it| it.note_replaced(range.clone(), stamp));
+        for map in [&mut self.reloads, &mut self.unfinished] {
+            for part in older_parts(map, range.clone(), stamp) {
+                map.remove(part);
+            }
+        }
         for part in older_parts(&self.snapshots, range, stamp) {
             self.snapshots.remove(part.clone());
             self.shrink_checkpoint_at(part.start.saturating_sub(1));
             self.shrink_checkpoint_at(part.end);
-        }
-    }
-
-    /// Removes the reloads and snapshots of `range`.
-    pub(super) fn discard(&mut self, range: Range<u64>) {
-        self.reloads.remove(range.clone());
-        self.remove_snapshots_before(range, u64::MAX);
-    }
-
-    /// Removes the parts of `range` that were written by a call with this reload.
-    pub(super) fn remove_reload(&mut self, range: Range<u64>, reload: &Arc<Reload>) {
-        self.remove_reloads(range, |it| Arc::ptr_eq(it, reload));
-    }
-
-    fn remove_reloads(&mut self, range: Range<u64>, test: impl Fn(&Arc<Reload>) -> bool) {
-        let parts = self.reloads.parts(range).filter_map(|(part, placed)| {
-            matches!(&placed.source, RestoreSource::Reload(it) if test(it)).then_some(part)
-        });
-        for part in Vec::from_iter(parts) {
-            self.reloads.remove(part);
         }
     }
 
@@ -137,7 +172,7 @@ impl SavedContents {
         &mut self,
         withheld: &RangeMap<()>,
     ) -> Vec<(Range<u64>, PlacedSource)> {
-        self.remove_reloads(WHOLE_BLOCK, |it| !it.is_complete());
+        self.unfinished = RangeMap::default();
         let zeros = PlacedSource {
             source: RestoreSource::Zeros,
             base: 0,

@@ -81,7 +81,7 @@ impl LockedContext<'_> {
         let mut needs_rows = |&Access { span, mode }: &Access| {
             let contents = &self.block(span.memory).contents;
             contents.lost.first_in(span.range()).is_some()
-                || mode != Mode::Read && contents.saved.has_reloads()
+                || mode != Mode::Read && contents.saved.tracks_writes()
         };
         match (kind, accesses) {
             (SubmitKind::Strided(copy), [from, to]) if accesses.iter().any(&mut needs_rows) => {

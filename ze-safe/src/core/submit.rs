@@ -134,8 +134,11 @@ impl TimelineHandle {
                 }
                 let result = locked.try_submit(self.id, kind, accesses.clone(), &mut post);
                 if let Err(SubmitError::Failed(error)) = &result {
-                    self.progress
-                        .note_error_returned(error, locked.session.generation);
+                    (self.shared.runtime).note_error_returned(
+                        &self.progress,
+                        error,
+                        locked.session,
+                    );
                 }
                 result
             },
@@ -231,6 +234,11 @@ impl CallState<'_> {
             let result = {
                 let mut locked = self.lock()?;
                 let result = locked.try_submit(timeline, kind, accesses.iter().copied(), &mut post);
+                if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
+                    accesses
+                        .iter()
+                        .for_each(|it| checkpoint.note_submitted(it.span));
+                }
                 result.inspect(|_| then(&mut locked))
             };
             match result {
@@ -282,6 +290,10 @@ impl LockedContext<'_> {
             && let Some(TrackedObject::List { last_replay, .. }) = self.get_mut(list)
         {
             *last_replay = Some(at);
+        }
+        // A recovery repeats the writes of saved contents, and `retry` repeats an attempt.
+        if !matches!(kind, SubmitKind::Restore(_)) && !self.shared.runtime.is_in_attempt() {
+            self.timeline(timeline).last_reportable = at.seq;
         }
         let post = post.take().expect("work is posted only once");
         let subject = match kind {

@@ -64,11 +64,12 @@ impl TimelineHandle {
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
         }
-        // An attempt starts from saved contents, so it doesn't depend on the work that was dropped.
-        if let Err(error) = self.progress.report_interruption()
-            && !self.shared.runtime.is_in_attempt()
-        {
-            return Err(error);
+        if let Err(error) = self.progress.report_interruption() {
+            // The dropped work was not part of the attempt, so another attempt would not redo it.
+            return Err(match self.shared.runtime.is_in_attempt() {
+                true => error.after_recovery(),
+                false => error,
+            });
         }
         Ok(call)
     }

@@ -32,6 +32,8 @@ pub(crate) struct TimelineState {
     pub(super) progress: Arc<Progress>,
     /// The submitted work, for crash reports.
     pub(super) submissions: Arc<SubmissionRecord>,
+    /// The sequence number of the last work whose loss in a recovery has to be reported.
+    pub(super) last_reportable: u64,
     /// For each other timeline, the last sequence number that this one has been ordered after.
     awaited: FxHashMap<Id, u64>,
     /// Bytes uploaded since the last of `staging_marks`.
@@ -50,6 +52,7 @@ impl TimelineState {
             label: None,
             progress: Arc::default(),
             submissions: Arc::default(),
+            last_reportable: 0,
             awaited: FxHashMap::default(),
             staged: 0,
             staging_marks: VecDeque::new(),

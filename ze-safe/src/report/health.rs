@@ -50,6 +50,16 @@ impl Health {
         }
     }
 
+    /// Like [`check`](Self::check), for an object that belongs to this backend's session. `current`
+    /// is the health of the caller's session, which differs if there has been a recovery since.
+    pub(crate) fn check_from(&self, current: &Self) -> Result<()> {
+        self.check()
+            .map_err(|error| match std::ptr::eq(self, current) {
+                true => error,
+                false => error.after_recovery(),
+            })
+    }
+
     /// Whether there has been an error.
     #[inline]
     pub fn has_failed(&self) -> bool {

@@ -84,8 +84,11 @@ impl fmt::Debug for Promise {
 impl PromisedSignal {
     /// Whether the host has given the signal. Fails if the session ended before it did.
     pub(super) fn is_done(&self) -> Result<bool> {
-        let session = self.session.upgrade();
-        let health = session.map_or_else(|| self.health.check(), |it| it.check());
+        let current = self.shared.runtime.session();
+        let health = self
+            .health
+            .check_from(&current.health)
+            .and_then(|()| current.check());
         match self.state.is_kept() {
             true => Ok(true),
             false => health.map(|()| false),
@@ -93,7 +96,11 @@ impl PromisedSignal {
     }
 
     pub(super) async fn wait(&self) -> Result<()> {
+        self.is_done()?;
         self.state.kept_or_failed.opened().await;
-        self.is_done().map(drop)
+        match self.state.is_kept() {
+            true => Ok(()),
+            false => self.health.check(),
+        }
     }
 }

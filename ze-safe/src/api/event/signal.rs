@@ -42,7 +42,9 @@ impl SubmittedSignal {
         }
         // A point has a meaning only in its own session. If `call` is in a later session, then the
         // signal's session has failed, and this returns that failure.
-        self.health.check().map(|()| Some(self.point))
+        self.health
+            .check_from(&call.session.health)
+            .map(|()| Some(self.point))
     }
 
     /// The blocking form of [`wait`](Self::wait), with a fast path for work that has finished.

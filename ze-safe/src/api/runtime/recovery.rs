@@ -12,16 +12,18 @@ impl Runtime {
     /// [recovers](Self::recover) and runs it again, up to `retries` more times.
     ///
     /// Each attempt has to start from contents that a recovery restores, or write its own inputs. It
-    /// should end with a wait, such as a download or a checkpoint, because a failure after it has
-    /// returned is not retried.
+    /// has to end by waiting for its work, for example with a download or a checkpoint, because
+    /// work that is dropped after it has returned is neither retried nor reported.
     ///
     /// An attempt never continues across a recovery. If another thread recovers in the middle of
     /// one, the attempt's next call returns the failure, and `work` starts again. That covers the
-    /// calls that `work` makes itself, but not those of threads or tasks that it starts.
+    /// calls that `work` makes itself, but not those of threads or tasks that it starts. A nested
+    /// `retry` runs its closure once, as a part of the outer attempt.
     ///
     /// # Errors
     /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
-    /// returned at once, since a recovery would not help.
+    /// returned at once, since a recovery would not help. That includes a stream's report of
+    /// [dropped work](Self::recover#dropped-work) that was submitted before the call.
     ///
     /// # Examples
     /// ```
@@ -50,10 +52,13 @@ impl Runtime {
     /// # Ok::<(), ze_safe::Error>(())
     /// ```
     pub fn retry<T>(&self, mut retries: u32, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        if self.shared().is_in_attempt() {
+            return work();
+        }
         loop {
-            self.recover()?;
+            self.shared().recover(false)?;
             let attempt = self.shared().begin_attempt();
-            match attempt.run(&mut work) {
+            match attempt.finish(attempt.run(&mut work)) {
                 Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
                 result => return result,
             }
@@ -66,11 +71,15 @@ impl Runtime {
         mut retries: u32,
         mut work: impl FnMut() -> F,
     ) -> Result<T> {
+        if self.shared().is_in_attempt() {
+            return work().await;
+        }
         loop {
             self.recover_async().await?;
             let attempt = self.shared().begin_attempt();
             let mut future = pin!(attempt.run(&mut work));
-            match poll_fn(|task| attempt.run(|| future.as_mut().poll(task))).await {
+            let result = poll_fn(|task| attempt.run(|| future.as_mut().poll(task))).await;
+            match attempt.finish(result) {
                 Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
                 result => return result,
             }
@@ -85,7 +94,7 @@ impl Runtime {
     /// reset.
     ///
     /// On a healthy runtime this does nothing. If several threads call it at once, there is one
-    /// restart.
+    /// recovery, and they all get its result.
     ///
     /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
     /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with), and a
@@ -95,11 +104,12 @@ impl Runtime {
     /// [`retry`](Self::retry) calls this for you.
     ///
     /// # Dropped work
-    /// Work that was in flight is not run again, and its events return the failure.
+    /// Work that was in flight is not run again. An event from before the recovery returns the
+    /// failure, unless a wait has already seen it succeed.
     ///
-    /// A stream that lost work returns the failure at least once, so if it didn't before the
-    /// recovery, its next call does. The exception is a caller that knows already: a `retry` closure,
-    /// or the thread that recovered, if it used the stream last and no future has ever used it.
+    /// A stream that lost work which was submitted outside `retry` returns the failure at least
+    /// once: if it didn't before the recovery, its next call does. The exception is a stream that
+    /// was last used by the thread that calls `recover`, and never by a future.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
@@ -142,7 +152,7 @@ impl Runtime {
     /// # Ok::<(), ze_safe::Error>(())
     /// ```
     pub fn recover(&self) -> Result<()> {
-        self.shared().recover()
+        self.shared().recover(true)
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers

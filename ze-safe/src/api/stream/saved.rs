@@ -22,6 +22,10 @@ impl Stream {
     ///
     /// A [recovery](crate::Runtime::recover) restores these contents, even if the buffers have been
     /// written since. That holds until the next checkpoint, or until [`Buffer::discard_saved`].
+    ///
+    /// The checkpoint shows all the buffers at one moment. If another thread or task writes a part
+    /// that has not been copied yet, it starts again. After three such restarts it returns
+    /// [`Error::Invalid`](crate::Error::Invalid).
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
         block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }
@@ -77,7 +81,7 @@ impl Stream {
     ///
     /// # Errors
     /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost). A call that
-    /// fails or is cancelled saves nothing, and leaves a checkpoint of the buffer in place.
+    /// fails or is cancelled saves nothing, and leaves what was saved before in place.
     ///
     /// If `fill` fails, panics or gives other elements during a recovery, the recovery goes on
     /// without it. [`Runtime::failed_reloads`](crate::Runtime::failed_reloads) then lists the bytes
@@ -130,6 +134,8 @@ impl Stream {
     }
 
     async fn write_reload(&self, view: &View, reload: Reload, wait_mode: WaitMode) -> Result<()> {
+        // This frees the functions of earlier calls that were cancelled.
+        view.allocation.fills.drop_unused();
         let write = async {
             let call = self.timeline.call(wait_mode)?;
             match view.span_in(self.context())? {
@@ -150,7 +156,7 @@ impl Stream {
         if spans.is_empty() && !buffers.is_empty() {
             return self.timeline.synchronize(wait_mode).await;
         }
-        let call = self.timeline.call(wait_mode)?;
+        let mut call = self.timeline.call(wait_mode)?;
         call.checkpoint(self.timeline.id, &spans).await?;
         views().for_each(|view| view.allocation.fills.drop_unused());
         Ok(())

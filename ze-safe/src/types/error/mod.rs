@@ -260,7 +260,8 @@ impl Error {
     /// [`Runtime::recover`](crate::Runtime::recover) ends. The work can then be tried again.
     ///
     /// That is so for a crash, a hang or a lost device, unless it affected only one build, or one
-    /// function that was called through `ze-isolate`.
+    /// function that was called through `ze-isolate`. It is also false for the failure that an event
+    /// from before a recovery keeps returning.
     pub fn needs_recovery(&self) -> bool {
         self.report().is_some_and(|report| report.ended_session)
     }
@@ -279,6 +280,15 @@ impl Error {
                 | Self::Unsignalled
                 | Self::RestartLimit { .. }
         )
+    }
+
+    /// This error, marked as one that no further recovery can help with.
+    #[cold]
+    pub(crate) fn after_recovery(mut self) -> Self {
+        if let Self::Crashed(report) | Self::Hung(report) | Self::DeviceLost(report) = &mut self {
+            Arc::make_mut(report).ended_session = false;
+        }
+        self
     }
 
     #[cold]
