@@ -76,6 +76,7 @@ impl Gpu {
             Mode::Isolated => ze_isolate::Builder::new()
                 .driver(driver())
                 .env("ZE_CPU_STRICT", "1")
+                .env("ZE_CPU_CHECKS", "all")
                 .spawn()?,
         })
     }

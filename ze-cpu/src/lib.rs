@@ -37,6 +37,7 @@
 // only those named after it. `leaks` counts objects, and the other modules are helpers for all.
 #[allow(unsafe_code)]
 mod abi;
+mod checks;
 mod clock;
 mod device;
 mod engine;

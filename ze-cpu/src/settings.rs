@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 
+use crate::checks::Checks;
 use crate::error::{Error, Result, print_line};
 use crate::quirks::Quirks;
 
@@ -23,6 +24,7 @@ pub(crate) struct Settings {
     pub reports_gpu: bool,
     pub checks_leaks_at_exit: bool,
     pub quirks: Quirks,
+    pub checks: Checks,
     /// The size of each root device's memory, in bytes.
     pub memory: u64,
     pub threads: Option<usize>,
@@ -54,6 +56,7 @@ fn load() -> Result<Settings> {
         reports_gpu: read("ZE_CPU_DEVICE_TYPE", is_gpu)?.unwrap_or(false),
         checks_leaks_at_exit: read("ZE_CPU_EXIT_LEAKS", switch)?.unwrap_or(true),
         quirks: read("ZE_CPU_QUIRKS", str::parse)?.unwrap_or_default(),
+        checks: read("ZE_CPU_CHECKS", str::parse)?.unwrap_or_default(),
         memory: read("ZE_CPU_MEMORY", bytes)?.unwrap_or(DEFAULT_MEMORY),
         threads: read("ZE_CPU_THREADS", threads)?,
         trace: read("ZE_CPU_TRACE", file)?,

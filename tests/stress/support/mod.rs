@@ -20,6 +20,7 @@ pub fn builder() -> Builder {
     Builder::new()
         .driver(DriverChoice::Cpu)
         .env("ZE_CPU_STRICT", "1")
+        .env("ZE_CPU_CHECKS", "all")
         .restart_limit(u32::MAX, Duration::from_millis(1))
 }
 

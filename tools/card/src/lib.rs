@@ -18,6 +18,8 @@
 #[macro_use]
 mod report;
 
+#[path = "../../../ze-cpu/src/checks.rs"]
+mod checks;
 mod clock;
 mod drm;
 #[path = "../../../ze-cpu/src/engine/mod.rs"]

@@ -1,5 +1,5 @@
-//! Just enough of OpenCL to run a workload on Oclgrind, with its default checks. Nothing is released,
-//! as the program ends soon.
+//! Just enough of OpenCL to run a workload on Oclgrind, which takes its settings from the
+//! environment. Nothing is released, as the program ends soon.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_void};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
 
-use crate::best_time;
+use crate::timing::best_time;
 use crate::workloads::Workload;
 
 const LIBRARY: &str = "/usr/lib/oclgrind/liboclgrind-rt.so";
@@ -95,7 +95,7 @@ impl Oclgrind {
         }
     }
 
-    pub fn run(&self, workload: &Workload) -> Result<(Duration, Vec<f32>)> {
+    pub fn run(&self, workload: &Workload, runs: usize) -> Result<(Duration, Vec<f32>)> {
         let Self {
             ref library,
             context,
@@ -124,7 +124,7 @@ impl Oclgrind {
             call!(library, clSetKernelArg(
                 kernel => Handle, 3 => u32, size_of::<u32>() => usize, &workload.number => *const u32
             ) -> i32);
-            let time = best_time(|| {
+            let time = best_time(runs, || {
                 call!(library, clEnqueueNDRangeKernel(
                     queue => Handle, kernel => Handle, 2 => u32, NONE => Optional,
                     workload.work_items.as_ptr() => *const usize,

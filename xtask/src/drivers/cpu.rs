@@ -1,5 +1,6 @@
 //! Tests the CPU device as a driver under Intel's loaders, from a C program.
 
+use std::env;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,6 +9,12 @@ use super::{CURRENT, LIBRARIES, OLD, Setup};
 use crate::process::Run;
 use crate::tools::CLANG;
 use crate::workspace_root;
+
+/// The variable that turns on all of the CPU device's optional checks, unless the user has set it.
+pub fn checks() -> Option<(&'static str, &'static str)> {
+    const NAME: &str = "ZE_CPU_CHECKS";
+    env::var_os(NAME).is_none().then_some((NAME, "all"))
+}
 
 /// Runs `ze-cpu/tests/saxpy.c` on `library`, under both loaders, with and without interception.
 pub fn run_c_program(library: &Path, variables: &[(&str, &str)]) -> Result<()> {
@@ -34,6 +41,7 @@ pub fn run_c_program(library: &Path, variables: &[(&str, &str)]) -> Result<()> {
                 .env("ZE_ENABLE_ALT_DRIVERS", library)
                 .env("ZE_ENABLE_LOADER_INTERCEPT", intercept)
                 .env("ZE_CPU_STRICT", "1")
+                .envs(checks())
                 .run()?;
         }
     }

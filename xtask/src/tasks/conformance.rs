@@ -40,6 +40,7 @@ impl Args {
             .args([tests, folder.join("spirv")])
             .args(self.sample.then_some("--sample"))
             .args(self.filter)
+            .envs(drivers::cpu::checks())
             .run()
     }
 }

@@ -112,6 +112,7 @@ fn without_a_gpu(report: &mut Report) {
     if let Some(binaries) = build(report) {
         report.step("workspace tests", || {
             cargo::command(&["test", "--workspace", "--no-fail-fast"])
+                .envs(cpu::checks())
                 .env_remove(TEST_DRIVER)
                 .run()
         });
@@ -223,7 +224,10 @@ fn examples(card: Option<Card>) -> Result<()> {
         println!("\n--- {name}");
         // The size that `matmul` picks for a GPU is too large for the card's interpreter.
         let size = (card.is_some() && name == "matmul").then_some("128");
-        command_on(card, &path)?.args(size).run()?;
+        command_on(card, &path)?
+            .args(size)
+            .envs(cpu::checks())
+            .run()?;
     }
     Ok(())
 }

@@ -8,8 +8,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Checks;
 use super::memory::Region;
-use super::scalar::{Operation, Scalar};
+use super::scalar::{Int, Operation, Scalar};
 
 /// The number of a register.
 pub type Register = u32;
@@ -35,13 +36,28 @@ pub struct Code {
     pub has_barriers: bool,
     /// The number of instructions, or `None` if a loop can repeat them.
     pub cost: Option<u64>,
+    /// The optional checks that the code was compiled for. The fields below are only for them.
+    pub checks: Checks,
+    /// The source line of each [site](Instruction::site).
+    pub sites: Vec<Option<Line>>,
+    /// The tags of the objects that the code may write to, or `None` if that could be any.
+    pub written: Option<Vec<u64>>,
 }
 
 /// A value that is put into a register before the kernel starts. An index names a dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
     Constant(u64),
-    Argument { index: usize, field: Field },
+    /// [`POISON`](super::memory::POISON) in these bits, which count as uninitialised. The tag is
+    /// that of the variable that the value stands for, if there is one.
+    Uninitialised {
+        bits: u64,
+        tag: u64,
+    },
+    Argument {
+        index: usize,
+        field: Field,
+    },
     GroupSize(usize),
     GroupCount(usize),
     GlobalOffset(usize),
@@ -65,6 +81,9 @@ pub struct Object {
     pub label: String,
     pub storage: Storage,
     pub constant: bool,
+    /// For a private or local object, the bits that start out uninitialised. The pattern repeats
+    /// over the whole object. It is only set if such bits are checked.
+    pub uninitialised: Box<[u8]>,
 }
 
 /// Where an object is stored. Offsets count from the start of private or local memory.
@@ -119,6 +138,11 @@ pub struct Instruction {
     pub inputs: Box<[Register]>,
     pub outputs: Box<[Register]>,
     pub line: Option<Line>,
+    /// A small number that stands for `line` in the records of the optional checks.
+    pub site: u32,
+    /// The width of the first output, if uninitialised bits are checked and the width is known.
+    /// Otherwise 64 bits.
+    pub width: Int,
 }
 
 /// What an instruction does. The description of each variant has the form "inputs → outputs".
@@ -133,7 +157,11 @@ pub enum Action {
     /// Pointer, a scalar for each field → nothing.
     Store(Layout),
     /// Pointer, two operands → old value. The new value is `update(old, first, second)`.
-    Atomic { size: usize, update: Operation },
+    Atomic {
+        size: usize,
+        update: Operation,
+        kind: AtomicKind,
+    },
     /// Target pointer, source pointer, element size in bytes, element count, target stride, source
     /// stride → nothing.
     Copy,
@@ -151,6 +179,41 @@ pub enum Action {
     /// Pointer to the condition's text, pointer to the file's name, line, pointer to the function's
     /// name → nothing. Stops the kernel.
     FailAssertion,
+    Check(Check),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicKind {
+    /// The new value is the first operand.
+    Exchange,
+    /// The same, but only if the old value equals the second operand.
+    CompareExchange,
+    Arithmetic,
+}
+
+/// An instruction that only code with optional checks has.
+#[derive(Clone, Copy, Debug)]
+pub enum Check {
+    /// Makes the private variable with this tag uninitialised.
+    Declare(u64),
+    /// A memory fence, or the release half of an atomic operation.
+    Fence,
+    SubGroupBarrier(Fences),
+    /// Like the next two, this runs when the whole group is at the barrier that ends its block.
+    GroupBarrier(Fences),
+    /// The iteration count of each loop around the barrier → nothing.
+    SameIteration,
+    /// Pointer to events, their number → nothing.
+    WaitForCopies,
+    /// The inputs of [`Action::Copy`], an event → the copy's event. Every work item runs it.
+    StartCopy,
+}
+
+/// The memory whose accesses a barrier orders.
+#[derive(Clone, Copy, Debug)]
+pub struct Fences {
+    pub local: bool,
+    pub global: bool,
 }
 
 /// The memory that a load or store touches.
@@ -160,6 +223,7 @@ pub struct Layout {
     pub size: u64,
     /// A power of two.
     pub align: u64,
+    pub is_atomic: bool,
 }
 
 /// An operation that the work items of a work-group or sub-group do together.
@@ -167,6 +231,8 @@ pub struct Layout {
 pub enum Collective {
     /// Each work item takes the value of the one at its index.
     Shuffle,
+    /// Each work item takes the value of the first active one.
+    First,
     Fold {
         combine: Operation,
         identity: u64,

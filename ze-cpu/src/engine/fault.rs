@@ -15,6 +15,8 @@ struct Details {
     kernel: String,
     cause: Cause,
     notes: Vec<(&'static str, String)>,
+    /// The notes on a second access, which come after all those on the first.
+    related: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,10 @@ pub(super) enum Cause {
     DivergentSubGroup,
     Unreachable,
     Assertion,
+    LocalRace,
+    GlobalRace,
+    Uninitialised,
+    AsyncCopy,
     InvalidLaunch,
     Cancelled,
 }
@@ -82,6 +88,24 @@ impl Cause {
                 "failed an assertion",
                 "check the kernel's arguments and inputs against the asserted condition",
             ),
+            Self::LocalRace => (
+                "has a data race on local memory",
+                "put barrier(CLK_LOCAL_MEM_FENCE) between the two accesses, or make both atomic",
+            ),
+            Self::GlobalRace => (
+                "has a data race on global memory",
+                "make both accesses atomic, give each work item its own element, or within a group \
+                 put barrier(CLK_GLOBAL_MEM_FENCE) between them",
+            ),
+            Self::Uninitialised => (
+                "used the value of an uninitialised read",
+                "write the memory before reading it, on every path and in every work item",
+            ),
+            Self::AsyncCopy => (
+                "misused an asynchronous copy",
+                "every work item must start the copy with the same arguments, and call \
+                 wait_group_events before the memory is used",
+            ),
             Self::InvalidLaunch => (
                 "can't be launched like this",
                 "match the kernel's signature and the device's limits",
@@ -98,6 +122,7 @@ impl Fault {
             kernel: String::new(),
             cause,
             notes: Vec::new(),
+            related: Vec::new(),
         }))
     }
 
@@ -107,9 +132,16 @@ impl Fault {
         self
     }
 
+    #[cold]
+    pub(super) fn related(mut self, label: &'static str, text: &dyn fmt::Display) -> Self {
+        self.0.related.push((label, text.to_string()));
+        self
+    }
+
     /// Completes the report with the kernel's name and the advice.
     pub(super) fn in_kernel(mut self, name: &str) -> Self {
         name.clone_into(&mut self.0.kernel);
+        self.0.notes.append(&mut self.0.related);
         let (_, help) = self.0.cause.description();
         self.note("help", &help)
     }

@@ -12,8 +12,11 @@
 //! pattern, and every access to [`memory`] is checked. A module with type errors can therefore
 //! compute nonsense, but can't harm the process.
 //!
+//! The optional [`Checks`] are compiled into a kernel, so they cost nothing while they are off.
+//!
 //! The virtual card in `tools/card` compiles this folder too. So the engine uses nothing of its
-//! crate except `engine_config`, which each of the two crates defines.
+//! crate except `checks`, which the card compiles as well, and `engine_config`, which each of the
+//! two crates defines.
 
 mod code;
 mod compile;
@@ -29,6 +32,7 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 
+pub use crate::checks::Checks;
 pub use error::BuildError;
 pub use fault::Fault;
 pub use kernel::{Argument, IndirectAccess, Kernel, Launch, ParameterKind, Printer};
@@ -37,6 +41,6 @@ pub use limits::{
     group_items,
 };
 use memory::Lookup;
-pub use memory::{MemoryKind, MemoryMap, Region};
+pub use memory::{MemoryKind, MemoryMap, Region, Written};
 pub use program::{EntryPoint, Program, Source, constant_size};
 pub use run::thread_count;

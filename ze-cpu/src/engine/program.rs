@@ -7,7 +7,7 @@ use super::compile::{self, Linked};
 use super::error::{Result, bail};
 use super::memory::Variable;
 use super::parse::{self, Module};
-use super::{Kernel, Region};
+use super::{Checks, Kernel, Region};
 
 /// A SPIR-V module to build.
 #[derive(Debug)]
@@ -37,14 +37,14 @@ pub struct Program {
 impl Program {
     /// Links the sources' imports to their exports by name, and compiles every kernel. A kernel
     /// that can't be compiled doesn't fail the build, but keeps its error in its [`EntryPoint`].
-    pub fn build(sources: &[Source<'_>]) -> Result<Self> {
+    pub fn build(sources: &[Source<'_>], checks: Checks) -> Result<Self> {
         let words = sources.iter().map(|source| parse::words(source.spirv));
         let words = words.collect::<Result<Vec<_>>>()?;
         let modules = (words.iter().zip(sources))
             .map(|(words, source)| Module::parse(words, source.constants))
             .collect::<Result<Vec<_>>>()?;
         modules.iter().try_for_each(compile::check_built_ins)?;
-        let mut linked = Linked::new(&modules)?;
+        let mut linked = Linked::new(&modules, checks)?;
         compile::initialise_variables(&mut linked)?;
 
         let mut entry_points = Vec::new();

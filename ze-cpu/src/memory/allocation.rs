@@ -18,9 +18,13 @@ use crate::device::Device;
 use crate::engine::{MemoryKind, MemoryMap, Region};
 use crate::lifetime::{Kind, Lifetime};
 use crate::os::{Mapping, page_size};
+use crate::settings::settings;
 
 /// The byte that fills fresh memory, so that a read of uninitialised memory is noticed.
 const POISON: u8 = 0xA5;
+/// The byte that does so when any optional check is on. Repeated, it is a NaN in every float type,
+/// whereas [`POISON`] is a tiny number that a sum hides.
+const NAN_POISON: u8 = 0xFF;
 
 /// Device memory up to this size comes from the heap, because Linux limits the number of mappings
 /// in a process.
@@ -65,36 +69,43 @@ pub(crate) struct Allocation {
 impl Allocation {
     pub(super) fn new(context: Arc<Lifetime>, request: Request) -> io::Result<Self> {
         let Request { kind, size, .. } = request;
+        let checks = settings().checks;
+        let poison = if checks.any() { NAN_POISON } else { POISON };
         let alignment = request.alignment.max(page_size());
         // One extra byte is reserved, so that a pointer just past the end is never the start of the
         // next allocation.
         let mut addresses = Mapping::reserve(size + 1 + (alignment - page_size()))?;
         let address = addresses.address().next_multiple_of(alignment);
         if kind != MemoryKind::Device {
-            addresses.commit(POISON)?;
+            addresses.commit(poison)?;
         }
         let addresses = Arc::new(addresses);
 
         let (bytes, owner): (usize, Arc<dyn Any + Send + Sync>) = if kind != MemoryKind::Device {
             (address, Arc::new(Pages(addresses.clone())))
         } else if size <= HEAP_UP_TO {
-            let word = MaybeUninit::new(u64::from_ne_bytes([POISON; 8]));
+            let word = MaybeUninit::new(u64::from_ne_bytes([poison; 8]));
             let mut words = vec![word; size.div_ceil(8)];
             (words.as_mut_ptr().expose_provenance(), Arc::new(words))
         } else {
             let mut pages = Mapping::reserve(size)?;
-            pages.commit(POISON)?;
+            pages.commit(poison)?;
             (pages.address(), Arc::new(pages))
         };
         let bytes = NonNull::new(ptr::with_exposed_provenance_mut(bytes));
         let bytes = bytes.ok_or(io::ErrorKind::OutOfMemory)?;
+        // SAFETY: `owner` keeps at least `size` writable bytes at `bytes`, and is used for nothing
+        // but to be dropped. Both addresses are multiples of 8.
+        let region = unsafe { Region::new(address as u64, size, kind, bytes, owner) };
+        // The host writes to the other kinds of memory without the driver seeing it.
+        if checks.uninitialised && kind == MemoryKind::Device {
+            region.track_writes();
+        }
         Ok(Self {
             lifetime: Lifetime::with_id(Kind::Allocation, address, None),
             context,
             device: request.device,
-            // SAFETY: `owner` keeps at least `size` writable bytes at `bytes`, and is used for
-            // nothing but to be dropped. Both addresses are multiples of 8.
-            region: unsafe { Region::new(address as u64, size, kind, bytes, owner) },
+            region,
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: Some(addresses),
         })

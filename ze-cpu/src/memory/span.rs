@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ze_sys::*;
 
 use super::{Allocation, ContextMemory, PitchedLayout};
-use crate::engine::MemoryKind;
+use crate::engine::{MemoryKind, Written};
 use crate::error::{Result, require};
 use crate::os;
 
@@ -71,7 +71,27 @@ impl Span {
         ptr::with_exposed_provenance_mut(self.bytes + offset)
     }
 
+    /// The record of which bytes of the allocation are initialised, if it keeps one, and the span's
+    /// offset in the allocation.
+    fn written(&self) -> Option<(&Written, usize)> {
+        let region = &self.allocation()?.region;
+        Some((
+            region.written()?,
+            self.bytes - region.backing().addr().get(),
+        ))
+    }
+
+    /// Notes that `size` bytes at `offset` are as initialised as those at `from` in `source`.
+    fn note_copy(&self, offset: usize, source: &Self, from: usize, size: usize) {
+        if let Some((written, start)) = self.written() {
+            let (source, source_start) = source.written().unzip();
+            let from = source_start.unwrap_or(0) + from;
+            written.mark_copied(start + offset, source, from..from + size);
+        }
+    }
+
     pub fn copy_from(&self, source: &Self) {
+        self.note_copy(0, source, 0, self.size);
         // SAFETY: `at` checks both ranges.
         unsafe { ptr::copy(source.at(0, self.size), self.at(0, self.size), self.size) };
     }
@@ -84,6 +104,7 @@ impl Span {
     ) {
         let width = layout.width();
         for (to, from) in layout.rows().zip(source_layout.rows()) {
+            self.note_copy(to, source, from, width);
             // SAFETY: `at` checks both ranges.
             unsafe { ptr::copy(source.at(from, width), self.at(to, width), width) };
         }
@@ -94,6 +115,9 @@ impl Span {
         /// A block of this size stays in the first-level cache while it is copied.
         const BLOCK: usize = 8 << 10;
 
+        if let Some((written, start)) = self.written() {
+            written.mark(start..start + self.size);
+        }
         let start = self.at(0, self.size);
         if pattern.iter().all(|&byte| byte == pattern[0]) {
             // SAFETY: `at` checked the range, and an allocation's bytes are the driver's own.

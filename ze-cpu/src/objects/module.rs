@@ -14,6 +14,7 @@ use crate::engine::{self, BuildError, EntryPoint, Program, Source};
 use crate::error::{Error, Result};
 use crate::faults;
 use crate::lifetime::{Kind, Lifetime};
+use crate::settings::settings;
 use crate::work::Context;
 
 #[derive(Debug)]
@@ -93,7 +94,7 @@ impl Module {
             // The lookup also fails if the SPIR-V is invalid. In that case the build log is the
             // more useful error.
             let constants = &[];
-            let log = match Program::build(&[Source { spirv, constants }]) {
+            let log = match Program::build(&[Source { spirv, constants }], settings().checks) {
                 Err(log) if !log.is_unresolved_import() => log.to_string(),
                 _ => format!("the module has no specialisation constant with id {id}"),
             };
@@ -173,7 +174,7 @@ fn compile(source: &ModuleSource) -> std::result::Result<Arc<Program>, BuildErro
         spirv: &input.spirv,
         constants: &input.constants,
     });
-    Program::build(&sources.collect::<Vec<_>>()).map(Arc::new)
+    Program::build(&sources.collect::<Vec<_>>(), settings().checks).map(Arc::new)
 }
 
 #[derive(Debug)]

@@ -182,7 +182,7 @@ fn faulting_kernel_loses_its_context_and_no_other() {
                 (ZE_RESULT_ERROR_DEVICE_LOST, message.clone())
             );
         }
-        assert_eq!(peek(memory), 0xA5);
+        assert_eq!(peek(memory), fresh_byte());
         assert_eq!(
             other.run(other.store(other.host_memory(4), 0, 1)),
             ZE_RESULT_SUCCESS
@@ -203,4 +203,49 @@ fn lost_context_takes_its_objects_with_it() {
         ok!(zeContextDestroy(rig.context));
         assert_eq!(ze_cpu::live_objects().to_string(), "no objects");
     });
+}
+
+#[test]
+fn with_checks_device_memory_is_nan_until_a_copy_or_a_fill_initialises_it() {
+    let outcome = child::run(&[("ZE_CPU_CHECKS", "uninitialised")], || {
+        let rig = Rig::new();
+        let module = rig.module(&module_desc(include_bytes!(
+            "../../../kernels/cpu/ordered.spv"
+        )));
+        let kernel = rig.kernel_in(module, c"shift_left");
+        let [out, first, second] = [0; 3].map(|_| rig.device_memory(16));
+        assert!(rig.download::<f32>(first, 4).iter().all(|it| it.is_nan()));
+        fill(rig.list, first, &[1], 4);
+        rig.copy(first.wrapping_byte_add(8), [5u32].as_ptr().cast(), 4);
+        // A copy carries over which bytes are initialised.
+        rig.copy(second, first, 16);
+        set_argument(kernel, 0, out);
+        set_argument(kernel, 1, second);
+        for (index, expected) in [
+            (0u32, ZE_RESULT_SUCCESS),
+            (2, ZE_RESULT_SUCCESS),
+            (1, ZE_RESULT_ERROR_DEVICE_LOST),
+        ] {
+            set_argument(kernel, 2, index);
+            assert_eq!(rig.run(kernel), expected);
+        }
+        assert!(last_error().contains("read of 4 bytes at offset 4 of argument 1"));
+    });
+    outcome.inspect(child::Outcome::assert_passed);
+}
+
+#[test]
+fn a_kernel_that_needs_images_fails_when_it_is_created() {
+    let rig = Rig::new();
+    let module = rig.module(&module_desc(include_bytes!(
+        "../../../kernels/cpu/partial.spv"
+    )));
+    rig.kernel_in(module, c"one");
+    let result = ze!(zeKernelCreate(
+        module,
+        &kernel_desc(c"first_pixel"),
+        &mut null_mut()
+    ));
+    assert_eq!(result, ZE_RESULT_ERROR_MODULE_BUILD_FAILURE);
+    assert!(last_error().contains("OpTypeImage is not supported"));
 }

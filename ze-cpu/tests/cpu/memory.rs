@@ -15,7 +15,10 @@ fn fresh_memory_is_poisoned_at_every_size() {
     for size in [1, 4096, 100_000, 40 << 20] {
         for memory in [rig.device_memory(size), rig.host_memory(size)] {
             for offset in [0, size - 1] {
-                assert_eq!(rig.download::<u8>(memory.wrapping_add(offset), 1), [0xA5]);
+                assert_eq!(
+                    rig.download::<u8>(memory.wrapping_add(offset), 1),
+                    [fresh_byte()]
+                );
             }
         }
     }
@@ -46,7 +49,7 @@ fn allocation_is_aligned_and_knows_its_type_and_range() {
         1 << 20,
         rig.device
     )));
-    assert_eq!((shared.addr() % (1 << 20), peek(shared)), (0, 0xA5));
+    assert_eq!((shared.addr() % (1 << 20), peek(shared)), (0, fresh_byte()));
     let (mut base, mut size) = (null_mut(), 0);
     ok!(zeMemGetAddressRange(
         rig.context,
@@ -97,9 +100,12 @@ fn five_gibibytes_need_relaxed_limits_and_little_memory() {
         let memory = rig.huge_memory();
         let end = memory.wrapping_add((5 << 30) - 4);
         fill(rig.list, memory.wrapping_add(1), &[0], (5 << 30) - 3);
-        assert_eq!(rig.download::<u8>(memory, 2), [0xA5, 0]);
+        assert_eq!(rig.download::<u8>(memory, 2), [fresh_byte(), 0]);
         assert_eq!(rig.download::<u8>(memory.wrapping_add(3 << 30), 1), [0]);
-        assert_eq!(rig.download::<u8>(end, 4), [0, 0, 0xA5, 0xA5]);
+        assert_eq!(
+            rig.download::<u8>(end, 4),
+            [0, 0, fresh_byte(), fresh_byte()]
+        );
 
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let peak = status
@@ -166,7 +172,11 @@ fn fill_repeats_each_pattern_over_exactly_its_range() {
             &pattern,
             length * 300,
         );
-        let expected = [vec![0xA5; length], pattern.repeat(300), vec![0xA5; length]];
+        let expected = [
+            vec![fresh_byte(); length],
+            pattern.repeat(300),
+            vec![fresh_byte(); length],
+        ];
         assert_eq!(rig.download::<u8>(memory, length * 302), expected.concat());
     }
 }

@@ -29,7 +29,7 @@ fn waits_time_out_while_work_is_held_back() {
         ZE_RESULT_NOT_READY
     );
     assert!(start.elapsed() >= Duration::from_millis(5));
-    assert_eq!(peek(memory), 0xA5);
+    assert_eq!(peek(memory), fresh_byte());
 
     ok!(zeEventHostSignal(host_event));
     ok!(zeEventHostSynchronize(done, FOREVER - 1));

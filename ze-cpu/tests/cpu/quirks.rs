@@ -84,7 +84,7 @@ fn blocked_list_holds_back_later_work_of_its_engine_in_every_context() {
         ok!(zeCommandListHostSynchronize(copier, FOREVER));
         if is_on {
             let result = ze!(zeCommandListHostSynchronize(other.list, BRIEFLY));
-            assert_eq!((result, peek(memory)), (ZE_RESULT_NOT_READY, 0xA5));
+            assert_eq!((result, peek(memory)), (ZE_RESULT_NOT_READY, fresh_byte()));
             ok!(zeEventHostSignal(host_event));
         }
         other.synchronize();
@@ -122,7 +122,7 @@ fn work_of_a_lost_context_leaves_the_shared_queue() {
         fill(rig.list, memory, &[1], 1);
         ok!(zeEventHostSignal(host_event));
         assert_eq!(other.download::<u8>(other.upload(&[7u8]), 1), [7]);
-        assert_eq!(peek(memory), 0xA5);
+        assert_eq!(peek(memory), fresh_byte());
     });
 }
 
@@ -202,7 +202,7 @@ fn small_copy_with_ordinary_memory_blocks_until_the_list_is_idle() {
             assert_eq!(waits_for(host_event, is_expected, copy), is_expected);
             rig.synchronize();
         }
-        assert_eq!(host, [0xA5; 1025]);
+        assert_eq!(host, [fresh_byte(); 1025]);
     });
 }
 

@@ -25,6 +25,7 @@ fn mistyped_setting_fails_initialisation_and_says_what_was_expected() {
             "all,-fifo",
             "`fifo` is not a quirk\n  help: expected `all` or any of shared_queue, ",
         ),
+        ("ZE_CPU_CHECKS", "races,init", "`init` is not a check"),
         ("ZE_CPU_TRACE", "/", "can't open `/`"),
     ] {
         let outcome = child::run(&[(name, value)], || {

@@ -366,3 +366,11 @@ pub fn peek(memory: *const c_void) -> u8 {
     // SAFETY: the memory is mapped, or else the test expects the fault.
     unsafe { memory.cast::<u8>().read_volatile() }
 }
+
+/// The byte that fills fresh memory. `cargo xtask test` turns the optional checks on.
+pub fn fresh_byte() -> u8 {
+    match std::env::var("ZE_CPU_CHECKS").as_deref() {
+        Err(_) | Ok("" | "-all") => 0xA5,
+        Ok(_) => 0xFF,
+    }
+}

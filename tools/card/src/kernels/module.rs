@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::binary::Binary;
 use super::{Input, Kernel};
-use crate::engine::{BuildError, Program, Source};
+use crate::engine::{BuildError, Checks, Program, Source};
 use crate::memory::AddressSpace;
 
 const INTRINSICS: &[u8] = include_bytes!("../../../../kernels/card/intrinsics.spv");
@@ -52,5 +52,6 @@ pub fn build(inputs: &[Input]) -> Result<Arc<Program>, BuildError> {
         spirv: &input.spirv,
         constants: &input.constants,
     });
-    Program::build(&sources.collect::<Vec<_>>()).map(Arc::new)
+    // The card stands in for hardware, so it runs none of the optional checks.
+    Program::build(&sources.collect::<Vec<_>>(), Checks::default()).map(Arc::new)
 }

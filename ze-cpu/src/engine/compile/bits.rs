@@ -20,7 +20,7 @@ impl<'a> Compiler<'a> {
                 };
                 let operands = self.operands(e.operands, 3)?;
                 self.out
-                    .map(&Operation::with_shared_loop(extract), &operands)?
+                    .map(&Operation::with_shared_loop(extract).bitwise(), &operands)?
             }
             Op::BitFieldInsert => {
                 let int = e.ty.int()?;
@@ -54,7 +54,7 @@ impl<'a> Compiler<'a> {
                 };
                 let operands = self.operands(e.operands, 3)?;
                 self.out
-                    .map(&Operation::with_shared_loop(function), &operands)?
+                    .map(&Operation::with_shared_loop(function).bitwise(), &operands)?
             }
             _ => return Ok(None),
         }))

@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 use std::mem;
 
-use crate::engine::code::{Action, Block, BlockId, Input, Instruction, Line, Register, Terminator};
+use crate::engine::Checks;
+use crate::engine::code::{
+    Action, Block, BlockId, Check, Input, Instruction, Line, Register, Terminator, UNTAGGED,
+};
 use crate::engine::error::{Result, bail};
-use crate::engine::scalar::Operation;
+use crate::engine::memory::POISON;
+use crate::engine::scalar::{Int, Operation};
 
 /// A block that can be jumped to before it has a position.
 pub type Label = BlockId;
@@ -16,6 +20,11 @@ const STEPS_EACH: u64 = 4;
 pub struct Builder {
     /// The source line of what is emitted next.
     pub line: Option<Line>,
+    pub checks: Checks,
+    /// The iteration count of each loop that the next instruction is in, if barriers are checked.
+    pub loop_counters: Vec<Register>,
+    /// The widths of registers, if uninitialised bits are checked.
+    widths: HashMap<Register, Int>,
     /// For each register so far, the constant, argument or id that it holds, if it is an input.
     registers: Vec<Option<Input>>,
     inputs: HashMap<Input, Register>,
@@ -27,9 +36,12 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new() -> Self {
+    pub fn new(checks: Checks) -> Self {
         Self {
             line: None,
+            checks,
+            loop_counters: Vec::new(),
+            widths: HashMap::new(),
             registers: Vec::new(),
             inputs: HashMap::new(),
             blocks: Vec::new(),
@@ -66,10 +78,43 @@ impl Builder {
         self.input(Input::Constant(value))
     }
 
+    /// A value of type `int` that nothing has set. `tag` is that of its variable, if it has one.
+    pub fn uninitialised(&mut self, int: Int, tag: u64) -> Register {
+        match self.checks.uninitialised {
+            true => self.input(Input::Uninitialised {
+                bits: int.mask(),
+                tag,
+            }),
+            false => self.constant(int.wrap(POISON)),
+        }
+    }
+
+    /// The tag of a pointer that nothing has set, which is `UNTAGGED`. The check for races tells it
+    /// apart, since no write through such a pointer can succeed.
+    pub fn unset_tag(&mut self) -> Register {
+        match self.checks.races {
+            true => self.input(Input::Uninitialised {
+                bits: 0,
+                tag: UNTAGGED,
+            }),
+            false => self.constant(UNTAGGED),
+        }
+    }
+
+    /// The number that the next new register gets.
+    pub fn next_register(&self) -> Register {
+        self.registers.len() as Register
+    }
+
+    pub fn set_width(&mut self, register: Register, width: Int) {
+        self.widths.insert(register, width);
+    }
+
     /// A register's value, if it is a constant.
     pub fn constant_value(&self, register: Register) -> Option<u64> {
         match self.registers[register as usize] {
             Some(Input::Constant(value)) => Some(value),
+            Some(Input::Uninitialised { bits, .. }) => Some(POISON & bits),
             _ => None,
         }
     }
@@ -81,6 +126,8 @@ impl Builder {
             inputs: inputs.into(),
             outputs: outputs.into(),
             line: self.line.clone(),
+            site: 0,
+            width: Int::I64,
         });
     }
 
@@ -95,7 +142,12 @@ impl Builder {
     /// result is folded into a constant.
     pub fn compute(&mut self, operation: &Operation, operands: &[Register]) -> Register {
         let inputs = [0, 1, 2].map(|index| *operands.get(index).unwrap_or(&operands[0]));
-        if let [Some(a), Some(b), Some(c)] = inputs.map(|input| self.constant_value(input)) {
+        if let [
+            Some(Input::Constant(a)),
+            Some(Input::Constant(b)),
+            Some(Input::Constant(c)),
+        ] = inputs.map(|input| self.registers[input as usize])
+        {
             self.steps += 1;
             return self.constant(operation.evaluate(a, b, c));
         }
@@ -192,7 +244,7 @@ impl Builder {
         after
     }
 
-    /// Ends what [`Self::when`] began.
+    /// Ends the current block with a jump to `after`, and begins that.
     pub fn rejoin(&mut self, after: Label) {
         self.end(Terminator::Jump(after));
         self.begin(after);
@@ -200,6 +252,10 @@ impl Builder {
 
     /// Waits here for the whole work-group.
     pub fn barrier(&mut self) {
+        if !self.loop_counters.is_empty() {
+            let counters = self.loop_counters.clone();
+            self.push(Action::Check(Check::SameIteration), &counters, &[]);
+        }
         let next = self.label();
         self.end(Terminator::Barrier(next));
         self.begin(next);
@@ -211,6 +267,13 @@ impl Builder {
         for block in &mut self.blocks {
             for target in block.terminator.targets_mut() {
                 *target = self.positions[*target as usize];
+            }
+            for instruction in &mut block.instructions {
+                let width = instruction
+                    .outputs
+                    .first()
+                    .and_then(|it| self.widths.get(it));
+                instruction.width = width.copied().unwrap_or(Int::I64);
             }
         }
         (self.blocks, self.registers)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use spirv::Op;
 
 use super::{Compiler, Expression, Value};
-use crate::engine::code::Register;
+use crate::engine::code::{Register, UNTAGGED};
 use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
 use crate::engine::scalar::Operation;
@@ -16,7 +16,7 @@ const UNDEFINED_COMPONENT: u32 = u32::MAX;
 impl<'a> Compiler<'a> {
     pub(super) fn composite(&mut self, e: &Expression<'a>) -> Result<Option<Vec<Register>>> {
         Ok(Some(match e.op {
-            Op::Undef => self.poison(&e.ty)?,
+            Op::Undef => self.poison(&e.ty, UNTAGGED)?,
             Op::CopyObject | Op::CopyLogical | Op::ExpectKHR | Op::ArithmeticFenceEXT => {
                 self.operand(e.operands, 0)?.registers.to_vec()
             }
@@ -119,6 +119,7 @@ impl<'a> Compiler<'a> {
 
 fn when_equal(at: u64) -> Operation {
     Operation::ternary(move |index, then, otherwise| if index == at { then } else { otherwise })
+        .bitwise()
 }
 
 /// The range of a composite's registers that holds the member at a path of indices.

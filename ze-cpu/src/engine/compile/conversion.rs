@@ -121,7 +121,8 @@ impl<'a> Compiler<'a> {
                 start.saturating_sub(position),
                 position.saturating_sub(start),
             );
-            let merge = Operation::binary(move |sum, bits| sum | field.wrap(bits >> down << up));
+            let merge =
+                Operation::binary(move |sum, bits| sum | field.wrap(bits >> down << up)).bitwise();
             result = self.out.compute(&merge, &[result, parts[index as usize]]);
         }
         result

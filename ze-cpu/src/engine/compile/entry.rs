@@ -4,7 +4,7 @@ use spirv::{ExecutionMode, StorageClass};
 
 use super::link::Symbol;
 use super::value::Pointer;
-use super::{Compiler, Linked, Value, registers};
+use super::{Compiler, Linked, Value, instrument, registers};
 use crate::engine::code::{Code, Field, Input, Register, Storage, Terminator};
 use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_ARGUMENTS_SIZE, MAX_GROUP_SIZE, SUB_GROUP_SIZES, group_items};
@@ -124,6 +124,9 @@ impl Compiler<'_> {
             }
             StorageClass::Workgroup => {
                 let tag = self.object(label, Storage::Argument(index), false)?;
+                if let Ok(pointee) = self.module().pointee(ty) {
+                    self.note_uninitialised(tag, &pointee)?;
+                }
                 let pointer = self.constant_pointer(Space::Local.address(tag), tag);
                 (ParameterKind::Local, pointer)
             }
@@ -158,7 +161,10 @@ impl Compiler<'_> {
 
     fn finish(mut self) -> Result<Code> {
         self.out.end(Terminator::Return);
+        let checks = self.out.checks;
         let (mut blocks, sources) = self.out.finish();
+        let sites = checks.any().then(|| instrument::number_sites(&mut blocks));
+        let written = (checks.races).then(|| instrument::written_objects(&blocks, &sources));
         let allocation = registers::allocate(&mut blocks, &sources)?;
         let instructions = blocks.iter().map(|block| block.instructions.len() as u64);
         Ok(Code {
@@ -170,6 +176,9 @@ impl Compiler<'_> {
             has_barriers: (blocks.iter())
                 .any(|block| matches!(block.terminator, Terminator::Barrier(_))),
             cost: (!allocation.has_loops).then(|| instructions.sum()),
+            checks,
+            sites: sites.unwrap_or_default(),
+            written: written.flatten(),
             blocks,
         })
     }

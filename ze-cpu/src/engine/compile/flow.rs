@@ -6,6 +6,7 @@ use std::mem;
 use spirv::Op;
 
 use super::builder::Label;
+use super::instrument::countable_loops;
 use super::link::Symbol;
 use super::order::{Step, order};
 use super::{Compiler, Expression, Frame, Value};
@@ -107,7 +108,7 @@ impl<'a> Compiler<'a> {
             self.define(phi.operands.word(1)?, Value::new(ty, registers)?)?;
         }
 
-        let starts: Vec<_> = blocks.iter().map(|_| self.out.label()).collect();
+        let mut starts: Vec<_> = blocks.iter().map(|_| self.out.label()).collect();
         let mut body = Body {
             blocks,
             labels: starts.clone(),
@@ -115,15 +116,24 @@ impl<'a> Compiler<'a> {
             after: self.out.label(),
         };
         self.out.end(Terminator::Jump(starts[0]));
-        for step in order(&successors)? {
+        let steps = order(&successors)?;
+        let counted = (self.out.checks.barriers).then(|| countable_loops(&steps, &successors));
+        let is_counted = |head| counted.as_ref().is_some_and(|it| it.contains(&head));
+        for step in steps {
             match step {
                 Step::Block(index) => {
                     self.out.begin(starts[index]);
+                    if is_counted(index) {
+                        starts[index] = self.start_counting()?;
+                    }
                     body.labels[index] = self.out.label();
                     self.block(&body, &blocks[index], &targets[index])?;
                 }
                 Step::Latch(head) => {
                     self.out.begin(body.labels[head]);
+                    if is_counted(head) {
+                        self.count_iteration()?;
+                    }
                     self.out.end(Terminator::Jump(starts[head]));
                 }
             }

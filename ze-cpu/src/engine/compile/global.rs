@@ -7,11 +7,12 @@ use spirv::{Op, StorageClass};
 use super::link::Symbol;
 use super::value::Pointer;
 use super::{Compiler, Expression, Frame, Linked, Value};
-use crate::engine::code::{Register, Storage, UNTAGGED};
+use crate::engine::code::{Register, Storage};
 use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_LOCAL_MEMORY, MAX_NESTING};
-use crate::engine::memory::{Bytes, POISON, Space};
+use crate::engine::memory::{Bytes, Space};
 use crate::engine::parse::{Id, Instruction, Type};
+use crate::engine::scalar::Int;
 
 /// Writes the initial value of each program-scope variable. A variable whose initial value this
 /// device can't represent is refused, which fails the kernels that use it.
@@ -152,10 +153,9 @@ impl<'a> Compiler<'a> {
         if class != StorageClass::Workgroup {
             bail!("variable {name} can't be in {class:?} storage");
         }
-        let size = self
-            .module()
-            .pointee(&*self.module().ty(operands.word(0)?)?)?
-            .size;
+        let module = self.module();
+        let pointee = module.pointee(&*module.ty(operands.word(0)?)?)?;
+        let size = pointee.size;
         let storage = Storage::Local {
             offset: self.local_size as usize,
             size: size as usize,
@@ -166,17 +166,19 @@ impl<'a> Compiler<'a> {
             bail!("local variables take {size} bytes, more than the limit of {MAX_LOCAL_MEMORY}");
         }
         let tag = self.object(format!("variable {name}"), storage, false)?;
+        self.note_uninitialised(tag, &pointee)?;
         Ok(self.constant_pointer(Space::Local.address(tag), tag))
     }
 
-    /// The registers of an undefined or uninitialised value, which hold [`POISON`].
-    pub(super) fn poison(&mut self, ty: &Type) -> Result<Vec<Register>> {
+    /// The registers of an undefined or uninitialised value, which hold
+    /// [`POISON`](crate::engine::memory::POISON). `tag` is that of its variable, if it has one.
+    pub(super) fn poison(&mut self, ty: &Type, tag: u64) -> Result<Vec<Register>> {
         let mut registers = Vec::new();
         for (_, leaf) in ty.leaves()? {
             if leaf.is_pointer() {
-                registers.extend(self.constant_pointer(POISON, UNTAGGED).registers());
+                registers.extend([self.out.uninitialised(Int::I64, tag), self.out.unset_tag()]);
             } else {
-                registers.push(self.out.constant(leaf.scalar()?.storage().wrap(POISON)));
+                registers.push(self.out.uninitialised(leaf.scalar()?.storage(), tag));
             }
         }
         Ok(registers)

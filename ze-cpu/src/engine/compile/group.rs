@@ -3,7 +3,7 @@
 use spirv::{GroupOperation, Op, Scope, StorageClass};
 
 use super::{Compiler, Expression};
-use crate::engine::code::{Action, Collective, FoldRange, Input, Register};
+use crate::engine::code::{Action, Check, Collective, Fences, FoldRange, Input, Register};
 use crate::engine::error::{Result, bail};
 use crate::engine::limits::SUB_GROUP_SIZES;
 use crate::engine::parse::{Kind, Operands, Type};
@@ -21,7 +21,35 @@ pub enum Participants {
 impl<'a> Compiler<'a> {
     pub(super) fn barrier(&mut self, operands: Operands<'a>) -> Result<()> {
         let participants = self.execution_scope(operands)?;
+        let fences = self.fences(operands, 2)?;
+        self.barrier_with(participants, fences);
+        Ok(())
+    }
+
+    pub(super) fn barrier_with(&mut self, participants: Participants, fences: Fences) {
+        self.for_races(match participants {
+            Participants::Group => Check::GroupBarrier(fences),
+            Participants::SubGroup | Participants::Active => Check::SubGroupBarrier(fences),
+        });
         self.synchronize(participants);
+    }
+
+    /// An asynchronous copy is done at once, so waiting for it is only a barrier.
+    pub(super) fn wait_for_copies(&mut self, operands: Operands<'a>) -> Result<()> {
+        let participants = self.execution_scope(operands)?;
+        if self.out.checks.any() && participants == Participants::Group {
+            let mut inputs = self.operand(operands, 2)?.pointer()?.registers();
+            inputs.push(self.operand(operands, 1)?.single()?);
+            self.out
+                .emit(Action::Check(Check::WaitForCopies), &inputs, 0);
+        }
+        self.barrier_with(
+            participants,
+            Fences {
+                local: true,
+                global: true,
+            },
+        );
         Ok(())
     }
 
@@ -128,19 +156,22 @@ impl<'a> Compiler<'a> {
         results
     }
 
-    /// The group's first work item does the whole copy. Waiting for the copy compiles to a barrier.
+    /// The group's first work item does the whole copy.
     fn async_copy(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
         if self.execution_scope(e.operands)? != Participants::Group {
             bail!("only a work-group can copy asynchronously");
         }
         let (target, source) = (self.operand(e.operands, 1)?, self.operand(e.operands, 2)?);
         let size = self.out.constant(self.module().pointee(&target.ty)?.size);
-        let operands = [
-            self.out.input(Input::LocalIndex),
-            self.out.constant(0),
-            self.operand(e.operands, 3)?.single()?,
-        ];
-        let count = self.out.compute(&Operation::select(), &operands);
+        let mut count = self.operand(e.operands, 3)?.single()?;
+        if !self.out.checks.any() {
+            let operands = [
+                self.out.input(Input::LocalIndex),
+                self.out.constant(0),
+                count,
+            ];
+            count = self.out.compute(&Operation::select(), &operands);
+        }
         let stride = self.operand(e.operands, 4)?.single()?;
         let stride = self
             .out
@@ -150,8 +181,21 @@ impl<'a> Compiler<'a> {
             Kind::Pointer(StorageClass::Workgroup) => [size, count, size, stride],
             _ => [size, count, stride, size],
         };
-        self.copy_elements(target.pointer()?, source.pointer()?, layout);
-        Ok(vec![self.operand(e.operands, 5)?.single()?])
+        let (target, source) = (target.pointer()?, source.pointer()?);
+        let event = self.operand(e.operands, 5)?.single()?;
+        if self.out.checks.any() {
+            let inputs = [
+                target.registers(),
+                source.registers(),
+                layout.into(),
+                vec![event],
+            ];
+            return Ok(self
+                .out
+                .emit(Action::Check(Check::StartCopy), &inputs.concat(), 1));
+        }
+        self.copy_elements(target, source, layout);
+        Ok(vec![event])
     }
 }
 

@@ -10,7 +10,7 @@ use crate::engine::error::{Result, bail};
 use crate::engine::limits::{MAX_PROGRAM_MEMORY, MAX_PROGRAM_STEPS};
 use crate::engine::memory::Variable;
 use crate::engine::parse::{Function, Id, Module, Operands};
-use crate::engine::{BuildError, Region};
+use crate::engine::{BuildError, Checks, Region};
 
 /// An id in one of the modules.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,6 +21,7 @@ pub struct Symbol {
 
 pub struct Linked<'a> {
     pub variables: Arc<[Variable]>,
+    pub(super) checks: Checks,
     pub(super) modules: &'a [Module<'a>],
     /// Where each program-scope variable is in `variables`.
     pub(super) variable_indices: BTreeMap<Symbol, usize>,
@@ -32,9 +33,10 @@ pub struct Linked<'a> {
 }
 
 impl<'a> Linked<'a> {
-    pub fn new(modules: &'a [Module<'a>]) -> Result<Self> {
+    pub fn new(modules: &'a [Module<'a>], checks: Checks) -> Result<Self> {
         let mut linked = Self {
             variables: Arc::new([]),
+            checks,
             modules,
             variable_indices: BTreeMap::new(),
             refused: HashMap::new(),

@@ -7,7 +7,7 @@ use spirv::{MemoryAccess, Op, StorageClass};
 use super::link::Symbol;
 use super::value::Pointer;
 use super::{Compiler, Expression, Value};
-use crate::engine::code::{Object, Register, Storage};
+use crate::engine::code::{Action, Check, Object, Register, Storage, UNTAGGED};
 use crate::engine::error::{Result, bail};
 use crate::engine::limits::MAX_PRIVATE_MEMORY;
 use crate::engine::memory::Space;
@@ -87,6 +87,7 @@ impl<'a> Compiler<'a> {
             label,
             storage,
             constant,
+            uninitialised: Box::default(),
         });
         Ok(self.objects.len() as u64)
     }
@@ -152,7 +153,12 @@ impl<'a> Compiler<'a> {
             let contents = self.out.registers(pointee.registers);
             let initial = match initial {
                 Some(value) => value.registers.to_vec(),
-                None => self.poison(&pointee)?,
+                None if self.out.checks.uninitialised => {
+                    // An empty object gives the variable its name in reports.
+                    let tag = self.private_object(id, 0)?.tag;
+                    self.poison(&pointee, self.out.constant_value(tag).unwrap_or(UNTAGGED))?
+                }
+                None => self.poison(&pointee, UNTAGGED)?,
             };
             self.out.assign(&contents, &initial)?;
             self.frame
@@ -161,6 +167,11 @@ impl<'a> Compiler<'a> {
             return Ok(());
         }
         let pointer = self.private_object(id, pointee.size)?;
+        if self.out.checks.uninitialised {
+            let tag = self.objects.len() as u64;
+            self.note_uninitialised(tag, &pointee)?;
+            self.out.emit(Action::Check(Check::Declare(tag)), &[], 0);
+        }
         if let Some(value) = initial {
             self.store(pointer, &value, 1)?;
         }

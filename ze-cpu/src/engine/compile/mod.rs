@@ -18,6 +18,7 @@ mod flow;
 mod geometry;
 mod global;
 mod group;
+mod instrument;
 mod link;
 mod matrix;
 mod memory;
@@ -96,7 +97,7 @@ impl<'a> Compiler<'a> {
     fn new(linked: &'a Linked<'a>, source: usize) -> Self {
         Self {
             linked,
-            out: Builder::new(),
+            out: Builder::new(linked.checks),
             frame: Frame::new(source),
             calls: Vec::new(),
             globals: HashMap::new(),
@@ -155,10 +156,9 @@ impl<'a> Compiler<'a> {
             Op::Store => self.store_instruction(operands)?,
             Op::CopyMemory | Op::CopyMemorySized => self.copy_memory(op, operands)?,
             Op::AtomicStore | Op::AtomicFlagClear => self.atomic_store(op, operands)?,
-            Op::MemoryBarrier => self.fence(),
-            Op::ControlBarrier | Op::ControlBarrierWaitINTEL | Op::GroupWaitEvents => {
-                self.barrier(operands)?
-            }
+            Op::MemoryBarrier => self.memory_barrier(),
+            Op::ControlBarrier | Op::ControlBarrierWaitINTEL => self.barrier(operands)?,
+            Op::GroupWaitEvents => self.wait_for_copies(operands)?,
             Op::SubgroupBlockWriteINTEL => self.block_write(operands)?,
             Op::CooperativeMatrixStoreKHR => self.store_matrix(operands)?,
             Op::Subgroup2DBlockLoadINTEL
@@ -173,12 +173,14 @@ impl<'a> Compiler<'a> {
                 };
                 let id = operands.word(1)?;
                 let operands = operands.skip(2);
+                let first_new = self.out.next_register();
                 let value = self.evaluate(&Expression {
                     op,
                     ty,
                     id,
                     operands,
                 })?;
+                self.note_widths(&value, first_new);
                 self.define(id, value)?;
             }
         }

@@ -84,7 +84,7 @@ impl<'a> Compiler<'a> {
                     int.mask()
                 };
                 Some((
-                    Operation::ternary(move |a, b, c| if c & bits != 0 { b } else { a }),
+                    Operation::ternary(move |a, b, c| if c & bits != 0 { b } else { a }).bitwise(),
                     3,
                 ))
             }

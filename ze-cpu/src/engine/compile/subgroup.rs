@@ -63,7 +63,8 @@ impl<'a> Compiler<'a> {
 
     /// The values of the first active work item.
     fn of_first(&mut self, values: &[Register]) -> Vec<Register> {
-        self.of_active(Operation::identity(), values)
+        let unused = self.out.constant(0);
+        self.collective(Participants::Active, &Collective::First, values, unused)
     }
 
     fn all_equal(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {

@@ -11,7 +11,7 @@ use spirv::{BuiltIn, Op, OpenclStd100Op as Cl};
 use super::conversion::intel_conversion;
 use super::group::Participants;
 use super::{Compiler, Expression};
-use crate::engine::code::{Action, Field, Register};
+use crate::engine::code::{Action, Fences, Field, Register};
 use crate::engine::error::{Result, bail};
 use crate::engine::scalar::{Int, Scalar, integer};
 
@@ -137,14 +137,18 @@ impl<'a> Compiler<'a> {
         let op = match name {
             "__devicelib_assert_fail" => return self.fail_assertion(e).map(Some),
             "barrier" | "work_group_barrier" | "sub_group_barrier" => {
-                self.synchronize(match name {
+                let participants = match name {
                     "sub_group_barrier" => Participants::SubGroup,
                     _ => Participants::Group,
-                });
+                };
+                // The flags are `CLK_LOCAL_MEM_FENCE` and `CLK_GLOBAL_MEM_FENCE`.
+                let flags = self.flags(e.operands, 0)?;
+                let [local, global] = [1, 2].map(|flag| flags & flag != 0);
+                self.barrier_with(participants, Fences { local, global });
                 return Ok(Some(Vec::new()));
             }
             "mem_fence" | "read_mem_fence" | "write_mem_fence" | "atomic_work_item_fence" => {
-                self.fence();
+                self.memory_barrier();
                 return Ok(Some(Vec::new()));
             }
             "sub_group_shuffle" | "intel_sub_group_shuffle" => Op::SubgroupShuffleINTEL,

@@ -2,30 +2,39 @@
 
 use spirv::Op;
 
+use super::transfer::layout;
 use super::{Compiler, Expression};
-use crate::engine::code::{Action, Field, Register};
+use crate::engine::code::{Action, AtomicKind, Check, Field, Layout, Register};
 use crate::engine::error::Result;
 use crate::engine::parse::Operands;
 use crate::engine::scalar::{Operation, integer};
 
 /// An atomic flag is a 32-bit integer.
-const FLAG: Field = Field { offset: 0, size: 4 };
+const FLAG_SIZE: usize = 4;
 
 impl<'a> Compiler<'a> {
-    pub(super) fn fence(&mut self) {
+    fn fence(&mut self) {
         self.out.emit(Action::Fence, &[], 0);
     }
 
-    pub(super) fn atomic_store(&mut self, op: Op, operands: Operands<'a>) -> Result<()> {
-        let pointer = self.operand(operands, 0)?.pointer()?;
+    pub(super) fn memory_barrier(&mut self) {
+        self.for_races(Check::Fence);
         self.fence();
-        if op == Op::AtomicFlagClear {
-            let zero = self.out.constant(0);
-            self.store_fields(pointer, &[(FLAG, zero)], FLAG.size as u64);
+    }
+
+    pub(super) fn atomic_store(&mut self, op: Op, operands: Operands<'a>) -> Result<()> {
+        let mut inputs = self.operand(operands, 0)?.pointer()?.registers();
+        let (size, bits) = if op == Op::AtomicFlagClear {
+            (FLAG_SIZE, self.out.constant(0))
         } else {
             let value = self.operand(operands, 3)?;
-            self.store(pointer, &value, value.ty.align)?;
-        }
+            (value.ty.scalar()?.size(), value.single()?)
+        };
+        inputs.push(bits);
+        self.note_release(operands, 2)?;
+        self.fence();
+        self.out
+            .emit(Action::Store(atomic_layout(size)), &inputs, 0);
         self.fence();
         Ok(())
     }
@@ -35,9 +44,10 @@ impl<'a> Compiler<'a> {
         let update: Result<Operation> = match e.op {
             Op::AtomicLoad => {
                 let pointer = self.operand(e.operands, 0)?.pointer()?;
-                let value = self.load(pointer, &e.ty, e.ty.align)?;
+                let action = Action::Load(atomic_layout(e.ty.scalar()?.size()));
+                let bits = self.out.emit(action, &pointer.registers(), 1);
                 self.fence();
-                return Ok(Some(value));
+                return self.gather(&e.ty, &bits).map(Some);
             }
             Op::AtomicExchange | Op::AtomicFlagTestAndSet => {
                 Ok(Operation::with_shared_loop(|_, new, _| new))
@@ -71,7 +81,7 @@ impl<'a> Compiler<'a> {
         };
         let is_flag = e.op == Op::AtomicFlagTestAndSet;
         let size = if is_flag {
-            FLAG.size
+            FLAG_SIZE
         } else {
             e.ty.scalar()?.size()
         };
@@ -81,11 +91,28 @@ impl<'a> Compiler<'a> {
         ]
         .concat();
         let update = update?;
-        let old = self.out.emit(Action::Atomic { size, update }, &inputs, 1);
+        let kind = match e.op {
+            Op::AtomicExchange | Op::AtomicFlagTestAndSet => AtomicKind::Exchange,
+            Op::AtomicCompareExchange | Op::AtomicCompareExchangeWeak => {
+                AtomicKind::CompareExchange
+            }
+            _ => AtomicKind::Arithmetic,
+        };
+        self.note_release(e.operands, 2)?;
+        let old = self
+            .out
+            .emit(Action::Atomic { size, update, kind }, &inputs, 1);
         if is_flag {
             let is_set = Operation::with_shared_loop(|old, _, _| u64::from(old != 0));
             return Ok(Some(vec![self.out.compute(&is_set, &old)]));
         }
         Ok(Some(old))
+    }
+}
+
+fn atomic_layout(size: usize) -> Layout {
+    Layout {
+        is_atomic: true,
+        ..layout(vec![Field { offset: 0, size }], size as u64)
     }
 }

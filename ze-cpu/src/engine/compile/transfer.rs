@@ -129,10 +129,11 @@ impl Compiler<'_> {
     }
 }
 
-fn layout(fields: Vec<Field>, align: u64) -> Layout {
+pub fn layout(fields: Vec<Field>, align: u64) -> Layout {
     Layout {
         size: fields.last().map_or(0, |last| last.offset + last.size) as u64,
         fields: fields.into(),
         align,
+        is_atomic: false,
     }
 }

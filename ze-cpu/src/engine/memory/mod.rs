@@ -7,14 +7,16 @@
 
 mod map;
 mod raw;
+mod written;
 
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use map::{Lookup, MemoryMap};
 pub use raw::Bytes;
+pub use written::Written;
 
 /// The contents of undefined values and of uninitialised private and local memory. It is a NaN in
 /// every float type, and easy to recognise as an integer.
@@ -83,6 +85,7 @@ pub struct Region {
     kind: MemoryKind,
     bytes: Bytes,
     freed: AtomicBool,
+    written: OnceLock<Written>,
 }
 
 impl Region {
@@ -92,6 +95,7 @@ impl Region {
             kind,
             bytes,
             freed: AtomicBool::new(false),
+            written: OnceLock::new(),
         })
     }
 
@@ -122,6 +126,16 @@ impl Region {
     /// The host address of its bytes, which for device memory differs from [`Self::address`].
     pub fn backing(&self) -> NonNull<u8> {
         self.bytes.start()
+    }
+
+    /// Makes all its bytes count as uninitialised, until they are marked in [`Self::written`].
+    pub fn track_writes(&self) {
+        self.written.get_or_init(|| Written::new(self.size()));
+    }
+
+    /// The bytes that have been written, if that is tracked.
+    pub fn written(&self) -> Option<&Written> {
+        self.written.get()
     }
 
     pub(super) fn bytes(&self) -> &Bytes {

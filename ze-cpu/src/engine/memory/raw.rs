@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use super::{MemoryKind, Region};
 
-/// Host memory that any thread may read and write.
-#[derive(Debug)]
+/// Host memory that any thread may read and write. A clone refers to the same memory.
+#[derive(Clone, Debug)]
 pub struct Bytes {
     start: NonNull<u8>,
     len: usize,

@@ -145,7 +145,7 @@ impl<'a> Memory<'a> {
 
     /// Any number is accepted as a tag, since an ill-typed module can make one up.
     #[inline]
-    fn view(&self, tag: u64) -> View<'_> {
+    pub fn view(&self, tag: u64) -> View<'_> {
         let objects = &self.plan.kernel.code.objects;
         let index = (tag as usize).wrapping_sub(1);
         let Some(object) = objects.get(index) else {
@@ -214,12 +214,34 @@ impl<'a> Memory<'a> {
         access: Access,
         offsets: &mut [usize; LANES],
     ) -> Result<(&'b Bytes, Mask), Trap> {
+        let (tag, lanes) = self.select(addresses, tags, lanes);
+        let bytes = self.locate_in(tag, private, addresses, lanes, access, offsets)?;
+        Ok((bytes, lanes))
+    }
+
+    /// The tag of the object that the first of `lanes` points into, and the lanes that are known to
+    /// point into it.
+    #[inline(always)]
+    pub fn select(&mut self, addresses: &Lanes, tags: &Lanes, lanes: Mask) -> (u64, Mask) {
         let first = lanes.first();
         let lanes = match tags[first] {
             UNTAGGED => Mask::range(first..first + 1),
             tag => lanes.where_equal(tags, tag),
         };
-        let tag = self.tag(addresses[first], tags[first]);
+        (self.tag(addresses[first], tags[first]), lanes)
+    }
+
+    /// The rest of [`Self::locate`], for the lanes that [`Self::select`] returned.
+    #[inline(always)]
+    pub fn locate_in<'b>(
+        &'b self,
+        tag: u64,
+        private: &'b Bytes,
+        addresses: &Lanes,
+        lanes: Mask,
+        access: Access,
+        offsets: &mut [usize; LANES],
+    ) -> Result<&'b Bytes, Trap> {
         let view = self.view(tag);
         let trap = |lane: usize, cause| Trap {
             lane,
@@ -227,7 +249,7 @@ impl<'a> Memory<'a> {
         };
         let (bytes, start, stride) = self
             .backing(&view, private, access)
-            .map_err(|cause| trap(first, cause))?;
+            .map_err(|cause| trap(lanes.first(), cause))?;
         for lane in lanes {
             match view.offset(addresses[lane], access) {
                 Ok(offset) => {
@@ -238,7 +260,7 @@ impl<'a> Memory<'a> {
                 Err(cause) => return Err(trap(lane, cause)),
             }
         }
-        Ok((bytes, lanes))
+        Ok(bytes)
     }
 
     /// Checks the access of one lane. Returns the memory and the offset into it.

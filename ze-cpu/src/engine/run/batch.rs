@@ -6,7 +6,7 @@ use super::LANES;
 use super::access::Memory;
 use super::lanes::{Lanes, Mask};
 use super::plan::Plan;
-use crate::engine::code::{BlockId, Input, Register, Terminator};
+use crate::engine::code::{BlockId, Input, Instruction, Register, Terminator};
 use crate::engine::fault::{Cause, Trap};
 use crate::engine::memory::{Bytes, POISON};
 
@@ -23,6 +23,26 @@ pub struct Batch {
     /// The lanes that wait to run each block. The earliest block is last, so that it is popped
     /// first.
     waiting: Vec<(BlockId, Mask)>,
+}
+
+/// Runs the instructions of a batch, with or without the optional checks.
+pub trait Executor {
+    fn execute(
+        &mut self,
+        batch: &mut Batch,
+        instruction: &Instruction,
+        active: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap>;
+
+    /// Called before the `active` lanes branch on `selector`.
+    fn branch(
+        &self,
+        batch: &Batch,
+        selector: Register,
+        active: Mask,
+        memory: &Memory<'_>,
+    ) -> Result<(), Trap>;
 }
 
 pub struct Registers(pub Vec<Lanes>);
@@ -59,6 +79,7 @@ impl Batch {
         for &(register, input) in &code.inputs {
             registers[register].fill(match input {
                 Input::Constant(value) => value,
+                Input::Uninitialised { bits, .. } => POISON & bits,
                 Input::Argument { index, field } => plan.argument(index, field),
                 Input::GroupSize(dimension) => launch.group_size[dimension].into(),
                 Input::GroupCount(dimension) => launch.group_count[dimension].into(),
@@ -115,13 +136,17 @@ impl Batch {
     }
 
     /// Runs until each work item has returned or reached a barrier.
-    pub fn run(&mut self, memory: &mut Memory<'_>) -> Result<(), Trap> {
+    pub fn run(
+        &mut self,
+        executor: &mut impl Executor,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
         let plan = memory.plan;
         let blocks = &plan.kernel.code.blocks;
         while let Some((id, active)) = self.waiting.pop() {
             let block = &blocks[id as usize];
             for instruction in &block.instructions {
-                if let Err(trap) = self.execute(instruction, active, memory) {
+                if let Err(trap) = executor.execute(self, instruction, active, memory) {
                     return Err(trap.at("at", instruction.line.as_ref()));
                 }
             }
@@ -139,7 +164,11 @@ impl Batch {
                     selector,
                     cases,
                     default,
-                } => self.switch(active, *selector, cases, *default),
+                } => {
+                    (executor.branch(self, *selector, active, memory))
+                        .map_err(|trap| trap.at("at", block.line.as_ref()))?;
+                    self.switch(active, *selector, cases, *default);
+                }
                 Terminator::Barrier(_) => match self.at_barrier.get_or_insert((id, active)) {
                     (barrier, lanes) if *barrier == id => *lanes = lanes.or(active),
                     (barrier, _) => {

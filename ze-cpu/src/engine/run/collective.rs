@@ -18,6 +18,11 @@ impl Collective {
                 active()
                     .for_each(|item| results[item] = values[indices[item] as usize % values.len()]);
             }
+            Self::First => {
+                if let Some(first) = active().next() {
+                    active().for_each(|item| results[item] = values[first]);
+                }
+            }
             Self::Fold {
                 combine,
                 range: FoldRange::Cluster(size),

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::LANES;
 use super::access::Memory;
-use super::batch::Batch;
+use super::batch::{Batch, Executor};
 use super::lanes::Mask;
 use super::view::{Access, AccessKind};
 use crate::engine::Fault;
@@ -25,9 +25,30 @@ macro_rules! with_constant_size {
     };
 }
 
+/// Runs instructions with no optional checks.
+pub struct Unchecked;
+
+impl Executor for Unchecked {
+    #[inline(always)]
+    fn execute(
+        &mut self,
+        batch: &mut Batch,
+        instruction: &Instruction,
+        active: Mask,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Trap> {
+        batch.execute(instruction, active, memory)
+    }
+
+    #[inline(always)]
+    fn branch(&self, _: &Batch, _: Register, _: Mask, _: &Memory<'_>) -> Result<(), Trap> {
+        Ok(())
+    }
+}
+
 impl Batch {
     /// Runs an instruction for the `active` lanes, and leaves the others' registers as they are.
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute(
         &mut self,
         instruction: &Instruction,
@@ -39,7 +60,7 @@ impl Batch {
             Action::Compute(operation) => self.compute(operation, inputs, outputs[0], active),
             Action::Load(layout) => return self.load(layout, inputs, outputs, active, memory),
             Action::Store(layout) => return self.store(layout, inputs, active, memory),
-            Action::Atomic { size, update } => {
+            Action::Atomic { size, update, .. } => {
                 return self.atomic(*size, update, (inputs, outputs[0]), active, memory);
             }
             Action::Copy => {
@@ -62,11 +83,12 @@ impl Batch {
             Action::SubGroup(collective) => self.sub_group(collective, instruction, active, memory),
             // The group runs these, once all its batches are at the barrier.
             Action::Group(_) => {}
+            Action::Check(_) => unreachable!("code with checks has its own executor"),
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn compute(
         &mut self,
         operation: &Operation,

@@ -3,6 +3,8 @@
 use super::LANES;
 use super::access::Memory;
 use super::batch::Batch;
+use super::checked::{Checker, LaunchHistory};
+use super::execute::Unchecked;
 use super::lanes::{Lanes, Mask};
 use super::plan::Plan;
 use crate::engine::Fault;
@@ -22,10 +24,12 @@ pub struct Worker<'a> {
     local_ids: Vec<[Lanes; 3]>,
     /// The values, indices and results of a work-group operation.
     exchange: [Vec<u64>; 3],
+    /// Set if any optional check is on.
+    checker: Option<Checker<'a>>,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(plan: &'a Plan<'a>) -> Self {
+    pub fn new(plan: &'a Plan<'a>, history: Option<&'a LaunchHistory>) -> Self {
         let count = plan.items.div_ceil(LANES);
         let mut local_ids = vec![[[0; LANES]; 3]; count];
         for item in 0..plan.items {
@@ -42,6 +46,8 @@ impl<'a> Worker<'a> {
             order: (0..count).collect(),
             local_ids,
             exchange: Default::default(),
+            checker: (plan.kernel.code.checks.any())
+                .then(|| Checker::new(plan, history, Self::resident(plan))),
         }
     }
 
@@ -57,11 +63,17 @@ impl<'a> Worker<'a> {
     /// The most bytes that one thread's batches take.
     pub fn footprint(plan: &Plan<'_>) -> usize {
         let code = &plan.kernel.code;
-        Self::resident(plan) * (code.registers * size_of::<Lanes>() + code.private_size * LANES)
+        let copies = if code.checks.uninitialised { 2 } else { 1 };
+        copies
+            * Self::resident(plan)
+            * (code.registers * size_of::<Lanes>() + code.private_size * LANES)
     }
 
-    pub fn run(&mut self, group: [u64; 3]) -> Result<(), Fault> {
+    /// Runs the group whose turn this is.
+    pub fn run(&mut self, turn: u64) -> Result<(), Fault> {
         self.plan.check_running()?;
+        let group = self.plan.group(turn);
+        self.checker.iter_mut().for_each(|it| it.start_group(turn));
         self.memory.local.fill(POISON);
         if let Some(seed) = self.plan.launch.seed {
             self.order.sort_unstable();
@@ -75,8 +87,7 @@ impl<'a> Worker<'a> {
         for &index in &self.order {
             let batch = &mut self.batches[index % resident];
             batch.start(self.plan, group, index, &self.local_ids[index]);
-            batch
-                .run(&mut self.memory)
+            advance(batch, &mut self.checker, &mut self.memory)
                 .map_err(|trap| with_work_item(self.plan, group, batch, trap))?;
         }
         while let Some(barrier) = self.common_barrier(group)? {
@@ -84,16 +95,15 @@ impl<'a> Worker<'a> {
             let Terminator::Barrier(next) = block.terminator else {
                 unreachable!("batches only stop at barriers");
             };
-            self.exchange(block);
+            self.exchange(block)?;
             for &index in &self.order {
                 let batch = &mut self.batches[index];
                 batch.resume(next);
-                batch
-                    .run(&mut self.memory)
+                advance(batch, &mut self.checker, &mut self.memory)
                     .map_err(|trap| with_work_item(self.plan, group, batch, trap))?;
             }
         }
-        Ok(())
+        self.checker.as_mut().map_or(Ok(()), Checker::finish_group)
     }
 
     /// The barrier that every work item waits at, or `None` if all have returned.
@@ -121,8 +131,11 @@ impl<'a> Worker<'a> {
     }
 
     /// Runs the work-group operations that come just before a barrier.
-    fn exchange(&mut self, block: &Block) {
+    fn exchange(&mut self, block: &Block) -> Result<(), Fault> {
         for instruction in &block.instructions {
+            if let Some(checker) = &mut self.checker {
+                checker.at_barrier(instruction, &self.batches)?;
+            }
             let Action::Group(collective) = &instruction.action else {
                 continue;
             };
@@ -139,16 +152,25 @@ impl<'a> Worker<'a> {
                 batch.registers[instruction.outputs[0]][..results.len()].copy_from_slice(results);
             }
         }
+        Ok(())
+    }
+}
+
+/// Runs a batch until each work item has returned or reached a barrier.
+fn advance(
+    batch: &mut Batch,
+    checker: &mut Option<Checker<'_>>,
+    memory: &mut Memory<'_>,
+) -> Result<(), Trap> {
+    match checker {
+        Some(checker) => batch.run(checker, memory),
+        None => batch.run(&mut Unchecked, memory),
     }
 }
 
 /// Adds the ids of the work item that faulted to the report.
 #[cold]
 fn with_work_item(plan: &Plan<'_>, group: [u64; 3], batch: &Batch, trap: Trap) -> Fault {
-    let local = plan.local_id(batch.first_item + trap.lane);
-    let global = [0, 1, 2].map(|dimension| plan.origin(group, dimension) + local[dimension]);
-    trap.fault.note(
-        "work item",
-        &format_args!("{global:?}, which is {local:?} in group {group:?}"),
-    )
+    let item = plan.describe(group, batch.first_item + trap.lane);
+    trap.fault.note("work item", &item)
 }

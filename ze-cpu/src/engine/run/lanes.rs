@@ -91,3 +91,9 @@ impl Iterator for Mask {
         Some(lane)
     }
 }
+
+impl FromIterator<usize> for Mask {
+    fn from_iter<I: IntoIterator<Item = usize>>(lanes: I) -> Self {
+        Self(lanes.into_iter().fold(0, |bits, lane| bits | 1 << lane))
+    }
+}

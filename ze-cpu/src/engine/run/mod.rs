@@ -6,6 +6,7 @@
 
 mod access;
 mod batch;
+mod checked;
 mod collective;
 mod execute;
 mod format;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use self::checked::LaunchHistory;
 use self::group::Worker;
 use self::plan::Plan;
 use super::{Fault, Kernel, Launch};
@@ -59,6 +61,7 @@ fn dispatch(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), Fault> {
     };
     let chunk = (plan.groups / (threads * CHUNKS_PER_THREAD)).max(1);
 
+    let history = (kernel.code.checks.races).then(|| LaunchHistory::new(&plan));
     let next = AtomicU64::new(0);
     let first_fault = Mutex::new(None);
     let work = || {
@@ -68,9 +71,9 @@ fn dispatch(kernel: &Kernel, launch: &Launch<'_>) -> Result<(), Fault> {
             if start >= plan.groups {
                 return;
             }
-            let worker = worker.get_or_insert_with(|| Worker::new(&plan));
+            let worker = worker.get_or_insert_with(|| Worker::new(&plan, history.as_ref()));
             let mut turns = start..(start + chunk).min(plan.groups);
-            if let Err(fault) = turns.try_for_each(|turn| worker.run(plan.group(turn))) {
+            if let Err(fault) = turns.try_for_each(|turn| worker.run(turn)) {
                 // The fault is recorded before the other threads are stopped, because they then
                 // fail with `Cancelled`, which must not be the error that is reported.
                 first_fault.lock().get_or_insert(fault);

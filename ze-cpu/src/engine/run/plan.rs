@@ -91,6 +91,13 @@ impl<'a> Plan<'a> {
         group[dimension] * size + u64::from(self.launch.global_offset[dimension])
     }
 
+    /// The global, local and group ids of a work item, for a report.
+    pub fn describe(&self, group: [u64; 3], item: usize) -> String {
+        let local = self.local_id(item);
+        let global = [0, 1, 2].map(|dimension| self.origin(group, dimension) + local[dimension]);
+        format!("{global:?}, which is {local:?} in group {group:?}")
+    }
+
     /// The bits of one scalar of an argument.
     pub fn argument(&self, index: usize, field: Field) -> u64 {
         match &self.launch.arguments[index] {

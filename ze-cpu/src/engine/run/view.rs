@@ -152,8 +152,8 @@ impl<'a> View<'a> {
         Ok(offset as usize)
     }
 
-    #[cold]
-    pub fn report(&self, cause: Cause, address: u64, access: Access) -> Fault {
+    /// The object's name, size and kind of memory.
+    pub fn describe(&self) -> String {
         let Self { label, size, .. } = self;
         let memory = match self.location {
             Location::Private(_) => "private".to_owned(),
@@ -161,17 +161,24 @@ impl<'a> View<'a> {
             Location::Global(_) if self.constant => "constant".to_owned(),
             Location::Global(region) => region.kind().to_string(),
             Location::Freed => "freed".to_owned(),
-            Location::Nowhere => return self.report_wild_pointer(cause, address, access),
+            Location::Nowhere => "unallocated".to_owned(),
         };
+        format!("{label}, {size} bytes of {memory} memory")
+    }
+
+    #[cold]
+    pub fn report(&self, cause: Cause, address: u64, access: Access) -> Fault {
+        if let Location::Nowhere = self.location {
+            return self.report_wild_pointer(cause, address, access);
+        }
         let offset = address.wrapping_sub(self.address) as i64;
         let alignment = match cause {
             Cause::Misaligned => format!(", which needs an alignment of {}", access.align),
             _ => String::new(),
         };
         let access = format!("{access} at offset {offset}{alignment}");
-        let buffer = format!("{label}, {size} bytes of {memory} memory");
         let fault = Fault::new(cause).note("access", &access);
-        fault.note("buffer", &buffer)
+        fault.note("buffer", &self.describe())
     }
 
     /// A pointer that came from an argument has a label, and is null if that argument was.

@@ -20,14 +20,14 @@ pub fn int_to_int(
             to.saturate(from.value(a, from_signed), to_signed)
         })
     } else if from_signed {
-        Operation::unary(move |a| to.wrap(from.signed(a) as u64))
+        Operation::unary(move |a| to.wrap(from.signed(a) as u64)).bitwise()
     } else {
         truncate(to)
     }
 }
 
 pub fn truncate(to: Int) -> Operation {
-    Operation::unary(move |a| to.wrap(a))
+    Operation::unary(move |a| to.wrap(a)).bitwise()
 }
 
 /// Always saturates, and converts NaN to zero. That is also valid for a conversion without

@@ -77,7 +77,7 @@ impl Int {
 pub fn core(op: Op, int: Int) -> Option<(Operation, usize)> {
     let unary = match op {
         Op::SNegate => Operation::unary(move |a| int.wrap(a.wrapping_neg())),
-        Op::Not | Op::LogicalNot => Operation::unary(move |a| int.wrap(!a)),
+        Op::Not | Op::LogicalNot => Operation::unary(move |a| int.wrap(!a)).bitwise(),
         Op::BitCount => Operation::with_shared_loop(|a, _, _| a.count_ones().into()),
         Op::BitReverse => {
             Operation::with_shared_loop(move |a, _, _| a.reverse_bits() >> int.unused_bits)
@@ -112,10 +112,13 @@ fn binary(op: Op, int: Int) -> Option<Operation> {
             rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
             rest => rest,
         }),
-        Op::ShiftLeftLogical => Operation::binary(move |a, b| int.wrap(a << int.distance(b))),
-        Op::ShiftRightLogical => Operation::binary(move |a, b| a >> int.distance(b)),
+        Op::ShiftLeftLogical => {
+            Operation::binary(move |a, b| int.wrap(a << int.distance(b))).bitwise()
+        }
+        Op::ShiftRightLogical => Operation::binary(move |a, b| a >> int.distance(b)).bitwise(),
         Op::ShiftRightArithmetic => {
             Operation::binary(move |a, b| int.wrap((int.signed(a) >> int.distance(b)) as u64))
+                .bitwise()
         }
         Op::BitwiseAnd | Op::LogicalAnd => and(),
         Op::BitwiseOr | Op::LogicalOr => or(),
@@ -156,27 +159,27 @@ pub fn equal() -> Operation {
 }
 
 pub fn and() -> Operation {
-    Operation::binary(|a, b| a & b)
+    Operation::binary(|a, b| a & b).bitwise()
 }
 
 pub fn or() -> Operation {
-    Operation::binary(|a, b| a | b)
+    Operation::binary(|a, b| a | b).bitwise()
 }
 
 pub fn xor() -> Operation {
-    Operation::binary(|a, b| a ^ b)
+    Operation::binary(|a, b| a ^ b).bitwise()
 }
 
 /// The bits of `b` where `c` has ones, and of `a` elsewhere.
 pub fn select_bits() -> Operation {
-    Operation::ternary(|a, b, c| a & !c | b & c)
+    Operation::ternary(|a, b, c| a & !c | b & c).bitwise()
 }
 
 /// The element at `index` in a scalar that is packed with elements of type `int`, extended to 64
 /// bits.
 pub fn extract(int: Int, index: u32, signed: bool) -> Operation {
     let shift = index * int.bits();
-    Operation::unary(move |packed| int.value(int.wrap(packed >> shift), signed) as u64)
+    Operation::unary(move |packed| int.value(int.wrap(packed >> shift), signed) as u64).bitwise()
 }
 
 /// The smaller operand, or the larger.
@@ -265,7 +268,7 @@ pub fn extended(op: Cl, int: Int) -> Option<(Operation, usize)> {
                 let distance = b as u32 % bits;
                 int.wrap(a << distance | a.unbounded_shr(bits - distance))
             };
-            (Operation::binary(rotate), 2)
+            (Operation::binary(rotate).bitwise(), 2)
         }
         Cl::s_upsample | Cl::u_upsample => {
             let join = move |high: u64, low, _| high.unbounded_shl(bits) | low;

@@ -7,12 +7,23 @@ type Loop = dyn Fn(&mut [u64], [&[u64]; 3]) + Send + Sync;
 
 /// A pure function of up to three scalars.
 #[derive(Clone)]
-pub struct Operation(Arc<Loop>);
+pub struct Operation {
+    apply: Arc<Loop>,
+    kind: Kind,
+}
+
+/// What the check for uninitialised bits may assume about an operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Identity,
+    Bitwise,
+    Other,
+}
 
 impl Operation {
     /// Makes an operation with a loop of its own, which the optimiser can vectorise.
     pub fn ternary(f: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move |results, [a, b, c]| {
+        let apply: Arc<Loop> = Arc::new(move |results, [a, b, c]| {
             let count = results.len();
             let (a, b, c) = (&a[..count], &b[..count], &c[..count]);
             let mut lane = 0;
@@ -21,7 +32,28 @@ impl Operation {
                 results[lane] = f(a[lane], b[lane], c[lane]);
                 lane += 1;
             }
-        }))
+        });
+        Self {
+            apply,
+            kind: Kind::Other,
+        }
+    }
+
+    /// Marks an operation that only moves, selects or combines single bits, so that an
+    /// uninitialised bit of an operand need not spoil the whole result.
+    pub fn bitwise(self) -> Self {
+        Self {
+            kind: Kind::Bitwise,
+            ..self
+        }
+    }
+
+    pub fn is_bitwise(&self) -> bool {
+        self.kind != Kind::Other
+    }
+
+    pub fn is_identity(&self) -> bool {
+        self.kind == Kind::Identity
     }
 
     pub fn binary(f: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Self {
@@ -43,7 +75,10 @@ impl Operation {
     }
 
     pub fn identity() -> Self {
-        Self::unary(|a| a)
+        Self {
+            kind: Kind::Identity,
+            ..Self::unary(|a| a)
+        }
     }
 
     /// `table[a % table.len()]`, for a table whose length is a power of two.
@@ -53,13 +88,13 @@ impl Operation {
 
     /// `if a { b } else { c }`
     pub fn select() -> Self {
-        Self::ternary(|a, b, c| if a != 0 { b } else { c })
+        Self::ternary(|a, b, c| if a != 0 { b } else { c }).bitwise()
     }
 
     /// Applies it to slices that are at least as long as `results`.
     #[inline]
     pub fn apply(&self, results: &mut [u64], operands: [&[u64]; 3]) {
-        self.0(results, operands);
+        (self.apply)(results, operands);
     }
 
     pub fn evaluate(&self, a: u64, b: u64, c: u64) -> u64 {

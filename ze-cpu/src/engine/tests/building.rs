@@ -1,6 +1,6 @@
 //! Linking, specialisation, and modules that are unusual but valid.
 
-use super::harness::{Rig, assert_mentions, build, spirv};
+use super::harness::{Rig, all_checks, assert_mentions, build, spirv};
 use crate::engine::{BuildError, Program, Source, constant_size};
 
 fn link(names: &[&str]) -> Result<Program, BuildError> {
@@ -13,7 +13,7 @@ fn link(names: &[&str]) -> Result<Program, BuildError> {
         .iter()
         .map(|spirv| Source { spirv, constants })
         .collect();
-    Program::build(&sources)
+    Program::build(&sources, all_checks())
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_missing_or_doubled_export_is_named() {
 fn specialisation_constants_replace_their_defaults() {
     let spirv = &spirv("cpu/handwritten");
     let run = |constants: &[(u32, u64)]| {
-        let rig = Rig::new(Program::build(&[Source { spirv, constants }]).unwrap());
+        let rig = Rig::new(Program::build(&[Source { spirv, constants }], all_checks()).unwrap());
         rig.results::<u32>("specialised", [1, 1], 1, &[])[0]
     };
     assert_eq!(

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::harness::{Rig, build, build_module, spirv};
-use crate::engine::{Argument, ParameterKind};
+use super::harness::{Rig, all_checks, build, build_module, spirv};
+use crate::engine::{Argument, Checks, ParameterKind};
 
-const MODULES: [&str; 9] = [
+const MODULES: [&str; 10] = [
     "values",
     "builds/values-O0",
     "groups",
     "builds/groups-ocloc",
     "mistakes",
+    "ordered",
     "partial",
     "votes",
     "handwritten",
@@ -77,7 +78,12 @@ fn damaged_modules_are_refused_or_run_within_bounds() {
         let random = &mut Rng::with_seed(seed);
         let mut module = modules[random.usize(..modules.len())].clone();
         damage(&mut module, random);
-        let Ok(program) = build_module(&module) else {
+        let checks = if random.bool() {
+            all_checks()
+        } else {
+            Checks::default()
+        };
+        let Ok(program) = build_module(&module, checks) else {
             continue;
         };
         built += 1;

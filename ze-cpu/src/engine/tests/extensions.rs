@@ -4,7 +4,7 @@
 use spirv::{BuiltIn, Op};
 
 use super::assembler::{Assembler, pack};
-use super::harness::{Rig, assert_mentions, build, spirv, value};
+use super::harness::{Rig, all_checks, assert_mentions, build, spirv, value};
 use crate::engine::{Program, Source};
 
 /// A type: its opcode, its operands and its number of components.
@@ -251,7 +251,7 @@ fn only_an_import_that_a_module_could_export_leaves_the_module_unlinked() {
         let int = module.int(32);
         module.call(symbol, int, &[]);
         let (spirv, constants) = (&module.finish(), &[]);
-        Program::build(&[Source { spirv, constants }])
+        Program::build(&[Source { spirv, constants }], all_checks())
     };
     for symbol in ["sqrt", "_Z6helperv"] {
         assert!(with_import(symbol).unwrap_err().is_unresolved_import());
@@ -295,6 +295,6 @@ fn a_built_in_that_is_narrower_than_an_address_fails_the_module() {
     let ty = module.vector(int, 3);
     module.built_in(BuiltIn::WorkgroupId, ty);
     let (spirv, constants) = (&module.finish(), &[]);
-    let log = Program::build(&[Source { spirv, constants }]).unwrap_err();
+    let log = Program::build(&[Source { spirv, constants }], all_checks()).unwrap_err();
     assert_mentions(&log.to_string(), &["WorkgroupId has 32 bits", "64"]);
 }

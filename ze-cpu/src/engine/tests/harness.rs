@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::engine::{Argument, IndirectAccess, Kernel, Launch, MemoryMap, Program, Region, Source};
+use crate::engine::{
+    Argument, Checks, IndirectAccess, Kernel, Launch, MemoryMap, Program, Region, Source,
+};
 
 /// The bytes of a module in `kernels/`.
 pub fn spirv(name: &str) -> Vec<u8> {
@@ -11,15 +13,20 @@ pub fn spirv(name: &str) -> Vec<u8> {
     std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
+/// The tests run with every optional check on, unless they choose otherwise.
+pub fn all_checks() -> Checks {
+    "all".parse().unwrap()
+}
+
 /// Builds a module, some of whose kernels may be refused.
-pub fn build_module(spirv: &[u8]) -> Result<Program, String> {
+pub fn build_module(spirv: &[u8], checks: Checks) -> Result<Program, String> {
     let constants = &[];
-    Program::build(&[Source { spirv, constants }]).map_err(|error| error.to_string())
+    Program::build(&[Source { spirv, constants }], checks).map_err(|error| error.to_string())
 }
 
 /// Builds a module, and fails if any of its kernels is refused.
 pub fn build(spirv: &[u8]) -> Result<Program, String> {
-    let program = build_module(spirv)?;
+    let program = build_module(spirv, all_checks())?;
     let mut entry_points = program.entry_points().iter();
     let refusal = entry_points.find_map(|it| Some(it.kernel.as_ref().err()?.to_string()));
     refusal.map_or(Ok(program), Err)
@@ -96,11 +103,15 @@ impl Rig {
     }
 
     pub fn load(name: &str) -> Self {
-        Self::new(build_module(&spirv(name)).unwrap_or_else(|log| panic!("{name}: {log}")))
+        Self::load_with(name, all_checks())
+    }
+
+    pub fn load_with(name: &str, checks: Checks) -> Self {
+        Self::new(build_module(&spirv(name), checks).unwrap_or_else(|log| panic!("{name}: {log}")))
     }
 
     /// Runs a test on three builds of one source: by clang at `-O2`, by clang at `-O0` and by
-    /// ocloc.
+    /// ocloc. Each runs with and without the optional checks.
     pub fn with_each_build(name: &str, test: impl Fn(Self)) {
         for build in [
             name,
@@ -108,7 +119,9 @@ impl Rig {
             &format!("builds/{name}-ocloc"),
         ] {
             println!("{build}");
-            test(Self::load(&format!("cpu/{build}")));
+            for checks in [Checks::default(), all_checks()] {
+                test(Self::load_with(&format!("cpu/{build}"), checks));
+            }
         }
     }
 

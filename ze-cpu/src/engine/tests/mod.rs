@@ -9,5 +9,6 @@ mod groups;
 mod harness;
 mod limits;
 mod matrices;
+mod optional;
 mod scalars;
 mod values;

@@ -220,7 +220,7 @@ fn a_seed_reorders_groups_and_batches_and_drops_none() {
 
 #[test]
 fn fresh_private_and_local_memory_hold_poison() {
-    let rig = Rig::load("cpu/builds/values-O0");
+    let rig = Rig::load_with("cpu/builds/values-O0", Default::default());
     assert_eq!(
         rig.results::<u32>("uninitialised", [2, 1], 4, &[value(1)]),
         [0xFFFA_FFFA; 4]

@@ -90,6 +90,7 @@ fn a_new_buffer_is_bound_even_if_it_reuses_the_previous_address() {
 fn timers_are_used_again() {
     on_new_and_old_driver(|fixture| {
         let (stream, kernel, y) = (fixture.stream(), saxpy(fixture), fixture.buffer(4));
+        fixture.run(stream, Op::Step(fill(y, bytes_of(&1.0f32))));
         for _ in 0..20 {
             let timer = fixture.id();
             let launched = scale(fixture, stream, kernel, 0.0, y, Some(timer));

@@ -1,0 +1,2 @@
+// build: -O2
+#include "../planted.cl"

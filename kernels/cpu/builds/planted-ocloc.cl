@@ -1,0 +1,2 @@
+// build: ocloc -I .
+#include "../planted.cl"

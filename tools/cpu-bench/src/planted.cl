@@ -1,0 +1,1 @@
+../../../kernels/cpu/planted.cl

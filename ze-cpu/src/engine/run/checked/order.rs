@@ -1,0 +1,259 @@
+//! Decides whether an earlier access *happens before* a work item's next one.
+//!
+//! Each work-group has a clock, which ticks at barriers and fences. An access is recorded with its
+//! work item and the time. It happens before a later access in any of these cases:
+//!
+//! - The same work item makes both.
+//! - A barrier of their group or sub-group, with a fence for that memory, lies between them.
+//! - The first work item *published* it, with a fence and then an atomic write, and the second has
+//!   since *acquired*, with an atomic read. A barrier extends either step to the work items that
+//!   take part in it. It is not checked that both atomics use the same variable, so a race can be
+//!   missed, but a lock or a flag never raises a false alarm.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::record::{Format, Record};
+use crate::engine::code::Fences;
+use crate::engine::run::plan::Plan;
+
+/// The memory that an access is to. It indexes the arrays that have an entry for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shared {
+    Local = 0,
+    Global = 1,
+}
+
+/// For each work item of a group, and then for the group as a whole, the time before which its
+/// accesses are published.
+type Published = Arc<[AtomicU32]>;
+
+/// What the groups of a launch have published, by turn.
+#[derive(Default)]
+pub struct Publications(Mutex<HashMap<u64, Published>>);
+
+/// The order of the accesses of the group that a thread is running.
+pub struct Order<'a> {
+    pub format: Format,
+    publications: &'a Publications,
+    sub_group_size: usize,
+    /// A record with only the group's bits set.
+    group: Record,
+    /// The clock. It stops at the last time that a record can hold, plus one.
+    now: u32,
+    /// The time of the last barrier with a fence for each [`Shared`] memory, and of the last of any
+    /// kind.
+    fenced: [u32; 2],
+    last_barrier: u32,
+    /// The same for the barriers of each sub-group. Empty until there is one.
+    sub_groups: Vec<[u32; 2]>,
+    /// The time of each work item's last fence. Empty until there is one.
+    fences: Vec<u32>,
+    /// Which work items have acquired. Empty until one has.
+    acquired: Vec<bool>,
+    published: Option<Published>,
+    items: usize,
+}
+
+/// What is needed to record and compare the accesses of one instruction.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    order: &'a Order<'a>,
+    memory: Shared,
+    /// The record of an access by work item 0.
+    pub record: Record,
+    /// The bits of a record that identify a work item in the launch.
+    pub identity: u64,
+    group: Record,
+    /// The group's records below `group + fenced` are from before its last barrier.
+    fenced: u64,
+}
+
+impl<'a> Order<'a> {
+    pub fn new(plan: &Plan<'_>, publications: &'a Publications) -> Self {
+        Self {
+            format: Format::new(plan),
+            publications,
+            sub_group_size: plan.kernel.sub_group_size() as usize,
+            group: 0,
+            now: 0,
+            fenced: [0; 2],
+            last_barrier: 0,
+            sub_groups: Vec::new(),
+            fences: Vec::new(),
+            acquired: Vec::new(),
+            published: None,
+            items: plan.items,
+        }
+    }
+
+    pub fn start_group(&mut self, turn: u64) {
+        let shift = self.format.group_shift;
+        self.group = (turn % (u64::MAX >> shift) + 1) << shift;
+        (self.now, self.fenced, self.last_barrier) = (0, [0; 2], 0);
+        self.sub_groups.clear();
+        self.fences.clear();
+        self.acquired.clear();
+        self.published = None;
+    }
+
+    /// The number of times that a record can hold.
+    fn times(&self) -> u32 {
+        1 << (self.format.group_shift - self.format.time_shift)
+    }
+
+    /// Once the clock has stopped, new records look older than they are, so races can be missed.
+    fn tick(&mut self) -> u32 {
+        self.now = (self.now + 1).min(self.times());
+        self.now
+    }
+
+    pub fn group_barrier(&mut self, fences: Fences) {
+        self.last_barrier = self.tick();
+        advance(&mut self.fenced, fences, self.now);
+        self.acquired.fill(true);
+    }
+
+    /// `items` are whole sub-groups.
+    pub fn sub_group_barrier(&mut self, items: impl Iterator<Item = usize>, fences: Fences) {
+        let (now, size) = (self.tick(), self.sub_group_size);
+        self.sub_groups.resize(self.items / size + 1, [0; 2]);
+        for first in items.filter(|item| item % size == 0) {
+            advance(&mut self.sub_groups[first / size], fences, now);
+            if let Some(acquired) = self.acquired.get_mut(first..self.items.min(first + size)) {
+                acquired.fill(acquired.contains(&true));
+            }
+        }
+    }
+
+    pub fn fence(&mut self, items: impl Iterator<Item = usize>) {
+        let now = self.tick();
+        self.fences.resize(self.items, 0);
+        items.for_each(|item| self.fences[item] = now);
+    }
+
+    /// To be called for work items that have made an atomic read.
+    pub fn acquire(&mut self, items: impl Iterator<Item = usize>) {
+        self.acquired.resize(self.items + 1, false);
+        items.for_each(|item| self.acquired[item] = true);
+    }
+
+    /// To be called before work items make an atomic write, which then makes this visible to the
+    /// threads that read it.
+    pub fn publish(&mut self, items: impl Iterator<Item = usize>) {
+        let for_group = self.fenced[Shared::Global as usize];
+        if for_group == 0 && self.fences.is_empty() && self.sub_groups.is_empty() {
+            return;
+        }
+        let published = self.published.get_or_insert_with(|| {
+            let published: Published = (0..=self.items).map(|_| AtomicU32::new(0)).collect();
+            let turn = self.format.turn(self.group);
+            self.publications.0.lock().insert(turn, published.clone());
+            published
+        });
+        let raise = |index: usize, time: u32| {
+            published[index].store(time.max(published[index].load(Relaxed)), Relaxed);
+        };
+        raise(self.items, for_group);
+        let mut last_sub_group = None;
+        for item in items {
+            raise(item, self.fences.get(item).copied().unwrap_or(0));
+            let (size, index) = (self.sub_group_size, item / self.sub_group_size);
+            if let Some(&[local, global]) = self.sub_groups.get(index)
+                && last_sub_group.replace(index) != Some(index)
+            {
+                let members = index * size..self.items.min((index + 1) * size);
+                members.for_each(|member| raise(member, local.max(global)));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn moment(&self, memory: Shared, site: u32) -> Moment<'_> {
+        let Format {
+            site_shift,
+            time_shift,
+            group_shift,
+        } = self.format;
+        let time = u64::from(self.now.min(self.times() - 1));
+        Moment {
+            order: self,
+            memory,
+            record: self.group | time << time_shift | u64::from(site) << site_shift,
+            identity: u64::MAX << group_shift | ((1 << site_shift) - 1),
+            group: self.group,
+            fenced: u64::from(self.fenced[memory as usize]) << time_shift,
+        }
+    }
+
+    fn is_own(&self, record: Record) -> bool {
+        (record ^ self.group) >> self.format.group_shift == 0
+    }
+
+    /// Whether the group has passed a barrier since this access, with or without the right fence.
+    pub fn is_before_a_barrier(&self, record: Record) -> bool {
+        self.is_own(record) && self.format.time(record) < self.last_barrier
+    }
+}
+
+impl Moment<'_> {
+    /// Whether program order or a barrier puts `earlier` before `current`. So it does if there is
+    /// no earlier access.
+    #[inline(always)]
+    pub fn follows(&self, earlier: Record, current: Record) -> bool {
+        earlier.wrapping_sub(self.group) < self.fenced
+            || earlier == 0
+            || (earlier ^ current) & self.identity == 0
+            || (!self.order.sub_groups.is_empty() && self.follows_in_sub_group(earlier, current))
+    }
+
+    fn follows_in_sub_group(&self, earlier: Record, current: Record) -> bool {
+        let Order {
+            format,
+            sub_group_size,
+            ref sub_groups,
+            ..
+        } = *self.order;
+        let sub_group = |record| format.item(record) >> sub_group_size.trailing_zeros();
+        self.order.is_own(earlier)
+            && sub_group(earlier) == sub_group(current)
+            && format.time(earlier) < sub_groups[sub_group(current)][self.memory as usize]
+    }
+
+    /// Whether atomics put `earlier` before `current`. An atomic access that follows a fence counts
+    /// as published itself.
+    #[cold]
+    pub fn follows_by_atomics(&self, earlier: Record, is_atomic: bool, current: Record) -> bool {
+        let Order {
+            format,
+            ref acquired,
+            publications,
+            items,
+            ..
+        } = *self.order;
+        if acquired.get(format.item(current)) != Some(&true) {
+            return false;
+        }
+        let publications = publications.0.lock();
+        let Some(published) = publications.get(&format.turn(earlier)) else {
+            return false;
+        };
+        let time = published[format.item(earlier)]
+            .load(Relaxed)
+            .max(published[items].load(Relaxed));
+        format.time(earlier) < time || (is_atomic && time > 0)
+    }
+}
+
+fn advance([local, global]: &mut [u32; 2], fences: Fences, now: u32) {
+    if fences.local {
+        *local = now;
+    }
+    if fences.global {
+        *global = now;
+    }
+}
