@@ -3,7 +3,7 @@
 #![allow(unsafe_code, reason = "in this process, a kernel has to be trusted")]
 
 use anyhow::Result;
-use ze_safe::{Buffer, Context, DriverChoice, Kernel, Runtime, Spirv, Stream};
+use ze_safe::{Buffer, Context, DriverChoice, HostBuffer, Kernel, Runtime, Spirv, Stream};
 
 use crate::{AlternatingArguments, ITEMS, Job, SAXPY};
 
@@ -51,6 +51,12 @@ impl Safe {
         }
         self.launch()?;
         Ok(self.stream.download(&self.buffers[0])?)
+    }
+
+    /// Launches with a host buffer as the output.
+    pub fn launch_on(&self, output: &HostBuffer<f32>) -> Result<()> {
+        let arguments = (0.5f32, &self.buffers[0], output, ITEMS as u32);
+        Ok(self.stream.launch(&self.kernel, ITEMS, arguments)?)
     }
 
     fn with(runtime: Runtime, kernel: Kernel) -> Result<Self> {

@@ -13,7 +13,7 @@ use ze_workspace::{Gpu, alone, assert_error, eventually, in_both_modes, skip, te
 use crate::KERNELS;
 
 /// Submits work that should write `buffer`, and fails. A worker reports that only at the next wait.
-fn fail(stream: &Stream, buffer: &dyn AnyBuffer) {
+pub fn fail(stream: &Stream, buffer: &dyn AnyBuffer) {
     // SAFETY: the function touches nothing.
     let submitted = unsafe { stream.run_raw(|_| Err("no luck".into()), &[buffer], &[]) };
     assert!(

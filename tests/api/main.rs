@@ -10,6 +10,7 @@ mod expansion;
 mod failures;
 mod futures;
 mod guards;
+mod host_memory;
 mod launches;
 mod lists;
 mod manual;

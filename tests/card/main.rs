@@ -10,6 +10,7 @@ mod older_driver_paths;
 mod ordering;
 mod resets;
 mod time_limit;
+mod transfer_costs;
 
 use std::env;
 

@@ -66,6 +66,25 @@ fn stopped_worker_dies_with_an_application_whose_fork_lives_on() {
 }
 
 #[test]
+fn write_guard_that_a_forked_child_drops_leaves_the_parents_buffer_alone() {
+    application(|| {
+        let fixture = Fixture::new(cpu());
+        let host = fixture.context.host_buffer::<u32>(1).unwrap();
+        let mut guard = Some(host.write().unwrap());
+        let child = fork(|| {
+            // The parent has copied its own guard back by then.
+            thread::sleep(std::time::Duration::from_millis(50));
+            guard.take().unwrap()[0] = 7;
+            matches!(host.write_at(0, &[8]), Err(Error::Worker { .. }))
+        });
+        drop(guard);
+        assert!(succeeds(child));
+        assert_eq!(fixture.stream.download(&host).unwrap(), [0]);
+    })
+    .succeeds();
+}
+
+#[test]
 fn forked_child_gets_an_error_and_its_drops_leave_the_parents_worker_alone() {
     application(|| {
         let mut held = Some((Fixture::new(cpu()), cpu().spawn_worker().unwrap()));

@@ -39,6 +39,8 @@ pub struct Builder {
     pub(crate) program: Option<PathBuf>,
     pub(crate) cache: __private::CacheSettings,
     pub(crate) workarounds: Option<bool>,
+    pub(crate) spin_time: Option<Duration>,
+    pub(crate) spare_worker: bool,
 }
 
 impl Builder {
@@ -114,6 +116,31 @@ impl Builder {
         self
     }
 
+    /// How long a runtime's worker keeps spinning after its last command, before it sleeps. The
+    /// default is 100 µs, and [`Duration::MAX`] means that it never sleeps.
+    ///
+    /// Waking a worker takes tens of microseconds, so choose a time that is longer than the pauses
+    /// between your launches if their latency matters. The cost is one busy core for that long after
+    /// each command, although the worker yields it to any other thread that is ready to run.
+    pub fn spin_time(mut self, time: Duration) -> Self {
+        self.spin_time = Some(time);
+        self
+    }
+
+    /// Whether a runtime keeps a second worker ready, with its driver loaded, so that a recovery need
+    /// not wait for one to start. By default it doesn't.
+    ///
+    /// The cost is one sleeping process, with the memory of a loaded driver, and
+    /// one thread in the application. The spare starts in the background, shortly after `spawn` and
+    /// after each recovery, and [`Start::failures`] counts the failure that it is waiting for.
+    ///
+    /// A recovery starts a new worker instead if the spare has died, if the device was lost, or if a
+    /// new worker would get other settings from [`on_start`](Self::on_start) or a workaround.
+    pub fn spare_worker(mut self, enabled: bool) -> Self {
+        self.spare_worker = enabled;
+        self
+    }
+
     /// Whether a worker that crashes or hangs dumps core, as far as the system's hard limit allows.
     /// By default it doesn't.
     pub fn core_dumps(mut self, enabled: bool) -> Self {
@@ -164,6 +191,8 @@ impl fmt::Debug for Builder {
             .field("program", &self.program)
             .field("cache", &self.cache.folder)
             .field("workarounds", &self.workarounds)
+            .field("spin_time", &self.spin_time)
+            .field("spare_worker", &self.spare_worker)
             .finish_non_exhaustive()
     }
 }

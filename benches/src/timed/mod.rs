@@ -1,6 +1,7 @@
 //! The timed workloads, and their targets.
 
 mod floor;
+mod host_buffer;
 mod launch;
 mod start;
 pub(crate) mod transfer;
@@ -183,7 +184,7 @@ pub const RUNTIME: &[Workload] = &[
             variant("in process", None, |it| {
                 transfer::upload(Safe::in_process, it)
             }),
-            variant("isolated", Some(2.0), |it| {
+            variant("isolated", Some(1.1), |it| {
                 transfer::upload(Safe::isolated, it)
             }),
         ],
@@ -194,11 +195,51 @@ pub const RUNTIME: &[Workload] = &[
             variant("in process", None, |it| {
                 transfer::download(Safe::in_process, it)
             }),
-            variant("isolated", Some(2.0), |it| {
+            variant("isolated", Some(1.1), |it| {
                 transfer::download(Safe::isolated, it)
             }),
         ],
     ),
+    slow(
+        "read guard on a 64 MiB host buffer",
+        &[
+            variant("one memcpy", None, |_| host_buffer::memcpy(1)),
+            variant("isolated", Some(1.3), |it| host_buffer::guard(it, false)),
+        ],
+    ),
+    slow(
+        "write guard on a 64 MiB host buffer",
+        &[
+            variant("two memcpys", None, |_| host_buffer::memcpy(2)),
+            variant("isolated", Some(1.3), |it| host_buffer::guard(it, true)),
+        ],
+    ),
+    workload(
+        "one float written, launched on and read in a 64 MiB host buffer",
+        &[
+            variant("isolated launch and wait", None, |it| {
+                batch(Safe::isolated(it)?, 1)
+            }),
+            variant(
+                "with write_at and read_at",
+                Some(2.0),
+                host_buffer::one_float,
+            ),
+            variant("with lent pages", Some(2.0), host_buffer::one_lent_float),
+        ],
+    ),
+    Workload {
+        rounds: 41,
+        ..workload(
+            "first launch and wait after 10 ms idle",
+            &[
+                variant("raw", None, |it| after_idle(Raw::new(it)?)),
+                variant("with a spin time of 12 ms", None, |it| {
+                    after_idle(start::spinning(it)?)
+                }),
+            ],
+        )
+    },
     slow(
         "first result",
         &[
@@ -212,7 +253,12 @@ pub const RUNTIME: &[Workload] = &[
             "next result with 20 modules",
             &[
                 variant("cold start in process", None, |it| start::cold(it, 20)),
-                variant("after a crash", Some(0.25), |it| start::recovery(it, 20)),
+                variant("after a crash", Some(0.06), |it| {
+                    start::recovery(it, 20, false)
+                }),
+                variant("after a crash, with a spare worker", Some(0.02), |it| {
+                    start::recovery(it, 20, true)
+                }),
             ],
         )
     },

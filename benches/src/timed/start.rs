@@ -1,6 +1,7 @@
 //! Measures the time to a first result: after a cold start, with a cached module, and after a
 //! crash.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -37,10 +38,13 @@ pub fn cached(driver: DriverChoice) -> Result<Sampler> {
 }
 
 /// Times from the moment at which the worker is killed.
-pub fn recovery(driver: DriverChoice, modules: u32) -> Result<Sampler> {
+pub fn recovery(driver: DriverChoice, modules: u32, spare: bool) -> Result<Sampler> {
+    /// Long enough for the next spare worker to be ready, and so not to disturb another variant.
+    const SETTLE: Duration = Duration::from_millis(400);
+
     // With no window, every restart is like the first, which doesn't back off.
     let builder = uncached(driver).restart_limit(1, Duration::ZERO);
-    let mut loaded = load(Safe::on(builder.spawn()?)?, modules)?;
+    let mut loaded = load(Safe::on(builder.spare_worker(spare).spawn()?)?, modules)?;
     Ok(Box::new(move || {
         let (job, _kernels) = &mut loaded;
         let worker = job
@@ -48,13 +52,23 @@ pub fn recovery(driver: DriverChoice, modules: u32) -> Result<Sampler> {
             .worker_id()
             .and_then(|id| Pid::from_raw(id as i32));
         let worker = worker.context("the runtime has no worker")?;
-        time(|| {
+        let taken = time(|| {
             kill_process(worker, Signal::KILL)?;
             ensure!(job.compute().is_err(), "the worker outlived SIGKILL");
             job.runtime.recover()?;
             job.compute()
-        })
+        });
+        if spare {
+            thread::sleep(SETTLE);
+        }
+        taken
     }))
+}
+
+/// A worker that is still spinning after a pause of 10 ms.
+pub fn spinning(driver: DriverChoice) -> Result<Safe> {
+    let builder = Builder::new().driver(driver).cache(None);
+    Safe::on(builder.spin_time(Duration::from_millis(12)).spawn()?)
 }
 
 /// Builds more modules, up to a total of `modules`, and computes a result.

@@ -187,6 +187,25 @@ impl Program {
         Ok(())
     }
 
+    /// Reads or overwrites the end of a buffer, with no guard.
+    fn copy_part(
+        &mut self,
+        buffer: &Buffer<u8, impl HostVisible>,
+        place: &Place,
+        usage: Use,
+    ) -> Result<()> {
+        let start = self.rng.usize(..=place.len());
+        let place = place.slice(start..place.len());
+        let mut bytes = vec![0; place.len()];
+        self.rng.fill(&mut bytes);
+        match usage {
+            Use::Read => buffer
+                .read_at(start, &mut bytes)
+                .map(|()| place.assert_holds(&bytes)),
+            Use::Write => buffer.write_at(start, &bytes).map(|()| place.set(&bytes)),
+        }
+    }
+
     /// Takes a guard, and holds it through a few more steps.
     fn guard(&mut self, buffer: &Buffer<u8, impl HostVisible>, place: &Place) -> Result<()> {
         let usage = [Use::Read, Use::Write][self.rng.usize(..2)];
@@ -196,6 +215,9 @@ impl Program {
                 Use::Write => assert_error!(buffer.write(), Error::Borrowed { .. }),
             }
             return Ok(());
+        }
+        if self.rng.u8(..3) == 0 {
+            return self.copy_part(buffer, place, usage);
         }
         place.add_guard(usage);
         let (steps, forgetting) = (self.rng.usize(..6), self.common.forgetting);

@@ -135,6 +135,11 @@ impl Case {
         }
     }
 
+    /// Whether the fault is in an allocation of host memory.
+    pub fn is_in_host_allocation(&self) -> bool {
+        self.target.name == "zeMemAllocHost"
+    }
+
     fn rules(&self) -> String {
         let (Target { name, nth, .. }, kind) = (&self.target, self.kind.name());
         let rules = (*nth..nth + self.consecutive).map(|nth| format!("{name}#{nth}={kind}"));

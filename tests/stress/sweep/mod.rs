@@ -113,7 +113,12 @@ fn each_failed_allocation_is_out_of_memory_and_can_be_tried_again() {
         targets.map(move |target| Case::new(target, FaultKind::OutOfMemory, consecutive))
     });
     let cases: Vec<_> = cases.collect();
-    for (case, saw_error) in run_all(&cases) {
+    // A transfer that gets no staging slot takes another route, so not every failed allocation of
+    // host memory gives an error.
+    let (on_host, others): (Vec<_>, _) =
+        (run_all(&cases).into_iter()).partition(|(case, _)| case.is_in_host_allocation());
+    assert!(on_host.iter().any(|&(_, saw_error)| saw_error));
+    for (case, saw_error) in others {
         assert!(saw_error || case.consecutive < 4, "{case} gave no error");
     }
 }

@@ -50,6 +50,8 @@ pub(crate) struct Request {
     pub alignment: usize,
     /// Whether the relaxed-limits descriptor lifted the limit on size.
     pub relaxed: bool,
+    /// The application's own memory, to use instead of new pages.
+    pub host_pointer: Option<NonNull<u8>>,
 }
 
 #[derive(Debug)]
@@ -62,13 +64,18 @@ pub(crate) struct Allocation {
     /// Identifies the allocation. Unlike an address, an id is never reused.
     pub id: u64,
     /// The reserved address range. A program-scope variable needs none, because the engine gives it
-    /// an address that no host memory can have.
+    /// an address that no host memory can have. Neither does the application's own memory.
     pub(super) addresses: Option<Arc<Mapping>>,
+    /// Whether the bytes are the application's own, so that their pages must not be replaced.
+    pub(super) is_borrowed: bool,
 }
 
 impl Allocation {
     pub(super) fn new(context: Arc<Lifetime>, request: Request) -> io::Result<Self> {
         let Request { kind, size, .. } = request;
+        if let Some(bytes) = request.host_pointer {
+            return Ok(Self::borrowed(context, bytes, size));
+        }
         let checks = settings().checks;
         let poison = if checks.any() { NAN_POISON } else { POISON };
         let alignment = request.alignment.max(page_size());
@@ -108,7 +115,25 @@ impl Allocation {
             region,
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: Some(addresses),
+            is_borrowed: false,
         })
+    }
+
+    /// Host memory in the application's own pages, whose contents are kept.
+    fn borrowed(context: Arc<Lifetime>, bytes: NonNull<u8>, size: usize) -> Self {
+        let address = bytes.expose_provenance().get();
+        let (kind, owner) = (MemoryKind::Host, Arc::new(()));
+        Self {
+            lifetime: Lifetime::with_id(Kind::Allocation, address, None),
+            context,
+            device: None,
+            // SAFETY: the application has to keep `size` writable bytes there until it frees the
+            // allocation. `check_host_pointer` has checked that they start at a page.
+            region: unsafe { Region::new(address as u64, size, kind, bytes, owner) },
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            addresses: None,
+            is_borrowed: true,
+        }
     }
 
     pub(super) fn for_variable(
@@ -124,11 +149,12 @@ impl Allocation {
             region,
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,
+            is_borrowed: false,
         }
     }
 
     pub fn is_variable(&self) -> bool {
-        self.addresses.is_none()
+        self.addresses.is_none() && !self.is_borrowed
     }
 
     pub fn address(&self) -> usize {
@@ -138,6 +164,7 @@ impl Allocation {
     pub(super) fn reserved(&self) -> Range<usize> {
         match &self.addresses {
             Some(mapping) => mapping.address()..mapping.address() + mapping.size(),
+            None if self.is_borrowed => self.address()..self.address() + self.size(),
             None => self.address()..self.address() + self.size() + 1,
         }
     }

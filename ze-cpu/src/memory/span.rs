@@ -120,9 +120,9 @@ impl Span {
         }
         let start = self.at(0, self.size);
         if pattern.iter().all(|&byte| byte == pattern[0]) {
-            // SAFETY: `at` checked the range, and an allocation's bytes are the driver's own.
+            // SAFETY: `at` checked the range, and `ours` means that the driver mapped the pages.
             unsafe {
-                let ours = self.allocation.is_some();
+                let ours = self.allocation().is_some_and(|it| !it.is_borrowed);
                 if !(pattern[0] == 0 && ours && os::zero_lazily(start, self.size)) {
                     start.write_bytes(pattern[0], self.size);
                 }

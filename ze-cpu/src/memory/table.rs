@@ -16,7 +16,7 @@ use crate::device::{Device, max_allocation};
 use crate::engine::Region;
 use crate::error::{Error, Result, require};
 use crate::lifetime::Lifetime;
-use crate::os::Mapping;
+use crate::os::{Mapping, page_size};
 
 const MAX_ALIGNMENT: usize = 16 << 20;
 const MAX_FREED_RANGES: usize = 4096;
@@ -57,6 +57,11 @@ impl Table {
 
     fn mark_freed(&mut self, allocation: &Allocation) {
         let address = allocation.address();
+        // The application's own pages become ordinary host memory again.
+        if allocation.is_borrowed {
+            self.entries.remove(&address);
+            return;
+        }
         self.entries.entry(address).and_modify(|it| it.live = None);
         let Some(addresses) = allocation.addresses.clone() else {
             return;
@@ -77,6 +82,7 @@ impl ContextMemory {
     pub fn allocate(&self, request: Request) -> Result<usize> {
         let Request { device, size, .. } = request;
         check_alignment(request.alignment)?;
+        check_host_pointer(request)?;
         budget::reserve(device, size)?;
         let allocation = check_size(request)
             .and_then(|()| {
@@ -178,6 +184,25 @@ fn check_alignment(alignment: usize) -> Result {
     }
     let message = format!("an alignment of {alignment} is not a power of two up to 16 MiB");
     Err(Error::new(ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT, message))
+}
+
+/// Checks that the application's own memory starts at a page, as Linux requires for a GPU, and is in
+/// no allocation yet.
+fn check_host_pointer(request: Request) -> Result {
+    let Some(address) = request.host_pointer.map(|it| it.addr().get()) else {
+        return Ok(());
+    };
+    require!(
+        address.is_multiple_of(page_size()),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "the host pointer {address:#x} is not at the start of a page"
+    );
+    require!(
+        TABLE.read().entry(address, request.size).is_none(),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "the memory at the host pointer {address:#x} overlaps an allocation"
+    );
+    Ok(())
 }
 
 fn check_size(Request { size, relaxed, .. }: Request) -> Result {

@@ -45,10 +45,10 @@ fn what_is_not_implemented_is_refused_on_creation() {
     refused(allocate(chained), "EXTERNAL_MEMORY_EXPORT_DESC");
     refused(
         allocate(ze_host_mem_alloc_desc_t {
-            flags: 1 << 30,
+            flags: 1 << 29,
             ..Default::default()
         }),
-        "0x40000000",
+        "0x20000000",
     );
 
     let cooperative = ze_command_list_append_launch_kernel_param_cooperative_desc_t {
@@ -299,4 +299,30 @@ fn kernels_fault_is_printed_only_under_a_loader() {
             assert_eq!(outcome.stderr.contains(report), under_loader);
         }
     }
+}
+
+#[test]
+fn host_pointer_makes_host_memory_of_the_applications_pages() {
+    #[repr(align(65536))]
+    struct Pages([u8; 65536]);
+    let (rig, mut pages) = (Rig::new(), Box::new(Pages([7; 65536])));
+    let start = pages.0.as_mut_ptr().cast::<c_void>();
+    let desc = ze_host_mem_alloc_desc_t {
+        flags: 1 << 30,
+        ..Default::default()
+    };
+    let allocate = |mut at| (ze!(zeMemAllocHost(rig.context, &desc, 64, 0, &mut at)), at);
+    assert_eq!(
+        allocate(start.wrapping_byte_add(8)).0,
+        ZE_RESULT_ERROR_INVALID_ARGUMENT
+    );
+    // Once the allocation has been freed, the pages can be used again.
+    for value in [1u8, 2] {
+        assert_eq!(allocate(start), (ZE_RESULT_SUCCESS, start));
+        assert_eq!(allocate(start).0, ZE_RESULT_ERROR_INVALID_ARGUMENT);
+        rig.copy(start, (&raw const value).cast(), 1);
+        rig.synchronize();
+        ok!(zeMemFree(rig.context, start));
+    }
+    assert_eq!(pages.0[..2], [2, 7]);
 }

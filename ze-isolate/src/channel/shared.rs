@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::spin::DEFAULT_SPIN;
 use super::{Corrupt, CrashRecord, PollResults, ThreadSnapshot, ThreadStatus};
 use crate::os::memory::{self, Mapping};
 
@@ -29,6 +30,8 @@ pub struct Header {
     canary: AtomicU64,
     /// Whether the application wants a core dump of a crash.
     pub core_dumps: AtomicU32,
+    /// How long the worker spins for its next message before it sleeps.
+    pub spin_nanoseconds: AtomicU64,
     /// Set once the worker has accepted the handshake and installed its crash handlers.
     pub initialized: AtomicU32,
     /// Set by the worker when it receives SIGTERM, and cleared by the supervisor thread.
@@ -91,7 +94,9 @@ impl SharedMemory {
     pub fn create() -> io::Result<(Arc<Self>, OwnedFd)> {
         let file = memory::sealed_file(HEADER_LEN + 2 * CAPACITY)?;
         let shared = Self::map(file.as_fd())?;
-        shared.header().canary.store(CANARY, Relaxed);
+        let header = shared.header();
+        header.canary.store(CANARY, Relaxed);
+        (header.spin_nanoseconds).store(DEFAULT_SPIN.as_nanos() as u64, Relaxed);
         Ok((shared, file))
     }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 /// How long to spin before starting to yield the core.
 const BUSY_SPIN: Duration = Duration::from_micros(20);
-/// How long to spin and yield in total. A sleep and a wake-up take about half of this.
-const MAX_SPIN: Duration = Duration::from_micros(100);
+/// How long to spin and yield in total, by default. A sleep and a wake-up take about half of this.
+pub(super) const DEFAULT_SPIN: Duration = Duration::from_micros(100);
 /// If a yield takes this long, another thread ran in the meantime.
 const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
 /// If a yield takes this long, another thread ran for a whole time slice.
@@ -38,8 +38,19 @@ impl Spinner {
     /// Polls `ready` until it returns a value. Returns `None` if that takes too long, and the
     /// caller should then sleep instead.
     #[inline]
-    pub fn until<T>(&mut self, mut ready: impl FnMut() -> Option<T>) -> Option<T> {
-        if self.waits_to_skip > 0 {
+    pub fn until<T>(&mut self, ready: impl FnMut() -> Option<T>) -> Option<T> {
+        self.for_at_most(DEFAULT_SPIN, ready)
+    }
+
+    /// As [`until`](Self::until), with another limit. One above the default is the user's choice, so
+    /// it applies even after the core was lost to another thread.
+    #[inline]
+    pub fn for_at_most<T>(
+        &mut self,
+        limit: Duration,
+        mut ready: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        if self.waits_to_skip > 0 && limit <= DEFAULT_SPIN {
             self.waits_to_skip -= 1;
             return ready();
         }
@@ -53,7 +64,7 @@ impl Spinner {
             }
             let now = Instant::now();
             let waited = now - *start.get_or_insert(now);
-            if waited >= MAX_SPIN {
+            if waited >= limit {
                 return None;
             }
             if self.contended || waited >= BUSY_SPIN {

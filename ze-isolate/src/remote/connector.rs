@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use ze_safe::__private::{Backend, Connector, Health, connect};
 use ze_safe::{DriverChoice, Error, Result, Runtime};
 
+use super::spare::Spare;
 use super::{Builds, Remote};
 use crate::Builder;
 use crate::supervisor::{Launcher, RestartLimiter, Role, forked_error};
@@ -23,6 +25,7 @@ impl Builder {
         let connector = RemoteConnector {
             restarts: RestartLimiter::new(self.restart_limit),
             launcher,
+            spare: Mutex::default(),
             process: std::process::id(),
         };
         connect(Box::new(connector), cache)
@@ -34,32 +37,45 @@ impl Builder {
 struct RemoteConnector {
     launcher: Arc<Launcher>,
     restarts: RestartLimiter,
+    spare: Mutex<Option<Spare>>,
     /// The id of the process that created the runtime, which is used to detect a `fork`.
     process: u32,
 }
 
-// SAFETY: each backend is a new process, whose supervisor reports to `health`.
+// SAFETY: each backend is a process that has not been used yet, whose supervisor reports to `health`.
 unsafe impl Connector for RemoteConnector {
-    fn connect(
-        &self,
-        health: Arc<Health>,
-        after: Option<(&Error, u32)>,
-    ) -> Result<Box<dyn Backend>> {
+    fn connect(&self, after: Option<(&Error, u32)>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
         // In a forked child, a recovery could deadlock on a lock that another thread held at the
         // fork.
         if self.process != std::process::id() {
             return Err(forked_error());
         }
+        let (launcher, mut spare) = (&self.launcher, None);
         if let Some((last, failed_attempts)) = after {
             self.restarts.wait_for_restart(last, failed_attempts)?;
-            self.launcher.workarounds.record_failure(last);
+            launcher.workarounds.record_failure(last);
+            let started = self.spare.lock().take();
+            spare = started.and_then(|it| it.take(launcher, last));
         }
-        let worker = self.launcher.start(Role::Main, health)?;
-        Ok(Box::new(Remote {
-            builds: Builds::new(self.launcher.clone(), worker.0.clone()),
-            launcher: self.launcher.clone(),
+        let (worker, health) = match spare {
+            Some(spare) => spare,
+            None => {
+                let health = Arc::new(Health::of_session());
+                (launcher.start(Role::Main, health.clone())?, health)
+            }
+        };
+        if let Some(time) = launcher.settings.spin_time {
+            worker.set_spin_time(time);
+        }
+        if launcher.settings.spare_worker {
+            *self.spare.lock() = Spare::start(launcher);
+        }
+        let backend = Remote {
+            builds: Builds::new(launcher.clone(), worker.0.clone()),
+            launcher: launcher.clone(),
             worker,
-        }))
+        };
+        Ok((Box::new(backend), health))
     }
 
     fn expect_output(&self) {

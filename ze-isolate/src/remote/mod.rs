@@ -4,6 +4,7 @@
 
 mod builds;
 mod connector;
+mod spare;
 
 use std::borrow::Cow;
 use std::mem::ManuallyDrop;
@@ -13,7 +14,8 @@ use std::task::{Poll, Waker};
 
 use builds::Builds;
 use ze_safe::__private::{
-    Backend, Command, Launch, Op, Point, RawFunction, Request, Responder, Span, WaitMode, Work,
+    Backend, Command, Launch, Op, Point, RawFunction, Request, Responder, SharedFile, Span,
+    WaitMode, Work,
 };
 use ze_safe::Result;
 
@@ -52,8 +54,8 @@ impl Remote {
 }
 
 // SAFETY: each command and request reaches a local backend, in order. `map` never returns a pointer
-// to the driver's memory, so nothing that the worker does or reports can change memory that the
-// user's code borrows.
+// to the driver's memory, and the core only copies from the shared file unless the user has opted
+// in with `unsafe`. So nothing that the worker does or reports can change memory that safe code borrows.
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
@@ -103,6 +105,10 @@ unsafe impl Backend for Remote {
 
     unsafe fn map(&self, _: Span) -> Result<Option<NonNull<u8>>> {
         Ok(None)
+    }
+
+    fn shared_file(&self) -> Option<&Arc<SharedFile>> {
+        Some(&self.worker.host_memory)
     }
 
     fn process_id(&self) -> Option<u32> {

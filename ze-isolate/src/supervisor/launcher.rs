@@ -22,6 +22,8 @@ pub enum Role {
     Main,
     /// It only builds modules.
     Builds,
+    /// It becomes the main worker once this many workers have failed.
+    Spare { failures: u32 },
 }
 
 /// The program that is run as the worker.
@@ -37,7 +39,7 @@ enum Program {
 /// has to survive their restarts.
 #[derive(Debug)]
 pub struct Launcher {
-    pub(super) settings: Builder,
+    pub settings: Builder,
     /// The driver to load, or `None` for a worker that only runs the user's functions.
     pub(super) driver: Option<DriverChoice>,
     program: Program,
@@ -73,6 +75,11 @@ impl Launcher {
             failures: AtomicU32::new(0),
             may_print: Arc::new(driver.is_none().into()),
         }))
+    }
+
+    /// How many workers have failed so far.
+    pub fn failures(&self) -> u32 {
+        self.failures.load(Relaxed)
     }
 
     /// From now on, forwards a worker's output before delivering each reply, so that a kernel's
@@ -138,14 +145,17 @@ impl Launcher {
     /// workarounds.
     pub(super) fn command(&self, role: Role, health: &Health) -> Command {
         let mut start = Start {
-            failures: self.failures.load(Relaxed),
+            failures: match role {
+                Role::Spare { failures } => failures,
+                Role::Main | Role::Builds => self.failures(),
+            },
             builds: role == Role::Builds,
             environment: self.settings.environment.clone(),
         };
         if let Some(hook) = &self.settings.on_start {
             hook(&mut start);
         }
-        if let (Some(driver), Role::Main) = (self.driver, role) {
+        if let (Some(driver), Role::Main | Role::Spare { .. }) = (self.driver, role) {
             self.workarounds.apply(driver, &mut start.environment);
         }
         health.set_variables(start.environment.clone());

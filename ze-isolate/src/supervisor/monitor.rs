@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use ze_safe::__private::{Health, make};
+use ze_safe::__private::{Health, SharedFile, make};
 use ze_safe::Result;
 
 use super::link::KillReason;
@@ -88,7 +88,9 @@ impl Monitor {
         shared.header().core_dumps.store(core_dumps, Relaxed);
         let (socket, worker_socket) = Socket::pair().map_err(start_error)?;
         let inherited = inherited::list().map_err(start_error)?;
-        let sent = socket.send_handshake(VERSION, [file.as_fd(), inherited.as_fd()]);
+        let host_memory = SharedFile::create().map_err(start_error)?;
+        let files = [file.as_fd(), host_memory.as_fd(), inherited.as_fd()];
+        let sent = socket.send_handshake(VERSION, files);
         sent.map_err(start_error)?;
 
         let spawned = Child::spawn(command, worker_socket.0);
@@ -98,7 +100,15 @@ impl Monitor {
             _ => start_error(error),
         })?;
         let may_print = launcher.may_print.clone();
-        let link = Link::new(child.id(), shared, socket, pipes, may_print, health);
+        let link = Link::new(
+            child.id(),
+            shared,
+            host_memory,
+            socket,
+            pipes,
+            may_print,
+            health,
+        );
         let link = Arc::new(link.map_err(start_error)?);
         exit::register(&link);
         Ok(Self {

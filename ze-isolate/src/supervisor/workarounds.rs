@@ -59,6 +59,11 @@ impl Workarounds {
         }
     }
 
+    /// How many workarounds have been found necessary so far.
+    pub fn count(&self) -> usize {
+        self.known.lock().len()
+    }
+
     fn add(&self, workarounds: impl IntoIterator<Item = Workaround>) {
         let mut known = self.known.lock();
         for new in workarounds {

@@ -3,11 +3,12 @@
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ze_safe::__private::{
     Activity, Backend, Command, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
-    Responder, WaitMode,
+    Responder, SharedFile, WaitMode,
 };
 use ze_safe::{DriverChoice, Error, Result};
 
@@ -34,10 +35,15 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn open(driver: DriverChoice, wait_timeout: Option<Duration>) -> Result<Self> {
+    pub fn open(
+        driver: DriverChoice,
+        wait_timeout: Option<Duration>,
+        host_memory: &Arc<SharedFile>,
+    ) -> Result<Self> {
         let mut options = LocalOptions::new(driver);
         options.observer = Some(&StatusObserver);
         options.wait_timeout = wait_timeout;
+        options.shared_file = Some(Arc::clone(host_memory));
         let backend = LocalBackend::open(options, HEALTH.clone())?;
         // Register the exit handler again, so that it runs before those that the driver has just
         // registered.

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use driver::Driver;
-use ze_safe::__private::{Activity, Operation, Reply};
+use ze_safe::__private::{Activity, Operation, Reply, SharedFile};
 
 use crate::channel::{ControlMessage, ExitReason, HostMessage, SharedMemory, VERSION, decode};
 use crate::os::socket::Socket;
@@ -36,7 +36,7 @@ use crate::os::{crash, current_process, executable, inherited, signals, sigterm}
 /// If the process was not started as a worker, or was started by another version of this crate,
 /// this prints an error and exits with status 2, without closing any descriptor.
 pub fn serve() -> ! {
-    let (shared, socket) = handshake().unwrap_or_else(|problem| {
+    let (shared, host_memory, socket) = handshake().unwrap_or_else(|problem| {
         eprintln!("{problem}");
         current_process::exit_now(2)
     });
@@ -79,7 +79,9 @@ pub fn serve() -> ! {
             wait_timeout,
         } => {
             threads::begin(Activity::of(Operation::Start));
-            let opened = choice.map(|it| Driver::open(it, wait_timeout)).transpose();
+            let opened = choice
+                .map(|it| Driver::open(it, wait_timeout, &host_memory))
+                .transpose();
             sender::reply(
                 tag,
                 opened.map(|it| driver = it).map(|()| Reply::Bytes(&[])),
@@ -104,7 +106,7 @@ fn loaded(driver: &Option<Driver>) -> &Driver {
 
 /// Receives the application's handshake, checks its version, and maps the shared memory. The
 /// application shows the error text after "could not start `program` as a worker".
-fn handshake() -> Result<(Arc<SharedMemory>, Socket), String> {
+fn handshake() -> Result<(Arc<SharedMemory>, Arc<SharedFile>, Socket), String> {
     // A worker runs any function that its parent names, so it must not have more privileges than
     // its parent.
     if executable::grants_privileges() {
@@ -116,13 +118,14 @@ fn handshake() -> Result<(Arc<SharedMemory>, Socket), String> {
         let problem = format!("the worker uses {VERSION}, but the application uses {version}");
         return Err(problem);
     }
-    let [file, inherited] = <[_; 2]>::try_from(files)
+    let [file, host_memory, inherited] = <[_; 3]>::try_from(files)
         .map_err(|_| "the handshake is incomplete: the worker may be from another build")?;
     let socket = inherited::close(inherited).and_then(|()| current_process::take_socket());
     let socket = socket.map_err(|error| format!("setting up its descriptors failed: {error}"))?;
-    let shared = SharedMemory::map(file.as_fd());
-    let shared = shared.map_err(|error| format!("mapping the shared memory failed: {error}"))?;
-    Ok((shared, socket))
+    let not_mapped = |error| format!("mapping the shared memory failed: {error}");
+    let shared = SharedMemory::map(file.as_fd()).map_err(not_mapped)?;
+    let host_memory = SharedFile::open(host_memory).map_err(not_mapped)?;
+    Ok((shared, host_memory, socket))
 }
 
 /// Handles control messages, and exits the process when the application closes the socket.

@@ -3,6 +3,8 @@
 #![allow(unsafe_code, reason = "decodes messages in place in the ring")]
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use ze_safe::__private::Activity;
 
@@ -20,13 +22,14 @@ pub fn for_each(
     socket: &Socket,
     mut handle: impl FnMut(HostMessage<'_, '_>),
 ) -> ! {
-    let mut reader = Reader::new(shared, Direction::ToWorker);
+    let mut reader = Reader::new(shared.clone(), Direction::ToWorker);
     let mut spinner = Spinner::new();
     let mut long_message = Vec::new();
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
-            if spinner.until(|| reader.is_ready().then_some(())).is_none() {
+            let limit = Duration::from_nanos(shared.header().spin_nanoseconds.load(Relaxed));
+            if (spinner.for_at_most(limit, || reader.is_ready().then_some(()))).is_none() {
                 if reader.prepare_park() {
                     reader.wake_writer(|_| socket.notify());
                     futex::sleep_while_set(reader.parked_flag());

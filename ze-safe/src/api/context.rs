@@ -229,6 +229,7 @@ impl Context {
     }
 
     /// Returns the pool's free memory to the driver, after waiting for the work that still uses it.
+    /// This also frees the staging memory of large transfers.
     pub fn trim(&self) -> Result<()> {
         block_on(|wait_mode| async move { self.shared.call(wait_mode).trim().await })
     }

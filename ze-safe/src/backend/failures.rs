@@ -5,10 +5,11 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::protocol::{Access, Mode};
+use crate::protocol::{Access, Mode, SharedFile};
 use crate::types::{Error, Id, RangeMap, Result, Span};
 
 /// How many cleared failures a timeline remembers. The documentation of `Stream::clear_error` states
@@ -92,18 +93,30 @@ fn forgotten_outcome() -> Error {
 
 /// The bytes that failed work should have written.
 #[derive(Default)]
-pub(super) struct PoisonedRanges(FxHashMap<Id, RangeMap<Error>>);
+pub(super) struct PoisonedRanges {
+    ranges: FxHashMap<Id, RangeMap<Error>>,
+    /// Where the application learns that it has to ask about poison before it reads host memory.
+    shared_file: Option<Arc<SharedFile>>,
+}
 
 impl PoisonedRanges {
+    pub(super) fn new(shared_file: Option<Arc<SharedFile>>) -> Self {
+        let ranges = FxHashMap::default();
+        Self {
+            ranges,
+            shared_file,
+        }
+    }
+
     /// Whether no bytes are poisoned, in which case new work need not check its spans.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ranges.is_empty()
     }
 
     /// Returns the error of the first poisoned byte in a span, if there is one.
     pub(super) fn check(&self, span: Span) -> Result<()> {
-        let ranges = self.0.get(&span.memory);
+        let ranges = self.ranges.get(&span.memory);
         match ranges.and_then(|ranges| ranges.first_in(span.range())) {
             Some((_, error)) => Err(error.clone()),
             None => Ok(()),
@@ -123,10 +136,11 @@ impl PoisonedRanges {
     pub(super) fn record(&mut self, Access { span, mode }: Access, outcome: &Result<()>) {
         match (outcome, mode) {
             (Err(error), Mode::Update | Mode::Overwrite) if span.len > 0 => {
-                let ranges = self.0.entry(span.memory).or_default();
+                let ranges = self.ranges.entry(span.memory).or_default();
                 ranges.insert(span.range(), error.clone());
+                self.shared_file.iter().for_each(|it| it.note_poison());
             }
-            (Ok(()), Mode::Overwrite) if let Some(ranges) = self.0.get_mut(&span.memory) => {
+            (Ok(()), Mode::Overwrite) if let Some(ranges) = self.ranges.get_mut(&span.memory) => {
                 ranges.remove(span.range());
                 if ranges.is_empty() {
                     self.forget(span.memory);
@@ -138,7 +152,7 @@ impl PoisonedRanges {
 
     /// Removes all the errors that are recorded on an allocation.
     pub(super) fn forget(&mut self, memory: Id) {
-        self.0.remove(&memory);
+        self.ranges.remove(&memory);
     }
 }
 

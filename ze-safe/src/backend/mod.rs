@@ -163,7 +163,7 @@ unsafe impl Backend for LocalBackend {
                 unsafe { context.submit(work) }
             }
             Command::Destroy(id) => self.destroy(id),
-            Command::ClearPoison(id) => self.context_of(id)?.clear_poison(id),
+            Command::ClearPoison(span) => self.context_of(span.memory)?.clear_poison(span),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The settings of a local backend, and the trait through which a worker observes its threads.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ze_sys::Function;
 
+use crate::protocol::SharedFile;
 use crate::report::Activity;
 use crate::types::DriverChoice;
 
@@ -17,6 +19,8 @@ pub struct LocalOptions {
     pub observer: Option<&'static dyn Observer>,
     /// How long the observer lets a wait go without [progress](Observer::progress).
     pub wait_timeout: Option<Duration>,
+    /// The file in which to allocate host memory, so that the application can map it.
+    pub shared_file: Option<Arc<SharedFile>>,
 }
 
 impl LocalOptions {
@@ -26,6 +30,7 @@ impl LocalOptions {
             driver,
             observer: None,
             wait_timeout: None,
+            shared_file: None,
         }
     }
 }

@@ -116,6 +116,8 @@ impl LocalBackend {
                 let reached = context.poll(it.point, activity)?;
                 self.health.check().map(|()| Reply::Poll(reached))
             }),
+            Request::CheckPoison(it) => (self.context_of(it.span.memory))
+                .and_then(|context| context.map(it.span).map(|_| Reply::CheckPoison(()))),
             Request::ReadTimer(it) => (self.context_of(it.timer))
                 .and_then(|context| context.elapsed(it.timer).map(Reply::ReadTimer)),
         };

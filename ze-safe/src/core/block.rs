@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::host_access::HostState;
 use super::pool::SizeClass;
 use super::saved::SavedContents;
-use crate::protocol::{Access, Mode};
+use crate::protocol::{Access, Mode, SharedPages};
 use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 
 /// One allocation of the driver. It belongs to one buffer, or is unused in the pool.
@@ -14,6 +15,8 @@ use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 pub(crate) struct Block {
     pub(super) class: SizeClass,
     pub(super) uses: LastUses,
+    /// The block's memory, if it is a worker's host memory that the application has mapped.
+    pub(super) pages: Option<Arc<SharedPages>>,
     /// The state of the buffer that owns the block. It is reset when the block returns to the pool.
     pub(super) contents: Contents,
 }
@@ -77,6 +80,16 @@ pub(super) fn span_of(memory: Id, range: Range<u64>) -> Span {
 }
 
 impl Block {
+    /// A block that has no owner, and has never been used.
+    pub(super) fn new(class: SizeClass, pages: Option<Arc<SharedPages>>) -> Box<Self> {
+        Box::new(Self {
+            class,
+            uses: LastUses::default(),
+            pages,
+            contents: Contents::default(),
+        })
+    }
+
     /// Whether work on `timeline` can use the block without any check or internal work. Submitting
     /// it then changes only the block's [`LastUses`].
     #[inline(always)]
@@ -160,7 +173,7 @@ impl Contents {
             self.lost.remove(span.range());
         }
         if let Some(host) = &mut self.host {
-            host.note_device_write(span.range());
+            host.note_write_outside_mirror(span.range());
         }
     }
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::block::Block;
 use super::drop_queue::DropQueue;
 use super::pool::Pool;
+use super::staging::Staging;
 use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
 use crate::protocol::{Access, Command, Mode, Step, WaitMode, request};
@@ -47,6 +48,7 @@ pub(crate) struct Tracker {
     /// clears this, and the next operation that locks the context sets it.
     pub(super) cached_session: Option<Arc<Session>>,
     pub(super) pool: Pool,
+    pub(super) staging: Staging,
     /// The points of writes to pointer tables that may still be held. Such a write stores the
     /// addresses of other blocks, but is not recorded in their last uses. No block is therefore
     /// destroyed until these writes have been released.
@@ -153,6 +155,8 @@ impl Drop for ContextShared {
             Arc::clone(&self.runtime.ids),
         );
         let mut tracker = std::mem::take(self.tracker.get_mut());
+        // This adds the id of a slot that has been requested to the drop queue.
+        tracker.staging = Staging::default();
         let (id, drop_queue, last_points) =
             (self.id, Arc::clone(&self.drop_queue), tracker.last_points());
         // The backend's context is destroyed only after all its held work has been released.

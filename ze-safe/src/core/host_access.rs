@@ -1,27 +1,27 @@
-//! Guards: access from the host to host and shared buffers.
+//! Tracks the host's access to host and shared buffers: their guards' claims, and their mirrors.
 //!
-//! A guard first *claims* its range, after which conflicting work and guards are refused. It then
-//! waits for earlier work on the block.
+//! A guard first *claims* its range, after which conflicting work and guards are refused.
 //!
-//! If the driver runs in this process, the guard normally points to the driver's memory. With a
-//! worker, it points to a [`Mirror`], which is a copy in the application. A range of the mirror is
-//! *stale* after the device has written it, and *dirty* after the host has. A new guard downloads
-//! the stale ranges that it covers, and a submission uploads the dirty ranges that it uses.
+//! With a worker, a guard normally points to a [`Mirror`], which is a copy in the application. A
+//! range of the mirror is *stale* after anything else has written the buffer there, and a new guard
+//! refreshes the stale ranges that it covers. If the buffer is in shared pages, that is a `memcpy`,
+//! and a write guard copies its range back when it is dropped. Otherwise it is a download, and the
+//! range of a write guard is *dirty* until a submission that uses it has uploaded it.
 
-#![allow(unsafe_code, reason = "guards make references from raw pointers")]
+#![allow(unsafe_code, reason = "copies to and from mirrors")]
 
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::attempt::fate_of_attempt;
 use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
-use super::{CallState, ContextShared, DroppedResource, LockedContext, Session, SharedWait};
-use crate::backend::while_driver_is_loaded;
-use crate::protocol::{Access, CHUNK, Memory, Mode, Op, lock_migration};
-use crate::types::{BufferLabel, DeviceId, Error, Id, RangeMap, Result, Span};
+use super::{CallState, LockedContext, RawBytes, SharedWait};
+use crate::protocol::{Access, CHUNK, Memory, Mode, Op, SharedPages};
+use crate::types::{BufferLabel, DeviceId, Error, Id, Point, RangeMap, Result, Span};
 
 /// The claims on one block, and its mirror if it has one.
 #[derive(Debug)]
@@ -38,53 +38,15 @@ pub(super) struct HostState {
     dirty: RangeMap<()>,
 }
 
-/// The memory behind a guard: a claimed range that the device has finished with.
-#[derive(Debug)]
-pub(crate) struct HostView<'a> {
-    _claim: ClaimGuard<'a>,
-    bytes: NonNull<[u8]>,
-    writable: bool,
-    /// Keeps `bytes` valid through a recovery. A failed session frees no mapped memory while it is
-    /// alive.
-    _owner: (Arc<Session>, Option<Arc<Mirror>>),
-}
-
-// SAFETY: `bytes` is used like a `&[u8]` or a `&mut [u8]`, and the other fields are `Send` and
-// `Sync`.
-unsafe impl Send for HostView<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for HostView<'_> {}
-
-impl HostView<'_> {
-    pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: the memory is initialised. The buffer that the guard borrows and `_owner` keep it
-        // alive. Earlier writers have finished, and the claim refuses later ones.
-        unsafe { self.bytes.as_ref() }
-    }
-
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        assert!(self.writable);
-        // SAFETY: as in `bytes`. A write guard has also waited for earlier readers, and its claim
-        // refuses later ones.
-        unsafe { self.bytes.as_mut() }
-    }
-}
-
-/// Ends a claim when it is dropped. If it is leaked, the claim lasts as long as the buffer.
-#[derive(Debug)]
-struct ClaimGuard<'a> {
-    shared: &'a ContextShared,
-    block: Id,
-    token: u64,
-}
-
-impl Drop for ClaimGuard<'_> {
-    fn drop(&mut self) {
-        self.shared.discard(DroppedResource::Guard {
-            block: self.block,
-            token: self.token,
-        });
-    }
+/// A range that has just been claimed, and what its guard needs.
+pub(super) struct NewClaim {
+    pub(super) token: u64,
+    /// The block's mirror, if the guard has to point to that.
+    pub(super) mirror: Option<Arc<Mirror>>,
+    pub(super) pages: Option<Arc<SharedPages>>,
+    pub(super) migrates_as_a_whole: bool,
+    /// The earlier work that may not have finished.
+    pub(super) hazards: SmallVec<[Point; 4]>,
 }
 
 impl HostState {
@@ -115,7 +77,7 @@ impl HostState {
         Err(Error::Borrowed { problem })
     }
 
-    pub(super) fn note_device_write(&mut self, range: Range<u64>) {
+    pub(super) fn note_write_outside_mirror(&mut self, range: Range<u64>) {
         if self.mirror.is_some() {
             self.stale.add(range);
         }
@@ -136,72 +98,13 @@ impl Contents {
     }
 }
 
-impl<'a> CallState<'a> {
-    /// Claims a span of host or shared memory for reading or updating, and waits until the host can
-    /// use it.
-    pub(crate) async fn host_view(&self, device: DeviceId, access: Access) -> Result<HostView<'a>> {
-        let Access { span, mode } = access;
-        let internal_stream = self.internal_stream(device).await?;
-        self.session.wait_for_room().await;
-        let (token, mut mirror, earlier) = self.lock()?.claim(device, internal_stream, access)?;
-        let claim = ClaimGuard {
-            shared: self.shared,
-            block: span.memory,
-            token,
-        };
-        for reply in earlier {
-            reply.outcome().await?;
-        }
-        if mirror.is_some() {
-            self.download_stale(internal_stream, span).await?;
-        }
-        let mut locked = self.lock()?;
-        let is_migrated = locked.host(span.memory).migrates_as_a_whole;
-        let mut bytes = match (&mirror, self.session.map(span)?) {
-            (Some(mirror), _) => mirror.pointer(&span.range()),
-            (None, Some(start)) => NonNull::slice_from_raw_parts(start, span.len as usize),
-            (None, None) => return Err(super::session::unexpected_reply()),
-        };
-        if mode != Mode::Read {
-            let contents = &mut locked.block(span.memory).contents;
-            contents.saved.note_change(span.range());
-            let host = locked.host(span.memory);
-            host.claims
-                .note_written(token, fate_of_attempt(self.shared.runtime.key()));
-            if mirror.is_some() {
-                host.dirty.add(span.range());
-            }
-        }
-        drop(locked);
-        if is_migrated && mirror.is_none() {
-            // SAFETY: `bytes` is mapped and not empty. Earlier writers have finished, and the claim
-            // refuses later ones.
-            mirror = while_driver_is_loaded(|| unsafe { bring_to_host(bytes, mode) })?;
-            bytes = mirror
-                .as_ref()
-                .map_or(bytes, |it| it.pointer(&(0..span.len)));
-        }
-        let owner = (Arc::clone(&self.session), mirror);
-        Ok(HostView {
-            _claim: claim,
-            bytes,
-            writable: mode != Mode::Read,
-            _owner: owner,
-        })
-    }
-
-    /// Brings the mirror of a claimed span up to date.
-    async fn download_stale(&self, internal_stream: Id, span: Span) -> Result<()> {
-        let stale: Vec<_> = self
-            .lock()?
-            .host(span.memory)
-            .stale
-            .parts(span.range())
-            .map(|(it, ())| it)
-            .collect();
+impl CallState<'_> {
+    /// Brings the mirror of a claimed span up to date, by downloading.
+    pub(super) async fn download_stale(&self, internal_stream: Id, span: Span) -> Result<()> {
+        let stale = self.lock()?.host(span.memory).stale_parts(span);
         for range in stale {
             let part = span_of(span.memory, range);
-            let store = |at: usize, bytes: &[u8]| {
+            let store = |at: usize, bytes: RawBytes<'_>| {
                 self.lock()?
                     .host(span.memory)
                     .refresh(part.offset + at as u64, bytes);
@@ -211,44 +114,50 @@ impl<'a> CallState<'a> {
         }
         Ok(())
     }
-}
 
-/// Migrates shared memory to the host, so that its slice can be passed even to a system call.
-/// Returns a copy if the guard has to point to that instead.
-///
-/// While such memory is on the device, the driver protects the host's pages. A page fault in user
-/// code migrates them back, but a system call just fails with `EFAULT`. For a write guard, reading
-/// one byte is enough. A read guard gets a copy, because the device may read the buffer at the same
-/// time, which would migrate the pages away again.
-///
-/// # Safety
-/// `bytes` must be valid for reads and not empty, and nothing may write to it during the call.
-unsafe fn bring_to_host(bytes: NonNull<[u8]>, mode: Mode) -> Result<Option<Arc<Mirror>>> {
-    let _migration = lock_migration();
-    if mode != Mode::Read {
-        // SAFETY: the caller guarantees that the first byte can be read.
-        unsafe { bytes.cast::<u8>().read_volatile() };
-        return Ok(None);
+    /// Brings the mirror of a claimed span up to date from its shared pages. The copy may be long, so
+    /// it is made without the context's lock.
+    ///
+    /// # Safety
+    /// `mirror` and `pages` are those of the span's block, whose earlier writers have finished.
+    pub(super) unsafe fn copy_stale(
+        &self,
+        span: Span,
+        mirror: &Mirror,
+        pages: &SharedPages,
+    ) -> Result<()> {
+        let _refreshing = mirror.refreshing.lock();
+        let mut locked = self.lock()?;
+        let host = locked.host(span.memory);
+        let stale = host.stale_parts(span);
+        host.stale.remove(span.range());
+        drop(locked);
+        for part in stale {
+            // SAFETY: the claim refuses writers of the pages. No guard covers a range of the mirror
+            // that was stale, and a new one has to take `refreshing` before it can.
+            unsafe {
+                RawBytes::new(pages.pointer(&part)).copy_to(0, mirror.pointer(&part).as_mut())
+            };
+        }
+        Ok(())
     }
-    let copy = Mirror::new(bytes.len())?;
-    let mut to = copy.pointer(&(0..bytes.len() as u64));
-    // SAFETY: the mirror is new, so this is the only reference to it. The caller guarantees that
-    // `bytes` can be read.
-    unsafe { to.as_mut().copy_from_slice(bytes.as_ref()) };
-    Ok(Some(Arc::new(copy)))
 }
 
 impl HostState {
+    fn stale_parts(&self, span: Span) -> Vec<Range<u64>> {
+        self.stale.parts(span.range()).map(|(it, ())| it).collect()
+    }
+
     /// Copies downloaded bytes into the mirror at `offset`, but only where it is still stale.
     /// Another read guard may have refreshed a part already, and the user may be reading that part.
-    fn refresh(&mut self, offset: u64, bytes: &[u8]) {
+    fn refresh(&mut self, offset: u64, bytes: RawBytes<'_>) {
         let Some(mirror) = &self.mirror else { return };
         let range = offset..offset + bytes.len() as u64;
         for (part, ()) in self.stale.parts(range.clone()) {
-            let source = &bytes[(part.start - offset) as usize..(part.end - offset) as usize];
             // SAFETY: the mirror is alive, and no guard covers a stale range. Every other use of
             // the mirror holds the context's lock, and `&mut self` proves that this thread has it.
-            unsafe { mirror.pointer(&part).as_mut() }.copy_from_slice(source);
+            let to = unsafe { mirror.pointer(&part).as_mut() };
+            bytes.copy_to((part.start - offset) as usize, to);
         }
         self.stale.remove(range);
     }
@@ -263,52 +172,75 @@ impl LockedContext<'_> {
             .expect("a block with a claim has host state")
     }
 
-    /// Claims a span. Returns the claim's token, the block's mirror if it has one, and the waits
-    /// for earlier work that the caller has to await.
-    #[allow(clippy::type_complexity, reason = "the tuple has only one caller")]
-    fn claim(
+    /// Claims a span. With `in_place`, the guard gets no mirror if the block has shared pages.
+    pub(super) fn claim(
         &mut self,
         device: DeviceId,
         internal_stream: Id,
         access: Access,
-    ) -> Result<(u64, Option<Arc<Mirror>>, Vec<Arc<SharedWait>>)> {
+        in_place: bool,
+    ) -> Result<NewClaim> {
         let Access { span, mode } = access;
         let in_process = self.session.is_in_process();
         let is_concurrent = self.shared.properties(device).concurrent_shared_access;
         self.seq += 1;
         let token = self.seq;
         let block = self.block(span.memory);
-        let contents = &mut block.contents;
+        let (contents, pages) = (&mut block.contents, block.pages.clone());
         contents.check_guards(access, Accessor::Guard)?;
         contents.check_lost(access)?;
-        if contents.host.is_none() {
-            let mirror = (!in_process)
-                .then(|| Mirror::new(contents.len as usize))
-                .transpose()?;
-            let mut stale = RangeMap::default();
-            // Until its first use a buffer is all zeros, and so is a new mirror.
-            if mirror.is_some() && !contents.needs_zeroing {
-                stale.add(0..contents.len);
-            }
-            contents.host = Some(Box::new(HostState {
+        let migrates_as_a_whole = block.class.memory == Memory::Shared && !is_concurrent;
+        let host = contents.host.get_or_insert_with(|| {
+            Box::new(HostState {
                 claims: Claims::default(),
-                migrates_as_a_whole: block.class.memory == Memory::Shared && !is_concurrent,
-                mirror: mirror.map(Arc::new),
-                stale,
+                migrates_as_a_whole,
+                mirror: None,
+                stale: RangeMap::default(),
                 dirty: RangeMap::default(),
-            }));
+            })
+        });
+        let needs_mirror = !(in_process || in_place && pages.is_some());
+        if needs_mirror && host.mirror.is_none() {
+            host.mirror = Some(Arc::new(Mirror::new(contents.len as usize)?));
+            // Until its first use a buffer is all zeros, and so is a new mirror.
+            if !contents.needs_zeroing {
+                host.stale.add(0..contents.len);
+            }
         }
-        if in_process {
+        host.claims.insert(token, span.range(), mode);
+        let mirror = host.mirror.as_ref().filter(|_| needs_mirror).cloned();
+        if in_process || pages.is_some() {
             self.zero(internal_stream, span.memory);
         }
+        let mut hazards: SmallVec<_> = self.block(span.memory).uses.hazards(mode).collect();
+        hazards.retain(|it| !self.is_reached(*it));
+        Ok(NewClaim {
+            token,
+            mirror,
+            pages,
+            migrates_as_a_whole,
+            hazards,
+        })
+    }
+
+    /// Records that the host is going to write the span of a claim.
+    pub(super) fn note_host_write(&mut self, Access { span, mode }: Access, claim: &NewClaim) {
+        let contents = &mut self.block(span.memory).contents;
+        contents.saved.note_change(span.range());
+        if mode == Mode::Overwrite && !contents.lost.is_empty() {
+            contents.lost.remove(span.range());
+        }
+        let fate = fate_of_attempt(self.shared.runtime.key());
         let host = self.host(span.memory);
-        host.claims.insert(token, span.range(), mode);
-        let mirror = host.mirror.clone();
-        let hazards: Vec<_> = self.block(span.memory).uses.hazards(mode).collect();
-        let waits = hazards
-            .into_iter()
-            .filter_map(|point| self.start_wait(point));
-        Ok((token, mirror, waits.collect()))
+        host.claims.note_written(claim.token, fate);
+        match (&claim.mirror, &claim.pages) {
+            (None, _) => host.note_write_outside_mirror(span.range()),
+            (Some(_), Some(_)) => {}
+            (Some(_), None) => {
+                host.stale.remove(span.range());
+                host.dirty.add(span.range());
+            }
+        }
     }
 
     pub(super) fn end_claim(&mut self, block: Id, token: u64) {

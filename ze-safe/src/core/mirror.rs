@@ -10,6 +10,8 @@ use std::alloc::{self, Layout};
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use parking_lot::Mutex;
+
 use crate::types::{Error, Result};
 
 /// The strictest alignment that an element may have.
@@ -22,6 +24,9 @@ pub(super) struct Mirror {
     layout: Layout,
     start: usize,
     len: usize,
+    /// Held while a range is copied from shared pages, so that a second guard of that range waits
+    /// for the copy. It is taken before the context's lock.
+    pub(super) refreshing: Mutex<()>,
 }
 
 // SAFETY: it owns plain bytes, and gives out only raw pointers to them.
@@ -47,6 +52,7 @@ impl Mirror {
             layout,
             start,
             len,
+            refreshing: Mutex::default(),
         })
     }
 

@@ -26,7 +26,9 @@
 //!   stream* is a stream that the library creates for such work.
 //! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
 //!   is an error until they are overwritten.
-//! - *Staging memory* is the backend's pinned host memory, through which every transfer is copied.
+//! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend has
+//!   its own for small transfers. Large ones use *slots*, which the core fills and reads itself.
+//! - *Shared pages* are a worker's host memory that the application has mapped too.
 //! - A *recorded list* is a `CommandList`, and a *replay* is one run of it on a queue.
 //! - The *journal* is the record of recent operations from which a crash report is made.
 //! - An operation waits for *room* when the backend, or the queue of held work, has too long a
@@ -36,10 +38,10 @@
 //! | operation | files |
 //! |---|---|
 //! | a launch | [`submit`] checks and orders it, and [`session`] passes it to the backend |
-//! | an upload or a download | [`transfer`] splits it into chunks, and submits each like a launch |
+//! | an upload or a download | [`transfer`] splits it into chunks, and submits each like a launch; [`staging`] has the slots |
 //! | a wait | [`timeline`], [`shared_wait`] |
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
-//! | a guard | [`host_access`] |
+//! | a guard | [`host_view`] creates it, and [`host_access`] tracks it |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
 //!
 //! # Tracking
@@ -77,12 +79,14 @@ mod drop_queue;
 mod file_source;
 mod hold;
 mod host_access;
+mod host_view;
 mod ids;
 mod internal_work;
 mod list_accesses;
 mod mirror;
 mod pool;
 mod progress;
+mod raw_bytes;
 mod rebuild;
 mod recovery;
 mod reload;
@@ -92,6 +96,7 @@ mod runtime;
 mod saved;
 mod session;
 mod shared_wait;
+mod staging;
 mod strided;
 mod submit;
 mod timeline;
@@ -107,10 +112,11 @@ pub(crate) use context::{ContextShared, LoadedModule, RecordedList, TrackedObjec
 pub(crate) use drop_queue::{DroppedResource, IdGuard};
 pub(crate) use file_source::FileSource;
 pub(crate) use hold::{PROMISE_LIMIT, PromiseState};
-pub(crate) use host_access::HostView;
+pub(crate) use host_view::HostView;
 use ids::Ids;
 pub(crate) use list_accesses::combined_accesses;
 pub(crate) use mirror::MAX_ALIGN;
+pub(crate) use raw_bytes::RawBytes;
 pub(crate) use reload::{FillFn, FillFunctions, Reload};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::block::{Block, Contents, LastUses};
+use super::block::{Block, span_of};
 use super::{CallState, ContextShared, LockedContext, TrackedObject};
 use crate::protocol::{Command, Memory, request};
 use crate::types::info::MemoryUsage;
@@ -172,7 +172,7 @@ impl CallState<'_> {
             Err(Error::OutOfMemory { .. }) => {
                 // Free all unused blocks, wait until the driver has them back, and try once more
                 // without rounding up.
-                self.lock()?.evict_down_to(0);
+                self.lock()?.free_unused();
                 self.drain().await?;
                 let capacity = len;
                 self.allocate_block(SizeClass { capacity, ..class }, len, zeroed)
@@ -185,18 +185,16 @@ impl CallState<'_> {
     /// Allocates a new block from the driver.
     async fn allocate_block(&self, class: SizeClass, len: u64, zeroed: bool) -> Result<Id> {
         self.lock()?.pool.check_device(class, self.shared)?;
-        let (id_guard, ()) = self.create(|id| class.request(id, self.shared.id)).await?;
+        let (id_guard, offset) = self.create(|id| class.request(id, self.shared.id)).await?;
+        let pages = self.session.map_shared(offset, class.capacity);
+        // New shared pages are all zeros already.
+        let zeroed = zeroed && pages.is_none();
         let mut locked = self.lock()?;
         // Other threads may have allocated meanwhile.
         locked.pool.check_limit(len)?;
         locked.pool.check_device(class, self.shared)?;
         locked.pool.update_reserved(class, u64::saturating_add);
-        let block = Block {
-            class,
-            uses: LastUses::default(),
-            contents: Contents::default(),
-        };
-        let id = locked.adopt(id_guard, TrackedObject::Block(Box::new(block)));
+        let id = locked.adopt(id_guard, TrackedObject::Block(Block::new(class, pages)));
         Ok(locked.assign_to_buffer(id, len, zeroed))
     }
 
@@ -204,7 +202,7 @@ impl CallState<'_> {
     pub(crate) async fn trim(&self) -> Result<()> {
         {
             let mut locked = self.lock()?;
-            locked.evict_down_to(0);
+            locked.free_unused();
             locked.pool.peak = locked.pool.usage.in_use;
         }
         self.drain().await
@@ -250,7 +248,9 @@ impl LockedContext<'_> {
         if !zeroed {
             // Without zeroing, the previous owner's poisoned ranges have to be cleared explicitly.
             // If this fails fatally, the next operation returns the error.
-            let _ = self.session.post(&Command::ClearPoison(id));
+            let _ = self
+                .session
+                .post(&Command::ClearPoison(span_of(id, 0..u64::MAX)));
         }
         id
     }
@@ -283,6 +283,12 @@ impl LockedContext<'_> {
         self.evict_down_to(ceiling.saturating_sub(class.capacity));
         self.pool.usage.reserved < reserved
             && limit.is_some_and(|limit| reserved.saturating_add(class.capacity) > limit)
+    }
+
+    /// Frees all the unused blocks and staging slots.
+    fn free_unused(&mut self) {
+        self.evict_down_to(0);
+        self.trim_staging();
     }
 
     /// Frees unused blocks until at most `reserved` bytes are reserved, or none is left. It starts

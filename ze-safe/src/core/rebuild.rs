@@ -53,6 +53,7 @@ impl ContextShared {
             locked.cached_session = None;
             locked.process_drops();
             locked.evict_down_to(0);
+            locked.discard_staging();
             let restorations = locked.invalidate(failure);
             (locked.session, locked.generation) = (new, new.generation);
             locked.recreate()?;
@@ -177,11 +178,12 @@ impl LockedContext<'_> {
         })?;
 
         let (mut objects, mut kernels, mut lists) = (Vec::new(), Vec::new(), Vec::new());
-        let mut loads = VecDeque::new();
+        let (mut blocks, mut loads) = (Vec::new(), VecDeque::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
                 TrackedObject::Block(block) => {
-                    objects.push(send(block.class.request(id, context).into()))
+                    let reply = session.request(block.class.request(id, context), WaitMode::Async);
+                    blocks.push((block, reply));
                 }
                 TrackedObject::Timeline(timeline) => {
                     timeline.start(session, id, seq);
@@ -205,6 +207,9 @@ impl LockedContext<'_> {
                 }
                 TrackedObject::List { list, .. } => lists.push((id, &**list)),
             }
+        }
+        for (block, reply) in blocks {
+            block.pages = session.map_shared(block_on(|_| reply)?, block.class.capacity);
         }
         await_all(objects)?;
         await_all(loads.into())?;
@@ -236,7 +241,7 @@ impl Block {
         for range in contents.outdated_guards.values() {
             guarded.add(range.clone());
         }
-        self.uses = LastUses::default();
+        (self.uses, self.pages) = (LastUses::default(), None);
         contents.needs_zeroing = false;
         contents.lost.insert(0..contents.len, LossReason::Restart);
         for (range, placed) in contents.saved.restorable(&guarded) {

@@ -8,7 +8,7 @@ use super::checkpoint_watch::CheckpointWatch;
 use super::reload::LastChunk;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
-use super::{CallState, LockedContext, Reload, RestoreSource, Session, SubmitKind};
+use super::{CallState, LockedContext, RawBytes, Reload, RestoreSource, Session, SubmitKind};
 use crate::protocol::{Access, Mode, Op, Step};
 use crate::types::{Error, Id, Point, Result, Span};
 
@@ -64,13 +64,14 @@ impl CallState<'_> {
         self.checkpoint = Some(Arc::clone(&watch));
         let mut snapshots = Vec::new();
         for span in watch.remaining() {
-            let store = |offset: usize, bytes: &[u8]| {
+            let store = |offset: usize, bytes: RawBytes<'_>| {
                 let mut copy = Vec::new();
                 let reserved = copy.try_reserve_exact(bytes.len());
                 reserved.map_err(|_| Error::OutOfMemory {
                     detail: format!("the host can't hold a checkpoint of {} bytes", span.len),
                 })?;
-                copy.extend_from_slice(bytes);
+                copy.resize(bytes.len(), 0);
+                bytes.copy_to(0, &mut copy);
                 let base = span.offset + offset as u64;
                 let snapshot = PlacedSource {
                     source: RestoreSource::Checkpoint(Arc::new(copy)),

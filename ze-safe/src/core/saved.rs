@@ -22,7 +22,7 @@ use crate::types::{RangeMap, Span};
 /// A source of bytes.
 #[derive(Clone, Debug)]
 pub(crate) enum RestoreSource {
-    /// A copy of at most one chunk of bytes, in the application's memory.
+    /// A copy of one chunk of a download, in the application's memory.
     Checkpoint(Arc<Vec<u8>>),
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),

@@ -20,8 +20,8 @@ use super::build_slots::BuildSlots;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
-    Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, TypedRequest,
-    WaitMode, Work, request,
+    Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, SharedPages,
+    TypedRequest, WaitMode, Work, request,
 };
 use crate::report::{Activity, Health};
 use crate::types::{Error, Point, Result, Span};
@@ -51,8 +51,7 @@ impl Session {
         generation: u64,
         after: Option<(&Error, u32)>,
     ) -> Result<(Arc<Self>, Inventory)> {
-        let health = Arc::new(Health::of_session());
-        let backend = connector.connect(Arc::clone(&health), after)?;
+        let (backend, health) = connector.connect(after)?;
         let session = Arc::new_cyclic(|weak_self| Self {
             backend,
             hold: HeldWork::default(),
@@ -246,9 +245,15 @@ impl Session {
 
     /// The address of host or shared memory, if the driver runs in this process.
     pub(crate) fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
-        // SAFETY: this is called only to create a guard, which borrows the host or shared buffer
-        // that contains the span.
+        // SAFETY: this is called only for a staging slot that has just been allocated, and for a
+        // guard, which borrows the host or shared buffer that contains the span.
         unsafe { self.backend.map(span) }
+    }
+
+    /// Maps a new allocation of `len` bytes, if the worker has placed it at an `offset` in the file
+    /// that it shares with the application.
+    pub(super) fn map_shared(&self, offset: Option<u64>, len: u64) -> Option<Arc<SharedPages>> {
+        self.backend.shared_file()?.map(offset?, len).map(Arc::new)
     }
 }
 

@@ -43,7 +43,7 @@ impl TimelineHandle {
             let (id, mut locked) = call.create_timeline(device, engine, kind).await?;
             let state = locked.timeline(id);
             state.internal_stream = internal_stream.as_ref().map(|it| it.id);
-            Ok(Arc::new(Self {
+            let handle = Arc::new(Self {
                 shared: Arc::clone(shared),
                 id,
                 device,
@@ -51,7 +51,9 @@ impl TimelineHandle {
                 progress: Arc::clone(&state.progress),
                 last_wait: LastWait::default(),
                 _internal_stream: internal_stream,
-            }))
+            });
+            state.handle = Arc::downgrade(&handle);
+            Ok(handle)
         })
     }
 

@@ -2,13 +2,15 @@
 //! points on any of them, and limits their staging memory.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
 use super::progress::Progress;
-use super::{CallState, DroppedResource, LockedContext, Session, SharedWait, TrackedObject};
+use super::{
+    CallState, DroppedResource, LockedContext, Session, SharedWait, TimelineHandle, TrackedObject,
+};
 use crate::protocol::{Op, Request, TimelineKind, WaitMode, request};
 use crate::report::SubmissionRecord;
 use crate::types::{DeviceId, Engine, Id, Point, Result};
@@ -17,7 +19,7 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 const STAGING_INTERVAL: u64 = 4 << 20;
 /// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
 /// oldest. Together with the bytes after the last marker, this limits a stream's staging memory to
-/// 16 MiB.
+/// about 16 MiB.
 const STAGING_MARKS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -29,6 +31,9 @@ pub(crate) struct TimelineState {
     /// For a queue, the internal stream that zeroes and uploads memory for its replays.
     pub(super) internal_stream: Option<Id>,
     pub(super) label: Option<String>,
+    /// The timeline's owner, unless it is the context's internal stream. A wait can hold it, to keep
+    /// the timeline alive outside the lock.
+    pub(super) handle: Weak<TimelineHandle>,
     pub(super) progress: Arc<Progress>,
     /// The submitted work, for crash reports.
     pub(super) submissions: Arc<SubmissionRecord>,
@@ -50,6 +55,7 @@ impl TimelineState {
             kind,
             internal_stream: None,
             label: None,
+            handle: Weak::new(),
             progress: Arc::default(),
             submissions: Arc::default(),
             last_reportable: 0,
@@ -76,6 +82,12 @@ impl TimelineState {
         let completed = Arc::clone(&self.progress.completed);
         let journal = &session.health.journal;
         self.submissions = journal.add_timeline(id, self.label.clone(), completed);
+    }
+
+    /// Whether an upload of `bytes` would be the last one before a marker.
+    pub(super) fn is_marker_due_after(&self, bytes: u64) -> bool {
+        let staged = Some(self.staged).filter(|&it| it < STAGING_INTERVAL);
+        staged.unwrap_or(0) + bytes >= STAGING_INTERVAL
     }
 
     /// Records that this timeline waits for `point`. Returns `false` if an earlier wait already
@@ -127,23 +139,31 @@ impl CallState<'_> {
         // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
         // where any other timeline could be destroyed.
         let reply = match self.caller_stream.filter(|_| point.timeline == own) {
-            Some(progress) if let Some(wait) = progress.join_wait(&self.session, point, false) => {
-                Some(wait)
-            }
-            Some(progress) => match self.session.try_wait(point, false, self.wait_mode) {
-                Some(outcome) => {
-                    return self
-                        .note_reported(outcome)
-                        .map(|()| progress.note_reached(point));
-                }
-                None => Some(progress.request_wait(&self.session, point, false)),
-            },
+            Some(progress) => self.spin_or_start_wait(progress, point)?,
             None => self.lock()?.start_wait(point),
         };
         match reply {
             Some(reply) => self.note_reported(reply.outcome().await),
             None => Ok(()),
         }
+    }
+
+    /// Spins briefly for a point, and ignores a failure of the work there. If the point isn't reached
+    /// by then, this returns the wait to await. The caller must keep the timeline alive.
+    pub(super) fn spin_or_start_wait(
+        &self,
+        progress: &Progress,
+        point: Point,
+    ) -> Result<Option<Arc<SharedWait>>> {
+        if let Some(wait) = progress.join_wait(&self.session, point, false) {
+            return Ok(Some(wait));
+        }
+        let Some(outcome) = self.session.try_wait(point, false, self.wait_mode) else {
+            return Ok(Some(progress.request_wait(&self.session, point, false)));
+        };
+        self.note_reported(outcome)?;
+        progress.note_reached(point);
+        Ok(None)
     }
 
     /// Waits for all the context's work so far, and ignores its failures. Work that may be waiting

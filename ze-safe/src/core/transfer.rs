@@ -1,13 +1,22 @@
 //! Uploads and downloads: copies between the application's memory and a buffer.
 //!
-//! A transfer is split into chunks of at most [`CHUNK`] bytes, and each chunk is
-//! [submitted](super::submit) as one piece of work. An upload chunk is a command that carries its
-//! bytes, so an upload returns without waiting for the device, unless the stream's staging memory
-//! is full. A download chunk is a request whose reply carries the bytes.
+//! A transfer is split into chunks, and each chunk is [submitted](super::submit) as one piece of
+//! work. An upload returns without waiting for the device, unless the stream has too many bytes in
+//! flight. A chunk takes one of two routes:
 //!
-//! The backend copies every chunk through its own staging memory. The driver therefore never sees
-//! the user's memory, and a transfer's future can be dropped at any time. The chunks that a dropped
-//! download has already submitted still run, so a stream limits how many of those it has.
+//! - A large chunk goes through a [staging slot](super::staging), which the core fills or reads
+//!   itself.
+//! - A chunk of at most [`CHUNK`] bytes travels in its command or reply, and the backend copies it
+//!   through staging memory of its own. Large transfers do this too when they get no slot.
+//!
+//! The driver never sees the user's memory, so a transfer's future can be dropped at any time. The
+//! chunks that a dropped download has already submitted still run, so a stream limits how many of
+//! those it has.
+
+#![allow(
+    unsafe_code,
+    reason = "a slot must not be used while the device uses it"
+)]
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,15 +25,17 @@ use std::sync::atomic::Ordering;
 use super::block::{Accessor, span_of};
 use super::progress::Progress;
 use super::session::unexpected_reply;
-use super::{CallState, LossReason, Session, SubmitKind};
+use super::staging::{SLOT_LEN, Slot};
+use super::submit::Accesses;
+use super::{CallState, LossReason, RawBytes, ReplyFuture, Session, SubmitKind};
 use crate::protocol::{Access, CHUNK, Mode, Op, Reply, Request, WaitMode, request};
 use crate::types::{Id, Point, Result, Span};
 
-/// The most chunks of one download that are in flight at once.
-const MAX_PENDING_CHUNKS: usize = 16;
-/// A download requests and awaits this many chunks at a time, because waking a thread costs as much
-/// as copying a chunk.
-const BATCH: usize = MAX_PENDING_CHUNKS / 2;
+/// A download submits no more chunks while this many of its bytes are in flight.
+const MAX_PENDING: u64 = 4 * SLOT_LEN;
+/// A download awaits this many bytes at a time, because waking a thread costs as much as copying a
+/// small chunk.
+const BATCH: u64 = SLOT_LEN;
 
 /// A download first waits for the stream's abandoned downloads if they occupy this many bytes.
 const MAX_ABANDONED: u64 = 8 << 20;
@@ -47,13 +58,21 @@ impl Drop for SubmittedChunks {
             if abandoned.last <= completed {
                 abandoned.bytes = 0;
             }
-            abandoned.bytes += self.bytes.min((MAX_PENDING_CHUNKS * CHUNK) as u64);
+            abandoned.bytes += self.bytes.min(MAX_PENDING);
             abandoned.last = abandoned.last.max(self.last);
         }
     }
 }
 
-/// Splits a span into chunks. Each comes with its offset from the start of the span.
+/// One chunk of an upload or a download.
+struct Chunk {
+    /// The chunk's offset from the start of its transfer.
+    offset: usize,
+    span: Span,
+    slot: Option<Slot>,
+}
+
+/// Splits a span into chunks that need no slot. Each comes with its offset from the start of the span.
 pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)> {
     let end = span.range().end;
     (0..span.len as usize).step_by(CHUNK).map(move |offset| {
@@ -70,12 +89,46 @@ impl CallState<'_> {
         if to.len > CHUNK as u64 {
             self.begin_overwrite(to)?;
         }
-        for (offset, to) in chunks(to) {
+        let mut done = 0;
+        while done < to.len {
+            let Chunk {
+                offset,
+                span: to,
+                mut slot,
+            } = self.next_chunk(to, &mut done)?;
             let bytes = &bytes[offset..][..to.len as usize];
-            self.submit(stream, SubmitKind::Staged(to.len), Op::Upload { to, bytes })
-                .await?;
+            let op = match &mut slot {
+                None => Op::Upload { to, bytes },
+                Some(slot) => {
+                    // SAFETY: the slot has just been taken.
+                    unsafe { slot.fill(bytes) };
+                    let is_marker = self.lock()?.timeline(stream).is_marker_due_after(to.len);
+                    let from = slot.span(to.len);
+                    Op::UploadFrom {
+                        from,
+                        to,
+                        is_marker,
+                    }
+                }
+            };
+            self.submit(stream, SubmitKind::Staged(to.len), op).await?;
         }
         Ok(())
+    }
+
+    /// Returns the chunk that follows the first `done` bytes of `whole`, and adds it to `done`.
+    fn next_chunk(&self, whole: Span, done: &mut u64) -> Result<Chunk> {
+        let (offset, left) = (*done, whole.len - *done);
+        let slot = match left > CHUNK as u64 {
+            true => self.lock()?.take_slot(),
+            false => None,
+        };
+        *done += left.min(slot.as_ref().map_or(CHUNK as u64, |_| SLOT_LEN));
+        Ok(Chunk {
+            offset: offset as usize,
+            span: span_of(whole.memory, whole.offset + offset..whole.offset + *done),
+            slot,
+        })
     }
 
     /// Marks a span as lost before it is overwritten in several chunks. Submitting a chunk removes
@@ -117,17 +170,13 @@ impl CallState<'_> {
         stream: Id,
         from: Span,
         for_guard: bool,
-        mut store: impl FnMut(usize, &[u8]) -> Result<()>,
+        mut store: impl FnMut(usize, RawBytes<'_>) -> Result<()>,
     ) -> Result<()> {
         // Spinning for the reply to one chunk would only delay the request for the next.
         let wait_mode = if from.len > CHUNK as u64 {
             WaitMode::Async
         } else {
             self.wait_mode
-        };
-        let kind = match for_guard {
-            true => SubmitKind::GuardDownload,
-            false => SubmitKind::Plain,
         };
         let progress = Arc::clone(&self.lock()?.timeline(stream).progress);
         self.limit_abandoned_downloads(stream, &progress).await?;
@@ -136,48 +185,81 @@ impl CallState<'_> {
             bytes: 0,
             last: 0,
         };
-        let (mut chunks, mut pending) = (chunks(from), VecDeque::new());
+        let (mut requested, mut stored, mut pending) = (0, 0, VecDeque::new());
         // The chunks' vectors are reused, because a new one would cost page faults for each chunk.
         let mut spare_vectors: Vec<Vec<u8>> = Vec::new();
-        loop {
-            while pending.len() < MAX_PENDING_CHUNKS
-                && let Some((offset, from)) = chunks.next()
-            {
-                let completed = Arc::clone(&submitted.progress.completed);
-                let mut copy = spare_vectors.pop().unwrap_or_default();
-                let post = move |session: &Session, at: Point| {
-                    let internal = for_guard;
-                    let request = Request::Download(request::Download { at, internal, from });
-                    let on_reply = move |reply: Result<Reply<'_>>| match reply? {
-                        Reply::Bytes(bytes) if bytes.len() as u64 == from.len => {
-                            completed.fetch_max(at.seq, Ordering::AcqRel);
-                            bytes.clone_into(&mut copy);
-                            Ok(copy)
-                        }
-                        _ => Err(unexpected_reply()),
-                    };
-                    Ok((at, session.request_with(&request, wait_mode, on_reply)))
-                };
-                let (span, mode) = (from, Mode::Read);
-                let accesses = [Access { span, mode }];
-                let (at, reply) = self.submit_with(stream, kind, &accesses, post).await?;
-                submitted.bytes += from.len.max(MIN_ABANDONED_CHUNK);
-                submitted.last = at.seq;
-                pending.push_back((offset, reply));
+        while stored < from.len {
+            while requested < from.len.min(stored + MAX_PENDING) {
+                let chunk = self.next_chunk(from, &mut requested)?;
+                let copy = spare_vectors.pop().unwrap_or_default();
+                let request =
+                    self.request_chunk(stream, &chunk, for_guard, wait_mode, copy, &mut submitted);
+                let reply = request.await?;
+                pending.push_back((chunk, reply));
             }
             // The batch's last chunk is waited for first, so that the thread sleeps only once.
+            let count = pending.partition_point(|(it, _)| (it.offset as u64) < stored + BATCH);
             let mut batch = Vec::new();
-            for (offset, reply) in pending.drain(..BATCH.min(pending.len())).rev() {
-                batch.push((offset, reply.await));
+            for (chunk, reply) in pending.drain(..count).rev() {
+                batch.push((chunk, reply.await));
             }
-            if batch.is_empty() {
-                return Ok(());
-            }
-            for (offset, result) in batch.into_iter().rev() {
-                let bytes = self.note_reported(result)?;
-                store(offset, &bytes)?;
-                spare_vectors.push(bytes);
+            for (chunk, result) in batch.into_iter().rev() {
+                let copy = self.note_reported(result)?;
+                let bytes = match &chunk.slot {
+                    // SAFETY: the reply says that the copy into the slot has finished.
+                    Some(slot) => unsafe { slot.bytes(chunk.span.len as usize) },
+                    None => copy.as_slice().into(),
+                };
+                store(chunk.offset, bytes)?;
+                stored += chunk.span.len;
+                spare_vectors.push(copy);
             }
         }
+        Ok(())
+    }
+
+    /// Submits one chunk of a download, and adds it to `submitted`. The reply is `copy`, which then
+    /// holds the bytes unless they are in the chunk's slot.
+    async fn request_chunk(
+        &self,
+        stream: Id,
+        chunk: &Chunk,
+        for_guard: bool,
+        wait_mode: WaitMode,
+        mut copy: Vec<u8>,
+        submitted: &mut SubmittedChunks,
+    ) -> Result<ReplyFuture<Vec<u8>>> {
+        let kind = match for_guard {
+            true => SubmitKind::GuardDownload,
+            false => SubmitKind::Plain,
+        };
+        let (from, internal) = (chunk.span, for_guard);
+        let to = chunk.slot.as_ref().map(|it| it.span(from.len));
+        let completed = Arc::clone(&submitted.progress.completed);
+        let post = move |session: &Session, at: Point| {
+            let download = request::Download {
+                at,
+                internal,
+                from,
+                to,
+            };
+            let on_reply = move |reply: Result<Reply<'_>>| match reply? {
+                Reply::Bytes(bytes) if bytes.len() as u64 == download.reply_len() => {
+                    completed.fetch_max(at.seq, Ordering::AcqRel);
+                    bytes.clone_into(&mut copy);
+                    Ok(copy)
+                }
+                _ => Err(unexpected_reply()),
+            };
+            let request = Request::Download(download);
+            Ok((at, session.request_with(&request, wait_mode, on_reply)))
+        };
+        let access = |span, mode| Access { span, mode };
+        let mut accesses = Accesses::from_slice(&[access(from, Mode::Read)]);
+        accesses.extend(to.map(|to| access(to, Mode::Overwrite)));
+        let (at, reply) = self.submit_with(stream, kind, &accesses, post).await?;
+        submitted.bytes += from.len.max(MIN_ABANDONED_CHUNK);
+        submitted.last = at.seq;
+        Ok(reply)
     }
 }

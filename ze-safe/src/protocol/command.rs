@@ -20,8 +20,8 @@ pub enum Command<'a> {
     /// objects. A stream or queue may be destroyed only after a wait for its last work has
     /// returned. If the object's creation failed, the command is ignored.
     Destroy(Id),
-    /// Clears the poisoned ranges of an allocation, because a new buffer now owns it.
-    ClearPoison(Id),
+    /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
+    ClearPoison(Span),
 }
 
 /// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
@@ -63,6 +63,13 @@ pub enum Op<'a> {
         to: Span,
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
+    },
+    /// Overwrites `to` with `from`, which is host memory that the core has filled. With
+    /// `is_marker`, the copy itself signals an event, so that a `Mark` after it costs nothing.
+    UploadFrom {
+        from: Span,
+        to: Span,
+        is_marker: bool,
     },
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
@@ -311,6 +318,7 @@ impl Op<'_> {
                     mode: Mode::Overwrite,
                 });
             }
+            &Self::UploadFrom { from, to, .. } => Step::Copy { from, to }.for_each_access(visit),
             Self::Prefetch(span) | Self::Advise(span, _) => visit(Access {
                 span: *span,
                 mode: Mode::Read,
@@ -364,7 +372,7 @@ impl Work<'_> {
                 };
             }
             Op::Timed { launch, .. } => return Activity::launch(self.at, launch.kernel),
-            Op::Upload { to, .. } | Op::StorePointers { to, .. } => {
+            Op::Upload { to, .. } | Op::UploadFrom { to, .. } | Op::StorePointers { to, .. } => {
                 (Operation::Upload, None, to.len)
             }
             Op::Prefetch(span) | Op::Advise(span, _) => (Operation::Hint, None, span.len),

@@ -34,6 +34,7 @@ mod inventory;
 mod migration;
 mod raw_function;
 pub mod request;
+mod shared_file;
 
 use std::fmt::Debug;
 use std::ptr::NonNull;
@@ -48,11 +49,13 @@ pub use inventory::{DeviceEntry, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};
 pub use request::{Memory, Reply, ReplyKind, Request, TimelineKind, TypedRequest};
+pub use shared_file::SharedFile;
+pub(crate) use shared_file::SharedPages;
 
 use crate::report::Health;
 use crate::types::{Error, Point, Result, Span};
 
-/// The most bytes that one [`Op::Upload`] or [`Request::Download`] moves.
+/// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const CHUNK: usize = 256 << 10;
 
 /// How the caller is going to wait for a reply.
@@ -146,6 +149,11 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// The span must lie in a live host or shared allocation.
     unsafe fn map(&self, span: Span) -> Result<Option<NonNull<u8>>>;
 
+    /// The file that holds the worker's host memory, if there is a worker.
+    fn shared_file(&self) -> Option<&Arc<SharedFile>> {
+        None
+    }
+
     /// The worker's process id, if there is a worker.
     fn process_id(&self) -> Option<u32>;
 }
@@ -153,18 +161,15 @@ pub unsafe trait Backend: Debug + Send + Sync {
 /// Starts a runtime's backends: the first one, and another at each recovery.
 ///
 /// # Safety
-/// Each backend that it returns must be new, and must report its failure to the given [`Health`].
+/// Each backend that it returns must be new, and must report its failure to the [`Health`] that
+/// comes with it.
 pub unsafe trait Connector: Debug + Send + Sync {
     /// Starts a backend. `after` is the error that ended the previous one, and how many attempts of
     /// this recovery have failed. This may block, and may sleep between restarts that follow each other quickly.
     ///
     /// # Errors
     /// The reason that the driver can't start, or [`Error::RestartLimit`].
-    fn connect(
-        &self,
-        health: Arc<Health>,
-        after: Option<(&Error, u32)>,
-    ) -> Result<Box<dyn Backend>>;
+    fn connect(&self, after: Option<(&Error, u32)>) -> Result<(Box<dyn Backend>, Arc<Health>)>;
 
     /// Declares that kernels may call `printf` from now on. This backend and all later ones must
     /// then flush a kernel's output before they reply to a wait for it.

@@ -86,7 +86,7 @@ macro_rules! requests {
             pub fn reply_kind(&self) -> ReplyKind {
                 match self {
                     $(Self::$name(_) => ReplyKind::$name,)*
-                    Self::Download(download) => ReplyKind::Bytes(Some(download.from.len)),
+                    Self::Download(download) => ReplyKind::Bytes(Some(download.reply_len())),
                 }
             }
         }
@@ -112,8 +112,10 @@ requests! {
     /// Creates a stream or a queue. Every sequence number used so far counts as reached on it.
     CreateTimeline { id: Id, context: Id, device: DeviceId, engine: Engine, kind: TimelineKind } -> ();
     /// Allocates `len` bytes, aligned to 4096, without clearing them. Before the backend replies
-    /// with `OutOfMemory`, it frees the destroyed objects that no work needs any more.
-    Allocate { id: Id, context: Id, device: DeviceId, memory: Memory, len: u64 } -> ();
+    /// with `OutOfMemory`, it frees the destroyed objects that no work needs any more. If it has
+    /// placed host memory in the [`SharedFile`](super::SharedFile), it replies with the offset, and
+    /// the memory is all zeros.
+    Allocate { id: Id, context: Id, device: DeviceId, memory: Memory, len: u64 } -> Option<u64>;
     /// Makes a span resident on a device, or evicts it.
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
     /// Builds a native binary from one module, or links several. `flags` contains no NUL byte.
@@ -145,6 +147,8 @@ requests! {
     ReadTimer { timer: Id } -> Duration;
     /// Replies once every destroyed context has finished its work and has been freed.
     AwaitClosedContexts {} -> ();
+    /// Fails if any part of a span is poisoned, with the error that poisoned it.
+    CheckPoison { span: Span } -> ();
 }
 
 /// Work on a stream that copies a span to the host, and replies with its bytes. It fails for the
@@ -158,6 +162,15 @@ pub struct Download {
     pub internal: bool,
     /// The bytes to copy.
     pub from: Span,
+    /// Host memory of the same length to leave the bytes in. The reply then carries none.
+    pub to: Option<Span>,
+}
+
+impl Download {
+    /// The number of bytes in the reply.
+    pub(crate) fn reply_len(&self) -> u64 {
+        if self.to.is_some() { 0 } else { self.from.len }
+    }
 }
 
 /// The result of a build.
@@ -229,6 +242,7 @@ impl Request<'_> {
             Self::ListDevices(_)
             | Self::ReadTelemetry(_)
             | Self::SuggestGroupSize(_)
+            | Self::CheckPoison(_)
             | Self::ReadTimer(_) => (Operation::Query, None, 0),
             Self::AwaitClosedContexts(_) => (Operation::Stop, None, 0),
             Self::CreateContext(_) => (Operation::CreateContext, None, 0),

@@ -34,7 +34,7 @@ pub struct Health {
 
 impl Health {
     /// The health of a runtime's new session.
-    pub(crate) fn of_session() -> Self {
+    pub fn of_session() -> Self {
         Self {
             is_session: true,
             ..Self::default()

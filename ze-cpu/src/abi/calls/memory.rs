@@ -1,7 +1,7 @@
 //! `zeMem*`, and residency.
 
 use std::ffi::c_void;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use ze_sys::*;
@@ -15,6 +15,10 @@ use crate::memory::{Allocation, Request};
 use crate::objects::HasHandle;
 use crate::os;
 use crate::work::Context;
+
+/// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` finds the address
+/// of the application's own memory in its output, and uses that memory.
+const USE_HOST_POINTER: u32 = 1 << 30;
 
 /// Reads a descriptor, and whether its chain allows an allocation above the usual size
 /// limit. That extension has an experimental and a standard structure.
@@ -42,12 +46,11 @@ fn check_device_desc(desc: Const<ze_device_mem_alloc_desc_t>) -> Result<bool> {
     Ok(is_relaxed)
 }
 
-/// Like [`check_device_desc`]. Intel's driver has further flags, such as one that makes it use the
-/// application's own memory.
-fn check_host_desc(desc: Const<ze_host_mem_alloc_desc_t>) -> Result<bool> {
+/// Like [`check_device_desc`], but also accepts `extra_flags`, and returns the flags too.
+fn check_host_desc(desc: Const<ze_host_mem_alloc_desc_t>, extra_flags: u32) -> Result<(u32, bool)> {
     let (desc, is_relaxed) = read_chain(desc)?;
-    check_implemented("host memory", desc.flags, 0x1f)?;
-    Ok(is_relaxed)
+    check_implemented("host memory", desc.flags, 0x1f | extra_flags)?;
+    Ok((desc.flags, is_relaxed))
 }
 
 fn allocate(context: &Context, request: Request, out: Mut<*mut c_void>) -> Result {
@@ -74,6 +77,7 @@ pub fn allocate_device(
         size,
         alignment,
         relaxed: check_device_desc(desc)?,
+        host_pointer: None,
     };
     allocate(&context, request, out)
 }
@@ -85,12 +89,17 @@ pub fn allocate_host(
     alignment: usize,
     out: Mut<*mut c_void>,
 ) -> Result {
+    let (flags, relaxed) = check_host_desc(desc, USE_HOST_POINTER)?;
+    let host_pointer = (flags & USE_HOST_POINTER != 0).then(|| out.as_const().read());
     let request = Request {
         kind: MemoryKind::Host,
         device: None,
         size,
         alignment,
-        relaxed: check_host_desc(desc)?,
+        relaxed,
+        host_pointer: host_pointer
+            .transpose()?
+            .and_then(|it| NonNull::new(it.cast())),
     };
     allocate(&*Context::get(context)?, request, out)
 }
@@ -111,7 +120,8 @@ pub fn allocate_shared(
         device: device.transpose()?,
         size,
         alignment,
-        relaxed: check_device_desc(device_desc)? | check_host_desc(host_desc)?,
+        relaxed: check_device_desc(device_desc)? | check_host_desc(host_desc, 0)?.1,
+        host_pointer: None,
     };
     allocate(&context, request, out)
 }

@@ -12,12 +12,15 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 use std::{fmt, io};
 
 use inbox::Inbox;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use ze_safe::__private::{Activity, Health, Point, Reply, ReplyKind, Responder, WaitMode, make};
+use ze_safe::__private::{
+    Activity, Health, Point, Reply, ReplyKind, Responder, SharedFile, WaitMode, make,
+};
 use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
@@ -51,6 +54,8 @@ pub struct Link {
     /// Holds the first fatal error, which every later call returns.
     health: Arc<Health>,
     shared: Arc<SharedMemory>,
+    /// The file in which the worker allocates host memory.
+    pub host_memory: Arc<SharedFile>,
     /// Detects that this process is a forked child of the one that started the worker.
     pub fork: ForkDetector,
     pub(super) outbox: Outbox,
@@ -72,6 +77,7 @@ impl Link {
     pub(super) fn new(
         id: u32,
         shared: Arc<SharedMemory>,
+        host_memory: Arc<SharedFile>,
         socket: Socket,
         pipes: [OwnedFd; 2],
         may_print: Arc<AtomicBool>,
@@ -80,7 +86,7 @@ impl Link {
         Ok(Self {
             id,
             health,
-
+            host_memory,
             fork: ForkDetector::new()?,
             outbox: Outbox::new(Writer::new(shared.clone(), Direction::ToWorker)),
             inbox: Mutex::new(Inbox::new(shared.clone())),
@@ -99,6 +105,12 @@ impl Link {
     #[inline]
     pub(super) fn header(&self) -> &Header {
         self.shared.header()
+    }
+
+    /// Sets how long the worker spins for its next message before it sleeps.
+    pub fn set_spin_time(&self, time: Duration) {
+        let nanoseconds = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        self.header().spin_nanoseconds.store(nanoseconds, Relaxed);
     }
 
     /// Returns the worker's first fatal error, if there has been one. Call this before taking any

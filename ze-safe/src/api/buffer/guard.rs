@@ -1,13 +1,19 @@
 //! Guards, through which the host reads and writes host and shared buffers in place.
 
+#![allow(
+    unsafe_code,
+    reason = "lending pages that a worker can write is unsafe"
+)]
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytemuck::Pod;
 
 use super::Buffer;
-use super::memory::HostVisible;
+use super::memory::{Host, HostVisible};
 use crate::core::{HostView, block_on, block_on_timeout};
 use crate::protocol::{Access, Mode, WaitMode};
 use crate::types::Result;
@@ -18,6 +24,12 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
     ///
     /// To copy the elements out of any kind of buffer, use [`Stream::read`](crate::Stream::read)
     /// instead.
+    ///
+    /// # Cost
+    /// With the driver in this process, nothing is copied, unless the driver migrates the buffer.
+    /// With a worker, the guard points to a private copy, and first refreshes the elements that work
+    /// may have written since. That is one `memcpy` for a host buffer, and a download for a shared
+    /// buffer. For a few elements, use a slice or [`read_at`](Self::read_at).
     ///
     /// # Errors
     /// [`Error::Borrowed`](crate::Error::Borrowed) if a live [`WriteGuard`] covers any of the
@@ -41,6 +53,12 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
     ///
     /// [`Stream::write`](crate::Stream::write) is different: it copies a slice into any kind of
     /// buffer in stream order, and doesn't make the host wait for the work that uses the buffer.
+    ///
+    /// # Cost
+    /// As for [`read`](Self::read). With a worker, all the guard's elements are then copied back,
+    /// whether or not they were changed. For a host buffer, that is a second `memcpy` when the guard
+    /// is dropped. For a shared buffer, it is an upload when work next uses them. For a few
+    /// elements, use a slice or [`write_at`](Self::write_at).
     ///
     /// # Errors
     /// [`Error::Borrowed`](crate::Error::Borrowed) if any other guard covers any of the elements,
@@ -66,11 +84,13 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
     async fn guard(&self, mode: Mode, wait_mode: WaitMode) -> Result<ReadGuard<'_, T>> {
         let context = self.context();
         let call = context.shared.call(wait_mode);
+        let in_place = self.view.allocation.lends_pages.load(Ordering::Relaxed);
         let view = match self.view.span() {
-            Some(span) => Some(
-                call.host_view(context.device.id, Access { span, mode })
-                    .await?,
-            ),
+            Some(span) => {
+                let (device, access) = (context.device.id, Access { span, mode });
+                // SAFETY: only `lend_pages` sets `in_place`, and its caller trusts the worker.
+                Some(unsafe { call.host_view(device, access, in_place) }.await?)
+            }
             None => call.check().map(|()| None)?,
         };
         let empty = view.is_none().then(|| bytemuck::zeroed_vec(self.len));
@@ -78,6 +98,26 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
             view,
             empty: empty.unwrap_or_default(),
         })
+    }
+}
+
+impl<T> Buffer<T, Host> {
+    /// Makes later guards point to the pages that the worker's driver uses, and not to a private
+    /// copy. This applies to the whole buffer, with all its clones, slices and casts, and lasts
+    /// through recoveries. With the driver in this process it changes nothing.
+    ///
+    /// # Cost
+    /// A guard then copies nothing, whatever its length. It still points to a copy if the buffer's
+    /// pages could not be shared, for example because the driver refused them.
+    ///
+    /// # Safety
+    /// The worker can write those pages at any time, so you give up isolation for this buffer. While
+    /// a guard lives, nothing else may write its elements. The library refuses work that declares
+    /// such a write, but you must trust the driver, and every kernel and raw function of the runtime
+    /// to stay within its arguments. A forked child must not use a guard that it has inherited.
+    pub unsafe fn lend_pages(&self) {
+        let lends_pages = &self.view.allocation.lends_pages;
+        lends_pages.store(true, Ordering::Relaxed);
     }
 }
 

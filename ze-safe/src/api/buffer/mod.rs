@@ -5,6 +5,7 @@
 
 mod guard;
 pub mod memory;
+mod part;
 mod region;
 mod table;
 mod view;
@@ -37,7 +38,8 @@ use crate::types::{BufferLabel, Error, Result};
 ///
 /// The host accesses a device buffer by copying, with [`Stream::write`](crate::Stream::write) and
 /// [`Stream::download`](crate::Stream::download). It can also access a [`HostBuffer`] or a
-/// [`SharedBuffer`] in place, with [`read`](Self::read) and [`write`](Self::write).
+/// [`SharedBuffer`] in place, with [`read`](Self::read) and [`write`](Self::write), or copy a
+/// part of one with [`read_at`](Self::read_at) and [`write_at`](Self::write_at).
 ///
 /// # Examples
 /// ```
@@ -140,6 +142,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
             large: context.device.properties().is_large(bytes),
             fills: Default::default(),
             label: Default::default(),
+            lends_pages: Default::default(),
         });
         let view = View {
             allocation,

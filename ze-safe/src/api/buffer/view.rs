@@ -1,6 +1,7 @@
 //! Buffers with their element type and kind of memory erased.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -30,6 +31,8 @@ pub(crate) struct BufferAllocation {
     /// The functions that were given to `write_with`.
     pub(crate) fills: FillFunctions,
     pub(crate) label: Mutex<BufferLabel>,
+    /// Whether the user has called `lend_pages`.
+    pub(crate) lends_pages: AtomicBool,
 }
 
 impl Drop for BufferAllocation {

@@ -9,7 +9,7 @@ use crate::api::Buffer;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::steps::check_lengths;
-use crate::core::{block_on, block_on_timeout};
+use crate::core::{RawBytes, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::{Error, Result};
 
@@ -34,7 +34,7 @@ impl Stream {
     /// kind of memory.
     ///
     /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
-    /// This waits for the device only if the stream already has 12 to 16 MiB of uploads in flight.
+    /// This waits for the device only if the stream already has about 16 MiB of uploads in flight.
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
     /// is idle, and lets the host change the elements in place. That exposes the old contents, so
@@ -172,8 +172,8 @@ impl Stream {
         let Some(from) = view.span_in(self.context())? else {
             return self.timeline.synchronize(wait_mode).await;
         };
-        let store = |offset: usize, bytes: &[u8]| {
-            into[offset..][..bytes.len()].copy_from_slice(bytes);
+        let store = |offset: usize, bytes: RawBytes<'_>| {
+            bytes.copy_to(0, &mut into[offset..][..bytes.len()]);
             Ok(())
         };
         self.timeline

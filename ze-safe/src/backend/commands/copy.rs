@@ -12,7 +12,7 @@ pub(super) const MAX_COMMAND: u64 = 1 << 30;
 pub(super) fn copy(list: &mut CommandList, from: MemoryRange, to: MemoryRange) -> Result<()> {
     (0..to.len())
         .step_by(MAX_COMMAND as usize)
-        .try_for_each(|at| list.copy(from.part(at, MAX_COMMAND), to.part(at, MAX_COMMAND)))
+        .try_for_each(|at| list.copy(from.part(at, MAX_COMMAND), to.part(at, MAX_COMMAND), None))
 }
 
 /// Copies a 2D or 3D box of bytes. The box is halved until each part is small enough for one

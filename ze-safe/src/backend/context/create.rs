@@ -10,7 +10,7 @@ use crate::backend::ffi::{Device, Module, UsmAllocation};
 use crate::backend::launch::LocalKernel;
 use crate::backend::objects::{LocalObject, unknown_id};
 use crate::backend::timeline::LocalTimeline;
-use crate::protocol::{Memory, request};
+use crate::protocol::{Access, Memory, Mode, request};
 use crate::report::{Activity, Operation};
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Id, Result, Span};
@@ -41,12 +41,13 @@ impl LocalContext {
         })
     }
 
+    /// Returns the allocation's offset in the shared file, if it is there.
     pub(crate) fn allocate(
         &self,
         request: &request::Allocate,
         device: &Device,
         activity: Activity,
-    ) -> Result<()> {
+    ) -> Result<Option<u64>> {
         let &request::Allocate {
             id, memory, len, ..
         } = request;
@@ -56,22 +57,28 @@ impl LocalContext {
         // A large allocation takes a long time, and doesn't need the lock.
         drop(state);
         self.health.check()?;
-        let mut allocation = UsmAllocation::new(&raw, device, memory, len);
+        let allocate = || match &self.shared_file {
+            Some(file) if memory == Memory::Host => UsmAllocation::in_file(&raw, device, file, len),
+            _ => UsmAllocation::new(&raw, device, memory, len),
+        };
+        let mut allocation = allocate();
         if matches!(allocation, Err(Error::OutOfMemory { .. })) && self.lock()?.make_room(memory) {
-            allocation = UsmAllocation::new(&raw, device, memory, len);
+            allocation = allocate();
         }
         let allocation = allocation.map_err(|error| raw.annotate(error, activity, None))?;
         let mut state = self.lock()?;
         state.migrates_memory |=
             memory == Memory::Shared && !device.properties.concurrent_shared_access;
+        let offset = allocation.offset_in_file();
         let object = LocalObject::Memory(allocation.into());
         state.objects.insert(id, object);
-        Ok(())
+        Ok(offset)
     }
 
-    /// Clears the errors that are recorded on an allocation, which is about to be reused.
-    pub(crate) fn clear_poison(&self, memory: Id) -> Result<()> {
-        self.lock()?.poisoned.forget(memory);
+    /// Clears the errors that are recorded on a span.
+    pub(crate) fn clear_poison(&self, span: Span) -> Result<()> {
+        let mode = Mode::Overwrite;
+        self.lock()?.poisoned.record(Access { span, mode }, &Ok(()));
         Ok(())
     }
 

@@ -48,6 +48,7 @@ use super::objects::{ObjectTable, unknown_id};
 use super::pools::ResourcePools;
 use super::threads::ThreadSpawner;
 use super::timeline::TimelineSet;
+use crate::protocol::SharedFile;
 use crate::report::{Activity, Health};
 use crate::types::{Cause, Error, Id, Result};
 
@@ -62,6 +63,7 @@ pub(super) struct LocalContext {
     /// staging memory.
     delivery: RwLock<()>,
     health: Arc<Health>,
+    shared_file: Option<Arc<SharedFile>>,
     threads: ThreadSpawner,
     survey_scope: Option<Arc<SurveyScope>>,
 }
@@ -101,6 +103,7 @@ impl LocalContext {
             state: Mutex::default(),
             delivery: RwLock::default(),
             health: Arc::clone(health),
+            shared_file: options.shared_file.clone(),
             threads: ThreadSpawner(options.observer),
             survey_scope: survey_scope.clone(),
         });
@@ -115,7 +118,7 @@ impl LocalContext {
             timelines: TimelineSet::default(),
             pending_destroys: VecDeque::new(),
             objects: ObjectTable::default(),
-            poisoned: PoisonedRanges::default(),
+            poisoned: PoisonedRanges::new(self.shared_file.clone()),
             pools: ResourcePools::new(&raw),
             raw,
             closed: false,

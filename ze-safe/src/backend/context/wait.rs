@@ -107,7 +107,7 @@ impl LocalContext {
     ) {
         self.reply_when_reached(responder, |state| {
             self.start_monitor(state)?;
-            let slice = state.start_download(download, activity)?;
+            let payload = state.start_download(download, activity)?;
             let timeline = state.timelines.find(download.at.timeline)?;
             let strategy = match download.from.len {
                 // This reply must not be sent before those that are pending with the waiter.
@@ -120,7 +120,7 @@ impl LocalContext {
                 strategy,
                 activity,
             };
-            Ok((attempt, ReplyPayload::Bytes(slice)))
+            Ok((attempt, payload))
         });
     }
 

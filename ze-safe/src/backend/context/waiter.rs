@@ -267,6 +267,7 @@ pub(super) fn pause_after(stalled: Duration) -> Duration {
 fn activity_of(timeline: &LocalTimeline) -> Activity {
     let (operation, bytes) = match timeline.waits.pending.front().map(|wait| &wait.payload) {
         Some(ReplyPayload::Bytes(slice)) => (Operation::Download, slice.range().len()),
+        Some(&ReplyPayload::Copied(len)) => (Operation::Download, len),
         _ => (Operation::Wait, 0),
     };
     Activity {

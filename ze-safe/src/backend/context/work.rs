@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::{LocalContext, LocalContextState};
 use crate::backend::commands::CommandSink;
-use crate::backend::ffi::StagingSlice;
 use crate::backend::objects::{LocalObject, ObjectTable};
-use crate::backend::timeline::TimelineSink;
+use crate::backend::timeline::{ReplyPayload, TimelineSink};
 use crate::protocol::request::Download;
 use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Step, Work, lock_migration};
 use crate::report::Activity;
@@ -143,6 +142,14 @@ impl LocalContextState {
             Op::Upload { to, bytes } => {
                 sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
+            Op::UploadFrom {
+                from,
+                to,
+                is_marker,
+            } => match is_marker {
+                true => return sink.copy_as_marker(range(from)?, range(to)?),
+                false => sink.list_for_copy()?.copy(range(from)?, range(to)?, None),
+            },
             Op::StorePointers { to, targets } => {
                 let addresses = targets.iter().map(|it| Ok(range(it)?.address()));
                 let addresses = addresses.collect::<Result<Vec<u64>>>()?;
@@ -212,12 +219,17 @@ impl LocalContextState {
         outcome
     }
 
-    /// Starts a download, and returns the staging memory that will hold its bytes.
+    /// Starts a download, and returns what to reply with once it has finished.
     pub(super) fn start_download(
         &mut self,
-        &Download { at, internal, from }: &Download,
+        &Download {
+            at,
+            internal,
+            from,
+            to,
+        }: &Download,
         activity: Activity,
-    ) -> Result<StagingSlice> {
+    ) -> Result<ReplyPayload> {
         if !internal {
             self.timelines.find(at.timeline)?.failures.check()?;
         }
@@ -231,9 +243,13 @@ impl LocalContextState {
                 pools: &mut self.pools,
                 seq: at.seq,
             };
+            if let Some(to) = to {
+                sink.copy_as_marker(from, self.objects.range(to)?)?;
+                return Ok(ReplyPayload::Copied(from.len()));
+            }
             let slice = sink.stage(from.len() as usize)?;
-            sink.list_for_copy()?.copy(from, slice.range())?;
-            Ok(slice)
+            sink.list_for_copy()?.copy(from, slice.range(), None)?;
+            Ok(ReplyPayload::Bytes(slice))
         };
         start().map_err(|error| self.annotate(error, activity))
     }

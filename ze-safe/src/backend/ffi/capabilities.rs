@@ -31,6 +31,8 @@ pub(crate) struct Capabilities {
     pub(crate) device_status: bool,
     /// Destroying an immediate list doesn't wait for the work of other lists.
     pub(crate) quick_destroy: bool,
+    /// The driver is asked to use our own pages as host memory. It may still refuse.
+    pub(crate) host_pointers: bool,
 }
 
 impl Capabilities {
@@ -47,6 +49,7 @@ impl Capabilities {
                 && api.has(Function::zeCommandListHostSynchronize),
             device_status: has_api(6) || build.is_none() || is_from(R23_26),
             quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
+            host_pointers: true,
         }
     }
 
@@ -62,14 +65,15 @@ impl Capabilities {
                 "in-order-lists" => self.in_order_lists = false,
                 "list-wait" => self.list_wait = false,
                 "device-status" => self.device_status = false,
+                "host-pointers" => self.host_pointers = false,
                 "quick-destroy" => self.quick_destroy = false,
                 _ => {
                     return Err(Error::invalid(
                         format!(
                             "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
                         ),
-                        "list any of `in-order-lists`, `list-wait`, `device-status` and \
-                         `quick-destroy` with commas between them, or unset it",
+                        "list any of `in-order-lists`, `list-wait`, `device-status`, \
+                         `quick-destroy` and `host-pointers` with commas between them, or unset it",
                     ));
                 }
             }

@@ -1,26 +1,32 @@
-//! Allocations of unified shared memory, ranges within them, and the staging memory for transfers.
+//! Allocations of unified shared memory, and ranges within them.
 
 use std::ffi::c_void;
+use std::mem;
 use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::{Context, Device, Handle};
-use crate::protocol::Memory;
+use crate::protocol::{Memory, SharedFile, SharedPages};
 use crate::types::{Bytes, Error, Result, overlap};
 
 const ALIGNMENT: usize = 4096;
+
+/// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` finds an address
+/// in its output, and makes host memory of the pages there. Unlike the standard extension for that,
+/// it works on every release that we support.
+const USE_HOST_POINTER: u32 = 1 << 30;
 
 /// One allocation of device, host or shared memory.
 pub(crate) struct UsmAllocation {
     context: Arc<Context>,
     base: Handle<c_void>,
-    len: u64,
+    pub(super) len: u64,
     pub(crate) kind: Memory,
+    /// The pages of host memory that is shared with the application.
+    pages: Option<SharedPages>,
     /// The devices that have to evict the allocation before it is freed or made resident again.
     ///
     /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
@@ -35,8 +41,49 @@ impl UsmAllocation {
         memory: Memory,
         len: u64,
     ) -> Result<Self> {
-        let driver = &context.driver;
         check_size(device, memory, len)?;
+        // SAFETY: there is no host pointer.
+        unsafe { Self::allocate(context, device, memory, len, None) }
+    }
+
+    /// Allocates host memory in the file that is shared with the application. If the file has no
+    /// room or the driver refuses its pages, this allocates ordinary host memory instead.
+    pub(crate) fn in_file(
+        context: &Arc<Context>,
+        device: &Device,
+        file: &Arc<SharedFile>,
+        len: u64,
+    ) -> Result<Self> {
+        check_size(device, Memory::Host, len)?;
+        if context.capabilities().host_pointers
+            && let Some(pages) = file.allocate(len)
+        {
+            let start = pages.pointer(&(0..len)).cast();
+            // SAFETY: the pages are new. If the driver uses them, the allocation keeps them mapped.
+            match unsafe { Self::allocate(context, device, Memory::Host, len, Some(start)) } {
+                Ok(mut allocation) => {
+                    // A driver that ignores the flag returns memory of its own.
+                    allocation.pages = (allocation.base.0 == start.as_ptr()).then_some(pages);
+                    return Ok(allocation);
+                }
+                Err(error @ Error::DeviceLost(_)) => return Err(error),
+                Err(_) => pages.free(),
+            }
+        }
+        Self::new(context, device, Memory::Host, len)
+    }
+
+    /// # Safety
+    /// `host_pointer` must be the start of `len` bytes of pages that are in no allocation. If the
+    /// new allocation has that address, they must stay mapped until it has been freed.
+    unsafe fn allocate(
+        context: &Arc<Context>,
+        device: &Device,
+        memory: Memory,
+        len: u64,
+        host_pointer: Option<NonNull<c_void>>,
+    ) -> Result<Self> {
+        let driver = &context.driver;
         let size = len.max(1) as usize;
 
         let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
@@ -66,8 +113,12 @@ impl UsmAllocation {
         }
 
         let (owner, device) = (context.handle.0, context.device_handle(device)?);
-        // SAFETY: the size isn't zero, and `relaxed` outlives the call.
+        // SAFETY: the size isn't zero, `relaxed` outlives the call, and the caller guarantees that
+        // the host pointer is valid.
         let base = Handle::create(|out| unsafe {
+            if let Some(start) = host_pointer {
+                (*out, on_host.flags) = (start.as_ptr(), USE_HOST_POINTER);
+            }
             match memory {
                 Memory::Device => call!(
                     driver,
@@ -88,8 +139,14 @@ impl UsmAllocation {
             base,
             len,
             kind: memory,
+            pages: None,
             resident_on: Mutex::default(),
         })
+    }
+
+    /// The allocation's offset in the shared file, if it is there.
+    pub(crate) fn offset_in_file(&self) -> Option<u64> {
+        self.pages.as_ref().map(SharedPages::offset)
     }
 
     /// Returns `len` bytes from `offset` on, truncated at the end of the allocation.
@@ -185,9 +242,16 @@ impl Drop for UsmAllocation {
         }
         // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
         // have finished.
-        unsafe {
-            release!(context.driver, zeMemFree(context.handle.0, self.base.0), in self.context)
-        };
+        let free = || unsafe { call!(context.driver, zeMemFree(context.handle.0, self.base.0)) };
+        if context.driver.has_failed() {
+            // The device, or a guard in the application, may still be using the pages.
+            mem::forget(self.pages.take());
+        } else if !free().released() {
+            // The allocation still exists, so it keeps its context and its pages.
+            mem::forget((Arc::clone(context), self.pages.take()));
+        } else if let Some(pages) = self.pages.take() {
+            pages.free();
+        }
     }
 }
 
@@ -242,92 +306,5 @@ impl MemoryRange {
             0 => ptr::null_mut(),
             _ => self.start,
         }
-    }
-}
-
-/// A block of host memory that is divided into disjoint slices by a bump allocator.
-pub(crate) struct StagingBlock {
-    memory: UsmAllocation,
-    used: AtomicUsize,
-}
-
-impl StagingBlock {
-    /// The alignment of slices. It keeps two slices out of the same cache line, and suits every
-    /// copy engine.
-    const SLICE_ALIGNMENT: usize = 64;
-
-    pub(crate) fn new(context: &Arc<Context>, len: usize) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            memory: UsmAllocation::new(context, &context.device, Memory::Host, len as u64)?,
-            used: AtomicUsize::new(0),
-        }))
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.memory.len as usize
-    }
-
-    /// Takes the next `len` bytes. Returns `None` if the block doesn't have that many left.
-    pub(crate) fn take_slice(self: &Arc<Self>, len: usize) -> Option<StagingSlice> {
-        let claim = |used: usize| {
-            let end = used.checked_add(len).filter(|&end| end <= self.len())?;
-            Some(end.next_multiple_of(Self::SLICE_ALIGNMENT))
-        };
-        let order = Ordering::Relaxed;
-        Some(StagingSlice {
-            offset: self.used.fetch_update(order, order, claim).ok()?,
-            block: Arc::clone(self),
-            len,
-        })
-    }
-
-    /// Makes the whole block available again. Each slice holds an `Arc` of its block, so `&mut
-    /// self` proves that there are none.
-    pub(crate) fn reset(&mut self) {
-        *self.used.get_mut() = 0;
-    }
-}
-
-/// A part of a [`StagingBlock`] that overlaps no other slice. The host either writes it before
-/// passing its range to a command, or reads it after that command has finished.
-pub(crate) struct StagingSlice {
-    block: Arc<StagingBlock>,
-    offset: usize,
-    len: usize,
-}
-
-impl StagingSlice {
-    pub(crate) fn range(&self) -> MemoryRange {
-        let memory = &self.block.memory;
-        memory.range(self.offset as u64, self.len as u64)
-    }
-
-    /// Returns the bytes of a download.
-    ///
-    /// # Safety
-    /// The device has finished writing them.
-    pub(crate) unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: the bytes are live host memory that no other slice overlaps, and the caller
-        // guarantees that the device has finished writing them.
-        unsafe { slice::from_raw_parts(self.range().start.cast(), self.len) }
-    }
-
-    /// Calls `write` to fill the slice, and returns its range for the device to read.
-    ///
-    /// # Safety
-    /// The slice's range has not been passed to any command.
-    pub(crate) unsafe fn fill(
-        self,
-        write: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<MemoryRange> {
-        let range = self.range();
-        // SAFETY: the bytes are live host memory that no other slice overlaps, and the caller
-        // guarantees that no command uses them.
-        write(unsafe { slice::from_raw_parts_mut(range.start.cast(), self.len) })?;
-        Ok(range)
-    }
-
-    pub(crate) fn into_block(self) -> Arc<StagingBlock> {
-        self.block
     }
 }

@@ -47,6 +47,7 @@ mod module;
 mod probe;
 mod queue;
 mod result;
+mod staging;
 mod sysman;
 
 use std::ffi::{CStr, c_char};
@@ -62,11 +63,12 @@ pub(super) use event::{Event, EventKind, EventPool};
 pub(super) use kernel::Kernel;
 pub(super) use list::CommandList;
 pub(super) use load::{load, open};
-pub(super) use memory::{MemoryRange, StagingBlock, StagingSlice, UsmAllocation};
+pub(super) use memory::{MemoryRange, UsmAllocation};
 pub(super) use module::{Module, SpirvInput};
 pub(super) use probe::HANG_CHECK;
 pub(super) use queue::{Fence, Queue};
 use result::CallResult;
+pub(super) use staging::{StagingBlock, StagingSlice};
 use ze_sys::{_ze_driver_handle_t, Api, Function, ZE_RESULT_ERROR_UNINITIALIZED, ze_result_t};
 
 use super::Observer;

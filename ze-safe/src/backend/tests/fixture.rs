@@ -75,6 +75,7 @@ impl Fixture {
             driver,
             observer: Some(counter as &CallCounter),
             wait_timeout: None,
+            shared_file: None,
         };
         let lookup = |name: &CStr| match missing {
             Some(function) if name.to_bytes() == function.name().as_bytes() => ptr::null(),
@@ -282,7 +283,12 @@ impl Fixture {
 
     pub(super) fn download(&self, stream: Id, from: Span) -> PendingReply {
         let (at, internal) = (self.next(stream), false);
-        self.start(Request::Download(request::Download { at, internal, from }))
+        self.start(Request::Download(request::Download {
+            at,
+            internal,
+            from,
+            to: None,
+        }))
     }
 
     /// Checks a download's length, and its bytes too if the driver executes commands.

@@ -5,7 +5,7 @@ use super::LocalTimeline;
 use super::sink::TimelineSink;
 use super::target::Marker;
 use crate::backend::commands::CommandSink;
-use crate::backend::ffi::{CommandList, Event};
+use crate::backend::ffi::{CommandList, Event, MemoryRange};
 use crate::types::Result;
 
 /// The most times that the distance between markers is doubled.
@@ -38,6 +38,12 @@ impl LocalTimeline {
 }
 
 impl TimelineSink<'_> {
+    /// Appends a copy to or from host memory, whose own event is a marker.
+    pub(crate) fn copy_as_marker(&mut self, from: MemoryRange, to: MemoryRange) -> Result<()> {
+        self.list_for_copy()?;
+        self.launch_as_marker(|list, event| list.copy(from, to, Some(event)))
+    }
+
     /// Calls `launch` to append a launch that signals the given event, and uses that event as a
     /// marker. This is much cheaper than a barrier, which the driver would submit separately.
     pub(crate) fn launch_as_marker(

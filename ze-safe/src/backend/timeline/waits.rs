@@ -26,6 +26,8 @@ pub(crate) enum ReplyPayload {
     Status(Result<()>),
     /// The bytes of a download.
     Bytes(StagingSlice),
+    /// No bytes, because a download has left this many in host memory that the core can read.
+    Copied(u64),
 }
 
 impl ReplyPayload {
@@ -43,6 +45,10 @@ impl ReplyPayload {
         match self {
             Self::Status(status) => {
                 responder(waited.and(status).map(|()| Reply::Wait(())));
+                None
+            }
+            Self::Copied(_) => {
+                responder(waited.map(|()| Reply::Bytes(&[])));
                 None
             }
             Self::Bytes(slice) => {

@@ -23,22 +23,26 @@ impl CommandList {
         unsafe { call!(driver, zeCommandListAppendWaitOnEvents(list, 1, &mut event)) }.ok()
     }
 
-    /// Copies as many bytes as the shorter of the two ranges has.
-    pub(crate) fn copy(&mut self, from: MemoryRange, to: MemoryRange) -> Result<()> {
+    /// Copies as many bytes as the shorter of the two ranges has, and then signals `event`.
+    pub(crate) fn copy(
+        &mut self,
+        from: MemoryRange,
+        to: MemoryRange,
+        event: Option<&Event>,
+    ) -> Result<()> {
         let len = from.len.min(to.len);
         require(
             len > 0 && !from.part(0, len).overlaps(to.part(0, len)),
             "copy",
         )?;
         let (list, len) = (self.begin_command()?, len as usize);
+        let event = self.signal_handle(event);
         // SAFETY: `len` is not zero, both ranges have that many bytes, and those bytes don't
         // overlap.
         unsafe {
             call!(
                 self.context.driver,
-                zeCommandListAppendMemoryCopy(
-                    list, to.start, from.start, len, NO_EVENT, 0, NO_EVENTS
-                )
+                zeCommandListAppendMemoryCopy(list, to.start, from.start, len, event, 0, NO_EVENTS)
             )
         }
         .ok()

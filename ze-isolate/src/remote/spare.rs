@@ -1,0 +1,66 @@
+//! The spare worker, which is started in advance so that a recovery need not wait for one.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ze_safe::__private::Health;
+use ze_safe::Error;
+
+use crate::os::signals;
+use crate::supervisor::{Launcher, Role, WorkerHandle};
+
+/// How long a spare waits before it starts, so that it doesn't slow the start or the recovery that
+/// has just happened.
+const DELAY: Duration = Duration::from_millis(100);
+
+/// A worker that is ready, or is being started in the background. Dropping this stops it.
+#[derive(Debug)]
+pub struct Spare {
+    /// Ends the delay. If this is dropped during the delay, no worker is started.
+    start_now: mpsc::Sender<()>,
+    thread: JoinHandle<Option<(WorkerHandle, Arc<Health>)>>,
+    /// The number of failed workers that the `on_start` hook is told.
+    failures: u32,
+    /// The number of workarounds that were known before it started.
+    workarounds: usize,
+}
+
+impl Spare {
+    /// Returns `None` if no thread can be started. A recovery then starts a worker as usual.
+    pub fn start(launcher: &Arc<Launcher>) -> Option<Self> {
+        let (failures, workarounds) = (launcher.failures() + 1, launcher.workarounds.count());
+        let (start_now, started) = mpsc::channel();
+        let launcher = Arc::clone(launcher);
+        let start = move || {
+            signals::block_all_but_faults();
+            if started.recv_timeout(DELAY) == Err(mpsc::RecvTimeoutError::Disconnected) {
+                return None;
+            }
+            let health = Arc::new(Health::of_session());
+            let worker = launcher.start(Role::Spare { failures }, Arc::clone(&health));
+            Some((worker.ok()?, health))
+        };
+        let thread = thread::Builder::new().name("ze-spare".into());
+        Some(Self {
+            start_now,
+            thread: thread.spawn(start).ok()?,
+            failures,
+            workarounds,
+        })
+    }
+
+    /// Waits until the worker is ready, and returns it if it is as good as a new one after `last`,
+    /// which is the error that ended the previous worker.
+    pub fn take(self, launcher: &Launcher, last: &Error) -> Option<(WorkerHandle, Arc<Health>)> {
+        let has_same_settings = self.workarounds == launcher.workarounds.count()
+            && (self.failures == launcher.failures() || launcher.settings.on_start.is_none());
+        // A GPU reset may have affected a driver that was already loaded.
+        if !has_same_settings || matches!(last, Error::DeviceLost(_)) {
+            return None;
+        }
+        let _ = self.start_now.send(());
+        let (worker, health) = self.thread.join().ok()??;
+        worker.check().is_ok().then_some((worker, health))
+    }
+}

@@ -1,0 +1,183 @@
+//! Staging slots: host memory that both the application and the device can reach, so that each part
+//! of a large transfer takes one `memcpy` and one DMA.
+//!
+//! A slot is a block that belongs to no buffer, so its last uses are tracked like those of any other.
+//! It is free when no transfer holds it and that work has finished.
+//!
+//! A transfer never waits for a slot. The work that uses one may be waiting for a promise, and a wait
+//! for a new one would let later work overtake the transfer. If it gets none, it sends its next chunk
+//! in a message instead, and the backend copies that through staging memory of its own.
+
+#![allow(unsafe_code, reason = "copies to and from the driver's memory")]
+
+use std::mem;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::block::{Block, LastUses, span_of};
+use super::pool::SizeClass;
+use super::raw_bytes::copy_into;
+use super::session::unexpected_reply;
+use super::{IdGuard, LockedContext, RawBytes, ReplyFuture, TrackedObject};
+use crate::protocol::{Memory, SharedPages, TypedRequest, WaitMode, request};
+use crate::types::{Id, NOOP_WAKER, Span};
+
+/// The size of a slot, and so of the copy commands of a large transfer.
+pub(super) const SLOT_LEN: u64 = 2 << 20;
+/// The most slots in a context. One upload uses up to nine, and one download four.
+const MAX_SLOTS: usize = 24;
+
+/// The slots of one context.
+#[derive(Debug, Default)]
+pub(super) struct Staging {
+    /// A transfer that holds a slot has a second reference to it.
+    slots: Vec<Arc<SlotMemory>>,
+    /// The reply to the request for one more slot: its id, and its offset in the shared file.
+    requested: Option<ReplyFuture<(IdGuard, Option<u64>)>>,
+    /// Set when a slot could not be allocated or mapped. No more are tried until the next trim.
+    is_exhausted: bool,
+}
+
+#[derive(Debug)]
+struct SlotMemory {
+    block: Id,
+    start: NonNull<u8>,
+    /// With a worker, this keeps `start` mapped. Otherwise the block does, or the failed session.
+    _pages: Option<Arc<SharedPages>>,
+}
+
+// SAFETY: the bytes belong to no thread, and only the one `Slot` that holds them accesses them.
+unsafe impl Send for SlotMemory {}
+// SAFETY: as above.
+unsafe impl Sync for SlotMemory {}
+
+/// A slot that one transfer holds. It must not outlive the call that took it, which keeps its
+/// context and its session alive.
+#[derive(Debug)]
+pub(super) struct Slot(Arc<SlotMemory>);
+
+impl Slot {
+    /// The slot's first `len` bytes.
+    pub(super) fn span(&self, len: u64) -> Span {
+        span_of(self.0.block, 0..len)
+    }
+
+    /// Copies `bytes` to the start of the slot.
+    ///
+    /// # Safety
+    /// No work that uses the slot has been submitted since it was taken.
+    pub(super) unsafe fn fill(&mut self, bytes: &[u8]) {
+        // SAFETY: only this value reaches the slot, whose earlier work had finished when it was taken.
+        unsafe { copy_into(self.pointer(bytes.len()), bytes) };
+    }
+
+    /// The slot's first `len` bytes.
+    ///
+    /// # Safety
+    /// The work that writes the slot has finished.
+    pub(super) unsafe fn bytes(&self, len: usize) -> RawBytes<'_> {
+        // SAFETY: the memory lives as long as `self`, and `fill` needs `&mut self`.
+        unsafe { RawBytes::new(self.pointer(len)) }
+    }
+
+    fn pointer(&self, len: usize) -> NonNull<[u8]> {
+        assert!(len as u64 <= SLOT_LEN);
+        NonNull::slice_from_raw_parts(self.0.start, len)
+    }
+}
+
+impl LockedContext<'_> {
+    /// Takes a free slot. If there is none, this asks the backend for one more, which a worker
+    /// delivers only in time for a later chunk.
+    pub(super) fn take_slot(&mut self) -> Option<Slot> {
+        if let Some(slot) = self.take_free_slot() {
+            return Some(slot);
+        }
+        if self.staging.is_exhausted || self.staging.slots.len() >= MAX_SLOTS {
+            return None;
+        }
+        let requested = self.staging.requested.take();
+        let mut reply = requested.unwrap_or_else(|| self.request_slot());
+        let Poll::Ready(reply) = Pin::new(&mut reply).poll(&mut Context::from_waker(NOOP_WAKER))
+        else {
+            self.staging.requested = Some(reply);
+            return None;
+        };
+        // The transfer can do without a slot, and its next step returns a fatal error anyway.
+        let slot = reply
+            .ok()
+            .and_then(|(id, offset)| self.add_slot(id, offset));
+        self.staging.is_exhausted = slot.is_none();
+        slot
+    }
+
+    fn slot_class(&self) -> SizeClass {
+        SizeClass {
+            capacity: SLOT_LEN,
+            memory: Memory::Host,
+            device: self.shared.device,
+        }
+    }
+
+    fn request_slot(&self) -> ReplyFuture<(IdGuard, Option<u64>)> {
+        let mut id_guard = IdGuard::new(self.shared, self.session.generation);
+        let request = self.slot_class().request(id_guard.id(), self.shared.id);
+        self.session
+            .request_with(&request.into(), WaitMode::Async, move |reply| {
+                let offset = request::Allocate::output(reply?).ok_or_else(unexpected_reply)?;
+                id_guard.mark_created();
+                Ok((id_guard, offset))
+            })
+    }
+
+    /// Makes a new allocation a slot, unless the application can't reach its memory.
+    fn add_slot(&mut self, id_guard: IdGuard, offset: Option<u64>) -> Option<Slot> {
+        let (block, pages) = (id_guard.id(), self.session.map_shared(offset, SLOT_LEN));
+        let start = match &pages {
+            Some(pages) => pages.pointer(&(0..SLOT_LEN)).cast(),
+            None => self.session.map(span_of(block, 0..SLOT_LEN)).ok()??,
+        };
+        let object = TrackedObject::Block(Block::new(self.slot_class(), None));
+        self.adopt(id_guard, object);
+        let memory = Arc::new(SlotMemory {
+            block,
+            start,
+            _pages: pages,
+        });
+        self.staging.slots.push(Arc::clone(&memory));
+        Some(Slot(memory))
+    }
+
+    fn take_free_slot(&mut self) -> Option<Slot> {
+        for index in 0..self.staging.slots.len() {
+            if let Some(&mut SlotMemory { block, .. }) =
+                Arc::get_mut(&mut self.staging.slots[index])
+                && self.uses_of(block).all(|it| self.is_reached(it))
+            {
+                self.block(block).uses = LastUses::default();
+                return Some(Slot(Arc::clone(&self.staging.slots[index])));
+            }
+        }
+        None
+    }
+
+    /// Frees the slots that no transfer holds, once their work has finished.
+    pub(super) fn trim_staging(&mut self) {
+        (self.staging.requested, self.staging.is_exhausted) = (None, false);
+        for mut slot in mem::take(&mut self.staging.slots) {
+            match Arc::get_mut(&mut slot) {
+                Some(unused) => self.destroy(unused.block),
+                None => self.staging.slots.push(slot),
+            }
+        }
+    }
+
+    /// Forgets every slot of a session that has failed.
+    pub(super) fn discard_staging(&mut self) {
+        for slot in mem::take(&mut self.staging).slots {
+            self.destroy(slot.block);
+        }
+    }
+}
