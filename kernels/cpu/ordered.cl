@@ -102,3 +102,8 @@ kernel void interleaved(global uint* out, global uint* in, uint mistake) {
     wait_group_events(2, copies);
     if (mistake == 5) wait_group_events(1, copies);
 }
+
+// Only the first exchange succeeds, so its work item may read the result.
+kernel void one_winner(global uint* out, global uint* cell, uint mistake) {
+    if (atomic_cmpxchg(cell, 0, 7) == 0 || mistake) out[get_global_id(0)] = *cell;
+}

@@ -186,7 +186,8 @@ kernel void barrier_in_other_iteration(PARAMETERS) {
 // A vector of three is stored as one of four, whose last component is never set.
 kernel void unset_component(PARAMETERS) {
     local float3 points[SIZE];
-    points[OWN].xy = in[ID];
+    points[OWN].x = in[ID];
+    points[OWN].y = 0;
     if (!MISTAKE) points[OWN] = (float3)(in[ID], 1, 2);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (OWN % 8 == 0) *(global float3*)(out + ID) = points[OWN + 1];

@@ -172,6 +172,7 @@ fn assert_only_mistake_is_found(
 fn atomics_order_the_accesses_before_a_fence() {
     assert_only_mistake_is_found("last_group_sums", [40, 100], 4000, [0, 1], &[GLOBAL]);
     assert_only_mistake_is_found("locked_count", [500, 2], 500, [0, 1], &[GLOBAL]);
+    assert_only_mistake_is_found("one_winner", [1, 8], 7, [0, 1], &[GLOBAL]);
     assert_only_mistake_is_found("failed_exchange", [2, 8], 0, [0, 1], &[GLOBAL]);
 }
 

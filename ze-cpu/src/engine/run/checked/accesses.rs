@@ -133,8 +133,19 @@ impl Checker<'_> {
                         offset: 0,
                         size: *size,
                     });
-                    self.before_update(batch, part, instruction, *kind, memory)?;
+                    // Whether a compare-and-exchange writes depends on the lanes before it.
+                    let in_turn = *kind == AtomicKind::CompareExchange;
+                    if !in_turn {
+                        self.before_update(batch, part, instruction, *kind, memory)?;
+                    }
                     for lane in lanes {
+                        if in_turn {
+                            let part = Part {
+                                lanes: Mask(1 << lane),
+                                ..part
+                            };
+                            self.before_update(batch, part, instruction, *kind, memory)?;
+                        }
                         let [a, b] = [2, 3].map(|index| batch.registers[inputs[index]][lane]);
                         let old =
                             bytes.update(offsets[lane], *size, |old| update.evaluate(old, a, b));
