@@ -25,6 +25,7 @@ fn begin(gpu: &Gpu, name: &str) -> Result<()> {
         eprintln!("section {}", String::from_utf8_lossy(call.data));
         Ok(())
     }
+    gpu.stream.synchronize()?;
     // SAFETY: the function uses none of the driver's handles.
     unsafe { gpu.stream.run_raw(print, &[], name.as_bytes()) }?;
     gpu.stream.synchronize()

@@ -89,8 +89,8 @@ impl CallState<'_> {
         if to.len > CHUNK as u64 {
             self.begin_overwrite(to)?;
         }
-        let mut done = 0;
-        while done < to.len {
+        let (mut done, len) = (0, to.len);
+        while done < len {
             let Chunk {
                 offset,
                 span: to,
@@ -102,7 +102,9 @@ impl CallState<'_> {
                 Some(slot) => {
                     // SAFETY: the slot has just been taken.
                     unsafe { slot.fill(bytes) };
-                    let is_marker = self.lock()?.timeline(stream).is_marker_due_after(to.len);
+                    // A marker on the last chunk saves a wait for the upload a barrier of its own.
+                    let is_marker =
+                        done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
                     Op::UploadFrom {
                         from,
