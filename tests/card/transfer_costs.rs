@@ -7,6 +7,7 @@
 #![allow(unsafe_code, reason = "the baseline calls the C API")]
 
 use std::ffi::c_void;
+use std::io::{self, Write};
 use std::ptr::null_mut;
 
 use ze_safe::Result;
@@ -19,16 +20,21 @@ use crate::{card, on_card};
 const MIB: usize = 32;
 const CHUNK: usize = 2 << 20;
 
+/// Prints a section's name in one write, so that no line of the card's trace can split it.
+fn print_section(name: &str) {
+    let line = format!("section {name}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
 /// Starts a section of the card's trace. The name is printed by the driver's process, to keep the order.
 fn begin(gpu: &Gpu, name: &str) -> Result<()> {
     fn print(call: &RawCall<'_>) -> Result<(), String> {
-        eprintln!("section {}", String::from_utf8_lossy(call.data));
+        print_section(&String::from_utf8_lossy(call.data));
         Ok(())
     }
     gpu.stream.synchronize()?;
     // SAFETY: the function uses none of the driver's handles.
-    unsafe { gpu.stream.run_raw(print, &[], name.as_bytes()) }?;
-    gpu.stream.synchronize()
+    unsafe { gpu.stream.run_raw(print, &[], name.as_bytes()) }
 }
 
 /// Uploads to the call's buffer and downloads from it. Nothing is destroyed.
@@ -68,7 +74,7 @@ unsafe fn raw_transfers(call: &RawCall<'_>) -> Result<(), String> {
         });
         let chunks = data.len() / CHUNK;
         for name in ["warm-up", "raw upload", "raw download"] {
-            eprintln!("section {name}");
+            print_section(name);
             let is_download = name == "raw download";
             for index in 0..chunks + ring.len() {
                 let (pinned, event) = ring[index % ring.len()];
@@ -99,7 +105,8 @@ fn is_old() -> bool {
     card().is_some_and(|it| it == "old")
 }
 
-/// The numbers of ioctls, submissions and cache flushes in a section of the trace.
+/// The numbers of ioctls, submissions and cache flushes in a section of the trace. The ioctls leave
+/// out i915's waits, whose number depends on how fast the card happens to run.
 fn count(trace: &str, name: &str) -> [usize; 3] {
     let section = trace.split("section ").find(|it| it.starts_with(name));
     let lines = section.expect("the section is in the trace").lines();
@@ -108,7 +115,7 @@ fn count(trace: &str, name: &str) -> [usize; 3] {
         lines.clone().filter(has_any).count()
     };
     [
-        count(&[" -> "]),
+        count(&[" -> "]) - count(&["GemWait"]),
         count(&["Exec"]),
         count(&["PipeControl", "Flush"]),
     ]
@@ -140,6 +147,7 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
                 unsafe { gpu.stream.run_raw(raw_transfers, &[&buffer], &[]) }?;
                 begin(&gpu, "other")?;
             }
+            gpu.stream.synchronize()?;
         }
         Ok(())
     });
@@ -154,9 +162,12 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
         // The trace has to show at least one submission for each chunk.
         assert!(counts.iter().all(|it| it[1] >= (MIB << 20) / CHUNK));
         let [raw, ours @ ..] = counts;
+        // Under i915 the backend's monitor may add a marker at any time, and a section's last flushes
+        // may fall into the next. One more command in each batch would add at least eight.
+        let raw = raw.map(|count| count + 2);
         for (ours, raw) in ours.into_iter().flat_map(|it| it.into_iter().zip(raw)) {
             // With no in-order lists, a stream needs a barrier before each copy, and one for each wait.
-            let limit = if is_old() { 2 * raw + 6 } else { raw };
+            let limit = if is_old() { 2 * raw + 2 } else { raw };
             assert!(ours <= limit, "{direction}: {counts:?}");
         }
     }
