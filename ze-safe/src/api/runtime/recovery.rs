@@ -23,7 +23,7 @@ impl Runtime {
     /// # Errors
     /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
     /// returned at once, since a recovery would not help. That includes a stream's report of
-    /// [dropped work](Self::recover#dropped-work) that was submitted before the call.
+    /// [dropped work](Self::recover) that was submitted before the call.
     ///
     /// # Examples
     /// ```
