@@ -111,9 +111,16 @@ impl Program {
     /// Drops a `write_with` that is waiting for staging memory.
     pub fn cancel_write(&mut self, place: &Place) -> Result<()> {
         let (slice, (held, promise)) = (self.slice(place), self.held_stream()?);
-        let filler = held.context().device_buffer::<u8>(17 << 20)?;
+        let filler = held.context().device_buffer::<u8>(256 << 10)?;
         let zeros = vec![0; filler.len()];
-        start(pin!(held.write_async(&filler, &zeros)))?;
+        let task = &mut Context::from_waker(Waker::noop());
+        // These are more uploads than the staging memory holds. Those that have to wait are dropped.
+        for _ in 0..80 {
+            block_on(held.ready())?;
+            if let Poll::Ready(result) = pin!(held.write_async(&filler, &zeros)).poll(task) {
+                result?;
+            }
+        }
         let mut write = pin!(held.write_with_async(&slice, |_, _| Ok(())));
         start(write.as_mut())?;
         (self.cells(place).iter_mut()).for_each(|it| it.value = None);
