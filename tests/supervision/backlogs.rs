@@ -9,9 +9,14 @@ use crate::support::*;
 
 const LIMIT: Duration = Duration::from_millis(600);
 
+/// A worker with these faults. Its device reports that it is a GPU, so that it gets as few markers.
+fn faulty_gpu(faults: &str) -> ze_isolate::Builder {
+    faulty(faults).env("ZE_CPU_DEVICE_TYPE", "gpu")
+}
+
 /// A fixture in which every launch takes a tenth of the time-out.
 fn slow_kernels(quirks: &str) -> Fixture {
-    let builder = faulty("kernel:saxpy=delay:60").env("ZE_CPU_QUIRKS", quirks);
+    let builder = faulty_gpu("kernel:saxpy=delay:60").env("ZE_CPU_QUIRKS", quirks);
     Fixture::new(builder.wait_timeout(LIMIT))
 }
 
@@ -70,9 +75,22 @@ fn shutdown_waits_for_a_backlog_that_outlasts_the_time_out() -> Result<()> {
 fn hang_in_a_long_backlog_is_reported_within_sixteen_time_outs() -> Result<()> {
     // Allowing this much for each of the launches would take over a minute.
     let limit = Duration::from_millis(200);
-    let fixture = Fixture::new(faulty("kernel:saxpy#1=hang").wait_timeout(limit));
+    let fixture = Fixture::new(faulty_gpu("kernel:saxpy#1=hang").wait_timeout(limit));
     submit(&fixture, 1000)?;
     hung(fixture.stream.synchronize_timeout(limit * 150));
+    Ok(())
+}
+
+#[test]
+fn hang_in_a_long_recorded_list_is_reported_within_sixty_four_time_outs() -> Result<()> {
+    let limit = Duration::from_millis(50);
+    let fixture = Fixture::new(faulty("kernel:saxpy#1=hang").wait_timeout(limit));
+    let (data, mut recorder) = (submit(&fixture, 0)?, fixture.context.recorder());
+    for _ in 0..2000 {
+        recorder.launch(&fixture.saxpy, 1, (1f32, &data, &data, 1u32))?;
+    }
+    fixture.context.queue()?.submit(&recorder.finish()?)?;
+    hung(fixture.stream.download_timeout(&data, limit * 1000));
     Ok(())
 }
 
@@ -95,7 +113,7 @@ fn busy_stream_does_not_hide_the_hang_of_another() -> Result<()> {
 #[test]
 fn stream_that_waits_for_a_kernel_which_has_become_slow_is_not_hung() -> Result<()> {
     let slow = (201..=220).map(|n| format!("kernel:saxpy#{n}=delay:60"));
-    let fixture = Fixture::new(faulty(&Vec::from_iter(slow).join(",")).wait_timeout(LIMIT));
+    let fixture = Fixture::new(faulty_gpu(&Vec::from_iter(slow).join(",")).wait_timeout(LIMIT));
     let sum = submit(&fixture, 220)?;
     assert_eq!(fixture.context.stream()?.download(&sum)?, [220.0]);
     Ok(())

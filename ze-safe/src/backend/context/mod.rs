@@ -114,6 +114,12 @@ impl LocalContext {
 
     pub(super) fn open(&self, id: Id, raw: Arc<ffi::Context>) {
         self.id.store(id.0, Ordering::Relaxed);
+        let long_work_per_marker = match self.survey_scope {
+            None => u32::MAX,
+            Some(_) if raw.device.properties.kind.is_gpu() => LONG_WORK_PER_MARKER,
+            // A marker costs the CPU device little, and lets the watchdog report a hang sooner.
+            Some(_) => 1,
+        };
         *self.state.lock() = Some(LocalContextState {
             timelines: TimelineSet::default(),
             pending_destroys: VecDeque::new(),
@@ -123,10 +129,7 @@ impl LocalContext {
             raw,
             closed: false,
             monitoring: Monitoring::NotNeeded,
-            long_work_per_marker: match self.survey_scope {
-                Some(_) => LONG_WORK_PER_MARKER,
-                None => u32::MAX,
-            },
+            long_work_per_marker,
             migrates_memory: false,
             status_checked: Instant::now(),
         });

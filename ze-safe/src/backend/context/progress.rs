@@ -23,6 +23,10 @@ use crate::types::Point;
 /// the host. Marking every launch would be too slow.
 pub(super) const LONG_WORK_PER_MARKER: u32 = 16;
 
+/// The most time-outs that a wait is allowed with no visible progress. Without this limit, a hang in
+/// a recorded list of thousands of kernels would go unreported for days.
+const MAX_TIMEOUTS: u64 = 64;
+
 /// How many surveys a stalled wait makes within one wait time-out.
 const SURVEYS_PER_TIMEOUT: u32 = 16;
 
@@ -125,7 +129,8 @@ impl Survey {
         };
         // The watchdog itself allows the last time-out. One more survey makes up for the delay
         // with which the next progress will be seen.
-        let allowed = long_work.saturating_sub(1) * u64::from(SURVEYS_PER_TIMEOUT) + 1;
+        let allowed =
+            long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(SURVEYS_PER_TIMEOUT) + 1;
         if self.without_progress <= allowed {
             context.threads.progress();
         }
