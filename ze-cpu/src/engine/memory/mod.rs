@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use map::{Lookup, MemoryMap};
-pub use raw::Bytes;
+pub use raw::{Bytes, prefetch};
 pub use written::Written;
 
 /// The contents of undefined values and of uninitialised private and local memory. It is a NaN in

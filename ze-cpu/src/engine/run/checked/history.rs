@@ -6,6 +6,7 @@
 
 use super::order::Moment;
 use super::record::Record;
+use crate::engine::memory::prefetch;
 
 /// The bytes that a [`Page`] covers.
 pub const PAGE: usize = 1 << 10;
@@ -58,6 +59,16 @@ impl Page {
     /// Forgets every access, but keeps the memory and the size of the cells.
     pub fn clear(&mut self) {
         self.records.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Starts loading the records of the byte at `offset` into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: usize) {
+        let pairs = self
+            .records
+            .iter()
+            .filter_map(|it| it.get(offset >> self.shift));
+        pairs.for_each(prefetch);
     }
 
     /// Records an access, or returns an earlier one that it races with. For a write, `changed` has

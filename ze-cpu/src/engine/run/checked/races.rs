@@ -84,6 +84,33 @@ impl LaunchHistory {
             publications: Publications::default(),
         }
     }
+
+    /// Starts loading the bytes and the records of accesses that are far apart. Taking a page's lock
+    /// waits for the previous access, so their cache misses would otherwise never overlap.
+    #[inline(always)]
+    fn prefetch_if_scattered(
+        &self,
+        accesses: Accesses<'_>,
+        each: impl Iterator<Item = Single> + Clone,
+    ) {
+        let mut offsets = each.map(|it| it.offset);
+        let (Some(first), Some(second)) = (offsets.next(), offsets.clone().next()) else {
+            return;
+        };
+        if first.abs_diff(second) < PAGE {
+            return;
+        }
+        for offset in offsets.clone() {
+            std::hint::black_box(accesses.bytes.load(offset, 1));
+        }
+        for address in offsets.map(|offset| accesses.base + offset as u64) {
+            let number = address / PAGE as u64;
+            let bucket = self.buckets[number as usize & (self.buckets.len() - 1)].lock();
+            if let Some((_, page)) = bucket.iter().rfind(|(key, _)| *key == number) {
+                page.prefetch(address as usize % PAGE);
+            }
+        }
+    }
 }
 
 /// Accesses of one kind and size, by one instruction, to one object.
@@ -149,8 +176,11 @@ impl<'a> Races<'a> {
     pub fn record(
         &mut self,
         accesses: Accesses<'_>,
-        each: impl Iterator<Item = Single>,
+        each: impl Iterator<Item = Single> + Clone,
     ) -> Result<(), Race> {
+        if accesses.memory == Shared::Global {
+            self.launch.prefetch_if_scattered(accesses, each.clone());
+        }
         let moment = self.order.moment(accesses.memory, accesses.site);
         let mut each = each.peekable();
         while let Some(next) = each.peek() {
