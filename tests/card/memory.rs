@@ -149,3 +149,18 @@ fn telemetry_works_with_the_old_way_to_enable_sysman() {
         Ok(())
     });
 }
+
+/// Intel's driver keeps a freed host allocation for reuse, even if its pages were ours.
+#[test]
+fn host_memory_that_the_driver_reuses_is_still_mapped() {
+    in_both_modes(&[], |gpu| {
+        for round in 1..=4u32 {
+            let host = gpu.context.host_buffer::<u32>(32)?;
+            gpu.stream.fill(&host, round)?;
+            gpu.assert_values(&host.read()?, &[round; 32]);
+            drop(host);
+            gpu.context.trim()?;
+        }
+        Ok(())
+    });
+}

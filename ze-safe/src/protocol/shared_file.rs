@@ -154,6 +154,17 @@ impl SharedPages {
 
     /// Gives the memory back to the system, in the worker.
     pub(crate) fn free(self) {
+        self.punch_hole();
+    }
+
+    /// Like [`free`](Self::free), but the addresses stay valid until the process ends, and read as
+    /// zeros. The mapping still counts towards the limit, which bounds how many are left behind.
+    pub(crate) fn free_but_keep_mapped(self) {
+        self.punch_hole();
+        std::mem::forget(self);
+    }
+
+    fn punch_hole(&self) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let len = self.mapping.len.next_multiple_of(page_size());
         // On failure, the memory is freed with the file.

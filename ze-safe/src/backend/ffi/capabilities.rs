@@ -35,6 +35,13 @@ pub(crate) struct Capabilities {
     pub(crate) host_pointers: bool,
 }
 
+/// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
+/// `zeMemAllocHost`, even though its pages are ours. Intel's release 26.27 does, and the cache behind
+/// that was added in 24.09.
+pub(super) fn reuses_freed_host_pointers(driver: &DriverProperties) -> bool {
+    (INTEL_BASE + R23_30..INTEL_BASE + (1 << 24)).contains(&driver.version)
+}
+
 impl Capabilities {
     pub(super) fn of(driver: &DriverProperties, api: &Api) -> Self {
         let build = driver

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ze_sys::*;
 
+use super::capabilities::reuses_freed_host_pointers;
 use super::{Context, Device, Handle};
 use crate::protocol::{Memory, SharedFile, SharedPages};
 use crate::types::{Bytes, Error, Result, overlap};
@@ -246,7 +247,15 @@ impl Drop for UsmAllocation {
         if context.driver.has_failed() {
             // The device, or a guard in the application, may still be using the pages.
             mem::forget(self.pages.take());
-        } else if !free().released() {
+            return;
+        }
+        if reuses_freed_host_pointers(&context.driver.properties)
+            && let Some(pages) = self.pages.take()
+        {
+            // This comes first, because another thread can get the pages as soon as they are freed.
+            pages.free_but_keep_mapped();
+        }
+        if !free().released() {
             // The allocation still exists, so it keeps its context and its pages.
             mem::forget((Arc::clone(context), self.pages.take()));
         } else if let Some(pages) = self.pages.take() {
