@@ -21,6 +21,7 @@ mod report;
 #[path = "../../../ze-cpu/src/checks.rs"]
 mod checks;
 mod clock;
+mod counts;
 mod drm;
 #[path = "../../../ze-cpu/src/engine/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the CPU device uses more of it")]

@@ -29,8 +29,8 @@ pub struct Settings {
     /// The longest random pause before a kernel or blit.
     pub delay: Duration,
     pub seed: u64,
-    /// Kernels that take a given time, by name.
-    pub slow: Vec<(String, Duration)>,
+    /// Kernels that take a given time, by name, each with the launch from which it does.
+    pub slow: Vec<((String, u64), Duration)>,
     /// The kernel that hangs, and at which of its launches, counted from 1.
     pub hang: Option<(String, u64)>,
     /// The time from a hang to the reset.
@@ -66,7 +66,7 @@ fn read() -> Settings {
         delay: Duration::from_micros(number("ZE_CARD_DELAY_US").unwrap_or(0)),
         seed: number("ZE_CARD_SEED").unwrap_or(1),
         slow: slow_kernels("ZE_CARD_SLOW"),
-        hang: hanging_kernel("ZE_CARD_HANG"),
+        hang: text("ZE_CARD_HANG").map(|it| nth_launch("ZE_CARD_HANG", &it)),
         reset_time: milliseconds("ZE_CARD_RESET_MS", RESET_MS),
         request_timeout: milliseconds("ZE_CARD_REQUEST_TIMEOUT_MS", REQUEST_TIMEOUT_MS),
         log: text("ZE_CARD_LOG"),
@@ -74,20 +74,22 @@ fn read() -> Settings {
     }
 }
 
-/// Reads `KERNEL=MILLISECONDS,…`.
-fn slow_kernels(variable: &str) -> Vec<(String, Duration)> {
+/// Reads `KERNEL=MILLISECONDS,…`, where a kernel may be followed by `#LAUNCH`.
+fn slow_kernels(variable: &str) -> Vec<((String, u64), Duration)> {
     let entry = |entry: &str| match entry.split_once('=') {
-        Some((name, time)) => (name.into(), Duration::from_millis(parse(variable, time))),
+        Some((name, time)) => (
+            nth_launch(variable, name),
+            Duration::from_millis(parse(variable, time)),
+        ),
         None => stop!("{variable} has {entry:?}, which is not KERNEL=MILLISECONDS"),
     };
     text(variable).map_or_else(Vec::new, |list| list.split(',').map(entry).collect())
 }
 
 /// Reads `KERNEL` or `KERNEL#LAUNCH`.
-fn hanging_kernel(variable: &str) -> Option<(String, u64)> {
-    let text = text(variable)?;
-    let (name, launch) = text.split_once('#').unwrap_or((&text, "1"));
-    Some((name.into(), parse(variable, launch)))
+fn nth_launch(variable: &str, text: &str) -> (String, u64) {
+    let (name, launch) = text.split_once('#').unwrap_or((text, "1"));
+    (name.into(), parse(variable, launch))
 }
 
 fn text(variable: &str) -> Option<String> {

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 pub use self::user::UserPointer;
+use crate::counts::Counter;
 use crate::memory::Object;
 use crate::model::KernelDriver;
 use crate::settings::settings;
@@ -35,6 +36,7 @@ const SYSTEM_MEMORY: u64 = 32 << 30;
 static OBJECTS: Handles<Object> = Handles::new();
 
 pub fn ioctl(request: u32, argument: UserPointer) -> Result {
+    Counter::Ioctls.add_if(true);
     let call = Call { request, argument };
     let [number, kind, ..] = request.to_le_bytes();
     match (number, settings().model.kernel_driver) {

@@ -1,8 +1,10 @@
 //! The delays and hangs that a test asks for.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::streamer::Streamer;
 use super::{Abort, Result};
@@ -23,16 +25,20 @@ impl Streamer<'_> {
 
     /// Makes a kernel slow, or hang, if the settings name it.
     pub(super) fn before_kernel(&self, name: &str) -> Result {
-        static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-        if let Some((kernel, launch)) = &settings().hang
-            && kernel == name
-            && LAUNCHES.fetch_add(1, Ordering::Relaxed) + 1 == *launch
+        static LAUNCHES: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+        let launch = *LAUNCHES
+            .lock()
+            .entry(name.into())
+            .and_modify(|it| *it += 1)
+            .or_insert(1);
+        if (settings().hang.as_ref()).is_some_and(|(kernel, nth)| kernel == name && launch == *nth)
         {
             // A kernel that hangs can't be preempted, so cancelling its request doesn't end it.
             thread::sleep(settings().reset_time);
             return Err(Abort::Hang);
         }
-        let slow = settings().slow.iter().find(|(kernel, _)| kernel == name);
+        let mut slow = settings().slow.iter();
+        let slow = slow.find(|((kernel, first), _)| kernel == name && launch >= *first);
         slow.map_or(Ok(()), |&(_, time)| self.sleep(time))
     }
 

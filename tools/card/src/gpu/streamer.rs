@@ -8,13 +8,18 @@ use super::queue::{Queue, Request};
 use super::registers::Registers;
 use super::{Abort, Result};
 use crate::clock;
+use crate::counts::Counter;
 use crate::memory::{AddressSpace, PAGE_SIZE};
+use crate::model::KernelDriver;
 use crate::settings::settings;
 
 /// What a command can write once the work before it is done.
 pub const POST_SYNC_NONE: u32 = 0;
 pub const POST_SYNC_DATA: u32 = 1;
 pub const POST_SYNC_TIMESTAMP: u32 = 3;
+
+/// The bit in the second word of a `PIPE_CONTROL` that flushes the L3 cache.
+const DATA_CACHE_FLUSH: u32 = 5;
 
 /// What a queue keeps from one batch to the next.
 pub struct EngineState {
@@ -25,6 +30,8 @@ pub struct EngineState {
     pub instruction_base: u64,
     pub heaps: ArgumentHeaps,
     pub random: fastrand::Rng,
+    /// How many of the application's kernels the current submission has launched.
+    pub launches: u32,
 }
 
 impl EngineState {
@@ -34,6 +41,7 @@ impl EngineState {
             general_base: 0,
             instruction_base: 0,
             heaps: ArgumentHeaps::default(),
+            launches: 0,
             random: fastrand::Rng::with_seed(settings().seed ^ u64::from(queue_id) << 32),
         }
     }
@@ -51,6 +59,7 @@ impl Streamer<'_> {
     pub(super) fn run(mut self) -> Result {
         let mut next = Some(self.request.batch.address);
         let mut callers = Vec::new();
+        self.count_submission();
         while let Some(address) = next {
             self.check_cancelled()?;
             let command = self.fetch(address)?;
@@ -63,15 +72,28 @@ impl Streamer<'_> {
                     command.refuse_if(command.flag(0, 18), "an indirect address");
                     let is_call = command.flag(0, 22);
                     callers.extend(is_call.then_some(following));
-                    Some(command.pair(1) & !3)
+                    let target = command.pair(1) & !3;
+                    // With direct submission, a ring waits on a semaphore for its next part, and then
+                    // jumps to the very next command, to discard what the engine has prefetched.
+                    if (target ^ following) << 16 == 0 {
+                        self.count_submission();
+                    }
+                    Some(target)
                 }
                 _ => self.execute(&command).map(|()| Some(following))?,
             };
         }
+        // i915 adds a flush to the end of every request.
+        Counter::CacheFlushes.add_if(matches!(settings().model.kernel_driver, KernelDriver::I915));
         for &(address, value) in &self.request.batch.fences {
             self.space.store_u64(address, value)?;
         }
         Ok(())
+    }
+
+    fn count_submission(&mut self) {
+        Counter::Submissions.add_if(true);
+        self.engine.launches = 0;
     }
 
     fn fetch(&self, address: u64) -> Result<Command> {
@@ -92,6 +114,11 @@ impl Streamer<'_> {
     }
 
     fn execute(&mut self, command: &Command) -> Result {
+        Counter::CacheFlushes.add_if(match command.opcode {
+            Opcode::Flush => true,
+            Opcode::PipeControl => command.flag(1, DATA_CACHE_FLUSH),
+            _ => false,
+        });
         let (registers, words) = (&mut self.engine.registers, &command.words);
         match command.opcode {
             Opcode::NoEffect | Opcode::BatchBufferStart | Opcode::BatchBufferEnd => {}

@@ -5,6 +5,7 @@ use super::registers::GROUP_COUNTS;
 use super::streamer::{POST_SYNC_TIMESTAMP, Streamer};
 use super::{Abort, Result};
 use crate::clock;
+use crate::counts::{Counter, MANY_LAUNCHES};
 use crate::kernels::{self, Dispatch};
 use crate::model::Generation;
 use crate::settings::settings;
@@ -56,6 +57,10 @@ impl Streamer<'_> {
             self.engine.instruction_base + u64::from(command.words[descriptor] & OFFSET_MASK);
         let kernel = kernels::find(self.space, code)?;
         trace!("kernel `{}`, {group_count:?} groups", kernel.name());
+        if !kernel.is_built_in {
+            self.engine.launches += 1;
+            Counter::LongSubmissions.add_if(self.engine.launches == MANY_LAUNCHES);
+        }
         self.before_kernel(kernel.name())?;
 
         let local_memory = command.field(descriptor + LOCAL_MEMORY, 16..=20);

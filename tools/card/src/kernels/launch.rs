@@ -52,6 +52,8 @@ pub struct Kernel {
     start: u64,
     program: Arc<Program>,
     code: Arc<engine::Kernel>,
+    /// Whether it is one of the driver's own.
+    pub is_built_in: bool,
 }
 
 impl Kernel {
@@ -66,6 +68,7 @@ impl Kernel {
         let entry_point: &EntryPoint = entry_points.find(|it| it.name == native.name)?;
         let code = entry_point.kernel.clone();
         Some(code.map(|code| Self {
+            is_built_in: false,
             code,
             native,
             start,

@@ -80,7 +80,11 @@ pub fn find(space: &AddressSpace, address: u64) -> Result<Arc<Kernel>, PageFault
 
     let found = (modules.iter().rev())
         .find_map(|module| module.kernel_at(space, address))
-        .or_else(|| builtins::kernel_at(space, address));
+        .or_else(|| {
+            let mut kernel = builtins::kernel_at(space, address)?;
+            kernel.is_built_in = true;
+            Some(kernel)
+        });
     let kernel = Arc::new(found.unwrap_or_else(|| {
         stop!("unknown kernel at {address:#x}: its code is in no module and not in the driver")
     }));
