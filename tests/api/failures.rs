@@ -203,17 +203,12 @@ in_both_modes!(
         });
     }
 
-    fn refused_poll_of_the_last_replay_is_the_error_of_one_submission(gpu: &Gpu) {
+    fn refused_poll_of_the_last_replay_does_not_fail_the_next(gpu: &Gpu) {
         with_one_driver_error(gpu, "zeFenceHostSynchronize", || {
             let (list, queue) = (gpu.context.recorder().finish()?, gpu.context.queue()?);
             let fence = queue.submit(&list)?;
-            assert_error!(
-                queue.submit(&list),
-                Error::Driver { .. },
-                "zeFenceHostSynchronize"
-            );
-            fence.wait()?;
-            queue.submit(&list)?.wait()
+            queue.submit(&list)?.wait()?;
+            fence.wait()
         });
     }
 

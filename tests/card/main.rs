@@ -4,7 +4,9 @@
 //! a process of its own, which has a card of its own.
 
 mod backlogs;
+mod batches;
 mod exit;
+mod launch_costs;
 mod memory;
 mod older_driver_paths;
 mod ordering;

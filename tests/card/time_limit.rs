@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use ze_safe::{Error, Result};
-use ze_workspace::{Gpu, assert_error, skip};
+use ze_workspace::{Gpu, Mode, assert_error, skip};
 
-use crate::{KERNELS, card, in_both_modes};
+use crate::{KERNELS, card, in_both_modes, on_card};
 
 /// Runs a test in which i915's limit is two seconds, and `add` takes this many milliseconds.
 fn with_limit(add: u32, test: impl Fn(&Gpu) -> Result<()>) {
@@ -56,6 +56,28 @@ fn first_launches_of_a_kernel_may_each_take_over_half_the_limit() {
         thread::sleep(Duration::from_millis(100));
         (0..2).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
         assert_eq!(gpu.stream.download(&counter)?, [2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn kernel_that_suddenly_gets_slower_in_a_long_burst_is_not_cancelled() {
+    if card().is_some_and(|it| it == "b580") {
+        return skip("xe has no time limit");
+    }
+    // The slow launches take twice the limit in all, and 64 of them take a third of it.
+    let variables = [
+        ("ZE_CARD_REQUEST_TIMEOUT_MS", "2000"),
+        ("ZE_CARD_SLOW", "add#300=10"),
+    ];
+    on_card(&variables, || {
+        let gpu = Gpu::new(Mode::Isolated)?;
+        let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+        for launches in [299, 400] {
+            (0..launches).try_for_each(|_| gpu.stream.launch(&add, 1, (&counter, 1u32)))?;
+            gpu.stream.synchronize()?;
+        }
+        assert_eq!(gpu.stream.download(&counter)?, [699]);
         Ok(())
     });
 }

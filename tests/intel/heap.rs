@@ -1,9 +1,11 @@
 //! Counts our allocations on Intel's driver with nothing executing. The CPU device's own allocations
 //! would hide ours, and on a virtual card no wait is sure to be short.
 
+use std::time::Duration;
+
 use ze_workspace::{
     CountingAllocator, Gpu, Mode, eventually, executes, heap_allocations, in_both_modes, skip,
-    test_driver,
+    stall_worker, test_driver,
 };
 
 #[global_allocator]
@@ -34,6 +36,8 @@ in_both_modes!(
         };
         // Enough to pass several of the markers that a stream places by itself.
         let burst = || (0..1_000).try_for_each(launch);
+        // A backlog makes a worker create the list for its batches.
+        stall_worker(&gpu.stream, Duration::from_millis(100))?;
         burst()?;
         gpu.stream.synchronize()?;
 

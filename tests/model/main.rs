@@ -13,10 +13,13 @@ mod program;
 mod recovery;
 mod work;
 
-use ze_safe::Runtime;
+use std::fs;
+use std::path::Path;
+
+use ze_safe::{Result, Runtime};
 use ze_workspace::{
-    Gpu, Mode, Process, alone, assert_live_objects, eventually, live_objects, scaled, seed,
-    setting, test_driver,
+    CardCounts, Gpu, Mode, Process, alone, assert_live_objects, driver, eventually, live_objects,
+    on_card, scaled, seed, setting, test_driver,
 };
 
 use crate::case::Forgetting;
@@ -31,9 +34,17 @@ fn checks(seed: &str, forgetting: Forgetting) -> Vec<(&'static str, &str)> {
         Forgetting::Never => "1",
         Forgetting::Sometimes => "0",
     };
+    // Pacing leaves few backlogs to batch in programs like these, so half of the tests do without it.
+    let time_limit = match forgetting {
+        Forgetting::Never => "20000",
+        Forgetting::Sometimes => "0",
+    };
     vec![
+        ("ZE_CARD_REQUEST_TIMEOUT_MS", time_limit),
         ("ZE_CPU_SEED", seed),
         ("ZE_CPU_STRICT", "1"),
+        // A worker makes batches only for a GPU.
+        ("ZE_CPU_DEVICE_TYPE", "gpu"),
         ("ZE_CPU_EXIT_LEAKS", finds_leaks),
         ("ZE_ENABLE_VALIDATION_LAYER", "1"),
         ("ZE_ENABLE_PARAMETER_VALIDATION", "1"),
@@ -64,13 +75,40 @@ fn background_threads() -> usize {
     names.filter(|name| NAMES.contains(&name.trim())).count()
 }
 
+/// Starts the driver. In a worker, the CPU device lists its calls in `trace`.
+fn start(mode: Mode, trace: &Path) -> Result<Gpu> {
+    let worker = ze_isolate::Builder::new().driver(driver());
+    match mode {
+        Mode::InProcess => Gpu::new(mode),
+        Mode::Isolated => Gpu::of(worker.env("ZE_CPU_TRACE", trace).spawn()?),
+    }
+}
+
+fn assert_batches_were_made(gpu: &Gpu, trace: &Path) {
+    let batches = match test_driver().as_str() {
+        "cpu" => {
+            let calls = fs::read_to_string(trace).unwrap();
+            calls.matches("ImmediateAppendCommandLists").count() as u64
+        }
+        "a770" | "b580" if on_card() => CardCounts::of(&gpu.stream).unwrap().long_submissions,
+        // Driver 22.43 has no batches, and a real card doesn't count them.
+        _ => return,
+    };
+    println!("{batches} batches");
+    assert!(batches > 0 || setting("ZE_MODEL_CASES").is_some());
+}
+
 fn check(mode: Mode, forgetting: Forgetting) {
     let output = alone(&checks(&seed().to_string(), forgetting), || {
         // Keep `gpu` and its stream alive during the cases. A stream that was being destroyed in
         // the background would make the initial count of live objects wrong.
-        let gpu = Gpu::new(mode).unwrap();
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        let gpu = start(mode, trace.path()).unwrap();
         let runtime = gpu.runtime.clone();
         run_cases(&runtime, forgetting);
+        if mode == Mode::Isolated && forgetting == Forgetting::Sometimes {
+            assert_batches_were_made(&gpu, trace.path());
+        }
         drop(gpu);
         if forgetting == Forgetting::Never {
             // Wait for the shutdown. Otherwise the loader would count objects that are about to be

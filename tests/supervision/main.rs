@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "the tests fault, fork and send signals")]
 
 mod backlogs;
+mod batches;
 mod builds;
 mod calls;
 mod corruption;

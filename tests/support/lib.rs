@@ -5,6 +5,7 @@
 //! drivers with no GPU, which execute work only on the virtual card. `gpu` is a real card.
 
 mod alone;
+mod batches;
 mod gpu;
 mod heap;
 mod kernels;
@@ -16,6 +17,7 @@ mod scale;
 mod words;
 
 pub use alone::{alone, eventually};
+pub use batches::{CardCounts, stall_worker};
 pub use gpu::{Gpu, Mode, driver, executes, on_card, test_driver};
 pub use heap::{CountingAllocator, heap_allocations};
 pub use kernels::kernel_file;

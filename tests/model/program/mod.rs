@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use ze_safe::memory::HostVisible;
 use ze_safe::{Buffer, CommandList, Engine, Error, Event, Result, Stream};
-use ze_workspace::assert_error;
+use ze_workspace::{assert_error, stall_worker};
 
 use crate::case::{COUNTERS, Common, boxed};
 use crate::memory::{Handle, Place, Use, View, with_buffer};
@@ -118,6 +118,7 @@ impl Program {
             60 => self.stream().1.synchronize()?,
             61 => self.make_stream()?,
             62..65 => self.count()?,
+            65 if self.rng.bool() => self.burst()?,
             _ => self.work()?,
         }
         Ok(())
@@ -260,6 +261,27 @@ impl Program {
         Ok(())
     }
 
+    /// Submits much work to one stream while a worker is stalled, so that it makes batches. The work
+    /// uses few buffers, and seldom shared ones, since one that migrates or needs a wait ends a batch.
+    fn burst(&mut self) -> Result<()> {
+        let streams = self.common.streams.iter();
+        let streams: Vec<_> = streams.filter(|it| it.0 == Engine::Compute).collect();
+        let (engine, stream) = self.rng.choice(streams).unwrap().clone();
+        let may_share = self.rng.u8(..4) == 0;
+        let views = self.views.iter().cloned();
+        let views = views.filter(|it| may_share || !matches!(it.handle, Handle::Shared(_)));
+        let views = self.rng.choose_multiple(views, 3);
+        stall_worker(&stream, Duration::from_millis(3))?;
+        for _ in 0..self.rng.usize(16..48) {
+            let mut work = self.work_for(Target::Stream(&stream));
+            work.views = &views;
+            if let Some((result, effect)) = work.submit(engine) {
+                check_and_apply(result, &[effect])?;
+            }
+        }
+        Ok(())
+    }
+
     fn count(&mut self) -> Result<()> {
         let ((engine, stream), amount) = (self.stream(), self.rng.u32(..1000));
         if engine == Engine::Compute {
@@ -290,7 +312,7 @@ impl Program {
     }
 
     fn replay(&mut self) -> Result<()> {
-        // Submitting a list waits for its previous replay, which a promise may be holding up.
+        // Submitting a list waits for its previous replay if a promise is holding that up.
         let may_wait = self.open_promises == 0;
         let lists = self.lists.iter_mut();
         let lists: Vec<_> = lists.filter(|it| may_wait || !it.was_submitted).collect();
@@ -300,6 +322,11 @@ impl Program {
         list.was_submitted = true;
         let mut queues = self.common.queues.iter();
         let (_, queue) = queues.find(|it| it.0 == list.engine).unwrap();
+        if may_wait && self.rng.u8(..4) == 0 {
+            for _ in 0..self.rng.usize(1..6) {
+                check_and_apply(queue.submit(&list.list), &list.effects)?;
+            }
+        }
         let Some(fence) = check_and_apply(queue.submit(&list.list), &list.effects)? else {
             return Ok(());
         };

@@ -4,13 +4,16 @@
 //! variable-length integer. Decoding that takes a measurable time beside the microsecond or two
 //! that the driver needs for a launch.
 
-use bytemuck::cast;
+use bytemuck::{cast, pod_read_unaligned};
 use serde::{Deserialize, Serialize};
 use ze_safe::__private::{Arguments, Id, Launch, Point, Shape};
 
 /// The sequence number (two words), the timeline, the kernel, the global size or group count (three
 /// words), and the group size (three words).
 type Fields = [u32; 10];
+
+/// The index of `Launch` among the variants of `HostMessage`.
+const VARIANT: u8 = 0;
 
 /// A kernel launch, and the point on its stream's timeline that it will complete.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,10 +40,18 @@ impl<'a> FlatLaunch<'a> {
         }
     }
 
+    /// Decodes a message if it is a [`HostMessage::Launch`](super::HostMessage::Launch). The derived
+    /// decoder would copy the fields several times, and stall on each copy.
     #[inline(always)]
     #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
-    pub fn into_parts(self) -> (Point, Launch<'a>) {
-        let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = cast(self.fields);
+    pub fn decode(message: &'a [u8]) -> Option<(Point, Launch<'a>)> {
+        const PREFIX: [u8; 2] = [VARIANT, size_of::<Fields>() as u8];
+        let message = message.strip_prefix(&PREFIX)?;
+        let (fields, rest) = message.split_at_checked(size_of::<Fields>())?;
+        let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = pod_read_unaligned(fields);
+        let (arguments, []) = postcard::take_from_bytes(rest).ok()? else {
+            return None;
+        };
         let at = Point {
             timeline: Id(timeline),
             seq: cast([low, high]),
@@ -53,9 +64,7 @@ impl<'a> FlatLaunch<'a> {
             },
         };
         // SAFETY: these are the parts of a `Launch` that the application made, and sent to its worker.
-        (at, unsafe {
-            Launch::new(Id(kernel), shape, self.arguments)
-        })
+        Some((at, unsafe { Launch::new(Id(kernel), shape, arguments) }))
     }
 }
 
@@ -64,7 +73,7 @@ mod tests {
     use ze_safe::__private::{Argument, ArgumentWriter};
 
     use super::*;
-    use crate::channel::{decode, encode};
+    use crate::channel::{HostMessage, encode};
 
     #[test]
     #[allow(unsafe_code, reason = "makes a launch")]
@@ -82,8 +91,8 @@ mod tests {
                 timeline: Id(10),
                 seq: 11 << 32 | 12,
             };
-            let sent = encode(&FlatLaunch::new(at, &launch));
-            let received = decode::<FlatLaunch>(&sent).unwrap().into_parts();
+            let sent = encode(&HostMessage::Launch(FlatLaunch::new(at, &launch)));
+            let received = FlatLaunch::decode(&sent).unwrap();
             assert_eq!(encode(&received), encode(&(at, launch)));
         }
     }

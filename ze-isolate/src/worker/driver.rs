@@ -59,6 +59,9 @@ impl Driver {
 
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
+        if let Command::Work(work) = command {
+            self.backend.wait_for_room(work.at.timeline, 1);
+        }
         let activity = command.activity();
         threads::begin(activity);
         if activity.operation == Operation::Raw {
@@ -75,9 +78,17 @@ impl Driver {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
+        self.backend.wait_for_room(at.timeline, 1);
         threads::begin(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
+        report_failure();
+    }
+
+    /// Posts a backlog of commands. The backend publishes the activity of each.
+    pub fn post_all(&self, commands: &[Command<'_>]) {
+        // SAFETY: as in `post`.
+        unsafe { self.backend.post_all(commands) };
         report_failure();
     }
 
@@ -106,6 +117,9 @@ impl Driver {
     /// Starts a request. Its reply may be sent later, from one of the backend's threads.
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
+        if let Request::Download(download) = request {
+            self.backend.wait_for_room(download.at.timeline, 1);
+        }
         let activity = request.activity();
         threads::begin(activity);
         let scans_threads = self.should_scan_threads(activity.operation);

@@ -20,9 +20,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use driver::Driver;
+use receiver::Received;
 use ze_safe::__private::{Activity, Operation, Reply, SharedFile};
 
-use crate::channel::{ControlMessage, ExitReason, HostMessage, SharedMemory, VERSION, decode};
+use crate::channel::{
+    ControlMessage, ExitReason, Header, HostMessage, SharedMemory, VERSION, decode,
+};
 use crate::os::socket::Socket;
 use crate::os::{crash, current_process, executable, inherited, signals, sigterm};
 
@@ -57,22 +60,36 @@ pub fn serve() -> ! {
     watcher.expect("the worker could not start a thread");
 
     let mut driver: Option<Driver> = None;
-    receiver::for_each(shared, socket, |message| match message {
-        HostMessage::Launch(launch) => loaded(&driver).launch(launch.into_parts()),
-        HostMessage::Command(command) => loaded(&driver).post(&command),
+    receiver::for_each(shared, socket, |received| match received {
+        Received::Launch(launch) => loaded(&driver).launch(launch),
+        Received::Backlog(commands) => loaded(&driver).post_all(commands),
+        Received::Message(message) => handle(message, &mut driver, header, &host_memory),
+    })
+}
+
+#[inline(always)]
+fn handle(
+    message: HostMessage<'_, '_>,
+    driver: &mut Option<Driver>,
+    header: &Header,
+    host_memory: &Arc<SharedFile>,
+) {
+    match message {
+        HostMessage::Launch(_) => unreachable!("the receiver decodes launches"),
+        HostMessage::Command(command) => loaded(driver).post(&command),
         HostMessage::PollWait {
             tag,
             point,
             inherit_failure,
         } => {
-            let succeeded = loaded(&driver).poll_wait(point, inherit_failure);
+            let succeeded = loaded(driver).poll_wait(point, inherit_failure);
             header.poll_results.set(tag, succeeded);
         }
         HostMessage::Request {
             tag,
             blocking,
             request,
-        } => loaded(&driver).request(tag, &request, blocking),
+        } => loaded(driver).request(tag, &request, blocking),
         HostMessage::Start {
             tag,
             choice,
@@ -80,11 +97,11 @@ pub fn serve() -> ! {
         } => {
             threads::begin(Activity::of(Operation::Start));
             let opened = choice
-                .map(|it| Driver::open(it, wait_timeout, &host_memory))
+                .map(|it| Driver::open(it, wait_timeout, host_memory))
                 .transpose();
             sender::reply(
                 tag,
-                opened.map(|it| driver = it).map(|()| Reply::Bytes(&[])),
+                opened.map(|it| *driver = it).map(|()| Reply::Bytes(&[])),
             );
         }
         HostMessage::Call { tag, invocation } => functions::run(tag, &invocation),
@@ -95,7 +112,7 @@ pub fn serve() -> ! {
             header.crash_record.mark_complete();
             current_process::exit_now(0)
         }
-    })
+    }
 }
 
 /// The driver, for a message that the application only sends after it has had one loaded.

@@ -6,21 +6,53 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ze_safe::__private::Activity;
+use smallvec::SmallVec;
+use ze_safe::__private::{Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Point, Step, Work};
 
 use super::threads;
-use crate::channel::{Direction, HostMessage, Reader, SharedMemory, Spinner, decode};
+use crate::channel::{Direction, FlatLaunch, HostMessage, Reader, SharedMemory, Spinner, decode};
 use crate::os::futex;
 use crate::os::socket::Socket;
 
 const OVERWRITTEN: &str = "something in the worker has overwritten the command ring";
 
+/// What the worker has to do next.
+pub enum Received<'r, 'a> {
+    Launch((Point, Launch<'a>)),
+    /// Any message other than a launch.
+    Message(HostMessage<'r, 'a>),
+    /// Consecutive commands that [can join a batch](Command::can_join_batch).
+    Backlog(&'r [Command<'a>]),
+}
+
+impl<'a> Received<'_, 'a> {
+    #[inline(always)]
+    fn decode(bytes: &'a [u8]) -> Self {
+        match FlatLaunch::decode(bytes) {
+            Some(launch) => Self::Launch(launch),
+            None => Self::Message(decode(bytes).expect(OVERWRITTEN)),
+        }
+    }
+
+    #[inline(always)]
+    fn can_join_batch(&self) -> bool {
+        match self {
+            Self::Launch(_) => true,
+            Self::Message(HostMessage::Command(command)) => command.can_join_batch(),
+            _ => false,
+        }
+    }
+}
+
 /// Calls `handle` with each message in order. When the ring is empty, this spins briefly and then
 /// parks.
+///
+/// If there is a backlog of commands that can be batched, `handle` gets them all at once. Nothing is
+/// ever delayed in order to form a batch.
 pub fn for_each(
     shared: Arc<SharedMemory>,
     socket: &Socket,
-    mut handle: impl FnMut(HostMessage<'_, '_>),
+    mut handle: impl FnMut(Received<'_, '_>),
 ) -> ! {
     let mut reader = Reader::new(shared.clone(), Direction::ToWorker);
     let mut spinner = Spinner::new();
@@ -41,14 +73,45 @@ pub fn for_each(
         reader.prefetch();
         if record.last && long_message.is_empty() {
             // SAFETY: the application writes this ring, and it never changes a published record.
-            handle(decode(unsafe { reader.view(record) }).expect(OVERWRITTEN));
+            let received = Received::decode(unsafe { reader.view(record) });
+            if received.can_join_batch() && reader.has_records(MIN_BATCH) {
+                drop(received);
+                handle_backlog(&mut reader, &mut handle);
+                reader.wake_writer(|_| socket.notify());
+                continue;
+            }
+            handle(received);
         } else {
             reader.copy(record, &mut long_message);
             if record.last {
-                handle(decode(&std::mem::take(&mut long_message)).expect(OVERWRITTEN));
+                handle(Received::decode(&std::mem::take(&mut long_message)));
             }
         }
         reader.advance(record);
         reader.wake_writer(|_| socket.notify());
     }
+}
+
+/// Handles the waiting commands up to the first that can't join a batch.
+#[inline(never)]
+fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)) {
+    let (mut commands, mut end) = (SmallVec::<[Command<'_>; MAX_BATCH]>::new(), None);
+    // SAFETY: the application writes this ring, and it never changes a published record.
+    for (bytes, after) in unsafe { reader.backlog() }.take(MAX_BATCH) {
+        if let Some((at, launch)) = FlatLaunch::decode(bytes) {
+            let (op, internal) = (Op::Step(Step::Launch(launch)), false);
+            commands.push(Command::Work(Work { at, internal, op }));
+        } else if let HostMessage::Command(command) = decode(bytes).expect(OVERWRITTEN)
+            && command.can_join_batch()
+        {
+            commands.push(command.into_owned());
+        } else {
+            break;
+        }
+        end = Some(after);
+    }
+    let Some(end) = end else { return };
+    handle(Received::Backlog(&commands));
+    drop(commands);
+    reader.advance_to(end);
 }

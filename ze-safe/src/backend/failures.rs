@@ -150,6 +150,12 @@ impl PoisonedRanges {
         }
     }
 
+    /// Makes the bytes of a span valid again.
+    pub(super) fn clear(&mut self, span: Span) {
+        let mode = Mode::Overwrite;
+        self.record(Access { span, mode }, &Ok(()));
+    }
+
     /// Removes all the errors that are recorded on an allocation.
     pub(super) fn forget(&mut self, memory: Id) {
         self.ranges.remove(&memory);

@@ -47,9 +47,6 @@ impl LocalContext {
             return state.finish_submission(&launch.to_work(at), Err(error));
         }
         sink.timeline.count_long_work(1);
-        if sink.timeline.is_marker_due(u32::MAX) {
-            return state.finish_submission(&launch.to_work(at), Ok(()));
-        }
         Ok(())
     }
 }

@@ -5,6 +5,8 @@
 //! | module | job |
 //! |---|---|
 //! | `requests` | passes each request to its context, or to a background thread |
+//! | `backlog` | splits a worker's backlog of commands into batches |
+//! | `throttle` | limits a worker's submissions in flight, under i915's time limit |
 //! | `registry` | finds the context that an object belongs to |
 //! | `context` | a context's lock, and submission, waits and deferred destruction under it |
 //! | `objects` | the table of a context's objects |
@@ -23,6 +25,7 @@
 //!   *reached* when all the work up to it has finished.
 //! - A *marker* is an event or fence that the device signals at a point, so that the host or
 //!   another timeline can wait for that point.
+//! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It
@@ -33,6 +36,7 @@
 //!
 //! In these modules a "kernel" is a GPU kernel, and Linux's i915 or xe is the "kernel-mode driver".
 
+mod backlog;
 mod clock;
 mod commands;
 mod context;
@@ -48,6 +52,7 @@ mod requests;
 #[cfg(all(test, feature = "cpu"))]
 mod tests;
 mod threads;
+mod throttle;
 mod timeline;
 
 use std::fmt;
@@ -73,6 +78,8 @@ pub struct LocalBackend {
     registry: ContextRegistry,
     devices: Vec<Arc<Device>>,
     inventory: Inventory,
+    /// Whether the kernel-mode driver of any device cancels work that takes too long.
+    has_time_limit: bool,
     options: LocalOptions,
     survey_scope: Option<Arc<context::SurveyScope>>,
     health: Arc<Health>,
@@ -99,6 +106,7 @@ impl LocalBackend {
         let (devices, inventory) = ffi::load(api, &options, &health)?;
         Ok(Self {
             registry: ContextRegistry::default(),
+            has_time_limit: devices.iter().any(|it| it.request_timeout.is_some()),
             devices,
             inventory,
             survey_scope: options.wait_timeout.map(context::SurveyScope::new),
@@ -164,6 +172,10 @@ unsafe impl Backend for LocalBackend {
             }
             Command::Destroy(id) => self.destroy(id),
             Command::ClearPoison(span) => self.context_of(span.memory)?.clear_poison(span),
+            Command::MarkNextLaunch(id) => {
+                let mut state = self.context_of(id)?.lock()?;
+                state.timelines.find(id).map(|it| it.mark_next_launch())
+            }
         }
     }
 

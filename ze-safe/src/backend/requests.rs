@@ -47,6 +47,7 @@ impl LocalBackend {
             Request::LoadModule(it) => {
                 let job = self.create(it.id, it.context, |context| {
                     let device = Arc::clone(self.device(it.device)?);
+                    context.lock()?.may_print |= it.prints;
                     // SAFETY: the protocol allows only trusted kernels in this process.
                     unsafe { Arc::clone(context).load_module(it.id, device, it.binary.to_vec()) }
                 });

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::block::Block;
 use super::drop_queue::DropQueue;
 use super::pool::Pool;
+use super::replays::RecentReplays;
 use super::staging::Staging;
 use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
@@ -63,7 +64,7 @@ pub(crate) enum TrackedObject {
     Module(Box<LoadedModule>),
     List {
         list: Arc<RecordedList>,
-        last_replay: Option<Point>,
+        replays: RecentReplays,
     },
 }
 
@@ -72,6 +73,7 @@ pub(crate) enum TrackedObject {
 pub(crate) struct LoadedModule {
     pub(crate) device: DeviceId,
     pub(crate) binary: Arc<[u8]>,
+    pub(crate) prints: bool,
     pub(crate) kernels: Vec<(Id, String)>,
 }
 

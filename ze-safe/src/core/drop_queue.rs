@@ -110,7 +110,7 @@ impl LockedContext<'_> {
                 let uses = self.uses_of(id);
                 uses.chain(self.pointer_stores.iter().copied()).collect()
             }
-            Some(TrackedObject::List { last_replay, .. }) => Vec::from_iter(*last_replay),
+            Some(TrackedObject::List { replays, .. }) => Vec::from_iter(replays.last),
             _ => self.session.last_held_points(),
         };
         users.retain(|&point| self.is_held(point));

@@ -195,6 +195,7 @@ impl LockedContext<'_> {
                         id,
                         context,
                         device,
+                        prints: module.prints,
                         binary,
                     };
                     if loads.len() == MAX_CONCURRENT_LOADS {

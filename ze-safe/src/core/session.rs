@@ -139,16 +139,21 @@ impl Session {
             .map(|()| at)
     }
 
-    /// Posts a launch through the backend's fast path. While any work is held or paced, the launch
-    /// is posted as an ordinary command instead.
+    /// Posts a launch through the backend's fast path, or holds it on the host if that is necessary.
     #[inline(always)]
     pub(crate) fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         self.health
             .journal
             .note(Activity::launch(at, launch.kernel()));
-        if self.hold.is_active() {
-            return self.post_or_hold(&Command::Work(launch.to_work(at)));
+        match self.hold.is_active() {
+            false => self.launch_now(at, launch),
+            true => self.launch_or_hold(at, launch),
         }
+    }
+
+    /// Passes a launch to the backend, without checking whether it should be held.
+    #[inline(always)]
+    pub(super) fn launch_now(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: as in `post_now`.
         unsafe { self.backend.launch(at, launch) }
     }

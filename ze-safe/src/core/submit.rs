@@ -53,7 +53,7 @@ pub(crate) enum SubmitKind {
     GuardDownload,
     /// Copies rows that have gaps between them.
     Strided(StridedCopy),
-    /// Replays this recorded list, whose previous replay has to finish first.
+    /// Replays this recorded list, of which only so many replays may be unfinished.
     Replay(Id),
 }
 
@@ -63,8 +63,8 @@ enum SubmitError {
     Failed(Box<Error>),
     /// The caller should try again, after awaiting the reply if there is one.
     Retry(Option<Arc<SharedWait>>),
-    /// The list's previous replay may still be running. The caller should wait for this point, and
-    /// then try again.
+    /// An earlier replay of the list has to finish first. The caller should wait for this point,
+    /// and then try again.
     Running(Point),
 }
 
@@ -287,9 +287,9 @@ impl LockedContext<'_> {
             tracker.block(access.span.memory).uses.note(access.mode, at);
         }
         if let SubmitKind::Replay(list) = kind
-            && let Some(TrackedObject::List { last_replay, .. }) = self.get_mut(list)
+            && let Some(TrackedObject::List { replays, .. }) = self.get_mut(list)
         {
-            *last_replay = Some(at);
+            replays.note(at);
         }
         // A recovery repeats the writes of saved contents, and `retry` repeats an attempt.
         if !matches!(kind, SubmitKind::Restore(_)) && !self.shared.runtime.is_in_attempt() {
@@ -390,9 +390,8 @@ impl LockedContext<'_> {
     }
 
     /// Returns `SubmitError::Retry` or `SubmitError::Running` if the caller has to wait and try
-    /// again. An upload may have to wait for staging memory, and a replay for the list's previous
-    /// replay. An upload that need not wait has its staging memory
-    /// reserved.
+    /// again. An upload may have to wait for staging memory, and a replay for an earlier one of its
+    /// list. An upload that need not wait has its staging memory reserved.
     #[inline(always)]
     fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
         match kind {
@@ -406,18 +405,20 @@ impl LockedContext<'_> {
                     reply => Err(SubmitError::Retry(reply)),
                 }
             }
-            SubmitKind::Replay(list) => match self.get(list) {
-                Some(&TrackedObject::List {
-                    last_replay: Some(point),
-                    ..
-                }) if !self.is_reached(point) => self.poll_last_replay(point),
-                _ => Ok(()),
-            },
+            SubmitKind::Replay(list) => {
+                let Some(TrackedObject::List { replays, .. }) = self.get(list) else {
+                    return Ok(());
+                };
+                match replays.to_finish_first(timeline, |it| self.may_wait_for_promise(it)) {
+                    Some(point) if !self.is_reached(point) => self.poll_replay(point),
+                    _ => Ok(()),
+                }
+            }
         }
     }
 
-    /// Polls the list's previous replay, at `point`, and returns an error unless it has finished.
-    fn poll_last_replay(&mut self, point: Point) -> Result<(), SubmitError> {
+    /// Polls the replay at `point`, and returns an error unless it has finished.
+    fn poll_replay(&mut self, point: Point) -> Result<(), SubmitError> {
         let outcome = self.session.try_wait(point, false, WaitMode::Async);
         outcome.ok_or(SubmitError::Running(point))??;
         self.timeline(point.timeline).progress.note_reached(point);

@@ -22,6 +22,9 @@ pub enum Command<'a> {
     Destroy(Id),
     /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
     ClearPoison(Span),
+    /// A hint that a wait for the next launch on this stream will follow at once. The backend can then
+    /// make that launch a marker, which saves submitting one.
+    MarkNextLaunch(Id),
 }
 
 /// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
@@ -85,7 +88,8 @@ pub enum Op<'a> {
     Await { point: Point, inherit_failure: bool },
     /// Lets a failed timeline run work again. Waits for earlier points still return their errors.
     ClearError,
-    /// Runs a recorded list. Its previous replay must have finished.
+    /// Runs a recorded list. If its earlier replays have not finished, the backend records another
+    /// copy of it, so the caller has to limit their number.
     Replay(Id),
     /// Calls the user's function in the driver's process. `buffers` holds only buffers and null
     /// pointers.
@@ -267,6 +271,17 @@ impl Step<'_> {
         }
     }
 
+    /// The total length of the spans that the step uses.
+    #[inline(always)]
+    pub(crate) fn bytes_used(&self) -> u64 {
+        match self {
+            Self::Launch(launch) => launch.arguments.accesses().map(|it| it.span.len).sum(),
+            Self::Copy { from, to } | Self::CopyRegion { from, to, .. } => from.len + to.len,
+            Self::Fill { to, .. } => to.len,
+            Self::Barrier => 0,
+        }
+    }
+
     /// Copies the data that the step borrows, so that the step can be stored.
     pub fn into_owned(self) -> Step<'static> {
         match self {
@@ -329,6 +344,16 @@ impl Op<'_> {
 }
 
 impl Command<'_> {
+    /// Whether a backend can submit this command together with its neighbours, as part of a batch.
+    #[inline(always)]
+    pub fn can_join_batch(&self) -> bool {
+        match self {
+            Self::Work(work) => matches!(work.op, Op::Step(_)),
+            Self::ClearPoison(_) => true,
+            Self::Destroy(_) | Self::MarkNextLaunch(_) => false,
+        }
+    }
+
     /// The description of this command for crash reports.
     #[inline(always)]
     pub fn activity(&self) -> Activity {
@@ -336,6 +361,7 @@ impl Command<'_> {
             Self::Work(work) => work.activity(),
             Self::Destroy(_) => Activity::of(Operation::Destroy),
             Self::ClearPoison(_) => Activity::of(Operation::Allocate),
+            Self::MarkNextLaunch(_) => Activity::of(Operation::Order),
         }
     }
 }

@@ -58,6 +58,16 @@ use crate::types::{Error, Point, Result, Span};
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const CHUNK: usize = 256 << 10;
 
+/// The fewest and the most commands that a worker submits as one batch. A batch costs Intel's driver
+/// about as much as four launches, and saves it over half of each launch in it.
+pub const MIN_BATCH: usize = 8;
+/// See [`MIN_BATCH`].
+pub const MAX_BATCH: usize = 256;
+
+/// Under i915's time limit, the most submissions in flight on an engine, however short they are
+/// expected to be. This bounds the backlog when a kernel suddenly gets slower, because of its arguments.
+pub(crate) const MAX_IN_FLIGHT: usize = 64;
+
 /// How the caller is going to wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {

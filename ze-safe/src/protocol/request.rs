@@ -120,9 +120,11 @@ requests! {
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
     /// Builds a native binary from one module, or links several. `flags` contains no NUL byte.
     Compile<'a> { device: DeviceId, #[serde(borrow)] sources: Vec<Source<'a>>, flags: &'a str } -> BuildOutput;
-    /// Loads a native binary, and replies with the names of its kernels.
+    /// Loads a native binary, and replies with the names of its kernels. `prints` says whether any
+    /// of them may call `printf`.
     LoadModule<'a> {
-        id: Id, context: Id, device: DeviceId, #[serde(with = "serde_bytes")] binary: &'a [u8]
+        id: Id, context: Id, device: DeviceId, prints: bool,
+        #[serde(with = "serde_bytes")] binary: &'a [u8]
     } -> Vec<String>;
     /// Creates a kernel. The module must contain one with this name.
     CreateKernel<'a> { id: Id, module: Id, name: &'a str } -> KernelProperties;

@@ -53,6 +53,7 @@ operations! {
     Replay "replay of a command list",
     Raw "raw call",
     Wait "wait",
+    Batch "batch of commands",
 }
 
 /// What the driver was asked to do. It fits in three 64-bit words, so a worker can cheaply write it
@@ -137,6 +138,9 @@ impl Activity {
         match (self.operation.text(), kernel, self.bytes) {
             (_, Some(kernel), _) if self.operation == Operation::CreateKernel => {
                 format!("creation of kernel `{kernel}`")
+            }
+            (_, Some(kernel), _) if self.operation == Operation::Batch => {
+                format!("batched launch of `{kernel}`")
             }
             (operation, Some(kernel), _) => format!("{operation} of `{kernel}`"),
             (operation, None, 0) => operation.to_owned(),

@@ -205,7 +205,7 @@ impl KnownObjects {
     fn describe(&self, activity: Activity) -> String {
         let kernel = activity
             .subject
-            .filter(|_| activity.operation == Operation::Launch);
+            .filter(|_| matches!(activity.operation, Operation::Launch | Operation::Batch));
         let name = kernel.and_then(|id| self.kernels(id).first());
         let text = activity.describe(name.map(String::as_str));
         let timeline = activity.timeline.and_then(|id| self.timelines.get(&id));

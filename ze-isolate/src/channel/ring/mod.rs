@@ -69,7 +69,7 @@ impl Cursor {
     /// The position of the next record, if the current one has `len` bytes.
     #[inline]
     fn after(&self, len: usize) -> u64 {
-        self.position + (WORD + len.next_multiple_of(WORD)) as u64
+        self.position + Record::size(len)
     }
 }
 
@@ -82,6 +82,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// The space that a record of `len` bytes takes, with its header and padding.
+    #[inline]
+    fn size(len: usize) -> u64 {
+        (WORD + len.next_multiple_of(WORD)) as u64
+    }
+
     /// Packs the header into a word that is never zero. The upper half repeats the record's
     /// position, so that corrupt data is unlikely to be a valid header.
     #[inline]

@@ -4,12 +4,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use super::{Cursor, Record};
+use super::{Cursor, Record, WORD};
 use crate::channel::{Corrupt, Direction, SharedMemory};
 
 /// Reads records in order: `peek` finds one, `copy` or `view` reads it, and `advance` releases it.
 #[derive(Debug)]
 pub struct Reader(Cursor);
+
+/// The end of a message in the ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Position(u64);
+
+/// How far ahead of each message of a backlog its reader prefetches, in bytes.
+const BACKLOG_PREFETCH: usize = 768;
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has this instruction, which reads nothing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
 
 impl Reader {
     pub fn new(shared: Arc<SharedMemory>, direction: Direction) -> Self {
@@ -38,12 +55,8 @@ impl Reader {
     /// in the writer's cache, and would otherwise cause one cache miss after another.
     #[inline]
     pub fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
         for line in 1..=5 {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            let address = self.0.bytes().wrapping_add(line * 64);
-            // SAFETY: every x86-64 processor has this instruction, which reads nothing.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+            prefetch(self.0.bytes().wrapping_add(line * 64));
         }
     }
 
@@ -72,11 +85,52 @@ impl Reader {
         unsafe { std::slice::from_raw_parts(self.0.bytes(), record.len) }
     }
 
+    /// Whether at least `count` records are waiting.
+    #[inline]
+    pub fn has_records(&self, count: usize) -> bool {
+        let next = |position, _| {
+            let record = Record::from_word(self.0.header(position).load(Acquire), position)?;
+            Some(position + Record::size(record.len))
+        };
+        (0..count).try_fold(self.0.position, next).is_some()
+    }
+
+    /// Borrows the messages that are waiting, each with the position after it. It stops before one
+    /// that has several records or an invalid header, which `peek` then finds.
+    ///
+    /// # Safety
+    /// As for [`view`](Self::view).
+    #[inline]
+    pub unsafe fn backlog(&self) -> impl Iterator<Item = (&[u8], Position)> {
+        let (cursor, mut position) = (&self.0, self.0.position);
+        std::iter::from_fn(move || {
+            let header = cursor.header(position).load(Acquire);
+            let Record { len, .. } = Record::from_word(header, position).filter(|it| it.last)?;
+            let bytes = cursor.shared.at(cursor.direction, position + WORD as u64);
+            position += Record::size(len);
+            prefetch(bytes.wrapping_add(BACKLOG_PREFETCH));
+            prefetch(bytes.wrapping_add(BACKLOG_PREFETCH + 64));
+            prefetch(bytes.wrapping_add(BACKLOG_PREFETCH + 128));
+            // SAFETY: the bytes are mapped, and the writer leaves them alone until the reader moves
+            // past them, which ends this borrow.
+            Some((
+                unsafe { std::slice::from_raw_parts(bytes, len) },
+                Position(position),
+            ))
+        })
+    }
+
+    /// Moves past messages from [`backlog`](Self::backlog), and lets the writer reuse their space.
+    #[inline]
+    pub fn advance_to(&mut self, Position(position): Position) {
+        self.0.position = position;
+        self.0.control().consumed.0.store(position, Release);
+    }
+
     /// Moves past `record`, and lets the writer reuse its space.
     #[inline]
     pub fn advance(&mut self, record: Record) {
-        self.0.position = self.0.after(record.len);
-        self.0.control().consumed.0.store(self.0.position, Release);
+        self.advance_to(Position(self.0.after(record.len)));
     }
 
     /// If the writer is parked and there is now enough room for it, clears its flag and calls

@@ -61,8 +61,12 @@ impl Queue {
 
     /// Replays a list that was recorded for this device and engine.
     ///
-    /// A driver can't run one list twice at the same time, so this first waits for the list's
-    /// previous replay. To keep a queue busy, alternate between two lists.
+    /// A list can be submitted again before it has finished. A driver doesn't allow that, so the
+    /// library then records another copy of the list, and keeps it for later replays. There are at
+    /// most 32 copies, and as few as two of a list with over a thousand steps. This call waits for
+    /// earlier replays if it would otherwise exceed that limit. It also waits for the previous
+    /// replay if that is on another queue or is waiting for a [`Promise`](crate::Promise), or if a
+    /// module of the list uses `printf`.
     ///
     /// # Errors
     /// [`Error::Invalid`] for a list of another context, device or engine. [`Error::Borrowed`] if

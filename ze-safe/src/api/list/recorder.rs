@@ -12,7 +12,7 @@ use crate::api::buffer::{AsView, View};
 use crate::api::launch::{LaunchChecker, LaunchRecording};
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
-use crate::core::{RecordedList, TrackedObject, block_on, combined_accesses};
+use crate::core::{RecentReplays, RecordedList, TrackedObject, block_on, combined_accesses};
 use crate::protocol::Step;
 use crate::types::{Engine, Result};
 
@@ -137,6 +137,7 @@ impl Recorder {
             steps: self.steps,
             kernel_names: self.kernel_names.into_iter().collect(),
         });
+        let prints = self.modules.values().any(Module::prints);
         let (shared, list) = (&context.shared, &recorded);
         let id = block_on(|wait_mode| async move {
             let call = shared.call(wait_mode);
@@ -147,7 +148,7 @@ impl Recorder {
                 .name_kernels(id_guard.id(), list.kernel_names.clone());
             let object = TrackedObject::List {
                 list: Arc::clone(list),
-                last_replay: None,
+                replays: RecentReplays::new(list.steps.len(), prints),
             };
             Ok(call.lock()?.adopt(id_guard, object))
         })?;

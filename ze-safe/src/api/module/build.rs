@@ -70,7 +70,8 @@ impl Module {
         built: NativeBinary,
         log: String,
     ) -> Result<Self> {
-        if built.inputs.modules().any(|it| it.requirements().printf) {
+        let prints = built.inputs.prints();
+        if prints {
             context.shared.runtime.connector.expect_output();
         }
         let (device, binary) = (context.device.id, &*built.binary);
@@ -78,6 +79,7 @@ impl Module {
             id,
             context: context.shared.id,
             device,
+            prints,
             binary,
         };
         let created = call.create(request).await;
@@ -94,6 +96,7 @@ impl Module {
         let loaded = LoadedModule {
             device,
             binary: Arc::clone(&built.binary),
+            prints,
             kernels: Vec::new(),
         };
         let variables = match built.inputs.has_global_variables() {

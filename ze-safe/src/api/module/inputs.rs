@@ -54,6 +54,11 @@ impl BuildInputs {
             .any(|module| module.requirements().mutable_globals)
     }
 
+    /// Whether any kernel may call `printf`.
+    pub(crate) fn prints(&self) -> bool {
+        self.modules().any(|it| it.requirements().printf)
+    }
+
     pub(crate) fn modules(&self) -> impl Iterator<Item = &ze_spirv::Module> {
         self.sources.iter().map(|source| &*source.module)
     }

@@ -135,6 +135,11 @@ impl Module {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// Whether any of its kernels may call `printf`.
+    pub(crate) fn prints(&self) -> bool {
+        self.0.built.inputs.prints()
+    }
+
     fn create_kernel(&self, name: &str) -> Result<Arc<KernelInfo>> {
         let inputs = &self.0.built.inputs;
         let signature = inputs.kernels().find(|kernel| kernel.name == name);

@@ -3,8 +3,10 @@
 
 mod copy;
 mod fill;
+mod recorded;
 mod recording;
 
+pub(super) use recorded::RecordedCommands;
 pub(super) use recording::Recording;
 
 use super::ffi::{CommandList, MemoryRange, StagingSlice};
@@ -49,7 +51,7 @@ pub(super) trait CommandSink {
 impl ObjectTable {
     /// Appends a step's commands to a stream or to a recording.
     #[inline]
-    pub(super) fn append(&mut self, target: &mut impl CommandSink, step: &Step<'_>) -> Result<()> {
+    pub(super) fn append(&self, target: &mut impl CommandSink, step: &Step<'_>) -> Result<()> {
         let range = |span: &Span| self.range(*span);
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, None),

@@ -1,70 +1,101 @@
 //! A command list that is recorded once, and that queues can then run many times.
+//!
+//! A driver must not be given a list that is still running. A replay that comes before the earlier
+//! ones have finished therefore runs another *copy* of the list, which is recorded when it is first
+//! needed. The core limits how many replays of a list are unfinished, and so the number of copies.
 
+#![allow(unsafe_code, reason = "a list must not be resubmitted while it runs")]
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::CommandSink;
-use crate::backend::ffi::{CommandList, Context, Device, StagingBlock, StagingSlice};
+use super::RecordedCommands;
+use crate::backend::ffi::{Context, Device};
 use crate::backend::objects::ObjectTable;
-use crate::protocol::{Access, request};
-use crate::types::Result;
+use crate::backend::pools::ResourcePools;
+use crate::backend::timeline::TimelineSet;
+use crate::protocol::{Access, Step, request};
+use crate::types::{Engine, Error, Point, Result};
 
-/// A closed command list, with the staging memory that each of its replays reads.
+/// The steps of a list, and the driver's closed copies of it.
 pub(crate) struct Recording {
-    pub(crate) list: CommandList,
+    /// Each copy with the point of its last replay, least recently used first.
+    copies: RefCell<VecDeque<(Box<RecordedCommands>, Option<Point>)>>,
+    steps: Vec<Step<'static>>,
     pub(crate) accesses: Vec<Access>,
     /// The number of steps that may take long. The host sees none of them finish before the last.
-    pub(crate) long_steps: u32,
-    /// The blocks that hold the seeds of the list's fills. See [`fill`](super::fill).
-    seeds: Vec<Arc<StagingBlock>>,
+    long_steps: u32,
     context: Arc<Context>,
+    device: Arc<Device>,
+    engine: Engine,
 }
 
 impl Recording {
-    /// The size of a staging block, which has room for the seeds of a few fills.
-    const BLOCK: usize = 64 << 10;
-
-    #[allow(unsafe_code, reason = "a list's resources must outlive its commands")]
     pub(crate) fn new(
         request: &request::CreateList<'_>,
         context: &Arc<Context>,
         device: &Arc<Device>,
-        objects: &mut ObjectTable,
+        objects: &ObjectTable,
     ) -> Result<Self> {
-        let mut recording = Self {
-            // SAFETY: the recording owns its staging memory. The protocol requires the memory and
-            // kernels that it uses to be alive at each replay, and the context defers their
-            // destruction, and the recording's own, until submitted work has finished.
-            list: unsafe { CommandList::recorded(context, device, request.engine) }?,
+        let steps = request.steps.iter();
+        let long_steps = steps.clone().filter(|it| it.activity().may_take_long());
+        let recording = Self {
+            copies: RefCell::default(),
+            long_steps: long_steps.count() as u32,
+            steps: steps.cloned().map(Step::into_owned).collect(),
             accesses: request.accesses.to_vec(),
-            long_steps: 0,
-            seeds: Vec::new(),
             context: Arc::clone(context),
+            device: Arc::clone(device),
+            engine: request.engine,
         };
-        for step in request.steps.iter() {
-            objects.append(&mut recording, step)?;
-            recording.long_steps += u32::from(step.activity().may_take_long());
-        }
-        recording.list.close()?;
+        let first = recording.record_copy(objects)?;
+        recording.copies.borrow_mut().push_back((first, None));
         Ok(recording)
     }
-}
 
-impl CommandSink for Recording {
-    fn list(&mut self) -> Result<&mut CommandList> {
-        Ok(&mut self.list)
-    }
-
-    fn stage(&mut self, len: usize) -> Result<StagingSlice> {
-        loop {
-            if let Some(slice) = self.seeds.last().and_then(|block| block.take_slice(len)) {
-                return Ok(slice);
-            }
-            let block = StagingBlock::new(&self.context, len.max(Self::BLOCK))?;
-            self.seeds.push(block);
+    /// Submits a copy that isn't running, as the work at `at`.
+    ///
+    /// # Safety
+    /// The list is for the engine of that point's queue.
+    #[inline]
+    pub(crate) unsafe fn replay(
+        &self,
+        at: Point,
+        objects: &ObjectTable,
+        timelines: &mut TimelineSet,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
+        let mut copies = self.copies.borrow_mut();
+        let is_free = match copies[0].1.map(|last| timelines.has_reached(last, pools)) {
+            None => true,
+            Some(Err(error @ Error::DeviceLost(_))) => return Err(error),
+            // If the driver can't tell, the copy counts as running.
+            Some(reached) => reached.unwrap_or(false),
+        };
+        if !is_free {
+            copies.push_front((self.record_copy(objects)?, None));
         }
+        let (queue, (copy, last)) = (timelines.find(at.timeline)?, &mut copies[0]);
+        queue.count_long_work(self.long_steps);
+        // SAFETY: every copy is closed. This one has never run, or its last replay has finished.
+        // The caller guarantees the engine.
+        unsafe { queue.replay(at.seq, &copy.list, pools) }?;
+        *last = Some(at);
+        copies.rotate_left(1);
+        Ok(())
     }
 
-    fn max_fill_pattern(&self) -> u64 {
-        self.list.max_fill_pattern()
+    #[cold]
+    fn record_copy(&self, objects: &ObjectTable) -> Result<Box<RecordedCommands>> {
+        // SAFETY: the protocol requires the memory and kernels that the steps use to be alive when
+        // the list is created and at each replay. The context defers their destruction, and the
+        // recording's own, until submitted work has finished.
+        let mut copy = unsafe { RecordedCommands::new(&self.context, &self.device, self.engine) }?;
+        for step in &self.steps {
+            objects.append(&mut copy, step)?;
+        }
+        copy.list.close()?;
+        Ok(copy.into())
     }
 }

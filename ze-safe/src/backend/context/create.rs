@@ -10,7 +10,7 @@ use crate::backend::ffi::{Device, Module, UsmAllocation};
 use crate::backend::launch::LocalKernel;
 use crate::backend::objects::{LocalObject, unknown_id};
 use crate::backend::timeline::LocalTimeline;
-use crate::protocol::{Access, Memory, Mode, request};
+use crate::protocol::{Memory, request};
 use crate::report::{Activity, Operation};
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Id, Result, Span};
@@ -77,8 +77,7 @@ impl LocalContext {
 
     /// Clears the errors that are recorded on a span.
     pub(crate) fn clear_poison(&self, span: Span) -> Result<()> {
-        let mode = Mode::Overwrite;
-        self.lock()?.poisoned.record(Access { span, mode }, &Ok(()));
+        self.lock()?.poisoned.clear(span);
         Ok(())
     }
 
@@ -175,7 +174,7 @@ impl LocalContext {
         device: &Arc<Device>,
     ) -> Result<()> {
         self.with_state(Activity::of(Operation::Record), |state| {
-            let list = Recording::new(request, &state.raw, device, &mut state.objects)?;
+            let list = Recording::new(request, &state.raw, device, &state.objects)?;
             state
                 .objects
                 .insert(request.id, LocalObject::List(list.into()));

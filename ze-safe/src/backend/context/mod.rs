@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `create` | creates and queries objects |
 //! | `work` | submits work to a timeline |
+//! | `batch` | submits consecutive commands of a stream together |
 //! | `wait` | completes short waits and downloads on the caller's thread |
 //! | `waiter` | the *waiter*, a thread for each timeline that completes the longer ones |
 //! | `monitor` | the *monitor*, a thread that detects cancelled work and GPU resets |
@@ -20,6 +21,7 @@
     reason = "replays and downloads depend on the protocol's rules"
 )]
 
+mod batch;
 mod create;
 mod destroy;
 mod monitor;
@@ -86,6 +88,10 @@ pub(super) struct LocalContextState {
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.
     migrates_memory: bool,
+    /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
+    /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which
+    /// would lose what later launches are printing.
+    pub(super) may_print: bool,
     /// When the driver was last asked whether the device is lost, by a poll or while closing.
     status_checked: Instant,
 }
@@ -131,6 +137,7 @@ impl LocalContext {
             monitoring: Monitoring::NotNeeded,
             long_work_per_marker,
             migrates_memory: false,
+            may_print: false,
             status_checked: Instant::now(),
         });
     }

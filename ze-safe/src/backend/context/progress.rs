@@ -69,22 +69,27 @@ struct EarlierWork {
     context: Weak<LocalContext>,
     end: Point,
     /// How far the timeline had got at the last survey.
-    reached: Option<u64>,
+    reached: Option<Position>,
 }
 
+/// The sequence number that a timeline has reached, and its progress in the batch after that.
+type Position = (u64, usize);
+
 impl EarlierWork {
-    /// Polls the timeline. Returns the sequence number that it has reached and the amount of long
-    /// work before its next marker, or `None` once it has reached `end`.
-    fn poll(&self) -> Option<(u64, u32)> {
+    /// Polls the timeline. Returns its position and the amount of long work before its next marker,
+    /// or `None` once it has reached `end`.
+    fn poll(&self) -> Option<(Position, u32)> {
         let context = self.context.upgrade()?;
         let state = &mut *context.lock().ok()?;
         let (timeline, pools) = (state.timelines.get(self.end.timeline)?, &mut state.pools);
         let polled = timeline.poll(pools);
         let polled = polled.and_then(|()| timeline.ensure_marker(self.end.seq, pools));
         let is_busy = timeline.reached() < timeline.last_submitted_up_to(self.end.seq);
-        let position = (timeline.reached(), timeline.long_work_before_next_marker());
+        let mut position = (timeline.reached(), 0);
+        let polled = polled.and_then(|()| timeline.progress_in_batch().map(|it| position.1 = it));
+        let long_work = timeline.long_work_before_next_marker();
         state.ignore_unless_lost(polled, Activity::of(Operation::Wait));
-        is_busy.then_some(position)
+        is_busy.then_some((position, long_work))
     }
 }
 

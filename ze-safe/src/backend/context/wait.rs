@@ -12,7 +12,7 @@ use super::{LocalContext, LocalContextState};
 use crate::backend::timeline::{PendingWait, ReplyPayload};
 use crate::protocol::{Responder, WaitMode, request};
 use crate::report::Activity;
-use crate::types::{Point, Result};
+use crate::types::{Id, Point, Result};
 
 /// How long a blocking wait spins before it is passed to the waiter. Waking the waiter and then the
 /// caller would take about as long.
@@ -147,6 +147,20 @@ impl LocalContext {
         let reached = reached.map_err(|error| state.annotate(error, activity))?;
         let timeline = state.timelines.find(point.timeline)?;
         timeline.failures.check_at(point.seq).map(|()| reached)
+    }
+
+    /// If a timeline has a time limit and over `few` unfinished submissions, returns their number,
+    /// and the first point at which some can be seen to finish.
+    pub(crate) fn work_in_flight(&self, id: Id, few: usize) -> Option<(usize, Point)> {
+        let state = &mut *self.lock().ok()?;
+        let timeline = state.timelines.get(id)?;
+        if timeline.device.request_timeout.is_none() || timeline.in_flight() <= few {
+            return None;
+        }
+        let polled = timeline.poll(&mut state.pools);
+        let (count, point) = (timeline.in_flight(), timeline.next_visible_point());
+        state.ignore_unless_lost(polled, Activity::wait(point));
+        (count > few).then_some((count, point))
     }
 
     /// Calls `start` to get a point and a payload, and replies when that point is reached. The

@@ -24,7 +24,7 @@ impl LocalContext {
     /// Submits one piece of work, and records its error if it fails.
     ///
     /// # Safety
-    /// If the work is a replay, its list is for the queue's engine and isn't running.
+    /// If the work is a replay, its list is for the queue's engine.
     #[inline(never)]
     pub(crate) unsafe fn submit_locked(
         self: &Arc<Self>,
@@ -97,11 +97,16 @@ impl LocalContextState {
     /// migrate shared memory.
     #[inline(always)]
     fn lock_migration_for(&self, op: &Op<'_>) -> Option<MigrationGuard> {
+        self.may_migrate(op).then(lock_migration)
+    }
+
+    #[inline(always)]
+    pub(super) fn may_migrate(&self, op: &Op<'_>) -> bool {
         let mut migrates = false;
         if self.migrates_memory {
             for_each_access(op, &self.objects, |it| migrates |= self.migrates(it.span));
         }
-        migrates.then(lock_migration)
+        migrates
     }
 
     /// Whether a span lies in shared memory that the driver may migrate.
@@ -124,7 +129,8 @@ impl LocalContextState {
         let range = |span: &Span| self.objects.range(*span);
         let performed = match &work.op {
             Op::Step(Step::Launch(launch))
-                if sink.timeline.marks_next_launch(self.long_work_per_marker) =>
+                if !self.may_print
+                    && sink.timeline.marks_next_launch(self.long_work_per_marker) =>
             {
                 return sink.launch_as_marker(|list, event| {
                     self.objects.launch(list, launch, Some(event))
@@ -160,11 +166,10 @@ impl LocalContextState {
             Op::Prefetch(span) => sink.list()?.prefetch(range(span)?),
             Op::Advise(span, advice) => sink.list()?.advise(range(span)?, *advice),
             Op::Replay(id) => {
-                let recording = self.objects.list(*id)?;
-                sink.timeline.count_long_work(recording.long_steps);
-                // SAFETY: a `Recording` is always closed, and the caller guarantees that it is for
-                // this queue's engine and isn't running.
-                unsafe { sink.timeline.replay(sink.seq, &recording.list, sink.pools) }
+                let (objects, timelines) = (&self.objects, &mut self.timelines);
+                let recording = objects.list(*id)?;
+                // SAFETY: the caller guarantees that the list is for this queue's engine.
+                return unsafe { recording.replay(work.at, objects, timelines, &mut self.pools) };
             }
             Op::Raw {
                 function,
@@ -188,7 +193,7 @@ impl LocalContextState {
     /// Records a failure on the work's timeline, memory and timer. After a success, this clears the
     /// errors on the bytes that the work has overwritten.
     #[cold]
-    fn record_outcome(&mut self, work: &Work<'_>, outcome: &Result<()>) {
+    pub(super) fn record_outcome(&mut self, work: &Work<'_>, outcome: &Result<()>) {
         for_each_access(&work.op, &self.objects, |it| {
             self.poisoned.record(it, outcome)
         });

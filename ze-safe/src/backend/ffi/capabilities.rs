@@ -33,6 +33,9 @@ pub(crate) struct Capabilities {
     pub(crate) quick_destroy: bool,
     /// The driver is asked to use our own pages as host memory. It may still refuse.
     pub(crate) host_pointers: bool,
+    /// An immediate list can run a recorded list, in order with its own commands. Otherwise a
+    /// worker submits each command by itself.
+    pub(crate) batches: bool,
 }
 
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
@@ -57,6 +60,7 @@ impl Capabilities {
             device_status: has_api(6) || build.is_none() || is_from(R23_26),
             quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
             host_pointers: true,
+            batches: has_api(9) && api.has(Function::zeCommandListImmediateAppendCommandListsExp),
         }
     }
 
@@ -74,17 +78,20 @@ impl Capabilities {
                 "device-status" => self.device_status = false,
                 "host-pointers" => self.host_pointers = false,
                 "quick-destroy" => self.quick_destroy = false,
+                "batches" => self.batches = false,
                 _ => {
                     return Err(Error::invalid(
                         format!(
                             "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
                         ),
                         "list any of `in-order-lists`, `list-wait`, `device-status`, \
-                         `quick-destroy` and `host-pointers` with commas between them, or unset it",
+                         `quick-destroy`, `host-pointers` and `batches` with commas between them, or \
+                         unset it",
                     ));
                 }
             }
         }
+        self.batches &= self.in_order_lists && self.list_wait;
         Ok(self)
     }
 }
@@ -118,11 +125,11 @@ mod tests {
             (32961, 6, "quick-destroy"),
             (35096, 6, ""),
         ] {
-            let expected = current.without(missing).unwrap();
+            let expected = current.without(&format!("batches,{missing}")).unwrap();
             assert_eq!(of_intel(build, api_minor), expected, "build {build}");
         }
         assert!(current.in_order_lists && current.list_wait);
-        assert!(current.device_status && current.quick_destroy);
+        assert!(current.device_status && current.quick_destroy && current.batches);
     }
 
     #[test]

@@ -44,6 +44,16 @@ impl EventPool {
 
     /// Creates an event that isn't signalled.
     pub(crate) fn create(&mut self) -> Result<Event> {
+        self.create_with_scope(ZE_EVENT_SCOPE_FLAG_HOST)
+    }
+
+    /// Creates an event that only shows progress. Signalling it flushes no cache, so the writes of
+    /// the work before it may not be visible yet.
+    pub(crate) fn create_without_flush(&mut self) -> Result<Event> {
+        self.create_with_scope(0)
+    }
+
+    fn create_with_scope(&mut self, scope: ze_event_scope_flags_t) -> Result<Event> {
         let pool = match &self.current {
             Some(pool) if self.next_index < PoolOwner::SIZE => Arc::clone(pool),
             _ => {
@@ -54,8 +64,8 @@ impl EventPool {
         };
         let desc = ze_event_desc_t {
             index: self.next_index,
-            signal: ZE_EVENT_SCOPE_FLAG_HOST,
-            wait: ZE_EVENT_SCOPE_FLAG_HOST,
+            signal: scope,
+            wait: scope,
             ..Default::default()
         };
         // SAFETY: the index is in range and unused.
@@ -152,6 +162,13 @@ impl Event {
         let nanos = timeout.as_nanos() as u64;
         // SAFETY: the call takes no pointer.
         unsafe { call!(self.driver(), zeEventHostSynchronize(self.handle.0, nanos)) }.ready()
+    }
+
+    /// Whether the event has been signalled. Unlike a wait, this doesn't make Intel's driver empty
+    /// the `printf` buffer of the kernel that signalled it, which later launches may be writing.
+    pub(crate) fn is_signalled(&self) -> Result<bool> {
+        // SAFETY: the call takes only a handle.
+        unsafe { call!(self.driver(), zeEventQueryStatus(self.handle.0)) }.ready()
     }
 
     /// Returns the timestamps of a kernel's start and end, if the device has written them.

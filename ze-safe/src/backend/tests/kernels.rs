@@ -23,6 +23,7 @@ fn saxpy(fixture: &Fixture) -> Id {
         id: module,
         context: CONTEXT,
         device: DEVICE,
+        prints: false,
         binary,
     };
     fixture.request(load).unwrap();

@@ -6,6 +6,7 @@ use super::sink::TimelineSink;
 use super::target::Marker;
 use crate::backend::commands::CommandSink;
 use crate::backend::ffi::{CommandList, Event, MemoryRange};
+use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
 /// The most times that the distance between markers is doubled.
@@ -18,6 +19,20 @@ impl LocalTimeline {
         least.saturating_mul(1 << self.spacing_doublings)
     }
 
+    /// Polls the markers before a new one is placed, and chooses the distance to the next.
+    pub(super) fn poll_and_adapt_spacing(&mut self, pools: &mut ResourcePools) -> Result<()> {
+        let had_markers = !self.markers.is_empty();
+        // As in `mark`, polling returns the events of earlier markers to the pool.
+        self.poll_markers(pools)?;
+        // If the device has passed them all, its kernels are short and the host is the bottleneck.
+        // Only then does the cost of a marker matter.
+        self.spacing_doublings = match had_markers && self.markers.is_empty() {
+            true => MAX_DOUBLINGS.min(self.spacing_doublings + 1),
+            false => 0,
+        };
+        Ok(())
+    }
+
     /// Adds to the long work that the next marker will follow.
     #[inline(always)]
     pub(crate) fn count_long_work(&mut self, pieces: u32) {
@@ -27,7 +42,13 @@ impl LocalTimeline {
     /// Whether a marker is due after one more launch.
     #[inline(always)]
     pub(crate) fn marks_next_launch(&self, long_work_per_marker: u32) -> bool {
-        self.long_work >= self.spacing(long_work_per_marker) - 1
+        self.unmarked >= self.unmarked_limit
+            || self.long_work >= self.spacing(long_work_per_marker) - 1
+    }
+
+    /// Makes the next launch a marker, unless another marker comes first.
+    pub(crate) fn mark_next_launch(&mut self) {
+        self.unmarked_limit = 0;
     }
 
     /// How much long work may have to finish before the host sees any progress.
@@ -50,16 +71,7 @@ impl TimelineSink<'_> {
         &mut self,
         launch: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
-        let timeline = &mut *self.timeline;
-        let had_markers = !timeline.markers.is_empty();
-        // As in `mark`, polling returns the events of earlier markers to the pool.
-        timeline.poll_markers(self.pools)?;
-        // If the device has passed them all, its kernels are short and the host is the bottleneck.
-        // Only then does the cost of a marker matter.
-        timeline.spacing_doublings = match had_markers && timeline.markers.is_empty() {
-            true => MAX_DOUBLINGS.min(timeline.spacing_doublings + 1),
-            false => 0,
-        };
+        self.timeline.poll_and_adapt_spacing(self.pools)?;
         let event = self.pools.stream_events.take()?;
         launch(self.list()?, &event)?;
         let mut marker = Marker::at(self.seq);

@@ -11,11 +11,13 @@
 //! |---|---|
 //! | `set` | all the timelines of a context, and the waits between them |
 //! | `order` | the events through which one timeline waits for another |
+//! | `batch` | the lists that a stream's batches are recorded into |
 //! | `long_work` | counts the kernels between two markers, and lets a launch be a marker |
 //! | `sink` | appends the commands of one piece of work to a stream |
 //! | `target` | the differences between a stream and a queue |
 //! | `waits` | the host's waits and downloads that have no reply yet |
 
+mod batch;
 mod long_work;
 mod order;
 mod set;
@@ -27,6 +29,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(super) use batch::Batch;
+use batch::BatchLists;
 pub(super) use set::TimelineSet;
 pub(super) use sink::TimelineSink;
 use target::SubmitTarget;
@@ -48,6 +52,7 @@ pub(super) struct LocalTimeline {
     /// The markers that the device is not yet known to have passed, oldest first.
     markers: VecDeque<Marker>,
     target: SubmitTarget,
+    batches: BatchLists,
     /// The staging blocks in use, each with the sequence number of the last work that uses it. Only
     /// the last block is used for new transfers.
     staged: VecDeque<(u64, Arc<StagingBlock>)>,
@@ -61,7 +66,9 @@ pub(super) struct LocalTimeline {
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
     unmarked: u32,
-    /// How many of those are [long work](crate::report::Activity::may_take_long).
+    /// A launch is a marker if it comes after at least this many of them.
+    unmarked_limit: u32,
+    /// How many of the unmarked pieces are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
     /// How often the distance between markers has been doubled, because the device keeps up.
     spacing_doublings: u32,
@@ -86,11 +93,13 @@ impl LocalTimeline {
         Ok(Self {
             markers: VecDeque::new(),
             target: SubmitTarget::new(context, device, request.engine, request.kind)?,
+            batches: BatchLists::default(),
             staged: VecDeque::new(),
             events_in_use: VecDeque::new(),
             submitted: 0,
             reached: 0,
             unmarked: 0,
+            unmarked_limit: MARK_EVERY - 1,
             long_work: 0,
             spacing_doublings: 0,
             unmarked_since: None,
@@ -128,6 +137,17 @@ impl LocalTimeline {
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.unmarked == 0 && self.markers.is_empty()
+    }
+
+    /// The number of pieces of work that are not known to have finished. This visits every marker.
+    pub(super) fn in_flight(&self) -> usize {
+        let marked = self.markers.iter().map(|it| it.work as usize);
+        marked.sum::<usize>() + self.unmarked as usize
+    }
+
+    /// The point of the oldest marker, or else of the last work.
+    pub(super) fn next_visible_point(&self) -> Point {
+        self.point(self.markers.front().map_or(self.submitted, |it| it.seq))
     }
 
     /// Whether `seq` has been reached. This queries the driver if necessary, but doesn't wait for
@@ -277,8 +297,9 @@ impl LocalTimeline {
     fn push(&mut self, mut marker: Marker) {
         marker.since = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
+        marker.work = std::mem::take(&mut self.unmarked);
+        self.unmarked_limit = MARK_EVERY - 1;
         self.markers.push_back(marker);
-        self.unmarked = 0;
     }
 
     /// Returns the stream's command list, if the driver supports waiting for a whole list.

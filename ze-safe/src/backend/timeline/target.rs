@@ -25,6 +25,8 @@ pub(crate) struct Marker {
     /// When the first work after the previous marker was submitted. This is recorded only if the
     /// device needs the monitor thread.
     pub(super) since: Option<Instant>,
+    /// The number of pieces of work since the previous marker.
+    pub(super) work: u32,
     /// The number of pieces of long work since the previous marker.
     pub(super) long_work: u32,
     /// On a queue, the sync list that was submitted for this marker.

@@ -13,6 +13,8 @@
 //! thread in [`release`] *releases* the work, which means passing it to the backend in order. The
 //! backend sees the same commands as it would otherwise, only later.
 
+mod backlog;
+mod estimates;
 mod pacing;
 mod queues;
 mod release;
@@ -24,14 +26,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use pacing::{Pacer, WorkKind};
+use estimates::WorkKind;
+use pacing::Pacer;
 use parking_lot::{Mutex, MutexGuard};
 use queues::{Cleanup, HeldItem, Queues};
 use release::ReleaseThread;
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use crate::protocol::{Command, Inventory, Op, Reply, Request, Responder, WaitMode, Work, request};
+use crate::protocol::{
+    Command, Inventory, Launch, Op, Reply, Request, Responder, WaitMode, Work, request,
+};
 use crate::types::{Id, Latch, Point, Result, StoredWaker};
 
 /// How long a wait may be blocked by a promise before it returns `Error::Unsignalled`.
@@ -131,7 +136,7 @@ impl Session {
     /// Enables pacing for the devices whose kernel-mode driver has a time limit.
     pub(crate) fn pace_devices(&self, inventory: &Inventory) {
         let mut state = self.hold.state.lock();
-        state.pacer = Pacer::new(inventory);
+        state.pacer = Pacer::new(inventory, !self.is_in_process());
         self.hold.update_flags(&state);
     }
 
@@ -219,22 +224,40 @@ impl Session {
         self.post_now(command)
     }
 
+    /// The path that [`launch`](Self::launch) takes while any work is held or paced.
+    #[inline(never)]
+    pub(super) fn launch_or_hold(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
+        let kind = WorkKind::of_launch(launch);
+        let mut state = self.hold.state.lock();
+        if self.must_hold(&mut state, at.timeline, None, kind) {
+            let item = HeldItem::work(&launch.to_work(at), None, kind);
+            self.hold.push(state, at, item);
+            return Ok(());
+        }
+        let is_awaited = state.pacer.awaits_next(at.timeline);
+        drop(state);
+        if is_awaited {
+            // If this fails fatally, so does the launch.
+            let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
+        }
+        let posted = self.launch_now(at, launch);
+        self.hold.state.lock().pacer.note(at, kind, self);
+        posted
+    }
+
     fn submit_or_hold(&self, work: &Work<'_>) -> Result<()> {
         let kind = WorkKind::of_work(work);
         let after = match work.op {
             Op::Await { point, .. } => Some(point),
             _ => None,
         };
-        if let Some(state) = self.must_hold(work.at.timeline, after, kind) {
-            let encoded = postcard::to_stdvec(work).expect("`Work` can always be serialised");
-            let item = HeldItem::Work {
-                encoded,
-                after,
-                kind,
-            };
-            self.hold.push(state, work.at, item);
+        let mut state = self.hold.state.lock();
+        if self.must_hold(&mut state, work.at.timeline, after, kind) {
+            self.hold
+                .push(state, work.at, HeldItem::work(work, after, kind));
             return Ok(());
         }
+        drop(state);
         let posted = self.post_now(&Command::Work(work.clone()));
         self.hold.state.lock().pacer.note(work.at, kind, self);
         posted
@@ -257,10 +280,12 @@ impl Session {
         match *request {
             Request::Download(download @ request::Download { at, .. }) => {
                 let kind = WorkKind::of_request(request);
-                let Some(state) = self.must_hold(at.timeline, None, kind) else {
+                let mut state = self.hold.state.lock();
+                if !self.must_hold(&mut state, at.timeline, None, kind) {
+                    drop(state);
                     self.request_now(request, wait_mode, responder);
                     return self.hold.state.lock().pacer.note(at, kind, self);
-                };
+                }
                 return self
                     .hold
                     .push(state, at, held(Request::Download(download), responder));
@@ -283,15 +308,15 @@ impl Session {
         self.request_now(request, wait_mode, responder);
     }
 
-    /// If new work on `timeline` has to be held, returns the locked state to add it to. `after` is
-    /// a point that the work waits for.
+    /// Whether new work on `timeline` has to be held. `after` is a point that the work waits for.
+    #[inline(always)]
     fn must_hold(
         &self,
+        state: &mut HeldState,
         timeline: Id,
         after: Option<Point>,
         kind: WorkKind,
-    ) -> Option<MutexGuard<'_, HeldState>> {
-        let mut state = self.hold.state.lock();
+    ) -> bool {
         let is_behind_held_work =
             state.queues.has(timeline) || after.is_some_and(|it| state.queues.is_held(it));
         // If the release thread can't be started, the work is posted without pacing. The backend
@@ -299,6 +324,6 @@ impl Session {
         let must_hold = is_behind_held_work
             || !state.pacer.admits_new(timeline, kind, self)
                 && self.hold.thread.start(&self.weak_self).is_ok();
-        (must_hold && !self.health.has_failed()).then_some(state)
+        must_hold && !self.health.has_failed()
     }
 }

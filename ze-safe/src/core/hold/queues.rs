@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::PromiseState;
-use super::pacing::WorkKind;
-use crate::protocol::{Request, Responder};
+use super::estimates::WorkKind;
+use crate::protocol::{Request, Responder, Work};
 use crate::types::{Id, Point};
 
 /// One item in a timeline's queue.
@@ -299,6 +299,15 @@ impl Queues {
 }
 
 impl HeldItem {
+    pub(super) fn work(work: &Work<'_>, after: Option<Point>, kind: WorkKind) -> Self {
+        let encoded = postcard::to_stdvec(work).expect("`Work` can always be serialised");
+        Self::Work {
+            encoded,
+            after,
+            kind,
+        }
+    }
+
     fn is_expired_wait(&self) -> bool {
         matches!(
             self,

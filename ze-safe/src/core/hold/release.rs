@@ -96,9 +96,12 @@ impl Session {
             return false;
         };
 
-        let kind = item.kind();
+        let (kind, is_awaited) = (item.kind(), state.pacer.awaits_next(at.timeline));
         let unblocked = MutexGuard::unlocked(&mut state, || match item {
             HeldItem::Work { encoded, .. } => {
+                if is_awaited {
+                    let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
+                }
                 let work = postcard::from_bytes(&encoded)
                     .expect("these bytes were serialised from a `Work`");
                 // The backend stores a failure on the timeline, and the next wait returns it.

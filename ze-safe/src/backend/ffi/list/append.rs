@@ -23,6 +23,32 @@ impl CommandList {
         unsafe { call!(driver, zeCommandListAppendWaitOnEvents(list, 1, &mut event)) }.ok()
     }
 
+    /// Makes an immediate list run a recorded one, and then signal `event`.
+    ///
+    /// # Safety
+    /// The recorded list is closed, is for this list's device and engine, and isn't running. It is
+    /// neither reset nor destroyed until it has finished.
+    pub(crate) unsafe fn run_list(&mut self, recorded: &Self, event: &Event) -> Result<()> {
+        let (list, mut recorded) = (self.begin_command()?, recorded.handle.0);
+        let event = self.signal_handle(Some(event));
+        // SAFETY: the array holds one list, whose state the caller guarantees, and the array of
+        // events to wait for is empty.
+        unsafe {
+            call!(
+                self.context.driver,
+                zeCommandListImmediateAppendCommandListsExp(
+                    list,
+                    1,
+                    &mut recorded,
+                    event,
+                    0,
+                    NO_EVENTS
+                )
+            )
+        }
+        .ok()
+    }
+
     /// Copies as many bytes as the shorter of the two ranges has, and then signals `event`.
     pub(crate) fn copy(
         &mut self,

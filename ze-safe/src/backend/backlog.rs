@@ -1,0 +1,65 @@
+//! Splits a worker's backlog of commands into batches.
+
+#![allow(unsafe_code, reason = "posting a command is unsafe")]
+
+use std::sync::Arc;
+
+use super::LocalBackend;
+use super::threads::ThreadSpawner;
+use crate::protocol::{Backend, Command, MIN_BATCH, Op, Step};
+use crate::types::Id;
+
+impl LocalBackend {
+    /// Has the same effect as posting each command in turn, but submits a stream's consecutive
+    /// commands as a batch where it can. It tells the observer which command it is working on.
+    /// Errors are only stored, as [`Work`](crate::protocol::Work) describes.
+    ///
+    /// # Safety
+    /// As for [`Backend::post`], for each command.
+    pub unsafe fn post_all(&self, mut commands: &[Command<'_>]) {
+        while !commands.is_empty() {
+            let run = self.first_run(commands);
+            let batched = match run {
+                (Some(stream), len @ MIN_BATCH..) if let Ok(context) = self.context_of(stream) => {
+                    context.submit_batch(stream, &commands[..len])
+                }
+                _ => 0,
+            };
+            let singly = if batched == 0 { run.1 } else { 0 };
+            for command in &commands[..singly] {
+                ThreadSpawner(self.options.observer).activity(command.activity());
+                // SAFETY: the caller meets the requirements of both functions.
+                let _ = unsafe {
+                    match command {
+                        Command::Work(work)
+                            if let (Op::Step(Step::Launch(it)), false) =
+                                (&work.op, work.internal) =>
+                        {
+                            self.launch(work.at, it)
+                        }
+                        command => self.post(command),
+                    }
+                };
+            }
+            commands = &commands[batched + singly..];
+        }
+    }
+
+    /// Returns the first command's stream, if it has one, and how many commands to post next, once
+    /// the stream has room. Those after the first are steps on that stream, or clear the poison of its
+    /// context's memory.
+    fn first_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
+        let Some(Command::Work(first)) = commands.first() else {
+            return (None, 1);
+        };
+        let stream = first.at.timeline;
+        let context = |id| self.registry.get(id).map(Arc::as_ptr);
+        let belongs = |command: &&Command<'_>| match command {
+            Command::Work(work) => work.at.timeline == stream && command.can_join_batch(),
+            Command::ClearPoison(span) => context(span.memory) == context(stream),
+            _ => false,
+        };
+        let len = commands.iter().take_while(belongs).count().max(1);
+        (Some(stream), self.wait_for_room(stream, len))
+    }
+}

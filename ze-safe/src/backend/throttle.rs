@@ -1,0 +1,79 @@
+//! Under i915's time limit, keeps a timeline of a worker within [`MAX_IN_FLIGHT`] submissions.
+//!
+//! The core paces work by its expected duration, and sends a worker more than that number only if
+//! they are expected to be short. Those beyond it stay in the ring, where they cost nothing and can be
+//! batched. If they turn out to be slow, i915's clock isn't running for them yet.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::LocalBackend;
+use super::context::LocalContext;
+use super::threads::ThreadSpawner;
+use crate::protocol::{MAX_IN_FLIGHT, WaitMode, request};
+use crate::report::Activity;
+use crate::types::{Id, Point};
+
+/// How often a blocked caller tells the observer that it is healthy. If the device hangs, the
+/// waiter thread shows that.
+const HEARTBEAT: Duration = Duration::from_millis(5);
+
+impl LocalBackend {
+    /// Blocks until a timeline has room for more work, and returns how many of the `wanted`
+    /// submissions it may get now. A worker calls this before it posts any work.
+    #[inline(always)]
+    pub fn wait_for_room(&self, timeline: Id, wanted: usize) -> usize {
+        match self.has_time_limit {
+            true => self.throttle(timeline, wanted),
+            false => wanted,
+        }
+    }
+
+    #[inline(never)]
+    fn throttle(&self, timeline: Id, mut wanted: usize) -> usize {
+        let Ok(context) = self.context_of(timeline) else {
+            return wanted;
+        };
+        // The device gets half of the limit at a time, so that it has work while the host reacts.
+        let least = wanted.min(MAX_IN_FLIGHT / 2);
+        wanted = wanted.min(MAX_IN_FLIGHT);
+        while let Some((in_flight, oldest)) =
+            context.work_in_flight(timeline, MAX_IN_FLIGHT - wanted)
+        {
+            if in_flight + least <= MAX_IN_FLIGHT {
+                return MAX_IN_FLIGHT - in_flight;
+            }
+            wanted = least;
+            if !self.block_until(context, oldest) {
+                break;
+            }
+        }
+        wanted
+    }
+
+    /// Returns whether the point has been reached. After an error the work is posted all the same,
+    /// since the backend detects it if i915 then cancels any.
+    fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
+        let threads = ThreadSpawner(self.options.observer);
+        threads.activity(Activity::wait(point));
+        let (sender, receiver) = mpsc::channel();
+        let wait = request::Wait {
+            point,
+            inherit_failure: false,
+        };
+        context.wait(
+            &wait,
+            WaitMode::Blocking(None),
+            Box::new(move |reply| {
+                let _ = sender.send(reply.is_ok());
+            }),
+        );
+        loop {
+            match receiver.recv_timeout(HEARTBEAT) {
+                Err(RecvTimeoutError::Timeout) => threads.progress(),
+                reached => return reached == Ok(true),
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The unfinished work of one paced engine, and the rule for how much there may be.
+//!
+//! Submissions are grouped into *intervals*, and the end of each interval is awaited in the
+//! background. Its duration becomes the estimate for each kind of work in it.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::estimates::{Estimates, WorkKind};
+use super::queues::FinishTime;
+use crate::core::Session;
+use crate::protocol::MAX_IN_FLIGHT;
+use crate::types::{Id, Point};
+
+/// A full backlog is split into this many intervals, so that the device still has work while the
+/// host reacts to the end of one.
+const INTERVALS: u32 = 4;
+const INTERVAL_LEN: usize = MAX_IN_FLIGHT / INTERVALS as usize;
+
+/// A worker keeps each timeline within [`MAX_IN_FLIGHT`] by itself, and leaves the rest in its ring.
+/// So it gets more than that if all the engine's work is on one timeline, which lets it make batches.
+/// Its other commands wait behind that work, so it must be expected to take at most the budget
+/// divided by this: 50 ms by default.
+const BUDGET_PER_BURST: u32 = 100;
+
+/// The most submissions in an interval of such a burst.
+const MAX_INTERVAL_LEN: usize = 4096;
+
+/// The unfinished work of one engine.
+#[derive(Default)]
+pub(super) struct Backlog {
+    budget: Duration,
+    /// How long a burst may be expected to take, if the driver runs in a worker.
+    burst: Option<Duration>,
+    /// The interval that new work joins.
+    open: Option<Interval>,
+    /// The intervals that are being waited for, oldest first.
+    closed: VecDeque<(Interval, FinishTime)>,
+    /// When the interval before those finished.
+    last_finish: Option<Instant>,
+    /// The number of submissions in all the intervals, and their expected duration.
+    len: usize,
+    expected: Duration,
+    /// The timeline of the latest submission, and how many in a row were on it.
+    streak: Option<(Id, usize)>,
+    pub(super) estimates: Estimates,
+    /// The timelines whose held work is waiting for room on this engine.
+    pub(super) waiting: Vec<Id>,
+    /// Whether an interval has finished since the waiting timelines were last unblocked.
+    pub(super) has_shrunk: bool,
+}
+
+/// Consecutive submissions to one engine, whose total duration is measured.
+struct Interval {
+    started: Instant,
+    /// Its last point on each timeline.
+    ends: SmallVec<[Point; 2]>,
+    counts: FxHashMap<WorkKind, u32>,
+    len: usize,
+    expected: Duration,
+}
+
+impl Backlog {
+    pub(super) fn new(budget: Duration, is_in_worker: bool) -> Self {
+        Self {
+            budget,
+            burst: is_in_worker.then(|| budget / BUDGET_PER_BURST),
+            ..Self::default()
+        }
+    }
+
+    /// Whether work of this kind may go to the backend. Any work may if the engine is idle. If not,
+    /// the open interval is closed, so that the release thread is woken as the work in flight finishes.
+    #[inline]
+    pub(super) fn has_room(&mut self, timeline: Id, kind: WorkKind, session: &Session) -> bool {
+        self.retire_intervals();
+        let limit = match self.len < MAX_IN_FLIGHT {
+            true => Some(self.budget),
+            false => self.burst_on(timeline),
+        };
+        let expected = self.expected + self.estimates.get(kind, self.budget);
+        let has_room = self.len == 0 || limit.is_some_and(|it| expected <= it);
+        if !has_room {
+            self.close_interval(session);
+        }
+        has_room
+    }
+
+    /// How long a burst may be, if all the unfinished work is on this timeline.
+    fn burst_on(&self, timeline: Id) -> Option<Duration> {
+        let is_alone = |(id, streak)| id == timeline && streak >= self.len;
+        self.burst.filter(|_| self.streak.is_some_and(is_alone))
+    }
+
+    /// Counts work that the backend has just been given.
+    #[inline]
+    pub(super) fn note(&mut self, at: Point, kind: WorkKind, session: &Session) {
+        let expected = self.estimates.get(kind, self.budget);
+        (self.len, self.expected) = (self.len + 1, self.expected + expected);
+        let streak = self.streak.filter(|it| it.0 == at.timeline);
+        self.streak = Some((at.timeline, streak.map_or(1, |it| it.1 + 1)));
+        let burst = self.burst_on(at.timeline);
+
+        let open = self.open.get_or_insert_with(|| Interval {
+            started: Instant::now(),
+            ends: SmallVec::new(),
+            counts: FxHashMap::default(),
+            len: 0,
+            expected: Duration::ZERO,
+        });
+        match open.ends.iter_mut().find(|it| it.timeline == at.timeline) {
+            Some(end) => *end = at,
+            None => open.ends.push(at),
+        }
+        *open.counts.entry(kind).or_default() += 1;
+        (open.len, open.expected) = (open.len + 1, open.expected + expected);
+
+        // An interval in a burst also ends by age, so that a kernel that gets slower is noticed.
+        let is_early_in_burst = || {
+            let taken = open.expected.max(open.started.elapsed());
+            open.len < MAX_INTERVAL_LEN && burst.is_some_and(|it| taken < it / INTERVALS)
+        };
+        if open.len.is_multiple_of(INTERVAL_LEN) && !is_early_in_burst()
+            || open.expected * INTERVALS >= self.budget
+        {
+            self.close_interval(session);
+        }
+    }
+
+    /// Whether the next submission will end the open interval, because that is full.
+    #[inline]
+    pub(super) fn next_ends_interval(&self) -> bool {
+        let len = self.open.as_ref().map_or(0, |it| it.len);
+        self.burst.is_none() && len + 1 == INTERVAL_LEN
+    }
+
+    /// The timelines that have work in the open interval.
+    pub(super) fn open_timelines(&self) -> impl Iterator<Item = Id> {
+        self.open
+            .iter()
+            .flat_map(|it| &it.ends)
+            .map(|it| it.timeline)
+    }
+
+    /// Ends the open interval, and starts waiting for it in the background.
+    #[inline(never)]
+    pub(super) fn close_interval(&mut self, session: &Session) {
+        if let Some(interval) = self.open.take() {
+            let finished = session.watch_finish(&interval.ends);
+            self.closed.push_back((interval, finished));
+        }
+    }
+
+    /// Removes the intervals that have finished, and updates the estimates from their durations.
+    #[inline]
+    pub(super) fn retire_intervals(&mut self) {
+        while let Some(&finished) = self.closed.front().and_then(|(_, time)| time.get())
+            && let Some((interval, _)) = self.closed.pop_front()
+        {
+            let started = interval
+                .started
+                .max(self.last_finish.unwrap_or(interval.started));
+            let duration = finished.saturating_duration_since(started);
+            (self.last_finish, self.has_shrunk) = (Some(finished.max(started)), true);
+            (self.len, self.expected) =
+                (self.len - interval.len, self.expected - interval.expected);
+            // Only the whole interval is timed, so each kind of work in it is assumed to have taken
+            // all of that time.
+            for (kind, count) in interval.counts {
+                self.estimates.update(kind, duration / count, self.budget);
+            }
+        }
+    }
+}
