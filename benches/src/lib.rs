@@ -25,6 +25,11 @@ use ze_safe::{DriverChoice, Error, Runtime};
 
 const SAXPY: &[u8] = include_bytes!("saxpy.spv");
 
+/// The module with the other two kernels of a transformer token, and the number of its stages: four
+/// for each of 32 layers.
+const TOKEN_KERNELS: &[u8] = include_bytes!("launch.spv");
+const TOKEN_STAGES: usize = 128;
+
 /// The work items of a launch, and the elements of its buffers: too few for the device to matter.
 const ITEMS: usize = 64;
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::{BATCH, BURST, RECORDED, Sampler, time};
 use crate::Job;
 use crate::os::on_cores;
+use crate::raw::{Batched, Raw};
 use crate::safe::Safe;
 
 /// The calling thread's time for a burst of launches. The wait for them is not timed.
@@ -23,6 +24,12 @@ pub fn batch(mut job: impl Job, launches: u32) -> Result<Sampler> {
     Ok(Box::new(move || {
         time(|| job.burst(launches).and_then(|()| job.wait()))
     }))
+}
+
+/// The same as [`batch`], with raw calls that are batched by hand.
+pub fn batch_by_hand(raw: Raw, launches: u32) -> Result<Sampler> {
+    let mut batched = Batched::new(raw)?;
+    Ok(Box::new(move || time(|| batched.run(launches))))
 }
 
 /// A launch and its wait, once a worker has gone to sleep and the caches have cooled.

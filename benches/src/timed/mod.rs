@@ -4,13 +4,15 @@ mod floor;
 mod host_buffer;
 mod launch;
 mod start;
+pub(crate) mod token;
 pub(crate) mod transfer;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use launch::{
-    after_idle, allocate, batch, burst, multithreaded, replay, replay_and_wait, replays, round_trip,
+    after_idle, allocate, batch, batch_by_hand, burst, multithreaded, replay, replay_and_wait,
+    replays, round_trip,
 };
 use launch::{with_buffers, with_events, with_history};
 use ze_safe::DriverChoice;
@@ -99,16 +101,36 @@ pub const LAUNCH: &[Workload] = &[
         operations: BURST,
         ..workload(
             "launch in a burst of 256",
-            against_raw!(burst, Some(1.1), Some(0.25)),
+            against_raw!(burst, Some(1.08), Some(0.1)),
         )
     },
     Workload {
         rounds: 21,
         ..workload(
             "10,000 launches and a wait",
-            against_raw!(|it| batch(it, BATCH), None, Some(1.15)),
+            against_raw!(|it| batch(it, BATCH), None, Some(0.6)),
         )
     },
+    Workload {
+        rounds: 21,
+        ..workload(
+            "10,000 launches and a wait, against batching by hand",
+            &[
+                variant("raw", None, |it| batch_by_hand(Raw::new(it)?, BATCH)),
+                variant("isolated", Some(1.25), |it| {
+                    batch(Safe::isolated(it)?, BATCH)
+                }),
+            ],
+        )
+    },
+    workload(
+        "a transformer token's 384 launches",
+        &[
+            variant("raw", None, |it| token::raw(Raw::new(it)?)),
+            variant("in process", None, |it| token::safe(Safe::in_process(it)?)),
+            variant("isolated", Some(0.8), |it| token::safe(Safe::isolated(it)?)),
+        ],
+    ),
     Workload {
         tail: true,
         ..workload(
@@ -116,6 +138,15 @@ pub const LAUNCH: &[Workload] = &[
             against_raw!(|it| batch(it, 1), None, Some(1.5), floor: round_trip),
         )
     },
+    workload(
+        "launch and wait, against its floor",
+        &[
+            variant("floor", None, |it| {
+                floor::on_another_thread(move || round_trip(Raw::new(it)?))
+            }),
+            variant("isolated", Some(1.15), |it| batch(Safe::isolated(it)?, 1)),
+        ],
+    ),
     Workload {
         rounds: 41,
         ..workload(
@@ -131,7 +162,7 @@ pub const LAUNCH: &[Workload] = &[
         operations: BURST,
         ..workload(
             "replay of 100 launches in a burst of 256",
-            against_raw!(replays, None, None),
+            against_raw!(replays, None, Some(1.1)),
         )
     },
     Workload {

@@ -15,8 +15,10 @@ const ROW: f64 = 26.0;
 const AGAINST_RAW: &[&str] = &[
     "launch in a burst of 256",
     "10,000 launches and a wait",
+    "a transformer token's 384 launches",
     "launch and wait",
     "replay of 100 launches and a wait",
+    "replay of 100 launches in a burst of 256",
     "allocate and drop 1 MiB",
 ];
 

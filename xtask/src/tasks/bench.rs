@@ -28,9 +28,18 @@ pub struct Args {
     /// Measure in this many processes, and report the median
     #[arg(long, default_value = "1")]
     runs: NonZero<usize>,
+    /// With no Intel GPU, the card that Intel's driver simulates
+    #[arg(long, value_enum, default_value = "a770")]
+    card: Card,
     /// Also draw the ratios to raw calls, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Card {
+    A770,
+    B580,
 }
 
 #[derive(clap::Subcommand)]
@@ -59,10 +68,14 @@ impl Args {
         let mut command = if has_intel_gpu() || env::var_os("ZE_SAFE_DRIVER").is_some() {
             Command::new(runner)
         } else {
+            let (setup, name) = match self.card {
+                Card::A770 => (Setup::A770, "A770"),
+                Card::B580 => (Setup::B580, "B580"),
+            };
             eprintln!(
-                "with no Intel GPU here, Intel's driver simulates an Arc A770 and executes nothing"
+                "with no Intel GPU here, Intel's driver simulates an Arc {name} and executes nothing"
             );
-            Setup::A770.command(runner)?
+            setup.command(runner)?
         };
         command.args(&self.only);
         let runs = (0..self.runs.get()).map(|_| command.read());

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "the baseline calls the C API")]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::{self, null_mut};
 
 use anyhow::{Result, ensure};
@@ -27,6 +27,13 @@ macro_rules! create {
         handle
     }};
 }
+
+// These modules use the macros above.
+mod batched;
+mod token;
+
+pub use batched::Batched;
+pub use token::RawToken;
 
 /// An in-order immediate list on the first device, and a kernel whose group size is set once. The
 /// handles are live until it is dropped.
@@ -64,28 +71,8 @@ impl Raw {
             let desc = queue(ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
             let list = create!(api, zeCommandListCreateImmediate(context, device, &desc));
 
-            let desc = ze_module_desc_t {
-                format: ZE_MODULE_FORMAT_IL_SPIRV,
-                inputSize: SAXPY.len(),
-                pInputModule: SAXPY.as_ptr(),
-                ..Default::default()
-            };
-            let mut module = null_mut();
-            call!(
-                api,
-                zeModuleCreate(context, device, &desc, &mut module, null_mut())
-            );
-            let desc = ze_kernel_desc_t {
-                pKernelName: c"saxpy".as_ptr(),
-                ..Default::default()
-            };
-            let kernel = create!(api, zeKernelCreate(module, &desc));
-            let [mut x, mut y, mut z] = [0; 3];
-            call!(
-                api,
-                zeKernelSuggestGroupSize(kernel, ITEMS as u32, 1, 1, &mut x, &mut y, &mut z)
-            );
-            call!(api, zeKernelSetGroupSize(kernel, x, y, z));
+            let module = build(&api, context, device, SAXPY)?;
+            let (kernel, groups) = kernel(&api, module, c"saxpy")?;
 
             let (desc, bytes) = (Default::default(), size_of::<[f32; ITEMS]>());
             let (mut buffers, zero) = ([null_mut(); 2], [0u8].as_ptr().cast());
@@ -114,11 +101,7 @@ impl Raw {
                 module,
                 kernel,
                 replay: None,
-                groups: ze_group_count_t {
-                    groupCountX: ITEMS as u32 / x,
-                    groupCountY: 1,
-                    groupCountZ: 1,
-                },
+                groups,
                 buffers,
                 arguments: AlternatingArguments::default(),
             })
@@ -147,11 +130,11 @@ impl Raw {
     #[inline]
     fn append(&mut self, list: ze_command_list_handle_t) -> Result<()> {
         let (a, x, y, n) = self.arguments.next(&self.buffers);
-        self.set(0, &a)?;
-        self.set(1, x)?;
-        self.set(2, y)?;
-        self.set(3, &n)?;
         let (kernel, groups) = (self.kernel, &self.groups);
+        self.set(kernel, 0, &a)?;
+        self.set(kernel, 1, x)?;
+        self.set(kernel, 2, y)?;
+        self.set(kernel, 3, &n)?;
         // SAFETY: the arguments fit `saxpy`, which stays within the first `n` elements.
         unsafe {
             call!(
@@ -163,13 +146,13 @@ impl Raw {
     }
 
     #[inline]
-    fn set<T>(&self, index: u32, value: &T) -> Result<()> {
+    fn set<T>(&self, kernel: ze_kernel_handle_t, index: u32, value: &T) -> Result<()> {
         let (size, value) = (size_of::<T>(), ptr::from_ref(value).cast());
         // SAFETY: the value has that size.
         unsafe {
             call!(
                 self.api,
-                zeKernelSetArgumentValue(self.kernel, index, size, value)
+                zeKernelSetArgumentValue(kernel, index, size, value)
             )
         };
         Ok(())
@@ -243,4 +226,63 @@ fn queue(flags: ze_command_queue_flags_t) -> ze_command_queue_desc_t {
         mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
         ..Default::default()
     }
+}
+
+/// Builds a module.
+///
+/// # Safety
+/// The handles are live.
+unsafe fn build(
+    api: &Api,
+    context: ze_context_handle_t,
+    device: ze_device_handle_t,
+    spirv: &[u8],
+) -> Result<ze_module_handle_t> {
+    let desc = ze_module_desc_t {
+        format: ZE_MODULE_FORMAT_IL_SPIRV,
+        inputSize: spirv.len(),
+        pInputModule: spirv.as_ptr(),
+        ..Default::default()
+    };
+    let mut module = null_mut();
+    // SAFETY: the caller guarantees the handles, and the descriptor outlives the call.
+    unsafe {
+        call!(
+            api,
+            zeModuleCreate(context, device, &desc, &mut module, null_mut())
+        )
+    };
+    Ok(module)
+}
+
+/// Creates a kernel and sets its group size. Returns it with the groups that cover `ITEMS`.
+///
+/// # Safety
+/// The module is live.
+unsafe fn kernel(
+    api: &Api,
+    module: ze_module_handle_t,
+    name: &CStr,
+) -> Result<(ze_kernel_handle_t, ze_group_count_t)> {
+    let desc = ze_kernel_desc_t {
+        pKernelName: name.as_ptr(),
+        ..Default::default()
+    };
+    let [mut x, mut y, mut z] = [0; 3];
+    // SAFETY: the caller guarantees the module, and the descriptor outlives the call.
+    let kernel = unsafe {
+        let kernel = create!(api, zeKernelCreate(module, &desc));
+        call!(
+            api,
+            zeKernelSuggestGroupSize(kernel, ITEMS as u32, 1, 1, &mut x, &mut y, &mut z)
+        );
+        call!(api, zeKernelSetGroupSize(kernel, x, y, z));
+        kernel
+    };
+    let groups = ze_group_count_t {
+        groupCountX: ITEMS as u32 / x,
+        groupCountY: 1,
+        groupCountZ: 1,
+    };
+    Ok((kernel, groups))
 }
