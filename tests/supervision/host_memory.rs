@@ -14,13 +14,17 @@ fn mappings(worker: Process) -> usize {
     worker.read("maps").matches(FILE).count() - 1
 }
 
-/// The bytes of memory that the shared file takes.
-fn file_size(worker: Process) -> u64 {
+fn open_file(worker: Process) -> fs::File {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", worker.0)).unwrap();
     let mut paths = descriptors.map(|it| it.unwrap().path());
     let is_file = |link: std::path::PathBuf| link.to_string_lossy().contains(FILE);
     let path = paths.find(|it| fs::read_link(it).is_ok_and(is_file));
-    fs::metadata(path.unwrap()).unwrap().blocks() * 512
+    fs::File::open(path.unwrap()).unwrap()
+}
+
+/// The bytes of memory that the shared file takes.
+fn file_size(worker: Process) -> u64 {
+    open_file(worker).metadata().unwrap().blocks() * 512
 }
 
 #[test]
@@ -88,4 +92,21 @@ fn lent_pages_outlive_their_worker_and_the_next_one_shares_new_pages() {
     assert_eq!(fixture.stream.download(&host).unwrap(), [5; 4]);
     fixture.stream.write(&large, &vec![2; 1 << 20]).unwrap();
     assert!(fixture.stream.download(&large).unwrap() == vec![2; 1 << 20]);
+}
+
+#[test]
+fn recovery_frees_the_host_memory_of_the_dead_worker() -> ze_safe::Result<()> {
+    let fixture = Fixture::new(cpu());
+    let host = fixture.context.host_buffer::<u8>(8 << 20)?;
+    fixture.stream.fill(&host, 1)?;
+    fixture.stream.synchronize()?;
+    let file = open_file(fixture.worker());
+    let resident = || file.metadata().unwrap().blocks() * 512;
+    assert!(resident() >= 8 << 20);
+
+    fixture.worker().signal(libc::SIGKILL);
+    eventually(|| fixture.runtime.health().is_err());
+    fixture.runtime.recover()?;
+    assert!(resident() < 1 << 20);
+    Ok(())
 }

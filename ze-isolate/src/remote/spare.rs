@@ -1,9 +1,10 @@
 //! The spare worker, which is started in advance so that a recovery need not wait for one.
 
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ze_safe::__private::Health;
 use ze_safe::Error;
 
@@ -19,7 +20,8 @@ const DELAY: Duration = Duration::from_millis(100);
 pub struct Spare {
     /// Ends the delay. If this is dropped during the delay, no worker is started.
     start_now: mpsc::Sender<()>,
-    thread: JoinHandle<Option<(WorkerHandle, Arc<Health>)>>,
+    /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
+    ready: Mutex<mpsc::Receiver<Option<(WorkerHandle, Arc<Health>)>>>,
     /// The number of failed workers that the `on_start` hook is told.
     failures: u32,
     /// The number of workarounds that were known before it started.
@@ -42,9 +44,11 @@ impl Spare {
             Some((worker.ok()?, health))
         };
         let thread = thread::Builder::new().name("ze-spare".into());
+        let (sender, ready) = mpsc::channel();
+        thread.spawn(move || drop(sender.send(start()))).ok()?;
         Some(Self {
             start_now,
-            thread: thread.spawn(start).ok()?,
+            ready: Mutex::new(ready),
             failures,
             workarounds,
         })
@@ -60,7 +64,7 @@ impl Spare {
             return None;
         }
         let _ = self.start_now.send(());
-        let (worker, health) = self.thread.join().ok()??;
+        let (worker, health) = self.ready.into_inner().recv().ok()??;
         worker.check().is_ok().then_some((worker, health))
     }
 }

@@ -52,6 +52,7 @@ impl ContextShared {
             };
             locked.cached_session = None;
             locked.process_drops();
+            locked.free_shared_pages();
             locked.evict_down_to(0);
             locked.discard_staging();
             let restorations = locked.invalidate(failure);
@@ -143,6 +144,18 @@ fn is_followed_by(first: Span, second: Span) -> bool {
 }
 
 impl LockedContext<'_> {
+    /// Frees the host memory that the dead worker shared with the application, except where a guard
+    /// still uses it. Otherwise the recovery would need room for the old and the new at once.
+    fn free_shared_pages(&mut self) {
+        for (_, object) in self.objects.iter_mut() {
+            if let TrackedObject::Block(block) = object
+                && let Some(pages) = block.pages.take().and_then(Arc::into_inner)
+            {
+                pages.free();
+            }
+        }
+    }
+
     /// Drops all unfinished work, marks all contents as lost, and returns the spans that can be
     /// restored.
     fn invalidate(&mut self, failure: &Failure) -> Vec<Restoration> {
@@ -242,7 +255,7 @@ impl Block {
         for range in contents.outdated_guards.values() {
             guarded.add(range.clone());
         }
-        (self.uses, self.pages) = (LastUses::default(), None);
+        self.uses = LastUses::default();
         contents.needs_zeroing = false;
         contents.lost.insert(0..contents.len, LossReason::Restart);
         for (range, placed) in contents.saved.restorable(&guarded) {

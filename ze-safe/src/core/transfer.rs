@@ -28,6 +28,7 @@ use super::session::unexpected_reply;
 use super::staging::{SLOT_LEN, Slot};
 use super::submit::Accesses;
 use super::{CallState, LossReason, RawBytes, ReplyFuture, Session, SubmitKind};
+use crate::backend::while_driver_is_loaded;
 use crate::protocol::{Access, CHUNK, Mode, Op, Reply, Request, WaitMode, request};
 use crate::types::{Id, Point, Result, Span};
 
@@ -100,8 +101,11 @@ impl CallState<'_> {
             let op = match &mut slot {
                 None => Op::Upload { to, bytes },
                 Some(slot) => {
-                    // SAFETY: the slot has just been taken.
-                    unsafe { slot.fill(bytes) };
+                    while_driver_is_loaded(|| {
+                        // SAFETY: the slot has just been taken.
+                        unsafe { slot.fill(bytes) };
+                        Ok(())
+                    })?;
                     // A marker on the last chunk saves a wait for the upload a barrier of its own.
                     let is_marker =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
@@ -207,12 +211,16 @@ impl CallState<'_> {
             }
             for (chunk, result) in batch.into_iter().rev() {
                 let copy = self.note_reported(result)?;
-                let bytes = match &chunk.slot {
-                    // SAFETY: the reply says that the copy into the slot has finished.
-                    Some(slot) => unsafe { slot.bytes(chunk.span.len as usize) },
-                    None => copy.as_slice().into(),
-                };
-                store(chunk.offset, bytes)?;
+                match &chunk.slot {
+                    None => store(chunk.offset, copy.as_slice().into())?,
+                    Some(slot) => {
+                        // A forked child shares the slot with its parent, which may have reused it.
+                        self.check()?;
+                        // SAFETY: the reply says that the copy into the slot has finished.
+                        let bytes = unsafe { slot.bytes(chunk.span.len as usize) };
+                        while_driver_is_loaded(|| store(chunk.offset, bytes))?;
+                    }
+                }
                 stored += chunk.span.len;
                 spare_vectors.push(copy);
             }

@@ -152,7 +152,7 @@ impl SharedPages {
         NonNull::slice_from_raw_parts(first, (range.end - range.start) as usize)
     }
 
-    /// Gives the memory back to the system, in the worker.
+    /// Gives the memory back to the system. The application does this only once the worker is dead.
     pub(crate) fn free(self) {
         self.punch_hole();
     }

@@ -54,6 +54,10 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
     /// with `data`. Unlike a [`write`](Self::write) guard, this can replace contents that were
     /// [lost](crate::Error::ContentsLost), or that failed work should have written.
     ///
+    /// While it waits, this counts as a write guard for those elements, and [`read_at`](Self::read_at)
+    /// counts as a read guard. Another thread's conflicting call then gives
+    /// [`Error::Borrowed`](crate::Error::Borrowed).
+    ///
     /// # Cost
     /// For a host buffer, one `memcpy` of `data` in both modes, however long the buffer is. With a
     /// worker, a shared buffer also needs an upload when work next uses those elements.
