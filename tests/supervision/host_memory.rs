@@ -110,3 +110,15 @@ fn recovery_frees_the_host_memory_of_the_dead_worker() -> ze_safe::Result<()> {
     assert!(resident() < 1 << 20);
     Ok(())
 }
+
+#[test]
+fn first_guard_on_a_new_buffer_does_not_wait_for_unrelated_work() -> ze_safe::Result<()> {
+    let fixture = Fixture::new(faulty("kernel:saxpy=hang").env("ZE_CPU_QUIRKS", "shared_queue"));
+    fixture.context.host_buffer::<u8>(8)?.write()?.fill(1);
+    let data = fixture.stream.upload(&[0f32])?;
+    (fixture.stream).launch(&fixture.saxpy, 1, (1f32, &data, &data, 1u32))?;
+    let host = fixture.context.host_buffer::<u8>(8)?;
+    assert_eq!(*host.read_timeout(TIMEOUT * 10)?, [0; 8]);
+    fixture.worker().signal(libc::SIGKILL);
+    Ok(())
+}

@@ -20,7 +20,7 @@ use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
 use super::{CallState, LockedContext, RawBytes, SharedWait};
-use crate::protocol::{Access, CHUNK, Memory, Mode, Op, SharedPages};
+use crate::protocol::{Access, CHUNK, Command, Memory, Mode, Op, SharedPages};
 use crate::types::{BufferLabel, DeviceId, Error, Id, Point, RangeMap, Result, Span};
 
 /// The claims on one block, and its mirror if it has one.
@@ -209,6 +209,9 @@ impl LockedContext<'_> {
         }
         host.claims.insert(token, span.range(), mode);
         let mirror = host.mirror.as_ref().filter(|_| needs_mirror).cloned();
+        if let Some(pages) = &pages {
+            self.zero_on_host_if_idle(span.memory, pages);
+        }
         if in_process || pages.is_some() {
             self.zero(internal_stream, span.memory);
         }
@@ -221,6 +224,23 @@ impl LockedContext<'_> {
             migrates_as_a_whole,
             hazards,
         })
+    }
+
+    /// Zeroes a new buffer's shared pages, if no work is using them. A fill on the device would make
+    /// the buffer's first guard wait behind unrelated kernels.
+    fn zero_on_host_if_idle(&mut self, block: Id, pages: &SharedPages) {
+        let is_idle = self.uses_of(block).all(|it| self.is_reached(it));
+        let (session, contents) = (self.session, &mut self.block(block).contents);
+        if is_idle && std::mem::take(&mut contents.needs_zeroing) {
+            let bytes = pages.pointer(&(0..contents.len));
+            // SAFETY: `pages` keeps the range mapped. The block's work has finished, and a buffer that
+            // still needs zeroing has had no guard, so nothing refers to the bytes.
+            unsafe { bytes.cast::<u8>().write_bytes(0, bytes.len()) };
+            if pages.file().has_poison() {
+                // If this fails fatally, the guard's next step returns the error.
+                let _ = session.post(&Command::ClearPoison(span_of(block, 0..contents.len)));
+            }
+        }
     }
 
     /// Records that the host is going to write the span of a claim.
