@@ -10,8 +10,8 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error: a crash, a hang or a
 //!   lost device. Its *generation* is its number among the runtime's sessions.
-//! - A *block* is one allocation of the driver. It belongs either to one buffer or to the context's
-//!   memory pool.
+//! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
+//!   the context's memory pool.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
 //!   at least one of them writes.
 //! - A *guard* gives the host a slice of a buffer's memory. `Buffer::read` and `Buffer::write`

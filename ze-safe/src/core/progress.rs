@@ -38,7 +38,7 @@ pub(crate) struct Progress {
 pub(super) struct Failure {
     pub(super) error: Error,
     /// Whether the user's code on this thread asked for the recovery, and so knows that work is lost.
-    pub(super) is_known_to_this_thread: bool,
+    pub(super) user_called_recover: bool,
 }
 
 /// The downloads on a timeline whose futures were dropped, and that may not have finished yet.
@@ -129,7 +129,7 @@ impl Progress {
     /// the failure is stored for the timeline's next call, unless its user knows already.
     pub(super) fn end_session(&self, generation: u64, last_reportable: u64, failure: &Failure) {
         self.submitted.store(0, Ordering::Release);
-        let user_knows = failure.is_known_to_this_thread
+        let user_knows = failure.user_called_recover
             && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
         if last_reportable > self.completed() && !user_knows {

@@ -51,7 +51,7 @@ impl RuntimeShared {
         }
         let failure = Failure {
             error,
-            is_known_to_this_thread: is_users_call,
+            user_called_recover: is_users_call,
         };
         let result = self.restart_until_healthy(&old, &failure);
         if result.is_err() {
@@ -119,8 +119,8 @@ impl RuntimeShared {
         Ok(())
     }
 
-    /// Makes one attempt at recovery. `cause` ended the `old` session. `after` has the error
-    /// that ended the previous attempt, which is `cause` on the first, and the number of failed attempts.
+    /// Starts one new session, and rebuilds the contexts in it. `cause` ended the `old` session.
+    /// `after` has the latest failure, and the number of restarts that have failed in this recovery.
     fn restart(&self, old: &Session, cause: &Failure, after: (&Error, u32)) -> Result<()> {
         let generation = self.session_count.load(Ordering::Relaxed) + 1;
         let started = Session::start(&*self.connector, generation, Some(after));

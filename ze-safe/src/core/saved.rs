@@ -5,7 +5,7 @@
 //! | layer | source | applies |
 //! |---|---|---|
 //! | reloads | a file or a function | until the byte is written |
-//! | snapshots | a checkpoint, or the addresses in a pointer table | whatever is written since |
+//! | snapshots | a checkpoint, or the addresses in a pointer table | even after later writes |
 //! | scratch | zeros | always |
 //!
 //! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's

@@ -2,7 +2,7 @@
 //! of a large transfer takes one `memcpy` and one DMA.
 //!
 //! A slot is a block that belongs to no buffer, so its last uses are tracked like those of any other.
-//! It is free when no transfer holds it and that work has finished.
+//! It is free when no transfer holds it and the last copy that used it has finished.
 //!
 //! A transfer never waits for a slot. The work that uses one may be waiting for a promise, and a wait
 //! for a new one would let later work overtake the transfer. If it gets none, it sends its next chunk

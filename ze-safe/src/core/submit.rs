@@ -53,7 +53,7 @@ pub(crate) enum SubmitKind {
     GuardDownload,
     /// Copies rows that have gaps between them.
     Strided(StridedCopy),
-    /// Replays this recorded list, of which only so many replays may be unfinished.
+    /// Replays this recorded list. The number of its replays in flight is limited.
     Replay(Id),
 }
 
@@ -291,7 +291,7 @@ impl LockedContext<'_> {
         {
             replays.note(at);
         }
-        // A recovery repeats the writes of saved contents, and `retry` repeats an attempt.
+        // Work is not reported as dropped if a recovery or `retry` will repeat it.
         if !matches!(kind, SubmitKind::Restore(_)) && !self.shared.runtime.is_in_attempt() {
             self.timeline(timeline).last_reportable = at.seq;
         }

@@ -106,7 +106,7 @@ impl CallState<'_> {
                         unsafe { slot.fill(bytes) };
                         Ok(())
                     })?;
-                    // A marker on the last chunk saves a wait for the upload a barrier of its own.
+                    // The last copy signals an event, so that a later wait needs no extra barrier.
                     let is_marker =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);

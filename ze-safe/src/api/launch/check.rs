@@ -39,7 +39,8 @@ pub(crate) struct LaunchRecording {
     pub(crate) buffers: Vec<View>,
     /// The identities of the launch's pointer tables.
     pub(crate) tables: Vec<usize>,
-    /// Those of the earlier launches. The list already counts as updating all their targets, so a
+    /// The pointer tables that earlier launches in the list have used.
+    /// The list already counts as updating all their targets, so a
     /// launch need not name these again.
     pub(crate) earlier_tables: FxHashSet<usize>,
 }

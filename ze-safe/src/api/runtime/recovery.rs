@@ -107,15 +107,15 @@ impl Runtime {
     /// Work that was in flight is not run again. An event from before the recovery returns the
     /// failure, unless a wait has already seen it succeed.
     ///
-    /// A stream that lost work which was submitted outside `retry` returns the failure at least
-    /// once: if it didn't before the recovery, its next call does. The exception is a stream that
-    /// was last used by the thread that calls `recover`, and never by a future.
+    /// If a recovery drops work that was submitted outside `retry`, and its stream has not returned
+    /// the failure yet, the stream's next call does. That is skipped if the thread that calls
+    /// `recover` was the stream's last user, and no async call has ever used the stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
     /// [`Error::Unsupported`] if the device stays lost for this process, in which case only a
-    /// worker could recover. After any error the runtime is unchanged, and this can be called
-    /// again.
+    /// worker could recover. After any error the runtime is still in its failed state, and this can
+    /// be called again.
     ///
     /// # Examples
     /// ```

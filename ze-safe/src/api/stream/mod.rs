@@ -237,7 +237,8 @@ impl Stream {
     /// Waits until the worker can accept more work.
     ///
     /// Submitting a launch, copy or fill blocks only while the worker is far behind. A task that
-    /// awaits this before each submission never blocks its executor.
+    /// awaits this before each submission never blocks its executor, unless the work first has to
+    /// upload a large change that was made through [`Buffer::write`].
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.call(WaitMode::Async)?;
         call.session.wait_for_room().await;

@@ -43,8 +43,8 @@ impl Stream {
         block_on(|wait_mode| self.write_impl(buffer, data, wait_mode))
     }
 
-    /// [`write`](Self::write), with [`Error::Timeout`] after `timeout`. Reading the part of the
-    /// buffer that it had not yet written then gives [`Error::ContentsLost`].
+    /// [`write`](Self::write), with [`Error::Timeout`] after `timeout`. The buffer is then either
+    /// unchanged, or reading its unwritten part gives [`Error::ContentsLost`].
     pub fn write_timeout<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
@@ -56,8 +56,8 @@ impl Stream {
         })
     }
 
-    /// [`write`](Self::write) as a future. If the future is dropped partway, reading the part of
-    /// the buffer that it had not yet written gives [`Error::ContentsLost`].
+    /// [`write`](Self::write) as a future. If the future is dropped, the buffer is either unchanged,
+    /// or reading its unwritten part gives [`Error::ContentsLost`].
     pub async fn write_async<T: Pod>(
         &self,
         buffer: &Buffer<T, impl Memory>,
