@@ -139,7 +139,9 @@ fn guard_points_to_pages_that_the_worker_can_write_only_after_the_opt_in() -> Re
         let mut mappings = maps.lines().filter(|it| it.contains("ze-host-memory"));
         mappings.any(|it| it.starts_with(&format!("{:x}-", elements.as_ptr().addr())))
     };
-    let gpu = Gpu::new(Mode::Isolated)?;
+    // The validation layer refuses the flag with which a worker shares its pages.
+    let builder = ze_isolate::Builder::new().env("ZE_ENABLE_VALIDATION_LAYER", "0");
+    let gpu = Gpu::of(builder.driver(ze_workspace::driver()).spawn()?)?;
     let host = gpu.context.host_buffer::<u8>(100)?;
     assert!(!is_in_shared_file(&host.read()?) && !is_in_shared_file(&host.write()?));
     // SAFETY: no work runs, and the test doesn't fork.

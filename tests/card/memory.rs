@@ -6,7 +6,7 @@ use std::thread;
 use ze_safe::{Engine, Error, Result};
 use ze_workspace::assert_error;
 
-use crate::{KERNELS, card, in_both_modes};
+use crate::{KERNELS, NO_VALIDATION, card, in_both_modes};
 
 #[test]
 fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
@@ -153,7 +153,7 @@ fn telemetry_works_with_the_old_way_to_enable_sysman() {
 /// Intel's driver keeps a freed host allocation for reuse, even if its pages were ours.
 #[test]
 fn host_memory_that_the_driver_reuses_is_still_mapped() {
-    in_both_modes(&[], |gpu| {
+    in_both_modes(&[NO_VALIDATION], |gpu| {
         for round in 1..=4u32 {
             let host = gpu.context.host_buffer::<u32>(32)?;
             gpu.stream.fill(&host, round)?;

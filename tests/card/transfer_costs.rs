@@ -15,6 +15,7 @@ use ze_safe::raw::RawCall;
 use ze_sys::*;
 use ze_workspace::{Gpu, Mode};
 
+use crate::NO_VALIDATION;
 use crate::{card, on_card};
 
 const MIB: usize = 32;
@@ -128,6 +129,7 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
         ("ZE_CARD_TRACE", "1"),
         ("NEOReadDebugKeys", "1"),
         ("EnableDirectSubmission", "0"),
+        NO_VALIDATION,
     ];
     let trace = on_card(&variables, || {
         for mode in [Mode::InProcess, Mode::Isolated] {

@@ -207,8 +207,7 @@ impl Program {
     /// Updates the model for a recovery that has just happened, and compares each buffer with it.
     pub fn check_recovery(&mut self) -> Result<()> {
         if self.restarts_with_guard != self.runtime().restarts() {
-            let cells = self.buffers.iter_mut().flat_map(|it| &mut it.cells);
-            cells.for_each(|it| it.is_guarded = false);
+            self.forget_guards();
         }
         // The stream may report once that it has lost work.
         self.stream.barrier().or_else(|_| self.stream.barrier())?;
@@ -248,6 +247,12 @@ impl Program {
         let cell = &mut self.cells(place)[0];
         cell.value = cell.restored();
         Ok(())
+    }
+
+    /// Records that the guards so far were dropped before the next recovery.
+    pub fn forget_guards(&mut self) {
+        let cells = self.buffers.iter_mut().flat_map(|it| &mut it.cells);
+        cells.for_each(|it| it.is_guarded = false);
     }
 
     pub fn has_lost_reload(&self) -> bool {

@@ -45,6 +45,7 @@ impl Program {
         let Some(mut guard) = self.unless_lost(&[place], result)? else {
             return Ok(());
         };
+        self.forget_guards();
         let outcome = self.maybe_crash_and_recover();
         guard.copy_from_slice(&self.words_of(place, &values));
         for (cell, value) in self.cells(place).iter_mut().zip(values) {

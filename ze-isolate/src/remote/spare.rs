@@ -15,13 +15,16 @@ use crate::supervisor::{Launcher, Role, WorkerHandle};
 /// has just happened.
 const DELAY: Duration = Duration::from_millis(100);
 
+/// A worker that has started, and its health.
+type Started = (WorkerHandle, Arc<Health>);
+
 /// A worker that is ready, or is being started in the background. Dropping this stops it.
 #[derive(Debug)]
 pub struct Spare {
     /// Ends the delay. If this is dropped during the delay, no worker is started.
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
-    ready: Mutex<mpsc::Receiver<Option<(WorkerHandle, Arc<Health>)>>>,
+    ready: Mutex<mpsc::Receiver<Option<Started>>>,
     /// The number of failed workers that the `on_start` hook is told.
     failures: u32,
     /// The number of workarounds that were known before it started.
@@ -56,7 +59,7 @@ impl Spare {
 
     /// Waits until the worker is ready, and returns it if it is as good as a new one after `last`,
     /// which is the error that ended the previous worker.
-    pub fn take(self, launcher: &Launcher, last: &Error) -> Option<(WorkerHandle, Arc<Health>)> {
+    pub fn take(self, launcher: &Launcher, last: &Error) -> Option<Started> {
         let has_same_settings = self.workarounds == launcher.workarounds.count()
             && (self.failures == launcher.failures() || launcher.settings.on_start.is_none());
         // A GPU reset may have affected a driver that was already loaded.
