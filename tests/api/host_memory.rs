@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ze_safe::{Buffer, Engine, Error, Result, memory::HostVisible};
-use ze_workspace::{Gpu, Mode, assert_error, driver, in_both_modes};
+use ze_workspace::{Gpu, assert_error, driver, in_both_modes};
 
 use crate::failures::fail;
 use crate::{KERNELS, count_up};
@@ -141,7 +141,7 @@ fn guard_points_to_pages_that_the_worker_can_write_only_after_the_opt_in() -> Re
     };
     // The validation layer refuses the flag with which a worker shares its pages.
     let builder = ze_isolate::Builder::new().env("ZE_ENABLE_VALIDATION_LAYER", "0");
-    let gpu = Gpu::of(builder.driver(ze_workspace::driver()).spawn()?)?;
+    let gpu = Gpu::of(builder.driver(driver()).spawn()?)?;
     let host = gpu.context.host_buffer::<u8>(100)?;
     assert!(!is_in_shared_file(&host.read()?) && !is_in_shared_file(&host.write()?));
     // SAFETY: no work runs, and the test doesn't fork.

@@ -15,8 +15,7 @@ use ze_safe::raw::RawCall;
 use ze_sys::*;
 use ze_workspace::{Gpu, Mode};
 
-use crate::NO_VALIDATION;
-use crate::{card, on_card};
+use crate::{NO_VALIDATION, card, on_card};
 
 const MIB: usize = 32;
 const CHUNK: usize = 2 << 20;
