@@ -107,3 +107,45 @@ kernel void interleaved(global uint* out, global uint* in, uint mistake) {
 kernel void one_winner(global uint* out, global uint* cell, uint mistake) {
     if (atomic_cmpxchg(cell, 0, 7) == 0 || mistake) out[get_global_id(0)] = *cell;
 }
+
+// Every group increments `out[0]`, or else an element of its own, between atomics on local memory.
+kernel void local_atomics(global uint* out, global uint* unused, uint mistake) {
+    local uint count;
+    if (get_local_id(0) == 0) count = 0;
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    atomic_inc(&count);
+    if (get_local_id(0) == 0) out[mistake ? 0 : get_group_id(0)] += 1;
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    atomic_inc(&count);
+}
+
+// The last work item of each group reports to a global counter, and the last of those adds up.
+kernel void two_counters(global uint* out, global uint* parts, uint mistake) {
+    local uint count;
+    if (get_local_id(0) == 0) count = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    parts[get_global_id(0)] = 1;
+    if (!mistake) mem_fence(CLK_GLOBAL_MEM_FENCE);
+    if (atomic_inc(&count) != get_local_size(0) - 1) return;
+    mem_fence(CLK_GLOBAL_MEM_FENCE);
+    if (atomic_inc(out + 1) != get_num_groups(0) - 1) return;
+    for (uint i = 0; i < get_global_size(0); i++) out[0] += parts[i];
+}
+
+// The even cases are decided by initialised bits, and the odd ones are not.
+kernel void partly_set(global uint* out, global uint* zero, uint which) {
+    uint never;
+    uint field = never & 0xF0;
+    switch (which) {
+    case 0: *out = field != 0x31; break;
+    case 1: *out = field == 0x30; break;
+    case 2: *out = field + 0x10 != 0x31; break;
+    case 3: *out = field + 0x10 != 0x30; break;
+    case 4: *out = (int)(never & 0x800000F1) < 0x100; break;
+    case 5: *out = (int)(never & 0x800000F0) > 0x10; break;
+    case 6: *out = as_uint(-fabs(as_float(never << 16))) >> 31; break;
+    case 7: *out = as_float(never << 16) > 0.5f; break;
+    case 8: *out = never * *zero + 1; break;
+    case 9: *out = never * (*zero + 2); break;
+    }
+}

@@ -81,7 +81,7 @@ pub(crate) fn compile(
         timeout: options.timeout,
     };
 
-    let mut error = toolchain::NONE_INSTALLED;
+    let mut error = toolchain::none_installed();
     for toolchain in toolchains {
         let failure = match toolchain.compile(&job)? {
             Ok(spirv) => return Ok(spirv),

@@ -14,10 +14,25 @@ use crate::ocloc;
 
 pub(crate) const VARIABLE: &str = "ZE_SAFE_COMPILER";
 
-pub(crate) const NONE_INSTALLED: Failure = Failure::NoCompiler {
-    needs: "`ocloc` (the package `intel-ocloc`), or `clang` and `llvm-spirv` of one version (on \
-            Debian 12, `apt-get install clang-15 llvm-spirv-15`), in a folder of PATH",
-};
+/// The failure for when there is no toolchain. It names [`VARIABLE`] if that rules one out.
+pub(crate) fn none_installed() -> Failure {
+    let choice = env::var(VARIABLE).unwrap_or_default();
+    let needs = match choice.trim().to_lowercase().as_str() {
+        "ocloc" => {
+            "`ocloc` (the package `intel-ocloc`) in a folder of PATH, because \
+             ZE_SAFE_COMPILER=ocloc rules out clang"
+        }
+        "clang" => {
+            "`clang` and `llvm-spirv` of one version in a folder of PATH, because \
+             ZE_SAFE_COMPILER=clang rules out ocloc"
+        }
+        _ => {
+            "`ocloc` (the package `intel-ocloc`), or `clang` and `llvm-spirv` of one version (on \
+             Debian 12, `apt-get install clang-15 llvm-spirv-15`), in a folder of PATH"
+        }
+    };
+    Failure::NoCompiler { needs }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Toolchain {

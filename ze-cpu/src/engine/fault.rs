@@ -141,6 +141,13 @@ impl Fault {
     /// Completes the report with the kernel's name and the advice.
     pub(super) fn in_kernel(mut self, name: &str) -> Self {
         name.clone_into(&mut self.0.kernel);
+        let has = |label| self.0.notes.iter().any(|note| note.0 == label);
+        if has("work item") && !has("at") {
+            self = self.related(
+                "note",
+                &"compiling with `-g` adds source lines to this report",
+            );
+        }
         self.0.notes.append(&mut self.0.related);
         let (_, help) = self.0.cause.description();
         self.note("help", &help)

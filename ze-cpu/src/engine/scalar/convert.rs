@@ -2,7 +2,7 @@
 
 use spirv::FPRoundingMode as Mode;
 
-use super::{Float, Int, Operation};
+use super::{Float, Int, Kind, Operation};
 
 /// An integer type, and whether a conversion takes it as signed.
 pub type Signed = (Int, bool);
@@ -48,24 +48,28 @@ pub fn float_to_int(from: Float, (to, signed): Signed, mode: Mode) -> Operation 
         };
         to.saturate(whole, signed)
     })
+    .of_kind(Kind::Float)
 }
 
 pub fn int_to_float((from, signed): Signed, to: Float, mode: Mode) -> Operation {
     if mode == Mode::RTE && from.bits() <= 32 {
         // The integer is exact as a double, so there is only one rounding.
-        return Operation::unary(move |a| to.nearest(from.value(a, signed) as i64 as f64));
+        return Operation::unary(move |a| to.nearest(from.value(a, signed) as i64 as f64))
+            .of_kind(Kind::Float);
     }
     Operation::with_shared_loop(move |a, _, _| {
         let value = from.value(a, signed);
         to.round_exact(value < 0, value.unsigned_abs() as u64, 0, mode)
     })
+    .of_kind(Kind::Float)
 }
 
 pub fn float_to_float(from: Float, to: Float, mode: Mode) -> Operation {
-    match mode {
+    let operation = match mode {
         Mode::RTE => Operation::unary(move |a| to.nearest(from.value(a))),
         _ => Operation::with_shared_loop(move |a, _, _| to.round(from.value(a), mode)),
-    }
+    };
+    operation.of_kind(Kind::Float)
 }
 
 /// Rounds a float to the nearest TF32 value, which has 10 fraction bits. The result is a float.
@@ -74,4 +78,5 @@ pub fn round_to_tf32() -> Operation {
         true => Float::Single.nearest(f64::NAN),
         false => Int::I32.wrap(a.wrapping_add(0xFFF + (a >> 13 & 1))) & TF32_BITS,
     })
+    .of_kind(Kind::Float)
 }

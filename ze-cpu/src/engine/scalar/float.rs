@@ -2,7 +2,7 @@
 
 use spirv::{FPRoundingMode, Op};
 
-use super::Operation;
+use super::{Kind, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Float {
@@ -70,6 +70,7 @@ impl Float {
         Operation::with_shared_loop(move |a, b, c| {
             self.nearest(f(self.value(a), self.value(b), self.value(c)))
         })
+        .of_kind(Kind::Float)
     }
 
     pub fn add(self) -> Operation {
@@ -82,6 +83,7 @@ impl Float {
 
     pub fn equal(self) -> Operation {
         Operation::with_shared_loop(move |a, b, _| u64::from(self.value(a) == self.value(b)))
+            .of_kind(Kind::Float)
     }
 
     /// The smaller operand, or the larger if `larger` is set. If only one operand is a NaN, the
@@ -121,7 +123,7 @@ fn half_value(bits: u64) -> f64 {
 macro_rules! native {
     ($float:expr, |$a:pat_param, $b:pat_param, $c:pat_param| $body:expr) => {{
         use $crate::engine::scalar::float::{Float, single};
-        match $float {
+        let operation = match $float {
             narrow @ (Float::Half | Float::BFloat16) => narrow.widened(|$a, $b, $c| $body),
             Float::Single => Operation::ternary(|a, b, c| {
                 let ($a, $b, $c) = (single(a), single(b), single(c));
@@ -131,7 +133,8 @@ macro_rules! native {
                 let ($a, $b, $c) = (f64::from_bits(a), f64::from_bits(b), f64::from_bits(c));
                 f64::to_bits($body)
             }),
-        }
+        };
+        operation.of_kind($crate::engine::scalar::Kind::Float)
     }};
 }
 pub(super) use native;
@@ -142,8 +145,8 @@ pub fn core(op: Op, float: Float) -> Option<(Operation, usize)> {
     let magnitude_in = |least: u64, greatest: u64| {
         Operation::unary(move |a| u64::from((least..=greatest).contains(&(a & !sign))))
     };
-    Some(match op {
-        Op::FNegate => (Operation::unary(move |a| a ^ sign), 1),
+    let (operation, operands) = match op {
+        Op::FNegate => (Operation::unary(move |a| a ^ sign).bitwise(), 1),
         Op::FAdd => (float.add(), 2),
         Op::FSub => (native!(float, |a, b, _| a - b), 2),
         Op::FMul | Op::VectorTimesScalar | Op::MatrixTimesScalar => (float.multiply(), 2),
@@ -162,11 +165,12 @@ pub fn core(op: Op, float: Float) -> Option<(Operation, usize)> {
         Op::IsFinite => (magnitude_in(0, infinity - 1), 1),
         Op::IsNormal => (magnitude_in(1 << float.fraction_bits(), infinity - 1), 1),
         Op::SignBitSet => (
-            Operation::with_shared_loop(move |a, _, _| u64::from(a & sign != 0)),
+            Operation::with_shared_loop(move |a, _, _| u64::from(a & sign != 0)).bitwise(),
             1,
         ),
         _ => (comparison(op, float)?, 2),
-    })
+    };
+    Some((operation.of_kind(Kind::Float), operands))
 }
 
 fn comparison(op: Op, float: Float) -> Option<Operation> {

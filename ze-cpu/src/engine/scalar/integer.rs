@@ -2,7 +2,7 @@
 
 use spirv::{Op, OpenclStd100Op as Cl};
 
-use super::Operation;
+use super::{Kind, Operation};
 
 /// An integer type. Its values are held zero-extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,9 +89,11 @@ pub fn core(op: Op, int: Int) -> Option<(Operation, usize)> {
 
 /// The core instruction `op`, if it takes two integers.
 fn binary(op: Op, int: Int) -> Option<Operation> {
-    // Flipping these bits of both operands turns any comparison into an unsigned "less than".
-    let less = |flip: u64, negate: bool| {
+    // Flipping some bits of both operands turns any comparison into an unsigned "less than".
+    let compare = |sign: u64, reverse: bool, negate: bool| {
+        let flip = if reverse { !sign } else { sign };
         Operation::binary(move |a, b| u64::from((a ^ flip < b ^ flip) != negate))
+            .of_kind(Kind::Ordering { sign })
     };
     let signed_division = |divide: fn(i64, i64) -> i64| {
         Operation::binary(move |a, b| match int.signed(b) {
@@ -124,29 +126,29 @@ fn binary(op: Op, int: Int) -> Option<Operation> {
         Op::BitwiseOr | Op::LogicalOr => or(),
         Op::BitwiseXor | Op::LogicalNotEqual => xor(),
         Op::IEqual | Op::LogicalEqual => equal(),
-        Op::INotEqual => Operation::binary(|a, b| u64::from(a != b)),
-        Op::ULessThan => less(0, false),
-        Op::UGreaterThanEqual => less(0, true),
-        Op::UGreaterThan => less(!0, false),
-        Op::ULessThanEqual => less(!0, true),
-        Op::SLessThan => less(sign, false),
-        Op::SGreaterThanEqual => less(sign, true),
-        Op::SGreaterThan => less(!sign, false),
-        Op::SLessThanEqual => less(!sign, true),
+        Op::INotEqual => Operation::binary(|a, b| u64::from(a != b)).of_kind(Kind::Equality),
+        Op::ULessThan => compare(0, false, false),
+        Op::UGreaterThanEqual => compare(0, false, true),
+        Op::UGreaterThan => compare(0, true, false),
+        Op::ULessThanEqual => compare(0, true, true),
+        Op::SLessThan => compare(sign, false, false),
+        Op::SGreaterThanEqual => compare(sign, false, true),
+        Op::SGreaterThan => compare(sign, true, false),
+        Op::SLessThanEqual => compare(sign, true, true),
         _ => return None,
     })
 }
 
 pub fn add(int: Int) -> Operation {
-    Operation::binary(move |a, b| int.wrap(a.wrapping_add(b)))
+    Operation::binary(move |a, b| int.wrap(a.wrapping_add(b))).of_kind(Kind::Sum)
 }
 
 pub fn subtract(int: Int) -> Operation {
-    Operation::binary(move |a, b| int.wrap(a.wrapping_sub(b)))
+    Operation::binary(move |a, b| int.wrap(a.wrapping_sub(b))).of_kind(Kind::Sum)
 }
 
 pub fn multiply(int: Int) -> Operation {
-    Operation::binary(move |a, b| int.wrap(a.wrapping_mul(b)))
+    Operation::binary(move |a, b| int.wrap(a.wrapping_mul(b))).of_kind(Kind::Product)
 }
 
 /// `a * b + c`
@@ -155,7 +157,7 @@ pub fn multiply_add(int: Int) -> Operation {
 }
 
 pub fn equal() -> Operation {
-    Operation::binary(|a, b| u64::from(a == b))
+    Operation::binary(|a, b| u64::from(a == b)).of_kind(Kind::Equality)
 }
 
 pub fn and() -> Operation {

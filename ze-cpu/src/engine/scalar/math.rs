@@ -8,7 +8,7 @@ use std::f64::consts::PI;
 use spirv::OpenclStd100Op as Cl;
 
 use super::float::native;
-use super::{Float, Int, Operation};
+use super::{Float, Int, Kind, Operation};
 
 /// The function `op` for results of type `float`, and how many operands it takes.
 pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
@@ -16,9 +16,12 @@ pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
     let with_int = |f: fn(f64, i32) -> f64| {
         Operation::with_shared_loop(move |a, n, _| float.nearest(f(float.value(a), n as i32)))
     };
-    Some(match op {
-        Cl::fabs => (Operation::unary(move |a| a & !sign), 1),
-        Cl::copysign => (Operation::binary(move |a, b| a & !sign | b & sign), 2),
+    let (operation, operands) = match op {
+        Cl::fabs => (Operation::unary(move |a| a & !sign).bitwise(), 1),
+        Cl::copysign => (
+            Operation::binary(move |a, b| a & !sign | b & sign).bitwise(),
+            2,
+        ),
         Cl::sqrt | Cl::half_sqrt | Cl::native_sqrt => (native!(float, |a, _, _| a.sqrt()), 1),
         Cl::fmax | Cl::fmax_common => (float.extreme(true), 2),
         Cl::fmin | Cl::fmin_common => (float.extreme(false), 2),
@@ -56,7 +59,8 @@ pub fn extended(op: Cl, float: Float) -> Option<(Operation, usize)> {
                 (Operation::with_shared_loop(apply), 2)
             }
         },
-    })
+    };
+    Some((operation.of_kind(Kind::Float), operands))
 }
 
 /// The second result of a function that stores one through its last operand.
@@ -81,13 +85,14 @@ pub fn ilogb(float: Float) -> Operation {
 }
 
 fn lift(float: Float, f: fn(f64) -> f64) -> Operation {
-    Operation::unary(move |a| float.nearest(f(float.value(a))))
+    Operation::unary(move |a| float.nearest(f(float.value(a)))).of_kind(Kind::Float)
 }
 
 fn to_int(float: Float, f: fn(f64, f64) -> i32) -> Operation {
     Operation::with_shared_loop(move |a, b, _| {
         Int::I32.wrap(f(float.value(a), float.value(b)) as u64)
     })
+    .of_kind(Kind::Float)
 }
 
 fn of_one(op: Cl) -> Option<fn(f64) -> f64> {

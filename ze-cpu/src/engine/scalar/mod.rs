@@ -14,7 +14,7 @@ use super::error::{Result, bail};
 
 pub use float::Float;
 pub use integer::Int;
-pub use operation::Operation;
+pub use operation::{Kind, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {

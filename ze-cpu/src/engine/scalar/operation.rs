@@ -14,9 +14,21 @@ pub struct Operation {
 
 /// What the check for uninitialised bits may assume about an operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub enum Kind {
     Identity,
     Bitwise,
+    /// `==` or `!=` on integers.
+    Equality,
+    /// A comparison of integers, with their sign bit, or zero if they are unsigned.
+    Ordering {
+        sign: u64,
+    },
+    /// The sum or difference of two integers.
+    Sum,
+    /// The product of two integers.
+    Product,
+    /// Takes or gives the value of a float, so that each bit of the result depends on all others.
+    Float,
     Other,
 }
 
@@ -48,8 +60,16 @@ impl Operation {
         }
     }
 
-    pub fn is_bitwise(&self) -> bool {
-        self.kind != Kind::Other
+    /// Sets the kind, unless the operation has one already.
+    pub fn of_kind(mut self, kind: Kind) -> Self {
+        if self.kind == Kind::Other {
+            self.kind = kind;
+        }
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     pub fn is_identity(&self) -> bool {

@@ -177,6 +177,32 @@ fn atomics_order_the_accesses_before_a_fence() {
 }
 
 #[test]
+fn atomics_on_local_memory_order_only_their_own_group() {
+    assert_only_mistake_is_found("local_atomics", [4, 4], 1, [0, 1], &[GLOBAL]);
+    assert_only_mistake_is_found("two_counters", [4, 8], 32, [0, 1], &[GLOBAL]);
+}
+
+#[test]
+fn a_result_is_initialised_only_if_initialised_bits_decide_it() {
+    for case in [0, 2, 4, 6, 8] {
+        assert_only_mistake_is_found("partly_set", [1, 1], 1, [case, case + 1], &["`never`"]);
+    }
+}
+
+#[test]
+fn a_report_without_source_lines_says_how_to_get_them() {
+    for build in ["planted", "builds/planted-O2", "builds/planted-ocloc"] {
+        let rig = Rig::load(&format!("cpu/{build}"));
+        let report = run_planted(&rig, "local_two_writes", 1).unwrap_err();
+        assert_ne!(
+            report.contains("  at: "),
+            report.contains("`-g`"),
+            "{report}"
+        );
+    }
+}
+
+#[test]
 fn a_sub_group_barrier_orders_only_its_own_sub_group() {
     assert_only_mistake_is_found("sub_group_exchange", [2, 32], 2, [15, 16], &[LOCAL]);
 }

@@ -87,7 +87,8 @@ impl Module {
     /// Returns the kernel with this name. Only the first call for each name reaches the driver.
     ///
     /// # Errors
-    /// [`Error::KernelNotFound`], which lists the most similar names.
+    /// [`Error::KernelNotFound`], which lists the most similar names, or [`Error::Build`] if the
+    /// driver built the module but can't build this kernel.
     #[doc(alias = "zeKernelCreate")]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let known = self.0.kernels.read().get(name).cloned();

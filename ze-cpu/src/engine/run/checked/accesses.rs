@@ -2,7 +2,7 @@
 
 use super::Checker;
 use super::history::Kind;
-use super::order::Shared;
+use super::order::{Reach, Shared};
 use super::races::{Accesses, Single};
 use super::shadow::Use;
 use crate::engine::Fault;
@@ -24,6 +24,14 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
+    /// The work items that an atomic on this object can synchronise with.
+    fn reach(&self) -> Reach {
+        match self.view.location {
+            Location::Global(_) => Reach::Launch,
+            _ => Reach::Group,
+        }
+    }
+
     /// The address that a kernel has for an offset into `bytes`.
     pub fn address(&self, offset: usize, private_size: usize) -> u64 {
         match self.view.location {
@@ -74,6 +82,10 @@ impl Checker<'_> {
                 Access::new(AccessKind::Update, size as u64, size as u64)
             }
             _ => return Ok(()),
+        };
+        let is_atomic_read = match action {
+            Action::Load(layout) => layout.is_atomic,
+            action => matches!(action, Action::Atomic { .. }),
         };
         // The clone lets the batch's registers be written while its memory is in use.
         let private = &batch.private.clone();
@@ -154,14 +166,11 @@ impl Checker<'_> {
                 }
                 _ => {}
             }
+            if let (true, Some(races)) = (is_atomic_read, &mut self.races) {
+                let items = lanes.map(|lane| batch.first_item + lane);
+                races.order.acquire(items, target.reach());
+            }
             active = active.without(lanes);
-        }
-        let is_atomic_read = match action {
-            Action::Load(layout) => layout.is_atomic,
-            action => matches!(action, Action::Atomic { .. }),
-        };
-        if let (true, Some(races)) = (is_atomic_read, &mut self.races) {
-            races.order.acquire(all.map(|lane| batch.first_item + lane));
         }
         Ok(())
     }
@@ -208,9 +217,8 @@ impl Checker<'_> {
 
     fn observe_atomic(&mut self, batch: &Batch, part: Part<'_>, kind: Kind) -> Result<(), Trap> {
         if let (Kind::AtomicWrite, Some(races)) = (kind, &mut self.races) {
-            races
-                .order
-                .publish(part.lanes.map(|lane| batch.first_item + lane));
+            let items = part.lanes.map(|lane| batch.first_item + lane);
+            races.order.publish(items, part.target.reach());
         }
         self.observe_lanes(batch, part, kind, &[0; LANES])
     }

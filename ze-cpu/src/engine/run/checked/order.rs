@@ -8,7 +8,8 @@
 //! - The first work item *published* it, with a fence and then an atomic write, and the second has
 //!   since *acquired*, with an atomic read. A barrier extends either step to the work items that
 //!   take part in it. It is not checked that both atomics use the same variable, so a race can be
-//!   missed, but a lock or a flag never raises a false alarm.
+//!   missed, but a lock or a flag never raises a false alarm. Between groups, both atomics have to
+//!   be on global memory, but atomics on local memory extend either step as a barrier does.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,6 +27,14 @@ use crate::engine::run::plan::Plan;
 pub enum Shared {
     Local = 0,
     Global = 1,
+}
+
+/// The work items that an atomic can synchronise with.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nobody,
+    Group,
+    Launch,
 }
 
 /// For each work item of a group, and then for the group as a whole, the time before which its
@@ -53,8 +62,14 @@ pub struct Order<'a> {
     sub_groups: Vec<[u32; 2]>,
     /// The time of each work item's last fence. Empty until there is one.
     fences: Vec<u32>,
-    /// Which work items have acquired. Empty until one has.
-    acquired: Vec<bool>,
+    /// From whom each work item has acquired. Empty until one has.
+    acquired: Vec<Reach>,
+    /// The greatest of `acquired`.
+    widest: Reach,
+    /// Like [`Published`], but for the group's own work items. Empty until one has published.
+    published_in_group: Vec<u32>,
+    /// Whether `published_in_group` may be ahead of `published`.
+    is_ahead: bool,
     published: Option<Published>,
     items: usize,
 }
@@ -86,6 +101,9 @@ impl<'a> Order<'a> {
             sub_groups: Vec::new(),
             fences: Vec::new(),
             acquired: Vec::new(),
+            widest: Reach::Nobody,
+            published_in_group: Vec::new(),
+            is_ahead: false,
             published: None,
             items: plan.items,
         }
@@ -98,7 +116,8 @@ impl<'a> Order<'a> {
         self.sub_groups.clear();
         self.fences.clear();
         self.acquired.clear();
-        self.published = None;
+        self.published_in_group.clear();
+        (self.widest, self.is_ahead, self.published) = (Reach::Nobody, false, None);
     }
 
     /// The number of times that a record can hold.
@@ -115,7 +134,7 @@ impl<'a> Order<'a> {
     pub fn group_barrier(&mut self, fences: Fences) {
         self.last_barrier = self.tick();
         advance(&mut self.fenced, fences, self.now);
-        self.acquired.fill(true);
+        self.acquired.fill(self.widest);
     }
 
     /// `items` are whole sub-groups.
@@ -125,7 +144,7 @@ impl<'a> Order<'a> {
         for first in items.filter(|item| item % size == 0) {
             advance(&mut self.sub_groups[first / size], fences, now);
             if let Some(acquired) = self.acquired.get_mut(first..self.items.min(first + size)) {
-                acquired.fill(acquired.contains(&true));
+                acquired.fill(acquired.iter().copied().fold(Reach::Nobody, Reach::max));
             }
         }
     }
@@ -137,30 +156,39 @@ impl<'a> Order<'a> {
     }
 
     /// To be called for work items that have made an atomic read.
-    pub fn acquire(&mut self, items: impl Iterator<Item = usize>) {
-        self.acquired.resize(self.items + 1, false);
-        items.for_each(|item| self.acquired[item] = true);
+    pub fn acquire(&mut self, items: impl Iterator<Item = usize>, reach: Reach) {
+        // An atomic on local memory may pass on what another work item of the group has acquired.
+        self.widest = self.widest.max(reach);
+        self.acquired.resize(self.items + 1, Reach::Nobody);
+        items.for_each(|item| self.acquired[item] = self.widest);
     }
 
     /// To be called before work items make an atomic write, which then makes this visible to the
     /// threads that read it.
-    pub fn publish(&mut self, items: impl Iterator<Item = usize>) {
+    pub fn publish(&mut self, items: impl Iterator<Item = usize>, reach: Reach) {
         let for_group = self.fenced[Shared::Global as usize];
         if for_group == 0 && self.fences.is_empty() && self.sub_groups.is_empty() {
             return;
         }
-        let published = self.published.get_or_insert_with(|| {
+        if reach == Reach::Launch && self.published.is_none() {
             let published: Published = (0..=self.items).map(|_| AtomicU32::new(0)).collect();
             let turn = self.format.turn(self.group);
             self.publications.0.lock().insert(turn, published.clone());
-            published
-        });
-        let raise = |index: usize, time: u32| {
-            published[index].store(time.max(published[index].load(Relaxed)), Relaxed);
+            self.published = Some(published);
+        }
+        let to_launch = self.published.as_ref().filter(|_| reach == Reach::Launch);
+        self.published_in_group.resize(self.items + 1, 0);
+        let mut raise = |index: usize, time: u32| {
+            let in_group = &mut self.published_in_group[index];
+            *in_group = time.max(*in_group);
+            if let Some(published) = to_launch {
+                published[index].store(time.max(published[index].load(Relaxed)), Relaxed);
+            }
         };
         raise(self.items, for_group);
-        let mut last_sub_group = None;
+        let (mut last_sub_group, mut has_acquired) = (None, false);
         for item in items {
+            has_acquired |= self.acquired.get(item) > Some(&Reach::Nobody);
             raise(item, self.fences.get(item).copied().unwrap_or(0));
             let (size, index) = (self.sub_group_size, item / self.sub_group_size);
             if let Some(&[local, global]) = self.sub_groups.get(index)
@@ -169,6 +197,17 @@ impl<'a> Order<'a> {
                 let members = index * size..self.items.min((index + 1) * size);
                 members.for_each(|member| raise(member, local.max(global)));
             }
+        }
+        match to_launch {
+            None => self.is_ahead = true,
+            // A work item passes on what it has acquired from the others in its group.
+            Some(published) if has_acquired && self.is_ahead => {
+                for (entry, &time) in published.iter().zip(&self.published_in_group) {
+                    entry.store(time, Relaxed);
+                }
+                self.is_ahead = false;
+            }
+            Some(_) => {}
         }
     }
 
@@ -231,20 +270,28 @@ impl Moment<'_> {
         let Order {
             format,
             ref acquired,
+            ref published_in_group,
             publications,
             items,
             ..
         } = *self.order;
-        if acquired.get(format.item(current)) != Some(&true) {
-            return false;
-        }
-        let publications = publications.0.lock();
-        let Some(published) = publications.get(&format.turn(earlier)) else {
-            return false;
+        let entries = [format.item(earlier), items];
+        let times = match (
+            acquired.get(format.item(current)),
+            self.order.is_own(earlier),
+        ) {
+            (Some(Reach::Group | Reach::Launch), true) => {
+                entries.map(|index| published_in_group.get(index).copied().unwrap_or(0))
+            }
+            (Some(Reach::Launch), false) => {
+                match publications.0.lock().get(&format.turn(earlier)) {
+                    Some(published) => entries.map(|index| published[index].load(Relaxed)),
+                    None => return false,
+                }
+            }
+            _ => return false,
         };
-        let time = published[format.item(earlier)]
-            .load(Relaxed)
-            .max(published[items].load(Relaxed));
+        let time = times[0].max(times[1]);
         format.time(earlier) < time || (is_atomic && time > 0)
     }
 }

@@ -7,7 +7,7 @@ use crate::engine::run::LANES;
 use crate::engine::run::batch::Batch;
 use crate::engine::run::lanes::{Lanes, Mask};
 use crate::engine::run::plan::Plan;
-use crate::engine::scalar::Operation;
+use crate::engine::scalar::{Kind, Operation};
 
 /// Where an uninitialised value came from.
 #[derive(Clone, Copy)]
@@ -119,10 +119,10 @@ impl RegisterShadow {
         }
     }
 
-    /// Finds the bits of a result that depend on uninitialised bits, by computing it with each
-    /// operand's uninitialised bits all clear and all set. That is exact for bitwise operations, so
-    /// masks, bit fields and `select` raise no false alarm. For the others it would miss too much,
-    /// so an operand whose lowest bit is uninitialised makes their whole result so.
+    /// Finds the bits of a result that depend on uninitialised bits, by computing it with the least
+    /// and the greatest value that each operand may have. That is exact for bitwise operations and
+    /// for `<`, so masks, bit fields and `select` raise no false alarm. For the other kinds of
+    /// operation it would miss too much, so each has a rule of its own.
     #[cold]
     fn propagate(
         &mut self,
@@ -144,26 +144,42 @@ impl RegisterShadow {
             Mask::EMPTY => 0,
             _ => 1 << inputs.iter().take_while(|&&other| other != input).count(),
         });
+        let kind = operation.kind();
+        let sign = match kind {
+            Kind::Ordering { sign } => sign,
+            _ => 0,
+        };
         let evaluate = |set: u32| {
             let [a, b, c] = [0, 1, 2].map(|index| -> Lanes {
                 let (values, bits) = (&batch.registers[inputs[index]], &bits[index]);
-                let fill = if set & flags[index] == 0 { 0 } else { u64::MAX };
+                let fill = if set & flags[index] == 0 { sign } else { !sign };
                 std::array::from_fn(|lane| values[lane] & !bits[lane] | bits[lane] & fill)
             });
             let mut results = [0; LANES];
             operation.apply(&mut results, [&a, &b, &c]);
             results
         };
-        let (all_clear, mut varying) = (evaluate(0), [0; LANES]);
+        let (least, mut varying) = (evaluate(0), [0; LANES]);
         for set in (1..8).filter(|set| set & !(flags[0] | flags[1] | flags[2]) == 0) {
             for (lane, result) in evaluate(set).into_iter().enumerate() {
-                varying[lane] |= result ^ all_clear[lane];
+                varying[lane] |= result ^ least[lane];
             }
         }
         for lane in lanes {
-            if !operation.is_bitwise() && bits.iter().any(|bits| bits[lane] & 1 == 1) {
-                varying[lane] = instruction.width.mask();
-            }
+            let [a, b] = [0, 1].map(|index| batch.registers[inputs[index]][lane]);
+            let [unset_a, unset_b, unset_c] = [0, 1, 2].map(|index| bits[index][lane]);
+            let (unset, are_distinct) = (unset_a | unset_b | unset_c, inputs[0] != inputs[1]);
+            varying[lane] = match kind {
+                Kind::Identity | Kind::Bitwise | Kind::Ordering { .. } => varying[lane],
+                // An initialised bit that differs decides the result.
+                Kind::Equality => u64::from(are_distinct && (a ^ b) & !unset == 0),
+                Kind::Product if a | unset_a == 0 || b | unset_b == 0 => 0,
+                Kind::Float => instruction.width.mask(),
+                // The lowest bit stands for an integer that is uninitialised as a whole.
+                _ if unset & 1 == 1 => instruction.width.mask(),
+                Kind::Sum if are_distinct => varying[lane] | unset,
+                Kind::Sum | Kind::Product | Kind::Other => varying[lane],
+            };
             let source = inputs.iter().find_map(|&input| self.get(input, lane));
             if let (1.., Some((_, origin))) = (varying[lane], source) {
                 self.set(instruction.outputs[0], lane, varying[lane], origin);
