@@ -1,5 +1,6 @@
 //! Finds data races, by comparing each access to local or global memory with the earlier ones to
-//! the same bytes. It doesn't matter in which order the work items happened to run.
+//! the same bytes. Unless atomics order the accesses, it doesn't matter in which order the work
+//! items happened to run.
 
 use std::collections::VecDeque;
 use std::iter::Peekable;
