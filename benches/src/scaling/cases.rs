@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tempfile::NamedTempFile;
 use ze_safe::memory::Memory;
 use ze_safe::raw::RawCall;
 use ze_safe::{AnyBuffer, Buffer, Error, PointerTable, Promise};
@@ -276,13 +277,7 @@ fn saved() -> Vec<Case> {
         })
         .bounded(),
         Case::new("write_file", 1000, |it, n| {
-            let file = tempfile::NamedTempFile::new()?;
-            file.as_file().set_len(4 * n as u64)?;
-            let rows = rows(&it.context.device_buffer(2 * n)?)?;
-            many(n, |row| {
-                it.stream
-                    .write_file(&rows[row], file.path(), 4 * row as u64)
-            })?;
+            let _written = rows_from_file(it, n)?;
             Ok(it.stream.synchronize()?)
         }),
         Case::new("write_with", 5000, |it, n| {
@@ -334,4 +329,16 @@ fn time_out<T>(n: usize, wait: impl Fn() -> ze_safe::Result<T>) -> Result<()> {
         Err(error) => Err(error.into()),
         Ok(_) => bail!("a wait that should have timed out succeeded"),
     })
+}
+
+/// Writes each of `n` rows of a new buffer from its own part of a new file.
+pub fn rows_from_file(it: &Fixture, n: usize) -> Result<(Vec<Buffer<u32>>, NamedTempFile)> {
+    let file = NamedTempFile::new()?;
+    file.as_file().set_len(4 * n as u64)?;
+    let rows = rows(&it.context.device_buffer(2 * n)?)?;
+    many(n, |row| {
+        it.stream
+            .write_file(&rows[row], file.path(), 4 * row as u64)
+    })?;
+    Ok((rows, file))
 }

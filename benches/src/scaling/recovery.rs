@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Case;
-use super::cases::table_of;
+use super::cases::{rows_from_file, table_of};
 use super::fixture::{Fixture, many, repeat, rows};
 use crate::safe;
 
@@ -54,13 +54,7 @@ pub fn all() -> Vec<Case> {
             recover_with(it, rows)
         }),
         case("recovery of write_file", 500, |it, n| {
-            let file = tempfile::NamedTempFile::new()?;
-            file.as_file().set_len(4 * n as u64)?;
-            let rows = rows(&it.context.device_buffer(2 * n)?)?;
-            many(n, |row| {
-                it.stream
-                    .write_file(&rows[row], file.path(), 4 * row as u64)
-            })?;
+            let (rows, _file) = rows_from_file(it, n)?;
             recover_with(it, rows)
         }),
         case("recovery of write_with", 500, |it, n| {

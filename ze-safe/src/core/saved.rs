@@ -17,7 +17,7 @@ use std::sync::{Arc, Weak};
 
 use super::Reload;
 use super::checkpoint_watch::BlockWatch;
-use crate::types::{RangeMap, Span};
+use crate::types::{RangeMap, Span, push_weak};
 
 /// A source of bytes.
 #[derive(Clone, Debug)]
@@ -106,11 +106,7 @@ impl SavedContents {
     }
 
     pub(super) fn add_watch(&mut self, watch: &Arc<BlockWatch>) {
-        if self.watches.len() == self.watches.capacity() {
-            self.for_each_watch(|_| ());
-            self.watches.reserve(self.watches.len());
-        }
-        self.watches.push(Arc::downgrade(watch));
+        push_weak(&mut self.watches, Arc::downgrade(watch));
     }
 
     /// Visits the live watches, and removes the others.
