@@ -1,7 +1,7 @@
 //! Drivers, devices and their properties.
 
 use ze_safe::Error;
-use ze_safe::info::{DeviceKind, Uuid, Version};
+use ze_safe::info::{DeviceKind, FloatAtomics, IpVersion, Uuid, Version};
 use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
 
 in_both_modes!(
@@ -37,6 +37,62 @@ in_both_modes!(
                 .pci
                 .as_ref()
                 .is_none_or(|pci| pci.address.contains(':'))
+        );
+    }
+
+    fn device_reports_its_design_and_matrix_units(gpu: &Gpu) {
+        let device = gpu.context.device();
+        let narrow = "i4 to i32 8x8x64, i8 to i32 8x8x32, f16 to f32 8x8x16, bf16 to f32 8x8x16";
+        let wide = "i4 to i32 8x16x64, i8 to i32 8x16x32, f16 to f32 8x16x16, f16 to f16 8x16x16, \
+                    bf16 to f32 8x16x16, bf16 to bf16 8x16x16, tf32 to f32 8x16x8";
+        let (version, shapes) = match test_driver().as_str() {
+            "cpu" => (None, Some(format!("{wide}, {narrow}"))),
+            "old" => (None, None),
+            "a770" => (Some(IpVersion::new(12, 55, 8)), Some(narrow.into())),
+            "b580" => (Some(IpVersion::new(20, 1, 0)), Some(wide.into())),
+            _ => {
+                skip("the features of this card are not known");
+                return Ok(());
+            }
+        };
+        match version {
+            Some(version) => assert_eq!(device.ip_version()?, version),
+            None => assert_error!(device.ip_version(), Error::Unsupported { .. }, "23.13"),
+        }
+        match shapes {
+            Some(shapes) => {
+                let listed = device.matrix_shapes()?.iter().map(ToString::to_string);
+                assert_eq!(listed.collect::<Vec<_>>().join(", "), shapes);
+            }
+            None => assert_error!(device.matrix_shapes(), Error::Unsupported { .. }, "23.48"),
+        }
+    }
+
+    fn device_reports_its_optional_arithmetic(gpu: &Gpu) {
+        let has = gpu.context.device().arithmetic();
+        let show = |it: FloatAtomics| {
+            let global = [it.global_load_store, it.global_add, it.global_min_max];
+            let local = [it.local_load_store, it.local_add, it.local_min_max];
+            let letters = global.into_iter().chain(local).zip("SAMsam".chars());
+            letters.filter(|it| it.0).map(|it| it.1).collect::<String>()
+        };
+        let (is_reported, atomics) = match test_driver().as_str() {
+            "cpu" => (true, ["SAMsam", "SAMsam", "SAMsam"]),
+            "old" => (false, ["", "A", ""]),
+            "a770" => (true, ["SMsm", "SAMsam", ""]),
+            "b580" => (true, ["SMsm", "SAMsam", "SAMsam"]),
+            _ => {
+                skip("the features of this card are not known");
+                return Ok(());
+            }
+        };
+        assert_eq!(
+            (has.integer_dot_product, has.bf16_conversions),
+            (is_reported, is_reported)
+        );
+        assert_eq!(
+            [has.fp16_atomics, has.fp32_atomics, has.fp64_atomics].map(show),
+            atomics
         );
     }
 

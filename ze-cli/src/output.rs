@@ -76,5 +76,8 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 /// Writes an indented line for each label and value, except where the value is empty.
 pub fn table(f: &mut fmt::Formatter<'_>, rows: &[(&str, String)]) -> fmt::Result {
     let mut filled = rows.iter().filter(|(_, value)| !value.is_empty());
-    filled.try_for_each(|(label, value)| writeln!(f, "  {label:<14} {value}"))
+    filled.try_for_each(|(label, value)| {
+        let value = value.replace('\n', &format!("\n{:17}", ""));
+        writeln!(f, "  {label:<14} {value}")
+    })
 }

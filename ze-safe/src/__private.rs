@@ -6,5 +6,5 @@ pub use crate::backend::{LocalBackend, LocalOptions, Observer};
 pub use crate::protocol::*;
 pub use crate::report::diagnosis::*;
 pub use crate::report::{Activity, Health, Operation};
-pub use crate::toolchain::{Cache, CacheSettings, declarations};
+pub use crate::toolchain::{Cache, CacheSettings};
 pub use crate::types::{Bytes, DeviceId, Id, Point, Span, StoredWaker, make};

@@ -59,8 +59,9 @@
 //! | [`Buffer::write`] | locks a host or shared buffer, and returns a guard that acts as `&mut [T]` | until the work that uses the buffer has finished |
 //!
 //! # Types of other crates
-//! The only types of other crates in this API are those of `bytemuck` 1, `serde` 1, `half` 2 and, in
-//! [`raw`], `ze-sys`.
+//! The only types of other crates in this API are those of `bytemuck` 1, `serde` 1, `half` 2, and two
+//! crates that are released with this one: `ze-sys` in [`raw`], and `ze-spirv` in a kernel's
+//! [signature](Kernel::signature).
 //!
 //! # Features
 //! All are on by default.

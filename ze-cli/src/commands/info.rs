@@ -4,7 +4,10 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 use ze_safe::__private::Bytes;
-use ze_safe::info::{DeviceKind, DeviceProperties, DriverProperties, Reading, Telemetry};
+use ze_safe::info::{
+    ArithmeticProperties, DeviceKind, DeviceProperties, DriverProperties, FloatAtomics, IpVersion,
+    MatrixShape, Reading, Telemetry,
+};
 use ze_safe::{Device, Runtime};
 
 use crate::device::DeviceOption;
@@ -30,6 +33,10 @@ struct DeviceReport {
     model: Option<&'static str>,
     #[serde(flatten)]
     properties: DeviceProperties,
+    ip_version: Option<IpVersion>,
+    /// `None` if the driver doesn't report matrix units.
+    matrix_shapes: Option<Vec<MatrixShape>>,
+    arithmetic: ArithmeticProperties,
     sub_devices: Vec<DeviceProperties>,
     telemetry: Option<Telemetry>,
 }
@@ -66,6 +73,9 @@ fn describe(runtime: &Runtime, number: usize, device: &Device) -> DeviceReport {
         number,
         model: model(device.properties()),
         properties: device.properties().clone(),
+        ip_version: device.ip_version().ok(),
+        matrix_shapes: device.matrix_shapes().ok().map(<[_]>::to_vec),
+        arithmetic: device.arithmetic().clone(),
         sub_devices: device
             .sub_devices()
             .iter()
@@ -138,8 +148,12 @@ impl Display for DeviceReport {
             ("double", module.fp64),
             ("64-bit atomics", module.int64_atomics),
         ];
-        let features =
-            features.map(|(name, has)| format!("{}{name}", if has { "" } else { "no " }));
+        let arithmetic = [
+            ("integer dot products", self.arithmetic.integer_dot_product),
+            ("bfloat16 conversions", self.arithmetic.bf16_conversions),
+        ];
+        let has_or_lacks = |(name, has)| format!("{}{name}", if has { "" } else { "no " });
+        let features = features.map(has_or_lacks);
         let kernels = format!("SPIR-V {}, {}", module.spirv_version, list(features));
         let engines = device.queue_groups.iter().map(|it| {
             let kind = if it.compute { "compute" } else { "copy" };
@@ -149,6 +163,7 @@ impl Display for DeviceReport {
         let rows = [
             ("kind", format!("{kind}, {ids}")),
             ("model", list(self.model)),
+            ("IP version", list(self.ip_version)),
             ("UUID", device.uuid.to_string()),
             ("PCI", list(pci)),
             ("compute", format!("{units} execution units at {mhz} MHz")),
@@ -161,6 +176,11 @@ impl Display for DeviceReport {
             ("sub-groups", list(&compute.sub_group_sizes)),
             ("local memory", local_memory.to_string()),
             ("kernels", kernels),
+            ("arithmetic", list(arithmetic.map(has_or_lacks))),
+            ("f16 atomics", atomics(self.arithmetic.fp16_atomics)),
+            ("f32 atomics", atomics(self.arithmetic.fp32_atomics)),
+            ("f64 atomics", atomics(self.arithmetic.fp64_atomics)),
+            ("matrix units", matrix_units(self.matrix_shapes.as_deref())),
             ("engines", list(engines)),
             ("sub-devices", list(sub_devices)),
         ];
@@ -169,6 +189,33 @@ impl Display for DeviceReport {
             Some(telemetry) if *telemetry != Telemetry::default() => show_telemetry(f, telemetry),
             _ => table(f, &[("sensors", "none that this driver offers".into())]),
         }
+    }
+}
+
+fn atomics(has: FloatAtomics) -> String {
+    let operations = [
+        (
+            "load and store",
+            has.global_load_store,
+            has.local_load_store,
+        ),
+        ("add", has.global_add, has.local_add),
+        ("min and max", has.global_min_max, has.local_min_max),
+    ];
+    list(operations.iter().filter_map(|it| match *it {
+        (name, true, true) => Some(name.into()),
+        (name, true, false) => Some(format!("{name} in global memory")),
+        (name, false, true) => Some(format!("{name} in local memory")),
+        (_, false, false) => None,
+    }))
+}
+
+/// Shows each shape on a line of its own.
+fn matrix_units(shapes: Option<&[MatrixShape]>) -> String {
+    match shapes {
+        None => "not reported by this driver".into(),
+        Some([]) => "none".into(),
+        Some(shapes) => Vec::from_iter(shapes.iter().map(ToString::to_string)).join("\n"),
     }
 }
 

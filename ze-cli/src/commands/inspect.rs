@@ -51,7 +51,8 @@ struct ConstantReport<'a> {
 
 pub fn run(file: &ModuleFile, output: &mut Output) -> Result<(), Failure> {
     let spirv = file.load()?;
-    let module = ze_safe::__private::declarations(&spirv);
+    let module =
+        &ze_spirv::Module::parse(spirv.as_bytes()).expect("`Spirv` has parsed these bytes");
     let (major, minor) = module.version();
     let constants = module.constants().iter().map(|it| ConstantReport {
         id: it.id,

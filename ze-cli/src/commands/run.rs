@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
+use ze_safe::info::{Param, ParamKind, Type};
 use ze_safe::{Arg, Buffer, Grid, Runtime, Spirv, Stream};
-use ze_spirv::{Param, ParamKind, Type};
 
 use crate::argument::{self, Argument};
 use crate::data::Array;
@@ -72,8 +72,7 @@ impl Args {
         let spirv = self.trust_if_in_process(spirv);
         let context = device.context()?;
         let kernel = self.flags.build(&context, &spirv)?.kernel(&self.kernel)?;
-        let signature = ze_safe::__private::declarations(&spirv).kernel(&self.kernel);
-        let parameter = |position: usize| signature.and_then(|it| it.params.get(position));
+        let parameter = |position: usize| kernel.signature().params.get(position);
 
         let stream = context.stream()?;
         let buffers: Vec<_> = arguments

@@ -58,13 +58,21 @@ fn doctor_warns_of_a_small_bar_and_of_recent_hangs_and_keeps_secrets() {
 fn info_shows_devices_and_sensors_and_outlives_the_sensors() {
     Shell::new()
         .ze("info --device cpu")
-        .expect(0, &["device 1: ze-cpu 1", "ze-cpu 1.0", "in use"]);
+        .expect(0, &["device 1: ze-cpu 1", "ze-cpu 1.0", "in use"])
+        .expect(
+            0,
+            &["bfloat16 conversions", "f32 atomics", "tf32 to f32 8x16x8"],
+        );
     let shell = Shell::new().with_variable("ZE_CPU_FAULTS", "zesInit=segv");
     let report = shell
         .ze("info --device cpu --json")
         .expect(0, &["could not read the sensors"])
         .json();
     assert_eq!(report["drivers"][0]["devices"][1]["name"], "ze-cpu 1");
+    let device = &report["drivers"][0]["devices"][0];
+    assert_eq!(device["matrix_shapes"][1]["input"], "i8");
+    assert_eq!(device["arithmetic"]["fp64_atomics"]["local_add"], true);
+    assert!(device["ip_version"].is_null());
 }
 
 #[test]

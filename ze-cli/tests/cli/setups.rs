@@ -41,8 +41,15 @@ fn doctor_names_the_right_cause() {
 fn info_shows_the_card_or_why_there_is_none() {
     let outcome = Shell::new().ze("info");
     match setup().as_str() {
-        "old" | "a770" => outcome.expect(0, &["Arc A770", "512 execution units", "no double"]),
-        "b580" => outcome.expect(0, &["Arc B580", "160 execution units", ", double"]),
+        "old" => outcome.expect(0, &["Arc A770", "no double", "not reported by this driver"]),
+        "a770" => outcome.expect(
+            0,
+            &["Arc A770", "512 execution units", "no double", "12.55.8"],
+        ),
+        "b580" => outcome.expect(
+            0,
+            &["Arc B580", "160 execution units", ", double", "20.1.0"],
+        ),
         _ => outcome.expect(1, &["no Level Zero device", "cause:", "help:"]),
     };
 }

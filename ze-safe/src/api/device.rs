@@ -5,8 +5,10 @@ use std::fmt;
 use crate::api::{Context, Driver, Runtime};
 use crate::core::ContextShared;
 use crate::protocol::{DeviceEntry, request};
-use crate::types::info::{DeviceProperties, Telemetry};
-use crate::types::{DeviceId, Result};
+use crate::types::info::{
+    ArithmeticProperties, DeviceProperties, IpVersion, MatrixShape, Telemetry,
+};
+use crate::types::{DeviceId, Error, Result};
 
 /// A GPU, one of its tiles, or the CPU device.
 ///
@@ -62,10 +64,64 @@ impl Device {
         &self.entry().properties
     }
 
+    /// Returns the optional arithmetic that kernels may use: integer dot products, bfloat16
+    /// conversions and atomics on floats.
+    pub fn arithmetic(&self) -> &ArithmeticProperties {
+        &self.entry().features.arithmetic
+    }
+
+    /// Returns the products that the device's matrix units compute, or an empty list if it has no
+    /// such units. The CPU device lists those of both an Arc B580 and an A770.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the driver doesn't report matrix units. Intel's does from
+    /// release 23.48.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// use ze_safe::info::MatrixElement;
+    ///
+    /// let device = runtime.default_device()?;
+    /// let shapes = device.matrix_shapes().unwrap_or_default();
+    /// let kernel = match shapes.iter().find(|shape| shape.input == MatrixElement::I8) {
+    ///     Some(shape) => format!("matmul_xmx_{}", shape.n),
+    ///     None if device.arithmetic().integer_dot_product => "matmul_dp4a".into(),
+    ///     None => "matmul".into(),
+    /// };
+    /// # assert_eq!(kernel, "matmul_xmx_16");
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    #[doc(alias = "xmx", alias = "dpas", alias = "tensor cores")]
+    pub fn matrix_shapes(&self) -> Result<&[MatrixShape]> {
+        let shapes = self.entry().features.matrix_shapes.as_deref();
+        shapes.ok_or_else(|| self.unreported("matrix units", "23.48"))
+    }
+
+    /// Returns the version of the GPU's design, which tells its generation better than its name.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the device is not an Intel GPU, or if Intel's driver is older than
+    /// release 23.13.
+    #[doc(alias = "compute_capability")]
+    pub fn ip_version(&self) -> Result<IpVersion> {
+        let version = self.entry().features.ip_version;
+        version.ok_or_else(|| self.unreported("IP version", "23.13"))
+    }
+
+    fn unreported(&self, fact: &str, release: &str) -> Error {
+        Error::unsupported(
+            format!("reading the {fact} of {}", self.name()),
+            format!("an Intel GPU, with release {release} or later of its driver"),
+        )
+    }
+
     /// Reads the device's sensors. Readings that the driver doesn't provide are left empty.
     ///
     /// # Errors
-    /// [`Error::Unsupported`](crate::Error::Unsupported) if the driver lacks sysman, Level Zero's
+    /// [`Error::Unsupported`] if the driver lacks sysman, Level Zero's
     /// system management API.
     #[doc(alias = "sysman", alias = "zesInit")]
     pub fn telemetry(&self) -> Result<Telemetry> {

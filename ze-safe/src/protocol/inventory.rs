@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::types::DeviceId;
-use crate::types::info::{DeviceProperties, DriverProperties};
+use crate::types::info::{
+    ArithmeticProperties, DeviceProperties, DriverProperties, IpVersion, MatrixShape,
+};
 
 /// All the drivers and devices of a backend. There is at least one device.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,9 +29,22 @@ pub struct DeviceEntry {
     pub peers: Vec<u32>,
     /// The properties that the driver reports for it.
     pub properties: DeviceProperties,
+    /// Its optional features.
+    pub features: DeviceFeatures,
     /// The time after which the kernel-mode driver cancels unfinished work, counted from
     /// submission.
     pub request_timeout: Option<Duration>,
+}
+
+/// A device's optional features. A fact that its driver doesn't report is `None`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DeviceFeatures {
+    /// The version of its design.
+    pub ip_version: Option<IpVersion>,
+    /// The products that its matrix units compute.
+    pub matrix_shapes: Option<Vec<MatrixShape>>,
+    /// Its other optional arithmetic.
+    pub arithmetic: ArithmeticProperties,
 }
 
 impl Inventory {

@@ -283,6 +283,7 @@ mod tests {
                 parent: None,
                 peers: Vec::new(),
                 properties: Default::default(),
+                features: Default::default(),
                 request_timeout: None,
             }],
         };

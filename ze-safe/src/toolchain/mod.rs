@@ -8,4 +8,4 @@ mod spirv;
 pub use cache::{Cache, CacheSettings};
 #[cfg(feature = "compile")]
 pub use compile::CompileOptions;
-pub use spirv::{Spirv, declarations};
+pub use spirv::Spirv;

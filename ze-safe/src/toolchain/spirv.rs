@@ -71,8 +71,3 @@ impl fmt::Debug for Spirv {
             .finish_non_exhaustive()
     }
 }
-
-/// What a module declares, for the `ze` command.
-pub fn declarations(spirv: &Spirv) -> &ze_spirv::Module {
-    &spirv.module
-}

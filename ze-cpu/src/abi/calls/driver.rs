@@ -16,6 +16,7 @@ const HANDLE: ze_driver_handle_t = ptr::without_provenance_mut(0x1000);
 
 /// The driver reports version 1.0 for each of these extensions.
 const EXTENSIONS: &[&CStr] = &[
+    ZE_BFLOAT16_CONVERSIONS_EXT_NAME,
     ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME,
     ZE_FLOAT_ATOMICS_EXT_NAME,
     ZE_GLOBAL_OFFSET_EXP_NAME,

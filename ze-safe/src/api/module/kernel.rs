@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::launch::ExpectedArg;
 use crate::api::{Context, Grid, Module};
 use crate::protocol::request;
-use crate::types::info::KernelProperties;
+use crate::types::info::{KernelProperties, Signature};
 use crate::types::{Engine, Error, Id, Result};
 
 /// A function of a [`Module`] that can be [launched](crate::Stream::launch).
@@ -47,7 +47,7 @@ pub struct Kernel {
 /// The data that all handles to one kernel share.
 pub(super) struct KernelInfo {
     pub(super) id: Id,
-    pub(super) signature: ze_spirv::Kernel,
+    pub(super) signature: Signature,
     pub(super) parameters: Box<[ExpectedArg]>,
     pub(super) properties: KernelProperties,
 }
@@ -57,6 +57,32 @@ impl Kernel {
     #[inline]
     pub fn name(&self) -> &str {
         &self.info.signature.name
+    }
+
+    /// Returns the kernel's parameters, and the group and sub-group sizes that it requires.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// # let context = runtime.default_device()?.context()?;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/saxpy.spv");
+    /// # let bytes = std::fs::read(path).unwrap();
+    /// # // SAFETY: this example launches nothing.
+    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+    /// use ze_safe::info::{ParamKind, Type};
+    ///
+    /// let saxpy = context.module(&spirv)?.kernel("saxpy")?;
+    /// let signature = saxpy.signature();
+    /// assert_eq!(signature.params[0].kind, ParamKind::Value(Type::Float { bits: 32 }));
+    /// assert!(matches!(signature.params[2].kind, ParamKind::Buffer { written: true, .. }));
+    /// println!("{signature}"); // saxpy(f32 a, global const f32* x, global f32* y, i32 n)
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    #[inline]
+    pub fn signature(&self) -> &Signature {
+        &self.info.signature
     }
 
     /// Returns the kernel's memory use and its limits on group sizes.
@@ -88,11 +114,6 @@ impl Kernel {
             }
         };
         Ok(size.map(|n| n as usize))
-    }
-
-    #[inline]
-    pub(crate) fn signature(&self) -> &ze_spirv::Kernel {
-        &self.info.signature
     }
 
     #[inline]

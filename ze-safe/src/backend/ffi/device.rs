@@ -295,7 +295,7 @@ impl Device {
 }
 
 /// Returns the default value for a query that the driver doesn't implement.
-fn or_default<T: Default>(result: Result<T>) -> Result<T> {
+pub(super) fn or_default<T: Default>(result: Result<T>) -> Result<T> {
     match result {
         Err(Error::Unsupported { .. }) => Ok(T::default()),
         result => result,

@@ -131,6 +131,7 @@ fn query_driver(
             parent: parent.map(global_index),
             peers,
             properties: device.properties.clone(),
+            features: device.features()?,
             request_timeout: device.request_timeout,
         });
     }

@@ -39,6 +39,7 @@ mod context;
 mod device;
 mod event;
 pub(super) mod exit;
+mod features;
 mod kernel;
 mod list;
 mod load;

@@ -2,6 +2,7 @@
 
 mod device;
 mod driver;
+mod features;
 mod telemetry;
 
 pub use device::{
@@ -9,8 +10,11 @@ pub use device::{
     ModuleProperties, PciProperties, QueueGroup, Uuid,
 };
 pub use driver::{DriverProperties, Extension, Version};
+pub use features::{ArithmeticProperties, FloatAtomics, IpVersion, MatrixElement, MatrixShape};
 use serde::{Deserialize, Serialize};
 pub use telemetry::{Bar, MemoryState, Reading, Telemetry};
+#[doc(inline)]
+pub use ze_spirv::{Kernel as Signature, Param, ParamKind, Type};
 
 /// A built kernel's memory use and its limits on group sizes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
