@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ze_safe::{Engine, Error};
+use ze_safe::{Advice, Engine, Error};
 use ze_workspace::{Gpu, assert_error, in_both_modes};
 
 use crate::{KERNELS, count_up};
@@ -93,6 +93,36 @@ in_both_modes!(
         done.wait()?;
         queue.synchronize()?;
         gpu.assert_values(&gpu.stream.download(&device)?, &[5, 5]);
+    }
+
+    fn writes_and_hints_are_recorded_on_either_engine(gpu: &Gpu) {
+        for (engine, len) in [(Engine::Compute, 3), (Engine::Copy, 1 << 18)] {
+            let (shared, mut data) = (gpu.context.shared_buffer::<u32>(len)?, count_up(len));
+            let mut recorder = gpu.context.recorder_on(engine);
+            recorder.advise(&shared, Advice::PreferDevice(true))?;
+            recorder.prefetch(&shared)?;
+            recorder.write(&shared, &data)?;
+            data.fill(9);
+            let (list, queue) = (recorder.finish()?, gpu.context.queue_on(engine)?);
+            for _ in 0..2 {
+                queue.submit(&list)?;
+                gpu.assert_values(&shared.read()?, &count_up(len));
+                shared.write_at(0, &data)?;
+            }
+        }
+        let long = vec![0u8; (1 << 20) + 1];
+        let buffer = gpu.context.device_buffer(long.len())?;
+        let mut recorder = gpu.context.recorder();
+        assert_error!(
+            recorder.write(&buffer, &long),
+            Error::Invalid { .. },
+            "the limit is"
+        );
+        assert_error!(
+            recorder.write(&buffer, &[1]),
+            Error::Invalid { .. },
+            "1 elements"
+        );
     }
 
     fn list_runs_only_on_its_own_engine(gpu: &Gpu) {

@@ -4,7 +4,7 @@ use std::array;
 
 use bytemuck::Pod;
 use fastrand::Rng;
-use ze_safe::{Engine, Error, PointerTable, Recorder, Result, Stream};
+use ze_safe::{Engine, Error, Grid, PointerTable, Recorder, Result, Stream};
 use ze_workspace::{Words, assert_error, mix_in, stir};
 
 use crate::memory::{Place, Use, View, with_buffer};
@@ -77,7 +77,7 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     pub fn submit(mut self, engine: Engine) -> Submitted {
-        let choices = if engine == Engine::Compute { 20 } else { 11 };
+        let choices = if engine == Engine::Compute { 24 } else { 12 };
         match self.rng.u8(..choices) {
             0 => self.fill::<u8>(),
             1 => self.fill::<u32>(),
@@ -87,8 +87,10 @@ impl Work<'_> {
             8 => self.copy_region::<2>(),
             9 => self.copy_region::<3>(),
             10 => Some((submit!(self.target, barrier()), Effect::new(&[], || ()))),
-            11..14 => self.stir(),
-            14..18 => self.mix_in(),
+            11 => self.write(),
+            12..15 => self.stir(),
+            15..19 => self.mix_in(),
+            19..22 => self.stir_part(),
             _ => self.count_each(),
         }
     }
@@ -103,6 +105,15 @@ impl Work<'_> {
         self.rng.fill(bytemuck::bytes_of_mut(&mut value));
         let result = with_buffer!(&handle, to => submit!(self.target, fill(to, value)));
         let bytes = bytemuck::bytes_of(&value).repeat(place.len() / size_of::<T>());
+        let effect = Effect::new(&[(&place.clone(), Use::Write)], move || place.set(&bytes));
+        Some((result, effect))
+    }
+
+    fn write(&mut self) -> Submitted {
+        let View { handle, place } = self.view()?.cast::<u8>(4 * WORDS)?;
+        let mut bytes = vec![0; place.len()];
+        self.rng.fill(&mut bytes);
+        let result = with_buffer!(&handle, to => submit!(self.target, write(to, &bytes)));
         let effect = Effect::new(&[(&place.clone(), Use::Write)], move || place.set(&bytes));
         Some((result, effect))
     }
@@ -148,6 +159,42 @@ impl Work<'_> {
         let result = submit!(self.target, launch(kernel, place.len() / 4, arguments));
         let effect = Effect::new(&[(&place.clone(), Use::Write)], move || {
             place.map_words(|_, word| stir(word, salt));
+        });
+        Some((result, effect))
+    }
+
+    /// Stirs a range of words, with a global offset and possibly an indirect launch.
+    fn stir_part(&mut self) -> Submitted {
+        let View { handle, place } = self.view()?.cast::<u32>(WORDS)?;
+        let (len, salt) = (place.len() / 4, self.rng.u32(..));
+        let start = self.rng.choice(0..len)?;
+        let size = self.rng.usize(1..=(len - start).min(8));
+        let groups = (len - start) / size;
+        let (kernel, arguments) = (&self.words.stir, (handle.argument(), salt));
+        let (result, groups) = if self.rng.bool() {
+            let grid = Grid::groups([groups], [size]).with_offset([start]);
+            (
+                submit!(self.target, launch(kernel, grid, arguments)),
+                groups,
+            )
+        } else {
+            let (group, groups) = (
+                Grid::from(size).with_offset([start]),
+                self.rng.usize(..=groups),
+            );
+            let counts = submit!(self.target, context()).device_buffer(3);
+            let result = counts.and_then(|counts| {
+                submit!(self.target, write(&counts, &[groups as u32, 1, 1]))?;
+                submit!(
+                    self.target,
+                    launch_indirect(kernel, &counts, group, arguments)
+                )
+            });
+            (result, groups)
+        };
+        let part = place.slice(4 * start..4 * (start + groups * size));
+        let effect = Effect::new(&[(&place, Use::Write)], move || {
+            part.map_words(|_, word| stir(word, salt));
         });
         Some((result, effect))
     }

@@ -52,7 +52,7 @@ use proc_macro::TokenStream;
 /// | `spirv()` | returns the embedded `Spirv` |
 /// | `from_module(module)` | takes a module that you built from that |
 /// | `module(&self)` | returns the `Module`, for its build log or its kernels' properties |
-/// | `KERNEL(&self, on, grid, arguments…)` | launches on `&stream` or `Timed(&stream)`, or records into `&mut recorder` |
+/// | `KERNEL(&self, on, grid, arguments…)` | launches on `&stream` or `Timed(&stream)`, records into `&mut recorder`, or takes any other `ze_safe::typed::Target` |
 ///
 /// Use `from_module` to set build options, to build asynchronously, or to run the driver in this
 /// process. The last of these needs you to mark the module as trusted:

@@ -8,7 +8,7 @@ use std::io::Write;
 
 use fastrand::Rng;
 use tempfile::NamedTempFile;
-use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Error, Queue, Result, Stream};
+use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Error, Grid, Queue, Result, Stream};
 use ze_workspace::{Gpu, Mode, Words, mix_in, on_card, stir};
 
 use super::Retry;
@@ -101,7 +101,10 @@ impl<'a> Workload<'a> {
         let table = timelines.until_ok(retry, || stream.pointer_table(&[&stage, &stage]));
         let list = retry.until_ok(|| {
             let mut recorder = context.recorder();
-            recorder.launch(&words.stir, LEN, (&stage, SALT))?;
+            let (counts, half) = (context.device_buffer(3)?, Grid::from(LEN / 2));
+            recorder.write(&counts, &[1, 1, 1])?;
+            recorder.launch(&words.stir, half.with_offset([LEN / 2]), (&stage, SALT))?;
+            recorder.launch_indirect(&words.stir, &counts, half, (&stage, SALT))?;
             recorder.launch(&words.count_each, [LEN, 2], (&table, 1u32))?;
             recorder.finish()
         });

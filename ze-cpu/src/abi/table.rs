@@ -158,6 +158,7 @@ tables! {
         [0] pfnAppendEventReset: zeCommandListAppendEventReset => append::reset,
         [0] pfnAppendQueryKernelTimestamps: zeCommandListAppendQueryKernelTimestamps => append::query_timestamps,
         [0] pfnAppendLaunchKernel: zeCommandListAppendLaunchKernel => launch::launch,
+        [0] pfnAppendLaunchKernelIndirect: zeCommandListAppendLaunchKernelIndirect => launch::indirect,
         [6] pfnHostSynchronize: zeCommandListHostSynchronize => list::synchronize,
         [9] pfnGetDeviceHandle: zeCommandListGetDeviceHandle => list::device,
         [9] pfnGetContextHandle: zeCommandListGetContextHandle => list::context,

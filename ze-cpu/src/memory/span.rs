@@ -90,6 +90,13 @@ impl Span {
         }
     }
 
+    /// Reads the three group counts of an indirect launch.
+    pub fn read_counts(&self) -> [u32; 3] {
+        let start = self.at(0, size_of::<[u32; 3]>());
+        // SAFETY: `at` checks the range, and any bytes are valid integers.
+        unsafe { start.cast::<[u32; 3]>().read_unaligned() }
+    }
+
     pub fn copy_from(&self, source: &Self) {
         self.note_copy(0, source, 0, self.size);
         // SAFETY: `at` checks both ranges.

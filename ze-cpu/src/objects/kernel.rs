@@ -230,6 +230,7 @@ impl Kernel {
             arguments,
             group_size,
             group_count,
+            indirect_counts: None,
             global_offset: state.global_offset,
             indirect_access: IndirectAccess {
                 host: has(ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST),

@@ -52,6 +52,8 @@ pub(crate) struct Launch {
     pub arguments: Vec<Argument>,
     pub group_size: [u32; 3],
     pub group_count: [u32; 3],
+    /// Where an indirect launch reads its group counts each time it runs, in place of `group_count`.
+    pub indirect_counts: Option<Span>,
     pub global_offset: [u32; 3],
     pub indirect_access: IndirectAccess,
     /// Where `printf` writes, if not straight to standard output.
@@ -86,6 +88,7 @@ impl Command {
             Operation::Copy { to, from } => [Some(to), Some(from)],
             Operation::CopyRegion { to, from } => [Some(&to.0), Some(&from.0)],
             Operation::Fill { to, .. } | Operation::WriteTimestamp(to) => [Some(to), None],
+            Operation::Launch(launch) => [launch.indirect_counts.as_ref(), None],
             _ => [None, None],
         };
         let results = self.queries().iter().map(|(_, to)| to);
@@ -137,12 +140,27 @@ impl Command {
 }
 
 impl Launch {
+    fn group_count(&self) -> Result<[u32; 3]> {
+        let Some(counts) = &self.indirect_counts else {
+            return Ok(self.group_count);
+        };
+        let (counts, size, name) = (counts.read_counts(), self.group_size, self.code.name());
+        if (0..3).any(|axis| size[axis].checked_mul(counts[axis]).is_none()) {
+            let fault = format!(
+                "an indirect launch of `{name}` has {counts:?} groups of {size:?}, \
+                 which overflow its 32-bit global size"
+            );
+            return Err(Error::new(ZE_RESULT_ERROR_DEVICE_LOST, fault));
+        }
+        Ok(counts)
+    }
+
     fn run(&self, memory: &MemoryMap, cancel: &AtomicBool, seed: Option<u64>) -> Result {
         faults::in_kernel(self.code.name())?;
         let outcome = self.code.run(&engine::Launch {
             arguments: &self.arguments,
             group_size: self.group_size,
-            group_count: self.group_count,
+            group_count: self.group_count()?,
             global_offset: self.global_offset,
             memory,
             indirect_access: self.indirect_access,

@@ -158,7 +158,8 @@ impl ExecutorThread {
         let context = self.context.clone();
         let mut state = context.scheduler.lock();
         while let Some(job) = self.next_job(&mut state) {
-            let is_transfer = job.command.spans().next().is_some();
+            let is_launch = matches!(job.command.operation, Operation::Launch(_));
+            let is_transfer = !is_launch && job.command.spans().next().is_some();
             state.transfers += usize::from(is_transfer);
             let seed = self.rng.as_mut().map(|rng| rng.u64(..));
             let outcome = MutexGuard::unlocked(&mut state, || {

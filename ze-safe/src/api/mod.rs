@@ -18,6 +18,7 @@ mod buffer;
 mod context;
 mod device;
 mod driver;
+mod enqueue;
 mod event;
 mod launch;
 mod list;
@@ -33,6 +34,7 @@ pub use buffer::{
 pub use context::Context;
 pub use device::Device;
 pub use driver::Driver;
+pub use enqueue::Enqueue;
 pub use event::{Event, EventPool, Promise};
 pub use launch::{Arg, Arguments, Grid, Overwrite, typed};
 pub use list::{CommandList, Fence, Queue, Recorder};

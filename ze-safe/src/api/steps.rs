@@ -1,12 +1,12 @@
-//! Checks the arguments of copies and fills, and turns them into a [`Step`] that a stream submits
+//! Checks the arguments of copies, fills and hints, and turns them into a [`Step`] that a stream submits
 //! or a recorder stores. An operation on zero bytes gives `None`.
 
 use bytemuck::Pod;
 
 use crate::api::buffer::{AsView, View};
-use crate::api::{Buffer, Context, Region};
+use crate::api::{Buffer, Context, Region, SharedBuffer};
 use crate::protocol::Step;
-use crate::types::{Error, Result, Span, overlap};
+use crate::types::{Advice, Error, Result, Span, overlap};
 
 pub(crate) fn copy<T, A, B>(
     context: &Context,
@@ -53,6 +53,45 @@ pub(crate) fn fill<'a, T: Pod, M>(
     Ok(span.map(|to| Step::Fill {
         to,
         pattern: bytemuck::bytes_of(value).into(),
+    }))
+}
+
+pub(crate) fn prefetch<T>(
+    context: &Context,
+    buffer: &SharedBuffer<T>,
+) -> Result<Option<Step<'static>>> {
+    Ok(buffer.view().span_in(context)?.map(Step::Prefetch))
+}
+
+pub(crate) fn advise<T>(
+    context: &Context,
+    buffer: &SharedBuffer<T>,
+    advice: Advice,
+) -> Result<Option<Step<'static>>> {
+    let span = buffer.view().span_in(context)?;
+    Ok(span.map(|span| Step::Advise(span, advice)))
+}
+
+/// A write for a recorder, which has to keep the data. It is a fill whose pattern is all the data.
+pub(crate) fn recorded_write<'a, T: Pod, M>(
+    context: &Context,
+    buffer: &Buffer<T, M>,
+    data: &'a [T],
+) -> Result<Option<Step<'a>>> {
+    /// Each of the driver's copies of a list keeps the data in pinned memory.
+    const MAX_BYTES: usize = 1 << 20;
+
+    check_lengths(data.len(), buffer.len())?;
+    let (span, bytes) = (buffer.view().span_in(context)?, size_of_val(data));
+    if bytes > MAX_BYTES {
+        return Err(Error::invalid(
+            format!("can't record a write of {bytes} bytes, because the limit is {MAX_BYTES}"),
+            "put the data in a buffer, and record a copy from it",
+        ));
+    }
+    Ok(span.map(|to| Step::Fill {
+        to,
+        pattern: bytemuck::cast_slice(data).into(),
     }))
 }
 

@@ -15,7 +15,7 @@ use super::groups::{self, GroupCache, Groups};
 use super::objects::ObjectTable;
 use super::timeline::TimelineSink;
 use crate::backend::ffi::{self, CommandList, Event, Module};
-use crate::protocol::{Access, Argument, BoundArgument, Launch, Shape};
+use crate::protocol::{Access, Argument, BoundArgument, Launch, LaunchExtras, Shape};
 use crate::report::Activity;
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Point, Result};
@@ -77,6 +77,30 @@ impl ObjectTable {
         // creator has guaranteed that it is safe to run.
         unsafe { kernel.raw.launch(list, count, event) }
     }
+
+    /// Like [`launch`](Self::launch), for a launch that may be indirect or have a global offset.
+    #[inline(never)]
+    pub(super) fn launch_with(
+        &self,
+        list: &mut CommandList,
+        launch: &Launch<'_>,
+        extras: &LaunchExtras,
+        event: Option<&Event>,
+    ) -> Result<()> {
+        ffi::exit::check()?;
+        let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
+        let count = kernel.set_shape_and_offset(launch.shape(), extras.offset)?;
+        let set = kernel.set_arguments(launch, self);
+        set.inspect_err(|_| kernel.arguments.clear())?;
+        // SAFETY: as in `launch`. The counts are three `u32`s of a buffer, in an allocation that is
+        // in the table. In this process, a trusted module's user answers for their values.
+        unsafe {
+            match extras.counts {
+                Some(counts) => kernel.raw.launch_indirect(list, self.range(counts)?, event),
+                None => kernel.raw.launch(list, count, event),
+            }
+        }
+    }
 }
 
 /// A kernel, with a copy of the arguments and the group size that the driver currently has for it.
@@ -90,7 +114,10 @@ pub(crate) struct LocalKernel {
     removals: u64,
     group_size: Option<[u32; 3]>,
     /// The shape of the last launch, for which `group_size` was set, and its number of groups.
+    /// It is `None` unless `offset` is zero, so an ordinary launch never has to check the offset.
     shape: Option<(Shape, [u32; 3])>,
+    /// The global offset, which the driver keeps for later launches.
+    offset: [u32; 3],
     /// The group sizes that the driver has rejected. Intel's driver accepts a size that it has just
     /// rejected if it is asked a second time, so the first error is remembered and returned again.
     rejected_sizes: Vec<([u32; 3], Error)>,
@@ -114,6 +141,7 @@ impl LocalKernel {
             removals: 0,
             group_size: None,
             shape: None,
+            offset: [0; 3],
             rejected_sizes: Vec::new(),
             suggestions: Box::default(),
         })
@@ -161,15 +189,24 @@ impl LocalKernel {
         Ok(())
     }
 
-    /// Sets the group size for a launch's shape, and returns the number of groups.
+    /// Sets the group size for a launch with no global offset, and returns the number of groups.
     #[inline(never)]
     fn set_shape(&mut self, shape: Shape) -> Result<[u32; 3]> {
+        self.set_shape_and_offset(shape, [0; 3])
+    }
+
+    #[inline(always)]
+    fn set_shape_and_offset(&mut self, shape: Shape, offset: [u32; 3]) -> Result<[u32; 3]> {
         self.shape = None;
         let Groups { count, size } = self.groups(shape)?;
         if self.group_size != Some(size) {
             self.set_group_size(size)?;
         }
-        self.shape = Some((shape, count));
+        if self.offset != offset {
+            self.raw.set_global_offset(offset)?;
+            self.offset = offset;
+        }
+        self.shape = (offset == [0; 3]).then_some((shape, count));
         Ok(count)
     }
 

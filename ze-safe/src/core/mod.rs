@@ -127,5 +127,5 @@ use saved::RestoreSource;
 pub(crate) use session::Session;
 pub(crate) use shared_wait::LastWait;
 use shared_wait::SharedWait;
-pub(crate) use submit::SubmitKind;
+pub(crate) use submit::{Accesses, SubmitKind};
 pub(crate) use timeline::TimelineHandle;

@@ -34,7 +34,7 @@ use crate::protocol::{Access, Mode, Op, WaitMode};
 use crate::types::{Error, Id, Point, Result};
 
 /// The memory that one piece of work uses.
-pub(super) type Accesses = SmallVec<[Access; 16]>;
+pub(crate) type Accesses = SmallVec<[Access; 16]>;
 
 /// The kinds of work that need different handling when they are submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -59,6 +59,7 @@ pub enum Op<'a> {
     Timed {
         #[serde(borrow)]
         launch: Launch<'a>,
+        extras: Option<Box<LaunchExtras>>,
         timer: Id,
     },
     /// Overwrites `to` with `bytes`, through the backend's staging memory.
@@ -76,10 +77,6 @@ pub enum Op<'a> {
     },
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
-    /// Starts moving shared memory to the timeline's device.
-    Prefetch(Span),
-    /// Tells the driver how the timeline's device uses shared memory.
-    Advise(Span, Advice),
     /// A marker: lets the host and other timelines wait for this point without also waiting for
     /// later work.
     Mark,
@@ -130,6 +127,12 @@ pub enum Step<'a> {
     },
     /// An execution and memory barrier.
     Barrier,
+    /// Launches a kernel indirectly, or with a global offset.
+    LaunchWith(#[serde(borrow)] Launch<'a>, Box<LaunchExtras>),
+    /// Starts moving shared memory to the timeline's device.
+    Prefetch(Span),
+    /// Tells the driver how the timeline's device uses shared memory.
+    Advise(Span, Advice),
 }
 
 /// One launch of a kernel, which has been checked and is safe to run.
@@ -175,6 +178,30 @@ impl<'a> Launch<'a> {
         &self.arguments
     }
 
+    /// Calls `visit` with each span that the launch uses. Those that it overwrites come last,
+    /// because it may read the old contents of the same bytes through another argument.
+    fn for_each_access(&self, extras: Option<&LaunchExtras>, mut visit: impl FnMut(Access)) {
+        let all = self.arguments.accesses();
+        let overwrites = all.clone().filter(|it| it.mode == Mode::Overwrite);
+        all.filter(|it| it.mode != Mode::Overwrite)
+            .for_each(&mut visit);
+        let Some(span) = extras.and_then(|it| it.counts) else {
+            return overwrites.for_each(visit);
+        };
+        let mode = Mode::Read;
+        visit(Access { span, mode });
+        // A count may be zero, and the old contents then remain.
+        let mode = Mode::Update;
+        overwrites.for_each(|it| visit(Access { mode, ..it }));
+    }
+
+    fn into_owned(self) -> Launch<'static> {
+        Launch {
+            arguments: self.arguments.into_owned(),
+            ..self
+        }
+    }
+
     /// This launch as an ordinary piece of the user's work at `at`.
     pub(crate) fn to_work(&self, at: Point) -> Work<'_> {
         let launch = Launch {
@@ -187,6 +214,16 @@ impl<'a> Launch<'a> {
             op: Op::Step(Step::Launch(launch)),
         }
     }
+}
+
+/// The settings that few launches have. They are not part of [`Launch`], so that the other launches
+/// don't pay for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchExtras {
+    /// The global id of the first work item.
+    pub offset: [u32; 3],
+    /// For an indirect launch, the three group counts. Its shape is then a single group.
+    pub counts: Option<Span>,
 }
 
 /// The work items of a launch.
@@ -241,19 +278,27 @@ pub enum Mode {
     Overwrite,
 }
 
-impl Step<'_> {
-    /// Calls `visit` with each span that the step uses. Those that it overwrites come last, because
-    /// a launch may read the old contents of the same bytes through another argument.
+impl<'a> Step<'a> {
+    /// The step for a launch of either kind.
+    pub(crate) fn launch(launch: Launch<'a>, extras: Option<Box<LaunchExtras>>) -> Self {
+        match extras {
+            None => Self::Launch(launch),
+            Some(extras) => Self::LaunchWith(launch, extras),
+        }
+    }
+
+    /// Whether this is a launch that reads its group counts from a buffer.
+    pub(crate) fn is_indirect(&self) -> bool {
+        matches!(self, Self::LaunchWith(_, extras) if extras.counts.is_some())
+    }
+
+    /// Calls `visit` with each span that the step uses. Those that it overwrites come last.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         let mut visit = |span: &Span, mode| visit(Access { span: *span, mode });
         match self {
-            Self::Launch(launch) => {
-                let all = launch.arguments.accesses();
-                let overwrites = all.clone().filter(|it| it.mode == Mode::Overwrite);
-                let others = all.filter(|it| it.mode != Mode::Overwrite);
-                others
-                    .chain(overwrites)
-                    .for_each(|it| visit(&it.span, it.mode));
+            Self::Launch(launch) => launch.for_each_access(None, |it| visit(&it.span, it.mode)),
+            Self::LaunchWith(launch, extras) => {
+                launch.for_each_access(Some(extras), |it| visit(&it.span, it.mode));
             }
             Self::Copy { from, to } => {
                 visit(from, Mode::Read);
@@ -267,6 +312,7 @@ impl Step<'_> {
                 visit(to, if dense { Mode::Overwrite } else { Mode::Update });
             }
             Self::Fill { to, .. } => visit(to, Mode::Overwrite),
+            Self::Prefetch(span) | Self::Advise(span, _) => visit(span, Mode::Read),
             Self::Barrier => {}
         }
     }
@@ -275,9 +321,11 @@ impl Step<'_> {
     #[inline(always)]
     pub(crate) fn bytes_used(&self) -> u64 {
         match self {
-            Self::Launch(launch) => launch.arguments.accesses().map(|it| it.span.len).sum(),
+            Self::Launch(launch) | Self::LaunchWith(launch, _) => {
+                launch.arguments.accesses().map(|it| it.span.len).sum()
+            }
             Self::Copy { from, to } | Self::CopyRegion { from, to, .. } => from.len + to.len,
-            Self::Fill { to, .. } => to.len,
+            Self::Fill { to, .. } | Self::Prefetch(to) | Self::Advise(to, _) => to.len,
             Self::Barrier => 0,
         }
     }
@@ -285,10 +333,8 @@ impl Step<'_> {
     /// Copies the data that the step borrows, so that the step can be stored.
     pub fn into_owned(self) -> Step<'static> {
         match self {
-            Self::Launch(launch) => Step::Launch(Launch {
-                arguments: launch.arguments.into_owned(),
-                ..launch
-            }),
+            Self::Launch(launch) => Step::Launch(launch.into_owned()),
+            Self::LaunchWith(launch, extras) => Step::LaunchWith(launch.into_owned(), extras),
             Self::Copy { from, to } => Step::Copy { from, to },
             Self::CopyRegion {
                 from,
@@ -308,6 +354,8 @@ impl Step<'_> {
                 pattern: pattern.into_owned().into(),
             },
             Self::Barrier => Step::Barrier,
+            Self::Prefetch(span) => Step::Prefetch(span),
+            Self::Advise(span, advice) => Step::Advise(span, advice),
         }
     }
 }
@@ -318,15 +366,8 @@ impl Op<'_> {
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         match self {
             Self::Step(step) => step.for_each_access(visit),
-            Self::Timed {
-                launch: Launch { arguments, .. },
-                ..
-            }
-            | Self::Raw {
-                buffers: arguments, ..
-            } => {
-                arguments.accesses().for_each(visit);
-            }
+            Self::Timed { launch, extras, .. } => launch.for_each_access(extras.as_deref(), visit),
+            Self::Raw { buffers, .. } => buffers.accesses().for_each(visit),
             Self::Upload { to, .. } | Self::StorePointers { to, .. } => {
                 visit(Access {
                     span: *to,
@@ -334,10 +375,6 @@ impl Op<'_> {
                 });
             }
             &Self::UploadFrom { from, to, .. } => Step::Copy { from, to }.for_each_access(visit),
-            Self::Prefetch(span) | Self::Advise(span, _) => visit(Access {
-                span: *span,
-                mode: Mode::Read,
-            }),
             Self::Mark | Self::Await { .. } | Self::ClearError | Self::Replay(_) => {}
         }
     }
@@ -371,9 +408,12 @@ impl Step<'_> {
     #[inline(always)]
     pub(crate) fn activity(&self) -> Activity {
         let (operation, subject, bytes) = match self {
-            Self::Launch(launch) => (Operation::Launch, Some(launch.kernel), 0),
+            Self::Launch(launch) | Self::LaunchWith(launch, _) => {
+                (Operation::Launch, Some(launch.kernel), 0)
+            }
             Self::Copy { to, .. } | Self::CopyRegion { to, .. } => (Operation::Copy, None, to.len),
             Self::Fill { to, .. } => (Operation::Fill, None, to.len),
+            Self::Prefetch(span) | Self::Advise(span, _) => (Operation::Hint, None, span.len),
             Self::Barrier => (Operation::Order, None, 0),
         };
         Activity {
@@ -401,7 +441,6 @@ impl Work<'_> {
             Op::Upload { to, .. } | Op::UploadFrom { to, .. } | Op::StorePointers { to, .. } => {
                 (Operation::Upload, None, to.len)
             }
-            Op::Prefetch(span) | Op::Advise(span, _) => (Operation::Hint, None, span.len),
             Op::Mark | Op::Await { .. } | Op::ClearError => (Operation::Order, None, 0),
             Op::Replay(list) => (Operation::Replay, Some(*list), 0),
             Op::Raw { .. } => (Operation::Raw, None, 0),

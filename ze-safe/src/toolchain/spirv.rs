@@ -39,7 +39,9 @@ impl Spirv {
     /// malformed module. The module is valid, and in *every launch* each of its kernels stays within
     /// the buffers that it is given, each reached through its own argument or a
     /// [table](crate::PointerTable). That holds for all the flags and constants that it is built
-    /// with, and for the binary that the [cache](crate::RuntimeBuilder::cache) has for it.
+    /// with, and for the binary that the [cache](crate::RuntimeBuilder::cache) has for it. The
+    /// counts of each [indirect launch](crate::Stream::launch_indirect) are within the device's
+    /// limits.
     #[must_use]
     pub unsafe fn trusted(self) -> Self {
         Self {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use ze_sys::*;
 
@@ -12,8 +13,9 @@ use crate::abi::structure::{Chain, Structure};
 use crate::device::QueueGroup;
 use crate::engine::ParameterKind;
 use crate::error::{Error, Result, require};
+use crate::memory::Span;
 use crate::objects::{HasHandle, Kernel};
-use crate::work::Operation;
+use crate::work::{Launch, Operation};
 
 type Handle = ze_command_list_handle_t;
 
@@ -27,6 +29,39 @@ pub fn launch(
 ) -> Result {
     // SAFETY: `count` is the length of `waits`.
     let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let kernel = kernel_for(&append, kernel)?;
+    let groups = groups.read()?;
+    let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
+    finish(append, launch)
+}
+
+pub fn indirect(
+    list: Handle,
+    kernel: ze_kernel_handle_t,
+    groups: Const<ze_group_count_t>,
+    signal: ze_event_handle_t,
+    count: u32,
+    waits: Mut<ze_event_handle_t>,
+) -> Result {
+    // SAFETY: `count` is the length of `waits`.
+    let append = unsafe { Append::new(list, signal, count, waits) }?;
+    let kernel = kernel_for(&append, kernel)?;
+    let (memory, address) = (&append.list.context.memory, groups.checked()?.addr());
+    // SAFETY: ordinary host memory is refused below, before the span is ever read.
+    let counts = unsafe { Span::new(memory, address, size_of::<ze_group_count_t>()) }?;
+    // Intel's driver accepts ordinary host memory, and then silently runs nothing.
+    require!(
+        counts.allocation().is_some(),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "the group counts at {address:#x} are in no allocation, so a device can't read them"
+    );
+    let mut launch = kernel.launch([0; 3])?;
+    launch.indirect_counts = Some(counts);
+    finish(append, launch)
+}
+
+/// Looks up a kernel, and checks that the list can run it.
+fn kernel_for(append: &Append, kernel: ze_kernel_handle_t) -> Result<Arc<Kernel>> {
     let (list, kernel) = (&append.list, Kernel::get(kernel)?);
     (list.context).check_owns(&kernel.lifetime, &kernel.module.context)?;
     require!(
@@ -35,8 +70,10 @@ pub fn launch(
         "{} is for a copy-only queue group, which can't run kernels",
         list.lifetime
     );
-    let groups = groups.read()?;
-    let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
+    Ok(kernel)
+}
+
+fn finish(append: Append, launch: Launch) -> Result {
     if let (Some(event), Some(buffer)) = (&append.signal, &launch.printf_buffer) {
         event.output.add(buffer);
     }

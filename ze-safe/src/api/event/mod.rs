@@ -22,7 +22,7 @@ use crate::api::{Context, Module};
 use crate::core::{
     IdGuard, PROMISE_LIMIT, Session, SubmitKind, TimelineHandle, block_on, block_on_timeout,
 };
-use crate::protocol::{Launch, Op, WaitMode, request};
+use crate::protocol::{Launch, LaunchExtras, Op, WaitMode, request};
 
 use crate::types::{Error, Result};
 
@@ -221,17 +221,17 @@ impl Event {
     pub(crate) fn timed(
         timeline: &Arc<TimelineHandle>,
         module: &Module,
-        launch: Option<Launch<'_>>,
+        launch: Option<(Launch<'_>, Option<Box<LaunchExtras>>)>,
     ) -> Result<Self> {
         let event = module.context().event();
         block_on(|wait_mode| async move {
             let call = timeline.call(wait_mode)?;
             let kind = launch
                 .as_ref()
-                .map_or(SubmitKind::Plain, |it| SubmitKind::Launch(it.kernel()));
+                .map_or(SubmitKind::Plain, |it| SubmitKind::Launch(it.0.kernel()));
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
-                Some(launch) => {
+                Some((launch, extras)) => {
                     module.check_variables_intact(&call.session)?;
                     let mut timer = call.reserve_id();
                     // If the launch fails, the backend may never create the timer. Destroying it is
@@ -239,6 +239,7 @@ impl Event {
                     timer.mark_created();
                     let op = Op::Timed {
                         launch,
+                        extras,
                         timer: timer.id(),
                     };
                     (op, Timing::Timer(Arc::new(timer)))

@@ -7,15 +7,15 @@ use super::arg::Value;
 use super::{Arg, Arguments, ExpectedArg, Grid};
 use crate::api::buffer::{AsView, View};
 use crate::api::{Context, Kernel};
-use crate::protocol::{Access, Argument, ArgumentWriter, Launch, Mode};
-use crate::types::{Engine, Error, Result};
+use crate::protocol::{Access, Argument, ArgumentWriter, Launch, LaunchExtras, Mode};
+use crate::types::{Engine, Error, Result, Span};
 
 /// The size of the widest scalar, in bytes. A pointer that is aligned to this passes the alignment
 /// check for every type.
 const WIDEST_SCALAR: u64 = 8;
 
 /// Checks the arguments of one launch, and packs them for the protocol. Call [`add`](Self::add),
-/// and then [`launch`](Self::launch).
+/// and then [`launch`](Self::launch) or [`launch_with_extras`](Self::launch_with_extras).
 pub(crate) struct LaunchChecker<'a> {
     context: &'a Context,
     engine: Engine,
@@ -87,7 +87,44 @@ impl<'a> LaunchChecker<'a> {
         Ok(())
     }
 
-    /// Checks the grid, and returns the launch, or `None` if the grid is empty.
+    /// Like [`launch`](Self::launch), for a grid that may have an offset. If there are `counts`,
+    /// the launch is indirect, and `grid` is one of its groups.
+    pub(crate) fn launch_with_extras(
+        &self,
+        grid: Grid,
+        counts: Option<&View>,
+    ) -> Result<Option<(Launch<'_>, Option<Box<LaunchExtras>>)>> {
+        let name = self.kernel.name();
+        let (grid, counts) = match counts {
+            Some(counts) => (grid.as_one_group(name)?, Some(self.check_counts(counts)?)),
+            None => (grid, None),
+        };
+        let Some(launch) = self.launch(grid)? else {
+            return Ok(None);
+        };
+        if counts.is_none() && !grid.has_offset() {
+            return Ok(Some((launch, None)));
+        }
+        let offset = grid.checked_offset(name)?;
+        Ok(Some((launch, Some(LaunchExtras { offset, counts }.into()))))
+    }
+
+    fn check_counts(&self, counts: &View) -> Result<Span> {
+        let span = counts.span_in(self.context)?;
+        span.filter(|it| it.len == size_of::<[u32; 3]>() as u64)
+            .ok_or_else(|| {
+                let problem = format!(
+                    "an indirect launch of `{}` needs 3 group counts, but {} has {}",
+                    self.kernel.name(),
+                    counts.label(),
+                    counts.bytes / size_of::<u32>() as u64
+                );
+                Error::invalid(problem, "pass a slice with the counts in x, y and z")
+            })
+    }
+
+    /// Checks the grid, and returns the launch, or `None` if the grid is empty. The grid's offset
+    /// is left to the caller.
     #[inline(always)]
     #[allow(unsafe_code, reason = "this is the check that makes a launch safe")]
     pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {

@@ -22,6 +22,8 @@ use crate::types::{Error, Result};
 pub struct Grid {
     global: [usize; 3],
     group: Option<[usize; 3]>,
+    /// It is `None` if it is zero in every dimension.
+    offset: Option<[usize; 3]>,
 }
 
 impl Grid {
@@ -32,6 +34,7 @@ impl Grid {
         Self {
             global: [0, 1, 2].map(|axis| count[axis].saturating_mul(size[axis])),
             group: Some(size),
+            offset: None,
         }
     }
 
@@ -43,6 +46,46 @@ impl Grid {
             group: Some(pad(size)),
             ..self
         }
+    }
+
+    /// Returns the same grid with a global offset: its first work item then has this global id.
+    /// Group ids and the global size are unchanged. The offset plus the grid's size has to fit in
+    /// 32 bits in each dimension.
+    ///
+    /// The offset applies only to the launches that are given this grid. It needs Level Zero 1.1.
+    #[doc(alias = "zeKernelSetGlobalOffsetExp")]
+    #[inline]
+    pub fn with_offset<const N: usize>(self, offset: [usize; N]) -> Self {
+        let offset = pad_with(offset, 0);
+        Self {
+            offset: (offset != [0; 3]).then_some(offset),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_offset(&self) -> bool {
+        self.offset.is_some()
+    }
+
+    /// Returns the offset, as the 32-bit values that the driver takes.
+    pub(crate) fn checked_offset(self, kernel: &str) -> Result<[u32; 3]> {
+        let offset = self.offset.unwrap_or_default();
+        if (0..3).any(|axis| offset[axis].saturating_add(self.global[axis]) > u32::MAX as usize) {
+            let problem = format!("with an offset of {offset:?}, their ids don't fit in 32 bits");
+            let help = "pass the offset as an argument, or pass a slice of the buffer";
+            return Err(self.error(kernel, problem, help));
+        }
+        Ok(offset.map(|n| n as u32))
+    }
+
+    /// Returns the grid as a single group, which is how an indirect launch is given its group size.
+    pub(crate) fn as_one_group(self, kernel: &str) -> Result<Self> {
+        if self.group.is_some_and(|size| size != self.global) {
+            let problem = "an indirect launch takes its number of groups from a buffer".into();
+            return Err(self.error(kernel, problem, "pass only the size of one group"));
+        }
+        Ok(self.with_group_size(self.global))
     }
 
     /// Returns the number of work items in each dimension, as the 32-bit values that the driver
@@ -60,7 +103,11 @@ impl Grid {
     /// that the fast path can keep the grid in registers.
     #[cold]
     fn too_large(global: [usize; 3], group: Option<[usize; 3]>, kernel: &str) -> Error {
-        Self { global, group }.error(
+        Self {
+            group,
+            ..global.into()
+        }
+        .error(
             kernel,
             "the driver counts each dimension in 32 bits".into(),
             "use more dimensions, or several launches",
@@ -95,6 +142,7 @@ impl Grid {
         let grid = Self {
             global: global.map(|n| n as usize),
             group,
+            offset: None,
         };
         let required = kernel
             .required_group_size
@@ -175,12 +223,18 @@ impl<const N: usize> From<[usize; N]> for Grid {
         Self {
             global: pad(work_items),
             group: None,
+            offset: None,
         }
     }
 }
 
 #[inline]
 fn pad<const N: usize>(sizes: [usize; N]) -> [usize; 3] {
+    pad_with(sizes, 1)
+}
+
+#[inline]
+fn pad_with<const N: usize>(values: [usize; N], missing: usize) -> [usize; 3] {
     const { assert!(N >= 1 && N <= 3, "a grid has one to three dimensions") };
-    [0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(1))
+    [0, 1, 2].map(|axis| values.get(axis).copied().unwrap_or(missing))
 }

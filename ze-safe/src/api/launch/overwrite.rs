@@ -15,6 +15,8 @@ use crate::api::memory::Device;
 /// An element that the kernel doesn't write has an unspecified value, as in an
 /// [unzeroed buffer](crate::Context::unzeroed_device_buffer).
 ///
+/// It has no effect on an [indirect launch](crate::Stream::launch_indirect), which may run nothing.
+///
 /// # Examples
 /// ```
 /// # #[cfg(feature = "cpu")] {

@@ -15,7 +15,10 @@ use bytemuck::Pod;
 #[doc(hidden)]
 pub use half::f16;
 
-use crate::api::{Arg, Buffer, Event, Grid, Kernel, Overwrite, PointerTable, Recorder, Stream};
+use crate::api::memory::{Device, Memory};
+use crate::api::{
+    Arg, Buffer, Enqueue, Event, Grid, Kernel, Overwrite, PointerTable, Recorder, Stream,
+};
 use crate::types::Result;
 
 mod sealed {
@@ -24,10 +27,11 @@ mod sealed {
 
 use sealed::Sealed;
 
-/// What a kernel can be launched on: `&Stream`, `&mut Recorder` or [`Timed`].
+/// What a kernel can be launched on: `&Stream`, `&mut Recorder`, [`Timed`], [`Indirect`], or
+/// `&mut on` in a function that takes any [`Enqueue`].
 #[diagnostic::on_unimplemented(
     message = "a kernel can't be launched on `{Self}`",
-    note = "pass `&stream`, `&mut recorder` or `Timed(&stream)`"
+    note = "pass `&stream`, `&mut recorder` or `Timed(&stream)`, or `&mut on` for an `Enqueue`"
 )]
 pub trait Target: Sealed<Kernel> {
     /// What the launch returns.
@@ -71,6 +75,33 @@ impl Target for Timed<'_> {
     #[inline]
     fn launch(self, kernel: &Kernel, grid: Grid, arguments: &[Arg<'_>]) -> Result<Event> {
         self.0.launch_timed(kernel, grid, arguments)
+    }
+}
+
+impl<E: Enqueue> Sealed<Kernel> for &mut E {}
+
+impl<E: Enqueue> Target for &mut E {
+    type Output = E::Launched;
+
+    #[inline]
+    fn launch(self, kernel: &Kernel, grid: Grid, arguments: &[Arg<'_>]) -> Result<E::Launched> {
+        E::launch(self, kernel, grid, arguments)
+    }
+}
+
+/// Wraps any [`Enqueue`] so that a launch on it is [indirect](Stream::launch_indirect), and takes
+/// its group counts from the buffer. The launcher's `grid` is then the size of one group, as in
+/// `kernels.scale(Indirect(&stream, &counts), 64, &data)`.
+#[derive(Debug)]
+pub struct Indirect<'a, E, M = Device>(pub E, pub &'a Buffer<u32, M>);
+
+impl<E, M> Sealed<Kernel> for Indirect<'_, E, M> {}
+
+impl<E: Enqueue, M: Memory> Target for Indirect<'_, E, M> {
+    type Output = E::Launched;
+
+    fn launch(mut self, kernel: &Kernel, grid: Grid, arguments: &[Arg<'_>]) -> Result<E::Launched> {
+        self.0.launch_indirect(kernel, self.1, grid, arguments)
     }
 }
 

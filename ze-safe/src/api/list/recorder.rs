@@ -11,15 +11,25 @@ use super::{CommandList, Inner};
 use crate::api::buffer::{AsView, View};
 use crate::api::launch::{LaunchChecker, LaunchRecording};
 use crate::api::memory::Memory;
-use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, steps};
+use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, SharedBuffer, steps};
 use crate::core::{RecentReplays, RecordedList, TrackedObject, block_on, combined_accesses};
 use crate::protocol::Step;
-use crate::types::{Engine, Result};
+use crate::types::{Advice, Engine, Result};
 
 /// Records work for a [`CommandList`]. It comes from [`Context::recorder`].
 ///
-/// Its methods match those of [`Stream`](crate::Stream), and make the same checks. Nothing runs
-/// until the list is submitted to a [`Queue`](crate::Queue), which runs the steps in order.
+/// It takes launches, writes, copies, fills, barriers and hints, with the same checks as a
+/// [`Stream`](crate::Stream). Nothing runs until the list is submitted to a
+/// [`Queue`](crate::Queue), which runs the steps in order. A function that takes an
+/// [`Enqueue`](crate::Enqueue) works with both a stream and a recorder.
+///
+/// These operations of a stream can't be recorded:
+///
+/// | operation | use instead |
+/// |---|---|
+/// | a download | a recorded copy to a host buffer |
+/// | signalling or waiting for an event | [`Queue::signal`](crate::Queue::signal) and [`Queue::wait`](crate::Queue::wait), between replays |
+/// | a timed launch, a raw call, a checkpoint, or a write from a file or function | a stream |
 ///
 /// # Examples
 /// ```
@@ -69,6 +79,11 @@ impl Recorder {
         }
     }
 
+    /// Returns the recorder's context, set to the device that it records for.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// Records a [launch](crate::Stream::launch), with the values that its arguments have now.
     pub fn launch<'a>(
         &mut self,
@@ -76,11 +91,33 @@ impl Recorder {
         grid: impl Into<Grid>,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
+        self.push_launch(kernel, grid.into(), None, arguments)
+    }
+
+    /// Records an [indirect launch](crate::Stream::launch_indirect). Each replay reads the counts
+    /// again.
+    pub fn launch_indirect<'a>(
+        &mut self,
+        kernel: &Kernel,
+        counts: &Buffer<u32, impl Memory>,
+        group: impl Into<Grid>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<()> {
+        self.push_launch(kernel, group.into(), Some(counts.view()), arguments)
+    }
+
+    fn push_launch<'a>(
+        &mut self,
+        kernel: &Kernel,
+        grid: Grid,
+        counts: Option<&View>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<()> {
         let mut checker = LaunchChecker::new(&self.context, self.engine, kernel);
         checker.recording = Some(&mut self.launches);
         let step = checker.add(arguments).and_then(|()| {
-            let launch = checker.launch(grid.into())?;
-            Ok(launch.map(|it| Step::Launch(it).into_owned()))
+            let launch = checker.launch_with_extras(grid, counts)?;
+            Ok(launch.map(|(launch, extras)| Step::launch(launch, extras).into_owned()))
         });
         drop(checker);
         let buffers = mem::take(&mut self.launches.buffers);
@@ -90,7 +127,15 @@ impl Recorder {
         self.kernel_names.insert(kernel.name().into());
         let module = kernel.module();
         self.modules.insert(module.identity(), module.clone());
-        self.push(Some(step), &buffers)
+        self.push(Some(step), buffers.iter().chain(counts))
+    }
+
+    /// Records a [write](crate::Stream::write) of the values that `data` has now. The list keeps
+    /// them, so they are limited to 1 MiB. For more, or for values that change between replays,
+    /// record a copy from a host buffer.
+    pub fn write<T: Pod>(&mut self, buffer: &Buffer<T, impl Memory>, data: &[T]) -> Result<()> {
+        let step = steps::recorded_write(&self.context, buffer, data)?;
+        self.push(step, [buffer.view()])
     }
 
     /// Records a [copy](crate::Stream::copy).
@@ -123,6 +168,18 @@ impl Recorder {
     /// Records a [barrier](crate::Stream::barrier).
     pub fn barrier(&mut self) -> Result<()> {
         self.push(Some(Step::Barrier), [])
+    }
+
+    /// Records a [prefetch](crate::Stream::prefetch).
+    pub fn prefetch<T>(&mut self, buffer: &SharedBuffer<T>) -> Result<()> {
+        let step = steps::prefetch(&self.context, buffer)?;
+        self.push(step, [buffer.view()])
+    }
+
+    /// Records [advice](crate::Stream::advise).
+    pub fn advise<T>(&mut self, buffer: &SharedBuffer<T>, advice: Advice) -> Result<()> {
+        let step = steps::advise(&self.context, buffer, advice)?;
+        self.push(step, [buffer.view()])
     }
 
     /// Ends the recording, and has the driver build the command list.

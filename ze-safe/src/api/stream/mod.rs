@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::api::buffer::AsView;
+use crate::api::buffer::{AsView, View};
 use crate::api::launch::LaunchChecker;
 use crate::api::memory::Memory;
 use crate::api::{Arguments, Buffer, Context, Event, Grid, Kernel, Region, SharedBuffer, steps};
-use crate::core::{SubmitKind, TimelineHandle, block_on_timeout};
+use crate::core::{Accesses, SubmitKind, TimelineHandle, block_on_timeout};
 use crate::protocol::{Launch, Op, Step, TimelineKind, WaitMode};
-use crate::types::{Advice, Engine, Result, Span};
+use crate::types::{Advice, Engine, Result};
 
 /// Runs work in the order in which it is submitted, asynchronously to the host.
 ///
@@ -104,7 +104,11 @@ impl Stream {
     ) -> Result<()> {
         let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
         checker.add(arguments)?;
-        match checker.launch(grid.into())? {
+        let grid = grid.into();
+        if grid.has_offset() {
+            return self.submit_with_extras(kernel, &checker, grid, None);
+        }
+        match checker.launch(grid)? {
             Some(launch) => self.submit_launch(kernel, &launch),
             None => self.submit(None),
         }
@@ -120,11 +124,75 @@ impl Stream {
     ) -> Result<Event> {
         let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
         checker.add(arguments)?;
-        Event::timed(
-            &self.timeline,
-            kernel.module(),
-            checker.launch(grid.into())?,
-        )
+        let launch = checker.launch_with_extras(grid.into(), None)?;
+        Event::timed(&self.timeline, kernel.module(), launch)
+    }
+
+    /// Launches a kernel on a number of groups that the device reads from a buffer, so that earlier
+    /// work can decide it with no wait on the host.
+    ///
+    /// `counts` has three elements, which are the numbers of groups in x, y and z. If any is zero,
+    /// nothing runs. `group` is the size of one group, such as `64` or `[8, 8]`, and may have an
+    /// [offset](Grid::with_offset). The launch is ordered and checked as a read of `counts`.
+    ///
+    /// The host never sees the counts, which has three consequences:
+    /// - **They are not checked.** Keep them within the device's
+    ///   [limit](crate::info::ComputeProperties::max_group_count), and keep the global ids under
+    ///   2³². Counts that are too large are like any other out-of-bounds kernel: in a worker they
+    ///   can fault or hang the device, and in this process they break the promise of
+    ///   [`Spirv::trusted`](crate::Spirv::trusted).
+    /// - [`Overwrite`](crate::Overwrite) has no effect, since nothing may run. A new buffer is still
+    ///   zeroed, and lost contents are still an error.
+    /// - Under i915's time limit, the launch is always assumed to be slow, so the device is given
+    ///   few of them at a time. A worker's time-out is the same as for any launch.
+    ///
+    /// # Errors
+    /// As for [`launch`](Self::launch), and [`Error::Invalid`](crate::Error::Invalid) unless `counts`
+    /// has exactly three elements.
+    ///
+    /// # Examples
+    /// ```
+    /// # #[cfg(feature = "cpu")] {
+    /// # let runtime = ze_safe::Runtime::builder().driver(ze_safe::DriverChoice::Cpu).load()?;
+    /// # let context = runtime.default_device()?.context()?;
+    /// # let stream = context.stream()?;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/api/launch.spv");
+    /// # let bytes = std::fs::read(path).unwrap();
+    /// # // SAFETY: every launch in this example stays within its buffers.
+    /// # let spirv = unsafe { ze_safe::Spirv::parse(&bytes)?.trusted() };
+    /// # let add = context.module(&spirv)?.kernel("add")?;
+    /// let (counts, data) = (stream.upload(&[0u32, 1, 1])?, context.device_buffer::<u32>(6)?);
+    /// stream.launch(&add, 1, (&counts, 2u32))?; // A kernel asks for two groups.
+    /// stream.launch_indirect(&add, &counts, 2, (&data, 7u32))?;
+    /// assert_eq!(stream.download(&data)?, [7, 7, 7, 7, 0, 0]);
+    /// # }
+    /// # Ok::<(), ze_safe::Error>(())
+    /// ```
+    #[doc(alias = "zeCommandListAppendLaunchKernelIndirect")]
+    pub fn launch_indirect<'a>(
+        &self,
+        kernel: &Kernel,
+        counts: &Buffer<u32, impl Memory>,
+        group: impl Into<Grid>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<()> {
+        let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
+        checker.add(arguments)?;
+        self.submit_with_extras(kernel, &checker, group.into(), Some(counts.view()))
+    }
+
+    /// An indirect launch on a [`Timed`](crate::typed::Timed) stream.
+    pub(crate) fn launch_indirect_timed<'a>(
+        &self,
+        kernel: &Kernel,
+        counts: &Buffer<u32, impl Memory>,
+        group: impl Into<Grid>,
+        arguments: impl Arguments<'a>,
+    ) -> Result<Event> {
+        let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
+        checker.add(arguments)?;
+        let launch = checker.launch_with_extras(group.into(), Some(counts.view()))?;
+        Event::timed(&self.timeline, kernel.module(), launch)
     }
 
     /// Copies one buffer to another of the same length, which it must not overlap.
@@ -173,7 +241,7 @@ impl Stream {
     /// Starts migrating a shared buffer to this stream's device.
     #[doc(alias = "zeCommandListAppendMemoryPrefetch")]
     pub fn prefetch<T>(&self, buffer: &SharedBuffer<T>) -> Result<()> {
-        self.hint(buffer, Op::Prefetch)
+        self.submit(steps::prefetch(self.context(), buffer)?)
     }
 
     /// Tells the driver how this stream's device uses shared memory.
@@ -182,7 +250,7 @@ impl Stream {
     /// both were set, Intel's driver would let the host read stale data.
     #[doc(alias = "zeCommandListAppendMemAdvise")]
     pub fn advise<T>(&self, buffer: &SharedBuffer<T>, advice: Advice) -> Result<()> {
-        self.hint(buffer, |span| Op::Advise(span, advice))
+        self.submit(steps::advise(self.context(), buffer, advice)?)
     }
 
     /// Returns a new event that is signalled once the work submitted so far has finished.
@@ -254,16 +322,27 @@ impl Stream {
         self.timeline.submit(Op::ClearError)
     }
 
-    /// Submits a prefetch or advice for a shared buffer.
-    fn hint<T>(
+    /// Submits a launch that is indirect or has a global offset.
+    #[inline(never)]
+    fn submit_with_extras(
         &self,
-        buffer: &SharedBuffer<T>,
-        op: impl FnOnce(Span) -> Op<'static>,
+        kernel: &Kernel,
+        checker: &LaunchChecker<'_>,
+        grid: Grid,
+        counts: Option<&View>,
     ) -> Result<()> {
-        match buffer.view().span_in(self.context())? {
-            Some(span) => self.timeline.submit(op(span)),
-            None => self.submit(None),
-        }
+        let Some((launch, extras)) = checker.launch_with_extras(grid, counts)? else {
+            return self.submit(None);
+        };
+        let kind = SubmitKind::Launch(launch.kernel());
+        let (step, mut accesses) = (Step::launch(launch, extras), Accesses::new());
+        step.for_each_access(|access| accesses.push(access));
+        self.timeline.submit_blocking(
+            kind,
+            accesses.iter().copied(),
+            |session| kernel.module().check_variables_intact(session),
+            |session, point| session.post_work(point, Op::Step(step)).map(drop),
+        )
     }
 
     /// The part of a launch that doesn't depend on the types of its arguments.

@@ -1,4 +1,4 @@
-//! Turns the protocol's [`Step`]s (launches, copies, fills and barriers) into the commands of a
+//! Turns the protocol's [`Step`]s (launches, copies, fills, barriers and hints) into the commands of a
 //! list. The same code serves streams and recorded lists, through the [`CommandSink`] trait.
 
 mod copy;
@@ -70,6 +70,11 @@ impl ObjectTable {
             }
             Step::Fill { to, pattern } => fill::fill(target, range(to)?, pattern),
             Step::Barrier => target.list()?.barrier(None),
+            Step::LaunchWith(launch, extras) => {
+                self.launch_with(target.list()?, launch, extras, None)
+            }
+            Step::Prefetch(span) => target.list()?.prefetch(range(span)?),
+            Step::Advise(span, advice) => target.list()?.advise(range(span)?, *advice),
         }
     }
 }

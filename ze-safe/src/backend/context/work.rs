@@ -137,9 +137,15 @@ impl LocalContextState {
                 });
             }
             Op::Step(step) => self.objects.append(&mut sink, step),
-            Op::Timed { launch, timer } => {
+            Op::Timed {
+                launch,
+                extras,
+                timer,
+            } => {
                 let event = sink.pools.timers.take()?;
-                self.objects.launch(sink.list()?, launch, Some(&event))?;
+                let extras = extras.as_deref().copied().unwrap_or_default();
+                self.objects
+                    .launch_with(sink.list()?, launch, &extras, Some(&event))?;
                 let clock = sink.timeline.device.clock;
                 self.objects
                     .insert(*timer, LocalObject::Timer(Box::new(Ok((event, clock)))));
@@ -162,9 +168,6 @@ impl LocalContextState {
                 let bytes = bytemuck::cast_slice(&addresses);
                 sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
-            Op::Prefetch(span) | Op::Advise(span, _) if span.len == 0 => Ok(()),
-            Op::Prefetch(span) => sink.list()?.prefetch(range(span)?),
-            Op::Advise(span, advice) => sink.list()?.advise(range(span)?, *advice),
             Op::Replay(id) => {
                 let (objects, timelines) = (&self.objects, &mut self.timelines);
                 let recording = objects.list(*id)?;

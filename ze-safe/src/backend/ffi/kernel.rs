@@ -103,6 +103,18 @@ impl Kernel {
         unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
     }
 
+    /// Sets the global id of the first work item, for all later launches.
+    pub(crate) fn set_global_offset(&mut self, [x, y, z]: [u32; 3]) -> Result<()> {
+        // SAFETY: the call takes no pointer.
+        unsafe {
+            call!(
+                self.driver,
+                zeKernelSetGlobalOffsetExp(self.handle.0, x, y, z)
+            )
+        }
+        .ok()
+    }
+
     /// Allows the kernel to access one more kind of memory through pointers that are stored in
     /// memory.
     ///
@@ -210,6 +222,32 @@ impl Kernel {
             call!(
                 self.driver,
                 zeCommandListAppendLaunchKernel(handle, kernel, &groups, event, 0, no_events)
+            )
+        }
+        .ok()
+    }
+
+    /// Like [`launch`](Self::launch), but the device reads the number of groups from `counts`.
+    ///
+    /// # Safety
+    /// As for `launch`, and `counts` is an aligned `ze_group_count_t`.
+    pub(crate) unsafe fn launch_indirect(
+        &mut self,
+        list: &mut CommandList,
+        counts: MemoryRange,
+        event: Option<&Event>,
+    ) -> Result<()> {
+        let (kernel, handle, counts) = (
+            self.handle.0,
+            list.begin_command()?,
+            counts.pointer().cast(),
+        );
+        let (event, none) = (list.signal_handle(event), ptr::null_mut());
+        // SAFETY: as in `launch`. A `MemoryRange` is the driver's own memory, as this call requires.
+        unsafe {
+            call!(
+                self.driver,
+                zeCommandListAppendLaunchKernelIndirect(handle, kernel, counts, event, 0, none)
             )
         }
         .ok()

@@ -44,7 +44,14 @@ fn scale(fixture: &Fixture, stream: Id, kernel: Id, a: f32, y: Span, timer: Opti
     // SAFETY: the arguments match our own `saxpy`, and the fixture keeps the kernel and `y` alive.
     let launch = unsafe { Launch::new(kernel, Shape::Global([n, 1, 1]), arguments.finish()) };
     match timer {
-        Some(timer) => fixture.run(stream, Op::Timed { launch, timer }),
+        Some(timer) => fixture.run(
+            stream,
+            Op::Timed {
+                launch,
+                extras: None,
+                timer,
+            },
+        ),
         None => fixture.run(stream, Op::Step(Step::Launch(launch))),
     }
 }

@@ -140,8 +140,14 @@ fn hints_keep_shared_memory_coherent_with_the_host() {
     let fixture = Fixture::without(None);
     let (stream, span) = (fixture.stream(), fixture.buffer_in(Memory::Shared, 8));
     // Each of these two hints first clears the other.
-    fixture.run(stream, Op::Advise(span, Advice::ReadMostly(true)));
-    fixture.run(stream, Op::Advise(span, Advice::PreferDevice(true)));
+    fixture.run(
+        stream,
+        Op::Step(Step::Advise(span, Advice::ReadMostly(true))),
+    );
+    fixture.run(
+        stream,
+        Op::Step(Step::Advise(span, Advice::PreferDevice(true))),
+    );
     assert_eq!(fixture.calls(zeCommandListAppendMemAdvise), 4);
     let (device, resident) = (DEVICE, true);
     fixture

@@ -1,13 +1,13 @@
 //! Estimates how long work takes on the device, from the durations of earlier work of its kind.
 //!
 //! An estimate rises at once but falls gradually, and a kernel that has not been measured is assumed
-//! to be slow.
+//! to be slow. So is an indirect launch every time, because its size is unknown.
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::protocol::{Launch, Op, Request, Shape, Step, Work};
+use crate::protocol::{Launch, LaunchExtras, Op, Request, Shape, Step, Work};
 use crate::report::{Activity, Operation};
 use crate::types::Id;
 
@@ -16,6 +16,9 @@ const DECAY: u32 = 4;
 
 /// The estimated time for each byte of a transfer that has not been measured yet: 250 MB/s.
 const BYTE_TIME: Duration = Duration::from_nanos(4);
+
+/// The `size` of work whose number of work items only the device knows.
+const UNKNOWN_SIZE: u32 = u32::MAX;
 
 /// The key of an estimate. Pieces of work with the same key are expected to take about the same
 /// time.
@@ -31,8 +34,25 @@ pub(super) struct WorkKind {
 impl WorkKind {
     pub(super) fn of_work(work: &Work<'_>) -> Self {
         match &work.op {
+            Op::Step(Step::LaunchWith(launch, extras))
+            | Op::Timed {
+                launch,
+                extras: Some(extras),
+                ..
+            } => match **extras {
+                LaunchExtras { counts: None, .. } => Self::of_launch(launch),
+                _ => Self::of_launch(launch).of_unknown_size(),
+            },
             Op::Step(Step::Launch(launch)) | Op::Timed { launch, .. } => Self::of_launch(launch),
             _ => Self::of_activity(work.activity()),
+        }
+    }
+
+    /// The same work, whose measurements say nothing about its next duration.
+    pub(super) fn of_unknown_size(self) -> Self {
+        Self {
+            size: UNKNOWN_SIZE,
+            ..self
         }
     }
 
@@ -83,6 +103,9 @@ impl Estimates {
     }
 
     pub(super) fn update(&mut self, kind: WorkKind, measured: Duration, longest: Duration) {
+        if kind.size == UNKNOWN_SIZE {
+            return;
+        }
         let estimate = measured.max(self.get(kind, longest) / DECAY);
         self.0
             .entry(kind.subject)
@@ -92,5 +115,22 @@ impl Estimates {
 
     pub(super) fn forget(&mut self, subject: Id) {
         self.0.remove(&Some(subject));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_of_unknown_size_is_always_expected_to_be_slow() {
+        let (mut estimates, longest) = (Estimates::default(), Duration::from_secs(1));
+        let direct = WorkKind::of_activity(Activity::of(Operation::Launch));
+        let kinds = [direct, direct.of_unknown_size()];
+        for kind in kinds {
+            estimates.update(kind, Duration::ZERO, longest);
+        }
+        let expected = [longest / DECAY, longest];
+        assert_eq!(kinds.map(|it| estimates.get(it, longest)), expected);
     }
 }

@@ -246,12 +246,12 @@ impl Session {
     }
 
     fn submit_or_hold(&self, work: &Work<'_>) -> Result<()> {
-        let kind = WorkKind::of_work(work);
         let after = match work.op {
             Op::Await { point, .. } => Some(point),
             _ => None,
         };
         let mut state = self.hold.state.lock();
+        let kind = state.pacer.kind_of(work);
         if self.must_hold(&mut state, work.at.timeline, after, kind) {
             self.hold
                 .push(state, work.at, HeldItem::work(work, after, kind));

@@ -9,12 +9,12 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::backlog::Backlog;
 use super::estimates::WorkKind;
 use crate::core::Session;
-use crate::protocol::{Inventory, Request, request};
+use crate::protocol::{Inventory, Op, Request, Step, Work, request};
 use crate::types::{DeviceId, Engine, Id, Point};
 
 /// An engine's budget is the time limit divided by this. The factor allows for work that also waits
@@ -31,6 +31,8 @@ pub(super) struct Pacer {
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
     engines: Vec<Backlog>,
+    /// The recorded lists that contain an indirect launch.
+    indirect_lists: FxHashSet<Id>,
 }
 
 impl Pacer {
@@ -78,13 +80,30 @@ impl Pacer {
                 }
                 _ => drop(self.timelines.remove(&id)),
             },
-            Request::CreateKernel(request::CreateKernel { id, .. })
-            | Request::CreateList(request::CreateList { id, .. }) => {
-                for backlog in &mut self.engines {
-                    backlog.estimates.forget(id);
+            Request::CreateKernel(request::CreateKernel { id, .. }) => self.forget(id),
+            Request::CreateList(request::CreateList { id, ref steps, .. }) => {
+                self.forget(id);
+                if steps.iter().any(Step::is_indirect) {
+                    self.indirect_lists.insert(id);
                 }
             }
             _ => {}
+        }
+    }
+
+    fn forget(&mut self, id: Id) {
+        self.indirect_lists.remove(&id);
+        for backlog in &mut self.engines {
+            backlog.estimates.forget(id);
+        }
+    }
+
+    /// The key of the work's estimate.
+    pub(super) fn kind_of(&self, work: &Work<'_>) -> WorkKind {
+        let kind = WorkKind::of_work(work);
+        match work.op {
+            Op::Replay(list) if self.indirect_lists.contains(&list) => kind.of_unknown_size(),
+            _ => kind,
         }
     }
 
