@@ -24,6 +24,7 @@ mod retry;
 mod saved;
 mod traits;
 mod typed;
+mod updates;
 
 /// The module with a kernel for each kind of argument.
 const KERNELS: &str = "api/launch";

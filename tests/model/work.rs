@@ -152,7 +152,7 @@ impl Work<'_> {
         })
     }
 
-    fn stir(&mut self) -> Submitted {
+    pub fn stir(&mut self) -> Submitted {
         let View { handle, place } = self.view()?.cast::<u32>(WORDS)?;
         let salt = self.rng.u32(..);
         let (kernel, arguments) = (&self.words.stir, (handle.argument(), salt));

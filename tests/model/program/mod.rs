@@ -1,14 +1,16 @@
 //! One thread's random steps.
 
 mod events;
+mod lists;
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use ze_safe::memory::HostVisible;
-use ze_safe::{Buffer, CommandList, Engine, Error, Event, Result, Stream};
+use ze_safe::{Buffer, Engine, Error, Event, Result, Stream};
 use ze_workspace::{assert_error, stall_worker};
 
+use self::lists::List;
 use crate::case::{COUNTERS, Common, boxed};
 use crate::memory::{Handle, Place, Use, View, with_buffer};
 use crate::work::{Effect, Table, Target, WORDS, Work, check_and_apply};
@@ -19,13 +21,6 @@ const STEPS: usize = 300;
 const KEPT: usize = 10;
 /// The number of streams that the threads share. These are kept until the end.
 const FIXED_STREAMS: usize = 3;
-
-struct List {
-    engine: Engine,
-    list: CommandList,
-    effects: Vec<Effect>,
-    was_submitted: bool,
-}
 
 pub struct Program {
     common: Common,
@@ -112,6 +107,7 @@ impl Program {
             39..41 => self.make_table()?,
             41..44 => self.record()?,
             44..51 => self.replay()?,
+            66..70 => self.update()?,
             51..58 => self.use_an_event()?,
             58 => self.work_behind_promises()?,
             59 => self.common.context.trim()?,
@@ -289,52 +285,6 @@ impl Program {
             stream.launch(&self.common.words.count, COUNTERS, arguments)?;
             self.counted += amount;
         }
-        Ok(())
-    }
-
-    fn record(&mut self) -> Result<()> {
-        let engine = self.engine();
-        let (mut recorder, mut effects) = (self.common.context.recorder_on(engine), Vec::new());
-        for _ in 0..self.rng.usize(..8) {
-            let work = self.work_for(Target::Recorder(&mut recorder));
-            if let Some((result, effect)) = work.submit(engine) {
-                result?;
-                effects.push(effect);
-            }
-        }
-        self.lists.push(List {
-            engine,
-            list: recorder.finish()?,
-            effects,
-            was_submitted: false,
-        });
-        Ok(())
-    }
-
-    fn replay(&mut self) -> Result<()> {
-        // Submitting a list waits for its previous replay if a promise is holding that up.
-        let may_wait = self.open_promises == 0;
-        let lists = self.lists.iter_mut();
-        let lists: Vec<_> = lists.filter(|it| may_wait || !it.was_submitted).collect();
-        let Some(list) = self.rng.choice(lists) else {
-            return Ok(());
-        };
-        list.was_submitted = true;
-        let mut queues = self.common.queues.iter();
-        let (_, queue) = queues.find(|it| it.0 == list.engine).unwrap();
-        if may_wait && self.rng.u8(..4) == 0 {
-            for _ in 0..self.rng.usize(1..6) {
-                check_and_apply(queue.submit(&list.list), &list.effects)?;
-            }
-        }
-        let Some(fence) = check_and_apply(queue.submit(&list.list), &list.effects)? else {
-            return Ok(());
-        };
-        if may_wait && self.rng.u8(..4) == 0 {
-            fence.wait()?;
-            assert!(fence.is_done()?);
-        }
-        self.common.forgetting.drop_or_forget(fence, &mut self.rng);
         Ok(())
     }
 }

@@ -105,8 +105,13 @@ impl<'a> Workload<'a> {
             recorder.write(&counts, &[1, 1, 1])?;
             recorder.launch(&words.stir, half.with_offset([LEN / 2]), (&stage, SALT))?;
             recorder.launch_indirect(&words.stir, &counts, half, (&stage, SALT))?;
-            recorder.launch(&words.count_each, [LEN, 2], (&table, 1u32))?;
-            recorder.finish()
+            let last = recorder.step_count();
+            recorder.launch(&words.count_each, [LEN, 2], (&table, 99u32))?;
+            let mut list = recorder.finish()?;
+            list.update(last.., |new| {
+                new.launch(&words.count_each, [LEN, 2], (&table, 1u32))
+            })?;
+            Ok(list)
         });
         let workload = Self {
             retry,

@@ -76,6 +76,14 @@ structures! {
     ze_module_desc_t,
     ze_module_program_exp_desc_t,
     ze_module_properties_t,
+    ze_mutable_command_id_exp_desc_t,
+    ze_mutable_command_list_exp_desc_t,
+    ze_mutable_command_list_exp_properties_t,
+    ze_mutable_commands_exp_desc_t,
+    ze_mutable_global_offset_exp_desc_t,
+    ze_mutable_group_count_exp_desc_t,
+    ze_mutable_group_size_exp_desc_t,
+    ze_mutable_kernel_argument_exp_desc_t,
     ze_pci_ext_properties_t,
     ze_relaxed_allocation_limits_exp_desc_t,
     ze_relaxed_allocation_limits_ext_desc_t,
@@ -135,7 +143,7 @@ impl<T: Structure> Const<T> {
         Ok(self.chain()?.find())
     }
 
-    fn chain(self) -> Result<Chain> {
+    pub fn chain(self) -> Result<Chain> {
         // SAFETY: `T` starts with a header, and the application must pass a valid chain.
         unsafe { Chain::new((*self.checked()?.cast::<Header>()).pNext) }
     }
@@ -171,9 +179,14 @@ impl Chain {
     }
 
     pub fn find<T: Structure>(&self) -> Option<Const<T>> {
-        let &(_, link) = self.0.iter().find(|it| it.0 == T::stype())?;
+        self.all().next()
+    }
+
+    /// The structures of one type, in order.
+    pub fn all<T: Structure>(&self) -> impl Iterator<Item = Const<T>> {
+        let links = self.0.iter().filter(|it| it.0 == T::stype());
         // SAFETY: the chain is valid, and `stype` identifies the type.
-        Some(unsafe { Const::from_raw(link.cast()) })
+        links.map(|&(_, link)| unsafe { Const::from_raw(link.cast()) })
     }
 
     /// Refuses a structure of any other type, except for a hint. Ignoring one would give the application an object

@@ -169,6 +169,8 @@ tables! {
     }
     zeGetCommandListExpProcAddrTable: ze_command_list_exp_dditable_t {
         [9] pfnImmediateAppendCommandListsExp: zeCommandListImmediateAppendCommandListsExp => append::lists,
+        [9] pfnGetNextCommandIdExp: zeCommandListGetNextCommandIdExp => mutable::next_command_id,
+        [9] pfnUpdateMutableCommandsExp: zeCommandListUpdateMutableCommandsExp => mutable::update,
     }
     zeGetEventPoolProcAddrTable: ze_event_pool_dditable_t {
         [0] pfnCreate: zeEventPoolCreate => event::create_pool,

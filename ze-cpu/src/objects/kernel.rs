@@ -25,7 +25,7 @@ pub(crate) struct Kernel {
     state: Exclusive<State>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct State {
     arguments: Vec<Option<Binding>>,
     group_size: [u32; 3],
@@ -55,6 +55,17 @@ impl Kernel {
             printf_buffer: settings().quirks.buffered_printf.then(Arc::default),
             module,
             code,
+        })
+    }
+
+    /// Returns the same kernel with a copy of its state, which later calls on its handle don't change.
+    pub fn snapshot(&self) -> Result<Self> {
+        Ok(Self {
+            lifetime: self.lifetime.clone(),
+            module: self.module.clone(),
+            code: self.code.clone(),
+            printf_buffer: self.printf_buffer.clone(),
+            state: Exclusive::new(self.state.read(&self.lifetime)?.clone()),
         })
     }
 

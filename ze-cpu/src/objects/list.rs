@@ -5,11 +5,13 @@ use std::sync::atomic::AtomicBool;
 
 use ze_sys::*;
 
+use super::Kernel;
 use super::exclusive::Exclusive;
+use super::mutable::{MutableLaunch, MutableLaunches};
 use crate::device::{Device, QueueGroup};
 use crate::error::{Error, Result, require};
 use crate::lifetime::{Kind, Lifetime};
-use crate::work::{Command, Context, Executor, Job};
+use crate::work::{Command, Context, Executor, Job, Launch};
 
 #[derive(Debug)]
 pub(crate) struct List {
@@ -18,6 +20,7 @@ pub(crate) struct List {
     pub device: Device,
     pub group: QueueGroup,
     pub in_order: bool,
+    pub is_mutable: bool,
     /// Only an immediate list has an executor.
     executor: Option<Executor>,
     /// Whether a barrier or a wait has been appended, for the quirk `small_copies_block`.
@@ -29,6 +32,7 @@ pub(crate) struct List {
 struct Recording {
     commands: Vec<Arc<Command>>,
     is_closed: bool,
+    mutable: MutableLaunches,
 }
 
 impl List {
@@ -39,6 +43,7 @@ impl List {
             device,
             group,
             in_order,
+            is_mutable: false,
             executor: None,
             has_barrier: AtomicBool::new(false),
             recording: Exclusive::default(),
@@ -90,8 +95,43 @@ impl List {
     }
 
     pub fn close(&self) -> Result {
-        self.recording.write(&self.lifetime)?.is_closed = true;
-        Ok(())
+        let recording = &mut *self.recording.write(&self.lifetime)?;
+        recording.is_closed = true;
+        recording.mutable.commit(&mut recording.commands)
+    }
+
+    /// Returns the id of the next launch, which will allow the changes in `flags`.
+    pub fn next_command_id(&self, flags: u32) -> Result<u64> {
+        let mut recording = self.recording.write(&self.lifetime)?;
+        require!(
+            self.is_mutable && !recording.is_closed,
+            ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            "{} is not an open, mutable list",
+            self.lifetime
+        );
+        Ok(recording.mutable.next_id(flags))
+    }
+
+    /// Must be called just before a launch is appended to a mutable list.
+    pub fn note_launch(&self, kernel: &Kernel, launch: &Launch) -> Result {
+        let recording = &mut *self.recording.write(&self.lifetime)?;
+        if recording.is_closed {
+            return Ok(());
+        }
+        self.context.scheduler.status()?;
+        (recording.mutable).note(recording.commands.len(), kernel, launch)
+    }
+
+    /// Makes a change of the kind `flag` to a launch. It takes effect when the list is closed again.
+    pub fn mutate(
+        &self,
+        id: u64,
+        flag: u32,
+        change: impl FnOnce(&mut MutableLaunch) -> Result,
+    ) -> Result {
+        let mut recording = self.recording.write(&self.lifetime)?;
+        self.context.scheduler.check_unused(&self.lifetime)?;
+        change(recording.mutable.change(id, flag)?)
     }
 
     pub fn reset(&self) -> Result {
@@ -134,7 +174,7 @@ impl List {
         );
         let recording = self.recording.read(lifetime)?;
         require!(
-            recording.is_closed,
+            recording.is_closed && !recording.mutable.has_changes(),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "{lifetime} is not closed"
         );

@@ -6,6 +6,7 @@ mod kernel;
 mod list;
 mod module;
 mod module_source;
+mod mutable;
 mod queue;
 pub(crate) mod registry;
 

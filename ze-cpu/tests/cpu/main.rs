@@ -14,6 +14,7 @@ mod memory;
 mod misuse;
 mod misuse_of_commands;
 mod modules;
+mod mutable;
 mod ordering;
 mod quirks;
 mod runtimes;

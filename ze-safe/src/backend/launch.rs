@@ -156,6 +156,12 @@ impl LocalKernel {
         self.groups(Shape::Global(global)).map(|groups| groups.size)
     }
 
+    /// Returns the groups of a launch, once the driver has accepted their size for this kernel.
+    pub(super) fn accepted_groups(&mut self, shape: Shape) -> Result<Groups> {
+        self.set_shape(shape)?;
+        self.groups(shape)
+    }
+
     /// Passes to the driver those of a launch's arguments that differ from the previous launch's.
     #[inline(never)]
     fn set_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {

@@ -173,6 +173,11 @@ unsafe impl Backend for LocalBackend {
                 unsafe { context.submit(work) }
             }
             Command::Destroy(id) => self.destroy(id),
+            Command::DeriveList(ref list) => {
+                self.context_of(list.base)?.derive_list(list)?;
+                self.registry.add(list.id, list.base);
+                Ok(())
+            }
             Command::ClearPoison(span) => self.context_of(span.memory)?.clear_poison(span),
             Command::MarkNextLaunch(id) => {
                 let mut state = self.context_of(id)?.lock()?;

@@ -29,7 +29,8 @@ pub(super) enum LocalObject {
 #[derive(Default)]
 pub(super) struct ObjectTable {
     pub(super) table: IdMap<LocalObject>,
-    /// How many objects have been removed. After a removal, an id may name something else.
+    /// How many objects that a command can name have been removed. After a removal, an id may name
+    /// something else.
     pub(super) removals: u64,
     /// The ids of the kernels that have been created from each module.
     kernels_of: FxHashMap<Id, Vec<Id>>,
@@ -72,8 +73,10 @@ impl ObjectTable {
 
     /// Removes an object from the table and returns it. Removing a module also removes its kernels.
     pub(super) fn remove(&mut self, id: Id) -> Vec<LocalObject> {
-        self.removals += 1;
         let (object, mut removed) = (self.table.remove(id), Vec::new());
+        if !matches!(object, Some(LocalObject::List(_) | LocalObject::Timer(_))) {
+            self.removals += 1;
+        }
         if let Some(LocalObject::Module(cell)) = &object
             && let Some(module) = cell.get()
         {

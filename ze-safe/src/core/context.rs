@@ -1,7 +1,7 @@
 //! The state that all the handles of one context share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -9,13 +9,14 @@ use rustc_hash::FxHashSet;
 use super::block::Block;
 use super::drop_queue::DropQueue;
 use super::pool::Pool;
+use super::recorded_list::RecordedList;
 use super::replays::RecentReplays;
 use super::staging::Staging;
 use super::timeline_state::TimelineState;
 use super::{CallState, Ids, RuntimeShared, Session};
-use crate::protocol::{Access, Command, Mode, Step, WaitMode, request};
+use crate::protocol::{Command, Mode, WaitMode, request};
 use crate::types::info::DeviceProperties;
-use crate::types::{BufferLabel, DeviceId, Engine, Id, IdMap, Point, Result};
+use crate::types::{BufferLabel, DeviceId, Id, IdMap, Point, Result};
 
 /// What all the handles of one context share: its id, its tracker and its drop queue.
 #[derive(Debug)]
@@ -75,33 +76,6 @@ pub(crate) struct LoadedModule {
     pub(crate) binary: Arc<[u8]>,
     pub(crate) prints: bool,
     pub(crate) kernels: Vec<(Id, String)>,
-}
-
-/// The data that a recovery needs to record a command list again.
-#[derive(Debug)]
-pub(crate) struct RecordedList {
-    pub(crate) device: DeviceId,
-    pub(crate) engine: Engine,
-    pub(crate) steps: Vec<Step<'static>>,
-    pub(crate) accesses: Vec<Access>,
-    /// The accesses with each strided copy split into its rows, once they have been needed. They
-    /// are `None` if the list has no such copy.
-    pub(crate) exact_accesses: OnceLock<Option<Arc<[Access]>>>,
-    pub(crate) kernel_names: Vec<String>,
-}
-
-impl RecordedList {
-    /// The request that records this list in a backend.
-    pub(crate) fn request(&self, id: Id, context: Id) -> request::CreateList<'_> {
-        request::CreateList {
-            id,
-            context,
-            device: self.device,
-            engine: self.engine,
-            steps: self.steps.as_slice().into(),
-            accesses: self.accesses.as_slice().into(),
-        }
-    }
 }
 
 impl ContextShared {

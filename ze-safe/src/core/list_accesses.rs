@@ -3,18 +3,13 @@
 use std::collections::HashMap;
 
 use super::block::span_of;
-use crate::protocol::{Access, Mode, Step};
+use crate::protocol::{Access, Mode};
 use crate::types::{Id, RangeMap};
 
 /// Combines the accesses of all the steps, as if they were one piece of work. Each byte appears
 /// once, with a mode that covers all its uses. The cost of submitting a replay then depends on the
 /// list's buffers, and not on its number of steps.
-///
-/// `for_each_access` visits the accesses of one step.
-pub(crate) fn combined_accesses(
-    steps: &[Step<'_>],
-    for_each_access: impl Fn(&Step<'_>, &mut dyn FnMut(Access)),
-) -> Vec<Access> {
+pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
     /// Bytes whose old contents are read, and bytes that are written.
     #[derive(Default)]
     struct BlockUse {
@@ -24,23 +19,21 @@ pub(crate) fn combined_accesses(
         used: RangeMap<()>,
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
-    for step in steps {
-        for_each_access(step, &mut |Access { span, mode }| {
-            let BlockUse {
-                read,
-                written,
-                used,
-            } = uses.entry(span.memory).or_default();
-            if mode != Mode::Overwrite {
-                // Bytes that an earlier step has used are either in `read` already, or no longer
-                // have their old contents.
-                used.gaps(span.range()).for_each(|range| read.add(range));
-            }
-            used.add(span.range());
-            if mode != Mode::Read {
-                written.add(span.range());
-            }
-        });
+    for &Access { span, mode } in in_order {
+        let BlockUse {
+            read,
+            written,
+            used,
+        } = uses.entry(span.memory).or_default();
+        if mode != Mode::Overwrite {
+            // Bytes that an earlier step has used are either in `read` already, or no longer
+            // have their old contents.
+            used.gaps(span.range()).for_each(|range| read.add(range));
+        }
+        used.add(span.range());
+        if mode != Mode::Read {
+            written.add(span.range());
+        }
     }
     let mut accesses = Vec::new();
     for (memory, BlockUse { read, written, .. }) in uses {

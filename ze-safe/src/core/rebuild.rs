@@ -235,7 +235,7 @@ impl LockedContext<'_> {
         });
         await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
-            journal.name_kernels(id, list.kernel_names.clone());
+            journal.name_kernels(id, list.kernels.names.clone());
             send(list.request(id, context).into())
         });
         await_all(lists.collect())

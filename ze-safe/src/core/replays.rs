@@ -37,6 +37,18 @@ impl RecentReplays {
         }
     }
 
+    /// The state for a list that is derived from this one, and whose replays count as later ones of
+    /// the same list.
+    pub(super) fn continued(&self, steps: usize, prints: bool) -> Self {
+        let new = Self::new(steps, prints);
+        Self {
+            last: self.last,
+            previous_group: self.previous_group,
+            count: self.count.min(new.group),
+            ..new
+        }
+    }
+
     /// The replay that has to finish before the list is submitted to `queue`. Replays overlap only
     /// on one queue, so that they finish in order, and only if `may_be_blocked` is false for the last.
     #[inline]

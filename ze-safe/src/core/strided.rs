@@ -7,7 +7,9 @@
 
 use std::sync::Arc;
 
-use super::{LockedContext, SubmitKind, TrackedObject, combined_accesses};
+use super::list_accesses::combined_accesses;
+use super::recorded_list::{RecordedStep, accesses_in_order};
+use super::{LockedContext, SubmitKind, TrackedObject};
 use crate::protocol::{Access, Mode, Pitch, Step};
 use crate::types::Span;
 
@@ -99,11 +101,11 @@ impl LockedContext<'_> {
     }
 }
 
-fn exact_accesses_of_list(steps: &[Step<'_>]) -> Option<Arc<[Access]>> {
-    steps.iter().find_map(StridedCopy::of)?;
-    let combined = combined_accesses(steps, |step, visit| match StridedCopy::of(step) {
-        Some((copy, from, to)) => copy.rows(from, to).for_each(visit),
-        None => step.for_each_access(visit),
+fn exact_accesses_of_list(steps: &[Arc<RecordedStep>]) -> Option<Arc<[Access]>> {
+    steps.iter().find_map(|it| StridedCopy::of(&it.step))?;
+    let in_order = accesses_in_order(steps, |step, accesses| match StridedCopy::of(step) {
+        Some((copy, from, to)) => accesses.extend(copy.rows(from, to)),
+        None => step.for_each_access(|access| accesses.push(access)),
     });
-    Some(combined.into())
+    Some(combined_accesses(&in_order).into())
 }

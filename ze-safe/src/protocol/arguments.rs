@@ -115,7 +115,7 @@ fn cells_for(value_len: usize) -> usize {
 }
 
 /// Packed arguments.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 
 impl Arguments<'_> {

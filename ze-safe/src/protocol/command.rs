@@ -1,6 +1,7 @@
 //! Commands: the messages that get no reply.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,23 @@ pub enum Command<'a> {
     /// A hint that a wait for the next launch on this stream will follow at once. The backend can then
     /// make that launch a marker, which saves submitting one.
     MarkNextLaunch(Id),
+    /// Creates a recorded list from another. It can't fail, because the driver is given the new steps
+    /// only when they are first replayed.
+    DeriveList(#[serde(borrow)] Box<DerivedList<'a>>),
+}
+
+/// A recorded list that is like `base`, except that `steps` take the place of those in `replaced`.
+/// The base keeps its own steps, but gives the driver's copies of itself to the new list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the type's documentation covers its fields")]
+pub struct DerivedList<'a> {
+    pub id: Id,
+    pub base: Id,
+    pub replaced: Range<usize>,
+    #[serde(borrow)]
+    pub steps: Vec<Step<'a>>,
+    /// The accesses of the whole new list.
+    pub accesses: Cow<'a, [Access]>,
 }
 
 /// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
@@ -100,7 +118,7 @@ pub enum Op<'a> {
 }
 
 /// An operation that can run on a stream or be recorded in a command list.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(
     missing_docs,
     reason = "each variant's documentation covers its fields"
@@ -136,7 +154,7 @@ pub enum Step<'a> {
 }
 
 /// One launch of a kernel, which has been checked and is safe to run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch<'a> {
     kernel: Id,
     shape: Shape,
@@ -287,6 +305,17 @@ impl<'a> Step<'a> {
         }
     }
 
+    /// The launch and its global offset, if this is a launch whose group counts the host knows.
+    pub(crate) fn as_direct_launch(&self) -> Option<(&Launch<'a>, [u32; 3])> {
+        match self {
+            Self::Launch(launch) => Some((launch, [0; 3])),
+            Self::LaunchWith(launch, extras) if extras.counts.is_none() => {
+                Some((launch, extras.offset))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether this is a launch that reads its group counts from a buffer.
     pub(crate) fn is_indirect(&self) -> bool {
         matches!(self, Self::LaunchWith(_, extras) if extras.counts.is_some())
@@ -387,7 +416,7 @@ impl Command<'_> {
         match self {
             Self::Work(work) => matches!(work.op, Op::Step(_)),
             Self::ClearPoison(_) => true,
-            Self::Destroy(_) | Self::MarkNextLaunch(_) => false,
+            Self::Destroy(_) | Self::MarkNextLaunch(_) | Self::DeriveList(_) => false,
         }
     }
 
@@ -399,6 +428,7 @@ impl Command<'_> {
             Self::Destroy(_) => Activity::of(Operation::Destroy),
             Self::ClearPoison(_) => Activity::of(Operation::Allocate),
             Self::MarkNextLaunch(_) => Activity::of(Operation::Order),
+            Self::DeriveList(_) => Activity::of(Operation::Record),
         }
     }
 }

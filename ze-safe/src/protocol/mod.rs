@@ -44,7 +44,9 @@ use std::time::Instant;
 
 pub(crate) use arguments::BoundArgument;
 pub use arguments::{Argument, ArgumentWriter, Arguments, PackedArgument};
-pub use command::{Access, Command, Launch, LaunchExtras, Mode, Op, Pitch, Shape, Step, Work};
+pub use command::{
+    Access, Command, DerivedList, Launch, LaunchExtras, Mode, Op, Pitch, Shape, Step, Work,
+};
 pub use inventory::{DeviceEntry, DeviceFeatures, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};

@@ -5,7 +5,7 @@ use std::ptr;
 
 use ze_sys::*;
 
-use super::driver;
+use super::{driver, mutable};
 use crate::abi::pointer::{Mut, c_array};
 use crate::abi::structure::Structure;
 use crate::device::{Device, QueueGroup, max_allocation};
@@ -92,6 +92,10 @@ pub(super) fn core_properties(device: Device) -> ze_device_properties_t {
 
 pub fn properties(device: Handle, out: Mut<ze_device_properties_t>) -> Result {
     let mut properties = core_properties(Device::get(device)?);
+    out.write_extension(ze_mutable_command_list_exp_properties_t {
+        mutableCommandFlags: mutable::SUPPORTED,
+        ..Default::default()
+    })?;
     if out.as_const().stype()? == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0 {
         properties.timerResolution = clock::TICKS_PER_SECOND;
         return out.write_properties_as(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2.0, properties);

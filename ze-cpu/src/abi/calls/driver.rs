@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ze_sys::*;
 
-use super::kernel;
+use super::{kernel, mutable};
 use crate::abi::entry;
 use crate::abi::pointer::{Const, Mut, c_array};
 use crate::error::{Error, Result, require};
@@ -23,6 +23,7 @@ const EXTENSIONS: &[&CStr] = &[
     ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
     ZE_MEMORY_FREE_POLICIES_EXT_NAME,
     ZE_MODULE_PROGRAM_EXP_NAME,
+    ZE_MUTABLE_COMMAND_LIST_EXP_NAME,
     ZE_PCI_PROPERTIES_EXT_NAME,
     ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME,
     ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME,
@@ -127,6 +128,9 @@ pub fn extension_function(
     let name = unsafe { name.string() }?;
     if name == b"zexCpuKernelSetArgumentBounds" {
         return address.write(kernel::set_argument_bounds as *mut c_void);
+    }
+    if name == b"zexCpuCommandListSetArgumentBounds" {
+        return address.write(mutable::set_argument_bounds as *mut c_void);
     }
     address.write(ptr::null_mut())?;
     let name = name.escape_ascii();

@@ -34,7 +34,15 @@ pub fn destroy(kernel: Handle) -> Result {
 }
 
 pub fn set_argument(kernel: Handle, index: u32, size: usize, value: *const c_void) -> Result {
-    let kernel = Kernel::get(kernel)?;
+    set_argument_of(&*Kernel::get(kernel)?, index, size, value)
+}
+
+pub(super) fn set_argument_of(
+    kernel: &Kernel,
+    index: u32,
+    size: usize,
+    value: *const c_void,
+) -> Result {
     let kind = kernel.parameter(index, size, !value.is_null())?;
     // The sizes differ only with `ZE_CPU_LENIENT`. Like Intel's driver, this then reads a whole
     // pointer, and no more of a value than was given.

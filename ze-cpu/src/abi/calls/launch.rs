@@ -32,7 +32,7 @@ pub fn launch(
     let kernel = kernel_for(&append, kernel)?;
     let groups = groups.read()?;
     let launch = kernel.launch([groups.groupCountX, groups.groupCountY, groups.groupCountZ])?;
-    finish(append, launch)
+    finish(append, &kernel, launch)
 }
 
 pub fn indirect(
@@ -57,7 +57,7 @@ pub fn indirect(
     );
     let mut launch = kernel.launch([0; 3])?;
     launch.indirect_counts = Some(counts);
-    finish(append, launch)
+    finish(append, &kernel, launch)
 }
 
 /// Looks up a kernel, and checks that the list can run it.
@@ -73,9 +73,12 @@ fn kernel_for(append: &Append, kernel: ze_kernel_handle_t) -> Result<Arc<Kernel>
     Ok(kernel)
 }
 
-fn finish(append: Append, launch: Launch) -> Result {
+fn finish(append: Append, kernel: &Kernel, launch: Launch) -> Result {
     if let (Some(event), Some(buffer)) = (&append.signal, &launch.printf_buffer) {
         event.output.add(buffer);
+    }
+    if append.list.is_mutable {
+        append.list.note_launch(kernel, &launch)?;
     }
     append.finish(Operation::Launch(launch))
 }

@@ -21,13 +21,18 @@ pub fn create(
 ) -> Result {
     let context = Context::get(context)?;
     let device = context.device(device)?;
-    let desc = desc.descriptor()?;
+    let is_mutable = desc
+        .extension::<ze_mutable_command_list_exp_desc_t>()?
+        .is_some();
+    let desc = desc.descriptor_with(&[ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC.0])?;
     check_range("the flags", desc.flags, 0x3f)?;
     // The other flags are the order of commands, and hints.
     check_implemented("a list", desc.flags, !ZE_COMMAND_LIST_FLAG_EXP_CLONEABLE)?;
     let group = QueueGroup::get(desc.commandQueueGroupOrdinal)?;
     let in_order = desc.flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0;
-    out.write_with(|| Ok(List::new(context, device, group, in_order).register()))
+    let mut list = List::new(context, device, group, in_order);
+    list.is_mutable = is_mutable;
+    out.write_with(|| Ok(list.register()))
 }
 
 pub fn create_immediate(

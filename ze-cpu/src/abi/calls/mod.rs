@@ -12,6 +12,7 @@ pub(super) mod launch;
 pub(super) mod list;
 pub(super) mod memory;
 pub(super) mod module;
+pub(super) mod mutable;
 pub(super) mod queue;
 pub(super) mod sysman;
 pub(super) mod transfer;

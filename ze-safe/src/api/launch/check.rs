@@ -1,12 +1,14 @@
 //! Checks a launch against its kernel's signature and its device, since Intel's driver doesn't.
 
-use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 use ze_spirv::{ParamKind, Type};
 
 use super::arg::Value;
 use super::{Arg, Arguments, ExpectedArg, Grid};
 use crate::api::buffer::{AsView, View};
-use crate::api::{Context, Kernel};
+use crate::api::{Context, Kernel, PointerTable};
 use crate::protocol::{Access, Argument, ArgumentWriter, Launch, LaunchExtras, Mode};
 use crate::types::{Engine, Error, Result, Span};
 
@@ -35,14 +37,12 @@ pub(crate) struct LaunchChecker<'a> {
 /// earlier launches.
 #[derive(Debug, Default)]
 pub(crate) struct LaunchRecording {
-    /// The launch's buffers, which the list has to keep alive.
+    /// The launch's buffers and pointer tables, which the list has to keep alive.
     pub(crate) buffers: Vec<View>,
-    /// The identities of the launch's pointer tables.
-    pub(crate) tables: Vec<usize>,
-    /// The pointer tables that earlier launches in the list have used.
-    /// The list already counts as updating all their targets, so a
-    /// launch need not name these again.
-    pub(crate) earlier_tables: FxHashSet<usize>,
+    pub(crate) tables: Vec<PointerTable>,
+    /// The pointer tables that earlier launches have used, by their identities, each with the spans
+    /// of its targets. A later launch need neither check nor name all those targets again.
+    pub(crate) checked_tables: FxHashMap<usize, (PointerTable, Arc<[Span]>)>,
 }
 
 impl<'a> LaunchChecker<'a> {
@@ -177,8 +177,8 @@ impl<'a> LaunchChecker<'a> {
                 self.add_buffer(table.pointers.view(), mode_of(written))?;
                 let mut targets = &table.targets;
                 if let Some(recording) = &mut self.recording {
-                    recording.tables.push(table.identity());
-                    if recording.earlier_tables.contains(&table.identity()) {
+                    recording.tables.push(PointerTable::clone(table));
+                    if recording.checked_tables.contains_key(&table.identity()) {
                         targets = &table.representatives;
                     }
                 }

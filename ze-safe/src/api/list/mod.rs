@@ -3,27 +3,30 @@
 //! A [`Recorder`] collects the steps, and makes a [`CommandList`] of them. A [`Queue`] replays the
 //! list, and returns a [`Fence`] for each replay.
 
+mod contents;
 mod fence;
 mod queue;
 mod recorder;
+mod update;
 
 use std::fmt;
 use std::sync::Arc;
 
+use contents::{StepResources, Steps, kernels_of};
 pub use fence::Fence;
 pub use queue::Queue;
 pub use recorder::Recorder;
 
-use crate::api::buffer::View;
 use crate::api::{Context, Module};
-use crate::core::{DroppedResource, RecordedList};
-use crate::types::Id;
+use crate::core::{DroppedResource, RecordedList, block_on};
+use crate::types::{Engine, Id, Result};
 
 /// Work from a [`Recorder`], which a [`Queue`] replays at the cost of one submission.
 ///
 /// A list keeps its buffers and kernels alive. Each replay uses the contents that the buffers have
 /// when it runs. Like any other submission, it is ordered after other work on those buffers, and
-/// checked against the host's guards.
+/// checked against the host's guards. To change the arguments or grids between replays, use
+/// [`update`](Self::update).
 ///
 /// # Examples
 /// ```
@@ -54,12 +57,35 @@ use crate::types::Id;
 #[doc(alias = "ze_command_list_handle_t", alias = "CudaGraph")]
 pub struct CommandList(Arc<Inner>);
 
+/// One version of a list. An update replaces it with another.
 struct Inner {
     context: Context,
     id: Id,
     recorded: Arc<RecordedList>,
     modules: Vec<Module>,
-    _buffers: Vec<View>,
+    resources: Vec<Arc<StepResources>>,
+}
+
+impl CommandList {
+    fn new(context: Context, engine: Engine, steps: Steps) -> Result<Self> {
+        let (kernels, modules) = kernels_of(&steps.resources);
+        let recorded = Arc::new(RecordedList::new(
+            context.device.id,
+            engine,
+            steps.recorded,
+            kernels,
+        ));
+        let (shared, list) = (&context.shared, &recorded);
+        let id =
+            block_on(|wait_mode| async move { shared.call(wait_mode).create_list(list).await })?;
+        Ok(Self(Arc::new(Inner {
+            context,
+            id,
+            recorded,
+            modules,
+            resources: steps.resources,
+        })))
+    }
 }
 
 impl Drop for Inner {

@@ -66,7 +66,8 @@ impl Queue {
     /// most 32 copies, and as few as two of a list with over a thousand steps. This call waits for
     /// earlier replays if it would otherwise exceed that limit. It also waits for the previous
     /// replay if that is on another queue or is waiting for a [`Promise`](crate::Promise), or if a
-    /// module of the list uses `printf`.
+    /// module of the list uses `printf`. Replays from before an [update](CommandList::update) count
+    /// as earlier replays.
     ///
     /// # Errors
     /// [`Error::Invalid`] for a list of another context, device or engine. [`Error::Borrowed`] if

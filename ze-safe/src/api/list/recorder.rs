@@ -1,20 +1,21 @@
 //! Recording a command list.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use rustc_hash::FxHashMap;
 
-use super::{CommandList, Inner};
+use super::CommandList;
+use super::contents::{StepResources, Steps};
 use crate::api::buffer::{AsView, View};
 use crate::api::launch::{LaunchChecker, LaunchRecording};
 use crate::api::memory::Memory;
-use crate::api::{Arguments, Buffer, Context, Grid, Kernel, Module, Region, SharedBuffer, steps};
-use crate::core::{RecentReplays, RecordedList, TrackedObject, block_on, combined_accesses};
+use crate::api::{
+    Arguments, Buffer, Context, Grid, Kernel, PointerTable, Region, SharedBuffer, steps,
+};
+use crate::core::RecordedStep;
 use crate::protocol::Step;
-use crate::types::{Advice, Engine, Result};
+use crate::types::{Advice, Engine, Result, Span};
 
 /// Records work for a [`CommandList`]. It comes from [`Context::recorder`].
 ///
@@ -54,14 +55,9 @@ use crate::types::{Advice, Engine, Result};
 #[derive(Debug)]
 #[must_use]
 pub struct Recorder {
-    context: Context,
-    engine: Engine,
-    steps: Vec<Step<'static>>,
-    kernel_names: BTreeSet<String>,
-    /// The modules to keep alive, by their identities.
-    modules: FxHashMap<usize, Module>,
-    /// One view of each allocation to keep alive, by the allocation's address.
-    buffers: FxHashMap<usize, View>,
+    pub(super) context: Context,
+    pub(super) engine: Engine,
+    pub(super) steps: Steps,
     launches: LaunchRecording,
 }
 
@@ -71,10 +67,7 @@ impl Recorder {
         Self {
             context,
             engine,
-            steps: Vec::new(),
-            kernel_names: BTreeSet::new(),
-            modules: FxHashMap::default(),
-            buffers: FxHashMap::default(),
+            steps: Steps::default(),
             launches: LaunchRecording::default(),
         }
     }
@@ -82,6 +75,13 @@ impl Recorder {
     /// Returns the recorder's context, set to the device that it records for.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// Returns the number of steps so far, which is the index that the next will have in
+    /// [`CommandList::update`]. Each call that succeeds records one step, even if it has nothing to
+    /// do.
+    pub fn step_count(&self) -> usize {
+        self.steps.recorded.len()
     }
 
     /// Records a [launch](crate::Stream::launch), with the values that its arguments have now.
@@ -120,14 +120,33 @@ impl Recorder {
             Ok(launch.map(|(launch, extras)| Step::launch(launch, extras).into_owned()))
         });
         drop(checker);
-        let buffers = mem::take(&mut self.launches.buffers);
+        let mut buffers = mem::take(&mut self.launches.buffers);
         let tables = mem::take(&mut self.launches.tables);
-        let Some(step) = step? else { return Ok(()) };
-        self.launches.earlier_tables.extend(tables);
-        self.kernel_names.insert(kernel.name().into());
-        let module = kernel.module();
-        self.modules.insert(module.identity(), module.clone());
-        self.push(Some(step), buffers.iter().chain(counts))
+        let Some(step) = step? else {
+            return self.push(None, []);
+        };
+        buffers.extend(counts.cloned());
+        let targets = tables.iter().map(|it| self.targets_of(it)).collect();
+        let kernel = Some(kernel.clone());
+        self.steps.push(
+            RecordedStep {
+                step,
+                tables: targets,
+            },
+            StepResources {
+                kernel,
+                _buffers: buffers,
+                _tables: tables,
+            },
+        );
+        Ok(())
+    }
+
+    /// Returns the spans of a table's targets, which all the table's launches share.
+    fn targets_of(&mut self, table: &PointerTable) -> Arc<[Span]> {
+        let entry = self.launches.checked_tables.entry(table.identity());
+        let spans = || table.targets.iter().filter_map(View::span).collect();
+        Arc::clone(&entry.or_insert_with(|| (table.clone(), spans())).1)
     }
 
     /// Records a [write](crate::Stream::write) of the values that `data` has now. The list keeps
@@ -185,51 +204,28 @@ impl Recorder {
     /// Ends the recording, and has the driver build the command list.
     #[doc(alias = "zeCommandListClose")]
     pub fn finish(self) -> Result<CommandList> {
-        let context = self.context;
-        let recorded = Arc::new(RecordedList {
-            device: context.device.id,
-            engine: self.engine,
-            accesses: combined_accesses(&self.steps, |step, visit| step.for_each_access(visit)),
-            exact_accesses: Default::default(),
-            steps: self.steps,
-            kernel_names: self.kernel_names.into_iter().collect(),
-        });
-        let prints = self.modules.values().any(Module::prints);
-        let (shared, list) = (&context.shared, &recorded);
-        let id = block_on(|wait_mode| async move {
-            let call = shared.call(wait_mode);
-            let (id_guard, ()) = call.create(|id| list.request(id, shared.id)).await?;
-            call.session
-                .health
-                .journal
-                .name_kernels(id_guard.id(), list.kernel_names.clone());
-            let object = TrackedObject::List {
-                list: Arc::clone(list),
-                replays: RecentReplays::new(list.steps.len(), prints),
-            };
-            Ok(call.lock()?.adopt(id_guard, object))
-        })?;
-        Ok(CommandList(Arc::new(Inner {
-            context,
-            id,
-            recorded,
-            modules: self.modules.into_values().collect(),
-            _buffers: self.buffers.into_values().collect(),
-        })))
+        CommandList::new(self.context, self.engine, self.steps)
     }
 
+    /// Adds a step that launches no kernel. An operation with nothing to do becomes a barrier, so that
+    /// a step's index doesn't depend on the lengths of earlier buffers.
     fn push<'a>(
         &mut self,
         step: Option<Step<'_>>,
         buffers: impl IntoIterator<Item = &'a View>,
     ) -> Result<()> {
-        if let Some(step) = step {
-            self.steps.push(step.into_owned());
-            for view in buffers {
-                let address = Arc::as_ptr(&view.allocation).addr();
-                self.buffers.entry(address).or_insert_with(|| view.clone());
-            }
-        }
+        let step = step.map_or(Step::Barrier, Step::into_owned);
+        let _buffers = buffers.into_iter().cloned().collect();
+        self.steps.push(
+            RecordedStep {
+                step,
+                tables: Vec::new(),
+            },
+            StepResources {
+                _buffers,
+                ..Default::default()
+            },
+        );
         Ok(())
     }
 }
@@ -264,10 +260,10 @@ mod tests {
         recorder.launch(&add, 0, (&table, 1u32))?;
         (0..10).try_for_each(|_| recorder.launch(&add, 100, (&table, 1u32)))?;
         let mut accesses = 0;
-        for step in &recorder.steps {
-            step.for_each_access(|_| accesses += 1);
+        for recorded in &recorder.steps.recorded {
+            recorded.step.for_each_access(|_| accesses += 1);
         }
-        assert_eq!((accesses, recorder.buffers.len()), (101 + 9 * 2, 2));
+        assert_eq!(accesses, 101 + 9 * 2);
         context.queue()?.submit(&recorder.finish()?)?;
         assert_eq!(*buffer.read()?, [15; 100]);
         Ok(())

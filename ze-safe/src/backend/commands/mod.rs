@@ -1,8 +1,10 @@
 //! Turns the protocol's [`Step`]s (launches, copies, fills, barriers and hints) into the commands of a
 //! list. The same code serves streams and recorded lists, through the [`CommandSink`] trait.
 
+mod changes;
 mod copy;
 mod fill;
+mod list_copy;
 mod recorded;
 mod recording;
 

@@ -27,10 +27,11 @@ impl RecordedCommands {
         context: &Arc<Context>,
         device: &Arc<Device>,
         engine: Engine,
+        is_mutable: bool,
     ) -> Result<Self> {
         Ok(Self {
             // SAFETY: this value owns the staging memory, and the caller keeps the rest alive.
-            list: unsafe { CommandList::recorded(context, device, engine) }?,
+            list: unsafe { CommandList::recorded(context, device, engine, is_mutable) }?,
             seeds: Vec::new(),
             context: Arc::clone(context),
         })

@@ -3,29 +3,36 @@
 //! A driver must not be given a list that is still running. A replay that comes before the earlier
 //! ones have finished therefore runs another *copy* of the list, which is recorded when it is first
 //! needed. The core limits how many replays of a list are unfinished, and so the number of copies.
+//!
+//! An update derives a new recording, which takes over the copies. Each is brought up to date just
+//! before its next replay, when it isn't running: it is patched if the driver can do that, and
+//! otherwise recorded again.
 
 #![allow(unsafe_code, reason = "a list must not be resubmitted while it runs")]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::RecordedCommands;
-use crate::backend::ffi::{Context, Device};
+use super::list_copy::{ListCopy, Steps};
+use super::{RecordedCommands, changes};
+use crate::backend::ffi::{Context, Device, Mutations};
 use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
 use crate::backend::timeline::TimelineSet;
-use crate::protocol::{Access, Step, request};
+use crate::protocol::{Access, DerivedList, Step, request};
 use crate::types::{Engine, Error, Point, Result};
 
 /// The steps of a list, and the driver's closed copies of it.
 pub(crate) struct Recording {
-    /// Each copy with the point of its last replay, least recently used first.
-    copies: RefCell<VecDeque<(Box<RecordedCommands>, Option<Point>)>>,
-    steps: Vec<Step<'static>>,
+    /// The least recently used copy is first.
+    copies: RefCell<VecDeque<Box<ListCopy>>>,
+    steps: Steps,
     pub(crate) accesses: Vec<Access>,
     /// The number of steps that may take long. The host sees none of them finish before the last.
     long_steps: u32,
+    /// The changes that the driver can make to this list, once an update has needed to know.
+    mutations: Cell<Option<Mutations>>,
     context: Arc<Context>,
     device: Arc<Device>,
     engine: Engine,
@@ -38,20 +45,38 @@ impl Recording {
         device: &Arc<Device>,
         objects: &ObjectTable,
     ) -> Result<Self> {
-        let steps = request.steps.iter();
-        let long_steps = steps.clone().filter(|it| it.activity().may_take_long());
+        let steps = owned(&request.steps).collect();
         let recording = Self {
             copies: RefCell::default(),
-            long_steps: long_steps.count() as u32,
-            steps: steps.cloned().map(Step::into_owned).collect(),
+            long_steps: count_long(&steps),
+            steps,
             accesses: request.accesses.to_vec(),
+            mutations: Cell::default(),
             context: Arc::clone(context),
             device: Arc::clone(device),
             engine: request.engine,
         };
-        let first = recording.record_copy(objects)?;
-        recording.copies.borrow_mut().push_back((first, None));
+        let first = recording.record_copy(Mutations::NONE, objects)?;
+        recording.copies.borrow_mut().push_back(first);
         Ok(recording)
+    }
+
+    /// Returns a recording with some other steps. It takes all the copies, including running ones.
+    /// That is sound because a context destroys a recording only after all the work so far.
+    pub(crate) fn derive(&self, derived: &DerivedList<'_>) -> Self {
+        let before = self.steps[..derived.replaced.start].iter().cloned();
+        let after = self.steps[derived.replaced.end..].iter().cloned();
+        let steps = before.chain(owned(&derived.steps)).chain(after).collect();
+        Self {
+            copies: self.copies.take().into(),
+            long_steps: count_long(&steps),
+            steps,
+            accesses: derived.accesses.to_vec(),
+            mutations: self.mutations.clone(),
+            context: Arc::clone(&self.context),
+            device: Arc::clone(&self.device),
+            engine: self.engine,
+        }
     }
 
     /// Submits a copy that isn't running, as the work at `at`.
@@ -67,35 +92,92 @@ impl Recording {
         pools: &mut ResourcePools,
     ) -> Result<()> {
         let mut copies = self.copies.borrow_mut();
-        let is_free = match copies[0].1.map(|last| timelines.has_reached(last, pools)) {
-            None => true,
+        let last = copies.front().and_then(|it| it.last);
+        let is_free = match last.map(|last| timelines.has_reached(last, pools)) {
+            None => !copies.is_empty(),
             Some(Err(error @ Error::DeviceLost(_))) => return Err(error),
             // If the driver can't tell, the copy counts as running.
             Some(reached) => reached.unwrap_or(false),
         };
         if !is_free {
-            copies.push_front((self.record_copy(objects)?, None));
+            copies.push_front(self.record_copy(Mutations::NONE, objects)?);
+        } else if let Some(old) = copies.pop_front_if(|it| !Arc::ptr_eq(&it.steps, &self.steps)) {
+            // SAFETY: the copy isn't running.
+            copies.push_front(unsafe { self.bring_up_to_date(old, objects) }?);
         }
-        let (queue, (copy, last)) = (timelines.find(at.timeline)?, &mut copies[0]);
+        let (queue, copy) = (timelines.find(at.timeline)?, &mut copies[0]);
         queue.count_long_work(self.long_steps);
         // SAFETY: every copy is closed. This one has never run, or its last replay has finished.
         // The caller guarantees the engine.
-        unsafe { queue.replay(at.seq, &copy.list, pools) }?;
-        *last = Some(at);
+        unsafe { queue.replay(at.seq, &copy.commands.list, pools) }?;
+        copy.last = Some(at);
         copies.rotate_left(1);
         Ok(())
     }
 
+    /// Turns a copy of an earlier version into one of this version. A copy becomes mutable only here,
+    /// and only if that would have helped, because a mutable list costs more to record.
+    ///
+    /// # Safety
+    /// The copy isn't running.
+    #[inline(never)]
+    unsafe fn bring_up_to_date(
+        &self,
+        mut copy: Box<ListCopy>,
+        objects: &ObjectTable,
+    ) -> Result<Box<ListCopy>> {
+        let supported = match self.mutations.get() {
+            Some(known) => known,
+            None => Mutations::of(&self.context, &self.device)?,
+        };
+        self.mutations.set(Some(supported));
+        let changes = changes::between(&copy.steps, &self.steps, objects)
+            .filter(|all| all.iter().all(|(_, it)| supported.contains(it.kind())));
+        let outcome = match changes {
+            Some(changes)
+                if copy.has_its_resources(objects) && (copy.is_mutable() || changes.is_empty()) =>
+            {
+                // SAFETY: the caller guarantees that the copy isn't running. If it is mutable, it
+                // allows all that is `supported`.
+                unsafe { copy.patch(&changes, &self.steps, objects) }.map(|()| copy)
+            }
+            Some(changes) if !changes.is_empty() => self.record_copy(supported, objects),
+            _ if copy.is_mutable() => return self.record_copy(Mutations::NONE, objects),
+            _ => {
+                // SAFETY: the caller guarantees that the copy isn't running.
+                unsafe { copy.commands.reset() }?;
+                return ListCopy::record(copy.commands, &self.steps, Mutations::NONE, objects);
+            }
+        };
+        match outcome {
+            Err(Error::DeviceLost(_)) | Ok(_) => outcome,
+            // Intel's driver refuses some kernels in a mutable list.
+            Err(_) => {
+                self.mutations.set(Some(Mutations::NONE));
+                self.record_copy(Mutations::NONE, objects)
+            }
+        }
+    }
+
     #[cold]
-    fn record_copy(&self, objects: &ObjectTable) -> Result<Box<RecordedCommands>> {
+    fn record_copy(&self, mutations: Mutations, objects: &ObjectTable) -> Result<Box<ListCopy>> {
+        let is_mutable = mutations != Mutations::NONE;
         // SAFETY: the protocol requires the memory and kernels that the steps use to be alive when
         // the list is created and at each replay. The context defers their destruction, and the
         // recording's own, until submitted work has finished.
-        let mut copy = unsafe { RecordedCommands::new(&self.context, &self.device, self.engine) }?;
-        for step in &self.steps {
-            objects.append(&mut copy, step)?;
-        }
-        copy.list.close()?;
-        Ok(copy.into())
+        let commands =
+            unsafe { RecordedCommands::new(&self.context, &self.device, self.engine, is_mutable) }?;
+        ListCopy::record(commands, &self.steps, mutations, objects)
     }
+}
+
+fn owned(steps: &[Step<'_>]) -> impl Iterator<Item = Arc<Step<'static>>> {
+    steps.iter().map(|it| Arc::new(it.clone().into_owned()))
+}
+
+fn count_long(steps: &Steps) -> u32 {
+    steps
+        .iter()
+        .filter(|it| it.activity().may_take_long())
+        .count() as u32
 }

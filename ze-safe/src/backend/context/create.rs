@@ -10,7 +10,7 @@ use crate::backend::ffi::{Device, Module, UsmAllocation};
 use crate::backend::launch::LocalKernel;
 use crate::backend::objects::{LocalObject, unknown_id};
 use crate::backend::timeline::LocalTimeline;
-use crate::protocol::{Memory, request};
+use crate::protocol::{DerivedList, Memory, request};
 use crate::report::{Activity, Operation};
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Id, Result, Span};
@@ -180,6 +180,13 @@ impl LocalContext {
                 .insert(request.id, LocalObject::List(list.into()));
             Ok(())
         })
+    }
+
+    pub(crate) fn derive_list(&self, derived: &DerivedList<'_>) -> Result<()> {
+        let objects = &mut self.lock()?.objects;
+        let list = objects.list(derived.base)?.derive(derived);
+        objects.insert(derived.id, LocalObject::List(list.into()));
+        Ok(())
     }
 
     pub(crate) fn reserve_events(&self, count: u32) -> Result<()> {

@@ -6,7 +6,7 @@
 
 use std::env;
 
-use ze_sys::{Api, Function};
+use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
 use crate::report::diagnosis::release::{R23_26, R23_30, R24_52_IN_ORDER, R25_13};
 use crate::types::info::{DriverProperties, Version};
@@ -36,6 +36,9 @@ pub(crate) struct Capabilities {
     /// An immediate list can run a recorded list, in order with its own commands. Otherwise a
     /// worker submits each command by itself.
     pub(crate) batches: bool,
+    /// The launches of a closed list can be changed, as far as each device says. Otherwise an updated
+    /// list is recorded again.
+    pub(crate) mutable_lists: bool,
 }
 
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
@@ -61,6 +64,10 @@ impl Capabilities {
             quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
             host_pointers: true,
             batches: has_api(9) && api.has(Function::zeCommandListImmediateAppendCommandListsExp),
+            mutable_lists: driver
+                .has_extension(&ZE_MUTABLE_COMMAND_LIST_EXP_NAME.to_string_lossy())
+                && api.has(Function::zeCommandListGetNextCommandIdExp)
+                && api.has(Function::zeCommandListUpdateMutableCommandsExp),
         }
     }
 
@@ -79,19 +86,21 @@ impl Capabilities {
                 "host-pointers" => self.host_pointers = false,
                 "quick-destroy" => self.quick_destroy = false,
                 "batches" => self.batches = false,
+                "mutable-lists" => self.mutable_lists = false,
                 _ => {
                     return Err(Error::invalid(
                         format!(
                             "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
                         ),
                         "list any of `in-order-lists`, `list-wait`, `device-status`, \
-                         `quick-destroy`, `host-pointers` and `batches` with commas between them, or \
-                         unset it",
+                         `quick-destroy`, `host-pointers`, `mutable-lists` and `batches` with commas \
+                         between them, or unset it",
                     ));
                 }
             }
         }
         self.batches &= self.in_order_lists && self.list_wait;
+        self.mutable_lists &= self.in_order_lists;
         Ok(self)
     }
 }

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use ze_sys::*;
 
-use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, none_on_error, query};
+use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, query};
 use crate::protocol::Memory;
 use crate::types::Result;
 use crate::types::info::KernelProperties;
@@ -16,17 +16,7 @@ use crate::types::info::KernelProperties;
 pub(super) type SetBounds = unsafe extern "C" fn(ze_kernel_handle_t, u32, usize) -> ze_result_t;
 
 pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
-    let (name, mut address) = (c"zexCpuKernelSetArgumentBounds", ptr::null_mut());
-    // SAFETY: the name is a C string, and the call writes one pointer.
-    let result = unsafe {
-        call!(
-            driver,
-            zeDriverGetExtensionFunctionAddress(driver.handle.0, name.as_ptr(), &mut address)
-        )
-    };
-    if none_on_error(result.ok())?.is_none() {
-        return Ok(None);
-    }
+    let address = driver.extension_function(c"zexCpuKernelSetArgumentBounds")?;
     // SAFETY: the function of that name has this signature, and null is `None`.
     Ok(unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) })
 }

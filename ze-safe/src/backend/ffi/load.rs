@@ -34,6 +34,7 @@ pub(crate) fn load(
         // The CPU device returns error descriptions even for a null driver handle.
         describes_errors: choice == DriverChoice::Cpu,
         set_bounds: None,
+        set_recorded_bounds: None,
         properties: DriverProperties::default(),
         capabilities: Capabilities::default(),
         slow_destroys: Default::default(),
@@ -113,6 +114,9 @@ fn query_driver(
     driver.describes_errors = driver.properties.api_version >= Version::new(1, 6);
     driver.capabilities = Capabilities::of(&driver.properties, driver.api).restrict()?;
     driver.set_bounds = kernel::find_set_bounds(&driver)?;
+    if driver.set_bounds.is_some() {
+        driver.set_recorded_bounds = super::list::find_set_recorded_bounds(&driver)?;
+    }
     let driver = Arc::new(driver);
 
     let first = inventory.devices.len();

@@ -51,7 +51,7 @@ mod result;
 mod staging;
 mod sysman;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -62,7 +62,7 @@ pub(super) use device::Device;
 use device::EngineGroup;
 pub(super) use event::{Event, EventKind, EventPool};
 pub(super) use kernel::Kernel;
-pub(super) use list::CommandList;
+pub(super) use list::{CommandId, CommandList, Mutations};
 pub(super) use load::{load, open};
 pub(super) use memory::{MemoryRange, UsmAllocation};
 pub(super) use module::{Module, SpirvInput};
@@ -90,6 +90,7 @@ pub(super) struct Driver {
     /// Whether `zeDriverGetLastErrorDescription` can be called with `handle`.
     describes_errors: bool,
     set_bounds: Option<kernel::SetBounds>,
+    set_recorded_bounds: Option<list::SetRecordedBounds>,
     pub(super) properties: DriverProperties,
     capabilities: Capabilities,
     slow_destroys: list::SlowDestroys,
@@ -127,6 +128,19 @@ impl Driver {
 
     fn has_failed(&self) -> bool {
         self.lost.load(Ordering::Acquire) || self.health.has_failed()
+    }
+
+    /// Returns the address of a function that only some drivers have, or null.
+    fn extension_function(&self, name: &CStr) -> Result<*mut c_void> {
+        let (name, mut address) = (name.as_ptr(), ptr::null_mut());
+        // SAFETY: the name is a C string, and the call writes one pointer.
+        let result = unsafe {
+            call!(
+                self,
+                zeDriverGetExtensionFunctionAddress(self.handle.0, name, &mut address)
+            )
+        };
+        Ok(none_on_error(result.ok())?.map_or(ptr::null_mut(), |()| address))
     }
 
     fn has_extension(&self, name: &CStr) -> bool {

@@ -163,7 +163,9 @@ pub(super) fn join(first: &str, second: &str) -> String {
 fn first_version_with(function: Function) -> &'static str {
     match function {
         Function::zeInitDrivers => "1.10",
-        Function::zeCommandListImmediateAppendCommandListsExp => "1.9",
+        Function::zeCommandListImmediateAppendCommandListsExp
+        | Function::zeCommandListGetNextCommandIdExp
+        | Function::zeCommandListUpdateMutableCommandsExp => "1.9",
         Function::zeCommandListHostSynchronize => "1.6",
         Function::zesInit | Function::zesDriverGet | Function::zesDeviceGet => "1.5",
         Function::zeDevicePciGetPropertiesExt => "1.3",

@@ -116,7 +116,9 @@ impl LocalTimeline {
             None => Box::new(Batch {
                 // SAFETY: the batch owns its events, and the timeline keeps it until it has finished.
                 // The context defers the destruction of memory and kernels until then.
-                commands: unsafe { RecordedCommands::new(context, &self.device, Engine::Compute) }?,
+                commands: unsafe {
+                    RecordedCommands::new(context, &self.device, Engine::Compute, false)
+                }?,
                 events: Vec::with_capacity(MAX_BATCH / long_work_per_marker as usize + 1),
                 events_used: 0,
                 event_pool: EventPool::new(context, EventKind::Queue),

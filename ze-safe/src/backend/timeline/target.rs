@@ -232,7 +232,8 @@ impl QueueTarget {
             None => {
                 // SAFETY: a sync list refers only to one event. The timeline keeps both until the device
                 // has passed the list's marker.
-                unsafe { CommandList::recorded(&self.context, &self.device, self.engine) }?.into()
+                unsafe { CommandList::recorded(&self.context, &self.device, self.engine, false) }?
+                    .into()
             }
         };
         record(&mut list)?;

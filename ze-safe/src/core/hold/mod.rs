@@ -219,6 +219,7 @@ impl Session {
             Command::Destroy(id) if self.check().is_ok() => {
                 self.hold.state.lock().pacer.before_destroy(*id, self);
             }
+            Command::DeriveList(list) => self.hold.state.lock().pacer.before_derive(list),
             _ => {}
         }
         self.post_now(command)

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::backlog::Backlog;
 use super::estimates::WorkKind;
 use crate::core::Session;
-use crate::protocol::{Inventory, Op, Request, Step, Work, request};
+use crate::protocol::{DerivedList, Inventory, Op, Request, Step, Work, request};
 use crate::types::{DeviceId, Engine, Id, Point};
 
 /// An engine's budget is the time limit divided by this. The factor allows for work that also waits
@@ -31,7 +31,7 @@ pub(super) struct Pacer {
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
     engines: Vec<Backlog>,
-    /// The recorded lists that contain an indirect launch.
+    /// The recorded lists that may contain an indirect launch.
     indirect_lists: FxHashSet<Id>,
 }
 
@@ -88,6 +88,15 @@ impl Pacer {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Updates the pacer for a list that is derived from another. Its grids and arguments may differ,
+    /// so it starts with no estimate.
+    pub(super) fn before_derive(&mut self, list: &DerivedList<'_>) {
+        self.forget(list.id);
+        if self.indirect_lists.contains(&list.base) || list.steps.iter().any(Step::is_indirect) {
+            self.indirect_lists.insert(list.id);
         }
     }
 

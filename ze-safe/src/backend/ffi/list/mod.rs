@@ -2,12 +2,15 @@
 
 mod append;
 mod destroy;
+mod mutable;
 
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use destroy::{ListOwner, SlowDestroys};
+pub(crate) use mutable::{CommandId, Mutations};
+pub(super) use mutable::{SetRecordedBounds, find_set_recorded_bounds};
 use ze_sys::*;
 
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
@@ -64,7 +67,8 @@ impl CommandList {
         Ok(Self::new(context, device, group, handle, is_slow))
     }
 
-    /// Creates a list that is recorded and then submitted to a queue.
+    /// Creates a list that is recorded and then submitted to a queue. It may be mutable only if the
+    /// device has any [`Mutations`].
     ///
     /// # Safety
     /// The caller keeps resources alive as described on [`CommandList`].
@@ -72,15 +76,22 @@ impl CommandList {
         context: &Arc<Context>,
         device: &Arc<Device>,
         engine: Engine,
+        is_mutable: bool,
     ) -> Result<Self> {
         let (group, target) = (device.group(engine)?, context.device_handle(device)?);
         let in_order = context.capabilities().in_order_lists;
+        let mutable = ze_mutable_command_list_exp_desc_t::default();
         let desc = ze_command_list_desc_t {
+            pNext: if is_mutable {
+                ptr::from_ref(&mutable).cast()
+            } else {
+                ptr::null()
+            },
             commandQueueGroupOrdinal: group.ordinal,
             flags: u32::from(in_order) * ZE_COMMAND_LIST_FLAG_IN_ORDER,
             ..Default::default()
         };
-        // SAFETY: the queue group in `desc` is one of this device's.
+        // SAFETY: the queue group in `desc` is one of this device's, and `mutable` outlives the call.
         let handle = Handle::create(|out| unsafe {
             call!(
                 context.driver,
@@ -157,6 +168,11 @@ impl CommandList {
     /// before this one has finished.
     pub(crate) fn close(&mut self) -> Result<()> {
         self.barrier(None)?;
+        self.close_as_it_is()
+    }
+
+    /// Ends a recording, or a series of mutations, without appending anything.
+    pub(crate) fn close_as_it_is(&mut self) -> Result<()> {
         // SAFETY: the call takes only a handle.
         unsafe { call!(self.context.driver, zeCommandListClose(self.handle.0)) }.ok()
     }
