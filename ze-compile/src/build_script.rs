@@ -1,13 +1,19 @@
 //! Compiles a folder of kernels for cargo.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{env, fs, io};
 
 use crate::compile::{Options, compile_file};
 use crate::error::{Error, Failure, Result};
 use crate::target::Target;
 use crate::{flags, includes, toolchain};
+
+/// The output folders that this process has filled. A second build would replace their kernels.
+static FILLED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Compiles each `.cl` file of a folder to a `.spv` file, in the folder of the same name in
 /// `OUT_DIR`, and removes any other `.spv` file from there. Files in subfolders are not compiled, so
@@ -60,8 +66,8 @@ impl Build {
     /// Compiles the kernels, and tells cargo which files to watch.
     ///
     /// # Errors
-    /// If a kernel doesn't compile, no compiler is installed, the folder has no `.cl` file, or this
-    /// is not a build script.
+    /// If a kernel doesn't compile, no compiler is installed, the folder has no `.cl` file, an
+    /// earlier build has filled the same output folder, or this is not a build script.
     pub fn run(self) -> Result<(), Error> {
         let out_dir = env::var_os("OUT_DIR").ok_or_else(|| {
             Error(Failure::invalid(
@@ -93,6 +99,14 @@ impl Build {
         let output = out_dir.join(PathBuf::from_iter(
             parts.filter(|it| matches!(it, Component::Normal(_))),
         ));
+        let filled = || FILLED.lock().unwrap_or_else(PoisonError::into_inner);
+        if filled().contains(&output) {
+            return Err(Failure::invalid(
+                format!("an earlier build has already filled {}", output.display()),
+                "give each build a folder with a name of its own; a kernel can `#include` one \
+                 from another folder",
+            ));
+        }
         fs::create_dir_all(&output).map_err(|error| Failure::file(&output, error))?;
         // Otherwise a program could go on using a kernel whose source has been deleted.
         for stale in files_in(&output, "spv")? {
@@ -103,11 +117,14 @@ impl Build {
         for source in sources {
             let spirv = compile_file(&source, &options)?;
             let file = output.join(source.with_extension("spv").file_name().unwrap_or_default());
-            fs::write(&file, spirv).map_err(|error| Failure::file(&file, error))?;
+            // This refuses two sources with one output, such as `a.cl` and `a.CL`.
+            let written = File::create_new(&file).and_then(|mut it| it.write_all(&spirv));
+            written.map_err(|error| Failure::file(&file, error))?;
             includes::collect(&source, &flags, &mut inputs);
         }
         // Watching the folder itself finds new kernels.
         inputs.insert(self.folder.clone());
+        filled().push(output);
         Ok(inputs)
     }
 }

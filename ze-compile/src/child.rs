@@ -29,6 +29,8 @@ pub(crate) struct Job<'a> {
     pub text: &'a str,
     pub flags: &'a [String],
     pub target: Option<Target>,
+    /// As in [`Options`](crate::compile::Options).
+    pub for_reports: bool,
     /// The working directory of the compiler's programs.
     pub folder: &'a Path,
     /// The absolute path of a temporary folder for their files.
@@ -43,6 +45,10 @@ pub(crate) struct CompilerFailure {
 }
 
 impl CompilerFailure {
+    pub fn count_errors(&self) -> usize {
+        self.log.matches("error: ").count()
+    }
+
     /// Whether the source caused the failure. Otherwise the compiler's installation is incomplete,
     /// and another compiler is worth trying.
     pub fn is_about_the_source(&self) -> bool {

@@ -25,6 +25,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// The device to compile for, if any.
     pub target: Option<Target>,
+    /// Whether to record source lines and names, for the CPU device's reports.
+    pub for_reports: bool,
 }
 
 impl From<&str> for Options {
@@ -33,6 +35,7 @@ impl From<&str> for Options {
             flags: flags.to_owned(),
             timeout: Some(Duration::from_secs(5 * 60)),
             target: None,
+            for_reports: false,
         }
     }
 }
@@ -54,6 +57,30 @@ pub(crate) fn compile(
     options: &Options,
     toolchains: &[Toolchain],
 ) -> Result<Vec<u8>> {
+    let outcome = compile_once(source, path, options, toolchains);
+    // The user didn't ask for debug information, so a translator that fails on it must not fail
+    // the source.
+    let is_past_the_source = match &outcome {
+        Err(Failure::Rejected { log, .. }) => !log.contains(": error: "),
+        Err(Failure::Died { ending, .. }) => ending.is_ok(),
+        _ => false,
+    };
+    if !(options.for_reports && is_past_the_source) {
+        return outcome;
+    }
+    let plain = Options {
+        for_reports: false,
+        ..options.clone()
+    };
+    compile_once(source, path, &plain, toolchains)
+}
+
+fn compile_once(
+    source: &[u8],
+    path: Option<&Path>,
+    options: &Options,
+    toolchains: &[Toolchain],
+) -> Result<Vec<u8>> {
     let name = path.map_or("<source>".into(), Path::to_string_lossy);
     let text = text::decode(source).ok_or_else(|| {
         Failure::invalid(
@@ -62,7 +89,11 @@ pub(crate) fn compile(
              to `Spirv::parse`",
         )
     })?;
-    let flags = flags::parse(&options.flags)?;
+    let mut flags = flags::parse(&options.flags)?;
+    if options.for_reports {
+        // It comes first, so that the user's own `-g` overrides it.
+        flags.insert(0, "-gline-tables-only".to_owned());
+    }
     let in_scratch = |error| Failure::file(&env::temp_dir(), error);
     let scratch = tempfile::Builder::new()
         .prefix("ze-compile-")
@@ -76,6 +107,7 @@ pub(crate) fn compile(
         text: &text,
         flags: &flags,
         target: options.target,
+        for_reports: options.for_reports,
         folder: folder.unwrap_or(Path::new(".")),
         scratch: &path::absolute(scratch.path()).map_err(in_scratch)?,
         timeout: options.timeout,

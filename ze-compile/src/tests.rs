@@ -9,7 +9,7 @@ use crate::compile::{Options, compile};
 use crate::error::{Failure, Result};
 use crate::target::Target;
 use crate::toolchain::Toolchain;
-use crate::{Build, text};
+use crate::{Build, flags, includes, text};
 
 const FILL: &str = "// café\n#define ONE \\\n 1\nkernel void fill(global int *x) { x[0] = ONE; }\n";
 
@@ -382,6 +382,79 @@ fn build_compiles_a_folder_and_lists_what_it_includes() {
     assert!(module.kernel("deep").is_some());
     assert_eq!(fs::read_dir(&output).unwrap().count(), 1);
 
+    let again = build.device("b580").compile_into(&out_dir).unwrap_err();
+    assert!(again.to_string().contains("already filled"), "{again}");
+    assert!(output.join("k.spv").exists());
+
     let empty = Build::new(root.join("shared")).compile_into(&out_dir);
     assert!(empty.unwrap_err().to_string().ends_with("no `.cl` file"));
+}
+
+#[test]
+fn includes_are_found_behind_comments_macros_flags_and_links() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    let source = r#"/* # */ # /**/ include /* a
+        */ "../a.h" // #include "../unused.h"
+        constant char *text = "/*";
+        #define HEADER "../b.h"
+        #include HEADER
+        #include <link.h>"#;
+    let files = [
+        ("k/k.cl", source),
+        ("a.h", ""),
+        ("b.h", "#include \"c.h\""),
+        ("c.h", ""),
+        ("d.h", ""),
+        ("unused.h", ""),
+    ];
+    for name in ["k", "system"] {
+        fs::create_dir(root.join(name)).unwrap();
+    }
+    for (name, text) in files {
+        fs::write(root.join(name), text).unwrap();
+    }
+    std::os::unix::fs::symlink("../unused.h", root.join("system/link.h")).unwrap();
+    let flags = flags::parse(r#"-isystem../system '-DOTHER="../d.h"'"#).unwrap();
+    let mut found = Default::default();
+    includes::collect(&root.join("k/k.cl"), &flags, &mut found);
+    let expected = "a.h b.h c.h d.h k k/k.cl system system/link.h".split(' ');
+    assert_eq!(found, expected.map(|it| root.join(it)).collect());
+}
+
+#[test]
+fn clang_takes_what_only_intels_header_declares_but_leaves_its_names_free() {
+    for toolchain in toolchains()
+        .iter()
+        .filter(|it| matches!(it, Toolchain::Llvm(_)))
+    {
+        let uses = "kernel void k(global half2 *x) { half2 y = sigm(*x); *x = native_exp(y); }";
+        let module = with(toolchain, uses, None, "-Wall -Werror").unwrap();
+        assert!(module.requirements().fp16);
+        // The driver supplies `sigm`, so there is nothing to link.
+        assert_eq!(module.imports(), [""; 0]);
+        let defines = "float sigm(float x) { return x; }
+            kernel void k(global half *x) { half y = sigm(*x); *x = y; }";
+        assert_eq!(
+            with(toolchain, defines, None, "").unwrap().imports(),
+            [""; 0]
+        );
+        for source in [uses, defines] {
+            let source = format!("{source} kernel void bad() {{ oops; }}");
+            let error = with(toolchain, &source, None, "").unwrap_err().to_string();
+            assert!(error.ends_with("\n1 error generated."), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_compiler_that_fails_on_source_lines_is_run_without_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let body = "case $* in *-gline*) kill -ABRT $$;; esac; echo ran without; exit 1";
+    let options = Options {
+        for_reports: true,
+        .."".into()
+    };
+    let error = compile(b"", None, &options, &[script(folder.path(), body)]).unwrap_err();
+    assert!(error.to_string().ends_with("ran without"), "{error}");
 }

@@ -56,3 +56,16 @@ kernel void block_matrix(global ushort *a, global int8 *b, global float8 *sum) {
     *sum = intel_sub_group_f16_f16_matrix_mad_k16(as_short8(vload8(0, rows)), *b, *sum);
 }
 #endif
+
+#ifdef cl_intel_subgroup_extended_block_read
+__attribute__((intel_reqd_sub_group_size(16)))
+kernel void extended_block(global ushort16 *a) {
+    a[get_global_id(0)] = intel_subgroup_block_read_u16_m8k16v2(a, 64, 64, 64, (int2)(0, 0));
+}
+#endif
+
+// Intel's compiler needs no pragma for `half`, and has functions that no extension describes.
+kernel void unpublished(global half *x, global short *y) {
+    half z = native_exp(x[0]);
+    x[1] = sigm(z) + intel_convert_bf16_to_f32(y[0]);
+}

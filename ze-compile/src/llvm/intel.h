@@ -3,6 +3,11 @@
 // This text is put in front of the source, so it must give no warning, and every name that it
 // introduces starts with two underscores.
 
+// Intel's compiler lets a source use `half` without asking for it.
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+
 #if __OPENCL_C_VERSION__ >= 120 || defined __OPENCL_CPP_VERSION__
 #define __ZE __attribute__((overloadable, convergent))
 
@@ -48,26 +53,33 @@ __ZE_BYTES(char)
 __ZE_BYTES(uchar)
 
 // Block reads and writes of each width, in global and local memory and in images.
-#define __ZE_BLOCK(T, SUFFIX, N)                                                          \
-    T##N __ZE intel_sub_group_block_read##SUFFIX##N(const __global T *);                  \
-    T##N __ZE intel_sub_group_block_read##SUFFIX##N(const __local T *);                   \
-    T##N __ZE intel_sub_group_block_read##SUFFIX##N(__read_only image2d_t, int2);         \
-    void __ZE intel_sub_group_block_write##SUFFIX##N(__global T *, T##N);                 \
-    void __ZE intel_sub_group_block_write##SUFFIX##N(__local T *, T##N);                  \
-    void __ZE intel_sub_group_block_write##SUFFIX##N(__write_only image2d_t, int2, T##N); \
-    __ZE_PREFETCH(T, intel_sub_group_block_prefetch##SUFFIX##N)                           \
-    __ZE_MEDIA(T##N, SUFFIX##N)
+#define __ZE_BLOCK(T, SUFFIX, N)                                          \
+    T##N __ZE intel_sub_group_block_read##SUFFIX##N(const __global T *);  \
+    T##N __ZE intel_sub_group_block_read##SUFFIX##N(const __local T *);   \
+    void __ZE intel_sub_group_block_write##SUFFIX##N(__global T *, T##N); \
+    void __ZE intel_sub_group_block_write##SUFFIX##N(__local T *, T##N);  \
+    __ZE_PREFETCH(T, intel_sub_group_block_prefetch##SUFFIX##N)           \
+    __ZE_IMAGE(T##N, SUFFIX##N, __read_only, __write_only) __ZE_READ_WRITE(T##N, SUFFIX##N)
+#define __ZE_IMAGE(T, SUFFIX, READ, WRITE)                                   \
+    T __ZE intel_sub_group_block_read##SUFFIX(READ image2d_t, int2);         \
+    void __ZE intel_sub_group_block_write##SUFFIX(WRITE image2d_t, int2, T); \
+    __ZE_MEDIA(T, SUFFIX, READ, WRITE)
+#ifdef __opencl_c_read_write_images
+#define __ZE_READ_WRITE(T, SUFFIX) __ZE_IMAGE(T, SUFFIX, __read_write, __read_write)
+#else
+#define __ZE_READ_WRITE(T, SUFFIX)
+#endif
 #ifdef cl_intel_subgroup_buffer_prefetch
 #define __ZE_PREFETCH(T, NAME) void __ZE NAME(const __global T *);
 #else
 #define __ZE_PREFETCH(T, NAME)
 #endif
 #ifdef cl_intel_media_block_io
-#define __ZE_MEDIA(T, SUFFIX)                                                               \
-    T __ZE intel_sub_group_media_block_read##SUFFIX(int2, int, int, __read_only image2d_t); \
-    void __ZE intel_sub_group_media_block_write##SUFFIX(int2, int, int, T, __write_only image2d_t);
+#define __ZE_MEDIA(T, SUFFIX, READ, WRITE)                                           \
+    T __ZE intel_sub_group_media_block_read##SUFFIX(int2, int, int, READ image2d_t); \
+    void __ZE intel_sub_group_media_block_write##SUFFIX(int2, int, int, T, WRITE image2d_t);
 #else
-#define __ZE_MEDIA(T, SUFFIX)
+#define __ZE_MEDIA(T, SUFFIX, READ, WRITE)
 #endif
 #define __ZE_BLOCKS(T, SUFFIX) \
     __ZE_BLOCK(T, SUFFIX, ) __ZE_BLOCK(T, SUFFIX, 2) __ZE_BLOCK(T, SUFFIX, 4) __ZE_BLOCK(T, SUFFIX, 8)
@@ -75,6 +87,30 @@ __ZE_BLOCKS(uchar, _uc) __ZE_BLOCK(uchar, _uc, 16)
 __ZE_BLOCKS(ushort, _us) __ZE_BLOCK(ushort, _us, 16)
 __ZE_BLOCKS(uint, _ui) __ZE_BLOCKS(uint, )
 __ZE_BLOCKS(ulong, _ul)
+
+// The translator aborts on a block of 16 `ushort`s, so that is moved as two blocks of 8.
+#define __ZE_HALVES(SPACE)                                                                     \
+    __ZE_INLINE ushort16 intel_sub_group_block_read_us16(const SPACE ushort *__p) {            \
+        return (ushort16)(intel_sub_group_block_read_us8(__p),                                 \
+                          intel_sub_group_block_read_us8(__p + 8 * get_max_sub_group_size())); \
+    }                                                                                          \
+    __ZE_INLINE void intel_sub_group_block_write_us16(SPACE ushort *__p, ushort16 __x) {       \
+        intel_sub_group_block_write_us8(__p, __x.lo);                                          \
+        intel_sub_group_block_write_us8(__p + 8 * get_max_sub_group_size(), __x.hi);           \
+    }
+#define __ZE_IMAGE_HALVES(READ, WRITE)                                                                \
+    __ZE_INLINE ushort16 intel_sub_group_block_read_us16(READ image2d_t __i, int2 __at) {             \
+        return (ushort16)(intel_sub_group_block_read_us8(__i, __at),                                  \
+                          intel_sub_group_block_read_us8(__i, __at + (int2)(0, 8)));                  \
+    }                                                                                                 \
+    __ZE_INLINE void intel_sub_group_block_write_us16(WRITE image2d_t __i, int2 __at, ushort16 __x) { \
+        intel_sub_group_block_write_us8(__i, __at, __x.lo);                                           \
+        intel_sub_group_block_write_us8(__i, __at + (int2)(0, 8), __x.hi);                            \
+    }
+__ZE_HALVES(__global) __ZE_HALVES(__local) __ZE_IMAGE_HALVES(__read_only, __write_only)
+#ifdef __opencl_c_read_write_images
+__ZE_IMAGE_HALVES(__read_write, __read_write)
+#endif
 
 #if defined cl_intel_split_work_group_barrier && __clang_major__ >= 16
 void __ZE intel_work_group_barrier_arrive(cl_mem_fence_flags);
@@ -132,11 +168,7 @@ __ZE_MATRIX(i4_i4, k64, , int8, int) __ZE_MATRIX(i4_u4, k64, , uint8, int)
 __ZE_MATRIX(u4_i4, k64, u, int8, int) __ZE_MATRIX(u4_u4, k64, u, uint8, int)
 __ZE_MATRIX(f16_f16, k16, , int8, float)
 __ZE_MATRIX(bf16_bf16, k16, , int8, float) __ZE_ROWS(bf16_bf16_matrix_mad_k16, short, int8, short)
-#ifdef cl_khr_fp16
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 __ZE_ROWS(f16_f16_matrix_mad_k16, short, int8, half)
-#pragma OPENCL EXTENSION cl_khr_fp16 : disable
-#endif
 #endif
 #ifdef cl_intel_subgroup_matrix_multiply_accumulate_tf32
 float __ZE intel_sub_group_tf32_tf32_matrix_mad_k8(float, float8, float);
@@ -160,5 +192,18 @@ __ZE_2D_ROWS(8b, 16x1c, uchar) __ZE_2D_ROWS(8b, 16x2c, uchar) __ZE_2D_ROWS(8b, 1
 __ZE_2D_ROWS(8b, 32x1c, ushort) __ZE_2D_ROWS(8b, 32x2c, ushort)
 __ZE_2D_ROWS(16b, 16x1c, ushort) __ZE_2D_ROWS(16b, 16x2c, ushort)
 __ZE_2D_ROWS(32b, 8x1c, uint) __ZE_2D_ROWS(32b, 8x2c, uint) __ZE_2D_ROWS(32b, 16x1c, uint)
+#endif
+
+// The older form of those reads, which returns the block. The driver knows them by unmangled names.
+#ifdef cl_intel_subgroup_extended_block_read
+#define __ZE_EXTENDED(T, SHAPE) \
+    __attribute__((convergent)) T intel_subgroup_block_read_##SHAPE(__global void *, int, int, int, int2);
+#define __ZE_EXTENDED_ROWS(T, ROWS) \
+    __ZE_EXTENDED(T, u8_m##ROWS##k32v2) __ZE_EXTENDED(T, u16_m##ROWS##k16v2)
+__ZE_EXTENDED_ROWS(ushort2, 1) __ZE_EXTENDED_ROWS(ushort4, 2)
+__ZE_EXTENDED_ROWS(ushort8, 4) __ZE_EXTENDED_ROWS(ushort16, 8)
+__ZE_EXTENDED(uint8, transform_u8_k32) __ZE_EXTENDED(uint8, transform_u16_k16)
+__ZE_EXTENDED(uint8, transpose_u32_k8) __ZE_EXTENDED(uint16, transpose_u32_k16)
+__ZE_EXTENDED(ulong4, transpose_u64_k4) __ZE_EXTENDED(ulong8, transpose_u64_k8)
 #endif
 #endif

@@ -3,6 +3,7 @@
 mod translator;
 mod versions;
 
+use std::cmp;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -16,6 +17,8 @@ use crate::target::{self, Target};
 
 /// Declares the functions of Intel's extensions that clang's header lacks.
 const INTEL_HEADER: &str = include_str!("intel.h");
+/// Declares the other functions of Intel's compiler.
+const UNPUBLISHED_HEADER: &str = include_str!("unpublished.h");
 
 /// The prefixes of the macros that only stand for functions, which clang doesn't define for every
 /// version of OpenCL C. The other macros stand for parts of the language. Clang defines those
@@ -54,6 +57,8 @@ impl Installed {
         let bitcode = job.scratch.join("module.bc");
         let front_end = |level: &[&str]| {
             let mut command = clang_command(&clang, job.target);
+            // This gives reports the names of variables.
+            command.args(job.for_reports.then_some("-fno-discard-value-names"));
             command.args(level).args(job.flags);
             job.run(command.args(["-", "-o"]).arg(&bitcode), &bitcode)
         };
@@ -62,8 +67,12 @@ impl Installed {
             failed => Ok(failed),
         };
 
-        if let Err(failure) = front_end(&["-O2"])? {
-            return Ok(Err(failure));
+        if let Err(first) = front_end(&["-O2"])? {
+            job.write_source(&format!("{INTEL_HEADER}{UNPUBLISHED_HEADER}{undefine}"))?;
+            if let Err(second) = front_end(&["-O2"])? {
+                // Whichever header doesn't suit the source adds errors that aren't the user's.
+                return Ok(Err(cmp::min_by_key(first, second, |it| it.count_errors())));
+            }
         }
         let mut outcome = translate(&translator, job, &bitcode);
         // The flag also exports every `inline` function, and two modules that share one can then

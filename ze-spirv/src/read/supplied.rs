@@ -27,7 +27,7 @@ const OPENCL_PREFIXES: &str = "\
     write_image dot_4x8packed_ dot_acc_sat";
 const OPENCL_NAMES: &str = "\
     barrier mem_fence read_mem_fence write_mem_fence wait_group_events dot any all isnan isinf \
-    isfinite isnormal signbit bit_reverse";
+    isfinite isnormal signbit bit_reverse sigm named_barrier_init";
 
 /// The functions of `OpenCL.std` under their names in OpenCL C, and whether each takes integers.
 static STANDARD: LazyLock<HashMap<String, bool>> = LazyLock::new(|| {

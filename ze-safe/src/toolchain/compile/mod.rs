@@ -24,6 +24,9 @@ impl Spirv {
     /// compiler runs, in a child process. To give the source a device's macros, use
     /// [`CompileOptions::device`].
     ///
+    /// The module gets source lines for the CPU device's reports if it is compiled for that device,
+    /// or for no device while `ZE_CPU_CHECKS` is set.
+    ///
     /// ```no_run
     /// let source = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }";
     /// let spirv = ze_safe::Spirv::compile(source, "-DFACTOR=2.0f")?;
@@ -34,7 +37,7 @@ impl Spirv {
     /// [`Error::Build`] with the compiler's diagnostics, [`Error::Crashed`] or [`Error::Hung`] if
     /// the compiler itself fails, and [`Error::Unsupported`], which says what to install.
     pub fn compile(source: impl AsRef<[u8]>, options: impl Into<CompileOptions>) -> Result<Self> {
-        let options = options.into().inner;
+        let options = options.into().resolve();
         let spirv = compile_source(source.as_ref(), &options);
         Self::parse(&spirv.map_err(|it| to_error(it, &options))?)
     }
@@ -48,7 +51,7 @@ impl Spirv {
         path: impl AsRef<Path>,
         options: impl Into<CompileOptions>,
     ) -> Result<Self> {
-        let options = options.into().inner;
+        let options = options.into().resolve();
         let spirv = compile_file(path.as_ref(), &options);
         Self::parse(&spirv.map_err(|it| to_error(it, &options))?)
     }

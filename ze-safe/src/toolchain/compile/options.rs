@@ -1,5 +1,6 @@
 //! How to compile a source.
 
+use std::env;
 use std::time::Duration;
 
 use ze_compile::__private::{Options, Target};
@@ -16,7 +17,7 @@ use crate::types::info::DeviceProperties;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CompileOptions {
-    pub(super) inner: Options,
+    inner: Options,
 }
 
 impl CompileOptions {
@@ -33,6 +34,18 @@ impl CompileOptions {
             false => Target::gpu(device.device_id, device.module.fp64),
         });
         self
+    }
+
+    /// Completes the options. Code that may run on the CPU device gets source lines for its reports.
+    pub(super) fn resolve(self) -> Options {
+        let for_reports = match self.inner.target {
+            Some(target) => target == Target::CPU,
+            None => env::var_os("ZE_CPU_CHECKS").is_some_and(|it| !it.is_empty()),
+        };
+        Options {
+            for_reports,
+            ..self.inner
+        }
     }
 }
 
