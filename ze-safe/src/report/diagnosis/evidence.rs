@@ -96,7 +96,8 @@ impl<'a> Evidence<'a> {
     }
 
     /// Adds diagnoses to an error, and the relevant kernel log lines to its report. `modules` are
-    /// the modules that were being built, if any.
+    /// the modules that were being built, if any. A refusal of one of their extensions becomes
+    /// [`Error::Build`], whose `what` the caller fills in.
     pub(crate) fn explain(
         error: &mut Error,
         machine: &Machine,
@@ -119,6 +120,20 @@ impl<'a> Evidence<'a> {
                 report.diagnoses.retain(|it| !is_from_a_rule(it));
                 report.diagnoses.extend(diagnoses);
                 report.kernel_log = kernel_log;
+                // Intel's compiler refuses an extension by calling `exit`. In a worker that only
+                // builds, that is a failed build like any other.
+                let is_refusal = |it: &Diagnosis| it.rule == rules::UNSUPPORTED_EXTENSION;
+                if matches!(report.cause, Cause::Exit { .. })
+                    && !report.ended_session
+                    && !modules.is_empty()
+                    && report.diagnoses.iter().any(is_refusal)
+                {
+                    *error = Error::Build {
+                        what: String::new(),
+                        log: report.stderr.trim().to_owned(),
+                        diagnoses: report.diagnoses.clone(),
+                    };
+                }
             }
             Error::Build { log, diagnoses, .. } => {
                 *diagnoses = examine(Evidence::build_failure(machine, log)).0;

@@ -20,13 +20,15 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("no-fp64", ENVIRONMENT, no_fp64),
     Rule::new("no-fp16", ENVIRONMENT, no_fp16),
     Rule::new("no-int64-atomics", ENVIRONMENT, no_int64_atomics),
-    Rule::new("unsupported-extension", TRANSLATOR, unsupported_extension),
+    Rule::new(UNSUPPORTED_EXTENSION, TRANSLATOR, unsupported_extension),
     Rule::new("built-in-width", BUILT_INS, built_in_width),
     Rule::new("odd-width", ODD_WIDTH, odd_width),
     Rule::new("compiler-crash", COMPILER, compiler_crash),
     Rule::new("translator-exit", TRANSLATOR, translator_exit),
     Rule::new("compiler-mismatch", MISMATCH, compiler_mismatch),
 ];
+
+pub(crate) const UNSUPPORTED_EXTENSION: &str = "unsupported-extension";
 
 const INVALID_MODULE: &str = "Invalid SPIR-V module:";
 const INTERNAL_ERROR: &str = "IGC: Internal Compiler Error:";

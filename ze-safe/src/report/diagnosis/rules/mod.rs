@@ -10,6 +10,7 @@ mod limits;
 mod no_device;
 mod reset;
 
+pub(super) use build::UNSUPPORTED_EXTENSION;
 #[cfg(feature = "compile")]
 pub(crate) use build::double_in_source;
 pub(crate) use limits::TOO_MUCH_LOCAL_MEMORY;
