@@ -119,6 +119,23 @@ in_both_modes!(
         );
     }
 
+    fn kernel_that_the_device_refuses_is_a_build_error_and_fails_alone(gpu: &Gpu) {
+        if ze_workspace::test_driver() != "cpu" {
+            ze_workspace::skip("only the CPU device lacks images");
+            return Ok(());
+        }
+        let module = gpu.context.module(&gpu.spirv("cpu/partial"))?;
+        assert_error!(
+            module.kernel("first_pixel"),
+            Error::Build { .. },
+            "the kernel `first_pixel`",
+            "OpTypeImage"
+        );
+        let out = gpu.stream.upload(&[0f32])?;
+        gpu.stream.launch(&module.kernel("one")?, 1, (&out,))?;
+        assert_eq!(gpu.stream.download(&out)?, [1.0]);
+    }
+
     fn flags_reach_the_build(gpu: &Gpu) {
         let module = gpu
             .context

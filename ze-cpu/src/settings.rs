@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 
 use crate::checks::Checks;
-use crate::error::{Error, Result, print_line};
+use crate::error::{Error, Result, print_under_loader};
 use crate::quirks::Quirks;
 
 const DEFAULT_MEMORY: u64 = 16 << 30;
@@ -65,7 +65,8 @@ fn load() -> Result<Settings> {
 
 type Parsed<T> = std::result::Result<T, String>;
 
-/// Parses a variable, which counts as unset if it is empty. An error is also printed.
+/// Parses a variable, which counts as unset if it is empty. Under the loader, which drops a driver
+/// that fails to start, an error is also printed.
 pub(crate) fn read<T>(name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
     let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else {
         return Ok(None);
@@ -73,7 +74,7 @@ pub(crate) fn read<T>(name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Resu
     let text = value.to_str().ok_or_else(|| "it is not UTF-8".to_owned());
     text.and_then(parse).map(Some).map_err(|problem| {
         let message = format!("{name} is not valid: {problem}");
-        print_line(format_args!("ze-cpu: {message}"));
+        print_under_loader(&message);
         Error::new(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
     })
 }

@@ -98,10 +98,16 @@ fn a_source_gets_the_compilers_diagnostics_or_what_to_install() {
             .ze("build bad.cl --device cpu")
             .expect(1, &["bad.cl:2:3: error: use of undeclared"]);
     }
-    shell
-        .with_variable("PATH", "")
-        .ze("build bad.cl --device cpu")
-        .expect(1, &["intel-ocloc"]);
+    let mut shell = shell.with_variable("PATH", "");
+    for (choice, advice) in [
+        ("", "`intel-ocloc`), or `clang`"),
+        ("ocloc", "ZE_SAFE_COMPILER=ocloc rules out clang"),
+        ("clang", "ZE_SAFE_COMPILER=clang rules out ocloc"),
+    ] {
+        shell = shell.with_variable("ZE_SAFE_COMPILER", choice);
+        let outcome = shell.ze("build bad.cl --device cpu --json");
+        assert!(outcome.expect(1, &[advice]).json()["detail"]["unsupported"].is_object());
+    }
 }
 
 #[test]

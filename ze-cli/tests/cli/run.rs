@@ -205,3 +205,54 @@ fn a_huge_file_is_refused_unread() {
         .ze(&format!("{SAXPY} in:f32:@huge.npy"))
         .expect(2, &texts);
 }
+
+#[test]
+fn a_report_has_source_lines_without_being_asked() {
+    if !has_a_compiler() {
+        return;
+    }
+    let source = "kernel void k(global uint *o, local uint *tile) {
+        tile[get_local_id(0)] = o[0];
+        o[get_local_id(0) + 1] = tile[0]; }";
+    Shell::new()
+        .with_file("race.cl", source)
+        .with_variable("ZE_CPU_CHECKS", "all")
+        .ze("run race.cl k --device cpu --global 2 --local 2 out:u32:3 local:8")
+        .expect(1, &["data race", "race.cl:3\n", "race.cl:2\n"]);
+}
+
+#[test]
+fn a_mistyped_setting_is_reported_once() {
+    let shell = Shell::new().with_variable("ZE_CPU_CHECKS", "race");
+    for mode in ["", "--in-process"] {
+        let line = format!("run saxpy.spv saxpy --device cpu --global 1 {mode}");
+        let outcome = shell.ze(&line).expect(2, &[]);
+        for text in ["`race` is not a check", "help:"] {
+            assert_eq!(
+                outcome.stderr.matches(text).count(),
+                1,
+                "{}",
+                outcome.stderr
+            );
+        }
+    }
+}
+
+#[test]
+fn a_block_of_sixteen_shorts_keeps_its_layout() {
+    if !has_a_compiler() {
+        return;
+    }
+    let source = "__attribute__((intel_reqd_sub_group_size(8)))
+        kernel void k(global const ushort *from, global ushort *to) {
+            ushort16 block = intel_sub_group_block_read_us16(from);
+            intel_sub_group_block_write_us16(to, block.sfedcba9876543210);
+        }";
+    let numbers: String = (0..128).map(|it| format!("{it} ")).collect();
+    let outcome = Shell::new()
+        .with_file("k.cl", source)
+        .with_file("in.txt", numbers)
+        .ze("run k.cl k --device cpu --global 8 --local 8 --json in:u16:@in.txt out:u16:128");
+    let reversed = Vec::from_iter((0..128).map(|it| (15 - it / 8) * 8 + it % 8));
+    assert_eq!(outcome.expect(0, &[]).json()["outputs"], json!([reversed]));
+}

@@ -169,6 +169,8 @@ pub enum Action {
     Fence,
     /// Faults unless each sub-group is wholly active or wholly inactive.
     CheckConverged,
+    /// The same, and also faults if an active sub-group has fewer work items than its size.
+    CheckFull,
     /// Value, index → result. The active work items of each sub-group take part.
     SubGroup(Collective),
     /// Like `SubGroup`, for the whole work-group. These instructions come last in a block that ends

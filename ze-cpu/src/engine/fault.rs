@@ -30,11 +30,13 @@ pub(super) enum Cause {
     ConstantWrite,
     DivergentBarrier,
     DivergentSubGroup,
+    PartialSubGroup,
     Unreachable,
     Assertion,
     LocalRace,
     GlobalRace,
     Uninitialised,
+    UndefinedShuffle,
     AsyncCopy,
     InvalidLaunch,
     Cancelled,
@@ -80,6 +82,11 @@ impl Cause {
                 "reached a divergent sub-group barrier or operation",
                 "every work item of a sub-group must reach it together",
             ),
+            Self::PartialSubGroup => (
+                "ran a matrix operation in a partial sub-group",
+                "make the group's size a multiple of the sub-group's, which \
+                 `intel_reqd_sub_group_size` sets",
+            ),
             Self::Unreachable => (
                 "executed OpUnreachable",
                 "look for undefined behaviour that the compiler assumed would never happen",
@@ -100,6 +107,11 @@ impl Cause {
             Self::Uninitialised => (
                 "used the value of an uninitialised read",
                 "write the memory before reading it, on every path and in every work item",
+            ),
+            Self::UndefinedShuffle => (
+                "used the undefined result of a shuffle or broadcast",
+                "keep the index below the size of the sub-group or group, and have the work item \
+                 at that index make the same call",
             ),
             Self::AsyncCopy => (
                 "misused an asynchronous copy",

@@ -127,3 +127,93 @@ fn only_an_in_order_list_of_the_right_kind_may_change_the_event() {
     );
     ok!(zeEventQueryStatus(event));
 }
+
+/// Lists signal and wait for a few events at random, while the host holds some of them back. A model
+/// keeps, for each list and each event, the host's events that it depends on.
+#[test]
+fn events_follow_a_model_through_random_reuse() {
+    for seed in 0..30 {
+        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
+        let mut lists = [0, 0, 1].map(|ordinal| (rig.immediate(IN_ORDER, ordinal), 0u64));
+        let mut events = [(); 3].map(|()| (counter_based(&rig, 0), 0u64));
+        let (mut holds, mut released) = (Vec::new(), 0u64);
+        for _ in 0..40 {
+            let (list, needs) = &mut lists[random.usize(..3)];
+            let ((mut awaited, inherited), signalled) =
+                (events[random.usize(..3)], random.usize(..3));
+            match random.u32(..5) {
+                0 => {
+                    *needs |= 1 << holds.len();
+                    holds.push(rig.block_on_host_event(*list));
+                }
+                1 if !holds.is_empty() => {
+                    let index = random.usize(..holds.len());
+                    ok!(zeEventHostSignal(holds[index]));
+                    released |= 1 << index;
+                }
+                _ => {
+                    let (count, (event, state)) = (random.u32(..2), &mut events[signalled]);
+                    ok!(zeCommandListAppendBarrier(
+                        *list,
+                        *event,
+                        count,
+                        &mut awaited
+                    ));
+                    *needs |= inherited * u64::from(count);
+                    *state = *needs;
+                }
+            }
+            for (event, needs) in events {
+                match needs & !released {
+                    0 => ok!(zeEventHostSynchronize(event, FOREVER)),
+                    _ => assert_eq!(ze!(zeEventQueryStatus(event)), ZE_RESULT_NOT_READY),
+                }
+            }
+        }
+        holds.iter().for_each(|&it| ok!(zeEventHostSignal(it)));
+        for (list, _) in lists {
+            ok!(zeCommandListHostSynchronize(list, FOREVER));
+        }
+    }
+}
+
+#[test]
+fn regular_list_waits_for_the_latest_execution_of_another() {
+    let rig = Rig::new();
+    let flags = ZE_EVENT_POOL_COUNTER_BASED_EXP_FLAG_NON_IMMEDIATE;
+    let [mut produced, consumed] = [(); 2].map(|()| counter_based(&rig, flags));
+    let desc = ze_command_list_desc_t {
+        flags: ZE_COMMAND_LIST_FLAG_IN_ORDER,
+        ..Default::default()
+    };
+    let mut lists = [(); 2].map(|()| {
+        let list = get!(zeCommandListCreate(rig.context, rig.device, &desc));
+        owned!(rig, list, zeCommandListDestroy())
+    });
+    let start = rig.block_on_host_event(lists[0]);
+    ok!(zeCommandListAppendEventReset(lists[0], start));
+    ok!(zeCommandListAppendSignalEvent(lists[0], produced));
+    ok!(zeCommandListAppendBarrier(
+        lists[1],
+        consumed,
+        1,
+        &mut produced
+    ));
+    ok!(zeEventDestroy(produced));
+    lists.iter().for_each(|&it| ok!(zeCommandListClose(it)));
+    let queues = [rig.queue().0, rig.queue().0];
+    for _ in 0..3 {
+        for (queue, list) in queues.into_iter().zip(&mut lists) {
+            ok!(zeCommandQueueExecuteCommandLists(
+                queue,
+                1,
+                list,
+                null_mut()
+            ));
+        }
+        let early = ze!(zeEventHostSynchronize(consumed, 2_000_000));
+        assert_eq!(early, ZE_RESULT_NOT_READY);
+        ok!(zeEventHostSignal(start));
+        ok!(zeEventHostSynchronize(consumed, FOREVER));
+    }
+}

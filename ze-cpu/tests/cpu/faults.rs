@@ -222,6 +222,7 @@ fn mistyped_rule_is_named_and_the_syntax_shown() {
 #[test]
 fn driver_prints_while_another_thread_holds_stderr() {
     let outcome = child::run(&[("ZE_CPU_SEED", "one")], || {
+        act_as_loader();
         let (sender, results) = std::sync::mpsc::channel();
         let _held = std::io::stderr().lock();
         std::thread::spawn(move || sender.send(ze!(zeInit(0))));

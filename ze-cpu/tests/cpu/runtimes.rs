@@ -275,19 +275,10 @@ fn device_waits_for_every_context_and_the_default_context_is_no_leak() {
 #[cfg(feature = "loadable")]
 #[test]
 fn kernels_fault_is_printed_only_under_a_loader() {
-    unsafe extern "C" {
-        fn zeGetGlobalProcAddrTable(
-            version: ze_api_version_t,
-            table: *mut ze_global_dditable_t,
-        ) -> ze_result_t;
-    }
     for under_loader in [false, true] {
         let outcome = child::run(&[("UNDER_LOADER", &under_loader.to_string())], || {
             if under_loader {
-                // SAFETY: the table is as long as that of any version.
-                _ = unsafe {
-                    zeGetGlobalProcAddrTable(ZE_API_VERSION_1_0, &mut Default::default())
-                };
+                act_as_loader();
             }
             let rig = Rig::new();
             let kernel = rig.store(rig.device_memory(4), 1, 0);

@@ -32,12 +32,12 @@ fn mistyped_setting_fails_initialisation_and_says_what_was_expected() {
             assert_eq!(ze!(zeInit(0)), ZE_RESULT_ERROR_INVALID_ARGUMENT);
             let newer = ze!(zeInitDrivers(&mut 0, null_mut(), &mut Default::default()));
             assert_eq!(newer, ZE_RESULT_ERROR_INVALID_ARGUMENT);
+            assert!(last_error().starts_with(&format!("{name} is not valid: ")));
             assert!(last_error().contains(expected));
         });
         if let Some(outcome) = outcome {
             outcome.assert_passed();
-            outcome.assert_printed(&format!("ze-cpu: {name} is not valid: "));
-            outcome.assert_printed(expected);
+            assert_eq!(outcome.stderr, "");
         }
     }
 }

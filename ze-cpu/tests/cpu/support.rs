@@ -374,3 +374,15 @@ pub fn fresh_byte() -> u8 {
         Ok(_) => 0xFF,
     }
 }
+
+/// Makes the first call that Intel's loader does, after which the driver prints more of its errors.
+pub fn act_as_loader() {
+    unsafe extern "C" {
+        fn zeGetGlobalProcAddrTable(
+            version: ze_api_version_t,
+            table: *mut ze_global_dditable_t,
+        ) -> ze_result_t;
+    }
+    // SAFETY: the table is as long as that of any version.
+    _ = unsafe { zeGetGlobalProcAddrTable(ZE_API_VERSION_1_0, &mut Default::default()) };
+}

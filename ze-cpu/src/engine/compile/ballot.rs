@@ -40,14 +40,17 @@ impl<'a> Compiler<'a> {
             _ => return Ok(None),
         };
         let word = self.concatenate(e.operands.skip(mask), 1)?[0];
-        let operation = Operation::with_shared_loop(move |word, index, _| function(word, index));
+        // Each of these only grows or only shrinks as bits are set, so the check for uninitialised
+        // bits can treat it as bitwise.
+        let operation =
+            Operation::with_shared_loop(move |word, index, _| function(word, index)).bitwise();
         Ok(Some(vec![self.out.compute(&operation, &[word, index])]))
     }
 
     fn vote(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
         let operands = [self.operand(e.operands, 1)?.single()?, self.lane()];
         let bit = Operation::with_shared_loop(|vote, lane, _| Int::I32.wrap(vote << (lane % 32)));
-        let bit = self.out.compute(&bit, &operands);
+        let bit = self.out.compute(&bit.bitwise(), &operands);
         let zero = self.out.constant(0);
         Ok(vec![
             self.of_active(integer::or(), &[bit])[0],

@@ -4,7 +4,6 @@
 use spirv::Op;
 
 use super::Compiler;
-use super::group::Participants;
 use crate::engine::code::Field;
 use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
@@ -106,7 +105,7 @@ impl<'a> Compiler<'a> {
         });
         let below = Operation::binary(|position, limit| u64::from(position < limit));
 
-        self.synchronize(Participants::SubGroup);
+        self.require_full_sub_group();
         let each = tile.elements_per_lane();
         for element in 0..count * each {
             let corner = [element / each * width, 0];

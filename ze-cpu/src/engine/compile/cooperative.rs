@@ -6,7 +6,6 @@
 
 use spirv::Op;
 
-use super::group::Participants;
 use super::matrix::{Element, Matrix, Product};
 use super::value::Pointer;
 use super::{Compiler, Expression, Value};
@@ -87,7 +86,7 @@ impl<'a> Compiler<'a> {
     fn load_matrix(&mut self, e: &Expression<'a>) -> Result<Vec<Register>> {
         let base = self.operand(e.operands, 0)?;
         let size = e.ty.scalar()?.size();
-        self.synchronize(Participants::SubGroup);
+        self.require_full_sub_group();
         let mut elements = vec![self.out.constant(0); e.ty.registers];
         for (index, element) in elements[..self.share(&e.ty)?].iter_mut().enumerate() {
             let (pointer, exists) =
@@ -100,7 +99,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn store_matrix(&mut self, operands: Operands<'a>) -> Result<()> {
         let (base, matrix) = (self.operand(operands, 0)?, self.operand(operands, 1)?);
         let size = matrix.ty.scalar()?.size();
-        self.synchronize(Participants::SubGroup);
+        self.require_full_sub_group();
         for (index, &element) in matrix.registers[..self.share(&matrix.ty)?]
             .iter()
             .enumerate()
@@ -176,13 +175,19 @@ impl<'a> Compiler<'a> {
             bail!("the matrix operands {flags:#x} are not supported");
         }
         let element = |ty: &Type, position: u32, bfloat: u32| {
-            Ok(if flags & bfloat != 0 {
+            let declared = Element::of(ty.scalar()?, flags >> position & 1 == 1);
+            let element = if flags & bfloat != 0 {
                 Element::Float(Float::BFloat16)
             } else if flags & FACTORS_TF32 != 0 && position < 2 {
                 Element::Tf32
             } else {
-                Element::of(ty.scalar()?, flags >> position & 1 == 1)
-            })
+                declared
+            };
+            let (held, needed) = (declared.bits(), element.bits());
+            if held != needed {
+                bail!("the matrix operands {flags:#x} need elements of {needed} bits, not {held}");
+            }
+            Ok(element)
         };
         let size = self.sub_group_size as usize;
         let place = |width: usize| {

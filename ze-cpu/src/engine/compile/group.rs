@@ -136,6 +136,11 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// A matrix is spread over every lane of a sub-group, so all of them have to exist and be active.
+    pub(super) fn require_full_sub_group(&mut self) {
+        self.out.emit(Action::CheckFull, &[], 0);
+    }
+
     pub(super) fn collective(
         &mut self,
         participants: Participants,

@@ -9,7 +9,7 @@ use super::Compiler;
 use super::group::Participants;
 use crate::engine::code::{Collective, Register};
 use crate::engine::error::{Result, bail};
-use crate::engine::scalar::{Float, Int, Operation, Scalar, convert, integer};
+use crate::engine::scalar::{Float, Int, Kind, Operation, Scalar, convert, integer};
 
 /// How to read the bits of a matrix's element.
 #[derive(Clone, Copy)]
@@ -48,6 +48,7 @@ impl Element {
         };
         let shift = index * float.bits();
         Operation::unary(move |packed| float.value(packed >> shift & mask).to_bits())
+            .of_kind(Kind::Float)
     }
 }
 
@@ -108,8 +109,11 @@ impl Compiler<'_> {
         if [a.element, b.element, c.0].map(is_int) != [is_int(product.result); 3] {
             bail!("a matrix product can't mix integers and floats");
         }
+        if product.saturates && product.result.bits() == 64 {
+            bail!("a saturating matrix product can't have 64-bit elements");
+        }
         let (multiply_add, narrow) = operations(product);
-        self.synchronize(Participants::SubGroup);
+        self.require_full_sub_group();
 
         let size = self.sub_group_size as usize;
         let mut fetched = [HashMap::new(), HashMap::new()];
@@ -165,7 +169,8 @@ fn operations(product: &Product<'_>) -> (Operation, Operation) {
     let float = match product.result {
         Element::Int { int, signed } => {
             let narrow = convert::int_to_int((Int::I64, true), (int, signed), product.saturates);
-            return (integer::multiply_add(Int::I64), narrow);
+            let term = Operation::ternary(|a, b, c| a.wrapping_mul(b).wrapping_add(c));
+            return (term.of_kind(Kind::MatrixTerm), narrow);
         }
         Element::Float(float) => float,
         Element::Tf32 => Float::Single,
@@ -175,5 +180,8 @@ fn operations(product: &Product<'_>) -> (Operation, Operation) {
         (a * b + c).to_bits()
     };
     let narrow = convert::float_to_float(Float::Double, float, spirv::FPRoundingMode::RTE);
-    (Operation::ternary(multiply_add), narrow)
+    (
+        Operation::ternary(multiply_add).of_kind(Kind::Float),
+        narrow,
+    )
 }

@@ -131,7 +131,8 @@ impl<'a> Compiler<'a> {
         });
         let operands = [self.lane(), self.operand(e.operands, 2)?.single()?];
         let position = self.out.compute(&position, &operands);
-        let (mask, half) = (self.out.constant(size - 1), self.out.constant(size));
+        // A position beyond both operands stays out of range.
+        let (mask, half) = (self.out.constant(!size), self.out.constant(size));
         let index = self.out.compute(&integer::and(), &[position, mask]);
         let mut choices = vec![vec![self.out.compute(&integer::and(), &[position, half])]];
         for value in self.operands(e.operands, 2)?.iter().rev() {

@@ -165,13 +165,14 @@ impl Bytes {
     }
 }
 
-/// Starts loading a value into the CPU's cache, on processors that have an instruction for that.
+/// Starts loading the memory at an address into the CPU's cache, ready to be written, on processors
+/// that have an instruction for that. The address need not be valid.
 #[inline(always)]
-pub fn prefetch<T>(_value: &T) {
+pub fn prefetch(_address: usize) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch has no effect on the program's state.
+    // SAFETY: a prefetch has no effect on the program's state, and never faults. The x86-64
+    // processors that lack this one run it as a no-op.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_value).cast());
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, nomem, preserves_flags));
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// The bytes that one bitmap covers. A page needs a bitmap only once it is partly written, so a
 /// huge allocation costs little.
@@ -15,6 +15,8 @@ const PAGE: usize = 1 << 16;
 pub struct Written {
     size: usize,
     pages: Box<[Page]>,
+    /// How many of the pages are not known to be full.
+    unfilled: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
@@ -26,8 +28,18 @@ struct Page {
 impl Written {
     /// The empty set, for an allocation of `size` bytes.
     pub fn new(size: usize) -> Self {
-        let pages = (0..size.div_ceil(PAGE)).map(|_| Page::default()).collect();
-        Self { size, pages }
+        let count = size.div_ceil(PAGE);
+        Self {
+            size,
+            pages: (0..count).map(|_| Page::default()).collect(),
+            unfilled: count.into(),
+        }
+    }
+
+    /// Whether copies or fills have written every byte, so that accesses need not look at the set.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.unfilled.load(Relaxed) == 0
     }
 
     #[inline]
@@ -38,7 +50,9 @@ impl Written {
             if page.is_full.load(Relaxed) {
                 start += length - offset;
             } else if offset == 0 && end - start >= length {
-                page.is_full.store(true, Relaxed);
+                if !page.is_full.swap(true, Relaxed) {
+                    self.unfilled.fetch_sub(1, Relaxed);
+                }
             } else {
                 let zeros = || {
                     (0..length.div_ceil(64))
@@ -126,6 +140,11 @@ mod tests {
             let bytes = |(is_written, run): (bool, Range<usize>)| run.map(move |_| is_written);
             let found: Vec<_> = copy.runs(0..SIZE - 5).flat_map(bytes).collect();
             assert!(found == model[5..], "seed {seed}");
+            written.mark(1..SIZE);
+            written.mark(PAGE..SIZE);
+            assert!(!written.is_full());
+            written.mark(0..PAGE);
+            assert!(written.is_full());
         }
     }
 }

@@ -60,7 +60,13 @@ impl<'a> Module<'a> {
         if number(1)? != Scope::Subgroup as u64 {
             unsupported!("a cooperative matrix is only supported with the scope Subgroup");
         }
-        Type::matrix(id, self.ty(operands.word(0)?)?, [number(2)?, number(3)?])
+        let element = self.ty(operands.word(0)?)?;
+        // Narrower elements are packed in memory, which the loads and stores don't do.
+        let bits = element.scalar()?.storage().bits();
+        if !matches!(bits, 8 | 16 | 32 | 64) {
+            unsupported!("a cooperative matrix of {bits}-bit elements is not supported");
+        }
+        Type::matrix(id, element, [number(2)?, number(3)?])
     }
 }
 

@@ -80,6 +80,7 @@ impl Batch {
             }
             Action::Fence => fence(Ordering::SeqCst),
             Action::CheckConverged => return self.check_converged(active, memory),
+            Action::CheckFull => return self.check_full(active, memory),
             Action::SubGroup(collective) => self.sub_group(collective, instruction, active, memory),
             // The group runs these, once all its batches are at the barrier.
             Action::Group(_) => {}
@@ -229,6 +230,22 @@ impl Batch {
             }
         }
         Ok(())
+    }
+
+    fn check_full(&self, active: Mask, memory: &Memory<'_>) -> Result<(), Trap> {
+        self.check_converged(active, memory)?;
+        let Some(last) = sub_groups(active, memory).last() else {
+            return Ok(());
+        };
+        let (count, size) = (active.span().end - last.start, last.len());
+        if count == size {
+            return Ok(());
+        }
+        let problem = format!("its sub-group has {count} of {size} work items");
+        Err(Trap {
+            lane: last.start,
+            fault: Fault::new(Cause::PartialSubGroup).note("problem", &problem),
+        })
     }
 
     fn sub_group(

@@ -27,6 +27,8 @@ pub enum Kind {
     Sum,
     /// The product of two integers.
     Product,
+    /// `a * b + c` on integers, in a matrix product.
+    MatrixTerm,
     /// Takes or gives the value of a float, so that each bit of the result depends on all others.
     Float,
     Other,

@@ -72,6 +72,16 @@ impl Assembler {
         self.declare(Op::Constant, Some(int), &[value])
     }
 
+    /// A value that is uninitialised in the work item with this index, and `value` in the others.
+    pub fn unset_in(&mut self, item: u32, ty: u32, value: u32) -> u32 {
+        let (int, long) = (self.int(32), self.int(64));
+        let index = self.built_in(BuiltIn::LocalInvocationIndex, long);
+        let operands = [self.value(Op::UConvert, int, &[index]), self.number(item)];
+        let (boolean, unset) = (self.ty(Op::TypeBool, &[]), self.value(Op::Undef, ty, &[]));
+        let is_chosen = self.value(Op::IEqual, boolean, &operands);
+        self.value(Op::Select, ty, &[is_chosen, unset, value])
+    }
+
     /// Adds a parameter that points to global memory.
     pub fn buffer(&mut self, element: u32) -> u32 {
         let (ty, id) = (
@@ -178,11 +188,19 @@ impl Assembler {
     /// Runs one group on buffers with these contents, and returns the contents of the last one.
     #[track_caller]
     pub fn run(self, items: usize, contents: &[&[u8]]) -> Vec<u8> {
-        let rig = Rig::new(build(&self.finish()).unwrap_or_else(|log| panic!("{log}")));
+        match self.try_run(items, contents) {
+            Ok(last) => last,
+            Err(report) => panic!("{report}"),
+        }
+    }
+
+    /// The same, but returns the build's log or the fault's report if there is one.
+    pub fn try_run(self, items: usize, contents: &[&[u8]]) -> Result<Vec<u8>, String> {
+        let rig = Rig::new(build(&self.finish())?);
         let buffers: Vec<_> = contents.iter().map(|bytes| rig.upload(bytes)).collect();
         let arguments: Vec<_> = buffers.iter().map(|buffer| buffer.argument()).collect();
-        rig.run("k", [1, items as u32], &arguments);
-        buffers.last().unwrap().read()
+        rig.try_run("k", [1, items as u32], &arguments)?;
+        Ok(buffers.last().unwrap().read())
     }
 }
 

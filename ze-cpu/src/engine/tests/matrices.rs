@@ -191,7 +191,7 @@ fn operands_for_another_sub_group_size_are_refused() {
     assert_mentions(&log, &["laid out for sub-groups of 8, not 16"]);
 }
 
-fn matrix_type(
+pub fn matrix_type(
     module: &mut Assembler,
     element: u32,
     [rows, columns]: [usize; 2],
@@ -235,6 +235,9 @@ fn a_cooperative_product_is_a_matrix_product_in_every_layout() {
         (["tf32", "tf32", "f32"], [8, 16, 8], 16, 0x20),
         (["f16", "f16", "f32"], [8, 16, 16], 32, 0),
         (["f32", "f32", "f32"], [3, 5, 7], 16, 0),
+        (["i8", "i8", "i32"], [1, 8, 32], 8, 0xF),
+        (["f16", "f16", "f32"], [3, 8, 16], 8, 0),
+        (["f32", "f32", "f32"], [1, 1, 1], 32, 0),
     ];
     for (names, [m, n, k], size, flags) in cases {
         for layouts in [[0, 0, 0, 0], [1, 1, 1, 1], [0, 2, 1, 0]] {

@@ -9,6 +9,8 @@ mod groups;
 mod harness;
 mod limits;
 mod matrices;
+mod matrix_mistakes;
 mod optional;
 mod scalars;
+mod undefined_lanes;
 mod values;

@@ -155,7 +155,9 @@ impl Driver {
                     if code == ZE_RESULT_ERROR_INVALID_ARGUMENT.0 && !detail.is_empty() =>
                 {
                     let help = "correct that setting of the CPU device, or unset it";
-                    return Err(Error::invalid(detail, help));
+                    let advice = detail.split_once("\n  help: ");
+                    let (problem, help) = advice.unwrap_or((&detail, help));
+                    return Err(Error::invalid(problem, help));
                 }
                 Err(error @ Error::DeviceLost(_)) => return Err(error),
                 Err(error) => failures.push(first_line(&error)),

@@ -237,7 +237,11 @@ impl Checker<'_> {
             offset: part.offset(lane),
             value: values[lane],
         });
-        let observed = self.observe(part.target, kind, part.field.size, each);
+        // The most common size gets a copy of the code that is optimised for it.
+        let observed = match part.field.size {
+            4 => self.observe(part.target, kind, 4, each),
+            size => self.observe(part.target, kind, size, each),
+        };
         observed.map_err(|(item, fault)| Trap {
             lane: item - first_item,
             fault,

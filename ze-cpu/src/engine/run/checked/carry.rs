@@ -38,7 +38,7 @@ impl Checker<'_> {
         let (size, mut bits, mut any) = (part.field.size, [0; LANES], 0);
         match part.target.view.location {
             Location::Global(region) => {
-                let Some(written) = region.written() else {
+                let Some(written) = region.written().filter(|it| !it.is_full()) else {
                     return;
                 };
                 for lane in part.lanes {
@@ -88,7 +88,7 @@ impl Checker<'_> {
         let values = part.lanes.without(padding);
         if let Location::Global(region) = location {
             self.require_initialised(batch, input, values, Use::Stored, memory)?;
-            if let Some(written) = region.written() {
+            if let Some(written) = region.written().filter(|it| !it.is_full()) {
                 // Neighbouring lanes mostly write neighbouring bytes, which are marked together.
                 let mut run = 0..0;
                 for start in part.lanes.map(|lane| part.offset(lane)) {

@@ -3,33 +3,46 @@
 //! For each kind of access a byte keeps two records. Two work items are enough to show a race with
 //! any third access, as long as they are as far apart as possible: in different groups, or else in
 //! different sub-groups.
+//!
+//! Most memory needs only one or two of those eight records, so a page stores each in a *layer* of
+//! its own, which it adds on first use.
 
 use super::order::Moment;
 use super::record::Record;
 use crate::engine::memory::prefetch;
 
 /// The bytes that a [`Page`] covers.
-pub const PAGE: usize = 1 << 10;
+pub const PAGE: usize = 1 << 11;
 /// No single access is larger than this.
 const MAX_CELL_SIZE: usize = 8;
 
+/// A race is reported with the first of these kinds that takes part in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    Read,
     Write,
-    AtomicRead,
+    Read,
     AtomicWrite,
+    AtomicRead,
 }
 
 impl Kind {
-    /// The kinds of access that race with this one, unless something orders them.
+    const ALL: [Self; 4] = [Self::Write, Self::Read, Self::AtomicWrite, Self::AtomicRead];
+
+    /// The number of this kind's first layer. The second has the next number.
     #[inline(always)]
-    fn conflicts(self) -> &'static [Self] {
+    fn layer(self) -> usize {
+        2 * self as usize
+    }
+
+    /// The layers of the accesses that race with this one, unless something orders them.
+    #[inline(always)]
+    fn conflicts(self) -> u8 {
+        let both = |kind: Self| 0b11 << kind.layer();
         match self {
-            Self::Read => &[Self::Write, Self::AtomicWrite],
-            Self::Write => &[Self::Write, Self::Read, Self::AtomicWrite, Self::AtomicRead],
-            Self::AtomicRead => &[Self::Write],
-            Self::AtomicWrite => &[Self::Write, Self::Read],
+            Self::Write => u8::MAX,
+            Self::Read => both(Self::Write) | both(Self::AtomicWrite),
+            Self::AtomicWrite => both(Self::Write) | both(Self::Read),
+            Self::AtomicRead => both(Self::Write),
         }
     }
 
@@ -41,16 +54,22 @@ impl Kind {
 /// The bytes of a page are grouped into cells that have always been accessed whole.
 pub struct Page {
     /// The logarithm of a cell's size.
-    shift: u32,
-    /// For each [`Kind`], the records of each cell. Empty until there is an access of that kind.
-    records: [Vec<[Record; 2]>; 4],
+    shift: u8,
+    /// One bit for each layer that exists.
+    layers: u8,
+    /// How many layers come before each of those in `records`.
+    positions: [u8; 8],
+    /// A record for each cell of each layer.
+    records: Vec<Record>,
 }
 
 impl Default for Page {
     fn default() -> Self {
         Self {
-            shift: MAX_CELL_SIZE.ilog2(),
-            records: Default::default(),
+            shift: MAX_CELL_SIZE.ilog2() as u8,
+            layers: 0,
+            positions: [0; 8],
+            records: Vec::new(),
         }
     }
 }
@@ -58,17 +77,16 @@ impl Default for Page {
 impl Page {
     /// Forgets every access, but keeps the memory and the size of the cells.
     pub fn clear(&mut self) {
-        self.records.iter_mut().for_each(Vec::clear);
+        self.layers = 0;
+        self.records.clear();
     }
 
-    /// Starts loading the records of the byte at `offset` into the cache.
+    /// Where the first layer of this kind is, for [`prefetch_record`]. That is its address, with the
+    /// page's `shift` in the lowest bits, which the alignment of a record leaves free.
     #[inline(always)]
-    pub fn prefetch(&self, offset: usize) {
-        let pairs = self
-            .records
-            .iter()
-            .filter_map(|it| it.get(offset >> self.shift));
-        pairs.for_each(prefetch);
+    pub fn hint(&self, kind: Kind) -> usize {
+        let start = self.start(kind.layer());
+        self.records.as_ptr().wrapping_add(start).addr() | usize::from(self.shift)
     }
 
     /// Records an access, or returns an earlier one that it races with. For a write, `changed` has
@@ -85,58 +103,84 @@ impl Page {
         mut changed: u64,
     ) -> Result<(), (Kind, Record)> {
         if (offset | size) & ((1 << self.shift) - 1) != 0 {
-            self.split((offset | size).trailing_zeros());
+            self.split((offset | size).trailing_zeros() as u8);
         }
-        if self.records[kind as usize].is_empty() {
-            self.allocate(kind);
-        }
-        let (mut cell, end) = (offset >> self.shift, PAGE.min(offset + size) >> self.shift);
+        let shift = self.shift;
+        let (mut cell, end) = (offset >> shift, PAGE.min(offset + size) >> shift);
         while cell < end {
-            for &other in kind.conflicts() {
-                let Some(pair) = self.records[other as usize].get(cell) else {
+            let mut layers = self.layers & kind.conflicts();
+            while layers != 0 {
+                let layer = layers.trailing_zeros() as usize;
+                layers &= layers - 1;
+                let earlier = self.records[self.start(layer) + cell];
+                if moment.follows(earlier, current) {
                     continue;
-                };
-                for &earlier in pair {
-                    let is_harmless = || {
-                        (kind, other) == (Kind::Write, Kind::Write)
-                            && changed << (64 - (8 << self.shift)) == 0
-                    };
-                    if !moment.follows(earlier, current)
-                        && !is_harmless()
-                        && !moment.follows_by_atomics(earlier, other.is_atomic(), current)
-                    {
-                        return Err((other, earlier));
-                    }
+                }
+                let other = Kind::ALL[layer / 2];
+                let is_harmless = (kind, other) == (Kind::Write, Kind::Write)
+                    && changed << (64 - (8 << shift)) == 0;
+                if !is_harmless && !moment.follows_by_atomics(earlier, other.is_atomic(), current) {
+                    return Err((other, earlier));
                 }
             }
-            let [first, second] = &mut self.records[kind as usize][cell];
-            let nearness = |record: Record| ((record ^ *first) & moment.identity).leading_zeros();
-            if moment.follows(*first, current) {
-                *first = current;
-            } else if moment.follows(*second, current) || nearness(current) <= nearness(*second) {
-                *second = current;
+            let record = self.record(kind.layer(), cell);
+            let first = *record;
+            if moment.follows(first, current) {
+                *record = current;
+            } else {
+                let second = self.record(kind.layer() + 1, cell);
+                let nearness =
+                    |record: Record| ((record ^ first) & moment.identity).leading_zeros();
+                if moment.follows(*second, current) || nearness(current) <= nearness(*second) {
+                    *second = current;
+                }
             }
-            changed = changed.unbounded_shr(8 << self.shift);
+            changed = changed.unbounded_shr(8 << shift);
             cell += 1;
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn start(&self, layer: usize) -> usize {
+        (usize::from(self.positions[layer]) * PAGE) >> self.shift
+    }
+
+    /// A cell's record in a layer, which is added if need be.
+    #[inline(always)]
+    fn record(&mut self, layer: usize, cell: usize) -> &mut Record {
+        if self.layers & 1 << layer == 0 {
+            self.add(layer);
+        }
+        let index = self.start(layer) + cell;
+        &mut self.records[index]
+    }
+
     #[cold]
-    fn allocate(&mut self, kind: Kind) {
-        self.records[kind as usize].resize(PAGE >> self.shift, [0; 2]);
+    fn add(&mut self, layer: usize) {
+        let (start, cells) = (self.records.len(), PAGE >> self.shift);
+        self.records.reserve_exact(cells);
+        self.records.resize(start + cells, 0);
+        self.positions[layer] = (start / cells) as u8;
+        self.layers |= 1 << layer;
     }
 
     /// Makes the cells smaller. Each new one inherits the records of the one that contained it.
     #[cold]
-    fn split(&mut self, shift: u32) {
+    fn split(&mut self, shift: u8) {
         let parts = 1 << (self.shift - shift);
-        for records in self.records.iter_mut().filter(|it| !it.is_empty()) {
-            let repeated = records
-                .iter()
-                .flat_map(|&pair| std::iter::repeat_n(pair, parts));
-            *records = repeated.collect();
+        let mut records = Vec::with_capacity(self.records.len() * parts);
+        for &record in &self.records {
+            records.extend(std::iter::repeat_n(record, parts));
         }
-        self.shift = shift;
+        (self.records, self.shift) = (records, shift);
     }
+}
+
+/// Starts loading the record of the byte at `offset` into the cache. The [hint](Page::hint) may be
+/// out of date, or zero.
+#[inline(always)]
+pub fn prefetch_record(hint: usize, offset: usize) {
+    let (address, shift) = (hint & !(align_of::<Record>() - 1), hint & 0b11);
+    prefetch(address + (offset >> shift) * size_of::<Record>());
 }

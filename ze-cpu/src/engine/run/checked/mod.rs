@@ -2,17 +2,19 @@
 //!
 //! | module | keeps | finds |
 //! |---|---|---|
-//! | [`races`], with [`history`] and [`order`] | the latest accesses to each byte | data races |
-//! | [`shadow`], with [`registers`] and [`carry`] | which bits of registers and memory are uninitialised | their uses |
+//! | [`races`], with [`history`], [`pages`] and [`order`] | the latest accesses to each byte | data races |
+//! | [`shadow`], with [`registers`], [`carry`] and [`collectives`] | which bits of registers and memory are uninitialised | their uses |
 //! | [`copies`] | a group's asynchronous copies | their misuses |
 //!
 //! [`accesses`] and [`transfers`] run the instructions that touch memory, and consult all three.
 
 mod accesses;
 mod carry;
+mod collectives;
 mod copies;
 mod history;
 mod order;
+mod pages;
 mod races;
 mod record;
 mod registers;
@@ -20,10 +22,10 @@ mod report;
 mod shadow;
 mod transfers;
 
+use self::collectives::Members;
 use self::copies::Copies;
 use self::races::Races;
 use self::shadow::{GroupShadow, Use};
-use super::LANES;
 use super::access::Memory;
 use super::batch::{Batch, Executor};
 use super::lanes::Mask;
@@ -77,7 +79,12 @@ impl<'a> Checker<'a> {
     ) -> Result<(), Fault> {
         match (&instruction.action, &mut self.races, &mut self.shadow) {
             (Action::Group(collective), _, Some(shadow)) => {
-                shadow.exchange(collective, instruction, batches, self.plan.items, |_| true);
+                let members = Members {
+                    batches,
+                    size: self.plan.items,
+                    active: Mask(u64::MAX),
+                };
+                shadow.exchange(collective, instruction, members);
             }
             (&Action::Check(Check::GroupBarrier(fences)), Some(races), _) => {
                 races.order.group_barrier(fences);
@@ -183,14 +190,12 @@ impl Executor for Checker<'_> {
                         .compute(operation, instruction, batch, active)
                 }
                 Action::SubGroup(collective) => {
-                    let is_active = |item| active.contains(item % LANES);
-                    shadow.exchange(
-                        collective,
-                        instruction,
-                        std::slice::from_ref(batch),
+                    let members = Members {
+                        batches: std::slice::from_ref(batch),
                         size,
-                        is_active,
-                    );
+                        active,
+                    };
+                    shadow.exchange(collective, instruction, members);
                 }
                 Action::Group(_) => {}
                 _ => shadow

@@ -2,32 +2,25 @@
 //! the same bytes. Unless atomics order the accesses, it doesn't matter in which order the work
 //! items happened to run.
 
-use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use super::history::{Kind, PAGE, Page};
 use super::order::{Moment, Order, Publications, Shared};
+use super::pages::Pages;
 use super::record::Record;
 use crate::engine::code::Storage;
-use crate::engine::memory::Bytes;
+use crate::engine::memory::{Bytes, prefetch};
 use crate::engine::run::plan::{Binding, Plan};
 
-/// The most pages of global memory whose history a launch keeps. Beyond that the oldest are
-/// forgotten, which bounds the memory that the check takes.
-const MAX_PAGES: usize = (64 << 20) / PAGE;
-/// The number of buckets if the kernel's arguments don't tell how much memory it writes.
-const DEFAULT_BUCKETS: usize = 1 << 12;
-
-/// Pages with their numbers, oldest first.
-type Bucket = VecDeque<(u64, Page)>;
+/// The pages to expect if the kernel's arguments don't tell how much memory it writes.
+const DEFAULT_PAGES: usize = 1 << 11;
+/// How many scattered accesses ahead memory is requested.
+const PREFETCH_DISTANCE: usize = 12;
 
 /// The accesses to global memory of all the groups of a launch.
 pub struct LaunchHistory {
-    /// A hash table of pages.
-    buckets: Box<[Mutex<Bucket>]>,
+    pages: Pages,
     /// For each of the kernel's objects, whether the launch may write to any of its bytes. If not,
     /// it can't have a race, and its reads aren't recorded.
     watched: Vec<bool>,
@@ -68,49 +61,58 @@ impl LaunchHistory {
             .filter(|it| is_watched(it))
             .map(|it| it.end - it.start);
         let pages = bytes.fold(0, u64::saturating_add) as usize / PAGE;
-        let least = if written.is_some() {
-            1
-        } else {
-            DEFAULT_BUCKETS
-        };
+        let least = if written.is_some() { 1 } else { DEFAULT_PAGES };
         // A small launch on a large buffer shouldn't pay for a large table.
-        let most = (plan.groups as usize)
-            .saturating_mul(plan.items)
-            .clamp(DEFAULT_BUCKETS, MAX_PAGES / 4);
+        let items = (plan.groups as usize).saturating_mul(plan.items);
         Self {
-            buckets: (0..pages.clamp(least, most).next_power_of_two())
-                .map(|_| Mutex::default())
-                .collect(),
+            pages: Pages::new(pages.clamp(least, items.max(DEFAULT_PAGES))),
             watched: ranges.iter().map(is_watched).collect(),
             publications: Publications::default(),
         }
     }
 
-    /// Starts loading the bytes and the records of accesses that are far apart. Taking a page's lock
-    /// waits for the previous access, so their cache misses would otherwise never overlap.
+    /// Records accesses to global memory.
     #[inline(always)]
-    fn prefetch_if_scattered(
+    fn record(
         &self,
+        moment: &Moment<'_>,
         accesses: Accesses<'_>,
         each: impl Iterator<Item = Single> + Clone,
-    ) {
-        let mut offsets = each.map(|it| it.offset);
-        let (Some(first), Some(second)) = (offsets.next(), offsets.clone().next()) else {
-            return;
-        };
-        if first.abs_diff(second) < PAGE {
-            return;
-        }
-        for offset in offsets.clone() {
-            std::hint::black_box(accesses.bytes.load(offset, 1));
-        }
-        for address in offsets.map(|offset| accesses.base + offset as u64) {
-            let number = address / PAGE as u64;
-            let bucket = self.buckets[number as usize & (self.buckets.len() - 1)].lock();
-            if let Some((_, page)) = bucket.iter().rfind(|(key, _)| *key == number) {
-                page.prefetch(address as usize % PAGE);
+    ) -> Result<(), Race> {
+        // Taking a page's lock waits for the previous access, so the cache misses of scattered
+        // accesses would never overlap. Their memory is therefore requested some way ahead.
+        let mut ahead = each.clone().map(|it| it.offset);
+        let mut first_two = ahead.clone();
+        let distance = first_two.next().zip(first_two.next());
+        let is_scattered = distance.is_some_and(|(a, b)| a.abs_diff(b) >= PAGE / 4);
+        let prefetch_access = |offset: usize| {
+            if accesses.kind == Kind::Write {
+                prefetch(accesses.bytes.start().addr().get() + offset);
             }
+            (self.pages).prefetch(accesses.base + offset as u64, accesses.kind);
+        };
+        if is_scattered {
+            // The CPU drops many of so large a burst of requests, but it still saves time.
+            ahead.clone().for_each(prefetch_access);
+            ahead
+                .by_ref()
+                .take(PREFETCH_DISTANCE)
+                .for_each(prefetch_access);
         }
+        let mut each = each.peekable();
+        while let Some(next) = each.peek() {
+            if is_scattered && let Some(offset) = ahead.next() {
+                prefetch_access(offset);
+            }
+            let number = (accesses.base + next.offset as u64) / PAGE as u64;
+            self.pages.with(
+                number,
+                accesses.kind,
+                #[inline(always)]
+                |page| record_in_page(page, number, moment, accesses, &mut each),
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -179,40 +181,18 @@ impl<'a> Races<'a> {
         accesses: Accesses<'_>,
         each: impl Iterator<Item = Single> + Clone,
     ) -> Result<(), Race> {
-        if accesses.memory == Shared::Global {
-            self.launch.prefetch_if_scattered(accesses, each.clone());
-        }
         let moment = self.order.moment(accesses.memory, accesses.site);
+        if accesses.memory == Shared::Global {
+            return self.launch.record(&moment, accesses, each);
+        }
         let mut each = each.peekable();
         while let Some(next) = each.peek() {
-            let number = (accesses.base + next.offset as u64) / PAGE as u64;
-            let mut bucket;
-            let page = match accesses.memory {
-                Shared::Local => &mut self.local[number as usize],
-                Shared::Global => {
-                    let buckets = &self.launch.buckets;
-                    bucket = buckets[number as usize & (buckets.len() - 1)].lock();
-                    find_page(&mut bucket, number, MAX_PAGES >> buckets.len().ilog2())
-                }
-            };
-            record_in_page(page, number, &moment, accesses, &mut each)?;
+            let number = next.offset / PAGE;
+            let page = &mut self.local[number];
+            record_in_page(page, number as u64, &moment, accesses, &mut each)?;
         }
         Ok(())
     }
-}
-
-fn find_page(bucket: &mut Bucket, number: u64, capacity: usize) -> &mut Page {
-    let index = bucket.iter().rposition(|&(key, _)| key == number);
-    let index = index.unwrap_or_else(|| {
-        let oldest = (bucket.len() == capacity)
-            .then(|| bucket.pop_front())
-            .flatten();
-        let mut page = oldest.map(|(_, page)| page).unwrap_or_default();
-        page.clear();
-        bucket.push_back((number, page));
-        bucket.len() - 1
-    });
-    &mut bucket[index].1
 }
 
 /// Takes accesses for as long as they are in the page that has this number.

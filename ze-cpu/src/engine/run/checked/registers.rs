@@ -21,12 +21,22 @@ pub enum Origin {
         size: u32,
         address: u64,
     },
+    /// A shuffle or a broadcast from a work item that didn't take part in it.
+    Shuffle { site: u32, item: u16, index: i32 },
 }
 
 #[derive(Clone)]
 struct Details {
     bits: Lanes,
     origins: [Origin; LANES],
+}
+
+impl Details {
+    #[cold]
+    fn new() -> Rc<Self> {
+        let (bits, origins) = ([0; LANES], [Origin::Variable { tag: 0 }; LANES]);
+        Rc::new(Self { bits, origins })
+    }
 }
 
 /// The shadow of a batch's registers. Few values are uninitialised, so most instructions only touch `masks`.
@@ -86,11 +96,9 @@ impl RegisterShadow {
     }
 
     /// Marks bits of a lane as uninitialised.
+    #[inline(always)]
     pub fn set(&mut self, register: Register, lane: usize, bits: u64, origin: Origin) {
-        let details = self.details[register as usize].get_or_insert_with(|| {
-            let (bits, origins) = ([0; LANES], [origin; LANES]);
-            Rc::new(Details { bits, origins })
-        });
+        let details = self.details[register as usize].get_or_insert_with(Details::new);
         let details = Rc::make_mut(details);
         (details.bits[lane], details.origins[lane]) = (bits, origin);
         self.masks[register as usize].0 |= 1 << lane;
@@ -114,9 +122,30 @@ impl RegisterShadow {
         if operation.is_identity() && self.masks[output].is_empty() {
             self.masks[output] = affected;
             self.details[output] = self.details[instruction.inputs[0] as usize].clone();
+        } else if operation.kind() == Kind::Float {
+            self.spoil(instruction, affected);
         } else {
             self.propagate(operation, instruction, batch, affected);
         }
+    }
+
+    /// Makes a result wholly uninitialised in `lanes`, each of which has an uninitialised operand.
+    #[cold]
+    fn spoil(&mut self, instruction: &Instruction, mut lanes: Mask) {
+        let output = instruction.outputs[0] as usize;
+        let mut details = self.details[output].take().unwrap_or_else(Details::new);
+        let Details { bits, origins } = Rc::make_mut(&mut details);
+        self.masks[output].0 |= lanes.0;
+        for &input in &instruction.inputs {
+            let unset = self.uninitialised_lanes(input).and(lanes);
+            if let Some(source) = &self.details[input as usize] {
+                for lane in unset {
+                    (bits[lane], origins[lane]) = (instruction.width.mask(), source.origins[lane]);
+                }
+            }
+            lanes = lanes.without(unset);
+        }
+        self.details[output] = Some(details);
     }
 
     /// Finds the bits of a result that depend on uninitialised bits, by computing it with the least
@@ -174,7 +203,8 @@ impl RegisterShadow {
                 // An initialised bit that differs decides the result.
                 Kind::Equality => u64::from(are_distinct && (a ^ b) & !unset == 0),
                 Kind::Product if a | unset_a == 0 || b | unset_b == 0 => 0,
-                Kind::Float => instruction.width.mask(),
+                Kind::MatrixTerm if a | unset_a == 0 || b | unset_b == 0 => unset_c,
+                Kind::Float | Kind::MatrixTerm => instruction.width.mask(),
                 // The lowest bit stands for an integer that is uninitialised as a whole.
                 _ if unset & 1 == 1 => instruction.width.mask(),
                 Kind::Sum if are_distinct => varying[lane] | unset,

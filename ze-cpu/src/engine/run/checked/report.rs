@@ -130,8 +130,16 @@ impl Checker<'_> {
             Use::Atomic => "an atomic operation depends on it",
             Use::Printed => "it is passed to printf",
         };
-        let fault = Fault::new(Cause::Uninitialised).note("use", &usage);
+        let cause = match origin {
+            Origin::Shuffle { .. } => Cause::UndefinedShuffle,
+            _ => Cause::Uninitialised,
+        };
+        let fault = Fault::new(cause).note("use", &usage);
         match origin {
+            Origin::Shuffle { site, item, index } => {
+                let value = format!("shuffle from index {index}, where no work item takes part");
+                self.with_other(fault, "value", &value, site, item.into())
+            }
             Origin::Variable { tag: 0 } => fault.related(
                 "value",
                 &"OpUndef, which is what an optimiser leaves of a variable that was not set",

@@ -4,12 +4,11 @@
 //! are followed until they decide something, which is a [`Use`].
 
 use super::registers::RegisterShadow;
-use crate::engine::code::{Collective, Instruction, Storage};
+use crate::engine::code::Storage;
 use crate::engine::run::LANES;
 use crate::engine::run::batch::Batch;
 use crate::engine::run::lanes::Mask;
 use crate::engine::run::plan::{Binding, Plan};
-use crate::engine::scalar::{Int, integer};
 
 /// A use for which a value has to be initialised.
 #[derive(Clone, Copy)]
@@ -135,81 +134,6 @@ impl GroupShadow {
                     size,
                     &object.uninitialised,
                 );
-            }
-        }
-    }
-
-    /// Follows a shuffle or a fold, in which each run of `size` work items of `batches` takes part.
-    pub fn exchange(
-        &mut self,
-        collective: &Collective,
-        instruction: &Instruction,
-        batches: &[Batch],
-        size: usize,
-        is_active: impl Fn(usize) -> bool,
-    ) {
-        let (input, output) = (instruction.inputs[0], instruction.outputs[0]);
-        let count = batches.len() * LANES;
-        let is_clean = |batch| self.of(batch).uninitialised_lanes(input).is_empty();
-        let is_clean = batches.iter().all(is_clean);
-        for batch in batches {
-            let shadow = self.of_mut(batch);
-            for lane in shadow
-                .uninitialised_lanes(output)
-                .filter(|&lane| is_active(lane))
-            {
-                shadow.set_initialised(&[output], Mask(1 << lane));
-            }
-        }
-        if is_clean {
-            return;
-        }
-        // The same operation runs on the work items' numbers, with zero for an initialised value.
-        // That gives each work item the number of an uninitialised value that it depends on.
-        let source = |item: usize| {
-            let batch = &batches[item / LANES];
-            let takes_part = batch.present.contains(item % LANES) && is_active(item);
-            self.of(batch)
-                .get(input, item % LANES)
-                .filter(|_| takes_part)
-        };
-        let sources: Vec<_> = (0..count).map(source).collect();
-        let numbers: Vec<_> = (1..)
-            .zip(&sources)
-            .map(|(number, it)| it.map_or(0, |_| number))
-            .collect();
-        let indices = batches
-            .iter()
-            .flat_map(|batch| batch.registers[instruction.inputs[1]]);
-        let (indices, mut results): (Vec<_>, _) = (indices.collect(), vec![0; count]);
-        let (traced, whole) = match *collective {
-            Collective::Fold { range, .. } => {
-                let (combine, identity) = (integer::extreme(Int::I64, false, true), 0);
-                (
-                    &Collective::Fold {
-                        combine,
-                        identity,
-                        range,
-                    },
-                    Some(instruction.width.mask()),
-                )
-            }
-            _ => (collective, None),
-        };
-        for start in (0..count / size).map(|index| index * size) {
-            let run = start..start + size;
-            let is_active = |index| is_active(start + index);
-            traced.apply(
-                &mut results[run.clone()],
-                &numbers[run.clone()],
-                &indices[run],
-                &is_active,
-            );
-        }
-        for (item, number) in results.into_iter().enumerate() {
-            if let Some(&Some((bits, origin))) = sources.get((number as usize).wrapping_sub(1)) {
-                let shadow = self.of_mut(&batches[item / LANES]);
-                shadow.set(output, item % LANES, whole.unwrap_or(bits), origin);
             }
         }
     }
