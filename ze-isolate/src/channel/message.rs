@@ -15,6 +15,8 @@ use super::{Corrupt, FlatLaunch};
 pub enum HostMessage<'r, 'a> {
     /// A kernel launch on the fast path. It has no reply.
     Launch(#[serde(borrow)] FlatLaunch<'a>),
+    /// A replay of a recorded list on the fast path. It has no reply.
+    Replay { at: Point, list: Id },
     /// Any other command. It has no reply.
     Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
     /// A request for the backend, which has a reply.

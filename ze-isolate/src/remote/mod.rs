@@ -14,7 +14,7 @@ use std::task::{Poll, Waker};
 
 use builds::Builds;
 use ze_safe::__private::{
-    Backend, Command, Launch, Op, Point, RawFunction, Request, Responder, SharedFile, Span,
+    Backend, Command, Id, Launch, Op, Point, RawFunction, Request, Responder, SharedFile, Span,
     WaitMode, Work,
 };
 use ze_safe::Result;
@@ -72,6 +72,10 @@ unsafe impl Backend for Remote {
         // The message only borrows. Skipping its destructor saves a call on the fast path.
         let message = ManuallyDrop::new(HostMessage::Launch(FlatLaunch::new(at, launch)));
         self.worker.post(&message)
+    }
+
+    unsafe fn replay(&self, at: Point, list: Id) -> Result<()> {
+        self.worker.post(&HostMessage::Replay { at, list })
     }
 
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {

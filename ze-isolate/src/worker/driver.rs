@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ze_safe::__private::{
-    Activity, Backend, Command, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
+    Activity, Backend, Command, Id, Launch, LocalBackend, LocalOptions, Operation, Point, Request,
     Responder, SharedFile, WaitMode,
 };
 use ze_safe::{DriverChoice, Error, Result};
@@ -82,6 +82,15 @@ impl Driver {
         threads::begin(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
+        report_failure();
+    }
+
+    #[inline(always)]
+    pub fn replay(&self, at: Point, list: Id) {
+        self.backend.wait_for_room(at.timeline, 1);
+        threads::begin(Activity::replay(at, list));
+        // SAFETY: as in `post`.
+        let _ = unsafe { self.backend.replay(at, list) };
         report_failure();
     }
 

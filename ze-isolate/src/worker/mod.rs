@@ -76,6 +76,7 @@ fn handle(
 ) {
     match message {
         HostMessage::Launch(_) => unreachable!("the receiver decodes launches"),
+        HostMessage::Replay { at, list } => loaded(driver).replay(at, list),
         HostMessage::Command(command) => loaded(driver).post(&command),
         HostMessage::PollWait {
             tag,

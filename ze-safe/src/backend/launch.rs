@@ -4,7 +4,6 @@
 #![allow(unsafe_code, reason = "running a kernel is unsafe")]
 
 use std::ffi::CString;
-use std::mem;
 use std::sync::Arc;
 
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
@@ -15,7 +14,9 @@ use super::groups::{self, GroupCache, Groups};
 use super::objects::ObjectTable;
 use super::timeline::TimelineSink;
 use crate::backend::ffi::{self, CommandList, Event, Module};
-use crate::protocol::{Access, Argument, BoundArgument, Launch, LaunchExtras, Shape};
+use crate::protocol::{
+    Access, Argument, BoundArgument, Launch, LaunchExtras, PackedArgument, Shape,
+};
 use crate::report::Activity;
 use crate::types::info::KernelProperties;
 use crate::types::{Error, Point, Result};
@@ -103,11 +104,36 @@ impl ObjectTable {
     }
 }
 
+/// Passes argument `index` of a launch to the driver, unless it equals `bound`.
+#[inline(always)]
+fn set_if_changed(
+    kernel: &mut ffi::Kernel,
+    index: u32,
+    argument: PackedArgument<'_>,
+    bound: &mut BoundArgument,
+    objects: &ObjectTable,
+) -> Result<()> {
+    if !argument.update_binding(bound) {
+        return Ok(());
+    }
+    // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an allocation in the
+    // table is alive.
+    unsafe {
+        match argument.unpack() {
+            Argument::Buffer(it) => kernel.set_buffer(index, objects.range(it.span)?),
+            Argument::Value(bytes) => kernel.set_value(index, bytes),
+            Argument::Local(bytes) => kernel.set_null_or_local(index, bytes as usize),
+            _ => kernel.set_null_or_local(index, size_of::<usize>()),
+        }
+    }
+}
+
 /// A kernel, with a copy of the arguments and the group size that the driver currently has for it.
 pub(crate) struct LocalKernel {
     raw: ffi::Kernel,
     pub(crate) name: String,
     pub(crate) properties: KernelProperties,
+    /// One for each parameter, or none if the driver's are unknown.
     arguments: Vec<BoundArgument>,
     /// The value of [`ObjectTable::removals`] when `arguments` were set. If it has changed, an id
     /// in `arguments` may now name a different allocation, so they all have to be set again.
@@ -165,32 +191,35 @@ impl LocalKernel {
     /// Passes to the driver those of a launch's arguments that differ from the previous launch's.
     #[inline(never)]
     fn set_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
-        let arguments = launch.arguments();
-        if mem::replace(&mut self.removals, objects.removals) != objects.removals {
+        if self.removals != objects.removals {
+            self.removals = objects.removals;
             self.arguments.clear();
         }
-        let count = arguments.max_count();
-        if self.arguments.len() < count {
-            self.arguments.resize(count, BoundArgument::UNKNOWN);
+        let Some(arguments) = launch.arguments().one_cell_each(self.arguments.len()) else {
+            return self.set_any_arguments(launch, objects);
+        };
+        for ((argument, bound), index) in arguments.zip(&mut self.arguments).zip(0..) {
+            set_if_changed(&mut self.raw, index, argument, bound, objects)?;
         }
-        let (raw, mut parameters) = (&mut self.raw, self.arguments.iter_mut().zip(0..));
-        for argument in arguments.iter() {
+        Ok(())
+    }
+
+    /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has long values
+    /// or indirect accesses, or after the kernel's arguments have been forgotten.
+    #[inline(never)]
+    fn set_any_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
+        let mut index = 0;
+        for argument in launch.arguments().iter() {
             if let Some(Access { span, .. }) = argument.indirect() {
-                raw.allow_indirect_access(objects.memory(span.memory)?.kind)?;
-            } else if let Some((bound, index)) = parameters.next()
-                && argument.update_binding(bound)
-            {
-                // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an
-                // allocation in the table is alive.
-                unsafe {
-                    match argument.unpack() {
-                        Argument::Buffer(it) => raw.set_buffer(index, objects.range(it.span)?)?,
-                        Argument::Value(bytes) => raw.set_value(index, bytes)?,
-                        Argument::Local(bytes) => raw.set_null_or_local(index, bytes as usize)?,
-                        _ => raw.set_null_or_local(index, size_of::<usize>())?,
-                    }
-                }
+                (self.raw).allow_indirect_access(objects.memory(span.memory)?.kind)?;
+                continue;
             }
+            if index == self.arguments.len() {
+                self.arguments.push(BoundArgument::UNKNOWN);
+            }
+            let bound = &mut self.arguments[index];
+            set_if_changed(&mut self.raw, index as u32, argument, bound, objects)?;
+            index += 1;
         }
         Ok(())
     }

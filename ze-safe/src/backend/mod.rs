@@ -192,6 +192,12 @@ unsafe impl Backend for LocalBackend {
     }
 
     #[inline]
+    unsafe fn replay(&self, at: Point, list: Id) -> Result<()> {
+        // SAFETY: the caller guarantees that the list is for the queue's engine.
+        unsafe { self.context_of(at.timeline)?.replay(at, list) }
+    }
+
+    #[inline]
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
         // SAFETY: `route` has the same requirements as this function.
         unsafe { self.route(request, wait_mode, responder) };

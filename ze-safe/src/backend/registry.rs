@@ -35,6 +35,15 @@ impl ContextRegistry {
     #[inline(always)]
     pub(super) fn get(&self, id: Id) -> Option<&Arc<LocalContext>> {
         let index = self.indices.get(id.0 as usize)?.load(Ordering::Acquire);
+        match index {
+            // Most programs have one context, and a constant index takes fewer steps to find.
+            0 => self.contexts.get(0),
+            _ => self.at(index),
+        }
+    }
+
+    #[inline(never)]
+    fn at(&self, index: usize) -> Option<&Arc<LocalContext>> {
         self.contexts.get(index)
     }
 

@@ -5,9 +5,8 @@
 //! checkpoints. So a thread that is running an attempt keeps getting the session in which the
 //! attempt began. After a recovery that session has failed, and the attempt's next call fails too.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use super::Session;
@@ -45,6 +44,8 @@ thread_local! {
     /// whenever it becomes empty. It has no destructor, so it can be used while the thread exits.
     static RUNNING: RefCell<ManuallyDrop<Vec<Attempt>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    /// Whether `RUNNING` has an entry. Every launch asks this.
+    static IS_ANY_RUNNING: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Attempt {
@@ -75,11 +76,13 @@ impl Attempt {
                 RUNNING.with_borrow_mut(|running| {
                     running.pop();
                     running.shrink_to_fit();
+                    IS_ANY_RUNNING.set(!running.is_empty());
                 });
             }
         }
 
         RUNNING.with_borrow_mut(|running| running.push(self.clone()));
+        IS_ANY_RUNNING.set(true);
         let _leave = Leave;
         work()
     }
@@ -102,13 +105,19 @@ pub(super) fn is_in_attempt(runtime: RuntimeKey) -> bool {
     with_attempt(runtime, |_| ()).is_some()
 }
 
-/// Whether this thread is running an attempt that began in a session other than `current`.
+/// Calls `read` with the session of the attempt that this thread is running on a runtime.
 #[inline(always)]
-pub(super) fn is_in_outdated_attempt(runtime: RuntimeKey, current: &Session) -> bool {
-    with_attempt(runtime, |attempt| !ptr::eq(&*attempt.session, current)).unwrap_or(false)
+pub(super) fn with_attempt_session<T>(
+    runtime: RuntimeKey,
+    read: impl FnOnce(&Arc<Session>) -> T,
+) -> Option<T> {
+    with_attempt(runtime, |attempt| read(&attempt.session))
 }
 
 #[inline(always)]
 fn with_attempt<T>(runtime: RuntimeKey, read: impl FnOnce(&Attempt) -> T) -> Option<T> {
+    if !IS_ANY_RUNNING.get() {
+        return None;
+    }
     RUNNING.with_borrow(|running| running.iter().find(|it| it.runtime == runtime).map(read))
 }

@@ -132,6 +132,15 @@ impl LastUses {
             self.readers.clear();
             return;
         }
+        match self.readers.as_mut_slice() {
+            [] => self.readers.push(at),
+            [only] if only.timeline == at.timeline => *only = at,
+            _ => self.note_among_readers(at),
+        }
+    }
+
+    #[inline(never)]
+    fn note_among_readers(&mut self, at: Point) {
         let id = |point: &Point| point.timeline.0;
         match self.readers.binary_search_by_key(&id(&at), id) {
             Ok(index) => self.readers[index] = at,

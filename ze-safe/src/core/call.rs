@@ -34,14 +34,7 @@ pub(crate) struct CallState<'a> {
 pub(crate) struct LockedContext<'a> {
     pub(super) shared: &'a ContextShared,
     pub(crate) session: &'a Session,
-    pub(super) tracker: TrackerLock<'a>,
-}
-
-/// Access to a locked tracker. The fast path keeps the mutex guard itself, and passes a reference.
-#[derive(Debug)]
-pub(super) enum TrackerLock<'a> {
-    Guard(MutexGuard<'a, Tracker>),
-    Borrowed(&'a mut Tracker),
+    pub(super) tracker: MutexGuard<'a, Tracker>,
 }
 
 impl CallState<'_> {
@@ -57,7 +50,7 @@ impl CallState<'_> {
         // The first check avoids waiting for the lock while a recovery holds it. The second detects
         // a failure or a recovery that happened while this thread waited.
         self.check()?;
-        let tracker = TrackerLock::Guard(self.shared.tracker.lock());
+        let tracker = self.shared.tracker.lock();
         self.note_reported(self.session.health.check())?;
         let mut locked = LockedContext {
             shared: self.shared,
@@ -67,9 +60,7 @@ impl CallState<'_> {
         // A recovery neither caches its unfinished session nor processes drops, because a block
         // that it is restoring must not return to the pool.
         if !self.recovering {
-            locked
-                .cached_session
-                .get_or_insert_with(|| Arc::clone(&self.session));
+            locked.cached_session.set_if_empty(&self.session);
             locked.process_drops();
         }
         Ok(locked)
@@ -125,19 +116,13 @@ impl Deref for LockedContext<'_> {
 
     #[inline]
     fn deref(&self) -> &Tracker {
-        match &self.tracker {
-            TrackerLock::Guard(tracker) => tracker,
-            TrackerLock::Borrowed(tracker) => tracker,
-        }
+        &self.tracker
     }
 }
 
 impl DerefMut for LockedContext<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Tracker {
-        match &mut self.tracker {
-            TrackerLock::Guard(tracker) => tracker,
-            TrackerLock::Borrowed(tracker) => tracker,
-        }
+        &mut self.tracker
     }
 }

@@ -8,12 +8,13 @@ use rustc_hash::FxHashSet;
 
 use super::block::Block;
 use super::drop_queue::DropQueue;
+use super::fast_path::CachedSession;
 use super::pool::Pool;
 use super::recorded_list::RecordedList;
 use super::replays::RecentReplays;
 use super::staging::Staging;
 use super::timeline_state::TimelineState;
-use super::{CallState, Ids, RuntimeShared, Session};
+use super::{CallState, Ids, RuntimeShared};
 use crate::protocol::{Command, Mode, WaitMode, request};
 use crate::types::info::DeviceProperties;
 use crate::types::{BufferLabel, DeviceId, Id, IdMap, Point, Result};
@@ -46,9 +47,7 @@ pub(crate) struct Tracker {
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
-    /// That session, cached so that the fast path need not lock the runtime to get it. A recovery
-    /// clears this, and the next operation that locks the context sets it.
-    pub(super) cached_session: Option<Arc<Session>>,
+    pub(super) cached_session: CachedSession,
     pub(super) pool: Pool,
     pub(super) staging: Staging,
     /// The points of writes to pointer tables that may still be held. Such a write stores the

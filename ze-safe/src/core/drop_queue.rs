@@ -68,7 +68,7 @@ impl ContextShared {
     /// locked.
     pub(crate) fn discard(&self, resource: DroppedResource) {
         let mut resource = Some(resource);
-        self.try_fast_path(|locked| resource.take().map(|it| locked.free_resource(it)));
+        self.try_fast_path(|locked, _| resource.take().map(|it| locked.free_resource(it)));
         if let Some(resource) = resource {
             self.drop_queue.push(resource);
         }

@@ -42,7 +42,7 @@ impl LockedContext<'_> {
         // The result is ignored: a failure poisons the memory, so the work that uses it reports it.
         let internal = true;
         let work = Command::Work(Work { at, internal, op });
-        let _ = self.record_and_post(at, None, |session, _| session.post(&work));
+        let _ = self.record_and_post(at, None, false, |session, _| session.post(&work));
         at
     }
 

@@ -76,6 +76,7 @@ mod checkpoint_watch;
 mod claims;
 mod context;
 mod drop_queue;
+mod fast_path;
 mod file_source;
 mod hold;
 mod host_access;

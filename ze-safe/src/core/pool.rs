@@ -138,11 +138,11 @@ impl ContextShared {
         len: u64,
         zeroed: bool,
     ) -> Option<Id> {
-        self.try_fast_path(|locked| {
+        self.try_fast_path(|locked, _| {
             locked.pool.check_limit(len).ok()?;
             let id = locked.take_unused(SizeClass::of(self, device, memory, len))?;
             Some(locked.assign_to_buffer(id, len, zeroed))
-        })?
+        })
     }
 }
 

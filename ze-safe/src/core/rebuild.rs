@@ -12,7 +12,6 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::block::{Block, LastUses, span_of};
-use super::call::TrackerLock;
 use super::progress::Failure;
 use super::reload::LastChunk;
 use super::transfer::chunks;
@@ -48,9 +47,8 @@ impl ContextShared {
             let mut locked = LockedContext {
                 shared: self,
                 session: old,
-                tracker: TrackerLock::Guard(self.tracker.lock()),
+                tracker: self.lock_for_recovery(),
             };
-            locked.cached_session = None;
             locked.process_drops();
             locked.free_shared_pages();
             locked.evict_down_to(0);

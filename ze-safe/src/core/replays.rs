@@ -51,7 +51,7 @@ impl RecentReplays {
 
     /// The replay that has to finish before the list is submitted to `queue`. Replays overlap only
     /// on one queue, so that they finish in order, and only if `may_be_blocked` is false for the last.
-    #[inline]
+    #[inline(always)]
     pub(super) fn to_finish_first(
         &self,
         queue: Id,

@@ -24,12 +24,14 @@ use crate::protocol::{
     TypedRequest, WaitMode, Work, request,
 };
 use crate::report::{Activity, Health};
-use crate::types::{Error, Point, Result, Span};
+use crate::types::{Error, Id, Point, Result, Span};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that keeps
 /// using one `Session` never mixes the objects of two backends.
 pub(crate) struct Session {
     pub(super) backend: Box<dyn Backend>,
+    /// Whether the driver runs in this process. Such a backend always has room.
+    is_in_process: bool,
     /// The work that has not been passed to the backend yet.
     pub(super) hold: HeldWork,
     pub(super) build_slots: BuildSlots,
@@ -53,6 +55,7 @@ impl Session {
     ) -> Result<(Arc<Self>, Inventory)> {
         let (backend, health) = connector.connect(after)?;
         let session = Arc::new_cyclic(|weak_self| Self {
+            is_in_process: backend.is_in_process(),
             backend,
             hold: HeldWork::default(),
             build_slots: BuildSlots::default(),
@@ -67,7 +70,7 @@ impl Session {
     }
 
     pub(crate) fn is_in_process(&self) -> bool {
-        self.backend.is_in_process()
+        self.is_in_process
     }
 
     pub(crate) fn process_id(&self) -> Option<u32> {
@@ -85,7 +88,7 @@ impl Session {
     /// Whether the session is healthy and has room, so that work can be posted without waiting.
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        self.backend.poll_room(None).is_ready()
+        (self.is_in_process || self.backend.poll_room(None).is_ready())
             && self.hold.poll_room(None).is_ready()
             && !self.health.has_failed()
     }
@@ -156,6 +159,17 @@ impl Session {
     pub(super) fn launch_now(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: as in `post_now`.
         unsafe { self.backend.launch(at, launch) }
+    }
+
+    /// Posts a replay through the backend's fast path, unless work may have to be held.
+    #[inline(always)]
+    pub(crate) fn replay(&self, at: Point, list: Id) -> Result<()> {
+        if self.hold.is_active() {
+            return self.post_work(at, Op::Replay(list)).map(drop);
+        }
+        self.health.journal.note(Activity::replay(at, list));
+        // SAFETY: as in `post_now`.
+        unsafe { self.backend.replay(at, list) }
     }
 
     /// Starts a request, and returns a future of what `on_reply` makes of its reply. `on_reply`

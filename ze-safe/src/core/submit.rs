@@ -22,13 +22,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attempt::is_in_outdated_attempt;
 use super::block::Accessor;
-use super::call::TrackerLock;
 use super::strided::StridedCopy;
 use super::{
-    CallState, ContextShared, LockedContext, Session, SharedWait, TimelineHandle, TrackedObject,
-    block_on,
+    CallState, LockedContext, Session, SharedWait, TimelineHandle, TrackedObject, block_on,
 };
 use crate::protocol::{Access, Mode, Op, WaitMode};
 use crate::types::{Error, Id, Point, Result};
@@ -57,10 +54,12 @@ pub(crate) enum SubmitKind {
     Replay(Id),
 }
 
+/// The error is boxed so that the result of a launch fits in a register.
+type SubmitResult<T> = Result<T, Box<SubmitError>>;
+
 /// Why [`LockedContext::try_submit`] did not submit the work.
 enum SubmitError {
-    /// The submission failed. The error is boxed to keep the `Result` small on the fast path.
-    Failed(Box<Error>),
+    Failed(Error),
     /// The caller should try again, after awaiting the reply if there is one.
     Retry(Option<Arc<SharedWait>>),
     /// An earlier replay of the list has to finish first. The caller should wait for this point,
@@ -68,42 +67,10 @@ enum SubmitError {
     Running(Point),
 }
 
-impl From<Error> for SubmitError {
+impl From<Error> for Box<SubmitError> {
     #[cold]
     fn from(error: Error) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-impl ContextShared {
-    /// Runs `work` under the context's lock, without creating a [`CallState`] or a future.
-    /// Launches, allocations and drops nearly always take this path.
-    ///
-    /// Returns `None`, and does not run `work`, if the lock is taken, or if the session has failed,
-    /// has no room or is not cached in the tracker yet. It never blocks on the lock, because a
-    /// recovery may hold it. In a forked child, it may even be held by a thread that no longer
-    /// exists.
-    #[inline(always)]
-    pub(crate) fn try_fast_path<T>(
-        &self,
-        work: impl FnOnce(&mut LockedContext<'_>) -> T,
-    ) -> Option<T> {
-        let mut tracker = self.tracker.try_lock()?;
-        // The `Arc` is moved out and back, because a clone would cost atomic operations.
-        let session = tracker.cached_session.take_if(|session| {
-            session.is_ready() && !is_in_outdated_attempt(self.runtime.key(), session)
-        })?;
-        let outcome = {
-            let mut locked = LockedContext {
-                shared: self,
-                session: &session,
-                tracker: TrackerLock::Borrowed(&mut tracker),
-            };
-            locked.process_drops();
-            work(&mut locked)
-        };
-        tracker.cached_session = Some(session);
-        Some(outcome)
+        Self::new(SubmitError::Failed(error))
     }
 }
 
@@ -123,34 +90,40 @@ impl TimelineHandle {
         post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
         let mut post = Some(post);
-        let result = self.shared.try_fast_path(
+        let mut failure = None;
+        let posted = self.shared.try_fast_path(
             #[inline(always)]
-            |locked| {
+            |locked, is_in_attempt| {
                 // The general path repeats these two checks, and returns their errors.
                 if self.progress.has_unreported_interruption()
                     || check_session(locked.session).is_err()
                 {
-                    return Err(SubmitError::Retry(None));
+                    return None;
                 }
-                let result = locked.try_submit(self.id, kind, accesses.clone(), &mut post);
-                if let Err(SubmitError::Failed(error)) = &result {
-                    (self.shared.runtime).note_error_returned(
-                        &self.progress,
-                        error,
-                        locked.session,
-                    );
-                }
-                result
+                locked
+                    .try_submit(self.id, kind, is_in_attempt, accesses.clone(), &mut post)
+                    .map_err(|error| failure = self.failure_of(error, locked.session))
+                    .ok()
             },
         );
-        match result {
-            Some(Ok(posted)) => Ok(posted),
-            Some(Err(SubmitError::Failed(error))) => Err(*error),
-            Some(Err(_)) | None => {
-                let post = post.expect("`post` is taken only when the work is posted");
-                self.wait_and_submit(kind, accesses, check_session, post)
-            }
+        if let Some(posted) = posted {
+            return Ok(posted);
+        } else if let Some(error) = failure {
+            return Err(*error);
         }
+        let post = post.expect("`post` is taken only when the work is posted");
+        self.wait_and_submit(kind, accesses, check_session, post)
+    }
+
+    /// The error to return for a submission, or `None` if it has to be tried again.
+    #[cold]
+    #[expect(clippy::boxed_local, reason = "the fast path doesn't unbox it")]
+    fn failure_of(&self, error: Box<SubmitError>, session: &Session) -> Option<Box<Error>> {
+        let SubmitError::Failed(error) = *error else {
+            return None;
+        };
+        (self.shared.runtime).note_error_returned(&self.progress, &error, session);
+        Some(error.into())
     }
 
     /// The general path of [`submit_blocking`](Self::submit_blocking). It is not inlined, so that the fast
@@ -233,7 +206,9 @@ impl CallState<'_> {
             self.session.wait_for_room().await;
             let result = {
                 let mut locked = self.lock()?;
-                let result = locked.try_submit(timeline, kind, accesses.iter().copied(), &mut post);
+                let (is_in_attempt, each) = (self.shared.runtime.is_in_attempt(), accesses.iter());
+                let result =
+                    locked.try_submit(timeline, kind, is_in_attempt, each.copied(), &mut post);
                 if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
                     accesses
                         .iter()
@@ -241,9 +216,9 @@ impl CallState<'_> {
                 }
                 result.inspect(|_| then(&mut locked))
             };
-            match result {
+            match result.map_err(|it| *it) {
                 Ok(posted) => return Ok(posted),
-                Err(SubmitError::Failed(error)) => return self.note_reported(Err(*error)),
+                Err(SubmitError::Failed(error)) => return self.note_reported(Err(error)),
                 Err(SubmitError::Retry(Some(reply))) => {
                     self.note_reported(reply.outcome().await)?
                 }
@@ -264,9 +239,10 @@ impl LockedContext<'_> {
         &mut self,
         timeline: Id,
         kind: SubmitKind,
+        is_in_attempt: bool,
         accesses: impl Iterator<Item = Access> + Clone,
         post: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
-    ) -> Result<T, SubmitError> {
+    ) -> SubmitResult<T> {
         let tracker = &mut **self;
         let needs_no_preparation = accesses.clone().all(
             #[inline(always)]
@@ -292,9 +268,7 @@ impl LockedContext<'_> {
             replays.note(at);
         }
         // Work is not reported as dropped if a recovery or `retry` will repeat it.
-        if !matches!(kind, SubmitKind::Restore(_)) && !self.shared.runtime.is_in_attempt() {
-            self.timeline(timeline).last_reportable = at.seq;
-        }
+        let is_reportable = !matches!(kind, SubmitKind::Restore(_)) && !is_in_attempt;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
             SubmitKind::Launch(id) | SubmitKind::Replay(id) => Some(id),
@@ -303,13 +277,14 @@ impl LockedContext<'_> {
         self.record_and_post(
             at,
             subject,
+            is_reportable,
             #[inline(always)]
             |session, at| Ok(post(session, at)?),
         )
     }
 
     /// Calls `post`, and records the work at `at`. `subject` is the kernel or list that the work
-    /// runs.
+    /// runs. If it `is_reportable`, the timeline returns an error after a recovery that drops it.
     ///
     /// The record for crash reports is written first, because posting may crash the driver. The
     /// timeline's progress is updated last, because another thread may then wait for this point,
@@ -319,10 +294,14 @@ impl LockedContext<'_> {
         &mut self,
         at: Point,
         subject: Option<Id>,
+        is_reportable: bool,
         post: impl FnOnce(&Session, Point) -> T,
     ) -> T {
         let session = self.session;
         let timeline = self.timeline(at.timeline);
+        if is_reportable {
+            timeline.last_reportable = at.seq;
+        }
         timeline.submissions.note(at.seq, subject);
         let posted = post(session, at);
         timeline.progress.note_submitted(at.seq);
@@ -337,7 +316,7 @@ impl LockedContext<'_> {
         timeline: Id,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access>,
-    ) -> Result<(), SubmitError> {
+    ) -> SubmitResult<()> {
         let accesses: Accesses = accesses.collect();
         let exact = self.exact_accesses(kind, &accesses);
         let exact = exact.as_deref().unwrap_or(&accesses);
@@ -377,12 +356,12 @@ impl LockedContext<'_> {
 
     /// Uploads the bytes that guards have written to the mirrors of the work's memory. If the backend
     /// or the staging memory is full, it stops early, and returns `SubmitError::Retry`.
-    fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> Result<(), SubmitError> {
+    fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> SubmitResult<()> {
         for &Access { span, .. } in accesses {
             while let Some(dirty) = self.block(span.memory).contents.first_dirty(span) {
                 let wait = self.upload_dirty(timeline, dirty);
                 if wait.is_some() || !self.session.is_ready() {
-                    return Err(SubmitError::Retry(wait));
+                    return Err(SubmitError::Retry(wait).into());
                 }
             }
         }
@@ -393,7 +372,7 @@ impl LockedContext<'_> {
     /// again. An upload may have to wait for staging memory, and a replay for an earlier one of its
     /// list. An upload that need not wait has its staging memory reserved.
     #[inline(always)]
-    fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> Result<(), SubmitError> {
+    fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
         match kind {
             SubmitKind::Plain
             | SubmitKind::Launch(_)
@@ -402,7 +381,7 @@ impl LockedContext<'_> {
             SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {
                 match self.reserve_staging(timeline, bytes) {
                     None => Ok(()),
-                    reply => Err(SubmitError::Retry(reply)),
+                    reply => Err(SubmitError::Retry(reply).into()),
                 }
             }
             SubmitKind::Replay(list) => {
@@ -418,9 +397,9 @@ impl LockedContext<'_> {
     }
 
     /// Polls the replay at `point`, and returns an error unless it has finished.
-    fn poll_replay(&mut self, point: Point) -> Result<(), SubmitError> {
+    fn poll_replay(&mut self, point: Point) -> SubmitResult<()> {
         let outcome = self.session.try_wait(point, false, WaitMode::Async);
-        outcome.ok_or(SubmitError::Running(point))??;
+        outcome.ok_or_else(|| Box::new(SubmitError::Running(point)))??;
         self.timeline(point.timeline).progress.note_reached(point);
         Ok(())
     }

@@ -105,21 +105,20 @@ impl TimelineHandle {
         &self,
         point: impl FnOnce(&Session) -> Option<Point>,
     ) -> Option<Result<()>> {
-        let poll = |LockedContext { session, .. }: &mut LockedContext<'_>| {
-            let point = point(session)?;
-            match session.try_wait(point, true, WaitMode::Async)? {
-                Ok(()) => Some(Ok(point)),
-                Err(_) if session.health.has_failed() => None,
-                Err(error) => Some(Err(Box::new(error))),
-            }
-        };
-        Some(match self.shared.try_fast_path(poll)?? {
-            Ok(point) => {
-                self.progress.note_reached(point);
-                Ok(())
-            }
-            Err(error) => Err(*error),
-        })
+        self.shared.try_fast_path(
+            #[inline(always)]
+            |&mut LockedContext { session, .. }, _| {
+                let point = point(session)?;
+                match session.try_wait(point, true, WaitMode::Async)? {
+                    Ok(()) => {
+                        self.progress.note_reached(point);
+                        Some(Ok(()))
+                    }
+                    Err(_) if session.health.has_failed() => None,
+                    Err(error) => Some(Err(error)),
+                }
+            },
+        )
     }
 
     /// Waits until all the work so far has finished, and returns its error if it failed.

@@ -200,6 +200,7 @@ impl LockedContext<'_> {
     }
 
     /// Whether the work at a point may be waiting for a promise that has not been kept yet.
+    #[inline]
     pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
         self.shared.open_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
     }

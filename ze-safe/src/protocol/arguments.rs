@@ -136,10 +136,16 @@ impl Arguments<'_> {
         )
     }
 
-    /// An upper bound on the number of arguments.
+    /// The arguments, if there are `count` cells. For a kernel with that many parameters, each
+    /// argument is then one cell, and none is [indirect](Argument::Indirect).
     #[inline(always)]
-    pub(crate) fn max_count(&self) -> usize {
-        self.0.len() / CELL
+    pub(crate) fn one_cell_each(
+        &self,
+        count: usize,
+    ) -> Option<impl Iterator<Item = PackedArgument<'_>>> {
+        let (cells, _) = self.0.get(..count * CELL)?.as_chunks::<CELL>();
+        let pack = |cell| PackedArgument(std::slice::from_ref(cell));
+        (self.0.len() == count * CELL).then(|| cells.iter().map(pack))
     }
 
     /// The memory that the kernel accesses through these arguments.

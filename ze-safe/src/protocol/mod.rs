@@ -55,7 +55,7 @@ pub use shared_file::SharedFile;
 pub(crate) use shared_file::SharedPages;
 
 use crate::report::Health;
-use crate::types::{Error, Point, Result, Span};
+use crate::types::{Error, Id, Point, Result, Span};
 
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const CHUNK: usize = 256 << 10;
@@ -120,6 +120,15 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// # Safety
     /// As for `post`.
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()>;
+
+    /// Has the same effect as posting the user's [`Op::Replay`], and is a fast path for it.
+    ///
+    /// # Errors
+    /// As for [`post`](Self::post).
+    ///
+    /// # Safety
+    /// As for `post`.
+    unsafe fn replay(&self, at: Point, list: Id) -> Result<()>;
 
     /// Starts a request, and returns without waiting for the device, a build or room.
     ///

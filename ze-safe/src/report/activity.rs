@@ -91,6 +91,15 @@ impl Activity {
         }
     }
 
+    /// The activity for a replay of `list`.
+    #[inline(always)]
+    pub fn replay(at: Point, list: Id) -> Self {
+        Self {
+            operation: Operation::Replay,
+            ..Self::launch(at, list)
+        }
+    }
+
     /// The activity for a wait for `point`.
     #[inline(always)]
     pub fn wait(point: Point) -> Self {

@@ -143,7 +143,7 @@ impl Queue {
     fn replay(&self, list: &CommandList) -> impl FnOnce(&Session, Point) -> Result<Fence> {
         #[inline(always)]
         move |session, point| {
-            session.post_work(point, Op::Replay(list.0.id))?;
+            session.replay(point, list.0.id)?;
             Ok(Fence(SubmittedSignal::new(&self.timeline, session, point)))
         }
     }

@@ -93,7 +93,7 @@ impl Recording {
     ) -> Result<()> {
         let mut copies = self.copies.borrow_mut();
         let last = copies.front().and_then(|it| it.last);
-        let is_free = match last.map(|last| timelines.has_reached(last, pools)) {
+        let is_free = match last.map(|last| timelines.has_finished_replay(last, pools)) {
             None => !copies.is_empty(),
             Some(Err(error @ Error::DeviceLost(_))) => return Err(error),
             // If the driver can't tell, the copy counts as running.

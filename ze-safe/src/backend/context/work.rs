@@ -9,9 +9,34 @@ use crate::backend::timeline::{ReplyPayload, TimelineSink};
 use crate::protocol::request::Download;
 use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Step, Work, lock_migration};
 use crate::report::Activity;
-use crate::types::{Error, Point, Result, Span};
+use crate::types::{Error, Id, Point, Result, Span};
 
 impl LocalContext {
+    /// The fast path of [`submit`](Self::submit) for a replay. It falls back to the general path if
+    /// the queue has failed, or if the context's state doesn't allow the fast path.
+    ///
+    /// # Safety
+    /// The list is for the queue's engine.
+    #[inline(always)]
+    pub(crate) unsafe fn replay(self: &Arc<Self>, at: Point, list: Id) -> Result<()> {
+        let (state, internal) = (&mut *self.lock()?, false);
+        let work = || Work {
+            at,
+            internal,
+            op: Op::Replay(list),
+        };
+        if !state.allows_fast_path() || state.timelines.find(at.timeline)?.failures.has_failure() {
+            // SAFETY: this function has the same requirements.
+            return unsafe { self.submit_locked(state, &work()) };
+        }
+        // SAFETY: as above.
+        if let Err(error) = unsafe { state.replay(at, list) } {
+            let error = state.annotate(error, work().activity());
+            return state.finish_submission(&work(), Err(error));
+        }
+        Ok(())
+    }
+
     /// Locks the context, and submits one piece of work.
     ///
     /// # Safety
@@ -168,12 +193,8 @@ impl LocalContextState {
                 let bytes = bytemuck::cast_slice(&addresses);
                 sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
-            Op::Replay(id) => {
-                let (objects, timelines) = (&self.objects, &mut self.timelines);
-                let recording = objects.list(*id)?;
-                // SAFETY: the caller guarantees that the list is for this queue's engine.
-                return unsafe { recording.replay(work.at, objects, timelines, &mut self.pools) };
-            }
+            // SAFETY: this function has the same requirements.
+            Op::Replay(list) => return unsafe { self.replay(work.at, *list) },
             Op::Raw {
                 function,
                 buffers,
@@ -191,6 +212,15 @@ impl LocalContextState {
         let is_long = performed.is_ok() && work.activity().may_take_long();
         sink.timeline.count_long_work(is_long.into());
         performed
+    }
+
+    /// # Safety
+    /// The list is for the queue's engine.
+    #[inline(always)]
+    unsafe fn replay(&mut self, at: Point, list: Id) -> Result<()> {
+        let (objects, timelines) = (&self.objects, &mut self.timelines);
+        // SAFETY: this function has the same requirements.
+        unsafe { (objects.list(list)?).replay(at, objects, timelines, &mut self.pools) }
     }
 
     /// Records a failure on the work's timeline, memory and timer. After a success, this clears the

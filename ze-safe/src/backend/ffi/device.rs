@@ -124,14 +124,18 @@ impl Device {
     ///
     /// A process is not notified of a cancellation. The cancelled commands are skipped, and later
     /// commands run and signal their events as usual.
+    #[inline]
     pub(crate) fn check_not_cancelled(&self, unfinished_for: Duration) -> Result<()> {
         match self.request_timeout {
-            Some(limit) if unfinished_for >= limit => {
-                let detail = format!("{MAYBE_CANCELLED} within {limit:?} of its submission");
-                Err(self.driver.device_lost(None, detail))
-            }
+            Some(limit) if unfinished_for >= limit => Err(self.maybe_cancelled(limit)),
             _ => Ok(()),
         }
+    }
+
+    #[cold]
+    fn maybe_cancelled(&self, limit: Duration) -> Error {
+        let detail = format!("{MAYBE_CANCELLED} within {limit:?} of its submission");
+        self.driver.device_lost(None, detail)
     }
 
     /// Returns the queue group for an engine. Copies use the compute group if the device has no

@@ -164,7 +164,7 @@ impl Kernel {
     /// # Safety
     /// Parameter `index` is a pointer to global or constant memory, and the range's allocation is
     /// alive.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn set_buffer(&mut self, index: u32, range: MemoryRange) -> Result<()> {
         let (kernel, pointer) = (self.handle.0, range.pointer());
         let (size, value) = (size_of_val(&pointer), ptr::from_ref(&pointer).cast());

@@ -214,7 +214,7 @@ impl LocalTimeline {
     }
 
     /// Calls [`CommandList::synchronize_finished`] if this is a stream whose work has all finished.
-    #[inline]
+    #[inline(always)]
     fn synchronize_if_idle(&mut self) -> Result<()> {
         let idle = self.is_idle();
         let list = self.target.list().filter(|_| idle);
@@ -261,6 +261,7 @@ impl LocalTimeline {
     /// # Safety
     /// The list is closed, is for the queue's engine, and isn't running.
     #[allow(unsafe_code, reason = "a list must not be resubmitted while it runs")]
+    #[inline(always)]
     pub(super) unsafe fn replay(
         &mut self,
         seq: u64,
@@ -294,6 +295,7 @@ impl LocalTimeline {
         self.submitted = seq;
     }
 
+    #[inline(always)]
     fn push(&mut self, mut marker: Marker) {
         marker.since = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
@@ -323,7 +325,7 @@ impl LocalTimeline {
 
     /// Records that `seq` has been reached, and releases the staging blocks and events that only
     /// the work up to it used.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
         self.reached = seq;
         while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {

@@ -106,6 +106,22 @@ impl TimelineSet {
         timeline.map_or(Ok(true), |it| it.has_reached(point.seq, pools))
     }
 
+    /// A shorter form of [`has_reached`](Self::has_reached) for a replay, which is always a marker.
+    #[inline(always)]
+    pub(crate) fn has_finished_replay(
+        &mut self,
+        replay: Point,
+        pools: &mut ResourcePools,
+    ) -> Result<bool> {
+        let Some(queue) = self.get(replay.timeline) else {
+            return Ok(true);
+        };
+        if queue.reached < replay.seq {
+            queue.poll_markers(pools)?;
+        }
+        Ok(queue.reached >= queue.last_submitted_up_to(replay.seq))
+    }
+
     /// Makes the work from `at` on wait for `point`, once [`flush_waits`](Self::flush_waits) succeeds.
     pub(crate) fn queue_wait(&mut self, at: Point, point: Point) {
         self.queued_waits.push_back((at, point));

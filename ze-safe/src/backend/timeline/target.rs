@@ -46,7 +46,7 @@ impl Marker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_passed(&self) -> Result<bool> {
         match (&self.fence, &self.event) {
             (Some(fence), _) => fence.wait(Duration::ZERO),
@@ -163,7 +163,7 @@ impl SubmitTarget {
     ///
     /// # Safety
     /// The list is closed, is for the queue's engine, and isn't running.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn replay(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         match self {
             Self::Stream(_) => Err(wrong_kind()),
@@ -173,7 +173,7 @@ impl SubmitTarget {
     }
 
     /// Keeps the event, fence and sync list of a marker for reuse, once the device has passed it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&mut self, marker: Marker, pools: &mut ResourcePools) {
         if let Self::Queue(queue) = self {
             if let Some(list) = marker.sync_list {
@@ -208,7 +208,7 @@ impl QueueTarget {
     ///
     /// # Safety
     /// The list is closed, is for the queue's engine, and isn't running.
-    #[inline]
+    #[inline(always)]
     unsafe fn submit(&mut self, seq: u64, list: &CommandList) -> Result<Marker> {
         let fence = self.fence()?;
         // SAFETY: the caller guarantees the list's state. The fence is new or reset, the marker keeps
@@ -244,7 +244,7 @@ impl QueueTarget {
         Ok(marker)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fence(&mut self) -> Result<Arc<Fence>> {
         // A spare fence can't be reset while the waiter thread is still blocked on it. In that case
         // a new one is created.
