@@ -18,6 +18,7 @@ mod lists;
 mod manual;
 mod modules;
 mod pool;
+mod profiles;
 mod promises;
 mod recovery;
 mod retry;

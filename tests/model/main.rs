@@ -16,10 +16,10 @@ mod work;
 use std::fs;
 use std::path::Path;
 
-use ze_safe::{Result, Runtime};
+use ze_safe::{Profiler, Result, Runtime};
 use ze_workspace::{
-    CardCounts, Gpu, Mode, Process, alone, assert_live_objects, driver, eventually, live_objects,
-    on_card, scaled, seed, setting, test_driver,
+    CardCounts, Gpu, Mode, Process, alone, assert_live_objects, driver, eventually, executes,
+    live_objects, on_card, scaled, seed, setting, test_driver,
 };
 
 use crate::case::Forgetting;
@@ -58,7 +58,13 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
     let baseline = counts_objects.then(count);
     let cases = setting("ZE_MODEL_CASES").unwrap_or(scaled(12, 500) as u64);
     for seed in (seed()..).take(cases as usize) {
+        // Profiled work takes other paths through the backend, which must give the same values.
+        let profiler = (seed % 3 == 2).then(|| runtime.start_profile().unwrap());
         case::run(Gpu::of(runtime.clone()).unwrap(), seed, forgetting).unwrap();
+        if let Some(profile) = profiler.filter(|_| executes()).map(Profiler::finish) {
+            let is_complete = !profile.to_string().contains("could not be timed");
+            assert!(is_complete && !profile.kernels().is_empty(), "{profile}");
+        }
         if let Some(baseline) = &baseline {
             assert_live_objects(baseline, count);
         }
@@ -69,7 +75,13 @@ fn run_cases(runtime: &Runtime, forgetting: Forgetting) {
 
 /// Counts this process's threads that have the name of one of the library's background threads.
 fn background_threads() -> usize {
-    const NAMES: [&str; 4] = ["ze-wait", "ze-monitor", "ze-release", "ze-destroy"];
+    const NAMES: [&str; 5] = [
+        "ze-wait",
+        "ze-profile",
+        "ze-monitor",
+        "ze-release",
+        "ze-destroy",
+    ];
     let threads = Process::this().threads().into_iter();
     let names = threads.map(|thread| thread.read("comm"));
     names.filter(|name| NAMES.contains(&name.trim())).count()

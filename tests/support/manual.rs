@@ -17,6 +17,7 @@ pages! {
     isolation "docs/isolation.md",
     migrating "docs/migrating.md",
     performance "docs/performance.md",
+    profiling "docs/profiling.md",
     safety "docs/safety.md",
     stress "docs/stress.md",
 }

@@ -86,6 +86,8 @@ fn recover_and_check(runtime: &Runtime, programs: &mut [Program]) {
 fn run_case(gpu: &Gpu, words: &Words, seed: u64) {
     println!("case {seed}");
     let (runtime, mut rng) = (&gpu.runtime, Rng::with_seed(seed));
+    // A profile continues across the recoveries, and must change none of their results.
+    let _profiler = (seed % 2 == 1).then(|| runtime.start_profile());
     let mut programs = Vec::new();
     while programs.len() < PROGRAMS_IN_A_CASE {
         match Program::new(&gpu.context, words, rng.fork()) {

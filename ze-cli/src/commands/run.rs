@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
+use serde_json::json;
 use serde_json::value::RawValue;
 use ze_safe::info::{Param, ParamKind, Type};
-use ze_safe::{Arg, Buffer, Grid, Runtime, Spirv, Stream};
+use ze_safe::{Arg, Buffer, Grid, Profile, Runtime, Spirv, Stream};
 
 use crate::argument::{self, Argument};
 use crate::data::Array;
@@ -36,6 +37,9 @@ pub struct Args {
     /// `ze` itself
     #[arg(long)]
     in_process: bool,
+    /// Also show the device's time for the kernel and for the transfers
+    #[arg(long)]
+    profile: bool,
     /// The kernel's arguments
     #[arg(value_name = "ARG")]
     arguments: Vec<String>,
@@ -58,6 +62,8 @@ struct Report<'a> {
     /// The name of each output: its parameter's name, or else its position.
     names: Vec<String>,
     outputs: Vec<Numbers>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Times>,
 }
 
 impl Args {
@@ -74,6 +80,10 @@ impl Args {
         let kernel = self.flags.build(&context, &spirv)?.kernel(&self.kernel)?;
         let parameter = |position: usize| kernel.signature().params.get(position);
 
+        let profiler = self
+            .profile
+            .then(|| device.runtime().start_profile())
+            .transpose()?;
         let stream = context.stream()?;
         let buffers: Vec<_> = arguments
             .iter()
@@ -93,6 +103,7 @@ impl Args {
             device: device.name(),
             names: Vec::new(),
             outputs: Vec::new(),
+            profile: None,
         };
         for (position, (argument, buffer)) in arguments.iter().zip(&buffers).enumerate() {
             if let Some((element, buffer)) = argument.pointee().zip(buffer.as_ref())
@@ -104,6 +115,7 @@ impl Args {
                 report.outputs.push(Numbers(Array { element, bytes }));
             }
         }
+        report.profile = profiler.map(|it| Times(it.finish()));
         output.report(&report)
     }
 
@@ -223,9 +235,26 @@ impl Serialize for Numbers {
     }
 }
 
+/// A profile. As JSON, it has the kernel's time in nanoseconds.
+struct Times(Profile);
+
+impl Serialize for Times {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let time = self
+            .0
+            .kernels()
+            .first()
+            .map(|it| it.total.as_nanos() as u64);
+        json!({ "kernel_ns": time, "omissions": self.0.omissions() }).serialize(serializer)
+    }
+}
+
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut outputs = self.names.iter().zip(&self.outputs);
-        outputs.try_for_each(|(name, numbers)| writeln!(f, "{name} = {}", numbers.list("")))
+        outputs.try_for_each(|(name, numbers)| writeln!(f, "{name} = {}", numbers.list("")))?;
+        self.profile
+            .iter()
+            .try_for_each(|it| write!(f, "\n{}", it.0))
     }
 }

@@ -24,6 +24,21 @@ fn outputs_are_printed_as_text_or_json_in_either_mode() {
 }
 
 #[test]
+fn profile_adds_the_time_of_the_kernel() {
+    let line = format!("{SAXPY} --profile {ARGUMENTS}");
+    let rows = [
+        "4.0, -inf]\n\n share",
+        "100.0%",
+        "  saxpy\n",
+        "  (upload)\n",
+    ];
+    Shell::new().ze(&line).expect(0, &rows);
+    let outcome = Shell::new().ze(&format!("{line} --json --in-process"));
+    let profile = &outcome.expect(0, &[]).json()["profile"];
+    assert!(profile["kernel_ns"].as_u64().unwrap() > 0 && profile["omissions"] == json!([]));
+}
+
+#[test]
 fn local_memory_and_group_sizes_reach_the_kernel() {
     let line = "run selftest.spv group_sums --device cpu --global 4 --local 2 in:u32:1,2,3,4 out:u32:2 local:8";
     Shell::new().ze(line).expect(0, &["[3, 7]"]);

@@ -39,5 +39,5 @@ pub use event::{Event, EventPool, Promise};
 pub use launch::{Arg, Arguments, Grid, Overwrite, typed};
 pub use list::{CommandList, Fence, Queue, Recorder};
 pub use module::{Kernel, Module, ModuleBuilder, NativeBinary};
-pub use runtime::{Runtime, RuntimeBuilder, connect};
+pub use runtime::{Profile, Profiler, Runtime, RuntimeBuilder, connect};
 pub use stream::Stream;

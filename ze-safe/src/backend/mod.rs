@@ -14,6 +14,7 @@
 //! | `launch`, `groups` | turns a launch into driver calls, and chooses its group size |
 //! | `commands` | turns copies and fills into the commands of a list |
 //! | `pools` | reusable events and staging memory |
+//! | `profile` | turns the timestamps of profiled work into times on the host's clock |
 //! | `failures` | records errors on timelines and on memory |
 //! | `clock`, `options`, `threads` | timestamp arithmetic, settings and thread creation |
 //! | `ffi` | thin wrappers over the C API |
@@ -49,6 +50,7 @@ mod launch;
 mod objects;
 mod options;
 mod pools;
+mod profile;
 mod registry;
 mod requests;
 #[cfg(all(test, feature = "cpu"))]
@@ -67,6 +69,7 @@ use ffi::Device;
 pub(crate) use ffi::exit::while_driver_is_loaded;
 use objects::unknown_id;
 pub use options::{LocalOptions, Observer};
+use parking_lot::Mutex;
 use registry::ContextRegistry;
 use ze_sys::Api;
 
@@ -84,6 +87,9 @@ pub struct LocalBackend {
     has_time_limit: bool,
     options: LocalOptions,
     survey_scope: Option<Arc<context::SurveyScope>>,
+    /// Whether work is timed. It is locked while contexts are told so.
+    is_profiling: Mutex<bool>,
+    finished_work: Arc<profile::FinishedWork>,
     health: Arc<Health>,
 }
 
@@ -112,6 +118,8 @@ impl LocalBackend {
             devices,
             inventory,
             survey_scope: options.wait_timeout.map(context::SurveyScope::new),
+            is_profiling: Mutex::default(),
+            finished_work: Arc::default(),
             options,
             health,
         })

@@ -16,6 +16,7 @@ pub(super) struct ResourcePools {
     pub(super) stream_events: EventCache,
     pub(super) queue_events: EventCache,
     pub(super) timers: EventCache,
+    pub(super) queue_timers: EventCache,
     pub(super) staging: StagingPool,
 }
 
@@ -25,6 +26,7 @@ impl ResourcePools {
             stream_events: EventCache::new(context, EventKind::Stream),
             queue_events: EventCache::new(context, EventKind::Queue),
             timers: EventCache::new(context, EventKind::Timestamp),
+            queue_timers: EventCache::new(context, EventKind::QueueTimestamp),
             staging: StagingPool {
                 idle: Default::default(),
                 context: Arc::clone(context),
@@ -38,6 +40,7 @@ impl ResourcePools {
             EventKind::Stream => &mut self.stream_events,
             EventKind::Queue => &mut self.queue_events,
             EventKind::Timestamp => &mut self.timers,
+            EventKind::QueueTimestamp => &mut self.queue_timers,
         };
         if Arc::get_mut(&mut event).is_some() {
             events.used.push(event);
@@ -49,6 +52,7 @@ impl ResourcePools {
     pub(super) fn reset_used_events(&mut self) -> Result<()> {
         self.stream_events.reset_used_events()?;
         self.queue_events.reset_used_events()?;
+        self.queue_timers.reset_used_events()?;
         self.timers.reset_used_events()
     }
 }

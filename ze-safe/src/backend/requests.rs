@@ -86,6 +86,8 @@ impl LocalBackend {
                     || LocalContext::vacant(&self.options, &self.health, &self.survey_scope);
                 self.registry
                     .add_context(it.id, vacant, |context| context.open(it.id, raw));
+                let is_on = self.is_profiling.lock();
+                (self.context_of(it.id)?).set_profiling(*is_on, &self.finished_work);
                 Ok(Reply::CreateContext(()))
             }),
             Request::CreateTimeline(it) => self.create(it.id, it.context, |context| {
@@ -119,10 +121,41 @@ impl LocalBackend {
             }),
             Request::CheckPoison(it) => (self.context_of(it.span.memory))
                 .and_then(|context| context.map(it.span).map(|_| Reply::CheckPoison(()))),
+            Request::CheckProfiling(_) => self.check_profiling(activity).map(Reply::CheckProfiling),
+            Request::SetProfiling(it) => {
+                let mut is_on = self.is_profiling.lock();
+                *is_on = it.is_on;
+                let contexts = self.registry.contexts();
+                contexts.for_each(|context| context.set_profiling(*is_on, &self.finished_work));
+                Ok(Reply::SetProfiling(()))
+            }
+            Request::LabelTimeline(it) => (self.context_of(it.id))
+                .and_then(|context| context.label_timeline(it.id, it.label))
+                .map(Reply::LabelTimeline),
+            Request::CollectTimes(_) => {
+                let unfinished = self
+                    .registry
+                    .contexts()
+                    .map(|it| it.read_times() as u64)
+                    .sum();
+                let mut times = Box::new(self.finished_work.take());
+                times.unfinished = unfinished;
+                Ok(Reply::CollectTimes(times))
+            }
             Request::ReadTimer(it) => (self.context_of(it.timer))
                 .and_then(|context| context.elapsed(it.timer).map(Reply::ReadTimer)),
         };
         responder(reply);
+    }
+
+    fn check_profiling(&self, activity: Activity) -> Result<()> {
+        self.health.check()?;
+        let check = |device: &Arc<Device>| {
+            let clocks = device.read_clocks().map(drop);
+            clocks.map_err(|error| device.annotate(error, activity, None))
+        };
+        let checks = self.devices.iter().map(check);
+        checks.reduce(Result::or).unwrap_or(Ok(()))
     }
 
     /// Creates an object in the context that `existing` belongs to, and registers its id.

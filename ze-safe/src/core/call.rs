@@ -7,6 +7,7 @@ use parking_lot::MutexGuard;
 
 use super::Session;
 use super::checkpoint_watch::CheckpointWatch;
+use super::profiler::OpenSpan;
 use super::progress::Progress;
 use super::session::unexpected_reply;
 use super::{ContextShared, IdGuard, TrackedObject, Tracker};
@@ -75,6 +76,24 @@ impl CallState<'_> {
             (self.shared.runtime).note_error_returned(caller_stream, error, &self.session);
         }
         result
+    }
+
+    /// Shows the time until the result is dropped in the runtime's profiles, if there are any.
+    #[inline(always)]
+    pub(crate) fn profile(
+        &self,
+        name: &'static str,
+        detail: impl FnOnce() -> String,
+    ) -> Option<Box<OpenSpan>> {
+        (self.shared.runtime.profiles).span(name, self.wait_mode, detail)
+    }
+
+    /// Like [`profile`](Self::profile), for the time that the call waits for a timeline.
+    #[inline(always)]
+    pub(super) fn profile_wait(&self, name: &'static str, timeline: Id) -> Option<Box<OpenSpan>> {
+        self.profile(name, || {
+            self.session.health.journal.describe_timeline(timeline)
+        })
     }
 
     /// Creates an object. If this future or its result is dropped, the object is destroyed.

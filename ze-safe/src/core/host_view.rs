@@ -197,6 +197,7 @@ impl<'a> CallState<'a> {
         if hazards.is_empty() {
             return Ok(());
         }
+        let _span = self.profile("wait", || "the work that uses a buffer".into());
         let waits: SmallVec<[_; 4]> = {
             let mut locked = self.lock()?;
             if let &[point] = hazards

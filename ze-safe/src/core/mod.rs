@@ -43,6 +43,7 @@
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
 //! | a guard | [`host_view`] creates it, and [`host_access`] tracks it |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
+//! | a profile | [`profiler`] collects the times, and [`active_profile`] has the thread and the file |
 //!
 //! # Tracking
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
@@ -60,13 +61,14 @@
 //! 2. The runtime's list of contexts.
 //! 3. A module's kernels, or an event's state.
 //! 4. The context's lock.
-//! 5. The lock of the held work.
-//! 6. The innermost locks: the drop queue, the allocator of ids, the journal's table of kernel
+//! 5. The lock of the held work, or the session that is being profiled.
+//! 6. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's table of kernel
 //!    names, and a timeline's pending waits and abandoned downloads.
 //!
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
 //! resource to the drop queue.
 
+mod active_profile;
 mod attempt;
 mod block;
 mod blocking;
@@ -87,6 +89,7 @@ mod list_accesses;
 mod list_creation;
 mod mirror;
 mod pool;
+mod profiler;
 mod progress;
 mod raw_bytes;
 mod rebuild;
@@ -107,6 +110,7 @@ mod timeline;
 mod timeline_state;
 mod transfer;
 
+pub(crate) use active_profile::ActiveProfile;
 pub(crate) use attempt::Attempt;
 use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};

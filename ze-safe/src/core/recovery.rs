@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 
 use super::progress::Failure;
 use super::{RuntimeShared, Session, on_thread, oneshot};
-use crate::protocol::Inventory;
+use crate::protocol::{Inventory, WaitMode};
 use crate::types::{Error, Result, make};
 
 impl RuntimeShared {
@@ -53,6 +53,10 @@ impl RuntimeShared {
             error,
             user_called_recover: is_users_call,
         };
+        // This notes the failure in the profiles, if nothing else has yet.
+        self.profiles.collect();
+        let cause = || failure.error.to_string();
+        let _span = (self.profiles).span("recovery", WaitMode::Blocking(None), cause);
         let result = self.restart_until_healthy(&old, &failure);
         if result.is_err() {
             *self.failed_recoveries.lock() = (failures + 1, result.clone());
@@ -146,7 +150,7 @@ impl RuntimeShared {
             self.record_device_for_reports(shared, &new);
             shared.rebuild(old, cause, &new)?;
         }
-        *self.session.write() = new;
+        (self.profiles).change_session(&new, || *self.session.write() = Arc::clone(&new));
         contexts.iter().for_each(|shared| shared.finish_recovery());
         Ok(())
     }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
+use super::active_profile::{ActiveProfile, ProfileToFile};
 use super::attempt::{RuntimeKey, is_in_attempt, session_of_attempt};
+use super::profiler::Profiles;
 use super::progress::Progress;
 use super::reply::ReplySender;
 use super::{Attempt, ContextShared, Ids, Session, block_on, oneshot};
@@ -32,15 +34,20 @@ pub(crate) struct RuntimeShared {
     pub(super) process_id: u32,
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
+    pub(super) profiles: Arc<Profiles>,
+    _profile_to_file: Option<ProfileToFile>,
 }
 
 impl RuntimeShared {
     /// Starts the first session.
     pub(crate) fn new(connector: Box<dyn Connector>) -> Result<Arc<Self>> {
         let (session, inventory) = Session::start(&*connector, 1, None)?;
+        let (session, profiles) = (RwLock::new(session), Arc::default());
         Ok(Arc::new(Self {
+            _profile_to_file: ProfileToFile::from_env(&profiles, &session, &inventory)?,
+            profiles,
             connector,
-            session: RwLock::new(session),
+            session,
             inventory,
             ids: Arc::default(),
             contexts: Mutex::default(),
@@ -63,6 +70,10 @@ impl RuntimeShared {
     #[inline]
     pub(crate) fn current_session(&self) -> Arc<Session> {
         Arc::clone(&self.session.read())
+    }
+
+    pub(crate) fn start_profile(&self) -> Result<ActiveProfile> {
+        ActiveProfile::start(&self.profiles, &self.session, &self.inventory, || ())
     }
 
     /// Begins an attempt in the current session.

@@ -220,6 +220,7 @@ impl CallState<'_> {
                 Ok(posted) => return Ok(posted),
                 Err(SubmitError::Failed(error)) => return self.note_reported(Err(error)),
                 Err(SubmitError::Retry(Some(reply))) => {
+                    let _span = self.profile_wait("wait", timeline);
                     self.note_reported(reply.outcome().await)?
                 }
                 Err(SubmitError::Retry(None)) => {}

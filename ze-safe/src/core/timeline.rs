@@ -146,6 +146,7 @@ impl TimelineHandle {
         let session = &*call.session;
         session.wait_for_room().await;
         call.check()?;
+        let _span = call.profile_wait("wait", self.id);
         let joined = self.progress.join_wait(session, point, true);
         if let Some(outcome) = last_wait.take_outcome(point) {
             return call.note_reported(outcome);
@@ -165,13 +166,14 @@ impl TimelineHandle {
         call.note_reported(outcome)
     }
 
-    /// Sets the timeline's name in crash reports, in this session and in later ones.
+    /// Sets the timeline's name in crash reports and profiles, in this session and in later ones.
     pub(crate) fn set_label(&self, label: String) {
         let shared = &self.shared;
         let mut tracker = shared.tracker.lock();
         tracker.timeline(self.id).label = Some(label.clone());
         let session = shared.runtime.current_session();
-        session.health.journal.set_label(self.id, label);
+        session.health.journal.set_label(self.id, label.clone());
+        shared.runtime.profiles.set_label(self.id, &label);
     }
 }
 

@@ -136,6 +136,7 @@ impl CallState<'_> {
     /// Waits for a point on any timeline, and ignores a failure of the work there. `own` is the
     /// timeline that this call was made on.
     pub(super) async fn wait_ignoring_failure(&self, own: Id, point: Point) -> Result<()> {
+        let _span = self.profile_wait("wait", point.timeline);
         // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
         // where any other timeline could be destroyed.
         let reply = match self.caller_stream.filter(|_| point.timeline == own) {
@@ -182,6 +183,7 @@ impl CallState<'_> {
             };
             points.into_iter().map(wait).collect()
         };
+        let _span = self.profile("wait", || "all the work of a context".into());
         for reply in replies {
             reply.outcome().await?;
         }

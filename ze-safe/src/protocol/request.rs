@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Inventory, Step};
+use crate::report::profile::DeviceTimes;
 use crate::report::{Activity, Operation};
 use crate::types::info::{KernelProperties, Telemetry};
 use crate::types::{DeviceId, Engine, Id, Point, Span};
@@ -151,6 +152,15 @@ requests! {
     AwaitClosedContexts {} -> ();
     /// Fails if any part of a span is poisoned, with the error that poisoned it.
     CheckPoison { span: Span } -> ();
+    /// Fails unless the work of some device can be timed.
+    CheckProfiling {} -> ();
+    /// Starts or stops timing all later work, in every context.
+    SetProfiling { is_on: bool } -> ();
+    /// Sets the label that comes with the times of a timeline's later work.
+    LabelTimeline<'a> { id: Id, label: &'a str } -> ();
+    /// Replies at once with the times of the work that has finished since the last such request. A
+    /// backend in this process does so even after it has failed.
+    CollectTimes {} -> Box<DeviceTimes>;
 }
 
 /// Work on a stream that copies a span to the host, and replies with its bytes. It fails for the
@@ -245,6 +255,10 @@ impl Request<'_> {
             | Self::ReadTelemetry(_)
             | Self::SuggestGroupSize(_)
             | Self::CheckPoison(_)
+            | Self::CheckProfiling(_)
+            | Self::SetProfiling(_)
+            | Self::LabelTimeline(_)
+            | Self::CollectTimes(_)
             | Self::ReadTimer(_) => (Operation::Query, None, 0),
             Self::AwaitClosedContexts(_) => (Operation::Stop, None, 0),
             Self::CreateContext(_) => (Operation::CreateContext, None, 0),

@@ -20,7 +20,7 @@ macro_rules! operations {
         impl Operation {
             const ALL: &[Self] = &[Self::Idle, $(Self::$operation),*];
 
-            fn text(self) -> &'static str {
+            pub(super) fn text(self) -> &'static str {
                 match self {
                     Self::Idle => "no operation",
                     $(Self::$operation => $text,)*

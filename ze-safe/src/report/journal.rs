@@ -125,6 +125,33 @@ impl Journal {
         }
     }
 
+    /// The timelines that have labels.
+    pub(crate) fn labels(&self) -> Vec<(Id, String)> {
+        let timelines = &self.objects.lock().timelines;
+        let labels = timelines
+            .iter()
+            .map(|(&id, it)| Some((id, it.label.clone()?)));
+        labels.flatten().collect()
+    }
+
+    /// Whether a timeline has work that is not known to have finished.
+    pub(crate) fn is_busy(&self, id: Id) -> bool {
+        let timelines = &self.objects.lock().timelines;
+        let timeline = timelines.get(&id);
+        timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completed.load(Relaxed))
+    }
+
+    /// Names a timeline as a trace does.
+    pub(crate) fn describe_timeline(&self, id: Id) -> String {
+        let label = self
+            .objects
+            .lock()
+            .timelines
+            .get(&id)
+            .and_then(|it| it.label.clone());
+        label.unwrap_or_else(|| format!("stream or queue {}", id.0))
+    }
+
     pub(crate) fn forget_timeline(&self, id: Id) {
         self.objects.lock().timelines.remove(&id);
     }

@@ -4,11 +4,14 @@
 //! *journal*, a record of recent operations and unfinished work, in which each operation is an
 //! [`Activity`]. It then runs the rules in [`diagnosis`], which add a cause and a fix. A *timeline*
 //! is a stream or a queue, and its work is numbered with increasing *sequence numbers*.
+//!
+//! [`profile`] reports on work that has succeeded: it turns its times into a trace and a table.
 
 mod activity;
 pub(crate) mod diagnosis;
 mod health;
 mod journal;
+pub(crate) mod profile;
 
 pub use activity::{Activity, Operation};
 pub use health::Health;

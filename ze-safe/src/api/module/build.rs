@@ -82,7 +82,9 @@ impl Module {
             prints,
             binary,
         };
+        let span = call.profile("load", || built.inputs.describe(context.device.name()));
         let created = call.create(request).await;
+        drop(span);
         let (id_guard, mut names) = created.map_err(|error| match error {
             Error::Build { .. } => explain(error, call, context, &built.inputs),
             other => other,
@@ -127,6 +129,7 @@ impl Module {
 async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Result<Entry> {
     call.check()?;
     let (session, device) = (&call.session, &context.device);
+    let _span = call.profile("build", || inputs.describe(device.name()));
     let built = session.compile(inputs.request(device.id), call.wait_mode);
     match built.await {
         Ok(request::BuildOutput { binary, log }) => Ok(Entry {

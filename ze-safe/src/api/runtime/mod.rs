@@ -1,12 +1,14 @@
 //! The runtime, from which all other handles are made.
 
 mod builder;
+mod profile;
 mod recovery;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::RuntimeBuilder;
+pub use profile::{Profile, Profiler};
 
 use crate::api::{Device, Driver};
 use crate::core::RuntimeShared;

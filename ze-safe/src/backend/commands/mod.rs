@@ -11,7 +11,7 @@ mod recording;
 pub(super) use recorded::RecordedCommands;
 pub(super) use recording::Recording;
 
-use super::ffi::{CommandList, MemoryRange, StagingSlice};
+use super::ffi::{CommandList, Event, MemoryRange, StagingSlice};
 use super::objects::ObjectTable;
 use crate::protocol::Step;
 use crate::types::{Result, Span};
@@ -51,6 +51,20 @@ pub(super) trait CommandSink {
 }
 
 impl ObjectTable {
+    /// Like [`append`](Self::append), but a launch signals `event`. Any other step is timed by the
+    /// list: see [`CommandList::time_next_command`].
+    pub(super) fn append_timed(
+        &self,
+        target: &mut impl CommandSink,
+        step: &Step<'_>,
+        event: &Event,
+    ) -> Result<()> {
+        match step {
+            Step::Launch(launch) => self.launch(target.list()?, launch, Some(event)),
+            step => self.append(target, step),
+        }
+    }
+
     /// Appends a step's commands to a stream or to a recording.
     #[inline]
     pub(super) fn append(&self, target: &mut impl CommandSink, step: &Step<'_>) -> Result<()> {

@@ -30,7 +30,7 @@ pub(crate) struct Recording {
     steps: Steps,
     pub(crate) accesses: Vec<Access>,
     /// The number of steps that may take long. The host sees none of them finish before the last.
-    long_steps: u32,
+    pub(crate) long_steps: u32,
     /// The changes that the driver can make to this list, once an update has needed to know.
     mutations: Cell<Option<Mutations>>,
     context: Arc<Context>,
@@ -168,6 +168,23 @@ impl Recording {
         let commands =
             unsafe { RecordedCommands::new(&self.context, &self.device, self.engine, is_mutable) }?;
         ListCopy::record(commands, &self.steps, mutations, objects)
+    }
+
+    pub(crate) fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Records and closes a copy that the caller keeps. `append` adds each step to it.
+    pub(crate) fn record_copy_with(
+        &self,
+        mut append: impl FnMut(&mut RecordedCommands, &Step<'_>) -> Result<()>,
+    ) -> Result<Box<RecordedCommands>> {
+        // SAFETY: as in `record_copy`.
+        let mut copy =
+            unsafe { RecordedCommands::new(&self.context, &self.device, self.engine, false) }?;
+        self.steps.iter().try_for_each(|it| append(&mut copy, it))?;
+        copy.list.close()?;
+        Ok(copy.into())
     }
 }
 

@@ -82,15 +82,18 @@ impl LocalContext {
 
 impl LocalContextState {
     /// How many of the first `commands` can be in a batch. Work can't if it has to be checked against
-    /// earlier failures, waits for another timeline, or needs the migration lock.
+    /// earlier failures, waits for another timeline, is timed, or needs the migration lock.
     fn batch_len(&mut self, stream: Id, commands: &[Command<'_>]) -> usize {
         let is_clear = self.poisoned.is_empty() && !self.timelines.has_queued_waits();
         let timeline = self.timelines.get(stream).filter(|_| is_clear);
         if !timeline.is_some_and(|it| it.takes_batches(&self.raw) && !it.failures.has_failure()) {
             return 0;
         }
-        if !self.migrates_memory {
+        if !self.needs_general_path {
             return commands.len();
+        }
+        if self.profile.is_on {
+            return 0;
         }
         let migrating = steps(commands).find(|(_, work, _)| self.may_migrate(&work.op));
         migrating.map_or(commands.len(), |(index, ..)| index)

@@ -69,6 +69,7 @@ impl LocalContext {
         let mut state = self.lock()?;
         state.migrates_memory |=
             memory == Memory::Shared && !device.properties.concurrent_shared_access;
+        state.update_fast_path();
         let offset = allocation.offset_in_file();
         let object = LocalObject::Memory(allocation.into());
         state.objects.insert(id, object);

@@ -32,6 +32,7 @@ impl LocalContext {
     pub(crate) fn destroy(&self, id: Id) -> Result<()> {
         let mut state = self.lock()?;
         let waits = state.timelines.retire(id)?;
+        state.read_last_times(Some(id));
         let objects = state.objects.remove(id);
         if !objects.is_empty() {
             let until = state.timelines.unfinished();
@@ -93,6 +94,7 @@ impl LocalContext {
             .iter()
             .all(|it| it.is_idle() && it.waits.is_drained())
         {
+            state.read_last_times(None);
             *guard = None;
             return None;
         }

@@ -10,6 +10,7 @@
 //! | `create` | creates and queries objects |
 //! | `work` | submits work to a timeline |
 //! | `batch` | submits consecutive commands of a stream together |
+//! | `profile` | times work on the device, while a profile is being recorded |
 //! | `wait` | completes short waits and downloads on the caller's thread |
 //! | `waiter` | the *waiter*, a thread for each timeline that completes the longer ones |
 //! | `monitor` | the *monitor*, a thread that detects cancelled work and GPU resets |
@@ -25,6 +26,7 @@ mod batch;
 mod create;
 mod destroy;
 mod monitor;
+mod profile;
 mod progress;
 mod wait;
 mod waiter;
@@ -40,6 +42,7 @@ use std::time::Instant;
 use destroy::PendingDestroy;
 use monitor::Monitoring;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
+use profile::ContextProfile;
 use progress::LONG_WORK_PER_MARKER;
 pub(super) use progress::SurveyScope;
 
@@ -74,6 +77,7 @@ pub(super) struct LocalContext {
 /// declaration, which is a valid order for destroying the driver's objects.
 pub(super) struct LocalContextState {
     pub(super) timelines: TimelineSet,
+    profile: ContextProfile,
     pending_destroys: VecDeque<PendingDestroy>,
     pub(super) objects: ObjectTable,
     poisoned: PoisonedRanges,
@@ -88,6 +92,8 @@ pub(super) struct LocalContextState {
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.
     migrates_memory: bool,
+    /// Whether it migrates memory or times its work. One flag costs a launch less than two.
+    needs_general_path: bool,
     /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
     /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which
     /// would lose what later launches are printing.
@@ -128,6 +134,7 @@ impl LocalContext {
         };
         *self.state.lock() = Some(LocalContextState {
             timelines: TimelineSet::default(),
+            profile: ContextProfile::default(),
             pending_destroys: VecDeque::new(),
             objects: ObjectTable::default(),
             poisoned: PoisonedRanges::new(self.shared_file.clone()),
@@ -137,6 +144,7 @@ impl LocalContext {
             monitoring: Monitoring::NotNeeded,
             long_work_per_marker,
             migrates_memory: false,
+            needs_general_path: false,
             may_print: false,
             status_checked: Instant::now(),
         });
@@ -198,14 +206,19 @@ impl Drop for LocalContext {
 
 impl LocalContextState {
     /// Whether a launch can take the fast path: no waits are queued, no memory is poisoned, the
-    /// monitor thread doesn't need to be started, and the driver migrates none of the context's
-    /// memory.
+    /// monitor thread doesn't need to be started, the driver migrates none of the context's memory,
+    /// and work is not being timed.
     #[inline(always)]
     pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()
             && self.poisoned.is_empty()
             && self.monitoring != Monitoring::Stopped
-            && !self.migrates_memory
+            && !self.needs_general_path
+    }
+
+    /// Call this after a change to `migrates_memory`, or to whether work is timed.
+    fn update_fast_path(&mut self) {
+        self.needs_general_path = self.migrates_memory || self.profile.is_on;
     }
 
     /// Adds the activity and the kernel's name to a driver error. See [`ffi::Context::annotate`].

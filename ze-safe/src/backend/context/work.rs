@@ -66,8 +66,14 @@ impl LocalContext {
             .and_then(|()| {
                 self.start_monitor(state)?;
                 let _migration = state.lock_migration_for(&work.op);
-                // SAFETY: this function has the same requirements.
-                unsafe { state.perform(work) }.map_err(|it| state.annotate(it, work.activity()))
+                // SAFETY: this function has the same requirements as either.
+                let performed = unsafe {
+                    match state.profile.is_on {
+                        false => state.perform(work),
+                        true => state.perform_timed(work),
+                    }
+                };
+                performed.map_err(|it| state.annotate(it, work.activity()))
             });
         state.finish_submission(work, outcome)
     }
@@ -144,8 +150,8 @@ impl LocalContextState {
     ///
     /// # Safety
     /// As for [`LocalContext::submit_locked`].
-    #[inline]
-    unsafe fn perform(&mut self, work: &Work<'_>) -> Result<()> {
+    #[inline(always)]
+    pub(super) unsafe fn perform(&mut self, work: &Work<'_>) -> Result<()> {
         let mut sink = TimelineSink {
             timeline: self.timelines.find(work.at.timeline)?,
             pools: &mut self.pools,
@@ -273,23 +279,27 @@ impl LocalContextState {
         }
         self.poisoned.check(from)?;
         let _migration = self.migrates(from).then(lock_migration);
-        let mut start = || {
-            self.timelines.flush_waits(at.timeline, &mut self.pools)?;
-            let from = self.objects.range(from)?;
+        let start = |state: &mut Self| {
+            state.timelines.flush_waits(at.timeline, &mut state.pools)?;
+            let from = state.objects.range(from)?;
             let mut sink = TimelineSink {
-                timeline: self.timelines.find(at.timeline)?,
-                pools: &mut self.pools,
+                timeline: state.timelines.find(at.timeline)?,
+                pools: &mut state.pools,
                 seq: at.seq,
             };
             if let Some(to) = to {
-                sink.copy_as_marker(from, self.objects.range(to)?)?;
+                sink.copy_as_marker(from, state.objects.range(to)?)?;
                 return Ok(ReplyPayload::Copied(from.len()));
             }
             let slice = sink.stage(from.len() as usize)?;
             sink.list_for_copy()?.copy(from, slice.range(), None)?;
             Ok(ReplyPayload::Bytes(slice))
         };
-        start().map_err(|error| self.annotate(error, activity))
+        let started = match self.profile.is_on {
+            false => start(self),
+            true => self.time(at, activity, None, |state, _| start(state)),
+        };
+        started.map_err(|error| self.annotate(error, activity))
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use ze_sys::*;
 
 use super::{Driver, Handle, enumerate, none_on_error, query, text, version};
-use crate::backend::clock::DeviceClock;
+use crate::backend::clock::{ClockPair, DeviceClock};
 use crate::report::diagnosis::{MAYBE_CANCELLED, Machine};
+use crate::report::profile::host_time;
 use crate::types::info::{
     CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
     ModuleProperties, PciProperties, QueueGroup, Uuid, Version,
@@ -154,6 +155,26 @@ impl Device {
                 "a device with a compute engine",
             )),
         }
+    }
+
+    /// Reads the host's clock and the device's timer together.
+    pub(crate) fn read_clocks(&self) -> Result<ClockPair> {
+        let (driver, handle) = (&self.driver, self.handle.0);
+        let (before, mut host, mut ticks) = (host_time(), 0, 0);
+        // SAFETY: the call writes one number through each pointer.
+        unsafe {
+            call!(
+                driver,
+                zeDeviceGetGlobalTimestamps(handle, &mut host, &mut ticks)
+            )
+        }
+        .ok()?;
+        Ok(ClockPair {
+            // Intel's driver reads the same clock, but the specification doesn't require that.
+            host: host.max(before).min(host_time()),
+            ticks,
+            clock: self.clock,
+        })
     }
 
     pub(super) fn can_access(&self, peer: &Self) -> Result<bool> {

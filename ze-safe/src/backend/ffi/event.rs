@@ -20,6 +20,8 @@ pub(crate) enum EventKind {
     Queue,
     /// Signalled by an immediate list, with timestamps.
     Timestamp,
+    /// Signalled by a recorded list, with timestamps.
+    QueueTimestamp,
 }
 
 /// Creates events of one kind. It takes them from one of the driver's pools, one index after
@@ -97,7 +99,7 @@ impl PoolOwner {
     fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
         let timestamps = match kind {
             EventKind::Stream | EventKind::Queue => 0,
-            EventKind::Timestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
+            EventKind::Timestamp | EventKind::QueueTimestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
         };
         let desc = ze_event_pool_desc_t {
             flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE | timestamps,

@@ -169,7 +169,7 @@ fn first_version_with(function: Function) -> &'static str {
         Function::zeCommandListHostSynchronize => "1.6",
         Function::zesInit | Function::zesDriverGet | Function::zesDeviceGet => "1.5",
         Function::zeDevicePciGetPropertiesExt => "1.3",
-        Function::zeKernelSetGlobalOffsetExp => "1.1",
+        Function::zeKernelSetGlobalOffsetExp | Function::zeDeviceGetGlobalTimestamps => "1.1",
         _ => "1.0",
     }
 }

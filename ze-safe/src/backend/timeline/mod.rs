@@ -41,7 +41,7 @@ use super::failures::FailureHistory;
 use super::ffi::{CommandList, Context, Device, Event, StagingBlock};
 use super::pools::ResourcePools;
 use crate::protocol::request;
-use crate::types::{Id, Point, Result};
+use crate::types::{DeviceId, Id, Point, Result};
 
 /// A marker is placed after this many pieces of work, so that the resources of a long backlog are
 /// released as it runs.
@@ -80,6 +80,7 @@ pub(super) struct LocalTimeline {
     copies_on_device: bool,
     pub(super) id: Id,
     pub(super) device: Arc<Device>,
+    pub(super) device_id: DeviceId,
     pub(super) failures: FailureHistory,
     pub(super) waits: WaitQueue,
 }
@@ -106,6 +107,7 @@ impl LocalTimeline {
             copies_on_device: false,
             id: request.id,
             device: Arc::clone(device),
+            device_id: request.device,
             failures: FailureHistory::default(),
             waits: WaitQueue::default(),
         })

@@ -14,6 +14,17 @@ pub(crate) struct TimelineSink<'a> {
     pub(crate) seq: u64,
 }
 
+impl LocalTimeline {
+    pub(crate) fn is_queue(&self) -> bool {
+        matches!(self.target, SubmitTarget::Queue(_))
+    }
+
+    /// Returns a stream's list, without counting any work as submitted.
+    pub(crate) fn stream_list(&mut self) -> Result<&mut CommandList> {
+        self.target.list().ok_or_else(wrong_kind)
+    }
+}
+
 impl TimelineSink<'_> {
     /// Counts the work as submitted. This is done before anything is appended, because part of the
     /// work may still run if the driver rejects one of its later commands.

@@ -5,6 +5,8 @@ mod driver;
 mod features;
 mod telemetry;
 
+use std::time::Duration;
+
 pub use device::{
     CacheProperties, ComputeProperties, DeviceKind, DeviceProperties, MemoryProperties,
     ModuleProperties, PciProperties, QueueGroup, Uuid,
@@ -33,6 +35,22 @@ pub struct KernelProperties {
     pub private_memory: u32,
     /// Bytes of registers that the compiler spilled.
     pub spill_memory: u32,
+}
+
+/// The time that devices have spent in one kernel, from [`Profile::kernels`](crate::Profile::kernels).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelTime {
+    /// The kernel's name.
+    pub name: String,
+    /// The number of launches.
+    pub count: u64,
+    /// Their total time.
+    pub total: Duration,
+    /// The time of the shortest.
+    pub min: Duration,
+    /// The time of the longest.
+    pub max: Duration,
 }
 
 /// A context's memory use in bytes, summed over device, host and shared memory.

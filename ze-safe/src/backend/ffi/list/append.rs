@@ -8,7 +8,7 @@ use std::ptr;
 
 use ze_sys::*;
 
-use super::{CommandList, NO_EVENT, NO_EVENTS};
+use super::{CommandList, NO_EVENTS};
 use crate::backend::ffi::{Event, MemoryRange};
 use crate::protocol::{Pitch, RawFunction};
 use crate::types::raw::RawCall;
@@ -56,13 +56,20 @@ impl CommandList {
         to: MemoryRange,
         event: Option<&Event>,
     ) -> Result<()> {
+        if event.is_some() && self.is_timing() {
+            // A command signals only one event.
+            return self.copy(from, to, None).and_then(|()| self.barrier(event));
+        }
         let len = from.len.min(to.len);
         require(
             len > 0 && !from.part(0, len).overlaps(to.part(0, len)),
             "copy",
         )?;
         let (list, len) = (self.begin_command()?, len as usize);
-        let event = self.signal_handle(event);
+        let event = match event {
+            Some(_) => self.signal_handle(event),
+            None => self.timing_handle(),
+        };
         // SAFETY: `len` is not zero, both ranges have that many bytes, and those bytes don't
         // overlap.
         unsafe {
@@ -103,7 +110,7 @@ impl CommandList {
             (range.start.wrapping_byte_sub(origin as usize), extent)
         };
         let ((from, from_extent), (to, to_extent)) = (locate(from), locate(to));
-        let list = self.begin_command()?;
+        let (list, event) = (self.begin_command()?, self.timing_handle());
         // SAFETY: the box is not empty and fits in both ranges, and its source and destination
         // don't overlap.
         unsafe {
@@ -119,7 +126,7 @@ impl CommandList {
                     &from_extent,
                     from_pitch.row,
                     from_pitch.slice,
-                    NO_EVENT,
+                    event,
                     0,
                     NO_EVENTS,
                 )
@@ -139,12 +146,13 @@ impl CommandList {
         )?;
         let (list, len) = (self.begin_command()?, to.len as usize);
         let (pattern, size) = (pattern.as_ptr().cast(), pattern.len());
+        let event = self.timing_handle();
         // SAFETY: the range has `len` bytes, and the driver copies the pattern during the call.
         unsafe {
             call!(
                 self.context.driver,
                 zeCommandListAppendMemoryFill(
-                    list, to.start, pattern, size, len, NO_EVENT, 0, NO_EVENTS
+                    list, to.start, pattern, size, len, event, 0, NO_EVENTS
                 )
             )
         }
@@ -195,6 +203,7 @@ impl CommandList {
     ) -> Result<()> {
         let pointer = |it: &Option<MemoryRange>| it.map_or(ptr::null_mut(), MemoryRange::pointer);
         let buffers: Vec<*mut c_void> = buffers.iter().map(pointer).collect();
+        self.time_unknown_commands()?;
         let call = RawCall {
             list: self.begin_command()?,
             api: self.context.driver.api,

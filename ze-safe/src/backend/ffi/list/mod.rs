@@ -3,6 +3,7 @@
 mod append;
 mod destroy;
 mod mutable;
+mod timing;
 
 use std::ptr;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub(super) use destroy::{ListOwner, SlowDestroys};
 pub(crate) use mutable::{CommandId, Mutations};
 pub(super) use mutable::{SetRecordedBounds, find_set_recorded_bounds};
+use timing::Timing;
 use ze_sys::*;
 
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
@@ -40,6 +42,7 @@ pub(crate) struct CommandList {
     needs_barrier: bool,
     /// Whether a command has been appended since [`wait`](Self::wait) last saw the list finish.
     needs_synchronize: bool,
+    timing: Timing,
     owner: Arc<ListOwner>,
 }
 
@@ -122,6 +125,7 @@ impl CommandList {
             can_wait: context.capabilities().list_wait,
             needs_barrier: false,
             needs_synchronize: false,
+            timing: Timing::Off,
         }
     }
 

@@ -1,0 +1,287 @@
+//! Times a context's work on the device, while a profile is being recorded.
+//!
+//! All work then takes the general path of submission, and signals timestamp events. A replay runs a
+//! new copy of its list, whose steps do the same. Timing never makes work fail: work that can't be
+//! timed runs as usual, and is counted.
+
+use std::mem;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::{LocalContext, LocalContextState};
+use crate::backend::ffi::{CommandList, Event};
+use crate::backend::objects::ObjectTable;
+use crate::backend::pools::EventCache;
+use crate::backend::profile::{FinishedWork, TimedStep, TimedWork, TimelineProfile};
+use crate::backend::timeline::{LocalTimeline, TimelineSink};
+use crate::protocol::{Op, Work};
+use crate::report::profile::{DeviceSpan, host_time};
+use crate::report::{Activity, Operation};
+use crate::types::{Id, Point, Result};
+
+/// A context's part of a profile.
+#[derive(Default)]
+pub(super) struct ContextProfile {
+    /// Whether new work is timed.
+    pub(super) is_on: bool,
+    timelines: FxHashMap<Id, TimelineProfile>,
+    finished: Arc<FinishedWork>,
+}
+
+impl LocalContext {
+    /// Starts or stops timing new work, whose times then go to `finished`.
+    pub(crate) fn set_profiling(&self, is_on: bool, finished: &Arc<FinishedWork>) {
+        if let Ok(mut state) = self.lock() {
+            (state.profile.is_on, state.profile.finished) = (is_on, Arc::clone(finished));
+            state.update_fast_path();
+        }
+    }
+
+    pub(crate) fn label_timeline(&self, id: Id, label: &str) -> Result<()> {
+        let mut state = self.lock()?;
+        state.timelines.find(id)?;
+        state.profile.timelines.entry(id).or_default().label = Some(label.into());
+        Ok(())
+    }
+
+    /// Polls the timelines, and reads the times of the work that has finished. Returns how many
+    /// pieces of work have not.
+    pub(crate) fn read_times(&self) -> usize {
+        let Ok(mut state) = self.lock() else { return 0 };
+        let state = &mut *state;
+        let last_point = |(&timeline, it): (_, &TimelineProfile)| {
+            it.last_pending().map(|seq| Point { timeline, seq })
+        };
+        for point in Vec::from_iter(state.profile.timelines.iter().filter_map(last_point)) {
+            if !self.health.has_failed() {
+                let polled = state.timelines.has_reached(point, &mut state.pools);
+                state.ignore_unless_lost(polled.map(drop), Activity::wait(point));
+            }
+            state.read_times_of(point.timeline);
+        }
+        let timelines = state.profile.timelines.values();
+        timelines.map(TimelineProfile::pending).sum()
+    }
+}
+
+impl LocalContextState {
+    /// Like [`perform`](Self::perform), but also times the work.
+    ///
+    /// # Safety
+    /// As for `perform`.
+    #[cold]
+    pub(super) unsafe fn perform_timed(&mut self, work: &Work<'_>) -> Result<()> {
+        let (at, activity) = (work.at, work.activity());
+        // SAFETY: this function has the same requirements.
+        let perform = |state: &mut Self| unsafe { state.perform(work) };
+        match &work.op {
+            _ if !is_timed(activity) => perform(self),
+            Op::Replay(list) => {
+                let Some(timed) = self.record_timed_copy(at, *list) else {
+                    return perform(self).inspect(|()| self.profile.finished.count_untimed());
+                };
+                // SAFETY: the caller guarantees that the list is for this queue's engine.
+                unsafe { self.replay_timed(at, *list, timed) }
+            }
+            Op::Step(step) if activity.operation == Operation::Launch => {
+                self.time(at, activity, step.global_size(), |state, event| {
+                    let Some(event) = event else {
+                        return perform(state);
+                    };
+                    let mut sink = TimelineSink {
+                        timeline: state.timelines.find(at.timeline)?,
+                        pools: &mut state.pools,
+                        seq: at.seq,
+                    };
+                    state.objects.append_timed(&mut sink, step, event)?;
+                    sink.timeline.count_long_work(1);
+                    Ok(())
+                })
+            }
+            Op::Timed { timer, .. } => self.time(at, activity, None, |state, event| {
+                perform(state)?;
+                // The launch has signalled the event of its own timer instead.
+                if let (Some(event), Ok(Ok((own, _)))) = (event, state.objects.timer(*timer)) {
+                    state.pools.release(mem::replace(event, Arc::clone(own)));
+                }
+                Ok(())
+            }),
+            _ => self.time(at, activity, None, |state, _| perform(state)),
+        }
+    }
+
+    /// Times the work that `append` gives to a stream. A launch has to signal the event that is
+    /// passed, if there is one. The list itself does that for a copy, a fill or a raw call.
+    #[cold]
+    pub(super) fn time<T>(
+        &mut self,
+        at: Point,
+        activity: Activity,
+        global_size: Option<[u64; 3]>,
+        append: impl FnOnce(&mut Self, Option<&mut Arc<Event>>) -> Result<T>,
+    ) -> Result<T> {
+        self.read_times_of(at.timeline);
+        let timeline = self.timelines.find(at.timeline)?;
+        let profile = self.profile.timelines.entry(at.timeline).or_default();
+        let clocks = profile.admit(1, &timeline.device);
+        let Some((clocks, Ok(mut first))) = clocks.map(|it| (it, self.pools.timers.take())) else {
+            return append(self, None).inspect(|_| self.profile.finished.count_untimed());
+        };
+        let span = describe(&self.objects, timeline, profile, activity, global_size);
+        timeline.stream_list()?.time_next_command(&first);
+        let outcome = append(self, Some(&mut first));
+        let list = self.timelines.find(at.timeline)?.stream_list()?;
+        let mut step = end_step(list, span, first, &mut self.pools.timers);
+        // The driver may still run some commands of work that has failed, so its events are kept.
+        step.span.take_if(|_| outcome.is_err());
+        let profile = self.profile.timelines.entry(at.timeline).or_default();
+        profile.push(TimedWork {
+            seq: at.seq,
+            clocks,
+            steps: smallvec![step],
+            replay: None,
+        });
+        outcome
+    }
+
+    /// Records a copy of a list whose steps signal timestamp events, if that is possible.
+    fn record_timed_copy(&mut self, at: Point, list: Id) -> Option<TimedWork> {
+        self.read_times_of(at.timeline);
+        let (objects, events) = (&self.objects, &mut self.pools.queue_timers);
+        let (recording, queue) = (objects.list(list).ok()?, self.timelines.get(at.timeline)?);
+        let profile = self.profile.timelines.entry(at.timeline).or_default();
+        let clocks = profile.admit(recording.step_count(), &queue.device)?;
+        let mut steps = SmallVec::<[TimedStep; 1]>::new();
+        let copy = recording.record_copy_with(|copy, step| {
+            if !is_timed(step.activity()) {
+                return objects.append(copy, step);
+            }
+            let first = events.take()?;
+            copy.list.time_next_command(&first);
+            objects.append_timed(copy, step, &first)?;
+            let span = describe(objects, queue, profile, step.activity(), step.global_size());
+            steps.push(end_step(&mut copy.list, span, first, events));
+            Ok(())
+        });
+        let replay = describe(
+            objects,
+            queue,
+            profile,
+            Activity::of(Operation::Replay),
+            None,
+        );
+        for span in steps.iter_mut().filter_map(|it| it.span.as_mut()) {
+            span.submitted = replay.submitted;
+        }
+        Some(TimedWork {
+            seq: at.seq,
+            clocks,
+            steps,
+            replay: Some((replay, copy.ok()?)),
+        })
+    }
+
+    /// Submits the copy of `list` that [`record_timed_copy`](Self::record_timed_copy) has made.
+    ///
+    /// # Safety
+    /// The list is for the queue's engine.
+    unsafe fn replay_timed(&mut self, at: Point, list: Id, timed: TimedWork) -> Result<()> {
+        let queue = self.timelines.find(at.timeline)?;
+        if let Some((_, copy)) = &timed.replay {
+            queue.count_long_work(self.objects.list(list)?.long_steps);
+            // SAFETY: the copy is closed and has never run, and the caller guarantees its engine.
+            // The profile keeps it and its events until the queue has reached this work.
+            unsafe { queue.replay(at.seq, &copy.list, &mut self.pools) }?;
+        }
+        let profile = self.profile.timelines.entry(at.timeline).or_default();
+        profile.push(timed);
+        Ok(())
+    }
+
+    /// Reads the times of the work that a timeline is known to have finished.
+    fn read_times_of(&mut self, id: Id) {
+        if let (Some(timeline), Some(profile)) =
+            (self.timelines.get(id), self.profile.timelines.get_mut(&id))
+        {
+            let reached = match timeline.last_submitted_up_to(u64::MAX) <= timeline.reached() {
+                // Later work has failed before its submission.
+                true => u64::MAX,
+                false => timeline.reached(),
+            };
+            profile.read(reached, &mut self.pools, &self.profile.finished);
+        }
+    }
+
+    /// Reads the last times of a timeline that has been destroyed, or with `None`, of a context whose
+    /// work has all finished.
+    pub(super) fn read_last_times(&mut self, timeline: Option<Id>) {
+        let read = |mut profile: TimelineProfile| {
+            profile.read(u64::MAX, &mut self.pools, &self.profile.finished);
+        };
+        match timeline {
+            Some(id) => self
+                .profile
+                .timelines
+                .remove(&id)
+                .into_iter()
+                .for_each(read),
+            None => mem::take(&mut self.profile.timelines)
+                .into_values()
+                .for_each(read),
+        }
+    }
+}
+
+/// Whether the work keeps the device busy. Barriers, waits and hints don't appear in a profile.
+fn is_timed(activity: Activity) -> bool {
+    !matches!(activity.operation, Operation::Order | Operation::Hint)
+}
+
+/// The span of work that is about to be submitted, without its start and end.
+fn describe(
+    objects: &ObjectTable,
+    timeline: &LocalTimeline,
+    profile: &TimelineProfile,
+    activity: Activity,
+    global_size: Option<[u64; 3]>,
+) -> DeviceSpan {
+    let kernel = activity.subject.and_then(|id| objects.kernel(id).ok());
+    DeviceSpan {
+        operation: activity.operation,
+        kernel: kernel.map(|it| it.borrow().name.clone()),
+        global_size,
+        bytes: activity.bytes,
+        device: timeline.device_id,
+        timeline: timeline.id,
+        is_on_queue: timeline.is_queue(),
+        label: profile.label.clone(),
+        submitted: host_time(),
+        start: 0,
+        end: 0,
+    }
+}
+
+/// Ends the timing of a step whose first command signals `first`. If it had more commands, this
+/// appends a barrier whose event gives its end.
+fn end_step(
+    list: &mut CommandList,
+    span: DeviceSpan,
+    first: Arc<Event>,
+    events: &mut EventCache,
+) -> TimedStep {
+    let last = match list.end_timing() {
+        false => Some(Arc::clone(&first)),
+        // If the barrier is refused, its event is never signalled, and the step counts as untimed.
+        true => events
+            .take()
+            .ok()
+            .inspect(|it| drop(list.barrier(Some(it)))),
+    };
+    TimedStep {
+        span: Some(span),
+        first,
+        last,
+    }
+}
