@@ -51,7 +51,7 @@ fn poll(stream: &Stream) -> Result<()> {
     outcome
 }
 
-unsafe fn fill_with_first_byte(call: &RawCall<'_>) -> Result<(), String> {
+pub unsafe fn fill_with_first_byte(call: &RawCall<'_>) -> Result<(), String> {
     let (to, pattern, none) = (call.buffers[0], call.data.as_ptr().cast(), ptr::null_mut());
     // SAFETY: the list is live, the caller's buffer has 8 bytes, and `data` has one.
     let code = unsafe {

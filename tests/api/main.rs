@@ -20,6 +20,7 @@ mod modules;
 mod pool;
 mod profiles;
 mod promises;
+mod raw_output;
 mod recovery;
 mod retry;
 mod saved;

@@ -174,8 +174,12 @@ unsafe impl Backend for LocalBackend {
         match *command {
             Command::Work(ref work) => {
                 let context = self.context_of(work.at.timeline)?;
-                if let Op::Timed { timer, .. } = work.op {
-                    self.registry.add(timer, work.at.timeline);
+                if let Op::Timed { timer: id, .. }
+                | Op::Raw {
+                    output: Some(id), ..
+                } = work.op
+                {
+                    self.registry.add(id, work.at.timeline);
                 }
                 // SAFETY: `submit` has the same requirements as this function.
                 unsafe { context.submit(work) }

@@ -24,6 +24,8 @@ pub(super) enum LocalObject {
     List(Box<Recording>),
     /// The event with a timed launch's timestamps, or the failure of that launch.
     Timer(Box<Result<(Arc<Event>, DeviceClock)>>),
+    /// The bytes that a raw function has returned, until they are taken.
+    RawOutput(Box<RefCell<Vec<u8>>>),
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl ObjectTable {
     getter!(module: Module(OnceLock<Arc<Module>>));
     getter!(kernel: Kernel(RefCell<LocalKernel>));
     getter!(list: List(Recording));
+    getter!(raw_output: RawOutput(RefCell<Vec<u8>>));
     getter!(timer: Timer(Result<(Arc<Event>, DeviceClock)>));
 
     /// Returns the addresses of a span.

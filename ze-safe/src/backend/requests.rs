@@ -142,6 +142,10 @@ impl LocalBackend {
                 times.unfinished = unfinished;
                 Ok(Reply::CollectTimes(times))
             }
+            Request::TakeRawOutput(it) => self.context_of(it.output).and_then(|context| {
+                let bytes = context.lock()?.objects.raw_output(it.output)?.take();
+                Ok(Reply::TakeRawOutput(bytes.into()))
+            }),
             Request::ReadTimer(it) => (self.context_of(it.timer))
                 .and_then(|context| context.elapsed(it.timer).map(Reply::ReadTimer)),
         };

@@ -107,9 +107,10 @@ pub enum Op<'a> {
     /// copy of it, so the caller has to limit their number.
     Replay(Id),
     /// Calls the user's function in the driver's process. `buffers` holds only buffers and null
-    /// pointers.
+    /// pointers. If there is an `output`, the function's bytes become an object with that id.
     Raw {
         function: RawFunction,
+        output: Option<Id>,
         #[serde(borrow)]
         buffers: Arguments<'a>,
         #[serde(with = "serde_bytes")]

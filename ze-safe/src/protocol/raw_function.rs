@@ -1,46 +1,78 @@
-//! The function given to `Stream::run_raw`, in a form that can be sent to a worker.
+//! The function given to `Stream::run_raw` or `call_raw`, in a form that can be sent to a worker.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, ptr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::raw::{RawCall, RawFn};
+use crate::types::raw::{RawCall, RawFn, RawOutputFn};
 
-/// A [`RawFn`] that is safe to call in stream order. It stores the function's offset from
-/// [`anchor`], which is the same in every process that runs the same executable.
+/// The most bytes that a function may return. It is within the limit on a worker's replies.
+const MAX_OUTPUT: usize = 32 << 20;
+
+/// A [`RawFn`] or [`RawOutputFn`] that is safe to call in stream order. It stores the function's
+/// offset from [`anchor`], which is the same in every process that runs the same executable.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RawFunction(Option<usize>);
+pub struct RawFunction {
+    offset: Option<usize>,
+    has_output: bool,
+}
 
 impl RawFunction {
     /// A placeholder for a function that the worker's executable doesn't contain. Calling it
     /// returns an error.
-    pub const MISSING: Self = Self(None);
+    pub const MISSING: Self = Self {
+        offset: None,
+        has_output: false,
+    };
 
     /// # Safety
     /// `function` must meet the conditions of `Stream::run_raw`, for the work that it is posted
     /// with.
     pub(crate) unsafe fn new(function: RawFn) -> Self {
-        Self(Some((function as usize).wrapping_sub(anchor())))
+        Self::at(function as usize, false)
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new), with the conditions of `Stream::call_raw`.
+    pub(crate) unsafe fn with_output(function: RawOutputFn) -> Self {
+        Self::at(function as usize, true)
+    }
+
+    fn at(address: usize, has_output: bool) -> Self {
+        let offset = Some(address.wrapping_sub(anchor()));
+        Self { offset, has_output }
     }
 
     /// The function's address in this process.
     pub fn address(self) -> Option<usize> {
-        Some(anchor().wrapping_add(self.0?))
+        Some(anchor().wrapping_add(self.offset?))
     }
 
-    /// Calls the function. A panic becomes an error.
-    pub(crate) fn call(self, call: &RawCall<'_>) -> Result<(), String> {
+    /// Calls the function, and returns its output, if it has any. A panic becomes an error.
+    pub(crate) fn call(self, call: &RawCall<'_>) -> Result<Vec<u8>, String> {
         let address = self
             .address()
             .ok_or("the worker doesn't have this function")?;
         let pointer = ptr::with_exposed_provenance::<()>(address);
-        // SAFETY: `new` computed this offset from a `RawFn`, in this process or in one that runs
-        // the same executable. For any other worker, `ze-isolate` sends `MISSING` instead.
-        let function: RawFn = unsafe { mem::transmute(pointer) };
-        // SAFETY: the caller of `new` guarantees that the function is safe to call.
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe { function(call) }));
-        outcome.unwrap_or_else(|_| Err("it panicked".to_owned()))
+        // SAFETY: a constructor computed this offset from a function of the type that `has_output`
+        // says, in this process or in one that runs the same executable. For any other worker,
+        // `ze-isolate` sends `MISSING` instead. The constructor's caller guarantees that the
+        // function is safe to call.
+        let run = || unsafe {
+            match self.has_output {
+                true => mem::transmute::<*const (), RawOutputFn>(pointer)(call),
+                false => mem::transmute::<*const (), RawFn>(pointer)(call).map(|()| Vec::new()),
+            }
+        };
+        let output = panic::catch_unwind(AssertUnwindSafe(run)).map_err(|_| "it panicked")??;
+        match output.len() {
+            ..=MAX_OUTPUT => Ok(output),
+            len => Err(format!(
+                "it returned {len} bytes, and the limit is {} MiB; leave a large result in a buffer",
+                MAX_OUTPUT >> 20
+            )),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::{Access, Inventory, Step};
 use crate::report::profile::DeviceTimes;
@@ -148,6 +149,8 @@ requests! {
     Poll { point: Point } -> bool;
     /// Reads how long a timed launch took, once it has finished.
     ReadTimer { timer: Id } -> Duration;
+    /// Takes the bytes that a raw function has returned.
+    TakeRawOutput { output: Id } -> ByteBuf;
     /// Replies once every destroyed context has finished its work and has been freed.
     AwaitClosedContexts {} -> ();
     /// Fails if any part of a span is poisoned, with the error that poisoned it.
@@ -255,6 +258,7 @@ impl Request<'_> {
             | Self::ReadTelemetry(_)
             | Self::SuggestGroupSize(_)
             | Self::CheckPoison(_)
+            | Self::TakeRawOutput(_)
             | Self::CheckProfiling(_)
             | Self::SetProfiling(_)
             | Self::LabelTimeline(_)

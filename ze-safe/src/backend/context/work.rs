@@ -203,6 +203,7 @@ impl LocalContextState {
             Op::Replay(list) => return unsafe { self.replay(work.at, *list) },
             Op::Raw {
                 function,
+                output,
                 buffers,
                 data,
             } => {
@@ -211,7 +212,12 @@ impl LocalContextState {
                     _ => Ok(None),
                 });
                 let buffers = buffers.collect::<Result<Vec<_>>>()?;
-                sink.list()?.run_raw(*function, &buffers, data)
+                let bytes = sink.list()?.run_raw(*function, &buffers, data)?;
+                if let Some(id) = *output {
+                    let object = LocalObject::RawOutput(Box::new(bytes.into()));
+                    self.objects.insert(id, object);
+                }
+                Ok(())
             }
             Op::Mark | Op::Await { .. } | Op::ClearError => Ok(()),
         };

@@ -194,13 +194,13 @@ impl CommandList {
         .ok()
     }
 
-    /// Calls the user's function, which may append to the list.
+    /// Calls the user's function, which may append to the list, and returns its output.
     pub(crate) fn run_raw(
         &mut self,
         function: RawFunction,
         buffers: &[Option<MemoryRange>],
         data: &[u8],
-    ) -> Result<()> {
+    ) -> Result<Vec<u8>> {
         let pointer = |it: &Option<MemoryRange>| it.map_or(ptr::null_mut(), MemoryRange::pointer);
         let buffers: Vec<*mut c_void> = buffers.iter().map(pointer).collect();
         self.time_unknown_commands()?;
