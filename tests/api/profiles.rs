@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
-use ze_safe::{Engine, Error, Profile, Result};
+use ze_safe::{Engine, Error, Grid, Profile, Result};
 use ze_workspace::{
     Gpu, Mode, alone, assert_error, eventually, executes, in_both_modes, skip, stall_worker,
 };
@@ -180,6 +180,20 @@ in_both_modes!(
             (counts(&profile), profile.omissions()),
             (vec![("add", 80)], &[][..])
         );
+    }
+
+    fn indirect_launch_and_one_with_an_offset_are_timed(gpu: &Gpu) {
+        needs_timestamps!();
+        let (add, stream) = (gpu.kernel(KERNELS, "add")?, &gpu.stream);
+        let (data, groups) = (stream.upload(&[0u32; 4])?, stream.upload(&[1u32; 3])?);
+        let profiler = gpu.runtime.start_profile()?;
+        stream.launch_indirect(&add, &groups, 2, (&data, 1u32))?;
+        stream.launch(&add, Grid::from(1).with_offset([3]), (&data, 5u32))?;
+        assert_eq!(stream.download(&data)?, [1, 1, 0, 5]);
+        let mut spans = spans(profiler.finish().trace());
+        spans.retain(|it| it.name == "add");
+        let sizes = spans.iter().map(|it| it.args["global size"].as_str());
+        assert_eq!(Vec::from_iter(sizes), [None, Some("[1, 1, 1]")]);
     }
 
     fn every_launch_of_a_backlog_is_timed(gpu: &Gpu) {

@@ -37,6 +37,8 @@ const _: () = {
         Arg<'static>,
     )>();
     shareable::<(
+        Profile,
+        Profiler,
         Recorder,
         Fence,
         EventPool,

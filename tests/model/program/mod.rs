@@ -2,6 +2,7 @@
 
 mod events;
 mod lists;
+mod raw;
 
 use std::time::Duration;
 
@@ -97,7 +98,7 @@ impl Program {
             0..9 => self.allocate()?,
             9..13 => self.views.push(part),
             13..21 => self.write(either)?,
-            21..39 | 58 | 60 if self.open_promises > 0 => self.step_behind_promises()?,
+            21..39 | 58 | 60 | 70 if self.open_promises > 0 => self.step_behind_promises()?,
             21..31 => self.download(either)?,
             31..39 => match &either.handle {
                 Handle::Device(_) => {}
@@ -115,6 +116,7 @@ impl Program {
             61 => self.make_stream()?,
             62..65 => self.count()?,
             65 if self.rng.bool() => self.burst()?,
+            70 => self.call_raw(either)?,
             _ => self.work()?,
         }
         Ok(())

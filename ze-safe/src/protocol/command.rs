@@ -349,10 +349,7 @@ impl<'a> Step<'a> {
 
     /// For a launch whose size the host knows, its work items in each dimension.
     pub(crate) fn global_size(&self) -> Option<[u64; 3]> {
-        let Self::Launch(launch) = self else {
-            return None;
-        };
-        Some(match launch.shape {
+        Some(match self.as_direct_launch()?.0.shape {
             Shape::Global(size) => size.map(u64::from),
             Shape::Groups { count, size } => {
                 std::array::from_fn(|it| u64::from(count[it]) * u64::from(size[it]))

@@ -61,6 +61,9 @@ impl ObjectTable {
     ) -> Result<()> {
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, Some(event)),
+            Step::LaunchWith(launch, extras) => {
+                self.launch_with(target.list()?, launch, extras, Some(event))
+            }
             step => self.append(target, step),
         }
     }

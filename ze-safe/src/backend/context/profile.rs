@@ -19,7 +19,7 @@ use crate::backend::timeline::{LocalTimeline, TimelineSink};
 use crate::protocol::{Op, Work};
 use crate::report::profile::{DeviceSpan, host_time};
 use crate::report::{Activity, Operation};
-use crate::types::{Id, Point, Result};
+use crate::types::{Error, Id, Point, Result};
 
 /// A context's part of a profile.
 #[derive(Default)]
@@ -189,6 +189,10 @@ impl LocalContextState {
     /// The list is for the queue's engine.
     unsafe fn replay_timed(&mut self, at: Point, list: Id, timed: TimedWork) -> Result<()> {
         let queue = self.timelines.find(at.timeline)?;
+        // As for any replay, a poll that the driver refuses fails it only if the device is lost.
+        if let Err(error @ Error::DeviceLost(_)) = queue.poll(&mut self.pools) {
+            return Err(error);
+        }
         if let Some((_, copy)) = &timed.replay {
             queue.count_long_work(self.objects.list(list)?.long_steps);
             // SAFETY: the copy is closed and has never run, and the caller guarantees its engine.

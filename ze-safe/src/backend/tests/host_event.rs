@@ -28,6 +28,7 @@ impl Fixture {
         };
         let no_buffers = ArgumentWriter::default();
         let op = Op::Raw {
+            output: None,
             // SAFETY: the function is given the address that it needs, and runs before this returns.
             function: unsafe { RawFunction::new(wait_for_new_event) },
             buffers: no_buffers.finish(),
