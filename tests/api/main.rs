@@ -11,6 +11,7 @@ mod expansion;
 mod failures;
 mod futures;
 mod grids;
+mod growable;
 mod guards;
 mod host_memory;
 mod launches;

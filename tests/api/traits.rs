@@ -40,6 +40,7 @@ const _: () = {
         Profile,
         Profiler,
         Recorder,
+        GrowableBuffer<f32>,
         Fence,
         EventPool,
         Promise,

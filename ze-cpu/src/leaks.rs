@@ -15,7 +15,7 @@ use crate::{faults, misuse};
 pub struct LiveObjects {
     /// Contexts.
     pub contexts: usize,
-    /// Device, host and shared allocations.
+    /// Device, host and shared allocations, reservations of addresses, and blocks of physical memory.
     pub allocations: usize,
     /// Command queues.
     pub queues: usize,
@@ -55,10 +55,12 @@ impl LiveObjects {
         let contexts = of_kind(Kind::Context).filter_map(|it| it.context());
         // The driver owns the default context, and the application only what it creates there.
         let created = contexts.clone().filter(|it| !it.is_default).count();
-        let allocations = contexts.flat_map(|it| it.memory.allocations());
+        let allocations = contexts.clone().flat_map(|it| it.memory.allocations());
+        let virtual_memory = contexts.map(|it| it.memory.virtual_memory.lock().count());
         Self {
             contexts: created,
-            allocations: allocations.filter(|it| !it.is_variable()).count(),
+            allocations: allocations.filter(|it| !it.is_variable()).count()
+                + virtual_memory.sum::<usize>(),
             queues: of_kind(Kind::Queue).count(),
             lists: of_kind(Kind::List).count(),
             fences: of_kind(Kind::Fence).count(),

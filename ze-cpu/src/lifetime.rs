@@ -13,6 +13,9 @@ use crate::misuse::require_unless_lenient;
 pub(crate) enum Kind {
     Context,
     Allocation,
+    Reservation,
+    PhysicalMemory,
+    Mapping,
     Queue,
     List,
     Fence,
@@ -28,6 +31,9 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::Context => "context",
             Self::Allocation => "allocation",
+            Self::Reservation => "reservation",
+            Self::PhysicalMemory => "physical memory",
+            Self::Mapping => "mapping",
             Self::Queue => "command queue",
             Self::List => "command list",
             Self::Fence => "fence",

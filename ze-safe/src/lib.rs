@@ -89,9 +89,9 @@ pub mod __private;
 
 pub use api::{
     AnyBuffer, Arg, Arguments, Buffer, CommandList, Context, Device, Driver, Enqueue, Event,
-    EventPool, Fence, Grid, HostBuffer, Kernel, Module, ModuleBuilder, NativeBinary, Overwrite,
-    PointerTable, Profile, Profiler, Promise, Queue, ReadGuard, Recorder, Region, Runtime,
-    RuntimeBuilder, SharedBuffer, Stream, WriteGuard, memory, typed,
+    EventPool, Fence, Grid, GrowableBuffer, HostBuffer, Kernel, Module, ModuleBuilder,
+    NativeBinary, Overwrite, PointerTable, Profile, Profiler, Promise, Queue, ReadGuard, Recorder,
+    Region, Runtime, RuntimeBuilder, SharedBuffer, Stream, WriteGuard, memory, typed,
 };
 #[cfg(feature = "compile")]
 pub use toolchain::CompileOptions;

@@ -47,6 +47,7 @@ plain_parameters!(
     usize,
     ze_group_count_t,
     ze_group_size_t,
+    ze_memory_access_attribute_t,
     ze_memory_advice_t,
     *const std::ffi::c_void
 );

@@ -85,6 +85,7 @@ structures! {
     ze_mutable_group_size_exp_desc_t,
     ze_mutable_kernel_argument_exp_desc_t,
     ze_pci_ext_properties_t,
+    ze_physical_mem_desc_t,
     ze_relaxed_allocation_limits_exp_desc_t,
     ze_relaxed_allocation_limits_ext_desc_t,
     zes_device_ext_properties_t,

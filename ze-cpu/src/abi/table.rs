@@ -125,6 +125,17 @@ tables! {
         [0] pfnGetAddressRange: zeMemGetAddressRange => memory::address_range,
         [3] pfnFreeExt: zeMemFreeExt => memory::free_with_policy,
     }
+    zeGetVirtualMemProcAddrTable: ze_virtual_mem_dditable_t {
+        [0] pfnReserve: zeVirtualMemReserve => virtual_memory::reserve,
+        [0] pfnFree: zeVirtualMemFree => virtual_memory::free,
+        [0] pfnQueryPageSize: zeVirtualMemQueryPageSize => virtual_memory::page_size,
+        [0] pfnMap: zeVirtualMemMap => virtual_memory::map,
+        [0] pfnUnmap: zeVirtualMemUnmap => virtual_memory::unmap,
+    }
+    zeGetPhysicalMemProcAddrTable: ze_physical_mem_dditable_t {
+        [0] pfnCreate: zePhysicalMemCreate => virtual_memory::create_physical,
+        [0] pfnDestroy: zePhysicalMemDestroy => virtual_memory::destroy_physical,
+    }
     zeGetCommandQueueProcAddrTable: ze_command_queue_dditable_t {
         [0] pfnCreate: zeCommandQueueCreate => queue::create,
         [0] pfnDestroy: zeCommandQueueDestroy => destroy::<Queue>,
@@ -238,7 +249,7 @@ tables! {
 
 empty_tables! {
     zeGetRTASBuilderProcAddrTable zeGetRTASParallelOperationProcAddrTable zeGetImageProcAddrTable
-    zeGetSamplerProcAddrTable zeGetPhysicalMemProcAddrTable zeGetVirtualMemProcAddrTable
+    zeGetSamplerProcAddrTable
     zesGetOverclockProcAddrTable zesGetSchedulerProcAddrTable zesGetPerformanceFactorProcAddrTable
     zesGetPowerProcAddrTable zesGetFrequencyProcAddrTable zesGetEngineProcAddrTable
     zesGetStandbyProcAddrTable zesGetFirmwareProcAddrTable zesGetFabricPortProcAddrTable

@@ -4,7 +4,6 @@
 //! inaccessible and its bytes live elsewhere, so that the host faults on it as it would with a GPU.
 
 use std::any::Any;
-use std::collections::BTreeSet;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -12,10 +11,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use crate::device::Device;
-use crate::engine::{MemoryKind, MemoryMap, Region};
+use crate::engine::{MemoryKind, Region};
 use crate::lifetime::{Kind, Lifetime};
 use crate::os::{Mapping, page_size};
 use crate::settings::settings;
@@ -32,14 +29,13 @@ const HEAP_UP_TO: usize = 64 << 10;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
-/// The memory of one context. Its methods are in `table`.
-#[derive(Debug)]
-pub(crate) struct ContextMemory {
-    pub context: Arc<Lifetime>,
-    /// The allocations that the context's kernels can reach.
-    pub map: Arc<MemoryMap>,
-    /// The addresses of its live allocations.
-    pub addresses: Mutex<BTreeSet<usize>>,
+/// The byte that fills fresh memory under the present settings.
+pub(super) fn poison() -> u8 {
+    if settings().checks.any() {
+        NAN_POISON
+    } else {
+        POISON
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +64,8 @@ pub(crate) struct Allocation {
     pub(super) addresses: Option<Arc<Mapping>>,
     /// Whether the bytes are the application's own, so that their pages must not be replaced.
     pub(super) is_borrowed: bool,
+    /// The addresses and lifetime of each mapping, if this is a [run](super::reservation) of them.
+    mappings: Vec<(Range<usize>, Arc<Lifetime>)>,
 }
 
 impl Allocation {
@@ -76,8 +74,7 @@ impl Allocation {
         if let Some(bytes) = request.host_pointer {
             return Ok(Self::borrowed(context, bytes, size));
         }
-        let checks = settings().checks;
-        let poison = if checks.any() { NAN_POISON } else { POISON };
+        let (checks, poison) = (settings().checks, poison());
         let alignment = request.alignment.max(page_size());
         // One extra byte is reserved, so that a pointer just past the end is never the start of the
         // next allocation.
@@ -116,6 +113,7 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: Some(addresses),
             is_borrowed: false,
+            mappings: Vec::new(),
         })
     }
 
@@ -133,6 +131,7 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,
             is_borrowed: true,
+            mappings: Vec::new(),
         }
     }
 
@@ -150,11 +149,53 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,
             is_borrowed: false,
+            mappings: Vec::new(),
+        }
+    }
+
+    /// Adjacent mappings of a reservation, whose bytes start at an offset into `backing`.
+    ///
+    /// # Safety
+    ///
+    /// Those bytes must stay readable and writable for as long as `backing` lives.
+    pub(super) unsafe fn for_run(
+        context: Arc<Lifetime>,
+        reservation: Arc<Lifetime>,
+        device: Device,
+        (backing, offset): (Arc<Mapping>, usize),
+        mappings: Vec<(Range<usize>, Arc<Lifetime>)>,
+    ) -> Self {
+        let (address, size) = (
+            mappings[0].0.start,
+            mappings.iter().map(|it| it.0.len()).sum(),
+        );
+        let bytes = ptr::with_exposed_provenance_mut(backing.address() + offset);
+        let bytes = NonNull::new(bytes).expect("nothing is mapped at address zero");
+        // SAFETY: the caller guarantees the bytes. Both addresses are at the start of a page.
+        let region =
+            unsafe { Region::new(address as u64, size, MemoryKind::Device, bytes, backing) };
+        Self {
+            mappings,
+            ..Self::for_variable(context, reservation, device, region)
         }
     }
 
     pub fn is_variable(&self) -> bool {
-        self.addresses.is_none() && !self.is_borrowed
+        self.addresses.is_none() && !self.is_borrowed && !self.is_run()
+    }
+
+    pub fn is_run(&self) -> bool {
+        !self.mappings.is_empty()
+    }
+
+    /// What has to stay alive while work uses `size` bytes from `offset` on: the allocation, or the
+    /// mappings that hold those bytes.
+    pub fn lifetimes(&self, offset: usize, size: usize) -> impl Iterator<Item = &Arc<Lifetime>> {
+        let start = self.address() + offset;
+        let holds = move |range: &Range<usize>| range.start < start + size && start < range.end;
+        let mappings = self.mappings.iter().filter(move |it| holds(&it.0));
+        let whole = (!self.is_run()).then_some(&self.lifetime);
+        whole.into_iter().chain(mappings.map(|it| &it.1))
     }
 
     pub fn address(&self) -> usize {
@@ -164,7 +205,7 @@ impl Allocation {
     pub(super) fn reserved(&self) -> Range<usize> {
         match &self.addresses {
             Some(mapping) => mapping.address()..mapping.address() + mapping.size(),
-            None if self.is_borrowed => self.address()..self.address() + self.size(),
+            None if !self.is_variable() => self.address()..self.address() + self.size(),
             None => self.address()..self.address() + self.size() + 1,
         }
     }

@@ -8,6 +8,7 @@ use ze_sys::*;
 use super::{Allocation, ContextMemory, PitchedLayout};
 use crate::engine::{MemoryKind, Written};
 use crate::error::{Result, require};
+use crate::lifetime::Lifetime;
 use crate::os;
 
 /// A range in an allocation, which the span keeps alive, or in the application's ordinary host
@@ -54,6 +55,14 @@ impl Span {
 
     pub fn allocation(&self) -> Option<&Allocation> {
         self.allocation.as_deref()
+    }
+
+    /// What has to stay alive while a command uses the span.
+    pub fn lifetimes(&self) -> impl Iterator<Item = &Arc<Lifetime>> {
+        self.allocation.iter().flat_map(|it| {
+            let offset = self.bytes - it.region.backing().addr().get();
+            it.lifetimes(offset, self.size)
+        })
     }
 
     /// Returns `None` for ordinary host memory.
@@ -127,10 +136,15 @@ impl Span {
         }
         let start = self.at(0, self.size);
         if pattern.iter().all(|&byte| byte == pattern[0]) {
-            // SAFETY: `at` checked the range, and `ours` means that the driver mapped the pages.
+            // SAFETY: `at` checked the range. An allocation that is neither borrowed nor a run has
+            // private pages that the driver mapped.
             unsafe {
-                let ours = self.allocation().is_some_and(|it| !it.is_borrowed);
-                if !(pattern[0] == 0 && ours && os::zero_lazily(start, self.size)) {
+                let is_zeroed = match self.allocation().filter(|_| pattern[0] == 0) {
+                    Some(it) if it.is_run() => os::discard_shared(start, self.size),
+                    Some(it) if !it.is_borrowed => os::zero_lazily(start, self.size),
+                    _ => false,
+                };
+                if !is_zeroed {
                     start.write_bytes(pattern[0], self.size);
                 }
             }

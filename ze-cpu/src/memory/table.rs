@@ -120,6 +120,18 @@ impl ContextMemory {
         address
     }
 
+    /// Replaces the allocations in a reservation. Kernels that are running keep the old ones.
+    pub(super) fn replace_runs(&self, reservation: Range<usize>, runs: Vec<Allocation>) {
+        let regions = runs.iter().map(|it| it.region.clone());
+        (self.map).replace(reservation.start as u64..reservation.end as u64, regions);
+        let entries = &mut TABLE.write().entries;
+        entries.extract_if(reservation, |_, _| true).for_each(drop);
+        for run in runs {
+            let (reserved, live) = (run.reserved(), Some(Arc::new(run)));
+            entries.insert(reserved.start, Entry { reserved, live });
+        }
+    }
+
     /// Frees an allocation. The caller has checked that no unfinished work uses it.
     pub fn free(&self, allocation: &Allocation) -> Result {
         self.release(allocation)?;
@@ -148,7 +160,12 @@ impl ContextMemory {
     pub fn resolve(&self, address: usize, size: usize) -> Result<Option<Arc<Allocation>>> {
         let table = TABLE.read();
         let Some((&start, entry)) = table.entry(address, size) else {
-            return Ok(None);
+            // Mapping memory takes these two locks in the other order.
+            drop(table);
+            let virtual_memory = self.virtual_memory.lock();
+            return virtual_memory
+                .check_unreserved(address, size)
+                .map(|()| None);
         };
         let Some(allocation) = &entry.live else {
             let message = format!("{address:#x} is in allocation {start:#x}, which was freed");

@@ -151,7 +151,9 @@ impl Kernel {
             "argument {index} of `{name}` is in an allocation above 4 GiB, \
              but the module was built without -ze-opt-greater-than-4GB-buffer-required"
         );
-        Ok(allocation.lifetime.clone())
+        // In a reservation this is only the first mapping that the kernel may use.
+        let mut lifetimes = allocation.lifetimes(address - allocation.address(), 1);
+        Ok(lifetimes.next().unwrap_or(&allocation.lifetime).clone())
     }
 
     pub fn set_group_size(&self, size: [u32; 3]) -> Result {

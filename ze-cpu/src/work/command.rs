@@ -101,10 +101,7 @@ impl Command {
             Operation::Launch(launch) => &launch.uses,
             _ => &[],
         };
-        let memory = self
-            .spans()
-            .filter_map(Span::allocation)
-            .map(|it| &it.lifetime);
+        let memory = self.spans().flat_map(Span::lifetimes);
         let signals = self.signals().map(|signal| &signal.lifetime);
         launch.iter().chain(memory).chain(signals)
     }

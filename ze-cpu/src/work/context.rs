@@ -37,6 +37,7 @@ impl Context {
             memory: ContextMemory {
                 context: lifetime.clone(),
                 addresses: Mutex::default(),
+                virtual_memory: Mutex::default(),
                 map: match settings().lenient {
                     true => SHARED_MAP.clone(),
                     false => Arc::default(),

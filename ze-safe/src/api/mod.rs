@@ -28,8 +28,8 @@ mod steps;
 mod stream;
 
 pub use buffer::{
-    AnyBuffer, Buffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer, WriteGuard,
-    memory,
+    AnyBuffer, Buffer, GrowableBuffer, HostBuffer, PointerTable, ReadGuard, Region, SharedBuffer,
+    WriteGuard, memory,
 };
 pub use context::Context;
 pub use device::Device;

@@ -191,6 +191,7 @@ unsafe impl Backend for LocalBackend {
                 Ok(())
             }
             Command::ClearPoison(span) => self.context_of(span.memory)?.clear_poison(span),
+            Command::SetLength { memory, len } => self.context_of(memory)?.set_length(memory, len),
             Command::MarkNextLaunch(id) => {
                 let mut state = self.context_of(id)?.lock()?;
                 state.timelines.find(id).map(|it| it.mark_next_launch())

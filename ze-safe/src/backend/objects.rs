@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use super::clock::DeviceClock;
-use super::commands::Recording;
+use super::commands::{ListCopy, Recording};
 use super::ffi::{Event, MemoryRange, Module, UsmAllocation};
 use super::launch::LocalKernel;
 use crate::types::{Error, Id, IdMap, Result, Span};
@@ -22,6 +22,8 @@ pub(super) enum LocalObject {
     /// A launch changes its kernel while it reads the table for its buffers.
     Kernel(Box<RefCell<LocalKernel>>),
     List(Box<Recording>),
+    /// A copy of a list that will not be replayed again. It has no id, and only awaits destruction.
+    Commands(#[expect(dead_code, reason = "it is only dropped")] Box<ListCopy>),
     /// The event with a timed launch's timestamps, or the failure of that launch.
     Timer(Box<Result<(Arc<Event>, DeviceClock)>>),
     /// The bytes that a raw function has returned, until they are taken.
@@ -31,8 +33,8 @@ pub(super) enum LocalObject {
 #[derive(Default)]
 pub(super) struct ObjectTable {
     pub(super) table: IdMap<LocalObject>,
-    /// How many objects that a command can name have been removed. After a removal, an id may name
-    /// something else.
+    /// How often an object that a command can name has been removed, or an allocation resized. After
+    /// either, an id or a span may stand for something else.
     pub(super) removals: u64,
     /// The ids of the kernels that have been created from each module.
     kernels_of: FxHashMap<Id, Vec<Id>>,
@@ -63,6 +65,12 @@ impl ObjectTable {
     #[inline(always)]
     pub(super) fn range(&self, span: Span) -> Result<MemoryRange> {
         Ok(self.memory(span.memory)?.range(span.offset, span.len))
+    }
+
+    /// Returns the part of a span that lies within its allocation, which may be growable.
+    pub(super) fn clamp(&self, span: Span) -> Span {
+        let len = self.range(span).map_or(span.len, MemoryRange::len);
+        Span { len, ..span }
     }
 
     pub(super) fn insert(&mut self, id: Id, object: LocalObject) {

@@ -100,6 +100,14 @@ impl LocalBackend {
                 let device = self.device(it.device)?;
                 context.allocate(it, device, activity).map(Reply::Allocate)
             }),
+            Request::Reserve(it) => self.create(it.id, it.context, |context| {
+                let device = self.device(it.device)?;
+                context.reserve(it, device, activity).map(Reply::Reserve)
+            }),
+            Request::MapMemory(it) => self.context_of(it.memory).and_then(|context| {
+                // SAFETY: the sender of a request guarantees what it documents.
+                unsafe { context.map_memory(it, activity) }.map(Reply::MapMemory)
+            }),
             Request::CreateKernel(it) => self.create(it.id, it.module, |context| {
                 context.create_kernel(it).map(Reply::CreateKernel)
             }),

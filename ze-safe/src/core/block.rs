@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::growable::Reservation;
 use super::host_access::HostState;
 use super::pool::SizeClass;
 use super::saved::SavedContents;
@@ -14,11 +15,20 @@ use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 #[derive(Debug)]
 pub(crate) struct Block {
     pub(super) class: SizeClass,
+    pub(super) origin: Origin,
     pub(super) uses: LastUses,
     /// The block's memory, if it is a worker's host memory that the application has mapped.
     pub(super) pages: Option<Arc<SharedPages>>,
     /// The state of the buffer that owns the block. It is reset when the block returns to the pool.
     pub(super) contents: Contents,
+}
+
+/// How a block was allocated. Only a block from the pool is used for another buffer.
+#[derive(Debug)]
+pub(super) enum Origin {
+    Pool,
+    /// It is a growable buffer's.
+    Reserved(Reservation),
 }
 
 /// The last work that used a block. Hazards are tracked for the whole block rather than for ranges.
@@ -39,6 +49,8 @@ pub(super) struct Contents {
     /// Whether the buffer still has to be zeroed. Zeroing is deferred until the first use, which
     /// provides a stream to do it on, and which may overwrite the whole buffer anyway.
     pub(super) needs_zeroing: bool,
+    /// The first byte to zero then. It is zero unless the buffer has grown.
+    pub(super) zero_from: u64,
     /// The ranges that can't be read until they are overwritten.
     pub(super) lost: RangeMap<LossReason>,
     pub(super) saved: SavedContents,
@@ -68,6 +80,8 @@ pub(crate) enum LossReason {
     Interrupted,
     /// The restore source failed during a recovery, with this message.
     RestoreFailed(String),
+    /// The bytes lie beyond the end of a growable buffer. They can't be overwritten either.
+    BeyondEnd,
 }
 
 /// The span that covers `range` of a block.
@@ -84,6 +98,7 @@ impl Block {
     pub(super) fn new(class: SizeClass, pages: Option<Arc<SharedPages>>) -> Box<Self> {
         Box::new(Self {
             class,
+            origin: Origin::Pool,
             uses: LastUses::default(),
             pages,
             contents: Contents::default(),
@@ -163,12 +178,23 @@ impl Contents {
         }
     }
 
-    /// Returns an error if the access would read lost bytes.
+    /// Returns an error if the access would read lost bytes, or reach beyond the end of a growable
+    /// buffer.
     #[inline]
     pub(super) fn check_lost(&self, Access { span, mode }: Access) -> Result<()> {
+        if self.lost.is_empty() {
+            return Ok(());
+        }
+        let range = match span.len {
+            Span::TO_END => 0..self.len,
+            _ => span.range(),
+        };
+        if range.end > self.len {
+            return Err(LossReason::BeyondEnd.error(&range, self));
+        }
         if mode != Mode::Overwrite
-            && !self.lost.is_empty()
-            && let Some((range, loss)) = self.lost.first_in(span.range())
+            && !range.is_empty()
+            && let Some((range, loss)) = self.lost.first_in(range)
         {
             return Err(loss.error(&range, self));
         }
@@ -207,6 +233,15 @@ impl LossReason {
                 format!("{what} could not be reloaded after a restart: {message}"),
                 "write them again",
             ),
+            Self::BeyondEnd => {
+                return Error::invalid(
+                    format!(
+                        "bytes {range:?} reach beyond the end of {label}, which has shrunk to {len} bytes"
+                    ),
+                    "grow it again with `resize`, or take a new slice, and use that in any list or \
+                     pointer table",
+                );
+            }
         };
         Error::ContentsLost {
             reason,

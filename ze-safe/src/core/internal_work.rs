@@ -69,7 +69,7 @@ impl LockedContext<'_> {
     pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
         let contents = &mut self.block(memory).contents;
         if std::mem::take(&mut contents.needs_zeroing) {
-            let to = span_of(memory, 0..contents.len);
+            let to = span_of(memory, contents.zero_from..contents.len);
             let pattern = [0].as_slice().into();
             let stream = self.stream_for_internal_work(timeline, memory);
             self.post_internal(stream, Op::Step(Step::Fill { to, pattern }));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::block::span_of;
 use crate::protocol::{Access, Mode};
-use crate::types::{Id, RangeMap};
+use crate::types::{Id, RangeMap, Span};
 
 /// Combines the accesses of all the steps, as if they were one piece of work. Each byte appears
 /// once, with a mode that covers all its uses. The cost of submitting a replay then depends on the
@@ -17,6 +17,9 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
         written: RangeMap<()>,
         /// The bytes that are in either.
         used: RangeMap<()>,
+        /// How kernels use all of a growable buffer. This is kept apart from the ranges, each of which
+        /// has to be checked against the buffer's length.
+        to_end: Option<Mode>,
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
     for &Access { span, mode } in in_order {
@@ -24,7 +27,12 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
             read,
             written,
             used,
+            to_end,
         } = uses.entry(span.memory).or_default();
+        if span.len == Span::TO_END {
+            *to_end = to_end.filter(|&it| it != Mode::Read).or(Some(mode));
+            continue;
+        }
         if mode != Mode::Overwrite {
             // Bytes that an earlier step has used are either in `read` already, or no longer
             // have their old contents.
@@ -36,11 +44,23 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
         }
     }
     let mut accesses = Vec::new();
-    for (memory, BlockUse { read, written, .. }) in uses {
+    for (
+        memory,
+        BlockUse {
+            read,
+            written,
+            to_end,
+            ..
+        },
+    ) in uses
+    {
         let mut push = |range, mode| {
             let span = span_of(memory, range);
             accesses.push(Access { span, mode });
         };
+        if let Some(mode) = to_end {
+            push(0..Span::TO_END, mode);
+        }
         for (range, ()) in read.parts(0..u64::MAX) {
             written
                 .parts(range.clone())

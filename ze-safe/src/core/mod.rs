@@ -41,6 +41,7 @@
 //! | an upload or a download | [`transfer`] splits it into chunks, and submits each like a launch; [`staging`] has the slots |
 //! | a wait | [`timeline`], [`shared_wait`] |
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
+//! | resizing a growable buffer | [`growable`] |
 //! | a guard | [`host_view`] creates it, and [`host_access`] tracks it |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
 //! | a profile | [`profiler`] collects the times, and [`active_profile`] has the thread and the file |
@@ -80,6 +81,7 @@ mod context;
 mod drop_queue;
 mod fast_path;
 mod file_source;
+mod growable;
 mod hold;
 mod host_access;
 mod host_view;

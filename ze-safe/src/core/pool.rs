@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::block::{Block, span_of};
+use super::block::{Block, Origin, span_of};
 use super::{CallState, ContextShared, LockedContext, TrackedObject};
 use crate::protocol::{Command, Memory, request};
 use crate::types::info::MemoryUsage;
@@ -116,6 +116,12 @@ impl Pool {
             return Err(Error::OutOfMemory { detail });
         }
         Ok(())
+    }
+
+    /// Records that a buffer's length has changed from `before` to `len`.
+    pub(super) fn update_in_use(&mut self, before: u64, len: u64) {
+        self.usage.in_use = self.usage.in_use - before + len;
+        self.peak = self.peak.max(self.usage.in_use);
     }
 
     /// Adds a block's capacity to the reserved totals, or subtracts it, depending on `change`.
@@ -237,9 +243,7 @@ impl LockedContext<'_> {
 
     /// Makes a block the memory of a new buffer of `len` bytes.
     fn assign_to_buffer(&mut self, id: Id, len: u64, zeroed: bool) -> Id {
-        let pool = &mut self.pool;
-        pool.usage.in_use += len;
-        pool.peak = pool.peak.max(pool.usage.in_use);
+        self.pool.update_in_use(0, len);
         // The previous owner's held work may still fail, and poison the block. `ClearPoison` would
         // run before that work, whereas zeroing is ordered after it.
         let zeroed = zeroed || self.uses_of(id).any(|it| self.is_held(it));
@@ -255,12 +259,17 @@ impl LockedContext<'_> {
         id
     }
 
-    /// Returns a dropped buffer's block to its free list.
+    /// Returns a dropped buffer's block to its free list, or frees it if it is not the pool's.
     pub(super) fn recycle(&mut self, id: Id) {
         let block = self.block(id);
         let (class, len) = (block.class, std::mem::take(&mut block.contents).len);
+        let is_pooled = matches!(block.origin, Origin::Pool);
         let pool = &mut self.pool;
         pool.usage.in_use -= len;
+        if !is_pooled {
+            pool.update_reserved(class, u64::saturating_sub);
+            return self.destroy(id);
+        }
         pool.clock += 1;
         let free_list = pool.free_lists.entry(class).or_default();
         free_list.blocks.push(id);
@@ -285,8 +294,43 @@ impl LockedContext<'_> {
             && limit.is_some_and(|limit| reserved.saturating_add(class.capacity) > limit)
     }
 
+    /// Returns an error if growing a block's buffer to `len` bytes would exceed the user's limit.
+    pub(super) fn check_limit_for(&mut self, id: Id, len: u64) -> Result<()> {
+        match len.saturating_sub(self.block(id).contents.len) {
+            0 => Ok(()),
+            more => self.pool.check_limit(more),
+        }
+    }
+
+    /// Like [`make_room`](Self::make_room), for a block that is to grow to `len` bytes and `capacity`.
+    pub(super) fn make_room_to_grow(&mut self, id: Id, len: u64, capacity: u64) -> bool {
+        let block = self.block(id);
+        let (more, mut class) = (len.saturating_sub(block.contents.len), block.class);
+        class.capacity = capacity.saturating_sub(class.capacity);
+        self.make_room(class, more)
+    }
+
+    /// Counts a growable block as having at least `capacity` bytes, if its device has room for them.
+    /// Returns its previous capacity.
+    pub(super) fn raise_capacity(&mut self, id: Id, capacity: u64) -> Result<u64> {
+        let mut more = self.block(id).class;
+        let before = more.capacity;
+        more.capacity = capacity.saturating_sub(before);
+        self.pool.check_device(more, self.shared)?;
+        self.set_capacity(id, before + more.capacity);
+        Ok(before)
+    }
+
+    /// Changes the memory that a growable block counts as having.
+    pub(super) fn set_capacity(&mut self, id: Id, capacity: u64) {
+        let class = self.block(id).class;
+        let change = |total, before| total - before + capacity;
+        self.pool.update_reserved(class, change);
+        self.block(id).class.capacity = capacity;
+    }
+
     /// Frees all the unused blocks and staging slots.
-    fn free_unused(&mut self) {
+    pub(super) fn free_unused(&mut self) {
         self.evict_down_to(0);
         self.trim_staging();
     }

@@ -11,7 +11,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::block::{Block, LastUses, span_of};
+use super::block::{Block, LastUses, Origin, span_of};
 use super::progress::Failure;
 use super::reload::LastChunk;
 use super::transfer::chunks;
@@ -192,10 +192,16 @@ impl LockedContext<'_> {
         let (mut blocks, mut loads) = (Vec::new(), VecDeque::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
-                TrackedObject::Block(block) => {
-                    let reply = session.request(block.class.request(id, context), WaitMode::Async);
-                    blocks.push((block, reply));
-                }
+                TrackedObject::Block(block) => match &mut block.origin {
+                    Origin::Pool => {
+                        let request = block.class.request(id, context);
+                        blocks.push((block, session.request(request, WaitMode::Async)));
+                    }
+                    Origin::Reserved(it) => {
+                        let (device, len) = (block.class.device, block.contents.len);
+                        objects.push(send(it.request(id, context, device, len).into()));
+                    }
+                },
                 TrackedObject::Timeline(timeline) => {
                     timeline.start(session, id, seq);
                     objects.push(send(timeline.request(id, context).into()));
@@ -255,8 +261,16 @@ impl Block {
         }
         self.uses = LastUses::default();
         contents.needs_zeroing = false;
+        if contents.len == 0 {
+            return;
+        }
         contents.lost.insert(0..contents.len, LossReason::Restart);
         for (range, placed) in contents.saved.restorable(&guarded) {
+            // Scratch ranges can reach beyond the end of a growable buffer.
+            let range = range.start..range.end.min(contents.len);
+            if range.is_empty() {
+                continue;
+            }
             restorations.push(Restoration {
                 device: self.class.device,
                 skip: (range.start - placed.base) as usize,

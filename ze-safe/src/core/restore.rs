@@ -30,7 +30,7 @@ impl LockedContext<'_> {
     }
 
     /// Takes a stamp, which is newer than those of all existing sources.
-    fn next_stamp(&mut self) -> u64 {
+    pub(super) fn next_stamp(&mut self) -> u64 {
         self.seq += 1;
         self.seq
     }

@@ -145,6 +145,7 @@ impl CallState<'_> {
         let contents = &mut locked.block(span.memory).contents;
         let mode = Mode::Overwrite;
         contents.check_guards(Access { span, mode }, Accessor::Work)?;
+        contents.check_lost(Access { span, mode })?;
         contents.lost.insert(span.range(), LossReason::Interrupted);
         // A write to the whole buffer needs no zeroing, since each byte ends up written or lost.
         contents.needs_zeroing &= span.len < contents.len;

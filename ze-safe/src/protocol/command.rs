@@ -26,6 +26,14 @@ pub enum Command<'a> {
     /// A hint that a wait for the next launch on this stream will follow at once. The backend can then
     /// make that launch a marker, which saves submitting one.
     MarkNextLaunch(Id),
+    /// Sets the length of a growable allocation, for the work that is posted later. That much memory
+    /// must be mapped. The bytes beyond it are no longer poisoned.
+    SetLength {
+        /// The allocation.
+        memory: Id,
+        /// Its length in bytes.
+        len: u64,
+    },
     /// Creates a recorded list from another. It can't fail, because the driver is given the new steps
     /// only when they are first replayed.
     DeriveList(#[serde(borrow)] Box<DerivedList<'a>>),
@@ -357,12 +365,13 @@ impl<'a> Step<'a> {
         })
     }
 
-    /// The total length of the spans that the step uses.
+    /// The total length of the spans that the step uses, other than those of [`Span::TO_END`].
     #[inline(always)]
     pub(crate) fn bytes_used(&self) -> u64 {
         match self {
             Self::Launch(launch) | Self::LaunchWith(launch, _) => {
-                launch.arguments.accesses().map(|it| it.span.len).sum()
+                let lens = launch.arguments.accesses().map(|it| it.span.len);
+                lens.fold(0, u64::wrapping_add) % Span::TO_END
             }
             Self::Copy { from, to } | Self::CopyRegion { from, to, .. } => from.len + to.len,
             Self::Fill { to, .. } | Self::Prefetch(to) | Self::Advise(to, _) => to.len,
@@ -427,7 +436,10 @@ impl Command<'_> {
         match self {
             Self::Work(work) => matches!(work.op, Op::Step(_)),
             Self::ClearPoison(_) => true,
-            Self::Destroy(_) | Self::MarkNextLaunch(_) | Self::DeriveList(_) => false,
+            Self::Destroy(_)
+            | Self::MarkNextLaunch(_)
+            | Self::DeriveList(_)
+            | Self::SetLength { .. } => false,
         }
     }
 
@@ -437,7 +449,7 @@ impl Command<'_> {
         match self {
             Self::Work(work) => work.activity(),
             Self::Destroy(_) => Activity::of(Operation::Destroy),
-            Self::ClearPoison(_) => Activity::of(Operation::Allocate),
+            Self::ClearPoison(_) | Self::SetLength { .. } => Activity::of(Operation::Allocate),
             Self::MarkNextLaunch(_) => Activity::of(Operation::Order),
             Self::DeriveList(_) => Activity::of(Operation::Record),
         }

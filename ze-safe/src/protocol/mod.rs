@@ -34,6 +34,7 @@ mod inventory;
 mod migration;
 mod raw_function;
 pub mod request;
+pub(crate) mod reservation;
 mod shared_file;
 
 use std::fmt::Debug;

@@ -118,6 +118,13 @@ requests! {
     /// placed host memory in the [`SharedFile`](super::SharedFile), it replies with the offset, and
     /// the memory is all zeros.
     Allocate { id: Id, context: Id, device: DeviceId, memory: Memory, len: u64 } -> Option<u64>;
+    /// Reserves addresses for device memory that can grow to `capacity` bytes. It then has the effect
+    /// of a [`MapMemory`] and a [`SetLength`](super::Command::SetLength) with `len`.
+    Reserve { id: Id, context: Id, device: DeviceId, capacity: u64, len: u64 } -> ();
+    /// Maps or unmaps memory in a reservation, so that it has just enough for `len` bytes. New memory
+    /// is not cleared. `len` must be at least the allocation's length, and no unfinished work may use
+    /// the bytes beyond it.
+    MapMemory { memory: Id, len: u64 } -> ();
     /// Makes a span resident on a device, or evicts it.
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
     /// Builds a native binary from one module, or links several. `flags` contains no NUL byte.
@@ -268,6 +275,9 @@ impl Request<'_> {
             Self::CreateContext(_) => (Operation::CreateContext, None, 0),
             Self::CreateTimeline(_) => (Operation::CreateTimeline, None, 0),
             Self::Allocate(it) => (Operation::Allocate, None, it.len),
+            Self::Reserve(Reserve { len, .. }) | Self::MapMemory(MapMemory { len, .. }) => {
+                (Operation::Allocate, None, *len)
+            }
             Self::SetResidency(it) => (Operation::Hint, None, it.span.len),
             Self::Compile(_) => (Operation::Build, None, 0),
             Self::LoadModule(_) => (Operation::Load, None, 0),

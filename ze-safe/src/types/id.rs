@@ -26,7 +26,8 @@ pub struct Point {
     pub seq: u64,
 }
 
-/// A range of bytes in an allocation. It may be empty, but always lies inside the allocation.
+/// A range of bytes in an allocation. It may be empty. It lies inside the allocation, unless that is
+/// growable: then it only has to when work that uses it is posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// The allocation.
@@ -38,6 +39,10 @@ pub struct Span {
 }
 
 impl Span {
+    /// The length of a span that covers all of a growable allocation, however long that is at the
+    /// time. Only a kernel's arguments and the targets of a pointer table have such spans.
+    pub const TO_END: u64 = 1 << 63;
+
     /// The span's bytes, as offsets into its allocation.
     pub fn range(&self) -> std::ops::Range<u64> {
         self.offset..self.offset + self.len

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
-use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 const NAME: &str = "ze-card";
 
@@ -33,6 +33,27 @@ pub struct Backing {
     /// The file's device and inode.
     identity: (u64, u64),
     end: AtomicU64,
+}
+
+/// One contiguous mapping of the memory of several objects. It stays valid after they are gone.
+#[derive(Debug)]
+pub(super) struct JoinedView {
+    pub start: NonNull<u8>,
+    pub size: usize,
+    /// The offset and size of each part in the file.
+    pub parts: Vec<(u64, u64)>,
+}
+
+// SAFETY: a view only hands out the address of its memory, which belongs to no thread.
+unsafe impl Send for JoinedView {}
+// SAFETY: as above.
+unsafe impl Sync for JoinedView {}
+
+impl Drop for JoinedView {
+    fn drop(&mut self) {
+        // SAFETY: this is the view's own mapping, and whatever uses it holds the view.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.size) };
+    }
 }
 
 /// This process's file, which the first call creates.
@@ -83,6 +104,26 @@ impl Backing {
             )
         }?;
         Ok((offset, NonNull::new(start.cast()).ok_or(Errno::NOMEM)?))
+    }
+
+    /// Maps several ranges of the file, given by their offsets and sizes, one right after the other.
+    pub(super) fn join(&self, parts: Vec<(u64, u64)>) -> Result<JoinedView, Errno> {
+        let size = parts.iter().map(|it| it.1 as usize).sum();
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: a mapping at an address of the kernel's choice disturbs no other.
+        let start = unsafe { mmap_anonymous(ptr::null_mut(), size, ProtFlags::empty(), flags) }?;
+        let view = JoinedView {
+            start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?,
+            size,
+            parts,
+        };
+        let (mut next, flags) = (start, MapFlags::SHARED | MapFlags::FIXED);
+        for &(offset, size) in &view.parts {
+            // SAFETY: this replaces a part of the view, which nothing uses yet.
+            unsafe { mmap(next, size as usize, READ_WRITE, flags, &self.file, offset) }?;
+            next = next.wrapping_byte_add(size as usize);
+        }
+        Ok(view)
     }
 
     /// Gives pages back to the system.

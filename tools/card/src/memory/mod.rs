@@ -3,6 +3,8 @@
 #[allow(unsafe_code)]
 mod backing;
 #[allow(unsafe_code)]
+mod binding;
+#[allow(unsafe_code)]
 mod object;
 #[allow(unsafe_code)]
 mod space;

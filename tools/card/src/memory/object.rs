@@ -4,10 +4,11 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise, munmap};
 
-use super::backing::{UNREACHABLE_OFFSET, backing};
+use super::backing::{JoinedView, UNREACHABLE_OFFSET, backing};
 use super::{ADDRESS_BITS, PAGE_SIZE};
 use crate::settings::settings;
 
@@ -34,6 +35,8 @@ pub struct Object {
     storage: Storage,
     /// Whether the GPU has been given it. Until then Linux neither places nor pins it.
     is_placed: AtomicBool,
+    /// The last view that began with this object. Under i915, every batch asks for it again.
+    pub(super) joined: Mutex<Option<Arc<JoinedView>>>,
 }
 
 #[derive(Debug)]
@@ -80,6 +83,7 @@ impl Object {
             size,
             storage,
             is_placed: AtomicBool::new(false),
+            joined: Mutex::default(),
         })
     }
 
@@ -89,6 +93,14 @@ impl Object {
 
     pub(super) fn start(&self) -> NonNull<u8> {
         self.start
+    }
+
+    /// Its position in the backing file, if it is there.
+    pub(super) fn file_offset(&self) -> Option<u64> {
+        match self.storage {
+            Storage::File { offset, .. } => Some(offset),
+            _ => None,
+        }
     }
 
     /// Bytes of device memory that it needs while the GPU uses it.

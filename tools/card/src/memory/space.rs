@@ -1,6 +1,7 @@
 //! A GPU address space, and every access that a command makes to it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::{fmt, ptr};
@@ -8,8 +9,9 @@ use std::{fmt, ptr};
 use parking_lot::RwLock;
 use rustix::io::Errno;
 
-use super::{ADDRESS_BITS, Object, PAGE_SIZE};
-use crate::engine::{MemoryKind, MemoryMap, Region};
+use super::binding::{Binding, joined_region};
+use super::{ADDRESS_BITS, Object};
+use crate::engine::{MemoryMap, Region};
 
 /// Sign-extends a GPU address to 64 bits, as pointers hold it. Commands carry both this form and
 /// the *short* form, which has only the low `ADDRESS_BITS` bits.
@@ -36,19 +38,29 @@ impl fmt::Display for PageFault {
 #[derive(Debug, Default)]
 pub struct AddressSpace {
     /// The bindings, keyed by the short form of their address.
-    bindings: RwLock<BTreeMap<u64, Binding>>,
+    bindings: RwLock<Bindings>,
     /// The same bindings, as the interpreter sees them.
     regions: MemoryMap,
 }
 
-#[derive(Clone, Debug)]
-struct Binding {
-    object: Arc<Object>,
-    offset: u64,
-    size: u64,
-}
+type Bindings = BTreeMap<u64, Binding>;
 
 impl AddressSpace {
+    /// An address space with whole objects at these addresses.
+    pub fn with(objects: impl IntoIterator<Item = (u64, Arc<Object>)>) -> Result<Self, Errno> {
+        let space = Self::default();
+        let mut bindings = space.bindings.write();
+        for (address, object) in objects {
+            let size = object.size();
+            let binding = Binding::new(address, object, 0, size)?;
+            space.remove(&mut bindings, short(address), size);
+            space.insert(&mut bindings, short(address), binding);
+        }
+        space.join(&bindings, 0..1 << ADDRESS_BITS);
+        drop(bindings);
+        Ok(space)
+    }
+
     /// Binds `size` bytes of an object from `offset` on, in place of whatever was at `address`.
     pub fn bind(
         &self,
@@ -57,70 +69,63 @@ impl AddressSpace {
         offset: u64,
         size: u64,
     ) -> Result<(), Errno> {
-        let fits = offset
-            .checked_add(size)
-            .is_some_and(|end| end <= object.size());
-        if !fits || size == 0 || !(address | offset | size).is_multiple_of(PAGE_SIZE) {
-            return Err(Errno::INVAL);
-        }
-        object.place()?;
-        let mut bindings = self.bindings.write();
-        self.remove(&mut bindings, short(address), size);
-        self.insert(
-            &mut bindings,
-            short(address),
-            Binding {
-                object,
-                offset,
-                size,
-            },
+        let binding = Binding::new(address, object, offset, size)?;
+        let (address, mut bindings) = (short(address), self.bindings.write());
+        self.remove(&mut bindings, address, size);
+        self.insert(&mut bindings, address, binding);
+        self.join(
+            &bindings,
+            with_neighbours(&bindings, address..address + size),
         );
         Ok(())
     }
 
-    /// Unbinds a range. A kernel that is using it faults at its next access.
+    /// Unbinds a range. A kernel that is using it faults at its next access, unless the range was
+    /// joined to a neighbour.
     pub fn unbind(&self, address: u64, size: u64) {
         self.remove(&mut self.bindings.write(), short(address), size);
     }
 
-    fn insert(&self, bindings: &mut BTreeMap<u64, Binding>, address: u64, binding: Binding) {
-        let Binding {
-            object,
-            offset,
-            size,
-        } = binding.clone();
-        let kind = match object.device_size() {
-            0 => MemoryKind::Host,
-            _ => MemoryKind::Device,
-        };
-        // SAFETY: `bind` checked that the range is inside the object, which the region keeps alive.
-        // The card makes no reference to an object's bytes.
-        self.regions.insert(unsafe {
-            let start = object.start().add(offset as usize);
-            Region::new(canonical(address), size as usize, kind, start, object)
-        });
+    fn insert(&self, bindings: &mut Bindings, address: u64, binding: Binding) {
+        self.regions.insert(binding.region(canonical(address)));
         bindings.insert(address, binding);
     }
 
-    fn remove(&self, bindings: &mut BTreeMap<u64, Binding>, start: u64, size: u64) {
+    fn remove(&self, bindings: &mut Bindings, start: u64, size: u64) {
         let end = start.saturating_add(size);
         while let Some((&address, binding)) = bindings.range(..end).next_back()
             && address + binding.size > start
         {
-            let binding = binding.clone();
+            let (binding, range) = (binding.clone(), address..address + binding.size);
+            let run = with_neighbours(bindings, range.clone());
+            let is_joined = binding.can_join() && run != range;
             bindings.remove(&address);
-            self.regions.free(canonical(address));
+            if !is_joined {
+                self.regions.free(canonical(address));
+            }
             // The parts of a binding that lie before or after the range stay bound.
-            for (from, to) in [(address, start), (end, address + binding.size)] {
+            for (from, to) in [(address, start), (end, range.end)] {
                 if from < to {
-                    let part = Binding {
-                        object: binding.object.clone(),
-                        offset: binding.offset + (from - address),
-                        size: to - from,
-                    };
-                    self.insert(bindings, from, part);
+                    self.insert(bindings, from, binding.part(from - address, to - from));
                 }
             }
+            if is_joined {
+                let all = Vec::from_iter(bindings.range(run.clone()));
+                let runs = all.chunk_by(are_joined).map(region_of);
+                self.regions
+                    .replace(canonical_range(run), Vec::from_iter(runs));
+            }
+        }
+    }
+
+    /// Gives the interpreter one region for each run of adjacent bindings in a range, since it stops
+    /// a pointer at the end of a region.
+    fn join(&self, bindings: &Bindings, range: Range<u64>) {
+        let all = Vec::from_iter(bindings.range(range));
+        for run in all.chunk_by(are_joined).filter(|run| run.len() > 1) {
+            let region = region_of(run);
+            let range = region.address()..region.address() + region.size() as u64;
+            self.regions.replace(range, [region]);
         }
     }
 
@@ -219,4 +224,36 @@ impl AddressSpace {
             unsafe { AtomicU64::from_ptr(memory.cast()) }.store(value, Ordering::Release);
         })
     }
+}
+
+fn are_joined(&(first, a): &(&u64, &Binding), &(second, b): &(&u64, &Binding)) -> bool {
+    a.can_join() && b.can_join() && canonical(*first) + a.size == canonical(*second)
+}
+
+fn region_of(run: &[(&u64, &Binding)]) -> Arc<Region> {
+    match run {
+        [(address, only)] => only.region(canonical(**address)),
+        _ => joined_region(
+            canonical(*run[0].0),
+            &Vec::from_iter(run.iter().map(|it| it.1)),
+        ),
+    }
+}
+
+/// Extends a range over the bindings on both sides that can be joined to it.
+fn with_neighbours(bindings: &Bindings, Range { mut start, mut end }: Range<u64>) -> Range<u64> {
+    while let Some((&address, binding)) = bindings.range(..start).next_back()
+        && binding.can_join()
+        && address + binding.size == start
+    {
+        start = address;
+    }
+    while let Some(binding) = bindings.get(&end).filter(|it| it.can_join()) {
+        end += binding.size;
+    }
+    start..end
+}
+
+fn canonical_range(range: Range<u64>) -> Range<u64> {
+    canonical(range.start)..canonical(range.end - 1).saturating_add(1)
 }

@@ -100,6 +100,7 @@ pub fn destroy(handle: ze_context_handle_t) -> Result {
         registry::remove(&*object);
     }
     let memory = &context.memory;
+    memory.free_virtual_memory();
     (memory.allocations().iter()).try_for_each(|allocation| memory.free(allocation))
 }
 

@@ -148,6 +148,12 @@ fn allocation_to_free(context: &Context, pointer: *mut c_void) -> Result<Arc<All
         allocation.lifetime
     );
     require!(
+        !allocation.is_run(),
+        ZE_RESULT_ERROR_INVALID_ARGUMENT,
+        "{pointer:p} is in {}, which only zeVirtualMemFree can free",
+        allocation.lifetime
+    );
+    require!(
         pointer.addr() == allocation.address(),
         ZE_RESULT_ERROR_INVALID_ARGUMENT,
         "{pointer:p} is not the start of {}",

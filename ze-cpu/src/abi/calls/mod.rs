@@ -16,6 +16,7 @@ pub(super) mod mutable;
 pub(super) mod queue;
 pub(super) mod sysman;
 pub(super) mod transfer;
+pub(super) mod virtual_memory;
 
 use std::sync::Arc;
 

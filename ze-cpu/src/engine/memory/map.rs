@@ -1,6 +1,7 @@
 //! Finds the allocation that an address belongs to.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -34,6 +35,14 @@ impl MemoryMap {
     /// Adds an allocation. It takes precedence over any freed range that it overlaps.
     pub fn insert(&self, region: Arc<Region>) {
         self.0.write().live.insert(region.address, region);
+    }
+
+    /// Replaces the allocations that start in `range`, all at once. Running kernels can go on using
+    /// the old ones.
+    pub fn replace(&self, range: Range<u64>, regions: impl IntoIterator<Item = Arc<Region>>) {
+        let live = &mut self.0.write().live;
+        live.extract_if(range, |_, _| true).for_each(drop);
+        live.extend(regions.into_iter().map(|it| (it.address, it)));
     }
 
     /// Removes the allocation that starts at `address`. A running kernel that uses it faults at its

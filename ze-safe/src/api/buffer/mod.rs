@@ -3,6 +3,7 @@
 //! A [`Buffer`] is a [`View`] with an element type and a kind of [`memory`]. The host accesses host
 //! and shared buffers through the guards in [`guard`].
 
+mod growable;
 mod guard;
 pub mod memory;
 mod part;
@@ -14,9 +15,9 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
 
 use bytemuck::Pod;
+pub use growable::GrowableBuffer;
 pub use guard::{ReadGuard, WriteGuard};
 use memory::Memory;
 pub use region::Region;
@@ -105,6 +106,16 @@ pub type HostBuffer<T> = Buffer<T, memory::Host>;
 /// ```
 pub type SharedBuffer<T> = Buffer<T, memory::Shared>;
 
+fn size_in_bytes<T>(len: usize) -> Result<u64> {
+    let bytes = len.checked_mul(size_of::<T>());
+    let bytes = bytes.filter(|&bytes| bytes <= isize::MAX as usize);
+    bytes.map(|bytes| bytes as u64).ok_or_else(|| {
+        let element = type_name::<T>();
+        let detail = format!("{len} elements of {element} don't fit in the address space");
+        Error::OutOfMemory { detail }
+    })
+}
+
 impl<T: Pod, M: Memory> Buffer<T, M> {
     pub(crate) async fn allocate(
         context: &Context,
@@ -112,16 +123,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         zeroed: bool,
         wait_mode: WaitMode,
     ) -> Result<Self> {
-        let bytes = len
-            .checked_mul(size_of::<T>())
-            .filter(|&bytes| bytes <= isize::MAX as usize);
-        let Some(bytes) = bytes.map(|bytes| bytes as u64) else {
-            let detail = format!(
-                "{len} elements of {} don't fit in the address space",
-                type_name::<T>()
-            );
-            return Err(Error::OutOfMemory { detail });
-        };
+        let bytes = size_in_bytes::<T>(len)?;
         let (shared, device) = (&context.shared, context.device.id);
         let block = match bytes {
             0 => shared.call(wait_mode).check().map(|()| None)?,
@@ -135,20 +137,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
                 Some(call.allocate(device, M::KIND, bytes, zeroed).await?)
             }
         };
-        let allocation = Arc::new(BufferAllocation {
-            context: context.clone(),
-            block,
-            memory: M::KIND,
-            large: context.device.properties().is_large(bytes),
-            fills: Default::default(),
-            label: Default::default(),
-            lends_pages: Default::default(),
-        });
-        let view = View {
-            allocation,
-            offset: 0,
-            bytes,
-        };
+        let view = BufferAllocation::new(context, block, M::KIND, bytes).into_view(bytes);
         Ok(Self::from_view(view, len))
     }
 
@@ -280,12 +269,7 @@ impl<T, M> Buffer<T, M> {
     /// [`Runtime::retry`](crate::Runtime::retry), or check
     /// [`Runtime::restarts`](crate::Runtime::restarts). On a slice, this marks only that range.
     pub fn mark_as_scratch(&self) -> Result<()> {
-        let call = self.context().shared.call(WaitMode::Async);
-        match self.view.span() {
-            Some(span) => call.lock()?.mark_as_scratch(span),
-            None => call.check()?,
-        }
-        Ok(())
+        self.view.mark_as_scratch()
     }
 
     /// Sets the name that errors use for this buffer, and for all its clones, slices and casts.

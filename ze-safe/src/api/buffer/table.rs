@@ -92,7 +92,7 @@ impl Stream {
             // An empty buffer has no address, so its entry is an empty span of the table itself.
             let address = |buffer: &&dyn AnyBuffer| {
                 Ok(buffer
-                    .view()
+                    .view_for_kernels()
                     .span_in(self.context())?
                     .unwrap_or(Span { len: 0, ..to }))
             };
@@ -104,7 +104,10 @@ impl Stream {
                     .await
             })?;
         }
-        let targets: Arc<[View]> = buffers.iter().map(|buffer| buffer.view().clone()).collect();
+        let targets: Arc<[View]> = buffers
+            .iter()
+            .map(|buffer| buffer.view_for_kernels().clone())
+            .collect();
         let kind = |view: &View| {
             (
                 view.allocation.memory,

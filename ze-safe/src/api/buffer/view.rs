@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::api::Context;
 use crate::core::{DroppedResource, FillFunctions};
-use crate::protocol::Memory;
+use crate::protocol::{Memory, WaitMode};
 use crate::types::{BufferLabel, Error, Id, Result, Span};
 
 /// A [`Buffer`](crate::Buffer) of any element type and kind of memory, for lists of them.
@@ -17,6 +17,11 @@ pub trait AnyBuffer: AsView + Send + Sync {}
 /// Gives access to a buffer's [`View`]. It is private, which seals [`AnyBuffer`].
 pub(crate) trait AsView {
     fn view(&self) -> &View;
+
+    /// The view that a kernel gets. That of a growable buffer follows its length.
+    fn view_for_kernels(&self) -> &View {
+        self.view()
+    }
 }
 
 /// Owns a block from the context's pool, on behalf of a buffer and all its clones, slices and
@@ -28,11 +33,37 @@ pub(crate) struct BufferAllocation {
     pub(crate) memory: Memory,
     /// Whether the allocation is so large that kernels need 64-bit offsets for it.
     pub(crate) large: bool,
+    pub(crate) is_growable: bool,
     /// The functions that were given to `write_with`.
     pub(crate) fills: FillFunctions,
     pub(crate) label: Mutex<BufferLabel>,
     /// Whether the user has called `lend_pages`.
     pub(crate) lends_pages: AtomicBool,
+}
+
+impl BufferAllocation {
+    /// Takes ownership of a block that has at most `capacity` bytes.
+    pub(crate) fn new(context: &Context, block: Option<Id>, memory: Memory, capacity: u64) -> Self {
+        Self {
+            context: context.clone(),
+            block,
+            memory,
+            large: context.device.properties().is_large(capacity),
+            is_growable: false,
+            fills: Default::default(),
+            label: Default::default(),
+            lends_pages: Default::default(),
+        }
+    }
+
+    /// Returns the first view of the allocation, which covers its first `bytes`.
+    pub(crate) fn into_view(self, bytes: u64) -> View {
+        View {
+            allocation: Arc::new(self),
+            offset: 0,
+            bytes,
+        }
+    }
 }
 
 impl Drop for BufferAllocation {
@@ -86,6 +117,13 @@ impl View {
             let label = self.label().0.map(|label| format!(" {label:?}"));
             context.check_owns(owner, &format!("buffer{}", label.unwrap_or_default()))?;
         }
+        // Intel's driver gives another device only one piece of a reservation, at another address.
+        if owner.device.id != context.device.id && self.allocation.is_growable {
+            return Err(Error::unsupported(
+                format!("using a growable buffer from {}", context.device.name()),
+                "a stream of the buffer's own device, which can copy it to an ordinary buffer",
+            ));
+        }
         if owner.device.id != context.device.id
             && self.allocation.memory != Memory::Host
             && !context.device.can_access(&owner.device)
@@ -100,6 +138,15 @@ impl View {
             ));
         }
         Ok(self.span())
+    }
+
+    pub(crate) fn mark_as_scratch(&self) -> Result<()> {
+        let call = self.allocation.context.shared.call(WaitMode::Async);
+        match self.span() {
+            Some(span) => call.lock()?.mark_as_scratch(span),
+            None => call.check()?,
+        }
+        Ok(())
     }
 }
 

@@ -8,7 +8,8 @@ use ze_spirv::Type;
 
 use super::ExpectedArg;
 use crate::api::buffer::{AsView, View};
-use crate::api::{Buffer, PointerTable};
+use crate::api::{Buffer, GrowableBuffer, PointerTable};
+use crate::types::Span;
 
 /// One argument of a launch. A tuple of anything that converts to it is an argument list, and so is
 /// a `Vec<Arg>` built at run time.
@@ -18,7 +19,7 @@ use crate::api::{Buffer, PointerTable};
 /// | `int`, `uint`, `float`, `half`, … | `i32` or `u32`, `f32`, `half::f16`, … |
 /// | `ushort` that holds a bfloat16 | `half::bf16` |
 /// | `float4`, `int3`, … | `[f32; 4]`, `[i32; 3]`, … |
-/// | `global T*`, `constant T*` | `&Buffer<_, _>`, `Option<&Buffer<_, _>>`, [`Overwrite`](crate::Overwrite), `&PointerTable`, [`Arg::null`] |
+/// | `global T*`, `constant T*` | `&Buffer<_, _>`, `Option<&Buffer<_, _>>`, [`Overwrite`](crate::Overwrite), `&GrowableBuffer<_>`, `&PointerTable`, [`Arg::null`] |
 /// | `local T*` | [`Arg::local`] |
 /// | a struct | [`Arg::structure`], [`Arg::bytes`] |
 ///
@@ -113,6 +114,13 @@ impl<'a, T, M> From<Option<&'a Buffer<T, M>>> for Arg<'a> {
     }
 }
 
+impl<'a, T> From<&'a GrowableBuffer<T>> for Arg<'a> {
+    #[inline]
+    fn from(buffer: &'a GrowableBuffer<T>) -> Self {
+        Self(Value::Buffer(buffer.view_for_kernels()))
+    }
+}
+
 impl<'a> From<&'a PointerTable> for Arg<'a> {
     fn from(table: &'a PointerTable) -> Self {
         Self(Value::Table(table))
@@ -163,6 +171,7 @@ numbers!(float: true, half::f16);
 impl fmt::Display for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
+            Value::Buffer(view) if view.bytes == Span::TO_END => write!(f, "{}", view.label()),
             Value::Buffer(view) => write!(f, "{} of {} bytes", view.label(), view.bytes),
             Value::Overwritten(view) => write!(f, "{} to overwrite", view.label()),
             Value::Table(table) => write!(f, "a table of {} pointers", table.len()),

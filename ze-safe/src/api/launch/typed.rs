@@ -17,7 +17,8 @@ pub use half::f16;
 
 use crate::api::memory::{Device, Memory};
 use crate::api::{
-    Arg, Buffer, Enqueue, Event, Grid, Kernel, Overwrite, PointerTable, Recorder, Stream,
+    Arg, Buffer, Enqueue, Event, Grid, GrowableBuffer, Kernel, Overwrite, PointerTable, Recorder,
+    Stream,
 };
 use crate::types::Result;
 
@@ -233,6 +234,16 @@ impl<Declared> Pointer<Declared> for Null {
 impl<T, M, Declared> Sealed<*const Declared> for &Buffer<T, M> {}
 
 impl<T: Fits<Declared>, M, Declared> Pointer<Declared> for &Buffer<T, M> {
+    #[inline]
+    fn to_arg(&self) -> Arg<'_> {
+        let () = T::SIZE_FITS;
+        Arg::from(*self)
+    }
+}
+
+impl<T, Declared> Sealed<*const Declared> for &GrowableBuffer<T> {}
+
+impl<T: Fits<Declared>, Declared> Pointer<Declared> for &GrowableBuffer<T> {
     #[inline]
     fn to_arg(&self) -> Arg<'_> {
         let () = T::SIZE_FITS;

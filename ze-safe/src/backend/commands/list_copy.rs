@@ -15,7 +15,7 @@ use crate::types::{Error, Point, Result};
 pub(super) type Steps = Arc<[Arc<Step<'static>>]>;
 
 /// A closed list of the driver.
-pub(super) struct ListCopy {
+pub(crate) struct ListCopy {
     pub(super) commands: RecordedCommands,
     /// The point of its last replay.
     pub(super) last: Option<Point>,

@@ -8,6 +8,7 @@ mod list_copy;
 mod recorded;
 mod recording;
 
+pub(super) use list_copy::ListCopy;
 pub(super) use recorded::RecordedCommands;
 pub(super) use recording::Recording;
 

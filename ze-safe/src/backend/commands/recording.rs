@@ -21,7 +21,7 @@ use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
 use crate::backend::timeline::TimelineSet;
 use crate::protocol::{Access, DerivedList, Step, request};
-use crate::types::{Engine, Error, Point, Result};
+use crate::types::{Engine, Error, Point, Result, Span};
 
 /// The steps of a list, and the driver's closed copies of it.
 pub(crate) struct Recording {
@@ -56,9 +56,20 @@ impl Recording {
             device: Arc::clone(device),
             engine: request.engine,
         };
-        let first = recording.record_copy(Mutations::NONE, objects)?;
-        recording.copies.borrow_mut().push_back(first);
+        // A list that reaches beyond the end of a growable buffer can't be recorded, or replayed,
+        // until that has grown again.
+        let fits = |span: Span| span.len == Span::TO_END || objects.clamp(span) == span;
+        if recording.accesses.iter().all(|it| fits(it.span)) {
+            let first = recording.record_copy(Mutations::NONE, objects)?;
+            recording.copies.borrow_mut().push_back(first);
+        }
         Ok(recording)
+    }
+
+    /// Removes all the copies, so that the next replay records a new one. The caller has to keep
+    /// them until they have finished.
+    pub(crate) fn take_copies(&mut self) -> impl Iterator<Item = Box<ListCopy>> {
+        self.copies.get_mut().drain(..)
     }
 
     /// Returns a recording with some other steps. It takes all the copies, including running ones.

@@ -17,7 +17,7 @@ use crate::types::{Error, Id, Result, Span};
 
 impl LocalContext {
     /// Runs `task` under the context's lock. If it fails, this adds `activity` to its error.
-    fn with_state<T>(
+    pub(super) fn with_state<T>(
         &self,
         activity: Activity,
         task: impl FnOnce(&mut LocalContextState) -> Result<T>,

@@ -35,14 +35,9 @@ impl LocalContext {
         state.read_last_times(Some(id));
         let objects = state.objects.remove(id);
         if !objects.is_empty() {
-            let until = state.timelines.unfinished();
             state.poisoned.forget(id);
-            match state.pending_destroys.back_mut() {
-                // Objects are often freed in batches, which then share one list of points.
-                Some(last) if last.until == until => last.objects.extend(objects),
-                _ => (state.pending_destroys).push_back(PendingDestroy { until, objects }),
-            }
         }
+        state.destroy_later(objects);
         state.destroy_unused();
         drop(state);
         for wait in waits {
@@ -109,6 +104,19 @@ impl LocalContext {
 }
 
 impl LocalContextState {
+    /// Keeps objects until the work that has been submitted so far has finished.
+    pub(super) fn destroy_later(&mut self, objects: Vec<LocalObject>) {
+        if objects.is_empty() {
+            return;
+        }
+        let until = self.timelines.unfinished();
+        match self.pending_destroys.back_mut() {
+            // Objects are often freed in batches, which then share one list of points.
+            Some(last) if last.until == until => last.objects.extend(objects),
+            _ => (self.pending_destroys).push_back(PendingDestroy { until, objects }),
+        }
+    }
+
     /// Destroys the pending objects that no work needs any more, and returns whether there were
     /// any. This doesn't wait for unfinished work.
     #[inline]

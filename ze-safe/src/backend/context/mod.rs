@@ -25,6 +25,8 @@
 mod batch;
 mod create;
 mod destroy;
+#[allow(unsafe_code, reason = "memory must not be unmapped while it is in use")]
+mod growable;
 mod monitor;
 mod profile;
 mod progress;

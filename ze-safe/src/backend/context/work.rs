@@ -194,8 +194,10 @@ impl LocalContextState {
                 false => sink.list_for_copy()?.copy(range(from)?, range(to)?, None),
             },
             Op::StorePointers { to, targets } => {
-                let addresses = targets.iter().map(|it| Ok(range(it)?.address()));
-                let addresses = addresses.collect::<Result<Vec<u64>>>()?;
+                // A target may lie beyond the present end of a growable allocation.
+                let address =
+                    |it: &Span| Ok(range(&Span { offset: 0, ..*it })?.address() + it.offset);
+                let addresses = targets.iter().map(address).collect::<Result<Vec<u64>>>()?;
                 let bytes = bytemuck::cast_slice(&addresses);
                 sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
@@ -310,7 +312,13 @@ impl LocalContextState {
 }
 
 /// Visits each memory access of an operation. Those of a replay are stored with its list.
-fn for_each_access(op: &Op<'_>, objects: &ObjectTable, visit: impl FnMut(Access)) {
+fn for_each_access(op: &Op<'_>, objects: &ObjectTable, mut visit: impl FnMut(Access)) {
+    let visit = |Access { span, mode }| {
+        let span = objects.clamp(span);
+        if span.len > 0 {
+            visit(Access { span, mode });
+        }
+    };
     match op {
         Op::Replay(id) if let Ok(list) = objects.list(*id) => {
             list.accesses.iter().copied().for_each(visit);

@@ -39,6 +39,9 @@ pub(crate) struct Capabilities {
     /// The launches of a closed list can be changed, as far as each device says. Otherwise an updated
     /// list is recorded again.
     pub(crate) mutable_lists: bool,
+    /// Memory can be mapped into reserved addresses, and one command can span several mappings.
+    /// Otherwise there are no growable buffers.
+    pub(crate) virtual_memory: bool,
 }
 
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
@@ -63,6 +66,7 @@ impl Capabilities {
             device_status: has_api(6) || build.is_none() || is_from(R23_26),
             quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
             host_pointers: true,
+            virtual_memory: build.is_none() || is_from(R23_26),
             batches: has_api(9) && api.has(Function::zeCommandListImmediateAppendCommandListsExp),
             mutable_lists: driver
                 .has_extension(&ZE_MUTABLE_COMMAND_LIST_EXP_NAME.to_string_lossy())
@@ -87,14 +91,15 @@ impl Capabilities {
                 "quick-destroy" => self.quick_destroy = false,
                 "batches" => self.batches = false,
                 "mutable-lists" => self.mutable_lists = false,
+                "virtual-memory" => self.virtual_memory = false,
                 _ => {
                     return Err(Error::invalid(
                         format!(
                             "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
                         ),
                         "list any of `in-order-lists`, `list-wait`, `device-status`, \
-                         `quick-destroy`, `host-pointers`, `mutable-lists` and `batches` with commas \
-                         between them, or unset it",
+                         `quick-destroy`, `host-pointers`, `mutable-lists`, `virtual-memory` and \
+                         `batches` with commas between them, or unset it",
                     ));
                 }
             }
@@ -125,7 +130,7 @@ mod tests {
             (
                 24595,
                 3,
-                "device-status,list-wait,in-order-lists,quick-destroy",
+                "device-status,list-wait,in-order-lists,quick-destroy,virtual-memory",
             ),
             (26690, 3, "list-wait,in-order-lists,quick-destroy"),
             (26918, 3, "in-order-lists,quick-destroy"),

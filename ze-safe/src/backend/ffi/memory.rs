@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use ze_sys::*;
 
 use super::capabilities::reuses_freed_host_pointers;
-use super::{Context, Device, Handle};
+use super::{Context, Device, Handle, Reservation};
 use crate::protocol::{Memory, SharedFile, SharedPages};
 use crate::types::{Bytes, Error, Result, overlap};
 
@@ -28,6 +28,8 @@ pub(crate) struct UsmAllocation {
     pub(crate) kind: Memory,
     /// The pages of host memory that is shared with the application.
     pages: Option<SharedPages>,
+    /// The addresses and the memory, if the allocation is growable.
+    reservation: Option<Reservation>,
     /// The devices that have to evict the allocation before it is freed or made resident again.
     ///
     /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
@@ -141,8 +143,39 @@ impl UsmAllocation {
             len,
             kind: memory,
             pages: None,
+            reservation: None,
             resident_on: Mutex::default(),
         })
+    }
+
+    /// A growable allocation, with a length of zero.
+    pub(crate) fn reserved(context: &Arc<Context>, reservation: Reservation) -> Self {
+        Self {
+            context: Arc::clone(context),
+            base: Handle(reservation.base.0),
+            len: 0,
+            kind: Memory::Device,
+            pages: None,
+            reservation: Some(reservation),
+            resident_on: Mutex::default(),
+        }
+    }
+
+    /// Sets a growable allocation's length, up to what is mapped, and returns the old one.
+    pub(crate) fn set_len(&mut self, len: u64) -> u64 {
+        let mapped = self.reservation.as_ref().map(Reservation::mapped);
+        let len = mapped.map_or(self.len, |mapped| len.min(mapped));
+        mem::replace(&mut self.len, len)
+    }
+
+    /// Maps or unmaps a growable allocation's memory, to leave enough for its own length and `len`.
+    ///
+    /// # Safety
+    /// As for [`Reservation::fit`].
+    pub(crate) unsafe fn fit(&mut self, len: u64) -> Result<()> {
+        let len = len.max(self.len);
+        // SAFETY: this function has the same requirements.
+        (self.reservation.as_mut()).map_or(Ok(()), |it| unsafe { it.fit(len) })
     }
 
     /// The allocation's offset in the shared file, if it is there.
@@ -165,8 +198,9 @@ impl UsmAllocation {
     /// part of an allocation.
     pub(crate) fn set_resident(&self, device: &Device, resident: bool) -> Result<()> {
         // Intel's driver migrates resident shared memory at every submission, even while the host
-        // is accessing it through a guard.
-        if self.kind == Memory::Shared {
+        // is accessing it through a guard. Growable memory has to stay resident, because a kernel's
+        // argument names only one piece of it.
+        if self.kind == Memory::Shared || self.reservation.is_some() {
             return Ok(());
         }
         // Under xe, evicting unbinds the allocation, along with others that the driver has pooled
@@ -231,6 +265,10 @@ fn check_size(device: &Device, memory: Memory, len: u64) -> Result<()> {
 
 impl Drop for UsmAllocation {
     fn drop(&mut self) {
+        // A reservation frees itself.
+        if self.reservation.is_some() {
+            return;
+        }
         let (context, len) = (&self.context, self.len as usize);
         for device in self.resident_on.get_mut() {
             // SAFETY: the range is that of this allocation, and the device is the same driver's.

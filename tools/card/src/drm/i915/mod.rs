@@ -108,15 +108,14 @@ fn execute(exec: &mut ExecBuffer) -> Result {
     }
     let context = CONTEXTS.get(exec.context_id as u32)?;
     let listed = exec.objects.read_array::<ExecObject>(exec.object_count)?;
-    let space = AddressSpace::default();
+    let mut objects = Vec::new();
     for entry in &listed {
         if entry.flags & EXEC_OBJECT_PINNED == 0 || entry.relocation_count != 0 {
             stop!("unknown kind of object in i915's EXECBUFFER2: {entry:x?}");
         }
-        let object = OBJECTS.get(entry.handle)?;
-        let size = object.size();
-        space.bind(entry.address, object, 0, size)?;
+        objects.push((entry.address, OBJECTS.get(entry.handle)?));
     }
+    let space = AddressSpace::with(objects)?;
     // Linux evicts whatever the batch doesn't list, so only the list has to fit.
     if space.device_size() > settings().memory {
         return Err(Errno::NOMEM);

@@ -107,7 +107,8 @@ fn require(condition: bool) -> Option<()> {
 pub(crate) mod release {
     /// The first release that uses the CPU for small copies on an Arc card.
     pub const R23_05: u32 = 25593;
-    /// The first release whose `zeDeviceGetStatus` reports a GPU reset.
+    /// The first release whose `zeDeviceGetStatus` reports a GPU reset, and whose commands can span
+    /// several mappings of virtual memory.
     pub const R23_26: u32 = 26690;
     /// The first release that has `zeCommandListHostSynchronize`.
     pub const R23_30: u32 = 26918;

@@ -1,0 +1,183 @@
+//! A reserved range of addresses, and the physical memory that is mapped into it.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use ze_sys::*;
+
+use super::{Context, Device, Handle};
+use crate::protocol::reservation::{PAGE, mapped_len};
+use crate::types::{Bytes, Error, Result};
+
+/// The longest reservation. Drivers round a size up without checking for overflow.
+const MAX_CAPACITY: u64 = 1 << 46;
+
+/// Device memory that grows and shrinks in place, in [pieces](crate::protocol::reservation).
+pub(crate) struct Reservation {
+    context: Arc<Context>,
+    device: Arc<Device>,
+    pub(super) base: Handle<c_void>,
+    capacity: u64,
+    /// The mapped pieces, in the order of their addresses. There are no gaps between them.
+    pieces: Vec<Piece>,
+}
+
+/// A block of physical memory, which is mapped as a whole. Under i915, Intel's driver would place
+/// the rest of a partly mapped block over its neighbours.
+struct Piece {
+    memory: Handle<_ze_physical_mem_handle_t>,
+    offset: u64,
+    len: u64,
+}
+
+impl Reservation {
+    pub(crate) fn new(context: &Arc<Context>, device: &Arc<Device>, capacity: u64) -> Result<Self> {
+        if !context.capabilities().virtual_memory {
+            return Err(Error::unsupported(
+                "a growable buffer",
+                "a driver with virtual memory, such as Intel's release 23.26 or later; without \
+                 that, allocate the whole capacity with `device_buffer`",
+            ));
+        }
+        if capacity > MAX_CAPACITY {
+            let detail = format!("{} is more than the address space", Bytes(capacity));
+            return Err(Error::OutOfMemory { detail });
+        }
+        let capacity = capacity.max(1).next_multiple_of(PAGE);
+        // SAFETY: the size is a whole number of pages, and the driver picks the address.
+        let base = Handle::create(|out| unsafe {
+            call!(
+                context.driver,
+                zeVirtualMemReserve(context.handle.0, ptr::null(), capacity as usize, out)
+            )
+        })?;
+        Ok(Self {
+            context: Arc::clone(context),
+            device: Arc::clone(device),
+            base,
+            capacity,
+            pieces: Vec::new(),
+        })
+    }
+
+    /// The number of bytes that have memory behind them.
+    pub(crate) fn mapped(&self) -> u64 {
+        self.pieces.last().map_or(0, |it| it.offset + it.len)
+    }
+
+    /// Maps or unmaps pieces, so that just those that hold the first `len` bytes are left. If it
+    /// can't map them all, it maps none.
+    ///
+    /// # Safety
+    /// No unfinished command uses a piece that this unmaps. A list that was recorded while such a
+    /// piece was mapped doesn't run again.
+    pub(crate) unsafe fn fit(&mut self, len: u64) -> Result<()> {
+        let (before, wanted) = (self.mapped(), mapped_len(len, self.capacity));
+        let mut grown = Ok(());
+        while grown.is_ok() && self.mapped() < wanted {
+            grown = self.map_next();
+        }
+        let keep = if grown.is_ok() { wanted } else { before };
+        // SAFETY: either the caller guarantees that the pieces are unused, or they are new.
+        grown.and(unsafe { self.unmap_from(keep) })
+    }
+
+    fn map_next(&mut self) -> Result<()> {
+        let (driver, owner) = (&self.context.driver, self.context.handle.0);
+        let (device, offset) = (self.context.device_handle(&self.device)?, self.mapped());
+        let len = mapped_len(offset + 1, self.capacity) - offset;
+        let mut desc = ze_physical_mem_desc_t {
+            size: len as usize,
+            ..Default::default()
+        };
+        // SAFETY: the size is a whole number of pages.
+        let memory = Handle::create(|out| unsafe {
+            call!(driver, zePhysicalMemCreate(owner, device, &mut desc, out))
+        })?;
+        let (start, access) = (self.address(offset), ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE);
+        // SAFETY: the range is whole pages of this reservation that are not mapped, and the new
+        // memory has its length.
+        let mapped = unsafe {
+            call!(
+                driver,
+                zeVirtualMemMap(owner, start, desc.size, memory.0, 0, access)
+            )
+        }
+        .ok();
+        let piece = Piece {
+            memory,
+            offset,
+            len,
+        };
+        if mapped.is_ok() {
+            self.pieces.push(piece);
+        } else {
+            // Intel's driver keeps the mapping if it only failed to make the memory resident.
+            // SAFETY: no command has seen the piece.
+            let _ = unsafe { self.release(&piece) };
+        }
+        mapped
+    }
+
+    /// Frees the pieces from `offset` on.
+    ///
+    /// # Safety
+    /// As for [`fit`](Self::fit).
+    unsafe fn unmap_from(&mut self, offset: u64) -> Result<()> {
+        while let Some(piece) = self.pieces.last().filter(|it| it.offset >= offset) {
+            let (driver, owner) = (&self.context.driver, self.context.handle.0);
+            // Under i915, Intel's driver adds mapped memory to every submission until it is evicted
+            // or destroyed. Between the unmapping and that, other contexts would submit it with an
+            // address of zero.
+            if self.device.is_intel_gpu() && !self.device.eviction_unbinds {
+                let (device, start) = (self.device.handle.0, self.address(piece.offset));
+                let len = piece.len as usize;
+                // SAFETY: the range is that of one mapped piece.
+                unsafe { release!(driver, zeContextEvictMemory(owner, device, start, len)) };
+            }
+            // SAFETY: the caller guarantees that the piece is unused.
+            unsafe { self.release(piece) }?;
+            self.pieces.pop();
+        }
+        Ok(())
+    }
+
+    /// Unmaps a piece and destroys its memory, unless the backend has failed.
+    ///
+    /// # Safety
+    /// As for [`fit`](Self::fit). After a success, the piece is not used again.
+    unsafe fn release(&self, piece: &Piece) -> Result<()> {
+        let (driver, owner) = (&self.context.driver, self.context.handle.0);
+        if driver.has_failed() {
+            return Ok(());
+        }
+        let (start, len) = (self.address(piece.offset), piece.len as usize);
+        // SAFETY: the range is exactly that of the piece, which the caller guarantees to be unused.
+        unsafe {
+            call!(driver, zeVirtualMemUnmap(owner, start, len)).ok()?;
+            release!(driver, zePhysicalMemDestroy(owner, piece.memory.0), in self.context);
+        }
+        Ok(())
+    }
+
+    fn address(&self, offset: u64) -> *mut c_void {
+        self.base.0.wrapping_byte_add(offset as usize)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
+        // have finished for the last time.
+        if unsafe { self.unmap_from(0) }.is_err() {
+            // Some memory is still mapped, so it keeps its addresses and its context.
+            return mem::forget(Arc::clone(&self.context));
+        }
+        let (context, len) = (&self.context, self.capacity as usize);
+        // SAFETY: the range is the whole reservation, and nothing is mapped in it.
+        unsafe {
+            release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), in self.context);
+        }
+    }
+}
