@@ -194,6 +194,10 @@ impl exit::CallLock for LocalContext {
         let state = self.state.try_lock_until(deadline);
         state.is_some_and(|it| it.as_ref().is_none_or(is_idle))
     }
+
+    fn wait_for_holder(&self) {
+        drop(self.state.lock());
+    }
 }
 
 impl Drop for LocalContext {

@@ -38,8 +38,10 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_DEVICE: AtomicBool = AtomicBool::new(false);
 /// Whether the exit handlers that are running may be the driver's.
 static DRIVER_IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(true);
-/// The number of driver calls in progress, not counting those of a launch or a replay.
-static CALLS: AtomicUsize = AtomicUsize::new(0);
+/// The number of driver calls in progress, not counting those of a launch or a replay. There are two
+/// counters, so that one can fall to zero while new calls use the other.
+static CALLS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+static USES_SECOND_COUNTER: AtomicBool = AtomicBool::new(false);
 /// The locks under which the calls of a launch or a replay are made.
 static LOCKS: Mutex<Vec<Weak<dyn CallLock>>> = Mutex::new(Vec::new());
 /// The id of the process that registered the handler. A forked child inherits the handler but not
@@ -56,6 +58,9 @@ unsafe extern "C" {
 pub(crate) trait CallLock: Send + Sync {
     /// Waits for the lock until the deadline, and tells whether all work is known to have finished.
     fn is_idle(&self, deadline: Instant) -> bool;
+
+    /// Waits until the thread that holds the lock, if any, has released it.
+    fn wait_for_holder(&self);
 }
 
 /// Makes the exit handler wait for the calls that are made under `lock`.
@@ -107,14 +112,31 @@ pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) ->
         Function::zeCommandQueueExecuteCommandLists | Function::zeFenceReset => false,
         _ => true,
     };
-    if is_counted {
-        CALLS.fetch_add(1, Ordering::SeqCst);
+    let counter =
+        is_counted.then(|| &CALLS[usize::from(USES_SECOND_COUNTER.load(Ordering::Relaxed))]);
+    if let Some(counter) = counter {
+        counter.fetch_add(1, Ordering::SeqCst);
     }
     let outcome = (!is_exiting()).then(call);
-    if is_counted {
-        CALLS.fetch_sub(1, Ordering::Release);
+    if let Some(counter) = counter {
+        counter.fetch_sub(1, Ordering::Release);
     }
     outcome
+}
+
+/// Waits until every driver call that has already begun has returned. It doesn't keep new calls from
+/// starting. The caller must hold no [`CallLock`].
+pub(super) fn wait_for_calls_in_progress() {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let locks: Vec<_> = LOCKS.lock().iter().filter_map(Weak::upgrade).collect();
+    locks.into_iter().for_each(|it| it.wait_for_holder());
+    for (index, counter) in CALLS.iter().enumerate() {
+        USES_SECOND_COUNTER.store(index == 0, Ordering::Relaxed);
+        while counter.load(Ordering::SeqCst) > 0 {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
 }
 
 /// Runs code that can enter the driver through its page fault handler, unless the process is exiting.
@@ -153,7 +175,7 @@ extern "C" fn stop_calls(status: c_int, _: *mut c_void) {
     let deadline = Instant::now() + GRACE;
     let locks: Vec<_> = LOCKS.lock().iter().filter_map(Weak::upgrade).collect();
     let busy = locks.iter().filter(|it| !it.is_idle(deadline)).count();
-    while CALLS.load(Ordering::SeqCst) > 0 && Instant::now() < deadline {
+    while CALLS.iter().any(|it| it.load(Ordering::SeqCst) > 0) && Instant::now() < deadline {
         thread::sleep(Duration::from_micros(100));
     }
     let limit = match HAS_LOST_A_DEVICE.load(Ordering::Relaxed) {

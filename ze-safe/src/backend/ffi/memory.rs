@@ -4,10 +4,12 @@ use std::ffi::c_void;
 use std::mem;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use ze_sys::*;
 
+use super::background::When;
 use super::capabilities::reuses_freed_host_pointers;
 use super::{Context, Device, Handle, Reservation};
 use crate::protocol::{Memory, SharedFile, SharedPages};
@@ -35,6 +37,8 @@ pub(crate) struct UsmAllocation {
     /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
     /// and doesn't remove all those entries when it is freed. The next submission then crashes.
     resident_on: Mutex<Vec<Handle<_ze_device_handle_t>>>,
+    /// Whether it has to be freed [`When::AfterOtherCalls`].
+    was_in_all_submissions: AtomicBool,
 }
 
 impl UsmAllocation {
@@ -145,6 +149,7 @@ impl UsmAllocation {
             pages: None,
             reservation: None,
             resident_on: Mutex::default(),
+            was_in_all_submissions: AtomicBool::new(false),
         })
     }
 
@@ -158,6 +163,7 @@ impl UsmAllocation {
             pages: None,
             reservation: Some(reservation),
             resident_on: Mutex::default(),
+            was_in_all_submissions: AtomicBool::new(false),
         }
     }
 
@@ -209,6 +215,9 @@ impl UsmAllocation {
         // it needs room.
         if !resident && device.eviction_unbinds {
             return Ok(());
+        }
+        if resident && device.submits_resident_memory() {
+            self.was_in_all_submissions.store(true, Ordering::Relaxed);
         }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
         let (start, len) = (self.base.0, self.len as usize);
@@ -278,6 +287,18 @@ impl Drop for UsmAllocation {
                     zeContextEvictMemory(context.handle.0, device.0, self.base.0, len)
                 )
             };
+        }
+        if *self.was_in_all_submissions.get_mut() {
+            let evicted = Self {
+                context: Arc::clone(context),
+                base: Handle(self.base.0),
+                pages: self.pages.take(),
+                reservation: None,
+                resident_on: Mutex::default(),
+                was_in_all_submissions: AtomicBool::new(false),
+                ..*self
+            };
+            return (context.driver).destroy_in_background(evicted, When::AfterOtherCalls);
         }
         // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
         // have finished.

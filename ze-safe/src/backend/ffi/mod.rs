@@ -34,6 +34,7 @@ macro_rules! release {
     };
 }
 
+mod background;
 mod capabilities;
 mod context;
 mod device;
@@ -95,7 +96,7 @@ pub(super) struct Driver {
     set_recorded_bounds: Option<list::SetRecordedBounds>,
     pub(super) properties: DriverProperties,
     capabilities: Capabilities,
-    slow_destroys: list::SlowDestroys,
+    slow_destroys: background::SlowDestroys,
 }
 
 impl Driver {

@@ -6,6 +6,7 @@ use std::{mem, ptr};
 
 use ze_sys::*;
 
+use super::background::When;
 use super::{Context, Device, Handle};
 use crate::protocol::reservation::{PAGE, mapped_len};
 use crate::types::{Bytes, Error, Result};
@@ -26,6 +27,7 @@ pub(crate) struct Reservation {
 /// A block of physical memory, which is mapped as a whole. Under i915, Intel's driver would place
 /// the rest of a partly mapped block over its neighbours.
 struct Piece {
+    context: Arc<Context>,
     memory: Handle<_ze_physical_mem_handle_t>,
     offset: u64,
     len: u64,
@@ -105,58 +107,46 @@ impl Reservation {
             )
         }
         .ok();
-        let piece = Piece {
+        self.pieces.push(Piece {
+            context: Arc::clone(&self.context),
             memory,
             offset,
             len,
-        };
-        if mapped.is_ok() {
-            self.pieces.push(piece);
-        } else {
+        });
+        if mapped.is_err() {
             // Intel's driver keeps the mapping if it only failed to make the memory resident.
             // SAFETY: no command has seen the piece.
-            let _ = unsafe { self.release(&piece) };
+            if unsafe { self.unmap_from(offset) }.is_err() {
+                mem::forget(self.pieces.pop());
+            }
         }
         mapped
     }
 
-    /// Frees the pieces from `offset` on.
+    /// Frees the pieces from `offset` on. If the backend has failed, they are leaked.
     ///
     /// # Safety
     /// As for [`fit`](Self::fit).
     unsafe fn unmap_from(&mut self, offset: u64) -> Result<()> {
+        let (driver, owner) = (&self.context.driver, self.context.handle.0);
+        let needs_eviction = self.device.submits_resident_memory();
         while let Some(piece) = self.pieces.last().filter(|it| it.offset >= offset) {
-            let (driver, owner) = (&self.context.driver, self.context.handle.0);
-            // Under i915, Intel's driver adds mapped memory to every submission until it is evicted
-            // or destroyed. Between the unmapping and that, other contexts would submit it with an
-            // address of zero.
-            if self.device.is_intel_gpu() && !self.device.eviction_unbinds {
-                let (device, start) = (self.device.handle.0, self.address(piece.offset));
-                let len = piece.len as usize;
-                // SAFETY: the range is that of one mapped piece.
+            let (start, len) = (self.address(piece.offset), piece.len as usize);
+            // Otherwise other contexts would go on submitting the piece, with an address of zero.
+            if needs_eviction {
+                let device = self.device.handle.0;
+                // SAFETY: the range is that of one piece.
                 unsafe { release!(driver, zeContextEvictMemory(owner, device, start, len)) };
             }
-            // SAFETY: the caller guarantees that the piece is unused.
-            unsafe { self.release(piece) }?;
-            self.pieces.pop();
-        }
-        Ok(())
-    }
-
-    /// Unmaps a piece and destroys its memory, unless the backend has failed.
-    ///
-    /// # Safety
-    /// As for [`fit`](Self::fit). After a success, the piece is not used again.
-    unsafe fn release(&self, piece: &Piece) -> Result<()> {
-        let (driver, owner) = (&self.context.driver, self.context.handle.0);
-        if driver.has_failed() {
-            return Ok(());
-        }
-        let (start, len) = (self.address(piece.offset), piece.len as usize);
-        // SAFETY: the range is exactly that of the piece, which the caller guarantees to be unused.
-        unsafe {
-            call!(driver, zeVirtualMemUnmap(owner, start, len)).ok()?;
-            release!(driver, zePhysicalMemDestroy(owner, piece.memory.0), in self.context);
+            if !driver.has_failed() {
+                // SAFETY: the range is exactly that of the piece, which the caller guarantees to be
+                // unused.
+                unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok()?;
+            }
+            let piece = self.pieces.pop();
+            if needs_eviction {
+                driver.destroy_in_background(piece, When::AfterOtherCalls);
+            }
         }
         Ok(())
     }
@@ -171,13 +161,23 @@ impl Drop for Reservation {
         // SAFETY: the user of a `CommandList` keeps each allocation until the commands that use it
         // have finished for the last time.
         if unsafe { self.unmap_from(0) }.is_err() {
-            // Some memory is still mapped, so it keeps its addresses and its context.
-            return mem::forget(Arc::clone(&self.context));
+            // Some memory is still mapped, so it is leaked with its addresses.
+            return mem::forget(mem::take(&mut self.pieces));
         }
         let (context, len) = (&self.context, self.capacity as usize);
         // SAFETY: the range is the whole reservation, and nothing is mapped in it.
         unsafe {
             release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), in self.context);
+        }
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        let context = &self.context;
+        // SAFETY: a piece is dropped only once it has been unmapped, or the backend has failed.
+        unsafe {
+            release!(context.driver, zePhysicalMemDestroy(context.handle.0, self.memory.0), in self.context);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use destroy::{ListOwner, SlowDestroys};
+pub(super) use destroy::ListOwner;
 pub(crate) use mutable::{CommandId, Mutations};
 pub(super) use mutable::{SetRecordedBounds, find_set_recorded_bounds};
 use timing::Timing;
