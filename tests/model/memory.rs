@@ -32,6 +32,22 @@ pub struct Place {
 }
 
 impl Place {
+    /// All the bytes that an empty growable buffer can have.
+    pub fn growable(capacity: usize) -> Self {
+        Self {
+            memory: Rc::default(),
+            range: 0..capacity,
+        }
+    }
+
+    pub fn resize(&self, len: usize) {
+        self.memory.borrow_mut().bytes.resize(len, 0);
+    }
+
+    pub fn is_beyond_the_end(&self) -> bool {
+        self.len() > 0 && self.range.end > self.memory.borrow().bytes.len()
+    }
+
     pub fn len(&self) -> usize {
         self.range.len()
     }
@@ -45,11 +61,20 @@ impl Place {
     }
 
     pub fn get(&self) -> Vec<u8> {
-        self.memory.borrow().bytes[self.range.clone()].to_vec()
+        self.memory.borrow().bytes[self.indices()].to_vec()
     }
 
     pub fn set(&self, bytes: &[u8]) {
-        self.memory.borrow_mut().bytes[self.range.clone()].copy_from_slice(bytes);
+        self.memory.borrow_mut().bytes[self.indices()].copy_from_slice(bytes);
+    }
+
+    /// An empty place can be used even if it lies beyond the end of a growable buffer.
+    fn indices(&self) -> Range<usize> {
+        if self.len() == 0 {
+            0..0
+        } else {
+            self.range.clone()
+        }
     }
 
     pub fn words(&self) -> Vec<u32> {

@@ -43,13 +43,17 @@ impl Effect {
 }
 
 /// Checks the result of one submission, which has all of `effects` or none. If the model has a
-/// conflicting guard, the result must be `Error::Borrowed`, and this returns `None`. Otherwise the
-/// effects are applied to the model.
+/// conflicting guard, the result must be `Error::Borrowed`, and this returns `None`. It does that
+/// for work beyond the end of a buffer too. Otherwise the effects are applied to the model.
 #[track_caller]
 pub fn check_and_apply<T>(result: Result<T>, effects: &[Effect]) -> Result<Option<T>> {
-    let mut uses = effects.iter().flat_map(|effect| &effect.uses);
-    if uses.any(|(place, usage)| place.refuses_work(*usage)) {
+    let uses = || effects.iter().flat_map(|effect| &effect.uses);
+    if uses().any(|(place, usage)| place.refuses_work(*usage)) {
         assert_error!(result, Error::Borrowed { .. });
+        return Ok(None);
+    }
+    if uses().any(|(place, _)| place.is_beyond_the_end()) {
+        assert_error!(result, Error::Invalid { .. }, "beyond the end");
         return Ok(None);
     }
     effects.iter().for_each(|effect| (effect.apply)());

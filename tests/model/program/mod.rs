@@ -1,6 +1,7 @@
 //! One thread's random steps.
 
 mod events;
+mod growing;
 mod lists;
 mod raw;
 
@@ -29,6 +30,7 @@ pub struct Program {
     views: Vec<View>,
     tables: Vec<Table>,
     lists: Vec<List>,
+    growing: Vec<growing::Growing>,
     /// The events, each with whether a signal has been submitted since its last reset.
     events: Vec<(Event, bool)>,
     /// The number of promises that have not been kept yet. While there are any, the thread takes no
@@ -45,6 +47,7 @@ impl Program {
             views: Vec::new(),
             tables: Vec::new(),
             lists: Vec::new(),
+            growing: Vec::new(),
             events: Vec::new(),
             open_promises: 0,
             counted: 0,
@@ -64,6 +67,7 @@ impl Program {
         handles.extend(boxed(self.views));
         handles.extend(boxed(self.tables));
         handles.extend(boxed(self.lists));
+        handles.extend(boxed(self.growing));
         handles.extend(boxed(self.events));
         forgetting.give_up_in_any_order(handles, &mut self.rng);
         Ok(self.counted)
@@ -76,6 +80,7 @@ impl Program {
             let mut surplus = boxed(remove_surplus(&mut self.views, 0, rng));
             surplus.extend(boxed(remove_surplus(&mut self.tables, 0, rng)));
             surplus.extend(boxed(remove_surplus(&mut self.lists, 0, rng)));
+            surplus.extend(boxed(remove_surplus(&mut self.growing, 0, rng)));
             surplus.extend(boxed(remove_surplus(&mut self.events, 0, rng)));
             surplus.extend(boxed(remove_surplus(
                 &mut self.common.streams,
@@ -117,6 +122,7 @@ impl Program {
             62..65 => self.count()?,
             65 if self.rng.bool() => self.burst()?,
             70 => self.call_raw(either)?,
+            96.. => self.grow_or_shrink()?,
             _ => self.work()?,
         }
         Ok(())

@@ -68,12 +68,19 @@ fn compare_arguments<'a>(
     mut add: impl FnMut(Change<'a>),
 ) -> Option<()> {
     let kind = |span: Span| objects.memory(span.memory).ok().map(|it| it.kind);
+    // An empty growable buffer is passed as a null pointer.
+    let is_null = |span: Span| objects.clamp(span).len == 0;
     let (mut old, mut index) = (old.arguments().iter(), 0);
     for new in new.arguments().iter() {
         let new = new.unpack();
         match (old.next()?.unpack(), new) {
             (old, new) if old == new => {}
             (Argument::Value(_), Argument::Value(bytes)) => add(Change::Value(index, bytes)),
+            (Argument::Buffer(old), Argument::Buffer(new))
+                if is_null(old.span) || is_null(new.span) =>
+            {
+                return None;
+            }
             (Argument::Buffer(old), Argument::Buffer(new))
                 if kind(old.span).is_none_or(|old| Some(old) == kind(new.span)) =>
             {
