@@ -51,7 +51,7 @@ fn mutable_list_is_changed_only_as_allowed_and_while_it_is_not_running() {
     ));
     misuse!(
         zeCommandListUpdateMutableCommandsExp(list, &new_value),
-        "list"
+        "is in use by work"
     );
     ok!(zeEventHostSignal(host_event));
     ok!(zeCommandQueueSynchronize(queue, u64::MAX));
