@@ -2,13 +2,16 @@
 //! midway.
 //!
 //! The weights are seeded random numbers in half precision, so the tokens mean nothing. The work has
-//! a real model's shape: 275 launches and 147 allocations a token, and views into a key-value cache.
+//! a real model's shape: 275 launches a token, and views into a key-value cache. One function
+//! describes the forward pass. Each token updates one command list with it, and replays that list.
 
 #![forbid(unsafe_code)]
 
+mod cache;
 #[path = "../common/mod.rs"]
 mod common;
 mod device;
+mod forward;
 mod model;
 mod reference;
 
@@ -21,38 +24,29 @@ use crate::model::CONTEXT;
 
 const PROMPT: &[u8] = b"Arc";
 
-fn main() -> Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let runtime = common::spawn()?;
-    let decoder = device::Decoder::load(&runtime.default_device()?.context()?)?;
+    let mut decoder = device::Decoder::load(&runtime.default_device()?.context()?)?;
 
     let mut plain = reference::Decoder::load()?;
     let expected = decode(|sequence| Ok(plain.step(sequence[sequence.len() - 1])))?;
     println!("plain Rust:     {:?}", expected.tokens);
 
-    let mut cache = decoder.cache()?;
     let start = Instant::now();
-    let without_crash = decode(|sequence| decoder.step(&mut cache, sequence[sequence.len() - 1]))?;
+    let without_crash = decode(|sequence| decoder.step(sequence))?;
     println!("on the device:  {:?}", without_crash.tokens);
     let time_per_token = start.elapsed() / without_crash.logits.len() as u32;
 
-    let mut cache = decoder.cache()?;
+    let profiler = runtime.start_profile()?;
+    decoder.start_sequence()?;
     let with_crash = decode(|sequence| {
         if sequence.len() == CONTEXT / 2 {
             common::kill_worker(&runtime);
         }
-        runtime.retry(3, || {
-            // A recovery reloads the weights, but not the cache, so the sequence is fed again.
-            if cache.restarts != runtime.restarts() {
-                cache = decoder.cache()?;
-            }
-            let mut logits = Vec::new();
-            for &token in &sequence[cache.len..] {
-                logits = decoder.step(&mut cache, token)?;
-            }
-            Ok(logits)
-        })
+        runtime.retry(3, || decoder.step(sequence))
     })?;
     println!("killed midway:  {:?}", with_crash.tokens);
+    let profile = profiler.finish();
 
     assert_eq!(runtime.restarts(), 1);
     for run in [without_crash, with_crash] {
@@ -62,6 +56,19 @@ fn main() -> Result<()> {
         );
     }
     println!("\nAll three agree. The device took {time_per_token:.1?} per token.");
+    match decoder.cache.grows_in_place() {
+        true => println!("The cache grew in place."),
+        false => println!("The cache was allocated whole, since the driver has no virtual memory."),
+    }
+
+    let mut file = tempfile::Builder::new();
+    let file = file.prefix("transformer-").suffix(".json").tempfile()?;
+    let path = file.into_temp_path().keep()?;
+    profile.save(&path)?;
+    println!(
+        "\n{profile}\nPerfetto opens the trace of the last run: {}",
+        path.display()
+    );
     Ok(())
 }
 
