@@ -4,6 +4,7 @@
 #![allow(unsafe_code, reason = "running a kernel is unsafe")]
 
 use std::ffi::CString;
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
@@ -34,6 +35,7 @@ impl LocalContext {
             || timeline.failures.has_failure()
             || timeline.marks_next_launch(state.long_work_per_marker)
         {
+            cold_path();
             // SAFETY: the only requirement concerns replays, and this work is a launch.
             return unsafe { self.submit_locked(state, &launch.to_work(at)) };
         }
@@ -192,10 +194,12 @@ impl LocalKernel {
     #[inline(never)]
     fn set_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
         if self.removals != objects.removals {
+            cold_path();
             self.removals = objects.removals;
             self.arguments.clear();
         }
         let Some(arguments) = launch.arguments().one_cell_each(self.arguments.len()) else {
+            cold_path();
             return self.set_any_arguments(launch, objects);
         };
         for ((argument, bound), index) in arguments.zip(&mut self.arguments).zip(0..) {

@@ -6,6 +6,7 @@
 //! attempt began. After a recovery that session has failed, and the attempt's next call fails too.
 
 use std::cell::{Cell, RefCell};
+use std::hint::cold_path;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
@@ -119,5 +120,6 @@ fn with_attempt<T>(runtime: RuntimeKey, read: impl FnOnce(&Attempt) -> T) -> Opt
     if !IS_ANY_RUNNING.get() {
         return None;
     }
+    cold_path();
     RUNNING.with_borrow(|running| running.iter().find(|it| it.runtime == runtime).map(read))
 }

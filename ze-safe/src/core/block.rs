@@ -155,6 +155,7 @@ impl LastUses {
     }
 
     #[inline(never)]
+    #[cold]
     fn note_among_readers(&mut self, at: Point) {
         let id = |point: &Point| point.timeline.0;
         match self.readers.binary_search_by_key(&id(&at), id) {

@@ -4,6 +4,7 @@
 //! [`DropQueue`], which the next thread to take the lock processes.
 
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -82,6 +83,7 @@ impl LockedContext<'_> {
         while self.shared.drop_queue.has_items.load(Ordering::Acquire)
             && let Some(resource) = self.shared.drop_queue.pop()
         {
+            cold_path();
             self.free_resource(resource);
         }
     }

@@ -9,6 +9,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, ready};
@@ -150,7 +151,10 @@ impl Session {
             .note(Activity::launch(at, launch.kernel()));
         match self.hold.is_active() {
             false => self.launch_now(at, launch),
-            true => self.launch_or_hold(at, launch),
+            true => {
+                cold_path();
+                self.launch_or_hold(at, launch)
+            }
         }
     }
 

@@ -18,6 +18,7 @@
 //! is nothing to wait for. All other work takes the general path, [`CallState::submit_with`], which
 //! waits outside the lock and then tries again.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -111,6 +112,7 @@ impl TimelineHandle {
         } else if let Some(error) = failure {
             return Err(*error);
         }
+        cold_path();
         let post = post.expect("`post` is taken only when the work is posted");
         self.wait_and_submit(kind, accesses, check_session, post)
     }
@@ -255,7 +257,10 @@ impl LockedContext<'_> {
         );
         match needs_no_preparation {
             true => self.reserve_or_retry(timeline, kind)?,
-            false => self.prepare(timeline, kind, accesses.clone())?,
+            false => {
+                cold_path();
+                self.prepare(timeline, kind, accesses.clone())?
+            }
         }
 
         let at = self.next_point(timeline);

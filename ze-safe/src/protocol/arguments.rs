@@ -9,10 +9,11 @@
 //! would stall, because the CPU can't forward both to it.
 
 use std::borrow::Cow;
+use std::hint::cold_path;
 
+use arrayvec::ArrayVec;
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::{Access, Mode};
 use crate::types::{Id, Span};
@@ -51,7 +52,11 @@ const OVERWRITES: u64 = 1 << 9;
 
 /// Packs arguments, on the stack unless there are very many.
 #[derive(Debug, Default)]
-pub struct ArgumentWriter(SmallVec<[Cell; 64]>);
+pub struct ArgumentWriter {
+    on_stack: ArrayVec<Cell, 64>,
+    /// All the cells, once `on_stack` is full.
+    on_heap: Vec<Cell>,
+}
 
 impl ArgumentWriter {
     /// Adds an argument. A value must be shorter than 4 GiB.
@@ -60,8 +65,8 @@ impl ArgumentWriter {
         match argument {
             Argument::Buffer(access) => self.push_access(BUFFER, access),
             Argument::Indirect(access) => self.push_access(INDIRECT, access),
-            Argument::Null => self.0.push([header(NULL, 0), 0, 0]),
-            Argument::Local(bytes) => self.0.push([header(LOCAL, bytes), 0, 0]),
+            Argument::Null => self.push_cell([header(NULL, 0), 0, 0]),
+            Argument::Local(bytes) => self.push_cell([header(LOCAL, bytes), 0, 0]),
             Argument::Value(bytes) => self.push_value(bytes),
         }
     }
@@ -69,22 +74,49 @@ impl ArgumentWriter {
     /// Adds a value that consists of the first `size` bytes of `word`, in memory order.
     #[inline(always)]
     pub fn push_scalar(&mut self, word: u64, size: u8) {
-        self.0.push([header(VALUE, size.into()), word, 0]);
+        self.push_cell([header(VALUE, size.into()), word, 0]);
     }
 
     /// The arguments so far.
     #[inline]
     pub fn finish(&self) -> Arguments<'_> {
-        Arguments(Cow::Borrowed(cast_slice(&self.0)))
+        Arguments(Cow::Borrowed(match self.on_heap.is_empty() {
+            true => cast_slice(&self.on_stack),
+            false => cast_slice(&self.on_heap),
+        }))
+    }
+
+    #[inline(always)]
+    fn push_cell(&mut self, cell: Cell) {
+        if self.on_stack.try_push(cell).is_err() {
+            self.push_on_heap(cell[0], cell[1], cell[2]);
+        }
+    }
+
+    /// The words are separate arguments so that they stay in registers.
+    #[cold]
+    fn push_on_heap(&mut self, header: u64, first: u64, second: u64) {
+        if self.on_heap.is_empty() {
+            self.on_heap.extend(&self.on_stack);
+        }
+        self.on_heap.push([header, first, second]);
     }
 
     fn push_value(&mut self, bytes: &[u8]) {
-        let first = self.0.len();
-        let cells = cells_for(bytes.len());
-        let tag = if cells == 1 { VALUE } else { LONG_VALUE };
-        self.0.resize(first + cells, [0; 3]);
-        self.0[first][0] = header(tag, bytes.len() as u32);
-        cast_slice_mut(&mut self.0[first..])[WORD..][..bytes.len()].copy_from_slice(bytes);
+        let tag = if cells_for(bytes.len()) == 1 {
+            VALUE
+        } else {
+            LONG_VALUE
+        };
+        let (start, rest) = bytes.split_at(bytes.len().min(CELL - WORD));
+        let mut first = [header(tag, bytes.len() as u32), 0, 0];
+        cast_slice_mut(&mut first[1..])[..start.len()].copy_from_slice(start);
+        self.push_cell(first);
+        for part in rest.chunks(CELL) {
+            let mut cell = Cell::default();
+            cast_slice_mut(&mut cell)[..part.len()].copy_from_slice(part);
+            self.push_cell(cell);
+        }
     }
 
     #[inline(always)]
@@ -95,7 +127,7 @@ impl ArgumentWriter {
             Mode::Overwrite => OVERWRITES,
         };
         let header = header(tag, span.memory.0) | mode;
-        self.0.push([header, span.offset, span.len]);
+        self.push_cell([header, span.offset, span.len]);
     }
 }
 
@@ -128,7 +160,10 @@ impl Arguments<'_> {
             move || {
                 let header = word(rest.first()?, 0);
                 let cells = match header as u8 {
-                    LONG_VALUE => cells_for(payload(header) as usize),
+                    LONG_VALUE => {
+                        cold_path();
+                        cells_for(payload(header) as usize)
+                    }
                     _ => 1,
                 };
                 rest.split_off(..cells).map(PackedArgument)

@@ -1,6 +1,7 @@
 //! Records the first fatal error of a backend, which every later call then returns.
 
 use std::ffi::OsString;
+use std::hint::cold_path;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -46,7 +47,10 @@ impl Health {
     pub fn check(&self) -> Result<()> {
         match self.first.get() {
             None => Ok(()),
-            Some(error) => Err(error.clone()),
+            Some(error) => {
+                cold_path();
+                Err(error.clone())
+            }
         }
     }
 

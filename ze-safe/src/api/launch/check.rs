@@ -1,5 +1,6 @@
 //! Checks a launch against its kernel's signature and its device, since Intel's driver doesn't.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -66,6 +67,7 @@ impl<'a> LaunchChecker<'a> {
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
         self.kernel.check_runs_on(self.context, self.engine)?;
         if let Some(variables) = self.kernel.module().variables() {
+            cold_path();
             self.add_indirect(variables.view())?;
         }
         // These are local variables so that they stay in registers. For a tuple, the compiler then
@@ -151,18 +153,23 @@ impl<'a> LaunchChecker<'a> {
             }
             (Value::Buffer(view), Some(&ExpectedArg::Buffer { written })) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    cold_path();
                     self.check_alignment(view)?;
                 }
                 self.add_buffer(view, mode_of(written))?;
             }
             (Value::Overwritten(view), Some(&ExpectedArg::Buffer { written: true })) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
+                    cold_path();
                     self.check_alignment(view)?;
                 }
                 self.add_buffer(view, Mode::Overwrite)?;
             }
             // Pass a clone, so that the fast path can keep the argument in registers.
-            _ => self.add_other(&argument.clone())?,
+            _ => {
+                cold_path();
+                self.add_other(&argument.clone())?
+            }
         }
         Ok(())
     }
@@ -213,7 +220,10 @@ impl<'a> LaunchChecker<'a> {
         self.use_buffer(view)?;
         match span {
             Some(span) => self.writer.push(Argument::Buffer(Access { span, mode })),
-            None => self.writer.push(Argument::Null),
+            None => {
+                cold_path();
+                self.writer.push(Argument::Null)
+            }
         }
         Ok(())
     }
@@ -226,11 +236,13 @@ impl<'a> LaunchChecker<'a> {
         }
         self.large |= view.allocation.large;
         if let Some(recording) = &mut self.recording {
+            cold_path();
             recording.buffers.push(view.clone());
         }
         Ok(())
     }
 
+    #[cold]
     fn check_accessible(&self, view: &View) -> Result<()> {
         match view.span_in(self.context) {
             Err(Error::Invalid { .. }) => {

@@ -147,6 +147,7 @@ impl Kernel {
         self.check_runs_on_slow(context, engine)
     }
 
+    #[cold]
     fn check_runs_on_slow(&self, context: &Context, engine: Engine) -> Result<()> {
         let owner = self.module.context();
         context.check_owns(owner, "kernel")?;

@@ -17,6 +17,7 @@ mod kernel;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::hint::cold_path;
 use std::sync::{Arc, OnceLock};
 
 pub use binary::NativeBinary;
@@ -241,14 +242,17 @@ impl Module {
     #[inline]
     pub(crate) fn check_variables_intact(&self, session: &Session) -> Result<()> {
         match &self.0.variables {
-            Some(variables) if variables.generation != session.generation => Err(Error::ContentsLost {
+            Some(variables) if variables.generation != session.generation => {
+                cold_path();
+                Err(Error::ContentsLost {
                 reason:
                     "the module's program-scope variables were in the driver when it was restarted"
                         .into(),
                 help:
                     "load the module again, with `context.native_module(&module.native_binary())`"
                         .into(),
-            }),
+            })
+            }
             _ => Ok(()),
         }
     }

@@ -9,6 +9,7 @@ mod saved;
 mod transfer;
 
 use std::fmt;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,6 +107,7 @@ impl Stream {
         checker.add(arguments)?;
         let grid = grid.into();
         if grid.has_offset() {
+            cold_path();
             return self.submit_with_extras(kernel, &checker, grid, None);
         }
         match checker.launch(grid)? {

@@ -1,6 +1,7 @@
 //! A kernel, and the calls that set its arguments and group size and launch it.
 
 use std::ffi::{CStr, c_void};
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -178,6 +179,7 @@ impl Kernel {
         .ok()?;
         match self.driver.set_bounds {
             Some(set_bounds) if !pointer.is_null() => {
+                cold_path();
                 // SAFETY: the argument has just been set, to a pointer with that many bytes.
                 let call = |_: &Api| unsafe { set_bounds(kernel, index, range.len as usize) };
                 let function = Function::zeKernelSetArgumentValue;
