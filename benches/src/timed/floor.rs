@@ -1,9 +1,9 @@
 //! Measures the floor, which is the least that any design with a worker could cost. Another thread
 //! runs the job. The request and the reply are one word of memory each, and both threads spin.
 
-use std::hint::spin_loop;
+use std::hint::{black_box, spin_loop};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
@@ -31,6 +31,11 @@ impl Counter {
         })
     }
 }
+
+/// As many words as a launch of `saxpy` takes in a worker's ring.
+#[derive(Default)]
+#[repr(align(128))]
+struct Message([AtomicU64; 19]);
 
 /// The thread that runs the job. It sleeps when no request comes for a while.
 struct Server {
@@ -67,10 +72,41 @@ impl Drop for Server {
     }
 }
 
+/// Like [`on_another_thread`], but the caller first writes a message of a launch's size, which the
+/// other thread reads before it does the job.
+pub fn with_message<F: FnMut() -> Result<()> + 'static>(
+    prepare: impl FnOnce() -> Result<F> + Send + 'static,
+) -> Result<Sampler> {
+    let sent = Arc::<Message>::default();
+    let received = Arc::clone(&sent);
+    let mut server = start(move || {
+        let mut work = prepare()?;
+        Ok(move || {
+            black_box(received.0.each_ref().map(|word| word.load(Relaxed)));
+            work()
+        })
+    });
+    Ok(Box::new(move || {
+        time(|| {
+            sent.0
+                .iter()
+                .for_each(|word| word.store(server.count, Relaxed));
+            server.ask()
+        })
+    }))
+}
+
 /// Times the function that `prepare` returns, as it runs on another thread.
 pub fn on_another_thread<F: FnMut() -> Result<()> + 'static>(
     prepare: impl FnOnce() -> Result<F> + Send + 'static,
 ) -> Result<Sampler> {
+    let mut server = start(prepare);
+    Ok(Box::new(move || time(|| server.ask())))
+}
+
+fn start<F: FnMut() -> Result<()> + 'static>(
+    prepare: impl FnOnce() -> Result<F> + Send + 'static,
+) -> Server {
     let counters = Arc::<[Counter; 3]>::default();
     let shared = Arc::clone(&counters);
     let serve = move || {
@@ -88,10 +124,9 @@ pub fn on_another_thread<F: FnMut() -> Result<()> + 'static>(
         }
         Ok(())
     };
-    let mut server = Server {
+    Server {
         counters,
         count: 0,
         thread: Some(thread::spawn(serve)),
-    };
-    Ok(Box::new(move || time(|| server.ask())))
+    }
 }

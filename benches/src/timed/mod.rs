@@ -144,6 +144,9 @@ pub const LAUNCH: &[Workload] = &[
             variant("floor", None, |it| {
                 floor::on_another_thread(move || round_trip(Raw::new(it)?))
             }),
+            variant("floor with our checks and a message", None, |it| {
+                floor::with_message(move || round_trip(Safe::in_process(it)?))
+            }),
             variant("isolated", Some(1.15), |it| batch(Safe::isolated(it)?, 1)),
         ],
     ),

@@ -48,18 +48,13 @@ impl ThreadStatus {
         self.thread.store(0, Relaxed);
     }
 
-    /// Records the start of a driver call.
+    /// Records the start of a driver call. Returns the word to set to zero at its end.
     #[inline]
-    pub fn enter(&self, function: Function) {
+    pub fn enter(&self, function: Function) -> &AtomicU32 {
         increment(&self.calls);
         let index = u32::from(function.index());
         self.function.store(index + 1, Relaxed);
-    }
-
-    /// Records the end of a driver call.
-    #[inline]
-    pub fn leave(&self) {
-        self.function.store(0, Relaxed);
+        &self.function
     }
 
     /// Records the start of a new activity.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
 use std::cell::{Cell, RefCell};
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -112,12 +113,14 @@ impl Driver {
                 .try_wait(point, inherit_failure, WaitMode::Blocking(None))
         };
         if self.should_scan_threads(Operation::Wait) {
+            cold_path();
             stacks::install_on_new_threads();
         }
         report_failure();
         let Some(Err(error)) = outcome else {
             return outcome.is_some();
         };
+        cold_path();
         let mut errors = self.unreported_errors.borrow_mut();
         errors.push(((point, inherit_failure), error));
         false

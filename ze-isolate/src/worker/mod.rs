@@ -75,9 +75,7 @@ fn handle(
     host_memory: &Arc<SharedFile>,
 ) {
     match message {
-        HostMessage::Launch(_) => unreachable!("the receiver decodes launches"),
         HostMessage::Replay { at, list } => loaded(driver).replay(at, list),
-        HostMessage::Command(command) => loaded(driver).post(&command),
         HostMessage::PollWait {
             tag,
             point,
@@ -86,6 +84,23 @@ fn handle(
             let succeeded = loaded(driver).poll_wait(point, inherit_failure);
             header.poll_results.set(tag, succeeded);
         }
+        other => handle_other(other, driver, header, host_memory),
+    }
+}
+
+/// Handles the messages that have no fast path. It is not inlined, so that the others' code is compact.
+#[inline(never)]
+fn handle_other(
+    message: HostMessage<'_, '_>,
+    driver: &mut Option<Driver>,
+    header: &Header,
+    host_memory: &Arc<SharedFile>,
+) {
+    match message {
+        HostMessage::Launch(_) | HostMessage::Replay { .. } | HostMessage::PollWait { .. } => {
+            unreachable!("these messages have fast paths")
+        }
+        HostMessage::Command(command) => loaded(driver).post(&command),
         HostMessage::Request {
             tag,
             blocking,

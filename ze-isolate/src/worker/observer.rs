@@ -1,5 +1,6 @@
 //! Publishes the local backend's activity and its fatal error to the application.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::__private::{Activity, Health, Observer};
@@ -19,12 +20,8 @@ pub static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 pub struct StatusObserver;
 
 impl Observer for StatusObserver {
-    fn enter(&self, function: Function) {
-        with_status(|status| status.enter(function));
-    }
-
-    fn leave(&self) {
-        with_status(ThreadStatus::leave);
+    fn enter(&self, function: Function) -> Option<&'static AtomicU32> {
+        threads::status().map(|status| status.enter(function))
     }
 
     fn thread_started(&self) {

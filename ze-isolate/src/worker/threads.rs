@@ -62,6 +62,12 @@ fn claim() -> Option<&'static ThreadStatus> {
     HEADER.wait().threads.iter().find(|it| it.claim(thread))
 }
 
+/// This thread's status, if the thread is registered.
+#[inline]
+pub fn status() -> Option<&'static ThreadStatus> {
+    STATUS.get()
+}
+
 /// Calls `update` with this thread's status, if the thread is registered.
 #[inline]
 pub fn with_status(update: impl FnOnce(&ThreadStatus)) {

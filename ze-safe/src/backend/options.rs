@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use ze_sys::Function;
@@ -40,10 +41,8 @@ impl LocalOptions {
 /// and must return quickly.
 pub trait Observer: Debug + Sync {
     /// Called before each driver call. Driver calls don't nest.
-    fn enter(&self, function: Function);
-
-    /// Called after each driver call.
-    fn leave(&self);
+    /// The result is a word that the backend sets to zero when the call returns.
+    fn enter(&self, function: Function) -> Option<&'static AtomicU32>;
 
     /// Called first on each thread that the backend starts.
     fn thread_started(&self);

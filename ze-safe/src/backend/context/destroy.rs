@@ -129,6 +129,7 @@ impl LocalContextState {
         self.pending_destroys.len() < before
     }
 
+    #[cold]
     fn try_destroy_unused(&mut self) -> Result<()> {
         self.timelines.destroy_retired(&mut self.pools)?;
         // Later entries wait for later points, so the search ends at the first entry that is still

@@ -1,6 +1,7 @@
 //! Completes waits and downloads on the caller's thread if they finish quickly, and otherwise
 //! passes them to the waiter thread.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -220,6 +221,7 @@ impl LocalContext {
             if reached.map_err(|error| state.annotate(error, attempt.activity))? {
                 return Ok((state, true));
             }
+            cold_path();
             if attempt.strategy == PollStrategy::PollOnce
                 || first_miss.get_or_insert_with(Instant::now).elapsed() > SPIN
             {

@@ -114,9 +114,9 @@ impl Driver {
             || match self.observer {
                 None => call(self.api),
                 Some(observer) => {
-                    observer.enter(function);
+                    let running = observer.enter(function);
                     let code = call(self.api);
-                    observer.leave();
+                    running.inspect(|it| it.store(0, Ordering::Relaxed));
                     code
                 }
             },

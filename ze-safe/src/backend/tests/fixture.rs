@@ -35,7 +35,6 @@ impl Observer for CallCounter {
     fn enter(&self, function: Function) {
         *self.0.lock().entry(function).or_default() += 1;
     }
-    fn leave(&self) {}
     fn thread_started(&self) {}
     fn activity(&self, _: Activity) {}
     fn progress(&self) {}

@@ -169,7 +169,7 @@ impl LocalTimeline {
     }
 
     /// Queries the driver for progress, and releases the resources of the work that has finished.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&mut self, pools: &mut ResourcePools) -> Result<()> {
         if self.is_idle() {
             return self.synchronize_if_idle();
@@ -178,8 +178,8 @@ impl LocalTimeline {
             && list.wait(Duration::ZERO)?
         {
             self.check_not_cancelled()?;
-            while let Some(marker) = self.markers.pop_front() {
-                self.target.recycle(marker, pools);
+            if !self.markers.is_empty() {
+                self.recycle_markers(pools);
             }
             (self.unmarked, self.long_work) = (0, 0);
             self.advance(self.submitted, pools);
@@ -188,6 +188,13 @@ impl LocalTimeline {
         self.poll_markers(pools)?;
         self.check_not_cancelled()?;
         self.synchronize_if_idle()
+    }
+
+    #[cold]
+    fn recycle_markers(&mut self, pools: &mut ResourcePools) {
+        while let Some(marker) = self.markers.pop_front() {
+            self.target.recycle(marker, pools);
+        }
     }
 
     /// Returns the time since the submission of the oldest work that is not known to have finished.
@@ -330,6 +337,13 @@ impl LocalTimeline {
     #[inline(always)]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
         self.reached = seq;
+        if !(self.staged.is_empty() && self.events_in_use.is_empty()) {
+            self.release_up_to(seq, pools);
+        }
+    }
+
+    #[cold]
+    fn release_up_to(&mut self, seq: u64, pools: &mut ResourcePools) {
         while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {
             pools.staging.release(block);
         }

@@ -134,8 +134,16 @@ impl TimelineSet {
 
     /// Passes the queued waits to the driver. This fails if a wait of timeline `id` remains in the
     /// queue, or if the device is lost.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush_waits(&mut self, id: Id, pools: &mut ResourcePools) -> Result<()> {
+        match self.has_queued_waits() {
+            true => self.append_queued_waits(id, pools),
+            false => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn append_queued_waits(&mut self, id: Id, pools: &mut ResourcePools) -> Result<()> {
         while let Some(&(at, point)) = self.queued_waits.front() {
             if let Err(error) = self.append_wait(at, point, pools) {
                 if matches!(error, Error::DeviceLost(_)) {
@@ -151,7 +159,6 @@ impl TimelineSet {
         Ok(())
     }
 
-    #[inline(never)]
     fn append_wait(&mut self, at: Point, point: Point, pools: &mut ResourcePools) -> Result<()> {
         if at.timeline != point.timeline
             && let Some(source) = self.get(point.timeline)
