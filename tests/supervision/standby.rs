@@ -23,10 +23,11 @@ fn recovery_uses_the_spare_worker_unless_it_has_died() {
         let builder = cpu().spare_worker(true).on_start(|start| {
             if start.failures() > 0 && !start.is_for_builds() {
                 start.env("IS_SPARE", "1");
+                start.env("FAILURES", start.failures().to_string());
             }
         });
         let fixture = Fixture::new(builder);
-        for spare_dies in [false, false, true] {
+        for (spare_dies, failures) in [false, false, true].into_iter().zip(1..) {
             let spare = spare(&fixture);
             if spare_dies {
                 spare.signal(libc::SIGKILL);
@@ -36,6 +37,9 @@ fn recovery_uses_the_spare_worker_unless_it_has_died() {
             crashed(fixture.work());
             fixture.runtime.recover().unwrap();
             assert_eq!(fixture.worker().0 == spare.0, !spare_dies);
+            // A spare's death is not counted.
+            let variable = format!("FAILURES={failures}");
+            assert!(fixture.worker().read("environ").contains(&variable));
             fixture.work().unwrap();
         }
         let spare = spare(&fixture);

@@ -1,5 +1,6 @@
 //! The spare worker, which is started in advance so that a recovery need not wait for one.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -68,6 +69,7 @@ impl Spare {
         }
         let _ = self.start_now.send(());
         let (worker, health) = self.ready.into_inner().recv().ok()??;
+        worker.is_spare.store(false, Relaxed);
         worker.check().is_ok().then_some((worker, health))
     }
 }

@@ -42,6 +42,8 @@ impl Launcher {
             signals::block_all_but_faults();
             match Monitor::new(launcher, command, health) {
                 Ok(monitor) => {
+                    let is_spare = matches!(role, Role::Spare { .. });
+                    monitor.link.is_spare.store(is_spare, Relaxed);
                     let _ = sender.send(Ok(WorkerHandle(monitor.link.clone())));
                     monitor.run();
                 }
@@ -253,7 +255,9 @@ impl Monitor {
         let pid = self.link.id;
         match postmortem.explain(outcome) {
             Some((error, during)) => {
-                self.launcher.failures.fetch_add(1, Relaxed);
+                if !self.link.is_spare.load(Relaxed) {
+                    self.launcher.failures.fetch_add(1, Relaxed);
+                }
                 let error = self.link.fail(error, during);
                 tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }

@@ -58,6 +58,8 @@ pub struct Link {
     pub host_memory: Arc<SharedFile>,
     /// Detects that this process is a forked child of the one that started the worker.
     pub fork: ForkDetector,
+    /// Whether it is a spare that has not been used yet. Its failure then affects nothing.
+    pub is_spare: AtomicBool,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
     next_tag: AtomicU64,
@@ -87,6 +89,7 @@ impl Link {
             id,
             health,
             host_memory,
+            is_spare: AtomicBool::new(false),
             fork: ForkDetector::new()?,
             outbox: Outbox::new(Writer::new(shared.clone(), Direction::ToWorker)),
             inbox: Mutex::new(Inbox::new(shared.clone())),

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CStr;
+use std::sync::atomic::AtomicU32;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{env, ptr, thread};
@@ -32,8 +33,9 @@ pub(super) fn on_new_and_old_driver(test: impl Fn(&Fixture)) {
 struct CallCounter(Mutex<HashMap<Function, usize>>);
 
 impl Observer for CallCounter {
-    fn enter(&self, function: Function) {
+    fn enter(&self, function: Function) -> Option<&'static AtomicU32> {
         *self.0.lock().entry(function).or_default() += 1;
+        None
     }
     fn thread_started(&self) {}
     fn activity(&self, _: Activity) {}
