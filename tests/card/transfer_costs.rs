@@ -134,7 +134,13 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
         for mode in [Mode::InProcess, Mode::Isolated] {
             let (gpu, mut data) = (Gpu::new(mode)?, vec![1u8; MIB << 20]);
             let buffer = gpu.stream.upload(&data)?;
-            // The first transfers allocate the staging slots.
+            // Streams that are never waited for must not keep all the staging slots.
+            let mut others = Vec::new();
+            for _ in 0..3 {
+                let stream = gpu.context.stream()?;
+                others.push((stream.upload(&data[..(MIB << 20) / 2])?, stream));
+            }
+            // The first transfers allocate the staging slots, or find them free.
             gpu.stream.read(&buffer, &mut data)?;
             gpu.stream.write(&buffer, &data)?;
             begin(&gpu, &format!("{mode:?} upload"))?;

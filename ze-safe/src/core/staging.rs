@@ -96,7 +96,8 @@ impl LockedContext<'_> {
             return Some(slot);
         }
         if self.staging.is_exhausted || self.staging.slots.len() >= MAX_SLOTS {
-            return None;
+            self.watch_busy_slots();
+            return self.take_free_slot();
         }
         let requested = self.staging.requested.take();
         let mut reply = requested.unwrap_or_else(|| self.request_slot());
@@ -161,6 +162,18 @@ impl LockedContext<'_> {
             }
         }
         None
+    }
+
+    /// Asks the backend to report when the slots' copies finish. Otherwise the slots of a stream that
+    /// is never waited for would look busy for ever.
+    fn watch_busy_slots(&mut self) {
+        for index in 0..self.staging.slots.len() {
+            for point in Vec::from_iter(self.uses_of(self.staging.slots[index].block)) {
+                if !self.session.is_held(point) {
+                    self.start_wait(point);
+                }
+            }
+        }
     }
 
     /// Frees the slots that no transfer holds, once their work has finished.
