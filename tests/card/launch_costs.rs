@@ -97,8 +97,8 @@ fn launches_cost_the_card_no_more_than_raw_calls() {
                 ("old", Mode::Isolated) => LAUNCHES / 8,
                 _ => 0,
             };
-            // Driver 22.43 makes between one and two ioctls for a submission, depending on timing.
-            let ioctls = if card == "old" {
+            // Under i915 the driver follows a submission with a wait ioctl or not, depending on timing.
+            let ioctls = if card != "b580" {
                 raw[0].max(2 * raw[1])
             } else {
                 raw[0]
