@@ -22,8 +22,8 @@ use ze_workspace::{Gpu, Mode, alone, skip};
 /// The module with the kernels `add`, `sum` and `add_through_table`.
 const KERNELS: &str = "api/launch";
 
-/// The validation layer refuses the flag with which a worker shares its pages, so a test of those
-/// turns it off.
+/// The validation layer refuses the flag with which a worker shares its pages on an older driver, so a
+/// test of those turns it off.
 const NO_VALIDATION: (&str, &str) = ("ZE_ENABLE_VALIDATION_LAYER", "0");
 
 const BOTH_MODES: [Mode; 2] = [Mode::InProcess, Mode::Isolated];

@@ -18,8 +18,8 @@ use crate::types::{Bytes, Error, Result, overlap};
 const ALIGNMENT: usize = 4096;
 
 /// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` finds an address
-/// in its output, and makes host memory of the pages there. Unlike the standard extension for that,
-/// it works on every release that we support.
+/// in its output, and makes host memory of the pages there. It is for drivers that lack the standard
+/// extension for that, and the loader's validation layer refuses it.
 const USE_HOST_POINTER: u32 = 1 << 30;
 
 /// One allocation of device, host or shared memory.
@@ -93,13 +93,23 @@ impl UsmAllocation {
         let driver = &context.driver;
         let size = len.max(1) as usize;
 
+        let mapping = host_pointer
+            .filter(|_| driver.has_extension(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME))
+            .map(|start| ze_external_memmap_sysmem_ext_desc_t {
+                pSystemMemory: start.as_ptr(),
+                size: len.next_multiple_of(ALIGNMENT as u64),
+                ..Default::default()
+            });
+        let rest = (mapping.as_ref()).map_or(ptr::null(), |it| ptr::from_ref(it).cast());
+        // Intel's driver finds this structure only at the start of the chain.
         let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
+            pNext: rest,
             flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
             ..Default::default()
         };
         let limit = device.properties.max_allocation;
         let chain = if len <= limit {
-            ptr::null()
+            rest
         } else if driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME)
             || driver.has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME)
         {
@@ -120,10 +130,10 @@ impl UsmAllocation {
         }
 
         let (owner, device) = (context.handle.0, context.device_handle(device)?);
-        // SAFETY: the size isn't zero, `relaxed` outlives the call, and the caller guarantees that
+        // SAFETY: the size isn't zero, the chain outlives the call, and the caller guarantees that
         // the host pointer is valid.
         let base = Handle::create(|out| unsafe {
-            if let Some(start) = host_pointer {
+            if let (Some(start), None) = (host_pointer, &mapping) {
                 (*out, on_host.flags) = (start.as_ptr(), USE_HOST_POINTER);
             }
             match memory {
