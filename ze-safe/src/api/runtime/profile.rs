@@ -99,7 +99,7 @@ impl Profile {
         &self.summary.omissions
     }
 
-    /// Returns the trace, in the JSON format that Perfetto and `chrome://tracing` open. Its times
+    /// Returns the trace, in the JSON format of Chrome, which Perfetto opens. Its times
     /// are those of `CLOCK_MONOTONIC_RAW`. It stops growing at 128 MiB, which is about 800,000
     /// launches; [`kernels`](Self::kernels) still counts the later ones.
     pub fn trace(&self) -> &str {

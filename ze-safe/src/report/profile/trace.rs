@@ -109,7 +109,7 @@ impl Trace {
             ));
         }
         self.futures += 1;
-        let fields = format!(r#"{fields},"tid":0,"id":{}"#, self.futures);
+        let fields = format!(r#"{fields},"tid":{HOST},"id":{}"#, self.futures);
         self.event(format_args!(r#""ph":"b",{fields},"ts":{start},{args}"#));
         self.event(format_args!(r#""ph":"e",{fields},"ts":{end}"#));
     }
@@ -125,7 +125,7 @@ impl Trace {
     pub(crate) fn add_mark(&mut self, name: &str, time: u64, detail: &str) {
         let (time, detail) = (Micros(time), Quoted(detail));
         self.event(format_args!(
-            r#""ph":"i","s":"g","pid":{HOST},"tid":0,"ts":{time},"name":"{name}","cat":"host","args":{{"detail":{detail}}}"#
+            r#""ph":"i","s":"g","pid":{HOST},"tid":{HOST},"ts":{time},"name":"{name}","cat":"host","args":{{"detail":{detail}}}"#
         ));
     }
 
@@ -147,7 +147,7 @@ impl Trace {
             && !device.is_empty()
         {
             let device = mem::take(device);
-            self.name("process", pid, 0, &device);
+            self.name("process", pid, pid as usize, &device);
         }
         // Perfetto takes a thread that has its process's number for the main thread.
         let tid = self.tracks.len() + self.devices.len() + 1000;
