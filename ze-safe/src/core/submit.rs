@@ -68,6 +68,7 @@ enum SubmitError {
     Running(Point),
 }
 
+#[doc(hidden)]
 impl From<Error> for Box<SubmitError> {
     #[cold]
     fn from(error: Error) -> Self {
