@@ -239,7 +239,7 @@ impl Module {
 
     /// Fails if the module has program-scope variables, and they were lost in a restart before
     /// `session`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_variables_intact(&self, session: &Session) -> Result<()> {
         match &self.0.variables {
             Some(variables) if variables.generation != session.generation => {
