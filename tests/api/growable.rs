@@ -120,6 +120,29 @@ in_both_modes!(
         }
     }
 
+    fn buffers_shrink_while_other_contexts_submit(gpu: &Gpu) {
+        let Some(mut buffer) = growable::<u32>(gpu, 4 * PIECE)? else {
+            return Ok(());
+        };
+        let busy = || {
+            let stream = gpu.context.device().context()?.stream()?;
+            let word = stream.upload(&[0u32])?;
+            (1..=300).try_for_each(|value| stream.fill(&word, value))?;
+            stream.download(&word)
+        };
+        std::thread::scope(|scope| {
+            let threads = [(); 3].map(|()| scope.spawn(busy));
+            while !threads.iter().all(|it| it.is_finished()) {
+                buffer.resize(4 * PIECE)?;
+                buffer.resize(0)?;
+            }
+            for thread in threads {
+                gpu.assert_values(&thread.join().unwrap()?, &[300]);
+            }
+            Ok::<_, Error>(())
+        })?;
+    }
+
     fn bytes_that_come_back_are_zero(gpu: &Gpu) {
         let Some(mut buffer) = growable::<u32>(gpu, 2 * PIECE)? else {
             return Ok(());

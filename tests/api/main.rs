@@ -4,6 +4,7 @@ mod buffers;
 mod copies;
 mod crash;
 mod devices;
+mod dma_buf;
 mod enqueue;
 mod events;
 mod examples;

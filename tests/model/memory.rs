@@ -201,6 +201,9 @@ impl View {
             _ => rng.usize(64..1500),
         };
         let handle = match rng.u8(..3) {
+            0 if len > 0 && rng.u8(..4) == 0 => {
+                Handle::Device(shared_by_dma_buf(context, len, rng)?)
+            }
             0 => Handle::Device(context.device_buffer(len)?),
             1 => Handle::Host(context.host_buffer(len)?),
             _ => Handle::Shared(context.shared_buffer(len)?),
@@ -244,4 +247,19 @@ impl View {
         let handle = with_buffer!(map handle, it => it.cast().unwrap());
         Some(View { handle, place })
     }
+}
+
+/// Returns a zeroed buffer that is exportable, or has been imported from one that no longer exists.
+#[allow(unsafe_code, reason = "dma-bufs are unsafe to share")]
+fn shared_by_dma_buf(context: &Context, len: usize, rng: &mut Rng) -> Result<Buffer<u8>> {
+    if rng.bool() {
+        return context.exportable_buffer(len);
+    }
+    // A context of its own frees the exported buffer however busy the program's streams are.
+    let exporter = context.device().context()?;
+    // SAFETY: the exported buffer is dropped at once, so only the imported one uses the memory.
+    let file = unsafe { exporter.exportable_buffer::<u8>(len)?.export() }?;
+    exporter.trim()?;
+    // SAFETY: as above.
+    unsafe { context.import_buffer(file, len) }
 }

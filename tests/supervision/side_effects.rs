@@ -45,7 +45,7 @@ fn worker_has_no_descriptor_but_its_own() {
         let kinds = descriptors.iter().map(|it| it.split(':').next().unwrap());
         assert_eq!(
             kinds.collect::<Vec<_>>(),
-            ["/dev/null", "pipe", "pipe", "socket", "/memfd"]
+            ["/dev/null", "pipe", "pipe", "socket", "/memfd", "socket"]
         );
     })
     .succeeds();

@@ -15,6 +15,7 @@ pages! {
     cpu_device "docs/cpu-device.md",
     failures "docs/failures.md",
     isolation "docs/isolation.md",
+    memory "docs/memory.md",
     migrating "docs/migrating.md",
     performance "docs/performance.md",
     profiling "docs/profiling.md",

@@ -98,7 +98,7 @@ tables! {
         [0] pfnGetMemoryAccessProperties: zeDeviceGetMemoryAccessProperties => device::memory_access,
         [0] pfnGetCacheProperties: zeDeviceGetCacheProperties => device::caches,
         [0] pfnGetImageProperties: zeDeviceGetImageProperties => device::unsupported::<ze_device_image_properties_t>,
-        [0] pfnGetExternalMemoryProperties: zeDeviceGetExternalMemoryProperties => device::unsupported::<ze_device_external_memory_properties_t>,
+        [0] pfnGetExternalMemoryProperties: zeDeviceGetExternalMemoryProperties => memory::external_properties,
         [0] pfnGetP2PProperties: zeDeviceGetP2PProperties => device::peer,
         [0] pfnCanAccessPeer: zeDeviceCanAccessPeer => device::can_access_peer,
         [0] pfnGetStatus: zeDeviceGetStatus => device::status,

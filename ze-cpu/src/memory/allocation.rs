@@ -7,14 +7,19 @@ use std::any::Any;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
+use super::dma_buf;
 use crate::device::Device;
 use crate::engine::{MemoryKind, Region};
+use crate::error::{Result, require};
 use crate::lifetime::{Kind, Lifetime};
-use crate::os::{Mapping, page_size};
+use crate::os::{Mapping, map_file, page_size};
 use crate::settings::settings;
 
 /// The byte that fills fresh memory, so that a read of uninitialised memory is noticed.
@@ -48,6 +53,15 @@ pub(crate) struct Request {
     pub relaxed: bool,
     /// The application's own memory, to use instead of new pages.
     pub host_pointer: Option<NonNull<u8>>,
+    pub sharing: Sharing,
+}
+
+/// Whether device memory is a [dma-buf](super::dma_buf).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    None,
+    Export,
+    Import(RawFd),
 }
 
 #[derive(Debug)]
@@ -64,8 +78,29 @@ pub(crate) struct Allocation {
     pub(super) addresses: Option<Arc<Mapping>>,
     /// Whether the bytes are the application's own, so that their pages must not be replaced.
     pub(super) is_borrowed: bool,
+    /// Whether the bytes are a dma-buf's, so that their pages must not be replaced either.
+    pub(super) is_dma_buf: bool,
+    /// The descriptor that the application gets for the allocation, until it is freed.
+    pub exported: Mutex<Option<OwnedFd>>,
     /// The addresses and lifetime of each mapping, if this is a [run](super::reservation) of them.
     mappings: Vec<(Range<usize>, Arc<Lifetime>)>,
+}
+
+impl Sharing {
+    pub(super) fn check(self, size: usize) -> Result {
+        let Self::Import(fd) = self else {
+            return Ok(());
+        };
+        // SAFETY: this call accepts any number.
+        let is_open = unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0;
+        require!(
+            is_open,
+            ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            "the descriptor {fd} is not open"
+        );
+        // SAFETY: the descriptor is open, and the application lends it for the call.
+        dma_buf::check(unsafe { BorrowedFd::borrow_raw(fd) }, size)
+    }
 }
 
 impl Allocation {
@@ -85,8 +120,18 @@ impl Allocation {
         }
         let addresses = Arc::new(addresses);
 
+        let exported = (request.sharing == Sharing::Export).then(|| dma_buf::create(size));
+        let exported = exported.transpose()?;
+        let file = match request.sharing {
+            // SAFETY: `Sharing::check` has seen that the application's descriptor is open.
+            Sharing::Import(fd) => Some(unsafe { BorrowedFd::borrow_raw(fd) }),
+            _ => exported.as_ref().map(AsFd::as_fd),
+        };
         let (bytes, owner): (usize, Arc<dyn Any + Send + Sync>) = if kind != MemoryKind::Device {
             (address, Arc::new(Pages(addresses.clone())))
+        } else if let Some(file) = file {
+            let pages = map_file(file, size)?;
+            (pages.address(), Arc::new(pages))
         } else if size <= HEAP_UP_TO {
             let word = MaybeUninit::new(u64::from_ne_bytes([poison; 8]));
             let mut words = vec![word; size.div_ceil(8)];
@@ -101,9 +146,14 @@ impl Allocation {
         // SAFETY: `owner` keeps at least `size` writable bytes at `bytes`, and is used for nothing
         // but to be dropped. Both addresses are multiples of 8.
         let region = unsafe { Region::new(address as u64, size, kind, bytes, owner) };
-        // The host writes to the other kinds of memory without the driver seeing it.
-        if checks.uninitialised && kind == MemoryKind::Device {
+        // The host writes to the other kinds of memory without the driver seeing it, and so may
+        // another process to a dma-buf.
+        if checks.uninitialised && kind == MemoryKind::Device && file.is_none() {
             region.track_writes();
+        }
+        if let Sharing::Import(fd) = request.sharing {
+            // SAFETY: as with Intel's driver, a successful import takes over the descriptor.
+            drop(unsafe { OwnedFd::from_raw_fd(fd) });
         }
         Ok(Self {
             lifetime: Lifetime::with_id(Kind::Allocation, address, None),
@@ -113,6 +163,8 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: Some(addresses),
             is_borrowed: false,
+            is_dma_buf: request.sharing != Sharing::None,
+            exported: Mutex::new(exported),
             mappings: Vec::new(),
         })
     }
@@ -131,6 +183,8 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,
             is_borrowed: true,
+            is_dma_buf: false,
+            exported: Mutex::default(),
             mappings: Vec::new(),
         }
     }
@@ -149,6 +203,8 @@ impl Allocation {
             id: NEXT_ID.fetch_add(1, Relaxed),
             addresses: None,
             is_borrowed: false,
+            is_dma_buf: false,
+            exported: Mutex::default(),
             mappings: Vec::new(),
         }
     }

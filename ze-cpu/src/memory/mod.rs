@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod allocation;
 mod budget;
+pub(crate) mod dma_buf;
 mod pitched;
 #[allow(unsafe_code)]
 mod reservation;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) use allocation::{Allocation, Request};
+pub(crate) use allocation::{Allocation, Request, Sharing};
 pub(crate) use budget::bytes_in_use;
 pub(crate) use pitched::PitchedLayout;
 pub(crate) use reservation::page_size_for;

@@ -136,11 +136,13 @@ impl Span {
         }
         let start = self.at(0, self.size);
         if pattern.iter().all(|&byte| byte == pattern[0]) {
-            // SAFETY: `at` checked the range. An allocation that is neither borrowed nor a run has
-            // private pages that the driver mapped.
+            // SAFETY: `at` checked the range. An allocation that is not borrowed, a run or a dma-buf
+            // has private pages that the driver mapped.
             unsafe {
                 let is_zeroed = match self.allocation().filter(|_| pattern[0] == 0) {
-                    Some(it) if it.is_run() => os::discard_shared(start, self.size),
+                    Some(it) if it.is_run() || it.is_dma_buf => {
+                        os::discard_shared(start, self.size)
+                    }
                     Some(it) if !it.is_borrowed => os::zero_lazily(start, self.size),
                     _ => false,
                 };

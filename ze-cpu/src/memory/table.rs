@@ -83,6 +83,7 @@ impl ContextMemory {
         let Request { device, size, .. } = request;
         check_alignment(request.alignment)?;
         check_host_pointer(request)?;
+        request.sharing.check(size)?;
         budget::reserve(device, size)?;
         let allocation = check_size(request)
             .and_then(|()| {
@@ -146,6 +147,7 @@ impl ContextMemory {
             allocation.lifetime.mark_destroyed()?;
             budget::release(allocation.device, allocation.size());
         }
+        allocation.exported.lock().take();
         self.addresses.lock().remove(&allocation.address());
         TABLE.write().mark_freed(allocation);
         Ok(())

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use mapping::{Mapping, page_size, zero_lazily};
 pub(crate) use output::{write_stderr, write_stdout};
-pub(crate) use shared::{SharedPages, discard_shared, unmap_shared};
+pub(crate) use shared::{SharedPages, discard_shared, map_file, unmap_shared};
 
 /// The clock that Intel's driver gives as the host timestamp.
 pub(crate) fn host_nanoseconds() -> u64 {

@@ -1,6 +1,7 @@
 //! Pages that can be mapped at several addresses, and ranges of addresses to map them into.
 
 use std::ffi::c_int;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
 use super::Mapping;
@@ -49,6 +50,13 @@ impl SharedPages {
             _ => Ok(()),
         }
     }
+}
+
+/// Maps the first `size` bytes of a file, so that other processes see the writes.
+pub(crate) fn map_file(file: BorrowedFd<'_>, size: usize) -> io::Result<Mapping> {
+    let range = Mapping::reserve(size)?;
+    replace(&range, 0, range.size(), libc::MAP_SHARED, file.as_raw_fd())?;
+    Ok(range)
 }
 
 /// Takes shared pages out of a range. Their addresses stay accessible, because a kernel that has

@@ -7,6 +7,7 @@ pub mod constructors;
 pub mod crash;
 pub mod crash_record;
 pub mod current_process;
+pub mod descriptors;
 pub mod executable;
 pub mod fork;
 pub mod futex;

@@ -1,7 +1,8 @@
 //! The socket between the application and a worker, which is the worker's standard input.
 //!
 //! The first packet is the handshake: the crate's version, the file of the rings, the file for host
-//! memory, and a file that lists the descriptors which the worker inherits. After that, the
+//! memory, a file that lists the descriptors which the worker inherits, and the socket for
+//! [descriptors](super::descriptors). After that, the
 //! application sends control messages, and the worker sends only notifications to check the rings.
 //! Each side learns that the other has exited when the socket closes.
 
@@ -15,8 +16,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 
-/// The size of the ancillary data that passes three descriptors.
-const THREE_FILES: usize = rustix::cmsg_space!(ScmRights(3));
+/// The size of the ancillary data that passes four descriptors.
+const FOUR_FILES: usize = rustix::cmsg_space!(ScmRights(4));
 
 /// One end of a Unix socket pair that preserves packet boundaries.
 #[derive(Debug)]
@@ -29,8 +30,8 @@ impl Socket {
         Ok((Self(one), Self(other)))
     }
 
-    pub fn send_handshake(&self, text: &str, files: [BorrowedFd<'_>; 3]) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); THREE_FILES];
+    pub fn send_handshake(&self, text: &str, files: [BorrowedFd<'_>; 4]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); FOUR_FILES];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
         let text = [IoSlice::new(text.as_bytes())];
@@ -41,7 +42,7 @@ impl Socket {
     /// Reads the handshake from standard input. The application sends it before starting the
     /// worker, so this doesn't wait. Returns `None` if there is no handshake.
     pub fn receive_handshake() -> Option<(String, Vec<OwnedFd>)> {
-        let (mut space, mut text) = ([MaybeUninit::uninit(); THREE_FILES], [0; 128]);
+        let (mut space, mut text) = ([MaybeUninit::uninit(); FOUR_FILES], [0; 128]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
         let buffers = &mut [IoSliceMut::new(&mut text)];

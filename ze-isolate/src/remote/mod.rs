@@ -82,7 +82,12 @@ unsafe impl Backend for Remote {
         if let Request::Compile(_) = request {
             return self.builds.submit(request, responder);
         }
-        let message = |tag| HostMessage::request(tag, request, wait_mode);
+        let message = |tag| {
+            if let Some(Ok(file)) = request.descriptor().map(|it| it.get()) {
+                self.worker.descriptors.send(tag, file);
+            }
+            HostMessage::request(tag, request, wait_mode)
+        };
         let expected = request.reply_kind();
         self.worker.request(message, expected, wait_mode, responder);
     }

@@ -91,7 +91,13 @@ impl Monitor {
         let (socket, worker_socket) = Socket::pair().map_err(start_error)?;
         let inherited = inherited::list().map_err(start_error)?;
         let host_memory = SharedFile::create().map_err(start_error)?;
-        let files = [file.as_fd(), host_memory.as_fd(), inherited.as_fd()];
+        let (descriptors, for_worker) = Socket::pair().map_err(start_error)?;
+        let files = [
+            file.as_fd(),
+            host_memory.as_fd(),
+            inherited.as_fd(),
+            for_worker.0.as_fd(),
+        ];
         let sent = socket.send_handshake(VERSION, files);
         sent.map_err(start_error)?;
 
@@ -106,7 +112,7 @@ impl Monitor {
             child.id(),
             shared,
             host_memory,
-            socket,
+            [socket, descriptors],
             pipes,
             may_print,
             health,

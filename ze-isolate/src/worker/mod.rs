@@ -21,11 +21,12 @@ use std::thread;
 
 use driver::Driver;
 use receiver::Received;
-use ze_safe::__private::{Activity, Operation, Reply, SharedFile};
+use ze_safe::__private::{Activity, Descriptor, Operation, Reply, SharedFile};
 
 use crate::channel::{
     ControlMessage, ExitReason, Header, HostMessage, SharedMemory, VERSION, decode,
 };
+use crate::os::descriptors::DescriptorSocket;
 use crate::os::socket::Socket;
 use crate::os::{crash, current_process, executable, inherited, signals, sigterm};
 
@@ -104,8 +105,13 @@ fn handle_other(
         HostMessage::Request {
             tag,
             blocking,
-            request,
-        } => loaded(driver).request(tag, &request, blocking),
+            mut request,
+        } => {
+            if let Some(descriptor) = request.to_mut().descriptor_mut() {
+                *descriptor = Descriptor::new(sender::DESCRIPTORS.wait().take(tag));
+            }
+            loaded(driver).request(tag, &request, blocking);
+        }
         HostMessage::Start {
             tag,
             choice,
@@ -151,13 +157,14 @@ fn handshake() -> Result<(Arc<SharedMemory>, Arc<SharedFile>, Socket), String> {
         let problem = format!("the worker uses {VERSION}, but the application uses {version}");
         return Err(problem);
     }
-    let [file, host_memory, inherited] = <[_; 3]>::try_from(files)
+    let [file, host_memory, inherited, descriptors] = <[_; 4]>::try_from(files)
         .map_err(|_| "the handshake is incomplete: the worker may be from another build")?;
     let socket = inherited::close(inherited).and_then(|()| current_process::take_socket());
     let socket = socket.map_err(|error| format!("setting up its descriptors failed: {error}"))?;
     let not_mapped = |error| format!("mapping the shared memory failed: {error}");
     let shared = SharedMemory::map(file.as_fd()).map_err(not_mapped)?;
     let host_memory = SharedFile::open(host_memory).map_err(not_mapped)?;
+    sender::DESCRIPTORS.get_or_init(|| DescriptorSocket::new(descriptors));
     Ok((shared, host_memory, socket))
 }
 

@@ -7,6 +7,7 @@ use ze_safe::__private::Reply;
 use ze_safe::Result;
 
 use crate::channel::{Direction, EncodedError, SharedMemory, WorkerMessage, Writer, encode};
+use crate::os::descriptors::DescriptorSocket;
 use crate::os::futex;
 use crate::os::socket::Socket;
 
@@ -15,12 +16,19 @@ const OVERWRITTEN: &str = "something in the worker has overwritten the reply rin
 /// The ring to the application, and the socket that wakes its supervisor thread.
 static SENDER: OnceLock<(Mutex<Writer>, &'static Socket)> = OnceLock::new();
 
+pub static DESCRIPTORS: OnceLock<DescriptorSocket> = OnceLock::new();
+
 pub fn install(shared: Arc<SharedMemory>, socket: &'static Socket) {
     SENDER.get_or_init(|| (Writer::new(shared, Direction::ToApplication).into(), socket));
 }
 
 /// Sends the result of the request with this tag.
-pub fn reply(tag: u64, result: Result<Reply<'_>>) {
+pub fn reply(tag: u64, mut result: Result<Reply<'_>>) {
+    if let Some(descriptor) = result.as_mut().ok().and_then(Reply::descriptor_mut)
+        && let Ok(file) = std::mem::take(descriptor).get()
+    {
+        DESCRIPTORS.wait().send(tag, file);
+    }
     let result = result.map_err(|error| EncodedError::new(&error));
     send(&WorkerMessage::Reply { tag, result });
 }

@@ -104,6 +104,17 @@ impl LocalBackend {
                 let device = self.device(it.device)?;
                 context.reserve(it, device, activity).map(Reply::Reserve)
             }),
+            Request::AllocateExportable(it) => self.create(it.id, it.context, |context| {
+                let device = self.device(it.device)?;
+                let allocate = |raw: &_| ffi::dma_buf::allocate_exportable(raw, device, it.len);
+                (context.add_dma_buf(it.id, activity, allocate)).map(Reply::AllocateExportable)
+            }),
+            Request::Import(it) => self.create(it.id, it.context, |context| {
+                let device = self.device(it.device)?;
+                let import =
+                    |raw: &_| Ok((ffi::dma_buf::import(raw, device, &it.file, it.len)?, ()));
+                (context.add_dma_buf(it.id, activity, import)).map(Reply::Import)
+            }),
             Request::MapMemory(it) => self.context_of(it.memory).and_then(|context| {
                 // SAFETY: the sender of a request guarantees what it documents.
                 unsafe { context.map_memory(it, activity) }.map(Reply::MapMemory)

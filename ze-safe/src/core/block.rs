@@ -8,7 +8,7 @@ use super::growable::Reservation;
 use super::host_access::HostState;
 use super::pool::SizeClass;
 use super::saved::SavedContents;
-use crate::protocol::{Access, Mode, SharedPages};
+use crate::protocol::{Access, Descriptor, Mode, SharedPages};
 use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 
 /// One allocation of the driver. It belongs to one buffer, or is unused in the pool.
@@ -29,6 +29,10 @@ pub(super) enum Origin {
     Pool,
     /// It is a growable buffer's.
     Reserved(Reservation),
+    /// It is this dma-buf, which a recovery replaces with a new one.
+    Exportable(Descriptor),
+    /// It is the start of this dma-buf, which a recovery imports again.
+    Imported(Descriptor),
 }
 
 /// The last work that used a block. Hazards are tracked for the whole block rather than for ranges.

@@ -142,7 +142,7 @@ impl CallState<'_> {
     }
 
     /// Waits for those of the block's last uses that pass `filter`, and ignores their failures.
-    async fn wait_for_uses(
+    pub(super) async fn wait_for_uses(
         &self,
         id: Id,
         filter: fn(&LockedContext<'_>, Point) -> bool,

@@ -42,6 +42,7 @@
 //! | a wait | [`timeline`], [`shared_wait`] |
 //! | allocating and dropping a buffer | [`pool`], [`drop_queue`] |
 //! | resizing a growable buffer | [`growable`] |
+//! | exporting and importing a dma-buf | [`dma_buf`] |
 //! | a guard | [`host_view`] creates it, and [`host_access`] tracks it |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
 //! | a profile | [`profiler`] collects the times, and [`active_profile`] has the thread and the file |
@@ -78,6 +79,7 @@ mod call;
 mod checkpoint_watch;
 mod claims;
 mod context;
+mod dma_buf;
 mod drop_queue;
 mod fast_path;
 mod file_source;

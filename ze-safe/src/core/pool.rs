@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::block::{Block, Origin, span_of};
-use super::{CallState, ContextShared, LockedContext, TrackedObject};
+use super::{CallState, ContextShared, IdGuard, LockedContext, TrackedObject};
 use crate::protocol::{Command, Memory, request};
 use crate::types::info::MemoryUsage;
 use crate::types::{DeviceId, Error, Id, Point, Result};
@@ -195,13 +195,7 @@ impl CallState<'_> {
         let pages = self.session.map_shared(offset, class.capacity);
         // New shared pages are all zeros already.
         let zeroed = zeroed && pages.is_none();
-        let mut locked = self.lock()?;
-        // Other threads may have allocated meanwhile.
-        locked.pool.check_limit(len)?;
-        locked.pool.check_device(class, self.shared)?;
-        locked.pool.update_reserved(class, u64::saturating_add);
-        let id = locked.adopt(id_guard, TrackedObject::Block(Block::new(class, pages)));
-        Ok(locked.assign_to_buffer(id, len, zeroed))
+        (self.lock()?).adopt_block(id_guard, Block::new(class, pages), len, zeroed)
     }
 
     /// Frees all the pool's unused blocks, and waits until the driver has them back.
@@ -223,6 +217,27 @@ impl LockedContext<'_> {
     pub(crate) fn set_memory_limit(&mut self, limit: Option<u64>) {
         self.pool.usage.limit = limit;
         self.evict_down_to(limit.unwrap_or(u64::MAX));
+    }
+
+    /// Returns an error unless a new block of `class`, for a buffer of `len` bytes, is within the limits.
+    pub(super) fn check_room(&self, class: SizeClass, len: u64) -> Result<()> {
+        self.pool.check_limit(len)?;
+        self.pool.check_device(class, self.shared)
+    }
+
+    /// Makes a block that the driver has just allocated the memory of a new buffer of `len` bytes.
+    pub(super) fn adopt_block(
+        &mut self,
+        id_guard: IdGuard,
+        block: Box<Block>,
+        len: u64,
+        zeroed: bool,
+    ) -> Result<Id> {
+        // Other threads may have allocated meanwhile.
+        self.check_room(block.class, len)?;
+        self.pool.update_reserved(block.class, u64::saturating_add);
+        let id = self.adopt(id_guard, TrackedObject::Block(block));
+        Ok(self.assign_to_buffer(id, len, zeroed))
     }
 
     /// Takes a block from the free list. An idle block is preferred, because a busy one makes its

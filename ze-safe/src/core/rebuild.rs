@@ -197,6 +197,14 @@ impl LockedContext<'_> {
                         let request = block.class.request(id, context);
                         blocks.push((block, session.request(request, WaitMode::Async)));
                     }
+                    // These are sent one at a time, because a socket holds few descriptors.
+                    Origin::Exportable(file) => {
+                        *file =
+                            session.request_blocking(block.class.export_request(id, context))?;
+                    }
+                    Origin::Imported(file) => {
+                        session.request_blocking(block.class.import_request(id, context, file))?;
+                    }
                     Origin::Reserved(it) => {
                         let (device, len) = (block.class.device, block.contents.len);
                         objects.push(send(it.request(id, context, device, len).into()));

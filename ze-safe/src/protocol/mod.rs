@@ -30,6 +30,7 @@
 
 mod arguments;
 mod command;
+mod descriptor;
 mod inventory;
 mod migration;
 mod raw_function;
@@ -48,6 +49,7 @@ pub use arguments::{Argument, ArgumentWriter, Arguments, PackedArgument};
 pub use command::{
     Access, Command, DerivedList, Launch, LaunchExtras, Mode, Op, Pitch, Shape, Step, Work,
 };
+pub use descriptor::Descriptor;
 pub use inventory::{DeviceEntry, DeviceFeatures, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
 pub use raw_function::{RawFunction, anchor};

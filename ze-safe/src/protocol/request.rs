@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Access, Inventory, Step};
+use super::{Access, Descriptor, Inventory, Step};
 use crate::report::profile::DeviceTimes;
 use crate::report::{Activity, Operation};
 use crate::types::info::{KernelProperties, Telemetry};
@@ -125,6 +125,10 @@ requests! {
     /// is not cleared. `len` must be at least the allocation's length, and no unfinished work may use
     /// the bytes beyond it.
     MapMemory { memory: Id, len: u64 } -> ();
+    /// Allocates `len` bytes of device memory that no one has seen before, and replies with their dma-buf.
+    AllocateExportable { id: Id, context: Id, device: DeviceId, len: u64 } -> Descriptor;
+    /// Makes an allocation of the first `len` bytes of a dma-buf, which must have that many.
+    Import { id: Id, context: Id, device: DeviceId, len: u64, file: Descriptor } -> ();
     /// Makes a span resident on a device, or evicts it.
     SetResidency { span: Span, device: DeviceId, resident: bool } -> ();
     /// Builds a native binary from one module, or links several. `flags` contains no NUL byte.
@@ -275,9 +279,10 @@ impl Request<'_> {
             Self::CreateContext(_) => (Operation::CreateContext, None, 0),
             Self::CreateTimeline(_) => (Operation::CreateTimeline, None, 0),
             Self::Allocate(it) => (Operation::Allocate, None, it.len),
-            Self::Reserve(Reserve { len, .. }) | Self::MapMemory(MapMemory { len, .. }) => {
-                (Operation::Allocate, None, *len)
-            }
+            Self::AllocateExportable(AllocateExportable { len, .. })
+            | Self::Import(Import { len, .. })
+            | Self::Reserve(Reserve { len, .. })
+            | Self::MapMemory(MapMemory { len, .. }) => (Operation::Allocate, None, *len),
             Self::SetResidency(it) => (Operation::Hint, None, it.span.len),
             Self::Compile(_) => (Operation::Build, None, 0),
             Self::LoadModule(_) => (Operation::Load, None, 0),

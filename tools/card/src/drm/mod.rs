@@ -5,6 +5,8 @@
 
 mod i915;
 #[allow(unsafe_code)]
+mod prime;
+#[allow(unsafe_code)]
 mod user;
 mod xe;
 
@@ -27,6 +29,8 @@ type Result<T = ()> = std::result::Result<T, Errno>;
 const IOCTL_TYPE: u8 = b'd';
 const VERSION: u8 = 0x00;
 const GEM_CLOSE: u8 = 0x09;
+const PRIME_HANDLE_TO_FD: u8 = 0x2d;
+const PRIME_FD_TO_HANDLE: u8 = 0x2e;
 /// The numbers from here on belong to the kernel driver.
 const COMMAND_BASE: u8 = 0x40;
 
@@ -43,10 +47,18 @@ pub fn ioctl(request: u32, argument: UserPointer) -> Result {
         _ if kind != IOCTL_TYPE => call.unknown(),
         (VERSION, _) => call.answer(version),
         (GEM_CLOSE, _) => call.answer(|it: &mut GemClose| OBJECTS.remove(it.handle).map(drop)),
+        (PRIME_HANDLE_TO_FD, _) => call.answer(prime::export),
+        (PRIME_FD_TO_HANDLE, _) => call.answer(prime::import),
         (COMMAND_BASE.., KernelDriver::Xe) => xe::ioctl(number - COMMAND_BASE, call),
         (COMMAND_BASE.., KernelDriver::I915) => i915::ioctl(number - COMMAND_BASE, call),
         _ => call.unknown(),
     }
+}
+
+/// The object that the driver maps at this offset, if it is a dma-buf.
+pub fn dma_buf_at(offset: u64) -> Option<Arc<Object>> {
+    let is_there = |it: &Object| it.dma_buf().is_some() && it.mmap_offset() == Ok(offset);
+    OBJECTS.get(OBJECTS.find(is_there)?).ok()
 }
 
 /// An ioctl that is waiting for its answer.
@@ -100,6 +112,11 @@ impl<T> Handles<T> {
 
     fn remove(&self, handle: u32) -> Result<Arc<T>> {
         self.0.lock().1.remove(&handle).ok_or(Errno::NOENT)
+    }
+
+    fn find(&self, test: impl Fn(&T) -> bool) -> Option<u32> {
+        let values = &self.0.lock().1;
+        values.iter().find(|it| test(it.1)).map(|it| *it.0)
     }
 
     fn all(&self) -> Vec<Arc<T>> {

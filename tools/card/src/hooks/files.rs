@@ -1,4 +1,4 @@
-//! `open`, `fstat`, `readlink` and `ioctl`, which lead the driver to the card.
+//! `open`, `fstat`, `readlink`, `ioctl` and `mmap`, which lead the driver to the card.
 //!
 //! `open` and `ioctl` are variadic in C. On x86-64 an optional integer travels in the same register
 //! as a declared one, so they are declared here with all their arguments.
@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::fs::File;
 use std::io;
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -151,6 +151,25 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
         Ok(()) => 0,
         Err(error) => fail(error),
     }
+}
+
+/// Leads a mapping of a shared object to its dma-buf.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    start: *mut c_void,
+    size: usize,
+    access: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: i64,
+) -> *mut c_void {
+    let is_object = flags & libc::MAP_ANONYMOUS == 0 && is_card(fd);
+    let object = is_object.then(|| drm::dma_buf_at(offset as u64)).flatten();
+    let dma_buf = object.as_ref().and_then(|it| it.dma_buf());
+    let (fd, offset) = dma_buf.map_or((fd, offset), |it| (it.as_raw_fd(), 0));
+    // SAFETY: the caller's request goes to the kernel, for the file that holds what it asked for.
+    let mapped = unsafe { libc::syscall(libc::SYS_mmap, start, size, access, flags, fd, offset) };
+    std::ptr::with_exposed_provenance_mut(mapped as usize)
 }
 
 fn is_card(fd: c_int) -> bool {

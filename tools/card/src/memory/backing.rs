@@ -1,7 +1,7 @@
 //! The sparse file that holds every buffer object.
 //!
 //! The driver's descriptor for the card is a duplicate of this file's, and an object's mmap offset is
-//! its position in the file. So the driver's `mmap` works with no help.
+//! its position in the file. So the driver's `mmap` needs help only for a dma-buf.
 
 use std::fs;
 use std::io;
@@ -11,8 +11,10 @@ use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, fstat, ftruncate, memfd_create};
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::fs::{
+    FallocateFlags, MemfdFlags, SeekFrom, fallocate, fstat, ftruncate, memfd_create, seek,
+};
+use rustix::io::{Errno, fcntl_dupfd_cloexec, pread, pwrite};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 const NAME: &str = "ze-card";
@@ -124,6 +126,19 @@ impl Backing {
             next = next.wrapping_byte_add(size as usize);
         }
         Ok(view)
+    }
+
+    /// Copies the pages of a range that have been written to the start of another file.
+    pub(super) fn copy_to(&self, range: Range<u64>, file: &OwnedFd) -> Result<(), Errno> {
+        let (mut next, mut page) = (range.start, [0; super::PAGE_SIZE as usize]);
+        while let Ok(offset) = seek(&self.file, SeekFrom::Data(next))
+            && offset < range.end
+        {
+            pread(&self.file, &mut page, offset)?;
+            pwrite(file, &page, offset - range.start)?;
+            next = offset + super::PAGE_SIZE;
+        }
+        Ok(())
     }
 
     /// Gives pages back to the system.

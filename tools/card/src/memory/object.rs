@@ -1,12 +1,14 @@
 //! Buffer objects: the pieces of memory that the GPU can be given.
 
+use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::io::Errno;
-use rustix::mm::{Advice, madvise, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 use super::backing::{JoinedView, UNREACHABLE_OFFSET, backing};
 use super::{ADDRESS_BITS, PAGE_SIZE};
@@ -37,6 +39,8 @@ pub struct Object {
     is_placed: AtomicBool,
     /// The last view that began with this object. Under i915, every batch asks for it again.
     pub(super) joined: Mutex<Option<Arc<JoinedView>>>,
+    /// The file that holds its memory in place of the backing file, once it is shared.
+    dma_buf: OnceLock<OwnedFd>,
 }
 
 #[derive(Debug)]
@@ -84,6 +88,7 @@ impl Object {
             storage,
             is_placed: AtomicBool::new(false),
             joined: Mutex::default(),
+            dma_buf: OnceLock::new(),
         })
     }
 
@@ -98,9 +103,40 @@ impl Object {
     /// Its position in the backing file, if it is there.
     pub(super) fn file_offset(&self) -> Option<u64> {
         match self.storage {
-            Storage::File { offset, .. } => Some(offset),
+            Storage::File { offset, .. } if self.dma_buf().is_none() => Some(offset),
             _ => None,
         }
+    }
+
+    pub fn dma_buf(&self) -> Option<&OwnedFd> {
+        self.dma_buf.get()
+    }
+
+    /// Returns its dma-buf. The first call moves its contents there.
+    pub fn export(&self) -> Result<&OwnedFd, Errno> {
+        if let Some(offset) = self.file_offset() {
+            let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+            let file = memfd_create("ze-card-dma-buf", flags)?;
+            ftruncate(&file, self.size)?;
+            fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+            backing().copy_to(offset..offset + self.size, &file)?;
+            self.move_to(file)?;
+        }
+        self.dma_buf().ok_or(Errno::NODEV)
+    }
+
+    /// Makes a file of its size the memory of an object from [`create`](Self::create).
+    pub fn move_to(&self, file: OwnedFd) -> Result<(), Errno> {
+        let (file, start) = (
+            self.dma_buf.get_or_init(|| file),
+            self.start.as_ptr().cast(),
+        );
+        let (access, flags) = (
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::SHARED | MapFlags::FIXED,
+        );
+        // SAFETY: this replaces the card's own mapping of the object, with one of the same size.
+        unsafe { mmap(start, self.size as usize, access, flags, file, 0) }.map(drop)
     }
 
     /// Bytes of device memory that it needs while the GPU uses it.

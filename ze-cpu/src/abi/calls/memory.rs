@@ -1,6 +1,7 @@
 //! `zeMem*`, and residency.
 
 use std::ffi::c_void;
+use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::abi::structure::{Structure, check_implemented, check_range};
 use crate::device::Device;
 use crate::engine::MemoryKind;
 use crate::error::{Error, Result, require};
-use crate::memory::{Allocation, Request};
+use crate::memory::{Allocation, Request, Sharing};
 use crate::objects::HasHandle;
 use crate::os;
 use crate::work::Context;
@@ -22,10 +23,11 @@ const USE_HOST_POINTER: u32 = 1 << 30;
 
 /// Reads a descriptor, and whether its chain allows an allocation above the usual size
 /// limit. That extension has an experimental and a standard structure.
-fn read_chain<T: Structure>(desc: Const<T>) -> Result<(T, bool)> {
+fn read_chain<T: Structure>(desc: Const<T>, others: &[u32]) -> Result<(T, bool)> {
     type Experimental = ze_relaxed_allocation_limits_exp_desc_t;
     type Standard = ze_relaxed_allocation_limits_ext_desc_t;
-    let fields = desc.descriptor_with(&[Experimental::stype(), Standard::stype()])?;
+    let fields =
+        desc.descriptor_with(&[&[Experimental::stype(), Standard::stype()], others].concat())?;
     let mut flags = 0;
     if let Some(limits) = desc.extension::<Experimental>()? {
         flags |= limits.read()?.flags;
@@ -40,17 +42,43 @@ fn read_chain<T: Structure>(desc: Const<T>) -> Result<(T, bool)> {
 
 /// Checks the descriptor, and returns whether it relaxes the limit on size. All the flags of the
 /// specification are hints.
-fn check_device_desc(desc: Const<ze_device_mem_alloc_desc_t>) -> Result<bool> {
-    let (desc, is_relaxed) = read_chain(desc)?;
+fn check_device_desc(desc: Const<ze_device_mem_alloc_desc_t>, others: &[u32]) -> Result<bool> {
+    let (desc, is_relaxed) = read_chain(desc, others)?;
     check_implemented("device memory", desc.flags, 0x7)?;
     Ok(is_relaxed)
 }
 
 /// Like [`check_device_desc`], but also accepts `extra_flags`, and returns the flags too.
 fn check_host_desc(desc: Const<ze_host_mem_alloc_desc_t>, extra_flags: u32) -> Result<(u32, bool)> {
-    let (desc, is_relaxed) = read_chain(desc)?;
+    let (desc, is_relaxed) = read_chain(desc, &[])?;
     check_implemented("host memory", desc.flags, 0x1f | extra_flags)?;
     Ok((desc.flags, is_relaxed))
+}
+
+type Export = ze_external_memory_export_desc_t;
+type Import = ze_external_memory_import_fd_t;
+const DMA_BUF: u32 = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+
+fn read_sharing(desc: Const<ze_device_mem_alloc_desc_t>) -> Result<Sharing> {
+    let (flags, sharing) = match (desc.extension::<Import>()?, desc.extension::<Export>()?) {
+        (Some(import), _) => import.read().map(|it| (it.flags, Sharing::Import(it.fd)))?,
+        (None, Some(export)) => (export.read()?.flags, Sharing::Export),
+        (None, None) => (0, Sharing::None),
+    };
+    check_implemented("external memory", flags, DMA_BUF)?;
+    Ok(sharing)
+}
+
+pub fn external_properties(
+    device: ze_device_handle_t,
+    out: Mut<ze_device_external_memory_properties_t>,
+) -> Result {
+    Device::get(device)?;
+    out.write_properties(ze_device_external_memory_properties_t {
+        memoryAllocationImportTypes: DMA_BUF,
+        memoryAllocationExportTypes: DMA_BUF,
+        ..Default::default()
+    })
 }
 
 fn allocate(context: &Context, request: Request, out: Mut<*mut c_void>) -> Result {
@@ -76,7 +104,8 @@ pub fn allocate_device(
         device: Some(context.device(device)?),
         size,
         alignment,
-        relaxed: check_device_desc(desc)?,
+        relaxed: check_device_desc(desc, &[Export::stype(), Import::stype()])?,
+        sharing: read_sharing(desc)?,
         host_pointer: None,
     };
     allocate(&context, request, out)
@@ -97,6 +126,7 @@ pub fn allocate_host(
         size,
         alignment,
         relaxed,
+        sharing: Sharing::None,
         host_pointer: host_pointer
             .transpose()?
             .and_then(|it| NonNull::new(it.cast())),
@@ -120,7 +150,8 @@ pub fn allocate_shared(
         device: device.transpose()?,
         size,
         alignment,
-        relaxed: check_device_desc(device_desc)? | check_host_desc(host_desc, 0)?.1,
+        relaxed: check_device_desc(device_desc, &[])? | check_host_desc(host_desc, 0)?.1,
+        sharing: Sharing::None,
         host_pointer: None,
     };
     allocate(&context, request, out)
@@ -204,6 +235,25 @@ pub fn properties(
         };
         properties.id = allocation.id;
         properties.pageSize = os::page_size() as u64;
+    }
+    if out
+        .as_const()
+        .extension::<ze_external_memory_export_fd_t>()?
+        .is_some()
+    {
+        let exported = |it: &Arc<Allocation>| it.exported.lock().as_ref().map(AsRawFd::as_raw_fd);
+        let fd = allocation.as_ref().and_then(exported).ok_or_else(|| {
+            let message = format!(
+                "{pointer:p} was allocated without ze_external_memory_export_desc_t, so Intel's \
+                 driver might export its neighbours too"
+            );
+            Error::misuse(ZE_RESULT_ERROR_INVALID_ARGUMENT, message)
+        })?;
+        out.write_extension(ze_external_memory_export_fd_t {
+            flags: DMA_BUF,
+            fd,
+            ..Default::default()
+        })?;
     }
     out.write_properties(properties)?;
     let device = allocation.and_then(|it| it.device);

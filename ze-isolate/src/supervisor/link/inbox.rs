@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ze_safe::__private::{Reply, ReplyKind};
+use ze_safe::__private::{Descriptor, Reply, ReplyKind};
 
 use super::{KillReason, Link};
 use crate::channel::{
@@ -146,7 +146,7 @@ impl Link {
         tag: u64,
         result: Result<Reply<'_>, EncodedError>,
     ) -> Result<(), Corrupt> {
-        let result = match result {
+        let mut result = match result {
             Ok(reply) => Ok(reply),
             Err(failure) => Err(failure.decode()?),
         };
@@ -160,6 +160,9 @@ impl Link {
         }
         let entry = pending.remove(&tag);
         drop(pending);
+        if let Some(descriptor) = result.as_mut().ok().and_then(Reply::descriptor_mut) {
+            *descriptor = Descriptor::new(self.descriptors.take(tag));
+        }
 
         if self.may_print.load(Relaxed) {
             self.relay_output();

@@ -25,6 +25,7 @@ use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
 use crate::channel::{Corrupt, Direction, Header, HostMessage, SharedMemory, Spinner, Writer};
+use crate::os::descriptors::DescriptorSocket;
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
 use crate::os::socket::Socket;
@@ -70,6 +71,7 @@ pub struct Link {
     /// Whether to forward the worker's output before delivering each reply.
     may_print: Arc<AtomicBool>,
     pub(super) socket: Socket,
+    pub descriptors: DescriptorSocket,
     pub(super) kill_reason: OnceLock<KillReason>,
     /// An eventfd that wakes the supervisor thread when `kill_reason` is set.
     pub(super) kill_event: OwnedFd,
@@ -80,7 +82,7 @@ impl Link {
         id: u32,
         shared: Arc<SharedMemory>,
         host_memory: Arc<SharedFile>,
-        socket: Socket,
+        [socket, descriptors]: [Socket; 2],
         pipes: [OwnedFd; 2],
         may_print: Arc<AtomicBool>,
         health: Arc<Health>,
@@ -99,6 +101,7 @@ impl Link {
             may_print,
             shared,
             socket,
+            descriptors: DescriptorSocket::new(descriptors.0),
             kill_reason: OnceLock::new(),
             kill_event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })

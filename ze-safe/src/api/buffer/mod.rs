@@ -3,6 +3,7 @@
 //! A [`Buffer`] is a [`View`] with an element type and a kind of [`memory`]. The host accesses host
 //! and shared buffers through the guards in [`guard`].
 
+mod dma_buf;
 mod growable;
 mod guard;
 pub mod memory;

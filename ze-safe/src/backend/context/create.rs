@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{LocalContext, LocalContextState, Monitoring};
 use crate::backend::commands::Recording;
-use crate::backend::ffi::{Device, Module, UsmAllocation};
+use crate::backend::ffi::{Context, Device, Module, UsmAllocation};
 use crate::backend::launch::LocalKernel;
 use crate::backend::objects::{LocalObject, unknown_id};
 use crate::backend::timeline::LocalTimeline;
@@ -74,6 +74,21 @@ impl LocalContext {
         let object = LocalObject::Memory(allocation.into());
         state.objects.insert(id, object);
         Ok(offset)
+    }
+
+    /// Adds the allocation that `create` makes of a dma-buf, and returns its other result.
+    pub(crate) fn add_dma_buf<T>(
+        &self,
+        id: Id,
+        activity: Activity,
+        create: impl FnOnce(&Arc<Context>) -> Result<(UsmAllocation, T)>,
+    ) -> Result<T> {
+        self.with_state(activity, |state| {
+            state.destroy_unused();
+            let (allocation, output) = create(&state.raw)?;
+            (state.objects).insert(id, LocalObject::Memory(allocation.into()));
+            Ok(output)
+        })
     }
 
     /// Clears the errors that are recorded on a span.

@@ -8,7 +8,7 @@ use std::env;
 
 use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
-use crate::report::diagnosis::release::{R23_26, R23_30, R24_52_IN_ORDER, R25_13};
+use crate::report::diagnosis::release::{R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R26_14};
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
 
@@ -49,6 +49,16 @@ pub(crate) struct Capabilities {
 /// that was added in 24.09.
 pub(super) fn reuses_freed_host_pointers(driver: &DriverProperties) -> bool {
     (INTEL_BASE + R23_30..INTEL_BASE + (1 << 24)).contains(&driver.version)
+}
+
+/// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.
+pub(super) fn closes_exported_descriptors(driver: &DriverProperties) -> bool {
+    !(INTEL_BASE..INTEL_BASE + R23_17).contains(&driver.version)
+}
+
+/// Whether the driver closes a descriptor once it has imported it successfully.
+pub(super) fn closes_imported_descriptors(driver: &DriverProperties) -> bool {
+    !(INTEL_BASE..INTEL_BASE + R26_14).contains(&driver.version)
 }
 
 impl Capabilities {

@@ -32,6 +32,8 @@ pub(crate) struct UsmAllocation {
     pages: Option<SharedPages>,
     /// The addresses and the memory, if the allocation is growable.
     reservation: Option<Reservation>,
+    /// The record of its dma-buf, if it is one.
+    kept: Option<Arc<dyn Send + Sync>>,
     /// The devices that have to evict the allocation before it is freed or made resident again.
     ///
     /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
@@ -50,7 +52,27 @@ impl UsmAllocation {
     ) -> Result<Self> {
         check_size(device, memory, len)?;
         // SAFETY: there is no host pointer.
-        unsafe { Self::allocate(context, device, memory, len, None) }
+        unsafe { Self::allocate(context, device, memory, len, None, ptr::null()) }
+    }
+
+    /// Allocates device memory, with a structure chained to its descriptor.
+    ///
+    /// # Safety
+    /// `extension` points to a valid structure that `zeMemAllocDevice` accepts.
+    pub(super) unsafe fn extended(
+        context: &Arc<Context>,
+        device: &Device,
+        len: u64,
+        extension: *const c_void,
+    ) -> Result<Self> {
+        check_size(device, Memory::Device, len)?;
+        // SAFETY: there is no host pointer, and the caller guarantees the extension.
+        unsafe { Self::allocate(context, device, Memory::Device, len, None, extension) }
+    }
+
+    /// Keeps a value until the allocation has been freed.
+    pub(super) fn keep(&mut self, value: Arc<dyn Send + Sync>) {
+        self.kept = Some(value);
     }
 
     /// Allocates host memory in the file that is shared with the application. If the file has no
@@ -67,7 +89,9 @@ impl UsmAllocation {
         {
             let start = pages.pointer(&(0..len)).cast();
             // SAFETY: the pages are new. If the driver uses them, the allocation keeps them mapped.
-            match unsafe { Self::allocate(context, device, Memory::Host, len, Some(start)) } {
+            match unsafe {
+                Self::allocate(context, device, Memory::Host, len, Some(start), ptr::null())
+            } {
                 Ok(mut allocation) => {
                     // A driver that ignores the flag returns memory of its own.
                     allocation.pages = (allocation.base.0 == start.as_ptr()).then_some(pages);
@@ -83,12 +107,14 @@ impl UsmAllocation {
     /// # Safety
     /// `host_pointer` must be the start of `len` bytes of pages that are in no allocation. If the
     /// new allocation has that address, they must stay mapped until it has been freed.
+    /// `extension` must be null, or as for [`extended`](Self::extended) if there is no host pointer.
     unsafe fn allocate(
         context: &Arc<Context>,
         device: &Device,
         memory: Memory,
         len: u64,
         host_pointer: Option<NonNull<c_void>>,
+        extension: *const c_void,
     ) -> Result<Self> {
         let driver = &context.driver;
         let size = len.max(1) as usize;
@@ -100,7 +126,7 @@ impl UsmAllocation {
                 size: len.next_multiple_of(ALIGNMENT as u64),
                 ..Default::default()
             });
-        let rest = (mapping.as_ref()).map_or(ptr::null(), |it| ptr::from_ref(it).cast());
+        let rest = (mapping.as_ref()).map_or(extension, |it| ptr::from_ref(it).cast());
         // Intel's driver finds this structure only at the start of the chain.
         let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
             pNext: rest,
@@ -157,6 +183,7 @@ impl UsmAllocation {
             len,
             kind: memory,
             pages: None,
+            kept: None,
             reservation: None,
             resident_on: Mutex::default(),
             was_in_all_submissions: AtomicBool::new(false),
@@ -171,6 +198,7 @@ impl UsmAllocation {
             len: 0,
             kind: Memory::Device,
             pages: None,
+            kept: None,
             reservation: Some(reservation),
             resident_on: Mutex::default(),
             was_in_all_submissions: AtomicBool::new(false),
@@ -303,6 +331,7 @@ impl Drop for UsmAllocation {
                 context: Arc::clone(context),
                 base: Handle(self.base.0),
                 pages: self.pages.take(),
+                kept: self.kept.take(),
                 reservation: None,
                 resident_on: Mutex::default(),
                 was_in_all_submissions: AtomicBool::new(false),

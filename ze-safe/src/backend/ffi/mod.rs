@@ -38,6 +38,7 @@ mod background;
 mod capabilities;
 mod context;
 mod device;
+pub(super) mod dma_buf;
 mod event;
 pub(super) mod exit;
 mod features;

@@ -107,6 +107,8 @@ fn require(condition: bool) -> Option<()> {
 pub(crate) mod release {
     /// The first release that uses the CPU for small copies on an Arc card.
     pub const R23_05: u32 = 25593;
+    /// The first release that closes the descriptor of an exported allocation when that is freed.
+    pub const R23_17: u32 = 26241;
     /// The first release whose `zeDeviceGetStatus` reports a GPU reset, and whose commands can span
     /// several mappings of virtual memory.
     pub const R23_26: u32 = 26690;
@@ -130,4 +132,6 @@ pub(crate) mod release {
     /// The first release that doesn't copy through a small BAR, provided that Linux reports the
     /// BAR's size.
     pub const R25_44: u32 = 36015;
+    /// The first release that closes the descriptor of a dma-buf that it has imported.
+    pub const R26_14: u32 = 37833;
 }
