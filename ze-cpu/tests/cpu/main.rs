@@ -19,3 +19,4 @@ mod ordering;
 mod quirks;
 mod runtimes;
 mod settings;
+mod virtual_memory;
