@@ -8,7 +8,7 @@ use ze_safe::__private::{Reply, ReplyKind};
 use ze_safe::Result;
 
 use crate::Builder;
-use crate::channel::{HostMessage, Invocation};
+use crate::channel::{ApplicationMessage, Invocation};
 use crate::supervisor::{Launcher, RestartLimiter, Role, WorkerHandle};
 use crate::worker::functions::{self, Trampoline, serialization_error};
 
@@ -119,7 +119,7 @@ impl Worker {
             self.restarts.wait_for_restart(&last, 0)?;
             self.process = self.launcher.start(Role::Main, Arc::default())?;
         }
-        let message = |tag| HostMessage::Call { tag, invocation };
+        let message = |tag| ApplicationMessage::Call { tag, invocation };
         let result = self
             .process
             .request_and_wait(message, ReplyKind::Bytes(None), |reply| match reply {

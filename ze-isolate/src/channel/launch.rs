@@ -12,7 +12,7 @@ use ze_safe::__private::{Arguments, Id, Launch, Point, Shape};
 /// words), and the group size (three words).
 type Fields = [u32; 10];
 
-/// The index of `Launch` among the variants of `HostMessage`.
+/// The index of `Launch` among the variants of `ApplicationMessage`.
 const VARIANT: u8 = 0;
 
 /// A kernel launch, and the point on its stream's timeline that it will complete.
@@ -40,7 +40,7 @@ impl<'a> FlatLaunch<'a> {
         }
     }
 
-    /// Decodes a message if it is a [`HostMessage::Launch`](super::HostMessage::Launch). The derived
+    /// Decodes a message if it is a [`ApplicationMessage::Launch`](super::ApplicationMessage::Launch). The derived
     /// decoder would copy the fields several times, and stall on each copy.
     #[inline(always)]
     #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
@@ -73,7 +73,7 @@ mod tests {
     use ze_safe::__private::{Argument, ArgumentWriter};
 
     use super::*;
-    use crate::channel::{HostMessage, encode};
+    use crate::channel::{ApplicationMessage, encode};
 
     #[test]
     #[allow(unsafe_code, reason = "makes a launch")]
@@ -91,7 +91,7 @@ mod tests {
                 timeline: Id(10),
                 seq: 11 << 32 | 12,
             };
-            let sent = encode(&HostMessage::Launch(FlatLaunch::new(at, &launch)));
+            let sent = encode(&ApplicationMessage::Launch(FlatLaunch::new(at, &launch)));
             let received = FlatLaunch::decode(&sent).unwrap();
             assert_eq!(encode(&received), encode(&(at, launch)));
         }

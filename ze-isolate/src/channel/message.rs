@@ -1,4 +1,4 @@
-//! The messages between the application (the host) and a worker. They are encoded with postcard.
+//! The messages between the application and a worker. They are encoded with postcard.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::{Corrupt, FlatLaunch};
 /// A message from the application to the worker. The `tag` identifies a request, and the worker
 /// repeats it in the reply.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum HostMessage<'r, 'a> {
+pub enum ApplicationMessage<'r, 'a> {
     /// A kernel launch on the fast path. It has no reply.
     Launch(#[serde(borrow)] FlatLaunch<'a>),
     /// A replay of a recorded list on the fast path. It has no reply.
@@ -51,7 +51,7 @@ pub enum HostMessage<'r, 'a> {
     Stop,
 }
 
-impl<'r, 'a> HostMessage<'r, 'a> {
+impl<'r, 'a> ApplicationMessage<'r, 'a> {
     #[inline]
     pub fn request(tag: u64, request: &'r Request<'a>, wait_mode: WaitMode) -> Self {
         Self::Request {

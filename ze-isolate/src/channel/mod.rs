@@ -16,7 +16,7 @@ mod thread_status;
 
 pub use launch::FlatLaunch;
 pub use message::{
-    ControlMessage, EncodedError, HostMessage, Invocation, WorkerMessage, decode, encode,
+    ApplicationMessage, ControlMessage, EncodedError, Invocation, WorkerMessage, decode, encode,
 };
 pub use poll_results::PollResults;
 pub use ring::{Reader, Writer};

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 /// waiting thread then sees no result, and falls back to an ordinary request.
 const ENTRIES: u64 = 16;
 
-/// The results of [`HostMessage::PollWait`](super::HostMessage::PollWait), indexed by tag.
+/// The results of [`ApplicationMessage::PollWait`](super::ApplicationMessage::PollWait), indexed by tag.
 #[derive(Debug)]
 #[repr(C)]
 pub struct PollResults([Entry; ENTRIES as usize]);

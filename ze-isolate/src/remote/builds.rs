@@ -15,7 +15,7 @@ use ze_safe::__private::request::BuildOutput;
 use ze_safe::__private::{Reply, ReplyKind, Request, Responder, WaitMode};
 use ze_safe::Result;
 
-use crate::channel::{HostMessage, decode, encode};
+use crate::channel::{ApplicationMessage, decode, encode};
 use crate::supervisor::{KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error};
 
 /// How long an idle build worker is kept, to save the next build the driver's start-up time.
@@ -132,7 +132,7 @@ impl Queue {
             None => worker.insert(self.start_worker()?),
         };
         let request = decode(&job.request).expect("`submit` encoded a request");
-        let message = |tag| HostMessage::request(tag, &request, WaitMode::Async);
+        let message = |tag| ApplicationMessage::request(tag, &request, WaitMode::Async);
         worker.request_and_wait(message, ReplyKind::Compile, |reply| match reply {
             Reply::Compile(built) => built,
             _ => unreachable!("the link checks the kind of each reply"),

@@ -19,7 +19,7 @@ use ze_safe::__private::{
 };
 use ze_safe::Result;
 
-use crate::channel::{FlatLaunch, HostMessage};
+use crate::channel::{ApplicationMessage, FlatLaunch};
 use crate::supervisor::{Launcher, WorkerHandle};
 
 /// The backend for one worker process. A recovery replaces it with a new one.
@@ -45,7 +45,7 @@ impl Remote {
                 *function = RawFunction::MISSING;
             }
             let command = Cow::Owned(Command::Work(work));
-            self.worker.post(&HostMessage::Command(command))?;
+            self.worker.post(&ApplicationMessage::Command(command))?;
             return Err(error);
         }
         self.launcher.expect_output();
@@ -65,17 +65,17 @@ unsafe impl Backend for Remote {
             self.check_raw(work, function)?;
         }
         self.worker
-            .post(&HostMessage::Command(Cow::Borrowed(command)))
+            .post(&ApplicationMessage::Command(Cow::Borrowed(command)))
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
         // The message only borrows. Skipping its destructor saves a call on the fast path.
-        let message = ManuallyDrop::new(HostMessage::Launch(FlatLaunch::new(at, launch)));
+        let message = ManuallyDrop::new(ApplicationMessage::Launch(FlatLaunch::new(at, launch)));
         self.worker.post(&message)
     }
 
     unsafe fn replay(&self, at: Point, list: Id) -> Result<()> {
-        self.worker.post(&HostMessage::Replay { at, list })
+        self.worker.post(&ApplicationMessage::Replay { at, list })
     }
 
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
@@ -86,7 +86,7 @@ unsafe impl Backend for Remote {
             if let Some(Ok(file)) = request.descriptor().map(|it| it.get()) {
                 self.worker.descriptors.send(tag, file);
             }
-            HostMessage::request(tag, request, wait_mode)
+            ApplicationMessage::request(tag, request, wait_mode)
         };
         let expected = request.reply_kind();
         self.worker.request(message, expected, wait_mode, responder);

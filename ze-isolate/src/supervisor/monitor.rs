@@ -17,7 +17,7 @@ use super::link::KillReason;
 use super::postmortem::{Outcome, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
 use super::{Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
-use crate::channel::{ControlMessage, Corrupt, HostMessage, SharedMemory, VERSION, encode};
+use crate::channel::{ApplicationMessage, ControlMessage, Corrupt, SharedMemory, VERSION, encode};
 use crate::os::child::{Child, ExitStatus};
 use crate::os::inherited;
 use crate::os::oom::OomCounter;
@@ -55,7 +55,7 @@ impl Launcher {
         let worker = receiver.recv().expect("the thread always responds")?;
 
         let (choice, wait_timeout) = (self.driver, self.settings.timeouts.wait);
-        let start = |tag| HostMessage::Start {
+        let start = |tag| ApplicationMessage::Start {
             tag,
             choice,
             wait_timeout,

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use ze_safe::__private::StoredWaker;
 
-use crate::channel::{Corrupt, HostMessage, Writer, encode};
+use crate::channel::{ApplicationMessage, Corrupt, Writer, encode};
 use crate::os::futex;
 
 /// The ring to the worker, and a backlog of the messages that didn't fit in it. Callers wait for
@@ -49,7 +49,7 @@ impl Outbox {
 
     /// Writes a message into the ring, or adds it to the backlog if it doesn't fit.
     #[inline]
-    pub fn send(&self, message: &HostMessage<'_, '_>) -> Result<(), Corrupt> {
+    pub fn send(&self, message: &ApplicationMessage<'_, '_>) -> Result<(), Corrupt> {
         let state = &mut *self.state.lock();
         if state.backlog.is_empty() && state.writer.try_send(message)? {
             state.writer.wake_reader(futex::wake);
@@ -59,7 +59,7 @@ impl Outbox {
     }
 
     #[cold]
-    fn push_backlog(&self, state: &mut State, message: &HostMessage) -> Result<(), Corrupt> {
+    fn push_backlog(&self, state: &mut State, message: &ApplicationMessage) -> Result<(), Corrupt> {
         if !state.closed {
             state.backlog.push_back(encode(message));
             if !self.has_backlog.load(Relaxed) {

@@ -24,7 +24,7 @@ use receiver::Received;
 use ze_safe::__private::{Activity, Descriptor, Operation, Reply, SharedFile};
 
 use crate::channel::{
-    ControlMessage, ExitReason, Header, HostMessage, SharedMemory, VERSION, decode,
+    ApplicationMessage, ControlMessage, ExitReason, Header, SharedMemory, VERSION, decode,
 };
 use crate::os::descriptors::DescriptorSocket;
 use crate::os::socket::Socket;
@@ -70,14 +70,14 @@ pub fn serve() -> ! {
 
 #[inline(always)]
 fn handle(
-    message: HostMessage<'_, '_>,
+    message: ApplicationMessage<'_, '_>,
     driver: &mut Option<Driver>,
     header: &Header,
     host_memory: &Arc<SharedFile>,
 ) {
     match message {
-        HostMessage::Replay { at, list } => loaded(driver).replay(at, list),
-        HostMessage::PollWait {
+        ApplicationMessage::Replay { at, list } => loaded(driver).replay(at, list),
+        ApplicationMessage::PollWait {
             tag,
             point,
             inherit_failure,
@@ -92,17 +92,19 @@ fn handle(
 /// Handles the messages that have no fast path. It is not inlined, so that the others' code is compact.
 #[inline(never)]
 fn handle_other(
-    message: HostMessage<'_, '_>,
+    message: ApplicationMessage<'_, '_>,
     driver: &mut Option<Driver>,
     header: &Header,
     host_memory: &Arc<SharedFile>,
 ) {
     match message {
-        HostMessage::Launch(_) | HostMessage::Replay { .. } | HostMessage::PollWait { .. } => {
+        ApplicationMessage::Launch(_)
+        | ApplicationMessage::Replay { .. }
+        | ApplicationMessage::PollWait { .. } => {
             unreachable!("these messages have fast paths")
         }
-        HostMessage::Command(command) => loaded(driver).post(&command),
-        HostMessage::Request {
+        ApplicationMessage::Command(command) => loaded(driver).post(&command),
+        ApplicationMessage::Request {
             tag,
             blocking,
             mut request,
@@ -112,7 +114,7 @@ fn handle_other(
             }
             loaded(driver).request(tag, &request, blocking);
         }
-        HostMessage::Start {
+        ApplicationMessage::Start {
             tag,
             choice,
             wait_timeout,
@@ -126,8 +128,8 @@ fn handle_other(
                 opened.map(|it| *driver = it).map(|()| Reply::Bytes(&[])),
             );
         }
-        HostMessage::Call { tag, invocation } => functions::run(tag, &invocation),
-        HostMessage::Stop => {
+        ApplicationMessage::Call { tag, invocation } => functions::run(tag, &invocation),
+        ApplicationMessage::Stop => {
             threads::begin(Activity::of(Operation::Stop));
             drop(driver.take());
             header.crash_record.set_reason(ExitReason::Stopped, 0);

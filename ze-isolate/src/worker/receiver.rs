@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 use ze_safe::__private::{Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Point, Step, Work};
 
 use super::threads;
-use crate::channel::{Direction, FlatLaunch, HostMessage, Reader, SharedMemory, Spinner, decode};
+use crate::channel::{
+    ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, Spinner, decode,
+};
 use crate::os::futex;
 use crate::os::socket::Socket;
 
@@ -20,7 +22,7 @@ const OVERWRITTEN: &str = "something in the worker has overwritten the command r
 pub enum Received<'r, 'a> {
     Launch((Point, Launch<'a>)),
     /// Any message other than a launch.
-    Message(HostMessage<'r, 'a>),
+    Message(ApplicationMessage<'r, 'a>),
     /// Consecutive commands that [can join a batch](Command::can_join_batch).
     Backlog(&'r [Command<'a>]),
 }
@@ -38,7 +40,7 @@ impl<'a> Received<'_, 'a> {
     fn can_join_batch(&self) -> bool {
         match self {
             Self::Launch(_) => true,
-            Self::Message(HostMessage::Command(command)) => command.can_join_batch(),
+            Self::Message(ApplicationMessage::Command(command)) => command.can_join_batch(),
             _ => false,
         }
     }
@@ -101,7 +103,7 @@ fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)
         if let Some((at, launch)) = FlatLaunch::decode(bytes) {
             let (op, internal) = (Op::Step(Step::Launch(launch)), false);
             commands.push(Command::Work(Work { at, internal, op }));
-        } else if let HostMessage::Command(command) = decode(bytes).expect(OVERWRITTEN)
+        } else if let ApplicationMessage::Command(command) = decode(bytes).expect(OVERWRITTEN)
             && command.can_join_batch()
         {
             commands.push(command.into_owned());

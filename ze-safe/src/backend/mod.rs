@@ -86,7 +86,7 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
-    survey_scope: Option<Arc<context::SurveyScope>>,
+    watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether work is timed. It is locked while contexts are told so.
     is_profiling: Mutex<bool>,
     finished_work: Arc<profile::FinishedWork>,
@@ -117,7 +117,7 @@ impl LocalBackend {
             has_time_limit: devices.iter().any(|it| it.request_timeout.is_some()),
             devices,
             inventory,
-            survey_scope: options.wait_timeout.map(context::SurveyScope::new),
+            watched_contexts: options.wait_timeout.map(context::WatchedContexts::new),
             is_profiling: Mutex::default(),
             finished_work: Arc::default(),
             options,

@@ -83,7 +83,7 @@ impl LocalBackend {
                 let raw = ffi::Context::new(device);
                 let raw = raw.map_err(|error| device.annotate(error, activity, None))?;
                 let vacant =
-                    || LocalContext::vacant(&self.options, &self.health, &self.survey_scope);
+                    || LocalContext::vacant(&self.options, &self.health, &self.watched_contexts);
                 self.registry
                     .add_context(it.id, vacant, |context| context.open(it.id, raw));
                 let is_on = self.is_profiling.lock();

@@ -20,7 +20,7 @@ use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
 use super::{CallState, LockedContext, RawBytes, SharedWait};
-use crate::protocol::{Access, CHUNK, Command, Memory, Mode, Op, SharedPages};
+use crate::protocol::{Access, Command, MAX_INLINE_BYTES, Memory, Mode, Op, SharedPages};
 use crate::types::{BufferLabel, DeviceId, Error, Id, Point, RangeMap, Result, Span};
 
 /// The claims on one block, and its mirror if it has one.
@@ -93,7 +93,7 @@ impl Contents {
     /// The first dirty part of `span`, limited to one chunk.
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
         let (range, ()) = self.host.as_ref()?.dirty.first_in(span.range())?;
-        let end = range.end.min(range.start + CHUNK as u64);
+        let end = range.end.min(range.start + MAX_INLINE_BYTES as u64);
         Some(span_of(span.memory, range.start..end))
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use super::FileSource;
-use crate::protocol::CHUNK;
+use crate::protocol::MAX_INLINE_BYTES;
 use crate::types::{Error, Result};
 
 /// Wraps the function given to `write_with`. It returns the bytes of one chunk, whose range is
@@ -50,7 +50,7 @@ impl Reload {
         Self {
             producer,
             len,
-            checksums: vec![OnceLock::new(); len.div_ceil(CHUNK)].into(),
+            checksums: vec![OnceLock::new(); len.div_ceil(MAX_INLINE_BYTES)].into(),
         }
     }
 
@@ -66,8 +66,8 @@ impl Reload {
     /// Reads the chunk that starts at byte `start`. This runs the user's code, so no lock may be
     /// held. A panic there is passed on to the caller of `write_with`, but is an error in a recovery.
     pub(super) fn read_chunk(&self, start: usize) -> Result<Vec<u8>> {
-        let range = start..self.len.min(start + CHUNK);
-        let checksum = &self.checksums[start / CHUNK];
+        let range = start..self.len.min(start + MAX_INLINE_BYTES);
+        let checksum = &self.checksums[start / MAX_INLINE_BYTES];
         let is_first_read = checksum.get().is_none();
         let bytes = match &self.producer {
             Producer::File(file) => file.read(range, is_first_read)?,
@@ -94,7 +94,7 @@ pub(super) struct LastChunk(Option<(Arc<Reload>, usize, Result<Vec<u8>>)>);
 impl LastChunk {
     /// Returns a range of a reload's bytes, which must lie within one chunk.
     pub(super) fn read(&mut self, reload: &Arc<Reload>, range: Range<usize>) -> Result<&[u8]> {
-        let start = range.start - range.start % CHUNK;
+        let start = range.start - range.start % MAX_INLINE_BYTES;
         (self.0).take_if(|(last, at, _)| !Arc::ptr_eq(last, reload) || *at != start);
         let read = || (Arc::clone(reload), start, reload.read_chunk(start));
         let (.., chunk) = self.0.get_or_insert_with(read);

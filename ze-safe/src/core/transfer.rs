@@ -6,7 +6,7 @@
 //!
 //! - A large chunk goes through a [staging slot](super::staging), which the core fills or reads
 //!   itself.
-//! - A chunk of at most [`CHUNK`] bytes travels in its command or reply, and the backend copies it
+//! - A chunk of at most [`MAX_INLINE_BYTES`] bytes travels in its command or reply, and the backend copies it
 //!   through staging memory of its own. Large transfers do this too when they get no slot.
 //!
 //! The driver never sees the user's memory, so a transfer's future can be dropped at any time. The
@@ -29,7 +29,7 @@ use super::staging::{SLOT_LEN, Slot};
 use super::submit::Accesses;
 use super::{CallState, LossReason, RawBytes, ReplyFuture, Session, SubmitKind};
 use crate::backend::while_driver_is_loaded;
-use crate::protocol::{Access, CHUNK, Mode, Op, Reply, Request, WaitMode, request};
+use crate::protocol::{Access, MAX_INLINE_BYTES, Mode, Op, Reply, Request, WaitMode, request};
 use crate::types::{Id, Point, Result, Span};
 
 /// A download submits no more chunks while this many of its bytes are in flight.
@@ -76,18 +76,20 @@ struct Chunk {
 /// Splits a span into chunks that need no slot. Each comes with its offset from the start of the span.
 pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)> {
     let end = span.range().end;
-    (0..span.len as usize).step_by(CHUNK).map(move |offset| {
-        let start = span.offset + offset as u64;
-        let chunk = span_of(span.memory, start..end.min(start + CHUNK as u64));
-        (offset, chunk)
-    })
+    (0..span.len as usize)
+        .step_by(MAX_INLINE_BYTES)
+        .map(move |offset| {
+            let start = span.offset + offset as u64;
+            let chunk = span_of(span.memory, start..end.min(start + MAX_INLINE_BYTES as u64));
+            (offset, chunk)
+        })
 }
 
 impl CallState<'_> {
     /// Overwrites `to` with `bytes`, which has the same length. Returns once every chunk has been
     /// submitted.
     pub(crate) async fn upload(&self, stream: Id, to: Span, bytes: &[u8]) -> Result<()> {
-        if to.len > CHUNK as u64 {
+        if to.len > MAX_INLINE_BYTES as u64 {
             self.begin_overwrite(to)?;
         }
         let (mut done, len) = (0, to.len);
@@ -125,11 +127,11 @@ impl CallState<'_> {
     /// Returns the chunk that follows the first `done` bytes of `whole`, and adds it to `done`.
     fn next_chunk(&self, whole: Span, done: &mut u64) -> Result<Chunk> {
         let (offset, left) = (*done, whole.len - *done);
-        let slot = match left > CHUNK as u64 {
+        let slot = match left > MAX_INLINE_BYTES as u64 {
             true => self.lock()?.take_slot(),
             false => None,
         };
-        *done += left.min(slot.as_ref().map_or(CHUNK as u64, |_| SLOT_LEN));
+        *done += left.min(slot.as_ref().map_or(MAX_INLINE_BYTES as u64, |_| SLOT_LEN));
         Ok(Chunk {
             offset: offset as usize,
             span: span_of(whole.memory, whole.offset + offset..whole.offset + *done),
@@ -180,7 +182,7 @@ impl CallState<'_> {
         mut store: impl FnMut(usize, RawBytes<'_>) -> Result<()>,
     ) -> Result<()> {
         // Spinning for the reply to one chunk would only delay the request for the next.
-        let wait_mode = if from.len > CHUNK as u64 {
+        let wait_mode = if from.len > MAX_INLINE_BYTES as u64 {
             WaitMode::Async
         } else {
             self.wait_mode

@@ -61,7 +61,7 @@ use crate::report::Health;
 use crate::types::{Error, Id, Point, Result, Span};
 
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
-pub const CHUNK: usize = 256 << 10;
+pub const MAX_INLINE_BYTES: usize = 256 << 10;
 
 /// The fewest and the most commands that a worker submits as one batch. A batch costs Intel's driver
 /// about as much as four launches, and saves it over half of each launch in it.

@@ -21,12 +21,12 @@ use std::sync::atomic::AtomicU64;
 
 pub use reader::Reader;
 pub use writer::Writer;
-use ze_safe::__private::CHUNK;
+use ze_safe::__private::MAX_INLINE_BYTES;
 
 use super::shared::{CAPACITY, Direction, RingControl, SharedMemory};
 
 /// The most bytes in a record. It fits one chunk of a transfer and the command that describes it.
-const MAX_RECORD_LEN: usize = CHUNK + 4096;
+const MAX_RECORD_LEN: usize = MAX_INLINE_BYTES + 4096;
 const WORD: usize = size_of::<u64>();
 
 /// The position of a reader or writer, kept in its own process's private memory. It counts bytes

@@ -10,8 +10,8 @@ use ze_safe::__private::{Descriptor, Reply, ReplyKind};
 
 use super::{KillReason, Link};
 use crate::channel::{
-    Corrupt, Direction, EncodedError, HostMessage, Reader, SharedMemory, Spinner, WorkerMessage,
-    decode,
+    ApplicationMessage, Corrupt, Direction, EncodedError, Reader, SharedMemory, Spinner,
+    WorkerMessage, decode,
 };
 use crate::os::futex;
 use crate::os::output::Relay;
@@ -57,7 +57,7 @@ impl Link {
 
     /// Sends a request, and then spins briefly for its reply, unless another thread is reading the
     /// ring.
-    pub(super) fn send_and_spin(&self, message: &HostMessage<'_, '_>, tag: u64) {
+    pub(super) fn send_and_spin(&self, message: &ApplicationMessage<'_, '_>, tag: u64) {
         let Some(mut inbox) = self.inbox.try_lock() else {
             return self.send(message);
         };

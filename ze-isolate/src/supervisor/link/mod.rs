@@ -24,7 +24,9 @@ use ze_safe::__private::{
 use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
-use crate::channel::{Corrupt, Direction, Header, HostMessage, SharedMemory, Spinner, Writer};
+use crate::channel::{
+    ApplicationMessage, Corrupt, Direction, Header, SharedMemory, Spinner, Writer,
+};
 use crate::os::descriptors::DescriptorSocket;
 use crate::os::fork::ForkDetector;
 use crate::os::output::Relay;
@@ -146,7 +148,7 @@ impl Link {
 
     /// Sends a message that has no reply.
     #[inline]
-    pub fn post(&self, message: &HostMessage<'_, '_>) -> Result<()> {
+    pub fn post(&self, message: &ApplicationMessage<'_, '_>) -> Result<()> {
         self.check()?;
         self.send(message);
         Ok(())
@@ -157,7 +159,7 @@ impl Link {
     #[inline]
     pub fn request<'r, 'a: 'r>(
         &self,
-        message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
+        message: impl FnOnce(u64) -> ApplicationMessage<'r, 'a>,
         expected: ReplyKind,
         wait_mode: WaitMode,
         responder: Responder,
@@ -177,7 +179,7 @@ impl Link {
     pub fn spin_wait(&self, point: Point, inherit_failure: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
-        let message = HostMessage::PollWait {
+        let message = ApplicationMessage::PollWait {
             tag,
             point,
             inherit_failure,
@@ -197,7 +199,7 @@ impl Link {
     /// Sends a request, blocks until its reply arrives, and converts the reply to an owned value.
     pub fn request_and_wait<'r, 'a: 'r, T: Send + 'static>(
         &self,
-        message: impl FnOnce(u64) -> HostMessage<'r, 'a>,
+        message: impl FnOnce(u64) -> ApplicationMessage<'r, 'a>,
         expected: ReplyKind,
         convert: fn(Reply<'_>) -> T,
     ) -> Result<T> {
@@ -266,7 +268,7 @@ impl Link {
     }
 
     #[inline]
-    fn send(&self, message: &HostMessage<'_, '_>) {
+    fn send(&self, message: &ApplicationMessage<'_, '_>) {
         if let Err(corrupt) = self.outbox.send(message) {
             self.request_kill(KillReason::Corrupt(corrupt));
         }
@@ -304,6 +306,6 @@ impl Deref for WorkerHandle {
 
 impl Drop for WorkerHandle {
     fn drop(&mut self) {
-        let _ = self.post(&HostMessage::Stop);
+        let _ = self.post(&ApplicationMessage::Stop);
     }
 }

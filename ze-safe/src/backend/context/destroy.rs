@@ -10,7 +10,7 @@ use std::{mem, thread};
 
 use smallvec::SmallVec;
 
-use super::progress::Survey;
+use super::progress::ProgressCheck;
 use super::waiter::{CHECK_EVERY, pause_after};
 use super::{LocalContext, LocalContextState};
 use crate::backend::objects::LocalObject;
@@ -65,14 +65,14 @@ impl LocalContext {
     fn destroy_when_idle(&self) {
         self.threads.activity(Activity::of(Operation::Wait));
         let (mut position, mut since) = (0, Instant::now());
-        let mut survey = Survey::new(since);
+        let mut progress_check = ProgressCheck::new(since);
         while let Some(new_position) = self.destroy_if_idle() {
             if new_position != position {
                 (position, since) = (new_position, Instant::now());
-                survey = Survey::new(since);
+                progress_check = ProgressCheck::new(since);
                 self.threads.progress();
             }
-            survey.run_if_due(self);
+            progress_check.run_if_due(self);
             thread::sleep(pause_after(since.elapsed()));
         }
     }

@@ -46,7 +46,7 @@ use monitor::Monitoring;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use profile::ContextProfile;
 use progress::LONG_WORK_PER_MARKER;
-pub(super) use progress::SurveyScope;
+pub(super) use progress::WatchedContexts;
 
 use super::LocalOptions;
 use super::failures::PoisonedRanges;
@@ -72,7 +72,7 @@ pub(super) struct LocalContext {
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
     threads: ThreadSpawner,
-    survey_scope: Option<Arc<SurveyScope>>,
+    watched_contexts: Option<Arc<WatchedContexts>>,
 }
 
 /// Everything that a context's lock protects. The fields are dropped in the order of their
@@ -110,7 +110,7 @@ impl LocalContext {
     pub(super) fn vacant(
         options: &LocalOptions,
         health: &Arc<Health>,
-        survey_scope: &Option<Arc<SurveyScope>>,
+        watched_contexts: &Option<Arc<WatchedContexts>>,
     ) -> Arc<Self> {
         let context = Arc::new(Self {
             id: AtomicU32::default(),
@@ -119,16 +119,16 @@ impl LocalContext {
             health: Arc::clone(health),
             shared_file: options.shared_file.clone(),
             threads: ThreadSpawner(options.observer),
-            survey_scope: survey_scope.clone(),
+            watched_contexts: watched_contexts.clone(),
         });
-        survey_scope.iter().for_each(|it| it.add(&context));
+        watched_contexts.iter().for_each(|it| it.add(&context));
         exit::watch_lock(&context);
         context
     }
 
     pub(super) fn open(&self, id: Id, raw: Arc<ffi::Context>) {
         self.id.store(id.0, Ordering::Relaxed);
-        let long_work_per_marker = match self.survey_scope {
+        let long_work_per_marker = match self.watched_contexts {
             None => u32::MAX,
             Some(_) if raw.device.properties.kind.is_gpu() => LONG_WORK_PER_MARKER,
             // A marker costs the CPU device little, and lets the watchdog report a hang sooner.

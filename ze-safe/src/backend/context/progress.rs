@@ -4,7 +4,7 @@
 //! long as each kernel finishes within that time. Two things hide such progress from a wait:
 //!
 //! - The timelines of an engine share one hardware queue, so a wait may be behind the work of any
-//!   other timeline, in any context. A stalled wait therefore *surveys* all the work that was
+//!   other timeline, in any context. A stalled wait therefore checks all the work that was
 //!   submitted before it stalled. Later work doesn't count, or a busy stream could hide a hang.
 //! - The host sees only markers, and several kernels may lie between two of them. Each of those is
 //!   allowed one time-out. [`LONG_WORK_PER_MARKER`] keeps their number small.
@@ -27,19 +27,19 @@ pub(super) const LONG_WORK_PER_MARKER: u32 = 16;
 /// a recorded list of thousands of kernels would go unreported for days.
 const MAX_TIMEOUTS: u64 = 64;
 
-/// How many surveys a stalled wait makes within one wait time-out.
-const SURVEYS_PER_TIMEOUT: u32 = 16;
+/// How many checks a stalled wait makes within one wait time-out.
+const CHECKS_PER_TIMEOUT: u32 = 16;
 
 /// What the stalled waits of one backend share. It exists only if there is a wait time-out.
-pub(crate) struct SurveyScope {
+pub(crate) struct WatchedContexts {
     period: Duration,
     contexts: Mutex<Vec<Weak<LocalContext>>>,
 }
 
-impl SurveyScope {
+impl WatchedContexts {
     pub(crate) fn new(wait_timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
-            period: wait_timeout / SURVEYS_PER_TIMEOUT,
+            period: wait_timeout / CHECKS_PER_TIMEOUT,
             contexts: Mutex::default(),
         })
     }
@@ -68,7 +68,7 @@ impl SurveyScope {
 struct EarlierWork {
     context: Weak<LocalContext>,
     end: Point,
-    /// How far the timeline had got at the last survey.
+    /// How far the timeline had got at the last check.
     reached: Option<Position>,
 }
 
@@ -93,16 +93,16 @@ impl EarlierWork {
     }
 }
 
-/// The surveys of one stall. A wait starts a new one whenever its own timeline advances.
-pub(super) struct Survey {
+/// The checks of one stall. A wait starts a new one whenever its own timeline advances.
+pub(super) struct ProgressCheck {
     last: Instant,
     earlier: Option<Vec<EarlierWork>>,
-    /// The number of surveys since the last one that saw progress. Counting these, and not the
+    /// The number of checks since the last one that saw progress. Counting these, and not the
     /// time, leaves out the time for which the process was stopped.
     without_progress: u64,
 }
 
-impl Survey {
+impl ProgressCheck {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             last: now,
@@ -111,10 +111,10 @@ impl Survey {
         }
     }
 
-    /// Makes a survey if one is due, and reports progress if the wait may still be healthy. The
+    /// Makes a check if one is due, and reports progress if the wait may still be healthy. The
     /// caller must hold no context's lock.
     pub(super) fn run_if_due(&mut self, context: &LocalContext) {
-        let scope = context.survey_scope.as_ref();
+        let scope = context.watched_contexts.as_ref();
         let Some(scope) = scope.filter(|it| self.last.elapsed() >= it.period) else {
             return;
         };
@@ -132,10 +132,10 @@ impl Survey {
             true => 0,
             false => self.without_progress + 1,
         };
-        // The watchdog itself allows the last time-out. One more survey makes up for the delay
+        // The watchdog itself allows the last time-out. One more check makes up for the delay
         // with which the next progress will be seen.
         let allowed =
-            long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(SURVEYS_PER_TIMEOUT) + 1;
+            long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(CHECKS_PER_TIMEOUT) + 1;
         if self.without_progress <= allowed {
             context.threads.progress();
         }

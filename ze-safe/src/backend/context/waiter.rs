@@ -10,7 +10,7 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use super::progress::Survey;
+use super::progress::ProgressCheck;
 use super::{LocalContext, LocalContextState};
 use crate::backend::timeline::{LocalTimeline, MarkerSignal, PendingWait, ReplyPayload, WaitQueue};
 use crate::report::{Activity, Operation};
@@ -81,7 +81,7 @@ struct Stall {
     position: (u64, Option<u64>),
     since: Instant,
     checked: Instant,
-    survey: Survey,
+    progress_check: ProgressCheck,
 }
 
 /// What the waiter does next, after it has released the lock.
@@ -112,7 +112,7 @@ impl Waiter {
                 }
                 WaiterAction::Sleep(time) => {
                     if let Some(stall) = &mut self.stall {
-                        stall.survey.run_if_due(&context);
+                        stall.progress_check.run_if_due(&context);
                     }
                     thread::park_timeout(time);
                 }
@@ -254,7 +254,7 @@ impl Stall {
             position,
             since: now,
             checked: now,
-            survey: Survey::new(now),
+            progress_check: ProgressCheck::new(now),
         }
     }
 }

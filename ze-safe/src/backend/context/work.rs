@@ -163,7 +163,7 @@ impl LocalContextState {
                 if !self.may_print
                     && sink.timeline.marks_next_launch(self.long_work_per_marker) =>
             {
-                return sink.launch_as_marker(|list, event| {
+                return sink.append_with_marker(|list, event| {
                     self.objects.launch(list, launch, Some(event))
                 });
             }

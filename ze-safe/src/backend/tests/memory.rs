@@ -73,7 +73,11 @@ fn pending_downloads_share_staging_and_get_their_own_bytes() {
 #[test]
 fn staging_is_used_again_on_a_stream_that_never_drains() {
     on_new_and_old_driver(|fixture| {
-        let (stream, to, bytes) = (fixture.stream(), fixture.buffer(CHUNK as u64), &[7; CHUNK]);
+        let (stream, to, bytes) = (
+            fixture.stream(),
+            fixture.buffer(MAX_INLINE_BYTES as u64),
+            &[7; MAX_INLINE_BYTES],
+        );
         let mut points = Vec::new();
         for index in 0..100 {
             points.push(fixture.run(stream, Op::Upload { to, bytes }));

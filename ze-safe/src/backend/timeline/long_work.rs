@@ -62,12 +62,12 @@ impl TimelineSink<'_> {
     /// Appends a copy to or from host memory, whose own event is a marker.
     pub(crate) fn copy_as_marker(&mut self, from: MemoryRange, to: MemoryRange) -> Result<()> {
         self.list_for_copy()?;
-        self.launch_as_marker(|list, event| list.copy(from, to, Some(event)))
+        self.append_with_marker(|list, event| list.copy(from, to, Some(event)))
     }
 
     /// Calls `launch` to append a launch that signals the given event, and uses that event as a
     /// marker. This is much cheaper than a barrier, which the driver would submit separately.
-    pub(crate) fn launch_as_marker(
+    pub(crate) fn append_with_marker(
         &mut self,
         launch: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
