@@ -201,8 +201,12 @@ pub enum Check {
     /// A memory fence, or the release half of an atomic operation.
     Fence,
     SubGroupBarrier(Fences),
-    /// Like the next two, this runs when the whole group is at the barrier that ends its block.
+    /// The first half of a split barrier.
+    Arrive,
+    /// Like the next three, this runs when the whole group is at the barrier that ends its block.
     GroupBarrier(Fences),
+    /// The second half of a work-group's split barrier.
+    WaitForArrivals(Fences),
     /// The iteration count of each loop around the barrier → nothing.
     SameIteration,
     /// Pointer to events, their number → nothing.

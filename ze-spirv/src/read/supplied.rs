@@ -44,7 +44,7 @@ static STANDARD: LazyLock<HashMap<String, bool>> = LazyLock::new(|| {
 
 pub(super) fn is_supplied(symbol: &str) -> bool {
     let (name, parameters) = demangle(symbol).unwrap_or((symbol, ""));
-    if RESERVED_PREFIXES.iter().any(|it| name.starts_with(it)) {
+    if RESERVED_PREFIXES.iter().any(|it| name.starts_with(it)) || symbol == "global_barrier" {
         return true;
     }
     // OpenCL C's functions are always mangled, so a plain `min` is the application's own.

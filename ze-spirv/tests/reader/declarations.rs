@@ -151,7 +151,12 @@ fn what_is_newer_than_the_reader_is_passed_over() {
 #[test]
 fn a_library_needs_no_kernel_but_must_export_something() {
     let mut b = Builder::new();
-    for name in ["_Z21__spirv_ocl_s_mad_sati", "llvm.assume", "_Z4stepi"] {
+    for name in [
+        "_Z21__spirv_ocl_s_mad_sati",
+        "llvm.assume",
+        "global_barrier",
+        "_Z4stepi",
+    ] {
         let import = b.function(&[], |_, _| {});
         link(&mut b, import, name, LinkageType::Import);
     }

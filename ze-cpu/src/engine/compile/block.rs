@@ -4,7 +4,8 @@
 use spirv::Op;
 
 use super::Compiler;
-use crate::engine::code::Field;
+use super::value::Pointer;
+use crate::engine::code::{Field, Register};
 use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
 use crate::engine::scalar::{Int, Operation, integer};
@@ -60,17 +61,48 @@ impl Tile {
 }
 
 impl<'a> Compiler<'a> {
-    /// Moves blocks between a surface in global memory and each work item's private memory. An
-    /// element outside the surface loads as zero, and is not stored.
     pub(super) fn block_2d(&mut self, op: Op, operands: Operands<'a>) -> Result<()> {
         let mut extents = [0; 4];
         for (index, extent) in extents.iter_mut().enumerate() {
-            *extent = match self.constant_value(operands, index)? {
-                extent @ 1..=MAX_EXTENT => extent as usize,
-                extent => bail!("a block's sizes must be 1 to {MAX_EXTENT}, not {extent}"),
-            };
+            *extent = self.constant_value(operands, index)?;
         }
-        let [size, width, height, count] = extents;
+        let (private, surface) = match op {
+            Op::Subgroup2DBlockStoreINTEL => (4, 5),
+            _ => (9, 4),
+        };
+        let private = self.operand(operands, private)?.pointer()?;
+        self.move_blocks(op, extents, operands.skip(surface), private)
+    }
+
+    /// The OpenCL C function `intel_sub_group_2d_block_{name}`. Returns `None` if there is none.
+    pub(super) fn block_2d_function(
+        &mut self,
+        name: &str,
+        arguments: Operands<'a>,
+    ) -> Result<Option<Vec<Register>>> {
+        let Some((op, extents)) = parse_function(name) else {
+            return Ok(None);
+        };
+        let private = self.operand(arguments, 5)?.pointer()?;
+        self.move_blocks(op, extents, arguments, private)?;
+        Ok(Some(Vec::new()))
+    }
+
+    /// Moves blocks between a surface in global memory and each work item's private memory. An
+    /// element outside the surface loads as zero, and is not stored.
+    ///
+    /// `extents` are an element's size, a block's width and height, and the number of blocks.
+    fn move_blocks(
+        &mut self,
+        op: Op,
+        extents: [u64; 4],
+        surface: Operands<'a>,
+        private: Pointer,
+    ) -> Result<()> {
+        if let Some(extent) = extents.iter().find(|it| !(1..=MAX_EXTENT).contains(it)) {
+            bail!("a block's sizes must be 1 to {MAX_EXTENT}, not {extent}");
+        }
+        let [size, width, height, count] = extents.map(|it| it as usize);
         if !matches!(size, 1 | 2 | 4 | 8) {
             bail!("a block's elements must have 1, 2, 4 or 8 bytes, not {size}");
         }
@@ -83,10 +115,6 @@ impl<'a> Compiler<'a> {
             sub_group_size: self.sub_group_size as usize,
         };
         let is_store = op == Op::Subgroup2DBlockStoreINTEL;
-        let private = self
-            .operand(operands, if is_store { 4 } else { 9 })?
-            .pointer()?;
-        let surface = operands.skip(if is_store { 5 } else { 4 });
         let base = self.operand(surface, 0)?.pointer()?;
         let [row_bytes, rows, pitch] =
             [1, 2, 3].map(|index| self.operand(surface, index)?.single());
@@ -140,4 +168,22 @@ impl<'a> Compiler<'a> {
         }
         Ok(())
     }
+}
+
+/// The instruction and extents for a name such as `read_16b_8r16x2c`, which reads two blocks of 8
+/// rows and 16 columns of 16-bit elements.
+fn parse_function(name: &str) -> Option<(Op, [u64; 4])> {
+    let (name, shape) = name.strip_suffix('c')?.rsplit_once("b_")?;
+    let (name, bits) = name.rsplit_once('_')?;
+    let (height, shape) = shape.split_once('r')?;
+    let (width, count) = shape.split_once('x')?;
+    let op = match name {
+        "read" => Op::Subgroup2DBlockLoadINTEL,
+        "read_transform" => Op::Subgroup2DBlockLoadTransformINTEL,
+        "read_transpose" => Op::Subgroup2DBlockLoadTransposeINTEL,
+        "write" => Op::Subgroup2DBlockStoreINTEL,
+        _ => return None,
+    };
+    let [bits, width, height, count] = [bits, width, height, count].map(|it| it.parse().ok());
+    Some((op, [bits? / 8, width?, height?, count?]))
 }

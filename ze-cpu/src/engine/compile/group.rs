@@ -34,6 +34,25 @@ impl<'a> Compiler<'a> {
         self.synchronize(participants);
     }
 
+    /// The first half of a split barrier, which matters only to the check for races.
+    pub(super) fn arrive(&mut self, operands: Operands<'a>) -> Result<()> {
+        if self.execution_scope(operands)? == Participants::Group {
+            self.for_races(Check::Arrive);
+        }
+        Ok(())
+    }
+
+    /// The second half of a split barrier. It stops the work items as a whole barrier does.
+    pub(super) fn wait_for_arrivals(&mut self, operands: Operands<'a>) -> Result<()> {
+        if self.execution_scope(operands)? != Participants::Group {
+            return self.barrier(operands);
+        }
+        let fences = self.fences(operands, 2)?;
+        self.for_races(Check::WaitForArrivals(fences));
+        self.synchronize(Participants::Group);
+        Ok(())
+    }
+
     /// An asynchronous copy is done at once, so waiting for it is only a barrier.
     pub(super) fn wait_for_copies(&mut self, operands: Operands<'a>) -> Result<()> {
         let participants = self.execution_scope(operands)?;
@@ -214,7 +233,7 @@ pub fn fold(combine: Operation, identity: u64, range: FoldRange) -> Collective {
 
 /// The operation with which the reduction or scan `op` combines values, and that operation's
 /// identity.
-fn combiner(op: Op, ty: &Type) -> Result<Option<(Operation, u64)>> {
+pub fn combiner(op: Op, ty: &Type) -> Result<Option<(Operation, u64)>> {
     let int_extreme = |signed, larger| {
         let int = ty.int()?;
         let identity = int.saturate(if larger { i128::MIN } else { i128::MAX }, signed);

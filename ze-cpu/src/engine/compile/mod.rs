@@ -143,8 +143,6 @@ impl<'a> Compiler<'a> {
             | Op::SubgroupBlockPrefetchINTEL
             | Op::Subgroup2DBlockPrefetchINTEL
             | Op::AssumeTrueKHR => {}
-            // The second half of a split barrier acts as a whole barrier.
-            Op::ControlBarrierArriveINTEL => {}
             Op::ExtInst | Op::ExtInstWithForwardRefsKHR if self.is_ignored(operands) => {}
             Op::Line => {
                 let file = self.module().strings.get(&operands.word(0)?).cloned();
@@ -157,7 +155,9 @@ impl<'a> Compiler<'a> {
             Op::CopyMemory | Op::CopyMemorySized => self.copy_memory(op, operands)?,
             Op::AtomicStore | Op::AtomicFlagClear => self.atomic_store(op, operands)?,
             Op::MemoryBarrier => self.memory_barrier(),
-            Op::ControlBarrier | Op::ControlBarrierWaitINTEL => self.barrier(operands)?,
+            Op::ControlBarrier => self.barrier(operands)?,
+            Op::ControlBarrierArriveINTEL => self.arrive(operands)?,
+            Op::ControlBarrierWaitINTEL => self.wait_for_arrivals(operands)?,
             Op::GroupWaitEvents => self.wait_for_copies(operands)?,
             Op::SubgroupBlockWriteINTEL => self.block_write(operands)?,
             Op::CooperativeMatrixStoreKHR => self.store_matrix(operands)?,

@@ -2,7 +2,7 @@
 
 use spirv::Op;
 
-use super::group::{Participants, fold};
+use super::group::{Participants, combiner, fold};
 use super::value::Pointer;
 use super::{Compiler, Expression};
 use crate::engine::code::{Collective, Field, FoldRange, Register};
@@ -48,6 +48,47 @@ impl<'a> Compiler<'a> {
             Op::GroupNonUniformRotateKHR => self.rotate(e.operands.skip(1))?,
             _ => return Ok(None),
         }))
+    }
+
+    /// The OpenCL C function `intel_sub_group_{name}`, if it is a broadcast, reduction or scan. Those
+    /// are for 8-bit and 16-bit integers, and the translator leaves them as calls.
+    pub(super) fn narrow_collective(
+        &mut self,
+        name: &str,
+        signed: bool,
+        e: &Expression<'a>,
+    ) -> Result<Option<Vec<Register>>> {
+        let parse = || {
+            let (range, operation) = name.rsplit_once('_')?;
+            let range = match range {
+                "reduce" => FoldRange::All,
+                "scan_inclusive" => FoldRange::Inclusive,
+                "scan_exclusive" => FoldRange::Exclusive,
+                _ => return None,
+            };
+            let op = match (operation, signed) {
+                ("add", _) => Op::GroupIAdd,
+                ("min", true) => Op::GroupSMin,
+                ("min", false) => Op::GroupUMin,
+                ("max", true) => Op::GroupSMax,
+                ("max", false) => Op::GroupUMax,
+                _ => return None,
+            };
+            let (combine, identity) = combiner(op, &e.ty).ok()??;
+            Some(fold(combine, identity, range))
+        };
+        let (collective, index) = match (name, parse()) {
+            ("broadcast", _) => (Collective::Shuffle, self.operand(e.operands, 1)?.single()?),
+            (_, Some(fold)) => (fold, self.out.constant(0)),
+            (_, None) => return Ok(None),
+        };
+        let values = self.operand(e.operands, 0)?.registers;
+        Ok(Some(self.collective(
+            Participants::SubGroup,
+            &collective,
+            &values,
+            index,
+        )))
     }
 
     /// Combines the values of the active work items.

@@ -90,9 +90,11 @@ impl<'a> Compiler<'a> {
         call: &Expression<'a>,
     ) -> Result<Option<Vec<Register>>> {
         let (name, parameters) = demangle(symbol);
-        let is_reserved = RESERVED_PREFIXES
-            .iter()
-            .any(|prefix| name.starts_with(prefix));
+        let is_reserved = RESERVED_PREFIXES.iter().any(|it| name.starts_with(it))
+            || matches!(
+                (name, parameters.is_empty()),
+                ("global_barrier", true) | ("sigm" | "named_barrier_init", false)
+            );
         // OpenCL C's functions are always mangled, so a plain `min` is the application's own.
         if parameters.is_empty() && !is_reserved {
             return Ok(None);
@@ -133,6 +135,17 @@ impl<'a> Compiler<'a> {
         }
         if let Some(op) = conversion(name) {
             return self.convert_by_name(op, name, e).map(Some);
+        }
+        if let Some(rest) = name.strip_prefix("intel_sub_group_") {
+            if rest.contains("block_prefetch") {
+                return Ok(Some(Vec::new()));
+            }
+            if let Some(rest) = rest.strip_prefix("2d_block_") {
+                return self.block_2d_function(rest, e.operands);
+            }
+            if let Some(result) = self.narrow_collective(rest, signed[0], e)? {
+                return Ok(Some(result));
+            }
         }
         let op = match name {
             "__devicelib_assert_fail" => return self.fail_assertion(e).map(Some),

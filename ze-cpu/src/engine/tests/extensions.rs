@@ -253,8 +253,15 @@ fn only_an_import_that_a_module_could_export_leaves_the_module_unlinked() {
         let (spirv, constants) = (&module.finish(), &[]);
         Program::build(&[Source { spirv, constants }], all_checks())
     };
-    for symbol in ["sqrt", "_Z6helperv"] {
+    for symbol in ["sqrt", "sigm", "_Z6helperv"] {
         assert!(with_import(symbol).unwrap_err().is_unresolved_import());
+    }
+    for symbol in ["_Z4sigmf", "_Z18named_barrier_initi", "global_barrier"] {
+        assert!(
+            with_import(symbol).unwrap().entry_points()[0]
+                .kernel
+                .is_err()
+        );
     }
     let program = with_import("__builtin_IB_slice_id").unwrap();
     let log = program.entry_points()[0].kernel.as_ref().unwrap_err();

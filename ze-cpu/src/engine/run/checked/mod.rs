@@ -89,6 +89,9 @@ impl<'a> Checker<'a> {
             (&Action::Check(Check::GroupBarrier(fences)), Some(races), _) => {
                 races.order.group_barrier(fences);
             }
+            (&Action::Check(Check::WaitForArrivals(fences)), Some(races), _) => {
+                races.order.wait_for_arrivals(fences);
+            }
             (Action::Check(Check::SameIteration), ..) => {
                 self.check_iterations(instruction, batches)?
             }
@@ -158,6 +161,7 @@ impl<'a> Checker<'a> {
         match (check, &mut self.races, &mut self.shadow) {
             (Check::Declare(tag), _, Some(shadow)) => shadow.declare(self.plan, batch, tag, active),
             (Check::Fence, Some(races), _) => races.order.fence(items),
+            (Check::Arrive, Some(races), _) => races.order.arrive(items),
             (Check::SubGroupBarrier(fences), Some(races), _) => {
                 races.order.sub_group_barrier(items, fences)
             }

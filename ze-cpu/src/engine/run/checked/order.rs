@@ -4,7 +4,8 @@
 //! work item and the time. It happens before a later access in any of these cases:
 //!
 //! - The same work item makes both.
-//! - A barrier of their group or sub-group, with a fence for that memory, lies between them.
+//! - A barrier of their group or sub-group, with a fence for that memory, lies between them. For
+//!   a split barrier, that means both of its halves.
 //! - The first work item *published* it, with a fence and then an atomic write, and the second has
 //!   since *acquired*, with an atomic read. A barrier extends either step to the work items that
 //!   take part in it. It is not checked that both atomics use the same variable, so a race can be
@@ -60,6 +61,11 @@ pub struct Order<'a> {
     last_barrier: u32,
     /// The same for the barriers of each sub-group. Empty until there is one.
     sub_groups: Vec<[u32; 2]>,
+    /// The time at which each work item arrived at a split barrier that it has yet to wait for.
+    arrivals: Vec<u32>,
+    /// For each work item and [`Shared`] memory, the time of its arrival at the last split barrier
+    /// that the group has waited for. Empty until there is one.
+    split: Vec<[u32; 2]>,
     /// The time of each work item's last fence. Empty until there is one.
     fences: Vec<u32>,
     /// From whom each work item has acquired. Empty until one has.
@@ -99,6 +105,8 @@ impl<'a> Order<'a> {
             fenced: [0; 2],
             last_barrier: 0,
             sub_groups: Vec::new(),
+            arrivals: Vec::new(),
+            split: Vec::new(),
             fences: Vec::new(),
             acquired: Vec::new(),
             widest: Reach::Nobody,
@@ -114,6 +122,8 @@ impl<'a> Order<'a> {
         self.group = (turn % (u64::MAX >> shift) + 1) << shift;
         (self.now, self.fenced, self.last_barrier) = (0, [0; 2], 0);
         self.sub_groups.clear();
+        self.arrivals.clear();
+        self.split.clear();
         self.fences.clear();
         self.acquired.clear();
         self.published_in_group.clear();
@@ -134,6 +144,24 @@ impl<'a> Order<'a> {
     pub fn group_barrier(&mut self, fences: Fences) {
         self.last_barrier = self.tick();
         advance(&mut self.fenced, fences, self.now);
+        self.acquired.fill(self.widest);
+    }
+
+    pub fn arrive(&mut self, items: impl Iterator<Item = usize>) {
+        let now = self.tick();
+        self.arrivals.resize(self.items, 0);
+        items.for_each(|item| self.arrivals[item] = now);
+    }
+
+    pub fn wait_for_arrivals(&mut self, fences: Fences) {
+        self.split.resize(self.items, [0; 2]);
+        for (times, &arrival) in self.split.iter_mut().zip(&self.arrivals) {
+            advance(times, fences, arrival);
+        }
+        // No access from before the first arrival needs a work item's own time.
+        let first = self.arrivals.drain(..).min().unwrap_or(0);
+        self.last_barrier = self.last_barrier.max(first);
+        advance(&mut self.fenced, fences, first);
         self.acquired.fill(self.widest);
     }
 
@@ -186,6 +214,9 @@ impl<'a> Order<'a> {
             }
         };
         raise(self.items, for_group);
+        for (item, times) in self.split.iter().enumerate() {
+            raise(item, times[Shared::Global as usize]);
+        }
         let (mut last_sub_group, mut has_acquired) = (None, false);
         for item in items {
             has_acquired |= self.acquired.get(item) > Some(&Reach::Nobody);
@@ -248,6 +279,14 @@ impl Moment<'_> {
             || earlier == 0
             || (earlier ^ current) & self.identity == 0
             || (!self.order.sub_groups.is_empty() && self.follows_in_sub_group(earlier, current))
+            || (!self.order.split.is_empty() && self.follows_arrival(earlier))
+    }
+
+    #[cold]
+    fn follows_arrival(&self, earlier: Record) -> bool {
+        let Order { format, split, .. } = self.order;
+        let is_before = |times: &[u32; 2]| format.time(earlier) < times[self.memory as usize];
+        self.order.is_own(earlier) && split.get(format.item(earlier)).is_some_and(is_before)
     }
 
     fn follows_in_sub_group(&self, earlier: Record, current: Record) -> bool {
@@ -298,9 +337,9 @@ impl Moment<'_> {
 
 fn advance([local, global]: &mut [u32; 2], fences: Fences, now: u32) {
     if fences.local {
-        *local = now;
+        *local = now.max(*local);
     }
     if fences.global {
-        *global = now;
+        *global = now.max(*global);
     }
 }
