@@ -11,7 +11,8 @@ use crate::types::Id;
 
 impl LocalBackend {
     /// Has the same effect as posting each command in turn, but submits a stream's consecutive
-    /// commands as a batch where it can. It tells the observer which command it is working on.
+    /// commands as a batch where it can. It tells the `Observer`, which records progress for the
+    /// watchdog and crash reports, which command it is working on.
     /// Errors are only stored, as [`Work`](crate::protocol::Work) describes.
     ///
     /// # Safety

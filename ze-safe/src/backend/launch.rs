@@ -96,7 +96,8 @@ impl ObjectTable {
         let set = kernel.set_arguments(launch, self);
         set.inspect_err(|_| kernel.arguments.clear())?;
         // SAFETY: as in `launch`. The counts are three `u32`s of a buffer, in an allocation that is
-        // in the table. In this process, a trusted module's user answers for their values.
+        // in the table. In this process, the caller of `Spirv::trusted` guarantees that their
+        // values are valid.
         unsafe {
             match extras.counts {
                 Some(counts) => kernel.raw.launch_indirect(list, self.range(counts)?, event),

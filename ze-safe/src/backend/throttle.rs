@@ -2,7 +2,8 @@
 //!
 //! The core paces work by its expected duration, and sends a worker more than that number only if
 //! they are expected to be short. Those beyond it stay in the ring, where they cost nothing and can be
-//! batched. If they turn out to be slow, i915's clock isn't running for them yet.
+//! batched. If they turn out to be slow, they can't exceed i915's time limit, which starts only at
+//! submission.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};

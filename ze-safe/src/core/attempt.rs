@@ -21,7 +21,8 @@ pub(crate) struct Attempt {
     fate: Arc<AttemptFate>,
 }
 
-/// Decides between an attempt's success and a recovery that finds one of its write guards alive.
+/// Records which happened first: the attempt succeeded, or a recovery found one of its write guards
+/// still alive.
 ///
 /// If the recovery comes first, it restores the guard's range, and the attempt has to be repeated.
 /// If the attempt has succeeded first, its caller holds the guard, and the range is lost as usual.
@@ -102,7 +103,7 @@ pub(super) fn fate_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptFate>> {
 
 /// Whether this thread is running an attempt on a runtime.
 #[inline(always)]
-pub(super) fn is_in_attempt(runtime: RuntimeKey) -> bool {
+pub(super) fn is_in_retry(runtime: RuntimeKey) -> bool {
     with_attempt(runtime, |_| ()).is_some()
 }
 

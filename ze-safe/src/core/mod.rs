@@ -6,7 +6,7 @@
 //!
 //! # Terms
 //! The [protocol](crate::protocol) defines *timeline*, *point*, *sequence number*, *span*, *marker*
-//! and *poisoned*. The core adds these terms:
+//! and *poisoned*. To *post* a command is to pass it on towards the backend. The core adds these terms:
 //!
 //! - A *session* is one backend, from its start until its first fatal error: a crash, a hang or a
 //!   lost device. Its *generation* is its number among the runtime's sessions.

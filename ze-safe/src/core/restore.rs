@@ -102,7 +102,8 @@ impl CallState<'_> {
     /// Overwrites `to` from a file or function, and makes that its source.
     ///
     /// Each chunk is recorded as it is submitted, so that a later write to it removes it again. The
-    /// call counts as saved, and replaces older sources, only with its last chunk.
+    /// file or function replaces the span's older restore sources only once the last chunk has been
+    /// submitted.
     pub(crate) async fn write_reload(&self, stream: Id, to: Span, reload: Reload) -> Result<()> {
         let reload = Arc::new(reload);
         let written = self.write_chunks_of(&reload, stream, to).await;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use super::active_profile::{ActiveProfile, ProfileToFile};
-use super::attempt::{RuntimeKey, is_in_attempt, session_of_attempt};
+use super::attempt::{RuntimeKey, is_in_retry, session_of_attempt};
 use super::profiler::Profiles;
 use super::progress::Progress;
 use super::reply::ReplySender;
@@ -83,8 +83,8 @@ impl RuntimeShared {
 
     /// Whether this thread is running an attempt on this runtime.
     #[inline(always)]
-    pub(crate) fn is_in_attempt(&self) -> bool {
-        is_in_attempt(self.key())
+    pub(crate) fn is_in_retry(&self) -> bool {
+        is_in_retry(self.key())
     }
 
     /// Call this with each error that a timeline returns. A fatal error then counts as reported,
@@ -96,7 +96,7 @@ impl RuntimeShared {
         error: &Error,
         session: &Session,
     ) {
-        if error.report().is_some() && !self.is_in_attempt() {
+        if error.report().is_some() && !self.is_in_retry() {
             timeline.mark_reported(session.generation);
         }
     }

@@ -4,8 +4,9 @@
 //! A slot is a block that belongs to no buffer, so its last uses are tracked like those of any other.
 //! It is free when no transfer holds it and the last copy that used it has finished.
 //!
-//! A transfer never waits for a slot. The work that uses one may be waiting for a promise, and a wait
-//! for a new one would let later work overtake the transfer. If it gets none, it sends its next chunk
+//! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
+//! be waiting for a promise. Waiting for a new one to be allocated would let later work overtake
+//! the transfer. If it gets none, it sends its next chunk
 //! in a message instead, and the backend copies that through staging memory of its own.
 
 #![allow(unsafe_code, reason = "copies to and from the driver's memory")]
@@ -44,7 +45,8 @@ pub(super) struct Staging {
 struct SlotMemory {
     block: Id,
     start: NonNull<u8>,
-    /// With a worker, this keeps `start` mapped. Otherwise the block does, or the failed session.
+    /// With a worker, this keeps `start` mapped. In process, the block keeps it mapped. After a
+    /// failure the old session does, because it frees nothing.
     _pages: Option<Arc<SharedPages>>,
 }
 

@@ -95,7 +95,7 @@ impl TimelineHandle {
         let mut failure = None;
         let posted = self.shared.try_fast_path(
             #[inline(always)]
-            |locked, is_in_attempt| {
+            |locked, is_in_retry| {
                 // The general path repeats these two checks, and returns their errors.
                 if self.progress.has_unreported_interruption()
                     || check_session(locked.session).is_err()
@@ -103,7 +103,7 @@ impl TimelineHandle {
                     return None;
                 }
                 locked
-                    .try_submit(self.id, kind, is_in_attempt, accesses.clone(), &mut post)
+                    .try_submit(self.id, kind, is_in_retry, accesses.clone(), &mut post)
                     .map_err(|error| failure = self.failure_of(error, locked.session))
                     .ok()
             },
@@ -209,9 +209,9 @@ impl CallState<'_> {
             self.session.wait_for_room().await;
             let result = {
                 let mut locked = self.lock()?;
-                let (is_in_attempt, each) = (self.shared.runtime.is_in_attempt(), accesses.iter());
+                let (is_in_retry, each) = (self.shared.runtime.is_in_retry(), accesses.iter());
                 let result =
-                    locked.try_submit(timeline, kind, is_in_attempt, each.copied(), &mut post);
+                    locked.try_submit(timeline, kind, is_in_retry, each.copied(), &mut post);
                 if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
                     accesses
                         .iter()
@@ -243,7 +243,7 @@ impl LockedContext<'_> {
         &mut self,
         timeline: Id,
         kind: SubmitKind,
-        is_in_attempt: bool,
+        is_in_retry: bool,
         accesses: impl Iterator<Item = Access> + Clone,
         post: &mut Option<impl FnOnce(&Session, Point) -> Result<T>>,
     ) -> SubmitResult<T> {
@@ -275,7 +275,7 @@ impl LockedContext<'_> {
             replays.note(at);
         }
         // Work is not reported as dropped if a recovery or `retry` will repeat it.
-        let is_reportable = !matches!(kind, SubmitKind::Restore(_)) && !is_in_attempt;
+        let is_reportable = !matches!(kind, SubmitKind::Restore(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
             SubmitKind::Launch(id) | SubmitKind::Replay(id) => Some(id),

@@ -68,7 +68,7 @@ impl TimelineHandle {
         }
         if let Err(error) = self.progress.report_interruption() {
             // The dropped work was not part of the attempt, so another attempt would not redo it.
-            return Err(match self.shared.runtime.is_in_attempt() {
+            return Err(match self.shared.runtime.is_in_retry() {
                 true => error.after_recovery(),
                 false => error,
             });

@@ -52,7 +52,7 @@ impl Runtime {
     /// # Ok::<(), ze_safe::Error>(())
     /// ```
     pub fn retry<T>(&self, mut retries: u32, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-        if self.shared().is_in_attempt() {
+        if self.shared().is_in_retry() {
             return work();
         }
         loop {
@@ -71,7 +71,7 @@ impl Runtime {
         mut retries: u32,
         mut work: impl FnMut() -> F,
     ) -> Result<T> {
-        if self.shared().is_in_attempt() {
+        if self.shared().is_in_retry() {
             return work().await;
         }
         loop {

@@ -141,7 +141,7 @@ impl Stream {
     /// - **They are not checked.** Keep them within the device's
     ///   [limit](crate::info::ComputeProperties::max_group_count), and keep the global ids under
     ///   2³². Counts that are too large are like any other out-of-bounds kernel: in a worker they
-    ///   can fault or hang the device, and in this process they break the promise of
+    ///   can fault or hang the device, and in this process they break the safety contract of
     ///   [`Spirv::trusted`](crate::Spirv::trusted).
     /// - [`Overwrite`](crate::Overwrite) has no effect, since nothing may run. A new buffer is still
     ///   zeroed, and lost contents are still an error.

@@ -22,8 +22,8 @@ const INTERVAL_LEN: usize = MAX_IN_FLIGHT / INTERVALS as usize;
 
 /// A worker keeps each timeline within [`MAX_IN_FLIGHT`] by itself, and leaves the rest in its ring.
 /// So it gets more than that if all the engine's work is on one timeline, which lets it make batches.
-/// Its other commands wait behind that work, so it must be expected to take at most the budget
-/// divided by this: 50 ms by default.
+/// Such a run of work is a *burst*. The worker's other commands wait behind it, so its expected
+/// duration may be at most the engine's time budget divided by this: 50 ms by default.
 const BUDGET_PER_BURST: u32 = 100;
 
 /// The most submissions in an interval of such a burst.
