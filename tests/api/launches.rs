@@ -28,6 +28,14 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&y)?, &[5.0; 1024]);
     }
 
+    fn every_work_item_runs_though_the_kernel_reads_no_id(gpu: &Gpu) {
+        let count = gpu.context.device_buffer::<u32>(1)?;
+        let grid = ze_safe::Grid::groups([3, 1], [10, 4]);
+        gpu.stream
+            .launch(&gpu.kernel("api/no_ids", "count_items")?, grid, (&count,))?;
+        gpu.assert_values(&gpu.stream.download(&count)?, &[120]);
+    }
+
     fn scalars_vectors_and_structs_go_by_value(gpu: &Gpu) {
         let module = gpu.context.module(&gpu.spirv(KERNELS))?;
         let out = gpu.context.device_buffer::<f32>(3)?;

@@ -12,6 +12,7 @@ use crate::settings::settings;
 
 /// The positions of the command's later fields, in words from the start of the interface
 /// descriptor.
+const THREADS: usize = 5;
 const LOCAL_MEMORY: usize = 5;
 const POST_SYNC: usize = 8;
 const INLINE_DATA: usize = 13;
@@ -68,7 +69,8 @@ impl Streamer<'_> {
         let outcome = kernel.run(&Dispatch {
             space: self.space,
             payload: &payload,
-            group_size: [0..=9, 10..=19, 20..=29].map(|bits| command.field(6, bits) + 1),
+            group_size: group_size(command),
+            group_items: group_items(command, descriptor),
             group_count,
             local_memory: LOCAL_MEMORY_KIB[local_memory as usize] << 10,
             cancel: &self.request.cancel,
@@ -106,4 +108,17 @@ impl Streamer<'_> {
         }
         Ok(())
     }
+}
+
+/// The command has a group's dimensions only if the hardware is to generate the local ids.
+fn group_size(command: &Command) -> Option<[u32; 3]> {
+    let generates_local_ids = command.flag(4, 29);
+    generates_local_ids.then(|| [0..=9, 10..=19, 20..=29].map(|bits| command.field(6, bits) + 1))
+}
+
+/// The number of work items in a group. A mask says which lanes of its last thread run.
+fn group_items(command: &Command, descriptor: usize) -> u32 {
+    let lanes = 8 << command.field(4, 30..=31);
+    let threads = command.field(descriptor + THREADS, 0..=9);
+    threads.saturating_sub(1) * lanes + command.words[5].count_ones().min(lanes)
 }

@@ -23,7 +23,9 @@ const ALL_MEMORY: IndirectAccess = IndirectAccess {
 pub struct Dispatch<'a> {
     pub space: &'a AddressSpace,
     pub payload: &'a [u8],
-    pub group_size: [u32; 3],
+    pub group_size: Option<[u32; 3]>,
+    /// The number of work items in a group.
+    pub group_items: u32,
     pub group_count: [u32; 3],
     /// Bytes of local memory that a group has in all.
     pub local_memory: usize,
@@ -110,10 +112,15 @@ impl Kernel {
         let parameters = self.code.parameters().iter().enumerate();
         let arguments = parameters.map(|(index, &kind)| self.argument(index, kind, dispatch));
         let printf_buffer = layout.printf_buffer.map(|offset| dispatch.address(offset));
+        // Neither the payload nor the command has the dimensions if the kernel never asks for them.
+        let group_size = (dispatch.group_size.or(self.code.required_group_size())).unwrap_or([
+            dispatch.group_items,
+            1,
+            1,
+        ]);
         let outcome = self.code.run(&Launch {
             arguments: &arguments.collect::<Vec<_>>(),
-            // The command has the size too, but not if the driver computes the local ids itself.
-            group_size: dimensions(layout.group_size, dispatch.group_size),
+            group_size: dimensions(layout.group_size, group_size),
             group_count: dispatch.group_count,
             global_offset: dimensions(layout.global_offset, [0; 3]),
             memory: space.regions(),
