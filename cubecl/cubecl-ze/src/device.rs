@@ -1,0 +1,43 @@
+//! The name of a device.
+
+use cubecl_common::device::{Device, DeviceId};
+
+/// One of the devices of the [driver](crate::runtime).
+///
+/// Device 0 is the one that [`ze_safe::Runtime::default_device`] picks. The others follow in the
+/// driver's order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ZeDevice {
+    index: u16,
+}
+
+impl ZeDevice {
+    /// The device with this index, which need not exist.
+    pub const fn new(index: u16) -> Self {
+        Self { index }
+    }
+
+    /// The device's index.
+    pub const fn index(self) -> u16 {
+        self.index
+    }
+
+    pub(crate) fn find(self, runtime: &ze_safe::Runtime) -> ze_safe::Result<ze_safe::Device> {
+        let default = runtime.default_device()?;
+        let mut devices = runtime.devices();
+        devices.sort_by_key(|device| *device != default);
+        let index = usize::from(self.index);
+        // Beyond the end of the list, the runtime's own error says which devices there are.
+        (devices.get(index).cloned()).map_or_else(|| runtime.device(index), Ok)
+    }
+}
+
+impl Device for ZeDevice {
+    fn from_id(id: DeviceId) -> Self {
+        Self::new(id.index_id)
+    }
+
+    fn to_id(&self) -> DeviceId {
+        DeviceId::new(0, self.index)
+    }
+}
