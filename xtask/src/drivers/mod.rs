@@ -17,7 +17,7 @@ use std::{env, fmt, iter};
 use anyhow::Result;
 use clap::ValueEnum;
 
-pub use self::packages::{CURRENT, OLD, cache};
+pub use self::packages::{CURRENT, OLD, SPIRV_TOOLS, cache};
 
 /// The variable from which a test learns which set-up it runs on.
 pub const TEST_DRIVER: &str = "ZE_TEST_DRIVER";

@@ -16,8 +16,10 @@ use crate::process::Run;
 use crate::report::Unavailable;
 use crate::tools;
 
-/// A loader, a driver and its compiler, from one Debian suite.
+/// Packages from one Debian suite, such as a loader, a driver and its compiler.
 pub struct Release {
+    /// The name of their folder in the cache.
+    folder: &'static str,
     suite: &'static str,
     packages: &'static [&'static str],
     /// Dependencies to take from the system instead.
@@ -26,6 +28,7 @@ pub struct Release {
 
 /// Debian 12's packages: driver 22.43, API 1.3.
 pub const OLD: Release = Release {
+    folder: "bookworm",
     suite: "bookworm",
     packages: &["libze1", "intel-opencl-icd"],
     left_out: &["libc6", "libgcc-s1", "libstdc++6"],
@@ -33,6 +36,7 @@ pub const OLD: Release = Release {
 
 /// Debian unstable's packages, with the headers and the newer C library that the driver needs.
 pub const CURRENT: Release = Release {
+    folder: "sid",
     suite: "sid",
     packages: &[
         "libze1",
@@ -45,19 +49,37 @@ pub const CURRENT: Release = Release {
     left_out: &[],
 };
 
+/// Debian unstable's `spirv-val`.
+pub const SPIRV_TOOLS: Release = Release {
+    folder: "sid-spirv-tools",
+    suite: "sid",
+    packages: &["spirv-tools"],
+    left_out: &[],
+};
+
 impl Release {
+    /// A command that runs one of these packages' programs, with their own C library.
+    pub fn command(&self, program: &str) -> Result<Command> {
+        let root = self.root()?;
+        let libraries = root.join("usr/lib/x86_64-linux-gnu");
+        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        command.arg("--library-path").arg(libraries);
+        command.arg(root.join("usr/bin").join(program));
+        Ok(command)
+    }
+
     /// The folder that these packages are unpacked into, as if it were `/`. The first call
     /// downloads them.
     pub fn root(&self) -> Result<PathBuf> {
-        let suite = self.suite;
+        let (suite, packages) = (self.suite, self.packages.join(", "));
         Ok(self.unpack_once().map_err(|error| Unavailable {
-            what: format!("cannot unpack Intel's driver from Debian {suite}: {error:#}"),
+            what: format!("cannot unpack {packages} from Debian {suite}: {error:#}"),
             help: "run on x86-64 Debian, or in a container of it, with its mirror in reach".into(),
         })?)
     }
 
     fn unpack_once(&self) -> Result<PathBuf> {
-        let folder = cache()?.join(self.suite);
+        let folder = cache()?.join(self.folder);
         let root = folder.join("root");
         if root.exists() {
             return Ok(root);
@@ -70,7 +92,8 @@ impl Release {
         let lock = File::create(folder.join("lock"))?;
         lock.lock()?;
         if !root.exists() {
-            eprintln!("unpacking Intel's driver into {}", root.display());
+            let packages = self.packages.join(", ");
+            eprintln!("unpacking {packages} into {}", root.display());
             // The rename comes last, so an interrupted run leaves no half-filled root.
             let work = tempfile::tempdir_in(&folder)?;
             let staged = work.path().join("root");

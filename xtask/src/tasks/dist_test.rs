@@ -2,6 +2,7 @@
 //!
 //! It builds the README's first program and the examples `survive` and `build_script` in a crate
 //! outside the checkout, once from the packages and once from a git URL, and installs `ze` from its package.
+//! With `--all` it does the same for the README's CubeCL program.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,31 +26,55 @@ const PUBLISHED: [&str; 8] = [
     "ze-macros",
     "ze-cli",
 ];
+const CUBECL_EXAMPLE: &str = "cubecl/cubecl-ze/examples/saxpy.rs";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub fn run() -> Result<()> {
-    tools::install(&[CLANG, LLVM_SPIRV])?;
-    let mut report = Report::new();
-    let scratch = tempfile::tempdir()?;
-    let outside = Outside {
-        folder: scratch.path(),
-        target: cargo::target_folder()?.join("dist-test"),
-    };
-    if let Some(patches) = report.step("cargo package", || outside.unpack_packages()) {
-        let source = format!("version = {VERSION:?}");
-        report.step("a program built from the packages", || {
-            outside.try_programs("packages", &source, &patches)
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also build the first example of cubecl-ze, which takes minutes
+    #[arg(long)]
+    all: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        tools::install(&[CLANG, LLVM_SPIRV])?;
+        let mut report = Report::new();
+        let scratch = tempfile::tempdir()?;
+        let outside = Outside {
+            folder: scratch.path(),
+            target: cargo::target_folder()?.join("dist-test"),
+        };
+        let packaged = report.step("cargo package", || outside.unpack_packages(&PUBLISHED, &[]));
+        if let Some(patches) = packaged {
+            let source = format!("version = {VERSION:?}");
+            report.step("a program built from the packages", || {
+                outside.try_programs("packages", &source, &patches)
+            });
+            report.step("cargo install ze-cli", || outside.try_install(&patches));
+            if self.all {
+                report.step("a CubeCL program built from the packages", || {
+                    // A package has no lock file then, which could not name the unpublished crates.
+                    let options = ["--manifest-path=cubecl/Cargo.toml", "--exclude-lockfile"];
+                    let own = outside.unpack_packages(&["cubecl-ze"], &options)?;
+                    outside.try_cubecl("cubecl-packages", &source, &[patches, own].concat())
+                });
+            }
+        }
+        let source = format!(
+            "git = {}",
+            quoted(&format!("file://{}", workspace_root().display()))
+        );
+        report.step("a program built from git's HEAD", || {
+            outside.try_programs("git", &source, &[])
         });
-        report.step("cargo install ze-cli", || outside.try_install(&patches));
+        if self.all {
+            report.step("a CubeCL program built from git's HEAD", || {
+                outside.try_cubecl("cubecl-git", &source, &[])
+            });
+        }
+        report.finish()
     }
-    let source = format!(
-        "git = {}",
-        quoted(&format!("file://{}", workspace_root().display()))
-    );
-    report.step("a program built from git's HEAD", || {
-        outside.try_programs("git", &source, &[])
-    });
-    report.finish()
 }
 
 /// A temporary folder outside the checkout, and a target folder that is kept between runs.
@@ -60,10 +85,11 @@ struct Outside<'a> {
 
 impl Outside<'_> {
     /// Packages the crates, and returns the settings with which cargo finds them unpacked.
-    fn unpack_packages(&self) -> Result<Vec<String>> {
+    fn unpack_packages(&self, names: &[&str], options: &[&str]) -> Result<Vec<String>> {
         // The steps that follow build every package, which is all that verifying would do.
         cargo::command(&["package", "--no-verify", "--allow-dirty"])
-            .args(PUBLISHED.map(|name| format!("--package={name}")))
+            .args(names.iter().map(|name| format!("--package={name}")))
+            .args(options)
             .env("CARGO_TARGET_DIR", &self.target)
             .run()?;
         let unpack = |name| {
@@ -85,7 +111,7 @@ impl Outside<'_> {
                 quoted(&package.to_string_lossy())
             ))
         };
-        PUBLISHED.into_iter().map(unpack).collect()
+        names.iter().map(unpack).collect()
     }
 
     fn try_programs(&self, name: &str, source: &str, patches: &[String]) -> Result<()> {
@@ -96,7 +122,7 @@ impl Outside<'_> {
             .args(["examples", "kernels", "examples/build_script/opencl"].map(|it| root.join(it)))
             .arg(&project)
             .run()?;
-        fs::write(project.join("first.rs"), first_program()?)?;
+        fs::write(project.join("first.rs"), readme_block("rust", "ze_safe")?)?;
         let manifest = format!(
             r#"[package]
 name = "stranger"
@@ -154,6 +180,29 @@ ze-safe = {{ {source} }}
         Ok(())
     }
 
+    /// Builds and runs the README's kernel in Rust, with the dependencies that the README gives.
+    fn try_cubecl(&self, name: &str, source: &str, patches: &[String]) -> Result<()> {
+        let project = self.folder.join(name);
+        fs::create_dir_all(project.join("src"))?;
+        let program = readme_block("rust", "cubecl_ze")?;
+        let example = fs::read_to_string(workspace_root().join(CUBECL_EXAMPLE))?;
+        ensure!(
+            example.ends_with(&program),
+            "the README differs from {CUBECL_EXAMPLE}"
+        );
+        fs::write(project.join("src/main.rs"), program)?;
+        let dependencies = readme_block("toml", "cubecl-ze")?;
+        let dependencies =
+            dependencies.replace(r#"path = "PATH/TO/CHECKOUT/cubecl/cubecl-ze""#, source);
+        let manifest = format!("[package]\nname = \"saxpy\"\nedition = \"2024\"\n\n{dependencies}");
+        fs::write(project.join("Cargo.toml"), manifest)?;
+        self.cargo(&["run"])
+            .args(patches)
+            .env("ZE_SAFE_DRIVER", "cpu")
+            .current_dir(project)
+            .run()
+    }
+
     fn try_install(&self, patches: &[String]) -> Result<()> {
         let package = self.folder.join(format!("ze-cli-{VERSION}"));
         let root = self.folder.join("installed");
@@ -179,13 +228,15 @@ ze-safe = {{ {source} }}
     }
 }
 
-fn first_program() -> Result<String> {
+/// The README's first block of code in a language that mentions `word`.
+fn readme_block(language: &str, word: &str) -> Result<String> {
     let readme = fs::read_to_string(workspace_root().join("README.md"))?;
-    let block = readme.split("```").find(|block| block.starts_with("rust"));
-    let (_, program) = block
+    let mut blocks = readme.split("```");
+    let block = blocks.find(|block| block.starts_with(language) && block.contains(word));
+    let (_, code) = block
         .and_then(|it| it.split_once('\n'))
-        .context("the README has no Rust program")?;
-    Ok(program.into())
+        .with_context(|| format!("the README has no {language} block with `{word}`"))?;
+    Ok(code.into())
 }
 
 /// A TOML string, whose escapes are those of JSON.

@@ -17,6 +17,7 @@ enum Rule {
 }
 
 const CRATES: &[(&str, Rule)] = &[
+    ("cubecl/cubecl-ze", Rule::NoCycles),
     ("ze-cli", Rule::NoCycles),
     ("ze-compile", Rule::NoCycles),
     ("ze-cpu", Rule::NoCycles),

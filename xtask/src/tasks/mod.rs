@@ -5,6 +5,7 @@ mod bench;
 mod bindings;
 mod chaos;
 mod conformance;
+mod cubecl;
 mod dist_test;
 mod kernels;
 mod layers;
@@ -30,8 +31,10 @@ pub enum Task {
     Chaos(chaos::Args),
     /// Run piglit's OpenCL program tests on the CPU device, or with `sycl`, dpnp's operations
     Conformance(conformance::Args),
+    /// Test the CubeCL runtime and the Burn examples, which is what `test --all` adds
+    Cubecl,
     /// Build and run programs outside the checkout, from the packages and from git
-    DistTest,
+    DistTest(dist_test::Args),
     /// Rebuild the SPIR-V of every kernel under kernels/
     Kernels(Mode),
     /// Check that no import points to a higher layer or forms a cycle
@@ -54,7 +57,8 @@ impl Task {
             Self::Bindings(mode) => bindings::run(mode),
             Self::Chaos(args) => args.run(),
             Self::Conformance(args) => args.run(),
-            Self::DistTest => dist_test::run(),
+            Self::Cubecl => cubecl::run(),
+            Self::DistTest(args) => args.run(),
             Self::Kernels(mode) => kernels::run(mode),
             Self::Layers => layers::run(),
             Self::Setup => setup::run(),

@@ -14,7 +14,7 @@ use crate::generated::Mode;
 use crate::process::Run;
 use crate::report::Report;
 use crate::tools::VALGRIND;
-use crate::{cargo, features, workspace_root};
+use crate::{cargo, cubecl, features, workspace_root};
 
 /// A test binary that runs again on Intel's drivers, and reads `ZE_TEST_DRIVER` to learn which.
 struct Suite {
@@ -79,6 +79,9 @@ pub struct Args {
     /// Run only the API's tests and the examples, on this machine's own driver and GPU
     #[arg(long)]
     gpu: bool,
+    /// Also test the CubeCL runtime and the Burn examples, whose first build takes minutes
+    #[arg(long, conflicts_with = "gpu")]
+    all: bool,
 }
 
 impl Args {
@@ -88,6 +91,9 @@ impl Args {
             on_the_gpu(&mut report);
         } else {
             without_a_gpu(&mut report);
+        }
+        if self.all {
+            cubecl::steps(&mut report);
         }
         report.finish()
     }
