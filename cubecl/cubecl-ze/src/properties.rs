@@ -46,7 +46,12 @@ pub(crate) fn describe(device: &Device) -> DeviceProperties {
         last_level_cache_size: caches.max().filter(|&size| size > 0),
         num_tensor_cores: None,
         min_tensor_cores_dim: matrix_sides.min(),
-        max_vector_size: MAX_VECTOR_SIZE,
+        // CubeCL's matrix multiply sizes its tiles by the vectors, and with eight `f16` in each it
+        // asks for more than the 64 KiB of an Arc A770. A kernel may still use longer vectors.
+        max_vector_size: match info.compute.max_local_memory > 64 << 10 {
+            true => MAX_VECTOR_SIZE,
+            false => 4,
+        },
         cube_mma_reserved_shared_memory: 0,
     };
     let memory = MemoryDeviceProperties::new(info.max_allocation, MAX_ALIGNMENT.into())
