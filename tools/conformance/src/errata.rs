@@ -1,4 +1,4 @@
-//! Mistakes in piglit's own tests, and how the runner corrects them.
+//! Mistakes in piglit's own tests or in their translation, and how the runner corrects them.
 //!
 //! GPUs pass these tests because they check no bounds, and because piglit's runner accepts any number
 //! where it expects a NaN or an infinity. Our runner compares those values too.
@@ -16,6 +16,8 @@ pub enum Erratum {
         wrong: &'static str,
         right: &'static str,
     },
+    /// Wherever the file expects this value, its SPIR-V gives an undefined one, so any is accepted.
+    Undefined(&'static str),
 }
 
 const fn value(wrong: &'static str, right: &'static str) -> Erratum {
@@ -54,6 +56,9 @@ const ERRATA: &[(&str, &str, Erratum)] = &[
     ("fdiv-modifiers-", "", value("nan", "inf")),
     // -cl-denorms-are-zero allows a device to flush this sum, but does not require that.
     ("amdgcn-f32-inline-", "", value("0", "0x1p-143")),
+    // OpenCL C gives zero for the offset in dimensions -1 and 3. llvm-spirv 15 translates that into
+    // a vector index with no bounds check.
+    ("global-offset.cl", "", Erratum::Undefined("0")),
 ];
 
 pub fn of(path: &Path) -> Vec<Erratum> {

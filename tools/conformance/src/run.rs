@@ -60,7 +60,7 @@ pub fn file(path: &Path, compiler: &Compiler) -> Result<Outcome> {
     if modules.is_empty() {
         return Ok(Outcome::NotCompiled(diagnostic));
     }
-    if let Some(reason) = reason_to_skip(path, &script)? {
+    if let Some(reason) = reason_to_skip(path, &script) {
         return Ok(Outcome::Skipped(reason.to_owned()));
     }
 
@@ -85,23 +85,15 @@ pub fn file(path: &Path, compiler: &Compiler) -> Result<Outcome> {
     })
 }
 
-fn reason_to_skip(path: &Path, script: &Script) -> Result<Option<&'static str>> {
+fn reason_to_skip(path: &Path, script: &Script) -> Option<&'static str> {
     if script.config.get("need_image_support").is_some() {
-        return Ok(Some("it needs images"));
+        return Some("it needs images");
     }
     if script.config.get("device_regex").is_some() {
-        return Ok(Some("it is for another vendor's device"));
-    }
-    for test in &script.tests {
-        if test
-            .triple("global_offset", 0)?
-            .is_some_and(|offset| offset != [0; 3])
-        {
-            return Ok(Some("the safe API has no global offset"));
-        }
+        return Some("it is for another vendor's device");
     }
     let entry = SKIPPED.iter().find(|(name, _)| path.ends_with(name));
-    Ok(entry.map(|&(_, reason)| reason))
+    entry.map(|&(_, reason)| reason)
 }
 
 fn launch(stream: &Stream, module: &Module, test: &Section, errata: &[Erratum]) -> Result<()> {
@@ -142,7 +134,7 @@ fn launch(stream: &Stream, module: &Module, test: &Section, errata: &[Erratum]) 
                 .values_mut()
                 .for_each(|bytes| bytes.extend([UNWRITTEN; SPARE_BYTES])),
             Erratum::Race => group_size = Some([1; 3]),
-            Erratum::Value { .. } => {}
+            Erratum::Value { .. } | Erratum::Undefined(_) => {}
         }
     }
     let upload = |(index, bytes): (usize, Vec<u8>)| Ok((index, stream.upload(&bytes)?));
@@ -157,6 +149,9 @@ fn launch(stream: &Stream, module: &Module, test: &Section, errata: &[Erratum]) 
     );
 
     let mut grid = Grid::from(test.triple("global_size", 1)?.unwrap_or([1; 3]));
+    if let Some(offset) = test.triple("global_offset", 0)? {
+        grid = grid.with_offset(offset);
+    }
     if let Some(size) = group_size {
         grid = grid.with_group_size(size);
     }
@@ -175,6 +170,7 @@ fn check(output: &Argument, bytes: &[u8], errata: &[Erratum]) -> Result<()> {
         let found = found.rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let corrected = errata.iter().any(|erratum| match erratum {
             Erratum::Value { wrong, right } => is(expected, wrong) && is(found, right),
+            Erratum::Undefined(value) => is(expected, value),
             _ => false,
         });
         ensure!(
