@@ -57,9 +57,7 @@ impl Decoder {
         list.update(.., |recorder| {
             network.forward(recorder, sequence[last], &views)
         })?;
-        // The download would wait too, but only this tells the queue that its replay has finished,
-        // so that a later crash isn't reported as having interrupted it.
-        queue.submit(list)?.wait()?;
+        queue.submit(list)?;
         stream.download(&network.logits)
     }
 }

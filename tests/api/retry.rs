@@ -122,6 +122,47 @@ in_both_modes!(
         }
     }
 
+    fn work_that_was_seen_to_finish_indirectly_is_not_reported_as_lost(gpu: &Gpu) {
+        let (data, other) = (
+            gpu.context.device_buffer::<u32>(1)?,
+            gpu.context.device_buffer::<u32>(1)?,
+        );
+        let mut recorder = gpu.context.recorder();
+        recorder.fill(&data, 1)?;
+        let (list, queue) = (recorder.finish()?, gpu.context.queue()?);
+        queue.set_label("replays");
+        for way in ["download", "two streams", "event", "poll", "unrelated"] {
+            let (fence, between) = (queue.submit(&list)?, gpu.context.stream()?);
+            match way {
+                "download" => drop(gpu.stream.download(&data)?),
+                "two streams" => {
+                    between.copy(&data, &other)?;
+                    gpu.stream.download(&other)?;
+                }
+                "event" => {
+                    let event = gpu.context.event();
+                    queue.signal(&event)?;
+                    gpu.stream.wait(&event)?;
+                    gpu.stream.synchronize()?;
+                }
+                "poll" => {
+                    while !fence.is_done()? {
+                        thread::yield_now();
+                    }
+                }
+                _ => {
+                    gpu.stream.fill(&other, 1)?;
+                    gpu.stream.synchronize()?;
+                }
+            }
+            let (error, is_lost) = (crash!(gpu), way == "unrelated");
+            let mut in_flight = error.report().unwrap().in_flight.iter();
+            let is_listed = in_flight.any(|it| it.label.as_deref() == Some("replays"));
+            let retried = gpu.runtime.retry(0, || queue.submit(&list)?.wait());
+            assert_eq!([is_listed, retried.is_err()], [is_lost; 2], "{way}");
+        }
+    }
+
     fn nested_retry_is_a_part_of_the_outer_attempt(gpu: &Gpu) {
         crash!(gpu);
         gpu.runtime.recover()?;

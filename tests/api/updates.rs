@@ -1,7 +1,9 @@
 //! Updates of recorded lists.
 
-use ze_safe::{Arg, Buffer, Engine, Error, Grid, Recorder};
-use ze_workspace::{Gpu, assert_error, in_both_modes};
+use std::time::Duration;
+
+use ze_safe::{Arg, Buffer, CommandList, Engine, Error, Grid, Recorder};
+use ze_workspace::{Gpu, assert_error, in_both_modes, live_objects, stall_worker};
 
 use crate::crash::crash;
 use crate::{KERNELS, count_up};
@@ -183,6 +185,26 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&data)?, &[3]);
     }
 
+    fn crash_report_names_the_kernels_that_were_submitted_before_an_update(gpu: &Gpu) {
+        let module = gpu.context.module(&gpu.spirv(KERNELS))?;
+        let (add, sum) = (module.kernel("add")?, module.kernel("sum")?);
+        let (data, queue) = (gpu.stream.upload(&[0u32])?, gpu.context.queue()?);
+        queue.set_label("replays");
+        let mut recorder = gpu.context.recorder();
+        recorder.launch(&add, 1, (&data, 1u32))?;
+        let mut list = recorder.finish()?;
+        queue.submit(&list)?;
+        // One of these versions gets the id of the first.
+        for _ in 0..10 {
+            list.update(.., |new| new.launch(&sum, 1, (&data, &data, &data)))?;
+        }
+        let error = crash!(gpu);
+        let mut in_flight = error.report().unwrap().in_flight.iter();
+        let replays = in_flight.find(|it| it.label.as_deref() == Some("replays"));
+        assert_eq!(replays.unwrap().kernels, ["add"]);
+        gpu.runtime.recover()?;
+    }
+
     fn updates_survive_a_recovery(gpu: &Gpu) {
         let (add, data) = (
             gpu.kernel(KERNELS, "add")?,
@@ -220,6 +242,54 @@ fn replay_versions(variable: &str, value: &str) -> ze_safe::Result<()> {
         queue.submit(&list)?;
         assert_eq!(gpu.stream.download(&data)?, [sum; 2]);
     }
+    Ok(())
+}
+
+#[test]
+fn updated_step_that_the_driver_refuses_does_not_prevent_a_recovery() -> ze_safe::Result<()> {
+    let builder = ze_isolate::Builder::new().driver(ze_safe::DriverChoice::Cpu);
+    let fault = "zeKernelSetGlobalOffsetExp=out_of_device_memory";
+    let gpu = &Gpu::of(builder.env("ZE_CPU_FAULTS", fault).spawn()?)?;
+    let (add, queue) = (gpu.kernel(KERNELS, "add")?, gpu.context.queue()?);
+    let data = gpu.context.device_buffer::<u32>(2)?;
+    let mut list = gpu.context.recorder().finish()?;
+    let grid = Grid::from(1).with_offset([1]);
+    list.update(.., |new| new.launch(&add, grid, (&data, 1u32)))?;
+
+    crash!(gpu);
+    gpu.runtime.recover()?;
+    gpu.stream.fill(&data, 0)?;
+    assert_error!(queue.submit(&list)?.wait(), Error::OutOfMemory { .. });
+    Ok(())
+}
+
+#[test]
+fn list_that_an_update_makes_long_gives_up_its_extra_copies() -> ze_safe::Result<()> {
+    let builder = ze_isolate::Builder::new().driver(ze_safe::DriverChoice::Cpu);
+    let gpu = Gpu::of(builder.spawn()?)?;
+    let (add, queue) = (gpu.kernel(KERNELS, "add")?, gpu.context.queue()?);
+    let data = gpu.context.device_buffer::<u32>(1 << 16)?;
+    let mut list = gpu.context.recorder().finish()?;
+    let make_long_and_count = |list: &mut CommandList| -> ze_safe::Result<u32> {
+        list.update(.., |new| (0..1100).try_for_each(|_| new.barrier()))?;
+        queue.submit(list)?.wait()?;
+        let objects = live_objects(&gpu.runtime)?;
+        let lists = objects
+            .split(", ")
+            .find_map(|it| it.strip_suffix(" command lists"));
+        Ok(lists.unwrap().parse().unwrap())
+    };
+    gpu.stream.fill(&data, 0)?;
+    let mut counts = Vec::new();
+    for burst in [1, 30] {
+        list.update(.., |new| new.launch(&add, data.len(), (&data, 1u32)))?;
+        stall_worker(&gpu.stream, Duration::from_millis(20))?;
+        (0..burst).try_for_each(|_| queue.submit(&list).map(drop))?;
+        queue.synchronize()?;
+        counts.push(make_long_and_count(&mut list)?);
+    }
+    // The list had one copy, and may now have two.
+    assert!(counts[1] <= counts[0] + 1, "{counts:?}");
     Ok(())
 }
 

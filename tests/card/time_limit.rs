@@ -83,6 +83,27 @@ fn kernel_that_suddenly_gets_slower_in_a_long_burst_is_not_cancelled() {
 }
 
 #[test]
+fn list_that_an_update_makes_slow_is_not_cancelled() {
+    with_limit(1100, |gpu| {
+        let module = gpu.context.module(&gpu.spirv(KERNELS))?;
+        let (slow, quick) = (module.kernel("add")?, module.kernel("poke")?);
+        let (counter, queue) = (gpu.stream.upload(&[0u32])?, gpu.context.queue()?);
+        let mut list = gpu.context.recorder().finish()?;
+        for value in 0..40u8 {
+            list.update(.., |new| new.launch(&quick, 1, (&counter, 0u64, value)))?;
+            queue.submit(&list)?.wait()?;
+        }
+        // If these were submitted together, the second would exceed the limit.
+        for amount in [100u32, 200] {
+            list.update(.., |new| new.launch(&slow, 1, (&counter, amount)))?;
+            queue.submit(&list)?;
+        }
+        assert_eq!(gpu.stream.download(&counter)?, [339]);
+        Ok(())
+    });
+}
+
+#[test]
 fn work_behind_a_promise_leaves_room_for_other_streams() {
     with_limit(150, |gpu| {
         let (add, counter) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);

@@ -14,6 +14,10 @@ use crate::types::Result;
 /// [`std::io::Write`], take it by value, and pass `&mut on` to other such functions and to the
 /// [typed launchers](crate::typed).
 ///
+/// With a recorder, the function runs once, however often the list is replayed. All the replays
+/// therefore share any buffer that it allocates, and only the first finds that zeroed. Use
+/// [`fill`](Self::fill) to give such a buffer its initial contents.
+///
 /// # Examples
 /// ```
 /// # #[cfg(feature = "cpu")] {

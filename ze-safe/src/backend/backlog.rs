@@ -47,8 +47,8 @@ impl LocalBackend {
     }
 
     /// Returns the first command's stream, if it has one, and how many commands to post next, once
-    /// the stream has room. Those after the first are steps on that stream, or clear the poison of its
-    /// context's memory.
+    /// the stream has room. Each after the first is a step on that stream, or a
+    /// [`Command::ClearPoison`] in its context, which comes with the reuse of a pooled buffer.
     fn first_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
         let Some(Command::Work(first)) = commands.first() else {
             return (None, 1);

@@ -82,7 +82,8 @@ impl ObjectTable {
         self.insert(id, LocalObject::Kernel(RefCell::new(kernel).into()));
     }
 
-    /// Removes an object from the table and returns it. Removing a module also removes its kernels.
+    /// Removes an object from the table, and returns what has to be kept until the submitted work has
+    /// finished. Removing a module also removes its kernels.
     pub(super) fn remove(&mut self, id: Id) -> Vec<LocalObject> {
         let (object, mut removed) = (self.table.remove(id), Vec::new());
         if !matches!(object, Some(LocalObject::List(_) | LocalObject::Timer(_))) {
@@ -98,7 +99,9 @@ impl ObjectTable {
                 }
             }
         }
-        removed.extend(object);
+        // An update leaves the old version of a list with nothing that the device uses.
+        let is_unused = matches!(&object, Some(LocalObject::List(list)) if !list.has_copies());
+        removed.extend(object.filter(|_| !is_unused));
         removed
     }
 }

@@ -23,7 +23,8 @@ impl LockedContext<'_> {
                         point,
                         inherit_failure: false,
                     };
-                    self.post_internal(timeline, wait);
+                    let at = self.post_internal(timeline, wait);
+                    self.note_dependency(at, point);
                 }
             }
         }

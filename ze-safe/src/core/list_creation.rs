@@ -11,7 +11,9 @@ use crate::types::{Id, Result};
 impl CallState<'_> {
     /// Has the driver record a list, and returns its id.
     pub(crate) async fn create_list(&self, list: &Arc<RecordedList>) -> Result<Id> {
-        let (id_guard, ()) = self.create(|id| list.request(id, self.shared.id)).await?;
+        let (id_guard, ()) = self
+            .create(|id| list.request(id, self.shared.id, true))
+            .await?;
         let journal = &self.session.health.journal;
         journal.name_kernels(id_guard.id(), list.kernels.names.clone());
         let object = TrackedObject::List {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::shared_wait::PendingWaits;
 use super::{Session, SharedWait};
+use crate::report::Completion;
 use crate::types::{Error, Id, Point, Result};
 
 /// The part of a timeline's state that can be read without the context's lock.
@@ -19,8 +20,7 @@ use crate::types::{Error, Id, Point, Result};
 pub(crate) struct Progress {
     /// The sequence number of the last work posted in this session, or zero if there is none.
     submitted: AtomicU64,
-    /// All work up to this sequence number is known to have finished.
-    pub(super) completed: Arc<AtomicU64>,
+    pub(super) completion: Arc<Completion>,
     /// The thread that submitted last.
     submitter: AtomicUsize,
     /// Whether the timeline has been used through the async API. Tasks share threads, so
@@ -53,9 +53,10 @@ pub(super) struct AbandonedDownloads {
 }
 
 impl Progress {
+    /// The last sequence number that the backend has reported as reached.
     #[inline]
     pub(super) fn completed(&self) -> u64 {
-        self.completed.load(Ordering::Acquire)
+        self.completion.reached()
     }
 
     #[inline]
@@ -67,7 +68,7 @@ impl Progress {
     /// Notes that a point has been reached.
     #[inline]
     pub(super) fn note_reached(&self, point: Point) {
-        self.completed.fetch_max(point.seq, Ordering::AcqRel);
+        self.completion.note_reached(point.seq);
     }
 
     /// The point of the last work posted in this session.
@@ -87,16 +88,16 @@ impl Progress {
         self.waits.join(session, point, inherit_failure)
     }
 
-    /// Starts a wait request. Its reply updates `completed`, even if nothing awaits it any more.
+    /// Starts a wait request. Its reply updates `completion`, even if nothing awaits it any more.
     pub(super) fn request_wait(
         &self,
         session: &Session,
         point: Point,
         inherit_failure: bool,
     ) -> Arc<SharedWait> {
-        let completed = Arc::clone(&self.completed);
+        let completion = Arc::clone(&self.completion);
         self.waits
-            .request(session, point, inherit_failure, completed)
+            .request(session, point, inherit_failure, completion)
     }
 
     /// Joins or starts a wait that ignores a failure of the work.
@@ -134,7 +135,7 @@ impl Progress {
         let user_knows = failure.user_called_recover
             && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
-        if last_reportable > self.completed() && !user_knows {
+        if last_reportable > self.completion.finished() && !user_knows {
             *self.interruption.lock() = Some(failure.error.clone());
             self.interrupted.store(generation, Ordering::Release);
         }

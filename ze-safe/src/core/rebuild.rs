@@ -248,7 +248,9 @@ impl LockedContext<'_> {
         await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
             journal.name_kernels(id, list.kernels.names.clone());
-            send(list.request(id, context).into())
+            // The driver has never seen the steps of a list that was updated and not replayed. If it
+            // refuses one or crashes on it, that has to fail a replay, and not every recovery.
+            send(list.request(id, context, false).into())
         });
         await_all(lists.collect())
     }

@@ -88,13 +88,14 @@ impl RecordedList {
         }
     }
 
-    /// The request that records this list in a backend.
-    pub(super) fn request(&self, id: Id, context: Id) -> request::CreateList<'_> {
+    /// The request that creates this list in a backend.
+    pub(super) fn request(&self, id: Id, context: Id, record_now: bool) -> request::CreateList<'_> {
         request::CreateList {
             id,
             context,
             device: self.device,
             engine: self.engine,
+            record_now,
             steps: self.steps.iter().map(|it| it.step.clone()).collect(),
             accesses: self.accesses.as_slice().into(),
         }

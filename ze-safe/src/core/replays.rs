@@ -4,13 +4,8 @@
 //! are counted in *groups*. A new group starts only once the group before the last has finished. At
 //! most two groups are thus unfinished, and the core has to ask the backend only once for each.
 
+use crate::protocol::replays_per_group;
 use crate::types::{Id, Point};
-
-/// The most replays in a group. This spreads a round trip to a worker over enough of them.
-const MAX_GROUP: usize = 16;
-
-/// A group has at most this many steps in all, unless it is a single replay.
-const MAX_GROUP_STEPS: usize = 2048;
 
 /// The recent replays of one list.
 #[derive(Debug)]
@@ -33,7 +28,7 @@ impl RecentReplays {
             previous_group: None,
             prints,
             count: 0,
-            group: (MAX_GROUP_STEPS / steps.max(1)).clamp(1, MAX_GROUP),
+            group: replays_per_group(steps),
         }
     }
 

@@ -4,7 +4,6 @@
 //! A caller that polls with a short time-out would therefore add a request with each poll. Instead,
 //! a wait joins the request that is already pending for its point.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -13,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::Session;
 use crate::protocol::{Request, WaitMode};
+use crate::report::Completion;
 use crate::types::{Error, Latch, Point, Result};
 
 /// A request for a held point can be joined only for this long. It expires once a promise has
@@ -59,13 +59,13 @@ impl PendingWaits {
         (wait.started.elapsed() < JOINABLE_WHILE_HELD || !session.is_held(point)).then_some(wait)
     }
 
-    /// Sends a new request. Its reply updates `completed`, even if nothing awaits it any more.
+    /// Sends a new request. Its reply updates `completion`, even if nothing awaits it any more.
     pub(super) fn request(
         &self,
         session: &Session,
         point: Point,
         inherit_failure: bool,
-        completed: Arc<AtomicU64>,
+        completion: Arc<Completion>,
     ) -> Arc<SharedWait> {
         let key = (session.generation, point.seq, inherit_failure);
         let wait = Arc::new(SharedWait {
@@ -79,7 +79,7 @@ impl PendingWaits {
         drop(
             session.request_with(&request, WaitMode::Async, move |reply| {
                 if reply.is_ok() {
-                    completed.fetch_max(point.seq, Ordering::AcqRel);
+                    completion.note_reached(point.seq);
                 }
                 let mut pending = pending.lock();
                 if pending.get(&key).is_some_and(|it| Arc::ptr_eq(it, &own)) {

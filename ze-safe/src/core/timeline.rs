@@ -86,6 +86,27 @@ impl TimelineHandle {
         })
     }
 
+    /// Makes later work wait on the device for `point`, and fail if the work there has failed.
+    pub(crate) async fn submit_wait(&self, call: &CallState<'_>, point: Point) -> Result<()> {
+        let op = Op::Await {
+            point,
+            inherit_failure: true,
+        };
+        let post = |session: &Session, at| session.post_work(at, op).map(drop);
+        let note = |locked: &mut LockedContext<'_>| {
+            if let Some(at) = self.last() {
+                locked.note_dependency(at, point);
+            }
+        };
+        call.submit_then(self.id, SubmitKind::Plain, &[], post, note)
+            .await
+    }
+
+    /// Notes that a poll has found the work at `point` finished.
+    pub(crate) fn note_finished(&self, point: Point) {
+        self.progress.completion.note_finished(point.seq);
+    }
+
     /// Blocks until all the work so far has finished, and returns its error if it failed.
     #[inline]
     pub(crate) fn synchronize_blocking(&self) -> Result<()> {

@@ -78,10 +78,10 @@ impl TimelineState {
 
     /// Prepares the timeline for a new session. All its points up to `seq` count as reached.
     pub(super) fn start(&mut self, session: &Session, id: Id, seq: u64) {
-        self.progress.completed.fetch_max(seq, Ordering::AcqRel);
-        let completed = Arc::clone(&self.progress.completed);
+        let completion = Arc::clone(&self.progress.completion);
+        completion.note_reached(seq);
         let journal = &session.health.journal;
-        self.submissions = journal.add_timeline(id, self.label.clone(), completed);
+        self.submissions = journal.add_timeline(id, self.label.clone(), completion);
     }
 
     /// Whether an upload of `bytes` would be the last one before a marker.
@@ -199,6 +199,15 @@ impl LockedContext<'_> {
     /// therefore asked only about points that this context knows to be unfinished.
     pub(super) fn is_held(&self, point: Point) -> bool {
         !self.is_reached(point) && self.session.is_held(point)
+    }
+
+    /// Notes that the work at `at` waits for `point`, which has therefore finished once that has.
+    pub(super) fn note_dependency(&mut self, at: Point, point: Point) {
+        if !self.is_reached(point) {
+            let other = Arc::clone(&self.timeline(point.timeline).progress.completion);
+            let waiter = &self.timeline(at.timeline).progress.completion;
+            waiter.note_wait(at.seq, &other, point.seq);
+        }
     }
 
     /// Whether the work at a point may be waiting for a promise that has not been kept yet.

@@ -20,7 +20,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::block::{Accessor, span_of};
 use super::progress::Progress;
@@ -249,7 +248,7 @@ impl CallState<'_> {
         };
         let (from, internal) = (chunk.span, for_guard);
         let to = chunk.slot.as_ref().map(|it| it.span(from.len));
-        let completed = Arc::clone(&submitted.progress.completed);
+        let completion = Arc::clone(&submitted.progress.completion);
         let post = move |session: &Session, at: Point| {
             let download = request::Download {
                 at,
@@ -259,7 +258,7 @@ impl CallState<'_> {
             };
             let on_reply = move |reply: Result<Reply<'_>>| match reply? {
                 Reply::Bytes(bytes) if bytes.len() as u64 == download.reply_len() => {
-                    completed.fetch_max(at.seq, Ordering::AcqRel);
+                    completion.note_reached(at.seq);
                     bytes.clone_into(&mut copy);
                     Ok(copy)
                 }

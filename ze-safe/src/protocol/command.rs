@@ -325,11 +325,6 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Whether this is a launch that reads its group counts from a buffer.
-    pub(crate) fn is_indirect(&self) -> bool {
-        matches!(self, Self::LaunchWith(_, extras) if extras.counts.is_some())
-    }
-
     /// Calls `visit` with each span that the step uses. Those that it overwrites come last.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         let mut visit = |span: &Span, mode| visit(Access { span: *span, mode });

@@ -69,6 +69,13 @@ pub const MIN_BATCH: usize = 8;
 /// See [`MIN_BATCH`].
 pub const MAX_BATCH: usize = 256;
 
+/// The core counts the replays of a list in groups, and lets at most two groups be unfinished. A group
+/// has up to 16 replays, which spreads a round trip to a worker over enough of them. It has at most
+/// 2048 steps in all, unless it is a single replay.
+pub(crate) fn replays_per_group(steps: usize) -> usize {
+    (2048 / steps.max(1)).clamp(1, 16)
+}
+
 /// Under i915's time limit, the most submissions in flight on an engine, however short they are
 /// expected to be. This bounds the backlog when a kernel suddenly gets slower, because of its arguments.
 pub(crate) const MAX_IN_FLIGHT: usize = 64;

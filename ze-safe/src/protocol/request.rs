@@ -144,9 +144,10 @@ requests! {
     /// Asks which group size suits a global size.
     SuggestGroupSize { kernel: Id, global: [u32; 3] } -> [u32; 3];
     /// Records a command list whose steps run in order. For failures and poisoning, a replay counts
-    /// as one piece of work that makes `accesses`.
+    /// as one piece of work that makes `accesses`. Unless `record_now` is set, the driver is given the
+    /// steps only when they are first replayed.
     CreateList<'a> {
-        id: Id, context: Id, device: DeviceId, engine: Engine,
+        id: Id, context: Id, device: DeviceId, engine: Engine, record_now: bool,
         #[serde(borrow)] steps: Cow<'a, [Step<'a>]>, accesses: Cow<'a, [Access]>
     } -> ();
     /// Creates `count` driver events in advance, so that markers need not create any.

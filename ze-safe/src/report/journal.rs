@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::{Activity, Operation};
+use super::{Activity, Completion, Operation};
 use crate::types::{Cause, CrashReport, Id, StreamActivity};
 
 /// How many operations a report lists.
@@ -40,9 +40,11 @@ struct KnownObjects {
 #[derive(Debug)]
 struct TimelineEntry {
     label: Option<String>,
-    /// The sequence number of the last work that is known to have finished.
-    completed: Arc<AtomicU64>,
+    completion: Arc<Completion>,
     submissions: Arc<SubmissionRecord>,
+    /// The kernels of submitted work whose subject's id has since been reused, each with the sequence
+    /// number of its last such use. Updating a list that is running leads to this.
+    former_kernels: FxHashMap<String, u64>,
 }
 
 /// The sequence numbers of a timeline's latest work, and of its latest use of each *subject*, which
@@ -87,6 +89,15 @@ impl SubmissionRecord {
         evicted.insert(Id(slot_id.swap(id, Relaxed)), last.swap(0, Relaxed));
     }
 
+    /// Forgets a subject that no longer exists, and returns the sequence number of its last use, or
+    /// zero if it had none.
+    fn take(&self, id: Id) -> u64 {
+        let mut evicted = self.evicted.lock();
+        let (slot_id, last) = &self.subjects[id.0 as usize % SLOTS];
+        let in_table = (slot_id.load(Relaxed) == id.0).then(|| last.swap(0, Relaxed));
+        in_table.max(evicted.remove(&id)).unwrap_or(0)
+    }
+
     /// The kernels and command lists that work after `seq` uses. The result may have duplicates.
     fn subjects_after(&self, seq: u64) -> Vec<Id> {
         let evicted = self.evicted.lock();
@@ -99,20 +110,36 @@ impl SubmissionRecord {
 }
 
 impl Journal {
+    /// Stores the name of a new kernel, or the names of a new list's kernels.
     pub(crate) fn name_kernels(&self, id: Id, names: Vec<String>) {
-        self.objects.lock().kernels.insert(id, names);
+        let mut objects = self.objects.lock();
+        let Some(old_names) = objects.kernels.insert(id, names) else {
+            return;
+        };
+        for timeline in objects.timelines.values_mut() {
+            let (seq, finished) = (
+                timeline.submissions.take(id),
+                timeline.completion.finished(),
+            );
+            timeline.former_kernels.retain(|_, last| *last > finished);
+            for name in old_names.iter().filter(|_| seq > finished) {
+                let last = timeline.former_kernels.entry(name.clone()).or_default();
+                *last = seq.max(*last);
+            }
+        }
     }
 
     pub(crate) fn add_timeline(
         &self,
         id: Id,
         label: Option<String>,
-        completed: Arc<AtomicU64>,
+        completion: Arc<Completion>,
     ) -> Arc<SubmissionRecord> {
         let submissions = Arc::default();
         let timeline = TimelineEntry {
             label,
-            completed,
+            completion,
+            former_kernels: FxHashMap::default(),
             submissions: Arc::clone(&submissions),
         };
         self.objects.lock().timelines.insert(id, timeline);
@@ -138,7 +165,7 @@ impl Journal {
     pub(crate) fn is_busy(&self, id: Id) -> bool {
         let timelines = &self.objects.lock().timelines;
         let timeline = timelines.get(&id);
-        timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completed.load(Relaxed))
+        timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completion.reached())
     }
 
     /// Names a timeline as a trace does.
@@ -218,12 +245,14 @@ fn stream_at_fault(
 
 impl KnownObjects {
     fn in_flight(&self, timeline: &TimelineEntry) -> Option<StreamActivity> {
-        let completed = timeline.completed.load(Relaxed);
-        let pending = timeline.submissions.subjects_after(completed).into_iter();
+        let finished = timeline.completion.finished();
+        let pending = timeline.submissions.subjects_after(finished).into_iter();
         let mut kernels: Vec<_> = pending.flat_map(|id| self.kernels(id)).cloned().collect();
+        let former = timeline.former_kernels.iter().filter(|it| *it.1 > finished);
+        kernels.extend(former.map(|(name, _)| name.clone()));
         kernels.sort();
         kernels.dedup();
-        (timeline.submissions.last.load(Relaxed) > completed).then(|| StreamActivity {
+        (timeline.submissions.last.load(Relaxed) > finished).then(|| StreamActivity {
             label: timeline.label.clone(),
             kernels,
         })

@@ -8,11 +8,13 @@
 //! [`profile`] reports on work that has succeeded: it turns its times into a trace and a table.
 
 mod activity;
+mod completion;
 pub(crate) mod diagnosis;
 mod health;
 mod journal;
 pub(crate) mod profile;
 
 pub use activity::{Activity, Operation};
+pub(crate) use completion::Completion;
 pub use health::Health;
 pub(crate) use journal::SubmissionRecord;

@@ -297,14 +297,7 @@ impl Event {
                         .await
                 }
                 EventState::Submitted(signal, _) if let Some(point) = signal.pending(&call)? => {
-                    let inherit_failure = true;
-                    let op = Op::Await {
-                        point,
-                        inherit_failure,
-                    };
-                    call.submit(timeline.id, SubmitKind::Plain, op)
-                        .await
-                        .map(drop)
+                    timeline.submit_wait(&call, point).await
                 }
                 _ => call.check(),
             }

@@ -81,7 +81,10 @@ impl SubmittedSignal {
                 .session
                 .request(request::Poll { point }, wait_mode)
                 .await?;
-            self.succeeded.fetch_or(reached, Ordering::AcqRel);
+            if reached {
+                self.succeeded.store(true, Ordering::Release);
+                self.timeline.note_finished(point);
+            }
             Ok(reached)
         })
     }

@@ -79,7 +79,7 @@ impl Recorder {
 
     /// Returns the number of steps so far, which is the index that the next will have in
     /// [`CommandList::update`]. Each call that succeeds records one step, even if it has nothing to
-    /// do.
+    /// do. Within an update, the count starts at zero, wherever the replaced range starts.
     pub fn step_count(&self) -> usize {
         self.steps.recorded.len()
     }

@@ -13,18 +13,23 @@ impl CommandList {
     /// any others, and later replays use them.
     ///
     /// To change one launch, pass `index..=index`, with its index from [`Recorder::step_count`]. To
-    /// change many, pass `..` and record everything again: the library finds what differs.
+    /// change many, pass `..` and record everything again: the library finds what differs. If the
+    /// number of steps changes, so do the indices of the later ones.
     ///
-    /// - Replays that have been submitted keep the old steps, even if they have not started. So do
-    ///   the clones of this handle.
+    /// - Replays that have been submitted keep the old steps, even if they have not started.
+    /// - The clones of this handle keep them too, and from now on count as a separate list.
     /// - The list stops keeping alive the buffers and kernels that only the old steps used.
     /// - A recovery restores the list with its new steps.
     ///
     /// # Cost
-    /// This waits neither for the device nor for a reply from a worker. The driver gets the changes
-    /// with the next replay. If only the scalars, buffers, grids or offsets of launches differ, and the
-    /// driver has mutable command lists for those, the list is patched in place from its second update
-    /// on. Otherwise the driver records the whole list again, with the same result.
+    /// Each call takes time in proportion to the length of the whole list, so change many steps in
+    /// one call. It needs no reply from the device or a worker, and blocks only where a launch would,
+    /// when too much work is waiting to be passed on.
+    ///
+    /// The driver gets the changes with the next replay. If only the scalars, buffers, grids or offsets
+    /// of launches differ, and the driver has mutable command lists for those, the list is patched in
+    /// place from its second update on. Otherwise the driver records the whole list again, with the
+    /// same result. It also does so if the context has freed memory or a module since the last replay.
     ///
     /// # Errors
     /// The error that `record` returns, [`Error::Invalid`] if the list has no such range, or the

@@ -109,7 +109,9 @@ impl Runtime {
     ///
     /// If a recovery drops work that was submitted outside `retry`, and its stream has not returned
     /// the failure yet, the stream's next call does. That is skipped if the thread that calls
-    /// `recover` was the stream's last user, and no async call has ever used the stream.
+    /// `recover` was the stream's last user, and no async call has ever used the stream. Work doesn't
+    /// count as dropped if the host has seen it finish, or has seen work finish that was ordered
+    /// after it, such as a download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

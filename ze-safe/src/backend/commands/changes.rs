@@ -27,7 +27,7 @@ impl Change<'_> {
 }
 
 /// Returns the changes, each with the index of its step, or `None` if the versions differ in a way
-/// that no mutable list can follow.
+/// that can't be applied to a mutable list.
 pub(super) fn between<'a>(
     old: &[Arc<Step<'static>>],
     new: &'a [Arc<Step<'static>>],
@@ -59,8 +59,9 @@ pub(super) fn between<'a>(
     Some(changes)
 }
 
-/// A buffer may change only to another of the same kind of memory, and local memory, null pointers
-/// and indirect accesses not at all. The driver sets up more than the argument for those.
+/// Passes each changed argument to `add`, or returns `None` if one can't be patched. A buffer can be
+/// replaced only by another in the same kind of memory. Local memory, null pointers and indirect
+/// accesses can't be changed, because the driver sets up more than the argument for those.
 fn compare_arguments<'a>(
     old: &Launch<'_>,
     new: &'a Launch<'_>,

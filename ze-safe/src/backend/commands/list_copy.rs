@@ -19,8 +19,8 @@ pub(crate) struct ListCopy {
     pub(super) commands: RecordedCommands,
     /// The point of its last replay.
     pub(super) last: Option<Point>,
-    /// The steps that it holds. After an update these are out of date, and what they name may have
-    /// been destroyed.
+    /// The steps that it holds. After an update these are out of date, and their buffers and kernels
+    /// may have been destroyed.
     pub(super) steps: Steps,
     /// The value of [`ObjectTable::removals`] when it got those steps.
     removals: u64,
@@ -60,15 +60,16 @@ impl ListCopy {
         !self.command_ids.is_empty()
     }
 
-    /// Whether everything that its steps name is sure to exist still, under the same id.
-    pub(super) fn has_its_resources(&self, objects: &ObjectTable) -> bool {
+    /// Whether the buffers and kernels that its steps use are certain to still exist, under the same
+    /// ids.
+    pub(super) fn objects_still_exist(&self, objects: &ObjectTable) -> bool {
         self.removals == objects.removals
     }
 
     /// Applies the changes that lead to `steps`. After an error, the copy must not be used.
     ///
     /// # Safety
-    /// The copy isn't running, and [has its resources](Self::has_its_resources). `changes` are those
+    /// The copy isn't running, and [its objects still exist](Self::objects_still_exist). `changes` are those
     /// from its steps to `steps`, and are of the kinds that it was recorded with.
     pub(super) unsafe fn patch(
         &mut self,

@@ -20,7 +20,7 @@ use crate::backend::ffi::{Context, Device, Mutations};
 use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
 use crate::backend::timeline::TimelineSet;
-use crate::protocol::{Access, DerivedList, Step, request};
+use crate::protocol::{Access, DerivedList, Step, replays_per_group, request};
 use crate::types::{Engine, Error, Point, Result, Span};
 
 /// The steps of a list, and the driver's closed copies of it.
@@ -59,7 +59,7 @@ impl Recording {
         // A list that reaches beyond the end of a growable buffer can't be recorded, or replayed,
         // until that has grown again.
         let fits = |span: Span| span.len == Span::TO_END || objects.clamp(span) == span;
-        if recording.accesses.iter().all(|it| fits(it.span)) {
+        if request.record_now && recording.accesses.iter().all(|it| fits(it.span)) {
             let first = recording.record_copy(Mutations::NONE, objects)?;
             recording.copies.borrow_mut().push_back(first);
         }
@@ -70,6 +70,11 @@ impl Recording {
     /// them until they have finished.
     pub(crate) fn take_copies(&mut self) -> impl Iterator<Item = Box<ListCopy>> {
         self.copies.get_mut().drain(..)
+    }
+
+    /// Whether it owns any list of the driver. If not, it can be dropped while work is running.
+    pub(crate) fn has_copies(&self) -> bool {
+        !self.copies.borrow().is_empty()
     }
 
     /// Returns a recording with some other steps. It takes all the copies, including running ones.
@@ -114,7 +119,9 @@ impl Recording {
             copies.push_front(self.record_copy(Mutations::NONE, objects)?);
         } else if let Some(old) = copies.pop_front_if(|it| !Arc::ptr_eq(&it.steps, &self.steps)) {
             // SAFETY: the copy isn't running.
-            copies.push_front(unsafe { self.bring_up_to_date(old, objects) }?);
+            let updated = unsafe { self.bring_up_to_date(old, objects) }?;
+            self.drop_surplus(&mut copies, timelines, pools);
+            copies.push_front(updated);
         }
         let (queue, copy) = (timelines.find(at.timeline)?, &mut copies[0]);
         queue.count_long_work(self.long_steps);
@@ -124,6 +131,22 @@ impl Recording {
         copy.last = Some(at);
         copies.rotate_left(1);
         Ok(())
+    }
+
+    /// Drops finished copies until there is room for one more within the limit for this version. A
+    /// list that an update has made longer may have more copies than that.
+    fn drop_surplus(
+        &self,
+        copies: &mut VecDeque<Box<ListCopy>>,
+        timelines: &mut TimelineSet,
+        pools: &mut ResourcePools,
+    ) {
+        let mut has_finished = |last| timelines.has_finished_replay(last, pools).unwrap_or(false);
+        while copies.len() >= 2 * replays_per_group(self.steps.len())
+            && copies[0].last.is_none_or(&mut has_finished)
+        {
+            copies.pop_front();
+        }
     }
 
     /// Turns a copy of an earlier version into one of this version. A copy becomes mutable only here,
@@ -146,7 +169,8 @@ impl Recording {
             .filter(|all| all.iter().all(|(_, it)| supported.contains(it.kind())));
         let outcome = match changes {
             Some(changes)
-                if copy.has_its_resources(objects) && (copy.is_mutable() || changes.is_empty()) =>
+                if copy.objects_still_exist(objects)
+                    && (copy.is_mutable() || changes.is_empty()) =>
             {
                 // SAFETY: the caller guarantees that the copy isn't running. If it is mutable, it
                 // allows all that is `supported`.

@@ -32,7 +32,7 @@ impl LocalContext {
         let started = state.timelines.find(stream).and_then(|it| {
             it.start_batch(&state.raw, state.long_work_per_marker, &mut state.pools)
         });
-        // The commands don't need a batch in order to run.
+        // If no batch can be started, the caller submits the commands one by one.
         let Ok(Some((mut batch, end))) = started else {
             state.ignore_unless_lost(started.map(drop), commands[0].activity());
             return 0;

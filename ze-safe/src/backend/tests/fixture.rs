@@ -264,6 +264,7 @@ impl Fixture {
             step.for_each_access(|access| accesses.push(access));
         }
         let create = request::CreateList {
+            record_now: true,
             id,
             context: CONTEXT,
             device: DEVICE,

@@ -18,38 +18,64 @@ const DECAY: u32 = 4;
 const BYTE_TIME: Duration = Duration::from_nanos(4);
 
 /// The `size` of work whose number of work items only the device knows.
-const UNKNOWN_SIZE: u32 = u32::MAX;
+const UNKNOWN_SIZE: u64 = u64::MAX;
+
+/// The most estimates for one kernel, or for all other work. Only the versions of recorded lists can
+/// exceed this. The estimates are then discarded, and measured again.
+const MAX_PER_SUBJECT: usize = 1 << 16;
 
 /// The key of an estimate. Pieces of work with the same key are expected to take about the same
 /// time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct WorkKind {
     operation: Operation,
-    /// The kernel or the list.
+    /// The kernel.
     subject: Option<Id>,
-    /// The binary logarithm of its work items or bytes.
-    size: u32,
+    /// The binary logarithm of its work items or bytes. For a replay, a hash that describes its list.
+    size: u64,
 }
 
 impl WorkKind {
+    /// The key of any work other than a replay.
     pub(super) fn of_work(work: &Work<'_>) -> Self {
         match &work.op {
-            Op::Step(Step::LaunchWith(launch, extras))
-            | Op::Timed {
-                launch,
-                extras: Some(extras),
-                ..
-            } => match **extras {
-                LaunchExtras { counts: None, .. } => Self::of_launch(launch),
-                _ => Self::of_launch(launch).of_unknown_size(),
-            },
-            Op::Step(Step::Launch(launch)) | Op::Timed { launch, .. } => Self::of_launch(launch),
+            Op::Step(step) => Self::of_step(step),
+            Op::Timed { launch, extras, .. } => Self::of_launch_with(launch, extras.as_deref()),
             _ => Self::of_activity(work.activity()),
         }
     }
 
+    pub(super) fn of_step(step: &Step<'_>) -> Self {
+        match step {
+            Step::Launch(launch) => Self::of_launch(launch),
+            Step::LaunchWith(launch, extras) => Self::of_launch_with(launch, Some(extras)),
+            step => Self::of_activity(step.activity()),
+        }
+    }
+
+    fn of_launch_with(launch: &Launch<'_>, extras: Option<&LaunchExtras>) -> Self {
+        match extras.and_then(|it| it.counts) {
+            Some(_) => Self::of_launch(launch).of_unknown_size(),
+            None => Self::of_launch(launch),
+        }
+    }
+
+    /// The key of a replay, from the [hash of its list](super::list_kinds). A list with an indirect
+    /// launch has no hash.
+    pub(super) fn of_replay(hash: Option<u64>) -> Self {
+        Self {
+            operation: Operation::Replay,
+            subject: None,
+            size: hash.unwrap_or(UNKNOWN_SIZE),
+        }
+    }
+
+    pub(super) fn has_unknown_size(self) -> bool {
+        self.size == UNKNOWN_SIZE
+    }
+
     /// The same work, whose measurements say nothing about its next duration.
-    pub(super) fn of_unknown_size(self) -> Self {
+    fn of_unknown_size(self) -> Self {
         Self {
             size: UNKNOWN_SIZE,
             ..self
@@ -66,7 +92,7 @@ impl WorkKind {
         Self {
             operation: Operation::Launch,
             subject: Some(launch.kernel()),
-            size: items.max(1).ilog2(),
+            size: items.max(1).ilog2().into(),
         }
     }
 
@@ -78,12 +104,12 @@ impl WorkKind {
         Self {
             operation: activity.operation,
             subject: activity.subject,
-            size: activity.bytes.max(1).ilog2(),
+            size: activity.bytes.max(1).ilog2().into(),
         }
     }
 }
 
-/// The estimated durations on one engine. They are grouped by kernel or list, so that they are quick
+/// The estimated durations on one engine. They are grouped by kernel, so that they are quick
 /// to remove when its id is reused.
 #[derive(Default)]
 pub(super) struct Estimates(FxHashMap<Option<Id>, FxHashMap<WorkKind, Duration>>);
@@ -97,20 +123,21 @@ impl Estimates {
             (Operation::Order, _) => Duration::ZERO,
             (_, Some(measured)) => *measured,
             (Operation::Launch | Operation::Replay | Operation::Raw, None) => longest,
-            (_, None) => BYTE_TIME * 2u32.saturating_pow(kind.size),
+            (_, None) => BYTE_TIME * 2u32.saturating_pow(kind.size as u32),
         };
         estimate.min(longest)
     }
 
     pub(super) fn update(&mut self, kind: WorkKind, measured: Duration, longest: Duration) {
-        if kind.size == UNKNOWN_SIZE {
+        if kind.has_unknown_size() {
             return;
         }
         let estimate = measured.max(self.get(kind, longest) / DECAY);
-        self.0
-            .entry(kind.subject)
-            .or_default()
-            .insert(kind, estimate);
+        let estimates = self.0.entry(kind.subject).or_default();
+        if estimates.len() == MAX_PER_SUBJECT {
+            estimates.clear();
+        }
+        estimates.insert(kind, estimate);
     }
 
     pub(super) fn forget(&mut self, subject: Id) {

@@ -15,6 +15,7 @@
 
 mod backlog;
 mod estimates;
+mod list_kinds;
 mod pacing;
 mod queues;
 mod release;

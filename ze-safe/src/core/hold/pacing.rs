@@ -9,12 +9,13 @@
 
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::backlog::Backlog;
 use super::estimates::WorkKind;
+use super::list_kinds::ListKinds;
 use crate::core::Session;
-use crate::protocol::{DerivedList, Inventory, Op, Request, Step, Work, request};
+use crate::protocol::{DerivedList, Inventory, Op, Request, Work, request};
 use crate::types::{DeviceId, Engine, Id, Point};
 
 /// An engine's budget is the time limit divided by this. The factor allows for work that also waits
@@ -31,8 +32,7 @@ pub(super) struct Pacer {
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
     engines: Vec<Backlog>,
-    /// The recorded lists that may contain an indirect launch.
-    indirect_lists: FxHashSet<Id>,
+    lists: ListKinds,
 }
 
 impl Pacer {
@@ -80,45 +80,36 @@ impl Pacer {
                 }
                 _ => drop(self.timelines.remove(&id)),
             },
-            Request::CreateKernel(request::CreateKernel { id, .. }) => self.forget(id),
-            Request::CreateList(request::CreateList { id, ref steps, .. }) => {
-                self.forget(id);
-                if steps.iter().any(Step::is_indirect) {
-                    self.indirect_lists.insert(id);
+            Request::CreateKernel(request::CreateKernel { id, .. }) => {
+                self.lists.note_new_kernel();
+                for backlog in &mut self.engines {
+                    backlog.estimates.forget(id);
                 }
+            }
+            Request::CreateList(ref list) if self.is_enabled() => {
+                self.lists.create(list.id, &list.steps);
             }
             _ => {}
         }
     }
 
-    /// Updates the pacer for a list that is derived from another. Its grids and arguments may differ,
-    /// so it starts with no estimate.
+    /// Updates the pacer for a new version of a list.
     pub(super) fn before_derive(&mut self, list: &DerivedList<'_>) {
-        self.forget(list.id);
-        if self.indirect_lists.contains(&list.base) || list.steps.iter().any(Step::is_indirect) {
-            self.indirect_lists.insert(list.id);
-        }
-    }
-
-    fn forget(&mut self, id: Id) {
-        self.indirect_lists.remove(&id);
-        for backlog in &mut self.engines {
-            backlog.estimates.forget(id);
-        }
+        self.lists.derive(list);
     }
 
     /// The key of the work's estimate.
     pub(super) fn kind_of(&self, work: &Work<'_>) -> WorkKind {
-        let kind = WorkKind::of_work(work);
         match work.op {
-            Op::Replay(list) if self.indirect_lists.contains(&list) => kind.of_unknown_size(),
-            _ => kind,
+            Op::Replay(list) => self.lists.get(list).unwrap_or(WorkKind::of_replay(None)),
+            _ => WorkKind::of_work(work),
         }
     }
 
     /// Closes each open interval that has work on the timeline or context `id`, which is about to be
     /// destroyed. Closing it later would start a wait on a destroyed timeline.
     pub(super) fn before_destroy(&mut self, id: Id, session: &Session) {
+        self.lists.remove(id);
         let is_destroyed = |timeline: Id| timeline == id || self.timelines[&timeline].0 == id;
         for backlog in &mut self.engines {
             if backlog.open_timelines().any(is_destroyed) {
