@@ -6,9 +6,10 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use ze_safe::{Buffer, Error, Result};
-use ze_workspace::{Gpu, Mode, assert_error, eventually, in_both_modes};
+use ze_workspace::{Gpu, Mode, assert_error, eventually, in_both_modes, skip, test_driver};
 
 use crate::crash::crash;
 use crate::{KERNELS, count_up};
@@ -39,6 +40,33 @@ fn descriptors_of(file: &File, gpus: [&Gpu; 2]) -> usize {
         .count()
 }
 
+fn assert_shows_no_other_buffer(gpu: &Gpu) -> Result<()> {
+    let (other, mut earlier) = (Gpu::new(Mode::Isolated)?, Vec::new());
+    for value in 1..=4 {
+        let _neighbour = gpu.stream.upload(&[!0u32; 4])?;
+        let buffer = gpu.context.exportable_buffer::<u32>(4)?;
+        gpu.assert_values(&gpu.stream.download(&buffer)?, &[0; 4]);
+        gpu.stream.fill(&buffer, value)?;
+        earlier.push((value, File::from(export(&buffer)?)));
+        drop(buffer);
+        gpu.context.trim()?;
+    }
+    for (value, file) in earlier {
+        let mut expected = vec![0; file.metadata().unwrap().len() as usize / 4];
+        expected[..4].fill(value);
+        let all = import(&other, &file, expected.len())?;
+        gpu.assert_values(&other.stream.download(&all)?, &expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn dma_buf_never_shows_another_buffer_on_a_driver_that_caches_exported_memory() -> Result<()> {
+    let builder = ze_isolate::Builder::new().driver(ze_workspace::driver());
+    let runtime = builder.env("ZE_SAFE_WITHOUT", "physical-exports").spawn()?;
+    assert_shows_no_other_buffer(&Gpu::of(runtime)?)
+}
+
 in_both_modes!(
     fn two_runtimes_see_each_others_writes_and_leak_no_descriptor(gpu: &Gpu) {
         let other = Gpu::new(Mode::Isolated)?;
@@ -58,33 +86,52 @@ in_both_modes!(
             gpu.assert_values(&importer.stream.download(&imported)?, &[9; 1000]);
             drop(imported);
             importer.context.trim()?;
-            // The virtual card has a descriptor for as long as the driver keeps the memory for reuse.
-            let left = 1..=1 + usize::from(
-                ze_workspace::on_card() && ze_workspace::test_driver() != "old",
-            );
-            assert!(eventually(
-                || left.contains(&descriptors_of(&file, [gpu, &other]))
-            ));
+            assert!(eventually(|| descriptors_of(&file, [gpu, &other]) == 1));
         }
     }
 
     fn dma_buf_never_shows_another_buffer(gpu: &Gpu) {
-        let (other, mut earlier) = (Gpu::new(Mode::Isolated)?, Vec::new());
-        for value in 1..=4 {
-            let _neighbour = gpu.stream.upload(&[!0u32; 4])?;
-            let buffer = gpu.context.exportable_buffer::<u32>(4)?;
-            gpu.assert_values(&gpu.stream.download(&buffer)?, &[0; 4]);
-            gpu.stream.fill(&buffer, value)?;
-            earlier.push((value, File::from(export(&buffer)?)));
-            drop(buffer);
-            gpu.context.trim()?;
+        assert_shows_no_other_buffer(gpu)?;
+    }
+
+    fn dma_buf_can_be_imported_again_as_soon_as_its_buffer_is_dropped(gpu: &Gpu) {
+        let file = export(&gpu.context.exportable_buffer(4)?)?;
+        let add = gpu.kernel(KERNELS, "add")?;
+        for _ in 0..10 {
+            let buffer = import(gpu, &file, 4)?;
+            // Under i915, resident memory is freed on another thread.
+            buffer.make_resident()?;
+            gpu.stream.launch(&add, 4, (&buffer, 1u32))?;
         }
-        for (value, file) in earlier {
-            let mut expected = vec![0; file.metadata().unwrap().len() as usize / 4];
-            expected[..4].fill(value);
-            let all = import(&other, &file, expected.len())?;
-            gpu.assert_values(&other.stream.download(&all)?, &expected);
+        gpu.assert_values(&gpu.stream.download(&import(gpu, &file, 4)?)?, &[10; 4]);
+    }
+
+    fn import_takes_the_room_of_the_pools_unused_memory(gpu: &Gpu) {
+        if test_driver() != "cpu" {
+            skip("only the CPU device allocates all its memory without touching it");
+            return Ok(());
         }
+        let file = export(&gpu.context.exportable_buffer(4)?)?;
+        let size = gpu.context.device().properties().memory[0].size;
+        drop(gpu.context.device_buffer::<u8>(size as usize)?);
+        assert_eq!(gpu.context.memory_usage()?.reserved, size);
+        assert_eq!(gpu.stream.download(&import(gpu, &file, 4)?)?, [0; 4]);
+    }
+
+    fn export_waits_for_the_work_on_the_buffer_in_each_of_its_forms(gpu: &Gpu) {
+        let (buffer, event) = (gpu.context.exportable_buffer(4)?, gpu.context.event());
+        let (other, promise) = (Gpu::new(Mode::Isolated)?, event.promise()?);
+        gpu.stream.wait(&event)?;
+        gpu.stream.fill(&buffer, 7u32)?;
+        // SAFETY: the other runtime reads the memory only after the fill.
+        let (early, later) = unsafe {
+            let timeout = Duration::from_millis(10);
+            (buffer.export_timeout(timeout), buffer.export_async())
+        };
+        assert_error!(early, Error::Timeout { .. });
+        promise.signal();
+        let imported = import(&other, pollster::block_on(later)?, 4)?;
+        gpu.assert_values(&other.stream.download(&imported)?, &[7; 4]);
     }
 
     fn bad_descriptors_and_lengths_are_named(gpu: &Gpu) {

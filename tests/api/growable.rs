@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ze_safe::{Buffer, Engine, Error, GrowableBuffer, Result};
+use ze_safe::{Buffer, DriverChoice, Engine, Error, GrowableBuffer, Result};
 use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
 
 use crate::crash::crash;
@@ -245,6 +245,25 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&out)?, &[6; 8]);
     }
 
+    fn growing_does_not_wait_even_after_a_shrink_has_timed_out(gpu: &Gpu) {
+        let Some(mut buffer) = growable::<u32>(gpu, 2 * PIECE)? else {
+            return Ok(());
+        };
+        buffer.resize(PIECE + 4)?;
+        let (tail, out) = (around(&buffer, PIECE)?, gpu.context.device_buffer(8)?);
+        let event = gpu.context.event();
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        gpu.stream.fill(&buffer, 6)?;
+        gpu.stream.copy(&tail, &out)?;
+        let result = buffer.resize_timeout(1, Duration::from_millis(10));
+        assert_error!(result, Error::Timeout { .. });
+        buffer.resize(3)?;
+        promise.signal();
+        gpu.assert_values(&gpu.stream.download(&buffer)?, &[6, 0, 0]);
+        gpu.assert_values(&gpu.stream.download(&out)?, &[6; 8]);
+    }
+
     fn memory_is_counted_by_length_and_errors_change_nothing(gpu: &Gpu) {
         let Some(mut buffer) = growable::<u8>(gpu, 1 << 40)? else {
             return Ok(());
@@ -364,3 +383,19 @@ in_both_modes!(
         gpu.assert_values(&stream.download(&tail)?, &[2, 1, 1, 1, 1, 1, 1, 1]);
     }
 );
+
+#[test]
+fn growth_that_a_crash_interrupts_is_not_counted_after_the_recovery() -> Result<()> {
+    let runtime = ze_isolate::Builder::new()
+        .driver(DriverChoice::Cpu)
+        .env("ZE_CPU_FAULTS", "zeVirtualMemMap#2=exit")
+        .spawn()?;
+    let gpu = Gpu::of(runtime)?;
+    let mut buffer = gpu.context.growable_buffer::<u8>(64 * MIB)?;
+    buffer.resize(1)?;
+    assert_error!(buffer.resize(64 * MIB), Error::Crashed { .. });
+    gpu.runtime.recover()?;
+    assert_eq!(buffer.len(), 1);
+    assert_eq!(gpu.context.memory_usage()?.reserved, 2 * MIB as u64);
+    Ok(())
+}

@@ -1,12 +1,13 @@
 //! Memory that the driver maps, migrates and evicts.
 
 use std::io::{Read, Seek, Write};
-use std::thread;
+use std::{fs, thread};
 
+use walkdir::WalkDir;
 use ze_safe::{Engine, Error, Result};
-use ze_workspace::assert_error;
+use ze_workspace::{Gpu, assert_error, skip};
 
-use crate::{KERNELS, NO_VALIDATION, card, in_both_modes};
+use crate::{KERNELS, NO_VALIDATION, card, in_both_modes, on_card};
 
 #[test]
 fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
@@ -161,6 +162,58 @@ fn host_memory_that_the_driver_reuses_is_still_mapped() {
             drop(host);
             gpu.context.trim()?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn dropped_exportable_buffers_leave_no_descriptors_open() {
+    in_both_modes(&[], |gpu| {
+        let process = gpu.runtime.worker_id().unwrap_or(std::process::id());
+        let count_after = |buffers| {
+            for _ in 0..buffers {
+                gpu.context.exportable_buffer::<u32>(1000)?;
+            }
+            gpu.context.trim()?;
+            Ok::<_, Error>(fs::read_dir(format!("/proc/{process}/fd")).unwrap().count())
+        };
+        let (before, after) = (count_after(1)?, count_after(20)?);
+        assert!(after <= before, "{before} descriptors became {after}");
+        Ok(())
+    });
+}
+
+#[test]
+fn capacity_of_a_growable_buffer_decides_on_64_bit_addressing() {
+    on_card(&[], || {
+        if card().as_deref() != Some("a770") {
+            skip("only an A770 has both growable buffers and kernels with 32-bit offsets");
+            return Ok(());
+        }
+        let cache = tempfile::tempdir().unwrap();
+        let builder = ze_isolate::Builder::new().cache(Some(cache.path().into()));
+        let gpu = Gpu::of(builder.spawn()?)?;
+        let (saxpy, x) = (
+            gpu.kernel("saxpy", "saxpy")?,
+            gpu.stream.upload(&[1f32, 2.0])?,
+        );
+        // Says for each binary that has been built whether it addresses any buffer through a surface.
+        let surfaces_after_launch = |capacity| {
+            let mut buffer = gpu.context.growable_buffer::<f32>(capacity)?;
+            buffer.resize(2)?;
+            gpu.stream.launch(&saxpy, 2, (3f32, &x, &buffer, 2u32))?;
+            assert_eq!(gpu.stream.download(&buffer)?, [3.0, 6.0]);
+            let files = WalkDir::new(cache.path()).into_iter().flatten();
+            let files = files.filter_map(|it| fs::read(it.path()).ok());
+            let texts = files.map(|it| String::from_utf8_lossy(&it).into_owned());
+            let binaries = texts.filter(|it| it.contains("addrmode:"));
+            let has_surface = |it: String| it.contains("stateful") || it.contains("bindless");
+            let mut surfaces = Vec::from_iter(binaries.map(has_surface));
+            surfaces.sort();
+            Ok::<_, Error>(surfaces)
+        };
+        assert_eq!(surfaces_after_launch(1 << 29)?, [true]);
+        assert_eq!(surfaces_after_launch(1 << 30)?, [false, true]);
         Ok(())
     });
 }

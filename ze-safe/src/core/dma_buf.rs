@@ -37,15 +37,12 @@ impl SizeClass {
 }
 
 impl CallState<'_> {
-    /// Returns a zeroed block of `len` bytes that is a dma-buf by itself.
+    /// Returns a zeroed block of `len` bytes that has a dma-buf to itself.
     pub(crate) async fn allocate_exportable(&self, device: DeviceId, len: u64) -> Result<Id> {
         let class = SizeClass::exactly(device, len);
         let stream = self.internal_stream(device).await?;
-        let allocate = async || {
-            self.lock()?.check_room(class, len)?;
-            self.create(|id| class.export_request(id, self.shared.id))
-                .await
-        };
+        self.make_room_for(class).await?;
+        let allocate = || self.create(|id| class.export_request(id, self.shared.id));
         let (id_guard, file) = match allocate().await {
             Err(Error::OutOfMemory { .. }) => {
                 self.lock()?.free_unused();
@@ -55,27 +52,41 @@ impl CallState<'_> {
             result => result?,
         };
         file.get()?;
-        self.adopt_shared(id_guard, class, Origin::Exportable(file), Some(stream))
+        self.adopt_dma_buf(id_guard, class, Origin::Exportable(file), Some(stream))
     }
 
     /// Returns a block for the first `len` bytes of a dma-buf.
     pub(crate) async fn import(&self, device: DeviceId, file: Descriptor, len: u64) -> Result<Id> {
         let class = SizeClass::exactly(device, len);
+        self.make_room_for(class).await?;
         let import = || self.create(|id| class.import_request(id, self.shared.id, &file));
         let (id_guard, ()) = match import().await {
-            // A dropped buffer keeps its dma-buf until the work before its destruction has finished.
+            // A dropped buffer has its dma-buf until the work before its destruction has finished, and
+            // the backend has then destroyed it, which it may do on another thread.
             Err(Error::Invalid { .. }) => {
                 self.drain().await?;
+                let destroyed = request::AwaitClosedContexts {};
+                self.session.request(destroyed, self.wait_mode).await?;
                 import().await?
             }
             result => result?,
         };
-        self.adopt_shared(id_guard, class, Origin::Imported(file), None)
+        self.adopt_dma_buf(id_guard, class, Origin::Imported(file), None)
+    }
+
+    /// Frees the pool's unused blocks if a new block would not fit beside them. Returns an error if it
+    /// still doesn't fit.
+    async fn make_room_for(&self, class: SizeClass) -> Result<()> {
+        if self.lock()?.check_room(class, class.capacity).is_err() {
+            self.lock()?.free_unused();
+            self.drain().await?;
+        }
+        self.lock()?.check_room(class, class.capacity)
     }
 
     /// Tracks a new block. If it has to be zeroed, that starts now, so that it can't come after the
     /// other side's writes.
-    fn adopt_shared(
+    fn adopt_dma_buf(
         &self,
         id_guard: IdGuard,
         class: SizeClass,

@@ -5,7 +5,8 @@
 //! block off the fast path, so that it is checked against the length that the buffer has by then.
 //!
 //! A resize can be cancelled at any `await`. The backend may then have more memory mapped, or know
-//! of a greater length, than the buffer needs. Both are harmless, and the next resize corrects them.
+//! of a greater length, than the buffer needs. Both are harmless, and the next resize that doesn't
+//! grow the buffer corrects them.
 
 use super::block::{Block, LossReason, Origin};
 use super::pool::SizeClass;
@@ -80,18 +81,23 @@ impl CallState<'_> {
             self.map_more(id, len, needed).await?;
         }
 
-        let is_shorter = {
+        let (has_grown, is_shorter) = {
             let mut locked = self.lock()?;
             // Other threads may have allocated meanwhile.
             locked.check_limit_for(id, len)?;
+            let has_grown = len > locked.block(id).contents.len;
             locked.set_length(id, len);
             on_change();
             let is_shorter = len < locked.reservation(id).posted_len;
             if !is_shorter {
                 locked.post_length(id, len)?;
             }
-            is_shorter
+            (has_grown, is_shorter)
         };
+        // Growing never waits, so it leaves the rest of a cancelled shrink to a later call.
+        if has_grown {
+            return Ok(());
+        }
         if is_shorter {
             // Work that is still held was checked against the old length, and has to run with it.
             self.wait_for_uses(id, |locked, point| locked.is_held(point))
@@ -130,7 +136,10 @@ impl CallState<'_> {
         let result = self.request_mapping(id, len).await;
         let mut locked = self.lock()?;
         match result {
-            Ok(()) => locked.reservation(id).mapped = needed,
+            Ok(()) => {
+                locked.reservation(id).mapped = needed;
+                locked.set_capacity(id, needed);
+            }
             Err(_) => locked.set_capacity(id, before),
         }
         result
@@ -184,6 +193,23 @@ impl LockedContext<'_> {
             contents.saved.remove_before(len..before, stamp);
         }
         self.pool.update_in_use(before, len);
+    }
+
+    /// Counts just the memory that a recovery has mapped. A resize that the failure interrupted may
+    /// have counted more.
+    pub(super) fn recount_growable_blocks(&mut self) {
+        let mapped = self
+            .objects
+            .iter_mut()
+            .filter_map(|(id, object)| match object {
+                TrackedObject::Block(block) if let Origin::Reserved(it) = &block.origin => {
+                    Some((id, it.mapped))
+                }
+                _ => None,
+            });
+        for (id, mapped) in Vec::from_iter(mapped) {
+            self.set_capacity(id, mapped);
+        }
     }
 
     fn post_length(&mut self, memory: Id, len: u64) -> Result<()> {

@@ -56,6 +56,7 @@ impl ContextShared {
             let restorations = locked.invalidate(failure);
             (locked.session, locked.generation) = (new, new.generation);
             locked.recreate()?;
+            locked.recount_growable_blocks();
             restorations
         };
         // The context is unlocked now, because each upload locks it and may call the user's code.

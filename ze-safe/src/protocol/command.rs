@@ -366,6 +366,7 @@ impl<'a> Step<'a> {
         match self {
             Self::Launch(launch) | Self::LaunchWith(launch, _) => {
                 let lens = launch.arguments.accesses().map(|it| it.span.len);
+                // `TO_END` is the top bit, so this leaves those spans out without a branch for each.
                 lens.fold(0, u64::wrapping_add) % Span::TO_END
             }
             Self::Copy { from, to } | Self::CopyRegion { from, to, .. } => from.len + to.len,

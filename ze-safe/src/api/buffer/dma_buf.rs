@@ -6,13 +6,14 @@
 )]
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use bytemuck::Pod;
 
 use super::{Buffer, BufferAllocation, size_in_bytes};
 use crate::api::Context;
-use crate::core::block_on;
-use crate::protocol::{Descriptor, Memory};
+use crate::core::{block_on, block_on_timeout};
+use crate::protocol::{Descriptor, Memory, WaitMode};
 use crate::types::{Error, Result};
 
 impl Context {
@@ -26,7 +27,7 @@ impl Context {
     /// dma-bufs for this device, and [`Error::OutOfMemory`].
     #[doc(alias = "ze_external_memory_export_desc_t")]
     pub fn exportable_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let bytes = shared_size::<T>(len)?;
+        let bytes = dma_buf_size::<T>(len)?;
         let block = block_on(|wait_mode| async move {
             let call = self.shared.call(wait_mode);
             call.allocate_exportable(self.device.id, bytes).await
@@ -40,7 +41,8 @@ impl Context {
     ///
     /// A [recovery](crate::Runtime::recover) imports the same memory again. Its contents then count
     /// as [lost](Error::ContentsLost), since interrupted work may have written a part of them. To use
-    /// them as they are, drop the buffer and import it again.
+    /// them as they are, drop the buffer and import it again. If the buffer has a checkpoint, a file or
+    /// a function, or is marked as scratch, the recovery writes to the shared memory.
     ///
     /// # Errors
     /// [`Error::Invalid`] if the descriptor is not a dma-buf that the device can use, if it is too
@@ -49,7 +51,8 @@ impl Context {
     ///
     /// # Safety
     /// You have to order the other side's accesses, as [`Buffer::export`] describes. The memory must
-    /// be a plain array, and not tiled or compressed as an image may be.
+    /// be a plain array, and not tiled or compressed as an image may be. A recovery that restores the
+    /// buffer counts as work that writes it.
     #[doc(
         alias = "ze_external_memory_import_fd_t",
         alias = "cuImportExternalMemory"
@@ -59,11 +62,11 @@ impl Context {
         dma_buf: impl AsFd,
         len: usize,
     ) -> Result<Buffer<T>> {
-        let bytes = shared_size::<T>(len)?;
+        let bytes = dma_buf_size::<T>(len)?;
         let size = rustix::fs::fstat(&dma_buf).map_or(0, |it| it.st_size as u64);
         if size < bytes {
             return Err(Error::invalid(
-                format!("can't import {bytes} bytes from a descriptor whose file has {size}"),
+                format!("can't import {bytes} bytes from a descriptor whose file has {size} bytes"),
                 "pass a dma-buf, and no more elements than its exporter has allocated",
             ));
         }
@@ -117,9 +120,28 @@ impl<T> Buffer<T> {
         alias = "cuMemExportToShareableHandle"
     )]
     pub unsafe fn export(&self) -> Result<OwnedFd> {
-        let shared = &self.context().shared;
+        block_on(|wait_mode| self.export_impl(wait_mode))
+    }
+
+    /// [`export`](Self::export), with [`Error::Timeout`] after `timeout`.
+    ///
+    /// # Safety
+    /// As for [`export`](Self::export).
+    pub unsafe fn export_timeout(&self, timeout: Duration) -> Result<OwnedFd> {
+        block_on_timeout(timeout, |wait_mode| self.export_impl(wait_mode))
+    }
+
+    /// [`export`](Self::export) as a future.
+    ///
+    /// # Safety
+    /// As for [`export`](Self::export).
+    pub async unsafe fn export_async(&self) -> Result<OwnedFd> {
+        self.export_impl(WaitMode::Async).await
+    }
+
+    async fn export_impl(&self, wait_mode: WaitMode) -> Result<OwnedFd> {
         let file = match self.view.span() {
-            Some(span) => block_on(|mode| async move { shared.call(mode).export(span).await })?,
+            Some(span) => self.context().shared.call(wait_mode).export(span).await?,
             None => None,
         };
         let refused = || {
@@ -135,7 +157,7 @@ impl<T> Buffer<T> {
     }
 }
 
-fn shared_size<T>(len: usize) -> Result<u64> {
+fn dma_buf_size<T>(len: usize) -> Result<u64> {
     match size_in_bytes::<T>(len)? {
         0 => Err(Error::invalid(
             "a dma-buf can't be empty",

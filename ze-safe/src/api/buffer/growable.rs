@@ -22,7 +22,8 @@ use crate::types::{Error, Result, Span};
 ///
 /// As a kernel's argument or in a [pointer table](crate::PointerTable), `&GrowableBuffer` stands for
 /// all the elements that the buffer has when the work is submitted. A list that is recorded with it
-/// can therefore be replayed as the buffer grows.
+/// can therefore be replayed as the buffer grows. The kernel has to stay within those elements. If
+/// there are none, it can't rely on the pointer being null.
 ///
 /// A [recovery](crate::Runtime::recover) keeps the length, and treats the contents like those of any
 /// other buffer. Only the buffer's own device can use it.
@@ -96,12 +97,13 @@ impl<T: Pod> GrowableBuffer<T> {
     /// # Cost
     /// Memory is mapped in steps of 2 MiB, which widen to a quarter of the length, up to 256 MiB.
     /// Within a step, this sends one short message. Crossing one calls the driver, and the lists
-    /// that use the buffer are recorded again when they are next replayed.
+    /// that use the buffer are recorded again when they are next replayed. New elements are zeroed by
+    /// a fill, just before the next work on the buffer.
     ///
     /// # Errors
     /// [`Error::Invalid`] if `len` exceeds the capacity, and [`Error::OutOfMemory`]. Both leave the
     /// buffer as it was. A call that fails or is cancelled while it waits for earlier work has
-    /// shortened the buffer already, and the next call returns the memory.
+    /// shortened the buffer already, and calling it again with that length returns the memory.
     #[doc(alias = "zeVirtualMemMap", alias = "zeVirtualMemUnmap")]
     pub fn resize(&mut self, len: usize) -> Result<()> {
         block_on(|wait_mode| self.resize_impl(len, wait_mode))

@@ -20,7 +20,7 @@ impl LocalContext {
             state.destroy_unused();
             let mut reservation = Reservation::new(&state.raw, device, request.capacity)?;
             // SAFETY: the reservation is new.
-            unsafe { reservation.fit(request.len) }?;
+            unsafe { reservation.map_for_len(request.len) }?;
             let mut memory = UsmAllocation::reserved(&state.raw, reservation);
             memory.set_len(request.len);
             (state.objects).insert(request.id, LocalObject::Memory(memory.into()));
@@ -40,13 +40,15 @@ impl LocalContext {
     ) -> Result<()> {
         self.with_state(activity, |state| {
             state.destroy_unused();
-            state.forget_commands_on(memory);
+            state.invalidate_commands_using(memory);
             // SAFETY: the caller guarantees that no work uses what is unmapped, and the lists that
             // were recorded with it have just been discarded.
-            let fit = |state: &mut LocalContextState| unsafe { state.memory_mut(memory)?.fit(len) };
-            match fit(state) {
-                Err(Error::OutOfMemory { .. }) if state.make_room(Memory::Device) => fit(state),
-                fitted => fitted,
+            let map = |state: &mut LocalContextState| unsafe {
+                state.memory_mut(memory)?.map_for_len(len)
+            };
+            match map(state) {
+                Err(Error::OutOfMemory { .. }) if state.make_room(Memory::Device) => map(state),
+                result => result,
             }
         })
     }
@@ -56,7 +58,7 @@ impl LocalContext {
         let before = state.memory_mut(memory)?.set_len(len);
         // A kernel gets an empty buffer as a null pointer. Only the CPU device is told its length.
         if before == 0 || len == 0 || state.raw.device.properties.is_cpu_device() {
-            state.forget_commands_on(memory);
+            state.invalidate_commands_using(memory);
         }
         state.poisoned.clear(Span {
             memory,
@@ -78,7 +80,7 @@ impl LocalContextState {
     /// Makes each kernel have its arguments set again, and each list that uses `memory` be recorded
     /// again, before they next run. In both, Intel's driver keeps pointers to its own records of the
     /// physical memory. A recorded copy has one for every piece of the reservation.
-    fn forget_commands_on(&mut self, memory: Id) {
+    fn invalidate_commands_using(&mut self, memory: Id) {
         self.objects.removals += 1;
         let mut outdated = Vec::new();
         for (_, object) in self.objects.table.iter_mut() {

@@ -8,7 +8,9 @@ use std::env;
 
 use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
-use crate::report::diagnosis::release::{R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R26_14};
+use crate::report::diagnosis::release::{
+    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R26_14, R26_18,
+};
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
 
@@ -42,6 +44,9 @@ pub(crate) struct Capabilities {
     /// Memory can be mapped into reserved addresses, and one command can span several mappings.
     /// Otherwise there are no growable buffers.
     pub(crate) virtual_memory: bool,
+    /// Physical memory can be exported as a dma-buf. Otherwise an exportable buffer is an ordinary
+    /// allocation, which Intel's driver may cache after it has been freed.
+    pub(crate) physical_exports: bool,
 }
 
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
@@ -77,6 +82,7 @@ impl Capabilities {
             quick_destroy: has_api(7) || build.is_none() || is_from(R25_13),
             host_pointers: true,
             virtual_memory: build.is_none() || is_from(R23_26),
+            physical_exports: is_from(R26_18) && api.has(Function::zePhysicalMemGetProperties),
             batches: has_api(9) && api.has(Function::zeCommandListImmediateAppendCommandListsExp),
             mutable_lists: driver
                 .has_extension(&ZE_MUTABLE_COMMAND_LIST_EXP_NAME.to_string_lossy())
@@ -101,6 +107,7 @@ impl Capabilities {
                 "quick-destroy" => self.quick_destroy = false,
                 "batches" => self.batches = false,
                 "mutable-lists" => self.mutable_lists = false,
+                "physical-exports" => self.physical_exports = false,
                 "virtual-memory" => self.virtual_memory = false,
                 _ => {
                     return Err(Error::invalid(
@@ -108,8 +115,8 @@ impl Capabilities {
                             "{VARIABLE} lists {name:?}, which is not the name of a driver capability"
                         ),
                         "list any of `in-order-lists`, `list-wait`, `device-status`, \
-                         `quick-destroy`, `host-pointers`, `mutable-lists`, `virtual-memory` and \
-                         `batches` with commas between them, or unset it",
+                         `quick-destroy`, `host-pointers`, `mutable-lists`, `virtual-memory`, \
+                         `physical-exports` and `batches` with commas between them, or unset it",
                     ));
                 }
             }
@@ -149,7 +156,9 @@ mod tests {
             (32961, 6, "quick-destroy"),
             (35096, 6, ""),
         ] {
-            let expected = current.without(&format!("batches,{missing}")).unwrap();
+            let expected = current
+                .without(&format!("batches,physical-exports,{missing}"))
+                .unwrap();
             assert_eq!(of_intel(build, api_minor), expected, "build {build}");
         }
         assert!(current.in_order_lists && current.list_wait);

@@ -32,8 +32,8 @@ pub(crate) struct UsmAllocation {
     pages: Option<SharedPages>,
     /// The addresses and the memory, if the allocation is growable.
     reservation: Option<Reservation>,
-    /// The record of its dma-buf, if it is one.
-    kept: Option<Arc<dyn Send + Sync>>,
+    /// The record of its dma-buf, if it has one. It is dropped after the allocation has been freed.
+    pub(super) dma_buf: Option<Arc<dyn Send + Sync>>,
     /// The devices that have to evict the allocation before it is freed or made resident again.
     ///
     /// Under i915, Intel's driver adds an allocation to a list each time that it is made resident,
@@ -68,11 +68,6 @@ impl UsmAllocation {
         check_size(device, Memory::Device, len)?;
         // SAFETY: there is no host pointer, and the caller guarantees the extension.
         unsafe { Self::allocate(context, device, Memory::Device, len, None, extension) }
-    }
-
-    /// Keeps a value until the allocation has been freed.
-    pub(super) fn keep(&mut self, value: Arc<dyn Send + Sync>) {
-        self.kept = Some(value);
     }
 
     /// Allocates host memory in the file that is shared with the application. If the file has no
@@ -183,7 +178,7 @@ impl UsmAllocation {
             len,
             kind: memory,
             pages: None,
-            kept: None,
+            dma_buf: None,
             reservation: None,
             resident_on: Mutex::default(),
             was_in_all_submissions: AtomicBool::new(false),
@@ -198,7 +193,7 @@ impl UsmAllocation {
             len: 0,
             kind: Memory::Device,
             pages: None,
-            kept: None,
+            dma_buf: None,
             reservation: Some(reservation),
             resident_on: Mutex::default(),
             was_in_all_submissions: AtomicBool::new(false),
@@ -215,11 +210,11 @@ impl UsmAllocation {
     /// Maps or unmaps a growable allocation's memory, to leave enough for its own length and `len`.
     ///
     /// # Safety
-    /// As for [`Reservation::fit`].
-    pub(crate) unsafe fn fit(&mut self, len: u64) -> Result<()> {
+    /// As for [`Reservation::map_for_len`].
+    pub(crate) unsafe fn map_for_len(&mut self, len: u64) -> Result<()> {
         let len = len.max(self.len);
         // SAFETY: this function has the same requirements.
-        (self.reservation.as_mut()).map_or(Ok(()), |it| unsafe { it.fit(len) })
+        (self.reservation.as_mut()).map_or(Ok(()), |it| unsafe { it.map_for_len(len) })
     }
 
     /// The allocation's offset in the shared file, if it is there.
@@ -331,7 +326,7 @@ impl Drop for UsmAllocation {
                 context: Arc::clone(context),
                 base: Handle(self.base.0),
                 pages: self.pages.take(),
-                kept: self.kept.take(),
+                dma_buf: self.dma_buf.take(),
                 reservation: None,
                 resident_on: Mutex::default(),
                 was_in_all_submissions: AtomicBool::new(false),

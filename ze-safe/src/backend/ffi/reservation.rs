@@ -74,7 +74,7 @@ impl Reservation {
     /// # Safety
     /// No unfinished command uses a piece that this unmaps. A list that was recorded while such a
     /// piece was mapped doesn't run again.
-    pub(crate) unsafe fn fit(&mut self, len: u64) -> Result<()> {
+    pub(crate) unsafe fn map_for_len(&mut self, len: u64) -> Result<()> {
         let (before, wanted) = (self.mapped(), mapped_len(len, self.capacity));
         let mut grown = Ok(());
         while grown.is_ok() && self.mapped() < wanted {
@@ -116,21 +116,23 @@ impl Reservation {
         if mapped.is_err() {
             // Intel's driver keeps the mapping if it only failed to make the memory resident.
             // SAFETY: no command has seen the piece.
-            if unsafe { self.unmap_from(offset) }.is_err() {
-                mem::forget(self.pieces.pop());
-            }
+            let _ = unsafe { self.unmap_from(offset) };
+            mem::forget(self.pieces.pop_if(|it| it.offset == offset));
         }
         mapped
     }
 
-    /// Frees the pieces from `offset` on. If the backend has failed, they are leaked.
+    /// Frees the pieces from `offset` on. If the backend has failed they stay mapped, and are still
+    /// listed, since a resize that has not seen the failure yet must not map over them.
     ///
     /// # Safety
-    /// As for [`fit`](Self::fit).
+    /// As for [`map_for_len`](Self::map_for_len).
     unsafe fn unmap_from(&mut self, offset: u64) -> Result<()> {
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
         let needs_eviction = self.device.submits_resident_memory();
-        while let Some(piece) = self.pieces.last().filter(|it| it.offset >= offset) {
+        while let Some(piece) = self.pieces.last().filter(|it| it.offset >= offset)
+            && !driver.has_failed()
+        {
             let (start, len) = (self.address(piece.offset), piece.len as usize);
             // Otherwise other contexts would go on submitting the piece, with an address of zero.
             if needs_eviction {
@@ -138,11 +140,8 @@ impl Reservation {
                 // SAFETY: the range is that of one piece.
                 unsafe { release!(driver, zeContextEvictMemory(owner, device, start, len)) };
             }
-            if !driver.has_failed() {
-                // SAFETY: the range is exactly that of the piece, which the caller guarantees to be
-                // unused.
-                unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok()?;
-            }
+            // SAFETY: the range is exactly that of the piece, which the caller guarantees to be unused.
+            unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok()?;
             let piece = self.pieces.pop();
             if needs_eviction {
                 driver.destroy_in_background(piece, When::AfterOtherCalls);

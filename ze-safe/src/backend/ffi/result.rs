@@ -162,6 +162,7 @@ pub(super) fn join(first: &str, second: &str) -> String {
 /// the backend calls.
 fn first_version_with(function: Function) -> &'static str {
     match function {
+        Function::zePhysicalMemGetProperties => "1.15",
         Function::zeInitDrivers => "1.10",
         Function::zeCommandListImmediateAppendCommandListsExp
         | Function::zeCommandListGetNextCommandIdExp

@@ -134,4 +134,6 @@ pub(crate) mod release {
     pub const R25_44: u32 = 36015;
     /// The first release that closes the descriptor of a dma-buf that it has imported.
     pub const R26_14: u32 = 37833;
+    /// The first release that can export physical memory as a dma-buf.
+    pub const R26_18: u32 = 38308;
 }
