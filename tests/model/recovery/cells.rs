@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ze_safe::{Error, Result};
+
 /// Whether a file or function would now fail to give its bytes again.
 pub type IsBroken = Arc<AtomicBool>;
 
@@ -28,13 +30,30 @@ impl Cell {
         (self.value, self.reload, self.may_be_written) = (value, None, false);
     }
 
+    /// Gives the cell its value after a recovery. If the worker died during a write to it, there are
+    /// two right values, and its words from `download` decide.
+    pub fn recover(&mut self, download: impl FnOnce() -> Result<Vec<u32>>) -> Result<()> {
+        if self.may_be_written && self.restored() != self.restored_without_reload() {
+            let found = match download() {
+                Err(Error::ContentsLost { .. }) => None,
+                result => Some(result?[0]),
+            };
+            if found != self.restored() {
+                self.write(None);
+            }
+            self.may_be_written = false;
+        }
+        self.value = self.restored();
+        Ok(())
+    }
+
     pub fn has_broken_reload(&self) -> bool {
         let is_broken = |(_, broken): &(u32, IsBroken)| broken.load(Ordering::Relaxed);
         !self.is_guarded && self.reload.as_ref().is_some_and(is_broken)
     }
 
     /// The value after a recovery, if the cell's file or function still describes it.
-    pub fn restored(&self) -> Option<u32> {
+    fn restored(&self) -> Option<u32> {
         match &self.reload {
             Some((value, _)) => (!self.is_guarded && !self.has_broken_reload()).then_some(*value),
             None => self.restored_without_reload(),
@@ -42,7 +61,7 @@ impl Cell {
     }
 
     /// The value after a recovery, if the cell has been written since its file or function wrote it.
-    pub fn restored_without_reload(&self) -> Option<u32> {
+    fn restored_without_reload(&self) -> Option<u32> {
         match self.checkpoint {
             Some(value) => (!self.is_guarded).then_some(value),
             None => self.is_scratch.then_some(0),

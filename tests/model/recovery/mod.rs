@@ -4,6 +4,7 @@
 //! have the model's value, or be lost exactly where the model says so.
 
 mod cells;
+mod growing;
 mod program;
 mod saving;
 mod waiting;

@@ -9,6 +9,7 @@ use ze_safe::{Buffer, Context, Error, Result, Runtime, Stream};
 use ze_workspace::{Words, stir};
 
 use super::cells::{Cell, IsBroken, Place};
+use super::growing::Growing;
 
 const BUFFERS: usize = 3;
 pub const CELLS: usize = 10;
@@ -31,12 +32,14 @@ pub struct Program {
     pub files: Vec<(String, IsBroken)>,
     /// The runtime's count of restarts when the last write guard was dropped.
     pub restarts_with_guard: u64,
+    growing: Option<Growing>,
     words: Words,
 }
 
 impl Program {
-    pub fn new(context: &Context, words: &Words, rng: Rng) -> Result<Self> {
+    pub fn new(context: &Context, words: &Words, mut rng: Rng) -> Result<Self> {
         let mut program = Self {
+            growing: Growing::new(context, &mut rng)?,
             rng,
             stream: context.stream()?,
             buffers: Vec::new(),
@@ -58,6 +61,11 @@ impl Program {
 
     /// Takes a random step. The only error that it returns is the death of the worker.
     pub fn step(&mut self) -> Result<()> {
+        if let Some(growing) = &mut self.growing
+            && self.rng.u8(..3) == 0
+        {
+            growing.step(&self.stream, &self.words, &mut self.rng)?;
+        }
         let place = self.random_place();
         match self.rng.u8(..24) {
             0..=1 => self.check(&place),
@@ -211,10 +219,14 @@ impl Program {
         }
         // The stream may report once that it has lost work.
         self.stream.barrier().or_else(|_| self.stream.barrier())?;
+        if let Some(growing) = &mut self.growing {
+            growing.check_recovery(&self.stream)?;
+        }
         for buffer in 0..BUFFERS {
             let place = |cells| Place { buffer, cells };
             for index in 0..CELLS {
-                self.restore_cell(&place(index..index + 1))?;
+                let slice = self.slice(&place(index..index + 1));
+                self.buffers[buffer].cells[index].recover(|| self.stream.download(&slice))?;
             }
             let lost = self.buffers[buffer]
                 .cells
@@ -227,25 +239,6 @@ impl Program {
                 start += run.len();
             }
         }
-        Ok(())
-    }
-
-    /// Gives a cell its value after a recovery. If the worker died during a write to it, there are
-    /// two right values, and the buffer decides.
-    fn restore_cell(&mut self, place: &Place) -> Result<()> {
-        let cell = self.cells(place)[0].clone();
-        if cell.may_be_written && cell.restored() != cell.restored_without_reload() {
-            let found = match self.stream.download(&self.slice(place)) {
-                Err(Error::ContentsLost { .. }) => None,
-                result => Some(result?[0]),
-            };
-            if found != cell.restored() {
-                self.cells(place)[0].write(None);
-            }
-            self.cells(place)[0].may_be_written = false;
-        }
-        let cell = &mut self.cells(place)[0];
-        cell.value = cell.restored();
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 pub mod process;
 mod retry;
+mod special_memory;
 mod threads;
 mod workload;
 

@@ -12,6 +12,7 @@ use ze_safe::{Advice, Buffer, CommandList, Context, Engine, Error, Grid, Queue, 
 use ze_workspace::{Gpu, Mode, Words, mix_in, on_card, stir};
 
 use super::Retry;
+use super::special_memory::SpecialMemory;
 
 const SHAPE: [usize; 2] = [8, 4];
 const LEN: usize = SHAPE[0] * SHAPE[1];
@@ -44,6 +45,7 @@ pub struct Workload<'a> {
     /// The buffer on which `list` runs: it applies the `stir` kernel, and then adds two.
     stage: Buffer<u32>,
     list: CommandList,
+    special_memory: SpecialMemory,
     _file: NamedTempFile,
 }
 
@@ -123,6 +125,7 @@ impl<'a> Workload<'a> {
             state,
             stage,
             list,
+            special_memory: SpecialMemory::new(retry, context, LEN),
             _file: file,
         };
         workload.save_state();
@@ -138,6 +141,9 @@ impl<'a> Workload<'a> {
             stir(others.into_iter().fold(input[at], mix_in), SALT).wrapping_add(2)
         });
         assert_eq!(output, expected, "wrong result");
+        let (memory, stream) = (&mut self.special_memory, &self.timelines.compute);
+        let relayed = (self.timelines).until_ok(self.retry, || memory.relay(stream, &expected));
+        assert_eq!(relayed, expected, "wrong copy");
         self.state.values = expected;
         self.save_state();
     }

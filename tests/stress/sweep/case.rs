@@ -153,7 +153,8 @@ impl Case {
     /// Whether a leak is expected, because the fault makes the call that frees an object fail.
     fn leaks(&self) -> bool {
         let name = &self.target.name;
-        self.kind.returns_error_code() && (name.ends_with("Destroy") || name == "zeMemFree")
+        let endings = ["Destroy", "Free", "Unmap"];
+        self.kind.returns_error_code() && endings.iter().any(|it| name.ends_with(it))
     }
 
     /// Runs the case. Returns whether the application saw an error, or `None` if the worker never
