@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ze_safe::{Buffer, DriverChoice, Engine, Error, GrowableBuffer, Result};
-use ze_workspace::{Gpu, assert_error, in_both_modes, skip, test_driver};
+use ze_workspace::{Gpu, assert_error, eventually, in_both_modes, skip, test_driver};
 
 use crate::crash::crash;
 use crate::{KERNELS, count_up};
@@ -384,18 +384,29 @@ in_both_modes!(
     }
 );
 
+/// Starts a worker with the CPU device, which has this fault.
+fn with_fault(rule: &str) -> Result<Gpu> {
+    let builder = ze_isolate::Builder::new().driver(DriverChoice::Cpu);
+    Gpu::of(builder.env("ZE_CPU_FAULTS", rule).spawn()?)
+}
+
 #[test]
 fn growth_that_a_crash_interrupts_is_not_counted_after_the_recovery() -> Result<()> {
-    let runtime = ze_isolate::Builder::new()
-        .driver(DriverChoice::Cpu)
-        .env("ZE_CPU_FAULTS", "zeVirtualMemMap#2=exit")
-        .spawn()?;
-    let gpu = Gpu::of(runtime)?;
+    let gpu = with_fault("zeVirtualMemMap#2=exit")?;
     let mut buffer = gpu.context.growable_buffer::<u8>(64 * MIB)?;
     buffer.resize(1)?;
     assert_error!(buffer.resize(64 * MIB), Error::Crashed { .. });
     gpu.runtime.recover()?;
     assert_eq!(buffer.len(), 1);
     assert_eq!(gpu.context.memory_usage()?.reserved, 2 * MIB as u64);
+    Ok(())
+}
+
+#[test]
+fn device_that_is_lost_while_a_buffer_is_dropped_is_reported() -> Result<()> {
+    let gpu = with_fault("zeVirtualMemUnmap#1=device_lost")?;
+    gpu.context.growable_buffer::<u8>(1)?.resize(1)?;
+    assert!(eventually(|| gpu.runtime.health().is_err()));
+    assert_error!(gpu.runtime.health(), Error::DeviceLost { .. });
     Ok(())
 }

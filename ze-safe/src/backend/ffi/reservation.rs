@@ -9,6 +9,7 @@ use ze_sys::*;
 use super::background::When;
 use super::{Context, Device, Handle};
 use crate::protocol::reservation::{PAGE, mapped_len};
+use crate::report::{Activity, Operation};
 use crate::types::{Bytes, Error, Result};
 
 /// The longest reservation. Drivers round a size up without checking for overflow.
@@ -141,7 +142,12 @@ impl Reservation {
                 unsafe { release!(driver, zeContextEvictMemory(owner, device, start, len)) };
             }
             // SAFETY: the range is exactly that of the piece, which the caller guarantees to be unused.
-            unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok()?;
+            let unmapped = unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok();
+            // A destructor or a rollback can't return this error, so it is recorded here.
+            if let Err(error @ Error::DeviceLost(_)) = &unmapped {
+                (driver.health).fail(error.clone(), Activity::of(Operation::Destroy));
+            }
+            unmapped?;
             let piece = self.pieces.pop();
             if needs_eviction {
                 driver.destroy_in_background(piece, When::AfterOtherCalls);
