@@ -2,14 +2,19 @@
 
 #![allow(unsafe_code, reason = "`run_raw` is unsafe")]
 
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
+use ze_safe::raw::RawCall;
 use ze_safe::{Engine, Error, Grid, Profile, Result};
+use ze_sys::*;
 use ze_workspace::{
     Gpu, Mode, alone, assert_error, eventually, executes, in_both_modes, skip, stall_worker,
+    test_driver,
 };
 
 use crate::crash::crash;
@@ -289,6 +294,37 @@ in_both_modes!(
         on_host("incomplete");
     }
 
+    fn long_label_is_cut_and_an_empty_one_is_replaced_by_a_number(gpu: &Gpu) {
+        needs_timestamps!();
+        let (data, long) = (gpu.stream.upload(&[0u32])?, "€".repeat(1 << 18));
+        gpu.stream.set_label(&long);
+        let profiler = gpu.runtime.start_profile()?;
+        for label in [&long, "", &long] {
+            gpu.stream.download(&data)?;
+            gpu.stream.set_label(label);
+        }
+        gpu.stream.download(&data)?;
+        let profile = profiler.finish();
+        let mut spans = spans(profile.trace());
+        spans.retain(|it| it.process != "host");
+        assert_eq!(names(&spans, &"€".repeat(66)), ["download"; 3]);
+        assert!(spans[2].track.starts_with("stream ") && profile.trace().len() < 10_000);
+    }
+
+    fn polls_with_a_time_out_of_zero_do_not_fill_the_trace(gpu: &Gpu) {
+        let (profiler, event) = (gpu.runtime.start_profile()?, gpu.context.event());
+        let promise = event.promise()?;
+        gpu.stream.wait(&event)?;
+        for _ in 0..100 {
+            assert_error!(
+                gpu.stream.synchronize_timeout(Duration::ZERO),
+                Error::Timeout { .. }
+            );
+        }
+        promise.signal();
+        assert!(!profiler.finish().trace().contains(r#""wait""#));
+    }
+
     fn trace_is_saved_or_the_file_is_named(gpu: &Gpu) {
         let profile = gpu.runtime.start_profile()?.finish();
         let folder = tempfile::tempdir().unwrap();
@@ -298,6 +334,103 @@ in_both_modes!(
         assert_error!(missing, Error::File { .. }, "missing/trace.json");
     }
 );
+
+#[test]
+fn runtime_is_not_shut_down_while_a_profiler_keeps_its_worker() -> Result<()> {
+    let runtime = Gpu::new(Mode::Isolated)?.runtime.clone();
+    let profiler = runtime.start_profile()?;
+    assert_error!(runtime.shutdown(), Error::Invalid { .. }, "profiler");
+    assert_eq!(profiler.finish().omissions(), [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn long_call_in_one_context_does_not_delay_a_wait_in_another() -> Result<()> {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    static MAY_END: AtomicBool = AtomicBool::new(false);
+    fn wait_for_the_test(_: &RawCall<'_>) -> Result<(), String> {
+        HAS_STARTED.store(true, Relaxed);
+        let has_ended = eventually(|| MAY_END.load(Relaxed));
+        has_ended
+            .then_some(())
+            .ok_or("the other context was blocked".into())
+    }
+    let gpu = Gpu::new(Mode::InProcess)?;
+    let (other, data) = (Gpu::of(gpu.runtime.clone())?, gpu.stream.upload(&[5u32])?);
+    let _profiler = gpu.runtime.start_profile()?;
+    thread::scope(|scope| {
+        // SAFETY: the function uses nothing that it is given.
+        let call = scope.spawn(|| unsafe { other.stream.run_raw(wait_for_the_test, &[], &[]) });
+        assert!(eventually(|| HAS_STARTED.load(Relaxed)));
+        gpu.assert_values(&gpu.stream.download(&data)?, &[5]);
+        MAY_END.store(true, Relaxed);
+        call.join().unwrap()
+    })?;
+    other.stream.synchronize()
+}
+
+#[test]
+fn work_beyond_65536_unfinished_steps_runs_without_being_timed() -> Result<()> {
+    static POOL: AtomicPtr<_ze_event_pool_handle_t> = AtomicPtr::new(null_mut());
+    static EVENT: AtomicPtr<_ze_event_handle_t> = AtomicPtr::new(null_mut());
+    fn check(code: ze_result_t) -> Result<(), String> {
+        (code == ZE_RESULT_SUCCESS)
+            .then_some(())
+            .ok_or(format!("{code:?}"))
+    }
+    unsafe fn block_list(call: &RawCall<'_>) -> Result<(), String> {
+        let (api, pool, event) = (call.api, POOL.as_ptr(), EVENT.as_ptr());
+        let desc = ze_event_pool_desc_t {
+            flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+            count: 1,
+            ..Default::default()
+        };
+        // SAFETY: each handle is the stream's or has just been created, and only this thread uses
+        // the statics.
+        unsafe {
+            check(api.zeEventPoolCreate(call.context, &desc, 0, null_mut(), pool))?;
+            check(api.zeEventCreate(*pool, &ze_event_desc_t::default(), event))?;
+            check(api.zeCommandListAppendWaitOnEvents(call.list, 1, event))
+        }
+    }
+    unsafe fn unblock_list(call: &RawCall<'_>) -> Result<(), String> {
+        // SAFETY: the caller guarantees that the event exists.
+        check(unsafe { call.api.zeEventHostSignal(EVENT.load(Relaxed)) })
+    }
+    unsafe fn destroy_event(call: &RawCall<'_>) -> Result<(), String> {
+        // SAFETY: the caller guarantees that the event exists, and that no work uses it.
+        unsafe {
+            check(call.api.zeEventDestroy(EVENT.load(Relaxed)))?;
+            check(call.api.zeEventPoolDestroy(POOL.load(Relaxed)))
+        }
+    }
+
+    if test_driver() != "cpu" {
+        skip("so many launches take too long on this driver");
+        return Ok(());
+    }
+    let gpu = Gpu::new(Mode::InProcess)?;
+    let (add, data) = (gpu.kernel(KERNELS, "add")?, gpu.stream.upload(&[0u32])?);
+    gpu.stream.synchronize()?;
+    let profiler = gpu.runtime.start_profile()?;
+    // SAFETY: the function uses the driver as it requires, and `unblock_list` follows it.
+    unsafe { gpu.stream.run_raw(block_list, &[], &[]) }?;
+    (0..65_540).try_for_each(|_| gpu.stream.launch(&add, 1, (&data, 1u32)))?;
+    // SAFETY: `block_list` has run.
+    unsafe { gpu.stream.run_raw(unblock_list, &[], &[]) }?;
+    gpu.stream.synchronize()?;
+    let profile = profiler.finish();
+    // SAFETY: the list has finished its wait for the event.
+    unsafe { gpu.stream.run_raw(destroy_event, &[], &[]) }?;
+    // The first raw call takes one of the places, and the second finds none.
+    assert_eq!(counts(&profile), [("add", 65_535)]);
+    assert_eq!(
+        profile.omissions(),
+        ["operations that ran but could not be timed: 6"]
+    );
+    assert_eq!(gpu.stream.download(&data)?, [65_540]);
+    Ok(())
+}
 
 /// Starts a runtime, and runs `launches` launches on it.
 fn run(mode: Mode, launches: u32) -> Gpu {

@@ -67,6 +67,27 @@ in_both_modes!(
         assert_eq!(call(stream, bytes, &one)?, [7]);
     }
 
+    fn error_message_is_cut_to_64_kib(gpu: &Gpu) {
+        let failed = call(&gpu.stream, |_| Err("€".repeat(24 << 20)), &[]);
+        assert_eq!(
+            failed.unwrap_err().to_string().matches('€').count(),
+            (64 << 10) / 3
+        );
+        gpu.stream.clear_error()?;
+    }
+
+    fn panic_fails_the_stream_in_this_process_and_is_a_crash_in_a_worker(gpu: &Gpu) {
+        let failed = call(&gpu.stream, |call| panic!("bad {:?}", call.data), &[3]);
+        match gpu.mode {
+            Mode::InProcess => assert_error!(failed, Error::Driver { .. }, "it panicked: bad [3]"),
+            Mode::Isolated => assert_error!(failed, Error::Crashed(_), "bad [3]"),
+        }
+        gpu.runtime
+            .recover()
+            .and_then(|()| gpu.stream.clear_error())?;
+        assert_eq!(call(&gpu.stream, bytes, &1usize.to_ne_bytes())?, [7]);
+    }
+
     fn call_that_is_given_up_while_held_leaves_no_output_for_the_next(gpu: &Gpu) {
         let (other, buffer) = (gpu.context.stream()?, gpu.context.device_buffer::<u8>(8)?);
         let event = gpu.context.event();

@@ -25,7 +25,10 @@ pub fn with_workload_threads(
         let context = &contexts[index / 2];
         let mut workload = Workload::new(retry, context, rng.fork());
         while !should_stop.load(Relaxed) {
-            workload.round();
+            match rng.u8(..10) {
+                0 => workload.profiled_round(),
+                _ => workload.round(),
+            }
             rounds.fetch_add(1, Relaxed);
             match rng.u8(..100) {
                 0 => workload = Workload::new(retry, context, rng.fork()),

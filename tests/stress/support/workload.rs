@@ -148,6 +148,18 @@ impl<'a> Workload<'a> {
         self.save_state();
     }
 
+    /// Runs a round while a profile is being recorded, which also times the other threads' work.
+    pub fn profiled_round(&mut self) {
+        let profiler = self.retry.until_ok(|| self.retry.runtime.start_profile());
+        self.round();
+        let profile = profiler.finish();
+        let mix_in = profile.kernels().iter().find(|it| it.name == "mix_in");
+        assert!(
+            mix_in.is_some_and(|it| it.count >= 3) || !profile.omissions().is_empty(),
+            "launches are missing, and the profile doesn't say so:\n{profile}"
+        );
+    }
+
     fn compute(&self, input: &Values) -> Result<Vec<u32>> {
         let Timelines {
             compute,
@@ -187,6 +199,13 @@ impl<'a> Workload<'a> {
         sum.make_resident()?;
         fence.wait()?;
         timed.elapsed()?;
+
+        // This waits for the stream, so it comes after the work that has to overlap.
+        let bytes = bytemuck::bytes_of(input);
+        #[allow(unsafe_code, reason = "`call_raw` is unsafe")]
+        // SAFETY: the function uses none of the driver's handles, and doesn't access the buffer.
+        let echo = unsafe { compute.call_raw(|call| Ok(call.data.into()), &[&sum], bytes) }?;
+        assert_eq!(echo, bytes, "a raw call returned the wrong bytes");
         Ok(shared.read()?.to_vec())
     }
 

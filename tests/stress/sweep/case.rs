@@ -99,6 +99,9 @@ impl TracedWorker {
             workload.round();
             return calls;
         }
+        if self.role == Role::First {
+            workload.profiled_round();
+        }
         retry.until_ok(|| context.trim());
         drop((workload, context));
         // Destroying an object has no reply, so make a request to wait until the worker has done

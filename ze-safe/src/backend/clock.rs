@@ -50,8 +50,8 @@ pub(super) struct ClockPair {
 }
 
 impl ClockPair {
-    /// How many nanoseconds a timestamp may seem to be too early, because the clocks drift apart.
-    const SLACK: i128 = NANOS_PER_SECOND as i128;
+    /// How many nanoseconds a timestamp may seem to be off, because the clocks drift apart.
+    pub(super) const SLACK: i128 = NANOS_PER_SECOND as i128;
 
     /// Returns the host's time for a timestamp. The counter wraps, on an Arc A770 every few minutes,
     /// so this is the first such time from about `earliest` on.

@@ -26,7 +26,8 @@ const MAX_UNCOLLECTED: usize = 32 << 20;
 /// 100 parts in a million differ by 10 µs after that.
 const CLOCK_PAIR_LIFE: u64 = 100_000_000;
 
-/// The times that a backend's contexts have read and the core has not collected, and their size.
+/// The times that a backend's contexts have read and the core has not collected, and the bytes that
+/// they take.
 #[derive(Default)]
 pub(super) struct FinishedWork(Mutex<(DeviceTimes, usize)>);
 
@@ -84,8 +85,8 @@ pub(super) struct TimedStep {
 }
 
 impl TimelineProfile {
-    /// Returns a recent reading of the clocks, if `steps` more steps can be timed.
-    pub(super) fn admit(&mut self, steps: usize, device: &Device) -> Option<ClockPair> {
+    /// Returns a recent reading of the clocks, or `None` if `steps` more steps can't be timed.
+    pub(super) fn clocks_for_timing(&mut self, steps: usize, device: &Device) -> Option<ClockPair> {
         if (self.clocks).is_none_or(|it| host_time().abs_diff(it.host) > CLOCK_PAIR_LIFE) {
             self.clocks = device.read_clocks().ok();
         }
@@ -113,7 +114,7 @@ impl TimelineProfile {
             self.unfinished -= work.steps.len();
             let mut spans = SmallVec::<[_; 1]>::new();
             for TimedStep { span, first, last } in work.steps {
-                match span.map(|span| self.complete(span, &first, last.as_ref()?, work.clocks)) {
+                match span.map(|span| self.with_times(span, &first, last.as_ref()?, work.clocks)) {
                     Some(Some(span)) => spans.push(span),
                     Some(None) => to.count_untimed(),
                     None => {}
@@ -137,9 +138,9 @@ impl TimelineProfile {
     }
 
     /// Fills in a span's start and end, if the device has written them.
-    fn complete(
+    fn with_times(
         &mut self,
-        mut span: DeviceSpan,
+        span: DeviceSpan,
         first: &Arc<Event>,
         last: &Arc<Event>,
         clocks: ClockPair,
@@ -155,13 +156,76 @@ impl TimelineProfile {
         if !Arc::ptr_eq(first, last) {
             (_, end) = read(last)?;
         }
+        self.on_host_clock(span, (start, end), clocks, host_time())
+    }
+
+    /// Converts the timestamps of a span that has ended before `now`. Returns `None` if they give a
+    /// later time, as they may if the device's timer has been reset since the clocks were read.
+    fn on_host_clock(
+        &mut self,
+        mut span: DeviceSpan,
+        (start, end): (u64, u64),
+        clocks: ClockPair,
+        now: u64,
+    ) -> Option<DeviceSpan> {
         // A timeline runs in order, so the counter's wraps during a long backlog can be counted.
         // Two readings of the clocks may disagree slightly, which must not make spans overlap.
         let earliest = self.last_end.max(span.submitted);
         let start = clocks.host_time_of(start, earliest);
         span.start = start.max(self.last_end);
         span.end = clocks.host_time_of(end, start).max(span.start);
+        // No span starts before the last one's end, so a wrong time would move all the later ones.
+        if i128::from(span.end) > i128::from(now) + ClockPair::SLACK {
+            return None;
+        }
         self.last_end = span.end;
         Some(span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::clock::DeviceClock;
+
+    #[test]
+    fn uncollected_times_stop_at_32_mib_and_the_rest_count_as_untimed() {
+        let (finished, span) = (
+            FinishedWork::default(),
+            DeviceSpan::of_kernel(&"k".repeat(4000), 1),
+        );
+        let fitting = (32 << 20) / span.size();
+        (0..fitting + 7).for_each(|_| finished.push(span.clone()));
+        let times = finished.take();
+        assert_eq!((times.spans.len(), times.untimed), (fitting, 7));
+        finished.push(span);
+        let times = finished.take();
+        assert_eq!((times.spans.len(), times.untimed), (1, 0));
+    }
+
+    #[test]
+    fn an_impossible_timestamp_is_left_out_and_moves_no_later_span() {
+        const SECOND: u64 = 1_000_000_000;
+        for bits in [32, 64] {
+            let (host, ticks, clock) = (
+                500 * SECOND,
+                90_000,
+                DeviceClock::from_frequency(1000, bits),
+            );
+            let (clocks, mut profile) =
+                (ClockPair { host, ticks, clock }, TimelineProfile::default());
+            let mut span = DeviceSpan::of_kernel("k", 0);
+            span.submitted = host;
+            let mut place = |timestamps| {
+                let span =
+                    profile.on_host_clock(span.clone(), timestamps, clocks, host + 3 * SECOND);
+                span.map(|it| (it.start, it.end))
+            };
+            assert_eq!(place((5, 6)), None);
+            assert_eq!(
+                place((91_000, 92_000)),
+                Some((host + SECOND, host + 2 * SECOND))
+            );
+        }
     }
 }

@@ -146,16 +146,20 @@ impl LocalBackend {
                 *is_on = it.is_on;
                 let contexts = self.registry.contexts();
                 contexts.for_each(|context| context.set_profiling(*is_on, &self.finished_work));
+                // The next profile must not inherit what an earlier one has left uncollected.
+                if !it.is_on {
+                    self.finished_work.take();
+                }
                 Ok(Reply::SetProfiling(()))
             }
             Request::LabelTimeline(it) => (self.context_of(it.id))
                 .and_then(|context| context.label_timeline(it.id, it.label))
                 .map(Reply::LabelTimeline),
-            Request::CollectTimes(_) => {
+            Request::CollectTimes(it) => {
                 let unfinished = self
                     .registry
                     .contexts()
-                    .map(|it| it.read_times() as u64)
+                    .map(|context| context.read_times(it.skips_busy_contexts) as u64)
                     .sum();
                 let mut times = Box::new(self.finished_work.take());
                 times.unfinished = unfinished;

@@ -33,6 +33,7 @@ static FILES: Mutex<Vec<Weak<TraceFile>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub(crate) struct ActiveProfile {
     profiles: Arc<Profiles>,
+    /// The number of this profile's log in `profiles`.
     log: u64,
     /// A forked child must not touch the profile, whose locks other threads may have held.
     process_id: u32,
@@ -183,7 +184,7 @@ fn complete_files_at_exit() {
         };
         let files: Vec<_> = files.iter().filter_map(Weak::upgrade).collect();
         for file in files.into_iter().filter(|it| it.profile.is_own()) {
-            // This thread's thread-local variables have been destroyed, and a wait needs them.
+            // Another thread does this, so that a driver that has hung can't block the exit.
             let (running, ended) = mpsc::channel::<()>();
             let _ = thread::Builder::new().spawn(move || (file.complete(), drop(running)));
             let _ = ended.recv_timeout(EXIT_LIMIT);

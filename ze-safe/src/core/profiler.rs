@@ -7,17 +7,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
 use super::{ReplyFuture, Session, block_on_timeout, oneshot};
 use crate::protocol::{Inventory, Reply, Request, WaitMode, request};
-use crate::report::profile::{HostSpan, Log, host_time};
+use crate::report::profile::{HostSpan, Log, host_time, short_label};
 use crate::types::{Id, Result};
 
 /// How long the end of a profile waits for a worker to send the last times.
 const LAST_TIMES_LIMIT: Duration = Duration::from_secs(5);
+
+/// The most requests for times that may be unanswered. Waits that are given up would otherwise pile
+/// them up while a worker is busy.
+const MAX_UNANSWERED: usize = 256;
 
 /// The profiles of one runtime. Several may be recorded at once.
 #[derive(Debug, Default)]
@@ -27,6 +31,8 @@ pub(crate) struct Profiles {
     /// that replies are added in order.
     session: Mutex<Option<Arc<Session>>>,
     logs: Mutex<Logs>,
+    /// Each request for times holds a clone until its reply, so this counts the unanswered ones.
+    unanswered: Arc<()>,
 }
 
 #[derive(Debug, Default)]
@@ -67,7 +73,8 @@ impl Profiles {
         self.is_on.store(true, Relaxed);
         notify(session, request::SetProfiling { is_on: true });
         for (id, label) in session.health.journal.labels() {
-            notify(session, request::LabelTimeline { id, label: &label });
+            let label = short_label(&label);
+            notify(session, request::LabelTimeline { id, label });
         }
         Arc::clone(session)
     }
@@ -88,7 +95,7 @@ impl Profiles {
 
     /// Collects the last times for a log, and removes it.
     pub(super) fn finish(self: &Arc<Self>, number: u64) -> Option<Log> {
-        let unfinished = self.collect().map(|reply| {
+        let unfinished = self.request_times(true).map(|reply| {
             let session = self.session.lock().clone();
             let held = session.map_or(0, |it| timelines_with_held_work(&it));
             let unfinished = block_on_timeout(LAST_TIMES_LIMIT, |_| reply);
@@ -106,14 +113,23 @@ impl Profiles {
         Some(visit(log))
     }
 
-    /// Asks the backend for its times, which are added to the logs even if the future is dropped. It
-    /// gives the number of pieces of work that have not finished.
+    /// Collects the times that are ready, without waiting. The future ends when they have been added
+    /// to the logs, which happens even if it is dropped.
     pub(super) fn collect(self: &Arc<Self>) -> Option<ReplyFuture<u64>> {
+        (Arc::strong_count(&self.unanswered) <= MAX_UNANSWERED)
+            .then(|| self.request_times(false))?
+    }
+
+    /// Asks the backend for its times. The future gives the number of pieces of work that have not
+    /// finished.
+    fn request_times(self: &Arc<Self>, is_last: bool) -> Option<ReplyFuture<u64>> {
         let session = self.session.lock();
         let session = session.as_ref()?;
         let (profiles, health) = (Arc::clone(self), Arc::clone(&session.health));
         let ((sender, reply), generation) = (oneshot(), session.generation);
+        let unanswered = Arc::clone(&self.unanswered);
         let responder = move |reply: Result<Reply<'_>>| {
+            drop(unanswered);
             let logs = &mut *profiles.logs.lock();
             let unfinished = reply.map(|reply| {
                 let Reply::CollectTimes(times) = reply else {
@@ -130,8 +146,14 @@ impl Profiles {
             }
             sender.send(health.check().and(unfinished));
         };
+        // In this process, the request runs on the caller's thread. A wait for one context must not
+        // be delayed by another context that is in a long call.
+        let skips_busy_contexts = !is_last && session.backend.is_in_process();
         // This is not noted in the journal, where it would displace the user's operations.
-        let request = request::CollectTimes {}.into();
+        let request = request::CollectTimes {
+            skips_busy_contexts,
+        }
+        .into();
         session.request_now(&request, WaitMode::Async, Box::new(responder));
         Some(reply)
     }
@@ -149,6 +171,7 @@ impl Profiles {
     /// Tells the backend a timeline's new label, which the journal already has.
     pub(super) fn set_label(&self, id: Id, label: &str) {
         if let Some(session) = &*self.session.lock() {
+            let label = short_label(label);
             notify(session, request::LabelTimeline { id, label });
         }
     }
@@ -161,7 +184,7 @@ impl Profiles {
         wait_mode: WaitMode,
         detail: impl FnOnce() -> String,
     ) -> Option<Box<OpenSpan>> {
-        (self.is_on.load(Relaxed)).then(|| self.open_span(name, wait_mode, detail()))
+        (self.is_on.load(Relaxed)).then(|| self.open_span(name, wait_mode, detail()))?
     }
 
     #[cold]
@@ -170,10 +193,18 @@ impl Profiles {
         name: &'static str,
         wait_mode: WaitMode,
         detail: String,
-    ) -> Box<OpenSpan> {
+    ) -> Option<Box<OpenSpan>> {
+        // A call with no time left only polls, and a loop of those would fill the trace.
+        if matches!(wait_mode, WaitMode::Blocking(Some(deadline)) if deadline <= Instant::now()) {
+            return None;
+        }
         let thread = (wait_mode != WaitMode::Async).then(|| {
             let id = rustix::thread::gettid().as_raw_pid().cast_unsigned();
-            let name = thread::current().name().map(str::to_owned);
+            // Perfetto reports a track with an empty name as an error.
+            let name = thread::current()
+                .name()
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned);
             (id, name.unwrap_or_else(|| format!("thread {id}")))
         });
         let (profiles, start) = (Arc::clone(self), host_time());
@@ -184,7 +215,7 @@ impl Profiles {
             start,
             end: start,
         };
-        Box::new(OpenSpan { profiles, span })
+        Some(Box::new(OpenSpan { profiles, span }))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The function given to `Stream::run_raw` or `call_raw`, in a form that can be sent to a worker.
 
+use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, ptr};
 
@@ -9,6 +10,10 @@ use crate::types::raw::{RawCall, RawFn, RawOutputFn};
 
 /// The most bytes that a function may return. It is within the limit on a worker's replies.
 const MAX_OUTPUT: usize = 32 << 20;
+
+/// The most bytes of a function's error message that are kept. The error is copied to each later
+/// operation that it fails, and has to fit in a reply too.
+const MAX_MESSAGE: usize = 64 << 10;
 
 /// A [`RawFn`] or [`RawOutputFn`] that is safe to call in stream order. It stores the function's
 /// offset from [`anchor`], which is the same in every process that runs the same executable.
@@ -65,7 +70,9 @@ impl RawFunction {
                 false => mem::transmute::<*const (), RawFn>(pointer)(call).map(|()| Vec::new()),
             }
         };
-        let output = panic::catch_unwind(AssertUnwindSafe(run)).map_err(|_| "it panicked")??;
+        let output = panic::catch_unwind(AssertUnwindSafe(run))
+            .unwrap_or_else(|payload| Err(describe_panic(&*payload)))
+            .map_err(|message| message[..message.floor_char_boundary(MAX_MESSAGE)].to_owned())?;
         match output.len() {
             ..=MAX_OUTPUT => Ok(output),
             len => Err(format!(
@@ -73,6 +80,14 @@ impl RawFunction {
                 MAX_OUTPUT >> 20
             )),
         }
+    }
+}
+
+fn describe_panic(payload: &(dyn Any + Send)) -> String {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    match formatted.or_else(|| payload.downcast_ref().copied()) {
+        Some(message) => format!("it panicked: {message}"),
+        None => "it panicked".into(),
     }
 }
 

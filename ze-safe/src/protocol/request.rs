@@ -174,8 +174,9 @@ requests! {
     /// Sets the label that comes with the times of a timeline's later work.
     LabelTimeline<'a> { id: Id, label: &'a str } -> ();
     /// Replies at once with the times of the work that has finished since the last such request. A
-    /// backend in this process does so even after it has failed.
-    CollectTimes {} -> Box<DeviceTimes>;
+    /// backend in this process does so even after it has failed. With `skips_busy_contexts`, it
+    /// doesn't wait for a context that another thread has locked, and leaves its times for later.
+    CollectTimes { skips_busy_contexts: bool } -> Box<DeviceTimes>;
 }
 
 /// Work on a stream that copies a span to the host, and replies with its bytes. It fails for the

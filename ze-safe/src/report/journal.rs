@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::profile::short_label;
 use super::{Activity, Completion, Operation};
 use crate::types::{Cause, CrashReport, Id, StreamActivity};
 
@@ -170,13 +171,11 @@ impl Journal {
 
     /// Names a timeline as a trace does.
     pub(crate) fn describe_timeline(&self, id: Id) -> String {
-        let label = self
-            .objects
-            .lock()
-            .timelines
-            .get(&id)
-            .and_then(|it| it.label.clone());
-        label.unwrap_or_else(|| format!("stream or queue {}", id.0))
+        let timelines = &self.objects.lock().timelines;
+        match timelines.get(&id).and_then(|it| it.label.as_deref()) {
+            None | Some("") => format!("stream or queue {}", id.0),
+            Some(label) => short_label(label).into(),
+        }
     }
 
     pub(crate) fn forget_timeline(&self, id: Id) {

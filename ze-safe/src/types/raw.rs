@@ -10,7 +10,7 @@ use ze_sys::{
 };
 
 /// A function to run in the driver's process, in stream order. If it returns an error, the stream
-/// fails with that message.
+/// fails with that message, of which the first 64 KiB are kept.
 pub type RawFn = unsafe fn(&RawCall<'_>) -> Result<(), String>;
 
 /// Like a [`RawFn`], but its bytes are returned by [`Stream::call_raw`](crate::Stream::call_raw).

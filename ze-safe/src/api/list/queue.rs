@@ -54,7 +54,7 @@ impl Queue {
         &self.context
     }
 
-    /// Sets the name that crash reports use for this queue.
+    /// Sets the name that crash reports and profiles use for this queue.
     pub fn set_label(&self, label: impl Into<String>) {
         self.timeline.set_label(label.into());
     }

@@ -156,8 +156,8 @@ impl Runtime {
         let Some(shared) = Arc::into_inner(self.0).and_then(|it| Arc::into_inner(it.shared)) else {
             return Err(Error::invalid(
                 "can't shut down a runtime that is still in use",
-                "first drop its clones, and every device, context, stream, buffer, module, kernel \
-                 and event that was made from it",
+                "first drop its clones, and every device, context, stream, buffer, module, kernel, \
+                 event and profiler that was made from it",
             ));
         };
         shared.shutdown()

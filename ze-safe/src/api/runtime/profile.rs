@@ -19,6 +19,7 @@ impl Runtime {
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the driver can't read a device's clock, which needs Level Zero 1.1.
+    /// After a crash, a hang or the loss of a device, that error until the runtime has recovered.
     ///
     /// # Examples
     /// ```
@@ -47,24 +48,34 @@ impl Runtime {
     /// ```
     #[doc(alias = "profiler_start", alias = "cudaProfilerStart")]
     pub fn start_profile(&self) -> Result<Profiler> {
-        self.shared().start_profile().map(Profiler)
+        Ok(Profiler {
+            profile: self.shared().start_profile()?,
+            _runtime: self.clone(),
+        })
     }
 }
 
 /// A profile that is being recorded, from [`Runtime::start_profile`]. Dropping it stops the
-/// recording, and discards the profile.
+/// recording, and discards the profile. Like any other handle, it keeps its runtime alive.
 #[must_use = "dropping a profiler discards its profile"]
-pub struct Profiler(ActiveProfile);
+pub struct Profiler {
+    profile: ActiveProfile,
+    /// The profile keeps the worker running, so `Runtime::shutdown` has to see it as a handle.
+    _runtime: Runtime,
+}
 
 impl Profiler {
     /// Stops recording, and returns the profile. This also works after a crash.
     ///
-    /// It doesn't wait for the device, so synchronise first: work that has not finished is left
+    /// It doesn't wait for the device, so synchronize first: work that has not finished is left
     /// out. It waits up to five seconds for a worker to send its last times. In a forked child, the
     /// profile is empty.
     #[doc(alias = "profiler_stop", alias = "cudaProfilerStop")]
     pub fn finish(self) -> Profile {
-        let log = self.0.finish().unwrap_or_else(|| Log::new(Vec::new()));
+        let log = self
+            .profile
+            .finish()
+            .unwrap_or_else(|| Log::new(Vec::new()));
         let (trace, summary) = log.finish();
         Profile { trace, summary }
     }

@@ -78,8 +78,8 @@ impl Stream {
         &self.context
     }
 
-    /// Sets the name that crash reports use for this stream. A service can use it to find out which
-    /// request caused a crash.
+    /// Sets the name that crash reports and profiles use for this stream. A service can use it to
+    /// find out which request caused a crash.
     pub fn set_label(&self, label: impl Into<String>) {
         self.timeline.set_label(label.into());
     }

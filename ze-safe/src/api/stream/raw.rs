@@ -51,12 +51,14 @@ impl Stream {
     ///
     /// It first waits for the stream's earlier work, so `function` can pick up what an earlier
     /// `run_raw` has left in a library's own memory. It then calls `function`, and waits for the
-    /// work that that has appended. The `c_library` example sorts a buffer with it.
+    /// work that `function` has appended. The `c_library` example sorts a buffer with it.
     ///
     /// # Errors
     /// The failure of earlier work, in which case `function` isn't called. If `function` returns an
-    /// error or more than 32 MiB, or panics, the stream fails as with `run_raw`. After a crash, the
-    /// function may or may not have run, and a recovery doesn't run it again.
+    /// error or more than 32 MiB, this returns [`Error::Driver`](crate::Error::Driver), and the
+    /// stream stays failed until [`clear_error`](Self::clear_error). A panic does the same in this
+    /// process, but in a worker it is a crash. After a crash, the function may or may not have run,
+    /// and a recovery doesn't run it again.
     ///
     /// # Safety
     /// As for `run_raw`, except that `function` may also access a [host buffer](crate::HostBuffer)

@@ -42,15 +42,22 @@ impl LocalContext {
     pub(crate) fn label_timeline(&self, id: Id, label: &str) -> Result<()> {
         let mut state = self.lock()?;
         state.timelines.find(id)?;
-        state.profile.timelines.entry(id).or_default().label = Some(label.into());
+        // Perfetto reports a track with an empty name as an error.
+        let label = (!label.is_empty()).then(|| label.into());
+        state.profile.timelines.entry(id).or_default().label = label;
         Ok(())
     }
 
     /// Polls the timelines, and reads the times of the work that has finished. Returns how many
-    /// pieces of work have not.
-    pub(crate) fn read_times(&self) -> usize {
-        let Ok(mut state) = self.lock() else { return 0 };
-        let state = &mut *state;
+    /// pieces of work have not. With `skips_if_busy`, this does nothing if the context is locked.
+    pub(crate) fn read_times(&self, skips_if_busy: bool) -> usize {
+        let mut guard = match skips_if_busy {
+            true => self.state.try_lock(),
+            false => Some(self.state.lock()),
+        };
+        let Some(Some(state)) = guard.as_deref_mut() else {
+            return 0;
+        };
         let last_point = |(&timeline, it): (_, &TimelineProfile)| {
             it.last_pending().map(|seq| Point { timeline, seq })
         };
@@ -125,7 +132,7 @@ impl LocalContextState {
         self.read_times_of(at.timeline);
         let timeline = self.timelines.find(at.timeline)?;
         let profile = self.profile.timelines.entry(at.timeline).or_default();
-        let clocks = profile.admit(1, &timeline.device);
+        let clocks = profile.clocks_for_timing(1, &timeline.device);
         let Some((clocks, Ok(mut first))) = clocks.map(|it| (it, self.pools.timers.take())) else {
             return append(self, None).inspect(|_| self.profile.finished.count_untimed());
         };
@@ -152,7 +159,7 @@ impl LocalContextState {
         let (objects, events) = (&self.objects, &mut self.pools.queue_timers);
         let (recording, queue) = (objects.list(list).ok()?, self.timelines.get(at.timeline)?);
         let profile = self.profile.timelines.entry(at.timeline).or_default();
-        let clocks = profile.admit(recording.step_count(), &queue.device)?;
+        let clocks = profile.clocks_for_timing(recording.step_count(), &queue.device)?;
         let mut steps = SmallVec::<[TimedStep; 1]>::new();
         let copy = recording.record_copy_with(|copy, step| {
             if !is_timed(step.activity()) {

@@ -65,21 +65,27 @@ impl Log {
 
     /// Returns the rest of the trace, and the table.
     pub(crate) fn finish(mut self) -> (String, Summary) {
-        let counted = [
-            (self.untimed, "operations that ran but could not be timed"),
-            (
-                self.failures,
-                "failures of the driver, each of which lost the times of the work that the host had not waited for",
-            ),
-            (
-                self.unfinished.unwrap_or(0),
-                "operations that had not finished when the profile ended, at least",
-            ),
-        ];
-        let counted = counted.iter().filter(|it| it.0 > 0);
-        let mut omissions = Vec::from_iter(counted.map(|(count, what)| format!("{what}: {count}")));
-        if self.unfinished.is_none() {
-            omissions.push("the worker didn't send its last times before the time-out".into());
+        let (untimed, failures, mut omissions) = (self.untimed, self.failures, Vec::new());
+        if untimed > 0 {
+            omissions.push(format!(
+                "operations that ran but could not be timed: {untimed}"
+            ));
+        }
+        if failures > 0 {
+            omissions.push(format!(
+                "failures of the driver: {failures}; the times of the work just before each may be \
+                 missing"
+            ));
+        }
+        match self.unfinished {
+            Some(0) => {}
+            Some(count) => omissions.push(format!(
+                "operations that had not finished when the profile ended: {count} or more; \
+                 synchronize first to include them"
+            )),
+            None => {
+                omissions.push("the worker didn't send its last times before the time-out".into())
+            }
         }
         omissions.extend(self.trace.omission());
         for omission in &omissions {

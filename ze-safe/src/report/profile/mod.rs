@@ -24,6 +24,12 @@ pub(crate) fn host_time() -> u64 {
     now.map_or(0, |it| it.as_nanos() as u64)
 }
 
+/// The part of a stream's or queue's label that a profile uses. Every span has a copy of it.
+pub(crate) fn short_label(label: &str) -> &str {
+    const MAX_LEN: usize = 200;
+    &label[..label.floor_char_boundary(MAX_LEN)]
+}
+
 /// One piece of work that a device has run, or one step of a replay. The times are on the clock of
 /// [`host_time`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +58,25 @@ impl DeviceSpan {
         })
     }
 
-    /// The memory that this takes.
+    /// A launch that has taken `nanos` nanoseconds.
+    #[cfg(test)]
+    pub(crate) fn of_kernel(name: &str, nanos: u64) -> Self {
+        Self {
+            operation: Operation::Launch,
+            kernel: Some(name.into()),
+            global_size: None,
+            bytes: 0,
+            device: DeviceId(0),
+            timeline: Id(1),
+            is_on_queue: false,
+            label: None,
+            submitted: 0,
+            start: 0,
+            end: nanos,
+        }
+    }
+
+    /// The bytes of memory that this takes.
     pub(crate) fn size(&self) -> usize {
         let texts = self.kernel.iter().chain(&self.label);
         size_of::<Self>() + texts.map(String::len).sum::<usize>()

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::DeviceSpan;
 use crate::types::info::KernelTime;
 
-/// The most kernels that get a row of their own. A program that generates kernels has no end of them.
+/// The most kernels that get a row of their own. A program that generates kernels may have any number.
 const MAX_KERNELS: usize = 10_000;
 const OTHER_KERNELS: &str = "(other kernels)";
 
@@ -102,5 +102,31 @@ impl fmt::Display for Summary {
             ])?;
         }
         (self.omissions.iter()).try_for_each(|it| writeln!(f, "note: {it}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_beyond_the_first_ten_thousand_share_a_row() {
+        let mut table = Table::default();
+        for index in (0..10_005).chain([9_999]) {
+            table.add(&DeviceSpan::of_kernel(&format!("k{index}"), 3));
+        }
+        let rows = table.summarize(Vec::new()).kernels;
+        let row = |index: usize| {
+            (
+                &*rows[index].name,
+                rows[index].count,
+                rows[index].total.as_nanos(),
+            )
+        };
+        assert_eq!(rows.len(), 10_001);
+        assert_eq!(
+            [row(0), row(1)],
+            [("(other kernels)", 5, 15), ("k9999", 2, 6)]
+        );
     }
 }

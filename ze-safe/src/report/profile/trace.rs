@@ -63,7 +63,7 @@ impl Trace {
         (dropped > 0).then(|| {
             format!(
                 "the trace reached its limit of {limit} MiB, and lacks the last {dropped} spans; \
-                 the table counts them"
+                 the table still counts the device's work"
             )
         })
     }

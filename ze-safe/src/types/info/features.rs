@@ -14,7 +14,8 @@ pub struct ArithmeticProperties {
     #[doc(alias = "dp4a")]
     pub integer_dot_product: bool,
     /// Whether kernels can convert between `float` and bfloat16, with
-    /// `cl_intel_bfloat16_conversions`.
+    /// `cl_intel_bfloat16_conversions`. Level Zero reports this for a whole driver, so it is `true`
+    /// if any of the driver's devices can.
     #[doc(alias = "bfloat16")]
     pub bf16_conversions: bool,
     /// The atomic operations on `half`.
@@ -44,8 +45,9 @@ pub struct FloatAtomics {
     pub local_min_max: bool,
 }
 
-/// The version of an Intel GPU's design, such as 12.55.8 for an Arc A770 and 20.1.0 for a B580.
-/// `ocloc -device` takes it in that form. A later design has a greater version.
+/// An Intel GPU's IP version, which identifies its hardware design much as CUDA's compute capability
+/// does, such as 12.55.8 for an Arc A770 and 20.1.0 for a B580. `ocloc -device` takes it in that
+/// form. A greater version doesn't imply more features: 12.70 (Meteor Lake) has no matrix units.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -93,7 +95,7 @@ pub struct MatrixShape {
     pub m: u32,
     /// The number of columns. The kernel has to run in sub-groups of this size.
     pub n: u32,
-    /// The number of products that are added to each element.
+    /// The inner dimension, which is the number of products that are added to each element.
     pub k: u32,
 }
 
@@ -119,7 +121,7 @@ pub enum MatrixElement {
     F16,
     /// bfloat16.
     Bf16,
-    /// A `float` of which only the first 10 bits of the fraction count.
+    /// TensorFloat-32, which is a `float` of which only the top 10 bits of the mantissa are used.
     Tf32,
     /// `float`.
     F32,

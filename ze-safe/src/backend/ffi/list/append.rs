@@ -203,7 +203,7 @@ impl CommandList {
     ) -> Result<Vec<u8>> {
         let pointer = |it: &Option<MemoryRange>| it.map_or(ptr::null_mut(), MemoryRange::pointer);
         let buffers: Vec<*mut c_void> = buffers.iter().map(pointer).collect();
-        self.time_unknown_commands()?;
+        self.time_raw_commands()?;
         let call = RawCall {
             list: self.begin_command()?,
             api: self.context.driver.api,

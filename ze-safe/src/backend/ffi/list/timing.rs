@@ -50,8 +50,8 @@ impl CommandList {
         NO_EVENT
     }
 
-    /// Signals the event with a barrier, before commands that other code appends.
-    pub(super) fn time_unknown_commands(&mut self) -> Result<()> {
+    /// Signals the event with a barrier, before the commands that a raw function appends.
+    pub(super) fn time_raw_commands(&mut self) -> Result<()> {
         if self.is_timing()
             && let Timing::Next(event) = mem::replace(&mut self.timing, Timing::SeveralCommands)
         {
