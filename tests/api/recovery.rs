@@ -184,6 +184,8 @@ in_both_modes!(
             skip("only the CPU device checks a kernel's accesses");
             return Ok(());
         }
+        // The report names the device at fault, not that of the newest context.
+        let _newer = gpu.runtime.device(1)?.context()?;
         let data = gpu.context.device_buffer::<u32>(100)?;
         gpu.stream
             .launch(&gpu.kernel(KERNELS, "add")?, 11, (&data.slice(..10)?, 1u32))?;
@@ -191,7 +193,8 @@ in_both_modes!(
             gpu.stream.synchronize(),
             Error::DeviceLost(_),
             "`add`",
-            "40"
+            "40",
+            "ze-cpu 0"
         );
         gpu.runtime.recover()?;
     }

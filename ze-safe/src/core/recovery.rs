@@ -147,7 +147,7 @@ impl RuntimeShared {
             .filter_map(Weak::upgrade)
             .collect();
         for shared in &contexts {
-            self.record_device_for_reports(shared, &new);
+            *new.health.newest_device.lock() = Some(shared.device);
             shared.rebuild(old, cause, &new)?;
         }
         (self.profiles).change_session(&new, || *self.session.write() = Arc::clone(&new));

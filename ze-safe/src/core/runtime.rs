@@ -117,20 +117,12 @@ impl RuntimeShared {
 
     /// Registers a context that has just been created in `session`, so that recoveries rebuild it.
     pub(super) fn register(&self, shared: &Arc<ContextShared>, session: &Session) -> Result<()> {
-        self.record_device_for_reports(shared, session);
+        *session.health.newest_device.lock() = Some(shared.device);
         let mut contexts = self.contexts.lock();
         // If a recovery has already read the list without this context, then `session` has failed,
         // and this check makes the context's creation fail.
         session.check()?;
         push_weak(&mut contexts, Arc::downgrade(shared));
         Ok(())
-    }
-
-    /// Records a context's driver and device, so that the session's crash reports name them.
-    pub(super) fn record_device_for_reports(&self, shared: &ContextShared, session: &Session) {
-        let device = self.inventory.device(shared.device);
-        let driver = &self.inventory.drivers[device.driver as usize];
-        *session.health.driver_and_device.lock() =
-            Some((driver.clone(), device.properties.clone()));
     }
 }

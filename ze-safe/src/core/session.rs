@@ -21,8 +21,8 @@ use super::build_slots::BuildSlots;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
-    Backend, Command, Connector, Inventory, Launch, Op, Reply, Request, Responder, SharedPages,
-    TypedRequest, WaitMode, Work, request,
+    Backend, Command, Connector, DeviceEntry, Inventory, Launch, Op, Reply, Request, Responder,
+    SharedPages, TypedRequest, WaitMode, Work, request,
 };
 use crate::report::{Activity, Health};
 use crate::types::{Error, Id, Point, Result, Span};
@@ -67,6 +67,12 @@ impl Session {
         });
         let inventory = session.request_blocking(request::ListDevices {})?;
         session.pace_devices(&inventory);
+        let with_driver = |it: &DeviceEntry| {
+            let driver = &inventory.drivers[it.driver as usize];
+            (driver.clone(), it.properties.clone())
+        };
+        (session.health.devices)
+            .get_or_init(|| inventory.devices.iter().map(with_driver).collect());
         Ok((session, *inventory))
     }
 

@@ -81,7 +81,7 @@ impl TimelineState {
         let completion = Arc::clone(&self.progress.completion);
         completion.note_reached(seq);
         let journal = &session.health.journal;
-        self.submissions = journal.add_timeline(id, self.label.clone(), completion);
+        self.submissions = journal.add_timeline(id, self.device, self.label.clone(), completion);
     }
 
     /// Whether an upload of `bytes` would be the last one before a marker.

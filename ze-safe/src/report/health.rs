@@ -10,7 +10,7 @@ use super::Activity;
 use super::journal::Journal;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::info::{DeviceProperties, DriverProperties};
-use crate::types::{CrashReport, Error, Id, Latch, Result, push_weak};
+use crate::types::{CrashReport, DeviceId, Error, Id, Latch, Result, push_weak};
 
 /// Whether a backend still works, and if not, the error that it first failed with.
 ///
@@ -27,8 +27,10 @@ pub struct Health {
     /// wake them.
     latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Journal,
-    /// The driver and device to name in reports, which are those of the newest context.
-    pub(crate) driver_and_device: Mutex<Option<(DriverProperties, DeviceProperties)>>,
+    /// Each device with its driver, by the index in its id.
+    pub(crate) devices: OnceLock<Vec<(DriverProperties, DeviceProperties)>>,
+    /// The device of the newest context. A report names it if the failure concerns no timeline.
+    pub(crate) newest_device: Mutex<Option<DeviceId>>,
     /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,
 }
@@ -74,8 +76,11 @@ impl Health {
     /// failed already. Returns the first error, with its report completed.
     pub fn fail(&self, error: Error, activity: Activity) -> Error {
         let complete = || {
-            let subject = self.driver_and_device.lock().clone();
-            let subject = subject.as_ref().map(|(driver, device)| (driver, device));
+            let timeline = self.blamed().or(activity.timeline);
+            let device = timeline.and_then(|id| self.journal.device_of(id));
+            let device = device.or_else(|| *self.newest_device.lock());
+            let subject = device.and_then(|id| self.devices.get()?.get(id.0 as usize));
+            let subject = subject.map(|(driver, device)| (driver, device));
             self.explain(error, subject, &[], |report| {
                 report.ended_session = self.is_session;
                 self.journal.complete(report, activity, self.blamed())

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::profile::short_label;
 use super::{Activity, Completion, Operation};
-use crate::types::{Cause, CrashReport, Id, StreamActivity};
+use crate::types::{Cause, CrashReport, DeviceId, Id, StreamActivity};
 
 /// How many operations a report lists.
 const RECENT: usize = 16;
@@ -40,6 +40,7 @@ struct KnownObjects {
 
 #[derive(Debug)]
 struct TimelineEntry {
+    device: DeviceId,
     label: Option<String>,
     completion: Arc<Completion>,
     submissions: Arc<SubmissionRecord>,
@@ -133,11 +134,13 @@ impl Journal {
     pub(crate) fn add_timeline(
         &self,
         id: Id,
+        device: DeviceId,
         label: Option<String>,
         completion: Arc<Completion>,
     ) -> Arc<SubmissionRecord> {
         let submissions = Arc::default();
         let timeline = TimelineEntry {
+            device,
             label,
             completion,
             former_kernels: FxHashMap::default(),
@@ -145,6 +148,10 @@ impl Journal {
         };
         self.objects.lock().timelines.insert(id, timeline);
         submissions
+    }
+
+    pub(crate) fn device_of(&self, timeline: Id) -> Option<DeviceId> {
+        Some(self.objects.lock().timelines.get(&timeline)?.device)
     }
 
     pub(crate) fn set_label(&self, id: Id, label: String) {
