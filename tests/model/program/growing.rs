@@ -58,7 +58,9 @@ impl Program {
     fn make_growable(&mut self) -> Result<()> {
         let shortest = [0, 0, 0, BOUNDARY - WINDOW / 2][self.rng.usize(..4)];
         let buffer = self.common.context.growable_buffer(shortest + WINDOW);
-        if test_driver() == "old" {
+        if test_driver() == "old"
+            || std::env::var("ZE_SAFE_WITHOUT").is_ok_and(|it| it.contains("virtual-memory"))
+        {
             assert_error!(buffer, Error::Unsupported { .. });
             return Ok(());
         }

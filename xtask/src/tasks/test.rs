@@ -138,6 +138,8 @@ fn without_a_gpu(report: &mut Report) {
                 .arg(path_of("model", &binaries)?)
                 .arg("leak_nothing_in_process")
                 .env("ZE_MODEL_CASES", "2")
+                // Valgrind can't make the second mapping of a page that the CPU device needs for this.
+                .env("ZE_SAFE_WITHOUT", "virtual-memory")
                 .env_remove(TEST_DRIVER)
                 .run()
         });

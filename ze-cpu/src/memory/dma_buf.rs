@@ -3,19 +3,17 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, SealFlags};
 use ze_sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 
 use crate::error::{Error, Result};
+use crate::os::memory_file;
 
 /// Sizes round up to this, as they do for a GPU's memory.
 const PAGE_SIZE: usize = 64 << 10;
 
 pub(crate) fn create(size: usize) -> io::Result<OwnedFd> {
-    let file = fs::memfd_create(
-        c"ze-cpu-dma-buf",
-        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-    )?;
+    let file = OwnedFd::from(memory_file()?);
     fs::ftruncate(&file, size.next_multiple_of(PAGE_SIZE) as u64)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(file)

@@ -3,10 +3,8 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
-
-use rustix::fs::{MemfdFlags, memfd_create};
 
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
@@ -111,8 +109,16 @@ pub(crate) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-fn memory_file() -> io::Result<File> {
-    Ok(memfd_create(c"ze-cpu", MemfdFlags::CLOEXEC)?.into())
+/// Creates an empty file in memory, which can be sealed.
+pub(crate) fn memory_file() -> io::Result<File> {
+    // rustix's function makes Valgrind report an uninitialised value in an optimised build.
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string.
+    match unsafe { libc::memfd_create(c"ze-cpu".as_ptr(), flags) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
+    }
 }
 
 /// # Safety

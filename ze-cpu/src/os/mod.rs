@@ -9,7 +9,7 @@ use std::mem;
 
 use rustix::time::{ClockId, clock_gettime};
 
-pub(crate) use mapping::{Mapping, page_size, zero_lazily};
+pub(crate) use mapping::{Mapping, memory_file, page_size, zero_lazily};
 pub(crate) use output::{write_stderr, write_stdout};
 pub(crate) use shared::{SharedPages, discard_shared, map_file, unmap_shared};
 
