@@ -57,7 +57,8 @@ pub fn init(runtime: Runtime) -> Result<(), InitError> {
 /// # Safety
 /// Every kernel that this process launches through CubeCL has to stay within its buffers, as
 /// [`ze_safe::Spirv::trusted`] requires. That includes checked launches, because CubeCL emits no
-/// bounds checks for them at present.
+/// bounds checks for them at present. A cube count that is in a buffer has to be within the device's
+/// `max_cube_count`.
 ///
 /// # Errors
 /// [`InitError::AlreadyStarted`] if a runtime is already in use.

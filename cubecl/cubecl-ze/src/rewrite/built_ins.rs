@@ -3,15 +3,22 @@
 //! A cube becomes a work-group of one dimension, and a unit computes its position from its index
 //! there. CubeCL expects a plane to hold units with consecutive indices, and OpenCL leaves the
 //! layout of sub-groups in several dimensions to the compiler.
+//!
+//! An indirect launch loads its cube count from the buffer that holds it. To fill in the built-in,
+//! Intel's driver for a B580 would patch the launch command and jump to it. That jump leaves the
+//! ring into which the driver has copied the commands, and the GPU never gets back.
 
 use std::collections::HashMap;
 
 use rspirv::dr::Operand;
-use rspirv::spirv::{BuiltIn, Decoration, Op, StorageClass, Word};
+use rspirv::spirv::{BuiltIn, Decoration, FunctionParameterAttribute, Op, StorageClass, Word};
 
 use super::editor::{Edit, Editor, Operands, Result, Unsupported};
+use super::{Target, parameters};
 
-pub(super) fn lower(editor: &mut Editor, cube_dim: [u32; 3], plane_size: u32) -> Result<()> {
+pub(super) fn lower(editor: &mut Editor, target: Target) -> Result<()> {
+    let (cube_dim, plane_size) = (target.cube_dim, target.plane_size);
+    let count = target.is_indirect.then(|| add_count_parameter(editor));
     // The built-in and the axis that each pointer into the struct stands for.
     let mut pointers = HashMap::new();
     editor.edit(|editor, instruction| match instruction.opcode() {
@@ -34,6 +41,11 @@ pub(super) fn lower(editor: &mut Editor, cube_dim: [u32; 3], plane_size: u32) ->
                 return Ok(Edit::Keep);
             };
             Ok(Edit::Replace(match built_in {
+                BuiltIn::NumWorkgroups if let Some(count) = count => {
+                    let (ty, axis) = (editor.type_of(count), editor.uint(axis));
+                    let pointer = editor.emit(Op::InBoundsPtrAccessChain, ty, &[count, axis]);
+                    editor.emit(Op::Load, instruction.ty(), &[pointer])
+                }
                 BuiltIn::NumWorkgroups | BuiltIn::WorkgroupId => load_axis(editor, built_in, axis),
                 BuiltIn::LocalInvocationIndex => load_axis(editor, BuiltIn::LocalInvocationId, 0),
                 BuiltIn::LocalInvocationId => position_in_cube(editor, cube_dim, axis),
@@ -53,6 +65,15 @@ pub(super) fn lower(editor: &mut Editor, cube_dim: [u32; 3], plane_size: u32) ->
         }
         _ => Ok(Edit::Keep),
     })
+}
+
+fn add_count_parameter(editor: &mut Editor) -> Word {
+    let uint = editor.int_type(32);
+    let pointer = editor.pointer_type(StorageClass::CrossWorkgroup, uint);
+    let parameter = parameters::add_parameter(editor, pointer);
+    let read_only = FunctionParameterAttribute::NoWrite.into();
+    editor.decorate(parameter, Decoration::FuncParamAttr, read_only);
+    parameter
 }
 
 fn position_in_cube(editor: &mut Editor, cube_dim: [u32; 3], axis: u32) -> Word {

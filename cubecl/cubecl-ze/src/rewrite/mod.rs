@@ -36,6 +36,8 @@ pub(crate) struct Target<'a> {
     pub cube_dim: [u32; 3],
     pub plane_size: u32,
     pub has_matrix_units: bool,
+    /// Whether the cube count is in a buffer, which then is the kernel's first parameter.
+    pub is_indirect: bool,
     /// The number of buffers that the kernel takes.
     pub buffers: usize,
     /// How many 64-bit words the parameter with the tensors' shapes and strides has to hold.
@@ -61,7 +63,7 @@ pub(crate) fn rewrite(module: Module, target: Target) -> Result<Rewritten, Unsup
     let editor = &mut Editor::new(module)?;
 
     // These read Vulkan's decorations, and the last of them removes those.
-    built_ins::lower(editor, target.cube_dim, target.plane_size)?;
+    built_ins::lower(editor, target)?;
     let mut shared_bytes = shared_memory::merge(editor)?;
     let parameters = parameters::declare(editor, target.buffers, target.shape_words)?;
     pointers::lower(editor)?;
@@ -70,7 +72,7 @@ pub(crate) fn rewrite(module: Module, target: Target) -> Result<Rewritten, Unsup
     shared_bytes = shared_bytes.saturating_add(matrices::lower(editor, target)?);
     bfloat16::emulate(editor)?;
     math::lower(editor)?;
-    planes::lower(editor, target.plane_size)?;
+    planes::lower(editor, target)?;
     barriers::lower(editor)?;
 
     Ok(Rewritten {

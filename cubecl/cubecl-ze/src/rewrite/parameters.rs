@@ -139,7 +139,7 @@ impl Info {
     }
 }
 
-fn add_parameter(editor: &mut Editor, ty: Word) -> Word {
+pub(super) fn add_parameter(editor: &mut Editor, ty: Word) -> Word {
     let parameter = editor.new_value(Op::FunctionParameter, ty, Vec::new());
     let id = parameter.result();
     editor.module.functions[0].parameters.push(parameter);

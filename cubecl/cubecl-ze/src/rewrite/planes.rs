@@ -6,21 +6,22 @@
 use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{BuiltIn, Op, Word};
 
-use super::built_ins;
 use super::editor::{Edit, Editor, Operands, Result};
 use super::types::Type;
+use super::{Target, built_ins};
 
-pub(super) fn lower(editor: &mut Editor, plane_size: u32) -> Result<()> {
+pub(super) fn lower(editor: &mut Editor, target: Target) -> Result<()> {
     editor.edit(|editor, instruction| {
         let (op, value_position) = match instruction.opcode() {
-            op @ (Op::GroupNonUniformBroadcast | Op::GroupNonUniformShuffle) => {
+            op @ Op::GroupNonUniformBroadcast => {
                 instruction.operands[2] = Operand::IdRef(editor.resize(instruction.id(2), 32));
                 (op, 1)
             }
-            Op::GroupNonUniformShuffleUp
+            Op::GroupNonUniformShuffle
+            | Op::GroupNonUniformShuffleUp
             | Op::GroupNonUniformShuffleDown
             | Op::GroupNonUniformShuffleXor => {
-                let source = source_unit(editor, instruction, plane_size);
+                let source = source_unit(editor, instruction, target);
                 instruction.operands[2] = Operand::IdRef(source);
                 (Op::GroupNonUniformShuffle, 1)
             }
@@ -44,18 +45,22 @@ pub(super) fn is_arithmetic(op: Op) -> bool {
     (Op::GroupNonUniformIAdd as u32..=Op::GroupNonUniformFMax as u32).contains(&(op as u32))
 }
 
-/// Emits the index of the unit that a relative shuffle reads from.
-fn source_unit(editor: &mut Editor, shuffle: &Instruction, plane_size: u32) -> Word {
+/// Emits the index of the unit that a shuffle reads from.
+fn source_unit(editor: &mut Editor, shuffle: &Instruction, target: Target) -> Word {
     let uint = editor.int_type(32);
     let own = built_ins::load(editor, BuiltIn::SubgroupLocalInvocationId, uint);
-    let distance = editor.resize(shuffle.id(2), 32);
-    let op = match shuffle.opcode() {
-        Op::GroupNonUniformShuffleUp => Op::ISub,
-        Op::GroupNonUniformShuffleDown => Op::IAdd,
-        _ => Op::BitwiseXor,
+    let operand = editor.resize(shuffle.id(2), 32);
+    let source = match shuffle.opcode() {
+        Op::GroupNonUniformShuffleUp => editor.emit(Op::ISub, uint, &[own, operand]),
+        Op::GroupNonUniformShuffleDown => editor.emit(Op::IAdd, uint, &[own, operand]),
+        Op::GroupNonUniformShuffleXor => editor.emit(Op::BitwiseXor, uint, &[own, operand]),
+        _ => operand,
     };
-    let source = editor.emit(op, uint, &[own, distance]);
-    let plane_size = editor.uint(plane_size);
+    // A cube's last plane may not be full.
+    let plane_size = match target.units().is_multiple_of(target.plane_size) {
+        true => editor.uint(target.plane_size),
+        false => built_ins::load(editor, BuiltIn::SubgroupSize, uint),
+    };
     let is_inside = editor.compare(Op::ULessThan, source, plane_size);
     editor.emit(Op::Select, uint, &[is_inside, source, own])
 }

@@ -2,19 +2,20 @@
 //! CubeCL's IR, before that is compiled.
 //!
 //! SPIR-V's integers have no sign, so to translate a cast `cubecl-spirv` looks up the last type that
-//! the operand had. That goes wrong in three cases:
+//! the operand had. That goes wrong in four cases:
 //!
 //! - The read of a scalar argument has none, so an `i32` of -1 becomes 4294967295.0.
 //! - A cast that only changes the sign is dropped, and its operand takes over its type. After
 //!   `x as u32`, `x as i64` extends with zeros.
 //! - `cubecl-spirv` adds such a cast itself, to count the bits of an `i8` or an `i16`.
+//! - It adds more when it expands saturating arithmetic, `dp4a` and the powers of integers.
 //!
 //! So this gives those casts operands of their own, by adding two operations that cancel out. The
 //! driver's compiler removes them again.
 
 use cubecl_core::ir::dialect::bitwise::BitwiseNotOp;
 use cubecl_core::ir::dialect::general::{CastOp, ReadScalarOp, ReinterpretCastOp};
-use cubecl_core::ir::dialect::math::SNegOp;
+use cubecl_core::ir::dialect::math::{Dp4aOp, PowiOp, SNegOp, SaturatingSAddOp, SaturatingSSubOp};
 use cubecl_core::ir::interfaces::TypedExt;
 use cubecl_core::ir::prelude::{
     Context, Op, Operation, OperationPtrExt, Ptr, Value, visit_all_ops_of_type,
@@ -38,14 +39,25 @@ pub(crate) fn protect_signs(kernel: &KernelDefinition) {
             [cast.operand(context, 0), cast.result(context)].map(|it| integer(context, it));
         match (from, to) {
             (Some(from), Some(to)) if from.bytes == to.bytes && from.is_signed != to.is_signed => {
-                apply_to_operand(context, cast, INVERT);
+                apply_to_operand(context, cast, 0, INVERT);
                 apply_to_result(context, cast, INVERT);
             }
             (Some(from), _) if from.is_signed && from.bytes < 4 => {
-                apply_to_operand(context, cast, NEGATE);
-                apply_to_operand(context, cast, NEGATE);
+                apply_to_operand(context, cast, 0, NEGATE);
+                apply_to_operand(context, cast, 0, NEGATE);
             }
             _ => {}
+        }
+    }
+    let mut expanded = find::<PowiOp>(context, module);
+    expanded.retain(|power| integer(context, power.result(context)).is_some());
+    expanded.extend(find::<SaturatingSAddOp>(context, module));
+    expanded.extend(find::<SaturatingSSubOp>(context, module));
+    expanded.extend(find::<Dp4aOp>(context, module));
+    for operation in expanded {
+        for position in [0, 1] {
+            apply_to_operand(context, operation, position, INVERT);
+            apply_to_operand(context, operation, position, INVERT);
         }
     }
     for read in find::<ReadScalarOp>(context, module) {
@@ -78,8 +90,13 @@ fn integer(context: &Context, value: Value) -> Option<Integer> {
     })
 }
 
-fn apply_to_operand(context: &mut Context, operation: Ptr<Operation>, unary: Unary) {
-    let operand = operation.operand(context, 0);
+fn apply_to_operand(
+    context: &mut Context,
+    operation: Ptr<Operation>,
+    position: usize,
+    unary: Unary,
+) {
+    let operand = operation.operand(context, position);
     let added = unary(context, operand);
     added.insert_before(context, operation);
     let changed = added.result(context);

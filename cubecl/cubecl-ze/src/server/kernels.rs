@@ -41,7 +41,7 @@ pub(super) struct Compiled {
     buffers: usize,
     vulkan: Arc<Module>,
     /// Shapes are passed by value, and CubeCL doesn't fix their number when it compiles. So a launch
-    /// with more of them than any before needs another build.
+    /// with more of them than any before needs another build. So does the first indirect launch.
     builds: Vec<Build>,
 }
 
@@ -49,6 +49,7 @@ pub(super) struct Compiled {
 pub(super) struct Build {
     pub kernel: ze_safe::Kernel,
     pub parameters: Parameters,
+    is_indirect: bool,
 }
 
 impl Compiled {
@@ -85,11 +86,13 @@ impl Compiled {
     pub fn build(
         &mut self,
         shape_words: usize,
+        is_indirect: bool,
         stream: &Stream,
         utilities: &ServerUtilities,
     ) -> Result<&Build, LaunchError> {
         let has_room = |build: &Build| !(1..shape_words).contains(&build.parameters.shape_words);
-        if let Some(position) = self.builds.iter().position(has_room) {
+        let fits = |build: &Build| build.is_indirect == is_indirect && has_room(build);
+        if let Some(position) = self.builds.iter().position(fits) {
             return Ok(&self.builds[position]);
         }
         let (name, device) = (&self.name, &utilities.properties);
@@ -98,6 +101,7 @@ impl Compiled {
             cube_dim: self.cube_dim,
             plane_size: device.hardware.plane_size_max,
             has_matrix_units: !device.features.matmul.cmma.is_empty(),
+            is_indirect,
             buffers: self.buffers,
             shape_words: shape_words.max(1).next_multiple_of(SHAPE_WORDS_STEP),
         };
@@ -114,7 +118,8 @@ impl Compiled {
                 backtrace,
             }));
         }
-        self.check_argument_size(rewritten.parameters, stream)?;
+        let buffers = self.buffers + usize::from(is_indirect);
+        self.check_argument_size(buffers, rewritten.parameters, stream)?;
 
         let logger = &utilities.logger;
         if logger.compilation_source_activated() {
@@ -130,11 +135,20 @@ impl Compiled {
             .and_then(|spirv| stream.context().module(&spirv)?.kernel(name))
             .map_err(|error| errors::from_build(stream, name, error))?;
         let parameters = rewritten.parameters;
-        Ok(self.builds.push_mut(Build { kernel, parameters }))
+        Ok(self.builds.push_mut(Build {
+            kernel,
+            parameters,
+            is_indirect,
+        }))
     }
 
-    fn check_argument_size(&self, sizes: Parameters, stream: &Stream) -> Result<(), LaunchError> {
-        let bytes = (self.buffers + sizes.scalar_words + sizes.shape_words) * size_of::<u64>();
+    fn check_argument_size(
+        &self,
+        buffers: usize,
+        sizes: Parameters,
+        stream: &Stream,
+    ) -> Result<(), LaunchError> {
+        let bytes = (buffers + sizes.scalar_words + sizes.shape_words) * size_of::<u64>();
         let device = stream.context().device();
         let max = device.properties().module.max_arguments_size as usize;
         if bytes <= max {

@@ -6,11 +6,44 @@ use cubecl_environment::collections::hash_map::Entry;
 use cubecl_server::dry_run::LaunchMode;
 use cubecl_server::id::KernelId;
 use cubecl_server::kernel::{BufferIOAttr, CubeKernel};
-use cubecl_server::server::{CubeCount, KernelArguments, ServerError};
-use ze_safe::{Arg, Grid};
+use cubecl_server::server::{BufferBinding, CubeCount, KernelArguments, ServerError};
+use ze_safe::typed::Timed;
+use ze_safe::{Arg, Buffer, Enqueue, Grid, Kernel};
 
 use super::kernels::Compiled;
 use super::{ZeServer, errors};
+
+/// How many cubes a launch has along each axis.
+enum Count {
+    Known([u32; 3]),
+    /// The device reads them from this buffer, which is also the kernel's first argument.
+    Indirect(Buffer<u32>),
+}
+
+impl Count {
+    fn buffer(&self) -> Option<&Buffer<u32>> {
+        match self {
+            Self::Known(_) => None,
+            Self::Indirect(buffer) => Some(buffer),
+        }
+    }
+
+    fn launch<E: Enqueue>(
+        &self,
+        mut stream: E,
+        kernel: &Kernel,
+        units: usize,
+        arguments: Vec<Arg<'_>>,
+    ) -> ze_safe::Result<E::Launched> {
+        match self {
+            Self::Known(count) => {
+                let grid = Grid::groups(count.map(|it| it as usize), [units, 1, 1]);
+                stream.launch(kernel, grid, arguments)
+            }
+            Self::Indirect(count) => stream.launch_indirect(kernel, count, units, arguments),
+        }
+    }
+}
 
 impl ZeServer {
     /// Compiles and launches a kernel. A failure is left on the buffers that it would have written.
@@ -23,7 +56,11 @@ impl ZeServer {
     ) {
         self.notice_recovery();
         let id = kernel.id();
-        let compiled = self.compile(kernel, &id, &arguments);
+        let count_buffer = match &count {
+            CubeCount::Dynamic(binding) => Some(binding),
+            CubeCount::Static(..) => None,
+        };
+        let compiled = self.compile(kernel, &id, &arguments, count_buffer.is_some());
         // A dry run only compiles, and writes nothing even if that fails.
         if mode.is_skipped() {
             if let Err(error) = compiled {
@@ -37,18 +74,15 @@ impl ZeServer {
         };
         let io = io.as_deref();
 
-        let count_buffer = match &count {
-            CubeCount::Dynamic(binding) => Some(binding),
-            CubeCount::Static(..) => None,
-        };
         let inputs = arguments.buffers_read(io).chain(count_buffer);
         let outputs = arguments.buffers_written(io);
         if let Some(error) = self.memory.pass_on_failure(&id, inputs, outputs) {
             return self.profiles.add_failure(&error);
         }
-        let result = self.resolve(&count).and_then(|count| {
-            if !count.contains(&0) {
-                self.submit(&id, count, &mut arguments)?;
+        let count = self.resolve(&count, arguments.buffers_written(io));
+        let result = count.and_then(|count| {
+            if !matches!(count, Count::Known(count) if count.contains(&0)) {
+                self.submit(&id, &count, &mut arguments)?;
                 for output in arguments.buffers_written(io) {
                     self.memory.mark_written(output, output.size_in_used());
                 }
@@ -66,6 +100,7 @@ impl ZeServer {
         kernel: &dyn CubeKernel,
         id: &KernelId,
         arguments: &KernelArguments,
+        is_indirect: bool,
     ) -> Result<Option<Arc<[BufferIOAttr]>>, ServerError> {
         let compiled = match self.kernels.entry(id.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
@@ -73,35 +108,56 @@ impl ZeServer {
                 entry.insert(Compiled::new(kernel, id, &self.utilities.properties)?)
             }
         };
-        compiled.build(shape_words(arguments), &self.stream, &self.utilities)?;
+        compiled.build(
+            shape_words(arguments),
+            is_indirect,
+            &self.stream,
+            &self.utilities,
+        )?;
         Ok(compiled.io.clone())
     }
 
-    /// Reads back a count that is in a buffer. An indirect launch would hide whether it is zero, in
-    /// which case the outputs keep their failures, and couldn't check it against the device's limits.
-    fn resolve(&mut self, count: &CubeCount) -> Result<[u32; 3], ServerError> {
-        let buffer = match count {
-            &CubeCount::Static(x, y, z) => return Ok([x, y, z]),
-            CubeCount::Dynamic(binding) => self.memory.buffer(binding)?,
+    /// Leaves a count that is in a buffer to the device, except in two cases, where it is read back.
+    /// An output may carry a failure, which only a count above zero clears. Or the kernel may write
+    /// the count's own tensor, and so change the count that its other units load.
+    fn resolve<'a>(
+        &mut self,
+        count: &CubeCount,
+        mut outputs: impl Iterator<Item = &'a BufferBinding>,
+    ) -> Result<Count, ServerError> {
+        let binding = match count {
+            &CubeCount::Static(x, y, z) => return Ok(Count::Known([x, y, z])),
+            CubeCount::Dynamic(binding) => binding,
         };
+        let buffer = self.memory.buffer(binding)?.slice(..size_of::<[u32; 3]>());
+        let buffer = buffer.and_then(|it| it.cast()).map_err(|error| {
+            errors::generic(format!("a cube count has to be three `u32`s: {error}"))
+        })?;
+        let is_count = |output: &BufferBinding| output.memory.id() == binding.memory.id();
+        if !outputs.any(|it| is_count(it) || self.memory.failure(it).is_some()) {
+            return Ok(Count::Indirect(buffer));
+        }
         let mut count = [0; 3];
-        let bytes = bytemuck::bytes_of_mut(&mut count);
-        (buffer.slice(..bytes.len()))
-            .and_then(|buffer| self.stream.read(&buffer, bytes))
-            .map_err(|error| errors::from_stream(&self.stream, error))?;
-        Ok(count)
+        let read = self.stream.read(&buffer, &mut count);
+        read.map_err(|error| errors::from_stream(&self.stream, error))?;
+        Ok(Count::Known(count))
     }
 
     fn submit(
         &mut self,
         id: &KernelId,
-        count: [u32; 3],
+        count: &Count,
         arguments: &mut KernelArguments,
     ) -> Result<(), ServerError> {
         let compiled = self.kernels.get_mut(id).expect("it has just been compiled");
         let units = compiled.cube_dim.iter().product::<u32>() as usize;
-        let grid = Grid::groups(count.map(|it| it as usize), [units, 1, 1]);
-        let build = compiled.build(shape_words(arguments), &self.stream, &self.utilities)?;
+        let is_indirect = count.buffer().is_some();
+        let build = compiled.build(
+            shape_words(arguments),
+            is_indirect,
+            &self.stream,
+            &self.utilities,
+        )?;
 
         let buffers = arguments.buffers().map(|it| self.memory.buffer(it));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
@@ -111,12 +167,14 @@ impl ZeServer {
         let by_value = <[_; 2]>::from(info.split_at(scalars)).into_iter();
         let by_value = by_value.filter(|words| !words.is_empty());
         let by_value = by_value.map(|words| Arg::bytes(bytemuck::cast_slice(words)));
-        let arguments = Vec::from_iter(buffers.iter().map(Arg::from).chain(by_value));
+        let count_buffer = count.buffer().map(Arg::from).into_iter();
+        let buffers = count_buffer.chain(buffers.iter().map(Arg::from));
+        let arguments = Vec::from_iter(buffers.chain(by_value));
 
         let launched = match self.profiles.is_timing() {
-            true => (self.stream.launch_timed(&build.kernel, grid, arguments))
+            true => (count.launch(Timed(&self.stream), &build.kernel, units, arguments))
                 .map(|event| self.profiles.add_launch(event)),
-            false => self.stream.launch(&build.kernel, grid, arguments),
+            false => count.launch(&self.stream, &build.kernel, units, arguments),
         };
         launched.map_err(|error| errors::from_stream(&self.stream, error))
     }

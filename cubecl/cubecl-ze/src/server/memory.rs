@@ -138,7 +138,7 @@ impl Memory {
         self.failures.reports(bindings.filter_map(claim))
     }
 
-    fn failure(&self, binding: &BufferBinding) -> Option<FailureId> {
+    pub fn failure(&self, binding: &BufferBinding) -> Option<FailureId> {
         if self.failures.is_empty() {
             return None;
         }

@@ -1,12 +1,16 @@
 //! Crashes, and what comes back from them.
 
+use std::sync::atomic::Ordering;
+
 use cubecl::bytes::Bytes;
 use cubecl::future::block_on;
 use cubecl::prelude::*;
 use rustix::process::Signal;
 use ze_safe::{Cause, Error};
 
-use crate::{Device, ONE_CUBE, assert_mentions, is_on_a_card, signal_the_worker, slice};
+use crate::{
+    BREAK_THE_COMPILER, Device, ONE_CUBE, assert_mentions, is_on_a_card, signal_the_worker, slice,
+};
 
 /// Kills the worker, and waits until the client has noticed.
 fn crash(device: &Device) {
@@ -62,6 +66,54 @@ fn an_overrun_names_its_kernel() {
     assert!(error.is_device_poisoned());
     assert_mentions(&error, "kernel `write_past_the_end");
     assert_mentions(&error, "write of 4 bytes at offset 12");
+}
+
+#[test]
+fn a_crash_of_the_compiler_spoils_only_that_kernel() {
+    #[cube(launch)]
+    fn unlucky(output: &mut [u32]) {
+        output[0] = 13;
+    }
+
+    if is_on_a_card() {
+        return println!("skipped: only the CPU device injects faults");
+    }
+    let device = Device::get();
+    let launch = |output| unlucky::launch(&device, ONE_CUBE, CubeDim::new_single(), output);
+    // Only `unlucky` is left to build, and a recovery ends the present build worker.
+    device.increment(&device.upload(&[0u32]), &device.empty(4));
+    crash(&device);
+    cubecl_ze::recover().unwrap();
+    BREAK_THE_COMPILER.store(true, Ordering::Relaxed);
+
+    let [kept, spoilt, derived, other] = [1u32, 2, 3, 4].map(|it| device.upload(&[it]));
+    launch(slice::<u32>(&spoilt));
+    device.increment(&spoilt, &derived);
+    device.increment(&kept, &other);
+    for tensor in [&spoilt, &derived] {
+        let error = device.download::<u32>(tensor).unwrap_err();
+        assert!(!error.is_device_poisoned(), "{error}");
+        for words in ["kernel `unlucky", "SIGSEGV", "zeModuleCreate"] {
+            assert_mentions(&error, words);
+        }
+    }
+    assert_eq!(device.download::<u32>(&other).unwrap(), [2]);
+    cubecl_ze::runtime().unwrap().health().unwrap();
+
+    // The next launch builds the kernel again, in a new build worker.
+    launch(slice::<u32>(&spoilt));
+    assert_eq!(device.download::<u32>(&spoilt).unwrap(), [13]);
+}
+
+#[test]
+fn a_count_that_was_lost_spoils_the_outputs() {
+    let device = Device::get();
+    let count = device.upload(&[1u32; 3]);
+    crash(&device);
+    cubecl_ze::recover().unwrap();
+    let output = device.upload(&[0u32; 4]);
+    crate::counts::launch(&device, &count, &output);
+    assert_mentions(&device.download::<u32>(&output).unwrap_err(), "checkpoint");
 }
 
 #[test]

@@ -94,6 +94,30 @@ fn a_cast_extends_by_the_sign_of_its_own_operand() {
 }
 
 #[test]
+fn an_operation_that_cubecl_expands_leaves_its_operands_signed() {
+    #[cube(launch)]
+    fn compute(input: &[i32], output: &mut [i64]) {
+        let (a, b, c, d) = (input[0], input[1], input[2], input[3]);
+        let (e, f, g) = (input[4], input[5], input[6]);
+        output[0] = a.saturating_add(b) as i64;
+        output[1] = c.saturating_sub(d) as i64;
+        output[2] = dp4a(e, f, 0) as i64;
+        output[3] = Powi::powi(g, input[7]) as i64;
+        output[4] = a as i64 + b as i64 + c as i64 + d as i64;
+        output[5] = e as i64 + f as i64 + g as i64;
+        output[6] = i64::cast_from(f32::new(0.5).powi(a));
+    }
+
+    let device = Device::get();
+    let input = device.upload(&[-1i32, -2, -3, -4, -5, -6, -7, 3]);
+    let output = device.empty(56);
+    let (input, arg) = (slice::<i32>(&input), slice::<i64>(&output));
+    compute::launch(&device, ONE_CUBE, CubeDim::new_single(), input, arg);
+    let expected = [-3, 1, 33, -343, -10, -18, 2];
+    assert_eq!(device.download::<i64>(&output).unwrap(), expected);
+}
+
+#[test]
 fn a_nan_is_unequal_to_itself() {
     #[cube(launch)]
     fn differ(input: &[f32], output: &mut [u32]) {
@@ -135,6 +159,34 @@ fn a_plane_holds_consecutive_units_and_shuffles_within_itself() {
         let up = if unit % 32 < 3 { unit } else { unit - 3 };
         let down = if unit % 32 > 28 { unit } else { unit + 3 };
         [up, down, 1 - unit % 2]
+    });
+    assert_eq!(
+        device.download::<u32>(&output).unwrap(),
+        Vec::from_iter(expected)
+    );
+}
+
+#[test]
+fn a_shuffle_from_a_unit_that_does_not_exist_gives_the_own_value() {
+    #[cube(launch)]
+    fn shuffle(output: &mut [u32]) {
+        let first = 3 * UNIT_POS as usize;
+        output[first] = plane_shuffle(UNIT_POS, UNIT_POS_PLANE + 2);
+        output[first + 1] = plane_shuffle_down(UNIT_POS, 2);
+        output[first + 2] = plane_shuffle_xor(UNIT_POS, 2);
+    }
+
+    let device = Device::get();
+    let output = device.empty(38 * 12);
+    shuffle::launch(
+        &device,
+        ONE_CUBE,
+        CubeDim::new_1d(38),
+        slice::<u32>(&output),
+    );
+    let expected = (0..38).flat_map(|unit| {
+        let exists = |source| source < 38 && source / 32 == unit / 32;
+        [unit + 2, unit + 2, unit ^ 2].map(|source| if exists(source) { source } else { unit })
     });
     assert_eq!(
         device.download::<u32>(&output).unwrap(),

@@ -1,6 +1,7 @@
 //! Tests of what CubeCL's own suites don't cover. They run on the CPU device, or on a virtual card
 //! under `cargo xtask with-card`.
 
+mod counts;
 mod crashes;
 mod kernels;
 mod matrices;
@@ -8,6 +9,7 @@ mod server;
 
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::{env, fs};
 
@@ -15,6 +17,9 @@ use cubecl::prelude::*;
 use cubecl::server::{Handle, ServerError};
 use rustix::process::{Pid, Signal, kill_process};
 use ze_safe::DriverChoice;
+
+/// Makes the compiler crash at its first build in the next build worker, on the CPU device.
+static BREAK_THE_COMPILER: AtomicBool = AtomicBool::new(false);
 
 /// A client that no other test is using. The tests share one driver, which some of them kill.
 struct Device {
@@ -42,7 +47,11 @@ impl Device {
             };
             _ = fs::remove_dir_all(cache_folder());
             let builder = ze_isolate::Builder::new().driver(driver);
-            let builder = builder.cache(Some(cache_folder()));
+            let builder = builder.cache(Some(cache_folder())).on_start(|start| {
+                if start.is_for_builds() && BREAK_THE_COMPILER.swap(false, Ordering::Relaxed) {
+                    start.env("ZE_CPU_FAULTS", "zeModuleCreate=segv");
+                }
+            });
             cubecl_ze::init(builder.spawn().unwrap()).unwrap();
         });
         cubecl_ze::recover().unwrap();
