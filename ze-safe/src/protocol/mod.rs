@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Every message is plain data, so that it can be sent to a worker process. It names objects by
-//! [`Id`](crate::types::Id)s that the core picks. A [`Command`] gets no reply, and a [`Request`]
+//! [`Id`]s that the core picks. A [`Command`] gets no reply, and a [`Request`]
 //! gets a [`Reply`]. Both take effect in the order in which they are sent.
 //!
 //! # Terms
@@ -37,6 +37,7 @@ mod raw_function;
 pub mod request;
 pub(crate) mod reservation;
 mod shared_file;
+mod step;
 
 use std::fmt::Debug;
 use std::ptr::NonNull;
@@ -46,9 +47,7 @@ use std::time::Instant;
 
 pub(crate) use arguments::BoundArgument;
 pub use arguments::{Argument, ArgumentWriter, Arguments, PackedArgument};
-pub use command::{
-    Access, Command, DerivedList, Launch, LaunchExtras, Mode, Op, Pitch, Shape, Step, Work,
-};
+pub use command::{Command, DerivedList, Op, Work};
 pub use descriptor::Descriptor;
 pub use inventory::{DeviceEntry, DeviceFeatures, Inventory};
 pub(crate) use migration::{MigrationGuard, lock_migration};
@@ -56,6 +55,7 @@ pub use raw_function::{RawFunction, anchor};
 pub use request::{Memory, Reply, ReplyKind, Request, TimelineKind, TypedRequest};
 pub use shared_file::SharedFile;
 pub(crate) use shared_file::SharedPages;
+pub use step::{Access, Launch, LaunchExtras, Mode, Pitch, Shape, Step};
 
 use crate::report::Health;
 use crate::types::{Error, Id, Point, Result, Span};
