@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ze_safe::{Engine, Error, Grid, Overwrite};
+use ze_safe::typed::Timed;
+use ze_safe::{Engine, Enqueue, Error, Grid, Overwrite};
 use ze_workspace::{Gpu, assert_error, in_both_modes, stall_worker};
 
 use crate::KERNELS;
@@ -66,6 +67,25 @@ in_both_modes!(
         gpu.stream
             .launch_indirect(&add, &counts, 2, (&data, 100u32))?;
         gpu.assert_values(&copier.download(&data)?, &[1, 21, 20, 20, 20, 10, 10, 0]);
+    }
+
+    fn indirect_launch_shows_its_counts_to_the_kernel(gpu: &Gpu) {
+        let kernel = gpu.kernel("api/counts", "add_grid_size")?;
+        let (counts, out) = (
+            gpu.stream.upload(&[3u32, 2, 1])?,
+            gpu.context.device_buffer::<u32>(3)?,
+        );
+        for _ in 0..3 {
+            for _ in 0..3 {
+                gpu.stream.launch_indirect(&kernel, &counts, 4, (&out,))?;
+            }
+            let timed = Timed(&gpu.stream).launch_indirect(&kernel, &counts, 4, (&out,))?;
+            assert!(timed.elapsed()? < Duration::from_secs(60));
+        }
+        let mut recorder = gpu.context.recorder();
+        recorder.launch_indirect(&kernel, &counts, 4, (&out,))?;
+        gpu.context.queue()?.submit(&recorder.finish()?)?;
+        gpu.assert_values(&gpu.stream.download(&out)?, &[39, 26, 156]);
     }
 
     fn indirect_launch_has_three_dimensions_and_counts_in_any_memory(gpu: &Gpu) {

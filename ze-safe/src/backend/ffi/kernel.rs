@@ -229,20 +229,19 @@ impl Kernel {
         counts: MemoryRange,
         event: Option<&Event>,
     ) -> Result<()> {
-        let (kernel, handle, counts) = (
-            self.handle.0,
-            list.begin_command()?,
-            counts.pointer().cast(),
-        );
-        let (event, none) = (list.signal_handle(event), ptr::null_mut());
-        // SAFETY: as in `launch`. A `MemoryRange` is the driver's own memory, as this call requires.
-        unsafe {
-            call!(
-                self.driver,
-                zeCommandListAppendLaunchKernelIndirect(handle, kernel, counts, event, 0, none)
-            )
-        }
-        .ok()
+        let (kernel, counts) = (self.handle.0, counts.pointer().cast());
+        list.append_indirect(event, |list, event| {
+            let handle = list.begin_command()?;
+            let (event, none) = (list.signal_handle(event), ptr::null_mut());
+            // SAFETY: as in `launch`. A `MemoryRange` is the driver's own memory, as this call requires.
+            unsafe {
+                call!(
+                    self.driver,
+                    zeCommandListAppendLaunchKernelIndirect(handle, kernel, counts, event, 0, none)
+                )
+            }
+            .ok()
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod append;
 mod destroy;
 mod mutable;
 mod timing;
+mod wrapped;
 
 use std::ptr;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(super) use destroy::ListOwner;
 pub(crate) use mutable::{CommandId, Mutations};
 pub(super) use mutable::{SetRecordedBounds, find_set_recorded_bounds};
 use timing::Timing;
+use wrapped::Wrappers;
 use ze_sys::*;
 
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
@@ -43,6 +45,8 @@ pub(crate) struct CommandList {
     /// Whether a command has been appended since [`wait`](Self::wait) last saw the list finish.
     needs_synchronize: bool,
     timing: Timing,
+    is_immediate: bool,
+    wrappers: Option<Box<Wrappers>>,
     owner: Arc<ListOwner>,
 }
 
@@ -67,7 +71,9 @@ impl CommandList {
             )
         })?;
         let is_slow = !context.capabilities().quick_destroy;
-        Ok(Self::new(context, device, group, handle, is_slow))
+        let mut list = Self::new(context, device, group, handle, is_slow);
+        list.is_immediate = true;
+        Ok(list)
     }
 
     /// Creates a list that is recorded and then submitted to a queue. It may be mutable only if the
@@ -126,6 +132,8 @@ impl CommandList {
             needs_barrier: false,
             needs_synchronize: false,
             timing: Timing::Off,
+            is_immediate: false,
+            wrappers: None,
         }
     }
 

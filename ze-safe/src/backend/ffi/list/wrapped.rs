@@ -1,0 +1,89 @@
+//! Runs an indirect launch on an immediate list by wrapping it in a recorded list.
+//!
+//! If the kernel reads its number of groups, Intel's driver emits commands that patch the launch and
+//! then jump to it by its address. With direct submission, the driver copies an immediate list's
+//! commands elsewhere without correcting that address, and the GPU loops for ever. A recorded list is
+//! never copied.
+
+use std::collections::VecDeque;
+
+use super::super::{Event, EventKind, EventPool};
+use super::CommandList;
+use crate::types::{Engine, Error, Result};
+
+/// The recorded lists of one immediate list. There is one for each launch that has not finished.
+pub(super) struct Wrappers {
+    /// Each list with the event that follows it, oldest first.
+    submitted: VecDeque<(CommandList, Event)>,
+    /// Those whose submission failed. The driver may still run them, so they are never reused.
+    refused: Vec<(CommandList, Event)>,
+    events: EventPool,
+}
+
+impl CommandList {
+    /// Calls `append` to add an indirect launch that signals `event`, either to this list or to a
+    /// recorded list that this one then runs.
+    pub(in super::super) fn append_indirect(
+        &mut self,
+        event: Option<&Event>,
+        append: impl FnOnce(&mut Self, Option<&Event>) -> Result<()>,
+    ) -> Result<()> {
+        if !self.is_immediate || !self.device.is_intel_gpu() {
+            return append(self, event);
+        }
+        if !self.context.capabilities().batches {
+            // The drivers of that age use direct submission only under xe.
+            return match self.device.eviction_unbinds {
+                false => append(self, event),
+                true => Err(Error::unsupported(
+                    "an indirect launch on a stream under the xe driver",
+                    "a driver of Level Zero 1.9 or later; without that, record the launch in a list",
+                )),
+            };
+        }
+        let (mut wrapper, end) = self.take_wrapper()?;
+        append(&mut wrapper, None)?;
+        wrapper.close()?;
+        // SAFETY: the wrapper is closed and idle, and is for this device's compute engine, which is
+        // the only one that gets launches. It is kept below, and reset only after `end`.
+        let mut outcome = unsafe { self.run_list(&wrapper, event.unwrap_or(&end)) };
+        if outcome.is_ok() && event.is_some() {
+            outcome = self.barrier(Some(&end));
+        }
+        match outcome {
+            Ok(()) => self.wrappers().submitted.push_back((wrapper, end)),
+            Err(_) => self.wrappers().refused.push((wrapper, end)),
+        }
+        outcome
+    }
+
+    /// Returns an empty recorded list, and an event that isn't signalled.
+    fn take_wrapper(&mut self) -> Result<(Self, Event)> {
+        let Wrappers {
+            submitted, events, ..
+        } = self.wrappers();
+        if let Some((_, end)) = submitted.front()
+            && end.is_signalled()?
+            && let Some((mut wrapper, mut end)) = submitted.pop_front()
+        {
+            // SAFETY: the event that follows the list has been signalled.
+            unsafe { wrapper.reset() }?;
+            return end.reset().map(|()| (wrapper, end));
+        }
+        let end = events.create()?;
+        // SAFETY: its launch counts as a command of this list, whose user keeps the resources alive.
+        let wrapper =
+            unsafe { Self::recorded(&self.context, &self.device, Engine::Compute, false) };
+        Ok((wrapper?, end))
+    }
+
+    fn wrappers(&mut self) -> &mut Wrappers {
+        self.wrappers.get_or_insert_with(|| {
+            Box::new(Wrappers {
+                submitted: VecDeque::new(),
+                refused: Vec::new(),
+                events: EventPool::new(&self.context, EventKind::Stream),
+            })
+        })
+    }
+}
