@@ -85,7 +85,7 @@ in_both_modes!(
         let mut recorder = gpu.context.recorder();
         recorder.launch_indirect(&kernel, &counts, 4, (&out,))?;
         gpu.context.queue()?.submit(&recorder.finish()?)?;
-        gpu.assert_values(&gpu.stream.download(&out)?, &[39, 26, 156]);
+        gpu.assert_values(&gpu.stream.download(&out)?, &[39, 26, 13]);
     }
 
     fn indirect_launch_has_three_dimensions_and_counts_in_any_memory(gpu: &Gpu) {
