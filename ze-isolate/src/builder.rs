@@ -38,6 +38,7 @@ pub struct Builder {
     pub(crate) core_dumps: bool,
     pub(crate) program: Option<PathBuf>,
     pub(crate) cache: __private::CacheSettings,
+    pub(crate) capture: __private::capture::CaptureSettings,
     pub(crate) workarounds: Option<bool>,
     pub(crate) spin_time: Option<Duration>,
     pub(crate) spare_worker: bool,
@@ -168,6 +169,16 @@ impl Builder {
         self
     }
 
+    /// Sets the folder in which a failed build, a crash, a hang or a lost device leaves a file for
+    /// `ze replay`. `None` turns that off, as it is by default. This overrides `ZE_SAFE_CAPTURE`.
+    ///
+    /// The file has the modules and the recent commands, but no contents of buffers unless
+    /// `ZE_SAFE_CAPTURE_CONTENTS=1` is set in this process.
+    pub fn capture(mut self, folder: Option<PathBuf>) -> Self {
+        self.capture.folder = Some(folder);
+        self
+    }
+
     /// Starts workers as `program worker`, where `program` is the `ze` command of exactly this
     /// version, or another that calls [`serve`](crate::serve).
     ///
@@ -190,6 +201,7 @@ impl fmt::Debug for Builder {
             .field("core_dumps", &self.core_dumps)
             .field("program", &self.program)
             .field("cache", &self.cache.folder)
+            .field("capture", &self.capture.folder)
             .field("workarounds", &self.workarounds)
             .field("spin_time", &self.spin_time)
             .field("spare_worker", &self.spare_worker)

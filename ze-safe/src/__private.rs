@@ -4,6 +4,7 @@
 pub use crate::api::connect;
 pub use crate::backend::{LocalBackend, LocalOptions, Observer};
 pub use crate::protocol::*;
+pub use crate::report::capture;
 pub use crate::report::diagnosis::*;
 pub use crate::report::{Activity, Health, Operation};
 pub use crate::toolchain::{Cache, CacheSettings};

@@ -28,7 +28,7 @@ impl Builder {
             spare: Mutex::default(),
             process: std::process::id(),
         };
-        connect(Box::new(connector), cache)
+        connect(Box::new(connector), cache, self.capture.open()?)
     }
 }
 

@@ -13,6 +13,7 @@ use super::progress::Progress;
 use super::reply::ReplySender;
 use super::{Attempt, ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
+use crate::report::capture::CaptureFolder;
 use crate::types::{Error, Result, push_weak};
 
 /// A runtime's current session, and all that a recovery needs to replace it.
@@ -35,18 +36,24 @@ pub(crate) struct RuntimeShared {
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
     pub(super) profiles: Arc<Profiles>,
+    /// Where failures are captured, if they are.
+    pub(crate) captures: Option<CaptureFolder>,
     _profile_to_file: Option<ProfileToFile>,
 }
 
 impl RuntimeShared {
     /// Starts the first session.
-    pub(crate) fn new(connector: Box<dyn Connector>) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        connector: Box<dyn Connector>,
+        captures: Option<CaptureFolder>,
+    ) -> Result<Arc<Self>> {
         let (session, inventory) = Session::start(&*connector, 1, None)?;
         let (session, profiles) = (RwLock::new(session), Arc::default());
         Ok(Arc::new(Self {
             _profile_to_file: ProfileToFile::from_env(&profiles, &session, &inventory)?,
             profiles,
             connector,
+            captures,
             session,
             inventory,
             ids: Arc::default(),

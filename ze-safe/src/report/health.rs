@@ -139,8 +139,12 @@ impl Health {
                 report.device = Some(device.name.clone());
             }
         }
-        let machine = Machine::this().with_variables(self.variables.lock().clone());
-        Evidence::explain(&mut error, &machine, subject, modules);
+        Evidence::explain(&mut error, &self.machine(), subject, modules);
         error
+    }
+
+    /// This machine, with the environment of the driver's process.
+    pub(crate) fn machine(&self) -> Machine {
+        Machine::this().with_variables(self.variables.lock().clone())
     }
 }

@@ -6,8 +6,10 @@
 //! is a stream or a queue, and its work is numbered with increasing *sequence numbers*.
 //!
 //! [`profile`] reports on work that has succeeded: it turns its times into a trace and a table.
+//! [`capture`] writes the files from which `ze replay` repeats a failure.
 
 mod activity;
+pub mod capture;
 mod completion;
 pub(crate) mod diagnosis;
 mod health;

@@ -1,6 +1,7 @@
 //! Which driver a runtime uses.
 
 use std::env;
+use std::ffi::OsStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,4 +37,11 @@ impl DriverChoice {
             )),
         }
     }
+}
+
+/// Whether the value of a variable that names a folder turns its feature off instead.
+pub(crate) fn is_off(value: &OsStr) -> bool {
+    ["off", "0", "no", "false"]
+        .iter()
+        .any(|it| value.eq_ignore_ascii_case(it))
 }

@@ -96,3 +96,13 @@ pub fn frame(library: String, offset: u64, symbol: Option<String>) -> Frame {
         symbol,
     }
 }
+
+/// An [`Error::Build`] with no diagnosis.
+pub fn rejected_build(what: impl Into<String>, log: impl Into<String>) -> Error {
+    Error::Build {
+        what: what.into(),
+        log: log.into(),
+        diagnoses: Vec::new(),
+        capture: None,
+    }
+}

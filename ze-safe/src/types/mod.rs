@@ -23,6 +23,7 @@ mod weak_list;
 pub use advice::Advice;
 pub use bytes::Bytes;
 pub use choice::DriverChoice;
+pub(crate) use choice::is_off;
 pub use engine::Engine;
 pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
 pub use id::{DeviceId, Id, Point, Span};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ze_sys::{ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, ze_result_t};
 
 use super::cached::CacheLookup;
+use super::capture::BuildCapture;
 use super::{BuildInputs, GlobalVariables, Inner, Module};
 use crate::api::{Buffer, Context, NativeBinary};
 use crate::core::{CallState, LoadedModule, TrackedObject};
@@ -44,8 +45,14 @@ impl Module {
                 Err(_) => lookup.clone().remove().await,
             }
         }
-        let entry = compile(&call, context, &inputs).await?;
-        let module = load(entry.clone()).await?;
+        let capture = BuildCapture::new(context, &call.session, &inputs);
+        let _unfinished = capture.as_ref().map(BuildCapture::in_case_the_process_dies);
+        let save = |mut error| {
+            capture.iter().for_each(|it| it.save(&mut error, None));
+            error
+        };
+        let entry = compile(&call, context, &inputs).await.map_err(save)?;
+        let module = load(entry.clone()).await.map_err(save)?;
         // Cache the binary only after it has loaded, so that one which crashes the driver is never
         // cached.
         if let Some(lookup) = lookup {
@@ -184,11 +191,17 @@ pub(super) fn explain_refused_kernel(error: Error, module: &Module, name: &str) 
         return error;
     }
     let what = format!("the kernel `{name}` for {}", device.name());
-    Error::Build {
+    let mut error = Error::Build {
         what,
         log,
         diagnoses,
+        capture: None,
+    };
+    let (context, inputs) = (&module.0.context, &module.0.built.inputs);
+    if let Some(capture) = BuildCapture::new(context, &context.session(), inputs) {
+        capture.save(&mut error, Some(name));
     }
+    error
 }
 
 /// Intel's compiler builds some such modules with no complaint, and to wrong code.

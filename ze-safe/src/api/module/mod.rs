@@ -12,6 +12,7 @@ mod binary;
 mod build;
 mod builder;
 mod cached;
+mod capture;
 mod inputs;
 mod kernel;
 

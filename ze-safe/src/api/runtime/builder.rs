@@ -9,6 +9,7 @@ use crate::api::Runtime;
 use crate::backend::{LocalBackend, LocalOptions};
 use crate::protocol::{Backend, Connector};
 use crate::report::Health;
+use crate::report::capture::CaptureSettings;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::toolchain::CacheSettings;
 use crate::types::{DriverChoice, Error, Result};
@@ -32,6 +33,7 @@ use crate::types::{DriverChoice, Error, Result};
 pub struct RuntimeBuilder {
     driver: Option<DriverChoice>,
     cache: CacheSettings,
+    capture: CaptureSettings,
 }
 
 impl RuntimeBuilder {
@@ -52,6 +54,18 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Sets the folder in which a failed build or a lost device leaves a file for `ze replay`, or
+    /// turns that off with `None`. This overrides the environment variable `ZE_SAFE_CAPTURE`. By
+    /// default it is off.
+    ///
+    /// The file has the modules and the recent commands, but no contents of buffers unless
+    /// `ZE_SAFE_CAPTURE_CONTENTS=1` is set. A crash of the driver ends this process, and leaves a
+    /// file only if it happens during a build.
+    pub fn capture(mut self, folder: Option<PathBuf>) -> Self {
+        self.capture.folder = Some(folder);
+        self
+    }
+
     /// Loads the driver, as [`Runtime::load`] does.
     pub fn load(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
@@ -61,7 +75,7 @@ impl RuntimeBuilder {
             workaround.warn();
         }
         let cache = self.cache.open(driver, &Machine::this())?;
-        super::connect(Box::new(InProcess(driver)), cache)
+        super::connect(Box::new(InProcess(driver)), cache, self.capture.open()?)
     }
 }
 

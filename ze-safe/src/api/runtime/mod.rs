@@ -13,6 +13,7 @@ pub use profile::{Profile, Profiler};
 use crate::api::{Device, Driver};
 use crate::core::RuntimeShared;
 use crate::protocol::{Connector, Inventory};
+use crate::report::capture::CaptureFolder;
 use crate::toolchain::Cache;
 use crate::types::info::{DeviceKind, Uuid};
 use crate::types::{DeviceId, Error, Result};
@@ -47,10 +48,17 @@ struct Inner {
     cache: Option<Arc<Cache>>,
 }
 
-/// Creates a runtime whose backends come from `connector`, and which keeps native binaries in
-/// `cache`.
-pub fn connect(connector: Box<dyn Connector>, cache: Option<Cache>) -> Result<Runtime> {
-    let (shared, cache) = (RuntimeShared::new(connector)?, cache.map(Arc::new));
+/// Creates a runtime whose backends come from `connector`, which keeps native binaries in `cache`,
+/// and which writes its failures to `captures`.
+pub fn connect(
+    connector: Box<dyn Connector>,
+    cache: Option<Cache>,
+    captures: Option<CaptureFolder>,
+) -> Result<Runtime> {
+    let (shared, cache) = (
+        RuntimeShared::new(connector, captures)?,
+        cache.map(Arc::new),
+    );
     Ok(Runtime(Arc::new(Inner { shared, cache })))
 }
 

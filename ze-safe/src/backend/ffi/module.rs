@@ -8,7 +8,7 @@ use ze_sys::*;
 
 use super::{Context, Device, Driver, Handle, enumerate, query, text};
 use crate::report::diagnosis::TOO_MUCH_LOCAL_MEMORY;
-use crate::types::{Error, Result};
+use crate::types::{Error, Result, make};
 
 /// One SPIR-V module of a build, with its specialisation constants.
 pub(crate) struct SpirvInput {
@@ -220,11 +220,7 @@ impl Drop for BuildLog<'_> {
 /// Turns a driver error into [`Error::Build`] if the module itself was rejected, which is when
 /// there is a log or the code says so. Other errors are returned unchanged.
 fn build_error(error: Error, log: &str) -> Error {
-    let rejected = |log| Error::Build {
-        what: "a module".to_owned(),
-        log,
-        diagnoses: Vec::new(),
-    };
+    let rejected = |log: String| make::rejected_build("a module", log);
     // Intel's driver reports a kernel with too much local memory as a lack of device memory.
     if let Error::OutOfMemory { detail } = &error
         && let Some(text) = [log, detail]

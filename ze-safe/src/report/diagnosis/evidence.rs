@@ -132,6 +132,7 @@ impl<'a> Evidence<'a> {
                         what: String::new(),
                         log: report.stderr.trim().to_owned(),
                         diagnoses: report.diagnoses.clone(),
+                        capture: None,
                     };
                 }
             }

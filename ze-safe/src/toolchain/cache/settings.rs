@@ -6,7 +6,7 @@ use std::path::{self, PathBuf};
 
 use super::{Cache, key};
 use crate::report::diagnosis::Machine;
-use crate::types::{DriverChoice, Error, Result};
+use crate::types::{DriverChoice, Error, Result, is_off};
 
 const FOLDER_VARIABLE: &str = "ZE_SAFE_CACHE";
 const LIMIT_VARIABLE: &str = "ZE_SAFE_CACHE_SIZE";
@@ -42,11 +42,6 @@ impl CacheSettings {
         if let Some(folder) = &self.folder {
             return folder.clone();
         }
-        let is_off = |value: &OsString| {
-            ["off", "0", "no", "false"]
-                .iter()
-                .any(|it| value.eq_ignore_ascii_case(it))
-        };
         let absolute = |name| {
             variable(name)
                 .map(PathBuf::from)

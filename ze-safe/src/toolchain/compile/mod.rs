@@ -98,6 +98,7 @@ fn to_error(failure: Failure, options: &Options) -> Error {
                 what,
                 log,
                 diagnoses,
+                capture: None,
             }
         }
         Failure::Died {

@@ -97,9 +97,10 @@ pub enum Error {
 
     /// The compiler rejected a module.
     #[error(
-        "could not build {what}{}{}",
+        "could not build {what}{}{}{}",
         Indented("log:", log),
-        Diagnoses(diagnoses)
+        Diagnoses(diagnoses),
+        Saved(capture)
     )]
     #[non_exhaustive]
     Build {
@@ -109,6 +110,9 @@ pub enum Error {
         log: String,
         /// The known causes that match the failure.
         diagnoses: Vec<Diagnosis>,
+        /// The file from which `ze replay` repeats the build, if captures are on.
+        #[serde(default)]
+        capture: Option<PathBuf>,
     },
 
     /// A module has no kernel of that name.
@@ -378,6 +382,16 @@ impl Display for Diagnoses<'_> {
             Indented("help:", &it.help).fmt(f)?;
         }
         Ok(())
+    }
+}
+
+/// Shows where a failure's capture is, if it has one.
+struct Saved<'a>(&'a Option<PathBuf>);
+
+impl Display for Saved<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |it: &PathBuf| write!(f, "\n  saved:  {}, for `ze replay`", it.display());
+        self.0.iter().try_for_each(show)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The report of a crash, a hang or a lost device, and its formatting.
 
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnoses, Diagnosis, Indented};
+use super::{Diagnoses, Diagnosis, Indented, Saved};
 
 /// Everything that is known about a crash, a hang or a lost device.
 ///
@@ -43,6 +44,9 @@ pub struct CrashReport {
     pub device: Option<String>,
     /// The known causes that match the evidence.
     pub diagnoses: Vec<Diagnosis>,
+    /// The file from which `ze replay` repeats the failure, if captures are on.
+    #[serde(default)]
+    pub capture: Option<PathBuf>,
     /// Whether the failure ended a runtime's session, and not only one build or call.
     #[serde(default, rename = "needs_recovery")]
     pub(crate) ended_session: bool,
@@ -143,6 +147,7 @@ impl CrashReport {
             driver: None,
             device: None,
             diagnoses: Vec::new(),
+            capture: None,
             ended_session: false,
         }
     }
@@ -188,7 +193,8 @@ impl Display for CrashReport {
         let busy: Vec<_> = named.map(ToString::to_string).collect();
         Indented("busy:", &busy.join("\n")).fmt(f)?;
         Indented("dmesg:", &self.kernel_log.join("\n")).fmt(f)?;
-        Diagnoses(&self.diagnoses).fmt(f)
+        Diagnoses(&self.diagnoses).fmt(f)?;
+        Saved(&self.capture).fmt(f)
     }
 }
 
