@@ -1,6 +1,6 @@
-//! The checks that need no driver: what is installed, and how Linux sees the GPU.
+//! The checks that need no driver: the environment, and how Linux sees the GPU.
 
-use ze_safe::__private::{Bytes, Evidence, Library, Machine};
+use ze_safe::__private::{Bytes, Evidence, Machine};
 use ze_safe::Diagnosis;
 
 use super::{Check, Status};
@@ -16,28 +16,21 @@ struct Topic {
     inspect: fn(&Machine) -> Finding,
 }
 
+/// The rules whose diagnoses belong on the line of each [library](super::libraries).
+const LIBRARY_RULES: [&[&str]; 3] = [
+    &["no-loader", "broken-loader"],
+    &[
+        "no-driver",
+        "broken-driver",
+        "driver-too-old",
+        "driver-too-new",
+        "gpu-too-old",
+        "linux-6.8",
+    ],
+    &["no-compiler", "broken-compiler"],
+];
+
 const TOPICS: &[Topic] = &[
-    Topic {
-        name: "loader",
-        rules: &["no-loader"],
-        inspect: |it| library(it.loader()),
-    },
-    Topic {
-        name: "driver",
-        rules: &[
-            "no-driver",
-            "driver-too-old",
-            "driver-too-new",
-            "gpu-too-old",
-            "linux-6.8",
-        ],
-        inspect: |it| library(it.driver()),
-    },
-    Topic {
-        name: "compiler",
-        rules: &[],
-        inspect: |it| library(it.compiler()),
-    },
     Topic {
         name: "variables",
         rules: &["other-drivers", "affinity-mask"],
@@ -45,7 +38,7 @@ const TOPICS: &[Topic] = &[
     },
     Topic {
         name: "kernel module",
-        rules: &["wsl", "no-gpu", "no-kernel-module"],
+        rules: &["wsl", "no-gpu", "no-kernel-module", "gpu-failed-to-start"],
         inspect: kernel_modules,
     },
     Topic {
@@ -65,36 +58,40 @@ const TOPICS: &[Topic] = &[
     },
 ];
 
-/// Checks the machine. `fatal` holds the diagnoses of why no device was found. Each one that
-/// belongs to a check is moved there, and the others are left in `fatal`.
-pub fn all(machine: &Machine, fatal: &mut Vec<Diagnosis>) -> Vec<Check> {
-    by_topic(machine, fatal, Evidence::survey(machine).diagnose())
+/// Checks the machine, after its `libraries`. `fatal` holds the diagnoses of why no device works.
+/// Each one that belongs to a check is moved there, and the others are left in `fatal`.
+pub fn all(machine: &Machine, libraries: [Check; 3], fatal: &mut Vec<Diagnosis>) -> Vec<Check> {
+    let topics = TOPICS.iter().map(|topic| {
+        let check = match (topic.inspect)(machine) {
+            Ok(detail) => Check::new(topic.name, Status::Ok, detail),
+            Err(reason) => Check::new(topic.name, Status::Skipped, reason),
+        };
+        (check, topic.rules)
+    });
+    let checks = libraries.into_iter().zip(LIBRARY_RULES).chain(topics);
+    with_diagnoses(checks, fatal, Evidence::survey(machine).diagnose())
 }
 
-fn by_topic(
-    machine: &Machine,
+/// Gives each check the diagnoses of its rules.
+fn with_diagnoses(
+    checks: impl IntoIterator<Item = (Check, &'static [&'static str])>,
     fatal: &mut Vec<Diagnosis>,
     mut warnings: Vec<Diagnosis>,
 ) -> Vec<Check> {
     warnings.retain(|warning| fatal.iter().all(|it| it.rule != warning.rule));
-    let check = |topic: &Topic| {
-        let belongs = |it: &mut Diagnosis| topic.rules.contains(&it.rule.as_str());
-        let mut diagnoses: Vec<_> = fatal.extract_if(.., belongs).collect();
-        let failed = !diagnoses.is_empty();
-        diagnoses.extend(warnings.extract_if(.., belongs));
-        let finding = (topic.inspect)(machine);
-        let status = match finding {
-            _ if failed => Status::Failed,
-            _ if !diagnoses.is_empty() => Status::Warning,
-            Ok(_) => Status::Ok,
-            Err(_) => Status::Skipped,
-        };
-        Check {
-            diagnoses,
-            ..Check::new(topic.name, status, finding.unwrap_or_else(str::to_owned))
+    let diagnose = |(mut check, rules): (Check, &[&str])| {
+        let belongs = |it: &mut Diagnosis| rules.contains(&it.rule.as_str());
+        check.diagnoses.extend(fatal.extract_if(.., belongs));
+        let failed = check.status == Status::Failed || !check.diagnoses.is_empty();
+        check.diagnoses.extend(warnings.extract_if(.., belongs));
+        if failed {
+            check.status = Status::Failed;
+        } else if !check.diagnoses.is_empty() {
+            check.status = Status::Warning;
         }
+        check
     };
-    let mut checks: Vec<_> = TOPICS.iter().map(check).collect();
+    let mut checks: Vec<_> = checks.into_iter().map(diagnose).collect();
     if !warnings.is_empty() {
         checks.push(Check {
             diagnoses: warnings,
@@ -127,12 +124,6 @@ fn non_empty(found: String, otherwise: &'static str) -> Finding {
     } else {
         Ok(found)
     }
-}
-
-fn library(library: Option<Library>) -> Finding {
-    library
-        .map(|it| it.path.display().to_string())
-        .ok_or("not found")
 }
 
 fn variables(machine: &Machine) -> Finding {
@@ -201,7 +192,7 @@ mod tests {
     #[test]
     fn a_warning_whose_rule_has_no_topic_is_still_shown() {
         let warning = make::likely("new-rule", "a cause", "some help", "a source");
-        let checks = by_topic(&Machine::this(), &mut Vec::new(), vec![warning]);
+        let checks = with_diagnoses([], &mut Vec::new(), vec![warning]);
         assert!(checks.iter().any(|it| it.to_string().contains("a cause")));
     }
 }

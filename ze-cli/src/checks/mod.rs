@@ -1,5 +1,6 @@
 //! The checks of `ze doctor` and `ze selftest`, and how their results are printed.
 
+pub mod libraries;
 pub mod machine;
 pub mod speed;
 pub mod values;

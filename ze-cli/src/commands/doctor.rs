@@ -5,7 +5,7 @@ use ze_safe::__private::Machine;
 use ze_safe::{Device, DriverChoice, Error, Runtime};
 
 use crate::checks::values::{self, TestDevice};
-use crate::checks::{Check, Checklist, Status, machine, with_check_settings};
+use crate::checks::{Check, Checklist, Status, libraries, machine, with_check_settings};
 use crate::device::DeviceOption;
 use crate::failure::Failure;
 use crate::output::{ERROR, HEADING, Output, SUCCESS};
@@ -29,13 +29,15 @@ pub fn run(target: &DeviceOption, output: &mut Output) -> Result<(), Failure> {
     ))?;
 
     let runtime = with_check_settings(target.builder()?).spawn();
-    let mut causes = match &runtime {
-        Err(Error::NoDevice { diagnoses, .. }) => diagnoses.clone(),
-        _ => Vec::new(),
-    };
+    let mut causes = runtime
+        .as_ref()
+        .err()
+        .map(libraries::diagnoses)
+        .unwrap_or_default();
     let mut list = Checklist::new(output);
     if !built_in {
-        for check in machine::all(&this, &mut causes) {
+        let libraries = libraries::all(&this, runtime.as_ref().ok(), &mut causes);
+        for check in machine::all(&this, libraries, &mut causes) {
             list.add(check)?;
         }
     }

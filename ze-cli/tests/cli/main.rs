@@ -1,6 +1,7 @@
 //! The `ze` command, as its users run it.
 
 mod doctor;
+mod installations;
 mod modules;
 mod run;
 mod setups;
@@ -17,6 +18,8 @@ use tempfile::TempDir;
 struct Shell {
     folder: TempDir,
     variables: Vec<(&'static str, PathBuf)>,
+    /// A command line that runs the rest of its arguments.
+    wrapper: Vec<String>,
 }
 
 struct Outcome {
@@ -33,6 +36,7 @@ impl Shell {
                 ("ZE_SAFE_CACHE", "off".into()),
                 ("ZE_SAFE_DRIVER", "".into()),
             ],
+            wrapper: Vec::new(),
         };
         shell.with_kernel("saxpy").with_kernel("selftest")
     }
@@ -81,7 +85,10 @@ impl Shell {
     }
 
     fn ze_with(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome {
-        let output = Command::new(env!("CARGO_BIN_EXE_ze"))
+        let wrapper = self.wrapper.iter().map(String::as_str);
+        let mut line = wrapper.chain([env!("CARGO_BIN_EXE_ze")]);
+        let output = Command::new(line.next().unwrap())
+            .args(line)
             .args(words)
             .current_dir(self.folder.path())
             .env_remove("CLICOLOR_FORCE")

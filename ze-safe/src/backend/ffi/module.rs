@@ -233,14 +233,16 @@ fn build_error(error: Error, log: &str) -> Error {
         return error;
     };
     let code = ze_result_t(*code);
-    let about_the_module = matches!(
+    let is_build_failure = matches!(
         code,
         ZE_RESULT_ERROR_MODULE_BUILD_FAILURE
             | ZE_RESULT_ERROR_MODULE_LINK_FAILURE
             | ZE_RESULT_ERROR_INVALID_NATIVE_BINARY
+            // The driver has no compiler.
+            | ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE
     );
     match log {
-        "" if about_the_module => rejected(format!("{call} failed with {code:?}\n{detail}")),
+        "" if is_build_failure => rejected(format!("{call} failed with {code:?}\n{detail}")),
         "" => error,
         log => rejected(log.to_owned()),
     }

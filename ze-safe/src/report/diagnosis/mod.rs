@@ -5,7 +5,7 @@
 //! version, sysfs and the kernel log. A rule reports nothing unless it matches, because a wrong
 //! guess wastes more of the user's time than no guess.
 //!
-//! Nothing here calls the driver, or opens a device.
+//! Nothing here loads or calls the driver, or opens a device.
 
 mod evidence;
 mod machine;

@@ -60,9 +60,7 @@ pub(super) fn toolchain(machine: &Machine) -> Key {
     let mut hasher = Hasher::new();
     hasher.bytes(env!("CARGO_PKG_VERSION").as_bytes());
     hasher.bytes(&machine.driver_settings().unwrap_or_default());
-    let drivers = machine.driver().into_iter().chain(machine.legacy_driver());
-    let drivers = drivers.chain(machine.other_drivers());
-    for library in drivers.chain(machine.compilers()) {
+    for library in machine.toolchain() {
         hasher.bytes(library.path.as_os_str().as_encoded_bytes());
         if let Ok(file) = fs::metadata(&library.path) {
             hasher.number(file.len());

@@ -4,11 +4,12 @@
 
 mod kernel_log;
 mod library;
+mod linker;
 mod module;
 mod node;
 mod pci;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,8 @@ use std::{env, fs};
 
 pub use kernel_log::LogLine;
 pub use library::Library;
+pub(super) use library::{COMPILERS, DRIVER, LOADER};
+pub(super) use linker::{LinkProblem, Resolution};
 pub use node::RenderNode;
 pub use pci::Gpu;
 
@@ -33,6 +36,8 @@ pub struct Machine {
     gpus: OnceCell<Option<Vec<Gpu>>>,
     kernel_log: OnceCell<Option<Vec<LogLine>>>,
     linker_cache: OnceCell<Vec<u8>>,
+    resolutions: RefCell<BTreeMap<String, Resolution>>,
+    compiler_name: OnceCell<Option<&'static str>>,
 }
 
 impl Machine {
@@ -113,10 +118,20 @@ impl Machine {
 
     /// The distribution's name and version.
     pub fn distribution(&self) -> Option<String> {
+        self.os_release("PRETTY_NAME")
+    }
+
+    /// Whether this is a numbered release of Debian, as opposed to testing or unstable.
+    pub(super) fn is_debian_stable(&self) -> bool {
+        self.os_release("ID").is_some_and(|it| it == "debian")
+            && self.os_release("VERSION_ID").is_some()
+    }
+
+    fn os_release(&self, key: &str) -> Option<String> {
         let text = fs::read_to_string(self.path("/etc/os-release")).ok()?;
         let mut lines = text.lines();
-        let name = lines.find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
-        Some(name.trim_matches('"').to_owned())
+        let value = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
+        Some(value.trim_matches('"').to_owned())
     }
 
     /// Whether this is the Windows Subsystem for Linux, which reaches a GPU through Windows.
@@ -127,14 +142,13 @@ impl Machine {
 
     /// Whether this is a container, which sees the host's sysfs but only the devices it is given.
     pub fn is_container(&self) -> bool {
-        let files = [
-            "/.dockerenv",
-            "/run/.containerenv",
-            "/run/systemd/container",
-        ];
-        let variables = ["container", "KUBERNETES_SERVICE_HOST"];
+        let files = ["/.dockerenv", "/run/.containerenv"];
+        // systemd counts WSL as a container manager.
+        let manager = read_line(&self.path("/run/systemd/container"));
+        let managers = [manager.as_deref(), self.variable("container")];
         files.iter().any(|file| self.has(file))
-            || variables.iter().any(|name| self.variable(name).is_some())
+            || managers.into_iter().flatten().any(|it| it != "wsl")
+            || self.variable("KUBERNETES_SERVICE_HOST").is_some()
     }
 
     /// Intel's GPUs on the PCI bus.
@@ -158,46 +172,12 @@ impl Machine {
         log.as_deref()
     }
 
-    /// The Level Zero loader.
-    pub fn loader(&self) -> Option<Library> {
-        self.libraries("libze_loader.so.1").next()
-    }
-
-    /// Intel's GPU driver.
-    pub fn driver(&self) -> Option<Library> {
-        let current = self.libraries("libze_intel_gpu.so.1").next();
-        current.or_else(|| self.legacy_driver())
-    }
-
-    /// Intel's legacy driver, for GPUs up to Gen11. The loader tries it as well as the current one.
-    pub(crate) fn legacy_driver(&self) -> Option<Library> {
-        self.libraries("libze_intel_gpu_legacy1.so.1").next()
-    }
-
     /// The contents of the configuration file that Intel's driver would read from the working
     /// folder.
     pub(crate) fn driver_settings(&self) -> Option<Vec<u8>> {
         let folder = self.path("/proc/self/cwd");
         let mut names = ["igdrcl.config", "neo.config"].into_iter();
         names.find_map(|name| fs::read(folder.join(name)).ok())
-    }
-
-    /// The drivers that `ZE_ENABLE_ALT_DRIVERS` names by their paths.
-    pub(crate) fn other_drivers(&self) -> impl Iterator<Item = Library> {
-        let list = self.variable("ZE_ENABLE_ALT_DRIVERS").unwrap_or_default();
-        list.split_terminator(',')
-            .filter_map(|path| fs::canonicalize(self.path(path)).ok())
-            .map(|path| Library { path })
-    }
-
-    /// Intel's graphics compiler, which the driver loads for a build.
-    pub fn compiler(&self) -> Option<Library> {
-        self.compilers().next()
-    }
-
-    pub(crate) fn compilers(&self) -> impl Iterator<Item = Library> {
-        let names = ["libigc.so.2", "libigc.so.1"];
-        names.into_iter().flat_map(|name| self.libraries(name))
     }
 
     /// Whether there is a file at this absolute path.

@@ -14,14 +14,16 @@ const MEMORY_BAR: usize = 2;
 const MIN_CARD_MEMORY: u64 = 4 << 30;
 
 /// Device ids, as listed in `shared/source/dll/devices/devices_base.inl` of
-/// `intel/compute-runtime`.
+/// `intel/compute-runtime`, and in Linux's `include/drm/intel/pciids.h`.
 const BATTLEMAGE: RangeInclusive<u16> = 0xe200..=0xe2ff;
-const DISCRETE: [RangeInclusive<u16>; 7] = [
+const DISCRETE: [RangeInclusive<u16>; 9] = [
     0x4905..=0x4909, // DG1
     0x4f80..=0x4f88, // Alchemist
     0x5690..=0x56cf,
     0x0b69..=0x0b6e, // Ponte Vecchio
     0x0bd0..=0x0bdb,
+    0x0be0..=0x0be1,
+    0x0be5..=0x0be5,
     BATTLEMAGE,
     0x674c..=0x6750, // Crescent Island
 ];
@@ -32,6 +34,17 @@ const LEGACY: [u16; 5] = [0x19, 0x59, 0x3e, 0x9b, 0x8a];
 /// The high bytes of the device ids of Broadwell, Apollo Lake, Gemini Lake and Elkhart Lake (two
 /// values). Even the legacy packages support only OpenCL on them.
 const ONLY_OPENCL: [u16; 5] = [0x16, 0x5a, 0x31, 0x45, 0x4e];
+/// GPUs that Linux drives, and that no release of Intel's driver lists.
+const UNSUPPORTED: [RangeInclusive<u16>; 8] = [
+    0x0042..=0x016a, // Ironlake, Sandy Bridge and Ivy Bridge
+    0x0402..=0x042e, // Haswell
+    0x0a02..=0x0a2e,
+    0x0c02..=0x0c2e,
+    0x0d02..=0x0d2e,
+    0x0f30..=0x0f33, // Bay Trail
+    0x22b0..=0x22b3, // Cherry Trail
+    0x87c0..=0x87ca, // Amber Lake, except for 0x591c, which is listed as a Kaby Lake
+];
 
 /// An Intel GPU on the PCI bus.
 #[derive(Clone, Debug)]
@@ -72,6 +85,10 @@ impl Gpu {
     pub(crate) fn has_only_opencl(&self) -> bool {
         ONLY_OPENCL.contains(&(self.device_id >> 8))
     }
+
+    pub(crate) fn is_unsupported(&self) -> bool {
+        UNSUPPORTED.iter().any(|ids| ids.contains(&self.device_id))
+    }
 }
 
 pub(super) fn gpus(machine: &Machine) -> Option<Vec<Gpu>> {
@@ -88,13 +105,16 @@ fn read(folder: &Path, address: String) -> Option<Gpu> {
         return None;
     }
     let device_id = number(&folder.join("device"))?.try_into().ok()?;
-    let discrete = DISCRETE.iter().any(|ids| ids.contains(&device_id));
-    let is_physical_card = discrete && !folder.join("physfn").exists();
     let module = fs::read_link(folder.join("driver")).ok();
+    let module = module.and_then(|link| Some(link.file_name()?.to_str()?.to_owned()));
+    // Ponte Vecchio reuses some ids of an Atom's integrated GPU, which `gma500` drives.
+    let discrete =
+        DISCRETE.iter().any(|ids| ids.contains(&device_id)) && module.as_deref() != Some("gma500");
+    let is_physical_card = discrete && !folder.join("physfn").exists();
     Some(Gpu {
         address,
         device_id,
-        module: module.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
+        module,
         bar: is_physical_card.then(|| memory_bar(folder)).flatten(),
         discrete,
     })

@@ -40,6 +40,7 @@ fn abort(evidence: &Evidence<'_>) -> Option<Finding> {
     require(evidence.killed_by("SIGABRT"))?;
     // The rule `gpu-page-fault` covers the abort that follows this message.
     require(evidence.printed("Segmentation fault from GPU").is_none())?;
+    require(!super::installation::blames_compiler(evidence))?;
     let mut lines = evidence.printed(MARKER)?[MARKER.len()..].lines();
     let number = lines.next()?.strip_suffix(" line in file:")?;
     let file = lines.next()?.trim().rsplit('/').next()?;

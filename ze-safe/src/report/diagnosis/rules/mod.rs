@@ -6,6 +6,7 @@
 mod bar;
 mod build;
 mod crash;
+mod installation;
 mod limits;
 mod no_device;
 mod reset;
@@ -22,6 +23,7 @@ use crate::types::Diagnosis;
 
 pub(super) fn all() -> impl Iterator<Item = &'static Rule> {
     let kinds = [
+        installation::RULES,
         no_device::RULES,
         bar::RULES,
         build::RULES,

@@ -1,32 +1,28 @@
 //! Rules for why no device was found, which the loader reports with a single error code.
 //!
-//! A working device needs the loader, the driver, a device file that this user may open, a kernel
-//! module, and a GPU that all of them support.
+//! Besides [its libraries](super::installation), a working device needs a device file that this
+//! user may open, a kernel module, and a GPU that all of them support.
 
 use super::release::{R24_13, R24_31, R24_35};
-use super::{Finding, Rule, certain, finding, likely, require};
+use super::{Finding, Rule, certain, likely, require};
 use crate::report::diagnosis::evidence::Situation;
 use crate::report::diagnosis::{Evidence, Gpu, Machine};
 
-const LOADER: &str = "https://github.com/oneapi-src/level-zero";
 const ALT_DRIVERS: &str = "https://github.com/oneapi-src/level-zero/blob/master/source/loader/linux/driver_discovery_lin.cpp";
 const RENDER_GROUP: &str = "https://github.com/intel/compute-runtime/issues/701";
 const WSL: &str = "https://github.com/intel/compute-runtime/blob/master/documentation/WSL.md";
 const DISCOVERY: &str = "https://github.com/intel/compute-runtime/blob/master/shared/source/os_interface/linux/drm_neo.cpp";
-const NO_DRIVER: &str = "https://github.com/intel/compute-runtime/issues/832";
 const FORCE_PROBE: &str =
     "https://github.com/torvalds/linux/blob/master/drivers/gpu/drm/i915/i915_pci.c";
 const LINUX_6_8: &str = "https://github.com/intel/compute-runtime/issues/710";
-const RELEASES: &str = "https://github.com/intel/compute-runtime/releases";
+pub(super) const RELEASES: &str = "https://github.com/intel/compute-runtime/releases";
 const LEGACY: &str =
     "https://github.com/intel/compute-runtime/blob/master/documentation/LEGACY_PLATFORMS.md";
 const AFFINITY: &str =
     "https://github.com/oneapi-src/level-zero-spec/blob/master/scripts/core/PROG.rst";
 
 pub(super) const RULES: &[Rule] = &[
-    Rule::new("no-loader", LOADER, no_loader),
     Rule::new("other-drivers", ALT_DRIVERS, other_drivers),
-    Rule::new("no-driver", NO_DRIVER, no_driver),
     Rule::new("wsl", WSL, wsl),
     Rule::new("no-gpu", DISCOVERY, no_gpu),
     Rule::new("no-kernel-module", FORCE_PROBE, no_kernel_module),
@@ -42,7 +38,7 @@ pub(super) const RULES: &[Rule] = &[
 const PASS_TO_CONTAINER: &str = "start the container with `--device /dev/dri`";
 
 /// The machine, if the diagnosis is for a failure to find any device.
-fn without_device<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
+pub(super) fn without_device<'a>(evidence: &Evidence<'a>) -> Option<&'a Machine> {
     matches!(evidence.situation, Situation::NoDevice(_)).then_some(evidence.machine)
 }
 
@@ -59,21 +55,13 @@ fn is_survey(evidence: &Evidence<'_>) -> bool {
 }
 
 /// The GPUs, if the driver is installed and could open them, but still reported no device.
-fn reachable<'a>(evidence: &Evidence<'a>) -> Option<impl Iterator<Item = &'a Gpu> + use<'a>> {
+pub(super) fn reachable<'a>(
+    evidence: &Evidence<'a>,
+) -> Option<impl Iterator<Item = &'a Gpu> + use<'a>> {
     let machine = native_without_device(evidence)?;
     require(machine.loader().is_some() && machine.driver().is_some())?;
     require(machine.render_nodes().iter().any(|node| node.accessible))?;
     Some(machine.gpus().iter().filter(|gpu| gpu.is_driven()))
-}
-
-fn no_loader(evidence: &Evidence<'_>) -> Option<Finding> {
-    require(without_device(evidence)?.loader().is_none())?;
-    evidence.printed("libze_loader")?;
-    certain(
-        "the Level Zero loader, libze_loader.so.1, is not installed",
-        "install `libze1` (Debian, Ubuntu), `oneapi-level-zero` (Fedora) or `level-zero-loader` \
-         (Arch)",
-    )
 }
 
 fn other_drivers(evidence: &Evidence<'_>) -> Option<Finding> {
@@ -81,18 +69,6 @@ fn other_drivers(evidence: &Evidence<'_>) -> Option<Finding> {
     likely(
         format!("ZE_ENABLE_ALT_DRIVERS is {list:?}, so the loader tries no other driver"),
         "check that path, or unset the variable",
-    )
-}
-
-fn no_driver(evidence: &Evidence<'_>) -> Option<Finding> {
-    let machine = without_device(evidence)?;
-    require(machine.driver().is_none() && machine.variable("ZE_ENABLE_ALT_DRIVERS").is_none())?;
-    // This is certain only if the loader was found, which shows that we search the right folders.
-    finding(
-        machine.loader().is_some(),
-        "Intel's GPU driver, libze_intel_gpu.so.1, is not installed",
-        "install `libze-intel-gpu1` (Debian, Ubuntu), `intel-level-zero` (Fedora) or \
-         `intel-compute-runtime` (Arch)",
     )
 }
 
@@ -244,10 +220,21 @@ fn driver_too_new(evidence: &Evidence<'_>) -> Option<Finding> {
 
 fn gpu_too_old(evidence: &Evidence<'_>) -> Option<Finding> {
     let gpus = native_without_device(evidence)?.gpus();
-    require(gpus.iter().all(Gpu::has_only_opencl))?;
-    let Gpu { address, .. } = gpus.first()?;
+    require(
+        gpus.iter()
+            .all(|it| it.has_only_opencl() || it.is_unsupported()),
+    )?;
+    let gpu = gpus.first()?;
+    let offer = if gpu.has_only_opencl() {
+        "offers only OpenCL for"
+    } else {
+        "has never supported"
+    };
     likely(
-        format!("Intel's driver offers only OpenCL for the GPU at {address}"),
+        format!(
+            "Intel's driver {offer} the GPU at {} (8086:{:04x})",
+            gpu.address, gpu.device_id
+        ),
         "use another GPU, or set ZE_SAFE_DRIVER=cpu",
     )
 }

@@ -7,6 +7,21 @@ fn small(build: u32, module: &str) -> FakeMachine {
 }
 
 #[test]
+fn the_driver_that_replaces_the_systems_decides_on_the_workaround() {
+    const OLD: &str = "opt/libze_intel_gpu.so.1.6.35096";
+    let fake = FakeMachine::with_driver(39122)
+        .gpu(CARD, A770, "i915", SMALL)
+        .file(OLD, "");
+    assert_eq!(fake.at_start(), []);
+    let list = format!("/other.so,/{OLD}");
+    let machine = fake
+        .machine()
+        .with_variables([("ZE_ENABLE_ALT_DRIVERS", &*list)]);
+    let found = Evidence::start(&machine, DriverChoice::System).diagnose();
+    assert_only(found, "small-bar", "before 25.44");
+}
+
+#[test]
 fn a_bus_error_with_a_small_bar_is_attributed_to_it() {
     let found = small(35096, "i915").failure(&signal("SIGBUS"));
     assert!(!assert_only(found, "small-bar", "256 MiB for 16 GiB").certain);

@@ -61,3 +61,14 @@ fn a_kill_for_lack_of_memory_suggests_a_cap() {
         "cap",
     );
 }
+
+#[test]
+fn an_abort_for_lack_of_a_compiler_is_not_called_an_internal_error() {
+    let mut report = signal("SIGABRT");
+    report.stdout =
+        "Abort was called at 42 line in file:\n./shared/source/built_ins/built_ins.cpp\n".into();
+    let fake = FakeMachine::healthy().file("usr/lib/libze_intel_gpu.so.1", "lib\0libigc.so.2\0");
+    assert!(assert_only(fake.failure(&report), "no-compiler", "libigc2").certain);
+    let fake = fake.file("usr/lib/libigc.so.2", "");
+    assert_only(fake.failure(&report), "driver-abort", "built_ins.cpp:42");
+}

@@ -31,6 +31,26 @@ fn a_missing_driver_is_named() {
 }
 
 #[test]
+fn on_a_stable_debian_the_help_points_to_intels_packages() {
+    let on = |release| {
+        let fake = FakeMachine::healthy().without("usr/lib/libze_intel_gpu.so.1");
+        fake.file("etc/os-release", release).no_device()
+    };
+    let stable = on("VERSION_ID=\"13\"\nID=debian\n");
+    assert_only(
+        stable,
+        "no-driver",
+        "have no `libze-intel-gpu1`, so install Intel's own",
+    );
+    for other in [
+        "ID=debian\n",
+        "VERSION_ID=\"24.04\"\nID=ubuntu\nID_LIKE=debian\n",
+    ] {
+        assert_only(on(other), "no-driver", "install `libze-intel-gpu1`");
+    }
+}
+
+#[test]
 fn a_driver_in_an_unusual_folder_is_not_missing() {
     let fake = FakeMachine::healthy()
         .without("usr/lib/libze_intel_gpu.so.1")
@@ -128,6 +148,16 @@ fn wsl_needs_its_own_device_and_no_dri() {
 }
 
 #[test]
+fn wsl_with_systemd_is_not_a_container() {
+    let managed_by = |name| wsl().file("run/systemd/container", name);
+    assert!(managed_by("systemd-nspawn\n").machine().is_container());
+    let fake = managed_by("wsl\n");
+    assert!(!fake.machine().is_container());
+    let machine = fake.machine().with_variables([("container", "wsl")]);
+    assert!(!machine.is_container());
+}
+
+#[test]
 fn an_old_driver_finds_nothing_on_linux_6_8() {
     let on = |build, kernel| {
         let fake = FakeMachine::with_driver(build).gpu(CARD, A770, "i915", LARGE);
@@ -166,6 +196,31 @@ fn the_legacy_driver_counts_as_a_driver() {
 fn a_gpu_with_only_opencl_is_not_advised_to_use_the_legacy_driver() {
     let gemini_lake = FakeMachine::with_driver(39122).gpu(INTEGRATED, 0x3185, "i915", SMALL);
     assert_only(gemini_lake.no_device(), "gpu-too-old", "only OpenCL");
+}
+
+#[test]
+fn haswell_and_amber_lake_get_the_advice_that_fits_intels_lists() {
+    let on = |id| {
+        FakeMachine::with_driver(39122)
+            .gpu(INTEGRATED, id, "i915", SMALL)
+            .no_device()
+    };
+    for id in [0x0412, 0x0a16, 0x0d26, 0x0166, 0x87c0, 0x87ca] {
+        assert_only(on(id), "gpu-too-old", "never supported");
+    }
+    assert_only(on(0x591c), "driver-too-new", "legacy1");
+}
+
+#[test]
+fn ponte_vecchio_is_discrete_unlike_the_atom_that_shares_its_ids() {
+    let is_discrete = |id, module| {
+        let fake = FakeMachine::with_driver(39122).gpu(CARD, id, module, LARGE);
+        fake.machine().gpus()[0].discrete
+    };
+    for id in [0x0b69, 0x0b6e, 0x0bd4, 0x0bdb, 0x0be0, 0x0be1, 0x0be5] {
+        assert!(is_discrete(id, "i915"), "{id:#x}");
+    }
+    assert!(!is_discrete(0x0be1, "gma500"));
 }
 
 #[test]

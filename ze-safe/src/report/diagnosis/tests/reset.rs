@@ -78,20 +78,36 @@ fn a_survey_reports_hangs_from_the_last_day() {
 
 #[test]
 fn a_bad_access_is_not_called_a_hang() {
-    let fake = FakeMachine::healthy()
-        .logged(
-            2,
-            "xe 0000:03:00.0: [drm] GT0: Engine memory CAT error [18]: class=ccs",
-        )
-        .logged(
-            2,
-            "xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs",
+    const RESET: &str = "xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs";
+    for message in [
+        "GT0: Engine memory CAT error [18]: class=ccs",
+        "GT0: Engine memory cat error: engine_class=ccs, logical_mask: 0x1, guc_id=2",
+        "Tile0: GT0: Fault response: Unsuccessful -EINVAL",
+    ] {
+        let line = format!("xe {CARD}: [drm] {message}");
+        let fake = FakeMachine::healthy().logged(3, &line).logged(2, RESET);
+        assert_only(
+            fake.failure(&device_lost()),
+            "gpu-page-fault",
+            "ZE_SAFE_DRIVER=cpu",
         );
-    assert_only(
-        fake.failure(&device_lost()),
-        "gpu-page-fault",
-        "ZE_SAFE_DRIVER=cpu",
-    );
+        assert_only(fake.survey(), "gpu-page-fault", CARD);
+
+        let apart = FakeMachine::healthy().logged(600, &line).logged(2, RESET);
+        let rules = Vec::from_iter(apart.survey().into_iter().map(|it| it.rule));
+        assert_eq!(rules, ["gpu-page-fault", "gpu-hang"]);
+    }
+}
+
+#[test]
+fn a_failed_start_is_not_called_a_failed_reset() {
+    let logged = |message| {
+        let line = format!("i915 {CARD}: [drm] *ERROR* GT0: {message}");
+        FakeMachine::healthy().logged(900_000, &line).no_device()
+    };
+    let failed_start = logged("Failed to initialize GPU, declaring it wedged!");
+    assert_only(failed_start, "gpu-failed-to-start", "firmware");
+    assert_only(logged("Failed to reset chip"), "gpu-wedged", "reset failed");
 }
 
 #[test]
