@@ -5,6 +5,7 @@ use std::process::Command;
 
 use crate::child::{Job, Outcome, UNKNOWN_DEVICE};
 use crate::error::{Failure, Result};
+use crate::target::SPLIT_MATRIX;
 
 /// `ocloc` always compiles for a card. These two stand in for any other device, with `double` and
 /// without it. Each list names the card with the most features first, and then one that older
@@ -13,7 +14,14 @@ const WITH_DOUBLE: &[&str] = &["bmg-g21", "pvc"];
 const WITHOUT_DOUBLE: &[&str] = &["dg2-g10"];
 
 pub(crate) fn compile(program: &Path, job: &Job<'_>) -> Result<Outcome> {
-    let options = join(job.flags)?;
+    let mut options = join(job.flags)?;
+    // The stand-ins with `double` lack this extension. The macro makes their header declare it.
+    if job
+        .target
+        .is_some_and(|it| it.has_double() && it.macros().contains(&SPLIT_MATRIX))
+    {
+        options += &format!(" -D{SPLIT_MATRIX}");
+    }
     let run = |device: &str| {
         let mut command = Command::new(program);
         command

@@ -37,13 +37,11 @@ const IMAGES: &str = "\
 const SPLIT_BARRIER: &str = "cl_intel_split_work_group_barrier";
 const MEDIA_BLOCKS: &str = "cl_intel_media_block_io";
 const MATRIX: &str = "cl_intel_subgroup_matrix_multiply_accumulate cl_intel_bfloat16_conversions";
-const SPLIT_MATRIX: &str = "cl_intel_subgroup_split_matrix_multiply_accumulate";
+pub(crate) const SPLIT_MATRIX: &str = "cl_intel_subgroup_split_matrix_multiply_accumulate";
 const TF32: &str = "cl_intel_subgroup_matrix_multiply_accumulate_tf32";
 const SUB_GROUPS: &str = "cl_khr_subgroups";
-const SINCE_XE_HPC: &str = "\
-    cl_intel_subgroup_2d_block_io \
-    cl_intel_subgroup_extended_block_read cl_intel_subgroup_buffer_prefetch \
-    cl_khr_subgroup_named_barrier";
+const BLOCKS_2D: &str = "cl_intel_subgroup_2d_block_io cl_intel_subgroup_extended_block_read";
+const SINCE_XE_HPC: &str = "cl_intel_subgroup_buffer_prefetch cl_khr_subgroup_named_barrier";
 /// What a compiler's header may define although no card has it.
 const UNSUPPORTED: &str = "\
     cl_khr_subgroup_rotate cl_khr_kernel_clock __opencl_c_kernel_clock_scope_device \
@@ -74,7 +72,7 @@ impl Family {
     fn of(pci_id: u32) -> Self {
         match pci_id {
             0x7d51 | 0x7dd1 => Self::XeLpgPlus,
-            0x0bd0..=0x0bdb | 0x0b69 | 0x0b6e => Self::XeHpc,
+            0x0bd0..=0x0bdb | 0x0b69 | 0x0b6e | 0x0be0 | 0x0be1 | 0x0be5 => Self::XeHpc,
             _ => match pci_id >> 8 {
                 0x46 | 0x49 | 0x4c | 0x9a | 0xa7 => Self::XeLp,
                 0x4f | 0x56 => Self::XeHpg,
@@ -90,17 +88,32 @@ impl Family {
             Self::XeLp | Self::XeLpg => &[IMAGES, SPLIT_BARRIER, MEDIA_BLOCKS],
             Self::XeHpg => &[IMAGES, SPLIT_BARRIER, MEDIA_BLOCKS, MATRIX, SPLIT_MATRIX],
             Self::XeLpgPlus => &[IMAGES, SPLIT_BARRIER, MEDIA_BLOCKS, MATRIX],
-            Self::XeHpc => &[SPLIT_BARRIER, SUB_GROUPS, MATRIX, TF32, SINCE_XE_HPC],
+            Self::XeHpc => &[
+                SPLIT_BARRIER,
+                SUB_GROUPS,
+                MATRIX,
+                TF32,
+                BLOCKS_2D,
+                SINCE_XE_HPC,
+            ],
             Self::Xe2 => &[
                 IMAGES,
                 SPLIT_BARRIER,
                 SUB_GROUPS,
                 MATRIX,
                 TF32,
+                BLOCKS_2D,
                 SINCE_XE_HPC,
             ],
             Self::Unknown => &[IMAGES],
-            Self::Cpu => &[SPLIT_BARRIER, SUB_GROUPS, MATRIX, TF32],
+            Self::Cpu => &[
+                SPLIT_BARRIER,
+                SUB_GROUPS,
+                MATRIX,
+                SPLIT_MATRIX,
+                TF32,
+                BLOCKS_2D,
+            ],
         }
     }
 }
@@ -190,6 +203,7 @@ impl Target {
             SPLIT_MATRIX,
             SUB_GROUPS,
             TF32,
+            BLOCKS_2D,
             SINCE_XE_HPC,
             UNSUPPORTED,
         ];

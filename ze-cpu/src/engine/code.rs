@@ -171,8 +171,12 @@ pub enum Action {
     CheckConverged,
     /// The same, and also faults if an active sub-group has fewer work items than its size.
     CheckFull,
+    /// The same for each pair of sub-groups. Sub-groups 2n and 2n + 1 are a pair.
+    CheckFullPair,
     /// Value, index → result. The active work items of each sub-group take part.
     SubGroup(Collective),
+    /// Like `SubGroup`, for each pair of sub-groups.
+    SubGroupPair(Collective),
     /// Like `SubGroup`, for the whole work-group. These instructions come last in a block that ends
     /// in a barrier.
     Group(Collective),

@@ -31,6 +31,7 @@ pub(super) enum Cause {
     DivergentBarrier,
     DivergentSubGroup,
     PartialSubGroup,
+    UnpairedSubGroup,
     Unreachable,
     Assertion,
     LocalRace,
@@ -81,6 +82,11 @@ impl Cause {
             Self::DivergentSubGroup => (
                 "reached a divergent sub-group barrier or operation",
                 "every work item of a sub-group must reach it together",
+            ),
+            Self::UnpairedSubGroup => (
+                "ran a split matrix product in only one sub-group of a pair",
+                "sub-groups 2n and 2n + 1 must reach it together, so a group needs an even number \
+                 of sub-groups",
             ),
             Self::PartialSubGroup => (
                 "ran a matrix operation in a partial sub-group",

@@ -1,10 +1,10 @@
 //! The two-dimensional block loads and stores of `SPV_INTEL_2d_block_io`, which feed the matrix
-//! unit of an Arc B580.
+//! unit of an Arc B580, and the older reads of `cl_intel_subgroup_extended_block_read`.
 
 use spirv::Op;
 
-use super::Compiler;
 use super::value::Pointer;
+use super::{Compiler, Expression};
 use crate::engine::code::{Field, Register};
 use crate::engine::error::{Result, bail};
 use crate::engine::parse::Operands;
@@ -14,6 +14,17 @@ use crate::engine::scalar::{Int, Operation, integer};
 const MAX_EXTENT: u64 = 1024;
 /// A coordinate that is outside every surface.
 const OUTSIDE: u64 = 1 << 40;
+
+/// The sub-group size that the older reads lay their results out for.
+const EXTENDED_READ_LANES: u32 = 16;
+
+/// Where a work item keeps its part of the blocks.
+#[derive(Clone, Copy)]
+enum Own {
+    Memory(Pointer),
+    /// A register for each element. Only a load can do this.
+    Result,
+}
 
 /// How the elements of a block are divided among the work items of a sub-group.
 struct Tile {
@@ -71,7 +82,8 @@ impl<'a> Compiler<'a> {
             _ => (9, 4),
         };
         let private = self.operand(operands, private)?.pointer()?;
-        self.move_blocks(op, extents, operands.skip(surface), private)
+        self.move_blocks(op, extents, operands.skip(surface), Own::Memory(private))
+            .map(drop)
     }
 
     /// The OpenCL C function `intel_sub_group_2d_block_{name}`. Returns `None` if there is none.
@@ -84,11 +96,41 @@ impl<'a> Compiler<'a> {
             return Ok(None);
         };
         let private = self.operand(arguments, 5)?.pointer()?;
-        self.move_blocks(op, extents, arguments, private)?;
-        Ok(Some(Vec::new()))
+        self.move_blocks(op, extents, arguments, Own::Memory(private))
+            .map(Some)
     }
 
-    /// Moves blocks between a surface in global memory and each work item's private memory. An
+    /// The OpenCL C function `intel_subgroup_block_read_{name}`. Returns `None` if there is none.
+    pub(super) fn extended_block_read(
+        &mut self,
+        name: &str,
+        e: &Expression<'a>,
+    ) -> Result<Option<Vec<Register>>> {
+        let Some((op, extents)) = parse_extended_read(name) else {
+            return Ok(None);
+        };
+        if self.sub_group_size != EXTENDED_READ_LANES {
+            self.better_sub_group_size = Some(EXTENDED_READ_LANES);
+            bail!(
+                "the block is laid out for sub-groups of {EXTENDED_READ_LANES}, not {}",
+                self.sub_group_size
+            );
+        }
+        let elements = self.move_blocks(op, extents, e.operands, Own::Result)?;
+        let (size, component) = (extents[0] as usize, e.ty.scalar()?.size());
+        if component < size || elements.len() * size != e.ty.registers * component {
+            bail!("the result should have {} bytes", elements.len() * size);
+        }
+        let append = integer::multiply_add(Int::I64);
+        let unit = self.out.constant(1u64.unbounded_shl(8 * size as u32));
+        let pack = |parts: &[Register]| {
+            let downwards = parts.iter().rev().copied();
+            downwards.reduce(|high, low| self.out.compute(&append, &[high, unit, low]))
+        };
+        Ok(elements.chunks(component / size).map(pack).collect())
+    }
+
+    /// Moves blocks between a surface in global memory and each work item's `own` part. An
     /// element outside the surface loads as zero, and is not stored.
     ///
     /// `extents` are an element's size, a block's width and height, and the number of blocks.
@@ -97,8 +139,8 @@ impl<'a> Compiler<'a> {
         op: Op,
         extents: [u64; 4],
         surface: Operands<'a>,
-        private: Pointer,
-    ) -> Result<()> {
+        own: Own,
+    ) -> Result<Vec<Register>> {
         if let Some(extent) = extents.iter().find(|it| !(1..=MAX_EXTENT).contains(it)) {
             bail!("a block's sizes must be 1 to {MAX_EXTENT}, not {extent}");
         }
@@ -135,6 +177,7 @@ impl<'a> Compiler<'a> {
 
         self.require_full_sub_group();
         let each = tile.elements_per_lane();
+        let mut result = Vec::new();
         for element in 0..count * each {
             let corner = [element / each * width, 0];
             let offsets = [0, 1].map(|axis| {
@@ -151,6 +194,11 @@ impl<'a> Compiler<'a> {
             let step = integer::multiply_add(Int::I64);
             let offset = self.out.compute(&step, &[position[1], pitch, position[0]]);
             let global = self.offset(base, offset, Int::I64, 1);
+            self.add_steps(0)?;
+            let Own::Memory(private) = own else {
+                result.push(self.load_if(inside, global, size)?);
+                continue;
+            };
             let offset = self.out.constant(element as u64);
             let own = self.offset(private, offset, Int::I64, size as u64);
 
@@ -164,9 +212,8 @@ impl<'a> Compiler<'a> {
                 let value = self.load_if(inside, global, size)?;
                 self.store_fields(own, &[(field, value)], size as u64);
             }
-            self.add_steps(0)?;
         }
-        Ok(())
+        Ok(result)
     }
 }
 
@@ -186,4 +233,28 @@ fn parse_function(name: &str) -> Option<(Op, [u64; 4])> {
     };
     let [bits, width, height, count] = [bits, width, height, count].map(|it| it.parse().ok());
     Some((op, [bits? / 8, width?, height?, count?]))
+}
+
+/// The instruction and extents for the name of an older read. These have no specification, so the
+/// shapes are those that Intel's compiler loads. In `u16_m8k16v2`, `m` counts the rows, `k` the
+/// columns and `v` the blocks. A packed read's `k` counts its rows, and a transposed read's its
+/// columns. Their other side is as long as the sub-group.
+fn parse_extended_read(name: &str) -> Option<(Op, [u64; 4])> {
+    let (kind, rest) = name.split_once('u')?;
+    let (bits, shape) = rest.split_once('_')?;
+    let (rows, shape) = shape.split_once('k')?;
+    let (k, count) = shape.split_once('v').unwrap_or((shape, "1"));
+    let [bits, k, count] = [bits, k, count].map(|it| it.parse::<u64>().ok());
+    let lanes = EXTENDED_READ_LANES.into();
+    let (op, width, height) = match (kind, rows) {
+        ("", _) => (
+            Op::Subgroup2DBlockLoadINTEL,
+            k?,
+            rows.strip_prefix('m')?.parse().ok()?,
+        ),
+        ("transform_", "") => (Op::Subgroup2DBlockLoadTransformINTEL, lanes, k?),
+        ("transpose_", "") => (Op::Subgroup2DBlockLoadTransposeINTEL, k?, lanes),
+        _ => return None,
+    };
+    Some((op, [bits? / 8, width, height, count?]))
 }

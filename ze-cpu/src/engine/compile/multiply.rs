@@ -1,17 +1,17 @@
 //! Intel's sub-group matrix multiply-accumulate.
 //!
 //! Each work item holds one column of B, of C and of the result. The columns of A are divided among
-//! the work items.
+//! the work items. In the split form, each sub-group of a pair holds half of the rows of A.
 
 use spirv::{MatrixMultiplyAccumulateOperands as Flags, Op};
 
 use super::matrix::{Element, Matrix, Product};
 use super::{Compiler, Expression, Value};
-use crate::engine::code::Register;
+use crate::engine::code::{Action, Collective, Register};
 use crate::engine::error::{Result, bail};
 use crate::engine::limits::SUB_GROUP_SIZES;
-use crate::engine::parse::{Operands, Type};
-use crate::engine::scalar::{Float, Int, Scalar};
+use crate::engine::parse::Type;
+use crate::engine::scalar::{Float, Int, Scalar, integer};
 
 impl<'a> Compiler<'a> {
     /// `OpSubgroupMatrixMultiplyAccumulateINTEL`
@@ -48,11 +48,12 @@ impl<'a> Compiler<'a> {
             accumulator(c?, Flags::MATRIX_CB_FLOAT16_INTEL),
             accumulator(e.ty.scalar()?, Flags::MATRIX_RESULT_B_FLOAT16_INTEL),
         ];
-        self.multiply_accumulate(&e.ty, e.operands.skip(1), depth, elements)
+        let [a, b, c] = [1, 2, 3].map(|index| self.operand(e.operands, index));
+        self.multiply_accumulate(&e.ty, [a?, b?, c?], depth, elements)
     }
 
-    /// The OpenCL C function `intel_sub_group_{a}_{b}_matrix_mad_k{depth}`. Returns `None` if `name`
-    /// is not of that form.
+    /// The OpenCL C function `intel_sub_group_{a}_{b}_matrix_mad_k{depth}`, or its form with
+    /// `_split_matrix_`. Returns `None` if `name` is neither.
     pub(super) fn matrix_function(
         &mut self,
         name: &str,
@@ -62,7 +63,10 @@ impl<'a> Compiler<'a> {
             let (types, depth) = name
                 .strip_prefix("intel_sub_group_")?
                 .split_once("_matrix_mad_k")?;
-            let (a, b) = types.split_once('_')?;
+            let (a, b) = types
+                .strip_suffix("_split")
+                .unwrap_or(types)
+                .split_once('_')?;
             Some((named_element(a)?, named_element(b)?, depth.parse().ok()?))
         };
         let Some((a, b, depth)) = parse() else {
@@ -73,20 +77,40 @@ impl<'a> Compiler<'a> {
             (Element::Float(Float::BFloat16), Scalar::Int(_)) => a,
             (_, scalar) => Element::of(scalar, true),
         };
-        self.multiply_accumulate(&e.ty, e.operands, depth, [a, b, sum, sum])
+        let [own_rows, columns, addend] = [0, 1, 2].map(|index| self.operand(e.operands, index));
+        let mut rows = own_rows?;
+        if name.contains("_split_") {
+            rows.registers = self.rows_of_pair(&rows.registers).into();
+        }
+        self.multiply_accumulate(&e.ty, [rows, columns?, addend?], depth, [a, b, sum, sum])
             .map(Some)
     }
 
-    /// `operands` are A, B and C. `elements` has their element types, and then the result's.
+    /// The rows that the first sub-group of a pair holds, followed by those of the second.
+    ///
+    /// The specification leaves the pairs to the device. Intel's GPUs pair neighbours.
+    fn rows_of_pair(&mut self, own: &[Register]) -> Vec<Register> {
+        self.out.emit(Action::CheckFullPair, &[], 0);
+        let (lane, size) = (self.lane(), self.out.constant(self.sub_group_size.into()));
+        let in_second = self.out.compute(&integer::add(Int::I32), &[lane, size]);
+        let mut rows = Vec::new();
+        for source in [lane, in_second] {
+            for &row in own {
+                let shuffle = Action::SubGroupPair(Collective::Shuffle);
+                rows.extend(self.out.emit(shuffle, &[row, source], 1));
+            }
+        }
+        rows
+    }
+
+    /// `elements` has the element types of A, B and C, and then the result's.
     fn multiply_accumulate(
         &mut self,
         ty: &Type,
-        operands: Operands<'a>,
+        [a, b, c]: [Value; 3],
         depth: u32,
         elements: [Element; 4],
     ) -> Result<Vec<Register>> {
-        let [a, b, c] = [0, 1, 2].map(|index| self.operand(operands, index));
-        let (a, b, c) = (a?, b?, c?);
         let (in_a, in_b) = (
             packed_count(&a, elements[0])?,
             packed_count(&b, elements[1])?,

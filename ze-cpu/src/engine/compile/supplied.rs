@@ -147,6 +147,9 @@ impl<'a> Compiler<'a> {
                 return Ok(Some(result));
             }
         }
+        if let Some(rest) = name.strip_prefix("intel_subgroup_block_read_") {
+            return self.extended_block_read(rest, e);
+        }
         let op = match name {
             "__devicelib_assert_fail" => return self.fail_assertion(e).map(Some),
             "barrier" | "work_group_barrier" | "sub_group_barrier" => {

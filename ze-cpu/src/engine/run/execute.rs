@@ -79,9 +79,15 @@ impl Batch {
                 }
             }
             Action::Fence => fence(Ordering::SeqCst),
-            Action::CheckConverged => return self.check_converged(active, memory),
-            Action::CheckFull => return self.check_full(active, memory),
-            Action::SubGroup(collective) => self.sub_group(collective, instruction, active, memory),
+            Action::CheckConverged => return self.check_converged(active, sub_group_size(memory)),
+            Action::CheckFull => return self.check_full(active, sub_group_size(memory)),
+            Action::CheckFullPair => return self.check_full_pair(active, sub_group_size(memory)),
+            Action::SubGroup(collective) => {
+                self.sub_group(collective, instruction, active, sub_group_size(memory))
+            }
+            Action::SubGroupPair(collective) => {
+                self.sub_group(collective, instruction, active, 2 * sub_group_size(memory))
+            }
             // The group runs these, once all its batches are at the barrier.
             Action::Group(_) => {}
             Action::Check(_) => unreachable!("code with checks has its own executor"),
@@ -222,8 +228,8 @@ impl Batch {
         Ok(())
     }
 
-    fn check_converged(&self, active: Mask, memory: &Memory<'_>) -> Result<(), Trap> {
-        for sub_group in sub_groups(active, memory) {
+    fn check_converged(&self, active: Mask, size: usize) -> Result<(), Trap> {
+        for sub_group in sub_groups(active, size) {
             let missing = Mask::range(sub_group).and(self.present).without(active);
             if !missing.is_empty() {
                 return Err(Trap::new(missing.first(), Cause::DivergentSubGroup));
@@ -232,12 +238,12 @@ impl Batch {
         Ok(())
     }
 
-    fn check_full(&self, active: Mask, memory: &Memory<'_>) -> Result<(), Trap> {
-        self.check_converged(active, memory)?;
-        let Some(last) = sub_groups(active, memory).last() else {
+    fn check_full(&self, active: Mask, size: usize) -> Result<(), Trap> {
+        self.check_converged(active, size)?;
+        let Some(last) = sub_groups(active, size).last() else {
             return Ok(());
         };
-        let (count, size) = (active.span().end - last.start, last.len());
+        let count = active.span().end - last.start;
         if count == size {
             return Ok(());
         }
@@ -248,16 +254,24 @@ impl Batch {
         })
     }
 
+    fn check_full_pair(&self, active: Mask, size: usize) -> Result<(), Trap> {
+        self.check_full(active, size)?;
+        match sub_groups(active, size).find(|lanes| !active.contains(lanes.start ^ size)) {
+            Some(alone) => Err(Trap::new(alone.start, Cause::UnpairedSubGroup)),
+            None => Ok(()),
+        }
+    }
+
     fn sub_group(
         &mut self,
         collective: &Collective,
         instruction: &Instruction,
         active: Mask,
-        memory: &Memory<'_>,
+        size: usize,
     ) {
         let (inputs, outputs) = (&instruction.inputs, &instruction.outputs);
         let (values, indices) = (self.registers[inputs[0]], self.registers[inputs[1]]);
-        for lanes in sub_groups(active, memory) {
+        for lanes in sub_groups(active, size) {
             let results = &mut self.registers[outputs[0]][lanes.clone()];
             let is_active = |index| active.contains(lanes.start + index);
             collective.apply(
@@ -270,9 +284,12 @@ impl Batch {
     }
 }
 
+fn sub_group_size(memory: &Memory<'_>) -> usize {
+    memory.plan.kernel.sub_group_size() as usize
+}
+
 /// The range of lanes of each sub-group that has an active lane.
-fn sub_groups(active: Mask, memory: &Memory<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
-    let size = memory.plan.kernel.sub_group_size() as usize;
+fn sub_groups(active: Mask, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
     let all = (0..LANES)
         .step_by(size)
         .map(move |start| start..start + size);

@@ -84,3 +84,61 @@ fn blocks_are_read_and_written_in_the_shape_that_a_function_names() {
         assert_eq!(found, pack(32, expected), "{read}");
     }
 }
+
+/// Each element that an older read gives a work item is compared with a plain load from the surface.
+#[test]
+fn older_block_reads_return_what_plain_loads_would() {
+    const PITCH: usize = 96;
+    // The surface is narrower than its pitch, and the blocks reach beyond its right and lower edges.
+    let (width, height, origin) = (64, 20, [4, 6]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let surface: Vec<_> = (0..PITCH * height).map(|_| random.u8(1..)).collect();
+    // `position` gives the column and row of an element, from its work item and its index.
+    let check =
+        |name: &str, size: usize, (bits, count), position: &dyn Fn(usize, usize) -> [usize; 2]| {
+            let mut module = Assembler::default();
+            let (int, component) = (module.int(32), module.int(bits));
+            let (pair, ty) = (module.vector(int, 2), module.vector(component, count));
+            let [w, h, pitch, x, y] =
+                [width, height, PITCH, origin[0], origin[1]].map(|it| module.number(it as u32));
+            let arguments = [
+                module.buffer(int),
+                w,
+                h,
+                pitch,
+                module.value(Op::CompositeConstruct, pair, &[x, y]),
+            ];
+            let block = module.call(&format!("intel_subgroup_block_read_{name}"), ty, &arguments);
+            module.output(ty, block);
+
+            let bytes = count * bits as usize / 8;
+            let expected = Vec::from_iter((0..16 * bytes).map(|byte| {
+                let [x, y] = position(byte / bytes, byte % bytes / size);
+                let (x, y) = ((origin[0] + x) * size + byte % size, origin[1] + y);
+                if x < width && y < height {
+                    surface[y * PITCH + x]
+                } else {
+                    0
+                }
+            }));
+            let found = module.run(16, &[&surface, &vec![0; expected.len()]]);
+            assert_eq!(found, expected, "{name}");
+        };
+    for m in [1, 2, 4, 8] {
+        check(&format!("u8_m{m}k32v2"), 1, (16, 2 * m), &|lane, index| {
+            [index / 2 / m * 32 + 2 * lane + index % 2, index / 2 % m]
+        });
+        check(&format!("u16_m{m}k16v2"), 2, (16, 2 * m), &|lane, index| {
+            [index / m * 16 + lane, index % m]
+        });
+    }
+    for (name, size) in [("transform_u8_k32", 1), ("transform_u16_k16", 2)] {
+        check(name, size, (32, 8), &|lane, index| [lane, index]);
+    }
+    for (bits, k) in [(32, 8), (32, 16), (64, 4), (64, 8)] {
+        let name = format!("transpose_u{bits}_k{k}");
+        check(&name, bits as usize / 8, (bits, k), &|lane, index| {
+            [index, lane]
+        });
+    }
+}

@@ -175,6 +175,64 @@ fn intels_multiply_accumulate_is_a_matrix_product_in_the_shapes_of_both_cards() 
     }
 }
 
+/// Runs a split product of `m` rows, and returns what it found and what it should have. Each pair of
+/// sub-groups has its own A, and each sub-group its own B and C.
+fn split_product(
+    formats: [Format; 3],
+    m: usize,
+    k: usize,
+    sub_groups: usize,
+) -> Result<[Vec<u8>; 2], String> {
+    let mut module = Assembler::default();
+    let (int, in_c) = (module.int(32), formats[2].ty(&mut module));
+    let types = [(int, m / 2), (int, 8), (in_c, m)].map(|(ty, count)| module.vector(ty, count));
+    let operands = types.map(|ty| module.input(ty));
+    let name = format!(
+        "intel_sub_group_{}_{}_split_matrix_mad_k{k}",
+        formats[0].0, formats[1].0
+    );
+    let sum = module.call(&format!("_Z{}{name}Dv8_i", name.len()), types[2], &operands);
+    module.output(types[2], sum);
+
+    let pairs = sub_groups.div_ceil(2);
+    let [a, b, c, result] = plain_product(formats, [pairs * m, 16, k]);
+    let mut numbers: [Vec<i32>; 4] = Default::default();
+    for item in 0..8 * sub_groups {
+        let (first_row, column) = (item / 16 * m, item % 16);
+        let own_rows = &a[first_row + column / 8 * m / 2..][..m / 2];
+        numbers[0].extend(
+            own_rows
+                .iter()
+                .flat_map(|row| &row[item % 8 * k / 8..][..k / 8]),
+        );
+        numbers[1].extend(b.iter().map(|row| row[column]));
+        for (index, matrix) in [(2, &c), (3, &result)] {
+            numbers[index].extend(matrix[first_row..][..m].iter().map(|row| row[column]));
+        }
+    }
+    let [a, b, c, expected] = [0, 1, 2, 3].map(|it| formats[it.min(2)].pack(numbers[it].clone()));
+    let found = module.try_run(8 * sub_groups, &[&a, &b, &c, &vec![0; expected.len()]])?;
+    Ok([found, expected])
+}
+
+#[test]
+fn a_split_product_takes_half_of_the_rows_from_each_sub_group_of_a_pair() {
+    let has_split_form = |names: [&str; 3]| names[0] != "tf32" && names[2].ends_with("32");
+    for (names, k, _) in INTEL_TYPES.into_iter().filter(|it| has_split_form(it.0)) {
+        for m in [2, 4, 8] {
+            // Ten sub-groups fill more than one batch.
+            let [found, expected] = split_product(names.map(Format), m, k, 10).unwrap();
+            assert_eq!(found, expected, "{names:?}, {m} rows");
+        }
+    }
+}
+
+#[test]
+fn a_split_product_in_a_sub_group_with_no_partner_is_reported() {
+    let report = split_product(["i8", "i8", "i32"].map(Format), 2, 32, 3).unwrap_err();
+    assert_mentions(&report, &["only one sub-group of a pair", "item: [16,"]);
+}
+
 #[test]
 fn operands_for_another_sub_group_size_are_refused() {
     let mut module = Assembler::default();

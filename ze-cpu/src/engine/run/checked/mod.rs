@@ -193,10 +193,11 @@ impl Executor for Checker<'_> {
                         .of_mut(batch)
                         .compute(operation, instruction, batch, active)
                 }
-                Action::SubGroup(collective) => {
+                action @ (Action::SubGroup(collective) | Action::SubGroupPair(collective)) => {
+                    let is_pair = matches!(action, Action::SubGroupPair(_));
                     let members = Members {
                         batches: std::slice::from_ref(batch),
-                        size,
+                        size: if is_pair { 2 * size } else { size },
                         active,
                     };
                     shadow.exchange(collective, instruction, members);
