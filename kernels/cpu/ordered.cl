@@ -149,3 +149,25 @@ kernel void partly_set(global uint* out, global uint* zero, uint which) {
     case 9: *out = never * (*zero + 2); break;
     }
 }
+
+// Each work item writes a word, and then writes one byte of it. `mistake` moves that byte to
+// another work item's word.
+kernel void word_then_byte(global uint* out, global uint* unused, uint mistake) {
+    size_t id = get_global_id(0), word = id * 613 % 4096;
+    ((volatile global uint*)out)[word] = 0x101;
+    ((volatile global uchar*)out)[4 * (id == 4095 ? word ^ mistake : word)] = id == 4095 ? 3 : 2;
+}
+
+// Each work item reads a word, and then the last one writes a byte, which `mistake` moves likewise.
+kernel void read_then_byte(global uint* out, global uint* unused, uint mistake) {
+    size_t id = get_global_id(0);
+    unused[id] = ((volatile global uint*)out)[id];
+    if (id == 63) ((volatile global uchar*)out)[4 * (id ^ mistake)] = 2;
+}
+
+// All the work items store the same values, in two sizes.
+kernel void same_values(global uint* out, global uint* unused, uint mistake) {
+    size_t id = get_global_id(0), word = id * 613 % 4096;
+    if (id % 1000 == 999) ((global ushort*)out)[2 * word] = 7 + mistake;
+    else out[word] = 7;
+}

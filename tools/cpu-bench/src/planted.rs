@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::device::Output;
 use crate::oclgrind::Oclgrind;
 use crate::timing::milliseconds;
 use crate::workloads::Workload;
@@ -60,9 +61,9 @@ pub fn compare() -> Result<()> {
     let mut least = f64::INFINITY;
     for name in names {
         let (correct, planted) = (workload(name, false), workload(name, true));
-        let (ours, _) =
-            device::run(SPIRV, &correct, RUNS).context("ze-cpu raised a false alarm")?;
-        let report = device::run(SPIRV, &planted, 1).err();
+        let (ours, _) = device::run(SPIRV, &correct, Output::Zeroed, RUNS)
+            .context("ze-cpu raised a false alarm")?;
+        let report = device::run(SPIRV, &planted, Output::Zeroed, 1).err();
         let report = report
             .with_context(|| format!("ze-cpu missed `{name}`"))?
             .to_string();

@@ -18,6 +18,31 @@ pub fn all() -> [Workload; 4] {
     ]
 }
 
+/// Kernels that do nothing but scatter writes.
+pub fn scattered() -> [Workload; 3] {
+    const COUNT: u32 = 1 << 20;
+    let scatter = |name, place: fn(u32) -> u32| {
+        let mut expected = vec![0.0; COUNT as usize];
+        (0..COUNT).for_each(|id| expected[(place(id) % COUNT) as usize] = id as f32);
+        Workload {
+            name,
+            work_items: [COUNT as usize, 1],
+            group_size: [256, 1],
+            inputs: inputs(1),
+            number: COUNT,
+            expected,
+        }
+    };
+    [
+        scatter("transpose", |id| id % 1024 * 1024 + id / 1024),
+        scatter("stride", |id| id.wrapping_mul(40503)),
+        scatter("hash", |id| {
+            let x = id.wrapping_mul(0x9e37_79b1) % COUNT;
+            (x ^ x >> 10).wrapping_mul(0x85eb_ca6b)
+        }),
+    ]
+}
+
 /// Small whole numbers, whose sums are exact in any order.
 fn inputs(count: usize) -> [Vec<f32>; 2] {
     [7, 11].map(|period| (0..count).map(|index| (index % period) as f32).collect())

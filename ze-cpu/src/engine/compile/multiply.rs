@@ -88,7 +88,7 @@ impl<'a> Compiler<'a> {
 
     /// The rows that the first sub-group of a pair holds, followed by those of the second.
     ///
-    /// The specification leaves the pairs to the device. Intel's GPUs pair neighbours.
+    /// The specification leaves the pairs to the device. This one pairs neighbours.
     fn rows_of_pair(&mut self, own: &[Register]) -> Vec<Register> {
         self.out.emit(Action::CheckFullPair, &[], 0);
         let (lane, size) = (self.lane(), self.out.constant(self.sub_group_size.into()));

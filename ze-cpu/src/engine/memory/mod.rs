@@ -8,6 +8,7 @@
 mod map;
 mod raw;
 mod written;
+mod zeroed;
 
 use std::fmt;
 use std::ptr::NonNull;
@@ -17,6 +18,7 @@ use std::sync::{Arc, OnceLock};
 pub use map::{Lookup, MemoryMap};
 pub use raw::{Bytes, prefetch};
 pub use written::Written;
+pub use zeroed::ZeroedWords;
 
 /// The contents of undefined values and of uninitialised private and local memory. It is a NaN in
 /// every float type, and easy to recognise as an integer.

@@ -183,6 +183,19 @@ fn atomics_on_local_memory_order_only_their_own_group() {
 }
 
 #[test]
+fn accesses_are_remembered_when_their_size_changes() {
+    assert_only_mistake_is_found("word_then_byte", [64, 64], 0x102, [0, 1], &[GLOBAL]);
+    assert_only_mistake_is_found(
+        "read_then_byte",
+        [1, 64],
+        0,
+        [0, 1],
+        &[GLOBAL, "other access: read"],
+    );
+    assert_only_mistake_is_found("same_values", [1024, 64], 7, [0, 1], &[GLOBAL]);
+}
+
+#[test]
 fn a_result_is_initialised_only_if_initialised_bits_decide_it() {
     for case in [0, 2, 4, 6, 8] {
         assert_only_mistake_is_found("partly_set", [1, 1], 1, [case, case + 1], &["`never`"]);

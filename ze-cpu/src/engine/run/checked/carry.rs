@@ -42,11 +42,8 @@ impl Checker<'_> {
                     return;
                 };
                 for lane in part.lanes {
-                    let start = part.offset(lane);
-                    for (_, run) in written.runs(start..start + size).filter(|run| !run.0) {
-                        bits[lane] |= u64::MAX >> (64 - 8 * run.len()) << (8 * (run.start - start));
-                        any = 1;
-                    }
+                    bits[lane] = written.unwritten(part.offset(lane), size);
+                    any |= bits[lane];
                 }
             }
             location => {

@@ -13,6 +13,8 @@ use crate::engine::memory::prefetch;
 
 /// The bytes that a [`Page`] covers.
 pub const PAGE: usize = 1 << 11;
+/// Two for each [`Kind`].
+pub const LAYERS: usize = 8;
 /// No single access is larger than this.
 const MAX_CELL_SIZE: usize = 8;
 
@@ -51,6 +53,88 @@ impl Kind {
     }
 }
 
+/// The numbers of the layers whose bits are set.
+#[inline(always)]
+pub fn each_layer(mut bits: u8) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let layer = (bits != 0).then_some(bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        layer
+    })
+}
+
+/// The records of some bytes that have always been accessed together.
+pub trait Cell {
+    /// One bit for each layer that exists.
+    fn layers(&self) -> u8;
+
+    /// The record in a layer that exists.
+    fn get(&self, layer: usize) -> Record;
+
+    /// Replaces the record in a layer, which is added if need be.
+    fn set(&mut self, layer: usize, record: Record);
+
+    /// Records an access, or returns an earlier one that it races with. `changes` tells whether a
+    /// write changed the bytes. Two writes of the same value don't count as a race.
+    #[inline(always)]
+    fn access(
+        &mut self,
+        moment: &Moment<'_>,
+        kind: Kind,
+        current: Record,
+        changes: bool,
+    ) -> Result<(), (Kind, Record)> {
+        for layer in each_layer(self.layers() & kind.conflicts()) {
+            let earlier = self.get(layer);
+            if moment.follows(earlier, current) {
+                continue;
+            }
+            let other = Kind::ALL[layer / 2];
+            let is_harmless = (kind, other) == (Kind::Write, Kind::Write) && !changes;
+            if !is_harmless && !moment.follows_by_atomics(earlier, other.is_atomic(), current) {
+                return Err((other, earlier));
+            }
+        }
+        let get = |layer: usize| match self.layers() & 1 << layer {
+            0 => 0,
+            _ => self.get(layer),
+        };
+        let first = get(kind.layer());
+        if moment.follows(first, current) {
+            self.set(kind.layer(), current);
+        } else {
+            let second = get(kind.layer() + 1);
+            let nearness = |record: Record| ((record ^ first) & moment.identity).leading_zeros();
+            if moment.follows(second, current) || nearness(current) <= nearness(second) {
+                self.set(kind.layer() + 1, current);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A page, and the index of one of its cells.
+impl Cell for (&mut Page, usize) {
+    #[inline(always)]
+    fn layers(&self) -> u8 {
+        self.0.layers
+    }
+
+    #[inline(always)]
+    fn get(&self, layer: usize) -> Record {
+        self.0.records[self.0.start(layer) + self.1]
+    }
+
+    #[inline(always)]
+    fn set(&mut self, layer: usize, record: Record) {
+        if self.0.layers & 1 << layer == 0 {
+            self.0.add(layer);
+        }
+        let index = self.0.start(layer) + self.1;
+        self.0.records[index] = record;
+    }
+}
+
 /// The bytes of a page are grouped into cells that have always been accessed whole.
 pub struct Page {
     /// The logarithm of a cell's size.
@@ -58,7 +142,7 @@ pub struct Page {
     /// One bit for each layer that exists.
     layers: u8,
     /// How many layers come before each of those in `records`.
-    positions: [u8; 8],
+    positions: [u8; LAYERS],
     /// A record for each cell of each layer.
     records: Vec<Record>,
 }
@@ -68,7 +152,7 @@ impl Default for Page {
         Self {
             shift: MAX_CELL_SIZE.ilog2() as u8,
             layers: 0,
-            positions: [0; 8],
+            positions: [0; LAYERS],
             records: Vec::new(),
         }
     }
@@ -81,6 +165,21 @@ impl Page {
         self.records.clear();
     }
 
+    /// Forgets every access, and sets the logarithm of a cell's size.
+    pub fn reset(&mut self, shift: u8) {
+        self.clear();
+        self.shift = shift;
+    }
+
+    /// Adds a layer, with a record for each cell.
+    pub fn set_layer(&mut self, layer: usize, records: impl Iterator<Item = Record>) {
+        self.add(layer);
+        let start = self.start(layer);
+        for (cell, record) in self.records[start..].iter_mut().zip(records) {
+            *cell = record;
+        }
+    }
+
     /// Where the first layer of this kind is, for [`prefetch_record`]. That is its address, with the
     /// page's `shift` in the lowest bits, which the alignment of a record leaves free.
     #[inline(always)]
@@ -89,8 +188,8 @@ impl Page {
         self.records.as_ptr().wrapping_add(start).addr() | usize::from(self.shift)
     }
 
-    /// Records an access, or returns an earlier one that it races with. For a write, `changed` has
-    /// the bits that it changed. Two writes of the same value don't count as a race.
+    /// Does [`Cell::access`] for each cell of an access. For a write, `changed` has the bits that it
+    /// changed.
     ///
     /// The part of a misaligned access that is beyond the page is left out.
     #[inline(always)]
@@ -108,33 +207,8 @@ impl Page {
         let shift = self.shift;
         let (mut cell, end) = (offset >> shift, PAGE.min(offset + size) >> shift);
         while cell < end {
-            let mut layers = self.layers & kind.conflicts();
-            while layers != 0 {
-                let layer = layers.trailing_zeros() as usize;
-                layers &= layers - 1;
-                let earlier = self.records[self.start(layer) + cell];
-                if moment.follows(earlier, current) {
-                    continue;
-                }
-                let other = Kind::ALL[layer / 2];
-                let is_harmless = (kind, other) == (Kind::Write, Kind::Write)
-                    && changed << (64 - (8 << shift)) == 0;
-                if !is_harmless && !moment.follows_by_atomics(earlier, other.is_atomic(), current) {
-                    return Err((other, earlier));
-                }
-            }
-            let record = self.record(kind.layer(), cell);
-            let first = *record;
-            if moment.follows(first, current) {
-                *record = current;
-            } else {
-                let second = self.record(kind.layer() + 1, cell);
-                let nearness =
-                    |record: Record| ((record ^ first) & moment.identity).leading_zeros();
-                if moment.follows(*second, current) || nearness(current) <= nearness(*second) {
-                    *second = current;
-                }
-            }
+            let changes = changed << (64 - (8 << shift)) != 0;
+            Cell::access(&mut (&mut *self, cell), moment, kind, current, changes)?;
             changed = changed.unbounded_shr(8 << shift);
             cell += 1;
         }
@@ -144,16 +218,6 @@ impl Page {
     #[inline(always)]
     fn start(&self, layer: usize) -> usize {
         (usize::from(self.positions[layer]) * PAGE) >> self.shift
-    }
-
-    /// A cell's record in a layer, which is added if need be.
-    #[inline(always)]
-    fn record(&mut self, layer: usize, cell: usize) -> &mut Record {
-        if self.layers & 1 << layer == 0 {
-            self.add(layer);
-        }
-        let index = self.start(layer) + cell;
-        &mut self.records[index]
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 //!
 //! | module | keeps | finds |
 //! |---|---|---|
-//! | [`races`], with [`history`], [`pages`] and [`order`] | the latest accesses to each byte | data races |
+//! | [`races`], with [`history`], [`uniform`], [`pages`] and [`order`] | the latest accesses to each byte | data races |
 //! | [`shadow`], with [`registers`], [`carry`] and [`collectives`] | which bits of registers and memory are uninitialised | their uses |
 //! | [`copies`] | a group's asynchronous copies | their misuses |
 //!
@@ -21,6 +21,7 @@ mod registers;
 mod report;
 mod shadow;
 mod transfers;
+mod uniform;
 
 use self::collectives::Members;
 use self::copies::Copies;

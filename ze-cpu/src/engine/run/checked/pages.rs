@@ -12,7 +12,7 @@ use crate::engine::memory::prefetch;
 
 /// The most pages that a table keeps. Beyond that the oldest are forgotten, which bounds the memory
 /// that the check takes.
-const MAX_PAGES: usize = (64 << 20) / PAGE;
+pub const MAX_PAGES: usize = (64 << 20) / PAGE;
 
 /// A hash table of pages, by their numbers.
 pub struct Pages {

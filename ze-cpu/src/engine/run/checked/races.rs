@@ -2,24 +2,25 @@
 //! the same bytes. Unless atomics order the accesses, it doesn't matter in which order the work
 //! items happened to run.
 
-use std::iter::Peekable;
 use std::ops::Range;
 
-use super::history::{Kind, PAGE, Page};
+use super::history::{Cell, Kind, PAGE, Page};
 use super::order::{Moment, Order, Publications, Shared};
-use super::pages::Pages;
+use super::pages::{MAX_PAGES, Pages};
 use super::record::Record;
+use super::uniform::UniformPages;
 use crate::engine::code::Storage;
 use crate::engine::memory::{Bytes, prefetch};
 use crate::engine::run::plan::{Binding, Plan};
 
 /// The pages to expect if the kernel's arguments don't tell how much memory it writes.
 const DEFAULT_PAGES: usize = 1 << 11;
-/// How many scattered accesses ahead memory is requested.
-const PREFETCH_DISTANCE: usize = 12;
+/// Accesses that are at least this far apart count as scattered.
+const CACHE_LINE: usize = 64;
 
 /// The accesses to global memory of all the groups of a launch.
 pub struct LaunchHistory {
+    uniform: UniformPages,
     pages: Pages,
     /// For each of the kernel's objects, whether the launch may write to any of its bytes. If not,
     /// it can't have a race, and its reads aren't recorded.
@@ -64,8 +65,12 @@ impl LaunchHistory {
         let least = if written.is_some() { 1 } else { DEFAULT_PAGES };
         // A small launch on a large buffer shouldn't pay for a large table.
         let items = (plan.groups as usize).saturating_mul(plan.items);
+        let pages = pages.clamp(least, items.max(DEFAULT_PAGES));
+        // Spare slots keep the pages of different buffers from competing for the same ones.
+        let slots = (2 * pages.min(MAX_PAGES / 2)).next_power_of_two();
         Self {
-            pages: Pages::new(pages.clamp(least, items.max(DEFAULT_PAGES))),
+            uniform: UniformPages::new(slots, items),
+            pages: Pages::new(pages),
             watched: ranges.iter().map(is_watched).collect(),
             publications: Publications::default(),
         }
@@ -79,40 +84,53 @@ impl LaunchHistory {
         accesses: Accesses<'_>,
         each: impl Iterator<Item = Single> + Clone,
     ) -> Result<(), Race> {
-        // Taking a page's lock waits for the previous access, so the cache misses of scattered
-        // accesses would never overlap. Their memory is therefore requested some way ahead.
-        let mut ahead = each.clone().map(|it| it.offset);
-        let mut first_two = ahead.clone();
+        let Accesses {
+            bytes,
+            base,
+            kind,
+            size,
+            ..
+        } = accesses;
+        let cells = self.uniform.cells(size);
+        // An atomic instruction waits for the previous access, so the cache misses of scattered
+        // accesses would never overlap. Their memory is therefore requested in advance.
+        let mut first_two = each.clone().map(|it| it.offset);
         let distance = first_two.next().zip(first_two.next());
-        let is_scattered = distance.is_some_and(|(a, b)| a.abs_diff(b) >= PAGE / 4);
-        let prefetch_access = |offset: usize| {
-            if accesses.kind == Kind::Write {
-                prefetch(accesses.bytes.start().addr().get() + offset);
+        if distance.is_some_and(|(a, b)| a.abs_diff(b) >= CACHE_LINE) {
+            for Single { offset, .. } in each.clone() {
+                if kind == Kind::Write {
+                    prefetch(bytes.start().addr().get() + offset);
+                }
+                if !cells.is_some_and(|it| it.prefetch(base + offset as u64)) {
+                    self.pages.prefetch(base + offset as u64, kind);
+                }
             }
-            (self.pages).prefetch(accesses.base + offset as u64, accesses.kind);
-        };
-        if is_scattered {
-            // The CPU drops many of so large a burst of requests, but it still saves time.
-            ahead.clone().for_each(prefetch_access);
-            ahead
-                .by_ref()
-                .take(PREFETCH_DISTANCE)
-                .for_each(prefetch_access);
         }
-        let mut each = each.peekable();
-        while let Some(next) = each.peek() {
-            if is_scattered && let Some(offset) = ahead.next() {
-                prefetch_access(offset);
+        let mut each = each;
+        loop {
+            let rest = each.clone();
+            let Some(current) = each.next() else {
+                return Ok(());
+            };
+            let address = base + current.offset as u64;
+            if let Some(mut cell) = cells.and_then(|it| it.lock(address)) {
+                let changes = accesses.write(current) != 0;
+                let record = moment.record | current.item as u64;
+                (cell.access(moment, kind, record, changes))
+                    .map_err(|earlier| Race { current, earlier })?;
+                continue;
             }
-            let number = (accesses.base + next.offset as u64) / PAGE as u64;
-            self.pages.with(
+            let number = address / PAGE as u64;
+            each = self.pages.with(
                 number,
-                accesses.kind,
+                kind,
                 #[inline(always)]
-                |page| record_in_page(page, number, moment, accesses, &mut each),
+                |page| {
+                    self.uniform.close(number, page);
+                    record_in_page(page, number, moment, accesses, rest)
+                },
             )?;
         }
-        Ok(())
     }
 }
 
@@ -126,6 +144,19 @@ pub struct Accesses<'a> {
     pub kind: Kind,
     pub size: usize,
     pub site: u32,
+}
+
+impl Accesses<'_> {
+    /// Carries out an access if it is a plain write, and returns the bits that it changed.
+    #[inline(always)]
+    fn write(&self, Single { offset, value, .. }: Single) -> u64 {
+        if self.kind != Kind::Write {
+            return 0;
+        }
+        let changed = self.bytes.load(offset, self.size) ^ value;
+        self.bytes.store(offset, self.size, value);
+        changed & u64::MAX >> (64 - 8 * self.size)
+    }
 }
 
 /// One of several [`Accesses`].
@@ -173,7 +204,7 @@ impl<'a> Races<'a> {
 
     /// Records the accesses, up to the first that races.
     ///
-    /// Plain writes are also carried out. That happens under the page's lock, so that a write can
+    /// Plain writes are also carried out. That happens under the lock of their cell or page, so that a write can
     /// tell whether another thread's earlier write stored the same value.
     #[inline(always)]
     pub fn record(
@@ -185,42 +216,41 @@ impl<'a> Races<'a> {
         if accesses.memory == Shared::Global {
             return self.launch.record(&moment, accesses, each);
         }
-        let mut each = each.peekable();
-        while let Some(next) = each.peek() {
+        let mut each = each;
+        while let Some(next) = each.clone().next() {
             let number = next.offset / PAGE;
             let page = &mut self.local[number];
-            record_in_page(page, number as u64, &moment, accesses, &mut each)?;
+            each = record_in_page(page, number as u64, &moment, accesses, each)?;
         }
         Ok(())
     }
 }
 
-/// Takes accesses for as long as they are in the page that has this number.
+/// Takes accesses for as long as they are in the page that has this number, and returns the rest.
 #[inline(always)]
-fn record_in_page(
+fn record_in_page<I: Iterator<Item = Single> + Clone>(
     page: &mut Page,
     number: u64,
     moment: &Moment<'_>,
-    Accesses {
-        bytes,
-        base,
-        kind,
-        size,
-        ..
-    }: Accesses<'_>,
-    each: &mut Peekable<impl Iterator<Item = Single>>,
-) -> Result<(), Race> {
+    accesses: Accesses<'_>,
+    mut each: I,
+) -> Result<I, Race> {
+    let Accesses {
+        base, kind, size, ..
+    } = accesses;
     let start = (number * PAGE as u64).wrapping_sub(base) as usize;
-    while let Some(current) = each.next_if(|next| next.offset.wrapping_sub(start) < PAGE) {
-        let mut changed = 0;
-        if kind == Kind::Write {
-            changed = bytes.load(current.offset, size) ^ current.value;
-            bytes.store(current.offset, size, current.value);
-        }
+    loop {
+        let rest = each.clone();
+        let Some(current) = each
+            .next()
+            .filter(|it| it.offset.wrapping_sub(start) < PAGE)
+        else {
+            return Ok(rest);
+        };
+        let changed = accesses.write(current);
         let record = moment.record | current.item as u64;
         let place = (current.offset.wrapping_sub(start), size);
         (page.access(moment, kind, record, place, changed))
             .map_err(|earlier| Race { current, earlier })?;
     }
-    Ok(())
 }
