@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use ze_safe::{Buffer, Error, Result};
-use ze_workspace::{Gpu, Mode, assert_error, eventually, in_both_modes, skip, test_driver};
+use ze_workspace::{Gpu, Mode, alone, assert_error, eventually, in_both_modes, skip, test_driver};
 
 use crate::crash::crash;
 use crate::{KERNELS, count_up};
@@ -106,18 +106,6 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&import(gpu, &file, 4)?)?, &[10; 4]);
     }
 
-    fn import_takes_the_room_of_the_pools_unused_memory(gpu: &Gpu) {
-        if test_driver() != "cpu" {
-            skip("only the CPU device allocates all its memory without touching it");
-            return Ok(());
-        }
-        let file = export(&gpu.context.exportable_buffer(4)?)?;
-        let size = gpu.context.device().properties().memory[0].size;
-        drop(gpu.context.device_buffer::<u8>(size as usize)?);
-        assert_eq!(gpu.context.memory_usage()?.reserved, size);
-        assert_eq!(gpu.stream.download(&import(gpu, &file, 4)?)?, [0; 4]);
-    }
-
     fn export_waits_for_the_work_on_the_buffer_in_each_of_its_forms(gpu: &Gpu) {
         let (buffer, event) = (gpu.context.exportable_buffer(4)?, gpu.context.event());
         let (other, promise) = (Gpu::new(Mode::Isolated)?, event.promise()?);
@@ -187,3 +175,22 @@ in_both_modes!(
         gpu.assert_values(&other.stream.download(&theirs)?, &[2, 4]);
     }
 );
+
+/// This fills the device, so it can't share a process with other tests.
+#[test]
+fn import_takes_the_room_of_the_pools_unused_memory() {
+    if test_driver() != "cpu" {
+        return skip("only the CPU device's memory can be made small");
+    }
+    let test = |gpu: &Gpu| {
+        let file = export(&gpu.context.exportable_buffer(4)?)?;
+        drop(gpu.context.device_buffer::<u8>(16 << 20)?);
+        assert_eq!(gpu.context.memory_usage()?.reserved, 16 << 20);
+        assert_eq!(gpu.stream.download(&import(gpu, &file, 4)?)?, [0; 4]);
+        Ok(())
+    };
+    alone(&[("ZE_CPU_MEMORY", "16M")], || {
+        Gpu::test(Mode::InProcess, test);
+        Gpu::test(Mode::Isolated, test);
+    });
+}

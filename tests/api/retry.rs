@@ -257,10 +257,9 @@ in_both_modes!(
     }
 
     fn write_and_elapsed_time_out_while_their_stream_waits(gpu: &Gpu) {
-        let (add, data) = (
-            gpu.kernel(KERNELS, "add")?,
-            gpu.context.device_buffer::<u32>(5 << 20)?,
-        );
+        // A stream may have up to 24 MiB of uploads in flight, depending on the sizes of the chunks.
+        let data = gpu.context.device_buffer::<u32>(8 << 20)?;
+        let add = gpu.kernel(KERNELS, "add")?;
         let (event, moment) = (gpu.context.event(), Duration::from_millis(1));
         let promise = event.promise()?;
         gpu.stream.wait(&event)?;
