@@ -22,9 +22,10 @@ impl fmt::Display for Unavailable {
 impl std::error::Error for Unavailable {}
 
 pub struct Report {
-    /// Each step's lines of the summary.
+    /// The summary's lines for the steps that passed or were skipped.
     steps: Vec<String>,
-    failed: usize,
+    /// The lines of the steps that failed.
+    failures: Vec<String>,
     may_skip: bool,
 }
 
@@ -32,7 +33,7 @@ impl Report {
     pub fn new() -> Self {
         Self {
             steps: Vec::new(),
-            failed: 0,
+            failures: Vec::new(),
             may_skip: env::var_os("CI").is_none_or(|value| value.is_empty()),
         }
     }
@@ -45,10 +46,7 @@ impl Report {
         let label = match &result {
             Ok(_) => "ok",
             Err(error) if self.may_skip && error.is::<Unavailable>() => "skipped",
-            Err(_) => {
-                self.failed += 1;
-                "FAILED"
-            }
+            Err(_) => "FAILED",
         };
         let seconds = start.elapsed().as_secs_f32();
         let mut summary = format!("{label:<8}{seconds:>6.1} s  {name}");
@@ -57,14 +55,19 @@ impl Report {
                 summary += &format!("\n{:20}{line}", "");
             }
         }
-        self.steps.push(summary);
+        match label {
+            "FAILED" => self.failures.push(summary),
+            _ => self.steps.push(summary),
+        }
         result.ok()
     }
 
-    /// Prints the summary, and fails if any step did.
+    /// Prints the summary, with the failures last, and fails if any step did.
     pub fn finish(self) -> Result<()> {
-        eprintln!("\n==> summary\n{}", self.steps.join("\n"));
-        let (failed, all) = (self.failed, self.steps.len());
+        let failed = self.failures.len();
+        let steps = [self.steps, self.failures].concat();
+        eprintln!("\n==> summary\n{}", steps.join("\n"));
+        let all = steps.len();
         ensure!(failed == 0, "{failed} of {all} steps failed");
         Ok(())
     }
@@ -77,7 +80,7 @@ mod tests {
     fn passes(may_skip: bool, error: anyhow::Error) -> bool {
         let mut report = Report {
             steps: Vec::new(),
-            failed: 0,
+            failures: Vec::new(),
             may_skip,
         };
         report.step("first", || Err::<(), _>(error));

@@ -39,7 +39,7 @@ impl Suite {
             .envs(VALIDATION)
             .envs(self.variables.iter().copied())
             .current_dir(workspace_root())
-            .run()
+            .run_tests()
     }
 }
 
@@ -120,7 +120,7 @@ fn without_a_gpu(report: &mut Report) {
             cargo::command(&["test", "--workspace", "--no-fail-fast"])
                 .envs(cpu::checks())
                 .env_remove(TEST_DRIVER)
-                .run()
+                .run_tests()
         });
         report.step("examples", || examples(None));
         report.step("a C program on ze-cpu, through Intel's loaders", || {
