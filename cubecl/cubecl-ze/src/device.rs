@@ -17,11 +17,6 @@ impl ZeDevice {
         Self { index }
     }
 
-    /// The device's index.
-    pub const fn index(self) -> u16 {
-        self.index
-    }
-
     pub(crate) fn find(self, runtime: &ze_safe::Runtime) -> ze_safe::Result<ze_safe::Device> {
         let default = runtime.default_device()?;
         let mut devices = runtime.devices();

@@ -47,4 +47,4 @@ mod server;
 pub use self::clients::{ZeRuntime, checkpoint, client, client_on, recover};
 pub use self::device::ZeDevice;
 pub use self::driver::{InitError, init, init_in_process, runtime};
-pub use self::server::{ZeServer, ZeStorage};
+pub use self::server::ZeServer;

@@ -138,12 +138,12 @@ fn float_atomics(has: FloatAtomics) -> EnumSet<AtomicUsage> {
 /// The products for which CubeCL may use the matrix units.
 ///
 /// Units that are 8 wide, as on an Arc A770, work only in planes of 8. CubeCL's matrix multiply
-/// divides the plane's size by `k`, which is at least 16, and would then compute nothing. Intel's
-/// compiler takes no cooperative matrices of bfloat16 or TF32, and in planes of 32 no accumulators
-/// of `f16`.
+/// divides the plane's size by `k`, which is at least 16, and would then compute nothing.
+/// `cubecl-spirv` has no TF32 and no 4-bit integers.
 fn matrix_products(device: &Device) -> Vec<MmaConfig> {
     let element = |element| match element {
         MatrixElement::F16 => Some(ElemType::Float(FloatKind::F16)),
+        MatrixElement::Bf16 => Some(ElemType::Float(FloatKind::BF16)),
         MatrixElement::F32 => Some(ElemType::Float(FloatKind::F32)),
         MatrixElement::I8 => Some(ElemType::Int(IntKind::I8)),
         MatrixElement::I32 => Some(ElemType::Int(IntKind::I32)),
@@ -152,7 +152,6 @@ fn matrix_products(device: &Device) -> Vec<MmaConfig> {
     let mut products = Vec::new();
     for shape in device.matrix_shapes().unwrap_or_default() {
         if let (MAX_ROWS, 16) = (shape.m, shape.n)
-            && shape.accumulator != MatrixElement::F16
             && let Some(input) = element(shape.input)
             && let Some(accumulator) = element(shape.accumulator)
         {

@@ -12,6 +12,10 @@ use crate::process::Run;
 const FLOAT64: u32 = 10;
 const COOPERATIVE_MATRIX: u32 = 6022;
 const ATOMIC_FLOAT16_ADD: u32 = 6095;
+const BFLOAT16_COMPONENTS: u32 = 6437;
+
+/// The bit of a matrix product's operands that needs the last of those.
+const BFLOAT16_FACTORS: u32 = 0x40;
 
 /// Compiles each of its arguments after the first two, and names those that fail.
 const COMPILE: &str = r#"
@@ -29,13 +33,18 @@ exit ${failed:-0}
 
 /// Debian 12's `spirv-val` is older than cooperative matrices, so this uses unstable's.
 pub fn validate(folder: &Path) -> Result<()> {
-    let count = modules(folder)?.len();
+    let (modules, copies) = (modules(folder)?, tempfile::tempdir()?);
+    for module in &modules {
+        let name = module.path.file_name().unwrap_or_default();
+        let bytes = module.standard_words.iter().flat_map(|it| it.to_le_bytes());
+        fs::write(copies.path().join(name), Vec::from_iter(bytes))?;
+    }
     let mut validator = SPIRV_TOOLS.command("spirv-val")?;
     validator
         .args(["--target-env", "spv1.4"])
-        .arg(folder)
+        .arg(copies.path())
         .run()?;
-    println!("{count} kernels are valid");
+    println!("{} kernels are valid", modules.len());
     Ok(())
 }
 
@@ -97,6 +106,9 @@ struct Module {
     path: PathBuf,
     capabilities: Vec<u32>,
     multiplies_matrices: bool,
+    /// The module without the capability and the bit by which `SPV_INTEL_joint_matrix` marks factors
+    /// as bfloat16. Khronos's grammar lacks that extension, so `spirv-val` can't parse those two.
+    standard_words: Vec<u32>,
 }
 
 fn modules(folder: &Path) -> Result<Vec<Module>> {
@@ -112,16 +124,26 @@ fn modules(folder: &Path) -> Result<Vec<Module>> {
             path,
             capabilities: Vec::new(),
             multiplies_matrices: false,
+            standard_words: words.iter().copied().take(HEADER_WORDS).collect(),
         };
         // An instruction's first word holds its length above its opcode.
         let mut position = HEADER_WORDS;
         while let Some(&first) = words.get(position) {
-            match first as u16 {
-                OP_CAPABILITY => module.capabilities.extend(words.get(position + 1)),
-                OP_MATRIX_MULTIPLY => module.multiplies_matrices = true,
+            let len = (first as usize >> 16).max(1);
+            let mut instruction = Vec::from_iter(words[position..].iter().copied().take(len));
+            match (first as u16, &mut instruction[1..]) {
+                (OP_CAPABILITY, [BFLOAT16_COMPONENTS]) => instruction.clear(),
+                (OP_CAPABILITY, [capability]) => module.capabilities.push(*capability),
+                (OP_MATRIX_MULTIPLY, operands) => {
+                    module.multiplies_matrices = true;
+                    if let [_type, _result, _a, _b, _c, flags] = operands {
+                        *flags &= !BFLOAT16_FACTORS;
+                    }
+                }
                 _ => {}
             }
-            position += (first as usize >> 16).max(1);
+            module.standard_words.extend(instruction);
+            position += len;
         }
         modules.push(module);
     }

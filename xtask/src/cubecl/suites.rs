@@ -23,6 +23,7 @@ const SAMPLE: &[&str] = &[
     "core::f16_ty::test_vector",
     "core::i64_ty",
     "core::stream_errors",
+    "core::test_cmma_cast",
     "core::test_cmma_s",
     "core::test_sync",
     "core::test_topology",
@@ -35,7 +36,10 @@ enum Outcome {
     Passed,
     /// Passed, in a test that is not about kernels.
     Host,
+    /// Skipped itself, for a feature that the device lacks.
     Skipped,
+    /// Skipped itself, for a reason that lies in CubeCL.
+    Upstream,
     Ignored,
     Fails,
 }
@@ -134,7 +138,8 @@ fn judge(test: &Test, expectations: &[Expectation]) -> Result<Outcome> {
         outcome,
     ) {
         ("ignored", ..) => return Ok(Outcome::Ignored),
-        ("ok", true, Outcome::Passed) | ("ok", false, Outcome::Host | Outcome::Skipped) => {}
+        ("ok", true, Outcome::Passed)
+        | ("ok", false, Outcome::Host | Outcome::Skipped | Outcome::Upstream) => {}
         ("ok", false, Outcome::Passed) => {
             bail!("it launched no kernel, so it may have skipped itself")
         }
@@ -205,6 +210,7 @@ fn expectations() -> Result<Vec<Expectation>> {
         let outcome = match words.next()? {
             "host" => Outcome::Host,
             "skips" => Outcome::Skipped,
+            "upstream" => Outcome::Upstream,
             "fails" => Outcome::Fails,
             _ => return None,
         };

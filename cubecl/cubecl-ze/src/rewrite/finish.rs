@@ -9,6 +9,7 @@ use rspirv::spirv::{
 };
 
 use super::editor::{Edit, Editor, Operands, Result, id_operands};
+use super::matrices::is_bfloat16_product;
 use super::requirements::{capability_for, extensions_for};
 
 pub(super) fn finish(editor: &mut Editor, name: &str, units: u32, plane: u32) -> Result<Module> {
@@ -33,10 +34,17 @@ pub(super) fn finish(editor: &mut Editor, name: &str, units: u32, plane: u32) ->
     let globals = editor.module.types_global_values.iter();
     let blocks = editor.module.functions[0].blocks.iter();
     let code = blocks.flat_map(|block| &block.instructions);
-    for instruction in globals.filter(|it| is_used(it)).chain(code) {
+    for instruction in globals.filter(|it| is_used(it)).chain(code.clone()) {
         capabilities.extend(capability_for(editor, instruction)?);
     }
-    let extensions = BTreeSet::from_iter(capabilities.iter().flat_map(|&it| extensions_for(it)));
+    let extensions = capabilities.iter().flat_map(|&it| extensions_for(it));
+    let mut extensions = BTreeSet::from_iter(extensions.copied());
+    let mut capabilities = Vec::from_iter(capabilities.into_iter().map(Operand::from));
+    if code.into_iter().any(is_bfloat16_product) {
+        // `CooperativeMatrixBFloat16ComponentTypeINTEL`, which Khronos's grammar lacks.
+        capabilities.push(Operand::LiteralBit32(6437));
+        extensions.insert("SPV_INTEL_joint_matrix");
+    }
 
     let mut header = ModuleHeader::new(editor.new_id());
     header.set_version(1, 4);
@@ -67,10 +75,10 @@ pub(super) fn finish(editor: &mut Editor, name: &str, units: u32, plane: u32) ->
     Ok(Module {
         header: Some(header),
         capabilities: (capabilities.into_iter())
-            .map(|it| declare(Op::Capability, vec![it.into()]))
+            .map(|it| declare(Op::Capability, vec![it]))
             .collect(),
         extensions: (extensions.into_iter())
-            .map(|&it| declare(Op::Extension, vec![it.into()]))
+            .map(|it| declare(Op::Extension, vec![it.into()]))
             .collect(),
         memory_model: Some(declare(Op::MemoryModel, model)),
         entry_points: vec![declare(Op::EntryPoint, entry)],

@@ -34,21 +34,24 @@ const SHAPE_WORDS_STEP: usize = 8;
 /// A kernel that CubeCL has compiled.
 #[derive(Debug)]
 pub(super) struct Compiled {
-    pub name: String,
-    pub cube_dim: [u32; 3],
-    /// Whether the kernel reads and writes each of its buffers.
-    pub io: Option<Arc<[BufferIOAttr]>>,
+    name: String,
+    cube_dim: [u32; 3],
+    io: Option<Vec<BufferIOAttr>>,
     buffers: usize,
     vulkan: Arc<Module>,
     /// Shapes are passed by value, and CubeCL doesn't fix their number when it compiles. So a launch
     /// with more of them than any before needs another build. So does the first indirect launch.
-    builds: Vec<Build>,
+    builds: Vec<Arc<Build>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Build {
     pub kernel: ze_safe::Kernel,
     pub parameters: Parameters,
+    /// The number of units in a cube.
+    pub units: usize,
+    /// Whether the kernel reads and writes each of its buffers.
+    pub io: Option<Vec<BufferIOAttr>>,
     is_indirect: bool,
 }
 
@@ -76,7 +79,7 @@ impl Compiled {
             vulkan: vulkan.ok_or_else(|| unsupported(&name, "CubeCL returned no module"))?,
             name,
             cube_dim: [cube_dim.x, cube_dim.y, cube_dim.z],
-            io: spirv.io.map(Arc::from),
+            io: spirv.io,
             buffers: spirv.bindings.len(),
             builds: Vec::new(),
         })
@@ -89,11 +92,11 @@ impl Compiled {
         is_indirect: bool,
         stream: &Stream,
         utilities: &ServerUtilities,
-    ) -> Result<&Build, LaunchError> {
+    ) -> Result<Arc<Build>, LaunchError> {
         let has_room = |build: &Build| !(1..shape_words).contains(&build.parameters.shape_words);
-        let fits = |build: &Build| build.is_indirect == is_indirect && has_room(build);
-        if let Some(position) = self.builds.iter().position(fits) {
-            return Ok(&self.builds[position]);
+        let fits = |build: &&Arc<Build>| build.is_indirect == is_indirect && has_room(build);
+        if let Some(build) = self.builds.iter().find(fits) {
+            return Ok(build.clone());
         }
         let (name, device) = (&self.name, &utilities.properties);
         let target = Target {
@@ -134,12 +137,14 @@ impl Compiled {
         let kernel = driver::parse_kernel(bytes)
             .and_then(|spirv| stream.context().module(&spirv)?.kernel(name))
             .map_err(|error| errors::from_build(stream, name, error))?;
-        let parameters = rewritten.parameters;
-        Ok(self.builds.push_mut(Build {
+        let build = Arc::new(Build {
             kernel,
-            parameters,
+            parameters: rewritten.parameters,
+            units: self.cube_dim.iter().product::<u32>() as usize,
+            io: self.io.clone(),
             is_indirect,
-        }))
+        });
+        Ok(self.builds.push_mut(build).clone())
     }
 
     fn check_argument_size(

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use cubecl_environment::collections::hash_map::Entry;
 use cubecl_server::dry_run::LaunchMode;
 use cubecl_server::id::KernelId;
-use cubecl_server::kernel::{BufferIOAttr, CubeKernel};
-use cubecl_server::server::{BufferBinding, CubeCount, KernelArguments, ServerError};
+use cubecl_server::kernel::CubeKernel;
+use cubecl_server::server::{CubeCount, KernelArguments, ServerError};
 use ze_safe::typed::Timed;
-use ze_safe::{Arg, Buffer, Enqueue, Grid, Kernel};
+use ze_safe::{Arg, Buffer, Enqueue, Grid};
 
-use super::kernels::Compiled;
+use super::kernels::{Build, Compiled};
 use super::{ZeServer, errors};
 
 /// How many cubes a launch has along each axis.
@@ -31,10 +30,10 @@ impl Count {
     fn launch<E: Enqueue>(
         &self,
         mut stream: E,
-        kernel: &Kernel,
-        units: usize,
+        build: &Build,
         arguments: Vec<Arg<'_>>,
     ) -> ze_safe::Result<E::Launched> {
+        let (kernel, units) = (&build.kernel, build.units);
         match self {
             Self::Known(count) => {
                 let grid = Grid::groups(count.map(|it| it as usize), [units, 1, 1]);
@@ -60,31 +59,39 @@ impl ZeServer {
             CubeCount::Dynamic(binding) => Some(binding),
             CubeCount::Static(..) => None,
         };
-        let compiled = self.compile(kernel, &id, &arguments, count_buffer.is_some());
+        let build = self.compile(kernel, &id, &arguments, count_buffer.is_some());
         // A dry run only compiles, and writes nothing even if that fails.
         if mode.is_skipped() {
-            if let Err(error) = compiled {
+            if let Err(error) = build {
                 self.fail(error, [].into_iter());
             }
             return;
         }
-        let io = match compiled {
-            Ok(io) => io,
+        let build = match build {
+            Ok(build) => build,
             Err(error) => return self.fail(error, arguments.buffers_written(None)),
         };
-        let io = io.as_deref();
+        let io = build.io.as_deref();
 
         let inputs = arguments.buffers_read(io).chain(count_buffer);
         let outputs = arguments.buffers_written(io);
         if let Some(error) = self.memory.pass_on_failure(&id, inputs, outputs) {
             return self.profiles.add_failure(&error);
         }
-        let count = self.resolve(&count, arguments.buffers_written(io));
+        let count = match &count {
+            &CubeCount::Static(x, y, z) if [x, y, z].contains(&0) => return,
+            &CubeCount::Static(x, y, z) => Ok(Count::Known([x, y, z])),
+            CubeCount::Dynamic(count) => {
+                (self.count_buffer(count, arguments.buffers_written(io))).map(Count::Indirect)
+            }
+        };
         let result = count.and_then(|count| {
-            if !matches!(count, Count::Known(count) if count.contains(&0)) {
-                self.submit(&id, &count, &mut arguments)?;
-                for output in arguments.buffers_written(io) {
-                    self.memory.mark_written(output, output.size_in_used());
+            self.submit(&build, &count, &mut arguments)?;
+            let outputs = arguments.buffers_written(io);
+            match count {
+                Count::Indirect(_) => self.keep_count(outputs),
+                Count::Known(_) => {
+                    outputs.for_each(|it| self.memory.mark_written(it, it.size_in_used()));
                 }
             }
             Ok(())
@@ -94,71 +101,32 @@ impl ZeServer {
         }
     }
 
-    /// Makes sure that the kernel is built, and returns what it does with each buffer.
+    /// Returns a build of the kernel that suits this launch, which it makes if need be.
     fn compile(
         &mut self,
         kernel: &dyn CubeKernel,
         id: &KernelId,
         arguments: &KernelArguments,
         is_indirect: bool,
-    ) -> Result<Option<Arc<[BufferIOAttr]>>, ServerError> {
-        let compiled = match self.kernels.entry(id.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Compiled::new(kernel, id, &self.utilities.properties)?)
+    ) -> Result<Arc<Build>, ServerError> {
+        let compiled = match self.kernels.get_mut(id) {
+            Some(compiled) => compiled,
+            None => {
+                let compiled = Compiled::new(kernel, id, &self.utilities.properties)?;
+                self.kernels.entry(id.clone()).or_insert(compiled)
             }
         };
-        compiled.build(
-            shape_words(arguments),
-            is_indirect,
-            &self.stream,
-            &self.utilities,
-        )?;
-        Ok(compiled.io.clone())
-    }
-
-    /// Leaves a count that is in a buffer to the device, except in two cases, where it is read back.
-    /// An output may carry a failure, which only a count above zero clears. Or the kernel may write
-    /// the count's own tensor, and so change the count that its other units load.
-    fn resolve<'a>(
-        &mut self,
-        count: &CubeCount,
-        mut outputs: impl Iterator<Item = &'a BufferBinding>,
-    ) -> Result<Count, ServerError> {
-        let binding = match count {
-            &CubeCount::Static(x, y, z) => return Ok(Count::Known([x, y, z])),
-            CubeCount::Dynamic(binding) => binding,
-        };
-        let buffer = self.memory.buffer(binding)?.slice(..size_of::<[u32; 3]>());
-        let buffer = buffer.and_then(|it| it.cast()).map_err(|error| {
-            errors::generic(format!("a cube count has to be three `u32`s: {error}"))
-        })?;
-        let is_count = |output: &BufferBinding| output.memory.id() == binding.memory.id();
-        if !outputs.any(|it| is_count(it) || self.memory.failure(it).is_some()) {
-            return Ok(Count::Indirect(buffer));
-        }
-        let mut count = [0; 3];
-        let read = self.stream.read(&buffer, &mut count);
-        read.map_err(|error| errors::from_stream(&self.stream, error))?;
-        Ok(Count::Known(count))
+        let info = &arguments.info;
+        let shape_words = info.data.len().saturating_sub(info.dynamic_metadata_offset);
+        Ok(compiled.build(shape_words, is_indirect, &self.stream, &self.utilities)?)
     }
 
     fn submit(
         &mut self,
-        id: &KernelId,
+        build: &Build,
         count: &Count,
         arguments: &mut KernelArguments,
     ) -> Result<(), ServerError> {
-        let compiled = self.kernels.get_mut(id).expect("it has just been compiled");
-        let units = compiled.cube_dim.iter().product::<u32>() as usize;
-        let is_indirect = count.buffer().is_some();
-        let build = compiled.build(
-            shape_words(arguments),
-            is_indirect,
-            &self.stream,
-            &self.utilities,
-        )?;
-
         let buffers = arguments.buffers().map(|it| self.memory.buffer(it));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let (scalars, shapes) = (build.parameters.scalar_words, build.parameters.shape_words);
@@ -172,15 +140,10 @@ impl ZeServer {
         let arguments = Vec::from_iter(buffers.chain(by_value));
 
         let launched = match self.profiles.is_timing() {
-            true => (count.launch(Timed(&self.stream), &build.kernel, units, arguments))
+            true => (count.launch(Timed(&self.stream), build, arguments))
                 .map(|event| self.profiles.add_launch(event)),
-            false => count.launch(&self.stream, &build.kernel, units, arguments),
+            false => count.launch(&self.stream, build, arguments),
         };
         launched.map_err(|error| errors::from_stream(&self.stream, error))
     }
-}
-
-fn shape_words(arguments: &KernelArguments) -> usize {
-    let info = &arguments.info;
-    info.data.len().saturating_sub(info.dynamic_metadata_offset)
 }

@@ -30,6 +30,8 @@ pub(super) struct Memory {
     storage: ZeStorage,
     allocations: HashMap<ManagedMemoryId, Allocation>,
     failures: ErrorGraph,
+    /// The failures that a launch has cleared, unless its cube count turns out to be zero.
+    unsettled: Vec<Unsettled>,
     /// The number and the total size of the allocations that survived the last sweep.
     after_sweep: (u64, u64),
     /// The modes that each stream has entered and not yet left.
@@ -49,12 +51,21 @@ struct Allocation {
     saved: Vec<Range<u64>>,
 }
 
+#[derive(Debug)]
+struct Unsettled {
+    memory: ManagedMemoryId,
+    bytes: Range<u64>,
+    /// Where the launch's count is kept.
+    slot: usize,
+}
+
 impl Memory {
     pub fn new(context: Context) -> Self {
         Self {
             storage: ZeStorage::new(context),
             allocations: HashMap::new(),
             failures: ErrorGraph::default(),
+            unsettled: Vec::new(),
             after_sweep: (0, 0),
             modes: HashMap::new(),
         }
@@ -177,8 +188,13 @@ impl Memory {
 
     fn taint<'a>(&mut self, failure: FailureId, outputs: impl Iterator<Item = &'a BufferBinding>) {
         for output in outputs {
-            if let Some(allocation) = self.allocations.get_mut(&output.memory.id()) {
-                (allocation.taint).taint(range(output), failure, &mut self.failures);
+            let (memory, bytes) = (output.memory.id(), range(output));
+            // No earlier launch can clear this failure.
+            self.unsettled.retain(|it| {
+                it.memory != memory || it.bytes.end <= bytes.start || bytes.end <= it.bytes.start
+            });
+            if let Some(allocation) = self.allocations.get_mut(&memory) {
+                allocation.taint.taint(bytes, failure, &mut self.failures);
             }
         }
     }
@@ -190,6 +206,34 @@ impl Memory {
         {
             let start = range(binding).start;
             (allocation.taint).written(start..start + len, &mut self.failures);
+        }
+    }
+
+    /// Notes the outputs that carry a failure, for [`settle`](Self::settle). Returns whether any do.
+    pub fn mark_written_if_run<'a>(
+        &mut self,
+        outputs: impl Iterator<Item = &'a BufferBinding>,
+        slot: usize,
+    ) -> bool {
+        let before = self.unsettled.len();
+        for output in outputs {
+            if self.failure(output).is_some() {
+                self.unsettled.push(Unsettled {
+                    memory: output.memory.id(),
+                    bytes: range(output),
+                    slot,
+                });
+            }
+        }
+        self.unsettled.len() > before
+    }
+
+    /// Clears the failures of the noted outputs whose launches have run.
+    pub fn settle(&mut self, has_run: impl Fn(usize) -> bool) {
+        for output in self.unsettled.drain(..).filter(|it| has_run(it.slot)) {
+            if let Some(allocation) = self.allocations.get_mut(&output.memory) {
+                allocation.taint.written(output.bytes, &mut self.failures);
+            }
         }
     }
 

@@ -7,6 +7,7 @@
 //! compile, leaves its error on its outputs, in [`Memory`]. What fails later, or is lost in a crash,
 //! is tracked by `ze-safe`.
 
+mod counts;
 mod errors;
 mod kernels;
 mod launch;
@@ -39,16 +40,20 @@ use cubecl_server::server::{
 use cubecl_server::storage::ManagedResource;
 use ze_safe::{Buffer, Runtime, Stream};
 
+use self::counts::CountCopies;
 use self::kernels::Compiled;
 use self::memory::Memory;
 use self::profiles::Profiles;
-pub use self::storage::ZeStorage;
+use self::storage::ZeStorage;
 pub(crate) use self::transfers::is_contiguous;
 use crate::device::ZeDevice;
 use crate::rewrite::MAX_ALIGNMENT;
 use crate::{driver, properties};
 
-/// The server of [`ZeRuntime`](crate::ZeRuntime). Only `Client::get_resource` needs its name.
+/// The server of [`ZeRuntime`](crate::ZeRuntime).
+///
+/// `client.get_resource::<ZeServer>(handle)` gives a tensor as a [`Buffer<u8>`], on which a kernel in
+/// OpenCL C can work. `ze-safe` orders such a launch after the client's work on the tensor.
 #[derive(Debug)]
 pub struct ZeServer {
     runtime: &'static Runtime,
@@ -56,6 +61,7 @@ pub struct ZeServer {
     restarts: u64,
     stream: Stream,
     memory: Memory,
+    counts: CountCopies,
     kernels: HashMap<KernelId, Compiled>,
     profiles: Profiles,
     utilities: Arc<ServerUtilities>,
@@ -67,7 +73,7 @@ impl ZeServer {
         let device = name.find(runtime)?;
         let context = device.context()?;
         let stream = context.stream()?;
-        stream.set_label(format!("CubeCL device {}", name.index()));
+        stream.set_label(format!("CubeCL device {}", name.to_id().index_id));
         let (utilities, _graph_captures) = ServerUtilities::init(
             ServiceId::of::<Self>(name.to_id()),
             "level-zero",
@@ -80,6 +86,7 @@ impl ZeServer {
             runtime,
             restarts: runtime.restarts(),
             stream,
+            counts: CountCopies::new(&context)?,
             memory: Memory::new(context),
             kernels: HashMap::new(),
             profiles: Profiles::default(),
@@ -96,6 +103,7 @@ impl ZeServer {
             // The stream's next call would report its dropped work, and fail an innocent launch. The
             // outputs of that work are lost, which is how CubeCL's users learn of it.
             _ = self.stream.synchronize();
+            self.settle_counts();
         }
     }
 
@@ -119,6 +127,7 @@ impl ZeServer {
         tensors: impl Iterator<Item = &'a BufferBinding>,
     ) -> Result<(), ServerError> {
         self.notice_recovery();
+        self.settle_counts();
         self.check_health()?;
         self.memory.check(tensors)
     }

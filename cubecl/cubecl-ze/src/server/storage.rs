@@ -9,10 +9,8 @@ use ze_safe::{Buffer, Context};
 use super::errors;
 use crate::rewrite::MAX_ALIGNMENT;
 
-/// The storage of [`ZeServer`](crate::ZeServer).
-///
-/// Its resource is a [`Buffer`], so `client.get_resource::<ZeServer>(handle)` lets a kernel in
-/// OpenCL C work on a tensor. `ze-safe` orders such a launch after the client's work on the tensor.
+/// The storage of [`ZeServer`](crate::ZeServer), whose resource is a [`Buffer`]. The crate doesn't
+/// export it.
 #[derive(Debug)]
 pub struct ZeStorage {
     context: Context,

@@ -3,9 +3,8 @@
 use cubecl::future::block_on;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
-use rustix::process::Signal;
 
-use crate::{Device, assert_mentions, signal_the_worker, slice};
+use crate::{Device, assert_mentions, slice, with_the_worker_stopped};
 
 /// The last unit of all writes the cube count, and the number of units.
 #[cube(launch)]
@@ -33,13 +32,10 @@ fn a_kernel_decides_the_next_count_with_no_wait_for_the_worker() {
     device.increment(&one, &output);
     assert_eq!(device.download::<u32>(&output).unwrap(), [2, 0, 0, 0]);
 
-    signal_the_worker(Signal::STOP);
-    device.increment(&one, &count);
-    launch(&device, &count, &output);
-    let flushed = device.flush();
-    signal_the_worker(Signal::CONT);
-
-    flushed.unwrap();
+    with_the_worker_stopped(&device, || {
+        device.increment(&one, &count);
+        launch(&device, &count, &output);
+    });
     assert_eq!(device.download::<u32>(&output).unwrap(), [2, 3, 4, 240]);
 }
 
@@ -47,22 +43,56 @@ fn a_kernel_decides_the_next_count_with_no_wait_for_the_worker() {
 fn only_a_count_above_zero_clears_the_failure_of_an_output() {
     let device = Device::get();
     let output = device.upload(&[0u32; 4]);
+    device.increment(&output, &output);
     launch(&device, &device.upload(&[1u32; 2]), &output);
     launch(&device, &device.upload(&[1u32, 1, 0]), &output);
     let error = device.download::<u32>(&output).unwrap_err();
     assert_mentions(&error, "a cube count has to be three `u32`s");
 
-    launch(&device, &device.upload(&[3u32, 1, 2]), &output);
+    let (some, none) = (device.upload(&[3u32, 1, 2]), device.upload(&[0u32, 1, 1]));
+    with_the_worker_stopped(&device, || {
+        launch(&device, &some, &output);
+        launch(&device, &none, &output);
+        device.increment(&some, &none);
+    });
     assert_eq!(device.download::<u32>(&output).unwrap(), [3, 1, 2, 60]);
+}
+
+#[test]
+fn a_count_above_zero_clears_no_failure_that_comes_after_it() {
+    let device = Device::get();
+    let (short, good) = (device.upload(&[1u32; 2]), device.upload(&[1u32; 3]));
+    let output = device.upload(&[0u32; 4]);
+    for count in [&short, &good, &short] {
+        launch(&device, count, &output);
+    }
+    assert_mentions(&device.download::<u32>(&output).unwrap_err(), "three");
+}
+
+#[test]
+fn a_launch_is_skipped_until_a_read_shows_that_its_input_was_repaired() {
+    let device = Device::get();
+    let (input, output) = (device.upload(&[0u32; 4]), device.upload(&[0u32]));
+    launch(&device, &device.upload(&[1u32; 2]), &input);
+    launch(&device, &device.upload(&[5u32, 1, 1]), &input);
+    device.increment(&input, &output);
+    assert_mentions(&device.download::<u32>(&output).unwrap_err(), "skipped");
+
+    device.increment(&input, &output);
+    assert_eq!(device.download::<u32>(&output).unwrap(), [6]);
 }
 
 #[test]
 fn a_kernel_that_overwrites_its_count_goes_on_seeing_the_old_one() {
     let device = Device::get();
     let both = device.upload(&[2u32, 3, 4, 0]);
-    let count = CubeCount::Dynamic(both.clone().binding());
-    let output = slice::<u32>(&both.clone().offset_start(4));
-    overwrite::launch(&device, count, CubeDim::new_single(), output);
+    let launch = |both: &Handle| {
+        let count = CubeCount::Dynamic(both.clone().binding());
+        let output = slice::<u32>(&both.clone().offset_start(4));
+        overwrite::launch(&device, count, CubeDim::new_single(), output);
+    };
+    launch(&device.upload(&[1u32; 4]));
+    with_the_worker_stopped(&device, || launch(&both));
     assert_eq!(device.download::<u32>(&both).unwrap(), [2, 7, 4, 3]);
 
     #[cube(launch)]

@@ -220,3 +220,53 @@ fn a_kernel_that_cannot_be_rewritten_spoils_only_its_output() {
     assert_mentions(&error, "the instruction `OpAtomicIAdd`");
     assert_eq!(device.download::<u32>(&output).unwrap(), [2]);
 }
+
+/// CubeCL's suite skips these kernels for `u64` on every runtime.
+#[test]
+fn unsigned_64_bit_integers_saturate_and_are_matched_at_compile_time() {
+    use cubecl_core::runtime_tests::const_match::{Operation, kernel_const_match_simple};
+
+    #[cube(launch)]
+    fn saturate(left: &mut [Vector<u64, Const<2>>], right: &mut [Vector<u64, Const<2>>]) {
+        let (a, b) = (left[0], right[0]);
+        left[0] = Vector::saturating_add(a, b);
+        right[0] = Vector::saturating_sub(a, b);
+    }
+
+    let device = Device::get();
+    let unit = CubeDim::new_single();
+    let tensors = [[u64::MAX - 1, 1 << 40], [2, 1 << 41]].map(|it| device.upload(&it));
+    let [left, right] = tensors.each_ref().map(slice::<[u64; 2]>);
+    saturate::launch(&device, ONE_CUBE, unit, left, right);
+    let results = tensors.map(|it| device.download::<u64>(&it).unwrap());
+    assert_eq!(results, [[u64::MAX, 3 << 40], [u64::MAX - 3, 0]]);
+
+    let output = device.upload(&[0.0f32; 2]);
+    let (argument, assign) = (slice::<f32>(&output), Operation::IndexAssign(1, 1 << 40));
+    kernel_const_match_simple::launch::<f32, u64>(&device, ONE_CUBE, unit, argument, assign);
+    assert_eq!(device.download::<f32>(&output).unwrap()[1], 2f32.powi(40));
+}
+
+/// CubeCL's suite tries no vector that is wider than the device's loads.
+#[test]
+fn a_vector_may_be_wider_than_a_load() {
+    #[cube(launch)]
+    fn spread(input: &[Vector<f64, Const<4>>], output: &mut [f64]) {
+        #[unroll]
+        for index in 0..4usize {
+            output[3 - index] = input[0].extract(index);
+        }
+    }
+
+    let device = Device::get();
+    if !device.properties().supports_type(f64::elem_type_native()) {
+        return println!("skipped: this card has no `f64`");
+    }
+    let (input, output) = (device.upload(&[0.1, 0.2, 0.3, 0.4f64]), device.empty(32));
+    let (from, to) = (slice::<[f64; 4]>(&input), slice::<f64>(&output));
+    spread::launch(&device, ONE_CUBE, CubeDim::new_single(), from, to);
+    assert_eq!(
+        device.download::<f64>(&output).unwrap(),
+        [0.4, 0.3, 0.2, 0.1]
+    );
+}

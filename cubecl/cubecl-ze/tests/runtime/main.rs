@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::{env, fs};
 
+use cubecl::future::block_on;
 use cubecl::prelude::*;
 use cubecl::server::{Handle, ServerError};
 use rustix::process::{Pid, Signal, kill_process};
@@ -99,6 +100,16 @@ fn cache_folder() -> PathBuf {
 fn signal_the_worker(signal: Signal) {
     let worker = cubecl_ze::runtime().unwrap().worker_id().unwrap();
     kill_process(Pid::from_raw(worker as i32).unwrap(), signal).unwrap();
+}
+
+/// Fails if `work` needs a reply from the worker. Its kernels have to be built already.
+fn with_the_worker_stopped(device: &Device, work: impl FnOnce()) {
+    block_on(device.sync()).unwrap();
+    signal_the_worker(Signal::STOP);
+    work();
+    let flushed = device.flush();
+    signal_the_worker(Signal::CONT);
+    flushed.unwrap();
 }
 
 #[track_caller]

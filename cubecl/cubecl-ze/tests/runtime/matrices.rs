@@ -4,12 +4,14 @@ use std::env;
 
 use cubecl::cmma::{Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
-use half::f16;
+use half::{bf16, f16};
 
 use crate::{Device, ONE_CUBE, assert_mentions, slice};
 
 const M: usize = 8;
 const N: usize = 16;
+/// A stride that leaves gaps between the rows.
+const STRIDE: usize = 24;
 
 /// Computes `a × b + 1`. `a` is read as vectors through shared memory, and `b` is column-major.
 #[cube(launch)]
@@ -86,6 +88,17 @@ fn halves_are_multiplied_except_on_an_a770() {
 }
 
 #[test]
+fn bfloat16_is_multiplied_except_on_an_a770() {
+    check_product::<bf16, f32>(16);
+}
+
+#[test]
+fn accumulators_of_16_bits_work_except_on_an_a770() {
+    check_product::<f16, f16>(16);
+    check_product::<bf16, bf16>(16);
+}
+
+#[test]
 fn signed_bytes_are_multiplied_except_on_an_a770() {
     check_product::<i8, i32>(32);
 }
@@ -128,4 +141,66 @@ fn each_plane_casts_a_matrix_of_its_own() {
         device.download::<i32>(&output).unwrap(),
         Vec::from_iter((0..len).map(transposed))
     );
+}
+
+#[test]
+fn an_accumulator_of_16_bits_is_loaded_rounded_and_stored_with_any_layout() {
+    /// Transposes `input` into `copy`, and rounds `wide` in place.
+    #[cube(launch)]
+    fn transpose_and_round<F: Float>(input: &[F], copy: &mut [F], wide: &mut [f32]) {
+        let (kind, stride) = (MatrixIdent::Accumulator, STRIDE as u32);
+        let (start, end) = (PLANE_POS as usize * N * STRIDE, input.len());
+        let layout = MatrixLayout::ColMajor;
+        let narrow = Matrix::<F>::from_slice(kind, N, N, N, layout, &input[start..end], stride);
+        cmma::store(
+            &mut copy[start..end],
+            &narrow,
+            stride,
+            MatrixLayout::RowMajor,
+        );
+
+        let exact = Matrix::<f32>::from_slice(kind, N, N, N, layout, &wide[start..end], stride);
+        let rounded: Matrix<F> = cmma::cast(&exact);
+        let rounded: Matrix<f32> = cmma::cast(&rounded);
+        cmma::store(&mut wide[start..end], &rounded, stride, layout);
+    }
+
+    fn check<F: Float + CubeElement>(device: &Device) {
+        let indices = 0..2 * N * STRIDE;
+        let wide = Vec::from_iter(indices.clone().map(|i| i as f32 / 3.0));
+        let narrow = Vec::from_iter(wide.iter().map(|&it| F::new(it)));
+        let (input, copy) = (device.upload(&narrow), device.upload(&narrow));
+        let rounded = device.upload(&wide);
+        transpose_and_round::launch::<F>(
+            device,
+            ONE_CUBE,
+            CubeDim::new_1d(64),
+            slice::<F>(&input),
+            slice::<F>(&copy),
+            slice::<f32>(&rounded),
+        );
+        let (copy, rounded) = (
+            device.download::<F>(&copy),
+            device.download::<f32>(&rounded),
+        );
+        let (copy, rounded) = (copy.unwrap(), rounded.unwrap());
+        for i in indices {
+            let (first, row, column) = (i - i % (N * STRIDE), i / STRIDE % N, i % STRIDE);
+            let expected = match column < N {
+                true => (
+                    narrow[first + column * STRIDE + row],
+                    narrow[i].to_f32().unwrap(),
+                ),
+                false => (narrow[i], wide[i]),
+            };
+            assert_eq!((copy[i], rounded[i]), expected, "element {i}");
+        }
+    }
+
+    let device = Device::get();
+    if device.features().matmul.cmma.is_empty() {
+        return println!("skipped: the runtime offers no matrices on this card");
+    }
+    check::<f16>(&device);
+    check::<bf16>(&device);
 }

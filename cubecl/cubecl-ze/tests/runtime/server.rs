@@ -10,11 +10,10 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use cubecl::tune::{LocalTuner, Tunable, TunableSet};
 use cubecl_ze::{InitError, ZeDevice, ZeServer};
-use rustix::process::Signal;
 use ze_safe::DriverChoice;
 
 use crate::{
-    Device, ONE_CUBE, assert_mentions, cache_folder, is_on_a_card, signal_the_worker, slice,
+    Device, ONE_CUBE, assert_mentions, cache_folder, is_on_a_card, slice, with_the_worker_stopped,
 };
 
 /// Steps a random number generator, and then writes the number of steps.
@@ -49,12 +48,9 @@ fn a_launch_neither_waits_for_the_worker_nor_allocates() {
     block_on(device.sync()).unwrap();
     let before = context.memory_usage().unwrap();
 
-    signal_the_worker(Signal::STOP);
-    (1..=50).for_each(|steps| launch_spin(&device, steps, &output));
-    let flushed = device.flush();
-    signal_the_worker(Signal::CONT);
-
-    flushed.unwrap();
+    with_the_worker_stopped(&device, || {
+        (1..=50).for_each(|steps| launch_spin(&device, steps, &output));
+    });
     assert_eq!(context.memory_usage().unwrap(), before);
     assert_eq!(device.download::<u32>(&output).unwrap()[0], 50);
 }

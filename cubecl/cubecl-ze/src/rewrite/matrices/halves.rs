@@ -9,16 +9,12 @@ use std::collections::HashMap;
 use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{CooperativeMatrixLayout, CooperativeMatrixUse, Op, Word};
 
-use super::stride_position;
+use super::{ROWS, USE, stride_position};
 use crate::rewrite::editor::{Edit, Editor, Operands, Result};
 use crate::rewrite::types::Type;
 
 /// The most rows that the matrix units take.
 pub(crate) const MAX_ROWS: u32 = 8;
-
-/// The operands of `OpTypeCooperativeMatrixKHR`.
-const ROWS: usize = 2;
-const USE: usize = 4;
 
 pub(super) fn split(editor: &mut Editor) -> Result<()> {
     // What replaces each type, constant and value that holds such a matrix, in either half.

@@ -1,33 +1,62 @@
 //! Puts cooperative matrices in the form that Intel's compiler takes.
 
-mod casts;
+mod conversions;
 mod halves;
 
 use rspirv::dr::{Instruction, Operand};
-use rspirv::spirv::Op;
+use rspirv::spirv::{CooperativeMatrixOperands, Op};
 
 pub(crate) use self::halves::MAX_ROWS;
 use super::Target;
 use super::editor::{Edit, Editor, Operands, Result, Unsupported};
 use super::types::Type;
 
+/// The operands of `OpTypeCooperativeMatrixKHR`.
+const ELEMENT: usize = 0;
+const ROWS: usize = 2;
+const COLUMNS: usize = 3;
+const USE: usize = 4;
+
+/// `MatrixAAndBBFloat16ComponentsINTEL` of `SPV_INTEL_joint_matrix`, which says that a product's
+/// factors are bfloat16, though their type is a 16-bit integer.
+const BFLOAT16_FACTORS: Operand =
+    Operand::CooperativeMatrixOperands(CooperativeMatrixOperands::from_bits_retain(0x40));
+
 /// Returns how many bytes of shared memory this adds to the kernel.
 pub(super) fn lower(editor: &mut Editor, target: Target) -> Result<u32> {
-    let globals = editor.module.types_global_values.iter();
-    let matrices = globals.filter(|it| it.opcode() == Op::TypeCooperativeMatrixKHR);
-    let elements = Vec::from_iter(matrices.map(|it| editor.describe(it.id(0))));
-    if elements.is_empty() {
+    let mut globals = editor.module.types_global_values.iter();
+    if !globals.any(|it| it.opcode() == Op::TypeCooperativeMatrixKHR) {
         return Ok(0);
     }
     if !target.has_matrix_units {
         return Err(Unsupported("cooperative matrices on this device".into()));
     }
-    if elements.contains(&Type::BFloat16) {
-        return Err(Unsupported("cooperative matrices of bfloat16".into()));
-    }
+    mark_bfloat16_products(editor)?;
     simplify_accesses(editor)?;
     halves::split(editor)?;
-    casts::through_shared_memory(editor, target)
+    conversions::through_shared_memory(editor, target)
+}
+
+/// Intel's compiler takes no matrices of the bfloat16 type. A later pass makes that an integer.
+fn mark_bfloat16_products(editor: &mut Editor) -> Result<()> {
+    editor.edit(|editor, product| {
+        if product.opcode() == Op::CooperativeMatrixMulAddKHR {
+            let is_bfloat = [0, 1].map(|factor| {
+                let ty = editor.global(editor.type_of(product.id(factor)));
+                ty.is_some_and(|ty| editor.describe(ty.id(ELEMENT)) == Type::BFloat16)
+            });
+            match is_bfloat {
+                [false, false] => {}
+                [true, true] => _ = product.operands.splice(3.., [BFLOAT16_FACTORS]),
+                _ => return Err(Unsupported("a product of bfloat16 and another type".into())),
+            }
+        }
+        Ok(Edit::Keep)
+    })
+}
+
+pub(super) fn is_bfloat16_product(instruction: &Instruction) -> bool {
+    instruction.operands.last() == Some(&BFLOAT16_FACTORS)
 }
 
 /// The position of the stride of a matrix's load or store. The layout comes just before it.
