@@ -36,18 +36,13 @@ pub fn build(arguments: &[&str], kinds: &[&str]) -> Result<HashMap<String, PathB
     Ok(programs.collect())
 }
 
-/// Starts a task again in a build of xtask that has the generators.
+/// Starts a task, which may have options, again in a build of xtask that has the generators.
 #[cfg(not(feature = "generator"))]
 pub fn run_with_generator(task: &str, check: bool) -> Result<()> {
-    command(&[
-        "run",
-        "--quiet",
-        "--package=xtask",
-        "--features=generator",
-        task,
-    ])
-    .args(check.then_some("--check"))
-    .run()
+    command(&["run", "--quiet", "--package=xtask", "--features=generator"])
+        .args(task.split(' '))
+        .args(check.then_some("--check"))
+        .run()
 }
 
 /// The output of `cargo metadata` for the workspace's own packages.

@@ -1,13 +1,14 @@
 //! Lists a library's public API, from rustdoc's JSON.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::process::Run;
 use crate::report::Unavailable;
-use crate::{cargo, released};
+use crate::{cargo, cubecl, released};
 
 const LIBRARIES: [&str; 7] = [
     "ze-compile",
@@ -19,8 +20,12 @@ const LIBRARIES: [&str; 7] = [
     "ze-sys",
 ];
 
-/// The listing of each library, by its file in `folder`.
-pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, String>> {
+/// The library in the other workspace.
+const CUBECL: &str = "cubecl-ze";
+
+/// The listing of each library, by its file in `folder`. That of `cubecl-ze` is read from there,
+/// unless `all` is set.
+pub fn generate(folder: &Path, all: bool) -> Result<BTreeMap<PathBuf, String>> {
     // rustdoc's JSON is not stable yet. The flag that unlocks it on a stable toolchain would have
     // cargo rebuild everything in the usual folder.
     let target = cargo::target_folder()?.join("api");
@@ -32,11 +37,19 @@ pub fn generate(folder: &Path) -> Result<BTreeMap<PathBuf, String>> {
         .run()?;
     let file = |name: &str| folder.join(format!("{name}.txt"));
     let mut files = BTreeMap::new();
-    for name in LIBRARIES {
+    if all {
+        cubecl::write_rustdoc_json(&target.join("doc"))?;
+    }
+    for name in LIBRARIES.into_iter().chain(all.then_some(CUBECL)) {
         let lines = list(&target.join(format!("doc/{}.json", name.replace('-', "_"))))?;
         files.insert(file(name), lines.concat());
     }
     released::use_public_paths(files.values_mut());
+    if !all {
+        let committed = fs::read_to_string(file(CUBECL));
+        let committed = committed.with_context(|| format!("cannot read api/{CUBECL}.txt"))?;
+        files.insert(file(CUBECL), committed);
+    }
     let lines = files[&file("ze-sys")].split_inclusive('\n');
     let mut lines = lines.map(String::from).collect();
     files.insert(file("ze-sys-generated"), take_bindings(&mut lines));

@@ -10,12 +10,13 @@ use regex::{Captures, Regex};
 
 /// Matches the path of one of our types or traits. The capture groups are the crate, the modules
 /// and the name.
-const PATH: &str = r"\b(ze_[a-z]+)((?:::[a-z_0-9]+)*?)::([A-Z]\w*|\w+_t\b)";
+const PATH: &str = r"\b(ze_[a-z]+|cubecl_ze)((?:::[a-z_0-9]+)*?)::([A-Z]\w*|\w+_t\b)";
 
 /// Matches a field or a variant. The capture group is the path of the type or variant that contains
 /// it.
-static MEMBER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^(?:#\S+ )*pub (ze_[\w:]+)::\w+(?:$|[ (]|: )").unwrap());
+static MEMBER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:#\S+ )*pub ((?:ze_|cubecl_ze)[\w:]+)::\w+(?:$|[ (]|: )").unwrap()
+});
 
 /// Fails if a released item is gone or different, or if a type that programs may match or build
 /// exhaustively has gained a member.
@@ -87,7 +88,8 @@ pub fn use_public_paths<'a>(listings: impl IntoIterator<Item = &'a mut String>) 
 /// The path of the item that a line declares. An `impl` line declares none.
 fn declared_path(line: &str) -> Option<&str> {
     let (_, declaration) = line.split_once("pub ")?;
-    let from_path = &declaration[declaration.find("ze_")?..];
+    let starts = ["ze_", "cubecl_ze"].map(|it| declaration.find(it));
+    let from_path = &declaration[starts.into_iter().flatten().min()?..];
     let in_path = |it: char| it.is_alphanumeric() || "_:".contains(it);
     let path = from_path.split(|it| !in_path(it)).next()?;
     Some(path.trim_end_matches(':'))
@@ -125,10 +127,12 @@ mod tests {
         let added = "pub fn ze_safe::Stream::new_method(&self)\npub ze_safe::Error::NewVariant\n";
         check(RELEASED, &format!("{RELEASED}{added}")).unwrap();
 
-        let released = "pub enum ze_safe::Side\npub ze_safe::Side::Left\n";
-        let current = format!("{released}pub ze_safe::Side::Right(u8)\n");
-        let message = check(released, &current).unwrap_err().to_string();
-        assert!(message.contains("added to an exhaustive type: pub ze_safe::Side::Right"));
+        for name in ["ze_safe::Side", "cubecl_ze::Side"] {
+            let released = format!("pub enum {name}\npub {name}::Left\n");
+            let current = format!("{released}pub {name}::Right(u8)\n");
+            let message = check(&released, &current).unwrap_err().to_string();
+            assert!(message.contains(&format!("added to an exhaustive type: pub {name}::Right")));
+        }
     }
 
     #[test]

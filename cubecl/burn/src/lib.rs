@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use burn::backend::Cube;
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::prelude::*;
+#[cfg(feature = "fusion")]
+use burn_cubecl::CubeBackend;
 use cubecl_core::server::Handle;
 use cubecl_ze::ZeRuntime;
 use rustix::process::{Pid, Signal, kill_process};
@@ -29,6 +31,9 @@ pub fn checkpoint(model: &impl Module) -> Result<()> {
     impl ModuleVisitor for Handles {
         fn visit_float<const D: usize>(&mut self, weight: &Param<Tensor<D>>) {
             let tensor = weight.val().try_into_primitive::<Cube>();
+            // With fusion, a tensor stands for work that may not have been launched yet.
+            #[cfg(feature = "fusion")]
+            let tensor = tensor.map(|it| it.client.clone().resolve_tensor_float::<CubeBackend>(it));
             self.0.push(tensor.ok().map(|tensor| tensor.handle));
         }
     }

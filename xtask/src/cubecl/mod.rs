@@ -68,6 +68,17 @@ pub fn steps(report: &mut Report) {
     });
 }
 
+/// Writes rustdoc's JSON for `cubecl-ze` into `folder`, from the build that the tests use.
+#[cfg(feature = "generator")]
+pub fn write_rustdoc_json(folder: &Path) -> Result<()> {
+    let script = workspace_root().join("xtask/src/cubecl/rustdoc-json.sh");
+    cargo::command(&["test", "--doc", "--quiet"])
+        .args(WHOLE_WORKSPACE)
+        .env("RUSTDOC", script)
+        .env("JSON_FOLDER", folder)
+        .run()
+}
+
 /// The tests and examples.
 struct Programs {
     paths: HashMap<String, PathBuf>,

@@ -50,12 +50,15 @@ enum Subject {
         #[arg(long)]
         threads: Option<NonZero<usize>>,
     },
+    /// Compare a launch through CubeCL with a plain one, on a B580's driver with nothing executing
+    Cubecl,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
         match self.subject {
             Some(Subject::Cpu { threads }) => cpu(threads),
+            Some(Subject::Cubecl) => cubecl(),
             None => self.against_raw_calls(),
         }
     }
@@ -108,6 +111,13 @@ fn has_intel_gpu() -> bool {
     let mut vendors =
         nodes.filter_map(|it| fs::read_to_string(it.path().join("device/vendor")).ok());
     vendors.any(|vendor| vendor.trim() == "0x8086")
+}
+
+fn cubecl() -> Result<()> {
+    let manifest = "--manifest-path=cubecl/bench/Cargo.toml";
+    let programs = cargo::build(&["build", "--release", "--locked", manifest], &["bin"])?;
+    let program = programs.get("launch-bench");
+    (Setup::B580.command(program.context("cargo built no benchmark")?)?).run()
 }
 
 fn cpu(threads: Option<NonZero<usize>>) -> Result<()> {

@@ -2,10 +2,16 @@
 
 use anyhow::Result;
 
+use super::api;
 use crate::report::Report;
 
 pub fn run() -> Result<()> {
     let mut report = Report::new();
-    crate::cubecl::steps(&mut report);
+    steps(&mut report);
     report.finish()
+}
+
+pub fn steps(report: &mut Report) {
+    crate::cubecl::steps(report);
+    report.step("cubecl: api --all --check", || api::check(true));
 }

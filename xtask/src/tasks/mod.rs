@@ -22,7 +22,7 @@ use crate::generated::Mode;
 #[command(bin_name = "cargo xtask")]
 pub enum Task {
     /// List the public API of each library in api/
-    Api(Mode),
+    Api(api::Args),
     /// Measure speed
     Bench(bench::Args),
     /// Regenerate ze-sys from the current Level Zero headers
@@ -52,7 +52,7 @@ pub enum Task {
 impl Task {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Api(mode) => api::run(mode),
+            Self::Api(args) => api::run(args),
             Self::Bench(args) => args.run(),
             Self::Bindings(mode) => bindings::run(mode),
             Self::Chaos(args) => args.run(),

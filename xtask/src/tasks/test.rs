@@ -7,14 +7,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::{api, bindings, conformance, kernels, setup};
+use super::{api, bindings, conformance, cubecl, kernels, setup};
 use crate::drivers::card::{self, Card};
 use crate::drivers::{Setup, TEST_DRIVER, cpu};
 use crate::generated::Mode;
 use crate::process::Run;
 use crate::report::Report;
 use crate::tools::VALGRIND;
-use crate::{cargo, cubecl, features, workspace_root};
+use crate::{cargo, features, workspace_root};
 
 /// A test binary that runs again on Intel's drivers, and reads `ZE_TEST_DRIVER` to learn which.
 struct Suite {
@@ -181,7 +181,7 @@ fn without_a_gpu(report: &mut Report) {
         conformance::Args { sample, filter }.run()
     });
     report.step("each feature alone", features::check_each_alone);
-    report.step("api --check", || api::run(Mode { check: true }));
+    report.step("api --check", || api::check(false));
     report.step("bindings --check", || bindings::run(Mode { check: true }));
     report.step("kernels --check", || kernels::run(Mode { check: true }));
 }

@@ -1,7 +1,7 @@
 //! The host's cost of a launch through CubeCL, beside that of a plain `Stream::launch`.
 //!
-//! Both launch saxpy on 64 elements, with the driver in one worker. To leave out the device's time,
-//! run this under `cargo xtask with-driver b580`, where nothing executes.
+//! Both launch saxpy on 64 elements, with the driver in one worker. `cargo xtask bench cubecl` runs
+//! this on a B580's driver with nothing executing, which leaves out the device's time.
 
 use std::error::Error;
 use std::fs;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use cubecl::future::block_on;
 use cubecl::prelude::*;
+use cubecl_core as cubecl;
 use ze_safe::Spirv;
 
 const LEN: usize = 64;
