@@ -121,6 +121,17 @@ impl fmt::Display for Setup {
     }
 }
 
+/// The variables that tell a test where Level Zero's header and loader are, for compiling C. A program
+/// that is linked against the old loader runs on both loaders.
+pub fn c_variables() -> Result<Vec<(&'static str, PathBuf)>> {
+    let loader = OLD.root()?.join(LIBRARIES).join("libze_loader.so.1");
+    let headers = CURRENT.root()?.join("usr/include");
+    Ok(vec![
+        ("ZE_TEST_HEADERS", headers),
+        ("ZE_TEST_LOADER", loader),
+    ])
+}
+
 /// The value of a search path, with `folder` first.
 fn prepend(variable: &str, folder: PathBuf) -> Result<OsString> {
     let current = env::var_os(variable).filter(|value| !value.is_empty());

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use super::{api, bindings, conformance, cubecl, kernels, setup};
 use crate::drivers::card::{self, Card};
-use crate::drivers::{Setup, TEST_DRIVER, cpu};
+use crate::drivers::{Setup, TEST_DRIVER, c_variables, cpu};
 use crate::generated::Mode;
 use crate::process::Run;
 use crate::report::Report;
@@ -37,6 +37,7 @@ impl Suite {
         wrap(path_of(self.binary, binaries)?)?
             .args(self.arguments)
             .envs(VALIDATION)
+            .envs(c_variables().unwrap_or_default())
             .envs(self.variables.iter().copied())
             .current_dir(workspace_root())
             .run_tests()
@@ -54,6 +55,7 @@ const ON_CARDS: &[Suite] = &[
         ..Suite::new("model", &[])
     },
     Suite::new("failures", &[]),
+    Suite::new("capture", &[]),
     Suite::new("intel", &["--skip=heap::"]),
 ];
 
@@ -119,6 +121,7 @@ fn without_a_gpu(report: &mut Report) {
         report.step("workspace tests", || {
             cargo::command(&["test", "--workspace", "--no-fail-fast"])
                 .envs(cpu::checks())
+                .envs(c_variables().unwrap_or_default())
                 .env_remove(TEST_DRIVER)
                 .run_tests()
         });

@@ -4,5 +4,6 @@ pub mod build;
 pub mod doctor;
 pub mod info;
 pub mod inspect;
+pub mod replay;
 pub mod run;
 pub mod selftest;

@@ -75,6 +75,8 @@ pub(crate) struct LoadedModule {
     pub(crate) binary: Arc<[u8]>,
     pub(crate) prints: bool,
     pub(crate) kernels: Vec<(Id, String)>,
+    /// What it was built from, if captures are on.
+    pub(crate) origin: Option<Arc<super::ModuleOrigin>>,
 }
 
 impl ContextShared {

@@ -236,6 +236,9 @@ impl LockedContext<'_> {
             // SAFETY: `pages` keeps the range mapped. The block's work has finished, and a buffer that
             // still needs zeroing has had no guard, so nothing refers to the bytes.
             unsafe { bytes.cast::<u8>().write_bytes(0, bytes.len()) };
+            if let Some(capture) = &session.capture {
+                capture.note_host_zeroing(span_of(block, 0..contents.len));
+            }
             if pages.file().has_poison() {
                 // If this fails fatally, the guard's next step returns the error.
                 let _ = session.post(&Command::ClearPoison(span_of(block, 0..contents.len)));

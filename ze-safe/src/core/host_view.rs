@@ -62,6 +62,19 @@ impl HostView<'_> {
 impl Drop for HostView<'_> {
     /// Copies a write guard's mirror back to the shared pages, before its claim ends.
     fn drop(&mut self) {
+        // A mirror with no pages is uploaded later, and a capture sees that command.
+        if let Some(capture) = &self.session.capture
+            && self.access.mode != Mode::Read
+            && (self.mirror.is_none() || self.pages.is_some())
+        {
+            let _ = self.session.check().and_then(|()| {
+                while_driver_is_loaded(|| {
+                    // SAFETY: `self` keeps the bytes alive, and its claim refuses all other uses.
+                    capture.note_host_write(self.access.span, unsafe { RawBytes::new(self.bytes) });
+                    Ok(())
+                })
+            });
+        }
         if let (Some(_), Some(pages)) = (&self.mirror, &self.pages)
             && self.access.mode != Mode::Read
             // This also keeps a forked child from changing its parent's buffer.

@@ -46,6 +46,7 @@
 //! | a guard | [`host_view`] creates it, and [`host_access`] tracks it |
 //! | a recovery | [`recovery`] starts a session, [`rebuild`] recreates the objects, and [`restore`] uploads the contents that [`saved`] lists |
 //! | a profile | [`profiler`] collects the times, and [`active_profile`] has the thread and the file |
+//! | a capture | [`capture`] records the commands that the backend gets |
 //!
 //! # Tracking
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
@@ -64,7 +65,8 @@
 //! 3. A module's kernels, or an event's state.
 //! 4. The context's lock.
 //! 5. The lock of the held work, or the session that is being profiled.
-//! 6. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's table of kernel
+//! 6. A capture's history.
+//! 7. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's table of kernel
 //!    names, and a timeline's pending waits and abandoned downloads.
 //!
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
@@ -76,6 +78,7 @@ mod block;
 mod blocking;
 mod build_slots;
 mod call;
+mod capture;
 mod checkpoint_watch;
 mod claims;
 mod context;
@@ -119,6 +122,7 @@ pub(crate) use attempt::Attempt;
 use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};
 pub(crate) use call::{CallState, LockedContext};
+pub(crate) use capture::ModuleOrigin;
 use context::Tracker;
 pub(crate) use context::{ContextShared, LoadedModule, TrackedObject};
 pub(crate) use drop_queue::{DroppedResource, IdGuard};

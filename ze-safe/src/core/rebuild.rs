@@ -224,6 +224,9 @@ impl LockedContext<'_> {
                         prints: module.prints,
                         binary,
                     };
+                    if let (Some(capture), Some(origin)) = (&session.capture, &module.origin) {
+                        capture.note_module(id, context, origin);
+                    }
                     if loads.len() == MAX_CONCURRENT_LOADS {
                         await_all(loads.drain(..1).collect())?;
                     }

@@ -127,7 +127,12 @@ impl RuntimeShared {
     /// `after` has the latest failure, and the number of restarts that have failed in this recovery.
     fn restart(&self, old: &Session, cause: &Failure, after: (&Error, u32)) -> Result<()> {
         let generation = self.session_count.load(Ordering::Relaxed) + 1;
-        let started = Session::start(&*self.connector, generation, Some(after));
+        let started = Session::start(
+            &*self.connector,
+            self.captures.as_ref(),
+            generation,
+            Some(after),
+        );
         if !matches!(started, Err(Error::RestartLimit { .. })) {
             self.session_count.store(generation, Ordering::Relaxed);
         }

@@ -47,7 +47,7 @@ impl RuntimeShared {
         connector: Box<dyn Connector>,
         captures: Option<CaptureFolder>,
     ) -> Result<Arc<Self>> {
-        let (session, inventory) = Session::start(&*connector, 1, None)?;
+        let (session, inventory) = Session::start(&*connector, captures.as_ref(), 1, None)?;
         let (session, profiles) = (RwLock::new(session), Arc::default());
         Ok(Arc::new(Self {
             _profile_to_file: ProfileToFile::from_env(&profiles, &session, &inventory)?,

@@ -18,12 +18,14 @@ use std::thread;
 use parking_lot::Mutex;
 
 use super::build_slots::BuildSlots;
+use super::capture::SessionCapture;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
     Backend, Command, Connector, DeviceEntry, Inventory, Launch, Op, Reply, Request, Responder,
     SharedPages, TypedRequest, WaitMode, Work, request,
 };
+use crate::report::capture::CaptureFolder;
 use crate::report::{Activity, Health};
 use crate::types::{Error, Id, Point, Result, Span};
 
@@ -44,6 +46,8 @@ pub(crate) struct Session {
     pub(crate) generation: u64,
     /// An error for each range that the recovery which started this session could not reload.
     pub(crate) failed_reloads: Mutex<Vec<Error>>,
+    /// The record of recent commands, if captures are on.
+    pub(crate) capture: Option<Arc<SessionCapture>>,
 }
 
 impl Session {
@@ -51,10 +55,18 @@ impl Session {
     /// the last session or attempt, and the number of failed attempts.
     pub(super) fn start(
         connector: &dyn Connector,
+        captures: Option<&CaptureFolder>,
         generation: u64,
         after: Option<(&Error, u32)>,
     ) -> Result<(Arc<Self>, Inventory)> {
         let (backend, health) = connector.connect(after)?;
+        let (capture, backend) = match captures {
+            Some(folder) => {
+                let (capture, backend) = SessionCapture::start(folder, backend, &health);
+                (Some(capture), backend)
+            }
+            None => (None, backend),
+        };
         let session = Arc::new_cyclic(|weak_self| Self {
             is_in_process: backend.is_in_process(),
             backend,
@@ -64,6 +76,7 @@ impl Session {
             health,
             generation,
             failed_reloads: Mutex::default(),
+            capture,
         });
         let inventory = session.request_blocking(request::ListDevices {})?;
         session.pace_devices(&inventory);

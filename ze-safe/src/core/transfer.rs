@@ -92,12 +92,14 @@ impl CallState<'_> {
             self.begin_overwrite(to)?;
         }
         let (mut done, len) = (0, to.len);
+        // A capture gets the bytes of an upload from its commands, so they can't go through a slot.
+        let may_take_slots = !(self.session.capture.as_ref()).is_some_and(|it| it.has_contents());
         while done < len {
             let Chunk {
                 offset,
                 span: to,
                 mut slot,
-            } = self.next_chunk(to, &mut done)?;
+            } = self.next_chunk(to, &mut done, may_take_slots)?;
             let bytes = &bytes[offset..][..to.len as usize];
             let op = match &mut slot {
                 None => Op::Upload { to, bytes },
@@ -124,9 +126,9 @@ impl CallState<'_> {
     }
 
     /// Returns the chunk that follows the first `done` bytes of `whole`, and adds it to `done`.
-    fn next_chunk(&self, whole: Span, done: &mut u64) -> Result<Chunk> {
+    fn next_chunk(&self, whole: Span, done: &mut u64, may_take_slot: bool) -> Result<Chunk> {
         let (offset, left) = (*done, whole.len - *done);
-        let slot = match left > MAX_INLINE_BYTES as u64 {
+        let slot = match may_take_slot && left > MAX_INLINE_BYTES as u64 {
             true => self.lock()?.take_slot(),
             false => None,
         };
@@ -199,7 +201,7 @@ impl CallState<'_> {
         let mut spare_vectors: Vec<Vec<u8>> = Vec::new();
         while stored < from.len {
             while requested < from.len.min(stored + MAX_PENDING) {
-                let chunk = self.next_chunk(from, &mut requested)?;
+                let chunk = self.next_chunk(from, &mut requested, true)?;
                 let copy = spare_vectors.pop().unwrap_or_default();
                 let request =
                     self.request_chunk(stream, &chunk, for_guard, wait_mode, copy, &mut submitted);

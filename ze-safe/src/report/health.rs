@@ -1,12 +1,14 @@
 //! Records the first fatal error of a backend, which every later call then returns.
 
 use std::ffi::OsString;
+use std::fmt::Debug;
 use std::hint::cold_path;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::Activity;
+use super::capture::Platform;
 use super::journal::Journal;
 use crate::report::diagnosis::{Evidence, Machine};
 use crate::types::info::{DeviceProperties, DriverProperties};
@@ -33,6 +35,14 @@ pub struct Health {
     pub(crate) newest_device: Mutex<Option<DeviceId>>,
     /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,
+    /// Gets the first error before anything else does, if captures are on.
+    pub(crate) capturer: OnceLock<Arc<dyn Capturer>>,
+}
+
+/// Writes the capture of a session's failure.
+pub(crate) trait Capturer: Debug + Send + Sync {
+    /// Makes `error` name the file, if one is written.
+    fn capture(&self, error: &mut Error, platform: Platform);
 }
 
 impl Health {
@@ -81,10 +91,14 @@ impl Health {
             let device = device.or_else(|| *self.newest_device.lock());
             let subject = device.and_then(|id| self.devices.get()?.get(id.0 as usize));
             let subject = subject.map(|(driver, device)| (driver, device));
-            self.explain(error, subject, &[], |report| {
+            let mut error = self.explain(error, subject, &[], |report| {
                 report.ended_session = self.is_session;
                 self.journal.complete(report, activity, self.blamed())
-            })
+            });
+            if let Some((capturer, (driver, device))) = self.capturer.get().zip(subject) {
+                capturer.capture(&mut error, Platform::new(driver, device, &self.machine()));
+            }
+            error
         };
         let first = self.first.get_or_init(complete).clone();
         let latches = std::mem::take(&mut *self.latches.lock());

@@ -154,6 +154,11 @@ impl Journal {
         Some(self.objects.lock().timelines.get(&timeline)?.device)
     }
 
+    pub(crate) fn completion_of(&self, timeline: Id) -> Option<Arc<Completion>> {
+        let timelines = &self.objects.lock().timelines;
+        Some(Arc::clone(&timelines.get(&timeline)?.completion))
+    }
+
     pub(crate) fn set_label(&self, id: Id, label: String) {
         if let Some(timeline) = self.objects.lock().timelines.get_mut(&id) {
             timeline.label = Some(label);

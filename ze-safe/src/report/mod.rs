@@ -18,5 +18,6 @@ pub(crate) mod profile;
 
 pub use activity::{Activity, Operation};
 pub(crate) use completion::Completion;
+pub(crate) use health::Capturer;
 pub use health::Health;
 pub(crate) use journal::SubmissionRecord;

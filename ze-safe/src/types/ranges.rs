@@ -30,6 +30,11 @@ impl<V: Clone> RangeMap<V> {
         self.0.is_empty()
     }
 
+    /// The number of ranges.
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Sets the value of all of `range`, replacing any earlier values.
     pub(crate) fn insert(&mut self, range: Range<u64>, value: V) {
         self.0.insert(range, Unmerged(value));

@@ -29,7 +29,7 @@ impl Module {
         inputs.check(in_process)?;
         let load = |Entry { binary, log }| {
             let inputs = inputs.clone();
-            Self::load(&call, context, NativeBinary { inputs, binary }, log)
+            Self::load(&call, context, NativeBinary { inputs, binary }, Some(log))
         };
         call.check()?;
         let (lookup, cached) = CacheLookup::find(&context.device, &inputs, in_process, wait_mode)
@@ -68,26 +68,35 @@ impl Module {
     ) -> Result<Self> {
         let call = context.shared.call(wait_mode);
         binary.inputs.check(call.session.is_in_process())?;
-        Self::load(&call, context, binary.clone(), String::new()).await
+        Self::load(&call, context, binary.clone(), None).await
     }
 
+    /// `log` is that of the build, and `None` if the user has supplied the binary.
     async fn load(
         call: &CallState<'_>,
         context: &Context,
         built: NativeBinary,
-        log: String,
+        log: Option<String>,
     ) -> Result<Self> {
         let prints = built.inputs.prints();
         if prints {
             context.shared.runtime.connector.expect_output();
         }
         let (device, binary) = (context.device.id, &*built.binary);
-        let request = |id| request::LoadModule {
-            id,
-            context: context.shared.id,
-            device,
-            prints,
-            binary,
+        let capture = BuildCapture::new(context, &call.session, &built.inputs);
+        let origin = capture.map(|it| it.origin(log.is_none()));
+        let request = |id| {
+            let context = context.shared.id;
+            if let (Some(capture), Some(origin)) = (&call.session.capture, &origin) {
+                capture.note_module(id, context, origin);
+            }
+            request::LoadModule {
+                id,
+                context,
+                device,
+                prints,
+                binary,
+            }
         };
         let span = call.profile("load", || built.inputs.describe(context.device.name()));
         let created = call.create(request).await;
@@ -107,6 +116,7 @@ impl Module {
             binary: Arc::clone(&built.binary),
             prints,
             kernels: Vec::new(),
+            origin,
         };
         let variables = match built.inputs.has_global_variables() {
             true => Some(GlobalVariables {
@@ -123,7 +133,7 @@ impl Module {
             id,
             variables,
             built,
-            log,
+            log: log.unwrap_or_default(),
             names,
             kernels: Default::default(),
             for_large_buffers: Default::default(),

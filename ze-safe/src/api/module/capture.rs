@@ -1,8 +1,10 @@
 //! Captures failed builds, if the runtime has a folder for that.
 
+use std::sync::Arc;
+
 use super::BuildInputs;
 use crate::api::Context;
-use crate::core::Session;
+use crate::core::{ModuleOrigin, Session};
 use crate::report::capture::{Build, Capture, CaptureFolder, Failure, Kernel, Platform, Source};
 use crate::types::Error;
 
@@ -59,7 +61,16 @@ impl<'a> BuildCapture<'a> {
         Capture::of_build(&self.build(), platform, failure)
     }
 
-    pub(super) fn build(&self) -> Build {
+    /// Describes the module for the capture of a later launch.
+    pub(super) fn origin(&self, is_native: bool) -> Arc<ModuleOrigin> {
+        Arc::new(ModuleOrigin {
+            build: self.build(),
+            is_native,
+            has_variables: self.inputs.has_global_variables(),
+        })
+    }
+
+    fn build(&self) -> Build {
         let request = self.inputs.request(self.context.device.id);
         let sources = request.sources.into_iter().map(|it| Source {
             spirv: it.spirv.into(),

@@ -100,7 +100,7 @@ impl Failure {
     /// Whether a replay's failure is this one again. Details that change from run to run, such as
     /// addresses or the call that noticed a lost device, are not compared.
     pub fn is_repeated_by(&self, replay: &Self) -> bool {
-        use FailureKind::{Crashed, Hung, Unfinished};
+        use FailureKind::{Crashed, Hung, Rejected, Unfinished};
         let is_same_kind = match (&self.kind, &replay.kind) {
             (Unfinished, Crashed { .. } | Hung(_)) | (Hung(_), Hung(_)) => true,
             (
@@ -110,6 +110,11 @@ impl Failure {
                     call: new_call,
                 },
             ) => cause == new_cause && (call.is_none() || new_call.is_none() || call == new_call),
+            (Rejected(old), Rejected(new)) => stable_words(old).eq(stable_words(new)),
+            // Intel's compiler catches its own crash, unless the process has a signal handler.
+            (Rejected(line), Crashed { .. }) | (Crashed { .. }, Rejected(line)) => {
+                line.contains("Internal Compiler Error")
+            }
             (old, new) => old == new,
         };
         let (old, new) = (&self.kernels, &replay.kernels);
@@ -117,6 +122,12 @@ impl Failure {
             && (self.stage == Stage::Build) == (replay.stage == Stage::Build)
             && (old.is_empty() || new.is_empty() || old.iter().any(|it| new.contains(it)))
     }
+}
+
+/// The words of a line, other than addresses.
+fn stable_words(line: &str) -> impl Iterator<Item = &str> {
+    let words = line.split(|it: char| !it.is_alphanumeric());
+    words.filter(|it| !(it.starts_with("0x") && it.len() > "0x12345678".len()))
 }
 
 impl Stage {
@@ -131,5 +142,30 @@ impl Stage {
         } else {
             Self::Call
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn build_failures_are_compared_by_their_cause() {
+        let of = |kind| Failure::of_build(kind, String::new());
+        let rejected = |line: &str| of(FailureKind::Rejected(line.into()));
+        let unresolved = rejected("Module <0x7fe4a0000fe0>: Unresolved Symbol <scale>");
+        let is_again = |line| unresolved.is_repeated_by(&rejected(line));
+        assert!(is_again(
+            "Module <0x5f2364000f50>: Unresolved Symbol <scale>"
+        ));
+        assert!(!is_again(
+            "Module <0x7fe4a0000fe0>: Unresolved Symbol <shift>"
+        ));
+
+        let (cause, call) = ("SIGSEGV".into(), None);
+        let crash = of(FailureKind::Crashed { cause, call });
+        let caught = rejected("IGC: Internal Compiler Error: Segmentation violation");
+        assert!(caught.is_repeated_by(&crash));
+        assert!(!unresolved.is_repeated_by(&crash));
     }
 }

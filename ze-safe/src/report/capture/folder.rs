@@ -32,7 +32,7 @@ pub struct CaptureSettings {
 pub struct CaptureFolder {
     path: PathBuf,
     /// Whether the user has asked for the contents of buffers.
-    pub has_contents: bool,
+    pub(crate) has_contents: bool,
 }
 
 impl CaptureSettings {
