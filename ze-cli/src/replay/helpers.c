@@ -73,13 +73,15 @@ void decode(const char (*rows)[129], size_t size) {
 
 /* Chooses the first device with these PCI ids, or else the first device. */
 void choose_device(uint32_t vendor_id, uint32_t device_id) {
-    ze_driver_handle_t drivers[16];
-    uint32_t driver_count = 16;
+    uint32_t driver_count = 0;
     CHECK(zeInit(0));
+    CHECK(zeDriverGet(&driver_count, NULL));
+    ze_driver_handle_t *drivers = zeros(driver_count * sizeof *drivers);
     CHECK(zeDriverGet(&driver_count, drivers));
     for (uint32_t i = 0; i < driver_count; i++) {
-        ze_device_handle_t devices[64];
-        uint32_t count = 64;
+        uint32_t count = 0;
+        CHECK(zeDeviceGet(drivers[i], &count, NULL));
+        ze_device_handle_t *devices = zeros(count * sizeof *devices);
         CHECK(zeDeviceGet(drivers[i], &count, devices));
         for (uint32_t j = 0; j < count; j++) {
             ze_device_properties_t found = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
@@ -103,9 +105,9 @@ void start(uint32_t vendor_id, uint32_t device_id) {
     ze_context_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
     CHECK(zeContextCreate(driver, &desc, &context));
 
-    ze_command_queue_group_properties_t groups[16];
-    uint32_t count = 16, copy = UINT32_MAX;
-    memset(groups, 0, sizeof groups);
+    uint32_t count = 0, copy = UINT32_MAX;
+    CHECK(zeDeviceGetCommandQueueGroupProperties(device, &count, NULL));
+    ze_command_queue_group_properties_t *groups = zeros(count * sizeof *groups);
     for (uint32_t i = 0; i < count; i++) groups[i].stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES;
     CHECK(zeDeviceGetCommandQueueGroupProperties(device, &count, groups));
     while (count--) {
@@ -222,13 +224,10 @@ void execute(int engine, ze_command_list_handle_t recorded) {
     WAIT(zeCommandQueueSynchronize(queues[engine], 2000000000));
 }
 
-/* Orders the last command before the next. Unless it is being recorded, this waits for it. */
-void end_command(void) {
+/* The event for a command to signal, unless it is being recorded. A barrier would be a second submission,
+ * which a driver refuses with a misleading error once the GPU has been reset. */
+ze_event_handle_t done(void) {
     static ze_event_handle_t event;
-    if (is_recording) {
-        CHECK(zeCommandListAppendBarrier(list, NULL, 0, NULL));
-        return;
-    }
     if (!event) {
         ze_event_pool_handle_t pool;
         ze_event_pool_desc_t pool_desc = {
@@ -240,9 +239,17 @@ void end_command(void) {
         CHECK(zeEventPoolCreate(context, &pool_desc, 1, &device, &pool));
         CHECK(zeEventCreate(pool, &desc, &event));
     }
-    CHECK(zeCommandListAppendBarrier(list, event, 0, NULL));
-    WAIT(zeEventHostSynchronize(event, 2000000000));
-    CHECK(zeEventHostReset(event));
+    return is_recording ? NULL : event;
+}
+
+/* Orders the last command before the next. Unless it is being recorded, this waits for it. */
+void end_command(void) {
+    if (is_recording) {
+        CHECK(zeCommandListAppendBarrier(list, NULL, 0, NULL));
+        return;
+    }
+    WAIT(zeEventHostSynchronize(done(), 2000000000));
+    CHECK(zeEventHostReset(done()));
 }
 
 void command(unsigned long number) {
@@ -251,9 +258,9 @@ void command(unsigned long number) {
 
 void copy(uint8_t *to, const uint8_t *from, size_t size) {
     for (size_t at = 0; at < size; at += longest) {
-        CHECK(zeCommandListAppendMemoryCopy(list, to + at, from + at, least(size - at, longest), NULL, 0, NULL));
+        CHECK(zeCommandListAppendMemoryCopy(list, to + at, from + at, least(size - at, longest), done(), 0, NULL));
+        end_command();
     }
-    end_command();
 }
 
 /* Each side is given as its buffer, the box's offset, and the pitches of rows and slices. */
@@ -268,7 +275,7 @@ void copy_region(uint8_t *to, size_t to_offset, uint32_t to_row, uint32_t to_sli
     }
     CHECK(zeCommandListAppendMemoryCopyRegion(list, to + to_offset - to_box.originX, &to_box, to_row, to_slice,
                                               from + from_offset - from_box.originX, &from_box, from_row,
-                                              from_slice, NULL, 0, NULL));
+                                              from_slice, done(), 0, NULL));
     end_command();
 }
 
@@ -307,13 +314,13 @@ void fill(uint8_t *to, uint32_t pattern, size_t size) {
     size_t width = pattern == (pattern & 0xff) * 0x01010101u ? 1 : 4;
     if (width == 1 || engine_in_use == COMPUTE) {
         for (size_t at = 0; at < size; at += longest) {
-            CHECK(zeCommandListAppendMemoryFill(list, to + at, &pattern, width, least(size - at, longest), NULL, 0, NULL));
+            CHECK(zeCommandListAppendMemoryFill(list, to + at, &pattern, width, least(size - at, longest), done(), 0, NULL));
+            end_command();
         }
-        end_command();
         return;
     }
     upload(to, &pattern, width);
-    for (size_t done = width; done < size; done *= 2) copy(to + done, to, least(done, size - done));
+    for (size_t at = width; at < size; at *= 2) copy(to + at, to, least(at, size - at));
 }
 
 uint8_t *create_buffer(ze_memory_type_t type, size_t size) {
@@ -343,7 +350,7 @@ void launch_groups(ze_kernel_handle_t kernel, uint32_t x, uint32_t y, uint32_t z
                    uint32_t size_x, uint32_t size_y, uint32_t size_z) {
     ze_group_count_t count = {x, y, z};
     CHECK(zeKernelSetGroupSize(kernel, size_x, size_y, size_z));
-    CHECK(zeCommandListAppendLaunchKernel(list, kernel, &count, NULL, 0, NULL));
+    CHECK(zeCommandListAppendLaunchKernel(list, kernel, &count, done(), 0, NULL));
     end_command();
 }
 

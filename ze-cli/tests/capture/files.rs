@@ -1,11 +1,12 @@
 //! The stored format, and files that are damaged or malicious.
 
 use std::fs;
+use std::path::Path;
 
 use tempfile::TempDir;
 use ze_safe::__private::capture::{Action, Argument, Capture, Launch};
 
-use crate::{invariants, needs_the_cpu_device, replay};
+use crate::{assert_c_program, invariants, needs_the_cpu_device, replay};
 
 /// A capture of `every_kind_of_command` and its fault, in version 1. It must stay readable.
 const FIXTURE: &[u8] = include_bytes!("v1.zecapture");
@@ -22,7 +23,10 @@ fn a_file_of_version_1_is_still_read_written_and_repeated() {
         Capture::parse(FIXTURE).unwrap().to_bytes().unwrap(),
         FIXTURE
     );
-    replay_bytes(FIXTURE, &[]).expect(0, &["on             ze-cpu 0"]);
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/capture/v1.zecapture");
+    replay(&file, &[], &[]).expect(0, &["on             ze-cpu 0"]);
+    // On a card, no device has the captured ids.
+    assert_c_program(&file, &[], 1, &["command 28: ", "DEVICE_LOST"]);
 }
 
 #[test]

@@ -28,7 +28,6 @@ fn repeat_every_kind_of_command(mode: Mode, folder: &Path) -> Result<()> {
     let report = replay(&file, &["--json"], &[]).expect(0, &[]).json();
     let omissions = report["captured"]["omissions"].to_string();
     assert!(!omissions.contains("left out"), "{omissions}");
-    // The fault is the last command, or comes just before a download that notices it.
     let last = format!("command {}: ", report["captured"]["commands"]);
     assert_c_program(&file, &[], 1, &[&last, LOST]);
     Ok(())

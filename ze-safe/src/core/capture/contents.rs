@@ -199,7 +199,7 @@ mod tests {
             for action in known.actions(buffer) {
                 match action {
                     Action::Write { to, data } => {
-                        let bytes = host.get(&data.unwrap()).unwrap();
+                        let bytes = host.get(data.as_ref().unwrap()).unwrap();
                         indices(to)
                             .zip(bytes)
                             .for_each(|(at, &it)| rebuilt[at] = Some(it));
@@ -219,7 +219,9 @@ mod tests {
         let mut host = HostBytes::default();
         let (first, second) = (host.add(&[1, 2]), host.add(&[3, 4]));
         let chunk = vec![0; (MAX_HOST_BYTES - 4) / 4];
-        (0..4).for_each(|_| drop(host.add(&chunk)));
+        for _ in 0..4 {
+            host.add(&chunk);
+        }
         assert!(host.get(&first).unwrap().eq(&[1, 2]));
         let last = host.add(&[5]);
         assert!(host.get(&first).is_none());
