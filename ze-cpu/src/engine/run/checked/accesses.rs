@@ -109,7 +109,12 @@ impl Checker<'_> {
             match action {
                 Action::Load(layout) => {
                     for (&field, &output) in layout.fields.iter().zip(outputs) {
-                        let (part, values) = (part(field), &mut batch.registers[output]);
+                        let part = part(field);
+                        // Recording comes first, because it also prefetches scattered data.
+                        if !layout.is_atomic {
+                            self.observe_lanes(batch, part, Kind::Read, &[0; LANES])?;
+                        }
+                        let values = &mut batch.registers[output];
                         match field.size {
                             4 => lanes
                                 .for_each(|lane| values[lane] = bytes.load(part.offset(lane), 4)),
@@ -117,9 +122,8 @@ impl Checker<'_> {
                                 values[lane] = bytes.load(part.offset(lane), size)
                             }),
                         }
-                        match layout.is_atomic {
-                            true => self.observe_atomic(batch, part, Kind::AtomicRead)?,
-                            false => self.observe_lanes(batch, part, Kind::Read, &[0; LANES])?,
+                        if layout.is_atomic {
+                            self.observe_atomic(batch, part, Kind::AtomicRead)?;
                         }
                         self.load_shadow(batch, part, output);
                     }

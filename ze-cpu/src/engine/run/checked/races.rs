@@ -98,9 +98,7 @@ impl LaunchHistory {
         let distance = first_two.next().zip(first_two.next());
         if distance.is_some_and(|(a, b)| a.abs_diff(b) >= CACHE_LINE) {
             for Single { offset, .. } in each.clone() {
-                if kind == Kind::Write {
-                    prefetch(bytes.start().addr().get() + offset);
-                }
+                prefetch(bytes.start().addr().get() + offset);
                 if !cells.is_some_and(|it| it.prefetch(base + offset as u64)) {
                     self.pages.prefetch(base + offset as u64, kind);
                 }
