@@ -49,19 +49,19 @@ kernel void mandelbrot(global float* out, global const float* xs, global const f
 }
 
 // These only scatter writes, which is the worst case for the optional checks. Each work item writes
-// its id to a different one of the `n` elements, and `n` is 2²⁰.
+// the bits of its id to a different one of the `n` elements, and `n` is 2²⁰.
 
 kernel void transpose(global float* out, global const float* a, global const float* b, uint n) {
     uint i = get_global_id(0);
-    out[i % 1024 * 1024 + i / 1024] = i;
+    out[i % 1024 * 1024 + i / 1024] = as_float(i);
 }
 
 kernel void stride(global float* out, global const float* a, global const float* b, uint n) {
     uint i = get_global_id(0);
-    out[i * 40503 & (n - 1)] = i;
+    out[i * 40503 & (n - 1)] = as_float(i);
 }
 
 kernel void hash(global float* out, global const float* a, global const float* b, uint n) {
     uint i = get_global_id(0), x = i * 0x9e3779b1 & (n - 1);
-    out[(x ^ x >> 10) * 0x85ebca6b & (n - 1)] = i;
+    out[(x ^ x >> 10) * 0x85ebca6b & (n - 1)] = as_float(i);
 }

@@ -23,7 +23,7 @@ pub fn scattered() -> [Workload; 3] {
     const COUNT: u32 = 1 << 20;
     let scatter = |name, place: fn(u32) -> u32| {
         let mut expected = vec![0.0; COUNT as usize];
-        (0..COUNT).for_each(|id| expected[(place(id) % COUNT) as usize] = id as f32);
+        (0..COUNT).for_each(|id| expected[(place(id) % COUNT) as usize] = f32::from_bits(id));
         Workload {
             name,
             work_items: [COUNT as usize, 1],
