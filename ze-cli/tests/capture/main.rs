@@ -61,7 +61,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 #[track_caller]
 fn capture_of(error: &Error) -> PathBuf {
     let path = match error {
-        Error::Build { capture, .. } => capture.clone(),
+        Error::Build { capture, .. } => capture.clone().map(PathBuf::from),
         other => other.report().and_then(|it| it.capture.clone()),
     };
     let path = path.unwrap_or_else(|| panic!("no capture: {error}"));

@@ -86,7 +86,7 @@ impl CaptureFolder {
         // Lossy, because serde rejects a path that isn't UTF-8.
         let path = path.map(|it| it.to_string_lossy().into_owned().into());
         match error {
-            Error::Build { capture, .. } => *capture = path,
+            Error::Build { capture, .. } => *capture = path.map(PathBuf::into_boxed_path),
             Error::Crashed(report) | Error::Hung(report) | Error::DeviceLost(report) => {
                 Arc::make_mut(report).capture = path;
             }

@@ -100,7 +100,7 @@ pub enum Error {
         "could not build {what}{}{}{}",
         Indented("log:", log),
         Diagnoses(diagnoses),
-        Saved(capture)
+        Saved(capture.as_deref())
     )]
     #[non_exhaustive]
     Build {
@@ -111,8 +111,9 @@ pub enum Error {
         /// The known causes that match the failure.
         diagnoses: Vec<Diagnosis>,
         /// The file from which `ze replay` repeats the build, if captures are on.
+        // A `PathBuf` would make every `Result` larger, including that of a launch.
         #[serde(default)]
-        capture: Option<PathBuf>,
+        capture: Option<Box<Path>>,
     },
 
     /// A module has no kernel of that name.
@@ -386,12 +387,12 @@ impl Display for Diagnoses<'_> {
 }
 
 /// Shows where a failure's capture is, if it has one.
-struct Saved<'a>(&'a Option<PathBuf>);
+struct Saved<'a>(Option<&'a Path>);
 
 impl Display for Saved<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |it: &PathBuf| write!(f, "\n  saved:  {}, for `ze replay`", it.display());
-        self.0.iter().try_for_each(show)
+        let show = |it: &Path| write!(f, "\n  saved:  {}, for `ze replay`", it.display());
+        self.0.into_iter().try_for_each(show)
     }
 }
 

@@ -194,7 +194,7 @@ impl Display for CrashReport {
         Indented("busy:", &busy.join("\n")).fmt(f)?;
         Indented("dmesg:", &self.kernel_log.join("\n")).fmt(f)?;
         Diagnoses(&self.diagnoses).fmt(f)?;
-        Saved(&self.capture).fmt(f)
+        Saved(self.capture.as_deref()).fmt(f)
     }
 }
 
