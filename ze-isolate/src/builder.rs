@@ -211,9 +211,12 @@ impl fmt::Debug for Builder {
 
 /// The time-outs for a driver call, a module build and a wait. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timeouts {
+pub struct Timeouts {
+    /// For one driver call.
     pub call: Option<Duration>,
+    /// For a build.
     pub build: Option<Duration>,
+    /// For a wait that sees no progress.
     pub wait: Option<Duration>,
 }
 

@@ -44,6 +44,8 @@
 //
 // `os` holds the system calls and signal handlers that these modules use.
 
+#[doc(hidden)]
+pub mod __private;
 mod builder;
 mod call;
 mod channel;

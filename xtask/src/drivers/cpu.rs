@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{CURRENT, LIBRARIES, OLD, Setup};
+use super::{Setup, compile_c};
 use crate::process::Run;
-use crate::tools::CLANG;
 use crate::workspace_root;
 
 /// The variable that turns on all of the CPU device's optional checks, unless the user has set it.
@@ -20,16 +19,7 @@ pub fn checks() -> Option<(&'static str, &'static str)> {
 pub fn run_c_program(library: &Path, variables: &[(&str, &str)]) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("saxpy");
-    // A program that is linked against the old loader runs on both loaders.
-    CLANG
-        .command()?
-        .args(["-Wall", "-Werror", "ze-cpu/tests/saxpy.c", "-isystem"])
-        .arg(CURRENT.root()?.join("usr/include"))
-        .arg(OLD.root()?.join(LIBRARIES).join("libze_loader.so.1"))
-        .arg("-o")
-        .arg(&program)
-        .current_dir(workspace_root())
-        .run()?;
+    compile_c("ze-cpu/tests/saxpy.c", &program)?;
 
     for (loader, setup) in [("old", Setup::Old), ("current", Setup::NoDriver)] {
         for intercept in ["0", "1"] {

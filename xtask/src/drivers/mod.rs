@@ -10,7 +10,7 @@ mod overlay;
 mod packages;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, iter};
 
@@ -18,6 +18,9 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 pub use self::packages::{CURRENT, OLD, SPIRV_TOOLS, cache};
+use crate::process::Run;
+use crate::tools::CLANG;
+use crate::workspace_root;
 
 /// The variable from which a test learns which set-up it runs on.
 pub const TEST_DRIVER: &str = "ZE_TEST_DRIVER";
@@ -94,6 +97,7 @@ impl Setup {
         }
         command.env("PATH", prepend("PATH", root.join("usr/bin"))?);
         command.env(TEST_DRIVER, self.to_string());
+        command.envs(c_variables()?);
         Ok(command)
     }
 
@@ -130,6 +134,18 @@ pub fn c_variables() -> Result<Vec<(&'static str, PathBuf)>> {
         ("ZE_TEST_HEADERS", headers),
         ("ZE_TEST_LOADER", loader),
     ])
+}
+
+/// Compiles a C program that calls Level Zero. `source` is relative to the workspace.
+pub fn compile_c(source: &str, program: &Path) -> Result<()> {
+    CLANG
+        .command()?
+        .args(["-Wall", "-Werror", "-O2", source, "-isystem"])
+        .args(c_variables()?.into_iter().map(|(_, path)| path))
+        .arg("-o")
+        .arg(program)
+        .current_dir(workspace_root())
+        .run()
 }
 
 /// The value of a search path, with `folder` first.

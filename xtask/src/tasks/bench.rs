@@ -52,6 +52,8 @@ enum Subject {
     },
     /// Compare a launch through CubeCL with a plain one, on a B580's driver with nothing executing
     Cubecl,
+    /// Compare a C program's launches with and without `ze exec`
+    Exec,
 }
 
 impl Args {
@@ -59,6 +61,7 @@ impl Args {
         match self.subject {
             Some(Subject::Cpu { threads }) => cpu(threads),
             Some(Subject::Cubecl) => cubecl(),
+            Some(Subject::Exec) => super::exec::measure(),
             None => self.against_raw_calls(),
         }
     }

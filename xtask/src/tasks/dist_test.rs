@@ -214,7 +214,8 @@ ze-safe = {{ {source} }}
             .run()?;
         Command::new(root.join("bin/ze"))
             .args(["selftest", "--device", "cpu"])
-            .run()
+            .run()?;
+        super::exec::check_installed(&root.join("bin/ze"))
     }
 
     /// A cargo that sees none of the checkout's settings.

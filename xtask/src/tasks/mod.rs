@@ -7,6 +7,7 @@ mod chaos;
 mod conformance;
 mod cubecl;
 mod dist_test;
+mod exec;
 mod kernels;
 mod layers;
 mod setup;
@@ -35,6 +36,8 @@ pub enum Task {
     Cubecl,
     /// Build and run programs outside the checkout, from the packages and from git
     DistTest(dist_test::Args),
+    /// Check `ze exec` on a Python program that uses SYCL, which takes 3 GB to install
+    ExecPython,
     /// Rebuild the SPIR-V of every kernel under kernels/
     Kernels(Mode),
     /// Check that no import points to a higher layer or forms a cycle
@@ -59,6 +62,7 @@ impl Task {
             Self::Conformance(args) => args.run(),
             Self::Cubecl => cubecl::run(),
             Self::DistTest(args) => args.run(),
+            Self::ExecPython => exec::check_python(),
             Self::Kernels(mode) => kernels::run(mode),
             Self::Layers => layers::run(),
             Self::Setup => setup::run(),

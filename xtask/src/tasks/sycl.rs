@@ -14,13 +14,10 @@ use crate::{cargo, workspace_root};
 const DPNP: &str = "dpnp==0.20.0";
 
 /// SYCL's two adapters for Level Zero, and the value of `SYCL_UR_USE_LEVEL_ZERO_V2` for each.
-const ADAPTERS: [(&str, &str); 2] = [("older", "0"), ("newer", "1")];
+pub const ADAPTERS: [(&str, &str); 2] = [("older", "0"), ("newer", "1")];
 
 pub fn run() -> Result<()> {
-    let environment = install_once().map_err(|error| Unavailable {
-        what: format!("cannot install {DPNP}: {error:#}"),
-        help: "install `python3-venv`, and run with PyPI in reach and 3 GB free".into(),
-    })?;
+    let environment = environment()?;
     cargo::command(&["build", "--quiet", "--package=ze-cpu"]).run()?;
     let library = cargo::target_folder()?.join("debug/libze_cpu.so");
 
@@ -44,7 +41,14 @@ pub fn run() -> Result<()> {
     report.finish()
 }
 
-/// Returns the folder of a Python environment that has dpnp.
+/// Returns the folder of a Python environment that has dpnp and dpctl.
+pub fn environment() -> Result<PathBuf> {
+    Ok(install_once().map_err(|error| Unavailable {
+        what: format!("cannot install {DPNP}: {error:#}"),
+        help: "install `python3-venv`, and run with PyPI in reach and 3 GB free".into(),
+    })?)
+}
+
 fn install_once() -> Result<PathBuf> {
     let folder = drivers::cache()?.join(DPNP.replace("==", "-"));
     // An environment can't be moved, so a file marks a complete one.

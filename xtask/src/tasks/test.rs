@@ -56,6 +56,7 @@ const ON_CARDS: &[Suite] = &[
     },
     Suite::new("failures", &[]),
     Suite::new("capture", &[]),
+    Suite::new("exec", &["on_card::"]),
     Suite::new("intel", &["--skip=heap::"]),
 ];
 

@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod doctor;
+pub mod exec;
 pub mod info;
 pub mod inspect;
 pub mod replay;

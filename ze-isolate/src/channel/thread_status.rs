@@ -28,10 +28,15 @@ pub struct ThreadStatus {
 /// A copy of a [`ThreadStatus`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ThreadSnapshot {
+    /// The thread's id.
     pub thread: u32,
+    /// The driver function that is running.
     pub function: Option<Function>,
+    /// The count of driver calls.
     pub calls: u64,
+    /// The count of progress.
     pub steps: u64,
+    /// The operation that the thread is serving.
     pub activity: Activity,
 }
 
@@ -84,6 +89,7 @@ impl ThreadStatus {
 }
 
 impl ThreadSnapshot {
+    /// Whether the thread is in a driver call, or has an activity.
     pub fn is_busy(&self) -> bool {
         self.function.is_some() || self.activity.operation != Operation::Idle
     }

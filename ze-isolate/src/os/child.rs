@@ -15,7 +15,9 @@ const PEEK_EXIT: WaitIdOptions = PEEK.union(WaitIdOptions::EXITED);
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitStatus {
+    /// It exited with this status.
     Exited(i32),
+    /// This signal killed it.
     Killed(i32),
     /// The status is not available, as when the application has already reaped the process.
     Unknown,
@@ -65,9 +67,7 @@ impl Child {
 
     /// Whether a debugger has stopped the process.
     pub fn is_stopped_by_debugger(&self) -> bool {
-        let stat = std::fs::read(format!("/proc/{}/stat", self.id())).unwrap_or_default();
-        let after_name = stat.rsplit(|&byte| byte == b')').next();
-        after_name.is_some_and(|rest| rest.starts_with(b" t"))
+        state_of(self.id()) == Some(b't')
     }
 
     /// Resumes the process if job control, rather than SIGSTOP, has stopped it.
@@ -98,6 +98,18 @@ impl Child {
     fn target(&self) -> WaitId<'_> {
         self.pidfd().map_or(WaitId::Pid(self.pid), WaitId::PidFd)
     }
+}
+
+/// Whether a signal or a debugger has stopped a process.
+pub fn is_stopped(process: u32) -> bool {
+    matches!(state_of(process), Some(b't' | b'T'))
+}
+
+/// The letter with which Linux shows the state of a process.
+fn state_of(process: u32) -> Option<u8> {
+    let stat = std::fs::read(format!("/proc/{process}/stat")).ok()?;
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    after_name.get(1).copied()
 }
 
 impl Drop for Child {

@@ -10,13 +10,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use super::crash_record::{CrashRecord, ExitReason};
-use super::maps::{self, MapsEntry};
+use super::fault::{self, Fault};
 use super::{current_process, signals, unwind};
 
 /// How long writing the crash record may take before SIGALRM ends the process.
 const TIMEOUT_SECONDS: u32 = 3;
-/// A fault within this many bytes of the stack pointer is treated as a stack overflow.
-const GUARD_DISTANCE: u64 = 4096;
 
 static CONFIG: OnceLock<Config> = OnceLock::new();
 /// The id of the first thread that crashed, or 0. Only that thread writes the crash record.
@@ -49,7 +47,7 @@ pub fn install(crash_record: &'static CrashRecord, core_dumps: bool) {
 }
 
 fn install_signal_handlers() {
-    for signal in signals::FAULTS.into_iter().chain([backtrace_signal()]) {
+    for signal in fault::SIGNALS.into_iter().chain([backtrace_signal()]) {
         // SAFETY: the handler doesn't allocate or take locks, as this module's documentation
         // explains.
         unsafe { signals::handle(signal, libc::SA_ONSTACK | libc::SA_NODEFER, on_signal) };
@@ -81,35 +79,12 @@ fn backtrace_signal() -> c_int {
 
 extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes both, and a handler that chains to this one passes them on or null.
-    let (info, context) = unsafe { (info.as_ref(), context.cast::<libc::ucontext_t>().as_ref()) };
-    let code = info.map_or(0, |info| info.si_code);
-    let from_fault = info.filter(|_| code > 0 && code != libc::SI_KERNEL);
-    // SAFETY: the kernel fills in the address of each fault that it gives a code of its own.
-    let address = from_fault.map(|info| unsafe { info.si_addr() }.addr() as u64);
-    let (instruction, stack) = context.and_then(unwind::registers).unzip();
-    let in_guard = |(address, stack): (u64, u64)| address.abs_diff(stack) < GUARD_DISTANCE;
-
-    let reason = if number == backtrace_signal() {
-        ExitReason::BacktraceRequested
-    } else if number == libc::SIGSEGV && address.zip(stack).is_some_and(in_guard) {
-        ExitReason::StackOverflow
-    } else {
-        ExitReason::Signal {
-            number,
-            code,
-            address,
-        }
+    let fault = unsafe { Fault::new(number, info, context) };
+    let reason = match number == backtrace_signal() {
+        true => ExitReason::BacktraceRequested,
+        false => fault.reason,
     };
-    record_and_exit(reason, |crash_record| {
-        // The unwinder starts in this handler, so skip its frames until it reaches the interrupted
-        // instruction. That instruction is recorded first, in case the stack can't be unwound.
-        let mut skip_until = instruction.inspect(|&it| _ = crash_record.push_frame(it));
-        unwind::walk(&mut |address| {
-            let is_skipped = skip_until.is_some();
-            skip_until.take_if(|it| *it == address);
-            is_skipped || crash_record.push_frame(address)
-        });
-    });
+    record_and_exit(reason, |crash_record| fault.record_backtrace(crash_record));
 }
 
 /// Writes the crash record and ends the process. `describe` adds the backtrace and any message. If
@@ -143,13 +118,7 @@ pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) 
             unsafe { libc::pause() };
         },
     }
-    maps::for_each_line(|line| {
-        let holds_frame =
-            |it: MapsEntry<'_>| crash_record.frames().any(|at| it.addresses.contains(&at));
-        if MapsEntry::parse(line).is_some_and(holds_frame) {
-            crash_record.maps.push(line);
-        }
-    });
+    fault::record_maps(crash_record);
     crash_record.mark_complete();
     if config.core_dumps {
         exit_with_signal(match reason {

@@ -1,8 +1,8 @@
 //! Reads `/proc/self/maps` with no allocation and no lock, so that a signal handler can.
 
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
-
-use rustix::fs::{Mode, OFlags, open};
 
 /// One line of `/proc/self/maps`, which describes one mapping.
 #[derive(Debug, PartialEq, Eq)]
@@ -29,12 +29,12 @@ impl<'a> MapsEntry<'a> {
 
 /// Calls `visit` with each line, including its newline. Lines are truncated to 1,024 bytes.
 pub fn for_each_line(mut visit: impl FnMut(&[u8])) {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-    let Ok(file) = open(c"/proc/self/maps", flags, Mode::empty()) else {
+    // The standard library copies a path that is this short to the stack.
+    let Ok(mut file) = File::open("/proc/self/maps") else {
         return;
     };
     let (mut chunk, mut line, mut len) = ([0; 2048], [0; 1024], 0);
-    while let Ok(count @ 1..) = rustix::io::read(&file, &mut chunk) {
+    while let Ok(count @ 1..) = file.read(&mut chunk) {
         for &byte in &chunk[..count] {
             line[len] = byte;
             if byte == b'\n' {

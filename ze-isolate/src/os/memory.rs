@@ -63,6 +63,7 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// The address of the first page.
     #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start

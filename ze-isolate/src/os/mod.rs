@@ -1,4 +1,7 @@
 //! Wrappers for the Linux and glibc facilities that this crate uses.
+//!
+//! The shim of `ze exec` is built from `crash_record`, `fault`, `maps` and `unwind` too. They may
+//! use only each other, the standard library, and the part of `libc` in `ze-cli/shim/libc.rs`.
 
 #![allow(unsafe_code, reason = "system calls, signal handlers and mappings")]
 
@@ -9,6 +12,7 @@ pub mod crash_record;
 pub mod current_process;
 pub mod descriptors;
 pub mod executable;
+pub mod fault;
 pub mod fork;
 pub mod futex;
 pub mod inherited;

@@ -20,6 +20,8 @@ pub struct OomCounter {
 }
 
 impl OomCounter {
+    /// Takes the first sample.
+    #[expect(clippy::new_without_default, reason = "it takes a sample")]
     pub fn new() -> Self {
         let kills = kills();
         Self {

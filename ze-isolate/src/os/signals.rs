@@ -4,10 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ptr;
 
-use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-
-/// The signals that a thread's own faults and aborts raise.
-pub const FAULTS: [c_int; 7] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS];
+use super::fault;
 
 /// Blocks all other signals on this thread, so that it never receives one that is meant for the
 /// application's threads. A worker started from this thread inherits the mask, which protects it
@@ -17,7 +14,7 @@ pub fn block_all_but_faults() {
     // SAFETY: `sigfillset` initialises the set before the others use it.
     unsafe {
         libc::sigfillset(set.as_mut_ptr());
-        for signal in FAULTS {
+        for signal in fault::SIGNALS {
             libc::sigdelset(set.as_mut_ptr(), signal);
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());

@@ -156,7 +156,8 @@ impl Launcher {
             hook(&mut start);
         }
         if let (Some(driver), Role::Main | Role::Spare { .. }) = (self.driver, role) {
-            self.workarounds.apply(driver, &mut start.environment);
+            self.workarounds
+                .apply("the GPU worker", driver, &mut start.environment);
         }
         health.set_variables(start.environment.clone());
         let mut command = Command::new(self.program());

@@ -5,16 +5,16 @@
 //! reaps it. Only that thread waits for the process to exit, so a worker that can't be killed
 //! blocks no other thread.
 
-mod backtrace;
+pub mod backtrace;
 mod exit;
 mod launcher;
 mod link;
 mod monitor;
 mod outbox;
-mod postmortem;
+pub mod postmortem;
 mod restarts;
-mod watchdog;
-mod workarounds;
+pub mod watchdog;
+pub mod workarounds;
 
 pub use launcher::{Launcher, Role, panic_error, start_error};
 pub use link::{KillReason, Link, WorkerHandle, forked_error};

@@ -9,7 +9,7 @@ use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 use super::link::KillReason;
 use super::watchdog::Hang;
 use super::{Launcher, Link, backtrace};
-use crate::channel::{Corrupt, ExitReason, ThreadSnapshot};
+use crate::channel::{Corrupt, CrashRecord, ExitReason, ThreadSnapshot};
 use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
 
@@ -61,7 +61,7 @@ impl Postmortem<'_> {
                 self.failure(Error::Crashed, cause, thread)
             }
             (_, _, Some((reason, thread))) => {
-                let cause = self.recorded_cause(reason)?;
+                let cause = recorded_cause(reason, &header.crash_record)?;
                 self.failure(Error::Crashed, cause, self.thread_by_id(thread))
             }
         };
@@ -85,25 +85,6 @@ impl Postmortem<'_> {
         report.backtrace = backtrace::resolve(&self.link.header().crash_record);
         report.diagnoses.extend(uncaught_fault(&report.cause));
         (variant(report.into()), thread.activity)
-    }
-
-    /// Converts the reason in the crash record to a public cause. Returns `None` for a clean stop.
-    fn recorded_cause(&self, reason: ExitReason) -> Option<Cause> {
-        Some(match reason {
-            ExitReason::Stopped => return None,
-            ExitReason::Signal {
-                number,
-                code,
-                address,
-            } => make::signal(number, Some(code), address),
-            ExitReason::StackOverflow => Cause::StackOverflow,
-            ExitReason::Exit(status) => make::exit(status),
-            ExitReason::Panic => {
-                let message = self.link.header().crash_record.message.to_vec();
-                make::panic(String::from_utf8_lossy(&message).into_owned())
-            }
-            ExitReason::BacktraceRequested => Cause::Unknown,
-        })
     }
 
     fn find_thread(&self, matches: impl Fn(&ThreadSnapshot) -> bool) -> Option<ThreadSnapshot> {
@@ -142,8 +123,27 @@ fn corruption(Corrupt(detail): Corrupt) -> (Error, Activity) {
     (Error::Crashed(report.into()), Activity::default())
 }
 
+/// Converts the reason in the crash record to a public cause. Returns `None` for a clean stop.
+pub fn recorded_cause(reason: ExitReason, crash_record: &CrashRecord) -> Option<Cause> {
+    Some(match reason {
+        ExitReason::Stopped => return None,
+        ExitReason::Signal {
+            number,
+            code,
+            address,
+        } => make::signal(number, Some(code), address),
+        ExitReason::StackOverflow => Cause::StackOverflow,
+        ExitReason::Exit(status) => make::exit(status),
+        ExitReason::Panic => {
+            let message = crash_record.message.to_vec();
+            make::panic(String::from_utf8_lossy(&message).into_owned())
+        }
+        ExitReason::BacktraceRequested => Cause::Unknown,
+    })
+}
+
 /// Infers the cause from the exit status, for a worker that left no crash record.
-fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -> Cause {
+pub fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -> Cause {
     match status {
         ExitStatus::Killed(libc::SIGKILL) | ExitStatus::Unknown if out_of_memory() => {
             Cause::OutOfMemory

@@ -26,7 +26,9 @@ pub struct Sample {
 /// A time-out that has expired, and the thread that exceeded it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hang {
+    /// The time-out.
     pub limit: Duration,
+    /// The thread.
     pub thread: ThreadSnapshot,
 }
 
@@ -44,6 +46,7 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
+    /// A watchdog whose timers are all at zero.
     pub fn new(timeouts: Timeouts) -> Self {
         Self {
             timeouts,

@@ -33,9 +33,14 @@ impl Workarounds {
         self.add(diagnoses.filter_map(Workaround::of));
     }
 
-    /// Adds the workarounds' variables to the environment of a worker that is about to start, and
-    /// warns the user about each one.
-    pub fn apply(&self, driver: DriverChoice, environment: &mut Vec<(OsString, OsString)>) {
+    /// Adds the workarounds' variables to the environment of a process that is about to start, and
+    /// warns the user about each one. `subject` is what the warning calls that process.
+    pub fn apply(
+        &self,
+        subject: &str,
+        driver: DriverChoice,
+        environment: &mut Vec<(OsString, OsString)>,
+    ) {
         let machine = Machine::this().with_variables(environment.iter().cloned());
         self.add(Evidence::start(&machine, driver).workarounds());
         // A warning runs the application's `tracing` subscriber, so the lock is released first.
@@ -51,7 +56,7 @@ impl Workarounds {
             let variables = workaround.variables.iter();
             environment.extend(variables.map(|&(name, value)| (name.into(), value.into())));
             notify(&format!(
-                "the GPU worker runs with {}, to avoid a crash\n  {}\n  help:   \
+                "{subject} runs with {}, to avoid a crash\n  {}\n  help:   \
                  `ze doctor` gives a lasting fix; {VARIABLE}=off leaves the driver's settings alone",
                 workaround.assignments(),
                 workaround.cause(),

@@ -67,6 +67,7 @@ use std::task::{Poll, Waker};
 use context::LocalContext;
 use ffi::Device;
 pub(crate) use ffi::exit::while_driver_is_loaded;
+pub use ffi::properties;
 use objects::unknown_id;
 pub use options::{LocalOptions, Observer};
 use parking_lot::Mutex;

@@ -137,7 +137,7 @@ impl Health {
 
     /// Completes an error's report, if it has one, and diagnoses it, without marking the backend as
     /// failed. `modules` are the modules that were being built, and `amend` can add to the report.
-    pub(crate) fn explain(
+    pub fn explain(
         &self,
         mut error: Error,
         subject: Option<(&DriverProperties, &DeviceProperties)>,

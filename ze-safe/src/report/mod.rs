@@ -14,6 +14,7 @@ mod completion;
 pub(crate) mod diagnosis;
 mod health;
 mod journal;
+pub mod modules;
 pub(crate) mod profile;
 
 pub use activity::{Activity, Operation};

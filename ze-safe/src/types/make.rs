@@ -1,10 +1,10 @@
-//! Constructors for `ze-isolate`, which can't build these values itself because they are
-//! `#[non_exhaustive]`.
+//! Constructors for `ze-isolate` and the `ze` command, which can't build these values themselves
+//! because they are `#[non_exhaustive]`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::types::{Cause, CrashReport, Diagnosis, Error, Frame};
+use crate::types::{Cause, CrashReport, Diagnosis, Error, Frame, StreamActivity};
 
 /// An [`Error::Worker`].
 pub fn worker(problem: impl Into<String>, help: impl Into<String>) -> Error {
@@ -22,6 +22,16 @@ pub fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Error {
 /// An [`Error::Unsupported`].
 pub fn unsupported(feature: impl Into<String>, needs: impl Into<String>) -> Error {
     Error::unsupported(feature, needs)
+}
+
+/// An [`Error::NoDevice`].
+pub fn no_device(detail: String, diagnoses: Vec<Diagnosis>) -> Error {
+    Error::NoDevice { detail, diagnoses }
+}
+
+/// An [`Error::Driver`].
+pub fn failed_call(call: String, code: u32, detail: String) -> Error {
+    Error::Driver { call, code, detail }
 }
 
 /// An [`Error::RestartLimit`].
@@ -75,6 +85,17 @@ pub fn corrupt(detail: String) -> Cause {
 /// A [`Cause::Hang`].
 pub fn hang(limit: Duration) -> Cause {
     Cause::Hang { limit }
+}
+
+/// A [`Cause::DeviceLost`].
+pub fn device_lost(detail: String) -> Cause {
+    Cause::DeviceLost { detail }
+}
+
+/// A [`StreamActivity`] of a stream that has no label.
+pub fn stream_activity(kernels: Vec<String>) -> StreamActivity {
+    let label = None;
+    StreamActivity { label, kernels }
 }
 
 /// A [`Diagnosis`] whose cause is likely but not certain.

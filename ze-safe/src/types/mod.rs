@@ -25,7 +25,7 @@ pub use bytes::Bytes;
 pub use choice::DriverChoice;
 pub(crate) use choice::is_off;
 pub use engine::Engine;
-pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Result, StreamActivity};
+pub use error::{Cause, CrashReport, Diagnosis, Error, Frame, Indented, Result, StreamActivity};
 pub use id::{DeviceId, Id, Point, Span};
 pub(crate) use id_map::IdMap;
 pub(crate) use label::BufferLabel;

@@ -14,6 +14,7 @@ use crate::api::{Buffer, Context, NativeBinary};
 use crate::core::{CallState, LoadedModule, TrackedObject};
 use crate::protocol::{WaitMode, request};
 use crate::report::diagnosis::{Evidence, notify};
+use crate::report::modules::without_repetitions;
 use crate::toolchain::cache::Entry;
 use crate::types::{CrashReport, Error, Result};
 
@@ -171,10 +172,7 @@ fn explain(error: Error, call: &CallState<'_>, context: &Context, inputs: &Build
     let mut error = (call.session.health).explain(error, properties, &modules, during);
     if let Error::Build { what, log, .. } = &mut error {
         *what = inputs.describe(context.device.name());
-        // Intel's compiler repeats its message for each instruction at fault.
-        let mut messages: Vec<_> = log.split("\n\n").map(|it| it.trim_matches('\n')).collect();
-        messages.dedup();
-        *log = messages.join("\n\n");
+        *log = without_repetitions(log);
     }
     error
 }

@@ -1,6 +1,7 @@
 //! The inputs of a module's build: SPIR-V, specialisation constants and flags.
 
 use crate::protocol::request::{Compile, Source};
+use crate::report::modules::describe_build;
 use crate::toolchain::Spirv;
 use crate::types::{DeviceId, Error, Result};
 
@@ -114,15 +115,6 @@ impl BuildInputs {
 
     /// Describes the build for an error, such as "the module with `saxpy` for Intel Arc A770".
     pub(super) fn describe(&self, device: &str) -> String {
-        let mut names = self.kernels().map(|kernel| &kernel.name);
-        let module = match (names.next(), names.count()) {
-            (None, _) => "a module with no kernels".to_owned(),
-            (Some(first), 0) => format!("the module with `{first}`"),
-            (Some(first), others) => format!("the module with `{first}` and {others} more"),
-        };
-        match self.flags.as_str() {
-            "" => format!("{module} for {device}"),
-            flags => format!("{module} for {device}, with the flags {flags:?}"),
-        }
+        describe_build(self.modules(), &self.flags, device)
     }
 }

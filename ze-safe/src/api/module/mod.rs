@@ -32,13 +32,8 @@ use crate::api::launch::ExpectedArg;
 use crate::api::{Buffer, Context};
 use crate::core::{DroppedResource, Session, TrackedObject, block_on};
 use crate::protocol::request;
+use crate::report::modules::kernel_not_found;
 use crate::types::{Error, Id, Result};
-
-/// How many names [`Error::KernelNotFound`] suggests.
-const MAX_SUGGESTIONS: usize = 3;
-/// How many characters of each name are compared for a suggestion. Mangled names can have
-/// thousands.
-const COMPARED_CHARS: usize = 256;
 
 /// A set of kernels that have been built for a device. It comes from [`Context::module`].
 ///
@@ -147,11 +142,11 @@ impl Module {
         let inputs = &self.0.built.inputs;
         let signature = inputs.kernels().find(|kernel| kernel.name == name);
         let Some(signature) = signature.filter(|_| self.kernel_names().any(|it| it == name)) else {
-            return Err(Error::KernelNotFound {
-                name: name.into(),
-                nearest: self.nearest(name),
-                dropped: signature.is_some(),
-            });
+            return Err(kernel_not_found(
+                name,
+                self.0.names.clone(),
+                signature.is_some(),
+            ));
         };
         let mut kernels = self.0.kernels.write();
         if let Some(info) = kernels.get(name) {
@@ -188,27 +183,6 @@ impl Module {
         });
         kernels.insert(name.into(), Arc::clone(&info));
         Ok(info)
-    }
-
-    /// Returns the kernel names to suggest: first those that contain `wanted`, as its mangled form
-    /// would, and then the most similar ones.
-    fn nearest(&self, wanted: &str) -> Vec<String> {
-        let start = |name: &str| {
-            name.chars()
-                .take(COMPARED_CHARS)
-                .collect::<String>()
-                .to_lowercase()
-        };
-        let part = start(wanted);
-        let mut names = self.0.names.clone();
-        names.sort_by_cached_key(|name| {
-            (
-                !name.to_lowercase().contains(&part),
-                strsim::osa_distance(&start(name), &part),
-            )
-        });
-        names.truncate(MAX_SUGGESTIONS);
-        names
     }
 
     /// Returns the module to use for large buffers, and builds it if necessary.

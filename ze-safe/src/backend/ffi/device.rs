@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ze_sys::*;
 
-use super::{Driver, Handle, enumerate, none_on_error, query, text, version};
+use super::properties::{device_properties, module_properties, pci_properties};
+use super::{Driver, Handle, enumerate, none_on_error, query, text};
 use crate::backend::clock::{ClockPair, DeviceClock};
 use crate::report::diagnosis::{MAYBE_CANCELLED, Machine};
 use crate::report::profile::host_time;
@@ -186,24 +187,7 @@ impl Device {
     }
 
     fn describe(&self, core: &ze_device_properties_t) -> Result<DeviceProperties> {
-        let integrated = core.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED != 0;
-        let slice_units = core
-            .numSubslicesPerSlice
-            .saturating_mul(core.numEUsPerSubslice);
         Ok(DeviceProperties {
-            name: text(&core.name),
-            uuid: Uuid::from_bytes(core.uuid.id),
-            kind: match core.type_ {
-                ZE_DEVICE_TYPE_GPU if integrated => DeviceKind::IntegratedGpu,
-                ZE_DEVICE_TYPE_GPU => DeviceKind::DiscreteGpu,
-                ZE_DEVICE_TYPE_CPU => DeviceKind::Cpu,
-                _ => DeviceKind::Other,
-            },
-            vendor_id: core.vendorId,
-            device_id: core.deviceId,
-            clock_mhz: core.coreClockRate,
-            execution_units: core.numSlices.saturating_mul(slice_units),
-            max_allocation: core.maxMemAllocSize,
             concurrent_shared_access: or_default(self.concurrent_shared_access())?,
             compute: or_default(self.compute())?,
             memory: or_default(self.memories())?,
@@ -211,6 +195,7 @@ impl Device {
             module: or_default(self.module())?,
             queue_groups: self.queue_groups()?,
             pci: none_on_error(self.pci())?.flatten(),
+            ..device_properties(core)
         })
     }
 
@@ -269,14 +254,7 @@ impl Device {
         // SAFETY: `query` passes a valid pointer for the result.
         let it: ze_device_module_properties_t =
             query(|out| unsafe { call!(driver, zeDeviceGetModuleProperties(handle, out)) })?;
-        Ok(ModuleProperties {
-            spirv_version: version(it.spirvVersionSupported),
-            fp16: it.flags & ZE_DEVICE_MODULE_FLAG_FP16 != 0,
-            fp64: it.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
-            int64_atomics: it.flags & ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS != 0,
-            max_arguments_size: it.maxArgumentsSize,
-            printf_buffer_size: it.printfBufferSize,
-        })
+        Ok(module_properties(&it))
     }
 
     fn queue_groups(&self) -> Result<Vec<QueueGroup>> {
@@ -306,16 +284,7 @@ impl Device {
         // SAFETY: `query` passes a valid pointer for the result.
         let it: ze_pci_ext_properties_t =
             query(|out| unsafe { call!(driver, zeDevicePciGetPropertiesExt(handle, out)) })?;
-        let (at, speed) = (it.address, it.maxSpeed);
-        let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
-        Ok(Some(PciProperties {
-            address: format!(
-                "{:04x}:{:02x}:{:02x}.{:x}",
-                at.domain, at.bus, at.device, at.function
-            ),
-            generation: known(speed.genVersion),
-            lanes: known(speed.width),
-        }))
+        Ok(Some(pci_properties(&it)))
     }
 }
 

@@ -48,6 +48,7 @@ mod load;
 mod memory;
 mod module;
 mod probe;
+pub mod properties;
 mod queue;
 mod reservation;
 mod result;

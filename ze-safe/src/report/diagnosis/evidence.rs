@@ -72,7 +72,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Evidence for why the system's loader found no device. `detail` is the error's detail.
-    pub(crate) fn no_device(machine: &'a Machine, detail: &'a str) -> Self {
+    pub fn no_device(machine: &'a Machine, detail: &'a str) -> Self {
         Self::new(machine, Situation::NoDevice(detail))
     }
 

@@ -360,7 +360,8 @@ pub struct Diagnosis {
 }
 
 /// Shows a labelled block of lines under a message, or nothing if the text is empty.
-struct Indented<'a>(&'a str, &'a str);
+#[derive(Debug)]
+pub struct Indented<'a>(pub &'a str, pub &'a str);
 
 impl Display for Indented<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -405,7 +406,7 @@ impl Display for KernelHelp<'_> {
             f.write_str(
                 "\n  cause:  the SPIR-V has this kernel, but the driver's build dropped it",
             )?;
-            f.write_str("\n  help:   read `Module::build_log`, and try a newer driver")?;
+            f.write_str("\n  help:   read the module's build log, and try a newer driver")?;
         }
         match self.0 {
             [] if self.1 => Ok(()),

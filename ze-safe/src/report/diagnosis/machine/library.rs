@@ -65,6 +65,19 @@ impl Machine {
         self.resolve(LEGACY_DRIVER).library
     }
 
+    /// The names of the drivers that the loader would find without `ZE_ENABLE_ALT_DRIVERS`. If
+    /// there are none, this is the name of Intel's GPU driver.
+    pub fn default_drivers(&self) -> Vec<&'static str> {
+        let npu_drivers = ["libze_intel_vpu.so.1", "libze_intel_npu.so.1"];
+        let mut found = [[DRIVER, LEGACY_DRIVER], npu_drivers].concat();
+        found.retain(|name| self.libraries(name).next().is_some());
+        if found.is_empty() {
+            vec![DRIVER]
+        } else {
+            found
+        }
+    }
+
     fn other_drivers(&self) -> impl Iterator<Item = &str> {
         let list = self.variable("ZE_ENABLE_ALT_DRIVERS").unwrap_or_default();
         list.split_terminator(',')

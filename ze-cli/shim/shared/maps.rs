@@ -1,0 +1,1 @@
+../../../ze-isolate/src/os/maps.rs

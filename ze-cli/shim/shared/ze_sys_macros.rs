@@ -1,0 +1,1 @@
+../../../ze-sys/src/macros.rs
