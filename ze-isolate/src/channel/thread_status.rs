@@ -25,7 +25,7 @@ pub struct ThreadStatus {
     activity: [AtomicU64; 3],
 }
 
-/// A copy of a [`ThreadStatus`].
+/// A copy of a `ThreadStatus`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ThreadSnapshot {
     /// The thread's id.
