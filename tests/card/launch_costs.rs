@@ -90,20 +90,13 @@ fn launches_cost_the_card_no_more_than_raw_calls() {
                 (0..LAUNCHES).try_for_each(|it| gpu.stream.launch(&add, 1, (&word, it)))
             })?;
             println!("{ours:?} {mode:?}");
-            // Under i915, pacing has to see one launch in 16 finish, and the event for that flushes. So
-            // do a worker's events for the watchdog, unless they are in a batch.
-            let flushes = match (card.as_str(), mode) {
-                ("a770" | "old", Mode::InProcess) => LAUNCHES / 16,
-                ("old", Mode::Isolated) => LAUNCHES / 8,
-                _ => 0,
-            };
             // Under i915 the driver follows a submission with a wait ioctl or not, depending on timing.
             let ioctls = if card != "b580" {
                 raw[0].max(2 * raw[1])
             } else {
                 raw[0]
             };
-            let limits = [ioctls + ioctls / 50, raw[1], raw[2] + u64::from(flushes)];
+            let limits = [ioctls + ioctls / 50, raw[1], raw[2]];
             assert!((0..3).all(|it| ours[it] <= limits[it] + NOISE));
             assert_eq!(gpu.stream.download(&word)?, [LAUNCHES * (LAUNCHES - 1)]);
         }

@@ -72,10 +72,17 @@ unsafe fn raw_transfers(call: &RawCall<'_>) -> Result<(), String> {
             check(api.zeEventCreate(pool, &desc, &mut event));
             (pinned, event)
         });
+        // With no in-order lists, that takes a barrier on each side of a transfer.
+        let order_with_other_work = || {
+            if is_old() {
+                check(api.zeCommandListAppendBarrier(list, null_mut(), 0, null_mut()));
+            }
+        };
         let chunks = data.len() / CHUNK;
         for name in ["warm-up", "raw upload", "raw download"] {
             print_section(name);
             let is_download = name == "raw download";
+            order_with_other_work();
             for index in 0..chunks + ring.len() {
                 let (pinned, event) = ring[index % ring.len()];
                 let mut host = |index: usize| data.as_mut_ptr().add(index * CHUNK).cast::<c_void>();
@@ -96,6 +103,7 @@ unsafe fn raw_transfers(call: &RawCall<'_>) -> Result<(), String> {
                     check(api.zeCommandListAppendMemoryCopy(list, to, from, CHUNK, event, 0, none));
                 }
             }
+            order_with_other_work();
         }
     }
     Ok(())
@@ -140,7 +148,9 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
                 let stream = gpu.context.stream()?;
                 others.push((stream.upload(&data[..(MIB << 20) / 2])?, stream));
             }
-            // The first transfers allocate the staging slots, or find them free.
+            // The first transfers allocate the staging slots, or find them free. Pacing waits for the
+            // first raw call, since it doesn't know how long one takes.
+            begin(&gpu, "warm-up")?;
             gpu.stream.read(&buffer, &mut data)?;
             gpu.stream.write(&buffer, &data)?;
             begin(&gpu, &format!("{mode:?} upload"))?;
@@ -169,13 +179,12 @@ fn large_transfer_costs_the_card_no_more_than_raw_calls() {
         // The trace has to show at least one submission for each chunk.
         assert!(counts.iter().all(|it| it[1] >= (MIB << 20) / CHUNK));
         let [raw, ours @ ..] = counts;
-        // Under i915 the backend's monitor may add a marker at any time, and a section's last flushes
-        // may fall into the next. One more command in each batch would add at least eight.
-        let raw = raw.map(|count| count + 2);
+        // Under i915, the raw call that begins a section gets a marker from pacing, and perhaps one from
+        // the backend's monitor. A section's last flushes may also fall into the next. One more command
+        // in each batch would add at least eight.
+        let raw = raw.map(|count| count + 6);
         for (ours, raw) in ours.into_iter().flat_map(|it| it.into_iter().zip(raw)) {
-            // With no in-order lists, a stream needs a barrier before each copy, and one for each wait.
-            let limit = if is_old() { 2 * raw + 2 } else { raw };
-            assert!(ours <= limit, "{direction}: {counts:?}");
+            assert!(ours <= raw, "{direction}: {counts:?}");
         }
     }
 }

@@ -7,6 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::ffi::{Context, Event, EventKind, EventPool, StagingBlock};
+use super::timeline::MarkerKind;
 use crate::types::Result;
 
 /// The pools that a context's timelines share. They start empty.
@@ -14,6 +15,7 @@ pub(super) struct ResourcePools {
     /// Streams and queues never signal the same events. On an Arc B580, an event that a stream has
     /// once signalled reads as complete immediately when it is later submitted to a queue.
     pub(super) stream_events: EventCache,
+    pub(super) progress_events: EventCache,
     pub(super) queue_events: EventCache,
     pub(super) timers: EventCache,
     pub(super) queue_timers: EventCache,
@@ -24,6 +26,7 @@ impl ResourcePools {
     pub(super) fn new(context: &Arc<Context>) -> Self {
         Self {
             stream_events: EventCache::new(context, EventKind::Stream),
+            progress_events: EventCache::new(context, EventKind::Progress),
             queue_events: EventCache::new(context, EventKind::Queue),
             timers: EventCache::new(context, EventKind::Timestamp),
             queue_timers: EventCache::new(context, EventKind::QueueTimestamp),
@@ -34,10 +37,19 @@ impl ResourcePools {
         }
     }
 
+    /// Returns an event for a stream's marker.
+    pub(super) fn take_event_for(&mut self, kind: MarkerKind) -> Result<Arc<Event>> {
+        match kind {
+            MarkerKind::Progress => self.progress_events.take(),
+            MarkerKind::Full | MarkerKind::Chunk => self.stream_events.take(),
+        }
+    }
+
     /// Releases a reference to an event. If it was the last one, the event returns to its pool.
     pub(super) fn release(&mut self, mut event: Arc<Event>) {
         let events = match event.kind() {
             EventKind::Stream => &mut self.stream_events,
+            EventKind::Progress => &mut self.progress_events,
             EventKind::Queue => &mut self.queue_events,
             EventKind::Timestamp => &mut self.timers,
             EventKind::QueueTimestamp => &mut self.queue_timers,
@@ -51,6 +63,7 @@ impl ResourcePools {
     /// signalled it.
     pub(super) fn reset_used_events(&mut self) -> Result<()> {
         self.stream_events.reset_used_events()?;
+        self.progress_events.reset_used_events()?;
         self.queue_events.reset_used_events()?;
         self.queue_timers.reset_used_events()?;
         self.timers.reset_used_events()

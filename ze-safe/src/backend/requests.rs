@@ -35,6 +35,10 @@ impl LocalBackend {
                 Ok(context) => return context.wait(it, wait_mode, responder),
                 Err(error) => Err(error),
             },
+            Request::WaitForProgress(it) => match self.context_of(it.point.timeline) {
+                Ok(context) => return context.wait_for_progress(it.point, wait_mode, responder),
+                Err(error) => Err(error),
+            },
             Request::Download(it) => match self.context_of(it.at.timeline) {
                 Ok(context) => return context.download(it, wait_mode, activity, responder),
                 Err(error) => Err(error),

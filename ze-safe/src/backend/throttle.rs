@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::LocalBackend;
 use super::context::LocalContext;
 use super::threads::ThreadSpawner;
-use crate::protocol::{MAX_IN_FLIGHT, WaitMode, request};
+use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
 
@@ -59,12 +59,8 @@ impl LocalBackend {
         let threads = ThreadSpawner(self.options.observer);
         threads.activity(Activity::wait(point));
         let (sender, receiver) = mpsc::channel();
-        let wait = request::Wait {
+        context.wait_for_progress(
             point,
-            inherit_failure: false,
-        };
-        context.wait(
-            &wait,
             WaitMode::Blocking(None),
             Box::new(move |reply| {
                 let _ = sender.send(reply.is_ok());

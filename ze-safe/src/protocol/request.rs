@@ -156,6 +156,9 @@ requests! {
     /// work have been freed. With `inherit_failure`, it fails if the timeline had failed at that
     /// point.
     Wait { point: Point, inherit_failure: bool } -> ();
+    /// Replies once the device has run the work up to the point, whose writes may still be in its
+    /// caches. This is cheaper than a `Wait`, but doesn't let anything use or free the work's memory.
+    WaitForProgress { point: Point } -> ();
     /// Replies at once whether a point is reached. It fails if the timeline had failed at that
     /// point.
     Poll { point: Point } -> bool;
@@ -291,7 +294,9 @@ impl Request<'_> {
             Self::CreateKernel(_) => (Operation::CreateKernel, None, 0),
             Self::CreateList(_) => (Operation::Record, None, 0),
             Self::ReserveEvents(_) => (Operation::CreateEvent, None, 0),
-            Self::Wait(Wait { point, .. }) | Self::Poll(Poll { point }) => {
+            Self::Wait(Wait { point, .. })
+            | Self::WaitForProgress(WaitForProgress { point })
+            | Self::Poll(Poll { point }) => {
                 return Activity::wait(*point);
             }
             Self::Download(it) => (Operation::Download, Some(it.at.timeline), it.from.len),

@@ -14,6 +14,7 @@ use super::progress::ProgressCheck;
 use super::waiter::{CHECK_EVERY, pause_after};
 use super::{LocalContext, LocalContextState};
 use crate::backend::objects::LocalObject;
+use crate::backend::timeline::MarkerKind;
 use crate::protocol::Memory;
 use crate::report::{Activity, Operation};
 use crate::types::{Id, Point, Result};
@@ -98,8 +99,11 @@ impl LocalContext {
             polled = polled.and_then(|()| state.raw.check_status(&state.raw.device));
         }
         state.ignore_unless_lost(polled, Activity::of(Operation::Destroy));
-        let reached = state.timelines.iter().map(|it| it.reached());
-        Some(reached.fold(0, u64::wrapping_add))
+        let positions = state
+            .timelines
+            .iter()
+            .map(|it| it.position(MarkerKind::Progress));
+        Some(positions.fold(0, u64::wrapping_add))
     }
 }
 

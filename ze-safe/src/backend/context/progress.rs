@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::LocalContext;
+use crate::backend::timeline::MarkerKind;
 use crate::report::{Activity, Operation};
 use crate::types::Point;
 
@@ -85,7 +86,7 @@ impl EarlierWork {
         let polled = timeline.poll(pools);
         let polled = polled.and_then(|()| timeline.ensure_marker(self.end.seq, pools));
         let is_busy = timeline.reached() < timeline.last_submitted_up_to(self.end.seq);
-        let mut position = (timeline.reached(), 0);
+        let mut position = (timeline.position(MarkerKind::Progress), 0);
         let polled = polled.and_then(|()| timeline.progress_in_batch().map(|it| position.1 = it));
         let long_work = timeline.long_work_before_next_marker();
         state.ignore_unless_lost(polled, Activity::of(Operation::Wait));

@@ -10,7 +10,7 @@ use parking_lot::MappedMutexGuard;
 
 use super::waiter::CHECK_EVERY;
 use super::{LocalContext, LocalContextState};
-use crate::backend::timeline::{PendingWait, ReplyPayload};
+use crate::backend::timeline::{MarkerKind, PendingWait, ReplyPayload};
 use crate::protocol::{Responder, WaitMode, request};
 use crate::report::Activity;
 use crate::types::{Id, Point, Result};
@@ -43,8 +43,23 @@ impl From<WaitMode> for PollStrategy {
 /// A wait that is still being handled on the caller's thread.
 struct WaitAttempt {
     point: Point,
+    /// The weakest kind of marker that ends the wait.
+    needs: MarkerKind,
     strategy: PollStrategy,
     activity: Activity,
+}
+
+impl WaitAttempt {
+    /// An attempt to wait until the point has been reached.
+    #[inline(always)]
+    fn new(point: Point, strategy: PollStrategy, activity: Activity) -> Self {
+        Self {
+            point,
+            needs: MarkerKind::Chunk,
+            strategy,
+            activity,
+        }
+    }
 }
 
 impl LocalContext {
@@ -64,13 +79,23 @@ impl LocalContext {
                 true => timeline.failures.check_at(point.seq),
                 false => Ok(()),
             };
-            let attempt = WaitAttempt {
-                point,
-                strategy: wait_mode.into(),
-                activity: Activity::wait(point),
-            };
+            let attempt = WaitAttempt::new(point, wait_mode.into(), Activity::wait(point));
             Ok((attempt, ReplyPayload::Status(status)))
         });
+    }
+
+    /// Replies once the device has run the work up to `point`. See [`request::WaitForProgress`].
+    pub(crate) fn wait_for_progress(
+        self: &Arc<Self>,
+        point: Point,
+        wait_mode: WaitMode,
+        responder: Responder,
+    ) {
+        let attempt = WaitAttempt {
+            needs: MarkerKind::Progress,
+            ..WaitAttempt::new(point, wait_mode.into(), Activity::wait(point))
+        };
+        self.reply_when_reached(responder, |_| Ok((attempt, ReplyPayload::Progress)));
     }
 
     /// Returns the outcome of a wait, or `None` if the point hasn't been reached after the polling
@@ -82,11 +107,7 @@ impl LocalContext {
         inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        let attempt = WaitAttempt {
-            point,
-            strategy: wait_mode.into(),
-            activity: Activity::wait(point),
-        };
+        let attempt = WaitAttempt::new(point, wait_mode.into(), Activity::wait(point));
         match self.poll_briefly(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
             Ok((_, true)) if !inherit_failure => Some(self.health.check()),
@@ -116,12 +137,7 @@ impl LocalContext {
                 0..=SMALL_DOWNLOAD => wait_mode.into(),
                 _ => PollStrategy::PollOnce,
             };
-            let attempt = WaitAttempt {
-                point: download.at,
-                strategy,
-                activity,
-            };
-            Ok((attempt, payload))
+            Ok((WaitAttempt::new(download.at, strategy, activity), payload))
         });
     }
 
@@ -184,7 +200,7 @@ impl LocalContext {
         let waited = if reached {
             self.health.check()
         } else {
-            match self.prepare_waiter(&mut state, attempt.point) {
+            match self.prepare_waiter(&mut state, attempt.point, attempt.needs) {
                 Ok((waits, seq)) => {
                     return waits.insert(PendingWait {
                         seq,
@@ -217,7 +233,10 @@ impl LocalContext {
         }
         let mut first_miss = None;
         loop {
-            let reached = state.has_reached(attempt.point);
+            let reached = match attempt.needs {
+                MarkerKind::Progress => state.has_passed(attempt.point),
+                MarkerKind::Chunk | MarkerKind::Full => state.has_reached(attempt.point),
+            };
             if reached.map_err(|error| state.annotate(error, attempt.activity))? {
                 return Ok((state, true));
             }
@@ -236,6 +255,17 @@ impl LocalContext {
 }
 
 impl LocalContextState {
+    /// Returns whether the device has run the work up to a point.
+    fn has_passed(&mut self, point: Point) -> Result<bool> {
+        self.timelines
+            .flush_waits(point.timeline, &mut self.pools)?;
+        let timeline = self.timelines.find(point.timeline)?;
+        timeline.poll_markers(&mut self.pools)?;
+        let seq = timeline.last_submitted_up_to(point.seq);
+        let has_passed = timeline.position(MarkerKind::Progress) >= seq;
+        self.check_not_cancelled().map(|()| has_passed)
+    }
+
     /// Returns whether a point has been reached. If so, this also destroys the pending objects that
     /// no work needs any more.
     #[inline(always)]

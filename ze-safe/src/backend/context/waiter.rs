@@ -12,7 +12,9 @@ use std::{mem, thread};
 
 use super::progress::ProgressCheck;
 use super::{LocalContext, LocalContextState};
-use crate::backend::timeline::{LocalTimeline, MarkerSignal, PendingWait, ReplyPayload, WaitQueue};
+use crate::backend::timeline::{
+    LocalTimeline, MarkerKind, MarkerSignal, PendingWait, ReplyPayload, WaitQueue,
+};
 use crate::report::{Activity, Operation};
 use crate::types::{Id, Point, Result};
 
@@ -40,9 +42,10 @@ impl LocalContext {
         self: &Arc<Self>,
         state: &'a mut LocalContextState,
         point: Point,
+        needed: MarkerKind,
     ) -> Result<(&'a mut WaitQueue, u64)> {
         let timeline = state.timelines.find(point.timeline)?;
-        timeline.ensure_marker(point.seq, &mut state.pools)?;
+        timeline.ensure_marker_as(needed, point.seq, &mut state.pools)?;
         self.wake_waiter(timeline)?;
         let seq = timeline.last_submitted_up_to(point.seq);
         Ok((&mut timeline.waits, seq))
@@ -77,7 +80,7 @@ struct Waiter {
 
 /// A period of waiting during which the timeline has not advanced.
 struct Stall {
-    /// The sequence numbers that the timeline has reached, and that its first pending wait needs.
+    /// The sequence numbers that the timeline has got to, and that its first pending wait needs.
     position: (u64, Option<u64>),
     since: Instant,
     checked: Instant,
@@ -185,20 +188,24 @@ impl Waiter {
         self.idle_since = None;
         self.report_activity(activity_of(timeline));
         let timeline = state.timelines.find(self.id)?;
-        timeline.poll(&mut state.pools)?;
+        match timeline.waits.pending[0].payload.needs() {
+            MarkerKind::Progress => timeline.poll_markers(&mut state.pools)?,
+            MarkerKind::Chunk | MarkerKind::Full => timeline.poll(&mut state.pools)?,
+        }
 
-        let reached = timeline.reached();
+        let is_due = |wait: &&PendingWait| wait.seq <= timeline.position(wait.payload.needs());
+        let due = timeline.waits.pending.iter().take_while(is_due).count();
         let first = timeline.waits.pending.front().map(|wait| wait.seq);
-        if first.is_some_and(|seq| seq <= reached) {
+        let position = (timeline.position(MarkerKind::Progress), first);
+        if due > 0 {
             state.check_not_cancelled()?;
             let pending = &mut state.timelines.find(self.id)?.waits.pending;
-            let due = pending.partition_point(|wait| wait.seq <= reached);
             let due = pending.drain(..due).collect();
             state.destroy_unused();
             self.context.threads.progress();
             return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
-        self.stalled(state, (reached, first))
+        self.stalled(state, position)
     }
 
     fn idle(&mut self) -> WaiterAction {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{LocalContext, LocalContextState};
 use crate::backend::commands::CommandSink;
 use crate::backend::objects::{LocalObject, ObjectTable};
-use crate::backend::timeline::{ReplyPayload, TimelineSink};
+use crate::backend::timeline::{MarkerKind, ReplyPayload, TimelineSink};
 use crate::protocol::request::Download;
 use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Step, Work, lock_migration};
 use crate::report::Activity;
@@ -163,7 +163,7 @@ impl LocalContextState {
                 if !self.may_print
                     && sink.timeline.marks_next_launch(self.long_work_per_marker) =>
             {
-                return sink.append_with_marker(|list, event| {
+                return sink.append_with_marker(MarkerKind::Progress, |list, event| {
                     self.objects.launch(list, launch, Some(event))
                 });
             }
@@ -189,10 +189,7 @@ impl LocalContextState {
                 from,
                 to,
                 is_marker,
-            } => match is_marker {
-                true => return sink.copy_as_marker(range(from)?, range(to)?),
-                false => sink.list_for_copy()?.copy(range(from)?, range(to)?, None),
-            },
+            } => return sink.upload_chunk(range(from)?, range(to)?, *is_marker),
             Op::StorePointers { to, targets } => {
                 // A target may lie beyond the present end of a growable allocation.
                 let address =
@@ -265,7 +262,7 @@ impl LocalContextState {
         if let Ok(timeline) = self.timelines.find(work.at.timeline)
             && timeline.is_marker_due(self.long_work_per_marker)
         {
-            let marked = timeline.mark(&mut self.pools);
+            let marked = timeline.mark_as(MarkerKind::Progress, &mut self.pools);
             self.ignore_unless_lost(marked, work.activity());
         }
         outcome
@@ -296,7 +293,7 @@ impl LocalContextState {
                 seq: at.seq,
             };
             if let Some(to) = to {
-                sink.copy_as_marker(from, state.objects.range(to)?)?;
+                sink.download_chunk(from, state.objects.range(to)?)?;
                 return Ok(ReplyPayload::Copied(from.len()));
             }
             let slice = sink.stage(from.len() as usize)?;

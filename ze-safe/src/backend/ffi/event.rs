@@ -16,6 +16,8 @@ use crate::types::Result;
 pub(crate) enum EventKind {
     /// Signalled by an immediate list.
     Stream,
+    /// Signalled by an immediate list, with no cache flush.
+    Progress,
     /// Signalled by a recorded list.
     Queue,
     /// Signalled by an immediate list, with timestamps.
@@ -46,7 +48,10 @@ impl EventPool {
 
     /// Creates an event that isn't signalled.
     pub(crate) fn create(&mut self) -> Result<Event> {
-        self.create_with_scope(ZE_EVENT_SCOPE_FLAG_HOST)
+        match self.kind {
+            EventKind::Progress => self.create_without_flush(),
+            _ => self.create_with_scope(ZE_EVENT_SCOPE_FLAG_HOST),
+        }
     }
 
     /// Creates an event that only shows progress. Signalling it flushes no cache, so the writes of
@@ -98,7 +103,7 @@ impl PoolOwner {
 
     fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
         let timestamps = match kind {
-            EventKind::Stream | EventKind::Queue => 0,
+            EventKind::Stream | EventKind::Progress | EventKind::Queue => 0,
             EventKind::Timestamp | EventKind::QueueTimestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
         };
         let desc = ze_event_pool_desc_t {

@@ -3,7 +3,7 @@
 use bytemuck::{bytes_of, cast_slice};
 use ze_sys::Function::*;
 
-use super::fixture::{CONTEXT, DEVICE, Fixture, fill, on_new_and_old_driver};
+use super::fixture::{CONTEXT, DEVICE, Fixture, after, fill, on_new_and_old_driver};
 use crate::protocol::*;
 use crate::types::*;
 
@@ -127,5 +127,20 @@ fn a_buffer_that_takes_a_freed_buffers_id_is_bound_again() {
             fixture.expect(fixture.download(stream, y), bytes_of(&3.0f32));
             fixture.destroy(id);
         }
+    });
+}
+
+#[test]
+fn a_marker_that_flushes_no_cache_serves_only_a_wait_for_progress() {
+    on_new_and_old_driver(|fixture| {
+        let (stream, other, y) = (fixture.stream(), fixture.stream(), fixture.buffer(16));
+        let kernel = saxpy(fixture);
+        fixture.run(stream, Op::Step(fill(y, &[0])));
+        fixture.post(Command::MarkNextLaunch(stream)).unwrap();
+        let point = scale(fixture, stream, kernel, 1.0, y, None);
+        fixture.request(request::WaitForProgress { point }).unwrap();
+        fixture.expect_events(1);
+        fixture.run(other, after(point));
+        fixture.expect_events(2);
     });
 }

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::LocalTimeline;
-use super::target::{Marker, wrong_kind};
+use super::target::{Marker, MarkerKind};
 use crate::backend::commands::RecordedCommands;
 use crate::backend::ffi::{Context, Event, EventKind, EventPool};
 use crate::backend::objects::ObjectTable;
@@ -144,8 +144,7 @@ impl LocalTimeline {
         let since = self.submission_time();
         seqs.for_each(|seq| self.begin(seq, since));
         let last = self.submitted;
-        let (stream, list) = (self.target.list(), &mut batch.commands.list);
-        let stream = stream.ok_or_else(wrong_kind)?;
+        let (stream, list) = (self.stream_list()?, &mut batch.commands.list);
         // SAFETY: the list has just been recorded for this stream's device and engine, and closed.
         // It is kept in `batches`, and reset only once the event has been signalled.
         let submitted = list
@@ -156,9 +155,7 @@ impl LocalTimeline {
             return submitted;
         }
         self.long_work = batch.most_long_work.max(batch.long_work);
-        let mut marker = Marker::at(last);
-        marker.event = Some(event);
-        self.push(marker);
+        self.push(Marker::with_event(last, MarkerKind::Full, event));
         self.batches.submitted.push_back((last, batch));
         Ok(())
     }

@@ -3,9 +3,9 @@
 
 use super::LocalTimeline;
 use super::sink::TimelineSink;
-use super::target::Marker;
+use super::target::{Marker, MarkerKind};
 use crate::backend::commands::CommandSink;
-use crate::backend::ffi::{CommandList, Event, MemoryRange};
+use crate::backend::ffi::{CommandList, Event};
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
@@ -59,25 +59,19 @@ impl LocalTimeline {
 }
 
 impl TimelineSink<'_> {
-    /// Appends a copy to or from host memory, whose own event is a marker.
-    pub(crate) fn copy_as_marker(&mut self, from: MemoryRange, to: MemoryRange) -> Result<()> {
-        self.list_for_copy()?;
-        self.append_with_marker(|list, event| list.copy(from, to, Some(event)))
-    }
-
-    /// Calls `launch` to append a launch that signals the given event, and uses that event as a
+    /// Calls `append` to add a launch or a copy that signals the given event, and uses that event as a
     /// marker. This is much cheaper than a barrier, which the driver would submit separately.
     pub(crate) fn append_with_marker(
         &mut self,
-        launch: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
+        kind: MarkerKind,
+        append: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
         self.timeline.poll_and_adapt_spacing(self.pools)?;
-        let event = self.pools.stream_events.take()?;
-        launch(self.list()?, &event)?;
-        let mut marker = Marker::at(self.seq);
-        marker.event = Some(event);
+        let kind = self.timeline.strengthen_if_due(kind);
+        let event = self.pools.take_event_for(kind)?;
+        append(self.list()?, &event)?;
         self.timeline.count_long_work(1);
-        self.timeline.push(marker);
+        (self.timeline).push(Marker::with_event(self.seq, kind, event));
         Ok(())
     }
 }

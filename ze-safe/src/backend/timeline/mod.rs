@@ -12,12 +12,14 @@
 //! | `set` | all the timelines of a context, and the waits between them |
 //! | `order` | the events through which one timeline waits for another |
 //! | `batch` | the lists that a stream's batches are recorded into |
+//! | `chunks` | the copies of a large transfer |
 //! | `long_work` | counts the kernels between two markers, and lets a launch be a marker |
 //! | `sink` | appends the commands of one piece of work to a stream |
 //! | `target` | the differences between a stream and a queue |
 //! | `waits` | the host's waits and downloads that have no reply yet |
 
 mod batch;
+mod chunks;
 mod long_work;
 mod order;
 mod set;
@@ -31,10 +33,11 @@ use std::time::{Duration, Instant};
 
 pub(super) use batch::Batch;
 use batch::BatchLists;
+use chunks::TransferPosition;
 pub(super) use set::TimelineSet;
 pub(super) use sink::TimelineSink;
 use target::SubmitTarget;
-pub(super) use target::{Marker, MarkerSignal};
+pub(super) use target::{Marker, MarkerKind, MarkerSignal};
 pub(super) use waits::{PendingWait, ReplyPayload, WaitQueue};
 
 use super::failures::FailureHistory;
@@ -43,7 +46,7 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A marker is placed after this many pieces of work, so that the resources of a long backlog are
+/// A full marker is placed after this many pieces of work, so that the resources of a long backlog are
 /// released as it runs.
 const MARK_EVERY: u32 = 256;
 
@@ -61,8 +64,13 @@ pub(super) struct LocalTimeline {
     events_in_use: VecDeque<(u64, Arc<Event>)>,
     /// The sequence number of the last work that was passed to the driver.
     submitted: u64,
-    /// All the work up to this sequence number is known to have finished.
+    /// All the work up to this sequence number is known to have finished, and its writes are visible.
     reached: u64,
+    /// All the work up to this sequence number is known to have run. It is ahead of `reached` once the
+    /// device has passed a [progress marker](MarkerKind::Progress).
+    passed: u64,
+    /// The number of pieces of work that only progress markers have followed.
+    unflushed: u32,
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
     unmarked: u32,
@@ -78,6 +86,8 @@ pub(super) struct LocalTimeline {
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
     /// `list_for_copy` in [`sink`].
     copies_on_device: bool,
+    /// The sequence number of the last chunk of a transfer, and the position after it.
+    last_chunk: Option<(u64, TransferPosition)>,
     pub(super) id: Id,
     pub(super) device: Arc<Device>,
     pub(super) device_id: DeviceId,
@@ -99,12 +109,15 @@ impl LocalTimeline {
             events_in_use: VecDeque::new(),
             submitted: 0,
             reached: 0,
+            passed: 0,
+            unflushed: 0,
             unmarked: 0,
             unmarked_limit: MARK_EVERY - 1,
             long_work: 0,
             spacing_doublings: 0,
             unmarked_since: None,
             copies_on_device: false,
+            last_chunk: None,
             id: request.id,
             device: Arc::clone(device),
             device_id: request.device,
@@ -129,6 +142,15 @@ impl LocalTimeline {
         self.reached
     }
 
+    /// How far the device is known to have got, as far as a marker of this kind proves.
+    #[inline(always)]
+    pub(super) fn position(&self, kind: MarkerKind) -> u64 {
+        match kind {
+            MarkerKind::Progress => self.passed,
+            MarkerKind::Chunk | MarkerKind::Full => self.reached,
+        }
+    }
+
     /// Returns the sequence number of the last submitted work that a wait for `seq` depends on.
     #[inline]
     pub(super) fn last_submitted_up_to(&self, seq: u64) -> u64 {
@@ -138,7 +160,7 @@ impl LocalTimeline {
     /// Whether all the timeline's work and markers are known to have finished.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        self.unmarked == 0 && self.markers.is_empty()
+        self.unmarked == 0 && self.markers.is_empty() && self.reached == self.passed
     }
 
     /// The number of pieces of work that are not known to have finished. This visits every marker.
@@ -181,7 +203,7 @@ impl LocalTimeline {
             if !self.markers.is_empty() {
                 self.recycle_markers(pools);
             }
-            (self.unmarked, self.long_work) = (0, 0);
+            (self.unmarked, self.unflushed, self.long_work) = (0, 0, 0);
             self.advance(self.submitted, pools);
             return Ok(());
         }
@@ -230,28 +252,62 @@ impl LocalTimeline {
         list.map_or(Ok(()), CommandList::synchronize_finished)
     }
 
-    /// Makes sure that a marker lies at or after `seq`.
+    /// Makes sure that the host will see `seq` reached, without waiting for later work.
     pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
-        if self.markers.back().map_or(self.reached, |it| it.seq) < self.last_submitted_up_to(seq) {
-            self.mark(pools)?;
+        self.ensure_marker_as(MarkerKind::Chunk, seq, pools)
+    }
+
+    /// Makes sure that a marker of at least this kind lies at or after `seq`.
+    pub(super) fn ensure_marker_as(
+        &mut self,
+        kind: MarkerKind,
+        seq: u64,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
+        let last = self.markers.iter().rfind(|it| it.kind >= kind);
+        if last.map_or(self.position(kind), |it| it.seq) < self.last_submitted_up_to(seq) {
+            self.mark_as(kind, pools)?;
         }
         Ok(())
     }
 
-    /// Places a marker with an event after all the submitted work. This does nothing if there
-    /// already is one, or if all the work has finished.
+    /// Lets the host see all the submitted work reached, without waiting for later work.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
+        self.mark_as(MarkerKind::Chunk, pools)
+    }
+
+    /// Places a marker of at least this kind, with an event, after all the submitted work. This does
+    /// nothing if there already is one, or if the device is known to have got that far.
+    pub(super) fn mark_as(&mut self, kind: MarkerKind, pools: &mut ResourcePools) -> Result<()> {
         // Poll every time. Otherwise a timeline that the host never waits for would keep
         // accumulating events and never return them to the pool.
         self.poll_markers(pools)?;
-        if self.unmarked > 0 || self.markers.back().is_some_and(|it| it.event.is_none()) {
+        let is_marked = match self.markers.back() {
+            Some(last) => last.kind >= kind && last.event.is_some(),
+            None => self.position(kind) == self.passed,
+        };
+        if self.unmarked > 0 || !is_marked {
             if self.unmarked == 0 {
                 self.unmarked_since = self.submission_time();
             }
-            let marker = self.target.signal(self.submitted, pools)?;
+            // A barrier follows all earlier commands, so it is never the marker of just one chunk.
+            let kind = match kind {
+                MarkerKind::Progress => self.strengthen_if_due(kind),
+                MarkerKind::Chunk | MarkerKind::Full => MarkerKind::Full,
+            };
+            let marker = self.target.signal(self.submitted, kind, pools)?;
             self.push(marker);
         }
         Ok(())
+    }
+
+    /// Turns a progress marker into a full one, if the next piece of work would make one due.
+    fn strengthen_if_due(&self, kind: MarkerKind) -> MarkerKind {
+        let is_due = self.unflushed + self.unmarked >= MARK_EVERY - 1;
+        match kind {
+            MarkerKind::Progress if is_due => MarkerKind::Full,
+            _ => kind,
+        }
     }
 
     /// Whether enough work has been submitted since the last marker that another one is due.
@@ -297,7 +353,10 @@ impl LocalTimeline {
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
                 Some(marker) => marker.seq = before,
-                None => self.reached = before,
+                None if self.reached == self.passed => {
+                    (self.reached, self.passed) = (before, before)
+                }
+                None => self.passed = before,
             }
         }
         self.unmarked = self.unmarked.saturating_add(1);
@@ -309,6 +368,10 @@ impl LocalTimeline {
         marker.since = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
         marker.work = std::mem::take(&mut self.unmarked);
+        self.unflushed = match marker.kind {
+            MarkerKind::Progress => self.unflushed + marker.work,
+            MarkerKind::Chunk | MarkerKind::Full => 0,
+        };
         self.unmarked_limit = MARK_EVERY - 1;
         self.markers.push_back(marker);
     }
@@ -319,14 +382,18 @@ impl LocalTimeline {
         self.target.list().filter(|list| list.can_wait())
     }
 
-    /// Removes the markers that the device has passed, and advances `reached` to the last of them.
-    fn poll_markers(&mut self, pools: &mut ResourcePools) -> Result<()> {
+    /// Removes the markers that the device has passed, and advances `passed` and `reached`. Unlike
+    /// [`poll`](Self::poll), this never makes Intel's driver submit a cache flush.
+    pub(super) fn poll_markers(&mut self, pools: &mut ResourcePools) -> Result<()> {
         while let Some(marker) = self.markers.front()
             && marker.is_passed()?
             && self.check_not_cancelled().map(|()| true)?
             && let Some(marker) = self.markers.pop_front()
         {
-            self.advance(marker.seq, pools);
+            match marker.kind {
+                MarkerKind::Progress => self.passed = marker.seq,
+                MarkerKind::Chunk | MarkerKind::Full => self.advance(marker.seq, pools),
+            }
             self.target.recycle(marker, pools);
         }
         Ok(())
@@ -336,7 +403,7 @@ impl LocalTimeline {
     /// the work up to it used.
     #[inline(always)]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
-        self.reached = seq;
+        (self.reached, self.passed) = (seq, seq);
         if !(self.staged.is_empty() && self.events_in_use.is_empty()) {
             self.release_up_to(seq, pools);
         }

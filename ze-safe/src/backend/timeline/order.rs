@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::LocalTimeline;
+use super::{LocalTimeline, Marker, MarkerKind};
 use crate::backend::ffi::Event;
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
@@ -19,10 +19,10 @@ impl LocalTimeline {
         while self.reached < seq {
             let first = self.markers.partition_point(|marker| marker.seq < seq);
             let mut later = self.markers.range(first..);
-            if let Some(found) = later.find_map(|it| it.event.clone()) {
-                return Ok(Some(found));
+            if let Some(found) = later.find_map(Marker::ordering_event) {
+                return Ok(Some(Arc::clone(found)));
             }
-            self.mark(pools)?;
+            self.mark_as(MarkerKind::Full, pools)?;
         }
         Ok(None)
     }

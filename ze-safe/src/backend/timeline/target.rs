@@ -17,11 +17,26 @@ use crate::backend::pools::ResourcePools;
 use crate::protocol::TimelineKind;
 use crate::types::{Engine, Error, Result};
 
+/// What a marker's signal proves. The kinds are ordered from the weakest to the strongest.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) enum MarkerKind {
+    /// The work before it has run, but its writes may still be in the device's caches. That is enough
+    /// for pacing and for the watchdog, and saves a cache flush.
+    Progress,
+    /// One chunk of a transfer has finished, perhaps before the earlier chunks. That is enough for the
+    /// host, which polls markers in order, but not for another timeline.
+    Chunk,
+    /// All the work before it has finished, and its writes are visible.
+    #[default]
+    Full,
+}
+
 /// An event or fence that the device signals when it reaches a point on a timeline.
 #[derive(Default)]
 pub(crate) struct Marker {
     /// The sequence number of the last work before the marker.
     pub(super) seq: u64,
+    pub(super) kind: MarkerKind,
     /// When the first work after the previous marker was submitted. This is recorded only if the
     /// device needs the monitor thread.
     pub(super) since: Option<Instant>,
@@ -31,8 +46,7 @@ pub(crate) struct Marker {
     pub(super) long_work: u32,
     /// On a queue, the sync list that was submitted for this marker.
     sync_list: Option<Box<CommandList>>,
-    /// The event that other timelines can wait for. The marker of a replay or a wait has only a
-    /// fence.
+    /// The marker of a replay or a wait has no event, but only a fence.
     pub(super) event: Option<Arc<Event>>,
     fence: Option<Arc<Fence>>,
 }
@@ -44,6 +58,22 @@ impl Marker {
             seq,
             ..Self::default()
         }
+    }
+
+    /// A marker on a stream.
+    pub(super) fn with_event(seq: u64, kind: MarkerKind, event: Arc<Event>) -> Self {
+        Self {
+            kind,
+            event: Some(event),
+            ..Self::at(seq)
+        }
+    }
+
+    /// The marker's event, if another timeline can wait for it to see all the work before it.
+    pub(super) fn ordering_event(&self) -> Option<&Arc<Event>> {
+        self.event
+            .as_ref()
+            .filter(|_| self.kind == MarkerKind::Full)
     }
 
     #[inline(always)]
@@ -136,18 +166,26 @@ impl SubmitTarget {
         matches!(self, Self::Queue(queue) if queue.spare_fences.is_empty())
     }
 
-    /// Signals an event after all the work so far.
-    pub(super) fn signal(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<Marker> {
-        let event = match self {
-            Self::Stream(_) => pools.stream_events.take()?,
-            Self::Queue(_) => pools.queue_events.take()?,
-        };
-        let mut marker = match self {
-            Self::Stream(list) => list.barrier(Some(&event)).map(|()| Marker::at(seq))?,
-            Self::Queue(queue) => queue.sync_list(seq, |list| list.barrier(Some(&event)))?,
-        };
-        marker.event = Some(event);
-        Ok(marker)
+    /// Signals an event after all the work so far. A queue's markers are always full ones.
+    pub(super) fn signal(
+        &mut self,
+        seq: u64,
+        kind: MarkerKind,
+        pools: &mut ResourcePools,
+    ) -> Result<Marker> {
+        match self {
+            Self::Stream(list) => {
+                let event = pools.take_event_for(kind)?;
+                list.barrier(Some(&event))?;
+                Ok(Marker::with_event(seq, kind, event))
+            }
+            Self::Queue(queue) => {
+                let event = pools.queue_events.take()?;
+                let mut marker = queue.sync_list(seq, |list| list.barrier(Some(&event)))?;
+                marker.event = Some(event);
+                Ok(marker)
+            }
+        }
     }
 
     /// Makes later work wait until `event` is signalled. On a queue this is a submission, so it

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::Thread;
 
+use super::MarkerKind;
 use crate::backend::ffi::{StagingBlock, StagingSlice};
 use crate::protocol::{Reply, Responder};
 use crate::types::Result;
@@ -24,6 +25,8 @@ pub(crate) struct PendingWait {
 pub(crate) enum ReplyPayload {
     /// Success, or the failure that was in effect on the timeline at that point.
     Status(Result<()>),
+    /// Nothing. This is sent as soon as the work has run, even if its writes aren't visible yet.
+    Progress,
     /// The bytes of a download.
     Bytes(StagingSlice),
     /// No bytes, because a download has left this many in host memory that the core can read.
@@ -31,11 +34,19 @@ pub(crate) enum ReplyPayload {
 }
 
 impl ReplyPayload {
+    /// The weakest kind of marker that allows this reply.
+    pub(crate) fn needs(&self) -> MarkerKind {
+        match self {
+            Self::Progress => MarkerKind::Progress,
+            Self::Status(_) | Self::Bytes(_) | Self::Copied(_) => MarkerKind::Chunk,
+        }
+    }
+
     /// Sends the reply, or the error in `waited` if the wait itself failed. Returns the staging
     /// block of a download, for the caller to release.
     ///
     /// # Safety
-    /// If `waited` is `Ok`, the device has reached the wait's point.
+    /// If `waited` is `Ok`, the device has got to the wait's point, as far as the reply [needs](Self::needs).
     #[inline]
     pub(crate) unsafe fn deliver(
         self,
@@ -45,6 +56,10 @@ impl ReplyPayload {
         match self {
             Self::Status(status) => {
                 responder(waited.and(status).map(|()| Reply::Wait(())));
+                None
+            }
+            Self::Progress => {
+                responder(waited.map(|()| Reply::WaitForProgress(())));
                 None
             }
             Self::Copied(_) => {

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::queues::{Cleanup, FinishTime, HeldItem};
 use super::{HeldState, PROMISE_LIMIT};
 use crate::core::Session;
-use crate::protocol::{Command, Reply, Request, WaitMode};
+use crate::protocol::{Command, Reply, WaitMode, request};
 use crate::types::{Error, Point, Result, StoredWaker, thread_waker};
 
 /// How often the thread checks for requests that have timed out, and how long it stays alive after
@@ -188,7 +188,8 @@ impl Session {
         for &point in points {
             let reference = Arc::clone(&on_last_reply);
             let responder = Box::new(move |_: Result<Reply<'_>>| drop(reference));
-            self.request_now(&Request::wait(point, false), WaitMode::Async, responder);
+            let wait = request::WaitForProgress { point };
+            self.request_now(&wait.into(), WaitMode::Async, responder);
         }
         finished
     }

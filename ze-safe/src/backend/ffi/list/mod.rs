@@ -147,6 +147,17 @@ impl CommandList {
         self.group.copies_only
     }
 
+    /// Whether the driver keeps the commands in order with no barriers.
+    pub(crate) fn is_in_order(&self) -> bool {
+        self.in_order
+    }
+
+    /// Leaves out the barrier that is due before the next command, which may then overlap the commands
+    /// since the last barrier.
+    pub(crate) fn skip_barrier(&mut self) {
+        self.needs_barrier = false;
+    }
+
     /// Whether the driver supports [`wait`](Self::wait).
     #[inline]
     pub(crate) fn can_wait(&self) -> bool {

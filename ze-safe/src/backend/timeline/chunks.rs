@@ -1,0 +1,67 @@
+//! Appends the chunks of a large transfer, which are copies between a buffer and the core's staging slots.
+//!
+//! A driver with no in-order lists needs a barrier between two commands, which costs a submission and a
+//! cache flush. Consecutive chunks don't depend on each other: they use different parts of the buffer, and
+//! the core never uses a slot that has unfinished work. So they need no barrier between them, as long as
+//! each signals an event of its own.
+
+use super::sink::TimelineSink;
+use super::target::MarkerKind;
+use crate::backend::commands::CommandSink;
+use crate::backend::ffi::MemoryRange;
+use crate::types::Result;
+
+/// A position in the buffer that a transfer writes or reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TransferPosition {
+    Upload(u64),
+    Download(u64),
+}
+
+impl TimelineSink<'_> {
+    /// Appends a copy from a staging slot. With `is_marker`, it is sure to signal an event.
+    pub(crate) fn upload_chunk(
+        &mut self,
+        slot: MemoryRange,
+        to: MemoryRange,
+        is_marker: bool,
+    ) -> Result<()> {
+        // Under a time limit, pacing may wait for any chunk, and a barrier would cost more than an event.
+        let is_paced = self.timeline.device.request_timeout.is_some();
+        if !is_marker && !is_paced && self.timeline.stream_list()?.is_in_order() {
+            self.list_for_copy()?.copy(slot, to, None)?;
+            self.timeline.count_long_work(1);
+            return Ok(());
+        }
+        let bounds = [to.address(), to.address() + to.len()];
+        self.copy_chunk(slot, to, bounds.map(TransferPosition::Upload))
+    }
+
+    /// Appends a copy to a staging slot, which signals an event.
+    pub(crate) fn download_chunk(&mut self, from: MemoryRange, slot: MemoryRange) -> Result<()> {
+        let bounds = [from.address(), from.address() + from.len()];
+        self.copy_chunk(from, slot, bounds.map(TransferPosition::Download))
+    }
+
+    fn copy_chunk(
+        &mut self,
+        from: MemoryRange,
+        to: MemoryRange,
+        [start, end]: [TransferPosition; 2],
+    ) -> Result<()> {
+        let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
+        let may_overlap = !self.list_for_copy()?.is_in_order() && follows_chunk;
+        let kind = match may_overlap {
+            true => MarkerKind::Chunk,
+            false => MarkerKind::Full,
+        };
+        self.append_with_marker(kind, |list, event| {
+            if may_overlap {
+                list.skip_barrier();
+            }
+            list.copy(from, to, Some(event))
+        })?;
+        self.timeline.last_chunk = Some((self.seq, end));
+        Ok(())
+    }
+}
