@@ -16,12 +16,12 @@ use crate::{KERNELS, count_up};
 
 fn export(buffer: &Buffer<u32>) -> Result<OwnedFd> {
     // SAFETY: each test waits for one side's work before the other uses the memory.
-    unsafe { buffer.export() }
+    unsafe { buffer.export_dma_buf() }
 }
 
 fn import(gpu: &Gpu, file: impl AsFd, len: usize) -> Result<Buffer<u32>> {
     // SAFETY: as in `export`.
-    unsafe { gpu.context.import_buffer(file, len) }
+    unsafe { gpu.context.import_dma_buf(file, len) }
 }
 
 /// Counts the descriptors for the same file, in this process and in the runtimes' workers.
@@ -114,7 +114,7 @@ in_both_modes!(
         // SAFETY: the other runtime reads the memory only after the fill.
         let (early, later) = unsafe {
             let timeout = Duration::from_millis(10);
-            (buffer.export_timeout(timeout), buffer.export_async())
+            (buffer.export_dma_buf_timeout(timeout), buffer.export_dma_buf_async())
         };
         assert_error!(early, Error::Timeout { .. });
         promise.signal();

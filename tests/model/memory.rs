@@ -258,8 +258,8 @@ fn shared_by_dma_buf(context: &Context, len: usize, rng: &mut Rng) -> Result<Buf
     // A context of its own frees the exported buffer however busy the program's streams are.
     let exporter = context.device().context()?;
     // SAFETY: the exported buffer is dropped at once, so only the imported one uses the memory.
-    let file = unsafe { exporter.exportable_buffer::<u8>(len)?.export() }?;
+    let file = unsafe { exporter.exportable_buffer::<u8>(len)?.export_dma_buf() }?;
     exporter.trim()?;
     // SAFETY: as above.
-    unsafe { context.import_buffer(file, len) }
+    unsafe { context.import_dma_buf(file, len) }
 }

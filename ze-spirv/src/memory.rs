@@ -10,6 +10,7 @@ type Id = u32;
 /// that don't fit in registers. An array whose length is a specialisation constant counts as empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct DeclaredMemory {
     /// The local memory of each work-group, without that of the kernel's `local` arguments.
     pub local: u64,

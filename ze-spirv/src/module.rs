@@ -40,6 +40,7 @@ pub struct Requirements {
     pub odd_int_widths: Vec<u32>,
     /// Its built-in variables, such as `LocalInvocationId`, whose integers have the wrong width.
     /// Intel's compiler crashes on these or compiles them wrongly, and `spirv-val` passes them.
+    #[doc(hidden)]
     pub wrong_width_built_ins: Vec<String>,
     /// The width of its pointers: 32 or 64.
     pub address_bits: u32,
@@ -82,6 +83,7 @@ impl Module {
 
     /// The memory that the kernel of this name declares. Each call follows the kernel's calls again,
     /// and so takes time in proportion to its code.
+    #[doc(hidden)]
     pub fn declared_memory(&self, kernel: &str) -> Option<DeclaredMemory> {
         let position = *self.kernel_positions.get(kernel)?;
         Some(self.memory.total(self.kernel_functions[position]))

@@ -25,9 +25,9 @@ fn copy_through_dma_buf(stream: &Stream, from: &Buffer<u32>) -> Result<Buffer<u3
     stream.copy(from, &exportable)?;
     // SAFETY: only one buffer has the memory at a time.
     unsafe {
-        let dma_buf = exportable.export()?;
+        let dma_buf = exportable.export_dma_buf()?;
         drop(exportable);
-        context.import_buffer(dma_buf, len)
+        context.import_dma_buf(dma_buf, len)
     }
 }
 

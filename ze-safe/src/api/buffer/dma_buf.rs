@@ -17,7 +17,7 @@ use crate::protocol::{Descriptor, Memory, WaitMode};
 use crate::types::{Error, Result};
 
 impl Context {
-    /// Allocates `len` zeroed elements on the device, which can be [exported](Buffer::export).
+    /// Allocates `len` zeroed elements on the device, which can be [exported](Buffer::export_dma_buf).
     ///
     /// The memory is never part of a pool, so its dma-buf shows no other buffer's bytes, even after
     /// this one has been dropped. Each call therefore goes to the driver.
@@ -50,14 +50,14 @@ impl Context {
     /// [`Error::Unsupported`] if the driver has no dma-bufs for this device.
     ///
     /// # Safety
-    /// You have to order the other side's accesses, as [`Buffer::export`] describes. The memory must
+    /// You have to order the other side's accesses, as [`Buffer::export_dma_buf`] describes. The memory must
     /// be a plain array, and not tiled or compressed as an image may be. A recovery that restores the
     /// buffer counts as work that writes it.
     #[doc(
         alias = "ze_external_memory_import_fd_t",
         alias = "cuImportExternalMemory"
     )]
-    pub unsafe fn import_buffer<T: Pod>(
+    pub unsafe fn import_dma_buf<T: Pod>(
         &self,
         dma_buf: impl AsFd,
         len: usize,
@@ -105,12 +105,12 @@ impl<T> Buffer<T> {
     /// # fn example(here: &ze_safe::Stream, there: &ze_safe::Stream) -> ze_safe::Result<()> {
     /// let frame = here.context().exportable_buffer::<u32>(4)?;
     /// here.write(&frame, &[1, 2, 3, 4])?;
-    /// // SAFETY: `export` waits for the write, and nothing here uses the buffer afterwards.
-    /// let dma_buf = unsafe { frame.export() }?;
+    /// // SAFETY: `export_dma_buf` waits for the write, and nothing here uses the buffer afterwards.
+    /// let dma_buf = unsafe { frame.export_dma_buf() }?;
     ///
     /// // `there` belongs to another runtime, usually in a process that got the descriptor by a socket.
     /// // SAFETY: the exporter has finished with the memory.
-    /// let same = unsafe { there.context().import_buffer::<u32>(&dma_buf, 4) }?;
+    /// let same = unsafe { there.context().import_dma_buf::<u32>(&dma_buf, 4) }?;
     /// assert_eq!(there.download(&same)?, [1, 2, 3, 4]);
     /// # Ok(())
     /// # }
@@ -119,23 +119,23 @@ impl<T> Buffer<T> {
         alias = "zeMemGetAllocProperties",
         alias = "cuMemExportToShareableHandle"
     )]
-    pub unsafe fn export(&self) -> Result<OwnedFd> {
+    pub unsafe fn export_dma_buf(&self) -> Result<OwnedFd> {
         block_on(|wait_mode| self.export_impl(wait_mode))
     }
 
-    /// [`export`](Self::export), with [`Error::Timeout`] after `timeout`.
+    /// [`export_dma_buf`](Self::export_dma_buf), with [`Error::Timeout`] after `timeout`.
     ///
     /// # Safety
-    /// As for [`export`](Self::export).
-    pub unsafe fn export_timeout(&self, timeout: Duration) -> Result<OwnedFd> {
+    /// As for [`export_dma_buf`](Self::export_dma_buf).
+    pub unsafe fn export_dma_buf_timeout(&self, timeout: Duration) -> Result<OwnedFd> {
         block_on_timeout(timeout, |wait_mode| self.export_impl(wait_mode))
     }
 
-    /// [`export`](Self::export) as a future.
+    /// [`export_dma_buf`](Self::export_dma_buf) as a future.
     ///
     /// # Safety
-    /// As for [`export`](Self::export).
-    pub async unsafe fn export_async(&self) -> Result<OwnedFd> {
+    /// As for [`export_dma_buf`](Self::export_dma_buf).
+    pub async unsafe fn export_dma_buf_async(&self) -> Result<OwnedFd> {
         self.export_impl(WaitMode::Async).await
     }
 

@@ -16,6 +16,8 @@ use crate::api::memory::Device;
 /// [unzeroed buffer](crate::Context::unzeroed_device_buffer).
 ///
 /// It has no effect on an [indirect launch](crate::Stream::launch_indirect), which may run nothing.
+/// For a [growable buffer](crate::GrowableBuffer), it covers the elements that the buffer has now, even
+/// in a list that is replayed after the buffer has grown.
 ///
 /// # Examples
 /// ```
