@@ -43,7 +43,7 @@ impl Runtime for ZeRuntime {
 
     fn enumerate_devices(type_id: u16) -> Vec<DeviceId> {
         let devices = runtime().map(|it| it.devices()).unwrap_or_default();
-        let ids = (0..).map(|index| ZeDevice::new(index).to_id());
+        let ids = (0..).map(|index| ZeDevice::nth(index).to_id());
         let ids = ids.take(devices.len());
         ids.filter(|id| id.type_id == type_id).collect()
     }

@@ -12,8 +12,9 @@ pub struct ZeDevice {
 }
 
 impl ZeDevice {
-    /// The device with this index, which need not exist.
-    pub const fn new(index: u16) -> Self {
+    /// The device at this position, which need not exist. The default device comes first, so the numbers
+    /// may differ from those of [`ze_safe::Runtime::device`] and `ze info`.
+    pub const fn nth(index: u16) -> Self {
         Self { index }
     }
 
@@ -29,7 +30,7 @@ impl ZeDevice {
 
 impl Device for ZeDevice {
     fn from_id(id: DeviceId) -> Self {
-        Self::new(id.index_id)
+        Self::nth(id.index_id)
     }
 
     fn to_id(&self) -> DeviceId {

@@ -186,12 +186,12 @@ fn a_kernel_is_built_once_and_goes_into_the_cache_of_native_binaries() {
 #[test]
 fn each_device_has_its_own_client() {
     let device = Device::get();
-    let error = cubecl_ze::client_on(ZeDevice::new(9)).err().unwrap();
+    let error = cubecl_ze::client_on(ZeDevice::nth(9)).err().unwrap();
     assert!(matches!(error, ze_safe::Error::NoDevice { .. }), "{error}");
     if is_on_a_card() {
         return println!("skipped: a virtual card has one device");
     }
-    let second = cubecl_ze::client_on(ZeDevice::new(1)).unwrap();
+    let second = cubecl_ze::client_on(ZeDevice::nth(1)).unwrap();
     assert_eq!(second.properties().identity.name, "ze-cpu 1");
     let first = device.upload(&[0u32; 2]);
     let moved = device
