@@ -114,7 +114,10 @@ in_both_modes!(
         // SAFETY: the other runtime reads the memory only after the fill.
         let (early, later) = unsafe {
             let timeout = Duration::from_millis(10);
-            (buffer.export_dma_buf_timeout(timeout), buffer.export_dma_buf_async())
+            (
+                buffer.export_dma_buf_timeout(timeout),
+                buffer.export_dma_buf_async(),
+            )
         };
         assert_error!(early, Error::Timeout { .. });
         promise.signal();

@@ -26,7 +26,8 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The number of failed workers that the `on_start` hook is told.
+    /// The count of failures that was passed to `on_start` for this spare. It includes the future
+    /// failure of the current worker.
     failures: u32,
     /// The number of workarounds that were known before it started.
     workarounds: usize,

@@ -24,7 +24,8 @@ use crate::types::{Error, Point, Result};
 
 impl LocalContext {
     /// The fast path of [`submit`](Self::submit) for a launch. It falls back to the general path if
-    /// the timeline has failed, if the launch has to be a marker, or if the context's state doesn't
+    /// the timeline has failed, if the launch has to signal a marker's event, or if the context's state
+    /// doesn't
     /// allow the fast path.
     #[inline(always)]
     pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
@@ -136,7 +137,8 @@ pub(crate) struct LocalKernel {
     raw: ffi::Kernel,
     pub(crate) name: String,
     pub(crate) properties: KernelProperties,
-    /// One for each parameter, or none if the driver's are unknown.
+    /// The value that the driver was last given for each parameter. This is empty if it is not known
+    /// which values the driver holds.
     arguments: Vec<BoundArgument>,
     /// The value of [`ObjectTable::removals`] when `arguments` were set. If it has changed, an id
     /// in `arguments` may now name a different allocation, so they all have to be set again.

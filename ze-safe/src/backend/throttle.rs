@@ -1,9 +1,9 @@
 //! Under i915's time limit, keeps a timeline of a worker within [`MAX_IN_FLIGHT`] submissions.
 //!
-//! The core paces work by its expected duration, and sends a worker more than that number only if
-//! they are expected to be short. Those beyond it stay in the ring, where they cost nothing and can be
-//! batched. If they turn out to be slow, they can't exceed i915's time limit, which starts only at
-//! submission.
+//! The core paces work by its expected duration. It sends a worker more than that number of commands
+//! only if it expects those commands to be short. The excess waits in the ring, where it costs nothing
+//! and can be batched. That wait doesn't count towards i915's time limit, which starts only when a
+//! command is submitted to the driver.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};

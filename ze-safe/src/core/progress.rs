@@ -36,7 +36,7 @@ pub(crate) struct Progress {
     pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
 }
 
-/// The failure that a recovery is ending.
+/// The error that caused a recovery, and whether the user asked for that recovery.
 pub(super) struct Failure {
     pub(super) error: Error,
     /// Whether the user's code on this thread asked for the recovery, and so knows that work is lost.

@@ -175,7 +175,7 @@ impl LockedContext<'_> {
     /// Creates the context and all its objects in the new session.
     ///
     /// Kernels need their modules, and recorded lists need their kernels and blocks, so there are
-    /// three stages. Within a stage, requests are sent without waiting for the earlier replies.
+    /// three stages. Within a stage, most requests are sent without waiting for the earlier replies.
     fn recreate(&mut self) -> Result<()> {
         let (session, context, seq) = (self.session, self.shared.id, self.seq);
         let send = |request: Request<'_>| {
@@ -252,8 +252,9 @@ impl LockedContext<'_> {
         await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
             journal.name_kernels(id, list.kernels.names.clone());
-            // The driver has never seen the steps of a list that was updated and not replayed. If it
-            // refuses one or crashes on it, that has to fail a replay, and not every recovery.
+            // The driver records the list only at its next replay. An updated list may have steps that
+            // the driver has never seen, and if one of those crashed it here, every recovery would
+            // fail.
             send(list.request(id, context, false).into())
         });
         await_all(lists.collect())
@@ -265,7 +266,7 @@ impl Block {
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A live write guard still points to the old session's memory, so its writes will never
-        // reach the new block. Its range has to stay lost, and so is not restored.
+        // reach the new block. Its range therefore doesn't get its saved contents back.
         if let Some(host) = contents.host.take() {
             contents.outdated_guards.extend(host.writable());
         }

@@ -63,8 +63,9 @@ impl Reload {
         matches!(self.producer, Producer::Function(_))
     }
 
-    /// Reads the chunk that starts at byte `start`. This runs the user's code, so no lock may be
-    /// held. A panic there is passed on to the caller of `write_with`, but is an error in a recovery.
+    /// Reads the chunk that starts at byte `start`. This runs the user's code, so the context's lock
+    /// must not be held. A panic there is passed on to the caller of `write_with`, but is an error in a
+    /// recovery.
     pub(super) fn read_chunk(&self, start: usize) -> Result<Vec<u8>> {
         let range = start..self.len.min(start + MAX_INLINE_BYTES);
         let checksum = &self.checksums[start / MAX_INLINE_BYTES];

@@ -1,6 +1,7 @@
 //! A session: one backend, from its start until its first fatal error.
 //!
-//! This module makes all the `unsafe` calls to the [`Backend`] trait. Work arrives here after
+//! This module makes the core's `unsafe` calls to the [`Backend`] trait, which a capture's wrapper
+//! around the backend only forwards. Work arrives here after
 //! [`submit`](super::submit) has checked and ordered it. The session notes each operation in the
 //! journal, from which crash reports are made. It then passes the operation to the backend, unless
 //! [`hold`](super::hold) has to keep it on the host.

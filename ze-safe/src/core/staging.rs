@@ -91,8 +91,9 @@ impl Slot {
 }
 
 impl LockedContext<'_> {
-    /// Takes a free slot. If there is none, this asks the backend for one more, which a worker
-    /// delivers only in time for a later chunk.
+    /// Takes a free slot. If there is none, this asks the backend for one more, and returns it if it
+    /// arrives at once. A worker replies later, so this then returns `None`, and a later call picks up
+    /// the new slot.
     pub(super) fn take_slot(&mut self) -> Option<Slot> {
         if let Some(slot) = self.take_free_slot() {
             return Some(slot);
@@ -108,7 +109,8 @@ impl LockedContext<'_> {
             self.staging.requested = Some(reply);
             return None;
         };
-        // The transfer can do without a slot, and its next step returns a fatal error anyway.
+        // Ignore an error, since the chunk can be sent in a message instead. If the error was fatal,
+        // submitting the chunk will return it.
         let slot = reply
             .ok()
             .and_then(|(id, offset)| self.add_slot(id, offset));

@@ -12,8 +12,9 @@ impl Runtime {
     /// [recovers](Self::recover) and runs it again, up to `retries` more times.
     ///
     /// Each attempt has to start from contents that a recovery restores, or write its own inputs. It
-    /// has to end by waiting for its work, for example with a download or a checkpoint, because
-    /// work that is dropped after it has returned is neither retried nor reported.
+    /// has to end by waiting for its work, for example with a download or a checkpoint. If it returns
+    /// with work still in flight, and a crash then loses that work, the work is neither retried nor
+    /// reported.
     ///
     /// An attempt never continues across a recovery. If another thread recovers in the middle of
     /// one, the attempt's next call returns the failure, and `work` starts again. That covers the
@@ -107,9 +108,10 @@ impl Runtime {
     /// Work that was in flight is not run again. An event from before the recovery returns the
     /// failure, unless a wait has already seen it succeed.
     ///
-    /// If a recovery drops work that was submitted outside `retry`, and its stream has not returned
-    /// the failure yet, the stream's next call does. That is skipped if the thread that calls
-    /// `recover` was the stream's last user, and no async call has ever used the stream. Work doesn't
+    /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns the
+    /// crash's error, unless the stream has already returned it. Nor does it return the error if the
+    /// thread that called `recover` was the last to submit to the stream, and no async call has ever
+    /// used the stream. Work doesn't
     /// count as dropped if the host has seen it finish, or has seen work finish that was ordered
     /// after it, such as a download of its results on another stream.
     ///

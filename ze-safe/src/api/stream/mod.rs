@@ -304,9 +304,10 @@ impl Stream {
         self.timeline.synchronize(WaitMode::Async).await
     }
 
-    /// Waits until the worker can accept more work.
+    /// Waits until there is room for more work.
     ///
-    /// Submitting a launch, copy or fill blocks only while the worker is far behind. A task that
+    /// Submitting a launch, copy or fill blocks only while the worker is far behind, or while the queue
+    /// of work that is held on the host is full. A task that
     /// awaits this before each submission never blocks its executor, unless the work first has to
     /// upload a large change that was made through [`Buffer::write`].
     pub async fn ready(&self) -> Result<()> {

@@ -34,7 +34,8 @@ impl Stream {
     /// kind of memory.
     ///
     /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
-    /// This waits for the device only if the stream already has about 16 MiB of uploads in flight.
+    /// This waits for the device if the stream already has about 16 MiB of uploads in flight, or if
+    /// there is no [room for more work](Self::ready).
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
     /// is idle, and lets the host change the elements in place. That exposes the old contents, so

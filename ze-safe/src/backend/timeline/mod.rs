@@ -74,7 +74,7 @@ pub(super) struct LocalTimeline {
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
     unmarked: u32,
-    /// A launch is a marker if it comes after at least this many of them.
+    /// Once `unmarked` reaches this number, the next launch signals a marker's event.
     unmarked_limit: u32,
     /// How many of the unmarked pieces are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
