@@ -108,6 +108,15 @@ in_both_modes!(
         gpu.assert_values(&gpu.stream.download(&out)?, &[0, 1, 100, 101]);
     }
 
+    fn bursts_of_indirect_launches_all_run(gpu: &Gpu) {
+        let (add, stream) = (gpu.kernel(KERNELS, "add")?, &gpu.stream);
+        let (data, groups) = (stream.upload(&[0u32])?, stream.upload(&[1u32; 3])?);
+        for total in [40, 80, 120] {
+            (0..40).try_for_each(|_| stream.launch_indirect(&add, &groups, 1, (&data, 1u32)))?;
+            gpu.assert_values(&stream.download(&data)?, &[total]);
+        }
+    }
+
     fn indirect_launch_never_counts_as_overwriting(gpu: &Gpu) {
         let sum = gpu.kernel(KERNELS, "sum")?;
         let (input, counts) = (

@@ -188,24 +188,21 @@ impl Waiter {
         self.idle_since = None;
         self.report_activity(activity_of(timeline));
         let timeline = state.timelines.find(self.id)?;
-        match timeline.waits.pending[0].payload.needs() {
-            MarkerKind::Progress => timeline.poll_markers(&mut state.pools)?,
-            MarkerKind::Chunk | MarkerKind::Full => timeline.poll(&mut state.pools)?,
+        match timeline.waits.needs_only_progress() {
+            true => timeline.poll_markers(&mut state.pools)?,
+            false => timeline.poll(&mut state.pools)?,
         }
 
-        let is_due = |wait: &&PendingWait| wait.seq <= timeline.position(wait.payload.needs());
-        let due = timeline.waits.pending.iter().take_while(is_due).count();
+        let (reached, passed) = (timeline.reached(), timeline.position(MarkerKind::Progress));
         let first = timeline.waits.pending.front().map(|wait| wait.seq);
-        let position = (timeline.position(MarkerKind::Progress), first);
-        if due > 0 {
+        if timeline.waits.any_due(reached, passed) {
             state.check_not_cancelled()?;
-            let pending = &mut state.timelines.find(self.id)?.waits.pending;
-            let due = pending.drain(..due).collect();
+            let due = (state.timelines.find(self.id)?.waits).take_due(reached, passed);
             state.destroy_unused();
             self.context.threads.progress();
             return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
-        self.stalled(state, position)
+        self.stalled(state, (passed, first))
     }
 
     fn idle(&mut self) -> WaiterAction {

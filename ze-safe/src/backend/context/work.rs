@@ -175,8 +175,15 @@ impl LocalContextState {
             } => {
                 let event = sink.pools.timers.take()?;
                 let extras = extras.as_deref().copied().unwrap_or_default();
-                self.objects
-                    .launch_with(sink.list()?, launch, &extras, Some(&event))?;
+                let list = sink.list()?;
+                if let Err(error) = self
+                    .objects
+                    .launch_with(list, launch, &extras, Some(&event))
+                {
+                    // The driver may still run a list that it has refused, and then signal the event.
+                    sink.keep_event(event);
+                    return Err(error);
+                }
                 let clock = sink.timeline.device.clock;
                 self.objects
                     .insert(*timer, LocalObject::Timer(Box::new(Ok((event, clock)))));

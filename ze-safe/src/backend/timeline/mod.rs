@@ -169,9 +169,10 @@ impl LocalTimeline {
         marked.sum::<usize>() + self.unmarked as usize
     }
 
-    /// The point of the oldest marker, or else of the last work.
+    /// The point of the oldest marker that will show more progress, or else of the last work.
     pub(super) fn next_visible_point(&self) -> Point {
-        self.point(self.markers.front().map_or(self.submitted, |it| it.seq))
+        let next = self.markers.iter().find(|it| it.seq > self.passed);
+        self.point(next.map_or(self.submitted, |it| it.seq))
     }
 
     /// Whether `seq` has been reached. This queries the driver if necessary, but doesn't wait for

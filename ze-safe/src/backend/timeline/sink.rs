@@ -1,9 +1,11 @@
 //! Appends the commands of one piece of work to a stream, and keeps the timeline's records in step.
 
+use std::sync::Arc;
+
 use super::LocalTimeline;
 use super::target::{SubmitTarget, wrong_kind};
 use crate::backend::commands::CommandSink;
-use crate::backend::ffi::{CommandList, StagingSlice};
+use crate::backend::ffi::{CommandList, Event, StagingSlice};
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
@@ -26,6 +28,11 @@ impl LocalTimeline {
 }
 
 impl TimelineSink<'_> {
+    /// Keeps an event alive until this work has finished.
+    pub(crate) fn keep_event(&mut self, event: Arc<Event>) {
+        self.timeline.events_in_use.push_back((self.seq, event));
+    }
+
     /// Counts the work as submitted. This is done before anything is appended, because part of the
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
@@ -54,7 +61,7 @@ impl CommandSink for TimelineSink<'_> {
         if !self.timeline.copies_on_device {
             let event = self.pools.timers.take()?;
             self.list()?.barrier(Some(&event))?;
-            self.timeline.events_in_use.push_back((self.seq, event));
+            self.keep_event(event);
             self.timeline.copies_on_device = true;
         }
         self.list()

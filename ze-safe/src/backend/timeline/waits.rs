@@ -21,6 +21,15 @@ pub(crate) struct PendingWait {
     pub(crate) responder: Responder,
 }
 
+impl PendingWait {
+    fn is_due(&self, reached: u64, passed: u64) -> bool {
+        match self.payload.needs() {
+            MarkerKind::Progress => self.seq <= passed,
+            MarkerKind::Chunk | MarkerKind::Full => self.seq <= reached,
+        }
+    }
+}
+
 /// The contents of the reply that is sent once a wait's point has been reached.
 pub(crate) enum ReplyPayload {
     /// Success, or the failure that was in effect on the timeline at that point.
@@ -91,6 +100,29 @@ impl WaitQueue {
         self.pending.insert(index, wait);
     }
 
+    /// Whether every pending wait is only for progress.
+    pub(crate) fn needs_only_progress(&self) -> bool {
+        let mut waits = self.pending.iter();
+        waits.all(|it| it.payload.needs() == MarkerKind::Progress)
+    }
+
+    /// Whether [`take_due`](Self::take_due) would return any waits.
+    pub(crate) fn any_due(&self, reached: u64, passed: u64) -> bool {
+        let mut candidates = self.pending.iter().take_while(|it| it.seq <= passed);
+        candidates.any(|it| it.is_due(reached, passed))
+    }
+
+    /// Removes the waits that can get their replies, now that the timeline has reached one sequence
+    /// number and passed another. A wait for progress may overtake other waits, because pacing
+    /// measures the time of its reply.
+    pub(crate) fn take_due(&mut self, reached: u64, passed: u64) -> Vec<PendingWait> {
+        let candidates = self.pending.partition_point(|it| it.seq <= passed);
+        let (due, rest): (Vec<_>, Vec<_>) =
+            (self.pending.drain(..candidates)).partition(|it| it.is_due(reached, passed));
+        (rest.into_iter().rev()).for_each(|it| self.pending.push_front(it));
+        due
+    }
+
     /// Whether every reply has been sent.
     pub(crate) fn is_drained(&self) -> bool {
         self.pending.is_empty() && !self.delivering
@@ -101,5 +133,37 @@ impl Drop for WaitQueue {
     fn drop(&mut self) {
         // Wake the waiter, so that it sees that its timeline is gone and exits.
         self.waiter.iter().for_each(Thread::unpark);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_progress_overtakes_a_wait_that_needs_a_flush() {
+        let mut queue = WaitQueue::default();
+        for seq in 1..=6 {
+            let payload = match seq % 2 {
+                0 => ReplyPayload::Progress,
+                _ => ReplyPayload::Status(Ok(())),
+            };
+            let responder: Responder = Box::new(|_| ());
+            queue.insert(PendingWait {
+                seq,
+                payload,
+                responder,
+            });
+        }
+        let mut take = |reached, passed| {
+            let is_any_due = queue.any_due(reached, passed);
+            let due = Vec::from_iter(queue.take_due(reached, passed).iter().map(|it| it.seq));
+            assert_eq!(is_any_due, !due.is_empty());
+            due
+        };
+        assert_eq!(take(0, 1), [0; 0]);
+        assert_eq!(take(0, 5), [2, 4]);
+        assert_eq!(take(5, 5), [1, 3, 5]);
+        assert!(queue.needs_only_progress());
     }
 }

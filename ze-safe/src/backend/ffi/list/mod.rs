@@ -171,6 +171,9 @@ impl CommandList {
         // SAFETY: the call takes no pointer.
         let result = unsafe { call!(driver, zeCommandListHostSynchronize(self.handle.0, nanos)) };
         self.needs_synchronize = !result.ready()?;
+        if let Some(wrappers) = &mut self.wrappers {
+            wrappers.trim()?;
+        }
         Ok(!self.needs_synchronize)
     }
 

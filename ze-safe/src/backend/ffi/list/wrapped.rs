@@ -11,13 +11,30 @@ use super::super::{Event, EventKind, EventPool};
 use super::CommandList;
 use crate::types::{Engine, Error, Result};
 
-/// The recorded lists of one immediate list. There is one for each launch that has not finished.
+/// The most finished lists that are kept for reuse. Intel's driver allocates at least 1 MiB for each.
+const MAX_SPARE: usize = 8;
+
+/// The recorded lists of one immediate list: one for each launch that has not finished, and a few spares.
 pub(super) struct Wrappers {
     /// Each list with the event that follows it, oldest first.
     submitted: VecDeque<(CommandList, Event)>,
-    /// Those whose submission failed. The driver may still run them, so they are never reused.
+    /// Those that no event is sure to follow, because a submission failed. The driver may still run them, so they are never reused.
     refused: Vec<(CommandList, Event)>,
     events: EventPool,
+}
+
+impl Wrappers {
+    /// Destroys the finished lists, apart from the spares.
+    #[cold]
+    pub(super) fn trim(&mut self) -> Result<()> {
+        // The lists finish in order.
+        while let Some((_, end)) = self.submitted.get(MAX_SPARE)
+            && end.is_signalled()?
+        {
+            self.submitted.pop_front();
+        }
+        Ok(())
+    }
 }
 
 impl CommandList {
@@ -46,19 +63,18 @@ impl CommandList {
         wrapper.close()?;
         // SAFETY: the wrapper is closed and idle, and is for this device's compute engine, which is
         // the only one that gets launches. It is kept below, and reset only after `end`.
-        let mut outcome = unsafe { self.run_list(&wrapper, event.unwrap_or(&end)) };
-        if outcome.is_ok() && event.is_some() {
-            outcome = self.barrier(Some(&end));
-        }
-        match outcome {
-            Ok(()) => self.wrappers().submitted.push_back((wrapper, end)),
-            Err(_) => self.wrappers().refused.push((wrapper, end)),
+        let outcome = unsafe { self.run_list(&wrapper, event.unwrap_or(&end)) };
+        // If only the barrier fails, the launch still runs, and a lost device is seen by the next call.
+        match outcome.is_ok() && (event.is_none() || self.barrier(Some(&end)).is_ok()) {
+            true => self.wrappers().submitted.push_back((wrapper, end)),
+            false => self.wrappers().refused.push((wrapper, end)),
         }
         outcome
     }
 
     /// Returns an empty recorded list, and an event that isn't signalled.
     fn take_wrapper(&mut self) -> Result<(Self, Event)> {
+        self.wrappers().trim()?;
         let Wrappers {
             submitted, events, ..
         } = self.wrappers();
