@@ -1,4 +1,5 @@
-//! A fixed-size encoding of kernel launches, for the fast path.
+//! A flat encoding of kernel launches (a header of fixed size, and then the arguments), for the fast
+//! path.
 //!
 //! As an ordinary command, a launch is nested five levels deep, and each of its numbers is a
 //! variable-length integer. Decoding that takes a measurable time beside the microsecond or two

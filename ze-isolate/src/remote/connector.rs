@@ -51,8 +51,8 @@ unsafe impl Connector for RemoteConnector {
             return Err(forked_error());
         }
         let (launcher, mut spare) = (&self.launcher, None);
-        if let Some((last, failed_attempts)) = after {
-            self.restarts.wait_for_restart(last, failed_attempts)?;
+        if let Some((last, failed_restarts)) = after {
+            self.restarts.wait_for_restart(last, failed_restarts)?;
             launcher.workarounds.record_failure(last);
             let started = self.spare.lock().take();
             spare = started.and_then(|it| it.take(launcher, last));

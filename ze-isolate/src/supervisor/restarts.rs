@@ -38,12 +38,13 @@ impl RestartLimiter {
     /// Sleeps for the back-off delay, and counts one restart. If the limit has been reached,
     /// returns `Error::RestartLimit` with `last`, the error that ended the previous worker.
     ///
-    /// The `failed_attempts` of the current recovery count however long ago they were. Otherwise
+    /// The `failed_restarts` of the current recovery count towards the limit even if they are older
+    /// than its window. Otherwise
     /// workers that hang could each outlast the window, and the recovery would never end.
-    pub fn wait_for_restart(&self, last: &Error, failed_attempts: u32) -> Result<()> {
+    pub fn wait_for_restart(&self, last: &Error, failed_restarts: u32) -> Result<()> {
         let expired = |at: &mut Instant| at.elapsed() >= self.limit.window;
         while self.recent.lock().pop_front_if(expired).is_some() {}
-        let restarts = failed_attempts.max(self.recent.lock().len() as u32);
+        let restarts = failed_restarts.max(self.recent.lock().len() as u32);
         if restarts >= self.limit.count {
             tracing::error!(target: "ze_isolate", restarts, "the worker has reached its restart limit");
             return Err(make::restart_limit(restarts, last.clone()));

@@ -27,8 +27,8 @@
 //! - A *marker* is an event or fence that the device signals at a point, so that the host or
 //!   another timeline can wait for that point.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel. A worker's watchdog
-//!   allows one time-out for each.
+//! - *Long work* is a command that may run for a long time, such as a kernel. A wait counts as hung
+//!   only after the wait time-out, multiplied by the number of such commands before the next marker.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It

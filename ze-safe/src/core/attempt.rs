@@ -18,20 +18,22 @@ use crate::types::Result;
 pub(crate) struct Attempt {
     runtime: RuntimeKey,
     pub(crate) session: Arc<Session>,
-    fate: Arc<AttemptFate>,
+    outcome: Arc<AttemptOutcome>,
 }
 
-/// Records which happened first: the attempt succeeded, or a recovery found one of its write guards
-/// still alive.
+/// Decides whether an attempt has to be run again because a recovery found one of its write guards
+/// alive.
 ///
-/// If the recovery comes first, it restores the guard's range, and the attempt has to be repeated.
-/// If the attempt has succeeded first, its caller holds the guard, and the range is lost as usual.
+/// A recovery normally leaves the range of a live write guard lost. If a running attempt holds the
+/// guard, the recovery restores the range instead, and makes the attempt run again. An attempt that has
+/// already succeeded, and has returned the guard to its caller, can't be run again. This records
+/// whether the recovery or the success came first.
 #[derive(Debug, Default)]
-pub(super) struct AttemptFate {
+pub(super) struct AttemptOutcome {
     is_interrupted: OnceLock<bool>,
 }
 
-impl AttemptFate {
+impl AttemptOutcome {
     /// Makes the attempt fail. Returns `false` if it has succeeded already.
     pub(super) fn try_interrupt(&self) -> bool {
         *self.is_interrupted.get_or_init(|| true)
@@ -52,18 +54,18 @@ thread_local! {
 
 impl Attempt {
     pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
-        let fate = Arc::default();
+        let outcome = Arc::default();
         Self {
             runtime,
             session,
-            fate,
+            outcome,
         }
     }
 
     /// Ends the attempt with the result of its closure. A success becomes the session's error if a
     /// recovery has interrupted the attempt.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_ok() && *self.fate.is_interrupted.get_or_init(|| false) {
+        if result.is_ok() && *self.outcome.is_interrupted.get_or_init(|| false) {
             self.session.health.check()?;
         }
         result
@@ -96,9 +98,9 @@ pub(super) fn session_of_attempt(runtime: RuntimeKey) -> Option<Arc<Session>> {
     with_attempt(runtime, |attempt| Arc::clone(&attempt.session))
 }
 
-/// The fate of the attempt that this thread is running on a runtime.
-pub(super) fn fate_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptFate>> {
-    with_attempt(runtime, |attempt| Arc::clone(&attempt.fate))
+/// The outcome of the attempt that this thread is running on a runtime.
+pub(super) fn outcome_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptOutcome>> {
+    with_attempt(runtime, |attempt| Arc::clone(&attempt.outcome))
 }
 
 /// Whether this thread is running an attempt on a runtime.

@@ -11,7 +11,7 @@ use super::saved::SavedContents;
 use crate::protocol::{Access, Descriptor, Mode, SharedPages};
 use crate::types::{BufferLabel, Error, Id, Point, RangeMap, Result, Span};
 
-/// One allocation of the driver. It belongs to one buffer, or is unused in the pool.
+/// One allocation of the driver. It belongs to one buffer, is unused in the pool, or is a staging slot.
 #[derive(Debug)]
 pub(crate) struct Block {
     pub(super) class: SizeClass,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use iset::IntervalMap;
 use rustc_hash::FxHashMap;
 
-use super::attempt::AttemptFate;
+use super::attempt::AttemptOutcome;
 use crate::protocol::Mode;
 
 /// The claims on one block. Adding one, removing one and finding a conflict take logarithmic time.
@@ -27,7 +27,7 @@ struct Claim {
     /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
     is_written: bool,
     /// The attempt of `Runtime::retry` in which that guard was taken.
-    attempt: Option<Arc<AttemptFate>>,
+    attempt: Option<Arc<AttemptOutcome>>,
 }
 
 impl Claims {
@@ -55,7 +55,7 @@ impl Claims {
     }
 
     /// Records that a claim's write guard has been returned to the user.
-    pub(super) fn note_written(&mut self, token: u64, attempt: Option<Arc<AttemptFate>>) {
+    pub(super) fn note_written(&mut self, token: u64, attempt: Option<Arc<AttemptOutcome>>) {
         if let Some(claim) = self.by_token.get_mut(&token) {
             (claim.is_written, claim.attempt) = (true, attempt);
         }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attempt::fate_of_attempt;
+use super::attempt::outcome_of_attempt;
 use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
@@ -253,9 +253,9 @@ impl LockedContext<'_> {
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let fate = fate_of_attempt(self.shared.runtime.key());
+        let outcome = outcome_of_attempt(self.shared.runtime.key());
         let host = self.host(span.memory);
-        host.claims.note_written(claim.token, fate);
+        host.claims.note_written(claim.token, outcome);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.note_write_outside_mirror(span.range()),
             (Some(_), Some(_)) => {}

@@ -69,13 +69,13 @@ impl RuntimeShared {
     }
 
     fn restart_until_healthy(&self, old: &Session, cause: &Failure) -> Result<()> {
-        let (mut last_error, mut failed_attempts) = (cause.error.clone(), 0);
+        let (mut last_error, mut failed_restarts) = (cause.error.clone(), 0);
         loop {
-            match self.restart(old, cause, (&last_error, failed_attempts)) {
+            match self.restart(old, cause, (&last_error, failed_restarts)) {
                 // The new worker has failed too, so try another. The connector pauses between
                 // restarts, and ends a crash loop by returning `Error::RestartLimit`.
                 Err(error) if error.report().is_some() && !old.is_in_process() => {
-                    (last_error, failed_attempts) = (error, failed_attempts + 1);
+                    (last_error, failed_restarts) = (error, failed_restarts + 1);
                 }
                 result => return result,
             }

@@ -52,8 +52,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Starts a backend, and lists its devices. In a recovery, `after` holds the error that ended
-    /// the last session or attempt, and the number of failed attempts.
+    /// Starts a backend, and lists its devices. In a recovery, `after` holds the latest fatal error,
+    /// and the number of restarts that have failed in this recovery.
     pub(super) fn start(
         connector: &dyn Connector,
         captures: Option<&CaptureFolder>,

@@ -45,8 +45,8 @@ pub(super) struct Staging {
 struct SlotMemory {
     block: Id,
     start: NonNull<u8>,
-    /// With a worker, this keeps `start` mapped. In process, the block keeps it mapped. After a
-    /// failure the old session does, because it frees nothing.
+    /// With a worker, this keeps `start` mapped. In process, `start` is valid until the block is
+    /// destroyed. It also stays valid after a fatal error, because a failed backend never frees memory.
     _pages: Option<Arc<SharedPages>>,
 }
 

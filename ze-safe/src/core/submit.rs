@@ -6,7 +6,7 @@
 //! 1. It checks the work's memory. The work is refused if it conflicts with a guard, or reads lost
 //!    bytes.
 //! 2. It posts the internal work that has to come first: uploads of what guards have written, the
-//!    zeroing of new buffers, and waits for other timelines that use the same blocks.
+//!    zeroing of new buffers, and waits for other timelines' conflicting work on the same blocks.
 //! 3. It gives the work the next sequence number, and stores that point in each block that the work
 //!    uses.
 //! 4. It posts the work to the [`Session`].
@@ -41,7 +41,7 @@ pub(crate) enum SubmitKind {
     Plain,
     /// Runs this kernel.
     Launch(Id),
-    /// Uploads this many bytes through the backend's staging memory, which is limited.
+    /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Staged(u64),
     /// Like `Staged`, but uploads the contents that a recovery would restore. Unlike other writes,
     /// it doesn't mark the span's restore source as out of date.

@@ -18,8 +18,8 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// The number of uploaded bytes between two markers on a stream.
 const STAGING_INTERVAL: u64 = 4 << 20;
 /// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
-/// oldest. Together with the bytes after the last marker, this limits a stream's staging memory to
-/// about 16 MiB.
+/// oldest. Together with the bytes after the last marker, this limits a stream's uploads in flight to
+/// between 16 and 24 MiB, depending on the sizes of the chunks.
 const STAGING_MARKS: usize = 3;
 
 /// What the tracker knows about a timeline.

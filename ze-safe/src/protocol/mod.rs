@@ -195,8 +195,9 @@ pub unsafe trait Backend: Debug + Send + Sync {
 /// Each backend that it returns must be new, and must report its failure to the [`Health`] that
 /// comes with it.
 pub unsafe trait Connector: Debug + Send + Sync {
-    /// Starts a backend. `after` is the error that ended the previous one, and how many attempts of
-    /// this recovery have failed. This may block, and may sleep between restarts that follow each other quickly.
+    /// Starts a backend. `after` is the error that ended the previous one, and how many restarts have
+    /// failed in this recovery. This may block, and may sleep between restarts that follow each other
+    /// quickly.
     ///
     /// # Errors
     /// The reason that the driver can't start, or [`Error::RestartLimit`].

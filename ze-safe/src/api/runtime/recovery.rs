@@ -109,9 +109,9 @@ impl Runtime {
     /// failure, unless a wait has already seen it succeed.
     ///
     /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns the
-    /// crash's error, unless the stream has already returned it. Nor does it return the error if the
-    /// thread that called `recover` was the last to submit to the stream, and no async call has ever
-    /// used the stream. Work doesn't
+    /// crash's error, once. There are two exceptions. One is a stream that has already returned that
+    /// error. The other is a stream to which the thread that called `recover` was the last to submit,
+    /// and that no async call has used, since that thread knows of the loss. Work doesn't
     /// count as dropped if the host has seen it finish, or has seen work finish that was ordered
     /// after it, such as a download of its results on another stream.
     ///

@@ -33,8 +33,8 @@ impl Stream {
     /// Copies `data` into a buffer of the same length, in stream order. The buffer can be in any
     /// kind of memory.
     ///
-    /// `data` has been copied to staging memory when this returns, so you can reuse it at once.
-    /// This waits for the device if the stream already has about 16 MiB of uploads in flight, or if
+    /// `data` has been copied when this returns, so you can reuse it at once.
+    /// This waits for the device if the stream already has 16 to 24 MiB of uploads in flight, or if
     /// there is no [room for more work](Self::ready).
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
