@@ -26,8 +26,8 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The count of failures that was passed to `on_start` for this spare. It includes the future
-    /// failure of the current worker.
+    /// The value of `Start::failures` that the `on_start` hook saw for this spare. It is one more than
+    /// the count at that time, since a spare is used only after the current worker has failed.
     failures: u32,
     /// The number of workarounds that were known before it started.
     workarounds: usize,

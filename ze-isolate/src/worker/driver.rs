@@ -61,7 +61,7 @@ impl Driver {
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
         if let Command::Work(work) = command {
-            self.backend.wait_for_room(work.at.timeline, 1);
+            self.backend.wait_for_in_flight_limit(work.at.timeline, 1);
         }
         let activity = command.activity();
         threads::begin(activity);
@@ -79,7 +79,7 @@ impl Driver {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
-        self.backend.wait_for_room(at.timeline, 1);
+        self.backend.wait_for_in_flight_limit(at.timeline, 1);
         threads::begin(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
@@ -88,7 +88,7 @@ impl Driver {
 
     #[inline(always)]
     pub fn replay(&self, at: Point, list: Id) {
-        self.backend.wait_for_room(at.timeline, 1);
+        self.backend.wait_for_in_flight_limit(at.timeline, 1);
         threads::begin(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
@@ -130,7 +130,8 @@ impl Driver {
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         if let Request::Download(download) = request {
-            self.backend.wait_for_room(download.at.timeline, 1);
+            self.backend
+                .wait_for_in_flight_limit(download.at.timeline, 1);
         }
         let activity = request.activity();
         threads::begin(activity);

@@ -61,6 +61,6 @@ impl LocalBackend {
             _ => false,
         };
         let len = commands.iter().take_while(belongs).count().max(1);
-        (Some(stream), self.wait_for_room(stream, len))
+        (Some(stream), self.wait_for_in_flight_limit(stream, len))
     }
 }

@@ -211,7 +211,8 @@ impl LocalKernel {
         Ok(())
     }
 
-    /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has long values
+    /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
+    /// arguments of more than 16 bytes
     /// or indirect accesses, or after the kernel's arguments have been forgotten.
     #[inline(never)]
     fn set_any_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {

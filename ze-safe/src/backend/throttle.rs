@@ -24,7 +24,7 @@ impl LocalBackend {
     /// Blocks until a timeline has room for more work, and returns how many of the `wanted`
     /// submissions it may get now. A worker calls this before it posts any work.
     #[inline(always)]
-    pub fn wait_for_room(&self, timeline: Id, wanted: usize) -> usize {
+    pub fn wait_for_in_flight_limit(&self, timeline: Id, wanted: usize) -> usize {
         match self.has_time_limit {
             true => self.throttle(timeline, wanted),
             false => wanted,

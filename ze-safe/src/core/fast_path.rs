@@ -24,7 +24,8 @@ impl CachedSession {
 }
 
 impl ContextShared {
-    /// Locks the context, processes its drop queue, and calls `work`. The flag says whether this
+    /// Locks the context, processes its drop queue, and calls `work`. The second argument of `work`
+    /// says whether this
     /// thread is running an attempt of `Runtime::retry`.
     ///
     /// Returns `None` if the lock is taken, or if the session has failed, has no room or is not

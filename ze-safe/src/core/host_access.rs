@@ -83,9 +83,10 @@ impl HostState {
         }
     }
 
-    /// The tokens and ranges of the claims whose guards may still write.
-    pub(super) fn writable(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
-        self.claims.writable()
+    /// Interrupts each attempt of `retry` that holds a write guard, and returns the tokens and ranges
+    /// of the other write guards.
+    pub(super) fn interrupt_or_list_write_guards(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+        self.claims.interrupt_or_list_write_guards()
     }
 }
 
@@ -275,7 +276,8 @@ impl LockedContext<'_> {
     }
 
     /// Uploads one dirty chunk, for work on `timeline` that has passed its check against the
-    /// guards. If the staging memory is full, it uploads nothing, and returns the reply to await
+    /// guards. If the stream is at its limit on bytes in flight, it uploads nothing, and returns the
+    /// reply to await
     /// first.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
         let stream = self.stream_for_internal_work(timeline, to.memory);
@@ -283,7 +285,7 @@ impl LockedContext<'_> {
         // memory. The buffer's size still bounds how much is held for it.
         if !self.is_behind_promise(timeline)
             && !self.is_behind_promise(stream)
-            && let Some(reply) = self.reserve_staging(stream, to.len)
+            && let Some(reply) = self.count_upload(stream, to.len)
         {
             return Some(reply);
         }

@@ -266,9 +266,12 @@ impl Block {
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A live write guard still points to the old session's memory, so its writes will never
-        // reach the new block. Its range therefore doesn't get its saved contents back.
+        // reach the new block. Its range therefore doesn't get its saved contents back, unless an
+        // attempt of `retry` holds the guard, and so will run again.
         if let Some(host) = contents.host.take() {
-            contents.outdated_guards.extend(host.writable());
+            contents
+                .outdated_guards
+                .extend(host.interrupt_or_list_write_guards());
         }
         let mut guarded = RangeMap::default();
         for range in contents.outdated_guards.values() {

@@ -1,7 +1,7 @@
 //! A session: one backend, from its start until its first fatal error.
 //!
-//! This module makes the core's `unsafe` calls to the [`Backend`] trait, which a capture's wrapper
-//! around the backend only forwards. Work arrives here after
+//! This module makes the core's `unsafe` calls to the [`Backend`] trait. The only others are in the
+//! wrapper that records captures, which passes these same calls on. Work arrives here after
 //! [`submit`](super::submit) has checked and ordered it. The session notes each operation in the
 //! journal, from which crash reports are made. It then passes the operation to the backend, unless
 //! [`hold`](super::hold) has to keep it on the host.

@@ -14,8 +14,9 @@
 //! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch.
 //!
 //! Two paths lead to `try_submit`. Launches and replays first try the fast path in
-//! [`TimelineHandle::submit_blocking`]. It needs no future and no allocation, but applies only if there
-//! is nothing to wait for. All other work takes the general path, [`CallState::submit_with`], which
+//! [`TimelineHandle::submit_blocking`]. It needs no future and no allocation, but applies only if the
+//! calling thread doesn't have to wait. All other work takes the general path,
+//! [`CallState::submit_with`], which
 //! waits outside the lock and then tries again.
 
 use std::hint::cold_path;
@@ -362,7 +363,8 @@ impl LockedContext<'_> {
     }
 
     /// Uploads the bytes that guards have written to the mirrors of the work's memory. If the backend
-    /// or the staging memory is full, it stops early, and returns `SubmitError::Retry`.
+    /// is full, or the stream is at its limit on bytes in flight, it stops early, and returns
+    /// `SubmitError::Retry`.
     fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> SubmitResult<()> {
         for &Access { span, .. } in accesses {
             while let Some(dirty) = self.block(span.memory).contents.first_dirty(span) {
@@ -376,8 +378,9 @@ impl LockedContext<'_> {
     }
 
     /// Returns `SubmitError::Retry` or `SubmitError::Running` if the caller has to wait and try
-    /// again. An upload may have to wait for staging memory, and a replay for an earlier one of its
-    /// list. An upload that need not wait has its staging memory reserved.
+    /// again. An upload has to wait if the stream is at its limit on bytes in flight, and a replay may
+    /// have to wait for an earlier one of its list. An upload that need not wait is counted towards
+    /// that limit.
     #[inline(always)]
     fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
         match kind {
@@ -386,7 +389,7 @@ impl LockedContext<'_> {
             | SubmitKind::Strided(_)
             | SubmitKind::GuardDownload => Ok(()),
             SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {
-                match self.reserve_staging(timeline, bytes) {
+                match self.count_upload(timeline, bytes) {
                     None => Ok(()),
                     reply => Err(SubmitError::Retry(reply).into()),
                 }

@@ -67,7 +67,8 @@ impl TimelineHandle {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
         }
         if let Err(error) = self.progress.report_interruption() {
-            // The dropped work was not part of the attempt, so another attempt would not redo it.
+            // The dropped work was submitted before `retry` began, so running the closure again would
+            // not redo it. Make `needs_recovery()` false, so that `retry` returns the error.
             return Err(match self.shared.runtime.is_in_retry() {
                 true => error.after_recovery(),
                 false => error,

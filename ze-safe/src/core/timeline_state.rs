@@ -254,9 +254,9 @@ impl LockedContext<'_> {
         })
     }
 
-    /// Counts an upload against the stream's limit on staging memory. If the limit is reached, it
+    /// Counts an upload against the stream's limit on bytes in flight. If the limit is reached, it
     /// counts nothing, and returns the reply to await before trying again.
-    pub(super) fn reserve_staging(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
+    pub(super) fn count_upload(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
         if self.timeline(stream).staged >= STAGING_INTERVAL {
             let marks = &self.timeline(stream).staging_marks;
             if marks.len() >= STAGING_MARKS {

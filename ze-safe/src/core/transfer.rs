@@ -2,7 +2,7 @@
 //!
 //! A transfer is split into chunks, and each chunk is [submitted](super::submit) as one piece of
 //! work. An upload returns without waiting for the device, unless the stream has too many bytes in
-//! flight. A chunk takes one of two routes:
+//! flight, or there is no room for more work. A chunk takes one of two routes:
 //!
 //! - A large chunk goes through a [staging slot](super::staging), which the core fills or reads
 //!   itself.

@@ -100,7 +100,8 @@ impl Runtime {
     /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
     /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with), and a
     /// [scratch buffer](crate::Buffer::mark_as_scratch) is zeroed. Any other buffer gives
-    /// [`Error::ContentsLost`] until it is overwritten.
+    /// [`Error::ContentsLost`] until it is overwritten. So does a range that a write guard holds
+    /// outside `retry`.
     ///
     /// [`retry`](Self::retry) calls this for you.
     ///
@@ -109,9 +110,10 @@ impl Runtime {
     /// failure, unless a wait has already seen it succeed.
     ///
     /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns the
-    /// crash's error, once. There are two exceptions. One is a stream that has already returned that
-    /// error. The other is a stream to which the thread that called `recover` was the last to submit,
-    /// and that no async call has used, since that thread knows of the loss. Work doesn't
+    /// crash's error, once. A stream that has already returned that error doesn't repeat it. A stream
+    /// also doesn't report it if its last work came from the thread that called `recover`, which
+    /// already knows of the loss. That doesn't apply to `recover_async`, or to a stream that an async
+    /// call has used. Work doesn't
     /// count as dropped if the host has seen it finish, or has seen work finish that was ordered
     /// after it, such as a download of its results on another stream.
     ///

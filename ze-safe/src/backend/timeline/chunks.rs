@@ -26,7 +26,8 @@ impl TimelineSink<'_> {
         to: MemoryRange,
         is_marker: bool,
     ) -> Result<()> {
-        // Under a time limit, pacing may wait for any chunk, and a barrier would cost more than an event.
+        // Under i915's time limit, pacing may need to know when any chunk has finished. So each copy
+        // signals an event, which is cheaper than adding a barrier to signal one later.
         let is_paced = self.timeline.device.request_timeout.is_some();
         if !is_marker && !is_paced && self.timeline.stream_list()?.is_in_order() {
             self.list_for_copy()?.copy(slot, to, None)?;
