@@ -127,12 +127,8 @@ fn non_empty(found: String, otherwise: &'static str) -> Finding {
 }
 
 fn variables(machine: &Machine) -> Finding {
-    // Users paste reports in public. A mixed-case variable may only look like one of the driver's
-    // debug keys and hold a secret, so its value is hidden unless it is short.
-    let set = machine.driver_variables().map(|(name, value)| {
-        let harmless = !name.contains(char::is_lowercase) || value.len() <= 6;
-        format!("{name}={}", if harmless { value } else { "…" })
-    });
+    let set = machine.shareable_variables();
+    let set = set.map(|(name, value)| format!("{name}={value}"));
     let set = set.collect::<Vec<_>>().join(" ");
     Ok(non_empty(set, "no driver variable is set").unwrap_or_else(str::to_owned))
 }

@@ -1,26 +1,36 @@
 //! Describes a capture.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
 use ze_safe::__private::Bytes;
-use ze_safe::__private::capture::{Action, Capture, Platform};
+use ze_safe::__private::capture::{Action, Capture};
 
 use crate::output::{list, table};
 
+/// The `captured` object of `ze replay --json`, whose fields `docs/capture.md` lists.
 #[derive(Serialize)]
 pub struct Summary<'a> {
-    #[serde(flatten)]
-    platform: &'a Platform,
+    device: &'a str,
+    /// The PCI vendor id and device id.
+    vendor_id: u32,
+    device_id: u32,
+    /// The releases of the driver and of Linux.
+    driver: &'a str,
+    linux: Option<&'a str>,
+    /// The environment variables that affect the driver, by name.
+    variables: BTreeMap<&'a str, &'a str>,
     error: &'a str,
     backtrace: &'a [String],
     /// The build flags of each module.
     flags: Vec<&'a str>,
     kernels: Vec<&'a str>,
-    buffers: usize,
-    commands: usize,
+    buffer_count: usize,
+    command_count: usize,
     /// How many bytes of the buffers' contents the file has, apart from fills with zeros.
-    contents: u64,
+    content_bytes: u64,
+    /// A sentence for each way in which a replay differs from what the program did.
     pub omissions: &'a [String],
 }
 
@@ -37,15 +47,22 @@ impl<'a> Summary<'a> {
             } if *it != [0; 4] => 4,
             _ => 0,
         });
+        let platform = &capture.platform;
+        let variables = platform.variables.iter();
         Self {
-            platform: &capture.platform,
+            device: &platform.device,
+            vendor_id: platform.vendor_id,
+            device_id: platform.device_id,
+            driver: &platform.driver,
+            linux: platform.linux.as_deref(),
+            variables: variables.map(|it| (&*it.0, &*it.1)).collect(),
             error: &capture.failure.message,
             backtrace: &capture.failure.backtrace,
             flags: capture.modules.values().map(|it| &*it.flags).collect(),
             kernels: capture.kernels.values().map(|it| &*it.name).collect(),
-            buffers: capture.buffers.len(),
-            commands: capture.commands.len(),
-            contents: contents.sum(),
+            buffer_count: capture.buffers.len(),
+            command_count: capture.commands.len(),
+            content_bytes: contents.sum(),
             omissions: &capture.omissions,
         }
     }
@@ -53,21 +70,21 @@ impl<'a> Summary<'a> {
 
 impl Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Platform {
+        let Self {
             device,
             driver,
             linux,
             variables,
             ..
-        } = self.platform;
+        } = self;
         let linux = linux.iter().map(|it| format!("Linux {it}"));
         let counts = [
             (self.flags.len(), "module"),
-            (self.buffers, "buffer"),
-            (self.commands, "command"),
+            (self.buffer_count, "buffer"),
+            (self.command_count, "command"),
         ];
         let counts = counts.map(|(n, what)| format!("{n} {what}{}", if n == 1 { "" } else { "s" }));
-        let contents = match self.contents {
+        let contents = match self.content_bytes {
             0 => "none".to_owned(),
             bytes => Bytes(bytes).to_string(),
         };
@@ -75,7 +92,7 @@ impl Display for Summary<'_> {
             (
                 "on",
                 list(
-                    [device.clone(), format!("driver {driver}")]
+                    [device.to_string(), format!("driver {driver}")]
                         .into_iter()
                         .chain(linux),
                 ),

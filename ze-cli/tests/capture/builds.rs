@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use ze_isolate::Builder;
+use ze_safe::__private::capture::Failure;
 use ze_safe::{DriverChoice, Error};
 use ze_workspace::{Gpu, Mode, alone, assert_error, kernel_file, test_driver};
 
@@ -96,6 +97,23 @@ fn a_rejected_build_is_repeated_in_both_modes() {
 }
 
 #[test]
+fn rejected_builds_are_compared_by_their_first_error_and_not_by_a_warning() {
+    let runtime = Builder::new().driver(DriverChoice::Cpu).capture(None);
+    let gpu = Gpu::of(runtime.spawn().unwrap()).unwrap();
+    let built = gpu.context.module(&gpu.spirv("driver/imports"));
+    let rejected = |text: &str| {
+        let mut error = built.as_ref().unwrap_err().clone();
+        if let Error::Build { log, .. } = &mut error {
+            *log = text.into();
+        }
+        Failure::of(&error).unwrap()
+    };
+    let captured = rejected("\nwarning: spilled\nerror: no doubles\n");
+    assert!(captured.is_repeated_by(&rejected("error: no doubles")));
+    assert!(!captured.is_repeated_by(&rejected("\nwarning: spilled\nerror: no recursion\n")));
+}
+
+#[test]
 fn a_hung_build_is_repeated_with_its_time_out() {
     with_folder(&[("ZE_CPU_FAULTS", "zeModuleCreate=hang")], |folder| {
         if needs_the_cpu_device() {
@@ -164,5 +182,22 @@ fn a_builder_overrides_the_variable_and_a_mistyped_request_for_contents_is_refus
         assert!(!fail_a_build(
             &Gpu::of(builder.capture(None).spawn().unwrap()).unwrap()
         ));
+    });
+}
+
+#[test]
+fn a_long_value_is_hidden_if_its_variable_only_looks_like_the_drivers() {
+    let variables = [
+        ("NEOReadDebugKeys", "1"),
+        ("StorageAccountKey", "not-for-a-bug-report"),
+    ];
+    with_folder(&variables, |folder| {
+        let gpu = Gpu::of(builder(folder).driver(DriverChoice::Cpu).spawn()?)?;
+        assert!(fail_a_build(&gpu));
+        let [file] = files_in(folder).try_into().unwrap();
+        let bytes = fs::read(&file).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains(variables[1].1));
+        replay(file, &["--emit-c"], &[]).expect(0, &["NEOReadDebugKeys=1", "StorageAccountKey="]);
+        Ok(())
     });
 }

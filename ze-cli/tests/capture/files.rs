@@ -30,6 +30,20 @@ fn a_file_of_version_1_is_still_read_written_and_repeated() {
 }
 
 #[test]
+fn the_summary_has_the_fields_that_the_manual_lists() {
+    let report = replay_bytes(FIXTURE, &["--emit-c", "--json"]).json();
+    let fields = report["captured"].as_object().unwrap();
+    let manual = include_str!("../../../docs/capture.md");
+    for name in fields.keys() {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+    assert_eq!(fields.len(), 14);
+    assert_eq!(fields["device"], "ze-cpu 0");
+    assert_eq!(fields["command_count"], 28);
+    assert!(fields["buffer_count"].is_u64() && fields["content_bytes"].is_u64());
+}
+
+#[test]
 fn a_damaged_file_is_refused_with_the_reason() {
     let changed = |at: usize| {
         let mut bytes = FIXTURE.to_vec();

@@ -28,7 +28,7 @@ fn repeat_every_kind_of_command(mode: Mode, folder: &Path) -> Result<()> {
     let report = replay(&file, &["--json"], &[]).expect(0, &[]).json();
     let omissions = report["captured"]["omissions"].to_string();
     assert!(!omissions.contains("left out"), "{omissions}");
-    let last = format!("command {}: ", report["captured"]["commands"]);
+    let last = format!("command {}: ", report["captured"]["command_count"]);
     assert_c_program(&file, &[], 1, &[&last, LOST]);
     Ok(())
 }

@@ -6,6 +6,7 @@ mod builds;
 mod files;
 mod invariants;
 mod launches;
+mod objects;
 mod workload;
 
 use std::ffi::OsStr;

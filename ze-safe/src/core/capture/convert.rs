@@ -194,13 +194,10 @@ impl History {
 
     /// Adds one chunk of a pointer table. A replay makes its own table, so this is no command.
     fn store_pointers(&mut self, to: types::Span, targets: &[types::Span]) -> Option<()> {
-        // An empty span stands for an empty buffer. A growable one has an address even then.
+        // An empty span stands for an empty buffer. `TO_END` is kept, since the buffer may yet grow.
         let target = |it: &types::Span| {
-            let span = self.span(*it).filter(|_| it.len > 0)?;
-            Some(Span {
-                len: span.len.max(1),
-                ..span
-            })
+            let (span, len) = (self.span(*it)?, it.len);
+            (len > 0).then_some(Span { len, ..span })
         };
         let targets = Vec::from_iter(targets.iter().map(target));
         let (buffer, state) = self.buffer(to.memory)?;

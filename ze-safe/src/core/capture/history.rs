@@ -67,6 +67,7 @@ pub(super) enum Live {
 #[derive(Debug)]
 pub(super) enum Object {
     Buffer(BufferState),
+    /// A target that is all of a growable buffer has the length `TO_END`.
     Table(Vec<Option<Span>>),
     Module(ModuleState),
     Kernel(Kernel),
@@ -83,7 +84,12 @@ pub(super) struct BufferState {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum BufferKind {
     Plain,
-    Growable { capacity: u64, len: u64 },
+    Growable {
+        capacity: u64,
+        len: u64,
+        /// The length before the first of the history's entries.
+        first_len: u64,
+    },
     DmaBuf,
 }
 
@@ -137,6 +143,8 @@ pub(super) enum Entry {
     /// Work that a capture can't hold, with the omission that says so.
     Skipped(&'static str),
     Retired(Key),
+    /// A growable buffer gets this length.
+    Resized(Key, u64),
 }
 
 impl Position {
@@ -219,7 +227,11 @@ impl History {
             }) => {
                 let (mapped, kind) = (
                     mapped_len(len, capacity),
-                    BufferKind::Growable { capacity, len },
+                    BufferKind::Growable {
+                        capacity,
+                        len,
+                        first_len: len,
+                    },
                 );
                 (
                     id,
@@ -291,11 +303,13 @@ impl History {
     /// A growable buffer is captured with the most memory that it has had.
     pub(super) fn set_length(&mut self, id: Id, new_len: u64) {
         self.resizes += 1;
-        if let Some(Object::Buffer(state)) = self.key(id).and_then(|it| self.objects.get_mut(&it))
-            && let BufferKind::Growable { capacity, len } = &mut state.kind
+        if let Some(key) = self.key(id)
+            && let Some(Object::Buffer(state)) = self.objects.get_mut(&key)
+            && let BufferKind::Growable { capacity, len, .. } = &mut state.kind
         {
             *len = new_len;
             state.buffer.len = state.buffer.len.max(mapped_len(new_len, *capacity));
+            self.push(Entry::Resized(key, new_len), 0);
         }
     }
 
@@ -427,7 +441,7 @@ impl History {
         let is_full = bytes > MAX_COMMAND_BYTES || retired_spirv > MAX_RETIRED_SPIRV;
         match self.entries.front() {
             None => false,
-            Some((Entry::Retired(_), _)) => true,
+            Some((Entry::Retired(_) | Entry::Resized(..), _)) => true,
             Some(_) if is_full => self.entries.len() > 1,
             Some((Entry::Command { at: Some(at), .. }, _)) => {
                 commands > MAX_FINISHED && at.has_finished()
@@ -450,6 +464,13 @@ impl History {
                 steps.chain([&action]).for_each(|it| self.drop_action(it));
             }
             Entry::Skipped(_) => {}
+            Entry::Resized(key, len) => {
+                if let Some(Object::Buffer(state)) = self.objects.get_mut(&key)
+                    && let BufferKind::Growable { first_len, .. } = &mut state.kind
+                {
+                    *first_len = len;
+                }
+            }
             Entry::Retired(key) => {
                 self.known.remove_buffer(key);
                 if let Some(Object::Module(module)) = self.objects.remove(&key) {

@@ -10,7 +10,7 @@ use super::history::{
     BufferKind, ConvertedList, Entry, History, MAX_COMMAND_BYTES, MAX_FINISHED, Object, Position,
 };
 use crate::report::capture::{Action, Capture, Command, Failure, Grid, Key, Platform, Span, Usage};
-use crate::types::{Bytes, Engine, RangeMap};
+use crate::types::{self, Bytes, Engine, RangeMap};
 
 /// The most contents in a file. Copies can make more of them than the host has written.
 const MAX_CONTENTS: usize = 2 * MAX_HOST_BYTES;
@@ -49,7 +49,7 @@ impl History {
                     positions.extend(at);
                 }
                 Entry::Skipped(note) => drop(snapshot.notes.insert(note)),
-                Entry::Retired(_) => {}
+                Entry::Retired(_) | Entry::Resized(..) => {}
             }
         }
         for (engine, list) in lists {
@@ -60,6 +60,17 @@ impl History {
         objects.for_each(|key| snapshot.add_object(key));
         snapshot.note_concurrency(&positions);
         snapshot.finish()
+    }
+
+    /// A table's target as the file has it. A growable buffer has an address even if it is empty.
+    fn target(&self, mut span: Span) -> Span {
+        if span.len == types::Span::TO_END
+            && let Some(Object::Buffer(state)) = self.objects.get(&span.buffer)
+            && let BufferKind::Growable { len, .. } = state.kind
+        {
+            span.len = len.max(1);
+        }
+        span
     }
 }
 
@@ -119,7 +130,8 @@ impl Snapshot<'_> {
                 }
             }
             Some(Object::Table(targets)) if !capture.tables.contains_key(&key) => {
-                capture.tables.insert(key, targets.clone());
+                let resolved = targets.iter().map(|&it| Some(self.history.target(it?)));
+                capture.tables.insert(key, resolved.collect());
                 return targets
                     .iter()
                     .flatten()
@@ -165,6 +177,25 @@ impl Snapshot<'_> {
         }
         let mut coverage = Coverage::default();
         let buffers = Vec::from_iter(capture.buffers.keys().copied());
+        // What a buffer gains by growing is zero, as it is in a replay.
+        for &buffer in &buffers {
+            if let Some(Object::Buffer(state)) = history.objects.get(&buffer)
+                && let BufferKind::Growable {
+                    first_len: offset, ..
+                } = state.kind
+                && offset < state.buffer.len
+            {
+                let len = state.buffer.len - offset;
+                coverage.set(
+                    Span {
+                        buffer,
+                        offset,
+                        len,
+                    },
+                    true,
+                );
+            }
+        }
         for action in buffers.into_iter().flat_map(|it| history.known.actions(it)) {
             let action = match action {
                 // A replay's buffers start as zeros.

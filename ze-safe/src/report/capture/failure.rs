@@ -25,7 +25,7 @@ pub struct Failure {
 /// The ways in which captured work can fail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FailureKind {
-    /// The compiler rejected a module, with a log that starts with this line.
+    /// The compiler rejected a module, and this is the first error in its log.
     Rejected(String),
     /// The driver's process died.
     Crashed {
@@ -58,7 +58,7 @@ impl Failure {
     pub fn of(error: &Error) -> Option<Self> {
         let message = error.to_string();
         if let Error::Build { log, .. } = error {
-            let first = log.trim_start().lines().next().unwrap_or_default();
+            let first = first_error(log).unwrap_or_default();
             return Some(Self::of_build(FailureKind::Rejected(first.into()), message));
         }
         let report = error.report()?;
@@ -122,6 +122,14 @@ impl Failure {
             && (self.stage == Stage::Build) == (replay.stage == Stage::Build)
             && (old.is_empty() || new.is_empty() || old.iter().any(|it| new.contains(it)))
     }
+}
+
+/// The first line of a log that reports an error, or else its first line. Intel's compiler puts its
+/// warnings before its errors.
+fn first_error(log: &str) -> Option<&str> {
+    let mut lines = log.trim_start().lines();
+    let is_error = |line: &&str| line.to_ascii_lowercase().contains("error:");
+    lines.clone().find(is_error).or_else(|| lines.next())
 }
 
 /// The words of a line, other than addresses.

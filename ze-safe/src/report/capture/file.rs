@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 
 /// The most bytes in a capture.
 pub const MAX_FILE_LEN: u64 = 1 << 30;
-/// The most bytes in its description, which takes several times as many in memory.
+/// The most bytes in its description, each of which can take a few dozen in memory.
 const MAX_DESCRIPTION_LEN: usize = 32 << 20;
 
 impl Capture {

@@ -257,7 +257,7 @@ impl Platform {
 
     /// A platform whose device and driver are not filled in.
     pub fn of(machine: &Machine) -> Self {
-        let variables = machine.driver_variables();
+        let variables = machine.shareable_variables();
         Self {
             linux: machine.kernel_release(),
             variables: variables.map(|it| (it.0.into(), it.1.into())).collect(),

@@ -98,6 +98,16 @@ impl Machine {
             })
     }
 
+    /// The [driver's variables](Self::driver_variables), for a report that a user may publish. A
+    /// mixed-case variable may only look like one of the driver's debug keys and hold a secret, so its
+    /// value is hidden unless it is short.
+    pub fn shareable_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.driver_variables().map(|(name, value)| {
+            let harmless = !name.contains(char::is_lowercase) || value.len() <= 6;
+            (name, if harmless { value } else { "…" })
+        })
+    }
+
     /// The value of an environment variable, if it is set and not empty.
     pub fn variable(&self, name: &str) -> Option<&str> {
         let value = self.variables.get(name)?;
