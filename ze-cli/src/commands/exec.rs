@@ -37,12 +37,12 @@ pub struct Args {
     /// Save each failed build there, for `ze replay` [default: ZE_SAFE_CAPTURE]
     #[arg(long, value_name = "FOLDER")]
     capture: Option<PathBuf>,
-    /// Kill a process that has waited this long for the device with no progress; 0 for no limit
+    /// Report a process that has been in the driver this long with no progress; 0 for no limit
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    wait_timeout: Duration,
-    /// The same for any other driver call, such as a build
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    call_timeout: Duration,
+    timeout: Duration,
+    /// Kill a process that times out, and show its stack
+    #[arg(long)]
+    kill: bool,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -72,15 +72,16 @@ impl Args {
         // A bad path is refused before the program has had any effect.
         let create = |path| File::create(path).map_err(|error| cannot_write(path, error));
         let file = self.report.as_deref().map(create).transpose()?;
-        let limit = |it: Duration| (!it.is_zero()).then_some(it);
+        let limit = Some(self.timeout).filter(|it| !it.is_zero());
         let mut job = Job {
             command: &self.command,
             workarounds: Vec::new(),
             timeouts: Timeouts {
-                call: limit(self.call_timeout),
+                call: limit,
                 build: None,
-                wait: limit(self.wait_timeout),
+                wait: limit,
             },
+            kills: self.kill,
             capture: CaptureSettings {
                 folder: self.capture.clone().map(Some),
             }

@@ -23,12 +23,13 @@ use ze_sys::*;
 
 use super::build::Build;
 use super::finding::Finding;
-use super::folder::SHIM_PREFIX;
 use super::process::{Process, busy_in};
 use super::record::{Kind, Status, Thread, file, function_of, unpack};
 
 /// How the names of the libraries of Intel's driver and compiler start.
 const GPU_LIBRARIES: [&str; 5] = ["libze_", "libigc", "libiga", "libigdfcl", "libigdgmm"];
+/// The libraries that the compiler uses, and that a program may also use for itself.
+const COMPILER_LIBRARIES: [&str; 4] = ["libLLVM", "libclang", "libopencl-clang", "libSPIRV"];
 /// The libraries in which a crash is their caller's fault, as in `abort` or `memcpy`.
 const RUNTIME_LIBRARIES: [&str; 6] = [
     "libc.so",
@@ -42,7 +43,7 @@ const RUNTIME_LIBRARIES: [&str; 6] = [
 /// The rules' advice that is for Rust programs, with the same advice for any program.
 const ADVICE: [(&str, &str); 4] = [
     (", as `Default::default()` of `ze-sys` does", ""),
-    ("raise the runtime's time-outs", "raise `--wait-timeout`"),
+    ("raise the runtime's time-outs", "raise `--timeout`"),
     (
         "run the job with ZE_SAFE_DRIVER=cpu",
         "run the job on the CPU device, with ZE_ENABLE_ALT_DRIVERS=libze_cpu.so",
@@ -93,7 +94,10 @@ impl<'a> Explainer<'a> {
             thread.and_then(|it| busy_in(it, true)),
         );
         report.backtrace = self.backtrace();
-        self.finding(Error::Hung(report.into()), thread.map_or(0, module_of))
+        Finding {
+            is_left_running: !self.process.is_killed(),
+            ..self.finding(Error::Hung(report.into()), thread.map_or(0, module_of))
+        }
     }
 
     /// The crash that ended the process, if it was in a driver call or in the driver's own code.
@@ -117,7 +121,24 @@ impl<'a> Explainer<'a> {
             }
         };
         let (function, backtrace) = (thread.and_then(call_of), self.backtrace());
-        if function.is_none() && !self.is_in_gpu_library(&backtrace) {
+        // A signal handler of the program's may call `exit` or `abort` during a driver call.
+        let is_deliberate = matches!(
+            self.status.crash.reason(),
+            Some((
+                ExitReason::Exit(_)
+                    | ExitReason::Signal {
+                        number: libc::SIGABRT,
+                        ..
+                    },
+                _
+            ))
+        );
+        let is_drivers = match innermost(&backtrace) {
+            Some(frame) if self.is_gpu_library(frame) => true,
+            Some(frame) if is_deliberate && !is_among(&COMPILER_LIBRARIES, frame) => false,
+            _ => function.is_some(),
+        };
+        if !is_drivers {
             return None;
         }
         let mut report = self.report(cause, function);
@@ -279,6 +300,7 @@ impl<'a> Explainer<'a> {
                 .next()
                 .unwrap_or_default(),
             error,
+            is_left_running: false,
             last_kernels: self.last_kernels(),
             first_failed_call: first.map(|(function, code)| {
                 make::failed_call(function.name().into(), code, String::new()).to_string()
@@ -293,20 +315,13 @@ impl<'a> Explainer<'a> {
     /// The backtrace in the crash record, without the shim's frames.
     fn backtrace(&self) -> Vec<Frame> {
         let mut frames = resolve_backtrace(&self.status.crash);
-        frames.retain(|frame| !frame.library.starts_with(SHIM_PREFIX));
+        frames.retain(|frame| !frame.library.starts_with(Machine::SHIM_PREFIX));
         frames
     }
 
-    /// Whether the innermost code is the driver's. Outer frames prove nothing, because the driver's
-    /// SIGSEGV handler is on the stack of a program that aborts in a handler of its own.
-    fn is_in_gpu_library(&self, backtrace: &[Frame]) -> bool {
-        let is_among =
-            |names: &[&str], it: &Frame| names.iter().any(|name| it.library.starts_with(name));
+    fn is_gpu_library(&self, frame: &Frame) -> bool {
         let driver = self.process.texts(file::PROGRAM).pop();
-        let mut frames = backtrace.iter();
-        let innermost = frames.find(|it| !is_among(&RUNTIME_LIBRARIES, it));
-        innermost
-            .is_some_and(|it| is_among(&GPU_LIBRARIES, it) || driver.as_ref() == Some(&it.library))
+        is_among(&GPU_LIBRARIES, frame) || driver.as_ref() == Some(&frame.library)
     }
 
     fn thread(&self, id: u32) -> Option<&'a Thread> {
@@ -386,6 +401,18 @@ impl<'a> Explainer<'a> {
         device.pci = pci.as_ref().map(pci_properties);
         Some(device)
     }
+}
+
+fn is_among(libraries: &[&str], frame: &Frame) -> bool {
+    libraries.iter().any(|it| frame.library.starts_with(it))
+}
+
+/// The frame that is to blame. Outer frames prove nothing, because the driver's SIGSEGV handler is
+/// on the stack of a program that aborts in a handler of its own.
+fn innermost(backtrace: &[Frame]) -> Option<&Frame> {
+    backtrace
+        .iter()
+        .find(|it| !is_among(&RUNTIME_LIBRARIES, it))
 }
 
 fn call_of(thread: &Thread) -> Option<Function> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use ze_safe::__private::Indented;
 use ze_safe::Error;
 
-use crate::output::{ERROR, HEADING};
+use crate::output::{ERROR, HEADING, WARNING};
 
 /// How many frames and kernels the text shows. The JSON has all of them.
 const MAX_FRAMES: usize = 16;
@@ -21,6 +21,9 @@ pub struct Finding {
     pub error: Error,
     pub last_kernels: Vec<String>,
     pub first_failed_call: Option<String>,
+    /// Whether this is a time-out after which the process may still go on.
+    #[serde(skip)]
+    pub is_left_running: bool,
 }
 
 impl Finding {
@@ -45,7 +48,10 @@ impl Display for Finding {
                     .take(MAX_FRAMES)
                     .map(ToString::to_string),
             );
-            write!(f, "{ERROR}error:{ERROR:#} ")?;
+            match self.is_left_running {
+                true => write!(f, "{WARNING}warning:{WARNING:#} ")?,
+                false => write!(f, "{ERROR}error:{ERROR:#} ")?,
+            }
         } else {
             write!(
                 f,
@@ -59,7 +65,9 @@ impl Display for Finding {
         let start = labels.into_iter().filter_map(|it| message.find(it)).min();
         let (facts, diagnosis) = message.split_at(start.unwrap_or(message.len()));
 
-        let ending = if matches!(error, Error::Hung(_)) {
+        let ending = if self.is_left_running {
+            ", which is still running"
+        } else if matches!(error, Error::Hung(_)) {
             ", which `ze` has killed"
         } else {
             ""
@@ -81,6 +89,12 @@ impl Display for Finding {
         ] {
             Indented(label, text).fmt(f)?;
         }
-        f.write_str(diagnosis)
+        f.write_str(diagnosis)?;
+        if self.is_left_running {
+            let help = "`ze exec --kill` would end the process and show its stack; if it is only \
+                        idle, pass `--timeout 0`";
+            Indented("help:", help).fmt(f)?;
+        }
+        Ok(())
     }
 }

@@ -18,11 +18,6 @@ use crate::failure::InputError;
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 /// The name of the library that the shim depends on, which is replaced with a driver's.
 const PLACEHOLDER: &str = env!("DRIVER_PLACEHOLDER");
-/// How the file name of each copy of the shim starts.
-pub const SHIM_PREFIX: &str = "libze_exec_shim";
-
-/// The loader's list of drivers, which replaces its own search.
-const DRIVERS: &str = "ZE_ENABLE_ALT_DRIVERS";
 
 pub struct Folder {
     root: TempDir,
@@ -34,7 +29,7 @@ pub struct Folder {
 impl Folder {
     /// Installs a shim in front of each driver that the loader would use.
     pub fn create(machine: &Machine) -> Result<Self, InputError> {
-        let listed = env::var_os(DRIVERS);
+        let listed = env::var_os(Machine::DRIVERS);
         let drivers: Vec<&[u8]> = match &listed {
             Some(list) => list.as_bytes().split(|&byte| byte == b',').collect(),
             None => (machine.default_drivers().into_iter().map(str::as_bytes)).collect(),
@@ -77,7 +72,9 @@ impl Folder {
             }
             let mut shim = SHIM.to_vec();
             shim[start..=start + driver.len()].copy_from_slice(&[driver, b"\0"].concat());
-            let path = root.path().join(format!("{SHIM_PREFIX}{index}.so"));
+            let path = root
+                .path()
+                .join(format!("{}{index}.so", Machine::SHIM_PREFIX));
             fs::write(&path, shim)?;
             fs::set_permissions(&path, Permissions::from_mode(0o644))?;
             Ok(path.into())
@@ -91,11 +88,12 @@ impl Folder {
     }
 
     /// The variables that make the loader call through the shims.
-    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+    pub fn variables(&self, machine: &Machine) -> Vec<(OsString, OsString)> {
+        let users = machine.variable(Machine::DRIVERS).unwrap_or_default();
         vec![
-            (DRIVERS.into(), self.shims.join(OsStr::new(","))),
-            // The loader would otherwise find the real functions through the driver's handles.
-            ("ZE_ENABLE_LOADER_DRIVER_DDI_PATH".into(), "0".into()),
+            (Machine::DRIVERS.into(), self.shims.join(OsStr::new(","))),
+            (Machine::DIRECT_CALLS.into(), "0".into()),
+            (Machine::USERS_DRIVERS.into(), users.into()),
         ]
     }
 

@@ -46,6 +46,8 @@ pub struct Job<'a> {
     /// The variables that work around known failures.
     pub workarounds: Vec<(OsString, OsString)>,
     pub timeouts: Timeouts,
+    /// Whether a process that times out is killed.
+    pub kills: bool,
     /// Where failed builds are saved.
     pub capture: Option<CaptureFolder>,
     /// Whether to print each finding as it is made.
@@ -106,8 +108,9 @@ impl Job<'_> {
                 .collect(),
             failures: Vec::new(),
         };
-        let mut folder = Folder::create(&Machine::this())?;
-        let variables = [self.workarounds.clone(), folder.variables()].concat();
+        let machine = Machine::this();
+        let mut folder = Folder::create(&machine)?;
+        let variables = [self.workarounds.clone(), folder.variables(&machine)].concat();
         match Program::start(self.command, variables, signals) {
             Ok(mut program) => {
                 self.watch(&mut program, &mut folder, &mut run);
@@ -138,11 +141,17 @@ impl Job<'_> {
                 };
                 let is_last_look = ended.is_some() || status.is_some();
                 let reports_loss = process.take_loss(is_last_look);
+                if process.take_recovery(ended) {
+                    (run.failures).retain(|it| !it.is_left_running || it.process != process.id());
+                }
                 let hang = if is_last_look {
                     None
                 } else {
-                    process.kill_if_hung(elapsed)
+                    process.take_hang(elapsed)
                 };
+                if let Some(hang) = hang.filter(|_| self.kills) {
+                    process.kill(hang);
+                }
 
                 let explainer = Explainer::new(process, &self.workarounds, self.capture.as_ref());
                 let mut found =

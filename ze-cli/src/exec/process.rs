@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use ze_isolate::__private::{
-    Hang, Mapping, Sample, ThreadSnapshot, Timeouts, Watchdog, is_stopped,
+    ExitStatus, Hang, Mapping, Sample, ThreadSnapshot, Timeouts, Watchdog, is_stopped,
 };
 use ze_safe::__private::{Activity, Operation};
 use ze_sys::Function;
@@ -39,6 +39,8 @@ pub struct Process {
     lost_since: Option<Instant>,
     is_loss_taken: bool,
     is_killed: bool,
+    /// The time-out that has expired, until the process goes on.
+    hang: Option<Hang>,
 }
 
 impl Process {
@@ -59,6 +61,7 @@ impl Process {
             lost_since: None,
             is_loss_taken: false,
             is_killed: false,
+            hang: None,
         })
     }
 
@@ -99,7 +102,7 @@ impl Process {
         self.file.try_lock().is_ok()
     }
 
-    /// Whether a lost device or a hang has been reported.
+    /// Whether a lost device has been reported, or the process was killed for a hang.
     pub fn is_explained(&self) -> bool {
         self.is_loss_taken || self.is_killed
     }
@@ -114,14 +117,34 @@ impl Process {
         self.is_loss_taken
     }
 
-    /// Advances the watchdog. If the process has hung, this gets the backtrace of the thread that is
-    /// stuck, kills the process, and returns the time-out with that thread's entry.
-    pub fn kill_if_hung(&mut self, elapsed: Duration) -> Option<Hang> {
+    /// Advances the watchdog. Returns a time-out once, when it expires.
+    pub fn take_hang(&mut self, elapsed: Duration) -> Option<Hang> {
         let (sample, id) = (self.sample(), self.id());
         let hang = self.watchdog.tick(&sample, elapsed, || is_stopped(id));
-        let hang = hang.filter(|_| !self.is_killed)?;
-        self.is_killed = true;
+        // A thread stays on record if another has replaced the program during its call.
+        let hang = hang.filter(|_| self.hang.is_none() && !self.is_killed && !self.has_ended())?;
+        self.hang = Some(hang);
+        self.hang
+    }
 
+    /// Returns `true` once, when a process that had timed out has made progress or has succeeded.
+    pub fn take_recovery(&mut self, ended: Option<ExitStatus>) -> bool {
+        let has_succeeded = match ended {
+            Some(ExitStatus::Unknown) => self.status().succeeded.load(Relaxed) != 0,
+            ended => ended == Some(ExitStatus::Exited(0)),
+        };
+        let steps = self.steps();
+        let has_gone_on = |it: &mut Hang| has_succeeded || it.thread.steps != steps;
+        !self.is_killed && self.hang.take_if(has_gone_on).is_some()
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.is_killed
+    }
+
+    /// Gets the backtrace of the thread that is stuck, and kills the process.
+    pub fn kill(&mut self, hang: Hang) {
+        self.is_killed = true;
         self.status().wants_backtrace.store(1, Relaxed);
         if self.signal(hang.thread.thread, BACKTRACE_SIGNAL) {
             let start = Instant::now();
@@ -129,8 +152,7 @@ impl Process {
                 thread::sleep(Duration::from_millis(5));
             }
         }
-        self.signal(id, libc::SIGKILL);
-        Some(hang)
+        self.signal(self.id(), libc::SIGKILL);
     }
 
     /// Signals one of the process's threads, and returns whether it did.
@@ -144,14 +166,22 @@ impl Process {
         is_ours && unsafe { libc::syscall(libc::SYS_tgkill, self.id(), thread, signal) } == 0
     }
 
-    /// Describes the threads in the terms of a worker's watchdog.
+    /// The progress of all the threads together, since one thread may well wait for the others' work.
     ///
-    /// Progress on any thread counts for all, since one thread may well wait for the others' work.
+    /// It is never 0, which stands for an idle thread. So a thread's timers start when it gets busy.
+    fn steps(&self) -> u64 {
+        let steps = self
+            .status()
+            .threads
+            .iter()
+            .map(|it| it.steps.load(Relaxed));
+        steps.fold(0, u64::wrapping_add) << 1 | 1
+    }
+
+    /// Describes the threads in the terms of a worker's watchdog.
     fn sample(&mut self) -> Sample {
         let before = std::mem::take(&mut self.polls);
-        let threads = &self.status().threads;
-        let steps = threads.iter().map(|it| it.steps.load(Relaxed));
-        let progress = steps.fold(0, u64::wrapping_add);
+        let (threads, steps) = (&self.status().threads, self.steps());
         let polls = Vec::from_iter(threads.iter().map(|it| it.polls.load(Relaxed)));
         let snapshot = |(index, thread): (usize, &Thread)| {
             let function = busy_in(thread, before.get(index) != Some(&polls[index]))?;
@@ -161,8 +191,7 @@ impl Process {
                 // The watchdog would apply the time-out for calls to a wait too.
                 function: (!is_waiting).then_some(function),
                 calls: polls[index],
-                // An idle thread has 0 here, so its timers start again when it becomes busy.
-                steps: progress << 1 | 1,
+                steps,
                 activity: Activity::of(if is_waiting {
                     Operation::Wait
                 } else {

@@ -8,7 +8,7 @@
 use std::ffi::{OsString, c_int};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
@@ -25,9 +25,12 @@ const STOPS: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 /// The action for SIGPIPE that `ze` inherited. Rust's runtime replaces it before `main`.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(SIG_DFL);
 
+/// Which standard streams `ze` inherited closed. Rust's runtime opens `/dev/null` in their place.
+static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; _];
+
 #[used]
 #[unsafe(link_section = ".init_array")]
-static SAVE_SIGPIPE: extern "C" fn() = {
+static SAVE_INHERITED: extern "C" fn() = {
     extern "C" fn save() {
         // SAFETY: all zeros is a valid `sigaction`, and this changes no action.
         let action = unsafe {
@@ -36,6 +39,10 @@ static SAVE_SIGPIPE: extern "C" fn() = {
             action
         };
         INHERITED_SIGPIPE.store(action.sa_sigaction, Relaxed);
+        for (fd, was_closed) in (0..).zip(&WAS_CLOSED) {
+            // SAFETY: this only reads a descriptor's flags.
+            was_closed.store(unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0, Relaxed);
+        }
     }
     save
 };
@@ -88,6 +95,9 @@ impl Program {
                 process::set_parent_process_death_signal(Some(Signal::KILL))?;
                 if process::getppid() != Some(ze) {
                     return Err(io::ErrorKind::Interrupted.into());
+                }
+                for (fd, _) in (0..).zip(&WAS_CLOSED).filter(|it| it.1.load(Relaxed)) {
+                    libc::close(fd);
                 }
                 libc::signal(SIGPIPE, INHERITED_SIGPIPE.load(Relaxed));
                 libc::signal(SIGCHLD, signals.sigchld);

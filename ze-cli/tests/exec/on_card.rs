@@ -1,12 +1,14 @@
 //! `program.c` under `ze exec`, with Intel's loaders and drivers on the virtual card.
 
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
+use std::process::{self, Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use libc::{SIGABRT, SIGBUS, SIGKILL, SIGSEGV};
+use libc::{SIGABRT, SIGBUS, SIGKILL, SIGSEGV, SIGTERM};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use ze_safe::__private::capture::Capture;
@@ -86,6 +88,27 @@ fn run(steps: &str) -> Outcome {
     Outcome::of(&mut watched(&[], steps))
 }
 
+/// Runs a command until `ze` warns about `call`, and then acts. The outcome has what follows that line.
+fn after_time_out(mut command: Command, call: &str, act: impl FnOnce(&mut Child)) -> Outcome {
+    let folder = TempDir::new().unwrap();
+    command.stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut ze = command.current_dir(&folder).spawn().unwrap();
+    let stderr = BufReader::new(ze.stderr.take().unwrap());
+    let mut lines = stderr.lines().map(Result::unwrap);
+    let warning = format!("warning: the GPU driver hung for 200ms in {call}");
+    assert!(lines.any(|it| it == warning));
+    act(&mut ze);
+    let stderr = Vec::from_iter(lines).join("\n");
+    let status = ze.wait().unwrap();
+    let report = fs::read(folder.path().join("report.json")).unwrap();
+    Outcome {
+        status,
+        stdout: String::new(),
+        stderr,
+        report: serde_json::from_slice(&report).unwrap(),
+    }
+}
+
 /// The rule of the first diagnosis, whatever the kind of error.
 fn rule(outcome: &Outcome) -> &Value {
     let error = outcome.failure()["error"].as_object().unwrap();
@@ -103,6 +126,15 @@ fn odd_width() -> &'static str {
 /// The CPU device as a driver. Cargo leaves it beside the tests.
 fn cpu_driver() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libze_cpu.so")
+}
+
+/// The variables that run `program.c` on the CPU device.
+fn on_cpu() -> [(&'static str, OsString); 3] {
+    [
+        ("ZE_ENABLE_ALT_DRIVERS", cpu_driver().into()),
+        ("ZE_CPU_DEVICE_TYPE", "gpu".into()),
+        ("ZE_CPU_EXIT_LEAKS", "0".into()),
+    ]
 }
 
 #[test]
@@ -253,37 +285,84 @@ fn a_wait_or_a_poll_that_never_ends_times_out() {
         ("wait", "zeEventHostSynchronize"),
         ("poll", "zeEventQueryStatus"),
     ] {
-        let mut command = watched(&["--wait-timeout=0.2"], &format!("{SAXPY} launch {step}"));
-        let outcome = Outcome::of(
-            command
-                .env("ZE_CARD_SLOW", "saxpy=100000000")
-                .env("ZE_CARD_REQUEST_TIMEOUT_MS", "0"),
-        );
+        let mut command = watched(&["--timeout=0.2"], &format!("{SAXPY} launch {step}"));
+        command
+            .env("ZE_CARD_SLOW", "saxpy=100000000")
+            .env("ZE_CARD_REQUEST_TIMEOUT_MS", "0");
+        let outcome = after_time_out(command, call, |ze| {
+            kill_process(Pid::from_child(ze), Signal::TERM).unwrap();
+        });
         assert_eq!(rule(&outcome), "endless-kernel");
-        outcome.killed(SIGKILL).says(&[
-            &format!("error: the GPU driver hung for 200ms in {call}"),
-            "which `ze` has killed",
-            "raise `--wait-timeout`",
-        ]);
+        let texts = ["which is still running", "raise `--timeout`", "--kill"];
+        outcome.killed(SIGTERM).says(&texts);
     }
 }
 
 #[test]
 fn a_call_that_never_returns_times_out() {
     needs_card!();
-    let mut command = watched(&["--call-timeout=0.5"], "start");
+    let mut command = watched(&["--timeout=0.5", "--kill"], "start");
     command
         .env("ZE_ENABLE_ALT_DRIVERS", cpu_driver())
         .env("ZE_CPU_FAULTS", "zeInit=hang");
     let outcome = Outcome::of(&mut command).killed(SIGKILL);
-    outcome.says(&["the GPU driver hung for 500ms in ze"]);
+    outcome.says(&[
+        "the GPU driver hung for 500ms in ze",
+        "which `ze` has killed",
+    ]);
 }
 
 #[test]
 fn a_program_that_does_other_things_after_a_poll_has_not_hung() {
     needs_card!();
-    let mut command = watched(&["--wait-timeout=0.5"], "start event poll-once sleep");
-    Outcome::of(&mut command).exited(0).printed_only("");
+    let mut command = watched(&["--timeout=0.5"], "start event poll-once sleep");
+    let outcome = Outcome::of(&mut command).exited(0);
+    assert!(!outcome.stderr.contains("zeEventQueryStatus"));
+}
+
+#[test]
+fn a_process_that_goes_on_after_a_time_out_has_not_failed() {
+    needs_card!();
+    let command = watched(&["--timeout=0.2"], "start event signal-at-eof wait");
+    let outcome = after_time_out(command, "zeEventHostSynchronize", |ze| ze.stdin = None);
+    assert_eq!(outcome.exited(0).report["runs"][0]["failures"], json!([]));
+}
+
+#[test]
+fn a_handler_that_ends_the_program_during_a_driver_call_is_not_blamed_on_the_driver() {
+    needs_card!();
+    let (exits, aborts) = (
+        run("start event exit-on-alarm wait"),
+        run("start event abort-on-alarm wait"),
+    );
+    exits.exited(0).printed_only("");
+    aborts.killed(SIGABRT).printed_only("");
+}
+
+#[test]
+fn an_exit_or_an_abort_of_the_drivers_own_is_reported() {
+    needs_card!();
+    for (fault, text) in [("exit:3", "exited with status 3"), ("abort", "SIGABRT")] {
+        let mut command = watched(&[], "start");
+        command.env("ZE_CPU_FAULTS", format!("zeContextCreate={fault}"));
+        Outcome::of(command.envs(on_cpu())).says(&[text, " in zeContextCreate"]);
+    }
+}
+
+#[test]
+fn a_program_that_uses_this_library_keeps_its_cached_modules() {
+    needs_card!();
+    let cache = TempDir::new().unwrap();
+    let build = |before: &[&str]| {
+        let mut command = Command::new(ZE);
+        command.args(before).args(arguments("build saxpy.spv"));
+        Outcome::of(command.env("ZE_SAFE_CACHE", cache.path())).exited(0);
+        let found = Outcome::of(Command::new("find").arg(cache.path()).args(["-type", "f"]));
+        found.stdout.lines().count()
+    };
+    let alone = build(&[]);
+    assert_ne!(alone, 0);
+    assert_eq!(build(&["exec", ZE]), alone);
 }
 
 #[test]

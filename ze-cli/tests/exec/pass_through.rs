@@ -61,6 +61,14 @@ fn streams_and_the_exit_status_are_the_programs() {
 }
 
 #[test]
+fn a_closed_stream_stays_closed() {
+    let inner = "for fd in 0 1 2; do test -e /proc/$$/fd/$fd && exit 1; done; exit 7";
+    let script = r#""$@" <&- >&- 2>&-"#;
+    let arguments = ["-c", script, "sh", ZE, "exec", "sh", "-c", inner];
+    Outcome::of(Command::new("sh").args(arguments)).exited(7);
+}
+
+#[test]
 fn ze_dies_of_the_signal_that_killed_the_program_and_blames_nothing() {
     for signal in [
         libc::SIGSEGV,
@@ -203,18 +211,8 @@ fn bad_options_are_refused_before_the_program_runs() {
             125,
             "/dev/null/folder",
         ),
-        (
-            "--wait-timeout=-1",
-            Path::new("."),
-            2,
-            "a number of seconds",
-        ),
-        (
-            "--call-timeout=nan",
-            Path::new("."),
-            2,
-            "a number of seconds",
-        ),
+        ("--timeout=-1", Path::new("."), 2, "a number of seconds"),
+        ("--timeout=nan", Path::new("."), 2, "a number of seconds"),
         ("--retry", Path::new("missing"), 125, "set TMPDIR"),
         ("--retry", comma.path(), 125, "comma"),
     ] {

@@ -197,6 +197,20 @@ static void *wait_for_event(void *unused) {
     return NULL;
 }
 
+static void *signal_at_eof(void *unused) {
+    while (getchar() != EOF);
+    CHECK(zeEventHostSignal(event));
+    return NULL;
+}
+
+// These end the program from a signal handler, as many programs do after Ctrl-C.
+static void exit_now(int signal) { exit(0); }
+static void abort_now(int signal) { abort(); }
+static void set_alarm(void (*handler)(int)) {
+    signal(SIGALRM, handler);
+    ualarm(100000, 0);
+}
+
 // The child goes on with the steps, and the parent exits with 0 once the child has ended.
 static void continue_in_child(void) {
     if (fork() != 0) _exit(wait(NULL) < 0);
@@ -224,6 +238,9 @@ int main(int argc, char **argv) {
         else if IS("event") new_event();
         else if IS("wait") wait_for_event(NULL);
         else if IS("wait-on-thread") pthread_create(&(pthread_t){0}, NULL, wait_for_event, NULL);
+        else if IS("signal-at-eof") pthread_create(&(pthread_t){0}, NULL, signal_at_eof, NULL);
+        else if IS("exit-on-alarm") set_alarm(exit_now);
+        else if IS("abort-on-alarm") set_alarm(abort_now);
         else if IS("try-wait") zeEventHostSynchronize(event, UINT64_MAX);
         else if IS("poll") while (zeEventQueryStatus(event) == ZE_RESULT_NOT_READY);
         else if IS("poll-once") zeEventQueryStatus(event);

@@ -240,3 +240,21 @@ fn a_limit_is_a_number_with_a_unit() {
         [None; 4]
     );
 }
+
+#[test]
+fn the_shim_of_ze_exec_does_not_change_the_key() {
+    let root = tempfile::tempdir().unwrap();
+    let with = |variables: &[(&str, &str)]| {
+        key::toolchain(&Machine::at(root.path().into()).with_variables(variables.iter().copied()))
+    };
+    let watched = |drivers| {
+        with(&[
+            (Machine::DRIVERS, "/tmp/ze-exec-a/libze_exec_shim0.so"),
+            (Machine::USERS_DRIVERS, drivers),
+            (Machine::DIRECT_CALLS, "0"),
+        ])
+    };
+    assert_eq!(watched(""), with(&[]));
+    assert_eq!(watched("mine.so"), with(&[(Machine::DRIVERS, "mine.so")]));
+    assert_ne!(watched("mine.so"), watched(""));
+}

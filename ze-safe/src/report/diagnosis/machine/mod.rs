@@ -8,6 +8,7 @@ mod linker;
 mod module;
 mod node;
 mod pci;
+mod shim;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -66,6 +67,7 @@ impl Machine {
         if let Some(root) = self.variable(ROOT_VARIABLE) {
             self.root = root.into();
         }
+        self.forget_shims();
         self
     }
 

@@ -41,12 +41,31 @@ fn abort(evidence: &Evidence<'_>) -> Option<Finding> {
     // The rule `gpu-page-fault` covers the abort that follows this message.
     require(evidence.printed("Segmentation fault from GPU").is_none())?;
     require(!super::installation::blames_compiler(evidence))?;
-    let mut lines = evidence.printed(MARKER)?[MARKER.len()..].lines();
+    let Some(text) = evidence.printed(MARKER) else {
+        return abort_without_output(evidence);
+    };
+    let mut lines = text[MARKER.len()..].lines();
     let number = lines.next()?.strip_suffix(" line in file:")?;
     let file = lines.next()?.trim().rsplit('/').next()?;
     certain(
         format!("an internal assertion of the driver failed at {file}:{number}"),
         "try a newer driver, and search for that file and line at \
+         https://github.com/intel/compute-runtime/issues",
+    )
+}
+
+/// Matches if the driver called `abort`, and the report has none of its output, as in `ze exec`.
+fn abort_without_output(evidence: &Evidence<'_>) -> Option<Finding> {
+    let report = evidence.report()?;
+    require(report.stdout.is_empty() && report.stderr.is_empty())?;
+    require(evidence.lines_to_report().is_empty())?;
+    let mut libraries = report.backtrace.iter().map(|it| &it.library);
+    let caller = libraries.find(|it| !it.starts_with("libc.so"))?;
+    require(caller.starts_with("libze_intel_gpu"))?;
+    likely(
+        "an internal assertion of the driver failed, or a kernel made a bad memory access",
+        "if the driver printed \"Segmentation fault from GPU\", check the last kernels' indices; if \
+         it printed a file and a line, search for them at \
          https://github.com/intel/compute-runtime/issues",
     )
 }

@@ -36,6 +36,22 @@ fn an_abort_names_its_file_and_line_in_the_driver() {
 }
 
 #[test]
+fn an_abort_with_no_output_is_recognised_by_its_caller() {
+    let from = |caller: &str| {
+        let mut report = signal("SIGABRT");
+        let frames = ["libc.so.6", caller].map(|library| Frame {
+            library: library.into(),
+            offset: 0,
+            symbol: None,
+        });
+        report.backtrace = frames.into();
+        FakeMachine::healthy().failure(&report)
+    };
+    assert_only(from("libze_intel_gpu.so.1"), "driver-abort", "assertion");
+    assert_eq!(from("libstdc++.so.6"), []);
+}
+
+#[test]
 fn a_wait_that_never_ends_is_attributed_to_a_kernel_in_flight() {
     let limit = Duration::from_secs(300);
     let mut report = CrashReport::new(Cause::Hang { limit });
