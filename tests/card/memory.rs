@@ -1,13 +1,14 @@
 //! Memory that the driver maps, migrates and evicts.
 
 use std::io::{Read, Seek, Write};
+use std::time::Duration;
 use std::{fs, thread};
 
 use walkdir::WalkDir;
 use ze_safe::{Engine, Error, Result};
 use ze_workspace::{Gpu, assert_error, skip};
 
-use crate::{KERNELS, NO_VALIDATION, card, in_both_modes, on_card};
+use crate::{BOTH_MODES, KERNELS, NO_VALIDATION, card, in_both_modes, on_card};
 
 #[test]
 fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
@@ -215,5 +216,52 @@ fn capacity_of_a_growable_buffer_decides_on_64_bit_addressing() {
         assert_eq!(surfaces_after_launch(1 << 29)?, [true]);
         assert_eq!(surfaces_after_launch(1 << 30)?, [false, true]);
         Ok(())
+    });
+}
+
+/// Intel's driver keeps a freed allocation in a cache for ten seconds. If a kernel that could reach it
+/// is unfinished then, the driver defers the free. Two calls of `zeContextDestroy` would both wait for
+/// that kernel, and then both free the allocation.
+#[test]
+fn contexts_close_while_the_driver_has_deferred_frees() {
+    let run = |mode| -> Result<()> {
+        let gpu = Gpu::new(mode)?;
+        let (add, device) = (
+            gpu.kernel(KERNELS, "add_through_table")?,
+            gpu.context.device(),
+        );
+        let sum = gpu.stream.upload(&[0u32])?;
+        let table = gpu.stream.pointer_table(&[&sum])?;
+        let cached = (0..32).map(|_| gpu.context.device_buffer::<u8>(4 << 20));
+        let cached = cached.collect::<Result<Vec<_>>>()?;
+        gpu.stream.launch(&add, 1, (&table, 1u32))?;
+        gpu.stream.synchronize()?;
+        drop(cached);
+        gpu.context.trim()?;
+
+        thread::sleep(Duration::from_millis(9900));
+        (0..50).try_for_each(|_| gpu.stream.launch(&add, 1, (&table, 1u32)))?;
+        let finished = gpu.stream.record()?;
+        let close_contexts = || -> Result<()> {
+            while !finished.is_done()? {
+                drop(device.context()?);
+                thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let other = scope.spawn(close_contexts);
+            close_contexts().and(other.join().unwrap())
+        })?;
+        gpu.assert_values(&gpu.stream.download(&sum)?, &[51]);
+        gpu.runtime.health()
+    };
+    // glibc then overwrites freed memory, and the launches take a second in all.
+    let variables = [("MALLOC_PERTURB_", "165"), ("ZE_CARD_DELAY_US", "40000")];
+    on_card(&variables, || {
+        thread::scope(|scope| {
+            let threads = BOTH_MODES.map(|mode| scope.spawn(move || run(mode)));
+            threads.into_iter().try_for_each(|it| it.join().unwrap())
+        })
     });
 }

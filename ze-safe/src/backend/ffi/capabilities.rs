@@ -9,7 +9,7 @@ use std::env;
 use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
 use crate::report::diagnosis::release::{
-    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R26_14, R26_18,
+    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_05, R25_13, R26_14, R26_18,
 };
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
@@ -54,6 +54,11 @@ pub(crate) struct Capabilities {
 /// that was added in 24.09.
 pub(super) fn reuses_freed_host_pointers(driver: &DriverProperties) -> bool {
     (INTEL_BASE + R23_30..INTEL_BASE + (1 << 24)).contains(&driver.version)
+}
+
+/// Whether the driver defers the frees of cached allocations, as `deferred_frees.rs` describes.
+pub(super) fn defers_frees(driver: &DriverProperties) -> bool {
+    (INTEL_BASE + R25_05..INTEL_BASE + (1 << 24)).contains(&driver.version)
 }
 
 /// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.

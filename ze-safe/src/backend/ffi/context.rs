@@ -21,9 +21,11 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
         let (driver, desc) = (&device.driver, ze_context_desc_t::default());
-        // SAFETY: the call reads `desc` and writes a handle.
-        let handle = Handle::create(|out| unsafe {
-            call!(driver, zeContextCreate(driver.handle.0, &desc, out))
+        let handle = driver.open_context(|| {
+            // SAFETY: the call reads `desc` and writes a handle.
+            Handle::create(|out| unsafe {
+                call!(driver, zeContextCreate(driver.handle.0, &desc, out))
+            })
         })?;
         Ok(Arc::new(Self {
             driver: Arc::clone(driver),
@@ -106,8 +108,11 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: each object of the context holds an `Arc` of it, so none is left.
-        unsafe { release!(self.driver, zeContextDestroy(self.handle.0)) };
+        self.driver.close_context(Handle(self.handle.0), |handle| {
+            // SAFETY: this is the handle of a context that has been dropped. Each object of that
+            // context held an `Arc` of it, so none is left.
+            unsafe { release!(self.driver, zeContextDestroy(handle.0)) };
+        });
     }
 }
 

@@ -37,6 +37,7 @@ macro_rules! release {
 mod background;
 mod capabilities;
 mod context;
+mod deferred_frees;
 mod device;
 pub(super) mod dma_buf;
 mod event;
@@ -99,6 +100,7 @@ pub(super) struct Driver {
     pub(super) properties: DriverProperties,
     capabilities: Capabilities,
     slow_destroys: background::SlowDestroys,
+    deferred_frees: Option<&'static deferred_frees::DeferredFrees>,
 }
 
 impl Driver {
@@ -110,6 +112,7 @@ impl Driver {
         function: Function,
         call: impl FnOnce(&Api) -> ze_result_t,
     ) -> CallResult<'_> {
+        let _lock = self.lock_deferred_frees(function);
         let code = exit::unless_exiting(
             function,
             #[inline(always)]
