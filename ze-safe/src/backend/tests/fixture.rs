@@ -61,6 +61,8 @@ pub(super) struct Fixture {
     is_unmonitored: bool,
     /// Whether the driver is so slow to destroy a list that a background thread does it.
     destroys_in_background: bool,
+    /// Whether the driver's contexts are reused by the other backends of this process.
+    shares_contexts: bool,
     last_id: Cell<u32>,
     last_seq: Cell<u64>,
     /// The last sequence number of each timeline.
@@ -95,6 +97,7 @@ impl Fixture {
             executes: setup == "cpu" || setup == "gpu" || env::var_os("ZE_CARD").is_some(),
             is_unmonitored: setup == "cpu" || setup == "b580",
             destroys_in_background: setup == "old",
+            shares_contexts: setup != "cpu" && setup != "old",
             last_id: Cell::new(0),
             last_seq: Cell::new(0),
             ends: RefCell::default(),
@@ -151,6 +154,8 @@ impl Fixture {
             let is_counted = |name: &str| words.iter().any(|word| name.contains(word));
             let counted = calls.iter().filter(|(it, _)| is_counted(it.name()));
             let counted = counted.filter(|(it, _)| !it.name().contains("BuildLog"));
+            let counted =
+                counted.filter(|(it, _)| !(self.shares_contexts && it.name().contains("Context")));
             counted.map(|(_, count)| count).sum()
         };
         count(["Create", "MemAlloc"]) - count(["Destroy", "MemFree"])
