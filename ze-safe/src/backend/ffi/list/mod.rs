@@ -171,7 +171,9 @@ impl CommandList {
         // SAFETY: the call takes no pointer.
         let result = unsafe { call!(driver, zeCommandListHostSynchronize(self.handle.0, nanos)) };
         self.needs_synchronize = !result.ready()?;
-        if let Some(wrappers) = &mut self.wrappers {
+        if let Some(wrappers) = &mut self.wrappers
+            && !self.needs_synchronize
+        {
             wrappers.trim()?;
         }
         Ok(!self.needs_synchronize)
