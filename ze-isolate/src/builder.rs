@@ -81,8 +81,8 @@ impl Builder {
         self
     }
 
-    /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may take. The
-    /// default is 30 seconds, and `None` is no limit.
+    /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may
+    /// take. The default is 30 seconds, and `None` is no limit.
     ///
     /// When this or any other time-out expires, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
@@ -255,8 +255,8 @@ pub struct Start {
 }
 
 impl Start {
-    /// How many workers of this runtime or [`Worker`](crate::Worker) have crashed, hung or lost their device so far,
-    /// those that build modules included.
+    /// How many workers of this runtime or [`Worker`](crate::Worker) have crashed, hung or lost
+    /// their device so far, those that build modules included.
     pub fn failures(&self) -> u32 {
         self.failures
     }

@@ -1,8 +1,8 @@
 //! `cargo xtask dist-test`: uses the crates as a user outside this repository would.
 //!
 //! It builds the README's first program and the examples `survive` and `build_script` in a crate
-//! outside the checkout, once from the packages and once from a git URL, and installs `ze` from its package.
-//! With `--all` it does the same for the README's CubeCL program.
+//! outside the checkout, once from the packages and once from a git URL, and installs `ze` from its
+//! package. With `--all` it does the same for the README's CubeCL program.
 
 use std::fs;
 use std::path::{Path, PathBuf};

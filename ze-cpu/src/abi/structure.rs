@@ -193,8 +193,8 @@ impl Chain {
         links.map(|&(_, link)| unsafe { Const::from_raw(link.cast()) })
     }
 
-    /// Refuses a structure of any other type, except for a hint. Ignoring one would give the application an object
-    /// that doesn't behave as it asked, and so wrong results with no error.
+    /// Refuses a structure of any other type, except for a hint. Ignoring one would give the
+    /// application an object that doesn't behave as it asked, and so wrong results with no error.
     pub fn allow_only(&self, implemented: &[u32]) -> Result {
         let is_known = |stype| implemented.contains(stype) || HINTS.contains(stype);
         for &(stype, _) in self.0.iter().filter(|it| !is_known(&it.0)) {

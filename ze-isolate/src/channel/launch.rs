@@ -41,8 +41,9 @@ impl<'a> FlatLaunch<'a> {
         }
     }
 
-    /// Decodes a message if it is a [`ApplicationMessage::Launch`](super::ApplicationMessage::Launch). The derived
-    /// decoder would copy the fields several times, and stall on each copy.
+    /// Decodes a message if it is a
+    /// [`ApplicationMessage::Launch`](super::ApplicationMessage::Launch). The derived decoder would
+    /// copy the fields several times, and stall on each copy.
     #[inline(always)]
     #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
     pub fn decode(message: &'a [u8]) -> Option<(Point, Launch<'a>)> {

@@ -39,8 +39,8 @@ impl RestartLimiter {
     /// returns `Error::RestartLimit` with `last`, the error that ended the previous worker.
     ///
     /// The `failed_restarts` of the current recovery count towards the limit even if they are older
-    /// than its window. Otherwise
-    /// workers that hang could each outlast the window, and the recovery would never end.
+    /// than its window. Otherwise workers that hang could each outlast the window, and the recovery
+    /// would never end.
     pub fn wait_for_restart(&self, last: &Error, failed_restarts: u32) -> Result<()> {
         let expired = |at: &mut Instant| at.elapsed() >= self.limit.window;
         while self.recent.lock().pop_front_if(expired).is_some() {}

@@ -169,9 +169,9 @@ impl Driver {
     }
 
     /// Counts a request, and returns whether to scan for new threads that need a signal stack. A
-    /// driver starts threads when an object is created or first used, so this returns `true` for a
-    /// creation and then at exponentially growing intervals. A scan visits every thread, so scans
-    /// are further apart when there are many.
+    /// driver starts threads when an object is created or first used, so a scan is due at a creation
+    /// and then at exponentially growing intervals. A scan visits every thread, so with many threads it
+    /// is skipped if the last one was recent.
     #[inline]
     fn should_scan_threads(&self, operation: Operation) -> bool {
         self.requests.update(|count| match operation {

@@ -49,9 +49,8 @@ impl<'a> Received<'_, 'a> {
 /// Calls `handle` with each message in order. When the ring is empty, this spins briefly and then
 /// parks.
 ///
-/// If there is a backlog of commands that can be batched, `handle` gets up to [`MAX_BATCH`] of them at
-/// once. Nothing is
-/// ever delayed in order to form a batch.
+/// If there is a backlog of commands that can be batched, `handle` gets up to [`MAX_BATCH`] of them
+/// at once. Nothing is ever delayed in order to form a batch.
 pub fn for_each(
     shared: Arc<SharedMemory>,
     socket: &Socket,

@@ -24,9 +24,8 @@ use crate::types::{Error, Point, Result};
 
 impl LocalContext {
     /// The fast path of [`submit`](Self::submit) for a launch. It falls back to the general path if
-    /// the timeline has failed, if the launch has to signal a marker's event, or if the context's state
-    /// doesn't
-    /// allow the fast path.
+    /// the timeline has failed, if the launch has to signal a marker's event, or if the context's
+    /// state doesn't allow the fast path.
     #[inline(always)]
     pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
         let state = &mut *self.lock()?;
@@ -201,7 +200,8 @@ impl LocalKernel {
             self.removals = objects.removals;
             self.arguments.clear();
         }
-        let Some(arguments) = launch.arguments().one_cell_each(self.arguments.len()) else {
+        // Arguments are packed into cells of a fixed size, and most take exactly one.
+        let Some(arguments) = launch.arguments().if_one_cell_each(self.arguments.len()) else {
             cold_path();
             return self.set_any_arguments(launch, objects);
         };
@@ -212,8 +212,8 @@ impl LocalKernel {
     }
 
     /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
-    /// arguments of more than 16 bytes
-    /// or indirect accesses, or after the kernel's arguments have been forgotten.
+    /// arguments of more than 16 bytes or indirect accesses, or after the kernel's arguments have
+    /// been forgotten.
     #[inline(never)]
     fn set_any_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
         let mut index = 0;

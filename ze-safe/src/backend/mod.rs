@@ -115,7 +115,7 @@ impl LocalBackend {
         let (devices, inventory) = ffi::load(api, &options, &health)?;
         Ok(Self {
             registry: ContextRegistry::default(),
-            has_time_limit: devices.iter().any(|it| it.request_timeout.is_some()),
+            has_time_limit: devices.iter().any(|it| it.time_limit.is_some()),
             devices,
             inventory,
             watched_contexts: options.wait_timeout.map(context::WatchedContexts::new),

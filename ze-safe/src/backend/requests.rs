@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::LocalBackend;
 use super::context::LocalContext;
 use super::ffi::{self, Device, Module, SpirvInput};
-use super::threads::ThreadSpawner;
+use super::threads::Threads;
 use crate::protocol::request::{BuildOutput, Compile};
 use crate::protocol::{Reply, Request, Responder, WaitMode};
 use crate::report::Activity;
@@ -252,14 +252,14 @@ impl LocalBackend {
         job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
         reply: fn(T) -> Reply<'static>,
     ) {
-        let threads = ThreadSpawner(self.options.observer);
+        let threads = Threads(self.options.observer);
         let health = Arc::clone(&self.health);
         // The responder is sent to the thread only after that has started, so that it is still
         // available here to report a failure to start.
         let (sender, receiver) = mpsc::channel::<Responder>();
         let started = job.and_then(|job| {
             threads.spawn("ze-job", move || {
-                threads.activity(activity);
+                threads.report_activity(activity);
                 let outcome = job();
                 if let Ok(responder) = receiver.recv() {
                     responder(health.check().and(outcome).map(reply));

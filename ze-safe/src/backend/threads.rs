@@ -10,11 +10,11 @@ use crate::types::{Error, Result};
 /// large as a main thread's.
 const STACK_SIZE: usize = 16 << 20;
 
-/// Starts threads, and forwards their activity and progress to the observer, if there is one.
+/// Starts threads, and tells the observer, if there is one, what the calling thread is doing.
 #[derive(Clone, Copy)]
-pub(super) struct ThreadSpawner(pub(super) Option<&'static dyn Observer>);
+pub(super) struct Threads(pub(super) Option<&'static dyn Observer>);
 
-impl ThreadSpawner {
+impl Threads {
     /// Starts a detached thread.
     pub(super) fn spawn(self, name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
         let builder = thread::Builder::new().name(name.to_owned());
@@ -23,18 +23,18 @@ impl ThreadSpawner {
                 observer.thread_started();
             }
             run();
-            self.activity(Activity::default());
+            self.report_activity(Activity::default());
         });
         Ok(started.map_err(Error::no_thread)?.thread().clone())
     }
 
-    pub(super) fn activity(self, activity: Activity) {
+    pub(super) fn report_activity(self, activity: Activity) {
         if let Some(observer) = self.0 {
             observer.activity(activity);
         }
     }
 
-    pub(super) fn progress(self) {
+    pub(super) fn report_progress(self) {
         if let Some(observer) = self.0 {
             observer.progress();
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::LocalBackend;
 use super::context::LocalContext;
-use super::threads::ThreadSpawner;
+use super::threads::Threads;
 use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
@@ -56,8 +56,8 @@ impl LocalBackend {
     /// Returns whether the point has been reached. After an error the work is posted all the same,
     /// since the backend detects it if i915 then cancels any.
     fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
-        let threads = ThreadSpawner(self.options.observer);
-        threads.activity(Activity::wait(point));
+        let threads = Threads(self.options.observer);
+        threads.report_activity(Activity::wait(point));
         let (sender, receiver) = mpsc::channel();
         context.wait_for_progress(
             point,
@@ -68,7 +68,7 @@ impl LocalBackend {
         );
         loop {
             match receiver.recv_timeout(HEARTBEAT) {
-                Err(RecvTimeoutError::Timeout) => threads.progress(),
+                Err(RecvTimeoutError::Timeout) => threads.report_progress(),
                 reached => return reached == Ok(true),
             }
         }

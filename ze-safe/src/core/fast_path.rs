@@ -25,8 +25,7 @@ impl CachedSession {
 
 impl ContextShared {
     /// Locks the context, processes its drop queue, and calls `work`. The second argument of `work`
-    /// says whether this
-    /// thread is running an attempt of `Runtime::retry`.
+    /// says whether this thread is running an attempt of `Runtime::retry`.
     ///
     /// Returns `None` if the lock is taken, or if the session has failed, has no room or is not
     /// cached yet. It never blocks on the lock, because a recovery may hold it. In a forked child,

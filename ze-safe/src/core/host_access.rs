@@ -276,9 +276,8 @@ impl LockedContext<'_> {
     }
 
     /// Uploads one dirty chunk, for work on `timeline` that has passed its check against the
-    /// guards. If the stream is at its limit on bytes in flight, it uploads nothing, and returns the
-    /// reply to await
-    /// first.
+    /// guards. If the stream is at its limit on bytes in flight, it uploads nothing, and returns
+    /// the reply to await first.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
         let stream = self.stream_for_internal_work(timeline, to.memory);
         // A launch that waits for a promise must not block, so it ignores the limit on staging

@@ -66,8 +66,8 @@
 //! 4. The context's lock.
 //! 5. The lock of the held work, or the session that is being profiled.
 //! 6. A capture's history.
-//! 7. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's table of kernel
-//!    names, and a timeline's pending waits and abandoned downloads.
+//! 7. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's
+//!    table of kernel names, and a timeline's pending waits and abandoned downloads.
 //!
 //! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
 //! resource to the drop queue.

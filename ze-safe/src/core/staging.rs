@@ -6,8 +6,8 @@
 //!
 //! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
 //! be waiting for a promise. Waiting for a new one to be allocated would let later work overtake
-//! the transfer. If it gets none, it sends its next chunk
-//! in a message instead, and the backend copies that through staging memory of its own.
+//! the transfer. If it gets none, it sends its next chunk in a message instead, and the backend
+//! copies that through staging memory of its own.
 
 #![allow(unsafe_code, reason = "copies to and from the driver's memory")]
 

@@ -6,8 +6,9 @@
 //!
 //! - A large chunk goes through a [staging slot](super::staging), which the core fills or reads
 //!   itself.
-//! - A chunk of at most [`MAX_INLINE_BYTES`] bytes travels in its command or reply, and the backend copies it
-//!   through staging memory of its own. Large transfers do this too when they get no slot.
+//! - A chunk of at most [`MAX_INLINE_BYTES`] bytes travels in its command or reply, and the backend
+//!   copies it through staging memory of its own. Large transfers do this too when they get no
+//!   slot.
 //!
 //! The driver never sees the user's memory, so a transfer's future can be dropped at any time. The
 //! chunks that a dropped download has already submitted still run, so a stream limits how many of

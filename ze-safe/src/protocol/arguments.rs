@@ -174,7 +174,7 @@ impl Arguments<'_> {
     /// The arguments, if there are `count` cells. For a kernel with that many parameters, each
     /// argument is then one cell, and none is [indirect](Argument::Indirect).
     #[inline(always)]
-    pub(crate) fn one_cell_each(
+    pub(crate) fn if_one_cell_each(
         &self,
         count: usize,
     ) -> Option<impl Iterator<Item = PackedArgument<'_>>> {

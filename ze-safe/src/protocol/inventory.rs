@@ -33,7 +33,7 @@ pub struct DeviceEntry {
     pub features: DeviceFeatures,
     /// The time after which the kernel-mode driver cancels unfinished work, counted from
     /// submission.
-    pub request_timeout: Option<Duration>,
+    pub time_limit: Option<Duration>,
 }
 
 /// A device's optional features. A fact that its driver doesn't report is `None`.

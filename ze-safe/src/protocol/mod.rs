@@ -83,8 +83,8 @@ pub(crate) const MAX_IN_FLIGHT: usize = 64;
 /// How the caller is going to wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
-    /// The caller's thread sleeps, until the deadline if there is one. The backend may spin for a
-    /// few microseconds first.
+    /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin for
+    /// up to 50 µs, or 100 µs with a worker.
     Blocking(Option<Instant>),
     /// The backend must not spin, for example because the caller is an async task.
     Async,
@@ -100,7 +100,7 @@ pub type Responder = Box<dyn FnOnce(Result<Reply<'_>>) + Send>;
 /// It passes the error that `Health` returns to every pending responder, and wakes every waker.
 /// After that it runs nothing, and frees no memory that [`map`](Self::map) has returned.
 ///
-/// Dropping a backend never blocks.
+/// Dropping a backend never waits for the device or for a worker.
 ///
 /// # Safety
 /// An implementation must do what each command and request documents. In particular, it may send a

@@ -125,7 +125,8 @@ requests! {
     /// is not cleared. `len` must be at least the allocation's length, and no unfinished work may use
     /// the bytes beyond it.
     MapMemory { memory: Id, len: u64 } -> ();
-    /// Allocates `len` bytes of device memory that have never been exported, and replies with their dma-buf.
+    /// Allocates `len` bytes of device memory that have never been exported, and replies with their
+    /// dma-buf.
     AllocateExportable { id: Id, context: Id, device: DeviceId, len: u64 } -> Descriptor;
     /// Makes an allocation of the first `len` bytes of a dma-buf, which must have that many.
     Import { id: Id, context: Id, device: DeviceId, len: u64, file: Descriptor } -> ();
@@ -324,7 +325,7 @@ mod tests {
                 peers: Vec::new(),
                 properties: Default::default(),
                 features: Default::default(),
-                request_timeout: None,
+                time_limit: None,
             }],
         };
         change(&mut inventory.devices);

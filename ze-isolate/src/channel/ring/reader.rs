@@ -64,8 +64,9 @@ impl Reader {
     #[inline]
     pub fn copy(&self, record: Record, message: &mut Vec<u8>) {
         message.reserve(record.len);
-        // SAFETY: a record has at most `MAX_RECORD_LEN` bytes, which are mapped, and `reserve` has made room
-        // for them. If the other process writes meanwhile, the copy is wrong but still initialised.
+        // SAFETY: a record has at most `MAX_RECORD_LEN` bytes, which are mapped, and `reserve` has
+        // made room for them. If the other process writes meanwhile, the copy is wrong but still
+        // initialised.
         unsafe {
             let target = message.as_mut_ptr().add(message.len());
             target.copy_from_nonoverlapping(self.0.bytes(), record.len);

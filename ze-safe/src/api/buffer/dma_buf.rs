@@ -50,9 +50,9 @@ impl Context {
     /// [`Error::Unsupported`] if the driver has no dma-bufs for this device.
     ///
     /// # Safety
-    /// You have to order the other side's accesses, as [`Buffer::export_dma_buf`] describes. The memory must
-    /// be a plain array, and not tiled or compressed as an image may be. A recovery that restores the
-    /// buffer counts as work that writes it.
+    /// You have to order the other side's accesses, as [`Buffer::export_dma_buf`] describes. The
+    /// memory must be a plain array, and not tiled or compressed as an image may be. A recovery
+    /// that restores the buffer counts as work that writes it.
     #[doc(
         alias = "ze_external_memory_import_fd_t",
         alias = "cuImportExternalMemory"

@@ -207,8 +207,8 @@ impl<T: Pod> Sealed<Void> for T {}
 impl<T: Pod> Fits<Void> for T {}
 
 /// An argument for a kernel's `global` or `constant` pointer: `&Buffer`, `Option<&Buffer>` or
-/// [`Overwrite`] of elements that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit integers or to `void`
-/// also accepts a `&PointerTable`.
+/// [`Overwrite`] of elements that [fit](Fits), or [`Null`]. A pointer to pointers, to 64-bit
+/// integers or to `void` also accepts a `&PointerTable`.
 #[diagnostic::on_unimplemented(
     message = "the kernel declares a pointer to `{Declared}` here, and `{Self}` is not one",
     note = "pass a buffer by reference, or `Null`"

@@ -98,7 +98,7 @@ unsafe impl Connector for InProcess {
         Err(Error::unsupported(
             "recovering from a GPU reset with the driver in this process",
             "a worker, from `ze_isolate::spawn()`: the driver never replaces a hardware queue that \
-             the kernel has banned, so only a new process can use the device again",
+             Linux has disabled after a reset, so only a new process can use the device again",
         ))
     }
 }

@@ -100,8 +100,9 @@ impl Runtime {
     /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
     /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with), and a
     /// [scratch buffer](crate::Buffer::mark_as_scratch) is zeroed. Any other buffer gives
-    /// [`Error::ContentsLost`] until it is overwritten. So does a range that a write guard holds
-    /// outside `retry`.
+    /// [`Error::ContentsLost`] until it is overwritten. If a guard from
+    /// [`Buffer::write`](crate::Buffer::write) is still alive, its range is lost even if it was saved,
+    /// unless the guard is inside a running `retry` closure.
     ///
     /// [`retry`](Self::retry) calls this for you.
     ///
@@ -109,13 +110,13 @@ impl Runtime {
     /// Work that was in flight is not run again. An event from before the recovery returns the
     /// failure, unless a wait has already seen it succeed.
     ///
-    /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns the
-    /// crash's error, once. A stream that has already returned that error doesn't repeat it. A stream
-    /// also doesn't report it if its last work came from the thread that called `recover`, which
-    /// already knows of the loss. That doesn't apply to `recover_async`, or to a stream that an async
-    /// call has used. Work doesn't
-    /// count as dropped if the host has seen it finish, or has seen work finish that was ordered
-    /// after it, such as a download of its results on another stream.
+    /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns
+    /// the crash's error, once. A stream that has already returned that error doesn't repeat it. A
+    /// stream also doesn't report it if its last work came from the thread that called `recover`,
+    /// which already knows of the loss. That doesn't apply to `recover_async`, or to a stream that
+    /// an async call has used. Work doesn't count as dropped if the host has seen it finish, or has
+    /// seen work finish that was ordered after it, such as a download of its results on another
+    /// stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

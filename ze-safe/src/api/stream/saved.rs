@@ -30,8 +30,8 @@ impl Stream {
         block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }
 
-    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`](crate::Error::Timeout) after `timeout`. Nothing has then
-    /// been saved.
+    /// [`checkpoint`](Self::checkpoint), with [`Error::Timeout`](crate::Error::Timeout) after
+    /// `timeout`. Nothing has then been saved.
     pub fn checkpoint_timeout(&self, buffers: &[&dyn AnyBuffer], timeout: Duration) -> Result<()> {
         block_on_timeout(timeout, |wait_mode| {
             self.checkpoint_impl(buffers, wait_mode)

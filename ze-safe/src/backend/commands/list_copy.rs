@@ -69,8 +69,8 @@ impl ListCopy {
     /// Applies the changes that lead to `steps`. After an error, the copy must not be used.
     ///
     /// # Safety
-    /// The copy isn't running, and [its objects still exist](Self::objects_still_exist). `changes` are those
-    /// from its steps to `steps`, and are of the kinds that it was recorded with.
+    /// The copy isn't running, and [its objects still exist](Self::objects_still_exist). `changes`
+    /// are those from its steps to `steps`, and are of the kinds that it was recorded with.
     pub(super) unsafe fn patch(
         &mut self,
         changes: &[(usize, Change<'_>)],

@@ -64,14 +64,14 @@ impl LocalContext {
     }
 
     fn destroy_when_idle(&self) {
-        self.threads.activity(Activity::of(Operation::Wait));
+        self.threads.report_activity(Activity::of(Operation::Wait));
         let (mut position, mut since) = (0, Instant::now());
         let mut progress_check = ProgressCheck::new(since);
         while let Some(new_position) = self.destroy_if_idle() {
             if new_position != position {
                 (position, since) = (new_position, Instant::now());
                 progress_check = ProgressCheck::new(since);
-                self.threads.progress();
+                self.threads.report_progress();
             }
             progress_check.run_if_due(self);
             thread::sleep(pause_after(since.elapsed()));

@@ -2,8 +2,7 @@
 //!
 //! The core submits a context's work one piece at a time, so finer locks would only add cost. No
 //! thread waits for the device or sends a reply while it holds the lock. The lock order is
-//! `delivery`, then `state`, then the
-//! [migration lock](crate::protocol::lock_migration).
+//! `delivery`, then `state`, then the [migration lock](crate::protocol::lock_migration).
 //!
 //! | module | job |
 //! |---|---|
@@ -53,7 +52,7 @@ use super::failures::PoisonedRanges;
 use super::ffi::{self, exit};
 use super::objects::{ObjectTable, unknown_id};
 use super::pools::ResourcePools;
-use super::threads::ThreadSpawner;
+use super::threads::Threads;
 use super::timeline::TimelineSet;
 use crate::protocol::SharedFile;
 use crate::report::{Activity, Health};
@@ -71,7 +70,7 @@ pub(super) struct LocalContext {
     delivery: RwLock<()>,
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
-    threads: ThreadSpawner,
+    threads: Threads,
     watched_contexts: Option<Arc<WatchedContexts>>,
 }
 
@@ -118,7 +117,7 @@ impl LocalContext {
             delivery: RwLock::default(),
             health: Arc::clone(health),
             shared_file: options.shared_file.clone(),
-            threads: ThreadSpawner(options.observer),
+            threads: Threads(options.observer),
             watched_contexts: watched_contexts.clone(),
         });
         watched_contexts.iter().for_each(|it| it.add(&context));

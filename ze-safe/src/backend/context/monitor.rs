@@ -82,7 +82,7 @@ impl Monitor {
             let polled = state.poll_all();
             state.ignore_unless_lost(polled, activity);
             let limits = state.timelines.iter();
-            let limit = limits.filter_map(|it| it.device.request_timeout).min();
+            let limit = limits.filter_map(|it| it.device.time_limit).min();
             let period = limit.map_or(LONGEST_PERIOD, |it| {
                 LONGEST_PERIOD.min(it / POLLS_PER_LIMIT)
             });

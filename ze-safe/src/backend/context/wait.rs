@@ -171,7 +171,7 @@ impl LocalContext {
     pub(crate) fn work_in_flight(&self, id: Id, few: usize) -> Option<(usize, Point)> {
         let state = &mut *self.lock().ok()?;
         let timeline = state.timelines.get(id)?;
-        if timeline.device.request_timeout.is_none() || timeline.in_flight() <= few {
+        if timeline.device.time_limit.is_none() || timeline.in_flight() <= few {
             return None;
         }
         let polled = timeline.poll(&mut state.pools);

@@ -199,7 +199,7 @@ impl Waiter {
             state.check_not_cancelled()?;
             let due = (state.timelines.find(self.id)?.waits).take_due(reached, passed);
             state.destroy_unused();
-            self.context.threads.progress();
+            self.context.threads.report_progress();
             return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
         self.stalled(state, (passed, first))
@@ -224,7 +224,7 @@ impl Waiter {
         let (threads, now) = (self.context.threads, Instant::now());
         let stall = self.stall.get_or_insert_with(|| Stall::new(position, now));
         if stall.position.0 != position.0 {
-            threads.progress();
+            threads.report_progress();
             *stall = Stall::new(position, now);
         } else if stall.position != position {
             (stall.position, stall.since) = (position, now);
@@ -247,7 +247,7 @@ impl Waiter {
     fn report_activity(&mut self, activity: Activity) {
         if self.activity != activity {
             self.activity = activity;
-            self.context.threads.activity(activity);
+            self.context.threads.report_activity(activity);
         }
     }
 }

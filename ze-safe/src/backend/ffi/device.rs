@@ -26,7 +26,7 @@ pub(crate) struct Device {
     pub(crate) clock: DeviceClock,
     /// The time after submission at which the kernel-mode driver cancels unfinished work, if it has
     /// such a limit.
-    pub(crate) request_timeout: Option<Duration>,
+    pub(crate) time_limit: Option<Duration>,
     /// Whether evicting memory may unmap it from the device's address space.
     pub(super) eviction_unbinds: bool,
 }
@@ -91,7 +91,7 @@ impl Device {
             handle: Handle(handle),
             sub_device_of: root.map(|root| (root, core.subdeviceId)),
             properties: DeviceProperties::default(),
-            request_timeout: None,
+            time_limit: None,
             eviction_unbinds: false,
             clock: if in_hertz {
                 DeviceClock::from_frequency(resolution, bits)
@@ -103,7 +103,7 @@ impl Device {
         if device.is_intel_gpu() {
             let machine = Machine::this();
             match machine.has_mainline_i915(&device.properties) {
-                true => device.request_timeout = machine.i915_request_timeout(),
+                true => device.time_limit = machine.i915_time_limit(),
                 false => device.eviction_unbinds = true,
             }
         }
@@ -118,7 +118,7 @@ impl Device {
 
     /// Whether the device's work has to be polled even while the application isn't waiting for it.
     pub(crate) fn needs_monitor(&self) -> bool {
-        self.request_timeout.is_some() || !self.driver.capabilities.device_status
+        self.time_limit.is_some() || !self.driver.capabilities.device_status
     }
 
     /// Fails if the kernel-mode driver may have cancelled work that has been unfinished for this
@@ -128,7 +128,7 @@ impl Device {
     /// commands run and signal their events as usual.
     #[inline]
     pub(crate) fn check_not_cancelled(&self, unfinished_for: Duration) -> Result<()> {
-        match self.request_timeout {
+        match self.time_limit {
             Some(limit) if unfinished_for >= limit => Err(self.maybe_cancelled(limit)),
             _ => Ok(()),
         }

@@ -139,7 +139,7 @@ fn query_driver(
             peers,
             properties: device.properties.clone(),
             features: device.features()?,
-            request_timeout: device.request_timeout,
+            time_limit: device.time_limit,
         });
     }
     let devices = all_devices.into_iter().map(|(device, _)| device);

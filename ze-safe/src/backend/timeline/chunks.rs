@@ -28,7 +28,7 @@ impl TimelineSink<'_> {
     ) -> Result<()> {
         // Under i915's time limit, pacing may need to know when any chunk has finished. So each copy
         // signals an event, which is cheaper than adding a barrier to signal one later.
-        let is_paced = self.timeline.device.request_timeout.is_some();
+        let is_paced = self.timeline.device.time_limit.is_some();
         if !is_marker && !is_paced && self.timeline.stream_list()?.is_in_order() {
             self.list_for_copy()?.copy(slot, to, None)?;
             self.timeline.count_long_work(1);

@@ -55,7 +55,8 @@ impl ReplyPayload {
     /// block of a download, for the caller to release.
     ///
     /// # Safety
-    /// If `waited` is `Ok`, the device has got to the wait's point, as far as the reply [needs](Self::needs).
+    /// If `waited` is `Ok`, the device has got to the wait's point, as far as the reply
+    /// [needs](Self::needs).
     #[inline]
     pub(crate) unsafe fn deliver(
         self,

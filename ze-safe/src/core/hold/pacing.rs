@@ -37,7 +37,7 @@ pub(super) struct Pacer {
 
 impl Pacer {
     pub(super) fn new(inventory: &Inventory, is_in_worker: bool) -> Self {
-        let limits = inventory.devices.iter().map(|it| it.request_timeout);
+        let limits = inventory.devices.iter().map(|it| it.time_limit);
         let budgets = limits.clone().map(|it| Some(it? / LIMIT_PER_BUDGET));
         Self {
             budgets: match limits.flatten().next() {

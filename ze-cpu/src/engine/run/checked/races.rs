@@ -202,8 +202,8 @@ impl<'a> Races<'a> {
 
     /// Records the accesses, up to the first that races.
     ///
-    /// Plain writes are also carried out. That happens under the lock of their cell or page, so that a write can
-    /// tell whether another thread's earlier write stored the same value.
+    /// Plain writes are also carried out. That happens under the lock of their cell or page, so
+    /// that a write can tell whether another thread's earlier write stored the same value.
     #[inline(always)]
     pub fn record(
         &mut self,

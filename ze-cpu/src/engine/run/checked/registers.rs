@@ -39,7 +39,8 @@ impl Details {
     }
 }
 
-/// The shadow of a batch's registers. Few values are uninitialised, so most instructions only touch `masks`.
+/// The shadow of a batch's registers. Few values are uninitialised, so most instructions only touch
+/// `masks`.
 pub struct RegisterShadow {
     /// For each register, the lanes that have an uninitialised bit.
     masks: Vec<Mask>,

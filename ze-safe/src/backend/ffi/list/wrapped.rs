@@ -18,7 +18,8 @@ const MAX_SPARE: usize = 8;
 pub(super) struct Wrappers {
     /// Each list with the event that follows it, oldest first.
     submitted: VecDeque<(CommandList, Event)>,
-    /// Those that no event is sure to follow, because a submission failed. The driver may still run them, so they are never reused.
+    /// Those that no event is sure to follow, because a submission failed. The driver may still run
+    /// them, so they are never reused.
     refused: Vec<(CommandList, Event)>,
     events: EventPool,
 }

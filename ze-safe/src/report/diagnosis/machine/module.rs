@@ -25,7 +25,7 @@ impl Machine {
 
     /// The time after submission at which mainline i915 cancels unfinished work, or `None` if there
     /// is no limit.
-    pub(crate) fn i915_request_timeout(&self) -> Option<Duration> {
+    pub(crate) fn i915_time_limit(&self) -> Option<Duration> {
         let parameters = self.path("/sys/module/i915/parameters");
         let parameter = parameters.join("request_timeout_ms");
         // A kernel that was built with no limit doesn't have the parameter.
