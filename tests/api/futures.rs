@@ -192,8 +192,9 @@ in_both_modes!(
     }
 
     fn write_that_is_dropped_halfway_leaves_no_partial_data_to_read(gpu: &Gpu) {
+        // This is more than a stream may have in flight, however it is split into chunks.
         let (data, host_event) = (
-            gpu.context.device_buffer::<u8>(20 << 20)?,
+            gpu.context.device_buffer::<u8>(32 << 20)?,
             gpu.context.event(),
         );
         let promise = host_event.promise()?;
