@@ -1,9 +1,11 @@
 //! The waiter thread, which replies to a timeline's pending waits as their points are reached.
 //!
-//! Intel's driver spins for the whole duration of a blocking call, and such a call can't be
-//! interrupted. The waiter therefore blocks in the driver only briefly, and only just after it has
-//! seen progress, when more is likely. After that it polls, and between polls it sleeps for a small
-//! fraction of the time that it has waited so far.
+//! Just after it has seen progress, when more is likely, the waiter stays awake. After that it sleeps
+//! between polls, for a small fraction of the time that it has waited so far.
+//!
+//! To stay awake it makes short blocking calls to the driver, without the context's lock. On an Intel
+//! GPU it spins between polls instead. That driver would only spin too, and its waits aren't safe while
+//! another thread uses the same event or queue: a wait can then report unfinished work as done.
 
 use std::sync::Arc;
 use std::thread::Thread;
@@ -18,10 +20,11 @@ use crate::backend::timeline::{
 use crate::report::{Activity, Operation};
 use crate::types::{Id, Point, Result};
 
-/// After it sees progress, the waiter blocks in the driver for up to `BLOCKING_PERIOD`, in calls of
-/// `BLOCKING_TIMEOUT` each.
-const BLOCKING_PERIOD: Duration = Duration::from_millis(2);
+/// After it sees progress, the waiter stays awake for up to `AWAKE_PERIOD`. Between two polls it blocks
+/// in the driver for up to `BLOCKING_TIMEOUT`, or spins for `SPIN_TIME`.
+const AWAKE_PERIOD: Duration = Duration::from_millis(2);
 const BLOCKING_TIMEOUT: Duration = Duration::from_micros(250);
+const SPIN_TIME: Duration = Duration::from_micros(10);
 
 /// Each sleep lasts for the time without progress divided by `BACKOFF`, clamped between `MIN_SLEEP`
 /// and `MAX_SLEEP`.
@@ -91,6 +94,7 @@ struct Stall {
 enum WaiterAction {
     Deliver(Vec<PendingWait>, Result<()>),
     Block(MarkerSignal),
+    Spin,
     Sleep(Duration),
     Exit,
 }
@@ -111,6 +115,12 @@ impl Waiter {
                     blocked = signal.wait(BLOCKING_TIMEOUT).map(drop);
                     if let Ok(mut state) = context.lock() {
                         signal.release(&mut state.pools);
+                    }
+                }
+                WaiterAction::Spin => {
+                    let start = Instant::now();
+                    while start.elapsed() < SPIN_TIME {
+                        thread::yield_now();
                     }
                 }
                 WaiterAction::Sleep(time) => {
@@ -172,7 +182,7 @@ impl Waiter {
         match action {
             WaiterAction::Deliver(..) => waits.delivering = true,
             WaiterAction::Exit => waits.waiter = None,
-            WaiterAction::Block(_) | WaiterAction::Sleep(_) => {}
+            WaiterAction::Block(_) | WaiterAction::Spin | WaiterAction::Sleep(_) => {}
         }
         action
     }
@@ -214,7 +224,7 @@ impl Waiter {
             .map_or(WaiterAction::Exit, WaiterAction::Sleep)
     }
 
-    /// Chooses between blocking and sleeping while no wait can be completed. This also reports
+    /// Chooses how to pass the time while no wait can be completed. This also reports
     /// progress to the observer, and periodically checks the device's status.
     fn stalled(
         &mut self,
@@ -236,12 +246,12 @@ impl Waiter {
             state.raw.check_status(&timeline.device)?;
         }
         let waited = now - stall.since;
-        Ok(
-            match (waited < BLOCKING_PERIOD).then(|| timeline.next_signal()) {
-                Some(Some(signal)) => WaiterAction::Block(signal),
-                _ => WaiterAction::Sleep(pause_after(waited)),
-            },
-        )
+        let sleep = WaiterAction::Sleep(pause_after(waited));
+        Ok(match waited < AWAKE_PERIOD {
+            true if timeline.device.is_intel_gpu() => WaiterAction::Spin,
+            true => timeline.next_signal().map_or(sleep, WaiterAction::Block),
+            false => sleep,
+        })
     }
 
     fn report_activity(&mut self, activity: Activity) {

@@ -9,7 +9,7 @@ use std::env;
 use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
 use crate::report::diagnosis::release::{
-    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_05, R25_13, R26_14, R26_18,
+    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R25_27, R26_14, R26_18,
 };
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
@@ -50,15 +50,15 @@ pub(crate) struct Capabilities {
 }
 
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
-/// `zeMemAllocHost`, even though its pages are ours. Intel's release 26.27 does, and the cache behind
-/// that was added in 24.09.
+/// `zeMemAllocHost`, even though its pages are ours. Intel's release 26.27 does, and the code of that
+/// cache was added in 24.09.
 pub(super) fn reuses_freed_host_pointers(driver: &DriverProperties) -> bool {
     (INTEL_BASE + R23_30..INTEL_BASE + (1 << 24)).contains(&driver.version)
 }
 
 /// Whether the driver defers the frees of cached allocations, as `deferred_frees.rs` describes.
 pub(super) fn defers_frees(driver: &DriverProperties) -> bool {
-    (INTEL_BASE + R25_05..INTEL_BASE + (1 << 24)).contains(&driver.version)
+    (INTEL_BASE + R25_27..INTEL_BASE + (1 << 24)).contains(&driver.version)
 }
 
 /// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.

@@ -110,7 +110,7 @@ impl Device {
         Ok(device)
     }
 
-    pub(super) fn is_intel_gpu(&self) -> bool {
+    pub(crate) fn is_intel_gpu(&self) -> bool {
         use DeviceKind::{DiscreteGpu, IntegratedGpu};
         self.properties.vendor_id == 0x8086
             && matches!(self.properties.kind, DiscreteGpu | IntegratedGpu)

@@ -7,7 +7,6 @@ use std::sync::{Arc, Once};
 use parking_lot::Mutex;
 use ze_sys::*;
 
-use super::deferred_frees::DeferredFrees;
 use super::{Capabilities, Device, Driver, Handle, enumerate, exit, kernel, query, text, version};
 use crate::backend::LocalOptions;
 use crate::protocol::{DeviceEntry, Inventory};
@@ -39,7 +38,7 @@ pub(crate) fn load(
         properties: DriverProperties::default(),
         capabilities: Capabilities::default(),
         slow_destroys: Default::default(),
-        deferred_frees: None,
+        deferred_frees: Default::default(),
     };
     let handles = new_driver(ptr::null_mut()).start(choice)?;
     if choice == DriverChoice::System {
@@ -115,7 +114,6 @@ fn query_driver(
     driver.properties = driver.describe()?;
     driver.describes_errors = driver.properties.api_version >= Version::new(1, 6);
     driver.capabilities = Capabilities::of(&driver.properties, driver.api).restrict()?;
-    driver.deferred_frees = DeferredFrees::of(&driver);
     driver.set_bounds = kernel::find_set_bounds(&driver)?;
     if driver.set_bounds.is_some() {
         driver.set_recorded_bounds = super::list::find_set_recorded_bounds(&driver)?;
@@ -125,6 +123,7 @@ fn query_driver(
     let first = inventory.devices.len();
     let global_index = |index: usize| (first + index) as u32;
     let all_devices = Device::all(&driver)?;
+    driver.detect_deferred_frees(all_devices.iter().map(|(device, _)| device));
     let mut entries = Vec::new();
     for (index, (device, parent)) in all_devices.iter().enumerate() {
         let mut peers = Vec::new();

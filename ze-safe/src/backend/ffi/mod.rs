@@ -58,8 +58,8 @@ mod sysman;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use capabilities::Capabilities;
 pub(super) use context::Context;
@@ -100,7 +100,7 @@ pub(super) struct Driver {
     pub(super) properties: DriverProperties,
     capabilities: Capabilities,
     slow_destroys: background::SlowDestroys,
-    deferred_frees: Option<&'static deferred_frees::DeferredFrees>,
+    deferred_frees: OnceLock<&'static deferred_frees::DeferredFrees>,
 }
 
 impl Driver {

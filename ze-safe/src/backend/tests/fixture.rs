@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use std::{env, ptr, thread};
 
@@ -30,12 +31,25 @@ pub(super) fn on_new_and_old_driver(test: impl Fn(&Fixture)) {
 }
 
 #[derive(Debug, Default)]
-struct CallCounter(Mutex<HashMap<Function, usize>>);
+struct CallCounter {
+    calls: Mutex<HashMap<Function, usize>>,
+    /// A word for each thread, which is 1 during its calls.
+    running: Mutex<HashMap<ThreadId, &'static AtomicU32>>,
+    /// The number of calls that began during another thread's call.
+    overlaps: AtomicUsize,
+}
 
 impl Observer for CallCounter {
     fn enter(&self, function: Function) -> Option<&'static AtomicU32> {
-        *self.0.lock().entry(function).or_default() += 1;
-        None
+        *self.calls.lock().entry(function).or_default() += 1;
+        let mut running = self.running.lock();
+        if running.values().any(|it| it.load(Relaxed) != 0) {
+            self.overlaps.fetch_add(1, Relaxed);
+        }
+        let own = running.entry(thread::current().id());
+        let own = *own.or_insert_with(|| Box::leak(Box::default()));
+        own.store(1, Relaxed);
+        Some(own)
     }
     fn thread_started(&self) {}
     fn activity(&self, _: Activity) {}
@@ -60,7 +74,7 @@ pub(super) struct Fixture {
     /// Whether the device needs no monitor thread, which creates events at any time.
     is_unmonitored: bool,
     /// Whether the driver is so slow to destroy a list that a background thread does it.
-    destroys_in_background: bool,
+    pub(super) destroys_in_background: bool,
     /// Whether the driver's contexts are reused by the other backends of this process.
     shares_contexts: bool,
     last_id: Cell<u32>,
@@ -149,7 +163,7 @@ impl Fixture {
     }
 
     pub(super) fn live_objects(&self) -> usize {
-        let calls = self.counter.0.lock();
+        let calls = self.counter.calls.lock();
         let count = |words: [&str; 2]| -> usize {
             let is_counted = |name: &str| words.iter().any(|word| name.contains(word));
             let counted = calls.iter().filter(|(it, _)| is_counted(it.name()));
@@ -162,7 +176,13 @@ impl Fixture {
     }
 
     pub(super) fn calls(&self, function: Function) -> usize {
-        self.counter.0.lock().get(&function).copied().unwrap_or(0)
+        let calls = self.counter.calls.lock();
+        calls.get(&function).copied().unwrap_or(0)
+    }
+
+    /// The number of driver calls that began during another thread's call.
+    pub(super) fn overlapping_calls(&self) -> usize {
+        self.counter.overlaps.load(Relaxed)
     }
 
     pub(super) fn id(&self) -> Id {

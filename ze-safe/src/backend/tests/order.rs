@@ -34,6 +34,28 @@ fn work_passes_from_a_stream_through_a_queue_and_back() {
 }
 
 #[test]
+fn the_waiter_never_calls_intels_driver_while_another_thread_submits() {
+    let fixture = Fixture::without(None);
+    if !fixture.backend.devices[0].is_intel_gpu() || fixture.destroys_in_background {
+        return eprintln!("skipped: it needs a recent release of Intel's driver");
+    }
+    let (stream, queue) = (fixture.stream(), fixture.queue());
+    let buffer = fixture.buffer(64 << 10);
+    let list = fixture.list(&[fill(buffer, &[0])]);
+    for round in 1..=50 {
+        let filled = fixture.run(stream, Op::Step(fill(buffer, &[round])));
+        let first = fixture.wait(filled);
+        fixture.run(queue, after(filled));
+        let replayed = fixture.run(queue, Op::Replay(list));
+        let second = fixture.wait(replayed);
+        fixture.run(stream, after(replayed));
+        first.get().and(second.get()).unwrap();
+    }
+    assert_eq!(fixture.overlapping_calls(), 0);
+    fixture.finish();
+}
+
+#[test]
 fn no_work_runs_ahead_of_a_wait_that_the_driver_rejected() {
     let fixture = Fixture::without(Some(zeCommandListAppendWaitOnEvents));
     if fixture.backend.options.driver != crate::types::DriverChoice::Cpu {

@@ -125,13 +125,12 @@ pub(crate) mod release {
     /// The build, shortly before release 24.52, from which Intel's own SYCL runtime uses in-order
     /// lists.
     pub const R24_52_IN_ORDER: u32 = 32149;
-    /// The first release that frees cached allocations on a thread of its own.
-    pub const R25_05: u32 = 32567;
     /// The first release that destroys an immediate list without waiting for its whole engine.
     pub const R25_13: u32 = 33276;
     /// The first release that detects a small BAR, and refuses to use such a card.
     pub const R25_18: u32 = 33578;
     /// The first release that accepts a card with a small BAR again, though only under `i915`.
+    /// It is also the first that caches freed allocations.
     pub const R25_27: u32 = 34303;
     /// The first release that doesn't copy through a small BAR, provided that Linux reports the
     /// BAR's size.
