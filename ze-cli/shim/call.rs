@@ -100,7 +100,7 @@ impl Call {
         if code != ZE_RESULT_SUCCESS {
             note_result((self.status, self.thread), self.function, kind, code);
         } else if kind != Kind::Query {
-            increment(&self.thread.steps);
+            increment(&self.thread.progress);
             self.thread.polling.store(0, Relaxed);
         } else {
             increment(&self.thread.polls);

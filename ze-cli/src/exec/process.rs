@@ -133,8 +133,8 @@ impl Process {
             Some(ExitStatus::Unknown) => self.status().succeeded.load(Relaxed) != 0,
             ended => ended == Some(ExitStatus::Exited(0)),
         };
-        let steps = self.steps();
-        let has_gone_on = |it: &mut Hang| has_succeeded || it.thread.steps != steps;
+        let progress = self.progress();
+        let has_gone_on = |it: &mut Hang| has_succeeded || it.thread.progress != progress;
         !self.is_killed && self.hang.take_if(has_gone_on).is_some()
     }
 
@@ -169,19 +169,19 @@ impl Process {
     /// The progress of all the threads together, since one thread may well wait for the others' work.
     ///
     /// It is never 0, which stands for an idle thread. So a thread's timers start when it gets busy.
-    fn steps(&self) -> u64 {
-        let steps = self
+    fn progress(&self) -> u64 {
+        let progress = self
             .status()
             .threads
             .iter()
-            .map(|it| it.steps.load(Relaxed));
-        steps.fold(0, u64::wrapping_add) << 1 | 1
+            .map(|it| it.progress.load(Relaxed));
+        progress.fold(0, u64::wrapping_add) << 1 | 1
     }
 
     /// Describes the threads in the terms of a worker's watchdog.
     fn sample(&mut self) -> Sample {
         let before = std::mem::take(&mut self.polls);
-        let (threads, steps) = (&self.status().threads, self.steps());
+        let (threads, progress) = (&self.status().threads, self.progress());
         let polls = Vec::from_iter(threads.iter().map(|it| it.polls.load(Relaxed)));
         let snapshot = |(index, thread): (usize, &Thread)| {
             let function = busy_in(thread, before.get(index) != Some(&polls[index]))?;
@@ -191,7 +191,7 @@ impl Process {
                 // The watchdog would apply the time-out for calls to a wait too.
                 function: (!is_waiting).then_some(function),
                 calls: polls[index],
-                steps,
+                progress,
                 activity: Activity::of(if is_waiting {
                     Operation::Wait
                 } else {

@@ -102,7 +102,7 @@ pub struct Thread {
     /// How many calls have returned with no progress: queries, and those that didn't succeed.
     pub polls: AtomicU64,
     /// How many calls have succeeded, other than [queries](Kind::Query).
-    pub steps: AtomicU64,
+    pub progress: AtomicU64,
 }
 
 /// A call that returned an error.

@@ -19,7 +19,7 @@ pub struct ThreadStatus {
     calls: AtomicU64,
     /// Counts progress: it increases with each new activity, and when the work being waited for
     /// advances.
-    steps: AtomicU64,
+    progress: AtomicU64,
     /// The encoded [`Activity`]: the operation, such as a launch or an upload, that the thread is
     /// serving.
     activity: [AtomicU64; 3],
@@ -35,7 +35,7 @@ pub struct ThreadSnapshot {
     /// The count of driver calls.
     pub calls: u64,
     /// The count of progress.
-    pub steps: u64,
+    pub progress: u64,
     /// The operation that the thread is serving.
     pub activity: Activity,
 }
@@ -71,7 +71,7 @@ impl ThreadStatus {
 
     #[inline]
     pub fn record_progress(&self) {
-        increment(&self.steps);
+        increment(&self.progress);
     }
 
     /// Copies the entry, or returns `None` if no thread has claimed it.
@@ -82,7 +82,7 @@ impl ThreadStatus {
             thread,
             function: index.try_into().ok().and_then(Function::from_index),
             calls: self.calls.load(Relaxed),
-            steps: self.steps.load(Relaxed),
+            progress: self.progress.load(Relaxed),
             activity: Activity::load(&self.activity),
         })
     }

@@ -90,7 +90,7 @@ impl Watchdog {
         for (thread, [in_call, in_activity]) in sample.threads.iter().zip(&mut self.threads) {
             let thread = thread.unwrap_or_default();
             let calling = thread.function.is_some();
-            let counters = Some((thread.steps, thread.calls));
+            let counters = Some((thread.progress, thread.calls));
             let (for_call, for_activity) = match thread.activity.operation {
                 Operation::Idle => (call.filter(|_| calling), None),
                 Operation::Build | Operation::Load => (None, build),
@@ -100,7 +100,12 @@ impl Watchdog {
                 _ => (call, wait.filter(|_| in_call.counters != counters)),
             };
             check(in_call, counters, for_call, thread);
-            check(in_activity, Some((thread.steps, 0)), for_activity, thread);
+            check(
+                in_activity,
+                Some((thread.progress, 0)),
+                for_activity,
+                thread,
+            );
         }
 
         let reader = sample.threads.first().and_then(|it| *it);
@@ -108,10 +113,14 @@ impl Watchdog {
         let unread = sample.unread_position.filter(|_| !reader.is_busy());
         let unread = unread.map(|position| (position, 0));
         check(&mut self.unread_messages, unread, call, reader);
-        let steps = sample.threads.iter().flatten().map(|thread| thread.steps);
-        let steps = steps.fold(0, u64::wrapping_add);
+        let progress = sample
+            .threads
+            .iter()
+            .flatten()
+            .map(|thread| thread.progress);
+        let progress = progress.fold(0, u64::wrapping_add);
         let pending = sample.oldest_pending.filter(|_| all_idle);
-        let pending = pending.map(|tag| (tag, steps));
+        let pending = pending.map(|tag| (tag, progress));
         check(&mut self.pending_requests, pending, wait, reader);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
         // other threads are waiting for.
@@ -164,12 +173,12 @@ mod tests {
         })
     }
 
-    fn calling(operation: Operation, calls: u64, steps: u64) -> Sample {
+    fn calling(operation: Operation, calls: u64, progress: u64) -> Sample {
         let thread = ThreadSnapshot {
             thread: 1,
             function: Some(Function::zeInit),
             calls,
-            steps,
+            progress,
             activity: Activity::of(operation),
         };
         Sample {

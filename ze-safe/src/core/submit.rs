@@ -325,6 +325,8 @@ impl LockedContext<'_> {
         accesses: impl Iterator<Item = Access>,
     ) -> SubmitResult<()> {
         let accesses: Accesses = accesses.collect();
+        // The spans of a strided copy include the gaps between its rows. `exact` has only the rows, so
+        // that the gaps don't count as read or written.
         let exact = self.exact_accesses(kind, &accesses);
         let exact = exact.as_deref().unwrap_or(&accesses);
         let is_checked = |_: &&Access| kind != SubmitKind::GuardDownload;

@@ -25,8 +25,9 @@ use crate::types::{Advice, Engine, Result};
 
 /// Runs work in the order in which it is submitted, asynchronously to the host.
 ///
-/// Work on different streams runs concurrently. The exception is work that shares a buffer which
-/// either side writes: the work that was submitted later then waits for the earlier work.
+/// Work on different streams may run concurrently, though Intel's driver puts the streams of one engine
+/// on one hardware queue. If two streams use a buffer and either writes it, the work that was submitted
+/// later waits for the earlier work.
 ///
 /// # Failures
 /// A call that is rejected, for example because of a wrong argument, has no effect. Work that fails

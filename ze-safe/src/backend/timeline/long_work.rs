@@ -1,6 +1,6 @@
 //! Counts the [long work](crate::report::Activity::may_take_long) between a timeline's markers. A
-//! worker's watchdog multiplies the wait time-out by that count, since the host sees no progress until
-//! the next marker.
+//! worker's watchdog multiplies the wait time-out by that count, up to a limit, since the host sees
+//! no progress until the next marker.
 
 use super::LocalTimeline;
 use super::sink::TimelineSink;
