@@ -95,6 +95,8 @@ impl Watchdog {
                 Operation::Idle => (call.filter(|_| calling), None),
                 Operation::Build | Operation::Load => (None, build),
                 Operation::Wait | Operation::Download => (call.filter(|_| calling), wait),
+                // Recording a long list takes many calls, and waits for nothing.
+                Operation::Record => (call, None),
                 // A single long call is subject only to the call time-out. A thread that keeps
                 // making calls without progress is polling, so the wait time-out applies to it.
                 _ => (call, wait.filter(|_| in_call.counters != counters)),
@@ -113,13 +115,11 @@ impl Watchdog {
         let unread = sample.unread_position.filter(|_| !reader.is_busy());
         let unread = unread.map(|position| (position, 0));
         check(&mut self.unread_messages, unread, call, reader);
-        let progress = sample
-            .threads
-            .iter()
-            .flatten()
-            .map(|thread| thread.progress);
-        let progress = progress.fold(0, u64::wrapping_add);
-        let pending = sample.oldest_pending.filter(|_| all_idle);
+        let threads = sample.threads.iter().flatten();
+        let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
+        // A request that hasn't been read yet, as during start-up, has only the limit above.
+        let has_read_all = sample.unread_position.is_none();
+        let pending = sample.oldest_pending.filter(|_| all_idle && has_read_all);
         let pending = pending.map(|tag| (tag, progress));
         check(&mut self.pending_requests, pending, wait, reader);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
@@ -215,6 +215,25 @@ mod tests {
     fn progress_and_idleness_are_never_a_hang() {
         assert_eq!(hang(SECOND, |n| calling(Operation::Wait, n, n / 90)), None);
         assert_eq!(hang(SECOND, |_| Sample::default()), None);
+    }
+
+    #[test]
+    fn wait_time_out_limits_neither_recording_nor_start_up() {
+        assert_eq!(hang(SECOND, |n| calling(Operation::Record, n, 1)), None);
+        let (call, wait) = (Some(100 * SECOND), Some(SECOND));
+        let mut watchdog = Watchdog::new(Timeouts {
+            call,
+            wait,
+            ..TIMEOUTS
+        });
+        let starting = Sample {
+            threads: Vec::new(),
+            unread_position: Some(0),
+            oldest_pending: Some(0),
+        };
+        let period = watchdog.period();
+        let hang = (0..2000).find_map(|_| watchdog.tick(&starting, period, || false));
+        assert_eq!(hang.map(|it| it.limit), call);
     }
 
     #[test]
