@@ -1,7 +1,8 @@
 //! A device, and the queries for its properties.
 
+use std::cmp;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ze_sys::*;
 
@@ -159,7 +160,18 @@ impl Device {
     }
 
     /// Reads the host's clock and the device's timer together.
+    ///
+    /// The driver reads one after the other, so a thread that is preempted in between gets a pair that
+    /// doesn't match. Of two tries, this returns the quicker one.
     pub(crate) fn read_clocks(&self) -> Result<ClockPair> {
+        let timed = || {
+            let start = Instant::now();
+            self.read_clocks_once().map(|pair| (start.elapsed(), pair))
+        };
+        Ok(cmp::min_by_key(timed()?, timed()?, |it| it.0).1)
+    }
+
+    fn read_clocks_once(&self) -> Result<ClockPair> {
         let (driver, handle) = (&self.driver, self.handle.0);
         let (before, mut host, mut ticks) = (host_time(), 0, 0);
         // SAFETY: the call writes one number through each pointer.
