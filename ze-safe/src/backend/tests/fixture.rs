@@ -72,7 +72,7 @@ pub(super) struct Fixture {
     /// with-driver`.
     pub(super) executes: bool,
     /// Whether the device needs no monitor thread, which creates events at any time.
-    is_unmonitored: bool,
+    pub(super) is_unmonitored: bool,
     /// Whether the driver is so slow to destroy a list that a background thread does it.
     pub(super) destroys_in_background: bool,
     /// Whether the driver's contexts are reused by the other backends of this process.

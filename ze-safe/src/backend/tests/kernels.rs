@@ -141,6 +141,7 @@ fn a_marker_that_flushes_no_cache_serves_only_a_wait_for_progress() {
         fixture.request(request::WaitForProgress { point }).unwrap();
         fixture.expect_events(1);
         fixture.run(other, after(point));
-        fixture.expect_events(2);
+        // A monitor thread may already have seen the stream finish, and the wait then needs no event.
+        fixture.expect_events(1 + usize::from(fixture.is_unmonitored));
     });
 }

@@ -109,6 +109,11 @@ fn an_idle_context_is_destroyed_at_once() {
     let (stream, buffer) = (fixture.stream(), fixture.buffer(64));
     fixture.run(stream, Op::Step(fill(buffer, &[1])));
     fixture.expect(fixture.download(stream, buffer), &[1; 64]);
+    // The context is busy until the waiter thread has returned from sending that reply.
+    let context = fixture.backend.context_of(CONTEXT).unwrap();
+    while !(context.lock().unwrap().timelines.iter()).all(|it| it.waits.is_drained()) {
+        std::thread::yield_now();
+    }
     fixture.destroy(CONTEXT);
     fixture.expect_no_objects();
 }
