@@ -23,14 +23,15 @@
 //!
 //! - A *timeline* is a stream (an immediate command list) or a command queue. Each piece of work on
 //!   it has a *sequence number*. A *point* is a timeline together with a sequence number, and it is
-//!   *reached* when all the work up to it has finished.
+//!   *reached* when all the work up to it has finished, and its writes are visible.
 //! - A *marker* is an event or fence that the device signals after some work. Its
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel. A wait counts as hung
-//!   only after the wait time-out, multiplied by the number of such commands before the busy timelines'
-//! next markers, up to 64.
+//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each may
+//!   run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host sees progress only at
+//!   markers, so a wait is allowed one time-out for each such command before the busy timelines' next
+//!   markers, and at most 64 time-outs in all.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It

@@ -78,7 +78,8 @@ impl CallState<'_> {
         result
     }
 
-    /// Shows the time until the result is dropped in the runtime's profiles, if there are any.
+    /// Starts a span in the runtime's profiles, if there are any. It ends when the returned value is
+    /// dropped.
     #[inline(always)]
     pub(crate) fn profile(
         &self,

@@ -1,4 +1,5 @@
-//! The stream-ordered memory pool, from which every buffer is allocated.
+//! The stream-ordered memory pool, from which every buffer is allocated, except growable, exportable
+//! and imported ones.
 //!
 //! A dropped buffer's block goes onto the free list of its size class, and keeps the points of its
 //! last uses. The next owner's work is ordered after those like any other hazard, so neither

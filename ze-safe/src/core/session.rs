@@ -155,7 +155,7 @@ impl Session {
         unsafe { self.backend.post(command) }
     }
 
-    /// Posts work that the user asked for.
+    /// Posts work that is not internal: the user's work, or a recovery's restoring of contents.
     #[inline(always)]
     pub(crate) fn post_work(&self, at: Point, op: Op<'_>) -> Result<Point> {
         let internal = false;

@@ -15,7 +15,7 @@
 //! - A *timeline* is a stream or a queue. Each piece of [`Work`] on it has a *sequence number*,
 //!   which is higher than that of the work before it.
 //! - A [`Point`] is a timeline with a sequence number. It is *reached* when the timeline has
-//!   finished all its work up to that number.
+//!   finished all its work up to that number, and that work's writes are visible.
 //! - A [`Span`] is a range of bytes in one allocation.
 //! - A *marker* ([`Op::Mark`]) makes the backend signal a driver event at a point.
 //! - A span is *poisoned* if the work that should have written it failed. See [`Work`].

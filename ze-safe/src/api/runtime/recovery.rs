@@ -98,8 +98,9 @@ impl Runtime {
     /// recovery, and they all get its result.
     ///
     /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
-    /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with), and the other
-    /// bytes of a [scratch buffer](crate::Buffer::mark_as_scratch) are zeroed. Any other buffer gives
+    /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with). The last two
+    /// count only until the bytes are next written. The other bytes of a [scratch
+    /// buffer](crate::Buffer::mark_as_scratch) are zeroed. Any other buffer gives
     /// [`Error::ContentsLost`] until it is overwritten. If a guard from
     /// [`Buffer::write`](crate::Buffer::write) is still alive, its range is lost even if it was saved,
     /// unless the guard is inside a running `retry` closure.
