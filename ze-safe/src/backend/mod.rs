@@ -30,8 +30,9 @@
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
 //! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each may
 //!   run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host sees progress only at
-//!   markers, so a wait is allowed one time-out for each such command before the busy timelines' next
-//!   markers, and at most 64 time-outs in all.
+//! markers. So the watchdog counts the long commands that each busy timeline must finish to reach its
+//! next marker. A wait may show no progress for the wait time-out multiplied by the total, up to a
+//! factor of 64.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It

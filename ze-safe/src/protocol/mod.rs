@@ -106,7 +106,7 @@ pub type Responder = Box<dyn FnOnce(Result<Reply<'_>>) + Send>;
 /// An implementation must do what each command and request documents. In particular, it may send a
 /// [`Reply::Wait`] only when the work up to that point no longer accesses mapped memory.
 pub unsafe trait Backend: Debug + Send + Sync {
-    /// Runs a command, now or later. This never waits for the device or for
+    /// Runs a command, now or later. This never waits for the device's work or for
     /// [room](Self::poll_room).
     ///
     /// # Errors

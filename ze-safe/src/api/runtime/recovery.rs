@@ -102,8 +102,8 @@ impl Runtime {
     /// count only until the bytes are next written. The other bytes of a [scratch
     /// buffer](crate::Buffer::mark_as_scratch) are zeroed. Any other buffer gives
     /// [`Error::ContentsLost`] until it is overwritten. If a guard from
-    /// [`Buffer::write`](crate::Buffer::write) is still alive, its range is lost even if it was saved,
-    /// unless the guard is inside a running `retry` closure.
+    /// [`Buffer::write`](crate::Buffer::write) is still alive, the saved contents of its range are
+    /// not restored, unless the guard is inside a running `retry` closure.
     ///
     /// [`retry`](Self::retry) calls this for you.
     ///

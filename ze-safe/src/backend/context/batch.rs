@@ -19,8 +19,9 @@ use crate::types::{Error, Id};
 const MAX_BYTES: u64 = 1 << 30;
 
 impl LocalContext {
-    /// Submits the first of `commands` as a batch on `stream`, and returns how many. All of them are
-    /// steps on that stream, or `ClearPoison`. If this returns zero, it has done nothing.
+    /// Submits as many of the leading `commands` as it can, as one batch on `stream`, and returns
+    /// how many it handled. All of them are steps on that stream, or `ClearPoison`. If this returns
+    /// zero, it has done nothing.
     pub(crate) fn submit_batch(self: &Arc<Self>, stream: Id, commands: &[Command<'_>]) -> usize {
         let Ok(mut state) = self.lock() else { return 0 };
         let state = &mut *state;

@@ -1,7 +1,7 @@
 //! A context, whose objects and timelines are all protected by one lock.
 //!
-//! The core submits a context's work one piece at a time, so finer locks would only add cost. No
-//! thread waits for the device or sends a reply while it holds the lock. The lock order is
+//! The core submits a context's work one piece at a time, so finer locks would only add cost. No thread
+//! waits for the device's work or sends a reply while it holds the lock. The lock order is
 //! `delivery`, then `state`, then the [migration lock](crate::protocol::lock_migration).
 //!
 //! | module | job |
