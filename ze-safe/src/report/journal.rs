@@ -194,11 +194,14 @@ impl Journal {
         self.objects.lock().timelines.remove(&id);
     }
 
-    /// Adds an operation to the ring buffer.
+    /// Adds an operation to the ring buffer. If two threads do that at the same moment, a report may
+    /// leave out one of the two. An atomic increment would prevent that, but it would be a tenth of the
+    /// library's cost for a launch.
     #[inline(always)]
     pub(crate) fn note(&self, activity: Activity) {
-        let entry = &self.recent[self.count.fetch_add(1, Relaxed) % RECENT];
-        activity.store(entry);
+        let count = self.count.load(Relaxed);
+        self.count.store(count.wrapping_add(1), Relaxed);
+        activity.store(&self.recent[count % RECENT]);
     }
 
     /// Adds the recent operations and the unfinished work to the report of a failure that occurred
