@@ -35,6 +35,11 @@ impl Spinner {
         }
     }
 
+    /// Makes the next wait give up at once, because it is expected to be long.
+    pub fn skip_next_wait(&mut self) {
+        self.waits_to_skip = self.waits_to_skip.max(1);
+    }
+
     /// Polls `ready` until it returns a value. Returns `None` if that takes too long, and the
     /// caller should then sleep instead.
     #[inline]

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use ze_safe::__private::{Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Point, Step, Work};
+use ze_safe::__private::{
+    Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Point, Request, Step, Work,
+};
 
 use super::threads;
 use crate::channel::{
@@ -33,6 +35,32 @@ impl<'a> Received<'_, 'a> {
         match FlatLaunch::decode(bytes) {
             Some(launch) => Self::Launch(launch),
             None => Self::Message(decode(bytes).expect(OVERWRITTEN)),
+        }
+    }
+
+    /// Whether this is a chunk from the middle of a large transfer. The application then copies a
+    /// chunk of its own before it sends anything, which takes longer than the worker would spin.
+    #[inline(always)]
+    fn precedes_pause(&self) -> bool {
+        match self {
+            Self::Message(ApplicationMessage::Command(command)) => matches!(
+                &**command,
+                Command::Work(Work {
+                    op: Op::UploadFrom {
+                        is_marker: false,
+                        ..
+                    },
+                    ..
+                })
+            ),
+            Self::Message(ApplicationMessage::Request {
+                request,
+                blocking: false,
+                ..
+            }) => {
+                matches!(&**request, Request::Download(it) if it.to.is_some())
+            }
+            _ => false,
         }
     }
 
@@ -81,6 +109,9 @@ pub fn for_each(
                 handle_backlog(&mut reader, &mut handle);
                 reader.wake_writer(|_| socket.notify());
                 continue;
+            }
+            if received.precedes_pause() {
+                spinner.skip_next_wait();
             }
             handle(received);
         } else {
