@@ -56,9 +56,14 @@ pub fn replay(job: impl Job) -> Result<Sampler> {
 }
 
 /// One replay after another, and the wait for the last.
-pub fn replays(job: impl Job) -> Result<Sampler> {
+pub fn replay_burst(job: impl Job) -> Result<impl FnMut() -> Result<()>> {
     let mut replay = job.record(RECORDED)?;
-    Ok(Box::new(move || time(|| replay(BURST))))
+    Ok(move || replay(BURST))
+}
+
+pub fn replays(job: impl Job) -> Result<Sampler> {
+    let mut replays = replay_burst(job)?;
+    Ok(Box::new(move || time(&mut replays)))
 }
 
 pub fn allocate(mut job: impl Job) -> Result<Sampler> {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use launch::{
     after_idle, allocate, batch, batch_by_hand, burst, multithreaded, replay, replay_and_wait,
-    replays, round_trip,
+    replay_burst, replays, round_trip,
 };
 use launch::{with_buffers, with_events, with_history};
 use ze_safe::DriverChoice;
@@ -165,7 +165,7 @@ pub const LAUNCH: &[Workload] = &[
         operations: BURST,
         ..workload(
             "replay of 100 launches in a burst of 256",
-            against_raw!(replays, None, Some(1.1)),
+            against_raw!(replays, None, Some(1.1), floor: replay_burst),
         )
     },
     Workload {
