@@ -28,16 +28,16 @@
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each may
-//!   run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host sees progress only at
-//! markers. So the watchdog counts the long commands that each busy timeline must finish to reach its
-//! next marker. A wait may show no progress for the wait time-out multiplied by the total, up to a
-//! factor of 64.
+//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each such
+//!   command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host
+//!   sees progress only at markers, so the watchdog reports a hang after N times that long with no
+//!   progress. N is the number of long commands before the next marker, summed over the busy timelines,
+//!   and at most 64.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
-//! - *Staging* is host memory from the driver, through which uploads and downloads are copied. It
-//!   is allocated in *blocks*, and each transfer takes a *slice* of a block. These are not the
-//!   core's blocks, which hold buffers.
+//! - The backend's *staging* is host memory from the driver, for the chunks of a transfer that travel
+//!   in a command or reply. It is allocated in *blocks*, which are not the core's blocks, and each such
+//!   chunk takes a *slice* of one. Larger chunks use the core's staging slots instead.
 //! - An *activity* describes what a thread is doing, for error messages and crash reports.
 //! - The backend has *failed* once its [`Health`] holds a fatal error, such as a lost device.
 //!
@@ -70,7 +70,7 @@ use std::task::{Poll, Waker};
 
 use context::LocalContext;
 use ffi::Device;
-pub(crate) use ffi::exit::while_driver_is_loaded;
+pub(crate) use ffi::exit::unless_process_is_exiting;
 pub use ffi::properties;
 use objects::unknown_id;
 pub use options::{LocalOptions, Observer};

@@ -20,7 +20,7 @@ use super::mirror::Mirror;
 use super::raw_bytes::copy_into;
 use super::session::unexpected_reply;
 use super::{CallState, ContextShared, DroppedResource, RawBytes, Session};
-use crate::backend::while_driver_is_loaded;
+use crate::backend::unless_process_is_exiting;
 use crate::protocol::{Access, Command, Mode, SharedPages, lock_migration, request};
 use crate::types::{DeviceId, Id, Point, Result, Span};
 
@@ -68,7 +68,7 @@ impl Drop for HostView<'_> {
             && (self.mirror.is_none() || self.pages.is_some())
         {
             let _ = self.session.check().and_then(|()| {
-                while_driver_is_loaded(|| {
+                unless_process_is_exiting(|| {
                     // SAFETY: `self` keeps the bytes alive, and its claim refuses all other uses.
                     capture.note_host_write(self.access.span, unsafe { RawBytes::new(self.bytes) });
                     Ok(())
@@ -191,7 +191,7 @@ impl<'a> CallState<'a> {
         if claim.migrates_as_a_whole && mirror.is_none() {
             // SAFETY: `bytes` is mapped and not empty. Earlier writers have finished, and the claim
             // refuses later ones.
-            mirror = while_driver_is_loaded(|| unsafe { bring_to_host(bytes, mode) })?;
+            mirror = unless_process_is_exiting(|| unsafe { bring_to_host(bytes, mode) })?;
             bytes = (mirror.as_ref()).map_or(bytes, |it| it.pointer(&(0..span.len)));
         }
         Ok(HostView {

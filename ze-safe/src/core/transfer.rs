@@ -28,7 +28,7 @@ use super::session::unexpected_reply;
 use super::staging::{SLOT_LEN, Slot};
 use super::submit::Accesses;
 use super::{CallState, LossReason, RawBytes, ReplyFuture, Session, SubmitKind};
-use crate::backend::while_driver_is_loaded;
+use crate::backend::unless_process_is_exiting;
 use crate::protocol::{Access, MAX_INLINE_BYTES, Mode, Op, Reply, Request, WaitMode, request};
 use crate::types::{Id, Point, Result, Span};
 
@@ -105,7 +105,7 @@ impl CallState<'_> {
             let op = match &mut slot {
                 None => Op::Upload { to, bytes },
                 Some(slot) => {
-                    while_driver_is_loaded(|| {
+                    unless_process_is_exiting(|| {
                         // SAFETY: the slot has just been taken.
                         unsafe { slot.fill(bytes) };
                         Ok(())
@@ -224,7 +224,7 @@ impl CallState<'_> {
                         self.check()?;
                         // SAFETY: the reply says that the copy into the slot has finished.
                         let bytes = unsafe { slot.bytes(chunk.span.len as usize) };
-                        while_driver_is_loaded(|| store(chunk.offset, bytes))?;
+                        unless_process_is_exiting(|| store(chunk.offset, bytes))?;
                     }
                 }
                 stored += chunk.span.len;

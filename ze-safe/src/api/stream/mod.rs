@@ -308,9 +308,10 @@ impl Stream {
     /// Waits until there is room for more work.
     ///
     /// Submitting a launch, copy or fill blocks only while the worker is far behind, or while the queue
-    /// of work that is held on the host is full. A task that
-    /// awaits this before each submission never blocks its executor, unless the work first has to
-    /// upload a large change that was made through [`Buffer::write`].
+    /// of work that is held on the host is full. A task that awaits this before each submission doesn't
+    /// block its executor, with two exceptions. The work may first have to upload a large change that
+    /// was made through [`Buffer::write`]. And the first time that a kernel gets a buffer which needs
+    /// 64-bit addressing, its module may have to be built again.
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.call(WaitMode::Async)?;
         call.session.wait_for_room().await;
