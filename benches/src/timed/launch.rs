@@ -28,8 +28,13 @@ pub fn batch(mut job: impl Job, launches: u32) -> Result<Sampler> {
 
 /// The same as [`batch`], with raw calls that are batched by hand.
 pub fn batch_by_hand(raw: Raw, launches: u32) -> Result<Sampler> {
+    let mut run = batches(raw, launches)?;
+    Ok(Box::new(move || time(&mut run)))
+}
+
+pub fn batches(raw: Raw, launches: u32) -> Result<impl FnMut() -> Result<()>> {
     let mut batched = Batched::new(raw)?;
-    Ok(Box::new(move || time(|| batched.run(launches))))
+    Ok(move || batched.run(launches))
 }
 
 /// A launch and its wait, once a worker has gone to sleep and the caches have cooled.

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use launch::{
-    after_idle, allocate, batch, batch_by_hand, burst, multithreaded, replay, replay_and_wait,
-    replay_burst, replays, round_trip,
+    after_idle, allocate, batch, batch_by_hand, batches, burst, multithreaded, replay,
+    replay_and_wait, replay_burst, replays, round_trip,
 };
 use launch::{with_buffers, with_events, with_history};
 use ze_safe::DriverChoice;
@@ -119,6 +119,9 @@ pub const LAUNCH: &[Workload] = &[
                 variant("raw", None, |it| batch_by_hand(Raw::new(it)?, BATCH)),
                 variant("isolated", Some(1.25), |it| {
                     batch(Safe::isolated(it)?, BATCH)
+                }),
+                variant("floor", None, |it| {
+                    floor::on_another_thread(move || batches(Raw::new(it)?, BATCH))
                 }),
             ],
         )
