@@ -35,6 +35,12 @@ impl Spinner {
         }
     }
 
+    /// Whether the last yield let another thread run.
+    #[inline]
+    pub fn is_contended(&self) -> bool {
+        self.contended
+    }
+
     /// Makes the next wait give up at once, because it is expected to be long.
     pub fn skip_next_wait(&mut self) {
         self.waits_to_skip = self.waits_to_skip.max(1);

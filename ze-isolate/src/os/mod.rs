@@ -7,6 +7,7 @@
 
 pub mod child;
 pub mod constructors;
+pub mod cores;
 pub mod crash;
 pub mod crash_record;
 pub mod current_process;
