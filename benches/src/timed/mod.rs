@@ -296,6 +296,10 @@ pub const RUNTIME: &[Workload] = &[
                 variant("after a crash, with a spare worker", Some(0.02), |it| {
                     start::recovery(it, 20, true)
                 }),
+                variant("floor", None, start::driver_start),
+                variant("floor with a spare worker", None, |it| {
+                    start::exit_and_load(it, 20)
+                }),
             ],
         )
     },

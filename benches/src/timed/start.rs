@@ -5,9 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use ze_isolate::Builder;
-use ze_safe::{DriverChoice, Kernel};
+use ze_safe::{DriverChoice, Kernel, Runtime};
 
 use super::{Sampler, time};
 use crate::safe::{Safe, build};
@@ -37,32 +38,78 @@ pub fn cached(driver: DriverChoice) -> Result<Sampler> {
     Ok(Box::new(sample))
 }
 
+/// Times a new process from just before it loads the driver until it has a stream. No new worker can be
+/// ready sooner.
+pub fn driver_start(driver: DriverChoice) -> Result<Sampler> {
+    fn start(driver: DriverChoice) -> Result<Duration, String> {
+        let builder = Runtime::builder().driver(driver).cache(None);
+        let taken = time(|| Ok(builder.load()?.device(0)?.context()?.stream()?));
+        taken.map_err(|error| error.to_string())
+    }
+    Ok(Box::new(move || {
+        let taken = uncached(driver).spawn_worker()?.call(start, driver)?;
+        taken.map_err(|error| anyhow!(error))
+    }))
+}
+
+/// Times what even a spare worker has to wait for. Linux ends the worker that has been killed, which
+/// frees its device memory, and a driver that is already running loads the modules' binaries.
+pub fn exit_and_load(driver: DriverChoice, modules: u32) -> Result<Sampler> {
+    let mut loaded = restartable(driver, modules, false)?;
+    let running = Safe::in_process(driver)?;
+    let binary = build(running.context())?.module().native_binary();
+    Ok(Box::new(move || {
+        let (job, _kernels) = &mut loaded;
+        let worker = worker_of(job)?;
+        let taken = time(|| {
+            kill_process(worker, Signal::KILL)?;
+            let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            // The library may have collected the worker's status first.
+            let waited = waitid(WaitId::Pid(worker), exited);
+            ensure!(matches!(waited, Ok(_) | Err(Errno::CHILD)), "{waited:?}");
+            let load = |_| running.context().native_module(&binary)?.kernel("saxpy");
+            Ok((0..modules).map(load).collect::<Result<Vec<_>, _>>()?)
+        })?;
+        recover(job).map(|_| taken)
+    }))
+}
+
 /// Times from the moment at which the worker is killed.
 pub fn recovery(driver: DriverChoice, modules: u32, spare: bool) -> Result<Sampler> {
     /// Long enough for the next spare worker to be ready, and so not to disturb another variant.
     const SETTLE: Duration = Duration::from_millis(400);
 
-    // With no window, every restart is like the first, which doesn't back off.
-    let builder = uncached(driver).restart_limit(1, Duration::ZERO);
-    let mut loaded = load(Safe::on(builder.spare_worker(spare).spawn()?)?, modules)?;
+    let mut loaded = restartable(driver, modules, spare)?;
     Ok(Box::new(move || {
         let (job, _kernels) = &mut loaded;
-        let worker = job
-            .runtime
-            .worker_id()
-            .and_then(|id| Pid::from_raw(id as i32));
-        let worker = worker.context("the runtime has no worker")?;
+        let worker = worker_of(job)?;
         let taken = time(|| {
             kill_process(worker, Signal::KILL)?;
-            ensure!(job.compute().is_err(), "the worker outlived SIGKILL");
-            job.runtime.recover()?;
-            job.compute()
+            recover(job)
         });
         if spare {
             thread::sleep(SETTLE);
         }
         taken
     }))
+}
+
+fn restartable(driver: DriverChoice, modules: u32, spare: bool) -> Result<(Safe, Vec<Kernel>)> {
+    // With no window, every restart is like the first, which doesn't back off.
+    let builder = uncached(driver).restart_limit(1, Duration::ZERO);
+    load(Safe::on(builder.spare_worker(spare).spawn()?)?, modules)
+}
+
+fn worker_of(job: &Safe) -> Result<Pid> {
+    let id = job.runtime.worker_id();
+    (id.and_then(|id| Pid::from_raw(id as i32))).context("the runtime has no worker")
+}
+
+/// Finds that the worker has died, recovers, and computes a result.
+fn recover(job: &mut Safe) -> Result<Vec<f32>> {
+    ensure!(job.compute().is_err(), "the worker outlived SIGKILL");
+    job.runtime.recover()?;
+    job.compute()
 }
 
 /// A worker that is still spinning after a pause of 10 ms.
