@@ -9,6 +9,7 @@
 mod launch;
 mod message;
 mod poll_results;
+mod queue_progress;
 mod ring;
 mod shared;
 mod spin;
@@ -19,6 +20,7 @@ pub use message::{
     ApplicationMessage, ControlMessage, EncodedError, Invocation, WorkerMessage, decode, encode,
 };
 pub use poll_results::PollResults;
+pub use queue_progress::QueueProgress;
 pub use ring::{Reader, Writer};
 pub use shared::{Direction, Header, SharedMemory, VERSION};
 pub use spin::Spinner;

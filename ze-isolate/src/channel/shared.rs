@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::spin::DEFAULT_SPIN;
-use super::{Corrupt, CrashRecord, PollResults, ThreadSnapshot, ThreadStatus};
+use super::{Corrupt, CrashRecord, PollResults, QueueProgress, ThreadSnapshot, ThreadStatus};
 use crate::os::memory::{self, Mapping};
 
 /// Sent in the handshake. The application and the worker must have the same version, because
@@ -38,6 +38,7 @@ pub struct Header {
     pub got_sigterm: AtomicU32,
     rings: [RingControl; 2],
     pub poll_results: PollResults,
+    pub queue_progress: QueueProgress,
     /// One entry for each registered thread of the worker. The first belongs to its main thread.
     pub threads: [ThreadStatus; 512],
     pub crash_record: CrashRecord,

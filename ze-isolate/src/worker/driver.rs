@@ -20,11 +20,17 @@ use crate::os::{constructors, crash, stacks};
 /// On average, the scans for new threads visit at most this many threads for each request.
 const THREADS_PER_REQUEST: usize = 32;
 
+/// How often a queue's progress is published. Each time costs a cache miss, if the application is
+/// watching.
+const REPLAYS_PER_REPORT: u32 = 8;
+
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
 #[derive(Debug)]
 pub struct Driver {
     backend: LocalBackend,
+    /// The number of replays so far.
+    replays: Cell<u32>,
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
     /// The number of requests since the last scan for new threads.
@@ -52,6 +58,7 @@ impl Driver {
         stacks::install_for_driver();
         Ok(Self {
             backend,
+            replays: Cell::default(),
             requests: Cell::default(),
             requests_since_scan: Cell::default(),
             unreported_errors: RefCell::default(),
@@ -86,13 +93,17 @@ impl Driver {
         report_failure();
     }
 
+    /// Runs a recorded list. After every few replays, this returns how far the queue has got.
     #[inline(always)]
-    pub fn replay(&self, at: Point, list: Id) {
+    pub fn replay(&self, at: Point, list: Id) -> Option<Point> {
         self.backend.wait_for_in_flight_limit(at.timeline, 1);
         threads::begin(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
         report_failure();
+        self.replays.update(|count| count.wrapping_add(1));
+        let is_due = self.replays.get().is_multiple_of(REPLAYS_PER_REPORT);
+        is_due.then(|| self.backend.last_reached(at.timeline))?
     }
 
     /// Posts a backlog of commands. The backend publishes the activity of each.

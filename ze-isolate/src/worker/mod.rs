@@ -22,7 +22,7 @@ use std::thread;
 
 use driver::Driver;
 use receiver::Received;
-use ze_safe::__private::{Activity, Descriptor, Operation, Reply, SharedFile};
+use ze_safe::__private::{Activity, Descriptor, Operation, Reply, Request, SharedFile};
 
 use crate::channel::{
     ApplicationMessage, ControlMessage, ExitReason, Header, SharedMemory, VERSION, decode,
@@ -77,7 +77,11 @@ fn handle(
     host_memory: &Arc<SharedFile>,
 ) {
     match message {
-        ApplicationMessage::Replay { at, list } => loaded(driver).replay(at, list),
+        ApplicationMessage::Replay { at, list } => {
+            if let Some(reached) = loaded(driver).replay(at, list) {
+                header.queue_progress.set(reached);
+            }
+        }
         ApplicationMessage::PollWait {
             tag,
             point,
@@ -112,6 +116,9 @@ fn handle_other(
         } => {
             if let Some(descriptor) = request.to_mut().descriptor_mut() {
                 *descriptor = Descriptor::new(sender::DESCRIPTORS.wait().take(tag));
+            }
+            if let Request::CreateTimeline(created) = &*request {
+                header.queue_progress.clear(created.id);
             }
             loaded(driver).request(tag, &request, blocking);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use ze_safe::__private::{
-    Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Point, Request, Step, Work,
+    Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Operation, Point, Step, Work,
 };
 
 use super::core_migration::CoreMigration;
@@ -20,6 +20,9 @@ use crate::os::futex;
 use crate::os::socket::Socket;
 
 const OVERWRITTEN: &str = "something in the worker has overwritten the command ring";
+
+/// The worker doesn't spin after a chunk of this many bytes.
+const LARGE_CHUNK: u64 = 2 << 20;
 
 /// What the worker has to do next.
 pub enum Received<'r, 'a> {
@@ -39,30 +42,20 @@ impl<'a> Received<'_, 'a> {
         }
     }
 
-    /// Whether this is a chunk from the middle of a large transfer. The application then copies a
-    /// chunk of its own before it sends anything, which takes longer than the worker would spin.
+    /// Whether this is a large chunk of a transfer. The application then usually copies a chunk of its
+    /// own before it sends anything, and the device is busy for longer than it takes to wake the worker.
     #[inline(always)]
-    fn precedes_pause(&self) -> bool {
-        match self {
-            Self::Message(ApplicationMessage::Command(command)) => matches!(
-                &**command,
-                Command::Work(Work {
-                    op: Op::UploadFrom {
-                        is_marker: false,
-                        ..
-                    },
-                    ..
-                })
-            ),
-            Self::Message(ApplicationMessage::Request {
-                request,
-                blocking: false,
-                ..
-            }) => {
-                matches!(&**request, Request::Download(it) if it.to.is_some())
-            }
-            _ => false,
-        }
+    fn is_large_chunk(&self) -> bool {
+        let Self::Message(message) = self else {
+            return false;
+        };
+        let activity = match message {
+            ApplicationMessage::Command(command) => command.activity(),
+            ApplicationMessage::Request { request, .. } => request.activity(),
+            _ => return false,
+        };
+        matches!(activity.operation, Operation::Upload | Operation::Download)
+            && activity.bytes >= LARGE_CHUNK
     }
 
     #[inline(always)]
@@ -114,7 +107,7 @@ pub fn for_each(
                 reader.wake_writer(|_| socket.notify());
                 continue;
             }
-            if received.precedes_pause() {
+            if received.is_large_chunk() {
                 spinner.skip_next_wait();
             }
             handle(received);

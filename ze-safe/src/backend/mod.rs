@@ -150,6 +150,13 @@ impl LocalBackend {
             .ok_or_else(|| unknown_id("object", id))
     }
 
+    /// The last point of a timeline that is known to have been reached. This doesn't call the driver.
+    pub fn last_reached(&self, timeline: Id) -> Option<Point> {
+        let mut state = self.context_of(timeline).ok()?.lock().ok()?;
+        let seq = state.timelines.get(timeline)?.reached();
+        Some(Point { timeline, seq })
+    }
+
     fn device(&self, DeviceId(index): DeviceId) -> Result<&Arc<Device>> {
         self.health.check()?;
         let device = self.devices.get(index as usize);

@@ -187,8 +187,11 @@ impl Link {
         if self.post(&message).is_err() {
             return false;
         }
-        let (poll_results, mut spinner) = (&self.header().poll_results, SPINNER.get());
-        let succeeded = spinner.until(|| poll_results.get(tag)) == Some(true);
+        let (header, mut spinner) = (self.header(), SPINNER.get());
+        // The queues' progress doesn't say whether their work has failed.
+        let is_reached = || !inherit_failure && header.queue_progress.has_reached(point);
+        let result = || (header.poll_results.get(tag)).or_else(|| is_reached().then_some(true));
+        let succeeded = spinner.until(result) == Some(true);
         SPINNER.set(spinner);
         if succeeded && self.may_print.load(Relaxed) {
             self.relay_output();
