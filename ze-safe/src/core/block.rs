@@ -81,7 +81,7 @@ pub(crate) enum LossReason {
     /// The driver was restarted.
     Restart,
     /// A write in several chunks has started, but has not reached these bytes.
-    Interrupted,
+    UnfinishedWrite,
     /// The restore source failed during a recovery, with this message.
     RestoreFailed(String),
     /// The bytes lie beyond the end of a growable buffer. They can't be overwritten either.
@@ -230,7 +230,7 @@ impl LossReason {
                  contents back after a restart, use `checkpoint`, `write_file`, `write_with` or \
                  `mark_as_scratch`",
             ),
-            Self::Interrupted => (
+            Self::UnfinishedWrite => (
                 format!("a write to {what} has not been finished"),
                 "write them again",
             ),

@@ -27,11 +27,11 @@ pub(crate) struct Progress {
     /// `submitter` then doesn't identify the timeline's user.
     pub(super) used_by_tasks: AtomicBool,
     /// The generation of the last session that ended with unfinished work on this timeline.
-    interrupted: AtomicU64,
+    dropped_in: AtomicU64,
     /// The generation of the last session whose fatal error this timeline has returned.
     reported: AtomicU64,
-    /// The error that ended the `interrupted` session.
-    interruption: Mutex<Option<Error>>,
+    /// The error that ended the `dropped_in` session.
+    cause_of_drop: Mutex<Option<Error>>,
     waits: PendingWaits,
     pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
 }
@@ -113,19 +113,19 @@ impl Progress {
 
     /// Whether a recovery dropped work on this timeline, and no call has reported that yet.
     #[inline]
-    pub(super) fn has_unreported_interruption(&self) -> bool {
-        self.interrupted.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
+    pub(super) fn has_unreported_dropped_work(&self) -> bool {
+        self.dropped_in.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
-    /// Returns the old session's error if there is an unreported interruption, which then counts as
+    /// Returns the old session's error if it has dropped work that is unreported, which then counts as
     /// reported.
     #[inline]
-    pub(super) fn report_interruption(&self) -> Result<()> {
-        if !self.has_unreported_interruption() {
+    pub(super) fn report_dropped_work(&self) -> Result<()> {
+        if !self.has_unreported_dropped_work() {
             return Ok(());
         }
-        self.mark_reported(self.interrupted.load(Ordering::Acquire));
-        self.interruption.lock().clone().map_or(Ok(()), Err)
+        self.mark_reported(self.dropped_in.load(Ordering::Acquire));
+        self.cause_of_drop.lock().clone().map_or(Ok(()), Err)
     }
 
     /// Resets the timeline during a recovery. If the work up to `last_reportable` had not finished,
@@ -136,8 +136,8 @@ impl Progress {
             && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
         if last_reportable > self.completion.finished() && !user_knows {
-            *self.interruption.lock() = Some(failure.error.clone());
-            self.interrupted.store(generation, Ordering::Release);
+            *self.cause_of_drop.lock() = Some(failure.error.clone());
+            self.dropped_in.store(generation, Ordering::Release);
         }
     }
 }

@@ -85,7 +85,7 @@ impl CallState<'_> {
         for restoration in restorations {
             let stream = self.internal_stream(restoration.device).await?;
             let function = match &restoration.source {
-                RestoreSource::Reload(it) if it.is_orphaned() => continue,
+                RestoreSource::Reload(it) if it.is_buffer_dropped() => continue,
                 RestoreSource::Reload(it) if it.is_function() => Some(Arc::as_ptr(it)),
                 _ => None,
             };

@@ -22,7 +22,7 @@ impl RuntimeShared {
     /// If the current session has failed, starts another and rebuilds every context in it.
     ///
     /// A call that has to wait for another thread's recovery shares its outcome. `is_users_call` is
-    /// false if the library is recovering on the user's behalf.
+    /// true only for the blocking `Runtime::recover`, whose thread then knows that work was dropped.
     pub(crate) fn recover(&self, is_users_call: bool) -> Result<()> {
         if self.current_session().check().is_ok() {
             return Ok(());

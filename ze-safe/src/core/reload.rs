@@ -55,7 +55,7 @@ impl Reload {
     }
 
     /// Whether this is a function whose buffer has been dropped, so that nothing needs its bytes.
-    pub(super) fn is_orphaned(&self) -> bool {
+    pub(super) fn is_buffer_dropped(&self) -> bool {
         matches!(&self.producer, Producer::Function(it) if it.function.strong_count() == 0)
     }
 

@@ -61,7 +61,8 @@ type SubmitResult<T> = Result<T, Box<SubmitError>>;
 /// Why [`LockedContext::try_submit`] did not submit the work.
 enum SubmitError {
     Failed(Error),
-    /// The caller should try again, after awaiting the reply if there is one.
+    /// The caller should try again. If a wait is given, it first awaits that, so that the stream's
+    /// earlier uploads can finish.
     Retry(Option<Arc<SharedWait>>),
     /// An earlier replay of the list has to finish first. The caller should wait for this point,
     /// and then try again.
@@ -97,7 +98,7 @@ impl TimelineHandle {
             #[inline(always)]
             |locked, is_in_retry| {
                 // The general path repeats these two checks, and returns their errors.
-                if self.progress.has_unreported_interruption()
+                if self.progress.has_unreported_dropped_work()
                     || check_session(locked.session).is_err()
                 {
                     return None;

@@ -66,7 +66,7 @@ impl TimelineHandle {
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
         }
-        if let Err(error) = self.progress.report_interruption() {
+        if let Err(error) = self.progress.report_dropped_work() {
             // The dropped work was submitted before `retry` began, so running the closure again would
             // not redo it. Make `needs_recovery()` false, so that `retry` returns the error.
             return Err(match self.shared.runtime.is_in_retry() {
@@ -113,7 +113,7 @@ impl TimelineHandle {
     pub(crate) fn synchronize_blocking(&self) -> Result<()> {
         let last = |_: &Session| {
             self.last()
-                .filter(|_| !self.progress.has_unreported_interruption())
+                .filter(|_| !self.progress.has_unreported_dropped_work())
         };
         self.poll_once(last)
             .unwrap_or_else(|| block_on(|wait_mode| self.synchronize(wait_mode)))

@@ -150,7 +150,9 @@ impl CallState<'_> {
         let mode = Mode::Overwrite;
         contents.check_guards(Access { span, mode }, Accessor::Work)?;
         contents.check_lost(Access { span, mode })?;
-        contents.lost.insert(span.range(), LossReason::Interrupted);
+        contents
+            .lost
+            .insert(span.range(), LossReason::UnfinishedWrite);
         // A write to the whole buffer needs no zeroing, since each byte ends up written or lost.
         contents.needs_zeroing &= span.len < contents.len;
         Ok(())

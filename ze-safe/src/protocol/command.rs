@@ -103,8 +103,9 @@ pub enum Op<'a> {
     },
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
-    /// A marker: lets the host and other timelines wait for this point without also waiting for
-    /// later work.
+    /// A marker: lets the host and other timelines wait for this point without also waiting for later
+    /// work. On a driver with no in-order lists, another timeline may still wait for later work if the
+    /// marker directly follows a large transfer.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.

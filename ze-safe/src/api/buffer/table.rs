@@ -46,7 +46,7 @@ pub struct PointerTable {
     pub(crate) targets: Arc<[View]>,
     /// One target for each kind of memory, and for each width of addresses. These decide how a
     /// kernel has to be set up for the table.
-    pub(crate) representatives: Arc<[View]>,
+    pub(crate) one_target_per_kind: Arc<[View]>,
 }
 
 impl PointerTable {
@@ -118,7 +118,7 @@ impl Stream {
         let by_kind: BTreeMap<_, _> = targets.iter().map(|it| (kind(it), it)).collect();
         Ok(PointerTable {
             pointers,
-            representatives: by_kind.into_values().cloned().collect(),
+            one_target_per_kind: by_kind.into_values().cloned().collect(),
             targets,
         })
     }

@@ -186,7 +186,8 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        targets = &table.representatives;
+                        // The list already tracks every target, so only their kinds matter here.
+                        targets = &table.one_target_per_kind;
                     }
                 }
                 targets
