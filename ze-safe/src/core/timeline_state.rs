@@ -270,6 +270,14 @@ impl LockedContext<'_> {
             let state = self.timeline(stream);
             state.staging_marks.push_back(mark);
             state.staged = 0;
+            // A worker's reply takes a while, so ask now about the marker that the next check needs.
+            let (oldest, is_full) = (
+                state.staging_marks[0],
+                state.staging_marks.len() == STAGING_MARKS,
+            );
+            if is_full && !self.session.is_in_process() && !self.session.is_held(oldest) {
+                self.start_wait(oldest);
+            }
         }
         self.timeline(stream).staged += bytes;
         None
