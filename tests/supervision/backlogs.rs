@@ -95,6 +95,18 @@ fn hang_in_a_long_recorded_list_is_reported_within_sixty_four_time_outs() -> Res
 }
 
 #[test]
+fn recording_that_outlasts_the_time_out_is_not_a_hang() -> Result<()> {
+    let faults = "zeCommandListAppendLaunchKernel=delay:50";
+    let fixture = Fixture::new(faulty(faults).wait_timeout(LIMIT));
+    let (data, mut recorder) = (submit(&fixture, 0)?, fixture.context.recorder());
+    for _ in 0..LIMIT.as_millis() / 25 {
+        recorder.launch(&fixture.saxpy, 1, (1f32, &data, &data, 1u32))?;
+    }
+    let list = recorder.finish()?;
+    fixture.context.queue()?.submit(&list)?.wait()
+}
+
+#[test]
 fn busy_stream_does_not_hide_the_hang_of_another() -> Result<()> {
     let fixture = Fixture::new(faulty("kernel:saxpy=hang").wait_timeout(LIMIT));
     let busy = fixture.context.stream()?;

@@ -95,8 +95,6 @@ impl Watchdog {
                 Operation::Idle => (call.filter(|_| calling), None),
                 Operation::Build | Operation::Load => (None, build),
                 Operation::Wait | Operation::Download => (call.filter(|_| calling), wait),
-                // Recording a long list takes many calls, and waits for nothing.
-                Operation::Record => (call, None),
                 // A single long call is subject only to the call time-out. A thread that keeps
                 // making calls without progress is polling, so the wait time-out applies to it.
                 _ => (call, wait.filter(|_| in_call.counters != counters)),
@@ -117,9 +115,10 @@ impl Watchdog {
         check(&mut self.unread_messages, unread, call, reader);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
-        // A request that hasn't been read yet, as during start-up, has only the limit above.
-        let has_read_all = sample.unread_position.is_none();
-        let pending = sample.oldest_pending.filter(|_| all_idle && has_read_all);
+        // A request that hasn't been read yet, as during start-up, has only the limit above, if
+        // there is one.
+        let has_limit = sample.unread_position.is_some() && call.is_some();
+        let pending = sample.oldest_pending.filter(|_| all_idle && !has_limit);
         let pending = pending.map(|tag| (tag, progress));
         check(&mut self.pending_requests, pending, wait, reader);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
@@ -218,22 +217,23 @@ mod tests {
     }
 
     #[test]
-    fn wait_time_out_limits_neither_recording_nor_start_up() {
-        assert_eq!(hang(SECOND, |n| calling(Operation::Record, n, 1)), None);
-        let (call, wait) = (Some(100 * SECOND), Some(SECOND));
-        let mut watchdog = Watchdog::new(Timeouts {
-            call,
-            wait,
-            ..TIMEOUTS
-        });
-        let starting = Sample {
+    fn unread_request_has_the_wait_time_out_only_if_there_is_no_call_time_out() {
+        let unread = Sample {
             threads: Vec::new(),
             unread_position: Some(0),
             oldest_pending: Some(0),
         };
-        let period = watchdog.period();
-        let hang = (0..2000).find_map(|_| watchdog.tick(&starting, period, || false));
-        assert_eq!(hang.map(|it| it.limit), call);
+        let wait = Some(SECOND);
+        for call in [Some(100 * SECOND), None] {
+            let mut watchdog = Watchdog::new(Timeouts {
+                call,
+                wait,
+                ..TIMEOUTS
+            });
+            let period = watchdog.period();
+            let hang = (0..2000).find_map(|_| watchdog.tick(&unread, period, || false));
+            assert_eq!(hang.map(|it| it.limit), call.or(wait));
+        }
     }
 
     #[test]

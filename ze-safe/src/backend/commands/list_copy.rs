@@ -45,6 +45,7 @@ impl ListCopy {
                 command_ids.push(id.transpose()?);
             }
             objects.append(&mut commands, step)?;
+            commands.context.report_progress();
         }
         commands.list.close()?;
         Ok(Box::new(Self {

@@ -13,7 +13,7 @@ pub(crate) struct RecordedCommands {
     pub(crate) list: CommandList,
     /// The blocks that hold the seeds of the list's fills. See [`fill`](super::fill).
     seeds: Vec<Arc<StagingBlock>>,
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
 }
 
 impl RecordedCommands {

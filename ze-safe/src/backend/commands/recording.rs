@@ -217,7 +217,10 @@ impl Recording {
         // SAFETY: as in `record_copy`.
         let mut copy =
             unsafe { RecordedCommands::new(&self.context, &self.device, self.engine, false) }?;
-        self.steps.iter().try_for_each(|it| append(&mut copy, it))?;
+        for step in self.steps.iter() {
+            append(&mut copy, step)?;
+            self.context.report_progress();
+        }
         copy.list.close()?;
         Ok(copy.into())
     }

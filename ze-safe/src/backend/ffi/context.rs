@@ -69,6 +69,11 @@ impl Context {
         }
     }
 
+    /// Tells the observer that a long job of this thread has advanced, so that it isn't taken for a hang.
+    pub(crate) fn report_progress(&self) {
+        self.driver.observer.inspect(|it| it.progress());
+    }
+
     pub(crate) fn health(&self) -> &Health {
         &self.driver.health
     }
