@@ -23,7 +23,18 @@ pub fn move_to_another_core() {
         others.unset(here);
     }
     if others.count() > 0 && sched_setaffinity(None, &others).is_ok() {
-        let _ = sched_setaffinity(None, &allowed);
+        restore(&allowed);
+    }
+}
+
+/// Linux remembers the mask that a thread has asked for, and applies it to any cpuset that the thread
+/// gets later. So this asks for every core, unless that would give the thread more than it had.
+fn restore(allowed: &CpuSet) {
+    let mut all = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
+    let given = sched_setaffinity(None, &all).and_then(|()| sched_getaffinity(None));
+    if given.as_ref() != Ok(allowed) {
+        let _ = sched_setaffinity(None, allowed);
     }
 }
 
