@@ -144,6 +144,11 @@ impl Driver {
             self.backend
                 .wait_for_in_flight_limit(download.at.timeline, 1);
         }
+        if let Request::CreateTimeline(created) = request {
+            // Nothing has asked for the errors of the timeline that last had this id.
+            let mut errors = self.unreported_errors.borrow_mut();
+            errors.retain(|((point, _), _)| point.timeline != created.id);
+        }
         let activity = request.activity();
         threads::begin(activity);
         let scans_threads = self.should_scan_threads(activity.operation);

@@ -11,7 +11,7 @@ use ze_safe::__private::{
     Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Operation, Point, Step, Work,
 };
 
-use super::core_migration::CoreMigration;
+use super::cpu_mover::CpuMover;
 use super::threads;
 use crate::channel::{
     ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, Spinner, decode,
@@ -80,14 +80,14 @@ pub fn for_each(
 ) -> ! {
     let mut reader = Reader::new(shared.clone(), Direction::ToWorker);
     let mut spinner = Spinner::new();
-    let mut core_migration = CoreMigration::default();
+    let mut cpu_mover = CpuMover::default();
     let mut long_message = Vec::new();
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::begin(Activity::default());
             let limit = Duration::from_nanos(shared.header().spin_nanoseconds.load(Relaxed));
             if (spinner.for_at_most(limit, || reader.is_ready().then_some(()))).is_some() {
-                core_migration.record_message(spinner.is_contended());
+                cpu_mover.move_if_cpu_is_shared(spinner.is_contended());
             } else {
                 if reader.prepare_park() {
                     reader.wake_writer(|_| socket.notify());

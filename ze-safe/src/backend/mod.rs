@@ -152,9 +152,7 @@ impl LocalBackend {
 
     /// The last point of a timeline that is known to have been reached. This doesn't call the driver.
     pub fn last_reached(&self, timeline: Id) -> Option<Point> {
-        let mut state = self.context_of(timeline).ok()?.lock().ok()?;
-        let seq = state.timelines.get(timeline)?.reached();
-        Some(Point { timeline, seq })
+        self.context_of(timeline).ok()?.last_reached(timeline)
     }
 
     fn device(&self, DeviceId(index): DeviceId) -> Result<&Arc<Device>> {

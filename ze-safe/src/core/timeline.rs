@@ -77,7 +77,8 @@ impl TimelineHandle {
         Ok(call)
     }
 
-    /// Submits an operation that needs no staging memory, blocking if there is no room for it.
+    /// Submits an operation that doesn't count towards the stream's limit on uploads in flight,
+    /// blocking if there is no room for it.
     pub(crate) fn submit(&self, op: Op<'_>) -> Result<()> {
         block_on(|wait_mode| async move {
             self.call(wait_mode)?

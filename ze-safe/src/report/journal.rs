@@ -194,8 +194,9 @@ impl Journal {
         self.objects.lock().timelines.remove(&id);
     }
 
-    /// Adds an operation to the ring buffer. If two threads do that at the same moment, a report may
-    /// leave out one of the two. An atomic increment would prevent that, but it would be a tenth of the
+    /// Adds an operation to the ring buffer. If threads of two contexts do that at the same moment, a
+    /// report's list of recent operations may lack some, or start in the wrong place. An atomic
+    /// increment would prevent that, but it would be a tenth of the
     /// library's cost for a launch.
     #[inline(always)]
     pub(crate) fn note(&self, activity: Activity) {

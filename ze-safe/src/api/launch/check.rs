@@ -186,7 +186,8 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        // The list already tracks every target, so only their kinds matter here.
+                        // The list already tracks every target, so one for each kind of memory and
+                        // address width is enough to set up the kernel.
                         targets = &table.one_target_per_kind;
                     }
                 }

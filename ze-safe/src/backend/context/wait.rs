@@ -166,6 +166,14 @@ impl LocalContext {
         timeline.failures.check_at(point.seq).map(|()| reached)
     }
 
+    /// See [`LocalBackend::last_reached`](crate::backend::LocalBackend::last_reached).
+    pub(crate) fn last_reached(&self, timeline: Id) -> Option<Point> {
+        let mut state = self.lock().ok()?;
+        state.check_not_cancelled().ok()?;
+        let seq = state.timelines.get(timeline)?.reached();
+        Some(Point { timeline, seq })
+    }
+
     /// If a timeline has a time limit and over `few` unfinished submissions, returns their number,
     /// and the first point at which some can be seen to finish.
     pub(crate) fn work_in_flight(&self, id: Id, few: usize) -> Option<(usize, Point)> {

@@ -13,13 +13,13 @@ const MAX_THRESHOLD: u32 = 1 << 16;
 /// Decides when to move. It backs off exponentially while moving doesn't help, as on a machine with
 /// no idle core.
 #[derive(Debug)]
-pub struct CoreMigration {
+pub struct CpuMover {
     /// How many consecutive messages have needed a context switch.
     switches: u32,
     threshold: u32,
 }
 
-impl Default for CoreMigration {
+impl Default for CpuMover {
     fn default() -> Self {
         Self {
             switches: 0,
@@ -28,11 +28,11 @@ impl Default for CoreMigration {
     }
 }
 
-impl CoreMigration {
+impl CpuMover {
     /// Counts a message that arrived during a spin-wait, and moves this thread if that is due.
     /// `switched` says whether the thread had to yield its core to another during that wait.
     #[inline]
-    pub fn record_message(&mut self, switched: bool) {
+    pub fn move_if_cpu_is_shared(&mut self, switched: bool) {
         if self.is_due(switched) {
             cores::move_to_another_core();
         }
@@ -59,19 +59,19 @@ impl CoreMigration {
 mod tests {
     use super::*;
 
-    fn moves(core_migration: &mut CoreMigration, switched: impl Iterator<Item = bool>) -> usize {
-        switched.filter(|&it| core_migration.is_due(it)).count()
+    fn moves(cpu_mover: &mut CpuMover, switched: impl Iterator<Item = bool>) -> usize {
+        switched.filter(|&it| cpu_mover.is_due(it)).count()
     }
 
     #[test]
-    fn migration_backs_off_while_it_does_not_help_and_resumes_later() {
-        let core_migration = &mut CoreMigration::default();
+    fn moving_backs_off_while_it_does_not_help_and_resumes_later() {
+        let cpu_mover = &mut CpuMover::default();
         assert_eq!(
-            moves(core_migration, (0..100_000).map(|n| n % MIN_THRESHOLD > 0)),
+            moves(cpu_mover, (0..100_000).map(|n| n % MIN_THRESHOLD > 0)),
             0
         );
-        assert_eq!(moves(core_migration, (0..100_000).map(|_| true)), 7);
-        assert_eq!(moves(core_migration, (0..100).map(|_| false)), 0);
-        assert_eq!(moves(core_migration, (0..MIN_THRESHOLD).map(|_| true)), 1);
+        assert_eq!(moves(cpu_mover, (0..100_000).map(|_| true)), 7);
+        assert_eq!(moves(cpu_mover, (0..100).map(|_| false)), 0);
+        assert_eq!(moves(cpu_mover, (0..MIN_THRESHOLD).map(|_| true)), 1);
     }
 }
