@@ -13,10 +13,10 @@
 //!
 //! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch.
 //!
-//! Two paths lead to `try_submit`. Replays, and launches that are not timed, first try the fast path in
-//! [`TimelineHandle::submit_blocking`]. It needs no future and no allocation, but applies only if
-//! the calling thread doesn't have to wait. All other work takes the general path,
-//! [`CallState::submit_with`], which waits outside the lock and then tries again.
+//! Two paths lead to `try_submit`. Replays from `Queue::submit`, and launches that are not timed,
+//! first try the fast path in [`TimelineHandle::submit_blocking`]. It needs no future and no
+//! allocation, but applies only if the calling thread doesn't have to wait. All other work takes
+//! the general path, [`CallState::submit_with`], which waits outside the lock and then tries again.
 
 use std::hint::cold_path;
 use std::sync::Arc;

@@ -72,8 +72,9 @@ impl Backlog {
         }
     }
 
-    /// Whether work of this kind may go to the backend. Any work may if the engine is idle. If not,
-    /// the open interval is closed, so that the release thread is woken as the work in flight finishes.
+    /// Whether work of this kind may go to the backend. An idle engine accepts any work. If the work
+    /// has to wait, the open interval is closed, so that the release thread is woken as the work in
+    /// flight finishes.
     #[inline]
     pub(super) fn has_room(&mut self, timeline: Id, kind: WorkKind, session: &Session) -> bool {
         self.retire_intervals();

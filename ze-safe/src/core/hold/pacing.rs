@@ -106,7 +106,8 @@ impl Pacer {
         }
     }
 
-    /// Closes each open interval that has work on the timeline or context `id`, which is about to be
+    /// Closes each open [interval](super::backlog) (a group of submissions that is timed together) that
+    /// has work on the timeline or context `id`, which is about to be
     /// destroyed. Closing it later would start a wait on a destroyed timeline.
     pub(super) fn before_destroy(&mut self, id: Id, session: &Session) {
         self.lists.remove(id);
@@ -125,7 +126,8 @@ impl Pacer {
             .is_none_or(|it| it.waiting.is_empty() && it.has_room(timeline, kind, session))
     }
 
-    /// Whether the pacer is sure to wait for the timeline's next submission.
+    /// Whether the timeline's next submission will fill an interval, so that the pacer will wait for it
+    /// to finish.
     #[inline]
     pub(super) fn awaits_next(&mut self, timeline: Id) -> bool {
         self.backlog(timeline)
