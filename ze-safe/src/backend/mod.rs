@@ -91,6 +91,7 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
+    /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether work is timed. It is locked while contexts are told so.
     is_profiling: Mutex<bool>,

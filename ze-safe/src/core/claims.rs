@@ -63,7 +63,9 @@ impl Claims {
 
     /// The tokens and ranges of the claims whose guards may still write after a recovery. An
     /// attempt that is holding a guard is interrupted instead, and its claim is left out.
-    pub(super) fn interrupt_or_list_write_guards(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+    pub(super) fn interrupt_attempts_and_get_other_write_guards(
+        &self,
+    ) -> impl Iterator<Item = (u64, Range<u64>)> {
         let written = self.by_token.iter().filter(|(_, claim)| claim.is_written);
         let is_interrupted =
             |claim: &Claim| claim.attempt.as_ref().is_some_and(|it| it.try_interrupt());

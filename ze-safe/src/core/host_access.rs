@@ -85,8 +85,10 @@ impl HostState {
 
     /// Interrupts each attempt of `retry` that holds a write guard, and returns the tokens and ranges
     /// of the other write guards.
-    pub(super) fn interrupt_or_list_write_guards(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
-        self.claims.interrupt_or_list_write_guards()
+    pub(super) fn interrupt_attempts_and_get_other_write_guards(
+        &self,
+    ) -> impl Iterator<Item = (u64, Range<u64>)> {
+        self.claims.interrupt_attempts_and_get_other_write_guards()
     }
 }
 

@@ -267,11 +267,12 @@ impl Block {
         let contents = &mut self.contents;
         // A live write guard still points to the old session's memory, so its writes will never
         // reach the new block. Its range therefore doesn't get its saved contents back, unless an
-        // attempt of `retry` holds the guard, and so will run again.
+        // attempt of `retry` holds the guard, and so will run again. The call below makes such attempts
+        // fail, and returns the other guards.
         if let Some(host) = contents.host.take() {
             contents
                 .outdated_guards
-                .extend(host.interrupt_or_list_write_guards());
+                .extend(host.interrupt_attempts_and_get_other_write_guards());
         }
         let mut guarded = RangeMap::default();
         for range in contents.outdated_guards.values() {

@@ -71,6 +71,7 @@ pub(super) struct LocalContext {
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
     threads: Threads,
+    /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
     watched_contexts: Option<Arc<WatchedContexts>>,
 }
 

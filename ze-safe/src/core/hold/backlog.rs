@@ -21,7 +21,8 @@ const INTERVALS: u32 = 4;
 const INTERVAL_LEN: usize = MAX_IN_FLIGHT / INTERVALS as usize;
 
 /// A worker keeps each timeline within [`MAX_IN_FLIGHT`] by itself, and leaves the rest in its ring.
-/// So it gets more than that if all the engine's work is on one timeline, which lets it make batches.
+/// If all the engine's work is on one timeline, the worker is therefore sent more than that, so that it
+/// can make batches.
 /// Such a run of work is a *burst*. The worker's other commands wait behind it, so its expected
 /// duration may be at most the engine's time budget divided by this: 50 ms by default.
 const BUDGET_PER_BURST: u32 = 100;
