@@ -133,7 +133,8 @@ impl Builder {
     ///
     /// The cost is one sleeping process, with the memory of a loaded driver, and
     /// one thread in the application. The spare starts in the background, shortly after `spawn` and
-    /// after each recovery, and [`Start::failures`] counts the failure that it is waiting for.
+    /// after each recovery. For a spare, [`Start::failures`] is one more than the failures so far,
+    /// because it is used only after the current worker has failed.
     ///
     /// A recovery starts a new worker instead if the spare has died, if the device was lost, or if a
     /// new worker would get other settings from [`on_start`](Self::on_start) or a workaround.

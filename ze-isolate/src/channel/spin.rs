@@ -41,7 +41,8 @@ impl Spinner {
         self.contended
     }
 
-    /// Makes the next wait give up at once, because it is expected to be long.
+    /// Makes the next wait give up at once, because it is expected to be long. A wait whose limit is
+    /// above the default still spins.
     pub fn skip_next_wait(&mut self) {
         self.waits_to_skip = self.waits_to_skip.max(1);
     }

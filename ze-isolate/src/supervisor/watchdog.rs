@@ -115,8 +115,8 @@ impl Watchdog {
         check(&mut self.unread_messages, unread, call, reader);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
-        // A request that hasn't been read yet, as during start-up, has only the limit above, if
-        // there is one.
+        // An unread request, as during start-up, is subject only to the call time-out. If there is
+        // none, the wait time-out applies.
         let has_limit = sample.unread_position.is_some() && call.is_some();
         let pending = sample.oldest_pending.filter(|_| all_idle && !has_limit);
         let pending = pending.map(|tag| (tag, progress));

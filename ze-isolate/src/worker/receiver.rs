@@ -21,7 +21,7 @@ use crate::os::socket::Socket;
 
 const OVERWRITTEN: &str = "something in the worker has overwritten the command ring";
 
-/// The worker doesn't spin after a chunk of this many bytes.
+/// The worker doesn't spin after a chunk of this many bytes, unless its spin time is above the default.
 const LARGE_CHUNK: u64 = 2 << 20;
 
 /// What the worker has to do next.

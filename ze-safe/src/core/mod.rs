@@ -52,7 +52,8 @@
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
 //! lock once, and under it checks its memory, orders itself after other timelines and posts its
 //! command. No check can therefore be outdated by the time that the work runs. Code that holds the
-//! lock may poll the device once, but never waits for its work.
+//! lock may poll the device, but never waits for its work. If an old driver refuses a submission, the
+//! check for a GPU reset holds the lock for up to 550 ms.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A

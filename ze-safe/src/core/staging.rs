@@ -5,9 +5,9 @@
 //! It is free when no transfer holds it and the last copy that used it has finished.
 //!
 //! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
-//! be waiting for a promise. Waiting for a new one to be allocated would let later work overtake
-//! the transfer. If it gets none, it sends its next chunk in a message instead, and the backend
-//! copies that through staging memory of its own.
+//! be waiting for a promise. And if an async transfer waited for a new slot, work that was
+//! submitted to the stream meanwhile would run before it. If it gets none, it sends its next chunk
+//! in a message instead, and the backend copies that through staging memory of its own.
 
 #![allow(unsafe_code, reason = "copies to and from the driver's memory")]
 

@@ -46,7 +46,7 @@ pub(crate) struct Batch {
     /// The pieces of long work since the last marker or progress event, and the most there may be.
     long_work: u32,
     long_work_per_event: u32,
-    /// The most that there were before any of the events.
+    /// The largest number of long commands that any one progress event of this batch covers.
     most_long_work: u32,
 }
 

@@ -69,7 +69,8 @@ pub(super) struct LocalTimeline {
     /// All the work up to this sequence number is known to have run. It is ahead of `reached` once the
     /// device has passed a [progress marker](MarkerKind::Progress).
     passed: u64,
-    /// The number of pieces of work that only progress markers have followed.
+    /// The number of pieces of work between the last marker that flushes the caches and the latest
+    /// progress marker.
     unflushed: u32,
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.

@@ -132,7 +132,8 @@ impl Backlog {
         }
     }
 
-    /// Whether the next submission will end the open interval, because that is full.
+    /// In process, whether the next submission will fill the open interval. With a worker this is
+    /// always false.
     #[inline]
     pub(super) fn next_ends_interval(&self) -> bool {
         let len = self.open.as_ref().map_or(0, |it| it.len);

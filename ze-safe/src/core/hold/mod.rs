@@ -11,7 +11,8 @@
 //! Once a timeline has held work, all its later work is held too, and so is the work of any
 //! timeline that has to wait for it. Each such timeline has a queue in [`queues`]. A background
 //! thread in [`release`] *releases* the work, which means passing it to the backend in order. The
-//! backend sees the same commands as it would otherwise, only later.
+//! backend gets the same work, only later. Pacing adds `MarkNextLaunch` hints and `WaitForProgress`
+//! requests.
 
 mod backlog;
 mod estimates;

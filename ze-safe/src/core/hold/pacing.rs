@@ -126,8 +126,8 @@ impl Pacer {
             .is_none_or(|it| it.waiting.is_empty() && it.has_room(timeline, kind, session))
     }
 
-    /// Whether the timeline's next submission will fill an interval, so that the pacer will wait for it
-    /// to finish.
+    /// In process, whether the timeline's next submission will fill an interval, so that the pacer
+    /// will wait for it to finish.
     #[inline]
     pub(super) fn awaits_next(&mut self, timeline: Id) -> bool {
         self.backlog(timeline)
