@@ -215,9 +215,9 @@ impl Stream {
     /// two or three dimensions. The range from the source's first element to its last must not
     /// overlap the same range of the destination.
     ///
-    /// The elements between the rows may be [lost](crate::Error::ContentsLost), and keep the file or
-    /// function that a recovery restores them from. That holds for up to 2²⁰ rows. A larger copy
-    /// counts as reading and writing them.
+    /// The copy doesn't touch the elements between the rows. It is no error if those are already
+    /// lost, and a recovery still restores them from their file or function. A copy of more than
+    /// 2²⁰ rows is tracked as if it also read and wrote them.
     #[doc(alias = "zeCommandListAppendMemoryCopyRegion")]
     pub fn copy_region<T: Pod, const N: usize>(
         &self,

@@ -80,8 +80,9 @@ impl LocalContext {
 }
 
 impl LocalContextState {
-    /// Flushes the queued waits, and carries out the operations that only affect order or error
-    /// state: waits, markers and clearing an error.
+    /// Passes to the driver any waits between timelines that it has not accepted yet, and carries
+    /// out the operations that only affect order or error state: waits, markers and clearing an
+    /// error.
     #[inline(always)]
     fn apply_ordering(&mut self, work: &Work<'_>) -> Result<()> {
         let (timelines, Point { timeline: id, seq }) = (&mut self.timelines, work.at);
