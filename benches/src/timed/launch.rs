@@ -41,6 +41,8 @@ pub fn batches(raw: Raw, launches: u32) -> Result<impl FnMut() -> Result<()>> {
 pub fn after_idle(job: impl Job) -> Result<Sampler> {
     let mut sample = batch(job, 1)?;
     Ok(Box::new(move || {
+        // The idle time starts here, and not before the turn of another variant.
+        sample()?;
         thread::sleep(Duration::from_millis(10));
         sample()
     }))
