@@ -65,7 +65,7 @@
 //! 2. The runtime's list of contexts.
 //! 3. A module's kernels, or an event's state.
 //! 4. The context's lock.
-//! 5. The lock of the held work, or the session that is being profiled.
+//! 5. The lock of the held work (`HeldWork::state`), or the profiler's lock (`Profiles::session`).
 //! 6. A capture's history.
 //! 7. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's
 //!    table of kernel names, and a timeline's pending waits and abandoned downloads.

@@ -112,12 +112,12 @@ impl Runtime {
     /// failure, unless a wait has already seen it succeed.
     ///
     /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns
-    /// the crash's error, once. A stream that has already returned that error doesn't repeat it. A
-    /// stream also doesn't report it if its last work came from the thread that called `recover`,
-    /// which already knows of the loss. That doesn't apply to `recover_async`, or to a stream that
-    /// an async call has used. Work doesn't count as dropped if the host has seen it finish, or has
-    /// seen work finish that was ordered after it, such as a download of its results on another
-    /// stream.
+    /// the crash's error, once. A stream that has already returned that error outside a `retry`
+    /// closure doesn't repeat it. A stream also doesn't report it if its last work came from the
+    /// thread that called `recover`, which already knows of the loss. That doesn't apply to
+    /// `recover_async`, or to a stream that an async call has used. Work doesn't count as dropped
+    /// if the host has seen it finish, or has seen work finish that was ordered after it, such as a
+    /// download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

@@ -53,7 +53,7 @@ impl TimelineSink<'_> {
         let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
         let may_overlap = !self.list_for_copy()?.is_in_order() && follows_chunk;
         let kind = match may_overlap {
-            true => MarkerKind::Chunk,
+            true => MarkerKind::HostOnly,
             false => MarkerKind::Full,
         };
         self.append_with_marker(kind, |list, event| {

@@ -148,7 +148,7 @@ impl LocalTimeline {
     pub(super) fn position(&self, kind: MarkerKind) -> u64 {
         match kind {
             MarkerKind::Progress => self.passed,
-            MarkerKind::Chunk | MarkerKind::Full => self.reached,
+            MarkerKind::HostOnly | MarkerKind::Full => self.reached,
         }
     }
 
@@ -256,7 +256,7 @@ impl LocalTimeline {
 
     /// Makes sure that the host will see `seq` reached, without waiting for later work.
     pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
-        self.ensure_marker_as(MarkerKind::Chunk, seq, pools)
+        self.ensure_marker_as(MarkerKind::HostOnly, seq, pools)
     }
 
     /// Makes sure that a marker of at least this kind lies at or after `seq`.
@@ -275,7 +275,7 @@ impl LocalTimeline {
 
     /// Lets the host see all the submitted work reached, without waiting for later work.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
-        self.mark_as(MarkerKind::Chunk, pools)
+        self.mark_as(MarkerKind::HostOnly, pools)
     }
 
     /// Places a marker of at least this kind, with an event, after all the submitted work. This does
@@ -295,7 +295,7 @@ impl LocalTimeline {
             // A barrier follows all earlier commands, so it is never the marker of just one chunk.
             let kind = match kind {
                 MarkerKind::Progress => self.strengthen_if_due(kind),
-                MarkerKind::Chunk | MarkerKind::Full => MarkerKind::Full,
+                MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,
             };
             let marker = self.target.signal(self.submitted, kind, pools)?;
             self.push(marker);
@@ -372,7 +372,7 @@ impl LocalTimeline {
         marker.work = std::mem::take(&mut self.unmarked);
         self.unflushed = match marker.kind {
             MarkerKind::Progress => self.unflushed + marker.work,
-            MarkerKind::Chunk | MarkerKind::Full => 0,
+            MarkerKind::HostOnly | MarkerKind::Full => 0,
         };
         self.unmarked_limit = MARK_EVERY - 1;
         self.markers.push_back(marker);
@@ -394,7 +394,7 @@ impl LocalTimeline {
         {
             match marker.kind {
                 MarkerKind::Progress => self.passed = marker.seq,
-                MarkerKind::Chunk | MarkerKind::Full => self.advance(marker.seq, pools),
+                MarkerKind::HostOnly | MarkerKind::Full => self.advance(marker.seq, pools),
             }
             self.target.recycle(marker, pools);
         }

@@ -23,9 +23,9 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// One chunk of a transfer has finished, perhaps before the earlier chunks. That is enough for the
-    /// host, which polls markers in order, but not for another timeline.
-    Chunk,
+    /// Enough for the host, which polls markers in order, but not for another timeline. Only a chunk of
+    /// a transfer signals this kind, since it may finish before the earlier chunks.
+    HostOnly,
     /// All the work before it has finished, and its writes are visible.
     #[default]
     Full,

@@ -25,7 +25,7 @@ impl PendingWait {
     fn is_due(&self, reached: u64, passed: u64) -> bool {
         match self.payload.needs() {
             MarkerKind::Progress => self.seq <= passed,
-            MarkerKind::Chunk | MarkerKind::Full => self.seq <= reached,
+            MarkerKind::HostOnly | MarkerKind::Full => self.seq <= reached,
         }
     }
 }
@@ -47,7 +47,7 @@ impl ReplyPayload {
     pub(crate) fn needs(&self) -> MarkerKind {
         match self {
             Self::Progress => MarkerKind::Progress,
-            Self::Status(_) | Self::Bytes(_) | Self::Copied(_) => MarkerKind::Chunk,
+            Self::Status(_) | Self::Bytes(_) | Self::Copied(_) => MarkerKind::HostOnly,
         }
     }
 
