@@ -137,7 +137,9 @@ impl Builder {
     /// because it is used only after the current worker has failed.
     ///
     /// A recovery starts a new worker instead if the spare has died, if the device was lost, or if a
-    /// new worker would get other settings from [`on_start`](Self::on_start) or a workaround.
+    /// workaround has been added since the spare started. So it does if there is an
+    /// [`on_start`](Self::on_start) hook, and the number of failures differs from what that was told
+    /// for the spare.
     pub fn spare_worker(mut self, enabled: bool) -> Self {
         self.spare_worker = enabled;
         self

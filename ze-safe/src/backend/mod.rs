@@ -93,7 +93,7 @@ pub struct LocalBackend {
     options: LocalOptions,
     /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
-    /// Whether work is timed. It is locked while contexts are told so.
+    /// Whether a profile is being recorded. It is locked while contexts are told so.
     is_profiling: Mutex<bool>,
     finished_work: Arc<profile::FinishedWork>,
     health: Arc<Health>,

@@ -211,7 +211,7 @@ impl Tracker {
     #[inline]
     pub(super) fn is_reached(&self, point: Point) -> bool {
         match self.get(point.timeline) {
-            Some(TrackedObject::Timeline(timeline)) => timeline.progress.completed() >= point.seq,
+            Some(TrackedObject::Timeline(timeline)) => timeline.progress.reached() >= point.seq,
             _ => true,
         }
     }

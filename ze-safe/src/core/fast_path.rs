@@ -27,9 +27,10 @@ impl ContextShared {
     /// Locks the context, processes its drop queue, and calls `work`. The second argument of `work`
     /// says whether this thread is running an attempt of `Runtime::retry`.
     ///
-    /// Returns `None` if the lock is taken, or if the session has failed, has no room or is not
-    /// cached yet. It never blocks on the lock, because a recovery may hold it. In a forked child,
-    /// it may even be held by a thread that no longer exists.
+    /// Returns `None` if the lock is taken, if the session has failed, has no room or is not cached
+    /// yet, or if this thread's attempt began in an earlier session. It never blocks on the lock,
+    /// because a recovery may hold it. In a forked child, it may even be held by a thread that no
+    /// longer exists.
     #[inline(always)]
     pub(super) fn try_fast_path<T>(
         &self,
@@ -41,8 +42,9 @@ impl ContextShared {
             .0
             .as_ref()
             .filter(|it| it.is_ready())?;
-        let is_current = with_attempt_session(self.runtime.key(), |it| Arc::ptr_eq(it, session));
-        if is_current == Some(false) {
+        let attempt_has_this_session =
+            with_attempt_session(self.runtime.key(), |it| Arc::ptr_eq(it, session));
+        if attempt_has_this_session == Some(false) {
             return None;
         }
         let mut locked = LockedContext {
@@ -54,7 +56,8 @@ impl ContextShared {
             tracker,
         };
         locked.process_drops();
-        work(&mut locked, is_current.is_some())
+        let is_in_retry = attempt_has_this_session.is_some();
+        work(&mut locked, is_in_retry)
     }
 
     /// Locks the tracker, and clears its cached session.

@@ -55,7 +55,7 @@ pub(super) struct AbandonedDownloads {
 impl Progress {
     /// The last sequence number that the backend has reported as reached.
     #[inline]
-    pub(super) fn completed(&self) -> u64 {
+    pub(super) fn reached(&self) -> u64 {
         self.completion.reached()
     }
 

@@ -21,9 +21,20 @@ use crate::types::{Error, Result, make};
 impl RuntimeShared {
     /// If the current session has failed, starts another and rebuilds every context in it.
     ///
-    /// A call that has to wait for another thread's recovery shares its outcome. `is_users_call` is
-    /// true only for the blocking `Runtime::recover`, whose thread then knows that work was dropped.
-    pub(crate) fn recover(&self, is_users_call: bool) -> Result<()> {
+    /// A call that has to wait for another thread's recovery shares its outcome.
+    pub(crate) fn recover(&self) -> Result<()> {
+        let user_called_recover = false;
+        self.recover_once(user_called_recover)
+    }
+
+    /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. Its thread knows that work is
+    /// dropped, so that thread's streams don't report it.
+    pub(crate) fn recover_for_user(&self) -> Result<()> {
+        let user_called_recover = true;
+        self.recover_once(user_called_recover)
+    }
+
+    fn recover_once(&self, user_called_recover: bool) -> Result<()> {
         if self.current_session().check().is_ok() {
             return Ok(());
         }
@@ -51,7 +62,7 @@ impl RuntimeShared {
         }
         let failure = Failure {
             error,
-            user_called_recover: is_users_call,
+            user_called_recover,
         };
         // This notes the failure in the profiles, if nothing else has yet.
         self.profiles.collect();
@@ -87,7 +98,7 @@ impl RuntimeShared {
         let failed = self.current_session();
         // A forked child has no recovery thread to wait for.
         if failed.check().is_err() && self.is_forked() {
-            return self.recover(false);
+            return self.recover();
         }
         while failed.check().is_err() && Arc::ptr_eq(&failed, &self.current_session()) {
             if self.recovering.is_owned_by_current_thread() {
@@ -170,7 +181,7 @@ struct RecoveryThread {
 
 impl RecoveryThread {
     fn run(&mut self) -> Result<()> {
-        self.result = self.runtime.recover(false);
+        self.result = self.runtime.recover();
         self.result.clone()
     }
 }

@@ -53,10 +53,10 @@ struct SubmittedChunks {
 
 impl Drop for SubmittedChunks {
     fn drop(&mut self) {
-        let completed = self.progress.completed();
-        if self.last > completed {
+        let reached = self.progress.reached();
+        if self.last > reached {
             let mut abandoned = self.progress.abandoned_downloads.lock();
-            if abandoned.last <= completed {
+            if abandoned.last <= reached {
                 abandoned.bytes = 0;
             }
             abandoned.bytes += self.bytes.min(MAX_PENDING);
@@ -165,7 +165,7 @@ impl CallState<'_> {
             let abandoned = progress.abandoned_downloads.lock();
             (abandoned.bytes, abandoned.last)
         };
-        if bytes < MAX_ABANDONED || seq <= progress.completed() {
+        if bytes < MAX_ABANDONED || seq <= progress.reached() {
             return Ok(());
         }
         self.session.wait_for_room().await;

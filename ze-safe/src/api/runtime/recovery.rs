@@ -57,7 +57,7 @@ impl Runtime {
             return work();
         }
         loop {
-            self.shared().recover(false)?;
+            self.shared().recover()?;
             let attempt = self.shared().begin_attempt();
             match attempt.finish(attempt.run(&mut work)) {
                 Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
@@ -160,7 +160,7 @@ impl Runtime {
     /// # Ok::<(), ze_safe::Error>(())
     /// ```
     pub fn recover(&self) -> Result<()> {
-        self.shared().recover(true)
+        self.shared().recover_for_user()
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers

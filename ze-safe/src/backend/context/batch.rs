@@ -82,8 +82,10 @@ impl LocalContext {
 }
 
 impl LocalContextState {
-    /// How many of the first `commands` can be in a batch. Work can't if it has to be checked against
-    /// earlier failures, waits for another timeline, is timed, or needs the migration lock.
+    /// How many of the first `commands` can be in a batch. None can while memory is poisoned, the
+    /// stream has failed or takes no batches, the driver has yet to accept a wait between timelines, or
+    /// a profile is being recorded. Otherwise the batch ends before the first step that needs the
+    /// migration lock.
     fn batch_len(&mut self, stream: Id, commands: &[Command<'_>]) -> usize {
         let is_clear = self.poisoned.is_empty() && !self.timelines.has_queued_waits();
         let timeline = self.timelines.get(stream).filter(|_| is_clear);

@@ -94,7 +94,7 @@ pub(super) struct LocalContextState {
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.
     migrates_memory: bool,
-    /// Whether it migrates memory or times its work. One flag costs a launch less than two.
+    /// Whether it migrates memory or records a profile. One flag costs a launch less than two.
     needs_general_path: bool,
     /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
     /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which
@@ -213,7 +213,7 @@ impl Drop for LocalContext {
 impl LocalContextState {
     /// Whether a launch can take the fast path: the driver has accepted every wait between
     /// timelines, no memory is poisoned, the monitor thread doesn't need to be started, the driver
-    /// migrates none of the context's memory, and work is not being timed.
+    /// migrates none of the context's memory, and no profile is being recorded.
     #[inline(always)]
     pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()
@@ -222,7 +222,7 @@ impl LocalContextState {
             && !self.needs_general_path
     }
 
-    /// Call this after a change to `migrates_memory`, or to whether work is timed.
+    /// Call this after a change to `migrates_memory`, or to whether a profile is being recorded.
     fn update_fast_path(&mut self) {
         self.needs_general_path = self.migrates_memory || self.profile.is_on;
     }

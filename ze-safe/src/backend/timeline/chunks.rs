@@ -51,13 +51,13 @@ impl TimelineSink<'_> {
         [start, end]: [TransferPosition; 2],
     ) -> Result<()> {
         let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
-        let may_overlap = !self.list_for_copy()?.is_in_order() && follows_chunk;
-        let kind = match may_overlap {
+        let needs_no_barrier = !self.list_for_copy()?.is_in_order() && follows_chunk;
+        let kind = match needs_no_barrier {
             true => MarkerKind::HostOnly,
             false => MarkerKind::Full,
         };
         self.append_with_marker(kind, |list, event| {
-            if may_overlap {
+            if needs_no_barrier {
                 list.skip_barrier();
             }
             list.copy(from, to, Some(event))
