@@ -137,9 +137,9 @@ impl Builder {
     /// because it is used only after the current worker has failed.
     ///
     /// A recovery starts a new worker instead if the spare has died, if the device was lost, or if a
-    /// workaround has been added since the spare started. So it does if there is an
-    /// [`on_start`](Self::on_start) hook, and the number of failures differs from what that was told
-    /// for the spare.
+    /// workaround has been added since the spare started. It also starts a new one if there is an
+    /// [`on_start`](Self::on_start) hook, and the number of failures is not the [`Start::failures`]
+    /// that the hook saw when the spare started.
     pub fn spare_worker(mut self, enabled: bool) -> Self {
         self.spare_worker = enabled;
         self

@@ -1,6 +1,7 @@
 //! Blocks the calling thread on a future.
 //!
-//! Each operation that can wait is written once, as a future. Its blocking form calls [`block_on`].
+//! Each operation that can wait, other than a recovery, is written once, as a future. Its blocking form
+//! calls [`block_on`].
 //! Its time-out form calls [`block_on_timeout`], which drops the future when the time is up.
 
 use std::pin::{Pin, pin};

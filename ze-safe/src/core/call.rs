@@ -58,8 +58,8 @@ impl CallState<'_> {
             session: &self.session,
             tracker,
         };
-        // A recovery neither caches its unfinished session nor processes drops, because a block
-        // that it is restoring must not return to the pool.
+        // While a recovery is restoring contents, it neither caches its unfinished session nor
+        // processes drops, because a block that it is restoring must not return to the pool.
         if !self.recovering {
             locked.cached_session.set_if_empty(&self.session);
             locked.process_drops();

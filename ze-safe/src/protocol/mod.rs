@@ -63,8 +63,9 @@ use crate::types::{Error, Id, Point, Result, Span};
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const MAX_INLINE_BYTES: usize = 256 << 10;
 
-/// The fewest and the most commands that a worker submits as one batch. A batch costs Intel's driver
-/// about as much as four launches, and saves it over half of each launch in it.
+/// The fewest waiting commands for which a worker starts a batch, and the most that a batch holds.
+/// A batch costs Intel's driver about as much as four launches, and saves it over half of each
+/// launch in it.
 pub const MIN_BATCH: usize = 8;
 /// See [`MIN_BATCH`].
 pub const MAX_BATCH: usize = 256;

@@ -94,7 +94,7 @@ pub(super) struct LocalContextState {
     /// Whether the context has ever allocated shared memory that the driver migrates between the
     /// host and the device.
     migrates_memory: bool,
-    /// Whether it migrates memory or records a profile. One flag costs a launch less than two.
+    /// Caches `migrates_memory || profile.is_on`, so that a launch tests one flag instead of two.
     needs_general_path: bool,
     /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
     /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which

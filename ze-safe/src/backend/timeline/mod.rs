@@ -292,7 +292,8 @@ impl LocalTimeline {
             if self.unmarked == 0 {
                 self.unmarked_since = self.submission_time();
             }
-            // A barrier follows all earlier commands, so it is never the marker of just one chunk.
+            // This marker is signalled after all earlier commands, so a request for `HostOnly` gets a
+            // `Full` one.
             let kind = match kind {
                 MarkerKind::Progress => self.strengthen_if_due(kind),
                 MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,

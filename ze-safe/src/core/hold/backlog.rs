@@ -65,10 +65,10 @@ struct Interval {
 }
 
 impl Backlog {
-    pub(super) fn new(budget: Duration, is_in_worker: bool) -> Self {
+    pub(super) fn new(budget: Duration, driver_is_in_worker: bool) -> Self {
         Self {
             budget,
-            burst: is_in_worker.then(|| budget / BUDGET_PER_BURST),
+            burst: driver_is_in_worker.then(|| budget / BUDGET_PER_BURST),
             ..Self::default()
         }
     }

@@ -237,9 +237,9 @@ impl Session {
             self.hold.push(state, at, item);
             return Ok(());
         }
-        let is_awaited = state.pacer.awaits_next(at.timeline);
+        let needs_marker = state.pacer.will_wait_for_next_submission(at.timeline);
         drop(state);
-        if is_awaited {
+        if needs_marker {
             // If this fails fatally, so does the launch.
             let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
         }

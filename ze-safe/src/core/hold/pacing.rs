@@ -27,7 +27,7 @@ const LIMIT_PER_BUDGET: u32 = 4;
 pub(super) struct Pacer {
     /// The budget of each device, by index. This is empty if no device has a time limit.
     budgets: Vec<Option<Duration>>,
-    is_in_worker: bool,
+    driver_is_in_worker: bool,
     /// The context of each paced timeline, and the index of its engine.
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
@@ -36,7 +36,7 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    pub(super) fn new(inventory: &Inventory, is_in_worker: bool) -> Self {
+    pub(super) fn new(inventory: &Inventory, driver_is_in_worker: bool) -> Self {
         let limits = inventory.devices.iter().map(|it| it.time_limit);
         let budgets = limits.clone().map(|it| Some(it? / LIMIT_PER_BUDGET));
         Self {
@@ -44,7 +44,7 @@ impl Pacer {
                 Some(_) => budgets.collect(),
                 None => Vec::new(),
             },
-            is_in_worker,
+            driver_is_in_worker,
             ..Self::default()
         }
     }
@@ -73,7 +73,8 @@ impl Pacer {
                         .engine_indices
                         .entry((device, engine))
                         .or_insert_with(|| {
-                            self.engines.push(Backlog::new(budget, self.is_in_worker));
+                            self.engines
+                                .push(Backlog::new(budget, self.driver_is_in_worker));
                             self.engines.len() - 1
                         });
                     self.timelines.insert(id, (context, *index));
@@ -129,7 +130,7 @@ impl Pacer {
     /// In process, whether the timeline's next submission will fill an interval, so that the pacer
     /// will wait for it to finish.
     #[inline]
-    pub(super) fn awaits_next(&mut self, timeline: Id) -> bool {
+    pub(super) fn will_wait_for_next_submission(&mut self, timeline: Id) -> bool {
         self.backlog(timeline)
             .is_some_and(|it| it.next_ends_interval())
     }

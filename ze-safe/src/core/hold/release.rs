@@ -96,10 +96,13 @@ impl Session {
             return false;
         };
 
-        let (kind, is_awaited) = (item.kind(), state.pacer.awaits_next(at.timeline));
+        let (kind, needs_marker) = (
+            item.kind(),
+            state.pacer.will_wait_for_next_submission(at.timeline),
+        );
         let unblocked = MutexGuard::unlocked(&mut state, || match item {
             HeldItem::Work { encoded, .. } => {
-                if is_awaited {
+                if needs_marker {
                     let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
                 }
                 let work = postcard::from_bytes(&encoded)
