@@ -16,7 +16,7 @@ use crate::{BOTH_MODES, KERNELS, card, on_card};
 const LAUNCHES: u32 = 1024;
 
 /// How much a count varies between runs, as the driver allocates command buffers and stops or starts
-/// an idle ring. Its ioctls vary by a further 2%.
+/// an idle ring.
 const NOISE: u64 = 32;
 
 /// Appends the launches to the stream's list, with no event.
@@ -90,14 +90,7 @@ fn launches_cost_the_card_no_more_than_raw_calls() {
                 (0..LAUNCHES).try_for_each(|it| gpu.stream.launch(&add, 1, (&word, it)))
             })?;
             println!("{ours:?} {mode:?}");
-            // Under i915 the driver follows a submission with a wait ioctl or not, depending on timing.
-            let ioctls = if card != "b580" {
-                raw[0].max(2 * raw[1])
-            } else {
-                raw[0]
-            };
-            let limits = [ioctls + ioctls / 50, raw[1], raw[2]];
-            assert!((0..3).all(|it| ours[it] <= limits[it] + NOISE));
+            assert!((0..3).all(|it| ours[it] <= raw[it] + NOISE));
             assert_eq!(gpu.stream.download(&word)?, [LAUNCHES * (LAUNCHES - 1)]);
         }
         // The raw module is still alive, so its context has to be.

@@ -40,10 +40,16 @@ const SYSTEM_MEMORY: u64 = 32 << 30;
 static OBJECTS: Handles<Object> = Handles::new();
 
 pub fn ioctl(request: u32, argument: UserPointer) -> Result {
-    Counter::Ioctls.add_if(true);
     let call = Call { request, argument };
     let [number, kind, ..] = request.to_le_bytes();
-    match (number, settings().model.kernel_driver) {
+    let driver = settings().model.kernel_driver;
+    let wait = match driver {
+        KernelDriver::Xe => xe::WAIT_USER_FENCE,
+        KernelDriver::I915 => i915::GEM_WAIT,
+    };
+    // How often a driver waits depends on how fast the card happens to run.
+    Counter::Ioctls.add_if(number != COMMAND_BASE + wait);
+    match (number, driver) {
         _ if kind != IOCTL_TYPE => call.unknown(),
         (VERSION, _) => call.answer(version),
         (GEM_CLOSE, _) => call.answer(|it: &mut GemClose| OBJECTS.remove(it.handle).map(drop)),

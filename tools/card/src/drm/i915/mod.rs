@@ -12,6 +12,7 @@ use std::time::Instant;
 use rustix::io::Errno;
 
 use self::context::CONTEXTS;
+pub(super) use self::uapi::GEM_WAIT;
 use self::uapi::*;
 use super::{Call, Handles, OBJECTS, Result};
 use crate::clock;

@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use rustix::io::Errno;
 
+pub(super) use self::uapi::WAIT_USER_FENCE;
 use self::uapi::*;
 use self::vm::Vm;
 use super::{Call, Handles, OBJECTS, Result, UserPointer};
