@@ -16,8 +16,9 @@ use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
 
-/// How often a blocked caller tells the observer that it is healthy. If the device hangs, the
-/// waiter thread shows that.
+/// How often a thread that is blocked here tells the watchdog that it is healthy. This doesn't hide a
+/// hang of the device: the timeline's waiter thread (`context/waiter.rs`) then stops reporting
+/// progress.
 const HEARTBEAT: Duration = Duration::from_millis(5);
 
 impl LocalBackend {
@@ -53,8 +54,8 @@ impl LocalBackend {
         wanted
     }
 
-    /// Returns whether the point has been reached. After an error the work is posted all the same,
-    /// since the backend detects it if i915 then cancels any.
+    /// Returns whether the device has run the work up to the point. After an error the work is
+    /// posted all the same, since the backend detects it if i915 then cancels any.
     fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
         let threads = Threads(self.options.observer);
         threads.report_activity(Activity::wait(point));

@@ -296,7 +296,7 @@ impl LockedContext<'_> {
     ///
     /// The record for crash reports is written first, because posting may crash the driver. The
     /// timeline's progress is updated last, because another thread may then wait for this point,
-    /// and the backend must already have the work.
+    /// and the work must already be with the backend or in the queue of held work.
     #[inline(always)]
     pub(super) fn record_and_post<T>(
         &mut self,

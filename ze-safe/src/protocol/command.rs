@@ -23,8 +23,8 @@ pub enum Command<'a> {
     Destroy(Id),
     /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
     ClearPoison(Span),
-    /// A hint that a wait for the next launch on this stream will follow at once. The backend can then
-    /// make that launch a marker, which saves submitting one.
+    /// A hint that a `WaitForProgress` for the next launch on this stream will follow at once. The
+    /// backend can then make that launch a progress marker, which saves submitting one.
     MarkNextLaunch(Id),
     /// Sets the length of a growable allocation, for the work that is posted later. That much memory
     /// must be mapped. The bytes beyond it are no longer poisoned.

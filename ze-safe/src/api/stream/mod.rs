@@ -73,7 +73,7 @@ impl Stream {
         })
     }
 
-    /// Returns the stream's context, set to the stream's device.
+    /// Returns a handle to the stream's context that creates its objects on the stream's device.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.context

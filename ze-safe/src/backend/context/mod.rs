@@ -227,7 +227,8 @@ impl LocalContextState {
         self.needs_general_path = self.migrates_memory || self.profile.is_on;
     }
 
-    /// Adds the activity and the kernel's name to a driver error. See [`ffi::Context::annotate`].
+    /// Adds the activity and the kernel's name to a driver error. If the device is lost, this also
+    /// marks the backend as failed. See [`ffi::Context::annotate`].
     #[cold]
     pub(super) fn annotate(&self, error: Error, activity: Activity) -> Error {
         if let Some(Cause::DeviceLost { detail }) = error.report().map(|it| &it.cause)

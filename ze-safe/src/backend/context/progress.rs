@@ -73,7 +73,7 @@ struct EarlierWork {
     reached: Option<Position>,
 }
 
-/// The sequence number that a timeline has reached, and its progress in the batch after that.
+/// The sequence number up to which a timeline's work has run, and its progress in the batch after that.
 type Position = (u64, usize);
 
 impl EarlierWork {

@@ -176,8 +176,8 @@ impl Session {
         }
     }
 
-    /// Starts waiting for released points. When all are reached, it sets the returned time and
-    /// wakes the release thread.
+    /// Starts waiting for released points. When the device has run the work up to all of them, it
+    /// sets the returned time and wakes the release thread.
     ///
     /// The caller holds the lock of the held work, which keeps the timelines from being destroyed
     /// during the call. A responder may run before this returns, so it must not take that lock.
