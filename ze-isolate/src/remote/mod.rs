@@ -11,6 +11,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use builds::Builds;
 use ze_safe::__private::{
@@ -101,6 +102,10 @@ unsafe impl Backend for Remote {
     ) -> Option<Result<()>> {
         (wait_mode != WaitMode::Async && self.worker.spin_wait(point, inherit_failure))
             .then_some(Ok(()))
+    }
+
+    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        self.worker.spin_during_backlog(deadline, has_reply);
     }
 
     #[inline]

@@ -105,6 +105,11 @@ impl Outbox {
         });
     }
 
+    /// The position in the ring after the last message that has been written.
+    pub fn write_position(&self) -> u64 {
+        self.state.lock().writer.position()
+    }
+
     /// The worker's position in the ring, or `None` if it has read every message.
     pub fn unread_position(&self) -> Result<Option<u64>, Corrupt> {
         self.state.lock().writer.unread_position()

@@ -11,9 +11,10 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::hint::cold_path;
+use std::pin::pin;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 use std::thread;
 
 use parking_lot::Mutex;
@@ -28,7 +29,7 @@ use crate::protocol::{
 };
 use crate::report::capture::CaptureFolder;
 use crate::report::{Activity, Health};
-use crate::types::{Error, Id, Point, Result, Span};
+use crate::types::{Error, Id, NOOP_WAKER, Point, Result, Span};
 
 /// A backend and its health. A recovery replaces the whole session, so an operation that keeps
 /// using one `Session` never mixes the objects of two backends.
@@ -255,6 +256,24 @@ impl Session {
         let outcome = unsafe { self.backend.try_wait(point, inherit_failure, wait_mode) }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
+    }
+
+    /// Awaits the reply to a wait or a download. A blocking caller first spins while a worker has a
+    /// backlog, which saves it a wake-up. The caller must hold no lock.
+    pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
+        let (mut reply, mut polled) = (pin!(reply), Poll::Pending);
+        if let WaitMode::Blocking(deadline) = wait_mode {
+            self.backend.spin_during_backlog(deadline, &mut || {
+                if polled.is_pending() {
+                    polled = reply.as_mut().poll(&mut Context::from_waker(NOOP_WAKER));
+                }
+                polled.is_ready()
+            });
+        }
+        match polled {
+            Poll::Ready(output) => output,
+            Poll::Pending => reply.await,
+        }
     }
 
     /// Makes a request, and blocks for its reply.

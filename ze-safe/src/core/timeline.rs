@@ -183,7 +183,7 @@ impl TimelineHandle {
         }
         let wait = joined.unwrap_or_else(|| self.progress.request_wait(session, point, true));
         last_wait.set(&wait);
-        let outcome = wait.outcome().await;
+        let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
         // The reply is reported only once, so that a later wait tries again after a transient error.
         last_wait.take_outcome(point);
         call.note_reported(outcome)

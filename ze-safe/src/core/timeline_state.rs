@@ -143,10 +143,9 @@ impl CallState<'_> {
             Some(progress) => self.spin_or_start_wait(progress, point)?,
             None => self.lock()?.start_wait(point),
         };
-        match reply {
-            Some(reply) => self.note_reported(reply.outcome().await),
-            None => Ok(()),
-        }
+        let Some(reply) = reply else { return Ok(()) };
+        let outcome = self.session.await_reply(reply.outcome(), self.wait_mode);
+        self.note_reported(outcome.await)
     }
 
     /// Spins briefly for a point, and ignores a failure of the work there. If the point isn't reached

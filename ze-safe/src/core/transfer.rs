@@ -215,7 +215,7 @@ impl CallState<'_> {
             let count = pending.partition_point(|(it, _)| (it.offset as u64) < stored + BATCH);
             let mut batch = Vec::new();
             for (chunk, reply) in pending.drain(..count).rev() {
-                batch.push((chunk, reply.await));
+                batch.push((chunk, self.session.await_reply(reply, wait_mode).await));
             }
             for (chunk, result) in batch.into_iter().rev() {
                 let copy = self.note_reported(result)?;

@@ -85,7 +85,7 @@ pub(crate) const MAX_IN_FLIGHT: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
     /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin for
-    /// up to 50 µs, or 100 µs with a worker.
+    /// up to 50 µs, or 100 µs with a worker, and [during a backlog](Backend::spin_during_backlog).
     Blocking(Option<Instant>),
     /// The backend must not spin, for example because the caller is an async task.
     Async,
@@ -163,6 +163,13 @@ pub unsafe trait Backend: Debug + Send + Sync {
         inherit_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
+
+    /// Spins while a worker is still passing earlier commands to the driver, and delivers the replies
+    /// that arrive. It returns as soon as `has_reply` is true, and at the `deadline` at the latest.
+    /// The caller must hold no lock.
+    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        let _ = (deadline, has_reply);
+    }
 
     /// Whether the backend has room for more commands, or has failed. If neither is true, it wakes
     /// `waker` once one is. The core calls this before each operation to limit the backlog, so it

@@ -80,6 +80,11 @@ impl Writer {
         &self.cursor.control().writer_parked.0
     }
 
+    /// The position at which the next record will start.
+    pub fn position(&self) -> u64 {
+        self.cursor.position
+    }
+
     /// The reader's position, or `None` if it has read everything.
     pub fn unread_position(&mut self) -> Result<Option<u64>, Corrupt> {
         self.refresh_consumed()?;

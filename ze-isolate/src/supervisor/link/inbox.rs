@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use ze_safe::__private::{Descriptor, Reply, ReplyKind};
 
@@ -23,6 +24,10 @@ const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
 const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
 /// The most capacity that the receive buffer keeps between messages.
 const RETAINED_CAPACITY: usize = 1 << 20;
+/// The fewest unread bytes in the command ring that count as a backlog. A wait's own messages are shorter.
+const MIN_BACKLOG: u64 = 256;
+/// The longest that a caller spins during a backlog. A worker needs about this long for a full ring.
+const MAX_BACKLOG_SPIN: Duration = Duration::from_millis(20);
 
 /// The application's end of the ring that comes from the worker.
 pub struct Inbox {
@@ -65,6 +70,42 @@ impl Link {
         self.send(message);
         let mut spinner = inbox.spinner;
         spinner.until(|| self.receive_record(&mut inbox).filter(|&it| it == tag));
+        inbox.spinner = spinner;
+        self.receive_until_empty(&mut inbox);
+    }
+
+    /// Reads replies until `has_reply` is true, for as long as the worker keeps advancing through the
+    /// messages that have been sent so far. In process, the caller would have spent that time in the
+    /// driver. Sleeping instead would delay the reply by two wake-ups.
+    pub fn spin_during_backlog(
+        &self,
+        deadline: Option<Instant>,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) {
+        if has_reply() || self.check().is_err() {
+            return;
+        }
+        let end = self.outbox.write_position();
+        let has_backlog = || {
+            let position = self.outbox.unread_position();
+            matches!(position, Ok(Some(it)) if it + MIN_BACKLOG <= end)
+        };
+        let Some(mut inbox) = has_backlog().then(|| self.inbox.try_lock()).flatten() else {
+            return;
+        };
+        inbox.reader.cancel_park();
+        let limit = Instant::now() + MAX_BACKLOG_SPIN;
+        let limit = deadline.map_or(limit, |it| it.min(limit));
+        let progress = || self.header().threads[0].snapshot().map(|it| it.progress);
+        let mut spinner = inbox.spinner;
+        while !has_reply() && Instant::now() < limit {
+            let before = progress();
+            let got_any_reply = spinner.until(|| self.receive_record(&mut inbox)).is_some();
+            if !got_any_reply && (spinner.is_contended() || progress() == before || !has_backlog())
+            {
+                break;
+            }
+        }
         inbox.spinner = spinner;
         self.receive_until_empty(&mut inbox);
     }

@@ -5,6 +5,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use super::SessionCapture;
 use super::history::History;
@@ -87,6 +88,10 @@ unsafe impl Backend for Recording {
     ) -> Option<Result<()>> {
         // SAFETY: the caller meets the same conditions.
         unsafe { self.inner.try_wait(point, inherit_failure, wait_mode) }
+    }
+
+    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        self.inner.spin_during_backlog(deadline, has_reply);
     }
 
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
