@@ -9,17 +9,24 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ze_safe::__private::{Id, Point};
 
-/// The size of the table. Queues share entries, so a point may be missing although it has been reached.
-const ENTRIES: usize = 16;
 /// An entry has a queue's id in this many low bits, and a sequence number in the rest.
 const ID_BITS: u32 = 20;
 
 /// The last point that each queue is known to have reached.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
-pub struct QueueProgress([AtomicU64; ENTRIES]);
+pub struct QueueProgress([AtomicU64; Self::ENTRIES]);
 
 impl QueueProgress {
+    /// The size of the table. Queues share entries, so a point may be missing although it has been reached.
+    pub const ENTRIES: usize = 16;
+
+    /// The index of a queue's entry.
+    #[inline]
+    pub fn index_of(timeline: Id) -> usize {
+        timeline.0 as usize % Self::ENTRIES
+    }
+
     /// Publishes that `point` has been reached, unless its numbers are too large for an entry.
     pub fn set(&self, Point { timeline, seq }: Point) {
         if timeline.0 >> ID_BITS == 0 && seq.leading_zeros() >= ID_BITS {
@@ -42,7 +49,7 @@ impl QueueProgress {
 
     #[inline]
     fn entry(&self, timeline: Id) -> &AtomicU64 {
-        &self.0[timeline.0 as usize % ENTRIES]
+        &self.0[Self::index_of(timeline)]
     }
 }
 
@@ -61,7 +68,11 @@ mod tests {
         progress.set(point(3 + (1 << ID_BITS), 20));
         progress.set(point(3, (1 << (64 - ID_BITS)) + 5));
         assert!(progress.has_reached(point(3, 9)) && progress.has_reached(point(3, 10)));
-        let others = [point(3, 11), point(0, 0), point(3 + ENTRIES as u32, 1)];
+        let others = [
+            point(3, 11),
+            point(0, 0),
+            point(3 + QueueProgress::ENTRIES as u32, 1),
+        ];
         assert!(!others.into_iter().any(|it| progress.has_reached(it)));
         progress.clear(Id(3));
         assert!(!progress.has_reached(point(3, 1)));

@@ -37,7 +37,7 @@ pub unsafe fn interrupt_at(
 /// Runs the constructors that were skipped, if there are any and they have not run yet. Call this
 /// on the main thread.
 #[cold]
-pub fn run_remaining() {
+pub fn run_skipped() {
     let Some((entry, count, arguments)) = INTERRUPTED.take() else {
         return;
     };

@@ -48,8 +48,8 @@ pub fn install(crash_record: &'static CrashRecord, core_dumps: bool) {
 
 fn install_signal_handlers() {
     for signal in fault::SIGNALS.into_iter().chain([backtrace_signal()]) {
-        // SAFETY: the handler doesn't allocate or take locks, as this module's documentation
-        // explains.
+        // SAFETY: the handler doesn't allocate, and takes no lock other than an old unwinder's. See
+        // this module's documentation.
         unsafe { signals::handle(signal, libc::SA_ONSTACK | libc::SA_NODEFER, on_signal) };
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ze_safe::__private::{Backend, Connector, Health, connect};
-use ze_safe::{DriverChoice, Error, Result, Runtime};
+use ze_safe::__private::{Backend, Connector, Health, Restart, connect};
+use ze_safe::{DriverChoice, Result, Runtime};
 
 use super::spare::Spare;
 use super::{Builds, Remote};
@@ -44,15 +44,17 @@ struct RemoteConnector {
 
 // SAFETY: each backend is a process that has not been used yet, whose supervisor reports to `health`.
 unsafe impl Connector for RemoteConnector {
-    fn connect(&self, after: Option<(&Error, u32)>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
+    fn connect(&self, restart: Option<Restart<'_>>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
         // In a forked child, a recovery could deadlock on a lock that another thread held at the
         // fork.
         if self.process != std::process::id() {
             return Err(forked_error());
         }
         let (launcher, mut spare) = (&self.launcher, None);
-        if let Some((last, failed_restarts)) = after {
-            self.restarts.wait_for_restart(last, failed_restarts)?;
+        if let Some(restart) = restart {
+            let last = restart.last_error;
+            self.restarts
+                .wait_for_restart(last, restart.failed_restarts)?;
             launcher.workarounds.record_failure(last);
             let started = self.spare.lock().take();
             spare = started.and_then(|it| it.take(launcher, last));

@@ -26,9 +26,8 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The number of failed workers, as the user's `Builder::on_start` hook saw it for this spare. It
-    /// is one more than had failed by then, since a spare is used only after the current
-    /// worker has failed.
+    /// The count of failures that `Builder::on_start` was given when this spare started: the
+    /// workers that had failed by then, plus one for the worker that the spare will replace.
     failures: u32,
     /// The number of workarounds that were known before it started.
     workarounds: usize,

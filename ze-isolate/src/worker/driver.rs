@@ -15,6 +15,7 @@ use ze_safe::{DriverChoice, Error, Result};
 
 use super::observer::{HEALTH, StatusObserver, report_failure};
 use super::{sender, threads};
+use crate::channel::QueueProgress;
 use crate::os::{constructors, crash, stacks};
 
 /// On average, the scans for new threads visit at most this many threads for each request.
@@ -29,8 +30,9 @@ const REPLAYS_PER_REPORT: u32 = 8;
 #[derive(Debug)]
 pub struct Driver {
     backend: LocalBackend,
-    /// The number of replays so far.
-    replays: Cell<u32>,
+    /// The number of replays so far on each queue. Queues share counters as they share the entries of
+    /// [`QueueProgress`].
+    replays: [Cell<u32>; QueueProgress::ENTRIES],
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
     /// The number of requests since the last scan for new threads.
@@ -58,7 +60,7 @@ impl Driver {
         stacks::install_for_driver();
         Ok(Self {
             backend,
-            replays: Cell::default(),
+            replays: Default::default(),
             requests: Cell::default(),
             requests_since_scan: Cell::default(),
             unreported_errors: RefCell::default(),
@@ -73,7 +75,8 @@ impl Driver {
         let activity = command.activity();
         threads::begin(activity);
         if activity.operation == Operation::Raw {
-            constructors::run_remaining();
+            // The user's function may need the ELF constructors that the worker skipped at start-up.
+            constructors::run_skipped();
         }
         // The result can be ignored: the backend records an error on the work's timeline, and the
         // next wait returns it.
@@ -101,8 +104,9 @@ impl Driver {
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
         report_failure();
-        self.replays.update(|count| count.wrapping_add(1));
-        let is_due = self.replays.get().is_multiple_of(REPLAYS_PER_REPORT);
+        let replays = &self.replays[QueueProgress::index_of(at.timeline)];
+        replays.update(|count| count.wrapping_add(1));
+        let is_due = replays.get().is_multiple_of(REPLAYS_PER_REPORT);
         is_due.then(|| self.backend.last_reached(at.timeline))?
     }
 

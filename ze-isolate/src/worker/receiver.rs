@@ -42,8 +42,9 @@ impl<'a> Received<'_, 'a> {
         }
     }
 
-    /// Whether this is a large chunk of a transfer. The application then usually copies a chunk of its
-    /// own before it sends anything, and the device is busy for longer than it takes to wake the worker.
+    /// Whether this is a large chunk of a transfer. Spinning after one is wasted: the next message
+    /// usually comes only after the application's next `memcpy`, and the copy on the device takes
+    /// longer than waking the worker.
     #[inline(always)]
     fn is_large_chunk(&self) -> bool {
         let Self::Message(message) = self else {

@@ -34,7 +34,7 @@ impl LocalContext {
         let timeline = state.timelines.find(at.timeline)?;
         if !allows_fast_path
             || timeline.failures.has_failure()
-            || timeline.marks_next_launch(state.long_work_per_marker)
+            || timeline.is_marker_due_at_next_launch(state.long_work_per_marker)
         {
             cold_path();
             // SAFETY: the only requirement concerns replays, and this work is a launch.
@@ -65,7 +65,7 @@ impl ObjectTable {
         launch: &Launch<'_>,
         event: Option<&Event>,
     ) -> Result<()> {
-        ffi::exit::check()?;
+        ffi::exit::fail_if_exiting()?;
         let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
         let count = match kernel.shape {
             Some((shape, count)) if shape == launch.shape() => count,
@@ -91,7 +91,7 @@ impl ObjectTable {
         extras: &LaunchExtras,
         event: Option<&Event>,
     ) -> Result<()> {
-        ffi::exit::check()?;
+        ffi::exit::fail_if_exiting()?;
         let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
         let count = kernel.set_shape_and_offset(launch.shape(), extras.offset)?;
         let set = kernel.set_arguments(launch, self);

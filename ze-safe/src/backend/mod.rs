@@ -23,7 +23,8 @@
 //!
 //! - A *timeline* is a stream (an immediate command list) or a command queue. Each piece of work on
 //!   it has a *sequence number*. A *point* is a timeline together with a sequence number, and it is
-//!   *reached* when all the work up to it has finished, and its writes are visible.
+//!   *reached* when all the work up to it has finished, and its writes are visible. Before that it
+//!   may be only *executed*: the work has run, but its writes may still be in the device's caches.
 //! - A *marker* is an event or fence that the device signals after some work. Its
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
@@ -205,7 +206,10 @@ unsafe impl Backend for LocalBackend {
             Command::SetLength { memory, len } => self.context_of(memory)?.set_length(memory, len),
             Command::MarkNextLaunch(id) => {
                 let mut state = self.context_of(id)?.lock()?;
-                state.timelines.find(id).map(|it| it.mark_next_launch())
+                state
+                    .timelines
+                    .find(id)
+                    .map(|it| it.request_marker_at_next_launch())
             }
         }
     }

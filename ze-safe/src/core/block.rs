@@ -53,7 +53,7 @@ pub(super) struct Contents {
     /// Whether the buffer still has to be zeroed. Zeroing is deferred until the first use, which
     /// provides a stream to do it on, and which may overwrite the whole buffer anyway.
     pub(super) needs_zeroing: bool,
-    /// The first byte to zero then. It is zero unless the buffer has grown.
+    /// The offset at which the deferred zeroing starts. It is 0 unless the buffer has grown.
     pub(super) zero_from: u64,
     /// The ranges that can't be read until they are overwritten.
     pub(super) lost: RangeMap<LossReason>,

@@ -42,8 +42,9 @@ pub(crate) struct Tracker {
     /// The context's internal stream for each device, which runs work that belongs to none of the
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,
-    /// The last sequence number given to work on any of the context's timelines. It only rises, so
-    /// an old point never looks unfinished on a new timeline that reuses an id.
+    /// The last sequence number given to work on any of the context's timelines, or taken as a
+    /// restore source's stamp. It only rises, so an old point never looks unfinished on a new
+    /// timeline that reuses an id.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
@@ -118,7 +119,7 @@ impl ContextShared {
             shared: self,
             session: self.runtime.session(),
             wait_mode,
-            caller_stream: None,
+            timeline_progress: None,
             recovering: false,
             checkpoint: None,
         }

@@ -8,8 +8,8 @@
 //! The [protocol](crate::protocol) defines *timeline*, *point*, *sequence number*, *span*, *marker*
 //! and *poisoned*. To *post* a command is to pass it on towards the backend. The core adds these terms:
 //!
-//! - A *session* is one backend, from its start until its first fatal error: a crash, a hang or a
-//!   lost device. Its *generation* is its number among the runtime's sessions.
+//! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
+//!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
@@ -22,8 +22,9 @@
 //!   passed to the backend. See [`hold`].
 //! - Work is *paced* if its device has a time limit, and so gets only a few seconds of work at a
 //!   time. The rest is held.
-//! - *Internal work* is work that the library adds, such as zeroing a new buffer. An *internal
-//!   stream* is a stream that the library creates for such work.
+//! - *Internal work* is work that the library adds around the user's, such as zeroing a new buffer.
+//!   An *internal stream* is a stream that the library creates for such work, and for the uploads
+//!   of a recovery.
 //! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
 //!   is an error until they are overwritten.
 //! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend has
@@ -134,7 +135,7 @@ use ids::Ids;
 pub(crate) use mirror::MAX_ALIGN;
 pub(crate) use raw_bytes::RawBytes;
 pub(crate) use recorded_list::{ListKernels, RecordedList, RecordedStep};
-pub(crate) use reload::{FillFn, FillFunctions, Reload};
+pub(crate) use reload::{FillFn, FillFunctions, ReloadSource};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
 pub(crate) use runtime::RuntimeShared;

@@ -1,7 +1,7 @@
-//! Tracks how much of a timeline's work has finished, and whether a recovery dropped any.
+//! Tracks how much of a timeline's work has finished, and whether a recovery discarded any.
 //!
-//! A recovery drops all unfinished work, and the user of a timeline must find out. `Runtime::recover`
-//! states the rule.
+//! A recovery discards all unfinished work, and the user of a timeline must find out.
+//! `Runtime::recover` states the rule.
 
 use std::cell::Cell;
 use std::hint::cold_path;
@@ -27,11 +27,11 @@ pub(crate) struct Progress {
     /// `submitter` then doesn't identify the timeline's user.
     pub(super) used_by_tasks: AtomicBool,
     /// The generation of the last session that ended with unfinished work on this timeline.
-    dropped_in: AtomicU64,
+    work_discarded_in: AtomicU64,
     /// The generation of the last session whose fatal error this timeline has returned.
     reported: AtomicU64,
-    /// The error that ended the `dropped_in` session.
-    cause_of_drop: Mutex<Option<Error>>,
+    /// The error that ended the `work_discarded_in` session.
+    cause_of_discard: Mutex<Option<Error>>,
     waits: PendingWaits,
     pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
 }
@@ -53,7 +53,7 @@ pub(super) struct AbandonedDownloads {
 }
 
 impl Progress {
-    /// The last sequence number that the backend has reported as reached.
+    /// The last sequence number that needs no further wait. See [`Completion::reached`].
     #[inline]
     pub(super) fn reached(&self) -> u64 {
         self.completion.reached()
@@ -111,33 +111,33 @@ impl Progress {
         self.reported.fetch_max(generation, Ordering::AcqRel);
     }
 
-    /// Whether a recovery dropped work on this timeline, and no call has reported that yet.
+    /// Whether a recovery discarded work on this timeline, and no call has reported that yet.
     #[inline]
-    pub(super) fn has_unreported_dropped_work(&self) -> bool {
-        self.dropped_in.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
+    pub(super) fn has_unreported_discarded_work(&self) -> bool {
+        self.work_discarded_in.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
-    /// Returns the old session's error if it has dropped work that is unreported, which then counts as
-    /// reported.
+    /// If a recovery has discarded work on this timeline, returns the old session's error. It does
+    /// so only once.
     #[inline]
-    pub(super) fn report_dropped_work(&self) -> Result<()> {
-        if !self.has_unreported_dropped_work() {
+    pub(super) fn report_discarded_work(&self) -> Result<()> {
+        if !self.has_unreported_discarded_work() {
             return Ok(());
         }
-        self.mark_reported(self.dropped_in.load(Ordering::Acquire));
-        self.cause_of_drop.lock().clone().map_or(Ok(()), Err)
+        self.mark_reported(self.work_discarded_in.load(Ordering::Acquire));
+        self.cause_of_discard.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Resets the timeline during a recovery. If the work up to `last_reportable` had not finished,
+    /// Resets the timeline during a recovery. If the work up to `last_seq_to_report` had not finished,
     /// the failure is stored for the timeline's next call, unless its user knows already.
-    pub(super) fn end_session(&self, generation: u64, last_reportable: u64, failure: &Failure) {
+    pub(super) fn end_session(&self, generation: u64, last_seq_to_report: u64, failure: &Failure) {
         self.submitted.store(0, Ordering::Release);
         let user_knows = failure.user_called_recover
             && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
-        if last_reportable > self.completion.finished() && !user_knows {
-            *self.cause_of_drop.lock() = Some(failure.error.clone());
-            self.dropped_in.store(generation, Ordering::Release);
+        if last_seq_to_report > self.completion.finished() && !user_knows {
+            *self.cause_of_discard.lock() = Some(failure.error.clone());
+            self.work_discarded_in.store(generation, Ordering::Release);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! 1. The pool's unused blocks are freed, since they are not worth recreating.
 //! 2. The old session's state is invalidated: every buffer's contents are marked as lost, and
-//!    every timeline's unfinished work is dropped. That work is not run again.
+//!    every timeline's unfinished work is discarded. That work is not run again.
 //! 3. Every object is created in the new backend under its old id, so the user's handles stay
 //!    valid.
 //! 4. Each span that has a [restore source](super::restore) is uploaded again. Other bytes stay
@@ -163,7 +163,7 @@ impl LockedContext<'_> {
             match object {
                 TrackedObject::Block(block) => block.invalidate(id, &mut restorations),
                 TrackedObject::Timeline(timeline) => {
-                    let last = std::mem::take(&mut timeline.last_reportable);
+                    let last = std::mem::take(&mut timeline.last_seq_to_report);
                     timeline.progress.end_session(generation, last, failure)
                 }
                 _ => {}
@@ -255,7 +255,8 @@ impl LockedContext<'_> {
             // The driver records the list only at its next replay. An updated list may have steps that
             // the driver has never seen, and if one of those crashed it here, every recovery would
             // fail.
-            send(list.request(id, context, false).into())
+            let record_now = false;
+            send(list.request(id, context, record_now).into())
         });
         await_all(lists.collect())
     }
@@ -266,9 +267,9 @@ impl Block {
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A live write guard still points to the old session's memory, so its writes will never
-        // reach the new block. Its range therefore doesn't get its saved contents back, unless an
-        // attempt of `retry` holds the guard, and so will run again. The call below makes such attempts
-        // fail, and returns the other guards.
+        // reach the new block. Its range therefore doesn't get its saved contents back, unless the
+        // guard belongs to a running closure of `Runtime::retry`. The call below makes each such
+        // closure run again, and returns the write guards that belong to none.
         if let Some(host) = contents.host.take() {
             contents
                 .outdated_guards

@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 
 use super::progress::Failure;
 use super::{RuntimeShared, Session, on_thread, oneshot};
-use crate::protocol::{Inventory, WaitMode};
+use crate::protocol::{Inventory, Restart, WaitMode};
 use crate::types::{Error, Result, make};
 
 impl RuntimeShared {
@@ -27,8 +27,9 @@ impl RuntimeShared {
         self.recover_once(user_called_recover)
     }
 
-    /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. Its thread knows that work is
-    /// dropped, so that thread's streams don't report it.
+    /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. That caller knows that
+    /// unfinished work is lost, so the streams to which this thread submitted last don't return the
+    /// failure's error again.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
         self.recover_once(user_called_recover)
@@ -82,10 +83,14 @@ impl RuntimeShared {
     fn restart_until_healthy(&self, old: &Session, cause: &Failure) -> Result<()> {
         let (mut last_error, mut failed_restarts) = (cause.error.clone(), 0);
         loop {
-            match self.restart(old, cause, (&last_error, failed_restarts)) {
+            let restart = Restart {
+                last_error: &last_error,
+                failed_restarts,
+            };
+            match self.restart(old, cause, restart) {
                 // The new worker has failed too, so try another. The connector pauses between
                 // restarts, and ends a crash loop by returning `Error::RestartLimit`.
-                Err(error) if error.report().is_some() && !old.is_in_process() => {
+                Err(error) if error.is_crash_hang_or_device_loss() && !old.is_in_process() => {
                     (last_error, failed_restarts) = (error, failed_restarts + 1);
                 }
                 result => return result,
@@ -135,14 +140,13 @@ impl RuntimeShared {
     }
 
     /// Starts one new session, and rebuilds the contexts in it. `cause` ended the `old` session.
-    /// `after` has the latest failure, and the number of restarts that have failed in this recovery.
-    fn restart(&self, old: &Session, cause: &Failure, after: (&Error, u32)) -> Result<()> {
+    fn restart(&self, old: &Session, cause: &Failure, restart: Restart<'_>) -> Result<()> {
         let generation = self.session_count.load(Ordering::Relaxed) + 1;
         let started = Session::start(
             &*self.connector,
             self.captures.as_ref(),
             generation,
-            Some(after),
+            Some(restart),
         );
         if !matches!(started, Err(Error::RestartLimit { .. })) {
             self.session_count.store(generation, Ordering::Relaxed);

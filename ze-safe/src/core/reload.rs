@@ -1,4 +1,4 @@
-//! Reloads: the files and functions from which a buffer was written, and from which a recovery
+//! Reload sources: the files and functions from which a buffer was written, and from which a recovery
 //! writes it again.
 
 use std::collections::HashMap;
@@ -22,7 +22,7 @@ pub(crate) type FillFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sy
 /// It is always read in the same chunks. The first read of a chunk stores a checksum, and a later
 /// read fails unless it gives the same bytes.
 #[derive(Debug)]
-pub(crate) struct Reload {
+pub(crate) struct ReloadSource {
     producer: Producer,
     len: usize,
     /// The CRC-32 of each chunk that has been read.
@@ -35,7 +35,7 @@ enum Producer {
     Function(FunctionRef),
 }
 
-impl Reload {
+impl ReloadSource {
     /// The first `len` bytes of a file source.
     pub(crate) fn of_file(file: FileSource, len: usize) -> Self {
         Self::new(Producer::File(file), len)
@@ -90,11 +90,15 @@ impl Reload {
 /// The chunk that a recovery read last. Writes can split a chunk into many parts, and it is read only
 /// once for all of them.
 #[derive(Default)]
-pub(super) struct LastChunk(Option<(Arc<Reload>, usize, Result<Vec<u8>>)>);
+pub(super) struct LastChunk(Option<(Arc<ReloadSource>, usize, Result<Vec<u8>>)>);
 
 impl LastChunk {
-    /// Returns a range of a reload's bytes, which must lie within one chunk.
-    pub(super) fn read(&mut self, reload: &Arc<Reload>, range: Range<usize>) -> Result<&[u8]> {
+    /// Returns a range of a source's bytes, which must lie within one chunk.
+    pub(super) fn read(
+        &mut self,
+        reload: &Arc<ReloadSource>,
+        range: Range<usize>,
+    ) -> Result<&[u8]> {
         let start = range.start - range.start % MAX_INLINE_BYTES;
         (self.0).take_if(|(last, at, _)| !Arc::ptr_eq(last, reload) || *at != start);
         let read = || (Arc::clone(reload), start, reload.read_chunk(start));

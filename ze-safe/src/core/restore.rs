@@ -8,11 +8,11 @@ use super::checkpoint_watch::CheckpointWatch;
 use super::reload::LastChunk;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
-use super::{CallState, LockedContext, RawBytes, Reload, RestoreSource, Session, SubmitKind};
+use super::{CallState, LockedContext, RawBytes, ReloadSource, RestoreSource, Session, SubmitKind};
 use crate::protocol::{Access, Mode, Op, Step};
 use crate::types::{Error, Id, Point, Result, Span};
 
-/// How often a checkpoint starts again because its buffers were written meanwhile.
+/// The most times that a checkpoint starts again because its buffers were written meanwhile.
 const CHECKPOINT_RETRIES: usize = 3;
 
 impl LockedContext<'_> {
@@ -101,10 +101,15 @@ impl CallState<'_> {
 
     /// Overwrites `to` from a file or function, and makes that its source.
     ///
-    /// Each chunk is recorded as it is submitted, so that a later write to it removes it again. The
-    /// file or function replaces the span's older restore sources only once the last chunk has been
-    /// submitted.
-    pub(crate) async fn write_reload(&self, stream: Id, to: Span, reload: Reload) -> Result<()> {
+    /// Each chunk's restore source is stored as the chunk is submitted, so that a later write to
+    /// those bytes cancels that source. The file or function replaces the span's older restore
+    /// sources only once the last chunk has been submitted.
+    pub(crate) async fn write_from_source(
+        &self,
+        stream: Id,
+        to: Span,
+        reload: ReloadSource,
+    ) -> Result<()> {
         let reload = Arc::new(reload);
         let written = self.write_chunks_of(&reload, stream, to).await;
         if written.is_err()
@@ -116,7 +121,12 @@ impl CallState<'_> {
         written
     }
 
-    async fn write_chunks_of(&self, reload: &Arc<Reload>, stream: Id, whole: Span) -> Result<()> {
+    async fn write_chunks_of(
+        &self,
+        reload: &Arc<ReloadSource>,
+        stream: Id,
+        whole: Span,
+    ) -> Result<()> {
         self.begin_overwrite(whole)?;
         let first_stamp = self.lock()?.next_stamp();
         for (start, to) in chunks(whole) {
@@ -130,11 +140,11 @@ impl CallState<'_> {
                 let saved = &mut locked.block(to.memory).contents.saved;
                 saved.note_chunk(to.range(), placed);
                 if to.range().end == whole.range().end {
-                    saved.finish_reload(whole.range(), reload, first_stamp);
+                    saved.finish_write_from(whole.range(), reload, first_stamp);
                 }
             };
             let op = Op::Upload { to, bytes };
-            self.submit_saved(stream, to, op, record).await?;
+            self.submit_from_source(stream, to, op, record).await?;
         }
         Ok(())
     }
@@ -149,7 +159,7 @@ impl CallState<'_> {
         self.begin_overwrite(to)?;
         for (start, to) in chunks(to) {
             let op = store_pointers(to, start, &targets);
-            let point = self.submit_saved(stream, to, op, |_| ()).await?;
+            let point = self.submit_from_source(stream, to, op, |_| ()).await?;
             // The blocks that a pointer table names must not be destroyed while its write is held.
             if self.session.is_held(point) {
                 let mut locked = self.lock()?;
@@ -196,19 +206,19 @@ impl CallState<'_> {
                 Op::Step(Step::Fill { to, pattern })
             }
         };
-        self.submit_saved(stream, to, op, |_| ()).await
+        self.submit_from_source(stream, to, op, |_| ()).await
     }
 
     /// Submits an operation that overwrites `to` with its saved contents. `then` is called before
     /// the context's lock is released.
-    async fn submit_saved(
+    async fn submit_from_source(
         &self,
         stream: Id,
         to: Span,
         op: Op<'_>,
         then: impl Fn(&mut LockedContext<'_>),
     ) -> Result<Point> {
-        let (kind, mode) = (SubmitKind::Restore(to.len), Mode::Overwrite);
+        let (kind, mode) = (SubmitKind::UploadFromSource(to.len), Mode::Overwrite);
         let post = |session: &Session, at| session.post_work(at, op);
         self.submit_then(stream, kind, &[Access { span: to, mode }], post, then)
             .await

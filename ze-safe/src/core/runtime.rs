@@ -103,7 +103,7 @@ impl RuntimeShared {
         error: &Error,
         session: &Session,
     ) {
-        if error.report().is_some() && !self.is_in_retry() {
+        if error.is_crash_hang_or_device_loss() && !self.is_in_retry() {
             timeline.mark_reported(session.generation);
         }
     }

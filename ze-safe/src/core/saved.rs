@@ -15,7 +15,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use super::Reload;
+use super::ReloadSource;
 use super::checkpoint_watch::BlockWatch;
 use crate::types::{RangeMap, Span, push_weak};
 
@@ -27,7 +27,7 @@ pub(crate) enum RestoreSource {
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
     /// A file or a function.
-    Reload(Arc<Reload>),
+    Reload(Arc<ReloadSource>),
     /// The contents of a scratch buffer.
     Zeros,
 }
@@ -77,10 +77,10 @@ impl SavedContents {
 
     /// Ends a call that wrote `range` from `reload`, and began at `first_stamp`. Its chunks replace
     /// the older sources, except that those which have been written again since get no source.
-    pub(super) fn finish_reload(
+    pub(super) fn finish_write_from(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<Reload>,
+        reload: &Arc<ReloadSource>,
         first_stamp: u64,
     ) {
         self.remove_before(range.clone(), first_stamp);
@@ -93,7 +93,7 @@ impl SavedContents {
     pub(super) fn take_unfinished(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<Reload>,
+        reload: &Arc<ReloadSource>,
     ) -> Vec<(Range<u64>, PlacedSource)> {
         let parts = self.unfinished.parts(range).filter(|(_, placed)| {
             matches!(&placed.source, RestoreSource::Reload(it) if Arc::ptr_eq(it, reload))

@@ -2,9 +2,9 @@
 //!
 //! This module makes the core's `unsafe` calls to the [`Backend`] trait. The only others are in the
 //! wrapper that records captures, which passes these same calls on. Work arrives here after
-//! [`submit`](super::submit) has checked and ordered it. The session notes each operation in the
-//! journal, from which crash reports are made. It then passes the operation to the backend, unless
-//! [`hold`](super::hold) has to keep it on the host.
+//! [`submit`](super::submit) has checked and ordered it. The session notes each request and each
+//! piece of work in the journal, from which crash reports are made. It then passes the operation to
+//! the backend, unless [`hold`](super::hold) has to keep it on the host.
 
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
 
@@ -25,7 +25,7 @@ use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
     Backend, Command, Connector, DeviceEntry, Inventory, Launch, Op, Reply, Request, Responder,
-    SharedPages, TypedRequest, WaitMode, Work, request,
+    Restart, SharedPages, TypedRequest, WaitMode, Work, request,
 };
 use crate::report::capture::CaptureFolder;
 use crate::report::{Activity, Health};
@@ -53,15 +53,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Starts a backend, and lists its devices. In a recovery, `after` holds the latest fatal error,
-    /// and the number of restarts that have failed in this recovery.
+    /// Starts a backend, and lists its devices. `restart` is `None` for the runtime's first session.
     pub(super) fn start(
         connector: &dyn Connector,
         captures: Option<&CaptureFolder>,
         generation: u64,
-        after: Option<(&Error, u32)>,
+        restart: Option<Restart<'_>>,
     ) -> Result<(Arc<Self>, Inventory)> {
-        let (backend, health) = connector.connect(after)?;
+        let (backend, health) = connector.connect(restart)?;
         let (capture, backend) = match captures {
             Some(folder) => {
                 let (capture, backend) = SessionCapture::start(folder, backend, &health);

@@ -42,10 +42,11 @@ pub(crate) enum SubmitKind {
     /// Runs this kernel.
     Launch(Id),
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
-    Staged(u64),
-    /// Like `Staged`, but uploads the contents that a recovery would restore. Unlike other writes,
-    /// it doesn't mark the span's restore source as out of date.
-    Restore(u64),
+    Upload(u64),
+    /// Like `Upload`, but the bytes come from the span's [restore source](super::saved), either
+    /// when that is first written or in a recovery. Unlike other writes, it leaves that source
+    /// valid.
+    UploadFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
     GuardDownload,
@@ -61,9 +62,9 @@ type SubmitResult<T> = Result<T, Box<SubmitError>>;
 /// Why [`LockedContext::try_submit`] did not submit the work.
 enum SubmitError {
     Failed(Error),
-    /// The caller should try again. If a wait is given, it first awaits that, so that the stream's
-    /// earlier uploads can finish.
-    Retry(Option<Arc<SharedWait>>),
+    /// The stream is at its limit on uploads in flight, or the backend has no room. The caller
+    /// should await the wait, if one is given, and then try again.
+    MustWait(Option<Arc<SharedWait>>),
     /// An earlier replay of the list has to finish first. The caller should wait for this point,
     /// and then try again.
     Running(Point),
@@ -98,7 +99,7 @@ impl TimelineHandle {
             #[inline(always)]
             |locked, is_in_retry| {
                 // The general path repeats these two checks, and returns their errors.
-                if self.progress.has_unreported_dropped_work()
+                if self.progress.has_unreported_discarded_work()
                     || check_session(locked.session).is_err()
                 {
                     return None;
@@ -222,12 +223,12 @@ impl CallState<'_> {
             };
             match result.map_err(|it| *it) {
                 Ok(posted) => return Ok(posted),
-                Err(SubmitError::Failed(error)) => return self.note_reported(Err(error)),
-                Err(SubmitError::Retry(Some(reply))) => {
+                Err(SubmitError::Failed(error)) => return self.note_if_fatal(Err(error)),
+                Err(SubmitError::MustWait(Some(reply))) => {
                     let _span = self.profile_wait("wait", timeline);
-                    self.note_reported(reply.outcome().await)?
+                    self.note_if_fatal(reply.outcome().await)?
                 }
-                Err(SubmitError::Retry(None)) => {}
+                Err(SubmitError::MustWait(None)) => {}
                 Err(SubmitError::Running(point)) => {
                     self.wait_ignoring_failure(timeline, point).await?
                 }
@@ -258,7 +259,7 @@ impl LockedContext<'_> {
             },
         );
         match needs_no_preparation {
-            true => self.reserve_or_retry(timeline, kind)?,
+            true => self.check_in_flight_limits(timeline, kind)?,
             false => {
                 cold_path();
                 self.prepare(timeline, kind, accesses.clone())?
@@ -275,8 +276,9 @@ impl LockedContext<'_> {
         {
             replays.note(at);
         }
-        // Work is not reported as dropped if a recovery or `retry` will repeat it.
-        let is_reportable = !matches!(kind, SubmitKind::Restore(_)) && !is_in_retry;
+        // If a recovery discards this work, the stream returns an error, unless the recovery or
+        // `retry` will repeat it.
+        let report_if_discarded = !matches!(kind, SubmitKind::UploadFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
             SubmitKind::Launch(id) | SubmitKind::Replay(id) => Some(id),
@@ -285,14 +287,15 @@ impl LockedContext<'_> {
         self.record_and_post(
             at,
             subject,
-            is_reportable,
+            report_if_discarded,
             #[inline(always)]
             |session, at| Ok(post(session, at)?),
         )
     }
 
     /// Calls `post`, and records the work at `at`. `subject` is the kernel or list that the work
-    /// runs. If it `is_reportable`, the timeline returns an error after a recovery that drops it.
+    /// runs. With `report_if_discarded`, the timeline returns an error after a recovery that
+    /// discards the work.
     ///
     /// The record for crash reports is written first, because posting may crash the driver. The
     /// timeline's progress is updated last, because another thread may then wait for this point,
@@ -302,13 +305,13 @@ impl LockedContext<'_> {
         &mut self,
         at: Point,
         subject: Option<Id>,
-        is_reportable: bool,
+        report_if_discarded: bool,
         post: impl FnOnce(&Session, Point) -> T,
     ) -> T {
         let session = self.session;
         let timeline = self.timeline(at.timeline);
-        if is_reportable {
-            timeline.last_reportable = at.seq;
+        if report_if_discarded {
+            timeline.last_seq_to_report = at.seq;
         }
         timeline.submissions.note(at.seq, subject);
         let posted = post(session, at);
@@ -344,7 +347,7 @@ impl LockedContext<'_> {
         if is_dirty {
             self.upload_all_dirty(timeline, &accesses)?;
         }
-        self.reserve_or_retry(timeline, kind)?;
+        self.check_in_flight_limits(timeline, kind)?;
         if needs_zeroing {
             self.zero_unless_overwritten(timeline, &accesses);
         }
@@ -357,7 +360,7 @@ impl LockedContext<'_> {
         for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);
-            if !matches!(kind, SubmitKind::Restore(_)) {
+            if !matches!(kind, SubmitKind::UploadFromSource(_)) {
                 contents.saved.note_change(access.span.range());
             }
         }
@@ -366,34 +369,34 @@ impl LockedContext<'_> {
 
     /// Uploads the bytes that guards have written to the mirrors of the work's memory. If the backend
     /// is full, or the stream is at its limit on bytes in flight, it stops early, and returns
-    /// `SubmitError::Retry`.
+    /// `SubmitError::MustWait`.
     fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> SubmitResult<()> {
         for &Access { span, .. } in accesses {
             while let Some(dirty) = self.block(span.memory).contents.first_dirty(span) {
                 let wait = self.upload_dirty(timeline, dirty);
                 if wait.is_some() || !self.session.is_ready() {
-                    return Err(SubmitError::Retry(wait).into());
+                    return Err(SubmitError::MustWait(wait).into());
                 }
             }
         }
         Ok(())
     }
 
-    /// Returns `SubmitError::Retry` or `SubmitError::Running` if the caller has to wait and try
+    /// Returns `SubmitError::MustWait` or `SubmitError::Running` if the caller has to wait and try
     /// again. An upload has to wait if the stream is at its limit on bytes in flight, and a replay may
     /// have to wait for an earlier one of its list. An upload that need not wait is counted towards
     /// that limit.
     #[inline(always)]
-    fn reserve_or_retry(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
+    fn check_in_flight_limits(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
         match kind {
             SubmitKind::Plain
             | SubmitKind::Launch(_)
             | SubmitKind::Strided(_)
             | SubmitKind::GuardDownload => Ok(()),
-            SubmitKind::Staged(bytes) | SubmitKind::Restore(bytes) => {
+            SubmitKind::Upload(bytes) | SubmitKind::UploadFromSource(bytes) => {
                 match self.count_upload(timeline, bytes) {
                     None => Ok(()),
-                    reply => Err(SubmitError::Retry(reply).into()),
+                    reply => Err(SubmitError::MustWait(reply).into()),
                 }
             }
             SubmitKind::Replay(list) => {

@@ -57,20 +57,20 @@ impl TimelineHandle {
         })
     }
 
-    /// Begins an API call on this timeline. It fails once if a recovery dropped work here and that
+    /// Begins an API call on this timeline. It fails once if a recovery discarded work here and that
     /// has not been reported yet.
     #[inline]
     pub(crate) fn call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
         let mut call = self.shared.call(wait_mode);
-        call.caller_stream = Some(&self.progress);
+        call.timeline_progress = Some(&self.progress);
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
         }
-        if let Err(error) = self.progress.report_dropped_work() {
-            // The dropped work was submitted before `retry` began, so running the closure again would
+        if let Err(error) = self.progress.report_discarded_work() {
+            // The discarded work was submitted before `retry` began, so running the closure again would
             // not redo it. Make `needs_recovery()` false, so that `retry` returns the error.
             return Err(match self.shared.runtime.is_in_retry() {
-                true => error.after_recovery(),
+                true => error.marked_as_recovered(),
                 false => error,
             });
         }
@@ -114,7 +114,7 @@ impl TimelineHandle {
     pub(crate) fn synchronize_blocking(&self) -> Result<()> {
         let last = |_: &Session| {
             self.last()
-                .filter(|_| !self.progress.has_unreported_dropped_work())
+                .filter(|_| !self.progress.has_unreported_discarded_work())
         };
         self.poll_once(last)
             .unwrap_or_else(|| block_on(|wait_mode| self.synchronize(wait_mode)))
@@ -172,12 +172,12 @@ impl TimelineHandle {
         let _span = call.profile_wait("wait", self.id);
         let joined = self.progress.join_wait(session, point, true);
         if let Some(outcome) = last_wait.take_outcome(point) {
-            return call.note_reported(outcome);
+            return call.note_if_fatal(outcome);
         }
         if joined.is_none()
             && let Some(outcome) = session.try_wait(point, true, call.wait_mode)
         {
-            call.note_reported(outcome)?;
+            call.note_if_fatal(outcome)?;
             self.progress.note_reached(point);
             return Ok(());
         }
@@ -186,7 +186,7 @@ impl TimelineHandle {
         let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
         // The reply is reported only once, so that a later wait tries again after a transient error.
         last_wait.take_outcome(point);
-        call.note_reported(outcome)
+        call.note_if_fatal(outcome)
     }
 
     /// Sets the timeline's name in crash reports and profiles, in this session and in later ones.

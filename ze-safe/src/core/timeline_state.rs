@@ -1,5 +1,5 @@
 //! The tracker's state for each timeline. This module creates and destroys timelines, waits for
-//! points on any of them, and limits their staging memory.
+//! points on any of them, and limits their uploads in flight.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -16,11 +16,11 @@ use crate::report::SubmissionRecord;
 use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
-const STAGING_INTERVAL: u64 = 4 << 20;
+const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
 /// oldest. Together with the bytes after the last marker, this limits a stream's uploads in flight to
 /// between 16 and 24 MiB, depending on the sizes of the chunks.
-const STAGING_MARKS: usize = 3;
+const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.
 #[derive(Debug)]
@@ -38,13 +38,13 @@ pub(crate) struct TimelineState {
     /// The submitted work, for crash reports.
     pub(super) submissions: Arc<SubmissionRecord>,
     /// The sequence number of the last work whose loss in a recovery has to be reported.
-    pub(super) last_reportable: u64,
+    pub(super) last_seq_to_report: u64,
     /// For each other timeline, the last sequence number that this one has been ordered after.
     awaited: FxHashMap<Id, u64>,
-    /// Bytes uploaded since the last of `staging_marks`.
-    staged: u64,
+    /// Bytes uploaded since the last of `upload_markers`.
+    bytes_since_marker: u64,
     /// The markers that follow this stream's recent uploads, oldest first.
-    staging_marks: VecDeque<Point>,
+    upload_markers: VecDeque<Point>,
 }
 
 impl TimelineState {
@@ -58,10 +58,10 @@ impl TimelineState {
             handle: Weak::new(),
             progress: Arc::default(),
             submissions: Arc::default(),
-            last_reportable: 0,
+            last_seq_to_report: 0,
             awaited: FxHashMap::default(),
-            staged: 0,
-            staging_marks: VecDeque::new(),
+            bytes_since_marker: 0,
+            upload_markers: VecDeque::new(),
         }
     }
 
@@ -86,8 +86,8 @@ impl TimelineState {
 
     /// Whether an upload of `bytes` would be the last one before a marker.
     pub(super) fn is_marker_due_after(&self, bytes: u64) -> bool {
-        let staged = Some(self.staged).filter(|&it| it < STAGING_INTERVAL);
-        staged.unwrap_or(0) + bytes >= STAGING_INTERVAL
+        let so_far = Some(self.bytes_since_marker).filter(|&it| it < UPLOAD_BYTES_PER_MARKER);
+        so_far.unwrap_or(0) + bytes >= UPLOAD_BYTES_PER_MARKER
     }
 
     /// Records that this timeline waits for `point`. Returns `false` if an earlier wait already
@@ -139,13 +139,13 @@ impl CallState<'_> {
         let _span = self.profile_wait("wait", point.timeline);
         // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
         // where any other timeline could be destroyed.
-        let reply = match self.caller_stream.filter(|_| point.timeline == own) {
+        let reply = match self.timeline_progress.filter(|_| point.timeline == own) {
             Some(progress) => self.spin_or_start_wait(progress, point)?,
             None => self.lock()?.start_wait(point),
         };
         let Some(reply) = reply else { return Ok(()) };
         let outcome = self.session.await_reply(reply.outcome(), self.wait_mode);
-        self.note_reported(outcome.await)
+        self.note_if_fatal(outcome.await)
     }
 
     /// Spins briefly for a point, and ignores a failure of the work there. If the point isn't reached
@@ -161,7 +161,7 @@ impl CallState<'_> {
         let Some(outcome) = self.session.try_wait(point, false, self.wait_mode) else {
             return Ok(Some(progress.request_wait(&self.session, point, false)));
         };
-        self.note_reported(outcome)?;
+        self.note_if_fatal(outcome)?;
         progress.note_reached(point);
         Ok(None)
     }
@@ -200,7 +200,7 @@ impl LockedContext<'_> {
         !self.is_reached(point) && self.session.is_held(point)
     }
 
-    /// Notes that the work at `at` waits for `point`, which has therefore finished once that has.
+    /// Notes that the work at `at` waits for `point`. Once `at` has finished, `point` has too.
     pub(super) fn note_dependency(&mut self, at: Point, point: Point) {
         if !self.is_reached(point) {
             let other = Arc::clone(&self.timeline(point.timeline).progress.completion);
@@ -235,11 +235,13 @@ impl LockedContext<'_> {
     pub(super) fn stream_for_internal_work(&mut self, timeline: Id, block: Id) -> Id {
         let state = self.timeline(timeline);
         let (own, device) = (state.internal_stream.unwrap_or(timeline), state.device);
-        let is_free = |&stream: &Id| {
+        let avoids_promise_wait = |&stream: &Id| {
             let mut uses = self.uses_of(block).filter(|it| it.timeline != stream);
             self.is_behind_promise(own) && !uses.any(|it| self.may_wait_for_promise(it))
         };
-        self.internal_stream(device).filter(is_free).unwrap_or(own)
+        self.internal_stream(device)
+            .filter(avoids_promise_wait)
+            .unwrap_or(own)
     }
 
     /// Starts a wait for any timeline's point, unless it is known to be reached.
@@ -256,29 +258,29 @@ impl LockedContext<'_> {
     /// Counts an upload against the stream's limit on bytes in flight. If the limit is reached, it
     /// counts nothing, and returns the reply to await before trying again.
     pub(super) fn count_upload(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
-        if self.timeline(stream).staged >= STAGING_INTERVAL {
-            let marks = &self.timeline(stream).staging_marks;
-            if marks.len() >= STAGING_MARKS {
+        if self.timeline(stream).bytes_since_marker >= UPLOAD_BYTES_PER_MARKER {
+            let marks = &self.timeline(stream).upload_markers;
+            if marks.len() >= MAX_UPLOAD_MARKERS {
                 let oldest = marks[0];
                 if let Some(reply) = self.start_wait(oldest) {
                     return Some(reply);
                 }
-                self.timeline(stream).staging_marks.pop_front();
+                self.timeline(stream).upload_markers.pop_front();
             }
             let mark = self.post_internal(stream, Op::Mark);
             let state = self.timeline(stream);
-            state.staging_marks.push_back(mark);
-            state.staged = 0;
+            state.upload_markers.push_back(mark);
+            state.bytes_since_marker = 0;
             // A worker's reply takes a while, so ask now about the marker that the next check needs.
             let (oldest, is_full) = (
-                state.staging_marks[0],
-                state.staging_marks.len() == STAGING_MARKS,
+                state.upload_markers[0],
+                state.upload_markers.len() == MAX_UPLOAD_MARKERS,
             );
             if is_full && !self.session.is_in_process() && !self.session.is_held(oldest) {
                 self.start_wait(oldest);
             }
         }
-        self.timeline(stream).staged += bytes;
+        self.timeline(stream).bytes_since_marker += bytes;
         None
     }
 
@@ -302,7 +304,7 @@ impl LockedContext<'_> {
                         }
                         // After a non-fatal error, another wait would fail too. The timeline is
                         // then destroyed with its context.
-                        if idle || reply.is_err_and(|it| it.report().is_some()) {
+                        if idle || reply.is_err_and(|it| it.is_crash_hang_or_device_loss()) {
                             drop_queue.push(DroppedResource::Timeline(id));
                         }
                         Ok(())

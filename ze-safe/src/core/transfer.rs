@@ -111,17 +111,17 @@ impl CallState<'_> {
                         Ok(())
                     })?;
                     // The last copy signals an event, so that a later wait needs no extra barrier.
-                    let is_marker =
+                    let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
                     Op::UploadFrom {
                         from,
                         to,
-                        is_marker,
+                        signals_event,
                     }
                 }
             };
-            self.submit(stream, SubmitKind::Staged(to.len), op).await?;
+            self.submit(stream, SubmitKind::Upload(to.len), op).await?;
         }
         Ok(())
     }
@@ -158,8 +158,8 @@ impl CallState<'_> {
         Ok(())
     }
 
-    /// Waits for the stream's abandoned downloads, if there are too many. They come before any new
-    /// download on the stream, so this delays its result only by the time that it takes to submit it.
+    /// Waits for the stream's abandoned downloads, if there are too many. A new download would run
+    /// after them anyway, so waiting first adds only the time to submit it.
     async fn limit_abandoned_downloads(&self, timeline: Id, progress: &Progress) -> Result<()> {
         let (bytes, seq) = {
             let abandoned = progress.abandoned_downloads.lock();
@@ -218,7 +218,7 @@ impl CallState<'_> {
                 batch.push((chunk, self.session.await_reply(reply, wait_mode).await));
             }
             for (chunk, result) in batch.into_iter().rev() {
-                let copy = self.note_reported(result)?;
+                let copy = self.note_if_fatal(result)?;
                 match &chunk.slot {
                     None => store(chunk.offset, copy.as_slice().into())?,
                     Some(slot) => {

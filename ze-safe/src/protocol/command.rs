@@ -95,17 +95,17 @@ pub enum Op<'a> {
         bytes: &'a [u8],
     },
     /// Overwrites `to` with `from`, which is host memory that the core has filled. With
-    /// `is_marker`, the copy itself signals an event, so that a `Mark` after it costs nothing.
+    /// `signals_event`, the copy itself signals an event, so that a `Mark` after it costs nothing.
     UploadFrom {
         from: Span,
         to: Span,
-        is_marker: bool,
+        signals_event: bool,
     },
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
-    /// A marker: lets the host and other timelines wait for this point without also waiting for later
-    /// work. On a driver with no in-order lists, another timeline may still wait for later work if the
-    /// marker directly follows a large transfer.
+    /// Asks for a marker, which lets the host and other timelines wait for this point without also
+    /// waiting for later work. On a driver with no in-order lists, another timeline may still wait
+    /// for later work if the marker directly follows a large transfer.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.

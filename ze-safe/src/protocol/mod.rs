@@ -17,7 +17,7 @@
 //! - A [`Point`] is a timeline with a sequence number. It is *reached* when the timeline has
 //!   finished all its work up to that number, and that work's writes are visible.
 //! - A [`Span`] is a range of bytes in one allocation.
-//! - A *marker* ([`Op::Mark`]) makes the backend signal a driver event at a point.
+//! - A *marker* is an event or fence that the device signals at a point. [`Op::Mark`] asks for one.
 //! - A span is *poisoned* if the work that should have written it failed. See [`Work`].
 //!
 //! The protocol has no driver events: a wait names a point instead. The local backend signals an
@@ -197,19 +197,27 @@ pub unsafe trait Backend: Debug + Send + Sync {
     fn process_id(&self) -> Option<u32>;
 }
 
+/// Why a recovery needs a new backend.
+#[derive(Clone, Copy, Debug)]
+pub struct Restart<'a> {
+    /// The error that ended the previous backend.
+    pub last_error: &'a Error,
+    /// The number of restarts that have already failed in this recovery.
+    pub failed_restarts: u32,
+}
+
 /// Starts a runtime's backends: the first one, and another at each recovery.
 ///
 /// # Safety
 /// Each backend that it returns must be new, and must report its failure to the [`Health`] that
 /// comes with it.
 pub unsafe trait Connector: Debug + Send + Sync {
-    /// Starts a backend. `after` is the error that ended the previous one, and how many restarts have
-    /// failed in this recovery. This may block, and may sleep between restarts that follow each other
-    /// quickly.
+    /// Starts a backend. `restart` is `None` for the first one. This may block, and may sleep
+    /// between restarts that follow each other quickly.
     ///
     /// # Errors
     /// The reason that the driver can't start, or [`Error::RestartLimit`].
-    fn connect(&self, after: Option<(&Error, u32)>) -> Result<(Box<dyn Backend>, Arc<Health>)>;
+    fn connect(&self, restart: Option<Restart<'_>>) -> Result<(Box<dyn Backend>, Arc<Health>)>;
 
     /// Declares that kernels may call `printf` from now on. This backend and all later ones must
     /// then flush a kernel's output before they reply to a wait for it.

@@ -33,15 +33,16 @@ struct WaitsFor {
 }
 
 impl Completion {
-    /// The last sequence number that the backend has reported as reached. Only this allows the core
-    /// to skip a wait, because a wait also lets the driver print output and release resources.
+    /// The last sequence number that the host has waited for successfully. A recovery raises it
+    /// past all the old session's work. Only this allows the core to skip a wait, because a wait
+    /// also lets the driver print output and release resources.
     #[inline]
     pub(crate) fn reached(&self) -> u64 {
         self.reached.load(SeqCst)
     }
 
-    /// The last sequence number that is known to have finished, directly or not. A failure has not
-    /// interrupted the work up to it.
+    /// The last sequence number that is known to have finished, from a wait of the host, a poll, or
+    /// another timeline's wait. A crash report doesn't list the work up to it as interrupted.
     pub(crate) fn finished(&self) -> u64 {
         self.finished.load(SeqCst).max(self.reached())
     }

@@ -72,7 +72,7 @@ impl Health {
         self.check()
             .map_err(|error| match std::ptr::eq(self, current) {
                 true => error,
-                false => error.after_recovery(),
+                false => error.marked_as_recovered(),
             })
     }
 

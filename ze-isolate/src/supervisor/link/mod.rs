@@ -1,7 +1,7 @@
 //! The connection through which the application's threads send messages to a worker.
 //!
 //! Lock order: the inbox's lock is taken first, and responders (the callbacks that receive replies)
-//! run while it is held. No further lock is taken while any of the other locks is held.
+//! may run while it is held. No further lock is taken while any of the other locks is held.
 
 mod inbox;
 

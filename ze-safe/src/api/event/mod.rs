@@ -273,7 +273,7 @@ impl Event {
                 .await?;
             let signal = SubmittedSignal::new(timeline, &call.session, point);
             self.set(EventState::Submitted(Arc::new(signal), Timing::Untimed));
-            call.note_reported(posted.map(drop))
+            call.note_if_fatal(posted.map(drop))
         })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::api::Runtime;
 use crate::backend::{LocalBackend, LocalOptions};
-use crate::protocol::{Backend, Connector};
+use crate::protocol::{Backend, Connector, Restart};
 use crate::report::Health;
 use crate::report::capture::CaptureSettings;
 use crate::report::diagnosis::{Evidence, Machine};
@@ -85,13 +85,13 @@ struct InProcess(DriverChoice);
 
 // SAFETY: each call opens a new backend, which reports its failures to the returned `health`.
 unsafe impl Connector for InProcess {
-    fn connect(&self, after: Option<(&Error, u32)>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
+    fn connect(&self, restart: Option<Restart<'_>>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
         let health = Arc::new(Health::of_session());
         // After a failure, check that the devices run work again. One more loss could be a new,
         // unrelated failure, so try twice before concluding that the device stays lost.
         for _ in 0..2 {
             let backend = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
-            if after.is_none() || backend.devices_run_work()? {
+            if restart.is_none() || backend.devices_run_work()? {
                 return Ok((Box::new(backend), health));
             }
         }

@@ -164,7 +164,7 @@ impl Stream {
             let bytes = call
                 .session
                 .request(request::TakeRawOutput { output }, wait_mode);
-            call.note_reported(bytes.await.map(ByteBuf::into_vec))
+            call.note_if_fatal(bytes.await.map(ByteBuf::into_vec))
         }
     }
 

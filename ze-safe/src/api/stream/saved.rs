@@ -12,7 +12,7 @@ use super::Stream;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{FileSource, FillFn, Reload, block_on, block_on_timeout};
+use crate::core::{FileSource, FillFn, ReloadSource, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::Result;
 
@@ -111,8 +111,8 @@ impl Stream {
         wait_mode: WaitMode,
     ) -> Result<()> {
         let file = FileSource::new(path, offset, view.bytes)?;
-        let reload = Reload::of_file(file, view.bytes as usize);
-        self.write_reload(view, reload, wait_mode).await
+        let reload = ReloadSource::of_file(file, view.bytes as usize);
+        self.write_from_source(view, reload, wait_mode).await
     }
 
     async fn write_with_impl<T: Pod>(
@@ -129,17 +129,22 @@ impl Stream {
             fill(first, &mut elements)?;
             Ok(bytemuck::cast_slice(&elements)[bytes.start % size..][..bytes.len()].to_vec())
         });
-        let reload = Reload::of_function(fill, &view.allocation.fills, view.bytes as usize);
-        self.write_reload(view, reload, wait_mode).await
+        let reload = ReloadSource::of_function(fill, &view.allocation.fills, view.bytes as usize);
+        self.write_from_source(view, reload, wait_mode).await
     }
 
-    async fn write_reload(&self, view: &View, reload: Reload, wait_mode: WaitMode) -> Result<()> {
+    async fn write_from_source(
+        &self,
+        view: &View,
+        reload: ReloadSource,
+        wait_mode: WaitMode,
+    ) -> Result<()> {
         // This frees the functions of earlier calls that were cancelled.
         view.allocation.fills.drop_unused();
         let write = async {
             let call = self.timeline.call(wait_mode)?;
             match view.span_in(self.context())? {
-                Some(to) => call.write_reload(self.timeline.id, to, reload).await,
+                Some(to) => call.write_from_source(self.timeline.id, to, reload).await,
                 None => call.check(),
             }
         };

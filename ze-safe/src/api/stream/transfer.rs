@@ -133,7 +133,7 @@ impl Stream {
         // Zeroing is deferred, and the write cancels it by overwriting the whole buffer.
         let zeroed = true;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
-        let buffer = self.timeline.call(wait_mode)?.note_reported(allocated)?;
+        let buffer = self.timeline.call(wait_mode)?.note_if_fatal(allocated)?;
         self.write_impl(&buffer, data, wait_mode).await?;
         Ok(buffer)
     }

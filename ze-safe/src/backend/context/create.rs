@@ -35,7 +35,7 @@ impl LocalContext {
             let timeline = LocalTimeline::new(request, &state.raw, device)?;
             state.timelines.insert(timeline);
             if device.needs_monitor() && state.monitoring == Monitoring::NotNeeded {
-                state.monitoring = Monitoring::Stopped;
+                state.monitoring = Monitoring::NeedsStart;
             }
             Ok(())
         })

@@ -218,7 +218,7 @@ impl LocalContextState {
     pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()
             && self.poisoned.is_empty()
-            && self.monitoring != Monitoring::Stopped
+            && self.monitoring != Monitoring::NeedsStart
             && !self.needs_general_path
     }
 

@@ -34,7 +34,7 @@ const MAX_HANG_CHECK_PAUSE: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Monitoring {
     NotNeeded,
-    Stopped,
+    NeedsStart,
     Running,
 }
 
@@ -42,7 +42,7 @@ impl LocalContext {
     /// Starts the monitor thread, if it is needed and isn't running. This is called before work is
     /// submitted.
     pub(super) fn start_monitor(self: &Arc<Self>, state: &mut LocalContextState) -> Result<()> {
-        if state.monitoring == Monitoring::Stopped {
+        if state.monitoring == Monitoring::NeedsStart {
             let monitor = Monitor {
                 context: Arc::clone(self),
                 last_busy: Instant::now(),
@@ -76,7 +76,7 @@ impl Monitor {
             if state.timelines.iter().any(|it| !it.is_idle()) {
                 self.last_busy = Instant::now();
             } else if self.last_busy.elapsed() > IDLE_TIMEOUT {
-                state.monitoring = Monitoring::Stopped;
+                state.monitoring = Monitoring::NeedsStart;
                 return;
             }
             let polled = state.poll_all();

@@ -242,7 +242,7 @@ impl LocalContext {
         let mut first_miss = None;
         loop {
             let reached = match attempt.needs {
-                MarkerKind::Progress => state.has_passed(attempt.point),
+                MarkerKind::Progress => state.has_executed(attempt.point),
                 MarkerKind::HostOnly | MarkerKind::Full => state.has_reached(attempt.point),
             };
             if reached.map_err(|error| state.annotate(error, attempt.activity))? {
@@ -264,14 +264,14 @@ impl LocalContext {
 
 impl LocalContextState {
     /// Returns whether the device has run the work up to a point.
-    fn has_passed(&mut self, point: Point) -> Result<bool> {
+    fn has_executed(&mut self, point: Point) -> Result<bool> {
         self.timelines
             .flush_waits(point.timeline, &mut self.pools)?;
         let timeline = self.timelines.find(point.timeline)?;
         timeline.poll_markers(&mut self.pools)?;
         let seq = timeline.last_submitted_up_to(point.seq);
-        let has_passed = timeline.position(MarkerKind::Progress) >= seq;
-        self.check_not_cancelled().map(|()| has_passed)
+        let has_executed = timeline.position(MarkerKind::Progress) >= seq;
+        self.check_not_cancelled().map(|()| has_executed)
     }
 
     /// Returns whether a point has been reached. If so, this also destroys the pending objects that

@@ -203,16 +203,16 @@ impl Waiter {
             false => timeline.poll(&mut state.pools)?,
         }
 
-        let (reached, passed) = (timeline.reached(), timeline.position(MarkerKind::Progress));
+        let (reached, executed) = (timeline.reached(), timeline.position(MarkerKind::Progress));
         let first = timeline.waits.pending.front().map(|wait| wait.seq);
-        if timeline.waits.any_due(reached, passed) {
+        if timeline.waits.any_due(reached, executed) {
             state.check_not_cancelled()?;
-            let due = (state.timelines.find(self.id)?.waits).take_due(reached, passed);
+            let due = (state.timelines.find(self.id)?.waits).take_due(reached, executed);
             state.destroy_unused();
             self.context.threads.report_progress();
             return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
-        self.stalled(state, (passed, first))
+        self.stalled(state, (executed, first))
     }
 
     fn idle(&mut self) -> WaiterAction {

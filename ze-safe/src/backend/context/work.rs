@@ -162,7 +162,9 @@ impl LocalContextState {
         let performed = match &work.op {
             Op::Step(Step::Launch(launch))
                 if !self.may_print
-                    && sink.timeline.marks_next_launch(self.long_work_per_marker) =>
+                    && sink
+                        .timeline
+                        .is_marker_due_at_next_launch(self.long_work_per_marker) =>
             {
                 return sink.append_with_marker(MarkerKind::Progress, |list, event| {
                     self.objects.launch(list, launch, Some(event))
@@ -196,8 +198,8 @@ impl LocalContextState {
             Op::UploadFrom {
                 from,
                 to,
-                is_marker,
-            } => return sink.upload_chunk(range(from)?, range(to)?, *is_marker),
+                signals_event,
+            } => return sink.upload_chunk(range(from)?, range(to)?, *signals_event),
             Op::StorePointers { to, targets } => {
                 // A target may lie beyond the present end of a growable allocation.
                 let address =

@@ -105,7 +105,7 @@ pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) ->
     // Counting a call costs two atomic operations. The calls of a launch or a replay skip that,
     // because they are always made under a `CallLock`, which the exit handler waits for.
     let is_counted = match function {
-        // A launch calls `check` once for all its calls.
+        // A launch calls `fail_if_exiting` once for all its calls.
         Function::zeKernelSetArgumentValue | Function::zeCommandListAppendLaunchKernel => {
             return Some(call());
         }
@@ -148,7 +148,7 @@ pub(crate) fn unless_process_is_exiting<T>(work: impl FnOnce() -> Result<T>) -> 
 
 /// Fails if the process is exiting. The result holds for as long as the caller keeps a [`CallLock`].
 #[inline(always)]
-pub(crate) fn check() -> Result<()> {
+pub(crate) fn fail_if_exiting() -> Result<()> {
     match is_exiting() {
         true => Err(exiting_error()),
         false => Ok(()),

@@ -19,17 +19,17 @@ pub(super) enum TransferPosition {
 }
 
 impl TimelineSink<'_> {
-    /// Appends a copy from a staging slot. With `is_marker`, it is sure to signal an event.
+    /// Appends a copy from a staging slot. With `signals_event`, it is sure to signal an event.
     pub(crate) fn upload_chunk(
         &mut self,
         slot: MemoryRange,
         to: MemoryRange,
-        is_marker: bool,
+        signals_event: bool,
     ) -> Result<()> {
         // Under i915's time limit, pacing may need to know when any chunk has finished. So each copy
         // signals an event, which is cheaper than adding a barrier to signal one later.
         let is_paced = self.timeline.device.time_limit.is_some();
-        if !is_marker && !is_paced && self.timeline.stream_list()?.is_in_order() {
+        if !signals_event && !is_paced && self.timeline.stream_list()?.is_in_order() {
             self.list_for_copy()?.copy(slot, to, None)?;
             self.timeline.count_long_work(1);
             return Ok(());

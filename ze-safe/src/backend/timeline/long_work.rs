@@ -14,10 +14,11 @@ use crate::types::Result;
 const MAX_DOUBLINGS: u32 = 2;
 
 impl LocalTimeline {
-    /// How much long work may lie between two markers now, if `least` is the usual amount.
+    /// How much long work may lie between two markers now: `base`, doubled as often as the device
+    /// has kept up.
     #[inline(always)]
-    pub(super) fn spacing(&self, least: u32) -> u32 {
-        least.saturating_mul(1 << self.spacing_doublings)
+    pub(super) fn spacing(&self, base: u32) -> u32 {
+        base.saturating_mul(1 << self.spacing_doublings)
     }
 
     /// Polls the markers before a new one is placed, and chooses the distance to the next.
@@ -42,13 +43,14 @@ impl LocalTimeline {
 
     /// Whether a marker is due after one more launch.
     #[inline(always)]
-    pub(crate) fn marks_next_launch(&self, long_work_per_marker: u32) -> bool {
+    pub(crate) fn is_marker_due_at_next_launch(&self, long_work_per_marker: u32) -> bool {
         self.unmarked >= self.unmarked_limit
             || self.long_work >= self.spacing(long_work_per_marker) - 1
     }
 
-    /// Makes the next launch a marker, unless another marker comes first.
-    pub(crate) fn mark_next_launch(&mut self) {
+    /// Makes the next launch signal a marker, unless another marker comes first. This has no effect
+    /// once the context has a module that calls `printf`.
+    pub(crate) fn request_marker_at_next_launch(&mut self) {
         self.unmarked_limit = 0;
     }
 

@@ -13,7 +13,7 @@
 //! | `order` | the events through which one timeline waits for another |
 //! | `batch` | the lists that a stream's batches are recorded into |
 //! | `chunks` | the copies of a large transfer |
-//! | `long_work` | counts the kernels between two markers, and lets a launch be a marker |
+//! | `long_work` | counts the long work between two markers, and lets a launch signal a marker |
 //! | `sink` | appends the commands of one piece of work to a stream |
 //! | `target` | the differences between a stream and a queue |
 //! | `waits` | the host's waits and downloads that have no reply yet |
@@ -68,7 +68,7 @@ pub(super) struct LocalTimeline {
     reached: u64,
     /// All the work up to this sequence number is known to have run. It is ahead of `reached` once the
     /// device has passed a [progress marker](MarkerKind::Progress).
-    passed: u64,
+    executed: u64,
     /// The number of pieces of work between the last marker that flushes the caches and the latest
     /// progress marker.
     unflushed: u32,
@@ -110,7 +110,7 @@ impl LocalTimeline {
             events_in_use: VecDeque::new(),
             submitted: 0,
             reached: 0,
-            passed: 0,
+            executed: 0,
             unflushed: 0,
             unmarked: 0,
             unmarked_limit: MARK_EVERY - 1,
@@ -147,7 +147,7 @@ impl LocalTimeline {
     #[inline(always)]
     pub(super) fn position(&self, kind: MarkerKind) -> u64 {
         match kind {
-            MarkerKind::Progress => self.passed,
+            MarkerKind::Progress => self.executed,
             MarkerKind::HostOnly | MarkerKind::Full => self.reached,
         }
     }
@@ -161,7 +161,7 @@ impl LocalTimeline {
     /// Whether all the timeline's work and markers are known to have finished.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        self.unmarked == 0 && self.markers.is_empty() && self.reached == self.passed
+        self.unmarked == 0 && self.markers.is_empty() && self.reached == self.executed
     }
 
     /// The number of pieces of work that are not known to have finished. This visits every marker.
@@ -172,7 +172,7 @@ impl LocalTimeline {
 
     /// The point of the oldest marker that will show more progress, or else of the last work.
     pub(super) fn next_visible_point(&self) -> Point {
-        let next = self.markers.iter().find(|it| it.seq > self.passed);
+        let next = self.markers.iter().find(|it| it.seq > self.executed);
         self.point(next.map_or(self.submitted, |it| it.seq))
     }
 
@@ -254,7 +254,8 @@ impl LocalTimeline {
         list.map_or(Ok(()), CommandList::synchronize_finished)
     }
 
-    /// Makes sure that the host will see `seq` reached, without waiting for later work.
+    /// Places a marker if necessary, so that the host can wait for `seq` without waiting for later
+    /// work.
     pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
         self.ensure_marker_as(MarkerKind::HostOnly, seq, pools)
     }
@@ -273,7 +274,7 @@ impl LocalTimeline {
         Ok(())
     }
 
-    /// Lets the host see all the submitted work reached, without waiting for later work.
+    /// Places a marker, so that the host can wait for the work so far without waiting for later work.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
         self.mark_as(MarkerKind::HostOnly, pools)
     }
@@ -286,7 +287,7 @@ impl LocalTimeline {
         self.poll_markers(pools)?;
         let is_marked = match self.markers.back() {
             Some(last) => last.kind >= kind && last.event.is_some(),
-            None => self.position(kind) == self.passed,
+            None => self.position(kind) == self.executed,
         };
         if self.unmarked > 0 || !is_marked {
             if self.unmarked == 0 {
@@ -304,7 +305,8 @@ impl LocalTimeline {
         Ok(())
     }
 
-    /// Turns a progress marker into a full one, if the next piece of work would make one due.
+    /// Turns a progress marker into a full one, if a full marker would be due after the next piece
+    /// of work.
     fn strengthen_if_due(&self, kind: MarkerKind) -> MarkerKind {
         let is_due = self.unflushed + self.unmarked >= MARK_EVERY - 1;
         match kind {
@@ -356,10 +358,10 @@ impl LocalTimeline {
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
                 Some(marker) => marker.seq = before,
-                None if self.reached == self.passed => {
-                    (self.reached, self.passed) = (before, before)
+                None if self.reached == self.executed => {
+                    (self.reached, self.executed) = (before, before)
                 }
-                None => self.passed = before,
+                None => self.executed = before,
             }
         }
         self.unmarked = self.unmarked.saturating_add(1);
@@ -385,7 +387,7 @@ impl LocalTimeline {
         self.target.list().filter(|list| list.can_wait())
     }
 
-    /// Removes the markers that the device has passed, and advances `passed` and `reached`. Unlike
+    /// Removes the markers that the device has passed, and advances `executed` and `reached`. Unlike
     /// [`poll`](Self::poll), this never makes Intel's driver submit a cache flush.
     pub(super) fn poll_markers(&mut self, pools: &mut ResourcePools) -> Result<()> {
         while let Some(marker) = self.markers.front()
@@ -394,7 +396,7 @@ impl LocalTimeline {
             && let Some(marker) = self.markers.pop_front()
         {
             match marker.kind {
-                MarkerKind::Progress => self.passed = marker.seq,
+                MarkerKind::Progress => self.executed = marker.seq,
                 MarkerKind::HostOnly | MarkerKind::Full => self.advance(marker.seq, pools),
             }
             self.target.recycle(marker, pools);
@@ -406,7 +408,7 @@ impl LocalTimeline {
     /// the work up to it used.
     #[inline(always)]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
-        (self.reached, self.passed) = (seq, seq);
+        (self.reached, self.executed) = (seq, seq);
         if !(self.staged.is_empty() && self.events_in_use.is_empty()) {
             self.release_up_to(seq, pools);
         }

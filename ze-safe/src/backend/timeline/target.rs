@@ -23,8 +23,9 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// Enough for the host, which polls markers in order, but not for another timeline. Only a chunk of
-    /// a transfer signals this kind, since it may finish before the earlier chunks.
+    /// Signalled by a chunk of a transfer that has no barrier before it, and so may finish before
+    /// earlier chunks. The host can rely on it, because it polls markers in order. Another timeline
+    /// can't.
     HostOnly,
     /// All the work before it has finished, and its writes are visible.
     #[default]

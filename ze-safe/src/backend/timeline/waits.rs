@@ -22,9 +22,9 @@ pub(crate) struct PendingWait {
 }
 
 impl PendingWait {
-    fn is_due(&self, reached: u64, passed: u64) -> bool {
+    fn is_due(&self, reached: u64, executed: u64) -> bool {
         match self.payload.needs() {
-            MarkerKind::Progress => self.seq <= passed,
+            MarkerKind::Progress => self.seq <= executed,
             MarkerKind::HostOnly | MarkerKind::Full => self.seq <= reached,
         }
     }
@@ -108,18 +108,18 @@ impl WaitQueue {
     }
 
     /// Whether [`take_due`](Self::take_due) would return any waits.
-    pub(crate) fn any_due(&self, reached: u64, passed: u64) -> bool {
-        let mut candidates = self.pending.iter().take_while(|it| it.seq <= passed);
-        candidates.any(|it| it.is_due(reached, passed))
+    pub(crate) fn any_due(&self, reached: u64, executed: u64) -> bool {
+        let mut candidates = self.pending.iter().take_while(|it| it.seq <= executed);
+        candidates.any(|it| it.is_due(reached, executed))
     }
 
     /// Removes the waits that can get their replies, now that the timeline has reached one sequence
     /// number and passed another. A wait for progress may overtake other waits, because pacing
     /// measures the time of its reply.
-    pub(crate) fn take_due(&mut self, reached: u64, passed: u64) -> Vec<PendingWait> {
-        let candidates = self.pending.partition_point(|it| it.seq <= passed);
+    pub(crate) fn take_due(&mut self, reached: u64, executed: u64) -> Vec<PendingWait> {
+        let candidates = self.pending.partition_point(|it| it.seq <= executed);
         let (due, rest): (Vec<_>, Vec<_>) =
-            (self.pending.drain(..candidates)).partition(|it| it.is_due(reached, passed));
+            (self.pending.drain(..candidates)).partition(|it| it.is_due(reached, executed));
         (rest.into_iter().rev()).for_each(|it| self.pending.push_front(it));
         due
     }
@@ -156,9 +156,9 @@ mod tests {
                 responder,
             });
         }
-        let mut take = |reached, passed| {
-            let is_any_due = queue.any_due(reached, passed);
-            let due = Vec::from_iter(queue.take_due(reached, passed).iter().map(|it| it.seq));
+        let mut take = |reached, executed| {
+            let is_any_due = queue.any_due(reached, executed);
+            let due = Vec::from_iter(queue.take_due(reached, executed).iter().map(|it| it.seq));
             assert_eq!(is_any_due, !due.is_empty());
             due
         };

@@ -287,9 +287,14 @@ impl Error {
         )
     }
 
-    /// This error, marked as one that no further recovery can help with.
+    pub(crate) fn is_crash_hang_or_device_loss(&self) -> bool {
+        self.report().is_some()
+    }
+
+    /// This error, marked as one whose recovery has already happened, so that `needs_recovery` is
+    /// false.
     #[cold]
-    pub(crate) fn after_recovery(mut self) -> Self {
+    pub(crate) fn marked_as_recovered(mut self) -> Self {
         if let Self::Crashed(report) | Self::Hung(report) | Self::DeviceLost(report) = &mut self {
             Arc::make_mut(report).ended_session = false;
         }
