@@ -183,7 +183,8 @@ impl Monitor {
         self.child.status().or(recorded)
     }
 
-    /// Counts the worker as killed if it has received a SIGTERM that would end the application.
+    /// A worker that gets SIGTERM only reports it, and keeps running. This treats the worker as
+    /// killed, unless the application handles or blocks that signal.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

@@ -21,8 +21,8 @@ use crate::os::{constructors, crash, stacks};
 /// On average, the scans for new threads visit at most this many threads for each request.
 const THREADS_PER_REQUEST: usize = 32;
 
-/// How often a queue's progress is published. Each time costs a cache miss, if the application is
-/// watching.
+/// How often a queue's progress is published. Each update costs a cache miss if the application is
+/// polling that shared memory.
 const REPLAYS_PER_REPORT: u32 = 8;
 
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
@@ -30,8 +30,8 @@ const REPLAYS_PER_REPORT: u32 = 8;
 #[derive(Debug)]
 pub struct Driver {
     backend: LocalBackend,
-    /// The number of replays so far on each queue. Queues share counters as they share the entries of
-    /// [`QueueProgress`].
+    /// The number of replays so far on each queue, indexed by [`QueueProgress::index_of`]. Several
+    /// queues may have the same index.
     replays: [Cell<u32>; QueueProgress::ENTRIES],
     /// The number of requests since the last one that may have made the driver start a thread.
     requests: Cell<u64>,
@@ -149,7 +149,7 @@ impl Driver {
                 .wait_for_in_flight_limit(download.at.timeline, 1);
         }
         if let Request::CreateTimeline(created) = request {
-            // Nothing has asked for the errors of the timeline that last had this id.
+            // Ids are reused, so discard any uncollected errors of the previous timeline with this id.
             let mut errors = self.unreported_errors.borrow_mut();
             errors.retain(|((point, _), _)| point.timeline != created.id);
         }

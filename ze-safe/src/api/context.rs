@@ -214,7 +214,11 @@ impl Context {
 
     /// Returns how much memory the context's buffers and its pool hold.
     pub fn memory_usage(&self) -> Result<MemoryUsage> {
-        Ok(self.shared.call(WaitMode::Async).lock()?.memory_usage())
+        Ok(self
+            .shared
+            .begin_call(WaitMode::Async)
+            .lock()?
+            .memory_usage())
     }
 
     /// Limits the total size of the context's live buffers, or removes the limit with `None`. An
@@ -223,7 +227,7 @@ impl Context {
     /// Device buffers are always limited to the size of their device's memory, because the driver
     /// would otherwise allocate more memory than the device has.
     pub fn set_memory_limit(&self, bytes: Option<u64>) -> Result<()> {
-        let call = self.shared.call(WaitMode::Async);
+        let call = self.shared.begin_call(WaitMode::Async);
         call.lock()?.set_memory_limit(bytes);
         Ok(())
     }
@@ -231,19 +235,19 @@ impl Context {
     /// Returns the pool's free memory to the driver, after waiting for the work that still uses it.
     /// This also frees the staging memory of large transfers.
     pub fn trim(&self) -> Result<()> {
-        block_on(|wait_mode| async move { self.shared.call(wait_mode).trim().await })
+        block_on(|wait_mode| async move { self.shared.begin_call(wait_mode).trim().await })
     }
 
     /// [`trim`](Self::trim), with [`Error::Timeout`] after `timeout`.
     pub fn trim_timeout(&self, timeout: Duration) -> Result<()> {
         block_on_timeout(timeout, |wait_mode| async move {
-            self.shared.call(wait_mode).trim().await
+            self.shared.begin_call(wait_mode).trim().await
         })
     }
 
     /// [`trim`](Self::trim) as a future.
     pub async fn trim_async(&self) -> Result<()> {
-        self.shared.call(WaitMode::Async).trim().await
+        self.shared.begin_call(WaitMode::Async).trim().await
     }
 
     /// The runtime's current session.

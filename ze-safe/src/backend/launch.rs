@@ -1,6 +1,7 @@
 //! Turns a launch into driver calls. The arguments and the group size are passed to the driver only
-//! if they have changed since the kernel's last launch. All the arguments are set again after the
-//! context has freed or resized an object, or the driver has refused an argument.
+//! if they have changed since the kernel's last launch. A by-value argument of more than 16 bytes
+//! always counts as changed. All the arguments are set again after the context has freed or resized
+//! memory, or the driver has refused an argument.
 
 #![allow(unsafe_code, reason = "running a kernel is unsafe")]
 

@@ -37,7 +37,8 @@ impl LocalBackend {
         let Ok(context) = self.context_of(timeline) else {
             return wanted;
         };
-        // The device gets half of the limit at a time, so that it has work while the host reacts.
+        // Wait only for room for `wanted` submissions or half the limit, whichever is less. The
+        // device then still has work queued while the host submits more.
         let least = wanted.min(MAX_IN_FLIGHT / 2);
         wanted = wanted.min(MAX_IN_FLIGHT);
         while let Some((in_flight, oldest)) =

@@ -22,7 +22,7 @@ pub(crate) struct CallState<'a> {
     pub(crate) session: Arc<Session>,
     pub(crate) wait_mode: WaitMode,
     /// The stream or queue that the call was made on, if any. See
-    /// [`note_if_fatal`](Self::note_if_fatal).
+    /// [`mark_reported_if_fatal`](Self::mark_reported_if_fatal).
     pub(super) timeline_progress: Option<&'a Progress>,
     /// Whether the call is part of a recovery. Its session must then stay hidden from other calls.
     pub(super) recovering: bool,
@@ -42,7 +42,7 @@ impl CallState<'_> {
     /// Returns the session's fatal error, if there has been one.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.note_if_fatal(self.session.check())
+        self.mark_reported_if_fatal(self.session.check())
     }
 
     /// Takes the context's lock, and processes the drop queue. It fails if the session has failed.
@@ -52,7 +52,7 @@ impl CallState<'_> {
         // a failure or a recovery that happened while this thread waited.
         self.check()?;
         let tracker = self.shared.tracker.lock();
-        self.note_if_fatal(self.session.health.check())?;
+        self.mark_reported_if_fatal(self.session.health.check())?;
         let mut locked = LockedContext {
             shared: self.shared,
             session: &self.session,
@@ -69,9 +69,9 @@ impl CallState<'_> {
 
     /// Returns `result` unchanged. If it is the session's fatal error, this records that the
     /// caller's stream has reported it, so that the stream doesn't report it again after a
-    /// recovery.
+    /// recovery. Inside `Runtime::retry` it records nothing.
     #[inline]
-    pub(crate) fn note_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn mark_reported_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
         if let (Err(error), Some(timeline_progress)) = (&result, self.timeline_progress) {
             (self.shared.runtime).note_error_returned(timeline_progress, error, &self.session);
         }
@@ -113,7 +113,7 @@ impl CallState<'_> {
                 id_guard.mark_created();
                 Ok((id_guard, output(reply).ok_or_else(unexpected_reply)?))
             });
-        self.note_if_fatal(reply.await)
+        self.mark_reported_if_fatal(reply.await)
     }
 
     /// Reserves an id for an object that is to be created in this session.

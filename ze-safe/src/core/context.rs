@@ -114,7 +114,7 @@ impl ContextShared {
 
     /// Begins an operation in the current session.
     #[inline]
-    pub(crate) fn call(&self, wait_mode: WaitMode) -> CallState<'_> {
+    pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> CallState<'_> {
         CallState {
             shared: self,
             session: self.runtime.session(),

@@ -195,8 +195,8 @@ impl LockedContext<'_> {
         self.pool.update_in_use(before, len);
     }
 
-    /// Counts just the memory that a recovery has mapped. A resize that the failure interrupted may
-    /// have counted more.
+    /// Resets each growable block's capacity, and the pool's reserved total, to what the recovery
+    /// has mapped. An interrupted resize may have raised them without mapping the memory.
     pub(super) fn recount_growable_blocks(&mut self) {
         let mapped = self
             .objects

@@ -6,7 +6,8 @@
 //!
 //! # Terms
 //! The [protocol](crate::protocol) defines *timeline*, *point*, *sequence number*, *span*, *marker*
-//! and *poisoned*. To *post* a command is to pass it on towards the backend. The core adds these terms:
+//! and *poisoned*. In the core, to *post* a command is to give it to the session, which passes it
+//! to the backend or holds it. The core adds these terms:
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
@@ -32,8 +33,8 @@
 //! - *Shared pages* are a worker's host memory that the application has mapped too.
 //! - A *recorded list* is a `CommandList`, and a *replay* is one run of it on a queue.
 //! - The *journal* is the record of recent operations from which a crash report is made.
-//! - An operation waits for *room* when the backend, or the queue of held work, has too long a
-//!   backlog.
+//! - An operation waits for *room* when messages have overflowed a worker's command ring, or too
+//!   much work is held.
 //!
 //! # Where to start reading
 //! | operation | files |

@@ -60,7 +60,7 @@ impl ContextShared {
             restorations
         };
         // The context is unlocked now, because each upload locks it and may call the user's code.
-        let mut call = self.call(WaitMode::Blocking(None));
+        let mut call = self.begin_call(WaitMode::Blocking(None));
         call.session = Arc::clone(new);
         call.recovering = true;
         block_on(|_| call.restore_all(&restorations))
@@ -70,7 +70,7 @@ impl ContextShared {
     /// recovery. Taking the context's lock does both.
     pub(crate) fn finish_recovery(&self) {
         // If the new session has failed already, the next operation returns that error.
-        let _ = self.call(WaitMode::Blocking(None)).lock();
+        let _ = self.begin_call(WaitMode::Blocking(None)).lock();
     }
 }
 

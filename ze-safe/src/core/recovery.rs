@@ -28,8 +28,8 @@ impl RuntimeShared {
     }
 
     /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. That caller knows that
-    /// unfinished work is lost, so the streams to which this thread submitted last don't return the
-    /// failure's error again.
+    /// unfinished work is lost, so a stream whose latest work came from this thread doesn't report
+    /// the discarded work, unless an async call has used that stream.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
         self.recover_once(user_called_recover)
@@ -46,7 +46,7 @@ impl RuntimeShared {
                 "start a new runtime in the child",
             ));
         }
-        let (earlier_failures, _) = *self.failed_recoveries.lock();
+        let (count_before_lock, _) = *self.failed_recoveries.lock();
         let recovering = self.recovering.lock();
         let old = self.current_session();
         let Err(error) = old.check() else {
@@ -57,8 +57,8 @@ impl RuntimeShared {
             return Err(nested_recovery());
         }
         let _clear = ClearOnDrop(&recovering);
-        let (failures, last_failure) = self.failed_recoveries.lock().clone();
-        if failures != earlier_failures {
+        let (count, last_failure) = self.failed_recoveries.lock().clone();
+        if count != count_before_lock {
             return last_failure;
         }
         let failure = Failure {
@@ -71,7 +71,7 @@ impl RuntimeShared {
         let _span = (self.profiles).span("recovery", WaitMode::Blocking(None), cause);
         let result = self.restart_until_healthy(&old, &failure);
         if result.is_err() {
-            *self.failed_recoveries.lock() = (failures + 1, result.clone());
+            *self.failed_recoveries.lock() = (count + 1, result.clone());
         }
         result
     }

@@ -75,8 +75,9 @@ impl SavedContents {
         self.unfinished.insert(range, reload);
     }
 
-    /// Ends a call that wrote `range` from `reload`, and began at `first_stamp`. Its chunks replace
-    /// the older sources, except that those which have been written again since get no source.
+    /// Ends a call that wrote `range` from `reload`, and began at `first_stamp`. This removes the
+    /// range's older sources, and makes `reload` the source of the bytes that the call wrote,
+    /// except for those that have been overwritten since.
     pub(super) fn finish_write_from(
         &mut self,
         range: Range<u64>,
@@ -162,8 +163,8 @@ impl SavedContents {
     }
 
     /// Returns the ranges that a recovery restores, with their sources. The ranges in `withheld` are
-    /// left out, unless they are scratch memory with no other source. The parts of one chunk of a
-    /// file or function are returned one after the other.
+    /// left out, unless they are scratch memory with no other source. Ranges from the same chunk of
+    /// a file or function are adjacent in the result, so a recovery reads that chunk only once.
     pub(super) fn restorable(
         &mut self,
         withheld: &RangeMap<()>,

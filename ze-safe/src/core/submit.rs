@@ -156,7 +156,7 @@ impl TimelineHandle {
         check_session: impl Fn(&Session) -> Result<()>,
         post: impl FnOnce(&Session, Point) -> Result<T>,
     ) -> Result<T> {
-        let call = self.call(wait_mode)?;
+        let call = self.begin_call(wait_mode)?;
         check_session(&call.session)?;
         call.submit_with(self.id, kind, accesses, post).await
     }
@@ -223,10 +223,10 @@ impl CallState<'_> {
             };
             match result.map_err(|it| *it) {
                 Ok(posted) => return Ok(posted),
-                Err(SubmitError::Failed(error)) => return self.note_if_fatal(Err(error)),
+                Err(SubmitError::Failed(error)) => return self.mark_reported_if_fatal(Err(error)),
                 Err(SubmitError::MustWait(Some(reply))) => {
                     let _span = self.profile_wait("wait", timeline);
-                    self.note_if_fatal(reply.outcome().await)?
+                    self.mark_reported_if_fatal(reply.outcome().await)?
                 }
                 Err(SubmitError::MustWait(None)) => {}
                 Err(SubmitError::Running(point)) => {

@@ -39,7 +39,7 @@ impl TimelineHandle {
             .then(|| Self::new(shared, device, Engine::Compute, TimelineKind::Stream))
             .transpose()?;
         block_on(|wait_mode| async move {
-            let call = shared.call(wait_mode);
+            let call = shared.begin_call(wait_mode);
             let (id, mut locked) = call.create_timeline(device, engine, kind).await?;
             let state = locked.timeline(id);
             state.internal_stream = internal_stream.as_ref().map(|it| it.id);
@@ -60,8 +60,8 @@ impl TimelineHandle {
     /// Begins an API call on this timeline. It fails once if a recovery discarded work here and that
     /// has not been reported yet.
     #[inline]
-    pub(crate) fn call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
-        let mut call = self.shared.call(wait_mode);
+    pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
+        let mut call = self.shared.begin_call(wait_mode);
         call.timeline_progress = Some(&self.progress);
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
@@ -81,7 +81,7 @@ impl TimelineHandle {
     /// blocking if there is no room for it.
     pub(crate) fn submit(&self, op: Op<'_>) -> Result<()> {
         block_on(|wait_mode| async move {
-            self.call(wait_mode)?
+            self.begin_call(wait_mode)?
                 .submit(self.id, SubmitKind::Plain, op)
                 .await
                 .map(drop)
@@ -146,7 +146,7 @@ impl TimelineHandle {
 
     /// Waits until all the work so far has finished, and returns its error if it failed.
     pub(crate) async fn synchronize(&self, wait_mode: WaitMode) -> Result<()> {
-        let call = self.call(wait_mode)?;
+        let call = self.begin_call(wait_mode)?;
         match self.last() {
             Some(point) => self.wait(&call, point, &self.last_wait).await,
             None => call.check(),
@@ -172,12 +172,12 @@ impl TimelineHandle {
         let _span = call.profile_wait("wait", self.id);
         let joined = self.progress.join_wait(session, point, true);
         if let Some(outcome) = last_wait.take_outcome(point) {
-            return call.note_if_fatal(outcome);
+            return call.mark_reported_if_fatal(outcome);
         }
         if joined.is_none()
             && let Some(outcome) = session.try_wait(point, true, call.wait_mode)
         {
-            call.note_if_fatal(outcome)?;
+            call.mark_reported_if_fatal(outcome)?;
             self.progress.note_reached(point);
             return Ok(());
         }
@@ -186,7 +186,7 @@ impl TimelineHandle {
         let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
         // The reply is reported only once, so that a later wait tries again after a transient error.
         last_wait.take_outcome(point);
-        call.note_if_fatal(outcome)
+        call.mark_reported_if_fatal(outcome)
     }
 
     /// Sets the timeline's name in crash reports and profiles, in this session and in later ones.

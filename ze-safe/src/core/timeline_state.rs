@@ -31,8 +31,8 @@ pub(crate) struct TimelineState {
     /// For a queue, the internal stream that zeroes and uploads memory for its replays.
     pub(super) internal_stream: Option<Id>,
     pub(super) label: Option<String>,
-    /// The timeline's owner, unless it is the context's internal stream. A wait can hold it, to keep
-    /// the timeline alive outside the lock.
+    /// The handle that owns this timeline. The context's internal stream has none. A wait can hold
+    /// the handle, to keep the timeline alive outside the lock.
     pub(super) handle: Weak<TimelineHandle>,
     pub(super) progress: Arc<Progress>,
     /// The submitted work, for crash reports.
@@ -145,7 +145,7 @@ impl CallState<'_> {
         };
         let Some(reply) = reply else { return Ok(()) };
         let outcome = self.session.await_reply(reply.outcome(), self.wait_mode);
-        self.note_if_fatal(outcome.await)
+        self.mark_reported_if_fatal(outcome.await)
     }
 
     /// Spins briefly for a point, and ignores a failure of the work there. If the point isn't reached
@@ -161,7 +161,7 @@ impl CallState<'_> {
         let Some(outcome) = self.session.try_wait(point, false, self.wait_mode) else {
             return Ok(Some(progress.request_wait(&self.session, point, false)));
         };
-        self.note_if_fatal(outcome)?;
+        self.mark_reported_if_fatal(outcome)?;
         progress.note_reached(point);
         Ok(None)
     }

@@ -218,7 +218,7 @@ impl CallState<'_> {
                 batch.push((chunk, self.session.await_reply(reply, wait_mode).await));
             }
             for (chunk, result) in batch.into_iter().rev() {
-                let copy = self.note_if_fatal(result)?;
+                let copy = self.mark_reported_if_fatal(result)?;
                 match &chunk.slot {
                     None => store(chunk.offset, copy.as_slice().into())?,
                     Some(slot) => {

@@ -56,7 +56,8 @@ pub struct DerivedList<'a> {
 /// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
 ///
 /// Work *fails* if the driver refuses it, if its timeline has failed, or if it reads a poisoned
-/// span. It is then skipped, but its point is still reached. The error is stored in two places:
+/// span. It is then skipped, though refused work may have run in part, and `Await` and `Mark` still
+/// take effect. Its point is reached all the same. The error is stored in two places:
 /// - The timeline has failed with its first error, until an [`Op::ClearError`].
 /// - The spans that the work should have written are *poisoned*, until other work overwrites them.
 #[derive(Clone, Debug, Serialize, Deserialize)]

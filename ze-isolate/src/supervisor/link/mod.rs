@@ -45,6 +45,7 @@ pub enum KillReason {
 
 /// A request that is waiting for its reply.
 struct PendingRequest {
+    /// The kind of reply that this worker must send, or `None` if the build worker handles the request.
     expected: Option<ReplyKind>,
     responder: Responder,
 }

@@ -29,7 +29,7 @@ impl Context {
     pub fn exportable_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = dma_buf_size::<T>(len)?;
         let block = block_on(|wait_mode| async move {
-            let call = self.shared.call(wait_mode);
+            let call = self.shared.begin_call(wait_mode);
             call.allocate_exportable(self.device.id, bytes).await
         })?;
         let allocation = BufferAllocation::new(self, Some(block), Memory::Device, bytes);
@@ -72,7 +72,7 @@ impl Context {
         }
         let file = Descriptor::duplicate(dma_buf.as_fd())?;
         let block = block_on(|wait_mode| async move {
-            let call = self.shared.call(wait_mode);
+            let call = self.shared.begin_call(wait_mode);
             call.import(self.device.id, file, bytes).await
         })?;
         let allocation = BufferAllocation::new(self, Some(block), Memory::Device, size);
@@ -141,7 +141,13 @@ impl<T> Buffer<T> {
 
     async fn export_impl(&self, wait_mode: WaitMode) -> Result<OwnedFd> {
         let file = match self.view.span() {
-            Some(span) => self.context().shared.call(wait_mode).export(span).await?,
+            Some(span) => {
+                self.context()
+                    .shared
+                    .begin_call(wait_mode)
+                    .export(span)
+                    .await?
+            }
             None => None,
         };
         let refused = || {

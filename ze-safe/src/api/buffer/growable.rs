@@ -69,7 +69,7 @@ impl Context {
     pub fn growable_buffer<T: Pod>(&self, capacity: usize) -> Result<GrowableBuffer<T>> {
         let bytes = size_in_bytes::<T>(capacity)?;
         let block = block_on(|wait_mode| async move {
-            let call = self.shared.call(wait_mode);
+            let call = self.shared.begin_call(wait_mode);
             call.reserve(self.device.id, bytes).await
         })?;
         let mut allocation = BufferAllocation::new(self, Some(block), Memory::Device, bytes);
@@ -131,7 +131,7 @@ impl<T: Pod> GrowableBuffer<T> {
         let block = allocation.block.expect("a growable buffer has a block");
         let bytes = size_in_bytes::<T>(len)?;
         let on_change = || (elements.len, elements.view.bytes) = (len, bytes);
-        let call = allocation.context.shared.call(wait_mode);
+        let call = allocation.context.shared.begin_call(wait_mode);
         call.resize(block, bytes, on_change).await
     }
 }

@@ -83,7 +83,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
     async fn guard(&self, mode: Mode, wait_mode: WaitMode) -> Result<ReadGuard<'_, T>> {
         let context = self.context();
-        let call = context.shared.call(wait_mode);
+        let call = context.shared.begin_call(wait_mode);
         let in_place = self.view.allocation.lends_pages.load(Ordering::Relaxed);
         let view = match self.view.span() {
             Some(span) => {

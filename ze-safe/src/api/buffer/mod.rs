@@ -127,14 +127,14 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         let bytes = size_in_bytes::<T>(len)?;
         let (shared, device) = (&context.shared, context.device.id);
         let block = match bytes {
-            0 => shared.call(wait_mode).check().map(|()| None)?,
+            0 => shared.begin_call(wait_mode).check().map(|()| None)?,
             _ if let Some(block) =
                 shared.try_allocate_from_pool(device, M::KIND, bytes, zeroed) =>
             {
                 Some(block)
             }
             _ => {
-                let call = shared.call(wait_mode);
+                let call = shared.begin_call(wait_mode);
                 Some(call.allocate(device, M::KIND, bytes, zeroed).await?)
             }
         };
@@ -246,14 +246,14 @@ impl<T, M> Buffer<T, M> {
     #[doc(alias = "zeContextEvictMemory")]
     pub fn evict(&self) -> Result<()> {
         let shared = &self.context().shared;
-        block_on(|wait_mode| async move { shared.call(wait_mode).drain().await })?;
+        block_on(|wait_mode| async move { shared.begin_call(wait_mode).drain().await })?;
         self.set_residency(false)
     }
 
     /// Discards the checkpoint, file or function from which a [recovery](crate::Runtime::recover)
     /// would restore this buffer. This frees the host memory that a checkpoint takes.
     pub fn discard_saved(&self) -> Result<()> {
-        let call = self.context().shared.call(WaitMode::Async);
+        let call = self.context().shared.begin_call(WaitMode::Async);
         match self.view.span() {
             Some(span) => call.lock()?.discard_saved(span),
             None => call.check()?,

@@ -82,7 +82,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
     async fn read_part(&self, start: usize, into: &mut [T], wait_mode: WaitMode) -> Result<()> {
         let (context, span) = (self.context(), self.part(start, into.len())?);
-        let call = context.shared.call(wait_mode);
+        let call = context.shared.begin_call(wait_mode);
         match span {
             Some(span) => {
                 call.read_host(context.device.id, span, cast_slice_mut(into))
@@ -94,7 +94,7 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
 
     async fn write_part(&self, start: usize, data: &[T], wait_mode: WaitMode) -> Result<()> {
         let (context, span) = (self.context(), self.part(start, data.len())?);
-        let call = context.shared.call(wait_mode);
+        let call = context.shared.begin_call(wait_mode);
         match span {
             Some(span) => {
                 call.write_host(context.device.id, span, cast_slice(data))

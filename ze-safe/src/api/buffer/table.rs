@@ -99,7 +99,7 @@ impl Stream {
             let targets = buffers.iter().map(address).collect::<Result<_>>()?;
             block_on(|wait_mode| async move {
                 self.timeline
-                    .call(wait_mode)?
+                    .begin_call(wait_mode)?
                     .write_pointers(self.timeline.id, to, targets)
                     .await
             })?;

@@ -141,7 +141,7 @@ impl View {
     }
 
     pub(crate) fn mark_as_scratch(&self) -> Result<()> {
-        let call = self.allocation.context.shared.call(WaitMode::Async);
+        let call = self.allocation.context.shared.begin_call(WaitMode::Async);
         match self.span() {
             Some(span) => call.lock()?.mark_as_scratch(span),
             None => call.check()?,

@@ -225,7 +225,7 @@ impl Event {
     ) -> Result<Self> {
         let event = module.context().event();
         block_on(|wait_mode| async move {
-            let call = timeline.call(wait_mode)?;
+            let call = timeline.begin_call(wait_mode)?;
             let kind = launch
                 .as_ref()
                 .map_or(SubmitKind::Plain, |it| SubmitKind::Launch(it.0.kernel()));
@@ -264,7 +264,7 @@ impl Event {
     ) -> Result<()> {
         context.check_owns(&self.0.context, "event")?;
         block_on(|wait_mode| async move {
-            let call = timeline.call(wait_mode)?;
+            let call = timeline.begin_call(wait_mode)?;
             // Even if posting the marker fails, its point exists. The event is bound to that point,
             // so that waiting for the event returns the failure.
             let mark = |session: &Session, point| Ok((point, session.post_work(point, Op::Mark)));
@@ -273,7 +273,7 @@ impl Event {
                 .await?;
             let signal = SubmittedSignal::new(timeline, &call.session, point);
             self.set(EventState::Submitted(Arc::new(signal), Timing::Untimed));
-            call.note_if_fatal(posted.map(drop))
+            call.mark_reported_if_fatal(posted.map(drop))
         })
     }
 
@@ -283,7 +283,7 @@ impl Event {
         // This clone keeps the signalling timeline alive until the wait has been submitted.
         let state = &self.state();
         block_on(|wait_mode| async move {
-            let call = timeline.call(wait_mode)?;
+            let call = timeline.begin_call(wait_mode)?;
             match state {
                 EventState::Unsignalled => Err(Error::Unsignalled),
                 EventState::Promised(signal)

@@ -134,7 +134,7 @@ impl<'a> LaunchChecker<'a> {
         let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
             return Ok(None);
         };
-        let kernel = self.kernel.id(self.large)?;
+        let kernel = self.kernel.id_for_launch(self.large)?;
         // SAFETY: every caller has first called `add`, which matched each argument to the kernel's
         // signature, and the caller's borrows keep the kernel and the buffers alive. If the driver
         // is in this process, the module could only be loaded because it is trusted.
@@ -186,8 +186,10 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        // The list already tracks every target, so one for each kind of memory and
-                        // address width is enough to set up the kernel.
+                        // The list already tracks every target, so pass one target for each kind of
+                        // memory and address width. That is enough to set the kernel's
+                        // indirect-access flags, and to choose the build for large buffers if
+                        // needed.
                         targets = &table.one_target_per_kind;
                     }
                 }

@@ -77,7 +77,9 @@ impl CommandList {
         ));
         let (shared, list) = (&context.shared, &recorded);
         let id =
-            block_on(|wait_mode| async move { shared.call(wait_mode).create_list(list).await })?;
+            block_on(
+                |wait_mode| async move { shared.begin_call(wait_mode).create_list(list).await },
+            )?;
         Ok(Self(Arc::new(Inner {
             context,
             id,

@@ -118,7 +118,7 @@ impl Inner {
         );
         let (shared, list) = (&self.context.shared, &recorded);
         let id = block_on(|wait_mode| async move {
-            let call = shared.call(wait_mode);
+            let call = shared.begin_call(wait_mode);
             call.derive_list(self.id, replaced, list).await
         })?;
         Ok(Self {

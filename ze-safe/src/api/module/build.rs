@@ -25,7 +25,7 @@ impl Module {
         inputs: BuildInputs,
         wait_mode: WaitMode,
     ) -> Result<Self> {
-        let call = context.shared.call(wait_mode);
+        let call = context.shared.begin_call(wait_mode);
         let in_process = call.session.is_in_process();
         inputs.check(in_process)?;
         let load = |Entry { binary, log }| {
@@ -67,7 +67,7 @@ impl Module {
         binary: &NativeBinary,
         wait_mode: WaitMode,
     ) -> Result<Self> {
-        let call = context.shared.call(wait_mode);
+        let call = context.shared.begin_call(wait_mode);
         binary.inputs.check(call.session.is_in_process())?;
         Self::load(&call, context, binary.clone(), None).await
     }

@@ -122,9 +122,9 @@ impl Kernel {
     }
 
     /// Returns the id of the kernel to launch. If the launch has a `large` buffer, that is the
-    /// kernel of the module's build for large buffers.
+    /// kernel of the module's build for large buffers. The first such call blocks to make that build.
     #[inline(always)]
-    pub(crate) fn id(&self, large: bool) -> Result<Id> {
+    pub(crate) fn id_for_launch(&self, large: bool) -> Result<Id> {
         if large {
             return self.id_for_large_buffers();
         }

@@ -154,7 +154,7 @@ impl Module {
         }
         let module = self.0.id;
         let (id, mut properties) = block_on(|wait_mode| async move {
-            let call = self.0.context.shared.call(wait_mode);
+            let call = self.0.context.shared.begin_call(wait_mode);
             let (id_guard, properties) = call
                 .create(|id| request::CreateKernel { id, module, name })
                 .await?;

@@ -313,7 +313,7 @@ impl Stream {
     /// was made through [`Buffer::write`]. And the first time that a kernel gets a buffer which needs
     /// 64-bit addressing, its module may have to be built again.
     pub async fn ready(&self) -> Result<()> {
-        let call = self.timeline.call(WaitMode::Async)?;
+        let call = self.timeline.begin_call(WaitMode::Async)?;
         call.session.wait_for_room().await;
         call.check()
     }
@@ -367,7 +367,7 @@ impl Stream {
     fn submit(&self, step: Option<Step<'_>>) -> Result<()> {
         match step {
             Some(step) => self.timeline.submit(Op::Step(step)),
-            None => self.timeline.call(WaitMode::Blocking(None))?.check(),
+            None => self.timeline.begin_call(WaitMode::Blocking(None))?.check(),
         }
     }
 }

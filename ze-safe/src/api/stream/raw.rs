@@ -145,7 +145,7 @@ impl Stream {
         async move {
             let buffers = buffers?;
             timeline.synchronize(wait_mode).await?;
-            let call = timeline.call(wait_mode)?;
+            let call = timeline.begin_call(wait_mode)?;
             let mut guard = call.reserve_id();
             // If the work fails, the backend never creates the output, and ignores its destruction.
             guard.mark_created();
@@ -164,7 +164,7 @@ impl Stream {
             let bytes = call
                 .session
                 .request(request::TakeRawOutput { output }, wait_mode);
-            call.note_if_fatal(bytes.await.map(ByteBuf::into_vec))
+            call.mark_reported_if_fatal(bytes.await.map(ByteBuf::into_vec))
         }
     }
 

@@ -142,7 +142,7 @@ impl Stream {
         // This frees the functions of earlier calls that were cancelled.
         view.allocation.fills.drop_unused();
         let write = async {
-            let call = self.timeline.call(wait_mode)?;
+            let call = self.timeline.begin_call(wait_mode)?;
             match view.span_in(self.context())? {
                 Some(to) => call.write_from_source(self.timeline.id, to, reload).await,
                 None => call.check(),
@@ -161,7 +161,7 @@ impl Stream {
         if spans.is_empty() && !buffers.is_empty() {
             return self.timeline.synchronize(wait_mode).await;
         }
-        let mut call = self.timeline.call(wait_mode)?;
+        let mut call = self.timeline.begin_call(wait_mode)?;
         call.checkpoint(self.timeline.id, &spans).await?;
         views().for_each(|view| view.allocation.fills.drop_unused());
         Ok(())

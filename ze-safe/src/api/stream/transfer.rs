@@ -133,7 +133,10 @@ impl Stream {
         // Zeroing is deferred, and the write cancels it by overwriting the whole buffer.
         let zeroed = true;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
-        let buffer = self.timeline.call(wait_mode)?.note_if_fatal(allocated)?;
+        let buffer = self
+            .timeline
+            .begin_call(wait_mode)?
+            .mark_reported_if_fatal(allocated)?;
         self.write_impl(&buffer, data, wait_mode).await?;
         Ok(buffer)
     }
@@ -145,7 +148,7 @@ impl Stream {
         wait_mode: WaitMode,
     ) -> Result<()> {
         check_lengths(data.len(), buffer.len())?;
-        let call = self.timeline.call(wait_mode)?;
+        let call = self.timeline.begin_call(wait_mode)?;
         match buffer.view().span_in(self.context())? {
             Some(to) => call.upload(self.timeline.id, to, cast_slice(data)).await,
             None => call.check(),
@@ -178,7 +181,7 @@ impl Stream {
             Ok(())
         };
         self.timeline
-            .call(wait_mode)?
+            .begin_call(wait_mode)?
             .download(self.timeline.id, from, false, store)
             .await
     }

@@ -94,7 +94,8 @@ impl EarlierWork {
     }
 }
 
-/// The checks of one stall. A wait starts a new one whenever its own timeline advances.
+/// Tracks one period in which a wait's timeline makes no progress. The wait creates a new
+/// `ProgressCheck` whenever that timeline advances.
 pub(super) struct ProgressCheck {
     last: Instant,
     earlier: Option<Vec<EarlierWork>>,
@@ -133,8 +134,9 @@ impl ProgressCheck {
             true => 0,
             false => self.without_progress + 1,
         };
-        // The watchdog itself allows the last time-out. One more check makes up for the delay
-        // with which the next progress will be seen.
+        // Report progress for one time-out fewer than is allowed, because the watchdog waits one
+        // more after the reports stop. One more check makes up for the delay with which the next
+        // progress will be seen.
         let allowed =
             long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(CHECKS_PER_TIMEOUT) + 1;
         if self.without_progress <= allowed {

@@ -14,8 +14,8 @@ use crate::types::Result;
 const MAX_DOUBLINGS: u32 = 2;
 
 impl LocalTimeline {
-    /// How much long work may lie between two markers now: `base`, doubled as often as the device
-    /// has kept up.
+    /// How much long work may lie between two markers now. That is `base`, or two or four times as
+    /// much while the device keeps up with the host.
     #[inline(always)]
     pub(super) fn spacing(&self, base: u32) -> u32 {
         base.saturating_mul(1 << self.spacing_doublings)
