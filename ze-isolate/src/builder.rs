@@ -101,7 +101,8 @@ impl Builder {
     ///
     /// A backlog may take any time, as long as each piece of it stays within this limit. The worker
     /// sees progress only every 16 to 64 launches of a stream, and at the end of a recorded list.
-    /// A hang is therefore reported after this time for each launch that may be the running one.
+    /// It can't tell which of the launches in between is running, so a hang is reported after this
+    /// time multiplied by their number, and at most by 64.
     pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.timeouts.wait = timeout.into();
         self

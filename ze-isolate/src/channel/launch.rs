@@ -42,8 +42,9 @@ impl<'a> FlatLaunch<'a> {
     }
 
     /// Decodes a message if it is a
-    /// [`ApplicationMessage::Launch`](super::ApplicationMessage::Launch). The derived decoder would
-    /// copy the fields several times, and stall on each copy.
+    /// [`ApplicationMessage::Launch`](super::ApplicationMessage::Launch). This is written by hand,
+    /// because the decoder that serde derives would copy the fields several times, and each copy
+    /// would stall the CPU.
     #[inline(always)]
     #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
     pub fn decode(message: &'a [u8]) -> Option<(Point, Launch<'a>)> {

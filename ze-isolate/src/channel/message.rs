@@ -22,7 +22,9 @@ pub enum ApplicationMessage<'r, 'a> {
     /// A request for the backend, which has a reply.
     Request {
         tag: u64,
-        /// Whether a thread is blocked until the reply arrives, rather than a future being pending.
+        /// Whether the request was made with `WaitMode::Blocking`, which lets the worker spin
+        /// briefly for the result. Blocking callers also send requests with this false, such as a
+        /// wait that has already spun, or a chunk of a large download.
         blocking: bool,
         #[serde(borrow = "'a")]
         request: Cow<'r, Request<'a>>,

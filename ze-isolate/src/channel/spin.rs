@@ -43,7 +43,7 @@ impl Spinner {
 
     /// Makes the next wait give up at once, because it is expected to be long. A wait whose limit is
     /// above the default still spins.
-    pub fn skip_next_wait(&mut self) {
+    pub fn skip_next_spin(&mut self) {
         self.waits_to_skip = self.waits_to_skip.max(1);
     }
 
@@ -54,8 +54,9 @@ impl Spinner {
         self.for_at_most(DEFAULT_SPIN, ready)
     }
 
-    /// As [`until`](Self::until), with another limit. One above the default is the user's choice, so
-    /// it applies even after the core was lost to another thread.
+    /// As [`until`](Self::until), with another limit. A limit above the default comes from
+    /// `Builder::spin_time`. The user has asked for it, so such a wait always spins, even while
+    /// `waits_to_skip` makes other waits give up at once.
     #[inline]
     pub fn for_at_most<T>(
         &mut self,

@@ -92,7 +92,8 @@ impl CrashRecord {
         Some((reason, self.thread.load(Relaxed)))
     }
 
-    /// Empties the record, after a fault that the process has survived.
+    /// Empties the record. Only the shim of `ze exec` calls this, when the watched program's own
+    /// signal handler has dealt with a fault and the program keeps running.
     pub fn clear(&self) {
         let (message, maps) = (&self.message.len, &self.maps.len);
         for word in [&self.kind, &self.complete, &self.depth, message, maps] {

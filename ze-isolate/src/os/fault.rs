@@ -33,7 +33,8 @@ impl Fault {
             unsafe { (info.as_ref(), context.cast::<libc::ucontext_t>().as_ref()) };
         let code = info.map_or(0, |info| info.si_code);
         let from_fault = info.filter(|_| code > 0 && code != libc::SI_KERNEL);
-        // SAFETY: the kernel fills in the address of each fault that it gives a code of its own.
+        // SAFETY: a positive `si_code` other than `SI_KERNEL` names a specific fault, such as
+        // `SEGV_MAPERR`, and the kernel sets `si_addr` for those.
         let address = from_fault.map(|info| unsafe { info.si_addr() }.addr() as u64);
         let (instruction, stack) = context.and_then(unwind::registers).unzip();
         let in_guard = |(address, stack): (u64, u64)| address.abs_diff(stack) < GUARD_DISTANCE;

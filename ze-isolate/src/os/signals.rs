@@ -6,9 +6,9 @@ use std::ptr;
 
 use super::fault;
 
-/// Blocks all other signals on this thread, so that it never receives one that is meant for the
-/// application's threads. A worker started from this thread inherits the mask, which protects it
-/// from Ctrl-C until it has called [`reset`].
+/// Blocks every signal on this thread except those in [`fault::SIGNALS`], so that it never receives
+/// one that is meant for the application's threads. A worker started from this thread inherits the
+/// mask, which protects it from Ctrl-C until it has called [`reset`].
 pub fn block_all_but_faults() {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises the set before the others use it.
@@ -50,8 +50,9 @@ pub unsafe fn handle(
     }
 }
 
-/// Resets the signal mask and dispositions that a worker inherits. It also ignores the signals with
-/// which a terminal ends a job, because the application decides whether those end it.
+/// Resets the signal mask and dispositions that a worker inherits. It also ignores SIGPIPE, and the
+/// terminal's SIGINT, SIGQUIT and SIGHUP. The application may handle a terminal's signal and keep
+/// running, and then it still needs its worker.
 pub fn reset() {
     let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGPIPE];
     // SAFETY: no handler is installed.

@@ -71,7 +71,8 @@ fn to_stack_t(pages: *mut c_void) -> libc::stack_t {
 ///
 /// Intel's driver installs a SIGSEGV handler in front of ours, which runs on the thread's own
 /// stack. After an overflow there is no room there for either handler, so this adds `SA_ONSTACK` to
-/// it. The handler's function must stay the same, because the driver checks it.
+/// it. Only the flags are changed. The handler can't be replaced with a wrapper, because the driver
+/// checks that its own function is still installed.
 pub fn install_for_driver() {
     // SAFETY: all zeros is a valid `sigaction`, and a handler doesn't mind which stack it is on.
     // `on_install_signal` only reads and writes what the kernel passes to it.

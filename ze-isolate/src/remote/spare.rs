@@ -37,11 +37,11 @@ impl Spare {
     /// Returns `None` if no thread can be started. A recovery then starts a worker as usual.
     pub fn start(launcher: &Arc<Launcher>) -> Option<Self> {
         let (failures, workarounds) = (launcher.failures() + 1, launcher.workarounds.count());
-        let (start_now, started) = mpsc::channel();
+        let (start_now, start_requested) = mpsc::channel();
         let launcher = Arc::clone(launcher);
         let start = move || {
             signals::block_all_but_faults();
-            if started.recv_timeout(DELAY) == Err(mpsc::RecvTimeoutError::Disconnected) {
+            if start_requested.recv_timeout(DELAY) == Err(mpsc::RecvTimeoutError::Disconnected) {
                 return None;
             }
             let health = Arc::new(Health::of_session());
@@ -59,8 +59,9 @@ impl Spare {
         })
     }
 
-    /// Waits until the worker is ready, and returns it if it is as good as a new one after `last`,
-    /// which is the error that ended the previous worker.
+    /// Waits until the spare is ready, and returns it. Returns `None` if the spare has failed, if a
+    /// worker started now might get different settings, or if `last`, the error that ended the
+    /// previous worker, is a lost device.
     pub fn take(self, launcher: &Launcher, last: &Error) -> Option<Started> {
         let has_same_settings = self.workarounds == launcher.workarounds.count()
             && (self.failures == launcher.failures() || launcher.settings.on_start.is_none());

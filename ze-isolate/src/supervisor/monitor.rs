@@ -218,7 +218,7 @@ impl Monitor {
         self.child.resume_after_terminal_stop();
         let sample = Sample {
             threads: header.snapshots().collect(),
-            unread_position: self.link.outbox.unread_position()?,
+            reader_position_if_behind: self.link.outbox.reader_position_if_behind()?,
             oldest_pending: self.link.oldest_pending(),
         };
         let is_blocked_externally = || {

@@ -11,13 +11,13 @@ use ze_safe::__private::StoredWaker;
 use crate::channel::{ApplicationMessage, Corrupt, Writer, encode};
 use crate::os::futex;
 
-/// The ring to the worker, and a backlog of the messages that didn't fit in it. Callers wait for
-/// the backlog to empty before each operation, which bounds its size. The supervisor thread moves
+/// The ring to the worker, and an overflow queue for the messages that didn't fit in it. Callers wait for
+/// the overflow to empty before each operation, which bounds its size. The supervisor thread moves
 /// it into the ring when the worker signals that half of the ring is free.
 #[derive(Debug)]
 pub struct Outbox {
-    /// Lets callers check for a backlog without the lock. It is changed only under the lock.
-    has_backlog: AtomicBool,
+    /// Lets callers check for an overflow without the lock. It is changed only under the lock.
+    has_overflow: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -25,10 +25,10 @@ pub struct Outbox {
 #[derive(Debug)]
 struct State {
     writer: Writer,
-    backlog: VecDeque<Vec<u8>>,
-    /// How many bytes of the backlog's first message are already in the ring.
+    overflow: VecDeque<Vec<u8>>,
+    /// How many bytes of the overflow's first message are already in the ring.
     sent: usize,
-    /// The tasks and threads to wake when the backlog is empty.
+    /// The tasks and threads to wake when the overflow is empty.
     waiting: HashMap<(usize, usize), StoredWaker>,
     closed: bool,
 }
@@ -36,10 +36,10 @@ struct State {
 impl Outbox {
     pub fn new(writer: Writer) -> Self {
         Self {
-            has_backlog: AtomicBool::new(false),
+            has_overflow: AtomicBool::new(false),
             state: Mutex::new(State {
                 writer,
-                backlog: VecDeque::new(),
+                overflow: VecDeque::new(),
                 sent: 0,
                 waiting: HashMap::new(),
                 closed: false,
@@ -47,33 +47,37 @@ impl Outbox {
         }
     }
 
-    /// Writes a message into the ring, or adds it to the backlog if it doesn't fit.
+    /// Writes a message into the ring, or adds it to the overflow if it doesn't fit.
     #[inline]
     pub fn send(&self, message: &ApplicationMessage<'_, '_>) -> Result<(), Corrupt> {
         let state = &mut *self.state.lock();
-        if state.backlog.is_empty() && state.writer.try_send(message)? {
+        if state.overflow.is_empty() && state.writer.try_send(message)? {
             state.writer.wake_reader(futex::wake);
             return Ok(());
         }
-        self.push_backlog(state, message)
+        self.push_overflow(state, message)
     }
 
     #[cold]
-    fn push_backlog(&self, state: &mut State, message: &ApplicationMessage) -> Result<(), Corrupt> {
+    fn push_overflow(
+        &self,
+        state: &mut State,
+        message: &ApplicationMessage,
+    ) -> Result<(), Corrupt> {
         if !state.closed {
-            state.backlog.push_back(encode(message));
-            if !self.has_backlog.load(Relaxed) {
+            state.overflow.push_back(encode(message));
+            if !self.has_overflow.load(Relaxed) {
                 state.drain()?;
-                self.has_backlog.store(!state.backlog.is_empty(), Relaxed);
+                self.has_overflow.store(!state.overflow.is_empty(), Relaxed);
             }
         }
         Ok(())
     }
 
-    /// Ready when there is no backlog. Otherwise `waker` is woken once the backlog is empty.
+    /// Ready when there is no overflow. Otherwise `waker` is woken once the overflow is empty.
     #[inline]
     pub fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
-        if self.has_backlog.load(Relaxed) {
+        if self.has_overflow.load(Relaxed) {
             return self.wait_for_room(waker);
         }
         Poll::Ready(())
@@ -84,7 +88,7 @@ impl Outbox {
         // A waker is the user's code, so it is cloned and dropped outside the lock.
         let waker = waker.map(StoredWaker::new);
         let mut state = self.state.lock();
-        if state.backlog.is_empty() {
+        if state.overflow.is_empty() {
             return Poll::Ready(());
         }
         let _replaced = waker.map(|it| state.waiting.insert(it.key(), it));
@@ -92,16 +96,16 @@ impl Outbox {
         Poll::Pending
     }
 
-    /// Moves as much of the backlog into the ring as fits.
+    /// Moves as much of the overflow into the ring as fits.
     pub fn flush(&self) -> Result<(), Corrupt> {
-        self.shrink_backlog(State::drain)
+        self.shrink_overflow(State::drain)
     }
 
-    /// Discards the backlog, and any message that would be added to it later.
+    /// Discards the overflow, and any message that would be added to it later.
     pub fn close(&self) {
-        self.shrink_backlog(|state| {
+        self.shrink_overflow(|state| {
             state.closed = true;
-            state.backlog = VecDeque::new();
+            state.overflow = VecDeque::new();
         });
     }
 
@@ -111,16 +115,16 @@ impl Outbox {
     }
 
     /// The worker's position in the ring, or `None` if it has read every message.
-    pub fn unread_position(&self) -> Result<Option<u64>, Corrupt> {
-        self.state.lock().writer.unread_position()
+    pub fn reader_position_if_behind(&self) -> Result<Option<u64>, Corrupt> {
+        self.state.lock().writer.reader_position_if_behind()
     }
 
-    /// Runs `shorten` under the lock, and wakes the waiting callers if that empties the backlog.
-    fn shrink_backlog<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
+    /// Runs `shorten` under the lock, and wakes the waiting callers if that empties the overflow.
+    fn shrink_overflow<T>(&self, shorten: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let outcome = shorten(&mut state);
-        if state.backlog.is_empty() {
-            self.has_backlog.store(false, Relaxed);
+        if state.overflow.is_empty() {
+            self.has_overflow.store(false, Relaxed);
             let waiting = mem::take(&mut state.waiting);
             drop(state);
             waiting.into_values().for_each(StoredWaker::wake);
@@ -130,15 +134,15 @@ impl Outbox {
 }
 
 impl State {
-    /// Moves messages from the backlog into the ring until the ring is full.
+    /// Moves messages from the overflow into the ring until the ring is full.
     fn drain(&mut self) -> Result<(), Corrupt> {
-        while let Some(message) = self.backlog.front() {
+        while let Some(message) = self.overflow.front() {
             self.sent += self.writer.send_some(&message[self.sent..])?;
             self.writer.wake_reader(futex::wake);
             if self.sent < message.len() {
                 break;
             }
-            self.backlog.pop_front();
+            self.overflow.pop_front();
             self.sent = 0;
         }
         Ok(())

@@ -91,15 +91,17 @@ impl Postmortem<'_> {
         self.link.header().snapshots().flatten().find(matches)
     }
 
-    /// What the thread with this id was doing. A thread with no status entry is one of the
-    /// driver's.
+    /// What the thread with this id was doing. A thread with no status entry is treated as one that
+    /// the driver started, although the worker's socket thread and threads that the user's
+    /// functions start have no entry either.
     fn thread_by_id(&self, thread: u32) -> ThreadSnapshot {
         let ours = self.find_thread(|it| it.thread == thread);
         ours.unwrap_or_else(|| self.driver_thread())
     }
 
-    /// The status to report for a thread that the driver started. Such a thread is not in any of
-    /// our driver calls, so only the activity is taken from another thread.
+    /// The status to report for a thread that the driver started. Such a thread publishes no
+    /// status, so this copies that of [`most_likely_thread`](Self::most_likely_thread). The driver
+    /// call is left out, because the crash did not happen inside that call.
     fn driver_thread(&self) -> ThreadSnapshot {
         ThreadSnapshot {
             function: None,

@@ -18,7 +18,7 @@ pub struct Sample {
     /// One entry for each thread status in the shared header. The first is the main thread's.
     pub threads: Vec<Option<ThreadSnapshot>>,
     /// The worker's position in the command ring, if it has messages left to read.
-    pub unread_position: Option<u64>,
+    pub reader_position_if_behind: Option<u64>,
     /// The tag of the oldest request that has no reply yet.
     pub oldest_pending: Option<u64>,
 }
@@ -71,7 +71,10 @@ impl Watchdog {
         is_blocked_externally: impl FnOnce() -> bool,
     ) -> Option<Hang> {
         let all_idle = !sample.threads.iter().flatten().any(ThreadSnapshot::is_busy);
-        let has_work = sample.unread_position.or(sample.oldest_pending).is_some();
+        let has_work = sample
+            .reader_position_if_behind
+            .or(sample.oldest_pending)
+            .is_some();
         let step = if (has_work || !all_idle) && is_blocked_externally() {
             Duration::ZERO
         } else {
@@ -108,19 +111,23 @@ impl Watchdog {
             );
         }
 
-        let reader = sample.threads.first().and_then(|it| *it);
-        let reader = reader.unwrap_or_default();
-        let unread = sample.unread_position.filter(|_| !reader.is_busy());
+        let main_thread = sample.threads.first().and_then(|it| *it);
+        let main_thread = main_thread.unwrap_or_default();
+        let unread = sample
+            .reader_position_if_behind
+            .filter(|_| !main_thread.is_busy());
         let unread = unread.map(|position| (position, 0));
-        check(&mut self.unread_messages, unread, call, reader);
+        check(&mut self.unread_messages, unread, call, main_thread);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
         // An unread request, as during start-up, is subject only to the call time-out. If there is
         // none, the wait time-out applies.
-        let has_limit = sample.unread_position.is_some() && call.is_some();
-        let pending = sample.oldest_pending.filter(|_| all_idle && !has_limit);
+        let call_timeout_applies = sample.reader_position_if_behind.is_some() && call.is_some();
+        let pending = sample
+            .oldest_pending
+            .filter(|_| all_idle && !call_timeout_applies);
         let pending = pending.map(|tag| (tag, progress));
-        check(&mut self.pending_requests, pending, wait, reader);
+        check(&mut self.pending_requests, pending, wait, main_thread);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
         // other threads are waiting for.
         let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
@@ -220,7 +227,7 @@ mod tests {
     fn unread_request_has_the_wait_time_out_only_if_there_is_no_call_time_out() {
         let unread = Sample {
             threads: Vec::new(),
-            unread_position: Some(0),
+            reader_position_if_behind: Some(0),
             oldest_pending: Some(0),
         };
         let wait = Some(SECOND);
@@ -238,9 +245,9 @@ mod tests {
 
     #[test]
     fn idle_worker_with_outstanding_work_has_hung() {
-        let with_work = |unread_position, oldest_pending| Sample {
+        let with_work = |reader_position_if_behind, oldest_pending| Sample {
             threads: Vec::new(),
-            unread_position,
+            reader_position_if_behind,
             oldest_pending,
         };
         assert_eq!(hang(SECOND, |_| with_work(Some(8), None)), Some((30, 31)));

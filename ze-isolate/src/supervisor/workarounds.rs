@@ -1,5 +1,6 @@
-//! Sets the environment variables that make the driver avoid a known crash. A workaround applies
-//! when the machine shows the crash's cause, or after a worker has had that crash.
+//! Sets the environment variables that make the driver avoid a known crash. A workaround is applied
+//! if a check of the machine finds the crash's cause before a worker starts, or once a worker has
+//! had that crash.
 
 use std::env;
 use std::ffi::OsString;

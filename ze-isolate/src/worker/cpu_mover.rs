@@ -41,7 +41,9 @@ impl CpuMover {
     #[inline]
     fn is_due(&mut self, switched: bool) -> bool {
         if !switched {
-            // About ten such messages undo the back-off of one move, which has evidently helped.
+            // This message needed no context switch, so the last move has helped, and the threshold
+            // is lowered by an eighth. About ten such messages undo the fourfold increase that one
+            // move causes.
             let lower = self.threshold - self.threshold / 8;
             (self.switches, self.threshold) = (0, lower.max(MIN_THRESHOLD));
             return false;

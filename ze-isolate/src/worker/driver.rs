@@ -18,7 +18,8 @@ use super::{sender, threads};
 use crate::channel::QueueProgress;
 use crate::os::{constructors, crash, stacks};
 
-/// On average, the scans for new threads visit at most this many threads for each request.
+/// Limits the cost of scanning for new threads that need a signal stack. A scan is skipped if the
+/// worker has more than this many threads for each request since the last scan.
 const THREADS_PER_REQUEST: usize = 32;
 
 /// How often a queue's progress is published. Each update costs a cache miss if the application is
@@ -28,13 +29,13 @@ const REPLAYS_PER_REPORT: u32 = 8;
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
 /// and reports a fatal error to the application.
 #[derive(Debug)]
-pub struct Driver {
+pub struct WorkerBackend {
     backend: LocalBackend,
     /// The number of replays so far on each queue, indexed by [`QueueProgress::index_of`]. Several
     /// queues may have the same index.
     replays: [Cell<u32>; QueueProgress::ENTRIES],
     /// The number of requests since the last one that may have made the driver start a thread.
-    requests: Cell<u64>,
+    requests_since_creation: Cell<u64>,
     /// The number of requests since the last scan for new threads.
     requests_since_scan: Cell<usize>,
     /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
@@ -43,7 +44,7 @@ pub struct Driver {
     unreported_errors: RefCell<Vec<((Point, bool), Error)>>,
 }
 
-impl Driver {
+impl WorkerBackend {
     pub fn open(
         driver: DriverChoice,
         wait_timeout: Option<Duration>,
@@ -61,7 +62,7 @@ impl Driver {
         Ok(Self {
             backend,
             replays: Default::default(),
-            requests: Cell::default(),
+            requests_since_creation: Cell::default(),
             requests_since_scan: Cell::default(),
             unreported_errors: RefCell::default(),
         })
@@ -194,12 +195,13 @@ impl Driver {
     /// is skipped if the last one was recent.
     #[inline]
     fn should_scan_threads(&self, operation: Operation) -> bool {
-        self.requests.update(|count| match operation {
-            Operation::CreateContext | Operation::CreateTimeline | Operation::Load => 1,
-            _ => count + 1,
-        });
+        self.requests_since_creation
+            .update(|count| match operation {
+                Operation::CreateContext | Operation::CreateTimeline | Operation::Load => 1,
+                _ => count + 1,
+            });
         self.requests_since_scan.update(|count| count + 1);
-        let is_due = self.requests.get().is_power_of_two()
+        let is_due = self.requests_since_creation.get().is_power_of_two()
             && stacks::thread_count() <= self.requests_since_scan.get() * THREADS_PER_REQUEST;
         if is_due {
             self.requests_since_scan.set(0);

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use driver::Driver;
+use driver::WorkerBackend;
 use receiver::Received;
 use ze_safe::__private::{Activity, Descriptor, Operation, Reply, Request, SharedFile};
 
@@ -61,7 +61,7 @@ pub fn serve() -> ! {
     let watcher = watcher.spawn(move || watch_socket(socket));
     watcher.expect("the worker could not start a thread");
 
-    let mut driver: Option<Driver> = None;
+    let mut driver: Option<WorkerBackend> = None;
     receiver::for_each(shared, socket, |received| match received {
         Received::Launch(launch) => loaded(&driver).launch(launch),
         Received::Backlog(commands) => loaded(&driver).post_all(commands),
@@ -72,7 +72,7 @@ pub fn serve() -> ! {
 #[inline(always)]
 fn handle(
     message: ApplicationMessage<'_, '_>,
-    driver: &mut Option<Driver>,
+    driver: &mut Option<WorkerBackend>,
     header: &Header,
     host_memory: &Arc<SharedFile>,
 ) {
@@ -98,7 +98,7 @@ fn handle(
 #[inline(never)]
 fn handle_other(
     message: ApplicationMessage<'_, '_>,
-    driver: &mut Option<Driver>,
+    driver: &mut Option<WorkerBackend>,
     header: &Header,
     host_memory: &Arc<SharedFile>,
 ) {
@@ -129,7 +129,7 @@ fn handle_other(
         } => {
             threads::begin(Activity::of(Operation::Start));
             let opened = choice
-                .map(|it| Driver::open(it, wait_timeout, host_memory))
+                .map(|it| WorkerBackend::open(it, wait_timeout, host_memory))
                 .transpose();
             sender::reply(
                 tag,
@@ -147,9 +147,10 @@ fn handle_other(
     }
 }
 
-/// The driver, for a message that the application only sends after it has had one loaded.
+/// Returns the driver, and panics if there is none. The application sends commands and requests
+/// only after its `Start` message has loaded a driver.
 #[inline(always)]
-fn loaded(driver: &Option<Driver>) -> &Driver {
+fn loaded(driver: &Option<WorkerBackend>) -> &WorkerBackend {
     driver.as_ref().expect("the worker has no driver")
 }
 

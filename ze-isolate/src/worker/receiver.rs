@@ -21,13 +21,15 @@ use crate::os::socket::Socket;
 
 const OVERWRITTEN: &str = "something in the worker has overwritten the command ring";
 
-/// The worker doesn't spin after a chunk of this many bytes, unless its spin time is above the default.
+/// After an upload or download of at least this many bytes, the worker sleeps instead of spinning
+/// for the next message, unless `Builder::spin_time` is set above its default.
 const LARGE_CHUNK: u64 = 2 << 20;
 
 /// What the worker has to do next.
 pub enum Received<'r, 'a> {
     Launch((Point, Launch<'a>)),
-    /// Any message other than a launch.
+    /// Any message other than a fast-path launch. A launch that was held, or is timed or indirect
+    /// or has a global offset, arrives here as an ordinary command.
     Message(ApplicationMessage<'r, 'a>),
     /// Consecutive commands that [can join a batch](Command::can_join_batch).
     Backlog(&'r [Command<'a>]),
@@ -109,7 +111,7 @@ pub fn for_each(
                 continue;
             }
             if received.is_large_chunk() {
-                spinner.skip_next_wait();
+                spinner.skip_next_spin();
             }
             handle(received);
         } else {

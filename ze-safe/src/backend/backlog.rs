@@ -19,7 +19,7 @@ impl LocalBackend {
     /// As for [`Backend::post`], for each command.
     pub unsafe fn post_all(&self, mut commands: &[Command<'_>]) {
         while !commands.is_empty() {
-            let run = self.first_run(commands);
+            let run = self.wait_for_next_run(commands);
             let batched = match run {
                 (Some(stream), len @ MIN_BATCH..) if let Ok(context) = self.context_of(stream) => {
                     context.submit_batch(stream, &commands[..len])
@@ -46,10 +46,12 @@ impl LocalBackend {
         }
     }
 
-    /// Returns the first command's stream, if it has one, and how many commands to post next, once
-    /// the stream has room. Each after the first is a step on that stream, or a
-    /// [`Command::ClearPoison`] in its context, which comes with the reuse of a pooled buffer.
-    fn first_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
+    /// Returns the first command's timeline, if it has one, and how many of the leading commands to
+    /// post next. If there are several, each is a step on that stream, or a
+    /// [`Command::ClearPoison`] in its context, which the core sends when it reuses a buffer from
+    /// the pool. Under i915's time limit, this blocks until the stream may have more work in
+    /// flight, and returns no more commands than it may have.
+    fn wait_for_next_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
         let Some(Command::Work(first)) = commands.first() else {
             return (None, 1);
         };

@@ -85,7 +85,7 @@ impl ObjectTable {
 
     /// Like [`launch`](Self::launch), for a launch that may be indirect or have a global offset.
     #[inline(never)]
-    pub(super) fn launch_with(
+    pub(super) fn launch_with_extras(
         &self,
         list: &mut CommandList,
         launch: &Launch<'_>,
@@ -141,9 +141,9 @@ pub(crate) struct LocalKernel {
     /// The value that the driver was last given for each parameter. This is empty if it is not known
     /// which values the driver holds.
     arguments: Vec<BoundArgument>,
-    /// The value of [`ObjectTable::removals`] when `arguments` were set. If it has changed, an id
+    /// The value of [`ObjectTable::removals_and_resizes`] when `arguments` were set. If it has changed, an id
     /// in `arguments` may now name a different allocation, so they all have to be set again.
-    removals: u64,
+    removals_and_resizes: u64,
     group_size: Option<[u32; 3]>,
     /// The shape of the last launch, for which `group_size` was set, and its number of groups.
     /// It is `None` unless `offset` is zero, so an ordinary launch never has to check the offset.
@@ -170,7 +170,7 @@ impl LocalKernel {
             raw,
             name: name.to_owned(),
             arguments: Vec::new(),
-            removals: 0,
+            removals_and_resizes: 0,
             group_size: None,
             shape: None,
             offset: [0; 3],
@@ -197,15 +197,15 @@ impl LocalKernel {
     /// Passes to the driver those of a launch's arguments that differ from the previous launch's.
     #[inline(never)]
     fn set_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
-        if self.removals != objects.removals {
+        if self.removals_and_resizes != objects.removals_and_resizes {
             cold_path();
-            self.removals = objects.removals;
+            self.removals_and_resizes = objects.removals_and_resizes;
             self.arguments.clear();
         }
         // Arguments are packed into cells of a fixed size, and most take exactly one.
         let Some(arguments) = launch.arguments().if_one_cell_each(self.arguments.len()) else {
             cold_path();
-            return self.set_any_arguments(launch, objects);
+            return self.set_arguments_slow_path(launch, objects);
         };
         for ((argument, bound), index) in arguments.zip(&mut self.arguments).zip(0..) {
             set_if_changed(&mut self.raw, index, argument, bound, objects)?;
@@ -214,10 +214,14 @@ impl LocalKernel {
     }
 
     /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
-    /// arguments of more than 16 bytes or indirect accesses, or after the kernel's arguments have
-    /// been forgotten.
+    /// arguments of more than 16 bytes or indirect accesses, or when `arguments` is empty because
+    /// it is not known which values the driver holds, as at the kernel's first launch.
     #[inline(never)]
-    fn set_any_arguments(&mut self, launch: &Launch<'_>, objects: &ObjectTable) -> Result<()> {
+    fn set_arguments_slow_path(
+        &mut self,
+        launch: &Launch<'_>,
+        objects: &ObjectTable,
+    ) -> Result<()> {
         let mut index = 0;
         for argument in launch.arguments().iter() {
             if let Some(Access { span, .. }) = argument.indirect() {

@@ -94,9 +94,10 @@ pub struct LocalBackend {
     options: LocalOptions,
     /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
-    /// Whether a profile is being recorded. It is locked while contexts are told so.
+    /// Whether a profile is being recorded. The lock is held while this value is passed to the
+    /// contexts, so that a context that is being created can't miss a change.
     is_profiling: Mutex<bool>,
-    finished_work: Arc<profile::FinishedWork>,
+    uncollected_profile_times: Arc<profile::FinishedWork>,
     health: Arc<Health>,
 }
 
@@ -126,7 +127,7 @@ impl LocalBackend {
             inventory,
             watched_contexts: options.wait_timeout.map(context::WatchedContexts::new),
             is_profiling: Mutex::default(),
-            finished_work: Arc::default(),
+            uncollected_profile_times: Arc::default(),
             options,
             health,
         })

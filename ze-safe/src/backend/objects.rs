@@ -19,11 +19,12 @@ pub(super) enum LocalObject {
     Memory(Box<UsmAllocation>),
     /// The cell is empty while the module loads.
     Module(Arc<OnceLock<Arc<Module>>>),
-    /// A launch changes its kernel while it reads the table for its buffers.
+    /// It is in a `RefCell`, because a launch sets the kernel's arguments while it also borrows the
+    /// table to look up its buffers.
     Kernel(Box<RefCell<LocalKernel>>),
     List(Box<Recording>),
     /// A copy of a list that will not be replayed again. It has no id, and only awaits destruction.
-    Commands(#[expect(dead_code, reason = "it is only dropped")] Box<ListCopy>),
+    RetiredListCopy(#[expect(dead_code, reason = "it is only dropped")] Box<ListCopy>),
     /// The event with a timed launch's timestamps, or the failure of that launch.
     Timer(Box<Result<(Arc<Event>, DeviceClock)>>),
     /// The bytes that a raw function has returned, until they are taken.
@@ -33,9 +34,9 @@ pub(super) enum LocalObject {
 #[derive(Default)]
 pub(super) struct ObjectTable {
     pub(super) table: IdMap<LocalObject>,
-    /// How often an object that a command can name has been removed, or an allocation resized. After
-    /// either, an id or a span may stand for something else.
-    pub(super) removals: u64,
+    /// The number of times that an object other than a list or a timer has been removed, or an
+    /// allocation has been resized. After either, an id or a span may stand for something else.
+    pub(super) removals_and_resizes: u64,
     /// The ids of the kernels that have been created from each module.
     kernels_of: FxHashMap<Id, Vec<Id>>,
 }
@@ -87,7 +88,7 @@ impl ObjectTable {
     pub(super) fn remove(&mut self, id: Id) -> Vec<LocalObject> {
         let (object, mut removed) = (self.table.remove(id), Vec::new());
         if !matches!(object, Some(LocalObject::List(_) | LocalObject::Timer(_))) {
-            self.removals += 1;
+            self.removals_and_resizes += 1;
         }
         if let Some(LocalObject::Module(cell)) = &object
             && let Some(module) = cell.get()
@@ -99,7 +100,8 @@ impl ObjectTable {
                 }
             }
         }
-        // An update leaves the old version of a list with nothing that the device uses.
+        // After `CommandList::update`, the new version of a list owns the driver's command lists.
+        // The old version has none left, so it can be dropped at once.
         let is_unused = matches!(&object, Some(LocalObject::List(list)) if !list.has_copies());
         removed.extend(object.filter(|_| !is_unused));
         removed

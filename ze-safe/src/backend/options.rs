@@ -47,8 +47,9 @@ pub trait Observer: Debug + Sync {
     /// Called first on each thread that the backend starts.
     fn thread_started(&self);
 
-    /// Called when one of the backend's own threads starts a new activity. The operation is
-    /// [`Idle`](crate::report::Operation::Idle) when the thread has nothing to do.
+    /// Called when a thread starts a new activity in the backend. That is one of the backend's own
+    /// threads, or a caller's thread that is in `post_all` or `wait_for_in_flight_limit`. The
+    /// operation is [`Idle`](crate::report::Operation::Idle) when the thread has nothing to do.
     ///
     /// A wait consists of many short driver calls, so a hang shows up as a long activity and not as
     /// a long call.

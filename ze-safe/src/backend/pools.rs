@@ -27,7 +27,7 @@ impl ResourcePools {
         Self {
             stream_events: EventCache::new(context, EventKind::Stream),
             progress_events: EventCache::new(context, EventKind::Progress),
-            queue_events: EventCache::new(context, EventKind::Queue),
+            queue_events: EventCache::new(context, EventKind::RecordedList),
             timers: EventCache::new(context, EventKind::Timestamp),
             queue_timers: EventCache::new(context, EventKind::QueueTimestamp),
             staging: StagingPool {
@@ -50,7 +50,7 @@ impl ResourcePools {
         let events = match event.kind() {
             EventKind::Stream => &mut self.stream_events,
             EventKind::Progress => &mut self.progress_events,
-            EventKind::Queue => &mut self.queue_events,
+            EventKind::RecordedList => &mut self.queue_events,
             EventKind::Timestamp => &mut self.timers,
             EventKind::QueueTimestamp => &mut self.queue_timers,
         };

@@ -91,7 +91,7 @@ impl LocalBackend {
                 self.registry
                     .add_context(it.id, vacant, |context| context.open(it.id, raw));
                 let is_on = self.is_profiling.lock();
-                (self.context_of(it.id)?).set_profiling(*is_on, &self.finished_work);
+                (self.context_of(it.id)?).set_profiling(*is_on, &self.uncollected_profile_times);
                 Ok(Reply::CreateContext(()))
             }),
             Request::CreateTimeline(it) => self.create(it.id, it.context, |context| {
@@ -149,10 +149,12 @@ impl LocalBackend {
                 let mut is_on = self.is_profiling.lock();
                 *is_on = it.is_on;
                 let contexts = self.registry.contexts();
-                contexts.for_each(|context| context.set_profiling(*is_on, &self.finished_work));
+                contexts.for_each(|context| {
+                    context.set_profiling(*is_on, &self.uncollected_profile_times)
+                });
                 // The next profile must not inherit what an earlier one has left uncollected.
                 if !it.is_on {
-                    self.finished_work.take();
+                    self.uncollected_profile_times.take();
                 }
                 Ok(Reply::SetProfiling(()))
             }
@@ -165,7 +167,7 @@ impl LocalBackend {
                     .contexts()
                     .map(|context| context.read_times(it.skips_busy_contexts) as u64)
                     .sum();
-                let mut times = Box::new(self.finished_work.take());
+                let mut times = Box::new(self.uncollected_profile_times.take());
                 times.unfinished = unfinished;
                 Ok(Reply::CollectTimes(times))
             }

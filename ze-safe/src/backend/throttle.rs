@@ -1,9 +1,9 @@
 //! Under i915's time limit, keeps a timeline of a worker within [`MAX_IN_FLIGHT`] submissions.
 //!
-//! The core paces work by its expected duration. It sends a worker more than that number of commands
-//! only if it expects those commands to be short. The excess waits in the ring, where it costs nothing
-//! and can be batched. That wait doesn't count towards i915's time limit, which starts only when a
-//! command is submitted to the driver.
+//! The core paces work by its expected duration. It sends a worker more than `MAX_IN_FLIGHT`
+//! unfinished commands only if it expects them to be short. The excess waits in the ring, where it
+//! costs nothing and can be batched. That wait doesn't count towards i915's time limit, which
+//! starts only when a command is submitted to the driver.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -55,8 +55,9 @@ impl LocalBackend {
         wanted
     }
 
-    /// Returns whether the device has run the work up to the point. After an error the work is
-    /// posted all the same, since the backend detects it if i915 then cancels any.
+    /// Blocks until the device has run the work up to the point. Returns `false` if the wait fails.
+    /// The caller then posts its new work anyway, which is safe because the backend detects work
+    /// that i915 has cancelled.
     fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
         let threads = Threads(self.options.observer);
         threads.report_activity(Activity::wait(point));

@@ -18,7 +18,7 @@ use crate::types::Result;
 pub(crate) struct Attempt {
     runtime: RuntimeKey,
     pub(crate) session: Arc<Session>,
-    outcome: Arc<AttemptOutcome>,
+    outcome: Arc<AttemptInterruptFlag>,
 }
 
 /// Decides whether an attempt has to be run again because a recovery found one of its write guards
@@ -29,11 +29,11 @@ pub(crate) struct Attempt {
 /// already succeeded, and has returned the guard to its caller, can't be run again. This records
 /// whether the recovery or the success came first.
 #[derive(Debug, Default)]
-pub(super) struct AttemptOutcome {
+pub(super) struct AttemptInterruptFlag {
     is_interrupted: OnceLock<bool>,
 }
 
-impl AttemptOutcome {
+impl AttemptInterruptFlag {
     /// Makes the attempt fail. Returns `false` if it has succeeded already.
     pub(super) fn try_interrupt(&self) -> bool {
         *self.is_interrupted.get_or_init(|| true)
@@ -98,8 +98,9 @@ pub(super) fn session_of_attempt(runtime: RuntimeKey) -> Option<Arc<Session>> {
     with_attempt(runtime, |attempt| Arc::clone(&attempt.session))
 }
 
-/// The outcome of the attempt that this thread is running on a runtime.
-pub(super) fn outcome_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptOutcome>> {
+/// The flag with which a recovery can interrupt the attempt that this thread is running on a
+/// runtime. A write guard's claim stores it.
+pub(super) fn interrupt_flag_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptInterruptFlag>> {
     with_attempt(runtime, |attempt| Arc::clone(&attempt.outcome))
 }
 

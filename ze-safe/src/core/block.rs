@@ -27,11 +27,13 @@ pub(crate) struct Block {
 #[derive(Debug)]
 pub(super) enum Origin {
     Pool,
-    /// It is a growable buffer's.
+    /// The block is the range of addresses that is reserved for a growable buffer.
     Reserved(Reservation),
-    /// It is this dma-buf, which a recovery replaces with a new one.
+    /// The block was allocated for export, and this is the descriptor of its dma-buf. A recovery
+    /// allocates a new dma-buf.
     Exportable(Descriptor),
-    /// It is the start of this dma-buf, which a recovery imports again.
+    /// The block was imported from the dma-buf with this descriptor, and begins at its first byte.
+    /// A recovery imports the same dma-buf again.
     Imported(Descriptor),
 }
 

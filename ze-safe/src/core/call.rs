@@ -24,7 +24,8 @@ pub(crate) struct CallState<'a> {
     /// The stream or queue that the call was made on, if any. See
     /// [`mark_reported_if_fatal`](Self::mark_reported_if_fatal).
     pub(super) timeline_progress: Option<&'a Progress>,
-    /// Whether the call is part of a recovery. Its session must then stay hidden from other calls.
+    /// Whether the call is part of a recovery. The new session is not complete yet, so this call
+    /// must not cache it for the fast path, where other calls would find it.
     pub(super) recovering: bool,
     /// The checkpoint that this call is downloading, if any.
     pub(super) checkpoint: Option<Arc<CheckpointWatch>>,
@@ -58,8 +59,9 @@ impl CallState<'_> {
             session: &self.session,
             tracker,
         };
-        // While a recovery is restoring contents, it neither caches its unfinished session nor
-        // processes drops, because a block that it is restoring must not return to the pool.
+        // A recovery that is restoring contents skips both steps. Caching its new session would let
+        // other threads use it through the fast path before the recovery has finished. Processing
+        // drops could return a block that it is restoring to the pool.
         if !self.recovering {
             locked.cached_session.set_if_empty(&self.session);
             locked.process_drops();
@@ -78,8 +80,8 @@ impl CallState<'_> {
         result
     }
 
-    /// Starts a span in the runtime's profiles, if there are any. It ends when the returned value is
-    /// dropped.
+    /// Starts timing a named period of the host's time, for each profile that the runtime is
+    /// recording. It ends when the returned value is dropped.
     #[inline(always)]
     pub(crate) fn profile(
         &self,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use iset::IntervalMap;
 use rustc_hash::FxHashMap;
 
-use super::attempt::AttemptOutcome;
+use super::attempt::AttemptInterruptFlag;
 use crate::protocol::Mode;
 
 /// The claims on one block. Adding one, removing one and finding a conflict take logarithmic time.
@@ -24,10 +24,11 @@ pub(super) struct Claims {
 struct Claim {
     range: Range<u64>,
     mode: Mode,
-    /// Whether a write guard has been returned for it. Until then, the host can have written nothing.
-    is_written: bool,
+    /// Whether the user has been given a write guard for this claim. Until then, the host can't
+    /// have written to its range.
+    has_write_guard: bool,
     /// The attempt of `Runtime::retry` in which that guard was taken.
-    attempt: Option<Arc<AttemptOutcome>>,
+    attempt: Option<Arc<AttemptInterruptFlag>>,
 }
 
 impl Claims {
@@ -37,7 +38,7 @@ impl Claims {
         let claim = Claim {
             range,
             mode,
-            is_written: false,
+            has_write_guard: false,
             attempt: None,
         };
         self.by_token.insert(token, claim);
@@ -55,9 +56,13 @@ impl Claims {
     }
 
     /// Records that a claim's write guard has been returned to the user.
-    pub(super) fn note_written(&mut self, token: u64, attempt: Option<Arc<AttemptOutcome>>) {
+    pub(super) fn note_write_guard_created(
+        &mut self,
+        token: u64,
+        attempt: Option<Arc<AttemptInterruptFlag>>,
+    ) {
         if let Some(claim) = self.by_token.get_mut(&token) {
-            (claim.is_written, claim.attempt) = (true, attempt);
+            (claim.has_write_guard, claim.attempt) = (true, attempt);
         }
     }
 
@@ -66,7 +71,10 @@ impl Claims {
     pub(super) fn interrupt_attempts_and_get_other_write_guards(
         &self,
     ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let written = self.by_token.iter().filter(|(_, claim)| claim.is_written);
+        let written = self
+            .by_token
+            .iter()
+            .filter(|(_, claim)| claim.has_write_guard);
         let is_interrupted =
             |claim: &Claim| claim.attempt.as_ref().is_some_and(|it| it.try_interrupt());
         written

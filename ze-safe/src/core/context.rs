@@ -42,9 +42,10 @@ pub(crate) struct Tracker {
     /// The context's internal stream for each device, which runs work that belongs to none of the
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,
-    /// The last sequence number given to work on any of the context's timelines, or taken as a
-    /// restore source's stamp. It only rises, so an old point never looks unfinished on a new
-    /// timeline that reuses an id.
+    /// The last sequence number that the context has given out. Most go to work on its timelines.
+    /// The same counter also supplies the tokens that identify guards' claims, and the *stamps*
+    /// that order the calls which [save a buffer's contents](super::saved). It only rises, so an
+    /// old point never looks unfinished on a new timeline that reuses an id.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
@@ -133,7 +134,8 @@ impl Drop for ContextShared {
             Arc::clone(&self.runtime.ids),
         );
         let mut tracker = std::mem::take(self.tracker.get_mut());
-        // This adds the id of a slot that has been requested to the drop queue.
+        // If the allocation of a staging slot is still pending, dropping `staging` puts that slot's
+        // id on the drop queue, so that it is freed below.
         tracker.staging = Staging::default();
         let (id, drop_queue, last_points) =
             (self.id, Arc::clone(&self.drop_queue), tracker.last_points());

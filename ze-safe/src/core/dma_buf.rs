@@ -77,11 +77,15 @@ impl CallState<'_> {
     /// Frees the pool's unused blocks if a new block would not fit beside them. Returns an error if it
     /// still doesn't fit.
     async fn make_room_for(&self, class: SizeClass) -> Result<()> {
-        if self.lock()?.check_room(class, class.capacity).is_err() {
+        if self
+            .lock()?
+            .check_memory_limits(class, class.capacity)
+            .is_err()
+        {
             self.lock()?.free_unused();
             self.drain().await?;
         }
-        self.lock()?.check_room(class, class.capacity)
+        self.lock()?.check_memory_limits(class, class.capacity)
     }
 
     /// Tracks a new block. If it has to be zeroed, that starts now, so that it can't come after the

@@ -1,6 +1,7 @@
 //! Frees the resources of dropped handles, without ever blocking in `drop`.
 //!
-//! If the context's lock is free, a resource is freed at once. Otherwise it goes into the context's
+//! A resource is freed at once if the [fast path](super::fast_path) is available, which needs a
+//! free context lock and a healthy session that has room. Otherwise it goes into the context's
 //! [`DropQueue`], which the next thread to take the lock processes.
 
 use std::collections::VecDeque;
@@ -107,7 +108,7 @@ impl LockedContext<'_> {
     /// Destroys an object, but only after all held work that may name it has been released.
     pub(super) fn destroy(&mut self, id: Id) {
         let mut users = match self.get(id) {
-            _ if !self.session.hold.is_active() => Vec::new(),
+            _ if !self.session.hold.is_holding_or_pacing() => Vec::new(),
             Some(TrackedObject::Block(_)) => {
                 let uses = self.uses_of(id);
                 uses.chain(self.pointer_stores.iter().copied()).collect()

@@ -190,7 +190,7 @@ impl LockedContext<'_> {
             contents.lost.remove(before..len);
         } else if len < before {
             contents.lost.insert(len..u64::MAX, LossReason::BeyondEnd);
-            contents.saved.remove_before(len..before, stamp);
+            contents.saved.remove_older_than(len..before, stamp);
         }
         self.pool.update_in_use(before, len);
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attempt::outcome_of_attempt;
+use super::attempt::interrupt_flag_of_attempt;
 use super::block::{Accessor, Contents, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
@@ -256,9 +256,9 @@ impl LockedContext<'_> {
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let outcome = outcome_of_attempt(self.shared.runtime.key());
+        let outcome = interrupt_flag_of_attempt(self.shared.runtime.key());
         let host = self.host(span.memory);
-        host.claims.note_written(claim.token, outcome);
+        host.claims.note_write_guard_created(claim.token, outcome);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.note_write_outside_mirror(span.range()),
             (Some(_), Some(_)) => {}
@@ -282,8 +282,9 @@ impl LockedContext<'_> {
     /// the reply to await first.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
         let stream = self.stream_for_internal_work(timeline, to.memory);
-        // A launch that waits for a promise must not block, so it ignores the limit on staging
-        // memory. The buffer's size still bounds how much is held for it.
+        // If the upload or the work that needs it is behind a promise, waiting here could deadlock,
+        // so the stream's limit on uploads in flight is not applied. The held uploads are still no
+        // larger than the buffer.
         if !self.is_behind_promise(timeline)
             && !self.is_behind_promise(stream)
             && let Some(reply) = self.count_upload(stream, to.len)

@@ -21,8 +21,9 @@
 //! - A *promise* is an event that the host will signal later. It is *kept* when the host does so.
 //! - *Held work* has been submitted, but stays on the host for now. It is *released* when it is
 //!   passed to the backend. See [`hold`].
-//! - Work is *paced* if its device has a time limit, and so gets only a few seconds of work at a
-//!   time. The rest is held.
+//! - Work is *paced* if its device is under i915's *time limit*, which cancels work that is still
+//!   unfinished 20 seconds (by default) after its submission. Such a device gets only a few seconds
+//!   of work at a time. The rest is held.
 //! - *Internal work* is work that the library adds around the user's, such as zeroing a new buffer.
 //!   An *internal stream* is a stream that the library creates for such work, and for the uploads
 //!   of a recovery.
@@ -54,8 +55,9 @@
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
 //! lock once, and under it checks its memory, orders itself after other timelines and posts its
 //! command. No check can therefore be outdated by the time that the work runs. Code that holds the
-//! lock may poll the device, but never waits for its work. If an old driver refuses a submission, the
-//! check for a GPU reset holds the lock for up to 550 ms.
+//! lock may poll the device, but never waits for its work. If a driver without a working
+//! `zeDeviceGetStatus` refuses a submission, the backend tests for a GPU reset by waiting for an
+//! event that is never signalled. That holds the lock for up to 550 ms.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A
@@ -136,7 +138,7 @@ use ids::Ids;
 pub(crate) use mirror::MAX_ALIGN;
 pub(crate) use raw_bytes::RawBytes;
 pub(crate) use recorded_list::{ListKernels, RecordedList, RecordedStep};
-pub(crate) use reload::{FillFn, FillFunctions, ReloadSource};
+pub(crate) use reload::{ReloadSource, WriteWithFn, WriteWithFunctions};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
 pub(crate) use runtime::RuntimeShared;

@@ -51,8 +51,9 @@ struct FreeList {
     last_used: u64,
 }
 
-/// Rounds a size up to its class. There are four classes between one power of two and the next, so
-/// a buffer that grows slowly can usually reuse its previous block.
+/// Rounds a size up to its class. From 1 KiB to 256 MiB there are four classes between one power of
+/// two and the next, so a buffer that grows slowly can usually reuse its previous block. Smaller
+/// classes are 256 bytes apart, and larger ones 32 MiB.
 fn round_up(len: u64) -> u64 {
     let step = (1 << len.ilog2() >> 2).clamp(MIN_BLOCK_SIZE, MAX_CLASS_STEP);
     len.checked_next_multiple_of(step).unwrap_or(len)
@@ -143,12 +144,12 @@ impl ContextShared {
         device: DeviceId,
         memory: Memory,
         len: u64,
-        zeroed: bool,
+        needs_zeroing: bool,
     ) -> Option<Id> {
         self.try_fast_path(|locked, _| {
             locked.pool.check_limit(len).ok()?;
             let id = locked.take_unused(SizeClass::of(self, device, memory, len))?;
-            Some(locked.assign_to_buffer(id, len, zeroed))
+            Some(locked.assign_to_buffer(id, len, needs_zeroing))
         })
     }
 }
@@ -161,28 +162,28 @@ impl CallState<'_> {
         device: DeviceId,
         memory: Memory,
         len: u64,
-        zeroed: bool,
+        needs_zeroing: bool,
     ) -> Result<Id> {
         let class = SizeClass::of(self.shared, device, memory, len);
         let must_drain = {
             let mut locked = self.lock()?;
             locked.pool.check_limit(len)?;
             if let Some(id) = locked.take_unused(class) {
-                return Ok(locked.assign_to_buffer(id, len, zeroed));
+                return Ok(locked.assign_to_buffer(id, len, needs_zeroing));
             }
-            locked.make_room(class, len)
+            locked.evict_for_new_block(class, len)
         };
         if must_drain {
             self.drain().await?;
         }
-        match self.allocate_block(class, len, zeroed).await {
+        match self.allocate_block(class, len, needs_zeroing).await {
             Err(Error::OutOfMemory { .. }) => {
                 // Free all unused blocks, wait until the driver has them back, and try once more
                 // without rounding up.
                 self.lock()?.free_unused();
                 self.drain().await?;
                 let capacity = len;
-                self.allocate_block(SizeClass { capacity, ..class }, len, zeroed)
+                self.allocate_block(SizeClass { capacity, ..class }, len, needs_zeroing)
                     .await
             }
             result => result,
@@ -190,13 +191,13 @@ impl CallState<'_> {
     }
 
     /// Allocates a new block from the driver.
-    async fn allocate_block(&self, class: SizeClass, len: u64, zeroed: bool) -> Result<Id> {
+    async fn allocate_block(&self, class: SizeClass, len: u64, needs_zeroing: bool) -> Result<Id> {
         self.lock()?.pool.check_device(class, self.shared)?;
         let (id_guard, offset) = self.create(|id| class.request(id, self.shared.id)).await?;
         let pages = self.session.map_shared(offset, class.capacity);
         // New shared pages are all zeros already.
-        let zeroed = zeroed && pages.is_none();
-        (self.lock()?).adopt_block(id_guard, Block::new(class, pages), len, zeroed)
+        let needs_zeroing = needs_zeroing && pages.is_none();
+        (self.lock()?).adopt_block(id_guard, Block::new(class, pages), len, needs_zeroing)
     }
 
     /// Frees all the pool's unused blocks, and waits until the driver has them back.
@@ -221,7 +222,7 @@ impl LockedContext<'_> {
     }
 
     /// Returns an error unless a new block of `class`, for a buffer of `len` bytes, is within the limits.
-    pub(super) fn check_room(&self, class: SizeClass, len: u64) -> Result<()> {
+    pub(super) fn check_memory_limits(&self, class: SizeClass, len: u64) -> Result<()> {
         self.pool.check_limit(len)?;
         self.pool.check_device(class, self.shared)
     }
@@ -232,13 +233,13 @@ impl LockedContext<'_> {
         id_guard: IdGuard,
         block: Box<Block>,
         len: u64,
-        zeroed: bool,
+        needs_zeroing: bool,
     ) -> Result<Id> {
         // Other threads may have allocated meanwhile.
-        self.check_room(block.class, len)?;
+        self.check_memory_limits(block.class, len)?;
         self.pool.update_reserved(block.class, u64::saturating_add);
         let id = self.adopt(id_guard, TrackedObject::Block(block));
-        Ok(self.assign_to_buffer(id, len, zeroed))
+        Ok(self.assign_to_buffer(id, len, needs_zeroing))
     }
 
     /// Takes a block from the free list. An idle block is preferred, because a busy one makes its
@@ -258,14 +259,16 @@ impl LockedContext<'_> {
     }
 
     /// Makes a block the memory of a new buffer of `len` bytes.
-    fn assign_to_buffer(&mut self, id: Id, len: u64, zeroed: bool) -> Id {
+    fn assign_to_buffer(&mut self, id: Id, len: u64, needs_zeroing: bool) -> Id {
         self.pool.update_in_use(0, len);
-        // The previous owner's held work may still fail, and poison the block. `ClearPoison` would
-        // run before that work, whereas zeroing is ordered after it.
-        let zeroed = zeroed || self.uses_of(id).any(|it| self.is_held(it));
+        // If the previous owner still has held work on the block, zero it even if the caller didn't
+        // ask for that. The held work may yet fail and poison the block, and a `ClearPoison` posted
+        // now would reach the backend before it. Zeroing also clears poison, and is ordered after
+        // that work.
+        let needs_zeroing = needs_zeroing || self.uses_of(id).any(|it| self.is_held(it));
         let contents = &mut self.block(id).contents;
-        (contents.len, contents.needs_zeroing) = (len, zeroed);
-        if !zeroed {
+        (contents.len, contents.needs_zeroing) = (len, needs_zeroing);
+        if !needs_zeroing {
             // Without zeroing, the previous owner's poisoned ranges have to be cleared explicitly.
             // If this fails fatally, the next operation returns the error.
             let _ = self
@@ -295,7 +298,7 @@ impl LockedContext<'_> {
     /// Frees unused blocks so that, with a new block of `class`, the reserved memory stays under
     /// twice the peak usage and under the user's limit. Returns `true` if the caller has to wait
     /// until the driver has freed them, to stay within that limit.
-    fn make_room(&mut self, class: SizeClass, len: u64) -> bool {
+    fn evict_for_new_block(&mut self, class: SizeClass, len: u64) -> bool {
         let MemoryUsage {
             in_use,
             reserved,
@@ -318,12 +321,12 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Like [`make_room`](Self::make_room), for a block that is to grow to `len` bytes and `capacity`.
+    /// Like [`evict_for_new_block`](Self::evict_for_new_block), for a block that is to grow to `len` bytes and `capacity`.
     pub(super) fn make_room_to_grow(&mut self, id: Id, len: u64, capacity: u64) -> bool {
         let block = self.block(id);
         let (more, mut class) = (len.saturating_sub(block.contents.len), block.class);
         class.capacity = capacity.saturating_sub(class.capacity);
-        self.make_room(class, more)
+        self.evict_for_new_block(class, more)
     }
 
     /// Counts a growable block as having at least `capacity` bytes, if its device has room for them.

@@ -1,7 +1,8 @@
 //! Tracks how much of a timeline's work has finished, and whether a recovery discarded any.
 //!
 //! A recovery discards all unfinished work, and the user of a timeline must find out.
-//! `Runtime::recover` states the rule.
+//! The documentation of `Runtime::recover` says when a timeline's next call returns an error for
+//! that work.
 
 use std::cell::Cell;
 use std::hint::cold_path;
@@ -37,7 +38,7 @@ pub(crate) struct Progress {
 }
 
 /// The error that caused a recovery, and whether the user asked for that recovery.
-pub(super) struct Failure {
+pub(super) struct RecoveryCause {
     pub(super) error: Error,
     /// Whether the user's code on this thread asked for the recovery, and so knows that work is lost.
     pub(super) user_called_recover: bool,
@@ -128,9 +129,16 @@ impl Progress {
         self.cause_of_discard.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Resets the timeline during a recovery. If the work up to `last_seq_to_report` had not finished,
-    /// the failure is stored for the timeline's next call, unless its user knows already.
-    pub(super) fn end_session(&self, generation: u64, last_seq_to_report: u64, failure: &Failure) {
+    /// Resets the timeline during a recovery. If the work up to `last_seq_to_report` had not
+    /// finished, the error is stored so that the timeline's next call returns it. It is not stored
+    /// if this thread called `Runtime::recover` and also submitted the timeline's last work, unless
+    /// an async call has used the timeline.
+    pub(super) fn end_session(
+        &self,
+        generation: u64,
+        last_seq_to_report: u64,
+        failure: &RecoveryCause,
+    ) {
         self.submitted.store(0, Ordering::Release);
         let user_knows = failure.user_called_recover
             && self.submitter.load(Ordering::Relaxed) == this_thread()

@@ -12,7 +12,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::block::{Block, LastUses, Origin, span_of};
-use super::progress::Failure;
+use super::progress::RecoveryCause;
 use super::reload::LastChunk;
 use super::transfer::chunks;
 use super::{
@@ -40,7 +40,7 @@ impl ContextShared {
     pub(super) fn rebuild(
         &self,
         old: &Session,
-        failure: &Failure,
+        failure: &RecoveryCause,
         new: &Arc<Session>,
     ) -> Result<()> {
         let restorations = {
@@ -144,7 +144,8 @@ fn is_followed_by(first: Span, second: Span) -> bool {
 
 impl LockedContext<'_> {
     /// Frees the host memory that the dead worker shared with the application, except where a guard
-    /// still uses it. Otherwise the recovery would need room for the old and the new at once.
+    /// still uses it. Otherwise the old worker's host buffers and the new worker's would take up
+    /// memory at the same time.
     fn free_shared_pages(&mut self) {
         for (_, object) in self.objects.iter_mut() {
             if let TrackedObject::Block(block) = object
@@ -157,7 +158,7 @@ impl LockedContext<'_> {
 
     /// Drops all unfinished work, marks all contents as lost, and returns the spans that can be
     /// restored.
-    fn invalidate(&mut self, failure: &Failure) -> Vec<Restoration> {
+    fn invalidate(&mut self, failure: &RecoveryCause) -> Vec<Restoration> {
         let (generation, mut restorations) = (self.session.generation, Vec::new());
         for (id, object) in self.objects.iter_mut() {
             match object {
@@ -198,7 +199,9 @@ impl LockedContext<'_> {
                         let request = block.class.request(id, context);
                         blocks.push((block, session.request(request, WaitMode::Async)));
                     }
-                    // These are sent one at a time, because a socket holds few descriptors.
+                    // The requests for exportable and imported blocks each wait for their reply.
+                    // Each passes a dma-buf descriptor through a socket, which can queue only a
+                    // limited number of them.
                     Origin::Exportable(file) => {
                         *file =
                             session.request_blocking(block.class.export_request(id, context))?;

@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use super::progress::Failure;
+use super::progress::RecoveryCause;
 use super::{RuntimeShared, Session, on_thread, oneshot};
 use crate::protocol::{Inventory, Restart, WaitMode};
 use crate::types::{Error, Result, make};
@@ -24,7 +24,7 @@ impl RuntimeShared {
     /// A call that has to wait for another thread's recovery shares its outcome.
     pub(crate) fn recover(&self) -> Result<()> {
         let user_called_recover = false;
-        self.recover_once(user_called_recover)
+        self.recover_or_share_result(user_called_recover)
     }
 
     /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. That caller knows that
@@ -32,10 +32,10 @@ impl RuntimeShared {
     /// the discarded work, unless an async call has used that stream.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
-        self.recover_once(user_called_recover)
+        self.recover_or_share_result(user_called_recover)
     }
 
-    fn recover_once(&self, user_called_recover: bool) -> Result<()> {
+    fn recover_or_share_result(&self, user_called_recover: bool) -> Result<()> {
         if self.current_session().check().is_ok() {
             return Ok(());
         }
@@ -46,7 +46,7 @@ impl RuntimeShared {
                 "start a new runtime in the child",
             ));
         }
-        let (count_before_lock, _) = *self.failed_recoveries.lock();
+        let (failed_recoveries_before_lock, _) = *self.failed_recoveries.lock();
         let recovering = self.recovering.lock();
         let old = self.current_session();
         let Err(error) = old.check() else {
@@ -58,14 +58,15 @@ impl RuntimeShared {
         }
         let _clear = ClearOnDrop(&recovering);
         let (count, last_failure) = self.failed_recoveries.lock().clone();
-        if count != count_before_lock {
+        if count != failed_recoveries_before_lock {
             return last_failure;
         }
-        let failure = Failure {
+        let failure = RecoveryCause {
             error,
             user_called_recover,
         };
-        // This notes the failure in the profiles, if nothing else has yet.
+        // Asking the failed session for its times adds its error to each profile that is being
+        // recorded, unless an earlier request has already done so.
         self.profiles.collect();
         let cause = || failure.error.to_string();
         let _span = (self.profiles).span("recovery", WaitMode::Blocking(None), cause);
@@ -80,7 +81,7 @@ impl RuntimeShared {
         self.process_id != std::process::id()
     }
 
-    fn restart_until_healthy(&self, old: &Session, cause: &Failure) -> Result<()> {
+    fn restart_until_healthy(&self, old: &Session, cause: &RecoveryCause) -> Result<()> {
         let (mut last_error, mut failed_restarts) = (cause.error.clone(), 0);
         loop {
             let restart = Restart {
@@ -140,7 +141,7 @@ impl RuntimeShared {
     }
 
     /// Starts one new session, and rebuilds the contexts in it. `cause` ended the `old` session.
-    fn restart(&self, old: &Session, cause: &Failure, restart: Restart<'_>) -> Result<()> {
+    fn restart(&self, old: &Session, cause: &RecoveryCause, restart: Restart<'_>) -> Result<()> {
         let generation = self.session_count.load(Ordering::Relaxed) + 1;
         let started = Session::start(
             &*self.connector,

@@ -15,7 +15,7 @@ use crate::types::{Error, Result};
 
 /// Wraps the function given to `write_with`. It returns the bytes of one chunk, whose range is
 /// counted from the start of the span that was written.
-pub(crate) type FillFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sync;
+pub(crate) type WriteWithFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send + Sync;
 
 /// The source of one `write_file` or `write_with` call.
 ///
@@ -42,7 +42,11 @@ impl ReloadSource {
     }
 
     /// The `len` bytes that `function` produces. `owner` keeps the function alive.
-    pub(crate) fn of_function(function: Arc<FillFn>, owner: &FillFunctions, len: usize) -> Self {
+    pub(crate) fn of_function(
+        function: Arc<WriteWithFn>,
+        owner: &WriteWithFunctions,
+        len: usize,
+    ) -> Self {
         Self::new(Producer::Function(owner.add(function)), len)
     }
 
@@ -87,8 +91,9 @@ impl ReloadSource {
     }
 }
 
-/// The chunk that a recovery read last. Writes can split a chunk into many parts, and it is read only
-/// once for all of them.
+/// The chunk that a recovery read last. If the user has overwritten parts of a chunk, the rest is
+/// restored as several separate ranges. Keeping the chunk here lets them all share one read of the
+/// file or one call of the function.
 #[derive(Default)]
 pub(super) struct LastChunk(Option<(Arc<ReloadSource>, usize, Result<Vec<u8>>)>);
 
@@ -120,19 +125,19 @@ fn function_failed(problem: impl std::fmt::Display) -> Error {
 /// Dropping a function runs the user's code, which must not happen under the context's lock. So the
 /// buffer's handle owns the functions, and the tracker holds only a [`FunctionRef`] to each.
 #[derive(Default)]
-pub(crate) struct FillFunctions(OnceLock<Box<OwnedFunctions>>);
+pub(crate) struct WriteWithFunctions(OnceLock<Box<OwnedFunctions>>);
 
 #[derive(Default)]
 struct OwnedFunctions {
-    by_address: Mutex<HashMap<usize, Arc<FillFn>>>,
+    by_address: Mutex<HashMap<usize, Arc<WriteWithFn>>>,
     unused: Arc<UnusedAddresses>,
 }
 
 /// The addresses of the functions whose [`FunctionRef`] has been dropped.
 type UnusedAddresses = Mutex<Vec<usize>>;
 
-impl FillFunctions {
-    fn add(&self, function: Arc<FillFn>) -> FunctionRef {
+impl WriteWithFunctions {
+    fn add(&self, function: Arc<WriteWithFn>) -> FunctionRef {
         let owned = self.0.get_or_init(Box::default);
         let reference = FunctionRef {
             function: Arc::downgrade(&function),
@@ -154,10 +159,10 @@ impl FillFunctions {
     }
 }
 
-/// A weak reference to one of a buffer's [`FillFunctions`].
+/// A weak reference to one of a buffer's [`WriteWithFunctions`].
 #[derive(Debug)]
 struct FunctionRef {
-    function: Weak<FillFn>,
+    function: Weak<WriteWithFn>,
     unused: Arc<UnusedAddresses>,
 }
 

@@ -20,7 +20,7 @@ impl LockedContext<'_> {
     pub(crate) fn discard_saved(&mut self, span: Span) {
         let stamp = self.next_stamp();
         let saved = &mut self.block(span.memory).contents.saved;
-        saved.remove_before(span.range(), stamp);
+        saved.remove_older_than(span.range(), stamp);
     }
 
     /// Makes a recovery zero the bytes of a span that have no other source.
@@ -209,8 +209,9 @@ impl CallState<'_> {
         self.submit_from_source(stream, to, op, |_| ()).await
     }
 
-    /// Submits an operation that overwrites `to` with its saved contents. `then` is called before
-    /// the context's lock is released.
+    /// Submits an operation that overwrites `to` from a restore source, either for the first time
+    /// or in a recovery. Unlike other writes, it doesn't cancel the file or function that is saved
+    /// for those bytes. `then` is called before the context's lock is released.
     async fn submit_from_source(
         &self,
         stream: Id,

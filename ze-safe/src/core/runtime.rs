@@ -31,7 +31,8 @@ pub(crate) struct RuntimeShared {
     pub(super) recovery_waiters: Mutex<Option<Vec<ReplySender<()>>>>,
     /// The number of recoveries that have failed, and the error of the last one.
     pub(super) failed_recoveries: Mutex<(u64, Result<()>)>,
-    /// The process that started the runtime, which a forked child is not.
+    /// The id of the process that started the runtime. A different current id means that this is a
+    /// forked child.
     pub(super) process_id: u32,
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
@@ -94,8 +95,10 @@ impl RuntimeShared {
         is_in_retry(self.key())
     }
 
-    /// Call this with each error that a timeline returns. A fatal error then counts as reported,
-    /// except in an attempt, where `retry` may not pass it on.
+    /// Call this with each error that a timeline returns. If it is a crash, a hang or a lost
+    /// device, this records that the timeline has reported it, so that the timeline doesn't return
+    /// it again after the recovery. Inside a `retry` closure nothing is recorded, because `retry`
+    /// might handle the error without its caller ever seeing it.
     #[cold]
     pub(super) fn note_error_returned(
         &self,

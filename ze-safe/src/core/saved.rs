@@ -62,7 +62,8 @@ impl SavedContents {
         !(self.reloads.is_empty() && self.unfinished.is_empty() && self.watches.is_empty())
     }
 
-    /// Records that `range` is written, so that no file or function describes it any more.
+    /// Records a write to `range`. A recovery will no longer reload those bytes from a file or
+    /// function, and a checkpoint that has yet to download them has to start again.
     pub(super) fn note_change(&mut self, range: Range<u64>) {
         self.for_each_watch(|it| it.note_write(range.clone()));
         self.reloads.remove(range.clone());
@@ -84,7 +85,7 @@ impl SavedContents {
         reload: &Arc<ReloadSource>,
         first_stamp: u64,
     ) {
-        self.remove_before(range.clone(), first_stamp);
+        self.remove_older_than(range.clone(), first_stamp);
         for (part, placed) in self.take_unfinished(range, reload) {
             self.reloads.insert(part, placed);
         }
@@ -117,7 +118,7 @@ impl SavedContents {
 
     /// Replaces the older sources of `range` with a snapshot.
     pub(super) fn add_snapshot(&mut self, range: Range<u64>, snapshot: &PlacedSource) {
-        self.remove_before(range.clone(), snapshot.stamp);
+        self.remove_older_than(range.clone(), snapshot.stamp);
         for gap in self.snapshots.gaps(range) {
             self.snapshots.insert(gap.clone(), snapshot.clone());
             self.shrink_checkpoint_at(gap.start);
@@ -129,7 +130,7 @@ impl SavedContents {
     }
 
     /// Removes the reloads and snapshots of `range` that are older than `stamp`.
-    pub(super) fn remove_before(&mut self, range: Range<u64>, stamp: u64) {
+    pub(super) fn remove_older_than(&mut self, range: Range<u64>, stamp: u64) {
         self.for_each_watch(|it| it.note_replaced(range.clone(), stamp));
         for map in [&mut self.reloads, &mut self.unfinished] {
             for part in older_parts(map, range.clone(), stamp) {
@@ -143,8 +144,9 @@ impl SavedContents {
         }
     }
 
-    /// If the byte at `offset` is in a checkpoint of which at most half is still needed, this copies
-    /// that part. Checkpoints therefore never take more than twice the bytes that they restore.
+    /// If the byte at `offset` is in a range that uses at most half of its checkpoint's bytes, this
+    /// gives the range a copy of only those bytes, so that the larger allocation can be freed.
+    /// Checkpoints therefore never take more than twice the bytes that they restore.
     fn shrink_checkpoint_at(&mut self, offset: u64) {
         let Some((range, placed)) = self.snapshots.get(offset) else {
             return;

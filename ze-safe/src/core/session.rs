@@ -134,7 +134,7 @@ impl Session {
         if let Command::Work(_) = command {
             self.health.journal.note(command.activity());
         }
-        match self.hold.is_active() {
+        match self.hold.is_holding_or_pacing() {
             false => self.post_now(command),
             true => self.post_or_hold(command),
         }
@@ -148,6 +148,7 @@ impl Session {
         //   An object that held work names is destroyed only after that work is released.
         // - Spans come from buffers, whose bounds `Buffer::slice` checks.
         // - Launches come from `api/launch/check.rs`, which checks them against the signature.
+        // - A queue refuses a list that was recorded for another device or engine.
         // - Modules come from `api/module`, which requires them to be trusted if the driver runs in
         //   this process.
         // - One thread at a time posts a timeline's work: the holder of the context's lock, or,
@@ -169,7 +170,7 @@ impl Session {
         self.health
             .journal
             .note(Activity::launch(at, launch.kernel()));
-        match self.hold.is_active() {
+        match self.hold.is_holding_or_pacing() {
             false => self.launch_now(at, launch),
             true => {
                 cold_path();
@@ -188,7 +189,7 @@ impl Session {
     /// Posts a replay through the backend's fast path, unless work may have to be held.
     #[inline(always)]
     pub(crate) fn replay(&self, at: Point, list: Id) -> Result<()> {
-        if self.hold.is_active() {
+        if self.hold.is_holding_or_pacing() {
             return self.post_work(at, Op::Replay(list)).map(drop);
         }
         self.health.journal.note(Activity::replay(at, list));
@@ -207,7 +208,7 @@ impl Session {
         self.health.journal.note(request.activity());
         let (sender, reply) = oneshot();
         let responder = Box::new(move |reply: Result<Reply<'_>>| sender.send(on_reply(reply)));
-        match self.hold.is_active() && self.check().is_ok() {
+        match self.hold.is_holding_or_pacing() && self.check().is_ok() {
             false => self.request_now(request, wait_mode, responder),
             true => self.request_or_hold(request, wait_mode, responder),
         }
@@ -284,8 +285,9 @@ impl Session {
         block_on(|wait_mode| self.request(request, wait_mode))
     }
 
-    /// Compiles a native binary, once it is this build's turn. The build worker runs one build at a
-    /// time, and a driver in this process runs one for each core.
+    /// Compiles a native binary, once it is this build's turn. With a worker, modules are compiled
+    /// one at a time, in a second process called the build worker. A driver in this process runs up
+    /// to one build for each CPU core.
     pub(crate) async fn compile(
         &self,
         request: request::Compile<'_>,

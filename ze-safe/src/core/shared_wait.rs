@@ -15,9 +15,9 @@ use crate::protocol::{Request, WaitMode};
 use crate::report::Completion;
 use crate::types::{Error, Latch, Point, Result};
 
-/// A request for a held point can be joined only for this long. It expires once a promise has
-/// blocked it for [`PROMISE_LIMIT`](super::PROMISE_LIMIT), which must not come much too early for
-/// the wait that joins it.
+/// While a point is held, a new wait joins its pending request only if that request is younger than
+/// this. A request fails once a promise has blocked it for [`PROMISE_LIMIT`](super::PROMISE_LIMIT),
+/// so a wait that joined an old one would fail long before it had itself waited that long.
 const JOINABLE_WHILE_HELD: Duration = Duration::from_secs(1);
 
 /// A wait request, whose reply any number of futures can await.
@@ -114,7 +114,8 @@ impl LastWait {
     pub(super) fn take_outcome(&self, point: Point) -> Option<Result<()>> {
         let has_reply = |it: &mut Arc<SharedWait>| it.point == point && it.outcome.get().is_some();
         let outcome = self.0.lock().take_if(has_reply)?.outcome.get().cloned();
-        // The promise may have been kept by now.
+        // Ignore an earlier `Unsignalled` error, so that the caller waits again: the promise may
+        // have been kept by now.
         outcome.filter(|it| !matches!(it, Err(Error::Unsignalled)))
     }
 }

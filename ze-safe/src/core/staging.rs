@@ -91,9 +91,10 @@ impl Slot {
 }
 
 impl LockedContext<'_> {
-    /// Takes a free slot. If there is none, this asks the backend for one more, and returns it if it
-    /// arrives at once. A worker replies later, so this then returns `None`, and a later call picks up
-    /// the new slot.
+    /// Takes a free slot. If there is none, this asks the backend for one more, unless the context
+    /// already has [`MAX_SLOTS`] or an earlier request has failed. It returns the new slot if the
+    /// reply arrives at once. A worker replies later, so this then returns `None`, and a later call
+    /// picks up the new slot.
     pub(super) fn take_slot(&mut self) -> Option<Slot> {
         if let Some(slot) = self.take_free_slot() {
             return Some(slot);

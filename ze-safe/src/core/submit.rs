@@ -43,9 +43,10 @@ pub(crate) enum SubmitKind {
     Launch(Id),
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
-    /// Like `Upload`, but the bytes come from the span's [restore source](super::saved), either
-    /// when that is first written or in a recovery. Unlike other writes, it leaves that source
-    /// valid.
+    /// Like `Upload`, but the bytes come from the span's [restore source](super::saved): the file,
+    /// function or saved data from which a recovery refills the span. This is either the first
+    /// upload from that source, or a recovery's. Any other write stops a file or function from
+    /// being the span's source, but this one doesn't.
     UploadFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
@@ -67,7 +68,7 @@ enum SubmitError {
     MustWait(Option<Arc<SharedWait>>),
     /// An earlier replay of the list has to finish first. The caller should wait for this point,
     /// and then try again.
-    Running(Point),
+    MustWaitForReplay(Point),
 }
 
 #[doc(hidden)]
@@ -229,7 +230,7 @@ impl CallState<'_> {
                     self.mark_reported_if_fatal(reply.outcome().await)?
                 }
                 Err(SubmitError::MustWait(None)) => {}
-                Err(SubmitError::Running(point)) => {
+                Err(SubmitError::MustWaitForReplay(point)) => {
                     self.wait_ignoring_failure(timeline, point).await?
                 }
             }
@@ -382,7 +383,7 @@ impl LockedContext<'_> {
         Ok(())
     }
 
-    /// Returns `SubmitError::MustWait` or `SubmitError::Running` if the caller has to wait and try
+    /// Returns `SubmitError::MustWait` or `SubmitError::MustWaitForReplay` if the caller has to wait and try
     /// again. An upload has to wait if the stream is at its limit on bytes in flight, and a replay may
     /// have to wait for an earlier one of its list. An upload that need not wait is counted towards
     /// that limit.
@@ -414,7 +415,7 @@ impl LockedContext<'_> {
     /// Polls the replay at `point`, and returns an error unless it has finished.
     fn poll_replay(&mut self, point: Point) -> SubmitResult<()> {
         let outcome = self.session.try_wait(point, false, WaitMode::Async);
-        outcome.ok_or_else(|| Box::new(SubmitError::Running(point)))??;
+        outcome.ok_or_else(|| Box::new(SubmitError::MustWaitForReplay(point)))??;
         self.timeline(point.timeline).progress.note_reached(point);
         Ok(())
     }

@@ -20,7 +20,8 @@ pub(crate) struct TimelineHandle {
     pub(crate) device: DeviceId,
     pub(crate) engine: Engine,
     pub(super) progress: Arc<Progress>,
-    /// The last request of [`synchronize`](Self::synchronize).
+    /// The last wait request that [`synchronize`](Self::synchronize) sent to the backend. If that
+    /// call timed out, the next one can still use the reply.
     last_wait: LastWait,
     /// A queue's internal stream, which zeroes and uploads memory for its replays. Each queue has
     /// its own, because otherwise a replay that waits for a promise would block other queues.
@@ -159,7 +160,8 @@ impl TimelineHandle {
     }
 
     /// Waits for a point in the call's session. If the timeline had failed at that point, it
-    /// returns that error. `last_wait` belongs to the stream, event or fence that is waited for.
+    /// returns that error. `last_wait` stores the latest wait request of the stream, event or fence
+    /// that is waited for, so that a call after a time-out can use that request's reply.
     pub(crate) async fn wait(
         &self,
         call: &CallState<'_>,

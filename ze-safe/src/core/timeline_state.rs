@@ -101,7 +101,8 @@ impl TimelineState {
 }
 
 impl CallState<'_> {
-    /// Creates a timeline, and returns it with the lock that added it to the tracker.
+    /// Creates a timeline, and adds it to the tracker. Returns its id and the context's lock, which
+    /// is still held.
     pub(super) async fn create_timeline(
         &self,
         device: DeviceId,
@@ -255,8 +256,10 @@ impl LockedContext<'_> {
         })
     }
 
-    /// Counts an upload against the stream's limit on bytes in flight. If the limit is reached, it
-    /// counts nothing, and returns the reply to await before trying again.
+    /// Counts an upload against the stream's limit on bytes in flight. It first posts a marker if
+    /// [`UPLOAD_BYTES_PER_MARKER`] bytes have been uploaded since the last one. If that would
+    /// exceed [`MAX_UPLOAD_MARKERS`], it posts and counts nothing, and returns a wait for the
+    /// oldest marker. The caller awaits that and tries again.
     pub(super) fn count_upload(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
         if self.timeline(stream).bytes_since_marker >= UPLOAD_BYTES_PER_MARKER {
             let marks = &self.timeline(stream).upload_markers;
@@ -271,7 +274,8 @@ impl LockedContext<'_> {
             let state = self.timeline(stream);
             state.upload_markers.push_back(mark);
             state.bytes_since_marker = 0;
-            // A worker's reply takes a while, so ask now about the marker that the next check needs.
+            // Before the next marker is placed, this function has to wait for the oldest one. A
+            // worker's reply takes a while, so start that wait now.
             let (oldest, is_full) = (
                 state.upload_markers[0],
                 state.upload_markers.len() == MAX_UPLOAD_MARKERS,

@@ -10,9 +10,10 @@
 //!   copies it through staging memory of its own. Large transfers do this too when they get no
 //!   slot.
 //!
-//! The driver never sees the user's memory, so a transfer's future can be dropped at any time. The
-//! chunks that a dropped download has already submitted still run, so a stream limits how many of
-//! those it has.
+//! The driver never sees the user's memory, so a transfer's future can be dropped at any time. A
+//! download is *abandoned* if its future is dropped while chunks that it has submitted are
+//! unfinished. Those chunks still run and occupy staging memory, so a new download first waits for
+//! them if its stream has too many.
 
 #![allow(
     unsafe_code,
@@ -33,10 +34,10 @@ use crate::protocol::{Access, MAX_INLINE_BYTES, Mode, Op, Reply, Request, WaitMo
 use crate::types::{Id, Point, Result, Span};
 
 /// A download submits no more chunks while this many of its bytes are in flight.
-const MAX_PENDING: u64 = 4 * SLOT_LEN;
+const MAX_DOWNLOAD_BYTES_IN_FLIGHT: u64 = 4 * SLOT_LEN;
 /// A download awaits this many bytes at a time, because waking a thread costs as much as copying a
 /// small chunk.
-const BATCH: u64 = SLOT_LEN;
+const DOWNLOAD_BYTES_PER_WAIT: u64 = SLOT_LEN;
 
 /// A download first waits for the stream's abandoned downloads if they occupy this many bytes.
 const MAX_ABANDONED: u64 = 8 << 20;
@@ -59,7 +60,7 @@ impl Drop for SubmittedChunks {
             if abandoned.last <= reached {
                 abandoned.bytes = 0;
             }
-            abandoned.bytes += self.bytes.min(MAX_PENDING);
+            abandoned.bytes += self.bytes.min(MAX_DOWNLOAD_BYTES_IN_FLIGHT);
             abandoned.last = abandoned.last.max(self.last);
         }
     }
@@ -110,7 +111,9 @@ impl CallState<'_> {
                         unsafe { slot.fill(bytes) };
                         Ok(())
                     })?;
-                    // The last copy signals an event, so that a later wait needs no extra barrier.
+                    // The copy signals an event if it ends the upload, or if `count_upload` will
+                    // post a marker after it. The backend would otherwise have to append a barrier
+                    // to signal one.
                     let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
@@ -203,7 +206,7 @@ impl CallState<'_> {
         // The chunks' vectors are reused, because a new one would cost page faults for each chunk.
         let mut spare_vectors: Vec<Vec<u8>> = Vec::new();
         while stored < from.len {
-            while requested < from.len.min(stored + MAX_PENDING) {
+            while requested < from.len.min(stored + MAX_DOWNLOAD_BYTES_IN_FLIGHT) {
                 let chunk = self.next_chunk(from, &mut requested, true)?;
                 let copy = spare_vectors.pop().unwrap_or_default();
                 let request =
@@ -212,7 +215,8 @@ impl CallState<'_> {
                 pending.push_back((chunk, reply));
             }
             // The batch's last chunk is waited for first, so that the thread sleeps only once.
-            let count = pending.partition_point(|(it, _)| (it.offset as u64) < stored + BATCH);
+            let count = pending
+                .partition_point(|(it, _)| (it.offset as u64) < stored + DOWNLOAD_BYTES_PER_WAIT);
             let mut batch = Vec::new();
             for (chunk, reply) in pending.drain(..count).rev() {
                 batch.push((chunk, self.session.await_reply(reply, wait_mode).await));
@@ -222,7 +226,9 @@ impl CallState<'_> {
                 match &chunk.slot {
                     None => store(chunk.offset, copy.as_slice().into())?,
                     Some(slot) => {
-                        // A forked child shares the slot with its parent, which may have reused it.
+                        // This check fails in a forked child process. The child must not read the
+                        // slot, because it shares that memory with its parent, which may have
+                        // reused it.
                         self.check()?;
                         // SAFETY: the reply says that the copy into the slot has finished.
                         let bytes = unsafe { slot.bytes(chunk.span.len as usize) };
@@ -236,8 +242,9 @@ impl CallState<'_> {
         Ok(())
     }
 
-    /// Submits one chunk of a download, and adds it to `submitted`. The reply is `copy`, which then
-    /// holds the bytes unless they are in the chunk's slot.
+    /// Submits one chunk of a download, and adds it to `submitted`. `copy` is a vector to reuse,
+    /// and the returned future gives it back. It then holds the downloaded bytes, or is empty if
+    /// they are in the chunk's slot.
     async fn request_chunk(
         &self,
         stream: Id,

@@ -23,8 +23,9 @@ use crate::types::{Id, Span};
 pub enum Argument<'a> {
     /// A pointer to the start of a span, which the kernel reads, updates or overwrites.
     Buffer(Access),
-    /// Memory that the kernel accesses through a pointer stored in another buffer. It corresponds
-    /// to no parameter, and the launch needs the driver's indirect-access flags.
+    /// Memory that the kernel accesses without an argument that points to it: the target of a
+    /// pointer table, or its module's program-scope variables. It corresponds to no parameter, and
+    /// the launch needs the driver's indirect-access flags.
     Indirect(Access),
     /// A null pointer.
     Null,
@@ -45,7 +46,8 @@ const LOCAL: u8 = 3;
 const VALUE: u8 = 4;
 /// A value that takes more than one cell.
 const LONG_VALUE: u8 = 5;
-/// The bit in a header that is set if the kernel may write to the span.
+/// The bit in a header that is set for [`Mode::Update`]: the kernel may read the span, and may
+/// write any part of it.
 const UPDATES: u64 = 1 << 8;
 /// The bit in a header that is set if the kernel writes all of the span, and doesn't read it first.
 const OVERWRITES: u64 = 1 << 9;

@@ -24,7 +24,8 @@ pub enum Command<'a> {
     /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
     ClearPoison(Span),
     /// A hint that a `WaitForProgress` for the next launch on this stream will follow at once. The
-    /// backend can then make that launch a progress marker, which saves submitting one.
+    /// backend can then have that launch signal the event for the wait, which saves submitting a
+    /// separate barrier to signal it.
     MarkNextLaunch(Id),
     /// Sets the length of a growable allocation, for the work that is posted later. That much memory
     /// must be mapped. The bytes beyond it are no longer poisoned.
@@ -40,7 +41,8 @@ pub enum Command<'a> {
 }
 
 /// A recorded list that is like `base`, except that `steps` take the place of those in `replaced`.
-/// The base keeps its own steps, but gives the driver's copies of itself to the new list.
+/// The base list keeps its steps, but the driver's command lists into which it has been recorded
+/// now belong to the new list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the type's documentation covers its fields")]
 pub struct DerivedList<'a> {
@@ -117,7 +119,8 @@ pub enum Op<'a> {
     /// copy of it, so the caller has to limit their number.
     Replay(Id),
     /// Calls the user's function in the driver's process. `buffers` holds only buffers and null
-    /// pointers. If there is an `output`, the function's bytes become an object with that id.
+    /// pointers. If there is an `output`, the backend stores the bytes that the function returns
+    /// under that id, for a `TakeRawOutput` request to fetch.
     Raw {
         function: RawFunction,
         output: Option<Id>,

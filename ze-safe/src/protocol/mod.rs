@@ -64,21 +64,23 @@ use crate::types::{Error, Id, Point, Result, Span};
 pub const MAX_INLINE_BYTES: usize = 256 << 10;
 
 /// The fewest waiting commands for which a worker starts a batch, and the most that a batch holds.
-/// A batch costs Intel's driver about as much as four launches, and saves it over half of each
-/// launch in it.
+/// In Intel's driver, a batch has a fixed cost of about four single launches, and each launch in it
+/// costs less than half as much as a single one.
 pub const MIN_BATCH: usize = 8;
 /// See [`MIN_BATCH`].
 pub const MAX_BATCH: usize = 256;
 
-/// The core counts the replays of a list in groups, and lets at most two groups be unfinished. A group
-/// has up to 16 replays, which spreads a round trip to a worker over enough of them. It has at most
-/// 2048 steps in all, unless it is a single replay.
+/// The core counts the replays of a list in groups, and lets at most two groups be unfinished. A
+/// group has up to 16 replays. The core waits only once for each group, so its replays share the
+/// cost of one round trip to a worker. It has at most 2048 steps in all, unless it is a single
+/// replay.
 pub(crate) fn replays_per_group(steps: usize) -> usize {
     (2048 / steps.max(1)).clamp(1, 16)
 }
 
 /// Under i915's time limit, the most submissions in flight on an engine, however short they are
-/// expected to be. This bounds the backlog when a kernel suddenly gets slower, because of its arguments.
+/// expected to be. Estimates ignore a kernel's arguments, so this limits how much work is already
+/// queued if new arguments suddenly make a kernel much slower.
 pub(crate) const MAX_IN_FLIGHT: usize = 64;
 
 /// How the caller is going to wait for a reply.
@@ -117,7 +119,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// # Safety
     /// - The ids must name live objects of the right kinds, all in one context. For a replay, so
     ///   must those that its list names.
-    /// - Spans must be in bounds, and a launch must match its kernel's signature.
+    /// - Spans must be in bounds, a launch must match its kernel's signature, and a replayed list
+    ///   must have been recorded for its queue's device and engine.
     /// - Calls that concern the same timeline must not overlap.
     /// - If the driver runs in this process, a launched kernel must be trusted.
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;

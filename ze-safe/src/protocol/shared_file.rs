@@ -2,7 +2,8 @@
 //!
 //! The worker appends each allocation to the file, gives its pages to the driver, and tells the
 //! application their offset. Offsets are never reused: freeing an allocation punches a hole, which
-//! takes no memory. Each process therefore needs one descriptor, and one mapping for each allocation.
+//! takes no memory. Each process therefore needs only one file descriptor in all, and one mapping
+//! for each allocation.
 //!
 //! The application trusts nothing about this file. It is sealed against shrinking, and each range is
 //! checked against its length, so no access can fault. The worker can change the bytes at any time,
@@ -37,7 +38,8 @@ pub struct SharedFile {
     header: Mapping,
     /// The offset of the next allocation. Only the worker uses it.
     end: Mutex<u64>,
-    /// Under strict overcommit, touching a new page of the file can raise SIGBUS, so none is used.
+    /// Whether allocations may be placed in the file. This is false under strict overcommit
+    /// (`vm.overcommit_memory = 2`), where touching a new page of the file can raise SIGBUS.
     is_usable: bool,
 }
 

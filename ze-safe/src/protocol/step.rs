@@ -37,7 +37,7 @@ pub enum Step<'a> {
     /// An execution and memory barrier.
     Barrier,
     /// Launches a kernel indirectly, or with a global offset.
-    LaunchWith(#[serde(borrow)] Launch<'a>, Box<LaunchExtras>),
+    LaunchWithExtras(#[serde(borrow)] Launch<'a>, Box<LaunchExtras>),
     /// Starts moving shared memory to the timeline's device.
     Prefetch(Span),
     /// Tells the driver how the timeline's device uses shared memory.
@@ -103,7 +103,8 @@ impl<'a> Launch<'a> {
         };
         let mode = Mode::Read;
         visit(Access { span, mode });
-        // A count may be zero, and the old contents then remain.
+        // One of an indirect launch's group counts may be zero. The kernel then doesn't run, so its
+        // `Overwrite` arguments count only as updates.
         let mode = Mode::Update;
         overwrites.for_each(|it| visit(Access { mode, ..it }));
     }
@@ -188,11 +189,11 @@ pub enum Mode {
 }
 
 impl<'a> Step<'a> {
-    /// The step for a launch of either kind.
+    /// Returns `Step::LaunchWithExtras` if there are `extras`, and otherwise `Step::Launch`.
     pub(crate) fn launch(launch: Launch<'a>, extras: Option<Box<LaunchExtras>>) -> Self {
         match extras {
             None => Self::Launch(launch),
-            Some(extras) => Self::LaunchWith(launch, extras),
+            Some(extras) => Self::LaunchWithExtras(launch, extras),
         }
     }
 
@@ -200,7 +201,7 @@ impl<'a> Step<'a> {
     pub(crate) fn as_direct_launch(&self) -> Option<(&Launch<'a>, [u32; 3])> {
         match self {
             Self::Launch(launch) => Some((launch, [0; 3])),
-            Self::LaunchWith(launch, extras) if extras.counts.is_none() => {
+            Self::LaunchWithExtras(launch, extras) if extras.counts.is_none() => {
                 Some((launch, extras.offset))
             }
             _ => None,
@@ -212,7 +213,7 @@ impl<'a> Step<'a> {
         let mut visit = |span: &Span, mode| visit(Access { span: *span, mode });
         match self {
             Self::Launch(launch) => launch.for_each_access(None, |it| visit(&it.span, it.mode)),
-            Self::LaunchWith(launch, extras) => {
+            Self::LaunchWithExtras(launch, extras) => {
                 launch.for_each_access(Some(extras), |it| visit(&it.span, it.mode));
             }
             Self::Copy { from, to } => {
@@ -246,7 +247,7 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub(crate) fn bytes_used(&self) -> u64 {
         match self {
-            Self::Launch(launch) | Self::LaunchWith(launch, _) => {
+            Self::Launch(launch) | Self::LaunchWithExtras(launch, _) => {
                 let lens = launch.arguments.accesses().map(|it| it.span.len);
                 // `TO_END` is the top bit, so this leaves those spans out without a branch for each.
                 lens.fold(0, u64::wrapping_add) % Span::TO_END
@@ -261,7 +262,9 @@ impl<'a> Step<'a> {
     pub fn into_owned(self) -> Step<'static> {
         match self {
             Self::Launch(launch) => Step::Launch(launch.into_owned()),
-            Self::LaunchWith(launch, extras) => Step::LaunchWith(launch.into_owned(), extras),
+            Self::LaunchWithExtras(launch, extras) => {
+                Step::LaunchWithExtras(launch.into_owned(), extras)
+            }
             Self::Copy { from, to } => Step::Copy { from, to },
             Self::CopyRegion {
                 from,
@@ -292,7 +295,7 @@ impl Step<'_> {
     #[inline(always)]
     pub(crate) fn activity(&self) -> Activity {
         let (operation, subject, bytes) = match self {
-            Self::Launch(launch) | Self::LaunchWith(launch, _) => {
+            Self::Launch(launch) | Self::LaunchWithExtras(launch, _) => {
                 (Operation::Launch, Some(launch.kernel), 0)
             }
             Self::Copy { to, .. } | Self::CopyRegion { to, .. } => (Operation::Copy, None, to.len),

@@ -109,8 +109,9 @@ impl Activity {
         }
     }
 
-    /// Whether this is *long work*, which may keep the device busy for a whole time-out: a kernel,
-    /// a raw call, or a command on more than 256 KiB.
+    /// Whether this is *long work*, which a worker allows to run for a whole wait time-out
+    /// (`ze_isolate::Builder::wait_timeout`): a kernel, a raw call, or a command on more than 256
+    /// KiB.
     #[inline]
     pub(crate) fn may_take_long(&self) -> bool {
         matches!(self.operation, Operation::Launch | Operation::Raw) || self.bytes > 256 << 10

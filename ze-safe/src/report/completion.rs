@@ -34,8 +34,9 @@ struct WaitsFor {
 
 impl Completion {
     /// The last sequence number that the host has waited for successfully. A recovery raises it
-    /// past all the old session's work. Only this allows the core to skip a wait, because a wait
-    /// also lets the driver print output and release resources.
+    /// past all the old session's work. The core may skip a wait only for work up to this number,
+    /// and not for later work that is merely [`finished`](Self::finished). The driver prints a
+    /// kernel's output and releases its resources only when the host waits.
     #[inline]
     pub(crate) fn reached(&self) -> u64 {
         self.reached.load(SeqCst)
@@ -72,7 +73,7 @@ impl Completion {
             waits.len() - 1
         });
         let seqs = &mut waits[index].seqs;
-        // An earlier wait for later work already implies this one.
+        // Don't store this wait if the timeline already waits for the same or later work of `other`.
         if seqs.back().is_none_or(|&(_, last)| last < other_seq) {
             if seqs.len() == MAX_WAITS {
                 seqs.pop_front();

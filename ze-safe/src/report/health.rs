@@ -25,8 +25,9 @@ pub struct Health {
     is_session: bool,
     /// See [`blame`](Self::blame).
     blamed: OnceLock<Id>,
-    /// Latches to open on failure. Their waiters block in the application, so the backend would not
-    /// wake them.
+    /// The latches that [`fail`](Self::fail) opens. They wake code that is waiting for a promise,
+    /// and the thread that releases held work. Neither is waiting for a reply, so failing the
+    /// backend's pending requests would not wake them.
     latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Journal,
     /// Each device with its driver, by the index in its id.
@@ -35,13 +36,15 @@ pub struct Health {
     pub(crate) newest_device: Mutex<Option<DeviceId>>,
     /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,
-    /// Gets the first error before anything else does, if captures are on.
+    /// If captures are on, [`fail`](Self::fail) calls this to write the capture before it stores
+    /// the first error, so every caller gets an error that has the file's path.
     pub(crate) capturer: OnceLock<Arc<dyn Capturer>>,
 }
 
 /// Writes the capture of a session's failure.
 pub(crate) trait Capturer: Debug + Send + Sync {
-    /// Makes `error` name the file, if one is written.
+    /// Writes the capture file, and stores its path in `error`. If no file is written, `error` gets
+    /// no path.
     fn capture(&self, error: &mut Error, platform: Platform);
 }
 
@@ -66,9 +69,10 @@ impl Health {
         }
     }
 
-    /// Like [`check`](Self::check), for an object that belongs to this backend's session. `current`
-    /// is the health of the caller's session, which differs if there has been a recovery since.
-    pub(crate) fn check_from(&self, current: &Self) -> Result<()> {
+    /// Like [`check`](Self::check), for an event or promise from this backend's session. `current`
+    /// is the health of the caller's session. If that is a different session, a recovery has
+    /// already happened, so the error is returned with `needs_recovery()` false.
+    pub(crate) fn check_as_seen_from(&self, current: &Self) -> Result<()> {
         self.check()
             .map_err(|error| match std::ptr::eq(self, current) {
                 true => error,
@@ -89,13 +93,13 @@ impl Health {
             let timeline = self.blamed().or(activity.timeline);
             let device = timeline.and_then(|id| self.journal.device_of(id));
             let device = device.or_else(|| *self.newest_device.lock());
-            let subject = device.and_then(|id| self.devices.get()?.get(id.0 as usize));
-            let subject = subject.map(|(driver, device)| (driver, device));
-            let mut error = self.explain(error, subject, &[], |report| {
+            let driver_and_device = device.and_then(|id| self.devices.get()?.get(id.0 as usize));
+            let driver_and_device = driver_and_device.map(|(driver, device)| (driver, device));
+            let mut error = self.explain(error, driver_and_device, &[], |report| {
                 report.ended_session = self.is_session;
-                self.journal.complete(report, activity, self.blamed())
+                self.journal.fill_in_report(report, activity, self.blamed())
             });
-            if let Some((capturer, (driver, device))) = self.capturer.get().zip(subject) {
+            if let Some((capturer, (driver, device))) = self.capturer.get().zip(driver_and_device) {
                 capturer.capture(&mut error, Platform::new(driver, device, &self.machine()));
             }
             error
@@ -109,8 +113,8 @@ impl Health {
         first
     }
 
-    /// Records the timeline whose work, according to the driver, has lost the device. Call this
-    /// before [`fail`](Self::fail).
+    /// Records the timeline whose work, according to the driver, caused the loss of the device.
+    /// Call this before [`fail`](Self::fail).
     pub fn blame(&self, timeline: Id) {
         self.blamed.get_or_init(|| timeline);
     }
@@ -140,7 +144,7 @@ impl Health {
     pub fn explain(
         &self,
         mut error: Error,
-        subject: Option<(&DriverProperties, &DeviceProperties)>,
+        driver_and_device: Option<(&DriverProperties, &DeviceProperties)>,
         modules: &[&ze_spirv::Module],
         amend: impl FnOnce(&mut CrashReport),
     ) -> Error {
@@ -148,12 +152,12 @@ impl Health {
         {
             let report = Arc::make_mut(report);
             amend(report);
-            if let Some((driver, device)) = subject {
+            if let Some((driver, device)) = driver_and_device {
                 report.driver = Some(driver.release());
                 report.device = Some(device.name.clone());
             }
         }
-        Evidence::explain(&mut error, &self.machine(), subject, modules);
+        Evidence::explain(&mut error, &self.machine(), driver_and_device, modules);
         error
     }
 

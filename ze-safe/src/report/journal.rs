@@ -1,8 +1,8 @@
 //! A record of a backend's recent operations and unfinished work. It is kept in the application, so
 //! it survives a crash of the worker.
 //!
-//! Every operation writes to the journal, and it is read only after a failure, so the common writes
-//! take no lock.
+//! Every operation writes to the journal, and it is read only after a failure or for a profile or a
+//! capture, so the common writes take no lock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -44,8 +44,9 @@ struct TimelineEntry {
     label: Option<String>,
     completion: Arc<Completion>,
     submissions: Arc<SubmissionRecord>,
-    /// The kernels of submitted work whose subject's id has since been reused, each with the sequence
-    /// number of its last such use. Updating a list that is running leads to this.
+    /// The names of kernels that unfinished work runs, where the id of the kernel or list has since
+    /// been given to a new object. Each has the sequence number of the last such work. This happens
+    /// when a list is updated during its replay, which frees the old list's id.
     former_kernels: FxHashMap<String, u64>,
 }
 
@@ -181,7 +182,8 @@ impl Journal {
         timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completion.reached())
     }
 
-    /// Names a timeline as a trace does.
+    /// Returns the name that a profile shows for a timeline: its shortened label, or "stream or
+    /// queue N" if it has none.
     pub(crate) fn describe_timeline(&self, id: Id) -> String {
         let timelines = &self.objects.lock().timelines;
         match timelines.get(&id).and_then(|it| it.label.as_deref()) {
@@ -207,7 +209,7 @@ impl Journal {
 
     /// Adds the recent operations and the unfinished work to the report of a failure that occurred
     /// during `activity`. `blamed` is the timeline that the driver has named as the cause.
-    pub(crate) fn complete(
+    pub(crate) fn fill_in_report(
         &self,
         report: &mut CrashReport,
         activity: Activity,
@@ -232,8 +234,9 @@ impl Journal {
     }
 }
 
-/// Finds the stream whose work has lost the device or hung a wait. That is the one that the driver
-/// has `blamed`, or else the only one with a kernel in flight.
+/// Finds the stream whose work caused the loss of the device, or kept a wait or a download from
+/// finishing. That is the one that the driver has `blamed`, or else the only one with a kernel in
+/// flight.
 fn stream_at_fault(
     report: &CrashReport,
     activity: Activity,

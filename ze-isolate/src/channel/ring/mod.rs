@@ -25,7 +25,8 @@ use ze_safe::__private::MAX_INLINE_BYTES;
 
 use super::shared::{CAPACITY, Direction, RingControl, SharedMemory};
 
-/// The most bytes in a record. It fits one chunk of a transfer and the command that describes it.
+/// The most bytes in a record. That is enough for a message that carries the most inline data of an
+/// upload or download, [`MAX_INLINE_BYTES`], together with its other fields.
 const MAX_RECORD_LEN: usize = MAX_INLINE_BYTES + 4096;
 const WORD: usize = size_of::<u64>();
 

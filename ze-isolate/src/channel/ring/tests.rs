@@ -97,6 +97,6 @@ fn reader_that_claims_an_impossible_position_is_refused() {
     for position in [3, 24, u64::MAX] {
         let control = shared.control(Direction::ToWorker);
         control.consumed.0.store(position, Relaxed);
-        assert!(writer.unread_position().is_err(), "{position}");
+        assert!(writer.reader_position_if_behind().is_err(), "{position}");
     }
 }

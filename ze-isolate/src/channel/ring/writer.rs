@@ -16,7 +16,7 @@ use crate::channel::{Corrupt, Direction, SharedMemory};
 pub struct Writer {
     cursor: Cursor,
     /// A cached copy of the reader's position. It is refreshed only when the ring appears to be
-    /// full.
+    /// full, and by [`reader_position_if_behind`](Self::reader_position_if_behind).
     consumed: u64,
 }
 
@@ -86,7 +86,7 @@ impl Writer {
     }
 
     /// The reader's position, or `None` if it has read everything.
-    pub fn unread_position(&mut self) -> Result<Option<u64>, Corrupt> {
+    pub fn reader_position_if_behind(&mut self) -> Result<Option<u64>, Corrupt> {
         self.refresh_consumed()?;
         Ok((self.consumed < self.cursor.position).then_some(self.consumed))
     }

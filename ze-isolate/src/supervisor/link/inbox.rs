@@ -1,7 +1,8 @@
 //! Receives the worker's messages, and delivers each reply to its request.
 //!
-//! A thread that is blocked on a reply reads the ring itself for a short time, which saves two
-//! wake-ups. At all other times the worker notifies the supervisor thread, which reads the ring.
+//! A thread that is blocked on a reply reads the ring itself for a short time. That saves waking
+//! the supervisor thread, and then the blocked thread. At all other times the worker notifies the
+//! supervisor thread, which reads the ring.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +25,8 @@ const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
 const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
 /// The most capacity that the receive buffer keeps between messages.
 const RETAINED_CAPACITY: usize = 1 << 20;
-/// The fewest unread bytes in the command ring that count as a backlog. A wait's own messages are shorter.
+/// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
+/// itself sends add up to less than this, so they alone never count as one.
 const MIN_BACKLOG: u64 = 256;
 /// The longest that a caller spins during a backlog. A worker needs about this long for a full ring.
 const MAX_BACKLOG_SPIN: Duration = Duration::from_millis(20);
@@ -87,7 +89,7 @@ impl Link {
         }
         let end = self.outbox.write_position();
         let has_backlog = || {
-            let position = self.outbox.unread_position();
+            let position = self.outbox.reader_position_if_behind();
             matches!(position, Ok(Some(it)) if it + MIN_BACKLOG <= end)
         };
         let Some(mut inbox) = has_backlog().then(|| self.inbox.try_lock()).flatten() else {

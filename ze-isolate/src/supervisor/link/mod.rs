@@ -62,7 +62,8 @@ pub struct Link {
     pub host_memory: Arc<SharedFile>,
     /// Detects that this process is a forked child of the one that started the worker.
     pub fork: ForkDetector,
-    /// Whether it is a spare that has not been used yet. Its failure then affects nothing.
+    /// Whether it is a spare that has not been used yet. The failure of such a spare is not counted
+    /// in `Launcher::failures`.
     pub is_spare: AtomicBool,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
@@ -189,7 +190,8 @@ impl Link {
             return false;
         }
         let (header, mut spinner) = (self.header(), SPINNER.get());
-        // The queues' progress doesn't say whether their work has failed.
+        // `queue_progress` shows that a queue has reached a point, but not whether its work there
+        // failed. So it can end only a wait that ignores failures.
         let is_reached = || !inherit_failure && header.queue_progress.has_reached(point);
         let result = || (header.poll_results.get(tag)).or_else(|| is_reached().then_some(true));
         let succeeded = spinner.until(result) == Some(true);

@@ -258,13 +258,14 @@ impl<T, M> Buffer<T, M> {
             Some(span) => call.lock()?.discard_saved(span),
             None => call.check()?,
         }
-        self.view.allocation.fills.drop_unused();
+        self.view.allocation.write_with_functions.drop_unused();
         Ok(())
     }
 
     /// Makes this a scratch buffer, whose contents need not survive a
-    /// [recovery](crate::Runtime::recover). A recovery then zeroes the elements that have no
-    /// checkpoint, file or function, and reading them doesn't give [`Error::ContentsLost`].
+    /// [recovery](crate::Runtime::recover). A recovery then zeroes the elements that it can't
+    /// restore from a `checkpoint`, `write_file` or `write_with`, and reading them doesn't give
+    /// [`Error::ContentsLost`].
     ///
     /// No error then shows that the contents are gone, so use the buffer only within
     /// [`Runtime::retry`](crate::Runtime::retry), or check

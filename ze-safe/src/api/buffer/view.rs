@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use crate::api::Context;
-use crate::core::{DroppedResource, FillFunctions};
+use crate::core::{DroppedResource, WriteWithFunctions};
 use crate::protocol::{Memory, WaitMode};
 use crate::types::{BufferLabel, Error, Id, Result, Span};
 
@@ -18,14 +18,16 @@ pub trait AnyBuffer: AsView + Send + Sync {}
 pub(crate) trait AsView {
     fn view(&self) -> &View;
 
-    /// The view that a kernel gets. That of a growable buffer follows its length.
+    /// The view that a kernel gets. For a growable buffer, it covers the whole buffer, however long
+    /// that is when the launch is submitted.
     fn view_for_kernels(&self) -> &View {
         self.view()
     }
 }
 
-/// Owns a block from the context's pool, on behalf of a buffer and all its clones, slices and
-/// casts.
+/// Owns a block (one allocation of the driver) on behalf of a buffer and all its clones, slices and
+/// casts. The block is from the context's pool, unless the buffer is growable, exportable or
+/// imported.
 pub(crate) struct BufferAllocation {
     pub(crate) context: Context,
     /// An empty buffer has no block.
@@ -35,7 +37,7 @@ pub(crate) struct BufferAllocation {
     pub(crate) large: bool,
     pub(crate) is_growable: bool,
     /// The functions that were given to `write_with`.
-    pub(crate) fills: FillFunctions,
+    pub(crate) write_with_functions: WriteWithFunctions,
     pub(crate) label: Mutex<BufferLabel>,
     /// Whether the user has called `lend_pages`.
     pub(crate) lends_pages: AtomicBool,
@@ -50,7 +52,7 @@ impl BufferAllocation {
             memory,
             large: context.device.properties().is_large(capacity),
             is_growable: false,
-            fills: Default::default(),
+            write_with_functions: Default::default(),
             label: Default::default(),
             lends_pages: Default::default(),
         }
@@ -117,7 +119,9 @@ impl View {
             let label = self.label().0.map(|label| format!(" {label:?}"));
             context.check_owns(owner, &format!("buffer{}", label.unwrap_or_default()))?;
         }
-        // Intel's driver gives another device only one piece of a reservation, at another address.
+        // A growable buffer is a range of reserved addresses into which several pieces of physical
+        // memory are mapped. Intel's driver lets another device access only one of those pieces,
+        // and at a different address.
         if owner.device.id != context.device.id && self.allocation.is_growable {
             return Err(Error::unsupported(
                 format!("using a growable buffer from {}", context.device.name()),

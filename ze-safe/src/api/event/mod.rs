@@ -211,7 +211,7 @@ impl Event {
         };
         signal.wait(wait_mode).await?;
         let session = self.0.context.session();
-        signal.health.check_from(&session.health)?;
+        signal.health.check_as_seen_from(&session.health)?;
         session
             .request(request::ReadTimer { timer: timer.id() }, wait_mode)
             .await

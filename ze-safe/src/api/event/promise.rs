@@ -87,7 +87,7 @@ impl PromisedSignal {
         let current = self.shared.runtime.session();
         let health = self
             .health
-            .check_from(&current.health)
+            .check_as_seen_from(&current.health)
             .and_then(|()| current.check());
         match self.state.is_kept() {
             true => Ok(true),

@@ -43,7 +43,7 @@ impl SubmittedSignal {
         // A point has a meaning only in its own session. If `call` is in a later session, then the
         // signal's session has failed, and this returns that failure.
         self.health
-            .check_from(&call.session.health)
+            .check_as_seen_from(&call.session.health)
             .map(|()| Some(self.point))
     }
 

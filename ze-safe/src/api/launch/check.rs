@@ -34,15 +34,18 @@ pub(crate) struct LaunchChecker<'a> {
     pub(crate) recording: Option<&'a mut LaunchRecording>,
 }
 
-/// What a recorder learns from the check of a launch, and what that check needs to know about the
-/// earlier launches.
+/// The state that a `Recorder` shares with the [`LaunchChecker`] of each launch that it records.
+/// The checker adds the launch's buffers and pointer tables, and looks up the tables that earlier
+/// launches have used.
 #[derive(Debug, Default)]
 pub(crate) struct LaunchRecording {
     /// The launch's buffers and pointer tables, which the list has to keep alive.
     pub(crate) buffers: Vec<View>,
     pub(crate) tables: Vec<PointerTable>,
-    /// The pointer tables that earlier launches have used, by their identities, each with the spans
-    /// of its targets. A later launch need neither check nor name all those targets again.
+    /// The pointer tables that the list's earlier launches have used, keyed by
+    /// `PointerTable::identity`, each with the spans of the buffers that it points to. A later
+    /// launch with the same table doesn't have to check all those buffers again, or add them all to
+    /// its packed arguments.
     pub(crate) checked_tables: FxHashMap<usize, (PointerTable, Arc<[Span]>)>,
 }
 
@@ -259,8 +262,9 @@ impl<'a> LaunchChecker<'a> {
     /// Checks that a slice is aligned for the scalars that the kernel accesses. A GPU may not fault
     /// on a misaligned scalar, but read or write the neighbouring bytes instead.
     ///
-    /// For a vector, only the alignment of its elements is required, because a compiler can merge
-    /// scalars into a vector that has no greater alignment.
+    /// A pointer to a vector only has to be aligned for one element. A compiler may turn accesses
+    /// to adjacent scalars into one vector access, and the pointer is then aligned only for those
+    /// scalars.
     fn check_alignment(&self, view: &View) -> Result<()> {
         let param = &self.kernel.signature().params[self.position];
         let ParamKind::Buffer { pointee, .. } = &param.kind else {

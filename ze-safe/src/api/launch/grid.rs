@@ -128,11 +128,11 @@ impl Grid {
             return Ok((!is_empty).then_some(Shape::Global(global)));
         }
         let [x, y, z] = global;
-        Self::in_groups([x, y, z], self.group, name, kernel, device)
+        Self::shape_with_group_size([x, y, z], self.group, name, kernel, device)
     }
 
     /// The slow path of [`shape`](Self::shape), for a grid or a kernel that specifies a group size.
-    fn in_groups(
+    fn shape_with_group_size(
         global: [u32; 3],
         group: Option<[usize; 3]>,
         name: &str,

@@ -121,8 +121,9 @@ impl Kernel {
         &self.info.parameters
     }
 
-    /// Returns the id of the kernel to launch. If the launch has a `large` buffer, that is the
-    /// kernel of the module's build for large buffers. The first such call blocks to make that build.
+    /// Returns the id of the kernel to launch. `large` says that one of the launch's buffers needs
+    /// 64-bit addressing. The id is then that of the same kernel in a second build of the module,
+    /// which supports such buffers. The first such call blocks while that build is made.
     #[inline(always)]
     pub(crate) fn id_for_launch(&self, large: bool) -> Result<Id> {
         if large {

@@ -114,10 +114,11 @@ impl Runtime {
     /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns
     /// the crash's error, once. A stream that has already returned that error outside a `retry`
     /// closure doesn't repeat it. A stream also doesn't report it if its last work came from the
-    /// thread that called `recover`, which already knows of the loss. That doesn't apply to
-    /// `recover_async`, or to a stream that an async call has used. Work doesn't count as dropped
-    /// if the host has seen it finish, or has seen work finish that was ordered after it, such as a
-    /// download of its results on another stream.
+    /// thread whose call of `recover` carried out the recovery, since that thread already knows of
+    /// the loss. If a call of `recover` only waited for another thread's recovery, the caller's
+    /// streams still report it. That doesn't apply to `recover_async`, or to a stream that an async
+    /// call has used. Work doesn't count as dropped if the host has seen it finish, or has seen
+    /// work finish that was ordered after it, such as a download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

@@ -144,10 +144,11 @@ impl Stream {
     ///   2³². Counts that are too large are like any other out-of-bounds kernel: in a worker they
     ///   can fault or hang the device, and in this process they break the safety contract of
     ///   [`Spirv::trusted`](crate::Spirv::trusted).
-    /// - [`Overwrite`](crate::Overwrite) has no effect, since nothing may run. A new buffer is still
-    ///   zeroed, and lost contents are still an error.
-    /// - Under i915's time limit, the launch is always assumed to be slow, so the device is given
-    ///   few of them at a time. A worker's time-out is the same as for any launch.
+    /// - [`Overwrite`](crate::Overwrite) has no effect, since a count may be zero, and the kernel
+    ///   then writes nothing. A new buffer is still zeroed, and lost contents are still an error.
+    /// - Under i915's time limit, the launch is always assumed to be slow, so it stays on the host
+    ///   until the engine's earlier work has finished, and the device gets only one such launch at
+    ///   a time. A worker's time-out is the same as for any launch.
     ///
     /// # Errors
     /// As for [`launch`](Self::launch), and [`Error::Invalid`](crate::Error::Invalid) unless `counts`
@@ -215,9 +216,10 @@ impl Stream {
     /// two or three dimensions. The range from the source's first element to its last must not
     /// overlap the same range of the destination.
     ///
-    /// The copy doesn't touch the elements between the rows. It is no error if those are already
-    /// lost, and a recovery still restores them from their file or function. A copy of more than
-    /// 2²⁰ rows is tracked as if it also read and wrote them.
+    /// The copy doesn't touch the elements between the rows. The copy is accepted even if the
+    /// contents of those elements have been lost. If they came from `write_file` or `write_with`, a
+    /// recovery still restores them from there. A copy of more than 2²⁰ rows is an exception: it is
+    /// tracked as if it also read and wrote the elements between the rows.
     #[doc(alias = "zeCommandListAppendMemoryCopyRegion")]
     pub fn copy_region<T: Pod, const N: usize>(
         &self,
@@ -321,8 +323,10 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. An event from among earlier failures gives
-    /// [`Error::Invalid`](crate::Error::Invalid), unless a wait has already seen it succeed.
+    /// A stream remembers its last 4096 cleared failures. If an event's signal was submitted
+    /// between the first failure that the stream has forgotten and the clearing of the last such
+    /// failure, its outcome is no longer known. Waiting for it gives
+    /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }

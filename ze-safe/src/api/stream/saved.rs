@@ -12,7 +12,7 @@ use super::Stream;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{FileSource, FillFn, ReloadSource, block_on, block_on_timeout};
+use crate::core::{FileSource, ReloadSource, WriteWithFn, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::Result;
 
@@ -21,7 +21,9 @@ impl Stream {
     /// saved.
     ///
     /// A [recovery](crate::Runtime::recover) restores these contents, even if the buffers have been
-    /// written since. That holds until the next checkpoint, or until [`Buffer::discard_saved`].
+    /// written since. That holds until a later checkpoint, [`write_file`](Self::write_file) or
+    /// [`write_with`](Self::write_with) of the same bytes succeeds, or until
+    /// [`Buffer::discard_saved`].
     ///
     /// The checkpoint shows all the buffers at one moment. If another thread or task writes a part
     /// that has not been copied yet, it starts again. After three such restarts it returns
@@ -123,13 +125,17 @@ impl Stream {
     ) -> Result<()> {
         let (view, size) = (buffer.view(), size_of::<T>());
         // A chunk of bytes may begin or end in the middle of an element.
-        let fill: Arc<FillFn> = Arc::new(move |bytes: Range<usize>| {
+        let fill: Arc<WriteWithFn> = Arc::new(move |bytes: Range<usize>| {
             let first = bytes.start / size;
             let mut elements = bytemuck::zeroed_vec::<T>(bytes.end.div_ceil(size) - first);
             fill(first, &mut elements)?;
             Ok(bytemuck::cast_slice(&elements)[bytes.start % size..][..bytes.len()].to_vec())
         });
-        let reload = ReloadSource::of_function(fill, &view.allocation.fills, view.bytes as usize);
+        let reload = ReloadSource::of_function(
+            fill,
+            &view.allocation.write_with_functions,
+            view.bytes as usize,
+        );
         self.write_from_source(view, reload, wait_mode).await
     }
 
@@ -140,7 +146,7 @@ impl Stream {
         wait_mode: WaitMode,
     ) -> Result<()> {
         // This frees the functions of earlier calls that were cancelled.
-        view.allocation.fills.drop_unused();
+        view.allocation.write_with_functions.drop_unused();
         let write = async {
             let call = self.timeline.begin_call(wait_mode)?;
             match view.span_in(self.context())? {
@@ -149,7 +155,7 @@ impl Stream {
             }
         };
         let result = write.await;
-        view.allocation.fills.drop_unused();
+        view.allocation.write_with_functions.drop_unused();
         result
     }
 
@@ -163,7 +169,7 @@ impl Stream {
         }
         let mut call = self.timeline.begin_call(wait_mode)?;
         call.checkpoint(self.timeline.id, &spans).await?;
-        views().for_each(|view| view.allocation.fills.drop_unused());
+        views().for_each(|view| view.allocation.write_with_functions.drop_unused());
         Ok(())
     }
 }

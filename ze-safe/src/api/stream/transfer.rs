@@ -130,7 +130,8 @@ impl Stream {
     }
 
     async fn upload_impl<T: Pod>(&self, data: &[T], wait_mode: WaitMode) -> Result<Buffer<T>> {
-        // Zeroing is deferred, and the write cancels it by overwriting the whole buffer.
+        // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
+        // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = self

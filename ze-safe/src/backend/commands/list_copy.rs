@@ -22,8 +22,8 @@ pub(crate) struct ListCopy {
     /// The steps that it holds. After an update these are out of date, and their buffers and kernels
     /// may have been destroyed.
     pub(super) steps: Steps,
-    /// The value of [`ObjectTable::removals`] when it got those steps.
-    removals: u64,
+    /// The value of [`ObjectTable::removals_and_resizes`] when it got those steps.
+    removals_and_resizes: u64,
     /// If the list is mutable, the id of each step that can be changed. Otherwise this is empty.
     command_ids: Vec<Option<CommandId>>,
 }
@@ -52,7 +52,7 @@ impl ListCopy {
             commands,
             last: None,
             steps: Arc::clone(steps),
-            removals: objects.removals,
+            removals_and_resizes: objects.removals_and_resizes,
             command_ids,
         }))
     }
@@ -64,7 +64,7 @@ impl ListCopy {
     /// Whether the buffers and kernels that its steps use are certain to still exist, under the same
     /// ids.
     pub(super) fn objects_still_exist(&self, objects: &ObjectTable) -> bool {
-        self.removals == objects.removals
+        self.removals_and_resizes == objects.removals_and_resizes
     }
 
     /// Applies the changes that lead to `steps`. After an error, the copy must not be used.

@@ -62,8 +62,8 @@ impl ObjectTable {
     ) -> Result<()> {
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, Some(event)),
-            Step::LaunchWith(launch, extras) => {
-                self.launch_with(target.list()?, launch, extras, Some(event))
+            Step::LaunchWithExtras(launch, extras) => {
+                self.launch_with_extras(target.list()?, launch, extras, Some(event))
             }
             step => self.append(target, step),
         }
@@ -90,8 +90,8 @@ impl ObjectTable {
             }
             Step::Fill { to, pattern } => fill::fill(target, range(to)?, pattern),
             Step::Barrier => target.list()?.barrier(None),
-            Step::LaunchWith(launch, extras) => {
-                self.launch_with(target.list()?, launch, extras, None)
+            Step::LaunchWithExtras(launch, extras) => {
+                self.launch_with_extras(target.list()?, launch, extras, None)
             }
             Step::Prefetch(span) => target.list()?.prefetch(range(span)?),
             Step::Advise(span, advice) => target.list()?.advise(range(span)?, *advice),

@@ -14,8 +14,9 @@ use crate::protocol::{Command, MIN_BATCH, Op, Step, Work};
 use crate::report::{Activity, Operation};
 use crate::types::{Error, Id};
 
-/// A batch ends once its steps have used this many bytes, counting repeats. All the memory of one
-/// submission has to be on the device at once, and steps that use so much gain nothing from a batch.
+/// A batch ends once the spans that its steps read or write add up to this many bytes. A span is
+/// counted again each time that a step uses it. All the memory of one submission has to be on the
+/// device at once, and steps that use so much gain nothing from a batch.
 const MAX_BYTES: u64 = 1 << 30;
 
 impl LocalContext {
@@ -35,7 +36,7 @@ impl LocalContext {
         });
         // If no batch can be started, the caller submits the commands one by one.
         let Ok(Some((mut batch, end))) = started else {
-            state.ignore_unless_lost(started.map(drop), commands[0].activity());
+            state.ignore_unless_device_lost(started.map(drop), commands[0].activity());
             return 0;
         };
         let (count, failure) = self.record(state, &mut batch, commands);
@@ -92,7 +93,7 @@ impl LocalContextState {
         if !timeline.is_some_and(|it| it.takes_batches(&self.raw) && !it.failures.has_failure()) {
             return 0;
         }
-        if !self.needs_general_path {
+        if !self.migrates_or_is_profiling {
             return commands.len();
         }
         if self.profile.is_on {

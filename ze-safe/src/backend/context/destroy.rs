@@ -98,7 +98,7 @@ impl LocalContext {
             state.status_checked = Instant::now();
             polled = polled.and_then(|()| state.raw.check_status(&state.raw.device));
         }
-        state.ignore_unless_lost(polled, Activity::of(Operation::Destroy));
+        state.ignore_unless_device_lost(polled, Activity::of(Operation::Destroy));
         let positions = state
             .timelines
             .iter()
@@ -128,7 +128,7 @@ impl LocalContextState {
         let before = self.pending_destroys.len();
         if before > 0 || self.timelines.any_retired() {
             let destroyed = self.try_destroy_unused();
-            self.ignore_unless_lost(destroyed, Activity::of(Operation::Destroy));
+            self.ignore_unless_device_lost(destroyed, Activity::of(Operation::Destroy));
         }
         self.pending_destroys.len() < before
     }

@@ -81,13 +81,13 @@ impl LocalContextState {
     /// again, before they next run. In both, Intel's driver keeps pointers to its own records of the
     /// physical memory. A recorded copy has one for every piece of the reservation.
     fn invalidate_commands_using(&mut self, memory: Id) {
-        self.objects.removals += 1;
+        self.objects.removals_and_resizes += 1;
         let mut outdated = Vec::new();
         for (_, object) in self.objects.table.iter_mut() {
             if let LocalObject::List(list) = object
                 && list.accesses.iter().any(|it| it.span.memory == memory)
             {
-                outdated.extend(list.take_copies().map(LocalObject::Commands));
+                outdated.extend(list.take_copies().map(LocalObject::RetiredListCopy));
             }
         }
         self.destroy_later(outdated);

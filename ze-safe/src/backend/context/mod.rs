@@ -65,8 +65,9 @@ pub(super) struct LocalContext {
     /// `None` once the context has been destroyed. The driver's objects are thus freed even if some
     /// thread still holds an `Arc` of this value.
     state: Mutex<Option<LocalContextState>>,
-    /// Each waiter thread holds a read lock while it sends replies, during which it may still hold
-    /// staging memory.
+    /// Lets `close` wait for the replies that are being sent, which may still use the context's
+    /// staging memory. Each waiter thread holds a read lock while it sends replies, and `close`
+    /// tries for a short time to take the write lock.
     delivery: RwLock<()>,
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
@@ -95,7 +96,7 @@ pub(super) struct LocalContextState {
     /// host and the device.
     migrates_memory: bool,
     /// Caches `migrates_memory || profile.is_on`, so that a launch tests one flag instead of two.
-    needs_general_path: bool,
+    migrates_or_is_profiling: bool,
     /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
     /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which
     /// would lose what later launches are printing.
@@ -146,7 +147,7 @@ impl LocalContext {
             monitoring: Monitoring::NotNeeded,
             long_work_per_marker,
             migrates_memory: false,
-            needs_general_path: false,
+            migrates_or_is_profiling: false,
             may_print: false,
             status_checked: Instant::now(),
         });
@@ -219,12 +220,12 @@ impl LocalContextState {
         !self.timelines.has_queued_waits()
             && self.poisoned.is_empty()
             && self.monitoring != Monitoring::NeedsStart
-            && !self.needs_general_path
+            && !self.migrates_or_is_profiling
     }
 
     /// Call this after a change to `migrates_memory`, or to whether a profile is being recorded.
     fn update_fast_path(&mut self) {
-        self.needs_general_path = self.migrates_memory || self.profile.is_on;
+        self.migrates_or_is_profiling = self.migrates_memory || self.profile.is_on;
     }
 
     /// Adds the activity and the kernel's name to a driver error. If the device is lost, this also
@@ -254,10 +255,11 @@ impl LocalContextState {
         timelines.try_for_each(|it| it.check_not_cancelled())
     }
 
-    /// Ignores the error of a step that will be retried later, unless the device is lost. In that
-    /// case annotating the error marks the backend as failed.
+    /// Ignores the error of something that will be tried again later, such as a poll or the placing
+    /// of a marker, unless the device is lost. In that case annotating the error marks the backend
+    /// as failed.
     #[inline]
-    fn ignore_unless_lost(&self, outcome: Result<()>, activity: Activity) {
+    fn ignore_unless_device_lost(&self, outcome: Result<()>, activity: Activity) {
         if let Err(error) = outcome {
             self.annotate(error, activity);
         }

@@ -4,8 +4,9 @@
 //! It is needed in only two cases:
 //! - i915 silently cancels work that exceeds its time limit. Work therefore counts as done only if
 //!   it was seen to finish within that limit, so it has to be polled in time.
-//! - A driver without a working `zeDeviceGetStatus` detects a GPU reset only during a long wait.
-//!   That wait can't be made on the thread of a poll, or of a wait with a time-out.
+//! - A driver without a working `zeDeviceGetStatus` detects a GPU reset only during a *long wait*,
+//!   which is a single driver call that blocks for over half a second. A caller that is polling, or
+//!   waiting with a time-out, must not be blocked for that long, so the monitor makes the call.
 
 use std::sync::Arc;
 use std::thread;
@@ -80,7 +81,7 @@ impl Monitor {
                 return;
             }
             let polled = state.poll_all();
-            state.ignore_unless_lost(polled, activity);
+            state.ignore_unless_device_lost(polled, activity);
             let limits = state.timelines.iter();
             let limit = limits.filter_map(|it| it.device.time_limit).min();
             let period = limit.map_or(LONGEST_PERIOD, |it| {
@@ -96,7 +97,7 @@ impl Monitor {
             let waited = signal.wait(HANG_CHECK).map(drop);
             self.last_check = Instant::now();
             if let Ok(mut state) = context.lock() {
-                state.ignore_unless_lost(waited, activity);
+                state.ignore_unless_device_lost(waited, activity);
                 signal.release(&mut state.pools);
             }
         }

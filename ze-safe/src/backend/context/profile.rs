@@ -64,7 +64,7 @@ impl LocalContext {
         for point in Vec::from_iter(state.profile.timelines.iter().filter_map(last_point)) {
             if !self.health.has_failed() {
                 let polled = state.timelines.has_reached(point, &mut state.pools);
-                state.ignore_unless_lost(polled.map(drop), Activity::wait(point));
+                state.ignore_unless_device_lost(polled.map(drop), Activity::wait(point));
             }
             state.read_times_of(point.timeline);
         }
@@ -79,7 +79,7 @@ impl LocalContextState {
     /// # Safety
     /// As for `perform`.
     #[cold]
-    pub(super) unsafe fn perform_timed(&mut self, work: &Work<'_>) -> Result<()> {
+    pub(super) unsafe fn perform_profiled(&mut self, work: &Work<'_>) -> Result<()> {
         let (at, activity) = (work.at, work.activity());
         // SAFETY: this function has the same requirements.
         let perform = |state: &mut Self| unsafe { state.perform(work) };

@@ -89,7 +89,7 @@ impl EarlierWork {
         let mut position = (timeline.position(MarkerKind::Progress), 0);
         let polled = polled.and_then(|()| timeline.progress_in_batch().map(|it| position.1 = it));
         let long_work = timeline.long_work_before_next_marker();
-        state.ignore_unless_lost(polled, Activity::of(Operation::Wait));
+        state.ignore_unless_device_lost(polled, Activity::of(Operation::Wait));
         is_busy.then_some((position, long_work))
     }
 }
@@ -134,9 +134,9 @@ impl ProgressCheck {
             true => 0,
             false => self.without_progress + 1,
         };
-        // Report progress for one time-out fewer than is allowed, because the watchdog waits one
-        // more after the reports stop. One more check makes up for the delay with which the next
-        // progress will be seen.
+        // With N pieces of long work, the wait may last N time-outs. The watchdog fires one
+        // time-out after the last report of progress, so keep reporting for N - 1 time-outs. Report
+        // for one extra check, because real progress is seen up to one check late.
         let allowed =
             long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(CHECKS_PER_TIMEOUT) + 1;
         if self.without_progress <= allowed {

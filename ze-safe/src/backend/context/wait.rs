@@ -174,18 +174,19 @@ impl LocalContext {
         Some(Point { timeline, seq })
     }
 
-    /// If a timeline has a time limit and over `few` unfinished submissions, returns their number,
-    /// and the first point at which some can be seen to finish.
-    pub(crate) fn work_in_flight(&self, id: Id, few: usize) -> Option<(usize, Point)> {
+    /// If a timeline is under i915's time limit and has more unfinished submissions than the given
+    /// number, returns how many it has, and the point to wait for. That is the point of its next
+    /// marker, or of its last work if no marker is pending.
+    pub(crate) fn work_in_flight(&self, id: Id, threshold: usize) -> Option<(usize, Point)> {
         let state = &mut *self.lock().ok()?;
         let timeline = state.timelines.get(id)?;
-        if timeline.device.time_limit.is_none() || timeline.in_flight() <= few {
+        if timeline.device.time_limit.is_none() || timeline.in_flight() <= threshold {
             return None;
         }
         let polled = timeline.poll(&mut state.pools);
-        let (count, point) = (timeline.in_flight(), timeline.next_visible_point());
-        state.ignore_unless_lost(polled, Activity::wait(point));
-        (count > few).then_some((count, point))
+        let (count, point) = (timeline.in_flight(), timeline.next_progress_point());
+        state.ignore_unless_device_lost(polled, Activity::wait(point));
+        (count > threshold).then_some((count, point))
     }
 
     /// Calls `start` to get a point and a payload, and replies when that point is reached. The

@@ -70,7 +70,7 @@ impl LocalContext {
                 let performed = unsafe {
                     match state.profile.is_on {
                         false => state.perform(work),
-                        true => state.perform_timed(work),
+                        true => state.perform_profiled(work),
                     }
                 };
                 performed.map_err(|it| state.annotate(it, work.activity()))
@@ -179,11 +179,13 @@ impl LocalContextState {
                 let event = sink.pools.timers.take()?;
                 let extras = extras.as_deref().copied().unwrap_or_default();
                 let list = sink.list()?;
-                if let Err(error) = self
-                    .objects
-                    .launch_with(list, launch, &extras, Some(&event))
+                if let Err(error) =
+                    self.objects
+                        .launch_with_extras(list, launch, &extras, Some(&event))
                 {
-                    // The driver may still run a list that it has refused, and then signal the event.
+                    // An indirect launch may be submitted inside a command list of its own (see
+                    // `ffi/list/wrapped.rs`). The driver may still run that list after it has
+                    // returned an error, and then signal the event.
                     sink.keep_event(event);
                     return Err(error);
                 }
@@ -201,7 +203,8 @@ impl LocalContextState {
                 signals_event,
             } => return sink.upload_chunk(range(from)?, range(to)?, *signals_event),
             Op::StorePointers { to, targets } => {
-                // A target may lie beyond the present end of a growable allocation.
+                // Add the offset to the allocation's base address here, because `range` would clamp
+                // it. A target may lie beyond the present end of a growable allocation.
                 let address =
                     |it: &Span| Ok(range(&Span { offset: 0, ..*it })?.address() + it.offset);
                 let addresses = targets.iter().map(address).collect::<Result<Vec<u64>>>()?;
@@ -273,7 +276,7 @@ impl LocalContextState {
             && timeline.is_marker_due(self.long_work_per_marker)
         {
             let marked = timeline.mark_as(MarkerKind::Progress, &mut self.pools);
-            self.ignore_unless_lost(marked, work.activity());
+            self.ignore_unless_device_lost(marked, work.activity());
         }
         outcome
     }

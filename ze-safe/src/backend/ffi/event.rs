@@ -19,7 +19,7 @@ pub(crate) enum EventKind {
     /// Signalled by an immediate list, with no cache flush.
     Progress,
     /// Signalled by a recorded list.
-    Queue,
+    RecordedList,
     /// Signalled by an immediate list, with timestamps.
     Timestamp,
     /// Signalled by a recorded list, with timestamps.
@@ -103,7 +103,7 @@ impl PoolOwner {
 
     fn new(context: &Arc<Context>, kind: EventKind) -> Result<Self> {
         let timestamps = match kind {
-            EventKind::Stream | EventKind::Progress | EventKind::Queue => 0,
+            EventKind::Stream | EventKind::Progress | EventKind::RecordedList => 0,
             EventKind::Timestamp | EventKind::QueueTimestamp => ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
         };
         let desc = ze_event_pool_desc_t {

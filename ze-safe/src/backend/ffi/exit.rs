@@ -141,7 +141,8 @@ pub(super) fn wait_for_calls_in_progress() {
 
 /// Runs code that can enter the driver through its page fault handler, unless the process is exiting.
 pub(crate) fn unless_process_is_exiting<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // A page fault migrates memory with this call, so it is counted in the same way.
+    // The driver's page fault handler migrates memory with `zeCommandListAppendMemoryCopy`. So
+    // `work` is counted as one such call in progress, which the exit handler waits for.
     unless_exiting(Function::zeCommandListAppendMemoryCopy, work)
         .unwrap_or_else(|| Err(exiting_error()))
 }

@@ -17,9 +17,10 @@ use crate::types::{Bytes, Error, Result, overlap};
 
 const ALIGNMENT: usize = 4096;
 
-/// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` finds an address
-/// in its output, and makes host memory of the pages there. It is for drivers that lack the standard
-/// extension for that, and the loader's validation layer refuses it.
+/// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` reads an
+/// address from its output parameter, and uses the existing pages at that address instead of
+/// allocating new ones. It is for drivers that lack the standard extension for that, and the
+/// loader's validation layer refuses it.
 const USE_HOST_POINTER: u32 = 1 << 30;
 
 /// One allocation of device, host or shared memory.
@@ -40,7 +41,7 @@ pub(crate) struct UsmAllocation {
     /// and doesn't remove all those entries when it is freed. The next submission then crashes.
     resident_on: Mutex<Vec<Handle<_ze_device_handle_t>>>,
     /// Whether it has to be freed [`When::AfterOtherCalls`].
-    was_in_all_submissions: AtomicBool,
+    needs_deferred_free: AtomicBool,
 }
 
 impl UsmAllocation {
@@ -181,7 +182,7 @@ impl UsmAllocation {
             dma_buf: None,
             reservation: None,
             resident_on: Mutex::default(),
-            was_in_all_submissions: AtomicBool::new(false),
+            needs_deferred_free: AtomicBool::new(false),
         })
     }
 
@@ -196,7 +197,7 @@ impl UsmAllocation {
             dma_buf: None,
             reservation: Some(reservation),
             resident_on: Mutex::default(),
-            was_in_all_submissions: AtomicBool::new(false),
+            needs_deferred_free: AtomicBool::new(false),
         }
     }
 
@@ -237,8 +238,9 @@ impl UsmAllocation {
     /// part of an allocation.
     pub(crate) fn set_resident(&self, device: &Device, resident: bool) -> Result<()> {
         // Intel's driver migrates resident shared memory at every submission, even while the host
-        // is accessing it through a guard. Growable memory has to stay resident, because a kernel's
-        // argument names only one piece of it.
+        // is accessing it through a guard. A growable allocation has to stay resident. It consists
+        // of several pieces of physical memory, and a launch would make resident only the piece
+        // that the kernel's argument points into.
         if self.kind == Memory::Shared || self.reservation.is_some() {
             return Ok(());
         }
@@ -250,7 +252,7 @@ impl UsmAllocation {
             return Ok(());
         }
         if resident && device.submits_resident_memory() {
-            self.was_in_all_submissions.store(true, Ordering::Relaxed);
+            self.needs_deferred_free.store(true, Ordering::Relaxed);
         }
         let (driver, owner) = (&self.context.driver, self.context.handle.0);
         let (start, len) = (self.base.0, self.len as usize);
@@ -321,7 +323,7 @@ impl Drop for UsmAllocation {
                 )
             };
         }
-        if *self.was_in_all_submissions.get_mut() {
+        if *self.needs_deferred_free.get_mut() {
             let evicted = Self {
                 context: Arc::clone(context),
                 base: Handle(self.base.0),
@@ -329,7 +331,7 @@ impl Drop for UsmAllocation {
                 dma_buf: self.dma_buf.take(),
                 reservation: None,
                 resident_on: Mutex::default(),
-                was_in_all_submissions: AtomicBool::new(false),
+                needs_deferred_free: AtomicBool::new(false),
                 ..*self
             };
             return (context.driver).destroy_in_background(evicted, When::AfterOtherCalls);
@@ -345,7 +347,9 @@ impl Drop for UsmAllocation {
         if reuses_freed_host_pointers(&context.driver.properties)
             && let Some(pages) = self.pages.take()
         {
-            // This comes first, because another thread can get the pages as soon as they are freed.
+            // Discard the pages' contents before `zeMemFree`. Once that has been called, the driver
+            // may give the same pages to another thread's allocation, whose data a later discard
+            // would erase.
             pages.free_but_keep_mapped();
         }
         if !free().released() {

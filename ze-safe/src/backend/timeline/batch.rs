@@ -90,8 +90,9 @@ impl Batch {
 }
 
 impl LocalTimeline {
-    /// Whether the timeline is a stream on which batches work, and save time. Only a GPU's
-    /// submissions cost enough for that.
+    /// Whether the timeline can use batches. It has to be a stream on a compute engine, whose
+    /// driver supports batches and has not refused one of this stream's. Its device has to be a
+    /// GPU, because only there does a submission cost enough for a batch to save time.
     pub(crate) fn takes_batches(&mut self, context: &Context) -> bool {
         context.capabilities().batches
             && self.device.properties.kind.is_gpu()
@@ -121,7 +122,7 @@ impl LocalTimeline {
                 }?,
                 events: Vec::with_capacity(MAX_BATCH / long_work_per_marker as usize + 1),
                 events_used: 0,
-                event_pool: EventPool::new(context, EventKind::Queue),
+                event_pool: EventPool::new(context, EventKind::RecordedList),
                 long_work: 0,
                 long_work_per_event: 0,
                 most_long_work: 0,

@@ -1,6 +1,7 @@
-//! Counts the [long work](crate::report::Activity::may_take_long) between a timeline's markers. A
-//! worker's watchdog multiplies the wait time-out by that count, up to a limit, since the host sees
-//! no progress until the next marker.
+//! Counts the [long work](crate::report::Activity::may_take_long) between a timeline's markers. The
+//! host sees no progress until the next marker, so a stalled wait is allowed one wait time-out for
+//! each piece, up to a limit. `context/progress.rs` does that by continuing to report progress to
+//! the worker's watchdog.
 
 use super::LocalTimeline;
 use super::sink::TimelineSink;

@@ -4,8 +4,10 @@
 //! a whole stream has finished, or from a [`Marker`]. Markers are placed only where the host or
 //! another timeline may need to wait, and at intervals in a long backlog.
 //!
-//! Only work that is passed to the driver advances `submitted`. A sequence number that was skipped,
-//! or whose work failed before submission, counts as reached together with the work before it.
+//! Only work that is passed to the driver advances `submitted`. A sequence number may have no
+//! submitted work on this timeline, because it went to another timeline, or because its work failed
+//! before it reached the driver. It counts as reached as soon as this timeline's earlier work has
+//! been reached.
 //!
 //! | module | job |
 //! |---|---|
@@ -58,7 +60,7 @@ pub(super) struct LocalTimeline {
     batches: BatchLists,
     /// The staging blocks in use, each with the sequence number of the last work that uses it. Only
     /// the last block is used for new transfers.
-    staged: VecDeque<(u64, Arc<StagingBlock>)>,
+    staging_blocks_in_use: VecDeque<(u64, Arc<StagingBlock>)>,
     /// The events that unfinished work refers to, other than those of this timeline's markers. Each
     /// entry has the work's sequence number and the event.
     events_in_use: VecDeque<(u64, Arc<Event>)>,
@@ -79,14 +81,16 @@ pub(super) struct LocalTimeline {
     unmarked_limit: u32,
     /// How many of the unmarked pieces are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
-    /// How often the distance between markers has been doubled, because the device keeps up.
+    /// How many times the amount of long work that is allowed between two markers has been doubled.
+    /// It rises while the device passes all the markers before the host places the next, and
+    /// otherwise returns to zero.
     spacing_doublings: u32,
     /// When the first unmarked work was submitted. This is recorded only if the device needs the
     /// monitor thread.
     unmarked_since: Option<Instant>,
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
     /// `list_for_copy` in [`sink`].
-    copies_on_device: bool,
+    has_barrier_against_cpu_copies: bool,
     /// The sequence number of the last chunk of a transfer, and the position after it.
     last_chunk: Option<(u64, TransferPosition)>,
     pub(super) id: Id,
@@ -106,7 +110,7 @@ impl LocalTimeline {
             markers: VecDeque::new(),
             target: SubmitTarget::new(context, device, request.engine, request.kind)?,
             batches: BatchLists::default(),
-            staged: VecDeque::new(),
+            staging_blocks_in_use: VecDeque::new(),
             events_in_use: VecDeque::new(),
             submitted: 0,
             reached: 0,
@@ -117,7 +121,7 @@ impl LocalTimeline {
             long_work: 0,
             spacing_doublings: 0,
             unmarked_since: None,
-            copies_on_device: false,
+            has_barrier_against_cpu_copies: false,
             last_chunk: None,
             id: request.id,
             device: Arc::clone(device),
@@ -143,7 +147,8 @@ impl LocalTimeline {
         self.reached
     }
 
-    /// How far the device is known to have got, as far as a marker of this kind proves.
+    /// Returns the sequence number up to which the work is known to have run, for `Progress`, or to
+    /// have finished with its writes visible, for the other kinds.
     #[inline(always)]
     pub(super) fn position(&self, kind: MarkerKind) -> u64 {
         match kind {
@@ -170,8 +175,9 @@ impl LocalTimeline {
         marked.sum::<usize>() + self.unmarked as usize
     }
 
-    /// The point of the oldest marker that will show more progress, or else of the last work.
-    pub(super) fn next_visible_point(&self) -> Point {
+    /// The point of the oldest marker that comes after work which is not known to have run. If
+    /// there is no such marker, it is the point of the last submitted work.
+    pub(super) fn next_progress_point(&self) -> Point {
         let next = self.markers.iter().find(|it| it.seq > self.executed);
         self.point(next.map_or(self.submitted, |it| it.seq))
     }
@@ -409,14 +415,17 @@ impl LocalTimeline {
     #[inline(always)]
     fn advance(&mut self, seq: u64, pools: &mut ResourcePools) {
         (self.reached, self.executed) = (seq, seq);
-        if !(self.staged.is_empty() && self.events_in_use.is_empty()) {
+        if !(self.staging_blocks_in_use.is_empty() && self.events_in_use.is_empty()) {
             self.release_up_to(seq, pools);
         }
     }
 
     #[cold]
     fn release_up_to(&mut self, seq: u64, pools: &mut ResourcePools) {
-        while let Some((_, block)) = self.staged.pop_front_if(|(last, _)| *last <= seq) {
+        while let Some((_, block)) = self
+            .staging_blocks_in_use
+            .pop_front_if(|(last, _)| *last <= seq)
+        {
             pools.staging.release(block);
         }
         while let Some((_, event)) = self.events_in_use.pop_front_if(|it| it.0 <= seq) {

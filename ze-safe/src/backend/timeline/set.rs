@@ -106,7 +106,8 @@ impl TimelineSet {
         timeline.map_or(Ok(true), |it| it.has_reached(point.seq, pools))
     }
 
-    /// A shorter form of [`has_reached`](Self::has_reached) for a replay, which is always a marker.
+    /// A cheaper form of [`has_reached`](Self::has_reached) for a replay. Every replay has a fence
+    /// that serves as its marker, so this only has to poll the markers.
     #[inline(always)]
     pub(crate) fn has_finished_replay(
         &mut self,

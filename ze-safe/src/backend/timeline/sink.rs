@@ -58,18 +58,18 @@ impl CommandSink for TimelineSink<'_> {
     /// The barrier uses a timestamp event, because an Arc B580 skips a barrier whose event is an
     /// ordinary one that has been used before.
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
-        if !self.timeline.copies_on_device {
+        if !self.timeline.has_barrier_against_cpu_copies {
             let event = self.pools.timers.take()?;
             self.list()?.barrier(Some(&event))?;
             self.keep_event(event);
-            self.timeline.copies_on_device = true;
+            self.timeline.has_barrier_against_cpu_copies = true;
         }
         self.list()
     }
 
     fn stage(&mut self, len: usize) -> Result<StagingSlice> {
         loop {
-            if let Some((last_use, block)) = self.timeline.staged.back_mut()
+            if let Some((last_use, block)) = self.timeline.staging_blocks_in_use.back_mut()
                 && let Some(slice) = block.take_slice(len)
             {
                 *last_use = self.seq;
@@ -78,14 +78,16 @@ impl CommandSink for TimelineSink<'_> {
             }
             // A marker after each full block lets the block be reused even if the stream never
             // becomes idle.
-            if !self.timeline.staged.is_empty() {
+            if !self.timeline.staging_blocks_in_use.is_empty() {
                 self.timeline.mark(self.pools)?;
                 if self.pools.staging.needs_new_block(len) {
                     self.timeline.poll(self.pools)?;
                 }
             }
             let block = self.pools.staging.take(len)?;
-            self.timeline.staged.push_back((self.seq, block));
+            self.timeline
+                .staging_blocks_in_use
+                .push_back((self.seq, block));
         }
     }
 

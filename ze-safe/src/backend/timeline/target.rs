@@ -35,7 +35,9 @@ pub(crate) enum MarkerKind {
 /// An event or fence that the device signals when it reaches a point on a timeline.
 #[derive(Default)]
 pub(crate) struct Marker {
-    /// The sequence number of the last work before the marker.
+    /// The last sequence number that the marker covers. At first that is the number of the last
+    /// work before the marker. When the timeline's next work begins, it is raised to just below
+    /// that work's number.
     pub(super) seq: u64,
     pub(super) kind: MarkerKind,
     /// When the first work after the previous marker was submitted. This is recorded only if the

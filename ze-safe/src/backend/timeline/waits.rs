@@ -38,7 +38,8 @@ pub(crate) enum ReplyPayload {
     Progress,
     /// The bytes of a download.
     Bytes(StagingSlice),
-    /// No bytes, because a download has left this many in host memory that the core can read.
+    /// The reply to a download into a staging slot. It carries no bytes, because the core reads
+    /// them from the slot. The number is the download's length, for crash reports.
     Copied(u64),
 }
 
@@ -55,8 +56,8 @@ impl ReplyPayload {
     /// block of a download, for the caller to release.
     ///
     /// # Safety
-    /// If `waited` is `Ok`, the device has got to the wait's point, as far as the reply
-    /// [needs](Self::needs).
+    /// If `waited` is `Ok`, the wait's point has been reached. For a `Progress` reply, it is enough
+    /// that the work up to that point has run.
     #[inline]
     pub(crate) unsafe fn deliver(
         self,
@@ -113,9 +114,9 @@ impl WaitQueue {
         candidates.any(|it| it.is_due(reached, executed))
     }
 
-    /// Removes the waits that can get their replies, now that the timeline has reached one sequence
-    /// number and passed another. A wait for progress may overtake other waits, because pacing
-    /// measures the time of its reply.
+    /// Removes the waits that can get their replies, given that the work up to `reached` has
+    /// finished with its writes visible, and that the work up to `executed` has run. A wait for
+    /// progress may overtake other waits, because pacing measures the time of its reply.
     pub(crate) fn take_due(&mut self, reached: u64, executed: u64) -> Vec<PendingWait> {
         let candidates = self.pending.partition_point(|it| it.seq <= executed);
         let (due, rest): (Vec<_>, Vec<_>) =

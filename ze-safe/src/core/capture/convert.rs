@@ -120,7 +120,7 @@ impl History {
     fn step(&mut self, step: &Step<'_>) -> Option<Vec<Action>> {
         let action = match *step {
             Step::Launch(ref launch) => self.launch(launch, None)?,
-            Step::LaunchWith(ref launch, ref extras) => self.launch(launch, Some(extras))?,
+            Step::LaunchWithExtras(ref launch, ref extras) => self.launch(launch, Some(extras))?,
             Step::Copy { from, to } => Action::Copy {
                 from: self.span(from)?,
                 to: self.span(to)?,

@@ -1,7 +1,8 @@
 //! The unfinished work of one paced engine, and the rule for how much there may be.
 //!
 //! Submissions are grouped into *intervals*, and the end of each interval is awaited in the
-//! background. Its duration becomes the estimate for each kind of work in it.
+//! background. For each kind of work in an interval, the interval's duration is divided by the
+//! number of submissions of that kind, and the result updates that kind's estimate.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -20,19 +21,19 @@ use crate::types::{Id, Point};
 const INTERVALS: u32 = 4;
 const INTERVAL_LEN: usize = MAX_IN_FLIGHT / INTERVALS as usize;
 
-/// A worker keeps each timeline within [`MAX_IN_FLIGHT`] by itself, and leaves the rest in its ring.
-/// If all the engine's work is on one timeline, the worker is therefore sent more than that, so that it
-/// can make batches.
-/// Such a run of work is a *burst*. The worker's other commands wait behind it, so its expected
-/// duration may be at most the engine's time budget divided by this: 50 ms by default.
-const BUDGET_PER_BURST: u32 = 100;
+/// A worker gives the driver at most [`MAX_IN_FLIGHT`] unfinished submissions of each timeline, and
+/// leaves further commands in its ring. If all the engine's work is on one timeline, the core can
+/// therefore send the worker more than `MAX_IN_FLIGHT` submissions, which lets the worker make
+/// batches. Such a run of work is a *burst*. The worker's other commands wait behind it, so its
+/// expected duration may be at most the engine's time budget divided by this: 50 ms by default.
+const BURSTS_PER_BUDGET: u32 = 100;
 
 /// The most submissions in an interval of such a burst.
 const MAX_INTERVAL_LEN: usize = 4096;
 
 /// The unfinished work of one engine.
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct EngineBacklog {
     budget: Duration,
     /// How long a burst may be expected to take, if the driver runs in a worker.
     burst: Option<Duration>,
@@ -40,7 +41,7 @@ pub(super) struct Backlog {
     open: Option<Interval>,
     /// The intervals that are being waited for, oldest first.
     closed: VecDeque<(Interval, FinishTime)>,
-    /// When the interval before those finished.
+    /// The time at which the last interval that was removed from `closed` finished.
     last_finish: Option<Instant>,
     /// The number of submissions in all the intervals, and their expected duration.
     len: usize,
@@ -64,11 +65,11 @@ struct Interval {
     expected: Duration,
 }
 
-impl Backlog {
+impl EngineBacklog {
     pub(super) fn new(budget: Duration, driver_is_in_worker: bool) -> Self {
         Self {
             budget,
-            burst: driver_is_in_worker.then(|| budget / BUDGET_PER_BURST),
+            burst: driver_is_in_worker.then(|| budget / BURSTS_PER_BUDGET),
             ..Self::default()
         }
     }
@@ -81,7 +82,7 @@ impl Backlog {
         self.retire_intervals();
         let limit = match self.len < MAX_IN_FLIGHT {
             true => Some(self.budget),
-            false => self.burst_on(timeline),
+            false => self.burst_time_limit_for(timeline),
         };
         let expected = self.expected + self.estimates.get(kind, self.budget);
         let has_room = self.len == 0 || limit.is_some_and(|it| expected <= it);
@@ -92,7 +93,7 @@ impl Backlog {
     }
 
     /// How long a burst may be, if all the unfinished work is on this timeline.
-    fn burst_on(&self, timeline: Id) -> Option<Duration> {
+    fn burst_time_limit_for(&self, timeline: Id) -> Option<Duration> {
         let is_alone = |(id, streak)| id == timeline && streak >= self.len;
         self.burst.filter(|_| self.streak.is_some_and(is_alone))
     }
@@ -104,7 +105,7 @@ impl Backlog {
         (self.len, self.expected) = (self.len + 1, self.expected + expected);
         let streak = self.streak.filter(|it| it.0 == at.timeline);
         self.streak = Some((at.timeline, streak.map_or(1, |it| it.1 + 1)));
-        let burst = self.burst_on(at.timeline);
+        let burst = self.burst_time_limit_for(at.timeline);
 
         let open = self.open.get_or_insert_with(|| Interval {
             started: Instant::now(),
@@ -120,7 +121,9 @@ impl Backlog {
         *open.counts.entry(kind).or_default() += 1;
         (open.len, open.expected) = (open.len + 1, open.expected + expected);
 
-        // An interval in a burst also ends by age, so that a kernel that gets slower is noticed.
+        // In a burst, an interval may grow beyond `INTERVAL_LEN` submissions, but only until its
+        // expected duration, or the time since it was opened, reaches a quarter of the burst's
+        // limit. The second condition gets a kernel that has become slower measured again soon.
         let is_early_in_burst = || {
             let taken = open.expected.max(open.started.elapsed());
             open.len < MAX_INTERVAL_LEN && burst.is_some_and(|it| taken < it / INTERVALS)

@@ -20,8 +20,9 @@ const BYTE_TIME: Duration = Duration::from_nanos(4);
 /// The `size` of work whose number of work items only the device knows.
 const UNKNOWN_SIZE: u64 = u64::MAX;
 
-/// The most estimates for one kernel, or for all other work. Only the versions of recorded lists can
-/// exceed this. The estimates are then discarded, and measured again.
+/// The most estimates that are stored for one kernel, and the most for all the work that isn't a
+/// launch. Only replays can reach this limit, because each list, and each update of one, can add a
+/// key. All the estimates of that group are then discarded, and measured again.
 const MAX_PER_SUBJECT: usize = 1 << 16;
 
 /// The key of an estimate. Pieces of work with the same key are expected to take about the same
@@ -48,7 +49,7 @@ impl WorkKind {
     pub(super) fn of_step(step: &Step<'_>) -> Self {
         match step {
             Step::Launch(launch) => Self::of_launch(launch),
-            Step::LaunchWith(launch, extras) => Self::of_launch_with(launch, Some(extras)),
+            Step::LaunchWithExtras(launch, extras) => Self::of_launch_with(launch, Some(extras)),
             step => Self::of_activity(step.activity()),
         }
     }
@@ -74,7 +75,8 @@ impl WorkKind {
         self.size == UNKNOWN_SIZE
     }
 
-    /// The same work, whose measurements say nothing about its next duration.
+    /// Returns this key with its size marked as unknown. No measurement is stored for such a key,
+    /// because the next run may have any size.
     fn of_unknown_size(self) -> Self {
         Self {
             size: UNKNOWN_SIZE,

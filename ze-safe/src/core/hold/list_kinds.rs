@@ -1,8 +1,10 @@
 //! Chooses the key under which the duration of a recorded list is estimated.
 //!
 //! An update gives a list a new id, so the id can't be that key. Two versions of one list share an
-//! estimate if their steps have the same [`WorkKind`]s. As for a launch on a stream, other arguments
-//! or a slightly different grid keep the estimate, and another kernel or a much larger grid doesn't.
+//! estimate if their steps have the same [`WorkKind`]s, and no kernel was created between the two
+//! versions. A list with an indirect launch never has a measured estimate. As for a launch on a
+//! stream, the estimate still applies after a change of arguments. It doesn't after a change of
+//! kernel, or if the number of work items crosses a power of two.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -17,7 +19,8 @@ use crate::types::Id;
 pub(super) struct ListKinds {
     lists: FxHashMap<Id, Version>,
     lists_created: u64,
-    /// A part of every key, because a new kernel may have the id of one that has been destroyed.
+    /// The number of kernels created so far. It is hashed into each list's key, so that a new
+    /// kernel that reuses a destroyed kernel's id doesn't inherit its estimate.
     kernels_created: u64,
 }
 

@@ -8,11 +8,12 @@
 //! - **A time limit.** i915 cancels work that is unfinished 20 seconds after its submission, so the
 //!   device gets only a few seconds of work at a time. This is called [`pacing`].
 //!
-//! Once a timeline has held work, all its later work is held too, and so is the work of any
-//! timeline that has to wait for it. Each such timeline has a queue in [`queues`]. A background
-//! thread in [`release`] *releases* the work, which means passing it to the backend in order. The
-//! backend gets the same work, only later. Pacing adds `MarkNextLaunch` hints and `WaitForProgress`
-//! requests.
+//! While any of a timeline's work is held, all its later work is held too, and so is another
+//! timeline's work that has to wait for the held work. Each such timeline has a queue in
+//! [`queues`]. A background thread in [`release`] *releases* the work, which means passing it to
+//! the backend in order. The backend gets the same work, only later. Pacing also sends messages of
+//! its own: `WaitForProgress` requests, to learn when work has run, and `MarkNextLaunch` hints,
+//! which make those waits cheaper.
 
 mod backlog;
 mod estimates;
@@ -44,8 +45,8 @@ use crate::types::{Id, Latch, Point, Result, StoredWaker};
 /// How long a wait may be blocked by a promise before it returns `Error::Unsignalled`.
 pub(crate) const PROMISE_LIMIT: Duration = Duration::from_secs(30);
 
-/// With more held items than this, submissions wait until some have been released. They don't wait
-/// if all the items are blocked by promises, because that could deadlock.
+/// With more held items than this, submissions wait until some have been released. Items that may
+/// be waiting for a promise don't count, because waiting for their release could deadlock.
 const MAX_HELD: usize = 16 << 10;
 
 /// The held work of one session.
@@ -86,7 +87,7 @@ impl PromiseState {
 
 impl HeldWork {
     #[inline(always)]
-    pub(super) fn is_active(&self) -> bool {
+    pub(super) fn is_holding_or_pacing(&self) -> bool {
         self.active.load(Ordering::Acquire)
     }
 
@@ -156,8 +157,12 @@ impl Session {
     pub(crate) fn keep_promise(&self, promise: &Arc<PromiseState>) {
         if self.check().is_ok() {
             promise.kept.store(true, Ordering::Release);
-            if self.hold.is_active() {
-                self.hold.state.lock().queues.unblock_behind(promise);
+            if self.hold.is_holding_or_pacing() {
+                self.hold
+                    .state
+                    .lock()
+                    .queues
+                    .unblock_waiters_of_promise(promise);
                 self.hold.thread.wake();
             }
             promise.kept_or_failed.open();
@@ -177,7 +182,7 @@ impl Session {
     /// Whether the work at a point is still on the host.
     #[inline(always)]
     pub(crate) fn is_held(&self, point: Point) -> bool {
-        self.hold.is_active() && self.last_released(point) != point
+        self.hold.is_holding_or_pacing() && self.last_released(point) != point
     }
 
     /// Returns `point` if it is not held, and otherwise the last released point of its timeline.
@@ -195,7 +200,7 @@ impl Session {
     ) {
         // Each queue gets a reference, and dropping the last reference calls the function.
         let cleanup = Arc::new(Cleanup::new(cleanup));
-        if self.hold.is_active() && self.check().is_ok() {
+        if self.hold.is_holding_or_pacing() && self.check().is_ok() {
             let queues = &mut self.hold.state.lock().queues;
             for point in points {
                 if queues.is_held(point) {
@@ -207,7 +212,7 @@ impl Session {
 
     /// The last held point of each timeline that has any.
     pub(crate) fn last_held_points(&self) -> Vec<Point> {
-        match self.hold.is_active() && self.check().is_ok() {
+        match self.hold.is_holding_or_pacing() && self.check().is_ok() {
             true => self.hold.state.lock().queues.last_points(),
             false => Vec::new(),
         }
@@ -217,7 +222,7 @@ impl Session {
     #[inline(never)]
     pub(super) fn post_or_hold(&self, command: &Command<'_>) -> Result<()> {
         match command {
-            Command::Work(work) => return self.submit_or_hold(work),
+            Command::Work(work) => return self.post_work_or_hold(work),
             Command::Destroy(id) if self.check().is_ok() => {
                 self.hold.state.lock().pacer.before_destroy(*id, self);
             }
@@ -237,10 +242,11 @@ impl Session {
             self.hold.push(state, at, item);
             return Ok(());
         }
-        let needs_marker = state.pacer.will_wait_for_next_submission(at.timeline);
+        let needs_marker = state.pacer.next_submission_ends_interval(at.timeline);
         drop(state);
         if needs_marker {
-            // If this fails fatally, so does the launch.
+            // The result can be ignored: this is only a hint, and after a fatal error the launch
+            // below returns that error.
             let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
         }
         let posted = self.launch_now(at, launch);
@@ -248,7 +254,7 @@ impl Session {
         posted
     }
 
-    fn submit_or_hold(&self, work: &Work<'_>) -> Result<()> {
+    fn post_work_or_hold(&self, work: &Work<'_>) -> Result<()> {
         let after = match work.op {
             Op::Await { point, .. } => Some(point),
             _ => None,
@@ -277,7 +283,7 @@ impl Session {
     ) {
         let held = |request, responder| HeldItem::Request {
             request,
-            asked: Instant::now(),
+            requested_at: Instant::now(),
             responder: Some(responder),
         };
         match *request {

@@ -5,22 +5,23 @@
 //! engine has a *budget* of a quarter of the limit, and gets only as much work as is expected to
 //! fit in that time.
 //!
-//! [`Backlog`] applies that rule to one engine, with [measured durations](super::estimates).
+//! [`EngineBacklog`] applies that rule to one engine, with [measured durations](super::estimates).
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::backlog::Backlog;
+use super::backlog::EngineBacklog;
 use super::estimates::WorkKind;
 use super::list_kinds::ListKinds;
 use crate::core::Session;
 use crate::protocol::{DerivedList, Inventory, Op, Request, Work, request};
 use crate::types::{DeviceId, Engine, Id, Point};
 
-/// An engine's budget is the time limit divided by this. The factor allows for work that also waits
-/// for a full budget on the other engine, and for work that takes twice its estimate.
-const LIMIT_PER_BUDGET: u32 = 4;
+/// An engine's budget is the time limit divided by this. It is the product of two safety factors of
+/// 2. Work may have to wait for a whole budget of work on the device's other engine (compute or
+/// copy), as well as on its own. And all that work may take twice as long as estimated.
+const BUDGETS_PER_TIME_LIMIT: u32 = 4;
 
 /// Decides when the paced devices may have more work.
 #[derive(Default)]
@@ -31,14 +32,14 @@ pub(super) struct Pacer {
     /// The context of each paced timeline, and the index of its engine.
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
-    engines: Vec<Backlog>,
+    engines: Vec<EngineBacklog>,
     lists: ListKinds,
 }
 
 impl Pacer {
     pub(super) fn new(inventory: &Inventory, driver_is_in_worker: bool) -> Self {
         let limits = inventory.devices.iter().map(|it| it.time_limit);
-        let budgets = limits.clone().map(|it| Some(it? / LIMIT_PER_BUDGET));
+        let budgets = limits.clone().map(|it| Some(it? / BUDGETS_PER_TIME_LIMIT));
         Self {
             budgets: match limits.flatten().next() {
                 Some(_) => budgets.collect(),
@@ -74,7 +75,7 @@ impl Pacer {
                         .entry((device, engine))
                         .or_insert_with(|| {
                             self.engines
-                                .push(Backlog::new(budget, self.driver_is_in_worker));
+                                .push(EngineBacklog::new(budget, self.driver_is_in_worker));
                             self.engines.len() - 1
                         });
                     self.timelines.insert(id, (context, *index));
@@ -130,12 +131,13 @@ impl Pacer {
     /// In process, whether the timeline's next submission will fill an interval, so that the pacer
     /// will wait for it to finish.
     #[inline]
-    pub(super) fn will_wait_for_next_submission(&mut self, timeline: Id) -> bool {
+    pub(super) fn next_submission_ends_interval(&mut self, timeline: Id) -> bool {
         self.backlog(timeline)
             .is_some_and(|it| it.next_ends_interval())
     }
 
-    /// Whether held work may go to the backend now. If not, its timeline waits.
+    /// Whether held work may go to the backend now. If not, this adds its timeline to the engine's
+    /// `waiting` list, for [`unblock_waiting`](Self::unblock_waiting) to unblock later.
     pub(super) fn admits_held(&mut self, timeline: Id, kind: WorkKind, session: &Session) -> bool {
         self.backlog(timeline).is_none_or(|backlog| {
             let has_room = backlog.has_room(timeline, kind, session);
@@ -163,7 +165,7 @@ impl Pacer {
     }
 
     #[inline]
-    fn backlog(&mut self, timeline: Id) -> Option<&mut Backlog> {
+    fn backlog(&mut self, timeline: Id) -> Option<&mut EngineBacklog> {
         self.engines.get_mut(self.timelines.get(&timeline)?.1)
     }
 }

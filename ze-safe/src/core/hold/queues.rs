@@ -26,7 +26,7 @@ pub(super) enum HeldItem {
     /// with an error.
     Request {
         request: Request<'static>,
-        asked: Instant,
+        requested_at: Instant,
         responder: Option<Responder>,
     },
     /// Unblocks another timeline, which is waiting for the previous item to be released.
@@ -152,8 +152,8 @@ impl Queues {
     /// Adds an item directly after the work at a held point.
     pub(super) fn insert(&mut self, point: Point, item: HeldItem) {
         let queue = self.queue(point.timeline);
-        if let HeldItem::Request { asked, .. } = item {
-            queue.oldest_request.get_or_insert(asked);
+        if let HeldItem::Request { requested_at, .. } = item {
+            queue.oldest_request.get_or_insert(requested_at);
         }
         let place = queue.items.partition_point(|(seq, _)| *seq <= point.seq);
         queue.items.insert(place, (point.seq, item));
@@ -167,7 +167,7 @@ impl Queues {
         self.ready.push_back(timeline);
     }
 
-    pub(super) fn unblock_behind(&mut self, promise: &Arc<PromiseState>) {
+    pub(super) fn unblock_waiters_of_promise(&mut self, promise: &Arc<PromiseState>) {
         let blocked = self.behind_promises.remove(&Arc::as_ptr(promise).addr());
         for timeline in blocked.into_iter().flatten() {
             self.unblock(timeline);
@@ -255,10 +255,14 @@ impl Queues {
             for (_, item) in &mut queue.items {
                 match item {
                     HeldItem::Request {
-                        asked, responder, ..
-                    } if asked.elapsed() >= limit => expired.extend(responder.take()),
-                    HeldItem::Request { asked, .. } => {
-                        let oldest = queue.oldest_request.map_or(*asked, |it| it.min(*asked));
+                        requested_at,
+                        responder,
+                        ..
+                    } if requested_at.elapsed() >= limit => expired.extend(responder.take()),
+                    HeldItem::Request { requested_at, .. } => {
+                        let oldest = queue
+                            .oldest_request
+                            .map_or(*requested_at, |it| it.min(*requested_at));
                         queue.oldest_request = Some(oldest);
                     }
                     _ => {}
@@ -277,7 +281,7 @@ impl Queues {
     /// The time since which a timeline has been waiting only for a promise, directly or through
     /// other timelines.
     fn blocked_since(&self, mut timeline: Id) -> Option<Instant> {
-        // Each step leads to earlier work, so there is no cycle.
+        // A timeline is only ever blocked by work that was submitted earlier, so this loop ends.
         loop {
             match self.queues.get(&timeline)?.blocker.as_ref()? {
                 Blocker::Promise(reached) => return reached.as_ref()?.get().copied(),

@@ -46,7 +46,8 @@ impl ReleaseThread {
 }
 
 /// The thread's main loop. It holds only a weak reference, so it doesn't keep the session alive. If
-/// a dropped context still has held work, that context's clean-up function does.
+/// a dropped context still has held work, the clean-up function that is queued after that work
+/// keeps the session alive until the work has been released.
 fn run(session: &Weak<Session>) {
     let waker = thread_waker();
     // Register to be woken if the session fails.
@@ -98,7 +99,7 @@ impl Session {
 
         let (kind, needs_marker) = (
             item.kind(),
-            state.pacer.will_wait_for_next_submission(at.timeline),
+            state.pacer.next_submission_ends_interval(at.timeline),
         );
         let unblocked = MutexGuard::unlocked(&mut state, || match item {
             HeldItem::Work { encoded, .. } => {

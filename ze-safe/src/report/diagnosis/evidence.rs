@@ -96,18 +96,19 @@ impl<'a> Evidence<'a> {
     }
 
     /// Adds diagnoses to an error, and the relevant kernel log lines to its report. `modules` are
-    /// the modules that were being built, if any. A refusal of one of their extensions becomes
-    /// [`Error::Build`], whose `what` the caller fills in.
+    /// the modules that were being built, if any. If the build worker exited because the compiler
+    /// doesn't support a SPIR-V extension that they use, the crash is replaced with an
+    /// [`Error::Build`]. Its `what` field is left empty for the caller to fill in.
     pub(crate) fn explain(
         error: &mut Error,
         machine: &Machine,
-        subject: Option<(&DriverProperties, &DeviceProperties)>,
+        driver_and_device: Option<(&DriverProperties, &DeviceProperties)>,
         modules: &[&Module],
     ) {
         let examine = |evidence: Evidence<'_>| {
             let evidence = Evidence {
                 modules,
-                ..subject.map_or(evidence.clone(), |it| evidence.on(it.0, it.1))
+                ..driver_and_device.map_or(evidence.clone(), |it| evidence.on(it.0, it.1))
             };
             (evidence.diagnose(), evidence.lines_to_report())
         };

@@ -261,12 +261,13 @@ impl Error {
         }
     }
 
-    /// Whether this is a failure of the whole runtime, which
-    /// [`Runtime::recover`](crate::Runtime::recover) ends. The work can then be tried again.
+    /// Whether the whole runtime has failed, so that it works again only after
+    /// [`Runtime::recover`](crate::Runtime::recover). The work can then be tried again.
     ///
     /// That is so for a crash, a hang or a lost device, unless it affected only one build, or one
-    /// function that was called through `ze-isolate`. It is also false for the failure that an event
-    /// from before a recovery keeps returning.
+    /// function that was called through `ze-isolate`. It is false if the error comes from an event
+    /// that was signalled in a session that a recovery has since replaced. It is also false if a
+    /// stream returns the error inside `retry`, to report work that an earlier recovery discarded.
     pub fn needs_recovery(&self) -> bool {
         self.report().is_some_and(|report| report.ended_session)
     }

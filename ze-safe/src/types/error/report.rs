@@ -22,8 +22,9 @@ pub struct CrashReport {
     pub call: Option<String>,
     /// The operation that made that call, such as "upload of 8 bytes".
     pub during: Option<String>,
-    /// The stream or queue whose work lost the device or hung, if that is known, with the kernels
-    /// that may be at fault. [`during`](Self::during) may name another, which only noticed.
+    /// The stream or queue whose work hung or caused the loss of the device, if that is known, with
+    /// the kernels that may be at fault. [`during`](Self::during) may name a different stream,
+    /// whose operation was only the first to see the failure.
     #[serde(default)]
     pub at_fault: Option<StreamActivity>,
     /// The streams and queues with work that was not known to have finished.
@@ -85,10 +86,11 @@ pub enum Cause {
         /// The panic's message and source location.
         message: String,
     },
-    /// The worker sent an invalid message, which means that its memory is corrupt. It was killed.
+    /// The worker sent an invalid message, or overwrote the memory that it shares with the
+    /// application. Its own memory is therefore assumed to be corrupt, and it was killed.
     #[non_exhaustive]
     Corrupt {
-        /// What it sent.
+        /// A description of what was wrong, such as "the worker replied to an unknown request".
         detail: String,
     },
     /// The worker made no progress, and was killed.

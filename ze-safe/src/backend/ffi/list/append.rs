@@ -57,7 +57,8 @@ impl CommandList {
         event: Option<&Event>,
     ) -> Result<()> {
         if event.is_some() && self.is_timing() {
-            // A command signals only one event.
+            // A command can signal only one event, and a profiled copy has to signal the profiler's
+            // timestamp event. So a barrier after the copy signals `event`.
             return self.copy(from, to, None).and_then(|()| self.barrier(event));
         }
         let len = from.len.min(to.len);

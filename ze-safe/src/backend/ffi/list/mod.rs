@@ -215,8 +215,9 @@ impl CommandList {
         unsafe { call!(self.context.driver, zeCommandListReset(self.handle.0)) }.ok()
     }
 
-    /// Appends a barrier, which signals `event` once all earlier commands have finished and their
-    /// writes are visible to the host.
+    /// Appends a barrier, which signals `event` once all earlier commands have finished. Their
+    /// writes are then visible to the host, unless the event is one that flushes no cache, such as
+    /// a progress marker's.
     pub(crate) fn barrier(&mut self, event: Option<&Event>) -> Result<()> {
         let (driver, list) = (&self.context.driver, self.handle.0);
         let event = self.signal_handle(event);

@@ -18,8 +18,8 @@ const MAX_SPARE: usize = 8;
 pub(super) struct Wrappers {
     /// Each list with the event that follows it, oldest first.
     submitted: VecDeque<(CommandList, Event)>,
-    /// Those that no event is sure to follow, because a submission failed. The driver may still run
-    /// them, so they are never reused.
+    /// The lists whose end event may never be signalled, because the driver refused the list or the
+    /// barrier after it. The driver may still run them, so they are never reused.
     refused: Vec<(CommandList, Event)>,
     events: EventPool,
 }
@@ -50,7 +50,10 @@ impl CommandList {
             return append(self, event);
         }
         if !self.context.capabilities().batches {
-            // The drivers of that age use direct submission only under xe.
+            // This driver is too old to run a recorded list from an immediate one. Such drivers use
+            // direct submission, and so have the bug, only under the xe kernel-mode driver.
+            // `eviction_unbinds` stands for xe here: it is set for every Intel GPU that is not
+            // under mainline i915.
             return match self.device.eviction_unbinds {
                 false => append(self, event),
                 true => Err(Error::unsupported(
