@@ -228,7 +228,8 @@ impl<'a> CallState<'a> {
             }
         };
         for wait in waits {
-            wait.outcome().await?;
+            let outcome = wait.outcome();
+            self.session.await_reply(outcome, self.wait_mode).await?;
         }
         Ok(())
     }

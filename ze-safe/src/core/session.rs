@@ -258,8 +258,8 @@ impl Session {
         Some(outcome)
     }
 
-    /// Awaits the reply to a wait or a download. A blocking caller first spins while a worker has a
-    /// backlog, which saves it a wake-up. The caller must hold no lock.
+    /// Awaits the reply to a wait or a small download. A blocking caller first spins while a worker
+    /// has a backlog, which saves it a wake-up. The caller must hold no lock.
     pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
         let (mut reply, mut polled) = (pin!(reply), Poll::Pending);
         if let WaitMode::Blocking(deadline) = wait_mode {

@@ -168,8 +168,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
     ) -> Option<Result<()>>;
 
     /// Spins while a worker is still passing earlier commands to the driver, and delivers the replies
-    /// that arrive. It returns as soon as `has_reply` is true, and at the `deadline` at the latest.
-    /// The caller must hold no lock.
+    /// that arrive. It returns as soon as `has_reply` is true, or within about 100 µs of the
+    /// `deadline`. The caller must hold no lock.
     fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
         let _ = (deadline, has_reply);
     }

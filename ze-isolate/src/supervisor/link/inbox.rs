@@ -88,11 +88,8 @@ impl Link {
             return;
         }
         let end = self.outbox.write_position();
-        let has_backlog = || {
-            let position = self.outbox.reader_position_if_behind();
-            matches!(position, Ok(Some(it)) if it + MIN_BACKLOG <= end)
-        };
-        let Some(mut inbox) = has_backlog().then(|| self.inbox.try_lock()).flatten() else {
+        let should_spin = || self.has_backlog_before(end) && !self.needs_supervisor();
+        let Some(mut inbox) = should_spin().then(|| self.inbox.try_lock()).flatten() else {
             return;
         };
         inbox.reader.cancel_park();
@@ -103,13 +100,25 @@ impl Link {
         while !has_reply() && Instant::now() < limit {
             let before = progress();
             let got_any_reply = spinner.until(|| self.receive_record(&mut inbox)).is_some();
-            if !got_any_reply && (spinner.is_contended() || progress() == before || !has_backlog())
-            {
+            let is_stalled = !got_any_reply && progress() == before;
+            if is_stalled || spinner.is_contended() || !should_spin() {
                 break;
             }
         }
         inbox.spinner = spinner;
         self.receive_until_empty(&mut inbox);
+    }
+
+    /// Whether the worker has yet to read a backlog of the messages before the position `end`.
+    fn has_backlog_before(&self, end: u64) -> bool {
+        let position = self.outbox.reader_position_if_behind();
+        matches!(position, Ok(Some(it)) if it + MIN_BACKLOG <= end)
+    }
+
+    /// Whether the supervisor thread has to kill the worker, or to send messages that overflowed the
+    /// ring. It can do neither while another thread holds the inbox's lock.
+    fn needs_supervisor(&self) -> bool {
+        self.kill_reason.get().is_some() || self.outbox.poll_room(None).is_pending()
     }
 
     /// Delivers messages until the ring is empty, and asks the worker to notify the supervisor
@@ -214,5 +223,97 @@ impl Link {
             (entry.responder)(result);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ze_safe::__private::SharedFile;
+
+    use super::*;
+    use crate::channel::Writer;
+    use crate::os::socket::Socket;
+
+    /// A link with a backlog, and the worker's ends of its rings.
+    struct Fixture {
+        link: Link,
+        commands: Reader,
+        replies: Writer,
+    }
+
+    /// Replies to another caller. Returns whether the worker would wake the supervisor thread.
+    fn reply(link: &Link, replies: &mut Writer) -> bool {
+        let tag = link.register(Some(ReplyKind::Bytes(Some(0))), Box::new(|_| ()));
+        let (tag, result) = (tag.unwrap(), Ok(Reply::Bytes(&[])));
+        assert!(
+            replies
+                .try_send(&WorkerMessage::Reply { tag, result })
+                .unwrap()
+        );
+        let mut wakes = false;
+        replies.wake_reader(|_| wakes = true);
+        wakes
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let (shared, _) = SharedMemory::create().unwrap();
+            let (file, sockets) = (
+                SharedFile::create().unwrap(),
+                Socket::pair().unwrap().into(),
+            );
+            let pipes = [(); 2].map(|()| std::io::pipe().unwrap().0.into());
+            let (may_print, health) = Default::default();
+            let link =
+                Link::new(0, shared.clone(), file, sockets, pipes, may_print, health).unwrap();
+            (0..MIN_BACKLOG).for_each(|_| link.post(&ApplicationMessage::Stop).unwrap());
+            Self {
+                link,
+                commands: Reader::new(shared.clone(), Direction::ToWorker),
+                replies: Writer::new(shared, Direction::ToApplication),
+            }
+        }
+
+        /// Spins for a reply that never comes, and returns the number of rounds. In each, `act` runs
+        /// and another caller gets a reply.
+        fn count_rounds(&mut self, act: impl Fn(&Link, &mut Reader)) -> u32 {
+            let mut rounds = 0;
+            self.link.spin_during_backlog(None, &mut || {
+                if self.link.inbox.is_locked() {
+                    rounds += 1;
+                    act(&self.link, &mut self.commands);
+                    assert!(!reply(&self.link, &mut self.replies));
+                }
+                false
+            });
+            rounds
+        }
+    }
+
+    #[test]
+    fn spinning_ends_with_the_backlog_and_leaves_later_replies_to_the_supervisor() {
+        let mut fixture = Fixture::new();
+        let rounds = fixture.count_rounds(|_, commands| {
+            while let Some(record) = commands.peek().unwrap() {
+                commands.advance(record);
+            }
+        });
+        assert_eq!((rounds, fixture.link.oldest_pending()), (1, None));
+        assert!(reply(&fixture.link, &mut fixture.replies));
+        assert_eq!(fixture.count_rounds(|_, _| ()), 0);
+    }
+
+    #[test]
+    fn spinning_ends_when_the_supervisor_has_to_flush_the_outbox_or_kill_the_worker() {
+        let overflow = |link: &Link, _: &mut Reader| {
+            while link.poll_room(None).is_ready() {
+                link.post(&ApplicationMessage::Stop).unwrap();
+            }
+        };
+        let kill = |link: &Link, _: &mut Reader| link.request_kill(KillReason::NotNeeded);
+        for act in [overflow, kill] {
+            let mut fixture = Fixture::new();
+            assert_eq!([(); 2].map(|()| fixture.count_rounds(act)), [1, 0]);
+        }
     }
 }
