@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_warning_whose_rule_has_no_topic_is_still_shown() {
-        let warning = make::likely("new-rule", "a cause", "some help", "a source");
+        let warning = make::likely_diagnosis("new-rule", "a cause", "some help", "a source");
         let checks = with_diagnoses([], &mut Vec::new(), vec![warning]);
         assert!(checks.iter().any(|it| it.to_string().contains("a cause")));
     }

@@ -161,7 +161,7 @@ pub fn cause_from_status(status: ExitStatus, out_of_memory: impl Fn() -> bool) -
 fn uncaught_fault(cause: &Cause) -> Option<Diagnosis> {
     let uncaught = make::signal(libc::SIGSEGV, None, None);
     (*cause == uncaught).then(|| {
-        make::likely(
+        make::likely_diagnosis(
             "uncaught-fault",
             "a thread ran out of stack, and had no signal stack on which the crash handler could run",
             "use `Builder::core_dumps` to get a core dump that shows where",

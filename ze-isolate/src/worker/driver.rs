@@ -74,7 +74,7 @@ impl WorkerBackend {
             self.backend.wait_for_in_flight_limit(work.at.timeline, 1);
         }
         let activity = command.activity();
-        threads::begin(activity);
+        threads::publish_activity(activity);
         if activity.operation == Operation::Raw {
             // The user's function may need the ELF constructors that the worker skipped at start-up.
             constructors::run_skipped();
@@ -91,7 +91,7 @@ impl WorkerBackend {
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
         self.backend.wait_for_in_flight_limit(at.timeline, 1);
-        threads::begin(Activity::launch(at, launch.kernel()));
+        threads::publish_activity(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
         report_failure();
@@ -101,7 +101,7 @@ impl WorkerBackend {
     #[inline(always)]
     pub fn replay(&self, at: Point, list: Id) -> Option<Point> {
         self.backend.wait_for_in_flight_limit(at.timeline, 1);
-        threads::begin(Activity::replay(at, list));
+        threads::publish_activity(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
         report_failure();
@@ -122,7 +122,7 @@ impl WorkerBackend {
     /// is not finished yet.
     #[inline]
     pub fn poll_wait(&self, point: Point, inherit_failure: bool) -> bool {
-        threads::begin(Activity::wait(point));
+        threads::publish_activity(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe {
             self.backend
@@ -155,7 +155,7 @@ impl WorkerBackend {
             errors.retain(|((point, _), _)| point.timeline != created.id);
         }
         let activity = request.activity();
-        threads::begin(activity);
+        threads::publish_activity(activity);
         let scans_threads = self.should_scan_threads(activity.operation);
         if let Some(error) = self.take_unreported_error(request) {
             return sender::reply(tag, Err(error));

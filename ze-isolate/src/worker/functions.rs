@@ -35,7 +35,7 @@ where
 
 /// Runs one of the user's functions, and sends its result to the application.
 pub(super) fn run(tag: u64, invocation: &Invocation<'_>) {
-    threads::begin(Activity::of(Operation::Raw));
+    threads::publish_activity(Activity::of(Operation::Raw));
     constructors::run_skipped();
     let trampoline = executable::function_at(invocation.trampoline);
     let function = executable::function_at(invocation.function);

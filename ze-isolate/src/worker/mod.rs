@@ -127,7 +127,7 @@ fn handle_other(
             choice,
             wait_timeout,
         } => {
-            threads::begin(Activity::of(Operation::Start));
+            threads::publish_activity(Activity::of(Operation::Start));
             let opened = choice
                 .map(|it| WorkerBackend::open(it, wait_timeout, host_memory))
                 .transpose();
@@ -138,7 +138,7 @@ fn handle_other(
         }
         ApplicationMessage::Call { tag, invocation } => functions::run(tag, &invocation),
         ApplicationMessage::Stop => {
-            threads::begin(Activity::of(Operation::Stop));
+            threads::publish_activity(Activity::of(Operation::Stop));
             drop(driver.take());
             header.crash_record.set_reason(ExitReason::Stopped, 0);
             header.crash_record.mark_complete();

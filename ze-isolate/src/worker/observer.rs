@@ -30,7 +30,7 @@ impl Observer for StatusObserver {
 
     fn activity(&self, activity: Activity) {
         report_failure();
-        threads::begin(activity);
+        threads::publish_activity(activity);
     }
 
     fn progress(&self) {

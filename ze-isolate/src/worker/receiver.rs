@@ -87,7 +87,7 @@ pub fn for_each(
     let mut long_message = Vec::new();
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
-            threads::begin(Activity::default());
+            threads::publish_activity(Activity::default());
             let limit = Duration::from_nanos(shared.header().spin_nanoseconds.load(Relaxed));
             if (spinner.for_at_most(limit, || reader.is_ready().then_some(()))).is_some() {
                 cpu_mover.move_if_cpu_is_shared(spinner.is_contended());

@@ -46,7 +46,7 @@ pub fn install(header: &'static Header) {
 
 /// Publishes the activity that this thread is starting.
 #[inline]
-pub fn begin(activity: Activity) {
+pub fn publish_activity(activity: Activity) {
     with_status(|status| status.begin(activity));
 }
 

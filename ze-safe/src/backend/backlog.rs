@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::LocalBackend;
-use super::threads::Threads;
+use super::threads::ObservedThreads;
 use crate::protocol::{Backend, Command, MIN_BATCH, Op, Step};
 use crate::types::Id;
 
@@ -28,7 +28,7 @@ impl LocalBackend {
             };
             let singly = if batched == 0 { run.1 } else { 0 };
             for command in &commands[..singly] {
-                Threads(self.options.observer).report_activity(command.activity());
+                ObservedThreads(self.options.observer).report_activity(command.activity());
                 // SAFETY: the caller meets the requirements of both functions.
                 let _ = unsafe {
                     match command {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::LocalBackend;
 use super::context::LocalContext;
 use super::ffi::{self, Device, Module, SpirvInput};
-use super::threads::Threads;
+use super::threads::ObservedThreads;
 use crate::protocol::request::{BuildOutput, Compile};
 use crate::protocol::{Reply, Request, Responder, WaitMode};
 use crate::report::Activity;
@@ -254,7 +254,7 @@ impl LocalBackend {
         job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
         reply: fn(T) -> Reply<'static>,
     ) {
-        let threads = Threads(self.options.observer);
+        let threads = ObservedThreads(self.options.observer);
         let health = Arc::clone(&self.health);
         // The responder is sent to the thread only after that has started, so that it is still
         // available here to report a failure to start.

@@ -12,9 +12,9 @@ const STACK_SIZE: usize = 16 << 20;
 
 /// Starts threads, and tells the observer, if there is one, what the calling thread is doing.
 #[derive(Clone, Copy)]
-pub(super) struct Threads(pub(super) Option<&'static dyn Observer>);
+pub(super) struct ObservedThreads(pub(super) Option<&'static dyn Observer>);
 
-impl Threads {
+impl ObservedThreads {
     /// Starts a detached thread.
     pub(super) fn spawn(self, name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
         let builder = thread::Builder::new().name(name.to_owned());

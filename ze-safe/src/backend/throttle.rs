@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::LocalBackend;
 use super::context::LocalContext;
-use super::threads::Threads;
+use super::threads::ObservedThreads;
 use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
@@ -59,7 +59,7 @@ impl LocalBackend {
     /// The caller then posts its new work anyway, which is safe because the backend detects work
     /// that i915 has cancelled.
     fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
-        let threads = Threads(self.options.observer);
+        let threads = ObservedThreads(self.options.observer);
         threads.report_activity(Activity::wait(point));
         let (sender, receiver) = mpsc::channel();
         context.wait_for_progress(

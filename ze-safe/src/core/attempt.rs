@@ -18,7 +18,7 @@ use crate::types::Result;
 pub(crate) struct Attempt {
     runtime: RuntimeKey,
     pub(crate) session: Arc<Session>,
-    outcome: Arc<AttemptInterruptFlag>,
+    interrupt_flag: Arc<AttemptInterruptFlag>,
 }
 
 /// Decides whether an attempt has to be run again because a recovery found one of its write guards
@@ -54,18 +54,18 @@ thread_local! {
 
 impl Attempt {
     pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
-        let outcome = Arc::default();
+        let interrupt_flag = Arc::default();
         Self {
             runtime,
             session,
-            outcome,
+            interrupt_flag,
         }
     }
 
     /// Ends the attempt with the result of its closure. A success becomes the session's error if a
     /// recovery has interrupted the attempt.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_ok() && *self.outcome.is_interrupted.get_or_init(|| false) {
+        if result.is_ok() && *self.interrupt_flag.is_interrupted.get_or_init(|| false) {
             self.session.health.check()?;
         }
         result
@@ -101,7 +101,7 @@ pub(super) fn session_of_attempt(runtime: RuntimeKey) -> Option<Arc<Session>> {
 /// The flag with which a recovery can interrupt the attempt that this thread is running on a
 /// runtime. A write guard's claim stores it.
 pub(super) fn interrupt_flag_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptInterruptFlag>> {
-    with_attempt(runtime, |attempt| Arc::clone(&attempt.outcome))
+    with_attempt(runtime, |attempt| Arc::clone(&attempt.interrupt_flag))
 }
 
 /// Whether this thread is running an attempt on a runtime.

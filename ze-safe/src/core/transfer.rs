@@ -214,7 +214,8 @@ impl CallState<'_> {
                 let reply = request.await?;
                 pending.push_back((chunk, reply));
             }
-            // The batch's last chunk is waited for first, so that the thread sleeps only once.
+            // Await the chunks of the next `DOWNLOAD_BYTES_PER_WAIT` bytes, the last one first, so
+            // that the thread sleeps only once.
             let count = pending
                 .partition_point(|(it, _)| (it.offset as u64) < stored + DOWNLOAD_BYTES_PER_WAIT);
             let mut batch = Vec::new();

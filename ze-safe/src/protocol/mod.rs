@@ -63,9 +63,9 @@ use crate::types::{Error, Id, Point, Result, Span};
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const MAX_INLINE_BYTES: usize = 256 << 10;
 
-/// The fewest waiting commands for which a worker starts a batch, and the most that a batch holds.
-/// In Intel's driver, a batch has a fixed cost of about four single launches, and each launch in it
-/// costs less than half as much as a single one.
+/// A worker starts a batch only if at least `MIN_BATCH` commands are waiting, and a batch holds at
+/// most [`MAX_BATCH`]. In Intel's driver, a batch has a fixed cost of about four single launches,
+/// and each launch in it costs less than half as much as a single one.
 pub const MIN_BATCH: usize = 8;
 /// See [`MIN_BATCH`].
 pub const MAX_BATCH: usize = 256;

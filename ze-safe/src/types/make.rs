@@ -99,7 +99,7 @@ pub fn stream_activity(kernels: Vec<String>) -> StreamActivity {
 }
 
 /// A [`Diagnosis`] whose cause is likely but not certain.
-pub fn likely(rule: &str, cause: &str, help: &str, source: &str) -> Diagnosis {
+pub fn likely_diagnosis(rule: &str, cause: &str, help: &str, source: &str) -> Diagnosis {
     Diagnosis {
         rule: rule.into(),
         cause: cause.into(),

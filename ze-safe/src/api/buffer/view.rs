@@ -106,7 +106,7 @@ impl View {
     /// Whether the view was allocated in `context` and on its device. If so,
     /// [`span_in`](Self::span_in) can't fail.
     #[inline]
-    pub(crate) fn is_local_to(&self, context: &Context) -> bool {
+    pub(crate) fn has_same_context_and_device(&self, context: &Context) -> bool {
         self.allocation.context.is_same(context)
     }
 

@@ -232,7 +232,7 @@ impl Event {
             let (op, timing) = match launch {
                 None => (Op::Mark, Timing::Empty),
                 Some((launch, extras)) => {
-                    module.check_variables_intact(&call.session)?;
+                    module.check_program_variables_not_lost(&call.session)?;
                     let mut timer = call.reserve_id();
                     // If the launch fails, the backend may never create the timer. Destroying it is
                     // still correct, because a backend ignores the destruction of such a timer.

@@ -238,7 +238,7 @@ impl<'a> LaunchChecker<'a> {
     /// Checks that the device can access a buffer, and notes that the launch uses it.
     #[inline(always)]
     fn use_buffer(&mut self, view: &View) -> Result<()> {
-        if !view.is_local_to(self.context) {
+        if !view.has_same_context_and_device(self.context) {
             self.check_accessible(view)?;
         }
         self.large |= view.allocation.large;

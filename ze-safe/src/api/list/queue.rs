@@ -77,7 +77,7 @@ impl Queue {
     pub fn submit(&self, list: &CommandList) -> Result<Fence> {
         self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
-        let check_modules = |session: &_| list.check_variables_intact(session);
+        let check_modules = |session: &_| list.check_program_variables_not_lost(session);
         self.timeline.submit_blocking(
             kind,
             accesses.iter().copied(),
@@ -133,7 +133,7 @@ impl Queue {
     async fn submit_impl(&self, list: &CommandList, wait_mode: WaitMode) -> Result<Fence> {
         self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
-        let check_modules = |session: &_| list.check_variables_intact(session);
+        let check_modules = |session: &_| list.check_program_variables_not_lost(session);
         self.timeline
             .submit_with_async(wait_mode, kind, accesses, check_modules, self.replay(list))
             .await
@@ -173,11 +173,11 @@ impl Queue {
 impl CommandList {
     /// Fails if a restart has lost the program-scope variables of one of the list's modules.
     #[inline]
-    fn check_variables_intact(&self, session: &Session) -> Result<()> {
+    fn check_program_variables_not_lost(&self, session: &Session) -> Result<()> {
         self.0
             .modules
             .iter()
-            .try_for_each(|it| it.check_variables_intact(session))
+            .try_for_each(|it| it.check_program_variables_not_lost(session))
     }
 }
 

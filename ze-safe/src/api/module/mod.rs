@@ -215,7 +215,7 @@ impl Module {
     /// Fails if the module has program-scope variables, and they were lost in a restart before
     /// `session`.
     #[inline(always)]
-    pub(crate) fn check_variables_intact(&self, session: &Session) -> Result<()> {
+    pub(crate) fn check_program_variables_not_lost(&self, session: &Session) -> Result<()> {
         match &self.0.variables {
             Some(variables) if variables.generation != session.generation => {
                 cold_path();

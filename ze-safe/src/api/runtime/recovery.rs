@@ -116,9 +116,10 @@ impl Runtime {
     /// closure doesn't repeat it. A stream also doesn't report it if its last work came from the
     /// thread whose call of `recover` carried out the recovery, since that thread already knows of
     /// the loss. If a call of `recover` only waited for another thread's recovery, the caller's
-    /// streams still report it. That doesn't apply to `recover_async`, or to a stream that an async
-    /// call has used. Work doesn't count as dropped if the host has seen it finish, or has seen
-    /// work finish that was ordered after it, such as a download of its results on another stream.
+    /// streams still report it. The exception for the recovering thread doesn't apply after
+    /// `recover_async`, or to a stream that an async call has used: such a stream still reports its
+    /// dropped work. Work doesn't count as dropped if the host has seen it finish, or has seen work
+    /// finish that was ordered after it, such as a download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

@@ -73,7 +73,8 @@ impl Stream {
         })
     }
 
-    /// Returns a handle to the stream's context that creates its objects on the stream's device.
+    /// Returns the stream's context. Buffers and other objects that you create through this handle
+    /// are on the stream's device, even if the context [has several](Context::on).
     #[inline]
     pub fn context(&self) -> &Context {
         &self.context
@@ -323,9 +324,10 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. If an event's signal was submitted
-    /// between the first failure that the stream has forgotten and the clearing of the last such
-    /// failure, its outcome is no longer known. Waiting for it gives
+    /// A stream remembers its last 4096 cleared failures. It forgets older ones, and then no longer
+    /// knows which of its work failed in the period from the oldest forgotten failure to the
+    /// `clear_error` call for the newest forgotten one. The outcome of an event whose signal was
+    /// submitted in that period is unknown. Waiting for it gives
     /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
@@ -349,7 +351,7 @@ impl Stream {
         self.timeline.submit_blocking(
             kind,
             accesses.iter().copied(),
-            |session| kernel.module().check_variables_intact(session),
+            |session| kernel.module().check_program_variables_not_lost(session),
             |session, point| session.post_work(point, Op::Step(step)).map(drop),
         )
     }
@@ -359,7 +361,7 @@ impl Stream {
         self.timeline.submit_blocking(
             SubmitKind::Launch(launch.kernel()),
             launch.arguments().accesses(),
-            |session| kernel.module().check_variables_intact(session),
+            |session| kernel.module().check_program_variables_not_lost(session),
             #[inline(always)]
             |session, point| session.launch(point, launch),
         )

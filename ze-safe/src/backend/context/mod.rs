@@ -52,7 +52,7 @@ use super::failures::PoisonedRanges;
 use super::ffi::{self, exit};
 use super::objects::{ObjectTable, unknown_id};
 use super::pools::ResourcePools;
-use super::threads::Threads;
+use super::threads::ObservedThreads;
 use super::timeline::TimelineSet;
 use crate::protocol::SharedFile;
 use crate::report::{Activity, Health};
@@ -71,7 +71,7 @@ pub(super) struct LocalContext {
     delivery: RwLock<()>,
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
-    threads: Threads,
+    threads: ObservedThreads,
     /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
     watched_contexts: Option<Arc<WatchedContexts>>,
 }
@@ -119,7 +119,7 @@ impl LocalContext {
             delivery: RwLock::default(),
             health: Arc::clone(health),
             shared_file: options.shared_file.clone(),
-            threads: Threads(options.observer),
+            threads: ObservedThreads(options.observer),
             watched_contexts: watched_contexts.clone(),
         });
         watched_contexts.iter().for_each(|it| it.add(&context));
@@ -189,7 +189,7 @@ impl LocalContext {
     }
 }
 
-impl exit::CallLock for LocalContext {
+impl exit::DriverCallLock for LocalContext {
     fn is_idle(&self, deadline: Instant) -> bool {
         let is_idle = |state: &LocalContextState| state.timelines.unfinished().is_empty();
         let state = self.state.try_lock_until(deadline);

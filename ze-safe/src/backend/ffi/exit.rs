@@ -43,7 +43,7 @@ static DRIVER_IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(true);
 static CALLS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static USES_SECOND_COUNTER: AtomicBool = AtomicBool::new(false);
 /// The locks under which the calls of a launch or a replay are made.
-static LOCKS: Mutex<Vec<Weak<dyn CallLock>>> = Mutex::new(Vec::new());
+static LOCKS: Mutex<Vec<Weak<dyn DriverCallLock>>> = Mutex::new(Vec::new());
 /// The id of the process that registered the handler. A forked child inherits the handler but not
 /// the threads, so it must not wait for their calls.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -55,7 +55,7 @@ unsafe extern "C" {
 }
 
 /// A lock that is held during every call that a launch makes.
-pub(crate) trait CallLock: Send + Sync {
+pub(crate) trait DriverCallLock: Send + Sync {
     /// Waits for the lock until the deadline, and tells whether all work is known to have finished.
     fn is_idle(&self, deadline: Instant) -> bool;
 
@@ -64,7 +64,7 @@ pub(crate) trait CallLock: Send + Sync {
 }
 
 /// Makes the exit handler wait for the calls that are made under `lock`.
-pub(crate) fn watch_lock(lock: &Arc<impl CallLock + 'static>) {
+pub(crate) fn watch_lock(lock: &Arc<impl DriverCallLock + 'static>) {
     push_weak(&mut LOCKS.lock(), Arc::<_>::downgrade(lock) as Weak<_>);
 }
 
@@ -103,7 +103,7 @@ pub(super) fn note_lost_device() {
 #[inline(always)]
 pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) -> Option<T> {
     // Counting a call costs two atomic operations. The calls of a launch or a replay skip that,
-    // because they are always made under a `CallLock`, which the exit handler waits for.
+    // because they are always made under a `DriverCallLock`, which the exit handler waits for.
     let is_counted = match function {
         // A launch calls `fail_if_exiting` once for all its calls.
         Function::zeKernelSetArgumentValue | Function::zeCommandListAppendLaunchKernel => {
@@ -125,7 +125,7 @@ pub(super) fn unless_exiting<T>(function: Function, call: impl FnOnce() -> T) ->
 }
 
 /// Waits until every driver call that has already begun has returned. It doesn't keep new calls from
-/// starting. The caller must hold no [`CallLock`].
+/// starting. The caller must hold no [`DriverCallLock`].
 pub(super) fn wait_for_calls_in_progress() {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
@@ -147,7 +147,7 @@ pub(crate) fn unless_process_is_exiting<T>(work: impl FnOnce() -> Result<T>) -> 
         .unwrap_or_else(|| Err(exiting_error()))
 }
 
-/// Fails if the process is exiting. The result holds for as long as the caller keeps a [`CallLock`].
+/// Fails if the process is exiting. The result holds for as long as the caller keeps a [`DriverCallLock`].
 #[inline(always)]
 pub(crate) fn fail_if_exiting() -> Result<()> {
     match is_exiting() {

@@ -13,7 +13,7 @@
 //! dropping a wrapper leaks its driver object.
 //!
 //! The `unsafe` methods of [`Kernel`] and [`Fence`] share one more requirement: the caller holds an
-//! [`exit::CallLock`], so that the driver can't shut down during the call.
+//! [`exit::DriverCallLock`], so that the driver can't shut down during the call.
 
 #![allow(unsafe_code, reason = "these modules call the C API")]
 
