@@ -28,8 +28,9 @@ const RETAINED_CAPACITY: usize = 1 << 20;
 /// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
 /// itself sends add up to less than this, so they alone never count as one.
 const MIN_BACKLOG: u64 = 256;
-/// The longest that a caller spins during a backlog. A worker needs about this long for a full ring.
-const MAX_BACKLOG_SPIN: Duration = Duration::from_millis(20);
+/// The longest that a caller spins during a backlog. After that long, two wake-ups add little to
+/// the wait.
+const MAX_BACKLOG_SPIN: Duration = Duration::from_millis(2);
 
 /// The application's end of the ring that comes from the worker.
 pub struct Inbox {
