@@ -32,11 +32,7 @@ pub enum ApplicationMessage<'r, 'a> {
     /// Polls briefly for a timeline to reach `point`, and stores in
     /// [`PollResults`](super::PollResults) whether the wait succeeded. If it timed out or failed,
     /// the application follows up with a `Request::Wait`, whose fields mean the same as these.
-    PollWait {
-        tag: u64,
-        point: Point,
-        inherit_failure: bool,
-    },
+    PollWait(PollWait),
     /// The first message. It names the driver to load, or none if the worker only runs functions.
     Start {
         tag: u64,
@@ -61,6 +57,26 @@ impl<'r, 'a> ApplicationMessage<'r, 'a> {
             blocking: wait_mode != WaitMode::Async,
             request: Cow::Borrowed(request),
         }
+    }
+}
+
+/// The fields of [`ApplicationMessage::PollWait`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PollWait {
+    pub tag: u64,
+    pub point: Point,
+    pub inherit_failure: bool,
+}
+
+impl PollWait {
+    /// The index of `PollWait` among the variants of `ApplicationMessage`.
+    const VARIANT: u8 = 4;
+
+    /// Decodes a message if it is an [`ApplicationMessage::PollWait`]. This is quicker than decoding
+    /// it as any message, which builds and moves a much larger value.
+    #[inline(always)]
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        decode(message.strip_prefix(&[Self::VARIANT])?).ok()
     }
 }
 
@@ -142,6 +158,20 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Corrupt> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_poll_wait_is_decoded_as_one() {
+        let (timeline, seq) = (Id(u32::MAX), u64::MAX);
+        let wait = PollWait {
+            tag: 1 << 40,
+            point: Point { timeline, seq },
+            inherit_failure: true,
+        };
+        let decoded = |message: ApplicationMessage| PollWait::decode(&encode(&message));
+        assert_eq!(decoded(ApplicationMessage::PollWait(wait)), Some(wait));
+        let (at, list) = (wait.point, Id(1));
+        assert_eq!(decoded(ApplicationMessage::Replay { at, list }), None);
+    }
 
     #[test]
     fn deeply_nested_error_is_rejected_before_it_is_decoded() {

@@ -17,7 +17,8 @@ mod thread_status;
 
 pub use launch::FlatLaunch;
 pub use message::{
-    ApplicationMessage, ControlMessage, EncodedError, Invocation, WorkerMessage, decode, encode,
+    ApplicationMessage, ControlMessage, EncodedError, Invocation, PollWait, WorkerMessage, decode,
+    encode,
 };
 pub use poll_results::PollResults;
 pub use queue_progress::QueueProgress;

@@ -62,11 +62,20 @@ pub fn serve() -> ! {
     watcher.expect("the worker could not start a thread");
 
     let mut driver: Option<WorkerBackend> = None;
-    receiver::for_each(shared, socket, |received| match received {
-        Received::Launch(launch) => loaded(&driver).launch(launch),
-        Received::Backlog(commands) => loaded(&driver).post_all(commands),
-        Received::Message(message) => handle(message, &mut driver, header, &host_memory),
-    })
+    receiver::for_each(
+        shared,
+        socket,
+        #[inline(always)]
+        |received| match received {
+            Received::PollWait(wait) => {
+                let succeeded = loaded(&driver).poll_wait(wait.point, wait.inherit_failure);
+                header.poll_results.set(wait.tag, succeeded);
+            }
+            Received::Launch(launch) => loaded(&driver).launch(launch),
+            Received::Backlog(commands) => loaded(&driver).post_all(commands),
+            Received::Message(message) => handle(message, &mut driver, header, &host_memory),
+        },
+    )
 }
 
 #[inline(always)]
@@ -81,14 +90,6 @@ fn handle(
             if let Some(reached) = loaded(driver).replay(at, list) {
                 header.queue_progress.set(reached);
             }
-        }
-        ApplicationMessage::PollWait {
-            tag,
-            point,
-            inherit_failure,
-        } => {
-            let succeeded = loaded(driver).poll_wait(point, inherit_failure);
-            header.poll_results.set(tag, succeeded);
         }
         other => handle_other(other, driver, header, host_memory),
     }
@@ -105,7 +106,7 @@ fn handle_other(
     match message {
         ApplicationMessage::Launch(_)
         | ApplicationMessage::Replay { .. }
-        | ApplicationMessage::PollWait { .. } => {
+        | ApplicationMessage::PollWait(_) => {
             unreachable!("these messages have fast paths")
         }
         ApplicationMessage::Command(command) => loaded(driver).post(&command),

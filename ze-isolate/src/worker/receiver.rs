@@ -14,7 +14,7 @@ use ze_safe::__private::{
 use super::cpu_mover::CpuMover;
 use super::threads;
 use crate::channel::{
-    ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, Spinner, decode,
+    ApplicationMessage, Direction, FlatLaunch, PollWait, Reader, SharedMemory, Spinner, decode,
 };
 use crate::os::futex;
 use crate::os::socket::Socket;
@@ -28,7 +28,8 @@ const LARGE_CHUNK: u64 = 2 << 20;
 /// What the worker has to do next.
 pub enum Received<'r, 'a> {
     Launch((Point, Launch<'a>)),
-    /// Any message other than a fast-path launch. A launch that was held, or is timed or indirect
+    PollWait(PollWait),
+    /// Any other message. A launch that was held, or is timed or indirect
     /// or has a global offset, arrives here as an ordinary command.
     Message(ApplicationMessage<'r, 'a>),
     /// Consecutive commands that [can join a batch](Command::can_join_batch).
@@ -40,7 +41,10 @@ impl<'a> Received<'_, 'a> {
     fn decode(bytes: &'a [u8]) -> Self {
         match FlatLaunch::decode(bytes) {
             Some(launch) => Self::Launch(launch),
-            None => Self::Message(decode(bytes).expect(OVERWRITTEN)),
+            None => match decode(bytes).expect(OVERWRITTEN) {
+                ApplicationMessage::PollWait(wait) => Self::PollWait(wait),
+                message => Self::Message(message),
+            },
         }
     }
 
@@ -85,11 +89,17 @@ pub fn for_each(
     let mut spinner = Spinner::new();
     let mut cpu_mover = CpuMover::default();
     let mut long_message = Vec::new();
+    // Whether the next message arrived while this thread was spinning. It is then very unlikely to
+    // have a backlog behind it, and looking for one would cost a cache miss.
+    let mut has_just_arrived = false;
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::publish_activity(Activity::default());
             let limit = Duration::from_nanos(shared.header().spin_nanoseconds.load(Relaxed));
-            if (spinner.for_at_most(limit, || reader.is_ready().then_some(()))).is_some() {
+            let arrival = spinner.for_at_most(limit, || reader.is_ready().then_some(()));
+            has_just_arrived = arrival.is_some() && !spinner.is_contended();
+            if arrival.is_some() {
+                reader.prefetch();
                 cpu_mover.move_if_cpu_is_shared(spinner.is_contended());
             } else {
                 if reader.prepare_park() {
@@ -100,10 +110,20 @@ pub fn for_each(
             }
             continue;
         };
-        reader.prefetch();
-        if record.last && long_message.is_empty() {
-            // SAFETY: the application writes this ring, and it never changes a published record.
-            let received = Received::decode(unsafe { reader.view(record) });
+        let is_alone = std::mem::take(&mut has_just_arrived);
+        // SAFETY: the application writes this ring, and it never changes a published record.
+        let bytes = unsafe { reader.view(record) };
+        if !record.last || !long_message.is_empty() {
+            long_message.extend_from_slice(bytes);
+            if record.last {
+                handle(Received::decode(&std::mem::take(&mut long_message)));
+            }
+        } else if let Some(wait) = PollWait::decode(bytes) {
+            handle(Received::PollWait(wait));
+        } else if is_alone && let Some(launch) = FlatLaunch::decode(bytes) {
+            handle(Received::Launch(launch));
+        } else {
+            let received = Received::decode(bytes);
             if received.can_join_batch() && reader.has_records(MIN_BATCH) {
                 drop(received);
                 handle_backlog(&mut reader, &mut handle);
@@ -114,11 +134,6 @@ pub fn for_each(
                 spinner.skip_next_spin();
             }
             handle(received);
-        } else {
-            reader.copy(record, &mut long_message);
-            if record.last {
-                handle(Received::decode(&std::mem::take(&mut long_message)));
-            }
         }
         reader.advance(record);
         reader.wake_writer(|_| socket.notify());

@@ -51,11 +51,11 @@ impl Reader {
         }
     }
 
-    /// Prefetches the cache lines after the next header, which is enough for two launches. They are
-    /// in the writer's cache, and would otherwise cause one cache miss after another.
+    /// Prefetches the cache lines after the next header, which hold the rest of a typical launch.
+    /// They are in the writer's cache, and would otherwise cause one cache miss after another.
     #[inline]
     pub fn prefetch(&self) {
-        for line in 1..=5 {
+        for line in 1..=2 {
             prefetch(self.0.bytes().wrapping_add(line * 64));
         }
     }

@@ -25,7 +25,7 @@ use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
 use crate::channel::{
-    ApplicationMessage, Corrupt, Direction, Header, SharedMemory, Spinner, Writer,
+    ApplicationMessage, Corrupt, Direction, Header, PollWait, SharedMemory, Spinner, Writer,
 };
 use crate::os::descriptors::DescriptorSocket;
 use crate::os::fork::ForkDetector;
@@ -181,11 +181,11 @@ impl Link {
     pub fn spin_wait(&self, point: Point, inherit_failure: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
-        let message = ApplicationMessage::PollWait {
+        let message = ApplicationMessage::PollWait(PollWait {
             tag,
             point,
             inherit_failure,
-        };
+        });
         if self.post(&message).is_err() {
             return false;
         }
