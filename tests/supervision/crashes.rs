@@ -1,7 +1,8 @@
 //! Each way in which a worker can crash produces a report with the right cause and location.
 
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use tracing::span;
 use ze_safe::{Cause, CrashReport, Error};
@@ -175,6 +176,28 @@ fn report_reads_like_a_compilers_error_and_survives_json() {
     let copy: Error = serde_json::from_str(&serde_json::to_string(&error).unwrap()).unwrap();
     assert_eq!(copy.to_string(), text);
     assert_eq!(copy.report().unwrap().backtrace, report.backtrace);
+}
+
+#[test]
+fn a_label_that_is_set_during_a_recovery_is_in_the_next_report() {
+    let fault = format!("{LAUNCH}=bus");
+    let fixture = Fixture::new(cpu().env("ZE_CPU_FAULTS", fault));
+    let stream = Arc::new(fixture.context.stream().unwrap());
+    let buffer = fixture.context.device_buffer::<f32>(1).unwrap();
+    let calls = AtomicU32::new(0);
+    let labelled = Arc::downgrade(&stream);
+    let fill = move |_, _: &mut [f32]| {
+        let label = format!("call {}", calls.fetch_add(1, Relaxed));
+        labelled.upgrade().unwrap().set_label(&label);
+        Ok(())
+    };
+    stream.write_with(&buffer, fill).unwrap();
+    crashed(fixture.work());
+    fixture.runtime.recover().unwrap();
+
+    let launched = stream.launch(&fixture.saxpy, 1, (1.0f32, &buffer, &buffer, 1u32));
+    let report = crashed(launched.and_then(|()| stream.synchronize()));
+    assert_eq!(report.during.unwrap(), "launch of `saxpy` on \"call 1\"");
 }
 
 #[inline(never)]

@@ -9,7 +9,7 @@ use ze_safe::Result;
 
 use crate::Builder;
 use crate::channel::{ApplicationMessage, Invocation};
-use crate::supervisor::{Launcher, RestartLimiter, Role, WorkerHandle};
+use crate::supervisor::{RestartLimiter, Role, WorkerHandle, WorkerSpawner};
 use crate::worker::functions::{self, Trampoline, serialization_error};
 
 /// Runs `function(argument)` in a new worker, and returns its value.
@@ -58,7 +58,7 @@ where
 /// ```
 #[derive(Debug)]
 pub struct Worker {
-    launcher: Arc<Launcher>,
+    spawner: Arc<WorkerSpawner>,
     restarts: RestartLimiter,
     process: WorkerHandle,
     /// Whether the caller has been told that `process` has failed.
@@ -72,14 +72,14 @@ impl Builder {
     /// [`Unsupported`](ze_safe::Error::Unsupported) if the worker can't be this executable, and
     /// [`Worker`](ze_safe::Error::Worker) if no process can be started.
     pub fn spawn_worker(&self) -> Result<Worker> {
-        let launcher = Launcher::new(self.clone(), None)?;
+        let spawner = WorkerSpawner::new(self.clone(), None)?;
         // Fail now, and not at the first call, if the worker can't run this executable's functions.
-        launcher.function_offset(Self::spawn_worker as *const () as usize)?;
+        spawner.function_offset(Self::spawn_worker as *const () as usize)?;
         Ok(Worker {
-            process: launcher.start(Role::Main, Arc::default())?,
+            process: spawner.start(Role::Main, Arc::default())?,
             restarts: RestartLimiter::new(self.restart_limit),
             reported: false,
-            launcher,
+            spawner,
         })
     }
 }
@@ -100,8 +100,8 @@ impl Worker {
         let trampoline: Trampoline = functions::trampoline::<A, R>;
         let argument = postcard::to_stdvec(&argument).map_err(serialization_error::<A>)?;
         let result = self.invoke(Invocation {
-            trampoline: self.launcher.function_offset(trampoline as usize)?,
-            function: self.launcher.function_offset(function as usize)?,
+            trampoline: self.spawner.function_offset(trampoline as usize)?,
+            function: self.spawner.function_offset(function as usize)?,
             argument: &argument,
         })?;
         postcard::from_bytes(&result).map_err(serialization_error::<R>)
@@ -117,7 +117,7 @@ impl Worker {
     fn invoke(&mut self, invocation: Invocation<'_>) -> Result<Vec<u8>> {
         if let (true, Err(last)) = (self.reported, self.process.check()) {
             self.restarts.wait_for_restart(&last, 0)?;
-            self.process = self.launcher.start(Role::Main, Arc::default())?;
+            self.process = self.spawner.start(Role::Main, Arc::default())?;
         }
         let message = |tag| ApplicationMessage::Call { tag, invocation };
         let result = self

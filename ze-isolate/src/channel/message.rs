@@ -131,7 +131,7 @@ impl EncodedError {
 
     pub fn decode(&self) -> Result<Error, Corrupt> {
         let variant = |bytes| postcard::from_bytes::<u32>(bytes);
-        let nesting = encode(&make::restart_limit(0, make::worker("", "")));
+        let nesting = encode(&make::restart_limit(0, make::worker_error("", "")));
         if variant(&self.0) == variant(&nesting) {
             return Err(Corrupt(
                 "the worker sent a kind of error that only the application can produce",
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn deeply_nested_error_is_rejected_before_it_is_decoded() {
-        let variant = encode(&make::restart_limit(0, make::worker("", "")))[0];
+        let variant = encode(&make::restart_limit(0, make::worker_error("", "")))[0];
         assert!(EncodedError(vec![variant; 1 << 20]).decode().is_err());
     }
 }

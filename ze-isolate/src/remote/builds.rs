@@ -16,7 +16,9 @@ use ze_safe::__private::{Reply, ReplyKind, Request, Responder, WaitMode};
 use ze_safe::Result;
 
 use crate::channel::{ApplicationMessage, decode, encode};
-use crate::supervisor::{KillReason, Launcher, Link, Role, WorkerHandle, panic_error, start_error};
+use crate::supervisor::{
+    KillReason, Link, Role, WorkerHandle, WorkerSpawner, panic_error, start_error,
+};
 
 /// How long an idle build worker is kept, to save the next build the driver's start-up time.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,7 +30,7 @@ pub struct Builds(Arc<Queue>);
 /// The state that [`Builds`] shares with the thread that runs the jobs.
 #[derive(Debug)]
 struct Queue {
-    launcher: Arc<Launcher>,
+    spawner: Arc<WorkerSpawner>,
     /// The link to the main worker. Builds are registered there as pending requests, so that they
     /// fail like all other requests if the main worker dies.
     main: Arc<Link>,
@@ -56,9 +58,9 @@ struct Job {
 }
 
 impl Builds {
-    pub fn new(launcher: Arc<Launcher>, main: Arc<Link>) -> Self {
+    pub fn new(spawner: Arc<WorkerSpawner>, main: Arc<Link>) -> Self {
         Self(Arc::new(Queue {
-            launcher,
+            spawner,
             main,
             state: Mutex::default(),
             changed: Condvar::new(),
@@ -140,7 +142,7 @@ impl Queue {
     }
 
     fn start_worker(&self) -> Result<WorkerHandle> {
-        let worker = self.launcher.start(Role::Builds, Arc::default())?;
+        let worker = self.spawner.start(Role::Builds, Arc::default())?;
         let mut state = self.state.lock();
         state.worker = Arc::downgrade(&worker.0);
         if state.closed {

@@ -9,7 +9,7 @@ use ze_safe::{DriverChoice, Result, Runtime};
 use super::spare::Spare;
 use super::{Builds, Remote};
 use crate::Builder;
-use crate::supervisor::{Launcher, RestartLimiter, Role, forked_error};
+use crate::supervisor::{RestartLimiter, Role, WorkerSpawner, forked_error};
 
 impl Builder {
     /// Starts a worker, loads the driver in it, and returns a runtime that uses that driver.
@@ -20,11 +20,11 @@ impl Builder {
     /// during start-up, and [`Worker`](ze_safe::Error::Worker) if no process can be started.
     pub fn spawn(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
-        let launcher = Launcher::new(self.clone(), Some(driver))?;
-        let cache = launcher.cache()?;
+        let spawner = WorkerSpawner::new(self.clone(), Some(driver))?;
+        let cache = spawner.cache()?;
         let connector = RemoteConnector {
             restarts: RestartLimiter::new(self.restart_limit),
-            launcher,
+            spawner,
             spare: Mutex::default(),
             process: std::process::id(),
         };
@@ -35,7 +35,7 @@ impl Builder {
 /// Gives `ze-safe` a backend with a new worker whenever it asks for one.
 #[derive(Debug)]
 struct RemoteConnector {
-    launcher: Arc<Launcher>,
+    spawner: Arc<WorkerSpawner>,
     restarts: RestartLimiter,
     spare: Mutex<Option<Spare>>,
     /// The id of the process that created the runtime, which is used to detect a `fork`.
@@ -50,37 +50,37 @@ unsafe impl Connector for RemoteConnector {
         if self.process != std::process::id() {
             return Err(forked_error());
         }
-        let (launcher, mut spare) = (&self.launcher, None);
+        let (spawner, mut spare) = (&self.spawner, None);
         if let Some(restart) = restart {
             let last = restart.last_error;
             self.restarts
                 .wait_for_restart(last, restart.failed_restarts)?;
-            launcher.workarounds.record_failure(last);
+            spawner.workarounds.record_failure(last);
             let started = self.spare.lock().take();
-            spare = started.and_then(|it| it.take(launcher, last));
+            spare = started.and_then(|it| it.take(spawner, last));
         }
         let (worker, health) = match spare {
             Some(spare) => spare,
             None => {
                 let health = Arc::new(Health::of_session());
-                (launcher.start(Role::Main, health.clone())?, health)
+                (spawner.start(Role::Main, health.clone())?, health)
             }
         };
-        if let Some(time) = launcher.settings.spin_time {
+        if let Some(time) = spawner.settings.spin_time {
             worker.set_spin_time(time);
         }
-        if launcher.settings.spare_worker {
-            *self.spare.lock() = Spare::start(launcher);
+        if spawner.settings.spare_worker {
+            *self.spare.lock() = Spare::start(spawner);
         }
         let backend = Remote {
-            builds: Builds::new(launcher.clone(), worker.0.clone()),
-            launcher: launcher.clone(),
+            builds: Builds::new(spawner.clone(), worker.0.clone()),
+            spawner: spawner.clone(),
             worker,
         };
         Ok((Box::new(backend), health))
     }
 
-    fn expect_output(&self) {
-        self.launcher.expect_output();
+    fn note_may_print(&self) {
+        self.spawner.note_may_print();
     }
 }

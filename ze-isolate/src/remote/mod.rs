@@ -21,14 +21,14 @@ use ze_safe::__private::{
 use ze_safe::Result;
 
 use crate::channel::{ApplicationMessage, FlatLaunch};
-use crate::supervisor::{Launcher, WorkerHandle};
+use crate::supervisor::{WorkerHandle, WorkerSpawner};
 
 /// The backend for one worker process. A recovery replaces it with a new one.
 #[derive(Debug)]
 struct Remote {
     worker: WorkerHandle,
     builds: Builds,
-    launcher: Arc<Launcher>,
+    spawner: Arc<WorkerSpawner>,
 }
 
 impl Remote {
@@ -39,7 +39,7 @@ impl Remote {
     fn check_raw(&self, work: &Work<'_>, function: RawFunction) -> Result<()> {
         if let Some(Err(error)) = function
             .address()
-            .map(|it| self.launcher.function_offset(it))
+            .map(|it| self.spawner.function_offset(it))
         {
             let mut work = work.clone();
             if let Op::Raw { function, .. } = &mut work.op {
@@ -49,7 +49,7 @@ impl Remote {
             self.worker.post(&ApplicationMessage::Command(command))?;
             return Err(error);
         }
-        self.launcher.expect_output();
+        self.spawner.note_may_print();
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use ze_safe::__private::Health;
 use ze_safe::Error;
 
 use crate::os::signals;
-use crate::supervisor::{Launcher, Role, WorkerHandle};
+use crate::supervisor::{Role, WorkerHandle, WorkerSpawner};
 
 /// How long a spare waits before it starts, so that it doesn't slow the start or the recovery that
 /// has just happened.
@@ -35,17 +35,17 @@ pub struct Spare {
 
 impl Spare {
     /// Returns `None` if no thread can be started. A recovery then starts a worker as usual.
-    pub fn start(launcher: &Arc<Launcher>) -> Option<Self> {
-        let (failures, workarounds) = (launcher.failures() + 1, launcher.workarounds.count());
+    pub fn start(spawner: &Arc<WorkerSpawner>) -> Option<Self> {
+        let (failures, workarounds) = (spawner.failures() + 1, spawner.workarounds.count());
         let (start_now, start_requested) = mpsc::channel();
-        let launcher = Arc::clone(launcher);
+        let spawner = Arc::clone(spawner);
         let start = move || {
             signals::block_all_but_faults();
             if start_requested.recv_timeout(DELAY) == Err(mpsc::RecvTimeoutError::Disconnected) {
                 return None;
             }
             let health = Arc::new(Health::of_session());
-            let worker = launcher.start(Role::Spare { failures }, Arc::clone(&health));
+            let worker = spawner.start(Role::Spare { failures }, Arc::clone(&health));
             Some((worker.ok()?, health))
         };
         let thread = thread::Builder::new().name("ze-spare".into());
@@ -62,9 +62,9 @@ impl Spare {
     /// Waits until the spare is ready, and returns it. Returns `None` if the spare has failed, if a
     /// worker started now might get different settings, or if `last`, the error that ended the
     /// previous worker, is a lost device.
-    pub fn take(self, launcher: &Launcher, last: &Error) -> Option<Started> {
-        let has_same_settings = self.workarounds == launcher.workarounds.count()
-            && (self.failures == launcher.failures() || launcher.settings.on_start.is_none());
+    pub fn take(self, spawner: &WorkerSpawner, last: &Error) -> Option<Started> {
+        let has_same_settings = self.workarounds == spawner.workarounds.count()
+            && (self.failures == spawner.failures() || spawner.settings.on_start.is_none());
         // A GPU reset may have affected a driver that was already loaded.
         if !has_same_settings || matches!(last, Error::DeviceLost(_)) {
             return None;

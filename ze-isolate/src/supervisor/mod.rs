@@ -7,15 +7,15 @@
 
 pub mod backtrace;
 mod exit;
-mod launcher;
 mod link;
 mod monitor;
 mod outbox;
 pub mod postmortem;
 mod restarts;
+mod spawner;
 pub mod watchdog;
 pub mod workarounds;
 
-pub use launcher::{Launcher, Role, panic_error, start_error};
 pub use link::{KillReason, Link, WorkerHandle, forked_error};
 pub use restarts::RestartLimiter;
+pub use spawner::{Role, WorkerSpawner, panic_error, start_error};

@@ -16,7 +16,7 @@ use ze_safe::Result;
 use super::link::KillReason;
 use super::postmortem::{Outcome, Postmortem};
 use super::watchdog::{Hang, Sample, Watchdog};
-use super::{Launcher, Link, Role, WorkerHandle, exit, panic_error, start_error};
+use super::{Link, Role, WorkerHandle, WorkerSpawner, exit, panic_error, start_error};
 use crate::channel::{ApplicationMessage, ControlMessage, Corrupt, SharedMemory, VERSION, encode};
 use crate::os::child::{Child, ExitStatus};
 use crate::os::inherited;
@@ -31,16 +31,16 @@ const BACKTRACE_TIMEOUT: Duration = Duration::from_millis(500);
 /// How often to check whether the process has exited, when there is no pidfd to wait on.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-impl Launcher {
+impl WorkerSpawner {
     /// Starts a worker, and waits until its driver is ready.
     pub fn start(self: &Arc<Self>, role: Role, health: Arc<Health>) -> Result<WorkerHandle> {
-        let (launcher, command) = (self.clone(), self.command(role, &health));
+        let (spawner, command) = (self.clone(), self.command(role, &health));
         let (sender, receiver) = mpsc::sync_channel(1);
         // The supervisor thread starts the process. The calling thread can't do that itself,
         // because Linux kills the worker when the thread that started it exits.
         let supervise = move || {
             signals::block_all_but_faults();
-            match Monitor::new(launcher, command, health) {
+            match Monitor::new(spawner, command, health) {
                 Ok(monitor) => {
                     let is_spare = matches!(role, Role::Spare { .. });
                     monitor.link.is_spare.store(is_spare, Relaxed);
@@ -69,7 +69,7 @@ impl Launcher {
 
 /// The state of a supervisor thread.
 struct Monitor {
-    launcher: Arc<Launcher>,
+    spawner: Arc<WorkerSpawner>,
     link: Arc<Link>,
 
     /// Whether the worker's end of the socket is still open.
@@ -84,9 +84,9 @@ struct Monitor {
 
 impl Monitor {
     /// Creates the shared memory and the socket, and starts the worker's process.
-    fn new(launcher: Arc<Launcher>, command: Command, health: Arc<Health>) -> Result<Self> {
+    fn new(spawner: Arc<WorkerSpawner>, command: Command, health: Arc<Health>) -> Result<Self> {
         let (shared, file) = SharedMemory::create().map_err(start_error)?;
-        let core_dumps = launcher.settings.core_dumps.into();
+        let core_dumps = spawner.settings.core_dumps.into();
         shared.header().core_dumps.store(core_dumps, Relaxed);
         let (socket, worker_socket) = Socket::pair().map_err(start_error)?;
         let inherited = inherited::list().map_err(start_error)?;
@@ -103,11 +103,11 @@ impl Monitor {
 
         let spawned = Child::spawn(command, worker_socket.0);
         let (child, pipes) = spawned.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::PermissionDenied => launcher.program_error(error),
-            _ if error.raw_os_error() == Some(libc::ENOEXEC) => launcher.program_error(error),
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => spawner.program_error(error),
+            _ if error.raw_os_error() == Some(libc::ENOEXEC) => spawner.program_error(error),
             _ => start_error(error),
         })?;
-        let may_print = launcher.may_print.clone();
+        let may_print = spawner.may_print.clone();
         let link = Link::new(
             child.id(),
             shared,
@@ -120,8 +120,8 @@ impl Monitor {
         let link = Arc::new(link.map_err(start_error)?);
         exit::register(&link);
         Ok(Self {
-            watchdog: Watchdog::new(launcher.settings.timeouts),
-            launcher,
+            watchdog: Watchdog::new(spawner.settings.timeouts),
+            spawner,
             link,
             connected: true,
             handles_sigterm: sigterm::is_handled(),
@@ -188,7 +188,7 @@ impl Monitor {
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())
-            && !(self.launcher.blocks_sigterm || sigterm::is_blocked_on_main_thread());
+            && !(self.spawner.blocks_sigterm || sigterm::is_blocked_on_main_thread());
         is_fatal.then_some(ExitStatus::Killed(libc::SIGTERM))
     }
 
@@ -245,13 +245,13 @@ impl Monitor {
     /// end.
     fn report_outcome(&self, outcome: Outcome) {
         let postmortem = Postmortem {
-            launcher: &self.launcher,
+            spawner: &self.spawner,
             link: &self.link,
 
             oom: &self.oom,
         };
         // Don't kill a worker that is dumping core, because that would truncate the dump.
-        let dumping = self.launcher.settings.core_dumps
+        let dumping = self.spawner.settings.core_dumps
             && self.link.header().crash_record.is_complete()
             && !matches!(outcome, Outcome::KillRequested(_));
         if !dumping {
@@ -263,13 +263,13 @@ impl Monitor {
         match postmortem.explain(outcome) {
             Some((error, during)) => {
                 if !self.link.is_spare.load(Relaxed) {
-                    self.launcher.failures.fetch_add(1, Relaxed);
+                    self.spawner.failures.fetch_add(1, Relaxed);
                 }
                 let error = self.link.fail(error, during);
                 tracing::warn!(target: "ze_isolate", pid, %error, "the worker has failed");
             }
             None => {
-                let error = make::worker("the worker has been shut down", "start a new one");
+                let error = make::worker_error("the worker has been shut down", "start a new one");
                 self.link.fail(error, Default::default());
                 tracing::debug!(target: "ze_isolate", pid, "the worker has ended");
             }

@@ -8,7 +8,7 @@ use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 
 use super::link::KillReason;
 use super::watchdog::Hang;
-use super::{Launcher, Link, backtrace};
+use super::{Link, WorkerSpawner, backtrace};
 use crate::channel::{Corrupt, CrashRecord, ExitReason, ThreadSnapshot};
 use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
@@ -24,7 +24,7 @@ pub enum Outcome {
 /// The sources of evidence about why a worker ended.
 #[derive(Debug)]
 pub struct Postmortem<'a> {
-    pub launcher: &'a Launcher,
+    pub spawner: &'a WorkerSpawner,
     pub link: &'a Link,
 
     pub oom: &'a OomCounter,
@@ -47,7 +47,7 @@ impl Postmortem<'_> {
                 let stderr = self.link.output[1].tail();
                 let stderr = stderr.lines().next().unwrap_or("it printed nothing");
                 let problem = format!("it exited with status {status}: {stderr}");
-                (self.launcher.program_error(problem), Activity::default())
+                (self.spawner.program_error(problem), Activity::default())
             }
             (Outcome::Hung(hang), _, None | Some((ExitReason::BacktraceRequested, _))) => {
                 self.failure(Error::Hung, make::hang(hang.limit), hang.thread)

@@ -51,7 +51,7 @@ fn reply_of_the_wrong_kind_is_corruption() {
 
 #[test]
 fn nested_error_is_corruption() {
-    let nest = |()| sender::reply(TAG, Err(make::restart_limit(1, make::worker("", ""))));
+    let nest = |()| sender::reply(TAG, Err(make::restart_limit(1, make::worker_error("", ""))));
     assert!(corruption(call(nest, ())).contains("only the application"));
 }
 

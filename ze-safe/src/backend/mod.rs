@@ -92,7 +92,9 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
-    /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
+    /// All the backend's contexts, or `None` if there is no wait time-out. A wait whose own
+    /// timeline shows no progress polls them, so that the watchdog doesn't report a hang while
+    /// earlier work is still advancing.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether a profile is being recorded. The lock is held while this value is passed to the
     /// contexts, so that a context that is being created can't miss a change.

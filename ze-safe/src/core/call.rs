@@ -69,7 +69,7 @@ impl CallState<'_> {
         Ok(locked)
     }
 
-    /// Returns `result` unchanged. If it is the session's fatal error, this records that the
+    /// Returns `result` unchanged. If it is a crash, a hang or a lost device, this records that the
     /// caller's stream has reported it, so that the stream doesn't report it again after a
     /// recovery. Inside `Runtime::retry` it records nothing.
     #[inline]

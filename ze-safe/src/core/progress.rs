@@ -66,7 +66,8 @@ impl Progress {
         self.submitter.store(this_thread(), Ordering::Relaxed);
     }
 
-    /// Notes that a point has been reached.
+    /// Notes that the host's wait for `point` has succeeded, so that the core can skip later waits
+    /// for it.
     #[inline]
     pub(super) fn note_reached(&self, point: Point) {
         self.completion.note_reached(point.seq);

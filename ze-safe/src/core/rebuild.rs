@@ -70,7 +70,16 @@ impl ContextShared {
     /// recovery. Taking the context's lock does both.
     pub(crate) fn finish_recovery(&self) {
         // If the new session has failed already, the next operation returns that error.
-        let _ = self.begin_call(WaitMode::Blocking(None)).lock();
+        let call = self.begin_call(WaitMode::Blocking(None));
+        let Ok(locked) = call.lock() else { return };
+        // A label that was set while the contents were being restored went to the old session.
+        for &id in &locked.timelines {
+            if let Some(TrackedObject::Timeline(timeline)) = locked.get(id)
+                && let Some(label) = &timeline.label
+            {
+                call.session.health.journal.set_label(id, label.clone());
+            }
+        }
     }
 }
 

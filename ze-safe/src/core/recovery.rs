@@ -41,7 +41,7 @@ impl RuntimeShared {
         }
         // In a forked child, the thread that holds the lock doesn't exist.
         if self.is_forked() && self.recovering.is_locked() {
-            return Err(make::worker(
+            return Err(make::worker_error(
                 "this process was forked during a recovery, so it can't use the runtime",
                 "start a new runtime in the child",
             ));

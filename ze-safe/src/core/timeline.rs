@@ -105,7 +105,9 @@ impl TimelineHandle {
             .await
     }
 
-    /// Notes that a poll has found the work at `point` finished.
+    /// Notes that the work at `point` is known to have finished, although the host has not waited
+    /// for it. Crash reports and recoveries then don't count it as interrupted, but the core still
+    /// can't skip a wait for it.
     pub(crate) fn note_finished(&self, point: Point) {
         self.progress.completion.note_finished(point.seq);
     }

@@ -224,5 +224,5 @@ pub unsafe trait Connector: Debug + Send + Sync {
 
     /// Declares that kernels may call `printf` from now on. This backend and all later ones must
     /// then flush a kernel's output before they reply to a wait for it.
-    fn expect_output(&self) {}
+    fn note_may_print(&self) {}
 }

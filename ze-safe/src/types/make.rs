@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::types::{Cause, CrashReport, Diagnosis, Error, Frame, StreamActivity};
 
 /// An [`Error::Worker`].
-pub fn worker(problem: impl Into<String>, help: impl Into<String>) -> Error {
+pub fn worker_error(problem: impl Into<String>, help: impl Into<String>) -> Error {
     Error::Worker {
         problem: problem.into(),
         help: help.into(),

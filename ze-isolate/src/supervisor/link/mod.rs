@@ -63,7 +63,7 @@ pub struct Link {
     /// Detects that this process is a forked child of the one that started the worker.
     pub fork: ForkDetector,
     /// Whether it is a spare that has not been used yet. The failure of such a spare is not counted
-    /// in `Launcher::failures`.
+    /// in `WorkerSpawner::failures`.
     pub is_spare: AtomicBool,
     pub(super) outbox: Outbox,
     inbox: Mutex<Inbox>,
@@ -283,7 +283,7 @@ impl Link {
 
 /// The error for using a worker from a forked child of the process that started it.
 pub fn forked_error() -> Error {
-    make::worker(
+    make::worker_error(
         "the worker belongs to the process that this one was forked from",
         "start a new runtime or worker in the child process",
     )

@@ -81,7 +81,7 @@ impl Module {
     ) -> Result<Self> {
         let prints = built.inputs.prints();
         if prints {
-            context.shared.runtime.connector.expect_output();
+            context.shared.runtime.connector.note_may_print();
         }
         let (device, binary) = (context.device.id, &*built.binary);
         let capture = BuildCapture::new(context, &call.session, &built.inputs);

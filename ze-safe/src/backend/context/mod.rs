@@ -72,7 +72,9 @@ pub(super) struct LocalContext {
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
     threads: ObservedThreads,
-    /// The contexts that a stalled wait polls for progress, or `None` if there is no wait time-out.
+    /// All the backend's contexts, or `None` if there is no wait time-out. A wait whose own
+    /// timeline shows no progress polls them, so that the watchdog doesn't report a hang while
+    /// earlier work is still advancing.
     watched_contexts: Option<Arc<WatchedContexts>>,
 }
 

@@ -38,7 +38,7 @@ enum Program {
 /// Starts all the workers of one runtime or one [`Worker`](crate::Worker), and holds the state that
 /// has to survive their restarts.
 #[derive(Debug)]
-pub struct Launcher {
+pub struct WorkerSpawner {
     pub settings: Builder,
     /// The driver to load, or `None` for a worker that only runs the user's functions.
     pub(super) driver: Option<DriverChoice>,
@@ -52,13 +52,13 @@ pub struct Launcher {
     pub(super) blocks_sigterm: bool,
 }
 
-impl Launcher {
+impl WorkerSpawner {
     pub fn new(settings: Builder, driver: Option<DriverChoice>) -> Result<Arc<Self>> {
         crate::os::inherited::fill_standard_descriptors();
         let program = match (&settings.program, entry::argv0()) {
             (Some(path), _) => Program::Other(path.clone()),
             (None, _) if executable::is_privileged() => {
-                return Err(make::worker(
+                return Err(make::worker_error(
                     "a setuid or otherwise privileged program can't be its own worker",
                     "give `Builder::worker_program` the full path of the `ze` command",
                 ));
@@ -85,7 +85,7 @@ impl Launcher {
     /// From now on, forwards a worker's output before delivering each reply, so that a kernel's
     /// `printf` appears before the wait for it returns. That costs two system calls for each reply,
     /// so it is off until code that may print is loaded.
-    pub fn expect_output(&self) {
+    pub fn note_may_print(&self) {
         self.may_print.store(true, Relaxed);
     }
 
@@ -135,7 +135,7 @@ impl Launcher {
             ),
         };
         let program = self.program().display().to_string();
-        make::worker(
+        make::worker_error(
             format!("could not start `{program}` as a worker: {problem}"),
             help,
         )
@@ -177,11 +177,11 @@ pub fn start_error(error: io::Error) -> Error {
         io::ErrorKind::InvalidInput => "remove any NUL from the worker's program and environment",
         _ => "check the limits on processes, open files and memory (`ulimit -a`)",
     };
-    make::worker(format!("could not start a worker: {error}"), help)
+    make::worker_error(format!("could not start a worker: {error}"), help)
 }
 
 /// The error for a panic on one of this crate's threads. `job` says what that thread does.
 pub fn panic_error(job: &str) -> Error {
     let problem = format!("the thread that {job} panicked");
-    make::worker(problem, "see its message on standard error")
+    make::worker_error(problem, "see its message on standard error")
 }
