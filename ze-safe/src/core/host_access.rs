@@ -157,8 +157,10 @@ impl HostState {
         let Some(mirror) = &self.mirror else { return };
         let range = offset..offset + bytes.len() as u64;
         for (part, ()) in self.stale.parts(range.clone()) {
-            // SAFETY: the mirror is alive, and no guard covers a stale range. Every other use of
-            // the mirror holds the context's lock, and `&mut self` proves that this thread has it.
+            // SAFETY: the mirror is alive, and no guard covers a stale range. Apart from guards,
+            // every other use of this mirror holds the context's lock, and `&mut self` proves that
+            // this thread has it. `copy_stale` writes without that lock, but only to the mirror of
+            // a block with shared pages, which is never refreshed here.
             let to = unsafe { mirror.pointer(&part).as_mut() };
             bytes.copy_to((part.start - offset) as usize, to);
         }
@@ -256,9 +258,10 @@ impl LockedContext<'_> {
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let outcome = interrupt_flag_of_attempt(self.shared.runtime.key());
+        let interrupt_flag = interrupt_flag_of_attempt(self.shared.runtime.key());
         let host = self.host(span.memory);
-        host.claims.note_write_guard_created(claim.token, outcome);
+        host.claims
+            .note_write_guard_created(claim.token, interrupt_flag);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.note_write_outside_mirror(span.range()),
             (Some(_), Some(_)) => {}

@@ -65,8 +65,9 @@ impl RuntimeShared {
             error,
             user_called_recover,
         };
-        // Asking the failed session for its times adds its error to each profile that is being
-        // recorded, unless an earlier request has already done so.
+        // Add the session's fatal error to each profile that is being recorded. `collect` asks the
+        // failed session for its profiling timestamps, and records the error when that request
+        // fails, unless an earlier request has already recorded it.
         self.profiles.collect();
         let cause = || failure.error.to_string();
         let _span = (self.profiles).span("recovery", WaitMode::Blocking(None), cause);

@@ -72,8 +72,8 @@ pub const MAX_BATCH: usize = 256;
 
 /// The core counts the replays of a list in groups, and lets at most two groups be unfinished. A
 /// group has up to 16 replays. The core waits only once for each group, so its replays share the
-/// cost of one round trip to a worker. It has at most 2048 steps in all, unless it is a single
-/// replay.
+/// cost of one round trip to a worker. The replays of a group run at most 2048 steps in all, except
+/// that a group always has at least one replay, however long the list is.
 pub(crate) fn replays_per_group(steps: usize) -> usize {
     (2048 / steps.max(1)).clamp(1, 16)
 }

@@ -189,10 +189,11 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        // The list already tracks every target, so pass one target for each kind of
-                        // memory and address width. That is enough to set the kernel's
-                        // indirect-access flags, and to choose the build for large buffers if
-                        // needed.
+                        // The list already tracks every buffer that the table points to, so pass
+                        // only one for each combination of memory kind and whether it needs 64-bit
+                        // addressing. That is enough to set the kernel's indirect-access flags, and
+                        // to switch to the module's second build, with 64-bit addressing, if any of
+                        // them needs it.
                         targets = &table.one_target_per_kind;
                     }
                 }

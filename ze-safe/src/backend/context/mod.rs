@@ -99,9 +99,9 @@ pub(super) struct LocalContextState {
     migrates_memory: bool,
     /// Caches `migrates_memory || profile.is_on`, so that a launch tests one flag instead of two.
     migrates_or_is_profiling: bool,
-    /// Whether the context has ever loaded a module that calls `printf`. Its launches are then never
-    /// markers: polling a launch's event makes Intel's driver empty the kernel's `printf` buffer, which
-    /// would lose what later launches are printing.
+    /// Whether the context has ever loaded a module that calls `printf`. The context's launches
+    /// then never signal a marker's event themselves: polling a launch's event makes Intel's driver
+    /// empty the kernel's `printf` buffer, which would lose what later launches are printing.
     pub(super) may_print: bool,
     /// When the driver was last asked whether the device is lost, by a poll or while closing.
     status_checked: Instant,
