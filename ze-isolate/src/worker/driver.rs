@@ -34,7 +34,8 @@ pub struct WorkerBackend {
     /// The number of replays so far on each queue, indexed by [`QueueProgress::index_of`]. Several
     /// queues may have the same index.
     replays: [Cell<u32>; QueueProgress::ENTRIES],
-    /// The number of requests since the last one that may have made the driver start a thread.
+    /// The number of requests since the last one that created a context, stream or queue, or loaded
+    /// a module, counting that request as 1. Such a request may make the driver start a thread.
     requests_since_creation: Cell<u64>,
     /// The number of requests since the last scan for new threads.
     requests_since_scan: Cell<usize>,

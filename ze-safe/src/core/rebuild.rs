@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::block::{Block, LastUses, Origin, span_of};
 use super::progress::RecoveryCause;
-use super::reload::LastChunk;
+use super::reload::ChunkCache;
 use super::transfer::chunks;
 use super::{
     CallState, ContextShared, LockedContext, LossReason, ReplyFuture, RestoreSource, Session,
@@ -90,7 +90,7 @@ impl CallState<'_> {
         let (mut last_points, mut failures) = (HashMap::new(), Vec::<(Span, String)>::new());
         // A function that has failed is not called again, because each call might be slow to fail.
         let mut failed_functions = HashMap::new();
-        let mut last_chunk = LastChunk::default();
+        let mut chunk_cache = ChunkCache::default();
         for restoration in restorations {
             let stream = self.internal_stream(restoration.device).await?;
             let function = match &restoration.source {
@@ -104,7 +104,7 @@ impl CallState<'_> {
                     None => {
                         let (start, source) = (restoration.skip + offset, &restoration.source);
                         match self
-                            .restore(stream, to, start, source, &mut last_chunk)
+                            .restore(stream, to, start, source, &mut chunk_cache)
                             .await
                         {
                             Ok(point) => {

@@ -95,9 +95,9 @@ impl ReloadSource {
 /// restored as several separate ranges. Keeping the chunk here lets them all share one read of the
 /// file or one call of the function.
 #[derive(Default)]
-pub(super) struct LastChunk(Option<(Arc<ReloadSource>, usize, Result<Vec<u8>>)>);
+pub(super) struct ChunkCache(Option<(Arc<ReloadSource>, usize, Result<Vec<u8>>)>);
 
-impl LastChunk {
+impl ChunkCache {
     /// Returns a range of a source's bytes, which must lie within one chunk.
     pub(super) fn read(
         &mut self,

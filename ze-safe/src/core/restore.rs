@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::block::span_of;
 use super::checkpoint_watch::CheckpointWatch;
-use super::reload::LastChunk;
+use super::reload::ChunkCache;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
 use super::{CallState, LockedContext, RawBytes, ReloadSource, RestoreSource, Session, SubmitKind};
@@ -188,7 +188,7 @@ impl CallState<'_> {
         to: Span,
         start: usize,
         source: &RestoreSource,
-        last_chunk: &mut LastChunk,
+        chunk_cache: &mut ChunkCache,
     ) -> Result<Point> {
         let len = to.len as usize;
         let op = match source {
@@ -199,7 +199,7 @@ impl CallState<'_> {
             RestoreSource::Pointers(targets) => store_pointers(to, start, targets),
             RestoreSource::Reload(reload) => Op::Upload {
                 to,
-                bytes: last_chunk.read(reload, start..start + len)?,
+                bytes: chunk_cache.read(reload, start..start + len)?,
             },
             RestoreSource::Zeros => {
                 let pattern = [0].as_slice().into();

@@ -48,20 +48,22 @@ const MIN_ABANDONED_CHUNK: u64 = 16 << 10;
 /// counted among the stream's abandoned downloads.
 struct SubmittedChunks {
     progress: Arc<Progress>,
+    /// About how much memory they occupy in the backend.
     bytes: u64,
-    last: u64,
+    /// The sequence number of the last of them.
+    last_seq: u64,
 }
 
 impl Drop for SubmittedChunks {
     fn drop(&mut self) {
         let reached = self.progress.reached();
-        if self.last > reached {
+        if self.last_seq > reached {
             let mut abandoned = self.progress.abandoned_downloads.lock();
             if abandoned.last <= reached {
                 abandoned.bytes = 0;
             }
             abandoned.bytes += self.bytes.min(MAX_DOWNLOAD_BYTES_IN_FLIGHT);
-            abandoned.last = abandoned.last.max(self.last);
+            abandoned.last = abandoned.last.max(self.last_seq);
         }
     }
 }
@@ -200,7 +202,7 @@ impl CallState<'_> {
         let mut submitted = SubmittedChunks {
             progress,
             bytes: 0,
-            last: 0,
+            last_seq: 0,
         };
         let (mut requested, mut stored, mut pending) = (0, 0, VecDeque::new());
         // The chunks' vectors are reused, because a new one would cost page faults for each chunk.
@@ -285,7 +287,7 @@ impl CallState<'_> {
         accesses.extend(to.map(|to| access(to, Mode::Overwrite)));
         let (at, reply) = self.submit_with(stream, kind, &accesses, post).await?;
         submitted.bytes += from.len.max(MIN_ABANDONED_CHUNK);
-        submitted.last = at.seq;
+        submitted.last_seq = at.seq;
         Ok(reply)
     }
 }

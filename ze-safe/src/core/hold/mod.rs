@@ -242,7 +242,7 @@ impl Session {
             self.hold.push(state, at, item);
             return Ok(());
         }
-        let needs_marker = state.pacer.next_submission_ends_interval(at.timeline);
+        let needs_marker = state.pacer.next_submission_needs_marker(at.timeline);
         drop(state);
         if needs_marker {
             // The result can be ignored: this is only a hint, and after a fatal error the launch

@@ -128,10 +128,10 @@ impl Pacer {
             .is_none_or(|it| it.waiting.is_empty() && it.has_room(timeline, kind, session))
     }
 
-    /// In process, whether the timeline's next submission will fill an interval, so that the pacer
-    /// will wait for it to finish.
+    /// Whether the pacer will wait for the timeline's next submission to finish, because that fills
+    /// an [interval](super::backlog). This applies only in process.
     #[inline]
-    pub(super) fn next_submission_ends_interval(&mut self, timeline: Id) -> bool {
+    pub(super) fn next_submission_needs_marker(&mut self, timeline: Id) -> bool {
         self.backlog(timeline)
             .is_some_and(|it| it.next_ends_interval())
     }

@@ -99,7 +99,7 @@ impl Session {
 
         let (kind, needs_marker) = (
             item.kind(),
-            state.pacer.next_submission_ends_interval(at.timeline),
+            state.pacer.next_submission_needs_marker(at.timeline),
         );
         let unblocked = MutexGuard::unlocked(&mut state, || match item {
             HeldItem::Work { encoded, .. } => {
