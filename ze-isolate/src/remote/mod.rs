@@ -55,8 +55,9 @@ impl Remote {
 }
 
 // SAFETY: each command and request reaches a local backend, in order. `map` never returns a pointer
-// to the driver's memory, and the core only copies from the shared file unless the user has opted
-// in with `unsafe`. So nothing that the worker does or reports can change memory that safe code borrows.
+// to the driver's memory. The core copies bytes into and out of the shared file, and gives safe
+// code no reference to it unless the user has called the `unsafe` `Buffer::lend_pages`. So nothing
+// that the worker does or reports can change memory that safe code borrows.
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {

@@ -49,8 +49,9 @@ impl LocalBackend {
     /// Returns the first command's timeline, if it has one, and how many of the leading commands to
     /// post next. If there are several, each is a step on that stream, or a
     /// [`Command::ClearPoison`] in its context, which the core sends when it reuses a buffer from
-    /// the pool. Under i915's time limit, this blocks until the stream may have more work in
-    /// flight, and returns no more commands than it may have.
+    /// the pool. Under i915's time limit, this first blocks until the stream is far enough below
+    /// its limit on submissions in flight, and then caps the count so that the stream stays within
+    /// that limit.
     fn wait_for_next_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
         let Some(Command::Work(first)) = commands.first() else {
             return (None, 1);

@@ -197,7 +197,7 @@ impl LockedContext<'_> {
 
     /// Resets each growable block's capacity, and the pool's reserved total, to what the recovery
     /// has mapped. An interrupted resize may have raised them without mapping the memory.
-    pub(super) fn recount_growable_blocks(&mut self) {
+    pub(super) fn reset_growable_capacities(&mut self) {
         let mapped = self
             .objects
             .iter_mut()

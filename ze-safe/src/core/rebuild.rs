@@ -56,7 +56,7 @@ impl ContextShared {
             let restorations = locked.invalidate(failure);
             (locked.session, locked.generation) = (new, new.generation);
             locked.recreate()?;
-            locked.recount_growable_blocks();
+            locked.reset_growable_capacities();
             restorations
         };
         // The context is unlocked now, because each upload locks it and may call the user's code.

@@ -277,8 +277,9 @@ impl LockedContext<'_> {
         {
             replays.note(at);
         }
-        // If a recovery discards this work, the stream returns an error, unless the recovery or
-        // `retry` will repeat it.
+        // If a recovery discards this work, the stream returns an error, unless the work is an
+        // upload from a restore source or was submitted inside a `retry` closure. Work that such a
+        // closure leaves in flight when it returns is neither repeated nor reported.
         let report_if_discarded = !matches!(kind, SubmitKind::UploadFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {

@@ -257,9 +257,10 @@ impl LockedContext<'_> {
     }
 
     /// Counts an upload against the stream's limit on bytes in flight. It first posts a marker if
-    /// [`UPLOAD_BYTES_PER_MARKER`] bytes have been uploaded since the last one. If that would
-    /// exceed [`MAX_UPLOAD_MARKERS`], it posts and counts nothing, and returns a wait for the
-    /// oldest marker. The caller awaits that and tries again.
+    /// [`UPLOAD_BYTES_PER_MARKER`] bytes have been uploaded since the last one. If a marker is due
+    /// but the stream already has [`MAX_UPLOAD_MARKERS`] that are not known to be reached, it
+    /// neither posts the marker nor counts the upload, and returns a wait for the oldest marker.
+    /// The caller awaits that and tries again.
     pub(super) fn count_upload(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
         if self.timeline(stream).bytes_since_marker >= UPLOAD_BYTES_PER_MARKER {
             let marks = &self.timeline(stream).upload_markers;

@@ -86,7 +86,8 @@ pub(super) struct LocalTimeline {
     /// otherwise returns to zero.
     spacing_doublings: u32,
     /// When the first unmarked work was submitted. This is recorded only if the device needs the
-    /// monitor thread.
+    /// monitor thread (`context/monitor.rs`), which polls for finished work under i915's time limit
+    /// or with a driver that can't report a reset.
     unmarked_since: Option<Instant>,
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
     /// `list_for_copy` in [`sink`].
