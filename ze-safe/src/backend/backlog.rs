@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::LocalBackend;
-use super::threads::ObservedThreads;
+use super::threads::ObserverHandle;
 use crate::protocol::{Backend, Command, MIN_BATCH, Op, Step};
 use crate::types::Id;
 
@@ -28,7 +28,7 @@ impl LocalBackend {
             };
             let singly = if batched == 0 { run.1 } else { 0 };
             for command in &commands[..singly] {
-                ObservedThreads(self.options.observer).report_activity(command.activity());
+                ObserverHandle(self.options.observer).report_activity(command.activity());
                 // SAFETY: the caller meets the requirements of both functions.
                 let _ = unsafe {
                     match command {

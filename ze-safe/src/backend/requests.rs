@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::LocalBackend;
 use super::context::LocalContext;
 use super::ffi::{self, Device, Module, SpirvInput};
-use super::threads::ObservedThreads;
+use super::threads::ObserverHandle;
 use crate::protocol::request::{BuildOutput, Compile};
 use crate::protocol::{Reply, Request, Responder, WaitMode};
 use crate::report::Activity;
@@ -254,14 +254,14 @@ impl LocalBackend {
         job: Result<impl FnOnce() -> Result<T> + Send + 'static>,
         reply: fn(T) -> Reply<'static>,
     ) {
-        let threads = ObservedThreads(self.options.observer);
+        let observer = ObserverHandle(self.options.observer);
         let health = Arc::clone(&self.health);
         // The responder is sent to the thread only after that has started, so that it is still
         // available here to report a failure to start.
         let (sender, receiver) = mpsc::channel::<Responder>();
         let started = job.and_then(|job| {
-            threads.spawn("ze-job", move || {
-                threads.report_activity(activity);
+            observer.spawn("ze-job", move || {
+                observer.report_activity(activity);
                 let outcome = job();
                 if let Ok(responder) = receiver.recv() {
                     responder(health.check().and(outcome).map(reply));

@@ -10,11 +10,11 @@ use crate::types::{Error, Result};
 /// large as a main thread's.
 const STACK_SIZE: usize = 16 << 20;
 
-/// Starts threads, and tells the observer, if there is one, what the calling thread is doing.
+/// The observer, if there is one. Its methods start threads, and tell it what the calling thread is doing.
 #[derive(Clone, Copy)]
-pub(super) struct ObservedThreads(pub(super) Option<&'static dyn Observer>);
+pub(super) struct ObserverHandle(pub(super) Option<&'static dyn Observer>);
 
-impl ObservedThreads {
+impl ObserverHandle {
     /// Starts a detached thread.
     pub(super) fn spawn(self, name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
         let builder = thread::Builder::new().name(name.to_owned());

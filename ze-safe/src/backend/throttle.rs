@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::LocalBackend;
 use super::context::LocalContext;
-use super::threads::ObservedThreads;
+use super::threads::ObserverHandle;
 use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
@@ -59,8 +59,8 @@ impl LocalBackend {
     /// The caller then posts its new work anyway, which is safe because the backend detects work
     /// that i915 has cancelled.
     fn block_until(&self, context: &Arc<LocalContext>, point: Point) -> bool {
-        let threads = ObservedThreads(self.options.observer);
-        threads.report_activity(Activity::wait(point));
+        let observer = ObserverHandle(self.options.observer);
+        observer.report_activity(Activity::wait(point));
         let (sender, receiver) = mpsc::channel();
         context.wait_for_progress(
             point,
@@ -71,7 +71,7 @@ impl LocalBackend {
         );
         loop {
             match receiver.recv_timeout(HEARTBEAT) {
-                Err(RecvTimeoutError::Timeout) => threads.report_progress(),
+                Err(RecvTimeoutError::Timeout) => observer.report_progress(),
                 reached => return reached == Ok(true),
             }
         }

@@ -11,6 +11,8 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
+//! - The core counts a point as *reached* only once a wait of the host for it has succeeded. Work
+//!   that is known to be complete in another way, such as from a poll, is only *finished*.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and

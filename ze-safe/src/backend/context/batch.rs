@@ -30,7 +30,7 @@ impl LocalContext {
         if steps(commands).nth(MIN_BATCH - 1).is_none() || self.start_monitor(state).is_err() {
             return 0;
         }
-        self.threads.report_activity(commands[0].activity());
+        self.observer.report_activity(commands[0].activity());
         let started = state.timelines.find(stream).and_then(|it| {
             it.start_batch(&state.raw, state.long_work_per_marker, &mut state.pools)
         });
@@ -44,7 +44,7 @@ impl LocalContext {
         if steps(recorded).next().is_some() && !self.health.has_failed() {
             let seqs = steps(recorded).map(|(_, work, _)| work.at.seq);
             let activity = activity_of(stream, recorded);
-            self.threads.report_activity(activity);
+            self.observer.report_activity(activity);
             let timeline = state.timelines.find(stream);
             if let Err(error) = timeline.and_then(|it| it.submit_batch(batch, end, seqs)) {
                 state.fail_batch(recorded, error, activity);
@@ -73,7 +73,7 @@ impl LocalContext {
             }
             bytes += step.bytes_used();
             let activity = work.activity();
-            self.threads.report_activity(activity);
+            self.observer.report_activity(activity);
             if let Err(error) = batch.record(&state.objects, step, activity.may_take_long()) {
                 return (index, Some((work, state.annotate(error, activity))));
             }

@@ -57,21 +57,21 @@ impl LocalContext {
         self.lock()?.closed = true;
         if self.destroy_if_idle().is_some() {
             let context = Arc::clone(self);
-            self.threads
+            self.observer
                 .spawn("ze-close", move || context.destroy_when_idle())?;
         }
         Ok(())
     }
 
     fn destroy_when_idle(&self) {
-        self.threads.report_activity(Activity::of(Operation::Wait));
+        self.observer.report_activity(Activity::of(Operation::Wait));
         let (mut position, mut since) = (0, Instant::now());
         let mut progress_check = ProgressCheck::new(since);
         while let Some(new_position) = self.destroy_if_idle() {
             if new_position != position {
                 (position, since) = (new_position, Instant::now());
                 progress_check = ProgressCheck::new(since);
-                self.threads.report_progress();
+                self.observer.report_progress();
             }
             progress_check.run_if_due(self);
             thread::sleep(pause_after(since.elapsed()));

@@ -52,7 +52,7 @@ use super::failures::PoisonedRanges;
 use super::ffi::{self, exit};
 use super::objects::{ObjectTable, unknown_id};
 use super::pools::ResourcePools;
-use super::threads::ObservedThreads;
+use super::threads::ObserverHandle;
 use super::timeline::TimelineSet;
 use crate::protocol::SharedFile;
 use crate::report::{Activity, Health};
@@ -71,7 +71,7 @@ pub(super) struct LocalContext {
     delivery: RwLock<()>,
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
-    threads: ObservedThreads,
+    observer: ObserverHandle,
     /// All the backend's contexts, or `None` if there is no wait time-out. A wait whose own
     /// timeline shows no progress polls them, so that the watchdog doesn't report a hang while
     /// earlier work is still advancing.
@@ -121,7 +121,7 @@ impl LocalContext {
             delivery: RwLock::default(),
             health: Arc::clone(health),
             shared_file: options.shared_file.clone(),
-            threads: ObservedThreads(options.observer),
+            observer: ObserverHandle(options.observer),
             watched_contexts: watched_contexts.clone(),
         });
         watched_contexts.iter().for_each(|it| it.add(&context));

@@ -51,7 +51,7 @@ impl LocalContext {
                 last_check: Instant::now(),
                 checks: 0,
             };
-            self.threads.spawn("ze-monitor", || monitor.run())?;
+            self.observer.spawn("ze-monitor", || monitor.run())?;
             state.monitoring = Monitoring::Running;
         }
         Ok(())

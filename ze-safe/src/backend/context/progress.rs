@@ -140,7 +140,7 @@ impl ProgressCheck {
         let allowed =
             long_work.min(MAX_TIMEOUTS).saturating_sub(1) * u64::from(CHECKS_PER_TIMEOUT) + 1;
         if self.without_progress <= allowed {
-            context.threads.report_progress();
+            context.observer.report_progress();
         }
     }
 }

@@ -66,7 +66,7 @@ impl LocalContext {
                     stall: None,
                     idle_since: None,
                 };
-                timeline.waits.waiter = Some(self.threads.spawn("ze-wait", || waiter.run())?);
+                timeline.waits.waiter = Some(self.observer.spawn("ze-wait", || waiter.run())?);
             }
         }
         Ok(())
@@ -209,7 +209,7 @@ impl Waiter {
             state.check_not_cancelled()?;
             let due = (state.timelines.find(self.id)?.waits).take_due(reached, executed);
             state.destroy_unused();
-            self.context.threads.report_progress();
+            self.context.observer.report_progress();
             return Ok(WaiterAction::Deliver(due, self.context.health.check()));
         }
         self.stalled(state, (executed, first))
@@ -231,10 +231,10 @@ impl Waiter {
         state: &mut LocalContextState,
         position: (u64, Option<u64>),
     ) -> Result<WaiterAction> {
-        let (threads, now) = (self.context.threads, Instant::now());
+        let (observer, now) = (self.context.observer, Instant::now());
         let stall = self.stall.get_or_insert_with(|| Stall::new(position, now));
         if stall.position.0 != position.0 {
-            threads.report_progress();
+            observer.report_progress();
             *stall = Stall::new(position, now);
         } else if stall.position != position {
             (stall.position, stall.since) = (position, now);
@@ -257,7 +257,7 @@ impl Waiter {
     fn report_activity(&mut self, activity: Activity) {
         if self.activity != activity {
             self.activity = activity;
-            self.context.threads.report_activity(activity);
+            self.context.observer.report_activity(activity);
         }
     }
 }

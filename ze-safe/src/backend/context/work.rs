@@ -66,7 +66,7 @@ impl LocalContext {
             .and_then(|()| {
                 self.start_monitor(state)?;
                 let _migration = state.lock_migration_for(&work.op);
-                // SAFETY: this function has the same requirements as either.
+                // SAFETY: `perform` and `perform_profiled` have the same requirements as this function.
                 let performed = unsafe {
                     match state.profile.is_on {
                         false => state.perform(work),
