@@ -2,13 +2,17 @@
 //! name contains one of the arguments, or for all.
 //!
 //! The variants of a workload take turns, so that other load on the machine affects them all
-//! equally. Each figure comes from the round whose ratio is the median.
+//! equally. Cores may differ in speed, which would favour either the baseline or a worker on another
+//! core. So the calling thread changes core in each round, and each two rounds are combined into their
+//! geometric mean. A figure comes from the pair of rounds whose ratio is the median.
 
 use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ze_benches::{COUNTS, CountingAllocator, Figure, LAUNCH, RUNTIME, Sampler, Workload};
+use ze_benches::{
+    COUNTS, CountingAllocator, Figure, LAUNCH, RUNTIME, Sampler, Workload, move_to_core,
+};
 use ze_safe::DriverChoice;
 
 #[global_allocator]
@@ -46,6 +50,7 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
     // The microseconds of each sample, by variant and round.
     let mut times = vec![Vec::new(); samplers.len()];
     for round in 0..=workload.rounds {
+        move_to_core(round as usize % 2)?;
         for (sampler, times) in samplers.iter_mut().zip(&mut times) {
             let turn = take_turn(sampler)?;
             // The first round warms up.
@@ -65,16 +70,9 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
             }
         };
         let name = format!("{}, {}", workload.name, variant.name);
-        let rounds = own.iter().zip(&times[0]);
-        let mut rounds: Vec<_> = rounds
-            .map(|(own, base)| (quantile(own.clone(), 0.5), quantile(base.clone(), 0.5)))
-            .collect();
-        rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-        figures.push(figure(
-            name.clone(),
-            rounds[rounds.len() / 2],
-            variant.target,
-        ));
+        let mut pairs: Vec<_> = times_of_pairs(own).zip(times_of_pairs(&times[0])).collect();
+        pairs.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+        figures.push(figure(name.clone(), pairs[pairs.len() / 2], variant.target));
         // A floor is a lower bound, so its 99th percentile is of no interest.
         if workload.tail && !variant.name.starts_with("floor") {
             let tail = |rounds: &[Vec<f64>]| quantile(rounds.concat(), 0.99);
@@ -83,6 +81,15 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
         }
     }
     Ok(figures)
+}
+
+/// For each two consecutive rounds, the geometric mean of their median times.
+fn times_of_pairs(rounds: &[Vec<f64>]) -> impl Iterator<Item = f64> {
+    let median = |round: &Vec<f64>| quantile(round.clone(), 0.5);
+    let (pairs, _) = rounds.as_chunks();
+    pairs
+        .iter()
+        .map(move |[first, second]| (median(first) * median(second)).sqrt())
 }
 
 fn take_turn(sample: &mut Sampler) -> Result<Vec<f64>> {

@@ -18,6 +18,7 @@ mod timed;
 
 use anyhow::Result;
 pub use counted::{COUNTS, CountingAllocator};
+pub use os::move_to_core;
 pub use scaling::check_scaling;
 use serde::Serialize;
 pub use timed::{LAUNCH, RUNTIME, Sampler, Variant, Workload};

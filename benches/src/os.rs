@@ -19,6 +19,21 @@ pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> 
     outcome
 }
 
+/// Moves this thread to the allowed core with this index, if there is one, without confining it there.
+///
+/// # Errors
+/// If Linux refuses to change the thread's affinity.
+pub fn move_to_core(index: usize) -> Result<()> {
+    let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    if let Some(core) = cores.nth(index) {
+        one.set(core);
+        sched_setaffinity(None, &one)?;
+        sched_setaffinity(None, &allowed)?;
+    }
+    Ok(())
+}
+
 /// The cores that a thread may use.
 pub struct Cores(CpuSet);
 

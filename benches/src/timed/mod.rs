@@ -33,7 +33,8 @@ pub struct Workload {
     pub variants: &'static [Variant],
     /// How many operations a sample holds. A figure is for one of them.
     pub operations: u32,
-    /// How many turns each variant takes in an interleaved run.
+    /// How many turns each variant takes in an interleaved run. They come in pairs, and an odd
+    /// number of pairs has a median.
     pub rounds: u32,
     /// Whether the 99th percentile is reported too.
     pub tail: bool,
@@ -83,7 +84,7 @@ macro_rules! growth {
     ($name:literal, $mode:ident, $sampler:ident) => {
         Workload {
             operations: BURST,
-            rounds: 15,
+            rounds: 14,
             ..workload(
                 $name,
                 &[
@@ -105,14 +106,14 @@ pub const LAUNCH: &[Workload] = &[
         )
     },
     Workload {
-        rounds: 21,
+        rounds: 22,
         ..workload(
             "10,000 launches and a wait",
             against_raw!(|it| batch(it, BATCH), None, Some(0.6)),
         )
     },
     Workload {
-        rounds: 21,
+        rounds: 22,
         ..workload(
             "10,000 launches and a wait, against batching by hand",
             &[
@@ -154,7 +155,7 @@ pub const LAUNCH: &[Workload] = &[
         ],
     ),
     Workload {
-        rounds: 41,
+        rounds: 42,
         ..workload(
             "launch and wait after 10 ms idle",
             against_raw!(after_idle, None, None),
@@ -172,7 +173,7 @@ pub const LAUNCH: &[Workload] = &[
         )
     },
     Workload {
-        rounds: 15,
+        rounds: 14,
         ..workload(
             "10,000 isolated launches",
             &[
@@ -266,7 +267,7 @@ pub const RUNTIME: &[Workload] = &[
         ],
     ),
     Workload {
-        rounds: 41,
+        rounds: 42,
         ..workload(
             "first launch and wait after 10 ms idle",
             &[
@@ -285,7 +286,7 @@ pub const RUNTIME: &[Workload] = &[
         ],
     ),
     Workload {
-        rounds: 3,
+        rounds: 6,
         ..workload(
             "next result with 20 modules",
             &[
@@ -310,14 +311,14 @@ const fn workload(name: &'static str, variants: &'static [Variant]) -> Workload 
         name,
         variants,
         operations: 1,
-        rounds: 101,
+        rounds: 102,
         tail: false,
     }
 }
 
 const fn slow(name: &'static str, variants: &'static [Variant]) -> Workload {
     Workload {
-        rounds: 7,
+        rounds: 10,
         ..workload(name, variants)
     }
 }

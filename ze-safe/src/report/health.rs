@@ -96,7 +96,7 @@ impl Health {
             let driver_and_device = device.and_then(|id| self.devices.get()?.get(id.0 as usize));
             let driver_and_device = driver_and_device.map(|(driver, device)| (driver, device));
             let mut error = self.explain(error, driver_and_device, &[], |report| {
-                report.ended_session = self.is_session;
+                report.needs_recovery = self.is_session;
                 self.journal.fill_in_report(report, activity, self.blamed())
             });
             if let Some((capturer, (driver, device))) = self.capturer.get().zip(driver_and_device) {

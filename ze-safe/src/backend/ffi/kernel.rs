@@ -247,7 +247,8 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: the user of a `CommandList` keeps each kernel until its launches have finished.
+        // SAFETY: the backend drops a kernel only after all its launches have finished, as the
+        // safety contract of `ffi::CommandList` requires.
         unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
     }
 }

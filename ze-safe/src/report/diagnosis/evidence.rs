@@ -125,7 +125,7 @@ impl<'a> Evidence<'a> {
                 // builds, that is a failed build like any other.
                 let is_refusal = |it: &Diagnosis| it.rule == rules::UNSUPPORTED_EXTENSION;
                 if matches!(report.cause, Cause::Exit { .. })
-                    && !report.ended_session
+                    && !report.needs_recovery
                     && !modules.is_empty()
                     && report.diagnoses.iter().any(is_refusal)
                 {

@@ -269,7 +269,7 @@ impl Error {
     /// that was signalled in a session that a recovery has since replaced. It is also false if a
     /// stream returns the error inside `retry`, to report work that an earlier recovery discarded.
     pub fn needs_recovery(&self) -> bool {
-        self.report().is_some_and(|report| report.ended_session)
+        self.report().is_some_and(|report| report.needs_recovery)
     }
 
     /// Whether the same call may succeed later with no recovery, once work has finished, memory or
@@ -297,7 +297,7 @@ impl Error {
     #[cold]
     pub(crate) fn marked_as_recovered(mut self) -> Self {
         if let Self::Crashed(report) | Self::Hung(report) | Self::DeviceLost(report) = &mut self {
-            Arc::make_mut(report).ended_session = false;
+            Arc::make_mut(report).needs_recovery = false;
         }
         self
     }

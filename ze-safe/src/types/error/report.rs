@@ -48,9 +48,12 @@ pub struct CrashReport {
     /// The file from which `ze replay` repeats the failure, if captures are on.
     #[serde(default)]
     pub capture: Option<PathBuf>,
-    /// Whether the failure ended a runtime's session, and not only one build or call.
-    #[serde(default, rename = "needs_recovery")]
-    pub(crate) ended_session: bool,
+    /// The value of `Error::needs_recovery`. It is set if the failure ended a runtime's session,
+    /// and not only one build or call. `Error::marked_as_recovered` clears it when an event or
+    /// promise from an earlier session returns the error, or when a stream returns it inside
+    /// `retry` to report discarded work.
+    #[serde(default)]
+    pub(crate) needs_recovery: bool,
 }
 
 /// Why a worker ended, or that a device was lost.
@@ -150,7 +153,7 @@ impl CrashReport {
             device: None,
             diagnoses: Vec::new(),
             capture: None,
-            ended_session: false,
+            needs_recovery: false,
         }
     }
 }
