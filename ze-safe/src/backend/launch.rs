@@ -109,7 +109,9 @@ impl ObjectTable {
     }
 }
 
-/// Passes argument `index` of a launch to the driver, unless it equals `bound`.
+/// Passes argument `index` of a launch to the driver, unless the driver already has that value.
+/// `bound` records the value that the driver was last given for this parameter, and is updated
+/// here.
 #[inline(always)]
 fn set_if_changed(
     kernel: &mut ffi::Kernel,

@@ -63,8 +63,8 @@ pub(super) struct Contents {
     pub(super) label: BufferLabel,
     /// The state of access from the host. It is created by the buffer's first guard.
     pub(super) host: Option<Box<HostState>>,
-    /// The ranges of the live write guards that point to an earlier session's memory, by the tokens
-    /// of their claims.
+    /// The ranges of the live write guards that point to an earlier session's memory. Each is keyed
+    /// by its guard's token, the number that identifies the guard's claim.
     pub(super) outdated_guards: BTreeMap<u64, Range<u64>>,
 }
 
@@ -215,7 +215,7 @@ impl Contents {
             self.lost.remove(span.range());
         }
         if let Some(host) = &mut self.host {
-            host.note_write_outside_mirror(span.range());
+            host.mark_mirror_stale(span.range());
         }
     }
 }

@@ -77,7 +77,7 @@ impl HostState {
         Err(Error::Borrowed { problem })
     }
 
-    pub(super) fn note_write_outside_mirror(&mut self, range: Range<u64>) {
+    pub(super) fn mark_mirror_stale(&mut self, range: Range<u64>) {
         if self.mirror.is_some() {
             self.stale.add(range);
         }
@@ -263,7 +263,7 @@ impl LockedContext<'_> {
         host.claims
             .note_write_guard_created(claim.token, interrupt_flag);
         match (&claim.mirror, &claim.pages) {
-            (None, _) => host.note_write_outside_mirror(span.range()),
+            (None, _) => host.mark_mirror_stale(span.range()),
             (Some(_), Some(_)) => {}
             (Some(_), None) => {
                 host.stale.remove(span.range());

@@ -11,9 +11,10 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - The core counts a point as *reached* only once a wait of the host for it has succeeded. A
-//!   download counts as such a wait. Work that is known to be complete only from `Event::is_done`,
-//!   or from another timeline's wait for it, is just *finished*.
+//! - The core counts a point as *reached* only once a wait of the host for it has succeeded, or a
+//!   recovery has replaced its session. A download counts as such a wait. Work that is known to be
+//!   complete only from `Event::is_done`, or from another timeline's wait for it, is just
+//!   *finished*.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and

@@ -31,9 +31,11 @@ use crate::types::{Advice, Engine, Result};
 ///
 /// # Failures
 /// A call that is rejected, for example because of a wrong argument, has no effect. Work that fails
-/// in the driver may not be reported until the next call that waits. The stream then returns that
-/// failure until [`clear_error`](Self::clear_error). Each buffer that the work should have written
-/// returns it too, until that buffer is overwritten.
+/// in the driver may not be reported until the next call that waits. Until
+/// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
+/// its results returns that failure. With a worker, a call that only submits work, such as a
+/// launch, still returns `Ok`. Each buffer that the work should have written returns it too, until
+/// that buffer is overwritten.
 ///
 /// # Examples
 /// ```

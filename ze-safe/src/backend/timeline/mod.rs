@@ -92,7 +92,9 @@ pub(super) struct LocalTimeline {
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
     /// `list_for_copy` in [`sink`].
     has_barrier_against_cpu_copies: bool,
-    /// The sequence number of the last chunk of a transfer, and the position after it.
+    /// The sequence number of the most recent copy to or from a staging slot that signalled an
+    /// event, and the address in the buffer at which that copy ends. If the next work is a chunk
+    /// that continues from there in the same direction, it needs no barrier.
     last_chunk: Option<(u64, TransferPosition)>,
     pub(super) id: Id,
     pub(super) device: Arc<Device>,
