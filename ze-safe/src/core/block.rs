@@ -17,7 +17,8 @@ pub(crate) struct Block {
     pub(super) class: SizeClass,
     pub(super) origin: Origin,
     pub(super) uses: LastUses,
-    /// The block's memory, if it is a worker's host memory that the application has mapped.
+    /// The block's memory, if it is a worker's host memory that the application has mapped. For a
+    /// staging slot this is always `None`, because `SlotMemory` holds the mapping.
     pub(super) pages: Option<Arc<SharedPages>>,
     /// The state of the buffer that owns the block. It is reset when the block returns to the pool.
     pub(super) contents: Contents,

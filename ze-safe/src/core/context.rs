@@ -42,10 +42,11 @@ pub(crate) struct Tracker {
     /// The context's internal stream for each device, which runs work that belongs to none of the
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,
-    /// The last sequence number that the context has given out. Most go to work on its timelines.
-    /// The same counter also supplies the tokens that identify guards' claims, and the *stamps*
-    /// that order the calls which [save a buffer's contents](super::saved). It only rises, so an
-    /// old point never looks unfinished on a new timeline that reuses an id.
+    /// The last sequence number that the context has given out. Most of these numbers identify work
+    /// on the context's timelines. The same counter also supplies the tokens that identify guards'
+    /// claims, and the *stamps* that order the calls which [save a buffer's
+    /// contents](super::saved). It only rises, so an old point never looks unfinished on a new
+    /// timeline that reuses an id.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
@@ -58,7 +59,8 @@ pub(crate) struct Tracker {
     pub(super) pointer_stores: Vec<Point>,
 }
 
-/// An object that a recovery has to recreate.
+/// An object of a context. A recovery recreates it, unless it is a staging slot or an unused block
+/// in the pool, which the recovery frees instead.
 #[derive(Debug)]
 pub(crate) enum TrackedObject {
     Block(Box<Block>),

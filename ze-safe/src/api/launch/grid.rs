@@ -6,10 +6,11 @@ use crate::types::{Error, Result};
 
 /// The work items of a launch, in one to three dimensions. A grid is exact, never rounded up.
 ///
-/// A `usize`, or an array of them, converts to a grid of that many work items, in groups of the
-/// size that the driver suggests. The driver can only choose a group size that divides the grid, so
-/// a prime number of work items runs slowly. In that case launch whole [groups](Self::groups), and
-/// have the kernel check its index against the real count.
+/// A `usize`, or an array of them, converts to a grid of that many work items. Its groups have the
+/// size that the kernel requires, if it requires one, and otherwise the size that the driver
+/// suggests. The driver can only choose a group size that divides the grid, so a prime number of
+/// work items runs slowly. In that case launch whole [groups](Self::groups), and have the kernel
+/// check its index against the real count.
 ///
 /// ```
 /// # use ze_safe::Grid;

@@ -34,8 +34,8 @@ use crate::types::{Advice, Engine, Result};
 /// in the driver may not be reported until the next call that waits. Until
 /// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
 /// its results returns that failure. With a worker, a call that only submits work, such as a
-/// launch, still returns `Ok`. Each buffer that the work should have written returns it too, until
-/// that buffer is overwritten.
+/// launch, still returns `Ok`. Reading a buffer that the failed work should have written also
+/// returns the failure, until that buffer is overwritten.
 ///
 /// # Examples
 /// ```

@@ -125,7 +125,7 @@ impl LocalContext {
             watched_contexts: watched_contexts.clone(),
         });
         watched_contexts.iter().for_each(|it| it.add(&context));
-        exit::watch_lock(&context);
+        exit::register_call_lock(&context);
         context
     }
 

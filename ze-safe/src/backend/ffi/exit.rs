@@ -64,7 +64,7 @@ pub(crate) trait DriverCallLock: Send + Sync {
 }
 
 /// Makes the exit handler wait for the calls that are made under `lock`.
-pub(crate) fn watch_lock(lock: &Arc<impl DriverCallLock + 'static>) {
+pub(crate) fn register_call_lock(lock: &Arc<impl DriverCallLock + 'static>) {
     push_weak(&mut LOCKS.lock(), Arc::<_>::downgrade(lock) as Weak<_>);
 }
 

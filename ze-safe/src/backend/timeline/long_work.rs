@@ -71,7 +71,7 @@ impl TimelineSink<'_> {
         append: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
         self.timeline.poll_and_adapt_spacing(self.pools)?;
-        let kind = self.timeline.strengthen_if_due(kind);
+        let kind = self.timeline.full_if_flush_is_due(kind);
         let event = self.pools.take_event_for(kind)?;
         append(self.list()?, &event)?;
         self.timeline.count_long_work(1);

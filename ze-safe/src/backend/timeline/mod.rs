@@ -305,7 +305,7 @@ impl LocalTimeline {
             // This marker is signalled after all earlier commands, so a request for `HostOnly` gets a
             // `Full` one.
             let kind = match kind {
-                MarkerKind::Progress => self.strengthen_if_due(kind),
+                MarkerKind::Progress => self.full_if_flush_is_due(kind),
                 MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,
             };
             let marker = self.target.signal(self.submitted, kind, pools)?;
@@ -316,7 +316,7 @@ impl LocalTimeline {
 
     /// Turns a progress marker into a full one, if a full marker would be due after the next piece
     /// of work.
-    fn strengthen_if_due(&self, kind: MarkerKind) -> MarkerKind {
+    fn full_if_flush_is_due(&self, kind: MarkerKind) -> MarkerKind {
         let is_due = self.unflushed + self.unmarked >= MARK_EVERY - 1;
         match kind {
             MarkerKind::Progress if is_due => MarkerKind::Full,
