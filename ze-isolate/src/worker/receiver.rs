@@ -89,9 +89,9 @@ pub fn for_each(
     let mut spinner = Spinner::new();
     let mut cpu_mover = CpuMover::default();
     let mut long_message = Vec::new();
-    // Whether the next message arrived while this thread was spinning, and the spinner's last yield
-    // didn't let another thread run. It is then very unlikely to have a backlog behind it, and
-    // looking for one would cost a cache miss.
+    // Whether this thread saw the next message as soon as it arrived: it was spinning at the time,
+    // and no other thread was competing for its core. It is then very unlikely to have a backlog
+    // behind it, and looking for one would cost a cache miss.
     let mut has_just_arrived = false;
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {

@@ -2,7 +2,8 @@
 //!
 //! The public handles in `api` check their arguments and then call the core. The core sends
 //! commands and requests to a [backend](crate::protocol::Backend), which runs the driver in this
-//! process or in a worker. The core works the same way in both modes.
+//! process or in a worker. The core's checks and tracking are the same in both modes. Some details
+//! differ, such as where a guard points, how work is paced, and how many builds run at once.
 //!
 //! # Terms
 //! The [protocol](crate::protocol) defines *timeline*, *point*, *sequence number*, *span*, *marker*
@@ -59,9 +60,10 @@
 //! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
 //! lock once, and under it checks its memory, orders itself after other timelines and posts its
 //! command. No check can therefore be outdated by the time that the work runs. Code that holds the
-//! lock may poll the device, but never waits for its work. If a driver without a working
-//! `zeDeviceGetStatus` refuses a submission, the backend tests for a GPU reset by waiting for an
-//! event that is never signalled. That holds the lock for up to 550 ms.
+//! lock may poll the device, but never sleeps waiting for its work. A small blocking download spins
+//! under the lock for its result, for up to 50 µs in process or 100 µs with a worker. If a driver
+//! without a working `zeDeviceGetStatus` refuses a submission, the backend tests for a GPU reset by
+//! waiting for an event that is never signalled. That holds the lock for up to 550 ms.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A

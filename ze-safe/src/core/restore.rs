@@ -180,8 +180,9 @@ impl CallState<'_> {
         Ok(())
     }
 
-    /// Overwrites `to` with a source's bytes from offset `start` on. They must lie within one of
-    /// the source's chunks.
+    /// Overwrites `to` with a source's bytes from offset `start` on. A file or function is read in
+    /// chunks of 256 KiB, counted from its start, so for such a source the bytes must not cross a
+    /// multiple of 256 KiB.
     pub(super) async fn restore(
         &self,
         stream: Id,

@@ -125,7 +125,8 @@ impl TimelineHandle {
 
     /// The fast path of [`wait`](Self::wait): polls once for the point that `point` returns.
     /// Returns `None` if the point is not reached, if the fast path is not available, or if the
-    /// session has failed. The caller then uses `wait`.
+    /// session has failed. With a worker it doesn't poll, and always returns `None`. The caller
+    /// then uses `wait`.
     #[inline(always)]
     pub(crate) fn poll_once(
         &self,
