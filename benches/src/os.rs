@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,13 +11,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 /// Confines this thread to a number of cores during `work`. Threads and processes that `work`
 /// starts stay confined afterwards.
 pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (allowed, mut few) = (sched_getaffinity(None)?, CpuSet::new());
-    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    cores.take(count).for_each(|core| few.set(core));
-    sched_setaffinity(None, &few)?;
-    let outcome = work();
-    sched_setaffinity(None, &allowed)?;
-    outcome
+    confined_to(0..count, work)
 }
 
 /// Moves this thread to the allowed core with this index, if there is one, without confining it there.
@@ -24,14 +19,21 @@ pub fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> 
 /// # Errors
 /// If Linux refuses to change the thread's affinity.
 pub fn move_to_core(index: usize) -> Result<()> {
-    let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
-    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    if let Some(core) = cores.nth(index) {
-        one.set(core);
-        sched_setaffinity(None, &one)?;
-        sched_setaffinity(None, &allowed)?;
+    confined_to(index..index + 1, || Ok(()))
+}
+
+/// Runs `work` on the allowed cores with these indices, or on all of them if none has such an index.
+fn confined_to<T>(indices: Range<usize>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (allowed, mut few) = (sched_getaffinity(None)?, CpuSet::new());
+    let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    let chosen = cores.take(indices.end).skip(indices.start);
+    chosen.for_each(|core| few.set(core));
+    if few.count() > 0 {
+        sched_setaffinity(None, &few)?;
     }
-    Ok(())
+    let outcome = work();
+    sched_setaffinity(None, &allowed)?;
+    outcome
 }
 
 /// The cores that a thread may use.
