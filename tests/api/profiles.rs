@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
 use ze_safe::raw::RawCall;
-use ze_safe::{Engine, Error, Grid, Profile, Result};
+use ze_safe::{DriverChoice, Engine, Error, Grid, Profile, Result};
 use ze_sys::*;
 use ze_workspace::{
     Gpu, Mode, alone, assert_error, eventually, executes, in_both_modes, skip, stall_worker,
@@ -341,6 +341,35 @@ fn runtime_is_not_shut_down_while_a_profiler_keeps_its_worker() -> Result<()> {
     let profiler = runtime.start_profile()?;
     assert_error!(runtime.shutdown(), Error::Invalid { .. }, "profiler");
     assert_eq!(profiler.finish().omissions(), [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn device_that_is_lost_while_work_is_timed_is_reported() -> Result<()> {
+    let start = |call, nth| -> Result<_> {
+        let builder = ze_isolate::Builder::new().driver(DriverChoice::Cpu);
+        let builder = builder.env("ZE_CPU_FAULTS", format!("{call}#{nth}=device_lost"));
+        let gpu = Gpu::of(builder.spawn()?)?;
+        Ok((
+            gpu.stream.upload(&[0u32])?,
+            gpu.runtime.start_profile()?,
+            gpu,
+        ))
+    };
+    for call in [
+        "zeDeviceGetGlobalTimestamps",
+        "zeEventQueryStatus",
+        "zeEventQueryKernelTimestamp",
+    ] {
+        // `start_profile` reads each device's clock. The fault has to come after that.
+        let (buffer, profiler, gpu) = (1..20).find_map(|nth| start(call, nth).ok()).unwrap();
+        gpu.stream.fill(&buffer, 1)?;
+        // This fails only if the loss has been seen by then.
+        let _ = gpu.stream.synchronize();
+        profiler.finish();
+        assert!(eventually(|| gpu.runtime.health().is_err()), "{call}");
+        assert_error!(gpu.runtime.health(), Error::DeviceLost { .. }, call);
+    }
     Ok(())
 }
 

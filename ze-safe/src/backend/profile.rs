@@ -14,6 +14,7 @@ use super::clock::ClockPair;
 use super::commands::RecordedCommands;
 use super::ffi::{Device, Event};
 use super::pools::ResourcePools;
+use crate::report::Operation;
 use crate::report::profile::{DeviceSpan, DeviceTimes, host_time};
 
 /// The most spans that one timeline times at once. Each holds an event.
@@ -88,7 +89,7 @@ impl TimelineProfile {
     /// Returns a recent reading of the clocks, or `None` if `steps` more steps can't be timed.
     pub(super) fn clocks_for_timing(&mut self, steps: usize, device: &Device) -> Option<ClockPair> {
         if (self.clocks).is_none_or(|it| host_time().abs_diff(it.host) > CLOCK_PAIR_LIFE) {
-            self.clocks = device.read_clocks().ok();
+            self.clocks = device.discard_error(device.read_clocks(), Operation::Query);
         }
         (self.clocks).filter(|_| self.unfinished + steps <= MAX_UNFINISHED)
     }
@@ -145,16 +146,9 @@ impl TimelineProfile {
         last: &Arc<Event>,
         clocks: ClockPair,
     ) -> Option<DeviceSpan> {
-        // Asked for timestamps that were never written, Intel's driver waits for several seconds.
-        let read = |event: &Event| {
-            event
-                .is_signalled()
-                .ok()?
-                .then(|| event.timestamps().ok()?)?
-        };
-        let (start, mut end) = read(first)?;
+        let (start, mut end) = first.written_timestamps()?;
         if !Arc::ptr_eq(first, last) {
-            (_, end) = read(last)?;
+            (_, end) = last.written_timestamps()?;
         }
         self.on_host_clock(span, (start, end), clocks, host_time())
     }

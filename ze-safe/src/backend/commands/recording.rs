@@ -21,6 +21,7 @@ use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
 use crate::backend::timeline::TimelineSet;
 use crate::protocol::{Access, DerivedList, Step, replays_per_group, request};
+use crate::report::Operation;
 use crate::types::{Engine, Error, Point, Result, Span};
 
 /// The steps of a list, and the driver's closed copies of it.
@@ -141,7 +142,10 @@ impl Recording {
         timelines: &mut TimelineSet,
         pools: &mut ResourcePools,
     ) {
-        let mut has_finished = |last| timelines.has_finished_replay(last, pools).unwrap_or(false);
+        let mut has_finished = |last| {
+            let finished = timelines.has_finished_replay(last, pools);
+            self.device.discard_error(finished, Operation::Replay) == Some(true)
+        };
         while copies.len() >= 2 * replays_per_group(self.steps.len())
             && copies[0].last.is_none_or(&mut has_finished)
         {

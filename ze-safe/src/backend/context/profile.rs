@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{LocalContext, LocalContextState};
-use crate::backend::ffi::{CommandList, Event};
+use crate::backend::ffi::{CommandList, Device, Event};
 use crate::backend::objects::ObjectTable;
 use crate::backend::pools::EventCache;
 use crate::backend::profile::{FinishedWork, TimedStep, TimedWork, TimelineProfile};
@@ -132,15 +132,18 @@ impl LocalContextState {
         self.read_times_of(at.timeline);
         let timeline = self.timelines.find(at.timeline)?;
         let profile = self.profile.timelines.entry(at.timeline).or_default();
+        let device = &self.raw.device;
         let clocks = profile.clocks_for_timing(1, &timeline.device);
-        let Some((clocks, Ok(mut first))) = clocks.map(|it| (it, self.pools.timers.take())) else {
+        let event =
+            clocks.and_then(|_| device.discard_error(self.pools.timers.take(), Operation::Query));
+        let Some((clocks, mut first)) = clocks.zip(event) else {
             return append(self, None).inspect(|_| self.profile.finished.count_untimed());
         };
         let span = describe(&self.objects, timeline, profile, activity, global_size);
         timeline.stream_list()?.time_next_command(&first);
         let outcome = append(self, Some(&mut first));
         let list = self.timelines.find(at.timeline)?.stream_list()?;
-        let mut step = end_step(list, span, first, &mut self.pools.timers);
+        let mut step = end_step(list, span, first, &mut self.pools.timers, &self.raw.device);
         // The driver may still run some commands of work that has failed, so its events are kept.
         step.span.take_if(|_| outcome.is_err());
         let profile = self.profile.timelines.entry(at.timeline).or_default();
@@ -169,7 +172,7 @@ impl LocalContextState {
             copy.list.time_next_command(&first);
             objects.append_timed(copy, step, &first)?;
             let span = describe(objects, queue, profile, step.activity(), step.global_size());
-            steps.push(end_step(&mut copy.list, span, first, events));
+            steps.push(end_step(&mut copy.list, span, first, events, &queue.device));
             Ok(())
         });
         let replay = describe(
@@ -186,7 +189,7 @@ impl LocalContextState {
             seq: at.seq,
             clocks,
             steps,
-            replay: Some((replay, copy.ok()?)),
+            replay: Some((replay, queue.device.discard_error(copy, Operation::Replay)?)),
         })
     }
 
@@ -281,14 +284,17 @@ fn end_step(
     span: DeviceSpan,
     first: Arc<Event>,
     events: &mut EventCache,
+    device: &Device,
 ) -> TimedStep {
     let last = match list.end_timing() {
         false => Some(Arc::clone(&first)),
-        // If the barrier is refused, its event is never signalled, and the step counts as untimed.
-        true => events
-            .take()
-            .ok()
-            .inspect(|it| drop(list.barrier(Some(it)))),
+        true => {
+            let event = device.discard_error(events.take(), Operation::Query);
+            // If the barrier is refused, its event is never signalled, and the step counts as untimed.
+            event.inspect(|event| {
+                device.discard_error(list.barrier(Some(event)), Operation::Order);
+            })
+        }
     };
     TimedStep {
         span: Some(span),

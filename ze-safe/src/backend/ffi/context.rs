@@ -122,6 +122,13 @@ impl Drop for Context {
 }
 
 impl Device {
+    /// Returns the value of a call that the work can do without, or `None` if it failed. No caller
+    /// will see the error, so if it says that the device is lost, this marks the backend as failed.
+    pub(crate) fn discard_error<T>(&self, result: Result<T>, during: Operation) -> Option<T> {
+        let record_loss = |error| self.annotate(error, Activity::of(during), None);
+        result.map_err(record_loss).ok()
+    }
+
     /// Adds `activity` and the kernel's name to an error from a wrapper. If the device is lost,
     /// this marks the backend as failed. Each error from a wrapper passes through here exactly
     /// once.

@@ -9,6 +9,7 @@ use ze_sys::*;
 
 use super::list::ListOwner;
 use super::{Context, Driver, Handle};
+use crate::report::Operation;
 use crate::types::Result;
 
 /// What the events of a pool are for. The host and every device can wait for any of them.
@@ -190,6 +191,17 @@ impl Event {
         };
         let ticks = (ticks.global.kernelStart, ticks.global.kernelEnd);
         Ok(result.ready()?.then_some(ticks))
+    }
+
+    /// Like [`timestamps`](Self::timestamps), for an event that may never be signalled. An error
+    /// gives `None`.
+    pub(crate) fn written_timestamps(&self) -> Option<(u64, u64)> {
+        // Asked for timestamps that were never written, Intel's driver waits for several seconds.
+        let read = || match self.is_signalled()? {
+            true => self.timestamps(),
+            false => Ok(None),
+        };
+        (self.pool.context.device).discard_error(read(), Operation::Query)?
     }
 
     fn driver(&self) -> &Driver {

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 
 use super::super::{Event, EventKind, EventPool};
 use super::CommandList;
+use crate::report::Operation;
 use crate::types::{Engine, Error, Result};
 
 /// The most finished lists that are kept for reuse. Intel's driver allocates at least 1 MiB for each.
@@ -68,8 +69,12 @@ impl CommandList {
         // SAFETY: the wrapper is closed and idle, and is for this device's compute engine, which is
         // the only one that gets launches. It is kept below, and reset only after `end`.
         let outcome = unsafe { self.run_list(&wrapper, event.unwrap_or(&end)) };
-        // If only the barrier fails, the launch still runs, and a lost device is seen by the next call.
-        match outcome.is_ok() && (event.is_none() || self.barrier(Some(&end)).is_ok()) {
+        // If only the barrier fails, the launch still runs.
+        let mut signal_end = || {
+            let appended = self.barrier(Some(&end));
+            self.device.discard_error(appended, Operation::Launch)
+        };
+        match outcome.is_ok() && (event.is_none() || signal_end().is_some()) {
             true => self.wrappers().submitted.push_back((wrapper, end)),
             false => self.wrappers().refused.push((wrapper, end)),
         }
