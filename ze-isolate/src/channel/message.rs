@@ -65,7 +65,7 @@ impl<'r, 'a> ApplicationMessage<'r, 'a> {
 pub struct PollWait {
     pub tag: u64,
     pub point: Point,
-    pub inherit_failure: bool,
+    pub reports_failure: bool,
 }
 
 impl PollWait {
@@ -165,7 +165,7 @@ mod tests {
         let wait = PollWait {
             tag: 1 << 40,
             point: Point { timeline, seq },
-            inherit_failure: true,
+            reports_failure: true,
         };
         let decoded = |message: ApplicationMessage| PollWait::decode(&encode(&message));
         assert_eq!(decoded(ApplicationMessage::PollWait(wait)), Some(wait));

@@ -98,10 +98,10 @@ unsafe impl Backend for Remote {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, inherit_failure))
+        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, reports_failure))
             .then_some(Ok(()))
     }
 

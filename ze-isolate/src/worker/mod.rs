@@ -68,7 +68,7 @@ pub fn serve() -> ! {
         #[inline(always)]
         |received| match received {
             Received::PollWait(wait) => {
-                let succeeded = loaded(&driver).poll_wait(wait.point, wait.inherit_failure);
+                let succeeded = loaded(&driver).poll_wait(wait.point, wait.reports_failure);
                 header.poll_results.set(wait.tag, succeeded);
             }
             Received::Launch(launch) => loaded(&driver).launch(launch),

@@ -1,4 +1,6 @@
 //! The worker's main loop, which reads the application's messages.
+//!
+//! In the ring, a message is stored as one *record*, or as several if it is long.
 
 #![allow(unsafe_code, reason = "decodes messages in place in the ring")]
 
@@ -79,7 +81,7 @@ impl<'a> Received<'_, 'a> {
 /// parks.
 ///
 /// If there is a backlog of commands that can be batched, `handle` gets up to [`MAX_BATCH`] of them
-/// at once. Nothing is ever delayed in order to form a batch.
+/// at once. This never waits for more messages in order to form a batch.
 pub fn for_each(
     shared: Arc<SharedMemory>,
     socket: &Socket,
@@ -112,7 +114,7 @@ pub fn for_each(
             continue;
         };
         let is_alone = std::mem::take(&mut has_just_arrived);
-        // SAFETY: the application writes this ring, and it never changes a published record.
+        // SAFETY: the application writes this ring, and it never changes a record that it has finished writing.
         let bytes = unsafe { reader.view(record) };
         if !record.last || !long_message.is_empty() {
             long_message.extend_from_slice(bytes);
@@ -145,7 +147,7 @@ pub fn for_each(
 #[inline(never)]
 fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)) {
     let (mut commands, mut end) = (SmallVec::<[Command<'_>; MAX_BATCH]>::new(), None);
-    // SAFETY: the application writes this ring, and it never changes a published record.
+    // SAFETY: the application writes this ring, and it never changes a record that it has finished writing.
     for (bytes, after) in unsafe { reader.backlog() }.take(MAX_BATCH) {
         if let Some((at, launch)) = FlatLaunch::decode(bytes) {
             let (op, internal) = (Op::Step(Step::Launch(launch)), false);

@@ -238,12 +238,12 @@ unsafe impl Backend for LocalBackend {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         self.context_of(point.timeline)
             .ok()?
-            .try_wait(point, inherit_failure, wait_mode)
+            .try_wait(point, reports_failure, wait_mode)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {

@@ -7,7 +7,7 @@ use parking_lot::MutexGuard;
 
 use super::Session;
 use super::checkpoint_watch::CheckpointWatch;
-use super::profiler::OpenSpan;
+use super::profiler::ProfileTimer;
 use super::progress::Progress;
 use super::session::unexpected_reply;
 use super::{ContextShared, IdGuard, TrackedObject, Tracker};
@@ -18,7 +18,7 @@ use crate::types::{Id, Result};
 /// meanwhile, that session has failed, so the call's next step returns the session's error.
 #[derive(Debug)]
 pub(crate) struct CallState<'a> {
-    pub(super) shared: &'a ContextShared,
+    pub(super) context: &'a ContextShared,
     pub(crate) session: Arc<Session>,
     pub(crate) wait_mode: WaitMode,
     /// The stream or queue that the call was made on, if any. See
@@ -34,7 +34,7 @@ pub(crate) struct CallState<'a> {
 /// A context's locked tracker, with the session that its objects exist in.
 #[derive(Debug)]
 pub(crate) struct LockedContext<'a> {
-    pub(super) shared: &'a ContextShared,
+    pub(super) context: &'a ContextShared,
     pub(crate) session: &'a Session,
     pub(super) tracker: MutexGuard<'a, Tracker>,
 }
@@ -52,10 +52,10 @@ impl CallState<'_> {
         // The first check avoids waiting for the lock while a recovery holds it. The second detects
         // a failure or a recovery that happened while this thread waited.
         self.check()?;
-        let tracker = self.shared.tracker.lock();
+        let tracker = self.context.tracker.lock();
         self.mark_reported_if_fatal(self.session.health.check())?;
         let mut locked = LockedContext {
-            shared: self.shared,
+            context: self.context,
             session: &self.session,
             tracker,
         };
@@ -75,7 +75,7 @@ impl CallState<'_> {
     #[inline]
     pub(crate) fn mark_reported_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
         if let (Err(error), Some(timeline_progress)) = (&result, self.timeline_progress) {
-            (self.shared.runtime).note_error_returned(timeline_progress, error, &self.session);
+            (self.context.runtime).note_error_returned(timeline_progress, error, &self.session);
         }
         result
     }
@@ -87,13 +87,17 @@ impl CallState<'_> {
         &self,
         name: &'static str,
         detail: impl FnOnce() -> String,
-    ) -> Option<Box<OpenSpan>> {
-        (self.shared.runtime.profiles).span(name, self.wait_mode, detail)
+    ) -> Option<Box<ProfileTimer>> {
+        (self.context.runtime.profiles).start_timer(name, self.wait_mode, detail)
     }
 
     /// Like [`profile`](Self::profile), for the time that the call waits for a timeline.
     #[inline(always)]
-    pub(super) fn profile_wait(&self, name: &'static str, timeline: Id) -> Option<Box<OpenSpan>> {
+    pub(super) fn profile_wait(
+        &self,
+        name: &'static str,
+        timeline: Id,
+    ) -> Option<Box<ProfileTimer>> {
         self.profile(name, || {
             self.session.health.journal.describe_timeline(timeline)
         })
@@ -120,7 +124,7 @@ impl CallState<'_> {
 
     /// Reserves an id for an object that is to be created in this session.
     pub(crate) fn reserve_id(&self) -> IdGuard {
-        IdGuard::new(self.shared, self.session.generation)
+        IdGuard::new(self.context, self.session.generation)
     }
 }
 

@@ -89,7 +89,7 @@ impl ContextShared {
         session
             .request_blocking(request::CreateContext { id, device })
             .inspect_err(|_| runtime.ids.release(id))?;
-        let shared = Arc::new(Self {
+        let context = Arc::new(Self {
             runtime: runtime.clone(),
             id,
             device,
@@ -100,8 +100,8 @@ impl ContextShared {
             drop_queue: Arc::default(),
             open_promises: AtomicUsize::new(0),
         });
-        runtime.register(&shared, &session)?;
-        Ok(shared)
+        runtime.register(&context, &session)?;
+        Ok(context)
     }
 
     /// The properties of one of the runtime's devices.
@@ -119,7 +119,7 @@ impl ContextShared {
     #[inline]
     pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> CallState<'_> {
         CallState {
-            shared: self,
+            context: self,
             session: self.runtime.session(),
             wait_mode,
             timeline_progress: None,

@@ -42,7 +42,7 @@ impl CallState<'_> {
         let class = SizeClass::exactly(device, len);
         let stream = self.internal_stream(device).await?;
         self.make_room_for(class).await?;
-        let allocate = || self.create(|id| class.export_request(id, self.shared.id));
+        let allocate = || self.create(|id| class.export_request(id, self.context.id));
         let (id_guard, file) = match allocate().await {
             Err(Error::OutOfMemory { .. }) => {
                 self.lock()?.free_unused();
@@ -59,7 +59,7 @@ impl CallState<'_> {
     pub(crate) async fn import(&self, device: DeviceId, file: Descriptor, len: u64) -> Result<Id> {
         let class = SizeClass::exactly(device, len);
         self.make_room_for(class).await?;
-        let import = || self.create(|id| class.import_request(id, self.shared.id, &file));
+        let import = || self.create(|id| class.import_request(id, self.context.id, &file));
         let (id_guard, ()) = match import().await {
             // A dropped buffer has its dma-buf until the work before its destruction has finished, and
             // the backend has then destroyed it, which it may do on another thread.

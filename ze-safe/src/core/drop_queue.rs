@@ -81,8 +81,8 @@ impl LockedContext<'_> {
     /// Frees every resource in the drop queue.
     #[inline]
     pub(super) fn process_drops(&mut self) {
-        while self.shared.drop_queue.has_items.load(Ordering::Acquire)
-            && let Some(resource) = self.shared.drop_queue.pop()
+        while self.context.drop_queue.has_items.load(Ordering::Acquire)
+            && let Some(resource) = self.context.drop_queue.pop()
         {
             cold_path();
             self.free_resource(resource);
@@ -100,7 +100,7 @@ impl LockedContext<'_> {
                 if generation == Some(self.session.generation) {
                     self.post_destroy(id);
                 }
-                self.shared.runtime.ids.release(id);
+                self.context.runtime.ids.release(id);
             }
         }
     }
@@ -125,7 +125,7 @@ impl LockedContext<'_> {
 
     /// Adds a resource to the drop queue once the work at all these points has been released.
     pub(super) fn discard_after(&self, points: Vec<Point>, resource: DroppedResource) {
-        let drop_queue = Arc::clone(&self.shared.drop_queue);
+        let drop_queue = Arc::clone(&self.context.drop_queue);
         self.session
             .after_release(points, move || drop_queue.push(resource));
     }
@@ -135,7 +135,7 @@ impl LockedContext<'_> {
     fn destroy_now(&mut self, id: Id) {
         if let Some(object) = self.objects.remove(id) {
             self.post_destroy(id);
-            object.release(id, &self.shared.runtime.ids);
+            object.release(id, &self.context.runtime.ids);
         }
     }
 
@@ -158,10 +158,10 @@ pub(crate) struct IdGuard {
 }
 
 impl IdGuard {
-    pub(super) fn new(shared: &ContextShared, generation: u64) -> Self {
+    pub(super) fn new(context: &ContextShared, generation: u64) -> Self {
         Self {
-            drop_queue: Some(Arc::clone(&shared.drop_queue)),
-            id: shared.runtime.ids.take(),
+            drop_queue: Some(Arc::clone(&context.drop_queue)),
+            id: context.runtime.ids.take(),
             generation,
             exists: false,
         }

@@ -48,7 +48,7 @@ impl ContextShared {
             return None;
         }
         let mut locked = LockedContext {
-            shared: self,
+            context: self,
             // SAFETY: only `lock_for_recovery` drops this `Arc`, and it has to take the lock that
             // `locked` holds. The reference can't outlive `work`. A clone would cost two atomic
             // operations.

@@ -54,7 +54,7 @@ impl CallState<'_> {
             mapped: 0,
             posted_len: 0,
         };
-        let request = |id| reservation.request(id, self.shared.id, device, 0);
+        let request = |id| reservation.request(id, self.context.id, device, 0);
         let (id_guard, ()) = self.create(request).await?;
         let class = SizeClass {
             capacity: 0,

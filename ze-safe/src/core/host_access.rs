@@ -187,7 +187,7 @@ impl LockedContext<'_> {
     ) -> Result<NewClaim> {
         let Access { span, mode } = access;
         let in_process = self.session.is_in_process();
-        let is_concurrent = self.shared.properties(device).concurrent_shared_access;
+        let is_concurrent = self.context.properties(device).concurrent_shared_access;
         self.seq += 1;
         let token = self.seq;
         let block = self.block(span.memory);
@@ -258,7 +258,7 @@ impl LockedContext<'_> {
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let interrupt_flag = interrupt_flag_of_attempt(self.shared.runtime.key());
+        let interrupt_flag = interrupt_flag_of_attempt(self.context.runtime.key());
         let host = self.host(span.memory);
         host.claims
             .note_write_guard_created(claim.token, interrupt_flag);

@@ -89,14 +89,14 @@ impl Drop for HostView<'_> {
 /// Ends a claim when it is dropped. If it is leaked, the claim lasts as long as the buffer.
 #[derive(Debug)]
 struct ClaimGuard<'a> {
-    shared: &'a ContextShared,
+    context: &'a ContextShared,
     block: Id,
     token: u64,
 }
 
 impl Drop for ClaimGuard<'_> {
     fn drop(&mut self) {
-        self.shared.discard(DroppedResource::Guard {
+        self.context.discard(DroppedResource::Guard {
             block: self.block,
             token: self.token,
         });
@@ -148,7 +148,7 @@ impl<'a> CallState<'a> {
             .lock()?
             .claim(device, internal_stream, access, in_place)?;
         let claim_guard = ClaimGuard {
-            shared: self.shared,
+            context: self.context,
             block: span.memory,
             token: claim.token,
         };
@@ -210,7 +210,7 @@ impl<'a> CallState<'a> {
         if hazards.is_empty() {
             return Ok(());
         }
-        let _span = self.profile("wait", || "the work that uses a buffer".into());
+        let _profile_timer = self.profile("wait", || "the work that uses a buffer".into());
         let waits: SmallVec<[_; 4]> = {
             let mut locked = self.lock()?;
             if let &[point] = hazards

@@ -12,7 +12,7 @@ impl CallState<'_> {
     /// Has the driver record a list, and returns its id.
     pub(crate) async fn create_list(&self, list: &Arc<RecordedList>) -> Result<Id> {
         let (id_guard, ()) = self
-            .create(|id| list.request(id, self.shared.id, true))
+            .create(|id| list.request(id, self.context.id, true))
             .await?;
         let journal = &self.session.health.journal;
         journal.name_kernels(id_guard.id(), list.kernels.names.clone());

@@ -61,10 +61,10 @@ fn round_up(len: u64) -> u64 {
 
 impl SizeClass {
     #[inline]
-    fn of(shared: &ContextShared, device: DeviceId, memory: Memory, len: u64) -> Self {
+    fn of(context: &ContextShared, device: DeviceId, memory: Memory, len: u64) -> Self {
         // Kernels need 64-bit addressing for a large allocation. Rounding up must not make a block
         // large if its buffer isn't.
-        let is_large = |bytes| shared.properties(device).is_large(bytes);
+        let is_large = |bytes| context.properties(device).is_large(bytes);
         let capacity = Some(round_up(len)).filter(|&it| is_large(it) == is_large(len));
         Self {
             capacity: capacity.unwrap_or(len),
@@ -100,8 +100,8 @@ impl Pool {
 
     /// Returns an error if a new block would exceed the device's memory. Intel's driver would allow
     /// the allocation, and crash later.
-    fn check_device(&self, class: SizeClass, shared: &ContextShared) -> Result<()> {
-        let device = shared.properties(class.device);
+    fn check_device(&self, class: SizeClass, context: &ContextShared) -> Result<()> {
+        let device = context.properties(class.device);
         let size: u64 = device
             .memory
             .iter()
@@ -164,7 +164,7 @@ impl CallState<'_> {
         len: u64,
         needs_zeroing: bool,
     ) -> Result<Id> {
-        let class = SizeClass::of(self.shared, device, memory, len);
+        let class = SizeClass::of(self.context, device, memory, len);
         let must_drain = {
             let mut locked = self.lock()?;
             locked.pool.check_limit(len)?;
@@ -192,8 +192,8 @@ impl CallState<'_> {
 
     /// Allocates a new block from the driver.
     async fn allocate_block(&self, class: SizeClass, len: u64, needs_zeroing: bool) -> Result<Id> {
-        self.lock()?.pool.check_device(class, self.shared)?;
-        let (id_guard, offset) = self.create(|id| class.request(id, self.shared.id)).await?;
+        self.lock()?.pool.check_device(class, self.context)?;
+        let (id_guard, offset) = self.create(|id| class.request(id, self.context.id)).await?;
         let pages = self.session.map_shared(offset, class.capacity);
         // New shared pages are all zeros already.
         let needs_zeroing = needs_zeroing && pages.is_none();
@@ -218,13 +218,13 @@ impl LockedContext<'_> {
 
     pub(crate) fn set_memory_limit(&mut self, limit: Option<u64>) {
         self.pool.usage.limit = limit;
-        self.evict_down_to(limit.unwrap_or(u64::MAX));
+        self.shrink_pool_to(limit.unwrap_or(u64::MAX));
     }
 
     /// Returns an error unless a new block of `class`, for a buffer of `len` bytes, is within the limits.
     pub(super) fn check_memory_limits(&self, class: SizeClass, len: u64) -> Result<()> {
         self.pool.check_limit(len)?;
-        self.pool.check_device(class, self.shared)
+        self.pool.check_device(class, self.context)
     }
 
     /// Makes a block that the driver has just allocated the memory of a new buffer of `len` bytes.
@@ -308,7 +308,7 @@ impl LockedContext<'_> {
         let ceiling = peak
             .saturating_add(peak / 8 * 7)
             .min(limit.unwrap_or(u64::MAX));
-        self.evict_down_to(ceiling.saturating_sub(class.capacity));
+        self.shrink_pool_to(ceiling.saturating_sub(class.capacity));
         self.pool.usage.reserved < reserved
             && limit.is_some_and(|limit| reserved.saturating_add(class.capacity) > limit)
     }
@@ -335,7 +335,7 @@ impl LockedContext<'_> {
         let mut more = self.block(id).class;
         let before = more.capacity;
         more.capacity = capacity.saturating_sub(before);
-        self.pool.check_device(more, self.shared)?;
+        self.pool.check_device(more, self.context)?;
         self.set_capacity(id, before + more.capacity);
         Ok(before)
     }
@@ -350,13 +350,13 @@ impl LockedContext<'_> {
 
     /// Frees all the unused blocks and staging slots.
     pub(super) fn free_unused(&mut self) {
-        self.evict_down_to(0);
+        self.shrink_pool_to(0);
         self.trim_staging();
     }
 
     /// Frees unused blocks until at most `reserved` bytes are reserved, or none is left. It starts
     /// with the size class that has been unused for longest.
-    pub(super) fn evict_down_to(&mut self, reserved: u64) {
+    pub(super) fn shrink_pool_to(&mut self, reserved: u64) {
         while self.pool.usage.reserved > reserved
             && let Some((&class, free_list)) = self
                 .pool

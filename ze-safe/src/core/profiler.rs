@@ -176,24 +176,25 @@ impl Profiles {
         }
     }
 
-    /// Starts a span on the host, if a profile is being recorded. It ends when it is dropped.
+    /// Starts timing a period on the host, if a profile is being recorded. The period ends when the
+    /// timer is dropped.
     #[inline(always)]
-    pub(crate) fn span(
+    pub(crate) fn start_timer(
         self: &Arc<Self>,
         name: &'static str,
         wait_mode: WaitMode,
         detail: impl FnOnce() -> String,
-    ) -> Option<Box<OpenSpan>> {
-        (self.is_on.load(Relaxed)).then(|| self.open_span(name, wait_mode, detail()))?
+    ) -> Option<Box<ProfileTimer>> {
+        (self.is_on.load(Relaxed)).then(|| self.new_timer(name, wait_mode, detail()))?
     }
 
     #[cold]
-    fn open_span(
+    fn new_timer(
         self: &Arc<Self>,
         name: &'static str,
         wait_mode: WaitMode,
         detail: String,
-    ) -> Option<Box<OpenSpan>> {
+    ) -> Option<Box<ProfileTimer>> {
         // A call with no time left only polls, and a loop of those would fill the trace.
         if matches!(wait_mode, WaitMode::Blocking(Some(deadline)) if deadline <= Instant::now()) {
             return None;
@@ -215,7 +216,7 @@ impl Profiles {
             start,
             end: start,
         };
-        Some(Box::new(OpenSpan { profiles, span }))
+        Some(Box::new(ProfileTimer { profiles, span }))
     }
 }
 
@@ -232,14 +233,14 @@ fn notify<'a>(session: &Session, request: impl Into<Request<'a>>) {
     session.request_now(&request.into(), WaitMode::Async, Box::new(|_| ()));
 }
 
-/// A span on the host that has not ended.
+/// Times a period on the host, and adds it to each open profile when it is dropped.
 #[derive(Debug)]
-pub(crate) struct OpenSpan {
+pub(crate) struct ProfileTimer {
     profiles: Arc<Profiles>,
     span: HostSpan,
 }
 
-impl Drop for OpenSpan {
+impl Drop for ProfileTimer {
     #[cold]
     fn drop(&mut self) {
         self.span.end = host_time();

@@ -85,9 +85,9 @@ impl Progress {
         &self,
         session: &Session,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
     ) -> Option<Arc<SharedWait>> {
-        self.waits.join(session, point, inherit_failure)
+        self.waits.join(session, point, reports_failure)
     }
 
     /// Starts a wait request. Its reply updates `completion`, even if nothing awaits it any more.
@@ -95,11 +95,11 @@ impl Progress {
         &self,
         session: &Session,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
     ) -> Arc<SharedWait> {
         let completion = Arc::clone(&self.completion);
         self.waits
-            .request(session, point, inherit_failure, completion)
+            .request(session, point, reports_failure, completion)
     }
 
     /// Joins or starts a wait that ignores a failure of the work.

@@ -45,13 +45,13 @@ impl ContextShared {
     ) -> Result<()> {
         let restorations = {
             let mut locked = LockedContext {
-                shared: self,
+                context: self,
                 session: old,
                 tracker: self.lock_for_recovery(),
             };
             locked.process_drops();
             locked.free_shared_pages();
-            locked.evict_down_to(0);
+            locked.shrink_pool_to(0);
             locked.discard_staging();
             let restorations = locked.invalidate(failure);
             (locked.session, locked.generation) = (new, new.generation);
@@ -131,7 +131,7 @@ impl CallState<'_> {
         for point in last_points.into_values() {
             let wait = request::Wait {
                 point,
-                inherit_failure: true,
+                reports_failure: true,
             };
             self.session.request(wait, self.wait_mode).await?;
         }
@@ -187,13 +187,13 @@ impl LockedContext<'_> {
     /// Kernels need their modules, and recorded lists need their kernels and blocks, so there are
     /// three stages. Within a stage, most requests are sent without waiting for the earlier replies.
     fn recreate(&mut self) -> Result<()> {
-        let (session, context, seq) = (self.session, self.shared.id, self.seq);
+        let (session, context, seq) = (self.session, self.context.id, self.seq);
         let send = |request: Request<'_>| {
             session.request_with(&request, WaitMode::Async, |it| it.map(drop))
         };
         let await_all =
             |replies: Vec<ReplyFuture<()>>| replies.into_iter().try_for_each(|it| block_on(|_| it));
-        let device = self.shared.device;
+        let device = self.context.device;
         session.request_blocking(request::CreateContext {
             id: context,
             device,

@@ -70,7 +70,8 @@ impl RuntimeShared {
         // fails, unless an earlier request has already recorded it.
         self.profiles.collect();
         let cause = || failure.error.to_string();
-        let _span = (self.profiles).span("recovery", WaitMode::Blocking(None), cause);
+        let _profile_timer =
+            (self.profiles).start_timer("recovery", WaitMode::Blocking(None), cause);
         let result = self.restart_until_healthy(&old, &failure);
         if result.is_err() {
             *self.failed_recoveries.lock() = (count + 1, result.clone());
@@ -168,12 +169,14 @@ impl RuntimeShared {
             .iter()
             .filter_map(Weak::upgrade)
             .collect();
-        for shared in &contexts {
-            *new.health.newest_device.lock() = Some(shared.device);
-            shared.rebuild(old, cause, &new)?;
+        for context in &contexts {
+            *new.health.newest_device.lock() = Some(context.device);
+            context.rebuild(old, cause, &new)?;
         }
         (self.profiles).change_session(&new, || *self.session.write() = Arc::clone(&new));
-        contexts.iter().for_each(|shared| shared.finish_recovery());
+        contexts
+            .iter()
+            .for_each(|context| context.finish_recovery());
         Ok(())
     }
 }

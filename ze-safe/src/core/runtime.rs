@@ -126,13 +126,13 @@ impl RuntimeShared {
     }
 
     /// Registers a context that has just been created in `session`, so that recoveries rebuild it.
-    pub(super) fn register(&self, shared: &Arc<ContextShared>, session: &Session) -> Result<()> {
-        *session.health.newest_device.lock() = Some(shared.device);
+    pub(super) fn register(&self, context: &Arc<ContextShared>, session: &Session) -> Result<()> {
+        *session.health.newest_device.lock() = Some(context.device);
         let mut contexts = self.contexts.lock();
         // If a recovery has already read the list without this context, then `session` has failed,
         // and this check makes the context's creation fail.
         session.check()?;
-        push_weak(&mut contexts, Arc::downgrade(shared));
+        push_weak(&mut contexts, Arc::downgrade(context));
         Ok(())
     }
 }

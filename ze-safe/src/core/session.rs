@@ -247,14 +247,14 @@ impl Session {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         if self.is_held(point) {
             return None;
         }
         // SAFETY: as in `request_now`.
-        let outcome = unsafe { self.backend.try_wait(point, inherit_failure, wait_mode) }?;
+        let outcome = unsafe { self.backend.try_wait(point, reports_failure, wait_mode) }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
     }

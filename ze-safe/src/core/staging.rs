@@ -124,13 +124,13 @@ impl LockedContext<'_> {
         SizeClass {
             capacity: SLOT_LEN,
             memory: Memory::Host,
-            device: self.shared.device,
+            device: self.context.device,
         }
     }
 
     fn request_slot(&self) -> ReplyFuture<(IdGuard, Option<u64>)> {
-        let mut id_guard = IdGuard::new(self.shared, self.session.generation);
-        let request = self.slot_class().request(id_guard.id(), self.shared.id);
+        let mut id_guard = IdGuard::new(self.context, self.session.generation);
+        let request = self.slot_class().request(id_guard.id(), self.context.id);
         self.session
             .request_with(&request.into(), WaitMode::Async, move |reply| {
                 let offset = request::Allocate::output(reply?).ok_or_else(unexpected_reply)?;

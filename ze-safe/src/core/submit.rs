@@ -96,7 +96,7 @@ impl TimelineHandle {
     ) -> Result<T> {
         let mut post = Some(post);
         let mut failure = None;
-        let posted = self.shared.try_fast_path(
+        let posted = self.context.try_fast_path(
             #[inline(always)]
             |locked, is_in_retry| {
                 // The general path repeats these two checks, and returns their errors.
@@ -128,7 +128,7 @@ impl TimelineHandle {
         let SubmitError::Failed(error) = *error else {
             return None;
         };
-        (self.shared.runtime).note_error_returned(&self.progress, &error, session);
+        (self.context.runtime).note_error_returned(&self.progress, &error, session);
         Some(error.into())
     }
 
@@ -212,7 +212,7 @@ impl CallState<'_> {
             self.session.wait_for_room().await;
             let result = {
                 let mut locked = self.lock()?;
-                let (is_in_retry, each) = (self.shared.runtime.is_in_retry(), accesses.iter());
+                let (is_in_retry, each) = (self.context.runtime.is_in_retry(), accesses.iter());
                 let result =
                     locked.try_submit(timeline, kind, is_in_retry, each.copied(), &mut post);
                 if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
@@ -226,7 +226,7 @@ impl CallState<'_> {
                 Ok(posted) => return Ok(posted),
                 Err(SubmitError::Failed(error)) => return self.mark_reported_if_fatal(Err(error)),
                 Err(SubmitError::MustWait(Some(reply))) => {
-                    let _span = self.profile_wait("wait", timeline);
+                    let _profile_timer = self.profile_wait("wait", timeline);
                     self.mark_reported_if_fatal(reply.outcome().await)?
                 }
                 Err(SubmitError::MustWait(None)) => {}

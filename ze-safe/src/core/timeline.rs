@@ -15,7 +15,7 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// once the last of them is dropped and its work has finished.
 #[derive(Debug)]
 pub(crate) struct TimelineHandle {
-    pub(crate) shared: Arc<ContextShared>,
+    pub(crate) context: Arc<ContextShared>,
     pub(crate) id: Id,
     pub(crate) device: DeviceId,
     pub(crate) engine: Engine,
@@ -31,21 +31,21 @@ pub(crate) struct TimelineHandle {
 impl TimelineHandle {
     /// Creates a stream, or a queue together with its internal stream.
     pub(crate) fn new(
-        shared: &Arc<ContextShared>,
+        context: &Arc<ContextShared>,
         device: DeviceId,
         engine: Engine,
         kind: TimelineKind,
     ) -> Result<Arc<Self>> {
         let internal_stream = (kind == TimelineKind::Queue)
-            .then(|| Self::new(shared, device, Engine::Compute, TimelineKind::Stream))
+            .then(|| Self::new(context, device, Engine::Compute, TimelineKind::Stream))
             .transpose()?;
         block_on(|wait_mode| async move {
-            let call = shared.begin_call(wait_mode);
+            let call = context.begin_call(wait_mode);
             let (id, mut locked) = call.create_timeline(device, engine, kind).await?;
             let state = locked.timeline(id);
             state.internal_stream = internal_stream.as_ref().map(|it| it.id);
             let handle = Arc::new(Self {
-                shared: Arc::clone(shared),
+                context: Arc::clone(context),
                 id,
                 device,
                 engine,
@@ -62,7 +62,7 @@ impl TimelineHandle {
     /// has not been reported yet.
     #[inline]
     pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
-        let mut call = self.shared.begin_call(wait_mode);
+        let mut call = self.context.begin_call(wait_mode);
         call.timeline_progress = Some(&self.progress);
         if wait_mode == WaitMode::Async {
             self.progress.used_by_tasks.store(true, Ordering::Relaxed);
@@ -70,7 +70,7 @@ impl TimelineHandle {
         if let Err(error) = self.progress.report_discarded_work() {
             // The discarded work was submitted before `retry` began, so running the closure again would
             // not redo it. Make `needs_recovery()` false, so that `retry` returns the error.
-            return Err(match self.shared.runtime.is_in_retry() {
+            return Err(match self.context.runtime.is_in_retry() {
                 true => error.marked_as_recovered(),
                 false => error,
             });
@@ -132,7 +132,7 @@ impl TimelineHandle {
         &self,
         point: impl FnOnce(&Session) -> Option<Point>,
     ) -> Option<Result<()>> {
-        self.shared.try_fast_path(
+        self.context.try_fast_path(
             #[inline(always)]
             |&mut LockedContext { session, .. }, _| {
                 let point = point(session)?;
@@ -174,7 +174,7 @@ impl TimelineHandle {
         let session = &*call.session;
         session.wait_for_room().await;
         call.check()?;
-        let _span = call.profile_wait("wait", self.id);
+        let _profile_timer = call.profile_wait("wait", self.id);
         let joined = self.progress.join_wait(session, point, true);
         if let Some(outcome) = last_wait.take_outcome(point) {
             return call.mark_reported_if_fatal(outcome);
@@ -196,17 +196,17 @@ impl TimelineHandle {
 
     /// Sets the timeline's name in crash reports and profiles, in this session and in later ones.
     pub(crate) fn set_label(&self, label: String) {
-        let shared = &self.shared;
-        let mut tracker = shared.tracker.lock();
+        let context = &self.context;
+        let mut tracker = context.tracker.lock();
         tracker.timeline(self.id).label = Some(label.clone());
-        let session = shared.runtime.current_session();
+        let session = context.runtime.current_session();
         session.health.journal.set_label(self.id, label.clone());
-        shared.runtime.profiles.set_label(self.id, &label);
+        context.runtime.profiles.set_label(self.id, &label);
     }
 }
 
 impl Drop for TimelineHandle {
     fn drop(&mut self) {
-        self.shared.discard(DroppedResource::Timeline(self.id));
+        self.context.discard(DroppedResource::Timeline(self.id));
     }
 }

@@ -110,7 +110,7 @@ impl CallState<'_> {
         kind: TimelineKind,
     ) -> Result<(Id, LockedContext<'_>)> {
         let mut state = Box::new(TimelineState::new(device, engine, kind));
-        let (id_guard, ()) = self.create(|id| state.request(id, self.shared.id)).await?;
+        let (id_guard, ()) = self.create(|id| state.request(id, self.context.id)).await?;
         let mut locked = self.lock()?;
         state.start(&self.session, id_guard.id(), locked.seq);
         let id = locked.adopt(id_guard, TrackedObject::Timeline(state));
@@ -137,7 +137,7 @@ impl CallState<'_> {
     /// Waits for a point on any timeline, and ignores a failure of the work there. `own` is the
     /// timeline that this call was made on.
     pub(super) async fn wait_ignoring_failure(&self, own: Id, point: Point) -> Result<()> {
-        let _span = self.profile_wait("wait", point.timeline);
+        let _profile_timer = self.profile_wait("wait", point.timeline);
         // Only a wait for the call's own timeline spins. Spinning has to happen outside the lock,
         // where any other timeline could be destroyed.
         let reply = match self.timeline_progress.filter(|_| point.timeline == own) {
@@ -183,7 +183,7 @@ impl CallState<'_> {
             };
             points.into_iter().map(wait).collect()
         };
-        let _span = self.profile("wait", || "all the work of a context".into());
+        let _profile_timer = self.profile("wait", || "all the work of a context".into());
         for reply in replies {
             reply.outcome().await?;
         }
@@ -213,7 +213,7 @@ impl LockedContext<'_> {
     /// Whether the work at a point may be waiting for a promise that has not been kept yet.
     #[inline]
     pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
-        self.shared.open_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
+        self.context.open_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
     }
 
     /// Whether new work on a timeline may have to wait for a promise that has not been kept yet.
@@ -299,7 +299,7 @@ impl LockedContext<'_> {
                 self.discard_after(vec![point], DroppedResource::Timeline(id));
             }
             Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
-                let drop_queue = Arc::clone(&self.shared.drop_queue);
+                let drop_queue = Arc::clone(&self.context.drop_queue);
                 let wait = Request::wait(point, false);
                 self.session
                     .request_with(&wait, WaitMode::Async, move |reply| {

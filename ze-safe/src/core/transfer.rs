@@ -197,7 +197,7 @@ impl CallState<'_> {
             self.wait_mode
         };
         let progress = Arc::clone(&self.lock()?.timeline(stream).progress);
-        let _span = self.profile_wait("download", stream);
+        let _profile_timer = self.profile_wait("download", stream);
         self.limit_abandoned_downloads(stream, &progress).await?;
         let mut submitted = SubmittedChunks {
             progress,

@@ -163,7 +163,7 @@ pub unsafe trait Backend: Debug + Send + Sync {
     unsafe fn try_wait(
         &self,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 

@@ -63,7 +63,7 @@ impl SubmittedSignal {
     }
 
     pub(crate) async fn wait(&self, wait_mode: WaitMode) -> Result<()> {
-        let call = self.timeline.shared.begin_call(wait_mode);
+        let call = self.timeline.context.begin_call(wait_mode);
         if let Some(point) = self.pending(&call)? {
             self.timeline.wait(&call, point, &self.last_wait).await?;
             self.succeeded.store(true, Ordering::Release);
@@ -73,7 +73,7 @@ impl SubmittedSignal {
 
     pub(crate) fn is_done(&self) -> Result<bool> {
         block_on(|wait_mode| async move {
-            let call = self.timeline.shared.begin_call(wait_mode);
+            let call = self.timeline.context.begin_call(wait_mode);
             let Some(point) = self.pending(&call)? else {
                 return Ok(true);
             };

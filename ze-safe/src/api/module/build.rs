@@ -147,7 +147,7 @@ impl Module {
 async fn compile(call: &CallState<'_>, context: &Context, inputs: &BuildInputs) -> Result<Entry> {
     call.check()?;
     let (session, device) = (&call.session, &context.device);
-    let _span = call.profile("build", || inputs.describe(device.name()));
+    let _profile_timer = call.profile("build", || inputs.describe(device.name()));
     let built = session.compile(inputs.request(device.id), call.wait_mode);
     match built.await {
         Ok(request::BuildOutput { binary, log }) => Ok(Entry {

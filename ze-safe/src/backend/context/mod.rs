@@ -215,8 +215,9 @@ impl Drop for LocalContext {
 
 impl LocalContextState {
     /// Whether a launch can take the fast path: the driver has accepted every wait between
-    /// timelines, no memory is poisoned, the monitor thread doesn't need to be started, the driver
-    /// migrates none of the context's memory, and no profile is being recorded.
+    /// timelines, no memory is poisoned, the thread that polls for finished work (`monitor.rs`)
+    /// doesn't need to be started, the driver migrates none of the context's memory, and no profile
+    /// is being recorded.
     #[inline(always)]
     pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()

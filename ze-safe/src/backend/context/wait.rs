@@ -68,14 +68,14 @@ impl LocalContext {
         self: &Arc<Self>,
         &request::Wait {
             point,
-            inherit_failure,
+            reports_failure,
         }: &request::Wait,
         wait_mode: WaitMode,
         responder: Responder,
     ) {
         self.reply_when_reached(responder, |state| {
             let timeline = state.timelines.find(point.timeline)?;
-            let status = match inherit_failure {
+            let status = match reports_failure {
                 true => timeline.failures.check_at(point.seq),
                 false => Ok(()),
             };
@@ -104,13 +104,13 @@ impl LocalContext {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        inherit_failure: bool,
+        reports_failure: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         let attempt = WaitAttempt::new(point, wait_mode.into(), Activity::wait(point));
         match self.poll_briefly(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
-            Ok((_, true)) if !inherit_failure => Some(self.health.check()),
+            Ok((_, true)) if !reports_failure => Some(self.health.check()),
             Ok((mut state, true)) => {
                 let timeline = state.timelines.find(point.timeline).ok()?;
                 let status = self.health.check();

@@ -127,10 +127,10 @@ impl Fixture {
     /// misused.
     pub(super) fn finish(self) {
         for (timeline, seq) in self.ends.take() {
-            let (point, inherit_failure) = (Point { timeline, seq }, false);
+            let (point, reports_failure) = (Point { timeline, seq }, false);
             self.request(request::Wait {
                 point,
-                inherit_failure,
+                reports_failure,
             })
             .unwrap();
         }
@@ -301,10 +301,10 @@ impl Fixture {
     }
 
     pub(super) fn wait(&self, point: Point) -> PendingReply {
-        let inherit_failure = true;
+        let reports_failure = true;
         self.start(request::Wait {
             point,
-            inherit_failure,
+            reports_failure,
         })
     }
 

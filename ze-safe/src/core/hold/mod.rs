@@ -301,11 +301,11 @@ impl Session {
             }
             Request::Wait(request::Wait {
                 point,
-                inherit_failure,
+                reports_failure,
             }) => {
                 let queues = &mut self.hold.state.lock().queues;
                 if queues.is_held(point) {
-                    let wait = Request::wait(point, inherit_failure);
+                    let wait = Request::wait(point, reports_failure);
                     return queues.insert(point, held(wait, responder));
                 }
             }
