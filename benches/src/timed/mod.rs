@@ -216,7 +216,7 @@ pub const RUNTIME: &[Workload] = &[
             against_raw!(allocate, Some(0.25), Some(0.25)),
         )
     },
-    slow(
+    workload(
         "upload of 256 MiB",
         &[
             variant("in process", None, |it| {
@@ -227,7 +227,7 @@ pub const RUNTIME: &[Workload] = &[
             }),
         ],
     ),
-    slow(
+    workload(
         "download of 256 MiB",
         &[
             variant("in process", None, |it| {

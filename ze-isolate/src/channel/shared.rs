@@ -36,6 +36,9 @@ pub struct Header {
     pub initialized: AtomicU32,
     /// Set by the worker when it receives SIGTERM, and cleared by the supervisor thread.
     pub got_sigterm: AtomicU32,
+    /// 1 while one of the application's threads sleeps on this word, to read the next reply itself.
+    /// The worker then wakes that thread instead of the supervisor thread.
+    pub caller_is_sleeping: AtomicU32,
     rings: [RingControl; 2],
     pub poll_results: PollResults,
     pub queue_progress: QueueProgress,

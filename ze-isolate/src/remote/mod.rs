@@ -109,6 +109,10 @@ unsafe impl Backend for Remote {
         self.worker.spin_during_backlog(deadline, has_reply);
     }
 
+    fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        self.worker.sleep_until_reply(deadline, has_reply);
+    }
+
     #[inline]
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         self.worker.poll_room(waker)

@@ -17,6 +17,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::thread;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -262,9 +263,25 @@ impl Session {
     /// Awaits the reply to a wait or a small download. A blocking caller first spins while a worker
     /// has a backlog, which saves it a wake-up. The caller must hold no lock.
     pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
+        (self.receive_then_await(reply, wait_mode, <dyn Backend>::spin_during_backlog)).await
+    }
+
+    /// Like [`await_reply`](Self::await_reply), for a chunk of a large download. A blocking caller
+    /// sleeps instead of spinning.
+    pub(super) async fn await_chunk<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
+        (self.receive_then_await(reply, wait_mode, <dyn Backend>::sleep_until_reply)).await
+    }
+
+    /// Lets a blocking caller `receive` replies on its own thread for a while, and then awaits `reply`.
+    async fn receive_then_await<F: Future>(
+        &self,
+        reply: F,
+        wait_mode: WaitMode,
+        receive: impl FnOnce(&(dyn Backend + 'static), Option<Instant>, &mut dyn FnMut() -> bool),
+    ) -> F::Output {
         let (mut reply, mut polled) = (pin!(reply), Poll::Pending);
         if let WaitMode::Blocking(deadline) = wait_mode {
-            self.backend.spin_during_backlog(deadline, &mut || {
+            receive(&*self.backend, deadline, &mut || {
                 if polled.is_pending() {
                     polled = reply.as_mut().poll(&mut Context::from_waker(NOOP_WAKER));
                 }

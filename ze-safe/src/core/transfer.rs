@@ -191,7 +191,8 @@ impl CallState<'_> {
         mut store: impl FnMut(usize, RawBytes<'_>) -> Result<()>,
     ) -> Result<()> {
         // Spinning for the reply to one chunk would only delay the request for the next.
-        let wait_mode = if from.len > MAX_INLINE_BYTES as u64 {
+        let is_large = from.len > MAX_INLINE_BYTES as u64;
+        let wait_mode = if is_large {
             WaitMode::Async
         } else {
             self.wait_mode
@@ -222,7 +223,11 @@ impl CallState<'_> {
                 .partition_point(|(it, _)| (it.offset as u64) < stored + DOWNLOAD_BYTES_PER_WAIT);
             let mut batch = Vec::new();
             for (chunk, reply) in pending.drain(..count).rev() {
-                batch.push((chunk, self.session.await_reply(reply, wait_mode).await));
+                let result = match is_large {
+                    true => self.session.await_chunk(reply, self.wait_mode).await,
+                    false => self.session.await_reply(reply, self.wait_mode).await,
+                };
+                batch.push((chunk, result));
             }
             for (chunk, result) in batch.into_iter().rev() {
                 let copy = self.mark_reported_if_fatal(result)?;

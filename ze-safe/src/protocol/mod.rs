@@ -174,6 +174,12 @@ pub unsafe trait Backend: Debug + Send + Sync {
         let _ = (deadline, has_reply);
     }
 
+    /// Like [`spin_during_backlog`](Self::spin_during_backlog), for a reply that takes too long to spin
+    /// for. The thread sleeps until a worker wakes it, but for 2 ms at most.
+    fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        let _ = (deadline, has_reply);
+    }
+
     /// Whether the backend has room for more commands, or has failed. If neither is true, it wakes
     /// `waker` once one is. The core calls this before each operation to limit the backlog, so it
     /// must be very cheap when there is room.

@@ -1,11 +1,12 @@
 //! Receives the worker's messages, and delivers each reply to its request.
 //!
 //! A thread that is blocked on a reply reads the ring itself for a short time. That saves waking
-//! the supervisor thread, and then the blocked thread. At all other times the worker notifies the
-//! supervisor thread, which reads the ring.
+//! the supervisor thread, and then the blocked thread. It spins for a reply that is expected at once,
+//! and sleeps for a chunk of a large download. At all other times the worker notifies the supervisor
+//! thread, which reads the ring.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use ze_safe::__private::{Descriptor, Reply, ReplyKind};
@@ -28,9 +29,9 @@ const RETAINED_CAPACITY: usize = 1 << 20;
 /// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
 /// itself sends add up to less than this, so they alone never count as one.
 const MIN_BACKLOG: u64 = 256;
-/// The longest that a caller spins during a backlog. After that long, two wake-ups add little to
-/// the wait.
-const MAX_BACKLOG_SPIN: Duration = Duration::from_millis(2);
+/// The longest that a caller reads the ring itself, which holds up the supervisor thread. After that
+/// long, two wake-ups add little to the wait.
+const MAX_READ_BY_CALLER: Duration = Duration::from_millis(2);
 
 /// The application's end of the ring that comes from the worker.
 pub struct Inbox {
@@ -50,6 +51,12 @@ impl Inbox {
             spinner: Spinner::new(),
         }
     }
+}
+
+/// When a caller that starts to read the ring now has to stop.
+fn end_of_read_by_caller(deadline: Option<Instant>) -> Instant {
+    let limit = Instant::now() + MAX_READ_BY_CALLER;
+    deadline.map_or(limit, |it| it.min(limit))
 }
 
 impl Link {
@@ -94,8 +101,7 @@ impl Link {
             return;
         };
         inbox.reader.cancel_park();
-        let limit = Instant::now() + MAX_BACKLOG_SPIN;
-        let limit = deadline.map_or(limit, |it| it.min(limit));
+        let limit = end_of_read_by_caller(deadline);
         let progress = || self.header().threads[0].snapshot().map(|it| it.progress);
         let mut spinner = inbox.spinner;
         while !has_reply() && Instant::now() < limit {
@@ -108,6 +114,38 @@ impl Link {
         }
         inbox.spinner = spinner;
         self.receive_until_empty(&mut inbox);
+    }
+
+    /// Reads replies until `has_reply` is true, and sleeps between them. The worker wakes this thread
+    /// directly, which saves waking the supervisor thread.
+    pub fn sleep_until_reply(
+        &self,
+        deadline: Option<Instant>,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) {
+        if has_reply() || self.check().is_err() {
+            return;
+        }
+        let Some(mut inbox) = self.inbox.try_lock() else {
+            return;
+        };
+        let (flag, limit) = (
+            &self.header().caller_is_sleeping,
+            end_of_read_by_caller(deadline),
+        );
+        while !has_reply()
+            && !self.needs_supervisor()
+            && let Some(left) = limit.checked_duration_since(Instant::now())
+        {
+            flag.store(1, SeqCst);
+            if inbox.reader.prepare_park() {
+                futex::sleep_for_at_most(flag, left);
+            }
+            // A worker that found the flag set has not notified the supervisor thread. Its message is
+            // already in the ring, and is delivered here.
+            flag.swap(0, SeqCst);
+            self.receive_until_empty(&mut inbox);
+        }
     }
 
     /// Whether the worker has yet to read a backlog of the messages before the position `end`.
@@ -229,6 +267,9 @@ impl Link {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::thread;
+
     use ze_safe::__private::SharedFile;
 
     use super::*;
@@ -302,6 +343,30 @@ mod tests {
         assert_eq!((rounds, fixture.link.oldest_pending()), (1, None));
         assert!(reply(&fixture.link, &mut fixture.replies));
         assert_eq!(fixture.count_rounds(|_, _| ()), 0);
+    }
+
+    #[test]
+    fn sleeping_caller_reads_a_reply_whose_wake_up_the_supervisor_did_not_get() {
+        let Fixture {
+            link, mut replies, ..
+        } = Fixture::new();
+        let flag = &link.header().caller_is_sleeping;
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(SeqCst) {
+                    link.sleep_until_reply(None, &mut || false);
+                }
+            });
+            // As in the worker, the flag is taken after the reply has been written.
+            while !(reply(&link, &mut replies) && flag.swap(0, SeqCst) == 1) {
+                link.receive();
+            }
+            is_done.store(true, SeqCst);
+            futex::wake(flag);
+        });
+        assert_eq!((link.oldest_pending(), flag.load(SeqCst)), (None, 0));
+        assert!(reply(&link, &mut replies));
     }
 
     #[test]

@@ -94,6 +94,10 @@ unsafe impl Backend for Recording {
         self.inner.spin_during_backlog(deadline, has_reply);
     }
 
+    fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+        self.inner.sleep_until_reply(deadline, has_reply);
+    }
+
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {
         self.inner.poll_room(waker)
     }
