@@ -7,7 +7,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::{fs, mem, ptr};
+use std::time::Duration;
+use std::{fs, mem, ptr, thread};
 
 use libc::SIGTERM;
 
@@ -64,9 +65,27 @@ pub fn is_blocked_on_this_thread() -> bool {
 }
 
 /// Whether the main thread blocks SIGTERM.
+///
+/// glibc briefly blocks every signal while it starts a thread or a process. Only then is its
+/// internal signal 32 blocked too, so this waits for that to pass, for about 250 ms at most.
 pub fn is_blocked_on_main_thread() -> bool {
+    const GLIBC_INTERNAL: c_int = 32;
+    let blocks = |mask: u128, signal: c_int| mask & 1 << (signal - 1) != 0;
+    let mut mask = mask_of_main_thread();
+    for _ in 0..250 {
+        if !blocks(mask, GLIBC_INTERNAL) {
+            break;
+        }
+        thread::sleep(Duration::from_millis(1));
+        mask = mask_of_main_thread();
+    }
+    blocks(mask, SIGTERM)
+}
+
+/// The signals that the main thread blocks. The lowest bit stands for signal 1.
+fn mask_of_main_thread() -> u128 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|it| it.strip_prefix("SigBlk:"));
     let mask = mask.and_then(|it| u128::from_str_radix(it.trim(), 16).ok());
-    mask.is_some_and(|it| it & 1 << (SIGTERM - 1) != 0)
+    mask.unwrap_or(0)
 }

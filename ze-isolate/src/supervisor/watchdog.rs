@@ -82,11 +82,12 @@ impl Watchdog {
         };
 
         let mut hangs = Vec::new();
-        let mut check = |timer: &mut StallTimer, counters, limit: Option<Duration>, thread| {
-            let stalled = timer.advance(counters, step);
-            let exceeded = limit.filter(|&limit| stalled > limit);
-            hangs.extend(exceeded.map(|limit| Hang { limit, thread }));
-        };
+        let mut check =
+            |timer: &mut StallTimer, counters, step, limit: Option<Duration>, thread| {
+                let stalled = timer.advance(counters, step);
+                let exceeded = limit.filter(|&limit| stalled > limit);
+                hangs.extend(exceeded.map(|limit| Hang { limit, thread }));
+            };
         let Timeouts { call, build, wait } = self.timeouts;
         self.threads
             .resize_with(sample.threads.len(), Default::default);
@@ -94,21 +95,24 @@ impl Watchdog {
             let thread = thread.unwrap_or_default();
             let calling = thread.function.is_some();
             let counters = Some((thread.progress, thread.calls));
+            let mut activity_step = step;
             let (for_call, for_activity) = match thread.activity.operation {
                 Operation::Idle => (call.filter(|_| calling), None),
+                Operation::Start => (call, None),
                 Operation::Build | Operation::Load => (None, build),
                 Operation::Wait | Operation::Download => (call.filter(|_| calling), wait),
-                // A single long call is subject only to the call time-out. A thread that keeps
-                // making calls without progress is polling, so the wait time-out applies to it.
-                _ => (call, wait.filter(|_| in_call.counters != counters)),
+                // The time within a single long call counts only towards the call time-out. A thread
+                // that keeps making calls without progress is polling, so the wait time-out applies.
+                _ => {
+                    if in_call.counters == counters {
+                        activity_step = Duration::ZERO;
+                    }
+                    (call, wait)
+                }
             };
-            check(in_call, counters, for_call, thread);
-            check(
-                in_activity,
-                Some((thread.progress, 0)),
-                for_activity,
-                thread,
-            );
+            check(in_call, counters, step, for_call, thread);
+            let progress = Some((thread.progress, 0));
+            check(in_activity, progress, activity_step, for_activity, thread);
         }
 
         let main_thread = sample.threads.first().and_then(|it| *it);
@@ -117,7 +121,7 @@ impl Watchdog {
             .reader_position_if_behind
             .filter(|_| !main_thread.is_busy());
         let unread = unread.map(|position| (position, 0));
-        check(&mut self.unread_messages, unread, call, main_thread);
+        check(&mut self.unread_messages, unread, step, call, main_thread);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
         // An unread request, as during start-up, is subject only to the call time-out. If there is
@@ -127,11 +131,25 @@ impl Watchdog {
             .oldest_pending
             .filter(|_| all_idle && !call_timeout_applies);
         let pending = pending.map(|tag| (tag, progress));
-        check(&mut self.pending_requests, pending, wait, main_thread);
+        check(&mut self.pending_requests, pending, step, wait, main_thread);
         // Prefer to blame a thread that is in a driver call, because it may hold a lock that the
         // other threads are waiting for.
         let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
-        hangs.into_iter().min_by_key(is_outside_driver)
+        let mut hang = hangs.into_iter().min_by_key(is_outside_driver)?;
+        if is_outside_driver(&hang) {
+            // The timer of a thread that waits for the lock may have started a tick earlier.
+            let in_call = self.thread_in_call_for(hang.limit / 2, sample);
+            hang.thread = in_call.unwrap_or(hang.thread);
+        }
+        Some(hang)
+    }
+
+    /// A thread whose current driver call has lasted longer than `time`.
+    fn thread_in_call_for(&self, time: Duration, sample: &Sample) -> Option<ThreadSnapshot> {
+        let mut threads = sample.threads.iter().zip(&self.threads);
+        threads.find_map(|(thread, [in_call, _])| {
+            thread.filter(|it| it.function.is_some() && in_call.time > time)
+        })
     }
 }
 
@@ -215,6 +233,28 @@ mod tests {
             hang(SECOND, |_| calling(Operation::Build, 1, 1)),
             Some((200, 201))
         );
+    }
+
+    #[test]
+    fn slow_calls_and_a_slow_start_do_not_count_towards_the_wait_time_out() {
+        let slow_calls = |n| calling(Operation::Allocate, n / 25, 1);
+        assert_eq!(hang(SECOND, slow_calls), None);
+        assert_eq!(hang(SECOND, |n| calling(Operation::Start, n, 1)), None);
+        let stuck = |_| calling(Operation::Start, 1, 1);
+        assert_eq!(hang(SECOND, stuck), Some((30, 31)));
+    }
+
+    #[test]
+    fn hung_call_is_blamed_even_if_a_thread_that_waits_for_it_times_out_first() {
+        let (call, mut waiter) = (TIMEOUTS.wait, calling(Operation::Wait, 1, 1).threads[0]);
+        waiter.as_mut().unwrap().function = None;
+        let mut watchdog = Watchdog::new(Timeouts { call, ..TIMEOUTS });
+        let hang = (0..1000).find_map(|tick: u64| {
+            let mut sample = calling(Operation::Launch, tick.min(2), tick.min(2));
+            sample.threads.push(waiter);
+            watchdog.tick(&sample, SECOND, || false)
+        });
+        assert_eq!(hang.unwrap().thread.function, Some(Function::zeInit));
     }
 
     #[test]
