@@ -68,10 +68,11 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
+        // This comes first, so that work which has been unblocked never counts as still waiting.
+        self.0.shared.open_promises.fetch_sub(1, Ordering::AcqRel);
         if let Some(session) = self.0.session.upgrade() {
             session.keep_promise(&self.0.state);
         }
-        self.0.shared.open_promises.fetch_sub(1, Ordering::AcqRel);
     }
 }
 

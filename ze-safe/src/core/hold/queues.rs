@@ -217,7 +217,11 @@ impl Queues {
     pub(super) fn finish(&mut self, Point { timeline, seq }: Point) {
         self.ready.pop_front();
         let queue = self.queue(timeline);
-        queue.released = queue.released.max(seq);
+        // A wait for the point must not overtake the clean-up that follows its work, because
+        // `drain` relies on that wait to free dropped buffers.
+        if !matches!(queue.items.front(), Some(&(next, HeldItem::Cleanup(_))) if next == seq) {
+            queue.released = queue.released.max(seq);
+        }
         match queue.items.is_empty() {
             true => drop(self.queues.remove(&timeline)),
             false => self.ready.push_back(timeline),
