@@ -65,7 +65,12 @@ fn a_gpu_hang_on_the_card_names_the_reset_and_the_kernel() {
         return skip("it needs the virtual card, on which `cargo xtask test` runs it");
     }
     alone(
-        &[("ZE_CARD_HANG", "saxpy"), ("ZE_CARD_LOG", "hang")],
+        &[
+            ("ZE_CARD_HANG", "saxpy"),
+            // The message differs if the reset comes before the wait has started.
+            ("ZE_CARD_RESET_MS", "1000"),
+            ("ZE_CARD_LOG", "hang"),
+        ],
         || {
             let error = lose_the_device(&Gpu::new(Mode::Isolated).unwrap()).unwrap();
             let report = error.report().unwrap();

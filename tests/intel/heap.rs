@@ -41,7 +41,10 @@ in_both_modes!(
         burst()?;
         gpu.stream.synchronize()?;
 
-        assert_eq!(heap_allocations(&gpu.stream, burst)?, [0, 0]);
+        // Whether a worker batches the launches depends on timing, and the first use of either path
+        // creates events.
+        let count = || heap_allocations(&gpu.stream, burst).unwrap();
+        assert!((0..5).any(|_| count() == [0, 0]), "{:?}", count());
         let [buffer, _] = heap_allocations(&gpu.stream, || gpu.stream.upload(&[0u8]).map(drop))?;
         assert!(buffer > 0, "the allocator counts nothing");
     }

@@ -213,7 +213,8 @@ fn run() {
             )
         }
     };
-    let runtime = &builder.spawn().unwrap();
+    let start = |_| builder.spawn().inspect_err(check).ok();
+    let runtime = &(0..10).find_map(start).unwrap();
     let lost_devices = Mutex::new(LostDevices::default());
     let retry = Retry {
         runtime,

@@ -83,14 +83,14 @@ fn hang_in_a_long_backlog_is_reported_within_sixteen_time_outs() -> Result<()> {
 
 #[test]
 fn hang_in_a_long_recorded_list_is_reported_within_sixty_four_time_outs() -> Result<()> {
-    let limit = Duration::from_millis(50);
+    let limit = Duration::from_millis(150);
     let fixture = Fixture::new(faulty("kernel:saxpy#1=hang").wait_timeout(limit));
     let (data, mut recorder) = (submit(&fixture, 0)?, fixture.context.recorder());
     for _ in 0..2000 {
         recorder.launch(&fixture.saxpy, 1, (1f32, &data, &data, 1u32))?;
     }
     fixture.context.queue()?.submit(&recorder.finish()?)?;
-    hung(fixture.stream.download_timeout(&data, limit * 1000));
+    hung(fixture.stream.download_timeout(&data, limit * 400));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ze_safe::{Buffer, Error, Result};
-use ze_workspace::{assert_error, stall_worker};
+use ze_workspace::{as_backlog, assert_error};
 
 use crate::support::*;
 
@@ -22,9 +22,10 @@ fn backlog(
     outputs: &[Buffer<f32>],
     launches: usize,
 ) -> Result<()> {
-    stall_worker(&fixture.stream, Duration::from_millis(300))?;
     let launch = |y| fixture.stream.launch(&fixture.saxpy, 1, (1f32, x, y, 1u32));
-    outputs.iter().cycle().take(launches).try_for_each(launch)
+    as_backlog(&fixture.stream, || {
+        outputs.iter().cycle().take(launches).try_for_each(launch)
+    })
 }
 
 fn buffers(fixture: &Fixture, count: usize) -> Result<Vec<Buffer<f32>>> {

@@ -95,7 +95,7 @@ fn build_that_is_cancelled_before_its_turn_never_runs() {
         if start.is_for_builds() {
             start.env(
                 "ZE_CPU_FAULTS",
-                "zeModuleCreate#2=delay:500,zeModuleCreate#4=segv",
+                "zeModuleCreate#2=delay:2000,zeModuleCreate#4=segv",
             );
         }
     }));
@@ -111,7 +111,7 @@ fn build_that_is_cancelled_before_its_turn_never_runs() {
 
 #[test]
 fn in_process_build_that_is_cancelled_before_its_turn_never_runs() {
-    let faults = "zeModuleCreate#1=delay:500,zeModuleCreate#4=abort";
+    let faults = "zeModuleCreate#1=delay:2000,zeModuleCreate#4=abort";
     alone(&[("ZE_CPU_FAULTS", faults)], || {
         pin_to_one_core();
         let runtime = Runtime::builder().driver(DriverChoice::Cpu).load();

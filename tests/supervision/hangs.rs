@@ -149,7 +149,7 @@ fn on_one_core_launches_overtake_a_slow_build_and_time_spent_stopped_does_not_co
         let builder = cpu().call_timeout(limit).wait_timeout(limit);
         let fixture = Fixture::new(builder.build_timeout(Some(TIMEOUT * 2)).on_start(|start| {
             if start.is_for_builds() {
-                start.env("ZE_CPU_FAULTS", "zeModuleCreate#2=delay:1000");
+                start.env("ZE_CPU_FAULTS", "zeModuleCreate#2=delay:1500");
             }
         }));
         thread::scope(|scope| {

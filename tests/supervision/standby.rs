@@ -31,7 +31,8 @@ fn recovery_uses_the_spare_worker_unless_it_has_died() {
             let spare = spare(&fixture);
             if spare_dies {
                 spare.signal(libc::SIGKILL);
-                eventually(|| spare.is_dead());
+                // The process is reaped only after its death has been recorded.
+                eventually(|| spare.is_gone());
             }
             fixture.worker().signal(libc::SIGKILL);
             crashed(fixture.work());

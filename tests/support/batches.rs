@@ -27,6 +27,21 @@ pub fn stall_worker(stream: &Stream, time: Duration) -> Result<()> {
     unsafe { stream.run_raw(sleep, &[], bytemuck::bytes_of(&micros)) }
 }
 
+/// Keeps a worker from reading its ring until `submit` has returned, so that all its commands form
+/// one backlog. `submit` must not wait for the worker.
+pub fn as_backlog(stream: &Stream, submit: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn wait_for_removal(call: &RawCall<'_>) -> Result<(), String> {
+        while fs::exists(OsStr::from_bytes(call.data)).map_err(|it| it.to_string())? {
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    // SAFETY: the function uses none of the driver's handles.
+    unsafe { stream.run_raw(wait_for_removal, &[], file.path().as_os_str().as_bytes()) }?;
+    submit()
+}
+
 /// What the virtual card of one process has counted. See `docs/virtual-card.md`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]

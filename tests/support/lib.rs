@@ -17,7 +17,7 @@ mod scale;
 mod words;
 
 pub use alone::{alone, eventually};
-pub use batches::{CardCounts, stall_worker};
+pub use batches::{CardCounts, as_backlog, stall_worker};
 pub use gpu::{Gpu, Mode, driver, executes, on_card, test_driver};
 pub use heap::{CountingAllocator, heap_allocations};
 pub use kernels::kernel_file;

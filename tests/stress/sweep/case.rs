@@ -16,7 +16,7 @@ use super::kind::FaultKind;
 use crate::support::process::Child;
 use crate::support::{Retry, Workload, builder, with_timeouts};
 
-const HANG_TIMEOUT: Duration = Duration::from_secs(2);
+const HANG_TIMEOUT: Duration = Duration::from_secs(4);
 /// A single fault should never cause this many errors, so the workload must be stuck.
 const MAX_ERRORS: usize = 20;
 

@@ -24,7 +24,9 @@ fn a_compilers_crash_and_hang_are_typed() {
     assert!(error.to_string().contains("` crashed with SIG"), "{error}");
 
     let limit = Duration::ZERO;
-    let error = Spirv::compile("", CompileOptions::default().timeout(limit)).unwrap_err();
+    // A compiler that has finished before the first check of the time-out counts as in time.
+    let compile = |_| Spirv::compile("", CompileOptions::default().timeout(limit)).err();
+    let error = (0..5).find_map(compile).unwrap();
     assert!(
         matches!(&error, Error::Hung(it) if it.cause == Cause::Hang { limit }),
         "{error}"
