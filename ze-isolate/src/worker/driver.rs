@@ -13,7 +13,7 @@ use ze_safe::__private::{
 };
 use ze_safe::{DriverChoice, Error, Result};
 
-use super::observer::{HEALTH, StatusObserver, report_failure};
+use super::observer::{HEALTH, StatusObserver, report_fatal_error_if_any};
 use super::{sender, threads};
 use crate::channel::QueueProgress;
 use crate::os::{constructors, crash, stacks};
@@ -86,7 +86,7 @@ impl WorkerBackend {
         // and this thread forwards its commands in order. Kernels need not be trusted here, because
         // they can't reach the application's memory.
         let _ = unsafe { self.backend.post(command) };
-        report_failure();
+        report_fatal_error_if_any();
     }
 
     #[inline(always)]
@@ -95,7 +95,7 @@ impl WorkerBackend {
         threads::publish_activity(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
-        report_failure();
+        report_fatal_error_if_any();
     }
 
     /// Runs a recorded list. After every few replays, this returns how far the queue has got.
@@ -105,7 +105,7 @@ impl WorkerBackend {
         threads::publish_activity(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
-        report_failure();
+        report_fatal_error_if_any();
         let replays = &self.replays[QueueProgress::index_of(at.timeline)];
         replays.update(|count| count.wrapping_add(1));
         let is_due = replays.get().is_multiple_of(REPLAYS_PER_REPORT);
@@ -116,7 +116,7 @@ impl WorkerBackend {
     pub fn post_all(&self, commands: &[Command<'_>]) {
         // SAFETY: as in `post`.
         unsafe { self.backend.post_all(commands) };
-        report_failure();
+        report_fatal_error_if_any();
     }
 
     /// Polls briefly for `point`. Returns `true` if the wait succeeded, and `false` if it failed or
@@ -133,7 +133,7 @@ impl WorkerBackend {
             cold_path();
             stacks::install_on_new_threads();
         }
-        report_failure();
+        report_fatal_error_if_any();
         let Some(Err(error)) = outcome else {
             return outcome.is_some();
         };
@@ -169,12 +169,12 @@ impl WorkerBackend {
             if scans_threads {
                 stacks::install_on_new_threads();
             }
-            report_failure();
+            report_fatal_error_if_any();
             sender::reply(tag, result);
         });
         // SAFETY: as in `post`.
         unsafe { self.backend.request(request, wait_mode, responder) };
-        report_failure();
+        report_fatal_error_if_any();
     }
 
     /// If `request` is a wait for which `poll_wait` has kept an error, removes and returns that

@@ -29,7 +29,7 @@ impl Observer for StatusObserver {
     }
 
     fn activity(&self, activity: Activity) {
-        report_failure();
+        report_fatal_error_if_any();
         threads::publish_activity(activity);
     }
 
@@ -41,7 +41,7 @@ impl Observer for StatusObserver {
 /// Sends the backend's fatal error to the application, if there is one and it has not been sent.
 /// Call this before each reply, so that the application learns of the failure first.
 #[inline(always)]
-pub fn report_failure() {
+pub fn report_fatal_error_if_any() {
     if HEALTH.has_failed() {
         report_once();
     }

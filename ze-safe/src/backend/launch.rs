@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use ze_sys::ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION as INVALID_GROUP_SIZE;
 
-use super::commands::CommandSink;
+use super::commands::CommandAppender;
 use super::context::LocalContext;
 use super::groups::{self, GroupCache, Groups};
 use super::objects::ObjectTable;
-use super::timeline::TimelineSink;
+use super::timeline::StreamAppender;
 use crate::backend::ffi::{self, CommandList, Event, Module};
 use crate::protocol::{
     Access, Argument, BoundArgument, Launch, LaunchExtras, PackedArgument, Shape,
@@ -42,16 +42,16 @@ impl LocalContext {
             return unsafe { self.submit_locked(state, &launch.to_work(at)) };
         }
         let (pools, seq) = (&mut state.pools, at.seq);
-        let mut sink = TimelineSink {
+        let mut appender = StreamAppender {
             timeline,
             pools,
             seq,
         };
-        if let Err(error) = state.objects.launch(sink.list()?, launch, None) {
+        if let Err(error) = state.objects.launch(appender.list()?, launch, None) {
             let error = state.annotate(error, Activity::launch(at, launch.kernel()));
             return state.finish_submission(&launch.to_work(at), Err(error));
         }
-        sink.timeline.count_long_work(1);
+        appender.timeline.count_long_work(1);
         Ok(())
     }
 }

@@ -16,6 +16,7 @@ use super::ffi::{Device, Event};
 use super::pools::ResourcePools;
 use crate::report::Operation;
 use crate::report::profile::{DeviceSpan, DeviceTimes, host_time};
+use crate::types::Result;
 
 /// The most spans that one timeline times at once. Each holds an event.
 const MAX_UNFINISHED: usize = 1 << 16;
@@ -110,15 +111,29 @@ impl TimelineProfile {
     }
 
     /// Reads the times of the work up to `reached`, which has finished, and releases its events.
-    pub(super) fn read(&mut self, reached: u64, pools: &mut ResourcePools, to: &FinishedWork) {
+    /// This fails only if the device is lost.
+    pub(super) fn read(
+        &mut self,
+        reached: u64,
+        pools: &mut ResourcePools,
+        to: &FinishedWork,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
         while let Some(work) = self.pending.pop_front_if(|it| it.seq <= reached) {
             self.unfinished -= work.steps.len();
             let mut spans = SmallVec::<[_; 1]>::new();
             for TimedStep { span, first, last } in work.steps {
-                match span.map(|span| self.with_times(span, &first, last.as_ref()?, work.clocks)) {
-                    Some(Some(span)) => spans.push(span),
-                    Some(None) => to.count_untimed(),
-                    None => {}
+                if let Some(span) = span {
+                    let ticks = timestamps_of(&first, last.as_ref()).unwrap_or_else(|loss| {
+                        outcome = Err(loss);
+                        None
+                    });
+                    match ticks
+                        .and_then(|it| self.on_host_clock(span, it, work.clocks, host_time()))
+                    {
+                        Some(span) => spans.push(span),
+                        None => to.count_untimed(),
+                    }
                 }
                 last.into_iter()
                     .chain([first])
@@ -136,21 +151,7 @@ impl TimelineProfile {
             }
             spans.into_iter().for_each(|it| to.push(it));
         }
-    }
-
-    /// Fills in a span's start and end, if the device has written them.
-    fn with_times(
-        &mut self,
-        span: DeviceSpan,
-        first: &Arc<Event>,
-        last: &Arc<Event>,
-        clocks: ClockPair,
-    ) -> Option<DeviceSpan> {
-        let (start, mut end) = first.written_timestamps()?;
-        if !Arc::ptr_eq(first, last) {
-            (_, end) = last.written_timestamps()?;
-        }
-        self.on_host_clock(span, (start, end), clocks, host_time())
+        outcome
     }
 
     /// Converts the timestamps of a span that has ended before `now`. Returns `None` if they give a
@@ -175,6 +176,18 @@ impl TimelineProfile {
         self.last_end = span.end;
         Some(span)
     }
+}
+
+/// Returns the start of a step's first command and the end of its last, if the device has written
+/// both.
+fn timestamps_of(first: &Arc<Event>, last: Option<&Arc<Event>>) -> Result<Option<(u64, u64)>> {
+    let Some(last) = last else { return Ok(None) };
+    let of_first = first.written_timestamps()?;
+    let of_last = match Arc::ptr_eq(first, last) {
+        true => of_first,
+        false => last.written_timestamps()?,
+    };
+    Ok((of_first.zip(of_last)).map(|((start, _), (_, end))| (start, end)))
 }
 
 #[cfg(test)]

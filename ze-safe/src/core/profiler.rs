@@ -160,7 +160,7 @@ impl Profiles {
 
     /// Calls `publish`, which makes `new` the runtime's current session, and profiles that session
     /// from then on.
-    pub(super) fn change_session(&self, new: &Arc<Session>, publish: impl FnOnce()) {
+    pub(super) fn make_session_current(&self, new: &Arc<Session>, publish: impl FnOnce()) {
         let mut session = self.session.lock();
         if session.is_some() {
             *session = Some(self.attach(new));

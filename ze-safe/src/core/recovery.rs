@@ -173,7 +173,7 @@ impl RuntimeShared {
             *new.health.newest_device.lock() = Some(context.device);
             context.rebuild(old, cause, &new)?;
         }
-        (self.profiles).change_session(&new, || *self.session.write() = Arc::clone(&new));
+        (self.profiles).make_session_current(&new, || *self.session.write() = Arc::clone(&new));
         contexts
             .iter()
             .for_each(|context| context.finish_recovery());

@@ -336,17 +336,17 @@ impl LockedContext<'_> {
         let exact = self.exact_accesses(kind, &accesses);
         let exact = exact.as_deref().unwrap_or(&accesses);
         let is_checked = |_: &&Access| kind != SubmitKind::GuardDownload;
-        let (mut is_dirty, mut needs_zeroing) = (false, false);
+        let (mut has_guard_writes_to_upload, mut needs_zeroing) = (false, false);
         for &access in accesses.iter().filter(is_checked) {
             let contents = &self.block(access.span.memory).contents;
             contents.check_guards(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
-            is_dirty |= contents.first_dirty(access.span).is_some();
+            has_guard_writes_to_upload |= contents.first_dirty(access.span).is_some();
         }
         for &access in exact.iter().filter(is_checked) {
             self.block(access.span.memory).contents.check_lost(access)?;
         }
-        if is_dirty {
+        if has_guard_writes_to_upload {
             self.upload_all_dirty(timeline, &accesses)?;
         }
         self.check_in_flight_limits(timeline, kind)?;

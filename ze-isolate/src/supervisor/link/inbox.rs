@@ -267,7 +267,6 @@ impl Link {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicBool;
     use std::thread;
 
     use ze_safe::__private::SharedFile;
@@ -351,19 +350,17 @@ mod tests {
             link, mut replies, ..
         } = Fixture::new();
         let flag = &link.header().caller_is_sleeping;
-        let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
-            scope.spawn(|| {
-                while !is_done.load(SeqCst) {
-                    link.sleep_until_reply(None, &mut || false);
+            let worker = scope.spawn(|| {
+                // As in a worker, the flag is taken after the reply has been written.
+                while !(reply(&link, &mut replies) && flag.swap(0, SeqCst) == 1) {
+                    link.receive();
                 }
+                futex::wake(flag);
             });
-            // As in the worker, the flag is taken after the reply has been written.
-            while !(reply(&link, &mut replies) && flag.swap(0, SeqCst) == 1) {
-                link.receive();
+            while !worker.is_finished() {
+                link.sleep_until_reply(None, &mut || false);
             }
-            is_done.store(true, SeqCst);
-            futex::wake(flag);
         });
         assert_eq!((link.oldest_pending(), flag.load(SeqCst)), (None, 0));
         assert!(reply(&link, &mut replies));

@@ -4,7 +4,7 @@
 //! Any other fill uploads a *seed*, which is a few repetitions of the pattern, to the start of the
 //! range. It then doubles the filled part with copies until the range is full.
 
-use super::CommandSink;
+use super::CommandAppender;
 use super::copy::{MAX_COMMAND, copy};
 use crate::backend::ffi::MemoryRange;
 use crate::types::Result;
@@ -16,7 +16,11 @@ const SEED_LEN: usize = 16 << 10;
 /// The longest pattern that any driver's fill command accepts.
 const MAX_PATTERN_LEN: usize = 128;
 
-pub(super) fn fill(target: &mut impl CommandSink, to: MemoryRange, pattern: &[u8]) -> Result<()> {
+pub(super) fn fill(
+    target: &mut impl CommandAppender,
+    to: MemoryRange,
+    pattern: &[u8],
+) -> Result<()> {
     let pattern = shortest_form(pattern);
     let repeat_into = |bytes: &mut [u8]| {
         for chunk in bytes.chunks_mut(pattern.len()) {

@@ -1,5 +1,5 @@
 //! Turns the protocol's [`Step`]s (launches, copies, fills, barriers and hints) into the commands of a
-//! list. The same code serves streams and recorded lists, through the [`CommandSink`] trait.
+//! list. The same code serves streams and recorded lists, through the [`CommandAppender`] trait.
 
 mod changes;
 mod copy;
@@ -18,7 +18,7 @@ use crate::protocol::Step;
 use crate::types::{Result, Span};
 
 /// The destination of one step's commands: a stream, or a list that is being recorded.
-pub(super) trait CommandSink {
+pub(super) trait CommandAppender {
     /// Returns the list, for a command that is about to be appended.
     fn list(&mut self) -> Result<&mut CommandList>;
 
@@ -56,7 +56,7 @@ impl ObjectTable {
     /// list: see [`CommandList::time_next_command`].
     pub(super) fn append_timed(
         &self,
-        target: &mut impl CommandSink,
+        target: &mut impl CommandAppender,
         step: &Step<'_>,
         event: &Event,
     ) -> Result<()> {
@@ -71,7 +71,7 @@ impl ObjectTable {
 
     /// Appends a step's commands to a stream or to a recording.
     #[inline]
-    pub(super) fn append(&self, target: &mut impl CommandSink, step: &Step<'_>) -> Result<()> {
+    pub(super) fn append(&self, target: &mut impl CommandAppender, step: &Step<'_>) -> Result<()> {
         let range = |span: &Span| self.range(*span);
         match step {
             Step::Launch(launch) => self.launch(target.list()?, launch, None),

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::CommandSink;
+use super::CommandAppender;
 use crate::backend::ffi::{CommandList, Context, Device, StagingBlock, StagingSlice};
 use crate::types::{Engine, Result};
 
@@ -47,7 +47,7 @@ impl RecordedCommands {
     }
 }
 
-impl CommandSink for RecordedCommands {
+impl CommandAppender for RecordedCommands {
     fn list(&mut self) -> Result<&mut CommandList> {
         Ok(&mut self.list)
     }

@@ -21,7 +21,6 @@ use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
 use crate::backend::timeline::TimelineSet;
 use crate::protocol::{Access, DerivedList, Step, replays_per_group, request};
-use crate::report::Operation;
 use crate::types::{Engine, Error, Point, Result, Span};
 
 /// The steps of a list, and the driver's closed copies of it.
@@ -110,18 +109,16 @@ impl Recording {
     ) -> Result<()> {
         let mut copies = self.copies.borrow_mut();
         let last = copies.front().and_then(|it| it.last);
-        let is_free = match last.map(|last| timelines.has_finished_replay(last, pools)) {
+        let is_free = match last {
             None => !copies.is_empty(),
-            Some(Err(error @ Error::DeviceLost(_))) => return Err(error),
-            // If the driver can't tell, the copy counts as running.
-            Some(reached) => reached.unwrap_or(false),
+            Some(last) => has_finished(last, timelines, pools)?,
         };
         if !is_free {
             copies.push_front(self.record_copy(Mutations::NONE, objects)?);
         } else if let Some(old) = copies.pop_front_if(|it| !Arc::ptr_eq(&it.steps, &self.steps)) {
             // SAFETY: the copy isn't running.
             let updated = unsafe { self.bring_up_to_date(old, objects) }?;
-            self.drop_surplus(&mut copies, timelines, pools);
+            self.drop_surplus(&mut copies, timelines, pools)?;
             copies.push_front(updated);
         }
         let (queue, copy) = (timelines.find(at.timeline)?, &mut copies[0]);
@@ -141,16 +138,13 @@ impl Recording {
         copies: &mut VecDeque<Box<ListCopy>>,
         timelines: &mut TimelineSet,
         pools: &mut ResourcePools,
-    ) {
-        let mut has_finished = |last| {
-            let finished = timelines.has_finished_replay(last, pools);
-            self.device.discard_error(finished, Operation::Replay) == Some(true)
-        };
+    ) -> Result<()> {
         while copies.len() >= 2 * replays_per_group(self.steps.len())
-            && copies[0].last.is_none_or(&mut has_finished)
+            && (copies[0].last).map_or(Ok(true), |last| has_finished(last, timelines, pools))?
         {
             copies.pop_front();
         }
+        Ok(())
     }
 
     /// Turns a copy of an earlier version into one of this version. A copy becomes mutable only here,
@@ -239,4 +233,18 @@ fn count_long(steps: &Steps) -> u32 {
         .iter()
         .filter(|it| it.activity().may_take_long())
         .count() as u32
+}
+
+/// Whether a replay has finished. If the driver can't tell, it counts as running, so this fails only
+/// if the device is lost.
+#[inline(always)]
+fn has_finished(
+    replay: Point,
+    timelines: &mut TimelineSet,
+    pools: &mut ResourcePools,
+) -> Result<bool> {
+    match timelines.has_finished_replay(replay, pools) {
+        Err(error @ Error::DeviceLost(_)) => Err(error),
+        finished => Ok(finished.unwrap_or(false)),
+    }
 }

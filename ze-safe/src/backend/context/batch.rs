@@ -27,7 +27,9 @@ impl LocalContext {
         let Ok(mut state) = self.lock() else { return 0 };
         let state = &mut *state;
         let commands = &commands[..state.batch_len(stream, commands)];
-        if steps(commands).nth(MIN_BATCH - 1).is_none() || self.start_monitor(state).is_err() {
+        if steps(commands).nth(MIN_BATCH - 1).is_none()
+            || self.start_monitor_thread_if_needed(state).is_err()
+        {
             return 0;
         }
         self.observer.report_activity(commands[0].activity());

@@ -90,6 +90,7 @@ impl LocalContext {
             .iter()
             .all(|it| it.is_idle() && it.waits.is_drained())
         {
+            state.ignore_unless_device_lost(polled, Activity::of(Operation::Destroy));
             state.read_last_times(None);
             *guard = None;
             return None;

@@ -42,7 +42,10 @@ pub(super) enum Monitoring {
 impl LocalContext {
     /// Starts the monitor thread, if it is needed and isn't running. This is called before work is
     /// submitted.
-    pub(super) fn start_monitor(self: &Arc<Self>, state: &mut LocalContextState) -> Result<()> {
+    pub(super) fn start_monitor_thread_if_needed(
+        self: &Arc<Self>,
+        state: &mut LocalContextState,
+    ) -> Result<()> {
         if state.monitoring == Monitoring::NeedsStart {
             let monitor = Monitor {
                 context: Arc::clone(self),

@@ -15,7 +15,7 @@ use crate::backend::ffi::{CommandList, Device, Event};
 use crate::backend::objects::ObjectTable;
 use crate::backend::pools::EventCache;
 use crate::backend::profile::{FinishedWork, TimedStep, TimedWork, TimelineProfile};
-use crate::backend::timeline::{LocalTimeline, TimelineSink};
+use crate::backend::timeline::{LocalTimeline, StreamAppender};
 use crate::protocol::{Op, Work};
 use crate::report::profile::{DeviceSpan, host_time};
 use crate::report::{Activity, Operation};
@@ -97,13 +97,13 @@ impl LocalContextState {
                     let Some(event) = event else {
                         return perform(state);
                     };
-                    let mut sink = TimelineSink {
+                    let mut appender = StreamAppender {
                         timeline: state.timelines.find(at.timeline)?,
                         pools: &mut state.pools,
                         seq: at.seq,
                     };
-                    state.objects.append_timed(&mut sink, step, event)?;
-                    sink.timeline.count_long_work(1);
+                    state.objects.append_timed(&mut appender, step, event)?;
+                    appender.timeline.count_long_work(1);
                     Ok(())
                 })
             }
@@ -224,26 +224,26 @@ impl LocalContextState {
                 true => u64::MAX,
                 false => timeline.reached(),
             };
-            profile.read(reached, &mut self.pools, &self.profile.finished);
+            let activity = Activity::wait(Point {
+                timeline: id,
+                seq: reached,
+            });
+            let read = profile.read(reached, &mut self.pools, &self.profile.finished);
+            self.ignore_unless_device_lost(read, activity);
         }
     }
 
     /// Reads the last times of a timeline that has been destroyed, or with `None`, of a context whose
     /// work has all finished.
     pub(super) fn read_last_times(&mut self, timeline: Option<Id>) {
-        let read = |mut profile: TimelineProfile| {
-            profile.read(u64::MAX, &mut self.pools, &self.profile.finished);
+        let profiles = &mut self.profile.timelines;
+        let ended = match timeline {
+            Some(id) => Vec::from_iter(profiles.remove(&id)),
+            None => mem::take(profiles).into_values().collect(),
         };
-        match timeline {
-            Some(id) => self
-                .profile
-                .timelines
-                .remove(&id)
-                .into_iter()
-                .for_each(read),
-            None => mem::take(&mut self.profile.timelines)
-                .into_values()
-                .for_each(read),
+        for mut profile in ended {
+            let read = profile.read(u64::MAX, &mut self.pools, &self.profile.finished);
+            self.ignore_unless_device_lost(read, Activity::of(Operation::Destroy));
         }
     }
 }

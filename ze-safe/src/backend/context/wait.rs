@@ -128,7 +128,7 @@ impl LocalContext {
         responder: Responder,
     ) {
         self.reply_when_reached(responder, |state| {
-            self.start_monitor(state)?;
+            self.start_monitor_thread_if_needed(state)?;
             let payload = state.start_download(download, activity)?;
             let timeline = state.timelines.find(download.at.timeline)?;
             let strategy = match download.from.len {

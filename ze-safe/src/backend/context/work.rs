@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{LocalContext, LocalContextState};
-use crate::backend::commands::CommandSink;
+use crate::backend::commands::CommandAppender;
 use crate::backend::objects::{LocalObject, ObjectTable};
-use crate::backend::timeline::{MarkerKind, ReplyPayload, TimelineSink};
+use crate::backend::timeline::{MarkerKind, ReplyPayload, StreamAppender};
 use crate::protocol::request::Download;
 use crate::protocol::{Access, Argument, Memory, MigrationGuard, Op, Step, Work, lock_migration};
 use crate::report::Activity;
@@ -64,7 +64,7 @@ impl LocalContext {
             .check_earlier_failures(work)
             .and(ordered)
             .and_then(|()| {
-                self.start_monitor(state)?;
+                self.start_monitor_thread_if_needed(state)?;
                 let _migration = state.lock_migration_for(&work.op);
                 // SAFETY: `perform` and `perform_profiled` have the same requirements as this function.
                 let performed = unsafe {
@@ -153,7 +153,7 @@ impl LocalContextState {
     /// As for [`LocalContext::submit_locked`].
     #[inline(always)]
     pub(super) unsafe fn perform(&mut self, work: &Work<'_>) -> Result<()> {
-        let mut sink = TimelineSink {
+        let mut appender = StreamAppender {
             timeline: self.timelines.find(work.at.timeline)?,
             pools: &mut self.pools,
             seq: work.at.seq,
@@ -162,23 +162,23 @@ impl LocalContextState {
         let performed = match &work.op {
             Op::Step(Step::Launch(launch))
                 if !self.may_print
-                    && sink
+                    && appender
                         .timeline
                         .is_marker_due_at_next_launch(self.long_work_per_marker) =>
             {
-                return sink.append_with_marker(MarkerKind::Progress, |list, event| {
+                return appender.append_with_marker(MarkerKind::Progress, |list, event| {
                     self.objects.launch(list, launch, Some(event))
                 });
             }
-            Op::Step(step) => self.objects.append(&mut sink, step),
+            Op::Step(step) => self.objects.append(&mut appender, step),
             Op::Timed {
                 launch,
                 extras,
                 timer,
             } => {
-                let event = sink.pools.timers.take()?;
+                let event = appender.pools.timers.take()?;
                 let extras = extras.as_deref().copied().unwrap_or_default();
-                let list = sink.list()?;
+                let list = appender.list()?;
                 if let Err(error) =
                     self.objects
                         .launch_with_extras(list, launch, &extras, Some(&event))
@@ -186,22 +186,22 @@ impl LocalContextState {
                     // An indirect launch may be submitted inside a command list of its own (see
                     // `ffi/list/wrapped.rs`). The driver may still run that list after it has
                     // returned an error, and then signal the event.
-                    sink.keep_event(event);
+                    appender.keep_event(event);
                     return Err(error);
                 }
-                let clock = sink.timeline.device.clock;
+                let clock = appender.timeline.device.clock;
                 self.objects
                     .insert(*timer, LocalObject::Timer(Box::new(Ok((event, clock)))));
                 Ok(())
             }
             Op::Upload { to, bytes } => {
-                sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
+                appender.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
             Op::UploadFrom {
                 from,
                 to,
                 signals_event,
-            } => return sink.upload_chunk(range(from)?, range(to)?, *signals_event),
+            } => return appender.upload_chunk(range(from)?, range(to)?, *signals_event),
             Op::StorePointers { to, targets } => {
                 // Add the offset to the allocation's base address here, because `range` would clamp
                 // it. A target may lie beyond the present end of a growable allocation.
@@ -209,7 +209,7 @@ impl LocalContextState {
                     |it: &Span| Ok(range(&Span { offset: 0, ..*it })?.address() + it.offset);
                 let addresses = targets.iter().map(address).collect::<Result<Vec<u64>>>()?;
                 let bytes = bytemuck::cast_slice(&addresses);
-                sink.upload(range(to)?, |staging| copy_exactly(bytes, staging))
+                appender.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
             // SAFETY: this function has the same requirements.
             Op::Replay(list) => return unsafe { self.replay(work.at, *list) },
@@ -224,7 +224,7 @@ impl LocalContextState {
                     _ => Ok(None),
                 });
                 let buffers = buffers.collect::<Result<Vec<_>>>()?;
-                let bytes = sink.list()?.run_raw(*function, &buffers, data)?;
+                let bytes = appender.list()?.run_raw(*function, &buffers, data)?;
                 if let Some(id) = *output {
                     let object = LocalObject::RawOutput(Box::new(bytes.into()));
                     self.objects.insert(id, object);
@@ -234,7 +234,7 @@ impl LocalContextState {
             Op::Mark | Op::Await { .. } | Op::ClearError => Ok(()),
         };
         let is_long = performed.is_ok() && work.activity().may_take_long();
-        sink.timeline.count_long_work(is_long.into());
+        appender.timeline.count_long_work(is_long.into());
         performed
     }
 
@@ -300,17 +300,17 @@ impl LocalContextState {
         let start = |state: &mut Self| {
             state.timelines.flush_waits(at.timeline, &mut state.pools)?;
             let from = state.objects.range(from)?;
-            let mut sink = TimelineSink {
+            let mut appender = StreamAppender {
                 timeline: state.timelines.find(at.timeline)?,
                 pools: &mut state.pools,
                 seq: at.seq,
             };
             if let Some(to) = to {
-                sink.download_chunk(from, state.objects.range(to)?)?;
+                appender.download_chunk(from, state.objects.range(to)?)?;
                 return Ok(ReplyPayload::Copied(from.len()));
             }
-            let slice = sink.stage(from.len() as usize)?;
-            sink.list_for_copy()?.copy(from, slice.range(), None)?;
+            let slice = appender.stage(from.len() as usize)?;
+            appender.list_for_copy()?.copy(from, slice.range(), None)?;
             Ok(ReplyPayload::Bytes(slice))
         };
         let started = match self.profile.is_on {

@@ -9,7 +9,6 @@ use ze_sys::*;
 
 use super::list::ListOwner;
 use super::{Context, Driver, Handle};
-use crate::report::Operation;
 use crate::types::Result;
 
 /// What the events of a pool are for. The host and every device can wait for any of them.
@@ -193,15 +192,15 @@ impl Event {
         Ok(result.ready()?.then_some(ticks))
     }
 
-    /// Like [`timestamps`](Self::timestamps), for an event that may never be signalled. An error
-    /// gives `None`.
-    pub(crate) fn written_timestamps(&self) -> Option<(u64, u64)> {
+    /// Like [`timestamps`](Self::timestamps), for an event that may never be signalled. Any error but a
+    /// lost device gives `None`.
+    pub(crate) fn written_timestamps(&self) -> Result<Option<(u64, u64)>> {
         // Asked for timestamps that were never written, Intel's driver waits for several seconds.
         let read = || match self.is_signalled()? {
             true => self.timestamps(),
             false => Ok(None),
         };
-        (self.pool.context.device).discard_error(read(), Operation::Query)?
+        super::none_on_error(read()).map(Option::flatten)
     }
 
     fn driver(&self) -> &Driver {

@@ -141,7 +141,7 @@ impl Module {
         });
         let log = BuildLog(driver, log).read();
         let module = Self {
-            handle: handle.map_err(|error| build_error(error, log.as_deref().unwrap_or("")))?,
+            handle: handle.map_err(|error| build_error(error, &log))?,
             context: Arc::clone(context),
             device: Arc::clone(device),
         };
@@ -162,8 +162,9 @@ impl Module {
         }
         // SAFETY: the array holds one module, and the call writes a handle.
         let linked = unsafe { call!(driver, zeModuleDynamicLink(1, &mut module, &mut log)) }.ok();
-        let log = BuildLog(driver, log).read()?;
-        linked.map_err(|error| build_error(error, &log))
+        let log = BuildLog(driver, log).read();
+        linked.map_err(|error| build_error(error, &log))?;
+        log.map(drop)
     }
 
     pub(crate) fn binary(&self) -> Result<Vec<u8>> {
@@ -218,8 +219,13 @@ impl Drop for BuildLog<'_> {
 }
 
 /// Turns a driver error into [`Error::Build`] if the module itself was rejected, which is when
-/// there is a log or the code says so. Other errors are returned unchanged.
-fn build_error(error: Error, log: &str) -> Error {
+/// there is a log or the code says so. Other errors are returned unchanged. A log that could not be
+/// read counts as empty, unless the device was lost then.
+fn build_error(error: Error, log: &Result<String>) -> Error {
+    let log = match log {
+        Err(loss @ Error::DeviceLost(_)) => return loss.clone(),
+        log => log.as_deref().unwrap_or(""),
+    };
     let rejected = |log: String| make::rejected_build("a module", log);
     // Intel's driver reports a kernel with too much local memory as a lack of device memory.
     if let Error::OutOfMemory { detail } = &error

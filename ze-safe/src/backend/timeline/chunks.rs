@@ -5,9 +5,9 @@
 //! the core never uses a slot that has unfinished work. So they need no barrier between them, as long as
 //! each signals an event of its own.
 
-use super::sink::TimelineSink;
+use super::appender::StreamAppender;
 use super::target::MarkerKind;
-use crate::backend::commands::CommandSink;
+use crate::backend::commands::CommandAppender;
 use crate::backend::ffi::MemoryRange;
 use crate::types::Result;
 
@@ -18,7 +18,7 @@ pub(super) enum TransferPosition {
     Download(u64),
 }
 
-impl TimelineSink<'_> {
+impl StreamAppender<'_> {
     /// Appends a copy from a staging slot. With `signals_event`, it is sure to signal an event.
     pub(crate) fn upload_chunk(
         &mut self,

@@ -4,9 +4,9 @@
 //! the worker's watchdog.
 
 use super::LocalTimeline;
-use super::sink::TimelineSink;
+use super::appender::StreamAppender;
 use super::target::{Marker, MarkerKind};
-use crate::backend::commands::CommandSink;
+use crate::backend::commands::CommandAppender;
 use crate::backend::ffi::{CommandList, Event};
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
@@ -62,7 +62,7 @@ impl LocalTimeline {
     }
 }
 
-impl TimelineSink<'_> {
+impl StreamAppender<'_> {
     /// Calls `append` to add a launch or a copy that signals the given event, and uses that event as a
     /// marker. This is much cheaper than a barrier, which the driver would submit separately.
     pub(crate) fn append_with_marker(

@@ -16,16 +16,16 @@
 //! | `batch` | the lists that a stream's batches are recorded into |
 //! | `chunks` | the copies of a large transfer |
 //! | `long_work` | counts the long work between two markers, and lets a launch signal a marker |
-//! | `sink` | appends the commands of one piece of work to a stream |
+//! | `appender` | appends the commands of one piece of work to a stream |
 //! | `target` | the differences between a stream and a queue |
 //! | `waits` | the host's waits and downloads that have no reply yet |
 
+mod appender;
 mod batch;
 mod chunks;
 mod long_work;
 mod order;
 mod set;
-mod sink;
 mod target;
 mod waits;
 
@@ -33,11 +33,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(super) use appender::StreamAppender;
 pub(super) use batch::Batch;
 use batch::BatchLists;
 use chunks::TransferPosition;
 pub(super) use set::TimelineSet;
-pub(super) use sink::TimelineSink;
 use target::SubmitTarget;
 pub(super) use target::{Marker, MarkerKind, MarkerSignal};
 pub(super) use waits::{PendingWait, ReplyPayload, WaitQueue};
@@ -90,7 +90,7 @@ pub(super) struct LocalTimeline {
     /// or with a driver that can't report a reset.
     unmarked_since: Option<Instant>,
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
-    /// `list_for_copy` in [`sink`].
+    /// `list_for_copy` in [`appender`].
     has_barrier_against_cpu_copies: bool,
     /// The sequence number of the most recent copy to or from a staging slot that signalled an
     /// event, and the address in the buffer at which that copy ends. If the next work is a chunk

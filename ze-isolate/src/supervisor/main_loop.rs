@@ -40,12 +40,12 @@ impl WorkerSpawner {
         // because Linux kills the worker when the thread that started it exits.
         let supervise = move || {
             signals::block_all_but_faults();
-            match Monitor::new(spawner, command, health) {
-                Ok(monitor) => {
+            match Supervisor::new(spawner, command, health) {
+                Ok(supervisor) => {
                     let is_spare = matches!(role, Role::Spare { .. });
-                    monitor.link.is_spare.store(is_spare, Relaxed);
-                    let _ = sender.send(Ok(WorkerHandle(monitor.link.clone())));
-                    monitor.run();
+                    supervisor.link.is_spare.store(is_spare, Relaxed);
+                    let _ = sender.send(Ok(WorkerHandle(supervisor.link.clone())));
+                    supervisor.run();
                 }
                 Err(error) => drop(sender.send(Err(error))),
             }
@@ -68,7 +68,7 @@ impl WorkerSpawner {
 }
 
 /// The state of a supervisor thread.
-struct Monitor {
+struct Supervisor {
     spawner: Arc<WorkerSpawner>,
     link: Arc<Link>,
 
@@ -82,7 +82,7 @@ struct Monitor {
     child: Child,
 }
 
-impl Monitor {
+impl Supervisor {
     /// Creates the shared memory and the socket, and starts the worker's process.
     fn new(spawner: Arc<WorkerSpawner>, command: Command, health: Arc<Health>) -> Result<Self> {
         let (shared, file) = SharedMemory::create().map_err(start_error)?;
@@ -233,10 +233,13 @@ impl Monitor {
         let thread = hang.thread.thread;
         let message = ControlMessage::CaptureBacktrace { thread };
         self.link.socket.send(&encode(&message));
-        let asked = Instant::now();
-        while self.status().is_none() && asked.elapsed() < BACKTRACE_TIMEOUT {
+        let mut waited = Duration::ZERO;
+        while self.status().is_none() && waited < BACKTRACE_TIMEOUT {
+            let start = Instant::now();
             self.sleep(EXIT_POLL_INTERVAL);
             self.link.relay_output();
+            // As in the watchdog, time during which the whole machine was stalled doesn't count.
+            waited += start.elapsed().min(2 * EXIT_POLL_INTERVAL);
         }
         Outcome::Hung(hang)
     }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::LocalTimeline;
 use super::target::{SubmitTarget, wrong_kind};
-use crate::backend::commands::CommandSink;
+use crate::backend::commands::CommandAppender;
 use crate::backend::ffi::{CommandList, Event, StagingSlice};
 use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
 /// Receives the commands of the work numbered `seq`.
-pub(crate) struct TimelineSink<'a> {
+pub(crate) struct StreamAppender<'a> {
     pub(crate) timeline: &'a mut LocalTimeline,
     pub(crate) pools: &'a mut ResourcePools,
     pub(crate) seq: u64,
@@ -27,7 +27,7 @@ impl LocalTimeline {
     }
 }
 
-impl TimelineSink<'_> {
+impl StreamAppender<'_> {
     /// Keeps an event alive until this work has finished.
     pub(crate) fn keep_event(&mut self, event: Arc<Event>) {
         self.timeline.events_in_use.push_back((self.seq, event));
@@ -44,7 +44,7 @@ impl TimelineSink<'_> {
     }
 }
 
-impl CommandSink for TimelineSink<'_> {
+impl CommandAppender for StreamAppender<'_> {
     #[inline]
     fn list(&mut self) -> Result<&mut CommandList> {
         self.begin();
