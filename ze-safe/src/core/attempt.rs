@@ -63,7 +63,8 @@ impl Attempt {
     }
 
     /// Ends the attempt with the result of its closure. A success becomes the session's error if a
-    /// recovery has interrupted the attempt.
+    /// recovery found one of the attempt's write guards alive, so that `retry` treats the attempt
+    /// as failed.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_ok() && *self.interrupt_flag.is_interrupted.get_or_init(|| false) {
             self.session.health.check()?;

@@ -74,7 +74,7 @@ impl SizeClass {
     }
 
     /// The request that allocates a block of this class.
-    pub(super) fn request(self, id: Id, context: Id) -> request::Allocate {
+    pub(super) fn allocate_request(self, id: Id, context: Id) -> request::Allocate {
         request::Allocate {
             id,
             context,
@@ -193,7 +193,9 @@ impl CallState<'_> {
     /// Allocates a new block from the driver.
     async fn allocate_block(&self, class: SizeClass, len: u64, needs_zeroing: bool) -> Result<Id> {
         self.lock()?.pool.check_device(class, self.context)?;
-        let (id_guard, offset) = self.create(|id| class.request(id, self.context.id)).await?;
+        let (id_guard, offset) = self
+            .create(|id| class.allocate_request(id, self.context.id))
+            .await?;
         let pages = self.session.map_shared(offset, class.capacity);
         // New shared pages are all zeros already.
         let needs_zeroing = needs_zeroing && pages.is_none();

@@ -72,7 +72,9 @@ impl ContextShared {
         // If the new session has failed already, the next operation returns that error.
         let call = self.begin_call(WaitMode::Blocking(None));
         let Ok(locked) = call.lock() else { return };
-        // A label that was set while the contents were being restored went to the old session.
+        // If `Stream::set_label` was called while the contents were being restored, only the old
+        // session's journal got the label. Give each timeline's label to the new journal, so that
+        // crash reports show it.
         for &id in &locked.timelines {
             if let Some(TrackedObject::Timeline(timeline)) = locked.get(id)
                 && let Some(label) = &timeline.label
@@ -205,7 +207,7 @@ impl LockedContext<'_> {
             match object {
                 TrackedObject::Block(block) => match &mut block.origin {
                     Origin::Pool => {
-                        let request = block.class.request(id, context);
+                        let request = block.class.allocate_request(id, context);
                         blocks.push((block, session.request(request, WaitMode::Async)));
                     }
                     // The requests for exportable and imported blocks each wait for their reply.
@@ -224,7 +226,7 @@ impl LockedContext<'_> {
                     }
                 },
                 TrackedObject::Timeline(timeline) => {
-                    timeline.start(session, id, seq);
+                    timeline.attach_to_session(session, id, seq);
                     objects.push(send(timeline.request(id, context).into()));
                 }
                 TrackedObject::Module(module) => {

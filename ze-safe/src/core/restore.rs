@@ -29,7 +29,8 @@ impl LockedContext<'_> {
         saved.add_scratch(span.range());
     }
 
-    /// Takes a stamp, which is newer than those of all existing sources.
+    /// Returns the context's next sequence number as a *stamp*, which orders the calls that [save
+    /// contents](super::saved). A restore source replaces only those with lower stamps.
     pub(super) fn next_stamp(&mut self) -> u64 {
         self.seq += 1;
         self.seq

@@ -48,7 +48,8 @@ pub(crate) struct Session {
     pub(crate) health: Arc<Health>,
     /// The session's number within its runtime, starting at 1.
     pub(crate) generation: u64,
-    /// An error for each range that the recovery which started this session could not reload.
+    /// An error for each range of a buffer that the recovery which started this session could not
+    /// restore from its file or function (`write_file` or `write_with`).
     pub(crate) failed_reloads: Mutex<Vec<Error>>,
     /// The record of recent commands, if captures are on.
     pub(crate) capture: Option<Arc<SessionCapture>>,

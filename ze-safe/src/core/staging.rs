@@ -130,7 +130,9 @@ impl LockedContext<'_> {
 
     fn request_slot(&self) -> ReplyFuture<(IdGuard, Option<u64>)> {
         let mut id_guard = IdGuard::new(self.context, self.session.generation);
-        let request = self.slot_class().request(id_guard.id(), self.context.id);
+        let request = self
+            .slot_class()
+            .allocate_request(id_guard.id(), self.context.id);
         self.session
             .request_with(&request.into(), WaitMode::Async, move |reply| {
                 let offset = request::Allocate::output(reply?).ok_or_else(unexpected_reply)?;

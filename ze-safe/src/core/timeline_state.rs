@@ -77,7 +77,7 @@ impl TimelineState {
     }
 
     /// Prepares the timeline for a new session. All its points up to `seq` count as reached.
-    pub(super) fn start(&mut self, session: &Session, id: Id, seq: u64) {
+    pub(super) fn attach_to_session(&mut self, session: &Session, id: Id, seq: u64) {
         let completion = Arc::clone(&self.progress.completion);
         completion.note_reached(seq);
         let journal = &session.health.journal;
@@ -112,7 +112,7 @@ impl CallState<'_> {
         let mut state = Box::new(TimelineState::new(device, engine, kind));
         let (id_guard, ()) = self.create(|id| state.request(id, self.context.id)).await?;
         let mut locked = self.lock()?;
-        state.start(&self.session, id_guard.id(), locked.seq);
+        state.attach_to_session(&self.session, id_guard.id(), locked.seq);
         let id = locked.adopt(id_guard, TrackedObject::Timeline(state));
         locked.timelines.insert(id);
         Ok((id, locked))

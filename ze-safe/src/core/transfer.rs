@@ -119,7 +119,7 @@ impl CallState<'_> {
                     let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
-                    Op::UploadFrom {
+                    Op::UploadFromSlot {
                         from,
                         to,
                         signals_event,

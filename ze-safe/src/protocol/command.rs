@@ -99,7 +99,7 @@ pub enum Op<'a> {
     },
     /// Overwrites `to` with `from`, which is host memory that the core has filled. With
     /// `signals_event`, the copy itself signals an event, so that a `Mark` after it costs nothing.
-    UploadFrom {
+    UploadFromSlot {
         from: Span,
         to: Span,
         signals_event: bool,
@@ -156,7 +156,9 @@ impl Op<'_> {
                     mode: Mode::Overwrite,
                 });
             }
-            &Self::UploadFrom { from, to, .. } => Step::Copy { from, to }.for_each_access(visit),
+            &Self::UploadFromSlot { from, to, .. } => {
+                Step::Copy { from, to }.for_each_access(visit)
+            }
             Self::Mark | Self::Await { .. } | Self::ClearError | Self::Replay(_) => {}
         }
     }
@@ -202,9 +204,9 @@ impl Work<'_> {
                 };
             }
             Op::Timed { launch, .. } => return Activity::launch(self.at, launch.kernel()),
-            Op::Upload { to, .. } | Op::UploadFrom { to, .. } | Op::StorePointers { to, .. } => {
-                (Operation::Upload, None, to.len)
-            }
+            Op::Upload { to, .. }
+            | Op::UploadFromSlot { to, .. }
+            | Op::StorePointers { to, .. } => (Operation::Upload, None, to.len),
             Op::Mark | Op::Await { .. } | Op::ClearError => (Operation::Order, None, 0),
             Op::Replay(list) => (Operation::Replay, Some(*list), 0),
             Op::Raw { .. } => (Operation::Raw, None, 0),

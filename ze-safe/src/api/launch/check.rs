@@ -18,7 +18,8 @@ use crate::types::{Engine, Error, Result, Span};
 const WIDEST_SCALAR: u64 = 8;
 
 /// Checks the arguments of one launch, and packs them for the protocol. Call [`add`](Self::add),
-/// and then [`launch`](Self::launch) or [`launch_with_extras`](Self::launch_with_extras).
+/// and then [`checked_launch`](Self::checked_launch) or
+/// [`checked_launch_with_extras`](Self::checked_launch_with_extras).
 pub(crate) struct LaunchChecker<'a> {
     context: &'a Context,
     engine: Engine,
@@ -92,9 +93,9 @@ impl<'a> LaunchChecker<'a> {
         Ok(())
     }
 
-    /// Like [`launch`](Self::launch), for a grid that may have an offset. If there are `counts`,
+    /// Like [`checked_launch`](Self::checked_launch), for a grid that may have an offset. If there are `counts`,
     /// the launch is indirect, and `grid` is one of its groups.
-    pub(crate) fn launch_with_extras(
+    pub(crate) fn checked_launch_with_extras(
         &self,
         grid: Grid,
         counts: Option<&View>,
@@ -104,7 +105,7 @@ impl<'a> LaunchChecker<'a> {
             Some(counts) => (grid.as_one_group(name)?, Some(self.check_counts(counts)?)),
             None => (grid, None),
         };
-        let Some(launch) = self.launch(grid)? else {
+        let Some(launch) = self.checked_launch(grid)? else {
             return Ok(None);
         };
         if counts.is_none() && !grid.has_offset() {
@@ -132,7 +133,7 @@ impl<'a> LaunchChecker<'a> {
     /// is left to the caller.
     #[inline(always)]
     #[allow(unsafe_code, reason = "this is the check that makes a launch safe")]
-    pub(crate) fn launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
+    pub(crate) fn checked_launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
         let compute = &self.context.device.properties().compute;
         let Some(shape) = grid.shape(self.kernel.name(), self.kernel.properties(), compute)? else {
             return Ok(None);

@@ -116,7 +116,7 @@ impl Recorder {
         let mut checker = LaunchChecker::new(&self.context, self.engine, kernel);
         checker.recording = Some(&mut self.launches);
         let step = checker.add(arguments).and_then(|()| {
-            let launch = checker.launch_with_extras(grid, counts)?;
+            let launch = checker.checked_launch_with_extras(grid, counts)?;
             Ok(launch.map(|(launch, extras)| Step::launch(launch, extras).into_owned()))
         });
         drop(checker);

@@ -105,7 +105,8 @@ impl Runtime {
     /// [`Buffer::write`](crate::Buffer::write) is still alive, the saved contents of its range are
     /// not restored, unless the guard is inside a running `retry` closure.
     ///
-    /// [`retry`](Self::retry) calls this for you.
+    /// [`retry`](Self::retry) recovers for you. Unlike this method, it never stops a stream from
+    /// reporting [dropped work](#dropped-work) that was submitted outside `retry`.
     ///
     /// # Dropped work
     /// Work that was in flight is not run again. An event from before the recovery returns the

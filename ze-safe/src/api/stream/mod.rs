@@ -114,7 +114,7 @@ impl Stream {
             cold_path();
             return self.submit_with_extras(kernel, &checker, grid, None);
         }
-        match checker.launch(grid)? {
+        match checker.checked_launch(grid)? {
             Some(launch) => self.submit_launch(kernel, &launch),
             None => self.submit(None),
         }
@@ -130,7 +130,7 @@ impl Stream {
     ) -> Result<Event> {
         let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
         checker.add(arguments)?;
-        let launch = checker.launch_with_extras(grid.into(), None)?;
+        let launch = checker.checked_launch_with_extras(grid.into(), None)?;
         Event::timed(&self.timeline, kernel.module(), launch)
     }
 
@@ -198,7 +198,7 @@ impl Stream {
     ) -> Result<Event> {
         let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
         checker.add(arguments)?;
-        let launch = checker.launch_with_extras(group.into(), Some(counts.view()))?;
+        let launch = checker.checked_launch_with_extras(group.into(), Some(counts.view()))?;
         Event::timed(&self.timeline, kernel.module(), launch)
     }
 
@@ -344,7 +344,7 @@ impl Stream {
         grid: Grid,
         counts: Option<&View>,
     ) -> Result<()> {
-        let Some((launch, extras)) = checker.launch_with_extras(grid, counts)? else {
+        let Some((launch, extras)) = checker.checked_launch_with_extras(grid, counts)? else {
             return self.submit(None);
         };
         let kind = SubmitKind::Launch(launch.kernel());

@@ -197,11 +197,11 @@ impl LocalContextState {
             Op::Upload { to, bytes } => {
                 appender.upload(range(to)?, |staging| copy_exactly(bytes, staging))
             }
-            Op::UploadFrom {
+            Op::UploadFromSlot {
                 from,
                 to,
                 signals_event,
-            } => return appender.upload_chunk(range(from)?, range(to)?, *signals_event),
+            } => return appender.upload_from_slot(range(from)?, range(to)?, *signals_event),
             Op::StorePointers { to, targets } => {
                 // Add the offset to the allocation's base address here, because `range` would clamp
                 // it. A target may lie beyond the present end of a growable allocation.
@@ -306,7 +306,7 @@ impl LocalContextState {
                 seq: at.seq,
             };
             if let Some(to) = to {
-                appender.download_chunk(from, state.objects.range(to)?)?;
+                appender.download_to_slot(from, state.objects.range(to)?)?;
                 return Ok(ReplyPayload::Copied(from.len()));
             }
             let slice = appender.stage(from.len() as usize)?;

@@ -20,7 +20,7 @@ pub(super) enum TransferPosition {
 
 impl StreamAppender<'_> {
     /// Appends a copy from a staging slot. With `signals_event`, it is sure to signal an event.
-    pub(crate) fn upload_chunk(
+    pub(crate) fn upload_from_slot(
         &mut self,
         slot: MemoryRange,
         to: MemoryRange,
@@ -39,7 +39,7 @@ impl StreamAppender<'_> {
     }
 
     /// Appends a copy to a staging slot, which signals an event.
-    pub(crate) fn download_chunk(&mut self, from: MemoryRange, slot: MemoryRange) -> Result<()> {
+    pub(crate) fn download_to_slot(&mut self, from: MemoryRange, slot: MemoryRange) -> Result<()> {
         let bounds = [from.address(), from.address() + from.len()];
         self.copy_chunk(from, slot, bounds.map(TransferPosition::Download))
     }

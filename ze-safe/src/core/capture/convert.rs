@@ -33,7 +33,7 @@ impl History {
             }
             &Op::Upload { to, bytes } => self.write(to, Some(bytes)).map(|it| vec![it]),
             // No upload takes this route while contents are captured.
-            &Op::UploadFrom { to, .. } => self.write(to, None).map(|it| vec![it]),
+            &Op::UploadFromSlot { to, .. } => self.write(to, None).map(|it| vec![it]),
             Op::StorePointers { to, targets } => {
                 self.store_pointers(*to, targets).map(|()| Vec::new())
             }
