@@ -179,7 +179,11 @@ impl CallState<'_> {
                     point = self.session.last_released(point);
                 }
                 let progress = &locked.timeline(point.timeline).progress;
-                progress.start_wait(&self.session, point)
+                match self.session.is_held(point) {
+                    // An earlier wait may be queued before the clean-up of a dropped buffer.
+                    true => progress.request_wait(&self.session, point, false),
+                    false => progress.start_wait(&self.session, point),
+                }
             };
             points.into_iter().map(wait).collect()
         };

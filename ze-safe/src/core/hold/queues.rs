@@ -217,9 +217,10 @@ impl Queues {
     pub(super) fn finish(&mut self, Point { timeline, seq }: Point) {
         self.ready.pop_front();
         let queue = self.queue(timeline);
-        // A wait for the point must not overtake the clean-up that follows its work, because
-        // `drain` relies on that wait to free dropped buffers.
-        if !matches!(queue.items.front(), Some(&(next, HeldItem::Cleanup(_))) if next == seq) {
+        // The point stays held until only waits are left there. Otherwise a new wait could overtake its
+        // work, or a clean-up that frees a dropped buffer.
+        let mut at_point = queue.items.iter().take_while(|(next, _)| *next == seq);
+        if at_point.all(|(_, item)| item.is_wait()) {
             queue.released = queue.released.max(seq);
         }
         match queue.items.is_empty() {
@@ -316,6 +317,18 @@ impl HeldItem {
         }
     }
 
+    /// Whether this is a wait of the host or of another timeline for the item's point.
+    fn is_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::Unblock(_)
+                | Self::Request {
+                    request: Request::Wait(_),
+                    ..
+                }
+        )
+    }
+
     fn is_expired_wait(&self) -> bool {
         matches!(
             self,
@@ -338,5 +351,45 @@ impl HeldItem {
             } => Some(WorkKind::of_request(request)),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POINT: Point = Point {
+        timeline: Id(1),
+        seq: 6,
+    };
+
+    /// Releases items that are all at `POINT`, and returns whether it was still held after each.
+    fn held_after_each(items: impl IntoIterator<Item = HeldItem>) -> Vec<bool> {
+        let mut queues = Queues::default();
+        items.into_iter().for_each(|it| queues.push(POINT, it));
+        let release = || {
+            let (at, _) = queues.take_next(|_, _| true)?;
+            queues.finish(at);
+            Some(queues.is_held(POINT))
+        };
+        std::iter::from_fn(release).collect()
+    }
+
+    #[test]
+    fn point_is_held_until_its_work_and_its_clean_ups_have_been_released() {
+        let kind = WorkKind::of_request(&Request::wait(POINT, false));
+        let work = || HeldItem::Work {
+            encoded: Vec::new(),
+            after: None,
+            kind,
+        };
+        let clean_up = || HeldItem::Cleanup(Arc::new(Cleanup::new(|| ())));
+        let wait = || HeldItem::Unblock(Id(2));
+        assert_eq!(held_after_each([work(), wait()]), [false, false]);
+        assert_eq!(held_after_each([clean_up(), work()]), [true, false]);
+        assert_eq!(
+            held_after_each([work(), wait(), clean_up(), wait()]),
+            [true, true, false, false]
+        );
     }
 }
