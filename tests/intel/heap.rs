@@ -1,6 +1,7 @@
 //! Counts our allocations on Intel's driver with nothing executing. The CPU device's own allocations
 //! would hide ours, and on a virtual card no wait is sure to be short.
 
+use std::thread;
 use std::time::Duration;
 
 use ze_workspace::{
@@ -34,17 +35,27 @@ in_both_modes!(
             gpu.stream
                 .launch(&saxpy, 64, (turn as f32, x, y, turn as u32 % 64))
         };
-        // Enough to pass several of the markers that a stream places by itself.
-        let burst = || (0..1_000).try_for_each(launch);
-        // A backlog makes a worker create the list for its batches.
+        let burst = |launches| (0..launches).try_for_each(launch);
+        // A backlog makes a worker create the list for its batches. Launches that come slowly make it
+        // create the events for the markers that a stream places by itself.
         stall_worker(&gpu.stream, Duration::from_millis(100))?;
-        burst()?;
+        burst(1_000)?;
+        for turn in 0..200 {
+            launch(turn)?;
+            thread::sleep(Duration::from_millis(1));
+        }
         gpu.stream.synchronize()?;
 
-        // Whether a worker batches the launches depends on timing, and the first use of either path
-        // creates events.
-        let count = || heap_allocations(&gpu.stream, burst).unwrap();
-        assert!((0..5).any(|_| count() == [0, 0]), "{:?}", count());
+        // On a busy machine a worker may still need one more event. Each attempt is longer than all
+        // the launches before it, so that a growing vector can't escape.
+        let count = |launches| heap_allocations(&gpu.stream, || burst(launches)).unwrap();
+        assert!(
+            [2_000, 4_000, 8_000]
+                .into_iter()
+                .any(|it| count(it) == [0, 0]),
+            "{:?}",
+            count(2_000)
+        );
         let [buffer, _] = heap_allocations(&gpu.stream, || gpu.stream.upload(&[0u8]).map(drop))?;
         assert!(buffer > 0, "the allocator counts nothing");
     }

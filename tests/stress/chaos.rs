@@ -213,7 +213,10 @@ fn run() {
             )
         }
     };
-    let start = |_| builder.spawn().inspect_err(check).ok();
+    let start = |_| match builder.spawn() {
+        Err(Error::Hung(_)) => None,
+        started => Some(started.unwrap()),
+    };
     let runtime = &(0..10).find_map(start).unwrap();
     let lost_devices = Mutex::new(LostDevices::default());
     let retry = Retry {

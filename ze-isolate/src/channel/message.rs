@@ -65,7 +65,7 @@ impl<'r, 'a> ApplicationMessage<'r, 'a> {
 pub struct PollWait {
     pub tag: u64,
     pub point: Point,
-    pub reports_failure: bool,
+    pub fails_if_timeline_failed: bool,
 }
 
 impl PollWait {
@@ -165,7 +165,7 @@ mod tests {
         let wait = PollWait {
             tag: 1 << 40,
             point: Point { timeline, seq },
-            reports_failure: true,
+            fails_if_timeline_failed: true,
         };
         let decoded = |message: ApplicationMessage| PollWait::decode(&encode(&message));
         assert_eq!(decoded(ApplicationMessage::PollWait(wait)), Some(wait));

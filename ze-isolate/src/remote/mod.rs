@@ -98,10 +98,10 @@ unsafe impl Backend for Remote {
     unsafe fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, reports_failure))
+        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, fails_if_timeline_failed))
             .then_some(Ok(()))
     }
 

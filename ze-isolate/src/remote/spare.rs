@@ -26,10 +26,14 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The count of failures that `Builder::on_start` was given when this spare started: the
-    /// workers that had failed by then, plus one for the worker that the spare will replace.
+    /// The value of `Start::failures` that the user's `Builder::on_start` hook sees for this spare:
+    /// the workers that had failed when the spare was created, plus one for the worker that it will
+    /// replace. The hook may choose a worker's settings by this number, so if there is a hook, the
+    /// spare is used only if the number is still right.
     failures: u32,
-    /// The number of workarounds that were known before it started.
+    /// The number of workarounds (environment variables that make the driver avoid a known crash)
+    /// that were known when this spare was created. If more are known by the time of a recovery,
+    /// the spare may lack them, and is not used.
     workarounds: usize,
 }
 

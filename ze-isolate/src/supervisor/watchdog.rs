@@ -138,17 +138,26 @@ impl Watchdog {
         let mut hang = hangs.into_iter().min_by_key(is_outside_driver)?;
         if is_outside_driver(&hang) {
             // The timer of a thread that waits for the lock may have started a tick earlier.
-            let in_call = self.thread_in_call_for(hang.limit / 2, sample);
-            hang.thread = in_call.unwrap_or(hang.thread);
+            hang.thread = self
+                .thread_near_call_time_out(sample)
+                .unwrap_or(hang.thread);
         }
         Some(hang)
     }
 
-    /// A thread whose current driver call has lasted longer than `time`.
-    fn thread_in_call_for(&self, time: Duration, sample: &Sample) -> Option<ThreadSnapshot> {
+    /// A thread whose current driver call has used up more than half of the call time-out.
+    fn thread_near_call_time_out(&self, sample: &Sample) -> Option<ThreadSnapshot> {
+        let limit = self.timeouts.call?;
+        let has_call_time_out = |thread: &ThreadSnapshot| {
+            thread.function.is_some()
+                && !matches!(
+                    thread.activity.operation,
+                    Operation::Build | Operation::Load
+                )
+        };
         let mut threads = sample.threads.iter().zip(&self.threads);
         threads.find_map(|(thread, [in_call, _])| {
-            thread.filter(|it| it.function.is_some() && in_call.time > time)
+            thread.filter(|it| has_call_time_out(it) && in_call.time > limit / 2)
         })
     }
 }
@@ -245,16 +254,20 @@ mod tests {
     }
 
     #[test]
-    fn hung_call_is_blamed_even_if_a_thread_that_waits_for_it_times_out_first() {
+    fn wait_that_times_out_first_blames_a_hung_call_but_not_a_slow_load() {
         let (call, mut waiter) = (TIMEOUTS.wait, calling(Operation::Wait, 1, 1).threads[0]);
         waiter.as_mut().unwrap().function = None;
-        let mut watchdog = Watchdog::new(Timeouts { call, ..TIMEOUTS });
-        let hang = (0..1000).find_map(|tick: u64| {
-            let mut sample = calling(Operation::Launch, tick.min(2), tick.min(2));
-            sample.threads.push(waiter);
-            watchdog.tick(&sample, SECOND, || false)
-        });
-        assert_eq!(hang.unwrap().thread.function, Some(Function::zeInit));
+        let blamed = |operation| {
+            let mut watchdog = Watchdog::new(Timeouts { call, ..TIMEOUTS });
+            let hang = (0..1000).find_map(|tick: u64| {
+                let mut sample = calling(operation, tick.min(2), tick.min(2));
+                sample.threads.push(waiter);
+                watchdog.tick(&sample, SECOND, || false)
+            });
+            hang.unwrap().thread.activity.operation
+        };
+        assert_eq!(blamed(Operation::Launch), Operation::Launch);
+        assert_eq!(blamed(Operation::Load), Operation::Wait);
     }
 
     #[test]

@@ -122,12 +122,12 @@ impl WorkerBackend {
     /// Polls briefly for `point`. Returns `true` if the wait succeeded, and `false` if it failed or
     /// is not finished yet.
     #[inline]
-    pub fn poll_wait(&self, point: Point, reports_failure: bool) -> bool {
+    pub fn poll_wait(&self, point: Point, fails_if_timeline_failed: bool) -> bool {
         threads::publish_activity(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe {
             self.backend
-                .try_wait(point, reports_failure, WaitMode::Blocking(None))
+                .try_wait(point, fails_if_timeline_failed, WaitMode::Blocking(None))
         };
         if self.should_scan_threads(Operation::Wait) {
             cold_path();
@@ -139,7 +139,7 @@ impl WorkerBackend {
         };
         cold_path();
         let mut errors = self.unreported_errors.borrow_mut();
-        errors.push(((point, reports_failure), error));
+        errors.push(((point, fails_if_timeline_failed), error));
         false
     }
 
@@ -185,7 +185,7 @@ impl WorkerBackend {
             return None;
         };
         let mut errors = self.unreported_errors.borrow_mut();
-        let key = (wait.point, wait.reports_failure);
+        let key = (wait.point, wait.fails_if_timeline_failed);
         let index = errors.iter().position(|it| it.0 == key)?;
         Some(errors.swap_remove(index).1)
     }

@@ -68,7 +68,8 @@ pub fn serve() -> ! {
         #[inline(always)]
         |received| match received {
             Received::PollWait(wait) => {
-                let succeeded = loaded(&driver).poll_wait(wait.point, wait.reports_failure);
+                let succeeded =
+                    loaded(&driver).poll_wait(wait.point, wait.fails_if_timeline_failed);
                 header.poll_results.set(wait.tag, succeeded);
             }
             Received::Launch(launch) => loaded(&driver).launch(launch),

@@ -238,12 +238,12 @@ unsafe impl Backend for LocalBackend {
     unsafe fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         self.context_of(point.timeline)
             .ok()?
-            .try_wait(point, reports_failure, wait_mode)
+            .try_wait(point, fails_if_timeline_failed, wait_mode)
     }
 
     fn poll_room(&self, _: Option<&Waker>) -> Poll<()> {

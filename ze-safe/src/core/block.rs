@@ -63,7 +63,7 @@ pub(super) struct Contents {
     pub(super) saved: SavedContents,
     pub(super) label: BufferLabel,
     /// The state of access from the host. It is created by the buffer's first guard.
-    pub(super) host: Option<Box<HostState>>,
+    pub(super) guard_state: Option<Box<HostState>>,
     /// The ranges of the live write guards that point to an earlier session's memory. Each is keyed
     /// by its guard's token, the number that identifies the guard's claim.
     pub(super) outdated_guards: BTreeMap<u64, Range<u64>>,
@@ -117,7 +117,7 @@ impl Block {
     #[inline(always)]
     pub(super) fn needs_no_preparation(&self, timeline: Id, mode: Mode) -> bool {
         let contents = &self.contents;
-        contents.host.is_none()
+        contents.guard_state.is_none()
             && contents.lost.is_empty()
             && !contents.needs_zeroing
             && (mode == Mode::Read || !contents.saved.tracks_writes())
@@ -180,7 +180,7 @@ impl Contents {
         Access { span, mode }: Access,
         accessor: Accessor,
     ) -> Result<()> {
-        match &self.host {
+        match &self.guard_state {
             Some(host) => host.check(span.range(), mode, accessor, &self.label),
             None => Ok(()),
         }
@@ -215,7 +215,7 @@ impl Contents {
         if mode == Mode::Overwrite && !self.lost.is_empty() {
             self.lost.remove(span.range());
         }
-        if let Some(host) = &mut self.host {
+        if let Some(host) = &mut self.guard_state {
             host.mark_mirror_stale(span.range());
         }
     }

@@ -95,7 +95,7 @@ impl HostState {
 impl Contents {
     /// The first dirty part of `span`, limited to one chunk.
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
-        let (range, ()) = self.host.as_ref()?.dirty.first_in(span.range())?;
+        let (range, ()) = self.guard_state.as_ref()?.dirty.first_in(span.range())?;
         let end = range.end.min(range.start + MAX_INLINE_BYTES as u64);
         Some(span_of(span.memory, range.start..end))
     }
@@ -104,12 +104,12 @@ impl Contents {
 impl CallState<'_> {
     /// Brings the mirror of a claimed span up to date, by downloading.
     pub(super) async fn download_stale(&self, internal_stream: Id, span: Span) -> Result<()> {
-        let stale = self.lock()?.host(span.memory).stale_parts(span);
+        let stale = self.lock()?.guard_state(span.memory).stale_parts(span);
         for range in stale {
             let part = span_of(span.memory, range);
             let store = |at: usize, bytes: RawBytes<'_>| {
                 self.lock()?
-                    .host(span.memory)
+                    .guard_state(span.memory)
                     .refresh(part.offset + at as u64, bytes);
                 Ok(())
             };
@@ -131,7 +131,7 @@ impl CallState<'_> {
     ) -> Result<()> {
         let _refreshing = mirror.refreshing.lock();
         let mut locked = self.lock()?;
-        let host = locked.host(span.memory);
+        let host = locked.guard_state(span.memory);
         let stale = host.stale_parts(span);
         host.stale.remove(span.range());
         drop(locked);
@@ -169,10 +169,10 @@ impl HostState {
 }
 
 impl LockedContext<'_> {
-    fn host(&mut self, block: Id) -> &mut HostState {
+    fn guard_state(&mut self, block: Id) -> &mut HostState {
         self.block(block)
             .contents
-            .host
+            .guard_state
             .as_mut()
             .expect("a block with a claim has host state")
     }
@@ -195,7 +195,7 @@ impl LockedContext<'_> {
         contents.check_guards(access, Accessor::Guard)?;
         contents.check_lost(access)?;
         let migrates_as_a_whole = block.class.memory == Memory::Shared && !is_concurrent;
-        let host = contents.host.get_or_insert_with(|| {
+        let host = contents.guard_state.get_or_insert_with(|| {
             Box::new(HostState {
                 claims: Claims::default(),
                 migrates_as_a_whole,
@@ -259,7 +259,7 @@ impl LockedContext<'_> {
             contents.lost.remove(span.range());
         }
         let interrupt_flag = interrupt_flag_of_attempt(self.context.runtime.key());
-        let host = self.host(span.memory);
+        let host = self.guard_state(span.memory);
         host.claims
             .note_write_guard_created(claim.token, interrupt_flag);
         match (&claim.mirror, &claim.pages) {
@@ -275,7 +275,7 @@ impl LockedContext<'_> {
     pub(super) fn end_claim(&mut self, block: Id, token: u64) {
         self.block(block).contents.outdated_guards.remove(&token);
         // The host state is missing if a recovery has already ended all claims.
-        if let Some(host) = &mut self.block(block).contents.host {
+        if let Some(host) = &mut self.block(block).contents.guard_state {
             host.claims.remove(token);
         }
     }
@@ -295,7 +295,7 @@ impl LockedContext<'_> {
             return Some(reply);
         }
         self.zero(stream, to.memory);
-        let host = self.host(to.memory);
+        let host = self.guard_state(to.memory);
         host.dirty.remove(to.range());
         let mirror = host.mirror.clone()?;
         // SAFETY: the work that uses this span passed its check while this lock was held, so no

@@ -57,13 +57,15 @@
 //! | a capture | [`capture`] records the commands that the backend gets |
 //!
 //! # Tracking
-//! Each context has one [`Tracker`], protected by *the context's lock*. A submission takes that
-//! lock once, and under it checks its memory, orders itself after other timelines and posts its
-//! command. No check can therefore be outdated by the time that the work runs. Code that holds the
-//! lock may poll the device, but never sleeps waiting for its work. A small blocking download spins
-//! under the lock for its result, for up to 50 µs in process or 100 µs with a worker. If a driver
-//! without a working `zeDeviceGetStatus` refuses a submission, the backend tests for a GPU reset by
-//! waiting for an event that is never signalled. That holds the lock for up to 550 ms.
+//! Each context has one [`Tracker`], which holds its blocks, timelines, modules and recorded lists,
+//! its memory pool and staging slots, and its counter of sequence numbers. *The context's lock*
+//! protects the tracker. A submission takes that lock once, and under it checks its memory, orders
+//! itself after other timelines and posts its command. No check can therefore be outdated by the
+//! time that the work runs. Code that holds the lock may poll the device, but never sleeps waiting
+//! for its work. A small blocking download spins under the lock for its result, for up to 50 µs in
+//! process or 100 µs with a worker. If a driver without a working `zeDeviceGetStatus` refuses a
+//! submission, the backend tests for a GPU reset by waiting for an event that is never signalled.
+//! That holds the lock for up to 550 ms.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A

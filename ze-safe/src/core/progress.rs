@@ -85,9 +85,9 @@ impl Progress {
         &self,
         session: &Session,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
     ) -> Option<Arc<SharedWait>> {
-        self.waits.join(session, point, reports_failure)
+        self.waits.join(session, point, fails_if_timeline_failed)
     }
 
     /// Starts a wait request. Its reply updates `completion`, even if nothing awaits it any more.
@@ -95,11 +95,11 @@ impl Progress {
         &self,
         session: &Session,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
     ) -> Arc<SharedWait> {
         let completion = Arc::clone(&self.completion);
         self.waits
-            .request(session, point, reports_failure, completion)
+            .request(session, point, fails_if_timeline_failed, completion)
     }
 
     /// Joins or starts a wait that ignores a failure of the work.

@@ -133,7 +133,7 @@ impl CallState<'_> {
         for point in last_points.into_values() {
             let wait = request::Wait {
                 point,
-                reports_failure: true,
+                fails_if_timeline_failed: true,
             };
             self.session.request(wait, self.wait_mode).await?;
         }
@@ -284,7 +284,7 @@ impl Block {
         // reach the new block. Its range therefore doesn't get its saved contents back, unless the
         // guard belongs to a running closure of `Runtime::retry`. The call below makes each such
         // closure run again, and returns the write guards that belong to none.
-        if let Some(host) = contents.host.take() {
+        if let Some(host) = contents.guard_state.take() {
             contents
                 .outdated_guards
                 .extend(host.interrupt_attempts_and_get_other_write_guards());

@@ -249,14 +249,17 @@ impl Session {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         if self.is_held(point) {
             return None;
         }
         // SAFETY: as in `request_now`.
-        let outcome = unsafe { self.backend.try_wait(point, reports_failure, wait_mode) }?;
+        let outcome = unsafe {
+            self.backend
+                .try_wait(point, fails_if_timeline_failed, wait_mode)
+        }?;
         self.health.journal.note(Activity::wait(point));
         Some(outcome)
     }

@@ -52,9 +52,9 @@ impl PendingWaits {
         &self,
         session: &Session,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
     ) -> Option<Arc<SharedWait>> {
-        let key = (session.generation, point.seq, reports_failure);
+        let key = (session.generation, point.seq, fails_if_timeline_failed);
         let wait = self.0.lock().get(&key).cloned()?;
         (wait.started.elapsed() < JOINABLE_WHILE_HELD || !session.is_held(point)).then_some(wait)
     }
@@ -64,10 +64,10 @@ impl PendingWaits {
         &self,
         session: &Session,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         completion: Arc<Completion>,
     ) -> Arc<SharedWait> {
-        let key = (session.generation, point.seq, reports_failure);
+        let key = (session.generation, point.seq, fails_if_timeline_failed);
         let wait = Arc::new(SharedWait {
             point,
             started: Instant::now(),
@@ -75,7 +75,7 @@ impl PendingWaits {
             replied: Latch::closed(),
         });
         let (pending, own) = (Arc::clone(&self.0), Arc::clone(&wait));
-        let request = Request::wait(point, reports_failure);
+        let request = Request::wait(point, fails_if_timeline_failed);
         drop(
             session.request_with(&request, WaitMode::Async, move |reply| {
                 if reply.is_ok() {

@@ -163,7 +163,7 @@ pub unsafe trait Backend: Debug + Send + Sync {
     unsafe fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 

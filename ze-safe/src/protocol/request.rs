@@ -154,9 +154,9 @@ requests! {
     /// Creates `count` driver events in advance, so that markers need not create any.
     ReserveEvents { context: Id, count: u32 } -> ();
     /// Replies once the point is reached, and the destroyed objects that were waiting only for that
-    /// work have been freed. With `reports_failure`, it fails if the timeline had failed at that
+    /// work have been freed. With `fails_if_timeline_failed`, it fails if the timeline had failed at that
     /// point.
-    Wait { point: Point, reports_failure: bool } -> ();
+    Wait { point: Point, fails_if_timeline_failed: bool } -> ();
     /// Replies once the device has run the work up to the point, whose writes may still be in its
     /// caches. This is cheaper than a `Wait`, but doesn't let anything use or free the work's memory.
     WaitForProgress { point: Point } -> ();
@@ -260,10 +260,10 @@ impl ReplyKind {
 
 impl Request<'_> {
     /// Creates a [`Wait`] request.
-    pub(crate) fn wait(point: Point, reports_failure: bool) -> Self {
+    pub(crate) fn wait(point: Point, fails_if_timeline_failed: bool) -> Self {
         Self::Wait(Wait {
             point,
-            reports_failure,
+            fails_if_timeline_failed,
         })
     }
 

@@ -178,13 +178,13 @@ impl Link {
     /// result. Returns `true` if the wait succeeded. Otherwise the caller must send a
     /// `Request::Wait`.
     #[inline]
-    pub fn spin_wait(&self, point: Point, reports_failure: bool) -> bool {
+    pub fn spin_wait(&self, point: Point, fails_if_timeline_failed: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
         let message = ApplicationMessage::PollWait(PollWait {
             tag,
             point,
-            reports_failure,
+            fails_if_timeline_failed,
         });
         if self.post(&message).is_err() {
             return false;
@@ -192,7 +192,7 @@ impl Link {
         let (header, mut spinner) = (self.header(), SPINNER.get());
         // `queue_progress` shows that a queue has reached a point, but not whether its work there
         // failed. So it can end only a wait that ignores failures.
-        let is_reached = || !reports_failure && header.queue_progress.has_reached(point);
+        let is_reached = || !fails_if_timeline_failed && header.queue_progress.has_reached(point);
         let result = || (header.poll_results.get(tag)).or_else(|| is_reached().then_some(true));
         let succeeded = spinner.until(result) == Some(true);
         SPINNER.set(spinner);

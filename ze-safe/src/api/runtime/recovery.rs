@@ -105,8 +105,10 @@ impl Runtime {
     /// [`Buffer::write`](crate::Buffer::write) is still alive, the saved contents of its range are
     /// not restored, unless the guard is inside a running `retry` closure.
     ///
-    /// [`retry`](Self::retry) recovers for you. Unlike this method, it never stops a stream from
-    /// reporting [dropped work](#dropped-work) that was submitted outside `retry`.
+    /// [`retry`](Self::retry) recovers for you. If that recovery [drops work](#dropped-work) that
+    /// was submitted outside `retry`, the work's stream reports it even if this thread submitted
+    /// it. The exception for the recovering thread, described below, applies only to a direct call
+    /// of `recover`.
     ///
     /// # Dropped work
     /// Work that was in flight is not run again. An event from before the recovery returns the

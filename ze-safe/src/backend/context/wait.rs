@@ -68,14 +68,14 @@ impl LocalContext {
         self: &Arc<Self>,
         &request::Wait {
             point,
-            reports_failure,
+            fails_if_timeline_failed,
         }: &request::Wait,
         wait_mode: WaitMode,
         responder: Responder,
     ) {
         self.reply_when_reached(responder, |state| {
             let timeline = state.timelines.find(point.timeline)?;
-            let status = match reports_failure {
+            let status = match fails_if_timeline_failed {
                 true => timeline.failures.check_at(point.seq),
                 false => Ok(()),
             };
@@ -104,13 +104,13 @@ impl LocalContext {
     pub(crate) fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         let attempt = WaitAttempt::new(point, wait_mode.into(), Activity::wait(point));
         match self.poll_briefly(self.lock().ok()?, &attempt) {
             Ok((_, false)) => None,
-            Ok((_, true)) if !reports_failure => Some(self.health.check()),
+            Ok((_, true)) if !fails_if_timeline_failed => Some(self.health.check()),
             Ok((mut state, true)) => {
                 let timeline = state.timelines.find(point.timeline).ok()?;
                 let status = self.health.check();

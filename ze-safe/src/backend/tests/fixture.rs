@@ -127,10 +127,10 @@ impl Fixture {
     /// misused.
     pub(super) fn finish(self) {
         for (timeline, seq) in self.ends.take() {
-            let (point, reports_failure) = (Point { timeline, seq }, false);
+            let (point, fails_if_timeline_failed) = (Point { timeline, seq }, false);
             self.request(request::Wait {
                 point,
-                reports_failure,
+                fails_if_timeline_failed,
             })
             .unwrap();
         }
@@ -301,10 +301,10 @@ impl Fixture {
     }
 
     pub(super) fn wait(&self, point: Point) -> PendingReply {
-        let reports_failure = true;
+        let fails_if_timeline_failed = true;
         self.start(request::Wait {
             point,
-            reports_failure,
+            fails_if_timeline_failed,
         })
     }
 

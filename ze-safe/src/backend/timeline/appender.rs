@@ -37,8 +37,9 @@ impl StreamAppender<'_> {
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
-        if self.timeline.unmarked == 0 || self.timeline.submitted != self.seq {
-            let since = (self.timeline.unmarked == 0).then(|| self.timeline.submission_time());
+        if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
+            let since =
+                (self.timeline.work_since_marker == 0).then(|| self.timeline.submission_time());
             self.timeline.begin(self.seq, since.flatten());
         }
     }

@@ -45,7 +45,7 @@ impl LocalTimeline {
     /// Whether a marker is due after one more launch.
     #[inline(always)]
     pub(crate) fn is_marker_due_at_next_launch(&self, long_work_per_marker: u32) -> bool {
-        self.unmarked >= self.unmarked_limit
+        self.work_since_marker >= self.unmarked_limit
             || self.long_work >= self.spacing(long_work_per_marker) - 1
     }
 

@@ -76,18 +76,18 @@ pub(super) struct LocalTimeline {
     unflushed: u32,
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
-    unmarked: u32,
-    /// Once `unmarked` reaches this number, the next launch signals a marker's event.
+    work_since_marker: u32,
+    /// Once `work_since_marker` reaches this number, the next launch signals a marker's event.
     unmarked_limit: u32,
-    /// How many of the unmarked pieces are [long work](crate::report::Activity::may_take_long).
+    /// How many of the pieces of work since the last marker are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
     /// How many times the amount of long work that is allowed between two markers has been doubled.
     /// It rises while the device passes all the markers before the host places the next, and
     /// otherwise returns to zero.
     spacing_doublings: u32,
-    /// When the first unmarked work was submitted. This is recorded only if the device needs the
-    /// monitor thread (`context/monitor.rs`), which polls for finished work under i915's time limit
-    /// or with a driver that can't report a reset.
+    /// When the first work since the last marker was submitted. This is recorded only if the device
+    /// needs the monitor thread (`context/monitor.rs`), which polls for finished work under i915's
+    /// time limit or with a driver that can't report a reset.
     unmarked_since: Option<Instant>,
     /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
     /// `list_for_copy` in [`appender`].
@@ -119,7 +119,7 @@ impl LocalTimeline {
             reached: 0,
             executed: 0,
             unflushed: 0,
-            unmarked: 0,
+            work_since_marker: 0,
             unmarked_limit: MARK_EVERY - 1,
             long_work: 0,
             spacing_doublings: 0,
@@ -169,13 +169,13 @@ impl LocalTimeline {
     /// Whether all the timeline's work and markers are known to have finished.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        self.unmarked == 0 && self.markers.is_empty() && self.reached == self.executed
+        self.work_since_marker == 0 && self.markers.is_empty() && self.reached == self.executed
     }
 
     /// The number of pieces of work that are not known to have finished. This visits every marker.
     pub(super) fn in_flight(&self) -> usize {
         let marked = self.markers.iter().map(|it| it.work as usize);
-        marked.sum::<usize>() + self.unmarked as usize
+        marked.sum::<usize>() + self.work_since_marker as usize
     }
 
     /// The point of the oldest marker that comes after work which is not known to have run. If
@@ -214,7 +214,7 @@ impl LocalTimeline {
             if !self.markers.is_empty() {
                 self.recycle_markers(pools);
             }
-            (self.unmarked, self.unflushed, self.long_work) = (0, 0, 0);
+            (self.work_since_marker, self.unflushed, self.long_work) = (0, 0, 0);
             self.advance(self.submitted, pools);
             return Ok(());
         }
@@ -236,7 +236,7 @@ impl LocalTimeline {
     pub(super) fn unfinished_for(&self) -> Duration {
         let since = match self.markers.front() {
             Some(marker) => marker.since,
-            None => self.unmarked_since.filter(|_| self.unmarked > 0),
+            None => self.unmarked_since.filter(|_| self.work_since_marker > 0),
         };
         since.map_or(Duration::ZERO, |it| it.elapsed())
     }
@@ -298,8 +298,8 @@ impl LocalTimeline {
             Some(last) => last.kind >= kind && last.event.is_some(),
             None => self.position(kind) == self.executed,
         };
-        if self.unmarked > 0 || !is_marked {
-            if self.unmarked == 0 {
+        if self.work_since_marker > 0 || !is_marked {
+            if self.work_since_marker == 0 {
                 self.unmarked_since = self.submission_time();
             }
             // This marker is signalled after all earlier commands, so a request for `HostOnly` gets a
@@ -317,7 +317,7 @@ impl LocalTimeline {
     /// Turns a progress marker into a full one, if a full marker would be due after the next piece
     /// of work.
     fn full_if_flush_is_due(&self, kind: MarkerKind) -> MarkerKind {
-        let is_due = self.unflushed + self.unmarked >= MARK_EVERY - 1;
+        let is_due = self.unflushed + self.work_since_marker >= MARK_EVERY - 1;
         match kind {
             MarkerKind::Progress if is_due => MarkerKind::Full,
             _ => kind,
@@ -327,7 +327,7 @@ impl LocalTimeline {
     /// Whether enough work has been submitted since the last marker that another one is due.
     #[inline]
     pub(super) fn is_marker_due(&self, long_work_per_marker: u32) -> bool {
-        self.unmarked >= MARK_EVERY || self.long_work >= self.spacing(long_work_per_marker)
+        self.work_since_marker >= MARK_EVERY || self.long_work >= self.spacing(long_work_per_marker)
     }
 
     /// Returns the event or fence of the oldest pending marker, which the host can block on.
@@ -362,7 +362,7 @@ impl LocalTimeline {
     /// later than its submission.
     #[inline]
     fn begin(&mut self, seq: u64, since: Option<Instant>) {
-        if self.unmarked == 0 {
+        if self.work_since_marker == 0 {
             self.unmarked_since = since;
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
@@ -373,7 +373,7 @@ impl LocalTimeline {
                 None => self.executed = before,
             }
         }
-        self.unmarked = self.unmarked.saturating_add(1);
+        self.work_since_marker = self.work_since_marker.saturating_add(1);
         self.submitted = seq;
     }
 
@@ -381,7 +381,7 @@ impl LocalTimeline {
     fn push(&mut self, mut marker: Marker) {
         marker.since = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
-        marker.work = std::mem::take(&mut self.unmarked);
+        marker.work = std::mem::take(&mut self.work_since_marker);
         self.unflushed = match marker.kind {
             MarkerKind::Progress => self.unflushed + marker.work,
             MarkerKind::HostOnly | MarkerKind::Full => 0,

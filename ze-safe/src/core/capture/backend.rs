@@ -83,11 +83,14 @@ unsafe impl Backend for Recording {
     unsafe fn try_wait(
         &self,
         point: Point,
-        reports_failure: bool,
+        fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
         // SAFETY: the caller meets the same conditions.
-        unsafe { self.inner.try_wait(point, reports_failure, wait_mode) }
+        unsafe {
+            self.inner
+                .try_wait(point, fails_if_timeline_failed, wait_mode)
+        }
     }
 
     fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {

@@ -301,11 +301,11 @@ impl Session {
             }
             Request::Wait(request::Wait {
                 point,
-                reports_failure,
+                fails_if_timeline_failed,
             }) => {
                 let queues = &mut self.hold.state.lock().queues;
                 if queues.is_held(point) {
-                    let wait = Request::wait(point, reports_failure);
+                    let wait = Request::wait(point, fails_if_timeline_failed);
                     return queues.insert(point, held(wait, responder));
                 }
             }
