@@ -124,7 +124,15 @@ impl CallState<'_> {
 
     /// Reserves an id for an object that is to be created in this session.
     pub(crate) fn reserve_id(&self) -> IdGuard {
-        IdGuard::new(self.context, self.session.generation)
+        loop {
+            let id_guard = IdGuard::new(self.context, self.session.generation);
+            // A new timeline must not inherit the queue of a destroyed one, whose sequence numbers
+            // would make its held work look released. A skipped id is freed when the context is next
+            // locked.
+            if !self.session.has_held_items(id_guard.id()) {
+                return id_guard;
+            }
+        }
     }
 }
 

@@ -157,12 +157,9 @@ impl Session {
     pub(crate) fn keep_promise(&self, promise: &Arc<PromiseState>) {
         if self.check().is_ok() {
             promise.kept.store(true, Ordering::Release);
+            // The lock orders this with the release thread, which may be about to check the promise.
+            (self.hold.state.lock().queues).unblock_waiters_of_promise(promise);
             if self.hold.is_holding_or_pacing() {
-                self.hold
-                    .state
-                    .lock()
-                    .queues
-                    .unblock_waiters_of_promise(promise);
                 self.hold.thread.wake();
             }
             promise.kept_or_failed.open();
@@ -183,6 +180,12 @@ impl Session {
     #[inline(always)]
     pub(crate) fn is_held(&self, point: Point) -> bool {
         self.hold.is_holding_or_pacing() && self.last_released(point) != point
+    }
+
+    /// Whether a timeline with this id has held items. A destroyed one may still have some waits and
+    /// clean-ups.
+    pub(super) fn has_held_items(&self, timeline: Id) -> bool {
+        self.hold.is_holding_or_pacing() && self.hold.state.lock().queues.has(timeline)
     }
 
     /// Returns `point` if it is not held, and otherwise the last released point of its timeline.

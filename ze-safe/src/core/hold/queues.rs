@@ -200,7 +200,12 @@ impl Queues {
                 }
                 _ if first.kind().is_some_and(|kind| !admits(timeline, kind)) => None,
                 _ => {
-                    let (seq, item) = self.queue(timeline).items.pop_front()?;
+                    let queue = self.queue(timeline);
+                    let (seq, item) = queue.items.pop_front()?;
+                    // Once a wait has its reply, its point must not look held.
+                    if item.is_wait_of_host() {
+                        queue.released = queue.released.max(seq);
+                    }
                     self.len -= 1;
                     return Some((Point { timeline, seq }, item));
                 }
@@ -219,8 +224,9 @@ impl Queues {
         let queue = self.queue(timeline);
         // The point stays held until only waits are left there. Otherwise a new wait could overtake its
         // work, or a clean-up that frees a dropped buffer.
-        let mut at_point = queue.items.iter().take_while(|(next, _)| *next == seq);
-        if at_point.all(|(_, item)| item.is_wait()) {
+        let from_point = queue.items.iter().skip_while(|(next, _)| *next < seq);
+        let mut at_point = from_point.take_while(|(next, _)| *next == seq);
+        if at_point.all(|(_, it)| it.is_wait_of_host() || matches!(it, HeldItem::Unblock(_))) {
             queue.released = queue.released.max(seq);
         }
         match queue.items.is_empty() {
@@ -317,15 +323,13 @@ impl HeldItem {
         }
     }
 
-    /// Whether this is a wait of the host or of another timeline for the item's point.
-    fn is_wait(&self) -> bool {
+    fn is_wait_of_host(&self) -> bool {
         matches!(
             self,
-            Self::Unblock(_)
-                | Self::Request {
-                    request: Request::Wait(_),
-                    ..
-                }
+            Self::Request {
+                request: Request::Wait(_),
+                ..
+            }
         )
     }
 
@@ -385,6 +389,15 @@ mod tests {
         };
         let clean_up = || HeldItem::Cleanup(Arc::new(Cleanup::new(|| ())));
         let wait = || HeldItem::Unblock(Id(2));
+        let wait_of_host = HeldItem::Request {
+            request: Request::wait(POINT, false),
+            requested_at: Instant::now(),
+            responder: None,
+        };
+        assert_eq!(
+            held_after_each([work(), wait_of_host, clean_up()]),
+            [true, false, false]
+        );
         assert_eq!(held_after_each([work(), wait()]), [false, false]);
         assert_eq!(held_after_each([clean_up(), work()]), [true, false]);
         assert_eq!(

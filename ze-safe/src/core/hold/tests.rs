@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::api::{Context, Runtime};
-use crate::types::{DriverChoice, Error, Result};
+use crate::types::{DriverChoice, Error, Point, Result};
 
 /// A context on the CPU device, in which a promise may block a wait for only 50 ms.
 fn context_with_short_limit() -> Result<Context> {
@@ -63,6 +63,24 @@ fn work_held_in_one_context_is_not_mistaken_for_another_s() -> Result<()> {
     drop(buffer);
     first.trim()?;
     assert_eq!(held(), before);
+    Ok(())
+}
+
+#[test]
+fn new_stream_does_not_inherit_the_queue_of_a_destroyed_one() -> Result<()> {
+    let context = context_with_short_limit()?;
+    let (session, buffer) = (
+        context.shared.runtime.session(),
+        context.host_buffer::<u8>(8)?,
+    );
+    let timeline = context.stream()?.timeline.id;
+    // This stands for a last item that the release thread has yet to finish.
+    let leftover = session.promise()?;
+    session.await_promise(Point { timeline, seq: 100 }, &leftover)?;
+
+    context.stream()?.fill(&buffer, 3)?;
+    assert_eq!(*buffer.read()?, [3; 8]);
+    session.keep_promise(&leftover);
     Ok(())
 }
 
