@@ -30,9 +30,9 @@ pub enum ApplicationMessage<'r, 'a> {
         request: Cow<'r, Request<'a>>,
     },
     /// Polls briefly for a timeline to reach `point`, and stores in
-    /// [`PollResults`](super::PollResults) whether the wait succeeded. If it timed out or failed,
+    /// [`SpinWaitResults`](super::SpinWaitResults) whether the wait succeeded. If it timed out or failed,
     /// the application follows up with a `Request::Wait`, whose fields mean the same as these.
-    PollWait(PollWait),
+    SpinWait(SpinWait),
     /// The first message. It names the driver to load, or none if the worker only runs functions.
     Start {
         tag: u64,
@@ -60,19 +60,19 @@ impl<'r, 'a> ApplicationMessage<'r, 'a> {
     }
 }
 
-/// The fields of [`ApplicationMessage::PollWait`].
+/// The fields of [`ApplicationMessage::SpinWait`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PollWait {
+pub struct SpinWait {
     pub tag: u64,
     pub point: Point,
     pub fails_if_timeline_failed: bool,
 }
 
-impl PollWait {
-    /// The index of `PollWait` among the variants of `ApplicationMessage`.
+impl SpinWait {
+    /// The index of `SpinWait` among the variants of `ApplicationMessage`.
     const VARIANT: u8 = 4;
 
-    /// Decodes a message if it is an [`ApplicationMessage::PollWait`]. This is quicker than decoding
+    /// Decodes a message if it is an [`ApplicationMessage::SpinWait`]. This is quicker than decoding
     /// it as any message, which builds and moves a much larger value.
     #[inline(always)]
     pub fn decode(message: &[u8]) -> Option<Self> {
@@ -162,13 +162,13 @@ mod tests {
     #[test]
     fn only_a_poll_wait_is_decoded_as_one() {
         let (timeline, seq) = (Id(u32::MAX), u64::MAX);
-        let wait = PollWait {
+        let wait = SpinWait {
             tag: 1 << 40,
             point: Point { timeline, seq },
             fails_if_timeline_failed: true,
         };
-        let decoded = |message: ApplicationMessage| PollWait::decode(&encode(&message));
-        assert_eq!(decoded(ApplicationMessage::PollWait(wait)), Some(wait));
+        let decoded = |message: ApplicationMessage| SpinWait::decode(&encode(&message));
+        assert_eq!(decoded(ApplicationMessage::SpinWait(wait)), Some(wait));
         let (at, list) = (wait.point, Id(1));
         assert_eq!(decoded(ApplicationMessage::Replay { at, list }), None);
     }

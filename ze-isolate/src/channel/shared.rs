@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::spin::DEFAULT_SPIN;
-use super::{Corrupt, CrashRecord, PollResults, QueueProgress, ThreadSnapshot, ThreadStatus};
+use super::{Corrupt, CrashRecord, QueueProgress, SpinWaitResults, ThreadSnapshot, ThreadStatus};
 use crate::os::memory::{self, Mapping};
 
 /// Sent in the handshake. The application and the worker must have the same version, because
@@ -40,7 +40,7 @@ pub struct Header {
     /// The worker then wakes that thread instead of the supervisor thread.
     pub caller_is_sleeping: AtomicU32,
     rings: [RingControl; 2],
-    pub poll_results: PollResults,
+    pub spin_wait_results: SpinWaitResults,
     pub queue_progress: QueueProgress,
     /// One entry for each registered thread of the worker. The first belongs to its main thread.
     pub threads: [ThreadStatus; 512],

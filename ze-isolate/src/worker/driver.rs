@@ -39,7 +39,7 @@ pub struct WorkerBackend {
     requests_since_creation: Cell<u64>,
     /// The number of requests since the last scan for new threads.
     requests_since_scan: Cell<usize>,
-    /// Errors from [`poll_wait`](Self::poll_wait), whose one-word result can't carry them, keyed by
+    /// Errors from [`spin_wait`](Self::spin_wait), whose one-word result can't carry them, keyed by
     /// the wait's arguments. Each is returned to the `Request::Wait` that follows, because the
     /// driver might not report the error a second time.
     unreported_errors: RefCell<Vec<((Point, bool), Error)>>,
@@ -122,7 +122,7 @@ impl WorkerBackend {
     /// Polls briefly for `point`. Returns `true` if the wait succeeded, and `false` if it failed or
     /// is not finished yet.
     #[inline]
-    pub fn poll_wait(&self, point: Point, fails_if_timeline_failed: bool) -> bool {
+    pub fn spin_wait(&self, point: Point, fails_if_timeline_failed: bool) -> bool {
         threads::publish_activity(Activity::wait(point));
         // SAFETY: as in `post`.
         let outcome = unsafe {
@@ -177,7 +177,7 @@ impl WorkerBackend {
         report_fatal_error_if_any();
     }
 
-    /// If `request` is a wait for which `poll_wait` has kept an error, removes and returns that
+    /// If `request` is a wait for which `spin_wait` has kept an error, removes and returns that
     /// error.
     #[inline]
     fn take_unreported_error(&self, request: &Request<'_>) -> Option<Error> {

@@ -67,10 +67,10 @@ pub fn serve() -> ! {
         socket,
         #[inline(always)]
         |received| match received {
-            Received::PollWait(wait) => {
+            Received::SpinWait(wait) => {
                 let succeeded =
-                    loaded(&driver).poll_wait(wait.point, wait.fails_if_timeline_failed);
-                header.poll_results.set(wait.tag, succeeded);
+                    loaded(&driver).spin_wait(wait.point, wait.fails_if_timeline_failed);
+                header.spin_wait_results.set(wait.tag, succeeded);
             }
             Received::Launch(launch) => loaded(&driver).launch(launch),
             Received::Backlog(commands) => loaded(&driver).post_all(commands),
@@ -107,7 +107,7 @@ fn handle_other(
     match message {
         ApplicationMessage::Launch(_)
         | ApplicationMessage::Replay { .. }
-        | ApplicationMessage::PollWait(_) => {
+        | ApplicationMessage::SpinWait(_) => {
             unreachable!("these messages have fast paths")
         }
         ApplicationMessage::Command(command) => loaded(driver).post(&command),

@@ -16,7 +16,7 @@ use ze_safe::__private::{
 use super::cpu_mover::CpuMover;
 use super::threads;
 use crate::channel::{
-    ApplicationMessage, Direction, FlatLaunch, PollWait, Reader, SharedMemory, Spinner, decode,
+    ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, SpinWait, Spinner, decode,
 };
 use crate::os::futex;
 use crate::os::socket::Socket;
@@ -30,7 +30,7 @@ const LARGE_CHUNK: u64 = 2 << 20;
 /// What the worker has to do next.
 pub enum Received<'r, 'a> {
     Launch((Point, Launch<'a>)),
-    PollWait(PollWait),
+    SpinWait(SpinWait),
     /// Any other message. A launch that was held, or is timed or indirect
     /// or has a global offset, arrives here as an ordinary command.
     Message(ApplicationMessage<'r, 'a>),
@@ -44,7 +44,7 @@ impl<'a> Received<'_, 'a> {
         match FlatLaunch::decode(bytes) {
             Some(launch) => Self::Launch(launch),
             None => match decode(bytes).expect(OVERWRITTEN) {
-                ApplicationMessage::PollWait(wait) => Self::PollWait(wait),
+                ApplicationMessage::SpinWait(wait) => Self::SpinWait(wait),
                 message => Self::Message(message),
             },
         }
@@ -121,8 +121,8 @@ pub fn for_each(
             if record.last {
                 handle(Received::decode(&std::mem::take(&mut long_message)));
             }
-        } else if let Some(wait) = PollWait::decode(bytes) {
-            handle(Received::PollWait(wait));
+        } else if let Some(wait) = SpinWait::decode(bytes) {
+            handle(Received::SpinWait(wait));
         } else if is_alone && let Some(launch) = FlatLaunch::decode(bytes) {
             handle(Received::Launch(launch));
         } else {

@@ -280,10 +280,11 @@ impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // A live write guard still points to the old session's memory, so its writes will never
-        // reach the new block. Its range therefore doesn't get its saved contents back, unless the
-        // guard belongs to a running closure of `Runtime::retry`. The call below makes each such
-        // closure run again, and returns the write guards that belong to none.
+        // A live write guard still points to the old session's memory, or to a mirror that is
+        // detached from the block here, so its writes will never reach the new block. Its range
+        // therefore doesn't get its saved contents back, unless the guard belongs to a running
+        // closure of `Runtime::retry`. The call below makes each such closure run again, and
+        // returns the write guards that belong to none.
         if let Some(host) = contents.guard_state.take() {
             contents
                 .outdated_guards

@@ -25,7 +25,7 @@ use ze_safe::{Error, Result};
 
 use super::outbox::Outbox;
 use crate::channel::{
-    ApplicationMessage, Corrupt, Direction, Header, PollWait, SharedMemory, Spinner, Writer,
+    ApplicationMessage, Corrupt, Direction, Header, SharedMemory, SpinWait, Spinner, Writer,
 };
 use crate::os::descriptors::DescriptorSocket;
 use crate::os::fork::ForkDetector;
@@ -181,7 +181,7 @@ impl Link {
     pub fn spin_wait(&self, point: Point, fails_if_timeline_failed: bool) -> bool {
         thread_local!(static SPINNER: Cell<Spinner> = const { Cell::new(Spinner::new()) });
         let tag = self.next_tag.fetch_add(1, Relaxed);
-        let message = ApplicationMessage::PollWait(PollWait {
+        let message = ApplicationMessage::SpinWait(SpinWait {
             tag,
             point,
             fails_if_timeline_failed,
@@ -193,7 +193,8 @@ impl Link {
         // `queue_progress` shows that a queue has reached a point, but not whether its work there
         // failed. So it can end only a wait that ignores failures.
         let is_reached = || !fails_if_timeline_failed && header.queue_progress.has_reached(point);
-        let result = || (header.poll_results.get(tag)).or_else(|| is_reached().then_some(true));
+        let result =
+            || (header.spin_wait_results.get(tag)).or_else(|| is_reached().then_some(true));
         let succeeded = spinner.until(result) == Some(true);
         SPINNER.set(spinner);
         if succeeded && self.may_print.load(Relaxed) {

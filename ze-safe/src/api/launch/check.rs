@@ -29,7 +29,8 @@ pub(crate) struct LaunchChecker<'a> {
     position: usize,
     /// The bytes of local memory that the kernel and its arguments so far need.
     local_memory: usize,
-    /// Whether any buffer needs 64-bit addressing.
+    /// Whether any buffer's allocation is 4 GiB or more, or exceeds the device's `max_allocation`.
+    /// The launch then uses a second build of the module, with 64-bit offsets.
     large: bool,
     /// Present if the launch is being recorded.
     pub(crate) recording: Option<&'a mut LaunchRecording>,

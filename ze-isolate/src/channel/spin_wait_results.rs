@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 /// waiting thread then sees no result, and falls back to an ordinary request.
 const ENTRIES: u64 = 16;
 
-/// The results of [`ApplicationMessage::PollWait`](super::ApplicationMessage::PollWait), indexed by tag.
+/// The results of [`ApplicationMessage::SpinWait`](super::ApplicationMessage::SpinWait), indexed by tag.
 #[derive(Debug)]
 #[repr(C)]
-pub struct PollResults([Entry; ENTRIES as usize]);
+pub struct SpinWaitResults([Entry; ENTRIES as usize]);
 
 /// One result, on cache lines of its own. Bit 0 says whether the wait succeeded, and the other bits
 /// hold the tag plus one, so that zero means no result.
@@ -19,7 +19,7 @@ pub struct PollResults([Entry; ENTRIES as usize]);
 #[repr(C, align(128))]
 struct Entry(AtomicU64);
 
-impl PollResults {
+impl SpinWaitResults {
     #[inline]
     pub fn set(&self, tag: u64, succeeded: bool) {
         let word = (tag + 1) << 1 | u64::from(succeeded);
