@@ -23,8 +23,9 @@ impl Runtime {
     ///
     /// # Errors
     /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
-    /// returned at once, since a recovery would not help. That includes a stream's report of
-    /// [dropped work](Self::recover) that was submitted before the call.
+    /// returned at once, since a recovery would not help. That includes the crash's error that a
+    /// stream returns when a recovery has [discarded unfinished work](Self::recover) that was
+    /// submitted before `retry` was called.
     ///
     /// # Examples
     /// ```
@@ -107,8 +108,8 @@ impl Runtime {
     ///
     /// [`retry`](Self::retry) recovers for you. If that recovery [drops work](#dropped-work) that
     /// was submitted outside `retry`, the work's stream reports it even if this thread submitted
-    /// it. The exception for the recovering thread, described below, applies only to a direct call
-    /// of `recover`.
+    /// it. Only a direct call of `recover` suppresses that report, and only for streams whose last
+    /// work came from the calling thread (see below).
     ///
     /// # Dropped work
     /// Work that was in flight is not run again. An event from before the recovery returns the

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::LocalContext;
+use crate::backend::ffi;
 use crate::backend::timeline::MarkerKind;
 use crate::report::{Activity, Operation};
 use crate::types::Point;
@@ -54,12 +55,19 @@ impl WatchedContexts {
         let contexts = self.contexts.lock().clone();
         let mut busy = Vec::new();
         for context in contexts.iter().filter_map(Weak::upgrade) {
-            let ends = context.lock().map(|state| state.timelines.unfinished());
-            busy.extend(ends.into_iter().flatten().map(|end| EarlierWork {
-                context: Arc::downgrade(&context),
-                end,
-                reached: None,
-            }));
+            let Ok(state) = context.lock() else { continue };
+            busy.extend(
+                state
+                    .timelines
+                    .unfinished()
+                    .into_iter()
+                    .map(|end| EarlierWork {
+                        context: Arc::downgrade(&context),
+                        raw: Arc::downgrade(&state.raw),
+                        end,
+                        reached: None,
+                    }),
+            );
         }
         busy
     }
@@ -68,6 +76,8 @@ impl WatchedContexts {
 /// The work that one timeline had been given when a wait stalled.
 struct EarlierWork {
     context: Weak<LocalContext>,
+    /// Identifies the context, because a later one may reuse both the `LocalContext` and the ids.
+    raw: Weak<ffi::Context>,
     end: Point,
     /// How far the timeline had got at the last check.
     reached: Option<Position>,
@@ -82,6 +92,9 @@ impl EarlierWork {
     fn poll(&self) -> Option<(Position, u32)> {
         let context = self.context.upgrade()?;
         let state = &mut *context.lock().ok()?;
+        if self.raw.as_ptr() != Arc::as_ptr(&state.raw) {
+            return None;
+        }
         let (timeline, pools) = (state.timelines.get(self.end.timeline)?, &mut state.pools);
         let polled = timeline.poll(pools);
         let polled = polled.and_then(|()| timeline.ensure_marker(self.end.seq, pools));

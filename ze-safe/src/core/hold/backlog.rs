@@ -151,6 +151,16 @@ impl EngineBacklog {
             .map(|it| it.timeline)
     }
 
+    /// Forgets what was measured for a destroyed kernel, and what the unfinished intervals would
+    /// measure, because a new kernel has taken its id.
+    pub(super) fn forget_kernel(&mut self, id: Id) {
+        self.estimates.forget(id);
+        let closed = self.closed.iter_mut().map(|(interval, _)| interval);
+        for interval in closed.chain(&mut self.open) {
+            interval.counts.retain(|kind, _| kind.subject != Some(id));
+        }
+    }
+
     /// Ends the open interval, and starts waiting for it in the background.
     #[inline(never)]
     pub(super) fn close_interval(&mut self, session: &Session) {
@@ -179,5 +189,37 @@ impl EngineBacklog {
                 self.estimates.update(kind, duration / count, self.budget);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn new_kernel_is_not_timed_by_the_launches_of_an_old_one_with_its_id() {
+        let (budget, started) = (Duration::from_secs(5), Instant::now());
+        let kinds = [7, 8].map(|id| {
+            let mut kind = WorkKind::of_replay(None);
+            kind.subject = Some(Id(id));
+            kind
+        });
+        let interval = Interval {
+            started,
+            ends: SmallVec::new(),
+            counts: kinds.into_iter().zip([1, 1]).collect(),
+            len: 0,
+            expected: Duration::ZERO,
+        };
+        let mut backlog = EngineBacklog::new(budget, false);
+        backlog
+            .closed
+            .push_back((interval, Arc::new(started.into())));
+        backlog.forget_kernel(Id(7));
+        backlog.retire_intervals();
+        let [new, other] = kinds.map(|it| backlog.estimates.get(it, budget));
+        assert!(new == budget && other < budget, "{new:?}, {other:?}");
     }
 }

@@ -31,7 +31,7 @@ const MAX_PER_SUBJECT: usize = 1 << 16;
 pub(super) struct WorkKind {
     operation: Operation,
     /// The kernel.
-    subject: Option<Id>,
+    pub(super) subject: Option<Id>,
     /// The binary logarithm of its work items or bytes. For a replay, a hash that describes its list.
     size: u64,
 }

@@ -185,7 +185,9 @@ impl Session {
     /// Whether a timeline with this id has held items. A destroyed one may still have some waits and
     /// clean-ups.
     pub(super) fn has_held_items(&self, timeline: Id) -> bool {
-        self.hold.is_holding_or_pacing() && self.hold.state.lock().queues.has(timeline)
+        self.hold.is_holding_or_pacing()
+            && self.check().is_ok()
+            && self.hold.state.lock().queues.has(timeline)
     }
 
     /// Returns `point` if it is not held, and otherwise the last released point of its timeline.

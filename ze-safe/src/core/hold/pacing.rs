@@ -85,7 +85,7 @@ impl Pacer {
             Request::CreateKernel(request::CreateKernel { id, .. }) => {
                 self.lists.note_new_kernel();
                 for backlog in &mut self.engines {
-                    backlog.estimates.forget(id);
+                    backlog.forget_kernel(id);
                 }
             }
             Request::CreateList(ref list) if self.is_enabled() => {

@@ -202,7 +202,8 @@ impl Queues {
                 _ => {
                     let queue = self.queue(timeline);
                     let (seq, item) = queue.items.pop_front()?;
-                    // Once a wait has its reply, its point must not look held.
+                    // Once a wait has its reply, its point must not look held, even if a clean-up
+                    // follows.
                     if item.is_wait_of_host() {
                         queue.released = queue.released.max(seq);
                     }
