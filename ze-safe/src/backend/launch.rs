@@ -47,7 +47,10 @@ impl LocalContext {
             pools,
             seq,
         };
-        if let Err(error) = state.objects.launch(appender.list()?, launch, None) {
+        if let Err(error) = state
+            .objects
+            .launch(appender.list_for_next_command()?, launch, None)
+        {
             let error = state.annotate(error, Activity::launch(at, launch.kernel()));
             return state.finish_submission(&launch.to_work(at), Err(error));
         }

@@ -96,8 +96,8 @@ impl CallState<'_> {
         for restoration in restorations {
             let stream = self.internal_stream(restoration.device).await?;
             let function = match &restoration.source {
-                RestoreSource::Reload(it) if it.is_buffer_dropped() => continue,
-                RestoreSource::Reload(it) if it.is_function() => Some(Arc::as_ptr(it)),
+                RestoreSource::FileOrFunction(it) if it.is_buffer_dropped() => continue,
+                RestoreSource::FileOrFunction(it) if it.is_function() => Some(Arc::as_ptr(it)),
                 _ => None,
             };
             for (offset, to) in chunks(restoration.to) {

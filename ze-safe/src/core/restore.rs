@@ -134,7 +134,7 @@ impl CallState<'_> {
             let bytes = &reload.read_chunk(start)?;
             let record = |locked: &mut LockedContext<'_>| {
                 let placed = PlacedSource {
-                    source: RestoreSource::Reload(Arc::clone(reload)),
+                    source: RestoreSource::FileOrFunction(Arc::clone(reload)),
                     base: whole.offset,
                     stamp: locked.next_stamp(),
                 };
@@ -199,7 +199,7 @@ impl CallState<'_> {
                 bytes: &bytes[start..][..len],
             },
             RestoreSource::Pointers(targets) => store_pointers(to, start, targets),
-            RestoreSource::Reload(reload) => Op::Upload {
+            RestoreSource::FileOrFunction(reload) => Op::Upload {
                 to,
                 bytes: chunk_cache.read(reload, start..start + len)?,
             },

@@ -27,7 +27,7 @@ pub(crate) enum RestoreSource {
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
     /// A file or a function.
-    Reload(Arc<ReloadSource>),
+    FileOrFunction(Arc<ReloadSource>),
     /// The contents of a scratch buffer.
     Zeros,
 }
@@ -98,7 +98,7 @@ impl SavedContents {
         reload: &Arc<ReloadSource>,
     ) -> Vec<(Range<u64>, PlacedSource)> {
         let parts = self.unfinished.parts(range).filter(|(_, placed)| {
-            matches!(&placed.source, RestoreSource::Reload(it) if Arc::ptr_eq(it, reload))
+            matches!(&placed.source, RestoreSource::FileOrFunction(it) if Arc::ptr_eq(it, reload))
         });
         let parts = Vec::from_iter(parts.map(|(part, placed)| (part, placed.clone())));
         for (part, _) in &parts {

@@ -180,7 +180,9 @@ impl CallState<'_> {
                 }
                 let progress = &locked.timeline(point.timeline).progress;
                 match self.session.is_held(point) {
-                    // An earlier wait may be queued before the clean-up of a dropped buffer.
+                    // Send a new wait instead of joining an earlier one. The earlier one may be
+                    // ahead of a dropped buffer's clean-up in the queue of held work, and could
+                    // then return before that clean-up has run.
                     true => progress.request_wait(&self.session, point, false),
                     false => progress.start_wait(&self.session, point),
                 }

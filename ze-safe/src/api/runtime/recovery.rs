@@ -106,10 +106,7 @@ impl Runtime {
     /// [`Buffer::write`](crate::Buffer::write) is still alive, the saved contents of its range are
     /// not restored, unless the guard is inside a running `retry` closure.
     ///
-    /// [`retry`](Self::retry) recovers for you. If that recovery [drops work](#dropped-work) that
-    /// was submitted outside `retry`, the work's stream reports it even if this thread submitted
-    /// it. Only a direct call of `recover` suppresses that report, and only for streams whose last
-    /// work came from the calling thread (see below).
+    /// [`retry`](Self::retry) recovers for you.
     ///
     /// # Dropped work
     /// Work that was in flight is not run again. An event from before the recovery returns the
@@ -120,10 +117,10 @@ impl Runtime {
     /// closure doesn't repeat it. A stream also doesn't report it if its last work came from the
     /// thread whose call of `recover` carried out the recovery, since that thread already knows of
     /// the loss. If a call of `recover` only waited for another thread's recovery, the caller's
-    /// streams still report it. The exception for the recovering thread doesn't apply after
-    /// `recover_async`, or to a stream that an async call has used: such a stream still reports its
-    /// dropped work. Work doesn't count as dropped if the host has seen it finish, or has seen work
-    /// finish that was ordered after it, such as a download of its results on another stream.
+    /// streams still report it. The exception for the recovering thread doesn't apply after `retry`
+    /// or `recover_async`, or to a stream that an async call has used: such a stream still reports
+    /// its dropped work. Work doesn't count as dropped if the host has seen it finish, or has seen
+    /// work finish that was ordered after it, such as a download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

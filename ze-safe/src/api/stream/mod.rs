@@ -350,7 +350,7 @@ impl Stream {
         let kind = SubmitKind::Launch(launch.kernel());
         let (step, mut accesses) = (Step::launch(launch, extras), Accesses::new());
         step.for_each_access(|access| accesses.push(access));
-        self.timeline.submit_blocking(
+        self.timeline.submit_when_possible(
             kind,
             accesses.iter().copied(),
             |session| kernel.module().check_program_variables_not_lost(session),
@@ -360,7 +360,7 @@ impl Stream {
 
     /// The part of a launch that doesn't depend on the types of its arguments.
     fn submit_launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        self.timeline.submit_blocking(
+        self.timeline.submit_when_possible(
             SubmitKind::Launch(launch.kernel()),
             launch.arguments().accesses(),
             |session| kernel.module().check_program_variables_not_lost(session),

@@ -37,7 +37,7 @@ pub(super) fn fill(
         let mut words = [0u128; MAX_PATTERN_LEN / 16];
         let pattern = &mut bytemuck::cast_slice_mut(&mut words)[..width];
         repeat_into(pattern);
-        let list = target.list()?;
+        let list = target.list_for_next_command()?;
         return (0..to.len())
             .step_by(MAX_COMMAND as usize)
             .try_for_each(|at| list.fill(to.part(at, MAX_COMMAND), pattern));
@@ -50,7 +50,11 @@ pub(super) fn fill(
     })?;
     let mut filled = seed.len();
     while filled < to.len() {
-        copy(target.list()?, to.part(0, filled), to.part(filled, filled))?;
+        copy(
+            target.list_for_next_command()?,
+            to.part(0, filled),
+            to.part(filled, filled),
+        )?;
         filled *= 2;
     }
     Ok(())

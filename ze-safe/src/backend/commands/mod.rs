@@ -20,11 +20,11 @@ use crate::types::{Result, Span};
 /// The destination of one step's commands: a stream, or a list that is being recorded.
 pub(super) trait CommandAppender {
     /// Returns the list, for a command that is about to be appended.
-    fn list(&mut self) -> Result<&mut CommandList>;
+    fn list_for_next_command(&mut self) -> Result<&mut CommandList>;
 
     /// Returns the list, for a copy whose source or destination may be host memory.
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
-        self.list()
+        self.list_for_next_command()
     }
 
     /// Returns unused staging memory that stays allocated until the step has run. A step calls this
@@ -61,10 +61,15 @@ impl ObjectTable {
         event: &Event,
     ) -> Result<()> {
         match step {
-            Step::Launch(launch) => self.launch(target.list()?, launch, Some(event)),
-            Step::LaunchWithExtras(launch, extras) => {
-                self.launch_with_extras(target.list()?, launch, extras, Some(event))
+            Step::Launch(launch) => {
+                self.launch(target.list_for_next_command()?, launch, Some(event))
             }
+            Step::LaunchWithExtras(launch, extras) => self.launch_with_extras(
+                target.list_for_next_command()?,
+                launch,
+                extras,
+                Some(event),
+            ),
             step => self.append(target, step),
         }
     }
@@ -74,7 +79,7 @@ impl ObjectTable {
     pub(super) fn append(&self, target: &mut impl CommandAppender, step: &Step<'_>) -> Result<()> {
         let range = |span: &Span| self.range(*span);
         match step {
-            Step::Launch(launch) => self.launch(target.list()?, launch, None),
+            Step::Launch(launch) => self.launch(target.list_for_next_command()?, launch, None),
             Step::Copy { from, to } => {
                 copy::copy(target.list_for_copy()?, range(from)?, range(to)?)
             }
@@ -89,12 +94,14 @@ impl ObjectTable {
                 copy::copy_box(target.list_for_copy()?, from, to, *extent)
             }
             Step::Fill { to, pattern } => fill::fill(target, range(to)?, pattern),
-            Step::Barrier => target.list()?.barrier(None),
+            Step::Barrier => target.list_for_next_command()?.barrier(None),
             Step::LaunchWithExtras(launch, extras) => {
-                self.launch_with_extras(target.list()?, launch, extras, None)
+                self.launch_with_extras(target.list_for_next_command()?, launch, extras, None)
             }
-            Step::Prefetch(span) => target.list()?.prefetch(range(span)?),
-            Step::Advise(span, advice) => target.list()?.advise(range(span)?, *advice),
+            Step::Prefetch(span) => target.list_for_next_command()?.prefetch(range(span)?),
+            Step::Advise(span, advice) => target
+                .list_for_next_command()?
+                .advise(range(span)?, *advice),
         }
     }
 }

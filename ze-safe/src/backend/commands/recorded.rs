@@ -48,7 +48,7 @@ impl RecordedCommands {
 }
 
 impl CommandAppender for RecordedCommands {
-    fn list(&mut self) -> Result<&mut CommandList> {
+    fn list_for_next_command(&mut self) -> Result<&mut CommandList> {
         Ok(&mut self.list)
     }
 

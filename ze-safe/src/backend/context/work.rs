@@ -178,7 +178,7 @@ impl LocalContextState {
             } => {
                 let event = appender.pools.timers.take()?;
                 let extras = extras.as_deref().copied().unwrap_or_default();
-                let list = appender.list()?;
+                let list = appender.list_for_next_command()?;
                 if let Err(error) =
                     self.objects
                         .launch_with_extras(list, launch, &extras, Some(&event))
@@ -224,7 +224,9 @@ impl LocalContextState {
                     _ => Ok(None),
                 });
                 let buffers = buffers.collect::<Result<Vec<_>>>()?;
-                let bytes = appender.list()?.run_raw(*function, &buffers, data)?;
+                let bytes = appender
+                    .list_for_next_command()?
+                    .run_raw(*function, &buffers, data)?;
                 if let Some(id) = *output {
                     let object = LocalObject::RawOutput(Box::new(bytes.into()));
                     self.objects.insert(id, object);

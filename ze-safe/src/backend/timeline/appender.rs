@@ -47,7 +47,7 @@ impl StreamAppender<'_> {
 
 impl CommandAppender for StreamAppender<'_> {
     #[inline]
-    fn list(&mut self) -> Result<&mut CommandList> {
+    fn list_for_next_command(&mut self) -> Result<&mut CommandList> {
         self.begin();
         self.timeline.target.list().ok_or_else(wrong_kind)
     }
@@ -61,11 +61,11 @@ impl CommandAppender for StreamAppender<'_> {
     fn list_for_copy(&mut self) -> Result<&mut CommandList> {
         if !self.timeline.has_barrier_against_cpu_copies {
             let event = self.pools.timers.take()?;
-            self.list()?.barrier(Some(&event))?;
+            self.list_for_next_command()?.barrier(Some(&event))?;
             self.keep_event(event);
             self.timeline.has_barrier_against_cpu_copies = true;
         }
-        self.list()
+        self.list_for_next_command()
     }
 
     fn stage(&mut self, len: usize) -> Result<StagingSlice> {

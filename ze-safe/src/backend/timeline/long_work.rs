@@ -73,7 +73,7 @@ impl StreamAppender<'_> {
         self.timeline.poll_and_adapt_spacing(self.pools)?;
         let kind = self.timeline.full_if_flush_is_due(kind);
         let event = self.pools.take_event_for(kind)?;
-        append(self.list()?, &event)?;
+        append(self.list_for_next_command()?, &event)?;
         self.timeline.count_long_work(1);
         (self.timeline).push(Marker::with_event(self.seq, kind, event));
         Ok(())

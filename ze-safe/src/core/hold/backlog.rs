@@ -202,7 +202,7 @@ mod tests {
     fn new_kernel_is_not_timed_by_the_launches_of_an_old_one_with_its_id() {
         let (budget, started) = (Duration::from_secs(5), Instant::now());
         let kinds = [7, 8].map(|id| {
-            let mut kind = WorkKind::of_replay(None);
+            let mut kind = WorkKind::of_replay(Some(0));
             kind.subject = Some(Id(id));
             kind
         });
