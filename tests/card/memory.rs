@@ -128,6 +128,27 @@ fn evicted_buffer_is_still_reached_through_a_pointer_table() {
 }
 
 #[test]
+fn freeing_a_resident_buffer_leaves_its_neighbours_reachable() {
+    in_both_modes(&[], |gpu| {
+        let add = gpu.kernel(KERNELS, "add_through_table")?;
+        // The driver has a pool for each of these sizes.
+        for len in [1, 8 << 10, 128 << 10] {
+            let neighbour = gpu.context.device_buffer::<u32>(len)?;
+            let resident = gpu.context.device_buffer::<u32>(len)?;
+            let table = gpu.stream.pointer_table(&[&neighbour])?;
+            resident.make_resident()?;
+            gpu.stream.launch(&add, 1, (&table, 1u32))?;
+            drop(resident);
+            gpu.context.trim()?;
+            gpu.stream.launch(&add, 1, (&table, 2u32))?;
+            gpu.stream.synchronize()?;
+            gpu.assert_values(&gpu.stream.download(&neighbour.slice(..1)?)?, &[3]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn buffer_that_was_made_resident_many_times_can_be_freed() {
     // glibc then overwrites freed memory, so that the driver crashes if it reads any.
     in_both_modes(&[("MALLOC_PERTURB_", "165")], |gpu| {

@@ -232,7 +232,8 @@ impl<T, M> Buffer<T, M> {
     /// it.
     ///
     /// Neither this nor [`evict`](Self::evict) moves a shared buffer. Use
-    /// [`prefetch`](crate::Stream::prefetch) for that.
+    /// [`prefetch`](crate::Stream::prefetch) for that. Under Linux's `xe` driver, this does nothing
+    /// for a device buffer of up to 16 MiB, which may share its memory with others.
     #[doc(alias = "zeContextMakeMemoryResident")]
     pub fn make_resident(&self) -> Result<()> {
         self.set_residency(true)

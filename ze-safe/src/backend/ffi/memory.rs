@@ -17,6 +17,10 @@ use crate::types::{Bytes, Error, Result, overlap};
 
 const ALIGNMENT: usize = 4096;
 
+/// Intel's driver is assumed to give a device allocation above this size memory of its own, and not
+/// a part of a pool. Release 26.27 pools allocations of up to 2 MiB, so this leaves a margin.
+const MAX_POOLED_BY_DRIVER: u64 = 16 << 20;
+
 /// Intel's `ZEX_HOST_MEM_ALLOC_FLAG_USE_HOST_PTR`. With this flag, `zeMemAllocHost` reads an
 /// address from its output parameter, and uses the existing pages at that address instead of
 /// allocating new ones. It is for drivers that lack the standard extension for that, and the
@@ -249,6 +253,14 @@ impl UsmAllocation {
         // would then fault. The kernel-mode driver moves bound memory off the device by itself when
         // it needs room.
         if !resident && device.eviction_unbinds {
+            return Ok(());
+        }
+        // The driver also evicts a pool by itself, when the last allocation in it that was made
+        // resident is freed. So none is made resident, and a pool is bound when work first uses it.
+        if device.eviction_unbinds
+            && self.kind == Memory::Device
+            && self.len <= MAX_POOLED_BY_DRIVER
+        {
             return Ok(());
         }
         if resident && device.submits_resident_memory() {
