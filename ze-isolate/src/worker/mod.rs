@@ -3,7 +3,7 @@
 //! The main thread reads the application's messages and passes them to `ze-safe`'s local backend,
 //! which has threads of its own for long waits and builds. One more thread reads the socket.
 
-mod cpu_mover;
+mod core_switcher;
 mod driver;
 pub mod entry;
 pub mod functions;

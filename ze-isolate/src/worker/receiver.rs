@@ -13,7 +13,7 @@ use ze_safe::__private::{
     Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Operation, Point, Step, Work,
 };
 
-use super::cpu_mover::CpuMover;
+use super::core_switcher::CoreSwitcher;
 use super::threads;
 use crate::channel::{
     ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, SpinWait, Spinner, decode,
@@ -89,11 +89,11 @@ pub fn for_each(
 ) -> ! {
     let mut reader = Reader::new(shared.clone(), Direction::ToWorker);
     let mut spinner = Spinner::new();
-    let mut cpu_mover = CpuMover::default();
+    let mut core_switcher = CoreSwitcher::default();
     let mut long_message = Vec::new();
     // Whether this thread saw the next message as soon as it arrived: it was spinning at the time,
-    // and no other thread was competing for its core. It is then very unlikely to have a backlog
-    // behind it, and looking for one would cost a cache miss.
+    // and no other thread was competing for its core. More messages are then very unlikely to be
+    // waiting, and checking would cost a cache miss.
     let mut has_just_arrived = false;
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
@@ -103,7 +103,7 @@ pub fn for_each(
             has_just_arrived = arrival.is_some() && !spinner.is_contended();
             if arrival.is_some() {
                 reader.prefetch();
-                cpu_mover.move_if_cpu_is_shared(spinner.is_contended());
+                core_switcher.switch_core_if_contended(spinner.is_contended());
             } else {
                 if reader.prepare_park() {
                     reader.wake_writer(|_| socket.notify());

@@ -126,9 +126,9 @@ impl CallState<'_> {
     pub(crate) fn reserve_id(&self) -> IdGuard {
         loop {
             let id_guard = IdGuard::new(self.context, self.session.generation);
-            // A new timeline must not inherit the queue of a destroyed one, whose sequence numbers
-            // would make its held work look released. A skipped id is freed when the context is next
-            // locked.
+            // Skip an id for which a destroyed timeline has left entries in the held-work queues.
+            // Their sequence numbers would make a new timeline's held work look released. A skipped
+            // id is freed when the context is next locked.
             if !self.session.has_held_items(id_guard.id()) {
                 return id_guard;
             }

@@ -45,8 +45,8 @@ pub(crate) struct Tracker {
     /// The last sequence number that the context has given out. Most of these numbers identify work
     /// on the context's timelines. The same counter also supplies the tokens that identify guards'
     /// claims, and the *stamps* that order the calls which [save a buffer's
-    /// contents](super::saved). It only rises, so an old point never looks unfinished on a new
-    /// timeline that reuses an id.
+    /// contents](super::saved). It only rises, and a new timeline starts with all earlier numbers
+    /// counted as reached. So if it reuses an id, the old timeline's points still count as reached.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
@@ -115,7 +115,7 @@ impl ContextShared {
         self.tracker.lock().block(block).contents.label = label;
     }
 
-    /// Begins an operation in the current session.
+    /// Begins an operation in the current session or, inside `retry`, in the attempt's session.
     #[inline]
     pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> CallState<'_> {
         CallState {

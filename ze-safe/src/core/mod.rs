@@ -24,11 +24,11 @@
 //!   return one. Its *claim* on that range makes conflicting work and guards fail. A *mirror* is
 //!   the application's copy of a buffer, for a guard that can't point to the driver's memory.
 //! - A *promise* is an event that the host will signal later. It is *kept* when the host does so.
-//! - *Held work* has been submitted, but stays on the host for now. It is *released* when it is
-//!   passed to the backend. See [`hold`].
+//! - *Held work* has been accepted from the caller, but stays on the host for now. It is *released*
+//!   when it is passed to the backend. See [`hold`].
 //! - Work is *paced* if its device is under i915's *time limit*, which cancels work that is still
-//!   unfinished 20 seconds (by default) after its submission. Such a device gets only a few seconds
-//!   of work at a time. The rest is held.
+//!   unfinished 20 seconds (by default) after the driver got it. Such a device gets only a few
+//!   seconds of work at a time. The rest is held.
 //! - *Internal work* is work that the library adds around the user's, such as zeroing a new buffer.
 //!   An *internal stream* is a stream that the library creates for such work, and for the uploads
 //!   of a recovery.

@@ -100,7 +100,12 @@ impl CallState<'_> {
                 RestoreSource::FileOrFunction(it) if it.is_function() => Some(Arc::as_ptr(it)),
                 _ => None,
             };
-            for (offset, to) in chunks(restoration.to) {
+            let pieces = match restoration.source {
+                // A fill needs no staging memory, so it can have any length.
+                RestoreSource::Zeros => vec![(0, restoration.to)],
+                _ => chunks(restoration.to).collect(),
+            };
+            for (offset, to) in pieces {
                 let reason = match failed_functions.get(&function) {
                     Some(reason) => String::clone(reason),
                     None => {

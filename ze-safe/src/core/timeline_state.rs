@@ -19,7 +19,7 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
 /// oldest. Together with the bytes after the last marker, this limits a stream's uploads in flight to
-/// between 16 and 24 MiB, depending on the sizes of the chunks.
+/// between 12 and 24 MiB, depending on the sizes of the chunks.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -100,7 +100,7 @@ impl ZeServer {
         if restarts != self.restarts {
             self.restarts = restarts;
             self.memory.mark_restored();
-            // The stream's next call would report its dropped work, and fail an innocent launch. The
+            // The stream's next call would report its discarded work, and fail an innocent launch. The
             // outputs of that work are lost, which is how CubeCL's users learn of it.
             _ = self.stream.synchronize();
             self.settle_counts();

@@ -111,7 +111,7 @@ impl Event {
     ///
     /// Work that waits for the promise is held on the host until the signal is given, so other
     /// streams keep running. Submitting launches, copies and fills to a waiting stream never
-    /// blocks. Uploads block once the stream holds 12 to 16 MiB of them.
+    /// blocks. Uploads block once the stream holds 12 to 24 MiB of them.
     ///
     /// If the promise blocks a wait on the host for 30 seconds, that wait gives
     /// [`Error::Unsignalled`]. Waits for the same work that start within a second of each other
@@ -289,7 +289,8 @@ impl Event {
                 EventState::Promised(signal)
                     if !call.check().and_then(|()| signal.is_done())? =>
                 {
-                    // It zeroes and uploads for held work, and a launch can't wait to create it.
+                    // Create the internal stream now. A later launch may need it to zero or upload
+                    // its buffers, and must not block under the context's lock to create it.
                     call.internal_stream(timeline.device).await?;
                     let wait =
                         |session: &Session, point| session.await_promise(point, &signal.state);

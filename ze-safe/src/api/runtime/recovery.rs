@@ -108,19 +108,19 @@ impl Runtime {
     ///
     /// [`retry`](Self::retry) recovers for you.
     ///
-    /// # Dropped work
+    /// # Discarded work
     /// Work that was in flight is not run again. An event from before the recovery returns the
     /// failure, unless a wait has already seen it succeed.
     ///
-    /// If a recovery drops work that was submitted outside `retry`, the stream's next call returns
-    /// the crash's error, once. A stream that has already returned that error outside a `retry`
-    /// closure doesn't repeat it. A stream also doesn't report it if its last work came from the
-    /// thread whose call of `recover` carried out the recovery, since that thread already knows of
-    /// the loss. If a call of `recover` only waited for another thread's recovery, the caller's
-    /// streams still report it. The exception for the recovering thread doesn't apply after `retry`
-    /// or `recover_async`, or to a stream that an async call has used: such a stream still reports
-    /// its dropped work. Work doesn't count as dropped if the host has seen it finish, or has seen
-    /// work finish that was ordered after it, such as a download of its results on another stream.
+    /// If a recovery discards work that was submitted outside `retry`, the stream's next call
+    /// returns the crash's error, once. It doesn't if the caller already knows of the loss:
+    /// - the stream has returned that error before, outside a `retry` closure; or
+    /// - the thread that submitted the stream's last work carried out the recovery itself, by
+    ///   calling this method, and no async call has used the stream. `retry`, `recover_async` and a
+    ///   call that only waited for another thread's recovery don't count.
+    ///
+    /// Work doesn't count as discarded if the host has seen it finish, or has seen work finish that
+    /// was ordered after it, such as a download of its results on another stream.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

@@ -34,7 +34,7 @@ impl Stream {
     /// kind of memory.
     ///
     /// `data` has been copied when this returns, so you can reuse it at once.
-    /// This waits for the device if the stream already has 16 to 24 MiB of uploads in flight, or if
+    /// This waits for the device if the stream already has 12 to 24 MiB of uploads in flight, or if
     /// there is no [room for more work](Self::ready).
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer

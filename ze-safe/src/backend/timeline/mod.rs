@@ -359,7 +359,8 @@ impl LocalTimeline {
     }
 
     /// Records that the work numbered `seq` is being passed to the driver. `since` is a time no
-    /// later than its submission.
+    /// later than its submission. The numbers between this timeline's last work and `seq` have no
+    /// work here, so the last marker, or the known progress, is extended to cover them.
     #[inline]
     fn begin(&mut self, seq: u64, since: Option<Instant>) {
         if self.work_since_marker == 0 {

@@ -1,12 +1,12 @@
-//! Held work: work that has been submitted, but has to stay on the host for now.
+//! Held work: work that has been accepted from the caller, but has to stay on the host for now.
 //!
 //! Work is held for two reasons:
 //! - **A promise.** All the streams of an engine share one first-in, first-out hardware queue, so
 //!   if one stream waited there for the host, all would stop. The backend therefore never sees a
 //!   promise. Work that waits for one stays here until the host *keeps* the promise by signalling
 //!   its event.
-//! - **A time limit.** i915 cancels work that is unfinished 20 seconds after its submission, so the
-//!   device gets only a few seconds of work at a time. This is called [`pacing`].
+//! - **A time limit.** i915 cancels work that is unfinished 20 seconds after the driver got it, so
+//!   the device gets only a few seconds of work at a time. This is called [`pacing`].
 //!
 //! While any of a timeline's work is held, all its later work is held too, and so is another
 //! timeline's work that has to wait for the held work. Each such timeline has a queue in

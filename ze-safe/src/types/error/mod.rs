@@ -268,6 +268,7 @@ impl Error {
     /// function that was called through `ze-isolate`. It is false if the error comes from an event
     /// that was signalled in a session that a recovery has since replaced. It is also false if a
     /// stream returns the error inside `retry`, to report work that an earlier recovery discarded.
+    /// Outside `retry` such an error still gives `true`, although the runtime works again.
     pub fn needs_recovery(&self) -> bool {
         self.report().is_some_and(|report| report.needs_recovery)
     }

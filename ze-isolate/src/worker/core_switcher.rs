@@ -13,13 +13,13 @@ const MAX_THRESHOLD: u32 = 1 << 16;
 /// Decides when to move. It backs off exponentially while moving doesn't help, as on a machine with
 /// no idle core.
 #[derive(Debug)]
-pub struct CpuMover {
+pub struct CoreSwitcher {
     /// How many consecutive messages have needed a context switch.
     switches: u32,
     threshold: u32,
 }
 
-impl Default for CpuMover {
+impl Default for CoreSwitcher {
     fn default() -> Self {
         Self {
             switches: 0,
@@ -28,11 +28,11 @@ impl Default for CpuMover {
     }
 }
 
-impl CpuMover {
+impl CoreSwitcher {
     /// Counts a message that arrived during a spin-wait, and moves this thread if that is due.
     /// `switched` says whether the thread had to yield its core to another during that wait.
     #[inline]
-    pub fn move_if_cpu_is_shared(&mut self, switched: bool) {
+    pub fn switch_core_if_contended(&mut self, switched: bool) {
         if self.is_due(switched) {
             cores::move_to_another_core();
         }
@@ -61,19 +61,19 @@ impl CpuMover {
 mod tests {
     use super::*;
 
-    fn moves(cpu_mover: &mut CpuMover, switched: impl Iterator<Item = bool>) -> usize {
-        switched.filter(|&it| cpu_mover.is_due(it)).count()
+    fn moves(core_switcher: &mut CoreSwitcher, switched: impl Iterator<Item = bool>) -> usize {
+        switched.filter(|&it| core_switcher.is_due(it)).count()
     }
 
     #[test]
     fn moving_backs_off_while_it_does_not_help_and_resumes_later() {
-        let cpu_mover = &mut CpuMover::default();
+        let core_switcher = &mut CoreSwitcher::default();
         assert_eq!(
-            moves(cpu_mover, (0..100_000).map(|n| n % MIN_THRESHOLD > 0)),
+            moves(core_switcher, (0..100_000).map(|n| n % MIN_THRESHOLD > 0)),
             0
         );
-        assert_eq!(moves(cpu_mover, (0..100_000).map(|_| true)), 7);
-        assert_eq!(moves(cpu_mover, (0..100).map(|_| false)), 0);
-        assert_eq!(moves(cpu_mover, (0..MIN_THRESHOLD).map(|_| true)), 1);
+        assert_eq!(moves(core_switcher, (0..100_000).map(|_| true)), 7);
+        assert_eq!(moves(core_switcher, (0..100).map(|_| false)), 0);
+        assert_eq!(moves(core_switcher, (0..MIN_THRESHOLD).map(|_| true)), 1);
     }
 }
