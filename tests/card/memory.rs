@@ -1,12 +1,14 @@
 //! Memory that the driver maps, migrates and evicts.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek, Write};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{fs, thread};
 
 use walkdir::WalkDir;
 use ze_safe::{Engine, Error, Result};
-use ze_workspace::{Gpu, assert_error, skip};
+use ze_workspace::{Gpu, Mode, assert_error, skip};
 
 use crate::{BOTH_MODES, KERNELS, NO_VALIDATION, card, in_both_modes, on_card};
 
@@ -169,6 +171,43 @@ fn telemetry_works_with_the_old_way_to_enable_sysman() {
         let telemetry = gpu.context.device().telemetry()?;
         // 22.43 reads a device's memory use only through Intel's own build of i915.
         assert!(!telemetry.memory.is_empty() || card().unwrap() == "old");
+        Ok(())
+    });
+}
+
+/// Intel's driver closes one descriptor twice as Sysman starts.
+#[test]
+fn first_telemetry_closes_none_of_a_workers_descriptors() {
+    on_card(&[], || {
+        for _ in 0..20 {
+            let gpu = Gpu::new(Mode::Isolated)?;
+            let (context, stream) = (&gpu.context, &gpu.stream);
+            let mut buffers = Vec::new();
+            thread::scope(|scope| {
+                let reader = scope.spawn(|| context.device().telemetry());
+                // Each of these takes the worker's lowest free descriptors.
+                while !reader.is_finished() && buffers.len() < 200 {
+                    buffers.push(context.exportable_buffer::<u32>(1)?);
+                }
+                match reader.join().unwrap() {
+                    Err(Error::Unsupported { .. }) if card().unwrap() == "old" => Ok(()),
+                    read => read.map(drop),
+                }
+            })?;
+            for (buffer, value) in buffers.iter().zip(1..) {
+                stream.fill(buffer, value)?;
+                assert_eq!(stream.download(buffer)?, [value]);
+            }
+            // The card keeps one descriptor for each dma-buf.
+            let worker = gpu.runtime.worker_id().unwrap();
+            let files = fs::read_dir(format!("/proc/{worker}/fd")).unwrap();
+            let dma_bufs = files.filter_map(|it| {
+                let path = it.ok()?.path();
+                let is_dma_buf = (fs::read_link(&path).ok()?.to_str()?).contains("dma-buf");
+                is_dma_buf.then(|| fs::metadata(path).unwrap().ino())
+            });
+            assert_eq!(BTreeSet::from_iter(dma_bufs).len(), buffers.len());
+        }
         Ok(())
     });
 }

@@ -120,6 +120,10 @@ impl Device {
 
     /// Reads the device's sensors. Readings that the driver doesn't provide are left empty.
     ///
+    /// With the driver in your process, make the first call while no other thread is opening files or
+    /// sockets. During that call Intel's driver closes one descriptor twice, which can close another
+    /// thread's new file. With a worker, your files are not affected.
+    ///
     /// # Errors
     /// [`Error::Unsupported`] if the driver lacks sysman, Level Zero's
     /// system management API.

@@ -58,12 +58,10 @@ impl LocalBackend {
                 return self.in_background(activity, responder, job, Reply::LoadModule);
             }
             Request::ReadTelemetry(it) => {
-                let job = self.device(it.device).cloned().map(|device| {
-                    move || {
-                        device
-                            .telemetry()
-                            .map_err(|it| device.annotate(it, activity, None))
-                    }
+                let job = self.device(it.device).cloned().and_then(|device| {
+                    let annotate = move |device: &Device, it| device.annotate(it, activity, None);
+                    device.start_sysman().map_err(|it| annotate(&device, it))?;
+                    Ok(move || device.telemetry().map_err(|it| annotate(&device, it)))
                 });
                 let reply = |it| Reply::ReadTelemetry(Box::new(it));
                 return self.in_background(activity, responder, job, reply);

@@ -39,6 +39,7 @@ pub(crate) fn load(
         capabilities: Capabilities::default(),
         slow_destroys: Default::default(),
         deferred_frees: Default::default(),
+        has_started_sysman: AtomicBool::new(false),
     };
     let handles = new_driver(ptr::null_mut()).start(choice)?;
     if choice == DriverChoice::System {

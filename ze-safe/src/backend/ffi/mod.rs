@@ -101,6 +101,7 @@ pub(super) struct Driver {
     capabilities: Capabilities,
     slow_destroys: background::SlowDestroys,
     deferred_frees: OnceLock<&'static deferred_frees::DeferredFrees>,
+    has_started_sysman: AtomicBool,
 }
 
 impl Driver {

@@ -2,6 +2,7 @@
 //! first use, because initialising it has crashed on some systems.
 
 use std::cell::OnceCell;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{env, ptr, thread};
 
@@ -16,6 +17,20 @@ use crate::types::{Error, Result};
 const POWER_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Device {
+    /// Initialises Sysman on this thread, unless that has been done.
+    ///
+    /// As Sysman starts, Intel's driver closes one of its descriptors twice. If another thread opens
+    /// a file in between, it may get the same number and lose that file. A worker opens and receives
+    /// its descriptors on the thread that reads commands, so that thread has to call this.
+    pub(crate) fn start_sysman(&self) -> Result<()> {
+        let has_started = &self.driver.has_started_sysman;
+        if !has_started.load(Ordering::Relaxed) {
+            self.find_in_sysman()?;
+            has_started.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     /// Reads the sensors. A sensor is left out if the driver lacks it or has no permission to read
     /// it.
     pub(crate) fn telemetry(&self) -> Result<Telemetry> {
