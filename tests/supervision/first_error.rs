@@ -112,3 +112,29 @@ fn report_names_the_stream_at_fault_before_the_one_that_noticed() -> Result<()> 
     );
     Ok(())
 }
+
+#[test]
+fn upload_that_returns_an_earlier_crash_does_not_hide_the_next_one() -> Result<()> {
+    let fixture = Fixture::new(cpu());
+    let (runtime, stream) = (&fixture.runtime, &fixture.stream);
+    let kill_and_recover = || {
+        fixture.worker().signal(libc::SIGKILL);
+        eventually(|| runtime.health().is_err());
+        runtime.recover()
+    };
+    fixture.worker().signal(libc::SIGSTOP);
+    eventually(|| (fixture.worker().status("State")).is_some_and(|it| it.starts_with('T')));
+    let mut upload = pin!(stream.upload_async(&[1u32]));
+    let mut context = task::Context::from_waker(Waker::noop());
+    assert!(upload.as_mut().poll(&mut context).is_pending());
+    kill_and_recover()?;
+    crashed(pollster::block_on(upload));
+
+    let data = stream.upload(&[1u32])?;
+    stream.checkpoint(&[&data])?;
+    stream.fill(&data, 2)?;
+    kill_and_recover()?;
+    crashed(stream.download(&data));
+    assert_eq!(stream.download(&data)?, [1]);
+    Ok(())
+}

@@ -60,7 +60,8 @@ impl WorkerSpawner {
             choice,
             wait_timeout,
         };
-        worker.request_and_wait(start, ReplyKind::Bytes(Some(0)), |_| ())?;
+        let empty_reply = ReplyKind::Bytes(Some(0));
+        worker.request_and_wait(start, empty_reply, |_| ())?;
         worker.relay_output();
         tracing::debug!(target: "ze_isolate", pid = worker.id, ?role, "the worker is ready");
         Ok(worker)

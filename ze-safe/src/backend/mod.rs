@@ -28,6 +28,7 @@
 //! - A *marker* is an event or fence that the device signals after some work. Its
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
+//! - A worker's *backlog* is the commands in its ring that it has not read yet.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
 //! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each such
 //!   command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host
@@ -92,9 +93,9 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
-    /// All the backend's contexts, or `None` if there is no wait time-out. A wait whose own
-    /// timeline shows no progress polls them, so that the watchdog doesn't report a hang while
-    /// earlier work is still advancing.
+    /// All the backend's contexts, or `None` if there is no wait time-out. Their timelines share
+    /// the engines' hardware queues, so a wait may be stuck behind another context's work. The wait
+    /// polls these contexts, so that the watchdog reports no hang while that work advances.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether a profile is being recorded. The lock is held while this value is passed to the
     /// contexts, so that a context that is being created can't miss a change.

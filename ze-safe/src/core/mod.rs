@@ -14,8 +14,9 @@
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
 //! - The core counts a point as *reached* only once a wait of the host for it has succeeded, or a
 //!   recovery has replaced its session. A download counts as such a wait. Work that is known to be
-//!   complete only from `Event::is_done`, or from another timeline's wait for it, is just
-//!   *finished*.
+//!   complete only from `Event::is_done`, or from another timeline's wait for it, is called
+//!   *finished*. The core still waits for such work, because the driver prints a kernel's output and
+//!   frees its resources only when the host waits.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and

@@ -112,7 +112,7 @@ impl RuntimeShared {
             if self.recovering.is_owned_by_current_thread() {
                 return Err(nested_recovery());
             }
-            let finished = {
+            let running_recovery = {
                 let mut waiters = self.recovery_waiters.lock();
                 let finished = waiters.as_mut().map(|waiters| {
                     if waiters.len() == waiters.capacity() {
@@ -123,10 +123,12 @@ impl RuntimeShared {
                     waiters.push(sender);
                     finished
                 });
+                // If no thread is recovering, create the list of waiters, so that later callers wait
+                // for the thread that is started below.
                 waiters.get_or_insert_default();
                 finished
             };
-            match finished {
+            match running_recovery {
                 // That thread may have been finishing the recovery from an earlier failure, or may
                 // have panicked, so the loop checks again.
                 Some(finished) => finished.await?,

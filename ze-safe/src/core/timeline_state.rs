@@ -17,9 +17,9 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
-/// The most unfinished markers that a stream's uploads may have. Further uploads wait for the
-/// oldest. Together with the bytes after the last marker, this limits a stream's uploads in flight to
-/// between 12 and 24 MiB, depending on the sizes of the chunks.
+/// How many of the markers between a stream's uploads may be not yet reached. Further uploads wait
+/// for the oldest. Together with the bytes after the last marker, this limits a stream's uploads in
+/// flight to between 12 and 24 MiB, depending on the sizes of the current and earlier uploads.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -202,7 +202,7 @@ impl LockedContext<'_> {
     ///
     /// A block can still hold points of timelines that have been destroyed. Another context may
     /// since have reused such a timeline's id, with unrelated sequence numbers. The session is
-    /// therefore asked only about points that this context knows to be unfinished.
+    /// therefore asked only about points that this context doesn't count as reached.
     pub(super) fn is_held(&self, point: Point) -> bool {
         !self.is_reached(point) && self.session.is_held(point)
     }

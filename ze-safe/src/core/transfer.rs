@@ -108,6 +108,8 @@ impl CallState<'_> {
             let op = match &mut slot {
                 None => Op::Upload { to, bytes },
                 Some(slot) => {
+                    // If `bytes` is in a shared buffer, reading it can enter the driver through its
+                    // page fault handler, which must not happen while the process exits.
                     unless_process_is_exiting(|| {
                         // SAFETY: the slot has just been taken.
                         unsafe { slot.fill(bytes) };
@@ -240,6 +242,7 @@ impl CallState<'_> {
                         self.check()?;
                         // SAFETY: the reply says that the copy into the slot has finished.
                         let bytes = unsafe { slot.bytes(chunk.span.len as usize) };
+                        // As in an upload, this copy can enter the driver's page fault handler.
                         unless_process_is_exiting(|| store(chunk.offset, bytes))?;
                     }
                 }

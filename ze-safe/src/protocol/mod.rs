@@ -181,8 +181,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
     }
 
     /// Whether the backend has room for more commands, or has failed. If neither is true, it wakes
-    /// `waker` once one is. The core calls this before each operation to limit the backlog, so it
-    /// must be very cheap when there is room.
+    /// `waker` once one is. The core calls this before each operation, to limit the commands that a
+    /// worker has yet to read, so it must be very cheap when there is room.
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()>;
 
     /// Whether the driver runs in this process, where a kernel can reach the application's memory.

@@ -95,7 +95,7 @@ impl<'a> LaunchChecker<'a> {
     }
 
     /// Like [`checked_launch`](Self::checked_launch), for a grid that may have an offset. If there are `counts`,
-    /// the launch is indirect, and `grid` is one of its groups.
+    /// the launch is indirect, and `grid` gives the size of one group.
     pub(crate) fn checked_launch_with_extras(
         &self,
         grid: Grid,

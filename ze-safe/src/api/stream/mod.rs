@@ -326,10 +326,9 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. It forgets older ones, and then no longer
-    /// knows which of its work failed in the period from the oldest forgotten failure to the
-    /// `clear_error` call for the newest forgotten one. The outcome of an event whose signal was
-    /// submitted in that period is unknown. Waiting for it gives
+    /// A stream remembers its last 4096 cleared failures. Older ones are merged into one period,
+    /// which lasts from the first of them until the last of them was cleared. If an event's signal was
+    /// submitted in that period, the stream can't tell whether its work failed. Waiting for it gives
     /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)

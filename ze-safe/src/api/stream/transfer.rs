@@ -133,11 +133,10 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
+        // The call begins first, so that a crash is never taken for that of a later session.
+        let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
-        let buffer = self
-            .timeline
-            .begin_call(wait_mode)?
-            .mark_reported_if_fatal(allocated)?;
+        let buffer = call.mark_reported_if_fatal(allocated)?;
         self.write_impl(&buffer, data, wait_mode).await?;
         Ok(buffer)
     }

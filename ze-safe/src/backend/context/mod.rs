@@ -72,9 +72,8 @@ pub(super) struct LocalContext {
     health: Arc<Health>,
     shared_file: Option<Arc<SharedFile>>,
     observer: ObserverHandle,
-    /// All the backend's contexts, or `None` if there is no wait time-out. A wait whose own
-    /// timeline shows no progress polls them, so that the watchdog doesn't report a hang while
-    /// earlier work is still advancing.
+    /// The contexts whose work a wait may be stuck behind, or `None` if there is no wait time-out.
+    /// The watchdog reports no hang while that work advances.
     watched_contexts: Option<Arc<WatchedContexts>>,
 }
 

@@ -55,7 +55,7 @@ impl WaitAttempt {
     fn new(point: Point, strategy: PollStrategy, activity: Activity) -> Self {
         Self {
             point,
-            needs: MarkerKind::HostOnly,
+            needs: MarkerKind::HostWaitable,
             strategy,
             activity,
         }
@@ -244,7 +244,7 @@ impl LocalContext {
         loop {
             let reached = match attempt.needs {
                 MarkerKind::Progress => state.has_executed(attempt.point),
-                MarkerKind::HostOnly | MarkerKind::Full => state.has_reached(attempt.point),
+                MarkerKind::HostWaitable | MarkerKind::Full => state.has_reached(attempt.point),
             };
             if reached.map_err(|error| state.annotate(error, attempt.activity))? {
                 return Ok((state, true));

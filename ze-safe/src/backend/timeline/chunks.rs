@@ -53,7 +53,7 @@ impl StreamAppender<'_> {
         let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
         let needs_no_barrier = !self.list_for_copy()?.is_in_order() && follows_chunk;
         let kind = match needs_no_barrier {
-            true => MarkerKind::HostOnly,
+            true => MarkerKind::HostWaitable,
             false => MarkerKind::Full,
         };
         self.append_with_marker(kind, |list, event| {

@@ -1,7 +1,7 @@
 //! Counts the [long work](crate::report::Activity::may_take_long) between a timeline's markers. The
-//! host sees no progress until the next marker, so a stalled wait is allowed one wait time-out for
-//! each piece, up to a limit. `context/progress.rs` does that by continuing to report progress to
-//! the worker's watchdog.
+//! host sees nothing between two markers. If N long commands lie between them, a wait may therefore
+//! see no progress for N wait time-outs, up to 64, before it counts as a hang. Until then,
+//! `context/progress.rs` tells the worker's watchdog that the wait is healthy.
 
 use super::LocalTimeline;
 use super::appender::StreamAppender;
@@ -49,8 +49,9 @@ impl LocalTimeline {
             || self.long_work >= self.spacing(long_work_per_marker) - 1
     }
 
-    /// Makes the next launch signal a marker, unless another marker comes first. This has no effect
-    /// once the context has a module that calls `printf`.
+    /// Makes the next launch signal a marker, unless another marker comes first. Once the context has a
+    /// module that calls `printf`, launches signal no markers, and this only takes them off the fast
+    /// path until the next marker.
     pub(crate) fn request_marker_at_next_launch(&mut self) {
         self.unmarked_limit = 0;
     }

@@ -2,7 +2,7 @@
 //!
 //! Ordinary work signals no event. The host learns of progress either by asking the driver whether
 //! a whole stream has finished, or from a [`Marker`]. Markers are placed only where the host or
-//! another timeline may need to wait, and at intervals in a long backlog.
+//! another timeline may need to wait, and at intervals in a long sequence of work.
 //!
 //! Only work that is passed to the driver advances `submitted`. A sequence number may have no
 //! submitted work on this timeline, because it went to another timeline, or because its work failed
@@ -48,8 +48,8 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A full marker is placed after this many pieces of work, so that the resources of a long backlog are
-/// released as it runs.
+/// A full marker is placed after this many pieces of work, so that a long sequence of work releases
+/// its resources as it runs.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -156,7 +156,7 @@ impl LocalTimeline {
     pub(super) fn position(&self, kind: MarkerKind) -> u64 {
         match kind {
             MarkerKind::Progress => self.executed,
-            MarkerKind::HostOnly | MarkerKind::Full => self.reached,
+            MarkerKind::HostWaitable | MarkerKind::Full => self.reached,
         }
     }
 
@@ -266,7 +266,7 @@ impl LocalTimeline {
     /// Places a marker if necessary, so that the host can wait for `seq` without waiting for later
     /// work.
     pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
-        self.ensure_marker_as(MarkerKind::HostOnly, seq, pools)
+        self.ensure_marker_as(MarkerKind::HostWaitable, seq, pools)
     }
 
     /// Makes sure that a marker of at least this kind lies at or after `seq`.
@@ -285,7 +285,7 @@ impl LocalTimeline {
 
     /// Places a marker, so that the host can wait for the work so far without waiting for later work.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
-        self.mark_as(MarkerKind::HostOnly, pools)
+        self.mark_as(MarkerKind::HostWaitable, pools)
     }
 
     /// Places a marker of at least this kind, with an event, after all the submitted work. This does
@@ -302,11 +302,11 @@ impl LocalTimeline {
             if self.work_since_marker == 0 {
                 self.unmarked_since = self.submission_time();
             }
-            // This marker is signalled after all earlier commands, so a request for `HostOnly` gets a
-            // `Full` one.
+            // This marker follows all earlier commands, so other timelines can wait for it too, even
+            // if the caller needs it only for the host.
             let kind = match kind {
                 MarkerKind::Progress => self.full_if_flush_is_due(kind),
-                MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,
+                MarkerKind::HostWaitable | MarkerKind::Full => MarkerKind::Full,
             };
             let marker = self.target.signal(self.submitted, kind, pools)?;
             self.push(marker);
@@ -385,7 +385,7 @@ impl LocalTimeline {
         marker.work = std::mem::take(&mut self.work_since_marker);
         self.unflushed = match marker.kind {
             MarkerKind::Progress => self.unflushed + marker.work,
-            MarkerKind::HostOnly | MarkerKind::Full => 0,
+            MarkerKind::HostWaitable | MarkerKind::Full => 0,
         };
         self.unmarked_limit = MARK_EVERY - 1;
         self.markers.push_back(marker);
@@ -407,7 +407,7 @@ impl LocalTimeline {
         {
             match marker.kind {
                 MarkerKind::Progress => self.executed = marker.seq,
-                MarkerKind::HostOnly | MarkerKind::Full => self.advance(marker.seq, pools),
+                MarkerKind::HostWaitable | MarkerKind::Full => self.advance(marker.seq, pools),
             }
             self.target.recycle(marker, pools);
         }

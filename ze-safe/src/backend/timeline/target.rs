@@ -26,7 +26,7 @@ pub(crate) enum MarkerKind {
     /// Signalled by a chunk of a transfer that has no barrier before it, and so may finish before
     /// earlier chunks. The host can rely on it, because it polls markers in order. Another timeline
     /// can't.
-    HostOnly,
+    HostWaitable,
     /// All the work before it has finished, and its writes are visible.
     #[default]
     Full,

@@ -15,7 +15,7 @@
 //! its own: `WaitForProgress` requests, to learn when work has run, and `MarkNextLaunch` hints,
 //! which make those waits cheaper.
 
-mod backlog;
+mod engine;
 mod estimates;
 mod list_kinds;
 mod pacing;

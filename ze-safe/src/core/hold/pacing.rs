@@ -1,17 +1,17 @@
 //! Pacing: limits how long work waits in a device's hardware queue.
 //!
 //! i915 starts the time limit of a piece of work when it is submitted, not when it starts to run. A
-//! long backlog of short kernels can therefore be cancelled, although none of them hangs. So each
+//! long sequence of short kernels can therefore be cancelled, although none of them hangs. So each
 //! engine has a *budget* of a quarter of the limit, and gets only as much work as is expected to
 //! fit in that time.
 //!
-//! [`EngineBacklog`] applies that rule to one engine, with [measured durations](super::estimates).
+//! [`PacedEngine`] applies that rule to one engine, with [measured durations](super::estimates).
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::backlog::EngineBacklog;
+use super::engine::PacedEngine;
 use super::estimates::WorkKind;
 use super::list_kinds::ListKinds;
 use crate::core::Session;
@@ -32,7 +32,7 @@ pub(super) struct Pacer {
     /// The context of each paced timeline, and the index of its engine.
     timelines: FxHashMap<Id, (Id, usize)>,
     engine_indices: FxHashMap<(DeviceId, Engine), usize>,
-    engines: Vec<EngineBacklog>,
+    engines: Vec<PacedEngine>,
     lists: ListKinds,
 }
 
@@ -75,7 +75,7 @@ impl Pacer {
                         .entry((device, engine))
                         .or_insert_with(|| {
                             self.engines
-                                .push(EngineBacklog::new(budget, self.driver_is_in_worker));
+                                .push(PacedEngine::new(budget, self.driver_is_in_worker));
                             self.engines.len() - 1
                         });
                     self.timelines.insert(id, (context, *index));
@@ -84,8 +84,8 @@ impl Pacer {
             },
             Request::CreateKernel(request::CreateKernel { id, .. }) => {
                 self.lists.note_new_kernel();
-                for backlog in &mut self.engines {
-                    backlog.forget_kernel(id);
+                for engine in &mut self.engines {
+                    engine.forget_kernel(id);
                 }
             }
             Request::CreateList(ref list) if self.is_enabled() => {
@@ -108,15 +108,15 @@ impl Pacer {
         }
     }
 
-    /// Closes each open [interval](super::backlog) (a group of submissions that is timed together) that
+    /// Closes each open [interval](super::engine) (a group of submissions that is timed together) that
     /// has work on the timeline or context `id`, which is about to be
     /// destroyed. Closing it later would start a wait on a destroyed timeline.
     pub(super) fn before_destroy(&mut self, id: Id, session: &Session) {
         self.lists.remove(id);
         let is_destroyed = |timeline: Id| timeline == id || self.timelines[&timeline].0 == id;
-        for backlog in &mut self.engines {
-            if backlog.open_timelines().any(is_destroyed) {
-                backlog.close_interval(session);
+        for engine in &mut self.engines {
+            if engine.open_timelines().any(is_destroyed) {
+                engine.close_interval(session);
             }
         }
     }
@@ -124,34 +124,34 @@ impl Pacer {
     /// Whether new work may go to the backend now. Work that is already waiting comes first.
     #[inline]
     pub(super) fn admits_new(&mut self, timeline: Id, kind: WorkKind, session: &Session) -> bool {
-        self.backlog(timeline)
+        self.engine(timeline)
             .is_none_or(|it| it.waiting.is_empty() && it.has_room(timeline, kind, session))
     }
 
     /// Whether the pacer will wait for the timeline's next submission to finish, because that fills
-    /// an [interval](super::backlog). This applies only in process.
+    /// an [interval](super::engine). This applies only in process.
     #[inline]
     pub(super) fn next_submission_needs_marker(&mut self, timeline: Id) -> bool {
-        self.backlog(timeline)
+        self.engine(timeline)
             .is_some_and(|it| it.next_ends_interval())
     }
 
     /// Whether held work may go to the backend now. If not, this adds its timeline to the engine's
     /// `waiting` list, for [`unblock_waiting`](Self::unblock_waiting) to unblock later.
     pub(super) fn admits_held(&mut self, timeline: Id, kind: WorkKind, session: &Session) -> bool {
-        self.backlog(timeline).is_none_or(|backlog| {
-            let has_room = backlog.has_room(timeline, kind, session);
-            backlog.waiting.extend((!has_room).then_some(timeline));
+        self.engine(timeline).is_none_or(|engine| {
+            let has_room = engine.has_room(timeline, kind, session);
+            engine.waiting.extend((!has_room).then_some(timeline));
             has_room
         })
     }
 
     /// Calls `unblock` with each waiting timeline whose engine has finished some work.
     pub(super) fn unblock_waiting(&mut self, mut unblock: impl FnMut(Id)) {
-        for backlog in &mut self.engines {
-            backlog.retire_intervals();
-            if std::mem::take(&mut backlog.has_shrunk) {
-                backlog.waiting.drain(..).for_each(&mut unblock);
+        for engine in &mut self.engines {
+            engine.retire_intervals();
+            if std::mem::take(&mut engine.has_shrunk) {
+                engine.waiting.drain(..).for_each(&mut unblock);
             }
         }
     }
@@ -159,13 +159,13 @@ impl Pacer {
     /// Counts work that the backend has just been given.
     #[inline]
     pub(super) fn note(&mut self, at: Point, kind: WorkKind, session: &Session) {
-        if let Some(backlog) = self.backlog(at.timeline) {
-            backlog.note(at, kind, session);
+        if let Some(engine) = self.engine(at.timeline) {
+            engine.note(at, kind, session);
         }
     }
 
     #[inline]
-    fn backlog(&mut self, timeline: Id) -> Option<&mut EngineBacklog> {
+    fn engine(&mut self, timeline: Id) -> Option<&mut PacedEngine> {
         self.engines.get_mut(self.timelines.get(&timeline)?.1)
     }
 }

@@ -16,7 +16,7 @@ use crate::core::Session;
 use crate::protocol::MAX_IN_FLIGHT;
 use crate::types::{Id, Point};
 
-/// A full backlog is split into this many intervals, so that the device still has work while the
+/// An engine's allowance of work is split into this many intervals, so that the device still has work while the
 /// host reacts to the end of one.
 const INTERVALS: u32 = 4;
 const INTERVAL_LEN: usize = MAX_IN_FLIGHT / INTERVALS as usize;
@@ -33,7 +33,7 @@ const MAX_INTERVAL_LEN: usize = 4096;
 
 /// The unfinished work of one engine.
 #[derive(Default)]
-pub(super) struct EngineBacklog {
+pub(super) struct PacedEngine {
     budget: Duration,
     /// How long a burst may be expected to take, if the driver runs in a worker.
     burst: Option<Duration>,
@@ -65,7 +65,7 @@ struct Interval {
     expected: Duration,
 }
 
-impl EngineBacklog {
+impl PacedEngine {
     pub(super) fn new(budget: Duration, driver_is_in_worker: bool) -> Self {
         Self {
             budget,
@@ -213,13 +213,13 @@ mod tests {
             len: 0,
             expected: Duration::ZERO,
         };
-        let mut backlog = EngineBacklog::new(budget, false);
-        backlog
+        let mut engine = PacedEngine::new(budget, false);
+        engine
             .closed
             .push_back((interval, Arc::new(started.into())));
-        backlog.forget_kernel(Id(7));
-        backlog.retire_intervals();
-        let [new, other] = kinds.map(|it| backlog.estimates.get(it, budget));
+        engine.forget_kernel(Id(7));
+        engine.retire_intervals();
+        let [new, other] = kinds.map(|it| engine.estimates.get(it, budget));
         assert!(new == budget && other < budget, "{new:?}, {other:?}");
     }
 }
