@@ -13,6 +13,7 @@ mod ordering;
 mod resets;
 mod time_limit;
 mod transfer_costs;
+mod updates;
 
 use std::env;
 

@@ -184,7 +184,7 @@ impl Recording {
         };
         match outcome {
             Err(Error::DeviceLost(_)) | Ok(_) => outcome,
-            // Intel's driver refuses some kernels in a mutable list.
+            // Intel's driver can't have some kernels in a mutable list, or patch in some group sizes.
             Err(_) => {
                 self.mutations.set(Some(Mutations::NONE));
                 self.record_copy(Mutations::NONE, objects)

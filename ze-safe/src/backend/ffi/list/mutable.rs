@@ -7,7 +7,11 @@ use ze_sys::*;
 
 use super::CommandList;
 use crate::backend::ffi::{Context, Device, Driver, MemoryRange, none_on_error, query};
-use crate::types::Result;
+use crate::types::{Error, Result};
+
+/// The most work items for which Intel's driver has room to store local ids in a mutable launch. It
+/// stores them unless the group's sides are powers of two, and aborts if they don't fit.
+const MAX_STORED_LOCAL_IDS: u32 = 512;
 
 /// An extension function of the CPU device, which restricts a pointer argument of a recorded launch
 /// to part of its allocation.
@@ -131,7 +135,8 @@ impl CommandList {
             .ok()
     }
 
-    /// Changes the number of groups and their size.
+    /// Changes the number of groups and their size. This refuses a size that Intel's driver can't
+    /// patch in.
     ///
     /// # Safety
     /// See above.
@@ -141,6 +146,11 @@ impl CommandList {
         count: [u32; 3],
         size: [u32; 3],
     ) -> Result<()> {
+        let items: u32 = size.iter().product();
+        if items > MAX_STORED_LOCAL_IDS && !items.is_power_of_two() {
+            let change = format!("changing a recorded group size to {size:?}");
+            return Err(Error::unsupported(change, "a new recording of the list"));
+        }
         let count = ze_group_count_t {
             groupCountX: count[0],
             groupCountY: count[1],
