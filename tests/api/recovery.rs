@@ -122,7 +122,7 @@ in_both_modes!(
             assert!(
                 first
                     .to_string()
-                    .contains("stream \"request 7\" with `add`"),
+                    .contains("stream \"request 7\" with unfinished launches of `add`"),
                 "{first}"
             );
             let heard = results

@@ -107,7 +107,7 @@ fn report_names_the_stream_at_fault_before_the_one_that_noticed() -> Result<()> 
     let second_line = message.lines().nth(1);
     assert_eq!(
         second_line,
-        Some("  fault:  stream \"guilty\" with `saxpy`"),
+        Some("  fault:  stream \"guilty\" with unfinished launches of `saxpy`"),
         "{message}"
     );
     Ok(())

@@ -137,6 +137,12 @@ impl LastUses {
         self.writer.iter().chain(readers).copied()
     }
 
+    /// Forgets the last write if it is the one at `reached`. Later reads on other timelines then need
+    /// no preparation.
+    pub(super) fn forget_write(&mut self, reached: Point) {
+        self.writer.take_if(|it| *it == reached);
+    }
+
     /// Whether any of the [`hazards`](Self::hazards) is on a timeline other than `timeline`.
     #[inline]
     fn has_hazard_on_other_timeline(&self, timeline: Id, mode: Mode) -> bool {

@@ -18,7 +18,9 @@ impl LockedContext<'_> {
                 hazards.filter(|it| it.timeline != timeline).collect();
             for point in on_other_timelines {
                 // No wait is needed if the point is reached, or an earlier wait covers it.
-                if !self.is_reached(point) && self.timeline(timeline).note_wait(point) {
+                if self.is_reached(point) {
+                    self.block(access.span.memory).uses.forget_write(point);
+                } else if self.timeline(timeline).note_wait(point) {
                     let wait = Op::Await {
                         point,
                         inherit_failure: false,

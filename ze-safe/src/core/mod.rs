@@ -13,12 +13,14 @@
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
 //! - The core counts a point as *reached* only once a wait of the host for it has succeeded, or a
-//!   recovery has replaced its session. A download counts as such a wait. Work that is known to be
-//!   complete only from `Event::is_done`, or from another timeline's wait for it, is called
-//!   *finished*. The core still waits for such work, because the driver prints a kernel's output and
-//!   frees its resources only when the host waits.
+//!   recovery has replaced its session. A download counts as such a wait. Work is *finished* once it
+//!   is known to be complete in any way: it is reached, or `Event::is_done` or another timeline's
+//!   wait has shown it. The core still waits for finished work that is not reached, because the
+//!   driver prints a kernel's output and frees its resources only when the host waits.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
+//! - The *shared file* is the memfd in which a worker allocates host memory, so that the
+//!   application can map it too.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
 //!   at least one of them writes.
 //! - A *guard* gives the host a slice of a buffer's memory. `Buffer::read` and `Buffer::write`

@@ -87,7 +87,7 @@ impl ContextShared {
 
 impl CallState<'_> {
     /// Uploads each span from its source, and waits for the uploads. If a file or function fails, its
-    /// bytes stay lost and the recovery continues, since another attempt would fail too.
+    /// bytes stay lost and the recovery continues, since it would fail in another recovery too.
     async fn restore_all(&self, restorations: &[Restoration]) -> Result<()> {
         let (mut last_points, mut failures) = (HashMap::new(), Vec::<(Span, String)>::new());
         // A function that has failed is not called again, because each call might be slow to fail.

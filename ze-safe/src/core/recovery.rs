@@ -175,6 +175,8 @@ impl RuntimeShared {
             *new.health.newest_device.lock() = Some(context.device);
             context.rebuild(old, cause, &new)?;
         }
+        // Make the new session current. This happens under the profiler's lock, so that a running
+        // profile moves to it at the same moment.
         (self.profiles).make_session_current(&new, || *self.session.write() = Arc::clone(&new));
         contexts
             .iter()

@@ -14,7 +14,7 @@
 //! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch.
 //!
 //! Two paths lead to `try_submit`. Replays from `Queue::submit`, and launches that are not timed,
-//! first try the fast path in [`TimelineHandle::submit_when_possible`]. It needs no future and no
+//! first try the fast path in [`TimelineHandle::submit_blocking`]. It needs no future and no
 //! allocation, but applies only if the calling thread doesn't have to wait. All other work takes
 //! the general path, [`CallState::submit_with`], which waits outside the lock and then tries again.
 
@@ -87,7 +87,7 @@ impl TimelineHandle {
     /// session, at the point that it has been given. It is called at most once, under the context's
     /// lock.
     #[inline(always)]
-    pub(crate) fn submit_when_possible<T>(
+    pub(crate) fn submit_blocking<T>(
         &self,
         kind: SubmitKind,
         accesses: impl Iterator<Item = Access> + Clone,
@@ -132,7 +132,7 @@ impl TimelineHandle {
         Some(error.into())
     }
 
-    /// The general path of [`submit_when_possible`](Self::submit_when_possible). It is not inlined, so that the fast
+    /// The general path of [`submit_blocking`](Self::submit_blocking). It is not inlined, so that the fast
     /// path stays short.
     #[inline(never)]
     fn wait_and_submit<T>(

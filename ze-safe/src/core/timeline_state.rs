@@ -17,9 +17,10 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
-/// How many of the markers between a stream's uploads may be not yet reached. Further uploads wait
-/// for the oldest. Together with the bytes after the last marker, this limits a stream's uploads in
-/// flight to between 12 and 24 MiB, depending on the sizes of the current and earlier uploads.
+/// The most upload markers that a stream may have unreached. When another is due, the upload waits
+/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. Three such intervals
+/// follow the oldest marker, and one that may have finished precedes it, so 12 to 24 MiB are then in
+/// flight.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -78,7 +78,7 @@ impl Queue {
         self.check_compatible(list)?;
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
         let check_modules = |session: &_| list.check_program_variables_not_lost(session);
-        self.timeline.submit_when_possible(
+        self.timeline.submit_blocking(
             kind,
             accesses.iter().copied(),
             check_modules,

@@ -35,7 +35,8 @@ use crate::types::{Advice, Engine, Result};
 /// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
 /// its results returns that failure. With a worker, a call that only submits work, such as a
 /// launch, still returns `Ok`. Reading a buffer that the failed work should have written also
-/// returns the failure, until that buffer is overwritten.
+/// returns the failure, until that buffer is overwritten. After a large write that failed midway, it
+/// may return [`Error::ContentsLost`](crate::Error::ContentsLost) instead.
 ///
 /// # Examples
 /// ```
@@ -349,7 +350,7 @@ impl Stream {
         let kind = SubmitKind::Launch(launch.kernel());
         let (step, mut accesses) = (Step::launch(launch, extras), Accesses::new());
         step.for_each_access(|access| accesses.push(access));
-        self.timeline.submit_when_possible(
+        self.timeline.submit_blocking(
             kind,
             accesses.iter().copied(),
             |session| kernel.module().check_program_variables_not_lost(session),
@@ -359,7 +360,7 @@ impl Stream {
 
     /// The part of a launch that doesn't depend on the types of its arguments.
     fn submit_launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        self.timeline.submit_when_possible(
+        self.timeline.submit_blocking(
             SubmitKind::Launch(launch.kernel()),
             launch.arguments().accesses(),
             |session| kernel.module().check_program_variables_not_lost(session),

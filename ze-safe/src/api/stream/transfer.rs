@@ -133,7 +133,8 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
-        // The call begins first, so that a crash is never taken for that of a later session.
+        // Begin the call before allocating, so that a crash is marked as reported for the session in
+        // which it happened. Otherwise the stream might not report work that a later crash discards.
         let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = call.mark_reported_if_fatal(allocated)?;

@@ -23,9 +23,9 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// Signalled by a chunk of a transfer that has no barrier before it, and so may finish before
-    /// earlier chunks. The host can rely on it, because it polls markers in order. Another timeline
-    /// can't.
+    /// The host can wait for this point, but another timeline can't. Only a transfer's chunk with no
+    /// barrier before it places this kind, and any other request for it gets `Full`. Such a chunk may
+    /// finish before earlier ones, which is harmless to the host because it polls markers in order.
     HostWaitable,
     /// All the work before it has finished, and its writes are visible.
     #[default]

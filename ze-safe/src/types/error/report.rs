@@ -238,7 +238,11 @@ impl Display for StreamActivity {
             None => f.write_str("a stream")?,
         }
         if !self.kernels.is_empty() {
-            write!(f, " with `{}`", self.kernels.join("`, `"))?;
+            write!(
+                f,
+                " with unfinished launches of `{}`",
+                self.kernels.join("`, `")
+            )?;
         }
         Ok(())
     }
