@@ -184,8 +184,8 @@ impl Supervisor {
         self.child.status().or(recorded)
     }
 
-    /// A worker that gets SIGTERM only reports it, and keeps running. This treats the worker as
-    /// killed, unless the application handles or blocks that signal.
+    /// A worker survives SIGTERM, and only reports it. For such a report, this returns the status of a
+    /// killed worker, unless the application handles or blocks that signal.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

@@ -22,8 +22,8 @@ use crate::types::{Id, Point};
 const HEARTBEAT: Duration = Duration::from_millis(5);
 
 impl LocalBackend {
-    /// Blocks until a timeline has room for more work, and returns how many of the `wanted`
-    /// submissions it may get now. A worker calls this before it posts any work.
+    /// Blocks until a timeline is far enough below its limit, and returns how many of the
+    /// `wanted` submissions it may get now. A worker calls this before it posts any work.
     #[inline(always)]
     pub fn wait_for_in_flight_limit(&self, timeline: Id, wanted: usize) -> usize {
         match self.has_time_limit {
@@ -37,7 +37,7 @@ impl LocalBackend {
         let Ok(context) = self.context_of(timeline) else {
             return wanted;
         };
-        // Wait only for room for `wanted` submissions or half the limit, whichever is less. The
+        // Wait only until `wanted` more submissions would fit, or half the limit if that is less. The
         // device then still has work queued while the host submits more.
         let least = wanted.min(MAX_IN_FLIGHT / 2);
         wanted = wanted.min(MAX_IN_FLIGHT);

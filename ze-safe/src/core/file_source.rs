@@ -1,7 +1,7 @@
 //! The part of a file that `write_file` reads, and that a recovery reads again.
 //!
 //! The file is kept open, so renaming another file over it or deleting it loses nothing. A change in
-//! place is detected by the checksums of its [`ReloadSource`](super::ReloadSource), because a file's times can
+//! place is detected by the checksums of its [`FileOrFunction`](super::FileOrFunction), because a file's times can
 //! be set at will.
 
 use std::fs::{self, File, Metadata};

@@ -149,7 +149,7 @@ use ids::Ids;
 pub(crate) use mirror::MAX_ALIGN;
 pub(crate) use raw_bytes::RawBytes;
 pub(crate) use recorded_list::{ListKernels, RecordedList, RecordedStep};
-pub(crate) use reload::{ReloadSource, WriteWithFn, WriteWithFunctions};
+pub(crate) use reload::{FileOrFunction, WriteWithFn, WriteWithFunctions};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
 pub(crate) use runtime::RuntimeShared;

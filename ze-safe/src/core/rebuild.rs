@@ -141,6 +141,7 @@ impl CallState<'_> {
                 fails_if_timeline_failed: true,
             };
             self.session.request(wait, self.wait_mode).await?;
+            (self.lock()?.timeline(point.timeline).progress).note_reached(point);
         }
         let mut locked = self.lock()?;
         for (span, reason) in failures {

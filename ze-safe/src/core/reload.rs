@@ -22,7 +22,7 @@ pub(crate) type WriteWithFn = dyn Fn(Range<usize>) -> io::Result<Vec<u8>> + Send
 /// It is always read in the same chunks. The first read of a chunk stores a checksum, and a later
 /// read fails unless it gives the same bytes.
 #[derive(Debug)]
-pub(crate) struct ReloadSource {
+pub(crate) struct FileOrFunction {
     producer: Producer,
     len: usize,
     /// The CRC-32 of each chunk that has been read.
@@ -35,7 +35,7 @@ enum Producer {
     Function(FunctionRef),
 }
 
-impl ReloadSource {
+impl FileOrFunction {
     /// The first `len` bytes of a file source.
     pub(crate) fn of_file(file: FileSource, len: usize) -> Self {
         Self::new(Producer::File(file), len)
@@ -95,13 +95,13 @@ impl ReloadSource {
 /// restored as several separate ranges. Keeping the chunk here lets them all share one read of the
 /// file or one call of the function.
 #[derive(Default)]
-pub(super) struct ChunkCache(Option<(Arc<ReloadSource>, usize, Result<Vec<u8>>)>);
+pub(super) struct ChunkCache(Option<(Arc<FileOrFunction>, usize, Result<Vec<u8>>)>);
 
 impl ChunkCache {
     /// Returns a range of a source's bytes, which must lie within one chunk.
     pub(super) fn read(
         &mut self,
-        reload: &Arc<ReloadSource>,
+        reload: &Arc<FileOrFunction>,
         range: Range<usize>,
     ) -> Result<&[u8]> {
         let start = range.start - range.start % MAX_INLINE_BYTES;

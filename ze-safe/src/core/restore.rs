@@ -8,7 +8,9 @@ use super::checkpoint_watch::CheckpointWatch;
 use super::reload::ChunkCache;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
-use super::{CallState, LockedContext, RawBytes, ReloadSource, RestoreSource, Session, SubmitKind};
+use super::{
+    CallState, FileOrFunction, LockedContext, RawBytes, RestoreSource, Session, SubmitKind,
+};
 use crate::protocol::{Access, Mode, Op, Step};
 use crate::types::{Error, Id, Point, Result, Span};
 
@@ -16,7 +18,8 @@ use crate::types::{Error, Id, Point, Result, Span};
 const CHECKPOINT_RETRIES: usize = 3;
 
 impl LockedContext<'_> {
-    /// Removes the checkpoints, files and functions of a span.
+    /// Forgets a span's saved contents, so that a recovery no longer restores it from a checkpoint, file
+    /// or function.
     pub(crate) fn discard_saved(&mut self, span: Span) {
         let stamp = self.next_stamp();
         let saved = &mut self.block(span.memory).contents.saved;
@@ -109,7 +112,7 @@ impl CallState<'_> {
         &self,
         stream: Id,
         to: Span,
-        reload: ReloadSource,
+        reload: FileOrFunction,
     ) -> Result<()> {
         let reload = Arc::new(reload);
         let written = self.write_chunks_of(&reload, stream, to).await;
@@ -124,7 +127,7 @@ impl CallState<'_> {
 
     async fn write_chunks_of(
         &self,
-        reload: &Arc<ReloadSource>,
+        reload: &Arc<FileOrFunction>,
         stream: Id,
         whole: Span,
     ) -> Result<()> {

@@ -15,7 +15,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use super::ReloadSource;
+use super::FileOrFunction;
 use super::checkpoint_watch::BlockWatch;
 use crate::types::{RangeMap, Span, push_weak};
 
@@ -27,7 +27,7 @@ pub(crate) enum RestoreSource {
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),
     /// A file or a function.
-    FileOrFunction(Arc<ReloadSource>),
+    FileOrFunction(Arc<FileOrFunction>),
     /// The contents of a scratch buffer.
     Zeros,
 }
@@ -82,7 +82,7 @@ impl SavedContents {
     pub(super) fn finish_write_from(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<ReloadSource>,
+        reload: &Arc<FileOrFunction>,
         first_stamp: u64,
     ) {
         self.remove_older_than(range.clone(), first_stamp);
@@ -95,7 +95,7 @@ impl SavedContents {
     pub(super) fn take_unfinished(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<ReloadSource>,
+        reload: &Arc<FileOrFunction>,
     ) -> Vec<(Range<u64>, PlacedSource)> {
         let parts = self.unfinished.parts(range).filter(|(_, placed)| {
             matches!(&placed.source, RestoreSource::FileOrFunction(it) if Arc::ptr_eq(it, reload))
@@ -144,8 +144,8 @@ impl SavedContents {
         }
     }
 
-    /// If the byte at `offset` is in a range that uses at most half of its checkpoint's bytes, this
-    /// gives the range a copy of only those bytes, so that the larger allocation can be freed.
+    /// If the byte at `offset` is in a range that uses at most half of the saved chunk that it points
+    /// into, this gives the range a copy of only those bytes, so that the chunk can be freed.
     /// Checkpoints therefore never take more than twice the bytes that they restore.
     fn shrink_checkpoint_at(&mut self, offset: u64) {
         let Some((range, placed)) = self.snapshots.get(offset) else {

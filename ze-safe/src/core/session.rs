@@ -2,8 +2,8 @@
 //!
 //! This module makes the core's `unsafe` calls to the [`Backend`] trait. The only others are in the
 //! wrapper that records captures, which passes these same calls on. Work arrives here after
-//! [`submit`](super::submit) has checked and ordered it. The session notes each piece of work in
-//! the journal, from which crash reports are made, and each request except those that pacing and
+//! [`submit`](super::submit) has checked and ordered it. The session notes all work and requests
+//! in the journal, from which crash reports are made. The exceptions are the requests that pacing and
 //! the profiler send directly with `request_now`. It then passes the operation to the backend,
 //! unless [`hold`](super::hold) has to keep it on the host.
 

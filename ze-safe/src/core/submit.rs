@@ -81,7 +81,7 @@ impl From<Error> for Box<SubmitError> {
 
 impl TimelineHandle {
     /// Submits work that makes `accesses`. It tries the fast path first, and otherwise blocks on
-    /// [`submit_with_async`](Self::submit_with_async).
+    /// [`begin_call_and_submit`](Self::begin_call_and_submit).
     ///
     /// `check_session` can refuse the work in the current session. `post` passes the work to the
     /// session, at the point that it has been given. It is called at most once, under the context's
@@ -144,12 +144,12 @@ impl TimelineHandle {
     ) -> Result<T> {
         let accesses: Accesses = accesses.collect();
         block_on(|wait_mode| {
-            self.submit_with_async(wait_mode, kind, &accesses, check_session, post)
+            self.begin_call_and_submit(wait_mode, kind, &accesses, check_session, post)
         })
     }
 
     /// Calls [`CallState::submit_with`] for this timeline, unless `check_session` returns an error.
-    pub(crate) async fn submit_with_async<T>(
+    pub(crate) async fn begin_call_and_submit<T>(
         &self,
         wait_mode: WaitMode,
         kind: SubmitKind,

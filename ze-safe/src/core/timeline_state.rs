@@ -18,9 +18,9 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// The most upload markers that a stream may have unreached. When another is due, the upload waits
-/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. Three such intervals
-/// follow the oldest marker, and one that may have finished precedes it, so 12 to 24 MiB are then in
-/// flight.
+/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. At that moment, three
+/// such intervals are in flight after the oldest marker, and the interval before it may be too. That
+/// makes from 3 × 4 to 4 × 6 MiB.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -60,8 +60,9 @@ pub struct DerivedList<'a> {
 /// Work *fails* if the driver refuses it, if its timeline has failed, or if it reads a poisoned
 /// span. It is then skipped, though refused work may have run in part, and `Await` and `Mark` still
 /// take effect. Its point is reached all the same. The error is stored in two places:
-/// - The timeline has failed with its first error, until an [`Op::ClearError`].
-/// - The spans that the work should have written are *poisoned*, until other work overwrites them.
+/// - On the timeline, which keeps its first error until an [`Op::ClearError`].
+/// - On the spans that the work should have written. They are *poisoned* until other work overwrites
+///   them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Work<'a> {
     /// The timeline, and the work's sequence number.
@@ -107,8 +108,8 @@ pub enum Op<'a> {
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
     /// Asks for a marker, which lets the host and other timelines wait for this point without also
-    /// waiting for later work. On a driver with no in-order lists, another timeline may still wait
-    /// for later work if the marker directly follows a large transfer.
+    /// waiting for later work. On a driver with no in-order lists, a timeline that waits for a marker
+    /// right after a large transfer can end up waiting for later work too.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.

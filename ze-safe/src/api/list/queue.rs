@@ -135,7 +135,7 @@ impl Queue {
         let (kind, accesses) = (SubmitKind::Replay(list.0.id), &list.0.recorded.accesses);
         let check_modules = |session: &_| list.check_program_variables_not_lost(session);
         self.timeline
-            .submit_with_async(wait_mode, kind, accesses, check_modules, self.replay(list))
+            .begin_call_and_submit(wait_mode, kind, accesses, check_modules, self.replay(list))
             .await
     }
 

@@ -100,7 +100,8 @@ impl Runtime {
     ///
     /// A buffer gets its contents back if they came from a [checkpoint](crate::Stream::checkpoint),
     /// a [file](crate::Stream::write_file) or a [function](crate::Stream::write_with). The last two
-    /// count only until the bytes are next written. The other bytes of a [scratch
+    /// count only until the bytes are next written, other than by a `write_file` or `write_with`
+    /// that fails. The other bytes of a [scratch
     /// buffer](crate::Buffer::mark_as_scratch) are zeroed. Any other buffer gives
     /// [`Error::ContentsLost`] until it is overwritten. If a guard from
     /// [`Buffer::write`](crate::Buffer::write) is still alive, the saved contents of its range are
@@ -115,12 +116,13 @@ impl Runtime {
     /// If a recovery discards work that was submitted outside `retry`, the stream's next call
     /// returns the crash's error, once. It doesn't if the caller already knows of the loss:
     /// - the stream has returned that error before, outside a `retry` closure; or
-    /// - the thread that submitted the stream's last work carried out the recovery itself, by
-    ///   calling this method, and no async call has used the stream. `retry`, `recover_async` and a
-    ///   call that only waited for another thread's recovery don't count.
+    /// - the thread that submitted the stream's last work called this method and ran the recovery
+    ///   itself, rather than waiting for another thread's. This exception doesn't apply to `retry`
+    ///   or `recover_async`, or once an async call has used the stream, since tasks share threads.
     ///
     /// Work doesn't count as discarded if the host has seen it finish, or has seen work finish that
-    /// was ordered after it, such as a download of its results on another stream.
+    /// was ordered after it, such as a download of its results on another stream. Nor do the
+    /// uploads of `write_file` and `write_with`, which the recovery repeats.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.

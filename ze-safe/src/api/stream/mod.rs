@@ -34,7 +34,9 @@ use crate::types::{Advice, Engine, Result};
 /// in the driver may not be reported until the next call that waits. Until
 /// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
 /// its results returns that failure. With a worker, a call that only submits work, such as a
-/// launch, still returns `Ok`. Reading a buffer that the failed work should have written also
+/// launch, still returns `Ok`; in process it returns the failure.
+///
+/// Reading a buffer that the failed work should have written also
 /// returns the failure, until that buffer is overwritten. After a large write that failed midway, it
 /// may return [`Error::ContentsLost`](crate::Error::ContentsLost) instead.
 ///

@@ -12,7 +12,7 @@ use super::Stream;
 use crate::api::buffer::{AsView, View};
 use crate::api::memory::Memory;
 use crate::api::{AnyBuffer, Buffer};
-use crate::core::{FileSource, ReloadSource, WriteWithFn, block_on, block_on_timeout};
+use crate::core::{FileOrFunction, FileSource, WriteWithFn, block_on, block_on_timeout};
 use crate::protocol::WaitMode;
 use crate::types::Result;
 
@@ -113,7 +113,7 @@ impl Stream {
         wait_mode: WaitMode,
     ) -> Result<()> {
         let file = FileSource::new(path, offset, view.bytes)?;
-        let reload = ReloadSource::of_file(file, view.bytes as usize);
+        let reload = FileOrFunction::of_file(file, view.bytes as usize);
         self.write_from_source(view, reload, wait_mode).await
     }
 
@@ -131,7 +131,7 @@ impl Stream {
             fill(first, &mut elements)?;
             Ok(bytemuck::cast_slice(&elements)[bytes.start % size..][..bytes.len()].to_vec())
         });
-        let reload = ReloadSource::of_function(
+        let reload = FileOrFunction::of_function(
             fill,
             &view.allocation.write_with_functions,
             view.bytes as usize,
@@ -142,7 +142,7 @@ impl Stream {
     async fn write_from_source(
         &self,
         view: &View,
-        reload: ReloadSource,
+        reload: FileOrFunction,
         wait_mode: WaitMode,
     ) -> Result<()> {
         // This frees the functions of earlier calls that were cancelled.

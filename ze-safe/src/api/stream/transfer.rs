@@ -133,8 +133,9 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
-        // Begin the call before allocating, so that a crash is marked as reported for the session in
-        // which it happened. Otherwise the stream might not report work that a later crash discards.
+        // A stream remembers the newest session whose crash it has returned, and doesn't report
+        // discarded work up to that session. So the call takes its session before it allocates.
+        // Otherwise, after a recovery in between, this crash would be recorded for the new session.
         let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = call.mark_reported_if_fatal(allocated)?;

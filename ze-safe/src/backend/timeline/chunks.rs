@@ -2,8 +2,8 @@
 //!
 //! A driver with no in-order lists needs a barrier between two commands, which costs a submission and a
 //! cache flush. Consecutive chunks don't depend on each other: they use different parts of the buffer, and
-//! the core never uses a slot that has unfinished work. So they need no barrier between them, as long as
-//! each signals an event of its own.
+//! the core never uses a slot that has unfinished work. So they need no barrier between them. They may
+//! then finish out of order, so each signals an event of its own, and the host checks those in turn.
 
 use super::appender::StreamAppender;
 use super::target::MarkerKind;
