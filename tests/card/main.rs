@@ -5,8 +5,10 @@
 
 mod backlogs;
 mod batches;
+mod copies;
 mod exit;
 mod launch_costs;
+mod local_memory;
 mod memory;
 mod older_driver_paths;
 mod ordering;

@@ -60,7 +60,7 @@ impl LocalContext {
 }
 
 impl ObjectTable {
-    /// Sets a kernel's group size and arguments, and appends the launch to a list. If there is an
+    /// Sets a kernel's arguments and group size, and appends the launch to a list. If there is an
     /// `event`, the launch signals it.
     #[inline(always)]
     pub(super) fn launch(
@@ -71,16 +71,18 @@ impl ObjectTable {
     ) -> Result<()> {
         ffi::exit::fail_if_exiting()?;
         let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
-        let count = match kernel.shape {
-            Some((shape, count)) if shape == launch.shape() => count,
-            _ => kernel.set_shape(launch.shape())?,
-        };
         if let Err(error) = kernel.set_arguments(launch, self) {
             // It is unknown which arguments the driver accepted, so the next launch sets
             // them all.
             kernel.arguments.clear();
             return Err(error);
         }
+        // The shape comes second, because the driver can't suggest a group size while the kernel
+        // still has an earlier launch's arguments with too much local memory.
+        let count = match kernel.shape {
+            Some((shape, count)) if shape == launch.shape() => count,
+            _ => kernel.set_shape(launch.shape())?,
+        };
         // SAFETY: the kernel now has the arguments and the group size of a `Launch`, whose
         // creator has guaranteed that it is safe to run.
         unsafe { kernel.raw.launch(list, count, event) }
@@ -97,9 +99,9 @@ impl ObjectTable {
     ) -> Result<()> {
         ffi::exit::fail_if_exiting()?;
         let mut kernel = self.kernel(launch.kernel())?.borrow_mut();
-        let count = kernel.set_shape_and_offset(launch.shape(), extras.offset)?;
         let set = kernel.set_arguments(launch, self);
         set.inspect_err(|_| kernel.arguments.clear())?;
+        let count = kernel.set_shape_and_offset(launch.shape(), extras.offset)?;
         // SAFETY: as in `launch`. The counts are three `u32`s of a buffer, in an allocation that is
         // in the table. In this process, the caller of `Spirv::trusted` guarantees that their
         // values are valid.

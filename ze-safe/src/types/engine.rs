@@ -11,6 +11,7 @@ pub enum Engine {
     #[default]
     Compute,
     /// The copy engine, which runs only copies and fills, concurrently with the compute engine. A
-    /// device that has no copy engine uses its compute engine instead.
+    /// device that has no copy engine uses its compute engine instead, and so does a stream on Intel's
+    /// drivers before release 22.49.
     Copy,
 }

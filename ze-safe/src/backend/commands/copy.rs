@@ -8,6 +8,11 @@ use crate::types::Result;
 /// which use 32-bit offsets.
 pub(super) const MAX_COMMAND: u64 = 1 << 30;
 
+/// The most bytes in a row, and the most rows, that a copy engine is given in one command.
+const MAX_BLIT_SIDE: u32 = 1 << 14;
+/// A copy engine's commands have 18 bits for a row pitch.
+const MAX_BLIT_PITCH: u32 = (1 << 18) - 1;
+
 /// Copies `to.len()` bytes.
 pub(super) fn copy(list: &mut CommandList, from: MemoryRange, to: MemoryRange) -> Result<()> {
     (0..to.len())
@@ -26,11 +31,8 @@ pub(super) fn copy_box(
     let Some(axis) = [2, 1].into_iter().find(|&axis| extent[axis] > 1) else {
         return copy(list, from.0, to.0.part(0, extent[0].into()));
     };
-    // A copy engine takes a box's offset in its allocation as a 32-bit number. A box at a larger
-    // offset is copied row by row.
-    let is_addressable = |range: MemoryRange| range.offset() + MAX_COMMAND <= u32::MAX.into();
     if from.1.span_len(extent).max(to.1.span_len(extent)) <= MAX_COMMAND
-        && (!list.copies_only() || is_addressable(from.0) && is_addressable(to.0))
+        && (!list.copies_only() || is_one_blit(from, extent) && is_one_blit(to, extent))
     {
         return list.copy_box(from, to, extent);
     }
@@ -44,4 +46,16 @@ pub(super) fn copy_box(
     };
     copy_box(list, from, to, first)?;
     copy_box(list, skip_first(from), skip_first(to), second)
+}
+
+/// Whether one side of a box fits a single *blit*, which is the hardware's command for a 2D copy.
+///
+/// Intel's driver would split a larger box by itself, but it then miscomputes the addresses of wide
+/// rows, truncates the pitch before release 26.18, and aborts if the blits overflow its command
+/// buffer. It also takes a box's offset in its allocation as a 32-bit number.
+fn is_one_blit((range, pitch): (MemoryRange, Pitch), [width, rows, slices]: [u32; 3]) -> bool {
+    width.max(rows) <= MAX_BLIT_SIDE
+        && slices == 1
+        && pitch.row <= MAX_BLIT_PITCH
+        && range.offset() + MAX_COMMAND <= u32::MAX.into()
 }

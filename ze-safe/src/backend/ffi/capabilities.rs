@@ -9,7 +9,7 @@ use std::env;
 use ze_sys::{Api, Function, ZE_MUTABLE_COMMAND_LIST_EXP_NAME};
 
 use crate::report::diagnosis::release::{
-    R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R25_27, R26_14, R26_18,
+    R22_49, R23_17, R23_26, R23_30, R24_52_IN_ORDER, R25_13, R25_27, R26_14, R26_18,
 };
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
@@ -59,6 +59,12 @@ pub(super) fn reuses_freed_host_pointers(driver: &DriverProperties) -> bool {
 /// Whether the driver defers the frees of cached allocations, as `deferred_frees.rs` describes.
 pub(super) fn defers_frees(driver: &DriverProperties) -> bool {
     (INTEL_BASE + R25_27..INTEL_BASE + (1 << 24)).contains(&driver.version)
+}
+
+/// Whether an immediate list on a copy engine works for any number of commands. Before release 22.49,
+/// once Intel's driver has filled the list's first command buffer, it runs old commands again.
+pub(super) fn has_working_copy_streams(driver: &DriverProperties) -> bool {
+    !(INTEL_BASE..INTEL_BASE + R22_49).contains(&driver.version)
 }
 
 /// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.

@@ -17,6 +17,7 @@ use timing::Timing;
 use wrapped::Wrappers;
 use ze_sys::*;
 
+use super::capabilities::has_working_copy_streams;
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
 use crate::types::{Engine, Result};
 
@@ -51,7 +52,8 @@ pub(crate) struct CommandList {
 }
 
 impl CommandList {
-    /// Creates a list that runs each command as it is appended.
+    /// Creates a list that runs each command as it is appended. It is on the compute engine if the
+    /// driver can't keep such a list on a copy engine.
     ///
     /// # Safety
     /// The caller keeps resources alive as described on [`CommandList`].
@@ -60,6 +62,10 @@ impl CommandList {
         device: &Arc<Device>,
         engine: Engine,
     ) -> Result<Self> {
+        let engine = match has_working_copy_streams(&context.driver.properties) {
+            true => engine,
+            false => Engine::Compute,
+        };
         let (group, target) = (device.group(engine)?, context.device_handle(device)?);
         let in_order = context.capabilities().in_order_lists;
         let desc = queue::describe(group, u32::from(in_order) * ZE_COMMAND_QUEUE_FLAG_IN_ORDER);

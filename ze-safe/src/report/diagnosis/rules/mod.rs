@@ -107,6 +107,8 @@ fn require(condition: bool) -> Option<()> {
 
 /// Build numbers of Intel's driver, by release.
 pub(crate) mod release {
+    /// The first release whose immediate lists on a copy engine can fill their command buffer.
+    pub const R22_49: u32 = 25018;
     /// The first release that uses the CPU for small copies on an Arc card.
     pub const R23_05: u32 = 25593;
     /// The first release that closes the descriptor of an exported allocation when that is freed.
