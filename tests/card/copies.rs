@@ -1,9 +1,9 @@
-//! Copies that reach the limits of the copy engine's commands, or of the driver's command buffers.
+//! Copies and fills that reach the limits of the hardware's commands, or of the driver's buffers.
 
 use ze_safe::{Engine, Result};
-use ze_workspace::Gpu;
+use ze_workspace::{Gpu, Mode};
 
-use crate::in_both_modes;
+use crate::{in_both_modes, on_card};
 
 /// Copies a box from the corner of one array to the corner of another, on a copy stream and then in a
 /// recorded list, and checks every element of the destination.
@@ -74,6 +74,25 @@ fn copy_stream_runs_more_commands_than_one_command_buffer_holds() {
             stream.copy(&from.slice(at..=at)?, &to.slice(at..=at)?)?;
         }
         gpu.assert_values(&stream.download(&to)?, &values);
+        Ok(())
+    });
+}
+
+#[test]
+fn stream_and_list_take_tens_of_thousands_of_fills() {
+    const FILLS: u32 = 36_000;
+    on_card(&[], || {
+        let gpu = Gpu::new(Mode::InProcess)?;
+        let words = gpu.context.device_buffer::<u32>(4)?;
+        (1..=FILLS).try_for_each(|value| gpu.stream.fill(&words, value))?;
+        gpu.assert_values(&gpu.stream.download(&words)?, &[FILLS; 4]);
+
+        let rows = gpu.context.device_buffer::<[u32; 32]>(2)?;
+        let row = |first: u32| std::array::from_fn(|at| first + at as u32);
+        let mut recorder = gpu.context.recorder();
+        (1..=FILLS).try_for_each(|first| recorder.fill(&rows, row(first)))?;
+        gpu.context.queue()?.submit(&recorder.finish()?)?.wait()?;
+        gpu.assert_values(&gpu.stream.download(&rows)?, &[row(FILLS); 2]);
         Ok(())
     });
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ze_safe::{Engine, Error};
-use ze_workspace::assert_error;
+use ze_workspace::{Gpu, Mode, assert_error, skip};
 
-use crate::{KERNELS, in_both_modes};
+use crate::{KERNELS, card, in_both_modes, on_card};
 
 /// Makes `add` take two seconds, so that a test can tell whether a call has waited for it.
 const SLOW_ADD: (&str, &str) = ("ZE_CARD_SLOW", "add=2000");
@@ -70,5 +70,25 @@ fn dropping_a_stream_does_not_wait_for_another() {
         drop(idle);
         assert!(!launched.is_done()?);
         launched.wait()
+    });
+}
+
+#[test]
+fn too_many_unfinished_indirect_launches_are_refused() {
+    // `sum` doesn't finish during the test, so nothing after it does.
+    on_card(&[("ZE_CARD_SLOW", "sum=600000")], || {
+        if card().as_deref() != Some("b580") {
+            skip("under i915, pacing limits the unfinished launches");
+            return Ok(());
+        }
+        let gpu = Gpu::new(Mode::InProcess)?;
+        let (sum, add) = (gpu.kernel(KERNELS, "sum")?, gpu.kernel(KERNELS, "add")?);
+        let (counts, total) = (gpu.stream.upload(&[1u32; 3])?, gpu.stream.upload(&[0u32])?);
+        gpu.stream.launch(&sum, 1, (&counts, &counts, &total))?;
+        let launch = || gpu.stream.launch_indirect(&add, &counts, 1, (&total, 1u32));
+        (0..8192).try_for_each(|_| launch())?;
+        let error = launch().unwrap_err();
+        assert!(error.to_string().contains("8192 unfinished"), "{error}");
+        gpu.runtime.health()
     });
 }

@@ -13,8 +13,9 @@ use crate::types::Result;
 /// copies.
 const SEED_LEN: usize = 16 << 10;
 
-/// The longest pattern that any driver's fill command accepts.
-const MAX_PATTERN_LEN: usize = 128;
+/// The longest pattern that is passed to a driver's fill command. Intel's driver makes an allocation
+/// for each longer one, and crashes when it holds tens of thousands.
+const MAX_PATTERN_LEN: usize = 64;
 
 pub(super) fn fill(
     target: &mut impl CommandAppender,

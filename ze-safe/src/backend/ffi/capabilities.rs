@@ -67,6 +67,12 @@ pub(super) fn has_working_copy_streams(driver: &DriverProperties) -> bool {
     !(INTEL_BASE..INTEL_BASE + R22_49).contains(&driver.version)
 }
 
+/// Whether a fill on the compute engine leaks an allocation if its pattern is longer than one byte.
+/// Before release 25.27, Intel's driver frees those only with the list.
+pub(super) fn leaks_fill_patterns(driver: &DriverProperties) -> bool {
+    (INTEL_BASE..INTEL_BASE + R25_27).contains(&driver.version)
+}
+
 /// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.
 pub(super) fn closes_exported_descriptors(driver: &DriverProperties) -> bool {
     !(INTEL_BASE..INTEL_BASE + R23_17).contains(&driver.version)

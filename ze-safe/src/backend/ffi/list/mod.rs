@@ -17,7 +17,7 @@ use timing::Timing;
 use wrapped::Wrappers;
 use ze_sys::*;
 
-use super::capabilities::has_working_copy_streams;
+use super::capabilities::{has_working_copy_streams, leaks_fill_patterns};
 use super::{Context, Device, EngineGroup, Event, Handle, queue};
 use crate::types::{Engine, Result};
 
@@ -145,7 +145,10 @@ impl CommandList {
 
     /// The longest pattern that [`fill`](Self::fill) takes.
     pub(crate) fn max_fill_pattern(&self) -> u64 {
-        self.group.max_fill_pattern
+        match leaks_fill_patterns(&self.context.driver.properties) && !self.copies_only() {
+            true => 1,
+            false => self.group.max_fill_pattern,
+        }
     }
 
     /// Whether it runs on a copy engine.

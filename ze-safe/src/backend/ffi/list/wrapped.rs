@@ -14,6 +14,9 @@ use crate::types::{Engine, Error, Result};
 
 /// The most finished lists that are kept for reuse. Intel's driver allocates at least 1 MiB for each.
 const MAX_SPARE: usize = 8;
+/// The most unfinished lists of one stream. Each takes several memory mappings, and Intel's driver loses
+/// the device when the process runs out of those, at about 11,000 lists with Linux's default limit.
+const MAX_UNFINISHED: usize = 8192;
 
 /// The recorded lists of one immediate list: one for each launch that has not finished, and a few spares.
 pub(super) struct Wrappers {
@@ -94,6 +97,12 @@ impl CommandList {
             // SAFETY: the event that follows the list has been signalled.
             unsafe { wrapper.reset() }?;
             return end.reset().map(|()| (wrapper, end));
+        }
+        if submitted.len() >= MAX_UNFINISHED {
+            return Err(Error::invalid(
+                format!("the stream already has {MAX_UNFINISHED} unfinished indirect launches"),
+                "wait for the stream now and then, or record the launches in a list",
+            ));
         }
         let end = events.create()?;
         // SAFETY: its launch counts as a command of this list, whose user keeps the resources alive.
