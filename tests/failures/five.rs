@@ -76,7 +76,7 @@ fn a_gpu_hang_on_the_card_names_the_reset_and_the_kernel() {
             let report = error.report().unwrap();
             assert_eq!(report.diagnoses[0].rule, "gpu-hang", "{error}");
             assert!(!report.kernel_log.is_empty(), "{error}");
-            assert!(error.to_string().contains("with `saxpy`"), "{error}");
+            assert!(error.to_string().contains("launches of `saxpy`"), "{error}");
             if test_driver() == "a770" {
                 assert_message("3-gpu-hang", &error);
             }
