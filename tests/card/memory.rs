@@ -21,13 +21,17 @@ fn region_copy_on_the_copy_engine_keeps_its_slices_offsets() {
             copies.upload(&[0u8; 200])?,
         );
         let (source, target) = (from.slice(35..47)?, to.slice(13..28)?);
+        let mut expected = [0; 200];
+        (expected[13], expected[14], expected[18], expected[19]) = (35, 36, 39, 40);
+        copies.copy_region(source.region([4, 3]), target.region([5, 3]), [2, 2])?;
+        gpu.assert_values(&copies.download(&to)?, &expected);
+
         // With driver 22.43, only a queue uses the copy engine.
+        copies.fill(&to, 0)?;
         let mut recorder = gpu.context.recorder_on(Engine::Copy);
         recorder.copy_region(source.region([4, 3]), target.region([5, 3]), [2, 2])?;
         let queue = gpu.context.queue_on(Engine::Copy)?;
         queue.submit(&recorder.finish()?)?;
-        let mut expected = [0; 200];
-        (expected[13], expected[14], expected[18], expected[19]) = (35, 36, 39, 40);
         gpu.assert_values(&copies.download(&to)?, &expected);
         Ok(())
     });

@@ -49,6 +49,11 @@ pub(crate) struct Capabilities {
     pub(crate) physical_exports: bool,
 }
 
+/// Whether this is Intel's driver, from before the release that has this build number.
+fn is_intel_before(driver: &DriverProperties, build: u32) -> bool {
+    (INTEL_BASE..INTEL_BASE + build).contains(&driver.version)
+}
+
 /// Whether the driver may keep a host allocation after `zeMemFree`, and return it from a later
 /// `zeMemAllocHost`, even though its pages are ours. Intel's release 26.27 does, and the code of that
 /// cache was added in 24.09.
@@ -64,23 +69,23 @@ pub(super) fn defers_frees(driver: &DriverProperties) -> bool {
 /// Whether an immediate list on a copy engine works for any number of commands. Before release 22.49,
 /// once Intel's driver has filled the list's first command buffer, it runs old commands again.
 pub(super) fn has_working_copy_streams(driver: &DriverProperties) -> bool {
-    !(INTEL_BASE..INTEL_BASE + R22_49).contains(&driver.version)
+    !is_intel_before(driver, R22_49)
 }
 
 /// Whether a fill on the compute engine leaks an allocation if its pattern is longer than one byte.
 /// Before release 25.27, Intel's driver frees those only with the list.
 pub(super) fn leaks_fill_patterns(driver: &DriverProperties) -> bool {
-    (INTEL_BASE..INTEL_BASE + R25_27).contains(&driver.version)
+    is_intel_before(driver, R25_27)
 }
 
 /// Whether `zeMemFree` closes the descriptor that the driver has given out for an allocation.
 pub(super) fn closes_exported_descriptors(driver: &DriverProperties) -> bool {
-    !(INTEL_BASE..INTEL_BASE + R23_17).contains(&driver.version)
+    !is_intel_before(driver, R23_17)
 }
 
 /// Whether the driver closes a descriptor once it has imported it successfully.
 pub(super) fn closes_imported_descriptors(driver: &DriverProperties) -> bool {
-    !(INTEL_BASE..INTEL_BASE + R26_14).contains(&driver.version)
+    !is_intel_before(driver, R26_14)
 }
 
 impl Capabilities {
