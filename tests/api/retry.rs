@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
@@ -200,6 +200,40 @@ in_both_modes!(
         crash_and_recover_elsewhere(gpu)?;
         drop(guard);
         assert_error!(host.read(), Error::ContentsLost { .. });
+    }
+
+    fn guard_whose_attempt_failed_or_was_dropped_before_a_recovery_leaves_its_range_lost(
+        gpu: &Gpu,
+    ) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        for is_dropped in [false, true] {
+            let (host, kept) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(None));
+            gpu.stream.checkpoint(&[&host])?;
+            let mut attempt = Box::pin(gpu.runtime.retry_async(0, || async {
+                kept.set(Some(host.write()?));
+                if is_dropped {
+                    std::future::pending::<()>().await;
+                }
+                gpu.stream.write(&host, &[1, 2])
+            }));
+            let polled = attempt
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()));
+            let failed = polled.map(|it| it.is_err());
+            assert_eq!(
+                failed,
+                if is_dropped {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(true)
+                }
+            );
+            drop(attempt);
+            crash_and_recover_elsewhere(gpu)?;
+            kept.take().unwrap()[0] = 7;
+            assert_error!(host.read(), Error::ContentsLost { .. });
+        }
     }
 
     fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {

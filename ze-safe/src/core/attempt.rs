@@ -14,29 +14,38 @@ use super::Session;
 use crate::types::Result;
 
 /// One run of the closure that was given to `Runtime::retry`.
+#[derive(Debug)]
+pub(crate) struct Attempt(AttemptState);
+
+/// What a thread needs to know about the attempt that it is running.
 #[derive(Clone, Debug)]
-pub(crate) struct Attempt {
+struct AttemptState {
     runtime: RuntimeKey,
-    pub(crate) session: Arc<Session>,
+    session: Arc<Session>,
     interrupt_flag: Arc<AttemptInterruptFlag>,
 }
 
-/// Decides whether an attempt has to be run again because a recovery found one of its write guards
+/// Decides whether an attempt has to fail because a recovery found one of its write guards
 /// alive.
 ///
 /// A recovery normally leaves the range of a live write guard lost. If a running attempt holds the
-/// guard, the recovery restores the range instead, and makes the attempt run again. An attempt that has
-/// already succeeded, and has returned the guard to its caller, can't be run again. This records
-/// whether the recovery or the success came first.
+/// guard, the recovery restores the range instead, and makes the attempt fail. An attempt that has
+/// already ended, and has left the guard to its caller, can't be made to fail. This records whether the
+/// recovery or the end of the attempt came first.
 #[derive(Debug, Default)]
 pub(super) struct AttemptInterruptFlag {
     is_interrupted: OnceLock<bool>,
 }
 
 impl AttemptInterruptFlag {
-    /// Makes the attempt fail. Returns `false` if it has succeeded already.
+    /// Makes the attempt fail. Returns `false` if it has ended already.
     pub(super) fn try_interrupt(&self) -> bool {
         *self.is_interrupted.get_or_init(|| true)
+    }
+
+    /// Marks the attempt as ended, and returns whether a recovery has interrupted it before that.
+    fn end(&self) -> bool {
+        *self.is_interrupted.get_or_init(|| false)
     }
 }
 
@@ -46,7 +55,7 @@ pub(super) type RuntimeKey = usize;
 thread_local! {
     /// The attempts that this thread is running, at most one for each runtime. The list is freed
     /// whenever it becomes empty. It has no destructor, so it can be used while the thread exits.
-    static RUNNING: RefCell<ManuallyDrop<Vec<Attempt>>> =
+    static RUNNING: RefCell<ManuallyDrop<Vec<AttemptState>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     /// Whether `RUNNING` has an entry. Every launch asks this.
     static IS_ANY_RUNNING: Cell<bool> = const { Cell::new(false) };
@@ -55,19 +64,24 @@ thread_local! {
 impl Attempt {
     pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
         let interrupt_flag = Arc::default();
-        Self {
+        Self(AttemptState {
             runtime,
             session,
             interrupt_flag,
-        }
+        })
+    }
+
+    /// The session in which the attempt began.
+    pub(crate) fn session(&self) -> &Session {
+        &self.0.session
     }
 
     /// Ends the attempt with the result of its closure. A success becomes the session's error if a
     /// recovery found one of the attempt's write guards alive, so that `retry` treats the attempt
     /// as failed.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_ok() && *self.interrupt_flag.is_interrupted.get_or_init(|| false) {
-            self.session.health.check()?;
+        if self.0.interrupt_flag.end() && result.is_ok() {
+            self.session().health.check()?;
         }
         result
     }
@@ -86,10 +100,17 @@ impl Attempt {
             }
         }
 
-        RUNNING.with_borrow_mut(|running| running.push(self.clone()));
+        RUNNING.with_borrow_mut(|running| running.push(self.0.clone()));
         IS_ANY_RUNNING.set(true);
         let _leave = Leave;
         work()
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        // `finish` is not called if the closure panics, or if its future is dropped.
+        self.0.interrupt_flag.end();
     }
 }
 
@@ -121,7 +142,7 @@ pub(super) fn with_attempt_session<T>(
 }
 
 #[inline(always)]
-fn with_attempt<T>(runtime: RuntimeKey, read: impl FnOnce(&Attempt) -> T) -> Option<T> {
+fn with_attempt<T>(runtime: RuntimeKey, read: impl FnOnce(&AttemptState) -> T) -> Option<T> {
     if !IS_ANY_RUNNING.get() {
         return None;
     }

@@ -286,15 +286,14 @@ impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // A live write guard still points to the old session's memory, or to a mirror that is
-        // detached from the block here, so its writes will never reach the new block. Its range
-        // therefore doesn't get its saved contents back, unless the guard belongs to a running
-        // closure of `Runtime::retry`. The call below makes each such closure run again, and
-        // returns the write guards that belong to none.
-        if let Some(host) = contents.guard_state.take() {
+        // A write guard that is still alive points to memory of the old session, so its writes will
+        // never reach the new block. If a running `retry` closure holds the guard, that run is made to
+        // fail, and the guard's range is restored. Any other write guard goes into `outdated_guards`, and
+        // the saved contents of its range are not restored.
+        if let Some(guards) = contents.guard_state.take() {
             contents
                 .outdated_guards
-                .extend(host.interrupt_attempts_and_get_other_write_guards());
+                .extend(guards.interrupt_attempts_and_get_other_write_guards());
         }
         let mut guarded = RangeMap::default();
         for range in contents.outdated_guards.values() {
