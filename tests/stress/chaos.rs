@@ -308,3 +308,25 @@ fn lost_devices_and_refusals_change_no_result_in_process() {
         },
     );
 }
+
+#[test]
+fn a_second_loss_while_an_in_process_recovery_tests_the_device_does_not_end_the_recovery() {
+    alone(&[("ZE_CPU_EXIT_LEAKS", "0")], || {
+        let runtime = &start(Mode::InProcess).runtime;
+        let context = runtime.device(0).unwrap().context().unwrap();
+        let inject = |call| ze_cpu::set_faults(format!("{call}#1=device_lost").parse().unwrap());
+        for call in [
+            "zeContextCreate",
+            "zeCommandListAppendBarrier",
+            "zeCommandListDestroy",
+        ] {
+            inject("zeCommandListCreateImmediate");
+            assert!(context.stream().unwrap_err().needs_recovery());
+            inject(call);
+            runtime.recover().unwrap();
+            let stream = context.stream().unwrap();
+            let buffer = stream.upload(&[1u32, 2]).unwrap();
+            assert_eq!(stream.download(&buffer).unwrap(), [1, 2], "{call}");
+        }
+    });
+}

@@ -86,12 +86,12 @@ struct InProcess(DriverChoice);
 // SAFETY: each call opens a new backend, which reports its failures to the returned `health`.
 unsafe impl Connector for InProcess {
     fn connect(&self, restart: Option<Restart<'_>>) -> Result<(Box<dyn Backend>, Arc<Health>)> {
-        let health = Arc::new(Health::of_session());
-        // After a failure, check that the devices run work again. One more loss could be a new,
-        // unrelated failure, so try twice before concluding that the device stays lost.
+        // After a failure, check that the devices run work again. The check itself may fail
+        // because of a new, unrelated loss of the device, so try twice before giving up.
         for _ in 0..2 {
+            let health = Arc::new(Health::of_session());
             let backend = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
-            if restart.is_none() || backend.devices_run_work()? {
+            if restart.is_none() || (backend.devices_run_work()? && !health.has_failed()) {
                 return Ok((Box::new(backend), health));
             }
         }

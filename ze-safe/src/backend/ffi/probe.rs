@@ -1,4 +1,5 @@
-//! Tests whether a device still works, for drivers that don't report a GPU reset reliably.
+//! Tests whether a device still works. Every recovery in process does this, and so does the check of a
+//! device's status on drivers that don't report a GPU reset reliably.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use crate::types::{Engine, Error, Result};
 /// has lasted half a second.
 pub(crate) const HANG_CHECK: Duration = Duration::from_millis(550);
 
-/// How long to wait for an engine to run a barrier. It may first have to finish abandoned work.
+/// How long to wait for an engine to run a barrier. The engine may first have to finish work that
+/// the failed session has left running.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Context {
@@ -28,7 +30,10 @@ impl Context {
 impl Device {
     /// Tests whether each of the device's engines can run a command.
     pub(crate) fn runs_work(self: &Arc<Self>) -> Result<bool> {
-        let context = Context::new(self)?;
+        let context = match Context::new(self) {
+            Err(Error::DeviceLost(_)) => return Ok(false),
+            context => context?,
+        };
         let run_on = |engine| {
             context.check_status(self)?;
             // SAFETY: the only command refers to `event`. Both it and the list are leaked below
