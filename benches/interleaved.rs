@@ -52,6 +52,7 @@ fn compare(workload: &Workload, driver: DriverChoice) -> Result<Vec<Figure>> {
     for round in 0..=workload.rounds {
         move_to_core(round as usize % 2)?;
         for (sampler, times) in samplers.iter_mut().zip(&mut times) {
+            std::thread::sleep(workload.pause);
             let turn = take_turn(sampler)?;
             // The first round warms up.
             times.extend((round > 0).then_some(turn));

@@ -38,6 +38,9 @@ pub struct Workload {
     pub rounds: u32,
     /// Whether the 99th percentile is reported too.
     pub tail: bool,
+    /// The idle time before each turn. If each variant has a worker, this lets the previous one stop
+    /// spinning. Otherwise, on two cores, Linux wakes the next one on the caller's core.
+    pub pause: Duration,
 }
 
 /// One way to do a workload.
@@ -84,7 +87,8 @@ macro_rules! growth {
     ($name:literal, $mode:ident, $sampler:ident) => {
         Workload {
             operations: BURST,
-            rounds: 14,
+            rounds: 42,
+            pause: Duration::from_micros(300),
             ..workload(
                 $name,
                 &[
@@ -313,6 +317,7 @@ const fn workload(name: &'static str, variants: &'static [Variant]) -> Workload 
         operations: 1,
         rounds: 102,
         tail: false,
+        pause: Duration::ZERO,
     }
 }
 
