@@ -2,7 +2,7 @@
 //! API.** It may change in any release, so `ze-cli` depends on an exact version of this crate.
 
 pub use crate::builder::Timeouts;
-pub use crate::channel::{CrashRecord, ExitReason, ThreadSnapshot};
+pub use crate::channel::{CrashRecord, ExitReason};
 pub use crate::os::child::{ExitStatus, is_stopped};
 pub use crate::os::fault::SIGNALS as FAULT_SIGNALS;
 pub use crate::os::memory::Mapping;

@@ -82,7 +82,8 @@ impl Builder {
     }
 
     /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may
-    /// take. The default is 30 seconds, and `None` is no limit.
+    /// take. The default is 30 seconds, and `None` is no limit. The calls that set the arguments of one
+    /// launch count as a single call.
     ///
     /// When this or any other time-out expires, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
@@ -99,8 +100,9 @@ impl Builder {
 
     /// How long one kernel or copy may run while something waits for it. The default is 5 minutes.
     ///
-    /// A backlog may take any time, as long as each piece of it stays within this limit. The worker
-    /// sees progress only every 16 to 64 launches of a stream, and at the end of a recorded list.
+    /// The device's queued work may take any time in total, as long as each kernel or copy stays within
+    /// this limit. The worker
+    /// sees progress only every 16 to 64 launches of a GPU's stream, and at the end of a recorded list.
     /// It can't tell which of the launches in between is running, so a hang is reported after this
     /// time multiplied by their number, and at most by 64.
     pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
@@ -129,7 +131,7 @@ impl Builder {
         self
     }
 
-    /// Whether a runtime keeps a second worker ready, with its driver loaded, so that a recovery need
+    /// Whether a runtime keeps a spare worker ready, with its driver loaded, so that a recovery need
     /// not wait for one to start. By default it doesn't.
     ///
     /// The cost is one sleeping process, with the memory of a loaded driver, and
@@ -265,7 +267,7 @@ impl Start {
         self.failures
     }
 
-    /// Whether this is the second worker of a runtime, which only builds modules.
+    /// Whether this is a runtime's build worker, which only builds modules.
     pub fn is_for_builds(&self) -> bool {
         self.builds
     }

@@ -8,6 +8,6 @@ pub use crate::protocol::*;
 pub use crate::report::capture;
 pub use crate::report::diagnosis::*;
 pub use crate::report::modules::*;
-pub use crate::report::{Activity, Health, Operation};
+pub use crate::report::{Activity, Health, Operation, ThreadSnapshot, ThreadStatus};
 pub use crate::toolchain::{Cache, CacheSettings};
 pub use crate::types::{Bytes, DeviceId, Id, Indented, Point, Span, StoredWaker, make};

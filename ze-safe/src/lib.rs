@@ -55,7 +55,7 @@
 //! |---|---|---|
 //! | [`Stream::wait`] | makes the stream's later work wait for an event | no |
 //! | [`Event::wait`] | makes the calling thread wait for an event | yes |
-//! | [`Stream::write`] | copies a slice into any buffer, in stream order | only with 16 MiB of uploads in flight |
+//! | [`Stream::write`] | copies a slice into any buffer, in stream order | only if much work is queued, such as 12 to 24 MiB of uploads |
 //! | [`Buffer::write`] | locks a host or shared buffer, and returns a guard that acts as `&mut [T]` | until the work that uses the buffer has finished |
 //!
 //! # Types of other crates

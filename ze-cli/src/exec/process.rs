@@ -14,10 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use ze_isolate::__private::{
-    ExitStatus, Hang, Mapping, Sample, ThreadSnapshot, Timeouts, Watchdog, is_stopped,
-};
-use ze_safe::__private::{Activity, Operation};
+use ze_isolate::__private::{ExitStatus, Hang, Mapping, Sample, Timeouts, Watchdog, is_stopped};
+use ze_safe::__private::{Activity, Operation, ThreadSnapshot};
 use ze_sys::Function;
 
 use super::record::{BACKTRACE_SIGNAL, Kind, Status, Thread, decode, file, function_of, is_core};

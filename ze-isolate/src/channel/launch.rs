@@ -52,9 +52,7 @@ impl<'a> FlatLaunch<'a> {
         let message = message.strip_prefix(&PREFIX)?;
         let (fields, rest) = message.split_at_checked(size_of::<Fields>())?;
         let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = pod_read_unaligned(fields);
-        let (arguments, []) = postcard::take_from_bytes(rest).ok()? else {
-            return None;
-        };
+        let arguments = Arguments::from_serialized(rest)?;
         let at = Point {
             timeline: Id(timeline),
             seq: cast([low, high]),
@@ -82,12 +80,12 @@ mod tests {
     #[allow(unsafe_code, reason = "makes a launch")]
     fn flat_launch_decodes_to_the_original() {
         let mut arguments = ArgumentWriter::default();
-        arguments.push(Argument::Value(b"a value"));
         let groups = Shape::Groups {
             count: [1, 2, 3],
             size: [4, 5, 6],
         };
-        for shape in [Shape::Global([7, 8, u32::MAX]), groups] {
+        // The arguments grow until their length takes two bytes.
+        for shape in [Shape::Global([7, 8, u32::MAX]), groups].repeat(5) {
             // SAFETY: the launch is never posted.
             let launch = unsafe { Launch::new(Id(9), shape, arguments.finish()) };
             let at = Point {
@@ -97,6 +95,8 @@ mod tests {
             let sent = encode(&ApplicationMessage::Launch(FlatLaunch::new(at, &launch)));
             let received = FlatLaunch::decode(&sent).unwrap();
             assert_eq!(encode(&received), encode(&(at, launch)));
+            assert!((0..sent.len()).all(|len| FlatLaunch::decode(&sent[..len]).is_none()));
+            arguments.push(Argument::Value(b"a value"));
         }
     }
 }

@@ -16,7 +16,7 @@ pub enum ApplicationMessage<'r, 'a> {
     /// A kernel launch on the fast path. It has no reply.
     Launch(#[serde(borrow)] FlatLaunch<'a>),
     /// A replay of a recorded list on the fast path. It has no reply.
-    Replay { at: Point, list: Id },
+    Replay(Replay),
     /// Any other command. It has no reply.
     Command(#[serde(borrow = "'a")] Cow<'r, Command<'a>>),
     /// A request for the backend, which has a reply.
@@ -57,6 +57,24 @@ impl<'r, 'a> ApplicationMessage<'r, 'a> {
             blocking: wait_mode != WaitMode::Async,
             request: Cow::Borrowed(request),
         }
+    }
+}
+
+/// The fields of [`ApplicationMessage::Replay`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replay {
+    pub at: Point,
+    pub list: Id,
+}
+
+impl Replay {
+    /// The index of `Replay` among the variants of `ApplicationMessage`.
+    const VARIANT: u8 = 1;
+
+    /// Like [`SpinWait::decode`], for an [`ApplicationMessage::Replay`].
+    #[inline(always)]
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        decode(message.strip_prefix(&[Self::VARIANT])?).ok()
     }
 }
 
@@ -160,17 +178,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_poll_wait_is_decoded_as_one() {
+    fn a_spin_wait_and_a_replay_are_each_decoded_only_as_what_they_are() {
         let (timeline, seq) = (Id(u32::MAX), u64::MAX);
         let wait = SpinWait {
             tag: 1 << 40,
             point: Point { timeline, seq },
             fails_if_timeline_failed: true,
         };
-        let decoded = |message: ApplicationMessage| SpinWait::decode(&encode(&message));
-        assert_eq!(decoded(ApplicationMessage::SpinWait(wait)), Some(wait));
-        let (at, list) = (wait.point, Id(1));
-        assert_eq!(decoded(ApplicationMessage::Replay { at, list }), None);
+        let replay = Replay {
+            at: wait.point,
+            list: Id(1),
+        };
+        let decoded = |message: ApplicationMessage| {
+            let bytes = encode(&message);
+            (SpinWait::decode(&bytes), Replay::decode(&bytes))
+        };
+        assert_eq!(
+            decoded(ApplicationMessage::SpinWait(wait)),
+            (Some(wait), None)
+        );
+        assert_eq!(
+            decoded(ApplicationMessage::Replay(replay)),
+            (None, Some(replay))
+        );
     }
 
     #[test]

@@ -13,19 +13,17 @@ mod ring;
 mod shared;
 mod spin;
 mod spin_wait_results;
-mod thread_status;
 
 pub use launch::FlatLaunch;
 pub use message::{
-    ApplicationMessage, ControlMessage, EncodedError, Invocation, SpinWait, WorkerMessage, decode,
-    encode,
+    ApplicationMessage, ControlMessage, EncodedError, Invocation, Replay, SpinWait, WorkerMessage,
+    decode, encode,
 };
 pub use queue_progress::QueueProgress;
 pub use ring::{Reader, Writer};
 pub use shared::{Direction, Header, SharedMemory, VERSION};
 pub use spin::Spinner;
 pub use spin_wait_results::SpinWaitResults;
-pub use thread_status::{ThreadSnapshot, ThreadStatus};
 
 pub use crate::os::crash_record::{CrashRecord, ExitReason};
 

@@ -7,8 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use ze_safe::__private::{ThreadSnapshot, ThreadStatus};
+
 use super::spin::DEFAULT_SPIN;
-use super::{Corrupt, CrashRecord, QueueProgress, SpinWaitResults, ThreadSnapshot, ThreadStatus};
+use super::{Corrupt, CrashRecord, QueueProgress, SpinWaitResults};
 use crate::os::memory::{self, Mapping};
 
 /// Sent in the handshake. The application and the worker must have the same version, because

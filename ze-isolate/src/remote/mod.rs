@@ -20,7 +20,7 @@ use ze_safe::__private::{
 };
 use ze_safe::Result;
 
-use crate::channel::{ApplicationMessage, FlatLaunch};
+use crate::channel::{ApplicationMessage, FlatLaunch, Replay};
 use crate::supervisor::{WorkerHandle, WorkerSpawner};
 
 /// The backend for one worker process. A recovery replaces it with a new one.
@@ -32,7 +32,9 @@ struct Remote {
 }
 
 impl Remote {
-    /// Checks that the worker contains the function of an `Op::Raw`. If it doesn't, the operation
+    /// Checks that the worker can call the function that the user gave to `Stream::run_raw` or
+    /// `call_raw`. The worker must run this executable, and the function must be linked into it, not into
+    /// a shared library. Otherwise the operation
     /// is still sent, with a placeholder that fails. The stream and the buffers that the function
     /// should have written are then marked as failed.
     #[cold]
@@ -77,7 +79,8 @@ unsafe impl Backend for Remote {
     }
 
     unsafe fn replay(&self, at: Point, list: Id) -> Result<()> {
-        self.worker.post(&ApplicationMessage::Replay { at, list })
+        self.worker
+            .post(&ApplicationMessage::Replay(Replay { at, list }))
     }
 
     unsafe fn request(&self, request: &Request<'_>, wait_mode: WaitMode, responder: Responder) {
@@ -105,8 +108,12 @@ unsafe impl Backend for Remote {
             .then_some(Ok(()))
     }
 
-    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
-        self.worker.spin_during_backlog(deadline, has_reply);
+    fn receive_during_backlog(
+        &self,
+        deadline: Option<Instant>,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) {
+        self.worker.receive_during_backlog(deadline, has_reply);
     }
 
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {

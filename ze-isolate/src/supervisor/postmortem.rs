@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ze_safe::__private::{Activity, make};
+use ze_safe::__private::{Activity, ThreadSnapshot, make};
 use ze_safe::{Cause, CrashReport, Diagnosis, Error};
 
 use super::link::KillReason;
 use super::watchdog::Hang;
 use super::{Link, WorkerSpawner, backtrace};
-use crate::channel::{Corrupt, CrashRecord, ExitReason, ThreadSnapshot};
+use crate::channel::{Corrupt, CrashRecord, ExitReason};
 use crate::os::child::ExitStatus;
 use crate::os::oom::OomCounter;
 

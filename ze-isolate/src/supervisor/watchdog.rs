@@ -7,10 +7,9 @@
 
 use std::time::Duration;
 
-use ze_safe::__private::Operation;
+use ze_safe::__private::{Operation, ThreadSnapshot};
 
 use crate::builder::Timeouts;
-use crate::channel::ThreadSnapshot;
 
 /// The state of a worker at one tick.
 #[derive(Debug, Default)]
@@ -124,8 +123,8 @@ impl Watchdog {
         check(&mut self.unread_messages, unread, step, call, main_thread);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
-        // An unread request, as during start-up, is subject only to the call time-out. If there is
-        // none, the wait time-out applies.
+        // A request that the worker has not read yet, as during start-up, is subject only to the call
+        // time-out. If no call time-out is set, the wait time-out applies to it instead.
         let call_timeout_applies = sample.reader_position_if_behind.is_some() && call.is_some();
         let pending = sample
             .oldest_pending
@@ -137,7 +136,9 @@ impl Watchdog {
         let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
         let mut hang = hangs.into_iter().min_by_key(is_outside_driver)?;
         if is_outside_driver(&hang) {
-            // The timer of a thread that waits for the lock may have started a tick earlier.
+            // This thread may only be waiting for a lock that is held by a thread which is stuck in the
+            // driver, and may have timed out one tick before that thread. So blame a thread whose driver
+            // call is near its time-out, if there is one.
             hang.thread = self
                 .thread_near_call_time_out(sample)
                 .unwrap_or(hang.thread);

@@ -73,13 +73,19 @@ pub fn serve() -> ! {
                 header.spin_wait_results.set(wait.tag, succeeded);
             }
             Received::Launch(launch) => loaded(&driver).launch(launch),
+            Received::Replay(replay) => {
+                if let Some(reached) = loaded(&driver).replay(replay.at, replay.list) {
+                    header.queue_progress.set(reached);
+                }
+            }
             Received::Backlog(commands) => loaded(&driver).post_all(commands),
             Received::Message(message) => handle(message, &mut driver, header, &host_memory),
         },
     )
 }
 
-#[inline(always)]
+/// Handles the messages that have no fast path. It is not inlined, so that the others' code is compact.
+#[inline(never)]
 fn handle(
     message: ApplicationMessage<'_, '_>,
     driver: &mut Option<WorkerBackend>,
@@ -87,26 +93,8 @@ fn handle(
     host_memory: &Arc<SharedFile>,
 ) {
     match message {
-        ApplicationMessage::Replay { at, list } => {
-            if let Some(reached) = loaded(driver).replay(at, list) {
-                header.queue_progress.set(reached);
-            }
-        }
-        other => handle_other(other, driver, header, host_memory),
-    }
-}
-
-/// Handles the messages that have no fast path. It is not inlined, so that the others' code is compact.
-#[inline(never)]
-fn handle_other(
-    message: ApplicationMessage<'_, '_>,
-    driver: &mut Option<WorkerBackend>,
-    header: &Header,
-    host_memory: &Arc<SharedFile>,
-) {
-    match message {
         ApplicationMessage::Launch(_)
-        | ApplicationMessage::Replay { .. }
+        | ApplicationMessage::Replay(_)
         | ApplicationMessage::SpinWait(_) => {
             unreachable!("these messages have fast paths")
         }

@@ -1,29 +1,21 @@
 //! Publishes the local backend's activity and its fatal error to the application.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, LazyLock, Once};
 
 use ze_safe::__private::{Activity, Health, Observer};
 use ze_safe::Error;
-use ze_sys::Function;
 
-use super::sender;
-use super::threads::{self, with_status};
-use crate::channel::{EncodedError, ThreadStatus, WorkerMessage};
+use super::{sender, threads};
+use crate::channel::{EncodedError, WorkerMessage};
 
 /// Holds the local backend's fatal error, once it has one.
 pub static HEALTH: LazyLock<Arc<Health>> = LazyLock::new(Arc::default);
 
-/// Records the driver calls, activity and progress that the local backend reports, in the calling
-/// thread's [`ThreadStatus`].
+/// Registers the local backend's threads, and publishes the activities that they report.
 #[derive(Debug)]
 pub struct StatusObserver;
 
 impl Observer for StatusObserver {
-    fn enter(&self, function: Function) -> Option<&'static AtomicU32> {
-        threads::status().map(|status| status.enter(function))
-    }
-
     fn thread_started(&self) {
         threads::register();
     }
@@ -31,10 +23,6 @@ impl Observer for StatusObserver {
     fn activity(&self, activity: Activity) {
         report_fatal_error_if_any();
         threads::publish_activity(activity);
-    }
-
-    fn progress(&self) {
-        with_status(ThreadStatus::record_progress);
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 use ze_safe::__private::{
     Activity, Command, Launch, MAX_BATCH, MIN_BATCH, Op, Operation, Point, Step, Work,
 };
@@ -16,7 +16,8 @@ use ze_safe::__private::{
 use super::core_switcher::CoreSwitcher;
 use super::threads;
 use crate::channel::{
-    ApplicationMessage, Direction, FlatLaunch, Reader, SharedMemory, SpinWait, Spinner, decode,
+    ApplicationMessage, Direction, FlatLaunch, Reader, Replay, SharedMemory, SpinWait, Spinner,
+    decode,
 };
 use crate::os::futex;
 use crate::os::socket::Socket;
@@ -30,6 +31,7 @@ const LARGE_CHUNK: u64 = 2 << 20;
 /// What the worker has to do next.
 pub enum Received<'r, 'a> {
     Launch((Point, Launch<'a>)),
+    Replay(Replay),
     SpinWait(SpinWait),
     /// Any other message. A launch that was held, or is timed or indirect
     /// or has a global offset, arrives here as an ordinary command.
@@ -44,6 +46,7 @@ impl<'a> Received<'_, 'a> {
         match FlatLaunch::decode(bytes) {
             Some(launch) => Self::Launch(launch),
             None => match decode(bytes).expect(OVERWRITTEN) {
+                ApplicationMessage::Replay(replay) => Self::Replay(replay),
                 ApplicationMessage::SpinWait(wait) => Self::SpinWait(wait),
                 message => Self::Message(message),
             },
@@ -123,6 +126,8 @@ pub fn for_each(
             }
         } else if let Some(wait) = SpinWait::decode(bytes) {
             handle(Received::SpinWait(wait));
+        } else if let Some(replay) = Replay::decode(bytes) {
+            handle(Received::Replay(replay));
         } else if is_alone && let Some(launch) = FlatLaunch::decode(bytes) {
             handle(Received::Launch(launch));
         } else {
@@ -146,7 +151,8 @@ pub fn for_each(
 /// Handles the waiting commands up to the first that can't join a batch.
 #[inline(never)]
 fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)) {
-    let (mut commands, mut end) = (SmallVec::<[Command<'_>; MAX_BATCH]>::new(), None);
+    let mut commands = ArrayVec::<Command<'_>, MAX_BATCH>::new();
+    let (mut end, mut has_only_launches) = (None, true);
     // SAFETY: the application writes this ring, and it never changes a record that it has finished writing.
     for (bytes, after) in unsafe { reader.backlog() }.take(MAX_BATCH) {
         if let Some((at, launch)) = FlatLaunch::decode(bytes) {
@@ -156,6 +162,7 @@ fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)
             && command.can_join_batch()
         {
             commands.push(command.into_owned());
+            has_only_launches = false;
         } else {
             break;
         }
@@ -163,6 +170,10 @@ fn handle_backlog(reader: &mut Reader, handle: &mut impl FnMut(Received<'_, '_>)
     }
     let Some(end) = end else { return };
     handle(Received::Backlog(&commands));
-    drop(commands);
+    match has_only_launches {
+        // They own nothing, and dropping them one by one would take 1% of a batch's time.
+        true => std::mem::forget(commands),
+        false => drop(commands),
+    }
     reader.advance_to(end);
 }

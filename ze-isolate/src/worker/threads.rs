@@ -1,11 +1,11 @@
 //! Publishes what each of the worker's threads is doing, for the watchdog and for crash reports.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::sync::OnceLock;
 
-use ze_safe::__private::Activity;
+use ze_safe::__private::{Activity, ThreadStatus};
 
-use crate::channel::{Header, ThreadStatus};
+use crate::channel::Header;
 use crate::os::current_process;
 use crate::os::stacks::SignalStack;
 
@@ -13,8 +13,6 @@ use crate::os::stacks::SignalStack;
 static HEADER: OnceLock<&'static Header> = OnceLock::new();
 
 thread_local! {
-    /// This thread's status. It has no destructor, so that accessing it takes a single load.
-    static STATUS: Cell<Option<&'static ThreadStatus>> = const { Cell::new(None) };
     static REGISTRATION: OnceCell<Registration> = const { OnceCell::new() };
 }
 
@@ -31,7 +29,7 @@ impl Drop for Registration {
         // entry.
         let running_call = self.status.snapshot().and_then(|it| it.function);
         if running_call.is_none() {
-            STATUS.set(None);
+            ThreadStatus::set_current(None);
             self.status.release();
         }
     }
@@ -40,19 +38,19 @@ impl Drop for Registration {
 /// Registers the main thread. It gets the first status entry, and never releases it.
 pub fn install(header: &'static Header) {
     HEADER.get_or_init(|| header);
-    STATUS.set(claim());
+    ThreadStatus::set_current(claim());
     std::mem::forget(SignalStack::install());
 }
 
 /// Publishes the activity that this thread is starting.
 #[inline]
 pub fn publish_activity(activity: Activity) {
-    with_status(|status| status.begin(activity));
+    ThreadStatus::current().inspect(|it| it.begin(activity));
 }
 
 /// This thread's current activity.
 pub fn activity() -> Activity {
-    let snapshot = STATUS.get().and_then(ThreadStatus::snapshot);
+    let snapshot = ThreadStatus::current().and_then(ThreadStatus::snapshot);
     snapshot.unwrap_or_default().activity
 }
 
@@ -62,22 +60,10 @@ fn claim() -> Option<&'static ThreadStatus> {
     HEADER.wait().threads.iter().find(|it| it.claim(thread))
 }
 
-/// This thread's status, if the thread is registered.
-#[inline]
-pub fn status() -> Option<&'static ThreadStatus> {
-    STATUS.get()
-}
-
-/// Calls `update` with this thread's status, if the thread is registered.
-#[inline]
-pub fn with_status(update: impl FnOnce(&ThreadStatus)) {
-    STATUS.get().map(update);
-}
-
 /// Gives this thread a status entry and a signal stack, until it exits.
 pub fn register() {
     if let Some(status) = claim() {
-        STATUS.set(Some(status));
+        ThreadStatus::set_current(Some(status));
         let _stack = SignalStack::install();
         REGISTRATION.with(|registration| drop(registration.set(Registration { status, _stack })));
     }

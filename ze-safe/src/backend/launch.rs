@@ -2,6 +2,8 @@
 //! if they have changed since the kernel's last launch. A by-value argument of more than 16 bytes
 //! always counts as changed. All the arguments are set again after the context has freed or resized
 //! memory, or the driver has refused an argument.
+//!
+//! A launch's *shape* is either its global size, or its group count and group size.
 
 #![allow(unsafe_code, reason = "running a kernel is unsafe")]
 
@@ -16,7 +18,7 @@ use super::context::LocalContext;
 use super::groups::{self, GroupCache, Groups};
 use super::objects::ObjectTable;
 use super::timeline::StreamAppender;
-use crate::backend::ffi::{self, CommandList, Event, Module};
+use crate::backend::ffi::{self, ArgumentSetter, CommandList, Event, KernelArgument, Module};
 use crate::protocol::{
     Access, Argument, BoundArgument, Launch, LaunchExtras, PackedArgument, Shape,
 };
@@ -77,8 +79,8 @@ impl ObjectTable {
             kernel.arguments.clear();
             return Err(error);
         }
-        // The shape comes second, because the driver can't suggest a group size while the kernel
-        // still has an earlier launch's arguments with too much local memory.
+        // Set the group size after the arguments, because the driver can't suggest one while the
+        // kernel still has an earlier launch's arguments with too much local memory.
         let count = match kernel.shape {
             Some((shape, count)) if shape == launch.shape() => count,
             _ => kernel.set_shape(launch.shape())?,
@@ -119,7 +121,7 @@ impl ObjectTable {
 /// here.
 #[inline(always)]
 fn set_if_changed(
-    kernel: &mut ffi::Kernel,
+    setter: &mut ArgumentSetter<'_>,
     index: u32,
     argument: PackedArgument<'_>,
     bound: &mut BoundArgument,
@@ -128,16 +130,15 @@ fn set_if_changed(
     if !argument.update_binding(bound) {
         return Ok(());
     }
+    let argument = match argument.unpack() {
+        Argument::Buffer(it) => KernelArgument::Buffer(objects.range(it.span)?),
+        Argument::Value(bytes) => KernelArgument::Value(bytes),
+        Argument::Local(bytes) => KernelArgument::NullOrLocal(bytes as usize),
+        _ => KernelArgument::NullOrLocal(size_of::<usize>()),
+    };
     // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an allocation in the
     // table is alive.
-    unsafe {
-        match argument.unpack() {
-            Argument::Buffer(it) => kernel.set_buffer(index, objects.range(it.span)?),
-            Argument::Value(bytes) => kernel.set_value(index, bytes),
-            Argument::Local(bytes) => kernel.set_null_or_local(index, bytes as usize),
-            _ => kernel.set_null_or_local(index, size_of::<usize>()),
-        }
-    }
+    unsafe { setter.set(index, argument) }
 }
 
 /// A kernel, with a copy of the arguments and the group size that the driver currently has for it.
@@ -214,14 +215,15 @@ impl LocalKernel {
             cold_path();
             return self.set_arguments_slow_path(launch, objects);
         };
+        let mut setter = self.raw.argument_setter();
         for ((argument, bound), index) in arguments.zip(&mut self.arguments).zip(0..) {
-            set_if_changed(&mut self.raw, index, argument, bound, objects)?;
+            set_if_changed(&mut setter, index, argument, bound, objects)?;
         }
         Ok(())
     }
 
     /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
-    /// arguments of more than 16 bytes or indirect accesses, or when `arguments` is empty because
+    /// arguments of more than 16 bytes or indirect accesses, or when the cache `self.arguments` is empty because
     /// it is not known which values the driver holds, as at the kernel's first launch.
     #[inline(never)]
     fn set_arguments_slow_path(
@@ -239,7 +241,8 @@ impl LocalKernel {
                 self.arguments.push(BoundArgument::UNKNOWN);
             }
             let bound = &mut self.arguments[index];
-            set_if_changed(&mut self.raw, index as u32, argument, bound, objects)?;
+            let setter = &mut self.raw.argument_setter();
+            set_if_changed(setter, index as u32, argument, bound, objects)?;
             index += 1;
         }
         Ok(())

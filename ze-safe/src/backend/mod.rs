@@ -32,8 +32,8 @@
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
 //! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each such
 //!   command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host
-//!   sees progress only at markers, so the watchdog reports a hang after N times that long with no
-//!   progress. N is the number of long commands before the next marker, summed over the busy timelines,
+//!   sees progress only at markers, so the watchdog reports a hang if it sees none for N times the
+//!   wait time-out. N is the number of long commands before the next marker, summed over the busy timelines,
 //!   and at most 64.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
@@ -41,6 +41,8 @@
 //!   in a command or reply. It is allocated in *blocks*, which are not the core's blocks, and each such
 //!   chunk takes a *slice* of one. Larger chunks use the core's staging slots instead.
 //! - An *activity* describes what a thread is doing, for error messages and crash reports.
+//! - The *observer* is how a worker learns what each thread is doing, for the watchdog and for crash
+//!   reports. A backend in the application has none.
 //! - The backend has *failed* once its [`Health`] holds a fatal error, such as a lost device.
 //!
 //! In these modules a "kernel" is a GPU kernel, and Linux's i915 or xe is the "kernel-mode driver".

@@ -2,10 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
-
-use ze_sys::Function;
 
 use crate::protocol::SharedFile;
 use crate::report::Activity;
@@ -18,7 +15,7 @@ pub struct LocalOptions {
     pub driver: DriverChoice,
     /// Receives notifications of what the backend's threads are doing.
     pub observer: Option<&'static dyn Observer>,
-    /// How long the observer lets a wait go without [progress](Observer::progress).
+    /// How long the worker's watchdog lets a wait go without progress.
     pub wait_timeout: Option<Duration>,
     /// The file in which to allocate host memory, so that the application can map it.
     pub shared_file: Option<Arc<SharedFile>>,
@@ -36,14 +33,11 @@ impl LocalOptions {
     }
 }
 
-/// Is notified of what each thread of the backend is doing, so that a crash or hang can be
-/// attributed to a driver call and an operation. Every method is called on the thread concerned,
-/// and must return quickly.
+/// Lets a worker follow the backend's threads, so that a crash or hang can be attributed to a driver
+/// call and an operation. A backend that has an observer also records its driver calls and progress in
+/// each thread's [`ThreadStatus`](crate::report::ThreadStatus). Every method is called on the thread
+/// concerned, and must return quickly.
 pub trait Observer: Debug + Sync {
-    /// Called before each driver call. Driver calls don't nest.
-    /// The result is a word that the backend sets to zero when the call returns.
-    fn enter(&self, function: Function) -> Option<&'static AtomicU32>;
-
     /// Called first on each thread that the backend starts.
     fn thread_started(&self);
 
@@ -55,7 +49,7 @@ pub trait Observer: Debug + Sync {
     /// a long call.
     fn activity(&self, activity: Activity);
 
-    /// Called when a thread that is waiting sees a timeline advance, or knows that the work which
-    /// it waits for may still be within its time-out.
-    fn progress(&self);
+    /// Called before each driver call in this crate's tests. The result is dropped after the call.
+    #[cfg(test)]
+    fn count_call(&self, function: ze_sys::Function) -> Arc<()>;
 }

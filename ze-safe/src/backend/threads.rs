@@ -3,7 +3,7 @@
 use std::thread::{self, Thread};
 
 use super::Observer;
-use crate::report::Activity;
+use crate::report::{Activity, ThreadStatus};
 use crate::types::{Error, Result};
 
 /// The stack size of each thread. The driver's compiler recurses deeply, and expects a stack as
@@ -34,9 +34,15 @@ impl ObserverHandle {
         }
     }
 
+    /// Tells the watchdog that this thread has not hung: a timeline that it waits for has advanced, or
+    /// the work may still be within its time-out.
     pub(super) fn report_progress(self) {
-        if let Some(observer) = self.0 {
-            observer.progress();
-        }
+        self.status().map(ThreadStatus::record_progress);
+    }
+
+    /// The calling thread's status, if the backend is a worker's and the thread is registered there.
+    #[inline(always)]
+    pub(super) fn status(self) -> Option<&'static ThreadStatus> {
+        self.0.and_then(|_| ThreadStatus::current())
     }
 }

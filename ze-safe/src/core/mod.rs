@@ -12,11 +12,11 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - The core counts a point as *reached* only once a wait of the host for it has succeeded, or a
-//!   recovery has replaced its session. A download counts as such a wait. Work is *finished* once it
-//!   is known to be complete in any way: it is reached, or `Event::is_done` or another timeline's
-//!   wait has shown it. The core still waits for finished work that is not reached, because the
-//!   driver prints a kernel's output and frees its resources only when the host waits.
+//! - The core learns that a point is *reached* from a successful wait or download, so here that word
+//!   means that the host has waited for the point. After a recovery, all older points count as reached.
+//! - Work is *finished* if the core knows in any way that it is complete, even without such a wait:
+//!   for example from `Event::is_done`. A later wait for that work still goes to the driver, which prints
+//!   a kernel's output and frees its resources only during a wait.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - The *shared file* is the memfd in which a worker allocates host memory, so that the
@@ -68,7 +68,8 @@
 //! for its work. A small blocking download spins under the lock for its result, for up to 50 µs in
 //! process or 100 µs with a worker. If a driver without a working `zeDeviceGetStatus` refuses a
 //! submission, the backend tests for a GPU reset by waiting for an event that is never signalled.
-//! That holds the lock for up to 550 ms.
+//! That holds the lock for up to 550 ms. A recovery holds it while it creates the context's objects
+//! again. In process, a user's function from `Stream::run_raw` or `call_raw` also runs under it.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A

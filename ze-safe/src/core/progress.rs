@@ -81,13 +81,13 @@ impl Progress {
     }
 
     /// Returns the request that is already pending for this wait, if there is one.
-    pub(super) fn join_wait(
+    pub(super) fn pending_wait(
         &self,
         session: &Session,
         point: Point,
         fails_if_timeline_failed: bool,
     ) -> Option<Arc<SharedWait>> {
-        self.waits.join(session, point, fails_if_timeline_failed)
+        self.waits.find(session, point, fails_if_timeline_failed)
     }
 
     /// Starts a wait request. Its reply updates `completion`, even if nothing awaits it any more.
@@ -104,8 +104,8 @@ impl Progress {
 
     /// Joins or starts a wait that ignores a failure of the work.
     pub(super) fn start_wait(&self, session: &Session, point: Point) -> Arc<SharedWait> {
-        let joined = self.join_wait(session, point, false);
-        joined.unwrap_or_else(|| self.request_wait(session, point, false))
+        let pending = self.pending_wait(session, point, false);
+        pending.unwrap_or_else(|| self.request_wait(session, point, false))
     }
 
     /// Records that the timeline has returned the error that ended session `generation`.

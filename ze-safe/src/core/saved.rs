@@ -144,8 +144,9 @@ impl SavedContents {
         }
     }
 
-    /// If the byte at `offset` is in a range that uses at most half of the saved chunk that it points
-    /// into, this gives the range a copy of only those bytes, so that the chunk can be freed.
+    /// A newer checkpoint can replace part of an older one's chunk, and the rest then keeps the whole
+    /// chunk alive. If the remaining range at `offset` is at most half of its chunk, this copies it to a
+    /// smaller vector, so that the chunk can be freed.
     /// Checkpoints therefore never take more than twice the bytes that they restore.
     fn shrink_checkpoint_at(&mut self, offset: u64) {
         let Some((range, placed)) = self.snapshots.get(offset) else {
@@ -164,13 +165,12 @@ impl SavedContents {
         }
     }
 
-    /// Returns the ranges that a recovery restores, with their sources. The ranges in `withheld` are
-    /// left out, unless they are scratch memory with no other source. Ranges from the same chunk of
-    /// a file or function are adjacent in the result, so a recovery reads that chunk only once.
-    pub(super) fn restorable(
-        &mut self,
-        withheld: &RangeMap<()>,
-    ) -> Vec<(Range<u64>, PlacedSource)> {
+    /// Returns the ranges that a recovery restores, with their sources. Ranges from the same chunk of a
+    /// file or function are adjacent in the result, so a recovery reads that chunk only once.
+    ///
+    /// `guarded` has the ranges of the write guards from an earlier session that are still alive. Their
+    /// saved contents are not restored, but scratch bytes there that have no saved contents are still zeroed.
+    pub(super) fn restorable(&mut self, guarded: &RangeMap<()>) -> Vec<(Range<u64>, PlacedSource)> {
         self.unfinished = RangeMap::default();
         let zeros = PlacedSource {
             source: RestoreSource::Zeros,
@@ -184,7 +184,7 @@ impl SavedContents {
         let snapshots = self.snapshots.parts(WHOLE_BLOCK);
         for (range, placed) in snapshots.chain(self.reloads.parts(WHOLE_BLOCK)) {
             sources.remove(range.clone());
-            for part in withheld.gaps(range) {
+            for part in guarded.gaps(range) {
                 sources.insert(part, placed);
             }
         }

@@ -264,14 +264,20 @@ impl Session {
         Some(outcome)
     }
 
-    /// Awaits the reply to a wait or a small download. A blocking caller first spins while a worker
-    /// has a backlog, which saves it a wake-up. The caller must hold no lock.
+    /// Like [`try_wait`](Self::try_wait), but checks at most once and never spins.
+    #[inline(always)]
+    pub(crate) fn poll(&self, point: Point, fails_if_timeline_failed: bool) -> Option<Result<()>> {
+        self.try_wait(point, fails_if_timeline_failed, WaitMode::Async)
+    }
+
+    /// Awaits the reply to a wait or a small download. While a worker has a backlog, a blocking
+    /// caller receives the reply itself, which saves two wake-ups. The caller must hold no lock.
     pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
-        (self.receive_then_await(reply, wait_mode, <dyn Backend>::spin_during_backlog)).await
+        (self.receive_then_await(reply, wait_mode, <dyn Backend>::receive_during_backlog)).await
     }
 
     /// Like [`await_reply`](Self::await_reply), for a chunk of a large download. A blocking caller
-    /// sleeps instead of spinning.
+    /// sleeps, and never spins.
     pub(super) async fn await_chunk<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
         (self.receive_then_await(reply, wait_mode, <dyn Backend>::sleep_until_reply)).await
     }

@@ -2,7 +2,7 @@
 //!
 //! A backend keeps a request until its point is reached, even if nothing awaits the reply any more.
 //! A caller that polls with a short time-out would therefore add a request with each poll. Instead,
-//! a wait joins the request that is already pending for its point.
+//! a wait shares the request that is already pending for its point.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -15,10 +15,10 @@ use crate::protocol::{Request, WaitMode};
 use crate::report::Completion;
 use crate::types::{Error, Latch, Point, Result};
 
-/// While a point is held, a new wait joins its pending request only if that request is younger than
+/// While a point is held, a new wait shares its pending request only if that request is younger than
 /// this. A request fails once a promise has blocked it for [`PROMISE_LIMIT`](super::PROMISE_LIMIT),
-/// so a wait that joined an old one would fail long before it had itself waited that long.
-const JOINABLE_WHILE_HELD: Duration = Duration::from_secs(1);
+/// so a wait that shared an old one would fail long before it had itself waited that long.
+const MAX_AGE_TO_SHARE_WHILE_HELD: Duration = Duration::from_secs(1);
 
 /// A wait request, whose reply any number of futures can await.
 #[derive(Debug)]
@@ -48,7 +48,7 @@ pub(super) struct PendingWaits(Arc<Mutex<FxHashMap<Key, Arc<SharedWait>>>>);
 
 impl PendingWaits {
     /// Returns a pending request for the same wait, if there is one.
-    pub(super) fn join(
+    pub(super) fn find(
         &self,
         session: &Session,
         point: Point,
@@ -56,7 +56,8 @@ impl PendingWaits {
     ) -> Option<Arc<SharedWait>> {
         let key = (session.generation, point.seq, fails_if_timeline_failed);
         let wait = self.0.lock().get(&key).cloned()?;
-        (wait.started.elapsed() < JOINABLE_WHILE_HELD || !session.is_held(point)).then_some(wait)
+        (wait.started.elapsed() < MAX_AGE_TO_SHARE_WHILE_HELD || !session.is_held(point))
+            .then_some(wait)
     }
 
     /// Sends a new request. Its reply updates `completion`, even if nothing awaits it any more.

@@ -45,8 +45,8 @@ pub(crate) enum SubmitKind {
     Upload(u64),
     /// Like `Upload`, but the bytes come from the span's [restore source](super::saved): the file,
     /// function or saved data from which a recovery refills the span. This is either the first
-    /// upload from that source, or a recovery's. Any other write stops a file or function from
-    /// being the span's source, but this one doesn't.
+    /// upload from that source, or a recovery's. After an ordinary write, a recovery no longer
+    /// reloads those bytes from their file or function. After this kind, it still does.
     UploadFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
@@ -415,7 +415,7 @@ impl LockedContext<'_> {
 
     /// Polls the replay at `point`, and returns an error unless it has finished.
     fn poll_replay(&mut self, point: Point) -> SubmitResult<()> {
-        let outcome = self.session.try_wait(point, false, WaitMode::Async);
+        let outcome = self.session.poll(point, false);
         outcome.ok_or_else(|| Box::new(SubmitError::MustWaitForReplay(point)))??;
         self.timeline(point.timeline).progress.note_reached(point);
         Ok(())

@@ -136,7 +136,7 @@ impl TimelineHandle {
             #[inline(always)]
             |&mut LockedContext { session, .. }, _| {
                 let point = point(session)?;
-                match session.try_wait(point, true, WaitMode::Async)? {
+                match session.poll(point, true)? {
                     Ok(()) => {
                         self.progress.note_reached(point);
                         Some(Ok(()))
@@ -175,21 +175,22 @@ impl TimelineHandle {
         session.wait_for_room().await;
         call.check()?;
         let _profile_timer = call.profile_wait("wait", self.id);
-        let joined = self.progress.join_wait(session, point, true);
+        let pending = self.progress.pending_wait(session, point, true);
         if let Some(outcome) = last_wait.take_outcome(point) {
             return call.mark_reported_if_fatal(outcome);
         }
-        if joined.is_none()
+        if pending.is_none()
             && let Some(outcome) = session.try_wait(point, true, call.wait_mode)
         {
             call.mark_reported_if_fatal(outcome)?;
             self.progress.note_reached(point);
             return Ok(());
         }
-        let wait = joined.unwrap_or_else(|| self.progress.request_wait(session, point, true));
+        let wait = pending.unwrap_or_else(|| self.progress.request_wait(session, point, true));
         last_wait.set(&wait);
         let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
-        // The reply is reported only once, so that a later wait tries again after a transient error.
+        // Remove the reply from `last_wait`, so that the next wait asks the backend again instead of
+        // repeating a transient error.
         last_wait.take_outcome(point);
         call.mark_reported_if_fatal(outcome)
     }

@@ -18,9 +18,9 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// The most upload markers that a stream may have unreached. When another is due, the upload waits
-/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. At that moment, three
-/// such intervals are in flight after the oldest marker, and the interval before it may be too. That
-/// makes from 3 × 4 to 4 × 6 MiB.
+/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. When the wait starts, at most
+/// four such intervals are in flight: one before each of the three markers, and one after the last. That
+/// is at most 4 × 6 = 24 MiB. When it ends, up to three remain, which at 4 MiB each is 12 MiB.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -157,7 +157,7 @@ impl CallState<'_> {
         progress: &Progress,
         point: Point,
     ) -> Result<Option<Arc<SharedWait>>> {
-        if let Some(wait) = progress.join_wait(&self.session, point, false) {
+        if let Some(wait) = progress.pending_wait(&self.session, point, false) {
             return Ok(Some(wait));
         }
         let Some(outcome) = self.session.try_wait(point, false, self.wait_mode) else {
@@ -181,7 +181,7 @@ impl CallState<'_> {
                 }
                 let progress = &locked.timeline(point.timeline).progress;
                 match self.session.is_held(point) {
-                    // Send a new wait instead of joining an earlier one. The earlier one may be
+                    // Send a new wait instead of sharing an earlier one. The earlier one may be
                     // ahead of a dropped buffer's clean-up in the queue of held work, and could
                     // then return before that clean-up has run.
                     true => progress.request_wait(&self.session, point, false),

@@ -23,7 +23,7 @@ pub enum Command<'a> {
     Destroy(Id),
     /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
     ClearPoison(Span),
-    /// A hint that a `WaitForProgress` for the next launch on this stream will follow at once. The
+    /// A hint that the core is about to wait until the next launch on this stream has run. The
     /// backend can then have that launch signal the event for the wait, which saves submitting a
     /// separate barrier to signal it.
     MarkNextLaunch(Id),

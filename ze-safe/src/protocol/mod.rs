@@ -87,7 +87,8 @@ pub(crate) const MAX_IN_FLIGHT: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
     /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin for
-    /// up to 50 µs, or 100 µs with a worker, and [during a backlog](Backend::spin_during_backlog).
+    /// up to 50 µs, or 100 µs with a worker. While a worker still has earlier commands to read, the
+    /// thread may also [poll for the reply](Backend::receive_during_backlog) for up to 10 ms.
     Blocking(Option<Instant>),
     /// The backend must not spin, for example because the caller is an async task.
     Async,
@@ -167,14 +168,18 @@ pub unsafe trait Backend: Debug + Send + Sync {
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 
-    /// Spins while a worker is still passing earlier commands to the driver, and delivers the replies
+    /// Waits while a worker is still passing earlier commands to the driver, and delivers the replies
     /// that arrive. It returns as soon as `has_reply` is true, or within about 100 µs of the
-    /// `deadline`. The caller must hold no lock.
-    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
+    /// `deadline`. It also gives up after 10 ms, or if the worker makes no progress. The caller must hold no lock.
+    fn receive_during_backlog(
+        &self,
+        deadline: Option<Instant>,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) {
         let _ = (deadline, has_reply);
     }
 
-    /// Like [`spin_during_backlog`](Self::spin_during_backlog), for a reply that takes too long to spin
+    /// Like [`receive_during_backlog`](Self::receive_during_backlog), for a reply that takes too long to spin
     /// for. The thread sleeps until a worker wakes it, but for 2 ms at most.
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
         let _ = (deadline, has_reply);

@@ -16,9 +16,12 @@ mod health;
 mod journal;
 pub mod modules;
 pub(crate) mod profile;
+mod thread_status;
 
 pub use activity::{Activity, Operation};
 pub(crate) use completion::Completion;
 pub(crate) use health::Capturer;
 pub use health::Health;
 pub(crate) use journal::SubmissionRecord;
+pub(crate) use thread_status::RunningCall;
+pub use thread_status::{ThreadSnapshot, ThreadStatus};

@@ -1,9 +1,13 @@
 //! Receives the worker's messages, and delivers each reply to its request.
 //!
 //! A thread that is blocked on a reply reads the ring itself for a short time. That saves waking
-//! the supervisor thread, and then the blocked thread. It spins for a reply that is expected at once,
-//! and sleeps for a chunk of a large download. At all other times the worker notifies the supervisor
+//! the supervisor thread, and then the blocked thread. It spins for a reply that is expected soon,
+//! and sleeps for a chunk of a large download, or through most of a long backlog. At all other times the worker notifies the supervisor
 //! thread, which reads the ring.
+//!
+//! The worker sends a wake-up only if the application has asked for one with `Reader::prepare_park`.
+//! A caller that starts to spin withdraws that request with `cancel_park`, and makes it again when it
+//! stops.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -29,9 +33,14 @@ const RETAINED_CAPACITY: usize = 1 << 20;
 /// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
 /// itself sends add up to less than this, so they alone never count as one.
 const MIN_BACKLOG: u64 = 256;
-/// The longest that a caller reads the ring itself, which holds up the supervisor thread. After that
-/// long, two wake-ups add little to the wait.
-const MAX_READ_BY_CALLER: Duration = Duration::from_millis(2);
+/// While at least this many bytes are unread, a waiting caller takes short sleeps instead of spinning.
+/// Spinning would slow the worker down if the two are hardware threads of one core.
+const LONG_BACKLOG: u64 = 128 << 10;
+/// The longest that a caller reads the ring itself during a backlog, which holds up the supervisor
+/// thread. After that long, two wake-ups add little to the wait.
+const MAX_READ_DURING_BACKLOG: Duration = Duration::from_millis(10);
+/// The longest that a caller sleeps on the ring itself. It can't notice meanwhile that the worker has died.
+const MAX_SLEEP: Duration = Duration::from_millis(2);
 
 /// The application's end of the ring that comes from the worker.
 pub struct Inbox {
@@ -53,9 +62,10 @@ impl Inbox {
     }
 }
 
-/// When a caller that starts to read the ring now has to stop.
-fn end_of_read_by_caller(deadline: Option<Instant>) -> Instant {
-    let limit = Instant::now() + MAX_READ_BY_CALLER;
+/// Returns the time at which a caller must stop reading the ring: `longest` from now, or `deadline` if
+/// that is sooner.
+fn end_of_read_by_caller(deadline: Option<Instant>, longest: Duration) -> Instant {
+    let limit = Instant::now() + longest;
     deadline.map_or(limit, |it| it.min(limit))
 }
 
@@ -85,9 +95,9 @@ impl Link {
     }
 
     /// Reads replies until `has_reply` is true, for as long as the worker keeps advancing through the
-    /// messages that have been sent so far. In process, the caller would have spent that time in the
-    /// driver. Sleeping instead would delay the reply by two wake-ups.
-    pub fn spin_during_backlog(
+    /// messages that have been sent so far. Once few of them are left, it spins instead of sleeping,
+    /// so that no wake-up delays the reply.
+    pub fn receive_during_backlog(
         &self,
         deadline: Option<Instant>,
         has_reply: &mut dyn FnMut() -> bool,
@@ -96,23 +106,34 @@ impl Link {
             return;
         }
         let end = self.outbox.write_position();
-        let should_spin = || self.has_backlog_before(end) && !self.needs_supervisor();
-        let Some(mut inbox) = should_spin().then(|| self.inbox.try_lock()).flatten() else {
+        let has_backlog = self.unread_before(end) >= MIN_BACKLOG;
+        let Some(mut inbox) = has_backlog.then(|| self.inbox.try_lock()).flatten() else {
             return;
         };
-        inbox.reader.cancel_park();
-        let limit = end_of_read_by_caller(deadline);
+        let limit = end_of_read_by_caller(deadline, MAX_READ_DURING_BACKLOG);
         let progress = || self.header().threads[0].snapshot().map(|it| it.progress);
-        let mut spinner = inbox.spinner;
-        while !has_reply() && Instant::now() < limit {
-            let before = progress();
-            let got_any_reply = spinner.until(|| self.receive_record(&mut inbox)).is_some();
-            let is_stalled = !got_any_reply && progress() == before;
-            if is_stalled || spinner.is_contended() || !should_spin() {
+        inbox.reader.cancel_park();
+        while let Some(left) = self.time_left_to_read(limit, has_reply) {
+            let (unread, before) = (self.unread_before(end), progress());
+            let should_stop = if unread >= LONG_BACKLOG {
+                // Sleep for 1 ns per unread byte. For launches, the worker needs more than 2 ns per
+                // byte, so this thread wakes before the worker has finished.
+                let time = Duration::from_nanos(unread).min(MAX_SLEEP).min(left);
+                self.sleep_and_receive(&mut inbox, time);
+                inbox.reader.cancel_park();
+                progress() == before
+            } else {
+                let mut spinner = inbox.spinner;
+                let got_any_reply = spinner.until(|| self.receive_record(&mut inbox)).is_some();
+                inbox.spinner = spinner;
+                let is_stalled = !got_any_reply && progress() == before;
+                // If the backlog had ended before this spin, the reply now depends on the device.
+                is_stalled || unread < MIN_BACKLOG || spinner.is_backing_off()
+            };
+            if should_stop {
                 break;
             }
         }
-        inbox.spinner = spinner;
         self.receive_until_empty(&mut inbox);
     }
 
@@ -129,29 +150,41 @@ impl Link {
         let Some(mut inbox) = self.inbox.try_lock() else {
             return;
         };
-        let (flag, limit) = (
-            &self.header().caller_is_sleeping,
-            end_of_read_by_caller(deadline),
-        );
-        while !has_reply()
-            && !self.needs_supervisor()
-            && let Some(left) = limit.checked_duration_since(Instant::now())
-        {
-            flag.store(1, SeqCst);
-            if inbox.reader.prepare_park() {
-                futex::sleep_for_at_most(flag, left);
-            }
-            // A worker that found the flag set has not notified the supervisor thread. Its message is
-            // already in the ring, and is delivered here.
-            flag.swap(0, SeqCst);
-            self.receive_until_empty(&mut inbox);
+        let limit = end_of_read_by_caller(deadline, MAX_SLEEP);
+        while let Some(left) = self.time_left_to_read(limit, has_reply) {
+            self.sleep_and_receive(&mut inbox, left);
         }
     }
 
-    /// Whether the worker has yet to read a backlog of the messages before the position `end`.
-    fn has_backlog_before(&self, end: u64) -> bool {
-        let position = self.outbox.reader_position_if_behind();
-        matches!(position, Ok(Some(it)) if it + MIN_BACKLOG <= end)
+    /// How much longer a caller may read the ring itself, or `None` if it has to stop.
+    fn time_left_to_read(
+        &self,
+        limit: Instant,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) -> Option<Duration> {
+        if self.needs_supervisor() || has_reply() {
+            return None;
+        }
+        limit.checked_duration_since(Instant::now())
+    }
+
+    /// Sleeps until a message arrives or `time` has passed, and delivers every message that has arrived.
+    fn sleep_and_receive(&self, inbox: &mut Inbox, time: Duration) {
+        let flag = &self.header().caller_is_sleeping;
+        flag.store(1, SeqCst);
+        if inbox.reader.prepare_park() {
+            futex::sleep_for_at_most(flag, time);
+        }
+        // A worker that found the flag set has not notified the supervisor thread. Its message is
+        // already in the ring, and is delivered here.
+        flag.swap(0, SeqCst);
+        self.receive_until_empty(inbox);
+    }
+
+    /// How many bytes the worker has yet to read before the position `end` of the command ring.
+    fn unread_before(&self, end: u64) -> u64 {
+        let position = self.outbox.reader_position_if_behind().ok().flatten();
+        position.map_or(0, |it| end.saturating_sub(it))
     }
 
     /// Whether the supervisor thread has to kill the worker, or to send messages that overflowed the
@@ -319,7 +352,7 @@ mod tests {
         /// and another caller gets a reply.
         fn count_rounds(&mut self, act: impl Fn(&Link, &mut Reader)) -> u32 {
             let mut rounds = 0;
-            self.link.spin_during_backlog(None, &mut || {
+            self.link.receive_during_backlog(None, &mut || {
                 if self.link.inbox.is_locked() {
                     rounds += 1;
                     act(&self.link, &mut self.commands);
@@ -342,6 +375,17 @@ mod tests {
         assert_eq!((rounds, fixture.link.oldest_pending()), (1, None));
         assert!(reply(&fixture.link, &mut fixture.replies));
         assert_eq!(fixture.count_rounds(|_, _| ()), 0);
+    }
+
+    #[test]
+    fn a_caller_stops_reading_during_a_long_backlog_if_the_worker_makes_no_progress() {
+        let mut fixture = Fixture::new();
+        while fixture.link.outbox.write_position() < 2 * LONG_BACKLOG {
+            fixture.link.post(&ApplicationMessage::Stop).unwrap();
+        }
+        let rounds = fixture.count_rounds(|_, _| ());
+        assert_eq!((rounds, fixture.link.oldest_pending()), (1, None));
+        assert!(reply(&fixture.link, &mut fixture.replies));
     }
 
     #[test]

@@ -153,8 +153,10 @@ impl<'a> LaunchChecker<'a> {
     #[inline(always)]
     fn add_one(&mut self, argument: &Arg<'_>, expected: Option<&ExpectedArg>) -> Result<()> {
         match (&argument.0, expected) {
-            (&Value::Scalar(number, word), Some(&expected)) if expected == number.expected() => {
-                self.writer.push_scalar(word, number.size);
+            (&Value::Scalar(scalar_type, bits), Some(&expected))
+                if expected == scalar_type.expected() =>
+            {
+                self.writer.push_scalar(bits, scalar_type.size);
             }
             (Value::Buffer(view), Some(&ExpectedArg::Buffer { written })) => {
                 if !view.offset.is_multiple_of(WIDEST_SCALAR) {
@@ -210,8 +212,8 @@ impl<'a> LaunchChecker<'a> {
             (ParamKind::Local { .. }, &Value::Local(bytes)) => self.add_local(bytes)?,
             (
                 ParamKind::Value(Type::Vector { element, count }),
-                Value::Vector(number, given, bytes),
-            ) if count == given && number.fits(element) => {
+                Value::Vector(scalar_type, given, bytes),
+            ) if count == given && scalar_type.fits(element) => {
                 self.writer.push(Argument::Value(bytes));
             }
             (&ParamKind::Value(Type::Aggregate { size, .. }), Value::Struct(bytes))

@@ -133,9 +133,10 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
-        // A stream remembers the newest session whose crash it has returned, and doesn't report
-        // discarded work up to that session. So the call takes its session before it allocates.
-        // Otherwise, after a recovery in between, this crash would be recorded for the new session.
+        // If the allocation fails with a crash, record that this stream has returned that error, so that
+        // it doesn't return it again after the recovery. The record names the session of `call`, so begin
+        // `call` before allocating. Otherwise another thread could recover in between, and the record
+        // would name the new session.
         let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = call.mark_reported_if_fatal(allocated)?;

@@ -41,7 +41,7 @@ impl LocalContext {
             state.ignore_unless_device_lost(started.map(drop), commands[0].activity());
             return 0;
         };
-        let (count, failure) = self.record(state, &mut batch, commands);
+        let (count, failure) = self.record(state, &mut batch, within_max_bytes(commands));
         let recorded = &commands[..count];
         if steps(recorded).next().is_some() && !self.health.has_failed() {
             let seqs = steps(recorded).map(|(_, work, _)| work.at.seq);
@@ -59,8 +59,8 @@ impl LocalContext {
         count + 1
     }
 
-    /// Records commands until the batch is full or the driver refuses one. Returns how many came
-    /// before that, and the work that was refused.
+    /// Records commands until the driver refuses one. Returns how many came before that, and the work
+    /// that was refused.
     #[inline]
     fn record<'a, 'b>(
         &self,
@@ -68,16 +68,18 @@ impl LocalContext {
         batch: &mut Batch,
         commands: &'a [Command<'b>],
     ) -> (usize, Option<(&'a Work<'b>, Error)>) {
-        let mut bytes = 0;
+        let status = self.observer.status();
         for (index, work, step) in steps(commands) {
-            if bytes >= MAX_BYTES {
-                return (index, None);
-            }
-            bytes += step.bytes_used();
-            let activity = work.activity();
-            self.observer.report_activity(activity);
-            if let Err(error) = batch.record(&state.objects, step, activity.may_take_long()) {
-                return (index, Some((work, state.annotate(error, activity))));
+            let recorded = if let Step::Launch(launch) = step {
+                status.inspect(|it| it.begin(Activity::launch(work.at, launch.kernel())));
+                batch.record_launch(&state.objects, launch)
+            } else {
+                let activity = work.activity();
+                status.inspect(|it| it.begin(activity));
+                batch.record_other(&state.objects, step, activity.may_take_long())
+            };
+            if let Err(error) = recorded {
+                return (index, Some((work, state.annotate(error, work.activity()))));
             }
         }
         (commands.len(), None)
@@ -150,6 +152,18 @@ fn steps<'a, 'b>(
         Command::Work(work) if let Op::Step(step) = &work.op => Some((index, work, step)),
         _ => None,
     })
+}
+
+/// The leading commands, up to the step with which they reach [`MAX_BYTES`].
+fn within_max_bytes<'a, 'b>(commands: &'a [Command<'b>]) -> &'a [Command<'b>] {
+    let mut bytes = 0;
+    for (index, _, step) in steps(commands) {
+        if bytes >= MAX_BYTES {
+            return &commands[..index];
+        }
+        bytes += step.bytes_used();
+    }
+    commands
 }
 
 /// Describes the work on a batch as a whole. If all its launches are of one kernel, that is the

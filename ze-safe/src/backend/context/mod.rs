@@ -7,6 +7,7 @@
 //! | module | job |
 //! |---|---|
 //! | `create` | creates and queries objects |
+//! | `growable` | creates and resizes the memory of growable buffers |
 //! | `work` | submits work to a timeline |
 //! | `batch` | submits consecutive commands of a stream together |
 //! | `profile` | times work on the device, while a profile is being recorded |

@@ -71,7 +71,7 @@ impl Context {
 
     /// Tells the observer that a long job of this thread has advanced, so that it isn't taken for a hang.
     pub(crate) fn report_progress(&self) {
-        self.driver.observer.inspect(|it| it.progress());
+        self.driver.observer.report_progress();
     }
 
     pub(crate) fn health(&self) -> &Health {

@@ -9,6 +9,7 @@ use ze_sys::*;
 
 use super::{CommandList, Driver, Event, Handle, MemoryRange, Module, query};
 use crate::protocol::Memory;
+use crate::report::RunningCall;
 use crate::types::Result;
 use crate::types::info::KernelProperties;
 
@@ -20,6 +21,17 @@ pub(super) fn find_set_bounds(driver: &Driver) -> Result<Option<SetBounds>> {
     let address = driver.extension_function(c"zexCpuKernelSetArgumentBounds")?;
     // SAFETY: the function of that name has this signature, and null is `None`.
     Ok(unsafe { mem::transmute::<*mut c_void, Option<SetBounds>>(address) })
+}
+
+/// A kernel's argument, in the form that the driver takes.
+#[derive(Clone, Copy)]
+pub(crate) enum KernelArgument<'a> {
+    /// The bytes of a by-value argument. Their length must equal the parameter's size.
+    Value(&'a [u8]),
+    /// A pointer to global or constant memory: the start of the range, or null if that is empty.
+    Buffer(MemoryRange),
+    /// A pointer to this many bytes of local memory, or a null pointer to other memory.
+    NullOrLocal(usize),
 }
 
 /// One kernel of a module.
@@ -126,66 +138,13 @@ impl Kernel {
         Ok(())
     }
 
-    /// Sets an argument that is passed by value.
-    ///
-    /// # Safety
-    /// Parameter `index` is passed by value, and has the size of `bytes`.
-    #[inline]
-    pub(crate) unsafe fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
-        let (kernel, size, value) = (self.handle.0, bytes.len(), bytes.as_ptr().cast());
-        // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter.
-        unsafe {
-            call!(
-                self.driver,
-                zeKernelSetArgumentValue(kernel, index, size, value)
-            )
-        }
-        .ok()
-    }
-
-    /// Sets an argument to a null pointer, or to `size` bytes of local memory.
-    ///
-    /// # Safety
-    /// Parameter `index` is a pointer.
-    #[inline]
-    pub(crate) unsafe fn set_null_or_local(&mut self, index: u32, size: usize) -> Result<()> {
-        let (kernel, none) = (self.handle.0, ptr::null());
-        // SAFETY: the parameter is a pointer, for which the call accepts a null value.
-        unsafe {
-            call!(
-                self.driver,
-                zeKernelSetArgumentValue(kernel, index, size, none)
-            )
-        }
-        .ok()
-    }
-
-    /// Sets a pointer argument to the start of `range`, or to null if that is empty.
-    ///
-    /// # Safety
-    /// Parameter `index` is a pointer to global or constant memory, and the range's allocation is
-    /// alive.
+    /// Starts to set arguments. Until the result is dropped, a crash report says that the thread is in
+    /// `zeKernelSetArgumentValue`. Recording that once is cheaper than doing so for each argument.
     #[inline(always)]
-    pub(crate) unsafe fn set_buffer(&mut self, index: u32, range: MemoryRange) -> Result<()> {
-        let (kernel, pointer) = (self.handle.0, range.pointer());
-        let (size, value) = (size_of_val(&pointer), ptr::from_ref(&pointer).cast());
-        // SAFETY: the value is one pointer, which is null or points into a live allocation.
-        unsafe {
-            call!(
-                self.driver,
-                zeKernelSetArgumentValue(kernel, index, size, value)
-            )
-        }
-        .ok()?;
-        match self.driver.set_bounds {
-            Some(set_bounds) if !pointer.is_null() => {
-                cold_path();
-                // SAFETY: the argument has just been set, to a pointer with that many bytes.
-                let call = |_: &Api| unsafe { set_bounds(kernel, index, range.len as usize) };
-                let function = Function::zeKernelSetArgumentValue;
-                self.driver.observe(function, call).ok()
-            }
-            _ => Ok(()),
+    pub(crate) fn argument_setter(&mut self) -> ArgumentSetter<'_> {
+        ArgumentSetter {
+            _record: self.driver.record_call(Function::zeKernelSetArgumentValue),
+            kernel: self,
         }
     }
 
@@ -250,5 +209,52 @@ impl Drop for Kernel {
         // SAFETY: the backend drops a kernel only after all its launches have finished, as the
         // safety contract of `ffi::CommandList` requires.
         unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
+    }
+}
+
+/// Sets the arguments of a kernel. It comes from [`Kernel::argument_setter`].
+pub(crate) struct ArgumentSetter<'a> {
+    kernel: &'a mut Kernel,
+    _record: Option<RunningCall>,
+}
+
+impl ArgumentSetter<'_> {
+    /// Sets an argument. All kinds share one call of the driver, which keeps a launch's code small.
+    ///
+    /// # Safety
+    /// Parameter `index` is of the kind that `argument` describes, and a buffer's allocation is alive.
+    #[inline(always)]
+    pub(crate) unsafe fn set(&mut self, index: u32, argument: KernelArgument<'_>) -> Result<()> {
+        let (driver, kernel) = (&*self.kernel.driver, self.kernel.handle.0);
+        let pointer;
+        let (size, value, buffer_len) = match argument {
+            KernelArgument::Value(bytes) => (bytes.len(), bytes.as_ptr().cast(), 0),
+            KernelArgument::Buffer(range) => {
+                pointer = range.pointer();
+                (
+                    size_of_val(&pointer),
+                    ptr::from_ref(&pointer).cast(),
+                    range.len,
+                )
+            }
+            KernelArgument::NullOrLocal(size) => {
+                cold_path();
+                (size, ptr::null(), 0)
+            }
+        };
+        let function = Function::zeKernelSetArgumentValue;
+        // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter, or it
+        // is null for a pointer parameter, which the call accepts.
+        let call = |api: &Api| unsafe { api.zeKernelSetArgumentValue(kernel, index, size, value) };
+        driver.call_without_recording(function, call).ok()?;
+        if let Some(set_bounds) = driver.set_bounds {
+            cold_path();
+            if buffer_len > 0 {
+                // SAFETY: the argument has just been set, to a pointer with that many bytes.
+                let call = |_: &Api| unsafe { set_bounds(kernel, index, buffer_len as usize) };
+                driver.call_without_recording(function, call).ok()?;
+            }
+        }
+        Ok(())
     }
 }

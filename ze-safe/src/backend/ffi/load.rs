@@ -9,6 +9,7 @@ use ze_sys::*;
 
 use super::{Capabilities, Device, Driver, Handle, enumerate, exit, kernel, query, text, version};
 use crate::backend::LocalOptions;
+use crate::backend::threads::ObserverHandle;
 use crate::protocol::{DeviceEntry, Inventory};
 use crate::report::Health;
 use crate::types::info::{DriverProperties, Extension, Uuid, Version};
@@ -27,7 +28,7 @@ pub(crate) fn load(
     let choice = options.driver;
     let new_driver = |handle| Driver {
         api,
-        observer: options.observer,
+        observer: ObserverHandle(options.observer),
         health: Arc::clone(health),
         lost: AtomicBool::new(false),
         handle: Handle(handle),

@@ -17,7 +17,7 @@
 
 #![allow(unsafe_code, reason = "these modules call the C API")]
 
-/// Calls a function of a [`Driver`], notifies the observer, and returns a [`CallResult`].
+/// Calls a function of a [`Driver`] through [`Driver::observe`], and returns a [`CallResult`].
 macro_rules! call {
     ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
         $driver.observe(ze_sys::Function::$function, |api| api.$function($($argument),*))
@@ -66,7 +66,7 @@ pub(super) use context::Context;
 pub(super) use device::Device;
 use device::EngineGroup;
 pub(super) use event::{Event, EventKind, EventPool};
-pub(super) use kernel::Kernel;
+pub(super) use kernel::{ArgumentSetter, Kernel, KernelArgument};
 pub(super) use list::{CommandId, CommandList, Mutations};
 pub(super) use load::{load, open};
 pub(super) use memory::{MemoryRange, UsmAllocation};
@@ -78,15 +78,15 @@ use result::CallResult;
 pub(super) use staging::{StagingBlock, StagingSlice};
 use ze_sys::{_ze_driver_handle_t, Api, Function, ZE_RESULT_ERROR_UNINITIALIZED, ze_result_t};
 
-use super::Observer;
-use crate::report::Health;
+use super::threads::ObserverHandle;
+use crate::report::{Health, RunningCall};
 use crate::types::info::{DriverProperties, Version};
 use crate::types::{Error, Result};
 
 /// One Level Zero driver, with the state that one backend keeps for it.
 pub(super) struct Driver {
     api: &'static Api,
-    observer: Option<&'static dyn Observer>,
+    observer: ObserverHandle,
     health: Arc<Health>,
     /// Set as soon as a call reports a lost device, which is before the error is recorded in
     /// `health`.
@@ -105,33 +105,50 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    /// Makes a driver call and notifies the observer. If the process is exiting, the call is
-    /// skipped and returns an error code.
+    /// Makes a driver call, and records it in the thread's status if it has one. If the process is
+    /// exiting, the call is skipped and returns an error code.
     #[inline(always)]
     fn observe(
         &self,
         function: Function,
         call: impl FnOnce(&Api) -> ze_result_t,
     ) -> CallResult<'_> {
+        self.call_without_recording(
+            function,
+            #[inline(always)]
+            |api| {
+                let _record = self.record_call(function);
+                call(api)
+            },
+        )
+    }
+
+    /// Records in the thread's status, if it has one, that `function` is running until the result is
+    /// dropped.
+    #[inline(always)]
+    fn record_call(&self, function: Function) -> Option<RunningCall> {
+        self.observer.status().map(|it| it.begin_call(function))
+    }
+
+    /// Like [`observe`](Self::observe), for a caller that has already recorded the call.
+    #[inline(always)]
+    fn call_without_recording(
+        &self,
+        function: Function,
+        call: impl FnOnce(&Api) -> ze_result_t,
+    ) -> CallResult<'_> {
         let _lock = self.lock_deferred_frees(function);
+        #[cfg(test)]
+        let _running = self.observer.0.map(|it| it.count_call(function));
         let code = exit::unless_exiting(
             function,
             #[inline(always)]
-            || match self.observer {
-                None => call(self.api),
-                Some(observer) => {
-                    let running = observer.enter(function);
-                    let code = call(self.api);
-                    running.inspect(|it| it.store(0, Ordering::Relaxed));
-                    code
-                }
-            },
+            || call(self.api),
         );
-        let code = code.unwrap_or(ZE_RESULT_ERROR_UNINITIALIZED);
         CallResult {
             driver: self,
             function,
-            code,
+            code: code.unwrap_or(ZE_RESULT_ERROR_UNINITIALIZED),
         }
     }
 

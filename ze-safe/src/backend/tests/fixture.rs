@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
-use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use std::{env, ptr, thread};
 
@@ -33,27 +33,23 @@ pub(super) fn on_new_and_old_driver(test: impl Fn(&Fixture)) {
 #[derive(Debug, Default)]
 struct CallCounter {
     calls: Mutex<HashMap<Function, usize>>,
-    /// A word for each thread, which is 1 during its calls.
-    running: Mutex<HashMap<ThreadId, &'static AtomicU32>>,
+    /// Each call in progress holds a clone of this.
+    running: Arc<()>,
     /// The number of calls that began during another thread's call.
     overlaps: AtomicUsize,
 }
 
 impl Observer for CallCounter {
-    fn enter(&self, function: Function) -> Option<&'static AtomicU32> {
+    fn count_call(&self, function: Function) -> Arc<()> {
         *self.calls.lock().entry(function).or_default() += 1;
-        let mut running = self.running.lock();
-        if running.values().any(|it| it.load(Relaxed) != 0) {
+        let running = Arc::clone(&self.running);
+        if Arc::strong_count(&running) > 2 {
             self.overlaps.fetch_add(1, Relaxed);
         }
-        let own = running.entry(thread::current().id());
-        let own = *own.or_insert_with(|| Box::leak(Box::default()));
-        own.store(1, Relaxed);
-        Some(own)
+        running
     }
     fn thread_started(&self) {}
     fn activity(&self, _: Activity) {}
-    fn progress(&self) {}
 }
 
 /// A reply that may not have arrived yet. It yields the reply's bytes, if it has any.

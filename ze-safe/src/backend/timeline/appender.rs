@@ -38,9 +38,9 @@ impl StreamAppender<'_> {
     #[inline]
     fn begin(&mut self) {
         if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
-            let since =
+            let submitted_at =
                 (self.timeline.work_since_marker == 0).then(|| self.timeline.submission_time());
-            self.timeline.begin(self.seq, since.flatten());
+            self.timeline.begin(self.seq, submitted_at.flatten());
         }
     }
 }

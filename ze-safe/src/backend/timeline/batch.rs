@@ -17,7 +17,7 @@ use crate::backend::commands::RecordedCommands;
 use crate::backend::ffi::{Context, Event, EventKind, EventPool};
 use crate::backend::objects::ObjectTable;
 use crate::backend::pools::ResourcePools;
-use crate::protocol::{MAX_BATCH, Step};
+use crate::protocol::{Launch, MAX_BATCH, Step};
 use crate::types::{Engine, Result};
 
 /// The most lists that a stream has. If all are running, the device is so far behind that the
@@ -51,9 +51,23 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    /// Records a step, which is [long work](crate::report::Activity::may_take_long) if `is_long`.
+    /// Records a launch.
     #[inline(always)]
-    pub(crate) fn record(
+    pub(crate) fn record_launch(
+        &mut self,
+        objects: &ObjectTable,
+        launch: &Launch<'_>,
+    ) -> Result<()> {
+        self.long_work += 1;
+        if self.long_work < self.long_work_per_event {
+            return objects.launch(&mut self.commands.list, launch, None);
+        }
+        self.record_with_event(|commands, event| objects.launch(&mut commands.list, launch, event))
+    }
+
+    /// Records any other step, which is [long work](crate::report::Activity::may_take_long) if `is_long`.
+    #[inline(never)]
+    pub(crate) fn record_other(
         &mut self,
         objects: &ObjectTable,
         step: &Step<'_>,
@@ -61,28 +75,26 @@ impl Batch {
     ) -> Result<()> {
         self.long_work += u32::from(is_long);
         if self.long_work < self.long_work_per_event {
-            return match step {
-                Step::Launch(launch) => objects.launch(&mut self.commands.list, launch, None),
-                step => objects.append(&mut self.commands, step),
-            };
+            return objects.append(&mut self.commands, step);
         }
-        self.record_with_event(objects, step)
+        self.record_with_event(|commands, event| {
+            objects.append(commands, step)?;
+            commands.list.barrier(event)
+        })
     }
 
+    /// Calls `record` with the next progress event, which the step has to signal.
+    #[cold]
     #[inline(never)]
-    fn record_with_event(&mut self, objects: &ObjectTable, step: &Step<'_>) -> Result<()> {
+    fn record_with_event(
+        &mut self,
+        record: impl FnOnce(&mut RecordedCommands, Option<&Event>) -> Result<()>,
+    ) -> Result<()> {
         match self.events.get_mut(self.events_used) {
             Some(event) => event.reset()?,
             None => self.events.push(self.event_pool.create_without_flush()?),
         }
-        let event = Some(&self.events[self.events_used]);
-        match step {
-            Step::Launch(launch) => objects.launch(&mut self.commands.list, launch, event)?,
-            step => {
-                objects.append(&mut self.commands, step)?;
-                self.commands.list.barrier(event)?;
-            }
-        }
+        record(&mut self.commands, Some(&self.events[self.events_used]))?;
         self.most_long_work = self.most_long_work.max(self.long_work);
         (self.events_used, self.long_work) = (self.events_used + 1, 0);
         Ok(())
@@ -142,8 +154,8 @@ impl LocalTimeline {
         event: Arc<Event>,
         seqs: impl Iterator<Item = u64>,
     ) -> Result<()> {
-        let since = self.submission_time();
-        seqs.for_each(|seq| self.begin(seq, since));
+        let submitted_at = self.submission_time();
+        seqs.for_each(|seq| self.begin(seq, submitted_at));
         let last = self.submitted;
         let (stream, list) = (self.stream_list()?, &mut batch.commands.list);
         // SAFETY: the list has just been recorded for this stream's device and engine, and closed.

@@ -25,7 +25,7 @@ impl LocalTimeline {
     /// Polls the markers before a new one is placed, and chooses the distance to the next.
     pub(super) fn poll_and_adapt_spacing(&mut self, pools: &mut ResourcePools) -> Result<()> {
         let had_markers = !self.markers.is_empty();
-        // As in `mark`, polling returns the events of earlier markers to the pool.
+        // As in `mark_as`, polling returns the events of earlier markers to the pool.
         self.poll_markers(pools)?;
         // If the device has passed them all, its kernels are short and the host is the bottleneck.
         // Only then does the cost of a marker matter.

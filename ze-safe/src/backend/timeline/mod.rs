@@ -48,7 +48,8 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A full marker is placed after this many pieces of work, so that a long sequence of work releases
+/// A [marker that flushes the caches](MarkerKind::Full) is placed after this many pieces of work,
+/// so that a long sequence of work releases
 /// its resources as it runs.
 const MARK_EVERY: u32 = 256;
 
@@ -234,11 +235,11 @@ impl LocalTimeline {
     /// This is zero unless the device needs the monitor thread.
     #[inline]
     pub(super) fn unfinished_for(&self) -> Duration {
-        let since = match self.markers.front() {
-            Some(marker) => marker.since,
+        let submitted_at = match self.markers.front() {
+            Some(marker) => marker.submitted_at,
             None => self.unmarked_since.filter(|_| self.work_since_marker > 0),
         };
-        since.map_or(Duration::ZERO, |it| it.elapsed())
+        submitted_at.map_or(Duration::ZERO, |it| it.elapsed())
     }
 
     /// Fails if the kernel-mode driver may have cancelled some of the work because of its time
@@ -350,21 +351,21 @@ impl LocalTimeline {
         if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
-        let since = self.submission_time();
+        let submitted_at = self.submission_time();
         // SAFETY: this function has the same requirements.
         let marker = unsafe { self.target.replay(seq, list) }?;
-        self.begin(seq, since);
+        self.begin(seq, submitted_at);
         self.push(marker);
         Ok(())
     }
 
-    /// Records that the work numbered `seq` is being passed to the driver. `since` is a time no
+    /// Records that the work numbered `seq` is being passed to the driver. `submitted_at` is a time no
     /// later than its submission. The numbers between this timeline's last work and `seq` have no
     /// work here, so the last marker, or the known progress, is extended to cover them.
     #[inline]
-    fn begin(&mut self, seq: u64, since: Option<Instant>) {
+    fn begin(&mut self, seq: u64, submitted_at: Option<Instant>) {
         if self.work_since_marker == 0 {
-            self.unmarked_since = since;
+            self.unmarked_since = submitted_at;
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
                 Some(marker) => marker.seq = before,
@@ -380,7 +381,7 @@ impl LocalTimeline {
 
     #[inline(always)]
     fn push(&mut self, mut marker: Marker) {
-        marker.since = self.unmarked_since;
+        marker.submitted_at = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
         marker.work = std::mem::take(&mut self.work_since_marker);
         self.unflushed = match marker.kind {

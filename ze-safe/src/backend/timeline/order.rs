@@ -37,9 +37,9 @@ impl LocalTimeline {
         if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
-        let since = self.submission_time();
+        let submitted_at = self.submission_time();
         let marker = self.target.wait_for(seq, &event)?;
-        self.begin(seq, since);
+        self.begin(seq, submitted_at);
         if let Some(marker) = marker {
             self.push(marker);
         }

@@ -23,8 +23,8 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// The host can wait for this point, but another timeline can't. Only a transfer's chunk with no
-    /// barrier before it places this kind, and any other request for it gets `Full`. Such a chunk may
+    /// The host can wait for this point, but another timeline can't. This kind is placed only by a transfer's chunk that has no barrier
+    /// before it. If other code asks for a `HostWaitable` marker, `mark_as` places a `Full` one. Such a chunk may
     /// finish before earlier ones, which is harmless to the host because it polls markers in order.
     HostWaitable,
     /// All the work before it has finished, and its writes are visible.
@@ -42,7 +42,7 @@ pub(crate) struct Marker {
     pub(super) kind: MarkerKind,
     /// When the first work after the previous marker was submitted. This is recorded only if the
     /// device needs the monitor thread.
-    pub(super) since: Option<Instant>,
+    pub(super) submitted_at: Option<Instant>,
     /// The number of pieces of work since the previous marker.
     pub(super) work: u32,
     /// The number of pieces of long work since the previous marker.

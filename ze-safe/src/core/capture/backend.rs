@@ -93,8 +93,12 @@ unsafe impl Backend for Recording {
         }
     }
 
-    fn spin_during_backlog(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
-        self.inner.spin_during_backlog(deadline, has_reply);
+    fn receive_during_backlog(
+        &self,
+        deadline: Option<Instant>,
+        has_reply: &mut dyn FnMut() -> bool,
+    ) {
+        self.inner.receive_during_backlog(deadline, has_reply);
     }
 
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {

@@ -1,10 +1,18 @@
-//! Records in shared memory what each of the worker's threads is doing, for the watchdog and for
-//! crash reports.
+//! Records what each of a worker's threads is doing, for the watchdog and for crash reports.
+//! `ze-isolate` keeps these records in memory that the application can read. They are defined here so
+//! that the backend can update them inline, which it does for every driver call.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use ze_safe::__private::{Activity, Operation};
 use ze_sys::Function;
+
+use super::{Activity, Operation};
+
+thread_local! {
+    /// This thread's status. It has no destructor, so that accessing it takes a single load.
+    static CURRENT: Cell<Option<&'static ThreadStatus>> = const { Cell::new(None) };
+}
 
 /// What one thread is doing. Only that thread writes it. To stay cheap, it uses relaxed stores and
 /// no timestamps: the watchdog measures how long the counters stay unchanged.
@@ -15,7 +23,8 @@ pub struct ThreadStatus {
     thread: AtomicU32,
     /// One more than the index of the driver function that is running, or 0 if there is none.
     function: AtomicU32,
-    /// The number of driver calls that the thread has started.
+    /// The number of driver calls that the thread has started. Those that set the arguments of one
+    /// launch count as one.
     calls: AtomicU64,
     /// Counts progress: it increases with each new activity, and when the work being waited for
     /// advances.
@@ -23,6 +32,16 @@ pub struct ThreadStatus {
     /// The encoded [`Activity`]: the operation, such as a launch or an upload, that the thread is
     /// serving.
     activity: [AtomicU64; 3],
+}
+
+/// Records the end of a driver call when it is dropped.
+pub(crate) struct RunningCall(&'static ThreadStatus);
+
+impl Drop for RunningCall {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.function.store(0, Relaxed);
+    }
 }
 
 /// A copy of a `ThreadStatus`.
@@ -41,6 +60,17 @@ pub struct ThreadSnapshot {
 }
 
 impl ThreadStatus {
+    /// The calling thread's status. Only the registered threads of a worker have one.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        CURRENT.get()
+    }
+
+    /// Sets the calling thread's status, which it must have [claimed](Self::claim).
+    pub fn set_current(status: Option<&'static Self>) {
+        CURRENT.set(status);
+    }
+
     /// Assigns this entry to `thread` if it is free, and returns whether it was.
     pub fn claim(&self, thread: u32) -> bool {
         let claimed = self.thread.compare_exchange(0, thread, Relaxed, Relaxed);
@@ -53,24 +83,25 @@ impl ThreadStatus {
         self.thread.store(0, Relaxed);
     }
 
-    /// Records the start of a driver call. Returns the word to set to zero at its end.
-    #[inline]
-    pub fn enter(&self, function: Function) -> &AtomicU32 {
+    /// Records that a driver call is running, until the result is dropped.
+    #[inline(always)]
+    pub(crate) fn begin_call(&'static self, function: Function) -> RunningCall {
         increment(&self.calls);
         let index = u32::from(function.index());
         self.function.store(index + 1, Relaxed);
-        &self.function
+        RunningCall(self)
     }
 
     /// Records the start of a new activity.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&self, activity: Activity) {
         self.record_progress();
         activity.store(&self.activity);
     }
 
+    /// Records that the current activity has advanced.
     #[inline]
-    pub fn record_progress(&self) {
+    pub(crate) fn record_progress(&self) {
         increment(&self.progress);
     }
 
