@@ -236,6 +236,31 @@ in_both_modes!(
         }
     }
 
+    fn guard_of_an_interrupted_attempt_loses_its_range_only_if_it_outlives_retry(gpu: &Gpu) {
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        for (is_async, outlives) in [(false, false), (false, true), (true, false), (true, true)] {
+            let (host, kept) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(None));
+            gpu.stream.checkpoint(&[&host])?;
+            let is_first = Cell::new(true);
+            retry(gpu, is_async, 1, || {
+                if is_first.take() {
+                    kept.set(Some(host.write()?));
+                    crash_and_recover_elsewhere(gpu)?;
+                } else if !outlives {
+                    kept.take();
+                }
+                Ok(())
+            })?;
+            if outlives {
+                kept.take().unwrap()[0] = 7;
+                assert_error!(host.read(), Error::ContentsLost { .. });
+            } else {
+                gpu.assert_values(&host.read()?, &[0]);
+            }
+        }
+    }
+
     fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {
         crash!(gpu);
         gpu.runtime.recover()?;

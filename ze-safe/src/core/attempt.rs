@@ -8,10 +8,14 @@
 use std::cell::{Cell, RefCell};
 use std::hint::cold_path;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::Session;
 use crate::types::Result;
+
+/// One call of `Runtime::retry`. It is dropped when that call returns.
+#[derive(Debug, Default)]
+pub(crate) struct RetryCall(Arc<()>);
 
 /// One run of the closure that was given to `Runtime::retry`.
 #[derive(Debug)]
@@ -30,17 +34,23 @@ struct AttemptState {
 ///
 /// A recovery normally leaves the range of a live write guard lost. If a running attempt holds the
 /// guard, the recovery restores the range instead, and makes the attempt fail. An attempt that has
-/// already ended, and has left the guard to its caller, can't be made to fail. This records whether the
-/// recovery or the end of the attempt came first.
-#[derive(Debug, Default)]
+/// already ended, and has left the guard to its caller, can't be made to fail. This records whether
+/// the recovery or the end of the attempt came first.
+#[derive(Debug)]
 pub(super) struct AttemptInterruptFlag {
     is_interrupted: OnceLock<bool>,
+    retry_call: Weak<()>,
 }
 
 impl AttemptInterruptFlag {
     /// Makes the attempt fail. Returns `false` if it has ended already.
     pub(super) fn try_interrupt(&self) -> bool {
         *self.is_interrupted.get_or_init(|| true)
+    }
+
+    /// Whether a recovery has interrupted the attempt, and its call of `retry` has returned since.
+    pub(super) fn is_interrupted_and_retry_has_returned(&self) -> bool {
+        self.is_interrupted.get() == Some(&true) && self.retry_call.strong_count() == 0
     }
 
     /// Marks the attempt as ended, and returns whether a recovery has interrupted it before that.
@@ -62,8 +72,11 @@ thread_local! {
 }
 
 impl Attempt {
-    pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
-        let interrupt_flag = Arc::default();
+    pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>, call: &RetryCall) -> Self {
+        let interrupt_flag = Arc::new(AttemptInterruptFlag {
+            is_interrupted: OnceLock::new(),
+            retry_call: Arc::downgrade(&call.0),
+        });
         Self(AttemptState {
             runtime,
             session,

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{ContextShared, Ids, LockedContext, TrackedObject};
 use crate::protocol::Command;
-use crate::types::{Id, Point};
+use crate::types::{Id, Point, Span};
 
 /// A resource whose owner has been dropped.
 #[derive(Debug)]
@@ -21,7 +21,12 @@ pub(crate) enum DroppedResource {
     /// A buffer's block, which returns to the pool.
     Block(Id),
     /// A guard's claim on a block.
-    Guard { block: Id, token: u64 },
+    Guard {
+        span: Span,
+        token: u64,
+        /// Whether the span has to be marked as lost, because the guard's writes never reached it.
+        loses_span: bool,
+    },
     /// A stream or queue, to destroy once it is idle.
     Timeline(Id),
     /// A module or a recorded list.
@@ -92,7 +97,11 @@ impl LockedContext<'_> {
     fn free_resource(&mut self, resource: DroppedResource) {
         match resource {
             DroppedResource::Block(id) => self.recycle(id),
-            DroppedResource::Guard { block, token } => self.end_claim(block, token),
+            DroppedResource::Guard {
+                span,
+                token,
+                loses_span,
+            } => self.end_claim(span, token, loses_span),
             DroppedResource::Timeline(id) => self.destroy_when_idle(id),
             DroppedResource::Object(id) => self.destroy(id),
             DroppedResource::NoLongerHeld(id) => self.destroy_now(id),

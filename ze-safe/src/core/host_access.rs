@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attempt::interrupt_flag_of_attempt;
-use super::block::{Accessor, Contents, span_of};
+use super::attempt::AttemptInterruptFlag;
+use super::block::{Accessor, Contents, LossReason, span_of};
 use super::claims::Claims;
 use super::mirror::Mirror;
 use super::{CallState, LockedContext, RawBytes, SharedWait};
@@ -251,17 +251,21 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Records that the host is going to write the span of a claim.
-    pub(super) fn note_host_write(&mut self, Access { span, mode }: Access, claim: &NewClaim) {
+    /// Records that the host is going to write the span of a claim, during `attempt` if there is
+    /// one.
+    pub(super) fn note_host_write(
+        &mut self,
+        Access { span, mode }: Access,
+        claim: &NewClaim,
+        attempt: Option<Arc<AttemptInterruptFlag>>,
+    ) {
         let contents = &mut self.block(span.memory).contents;
         contents.saved.note_change(span.range());
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let interrupt_flag = interrupt_flag_of_attempt(self.context.runtime.key());
         let host = self.guard_state(span.memory);
-        host.claims
-            .note_write_guard_created(claim.token, interrupt_flag);
+        host.claims.note_write_guard_created(claim.token, attempt);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.mark_mirror_stale(span.range()),
             (Some(_), Some(_)) => {}
@@ -272,10 +276,14 @@ impl LockedContext<'_> {
         }
     }
 
-    pub(super) fn end_claim(&mut self, block: Id, token: u64) {
-        self.block(block).contents.outdated_guards.remove(&token);
+    pub(super) fn end_claim(&mut self, span: Span, token: u64, loses_span: bool) {
+        let contents = &mut self.block(span.memory).contents;
+        contents.outdated_guards.remove(&token);
+        if loses_span {
+            contents.lost.insert(span.range(), LossReason::Restart);
+        }
         // The host state is missing if a recovery has already ended all claims.
-        if let Some(host) = &mut self.block(block).contents.guard_state {
+        if let Some(host) = &mut contents.guard_state {
             host.claims.remove(token);
         }
     }

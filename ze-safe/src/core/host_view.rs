@@ -16,13 +16,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::attempt::{AttemptInterruptFlag, interrupt_flag_of_attempt};
 use super::mirror::Mirror;
 use super::raw_bytes::copy_into;
 use super::session::unexpected_reply;
 use super::{CallState, ContextShared, DroppedResource, RawBytes, Session};
 use crate::backend::unless_process_is_exiting;
 use crate::protocol::{Access, Command, Mode, SharedPages, lock_migration, request};
-use crate::types::{DeviceId, Id, Point, Result, Span};
+use crate::types::{DeviceId, Point, Result, Span};
 
 /// The memory behind a guard: a claimed range that the device has finished with.
 #[derive(Debug)]
@@ -90,14 +91,21 @@ impl Drop for HostView<'_> {
 #[derive(Debug)]
 struct ClaimGuard<'a> {
     context: &'a ContextShared,
-    block: Id,
+    span: Span,
     token: u64,
+    /// For a write guard, the attempt of `Runtime::retry` in which it was taken.
+    attempt: Option<Arc<AttemptInterruptFlag>>,
 }
 
 impl Drop for ClaimGuard<'_> {
     fn drop(&mut self) {
+        // A recovery that interrupted the attempt has restored this span, because it expected the
+        // guard to end with `retry`. If the guard has lasted longer, the user may have written
+        // through it since, and those writes went to the old session's memory.
+        let attempt = self.attempt.as_deref();
         self.context.discard(DroppedResource::Guard {
-            block: self.block,
+            span: self.span,
+            loses_span: attempt.is_some_and(|it| it.is_interrupted_and_retry_has_returned()),
             token: self.token,
         });
     }
@@ -147,9 +155,10 @@ impl<'a> CallState<'a> {
         let claim = self
             .lock()?
             .claim(device, internal_stream, access, in_place)?;
-        let claim_guard = ClaimGuard {
+        let mut claim_guard = ClaimGuard {
             context: self.context,
-            block: span.memory,
+            span,
+            attempt: None,
             token: claim.token,
         };
         self.wait_for_hazards(&claim.hazards).await?;
@@ -184,7 +193,8 @@ impl<'a> CallState<'a> {
             }
         };
         if mode != Mode::Read {
-            locked.note_host_write(access, &claim);
+            claim_guard.attempt = interrupt_flag_of_attempt(self.context.runtime.key());
+            locked.note_host_write(access, &claim, claim_guard.attempt.clone());
         }
         drop(locked);
         let mut mirror = claim.mirror;

@@ -12,11 +12,12 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - The core learns that a point is *reached* from a successful wait or download, so here that word
-//!   means that the host has waited for the point. After a recovery, all older points count as reached.
+//! - The core learns that a point is *reached* from a successful wait or download, so here that
+//!   word means that the host has waited for the point. After a recovery, all older points count as
+//!   reached.
 //! - Work is *finished* if the core knows in any way that it is complete, even without such a wait:
-//!   for example from `Event::is_done`. A later wait for that work still goes to the driver, which prints
-//!   a kernel's output and frees its resources only during a wait.
+//!   for example from `Event::is_done`. A later wait for that work still goes to the driver, which
+//!   prints a kernel's output and frees its resources only during a wait.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - The *shared file* is the memfd in which a worker allocates host memory, so that the
@@ -135,7 +136,7 @@ mod timeline_state;
 mod transfer;
 
 pub(crate) use active_profile::ActiveProfile;
-pub(crate) use attempt::Attempt;
+pub(crate) use attempt::{Attempt, RetryCall};
 use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};
 pub(crate) use call::{CallState, LockedContext};

@@ -4,14 +4,14 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use super::Runtime;
-use crate::core::Attempt;
+use crate::core::{Attempt, RetryCall};
 use crate::types::{Error, Result};
 
 impl Runtime {
     /// Runs `work`. If a crash, a hang or a lost device interrupts it, this
     /// [recovers](Self::recover) and runs it again, up to `retries` more times. If the runtime has
-    /// already failed, this recovers before the first attempt. If the last attempt fails too, the runtime
-    /// is left in its failed state.
+    /// already failed, this recovers before the first attempt. If the last attempt fails too, the
+    /// runtime is left in its failed state.
     ///
     /// Each attempt has to start from contents that a recovery restores, or write its own inputs. It
     /// has to end by waiting for its work, for example with a download or a checkpoint. If it returns
@@ -27,9 +27,9 @@ impl Runtime {
     /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
     /// returned at once, since a recovery would not help.
     ///
-    /// A recovery may also [discard work](Self::recover) that was submitted before `retry` was called.
-    /// The stream then returns the crash's error, and `retry` passes it on, because running `work` again
-    /// would not redo that work.
+    /// A recovery may also [discard work](Self::recover) that was submitted before `retry` was
+    /// called. The stream then returns the crash's error, and `retry` passes it on, because running
+    /// `work` again would not redo that work.
     ///
     /// # Examples
     /// ```
@@ -61,9 +61,10 @@ impl Runtime {
         if self.shared().is_in_retry() {
             return work();
         }
+        let call = RetryCall::default();
         loop {
             self.shared().recover()?;
-            let attempt = self.shared().begin_attempt();
+            let attempt = self.shared().begin_attempt(&call);
             match attempt.finish(attempt.run(&mut work)) {
                 Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
                 result => return result,
@@ -80,9 +81,10 @@ impl Runtime {
         if self.shared().is_in_retry() {
             return work().await;
         }
+        let call = RetryCall::default();
         loop {
             self.recover_async().await?;
-            let attempt = self.shared().begin_attempt();
+            let attempt = self.shared().begin_attempt(&call);
             let mut future = pin!(attempt.run(&mut work));
             let result = poll_fn(|task| attempt.run(|| future.as_mut().poll(task))).await;
             match attempt.finish(result) {
@@ -98,8 +100,8 @@ impl Runtime {
     /// the driver in this process, it creates new driver contexts and leaks the old ones. That
     /// works only if the driver can still use the device, which Intel's driver can't after a GPU
     /// reset. To find out, it runs a command on each of the runtime's devices. If a device doesn't
-    /// finish it within 30 s, the test is repeated once. If that fails too, the device counts as lost, even
-    /// if it is only busy.
+    /// finish it within 30 s, the test is repeated once. If that fails too, the device counts as
+    /// lost, even if it is only busy.
     ///
     /// On a healthy runtime this does nothing. If several threads call it at once, there is one
     /// recovery, and they all get its result.
@@ -109,19 +111,22 @@ impl Runtime {
     /// # What comes back
     /// - A buffer gets back the contents of its last [checkpoint](crate::Stream::checkpoint).
     /// - Bytes that came from a [file](crate::Stream::write_file) or a
-    ///   [function](crate::Stream::write_with) are loaded again, unless other work has overwritten them.
+    ///   [function](crate::Stream::write_with) are loaded again, unless other work has overwritten
+    ///   them.
     /// - A [`PointerTable`](crate::PointerTable) is filled again.
     /// - All other bytes give [`Error::ContentsLost`] until they are overwritten. In a [scratch
     ///   buffer](crate::Buffer::mark_as_scratch), they are zeroed instead.
     ///
-    /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the saved
-    /// contents of its range are not restored. The exception is a guard that was taken by a `retry`
-    /// closure which is still running. Its range is restored, that run of the closure fails, and whatever
-    /// is written through the guard is discarded.
+    /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
+    /// saved contents of its range are not restored. The exception is a guard that was taken by a
+    /// `retry` closure which is still running. Its range is restored, that run of the closure
+    /// fails, and whatever is written through the guard is discarded. If the closure stores that
+    /// guard somewhere, and it is dropped only after `retry` has returned, its range then becomes
+    /// lost.
     ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
-    /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again, take
-    /// new kernels from it, and record those lists again.
+    /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,
+    /// take new kernels from it, and record those lists again.
     ///
     /// # Discarded work
     /// Work that was in flight is not run again. An event from before the recovery returns the
@@ -130,9 +135,9 @@ impl Runtime {
     /// If a recovery discards work that was submitted outside `retry`, the stream's next call
     /// returns the crash's error, once. It doesn't if the caller already knows of the loss:
     /// - the stream has returned that error before, outside a `retry` closure; or
-    /// - one thread both submitted the stream's last work and ran the recovery through `recover`, and no
-    ///   async call has used the stream. Recovering through `retry` or `recover_async` doesn't count, and
-    ///   nor does waiting for another thread's recovery.
+    /// - one thread both submitted the stream's last work and ran the recovery through `recover`,
+    ///   and no async call has used the stream. Recovering through `retry` or `recover_async`
+    ///   doesn't count, and nor does waiting for another thread's recovery.
     ///
     /// Work doesn't count as discarded if the host has seen it finish, or has seen work finish that
     /// was ordered after it, such as a download of its results on another stream. Nor do the
@@ -141,10 +146,10 @@ impl Runtime {
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
     /// [`Error::Unsupported`] if the device stays lost for this process, in which case only a
-    /// worker could recover. [`Error::NoDevice`] if the machine's devices have changed, in which case
-    /// you need a new runtime. An error from starting the worker or from creating an object again is
-    /// passed on. After any error the runtime is still in its failed state, and this can be called
-    /// again.
+    /// worker could recover. [`Error::NoDevice`] if the machine's devices have changed, in which
+    /// case you need a new runtime. An error from starting the worker or from creating an object
+    /// again is passed on. After any error the runtime is still in its failed state, and this can
+    /// be called again.
     ///
     /// # Examples
     /// ```
