@@ -82,8 +82,8 @@ impl Builder {
     }
 
     /// How long one call into the driver, or one function given to a [`Worker`](crate::Worker), may
-    /// take. The default is 30 seconds, and `None` is no limit. The calls that set the arguments of one
-    /// launch count as a single call.
+    /// take. The default is 30 seconds, and `None` is no limit. The calls that set the arguments of
+    /// one launch count as a single call.
     ///
     /// When this or any other time-out expires, the worker is killed and the error is
     /// [`Hung`](ze_safe::Error::Hung).
@@ -100,11 +100,11 @@ impl Builder {
 
     /// How long one kernel or copy may run while something waits for it. The default is 5 minutes.
     ///
-    /// The device's queued work may take any time in total, as long as each kernel or copy stays within
-    /// this limit. The worker
-    /// sees progress only every 16 to 64 launches of a GPU's stream, and at the end of a recorded list.
-    /// It can't tell which of the launches in between is running, so a hang is reported after this
-    /// time multiplied by their number, and at most by 64.
+    /// The device's queued work may take any time in total, as long as each kernel or copy stays
+    /// within this limit. The worker sees progress only every 16 to 64 launches of a GPU's stream,
+    /// and at the end of a recorded list. It can't tell which of the launches in between is
+    /// running, so a hang is reported after this time multiplied by their number, and at most by
+    /// 64.
     pub fn wait_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.timeouts.wait = timeout.into();
         self
@@ -131,8 +131,8 @@ impl Builder {
         self
     }
 
-    /// Whether a runtime keeps a spare worker ready, with its driver loaded, so that a recovery need
-    /// not wait for one to start. By default it doesn't.
+    /// Whether a runtime keeps a spare worker ready, with its driver loaded, so that a recovery
+    /// need not wait for one to start. By default it doesn't.
     ///
     /// The cost is one sleeping process, with the memory of a loaded driver, and
     /// one thread in the application. The spare starts in the background, shortly after `spawn` and

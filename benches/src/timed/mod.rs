@@ -38,8 +38,8 @@ pub struct Workload {
     pub rounds: u32,
     /// Whether the 99th percentile is reported too.
     pub tail: bool,
-    /// The idle time before each turn. If each variant has a worker, this lets the previous one stop
-    /// spinning. Otherwise, on two cores, Linux wakes the next one on the caller's core.
+    /// The idle time before each turn. If each variant has a worker, this lets the previous one
+    /// stop spinning. Otherwise, on two cores, Linux wakes the next one on the caller's core.
     pub pause: Duration,
 }
 

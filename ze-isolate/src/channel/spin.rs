@@ -25,8 +25,8 @@ pub struct Spinner {
     /// Whether the last yield let another thread run.
     contended: bool,
     waits_to_skip: u32,
-    /// How many waits a lost time slice skips. It grows fourfold with each lost slice, and shrinks by
-    /// an eighth with each wait that spins. A rare loss on an idle machine then costs little.
+    /// How many waits a lost time slice skips. It grows fourfold with each lost slice, and shrinks
+    /// by an eighth with each wait that spins. A rare loss on an idle machine then costs little.
     back_off: u32,
 }
 
@@ -117,7 +117,8 @@ impl Spinner {
 mod tests {
     use super::*;
 
-    /// Loses a time slice after `waits` waits that spin, and returns how many waits are then skipped.
+    /// Loses a time slice after `waits` waits that spin, and returns how many waits are then
+    /// skipped.
     fn skipped_after(spinner: &mut Spinner, waits: u32) -> u32 {
         (0..waits).for_each(|_| spinner.note_spinning_wait());
         spinner.note_lost_time_slice();

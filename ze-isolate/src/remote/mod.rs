@@ -33,10 +33,10 @@ struct Remote {
 
 impl Remote {
     /// Checks that the worker can call the function that the user gave to `Stream::run_raw` or
-    /// `call_raw`. The worker must run this executable, and the function must be linked into it, not into
-    /// a shared library. Otherwise the operation
-    /// is still sent, with a placeholder that fails. The stream and the buffers that the function
-    /// should have written are then marked as failed.
+    /// `call_raw`. The worker must run this executable, and the function must be linked into it,
+    /// not into a shared library. Otherwise the operation is still sent, with a placeholder that
+    /// fails. The stream and the buffers that the function should have written are then marked as
+    /// failed.
     #[cold]
     fn check_raw(&self, work: &Work<'_>, function: RawFunction) -> Result<()> {
         if let Some(Err(error)) = function

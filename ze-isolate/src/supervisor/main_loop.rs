@@ -184,9 +184,9 @@ impl Supervisor {
         self.child.status().or(recorded)
     }
 
-    /// The worker catches SIGTERM and sets a flag (see `os/sigterm.rs`). If the flag is set, this treats
-    /// the worker as killed by SIGTERM, unless the application handles or blocks that signal and so
-    /// still needs its worker.
+    /// The worker catches SIGTERM and sets a flag (see `os/sigterm.rs`). If the flag is set, this
+    /// treats the worker as killed by SIGTERM, unless the application handles or blocks that signal
+    /// and so still needs its worker.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

@@ -123,8 +123,8 @@ impl Watchdog {
         check(&mut self.unread_messages, unread, step, call, main_thread);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
-        // A request that the worker has not read yet, as during start-up, is subject only to the call
-        // time-out. If no call time-out is set, the wait time-out applies to it instead.
+        // A request that the worker has not read yet, as during start-up, is subject only to the
+        // call time-out. If no call time-out is set, the wait time-out applies to it instead.
         let call_timeout_applies = sample.reader_position_if_behind.is_some() && call.is_some();
         let pending = sample
             .oldest_pending
@@ -136,9 +136,9 @@ impl Watchdog {
         let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
         let mut hang = hangs.into_iter().min_by_key(is_outside_driver)?;
         if is_outside_driver(&hang) {
-            // This thread may only be waiting for a lock that is held by a thread which is stuck in the
-            // driver, and may have timed out one tick before that thread. So blame a thread whose driver
-            // call is near its time-out, if there is one.
+            // This thread may only be waiting for a lock that is held by a thread which is stuck in
+            // the driver, and may have timed out one tick before that thread. So blame a thread
+            // whose driver call is near its time-out, if there is one.
             hang.thread = self
                 .thread_near_call_time_out(sample)
                 .unwrap_or(hang.thread);

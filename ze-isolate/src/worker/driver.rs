@@ -77,12 +77,13 @@ impl WorkerBackend {
         let activity = command.activity();
         threads::publish_activity(activity);
         if activity.operation == Operation::Raw {
-            // The worker starts from an early ELF constructor of the application's executable (`entry.rs`),
-            // so the later constructors have not run. The user's function may need them.
+            // The worker starts from an early ELF constructor of the application's executable
+            // (`entry.rs`), so the later constructors have not run. The user's function may need
+            // them.
             constructors::run_skipped();
         }
-        // If work fails, the backend records the error on its timeline, and the next wait returns it.
-        // Other commands have no caller to return an error to, unless it is fatal.
+        // If work fails, the backend records the error on its timeline, and the next wait returns
+        // it. Other commands have no caller to return an error to, unless it is fatal.
         // SAFETY: the caller of the application's `Backend::post` has met the same requirements,
         // and this thread forwards its commands in order. Kernels need not be trusted here, because
         // they can't reach the application's memory.

@@ -11,8 +11,9 @@ use crate::types::Id;
 
 impl LocalBackend {
     /// Has the same effect as posting each command in turn, but submits a stream's consecutive
-    /// commands as a batch where it can. It records which command it is working on, for the watchdog
-    /// and crash reports. Errors are only stored, as [`Work`](crate::protocol::Work) describes.
+    /// commands as a batch where it can. It records which command it is working on, for the
+    /// watchdog and crash reports. Errors are only stored, as [`Work`](crate::protocol::Work)
+    /// describes.
     ///
     /// # Safety
     /// As for [`Backend::post`], for each command.

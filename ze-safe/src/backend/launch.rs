@@ -223,8 +223,9 @@ impl LocalKernel {
     }
 
     /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
-    /// arguments of more than 16 bytes or indirect accesses, or when the cache `self.arguments` is empty because
-    /// it is not known which values the driver holds, as at the kernel's first launch.
+    /// arguments of more than 16 bytes or indirect accesses, or when the cache `self.arguments` is
+    /// empty because it is not known which values the driver holds, as at the kernel's first
+    /// launch.
     #[inline(never)]
     fn set_arguments_slow_path(
         &mut self,

@@ -30,19 +30,19 @@
 //!   another timeline wait for that point.
 //! - A worker's *backlog* is the commands in its ring that it has not read yet.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each such
-//!   command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`). The host
-//!   sees progress only at markers, so the watchdog reports a hang if it sees none for N times the
-//!   wait time-out. N is the number of long commands before the next marker, summed over the busy timelines,
-//!   and at most 64.
+//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each
+//!   such command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`).
+//!   The host sees progress only at markers, so the watchdog reports a hang if it sees none for N
+//!   times the wait time-out. N is the number of long commands before the next marker, summed over
+//!   the busy timelines, and at most 64.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
 //! - The backend's *staging* is host memory from the driver, for the chunks of a transfer that travel
 //!   in a command or reply. It is allocated in *blocks*, which are not the core's blocks, and each such
 //!   chunk takes a *slice* of one. Larger chunks use the core's staging slots instead.
 //! - An *activity* describes what a thread is doing, for error messages and crash reports.
-//! - The *observer* is how a worker learns what each thread is doing, for the watchdog and for crash
-//!   reports. A backend in the application has none.
+//! - The *observer* is how a worker learns what each thread is doing, for the watchdog and for
+//!   crash reports. A backend in the application has none.
 //! - The backend has *failed* once its [`Health`] holds a fatal error, such as a lost device.
 //!
 //! In these modules a "kernel" is a GPU kernel, and Linux's i915 or xe is the "kernel-mode driver".
@@ -146,7 +146,8 @@ impl LocalBackend {
                 return Ok(false);
             }
         }
-        Ok(true)
+        // Destroying a test's objects returns no error, but may have lost the device too.
+        self.health.check().map(|()| true)
     }
 
     /// Returns the context that an object belongs to, or the backend's error if it has failed.

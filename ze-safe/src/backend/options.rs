@@ -33,10 +33,10 @@ impl LocalOptions {
     }
 }
 
-/// Lets a worker follow the backend's threads, so that a crash or hang can be attributed to a driver
-/// call and an operation. A backend that has an observer also records its driver calls and progress in
-/// each thread's [`ThreadStatus`](crate::report::ThreadStatus). Every method is called on the thread
-/// concerned, and must return quickly.
+/// Lets a worker follow the backend's threads, so that a crash or hang can be attributed to a
+/// driver call and an operation. A backend that has an observer also records its driver calls and
+/// progress in each thread's [`ThreadStatus`](crate::report::ThreadStatus). Every method is called
+/// on the thread concerned, and must return quickly.
 pub trait Observer: Debug + Sync {
     /// Called first on each thread that the backend starts.
     fn thread_started(&self);

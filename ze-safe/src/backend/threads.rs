@@ -34,13 +34,14 @@ impl ObserverHandle {
         }
     }
 
-    /// Tells the watchdog that this thread has not hung: a timeline that it waits for has advanced, or
-    /// the work may still be within its time-out.
+    /// Tells the watchdog that this thread has not hung: a timeline that it waits for has advanced,
+    /// or the work may still be within its time-out.
     pub(super) fn report_progress(self) {
         self.status().map(ThreadStatus::record_progress);
     }
 
-    /// The calling thread's status, if the backend is a worker's and the thread is registered there.
+    /// The calling thread's status, if the backend is a worker's and the thread is registered
+    /// there.
     #[inline(always)]
     pub(super) fn status(self) -> Option<&'static ThreadStatus> {
         self.0.and_then(|_| ThreadStatus::current())

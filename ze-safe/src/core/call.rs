@@ -126,10 +126,10 @@ impl CallState<'_> {
     pub(crate) fn reserve_id(&self) -> IdGuard {
         loop {
             let id_guard = IdGuard::new(self.context, self.session.generation);
-            // Skip an id whose destroyed timeline still has a queue of held work. That queue stores the
-            // last sequence number that it has passed to the backend. A new timeline would inherit the
-            // number, so its own held work could be mistaken for work that the backend already has. A
-            // skipped id is freed when the context is next locked.
+            // Skip an id whose destroyed timeline still has a queue of held work. That queue stores
+            // the last sequence number that it has passed to the backend. A new timeline would
+            // inherit the number, so its own held work could be mistaken for work that the backend
+            // already has. A skipped id is freed when the context is next locked.
             if !self.session.has_held_items(id_guard.id()) {
                 return id_guard;
             }

@@ -46,8 +46,8 @@ pub(crate) struct Tracker {
     /// on the context's timelines. The same counter also supplies the tokens that identify guards'
     /// claims, and the *stamps* that order the calls which [save a buffer's
     /// contents](super::saved). The counter only rises, and a new timeline starts with all earlier
-    /// numbers counted as reached. So if a new timeline gets a destroyed timeline's id, the destroyed
-    /// one's points still count as reached.
+    /// numbers counted as reached. So if a new timeline gets a destroyed timeline's id, the
+    /// destroyed one's points still count as reached.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,

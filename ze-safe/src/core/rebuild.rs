@@ -287,9 +287,9 @@ impl Block {
     fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A write guard that is still alive points to memory of the old session, so its writes will
-        // never reach the new block. If a running `retry` closure holds the guard, that run is made to
-        // fail, and the guard's range is restored. Any other write guard goes into `outdated_guards`, and
-        // the saved contents of its range are not restored.
+        // never reach the new block. If a running `retry` closure holds the guard, that run is made
+        // to fail, and the guard's range is restored. Any other write guard goes into
+        // `outdated_guards`, and the saved contents of its range are not restored.
         if let Some(guards) = contents.guard_state.take() {
             contents
                 .outdated_guards

@@ -164,8 +164,9 @@ impl CallState<'_> {
         for (start, to) in chunks(to) {
             let op = store_pointers(to, start, &targets);
             let point = self.submit_from_source(stream, to, op, |_| ()).await?;
-            // If this command is held on the host, the backend has not yet looked up the addresses of its
-            // targets. Add its point to `pointer_stores`, so that no block is destroyed until it is released.
+            // If this command is held on the host, the backend has not yet looked up the addresses
+            // of its targets. Add its point to `pointer_stores`, so that no block is destroyed
+            // until it is released.
             if self.session.is_held(point) {
                 let mut locked = self.lock()?;
                 let earlier = locked.pointer_stores.iter().copied();

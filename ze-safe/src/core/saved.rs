@@ -144,10 +144,10 @@ impl SavedContents {
         }
     }
 
-    /// A newer checkpoint can replace part of an older one's chunk, and the rest then keeps the whole
-    /// chunk alive. If the remaining range at `offset` is at most half of its chunk, this copies it to a
-    /// smaller vector, so that the chunk can be freed.
-    /// Checkpoints therefore never take more than twice the bytes that they restore.
+    /// A newer checkpoint can replace part of an older one's chunk, and the rest then keeps the
+    /// whole chunk alive. If the remaining range at `offset` is at most half of its chunk, this
+    /// copies it to a smaller vector, so that the chunk can be freed. Checkpoints therefore never
+    /// take more than twice the bytes that they restore.
     fn shrink_checkpoint_at(&mut self, offset: u64) {
         let Some((range, placed)) = self.snapshots.get(offset) else {
             return;
@@ -165,11 +165,12 @@ impl SavedContents {
         }
     }
 
-    /// Returns the ranges that a recovery restores, with their sources. Ranges from the same chunk of a
-    /// file or function are adjacent in the result, so a recovery reads that chunk only once.
+    /// Returns the ranges that a recovery restores, with their sources. Ranges from the same chunk
+    /// of a file or function are adjacent in the result, so a recovery reads that chunk only once.
     ///
-    /// `guarded` has the ranges of the write guards from an earlier session that are still alive. Their
-    /// saved contents are not restored, but scratch bytes there that have no saved contents are still zeroed.
+    /// `guarded` has the ranges of the write guards from an earlier session that are still alive.
+    /// Their saved contents are not restored, but scratch bytes there that have no saved contents
+    /// are still zeroed.
     pub(super) fn restorable(&mut self, guarded: &RangeMap<()>) -> Vec<(Range<u64>, PlacedSource)> {
         self.unfinished = RangeMap::default();
         let zeros = PlacedSource {

@@ -15,9 +15,10 @@ use crate::protocol::{Request, WaitMode};
 use crate::report::Completion;
 use crate::types::{Error, Latch, Point, Result};
 
-/// While a point is held, a new wait shares its pending request only if that request is younger than
-/// this. A request fails once a promise has blocked it for [`PROMISE_LIMIT`](super::PROMISE_LIMIT),
-/// so a wait that shared an old one would fail long before it had itself waited that long.
+/// While a point is held, a new wait shares its pending request only if that request is younger
+/// than this. A request fails once a promise has blocked it for
+/// [`PROMISE_LIMIT`](super::PROMISE_LIMIT), so a wait that shared an old one would fail long before
+/// it had itself waited that long.
 const MAX_AGE_TO_SHARE_WHILE_HELD: Duration = Duration::from_secs(1);
 
 /// A wait request, whose reply any number of futures can await.

@@ -189,8 +189,8 @@ impl TimelineHandle {
         let wait = pending.unwrap_or_else(|| self.progress.request_wait(session, point, true));
         last_wait.set(&wait);
         let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
-        // Remove the reply from `last_wait`, so that the next wait asks the backend again instead of
-        // repeating a transient error.
+        // Remove the reply from `last_wait`, so that the next wait asks the backend again instead
+        // of repeating a transient error.
         last_wait.take_outcome(point);
         call.mark_reported_if_fatal(outcome)
     }

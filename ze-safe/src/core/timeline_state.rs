@@ -18,9 +18,10 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// The most upload markers that a stream may have unreached. When another is due, the upload waits
-/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. When the wait starts, at most
-/// four such intervals are in flight: one before each of the three markers, and one after the last. That
-/// is at most 4 × 6 = 24 MiB. When it ends, up to three remain, which at 4 MiB each is 12 MiB.
+/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. When the wait
+/// starts, at most four such intervals are in flight: one before each of the three markers, and one
+/// after the last. That is at most 4 × 6 = 24 MiB. When it ends, up to three remain, which at 4 MiB
+/// each is 12 MiB.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -153,8 +153,9 @@ fn cells_for(value_len: usize) -> usize {
 pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 
 impl<'a> Arguments<'a> {
-    /// Borrows arguments that postcard has serialized, and is quicker than its decoder. `bytes` must be
-    /// a length in LEB128, which is shorter than a cell, followed by exactly that many bytes of cells.
+    /// Borrows arguments that postcard has serialized, and is quicker than its decoder. `bytes`
+    /// must be a length in LEB128, which is shorter than a cell, followed by exactly that many
+    /// bytes of cells.
     #[inline(always)]
     pub fn from_serialized(bytes: &'a [u8]) -> Option<Self> {
         let (length, cells) = bytes.as_rchunks::<CELL>();

@@ -86,9 +86,9 @@ pub(crate) const MAX_IN_FLIGHT: usize = 64;
 /// How the caller is going to wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
-    /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin for
-    /// up to 50 µs, or 100 µs with a worker. While a worker still has earlier commands to read, the
-    /// thread may also [poll for the reply](Backend::receive_during_backlog) for up to 10 ms.
+    /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin
+    /// for up to 50 µs, or 100 µs with a worker. While a worker still has earlier commands to read,
+    /// the thread may also [poll for the reply](Backend::receive_during_backlog) for up to 10 ms.
     Blocking(Option<Instant>),
     /// The backend must not spin, for example because the caller is an async task.
     Async,
@@ -168,9 +168,10 @@ pub unsafe trait Backend: Debug + Send + Sync {
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 
-    /// Waits while a worker is still passing earlier commands to the driver, and delivers the replies
-    /// that arrive. It returns as soon as `has_reply` is true, or within about 100 µs of the
-    /// `deadline`. It also gives up after 10 ms, or if the worker makes no progress. The caller must hold no lock.
+    /// Waits while a worker is still passing earlier commands to the driver, and delivers the
+    /// replies that arrive. It returns as soon as `has_reply` is true, or within about 100 µs of
+    /// the `deadline`. It also gives up after 10 ms, or if the worker makes no progress. The caller
+    /// must hold no lock.
     fn receive_during_backlog(
         &self,
         deadline: Option<Instant>,
@@ -179,8 +180,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
         let _ = (deadline, has_reply);
     }
 
-    /// Like [`receive_during_backlog`](Self::receive_during_backlog), for a reply that takes too long to spin
-    /// for. The thread sleeps until a worker wakes it, but for 2 ms at most.
+    /// Like [`receive_during_backlog`](Self::receive_during_backlog), for a reply that takes too
+    /// long to spin for. The thread sleeps until a worker wakes it, but for 2 ms at most.
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
         let _ = (deadline, has_reply);
     }

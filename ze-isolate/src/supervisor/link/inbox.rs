@@ -2,12 +2,12 @@
 //!
 //! A thread that is blocked on a reply reads the ring itself for a short time. That saves waking
 //! the supervisor thread, and then the blocked thread. It spins for a reply that is expected soon,
-//! and sleeps for a chunk of a large download, or through most of a long backlog. At all other times the worker notifies the supervisor
-//! thread, which reads the ring.
+//! and sleeps for a chunk of a large download, or through most of a long backlog. At all other
+//! times the worker notifies the supervisor thread, which reads the ring.
 //!
-//! The worker sends a wake-up only if the application has asked for one with `Reader::prepare_park`.
-//! A caller that starts to spin withdraws that request with `cancel_park`, and makes it again when it
-//! stops.
+//! The worker sends a wake-up only if the application has asked for one with
+//! `Reader::prepare_park`. A caller that starts to spin withdraws that request with `cancel_park`,
+//! and makes it again when it stops.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -33,13 +33,14 @@ const RETAINED_CAPACITY: usize = 1 << 20;
 /// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
 /// itself sends add up to less than this, so they alone never count as one.
 const MIN_BACKLOG: u64 = 256;
-/// While at least this many bytes are unread, a waiting caller takes short sleeps instead of spinning.
-/// Spinning would slow the worker down if the two are hardware threads of one core.
+/// While at least this many bytes are unread, a waiting caller takes short sleeps instead of
+/// spinning. Spinning would slow the worker down if the two are hardware threads of one core.
 const LONG_BACKLOG: u64 = 128 << 10;
 /// The longest that a caller reads the ring itself during a backlog, which holds up the supervisor
 /// thread. After that long, two wake-ups add little to the wait.
 const MAX_READ_DURING_BACKLOG: Duration = Duration::from_millis(10);
-/// The longest that a caller sleeps on the ring itself. It can't notice meanwhile that the worker has died.
+/// The longest that a caller sleeps on the ring itself. It can't notice meanwhile that the worker
+/// has died.
 const MAX_SLEEP: Duration = Duration::from_millis(2);
 
 /// The application's end of the ring that comes from the worker.
@@ -62,8 +63,8 @@ impl Inbox {
     }
 }
 
-/// Returns the time at which a caller must stop reading the ring: `longest` from now, or `deadline` if
-/// that is sooner.
+/// Returns the time at which a caller must stop reading the ring: `longest` from now, or `deadline`
+/// if that is sooner.
 fn end_of_read_by_caller(deadline: Option<Instant>, longest: Duration) -> Instant {
     let limit = Instant::now() + longest;
     deadline.map_or(limit, |it| it.min(limit))
@@ -94,9 +95,9 @@ impl Link {
         self.receive_until_empty(&mut inbox);
     }
 
-    /// Reads replies until `has_reply` is true, for as long as the worker keeps advancing through the
-    /// messages that have been sent so far. Once few of them are left, it spins instead of sleeping,
-    /// so that no wake-up delays the reply.
+    /// Reads replies until `has_reply` is true, for as long as the worker keeps advancing through
+    /// the messages that have been sent so far. Once few of them are left, it spins instead of
+    /// sleeping, so that no wake-up delays the reply.
     pub fn receive_during_backlog(
         &self,
         deadline: Option<Instant>,
@@ -168,7 +169,8 @@ impl Link {
         limit.checked_duration_since(Instant::now())
     }
 
-    /// Sleeps until a message arrives or `time` has passed, and delivers every message that has arrived.
+    /// Sleeps until a message arrives or `time` has passed, and delivers every message that has
+    /// arrived.
     fn sleep_and_receive(&self, inbox: &mut Inbox, time: Duration) {
         let flag = &self.header().caller_is_sleeping;
         flag.store(1, SeqCst);

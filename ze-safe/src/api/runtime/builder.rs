@@ -90,9 +90,14 @@ unsafe impl Connector for InProcess {
         // because of a new, unrelated loss of the device, so try twice before giving up.
         for _ in 0..2 {
             let health = Arc::new(Health::of_session());
-            let backend = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health))?;
-            if restart.is_none() || (backend.devices_run_work()? && !health.has_failed()) {
-                return Ok((Box::new(backend), health));
+            let opened = LocalBackend::open(LocalOptions::new(self.0), Arc::clone(&health));
+            if restart.is_none() {
+                return Ok((Box::new(opened?), health));
+            }
+            match opened.and_then(|backend| Ok((backend.devices_run_work()?, backend))) {
+                Ok((true, backend)) => return Ok((Box::new(backend), health)),
+                Ok((false, _)) | Err(Error::DeviceLost(_)) => {}
+                Err(error) => return Err(error),
             }
         }
         Err(Error::unsupported(

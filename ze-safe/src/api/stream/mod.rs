@@ -34,8 +34,8 @@ use crate::types::{Advice, Engine, Result};
 /// in the driver may not be reported until the next call that waits. Until
 /// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
 /// its results returns that failure. With a worker, a call that only submits work, such as a
-/// launch, still returns `Ok`. In process it returns the failure, unless the work has to wait on the
-/// host, as it does behind a [`Promise`](crate::Promise).
+/// launch, still returns `Ok`. In process it returns the failure, unless the work has to wait on
+/// the host, as it does behind a [`Promise`](crate::Promise).
 ///
 /// Reading a buffer that the failed work should have written also
 /// returns the failure, until that buffer is overwritten. After a large write that failed midway, it
@@ -330,10 +330,11 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. For older ones it keeps just two times: that
-    /// of the first failure, and that at which the last was cleared. If an event's signal was submitted between those two
-    /// times, the stream can't tell whether its work failed. Waiting for it gives
-    /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
+    /// A stream remembers its last 4096 cleared failures. For older ones it keeps just two times:
+    /// that of the first failure, and that at which the last was cleared. If an event's signal was
+    /// submitted between those two times, the stream can't tell whether its work failed. Waiting
+    /// for it gives [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has
+    /// succeeded.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }

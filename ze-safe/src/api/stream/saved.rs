@@ -28,8 +28,9 @@ impl Stream {
     /// The checkpoint shows all the buffers at one moment. If another thread or task writes a part
     /// that has not been copied yet, it starts again. After three such restarts it returns
     /// [`Error::Invalid`](crate::Error::Invalid). Like any read, it returns
-    /// [`Error::ContentsLost`](crate::Error::ContentsLost) if it meets bytes that an unfinished write of
-    /// more than 256 KiB, `write_file` or `write_with` has yet to fill. Try again after that write.
+    /// [`Error::ContentsLost`](crate::Error::ContentsLost) if it meets bytes that an unfinished
+    /// write of more than 256 KiB, `write_file` or `write_with` has yet to fill. Try again after
+    /// that write.
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
         block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }

@@ -59,8 +59,8 @@ impl LocalContext {
         count + 1
     }
 
-    /// Records commands until the driver refuses one. Returns how many came before that, and the work
-    /// that was refused.
+    /// Records commands until the driver refuses one. Returns how many came before that, and the
+    /// work that was refused.
     #[inline]
     fn record<'a, 'b>(
         &self,

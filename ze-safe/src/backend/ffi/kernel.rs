@@ -138,8 +138,9 @@ impl Kernel {
         Ok(())
     }
 
-    /// Starts to set arguments. Until the result is dropped, a crash report says that the thread is in
-    /// `zeKernelSetArgumentValue`. Recording that once is cheaper than doing so for each argument.
+    /// Starts to set arguments. Until the result is dropped, a crash report says that the thread is
+    /// in `zeKernelSetArgumentValue`. Recording that once is cheaper than doing so for each
+    /// argument.
     #[inline(always)]
     pub(crate) fn argument_setter(&mut self) -> ArgumentSetter<'_> {
         ArgumentSetter {
@@ -222,7 +223,8 @@ impl ArgumentSetter<'_> {
     /// Sets an argument. All kinds share one call of the driver, which keeps a launch's code small.
     ///
     /// # Safety
-    /// Parameter `index` is of the kind that `argument` describes, and a buffer's allocation is alive.
+    /// Parameter `index` is of the kind that `argument` describes, and a buffer's allocation is
+    /// alive.
     #[inline(always)]
     pub(crate) unsafe fn set(&mut self, index: u32, argument: KernelArgument<'_>) -> Result<()> {
         let (driver, kernel) = (&*self.kernel.driver, self.kernel.handle.0);
@@ -243,8 +245,8 @@ impl ArgumentSetter<'_> {
             }
         };
         let function = Function::zeKernelSetArgumentValue;
-        // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter, or it
-        // is null for a pointer parameter, which the call accepts.
+        // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter, or
+        // it is null for a pointer parameter, which the call accepts.
         let call = |api: &Api| unsafe { api.zeKernelSetArgumentValue(kernel, index, size, value) };
         driver.call_without_recording(function, call).ok()?;
         if let Some(set_bounds) = driver.set_bounds {

@@ -123,8 +123,8 @@ impl Driver {
         )
     }
 
-    /// Records in the thread's status, if it has one, that `function` is running until the result is
-    /// dropped.
+    /// Records in the thread's status, if it has one, that `function` is running until the result
+    /// is dropped.
     #[inline(always)]
     fn record_call(&self, function: Function) -> Option<RunningCall> {
         self.observer.status().map(|it| it.begin_call(function))

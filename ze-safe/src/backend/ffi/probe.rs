@@ -1,5 +1,5 @@
-//! Tests whether a device still works. Every recovery in process does this, and so does the check of a
-//! device's status on drivers that don't report a GPU reset reliably.
+//! Tests whether a device still works. Every recovery in process does this, and so does the check
+//! of a device's status on drivers that don't report a GPU reset reliably.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,10 +30,7 @@ impl Context {
 impl Device {
     /// Tests whether each of the device's engines can run a command.
     pub(crate) fn runs_work(self: &Arc<Self>) -> Result<bool> {
-        let context = match Context::new(self) {
-            Err(Error::DeviceLost(_)) => return Ok(false),
-            context => context?,
-        };
+        let context = Context::new(self)?;
         let run_on = |engine| {
             context.check_status(self)?;
             // SAFETY: the only command refers to `event`. Both it and the list are leaked below
@@ -53,8 +50,7 @@ impl Device {
         for engine in [Engine::Compute, Engine::Copy] {
             match run_on(engine) {
                 Ok(true) | Err(Error::Unsupported { .. }) => {}
-                Ok(false) | Err(Error::DeviceLost(_)) => return Ok(false),
-                Err(error) => return Err(error),
+                other => return other,
             }
         }
         Ok(true)

@@ -65,7 +65,8 @@ impl Batch {
         self.record_with_event(|commands, event| objects.launch(&mut commands.list, launch, event))
     }
 
-    /// Records any other step, which is [long work](crate::report::Activity::may_take_long) if `is_long`.
+    /// Records any other step, which is [long work](crate::report::Activity::may_take_long) if
+    /// `is_long`.
     #[inline(never)]
     pub(crate) fn record_other(
         &mut self,

@@ -52,8 +52,8 @@ impl StreamAppender<'_> {
     ) -> Result<()> {
         let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
         let needs_no_barrier = !self.list_for_copy()?.is_in_order() && follows_chunk;
-        // With no barrier, this chunk may finish before earlier ones, so another timeline must not wait
-        // for its event.
+        // With no barrier, this chunk may finish before earlier ones, so another timeline must not
+        // wait for its event.
         let kind = match needs_no_barrier {
             true => MarkerKind::HostWaitable,
             false => MarkerKind::Full,

@@ -49,8 +49,7 @@ use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
 /// A [marker that flushes the caches](MarkerKind::Full) is placed after this many pieces of work,
-/// so that a long sequence of work releases
-/// its resources as it runs.
+/// so that a long sequence of work releases its resources as it runs.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -359,9 +358,9 @@ impl LocalTimeline {
         Ok(())
     }
 
-    /// Records that the work numbered `seq` is being passed to the driver. `submitted_at` is a time no
-    /// later than its submission. The numbers between this timeline's last work and `seq` have no
-    /// work here, so the last marker, or the known progress, is extended to cover them.
+    /// Records that the work numbered `seq` is being passed to the driver. `submitted_at` is a time
+    /// no later than its submission. The numbers between this timeline's last work and `seq` have
+    /// no work here, so the last marker, or the known progress, is extended to cover them.
     #[inline]
     fn begin(&mut self, seq: u64, submitted_at: Option<Instant>) {
         if self.work_since_marker == 0 {
