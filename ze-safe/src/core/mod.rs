@@ -67,10 +67,12 @@
 //! itself after other timelines and posts its command. No check can therefore be outdated by the
 //! time that the work runs. Code that holds the lock may poll the device, but never sleeps waiting
 //! for its work. A small blocking download spins under the lock for its result, for up to 50 µs in
-//! process or 100 µs with a worker. If a driver without a working `zeDeviceGetStatus` refuses a
-//! submission, the backend tests for a GPU reset by waiting for an event that is never signalled.
-//! That holds the lock for up to 550 ms. A recovery holds it while it creates the context's objects
-//! again. In process, a user's function from `Stream::run_raw` or `call_raw` also runs under it.
+//! process or 100 µs with a worker. A driver older than 23.26 reports a GPU reset only during a
+//! long wait. If it refuses a submission, the backend therefore tests for a reset by waiting for an
+//! event that is never signalled. That holds the lock for up to 550 ms. A recovery holds it while
+//! it creates the context's objects again. In process, a user's function from `Stream::run_raw` or
+//! `call_raw` also runs under it. The local backend has a separate lock of its own for each
+//! context.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A

@@ -102,7 +102,7 @@ impl Progress {
             .request(session, point, fails_if_timeline_failed, completion)
     }
 
-    /// Joins or starts a wait that ignores a failure of the work.
+    /// Shares or starts a wait that ignores a failure of the work.
     pub(super) fn start_wait(&self, session: &Session, point: Point) -> Arc<SharedWait> {
         let pending = self.pending_wait(session, point, false);
         pending.unwrap_or_else(|| self.request_wait(session, point, false))

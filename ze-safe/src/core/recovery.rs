@@ -112,26 +112,28 @@ impl RuntimeShared {
             if self.recovering.is_owned_by_current_thread() {
                 return Err(nested_recovery());
             }
-            let running_recovery = {
+            let result_of_running_recovery = {
                 let mut waiters = self.recovery_waiters.lock();
-                let finished = waiters.as_mut().map(|waiters| {
+                let result = waiters.as_mut().map(|waiters| {
+                    // Remove the waiters whose futures were dropped. Doing so only when the vector
+                    // is full keeps the average cost constant.
                     if waiters.len() == waiters.capacity() {
                         waiters.retain(|it| !it.is_abandoned());
                         waiters.reserve(waiters.len());
                     }
-                    let (sender, finished) = oneshot();
+                    let (sender, receiver) = oneshot();
                     waiters.push(sender);
-                    finished
+                    receiver
                 });
                 // If no thread is recovering, create the list of waiters, so that later callers wait
                 // for the thread that is started below.
                 waiters.get_or_insert_default();
-                finished
+                result
             };
-            match running_recovery {
+            match result_of_running_recovery {
                 // That thread may have been finishing the recovery from an earlier failure, or may
                 // have panicked, so the loop checks again.
-                Some(finished) => finished.await?,
+                Some(result) => result.await?,
                 None => {
                     let mut thread = RecoveryThread {
                         runtime: Arc::clone(self),

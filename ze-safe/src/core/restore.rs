@@ -226,7 +226,7 @@ impl CallState<'_> {
         op: Op<'_>,
         then: impl Fn(&mut LockedContext<'_>),
     ) -> Result<Point> {
-        let (kind, mode) = (SubmitKind::UploadFromSource(to.len), Mode::Overwrite);
+        let (kind, mode) = (SubmitKind::WriteFromSource(to.len), Mode::Overwrite);
         let post = |session: &Session, at| session.post_work(at, op);
         self.submit_then(stream, kind, &[Access { span: to, mode }], post, then)
             .await

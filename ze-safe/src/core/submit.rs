@@ -43,11 +43,11 @@ pub(crate) enum SubmitKind {
     Launch(Id),
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
-    /// Like `Upload`, but the bytes come from the span's [restore source](super::saved): the file,
-    /// function or saved data from which a recovery refills the span. This is either the first
-    /// upload from that source, or a recovery's. After an ordinary write, a recovery no longer
-    /// reloads those bytes from their file or function. After this kind, it still does.
-    UploadFromSource(u64),
+    /// Writes this many bytes from the span's [restore source](super::saved), such as a file. That
+    /// is done by calls like `Stream::write_file`, and again by each recovery. The bytes count
+    /// towards the same limit as an `Upload`. The difference is that the source stays registered,
+    /// whereas any other write unregisters a file or function.
+    WriteFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
     GuardDownload,
@@ -280,7 +280,7 @@ impl LockedContext<'_> {
         // If a recovery discards this work, the stream returns an error, unless the work is an
         // upload from a restore source or was submitted inside a `retry` closure. Work that such a
         // closure leaves in flight when it returns is neither repeated nor reported.
-        let report_if_discarded = !matches!(kind, SubmitKind::UploadFromSource(_)) && !is_in_retry;
+        let report_if_discarded = !matches!(kind, SubmitKind::WriteFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
             SubmitKind::Launch(id) | SubmitKind::Replay(id) => Some(id),
@@ -362,7 +362,7 @@ impl LockedContext<'_> {
         for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.memory).contents;
             contents.note_write(access);
-            if !matches!(kind, SubmitKind::UploadFromSource(_)) {
+            if !matches!(kind, SubmitKind::WriteFromSource(_)) {
                 contents.saved.note_change(access.span.range());
             }
         }
@@ -395,7 +395,7 @@ impl LockedContext<'_> {
             | SubmitKind::Launch(_)
             | SubmitKind::Strided(_)
             | SubmitKind::GuardDownload => Ok(()),
-            SubmitKind::Upload(bytes) | SubmitKind::UploadFromSource(bytes) => {
+            SubmitKind::Upload(bytes) | SubmitKind::WriteFromSource(bytes) => {
                 match self.count_upload(timeline, bytes) {
                     None => Ok(()),
                     reply => Err(SubmitError::MustWait(reply).into()),

@@ -17,11 +17,10 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
-/// The most upload markers that a stream may have unreached. When another is due, the upload waits
-/// for the oldest. Markers are 4 to 6 MiB apart, since a chunk has up to 2 MiB. When the wait
-/// starts, at most four such intervals are in flight: one before each of the three markers, and one
-/// after the last. That is at most 4 × 6 = 24 MiB. When it ends, up to three remain, which at 4 MiB
-/// each is 12 MiB.
+/// The most upload markers that a stream may have unreached. When a fourth is due, the upload waits
+/// for the oldest. Markers are 4 to 6 MiB apart, since they fall between chunks of up to 2 MiB. So
+/// a stream never has more than 4 × 6 = 24 MiB in flight. And an upload never has to wait for any
+/// of the last 3 × 4 = 12 MiB, which come after the oldest marker.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -196,7 +196,7 @@ impl Module {
         if inputs.has_global_variables() {
             let needs = "the module to be built from SPIR-V, since it has program-scope variables";
             return Err(Error::unsupported(
-                "giving this native binary a buffer above 4 GiB",
+                "giving this native binary a buffer that needs 64-bit addressing",
                 needs,
             ));
         }

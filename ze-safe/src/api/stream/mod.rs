@@ -330,11 +330,10 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. For older ones it keeps just two times:
-    /// that of the first failure, and that at which the last was cleared. If an event's signal was
-    /// submitted between those two times, the stream can't tell whether its work failed. Waiting
-    /// for it gives [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has
-    /// succeeded.
+    /// A stream remembers its last 4096 cleared failures. It forgets older ones, and then can't
+    /// tell which of the work that was submitted between the forgotten failures succeeded. Waiting
+    /// for an event that was signalled in that part of the stream gives
+    /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }

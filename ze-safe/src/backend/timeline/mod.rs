@@ -283,7 +283,9 @@ impl LocalTimeline {
         Ok(())
     }
 
-    /// Places a marker, so that the host can wait for the work so far without waiting for later work.
+    /// Places a marker, so that the host can wait for the work so far without waiting for later
+    /// work. A new marker is always a `Full` one, but none is placed if a `HostWaitable` marker
+    /// already ends the work.
     pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
         self.mark_as(MarkerKind::HostWaitable, pools)
     }

@@ -23,10 +23,10 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// The host can wait for this point, but another timeline can't. This kind is placed only by a
-    /// transfer's chunk that has no barrier before it. If other code asks for a `HostWaitable`
-    /// marker, `mark_as` places a `Full` one. Such a chunk may finish before earlier ones, which is
-    /// harmless to the host because it polls markers in order.
+    /// One chunk of a transfer has finished, but earlier chunks may still be running, because no
+    /// barrier separates them. That is enough for the host, which checks all of a timeline's
+    /// markers in order. It is not enough for another timeline, which would wait for this one event
+    /// alone.
     HostWaitable,
     /// All the work before it has finished, and its writes are visible.
     #[default]

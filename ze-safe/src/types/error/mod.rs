@@ -261,8 +261,9 @@ impl Error {
         }
     }
 
-    /// Whether the whole runtime has failed, so that it works again only after
-    /// [`Runtime::recover`](crate::Runtime::recover). The work can then be tried again.
+    /// Whether this error stopped the whole runtime, so that you should call
+    /// [`Runtime::recover`](crate::Runtime::recover) before you try the work again. That call does
+    /// nothing if another thread has recovered already.
     ///
     /// That is so for a crash, a hang or a lost device, unless it affected only one build, or one
     /// function that was called through `ze-isolate`. It is false if the error comes from an event
