@@ -344,6 +344,32 @@ in_both_modes!(
         gpu.runtime.recover()?;
     }
 
+    fn list_that_fills_the_buffer_before_a_kernel_gets_all_of_it_runs_after_a_recovery(gpu: &Gpu) {
+        let Some(mut buffer) = growable::<u32>(gpu, PIECE)? else {
+            return Ok(());
+        };
+        let (poke, queue) = (gpu.kernel(KERNELS, "poke")?, gpu.context.queue()?);
+        buffer.resize(4)?;
+        let record = |filled: usize, fills_first: bool| {
+            let mut recorder = gpu.context.recorder();
+            if fills_first {
+                recorder.fill(&buffer.slice(..filled)?, 1)?;
+            }
+            recorder.launch(&poke, 1, (&buffer, 4u64, 5u8))?;
+            if !fills_first {
+                recorder.fill(&buffer.slice(..filled)?, 1)?;
+            }
+            recorder.finish()
+        };
+        let (partly, too_late, wholly) = (record(3, true)?, record(4, false)?, record(4, true)?);
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        assert_error!(queue.submit(&partly), Error::ContentsLost { .. }, "12..16");
+        assert_error!(queue.submit(&too_late), Error::ContentsLost { .. }, "0..16");
+        queue.submit(&wholly)?;
+        gpu.assert_values(&gpu.stream.download(&buffer)?, &[1, 5, 1, 1]);
+    }
+
     fn recovery_keeps_the_length_and_what_was_saved_within_it(gpu: &Gpu) {
         let Some(mut buffer) = growable::<u32>(gpu, 2 * PIECE)? else {
             return Ok(());

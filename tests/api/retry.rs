@@ -232,7 +232,7 @@ in_both_modes!(
             drop(attempt);
             crash_and_recover_elsewhere(gpu)?;
             kept.take().unwrap()[0] = 7;
-            assert_error!(host.read(), Error::ContentsLost { .. });
+            assert_error!(host.read(), Error::ContentsLost { .. }, "`write` guard");
         }
     }
 
@@ -254,7 +254,7 @@ in_both_modes!(
             })?;
             if outlives {
                 kept.take().unwrap()[0] = 7;
-                assert_error!(host.read(), Error::ContentsLost { .. });
+                assert_error!(host.read(), Error::ContentsLost { .. }, "`write` guard");
             } else {
                 gpu.assert_values(&host.read()?, &[0]);
             }

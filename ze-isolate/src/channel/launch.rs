@@ -2,8 +2,8 @@
 //! path.
 //!
 //! As an ordinary command, a launch is nested five levels deep, and each of its numbers is a
-//! variable-length integer. Decoding that takes a measurable time beside the microsecond or two
-//! that the driver needs for a launch.
+//! variable-length integer. Decoding that adds measurably to the one or two microseconds that the
+//! driver takes for a launch.
 
 use bytemuck::{cast, pod_read_unaligned};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ type Fields = [u32; 10];
 /// The index of `Launch` among the variants of `ApplicationMessage`.
 const VARIANT: u8 = 0;
 
-/// A kernel launch, and the point on its stream's timeline that it will complete.
+/// A kernel launch, with its stream and sequence number.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FlatLaunch<'a> {
     #[serde(with = "serde_bytes")]

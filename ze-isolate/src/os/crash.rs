@@ -102,9 +102,8 @@ pub fn record_and_exit(reason: ExitReason, describe: impl FnOnce(&CrashRecord)) 
     match CRASHING_THREAD.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
             crash_record.set_reason(reason, thread);
-            // If the driver's handler forwarded this signal, the signal is now blocked, and that
-            // handler is not re-entrant. Reinstall ours and unblock it, in case the unwinder faults
-            // too.
+            // The unwinder may fault too. Make sure that such a fault reaches our handler, and not
+            // the driver's, which is not re-entrant. The signal may also be blocked, so unblock it.
             install_signal_handlers();
             signals::unblock_all();
             // SAFETY: `alarm` has no preconditions.

@@ -32,11 +32,9 @@ struct Remote {
 }
 
 impl Remote {
-    /// Checks that the worker can call the function that the user gave to `Stream::run_raw` or
-    /// `call_raw`. The worker must run this executable, and the function must be linked into it,
-    /// not into a shared library. Otherwise the operation is still sent, with a placeholder that
-    /// fails. The stream and the buffers that the function should have written are then marked as
-    /// failed.
+    /// Returns an error if the worker doesn't contain the function that the user gave to
+    /// `Stream::run_raw` or `call_raw`. In that case it first posts a command that fails, so that
+    /// the worker marks the stream and the function's buffers as failed.
     #[cold]
     fn check_raw(&self, work: &Work<'_>, function: RawFunction) -> Result<()> {
         if let Some(Err(error)) = function
@@ -73,7 +71,8 @@ unsafe impl Backend for Remote {
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
-        // The message only borrows. Skipping its destructor saves a call on the fast path.
+        // The message owns nothing, so its destructor can be skipped. Skipping its destructor saves
+        // a call on the fast path.
         let message = ManuallyDrop::new(ApplicationMessage::Launch(FlatLaunch::new(at, launch)));
         self.worker.post(&message)
     }

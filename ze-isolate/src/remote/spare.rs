@@ -12,8 +12,8 @@ use ze_safe::Error;
 use crate::os::signals;
 use crate::supervisor::{Role, WorkerHandle, WorkerSpawner};
 
-/// How long a spare waits before it starts, so that it doesn't slow the start or the recovery that
-/// has just happened.
+/// The delay before a spare is started, so that it doesn't compete with the worker that has just
+/// started.
 const DELAY: Duration = Duration::from_millis(100);
 
 /// A worker that has started, and its health.
@@ -26,10 +26,8 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The value of `Start::failures` that the user's `Builder::on_start` hook sees for this spare:
-    /// the workers that had failed when the spare was created, plus one for the worker that it will
-    /// replace. The hook may choose a worker's settings by this number, so if there is a hook, the
-    /// spare is used only if the number is still right.
+    /// The failure count that the `on_start` hook is given for this spare. If there is a hook, the
+    /// spare is used only if the real count matches.
     failures: u32,
     /// The number of workarounds (environment variables that make the driver avoid a known crash)
     /// that were known when this spare was created. If more are known by the time of a recovery,

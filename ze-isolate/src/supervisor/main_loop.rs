@@ -184,9 +184,8 @@ impl Supervisor {
         self.child.status().or(recorded)
     }
 
-    /// The worker catches SIGTERM and sets a flag (see `os/sigterm.rs`). If the flag is set, this
-    /// treats the worker as killed by SIGTERM, unless the application handles or blocks that signal
-    /// and so still needs its worker.
+    /// A worker doesn't exit on SIGTERM, but sets a flag (see `os/sigterm.rs`). This reports it as
+    /// killed, unless the application handles or blocks SIGTERM, and so still needs it.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

@@ -35,9 +35,9 @@ impl Postmortem<'_> {
     /// ended because the application asked it to.
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
         let header = self.link.header();
-        let (intact, recorded) = (header.check(), header.crash_record.reason());
+        let (header_check, recorded) = (header.check(), header.crash_record.reason());
         let initialized = header.initialized.load(Relaxed) != 0;
-        let (mut error, during) = match (outcome, intact, recorded) {
+        let (mut error, during) = match (outcome, header_check, recorded) {
             (Outcome::KillRequested(KillReason::NotNeeded), ..) => return None,
             (Outcome::KillRequested(KillReason::Failed(error, during)), ..) => (error, during),
             (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
@@ -91,9 +91,8 @@ impl Postmortem<'_> {
         self.link.header().snapshots().flatten().find(matches)
     }
 
-    /// What the thread with this id was doing. A thread with no status entry is treated as one that
-    /// the driver started, although the worker's socket thread and threads that the user's
-    /// functions start have no entry either.
+    /// What the thread with this id was doing. A thread that publishes no status is assumed to be
+    /// one of the driver's.
     fn thread_by_id(&self, thread: u32) -> ThreadSnapshot {
         let ours = self.find_thread(|it| it.thread == thread);
         ours.unwrap_or_else(|| self.driver_thread())

@@ -13,8 +13,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl RestartLimit {
     /// The delay before a restart, when `used` restarts have already happened within the window. It
-    /// grows with the square of `used / count`. All the delays add up to at most a third of the
-    /// window, so that a crash loop still reaches the limit.
+    /// grows with the square of `used / count`. The delays total at most a third of the window.
+    /// With longer ones, old restarts could expire before a crash loop reached the limit.
     fn pause(self, used: u32) -> Duration {
         let share = f64::from(used) / f64::from(self.count);
         let longest = LONGEST_PAUSE.min(self.window / self.count);

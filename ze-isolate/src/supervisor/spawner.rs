@@ -73,6 +73,7 @@ impl WorkerSpawner {
             driver,
             program,
             failures: AtomicU32::new(0),
+            // A worker with no driver runs the user's functions, which may print.
             may_print: Arc::new(driver.is_none().into()),
         }))
     }
@@ -125,13 +126,18 @@ impl WorkerSpawner {
     /// The error for a program that could not be run, or did not start as a worker.
     pub(super) fn program_error(&self, problem: impl std::fmt::Display) -> Error {
         let version = env!("CARGO_PKG_VERSION");
+        let install = format!(
+            "run `cargo install ze-cli --version {version}`, and put `ze` on the PATH or give its \
+             path to `Builder::worker_program`"
+        );
         let help = match self.program {
             Program::This { .. } => "check that /proc is mounted, and that the program can start \
                                      with the worker's environment"
                 .to_owned(),
+            Program::Other(_) if self.settings.program.is_some() => install,
             Program::Other(_) => format!(
-                "run `cargo install ze-cli --version {version}`, and put `ze` on the PATH or give \
-                 its path to `Builder::worker_program`"
+                "a program that is static, is run through `ld.so` or has `ze-isolate` in a shared \
+                 library can't be its own worker; {install}"
             ),
         };
         let program = self.program().display().to_string();

@@ -1,9 +1,9 @@
 //! Decides when a worker has hung.
 //!
-//! The worker publishes no times. Instead, the watchdog samples the worker's progress counters at
-//! regular ticks, and adds up the time for which they stay unchanged. A tick counts for at most two
-//! periods, however late it is. Time during which the application itself was stopped, suspended or
-//! starved of CPU therefore doesn't count towards a time-out.
+//! The worker publishes counters, not timestamps. Instead, the watchdog samples the worker's
+//! progress counters at regular ticks, and adds up the time for which they stay unchanged. A tick
+//! counts for at most two periods, however late it is. Time during which the application itself was
+//! stopped, suspended or starved of CPU therefore doesn't count towards a time-out.
 
 use std::time::Duration;
 
@@ -35,8 +35,8 @@ pub struct Hang {
 #[derive(Debug, Default)]
 pub struct Watchdog {
     timeouts: Timeouts,
-    /// For each thread, the time in its current driver call, and the time since its activity
-    /// progressed.
+    /// For each thread, two timers: the time in its current driver call, and the time since it last
+    /// reported progress.
     threads: Vec<[StallTimer; 2]>,
     /// This timer and the next detect a worker that appears idle although it has work to do. That
     /// happens if it is stopped or corrupt, or if the program is not a worker at all.
@@ -95,7 +95,7 @@ impl Watchdog {
             let calling = thread.function.is_some();
             let counters = Some((thread.progress, thread.calls));
             let mut activity_step = step;
-            let (for_call, for_activity) = match thread.activity.operation {
+            let (call_limit, progress_limit) = match thread.activity.operation {
                 Operation::Idle => (call.filter(|_| calling), None),
                 Operation::Start => (call, None),
                 Operation::Build | Operation::Load => (None, build),
@@ -109,9 +109,9 @@ impl Watchdog {
                     (call, wait)
                 }
             };
-            check(in_call, counters, step, for_call, thread);
+            check(in_call, counters, step, call_limit, thread);
             let progress = Some((thread.progress, 0));
-            check(in_activity, progress, activity_step, for_activity, thread);
+            check(in_activity, progress, activity_step, progress_limit, thread);
         }
 
         let main_thread = sample.threads.first().and_then(|it| *it);
@@ -123,8 +123,8 @@ impl Watchdog {
         check(&mut self.unread_messages, unread, step, call, main_thread);
         let threads = sample.threads.iter().flatten();
         let progress = threads.fold(0, |sum, it| it.progress.wrapping_add(sum));
-        // A request that the worker has not read yet, as during start-up, is subject only to the
-        // call time-out. If no call time-out is set, the wait time-out applies to it instead.
+        // While the worker has unread messages, the timer above applies the call time-out. Don't
+        // also apply the wait time-out then, unless there is no call time-out.
         let call_timeout_applies = sample.reader_position_if_behind.is_some() && call.is_some();
         let pending = sample
             .oldest_pending
@@ -136,9 +136,8 @@ impl Watchdog {
         let is_outside_driver = |hang: &Hang| hang.thread.function.is_none();
         let mut hang = hangs.into_iter().min_by_key(is_outside_driver)?;
         if is_outside_driver(&hang) {
-            // This thread may only be waiting for a lock that is held by a thread which is stuck in
-            // the driver, and may have timed out one tick before that thread. So blame a thread
-            // whose driver call is near its time-out, if there is one.
+            // This thread may be waiting for one that is stuck in the driver and has not timed out
+            // yet. If there is such a thread, blame it instead.
             hang.thread = self
                 .thread_near_call_time_out(sample)
                 .unwrap_or(hang.thread);

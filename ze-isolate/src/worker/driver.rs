@@ -18,12 +18,12 @@ use super::{sender, threads};
 use crate::channel::QueueProgress;
 use crate::os::{constructors, crash, stacks};
 
-/// Limits the cost of scanning for new threads that need a signal stack. A scan is skipped if the
-/// worker has more than this many threads for each request since the last scan.
-const THREADS_PER_REQUEST: usize = 32;
+/// Scans for new threads that need a signal stack visit, on average, at most this many threads for
+/// each request.
+const MAX_THREAD_VISITS_PER_REQUEST: usize = 32;
 
-/// How often a queue's progress is published. Each update costs a cache miss if the application is
-/// polling that shared memory.
+/// A queue's progress is published once in this many replays. Each update costs a cache miss if the
+/// application is polling that shared memory.
 const REPLAYS_PER_REPORT: u32 = 8;
 
 /// The worker's local backend. Each method also publishes the thread's activity for the watchdog,
@@ -83,7 +83,7 @@ impl WorkerBackend {
             constructors::run_skipped();
         }
         // If work fails, the backend records the error on its timeline, and the next wait returns
-        // it. Other commands have no caller to return an error to, unless it is fatal.
+        // it. Any other error is dropped, unless it is fatal.
         // SAFETY: the caller of the application's `Backend::post` has met the same requirements,
         // and this thread forwards its commands in order. Kernels need not be trusted here, because
         // they can't reach the application's memory.
@@ -205,7 +205,8 @@ impl WorkerBackend {
             });
         self.requests_since_scan.update(|count| count + 1);
         let is_due = self.requests_since_creation.get().is_power_of_two()
-            && stacks::thread_count() <= self.requests_since_scan.get() * THREADS_PER_REQUEST;
+            && stacks::thread_count()
+                <= self.requests_since_scan.get() * MAX_THREAD_VISITS_PER_REQUEST;
         if is_due {
             self.requests_since_scan.set(0);
         }

@@ -20,9 +20,9 @@ static CONSTRUCTOR: Constructor = enter;
 /// The `argv[0]` that makes this executable a worker. Returns `None` if running the executable
 /// again would not run this constructor, as when this crate is in a shared library.
 ///
-/// An environment variable would also be inherited by the worker's own children. The name includes
-/// the constructor's offset, to distinguish this copy of the crate from any other version of it in
-/// the same executable.
+/// `argv[0]` is used instead of an environment variable, which the worker's children would inherit.
+/// The name includes the constructor's offset, to distinguish this copy of the crate from any other
+/// version of it in the same executable.
 pub fn argv0() -> Option<String> {
     // SAFETY: the static is initialised. The volatile read keeps the linker from discarding it, and
     // gives the registered address even if the compiler has duplicated the function.

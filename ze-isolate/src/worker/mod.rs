@@ -84,7 +84,8 @@ pub fn serve() -> ! {
     )
 }
 
-/// Handles the messages that have no fast path. It is not inlined, so that the others' code is compact.
+/// Handles the messages that have no fast path. It is not inlined, which keeps the fast paths
+/// small.
 #[inline(never)]
 fn handle(
     message: ApplicationMessage<'_, '_>,

@@ -94,16 +94,15 @@ pub fn for_each(
     let mut spinner = Spinner::new();
     let mut core_switcher = CoreSwitcher::default();
     let mut long_message = Vec::new();
-    // Whether this thread saw the next message as soon as it arrived: it was spinning at the time,
-    // and no other thread was competing for its core. More messages are then very unlikely to be
-    // waiting, and checking would cost a cache miss.
-    let mut has_just_arrived = false;
+    // Whether the next message arrived while this thread was spinning undisturbed. It is then
+    // probably the only one, so the check for a backlog, which costs a cache miss, is skipped.
+    let mut next_is_probably_alone = false;
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {
             threads::publish_activity(Activity::default());
             let limit = Duration::from_nanos(shared.header().spin_nanoseconds.load(Relaxed));
             let arrival = spinner.for_at_most(limit, || reader.is_ready().then_some(()));
-            has_just_arrived = arrival.is_some() && !spinner.is_contended();
+            next_is_probably_alone = arrival.is_some() && !spinner.is_contended();
             if arrival.is_some() {
                 reader.prefetch();
                 core_switcher.switch_core_if_contended(spinner.is_contended());
@@ -116,7 +115,7 @@ pub fn for_each(
             }
             continue;
         };
-        let is_alone = std::mem::take(&mut has_just_arrived);
+        let is_probably_alone = std::mem::take(&mut next_is_probably_alone);
         // SAFETY: the application writes this ring, and it never changes a record that it has finished writing.
         let bytes = unsafe { reader.view(record) };
         if !record.last || !long_message.is_empty() {
@@ -128,7 +127,7 @@ pub fn for_each(
             handle(Received::SpinWait(wait));
         } else if let Some(replay) = Replay::decode(bytes) {
             handle(Received::Replay(replay));
-        } else if is_alone && let Some(launch) = FlatLaunch::decode(bytes) {
+        } else if is_probably_alone && let Some(launch) = FlatLaunch::decode(bytes) {
             handle(Received::Launch(launch));
         } else {
             let received = Received::decode(bytes);

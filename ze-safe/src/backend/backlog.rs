@@ -12,22 +12,25 @@ use crate::types::Id;
 impl LocalBackend {
     /// Has the same effect as posting each command in turn, but submits a stream's consecutive
     /// commands as a batch where it can. It records which command it is working on, for the
-    /// watchdog and crash reports. Errors are only stored, as [`Work`](crate::protocol::Work)
-    /// describes.
+    /// watchdog and crash reports. Errors are not returned, but stored as
+    /// [`Work`](crate::protocol::Work) describes.
     ///
     /// # Safety
     /// As for [`Backend::post`], for each command.
     pub unsafe fn post_all(&self, mut commands: &[Command<'_>]) {
         while !commands.is_empty() {
-            let run = self.wait_for_next_run(commands);
-            let batched = match run {
-                (Some(stream), len @ MIN_BATCH..) if let Ok(context) = self.context_of(stream) => {
+            let (stream, len) = self.next_commands_to_post(commands);
+            let batched = match stream {
+                Some(stream)
+                    if len >= MIN_BATCH
+                        && let Ok(context) = self.context_of(stream) =>
+                {
                     context.submit_batch(stream, &commands[..len])
                 }
                 _ => 0,
             };
-            let singly = if batched == 0 { run.1 } else { 0 };
-            for command in &commands[..singly] {
+            let unbatched = if batched == 0 { len } else { 0 };
+            for command in &commands[..unbatched] {
                 ObserverHandle(self.options.observer).report_activity(command.activity());
                 // SAFETY: the caller meets the requirements of both functions.
                 let _ = unsafe {
@@ -42,17 +45,14 @@ impl LocalBackend {
                     }
                 };
             }
-            commands = &commands[batched + singly..];
+            commands = &commands[batched + unbatched..];
         }
     }
 
-    /// Returns the first command's timeline, if it has one, and how many of the leading commands to
-    /// post next. If there are several, each is a step on that stream, or a
-    /// [`Command::ClearPoison`] in its context, which the core sends when it reuses a buffer from
-    /// the pool. Under i915's time limit, this first blocks until the stream is far enough below
-    /// its limit on submissions in flight, and then caps the count so that the stream stays within
-    /// that limit.
-    fn wait_for_next_run(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
+    /// Returns the first command's timeline, and how many of the leading commands could form a
+    /// batch on it. The count is at least one. Under i915's time limit, this blocks until the
+    /// timeline may have more work, and may lower the count.
+    fn next_commands_to_post(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
         let Some(Command::Work(first)) = commands.first() else {
             return (None, 1);
         };

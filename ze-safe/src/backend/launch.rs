@@ -1,7 +1,5 @@
 //! Turns a launch into driver calls. The arguments and the group size are passed to the driver only
-//! if they have changed since the kernel's last launch. A by-value argument of more than 16 bytes
-//! always counts as changed. All the arguments are set again after the context has freed or resized
-//! memory, or the driver has refused an argument.
+//! if they have changed since the kernel's last launch.
 //!
 //! A launch's *shape* is either its global size, or its group count and group size.
 
@@ -27,9 +25,7 @@ use crate::types::info::KernelProperties;
 use crate::types::{Error, Point, Result};
 
 impl LocalContext {
-    /// The fast path of [`submit`](Self::submit) for a launch. It falls back to the general path if
-    /// the timeline has failed, if the launch has to signal a marker's event, or if the context's
-    /// state doesn't allow the fast path.
+    /// The fast path of [`submit`](Self::submit) for a launch.
     #[inline(always)]
     pub(super) fn launch(self: &Arc<Self>, at: Point, launch: &Launch<'_>) -> Result<()> {
         let state = &mut *self.lock()?;
@@ -40,7 +36,7 @@ impl LocalContext {
             || timeline.is_marker_due_at_next_launch(state.long_work_per_marker)
         {
             cold_path();
-            // SAFETY: the only requirement concerns replays, and this work is a launch.
+            // SAFETY: `submit_locked` is unsafe only for a replay, and this is a launch.
             return unsafe { self.submit_locked(state, &launch.to_work(at)) };
         }
         let (pools, seq) = (&mut state.pools, at.seq);
@@ -79,8 +75,8 @@ impl ObjectTable {
             kernel.arguments.clear();
             return Err(error);
         }
-        // Set the group size after the arguments, because the driver can't suggest one while the
-        // kernel still has an earlier launch's arguments with too much local memory.
+        // Set the arguments first. The driver refuses to suggest a group size if the kernel's
+        // current arguments need too much local memory.
         let count = match kernel.shape {
             Some((shape, count)) if shape == launch.shape() => count,
             _ => kernel.set_shape(launch.shape())?,
@@ -134,6 +130,7 @@ fn set_if_changed(
         Argument::Buffer(it) => KernelArgument::Buffer(objects.range(it.span)?),
         Argument::Value(bytes) => KernelArgument::Value(bytes),
         Argument::Local(bytes) => KernelArgument::NullOrLocal(bytes as usize),
+        // Level Zero takes a null pointer as a pointer's size with no value.
         _ => KernelArgument::NullOrLocal(size_of::<usize>()),
     };
     // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an allocation in the
@@ -153,15 +150,15 @@ pub(crate) struct LocalKernel {
     /// in `arguments` may now name a different allocation, so they all have to be set again.
     removals_and_resizes: u64,
     group_size: Option<[u32; 3]>,
-    /// The shape of the last launch, for which `group_size` was set, and its number of groups.
-    /// It is `None` unless `offset` is zero, so an ordinary launch never has to check the offset.
+    /// The last launch's shape and group count. A launch with a global offset sets this to `None`,
+    /// so that the next launch resets the offset.
     shape: Option<(Shape, [u32; 3])>,
     /// The global offset, which the driver keeps for later launches.
     offset: [u32; 3],
     /// The group sizes that the driver has rejected. Intel's driver accepts a size that it has just
     /// rejected if it is asked a second time, so the first error is remembered and returned again.
     rejected_sizes: Vec<([u32; 3], Error)>,
-    suggestions: Box<GroupCache>,
+    groups_by_global_size: Box<GroupCache>,
 }
 
 impl LocalKernel {
@@ -183,7 +180,7 @@ impl LocalKernel {
             shape: None,
             offset: [0; 3],
             rejected_sizes: Vec::new(),
-            suggestions: Box::default(),
+            groups_by_global_size: Box::default(),
         })
     }
 
@@ -222,10 +219,8 @@ impl LocalKernel {
         Ok(())
     }
 
-    /// The general path of [`set_arguments`](Self::set_arguments), for a launch that has by-value
-    /// arguments of more than 16 bytes or indirect accesses, or when the cache `self.arguments` is
-    /// empty because it is not known which values the driver holds, as at the kernel's first
-    /// launch.
+    /// Handles what [`set_arguments`](Self::set_arguments) can't: a value of more than 16 bytes,
+    /// which is always set again, an [`Argument::Indirect`], or an empty `self.arguments`.
     #[inline(never)]
     fn set_arguments_slow_path(
         &mut self,
@@ -273,8 +268,8 @@ impl LocalKernel {
     #[inline]
     fn groups(&mut self, shape: Shape) -> Result<Groups> {
         match shape {
-            Shape::Groups { count, size } => self.checked(Groups { count, size }),
-            Shape::Global(global) => match self.suggestions.get(global) {
+            Shape::Groups { count, size } => self.check_limits(Groups { count, size }),
+            Shape::Global(global) => match self.groups_by_global_size.get(global) {
                 Some(groups) => Ok(groups),
                 None => self.choose_groups(global),
             },
@@ -296,12 +291,13 @@ impl LocalKernel {
                 "round the grid up to a multiple of that, and check bounds in the kernel",
             )
         })?;
-        self.suggestions.insert(global, self.checked(groups)?);
+        self.groups_by_global_size
+            .insert(global, self.check_limits(groups)?);
         Ok(groups)
     }
 
     #[inline]
-    fn checked(&self, groups: Groups) -> Result<Groups> {
+    fn check_limits(&self, groups: Groups) -> Result<Groups> {
         let device = &self.raw.module.device.properties.compute;
         groups.check(&self.name, &self.properties, device)?;
         Ok(groups)

@@ -8,7 +8,7 @@
 //! | `backlog` | splits a worker's backlog of commands into batches |
 //! | `throttle` | limits a worker's submissions in flight, under i915's time limit |
 //! | `registry` | finds the context that an object belongs to |
-//! | `context` | a context's lock, and submission, waits and deferred destruction under it |
+//! | `context` | submits work, waits and destroys objects, under one lock for each context |
 //! | `objects` | the table of a context's objects |
 //! | `timeline` | the progress of each stream and queue, and the order between them |
 //! | `launch`, `groups` | turns a launch into driver calls, and chooses its group size |
@@ -23,23 +23,24 @@
 //!
 //! - A *timeline* is a stream (an immediate command list) or a command queue. Each piece of work on
 //!   it has a *sequence number*. A *point* is a timeline together with a sequence number, and it is
-//!   *reached* when all the work up to it has finished, and its writes are visible. Before that it
-//!   may be only *executed*: the work has run, but its writes may still be in the device's caches.
+//!   *reached* when all the work up to it has finished, and its writes are visible. A point is
+//!   *executed* when its work has run, even if the writes are still in the device's caches.
 //! - A *marker* is an event or fence that the device signals after some work. Its
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
 //! - A worker's *backlog* is the commands in its ring that it has not read yet.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel. With a worker, each
-//!   such command is allowed to run for the *wait time-out* (`ze_isolate::Builder::wait_timeout`).
-//!   The host sees progress only at markers, so the watchdog reports a hang if it sees none for N
-//!   times the wait time-out. N is the number of long commands before the next marker, summed over
-//!   the busy timelines, and at most 64.
+//! - *Long work* is a command that may run for a long time, such as a kernel or a large copy. A
+//!   worker allows each such command one *wait time-out* (`ze_isolate::Builder::wait_timeout`)
+//!   before it reports a hang. See `context/progress.rs`.
+//! - A *step* is an operation that a recorded list or a batch can hold.
+//! - The *monitor* is a thread that polls for finished work, under i915's time limit or if the
+//!   driver can't report a reset.
 //! - A *span* is a range of bytes in an allocation. Bytes are *poisoned* if the work that should
 //!   have written them has failed.
-//! - The backend's *staging* is host memory from the driver, for the chunks of a transfer that travel
-//!   in a command or reply. It is allocated in *blocks*, which are not the core's blocks, and each such
-//!   chunk takes a *slice* of one. Larger chunks use the core's staging slots instead.
+//! - The backend's *staging* is host memory for the bytes that travel inside a command or reply. It
+//!   is allocated in *staging blocks*, and each copy uses a *slice* of one. Larger transfers use
+//!   the core's staging slots instead.
 //! - An *activity* describes what a thread is doing, for error messages and crash reports.
 //! - The *observer* is how a worker learns what each thread is doing, for the watchdog and for
 //!   crash reports. A backend in the application has none.
@@ -95,9 +96,8 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
-    /// All the backend's contexts, or `None` if there is no wait time-out. Their timelines share
-    /// the engines' hardware queues, so a wait may be stuck behind another context's work. The wait
-    /// polls these contexts, so that the watchdog reports no hang while that work advances.
+    /// Lets a wait poll every context, because the wait may be queued behind another context's
+    /// work, which is not a hang. This is `None` if there is no wait time-out.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether a profile is being recorded. The lock is held while this value is passed to the
     /// contexts, so that a context that is being created can't miss a change.
@@ -146,7 +146,8 @@ impl LocalBackend {
                 return Ok(false);
             }
         }
-        // Destroying a test's objects returns no error, but may have lost the device too.
+        // The device may have been lost while `runs_work` dropped its objects. Only `health`
+        // records that.
         self.health.check().map(|()| true)
     }
 

@@ -41,7 +41,7 @@ impl ResourcePools {
     pub(super) fn take_event_for(&mut self, kind: MarkerKind) -> Result<Arc<Event>> {
         match kind {
             MarkerKind::Progress => self.progress_events.take(),
-            MarkerKind::Full | MarkerKind::HostWaitable => self.stream_events.take(),
+            MarkerKind::Full | MarkerKind::HostOnly => self.stream_events.take(),
         }
     }
 

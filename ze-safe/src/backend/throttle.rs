@@ -1,4 +1,5 @@
-//! Under i915's time limit, keeps a timeline of a worker within [`MAX_IN_FLIGHT`] submissions.
+//! Under i915's time limit, makes a worker wait while a timeline has [`MAX_IN_FLIGHT`] unfinished
+//! pieces of work.
 //!
 //! The core paces work by its expected duration. It sends a worker more than `MAX_IN_FLIGHT`
 //! unfinished commands only if it expects them to be short. The excess waits in the ring, where it
@@ -16,14 +17,14 @@ use crate::protocol::{MAX_IN_FLIGHT, WaitMode};
 use crate::report::Activity;
 use crate::types::{Id, Point};
 
-/// How often a thread that is blocked here tells the watchdog that it is healthy. This doesn't hide a
-/// hang of the device: the timeline's waiter thread (`context/waiter.rs`) then stops reporting
-/// progress.
+/// How often a thread that is blocked here tells the watchdog that it is healthy. A hung device is
+/// still detected, because the watchdog also watches the thread that polls it
+/// (`context/waiter.rs`).
 const HEARTBEAT: Duration = Duration::from_millis(5);
 
 impl LocalBackend {
-    /// Blocks until a timeline is far enough below its limit, and returns how many of the
-    /// `wanted` submissions it may get now. A worker calls this before it posts any work.
+    /// Blocks until more work fits within the timeline's limit, and returns how many of the
+    /// `wanted` pieces fit. A worker calls this before it posts any work.
     #[inline(always)]
     pub fn wait_for_in_flight_limit(&self, timeline: Id, wanted: usize) -> usize {
         match self.has_time_limit {
@@ -37,18 +38,18 @@ impl LocalBackend {
         let Ok(context) = self.context_of(timeline) else {
             return wanted;
         };
-        // Wait only until `wanted` more submissions would fit, or half the limit if that is less. The
-        // device then still has work queued while the host submits more.
-        let least = wanted.min(MAX_IN_FLIGHT / 2);
+        // Never wait for more than half the limit to be free, so that the device still has work
+        // while the host submits more.
+        let least_to_submit = wanted.min(MAX_IN_FLIGHT / 2);
         wanted = wanted.min(MAX_IN_FLIGHT);
-        while let Some((in_flight, oldest)) =
+        while let Some((in_flight, next_point)) =
             context.work_in_flight(timeline, MAX_IN_FLIGHT - wanted)
         {
-            if in_flight + least <= MAX_IN_FLIGHT {
+            if in_flight + least_to_submit <= MAX_IN_FLIGHT {
                 return MAX_IN_FLIGHT - in_flight;
             }
-            wanted = least;
-            if !self.block_until(context, oldest) {
+            wanted = least_to_submit;
+            if !self.block_until(context, next_point) {
                 break;
             }
         }
@@ -72,7 +73,7 @@ impl LocalBackend {
         loop {
             match receiver.recv_timeout(HEARTBEAT) {
                 Err(RecvTimeoutError::Timeout) => observer.report_progress(),
-                reached => return reached == Ok(true),
+                received => return received == Ok(true),
             }
         }
     }

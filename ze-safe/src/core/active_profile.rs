@@ -78,17 +78,18 @@ impl ActiveProfile {
 
     /// Ends the profile. Returns `None` if it has ended already, or if this is a forked child.
     pub(crate) fn finish(&self) -> Option<Log> {
-        self.is_own().then(|| self.profiles.finish(self.log))?
+        self.is_from_this_process()
+            .then(|| self.profiles.finish(self.log))?
     }
 
-    fn is_own(&self) -> bool {
+    fn is_from_this_process(&self) -> bool {
         self.process_id == process::id()
     }
 }
 
 impl Drop for ActiveProfile {
     fn drop(&mut self) {
-        if self.is_own() {
+        if self.is_from_this_process() {
             self.profiles.close(self.log);
         }
     }
@@ -151,7 +152,7 @@ impl TraceFile {
 
     /// Writes the end of the trace, and prints the table.
     fn complete(&self) {
-        if !self.profile.is_own() {
+        if !self.profile.is_from_this_process() {
             return;
         }
         let mut file = self.file.lock();
@@ -174,7 +175,8 @@ fn append(file: &mut io::Result<File>, text: &str) {
     }
 }
 
-/// Registers a handler, which runs before those of the drivers that have been loaded so far.
+/// Registers an exit handler that completes the trace files. Exit handlers run in reverse order, so
+/// it runs before those of the drivers that are already loaded.
 #[allow(unsafe_code, reason = "only libc registers an exit handler")]
 fn complete_files_at_exit() {
     extern "C" fn complete_files() {
@@ -183,7 +185,10 @@ fn complete_files_at_exit() {
             return;
         };
         let files: Vec<_> = files.iter().filter_map(Weak::upgrade).collect();
-        for file in files.into_iter().filter(|it| it.profile.is_own()) {
+        for file in files
+            .into_iter()
+            .filter(|it| it.profile.is_from_this_process())
+        {
             // Another thread does this, so that a driver that has hung can't block the exit.
             let (running, ended) = mpsc::channel::<()>();
             let _ = thread::Builder::new().spawn(move || (file.complete(), drop(running)));

@@ -13,7 +13,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::Session;
 use crate::types::Result;
 
-/// One call of `Runtime::retry`. It is dropped when that call returns.
+/// One call of `Runtime::retry`. It is dropped when that call returns. It exists so that a guard
+/// can learn whether the call has returned, through a `Weak` reference to this `Arc`.
 #[derive(Debug, Default)]
 pub(crate) struct RetryCall(Arc<()>);
 
@@ -29,16 +30,15 @@ struct AttemptState {
     interrupt_flag: Arc<AttemptInterruptFlag>,
 }
 
-/// Decides whether an attempt has to fail because a recovery found one of its write guards
-/// alive.
-///
-/// A recovery normally leaves the range of a live write guard lost. If a running attempt holds the
-/// guard, the recovery restores the range instead, and makes the attempt fail. An attempt that has
-/// already ended, and has left the guard to its caller, can't be made to fail. This records whether
-/// the recovery or the end of the attempt came first.
+/// Records which came first: the end of an attempt, or a recovery that found one of its write
+/// guards alive. If the recovery came first, it restores the guard's range, and the attempt fails.
+/// Otherwise the range stays lost.
 #[derive(Debug)]
 pub(super) struct AttemptInterruptFlag {
+    /// This is empty while the attempt runs. A recovery sets `true`, and the end of the attempt
+    /// sets `false`. The first of the two wins.
     is_interrupted: OnceLock<bool>,
+    /// The attempt's [`RetryCall`], which has no strong reference left once `retry` has returned.
     retry_call: Weak<()>,
 }
 
@@ -89,9 +89,8 @@ impl Attempt {
         &self.0.session
     }
 
-    /// Ends the attempt with the result of its closure. A success becomes the session's error if a
-    /// recovery found one of the attempt's write guards alive, so that `retry` treats the attempt
-    /// as failed.
+    /// Ends the attempt with the result of its closure. If a recovery has interrupted the attempt,
+    /// this returns the session's error even if the closure succeeded.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
         if self.0.interrupt_flag.end() && result.is_ok() {
             self.session().health.check()?;

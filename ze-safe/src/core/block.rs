@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::growable::Reservation;
-use super::host_access::HostState;
+use super::host_access::GuardState;
 use super::pool::SizeClass;
 use super::saved::SavedContents;
 use crate::protocol::{Access, Descriptor, Mode, SharedPages};
@@ -63,7 +63,7 @@ pub(super) struct Contents {
     pub(super) saved: SavedContents,
     pub(super) label: BufferLabel,
     /// The state of access from the host. It is created by the buffer's first guard.
-    pub(super) guard_state: Option<Box<HostState>>,
+    pub(super) guard_state: Option<Box<GuardState>>,
     /// The ranges of the live write guards that point to an earlier session's memory. Each is keyed
     /// by its guard's token, the number that identifies the guard's claim.
     pub(super) outdated_guards: BTreeMap<u64, Range<u64>>,
@@ -83,6 +83,8 @@ pub(super) enum Accessor {
 pub(crate) enum LossReason {
     /// The driver was restarted.
     Restart,
+    /// A write guard was alive during a recovery, so its writes never reached the buffer.
+    OutdatedGuard,
     /// A write in several chunks has started, but has not reached these bytes.
     UnfinishedWrite,
     /// The restore source failed during a recovery, with this message.
@@ -199,8 +201,8 @@ impl Contents {
         if self.lost.is_empty() {
             return Ok(());
         }
-        let range = match span.len {
-            Span::TO_END => 0..self.len,
+        let range = match span.range().end {
+            Span::TO_END => span.offset..self.len,
             _ => span.range(),
         };
         if range.end > self.len {
@@ -234,13 +236,21 @@ impl LossReason {
         let what = format!("bytes {range:?} of {label} of {len} bytes");
         let (reason, help) = match self {
             Self::Restart => (
-                format!("{what} were in the driver when it was restarted"),
+                format!("{what} were lost when the driver was restarted"),
                 "overwrite them with `write`, `fill`, `copy` or a launch that takes `Overwrite`; to get \
                  contents back after a restart, use `checkpoint`, `write_file`, `write_with` or \
                  `mark_as_scratch`",
             ),
+            Self::OutdatedGuard => (
+                format!(
+                    "{what} were under a `write` guard when the driver was restarted, so the guard's writes were lost"
+                ),
+                "drop that guard, and write them again",
+            ),
             Self::UnfinishedWrite => (
-                format!("a write to {what} has not been finished"),
+                format!(
+                    "a write to {what} has not been finished: it was cancelled, failed, or is still being submitted"
+                ),
                 "write them again",
             ),
             Self::RestoreFailed(message) => (

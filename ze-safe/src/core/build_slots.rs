@@ -1,7 +1,7 @@
 //! Limits how many builds a session runs at once.
 //!
-//! A build can't be stopped once the driver has it. The others therefore wait here, in their own
-//! futures, so that a build whose future is dropped never starts.
+//! A build can't be stopped once the driver has it. Builds beyond the limit therefore wait here, in
+//! their own futures, so that a build whose future is dropped never starts.
 
 use std::sync::Arc;
 
@@ -11,19 +11,19 @@ use crate::types::Latch;
 
 /// The builds that a session's backend is running.
 #[derive(Default)]
-pub(super) struct BuildSlots(Arc<Mutex<RunningBuilds>>);
+pub(super) struct BuildLimiter(Arc<Mutex<RunningBuilds>>);
 
 #[derive(Default)]
 struct RunningBuilds {
     count: usize,
-    /// Opens when one of them finishes.
+    /// Wakes the waiting builds when a running one finishes.
     finished: Option<Arc<Latch>>,
 }
 
 /// Counts as one running build until it is dropped.
 pub(super) struct Slot(Arc<Mutex<RunningBuilds>>);
 
-impl BuildSlots {
+impl BuildLimiter {
     /// Waits until fewer than `limit` builds are running.
     pub(super) async fn acquire(&self, limit: usize) -> Slot {
         loop {

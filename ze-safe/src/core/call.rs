@@ -21,7 +21,7 @@ pub(crate) struct CallState<'a> {
     pub(super) context: &'a ContextShared,
     pub(crate) session: Arc<Session>,
     pub(crate) wait_mode: WaitMode,
-    /// The stream or queue that the call was made on, if any. See
+    /// The progress of the stream or queue that the call was made on, if any. See
     /// [`mark_reported_if_fatal`](Self::mark_reported_if_fatal).
     pub(super) timeline_progress: Option<&'a Progress>,
     /// Whether the call is part of a recovery. The new session is not complete yet, so this call
@@ -59,9 +59,9 @@ impl CallState<'_> {
             session: &self.session,
             tracker,
         };
-        // A recovery that is restoring contents skips both steps. Caching its new session would let
-        // other threads use it through the fast path before the recovery has finished. Processing
-        // drops could return a block that it is restoring to the pool.
+        // A recovery must not cache its session, because other threads would then use it before the
+        // recovery has finished. It must not process drops either, because that could return a
+        // block that it is restoring to the pool.
         if !self.recovering {
             locked.cached_session.set_if_empty(&self.session);
             locked.process_drops();
@@ -126,10 +126,9 @@ impl CallState<'_> {
     pub(crate) fn reserve_id(&self) -> IdGuard {
         loop {
             let id_guard = IdGuard::new(self.context, self.session.generation);
-            // Skip an id whose destroyed timeline still has a queue of held work. That queue stores
-            // the last sequence number that it has passed to the backend. A new timeline would
-            // inherit the number, so its own held work could be mistaken for work that the backend
-            // already has. A skipped id is freed when the context is next locked.
+            // Skip the id of a destroyed timeline that still has held items, because a new timeline
+            // with that id would inherit their state. A skipped id is freed when the context is
+            // next locked.
             if !self.session.has_held_items(id_guard.id()) {
                 return id_guard;
             }

@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 use super::block::span_of;
 use crate::types::{Id, RangeMap, Span};
 
-/// What one checkpoint knows about one block. The block holds a weak reference to it.
+/// Records which of one block's bytes a checkpoint has yet to download, and whether other calls
+/// have interfered. The block holds a weak reference to it.
 #[derive(Debug)]
 pub(super) struct BlockWatch {
     /// The checkpoint's stamp.

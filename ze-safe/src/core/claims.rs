@@ -19,7 +19,7 @@ pub(super) struct Claims {
     write: IntervalMap<u64, usize>,
 }
 
-/// The range that one guard has reserved.
+/// The range that one guard has claimed.
 #[derive(Debug)]
 struct Claim {
     range: Range<u64>,
@@ -66,8 +66,8 @@ impl Claims {
         }
     }
 
-    /// The tokens and ranges of the claims whose guards may still write after a recovery. An
-    /// attempt that is holding a guard is interrupted instead, and its claim is left out.
+    /// Interrupts each attempt of `retry` that holds a write guard, and returns the tokens and
+    /// ranges of the other write guards.
     pub(super) fn interrupt_attempts_and_get_other_write_guards(
         &self,
     ) -> impl Iterator<Item = (u64, Range<u64>)> {

@@ -30,7 +30,7 @@ pub(crate) struct ContextShared {
     pub(super) drop_queue: Arc<DropQueue>,
     /// The number of promises that have not been kept yet. Work that waits for one may never
     /// finish.
-    pub(crate) open_promises: AtomicUsize,
+    pub(crate) unkept_promises: AtomicUsize,
 }
 
 /// The objects of a context, with the state that submissions and recoveries need.
@@ -42,22 +42,18 @@ pub(crate) struct Tracker {
     /// The context's internal stream for each device, which runs work that belongs to none of the
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,
-    /// The last sequence number that the context has given out. Most of these numbers identify work
-    /// on the context's timelines. The same counter also supplies the tokens that identify guards'
-    /// claims, and the *stamps* that order the calls which [save a buffer's
-    /// contents](super::saved). The counter only rises, and a new timeline starts with all earlier
-    /// numbers counted as reached. So if a new timeline gets a destroyed timeline's id, the
-    /// destroyed one's points still count as reached.
+    /// The last number that the context has given out, as a sequence number, a claim's token or a
+    /// [stamp](super::saved). It only rises. A new timeline counts all earlier numbers as reached,
+    /// so it can safely reuse a destroyed timeline's id.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
     pub(super) cached_session: CachedSession,
     pub(super) pool: Pool,
     pub(super) staging: Staging,
-    /// The points of writes to pointer tables that may still be held. Such a write stores the
-    /// addresses of other blocks, but is not recorded in their last uses. No block is therefore
-    /// destroyed until these writes have been released.
-    pub(super) pointer_stores: Vec<Point>,
+    /// The writes to pointer tables that may still be held. The backend looks up the targets'
+    /// addresses only when it gets such a write, so no block is destroyed before then.
+    pub(super) held_table_writes: Vec<Point>,
 }
 
 /// An object of a context. A recovery recreates it, unless it is a staging slot or an unused block
@@ -80,7 +76,7 @@ pub(crate) struct LoadedModule {
     pub(crate) binary: Arc<[u8]>,
     pub(crate) prints: bool,
     pub(crate) kernels: Vec<(Id, String)>,
-    /// What it was built from, if captures are on.
+    /// What the module was built from. It is stored only for captures.
     pub(crate) origin: Option<Arc<super::ModuleOrigin>>,
 }
 
@@ -99,7 +95,7 @@ impl ContextShared {
                 ..Tracker::default()
             }),
             drop_queue: Arc::default(),
-            open_promises: AtomicUsize::new(0),
+            unkept_promises: AtomicUsize::new(0),
         });
         runtime.register(&context, &session)?;
         Ok(context)
@@ -145,7 +141,7 @@ impl Drop for ContextShared {
         // The backend's context is destroyed only after all its held work has been released.
         Arc::clone(&session).after_release(last_points, move || {
             if tracker.generation == session.generation {
-                // A failed session has nothing left to destroy.
+                // The error is ignored, because a failed session has nothing left to destroy.
                 let _ = session.post(&Command::Destroy(id));
             }
             for (id, object) in tracker.objects.iter() {

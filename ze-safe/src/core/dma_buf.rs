@@ -41,7 +41,7 @@ impl CallState<'_> {
     pub(crate) async fn allocate_exportable(&self, device: DeviceId, len: u64) -> Result<Id> {
         let class = SizeClass::exactly(device, len);
         let stream = self.internal_stream(device).await?;
-        self.make_room_for(class).await?;
+        self.free_memory_for(class).await?;
         let allocate = || self.create(|id| class.export_request(id, self.context.id));
         let (id_guard, file) = match allocate().await {
             Err(Error::OutOfMemory { .. }) => {
@@ -58,11 +58,11 @@ impl CallState<'_> {
     /// Returns a block for the first `len` bytes of a dma-buf.
     pub(crate) async fn import(&self, device: DeviceId, file: Descriptor, len: u64) -> Result<Id> {
         let class = SizeClass::exactly(device, len);
-        self.make_room_for(class).await?;
+        self.free_memory_for(class).await?;
         let import = || self.create(|id| class.import_request(id, self.context.id, &file));
         let (id_guard, ()) = match import().await {
-            // A dropped buffer has its dma-buf until the work before its destruction has finished, and
-            // the backend has then destroyed it, which it may do on another thread.
+            // The backend refuses a dma-buf that another buffer already has. That buffer may have
+            // been dropped but not destroyed yet, so wait for pending destructions and try again.
             Err(Error::Invalid { .. }) => {
                 self.drain().await?;
                 let destroyed = request::AwaitClosedContexts {};
@@ -76,7 +76,7 @@ impl CallState<'_> {
 
     /// Frees the pool's unused blocks if a new block would not fit beside them. Returns an error if it
     /// still doesn't fit.
-    async fn make_room_for(&self, class: SizeClass) -> Result<()> {
+    async fn free_memory_for(&self, class: SizeClass) -> Result<()> {
         if self
             .lock()?
             .check_memory_limits(class, class.capacity)

@@ -1,8 +1,8 @@
 //! Frees the resources of dropped handles, without ever blocking in `drop`.
 //!
 //! A resource is freed at once if the [fast path](super::fast_path) is available, which needs a
-//! free context lock and a healthy session that has room. Otherwise it goes into the context's
-//! [`DropQueue`], which the next thread to take the lock processes.
+//! context that isn't locked, and a healthy session that has room. Otherwise it goes into the
+//! context's [`DropQueue`], which the next thread to take the lock processes.
 
 use std::collections::VecDeque;
 use std::hint::cold_path;
@@ -24,8 +24,9 @@ pub(crate) enum DroppedResource {
     Guard {
         span: Span,
         token: u64,
-        /// Whether the span has to be marked as lost, because the guard's writes never reached it.
-        loses_span: bool,
+        /// Whether the span has to be marked as lost, because the guard wrote to an earlier
+        /// session's memory.
+        mark_as_lost: bool,
     },
     /// A stream or queue, to destroy once it is idle.
     Timeline(Id),
@@ -100,8 +101,8 @@ impl LockedContext<'_> {
             DroppedResource::Guard {
                 span,
                 token,
-                loses_span,
-            } => self.end_claim(span, token, loses_span),
+                mark_as_lost,
+            } => self.end_claim(span, token, mark_as_lost),
             DroppedResource::Timeline(id) => self.destroy_when_idle(id),
             DroppedResource::Object(id) => self.destroy(id),
             DroppedResource::NoLongerHeld(id) => self.destroy_now(id),
@@ -116,19 +117,19 @@ impl LockedContext<'_> {
 
     /// Destroys an object, but only after all held work that may name it has been released.
     pub(super) fn destroy(&mut self, id: Id) {
-        let mut users = match self.get(id) {
+        let mut held_uses = match self.get(id) {
             _ if !self.session.hold.is_holding_or_pacing() => Vec::new(),
             Some(TrackedObject::Block(_)) => {
                 let uses = self.uses_of(id);
-                uses.chain(self.pointer_stores.iter().copied()).collect()
+                uses.chain(self.held_table_writes.iter().copied()).collect()
             }
             Some(TrackedObject::List { replays, .. }) => Vec::from_iter(replays.last),
             _ => self.session.last_held_points(),
         };
-        users.retain(|&point| self.is_held(point));
-        match users.is_empty() {
+        held_uses.retain(|&point| self.is_held(point));
+        match held_uses.is_empty() {
             true => self.destroy_now(id),
-            false => self.discard_after(users, DroppedResource::NoLongerHeld(id)),
+            false => self.discard_after(held_uses, DroppedResource::NoLongerHeld(id)),
         }
     }
 

@@ -82,7 +82,7 @@ impl FileSource {
 
     /// The error for a file that no longer has the same bytes.
     pub(super) fn changed(&self) -> Error {
-        let problem = "it has changed since it was first read";
+        let problem = "it has changed since `write_file` opened it";
         Error::file(&self.path, io::Error::new(ErrorKind::InvalidData, problem))
     }
 }

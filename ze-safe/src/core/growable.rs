@@ -1,12 +1,12 @@
 //! Blocks that grow and shrink in place. Each is a [reservation](crate::protocol::reservation) of
 //! addresses, into which the backend maps as much memory as the buffer's length needs.
 //!
-//! The bytes beyond the end count as [lost](LossReason::BeyondEnd). That keeps all work on such a
-//! block off the fast path, so that it is checked against the length that the buffer has by then.
+//! The bytes beyond the end count as [lost](LossReason::BeyondEnd). So every submission that uses
+//! the block is checked against its current length.
 //!
-//! A resize can be cancelled at any `await`. The backend may then have more memory mapped, or know
-//! of a greater length, than the buffer needs. Both are harmless, and the next resize that doesn't
-//! grow the buffer corrects them.
+//! A resize can be cancelled at any `await`. The backend may then have too much memory mapped, or
+//! still have the old, greater length. Both are harmless, and the next resize that doesn't grow the
+//! buffer corrects them.
 
 use super::block::{Block, LossReason, Origin};
 use super::pool::SizeClass;
@@ -15,8 +15,9 @@ use crate::protocol::reservation::mapped_len;
 use crate::protocol::{Command, Memory, request};
 use crate::types::{DeviceId, Error, Id, Point, Result};
 
-/// What the backend has been told about a growable block. The block's `class.capacity` is the most
-/// memory that may be mapped.
+/// What the backend has been told about a growable block. The block's `class.capacity` is the
+/// memory that the pool counts for it. That can exceed `mapped` during a resize, or after one was
+/// cancelled.
 #[derive(Debug)]
 pub(super) struct Reservation {
     capacity: u64,
@@ -81,24 +82,25 @@ impl CallState<'_> {
             self.map_more(id, len, needed).await?;
         }
 
-        let (has_grown, is_shorter) = {
+        let (has_grown, backend_len_is_greater) = {
             let mut locked = self.lock()?;
             // Other threads may have allocated meanwhile.
             locked.check_limit_for(id, len)?;
             let has_grown = len > locked.block(id).contents.len;
             locked.set_length(id, len);
             on_change();
-            let is_shorter = len < locked.reservation(id).posted_len;
-            if !is_shorter {
+            let backend_len_is_greater = len < locked.reservation(id).posted_len;
+            if !backend_len_is_greater {
                 locked.post_length(id, len)?;
             }
-            (has_grown, is_shorter)
+            (has_grown, backend_len_is_greater)
         };
-        // Growing never waits, so it leaves the rest of a cancelled shrink to a later call.
+        // The steps below finish a shrink, and may wait for the device. A call that grows the
+        // buffer skips them.
         if has_grown {
             return Ok(());
         }
-        if is_shorter {
+        if backend_len_is_greater {
             // Work that is still held was checked against the old length, and has to run with it.
             self.wait_for_uses(id, |locked, point| locked.is_held(point))
                 .await?;
@@ -114,10 +116,10 @@ impl CallState<'_> {
         Ok(())
     }
 
-    /// Maps memory until there are `needed` bytes. If there is no room, this frees the pool's unused
+    /// Maps memory until there are `needed` bytes. If memory runs out, this frees the pool's unused
     /// blocks and tries once more.
     async fn map_more(&self, id: Id, len: u64, needed: u64) -> Result<()> {
-        if self.lock()?.make_room_to_grow(id, len, needed) {
+        if self.lock()?.evict_for_growth(id, len, needed) {
             self.drain().await?;
         }
         match self.try_map_more(id, len, needed).await {

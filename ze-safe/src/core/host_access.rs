@@ -4,9 +4,10 @@
 //!
 //! With a worker, a guard normally points to a [`Mirror`], which is a copy in the application. A
 //! range of the mirror is *stale* after anything else has written the buffer there, and a new guard
-//! refreshes the stale ranges that it covers. If the buffer is in shared pages, that is a `memcpy`,
-//! and a write guard copies its range back when it is dropped. Otherwise it is a download, and the
-//! range of a write guard is *dirty* until a submission that uses it has uploaded it.
+//! refreshes the stale ranges that it covers. For a buffer in shared pages, a refresh is a
+//! `memcpy`, and a write guard copies its range back when it is dropped. For any other buffer, a
+//! refresh is a download. A write guard's range is then *dirty* until the next submission that uses
+//! it uploads it.
 
 #![allow(unsafe_code, reason = "copies to and from mirrors")]
 
@@ -25,14 +26,14 @@ use crate::types::{BufferLabel, DeviceId, Error, Id, Point, RangeMap, Result, Sp
 
 /// The claims on one block, and its mirror if it has one.
 #[derive(Debug)]
-pub(super) struct HostState {
+pub(super) struct GuardState {
     claims: Claims,
     /// Whether the driver migrates the allocation as a whole. If so, the device can't use any part
     /// of it while a guard exists, unless both only read.
     migrates_as_a_whole: bool,
     mirror: Option<Arc<Mirror>>,
-    /// The ranges in which the mirror is out of date. A guard is returned to the user only after
-    /// its range has been refreshed, so no such guard covers any of these.
+    /// The ranges in which the mirror is out of date. No guard that the user holds points into
+    /// them.
     stale: RangeMap<()>,
     /// The ranges of the mirror that the host has written, and that have not been uploaded yet.
     dirty: RangeMap<()>,
@@ -49,7 +50,7 @@ pub(super) struct NewClaim {
     pub(super) hazards: SmallVec<[Point; 4]>,
 }
 
-impl HostState {
+impl GuardState {
     /// Returns an error if an access conflicts with a claim.
     pub(super) fn check(
         &self,
@@ -69,11 +70,15 @@ impl HostState {
         } else {
             "work"
         };
-        let problem = format!(
+        let mut problem = format!(
             "{accessor} would {} bytes {range:?} of {label} while a `{}` guard holds bytes {claimed:?}",
             operation(mode),
             operation(claim_mode)
         );
+        if anywhere {
+            problem +=
+                "; this device migrates a shared buffer as a whole, so any guard on it counts";
+        }
         Err(Error::Borrowed { problem })
     }
 
@@ -93,7 +98,7 @@ impl HostState {
 }
 
 impl Contents {
-    /// The first dirty part of `span`, limited to one chunk.
+    /// The first dirty part of `span`, limited to [`MAX_INLINE_BYTES`].
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
         let (range, ()) = self.guard_state.as_ref()?.dirty.first_in(span.range())?;
         let end = range.end.min(range.start + MAX_INLINE_BYTES as u64);
@@ -146,7 +151,7 @@ impl CallState<'_> {
     }
 }
 
-impl HostState {
+impl GuardState {
     fn stale_parts(&self, span: Span) -> Vec<Range<u64>> {
         self.stale.parts(span.range()).map(|(it, ())| it).collect()
     }
@@ -169,21 +174,21 @@ impl HostState {
 }
 
 impl LockedContext<'_> {
-    fn guard_state(&mut self, block: Id) -> &mut HostState {
+    fn guard_state(&mut self, block: Id) -> &mut GuardState {
         self.block(block)
             .contents
             .guard_state
             .as_mut()
-            .expect("a block with a claim has host state")
+            .expect("a block with a claim has a guard state")
     }
 
-    /// Claims a span. With `in_place`, the guard gets no mirror if the block has shared pages.
+    /// Claims a span. With `may_use_pages`, the guard gets no mirror if the block has shared pages.
     pub(super) fn claim(
         &mut self,
         device: DeviceId,
         internal_stream: Id,
         access: Access,
-        in_place: bool,
+        may_use_pages: bool,
     ) -> Result<NewClaim> {
         let Access { span, mode } = access;
         let in_process = self.session.is_in_process();
@@ -196,7 +201,7 @@ impl LockedContext<'_> {
         contents.check_lost(access)?;
         let migrates_as_a_whole = block.class.memory == Memory::Shared && !is_concurrent;
         let host = contents.guard_state.get_or_insert_with(|| {
-            Box::new(HostState {
+            Box::new(GuardState {
                 claims: Claims::default(),
                 migrates_as_a_whole,
                 mirror: None,
@@ -204,7 +209,7 @@ impl LockedContext<'_> {
                 dirty: RangeMap::default(),
             })
         });
-        let needs_mirror = !(in_process || in_place && pages.is_some());
+        let needs_mirror = !(in_process || may_use_pages && pages.is_some());
         if needs_mirror && host.mirror.is_none() {
             host.mirror = Some(Arc::new(Mirror::new(contents.len as usize)?));
             // Until its first use a buffer is all zeros, and so is a new mirror.
@@ -268,6 +273,7 @@ impl LockedContext<'_> {
         host.claims.note_write_guard_created(claim.token, attempt);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.mark_mirror_stale(span.range()),
+            // The guard copies its range to the pages when it is dropped.
             (Some(_), Some(_)) => {}
             (Some(_), None) => {
                 host.stale.remove(span.range());
@@ -276,26 +282,29 @@ impl LockedContext<'_> {
         }
     }
 
-    pub(super) fn end_claim(&mut self, span: Span, token: u64, loses_span: bool) {
+    /// Ends the claim of a guard that has been dropped. With `mark_as_lost`, the span also becomes
+    /// lost, because the guard wrote to an earlier session's memory.
+    pub(super) fn end_claim(&mut self, span: Span, token: u64, mark_as_lost: bool) {
         let contents = &mut self.block(span.memory).contents;
         contents.outdated_guards.remove(&token);
-        if loses_span {
-            contents.lost.insert(span.range(), LossReason::Restart);
+        if mark_as_lost {
+            contents
+                .lost
+                .insert(span.range(), LossReason::OutdatedGuard);
         }
-        // The host state is missing if a recovery has already ended all claims.
+        // The guard state is missing if a recovery has already ended all claims.
         if let Some(host) = &mut contents.guard_state {
             host.claims.remove(token);
         }
     }
 
     /// Uploads one dirty chunk, for work on `timeline` that has passed its check against the
-    /// guards. If the stream is at its limit on bytes in flight, it uploads nothing, and returns
-    /// the reply to await first.
+    /// guards. If the stream has too many bytes in flight, it uploads nothing and returns a wait,
+    /// which the caller awaits before it tries again.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
         let stream = self.stream_for_internal_work(timeline, to.memory);
-        // If the upload or the work that needs it is behind a promise, waiting here could deadlock,
-        // so the stream's limit on uploads in flight is not applied. The held uploads are still no
-        // larger than the buffer.
+        // Skip the limit on bytes in flight if either timeline may be waiting for a promise,
+        // because waiting here could deadlock. The buffer's size still bounds what is held.
         if !self.is_behind_promise(timeline)
             && !self.is_behind_promise(stream)
             && let Some(reply) = self.count_upload(stream, to.len)

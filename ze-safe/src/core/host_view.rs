@@ -1,13 +1,16 @@
-//! The memory behind a guard, and the copies that read or write a part of a buffer without one.
+//! Gives the host access to a buffer's memory, for a guard or for `read_host` and `write_host`.
 //!
 //! Both [claim](super::host_access) their range, wait for earlier work on the block, and then get
 //! one of these:
 //!
-//! | the driver runs | the buffer is | a guard gets | a copy uses |
+//! | the driver runs | the buffer is | a guard gets | `read_host` and `write_host` use |
 //! |---|---|---|---|
 //! | in this process | anywhere | the driver's memory | the same |
-//! | in a worker | in shared pages | the mirror, or the pages if the user has opted in | the pages |
+//! | in a worker | in shared pages | the mirror, or the pages after `lend_pages` | the pages |
 //! | in a worker | elsewhere | the mirror | the same |
+//!
+//! In process, a read guard gets a copy if the driver migrates the buffer as a whole. See
+//! [`bring_to_host`].
 
 #![allow(unsafe_code, reason = "guards make references from raw pointers")]
 
@@ -28,11 +31,11 @@ use crate::types::{DeviceId, Point, Result, Span};
 /// The memory behind a guard: a claimed range that the device has finished with.
 #[derive(Debug)]
 pub(crate) struct HostView<'a> {
-    _claim: ClaimGuard<'a>,
+    _claim: ActiveClaim<'a>,
     access: Access,
     bytes: NonNull<[u8]>,
-    /// These three keep `bytes` valid through a recovery. It points into the mirror if there is one,
-    /// and else into the pages. A failed session frees no mapped memory while it is alive.
+    /// `bytes` points into the mirror, the pages or the session's own memory. These three fields
+    /// keep it valid through a recovery. A failed session frees no mapped memory while it is alive.
     mirror: Option<Arc<Mirror>>,
     pages: Option<Arc<SharedPages>>,
     session: Arc<Session>,
@@ -48,7 +51,7 @@ impl HostView<'_> {
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the memory is initialised. The buffer that the guard borrows and `self` keep it
         // alive. Earlier writers have finished, and the claim refuses later ones. If a worker can
-        // reach the memory, the caller of `host_view` guarantees that it keeps to that.
+        // reach the memory, the caller of `host_view` trusts the worker not to write it.
         unsafe { self.bytes.as_ref() }
     }
 
@@ -63,7 +66,8 @@ impl HostView<'_> {
 impl Drop for HostView<'_> {
     /// Copies a write guard's mirror back to the shared pages, before its claim ends.
     fn drop(&mut self) {
-        // A mirror with no pages is uploaded later, and a capture sees that command.
+        // Record the host's write in the capture, unless an upload command will carry these bytes
+        // later.
         if let Some(capture) = &self.session.capture
             && self.access.mode != Mode::Read
             && (self.mirror.is_none() || self.pages.is_some())
@@ -89,7 +93,7 @@ impl Drop for HostView<'_> {
 
 /// Ends a claim when it is dropped. If it is leaked, the claim lasts as long as the buffer.
 #[derive(Debug)]
-struct ClaimGuard<'a> {
+struct ActiveClaim<'a> {
     context: &'a ContextShared,
     span: Span,
     token: u64,
@@ -97,7 +101,7 @@ struct ClaimGuard<'a> {
     attempt: Option<Arc<AttemptInterruptFlag>>,
 }
 
-impl Drop for ClaimGuard<'_> {
+impl Drop for ActiveClaim<'_> {
     fn drop(&mut self) {
         // A recovery that interrupted the attempt has restored this span, because it expected the
         // guard to end with `retry`. If the guard has lasted longer, the user may have written
@@ -105,7 +109,7 @@ impl Drop for ClaimGuard<'_> {
         let attempt = self.attempt.as_deref();
         self.context.discard(DroppedResource::Guard {
             span: self.span,
-            loses_span: attempt.is_some_and(|it| it.is_interrupted_and_retry_has_returned()),
+            mark_as_lost: attempt.is_some_and(|it| it.is_interrupted_and_retry_has_returned()),
             token: self.token,
         });
     }
@@ -138,24 +142,25 @@ impl<'a> CallState<'a> {
     }
 
     /// Claims a span of host or shared memory, and waits until the host can use it. With
-    /// [`Mode::Overwrite`], the caller must write every byte at once.
+    /// [`Mode::Overwrite`], the caller must write every byte before it awaits anything or drops the
+    /// view.
     ///
     /// # Safety
-    /// With `in_place`, the view may point to pages that a worker can write. Its bytes may then be
-    /// borrowed only if the worker is trusted to leave a claimed range alone.
+    /// With `may_use_pages`, the view may point to pages that a worker can write. Its bytes may
+    /// then be borrowed only if the worker is trusted to leave a claimed range alone.
     pub(crate) async unsafe fn host_view(
         &self,
         device: DeviceId,
         access: Access,
-        in_place: bool,
+        may_use_pages: bool,
     ) -> Result<HostView<'a>> {
         let Access { span, mode } = access;
         let internal_stream = self.internal_stream(device).await?;
         self.session.wait_for_room().await;
         let claim = self
             .lock()?
-            .claim(device, internal_stream, access, in_place)?;
-        let mut claim_guard = ClaimGuard {
+            .claim(device, internal_stream, access, may_use_pages)?;
+        let mut active_claim = ActiveClaim {
             context: self.context,
             span,
             attempt: None,
@@ -165,6 +170,7 @@ impl<'a> CallState<'a> {
 
         let may_be_poisoned = match &claim.pages {
             Some(pages) => pages.file().has_poison(),
+            // With a mirror and no pages, a download reports poison and an upload clears it.
             None => claim.mirror.is_none(),
         };
         if may_be_poisoned && mode == Mode::Overwrite {
@@ -193,8 +199,8 @@ impl<'a> CallState<'a> {
             }
         };
         if mode != Mode::Read {
-            claim_guard.attempt = interrupt_flag_of_attempt(self.context.runtime.key());
-            locked.note_host_write(access, &claim, claim_guard.attempt.clone());
+            active_claim.attempt = interrupt_flag_of_attempt(self.context.runtime.key());
+            locked.note_host_write(access, &claim, active_claim.attempt.clone());
         }
         drop(locked);
         let mut mirror = claim.mirror;
@@ -205,7 +211,7 @@ impl<'a> CallState<'a> {
             bytes = (mirror.as_ref()).map_or(bytes, |it| it.pointer(&(0..span.len)));
         }
         Ok(HostView {
-            _claim: claim_guard,
+            _claim: active_claim,
             access,
             bytes,
             mirror,

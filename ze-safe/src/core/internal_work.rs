@@ -53,6 +53,8 @@ impl LockedContext<'_> {
     /// without reading them.
     #[cold]
     pub(super) fn zero_unless_overwritten(&mut self, timeline: Id, accesses: &[Access]) {
+        // First zero the buffers that the work reads. Then skip those that it overwrites entirely,
+        // and zero the rest.
         for access in accesses
             .iter()
             .filter(|access| access.mode != Mode::Overwrite)

@@ -17,21 +17,30 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
         written: RangeMap<()>,
         /// The bytes that are in either.
         used: RangeMap<()>,
-        /// How kernels use all of a growable buffer. This is kept apart from the ranges, each of which
-        /// has to be checked against the buffer's length.
+        /// The end of the last span that has a fixed length.
+        fixed_end: u64,
+        /// How kernels that get all of a growable buffer use the bytes from `fixed_end` to the
+        /// buffer's end. Those are kept apart from the fixed spans, which have to be checked
+        /// against the buffer's length.
         to_end: Option<Mode>,
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
-    for &Access { span, mode } in in_order {
+    for Access { span, .. } in in_order.iter().filter(|it| it.span.len != Span::TO_END) {
+        let fixed_end = &mut uses.entry(span.memory).or_default().fixed_end;
+        *fixed_end = span.range().end.max(*fixed_end);
+    }
+    for &Access { mut span, mode } in in_order {
         let BlockUse {
             read,
             written,
             used,
+            fixed_end,
             to_end,
         } = uses.entry(span.memory).or_default();
         if span.len == Span::TO_END {
+            // A write takes precedence over a read.
             *to_end = to_end.filter(|&it| it != Mode::Read).or(Some(mode));
-            continue;
+            span.len = *fixed_end;
         }
         if mode != Mode::Overwrite {
             // Bytes that an earlier step has used are either in `read` already, or no longer
@@ -49,6 +58,7 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
         BlockUse {
             read,
             written,
+            fixed_end,
             to_end,
             ..
         },
@@ -59,7 +69,7 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
             accesses.push(Access { span, mode });
         };
         if let Some(mode) = to_end {
-            push(0..Span::TO_END, mode);
+            push(fixed_end..Span::TO_END, mode);
         }
         for (range, ()) in read.parts(0..u64::MAX) {
             written

@@ -39,7 +39,8 @@ impl CallState<'_> {
         else {
             unreachable!("a live command list is in the tracker")
         };
-        // The new list takes over the driver's copies, and so also the limit on their number.
+        // The new list reuses the old one's command lists in the driver, so the old one's
+        // unfinished replays count towards its limit.
         let replays = replays.continued(list.steps.len(), list.kernels.prints);
         let end = list.steps.len() - (old.steps.len() - replaced.end);
         let steps = list.steps[replaced.start..end].iter();

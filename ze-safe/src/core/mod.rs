@@ -12,16 +12,16 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - The core learns that a point is *reached* from a successful wait or download, so here that
-//!   word means that the host has waited for the point. After a recovery, all older points count as
-//!   reached.
-//! - Work is *finished* if the core knows in any way that it is complete, even without such a wait:
-//!   for example from `Event::is_done`. A later wait for that work still goes to the driver, which
-//!   prints a kernel's output and frees its resources only during a wait.
+//! - In the core, a point is *reached* once a wait or a download for it has succeeded. After a
+//!   recovery, all older points count as reached.
+//! - Work is *finished* if it is known to be complete in any way, for example from
+//!   `Event::is_done`. Finished work still needs a wait, because only then does the driver print
+//!   its output and free its resources.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
-//! - The *shared file* is the memfd in which a worker allocates host memory, so that the
-//!   application can map it too.
+//! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the
+//!   application maps too are *shared pages*. Neither has to do with Level Zero's shared
+//!   allocations.
 //! - A *hazard* is earlier work that new work has to wait for, because both use the same block and
 //!   at least one of them writes.
 //! - A *guard* gives the host a slice of a buffer's memory. `Buffer::read` and `Buffer::write`
@@ -40,11 +40,17 @@
 //!   is an error until they are overwritten.
 //! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend has
 //!   its own for small transfers. Large ones use *slots*, which the core fills and reads itself.
-//! - *Shared pages* are a worker's host memory that the application has mapped too.
+//! - A *restore source* is what a recovery refills bytes from: a checkpoint, a file, a function, a
+//!   pointer table's targets, or zeros. A *stamp* is a number that orders the calls which save or
+//!   discard a buffer's contents. A higher one is newer.
+//! - A *pointer table* is a device buffer that holds the addresses of other buffers, its *targets*.
+//! - An *attempt* is one run of the closure that was given to `Runtime::retry`.
+//! - A *capture* is a record of a session's recent commands, which is written to a file if the
+//!   session fails.
 //! - A *recorded list* is a `CommandList`, and a *replay* is one run of it on a queue.
 //! - The *journal* is the record of recent operations from which a crash report is made.
-//! - An operation waits for *room* when messages have overflowed a worker's command ring, or too
-//!   much work is held.
+//! - There is *room* unless a worker's command ring has overflowed, or too much work is held.
+//!   Operations wait for room before they start.
 //!
 //! # Where to start reading
 //! | operation | files |
@@ -66,13 +72,18 @@
 //! protects the tracker. A submission takes that lock once, and under it checks its memory, orders
 //! itself after other timelines and posts its command. No check can therefore be outdated by the
 //! time that the work runs. Code that holds the lock may poll the device, but never sleeps waiting
-//! for its work. A small blocking download spins under the lock for its result, for up to 50 µs in
-//! process or 100 µs with a worker. A driver older than 23.26 reports a GPU reset only during a
-//! long wait. If it refuses a submission, the backend therefore tests for a reset by waiting for an
-//! event that is never signalled. That holds the lock for up to 550 ms. A recovery holds it while
-//! it creates the context's objects again. In process, a user's function from `Stream::run_raw` or
-//! `call_raw` also runs under it. The local backend has a separate lock of its own for each
-//! context.
+//! for its work.
+//!
+//! The lock is held for longer in these cases:
+//! - A small blocking download spins for its result, for up to 50 µs in process or 100 µs with a
+//!   worker.
+//! - A new buffer in shared pages is zeroed by the host when its first guard is taken.
+//! - A recovery creates the context's objects again.
+//! - In process, a user's function from `Stream::run_raw` or `call_raw` runs.
+//! - A driver older than 23.26 has refused a submission. Such a driver reports a GPU reset only
+//!   during a long wait, so the backend spends up to 550 ms testing for one.
+//!
+//! The local backend has a separate lock of its own for each context.
 //!
 //! Work holds no references to its memory. Instead, each block stores the points that last used it.
 //! It keeps them when it returns to the pool, so the next owner's work is ordered after them. A
@@ -82,15 +93,15 @@
 //! # Lock order
 //! 1. The runtime's recovery lock.
 //! 2. The runtime's list of contexts.
-//! 3. A module's kernels, or an event's state.
+//! 3. A module's kernels, an event's state, or `Mirror::refreshing`.
 //! 4. The context's lock.
 //! 5. The lock of the held work (`HeldWork::state`), or the profiler's lock (`Profiles::session`).
 //! 6. A capture's history.
 //! 7. The innermost locks: the drop queue, the allocator of ids, the profiles' logs, the journal's
 //!    table of kernel names, and a timeline's pending waits and abandoned downloads.
 //!
-//! The `drop` of a handle never waits for the context's lock. If that is taken, it adds its
-//! resource to the drop queue.
+//! The `drop` of a handle never waits for the context's lock. If the lock is taken, the handle's
+//! resource goes into the drop queue.
 
 mod active_profile;
 mod attempt;
@@ -105,6 +116,7 @@ mod context;
 mod dma_buf;
 mod drop_queue;
 mod fast_path;
+mod file_or_function;
 mod file_source;
 mod growable;
 mod hold;
@@ -122,7 +134,6 @@ mod raw_bytes;
 mod rebuild;
 mod recorded_list;
 mod recovery;
-mod reload;
 mod replays;
 mod reply;
 mod restore;
@@ -146,6 +157,7 @@ pub(crate) use capture::ModuleOrigin;
 use context::Tracker;
 pub(crate) use context::{ContextShared, LoadedModule, TrackedObject};
 pub(crate) use drop_queue::{DroppedResource, IdGuard};
+pub(crate) use file_or_function::{FileOrFunction, WriteWithFn, WriteWithFunctions};
 pub(crate) use file_source::FileSource;
 pub(crate) use hold::{PROMISE_LIMIT, PromiseState};
 pub(crate) use host_view::HostView;
@@ -153,7 +165,6 @@ use ids::Ids;
 pub(crate) use mirror::MAX_ALIGN;
 pub(crate) use raw_bytes::RawBytes;
 pub(crate) use recorded_list::{ListKernels, RecordedList, RecordedStep};
-pub(crate) use reload::{FileOrFunction, WriteWithFn, WriteWithFunctions};
 pub(crate) use reply::on_thread;
 use reply::{ReplyFuture, oneshot};
 pub(crate) use runtime::RuntimeShared;

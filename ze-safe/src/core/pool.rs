@@ -38,8 +38,8 @@ pub(super) struct Pool {
     peak: u64,
     /// The device memory reserved on each device.
     on_device: HashMap<DeviceId, u64>,
-    /// Counts the blocks that have been returned. It shows which free list has been unused for
-    /// longest.
+    /// A counter that rises whenever a block returns to the pool. It orders the free lists by their
+    /// last use.
     clock: u64,
 }
 
@@ -126,7 +126,7 @@ impl Pool {
         self.peak = self.peak.max(self.usage.in_use);
     }
 
-    /// Adds a block's capacity to the reserved totals, or subtracts it, depending on `change`.
+    /// Sets each total that counts this block to `change(total, class.capacity)`.
     fn update_reserved(&mut self, class: SizeClass, change: impl Fn(u64, u64) -> u64) {
         self.usage.reserved = change(self.usage.reserved, class.capacity);
         if class.memory == Memory::Device {
@@ -229,7 +229,7 @@ impl LockedContext<'_> {
         self.pool.check_device(class, self.context)
     }
 
-    /// Makes a block that the driver has just allocated the memory of a new buffer of `len` bytes.
+    /// Starts tracking a newly allocated block, and gives it to a new buffer of `len` bytes.
     pub(super) fn adopt_block(
         &mut self,
         id_guard: IdGuard,
@@ -324,7 +324,7 @@ impl LockedContext<'_> {
     }
 
     /// Like [`evict_for_new_block`](Self::evict_for_new_block), for a block that is to grow to `len` bytes and `capacity`.
-    pub(super) fn make_room_to_grow(&mut self, id: Id, len: u64, capacity: u64) -> bool {
+    pub(super) fn evict_for_growth(&mut self, id: Id, len: u64, capacity: u64) -> bool {
         let block = self.block(id);
         let (more, mut class) = (len.saturating_sub(block.contents.len), block.class);
         class.capacity = capacity.saturating_sub(class.capacity);

@@ -19,8 +19,8 @@ use crate::types::{Id, Result};
 /// How long the end of a profile waits for a worker to send the last times.
 const LAST_TIMES_LIMIT: Duration = Duration::from_secs(5);
 
-/// The most requests for times that may be unanswered. Waits that are given up would otherwise pile
-/// them up while a worker is busy.
+/// The most requests for times that may be unanswered. Each wait sends one, even if it times out,
+/// so they could otherwise pile up while a worker is busy.
 const MAX_UNANSWERED: usize = 256;
 
 /// The profiles of one runtime. Several may be recorded at once.
@@ -154,7 +154,7 @@ impl Profiles {
             skips_busy_contexts,
         }
         .into();
-        session.request_now(&request, WaitMode::Async, Box::new(responder));
+        session.request_now(&request, WaitMode::NO_SPIN, Box::new(responder));
         Some(reply)
     }
 
@@ -222,7 +222,7 @@ impl Profiles {
 
 /// Counts the timelines that have work which the backend has not been given yet.
 fn timelines_with_held_work(session: &Session) -> u64 {
-    // A timeline keeps its queue for a moment after its last work has been released.
+    // `last_held_points` can still list a timeline whose work has all been released.
     let held = session.last_held_points().into_iter();
     held.filter(|it| session.health.journal.is_busy(it.timeline))
         .count() as u64
@@ -230,7 +230,7 @@ fn timelines_with_held_work(session: &Session) -> u64 {
 
 /// Sends a request whose reply doesn't matter. If the session has failed, its next call says so.
 fn notify<'a>(session: &Session, request: impl Into<Request<'a>>) {
-    session.request_now(&request.into(), WaitMode::Async, Box::new(|_| ()));
+    session.request_now(&request.into(), WaitMode::NO_SPIN, Box::new(|_| ()));
 }
 
 /// Times a period on the host, and adds it to each open profile when it is dropped.

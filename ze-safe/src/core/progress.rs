@@ -28,10 +28,10 @@ pub(crate) struct Progress {
     /// `submitter` then doesn't identify the timeline's user.
     pub(super) used_by_tasks: AtomicBool,
     /// The generation of the last session that ended with unfinished work on this timeline.
-    work_discarded_in: AtomicU64,
+    discarded_generation: AtomicU64,
     /// The generation of the last session whose fatal error this timeline has returned.
     reported: AtomicU64,
-    /// The error that ended the `work_discarded_in` session.
+    /// The error that ended the `discarded_generation` session.
     cause_of_discard: Mutex<Option<Error>>,
     waits: PendingWaits,
     pub(super) abandoned_downloads: Mutex<AbandonedDownloads>,
@@ -54,7 +54,7 @@ pub(super) struct AbandonedDownloads {
 }
 
 impl Progress {
-    /// The last sequence number that needs no further wait. See [`Completion::reached`].
+    /// The highest sequence number that has been reached. See [`Completion::reached`].
     #[inline]
     pub(super) fn reached(&self) -> u64 {
         self.completion.reached()
@@ -91,7 +91,7 @@ impl Progress {
     }
 
     /// Starts a wait request. Its reply updates `completion`, even if nothing awaits it any more.
-    pub(super) fn request_wait(
+    pub(super) fn send_new_wait(
         &self,
         session: &Session,
         point: Point,
@@ -105,7 +105,7 @@ impl Progress {
     /// Shares or starts a wait that ignores a failure of the work.
     pub(super) fn start_wait(&self, session: &Session, point: Point) -> Arc<SharedWait> {
         let pending = self.pending_wait(session, point, false);
-        pending.unwrap_or_else(|| self.request_wait(session, point, false))
+        pending.unwrap_or_else(|| self.send_new_wait(session, point, false))
     }
 
     /// Records that the timeline has returned the error that ended session `generation`.
@@ -116,7 +116,7 @@ impl Progress {
     /// Whether a recovery discarded work on this timeline, and no call has reported that yet.
     #[inline]
     pub(super) fn has_unreported_discarded_work(&self) -> bool {
-        self.work_discarded_in.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
+        self.discarded_generation.load(Ordering::Acquire) > self.reported.load(Ordering::Acquire)
     }
 
     /// If a recovery has discarded work on this timeline, returns the old session's error. It does
@@ -126,14 +126,12 @@ impl Progress {
         if !self.has_unreported_discarded_work() {
             return Ok(());
         }
-        self.mark_reported(self.work_discarded_in.load(Ordering::Acquire));
+        self.mark_reported(self.discarded_generation.load(Ordering::Acquire));
         self.cause_of_discard.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// Resets the timeline during a recovery. If the work up to `last_seq_to_report` had not
-    /// finished, the error is stored so that the timeline's next call returns it. It is not stored
-    /// if this thread called `Runtime::recover` and also submitted the timeline's last work, unless
-    /// an async call has used the timeline.
+    /// Resets the timeline during a recovery. If work up to `last_seq_to_report` was unfinished,
+    /// and the user doesn't already know that, the timeline's next call returns the error.
     pub(super) fn end_session(
         &self,
         generation: u64,
@@ -146,7 +144,8 @@ impl Progress {
             && !self.used_by_tasks.load(Ordering::Relaxed);
         if last_seq_to_report > self.completion.finished() && !user_knows {
             *self.cause_of_discard.lock() = Some(failure.error.clone());
-            self.work_discarded_in.store(generation, Ordering::Release);
+            self.discarded_generation
+                .store(generation, Ordering::Release);
         }
     }
 }

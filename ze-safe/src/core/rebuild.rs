@@ -12,8 +12,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::block::{Block, LastUses, Origin, span_of};
+use super::file_or_function::ChunkCache;
 use super::progress::RecoveryCause;
-use super::reload::ChunkCache;
 use super::transfer::chunks;
 use super::{
     CallState, ContextShared, LockedContext, LossReason, ReplyFuture, RestoreSource, Session,
@@ -30,7 +30,7 @@ struct Restoration {
     device: DeviceId,
     to: Span,
     /// The offset in the source of the span's first byte.
-    skip: usize,
+    source_offset: usize,
     source: RestoreSource,
 }
 
@@ -86,8 +86,8 @@ impl ContextShared {
 }
 
 impl CallState<'_> {
-    /// Uploads each span from its source, and waits for the uploads. If a file or function fails, its
-    /// bytes stay lost and the recovery continues, since it would fail in another recovery too.
+    /// Uploads each span from its source, and waits for the uploads. If a file or function fails,
+    /// its bytes stay lost and the recovery continues.
     async fn restore_all(&self, restorations: &[Restoration]) -> Result<()> {
         let (mut last_points, mut failures) = (HashMap::new(), Vec::<(Span, String)>::new());
         // A function that has failed is not called again, because each call might be slow to fail.
@@ -109,7 +109,8 @@ impl CallState<'_> {
                 let reason = match failed_functions.get(&function) {
                     Some(reason) => String::clone(reason),
                     None => {
-                        let (start, source) = (restoration.skip + offset, &restoration.source);
+                        let (start, source) =
+                            (restoration.source_offset + offset, &restoration.source);
                         match self
                             .restore(stream, to, start, source, &mut chunk_cache)
                             .await
@@ -128,8 +129,10 @@ impl CallState<'_> {
                     failed_functions.insert(function, reason.clone());
                 }
                 match failures.last_mut() {
-                    Some((last, same)) if *same == reason && is_followed_by(*last, to) => {
-                        last.len += to.len;
+                    Some((last_span, last_reason))
+                        if *last_reason == reason && is_followed_by(*last_span, to) =>
+                    {
+                        last_span.len += to.len;
                     }
                     _ => failures.push((to, reason)),
                 }
@@ -197,7 +200,7 @@ impl LockedContext<'_> {
     fn recreate(&mut self) -> Result<()> {
         let (session, context, seq) = (self.session, self.context.id, self.seq);
         let send = |request: Request<'_>| {
-            session.request_with(&request, WaitMode::Async, |it| it.map(drop))
+            session.request_with(&request, WaitMode::NO_SPIN, |it| it.map(drop))
         };
         let await_all =
             |replies: Vec<ReplyFuture<()>>| replies.into_iter().try_for_each(|it| block_on(|_| it));
@@ -214,7 +217,7 @@ impl LockedContext<'_> {
                 TrackedObject::Block(block) => match &mut block.origin {
                     Origin::Pool => {
                         let request = block.class.allocate_request(id, context);
-                        blocks.push((block, session.request(request, WaitMode::Async)));
+                        blocks.push((block, session.request(request, WaitMode::NO_SPIN)));
                     }
                     // The requests for exportable and imported blocks each wait for their reply.
                     // Each passes a dma-buf descriptor through a socket, which can queue only a
@@ -305,6 +308,11 @@ impl Block {
             return;
         }
         contents.lost.insert(0..contents.len, LossReason::Restart);
+        for range in contents.outdated_guards.values() {
+            contents
+                .lost
+                .insert(range.clone(), LossReason::OutdatedGuard);
+        }
         for (range, placed) in contents.saved.restorable(&guarded) {
             // Scratch ranges can reach beyond the end of a growable buffer.
             let range = range.start..range.end.min(contents.len);
@@ -313,7 +321,7 @@ impl Block {
             }
             restorations.push(Restoration {
                 device: self.class.device,
-                skip: (range.start - placed.base) as usize,
+                source_offset: (range.start - placed.base) as usize,
                 to: span_of(memory, range),
                 source: placed.source,
             });

@@ -21,8 +21,8 @@ pub(crate) struct RecordedList {
     pub(crate) steps: Vec<Arc<RecordedStep>>,
     pub(super) kernels: ListKernels,
     pub(crate) accesses: Vec<Access>,
-    /// The accesses with each strided copy split into its rows, once they have been needed. They
-    /// are `None` if the list has no such copy.
+    /// The accesses, with each strided copy split into its rows. This is computed on first use, and
+    /// is `None` if the list has no strided copy.
     pub(super) exact_accesses: OnceLock<Option<Arc<[Access]>>>,
 }
 
@@ -39,8 +39,8 @@ pub(crate) struct ListKernels {
 #[derive(Debug)]
 pub(crate) struct RecordedStep {
     pub(crate) step: Step<'static>,
-    /// The targets of each pointer table that a launch is given. Its arguments may name only a few of
-    /// them, so that a large table costs its size once, however many launches use it.
+    /// The targets of each pointer table that this launch uses. All launches with the same table
+    /// share one slice.
     pub(crate) tables: Vec<Arc<[Span]>>,
 }
 
@@ -74,7 +74,7 @@ impl RecordedList {
             &self.steps[replaced.end..],
         ]
         .concat();
-        // A change of scalars or grids need not look at the other steps' accesses.
+        // If the new steps use the same memory as the old ones, the list's accesses stay the same.
         let old = accesses_in_order(&self.steps[replaced], all_accesses);
         if old != accesses_in_order(new, all_accesses) {
             return Self::new(self.device, self.engine, steps, kernels);

@@ -21,15 +21,14 @@ use crate::types::{Error, Result, make};
 impl RuntimeShared {
     /// If the current session has failed, starts another and rebuilds every context in it.
     ///
-    /// A call that has to wait for another thread's recovery shares its outcome.
+    /// If another thread is already recovering, this waits and returns that thread's result.
     pub(crate) fn recover(&self) -> Result<()> {
         let user_called_recover = false;
         self.recover_or_share_result(user_called_recover)
     }
 
     /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. That caller knows that
-    /// unfinished work is lost, so a stream whose latest work came from this thread doesn't report
-    /// the discarded work, unless an async call has used that stream.
+    /// the work which it had in flight is lost.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
         self.recover_or_share_result(user_called_recover)
@@ -57,6 +56,7 @@ impl RuntimeShared {
             return Err(nested_recovery());
         }
         let _clear = ClearOnDrop(&recovering);
+        // If a recovery failed while this thread waited for the lock, return its error.
         let (count, last_failure) = self.failed_recoveries.lock().clone();
         if count != failed_recoveries_before_lock {
             return last_failure;
@@ -65,9 +65,8 @@ impl RuntimeShared {
             error,
             user_called_recover,
         };
-        // Add the session's fatal error to each profile that is being recorded. `collect` asks the
-        // failed session for its profiling timestamps, and records the error when that request
-        // fails, unless an earlier request has already recorded it.
+        // On a failed session, `collect` adds the fatal error to each profile that is being
+        // recorded.
         self.profiles.collect();
         let cause = || failure.error.to_string();
         let _profile_timer =
@@ -103,12 +102,12 @@ impl RuntimeShared {
 
     /// Runs [`recover`](Self::recover) on a thread, or waits for the thread that is running it.
     pub(crate) async fn recover_async(self: &Arc<Self>) -> Result<()> {
-        let failed = self.current_session();
+        let old = self.current_session();
         // A forked child has no recovery thread to wait for.
-        if failed.check().is_err() && self.is_forked() {
+        if old.check().is_err() && self.is_forked() {
             return self.recover();
         }
-        while failed.check().is_err() && Arc::ptr_eq(&failed, &self.current_session()) {
+        while old.check().is_err() && Arc::ptr_eq(&old, &self.current_session()) {
             if self.recovering.is_owned_by_current_thread() {
                 return Err(nested_recovery());
             }
@@ -174,6 +173,7 @@ impl RuntimeShared {
             .filter_map(Weak::upgrade)
             .collect();
         for context in &contexts {
+            // If the rebuild crashes the driver, the crash report names this device.
             *new.health.newest_device.lock() = Some(context.device);
             context.rebuild(old, cause, &new)?;
         }

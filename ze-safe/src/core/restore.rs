@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::block::span_of;
 use super::checkpoint_watch::CheckpointWatch;
-use super::reload::ChunkCache;
+use super::file_or_function::ChunkCache;
 use super::saved::PlacedSource;
 use super::transfer::chunks;
 use super::{
@@ -105,46 +105,45 @@ impl CallState<'_> {
 
     /// Overwrites `to` from a file or function, and makes that its source.
     ///
-    /// Each chunk's restore source is stored as the chunk is submitted, so that a later write to
-    /// those bytes cancels that source. The file or function replaces the span's older restore
-    /// sources only once the last chunk has been submitted.
+    /// The span's older sources are replaced only after the last chunk has been submitted. Bytes
+    /// that other work has overwritten by then don't get the new source.
     pub(crate) async fn write_from_source(
         &self,
         stream: Id,
         to: Span,
-        reload: FileOrFunction,
+        source: FileOrFunction,
     ) -> Result<()> {
-        let reload = Arc::new(reload);
-        let written = self.write_chunks_of(&reload, stream, to).await;
+        let source = Arc::new(source);
+        let written = self.write_chunks_of(&source, stream, to).await;
         if written.is_err()
             && let Ok(mut locked) = self.lock()
         {
             let saved = &mut locked.block(to.memory).contents.saved;
-            saved.take_unfinished(to.range(), &reload);
+            saved.take_unfinished(to.range(), &source);
         }
         written
     }
 
     async fn write_chunks_of(
         &self,
-        reload: &Arc<FileOrFunction>,
+        source: &Arc<FileOrFunction>,
         stream: Id,
         whole: Span,
     ) -> Result<()> {
         self.begin_overwrite(whole)?;
         let first_stamp = self.lock()?.next_stamp();
         for (start, to) in chunks(whole) {
-            let bytes = &reload.read_chunk(start)?;
+            let bytes = &source.read_chunk(start)?;
             let record = |locked: &mut LockedContext<'_>| {
                 let placed = PlacedSource {
-                    source: RestoreSource::FileOrFunction(Arc::clone(reload)),
+                    source: RestoreSource::FileOrFunction(Arc::clone(source)),
                     base: whole.offset,
                     stamp: locked.next_stamp(),
                 };
                 let saved = &mut locked.block(to.memory).contents.saved;
                 saved.note_chunk(to.range(), placed);
                 if to.range().end == whole.range().end {
-                    saved.finish_write_from(whole.range(), reload, first_stamp);
+                    saved.finish_write_from(whole.range(), source, first_stamp);
                 }
             };
             let op = Op::Upload { to, bytes };
@@ -165,13 +164,13 @@ impl CallState<'_> {
             let op = store_pointers(to, start, &targets);
             let point = self.submit_from_source(stream, to, op, |_| ()).await?;
             // If this command is held on the host, the backend has not yet looked up the addresses
-            // of its targets. Add its point to `pointer_stores`, so that no block is destroyed
+            // of its targets. Add its point to `held_table_writes`, so that no block is destroyed
             // until it is released.
             if self.session.is_held(point) {
                 let mut locked = self.lock()?;
-                let earlier = locked.pointer_stores.iter().copied();
+                let earlier = locked.held_table_writes.iter().copied();
                 let held = earlier.filter(|&it| it.timeline != stream && locked.is_held(it));
-                locked.pointer_stores = held.chain([point]).collect();
+                locked.held_table_writes = held.chain([point]).collect();
             }
         }
         let mut locked = self.lock()?;
@@ -204,9 +203,9 @@ impl CallState<'_> {
                 bytes: &bytes[start..][..len],
             },
             RestoreSource::Pointers(targets) => store_pointers(to, start, targets),
-            RestoreSource::FileOrFunction(reload) => Op::Upload {
+            RestoreSource::FileOrFunction(source) => Op::Upload {
                 to,
-                bytes: chunk_cache.read(reload, start..start + len)?,
+                bytes: chunk_cache.read(source, start..start + len)?,
             },
             RestoreSource::Zeros => {
                 let pattern = [0].as_slice().into();
@@ -217,8 +216,8 @@ impl CallState<'_> {
     }
 
     /// Submits an operation that overwrites `to` from a restore source, either for the first time
-    /// or in a recovery. Unlike other writes, it doesn't cancel the file or function that is saved
-    /// for those bytes. `then` is called before the context's lock is released.
+    /// or in a recovery. Unlike other writes, it doesn't remove those bytes' restore source. `then`
+    /// is called before the context's lock is released.
     async fn submit_from_source(
         &self,
         stream: Id,

@@ -37,7 +37,7 @@ pub(crate) struct RuntimeShared {
     /// Counts the sessions that have been started.
     pub(super) session_count: AtomicU64,
     pub(super) profiles: Arc<Profiles>,
-    /// Where failures are captured, if they are.
+    /// The folder for captures, if they are enabled.
     pub(crate) captures: Option<CaptureFolder>,
     _profile_to_file: Option<ProfileToFile>,
 }

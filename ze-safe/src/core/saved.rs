@@ -1,15 +1,16 @@
 //! Records what a recovery will write to each byte of a block.
 //!
-//! A byte can have a source in each of three layers, and the first layer that has one applies:
+//! A byte can have up to three restore sources. A recovery uses the first one in this table that
+//! the byte has:
 //!
-//! | layer | source | applies |
+//! | field of [`SavedContents`] | source | when other work overwrites the byte |
 //! |---|---|---|
-//! | reloads | a file or a function | until the byte is written |
-//! | snapshots | a checkpoint, or the addresses in a pointer table | even after later writes |
-//! | scratch | zeros | always |
+//! | `files_and_functions` | a file or a function | the source is removed |
+//! | `snapshots` | a checkpoint, or the addresses in a pointer table | the source is kept |
+//! | `scratch` | zeros | the source is kept |
 //!
 //! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
-//! sequence numbers, and replaces only sources with older stamps. A call changes the layers only
+//! sequence numbers, and replaces only sources with older stamps. A call changes the sources only
 //! when it succeeds.
 
 use std::ops::Range;
@@ -44,12 +45,13 @@ pub(super) struct PlacedSource {
 /// The sources of one block's bytes.
 #[derive(Debug, Default)]
 pub(super) struct SavedContents {
-    reloads: RangeMap<PlacedSource>,
+    files_and_functions: RangeMap<PlacedSource>,
     snapshots: RangeMap<PlacedSource>,
     scratch: RangeMap<()>,
     /// The chunks that were written from a file or function by a call that has not finished.
     unfinished: RangeMap<PlacedSource>,
-    /// The checkpoints that are being downloaded.
+    /// The checkpoints that are still downloading this block, and have to be told of each write to
+    /// it.
     watches: Vec<Weak<BlockWatch>>,
 }
 
@@ -59,46 +61,48 @@ impl SavedContents {
     /// Whether a write has to be passed to [`note_change`](Self::note_change).
     #[inline]
     pub(super) fn tracks_writes(&self) -> bool {
-        !(self.reloads.is_empty() && self.unfinished.is_empty() && self.watches.is_empty())
+        !(self.files_and_functions.is_empty()
+            && self.unfinished.is_empty()
+            && self.watches.is_empty())
     }
 
-    /// Records a write to `range`. A recovery will no longer reload those bytes from a file or
+    /// Records a write to `range`. A recovery will no longer restore those bytes from a file or
     /// function, and a checkpoint that has yet to download them has to start again.
     pub(super) fn note_change(&mut self, range: Range<u64>) {
         self.for_each_watch(|it| it.note_write(range.clone()));
-        self.reloads.remove(range.clone());
+        self.files_and_functions.remove(range.clone());
         self.unfinished.remove(range);
     }
 
     /// Records that a chunk has just been written from a file or function.
-    pub(super) fn note_chunk(&mut self, range: Range<u64>, reload: PlacedSource) {
+    pub(super) fn note_chunk(&mut self, range: Range<u64>, placed: PlacedSource) {
         self.for_each_watch(|it| it.note_write(range.clone()));
-        self.unfinished.insert(range, reload);
+        self.unfinished.insert(range, placed);
     }
 
-    /// Ends a call that wrote `range` from `reload`, and began at `first_stamp`. This removes the
-    /// range's older sources, and makes `reload` the source of the bytes that the call wrote,
-    /// except for those that have been overwritten since.
+    /// Call this after the last chunk of `range` has been written from `source`. `first_stamp` is
+    /// the stamp from when that write began. This removes the range's older sources, and saves the
+    /// new one for every byte that has not been overwritten since.
     pub(super) fn finish_write_from(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<FileOrFunction>,
+        source: &Arc<FileOrFunction>,
         first_stamp: u64,
     ) {
         self.remove_older_than(range.clone(), first_stamp);
-        for (part, placed) in self.take_unfinished(range, reload) {
-            self.reloads.insert(part, placed);
+        for (part, placed) in self.take_unfinished(range, source) {
+            self.files_and_functions.insert(part, placed);
         }
     }
 
-    /// Removes and returns the chunks in `range` that were written from `reload`.
+    /// Removes and returns the chunks in `range` that were written from `source`.
     pub(super) fn take_unfinished(
         &mut self,
         range: Range<u64>,
-        reload: &Arc<FileOrFunction>,
+        source: &Arc<FileOrFunction>,
     ) -> Vec<(Range<u64>, PlacedSource)> {
         let parts = self.unfinished.parts(range).filter(|(_, placed)| {
-            matches!(&placed.source, RestoreSource::FileOrFunction(it) if Arc::ptr_eq(it, reload))
+            matches!(&placed.source, RestoreSource::FileOrFunction(it) if Arc::ptr_eq(it, source))
         });
         let parts = Vec::from_iter(parts.map(|(part, placed)| (part, placed.clone())));
         for (part, _) in &parts {
@@ -129,10 +133,10 @@ impl SavedContents {
         self.scratch.add(range);
     }
 
-    /// Removes the reloads and snapshots of `range` that are older than `stamp`.
+    /// Removes the files, functions and snapshots of `range` that are older than `stamp`.
     pub(super) fn remove_older_than(&mut self, range: Range<u64>, stamp: u64) {
         self.for_each_watch(|it| it.note_replaced(range.clone(), stamp));
-        for map in [&mut self.reloads, &mut self.unfinished] {
+        for map in [&mut self.files_and_functions, &mut self.unfinished] {
             for part in older_parts(map, range.clone(), stamp) {
                 map.remove(part);
             }
@@ -165,8 +169,9 @@ impl SavedContents {
         }
     }
 
-    /// Returns the ranges that a recovery restores, with their sources. Ranges from the same chunk
-    /// of a file or function are adjacent in the result, so a recovery reads that chunk only once.
+    /// Returns the ranges that a recovery restores, with their sources. The result is sorted by
+    /// stamp. Each chunk of a file or function has a stamp of its own, so its ranges follow one
+    /// another in the result, and a recovery reads it only once.
     ///
     /// `guarded` has the ranges of the write guards from an earlier session that are still alive.
     /// Their saved contents are not restored, but scratch bytes there that have no saved contents
@@ -183,7 +188,7 @@ impl SavedContents {
             sources.insert(range, &zeros);
         }
         let snapshots = self.snapshots.parts(WHOLE_BLOCK);
-        for (range, placed) in snapshots.chain(self.reloads.parts(WHOLE_BLOCK)) {
+        for (range, placed) in snapshots.chain(self.files_and_functions.parts(WHOLE_BLOCK)) {
             sources.remove(range.clone());
             for part in guarded.gaps(range) {
                 sources.insert(part, placed);

@@ -1,10 +1,7 @@
 //! A session: one backend, from its start until its first fatal error.
 //!
-//! This module makes the core's `unsafe` calls to the [`Backend`] trait. The only others are in the
-//! wrapper that records captures, which passes these same calls on. Work arrives here after
-//! [`submit`](super::submit) has checked and ordered it. The session notes all work and requests
-//! in the journal, from which crash reports are made. The exceptions are the requests that pacing and
-//! the profiler send directly with `request_now`. It then passes the operation to the backend,
+//! Work arrives here after [`submit`](super::submit) has checked and ordered it. The session notes
+//! it in the journal, from which crash reports are made. It then passes it to the [`Backend`],
 //! unless [`hold`](super::hold) has to keep it on the host.
 
 #![allow(unsafe_code, reason = "the `Backend` trait is unsafe to call")]
@@ -21,7 +18,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::build_slots::BuildSlots;
+use super::build_slots::BuildLimiter;
 use super::capture::SessionCapture;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
@@ -41,15 +38,15 @@ pub(crate) struct Session {
     is_in_process: bool,
     /// The work that has not been passed to the backend yet.
     pub(super) hold: HeldWork,
-    pub(super) build_slots: BuildSlots,
+    pub(super) build_slots: BuildLimiter,
     /// A reference to this session, for the thread that releases held work.
     pub(super) weak_self: Weak<Self>,
     /// The first fatal error, and the journal.
     pub(crate) health: Arc<Health>,
     /// The session's number within its runtime, starting at 1.
     pub(crate) generation: u64,
-    /// An error for each range of a buffer that the recovery which started this session could not
-    /// restore from its file or function (`write_file` or `write_with`).
+    /// The errors of the files and functions that failed while a recovery was restoring buffers
+    /// into this session.
     pub(crate) failed_reloads: Mutex<Vec<Error>>,
     /// The record of recent commands, if captures are on.
     pub(crate) capture: Option<Arc<SessionCapture>>,
@@ -75,7 +72,7 @@ impl Session {
             is_in_process: backend.is_in_process(),
             backend,
             hold: HeldWork::default(),
-            build_slots: BuildSlots::default(),
+            build_slots: BuildLimiter::default(),
             weak_self: Weak::clone(weak_self),
             health,
             generation,
@@ -267,11 +264,12 @@ impl Session {
     /// Like [`try_wait`](Self::try_wait), but checks at most once and never spins.
     #[inline(always)]
     pub(crate) fn poll(&self, point: Point, fails_if_timeline_failed: bool) -> Option<Result<()>> {
-        self.try_wait(point, fails_if_timeline_failed, WaitMode::Async)
+        self.try_wait(point, fails_if_timeline_failed, WaitMode::NO_SPIN)
     }
 
-    /// Awaits the reply to a wait or a small download. While a worker has a backlog, a blocking
-    /// caller receives the reply itself, which saves two wake-ups. The caller must hold no lock.
+    /// Awaits the reply to a wait or a small download. While a worker still has commands to read, a
+    /// blocking caller reads the reply from the ring itself, instead of being woken by another
+    /// thread. The caller must hold no lock.
     pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
         (self.receive_then_await(reply, wait_mode, <dyn Backend>::receive_during_backlog)).await
     }
@@ -313,9 +311,9 @@ impl Session {
         block_on(|wait_mode| self.request(request, wait_mode))
     }
 
-    /// Compiles a native binary, once it is this build's turn. With a worker, modules are compiled
-    /// one at a time, in a second process called the build worker. A driver in this process runs up
-    /// to one build for each CPU core.
+    /// Compiles a native binary, after waiting if too many builds are running. With a worker,
+    /// modules are compiled one at a time, in a second process called the build worker. A driver in
+    /// this process runs up to one build for each CPU core.
     pub(crate) async fn compile(
         &self,
         request: request::Compile<'_>,

@@ -15,10 +15,9 @@ use crate::protocol::{Request, WaitMode};
 use crate::report::Completion;
 use crate::types::{Error, Latch, Point, Result};
 
-/// While a point is held, a new wait shares its pending request only if that request is younger
-/// than this. A request fails once a promise has blocked it for
-/// [`PROMISE_LIMIT`](super::PROMISE_LIMIT), so a wait that shared an old one would fail long before
-/// it had itself waited that long.
+/// A wait that a promise blocks fails [`PROMISE_LIMIT`](super::PROMISE_LIMIT) after its request was
+/// sent. So a wait for a held point shares only a request that is younger than this, or it would
+/// fail too early.
 const MAX_AGE_TO_SHARE_WHILE_HELD: Duration = Duration::from_secs(1);
 
 /// A wait request, whose reply any number of futures can await.
@@ -40,7 +39,7 @@ impl SharedWait {
     }
 }
 
-/// The session's generation, the point's sequence number, and whether the wait inherits a failure.
+/// The session's generation, the point's sequence number, and `fails_if_timeline_failed`.
 type Key = (u64, u64, bool);
 
 /// The wait requests of one timeline that have no reply yet.
@@ -79,7 +78,7 @@ impl PendingWaits {
         let (pending, own) = (Arc::clone(&self.0), Arc::clone(&wait));
         let request = Request::wait(point, fails_if_timeline_failed);
         drop(
-            session.request_with(&request, WaitMode::Async, move |reply| {
+            session.request_with(&request, WaitMode::NO_SPIN, move |reply| {
                 if reply.is_ok() {
                     completion.note_reached(point.seq);
                 }

@@ -2,12 +2,13 @@
 //! of a large transfer takes one `memcpy` and one DMA.
 //!
 //! A slot is a block that belongs to no buffer, so its last uses are tracked like those of any
-//! other. It is free when no transfer holds it and a wait that covers its last copy has succeeded.
+//! other. It is free when no transfer holds it and the host has waited for its last copy.
 //!
 //! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
 //! be waiting for a promise. And if an async transfer waited for a new slot, work that was
-//! submitted to the stream meanwhile would run before it. If it gets none, it sends its next chunk
-//! in a message instead, and the backend copies that through staging memory of its own.
+//! submitted to the stream meanwhile would run before it. A transfer that gets no slot puts the
+//! chunk's bytes in the command or the reply instead, and the backend copies them through staging
+//! memory of its own.
 
 #![allow(unsafe_code, reason = "copies to and from the driver's memory")]
 
@@ -27,13 +28,14 @@ use crate::types::{Id, NOOP_WAKER, Span};
 
 /// The size of a slot, and so of the copy commands of a large transfer.
 pub(super) const SLOT_LEN: u64 = 2 << 20;
-/// The most slots in a context. One upload uses up to nine, and one download four.
+/// The most slots in a context. That is enough for two large uploads and a download at once.
 const MAX_SLOTS: usize = 24;
 
 /// The slots of one context.
 #[derive(Debug, Default)]
 pub(super) struct Staging {
-    /// A transfer that holds a slot has a second reference to it.
+    /// A transfer holds a slot by cloning its `Arc`, so no transfer holds one whose `Arc` is
+    /// unique.
     slots: Vec<Arc<SlotMemory>>,
     /// The reply to the request for one more slot: its id, and its offset in the shared file.
     requested: Option<ReplyFuture<(IdGuard, Option<u64>)>>,
@@ -133,7 +135,7 @@ impl LockedContext<'_> {
             .slot_class()
             .allocate_request(id_guard.id(), self.context.id);
         self.session
-            .request_with(&request.into(), WaitMode::Async, move |reply| {
+            .request_with(&request.into(), WaitMode::NO_SPIN, move |reply| {
                 let offset = request::Allocate::output(reply?).ok_or_else(unexpected_reply)?;
                 id_guard.mark_created();
                 Ok((id_guard, offset))

@@ -43,10 +43,8 @@ pub(crate) enum SubmitKind {
     Launch(Id),
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
-    /// Writes this many bytes from the span's [restore source](super::saved), such as a file. That
-    /// is done by calls like `Stream::write_file`, and again by each recovery. The bytes count
-    /// towards the same limit as an `Upload`. The difference is that the source stays registered,
-    /// whereas any other write unregisters a file or function.
+    /// Like `Upload`, but the bytes come from their [restore source](super::saved), such as a file.
+    /// Unlike other writes, this doesn't remove that source.
     WriteFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
@@ -80,12 +78,11 @@ impl From<Error> for Box<SubmitError> {
 }
 
 impl TimelineHandle {
-    /// Submits work that makes `accesses`. It tries the fast path first, and otherwise blocks on
-    /// [`begin_call_and_submit`](Self::begin_call_and_submit).
+    /// Submits work that uses the memory in `accesses`. It tries the fast path first, and otherwise
+    /// blocks on [`begin_call_and_submit`](Self::begin_call_and_submit).
     ///
-    /// `check_session` can refuse the work in the current session. `post` passes the work to the
-    /// session, at the point that it has been given. It is called at most once, under the context's
-    /// lock.
+    /// `check_session` can refuse the work in the current session. `post` gets the work's point,
+    /// and passes the work to the session. It is called at most once, under the context's lock.
     #[inline(always)]
     pub(crate) fn submit_blocking<T>(
         &self,
@@ -107,7 +104,7 @@ impl TimelineHandle {
                 }
                 locked
                     .try_submit(self.id, kind, is_in_retry, accesses.clone(), &mut post)
-                    .map_err(|error| failure = self.failure_of(error, locked.session))
+                    .map_err(|error| failure = self.error_unless_must_wait(error, locked.session))
                     .ok()
             },
         );
@@ -124,7 +121,11 @@ impl TimelineHandle {
     /// The error to return for a submission, or `None` if it has to be tried again.
     #[cold]
     #[expect(clippy::boxed_local, reason = "the fast path doesn't unbox it")]
-    fn failure_of(&self, error: Box<SubmitError>, session: &Session) -> Option<Box<Error>> {
+    fn error_unless_must_wait(
+        &self,
+        error: Box<SubmitError>,
+        session: &Session,
+    ) -> Option<Box<Error>> {
         let SubmitError::Failed(error) = *error else {
             return None;
         };
@@ -182,8 +183,9 @@ impl CallState<'_> {
         .await
     }
 
-    /// Submits work that makes `accesses`, waiting and trying again as often as necessary. `post`
-    /// passes the work to the session. It is called at most once, under the context's lock.
+    /// Submits work that uses the memory in `accesses`, waiting and trying again as often as
+    /// necessary. `post` passes the work to the session. It is called at most once, under the
+    /// context's lock.
     #[inline]
     pub(crate) async fn submit_with<T>(
         &self,
@@ -260,7 +262,7 @@ impl LockedContext<'_> {
             },
         );
         match needs_no_preparation {
-            true => self.check_in_flight_limits(timeline, kind)?,
+            true => self.apply_in_flight_limits(timeline, kind)?,
             false => {
                 cold_path();
                 self.prepare(timeline, kind, accesses.clone())?
@@ -277,9 +279,9 @@ impl LockedContext<'_> {
         {
             replays.note(at);
         }
-        // If a recovery discards this work, the stream returns an error, unless the work is an
-        // upload from a restore source or was submitted inside a `retry` closure. Work that such a
-        // closure leaves in flight when it returns is neither repeated nor reported.
+        // If a recovery discards this work, the stream returns an error. That is not needed for a
+        // write from a restore source, which the recovery repeats, or inside a `retry` closure,
+        // which is run again and has to wait for its work before it returns.
         let report_if_discarded = !matches!(kind, SubmitKind::WriteFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
@@ -349,7 +351,7 @@ impl LockedContext<'_> {
         if has_guard_writes_to_upload {
             self.upload_all_dirty(timeline, &accesses)?;
         }
-        self.check_in_flight_limits(timeline, kind)?;
+        self.apply_in_flight_limits(timeline, kind)?;
         if needs_zeroing {
             self.zero_unless_overwritten(timeline, &accesses);
         }
@@ -389,7 +391,7 @@ impl LockedContext<'_> {
     /// have to wait for an earlier one of its list. An upload that need not wait is counted towards
     /// that limit.
     #[inline(always)]
-    fn check_in_flight_limits(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
+    fn apply_in_flight_limits(&mut self, timeline: Id, kind: SubmitKind) -> SubmitResult<()> {
         match kind {
             SubmitKind::Plain
             | SubmitKind::Launch(_)
@@ -413,7 +415,7 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Polls the replay at `point`, and returns an error unless it has finished.
+    /// Returns `MustWaitForReplay` unless the replay at `point` has finished.
     fn poll_replay(&mut self, point: Point) -> SubmitResult<()> {
         let outcome = self.session.poll(point, false);
         outcome.ok_or_else(|| Box::new(SubmitError::MustWaitForReplay(point)))??;

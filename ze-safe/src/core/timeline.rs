@@ -58,8 +58,8 @@ impl TimelineHandle {
         })
     }
 
-    /// Begins an API call on this timeline. It fails once if a recovery discarded work here and that
-    /// has not been reported yet.
+    /// Begins an API call on this timeline. The first call after a recovery has discarded this
+    /// timeline's work returns the crash's error.
     #[inline]
     pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
         let mut call = self.context.begin_call(wait_mode);
@@ -186,7 +186,7 @@ impl TimelineHandle {
             self.progress.note_reached(point);
             return Ok(());
         }
-        let wait = pending.unwrap_or_else(|| self.progress.request_wait(session, point, true));
+        let wait = pending.unwrap_or_else(|| self.progress.send_new_wait(session, point, true));
         last_wait.set(&wait);
         let outcome = session.await_reply(wait.outcome(), call.wait_mode).await;
         // Remove the reply from `last_wait`, so that the next wait asks the backend again instead

@@ -17,10 +17,9 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
-/// The most upload markers that a stream may have unreached. When a fourth is due, the upload waits
-/// for the oldest. Markers are 4 to 6 MiB apart, since they fall between chunks of up to 2 MiB. So
-/// a stream never has more than 4 × 6 = 24 MiB in flight. And an upload never has to wait for any
-/// of the last 3 × 4 = 12 MiB, which come after the oldest marker.
+/// An upload waits for the oldest marker, rather than let its stream have more than this many
+/// unreached ones. That limits the stream to between 12 and 24 MiB in flight, depending on the
+/// sizes of its chunks.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -32,8 +31,8 @@ pub(crate) struct TimelineState {
     /// For a queue, the internal stream that zeroes and uploads memory for its replays.
     pub(super) internal_stream: Option<Id>,
     pub(super) label: Option<String>,
-    /// The handle that owns this timeline. The context's internal stream has none. A wait can hold
-    /// the handle, to keep the timeline alive outside the lock.
+    /// The handle that owns this timeline. The context's internal stream has none. A wait upgrades
+    /// this, to keep the timeline alive while it spins outside the lock.
     pub(super) handle: Weak<TimelineHandle>,
     pub(super) progress: Arc<Progress>,
     /// The submitted work, for crash reports.
@@ -87,8 +86,12 @@ impl TimelineState {
 
     /// Whether an upload of `bytes` would be the last one before a marker.
     pub(super) fn is_marker_due_after(&self, bytes: u64) -> bool {
-        let so_far = Some(self.bytes_since_marker).filter(|&it| it < UPLOAD_BYTES_PER_MARKER);
-        so_far.unwrap_or(0) + bytes >= UPLOAD_BYTES_PER_MARKER
+        let earlier_bytes = match self.bytes_since_marker {
+            // A marker is already due. It goes before this upload, and the count starts again.
+            UPLOAD_BYTES_PER_MARKER.. => 0,
+            count => count,
+        };
+        earlier_bytes + bytes >= UPLOAD_BYTES_PER_MARKER
     }
 
     /// Records that this timeline waits for `point`. Returns `false` if an earlier wait already
@@ -161,7 +164,7 @@ impl CallState<'_> {
             return Ok(Some(wait));
         }
         let Some(outcome) = self.session.try_wait(point, false, self.wait_mode) else {
-            return Ok(Some(progress.request_wait(&self.session, point, false)));
+            return Ok(Some(progress.send_new_wait(&self.session, point, false)));
         };
         self.mark_reported_if_fatal(outcome)?;
         progress.note_reached(point);
@@ -181,10 +184,9 @@ impl CallState<'_> {
                 }
                 let progress = &locked.timeline(point.timeline).progress;
                 match self.session.is_held(point) {
-                    // Send a new wait instead of sharing an earlier one. The earlier one may be
-                    // ahead of a dropped buffer's clean-up in the queue of held work, and could
-                    // then return before that clean-up has run.
-                    true => progress.request_wait(&self.session, point, false),
+                    // Don't share an earlier wait. It could return before a buffer that was dropped
+                    // since then has been freed.
+                    true => progress.send_new_wait(&self.session, point, false),
                     false => progress.start_wait(&self.session, point),
                 }
             };
@@ -220,11 +222,12 @@ impl LockedContext<'_> {
     /// Whether the work at a point may be waiting for a promise that has not been kept yet.
     #[inline]
     pub(super) fn may_wait_for_promise(&self, point: Point) -> bool {
-        self.context.open_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
+        self.context.unkept_promises.load(Ordering::Acquire) > 0 && self.is_held(point)
     }
 
     /// Whether new work on a timeline may have to wait for a promise that has not been kept yet.
     pub(super) fn is_behind_promise(&self, timeline: Id) -> bool {
+        // This point counts as held if any of the timeline's work is held.
         let seq = u64::MAX;
         self.may_wait_for_promise(Point { timeline, seq })
     }
@@ -263,11 +266,9 @@ impl LockedContext<'_> {
         })
     }
 
-    /// Counts an upload against the stream's limit on bytes in flight. It first posts a marker if
-    /// [`UPLOAD_BYTES_PER_MARKER`] bytes have been uploaded since the last one. If a marker is due
-    /// but the stream already has [`MAX_UPLOAD_MARKERS`] that are not known to be reached, it
-    /// neither posts the marker nor counts the upload, and returns a wait for the oldest marker.
-    /// The caller awaits that and tries again.
+    /// Counts an upload against the stream's limit on bytes in flight. If a marker is due, it first
+    /// posts that. At the limit it does neither, and returns a wait, which the caller awaits before
+    /// it tries again.
     pub(super) fn count_upload(&mut self, stream: Id, bytes: u64) -> Option<Arc<SharedWait>> {
         if self.timeline(stream).bytes_since_marker >= UPLOAD_BYTES_PER_MARKER {
             let marks = &self.timeline(stream).upload_markers;
@@ -309,7 +310,7 @@ impl LockedContext<'_> {
                 let drop_queue = Arc::clone(&self.context.drop_queue);
                 let wait = Request::wait(point, false);
                 self.session
-                    .request_with(&wait, WaitMode::Async, move |reply| {
+                    .request_with(&wait, WaitMode::NO_SPIN, move |reply| {
                         let idle = reply.is_ok();
                         if idle {
                             progress.note_reached(point);

@@ -40,7 +40,7 @@ const MAX_DOWNLOAD_BYTES_IN_FLIGHT: u64 = 4 * SLOT_LEN;
 const DOWNLOAD_BYTES_PER_WAIT: u64 = SLOT_LEN;
 
 /// A download first waits for the stream's abandoned downloads if they occupy this many bytes.
-const MAX_ABANDONED: u64 = 8 << 20;
+const MAX_ABANDONED_BYTES: u64 = 8 << 20;
 /// An abandoned chunk counts as at least this many bytes, which also limits their number.
 const MIN_ABANDONED_CHUNK: u64 = 16 << 10;
 
@@ -115,9 +115,9 @@ impl CallState<'_> {
                         unsafe { slot.fill(bytes) };
                         Ok(())
                     })?;
-                    // The copy signals an event if it ends the upload, or if `count_upload` will
-                    // post a marker after it. The backend would otherwise have to append a barrier
-                    // to signal one.
+                    // A marker will follow this copy if it ends the upload, or if it brings the
+                    // bytes since the last marker to the amount at which one is due. The copy then
+                    // signals the marker's event itself, which is cheaper than a separate barrier.
                     let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
@@ -133,7 +133,8 @@ impl CallState<'_> {
         Ok(())
     }
 
-    /// Returns the chunk that follows the first `done` bytes of `whole`, and adds it to `done`.
+    /// Returns the chunk that follows the first `done` bytes of `whole`, and adds its length to
+    /// `done`.
     fn next_chunk(&self, whole: Span, done: &mut u64, may_take_slot: bool) -> Result<Chunk> {
         let (offset, left) = (*done, whole.len - *done);
         let slot = match may_take_slot && left > MAX_INLINE_BYTES as u64 {
@@ -172,7 +173,7 @@ impl CallState<'_> {
             let abandoned = progress.abandoned_downloads.lock();
             (abandoned.bytes, abandoned.last)
         };
-        if bytes < MAX_ABANDONED || seq <= progress.reached() {
+        if bytes < MAX_ABANDONED_BYTES || seq <= progress.reached() {
             return Ok(());
         }
         self.session.wait_for_room().await;
@@ -195,7 +196,7 @@ impl CallState<'_> {
         // Spinning for the reply to one chunk would only delay the request for the next.
         let is_large = from.len > MAX_INLINE_BYTES as u64;
         let wait_mode = if is_large {
-            WaitMode::Async
+            WaitMode::NO_SPIN
         } else {
             self.wait_mode
         };
@@ -223,15 +224,15 @@ impl CallState<'_> {
             // that the thread sleeps only once.
             let count = pending
                 .partition_point(|(it, _)| (it.offset as u64) < stored + DOWNLOAD_BYTES_PER_WAIT);
-            let mut batch = Vec::new();
+            let mut replies = Vec::new();
             for (chunk, reply) in pending.drain(..count).rev() {
                 let result = match is_large {
                     true => self.session.await_chunk(reply, self.wait_mode).await,
                     false => self.session.await_reply(reply, self.wait_mode).await,
                 };
-                batch.push((chunk, result));
+                replies.push((chunk, result));
             }
-            for (chunk, result) in batch.into_iter().rev() {
+            for (chunk, result) in replies.into_iter().rev() {
                 let copy = self.mark_reported_if_fatal(result)?;
                 match &chunk.slot {
                     None => store(chunk.offset, copy.as_slice().into())?,

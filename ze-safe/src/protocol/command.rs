@@ -23,9 +23,8 @@ pub enum Command<'a> {
     Destroy(Id),
     /// Clears the poison of a span, because a new buffer now owns it or the host has overwritten it.
     ClearPoison(Span),
-    /// A hint that the core is about to wait until the next launch on this stream has run. The
-    /// backend can then have that launch signal the event for the wait, which saves submitting a
-    /// separate barrier to signal it.
+    /// A hint that the core will wait for this stream's next launch. That launch can then signal a
+    /// marker itself, which is cheaper than a separate barrier.
     MarkNextLaunch(Id),
     /// Sets the length of a growable allocation, for the work that is posted later. That much memory
     /// must be mapped. The bytes beyond it are no longer poisoned.
@@ -58,8 +57,9 @@ pub struct DerivedList<'a> {
 /// One piece of work on a timeline. Work runs in order, and sees all that earlier work wrote.
 ///
 /// Work *fails* if the driver refuses it, if its timeline has failed, or if it reads a poisoned
-/// span. It is then skipped, though refused work may have run in part, and `Await` and `Mark` still
-/// take effect. Its point is reached all the same. The error is stored in two places:
+/// span. Failed work is skipped, but its point is still reached. Work that the driver refuses may
+/// have run in part. `Await` and `Mark` take effect even if they fail. The error is stored in two
+/// places:
 /// - On the timeline, which keeps its first error until an [`Op::ClearError`].
 /// - On the spans that the work should have written. They are *poisoned* until other work overwrites
 ///   them.
@@ -98,8 +98,8 @@ pub enum Op<'a> {
         #[serde(with = "serde_bytes")]
         bytes: &'a [u8],
     },
-    /// Overwrites `to` with `from`, which is host memory that the core has filled. With
-    /// `signals_event`, the copy itself signals an event, so that a `Mark` after it costs nothing.
+    /// Copies `from`, one of the core's staging slots in host memory, to `to`. With
+    /// `signals_event`, the copy also serves as a marker.
     UploadFromSlot {
         from: Span,
         to: Span,
@@ -108,16 +108,16 @@ pub enum Op<'a> {
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
     /// Asks for a marker, which lets the host and other timelines wait for this point without also
-    /// waiting for later work. On a driver with no in-order lists, a timeline that waits for a marker
-    /// right after a large transfer can end up waiting for later work too.
+    /// waiting for later work. If the driver has no in-order lists, a marker that directly follows
+    /// a large transfer does this only for the host.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.
     Await { point: Point, inherit_failure: bool },
     /// Lets a failed timeline run work again. Waits for earlier points still return their errors.
     ClearError,
-    /// Runs a recorded list. If its earlier replays have not finished, the backend records another
-    /// copy of it, so the caller has to limit their number.
+    /// Runs a recorded list. The backend needs a copy of the list for each unfinished replay, so
+    /// the caller must limit how many are unfinished.
     Replay(Id),
     /// Calls the user's function in the driver's process. `buffers` holds only buffers and null
     /// pointers. If there is an `output`, the backend stores the bytes that the function returns

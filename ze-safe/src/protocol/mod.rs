@@ -63,35 +63,39 @@ use crate::types::{Error, Id, Point, Result, Span};
 /// The most bytes that one [`Op::Upload`], or the reply to one [`Request::Download`], carries.
 pub const MAX_INLINE_BYTES: usize = 256 << 10;
 
-/// A worker starts a batch only if at least `MIN_BATCH` commands are waiting, and a batch holds at
-/// most [`MAX_BATCH`]. In Intel's driver, a batch has a fixed cost of about four single launches,
-/// and each launch in it costs less than half as much as a single one.
+/// The fewest steps that are worth submitting as a *batch*, which means recording them into one
+/// command list. In Intel's driver, a batch costs about as much as four separate launches, plus
+/// less than half of one for each launch in it.
 pub const MIN_BATCH: usize = 8;
-/// See [`MIN_BATCH`].
+/// The most commands in a batch.
 pub const MAX_BATCH: usize = 256;
 
-/// The core counts the replays of a list in groups, and lets at most two groups be unfinished. A
-/// group has up to 16 replays. The core waits only once for each group, so its replays share the
-/// cost of one round trip to a worker. The replays of a group run at most 2048 steps in all, except
-/// that a group always has at least one replay, however long the list is.
+/// How many replays of a list the core submits for each time that it waits. At most twice this many
+/// are unfinished. A longer list gets fewer, because the backend needs a copy of the list for each
+/// unfinished replay.
 pub(crate) fn replays_per_group(steps: usize) -> usize {
     (2048 / steps.max(1)).clamp(1, 16)
 }
 
-/// Under i915's time limit, the most submissions in flight on an engine, however short they are
-/// expected to be. Estimates ignore a kernel's arguments, so this limits how much work is already
-/// queued if new arguments suddenly make a kernel much slower.
+/// Under i915's time limit, the most unfinished pieces of work that the driver is given for one
+/// engine. The core estimates a kernel's duration without looking at its arguments, so this bounds
+/// the queued work when an estimate is far too low.
 pub(crate) const MAX_IN_FLIGHT: usize = 64;
 
 /// How the caller is going to wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitMode {
-    /// The caller's thread sleeps, until the deadline if there is one. The backend may first spin
-    /// for up to 50 µs, or 100 µs with a worker. While a worker still has earlier commands to read,
-    /// the thread may also [poll for the reply](Backend::receive_during_backlog) for up to 10 ms.
+    /// The caller's thread blocks, until the deadline if there is one. It may spin briefly before
+    /// it sleeps.
     Blocking(Option<Instant>),
     /// The backend must not spin, for example because the caller is an async task.
     Async,
+}
+
+impl WaitMode {
+    /// Another name for `Async`, for a caller that isn't a task, but doesn't want the backend to
+    /// spin.
+    pub const NO_SPIN: Self = Self::Async;
 }
 
 /// Receives the reply to a request. It is called exactly once, on any thread. It must return
@@ -101,8 +105,9 @@ pub type Responder = Box<dyn FnOnce(Result<Reply<'_>>) + Send>;
 /// Runs commands and requests on a driver, in this process or in a worker.
 ///
 /// When the driver crashes, hangs or loses its device, the backend reports that to its [`Health`].
-/// It passes the error that `Health` returns to every pending responder, and wakes every waker.
-/// After that it runs nothing, and frees no memory that [`map`](Self::map) has returned.
+/// `Health` keeps the first error. The backend gives that error to every pending responder, and
+/// wakes every waker. After that it runs nothing, and frees no memory that [`map`](Self::map) has
+/// returned.
 ///
 /// Dropping a backend never waits for the device or for a worker.
 ///
@@ -114,20 +119,19 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// [room](Self::poll_room).
     ///
     /// # Errors
-    /// If the backend detects a failure during the call, it returns the error. Whether or not it
-    /// does, it stores the failure as [`Work`] describes.
+    /// If the backend detects a failure during the call, it returns the error. A failure is always
+    /// stored, as [`Work`] describes.
     ///
     /// # Safety
-    /// - The ids must name live objects of the right kinds, all in one context. For a replay, so
-    ///   must those that its list names.
+    /// - The ids must name live objects of the right kinds, all in one context. This includes the
+    ///   ids in a replayed list.
     /// - Spans must be in bounds, a launch must match its kernel's signature, and a replayed list
     ///   must have been recorded for its queue's device and engine.
     /// - Calls that concern the same timeline must not overlap.
     /// - If the driver runs in this process, a launched kernel must be trusted.
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;
 
-    /// Has the same effect as posting the user's [`Step::Launch`] on a stream. It is a fast path,
-    /// because launches are the most frequent command.
+    /// A fast path for posting a [`Step::Launch`] that is not [internal](Work::internal).
     ///
     /// # Errors
     /// As for [`post`](Self::post).
@@ -136,7 +140,7 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// As for `post`.
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()>;
 
-    /// Has the same effect as posting the user's [`Op::Replay`], and is a fast path for it.
+    /// A fast path for posting an [`Op::Replay`] that is not [internal](Work::internal).
     ///
     /// # Errors
     /// As for [`post`](Self::post).
@@ -168,10 +172,10 @@ pub unsafe trait Backend: Debug + Send + Sync {
         wait_mode: WaitMode,
     ) -> Option<Result<()>>;
 
-    /// Waits while a worker is still passing earlier commands to the driver, and delivers the
-    /// replies that arrive. It returns as soon as `has_reply` is true, or within about 100 µs of
-    /// the `deadline`. It also gives up after 10 ms, or if the worker makes no progress. The caller
-    /// must hold no lock.
+    /// Receives replies on the calling thread while a worker still has earlier commands to read,
+    /// which saves waking another thread. It returns when `has_reply` is true, at about the
+    /// `deadline`, after 10 ms, or when the worker runs out of commands or stalls. The caller must
+    /// hold no lock.
     fn receive_during_backlog(
         &self,
         deadline: Option<Instant>,
@@ -180,15 +184,15 @@ pub unsafe trait Backend: Debug + Send + Sync {
         let _ = (deadline, has_reply);
     }
 
-    /// Like [`receive_during_backlog`](Self::receive_during_backlog), for a reply that takes too
-    /// long to spin for. The thread sleeps until a worker wakes it, but for 2 ms at most.
+    /// Receives a worker's replies on the calling thread, and sleeps between them. It returns when
+    /// `has_reply` is true, at the `deadline`, or after 2 ms. The caller must hold no lock.
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
         let _ = (deadline, has_reply);
     }
 
-    /// Whether the backend has room for more commands, or has failed. If neither is true, it wakes
-    /// `waker` once one is. The core calls this before each operation, to limit the commands that a
-    /// worker has yet to read, so it must be very cheap when there is room.
+    /// Returns `Ready` if the backend can take more commands, or has failed. Otherwise it wakes
+    /// `waker` when that changes. The core calls this before each operation, so it must be very
+    /// cheap when it returns `Ready`.
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()>;
 
     /// Whether the driver runs in this process, where a kernel can reach the application's memory.
@@ -234,7 +238,7 @@ pub unsafe trait Connector: Debug + Send + Sync {
     /// The reason that the driver can't start, or [`Error::RestartLimit`].
     fn connect(&self, restart: Option<Restart<'_>>) -> Result<(Box<dyn Backend>, Arc<Health>)>;
 
-    /// Declares that kernels may call `printf` from now on. This backend and all later ones must
-    /// then flush a kernel's output before they reply to a wait for it.
+    /// Declares that kernels may call `printf` from now on. The current backend and all later ones
+    /// must then flush a kernel's output before they reply to a wait for it.
     fn note_may_print(&self) {}
 }

@@ -21,16 +21,16 @@ use crate::types::{CrashReport, DeviceId, Error, Id, Latch, Result, push_weak};
 #[derive(Debug, Default)]
 pub struct Health {
     first: OnceLock<Error>,
-    /// Whether the backend is a runtime's session, and not a worker for builds or function calls.
+    /// Whether a failure here needs `Runtime::recover`. A failure of the build worker, for example,
+    /// doesn't.
     is_session: bool,
     /// See [`blame`](Self::blame).
     blamed: OnceLock<Id>,
-    /// The latches that [`fail`](Self::fail) opens. They wake code that is waiting for a promise,
-    /// and the thread that releases held work. Neither is waiting for a reply, so failing the
-    /// backend's pending requests would not wake them.
+    /// One-shot signals that [`fail`](Self::fail) sets. They wake the waiters that have no pending
+    /// request: those that wait for a promise, and the thread that releases held work.
     latches: Mutex<Vec<Weak<Latch>>>,
     pub(crate) journal: Journal,
-    /// Each device with its driver, by the index in its id.
+    /// The properties of each device and of its driver, indexed by `DeviceId`.
     pub(crate) devices: OnceLock<Vec<(DriverProperties, DeviceProperties)>>,
     /// The device of the newest context. A report names it if the failure concerns no timeline.
     pub(crate) newest_device: Mutex<Option<DeviceId>>,
@@ -69,9 +69,8 @@ impl Health {
         }
     }
 
-    /// Like [`check`](Self::check), for an event or promise from this backend's session. `current`
-    /// is the health of the caller's session. If that is a different session, a recovery has
-    /// already happened, so the error is returned with `needs_recovery()` false.
+    /// Like [`check`](Self::check). If `current` is the health of a different session, the runtime
+    /// has already recovered, so the error's `needs_recovery()` is false.
     pub(crate) fn check_as_seen_from(&self, current: &Self) -> Result<()> {
         self.check()
             .map_err(|error| match std::ptr::eq(self, current) {

@@ -1,13 +1,10 @@
 //! Receives the worker's messages, and delivers each reply to its request.
 //!
-//! A thread that is blocked on a reply reads the ring itself for a short time. That saves waking
-//! the supervisor thread, and then the blocked thread. It spins for a reply that is expected soon,
-//! and sleeps for a chunk of a large download, or through most of a long backlog. At all other
-//! times the worker notifies the supervisor thread, which reads the ring.
+//! Normally the worker wakes the supervisor thread, which reads the reply and wakes the caller. To
+//! save those two wake-ups, a blocked caller first reads the ring itself for a short time.
 //!
-//! The worker sends a wake-up only if the application has asked for one with
-//! `Reader::prepare_park`. A caller that starts to spin withdraws that request with `cancel_park`,
-//! and makes it again when it stops.
+//! The worker sends a wake-up only after `Reader::prepare_park`. A spinning caller turns wake-ups
+//! off with `cancel_park`, and back on when it stops.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -30,14 +27,14 @@ const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
 const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
 /// The most capacity that the receive buffer keeps between messages.
 const RETAINED_CAPACITY: usize = 1 << 20;
-/// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
-/// itself sends add up to less than this, so they alone never count as one.
+/// The fewest unread bytes in the command ring that count as a backlog. This is more than a wait's
+/// own messages take.
 const MIN_BACKLOG: u64 = 256;
 /// While at least this many bytes are unread, a waiting caller takes short sleeps instead of
 /// spinning. Spinning would slow the worker down if the two are hardware threads of one core.
 const LONG_BACKLOG: u64 = 128 << 10;
-/// The longest that a caller reads the ring itself during a backlog, which holds up the supervisor
-/// thread. After that long, two wake-ups add little to the wait.
+/// The longest that a caller reads the ring during a backlog. The supervisor thread is blocked
+/// meanwhile, and a longer wait gains little from saving two wake-ups.
 const MAX_READ_DURING_BACKLOG: Duration = Duration::from_millis(10);
 /// The longest that a caller sleeps on the ring itself. It can't notice meanwhile that the worker
 /// has died.
@@ -128,7 +125,8 @@ impl Link {
                 let got_any_reply = spinner.until(|| self.receive_record(&mut inbox)).is_some();
                 inbox.spinner = spinner;
                 let is_stalled = !got_any_reply && progress() == before;
-                // If the backlog had ended before this spin, the reply now depends on the device.
+                // Once the worker has read all its messages, the reply waits only for the device,
+                // which may take long.
                 is_stalled || unread < MIN_BACKLOG || spinner.is_backing_off()
             };
             if should_stop {
@@ -177,8 +175,8 @@ impl Link {
         if inbox.reader.prepare_park() {
             futex::sleep_for_at_most(flag, time);
         }
-        // A worker that found the flag set has not notified the supervisor thread. Its message is
-        // already in the ring, and is delivered here.
+        // While the flag is set, the worker wakes this thread instead of the supervisor thread. So
+        // this thread has to deliver whatever has arrived.
         flag.swap(0, SeqCst);
         self.receive_until_empty(inbox);
     }

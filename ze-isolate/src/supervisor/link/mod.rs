@@ -1,7 +1,7 @@
 //! The connection through which the application's threads send messages to a worker.
 //!
-//! Lock order: the inbox's lock is taken first, and responders (the callbacks that receive replies)
-//! may run while it is held. No further lock is taken while any of the other locks is held.
+//! Lock order: only the inbox's lock may be held while another lock is taken, or while a responder
+//! (the callback that receives a reply) runs.
 
 mod inbox;
 

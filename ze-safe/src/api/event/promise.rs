@@ -51,7 +51,10 @@ impl Promise {
     pub(super) fn new(context: &Context) -> Result<Self> {
         let session = context.session();
         let state = session.promise()?;
-        context.shared.open_promises.fetch_add(1, Ordering::AcqRel);
+        context
+            .shared
+            .unkept_promises
+            .fetch_add(1, Ordering::AcqRel);
         let shared = Arc::clone(&context.shared);
         Ok(Self(PromisedSignal {
             state,
@@ -69,7 +72,7 @@ impl Promise {
 impl Drop for Promise {
     fn drop(&mut self) {
         // This comes first, so that work which has been unblocked never counts as still waiting.
-        self.0.shared.open_promises.fetch_sub(1, Ordering::AcqRel);
+        self.0.shared.unkept_promises.fetch_sub(1, Ordering::AcqRel);
         if let Some(session) = self.0.session.upgrade() {
             session.keep_promise(&self.0.state);
         }

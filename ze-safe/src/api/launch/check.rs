@@ -73,7 +73,7 @@ impl<'a> LaunchChecker<'a> {
         self.kernel.check_runs_on(self.context, self.engine)?;
         if let Some(variables) = self.kernel.module().variables() {
             cold_path();
-            self.add_indirect(variables.view())?;
+            self.add_indirect_access(variables.view())?;
         }
         // These are local variables so that they stay in registers. For a tuple, the compiler then
         // knows each position as a constant.
@@ -130,8 +130,8 @@ impl<'a> LaunchChecker<'a> {
             })
     }
 
-    /// Checks the grid, and returns the launch, or `None` if the grid is empty. The grid's offset
-    /// is left to the caller.
+    /// Checks the grid, and returns the launch, or `None` if the grid is empty. This ignores the
+    /// grid's offset.
     #[inline(always)]
     #[allow(unsafe_code, reason = "this is the check that makes a launch safe")]
     pub(crate) fn checked_launch(&self, grid: Grid) -> Result<Option<Launch<'_>>> {
@@ -193,17 +193,15 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        // The list already tracks every buffer that the table points to, so pass
-                        // only one for each combination of memory kind and whether it needs 64-bit
-                        // addressing. That is enough to set the kernel's indirect-access flags, and
-                        // to switch to the module's second build, with 64-bit addressing, if any of
-                        // them needs it.
+                        // The list already tracks all of this table's buffers. One buffer of each
+                        // kind is enough to choose the kernel's indirect-access flags and address
+                        // width.
                         targets = &table.one_target_per_kind;
                     }
                 }
                 targets
                     .iter()
-                    .try_for_each(|target| self.add_indirect(target))?;
+                    .try_for_each(|target| self.add_indirect_access(target))?;
             }
             (ParamKind::Buffer { .. }, Value::Overwritten(_)) => {
                 return Err(self.mismatch(format!("{argument}, which the kernel never writes")));
@@ -267,9 +265,8 @@ impl<'a> LaunchChecker<'a> {
     /// Checks that a slice is aligned for the scalars that the kernel accesses. A GPU may not fault
     /// on a misaligned scalar, but read or write the neighbouring bytes instead.
     ///
-    /// A pointer to a vector only has to be aligned for one element. A compiler may turn accesses
-    /// to adjacent scalars into one vector access, and the pointer is then aligned only for those
-    /// scalars.
+    /// A pointer to a vector only has to be aligned for one element, because the compiler may have
+    /// made the vector from adjacent scalars.
     fn check_alignment(&self, view: &View) -> Result<()> {
         let param = &self.kernel.signature().params[self.position];
         let ParamKind::Buffer { pointee, .. } = &param.kind else {
@@ -293,9 +290,11 @@ impl<'a> LaunchChecker<'a> {
     fn add_local(&mut self, bytes: usize) -> Result<()> {
         let left = (self.context.device.properties().compute.max_local_memory as usize)
             .saturating_sub(self.local_memory);
-        if !(1..=left).contains(&bytes) {
+        if bytes == 0 {
+            return Err(self.mismatch("0 bytes of local memory, but at least 1 is needed".into()));
+        } else if bytes > left {
             return Err(self.mismatch(format!(
-                "{bytes} bytes of local memory, where the device has room for 1 to {left}"
+                "{bytes} bytes of local memory, but the device has only {left} left"
             )));
         }
         self.local_memory += bytes;
@@ -305,7 +304,7 @@ impl<'a> LaunchChecker<'a> {
 
     /// Adds memory that the kernel accesses indirectly: the target of a pointer table, or its
     /// module's program-scope variables.
-    fn add_indirect(&mut self, view: &View) -> Result<()> {
+    fn add_indirect_access(&mut self, view: &View) -> Result<()> {
         self.use_buffer(view)?;
         if let Some(span) = view.span() {
             self.writer.push(Argument::Indirect(Access {

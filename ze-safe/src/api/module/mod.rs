@@ -221,7 +221,7 @@ impl Module {
                 cold_path();
                 Err(Error::ContentsLost {
                 reason:
-                    "the module's program-scope variables were in the driver when it was restarted"
+                    "the module's program-scope variables were lost when the driver was restarted"
                         .into(),
                 help:
                     "load the module again, with `context.native_module(&module.native_binary())`"

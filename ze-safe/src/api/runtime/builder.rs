@@ -69,8 +69,9 @@ impl RuntimeBuilder {
     /// Loads the driver, as [`Runtime::load`] does.
     pub fn load(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
-        // Workarounds set environment variables, which the library may do only for a worker. In
-        // this process, a known failure only gives a warning.
+        // Some known driver crashes can be avoided with environment variables. The library sets
+        // those only in a worker, so here it just warns. In this process, a known failure only
+        // gives a warning.
         for workaround in Evidence::start(&Machine::this(), driver).workarounds() {
             workaround.warn();
         }
@@ -103,7 +104,8 @@ unsafe impl Connector for InProcess {
         Err(Error::unsupported(
             "recovering from a GPU reset with the driver in this process",
             "a worker, from `ze_isolate::spawn()`: the driver never replaces a hardware queue that \
-             Linux has disabled after a reset, so only a new process can use the device again",
+             Linux has disabled after a reset, so only a new process can use the device again. If the \
+             device was only too busy to run a test within 30 s, call `recover` again later",
         ))
     }
 }

@@ -19,9 +19,9 @@ impl Runtime {
     /// reported.
     ///
     /// An attempt never continues across a recovery. If another thread recovers in the middle of
-    /// one, the attempt's next call returns the failure, and `work` starts again. That covers the
-    /// calls that `work` makes itself, but not those of threads or tasks that it starts. A nested
-    /// `retry` runs its closure once, as a part of the outer attempt.
+    /// one, the attempt's next call returns the failure, and `work` starts again. Calls from other
+    /// threads or tasks that the closure starts don't get this protection. A nested `retry` runs
+    /// its closure once, as a part of the outer attempt.
     ///
     /// # Errors
     /// The failure of the last attempt, or the error of `recover`. Any other error from `work` is
@@ -29,7 +29,7 @@ impl Runtime {
     ///
     /// A recovery may also [discard work](Self::recover) that was submitted before `retry` was
     /// called. The stream then returns the crash's error, and `retry` passes it on, because running
-    /// `work` again would not redo that work.
+    /// the closure again would not resubmit what was discarded.
     ///
     /// # Examples
     /// ```
@@ -99,9 +99,8 @@ impl Runtime {
     /// With a worker, this starts a new worker and rebuilds the objects behind every handle. With
     /// the driver in this process, it creates new driver contexts and leaks the old ones. That
     /// works only if the driver can still use the device, which Intel's driver can't after a GPU
-    /// reset. To find out, it runs a command on each of the runtime's devices. If a device doesn't
-    /// finish it within 30 s, the test is repeated once. If that fails too, the device counts as
-    /// lost, even if it is only busy.
+    /// reset. The recovery tests each device with one command. A device that twice fails to finish
+    /// it within 30 s counts as lost, even if it is only busy.
     ///
     /// On a healthy runtime this does nothing. If several threads call it at once, there is one
     /// recovery, and they all get its result.
@@ -118,11 +117,9 @@ impl Runtime {
     ///   buffer](crate::Buffer::mark_as_scratch), they are zeroed instead.
     ///
     /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
-    /// saved contents of its range are not restored. The exception is a guard that was taken by a
-    /// `retry` closure which is still running. Its range is restored, that run of the closure
-    /// fails, and whatever is written through the guard is discarded. If the closure stores that
-    /// guard somewhere, and it is dropped only after `retry` has returned, its range then becomes
-    /// lost.
+    /// saved contents of its range are not restored. If a running `retry` closure took the guard,
+    /// the range is restored and that attempt fails. Drop such a guard before `retry` returns, or
+    /// its range becomes lost.
     ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
     /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,
@@ -134,14 +131,14 @@ impl Runtime {
     ///
     /// If a recovery discards work that was submitted outside `retry`, the stream's next call
     /// returns the crash's error, once. It doesn't if the caller already knows of the loss:
-    /// - the stream has returned that error before, outside a `retry` closure; or
-    /// - one thread both submitted the stream's last work and ran the recovery through `recover`,
-    ///   and no async call has used the stream. Recovering through `retry` or `recover_async`
-    ///   doesn't count, and nor does waiting for another thread's recovery.
+    /// - the stream has returned that error before, outside a `retry` closure;
+    /// - or the thread that submitted the stream's last work also ran the recovery, by calling this
+    ///   method. This doesn't apply to a stream that has had async calls, since tasks share
+    ///   threads.
     ///
     /// Work doesn't count as discarded if the host has seen it finish, or has seen work finish that
-    /// was ordered after it, such as a download of its results on another stream. Nor do the
-    /// uploads of `write_file` and `write_with`, which the recovery repeats.
+    /// was ordered after it, such as a download of its results on another stream. The uploads of
+    /// `write_file` and `write_with` never count, because the recovery repeats them.
     ///
     /// # Errors
     /// [`Error::RestartLimit`] if the worker has crashed too often in too short a time.
@@ -215,8 +212,7 @@ impl Runtime {
     }
 }
 
-/// Whether `error` is the failure of the attempt's own runtime, and not that of another runtime or
-/// of an event from before an earlier recovery.
+/// Whether `error` calls for a recovery, and the attempt's session has failed.
 fn was_interrupted(attempt: &Attempt, error: &Error) -> bool {
     error.needs_recovery() && attempt.session().health.has_failed()
 }

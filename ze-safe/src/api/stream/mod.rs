@@ -33,9 +33,8 @@ use crate::types::{Advice, Engine, Result};
 /// A call that is rejected, for example because of a wrong argument, has no effect. Work that fails
 /// in the driver may not be reported until the next call that waits. Until
 /// [`clear_error`](Self::clear_error), the stream then skips new work, and each call that waits for
-/// its results returns that failure. With a worker, a call that only submits work, such as a
-/// launch, still returns `Ok`. In process it returns the failure, unless the work has to wait on
-/// the host, as it does behind a [`Promise`](crate::Promise).
+/// its results returns that failure. A call that only submits work, such as a launch, may still
+/// return `Ok`, and always does with a worker.
 ///
 /// Reading a buffer that the failed work should have written also
 /// returns the failure, until that buffer is overwritten. After a large write that failed midway, it
@@ -116,7 +115,7 @@ impl Stream {
         let grid = grid.into();
         if grid.has_offset() {
             cold_path();
-            return self.submit_with_extras(kernel, &checker, grid, None);
+            return self.submit_indirect_or_offset(kernel, &checker, grid, None);
         }
         match checker.checked_launch(grid)? {
             Some(launch) => self.submit_launch(kernel, &launch),
@@ -155,7 +154,7 @@ impl Stream {
     ///   then writes nothing. A new buffer is still zeroed, and lost contents are still an error.
     /// - Under i915's time limit, the launch is always assumed to be slow, so it stays on the host
     ///   until the engine's earlier work has finished, and the device gets only one such launch at
-    ///   a time. A worker's time-out is the same as for any launch.
+    ///   a time.
     ///
     /// # Errors
     /// As for [`launch`](Self::launch), and [`Error::Invalid`](crate::Error::Invalid) unless `counts`
@@ -189,7 +188,7 @@ impl Stream {
     ) -> Result<()> {
         let mut checker = LaunchChecker::new(self.context(), self.timeline.engine, kernel);
         checker.add(arguments)?;
-        self.submit_with_extras(kernel, &checker, group.into(), Some(counts.view()))
+        self.submit_indirect_or_offset(kernel, &checker, group.into(), Some(counts.view()))
     }
 
     /// An indirect launch on a [`Timed`](crate::typed::Timed) stream.
@@ -330,17 +329,16 @@ impl Stream {
     /// Lets the stream run work again after a failure. Buffers and events that the failure affected
     /// still return it.
     ///
-    /// A stream remembers its last 4096 cleared failures. It forgets older ones, and then can't
-    /// tell which of the work that was submitted between the forgotten failures succeeded. Waiting
-    /// for an event that was signalled in that part of the stream gives
-    /// [`Error::Invalid`](crate::Error::Invalid), unless an earlier wait for it has succeeded.
+    /// A stream remembers its last 4096 cleared failures. Waiting for an event that is older than
+    /// those may give [`Error::Invalid`](crate::Error::Invalid), because the stream can no longer
+    /// tell whether its work failed.
     pub fn clear_error(&self) -> Result<()> {
         self.timeline.submit(Op::ClearError)
     }
 
     /// Submits a launch that is indirect or has a global offset.
     #[inline(never)]
-    fn submit_with_extras(
+    fn submit_indirect_or_offset(
         &self,
         kernel: &Kernel,
         checker: &LaunchChecker<'_>,

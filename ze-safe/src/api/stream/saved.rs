@@ -26,11 +26,10 @@ impl Stream {
     /// [`Buffer::discard_saved`].
     ///
     /// The checkpoint shows all the buffers at one moment. If another thread or task writes a part
-    /// that has not been copied yet, it starts again. After three such restarts it returns
-    /// [`Error::Invalid`](crate::Error::Invalid). Like any read, it returns
-    /// [`Error::ContentsLost`](crate::Error::ContentsLost) if it meets bytes that an unfinished
-    /// write of more than 256 KiB, `write_file` or `write_with` has yet to fill. Try again after
-    /// that write.
+    /// that has not been copied yet, the checkpoint starts again. After three such restarts it
+    /// returns [`Error::Invalid`](crate::Error::Invalid). It may return
+    /// [`Error::ContentsLost`](crate::Error::ContentsLost) while another call is still writing one
+    /// of the buffers. Try again after that write.
     pub fn checkpoint(&self, buffers: &[&dyn AnyBuffer]) -> Result<()> {
         block_on(|wait_mode| self.checkpoint_impl(buffers, wait_mode))
     }
@@ -55,7 +54,8 @@ impl Stream {
     /// since. The file is kept open for that, so it may be renamed, replaced or deleted. If its
     /// bytes are changed in place, they are [lost](crate::Error::ContentsLost) in a recovery.
     ///
-    /// A process keeps at most 256 files open in this way. Any others are found by their paths.
+    /// A process keeps at most 256 files open in this way. A recovery opens any further file by its
+    /// path, so that file must stay in place.
     pub fn write_file<T>(
         &self,
         buffer: &Buffer<T, impl Memory>,
@@ -85,8 +85,9 @@ impl Stream {
     /// a recovery checks with a CRC-32 of each chunk.
     ///
     /// # Errors
-    /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost). A call that
-    /// fails or is cancelled saves nothing, and leaves what was saved before in place.
+    /// An error from `fill` becomes [`Error::ContentsLost`](crate::Error::ContentsLost). If the
+    /// call fails or is cancelled, the part that it has not written is lost. A recovery still
+    /// restores whatever was saved before the call.
     ///
     /// If `fill` fails, panics or gives other elements during a recovery, the recovery goes on
     /// without it. [`Runtime::failed_reloads`](crate::Runtime::failed_reloads) then lists the bytes
@@ -116,8 +117,8 @@ impl Stream {
         wait_mode: WaitMode,
     ) -> Result<()> {
         let file = FileSource::new(path, offset, view.bytes)?;
-        let reload = FileOrFunction::of_file(file, view.bytes as usize);
-        self.write_from_source(view, reload, wait_mode).await
+        let source = FileOrFunction::of_file(file, view.bytes as usize);
+        self.write_from_source(view, source, wait_mode).await
     }
 
     async fn write_with_impl<T: Pod>(
@@ -134,26 +135,26 @@ impl Stream {
             fill(first, &mut elements)?;
             Ok(bytemuck::cast_slice(&elements)[bytes.start % size..][..bytes.len()].to_vec())
         });
-        let reload = FileOrFunction::of_function(
+        let source = FileOrFunction::of_function(
             fill,
             &view.allocation.write_with_functions,
             view.bytes as usize,
         );
-        self.write_from_source(view, reload, wait_mode).await
+        self.write_from_source(view, source, wait_mode).await
     }
 
     async fn write_from_source(
         &self,
         view: &View,
-        reload: FileOrFunction,
+        source: FileOrFunction,
         wait_mode: WaitMode,
     ) -> Result<()> {
-        // This frees the functions of earlier calls that were cancelled.
+        // Free the functions that no saved bytes refer to any more.
         view.allocation.write_with_functions.drop_unused();
         let write = async {
             let call = self.timeline.begin_call(wait_mode)?;
             match view.span_in(self.context())? {
-                Some(to) => call.write_from_source(self.timeline.id, to, reload).await,
+                Some(to) => call.write_from_source(self.timeline.id, to, source).await,
                 None => call.check(),
             }
         };

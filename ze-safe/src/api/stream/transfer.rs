@@ -133,10 +133,9 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
-        // If the allocation fails with a crash, record that this stream has returned that error, so
-        // that it doesn't return it again after the recovery. The record names the session of
-        // `call`, so begin `call` before allocating. Otherwise another thread could recover in
-        // between, and the record would name the new session.
+        // The allocation may crash the driver. This call then returns that error, so the stream
+        // must not return it a second time after the recovery. `call` records that. It has to begin
+        // before the allocation, so that it belongs to the session that crashed.
         let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = call.mark_reported_if_fatal(allocated)?;

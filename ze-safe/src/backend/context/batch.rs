@@ -4,7 +4,7 @@
 //!
 //! A batch is recorded and submitted within one call, under the context's lock, so nothing else
 //! ever sees work that is recorded but not submitted. It has the same effect as its commands would
-//! have one by one, except that the driver accepts or refuses their submission as a whole.
+//! have one by one, except that all of them fail if the driver refuses the batch.
 
 use std::sync::Arc;
 
@@ -14,19 +14,18 @@ use crate::protocol::{Command, MIN_BATCH, Op, Step, Work};
 use crate::report::{Activity, Operation};
 use crate::types::{Error, Id};
 
-/// A batch ends once the spans that its steps read or write add up to this many bytes. A span is
-/// counted again each time that a step uses it. All the memory of one submission has to be on the
-/// device at once, and steps that use so much gain nothing from a batch.
+/// A batch ends once its steps use this many bytes, because all of a submission's memory must be on
+/// the device at once. Bytes that two steps use count twice.
 const MAX_BYTES: u64 = 1 << 30;
 
 impl LocalContext {
     /// Submits as many of the leading `commands` as it can, as one batch on `stream`, and returns
-    /// how many it handled. All of them are steps on that stream, or `ClearPoison`. If this returns
-    /// zero, it has done nothing.
+    /// how many it handled. Each command must be a step on that stream, or a `ClearPoison`. If this
+    /// returns zero, it has done nothing.
     pub(crate) fn submit_batch(self: &Arc<Self>, stream: Id, commands: &[Command<'_>]) -> usize {
         let Ok(mut state) = self.lock() else { return 0 };
         let state = &mut *state;
-        let commands = &commands[..state.batch_len(stream, commands)];
+        let commands = within_max_bytes(&commands[..state.batch_len(stream, commands)]);
         if steps(commands).nth(MIN_BATCH - 1).is_none()
             || self.start_monitor_thread_if_needed(state).is_err()
         {
@@ -37,18 +36,18 @@ impl LocalContext {
             it.start_batch(&state.raw, state.long_work_per_marker, &mut state.pools)
         });
         // If no batch can be started, the caller submits the commands one by one.
-        let Ok(Some((mut batch, end))) = started else {
+        let Ok(Some((mut batch, end_event))) = started else {
             state.ignore_unless_device_lost(started.map(drop), commands[0].activity());
             return 0;
         };
-        let (count, failure) = self.record(state, &mut batch, within_max_bytes(commands));
+        let (count, failure) = self.record(state, &mut batch, commands);
         let recorded = &commands[..count];
         if steps(recorded).next().is_some() && !self.health.has_failed() {
             let seqs = steps(recorded).map(|(_, work, _)| work.at.seq);
             let activity = activity_of(stream, recorded);
             self.observer.report_activity(activity);
             let timeline = state.timelines.find(stream);
-            if let Err(error) = timeline.and_then(|it| it.submit_batch(batch, end, seqs)) {
+            if let Err(error) = timeline.and_then(|it| it.submit_batch(batch, end_event, seqs)) {
                 state.fail_batch(recorded, error, activity);
             }
         }
@@ -87,13 +86,11 @@ impl LocalContext {
 }
 
 impl LocalContextState {
-    /// How many of the first `commands` can be in a batch. None can while memory is poisoned, the
-    /// stream has failed or takes no batches, the driver has yet to accept a wait between timelines, or
-    /// a profile is being recorded. Otherwise the batch ends before the first step that needs the
-    /// migration lock.
+    /// Returns how many of the leading `commands` can be in a batch. A batch ends before the first
+    /// step that may migrate shared memory.
     fn batch_len(&mut self, stream: Id, commands: &[Command<'_>]) -> usize {
-        let is_clear = self.poisoned.is_empty() && !self.timelines.has_queued_waits();
-        let timeline = self.timelines.get(stream).filter(|_| is_clear);
+        let context_allows_batch = self.poisoned.is_empty() && !self.timelines.has_queued_waits();
+        let timeline = self.timelines.get(stream).filter(|_| context_allows_batch);
         if !timeline.is_some_and(|it| it.takes_batches(&self.raw) && !it.failures.has_failure()) {
             return 0;
         }
@@ -154,7 +151,7 @@ fn steps<'a, 'b>(
     })
 }
 
-/// The leading commands, up to the step with which they reach [`MAX_BYTES`].
+/// Cuts `commands` off after the step that brings their total to [`MAX_BYTES`].
 fn within_max_bytes<'a, 'b>(commands: &'a [Command<'b>]) -> &'a [Command<'b>] {
     let mut bytes = 0;
     for (index, _, step) in steps(commands) {
@@ -166,8 +163,8 @@ fn within_max_bytes<'a, 'b>(commands: &'a [Command<'b>]) -> &'a [Command<'b>] {
     commands
 }
 
-/// Describes the work on a batch as a whole. If all its launches are of one kernel, that is the
-/// subject.
+/// Describes a batch for crash reports. The description names a kernel only if all the launches use
+/// the same one.
 fn activity_of(stream: Id, commands: &[Command<'_>]) -> Activity {
     let mut kernels = steps(commands).filter_map(|(.., step)| step.activity().subject);
     Activity {

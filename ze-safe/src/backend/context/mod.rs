@@ -12,7 +12,7 @@
 //! | `batch` | submits consecutive commands of a stream together |
 //! | `profile` | times work on the device, while a profile is being recorded |
 //! | `wait` | completes short waits and downloads on the caller's thread |
-//! | `waiter` | the *waiter*, a thread for each timeline that completes the longer ones |
+//! | `waiter` | the *waiter*, a thread for each timeline, which completes the slow waits and downloads |
 //! | `monitor` | the *monitor*, a thread that detects cancelled work and GPU resets |
 //! | `progress` | tells a worker's watchdog that a slow wait is healthy |
 //! | `destroy` | destroys objects once the device has finished with them |
@@ -99,9 +99,9 @@ pub(super) struct LocalContextState {
     migrates_memory: bool,
     /// Caches `migrates_memory || profile.is_on`, so that a launch tests one flag instead of two.
     migrates_or_is_profiling: bool,
-    /// Whether the context has ever loaded a module that calls `printf`. The context's launches
-    /// then never signal a marker's event themselves: polling a launch's event makes Intel's driver
-    /// empty the kernel's `printf` buffer, which would lose what later launches are printing.
+    /// Whether the context has ever loaded a module that calls `printf`. If so, markers use
+    /// barriers. Polling a launch's own event would make Intel's driver empty the `printf` buffer
+    /// while later launches are writing to it.
     pub(super) may_print: bool,
     /// When the driver was last asked whether the device is lost, by a poll or while closing.
     status_checked: Instant,
@@ -205,8 +205,8 @@ impl exit::DriverCallLock for LocalContext {
 
 impl Drop for LocalContext {
     fn drop(&mut self) {
-        // If any state is left, its work was never seen to finish, so it is leaked. If the backend
-        // has failed, the `ffi` wrappers leak their objects when they are dropped.
+        // The device may still be using any state that is left, so leak it. After a failure it can
+        // be dropped, because the `ffi` wrappers then leak their driver objects themselves.
         if !self.health.has_failed() {
             mem::forget(self.state.get_mut().take());
         }
@@ -214,10 +214,7 @@ impl Drop for LocalContext {
 }
 
 impl LocalContextState {
-    /// Whether a launch can take the fast path: the driver has accepted every wait between
-    /// timelines, no memory is poisoned, the thread that polls for finished work (`monitor.rs`)
-    /// doesn't need to be started, the driver migrates none of the context's memory, and no profile
-    /// is being recorded.
+    /// Whether a launch or a replay can skip the checks of `submit_locked`.
     #[inline(always)]
     pub(super) fn allows_fast_path(&self) -> bool {
         !self.timelines.has_queued_waits()
@@ -258,9 +255,8 @@ impl LocalContextState {
         timelines.try_for_each(|it| it.check_not_cancelled())
     }
 
-    /// Ignores the error of something that will be tried again later, such as a poll or the placing
-    /// of a marker, unless the device is lost. In that case annotating the error marks the backend
-    /// as failed.
+    /// Discards an error, but marks the backend as failed if the device is lost. Use this for calls
+    /// that will be tried again.
     #[inline]
     fn ignore_unless_device_lost(&self, outcome: Result<()>, activity: Activity) {
         if let Err(error) = outcome {

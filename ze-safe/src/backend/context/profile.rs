@@ -219,7 +219,7 @@ impl LocalContextState {
         if let (Some(timeline), Some(profile)) =
             (self.timelines.get(id), self.profile.timelines.get_mut(&id))
         {
-            let reached = match timeline.last_submitted_up_to(u64::MAX) <= timeline.reached() {
+            let reached = match timeline.clamp_to_submitted(u64::MAX) <= timeline.reached() {
                 // Later work has failed before its submission.
                 true => u64::MAX,
                 false => timeline.reached(),

@@ -55,7 +55,7 @@ impl WaitAttempt {
     fn new(point: Point, strategy: PollStrategy, activity: Activity) -> Self {
         Self {
             point,
-            needs: MarkerKind::HostWaitable,
+            needs: MarkerKind::HostOnly,
             strategy,
             activity,
         }
@@ -151,7 +151,7 @@ impl LocalContext {
             if !reached {
                 let state = &mut *state;
                 let timeline = state.timelines.find(point.timeline)?;
-                timeline.ensure_marker(point.seq, &mut state.pools)?;
+                timeline.ensure_host_marker_after(point.seq, &mut state.pools)?;
                 // The driver checks for a GPU reset only during a long wait, or when it is asked
                 // for the status.
                 if state.status_checked.elapsed() >= CHECK_EVERY {
@@ -184,7 +184,7 @@ impl LocalContext {
             return None;
         }
         let polled = timeline.poll(&mut state.pools);
-        let (count, point) = (timeline.in_flight(), timeline.next_progress_point());
+        let (count, point) = (timeline.in_flight(), timeline.next_point_to_wait_for());
         state.ignore_unless_device_lost(polled, Activity::wait(point));
         (count > threshold).then_some((count, point))
     }
@@ -244,7 +244,7 @@ impl LocalContext {
         loop {
             let reached = match attempt.needs {
                 MarkerKind::Progress => state.has_executed(attempt.point),
-                MarkerKind::HostWaitable | MarkerKind::Full => state.has_reached(attempt.point),
+                MarkerKind::HostOnly | MarkerKind::Full => state.has_reached(attempt.point),
             };
             if reached.map_err(|error| state.annotate(error, attempt.activity))? {
                 return Ok((state, true));
@@ -270,7 +270,7 @@ impl LocalContextState {
             .flush_waits(point.timeline, &mut self.pools)?;
         let timeline = self.timelines.find(point.timeline)?;
         timeline.poll_markers(&mut self.pools)?;
-        let seq = timeline.last_submitted_up_to(point.seq);
+        let seq = timeline.clamp_to_submitted(point.seq);
         let has_executed = timeline.position(MarkerKind::Progress) >= seq;
         self.check_not_cancelled().map(|()| has_executed)
     }

@@ -48,9 +48,9 @@ impl LocalContext {
         needed: MarkerKind,
     ) -> Result<(&'a mut WaitQueue, u64)> {
         let timeline = state.timelines.find(point.timeline)?;
-        timeline.ensure_marker_as(needed, point.seq, &mut state.pools)?;
+        timeline.ensure_marker_after(needed, point.seq, &mut state.pools)?;
         self.wake_waiter(timeline)?;
-        let seq = timeline.last_submitted_up_to(point.seq);
+        let seq = timeline.clamp_to_submitted(point.seq);
         Ok((&mut timeline.waits, seq))
     }
 

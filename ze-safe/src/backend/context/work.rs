@@ -12,8 +12,7 @@ use crate::report::Activity;
 use crate::types::{Error, Id, Point, Result, Span};
 
 impl LocalContext {
-    /// The fast path of [`submit`](Self::submit) for a replay. It falls back to the general path if
-    /// the queue has failed, or if the context's state doesn't allow the fast path.
+    /// The fast path of [`submit`](Self::submit) for a replay.
     ///
     /// # Safety
     /// The list is for the queue's engine.
@@ -56,7 +55,8 @@ impl LocalContext {
         state: &mut LocalContextState,
         work: &Work<'_>,
     ) -> Result<()> {
-        // A wait or a marker is appended even after a failure, since later work relies on the order.
+        // This comes before the check for earlier failures, because `Await` and `Mark` must take
+        // effect even on a failed timeline.
         let ordered = state
             .apply_ordering(work)
             .map_err(|it| state.annotate(it, work.activity()));
@@ -80,9 +80,8 @@ impl LocalContext {
 }
 
 impl LocalContextState {
-    /// Passes to the driver any waits between timelines that it has not accepted yet, and carries
-    /// out the operations that only affect order or error state: waits, markers and clearing an
-    /// error.
+    /// Carries out an `Await`, `Mark` or `ClearError`. It also retries the waits between timelines
+    /// that the driver has refused.
     #[inline(always)]
     fn apply_ordering(&mut self, work: &Work<'_>) -> Result<()> {
         let (timelines, Point { timeline: id, seq }) = (&mut self.timelines, work.at);
@@ -93,7 +92,9 @@ impl LocalContextState {
         }
         timelines.flush_waits(id, &mut self.pools)?;
         match work.op {
-            Op::Mark => timelines.find(id)?.mark(&mut self.pools),
+            Op::Mark => timelines
+                .find(id)?
+                .ensure_host_marker_at_end(&mut self.pools),
             _ => Ok(()),
         }
     }
@@ -203,8 +204,8 @@ impl LocalContextState {
                 signals_event,
             } => return appender.upload_from_slot(range(from)?, range(to)?, *signals_event),
             Op::StorePointers { to, targets } => {
-                // Add the offset to the allocation's base address here, because `range` would clamp
-                // it. A target may lie beyond the present end of a growable allocation.
+                // A target may lie beyond the current end of a growable allocation, where `range`
+                // would clamp its offset. So add the offset afterwards.
                 let address =
                     |it: &Span| Ok(range(&Span { offset: 0, ..*it })?.address() + it.offset);
                 let addresses = targets.iter().map(address).collect::<Result<Vec<u64>>>()?;
@@ -277,7 +278,7 @@ impl LocalContextState {
         if let Ok(timeline) = self.timelines.find(work.at.timeline)
             && timeline.is_marker_due(self.long_work_per_marker)
         {
-            let marked = timeline.mark_as(MarkerKind::Progress, &mut self.pools);
+            let marked = timeline.ensure_marker_at_end(MarkerKind::Progress, &mut self.pools);
             self.ignore_unless_device_lost(marked, work.activity());
         }
         outcome

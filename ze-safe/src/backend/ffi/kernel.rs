@@ -30,7 +30,8 @@ pub(crate) enum KernelArgument<'a> {
     Value(&'a [u8]),
     /// A pointer to global or constant memory: the start of the range, or null if that is empty.
     Buffer(MemoryRange),
-    /// A pointer to this many bytes of local memory, or a null pointer to other memory.
+    /// A size with no value. For a local-memory parameter, it is the number of bytes to allocate.
+    /// For any other pointer, it is a pointer's size, and the argument is null.
     NullOrLocal(usize),
 }
 
@@ -40,8 +41,8 @@ pub(crate) struct Kernel {
     driver: Arc<Driver>,
     pub(super) handle: Handle<_ze_kernel_handle_t>,
     pub(crate) module: Arc<Module>,
-    /// The indirect access flags. They are never cleared, because a driver may read them when a
-    /// recorded list runs.
+    /// The kinds of memory that the kernel may reach through pointers that are stored in memory.
+    /// They are never cleared, because a driver may read them when a recorded list runs.
     indirect: ze_kernel_indirect_access_flags_t,
 }
 
@@ -220,7 +221,8 @@ pub(crate) struct ArgumentSetter<'a> {
 }
 
 impl ArgumentSetter<'_> {
-    /// Sets an argument. All kinds share one call of the driver, which keeps a launch's code small.
+    /// Sets an argument. There is one call site for all kinds of argument, which keeps a launch's
+    /// code small.
     ///
     /// # Safety
     /// Parameter `index` is of the kind that `argument` describes, and a buffer's allocation is

@@ -12,8 +12,9 @@
 //! finished. Once the backend has failed, it is impossible to know when that is, so from then on
 //! dropping a wrapper leaks its driver object.
 //!
-//! The `unsafe` methods of [`Kernel`] and [`Fence`] share one more requirement: the caller holds an
-//! [`exit::DriverCallLock`], so that the driver can't shut down during the call.
+//! The `unsafe` methods of [`Kernel`], [`ArgumentSetter`] and [`Fence`] share one more requirement:
+//! the caller holds an [`exit::DriverCallLock`], so that the driver can't shut down during the
+//! call.
 
 #![allow(unsafe_code, reason = "these modules call the C API")]
 
@@ -91,7 +92,7 @@ pub(super) struct Driver {
     /// Set as soon as a call reports a lost device, which is before the error is recorded in
     /// `health`.
     lost: AtomicBool,
-    /// Null while the library is being initialised.
+    /// This is null until the loader has listed the drivers.
     handle: Handle<_ze_driver_handle_t>,
     /// Whether `zeDriverGetLastErrorDescription` can be called with `handle`.
     describes_errors: bool,
@@ -105,8 +106,8 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    /// Makes a driver call, and records it in the thread's status if it has one. If the process is
-    /// exiting, the call is skipped and returns an error code.
+    /// Makes a driver call, and records it for the watchdog and crash reports.
+    /// [`exit::unless_exiting`] decides whether it is skipped while the process exits.
     #[inline(always)]
     fn observe(
         &self,
@@ -123,8 +124,8 @@ impl Driver {
         )
     }
 
-    /// Records in the thread's status, if it has one, that `function` is running until the result
-    /// is dropped.
+    /// Tells the watchdog and crash reports that this thread is in `function`, until the returned
+    /// value is dropped.
     #[inline(always)]
     fn record_call(&self, function: Function) -> Option<RunningCall> {
         self.observer.status().map(|it| it.begin_call(function))

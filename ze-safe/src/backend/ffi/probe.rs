@@ -1,5 +1,5 @@
-//! Tests whether a device still works. Every recovery in process does this, and so does the check
-//! of a device's status on drivers that don't report a GPU reset reliably.
+//! Tests whether a device still works. A recovery without a worker does this. On a driver that
+//! doesn't report GPU resets, it is also done after a submission or a wait fails.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{CommandList, Context, Device, Event, EventKind, EventPool};
 use crate::types::{Engine, Error, Result};
 
-/// The length of a wait that detects a GPU reset. Intel's driver checks for one once a single wait
-/// has lasted half a second.
+/// How long to wait so that Intel's driver checks for a GPU reset. It does so only when a single
+/// wait has lasted half a second.
 pub(crate) const HANG_CHECK: Duration = Duration::from_millis(550);
 
 /// How long to wait for an engine to run a barrier. The engine may first have to finish work that
@@ -16,8 +16,8 @@ pub(crate) const HANG_CHECK: Duration = Duration::from_millis(550);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Context {
-    /// Fails if the device has been reset. This is for a driver without a working
-    /// `zeDeviceGetStatus`, and it blocks for [`HANG_CHECK`].
+    /// Fails if the device has been reset. To make the driver check, this waits for [`HANG_CHECK`]
+    /// on an event that nothing signals.
     pub(super) fn check_by_waiting(self: &Arc<Self>) -> Result<()> {
         self.unsignalled_event()?.wait(HANG_CHECK).map(drop)
     }
@@ -39,6 +39,7 @@ impl Device {
             let event = context.unsignalled_event()?;
             let finished = match list.barrier(Some(&event)) {
                 Ok(()) => event.wait(PROBE_TIMEOUT),
+                // If a reset caused the refusal, report the reset instead.
                 Err(error) => context.check_by_waiting().and(Err(error)),
             };
             if !matches!(finished, Ok(true)) {
@@ -49,6 +50,7 @@ impl Device {
         };
         for engine in [Engine::Compute, Engine::Copy] {
             match run_on(engine) {
+                // `Unsupported` means that the device has no such engine.
                 Ok(true) | Err(Error::Unsupported { .. }) => {}
                 other => return other,
             }

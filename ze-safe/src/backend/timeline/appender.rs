@@ -37,10 +37,13 @@ impl StreamAppender<'_> {
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
+        // One piece of work may append several commands. Count it again only if a marker came
+        // between them.
         if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
             let submitted_at =
-                (self.timeline.work_since_marker == 0).then(|| self.timeline.submission_time());
-            self.timeline.begin(self.seq, submitted_at.flatten());
+                (self.timeline.work_since_marker == 0).then(|| self.timeline.now_if_monitored());
+            self.timeline
+                .count_as_submitted(self.seq, submitted_at.flatten());
         }
     }
 }
@@ -52,9 +55,9 @@ impl CommandAppender for StreamAppender<'_> {
         self.timeline.target.list().ok_or_else(wrong_kind)
     }
 
-    /// Until an immediate list has had a barrier that signals an event, Intel's driver performs
-    /// small copies to or from the device with the CPU, and first waits for the list with no
-    /// time-out. Such a barrier is therefore appended before a stream's first copy.
+    /// Until a barrier has signalled an event on an immediate list, Intel's driver makes small
+    /// copies with the CPU, and first waits for the list with no time-out. Such a barrier is
+    /// therefore appended before a stream's first copy.
     ///
     /// The barrier uses a timestamp event, because an Arc B580 skips a barrier whose event is an
     /// ordinary one that has been used before.
@@ -80,7 +83,7 @@ impl CommandAppender for StreamAppender<'_> {
             // A marker after each full block lets the block be reused even if the stream never
             // becomes idle.
             if !self.timeline.staging_blocks_in_use.is_empty() {
-                self.timeline.mark(self.pools)?;
+                self.timeline.ensure_host_marker_at_end(self.pools)?;
                 if self.pools.staging.needs_new_block(len) {
                     self.timeline.poll(self.pools)?;
                 }

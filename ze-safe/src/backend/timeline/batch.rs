@@ -1,7 +1,8 @@
 //! The command lists that a stream's batches are recorded into, and their submission.
 //!
 //! A batch runs as one command of the stream's immediate list, so the driver orders it with the
-//! stream's other work, and a wait for the stream flushes its `printf` output. Its end is a marker.
+//! stream's other work, and a wait for the stream flushes its `printf` output. Each batch signals a
+//! marker when it ends.
 
 #![allow(
     unsafe_code,
@@ -38,8 +39,8 @@ pub(super) struct BatchLists {
 /// A list that consecutive steps of a stream are recorded into.
 pub(crate) struct Batch {
     commands: RecordedCommands,
-    /// The *progress events*, which the list signals as often as a stream would place markers for
-    /// the watchdog. Only a stalled wait reads them. The first `events_used` are in use.
+    /// Events that the list signals at intervals, so that the watchdog can tell a long batch from a
+    /// hang. The first `events_used` are in use.
     events: Vec<Event>,
     events_used: usize,
     event_pool: EventPool,
@@ -47,7 +48,7 @@ pub(crate) struct Batch {
     long_work: u32,
     long_work_per_event: u32,
     /// The largest number of long commands that any one progress event of this batch covers.
-    most_long_work: u32,
+    max_long_work_between_events: u32,
 }
 
 impl Batch {
@@ -84,7 +85,7 @@ impl Batch {
         })
     }
 
-    /// Calls `record` with the next progress event, which the step has to signal.
+    /// Calls `record` with the next of the batch's events, which the step has to signal.
     #[cold]
     #[inline(never)]
     fn record_with_event(
@@ -96,7 +97,7 @@ impl Batch {
             None => self.events.push(self.event_pool.create_without_flush()?),
         }
         record(&mut self.commands, Some(&self.events[self.events_used]))?;
-        self.most_long_work = self.most_long_work.max(self.long_work);
+        self.max_long_work_between_events = self.max_long_work_between_events.max(self.long_work);
         (self.events_used, self.long_work) = (self.events_used + 1, 0);
         Ok(())
     }
@@ -138,10 +139,10 @@ impl LocalTimeline {
                 event_pool: EventPool::new(context, EventKind::RecordedList),
                 long_work: 0,
                 long_work_per_event: 0,
-                most_long_work: 0,
+                max_long_work_between_events: 0,
             }),
         };
-        (batch.events_used, batch.most_long_work) = (0, 0);
+        (batch.events_used, batch.max_long_work_between_events) = (0, 0);
         batch.long_work = self.long_work;
         batch.long_work_per_event = self.spacing(long_work_per_marker);
         Ok(Some((batch, pools.stream_events.take()?)))
@@ -155,8 +156,8 @@ impl LocalTimeline {
         event: Arc<Event>,
         seqs: impl Iterator<Item = u64>,
     ) -> Result<()> {
-        let submitted_at = self.submission_time();
-        seqs.for_each(|seq| self.begin(seq, submitted_at));
+        let submitted_at = self.now_if_monitored();
+        seqs.for_each(|seq| self.count_as_submitted(seq, submitted_at));
         let last = self.submitted;
         let (stream, list) = (self.stream_list()?, &mut batch.commands.list);
         // SAFETY: the list has just been recorded for this stream's device and engine, and closed.
@@ -168,8 +169,8 @@ impl LocalTimeline {
             self.batches.refused = Some((batch, event));
             return submitted;
         }
-        self.long_work = batch.most_long_work.max(batch.long_work);
-        self.push(Marker::with_event(last, MarkerKind::Full, event));
+        self.long_work = batch.max_long_work_between_events.max(batch.long_work);
+        self.push_marker(Marker::with_event(last, MarkerKind::Full, event));
         self.batches.submitted.push_back((last, batch));
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::backend::commands::CommandAppender;
 use crate::backend::ffi::MemoryRange;
 use crate::types::Result;
 
-/// A position in the buffer that a transfer writes or reads.
+/// A transfer's direction, and the address that it has got to in the buffer.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TransferPosition {
     Upload(u64),
@@ -19,14 +19,15 @@ pub(super) enum TransferPosition {
 }
 
 impl StreamAppender<'_> {
-    /// Appends a copy from a staging slot. With `signals_event`, it is sure to signal an event.
+    /// Appends a copy from a staging slot. It always signals an event if `signals_event` is set,
+    /// and may do so otherwise.
     pub(crate) fn upload_from_slot(
         &mut self,
         slot: MemoryRange,
         to: MemoryRange,
         signals_event: bool,
     ) -> Result<()> {
-        // Under i915's time limit, pacing may need to know when any chunk has finished. So each copy
+        // Under i915's time limit, the core may wait for any of the chunks. So each copy
         // signals an event, which is cheaper than adding a barrier to signal one later.
         let is_paced = self.timeline.device.time_limit.is_some();
         if !signals_event && !is_paced && self.timeline.stream_list()?.is_in_order() {
@@ -55,7 +56,7 @@ impl StreamAppender<'_> {
         // With no barrier, this chunk may finish before earlier ones, so another timeline must not
         // wait for its event.
         let kind = match needs_no_barrier {
-            true => MarkerKind::HostWaitable,
+            true => MarkerKind::HostOnly,
             false => MarkerKind::Full,
         };
         self.append_with_marker(kind, |list, event| {

@@ -1,7 +1,6 @@
 //! Counts the [long work](crate::report::Activity::may_take_long) between a timeline's markers. The
-//! host sees nothing between two markers. If N long commands lie between them, a wait may therefore
-//! see no progress for N wait time-outs, up to 64, before it counts as a hang. Until then,
-//! `context/progress.rs` tells the worker's watchdog that the wait is healthy.
+//! host sees progress only at markers. So if N long commands lie between two of them, a wait may
+//! stall for N wait time-outs (at most 64) before it counts as a hang. See `context/progress.rs`.
 
 use super::LocalTimeline;
 use super::appender::StreamAppender;
@@ -25,7 +24,7 @@ impl LocalTimeline {
     /// Polls the markers before a new one is placed, and chooses the distance to the next.
     pub(super) fn poll_and_adapt_spacing(&mut self, pools: &mut ResourcePools) -> Result<()> {
         let had_markers = !self.markers.is_empty();
-        // As in `mark_as`, polling returns the events of earlier markers to the pool.
+        // As in `ensure_marker_at_end`, polling returns the events of earlier markers to the pool.
         self.poll_markers(pools)?;
         // If the device has passed them all, its kernels are short and the host is the bottleneck.
         // Only then does the cost of a marker matter.
@@ -36,7 +35,7 @@ impl LocalTimeline {
         Ok(())
     }
 
-    /// Adds to the long work that the next marker will follow.
+    /// Counts long work that has been submitted since the last marker.
     #[inline(always)]
     pub(crate) fn count_long_work(&mut self, pieces: u32) {
         self.long_work = self.long_work.wrapping_add(pieces);
@@ -45,15 +44,13 @@ impl LocalTimeline {
     /// Whether a marker is due after one more launch.
     #[inline(always)]
     pub(crate) fn is_marker_due_at_next_launch(&self, long_work_per_marker: u32) -> bool {
-        self.work_since_marker >= self.unmarked_limit
+        self.work_since_marker >= self.launch_signals_marker_after
             || self.long_work >= self.spacing(long_work_per_marker) - 1
     }
 
-    /// Makes the next launch signal a marker, unless another marker comes first. Once the context has a
-    /// module that calls `printf`, launches signal no markers, and this only takes them off the fast
-    /// path until the next marker.
+    /// Asks the next launch to signal a marker, unless another marker comes first.
     pub(crate) fn request_marker_at_next_launch(&mut self) {
-        self.unmarked_limit = 0;
+        self.launch_signals_marker_after = 0;
     }
 
     /// How much long work may have to finish before the host sees any progress.
@@ -76,7 +73,7 @@ impl StreamAppender<'_> {
         let event = self.pools.take_event_for(kind)?;
         append(self.list_for_next_command()?, &event)?;
         self.timeline.count_long_work(1);
-        (self.timeline).push(Marker::with_event(self.seq, kind, event));
+        (self.timeline).push_marker(Marker::with_event(self.seq, kind, event));
         Ok(())
     }
 }

@@ -4,10 +4,8 @@
 //! a whole stream has finished, or from a [`Marker`]. Markers are placed only where the host or
 //! another timeline may need to wait, and at intervals in a long sequence of work.
 //!
-//! Only work that is passed to the driver advances `submitted`. A sequence number may have no
-//! submitted work on this timeline, because it went to another timeline, or because its work failed
-//! before it reached the driver. It counts as reached as soon as this timeline's earlier work has
-//! been reached.
+//! A timeline's sequence numbers have gaps, because other timelines share the counter, and some
+//! work fails before it is submitted. A number in a gap is reached when the work before it is.
 //!
 //! | module | job |
 //! |---|---|
@@ -48,8 +46,8 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A [marker that flushes the caches](MarkerKind::Full) is placed after this many pieces of work,
-/// so that a long sequence of work releases its resources as it runs.
+/// A marker is due after this many pieces of work. A marker also flushes the caches if about this
+/// many have been submitted since the last flush, so that their resources can be released.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -71,30 +69,26 @@ pub(super) struct LocalTimeline {
     /// All the work up to this sequence number is known to have run. It is ahead of `reached` once the
     /// device has passed a [progress marker](MarkerKind::Progress).
     executed: u64,
-    /// The number of pieces of work between the last marker that flushes the caches and the latest
-    /// progress marker.
-    unflushed: u32,
+    /// The number of pieces of work that only progress markers have followed. Their writes may
+    /// still be in the device's caches.
+    unflushed_work: u32,
     /// The number of pieces of work since the last marker, or since the timeline was last seen
     /// idle.
     work_since_marker: u32,
     /// Once `work_since_marker` reaches this number, the next launch signals a marker's event.
-    unmarked_limit: u32,
+    /// `MarkNextLaunch` sets it to zero, and each marker restores it.
+    launch_signals_marker_after: u32,
     /// How many of the pieces of work since the last marker are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
-    /// How many times the amount of long work that is allowed between two markers has been doubled.
-    /// It rises while the device passes all the markers before the host places the next, and
-    /// otherwise returns to zero.
+    /// The distance between the watchdog's markers is multiplied by 2 to this power. It rises while
+    /// the device keeps up with the host, and otherwise returns to zero.
     spacing_doublings: u32,
-    /// When the first work since the last marker was submitted. This is recorded only if the device
-    /// needs the monitor thread (`context/monitor.rs`), which polls for finished work under i915's
-    /// time limit or with a driver that can't report a reset.
+    /// When the first work since the last marker was submitted. This is `None` unless the device
+    /// needs the monitor thread.
     unmarked_since: Option<Instant>,
-    /// Whether the barrier has been appended that stops the driver from copying with the CPU. See
-    /// `list_for_copy` in [`appender`].
+    /// Whether `list_for_copy` in [`appender`] has appended its one-time barrier.
     has_barrier_against_cpu_copies: bool,
-    /// The sequence number of the most recent copy to or from a staging slot that signalled an
-    /// event, and the address in the buffer at which that copy ends. If the next work is a chunk
-    /// that continues from there in the same direction, it needs no barrier.
+    /// The sequence number and end position of the last chunk of a transfer. See [`chunks`].
     last_chunk: Option<(u64, TransferPosition)>,
     pub(super) id: Id,
     pub(super) device: Arc<Device>,
@@ -118,9 +112,9 @@ impl LocalTimeline {
             submitted: 0,
             reached: 0,
             executed: 0,
-            unflushed: 0,
+            unflushed_work: 0,
             work_since_marker: 0,
-            unmarked_limit: MARK_EVERY - 1,
+            launch_signals_marker_after: MARK_EVERY - 1,
             long_work: 0,
             spacing_doublings: 0,
             unmarked_since: None,
@@ -139,8 +133,8 @@ impl LocalTimeline {
         Point { timeline, seq }
     }
 
-    /// Whether the driver's description of an error ends with the handle of this timeline's list
-    /// or queue, as the CPU device's does for a command that failed.
+    /// Whether an error's description names this timeline. The CPU device ends its descriptions
+    /// with the handle of the list or queue that failed.
     pub(super) fn is_named_in(&self, description: &str) -> bool {
         let handle = format!("{:#x}", self.target.address());
         description.split_whitespace().next_back() == Some(&handle)
@@ -150,19 +144,19 @@ impl LocalTimeline {
         self.reached
     }
 
-    /// Returns the sequence number up to which the work is known to have run, for `Progress`, or to
-    /// have finished with its writes visible, for the other kinds.
+    /// Returns `executed` for `Progress`, and `reached` for the other kinds.
     #[inline(always)]
     pub(super) fn position(&self, kind: MarkerKind) -> u64 {
         match kind {
             MarkerKind::Progress => self.executed,
-            MarkerKind::HostWaitable | MarkerKind::Full => self.reached,
+            MarkerKind::HostOnly | MarkerKind::Full => self.reached,
         }
     }
 
-    /// Returns the sequence number of the last submitted work that a wait for `seq` depends on.
+    /// Lowers `seq` to the number of the last submitted work, since there is nothing later to wait
+    /// for.
     #[inline]
-    pub(super) fn last_submitted_up_to(&self, seq: u64) -> u64 {
+    pub(super) fn clamp_to_submitted(&self, seq: u64) -> u64 {
         seq.min(self.submitted)
     }
 
@@ -172,27 +166,27 @@ impl LocalTimeline {
         self.work_since_marker == 0 && self.markers.is_empty() && self.reached == self.executed
     }
 
-    /// The number of pieces of work that are not known to have finished. This visits every marker.
+    /// The number of pieces of work that are not known to have run. This visits every marker.
     pub(super) fn in_flight(&self) -> usize {
         let marked = self.markers.iter().map(|it| it.work as usize);
         marked.sum::<usize>() + self.work_since_marker as usize
     }
 
-    /// The point of the oldest marker that comes after work which is not known to have run. If
-    /// there is no such marker, it is the point of the last submitted work.
-    pub(super) fn next_progress_point(&self) -> Point {
+    /// The next point at which the host can see progress: the next marker, or else the last
+    /// submitted work.
+    pub(super) fn next_point_to_wait_for(&self) -> Point {
         let next = self.markers.iter().find(|it| it.seq > self.executed);
         self.point(next.map_or(self.submitted, |it| it.seq))
     }
 
     /// Whether `seq` has been reached. This queries the driver if necessary, but doesn't wait for
-    /// unfinished work.
+    /// unfinished work. It may place a marker.
     #[inline]
     pub(super) fn has_reached(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<bool> {
-        let seq = self.last_submitted_up_to(seq);
+        let seq = self.clamp_to_submitted(seq);
         if self.reached < seq {
             if self.waitable_list().is_none() {
-                self.ensure_marker(seq, pools)?;
+                self.ensure_host_marker_after(seq, pools)?;
             }
             self.poll(pools)?;
         } else {
@@ -214,7 +208,7 @@ impl LocalTimeline {
             if !self.markers.is_empty() {
                 self.recycle_markers(pools);
             }
-            (self.work_since_marker, self.unflushed, self.long_work) = (0, 0, 0);
+            (self.work_since_marker, self.unflushed_work, self.long_work) = (0, 0, 0);
             self.advance(self.submitted, pools);
             return Ok(());
         }
@@ -230,7 +224,7 @@ impl LocalTimeline {
         }
     }
 
-    /// Returns the time since the submission of the oldest work that is not known to have finished.
+    /// Returns the time since the submission of the oldest work that is not known to have run.
     /// This is zero unless the device needs the monitor thread.
     #[inline]
     pub(super) fn unfinished_for(&self) -> Duration {
@@ -251,11 +245,12 @@ impl LocalTimeline {
 
     /// Returns the current time if the device needs the monitor thread.
     #[inline]
-    fn submission_time(&self) -> Option<Instant> {
+    fn now_if_monitored(&self) -> Option<Instant> {
         self.device.needs_monitor().then(Instant::now)
     }
 
-    /// Calls [`CommandList::synchronize_finished`] if this is a stream whose work has all finished.
+    /// If this is an idle stream, lets the driver flush its `printf` output and free its commands'
+    /// resources.
     #[inline(always)]
     fn synchronize_if_idle(&mut self) -> Result<()> {
         let idle = self.is_idle();
@@ -265,61 +260,68 @@ impl LocalTimeline {
 
     /// Places a marker if necessary, so that the host can wait for `seq` without waiting for later
     /// work.
-    pub(super) fn ensure_marker(&mut self, seq: u64, pools: &mut ResourcePools) -> Result<()> {
-        self.ensure_marker_as(MarkerKind::HostWaitable, seq, pools)
+    pub(super) fn ensure_host_marker_after(
+        &mut self,
+        seq: u64,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
+        self.ensure_marker_after(MarkerKind::HostOnly, seq, pools)
     }
 
     /// Makes sure that a marker of at least this kind lies at or after `seq`.
-    pub(super) fn ensure_marker_as(
+    pub(super) fn ensure_marker_after(
         &mut self,
         kind: MarkerKind,
         seq: u64,
         pools: &mut ResourcePools,
     ) -> Result<()> {
         let last = self.markers.iter().rfind(|it| it.kind >= kind);
-        if last.map_or(self.position(kind), |it| it.seq) < self.last_submitted_up_to(seq) {
-            self.mark_as(kind, pools)?;
+        if last.map_or(self.position(kind), |it| it.seq) < self.clamp_to_submitted(seq) {
+            self.ensure_marker_at_end(kind, pools)?;
         }
         Ok(())
     }
 
-    /// Places a marker, so that the host can wait for the work so far without waiting for later
-    /// work. A new marker is always a `Full` one, but none is placed if a `HostWaitable` marker
-    /// already ends the work.
-    pub(super) fn mark(&mut self, pools: &mut ResourcePools) -> Result<()> {
-        self.mark_as(MarkerKind::HostWaitable, pools)
+    /// Makes sure that the host can wait for the work so far, without waiting for later work.
+    pub(super) fn ensure_host_marker_at_end(&mut self, pools: &mut ResourcePools) -> Result<()> {
+        self.ensure_marker_at_end(MarkerKind::HostOnly, pools)
     }
 
-    /// Places a marker of at least this kind, with an event, after all the submitted work. This does
-    /// nothing if there already is one, or if the device is known to have got that far.
-    pub(super) fn mark_as(&mut self, kind: MarkerKind, pools: &mut ResourcePools) -> Result<()> {
+    /// Places a marker of this kind or a stronger one after all the submitted work, unless one is
+    /// already there or that work is known to have finished.
+    pub(super) fn ensure_marker_at_end(
+        &mut self,
+        kind: MarkerKind,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
         // Poll every time. Otherwise a timeline that the host never waits for would keep
         // accumulating events and never return them to the pool.
         self.poll_markers(pools)?;
         let is_marked = match self.markers.back() {
+            // A replay's marker has only a fence, which another timeline can't wait for.
             Some(last) => last.kind >= kind && last.event.is_some(),
             None => self.position(kind) == self.executed,
         };
         if self.work_since_marker > 0 || !is_marked {
             if self.work_since_marker == 0 {
-                self.unmarked_since = self.submission_time();
+                self.unmarked_since = self.now_if_monitored();
             }
             // This marker follows all earlier commands, so other timelines can wait for it too, even
             // if the caller needs it only for the host.
             let kind = match kind {
                 MarkerKind::Progress => self.full_if_flush_is_due(kind),
-                MarkerKind::HostWaitable | MarkerKind::Full => MarkerKind::Full,
+                MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,
             };
             let marker = self.target.signal(self.submitted, kind, pools)?;
-            self.push(marker);
+            self.push_marker(marker);
         }
         Ok(())
     }
 
-    /// Turns a progress marker into a full one, if a full marker would be due after the next piece
-    /// of work.
+    /// Returns `Full` in place of `Progress` if the caches are due to be flushed. See
+    /// [`MARK_EVERY`].
     fn full_if_flush_is_due(&self, kind: MarkerKind) -> MarkerKind {
-        let is_due = self.unflushed + self.work_since_marker >= MARK_EVERY - 1;
+        let is_due = self.unflushed_work + self.work_since_marker >= MARK_EVERY - 1;
         match kind {
             MarkerKind::Progress if is_due => MarkerKind::Full,
             _ => kind,
@@ -349,22 +351,23 @@ impl LocalTimeline {
         list: &CommandList,
         pools: &mut ResourcePools,
     ) -> Result<()> {
+        // Polling may free a fence, which saves creating one.
         if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
-        let submitted_at = self.submission_time();
+        let submitted_at = self.now_if_monitored();
         // SAFETY: this function has the same requirements.
         let marker = unsafe { self.target.replay(seq, list) }?;
-        self.begin(seq, submitted_at);
-        self.push(marker);
+        self.count_as_submitted(seq, submitted_at);
+        self.push_marker(marker);
         Ok(())
     }
 
     /// Records that the work numbered `seq` is being passed to the driver. `submitted_at` is a time
-    /// no later than its submission. The numbers between this timeline's last work and `seq` have
-    /// no work here, so the last marker, or the known progress, is extended to cover them.
+    /// no later than its submission. If no work has followed the last marker, that marker also
+    /// covers every number below `seq`. If no marker is pending, those numbers count as done.
     #[inline]
-    fn begin(&mut self, seq: u64, submitted_at: Option<Instant>) {
+    fn count_as_submitted(&mut self, seq: u64, submitted_at: Option<Instant>) {
         if self.work_since_marker == 0 {
             self.unmarked_since = submitted_at;
             let before = seq.saturating_sub(1);
@@ -381,15 +384,15 @@ impl LocalTimeline {
     }
 
     #[inline(always)]
-    fn push(&mut self, mut marker: Marker) {
+    fn push_marker(&mut self, mut marker: Marker) {
         marker.submitted_at = self.unmarked_since;
         marker.long_work = std::mem::take(&mut self.long_work);
         marker.work = std::mem::take(&mut self.work_since_marker);
-        self.unflushed = match marker.kind {
-            MarkerKind::Progress => self.unflushed + marker.work,
-            MarkerKind::HostWaitable | MarkerKind::Full => 0,
+        self.unflushed_work = match marker.kind {
+            MarkerKind::Progress => self.unflushed_work + marker.work,
+            MarkerKind::HostOnly | MarkerKind::Full => 0,
         };
-        self.unmarked_limit = MARK_EVERY - 1;
+        self.launch_signals_marker_after = MARK_EVERY - 1;
         self.markers.push_back(marker);
     }
 
@@ -404,12 +407,12 @@ impl LocalTimeline {
     pub(super) fn poll_markers(&mut self, pools: &mut ResourcePools) -> Result<()> {
         while let Some(marker) = self.markers.front()
             && marker.is_passed()?
-            && self.check_not_cancelled().map(|()| true)?
-            && let Some(marker) = self.markers.pop_front()
         {
+            self.check_not_cancelled()?;
+            let marker = self.markers.pop_front().expect("there is a first marker");
             match marker.kind {
                 MarkerKind::Progress => self.executed = marker.seq,
-                MarkerKind::HostWaitable | MarkerKind::Full => self.advance(marker.seq, pools),
+                MarkerKind::HostOnly | MarkerKind::Full => self.advance(marker.seq, pools),
             }
             self.target.recycle(marker, pools);
         }

@@ -8,21 +8,21 @@ use crate::backend::pools::ResourcePools;
 use crate::types::Result;
 
 impl LocalTimeline {
-    /// Returns the first event that is signalled at or after `seq`, and places a marker if
-    /// there is no such event. Returns `None` if `seq` is known to have been reached.
+    /// Returns an event that another timeline can wait for, to run after `seq`. This places a
+    /// marker if there is none. It returns `None` if `seq` is known to have been reached.
     pub(super) fn event_after(
         &mut self,
         seq: u64,
         pools: &mut ResourcePools,
     ) -> Result<Option<Arc<Event>>> {
-        let seq = self.last_submitted_up_to(seq);
+        let seq = self.clamp_to_submitted(seq);
         while self.reached < seq {
             let first = self.markers.partition_point(|marker| marker.seq < seq);
             let mut later = self.markers.range(first..);
             if let Some(found) = later.find_map(Marker::ordering_event) {
                 return Ok(Some(Arc::clone(found)));
             }
-            self.mark_as(MarkerKind::Full, pools)?;
+            self.ensure_marker_at_end(MarkerKind::Full, pools)?;
         }
         Ok(None)
     }
@@ -37,11 +37,11 @@ impl LocalTimeline {
         if self.target.needs_new_fence() {
             self.poll_markers(pools)?;
         }
-        let submitted_at = self.submission_time();
+        let submitted_at = self.now_if_monitored();
         let marker = self.target.wait_for(seq, &event)?;
-        self.begin(seq, submitted_at);
+        self.count_as_submitted(seq, submitted_at);
         if let Some(marker) = marker {
-            self.push(marker);
+            self.push_marker(marker);
         }
         self.events_in_use.push_back((seq, event));
         Ok(())

@@ -1,8 +1,7 @@
 //! The timelines of a context, and the waits between them.
 //!
-//! A timeline's id can be reused once all its work has finished. A point of the old timeline is
-//! harmless after that: sequence numbers only increase, so the new timeline counts as having
-//! reached it.
+//! A timeline's id can be reused once all its work has finished. A point may still name the old
+//! timeline. Its number is lower than any of the new timeline's work, so it counts as reached.
 
 use std::collections::VecDeque;
 
@@ -24,9 +23,9 @@ pub(crate) struct TimelineSet {
     /// Waits between timelines that the driver has not accepted yet, oldest first. Each entry has
     /// the point that waits, and the point that it waits for.
     ///
-    /// A wait prevents two timelines from racing on the same memory, so one that the driver rejects
-    /// is never dropped. It is retried, and its timeline accepts no other work until the retry
-    /// succeeds or the awaited point has been reached.
+    /// Dropping a refused wait could let two timelines race, so it is retried. Until the driver
+    /// accepts it or its point is reached, its timeline accepts no work. Nor does any timeline
+    /// whose wait is queued behind it.
     queued_waits: VecDeque<(Point, Point)>,
 }
 
@@ -120,7 +119,7 @@ impl TimelineSet {
         if queue.reached < replay.seq {
             queue.poll_markers(pools)?;
         }
-        Ok(queue.reached >= queue.last_submitted_up_to(replay.seq))
+        Ok(queue.reached >= queue.clamp_to_submitted(replay.seq))
     }
 
     /// Makes the work from `at` on wait for `point`, once [`flush_waits`](Self::flush_waits) succeeds.
@@ -151,8 +150,13 @@ impl TimelineSet {
                     return Err(error);
                 }
                 if !self.has_reached(point, pools)? {
-                    let concerned = self.queued_waits.iter().any(|(at, _)| at.timeline == id);
-                    return if concerned { Err(error) } else { Ok(()) };
+                    let blocks_this_timeline =
+                        self.queued_waits.iter().any(|(at, _)| at.timeline == id);
+                    return if blocks_this_timeline {
+                        Err(error)
+                    } else {
+                        Ok(())
+                    };
                 }
             }
             self.queued_waits.pop_front();

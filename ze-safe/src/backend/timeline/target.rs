@@ -23,22 +23,20 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// One chunk of a transfer has finished, but earlier chunks may still be running, because no
-    /// barrier separates them. That is enough for the host, which checks all of a timeline's
-    /// markers in order. It is not enough for another timeline, which would wait for this one event
-    /// alone.
-    HostWaitable,
+    /// Only the host can wait for it. It proves that one command has finished, but earlier ones may
+    /// still be running, so the host checks the earlier markers first. Only the chunks of a
+    /// transfer get this kind.
+    HostOnly,
     /// All the work before it has finished, and its writes are visible.
     #[default]
     Full,
 }
 
-/// An event or fence that the device signals when it reaches a point on a timeline.
+/// An event or fence that the device signals after some of a timeline's work.
 #[derive(Default)]
 pub(crate) struct Marker {
-    /// The last sequence number that the marker covers. At first that is the number of the last
-    /// work before the marker. When the timeline's next work begins, it is raised to just below
-    /// that work's number.
+    /// The last sequence number that the marker covers. It can be higher than that of the last work
+    /// before it: see `LocalTimeline::count_as_submitted`.
     pub(super) seq: u64,
     pub(super) kind: MarkerKind,
     /// When the first work after the previous marker was submitted. This is recorded only if the
@@ -50,7 +48,7 @@ pub(crate) struct Marker {
     pub(super) long_work: u32,
     /// On a queue, the sync list that was submitted for this marker.
     sync_list: Option<Box<CommandList>>,
-    /// The marker of a replay or a wait has no event, but only a fence.
+    /// This is `None` for a queue's replays and waits, which signal only a fence.
     pub(super) event: Option<Arc<Event>>,
     fence: Option<Arc<Fence>>,
 }
@@ -73,7 +71,7 @@ impl Marker {
         }
     }
 
-    /// The marker's event, if another timeline can wait for it to see all the work before it.
+    /// The marker's event, if waiting for it orders another timeline after all the earlier work.
     pub(super) fn ordering_event(&self) -> Option<&Arc<Event>> {
         self.event
             .as_ref()

@@ -25,7 +25,7 @@ impl PendingWait {
     fn is_due(&self, reached: u64, executed: u64) -> bool {
         match self.payload.needs() {
             MarkerKind::Progress => self.seq <= executed,
-            MarkerKind::HostWaitable | MarkerKind::Full => self.seq <= reached,
+            MarkerKind::HostOnly | MarkerKind::Full => self.seq <= reached,
         }
     }
 }
@@ -48,7 +48,7 @@ impl ReplyPayload {
     pub(crate) fn needs(&self) -> MarkerKind {
         match self {
             Self::Progress => MarkerKind::Progress,
-            Self::Status(_) | Self::Bytes(_) | Self::Copied(_) => MarkerKind::HostWaitable,
+            Self::Status(_) | Self::Bytes(_) | Self::Copied(_) => MarkerKind::HostOnly,
         }
     }
 

@@ -60,7 +60,7 @@ pub(super) struct HeldWork {
     thread: Arc<ReleaseThread>,
 }
 
-/// The state that "the lock of the held work" protects.
+/// The held items and the state of pacing.
 #[derive(Default)]
 struct HeldState {
     queues: Queues,
@@ -182,8 +182,8 @@ impl Session {
         self.hold.is_holding_or_pacing() && self.last_released(point) != point
     }
 
-    /// Whether a timeline with this id has held items. A destroyed one may still have some waits and
-    /// clean-ups.
+    /// Whether a timeline with this id has held items. That can be true even after the timeline has
+    /// been destroyed.
     pub(super) fn has_held_items(&self, timeline: Id) -> bool {
         self.hold.is_holding_or_pacing()
             && self.check().is_ok()
@@ -203,7 +203,8 @@ impl Session {
         points: impl IntoIterator<Item = Point>,
         cleanup: impl FnOnce() + Send + Sync + 'static,
     ) {
-        // Each queue gets a reference, and dropping the last reference calls the function.
+        // Each held point gets a clone of this `Arc`, which is dropped when that point is released.
+        // Dropping the last clone calls the function.
         let cleanup = Arc::new(Cleanup::new(cleanup));
         if self.hold.is_holding_or_pacing() && self.check().is_ok() {
             let queues = &mut self.hold.state.lock().queues;
@@ -215,7 +216,7 @@ impl Session {
         }
     }
 
-    /// The last held point of each timeline that has any.
+    /// For each timeline with held items, a point that is released only after all of them.
     pub(crate) fn last_held_points(&self) -> Vec<Point> {
         match self.hold.is_holding_or_pacing() && self.check().is_ok() {
             true => self.hold.state.lock().queues.last_points(),
@@ -333,8 +334,8 @@ impl Session {
     ) -> bool {
         let is_behind_held_work =
             state.queues.has(timeline) || after.is_some_and(|it| state.queues.is_held(it));
-        // If the release thread can't be started, the work is posted without pacing. The backend
-        // still detects it if i915 then cancels the work.
+        // If the release thread can't be started, the work is posted without pacing. If i915 then
+        // cancels the work, the backend still reports that.
         let must_hold = is_behind_held_work
             || !state.pacer.admits_new(timeline, kind, self)
                 && self.hold.thread.start(&self.weak_self).is_ok();

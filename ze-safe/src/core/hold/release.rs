@@ -117,7 +117,7 @@ impl Session {
                 responder: Some(responder),
                 ..
             } => {
-                self.request_now(&request, WaitMode::Async, responder);
+                self.request_now(&request, WaitMode::NO_SPIN, responder);
                 None
             }
             HeldItem::Unblock(timeline) => Some(timeline),
@@ -193,7 +193,7 @@ impl Session {
             let reference = Arc::clone(&on_last_reply);
             let responder = Box::new(move |_: Result<Reply<'_>>| drop(reference));
             let wait = request::WaitForProgress { point };
-            self.request_now(&wait.into(), WaitMode::Async, responder);
+            self.request_now(&wait.into(), WaitMode::NO_SPIN, responder);
         }
         finished
     }

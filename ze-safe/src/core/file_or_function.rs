@@ -1,4 +1,4 @@
-//! Reload sources: the files and functions from which a buffer was written, and from which a recovery
+//! The files and functions from which a buffer was written, and from which a recovery
 //! writes it again.
 
 use std::collections::HashMap;
@@ -101,12 +101,12 @@ impl ChunkCache {
     /// Returns a range of a source's bytes, which must lie within one chunk.
     pub(super) fn read(
         &mut self,
-        reload: &Arc<FileOrFunction>,
+        source: &Arc<FileOrFunction>,
         range: Range<usize>,
     ) -> Result<&[u8]> {
         let start = range.start - range.start % MAX_INLINE_BYTES;
-        (self.0).take_if(|(last, at, _)| !Arc::ptr_eq(last, reload) || *at != start);
-        let read = || (Arc::clone(reload), start, reload.read_chunk(start));
+        (self.0).take_if(|(last, at, _)| !Arc::ptr_eq(last, source) || *at != start);
+        let read = || (Arc::clone(source), start, source.read_chunk(start));
         let (.., chunk) = self.0.get_or_insert_with(read);
         let chunk = chunk.as_ref().map_err(Error::clone)?;
         Ok(&chunk[range.start - start..range.end - start])
