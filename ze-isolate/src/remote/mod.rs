@@ -71,8 +71,8 @@ unsafe impl Backend for Remote {
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {
-        // The message owns nothing, so its destructor can be skipped. Skipping its destructor saves
-        // a call on the fast path.
+        // The message owns nothing, so it needs no destructor. Skipping that call saves time on the
+        // fast path.
         let message = ManuallyDrop::new(ApplicationMessage::Launch(FlatLaunch::new(at, launch)));
         self.worker.post(&message)
     }

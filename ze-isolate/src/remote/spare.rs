@@ -26,8 +26,10 @@ pub struct Spare {
     start_now: mpsc::Sender<()>,
     /// Delivers the worker. This is not a `JoinHandle`, which a forked child must not drop.
     ready: Mutex<mpsc::Receiver<Option<Started>>>,
-    /// The failure count that the `on_start` hook is given for this spare. If there is a hook, the
-    /// spare is used only if the real count matches.
+    /// The user's `Builder::on_start` hook is told how many workers have failed, and may choose a
+    /// worker's settings from that number. A spare starts early, so the hook gets this prediction
+    /// instead: one more than have failed so far. If there is a hook and the prediction turns out
+    /// wrong, the spare is not used.
     failures: u32,
     /// The number of workarounds (environment variables that make the driver avoid a known crash)
     /// that were known when this spare was created. If more are known by the time of a recovery,

@@ -184,8 +184,10 @@ impl Supervisor {
         self.child.status().or(recorded)
     }
 
-    /// A worker doesn't exit on SIGTERM, but sets a flag (see `os/sigterm.rs`). This reports it as
-    /// killed, unless the application handles or blocks SIGTERM, and so still needs it.
+    /// A worker doesn't exit on SIGTERM, but sets a flag (see `os/sigterm.rs`). If the flag is set,
+    /// this returns the status of a worker that SIGTERM has killed. It returns `None` instead if
+    /// the application handles or blocks SIGTERM, because such an application keeps running and
+    /// still needs its worker.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

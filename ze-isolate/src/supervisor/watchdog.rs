@@ -1,9 +1,9 @@
 //! Decides when a worker has hung.
 //!
-//! The worker publishes counters, not timestamps. Instead, the watchdog samples the worker's
-//! progress counters at regular ticks, and adds up the time for which they stay unchanged. A tick
-//! counts for at most two periods, however late it is. Time during which the application itself was
-//! stopped, suspended or starved of CPU therefore doesn't count towards a time-out.
+//! The worker publishes counters, not timestamps. The watchdog samples those counters at regular
+//! ticks, and adds up the time for which they stay unchanged. A tick that comes late counts as at
+//! most twice the normal interval. Time during which the application itself was stopped, suspended
+//! or starved of CPU therefore doesn't count towards a time-out.
 
 use std::time::Duration;
 

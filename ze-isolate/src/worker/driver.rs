@@ -18,9 +18,10 @@ use super::{sender, threads};
 use crate::channel::QueueProgress;
 use crate::os::{constructors, crash, stacks};
 
-/// Scans for new threads that need a signal stack visit, on average, at most this many threads for
-/// each request.
-const MAX_THREAD_VISITS_PER_REQUEST: usize = 32;
+/// From time to time, the worker scans its threads to give each new one a signal stack. A scan is
+/// slow if there are many, so a worker with N threads lets at least `N / SCAN_INTERVAL_DIVISOR`
+/// requests pass between two scans.
+const SCAN_INTERVAL_DIVISOR: usize = 32;
 
 /// A queue's progress is published once in this many replays. Each update costs a cache miss if the
 /// application is polling that shared memory.
@@ -205,8 +206,7 @@ impl WorkerBackend {
             });
         self.requests_since_scan.update(|count| count + 1);
         let is_due = self.requests_since_creation.get().is_power_of_two()
-            && stacks::thread_count()
-                <= self.requests_since_scan.get() * MAX_THREAD_VISITS_PER_REQUEST;
+            && stacks::thread_count() <= self.requests_since_scan.get() * SCAN_INTERVAL_DIVISOR;
         if is_due {
             self.requests_since_scan.set(0);
         }

@@ -94,8 +94,9 @@ pub fn for_each(
     let mut spinner = Spinner::new();
     let mut core_switcher = CoreSwitcher::default();
     let mut long_message = Vec::new();
-    // Whether the next message arrived while this thread was spinning undisturbed. It is then
-    // probably the only one, so the check for a backlog, which costs a cache miss, is skipped.
+    // This is set if the ring was empty a moment ago: the next message arrived while this thread
+    // was spinning, and no other thread took its core meanwhile. A backlog can hardly have built up
+    // so quickly, so the check for one, which costs a cache miss, is skipped.
     let mut next_is_probably_alone = false;
     loop {
         let Some(record) = reader.peek().expect(OVERWRITTEN) else {

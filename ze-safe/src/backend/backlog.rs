@@ -50,8 +50,8 @@ impl LocalBackend {
     }
 
     /// Returns the first command's timeline, and how many of the leading commands could form a
-    /// batch on it. The count is at least one. Under i915's time limit, this blocks until the
-    /// timeline may have more work, and may lower the count.
+    /// batch on it. The count is at least one. Under i915's time limit, this first blocks until the
+    /// timeline is below its limit on unfinished work, and lowers the count to what fits.
     fn next_commands_to_post(&self, commands: &[Command<'_>]) -> (Option<Id>, usize) {
         let Some(Command::Work(first)) = commands.first() else {
             return (None, 1);

@@ -130,7 +130,8 @@ fn set_if_changed(
         Argument::Buffer(it) => KernelArgument::Buffer(objects.range(it.span)?),
         Argument::Value(bytes) => KernelArgument::Value(bytes),
         Argument::Local(bytes) => KernelArgument::NullOrLocal(bytes as usize),
-        // Level Zero takes a null pointer as a pointer's size with no value.
+        // For a null pointer, the driver expects `argSize` to be the size of a pointer, and
+        // `pArgValue` to be null.
         _ => KernelArgument::NullOrLocal(size_of::<usize>()),
     };
     // SAFETY: the arguments of a `Launch` match its kernel's parameters, and an allocation in the

@@ -23,8 +23,9 @@
 //!
 //! - A *timeline* is a stream (an immediate command list) or a command queue. Each piece of work on
 //!   it has a *sequence number*. A *point* is a timeline together with a sequence number, and it is
-//!   *reached* when all the work up to it has finished, and its writes are visible. A point is
-//!   *executed* when its work has run, even if the writes are still in the device's caches.
+//!   *reached* when the device has completed all the work up to it, and its writes are visible. A
+//!   point is *executed* when its work has run, even if the writes are still in the device's
+//!   caches.
 //! - A *marker* is an event or fence that the device signals after some work. Its
 //!   [`MarkerKind`](timeline::MarkerKind) says whether it only shows progress, or also lets the host or
 //!   another timeline wait for that point.
@@ -96,8 +97,9 @@ pub struct LocalBackend {
     /// Whether the kernel-mode driver of any device cancels work that takes too long.
     has_time_limit: bool,
     options: LocalOptions,
-    /// Lets a wait poll every context, because the wait may be queued behind another context's
-    /// work, which is not a hang. This is `None` if there is no wait time-out.
+    /// All the backend's contexts. They share the device's hardware queues, so one context's work
+    /// may be stuck behind another's. A slow wait therefore polls all of them, and doesn't count as
+    /// a hang while any of them advances. This is `None` if there is no wait time-out.
     watched_contexts: Option<Arc<context::WatchedContexts>>,
     /// Whether a profile is being recorded. The lock is held while this value is passed to the
     /// contexts, so that a context that is being created can't miss a change.

@@ -13,8 +13,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::Session;
 use crate::types::Result;
 
-/// One call of `Runtime::retry`. It is dropped when that call returns. It exists so that a guard
-/// can learn whether the call has returned, through a `Weak` reference to this `Arc`.
+/// A value that lives for as long as one call of `Runtime::retry`. Write guards hold a `Weak`
+/// reference to it, to learn whether that call has returned.
 #[derive(Debug, Default)]
 pub(crate) struct RetryCall(Arc<()>);
 

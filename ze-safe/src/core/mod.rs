@@ -12,11 +12,9 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - In the core, a point is *reached* once a wait or a download for it has succeeded. After a
-//!   recovery, all older points count as reached.
-//! - Work is *finished* if it is known to be complete in any way, for example from
-//!   `Event::is_done`. Finished work still needs a wait, because only then does the driver print
-//!   its output and free its resources.
+//! - The device may have reached a point long before the core learns of it. In the core,
+//!   `is_reached` and similar names therefore mean that a wait or a download for the point has
+//!   succeeded. After a recovery, all older points count as reached.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the
@@ -38,8 +36,9 @@
 //!   of a recovery.
 //! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
 //!   is an error until they are overwritten.
-//! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend has
-//!   its own for small transfers. Large ones use *slots*, which the core fills and reads itself.
+//! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend
+//!   has its own for small transfers. Most large ones use *slots*, which the core fills and reads
+//!   itself.
 //! - A *restore source* is what a recovery refills bytes from: a checkpoint, a file, a function, a
 //!   pointer table's targets, or zeros. A *stamp* is a number that orders the calls which save or
 //!   discard a buffer's contents. A higher one is newer.

@@ -169,9 +169,10 @@ impl SavedContents {
         }
     }
 
-    /// Returns the ranges that a recovery restores, with their sources. The result is sorted by
-    /// stamp. Each chunk of a file or function has a stamp of its own, so its ranges follow one
-    /// another in the result, and a recovery reads it only once.
+    /// Returns the ranges that a recovery restores, with their sources. Later writes may have split
+    /// one chunk of a file or function into several ranges. The result is sorted so that such
+    /// ranges follow one another, which lets `ChunkCache` serve them all from one read of the
+    /// chunk.
     ///
     /// `guarded` has the ranges of the write guards from an earlier session that are still alive.
     /// Their saved contents are not restored, but scratch bytes there that have no saved contents

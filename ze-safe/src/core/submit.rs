@@ -11,7 +11,8 @@
 //!    uses.
 //! 4. It posts the work to the [`Session`].
 //!
-//! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch.
+//! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch. An
+//! upload or a replay may also be told to wait before step 3, if too many others are in flight.
 //!
 //! Two paths lead to `try_submit`. Replays from `Queue::submit`, and launches that are not timed,
 //! first try the fast path in [`TimelineHandle::submit_blocking`]. It needs no future and no

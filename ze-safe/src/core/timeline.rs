@@ -58,8 +58,8 @@ impl TimelineHandle {
         })
     }
 
-    /// Begins an API call on this timeline. The first call after a recovery has discarded this
-    /// timeline's work returns the crash's error.
+    /// Begins an API call on this timeline. If a recovery has discarded work on the timeline, this
+    /// returns the crash's error, once.
     #[inline]
     pub(crate) fn begin_call(&self, wait_mode: WaitMode) -> Result<CallState<'_>> {
         let mut call = self.context.begin_call(wait_mode);

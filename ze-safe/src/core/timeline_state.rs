@@ -18,8 +18,7 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
 /// An upload waits for the oldest marker, rather than let its stream have more than this many
-/// unreached ones. That limits the stream to between 12 and 24 MiB in flight, depending on the
-/// sizes of its chunks.
+/// unreached ones. This is what limits the bytes that a stream's uploads have in flight.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.

@@ -115,9 +115,9 @@ impl CallState<'_> {
                         unsafe { slot.fill(bytes) };
                         Ok(())
                     })?;
-                    // A marker will follow this copy if it ends the upload, or if it brings the
-                    // bytes since the last marker to the amount at which one is due. The copy then
-                    // signals the marker's event itself, which is cheaper than a separate barrier.
+                    // Let the copy signal an event if the core is likely to wait for it: if it is
+                    // the upload's last chunk, or the last one before the next marker. That is
+                    // cheaper than adding a barrier to signal one later.
                     let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);

@@ -27,8 +27,8 @@ const MAX_LONG_MESSAGE: usize = u32::MAX as usize;
 const MAX_ORDINARY_MESSAGE: usize = 64 << 20;
 /// The most capacity that the receive buffer keeps between messages.
 const RETAINED_CAPACITY: usize = 1 << 20;
-/// The fewest unread bytes in the command ring that count as a backlog. This is more than a wait's
-/// own messages take.
+/// The fewest unread bytes in the command ring that count as a backlog. The messages that a wait
+/// itself sends are smaller than this.
 const MIN_BACKLOG: u64 = 256;
 /// While at least this many bytes are unread, a waiting caller takes short sleeps instead of
 /// spinning. Spinning would slow the worker down if the two are hardware threads of one core.

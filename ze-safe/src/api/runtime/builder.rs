@@ -70,8 +70,7 @@ impl RuntimeBuilder {
     pub fn load(&self) -> Result<Runtime> {
         let driver = self.driver.map_or_else(DriverChoice::from_env, Ok)?;
         // Some known driver crashes can be avoided with environment variables. The library sets
-        // those only in a worker, so here it just warns. In this process, a known failure only
-        // gives a warning.
+        // those only in a worker, so here it just warns.
         for workaround in Evidence::start(&Machine::this(), driver).workarounds() {
             workaround.warn();
         }

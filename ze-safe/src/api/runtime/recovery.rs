@@ -99,8 +99,9 @@ impl Runtime {
     /// With a worker, this starts a new worker and rebuilds the objects behind every handle. With
     /// the driver in this process, it creates new driver contexts and leaks the old ones. That
     /// works only if the driver can still use the device, which Intel's driver can't after a GPU
-    /// reset. The recovery tests each device with one command. A device that twice fails to finish
-    /// it within 30 s counts as lost, even if it is only busy.
+    /// reset. An in-process recovery therefore runs a test command on each engine of each device.
+    /// If such a command doesn't finish within 30 s in either of two tries, the device counts as
+    /// lost, even if it is only busy.
     ///
     /// On a healthy runtime this does nothing. If several threads call it at once, there is one
     /// recovery, and they all get its result.
@@ -108,7 +109,8 @@ impl Runtime {
     /// [`retry`](Self::retry) recovers for you.
     ///
     /// # What comes back
-    /// - A buffer gets back the contents of its last [checkpoint](crate::Stream::checkpoint).
+    /// - A buffer gets back the contents of its last [checkpoint](crate::Stream::checkpoint),
+    ///   unless `write_file`, `write_with` or `discard_saved` has replaced that.
     /// - Bytes that came from a [file](crate::Stream::write_file) or a
     ///   [function](crate::Stream::write_with) are loaded again, unless other work has overwritten
     ///   them.
@@ -117,9 +119,9 @@ impl Runtime {
     ///   buffer](crate::Buffer::mark_as_scratch), they are zeroed instead.
     ///
     /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
-    /// saved contents of its range are not restored. If a running `retry` closure took the guard,
-    /// the range is restored and that attempt fails. Drop such a guard before `retry` returns, or
-    /// its range becomes lost.
+    /// saved contents of its range are not restored. There is one exception: if a running `retry`
+    /// closure took the guard, the range is restored and that attempt fails. Drop such a guard
+    /// before `retry` returns, or its range becomes lost.
     ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
     /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,

@@ -23,7 +23,7 @@ impl Stream {
     /// and before its later work, and is treated as writing every buffer. `function` itself may run
     /// before the earlier work has finished, and after this call has returned. A worker has its
     /// own, freshly initialised copies of all statics, and can only call a function that is part of
-    /// the executable. For any other, this returns
+    /// the executable. If it isn't, this returns
     /// [`Error::Unsupported`](crate::Error::Unsupported), and the stream and the buffers are marked
     /// as failed. In process, other submissions to this context wait until `function` has returned.
     ///

@@ -33,9 +33,9 @@ impl Stream {
     /// Copies `data` into a buffer of the same length, in stream order. The buffer can be in any
     /// kind of memory.
     ///
-    /// `data` has been copied when this returns, so you can reuse it at once.
-    /// This waits for the device if the stream already has 12 to 24 MiB of uploads in flight, or if
-    /// there is no [room for more work](Self::ready).
+    /// `data` has been copied when this returns, so you can reuse it at once. This waits for the
+    /// device if the stream has reached its limit on uploads in flight, which is at least 12 MiB
+    /// and at most 24 MiB. It also waits if there is no [room for more work](Self::ready).
     ///
     /// [`Buffer::write`] is different: it takes no slice, but waits until a host or shared buffer
     /// is idle, and lets the host change the elements in place. That exposes the old contents, so
@@ -133,9 +133,9 @@ impl Stream {
         // Asking for a zeroed buffer costs nothing here. A buffer is zeroed only at its first use,
         // and that is skipped if the first use overwrites all of it, as the write below does.
         let zeroed = true;
-        // The allocation may crash the driver. This call then returns that error, so the stream
-        // must not return it a second time after the recovery. `call` records that. It has to begin
-        // before the allocation, so that it belongs to the session that crashed.
+        // If the driver crashes during the allocation, the user gets that error from this upload.
+        // Mark it as reported, so that the stream doesn't return it a second time after the
+        // recovery.
         let call = self.timeline.begin_call(wait_mode)?;
         let allocated = Buffer::allocate(self.context(), data.len(), zeroed, wait_mode).await;
         let buffer = call.mark_reported_if_fatal(allocated)?;

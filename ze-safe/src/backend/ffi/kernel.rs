@@ -30,8 +30,9 @@ pub(crate) enum KernelArgument<'a> {
     Value(&'a [u8]),
     /// A pointer to global or constant memory: the start of the range, or null if that is empty.
     Buffer(MemoryRange),
-    /// A size with no value. For a local-memory parameter, it is the number of bytes to allocate.
-    /// For any other pointer, it is a pointer's size, and the argument is null.
+    /// An argument for which the driver gets only a size, and a null `pArgValue`. For a
+    /// local-memory parameter, the size is the number of bytes to allocate. For any other pointer
+    /// parameter, it is the size of a pointer, and the kernel gets null.
     NullOrLocal(usize),
 }
 

@@ -46,8 +46,9 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A marker is due after this many pieces of work. A marker also flushes the caches if about this
-/// many have been submitted since the last flush, so that their resources can be released.
+/// A marker is due after this many pieces of work. To let the work's resources be released, a
+/// marker also flushes the caches if about this many pieces have been submitted since the last
+/// flush.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -80,8 +81,9 @@ pub(super) struct LocalTimeline {
     launch_signals_marker_after: u32,
     /// How many of the pieces of work since the last marker are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
-    /// The distance between the watchdog's markers is multiplied by 2 to this power. It rises while
-    /// the device keeps up with the host, and otherwise returns to zero.
+    /// How many times the limit on long work between two markers has been doubled (see
+    /// [`long_work`]). It rises while the device keeps up with the host, and otherwise returns to
+    /// zero.
     spacing_doublings: u32,
     /// When the first work since the last marker was submitted. This is `None` unless the device
     /// needs the monitor thread.

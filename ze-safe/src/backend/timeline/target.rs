@@ -23,9 +23,9 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// Only the host can wait for it. It proves that one command has finished, but earlier ones may
-    /// still be running, so the host checks the earlier markers first. Only the chunks of a
-    /// transfer get this kind.
+    /// The marker of a transfer's chunk that was appended with no barrier before it. It proves that
+    /// this chunk has finished, but earlier chunks may still be running. The host can wait for it,
+    /// because the host checks the earlier markers too. Another timeline can't.
     HostOnly,
     /// All the work before it has finished, and its writes are visible.
     #[default]
