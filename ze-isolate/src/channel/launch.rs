@@ -52,7 +52,9 @@ impl<'a> FlatLaunch<'a> {
         let message = message.strip_prefix(&PREFIX)?;
         let (fields, rest) = message.split_at_checked(size_of::<Fields>())?;
         let [low, high, timeline, kernel, x, y, z, u, v, w]: Fields = pod_read_unaligned(fields);
-        let arguments = Arguments::from_serialized(rest)?;
+        let (arguments, []) = postcard::take_from_bytes(rest).ok()? else {
+            return None;
+        };
         let at = Point {
             timeline: Id(timeline),
             seq: cast([low, high]),

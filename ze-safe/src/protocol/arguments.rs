@@ -152,19 +152,7 @@ fn cells_for(value_len: usize) -> usize {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Arguments<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 
-impl<'a> Arguments<'a> {
-    /// Borrows arguments that postcard has serialized, and is quicker than its decoder. `bytes`
-    /// must be a length in LEB128, which is shorter than a cell, followed by exactly that many
-    /// bytes of cells.
-    #[inline(always)]
-    pub fn from_serialized(bytes: &'a [u8]) -> Option<Self> {
-        let (length, cells) = bytes.as_rchunks::<CELL>();
-        let add_digit = |sum: usize, digit: &u8| sum << 7 | usize::from(digit & 0x7f);
-        let cells = cells.as_flattened();
-        let is_whole = !length.is_empty() && length.iter().rfold(0, add_digit) == cells.len();
-        is_whole.then_some(Self(Cow::Borrowed(cells)))
-    }
-
+impl Arguments<'_> {
     /// The arguments, in order.
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = PackedArgument<'_>> + Clone {
