@@ -128,7 +128,7 @@ fn function_that_never_returns_is_hung() {
 }
 
 #[test]
-fn function_in_a_shared_library_is_refused_and_its_work_fails() {
+fn function_in_a_shared_library_is_refused_and_changes_nothing() {
     // SAFETY: `dlsym` gets a C string. The function is never called.
     let outside = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"getppid".as_ptr()) };
     // SAFETY: as above.
@@ -143,7 +143,7 @@ fn function_in_a_shared_library_is_refused_and_its_work_fails() {
         fixture.stream.run_raw(function, &[&x], &[])
     };
     assert!(matches!(refused, Err(Error::Unsupported { .. })));
-    assert!(fixture.stream.download(&x).is_err());
+    assert_eq!(fixture.stream.download(&x).unwrap(), [1]);
     fixture.runtime.health().unwrap();
 }
 

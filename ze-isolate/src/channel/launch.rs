@@ -48,6 +48,7 @@ impl<'a> FlatLaunch<'a> {
     #[inline(always)]
     #[allow(unsafe_code, reason = "rebuilds a launch that has been checked")]
     pub fn decode(message: &'a [u8]) -> Option<(Point, Launch<'a>)> {
+        // Postcard writes the variant's index first, and then the length of `fields`.
         const PREFIX: [u8; 2] = [VARIANT, size_of::<Fields>() as u8];
         let message = message.strip_prefix(&PREFIX)?;
         let (fields, rest) = message.split_at_checked(size_of::<Fields>())?;

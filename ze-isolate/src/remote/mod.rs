@@ -15,8 +15,8 @@ use std::time::Instant;
 
 use builds::Builds;
 use ze_safe::__private::{
-    Backend, Command, Id, Launch, Op, Point, RawFunction, Request, Responder, SharedFile, Span,
-    WaitMode, Work,
+    Backend, Command, Id, Launch, Point, RawFunction, Request, Responder, SharedFile, Span,
+    WaitMode,
 };
 use ze_safe::Result;
 
@@ -31,29 +31,6 @@ struct Remote {
     spawner: Arc<WorkerSpawner>,
 }
 
-impl Remote {
-    /// Returns an error if the worker doesn't contain the function that the user gave to
-    /// `Stream::run_raw` or `call_raw`. In that case it first posts a command that fails, so that
-    /// the worker marks the stream and the function's buffers as failed.
-    #[cold]
-    fn check_raw(&self, work: &Work<'_>, function: RawFunction) -> Result<()> {
-        if let Some(Err(error)) = function
-            .address()
-            .map(|it| self.spawner.function_offset(it))
-        {
-            let mut work = work.clone();
-            if let Op::Raw { function, .. } = &mut work.op {
-                *function = RawFunction::MISSING;
-            }
-            let command = Cow::Owned(Command::Work(work));
-            self.worker.post(&ApplicationMessage::Command(command))?;
-            return Err(error);
-        }
-        self.spawner.note_may_print();
-        Ok(())
-    }
-}
-
 // SAFETY: each command and request reaches a local backend, in order. `map` never returns a pointer
 // to the driver's memory. The core copies bytes into and out of the shared file, and gives safe
 // code no reference to it unless the user has called the `unsafe` `Buffer::lend_pages`. So nothing
@@ -61,13 +38,15 @@ impl Remote {
 unsafe impl Backend for Remote {
     #[inline]
     unsafe fn post(&self, command: &Command<'_>) -> Result<()> {
-        if let Command::Work(work) = command
-            && let Op::Raw { function, .. } = work.op
-        {
-            self.check_raw(work, function)?;
-        }
         self.worker
             .post(&ApplicationMessage::Command(Cow::Borrowed(command)))
+    }
+
+    fn prepare_raw_function(&self, function: RawFunction) -> Result<()> {
+        self.spawner.function_offset(function.address())?;
+        // The user's function may print, so the worker's output has to be forwarded from now on.
+        self.spawner.note_may_print();
+        Ok(())
     }
 
     unsafe fn launch(&self, at: Point, launch: &Launch<'_>) -> Result<()> {

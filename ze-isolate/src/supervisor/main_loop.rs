@@ -119,6 +119,7 @@ impl Supervisor {
             health,
         );
         let link = Arc::new(link.map_err(start_error)?);
+        // When the application exits, it has to forward the worker's remaining output.
         exit::register(&link);
         Ok(Self {
             watchdog: Watchdog::new(spawner.settings.timeouts),
@@ -184,10 +185,10 @@ impl Supervisor {
         self.child.status().or(recorded)
     }
 
-    /// A worker doesn't exit on SIGTERM, but sets a flag (see `os/sigterm.rs`). If the flag is set,
-    /// this returns the status of a worker that SIGTERM has killed. It returns `None` instead if
-    /// the application handles or blocks SIGTERM, because such an application keeps running and
-    /// still needs its worker.
+    /// Decides whether a SIGTERM that the worker has received should end it. The worker catches
+    /// that signal and only sets a flag (see `os/sigterm.rs`). If the application handles or blocks
+    /// SIGTERM, it keeps running and still needs its worker, so the flag is ignored. Otherwise this
+    /// returns the status to report, and the supervisor then kills the worker.
     fn status_after_sigterm(&self) -> Option<ExitStatus> {
         let is_fatal = self.link.header().got_sigterm.swap(0, SeqCst) != 0
             && !(self.handles_sigterm || sigterm::is_handled())

@@ -100,7 +100,7 @@ impl WorkerSpawner {
     }
 
     /// Converts a function's address to the offset at which a worker finds it. Fails if the worker
-    /// doesn't contain that function.
+    /// is a different program, or if the function is in a shared library.
     pub fn function_offset(&self, function: usize) -> Result<usize> {
         let offset = match self.program {
             // An `Op::Raw` encodes its function as an offset from the function `anchor` in

@@ -64,6 +64,6 @@ impl LocalBackend {
             _ => false,
         };
         let len = commands.iter().take_while(belongs).count().max(1);
-        (Some(stream), self.wait_for_in_flight_limit(stream, len))
+        (Some(stream), self.throttle_for_i915(stream, len))
     }
 }

@@ -1,5 +1,5 @@
 //! Turns a launch into driver calls. The arguments and the group size are passed to the driver only
-//! if they have changed since the kernel's last launch.
+//! if they may have changed since the kernel's last launch.
 //!
 //! A launch's *shape* is either its global size, or its group count and group size.
 

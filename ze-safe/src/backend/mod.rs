@@ -31,9 +31,9 @@
 //!   another timeline wait for that point.
 //! - A worker's *backlog* is the commands in its ring that it has not read yet.
 //! - A *batch* is consecutive work of one stream that is recorded into a list and submitted at once.
-//! - *Long work* is a command that may run for a long time, such as a kernel or a large copy. A
-//!   worker allows each such command one *wait time-out* (`ze_isolate::Builder::wait_timeout`)
-//!   before it reports a hang. See `context/progress.rs`.
+//! - *Long work* is a command that may run for a long time, such as a kernel or a large copy. In a
+//!   worker, each such command may run for as long as the *wait time-out*
+//!   (`ze_isolate::Builder::wait_timeout`) before it counts as hung. See `context/progress.rs`.
 //! - A *step* is an operation that a recorded list or a batch can hold.
 //! - The *monitor* is a thread that polls for finished work, under i915's time limit or if the
 //!   driver can't report a reset.

@@ -42,7 +42,7 @@ pub trait Observer: Debug + Sync {
     fn thread_started(&self);
 
     /// Called when a thread starts a new activity in the backend. That is one of the backend's own
-    /// threads, or a caller's thread that is in `post_all` or `wait_for_in_flight_limit`. The
+    /// threads, or a caller's thread that is in `post_all` or `throttle_for_i915`. The
     /// operation is [`Idle`](crate::report::Operation::Idle) when the thread has nothing to do.
     ///
     /// A wait consists of many short driver calls, so a hang shows up as a long activity and not as

@@ -26,7 +26,7 @@ impl LocalBackend {
     /// Blocks until more work fits within the timeline's limit, and returns how many of the
     /// `wanted` pieces fit. A worker calls this before it posts any work.
     #[inline(always)]
-    pub fn wait_for_in_flight_limit(&self, timeline: Id, wanted: usize) -> usize {
+    pub fn throttle_for_i915(&self, timeline: Id, wanted: usize) -> usize {
         match self.has_time_limit {
             true => self.throttle(timeline, wanted),
             false => wanted,

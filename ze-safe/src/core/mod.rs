@@ -15,6 +15,8 @@
 //! - The device may have reached a point long before the core learns of it. In the core,
 //!   `is_reached` and similar names therefore mean that a wait or a download for the point has
 //!   succeeded. After a recovery, all older points count as reached.
+//! - `Completion::finished` can be ahead of that. It also counts work that the host knows to be
+//!   complete without having waited for it, for example from `Event::is_done`.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the
@@ -77,6 +79,7 @@
 //! - A small blocking download spins for its result, for up to 50 µs in process or 100 µs with a
 //!   worker.
 //! - A new buffer in shared pages is zeroed by the host when its first guard is taken.
+//! - In process, the driver allocates a new staging slot.
 //! - A recovery creates the context's objects again.
 //! - In process, a user's function from `Stream::run_raw` or `call_raw` runs.
 //! - A driver older than 23.26 has refused a submission. Such a driver reports a GPU reset only

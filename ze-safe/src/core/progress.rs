@@ -142,6 +142,8 @@ impl Progress {
         let user_knows = failure.user_called_recover
             && self.submitter.load(Ordering::Relaxed) == this_thread()
             && !self.used_by_tasks.load(Ordering::Relaxed);
+        // Work that is known to have finished was not discarded, even if the host never waited for
+        // it.
         if last_seq_to_report > self.completion.finished() && !user_knows {
             *self.cause_of_discard.lock() = Some(failure.error.clone());
             self.discarded_generation

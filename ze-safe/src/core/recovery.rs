@@ -22,13 +22,16 @@ impl RuntimeShared {
     /// If the current session has failed, starts another and rebuilds every context in it.
     ///
     /// If another thread is already recovering, this waits and returns that thread's result.
+    /// `retry` and `recover_async` call this.
     pub(crate) fn recover(&self) -> Result<()> {
         let user_called_recover = false;
         self.recover_or_share_result(user_called_recover)
     }
 
-    /// As [`recover`](Self::recover), for the blocking `Runtime::recover`. That caller knows that
-    /// the work which it had in flight is lost.
+    /// Like [`recover`](Self::recover), for the user's own call of `Runtime::recover`. A stream
+    /// normally returns an error, once, for the work that a recovery has discarded. This user
+    /// already knows of the loss, so the streams that this thread last submitted to skip that
+    /// error.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
         self.recover_or_share_result(user_called_recover)

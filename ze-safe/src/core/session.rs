@@ -23,8 +23,8 @@ use super::capture::SessionCapture;
 use super::hold::HeldWork;
 use super::{ReplyFuture, block_on, oneshot};
 use crate::protocol::{
-    Backend, Command, Connector, DeviceEntry, Inventory, Launch, Op, Reply, Request, Responder,
-    Restart, SharedPages, TypedRequest, WaitMode, Work, request,
+    Backend, Command, Connector, DeviceEntry, Inventory, Launch, Op, RawFunction, Reply, Request,
+    Responder, Restart, SharedPages, TypedRequest, WaitMode, Work, request,
 };
 use crate::report::capture::CaptureFolder;
 use crate::report::{Activity, Health};
@@ -261,7 +261,8 @@ impl Session {
         Some(outcome)
     }
 
-    /// Like [`try_wait`](Self::try_wait), but checks at most once and never spins.
+    /// Like [`try_wait`](Self::try_wait), but never spins. In process it asks the driver once. With
+    /// a worker it always returns `None`, since asking would take a round trip.
     #[inline(always)]
     pub(crate) fn poll(&self, point: Point, fails_if_timeline_failed: bool) -> Option<Result<()>> {
         self.try_wait(point, fails_if_timeline_failed, WaitMode::NO_SPIN)
@@ -312,8 +313,8 @@ impl Session {
     }
 
     /// Compiles a native binary, after waiting if too many builds are running. With a worker,
-    /// modules are compiled one at a time, in a second process called the build worker. A driver in
-    /// this process runs up to one build for each CPU core.
+    /// modules are compiled one at a time, in the build worker. A driver in this process runs up to
+    /// one build for each CPU core.
     pub(crate) async fn compile(
         &self,
         request: request::Compile<'_>,
@@ -330,6 +331,11 @@ impl Session {
             request::Compile::output(reply?).ok_or_else(unexpected_reply)
         });
         reply.await
+    }
+
+    /// Returns an error unless the driver's process can call a user's function.
+    pub(crate) fn prepare_raw_function(&self, function: RawFunction) -> Result<()> {
+        self.backend.prepare_raw_function(function)
     }
 
     /// The address of host or shared memory, if the driver runs in this process.

@@ -39,8 +39,8 @@ pub(super) struct Staging {
     slots: Vec<Arc<SlotMemory>>,
     /// The reply to the request for one more slot: its id, and its offset in the shared file.
     requested: Option<ReplyFuture<(IdGuard, Option<u64>)>>,
-    /// Set when a slot could not be allocated or mapped. No more are tried until the user calls
-    /// `Context::trim`.
+    /// Set when a slot could not be allocated or mapped. No more are tried until the slots are
+    /// freed, for example by `Context::trim`.
     is_exhausted: bool,
 }
 

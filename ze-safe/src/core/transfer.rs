@@ -115,9 +115,11 @@ impl CallState<'_> {
                         unsafe { slot.fill(bytes) };
                         Ok(())
                     })?;
-                    // Let the copy signal an event if the core is likely to wait for it: if it is
-                    // the upload's last chunk, or the last one before the next marker. That is
-                    // cheaper than adding a barrier to signal one later.
+                    // After every few MiB, `count_upload` posts an `Op::Mark`, so that the core can
+                    // wait for the chunks so far. If this is the last chunk before such a mark, the
+                    // copy signals an event itself, and the mark then uses that event instead of
+                    // appending a barrier. An upload's last chunk signals one too, because the host
+                    // often waits right after it.
                     let signals_event =
                         done == len || self.lock()?.timeline(stream).is_marker_due_after(to.len);
                     let from = slot.span(to.len);
@@ -157,6 +159,8 @@ impl CallState<'_> {
         let contents = &mut locked.block(span.memory).contents;
         let mode = Mode::Overwrite;
         contents.check_guards(Access { span, mode }, Accessor::Work)?;
+        // Lost bytes may be overwritten, but this also refuses a span beyond a growable buffer's
+        // end.
         contents.check_lost(Access { span, mode })?;
         contents
             .lost

@@ -128,8 +128,17 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// - Spans must be in bounds, a launch must match its kernel's signature, and a replayed list
     ///   must have been recorded for its queue's device and engine.
     /// - Calls that concern the same timeline must not overlap.
-    /// - If the driver runs in this process, a launched kernel must be trusted.
+    /// - If the driver runs in this process, a launched kernel must come from `Spirv::trusted`.
+    /// - The function of an [`Op::Raw`] must have passed
+    ///   [`prepare_raw_function`](Self::prepare_raw_function).
     unsafe fn post(&self, command: &Command<'_>) -> Result<()>;
+
+    /// Prepares to call a user's function in the driver's process. With a worker, this fails if the
+    /// worker is a different program, or if the function is in a shared library.
+    fn prepare_raw_function(&self, function: RawFunction) -> Result<()> {
+        let _ = function;
+        Ok(())
+    }
 
     /// A fast path for posting a [`Step::Launch`] that is not [internal](Work::internal).
     ///

@@ -19,18 +19,11 @@ const MAX_MESSAGE: usize = 64 << 10;
 /// offset from [`anchor`], which is the same in every process that runs the same executable.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RawFunction {
-    offset: Option<usize>,
+    offset: usize,
     has_output: bool,
 }
 
 impl RawFunction {
-    /// A placeholder for a function that the worker's executable doesn't contain. Calling it
-    /// returns an error.
-    pub const MISSING: Self = Self {
-        offset: None,
-        has_output: false,
-    };
-
     /// # Safety
     /// `function` must meet the conditions of `Stream::run_raw`, for the work that it is posted
     /// with.
@@ -45,25 +38,22 @@ impl RawFunction {
     }
 
     fn at(address: usize, has_output: bool) -> Self {
-        let offset = Some(address.wrapping_sub(anchor()));
+        let offset = address.wrapping_sub(anchor());
         Self { offset, has_output }
     }
 
     /// The function's address in this process.
-    pub fn address(self) -> Option<usize> {
-        Some(anchor().wrapping_add(self.offset?))
+    pub fn address(self) -> usize {
+        anchor().wrapping_add(self.offset)
     }
 
     /// Calls the function, and returns its output, if it has any. A panic becomes an error.
     pub(crate) fn call(self, call: &RawCall<'_>) -> Result<Vec<u8>, String> {
-        let address = self
-            .address()
-            .ok_or("the worker doesn't have this function")?;
-        let pointer = ptr::with_exposed_provenance::<()>(address);
+        let pointer = ptr::with_exposed_provenance::<()>(self.address());
         // SAFETY: a constructor computed this offset from a function of the type that `has_output`
-        // says, in this process or in one that runs the same executable. For any other worker,
-        // `ze-isolate` sends `MISSING` instead. The constructor's caller guarantees that the
-        // function is safe to call.
+        // says, in this process or in one that runs the same executable.
+        // `Backend::prepare_raw_function` refuses any other worker. The constructor's caller
+        // guarantees that the function is safe to call.
         let run = || unsafe {
             match self.has_output {
                 true => mem::transmute::<*const (), RawOutputFn>(pointer)(call),

@@ -32,7 +32,8 @@ pub struct Health {
     pub(crate) journal: Journal,
     /// The properties of each device and of its driver, indexed by `DeviceId`.
     pub(crate) devices: OnceLock<Vec<(DriverProperties, DeviceProperties)>>,
-    /// The device of the newest context. A report names it if the failure concerns no timeline.
+    /// The device of the context that was last created or rebuilt. A report names it if the failure
+    /// concerns no timeline.
     pub(crate) newest_device: Mutex<Option<DeviceId>>,
     /// See [`set_variables`](Self::set_variables).
     variables: Mutex<Vec<(OsString, OsString)>>,

@@ -193,9 +193,10 @@ impl<'a> LaunchChecker<'a> {
                 if let Some(recording) = &mut self.recording {
                     recording.tables.push(PointerTable::clone(table));
                     if recording.checked_tables.contains_key(&table.identity()) {
-                        // The list already tracks all of this table's buffers. One buffer of each
-                        // kind is enough to choose the kernel's indirect-access flags and address
-                        // width.
+                        // The list already tracks all of this table's buffers. The launch only has
+                        // to know which kinds of memory (device, host or shared) they are in, and
+                        // whether any needs 64-bit addressing. A few representative buffers are
+                        // enough for that.
                         targets = &table.one_target_per_kind;
                     }
                 }

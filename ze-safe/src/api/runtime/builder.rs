@@ -103,8 +103,8 @@ unsafe impl Connector for InProcess {
         Err(Error::unsupported(
             "recovering from a GPU reset with the driver in this process",
             "a worker, from `ze_isolate::spawn()`: the driver never replaces a hardware queue that \
-             Linux has disabled after a reset, so only a new process can use the device again. If the \
-             device was only too busy to run a test within 30 s, call `recover` again later",
+             Linux has disabled after a reset, so only a new process can use the device again. A device \
+             that is too busy to run a test within 30 s counts as reset too",
         ))
     }
 }

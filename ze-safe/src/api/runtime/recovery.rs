@@ -100,8 +100,8 @@ impl Runtime {
     /// the driver in this process, it creates new driver contexts and leaks the old ones. That
     /// works only if the driver can still use the device, which Intel's driver can't after a GPU
     /// reset. An in-process recovery therefore runs a test command on each engine of each device.
-    /// If such a command doesn't finish within 30 s in either of two tries, the device counts as
-    /// lost, even if it is only busy.
+    /// The test may take 30 s, and is repeated once if it fails. After a second failure the device
+    /// counts as lost, even if it is only busy.
     ///
     /// On a healthy runtime this does nothing. If several threads call it at once, there is one
     /// recovery, and they all get its result.

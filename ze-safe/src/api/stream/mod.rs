@@ -98,7 +98,9 @@ impl Stream {
     ///
     /// # Errors
     /// [`Error::Argument`](crate::Error::Argument) if the number of arguments is wrong, or one has
-    /// the wrong kind or size.
+    /// the wrong kind or size. [`Error::Invalid`](crate::Error::Invalid) if the device can't run
+    /// this grid. [`Error::Borrowed`](crate::Error::Borrowed) if a guard conflicts with the launch,
+    /// and [`Error::ContentsLost`](crate::Error::ContentsLost) if the launch would read lost bytes.
     #[doc(
         alias = "zeCommandListAppendLaunchKernel",
         alias = "zeKernelSetArgumentValue"

@@ -23,9 +23,8 @@ impl Stream {
     /// and before its later work, and is treated as writing every buffer. `function` itself may run
     /// before the earlier work has finished, and after this call has returned. A worker has its
     /// own, freshly initialised copies of all statics, and can only call a function that is part of
-    /// the executable. If it isn't, this returns
-    /// [`Error::Unsupported`](crate::Error::Unsupported), and the stream and the buffers are marked
-    /// as failed. In process, other submissions to this context wait until `function` has returned.
+    /// the executable. If it isn't, this returns [`Error::Unsupported`](crate::Error::Unsupported).
+    /// In process, other submissions to this context wait until `function` has returned.
     ///
     /// # Safety
     /// - `function` must be safe to call with such a [`RawCall`](crate::raw::RawCall).
@@ -41,6 +40,7 @@ impl Stream {
     ) -> Result<()> {
         // SAFETY: `RawFunction::new` requires what the caller of `run_raw` guarantees.
         let function = unsafe { RawFunction::new(function) };
+        self.context().session().prepare_raw_function(function)?;
         self.timeline.submit(Op::Raw {
             function,
             output: None,
@@ -146,6 +146,7 @@ impl Stream {
         let (timeline, buffers) = (&self.timeline, self.raw_buffers(buffers));
         async move {
             let buffers = buffers?;
+            self.context().session().prepare_raw_function(function)?;
             timeline.synchronize(wait_mode).await?;
             let call = timeline.begin_call(wait_mode)?;
             let mut guard = call.reserve_id();

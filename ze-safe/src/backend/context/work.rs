@@ -161,6 +161,8 @@ impl LocalContextState {
         };
         let range = |span: &Span| self.objects.range(*span);
         let performed = match &work.op {
+            // A launch may signal the next marker itself, unless that could lose `printf` output
+            // (see `may_print`).
             Op::Step(Step::Launch(launch))
                 if !self.may_print
                     && appender

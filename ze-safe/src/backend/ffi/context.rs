@@ -54,12 +54,12 @@ impl Context {
             // SAFETY: the call takes only a handle.
             let result = unsafe { call!(self.driver, zeDeviceGetStatus(device.handle.0)) };
             if result.is_device_lost() {
-                return result.ok();
+                return result.check();
             }
         }
         // SAFETY: the call takes only a handle.
         let result = unsafe { call!(self.driver, zeContextGetStatus(self.handle.0)) };
-        match result.ok() {
+        match result.check() {
             Err(error @ (Error::Driver { .. } | Error::OutOfMemory { .. })) => {
                 let call = Function::zeContextGetStatus.name().to_owned();
                 Err(self.driver.device_lost(Some(call), without_help(&error)))

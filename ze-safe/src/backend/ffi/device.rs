@@ -85,7 +85,7 @@ impl Device {
         }
         // SAFETY: the caller guarantees the handle, and both `stype` values describe this
         // structure.
-        unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.ok()?;
+        unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.check()?;
         let (resolution, bits) = (core.timerResolution, core.kernelTimestampValidBits);
         let mut device = Self {
             driver: Arc::clone(driver),
@@ -181,7 +181,7 @@ impl Device {
                 zeDeviceGetGlobalTimestamps(handle, &mut host, &mut ticks)
             )
         }
-        .ok()?;
+        .check()?;
         Ok(ClockPair {
             // Intel's driver reads the same clock, but the specification doesn't require that.
             host: host.max(before).min(host_time()),

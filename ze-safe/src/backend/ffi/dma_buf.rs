@@ -105,7 +105,7 @@ fn export_physical_memory(
                 zePhysicalMemGetProperties(owner, memory.0, &mut properties)
             )
         }
-        .ok()
+        .check()
     });
     let exported = exported.map(|number| {
         // SAFETY: the descriptor stays open at least until the memory is destroyed.
@@ -167,7 +167,7 @@ fn export_allocation(
                 zeMemGetAllocProperties(context.handle.0, start, &mut properties, ptr::null_mut())
             )
         }
-        .ok()
+        .check()
     })?;
     let is_ours = !closes_exported_descriptors(&driver.properties);
     // SAFETY: the descriptor stays open at least until the allocation is freed. If the driver never

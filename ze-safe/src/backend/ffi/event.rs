@@ -130,7 +130,7 @@ impl Drop for PoolOwner {
     fn drop(&mut self) {
         // SAFETY: each event holds an `Arc` of its pool, so none is left.
         unsafe {
-            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), in self.context)
+            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), or_leak: self.context)
         };
     }
 }
@@ -159,7 +159,7 @@ impl Event {
     pub(crate) fn reset(&mut self) -> Result<()> {
         // SAFETY: the user of a `CommandList` keeps a shared reference to each event that an
         // unfinished command refers to, so `&mut self` proves that there is no such command.
-        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.ok()?;
+        unsafe { call!(self.driver(), zeEventHostReset(self.handle.0)) }.check()?;
         *self.signaller.get_mut() = None;
         Ok(())
     }
@@ -212,6 +212,6 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the user of a `CommandList` keeps each event until the commands that refer to it
         // have finished.
-        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), in self.pool) };
+        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), or_leak: self.pool) };
     }
 }

@@ -49,7 +49,7 @@ impl Device {
             ..Default::default()
         };
         // SAFETY: both structures outlive the call.
-        unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.ok()?;
+        unsafe { call!(driver, zeDeviceGetProperties(handle, &mut core)) }.check()?;
         let field = |first: u32, bits: u32| (version.ipVersion >> first & ((1 << bits) - 1)) as u16;
         let fields = IpVersion::new(field(22, 10), field(14, 8), field(0, 6));
         Ok((version.ipVersion != 0).then_some(fields))
@@ -117,7 +117,7 @@ impl Device {
             ..Default::default()
         };
         // SAFETY: `properties` outlives the call, and the caller guarantees its chain.
-        unsafe { call!(driver, zeDeviceGetModuleProperties(handle, &mut properties)) }.ok()?;
+        unsafe { call!(driver, zeDeviceGetModuleProperties(handle, &mut properties)) }.check()?;
         Ok(properties)
     }
 }

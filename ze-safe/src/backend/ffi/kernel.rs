@@ -99,13 +99,13 @@ impl Kernel {
                 zeKernelSuggestGroupSize(kernel, x, y, z, a, b, c)
             )
         }
-        .ok()?;
+        .check()?;
         Ok(size)
     }
 
     pub(crate) fn set_group_size(&mut self, [x, y, z]: [u32; 3]) -> Result<()> {
         // SAFETY: the call takes no pointer.
-        unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.ok()
+        unsafe { call!(self.driver, zeKernelSetGroupSize(self.handle.0, x, y, z)) }.check()
     }
 
     /// Sets the global id of the first work item, for all later launches.
@@ -117,7 +117,7 @@ impl Kernel {
                 zeKernelSetGlobalOffsetExp(self.handle.0, x, y, z)
             )
         }
-        .ok()
+        .check()
     }
 
     /// Allows the kernel to access one more kind of memory through pointers that are stored in
@@ -134,7 +134,8 @@ impl Kernel {
             };
         if flags != self.indirect {
             // SAFETY: the call takes no pointer.
-            unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }.ok()?;
+            unsafe { call!(self.driver, zeKernelSetIndirectAccess(self.handle.0, flags)) }
+                .check()?;
             self.indirect = flags;
         }
         Ok(())
@@ -178,7 +179,7 @@ impl Kernel {
                 zeCommandListAppendLaunchKernel(handle, kernel, &groups, event, 0, no_events)
             )
         }
-        .ok()
+        .check()
     }
 
     /// Like [`launch`](Self::launch), but the device reads the number of groups from `counts`.
@@ -202,7 +203,7 @@ impl Kernel {
                     zeCommandListAppendLaunchKernelIndirect(handle, kernel, counts, event, 0, none)
                 )
             }
-            .ok()
+            .check()
         })
     }
 }
@@ -211,7 +212,7 @@ impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: the backend drops a kernel only after all its launches have finished, as the
         // safety contract of `ffi::CommandList` requires.
-        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), in self.module) };
+        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), or_leak: self.module) };
     }
 }
 
@@ -251,13 +252,13 @@ impl ArgumentSetter<'_> {
         // SAFETY: `value` points to `size` bytes, which the caller has matched to the parameter, or
         // it is null for a pointer parameter, which the call accepts.
         let call = |api: &Api| unsafe { api.zeKernelSetArgumentValue(kernel, index, size, value) };
-        driver.call_without_recording(function, call).ok()?;
+        driver.call_without_recording(function, call).check()?;
         if let Some(set_bounds) = driver.set_bounds {
             cold_path();
             if buffer_len > 0 {
                 // SAFETY: the argument has just been set, to a pointer with that many bytes.
                 let call = |_: &Api| unsafe { set_bounds(kernel, index, buffer_len as usize) };
-                driver.call_without_recording(function, call).ok()?;
+                driver.call_without_recording(function, call).check()?;
             }
         }
         Ok(())

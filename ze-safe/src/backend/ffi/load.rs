@@ -196,7 +196,7 @@ impl Driver {
             return Err(error.clone());
         }
         // SAFETY: the call takes no pointer.
-        let started = unsafe { call!(self, zeInit(0)) }.ok();
+        let started = unsafe { call!(self, zeInit(0)) }.check();
         started.inspect_err(|error| *failure = Some(error.clone()))?;
         // SAFETY: `zeInit` has succeeded, and `enumerate` passes a null array or one with room for
         // the count.

@@ -293,7 +293,7 @@ impl UsmAllocation {
                 "control of residency",
                 "a driver with a real device",
             )),
-            _ => result.ok(),
+            _ => result.check(),
         }?;
         resident_on.retain(|it| it.0 != device);
         resident_on.extend((resident && needs_eviction).then_some(Handle(device)));

@@ -26,9 +26,10 @@ macro_rules! call {
 }
 
 /// Makes a call that destroys an object, unless the backend has failed. If the call fails, the
-/// object still exists, so the parent named after `in` is leaked to keep it alive too.
+/// object still exists and still depends on its parent. With `or_leak: parent`, the parent is then
+/// leaked.
 macro_rules! release {
-    ($driver:expr, $function:ident $arguments:tt $(, in $parent:expr)?) => {
+    ($driver:expr, $function:ident $arguments:tt $(, or_leak: $parent:expr)?) => {
         if !$driver.has_failed() && !call!($driver, $function $arguments).released() {
             $(std::mem::forget(Arc::clone(&$parent));)?
         }
@@ -167,7 +168,7 @@ impl Driver {
                 zeDriverGetExtensionFunctionAddress(self.handle.0, name, &mut address)
             )
         };
-        Ok(none_on_error(result.ok())?.map_or(ptr::null_mut(), |()| address))
+        Ok(none_on_error(result.check())?.map_or(ptr::null_mut(), |()| address))
     }
 
     fn has_extension(&self, name: &CStr) -> bool {
@@ -197,10 +198,10 @@ fn enumerate<'a, N: Copy + Default + TryInto<usize>, T: Clone + Default>(
 ) -> Result<Vec<T>> {
     let len = |count: N| count.try_into().unwrap_or(0);
     let mut count = N::default();
-    call(&mut count, ptr::null_mut()).ok()?;
+    call(&mut count, ptr::null_mut()).check()?;
     let mut items = vec![T::default(); len(count)];
     if !items.is_empty() {
-        call(&mut count, items.as_mut_ptr()).ok()?;
+        call(&mut count, items.as_mut_ptr()).check()?;
         items.truncate(len(count));
     }
     Ok(items)
@@ -209,7 +210,7 @@ fn enumerate<'a, N: Copy + Default + TryInto<usize>, T: Clone + Default>(
 /// Runs a call that fills in one structure.
 fn query<'a, T: Default>(call: impl FnOnce(&mut T) -> CallResult<'a>) -> Result<T> {
     let mut value = T::default();
-    call(&mut value).ok()?;
+    call(&mut value).check()?;
     Ok(value)
 }
 

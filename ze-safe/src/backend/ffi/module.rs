@@ -161,7 +161,8 @@ impl Module {
             return Ok(());
         }
         // SAFETY: the array holds one module, and the call writes a handle.
-        let linked = unsafe { call!(driver, zeModuleDynamicLink(1, &mut module, &mut log)) }.ok();
+        let linked =
+            unsafe { call!(driver, zeModuleDynamicLink(1, &mut module, &mut log)) }.check();
         let log = BuildLog(driver, log).read();
         linked.map_err(|error| build_error(error, &log))?;
         log.map(drop)
@@ -188,7 +189,9 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: each kernel holds an `Arc` of its module, so none is left.
-        unsafe { release!(self.context.driver, zeModuleDestroy(self.handle.0), in self.context) };
+        unsafe {
+            release!(self.context.driver, zeModuleDestroy(self.handle.0), or_leak: self.context)
+        };
     }
 }
 

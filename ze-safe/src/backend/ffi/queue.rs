@@ -45,7 +45,7 @@ impl Drop for Queue {
         // SAFETY: each fence holds an `Arc` of its queue, and is kept until its submission has
         // finished, so the queue is idle.
         unsafe {
-            release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), in self.context)
+            release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), or_leak: self.context)
         };
     }
 }
@@ -100,7 +100,7 @@ impl Fence {
                 zeCommandQueueExecuteCommandLists(queue, 1, &mut list, self.handle.0)
             )
         }
-        .ok()
+        .check()
     }
 
     /// Whether the submission finishes within `timeout`.
@@ -124,7 +124,7 @@ impl Fence {
         atomic::fence(Ordering::Acquire);
         // SAFETY: this is the only reference, so no thread is waiting for the fence, and the caller
         // guarantees that its submission has finished.
-        unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.ok()?;
+        unsafe { call!(self.driver(), zeFenceReset(self.handle.0)) }.check()?;
         Ok(true)
     }
 
@@ -136,6 +136,6 @@ impl Fence {
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: the caller of `submit` keeps the fence until its submission has finished.
-        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0), in self.queue) };
+        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0), or_leak: self.queue) };
     }
 }

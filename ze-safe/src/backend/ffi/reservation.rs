@@ -107,7 +107,7 @@ impl Reservation {
                 zeVirtualMemMap(owner, start, desc.size, memory.0, 0, access)
             )
         }
-        .ok();
+        .check();
         self.pieces.push(Piece {
             context: Arc::clone(&self.context),
             memory,
@@ -142,7 +142,7 @@ impl Reservation {
                 unsafe { release!(driver, zeContextEvictMemory(owner, device, start, len)) };
             }
             // SAFETY: the range is exactly that of the piece, which the caller guarantees to be unused.
-            let unmapped = unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.ok();
+            let unmapped = unsafe { call!(driver, zeVirtualMemUnmap(owner, start, len)) }.check();
             // A destructor or a rollback can't return this error, so it is recorded here.
             if let Err(error @ Error::DeviceLost(_)) = &unmapped {
                 (driver.health).fail(error.clone(), Activity::of(Operation::Destroy));
@@ -172,7 +172,7 @@ impl Drop for Reservation {
         let (context, len) = (&self.context, self.capacity as usize);
         // SAFETY: the range is the whole reservation, and nothing is mapped in it.
         unsafe {
-            release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), in self.context);
+            release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), or_leak: self.context);
         }
     }
 }
@@ -182,7 +182,7 @@ impl Drop for Piece {
         let context = &self.context;
         // SAFETY: a piece is dropped only once it has been unmapped, or the backend has failed.
         unsafe {
-            release!(context.driver, zePhysicalMemDestroy(context.handle.0, self.memory.0), in self.context);
+            release!(context.driver, zePhysicalMemDestroy(context.handle.0, self.memory.0), or_leak: self.context);
         }
     }
 }

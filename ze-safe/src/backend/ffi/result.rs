@@ -22,7 +22,7 @@ pub(super) struct CallResult<'a> {
 
 impl CallResult<'_> {
     #[inline]
-    pub(super) fn ok(self) -> Result<()> {
+    pub(super) fn check(self) -> Result<()> {
         match self.code {
             ZE_RESULT_SUCCESS => Ok(()),
             _ => Err(self.error()),
@@ -34,7 +34,7 @@ impl CallResult<'_> {
     pub(super) fn ready(self) -> Result<bool> {
         match self.code {
             ZE_RESULT_NOT_READY => Ok(false),
-            _ => self.ok().map(|()| true),
+            _ => self.check().map(|()| true),
         }
     }
 

@@ -67,7 +67,7 @@ impl Device {
                     zesDeviceEnumMemoryModules(device, &mut count, ptr::null_mut())
                 )
             };
-            if none_on_error(result.ok())?.is_some() {
+            if none_on_error(result.check())?.is_some() {
                 return Ok(device);
             }
         }
@@ -78,7 +78,7 @@ impl Device {
             )
         };
         // SAFETY: the call takes no pointer.
-        match unsafe { call!(driver, zesInit(0)) }.ok() {
+        match unsafe { call!(driver, zesInit(0)) }.check() {
             Err(Error::Driver { code, .. }) if code == ZE_RESULT_ERROR_UNINITIALIZED.0 => {
                 return Err(unsupported());
             }

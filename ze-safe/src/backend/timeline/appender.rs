@@ -37,8 +37,9 @@ impl StreamAppender<'_> {
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
-        // One piece of work may append several commands. Count it again only if a marker came
-        // between them.
+        // One piece of work may append several commands. It is normally counted only at the first
+        // of them. If a marker was placed in between, it is counted again, because that marker
+        // doesn't cover the remaining commands.
         if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
             let submitted_at =
                 (self.timeline.work_since_marker == 0).then(|| self.timeline.now_if_monitored());

@@ -10,7 +10,8 @@ use std::time::Instant;
 use super::SessionCapture;
 use super::history::History;
 use crate::protocol::{
-    Backend, Command, Launch, Op, Reply, Request, Responder, SharedFile, WaitMode, Work,
+    Backend, Command, Launch, Op, RawFunction, Reply, Request, Responder, SharedFile, WaitMode,
+    Work,
 };
 use crate::report::Health;
 use crate::types::{Id, Point, Result, Span};
@@ -103,6 +104,10 @@ unsafe impl Backend for Recording {
 
     fn sleep_until_reply(&self, deadline: Option<Instant>, has_reply: &mut dyn FnMut() -> bool) {
         self.inner.sleep_until_reply(deadline, has_reply);
+    }
+
+    fn prepare_raw_function(&self, function: RawFunction) -> Result<()> {
+        self.inner.prepare_raw_function(function)
     }
 
     fn poll_room(&self, waker: Option<&Waker>) -> Poll<()> {

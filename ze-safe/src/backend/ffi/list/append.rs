@@ -20,7 +20,7 @@ impl CommandList {
         let (list, mut event) = (self.begin_command()?, event.handle.0);
         let driver = &self.context.driver;
         // SAFETY: the array holds one event.
-        unsafe { call!(driver, zeCommandListAppendWaitOnEvents(list, 1, &mut event)) }.ok()
+        unsafe { call!(driver, zeCommandListAppendWaitOnEvents(list, 1, &mut event)) }.check()
     }
 
     /// Makes an immediate list run a recorded one, and then signal `event`.
@@ -46,7 +46,7 @@ impl CommandList {
                 )
             )
         }
-        .ok()
+        .check()
     }
 
     /// Copies as many bytes as the shorter of the two ranges has, and then signals `event`.
@@ -79,7 +79,7 @@ impl CommandList {
                 zeCommandListAppendMemoryCopy(list, to.start, from.start, len, event, 0, NO_EVENTS)
             )
         }
-        .ok()
+        .check()
     }
 
     /// Copies a 2D or 3D box from the start of one range to the start of the other. On a copy
@@ -133,7 +133,7 @@ impl CommandList {
                 )
             )
         }
-        .ok()
+        .check()
     }
 
     /// Fills a range. The pattern's length has to be a power of two that divides both the range's
@@ -157,14 +157,14 @@ impl CommandList {
                 )
             )
         }
-        .ok()
+        .check()
     }
 
     pub(crate) fn prefetch(&mut self, MemoryRange { start, len, .. }: MemoryRange) -> Result<()> {
         let (list, len) = (self.begin_command()?, len as usize);
         let driver = &self.context.driver;
         // SAFETY: a `MemoryRange` lies within one allocation, which the list's user keeps alive.
-        unsafe { call!(driver, zeCommandListAppendMemoryPrefetch(list, start, len)) }.ok()
+        unsafe { call!(driver, zeCommandListAppendMemoryPrefetch(list, start, len)) }.check()
     }
 
     pub(crate) fn advise(&mut self, range: MemoryRange, advice: Advice) -> Result<()> {
@@ -192,7 +192,7 @@ impl CommandList {
                 zeCommandListAppendMemAdvise(list, device, range.start, len, advice)
             )
         }
-        .ok()
+        .check()
     }
 
     /// Calls the user's function, which may append to the list, and returns its output.

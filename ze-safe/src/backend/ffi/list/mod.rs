@@ -211,7 +211,7 @@ impl CommandList {
     /// Ends a recording, or a series of mutations, without appending anything.
     pub(crate) fn close_as_it_is(&mut self) -> Result<()> {
         // SAFETY: the call takes only a handle.
-        unsafe { call!(self.context.driver, zeCommandListClose(self.handle.0)) }.ok()
+        unsafe { call!(self.context.driver, zeCommandListClose(self.handle.0)) }.check()
     }
 
     /// Empties a recorded list.
@@ -221,7 +221,7 @@ impl CommandList {
     pub(crate) unsafe fn reset(&mut self) -> Result<()> {
         // SAFETY: the call takes only a handle, and the caller guarantees that the list isn't
         // running.
-        unsafe { call!(self.context.driver, zeCommandListReset(self.handle.0)) }.ok()
+        unsafe { call!(self.context.driver, zeCommandListReset(self.handle.0)) }.check()
     }
 
     /// Appends a barrier, which signals `event` once all earlier commands have finished. Their
@@ -237,7 +237,7 @@ impl CommandList {
                 zeCommandListAppendBarrier(list, event, 0, NO_EVENTS)
             )
         }
-        .ok()?;
+        .check()?;
         self.needs_barrier = false;
         Ok(())
     }

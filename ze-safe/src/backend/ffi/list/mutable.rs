@@ -58,7 +58,7 @@ impl Mutations {
                 zeDeviceGetProperties(device.handle.0, &mut properties)
             )
         };
-        let flags = none_on_error(result.ok())?.map_or(0, |()| mutable.mutableCommandFlags);
+        let flags = none_on_error(result.check())?.map_or(0, |()| mutable.mutableCommandFlags);
         Ok(Self(
             flags & Self::ARGUMENTS.with(Self::GROUPS).with(Self::OFFSET).0,
         ))
@@ -132,7 +132,7 @@ impl CommandList {
         let call = |_: &Api| unsafe { set_bounds(list, command.0, index, len) };
         driver
             .observe(Function::zeCommandListUpdateMutableCommandsExp, call)
-            .ok()
+            .check()
     }
 
     /// Changes the number of groups and their size. This refuses a size that Intel's driver can't
@@ -202,6 +202,6 @@ impl CommandList {
             ..Default::default()
         };
         // SAFETY: this function has the same requirements.
-        unsafe { call!(driver, zeCommandListUpdateMutableCommandsExp(list, &desc)) }.ok()
+        unsafe { call!(driver, zeCommandListUpdateMutableCommandsExp(list, &desc)) }.check()
     }
 }
