@@ -35,7 +35,7 @@ pub struct Header {
     /// How long the worker spins for its next message before it sleeps.
     pub spin_nanoseconds: AtomicU64,
     /// Set once the worker has accepted the handshake and installed its crash handlers.
-    pub initialized: AtomicU32,
+    pub started_as_worker: AtomicU32,
     /// Set by the worker when it receives SIGTERM, and cleared by the supervisor thread.
     pub got_sigterm: AtomicU32,
     /// 1 while one of the application's threads sleeps on this word, to read the next reply itself.

@@ -82,7 +82,7 @@ unsafe impl Backend for Remote {
         fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        (wait_mode != WaitMode::Async && self.worker.spin_wait(point, fails_if_timeline_failed))
+        (wait_mode != WaitMode::NO_SPIN && self.worker.spin_wait(point, fails_if_timeline_failed))
             .then_some(Ok(()))
     }
 

@@ -90,6 +90,7 @@ impl Supervisor {
         let core_dumps = spawner.settings.core_dumps.into();
         shared.header().core_dumps.store(core_dumps, Relaxed);
         let (socket, worker_socket) = Socket::pair().map_err(start_error)?;
+        // This is a file that lists the inherited descriptors which the worker has to close.
         let inherited = inherited::list().map_err(start_error)?;
         let host_memory = SharedFile::create().map_err(start_error)?;
         let (descriptors, for_worker) = Socket::pair().map_err(start_error)?;
@@ -160,15 +161,15 @@ impl Supervisor {
             let status = self.status().or_else(|| self.status_after_sigterm());
             self.link.relay_output();
             self.link.receive();
-            let mut outcome = self.link.outbox.flush().map(|()| None);
-            if outcome.is_ok() && ticked.elapsed() >= self.watchdog.period() {
-                outcome = self.tick(ticked.elapsed());
+            let mut hang_or_corruption = self.link.outbox.flush().map(|()| None);
+            if hang_or_corruption.is_ok() && ticked.elapsed() >= self.watchdog.period() {
+                hang_or_corruption = self.tick(ticked.elapsed());
                 ticked = Instant::now();
             }
-            if let Err(corrupt) = outcome {
+            if let Err(corrupt) = hang_or_corruption {
                 self.link.request_kill(KillReason::Corrupt(corrupt));
             }
-            match (self.link.kill_reason.get(), status, outcome) {
+            match (self.link.kill_reason.get(), status, hang_or_corruption) {
                 (Some(kill_reason), ..) => return Outcome::KillRequested(kill_reason.clone()),
                 (_, Some(status), _) => return Outcome::Died(status),
                 (.., Ok(Some(hang))) => return self.capture_backtrace(hang),

@@ -36,14 +36,14 @@ impl Postmortem<'_> {
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
         let header = self.link.header();
         let (header_check, recorded) = (header.check(), header.crash_record.reason());
-        let initialized = header.initialized.load(Relaxed) != 0;
+        let started_as_worker = header.started_as_worker.load(Relaxed) != 0;
         let (mut error, during) = match (outcome, header_check, recorded) {
             (Outcome::KillRequested(KillReason::NotNeeded), ..) => return None,
             (Outcome::KillRequested(KillReason::Failed(error, during)), ..) => (error, during),
             (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
                 corruption(corrupt)
             }
-            (Outcome::Died(ExitStatus::Exited(status)), _, None) if !initialized => {
+            (Outcome::Died(ExitStatus::Exited(status)), _, None) if !started_as_worker => {
                 let stderr = self.link.output[1].tail();
                 let stderr = stderr.lines().next().unwrap_or("it printed nothing");
                 let problem = format!("it exited with status {status}: {stderr}");

@@ -103,8 +103,8 @@ impl WorkerSpawner {
     /// is a different program, or if the function is in a shared library.
     pub fn function_offset(&self, function: usize) -> Result<usize> {
         let offset = match self.program {
-            // An `Op::Raw` encodes its function as an offset from the function `anchor` in
-            // `ze-safe`, so `ze-safe` must be linked into the executable too.
+            // An `Op::Raw` encodes its function as an offset from an address in `ze-safe` (see
+            // `anchor`), so `ze-safe` must be linked into the executable too.
             Program::This { .. } => executable::offset_of(anchor as *const () as usize)
                 .and(executable::offset_of(function))
                 .ok_or("a function that is linked into the executable, not into a shared library"),

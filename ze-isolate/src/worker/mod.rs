@@ -55,7 +55,7 @@ pub fn serve() -> ! {
     sigterm::report_to(&header.got_sigterm, socket);
     signals::reset();
     sender::install(shared.clone(), socket);
-    header.initialized.store(1, Relaxed);
+    header.started_as_worker.store(1, Relaxed);
 
     let watcher = thread::Builder::new().name("ze-watcher".into());
     let watcher = watcher.spawn(move || watch_socket(socket));

@@ -55,7 +55,7 @@ impl Groups {
 }
 
 /// Reduces each dimension of the driver's suggested group size until it divides `global`.
-pub(super) fn fit(suggested: [u32; 3], global: [u32; 3]) -> [u32; 3] {
+pub(super) fn shrink_to_divide(suggested: [u32; 3], global: [u32; 3]) -> [u32; 3] {
     [0, 1, 2].map(|axis| {
         let mut smaller = (1..=suggested[axis].min(global[axis])).rev();
         smaller
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn a_grid_is_never_rounded() {
         assert_eq!(Groups::dividing([100, 1, 1], [64, 1, 1]), None);
-        assert_eq!(fit([64, 0, 8], [100, 7, 4]), [50, 1, 4]);
+        assert_eq!(shrink_to_divide([64, 0, 8], [100, 7, 4]), [50, 1, 4]);
         let groups = Groups::dividing([100, 7, 4], [50, 1, 4]);
         assert_eq!(groups.map(|it| it.count), Some([2, 7, 1]));
     }

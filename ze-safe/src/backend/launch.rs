@@ -49,7 +49,8 @@ impl LocalContext {
             .objects
             .launch(appender.list_for_next_command()?, launch, None)
         {
-            let error = state.annotate(error, Activity::launch(at, launch.kernel()));
+            let error =
+                state.annotate_and_detect_loss(error, Activity::launch(at, launch.kernel()));
             return state.finish_submission(&launch.to_work(at), Err(error));
         }
         appender.timeline.count_long_work(1);
@@ -75,8 +76,8 @@ impl ObjectTable {
             kernel.arguments.clear();
             return Err(error);
         }
-        // Set the arguments first. The driver refuses to suggest a group size if the kernel's
-        // current arguments need too much local memory.
+        // This has to come after `set_arguments`, because the driver refuses to suggest a group
+        // size while the kernel's arguments need too much local memory.
         let count = match kernel.shape {
             Some((shape, count)) if shape == launch.shape() => count,
             _ => kernel.set_shape(launch.shape())?,
@@ -281,7 +282,7 @@ impl LocalKernel {
     fn choose_groups(&mut self, global: [u32; 3]) -> Result<Groups> {
         let size = match self.properties.required_group_size {
             Some(required) => required,
-            None => groups::fit(self.raw.suggest_group_size(global)?, global),
+            None => groups::shrink_to_divide(self.raw.suggest_group_size(global)?, global),
         };
         let groups = Groups::dividing(global, size).ok_or_else(|| {
             Error::invalid(

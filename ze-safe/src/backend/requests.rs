@@ -59,9 +59,17 @@ impl LocalBackend {
             }
             Request::ReadTelemetry(it) => {
                 let job = self.device(it.device).cloned().and_then(|device| {
-                    let annotate = move |device: &Device, it| device.annotate(it, activity, None);
-                    device.start_sysman().map_err(|it| annotate(&device, it))?;
-                    Ok(move || device.telemetry().map_err(|it| annotate(&device, it)))
+                    let annotate_and_detect_loss = move |device: &Device, it| {
+                        device.annotate_and_detect_loss(it, activity, None)
+                    };
+                    device
+                        .start_sysman()
+                        .map_err(|it| annotate_and_detect_loss(&device, it))?;
+                    Ok(move || {
+                        device
+                            .telemetry()
+                            .map_err(|it| annotate_and_detect_loss(&device, it))
+                    })
                 });
                 let reply = |it| Reply::ReadTelemetry(Box::new(it));
                 return self.in_background(activity, responder, job, reply);
@@ -83,7 +91,8 @@ impl LocalBackend {
             }
             Request::CreateContext(it) => self.device(it.device).and_then(|device| {
                 let raw = ffi::Context::new(device);
-                let raw = raw.map_err(|error| device.annotate(error, activity, None))?;
+                let raw =
+                    raw.map_err(|error| device.annotate_and_detect_loss(error, activity, None))?;
                 let vacant =
                     || LocalContext::vacant(&self.options, &self.health, &self.watched_contexts);
                 self.registry
@@ -183,7 +192,7 @@ impl LocalBackend {
         self.health.check()?;
         let check = |device: &Arc<Device>| {
             let clocks = device.read_clocks().map(drop);
-            clocks.map_err(|error| device.annotate(error, activity, None))
+            clocks.map_err(|error| device.annotate_and_detect_loss(error, activity, None))
         };
         let checks = self.devices.iter().map(check);
         checks.reduce(Result::or).unwrap_or(Ok(()))
@@ -225,7 +234,9 @@ impl LocalBackend {
             let (module, log) = unsafe { Module::build(&context, device, &inputs, &flags) }?;
             module.binary().map(|binary| BuildOutput { binary, log })
         };
-        Ok(move || build(&device).map_err(|error| device.annotate(error, activity, None)))
+        Ok(move || {
+            build(&device).map_err(|error| device.annotate_and_detect_loss(error, activity, None))
+        })
     }
 
     /// Returns a job that waits until the driver has destroyed every context that has been closed.

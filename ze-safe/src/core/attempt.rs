@@ -13,8 +13,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::Session;
 use crate::types::Result;
 
-/// A value that lives for as long as one call of `Runtime::retry`. Write guards hold a `Weak`
-/// reference to it, to learn whether that call has returned.
+/// A value that lives for as long as one call of `Runtime::retry`. A write guard that was taken
+/// inside that call holds a `Weak` reference to it. If a recovery has interrupted the guard's
+/// attempt, and the guard outlives the call, the guard marks its range as lost when it is dropped.
 #[derive(Debug, Default)]
 pub(crate) struct RetryCall(Arc<()>);
 

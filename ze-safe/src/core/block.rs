@@ -29,7 +29,7 @@ pub(crate) struct Block {
 pub(super) enum Origin {
     Pool,
     /// The block is the range of addresses that is reserved for a growable buffer.
-    Reserved(Reservation),
+    Growable(Reservation),
     /// The block was allocated for export, and this is the descriptor of its dma-buf. A recovery
     /// allocates a new dma-buf.
     Exportable(Descriptor),

@@ -87,7 +87,10 @@ impl CheckpointWatch {
     }
 
     /// The parts of a span in which the checkpoint has not been superseded.
-    pub(super) fn still_wanted(&self, span: Span) -> impl Iterator<Item = Range<u64>> + use<> {
+    pub(super) fn parts_not_superseded(
+        &self,
+        span: Span,
+    ) -> impl Iterator<Item = Range<u64>> + use<> {
         let state = self.0[&span.memory.0].state.lock();
         state.superseded.gaps(span.range())
     }

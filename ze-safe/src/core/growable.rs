@@ -63,7 +63,7 @@ impl CallState<'_> {
             device,
         };
         let mut block = Block::new(class, None);
-        block.origin = Origin::Reserved(reservation);
+        block.origin = Origin::Growable(reservation);
         (block.contents.lost).insert(0..u64::MAX, LossReason::BeyondEnd);
         Ok(self.lock()?.adopt(id_guard, TrackedObject::Block(block)))
     }
@@ -173,7 +173,7 @@ impl CallState<'_> {
 impl LockedContext<'_> {
     fn reservation(&mut self, id: Id) -> &mut Reservation {
         match &mut self.block(id).origin {
-            Origin::Reserved(reservation) => reservation,
+            Origin::Growable(reservation) => reservation,
             _ => unreachable!("only a growable buffer is resized"),
         }
     }
@@ -204,7 +204,7 @@ impl LockedContext<'_> {
             .objects
             .iter_mut()
             .filter_map(|(id, object)| match object {
-                TrackedObject::Block(block) if let Origin::Reserved(it) = &block.origin => {
+                TrackedObject::Block(block) if let Origin::Growable(it) = &block.origin => {
                     Some((id, it.mapped))
                 }
                 _ => None,

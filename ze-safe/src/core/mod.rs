@@ -15,8 +15,8 @@
 //! - The device may have reached a point long before the core learns of it. In the core,
 //!   `is_reached` and similar names therefore mean that a wait or a download for the point has
 //!   succeeded. After a recovery, all older points count as reached.
-//! - `Completion::finished` can be ahead of that. It also counts work that the host knows to be
-//!   complete without having waited for it, for example from `Event::is_done`.
+//! - Work is *finished* if the core knows that it is complete, whether or not it has been reached
+//!   in that sense. For example, `Event::is_done` can show that without a wait.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the
@@ -78,7 +78,8 @@
 //! The lock is held for longer in these cases:
 //! - A small blocking download spins for its result, for up to 50 µs in process or 100 µs with a
 //!   worker.
-//! - A new buffer in shared pages is zeroed by the host when its first guard is taken.
+//! - The host zeroes the shared pages that a new buffer has taken from the pool, at that buffer's
+//!   first guard.
 //! - In process, the driver allocates a new staging slot.
 //! - A recovery creates the context's objects again.
 //! - In process, a user's function from `Stream::run_raw` or `call_raw` runs.

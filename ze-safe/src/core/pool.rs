@@ -260,7 +260,7 @@ impl LockedContext<'_> {
         Some(self.pool.free_lists.get_mut(&class)?.blocks.remove(index))
     }
 
-    /// Makes a block the memory of a new buffer of `len` bytes.
+    /// Gives a block to a new buffer of `len` bytes.
     fn assign_to_buffer(&mut self, id: Id, len: u64, needs_zeroing: bool) -> Id {
         self.pool.update_in_use(0, len);
         // If the previous owner still has held work on the block, zero it even if the caller didn't
@@ -297,8 +297,8 @@ impl LockedContext<'_> {
         free_list.last_used = pool.clock;
     }
 
-    /// Frees unused blocks so that, with a new block of `class`, the reserved memory stays under
-    /// twice the peak usage and under the user's limit. Returns `true` if the caller has to wait
+    /// Frees unused blocks so that, with a new block of `class`, the reserved memory stays within
+    /// 15/8 of the peak usage and within the user's limit. Returns `true` if the caller has to wait
     /// until the driver has freed them, to stay within that limit.
     fn evict_for_new_block(&mut self, class: SizeClass, len: u64) -> bool {
         let MemoryUsage {

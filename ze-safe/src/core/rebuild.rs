@@ -103,6 +103,8 @@ impl CallState<'_> {
             let pieces = match restoration.source {
                 // A fill needs no staging memory, so it can have any length.
                 RestoreSource::Zeros => vec![(0, restoration.to)],
+                // `SavedContents` has a separate range for each chunk of a file or function, so no
+                // piece crosses a boundary between two of those.
                 _ => chunks(restoration.to).collect(),
             };
             for (offset, to) in pieces {
@@ -229,7 +231,7 @@ impl LockedContext<'_> {
                     Origin::Imported(file) => {
                         session.request_blocking(block.class.import_request(id, context, file))?;
                     }
-                    Origin::Reserved(it) => {
+                    Origin::Growable(it) => {
                         let (device, len) = (block.class.device, block.contents.len);
                         objects.push(send(it.request(id, context, device, len).into()));
                     }
@@ -275,9 +277,9 @@ impl LockedContext<'_> {
         await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
             journal.name_kernels(id, list.kernels.names.clone());
-            // The driver records the list only at its next replay. An updated list may have steps that
-            // the driver has never seen, and if one of those crashed it here, every recovery would
-            // fail.
+            // The driver records the list only at its next replay. `CommandList::update` may have
+            // given the list steps that the driver has never seen. If one of those crashed the
+            // driver here, every recovery would fail.
             let record_now = false;
             send(list.request(id, context, record_now).into())
         });

@@ -30,8 +30,8 @@ impl RuntimeShared {
 
     /// Like [`recover`](Self::recover), for the user's own call of `Runtime::recover`. A stream
     /// normally returns an error, once, for the work that a recovery has discarded. This user
-    /// already knows of the loss, so the streams that this thread last submitted to skip that
-    /// error.
+    /// already knows of the loss, so a stream skips that error if its latest work was submitted by
+    /// this thread.
     pub(crate) fn recover_for_user(&self) -> Result<()> {
         let user_called_recover = true;
         self.recover_or_share_result(user_called_recover)

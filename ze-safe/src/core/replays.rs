@@ -47,7 +47,7 @@ impl RecentReplays {
     /// The replay that has to finish before the list is submitted to `queue`. Replays overlap only
     /// on one queue, so that they finish in order, and only if `may_be_blocked` is false for the last.
     #[inline(always)]
-    pub(super) fn to_finish_first(
+    pub(super) fn replay_to_wait_for(
         &self,
         queue: Id,
         may_be_blocked: impl FnOnce(Point) -> bool,
@@ -79,13 +79,13 @@ mod tests {
             let (mut replays, timeline) = (RecentReplays::new(steps, false), Id(1));
             let (mut finished, mut most) = (0, 0);
             for seq in 1..200 {
-                let awaited = replays.to_finish_first(timeline, |_| false);
+                let awaited = replays.replay_to_wait_for(timeline, |_| false);
                 finished = awaited.map_or(finished, |it| it.seq);
                 replays.note(Point { timeline, seq });
                 most = most.max(seq - finished);
             }
             assert_eq!(most, limit, "{steps} steps");
-            assert_eq!(replays.to_finish_first(Id(2), |_| false), replays.last);
+            assert_eq!(replays.replay_to_wait_for(Id(2), |_| false), replays.last);
         }
     }
 }

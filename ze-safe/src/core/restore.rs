@@ -97,7 +97,7 @@ impl CallState<'_> {
         for (chunk, snapshot) in snapshots {
             let saved = &mut locked.block(chunk.memory).contents.saved;
             watch
-                .still_wanted(chunk)
+                .parts_not_superseded(chunk)
                 .for_each(|range| saved.add_snapshot(range, &snapshot));
         }
         Ok(true)

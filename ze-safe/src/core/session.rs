@@ -151,6 +151,7 @@ impl Session {
         // - A queue refuses a list that was recorded for another device or engine.
         // - Modules come from `api/module`, which requires them to be trusted if the driver runs in
         //   this process.
+        // - `api/stream/raw.rs` calls `prepare_raw_function` before it submits an `Op::Raw`.
         // - One thread at a time posts a timeline's work: the holder of the context's lock, or,
         //   while the timeline has held work, the one thread that releases it.
         unsafe { self.backend.post(command) }

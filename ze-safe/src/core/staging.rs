@@ -5,10 +5,9 @@
 //! other. It is free when no transfer holds it and the host has waited for its last copy.
 //!
 //! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
-//! be waiting for a promise. And if an async transfer waited for a new slot, work that was
-//! submitted to the stream meanwhile would run before it. A transfer that gets no slot puts the
-//! chunk's bytes in the command or the reply instead, and the backend copies them through staging
-//! memory of its own.
+//! be waiting for a promise. Waiting for a new one would hold the transfer up for a round trip to
+//! the worker. A transfer that gets no slot puts the chunk's bytes in the command or the reply
+//! instead, and the backend copies them through staging memory of its own.
 
 #![allow(unsafe_code, reason = "copies to and from the driver's memory")]
 

@@ -11,8 +11,9 @@
 //!    uses.
 //! 4. It posts the work to the [`Session`].
 //!
-//! Steps 1 and 2 are skipped if no block needs them, which is the usual case for a launch. An
-//! upload or a replay may also be told to wait before step 3, if too many others are in flight.
+//! Steps 1 and 2 are skipped if a quick test of each block shows that they aren't needed, which is
+//! the usual case for a launch. An upload or a replay may also be told to wait before step 3, if
+//! too many others are in flight.
 //!
 //! Two paths lead to `try_submit`. Replays from `Queue::submit`, and launches that are not timed,
 //! first try the fast path in [`TimelineHandle::submit_blocking`]. It needs no future and no
@@ -218,6 +219,8 @@ impl CallState<'_> {
                 let (is_in_retry, each) = (self.context.runtime.is_in_retry(), accesses.iter());
                 let result =
                     locked.try_submit(timeline, kind, is_in_retry, each.copied(), &mut post);
+                // If this is a checkpoint's download, later writes to these bytes can no longer
+                // affect it.
                 if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
                     accesses
                         .iter()
@@ -280,9 +283,9 @@ impl LockedContext<'_> {
         {
             replays.note(at);
         }
-        // If a recovery discards this work, the stream returns an error. That is not needed for a
-        // write from a restore source, which the recovery repeats, or inside a `retry` closure,
-        // which is run again and has to wait for its work before it returns.
+        // If a recovery discards this work, the stream returns an error. Two kinds of work are
+        // exempt, because they will be submitted again: a write from a restore source, and work
+        // inside a `retry` closure.
         let report_if_discarded = !matches!(kind, SubmitKind::WriteFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
@@ -408,7 +411,7 @@ impl LockedContext<'_> {
                 let Some(TrackedObject::List { replays, .. }) = self.get(list) else {
                     return Ok(());
                 };
-                match replays.to_finish_first(timeline, |it| self.may_wait_for_promise(it)) {
+                match replays.replay_to_wait_for(timeline, |it| self.may_wait_for_promise(it)) {
                     Some(point) if !self.is_reached(point) => self.poll_replay(point),
                     _ => Ok(()),
                 }

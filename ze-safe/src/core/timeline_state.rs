@@ -183,8 +183,9 @@ impl CallState<'_> {
                 }
                 let progress = &locked.timeline(point.timeline).progress;
                 match self.session.is_held(point) {
-                    // Don't share an earlier wait. It could return before a buffer that was dropped
-                    // since then has been freed.
+                    // Freeing a dropped buffer is queued behind the held work that uses it. An
+                    // earlier wait could be ahead of that in the queue, and return before the
+                    // memory is free. So send a new wait, which goes to the end of the queue.
                     true => progress.send_new_wait(&self.session, point, false),
                     false => progress.start_wait(&self.session, point),
                 }

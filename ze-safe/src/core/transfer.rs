@@ -159,8 +159,8 @@ impl CallState<'_> {
         let contents = &mut locked.block(span.memory).contents;
         let mode = Mode::Overwrite;
         contents.check_guards(Access { span, mode }, Accessor::Work)?;
-        // Lost bytes may be overwritten, but this also refuses a span beyond a growable buffer's
-        // end.
+        // For an overwrite, this checks only that the span isn't beyond the end of a growable
+        // buffer.
         contents.check_lost(Access { span, mode })?;
         contents
             .lost

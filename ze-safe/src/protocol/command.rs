@@ -108,8 +108,9 @@ pub enum Op<'a> {
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
     /// Asks for a marker, which lets the host and other timelines wait for this point without also
-    /// waiting for later work. If the driver has no in-order lists, a marker that directly follows
-    /// a large transfer does this only for the host.
+    /// waiting for later work. There is one exception. On a driver with no in-order lists, if the
+    /// marker directly follows a large transfer, another timeline that waits for it may have to
+    /// wait for later work too.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.
@@ -146,6 +147,10 @@ impl Launch<'_> {
 impl Op<'_> {
     /// Calls `visit` with each span that the operation uses. It visits none for a replay, whose
     /// accesses are given when its list is created.
+    ///
+    /// The spans that the operation overwrites come last, because it may also read the same bytes
+    /// through another argument. A recorded list treats bytes that have been overwritten as not
+    /// needing their old contents, so it would otherwise miss that read.
     pub fn for_each_access(&self, mut visit: impl FnMut(Access)) {
         match self {
             Self::Step(step) => step.for_each_access(visit),

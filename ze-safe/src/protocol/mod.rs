@@ -70,9 +70,9 @@ pub const MIN_BATCH: usize = 8;
 /// The most commands in a batch.
 pub const MAX_BATCH: usize = 256;
 
-/// How many replays of a list the core submits for each time that it waits. At most twice this many
-/// are unfinished. A longer list gets fewer, because the backend needs a copy of the list for each
-/// unfinished replay.
+/// The size of a group of replays, for a list with this many steps. The core waits once for each
+/// group rather than for each replay, and lets at most two groups be unfinished. A longer list gets
+/// smaller groups, because the backend needs a copy of the list for each unfinished replay.
 pub(crate) fn replays_per_group(steps: usize) -> usize {
     (2048 / steps.max(1)).clamp(1, 16)
 }
@@ -119,8 +119,8 @@ pub unsafe trait Backend: Debug + Send + Sync {
     /// [room](Self::poll_room).
     ///
     /// # Errors
-    /// If the backend detects a failure during the call, it returns the error. A failure is always
-    /// stored, as [`Work`] describes.
+    /// If the backend detects a failure during the call, it returns the error. A failure of work is
+    /// also stored, as [`Work`] describes.
     ///
     /// # Safety
     /// - The ids must name live objects of the right kinds, all in one context. This includes the

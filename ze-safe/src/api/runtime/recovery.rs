@@ -189,7 +189,8 @@ impl Runtime {
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers
-    /// share, and continues if the future is dropped.
+    /// share, and continues if the future is dropped. A stream may then still report its [discarded
+    /// work](Self::recover#discarded-work), even to the task that recovered.
     pub async fn recover_async(&self) -> Result<()> {
         self.shared().recover_async().await
     }

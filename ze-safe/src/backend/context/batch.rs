@@ -78,7 +78,10 @@ impl LocalContext {
                 batch.record_other(&state.objects, step, activity.may_take_long())
             };
             if let Err(error) = recorded {
-                return (index, Some((work, state.annotate(error, work.activity()))));
+                return (
+                    index,
+                    Some((work, state.annotate_and_detect_loss(error, work.activity()))),
+                );
             }
         }
         (commands.len(), None)
@@ -107,7 +110,7 @@ impl LocalContextState {
     /// Makes all the work of a batch fail, with an error that names its kernels.
     #[cold]
     fn fail_batch(&mut self, commands: &[Command<'_>], error: Error, activity: Activity) {
-        let mut error = self.annotate(error, activity);
+        let mut error = self.annotate_and_detect_loss(error, activity);
         if let Error::Driver { detail, .. } | Error::OutOfMemory { detail } = &mut error {
             *detail += &format!(" (the batch had {})", self.describe_batch(commands));
         }

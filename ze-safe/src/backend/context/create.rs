@@ -23,7 +23,7 @@ impl LocalContext {
         task: impl FnOnce(&mut LocalContextState) -> Result<T>,
     ) -> Result<T> {
         let mut state = self.lock()?;
-        task(&mut state).map_err(|error| state.annotate(error, activity))
+        task(&mut state).map_err(|error| state.annotate_and_detect_loss(error, activity))
     }
 
     pub(crate) fn create_timeline(
@@ -65,7 +65,8 @@ impl LocalContext {
         if matches!(allocation, Err(Error::OutOfMemory { .. })) && self.lock()?.make_room(memory) {
             allocation = allocate();
         }
-        let allocation = allocation.map_err(|error| raw.annotate(error, activity, None))?;
+        let allocation =
+            allocation.map_err(|error| raw.annotate_and_detect_loss(error, activity, None))?;
         let mut state = self.lock()?;
         state.migrates_memory |=
             memory == Memory::Shared && !device.properties.concurrent_shared_access;
@@ -149,7 +150,7 @@ impl LocalContext {
                 {
                     state.objects.table.remove(id);
                 }
-                raw.annotate(error, Activity::of(Operation::Load), None)
+                raw.annotate_and_detect_loss(error, Activity::of(Operation::Load), None)
             })
         })
     }
@@ -164,7 +165,11 @@ impl LocalContext {
         let module = found.ok_or_else(|| unknown_id("loaded module", module))?;
         let activity = Activity::of(Operation::CreateKernel);
         let kernel = LocalKernel::new(module, name);
-        let kernel = kernel.map_err(|error| state.raw.annotate(error, activity, Some(name)))?;
+        let kernel = kernel.map_err(|error| {
+            state
+                .raw
+                .annotate_and_detect_loss(error, activity, Some(name))
+        })?;
         let properties = kernel.properties.clone();
         state.objects.insert_kernel(id, request.module, kernel);
         Ok(properties)
@@ -221,8 +226,9 @@ impl LocalContext {
         // never written.
         drop(state);
         let ticks = event.timestamps();
-        let ticks =
-            ticks.map_err(|error| raw.annotate(error, Activity::of(Operation::Query), None))?;
+        let ticks = ticks.map_err(|error| {
+            raw.annotate_and_detect_loss(error, Activity::of(Operation::Query), None)
+        })?;
         Ok(ticks.map_or(Duration::ZERO, |(start, end)| clock.between(start, end)))
     }
 }

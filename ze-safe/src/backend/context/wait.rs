@@ -161,7 +161,7 @@ impl LocalContext {
             }
             Ok(reached)
         });
-        let reached = reached.map_err(|error| state.annotate(error, activity))?;
+        let reached = reached.map_err(|error| state.annotate_and_detect_loss(error, activity))?;
         let timeline = state.timelines.find(point.timeline)?;
         timeline.failures.check_at(point.seq).map(|()| reached)
     }
@@ -217,7 +217,7 @@ impl LocalContext {
                         responder,
                     });
                 }
-                Err(error) => Err(state.annotate(error, attempt.activity)),
+                Err(error) => Err(state.annotate_and_detect_loss(error, attempt.activity)),
             }
         };
         drop(state);
@@ -246,7 +246,7 @@ impl LocalContext {
                 MarkerKind::Progress => state.has_executed(attempt.point),
                 MarkerKind::HostOnly | MarkerKind::Full => state.has_reached(attempt.point),
             };
-            if reached.map_err(|error| state.annotate(error, attempt.activity))? {
+            if reached.map_err(|error| state.annotate_and_detect_loss(error, attempt.activity))? {
                 return Ok((state, true));
             }
             cold_path();

@@ -53,7 +53,8 @@ impl CallResult<'_> {
         is_device_lost(self.code)
     }
 
-    /// Converts the code into an error. [`Context::annotate`](super::Context::annotate) later adds
+    /// Converts the code into an error.
+    /// [`Context::annotate_and_detect_loss`](super::Context::annotate_and_detect_loss) later adds
     /// what the backend was doing.
     #[inline(always)]
     pub(super) fn error(self) -> Error {

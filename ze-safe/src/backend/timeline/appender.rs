@@ -37,9 +37,9 @@ impl StreamAppender<'_> {
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
-        // One piece of work may append several commands. It is normally counted only at the first
-        // of them. If a marker was placed in between, it is counted again, because that marker
-        // doesn't cover the remaining commands.
+        // One piece of work may append several commands, and is normally counted only at the first.
+        // If a marker has been placed since, the work is counted again, because that marker doesn't
+        // cover its remaining commands.
         if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
             let submitted_at =
                 (self.timeline.work_since_marker == 0).then(|| self.timeline.now_if_monitored());
@@ -56,9 +56,10 @@ impl CommandAppender for StreamAppender<'_> {
         self.timeline.target.list().ok_or_else(wrong_kind)
     }
 
-    /// Until a barrier has signalled an event on an immediate list, Intel's driver makes small
-    /// copies with the CPU, and first waits for the list with no time-out. Such a barrier is
-    /// therefore appended before a stream's first copy.
+    /// On a new immediate list, Intel's driver makes small copies with the CPU. Before each one it
+    /// blocks the caller, with no time-out, until the list's earlier work has finished. It stops
+    /// doing so once a barrier on the list has signalled an event. Such a barrier is therefore
+    /// appended before a stream's first copy.
     ///
     /// The barrier uses a timestamp event, because an Arc B580 skips a barrier whose event is an
     /// ordinary one that has been used before.

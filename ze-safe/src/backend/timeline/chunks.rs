@@ -51,6 +51,7 @@ impl StreamAppender<'_> {
         to: MemoryRange,
         [start, end]: [TransferPosition; 2],
     ) -> Result<()> {
+        // Test this before `list_for_copy`, which counts the current work as submitted.
         let follows_chunk = self.timeline.last_chunk == Some((self.timeline.submitted, start));
         let needs_no_barrier = !self.list_for_copy()?.is_in_order() && follows_chunk;
         // With no barrier, this chunk may finish before earlier ones, so another timeline must not
