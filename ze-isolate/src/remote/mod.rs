@@ -82,8 +82,8 @@ unsafe impl Backend for Remote {
         fails_if_timeline_failed: bool,
         wait_mode: WaitMode,
     ) -> Option<Result<()>> {
-        (wait_mode != WaitMode::NO_SPIN && self.worker.spin_wait(point, fails_if_timeline_failed))
-            .then_some(Ok(()))
+        let may_spin = matches!(wait_mode, WaitMode::Blocking(_));
+        (may_spin && self.worker.spin_wait(point, fails_if_timeline_failed)).then_some(Ok(()))
     }
 
     fn receive_during_backlog(

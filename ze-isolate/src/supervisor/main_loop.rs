@@ -161,15 +161,17 @@ impl Supervisor {
             let status = self.status().or_else(|| self.status_after_sigterm());
             self.link.relay_output();
             self.link.receive();
-            let mut hang_or_corruption = self.link.outbox.flush().map(|()| None);
-            if hang_or_corruption.is_ok() && ticked.elapsed() >= self.watchdog.period() {
-                hang_or_corruption = self.tick(ticked.elapsed());
+            // `Err` means that the shared memory is corrupt, and `Ok(Some(_))` that the worker has
+            // hung.
+            let mut checked = self.link.outbox.flush().map(|()| None);
+            if checked.is_ok() && ticked.elapsed() >= self.watchdog.period() {
+                checked = self.tick(ticked.elapsed());
                 ticked = Instant::now();
             }
-            if let Err(corrupt) = hang_or_corruption {
+            if let Err(corrupt) = checked {
                 self.link.request_kill(KillReason::Corrupt(corrupt));
             }
-            match (self.link.kill_reason.get(), status, hang_or_corruption) {
+            match (self.link.kill_reason.get(), status, checked) {
                 (Some(kill_reason), ..) => return Outcome::KillRequested(kill_reason.clone()),
                 (_, Some(status), _) => return Outcome::Died(status),
                 (.., Ok(Some(hang))) => return self.capture_backtrace(hang),

@@ -90,8 +90,9 @@ impl Attempt {
         &self.0.session
     }
 
-    /// Ends the attempt with the result of its closure. If a recovery has interrupted the attempt,
-    /// this returns the session's error even if the closure succeeded.
+    /// Ends the attempt with the result of its closure. If a recovery has found one of the
+    /// attempt's write guards alive, this returns the session's error even if the closure
+    /// succeeded.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
         if self.0.interrupt_flag.end() && result.is_ok() {
             self.session().health.check()?;

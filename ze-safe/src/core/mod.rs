@@ -15,8 +15,10 @@
 //! - The device may have reached a point long before the core learns of it. In the core,
 //!   `is_reached` and similar names therefore mean that a wait or a download for the point has
 //!   succeeded. After a recovery, all older points count as reached.
-//! - Work is *finished* if the core knows that it is complete, whether or not it has been reached
-//!   in that sense. For example, `Event::is_done` can show that without a wait.
+//! - Work is *finished* if the core knows in any way that it is complete, for example from
+//!   `Event::is_done`. Finished work may not be reached yet. The difference matters because the
+//!   driver prints a kernel's output and frees its resources only during a wait, so the core may
+//!   skip a wait only for work that is reached.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the

@@ -103,8 +103,8 @@ impl CallState<'_> {
             let pieces = match restoration.source {
                 // A fill needs no staging memory, so it can have any length.
                 RestoreSource::Zeros => vec![(0, restoration.to)],
-                // `SavedContents` has a separate range for each chunk of a file or function, so no
-                // piece crosses a boundary between two of those.
+                // `restore` needs each piece to lie within one 256 KiB chunk of a file or function.
+                // That holds because `SavedContents` keeps a separate range for each such chunk.
                 _ => chunks(restoration.to).collect(),
             };
             for (offset, to) in pieces {

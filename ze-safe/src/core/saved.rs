@@ -10,8 +10,8 @@
 //! | `scratch` | zeros | the source is kept |
 //!
 //! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
-//! sequence numbers, and replaces only sources with older stamps. A call changes the sources only
-//! when it succeeds.
+//! sequence numbers, and replaces only sources with older stamps. A write from a file or function
+//! takes a further stamp for each chunk. A call changes the sources only when it succeeds.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -170,9 +170,9 @@ impl SavedContents {
     }
 
     /// Returns the ranges that a recovery restores, with their sources. Later writes may have split
-    /// one chunk of a file or function into several ranges. The result is sorted so that such
-    /// ranges follow one another, which lets `ChunkCache` serve them all from one read of the
-    /// chunk.
+    /// one chunk of a file or function into several ranges. Those ranges share the chunk's stamp,
+    /// so sorting the result by stamp keeps them together. That lets `ChunkCache` serve them all
+    /// from one read of the chunk.
     ///
     /// `guarded` has the ranges of the write guards from an earlier session that are still alive.
     /// Their saved contents are not restored, but scratch bytes there that have no saved contents

@@ -269,9 +269,9 @@ impl Session {
         self.try_wait(point, fails_if_timeline_failed, WaitMode::NO_SPIN)
     }
 
-    /// Awaits the reply to a wait or a small download. While a worker still has commands to read, a
-    /// blocking caller reads the reply from the ring itself, instead of being woken by another
-    /// thread. The caller must hold no lock.
+    /// Awaits the reply to a wait or a small download. If a worker is still busy with earlier
+    /// commands, a blocking caller receives the worker's replies itself for a while, so that the
+    /// supervisor thread doesn't have to wake it. The caller must hold no lock.
     pub(super) async fn await_reply<F: Future>(&self, reply: F, wait_mode: WaitMode) -> F::Output {
         (self.receive_then_await(reply, wait_mode, <dyn Backend>::receive_during_backlog)).await
     }

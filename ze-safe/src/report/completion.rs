@@ -42,8 +42,9 @@ impl Completion {
         self.reached.load(SeqCst)
     }
 
-    /// The last sequence number that is known to have finished, from a wait of the host, a poll, or
-    /// another timeline's wait. A crash report doesn't list the work up to it as interrupted.
+    /// The last sequence number that is known to have finished, from a wait of the host,
+    /// `Event::is_done`, or another timeline's wait. A crash report doesn't list the work up to it
+    /// as interrupted.
     pub(crate) fn finished(&self) -> u64 {
         self.finished.load(SeqCst).max(self.reached())
     }

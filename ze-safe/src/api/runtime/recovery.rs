@@ -189,8 +189,8 @@ impl Runtime {
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers
-    /// share, and continues if the future is dropped. A stream may then still report its [discarded
-    /// work](Self::recover#discarded-work), even to the task that recovered.
+    /// share, and continues if the future is dropped. Unlike `recover`, it never keeps a stream
+    /// from reporting its [discarded work](Self::recover#discarded-work).
     pub async fn recover_async(&self) -> Result<()> {
         self.shared().recover_async().await
     }

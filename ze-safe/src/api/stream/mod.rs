@@ -121,6 +121,7 @@ impl Stream {
         }
         match checker.checked_launch(grid)? {
             Some(launch) => self.submit_launch(kernel, &launch),
+            // The grid is empty, so there is nothing to launch.
             None => self.submit(None),
         }
     }
@@ -348,6 +349,7 @@ impl Stream {
         counts: Option<&View>,
     ) -> Result<()> {
         let Some((launch, extras)) = checker.checked_launch_with_extras(grid, counts)? else {
+            // The grid is empty, so there is nothing to launch.
             return self.submit(None);
         };
         let kind = SubmitKind::Launch(launch.kernel());
