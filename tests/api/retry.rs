@@ -236,29 +236,50 @@ in_both_modes!(
         }
     }
 
-    fn guard_of_an_interrupted_attempt_loses_its_range_only_if_it_outlives_retry(gpu: &Gpu) {
+    fn guard_that_outlives_an_interrupted_attempt_loses_its_range_only_if_it_is_written(gpu: &Gpu) {
         crash!(gpu);
         gpu.runtime.recover()?;
-        for (is_async, outlives) in [(false, false), (false, true), (true, false), (true, true)] {
-            let (host, kept) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(None));
-            gpu.stream.checkpoint(&[&host])?;
-            let is_first = Cell::new(true);
-            retry(gpu, is_async, 1, || {
-                if is_first.take() {
-                    kept.set(Some(host.write()?));
-                    crash_and_recover_elsewhere(gpu)?;
-                } else if !outlives {
-                    kept.take();
+        for is_async in [false, true] {
+            for written in ["never", "in the next attempt", "after retry"] {
+                let (host, kept) = (gpu.context.host_buffer::<u32>(1)?, Cell::new(None));
+                gpu.stream.checkpoint(&[&host])?;
+                let is_first = Cell::new(true);
+                retry(gpu, is_async, 1, || {
+                    if is_first.take() {
+                        kept.set(Some(host.write()?));
+                        crash_and_recover_elsewhere(gpu)?;
+                    } else if written == "in the next attempt" {
+                        kept.take().unwrap()[0] = 7;
+                    }
+                    Ok(())
+                })?;
+                let mut guard = kept.take();
+                if written == "never" {
+                    drop(guard);
+                    gpu.assert_values(&host.read()?, &[0]);
+                } else {
+                    guard.iter_mut().for_each(|it| it[0] = 7);
+                    assert_error!(host.read(), Error::ContentsLost { .. }, "`write` guard");
                 }
-                Ok(())
-            })?;
-            if outlives {
-                kept.take().unwrap()[0] = 7;
-                assert_error!(host.read(), Error::ContentsLost { .. }, "`write` guard");
-            } else {
-                gpu.assert_values(&host.read()?, &[0]);
             }
         }
+    }
+
+    fn write_through_a_guard_from_before_a_recovery_is_not_hidden_by_an_overwrite(gpu: &Gpu) {
+        let host = gpu.context.host_buffer::<u32>(3)?;
+        let (written, unwritten, scratch) = (host.slice(..1)?, host.slice(1..2)?, host.slice(2..)?);
+        scratch.mark_as_scratch()?;
+        let mut guards = [written.write()?, unwritten.write()?, scratch.write()?];
+        crash!(gpu);
+        gpu.runtime.recover()?;
+        guards[2][0] = 7;
+        for _ in 0..2 {
+            gpu.stream.fill(&host.slice(..2)?, 1)?;
+            guards[0][0] = 7;
+        }
+        drop(guards);
+        assert_error!(written.read(), Error::ContentsLost { .. }, "`write` guard");
+        gpu.assert_values(&host.slice(1..)?.read()?, &[1, 0]);
     }
 
     fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {

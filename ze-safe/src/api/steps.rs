@@ -106,7 +106,7 @@ pub(crate) fn check_lengths(from: usize, to: usize) -> Result<()> {
 }
 
 fn check_no_overlap(buffer: &View, from: Span, to: Span) -> Result<()> {
-    if from.memory == to.memory && overlap(&from.range(), &to.range()) {
+    if from.allocation == to.allocation && overlap(&from.range(), &to.range()) {
         let problem = format!(
             "a copy from bytes {:?} to bytes {:?} of {} overlaps itself",
             from.range(),

@@ -60,7 +60,7 @@ impl LocalBackend {
         let context = |id| self.registry.get(id).map(Arc::as_ptr);
         let belongs = |command: &&Command<'_>| match command {
             Command::Work(work) => work.at.timeline == stream && command.can_join_batch(),
-            Command::ClearPoison(span) => context(span.memory) == context(stream),
+            Command::ClearPoison(span) => context(span.allocation) == context(stream),
             _ => false,
         };
         let len = commands.iter().take_while(belongs).count().max(1);

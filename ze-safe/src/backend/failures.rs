@@ -116,7 +116,7 @@ impl PoisonedRanges {
 
     /// Returns the error of the first poisoned byte in a span, if there is one.
     pub(super) fn check(&self, span: Span) -> Result<()> {
-        let ranges = self.ranges.get(&span.memory);
+        let ranges = self.ranges.get(&span.allocation);
         match ranges.and_then(|ranges| ranges.first_in(span.range())) {
             Some((_, error)) => Err(error.clone()),
             None => Ok(()),
@@ -136,14 +136,16 @@ impl PoisonedRanges {
     pub(super) fn record(&mut self, Access { span, mode }: Access, outcome: &Result<()>) {
         match (outcome, mode) {
             (Err(error), Mode::Update | Mode::Overwrite) if span.len > 0 => {
-                let ranges = self.ranges.entry(span.memory).or_default();
+                let ranges = self.ranges.entry(span.allocation).or_default();
                 ranges.insert(span.range(), error.clone());
                 self.shared_file.iter().for_each(|it| it.note_poison());
             }
-            (Ok(()), Mode::Overwrite) if let Some(ranges) = self.ranges.get_mut(&span.memory) => {
+            (Ok(()), Mode::Overwrite)
+                if let Some(ranges) = self.ranges.get_mut(&span.allocation) =>
+            {
                 ranges.remove(span.range());
                 if ranges.is_empty() {
-                    self.forget(span.memory);
+                    self.forget(span.allocation);
                 }
             }
             _ => {}
@@ -157,8 +159,8 @@ impl PoisonedRanges {
     }
 
     /// Removes all the errors that are recorded on an allocation.
-    pub(super) fn forget(&mut self, memory: Id) {
-        self.ranges.remove(&memory);
+    pub(super) fn forget(&mut self, allocation: Id) {
+        self.ranges.remove(&allocation);
     }
 }
 
@@ -169,7 +171,7 @@ mod tests {
     fn access(offset: u64, len: u64, mode: Mode) -> Access {
         let memory = Id(1);
         let span = Span {
-            memory,
+            allocation: memory,
             offset,
             len,
         };

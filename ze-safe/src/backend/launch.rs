@@ -50,7 +50,7 @@ impl LocalContext {
             .launch(appender.list_for_next_command()?, launch, None)
         {
             let error =
-                state.annotate_and_detect_loss(error, Activity::launch(at, launch.kernel()));
+                state.annotate_and_detect_device_loss(error, Activity::launch(at, launch.kernel()));
             return state.finish_submission(&launch.to_work(at), Err(error));
         }
         appender.timeline.count_long_work(1);
@@ -232,7 +232,7 @@ impl LocalKernel {
         let mut index = 0;
         for argument in launch.arguments().iter() {
             if let Some(Access { span, .. }) = argument.indirect() {
-                (self.raw).allow_indirect_access(objects.memory(span.memory)?.kind)?;
+                (self.raw).allow_indirect_access(objects.memory(span.allocation)?.kind)?;
                 continue;
             }
             if index == self.arguments.len() {

@@ -212,8 +212,10 @@ unsafe impl Backend for LocalBackend {
                 self.registry.add(list.id, list.base);
                 Ok(())
             }
-            Command::ClearPoison(span) => self.context_of(span.memory)?.clear_poison(span),
-            Command::SetLength { memory, len } => self.context_of(memory)?.set_length(memory, len),
+            Command::ClearPoison(span) => self.context_of(span.allocation)?.clear_poison(span),
+            Command::SetLength { allocation, len } => {
+                self.context_of(allocation)?.set_length(allocation, len)
+            }
             Command::MarkNextLaunch(id) => {
                 let mut state = self.context_of(id)?.lock()?;
                 state
@@ -262,7 +264,7 @@ unsafe impl Backend for LocalBackend {
     }
 
     unsafe fn map(&self, span: Span) -> Result<Option<NonNull<u8>>> {
-        self.context_of(span.memory)?.map(span)
+        self.context_of(span.allocation)?.map(span)
     }
 
     fn process_id(&self) -> Option<u32> {

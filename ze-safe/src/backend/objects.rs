@@ -65,7 +65,7 @@ impl ObjectTable {
     /// Returns the addresses of a span.
     #[inline(always)]
     pub(super) fn range(&self, span: Span) -> Result<MemoryRange> {
-        Ok(self.memory(span.memory)?.range(span.offset, span.len))
+        Ok(self.memory(span.allocation)?.range(span.offset, span.len))
     }
 
     /// Returns the part of a span that lies within its allocation, which may be growable.

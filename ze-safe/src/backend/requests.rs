@@ -59,16 +59,16 @@ impl LocalBackend {
             }
             Request::ReadTelemetry(it) => {
                 let job = self.device(it.device).cloned().and_then(|device| {
-                    let annotate_and_detect_loss = move |device: &Device, it| {
-                        device.annotate_and_detect_loss(it, activity, None)
+                    let annotate_and_detect_device_loss = move |device: &Device, it| {
+                        device.annotate_and_detect_device_loss(it, activity, None)
                     };
                     device
                         .start_sysman()
-                        .map_err(|it| annotate_and_detect_loss(&device, it))?;
+                        .map_err(|it| annotate_and_detect_device_loss(&device, it))?;
                     Ok(move || {
                         device
                             .telemetry()
-                            .map_err(|it| annotate_and_detect_loss(&device, it))
+                            .map_err(|it| annotate_and_detect_device_loss(&device, it))
                     })
                 });
                 let reply = |it| Reply::ReadTelemetry(Box::new(it));
@@ -91,8 +91,9 @@ impl LocalBackend {
             }
             Request::CreateContext(it) => self.device(it.device).and_then(|device| {
                 let raw = ffi::Context::new(device);
-                let raw =
-                    raw.map_err(|error| device.annotate_and_detect_loss(error, activity, None))?;
+                let raw = raw.map_err(|error| {
+                    device.annotate_and_detect_device_loss(error, activity, None)
+                })?;
                 let vacant =
                     || LocalContext::vacant(&self.options, &self.health, &self.watched_contexts);
                 self.registry
@@ -126,7 +127,7 @@ impl LocalBackend {
                     |raw: &_| Ok((ffi::dma_buf::import(raw, device, &it.file, it.len)?, ()));
                 (context.add_dma_buf(it.id, activity, import)).map(Reply::Import)
             }),
-            Request::MapMemory(it) => self.context_of(it.memory).and_then(|context| {
+            Request::MapMemory(it) => self.context_of(it.allocation).and_then(|context| {
                 // SAFETY: the sender of a request guarantees what it documents.
                 unsafe { context.map_memory(it, activity) }.map(Reply::MapMemory)
             }),
@@ -137,7 +138,7 @@ impl LocalBackend {
                 let device = self.device(it.device)?;
                 context.create_list(it, device).map(Reply::CreateList)
             }),
-            Request::SetResidency(it) => self.context_of(it.span.memory).and_then(|context| {
+            Request::SetResidency(it) => self.context_of(it.span.allocation).and_then(|context| {
                 let device = self.device(it.device)?;
                 context.set_residency(it, device).map(Reply::SetResidency)
             }),
@@ -149,7 +150,7 @@ impl LocalBackend {
                 let reached = context.poll(it.point, activity)?;
                 self.health.check().map(|()| Reply::Poll(reached))
             }),
-            Request::CheckPoison(it) => (self.context_of(it.span.memory))
+            Request::CheckPoison(it) => (self.context_of(it.span.allocation))
                 .and_then(|context| context.map(it.span).map(|_| Reply::CheckPoison(()))),
             Request::CheckProfiling(_) => self.check_profiling(activity).map(Reply::CheckProfiling),
             Request::SetProfiling(it) => {
@@ -192,7 +193,7 @@ impl LocalBackend {
         self.health.check()?;
         let check = |device: &Arc<Device>| {
             let clocks = device.read_clocks().map(drop);
-            clocks.map_err(|error| device.annotate_and_detect_loss(error, activity, None))
+            clocks.map_err(|error| device.annotate_and_detect_device_loss(error, activity, None))
         };
         let checks = self.devices.iter().map(check);
         checks.reduce(Result::or).unwrap_or(Ok(()))
@@ -235,7 +236,8 @@ impl LocalBackend {
             module.binary().map(|binary| BuildOutput { binary, log })
         };
         Ok(move || {
-            build(&device).map_err(|error| device.annotate_and_detect_loss(error, activity, None))
+            build(&device)
+                .map_err(|error| device.annotate_and_detect_device_loss(error, activity, None))
         })
     }
 

@@ -8,16 +8,11 @@
 use std::cell::{Cell, RefCell};
 use std::hint::cold_path;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::Session;
 use crate::types::Result;
-
-/// A value that lives for as long as one call of `Runtime::retry`. A write guard that was taken
-/// inside that call holds a `Weak` reference to it. If a recovery has interrupted the guard's
-/// attempt, and the guard outlives the call, the guard marks its range as lost when it is dropped.
-#[derive(Debug, Default)]
-pub(crate) struct RetryCall(Arc<()>);
 
 /// One run of the closure that was given to `Runtime::retry`.
 #[derive(Debug)]
@@ -34,13 +29,13 @@ struct AttemptState {
 /// Records which came first: the end of an attempt, or a recovery that found one of its write
 /// guards alive. If the recovery came first, it restores the guard's range, and the attempt fails.
 /// Otherwise the range stays lost.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct AttemptInterruptFlag {
     /// This is empty while the attempt runs. A recovery sets `true`, and the end of the attempt
     /// sets `false`. The first of the two wins.
     is_interrupted: OnceLock<bool>,
-    /// The attempt's [`RetryCall`], which has no strong reference left once `retry` has returned.
-    retry_call: Weak<()>,
+    /// Set when the [`Attempt`] is dropped.
+    is_dropped: AtomicBool,
 }
 
 impl AttemptInterruptFlag {
@@ -49,9 +44,9 @@ impl AttemptInterruptFlag {
         *self.is_interrupted.get_or_init(|| true)
     }
 
-    /// Whether a recovery has interrupted the attempt, and its call of `retry` has returned since.
-    pub(super) fn is_interrupted_and_retry_has_returned(&self) -> bool {
-        self.is_interrupted.get() == Some(&true) && self.retry_call.strong_count() == 0
+    /// Whether the attempt's closure may still be running.
+    pub(super) fn is_running(&self) -> bool {
+        !self.is_dropped.load(Ordering::Acquire)
     }
 
     /// Marks the attempt as ended, and returns whether a recovery has interrupted it before that.
@@ -73,11 +68,8 @@ thread_local! {
 }
 
 impl Attempt {
-    pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>, call: &RetryCall) -> Self {
-        let interrupt_flag = Arc::new(AttemptInterruptFlag {
-            is_interrupted: OnceLock::new(),
-            retry_call: Arc::downgrade(&call.0),
-        });
+    pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
+        let interrupt_flag = Arc::default();
         Self(AttemptState {
             runtime,
             session,
@@ -124,7 +116,9 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         // `finish` is not called if the closure panics, or if its future is dropped.
-        self.0.interrupt_flag.end();
+        let flag = &self.0.interrupt_flag;
+        flag.end();
+        flag.is_dropped.store(true, Ordering::Release);
     }
 }
 

@@ -94,9 +94,9 @@ pub(crate) enum LossReason {
 }
 
 /// The span that covers `range` of a block.
-pub(super) fn span_of(memory: Id, range: Range<u64>) -> Span {
+pub(super) fn span_of(allocation: Id, range: Range<u64>) -> Span {
     Span {
-        memory,
+        allocation,
         offset: range.start,
         len: range.end - range.start,
     }
@@ -139,10 +139,10 @@ impl LastUses {
         self.writer.iter().chain(readers).copied()
     }
 
-    /// Forgets the last write if it is the one at `reached`. Later reads on other timelines then need
-    /// no preparation.
-    pub(super) fn forget_write(&mut self, reached: Point) {
-        self.writer.take_if(|it| *it == reached);
+    /// Forgets the last write if it is the one at `point`, which the host has waited for. Later
+    /// reads on other timelines then need no preparation.
+    pub(super) fn forget_write(&mut self, point: Point) {
+        self.writer.take_if(|it| *it == point);
     }
 
     /// Whether any of the [`hazards`](Self::hazards) is on a timeline other than `timeline`.

@@ -58,7 +58,7 @@ impl CheckpointWatch {
         for span in spans {
             let state = Mutex::default();
             let new = || Arc::new(BlockWatch { stamp, state });
-            let watch = blocks.entry(span.memory.0).or_insert_with(new);
+            let watch = blocks.entry(span.allocation.0).or_insert_with(new);
             watch.state.lock().remaining.add(span.range());
         }
         Self(blocks)
@@ -77,7 +77,7 @@ impl CheckpointWatch {
 
     /// Records that the download of a span has been submitted, so later writes can't affect it.
     pub(super) fn note_submitted(&self, span: Span) {
-        if let Some(watch) = self.0.get(&span.memory.0) {
+        if let Some(watch) = self.0.get(&span.allocation.0) {
             watch.state.lock().remaining.remove(span.range());
         }
     }
@@ -91,7 +91,7 @@ impl CheckpointWatch {
         &self,
         span: Span,
     ) -> impl Iterator<Item = Range<u64>> + use<> {
-        let state = self.0[&span.memory.0].state.lock();
+        let state = self.0[&span.allocation.0].state.lock();
         state.superseded.gaps(span.range())
     }
 }

@@ -43,8 +43,8 @@ pub(crate) struct Tracker {
     /// user's streams. All guards share it, so work on it must never wait for a promise.
     pub(super) internal_streams: Vec<(DeviceId, Id)>,
     /// The last number that the context has given out, as a sequence number, a claim's token or a
-    /// [stamp](super::saved). It only rises. A new timeline counts all earlier numbers as reached,
-    /// so it can safely reuse a destroyed timeline's id.
+    /// [stamp](super::saved). It only rises. A new timeline counts all earlier numbers as
+    /// synchronized, so it can safely reuse a destroyed timeline's id.
     pub(super) seq: u64,
     /// The generation of the session that the objects exist in.
     pub(super) generation: u64,
@@ -208,12 +208,14 @@ impl Tracker {
         }
     }
 
-    /// Whether `point` is known to be reached. That includes every point of a destroyed timeline,
+    /// Whether `point` is synchronized. That includes every point of a destroyed timeline,
     /// because a timeline is destroyed only once it is idle.
     #[inline]
-    pub(super) fn is_reached(&self, point: Point) -> bool {
+    pub(super) fn is_synchronized(&self, point: Point) -> bool {
         match self.get(point.timeline) {
-            Some(TrackedObject::Timeline(timeline)) => timeline.progress.reached() >= point.seq,
+            Some(TrackedObject::Timeline(timeline)) => {
+                timeline.progress.synchronized() >= point.seq
+            }
             _ => true,
         }
     }

@@ -110,8 +110,8 @@ impl CallState<'_> {
     pub(crate) async fn export(&self, span: Span) -> Result<Option<Descriptor>> {
         let file = {
             let mut locked = self.lock()?;
-            let block = locked.block(span.memory);
-            let is_whole = span == span_of(span.memory, 0..block.contents.len);
+            let block = locked.block(span.allocation);
+            let is_whole = span == span_of(span.allocation, 0..block.contents.len);
             let (Origin::Exportable(file), true) = (&block.origin, is_whole) else {
                 return Ok(None);
             };
@@ -119,7 +119,7 @@ impl CallState<'_> {
             block.contents.check_lost(Access { span, mode })?;
             file.clone()
         };
-        self.wait_for_uses(span.memory, |_, _| true).await?;
+        self.wait_for_uses(span.allocation, |_, _| true).await?;
         let check = request::CheckPoison { span };
         self.session.request(check, self.wait_mode).await?;
         Ok(Some(file))

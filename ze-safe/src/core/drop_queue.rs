@@ -21,13 +21,10 @@ pub(crate) enum DroppedResource {
     /// A buffer's block, which returns to the pool.
     Block(Id),
     /// A guard's claim on a block.
-    Guard {
-        span: Span,
-        token: u64,
-        /// Whether the span has to be marked as lost, because the guard wrote to an earlier
-        /// session's memory.
-        mark_as_lost: bool,
-    },
+    Guard { block: Id, token: u64 },
+    /// Bytes that the host has written through a guard from an earlier session. Those writes never
+    /// reach the buffer, so the bytes become lost.
+    LostWrite(Span),
     /// A stream or queue, to destroy once it is idle.
     Timeline(Id),
     /// A module or a recorded list.
@@ -98,11 +95,8 @@ impl LockedContext<'_> {
     fn free_resource(&mut self, resource: DroppedResource) {
         match resource {
             DroppedResource::Block(id) => self.recycle(id),
-            DroppedResource::Guard {
-                span,
-                token,
-                mark_as_lost,
-            } => self.end_claim(span, token, mark_as_lost),
+            DroppedResource::Guard { block, token } => self.end_claim(block, token),
+            DroppedResource::LostWrite(span) => self.note_lost_write(span),
             DroppedResource::Timeline(id) => self.destroy_when_idle(id),
             DroppedResource::Object(id) => self.destroy(id),
             DroppedResource::NoLongerHeld(id) => self.destroy_now(id),

@@ -147,8 +147,8 @@ impl CallState<'_> {
         result
     }
 
-    async fn request_mapping(&self, memory: Id, len: u64) -> Result<()> {
-        let request = request::MapMemory { memory, len };
+    async fn request_mapping(&self, allocation: Id, len: u64) -> Result<()> {
+        let request = request::MapMemory { allocation, len };
         self.session.request(request, self.wait_mode).await
     }
 
@@ -214,10 +214,10 @@ impl LockedContext<'_> {
         }
     }
 
-    fn post_length(&mut self, memory: Id, len: u64) -> Result<()> {
-        if std::mem::replace(&mut self.reservation(memory).posted_len, len) == len {
+    fn post_length(&mut self, allocation: Id, len: u64) -> Result<()> {
+        if std::mem::replace(&mut self.reservation(allocation).posted_len, len) == len {
             return Ok(());
         }
-        self.session.post(&Command::SetLength { memory, len })
+        self.session.post(&Command::SetLength { allocation, len })
     }
 }

@@ -102,19 +102,19 @@ impl Contents {
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
         let (range, ()) = self.guard_state.as_ref()?.dirty.first_in(span.range())?;
         let end = range.end.min(range.start + MAX_INLINE_BYTES as u64);
-        Some(span_of(span.memory, range.start..end))
+        Some(span_of(span.allocation, range.start..end))
     }
 }
 
 impl CallState<'_> {
     /// Brings the mirror of a claimed span up to date, by downloading.
     pub(super) async fn download_stale(&self, internal_stream: Id, span: Span) -> Result<()> {
-        let stale = self.lock()?.guard_state(span.memory).stale_parts(span);
+        let stale = self.lock()?.guard_state(span.allocation).stale_parts(span);
         for range in stale {
-            let part = span_of(span.memory, range);
+            let part = span_of(span.allocation, range);
             let store = |at: usize, bytes: RawBytes<'_>| {
                 self.lock()?
-                    .guard_state(span.memory)
+                    .guard_state(span.allocation)
                     .refresh(part.offset + at as u64, bytes);
                 Ok(())
             };
@@ -136,7 +136,7 @@ impl CallState<'_> {
     ) -> Result<()> {
         let _refreshing = mirror.refreshing.lock();
         let mut locked = self.lock()?;
-        let host = locked.guard_state(span.memory);
+        let host = locked.guard_state(span.allocation);
         let stale = host.stale_parts(span);
         host.stale.remove(span.range());
         drop(locked);
@@ -195,7 +195,7 @@ impl LockedContext<'_> {
         let is_concurrent = self.context.properties(device).concurrent_shared_access;
         self.seq += 1;
         let token = self.seq;
-        let block = self.block(span.memory);
+        let block = self.block(span.allocation);
         let (contents, pages) = (&mut block.contents, block.pages.clone());
         contents.check_guards(access, Accessor::Guard)?;
         contents.check_lost(access)?;
@@ -220,13 +220,13 @@ impl LockedContext<'_> {
         host.claims.insert(token, span.range(), mode);
         let mirror = host.mirror.as_ref().filter(|_| needs_mirror).cloned();
         if let Some(pages) = &pages {
-            self.zero_on_host_if_idle(span.memory, pages);
+            self.zero_on_host_if_idle(span.allocation, pages);
         }
         if in_process || pages.is_some() {
-            self.zero(internal_stream, span.memory);
+            self.zero(internal_stream, span.allocation);
         }
-        let mut hazards: SmallVec<_> = self.block(span.memory).uses.hazards(mode).collect();
-        hazards.retain(|it| !self.is_reached(*it));
+        let mut hazards: SmallVec<_> = self.block(span.allocation).uses.hazards(mode).collect();
+        hazards.retain(|it| !self.is_synchronized(*it));
         Ok(NewClaim {
             token,
             mirror,
@@ -239,7 +239,7 @@ impl LockedContext<'_> {
     /// Zeroes a new buffer's shared pages, if no work is using them. A fill on the device would make
     /// the buffer's first guard wait behind unrelated kernels.
     fn zero_on_host_if_idle(&mut self, block: Id, pages: &SharedPages) {
-        let is_idle = self.uses_of(block).all(|it| self.is_reached(it));
+        let is_idle = self.uses_of(block).all(|it| self.is_synchronized(it));
         let (session, contents) = (self.session, &mut self.block(block).contents);
         if is_idle && std::mem::take(&mut contents.needs_zeroing) {
             let bytes = pages.pointer(&(0..contents.len));
@@ -264,12 +264,12 @@ impl LockedContext<'_> {
         claim: &NewClaim,
         attempt: Option<Arc<AttemptInterruptFlag>>,
     ) {
-        let contents = &mut self.block(span.memory).contents;
+        let contents = &mut self.block(span.allocation).contents;
         contents.saved.note_change(span.range());
         if mode == Mode::Overwrite && !contents.lost.is_empty() {
             contents.lost.remove(span.range());
         }
-        let host = self.guard_state(span.memory);
+        let host = self.guard_state(span.allocation);
         host.claims.note_write_guard_created(claim.token, attempt);
         match (&claim.mirror, &claim.pages) {
             (None, _) => host.mark_mirror_stale(span.range()),
@@ -282,16 +282,18 @@ impl LockedContext<'_> {
         }
     }
 
-    /// Ends the claim of a guard that has been dropped. With `mark_as_lost`, the span also becomes
-    /// lost, because the guard wrote to an earlier session's memory.
-    pub(super) fn end_claim(&mut self, span: Span, token: u64, mark_as_lost: bool) {
-        let contents = &mut self.block(span.memory).contents;
-        contents.outdated_guards.remove(&token);
-        if mark_as_lost {
-            contents
-                .lost
-                .insert(span.range(), LossReason::OutdatedGuard);
+    /// Marks a span as lost, because the host has written it through a guard from an earlier
+    /// session. Scratch bytes are left alone, since a recovery may zero those at any time.
+    pub(super) fn note_lost_write(&mut self, span: Span) {
+        let contents = &mut self.block(span.allocation).contents;
+        for range in contents.saved.parts_not_zeroed(span.range()) {
+            contents.lost.insert(range, LossReason::OutdatedGuard);
         }
+    }
+
+    pub(super) fn end_claim(&mut self, block: Id, token: u64) {
+        let contents = &mut self.block(block).contents;
+        contents.outdated_guards.remove(&token);
         // The guard state is missing if a recovery has already ended all claims.
         if let Some(host) = &mut contents.guard_state {
             host.claims.remove(token);
@@ -302,7 +304,7 @@ impl LockedContext<'_> {
     /// guards. If the stream has too many bytes in flight, it uploads nothing and returns a wait,
     /// which the caller awaits before it tries again.
     pub(super) fn upload_dirty(&mut self, timeline: Id, to: Span) -> Option<Arc<SharedWait>> {
-        let stream = self.stream_for_internal_work(timeline, to.memory);
+        let stream = self.stream_for_internal_work(timeline, to.allocation);
         // Skip the limit on bytes in flight if either timeline may be waiting for a promise,
         // because waiting here could deadlock. The buffer's size still bounds what is held.
         if !self.is_behind_promise(timeline)
@@ -311,8 +313,8 @@ impl LockedContext<'_> {
         {
             return Some(reply);
         }
-        self.zero(stream, to.memory);
-        let host = self.guard_state(to.memory);
+        self.zero(stream, to.allocation);
+        let host = self.guard_state(to.allocation);
         host.dirty.remove(to.range());
         let mirror = host.mirror.clone()?;
         // SAFETY: the work that uses this span passed its check while this lock was held, so no

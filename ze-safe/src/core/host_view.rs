@@ -16,6 +16,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -26,13 +27,17 @@ use super::session::unexpected_reply;
 use super::{CallState, ContextShared, DroppedResource, RawBytes, Session};
 use crate::backend::unless_process_is_exiting;
 use crate::protocol::{Access, Command, Mode, SharedPages, lock_migration, request};
-use crate::types::{DeviceId, Point, Result, Span};
+use crate::types::{DeviceId, Id, Point, Result, Span};
 
 /// The memory behind a guard: a claimed range that the device has finished with.
 #[derive(Debug)]
 pub(crate) struct HostView<'a> {
-    _claim: ActiveClaim<'a>,
+    claim: ActiveClaim<'a>,
     access: Access,
+    /// The attempt of `Runtime::retry` in which the guard was taken, if any.
+    attempt: Option<Arc<AttemptInterruptFlag>>,
+    /// Whether the user has had write access to `bytes` since a recovery replaced the session.
+    is_written_after_recovery: bool,
     bytes: NonNull<[u8]>,
     /// `bytes` points into the mirror, the pages or the session's own memory. These three fields
     /// keep it valid through a recovery. A failed session frees no mapped memory while it is alive.
@@ -57,15 +62,43 @@ impl HostView<'_> {
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.access.mode != Mode::Read);
+        if self.session.health.has_failed() && !self.is_written_after_recovery {
+            self.note_write_in_failed_session();
+        }
         // SAFETY: as in `bytes`. A write guard has also waited for earlier readers, and its claim
         // refuses later ones.
         unsafe { self.bytes.as_mut() }
+    }
+
+    /// After a recovery, `bytes` still points to the old session's memory, so a write there never
+    /// reaches the buffer. This marks the range as lost, so that nobody reads other values in its
+    /// place.
+    ///
+    /// That isn't needed before a recovery has begun, since the recovery will deal with the range.
+    /// Nor is it needed while the guard's attempt of `retry` runs, since that attempt will fail.
+    #[cold]
+    fn note_write_in_failed_session(&mut self) {
+        let newest_generation = self.claim.context.runtime.session_count.load(Relaxed);
+        let is_in_attempt = self.attempt.as_ref().is_some_and(|it| it.is_running());
+        if newest_generation > self.session.generation && !is_in_attempt {
+            self.is_written_after_recovery = true;
+            self.mark_as_lost();
+        }
+    }
+
+    fn mark_as_lost(&self) {
+        let lost = DroppedResource::LostWrite(self.access.span);
+        self.claim.context.discard(lost);
     }
 }
 
 impl Drop for HostView<'_> {
     /// Copies a write guard's mirror back to the shared pages, before its claim ends.
     fn drop(&mut self) {
+        // Other work may have overwritten the range between the guard's first write and its last.
+        if self.is_written_after_recovery {
+            self.mark_as_lost();
+        }
         // Record the host's write in the capture, unless an upload command will carry these bytes
         // later.
         if let Some(capture) = &self.session.capture
@@ -95,21 +128,14 @@ impl Drop for HostView<'_> {
 #[derive(Debug)]
 struct ActiveClaim<'a> {
     context: &'a ContextShared,
-    span: Span,
+    block: Id,
     token: u64,
-    /// For a write guard, the attempt of `Runtime::retry` in which it was taken.
-    attempt: Option<Arc<AttemptInterruptFlag>>,
 }
 
 impl Drop for ActiveClaim<'_> {
     fn drop(&mut self) {
-        // A recovery that interrupted the attempt has restored this span, because it expected the
-        // guard to end with `retry`. If the guard has lasted longer, the user may have written
-        // through it since, and those writes went to the old session's memory.
-        let attempt = self.attempt.as_deref();
         self.context.discard(DroppedResource::Guard {
-            span: self.span,
-            mark_as_lost: attempt.is_some_and(|it| it.is_interrupted_and_retry_has_returned()),
+            block: self.block,
             token: self.token,
         });
     }
@@ -160,10 +186,9 @@ impl<'a> CallState<'a> {
         let claim = self
             .lock()?
             .claim(device, internal_stream, access, may_use_pages)?;
-        let mut active_claim = ActiveClaim {
+        let active_claim = ActiveClaim {
             context: self.context,
-            span,
-            attempt: None,
+            block: span.allocation,
             token: claim.token,
         };
         self.wait_for_hazards(&claim.hazards).await?;
@@ -198,9 +223,9 @@ impl<'a> CallState<'a> {
                 NonNull::slice_from_raw_parts(start, span.len as usize)
             }
         };
+        let attempt = interrupt_flag_of_attempt(self.context.runtime.key());
         if mode != Mode::Read {
-            active_claim.attempt = interrupt_flag_of_attempt(self.context.runtime.key());
-            locked.note_host_write(access, &claim, active_claim.attempt.clone());
+            locked.note_host_write(access, &claim, attempt.clone());
         }
         drop(locked);
         let mut mirror = claim.mirror;
@@ -211,7 +236,9 @@ impl<'a> CallState<'a> {
             bytes = (mirror.as_ref()).map_or(bytes, |it| it.pointer(&(0..span.len)));
         }
         Ok(HostView {
-            _claim: active_claim,
+            claim: active_claim,
+            attempt,
+            is_written_after_recovery: false,
             access,
             bytes,
             mirror,
@@ -230,7 +257,7 @@ impl<'a> CallState<'a> {
         let waits: SmallVec<[_; 4]> = {
             let mut locked = self.lock()?;
             if let &[point] = hazards
-                && !locked.is_reached(point)
+                && !locked.is_synchronized(point)
                 && let Some(timeline) = locked.timeline(point.timeline).handle.upgrade()
             {
                 drop(locked);

@@ -13,13 +13,13 @@ impl LockedContext<'_> {
     /// Orders new work after the other timelines' uses of its memory.
     pub(super) fn order_after_others(&mut self, timeline: Id, accesses: &[Access]) {
         for access in accesses {
-            let hazards = self.block(access.span.memory).uses.hazards(access.mode);
+            let hazards = self.block(access.span.allocation).uses.hazards(access.mode);
             let on_other_timelines: SmallVec<[Point; 4]> =
                 hazards.filter(|it| it.timeline != timeline).collect();
             for point in on_other_timelines {
-                // No wait is needed if the point is reached, or an earlier wait covers it.
-                if self.is_reached(point) {
-                    self.block(access.span.memory).uses.forget_write(point);
+                // No wait is needed if the point is synchronized, or an earlier wait covers it.
+                if self.is_synchronized(point) {
+                    self.block(access.span.allocation).uses.forget_write(point);
                 } else if self.timeline(timeline).note_wait(point) {
                     let wait = Op::Await {
                         point,
@@ -40,7 +40,9 @@ impl LockedContext<'_> {
         self.order_after_others(timeline, &accesses);
         let at = self.next_point(timeline);
         for access in &accesses {
-            self.block(access.span.memory).uses.note(access.mode, at);
+            self.block(access.span.allocation)
+                .uses
+                .note(access.mode, at);
         }
         // The result is ignored: a failure poisons the memory, so the work that uses it reports it.
         let internal = true;
@@ -59,24 +61,24 @@ impl LockedContext<'_> {
             .iter()
             .filter(|access| access.mode != Mode::Overwrite)
         {
-            self.zero(timeline, access.span.memory);
+            self.zero(timeline, access.span.allocation);
         }
         for access in accesses {
-            let contents = &mut self.block(access.span.memory).contents;
+            let contents = &mut self.block(access.span.allocation).contents;
             contents.needs_zeroing &= access.span.len < contents.len;
         }
         for access in accesses {
-            self.zero(timeline, access.span.memory);
+            self.zero(timeline, access.span.allocation);
         }
     }
 
     /// Zeroes a block before work on `timeline` uses it, if it still needs zeroing.
-    pub(super) fn zero(&mut self, timeline: Id, memory: Id) {
-        let contents = &mut self.block(memory).contents;
+    pub(super) fn zero(&mut self, timeline: Id, allocation: Id) {
+        let contents = &mut self.block(allocation).contents;
         if std::mem::take(&mut contents.needs_zeroing) {
-            let to = span_of(memory, contents.zero_from..contents.len);
+            let to = span_of(allocation, contents.zero_from..contents.len);
             let pattern = [0].as_slice().into();
-            let stream = self.stream_for_internal_work(timeline, memory);
+            let stream = self.stream_for_internal_work(timeline, allocation);
             self.post_internal(stream, Op::Step(Step::Fill { to, pattern }));
         }
     }

@@ -26,7 +26,7 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
     }
     let mut uses = HashMap::<Id, BlockUse>::new();
     for Access { span, .. } in in_order.iter().filter(|it| it.span.len != Span::TO_END) {
-        let fixed_end = &mut uses.entry(span.memory).or_default().fixed_end;
+        let fixed_end = &mut uses.entry(span.allocation).or_default().fixed_end;
         *fixed_end = span.range().end.max(*fixed_end);
     }
     for &Access { mut span, mode } in in_order {
@@ -36,7 +36,7 @@ pub(super) fn combined_accesses(in_order: &[Access]) -> Vec<Access> {
             used,
             fixed_end,
             to_end,
-        } = uses.entry(span.memory).or_default();
+        } = uses.entry(span.allocation).or_default();
         if span.len == Span::TO_END {
             // A write takes precedence over a read.
             *to_end = to_end.filter(|&it| it != Mode::Read).or(Some(mode));

@@ -12,13 +12,12 @@
 //!
 //! - A *session* is one backend, from its start until its first fatal error, such as a crash, a
 //!   hang or a lost device. Its *generation* is its number among the runtime's sessions.
-//! - The device may have reached a point long before the core learns of it. In the core,
-//!   `is_reached` and similar names therefore mean that a wait or a download for the point has
-//!   succeeded. After a recovery, all older points count as reached.
+//! - A point is *synchronized* once the host has waited for it successfully, with a wait or a
+//!   download. After a recovery, all older points count as synchronized.
 //! - Work is *finished* if the core knows in any way that it is complete, for example from
-//!   `Event::is_done`. Finished work may not be reached yet. The difference matters because the
-//!   driver prints a kernel's output and frees its resources only during a wait, so the core may
-//!   skip a wait only for work that is reached.
+//!   `Event::is_done`. The core may skip a wait only for synchronized work, and not for work that
+//!   is merely finished, because the driver prints a kernel's output and frees its resources only
+//!   during a wait.
 //! - A *block* is one allocation of the driver. It backs a buffer or a staging slot, or is free in
 //!   the context's memory pool.
 //! - A worker allocates host memory in a memfd, the *shared file*. The parts of it that the
@@ -73,9 +72,9 @@
 //! Each context has one [`Tracker`], which holds its blocks, timelines, modules and recorded lists,
 //! its memory pool and staging slots, and its counter of sequence numbers. *The context's lock*
 //! protects the tracker. A submission takes that lock once, and under it checks its memory, orders
-//! itself after other timelines and posts its command. No check can therefore be outdated by the
-//! time that the work runs. Code that holds the lock may poll the device, but never sleeps waiting
-//! for its work.
+//! itself after other timelines and posts its command. So no other submission or guard can come
+//! between the checks and the command. Code that holds the lock may poll the device, but never
+//! sleeps waiting for its work.
 //!
 //! The lock is held for longer in these cases:
 //! - A small blocking download spins for its result, for up to 50 µs in process or 100 µs with a
@@ -154,7 +153,7 @@ mod timeline_state;
 mod transfer;
 
 pub(crate) use active_profile::ActiveProfile;
-pub(crate) use attempt::{Attempt, RetryCall};
+pub(crate) use attempt::Attempt;
 use block::LossReason;
 pub(crate) use blocking::{block_on, block_on_timeout};
 pub(crate) use call::{CallState, LockedContext};

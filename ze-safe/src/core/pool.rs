@@ -254,7 +254,7 @@ impl LockedContext<'_> {
         let mut newest = (0..blocks.len()).rev().take(SEARCH_LIMIT);
         let idle = newest
             .clone()
-            .find(|&it| all_uses(it, &|it| self.is_reached(it)));
+            .find(|&it| all_uses(it, &|it| self.is_synchronized(it)));
         let index =
             idle.or_else(|| newest.find(|&it| all_uses(it, &|it| !self.may_wait_for_promise(it))))?;
         Some(self.pool.free_lists.get_mut(&class)?.blocks.remove(index))

@@ -54,10 +54,10 @@ pub(super) struct AbandonedDownloads {
 }
 
 impl Progress {
-    /// The highest sequence number that has been reached. See [`Completion::reached`].
+    /// The highest sequence number that the host has waited for. See [`Completion::synchronized`].
     #[inline]
-    pub(super) fn reached(&self) -> u64 {
-        self.completion.reached()
+    pub(super) fn synchronized(&self) -> u64 {
+        self.completion.synchronized()
     }
 
     #[inline]
@@ -69,8 +69,8 @@ impl Progress {
     /// Notes that the host's wait for `point` has succeeded, so that the core can skip later waits
     /// for it.
     #[inline]
-    pub(super) fn note_reached(&self, point: Point) {
-        self.completion.note_reached(point.seq);
+    pub(super) fn note_synchronized(&self, point: Point) {
+        self.completion.note_synchronized(point.seq);
     }
 
     /// The point of the last work posted in this session.

@@ -68,9 +68,10 @@ impl ContextShared {
 
     /// Starts using the runtime's new session, and processes the drops that were queued during the
     /// recovery. Taking the context's lock does both.
-    pub(crate) fn finish_recovery(&self) {
+    pub(crate) fn finish_recovery(&self, new: &Arc<Session>) {
         // If the new session has failed already, the next operation returns that error.
-        let call = self.begin_call(WaitMode::Blocking(None));
+        let mut call = self.begin_call(WaitMode::Blocking(None));
+        call.session = Arc::clone(new);
         let Ok(locked) = call.lock() else { return };
         // If `Stream::set_label` was called while the contents were being restored, only the old
         // session's journal got the label. Give each timeline's label to the new journal, so that
@@ -96,6 +97,8 @@ impl CallState<'_> {
         for restoration in restorations {
             let stream = self.internal_stream(restoration.device).await?;
             let function = match &restoration.source {
+                // A `write_with` function is dropped with its buffer, which another thread may do
+                // during the recovery.
                 RestoreSource::FileOrFunction(it) if it.is_buffer_dropped() => continue,
                 RestoreSource::FileOrFunction(it) if it.is_function() => Some(Arc::as_ptr(it)),
                 _ => None,
@@ -121,6 +124,8 @@ impl CallState<'_> {
                                 last_points.insert(stream, point);
                                 continue;
                             }
+                            // This error means that the user's function failed, or gave different
+                            // bytes.
                             Err(Error::ContentsLost { reason, .. }) => reason,
                             Err(error @ Error::File { .. }) => error.to_string(),
                             Err(error) => return Err(error),
@@ -146,11 +151,11 @@ impl CallState<'_> {
                 fails_if_timeline_failed: true,
             };
             self.session.request(wait, self.wait_mode).await?;
-            (self.lock()?.timeline(point.timeline).progress).note_reached(point);
+            (self.lock()?.timeline(point.timeline).progress).note_synchronized(point);
         }
         let mut locked = self.lock()?;
         for (span, reason) in failures {
-            let contents = &mut locked.block(span.memory).contents;
+            let contents = &mut locked.block(span.allocation).contents;
             let reason = LossReason::RestoreFailed(reason);
             let error = reason.error(&span.range(), contents);
             self.session.failed_reloads.lock().push(error);
@@ -161,7 +166,7 @@ impl CallState<'_> {
 }
 
 fn is_followed_by(first: Span, second: Span) -> bool {
-    first.memory == second.memory && first.range().end == second.offset
+    first.allocation == second.allocation && first.range().end == second.offset
 }
 
 impl LockedContext<'_> {
@@ -289,7 +294,7 @@ impl LockedContext<'_> {
 
 impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
-    fn invalidate(&mut self, memory: Id, restorations: &mut Vec<Restoration>) {
+    fn invalidate(&mut self, allocation: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A write guard that is still alive points to memory of the old session, so its writes will
         // never reach the new block. If a running `retry` closure holds the guard, that run is made
@@ -324,7 +329,7 @@ impl Block {
             restorations.push(Restoration {
                 device: self.class.device,
                 source_offset: (range.start - placed.base) as usize,
-                to: span_of(memory, range),
+                to: span_of(allocation, range),
                 source: placed.source,
             });
         }

@@ -185,7 +185,7 @@ impl RuntimeShared {
         (self.profiles).make_session_current(&new, || *self.session.write() = Arc::clone(&new));
         contexts
             .iter()
-            .for_each(|context| context.finish_recovery());
+            .for_each(|context| context.finish_recovery(&new));
         Ok(())
     }
 }

@@ -22,13 +22,13 @@ impl LockedContext<'_> {
     /// or function.
     pub(crate) fn discard_saved(&mut self, span: Span) {
         let stamp = self.next_stamp();
-        let saved = &mut self.block(span.memory).contents.saved;
+        let saved = &mut self.block(span.allocation).contents.saved;
         saved.remove_older_than(span.range(), stamp);
     }
 
     /// Makes a recovery zero the bytes of a span that have no other source.
     pub(crate) fn mark_as_scratch(&mut self, span: Span) {
-        let saved = &mut self.block(span.memory).contents.saved;
+        let saved = &mut self.block(span.allocation).contents.saved;
         saved.add_scratch(span.range());
     }
 
@@ -83,7 +83,7 @@ impl CallState<'_> {
                     stamp,
                 };
                 snapshots.push((
-                    span_of(span.memory, base..base + bytes.len() as u64),
+                    span_of(span.allocation, base..base + bytes.len() as u64),
                     snapshot,
                 ));
                 Ok(())
@@ -95,7 +95,7 @@ impl CallState<'_> {
         }
         let mut locked = self.lock()?;
         for (chunk, snapshot) in snapshots {
-            let saved = &mut locked.block(chunk.memory).contents.saved;
+            let saved = &mut locked.block(chunk.allocation).contents.saved;
             watch
                 .parts_not_superseded(chunk)
                 .for_each(|range| saved.add_snapshot(range, &snapshot));
@@ -118,7 +118,7 @@ impl CallState<'_> {
         if written.is_err()
             && let Ok(mut locked) = self.lock()
         {
-            let saved = &mut locked.block(to.memory).contents.saved;
+            let saved = &mut locked.block(to.allocation).contents.saved;
             saved.take_unfinished(to.range(), &source);
         }
         written
@@ -140,7 +140,7 @@ impl CallState<'_> {
                     base: whole.offset,
                     stamp: locked.next_stamp(),
                 };
-                let saved = &mut locked.block(to.memory).contents.saved;
+                let saved = &mut locked.block(to.allocation).contents.saved;
                 saved.note_chunk(to.range(), placed);
                 if to.range().end == whole.range().end {
                     saved.finish_write_from(whole.range(), source, first_stamp);
@@ -180,7 +180,7 @@ impl CallState<'_> {
             base,
             stamp,
         };
-        let saved = &mut locked.block(to.memory).contents.saved;
+        let saved = &mut locked.block(to.allocation).contents.saved;
         saved.add_snapshot(to.range(), &snapshot);
         Ok(())
     }

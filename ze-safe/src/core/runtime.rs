@@ -11,7 +11,7 @@ use super::attempt::{RuntimeKey, is_in_retry, session_of_attempt};
 use super::profiler::Profiles;
 use super::progress::Progress;
 use super::reply::ReplySender;
-use super::{Attempt, ContextShared, Ids, RetryCall, Session, block_on, oneshot};
+use super::{Attempt, ContextShared, Ids, Session, block_on, oneshot};
 use crate::protocol::{Connector, Inventory, request};
 use crate::report::capture::CaptureFolder;
 use crate::types::{Error, Result, push_weak};
@@ -85,8 +85,8 @@ impl RuntimeShared {
     }
 
     /// Begins an attempt in the current session.
-    pub(crate) fn begin_attempt(&self, call: &RetryCall) -> Attempt {
-        Attempt::new(self.key(), self.current_session(), call)
+    pub(crate) fn begin_attempt(&self) -> Attempt {
+        Attempt::new(self.key(), self.current_session())
     }
 
     /// Whether this thread is running an attempt on this runtime.

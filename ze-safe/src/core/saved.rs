@@ -3,7 +3,7 @@
 //! A byte can have up to three restore sources. A recovery uses the first one in this table that
 //! the byte has:
 //!
-//! | field of [`SavedContents`] | source | when other work overwrites the byte |
+//! | field of [`SavedContents`] | source | when later work may write the byte |
 //! |---|---|---|
 //! | `files_and_functions` | a file or a function | the source is removed |
 //! | `snapshots` | a checkpoint, or the addresses in a pointer table | the source is kept |
@@ -131,6 +131,13 @@ impl SavedContents {
 
     pub(super) fn add_scratch(&mut self, range: Range<u64>) {
         self.scratch.add(range);
+    }
+
+    /// The parts of `range` that a recovery doesn't fill with zeros. They may overlap.
+    pub(super) fn parts_not_zeroed(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let saved = [&self.snapshots, &self.files_and_functions].map(|it| it.parts(range.clone()));
+        let saved = saved.into_iter().flatten().map(|(part, _)| part);
+        self.scratch.gaps(range).chain(saved).collect()
     }
 
     /// Removes the files, functions and snapshots of `range` that are older than `stamp`.

@@ -80,7 +80,7 @@ impl PendingWaits {
         drop(
             session.request_with(&request, WaitMode::NO_SPIN, move |reply| {
                 if reply.is_ok() {
-                    completion.note_reached(point.seq);
+                    completion.note_synchronized(point.seq);
                 }
                 let mut pending = pending.lock();
                 if pending.get(&key).is_some_and(|it| Arc::ptr_eq(it, &own)) {

@@ -164,7 +164,7 @@ impl LockedContext<'_> {
         for index in 0..self.staging.slots.len() {
             if let Some(&mut SlotMemory { block, .. }) =
                 Arc::get_mut(&mut self.staging.slots[index])
-                && self.uses_of(block).all(|it| self.is_reached(it))
+                && self.uses_of(block).all(|it| self.is_synchronized(it))
             {
                 self.block(block).uses = LastUses::default();
                 return Some(Slot(Arc::clone(&self.staging.slots[index])));

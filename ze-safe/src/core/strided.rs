@@ -81,7 +81,7 @@ impl LockedContext<'_> {
         accesses: &[Access],
     ) -> Option<Arc<[Access]>> {
         let mut needs_rows = |&Access { span, mode }: &Access| {
-            let contents = &self.block(span.memory).contents;
+            let contents = &self.block(span.allocation).contents;
             contents.lost.first_in(span.range()).is_some()
                 || mode != Mode::Read && contents.saved.tracks_writes()
         };

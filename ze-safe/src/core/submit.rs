@@ -261,7 +261,7 @@ impl LockedContext<'_> {
             #[inline(always)]
             |it| {
                 tracker
-                    .block(it.span.memory)
+                    .block(it.span.allocation)
                     .needs_no_preparation(timeline, it.mode)
             },
         );
@@ -276,7 +276,10 @@ impl LockedContext<'_> {
         let at = self.next_point(timeline);
         let tracker = &mut **self;
         for access in accesses {
-            tracker.block(access.span.memory).uses.note(access.mode, at);
+            tracker
+                .block(access.span.allocation)
+                .uses
+                .note(access.mode, at);
         }
         if let SubmitKind::Replay(list) = kind
             && let Some(TrackedObject::List { replays, .. }) = self.get_mut(list)
@@ -284,8 +287,8 @@ impl LockedContext<'_> {
             replays.note(at);
         }
         // If a recovery discards this work, the stream returns an error. Two kinds of work are
-        // exempt, because they will be submitted again: a write from a restore source, and work
-        // inside a `retry` closure.
+        // exempt: a write from a restore source, which the recovery repeats, and work inside a
+        // `retry` closure, for which `retry` is responsible.
         let report_if_discarded = !matches!(kind, SubmitKind::WriteFromSource(_)) && !is_in_retry;
         let post = post.take().expect("work is posted only once");
         let subject = match kind {
@@ -344,13 +347,15 @@ impl LockedContext<'_> {
         let is_checked = |_: &&Access| kind != SubmitKind::GuardDownload;
         let (mut has_guard_writes_to_upload, mut needs_zeroing) = (false, false);
         for &access in accesses.iter().filter(is_checked) {
-            let contents = &self.block(access.span.memory).contents;
+            let contents = &self.block(access.span.allocation).contents;
             contents.check_guards(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
             has_guard_writes_to_upload |= contents.first_dirty(access.span).is_some();
         }
         for &access in exact.iter().filter(is_checked) {
-            self.block(access.span.memory).contents.check_lost(access)?;
+            self.block(access.span.allocation)
+                .contents
+                .check_lost(access)?;
         }
         if has_guard_writes_to_upload {
             self.upload_all_dirty(timeline, &accesses)?;
@@ -366,7 +371,7 @@ impl LockedContext<'_> {
             self.order_after_others(timeline, &accesses);
         }
         for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
-            let contents = &mut self.block(access.span.memory).contents;
+            let contents = &mut self.block(access.span.allocation).contents;
             contents.note_write(access);
             if !matches!(kind, SubmitKind::WriteFromSource(_)) {
                 contents.saved.note_change(access.span.range());
@@ -380,7 +385,7 @@ impl LockedContext<'_> {
     /// `SubmitError::MustWait`.
     fn upload_all_dirty(&mut self, timeline: Id, accesses: &[Access]) -> SubmitResult<()> {
         for &Access { span, .. } in accesses {
-            while let Some(dirty) = self.block(span.memory).contents.first_dirty(span) {
+            while let Some(dirty) = self.block(span.allocation).contents.first_dirty(span) {
                 let wait = self.upload_dirty(timeline, dirty);
                 if wait.is_some() || !self.session.is_ready() {
                     return Err(SubmitError::MustWait(wait).into());
@@ -412,7 +417,7 @@ impl LockedContext<'_> {
                     return Ok(());
                 };
                 match replays.replay_to_wait_for(timeline, |it| self.may_wait_for_promise(it)) {
-                    Some(point) if !self.is_reached(point) => self.poll_replay(point),
+                    Some(point) if !self.is_synchronized(point) => self.poll_replay(point),
                     _ => Ok(()),
                 }
             }
@@ -423,7 +428,9 @@ impl LockedContext<'_> {
     fn poll_replay(&mut self, point: Point) -> SubmitResult<()> {
         let outcome = self.session.poll(point, false);
         outcome.ok_or_else(|| Box::new(SubmitError::MustWaitForReplay(point)))??;
-        self.timeline(point.timeline).progress.note_reached(point);
+        self.timeline(point.timeline)
+            .progress
+            .note_synchronized(point);
         Ok(())
     }
 

@@ -138,7 +138,7 @@ impl TimelineHandle {
                 let point = point(session)?;
                 match session.poll(point, true)? {
                     Ok(()) => {
-                        self.progress.note_reached(point);
+                        self.progress.note_synchronized(point);
                         Some(Ok(()))
                     }
                     Err(_) if session.health.has_failed() => None,
@@ -183,7 +183,7 @@ impl TimelineHandle {
             && let Some(outcome) = session.try_wait(point, true, call.wait_mode)
         {
             call.mark_reported_if_fatal(outcome)?;
-            self.progress.note_reached(point);
+            self.progress.note_synchronized(point);
             return Ok(());
         }
         let wait = pending.unwrap_or_else(|| self.progress.send_new_wait(session, point, true));

@@ -17,8 +17,8 @@ use crate::types::{DeviceId, Engine, Id, Point, Result};
 
 /// The number of uploaded bytes between two markers on a stream.
 const UPLOAD_BYTES_PER_MARKER: u64 = 4 << 20;
-/// An upload waits for the oldest marker, rather than let its stream have more than this many
-/// unreached ones. This is what limits the bytes that a stream's uploads have in flight.
+/// The most upload markers that a stream may have in flight. Before an upload adds another, it
+/// waits for the oldest. This is what limits the bytes that a stream's uploads have in flight.
 const MAX_UPLOAD_MARKERS: usize = 3;
 
 /// What the tracker knows about a timeline.
@@ -75,10 +75,10 @@ impl TimelineState {
         }
     }
 
-    /// Prepares the timeline for a new session. All its points up to `seq` count as reached.
+    /// Prepares the timeline for a new session. All its points up to `seq` count as synchronized.
     pub(super) fn attach_to_session(&mut self, session: &Session, id: Id, seq: u64) {
         let completion = Arc::clone(&self.progress.completion);
-        completion.note_reached(seq);
+        completion.note_synchronized(seq);
         let journal = &session.health.journal;
         self.submissions = journal.add_timeline(id, self.device, self.label.clone(), completion);
     }
@@ -166,7 +166,7 @@ impl CallState<'_> {
             return Ok(Some(progress.send_new_wait(&self.session, point, false)));
         };
         self.mark_reported_if_fatal(outcome)?;
-        progress.note_reached(point);
+        progress.note_synchronized(point);
         Ok(None)
     }
 
@@ -205,14 +205,14 @@ impl LockedContext<'_> {
     ///
     /// A block can still hold points of timelines that have been destroyed. Another context may
     /// since have reused such a timeline's id, with unrelated sequence numbers. The session is
-    /// therefore asked only about points that this context doesn't count as reached.
+    /// therefore asked only about points that this context doesn't count as synchronized.
     pub(super) fn is_held(&self, point: Point) -> bool {
-        !self.is_reached(point) && self.session.is_held(point)
+        !self.is_synchronized(point) && self.session.is_held(point)
     }
 
     /// Notes that the work at `at` waits for `point`. Once `at` has finished, `point` has too.
     pub(super) fn note_dependency(&mut self, at: Point, point: Point) {
-        if !self.is_reached(point) {
+        if !self.is_synchronized(point) {
             let other = Arc::clone(&self.timeline(point.timeline).progress.completion);
             let waiter = &self.timeline(at.timeline).progress.completion;
             waiter.note_wait(at.seq, &other, point.seq);
@@ -255,10 +255,10 @@ impl LockedContext<'_> {
             .unwrap_or(own)
     }
 
-    /// Starts a wait for any timeline's point, unless it is known to be reached.
+    /// Starts a wait for any timeline's point, unless it is synchronized already.
     pub(super) fn start_wait(&mut self, point: Point) -> Option<Arc<SharedWait>> {
         let session = self.session;
-        let pending = !self.is_reached(point);
+        let pending = !self.is_synchronized(point);
         pending.then(|| {
             self.timeline(point.timeline)
                 .progress
@@ -306,14 +306,14 @@ impl LockedContext<'_> {
             Some(point) if !self.session.health.has_failed() && self.session.is_held(point) => {
                 self.discard_after(vec![point], DroppedResource::Timeline(id));
             }
-            Some(point) if !self.is_reached(point) && !self.session.health.has_failed() => {
+            Some(point) if !self.is_synchronized(point) && !self.session.health.has_failed() => {
                 let drop_queue = Arc::clone(&self.context.drop_queue);
                 let wait = Request::wait(point, false);
                 self.session
                     .request_with(&wait, WaitMode::NO_SPIN, move |reply| {
                         let idle = reply.is_ok();
                         if idle {
-                            progress.note_reached(point);
+                            progress.note_synchronized(point);
                         }
                         // After a non-fatal error, another wait would fail too. The timeline is
                         // then destroyed with its context.

@@ -56,10 +56,10 @@ struct SubmittedChunks {
 
 impl Drop for SubmittedChunks {
     fn drop(&mut self) {
-        let reached = self.progress.reached();
-        if self.last_seq > reached {
+        let synchronized = self.progress.synchronized();
+        if self.last_seq > synchronized {
             let mut abandoned = self.progress.abandoned_downloads.lock();
-            if abandoned.last <= reached {
+            if abandoned.last <= synchronized {
                 abandoned.bytes = 0;
             }
             abandoned.bytes += self.bytes.min(MAX_DOWNLOAD_BYTES_IN_FLIGHT);
@@ -83,7 +83,10 @@ pub(super) fn chunks(span: Span) -> impl ExactSizeIterator<Item = (usize, Span)>
         .step_by(MAX_INLINE_BYTES)
         .map(move |offset| {
             let start = span.offset + offset as u64;
-            let chunk = span_of(span.memory, start..end.min(start + MAX_INLINE_BYTES as u64));
+            let chunk = span_of(
+                span.allocation,
+                start..end.min(start + MAX_INLINE_BYTES as u64),
+            );
             (offset, chunk)
         })
 }
@@ -146,7 +149,10 @@ impl CallState<'_> {
         *done += left.min(slot.as_ref().map_or(MAX_INLINE_BYTES as u64, |_| SLOT_LEN));
         Ok(Chunk {
             offset: offset as usize,
-            span: span_of(whole.memory, whole.offset + offset..whole.offset + *done),
+            span: span_of(
+                whole.allocation,
+                whole.offset + offset..whole.offset + *done,
+            ),
             slot,
         })
     }
@@ -156,7 +162,7 @@ impl CallState<'_> {
     /// then an error, rather than a mix of old and new contents.
     pub(super) fn begin_overwrite(&self, span: Span) -> Result<()> {
         let mut locked = self.lock()?;
-        let contents = &mut locked.block(span.memory).contents;
+        let contents = &mut locked.block(span.allocation).contents;
         let mode = Mode::Overwrite;
         contents.check_guards(Access { span, mode }, Accessor::Work)?;
         // For an overwrite, this checks only that the span isn't beyond the end of a growable
@@ -177,7 +183,7 @@ impl CallState<'_> {
             let abandoned = progress.abandoned_downloads.lock();
             (abandoned.bytes, abandoned.last)
         };
-        if bytes < MAX_ABANDONED_BYTES || seq <= progress.reached() {
+        if bytes < MAX_ABANDONED_BYTES || seq <= progress.synchronized() {
             return Ok(());
         }
         self.session.wait_for_room().await;
@@ -286,7 +292,7 @@ impl CallState<'_> {
             };
             let on_reply = move |reply: Result<Reply<'_>>| match reply? {
                 Reply::Bytes(bytes) if bytes.len() as u64 == download.reply_len() => {
-                    completion.note_reached(at.seq);
+                    completion.note_synchronized(at.seq);
                     bytes.clone_into(&mut copy);
                     Ok(copy)
                 }

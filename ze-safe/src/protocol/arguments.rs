@@ -128,7 +128,7 @@ impl ArgumentWriter {
             Mode::Update => UPDATES,
             Mode::Overwrite => OVERWRITES,
         };
-        let header = header(tag, span.memory.0) | mode;
+        let header = header(tag, span.allocation.0) | mode;
         self.push_cell([header, span.offset, span.len]);
     }
 }
@@ -255,7 +255,7 @@ impl<'a> PackedArgument<'a> {
         let [header, offset, len] = self.first_cell();
         Access {
             span: Span {
-                memory: Id(payload(header)),
+                allocation: Id(payload(header)),
                 offset,
                 len,
             },
@@ -289,7 +289,7 @@ mod tests {
     #[test]
     fn a_value_of_any_length_is_unpacked_intact_among_other_arguments() {
         let span = Span {
-            memory: Id(u32::MAX),
+            allocation: Id(u32::MAX),
             offset: 1 << 40,
             len: 3,
         };

@@ -30,7 +30,7 @@ pub enum Command<'a> {
     /// must be mapped. The bytes beyond it are no longer poisoned.
     SetLength {
         /// The allocation.
-        memory: Id,
+        allocation: Id,
         /// Its length in bytes.
         len: u64,
     },
@@ -108,9 +108,9 @@ pub enum Op<'a> {
     /// Overwrites `to` with the 64-bit addresses of `targets`.
     StorePointers { to: Span, targets: Cow<'a, [Span]> },
     /// Asks for a marker, which lets the host and other timelines wait for this point without also
-    /// waiting for later work. There is one exception. On a driver with no in-order lists, if the
-    /// marker directly follows a large transfer, another timeline that waits for it may have to
-    /// wait for later work too.
+    /// waiting for later work. If the last work was a chunk of a transfer that signalled an event,
+    /// that event serves as the marker. Another timeline can't always use it (see
+    /// `MarkerKind::HostOnly`), and may then wait for later work too.
     Mark,
     /// Makes later work wait until another timeline reaches `point`. With `inherit_failure`, this
     /// fails if that timeline had failed at that point.

@@ -124,7 +124,7 @@ requests! {
     /// Maps or unmaps memory in a reservation, so that it has just enough for `len` bytes. New memory
     /// is not cleared. `len` must be at least the allocation's length, and no unfinished work may use
     /// the bytes beyond it.
-    MapMemory { memory: Id, len: u64 } -> ();
+    MapMemory { allocation: Id, len: u64 } -> ();
     /// Allocates `len` bytes of device memory that have never been exported, and replies with their
     /// dma-buf.
     AllocateExportable { id: Id, context: Id, device: DeviceId, len: u64 } -> Descriptor;

@@ -17,7 +17,7 @@ const MAX_WAITS: usize = 64;
 /// What is known about the end of one timeline's work.
 #[derive(Debug, Default)]
 pub(crate) struct Completion {
-    reached: AtomicU64,
+    synchronized: AtomicU64,
     finished: AtomicU64,
     /// Whether `waits` is non-empty, so that most waits of the host need not lock it.
     has_waits: AtomicBool,
@@ -38,21 +38,21 @@ impl Completion {
     /// and not for later work that is merely [`finished`](Self::finished). The driver prints a
     /// kernel's output and releases its resources only when the host waits.
     #[inline]
-    pub(crate) fn reached(&self) -> u64 {
-        self.reached.load(SeqCst)
+    pub(crate) fn synchronized(&self) -> u64 {
+        self.synchronized.load(SeqCst)
     }
 
     /// The last sequence number that is known to have finished, from a wait of the host,
     /// `Event::is_done`, or another timeline's wait. A crash report doesn't list the work up to it
     /// as interrupted.
     pub(crate) fn finished(&self) -> u64 {
-        self.finished.load(SeqCst).max(self.reached())
+        self.finished.load(SeqCst).max(self.synchronized())
     }
 
     /// Notes that a wait of the host for `seq` has succeeded.
     #[inline]
-    pub(crate) fn note_reached(&self, seq: u64) {
-        self.reached.fetch_max(seq, SeqCst);
+    pub(crate) fn note_synchronized(&self, seq: u64) {
+        self.synchronized.fetch_max(seq, SeqCst);
         if self.has_waits.load(SeqCst) {
             self.propagate();
         }
@@ -126,11 +126,11 @@ mod tests {
         third.note_wait(4, &second, 3);
         second.note_wait(6, &first, 5);
         first.note_wait(8, &third, 7);
-        third.note_reached(3);
+        third.note_synchronized(3);
         assert_eq!([first.finished(), second.finished()], [0, 0]);
-        third.note_reached(7);
+        third.note_synchronized(7);
         assert_eq!([first.finished(), second.finished()], [1, 3]);
-        assert_eq!([first.reached(), second.reached()], [0, 0]);
+        assert_eq!([first.synchronized(), second.synchronized()], [0, 0]);
     }
 
     #[test]
@@ -139,7 +139,7 @@ mod tests {
         waiter.note_wait(2, &rare, 1);
         (2..1000).for_each(|it| waiter.note_wait(2 * it, &frequent, 2 * it - 1));
         assert_eq!(waiter.waits.lock()[1].seqs.len(), MAX_WAITS);
-        waiter.note_reached(2000);
+        waiter.note_synchronized(2000);
         assert_eq!([rare.finished(), frequent.finished()], [1, 1997]);
         assert!(waiter.waits.lock().is_empty());
     }

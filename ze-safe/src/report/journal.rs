@@ -179,7 +179,7 @@ impl Journal {
     pub(crate) fn is_busy(&self, id: Id) -> bool {
         let timelines = &self.objects.lock().timelines;
         let timeline = timelines.get(&id);
-        timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completion.reached())
+        timeline.is_some_and(|it| it.submissions.last.load(Relaxed) > it.completion.synchronized())
     }
 
     /// Returns the name that a profile shows for a timeline: its shortened label, or "stream or

@@ -30,8 +30,8 @@ pub struct Point {
 /// growable: then it only has to when work that uses it is posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
-    /// The allocation.
-    pub memory: Id,
+    /// The allocation's id.
+    pub allocation: Id,
     /// The offset of the first byte.
     pub offset: u64,
     /// The number of bytes.

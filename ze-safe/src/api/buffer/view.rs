@@ -97,7 +97,7 @@ impl View {
     pub(crate) fn span(&self) -> Option<Span> {
         let memory = self.allocation.block.filter(|_| self.bytes > 0)?;
         Some(Span {
-            memory,
+            allocation: memory,
             offset: self.offset,
             len: self.bytes,
         })

@@ -110,8 +110,8 @@ impl Event {
     /// waiting for it now.
     ///
     /// Work that waits for the promise is held on the host until the signal is given, so other
-    /// streams keep running. Submitting launches, copies and fills to a waiting stream never
-    /// blocks. Uploads block once the stream holds 12 to 24 MiB of them.
+    /// streams keep running. Submitting a launch, copy or fill never blocks because of the promise.
+    /// Uploads block once the stream holds 12 to 24 MiB of them.
     ///
     /// If the promise blocks a wait on the host for 30 seconds, that wait gives
     /// [`Error::Unsignalled`]. Waits for the same work that start within a second of each other

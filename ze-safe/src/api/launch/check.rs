@@ -71,6 +71,7 @@ impl<'a> LaunchChecker<'a> {
     #[inline]
     pub(crate) fn add<'b>(&mut self, arguments: impl Arguments<'b>) -> Result<()> {
         self.kernel.check_runs_on(self.context, self.engine)?;
+        // A module's program-scope variables are tracked as if they were one more buffer.
         if let Some(variables) = self.kernel.module().variables() {
             cold_path();
             self.add_indirect_access(variables.view())?;

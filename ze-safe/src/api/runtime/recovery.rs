@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 
 use super::Runtime;
-use crate::core::{Attempt, RetryCall};
+use crate::core::Attempt;
 use crate::types::{Error, Result};
 
 impl Runtime {
@@ -61,10 +61,9 @@ impl Runtime {
         if self.shared().is_in_retry() {
             return work();
         }
-        let call = RetryCall::default();
         loop {
             self.shared().recover()?;
-            let attempt = self.shared().begin_attempt(&call);
+            let attempt = self.shared().begin_attempt();
             match attempt.finish(attempt.run(&mut work)) {
                 Err(error) if retries > 0 && was_interrupted(&attempt, &error) => retries -= 1,
                 result => return result,
@@ -81,10 +80,9 @@ impl Runtime {
         if self.shared().is_in_retry() {
             return work().await;
         }
-        let call = RetryCall::default();
         loop {
             self.recover_async().await?;
-            let attempt = self.shared().begin_attempt(&call);
+            let attempt = self.shared().begin_attempt();
             let mut future = pin!(attempt.run(&mut work));
             let result = poll_fn(|task| attempt.run(|| future.as_mut().poll(task))).await;
             match attempt.finish(result) {
@@ -112,16 +110,18 @@ impl Runtime {
     /// - A buffer gets back the contents of its last [checkpoint](crate::Stream::checkpoint),
     ///   unless `write_file`, `write_with` or `discard_saved` has replaced that.
     /// - Bytes that came from a [file](crate::Stream::write_file) or a
-    ///   [function](crate::Stream::write_with) are loaded again, unless other work has overwritten
-    ///   them.
+    ///   [function](crate::Stream::write_with) are loaded again, unless later work may have written
+    ///   them. That includes any launch that reaches them through a
+    ///   [`PointerTable`](crate::PointerTable).
     /// - A [`PointerTable`](crate::PointerTable) is filled again.
     /// - All other bytes give [`Error::ContentsLost`] until they are overwritten. In a [scratch
     ///   buffer](crate::Buffer::mark_as_scratch), they are zeroed instead.
     ///
     /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
     /// saved contents of its range are not restored. There is one exception: if a running `retry`
-    /// closure took the guard, the range is restored and that attempt fails. Drop such a guard
-    /// before `retry` returns, or its range becomes lost.
+    /// closure took the guard, the range gets its checkpoint back, and that attempt fails. In
+    /// either case, the guard no longer points to the buffer. Writing through it afterwards, other
+    /// than in that failed attempt, makes its range lost.
     ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
     /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,

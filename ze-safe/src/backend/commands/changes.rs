@@ -68,7 +68,7 @@ fn compare_arguments<'a>(
     objects: &ObjectTable,
     mut add: impl FnMut(Change<'a>),
 ) -> Option<()> {
-    let kind = |span: Span| objects.memory(span.memory).ok().map(|it| it.kind);
+    let kind = |span: Span| objects.memory(span.allocation).ok().map(|it| it.kind);
     // An empty growable buffer is passed as a null pointer.
     let is_null = |span: Span| objects.clamp(span).len == 0;
     let (mut old, mut index) = (old.arguments().iter(), 0);

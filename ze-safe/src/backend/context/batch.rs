@@ -80,7 +80,10 @@ impl LocalContext {
             if let Err(error) = recorded {
                 return (
                     index,
-                    Some((work, state.annotate_and_detect_loss(error, work.activity()))),
+                    Some((
+                        work,
+                        state.annotate_and_detect_device_loss(error, work.activity()),
+                    )),
                 );
             }
         }
@@ -110,7 +113,7 @@ impl LocalContextState {
     /// Makes all the work of a batch fail, with an error that names its kernels.
     #[cold]
     fn fail_batch(&mut self, commands: &[Command<'_>], error: Error, activity: Activity) {
-        let mut error = self.annotate_and_detect_loss(error, activity);
+        let mut error = self.annotate_and_detect_device_loss(error, activity);
         if let Error::Driver { detail, .. } | Error::OutOfMemory { detail } = &mut error {
             *detail += &format!(" (the batch had {})", self.describe_batch(commands));
         }

@@ -23,7 +23,7 @@ impl LocalContext {
         task: impl FnOnce(&mut LocalContextState) -> Result<T>,
     ) -> Result<T> {
         let mut state = self.lock()?;
-        task(&mut state).map_err(|error| state.annotate_and_detect_loss(error, activity))
+        task(&mut state).map_err(|error| state.annotate_and_detect_device_loss(error, activity))
     }
 
     pub(crate) fn create_timeline(
@@ -65,8 +65,8 @@ impl LocalContext {
         if matches!(allocation, Err(Error::OutOfMemory { .. })) && self.lock()?.make_room(memory) {
             allocation = allocate();
         }
-        let allocation =
-            allocation.map_err(|error| raw.annotate_and_detect_loss(error, activity, None))?;
+        let allocation = allocation
+            .map_err(|error| raw.annotate_and_detect_device_loss(error, activity, None))?;
         let mut state = self.lock()?;
         state.migrates_memory |=
             memory == Memory::Shared && !device.properties.concurrent_shared_access;
@@ -111,7 +111,7 @@ impl LocalContext {
     ) -> Result<()> {
         let &request::SetResidency { span, resident, .. } = request;
         self.with_state(Activity::of(Operation::Hint), |state| {
-            let memory = state.objects.memory(span.memory)?;
+            let memory = state.objects.memory(span.allocation)?;
             match span.len {
                 0 => Ok(()),
                 _ => memory.set_resident(device, resident),
@@ -150,7 +150,7 @@ impl LocalContext {
                 {
                     state.objects.table.remove(id);
                 }
-                raw.annotate_and_detect_loss(error, Activity::of(Operation::Load), None)
+                raw.annotate_and_detect_device_loss(error, Activity::of(Operation::Load), None)
             })
         })
     }
@@ -168,7 +168,7 @@ impl LocalContext {
         let kernel = kernel.map_err(|error| {
             state
                 .raw
-                .annotate_and_detect_loss(error, activity, Some(name))
+                .annotate_and_detect_device_loss(error, activity, Some(name))
         })?;
         let properties = kernel.properties.clone();
         state.objects.insert_kernel(id, request.module, kernel);
@@ -227,7 +227,7 @@ impl LocalContext {
         drop(state);
         let ticks = event.timestamps();
         let ticks = ticks.map_err(|error| {
-            raw.annotate_and_detect_loss(error, Activity::of(Operation::Query), None)
+            raw.annotate_and_detect_device_loss(error, Activity::of(Operation::Query), None)
         })?;
         Ok(ticks.map_or(Duration::ZERO, |(start, end)| clock.between(start, end)))
     }

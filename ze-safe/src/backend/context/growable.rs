@@ -35,16 +35,16 @@ impl LocalContext {
     /// As the request documents.
     pub(crate) unsafe fn map_memory(
         &self,
-        &request::MapMemory { memory, len }: &request::MapMemory,
+        &request::MapMemory { allocation, len }: &request::MapMemory,
         activity: Activity,
     ) -> Result<()> {
         self.with_state(activity, |state| {
             state.destroy_unused();
-            state.invalidate_commands_using(memory);
+            state.invalidate_commands_using(allocation);
             // SAFETY: the caller guarantees that no work uses what is unmapped, and the lists that
             // were recorded with it have just been discarded.
             let map = |state: &mut LocalContextState| unsafe {
-                state.memory_mut(memory)?.map_for_len(len)
+                state.memory_mut(allocation)?.map_for_len(len)
             };
             match map(state) {
                 Err(Error::OutOfMemory { .. }) if state.make_room(Memory::Device) => map(state),
@@ -53,15 +53,15 @@ impl LocalContext {
         })
     }
 
-    pub(crate) fn set_length(&self, memory: Id, len: u64) -> Result<()> {
+    pub(crate) fn set_length(&self, allocation: Id, len: u64) -> Result<()> {
         let mut state = self.lock()?;
-        let before = state.memory_mut(memory)?.set_len(len);
+        let before = state.memory_mut(allocation)?.set_len(len);
         // A kernel gets an empty buffer as a null pointer. Only the CPU device is told its length.
         if before == 0 || len == 0 || state.raw.device.properties.is_cpu_device() {
-            state.invalidate_commands_using(memory);
+            state.invalidate_commands_using(allocation);
         }
         state.poisoned.clear(Span {
-            memory,
+            allocation,
             offset: len,
             len: u64::MAX - len,
         });
@@ -77,15 +77,18 @@ impl LocalContextState {
         }
     }
 
-    /// Makes each kernel have its arguments set again, and each list that uses `memory` be recorded
-    /// again, before they next run. In both, Intel's driver keeps pointers to its own records of the
-    /// physical memory. A recorded copy has one for every piece of the reservation.
-    fn invalidate_commands_using(&mut self, memory: Id) {
+    /// Makes each kernel have its arguments set again, and each list that uses `allocation` be
+    /// recorded again, before they next run. In both, Intel's driver keeps pointers to its own
+    /// records of the physical memory. A recorded copy has one for every piece of the reservation.
+    fn invalidate_commands_using(&mut self, allocation: Id) {
         self.objects.removals_and_resizes += 1;
         let mut outdated = Vec::new();
         for (_, object) in self.objects.table.iter_mut() {
             if let LocalObject::List(list) = object
-                && list.accesses.iter().any(|it| it.span.memory == memory)
+                && list
+                    .accesses
+                    .iter()
+                    .any(|it| it.span.allocation == allocation)
             {
                 outdated.extend(list.take_copies().map(LocalObject::RetiredListCopy));
             }

@@ -229,9 +229,13 @@ impl LocalContextState {
     }
 
     /// Adds the activity and the kernel's name to a driver error. If the device is lost, this also
-    /// marks the backend as failed. See [`ffi::Context::annotate_and_detect_loss`].
+    /// marks the backend as failed. See [`ffi::Context::annotate_and_detect_device_loss`].
     #[cold]
-    pub(super) fn annotate_and_detect_loss(&self, error: Error, activity: Activity) -> Error {
+    pub(super) fn annotate_and_detect_device_loss(
+        &self,
+        error: Error,
+        activity: Activity,
+    ) -> Error {
         if let Some(Cause::DeviceLost { detail }) = error.report().map(|it| &it.cause)
             && let Some(timeline) = self.timelines.iter().find(|it| it.is_named_in(detail))
         {
@@ -240,7 +244,8 @@ impl LocalContextState {
         let kernel = activity.subject.and_then(|id| self.objects.kernel(id).ok());
         let kernel = kernel.map(RefCell::borrow);
         let name = kernel.as_ref().map(|kernel| kernel.name.as_str());
-        self.raw.annotate_and_detect_loss(error, activity, name)
+        self.raw
+            .annotate_and_detect_device_loss(error, activity, name)
     }
 
     /// Fails if the kernel-mode driver may have cancelled work on any of the context's timelines.
@@ -260,7 +265,7 @@ impl LocalContextState {
     #[inline]
     fn ignore_unless_device_lost(&self, outcome: Result<()>, activity: Activity) {
         if let Err(error) = outcome {
-            self.annotate_and_detect_loss(error, activity);
+            self.annotate_and_detect_device_loss(error, activity);
         }
     }
 }

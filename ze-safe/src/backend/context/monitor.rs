@@ -133,8 +133,8 @@ impl LocalContextState {
         let mut outcome = Ok(());
         for timeline in self.timelines.iter_mut() {
             let polled = timeline.poll(&mut self.pools);
-            let marked =
-                polled.and_then(|()| timeline.ensure_host_marker_after(u64::MAX, &mut self.pools));
+            let marked = polled
+                .and_then(|()| timeline.ensure_waitable_marker_after(u64::MAX, &mut self.pools));
             // Keep going after an error, so that the other timelines are still polled in time.
             if outcome.is_ok() || matches!(marked, Err(Error::DeviceLost(_))) {
                 outcome = marked;

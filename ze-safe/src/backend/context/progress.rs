@@ -97,7 +97,8 @@ impl EarlierWork {
         }
         let (timeline, pools) = (state.timelines.get(self.end.timeline)?, &mut state.pools);
         let polled = timeline.poll(pools);
-        let polled = polled.and_then(|()| timeline.ensure_host_marker_after(self.end.seq, pools));
+        let polled =
+            polled.and_then(|()| timeline.ensure_waitable_marker_after(self.end.seq, pools));
         let is_busy = timeline.reached() < timeline.clamp_to_submitted(self.end.seq);
         let mut position = (timeline.position(MarkerKind::Progress), 0);
         let polled = polled.and_then(|()| timeline.progress_in_batch().map(|it| position.1 = it));

@@ -151,7 +151,7 @@ impl LocalContext {
             if !reached {
                 let state = &mut *state;
                 let timeline = state.timelines.find(point.timeline)?;
-                timeline.ensure_host_marker_after(point.seq, &mut state.pools)?;
+                timeline.ensure_waitable_marker_after(point.seq, &mut state.pools)?;
                 // The driver checks for a GPU reset only during a long wait, or when it is asked
                 // for the status.
                 if state.status_checked.elapsed() >= CHECK_EVERY {
@@ -161,7 +161,8 @@ impl LocalContext {
             }
             Ok(reached)
         });
-        let reached = reached.map_err(|error| state.annotate_and_detect_loss(error, activity))?;
+        let reached =
+            reached.map_err(|error| state.annotate_and_detect_device_loss(error, activity))?;
         let timeline = state.timelines.find(point.timeline)?;
         timeline.failures.check_at(point.seq).map(|()| reached)
     }
@@ -217,7 +218,7 @@ impl LocalContext {
                         responder,
                     });
                 }
-                Err(error) => Err(state.annotate_and_detect_loss(error, attempt.activity)),
+                Err(error) => Err(state.annotate_and_detect_device_loss(error, attempt.activity)),
             }
         };
         drop(state);
@@ -246,7 +247,9 @@ impl LocalContext {
                 MarkerKind::Progress => state.has_executed(attempt.point),
                 MarkerKind::HostOnly | MarkerKind::Full => state.has_reached(attempt.point),
             };
-            if reached.map_err(|error| state.annotate_and_detect_loss(error, attempt.activity))? {
+            if reached
+                .map_err(|error| state.annotate_and_detect_device_loss(error, attempt.activity))?
+            {
                 return Ok((state, true));
             }
             cold_path();

@@ -166,7 +166,7 @@ impl Waiter {
         let health = self.context.health.check();
         let polled = health.and_then(|()| {
             let polled = blocked.and_then(|()| self.poll(state));
-            polled.map_err(|error| state.annotate_and_detect_loss(error, self.activity))
+            polled.map_err(|error| state.annotate_and_detect_device_loss(error, self.activity))
         });
         let Some(timeline) = self.timeline(state) else {
             return WaiterAction::Exit;

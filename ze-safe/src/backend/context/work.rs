@@ -30,7 +30,7 @@ impl LocalContext {
         }
         // SAFETY: as above.
         if let Err(error) = unsafe { state.replay(at, list) } {
-            let error = state.annotate_and_detect_loss(error, work().activity());
+            let error = state.annotate_and_detect_device_loss(error, work().activity());
             return state.finish_submission(&work(), Err(error));
         }
         Ok(())
@@ -59,7 +59,7 @@ impl LocalContext {
         // effect even on a failed timeline.
         let ordered = state
             .apply_ordering(work)
-            .map_err(|it| state.annotate_and_detect_loss(it, work.activity()));
+            .map_err(|it| state.annotate_and_detect_device_loss(it, work.activity()));
         let outcome = state
             .check_earlier_failures(work)
             .and(ordered)
@@ -73,7 +73,7 @@ impl LocalContext {
                         true => state.perform_profiled(work),
                     }
                 };
-                performed.map_err(|it| state.annotate_and_detect_loss(it, work.activity()))
+                performed.map_err(|it| state.annotate_and_detect_device_loss(it, work.activity()))
             });
         state.finish_submission(work, outcome)
     }
@@ -94,7 +94,7 @@ impl LocalContextState {
         match work.op {
             Op::Mark => timelines
                 .find(id)?
-                .ensure_host_marker_at_end(&mut self.pools),
+                .ensure_waitable_marker_at_end(&mut self.pools),
             _ => Ok(()),
         }
     }
@@ -144,7 +144,7 @@ impl LocalContextState {
 
     /// Whether a span lies in shared memory that the driver may migrate.
     fn migrates(&self, span: Span) -> bool {
-        let memory = self.objects.memory(span.memory);
+        let memory = self.objects.memory(span.allocation);
         self.migrates_memory && memory.is_ok_and(|it| it.kind == Memory::Shared)
     }
 
@@ -322,7 +322,7 @@ impl LocalContextState {
             false => start(self),
             true => self.time(at, activity, None, |state, _| start(state)),
         };
-        started.map_err(|error| self.annotate_and_detect_loss(error, activity))
+        started.map_err(|error| self.annotate_and_detect_device_loss(error, activity))
     }
 }
 

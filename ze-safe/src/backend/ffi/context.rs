@@ -78,10 +78,10 @@ impl Context {
         &self.driver.health
     }
 
-    /// As [`Device::annotate_and_detect_loss`], but first checks whether the error is really caused
-    /// by a lost device. After a hang, a driver may report only that it is out of resources.
+    /// As [`Device::annotate_and_detect_device_loss`], but first checks whether the error is really
+    /// caused by a lost device. After a hang, a driver may report only that it is out of resources.
     #[cold]
-    pub(crate) fn annotate_and_detect_loss(
+    pub(crate) fn annotate_and_detect_device_loss(
         self: &Arc<Self>,
         mut error: Error,
         activity: Activity,
@@ -98,7 +98,7 @@ impl Context {
             error = self.driver.device_lost(call, without_help(&error));
         }
         self.device
-            .annotate_and_detect_loss(error, activity, kernel)
+            .annotate_and_detect_device_loss(error, activity, kernel)
     }
 
     fn is_lost(self: &Arc<Self>, failed: Activity) -> bool {
@@ -126,7 +126,8 @@ impl Device {
     /// Returns the value of a call that the work can do without, or `None` if it failed. No caller
     /// will see the error, so if it says that the device is lost, this marks the backend as failed.
     pub(crate) fn discard_error<T>(&self, result: Result<T>, during: Operation) -> Option<T> {
-        let record_loss = |error| self.annotate_and_detect_loss(error, Activity::of(during), None);
+        let record_loss =
+            |error| self.annotate_and_detect_device_loss(error, Activity::of(during), None);
         result.map_err(record_loss).ok()
     }
 
@@ -134,7 +135,7 @@ impl Device {
     /// this marks the backend as failed. Each error from a wrapper passes through here exactly
     /// once.
     #[cold]
-    pub(crate) fn annotate_and_detect_loss(
+    pub(crate) fn annotate_and_detect_device_loss(
         &self,
         mut error: Error,
         activity: Activity,

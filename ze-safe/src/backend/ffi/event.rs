@@ -130,7 +130,7 @@ impl Drop for PoolOwner {
     fn drop(&mut self) {
         // SAFETY: each event holds an `Arc` of its pool, so none is left.
         unsafe {
-            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), or_leak: self.context)
+            release!(self.context.driver, zeEventPoolDestroy(self.handle.0), on_failure_leak_parent: self.context)
         };
     }
 }
@@ -212,6 +212,8 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the user of a `CommandList` keeps each event until the commands that refer to it
         // have finished.
-        unsafe { release!(self.driver(), zeEventDestroy(self.handle.0), or_leak: self.pool) };
+        unsafe {
+            release!(self.driver(), zeEventDestroy(self.handle.0), on_failure_leak_parent: self.pool)
+        };
     }
 }

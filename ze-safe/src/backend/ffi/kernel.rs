@@ -212,7 +212,9 @@ impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: the backend drops a kernel only after all its launches have finished, as the
         // safety contract of `ffi::CommandList` requires.
-        unsafe { release!(self.driver, zeKernelDestroy(self.handle.0), or_leak: self.module) };
+        unsafe {
+            release!(self.driver, zeKernelDestroy(self.handle.0), on_failure_leak_parent: self.module)
+        };
     }
 }
 

@@ -26,10 +26,10 @@ macro_rules! call {
 }
 
 /// Makes a call that destroys an object, unless the backend has failed. If the call fails, the
-/// object still exists and still depends on its parent. With `or_leak: parent`, the parent is then
-/// leaked.
+/// object still exists and still depends on its parent. With `on_failure_leak_parent: parent`, the
+/// parent is then leaked.
 macro_rules! release {
-    ($driver:expr, $function:ident $arguments:tt $(, or_leak: $parent:expr)?) => {
+    ($driver:expr, $function:ident $arguments:tt $(, on_failure_leak_parent: $parent:expr)?) => {
         if !$driver.has_failed() && !call!($driver, $function $arguments).released() {
             $(std::mem::forget(Arc::clone(&$parent));)?
         }

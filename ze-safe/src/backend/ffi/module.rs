@@ -190,7 +190,7 @@ impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: each kernel holds an `Arc` of its module, so none is left.
         unsafe {
-            release!(self.context.driver, zeModuleDestroy(self.handle.0), or_leak: self.context)
+            release!(self.context.driver, zeModuleDestroy(self.handle.0), on_failure_leak_parent: self.context)
         };
     }
 }

@@ -45,7 +45,7 @@ impl Drop for Queue {
         // SAFETY: each fence holds an `Arc` of its queue, and is kept until its submission has
         // finished, so the queue is idle.
         unsafe {
-            release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), or_leak: self.context)
+            release!(self.context.driver, zeCommandQueueDestroy(self.handle.0), on_failure_leak_parent: self.context)
         };
     }
 }
@@ -136,6 +136,8 @@ impl Fence {
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: the caller of `submit` keeps the fence until its submission has finished.
-        unsafe { release!(self.driver(), zeFenceDestroy(self.handle.0), or_leak: self.queue) };
+        unsafe {
+            release!(self.driver(), zeFenceDestroy(self.handle.0), on_failure_leak_parent: self.queue)
+        };
     }
 }

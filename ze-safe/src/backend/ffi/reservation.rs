@@ -172,7 +172,7 @@ impl Drop for Reservation {
         let (context, len) = (&self.context, self.capacity as usize);
         // SAFETY: the range is the whole reservation, and nothing is mapped in it.
         unsafe {
-            release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), or_leak: self.context);
+            release!(context.driver, zeVirtualMemFree(context.handle.0, self.base.0, len), on_failure_leak_parent: self.context);
         }
     }
 }
@@ -182,7 +182,7 @@ impl Drop for Piece {
         let context = &self.context;
         // SAFETY: a piece is dropped only once it has been unmapped, or the backend has failed.
         unsafe {
-            release!(context.driver, zePhysicalMemDestroy(context.handle.0, self.memory.0), or_leak: self.context);
+            release!(context.driver, zePhysicalMemDestroy(context.handle.0, self.memory.0), on_failure_leak_parent: self.context);
         }
     }
 }

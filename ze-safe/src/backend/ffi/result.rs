@@ -54,8 +54,8 @@ impl CallResult<'_> {
     }
 
     /// Converts the code into an error.
-    /// [`Context::annotate_and_detect_loss`](super::Context::annotate_and_detect_loss) later adds
-    /// what the backend was doing.
+    /// [`Context::annotate_and_detect_device_loss`](super::Context::annotate_and_detect_device_loss)
+    /// later adds what the backend was doing.
     #[inline(always)]
     pub(super) fn error(self) -> Error {
         // Passing the fields separately lets a `CallResult` stay in registers on the successful

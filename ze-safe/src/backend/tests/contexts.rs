@@ -12,7 +12,7 @@ fn a_new_context_reuses_the_entry_of_a_destroyed_one_but_none_of_its_objects() {
             .request(request::CreateContext { id, device })
             .unwrap()
     };
-    let mut old = vec![CONTEXT, fixture.stream(), fixture.buffer(4).memory];
+    let mut old = vec![CONTEXT, fixture.stream(), fixture.buffer(4).allocation];
     fixture.destroy(CONTEXT);
     fixture.expect_no_objects();
 

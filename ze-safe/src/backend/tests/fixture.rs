@@ -262,9 +262,9 @@ impl Fixture {
         self.allocate(self.id(), kind, len)
     }
 
-    pub(super) fn allocate(&self, memory: Id, kind: Memory, len: u64) -> Span {
+    pub(super) fn allocate(&self, allocation: Id, kind: Memory, len: u64) -> Span {
         let allocate = request::Allocate {
-            id: memory,
+            id: allocation,
             context: CONTEXT,
             device: DEVICE,
             memory: kind,
@@ -273,7 +273,7 @@ impl Fixture {
         self.request(allocate).unwrap();
         let offset = 0;
         Span {
-            memory,
+            allocation,
             offset,
             len,
         }

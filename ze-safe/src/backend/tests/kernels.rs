@@ -89,7 +89,7 @@ fn a_new_buffer_is_bound_even_if_it_reuses_the_previous_address() {
             scale(fixture, stream, kernel, 1.0, y, None);
             assert!(fixture.calls(zeKernelSetArgumentValue) >= before + 2);
             fixture.expect(fixture.download(stream, y), bytes_of(&2.0f32));
-            fixture.destroy(y.memory);
+            fixture.destroy(y.allocation);
         }
     });
 }

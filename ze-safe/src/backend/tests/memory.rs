@@ -95,7 +95,7 @@ fn memory_is_freed_only_after_the_work_posted_before_its_destroy() {
         let (stream, buffer) = (fixture.stream(), fixture.buffer(64));
         let (blocker, _) = fixture.block(stream);
         let filled = fixture.run(stream, Op::Step(fill(buffer, &[1])));
-        fixture.destroy(buffer.memory);
+        fixture.destroy(buffer.allocation);
         assert_eq!(fixture.calls(zeMemFree), 0);
         blocker.signal();
         fixture.wait(filled).get().unwrap();

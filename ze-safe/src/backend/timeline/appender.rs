@@ -85,7 +85,7 @@ impl CommandAppender for StreamAppender<'_> {
             // A marker after each full block lets the block be reused even if the stream never
             // becomes idle.
             if !self.timeline.staging_blocks_in_use.is_empty() {
-                self.timeline.ensure_host_marker_at_end(self.pools)?;
+                self.timeline.ensure_waitable_marker_at_end(self.pools)?;
                 if self.pools.staging.needs_new_block(len) {
                     self.timeline.poll(self.pools)?;
                 }

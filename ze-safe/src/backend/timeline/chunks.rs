@@ -53,8 +53,8 @@ impl StreamAppender<'_> {
     ) -> Result<()> {
         // Read this now, because `list_for_copy` below sets it to the current work's number.
         let previous_seq = self.timeline.submitted;
-        // Whether the stream's previous work was a chunk of the same transfer that ended where this
-        // one starts.
+        // Whether the stream's previous work was a chunk in the same direction that ended where
+        // this one starts.
         let follows_chunk = self.timeline.last_chunk == Some((previous_seq, start));
         let needs_no_barrier = !self.list_for_copy()?.is_in_order() && follows_chunk;
         // With no barrier, this chunk may finish before earlier ones, so another timeline must not

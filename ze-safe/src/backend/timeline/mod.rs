@@ -188,7 +188,7 @@ impl LocalTimeline {
         let seq = self.clamp_to_submitted(seq);
         if self.reached < seq {
             if self.waitable_list().is_none() {
-                self.ensure_host_marker_after(seq, pools)?;
+                self.ensure_waitable_marker_after(seq, pools)?;
             }
             self.poll(pools)?;
         } else {
@@ -262,7 +262,7 @@ impl LocalTimeline {
 
     /// Places a marker if necessary, so that the host can wait for `seq` without waiting for later
     /// work.
-    pub(super) fn ensure_host_marker_after(
+    pub(super) fn ensure_waitable_marker_after(
         &mut self,
         seq: u64,
         pools: &mut ResourcePools,
@@ -285,7 +285,10 @@ impl LocalTimeline {
     }
 
     /// Makes sure that the host can wait for the work so far, without waiting for later work.
-    pub(super) fn ensure_host_marker_at_end(&mut self, pools: &mut ResourcePools) -> Result<()> {
+    pub(super) fn ensure_waitable_marker_at_end(
+        &mut self,
+        pools: &mut ResourcePools,
+    ) -> Result<()> {
         self.ensure_marker_at_end(MarkerKind::HostOnly, pools)
     }
 

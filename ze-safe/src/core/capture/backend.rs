@@ -42,7 +42,9 @@ unsafe impl Backend for Recording {
         match command {
             Command::Work(work) => self.record_work(work),
             &Command::Destroy(id) => self.record(|it| it.destroy(id)),
-            &Command::SetLength { memory, len } => self.record(|it| it.set_length(memory, len)),
+            &Command::SetLength { allocation, len } => {
+                self.record(|it| it.set_length(allocation, len))
+            }
             Command::DeriveList(list) => self.record(|it| it.derive_list(list)),
             Command::ClearPoison(_) | Command::MarkNextLaunch(_) => {}
         }

@@ -104,7 +104,7 @@ impl History {
     }
 
     pub(super) fn span(&self, span: types::Span) -> Option<Span> {
-        let (buffer, state) = self.buffer(span.memory)?;
+        let (buffer, state) = self.buffer(span.allocation)?;
         let len = match state.kind {
             BufferKind::Growable { len, .. } if span.len == types::Span::TO_END => len,
             _ => span.len,
@@ -200,7 +200,7 @@ impl History {
             (len > 0).then_some(Span { len, ..span })
         };
         let targets = Vec::from_iter(targets.iter().map(target));
-        let (buffer, state) = self.buffer(to.memory)?;
+        let (buffer, state) = self.buffer(to.allocation)?;
         match state.table {
             Some(table) if to.offset > 0 => {
                 if let Object::Table(earlier) = self.objects.get_mut(&table)? {
@@ -240,7 +240,7 @@ impl History {
             let is_table = given.peek().is_some_and(|it| it.indirect().is_some());
             arguments.push(match argument.unpack() {
                 protocol::Argument::Buffer(it) if is_table => {
-                    Argument::Table(self.buffer(it.span.memory)?.1.table?)
+                    Argument::Table(self.buffer(it.span.allocation)?.1.table?)
                 }
                 protocol::Argument::Buffer(it) => {
                     let usage = match it.mode {

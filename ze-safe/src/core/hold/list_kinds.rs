@@ -83,7 +83,7 @@ mod tests {
     fn fill(memory: u32, len: u64) -> Step<'static> {
         let (memory, offset) = (Id(memory), 0);
         let to = Span {
-            memory,
+            allocation: memory,
             offset,
             len,
         };

@@ -33,6 +33,8 @@ impl Drop for ListOwner {
         }
         // SAFETY: the user of a `CommandList` keeps it until its commands have finished. Only one
         // owner of a handle reaches this line.
-        unsafe { release!(driver, zeCommandListDestroy(self.handle.0), or_leak: self.context) };
+        unsafe {
+            release!(driver, zeCommandListDestroy(self.handle.0), on_failure_leak_parent: self.context)
+        };
     }
 }
