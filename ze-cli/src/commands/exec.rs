@@ -103,7 +103,7 @@ impl Args {
             let (status, known) = (run.status, workarounds.count());
             if run.has_failed() {
                 run.errors()
-                    .for_each(|error| workarounds.record_failure(error));
+                    .for_each(|error| workarounds.learn_from_failure(error));
             }
             let is_new = workarounds.count() > known;
             if is_new && !self.retry && !json {

@@ -55,7 +55,7 @@ unsafe impl Connector for RemoteConnector {
             let last = restart.last_error;
             self.restarts
                 .wait_for_restart(last, restart.failed_restarts)?;
-            spawner.workarounds.record_failure(last);
+            spawner.workarounds.learn_from_failure(last);
             let started = self.spare.lock().take();
             spare = started.and_then(|it| it.take(spawner, last));
         }

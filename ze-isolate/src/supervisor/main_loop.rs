@@ -37,7 +37,7 @@ impl WorkerSpawner {
         let (spawner, command) = (self.clone(), self.command(role, &health));
         let (sender, receiver) = mpsc::sync_channel(1);
         // The supervisor thread starts the process. The calling thread can't do that itself,
-        // because The worker asks Linux, with `PR_SET_PDEATHSIG`, to kill it when the thread that
+        // because the worker asks Linux, with `PR_SET_PDEATHSIG`, to kill it when the thread that
         // started it exits.
         let supervise = move || {
             signals::block_all_but_faults();

@@ -35,6 +35,7 @@ impl Postmortem<'_> {
     /// ended because the application asked it to.
     pub fn explain(&self, outcome: Outcome) -> Option<(Error, Activity)> {
         let header = self.link.header();
+        // `check` fails if the worker has overwritten the shared memory's header.
         let (header_check, recorded) = (header.check(), header.crash_record.reason());
         let started_as_worker = header.started_as_worker.load(Relaxed) != 0;
         let (mut error, during) = match (outcome, header_check, recorded) {

@@ -29,7 +29,7 @@ impl Workarounds {
     }
 
     /// Remembers the workarounds for the error that ended a worker, so that later workers get them.
-    pub fn record_failure(&self, error: &Error) {
+    pub fn learn_from_failure(&self, error: &Error) {
         let diagnoses = error.report().into_iter().flat_map(|it| &it.diagnoses);
         self.add(diagnoses.filter_map(Workaround::of));
     }

@@ -73,7 +73,7 @@ impl WorkerBackend {
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
         if let Command::Work(work) = command {
-            self.backend.throttle_for_i915(work.at.timeline, 1);
+            self.backend.wait_until_below_i915_limit(work.at.timeline);
         }
         let activity = command.activity();
         threads::publish_activity(activity);
@@ -94,7 +94,7 @@ impl WorkerBackend {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
-        self.backend.throttle_for_i915(at.timeline, 1);
+        self.backend.wait_until_below_i915_limit(at.timeline);
         threads::publish_activity(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
@@ -104,7 +104,7 @@ impl WorkerBackend {
     /// Runs a recorded list. After every few replays, this returns how far the queue has got.
     #[inline(always)]
     pub fn replay(&self, at: Point, list: Id) -> Option<Point> {
-        self.backend.throttle_for_i915(at.timeline, 1);
+        self.backend.wait_until_below_i915_limit(at.timeline);
         threads::publish_activity(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
@@ -150,7 +150,8 @@ impl WorkerBackend {
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         if let Request::Download(download) = request {
-            self.backend.throttle_for_i915(download.at.timeline, 1);
+            self.backend
+                .wait_until_below_i915_limit(download.at.timeline);
         }
         if let Request::CreateTimeline(created) = request {
             // Ids are reused, so discard any uncollected errors of the previous timeline with this id.

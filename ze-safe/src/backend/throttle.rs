@@ -23,10 +23,17 @@ use crate::types::{Id, Point};
 const HEARTBEAT: Duration = Duration::from_millis(5);
 
 impl LocalBackend {
-    /// Blocks until more work fits within the timeline's limit, and returns how many of the
-    /// `wanted` pieces fit. A worker calls this before it posts any work.
+    /// Blocks until one more piece of work fits within the timeline's limit. A worker calls this
+    /// before it posts any work.
     #[inline(always)]
-    pub fn throttle_for_i915(&self, timeline: Id, wanted: usize) -> usize {
+    pub fn wait_until_below_i915_limit(&self, timeline: Id) {
+        self.throttle_for_i915(timeline, 1);
+    }
+
+    /// Blocks until more work fits within the timeline's limit, and returns how many of the
+    /// `wanted` pieces fit.
+    #[inline(always)]
+    pub(super) fn throttle_for_i915(&self, timeline: Id, wanted: usize) -> usize {
         match self.has_time_limit {
             true => self.throttle(timeline, wanted),
             false => wanted,

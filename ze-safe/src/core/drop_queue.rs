@@ -69,6 +69,12 @@ impl DropQueue {
 }
 
 impl ContextShared {
+    /// Marks a span as lost, because a guard from an earlier session has written it. A guard must
+    /// not wait for the context's lock, so this goes through the drop queue if the lock is taken.
+    pub(super) fn mark_as_lost(&self, span: Span) {
+        self.discard(DroppedResource::LostWrite(span));
+    }
+
     /// Frees a resource now if the fast path is available, and otherwise when the context is next
     /// locked.
     pub(crate) fn discard(&self, resource: DroppedResource) {

@@ -283,7 +283,8 @@ impl LockedContext<'_> {
     }
 
     /// Marks a span as lost, because the host has written it through a guard from an earlier
-    /// session. Scratch bytes are left alone, since a recovery may zero those at any time.
+    /// session. Scratch bytes with no saved contents are not marked, because their owner has
+    /// accepted that a recovery loses their contents with no error.
     pub(super) fn note_lost_write(&mut self, span: Span) {
         let contents = &mut self.block(span.allocation).contents;
         for range in contents.saved.parts_not_zeroed(span.range()) {

@@ -82,22 +82,19 @@ impl HostView<'_> {
         let is_in_attempt = self.attempt.as_ref().is_some_and(|it| it.is_running());
         if newest_generation > self.session.generation && !is_in_attempt {
             self.is_written_after_recovery = true;
-            self.mark_as_lost();
+            self.claim.context.mark_as_lost(self.access.span);
         }
-    }
-
-    fn mark_as_lost(&self) {
-        let lost = DroppedResource::LostWrite(self.access.span);
-        self.claim.context.discard(lost);
     }
 }
 
 impl Drop for HostView<'_> {
     /// Copies a write guard's mirror back to the shared pages, before its claim ends.
     fn drop(&mut self) {
-        // Other work may have overwritten the range between the guard's first write and its last.
+        // The range was marked as lost at the guard's first write after the recovery. Other work
+        // may since have overwritten the range, which clears that mark, and the guard may have been
+        // written again after that. So mark it again.
         if self.is_written_after_recovery {
-            self.mark_as_lost();
+            self.claim.context.mark_as_lost(self.access.span);
         }
         // Record the host's write in the capture, unless an upload command will carry these bytes
         // later.

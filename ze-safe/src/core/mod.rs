@@ -81,6 +81,7 @@
 //!   worker.
 //! - The host zeroes the shared pages that a new buffer has taken from the pool, at that buffer's
 //!   first guard.
+//! - A submission uploads what a guard has written to a mirror, which can be several MiB.
 //! - In process, the driver allocates a new staging slot.
 //! - A recovery creates the context's objects again.
 //! - In process, a user's function from `Stream::run_raw` or `call_raw` runs.

@@ -66,8 +66,8 @@ impl ContextShared {
         block_on(|_| call.restore_all(&restorations))
     }
 
-    /// Starts using the runtime's new session, and processes the drops that were queued during the
-    /// recovery. Taking the context's lock does both.
+    /// Locks the context once in the new session. As a side effect, `CallState::lock` caches that
+    /// session for the fast path, and processes the drops that were queued during the recovery.
     pub(crate) fn finish_recovery(&self, new: &Arc<Session>) {
         // If the new session has failed already, the next operation returns that error.
         let mut call = self.begin_call(WaitMode::Blocking(None));

@@ -3,7 +3,7 @@
 //! A byte can have up to three restore sources. A recovery uses the first one in this table that
 //! the byte has:
 //!
-//! | field of [`SavedContents`] | source | when later work may write the byte |
+//! | field of [`SavedContents`] | source | effect of a later write to the byte |
 //! |---|---|---|
 //! | `files_and_functions` | a file or a function | the source is removed |
 //! | `snapshots` | a checkpoint, or the addresses in a pointer table | the source is kept |
@@ -11,7 +11,8 @@
 //!
 //! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
 //! sequence numbers, and replaces only sources with older stamps. A write from a file or function
-//! takes a further stamp for each chunk. A call changes the sources only when it succeeds.
+//! uses its first stamp for that. It stores each chunk under a further stamp, taken when that chunk
+//! is submitted. A call changes the sources only when it succeeds.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};

@@ -99,8 +99,10 @@ impl CallState<'_> {
             self.begin_overwrite(to)?;
         }
         let (mut done, len) = (0, to.len);
-        // A capture gets the bytes of an upload from its commands, so they can't go through a slot.
-        let may_take_slots = !(self.session.capture.as_ref()).is_some_and(|it| it.has_contents());
+        // If captures are set to record uploaded bytes, they take them from the commands, so the
+        // bytes can't go through a slot.
+        let may_take_slots =
+            !(self.session.capture.as_ref()).is_some_and(|it| it.records_uploaded_bytes());
         while done < len {
             let Chunk {
                 offset,

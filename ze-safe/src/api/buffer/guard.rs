@@ -125,6 +125,9 @@ impl<T> Buffer<T, Host> {
 ///
 /// While the guard lives, work that would write those elements is rejected with
 /// [`Error::Borrowed`](crate::Error::Borrowed). A guard never makes work wait.
+///
+/// A [recovery](crate::Runtime::recover) detaches the guard from its buffer. It then keeps showing
+/// the old values, and rejects nothing.
 #[must_use]
 pub struct ReadGuard<'a, T> {
     view: Option<HostView<'a>>,
@@ -138,7 +141,8 @@ pub struct ReadGuard<'a, T> {
 ///
 /// While the guard lives, work that would use those elements is rejected with
 /// [`Error::Borrowed`](crate::Error::Borrowed). Work that is submitted after it has been dropped
-/// sees the changes.
+/// sees the changes. Neither holds after a [recovery](crate::Runtime::recover), which detaches the
+/// guard from its buffer.
 #[must_use]
 pub struct WriteGuard<'a, T>(ReadGuard<'a, T>);
 

@@ -264,8 +264,8 @@ impl<T, M> Buffer<T, M> {
     }
 
     /// Makes this a scratch buffer, whose contents need not survive a
-    /// [recovery](crate::Runtime::recover). A recovery then zeroes the elements that it can't
-    /// restore from a `checkpoint`, `write_file` or `write_with`, and reading them doesn't give
+    /// [recovery](crate::Runtime::recover). A recovery then zeroes the elements that have no saved
+    /// contents from a `checkpoint`, `write_file` or `write_with`, and reading them doesn't give
     /// [`Error::ContentsLost`].
     ///
     /// No error then shows that the contents are gone, so use the buffer only within

@@ -120,8 +120,10 @@ impl Runtime {
     /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
     /// saved contents of its range are not restored. There is one exception: if a running `retry`
     /// closure took the guard, the range gets its checkpoint back, and that attempt fails. In
-    /// either case, the guard no longer points to the buffer. Writing through it afterwards, other
-    /// than in that failed attempt, makes its range lost.
+    /// either case, the guard no longer points to the buffer. Drop it before you use its range
+    /// again, since what you write through it is discarded. If you borrow it mutably after the
+    /// recovery, other than in that failed attempt, its range becomes lost again. Scratch bytes
+    /// with no saved contents are zeroed in every case, and never become lost.
     ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
     /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,
@@ -189,8 +191,8 @@ impl Runtime {
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers
-    /// share, and continues if the future is dropped. Unlike `recover`, it never keeps a stream
-    /// from reporting its [discarded work](Self::recover#discarded-work).
+    /// share, and continues if the future is dropped. A stream whose work it discards returns the
+    /// crash's error once afterwards, even to the task that ran the recovery.
     pub async fn recover_async(&self) -> Result<()> {
         self.shared().recover_async().await
     }

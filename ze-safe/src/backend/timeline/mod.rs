@@ -369,12 +369,14 @@ impl LocalTimeline {
     }
 
     /// Records that the work numbered `seq` is being passed to the driver. `submitted_at` is a time
-    /// no later than its submission. If no work has followed the last marker, that marker also
-    /// covers every number below `seq`. If no marker is pending, those numbers count as done.
+    /// no later than its submission.
     #[inline]
     fn count_as_submitted(&mut self, seq: u64, submitted_at: Option<Instant>) {
         if self.work_since_marker == 0 {
             self.unmarked_since = submitted_at;
+            // The numbers between this timeline's previous work and `seq` have no work here, so
+            // they are reached when that previous work is. Extend the marker that follows it, or
+            // the progress that is already known, to cover them.
             let before = seq.saturating_sub(1);
             match self.markers.back_mut() {
                 Some(marker) => marker.seq = before,

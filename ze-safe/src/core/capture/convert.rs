@@ -160,7 +160,7 @@ impl History {
     }
 
     fn write(&mut self, to: types::Span, bytes: Option<&[u8]>) -> Option<Action> {
-        let bytes = bytes.filter(|_| self.has_contents);
+        let bytes = bytes.filter(|_| self.records_uploaded_bytes);
         Some(Action::Write {
             to: self.span(to)?,
             data: bytes.map(|it| self.host_bytes.add(it)),
@@ -170,7 +170,7 @@ impl History {
     fn fill(&mut self, to: Span, pattern: &[u8]) -> Vec<Action> {
         let fill = |pattern| vec![Action::Fill { to, pattern }];
         match *pattern {
-            _ if !self.has_contents => return fill(None),
+            _ if !self.records_uploaded_bytes => return fill(None),
             [] => return fill(Some([0; 4])),
             [first, ..] if pattern.iter().all(|&it| it == first) => return fill(Some([first; 4])),
             [a, b, c, d] if to.offset.is_multiple_of(4) => return fill(Some([a, b, c, d])),

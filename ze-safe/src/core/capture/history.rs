@@ -25,7 +25,7 @@ const MAX_RETIRED_SPIRV: usize = 256 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    pub(super) has_contents: bool,
+    pub(super) records_uploaded_bytes: bool,
     /// The backend's objects, each with its context.
     live: FxHashMap<Id, (Id, Live)>,
     /// The objects whose creation has not been replied to, and so may be what fails.
@@ -155,9 +155,9 @@ impl Position {
 }
 
 impl History {
-    pub(super) fn new(has_contents: bool) -> Self {
+    pub(super) fn new(records_uploaded_bytes: bool) -> Self {
         Self {
-            has_contents,
+            records_uploaded_bytes,
             ..Self::default()
         }
     }

@@ -71,7 +71,7 @@ impl SessionCapture {
     }
 
     /// Whether the bytes that the host writes are recorded.
-    pub(super) fn has_contents(&self) -> bool {
+    pub(super) fn records_uploaded_bytes(&self) -> bool {
         self.folder.has_contents
     }
 
@@ -83,7 +83,7 @@ impl SessionCapture {
     /// Notes that the host has written `bytes` to a span without a command.
     pub(super) fn note_host_write(&self, to: Span, bytes: RawBytes<'_>) {
         const CHUNK: usize = 2 << 20;
-        if !self.has_contents() {
+        if !self.records_uploaded_bytes() {
             return self.update(|it| it.add_host_write(to, None));
         }
         // Reading shared memory can call the driver, so the bytes are copied outside the lock.

@@ -236,7 +236,7 @@ impl Snapshot<'_> {
         let notes = self.notes.into_iter().map(str::to_owned);
         let counted = [
             dropped_commands(history),
-            coverage.omission(history.has_contents),
+            coverage.omission(history.records_uploaded_bytes),
         ];
         self.capture.omissions = counted.into_iter().flatten().chain(notes).collect();
         Some(self.capture)
@@ -321,7 +321,7 @@ impl Coverage {
         }
     }
 
-    fn omission(&self, has_contents: bool) -> Option<String> {
+    fn omission(&self, records_uploaded_bytes: bool) -> Option<String> {
         let ranges = self.missing.values().flat_map(|it| it.parts(0..u64::MAX));
         let bytes = Bytes(ranges.map(|(it, ())| it.end - it.start).sum());
         let buffers = match self.missing.len() {
@@ -333,7 +333,7 @@ impl Coverage {
             true => ", including the group counts of an indirect launch,",
             false => "",
         };
-        let reason = match has_contents {
+        let reason = match records_uploaded_bytes {
             true => format!(
                 "only the last {} that the host wrote are kept, and no results of earlier kernels",
                 Bytes(MAX_HOST_BYTES as u64)
