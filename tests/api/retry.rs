@@ -276,10 +276,11 @@ in_both_modes!(
         for _ in 0..2 {
             gpu.stream.fill(&host.slice(..2)?, 1)?;
             guards[0][0] = 7;
+            assert_error!(written.read(), Error::ContentsLost { .. }, "`write` guard");
         }
+        gpu.stream.fill(&written, 2)?;
         drop(guards);
-        assert_error!(written.read(), Error::ContentsLost { .. }, "`write` guard");
-        gpu.assert_values(&host.slice(1..)?.read()?, &[1, 0]);
+        gpu.assert_values(&host.read()?, &[2, 1, 0]);
     }
 
     fn attempt_that_held_a_guard_gets_its_checkpoint_back(gpu: &Gpu) {

@@ -60,6 +60,8 @@ impl WorkerBackend {
         // Register the exit handler again, so that it runs before those that the driver has just
         // registered.
         crash::intercept_exit();
+        // Let the driver's signal handler and threads survive a stack overflow long enough to
+        // report it.
         stacks::install_for_driver();
         Ok(Self {
             backend,
@@ -73,7 +75,7 @@ impl WorkerBackend {
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
         if let Command::Work(work) = command {
-            self.backend.wait_until_below_i915_limit(work.at.timeline);
+            self.backend.wait_if_timeline_is_full(work.at.timeline);
         }
         let activity = command.activity();
         threads::publish_activity(activity);
@@ -94,7 +96,7 @@ impl WorkerBackend {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
-        self.backend.wait_until_below_i915_limit(at.timeline);
+        self.backend.wait_if_timeline_is_full(at.timeline);
         threads::publish_activity(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
@@ -104,7 +106,7 @@ impl WorkerBackend {
     /// Runs a recorded list. After every few replays, this returns how far the queue has got.
     #[inline(always)]
     pub fn replay(&self, at: Point, list: Id) -> Option<Point> {
-        self.backend.wait_until_below_i915_limit(at.timeline);
+        self.backend.wait_if_timeline_is_full(at.timeline);
         threads::publish_activity(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
@@ -150,8 +152,7 @@ impl WorkerBackend {
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         if let Request::Download(download) = request {
-            self.backend
-                .wait_until_below_i915_limit(download.at.timeline);
+            self.backend.wait_if_timeline_is_full(download.at.timeline);
         }
         if let Request::CreateTimeline(created) = request {
             // Ids are reused, so discard any uncollected errors of the previous timeline with this id.

@@ -23,10 +23,10 @@ use crate::types::{Id, Point};
 const HEARTBEAT: Duration = Duration::from_millis(5);
 
 impl LocalBackend {
-    /// Blocks until one more piece of work fits within the timeline's limit. A worker calls this
-    /// before it posts any work.
+    /// Under i915's time limit, blocks while the timeline has `MAX_IN_FLIGHT` unfinished pieces of
+    /// work. A worker calls this before it posts any work.
     #[inline(always)]
-    pub fn wait_until_below_i915_limit(&self, timeline: Id) {
+    pub fn wait_if_timeline_is_full(&self, timeline: Id) {
         self.throttle_for_i915(timeline, 1);
     }
 

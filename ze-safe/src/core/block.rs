@@ -62,7 +62,7 @@ pub(super) struct Contents {
     pub(super) lost: RangeMap<LossReason>,
     pub(super) saved: SavedContents,
     pub(super) label: BufferLabel,
-    /// The state of access from the host. It is created by the buffer's first guard.
+    /// The state of access from the host. It exists while the buffer has a guard or a mirror.
     pub(super) guard_state: Option<Box<GuardState>>,
     /// The ranges of the live write guards that point to an earlier session's memory. Each is keyed
     /// by its guard's token, the number that identifies the guard's claim.
@@ -201,6 +201,7 @@ impl Contents {
         if self.lost.is_empty() {
             return Ok(());
         }
+        // A span that ends at `TO_END` reaches to the current end of a growable buffer.
         let range = match span.range().end {
             Span::TO_END => span.offset..self.len,
             _ => span.range(),

@@ -44,6 +44,10 @@ impl Claims {
         self.by_token.insert(token, claim);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_token.is_empty()
+    }
+
     pub(super) fn remove(&mut self, token: u64) {
         let Some(Claim { range, mode, .. }) = self.by_token.remove(&token) else {
             return;
@@ -66,7 +70,7 @@ impl Claims {
         }
     }
 
-    /// Interrupts each attempt of `retry` that holds a write guard, and returns the tokens and
+    /// Interrupts each attempt of `retry` that took a write guard, and returns the tokens and
     /// ranges of the other write guards.
     pub(super) fn interrupt_attempts_and_get_other_write_guards(
         &self,
@@ -84,7 +88,7 @@ impl Claims {
 
     /// The range and the mode of a claim that conflicts with an access, if there is one.
     pub(super) fn conflict(&self, range: Range<u64>, mode: Mode) -> Option<(Range<u64>, Mode)> {
-        if range.is_empty() || self.by_token.is_empty() {
+        if range.is_empty() || self.is_empty() {
             return None;
         }
         let first = |counts: &IntervalMap<u64, usize>| counts.intervals(range.clone()).next();

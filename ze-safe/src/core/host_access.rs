@@ -88,8 +88,8 @@ impl GuardState {
         }
     }
 
-    /// Interrupts each attempt of `retry` that holds a write guard, and returns the tokens and ranges
-    /// of the other write guards.
+    /// Interrupts each attempt of `retry` that took a write guard, and returns the tokens and
+    /// ranges of the other write guards.
     pub(super) fn interrupt_attempts_and_get_other_write_guards(
         &self,
     ) -> impl Iterator<Item = (u64, Range<u64>)> {
@@ -296,8 +296,12 @@ impl LockedContext<'_> {
         let contents = &mut self.block(block).contents;
         contents.outdated_guards.remove(&token);
         // The guard state is missing if a recovery has already ended all claims.
-        if let Some(host) = &mut contents.guard_state {
-            host.claims.remove(token);
+        if let Some(state) = &mut contents.guard_state {
+            state.claims.remove(token);
+            // Work on a block that has no guard state skips the checks against guards.
+            if state.claims.is_empty() && state.mirror.is_none() {
+                contents.guard_state = None;
+            }
         }
     }
 

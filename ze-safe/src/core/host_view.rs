@@ -36,8 +36,6 @@ pub(crate) struct HostView<'a> {
     access: Access,
     /// The attempt of `Runtime::retry` in which the guard was taken, if any.
     attempt: Option<Arc<AttemptInterruptFlag>>,
-    /// Whether the user has had write access to `bytes` since a recovery replaced the session.
-    is_written_after_recovery: bool,
     bytes: NonNull<[u8]>,
     /// `bytes` points into the mirror, the pages or the session's own memory. These three fields
     /// keep it valid through a recovery. A failed session frees no mapped memory while it is alive.
@@ -62,7 +60,7 @@ impl HostView<'_> {
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.access.mode != Mode::Read);
-        if self.session.health.has_failed() && !self.is_written_after_recovery {
+        if self.session.health.has_failed() {
             self.note_write_in_failed_session();
         }
         // SAFETY: as in `bytes`. A write guard has also waited for earlier readers, and its claim
@@ -77,11 +75,10 @@ impl HostView<'_> {
     /// That isn't needed before a recovery has begun, since the recovery will deal with the range.
     /// Nor is it needed while the guard's attempt of `retry` runs, since that attempt will fail.
     #[cold]
-    fn note_write_in_failed_session(&mut self) {
+    fn note_write_in_failed_session(&self) {
         let newest_generation = self.claim.context.runtime.session_count.load(Relaxed);
         let is_in_attempt = self.attempt.as_ref().is_some_and(|it| it.is_running());
         if newest_generation > self.session.generation && !is_in_attempt {
-            self.is_written_after_recovery = true;
             self.claim.context.mark_as_lost(self.access.span);
         }
     }
@@ -90,12 +87,6 @@ impl HostView<'_> {
 impl Drop for HostView<'_> {
     /// Copies a write guard's mirror back to the shared pages, before its claim ends.
     fn drop(&mut self) {
-        // The range was marked as lost at the guard's first write after the recovery. Other work
-        // may since have overwritten the range, which clears that mark, and the guard may have been
-        // written again after that. So mark it again.
-        if self.is_written_after_recovery {
-            self.claim.context.mark_as_lost(self.access.span);
-        }
         // Record the host's write in the capture, unless an upload command will carry these bytes
         // later.
         if let Some(capture) = &self.session.capture
@@ -235,7 +226,6 @@ impl<'a> CallState<'a> {
         Ok(HostView {
             claim: active_claim,
             attempt,
-            is_written_after_recovery: false,
             access,
             bytes,
             mirror,

@@ -282,9 +282,9 @@ impl LockedContext<'_> {
         await_all(kernels.collect())?;
         let lists = lists.into_iter().map(|(id, list)| {
             journal.name_kernels(id, list.kernels.names.clone());
-            // The driver records the list only at its next replay. `CommandList::update` may have
-            // given the list steps that the driver has never seen. If one of those crashed the
-            // driver here, every recovery would fail.
+            // Don't give the steps to the driver until the list is next replayed.
+            // `CommandList::update` may have given the list steps that the driver has never seen.
+            // If one of those crashed the driver here, every recovery would fail.
             let record_now = false;
             send(list.request(id, context, record_now).into())
         });
@@ -297,7 +297,7 @@ impl Block {
     fn invalidate(&mut self, allocation: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
         // A write guard that is still alive points to memory of the old session, so its writes will
-        // never reach the new block. If a running `retry` closure holds the guard, that run is made
+        // never reach the new block. If a running `retry` closure took the guard, that run is made
         // to fail, and the guard's range is restored. Any other write guard goes into
         // `outdated_guards`, and the saved contents of its range are not restored.
         if let Some(guards) = contents.guard_state.take() {

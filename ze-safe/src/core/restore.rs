@@ -138,6 +138,8 @@ impl CallState<'_> {
                 let placed = PlacedSource {
                     source: RestoreSource::FileOrFunction(Arc::clone(source)),
                     base: whole.offset,
+                    // Each chunk gets a new stamp, so that a checkpoint which began before this
+                    // chunk was written doesn't replace it.
                     stamp: locked.next_stamp(),
                 };
                 let saved = &mut locked.block(to.allocation).contents.saved;

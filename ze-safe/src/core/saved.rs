@@ -9,10 +9,9 @@
 //! | `snapshots` | a checkpoint, or the addresses in a pointer table | the source is kept |
 //! | `scratch` | zeros | the source is kept |
 //!
-//! Calls that save contents can overlap in time. Each therefore takes a *stamp* from the context's
-//! sequence numbers, and replaces only sources with older stamps. A write from a file or function
-//! uses its first stamp for that. It stores each chunk under a further stamp, taken when that chunk
-//! is submitted. A call changes the sources only when it succeeds.
+//! Calls that save contents can overlap in time, and the newest must win. So each source is stored
+//! with a *stamp*, which is a number from the context's counter, and a call replaces only the
+//! sources that are older than the call itself. A call changes the sources only when it succeeds.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};

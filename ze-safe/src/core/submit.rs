@@ -219,8 +219,8 @@ impl CallState<'_> {
                 let (is_in_retry, each) = (self.context.runtime.is_in_retry(), accesses.iter());
                 let result =
                     locked.try_submit(timeline, kind, is_in_retry, each.copied(), &mut post);
-                // If this is a checkpoint's download, later writes to these bytes can no longer
-                // affect it.
+                // A checkpoint starts again if other work writes bytes that it has not downloaded
+                // yet. If this work is one of its downloads, tell it that these bytes are done.
                 if let (Ok(_), Some(checkpoint)) = (&result, &self.checkpoint) {
                     accesses
                         .iter()

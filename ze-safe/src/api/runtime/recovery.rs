@@ -117,17 +117,22 @@ impl Runtime {
     /// - All other bytes give [`Error::ContentsLost`] until they are overwritten. In a [scratch
     ///   buffer](crate::Buffer::mark_as_scratch), they are zeroed instead.
     ///
-    /// If a guard from [`Buffer::write`](crate::Buffer::write) is alive during the recovery, the
-    /// saved contents of its range are not restored. There is one exception: if a running `retry`
-    /// closure took the guard, the range gets its checkpoint back, and that attempt fails. In
-    /// either case, the guard no longer points to the buffer. Drop it before you use its range
-    /// again, since what you write through it is discarded. If you borrow it mutably after the
-    /// recovery, other than in that failed attempt, its range becomes lost again. Scratch bytes
-    /// with no saved contents are zeroed in every case, and never become lost.
-    ///
     /// Mutable program-scope variables are not restored. The kernels of a module that has any give
     /// [`Error::ContentsLost`], and so do the recorded lists that use them. Load the module again,
     /// take new kernels from it, and record those lists again.
+    ///
+    /// # Write guards
+    /// A guard from [`Buffer::write`](crate::Buffer::write) that is alive during a recovery is cut
+    /// off from its buffer, and what you write through it is discarded. Drop it before you use that
+    /// range of the buffer again. So that no write goes missing unnoticed:
+    /// - The recovery doesn't restore the guard's range, which therefore gives
+    ///   [`Error::ContentsLost`].
+    /// - Each later `deref_mut` of the guard marks the range as lost too, even if you have
+    ///   overwritten it in the meantime.
+    ///
+    /// Neither applies while the `retry` closure that took the guard is still running. That run of
+    /// the closure fails instead, and the range gets its checkpoint back. Nor do they apply to
+    /// scratch bytes with no saved contents, which are simply zeroed.
     ///
     /// # Discarded work
     /// Work that was in flight is not run again. An event from before the recovery returns the
@@ -201,7 +206,7 @@ impl Runtime {
     /// [recovery](Self::recover) should have restored from a file or function, but could not.
     ///
     /// Those bytes stay lost until they are overwritten, so a service should check this after a
-    /// recovery. The list is empty if all saved contents came back.
+    /// recovery. The list covers only files and functions that failed.
     pub fn failed_reloads(&self) -> Vec<Error> {
         self.shared()
             .current_session()

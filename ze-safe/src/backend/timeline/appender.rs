@@ -37,9 +37,9 @@ impl StreamAppender<'_> {
     /// work may still run if the driver rejects one of its later commands.
     #[inline]
     fn begin(&mut self) {
-        // One piece of work may append several commands, and normally adds to `work_since_marker`
-        // only at the first. If a marker has reset that count since, add to it again. Otherwise
-        // that marker would seem to cover the remaining commands.
+        // This runs before each driver command, and one piece of work may have several. Count the
+        // work at its first command. Count it again if a marker was placed partway through it,
+        // since otherwise the timeline would think that nothing follows that marker.
         if self.timeline.work_since_marker == 0 || self.timeline.submitted != self.seq {
             let submitted_at =
                 (self.timeline.work_since_marker == 0).then(|| self.timeline.now_if_monitored());

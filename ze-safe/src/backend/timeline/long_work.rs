@@ -69,7 +69,8 @@ impl StreamAppender<'_> {
         append: impl FnOnce(&mut CommandList, &Event) -> Result<()>,
     ) -> Result<()> {
         self.timeline.poll_and_adapt_spacing(self.pools)?;
-        let kind = self.timeline.full_if_flush_is_due(kind);
+        // Every so often, a marker has to flush the caches.
+        let kind = self.timeline.upgrade_if_flush_is_due(kind);
         let event = self.pools.take_event_for(kind)?;
         append(self.list_for_next_command()?, &event)?;
         self.timeline.count_long_work(1);

@@ -314,7 +314,7 @@ impl LocalTimeline {
             // This marker follows all earlier commands, so other timelines can wait for it too, even
             // if the caller needs it only for the host.
             let kind = match kind {
-                MarkerKind::Progress => self.full_if_flush_is_due(kind),
+                MarkerKind::Progress => self.upgrade_if_flush_is_due(kind),
                 MarkerKind::HostOnly | MarkerKind::Full => MarkerKind::Full,
             };
             let marker = self.target.signal(self.submitted, kind, pools)?;
@@ -325,7 +325,7 @@ impl LocalTimeline {
 
     /// Returns `Full` in place of `Progress` if the caches are due to be flushed. See
     /// [`MARK_EVERY`].
-    fn full_if_flush_is_due(&self, kind: MarkerKind) -> MarkerKind {
+    fn upgrade_if_flush_is_due(&self, kind: MarkerKind) -> MarkerKind {
         let is_due = self.unflushed_work + self.work_since_marker >= MARK_EVERY - 1;
         match kind {
             MarkerKind::Progress if is_due => MarkerKind::Full,

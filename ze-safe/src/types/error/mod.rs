@@ -213,7 +213,9 @@ pub enum Error {
     #[non_exhaustive]
     Unsignalled,
 
-    /// A wait timed out. The work keeps running, and can be waited for again.
+    /// A wait timed out. The work keeps running, and can be waited for again. A transfer or
+    /// checkpoint that times out is cancelled, though: only the chunks that it has already
+    /// submitted keep running.
     #[error("the wait timed out, and the work is still running")]
     #[non_exhaustive]
     Timeout,
