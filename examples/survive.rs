@@ -18,9 +18,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let program = fs::read(env::current_exe()?)?;
     let data = &program[..PIECES * PIECE];
 
-    // Each piece takes two copies: its upload, and the checkpoint's download. This setting makes
-    // the CPU device raise a real SIGBUS in the upload of `FATAL_PIECE`, in the first worker only.
-    let fault = format!("zeCommandListAppendMemoryCopy#{}=bus", 2 * FATAL_PIECE - 1);
+    // The first checkpoint takes one copy. Each piece takes two more: its upload, and a checkpoint.
+    // This setting makes the CPU device raise a real SIGBUS in the upload of `FATAL_PIECE`, in the
+    // first worker only.
+    let fault = format!("zeCommandListAppendMemoryCopy#{}=bus", 2 * FATAL_PIECE);
     let runtime = common::spawn_with(ze_isolate::Builder::new().on_start(move |worker| {
         if worker.failures() == 0 {
             worker.env("ZE_CPU_FAULTS", &fault);
@@ -33,6 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let spirv = Spirv::parse(include_bytes!("../kernels/examples/histogram.spv"))?;
     let histogram = context.module(&spirv)?.kernel("histogram")?;
     let counts = context.device_buffer::<u32>(256)?;
+    stream.checkpoint(&[&counts])?; // so that a crash in the first piece can be retried too
 
     let count = |piece: &[u8]| {
         let bytes = stream.upload(piece)?;

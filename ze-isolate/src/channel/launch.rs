@@ -1,9 +1,9 @@
 //! A flat encoding of kernel launches (a header of fixed size, and then the arguments), for the fast
 //! path.
 //!
-//! As an ordinary command, a launch is nested five levels deep, and each of its numbers is a
-//! variable-length integer. Decoding that adds measurably to the one or two microseconds that the
-//! driver takes for a launch.
+//! As an ordinary command, a launch is wrapped in several enums (`Command`, `Op` and `Step`), and
+//! each of its numbers is encoded as a variable-length integer. Decoding that adds measurably to
+//! the one or two microseconds that the driver takes for a launch.
 
 use bytemuck::{cast, pod_read_unaligned};
 use serde::{Deserialize, Serialize};

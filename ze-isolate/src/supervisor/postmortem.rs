@@ -44,6 +44,7 @@ impl Postmortem<'_> {
             (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
                 corruption(corrupt)
             }
+            // The program exited without answering the handshake, so it probably isn't a worker.
             (Outcome::Died(ExitStatus::Exited(status)), _, None) if !started_as_worker => {
                 let stderr = self.link.output[1].tail();
                 let stderr = stderr.lines().next().unwrap_or("it printed nothing");

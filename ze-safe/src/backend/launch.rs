@@ -76,8 +76,9 @@ impl ObjectTable {
             kernel.arguments.clear();
             return Err(error);
         }
-        // This has to come after `set_arguments`, because the driver refuses to suggest a group
-        // size while the kernel's arguments need too much local memory.
+        // This has to come after `set_arguments`. Until then the kernel has an earlier launch's
+        // arguments. If the driver refused that launch for using too much local memory, it would
+        // refuse to suggest a group size too.
         let count = match kernel.shape {
             Some((shape, count)) if shape == launch.shape() => count,
             _ => kernel.set_shape(launch.shape())?,

@@ -207,6 +207,7 @@ unsafe impl Backend for LocalBackend {
                 unsafe { context.submit(work) }
             }
             Command::Destroy(id) => self.destroy(id),
+            // `CommandList::update` makes a new list from an old one.
             Command::DeriveList(ref list) => {
                 self.context_of(list.base)?.derive_list(list)?;
                 self.registry.add(list.id, list.base);
@@ -216,7 +217,7 @@ unsafe impl Backend for LocalBackend {
             Command::SetLength { allocation, len } => {
                 self.context_of(allocation)?.set_length(allocation, len)
             }
-            Command::MarkNextLaunch(id) => {
+            Command::MarkerAtNextLaunch(id) => {
                 let mut state = self.context_of(id)?.lock()?;
                 state
                     .timelines

@@ -46,7 +46,7 @@ impl CallState<'_> {
         let (id_guard, file) = match allocate().await {
             Err(Error::OutOfMemory { .. }) => {
                 self.lock()?.free_unused();
-                self.drain().await?;
+                self.wait_for_all_work().await?;
                 allocate().await?
             }
             result => result?,
@@ -64,7 +64,7 @@ impl CallState<'_> {
             // The backend refuses a dma-buf that another buffer already has. That buffer may have
             // been dropped but not destroyed yet, so wait for pending destructions and try again.
             Err(Error::Invalid { .. }) => {
-                self.drain().await?;
+                self.wait_for_all_work().await?;
                 let destroyed = request::AwaitClosedContexts {};
                 self.session.request(destroyed, self.wait_mode).await?;
                 import().await?
@@ -83,7 +83,7 @@ impl CallState<'_> {
             .is_err()
         {
             self.lock()?.free_unused();
-            self.drain().await?;
+            self.wait_for_all_work().await?;
         }
         self.lock()?.check_memory_limits(class, class.capacity)
     }

@@ -15,7 +15,8 @@ use super::{ContextShared, Ids, LockedContext, TrackedObject};
 use crate::protocol::Command;
 use crate::types::{Id, Point, Span};
 
-/// A resource whose owner has been dropped.
+/// Something to do under the context's lock, for code that must not wait for that lock. Nearly
+/// always, that is to free a resource whose owner has been dropped.
 #[derive(Debug)]
 pub(crate) enum DroppedResource {
     /// A buffer's block, which returns to the pool.
@@ -47,6 +48,13 @@ pub(super) struct DropQueue {
 impl DropQueue {
     pub(super) fn push(&self, resource: DroppedResource) {
         let mut items = self.items.lock();
+        // A loop that writes through an old guard reports the same span again and again.
+        if let (Some(DroppedResource::LostWrite(last)), DroppedResource::LostWrite(span)) =
+            (items.back(), &resource)
+            && last == span
+        {
+            return;
+        }
         items.push_back(resource);
         self.has_items.store(true, Ordering::Release);
     }

@@ -120,12 +120,12 @@ impl CallState<'_> {
     /// blocks and tries once more.
     async fn map_more(&self, id: Id, len: u64, needed: u64) -> Result<()> {
         if self.lock()?.evict_for_growth(id, len, needed) {
-            self.drain().await?;
+            self.wait_for_all_work().await?;
         }
         match self.try_map_more(id, len, needed).await {
             Err(Error::OutOfMemory { .. }) => {
                 self.lock()?.free_unused();
-                self.drain().await?;
+                self.wait_for_all_work().await?;
                 self.try_map_more(id, len, needed).await
             }
             result => result,

@@ -69,8 +69,8 @@ impl HostView<'_> {
     }
 
     /// After a recovery, `bytes` still points to the old session's memory, so a write there never
-    /// reaches the buffer. This marks the range as lost, so that nobody reads other values in its
-    /// place.
+    /// reaches the buffer. This marks the range as lost, so that a later read gives an error
+    /// instead of values that the user didn't write.
     ///
     /// That isn't needed before a recovery has begun, since the recovery will deal with the range.
     /// Nor is it needed while the guard's attempt of `retry` runs, since that attempt will fail.

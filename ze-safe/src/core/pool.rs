@@ -165,7 +165,7 @@ impl CallState<'_> {
         needs_zeroing: bool,
     ) -> Result<Id> {
         let class = SizeClass::of(self.context, device, memory, len);
-        let must_drain = {
+        let must_wait_for_frees = {
             let mut locked = self.lock()?;
             locked.pool.check_limit(len)?;
             if let Some(id) = locked.take_unused(class) {
@@ -173,15 +173,15 @@ impl CallState<'_> {
             }
             locked.evict_for_new_block(class, len)
         };
-        if must_drain {
-            self.drain().await?;
+        if must_wait_for_frees {
+            self.wait_for_all_work().await?;
         }
         match self.allocate_block(class, len, needs_zeroing).await {
             Err(Error::OutOfMemory { .. }) => {
                 // Free all unused blocks, wait until the driver has them back, and try once more
                 // without rounding up.
                 self.lock()?.free_unused();
-                self.drain().await?;
+                self.wait_for_all_work().await?;
                 let capacity = len;
                 self.allocate_block(SizeClass { capacity, ..class }, len, needs_zeroing)
                     .await
@@ -209,7 +209,7 @@ impl CallState<'_> {
             locked.free_unused();
             locked.pool.peak = locked.pool.usage.in_use;
         }
-        self.drain().await
+        self.wait_for_all_work().await
     }
 }
 

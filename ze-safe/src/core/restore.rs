@@ -218,8 +218,8 @@ impl CallState<'_> {
     }
 
     /// Submits an operation that overwrites `to` from a restore source, either for the first time
-    /// or in a recovery. Unlike other writes, it doesn't remove those bytes' restore source. `then`
-    /// is called before the context's lock is released.
+    /// or in a recovery. Unlike other writes, it doesn't remove the file or function that is saved
+    /// for those bytes. `then` is called before the context's lock is released.
     async fn submit_from_source(
         &self,
         stream: Id,

@@ -46,7 +46,7 @@ pub(crate) enum SubmitKind {
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
     /// Like `Upload`, but the bytes come from their [restore source](super::saved), such as a file.
-    /// Unlike other writes, this doesn't remove that source.
+    /// Any other write removes a file or function as the bytes' source, but this one doesn't.
     WriteFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
@@ -344,15 +344,15 @@ impl LockedContext<'_> {
         // that the gaps don't count as read or written.
         let exact = self.exact_accesses(kind, &accesses);
         let exact = exact.as_deref().unwrap_or(&accesses);
-        let is_checked = |_: &&Access| kind != SubmitKind::GuardDownload;
+        let needs_checks = |_: &&Access| kind != SubmitKind::GuardDownload;
         let (mut has_guard_writes_to_upload, mut needs_zeroing) = (false, false);
-        for &access in accesses.iter().filter(is_checked) {
+        for &access in accesses.iter().filter(needs_checks) {
             let contents = &self.block(access.span.allocation).contents;
             contents.check_guards(access, Accessor::Work)?;
             needs_zeroing |= contents.needs_zeroing;
             has_guard_writes_to_upload |= contents.first_dirty(access.span).is_some();
         }
-        for &access in exact.iter().filter(is_checked) {
+        for &access in exact.iter().filter(needs_checks) {
             self.block(access.span.allocation)
                 .contents
                 .check_lost(access)?;
@@ -372,8 +372,10 @@ impl LockedContext<'_> {
         }
         for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.allocation).contents;
+            // The bytes may no longer be lost, and a mirror of them is out of date.
             contents.note_write(access);
             if !matches!(kind, SubmitKind::WriteFromSource(_)) {
+                // A recovery must not refill them from a file or function any more.
                 contents.saved.note_change(access.span.range());
             }
         }

@@ -172,7 +172,7 @@ impl CallState<'_> {
 
     /// Waits for all the context's work so far, and ignores its failures. Work that may be waiting
     /// for a promise is left out.
-    pub(crate) async fn drain(&self) -> Result<()> {
+    pub(crate) async fn wait_for_all_work(&self) -> Result<()> {
         self.session.wait_for_room().await;
         let replies: Vec<_> = {
             let mut locked = self.lock()?;

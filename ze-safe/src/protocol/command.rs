@@ -25,7 +25,7 @@ pub enum Command<'a> {
     ClearPoison(Span),
     /// A hint that the core will wait for this stream's next launch. That launch can then signal a
     /// marker itself, which is cheaper than a separate barrier.
-    MarkNextLaunch(Id),
+    MarkerAtNextLaunch(Id),
     /// Sets the length of a growable allocation, for the work that is posted later. That much memory
     /// must be mapped. The bytes beyond it are no longer poisoned.
     SetLength {
@@ -178,7 +178,7 @@ impl Command<'_> {
             Self::Work(work) => matches!(work.op, Op::Step(_)),
             Self::ClearPoison(_) => true,
             Self::Destroy(_)
-            | Self::MarkNextLaunch(_)
+            | Self::MarkerAtNextLaunch(_)
             | Self::DeriveList(_)
             | Self::SetLength { .. } => false,
         }
@@ -191,7 +191,7 @@ impl Command<'_> {
             Self::Work(work) => work.activity(),
             Self::Destroy(_) => Activity::of(Operation::Destroy),
             Self::ClearPoison(_) | Self::SetLength { .. } => Activity::of(Operation::Allocate),
-            Self::MarkNextLaunch(_) => Activity::of(Operation::Order),
+            Self::MarkerAtNextLaunch(_) => Activity::of(Operation::Order),
             Self::DeriveList(_) => Activity::of(Operation::Record),
         }
     }

@@ -26,8 +26,8 @@ pub struct Point {
     pub seq: u64,
 }
 
-/// A range of bytes in an allocation. It may be empty. It lies inside the allocation, unless that is
-/// growable: then it only has to when work that uses it is posted.
+/// A range of bytes in an allocation. It may be empty. It lies inside the allocation when work that
+/// uses it is posted. A growable allocation may shrink after that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// The allocation's id.

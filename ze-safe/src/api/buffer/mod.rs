@@ -247,7 +247,9 @@ impl<T, M> Buffer<T, M> {
     #[doc(alias = "zeContextEvictMemory")]
     pub fn evict(&self) -> Result<()> {
         let shared = &self.context().shared;
-        block_on(|wait_mode| async move { shared.begin_call(wait_mode).drain().await })?;
+        block_on(
+            |wait_mode| async move { shared.begin_call(wait_mode).wait_for_all_work().await },
+        )?;
         self.set_residency(false)
     }
 

@@ -124,7 +124,7 @@ impl Runtime {
     /// # Write guards
     /// A guard from [`Buffer::write`](crate::Buffer::write) that is alive during a recovery is cut
     /// off from its buffer, and what you write through it is discarded. Drop it before you use that
-    /// range of the buffer again. So that no write goes missing unnoticed:
+    /// range of the buffer again. Two rules make the loss visible:
     /// - The recovery doesn't restore the guard's range, which therefore gives
     ///   [`Error::ContentsLost`].
     /// - Each later `deref_mut` of the guard marks the range as lost too, even if you have
@@ -215,8 +215,9 @@ impl Runtime {
             .clone()
     }
 
-    /// Returns how many times the driver has been restarted. If the number differs between two
-    /// calls, buffers may have gone back to their checkpoints in between.
+    /// Returns how many times the driver has been restarted, counting restarts that failed. If the
+    /// number differs between two calls, buffers may have gone back to their checkpoints in
+    /// between.
     pub fn restarts(&self) -> u64 {
         self.shared().session().generation - 1
     }

@@ -136,7 +136,7 @@ fn a_marker_that_flushes_no_cache_serves_only_a_wait_for_progress() {
         let (stream, other, y) = (fixture.stream(), fixture.stream(), fixture.buffer(16));
         let kernel = saxpy(fixture);
         fixture.run(stream, Op::Step(fill(y, &[0])));
-        fixture.post(Command::MarkNextLaunch(stream)).unwrap();
+        fixture.post(Command::MarkerAtNextLaunch(stream)).unwrap();
         let point = scale(fixture, stream, kernel, 1.0, y, None);
         fixture.request(request::WaitForProgress { point }).unwrap();
         fixture.expect_events(1);

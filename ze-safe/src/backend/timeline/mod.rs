@@ -46,9 +46,9 @@ use super::pools::ResourcePools;
 use crate::protocol::request;
 use crate::types::{DeviceId, Id, Point, Result};
 
-/// A marker is due after this many pieces of work. To let the work's resources be released, a
-/// marker also flushes the caches if about this many pieces have been submitted since the last
-/// flush.
+/// A marker is due after this many pieces of work. A marker also flushes the caches if about this
+/// many pieces have been submitted since the last flush. Only such a marker advances `reached`, and
+/// the work's events and staging blocks can't be reused before that.
 const MARK_EVERY: u32 = 256;
 
 /// A stream or queue.
@@ -77,7 +77,7 @@ pub(super) struct LocalTimeline {
     /// idle.
     work_since_marker: u32,
     /// Once `work_since_marker` reaches this number, the next launch signals a marker's event.
-    /// `MarkNextLaunch` sets it to zero, and each marker restores it.
+    /// `MarkerAtNextLaunch` sets it to zero, and each marker restores it.
     launch_signals_marker_after: u32,
     /// How many of the pieces of work since the last marker are [long work](crate::report::Activity::may_take_long).
     long_work: u32,
@@ -305,6 +305,8 @@ impl LocalTimeline {
         let is_marked = match self.markers.back() {
             // A replay's marker has only a fence, which another timeline can't wait for.
             Some(last) => last.kind >= kind && last.event.is_some(),
+            // The device has passed every marker. That is enough, unless the caller needs a cache
+            // flush and the last marker made none.
             None => self.position(kind) == self.executed,
         };
         if self.work_since_marker > 0 || !is_marked {

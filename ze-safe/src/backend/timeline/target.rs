@@ -23,9 +23,12 @@ pub(crate) enum MarkerKind {
     /// The work before it has run, but its writes may still be in the device's caches. That is enough
     /// for pacing and for the watchdog, and saves a cache flush.
     Progress,
-    /// The marker of a transfer's chunk that was appended with no barrier before it. It proves that
-    /// this chunk has finished, but earlier chunks may still be running. The host can wait for it,
-    /// because the host checks the earlier markers too. Another timeline can't.
+    /// The host can wait for this marker, but another timeline can't. This is the weakest kind that
+    /// ends a wait of the host, so such a wait asks for at least this kind.
+    ///
+    /// Only a transfer's chunk that has no barrier before it gets exactly this kind. Earlier chunks
+    /// may still be running when it is signalled. The host allows for that by checking the earlier
+    /// markers too.
     HostOnly,
     /// All the work before it has finished, and its writes are visible.
     #[default]

@@ -46,7 +46,7 @@ unsafe impl Backend for Recording {
                 self.record(|it| it.set_length(allocation, len))
             }
             Command::DeriveList(list) => self.record(|it| it.derive_list(list)),
-            Command::ClearPoison(_) | Command::MarkNextLaunch(_) => {}
+            Command::ClearPoison(_) | Command::MarkerAtNextLaunch(_) => {}
         }
         // SAFETY: the caller meets the same conditions.
         unsafe { self.inner.post(command) }

@@ -12,7 +12,7 @@
 //! timeline's work that has to wait for the held work. Each such timeline has a queue in
 //! [`queues`]. A background thread in [`release`] *releases* the work, which means passing it to
 //! the backend in order. The backend gets the same work, only later. Pacing also sends messages of
-//! its own: `WaitForProgress` requests, to learn when work has run, and `MarkNextLaunch` hints,
+//! its own: `WaitForProgress` requests, to learn when work has run, and `MarkerAtNextLaunch` hints,
 //! which make those waits cheaper.
 
 mod engine;
@@ -253,7 +253,7 @@ impl Session {
         if needs_marker {
             // The result can be ignored: this is only a hint, and after a fatal error the launch
             // below returns that error.
-            let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
+            let _ = self.post_now(&Command::MarkerAtNextLaunch(at.timeline));
         }
         let posted = self.launch_now(at, launch);
         self.hold.state.lock().pacer.note(at, kind, self);

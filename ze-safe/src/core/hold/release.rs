@@ -104,7 +104,7 @@ impl Session {
         let unblocked = MutexGuard::unlocked(&mut state, || match item {
             HeldItem::Work { encoded, .. } => {
                 if needs_marker {
-                    let _ = self.post_now(&Command::MarkNextLaunch(at.timeline));
+                    let _ = self.post_now(&Command::MarkerAtNextLaunch(at.timeline));
                 }
                 let work = postcard::from_bytes(&encoded)
                     .expect("these bytes were serialised from a `Work`");
