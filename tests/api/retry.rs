@@ -260,6 +260,9 @@ in_both_modes!(
                 } else {
                     guard.iter_mut().for_each(|it| it[0] = 7);
                     assert_error!(host.read(), Error::ContentsLost { .. }, "`write` guard");
+                    // The next recovery restores the range only if the guard is gone.
+                    crash_and_recover_elsewhere(gpu)?;
+                    assert_eq!(host.read().is_ok(), guard.is_none());
                 }
             }
         }

@@ -44,7 +44,8 @@ impl Postmortem<'_> {
             (Outcome::KillRequested(KillReason::Corrupt(corrupt)), ..) | (_, Err(corrupt), _) => {
                 corruption(corrupt)
             }
-            // The program exited without answering the handshake, so it probably isn't a worker.
+            // The child process exited without answering the handshake. Its executable, which may
+            // come from `Builder::worker_program`, probably can't act as a worker.
             (Outcome::Died(ExitStatus::Exited(status)), _, None) if !started_as_worker => {
                 let stderr = self.link.output[1].tail();
                 let stderr = stderr.lines().next().unwrap_or("it printed nothing");

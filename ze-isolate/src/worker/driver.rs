@@ -75,7 +75,8 @@ impl WorkerBackend {
     #[inline(always)]
     pub fn post(&self, command: &Command<'_>) {
         if let Command::Work(work) = command {
-            self.backend.wait_if_timeline_is_full(work.at.timeline);
+            self.backend
+                .wait_if_too_many_commands_are_unfinished(work.at.timeline);
         }
         let activity = command.activity();
         threads::publish_activity(activity);
@@ -96,7 +97,8 @@ impl WorkerBackend {
 
     #[inline(always)]
     pub fn launch(&self, (at, launch): (Point, Launch<'_>)) {
-        self.backend.wait_if_timeline_is_full(at.timeline);
+        self.backend
+            .wait_if_too_many_commands_are_unfinished(at.timeline);
         threads::publish_activity(Activity::launch(at, launch.kernel()));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.launch(at, &launch) };
@@ -106,7 +108,8 @@ impl WorkerBackend {
     /// Runs a recorded list. After every few replays, this returns how far the queue has got.
     #[inline(always)]
     pub fn replay(&self, at: Point, list: Id) -> Option<Point> {
-        self.backend.wait_if_timeline_is_full(at.timeline);
+        self.backend
+            .wait_if_too_many_commands_are_unfinished(at.timeline);
         threads::publish_activity(Activity::replay(at, list));
         // SAFETY: as in `post`.
         let _ = unsafe { self.backend.replay(at, list) };
@@ -152,7 +155,8 @@ impl WorkerBackend {
     #[inline]
     pub fn request(&self, tag: u64, request: &Request<'_>, blocking: bool) {
         if let Request::Download(download) = request {
-            self.backend.wait_if_timeline_is_full(download.at.timeline);
+            self.backend
+                .wait_if_too_many_commands_are_unfinished(download.at.timeline);
         }
         if let Request::CreateTimeline(created) = request {
             // Ids are reused, so discard any uncollected errors of the previous timeline with this id.

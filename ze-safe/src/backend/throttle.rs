@@ -26,7 +26,7 @@ impl LocalBackend {
     /// Under i915's time limit, blocks while the timeline has `MAX_IN_FLIGHT` unfinished pieces of
     /// work. A worker calls this before it posts any work.
     #[inline(always)]
-    pub fn wait_if_timeline_is_full(&self, timeline: Id) {
+    pub fn wait_if_too_many_commands_are_unfinished(&self, timeline: Id) {
         self.throttle_for_i915(timeline, 1);
     }
 

@@ -26,9 +26,9 @@ struct AttemptState {
     interrupt_flag: Arc<AttemptInterruptFlag>,
 }
 
-/// Records which came first: the end of an attempt, or a recovery that found one of its write
-/// guards alive. If the recovery came first, it restores the guard's range, and the attempt fails.
-/// Otherwise the range stays lost.
+/// Lets a recovery make an attempt fail. A recovery does that if it finds a live write guard that
+/// the attempt has taken. It can't once the attempt has ended, for example by returning that guard
+/// to its caller.
 #[derive(Debug, Default)]
 pub(super) struct AttemptInterruptFlag {
     /// This is empty while the attempt runs. A recovery sets `true`, and the end of the attempt

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::claims::OutdatedGuard;
 use super::growable::Reservation;
 use super::host_access::GuardState;
 use super::pool::SizeClass;
@@ -64,9 +65,9 @@ pub(super) struct Contents {
     pub(super) label: BufferLabel,
     /// The state of access from the host. It exists while the buffer has a guard or a mirror.
     pub(super) guard_state: Option<Box<GuardState>>,
-    /// The ranges of the live write guards that point to an earlier session's memory. Each is keyed
+    /// The live write guards that point to an earlier session's memory. Each is keyed
     /// by its guard's token, the number that identifies the guard's claim.
-    pub(super) outdated_guards: BTreeMap<u64, Range<u64>>,
+    pub(super) outdated_guards: BTreeMap<u64, OutdatedGuard>,
 }
 
 /// Whether the host or the device makes an access.
@@ -198,6 +199,7 @@ impl Contents {
     /// buffer.
     #[inline]
     pub(super) fn check_lost(&self, Access { span, mode }: Access) -> Result<()> {
+        // A growable buffer never returns here, because the bytes beyond its end count as lost.
         if self.lost.is_empty() {
             return Ok(());
         }

@@ -31,6 +31,26 @@ struct Claim {
     attempt: Option<Arc<AttemptInterruptFlag>>,
 }
 
+/// A write guard that has lived through a recovery. It still points to the old session's memory, so
+/// its writes will never reach the buffer.
+#[derive(Debug)]
+pub(super) struct OutdatedGuard {
+    pub(super) range: Range<u64>,
+    /// The attempt of `Runtime::retry` in which the guard was taken.
+    attempt: Option<Arc<AttemptInterruptFlag>>,
+    /// Whether the current recovery restores the range. If not, the range stays lost.
+    pub(super) is_restored: bool,
+}
+
+impl OutdatedGuard {
+    /// If the guard's attempt is still running, this makes that attempt fail. The guard's writes
+    /// then don't matter, so its range can be restored.
+    pub(super) fn interrupt_attempt(&mut self) {
+        let attempt = self.attempt.as_ref();
+        self.is_restored = attempt.is_some_and(|it| it.is_running() && it.try_interrupt());
+    }
+}
+
 impl Claims {
     /// Adds a claim on a range that isn't empty. `token` identifies it among those of its block.
     pub(super) fn insert(&mut self, token: u64, range: Range<u64>, mode: Mode) {
@@ -70,20 +90,20 @@ impl Claims {
         }
     }
 
-    /// Interrupts each attempt of `retry` that took a write guard, and returns the tokens and
-    /// ranges of the other write guards.
-    pub(super) fn interrupt_attempts_and_get_other_write_guards(
-        &self,
-    ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let written = self
-            .by_token
-            .iter()
-            .filter(|(_, claim)| claim.has_write_guard);
-        let is_interrupted =
-            |claim: &Claim| claim.attempt.as_ref().is_some_and(|it| it.try_interrupt());
-        written
-            .filter(move |(_, claim)| !is_interrupted(claim))
-            .map(|(&token, claim)| (token, claim.range.clone()))
+    /// Ends all the claims in a recovery, and returns those that have a write guard, with their
+    /// tokens.
+    pub(super) fn into_outdated_guards(self) -> impl Iterator<Item = (u64, OutdatedGuard)> {
+        let claims = self.by_token.into_iter();
+        claims
+            .filter(|(_, it)| it.has_write_guard)
+            .map(|(token, it)| {
+                let guard = OutdatedGuard {
+                    range: it.range,
+                    attempt: it.attempt,
+                    is_restored: false,
+                };
+                (token, guard)
+            })
     }
 
     /// The range and the mode of a claim that conflicts with an access, if there is one.

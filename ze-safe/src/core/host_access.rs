@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 use super::attempt::AttemptInterruptFlag;
 use super::block::{Accessor, Contents, LossReason, span_of};
-use super::claims::Claims;
+use super::claims::{Claims, OutdatedGuard};
 use super::mirror::Mirror;
 use super::{CallState, LockedContext, RawBytes, SharedWait};
 use crate::protocol::{Access, Command, MAX_INLINE_BYTES, Memory, Mode, Op, SharedPages};
@@ -87,17 +87,18 @@ impl GuardState {
             self.stale.add(range);
         }
     }
-
-    /// Interrupts each attempt of `retry` that took a write guard, and returns the tokens and
-    /// ranges of the other write guards.
-    pub(super) fn interrupt_attempts_and_get_other_write_guards(
-        &self,
-    ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        self.claims.interrupt_attempts_and_get_other_write_guards()
-    }
 }
 
 impl Contents {
+    /// Cuts the buffer's guards and its mirror off from it, at the start of a recovery.
+    pub(super) fn detach_guards(&mut self) {
+        if let Some(state) = self.guard_state.take() {
+            self.outdated_guards
+                .extend(state.claims.into_outdated_guards());
+        }
+        (self.outdated_guards.values_mut()).for_each(OutdatedGuard::interrupt_attempt);
+    }
+
     /// The first dirty part of `span`, limited to [`MAX_INLINE_BYTES`].
     pub(super) fn first_dirty(&self, span: Span) -> Option<Span> {
         let (range, ()) = self.guard_state.as_ref()?.dirty.first_in(span.range())?;

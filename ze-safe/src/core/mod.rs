@@ -37,14 +37,17 @@
 //! - *Internal work* is work that the library adds around the user's, such as zeroing a new buffer.
 //!   An *internal stream* is a stream that the library creates for such work, and for the uploads
 //!   of a recovery.
-//! - Bytes are *lost* if their contents are undefined, for example after a recovery. Reading them
-//!   is an error until they are overwritten.
+//! - Bytes are *lost* if the core has marked them as unreadable, for example after a recovery.
+//!   Reading them is an error until they are overwritten.
 //! - *Staging memory* is pinned host memory, through which every transfer is copied. The backend
 //!   has its own for small transfers. Most large ones use *slots*, which the core fills and reads
 //!   itself.
 //! - A *restore source* is what a recovery refills bytes from: a checkpoint, a file, a function, a
 //!   pointer table's targets, or zeros. A *stamp* is a number that orders the calls which save or
 //!   discard a buffer's contents. A higher one is newer.
+//! - A recovery discards a stream's unfinished work, and the user has to learn of that. So the
+//!   stream returns the crash's error once after the recovery, unless it has already *reported* the
+//!   crash, which means returning that error from an earlier call.
 //! - A *pointer table* is a device buffer that holds the addresses of other buffers, its *targets*.
 //! - An *attempt* is one run of the closure that was given to `Runtime::retry`.
 //! - A *capture* is a record of a session's recent commands, which is written to a file if the

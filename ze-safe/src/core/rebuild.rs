@@ -49,6 +49,9 @@ impl ContextShared {
                 session: old,
                 tracker: self.lock_for_recovery(),
             };
+            // Drops are processed second, so that a guard which was dropped just before its attempt
+            // of `retry` ended is not mistaken for one that has outlived the attempt.
+            locked.detach_guards();
             locked.process_drops();
             locked.free_shared_pages();
             locked.shrink_pool_to(0);
@@ -106,8 +109,9 @@ impl CallState<'_> {
             let pieces = match restoration.source {
                 // A fill needs no staging memory, so it can have any length.
                 RestoreSource::Zeros => vec![(0, restoration.to)],
-                // `restore` needs each piece to lie within one 256 KiB chunk of a file or function.
-                // That holds because `SavedContents` keeps a separate range for each such chunk.
+                // A file or function is read in chunks of 256 KiB, and `restore` can't cross from
+                // one to the next. It never has to, because each such chunk is a restoration of its
+                // own.
                 _ => chunks(restoration.to).collect(),
             };
             for (offset, to) in pieces {
@@ -170,6 +174,14 @@ fn is_followed_by(first: Span, second: Span) -> bool {
 }
 
 impl LockedContext<'_> {
+    fn detach_guards(&mut self) {
+        for (_, object) in self.objects.iter_mut() {
+            if let TrackedObject::Block(block) = object {
+                block.contents.detach_guards();
+            }
+        }
+    }
+
     /// Frees the host memory that the dead worker shared with the application, except where a guard
     /// still uses it. Otherwise the old worker's host buffers and the new worker's would take up
     /// memory at the same time.
@@ -283,7 +295,7 @@ impl LockedContext<'_> {
         let lists = lists.into_iter().map(|(id, list)| {
             journal.name_kernels(id, list.kernels.names.clone());
             // Don't give the steps to the driver until the list is next replayed.
-            // `CommandList::update` may have given the list steps that the driver has never seen.
+            // `CommandList::update` may have added steps that the driver has never seen.
             // If one of those crashed the driver here, every recovery would fail.
             let record_now = false;
             send(list.request(id, context, record_now).into())
@@ -296,18 +308,14 @@ impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
     fn invalidate(&mut self, allocation: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // A write guard that is still alive points to memory of the old session, so its writes will
-        // never reach the new block. If a running `retry` closure took the guard, that run is made
-        // to fail, and the guard's range is restored. Any other write guard goes into
-        // `outdated_guards`, and the saved contents of its range are not restored.
-        if let Some(guards) = contents.guard_state.take() {
-            contents
-                .outdated_guards
-                .extend(guards.interrupt_attempts_and_get_other_write_guards());
-        }
+        // The ranges that stay lost, because a guard's writes to them would go missing.
         let mut guarded = RangeMap::default();
-        for range in contents.outdated_guards.values() {
-            guarded.add(range.clone());
+        for guard in contents
+            .outdated_guards
+            .values()
+            .filter(|it| !it.is_restored)
+        {
+            guarded.add(guard.range.clone());
         }
         self.uses = LastUses::default();
         contents.needs_zeroing = false;
@@ -315,10 +323,8 @@ impl Block {
             return;
         }
         contents.lost.insert(0..contents.len, LossReason::Restart);
-        for range in contents.outdated_guards.values() {
-            contents
-                .lost
-                .insert(range.clone(), LossReason::OutdatedGuard);
+        for (range, ()) in guarded.parts(0..contents.len) {
+            contents.lost.insert(range, LossReason::OutdatedGuard);
         }
         for (range, placed) in contents.saved.restorable(&guarded) {
             // Scratch ranges can reach beyond the end of a growable buffer.

@@ -23,7 +23,7 @@ use crate::types::{RangeMap, Span, push_weak};
 /// A source of bytes.
 #[derive(Clone, Debug)]
 pub(crate) enum RestoreSource {
-    /// A copy of one chunk of a download, in the application's memory.
+    /// One chunk of the bytes that `Stream::checkpoint` has copied to the application's memory.
     Checkpoint(Arc<Vec<u8>>),
     /// The contents of a pointer table: the addresses of these spans, which differ in each session.
     Pointers(Arc<[Span]>),

@@ -1,8 +1,8 @@
 //! Staging slots: host memory that both the application and the device can reach, so that each part
 //! of a large transfer takes one `memcpy` and one DMA.
 //!
-//! A slot is a block that belongs to no buffer, so its last uses are tracked like those of any
-//! other. It is free when no transfer holds it and the host has waited for its last copy.
+//! A slot is a block that belongs to no buffer. Its last uses are tracked like those of any other
+//! block. It is free when no transfer holds it and the host has waited for its last copy.
 //!
 //! A transfer never waits for a slot. Waiting for a busy one could deadlock, because its work may
 //! be waiting for a promise. Waiting for a new one would hold the transfer up for a round trip to

@@ -46,7 +46,8 @@ pub(crate) enum SubmitKind {
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
     /// Like `Upload`, but the bytes come from their [restore source](super::saved), such as a file.
-    /// Any other write removes a file or function as the bytes' source, but this one doesn't.
+    /// After any other write, a recovery no longer reloads those bytes from a file or function.
+    /// After this kind, it still does.
     WriteFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.

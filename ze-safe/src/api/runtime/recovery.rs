@@ -130,9 +130,10 @@ impl Runtime {
     /// - Each later `deref_mut` of the guard marks the range as lost too, even if you have
     ///   overwritten it in the meantime.
     ///
-    /// Neither applies while the `retry` closure that took the guard is still running. That run of
-    /// the closure fails instead, and the range gets its checkpoint back. Nor do they apply to
-    /// scratch bytes with no saved contents, which are simply zeroed.
+    /// There are two exceptions. If the recovery happens while the `retry` closure that took the
+    /// guard is running, the range gets its checkpoint back, and that run of the closure fails.
+    /// Until it has ended, its writes through the guard are simply ignored. And scratch bytes with
+    /// no saved contents are always zeroed, and never become lost.
     ///
     /// # Discarded work
     /// Work that was in flight is not run again. An event from before the recovery returns the
@@ -196,8 +197,8 @@ impl Runtime {
     }
 
     /// [`recover`](Self::recover) as a future. The recovery runs on a thread that all its callers
-    /// share, and continues if the future is dropped. A stream whose work it discards returns the
-    /// crash's error once afterwards, even to the task that ran the recovery.
+    /// share, and continues if the future is dropped. For the rules on discarded work, this doesn't
+    /// count as a call of `recover`.
     pub async fn recover_async(&self) -> Result<()> {
         self.shared().recover_async().await
     }
@@ -215,8 +216,8 @@ impl Runtime {
             .clone()
     }
 
-    /// Returns how many times the driver has been restarted, counting restarts that failed. If the
-    /// number differs between two calls, buffers may have gone back to their checkpoints in
+    /// Returns how many times the driver has been restarted, up to the last successful recovery. If
+    /// the number differs between two calls, buffers may have gone back to their checkpoints in
     /// between.
     pub fn restarts(&self) -> u64 {
         self.shared().session().generation - 1

@@ -99,8 +99,9 @@ impl Stream {
     /// # Errors
     /// [`Error::Argument`](crate::Error::Argument) if the number of arguments is wrong, or one has
     /// the wrong kind or size. [`Error::Invalid`](crate::Error::Invalid) if the device can't run
-    /// this grid. [`Error::Borrowed`](crate::Error::Borrowed) if a guard conflicts with the launch,
-    /// and [`Error::ContentsLost`](crate::Error::ContentsLost) if the launch would read lost bytes.
+    /// groups of the given size or number. [`Error::Borrowed`](crate::Error::Borrowed) if a guard
+    /// conflicts with the launch, and [`Error::ContentsLost`](crate::Error::ContentsLost) if the
+    /// launch would read lost bytes.
     #[doc(
         alias = "zeCommandListAppendLaunchKernel",
         alias = "zeKernelSetArgumentValue"
@@ -318,11 +319,12 @@ impl Stream {
 
     /// Waits until there is room for more work.
     ///
-    /// Submitting a launch, copy or fill blocks only while the worker is far behind, or while the queue
-    /// of work that is held on the host is full. A task that awaits this before each submission doesn't
-    /// block its executor, with two exceptions. The work may first have to upload a large change that
-    /// was made through [`Buffer::write`]. And the first time that a kernel gets a buffer which needs
-    /// 64-bit addressing, its module may have to be built again.
+    /// Submitting a launch, copy or fill blocks only while the worker is far behind, or while the
+    /// queue of work that is held on the host is full. A task that awaits this before each
+    /// submission doesn't block its executor, with two exceptions. The work may first have to
+    /// upload a large change that was made through [`Buffer::write`]. And the first time that a
+    /// kernel gets a buffer of 4 GiB or more, or one above the device's `max_allocation`, its
+    /// module may have to be built again with 64-bit addressing.
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.begin_call(WaitMode::Async)?;
         call.session.wait_for_room().await;

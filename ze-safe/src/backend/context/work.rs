@@ -55,8 +55,8 @@ impl LocalContext {
         state: &mut LocalContextState,
         work: &Work<'_>,
     ) -> Result<()> {
-        // This comes before the check for earlier failures, because `Await` and `Mark` must take
-        // effect even on a failed timeline.
+        // This comes before the check for earlier failures, because a wait for another timeline
+        // (`Op::Await`) and a marker (`Op::Mark`) must take effect even on a failed timeline.
         let ordered = state
             .apply_ordering(work)
             .map_err(|it| state.annotate_and_detect_device_loss(it, work.activity()));
