@@ -182,6 +182,26 @@ impl LastUses {
 }
 
 impl Contents {
+    /// Forgets everything about a buffer that has been dropped. The maps are usually empty, and
+    /// replacing them anyway would slow down each drop.
+    pub(super) fn reset(&mut self) {
+        let Self {
+            len,
+            needs_zeroing,
+            zero_from,
+            lost,
+            saved,
+            label,
+            guard_state,
+            outdated_guards,
+        } = self;
+        (*len, *needs_zeroing, *zero_from) = (0, false, 0);
+        (*label, *guard_state) = (BufferLabel::default(), None);
+        if !(lost.is_empty() && saved.is_empty() && outdated_guards.is_empty()) {
+            *self = Self::default();
+        }
+    }
+
     /// Returns an error if the access would race with a guard.
     #[inline]
     pub(super) fn check_guards(

@@ -283,7 +283,8 @@ impl LockedContext<'_> {
     /// Returns a dropped buffer's block to its free list, or frees it if it is not the pool's.
     pub(super) fn recycle(&mut self, id: Id) {
         let block = self.block(id);
-        let (class, len) = (block.class, std::mem::take(&mut block.contents).len);
+        let (class, len) = (block.class, block.contents.len);
+        block.contents.reset();
         let is_pooled = matches!(block.origin, Origin::Pool);
         let pool = &mut self.pool;
         pool.usage.in_use -= len;

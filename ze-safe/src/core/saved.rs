@@ -58,6 +58,10 @@ pub(super) struct SavedContents {
 const WHOLE_BLOCK: Range<u64> = 0..u64::MAX;
 
 impl SavedContents {
+    pub(super) fn is_empty(&self) -> bool {
+        !self.tracks_writes() && self.snapshots.is_empty() && self.scratch.is_empty()
+    }
+
     /// Whether a write has to be passed to [`note_change`](Self::note_change).
     #[inline]
     pub(super) fn tracks_writes(&self) -> bool {
