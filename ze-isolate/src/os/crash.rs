@@ -54,8 +54,8 @@ fn install_signal_handlers() {
     }
 }
 
-/// Makes a call to `exit` record a crash and end the process at once. Exit handlers run in reverse
-/// order, so none of those registered before this one will run.
+/// Installs a handler, so that any later call of `exit` records a crash and ends the process at
+/// once. Exit handlers run in reverse order, so none of those registered before this one will run.
 pub fn intercept_exit() {
     extern "C" fn handler(status: c_int, _: *mut c_void) {
         record_and_exit(ExitReason::Exit(status), |crash_record| {

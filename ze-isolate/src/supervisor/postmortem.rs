@@ -58,6 +58,8 @@ impl Postmortem<'_> {
             (Outcome::Died(status), _, None) => {
                 let cause = cause_from_status(status, || self.oom.has_just_risen());
                 let thread = match uncaught_fault(&cause) {
+                    // A fault that left no crash record is taken to come from one of the driver's own threads, which
+                    // may have no signal stack.
                     Some(_) => self.driver_thread(),
                     None => self.most_likely_thread(),
                 };

@@ -26,9 +26,8 @@ struct AttemptState {
     interrupt_flag: Arc<AttemptInterruptFlag>,
 }
 
-/// Lets a recovery make an attempt fail. A recovery does that if it finds a live write guard that
-/// the attempt has taken. It can't once the attempt has ended, for example by returning that guard
-/// to its caller.
+/// Lets a recovery make a running attempt fail. A recovery does so if it finds that a write guard
+/// which the attempt took is still alive.
 #[derive(Debug, Default)]
 pub(super) struct AttemptInterruptFlag {
     /// This is empty while the attempt runs. A recovery sets `true`, and the end of the attempt
@@ -41,7 +40,8 @@ pub(super) struct AttemptInterruptFlag {
 impl AttemptInterruptFlag {
     /// Makes the attempt fail. Returns `false` if it has ended already.
     pub(super) fn try_interrupt(&self) -> bool {
-        *self.is_interrupted.get_or_init(|| true)
+        // `is_interrupted` may still be `true` from an earlier recovery, so check `is_running` too.
+        self.is_running() && *self.is_interrupted.get_or_init(|| true)
     }
 
     /// Whether the attempt's closure may still be running.

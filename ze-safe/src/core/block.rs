@@ -219,7 +219,8 @@ impl Contents {
     /// buffer.
     #[inline]
     pub(super) fn check_lost(&self, Access { span, mode }: Access) -> Result<()> {
-        // A growable buffer never returns here, because the bytes beyond its end count as lost.
+        // This shortcut never skips a growable buffer's bounds check: the bytes beyond its end
+        // count as lost, so its `lost` is never empty.
         if self.lost.is_empty() {
             return Ok(());
         }

@@ -38,8 +38,8 @@ pub(super) struct OutdatedGuard {
     pub(super) range: Range<u64>,
     /// The attempt of `Runtime::retry` in which the guard was taken.
     attempt: Option<Arc<AttemptInterruptFlag>>,
-    /// Whether the current recovery restores the range. If not, the range stays lost.
-    pub(super) is_restored: bool,
+    /// Whether the current recovery may restore the range. If not, the range stays lost.
+    pub(super) may_restore_range: bool,
 }
 
 impl OutdatedGuard {
@@ -47,7 +47,7 @@ impl OutdatedGuard {
     /// then don't matter, so its range can be restored.
     pub(super) fn interrupt_attempt(&mut self) {
         let attempt = self.attempt.as_ref();
-        self.is_restored = attempt.is_some_and(|it| it.is_running() && it.try_interrupt());
+        self.may_restore_range = attempt.is_some_and(|it| it.try_interrupt());
     }
 }
 
@@ -100,7 +100,7 @@ impl Claims {
                 let guard = OutdatedGuard {
                     range: it.range,
                     attempt: it.attempt,
-                    is_restored: false,
+                    may_restore_range: false,
                 };
                 (token, guard)
             })

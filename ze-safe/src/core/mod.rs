@@ -46,8 +46,9 @@
 //!   pointer table's targets, or zeros. A *stamp* is a number that orders the calls which save or
 //!   discard a buffer's contents. A higher one is newer.
 //! - A recovery discards a stream's unfinished work, and the user has to learn of that. So the
-//!   stream returns the crash's error once after the recovery, unless it has already *reported* the
-//!   crash, which means returning that error from an earlier call.
+//!   stream normally returns the crash's error once after the recovery. It doesn't if it has
+//!   already *reported* the crash, which means returning that error from an earlier call.
+//!   `Runtime::recover` documents the other exceptions.
 //! - A *pointer table* is a device buffer that holds the addresses of other buffers, its *targets*.
 //! - An *attempt* is one run of the closure that was given to `Runtime::retry`.
 //! - A *capture* is a record of a session's recent commands, which is written to a file if the

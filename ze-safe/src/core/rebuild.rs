@@ -49,8 +49,10 @@ impl ContextShared {
                 session: old,
                 tracker: self.lock_for_recovery(),
             };
-            // Drops are processed second, so that a guard which was dropped just before its attempt
-            // of `retry` ended is not mistaken for one that has outlived the attempt.
+            // This order avoids a race. Another thread may drop its write guard and end its attempt
+            // of `retry` just now. `detach_guards` would then take the guard for a live one whose
+            // range has to stay lost. But the guard's drop is already in the queue by then, so
+            // `process_drops` removes it again.
             locked.detach_guards();
             locked.process_drops();
             locked.free_shared_pages();
@@ -109,9 +111,9 @@ impl CallState<'_> {
             let pieces = match restoration.source {
                 // A fill needs no staging memory, so it can have any length.
                 RestoreSource::Zeros => vec![(0, restoration.to)],
-                // A file or function is read in chunks of 256 KiB, and `restore` can't cross from
-                // one to the next. It never has to, because each such chunk is a restoration of its
-                // own.
+                // This splits only checkpoints and pointer tables. A restoration from a file or
+                // function already lies within one 256 KiB chunk of its source, as `restore`
+                // requires, because each chunk was saved separately.
                 _ => chunks(restoration.to).collect(),
             };
             for (offset, to) in pieces {
@@ -308,12 +310,12 @@ impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
     fn invalidate(&mut self, allocation: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // The ranges that stay lost, because a guard's writes to them would go missing.
+        // The ranges under write guards that outlive this recovery. They stay lost.
         let mut guarded = RangeMap::default();
         for guard in contents
             .outdated_guards
             .values()
-            .filter(|it| !it.is_restored)
+            .filter(|it| !it.may_restore_range)
         {
             guarded.add(guard.range.clone());
         }

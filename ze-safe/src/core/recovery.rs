@@ -157,6 +157,7 @@ impl RuntimeShared {
             generation,
             Some(restart),
         );
+        // At the restart limit no worker was started, so that doesn't count.
         if !matches!(started, Err(Error::RestartLimit { .. })) {
             self.session_count.store(generation, Ordering::Relaxed);
         }

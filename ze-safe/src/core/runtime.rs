@@ -34,7 +34,7 @@ pub(crate) struct RuntimeShared {
     /// The id of the process that started the runtime. A different current id means that this is a
     /// forked child.
     pub(super) process_id: u32,
-    /// Counts the sessions that have been started.
+    /// Counts the attempts to start a session, including those that failed.
     pub(super) session_count: AtomicU64,
     pub(super) profiles: Arc<Profiles>,
     /// The folder for captures, if they are enabled.

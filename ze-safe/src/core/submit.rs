@@ -45,9 +45,9 @@ pub(crate) enum SubmitKind {
     Launch(Id),
     /// Uploads this many bytes, which count towards the stream's limit on uploads in flight.
     Upload(u64),
-    /// Like `Upload`, but the bytes come from their [restore source](super::saved), such as a file.
-    /// After any other write, a recovery no longer reloads those bytes from a file or function.
-    /// After this kind, it still does.
+    /// Like `Upload`, but the bytes come from their [restore source](super::saved). An ordinary
+    /// write makes the core forget the file or function that is saved for its bytes, since they now
+    /// have other contents. This kind leaves it saved.
     WriteFromSource(u64),
     /// Downloads bytes for a guard. They were checked when the guard claimed their range, so they
     /// are not checked again.
@@ -373,7 +373,7 @@ impl LockedContext<'_> {
         }
         for &access in exact.iter().filter(|it| it.mode != Mode::Read) {
             let contents = &mut self.block(access.span.allocation).contents;
-            // The bytes may no longer be lost, and a mirror of them is out of date.
+            // An overwrite makes lost bytes readable again. Any write makes a mirror of them stale.
             contents.note_write(access);
             if !matches!(kind, SubmitKind::WriteFromSource(_)) {
                 // A recovery must not refill them from a file or function any more.
@@ -412,7 +412,7 @@ impl LockedContext<'_> {
             SubmitKind::Upload(bytes) | SubmitKind::WriteFromSource(bytes) => {
                 match self.count_upload(timeline, bytes) {
                     None => Ok(()),
-                    reply => Err(SubmitError::MustWait(reply).into()),
+                    oldest_marker => Err(SubmitError::MustWait(oldest_marker).into()),
                 }
             }
             SubmitKind::Replay(list) => {

@@ -113,8 +113,9 @@ impl CallState<'_> {
             let op = match &mut slot {
                 None => Op::Upload { to, bytes },
                 Some(slot) => {
-                    // If `bytes` is in a shared buffer, reading it can enter the driver through its
-                    // page fault handler, which must not happen while the process exits.
+                    // `bytes` may be a guard's slice of memory that the driver migrates. Reading it
+                    // can then enter the driver's page fault handler, which must not happen while
+                    // the process exits.
                     unless_process_is_exiting(|| {
                         // SAFETY: the slot has just been taken.
                         unsafe { slot.fill(bytes) };
