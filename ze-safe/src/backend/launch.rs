@@ -223,7 +223,8 @@ impl LocalKernel {
     }
 
     /// Handles what [`set_arguments`](Self::set_arguments) can't: a value of more than 16 bytes,
-    /// which is always set again, an [`Argument::Indirect`], or an empty `self.arguments`.
+    /// which is always set again, memory that the kernel reaches through stored pointers
+    /// ([`Argument::Indirect`]), or an empty `self.arguments`.
     #[inline(never)]
     fn set_arguments_slow_path(
         &mut self,

@@ -23,25 +23,26 @@ pub(crate) struct Attempt(AttemptState);
 struct AttemptState {
     runtime: RuntimeKey,
     session: Arc<Session>,
-    interrupt_flag: Arc<AttemptInterruptFlag>,
+    fail_flag: Arc<AttemptFailFlag>,
 }
 
 /// Lets a recovery make a running attempt fail. A recovery does so if it finds that a write guard
 /// which the attempt took is still alive.
 #[derive(Debug, Default)]
-pub(super) struct AttemptInterruptFlag {
+pub(super) struct AttemptFailFlag {
     /// This is empty while the attempt runs. A recovery sets `true`, and the end of the attempt
     /// sets `false`. The first of the two wins.
-    is_interrupted: OnceLock<bool>,
+    is_forced_to_fail: OnceLock<bool>,
     /// Set when the [`Attempt`] is dropped.
     is_dropped: AtomicBool,
 }
 
-impl AttemptInterruptFlag {
-    /// Makes the attempt fail. Returns `false` if it has ended already.
-    pub(super) fn try_interrupt(&self) -> bool {
-        // `is_interrupted` may still be `true` from an earlier recovery, so check `is_running` too.
-        self.is_running() && *self.is_interrupted.get_or_init(|| true)
+impl AttemptFailFlag {
+    /// Makes the attempt fail. Returns `false` if it is too late for that.
+    pub(super) fn try_force_failure(&self) -> bool {
+        // A guard can keep this flag long after its attempt, and the flag is set only once. So a
+        // later recovery must not take an earlier one's `true` for its own.
+        self.is_running() && *self.is_forced_to_fail.get_or_init(|| true)
     }
 
     /// Whether the attempt's closure may still be running.
@@ -49,9 +50,10 @@ impl AttemptInterruptFlag {
         !self.is_dropped.load(Ordering::Acquire)
     }
 
-    /// Marks the attempt as ended, and returns whether a recovery has interrupted it before that.
+    /// Marks the attempt as ended, and returns whether a recovery has forced it to fail before
+    /// that.
     fn end(&self) -> bool {
-        *self.is_interrupted.get_or_init(|| false)
+        *self.is_forced_to_fail.get_or_init(|| false)
     }
 }
 
@@ -69,11 +71,11 @@ thread_local! {
 
 impl Attempt {
     pub(super) fn new(runtime: RuntimeKey, session: Arc<Session>) -> Self {
-        let interrupt_flag = Arc::default();
+        let fail_flag = Arc::default();
         Self(AttemptState {
             runtime,
             session,
-            interrupt_flag,
+            fail_flag,
         })
     }
 
@@ -86,7 +88,7 @@ impl Attempt {
     /// attempt's write guards alive, this returns the session's error even if the closure
     /// succeeded.
     pub(crate) fn finish<T>(&self, result: Result<T>) -> Result<T> {
-        if self.0.interrupt_flag.end() && result.is_ok() {
+        if self.0.fail_flag.end() && result.is_ok() {
             self.session().health.check()?;
         }
         result
@@ -116,7 +118,7 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         // `finish` is not called if the closure panics, or if its future is dropped.
-        let flag = &self.0.interrupt_flag;
+        let flag = &self.0.fail_flag;
         flag.end();
         flag.is_dropped.store(true, Ordering::Release);
     }
@@ -128,10 +130,10 @@ pub(super) fn session_of_attempt(runtime: RuntimeKey) -> Option<Arc<Session>> {
     with_attempt(runtime, |attempt| Arc::clone(&attempt.session))
 }
 
-/// The flag with which a recovery can interrupt the attempt that this thread is running on a
-/// runtime. A write guard's claim stores it.
-pub(super) fn interrupt_flag_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptInterruptFlag>> {
-    with_attempt(runtime, |attempt| Arc::clone(&attempt.interrupt_flag))
+/// The flag with which a recovery can force a failure of the attempt that this thread is running on
+/// a runtime. A write guard's claim stores it.
+pub(super) fn fail_flag_of_attempt(runtime: RuntimeKey) -> Option<Arc<AttemptFailFlag>> {
+    with_attempt(runtime, |attempt| Arc::clone(&attempt.fail_flag))
 }
 
 /// Whether this thread is running an attempt on a runtime.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use iset::IntervalMap;
 use rustc_hash::FxHashMap;
 
-use super::attempt::AttemptInterruptFlag;
+use super::attempt::AttemptFailFlag;
 use crate::protocol::Mode;
 
 /// The claims on one block. Adding one, removing one and finding a conflict take logarithmic time.
@@ -28,7 +28,7 @@ struct Claim {
     /// have written to its range.
     has_write_guard: bool,
     /// The attempt of `Runtime::retry` in which that guard was taken.
-    attempt: Option<Arc<AttemptInterruptFlag>>,
+    attempt: Option<Arc<AttemptFailFlag>>,
 }
 
 /// A write guard that has lived through a recovery. It still points to the old session's memory, so
@@ -37,7 +37,7 @@ struct Claim {
 pub(super) struct OutdatedGuard {
     pub(super) range: Range<u64>,
     /// The attempt of `Runtime::retry` in which the guard was taken.
-    attempt: Option<Arc<AttemptInterruptFlag>>,
+    attempt: Option<Arc<AttemptFailFlag>>,
     /// Whether the current recovery may restore the range. If not, the range stays lost.
     pub(super) may_restore_range: bool,
 }
@@ -45,9 +45,9 @@ pub(super) struct OutdatedGuard {
 impl OutdatedGuard {
     /// If the guard's attempt is still running, this makes that attempt fail. The guard's writes
     /// then don't matter, so its range can be restored.
-    pub(super) fn interrupt_attempt(&mut self) {
+    pub(super) fn fail_running_attempt(&mut self) {
         let attempt = self.attempt.as_ref();
-        self.may_restore_range = attempt.is_some_and(|it| it.try_interrupt());
+        self.may_restore_range = attempt.is_some_and(|it| it.try_force_failure());
     }
 }
 
@@ -83,7 +83,7 @@ impl Claims {
     pub(super) fn note_write_guard_created(
         &mut self,
         token: u64,
-        attempt: Option<Arc<AttemptInterruptFlag>>,
+        attempt: Option<Arc<AttemptFailFlag>>,
     ) {
         if let Some(claim) = self.by_token.get_mut(&token) {
             (claim.has_write_guard, claim.attempt) = (true, attempt);

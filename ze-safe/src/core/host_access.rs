@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::attempt::AttemptInterruptFlag;
+use super::attempt::AttemptFailFlag;
 use super::block::{Accessor, Contents, LossReason, span_of};
 use super::claims::{Claims, OutdatedGuard};
 use super::mirror::Mirror;
@@ -90,13 +90,14 @@ impl GuardState {
 }
 
 impl Contents {
-    /// Cuts the buffer's guards and its mirror off from it, at the start of a recovery.
+    /// Cuts the buffer's guards and its mirror off from it, at the start of a recovery. It also
+    /// decides, for each write guard, whether the recovery may restore its range.
     pub(super) fn detach_guards(&mut self) {
         if let Some(state) = self.guard_state.take() {
             self.outdated_guards
                 .extend(state.claims.into_outdated_guards());
         }
-        (self.outdated_guards.values_mut()).for_each(OutdatedGuard::interrupt_attempt);
+        (self.outdated_guards.values_mut()).for_each(OutdatedGuard::fail_running_attempt);
     }
 
     /// The first dirty part of `span`, limited to [`MAX_INLINE_BYTES`].
@@ -263,7 +264,7 @@ impl LockedContext<'_> {
         &mut self,
         Access { span, mode }: Access,
         claim: &NewClaim,
-        attempt: Option<Arc<AttemptInterruptFlag>>,
+        attempt: Option<Arc<AttemptFailFlag>>,
     ) {
         let contents = &mut self.block(span.allocation).contents;
         contents.saved.note_change(span.range());

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::attempt::{AttemptInterruptFlag, interrupt_flag_of_attempt};
+use super::attempt::{AttemptFailFlag, fail_flag_of_attempt};
 use super::mirror::Mirror;
 use super::raw_bytes::copy_into;
 use super::session::unexpected_reply;
@@ -35,7 +35,7 @@ pub(crate) struct HostView<'a> {
     claim: ActiveClaim<'a>,
     access: Access,
     /// The attempt of `Runtime::retry` in which the guard was taken, if any.
-    attempt: Option<Arc<AttemptInterruptFlag>>,
+    attempt: Option<Arc<AttemptFailFlag>>,
     bytes: NonNull<[u8]>,
     /// `bytes` points into the mirror, the pages or the session's own memory. These three fields
     /// keep it valid through a recovery. A failed session frees no mapped memory while it is alive.
@@ -211,7 +211,7 @@ impl<'a> CallState<'a> {
                 NonNull::slice_from_raw_parts(start, span.len as usize)
             }
         };
-        let attempt = interrupt_flag_of_attempt(self.context.runtime.key());
+        let attempt = fail_flag_of_attempt(self.context.runtime.key());
         if mode != Mode::Read {
             locked.note_host_write(access, &claim, attempt.clone());
         }

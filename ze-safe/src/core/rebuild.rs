@@ -49,10 +49,10 @@ impl ContextShared {
                 session: old,
                 tracker: self.lock_for_recovery(),
             };
-            // This order avoids a race. Another thread may drop its write guard and end its attempt
-            // of `retry` just now. `detach_guards` would then take the guard for a live one whose
-            // range has to stay lost. But the guard's drop is already in the queue by then, so
-            // `process_drops` removes it again.
+            // `process_drops` has to come after `detach_guards`. A guard that another thread drops
+            // now is only put in the drop queue, so `detach_guards` still records it in
+            // `outdated_guards`. Processing the drop deletes that record. In the other order the
+            // record could stay, and the guard's range would be lost for no reason.
             locked.detach_guards();
             locked.process_drops();
             locked.free_shared_pages();
@@ -310,7 +310,8 @@ impl Block {
     /// Marks the block's contents as lost, and adds its restorable spans to `restorations`.
     fn invalidate(&mut self, allocation: Id, restorations: &mut Vec<Restoration>) {
         let contents = &mut self.contents;
-        // The ranges under write guards that outlive this recovery. They stay lost.
+        // The ranges whose saved contents are not restored, because a write guard still covers
+        // them.
         let mut guarded = RangeMap::default();
         for guard in contents
             .outdated_guards

@@ -185,9 +185,9 @@ impl SavedContents {
     /// so sorting the result by stamp keeps them together. That lets `ChunkCache` serve them all
     /// from one read of the chunk.
     ///
-    /// `guarded` has the ranges of the write guards from an earlier session that are still alive,
-    /// other than those of interrupted attempts. Their saved contents are not restored, but scratch
-    /// bytes there that have no saved contents are still zeroed.
+    /// The saved contents of the ranges in `guarded` are left out, because write guards from an
+    /// earlier session still cover them. Scratch bytes there that have no saved contents are still
+    /// zeroed.
     pub(super) fn restorable(&mut self, guarded: &RangeMap<()>) -> Vec<(Range<u64>, PlacedSource)> {
         self.unfinished = RangeMap::default();
         let zeros = PlacedSource {

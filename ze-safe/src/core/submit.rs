@@ -410,9 +410,10 @@ impl LockedContext<'_> {
             | SubmitKind::Strided(_)
             | SubmitKind::GuardDownload => Ok(()),
             SubmitKind::Upload(bytes) | SubmitKind::WriteFromSource(bytes) => {
+                // At the limit, this counts nothing, and returns a wait for earlier uploads.
                 match self.count_upload(timeline, bytes) {
                     None => Ok(()),
-                    oldest_marker => Err(SubmitError::MustWait(oldest_marker).into()),
+                    wait => Err(SubmitError::MustWait(wait).into()),
                 }
             }
             SubmitKind::Replay(list) => {

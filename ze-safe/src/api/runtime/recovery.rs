@@ -216,9 +216,9 @@ impl Runtime {
             .clone()
     }
 
-    /// Returns how many times the driver has been restarted, up to the last successful recovery. If
-    /// the number differs between two calls, buffers may have gone back to their checkpoints in
-    /// between.
+    /// Returns how many times the driver has been restarted. One recovery may take several
+    /// restarts, which are counted once it has succeeded. If the number differs between two calls,
+    /// buffers may have gone back to their checkpoints in between.
     pub fn restarts(&self) -> u64 {
         self.shared().session().generation - 1
     }
