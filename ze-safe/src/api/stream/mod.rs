@@ -319,13 +319,13 @@ impl Stream {
 
     /// Waits until there is room for more work.
     ///
-    /// Submitting a launch, copy or fill blocks only while the worker is far behind, or while the
-    /// queue of work that is held on the host is full, or while another thread is using the same
-    /// context. A task that awaits this before each submission doesn't block its executor, with two
-    /// exceptions. The work may first have to upload a large change that was made through
-    /// [`Buffer::write`]. And the first time that a kernel gets a buffer of 4 GiB or more, or one
-    /// above the device's `max_allocation`, its module may have to be built again with 64-bit
-    /// addressing.
+    /// Submitting a launch, copy or fill blocks while the worker is far behind, or while the queue
+    /// of work that is held on the host is full. A task that awaits this before each submission
+    /// avoids both. A submission can still block its executor in three cases. Another thread may be
+    /// using the same context. The work may first have to upload a large change that was made
+    /// through [`Buffer::write`]. And the first time that a kernel gets a buffer of 4 GiB or more,
+    /// or one above the device's `max_allocation`, its module may have to be built again with
+    /// 64-bit addressing.
     pub async fn ready(&self) -> Result<()> {
         let call = self.timeline.begin_call(WaitMode::Async)?;
         call.session.wait_for_room().await;
